@@ -1,0 +1,67 @@
+// The boundary between the runtime and whatever runs a plan.
+#pragma once
+
+#include "ir/host.h"
+#include "plan/target.h"
+
+namespace rabbet {
+
+// A constant in the form in which a backend holds it; plans share these.
+struct Weight {
+  virtual ~Weight() = default;
+  int64_t bytes = 0;
+};
+
+// One context's memory on one backend: an arena and scratch, for whichever plan runs.
+class Workspace {
+ public:
+  virtual ~Workspace() = default;
+};
+
+// One run. Tensors are dense and have the plan's types. Those on the host are aligned to their
+// element size, and outputs overlap neither inputs nor each other.
+struct Call {
+  std::span<const Tensor* const> inputs, outputs;
+  Host& host;
+  std::span<double> step_seconds;  // If not empty, each step's time is added here.
+};
+
+struct KernelSource {
+  std::string file_name, code;
+};
+
+// What a compiled plan holds and does.
+struct Description {
+  std::vector<std::shared_ptr<const Weight>> weights;
+  int64_t scratch_bytes = 0;  // All threads together, band memory included.
+  int64_t launches = 0;
+  std::vector<bool> plain;  // For each step, true if it runs on the plain evaluator; may be empty.
+  std::vector<KernelSource> kernels;
+};
+
+// Several threads may run one executable at once, each with its own workspace.
+class Executable {
+ public:
+  virtual ~Executable() = default;
+  // Grows the workspace if it is too small; allocates nothing otherwise.
+  virtual void run(Workspace& workspace, const Call& call) const = 0;
+  virtual Description describe() const = 0;
+};
+
+// One for each model. The runtime calls `prepare` and `compile` from one thread at a time.
+class Backend : public Target {
+ public:
+  // "cpu", "opencl:0", ...
+  virtual std::string name() const = 0;
+  // Runs the passes that suit this backend over a graph fresh from an importer.
+  virtual Graph prepare(Graph graph) const = 0;
+  virtual std::unique_ptr<Executable> compile(std::shared_ptr<const Plan> plan) = 0;
+  virtual std::unique_ptr<Workspace> workspace() = 0;
+};
+
+struct BackendOptions {
+  int threads = 0;    // 0: what the affinity mask and the cgroup quota allow.
+  bool half = false;  // Float16 storage and arithmetic are allowed.
+};
+
+}  // namespace rabbet

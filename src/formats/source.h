@@ -1,0 +1,63 @@
+// A parsed model, whatever its format.
+#pragma once
+
+#include <map>
+
+#include "ir/host.h"
+
+namespace rabbet {
+
+// An operator that the user supplies, by "domain.Type" or by a TFLite custom name. It is given the
+// operands and the node's attributes (strings as uint8 tensors).
+using Attributes = std::map<std::string, Tensor>;
+using CustomLowering =
+    std::function<std::vector<Value>(Builder&, std::span<const Value> operands, const Attributes&)>;
+
+struct SourceOptions {
+  bool copy_files = false;  // Also for files that the model refers to.
+  std::map<std::string, CustomLowering> operators;
+};
+
+// Called after each source node with one of its results.
+using Watcher = std::function<void(std::string_view node, std::string_view tensor, Value)>;
+
+// A named entry point. Inputs and outputs map its own names to positions in the source's lists.
+struct Signature {
+  std::string key;
+  std::vector<std::pair<std::string, size_t>> inputs, outputs;
+};
+
+struct OperatorUse {
+  std::string name;
+  int64_t count = 0;
+  std::string problem;  // Why it cannot run; empty if it can.
+};
+
+class Source {
+ public:
+  virtual ~Source() = default;
+
+  // Takes `inputs`, then `defaults` (absent where not given), then `state`. Gives `outputs`, then
+  // the next state. Errors name the source node. `watch` may be empty.
+  virtual std::vector<Value> lower(Builder& builder, std::span<const Value> operands,
+                                   const Watcher& watch) const = 0;
+  // The same file entered through another of its signatures. The two have the same `state`.
+  virtual std::shared_ptr<const Source> entered_by(std::string_view signature) const;
+
+  std::string format;  // "onnx", "tflite", "circle" or "nnpackage"
+  std::vector<TensorInfo> inputs, outputs;
+  std::vector<TensorInfo> defaults;   // Inputs that the file has a value for.
+  std::vector<Constant> state;        // What a fresh context starts from.
+  std::vector<Signature> signatures;  // This entry's first; the others have only their keys.
+  std::vector<OperatorUse> operators;
+  std::map<std::string, std::string> metadata;
+  std::vector<std::shared_ptr<const File>> files;
+};
+
+// The format is known by content. Opening succeeds even if some operators cannot run.
+std::shared_ptr<const Source> open_source(const std::string& path, const SourceOptions& options);
+// Copies the bytes, and has no access to files.
+std::shared_ptr<const Source> open_source(std::span<const std::byte> bytes,
+                                          const SourceOptions& options);
+
+}  // namespace rabbet

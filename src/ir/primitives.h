@@ -1,0 +1,197 @@
+// The primitives that every operator is lowered to. Spatial ones are channels-last.
+#pragma once
+
+#include <functional>
+#include <variant>
+
+#include "base/shape.h"
+#include "ir/program.h"
+
+namespace rabbet {
+
+struct Type {
+  DType dtype = DType::f32;
+  Shape shape;
+
+  int64_t size() const { return count(shape); }
+  int64_t bytes() const { return size() * static_cast<int64_t>(size_of(dtype)); }
+  bool operator==(const Type&) const = default;
+};
+// "float32[1,3]"
+std::string text(const Type& type);
+
+// Every operand has the results' rank, and on each axis their extent or 1.
+struct Map {
+  Program program;
+};
+
+// The ascending `axes` keep an extent of 1. Over no elements the result is the identity (for max,
+// minus infinity or the lowest integer). argmax and argmin take one axis and give int64.
+struct Reduce {
+  enum class Kind : uint8_t { sum, mean, product, max, min, argmax, argmin } kind;
+  Dims axes;
+  bool last = false;  // Of equal elements, argmax and argmin name the last.
+};
+
+// The running sum, or product.
+struct Prefix {
+  int64_t axis;
+  bool product = false, exclusive = false, reverse = false;
+};
+
+// x -> sorted values, int64 indices. Of equal values the earlier comes first.
+struct TopK {
+  int64_t axis, k;
+  bool largest = true;
+};
+
+// a[...,M,K], b[...,K,N] -> [...,M,N]; equal ranks, and the leading axes broadcast.
+// The integer form takes 8- or 16-bit a and b and two more operands, their zero points, which
+// broadcast to a and b and do not vary along K. It gives the int32 sum of (a - za) * (b - zb).
+struct MatMul {};
+
+// One entry a spatial axis.
+struct Window {
+  Dims size, strides, dilations, before, after;
+
+  // The input extent that one output reads.
+  int64_t reach(size_t axis) const { return (size[axis] - 1) * dilations[axis] + 1; }
+};
+
+// x[N,spatial...,C], w[O,size...,C/groups] -> [N,spatial...,O], with at least two spatial axes.
+// A bias is an ordinary Map after it. The integer form is MatMul's, with one zero point for x, and
+// one for w or for each O; padding stands for x's zero point.
+struct Conv {
+  Window window;
+  int64_t groups = 1;
+};
+
+// Operands as Conv's. y[p * stride + k * dilation - before, o] += x[p, c] * w[o, k, c]: `before`
+// and `after` crop the result, and extend it with zeros where negative.
+struct ConvTranspose {
+  Window window;
+  int64_t groups = 1;
+};
+
+// x[N,spatial...,C], with at least two spatial axes. Padding is never the maximum. An average of
+// integers is rounded half away from zero.
+struct Pool {
+  enum class Kind : uint8_t { max, average } kind;
+  Window window;
+  bool count_padding = false;  // An average divides by the window's size within the padded input.
+  bool ceil = false;           // A last, partial window counts if it starts before `after`.
+};
+
+// Separable resampling; the importer works out coordinates once, so all backends agree on them.
+// x, then for each of the ascending `axes` two constants: int32 indices[out,taps], all in range,
+// and float32 weights[out,taps]. Along that axis y[i] = sum over t of weights[i,t] *
+// x[indices[i,t]]. With one tap an element is copied, whatever its type and weight; with more, x is
+// float.
+struct Resize {
+  Dims axes;
+};
+
+// Transposes, slices and broadcasts. A step along result axis i moves by steps[i] along operand
+// axis axes[i], from the element at `starts`. A broadcast has axes[i] = -1 and steps[i] = 0.
+struct View {
+  Shape shape;
+  Dims axes, steps;
+  Dims starts;  // One an operand axis.
+
+  static View permutation(const Shape& operand, const Dims& order);
+  // True if it only reorders the axes of `operand`; `axes` is then the order.
+  bool permutes(const Shape& operand) const;
+  // Where the result lies, given the operand's strides.
+  int64_t offset(const Dims& operand_strides) const;
+  Dims strides(const Dims& operand_strides) const;
+};
+
+struct Reshape {
+  Shape shape;
+};
+
+struct Concat {
+  int64_t axis;
+};
+
+// Amounts are not negative.
+struct Pad {
+  Dims before, after;
+  Scalar fill{.whole = 0};
+};
+
+// data[A...,n,B...], indices[I...] -> [A...,I...,B...]. Indices are int32 or int64; negative ones
+// count from the end, and one out of range fails the run.
+struct Gather {
+  int64_t axis;
+};
+
+// data[n,B...], indices[m], updates[m,B...] -> data with row indices[i] combined with updates[i],
+// in order of i. Indices are as Gather's.
+struct Scatter {
+  enum class Kind : uint8_t { replace, add, mul, max, min } kind;
+};
+
+// x, scale, zero point; they broadcast like Map's operands, and x has the result's shape.
+// Quantize gives saturate(round(x / scale) + zero) in the zero point's type.
+struct Quantize {};
+// Gives (x - zero) * scale in the scale's type.
+struct Dequantize {};
+
+struct Softmax {
+  int64_t axis;
+  bool log = false;
+};
+
+// (x - mean) / sqrt(variance + epsilon) over the ascending `axes`; without `center` the mean is
+// taken as 0 (RMS norm). Scale and shift are an ordinary Map after it.
+struct Norm {
+  Dims axes;
+  double epsilon;
+  bool center = true;
+};
+
+// q[B,H,S,D], k[B,G,T,D], v[B,G,T,E] -> softmax(scale * q k' + mask) v, [B,H,S,E]. Head h uses
+// group h / (H / G). Then come, if flagged, a float mask that broadcasts to [B,H,S,T], and int32
+// lengths[B]: only so many keys count. With `causal`, query s sees the keys up to s + length - S.
+struct Attention {
+  double scale;
+  bool has_mask = false, has_lengths = false, causal = false;
+};
+
+// The sequential part of a recurrent layer; the inputs' projection is a MatMul before it.
+// x[T,B,G*H], r[G*H,H], h[B,H], extra -> y[T,B,H], the last h, and for lstm the last c.
+// With a = x[t] + h r', cut into its G gates:
+//   rnn   (no extra)   h = tanh(a)
+//   lstm  (c[B,H])     gates i, o, f, g:  c = sigmoid(f) c + sigmoid(i) tanh(g); h = sigmoid(o)
+//   tanh(c) gru   (bias[H])    gates z, s, n:     h = (1 - sigmoid(z)) tanh(n) + sigmoid(z) h,
+//   where
+//                      n = x_n + sigmoid(s) (h r_n' + bias) with `linear_before_reset`,
+//                      and otherwise x_n + (sigmoid(s) h) r_n' + bias
+struct Recurrent {
+  enum class Cell : uint8_t { rnn, lstm, gru } cell;
+  bool reverse = false, linear_before_reset = false;
+};
+
+class Host;
+using HostFunction = std::function<std::vector<Tensor>(Host&, std::span<const Tensor>)>;
+
+// Plain code on the host whose result types are known beforehand. It is never folded or merged, so
+// it may be random. For results whose shapes depend on the data, see Builder::call.
+struct HostCall {
+  std::shared_ptr<const HostFunction> function;
+  std::vector<Type> results;
+};
+
+using Op = std::variant<Map, Reduce, Prefix, TopK, MatMul, Conv, ConvTranspose, Pool, Resize, View,
+                        Reshape, Concat, Pad, Gather, Scatter, Quantize, Dequantize, Softmax, Norm,
+                        Attention, Recurrent, HostCall>;
+
+// "conv", "matmul", ...
+std::string_view name_of(const Op& op);
+// Covers every field.
+uint64_t hash(const Op& op);
+// The types of the results; fails if the operands do not fit.
+std::vector<Type> infer(const Op& op, std::span<const Type* const> operands);
+
+}  // namespace rabbet

@@ -1,0 +1,123 @@
+// Scalar programs: all element-wise work, alone or as the prologue or epilogue of a kernel.
+#pragma once
+
+#include <array>
+
+#include "base/dtype.h"
+
+namespace rabbet {
+
+// Arguments have the result's type, but for cast, bitcast, the comparisons and select's first.
+enum class Opcode : uint8_t {
+  input,
+  literal,
+  cast,
+  bitcast,
+  select,
+  // div rounds integers toward zero; rem has the sign of a, mod of b. An integer over 0 gives 0.
+  add,
+  sub,
+  mul,
+  div,
+  rem,
+  mod,
+  pow,
+  atan2,
+  // A NaN gives NaN. clamp(x, low, high) = min(max(x, low), high).
+  min,
+  max,
+  clamp,
+  neg,
+  abs,
+  sign,
+  floor,
+  ceil,
+  trunc,
+  round,  // Half to even.
+  sqrt,
+  rsqrt,
+  exp,
+  log,
+  sin,
+  cos,
+  tan,
+  asin,
+  acos,
+  atan,
+  sinh,
+  cosh,
+  tanh,
+  asinh,
+  acosh,
+  atanh,
+  erf,
+  sigmoid,
+  softplus,
+  silu,
+  hard_swish,
+  gelu,
+  gelu_tanh,
+  equal,
+  not_equal,
+  less,
+  less_equal,
+  // Logical on booleans. Shifting by the width or more shifts every bit out.
+  bit_and,
+  bit_or,
+  bit_xor,
+  bit_not,
+  shift_left,
+  shift_right,
+};
+constexpr int kOpcodeCount = static_cast<int>(Opcode::shift_right) + 1;
+
+// A meaning is null where the opcode does not apply to that kind of number.
+struct OpcodeInfo {
+  std::string_view name;
+  int arity;
+  double (*real)(double, double, double);
+  int64_t (*whole)(int64_t, int64_t, int64_t, bool is_signed);
+};
+const OpcodeInfo& info(Opcode opcode);
+inline bool is_comparison(Opcode code) {
+  return code >= Opcode::equal && code <= Opcode::less_equal;
+}
+
+struct Instruction {
+  Opcode opcode;
+  DType dtype;                    // Of the result.
+  std::array<int32_t, 3> args{};  // Earlier instructions; for `input`, the operand's position.
+  Scalar value{.whole = 0};       // Of a literal.
+
+  bool operator==(const Instruction& other) const {
+    return opcode == other.opcode && dtype == other.dtype && args == other.args &&
+           value.whole == other.value.whole;
+  }
+};
+
+// Single assignment: an instruction's position names its value.
+struct Program {
+  std::vector<Instruction> code;
+  std::vector<int32_t> results;
+
+  // Appends an instruction unless an equal one is there already.
+  int32_t add(const Instruction& instruction);
+  int32_t input(int32_t operand, DType dtype) { return add({Opcode::input, dtype, {operand}}); }
+  int32_t literal(double value, DType dtype) {
+    return add({Opcode::literal, dtype, {}, scalar(value, dtype)});
+  }
+  // Checks the arguments' types and infers the result's.
+  int32_t apply(Opcode opcode, std::span<const int32_t> args);
+  // Appends `other`, whose operand i is this program's value inputs[i]; gives its results.
+  std::vector<int32_t> splice(const Program& other, std::span<const int32_t> inputs);
+  // Drops what no result needs. Operands keep their positions.
+  void prune();
+
+  bool operator==(const Program&) const = default;
+};
+
+// Runs `count` elements at once. Value v of element i is registers[v * count + i]; the caller has
+// filled those of the inputs.
+void interpret(const Program& program, int64_t count, Scalar* registers);
+
+}  // namespace rabbet

@@ -1,0 +1,53 @@
+// A graph with its steps in order and every value in its place.
+#pragma once
+
+#include "ir/graph.h"
+#include "plan/packing.h"
+
+namespace rabbet {
+
+// The work of one kernel. A value that is made and read only inside it is virtual.
+struct Stage {
+  // A Map with one result, which is the anchor's first operand. Padding applies after it.
+  std::optional<Node> prologue;
+  // Never a View or a Reshape, Concat or Pad: those are places, and Maps that copy.
+  Node anchor;
+  // A Map that reads the anchor's only result and has its shape.
+  std::optional<Node> epilogue;
+
+  // The kernel may be slower in order to need less scratch and fewer weight bytes.
+  bool frugal = false;
+};
+
+// One stage on whole tensors, or several that run band by band.
+struct Step {
+  std::vector<Stage> stages;
+};
+
+// Where a value lies: element [i...] is `offset + sum of i * strides` elements into its root.
+struct Place {
+  enum class Space : uint8_t {
+    none,      // Virtual or unused.
+    constant,  // The backend holds it in whatever form suits it.
+    input,     // `root` is a position in the graph's inputs,
+    output,    // or in its outputs,
+    arena,     // or in the plan's buffers.
+    band,      // In the running thread's band memory, `root` bytes in.
+  } space = Space::none;
+  int64_t root = 0;
+  int64_t offset = 0;
+  Dims strides;
+  // In band memory, row y (axis 1) of the current image (axis 0) lies where row y % ring would.
+  int64_t ring = 0;
+};
+
+struct Plan {
+  Graph graph;  // For the types and constants of its values; the steps hold the nodes.
+  std::vector<Place> places;  // One a value.
+  std::vector<Step> steps;
+  std::vector<Buffer> buffers;
+  int64_t arena_bytes = 0;
+  int64_t band_bytes = 0;  // For each thread.
+};
+
+}  // namespace rabbet

@@ -1,0 +1,46 @@
+// All that the planner knows of a backend.
+#pragma once
+
+#include "plan/plan.h"
+
+namespace rabbet {
+
+// What a kernel needs of a value's strides. Each level includes those before it, and axes of extent
+// 1 never matter.
+enum class Layout : uint8_t {
+  dense,
+  pitched,  // The last axis has stride 1, and all the others together act as one.
+  rows,     // The last axis has stride 1.
+  any,
+};
+
+// Output row y (axis 1) reads the anchor's first operand at rows
+// [y * stride - before, y * stride - before + reach), and other operands at row y or broadcast.
+struct RowUse {
+  int64_t stride = 1, before = 0, reach = 1;
+  // A band must start at a multiple of this, and end at one or at the last row.
+  int64_t granule = 1;
+};
+
+struct Cost {
+  double seconds = 0;         // A model's estimate, for one thread.
+  int64_t scratch_bytes = 0;  // For each thread.
+  int64_t weight_bytes = 0;
+};
+
+class Target {
+ public:
+  virtual ~Target() = default;
+
+  // Asked of a bare anchor, and again to learn whether a prologue or an epilogue may join it.
+  virtual bool supports(const Graph& graph, const Stage& stage) const = 0;
+  // For a value that the stage reads or writes in memory.
+  virtual Layout layout(const Graph& graph, const Stage& stage, ValueId value) const = 0;
+  // Empty if the stage cannot run band by band.
+  virtual std::optional<RowUse> row_use(const Graph&, const Stage&) const { return {}; }
+  // When run `rows` output rows at a time; 0 means whole.
+  virtual Cost cost(const Graph&, const Stage&, int64_t /*rows*/) const { return {}; }
+  virtual int threads() const { return 1; }
+};
+
+}  // namespace rabbet
