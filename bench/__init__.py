@@ -1,0 +1,1 @@
+"""The benchmark: its models, and rabbet timed beside its peers. Run `python -m bench`."""
