@@ -10,7 +10,13 @@ int64_t lower_bound(std::span<const Buffer> buffers) {
 
 int64_t pack(std::span<Buffer> buffers) {
   const packing::Problem problem(buffers);
-  const packing::Placement best = place_greedily(problem, problem.lower_bound(), {.work = 300'000});
+  const int64_t bound = problem.lower_bound();
+  packing::Placement best = place_greedily(problem, bound, {.work = 100'000});
+  // A brief try for the bound itself, then longer ones for as long as the waste is over 2%.
+  if (best.height > bound) search(problem, bound, {.work = 100'000}, best);
+  for (const int64_t slack : {bound / 51, bound / 10}) {
+    if (best.height > bound + slack) search(problem, bound + slack, {.work = 5'000'000}, best);
+  }
   for (size_t i = 0; i < buffers.size(); ++i) buffers[i].offset = best.offsets[i];
   return best.height;
 }

@@ -42,4 +42,12 @@ struct Budget {
 // The lowest of some first-fit placements, at least one. Stops early on reaching `goal`.
 Placement place_greedily(const Problem& problem, int64_t goal, Budget budget);
 
+enum class Outcome : uint8_t { found, impossible, out_of_budget };
+
+// A complete search for a placement no higher than `capacity`. Writes `found` only on success.
+Outcome search(const Problem& problem, int64_t capacity, Budget budget, Placement& found);
+
+// The lowest placement that first fit and then the search can find in the time.
+Placement place_lowest(const Problem& problem, Budget::Clock::time_point deadline);
+
 }  // namespace rabbet::packing
