@@ -54,7 +54,7 @@ std::vector<Buffer> full_problem(std::mt19937& random, int64_t steps, int64_t ca
 TEST(Packing, SearchAgreesWithBruteForce) {
   std::mt19937 random(1);
   int impossible = 0;
-  for (int trial = 0; trial < 2000; ++trial) {
+  for (int trial = 0; trial < 10000; ++trial) {
     const int64_t capacity = 5 + trial % 3;
     std::vector<Buffer> buffers = full_problem(random, 12, capacity);
     if (trial % 2) buffers.erase(buffers.begin() + random() % buffers.size());
