@@ -71,15 +71,14 @@ def _built(builder: str, name: str) -> Path:
 
 
 def _published(repository: str, file: str) -> Path:
-    # Imported late, since a machine that is handed the files needs no hub client.
-    import huggingface_hub
-
     try:
+        import huggingface_hub
+
         cached = huggingface_hub.try_to_load_from_cache(repository, file)
         return Path(
             cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(repository, file)
         )
-    except OSError as error:
+    except (ImportError, OSError) as error:
         raise Unavailable(f"cannot download {file} of {repository}: {error}") from error
 
 
@@ -103,12 +102,15 @@ def _normal(*shape: int) -> Inputs:
 def _picture(
     name: str, side: int, low: float, high: float, dtype: DTypeLike = np.float32
 ) -> Inputs:
-    """Patches of colour with grain, channels last. Pure noise would leave most features silent."""
+    """A portrait, cropped at random, channels last. On noise these models would find nothing."""
 
     def make(random: Generator) -> Feed:
-        patch = np.arange(side) * 8 // side
-        colours = random.random((8, 8, 3))[patch][:, patch]
-        pixels = 0.8 * colours + 0.2 * random.random((1, side, side, 3))
+        from PIL import Image
+
+        left, top = map(int, random.integers(0, 64, 2))
+        with Image.open(_local("photos/astronaut.png")) as photo:
+            crop = photo.convert("RGB").resize((side, side), box=(left, top, left + 384, top + 384))
+        pixels = np.asarray(crop)[None] / 255
         return {name: (low + (high - low) * pixels).astype(dtype)}
 
     return make
@@ -247,7 +249,7 @@ _EXPORTED_INPUTS: dict[str, Inputs] = {
     "vit": _normal(1, 3, 224, 224),
     "convnext": _normal(1, 3, 224, 224),
     "detector": _with(
-        _uniform("input", (1, 3, 320, 320), 0, 1), threshold=np.array(0.9, np.float32)
+        _uniform("input", (1, 3, 320, 320), 0, 1), threshold=np.array(0.8, np.float32)
     ),
     "whisper_encoder": _uniform("input", (1, 80, 3000), -0.5, 0.5),
     "distilgpt2": _decoding_step,

@@ -1,0 +1,164 @@
+"""What is measured on which models. Each suite yields tables."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from bench import models, probes
+from bench.race import Effort, Failed, Timings, race
+from bench.runtimes import PEERS, RABBET, RABBET_MIN, Runtime
+from bench.table import MIB, Ratio, Row, Table
+
+FULL = Effort(sets=2, turns=15, seconds=5)
+BRIEF = Effort(sets=1, turns=15, seconds=4)  # For models that take up to seconds a run.
+QUICK = Effort(sets=1, turns=5, seconds=1)
+
+Results = dict[Runtime, Timings]
+
+
+@dataclass
+class Choice:
+    """What the user asked for, and what went wrong with it."""
+
+    threads: list[int]
+    peers: list[str]
+    only: list[str] | None
+    quick: bool
+    failures: list[str] = field(default_factory=list)
+
+    def each(self, names: Iterable[str], measure: Callable[[str], Any]) -> dict[str, Any]:
+        """Measures the chosen models. One that is absent or fails is left out, with a notice."""
+        results = {}
+        for name in names:
+            if self.only and name not in self.only:
+                continue
+            print(f"measuring {name}", file=sys.stderr)
+            try:
+                results[name] = measure(name)
+            except (models.Unavailable, Failed) as error:
+                print(f"left out {name}: {error}", file=sys.stderr)
+                if isinstance(error, Failed):
+                    self.failures.append(name)
+        return results
+
+    def race(self, runtimes: Sequence[Runtime], threads: int, effort: Effort, name: str) -> Results:
+        timings = race(runtimes, name, threads, QUICK if self.quick else effort)
+        return dict(zip(runtimes, timings, strict=True))
+
+    def races(
+        self, names: Iterable[str], peers: Sequence[str], threads: int, effort: Effort = FULL
+    ) -> dict[str, Results]:
+        runtimes = [RABBET, *(PEERS[peer] for peer in peers if peer in self.peers)]
+        return self.each(names, partial(self.race, runtimes, threads, effort))
+
+
+def _difference(ours: Timings, theirs: Timings) -> float:
+    """The largest difference, relative to its output's largest magnitude."""
+    worst = [0.0]
+    for found, expected in zip(ours.outputs, theirs.outputs, strict=True):
+        if found.shape != expected.shape:
+            return float("inf")
+        scale = np.abs(expected.astype(float)).max(initial=0) or 1
+        worst.append(np.abs(found.astype(float) - expected).max(initial=0) / scale)
+    return float(np.max(worst))
+
+
+def _latency(title: str, threads: int, races: dict[str, Results]) -> Table:
+    table = Table(f"{title}: latency on {threads} thread{'s' * (threads > 1)}")
+    for name, results in races.items():
+        ours, *peers = results.values()
+        row: Row = {f"{runtime.title} ms": timings.ms for runtime, timings in results.items()}
+        if peers:
+            row["speed-up"] = Ratio(min(ours.speedup_over(peer) for peer in peers))
+            row["difference"] = _difference(ours, peers[0])
+        table.rows[name] = row
+    return table
+
+
+def _start(title: str, races: dict[str, Results]) -> Iterator[Table]:
+    first = Table(f"{title}: load to first result")
+    growth = Table(f"{title}: growth of the process")
+    for name, results in races.items():
+        ours, *peers = results.values()
+        first.rows[name] = {f"{r.title} ms": t.first_ms for r, t in results.items()}
+        growth.rows[name] = {f"{r.title} MiB": t.growth_bytes / MIB for r, t in results.items()}
+        if peers:
+            first.rows[name]["speed-up"] = Ratio(min(p.first_ms for p in peers) / ours.first_ms)
+            leanest = min(peer.growth_bytes for peer in peers)
+            growth.rows[name]["of the leanest peer's"] = Ratio(ours.growth_bytes / leanest)
+    yield from (first, growth)
+
+
+def _share_of_peak(threads: int, races: dict[str, Results]) -> Table:
+    from bench import flops
+
+    peak = threads * flops.peak_gflops()
+    table = Table(f"Zoo: share of the measured peak of {peak:.0f} GFLOP/s")
+    for name, results in races.items():
+        work = flops.gflop(name)
+        shares = {f"{r.title} %": Ratio(1e5 * work / t.ms / peak) for r, t in results.items()}
+        table.rows[name] = {"GFLOP": work, **shares}
+    return table
+
+
+def _compare(
+    title: str, names: Iterable[str], peers: Sequence[str], effort: Effort, choice: Choice
+) -> Iterator[Table]:
+    for threads in choice.threads:
+        yield _latency(title, threads, choice.races(names, peers, threads, effort))
+
+
+def _zoo(choice: Choice) -> Iterator[Table]:
+    races = {}
+    for threads in choice.threads:
+        races[threads] = choice.races(models.ZOO, ["onnxruntime", "openvino"], threads)
+        yield _latency("Zoo", threads, races[threads])
+    if fewest := races[min(races)]:
+        yield from _start("Zoo", fewest)
+        try:
+            yield _share_of_peak(min(races), fewest)
+        except ImportError as error:
+            print(f"left out the share of peak: {error}", file=sys.stderr)
+
+
+def _real(choice: Choice) -> Iterator[Table]:
+    threads = min(choice.threads)
+    races = choice.races(models.PUBLISHED | models.EXPORTED, ["onnxruntime"], threads, BRIEF)
+    table = _latency("Published and exported models", threads, races)
+    for name, share in choice.each(races, partial(probes.apart, probes.plain_share)).items():
+        table.rows[name]["% on the plain evaluator"] = 100 * share
+    yield table
+
+
+def _shapes(choice: Choice) -> Iterator[Table]:
+    probe = partial(probes.new_shapes, count=200 if choice.quick else 1000)
+    yield Table("New shapes", choice.each(["minilm_l6"], partial(probes.apart, probe)))
+
+
+def _memory(choice: Choice) -> Iterator[Table]:
+    def measure(name: str) -> Row:
+        row: Row = probes.apart(probes.planned_memory, name)
+        default, least = choice.race([RABBET, RABBET_MIN], 1, BRIEF, name).values()
+        return row | {"time at min / default": Ratio(default.speedup_over(least))}
+
+    yield Table("Zoo: planned memory on 1 thread", choice.each(models.ZOO, measure))
+
+
+SUITES: dict[str, Callable[[Choice], Iterator[Table]]] = {
+    "zoo": _zoo,
+    "tflite-float": partial(_compare, "TFLite, float", models.TFLITE_FLOAT, ["litert"], FULL),
+    "tflite-quantized": partial(
+        _compare, "TFLite, quantized", models.TFLITE_QUANTIZED, ["litert"], FULL
+    ),
+    "streaming": partial(_compare, "Streaming, a frame", models.STREAMING, ["onnxruntime"], FULL),
+    "batches": partial(
+        _compare, "Batches and lengths", models.BATCHES, ["onnxruntime", "openvino"], BRIEF
+    ),
+    "real": _real,
+    "shapes": _shapes,
+    "memory": _memory,
+}
