@@ -1,0 +1,24 @@
+// Rewrites a graph fresh from an importer into one that suits a backend.
+#pragma once
+
+#include "ir/graph.h"
+
+namespace rabbet {
+
+struct PassOptions {
+  // Whether the backend has a kernel for a composite, or for the integer form of a Conv, MatMul or
+  // Pool. Other composites are decomposed, and other integer forms are not made. For a Quantize or
+  // a Dequantize, answer false to get a Map, which can fuse.
+  std::function<bool(const Graph&, const Node&)> keeps = [](const Graph&, const Node&) {
+    return false;
+  };
+  // Float16 and bfloat16 are computed in float32, with casts at the edges.
+  bool widen = true;
+  // Bounds on a fused Map.
+  size_t max_instructions = 64, max_operands = 8, max_results = 4;
+};
+
+// The result has the same inputs and outputs, in the same order and of the same types.
+Graph optimize(Graph graph, const PassOptions& options);
+
+}  // namespace rabbet
