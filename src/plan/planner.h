@@ -1,0 +1,37 @@
+// Turns a graph into a plan: stages, their order, and a place for every value.
+#pragma once
+
+#include "plan/target.h"
+
+namespace rabbet {
+
+struct PlanOptions {
+  std::string backend;  // The target's name, for errors.
+  // Maps join their neighbours, and stages run band by band. Otherwise each node is one step.
+  bool fuse = true;
+  // Values lie inside or over each other. Otherwise each is dense and has a buffer of its own.
+  bool alias = true;
+
+  // Bytes for weights, arena and scratch together; 0 sets no limit.
+  int64_t memory_limit = 0;
+  // Bytes that count toward the limit but belong to other plans, such as earlier segments.
+  int64_t held_bytes = 0;
+  // Asks for the least arena plus scratch: the limit "min".
+  bool least_memory = false;
+};
+
+// The fastest plan within the limit. Fails, with the least limit that would do, if there is none.
+// The plan's graph keeps the inputs' and outputs' positions and may have more values.
+Plan make_plan(Graph graph, const Target& target, const PlanOptions& options = {});
+
+// True if the stage only moves elements: its anchor is a Map whose results are its operands.
+bool is_copy(const Stage& stage);
+// "copy", "bands", or the anchor's primitive.
+std::string_view kind_of(const Step& step);
+Names names_of(const Step& step);
+
+// What the arena would take if no two of its buffers shared a byte. The least that it could take is
+// `lower_bound(plan.buffers)`.
+int64_t unshared_bytes(const Plan& plan);
+
+}  // namespace rabbet
