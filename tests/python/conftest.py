@@ -1,0 +1,94 @@
+"""Fixtures for every test, and the sampling of slow tests."""
+
+import os
+import random
+import subprocess
+from collections import defaultdict
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+from helpers import ROOT
+
+SLOW_SHARE = 0.1
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="run every slow test, not a sample")
+    parser.addoption("--seed", type=int, default=0, help="the seed of the sample of slow tests")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """Keeps a tenth of each file's slow tests, unless tests were asked for by name."""
+    if config.option.all or config.option.keyword or any("::" in arg for arg in config.args):
+        return
+    slow = defaultdict(list)
+    for item in items:
+        if item.get_closest_marker("slow"):
+            slow[item.path.name].append(item)
+    dropped = set()
+    for name, tests in slow.items():
+        random.Random(f"{config.option.seed} {name}").shuffle(tests)
+        dropped.update(tests[round(SLOW_SHARE * len(tests)) :])
+    config.hook.pytest_deselected(items=list(dropped))
+    items[:] = [item for item in items if item not in dropped]
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of real models and problems beside the checkout, or at $RABBET_SHARED."""
+    folder = Path(os.environ.get("RABBET_SHARED", ROOT.parent / "shared"))
+    if not (folder / "models").is_dir():
+        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        stop(f"{folder}/models is missing")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def models(shared):
+    return shared / "models"
+
+
+@pytest.fixture(scope="session")
+def hub():
+    """hub(repository, file) is the path of a file from the Hugging Face hub."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    @cache
+    def download(repository, file):
+        cached = try_to_load_from_cache(repository, file)
+        try:
+            return Path(cached if isinstance(cached, str) else hf_hub_download(repository, file))
+        except OSError as error:
+            pytest.skip(f"the hub does not serve {repository}/{file}: {error}")
+
+    return download
+
+
+@pytest.fixture(scope="session", params=["reference", "cpu", "opencl"])
+def backend(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def command():
+    """The path of the `rabbet` command that was built with the module under test."""
+    return Path(find_spec("rabbet").origin).parent / "bin" / "rabbet"
+
+
+@pytest.fixture(scope="session")
+def cli(command):
+    """cli("plan", path, "--json") runs the command, checks its status and returns the process."""
+
+    def run(*arguments, status=0, **options):
+        done = subprocess.run(
+            [command, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options
+        )
+        assert done.returncode == status, done.stderr
+        if status:
+            assert done.stderr.startswith("rabbet: "), done.stderr
+        return done
+
+    return run
