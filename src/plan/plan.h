@@ -10,7 +10,8 @@ namespace rabbet {
 struct Stage {
   // A Map with one result, which is the anchor's first operand. Padding applies after it.
   std::optional<Node> prologue;
-  // Never a View or a Reshape, Concat or Pad: those are places, and Maps that copy.
+  // Never a View or a Reshape, Concat or Pad: those are places, and Maps that copy. A Map
+  // walks its results' shape, which for a Pad's border is larger than its one operand's.
   Node anchor;
   // A Map that reads the anchor's only result and has its shape.
   std::optional<Node> epilogue;

@@ -9,7 +9,7 @@ struct PlanOptions {
   std::string backend;  // The target's name, for errors.
   // Maps join their neighbours, and stages run band by band. Otherwise each node is one step.
   bool fuse = true;
-  // Values lie inside or over each other. Otherwise each is dense and has a buffer of its own.
+  // Values lie inside or over each other. Otherwise only copies see strides that are not dense.
   bool alias = true;
 
   // Bytes for weights, arena and scratch together; 0 sets no limit.

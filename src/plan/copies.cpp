@@ -1,0 +1,119 @@
+// A copy needs no step of its own if a kernel shortly before it walks the same shape: it becomes
+// one more operand and result of that kernel's epilogue.
+#include <algorithm>
+
+#include "plan/phases.h"
+
+namespace rabbet {
+namespace {
+
+// How many kernels back a copy may move. Further would keep its result alive for too long.
+constexpr int64_t kWindow = 4;
+
+// False if neighbours along the last axis lie further apart than those along another. A kernel of
+// its own transposes in tiles, which an epilogue cannot.
+bool runs_along_rows(const Shape& shape, const Dims& strides) {
+  int64_t last = -1;
+  for (size_t axis = shape.size(); axis-- > 0;) {
+    if (shape[axis] == 1 || strides[axis] == 0) continue;
+    if (std::abs(strides[axis]) < last) return false;
+    if (last < 0) last = std::abs(strides[axis]);
+  }
+  return true;
+}
+
+class Folder {
+ public:
+  Folder(Plan& plan, const Target& target)
+      : plan_(plan), graph_(plan.graph), target_(target), ready_(plan.places.size(), -1) {}
+
+  Stages run(Stages stages) {
+    kept_.reserve(stages.size());
+    for (Stage& stage : stages) {
+      int64_t at = -1;
+      if (is_move(stage)) {
+        for (const ValueId value : stage.anchor.inputs) at = std::max(at, ready_[value]);
+      } else if (is_copy(stage) && stage.anchor.inputs.size() == 1 &&
+                 stage.anchor.outputs.size() == 1) {
+        at = find_host(stage.anchor);
+      }
+      const bool stays = at < 0 && !is_move(stage);
+      for (const ValueId value : tail_of(stage).outputs) {
+        ready_[value] = stays ? std::ssize(kept_) : at;
+      }
+      if (stays) kept_.push_back(std::move(stage));
+    }
+    return std::move(kept_);
+  }
+
+ private:
+  int64_t find_host(const Node& copy) {
+    const int64_t writer = ready_[copy.inputs[0]], count = std::ssize(kept_);
+    for (int64_t i = count - 1; i > writer && i >= count - kWindow; --i) {
+      if (join(kept_[i], copy, false)) return i;
+    }
+    const bool to_output = plan_.places[copy.outputs[0]].space == Place::Space::output;
+    const bool near = writer >= 0 && (to_output || writer >= count - kWindow);
+    return near && join(kept_[writer], copy, true) ? writer : -1;
+  }
+
+  // Where the value's elements lie when read as `shape`.
+  std::optional<Place> place_as(ValueId value, const Shape& shape) const {
+    const Place& place = plan_.places[value];
+    std::optional<Dims> strides = reshaped_strides(graph_.shape(value), place.strides, shape);
+    if (!strides || !runs_along_rows(shape, *strides)) return {};
+    return Place{place.space, place.root, place.offset, std::move(*strides)};
+  }
+
+  ValueId define(Type type, Place place) {
+    plan_.places.push_back(std::move(place));
+    return add_value(graph_, std::move(type));
+  }
+
+  // The value that the host would copy, or -1. If the host writes it, it is one of its results.
+  ValueId source_for(const Stage& host, const Node& copy, const Type& type, bool written) {
+    const ValueId from = copy.inputs[0];
+    if (graph_.constant(from)) return graph_.shape(copy.outputs[0]) == type.shape ? from : -1;
+    if (graph_.type(from).size() != type.size()) return -1;
+    const std::optional<Place> place = place_as(from, type.shape);
+    if (!place) return -1;
+    if (!written) return define(type, *place);
+    for (const ValueId result : tail_of(host).outputs) {
+      if (coincide(type.shape, plan_.places[result], *place)) return result;
+    }
+    return -1;
+  }
+
+  bool join(Stage& host, const Node& copy, bool written) {
+    const ValueId result = tail_of(host).outputs[0], to = copy.outputs[0];
+    if (!can_extend(host) || graph_.type(result).size() != graph_.type(to).size()) return false;
+    const Type type{graph_.dtype(to), graph_.shape(result)};
+    const std::optional<Place> place = place_as(to, type.shape);
+    const ValueId from = place ? source_for(host, copy, type, written) : -1;
+    if (from < 0) return false;
+
+    Stage stage = extended(graph_, host, copy_node(graph_, from, define(type, *place), copy.names));
+    plan_.places.resize(graph_.values.size());
+    bool fits = target_.supports(graph_, stage);
+    for_each_value(stage, [&](ValueId value) {
+      fits = fits && satisfies(target_.layout(graph_, stage, value), graph_.shape(value),
+                               plan_.places[value].strides);
+    });
+    if (fits) host = std::move(stage);
+    return fits;
+  }
+
+  Plan& plan_;
+  Graph& graph_;
+  const Target& target_;
+  std::vector<int64_t> ready_;  // For each value, the last of `kept_` that writes any of it.
+  Stages kept_;
+};
+
+}  // namespace
+
+void fold_copies(Plan& plan, Stages& stages, const Target& target) {
+  stages = Folder(plan, target).run(std::move(stages));
+}
+
+}  // namespace rabbet

@@ -1,0 +1,31 @@
+// The phases of planning, in the order in which they run.
+#pragma once
+
+#include "plan/planner.h"
+#include "plan/stage.h"
+
+namespace rabbet {
+
+// Stages, always in an order in which they can run. Moves stay among them, to carry dependencies,
+// until `fold_copies`.
+using Stages = std::vector<Stage>;
+
+// Takes the graph's nodes and, with `fuse`, joins Maps to the kernels before or after them.
+Stages group(Graph& graph, const Target& target, bool fuse);
+
+// Gives each value a place and each root buffer a size, and adds the copies that this takes.
+void place_values(Plan& plan, Stages& stages, const Target& target, bool alias);
+
+// Reorders the stages if that lowers the peak.
+void lower_peak(const Plan& plan, Stages& stages);
+
+// Makes copies part of neighbouring kernels where it can.
+void fold_copies(Plan& plan, Stages& stages, const Target& target);
+
+// Sets each buffer's first and last step, and drops those that no step touches.
+void set_lifetimes(Plan& plan);
+
+// Lets element-wise results take the place of operands that die with them. Needs lifetimes.
+void overwrite_operands(Plan& plan);
+
+}  // namespace rabbet

@@ -1,0 +1,52 @@
+#include "plan/planner.h"
+
+#include "base/error.h"
+#include "plan/phases.h"
+
+namespace rabbet {
+namespace {
+
+void check_support(const Graph& graph, const Stage& stage, const Target& target,
+                   std::string_view backend) {
+  if (stage.prologue || stage.epilogue || target.supports(graph, stage)) return;
+  const Node& node = stage.anchor;
+  std::string operands;
+  for (const ValueId value : node.inputs) {
+    operands += (operands.empty() ? "" : ", ") + text(graph.type(value));
+  }
+  refuse("{}the {} backend cannot run {} of {}",
+         node.names.empty() ? "" : fmt::format("node '{}': ", node.names[0]), backend,
+         is_copy(stage) ? "a copy" : name_of(node.op), operands);
+}
+
+}  // namespace
+
+Plan make_plan(Graph graph, const Target& target, const PlanOptions& options) {
+  Plan plan{std::move(graph)};
+  Stages stages = group(plan.graph, target, options.fuse);
+  place_values(plan, stages, target, options.alias);
+  if (options.alias) lower_peak(plan, stages);
+  if (options.fuse && options.alias) fold_copies(plan, stages, target);
+  plan.steps.reserve(stages.size());
+  for (Stage& stage : stages) {
+    if (is_move(stage)) continue;
+    check_support(plan.graph, stage, target, options.backend);
+    plan.steps.emplace_back().stages.push_back(std::move(stage));
+  }
+  set_lifetimes(plan);
+  if (options.alias) {
+    overwrite_operands(plan);
+    set_lifetimes(plan);
+  }
+  for (Buffer& buffer : plan.buffers) buffer.size = round_up(buffer.size, kAlignment);
+  plan.arena_bytes = pack(plan.buffers);
+  return plan;
+}
+
+int64_t unshared_bytes(const Plan& plan) {
+  int64_t bytes = 0;
+  for (const Buffer& buffer : plan.buffers) bytes += buffer.size;
+  return bytes;
+}
+
+}  // namespace rabbet
