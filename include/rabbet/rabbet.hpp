@@ -1,6 +1,7 @@
 // Load a model, run it, and ask what it does. Every failure is thrown as a rabbet::Error.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <limits>
 #include <map>
@@ -84,7 +85,8 @@ class RABBET_EXPORT Model {
   /// As Context::run, on a context that is free. A model with state keeps one state for all such
   /// runs, and they take turns.
   Tensors run(const Tensors& inputs, const Tensors& outputs = {}) const;
-  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs) const;
+  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
+           const std::atomic<bool>* cancel = nullptr) const;
   /// Clears the state that `run` keeps.
   void reset() const;
 
@@ -123,8 +125,10 @@ class RABBET_EXPORT Context {
 
   /// Tensors in the order of the model's lists; optional inputs may be left off or be `Tensor()`.
   /// A given output is written in place, and must have the result's type and shape; a `Tensor()`
-  /// is replaced by a new one. Inputs are never written, unless they are outputs too.
-  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs);
+  /// is replaced by a new one. Inputs are never written, unless they are outputs too. The run
+  /// fails soon after `*cancel` turns true.
+  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
+           const std::atomic<bool>* cancel = nullptr);
   /// By name. Gives all outputs; those in `outputs` are written in place.
   Tensors run(const Tensors& inputs, const Tensors& outputs = {});
 

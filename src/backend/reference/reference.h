@@ -1,0 +1,15 @@
+#pragma once
+
+#include "backend/backend.h"
+
+namespace rabbet {
+
+// Runs no pass, and every step on the plain evaluator.
+std::unique_ptr<Backend> make_reference_backend();
+
+// Runs a stage of whole tensors on the plain evaluator, for any backend on the host. `address`
+// gives the first element of a value that is neither virtual nor constant.
+void evaluate(const Plan& plan, const Stage& stage, Host& host,
+              const std::function<std::byte*(ValueId)>& address);
+
+}  // namespace rabbet

@@ -1,0 +1,33 @@
+#include "runtime/backends.h"
+
+#include "backend/reference/reference.h"
+#include "base/error.h"
+
+namespace rabbet {
+namespace {
+
+Engine make_engine(std::string_view name, const BackendOptions& /*options*/) {
+  if (name == "reference") return {make_reference_backend(), {.fuse = false, .alias = false}};
+  fail(Error::Kind::argument,
+       "unknown backend '{}': expected cpu, opencl[:N], cuda[:N], reference, a list of them, or "
+       "auto",
+       name);
+}
+
+}  // namespace
+
+std::vector<Engine> make_engines(std::string_view names, const BackendOptions& options) {
+  if (names == "auto") names = "cpu";
+  std::vector<Engine> engines;
+  for (size_t start = 0; start <= names.size();) {
+    const size_t end = std::min(names.find(',', start), names.size());
+    Engine& engine = engines.emplace_back(make_engine(names.substr(start, end - start), options));
+    engine.planning.backend = engine.backend->name();
+    start = end + 1;
+  }
+  return engines;
+}
+
+std::vector<DeviceName> list_devices() { return {{"reference", "the plain evaluator"}}; }
+
+}  // namespace rabbet

@@ -1,0 +1,23 @@
+// The backends that this build has, by name.
+#pragma once
+
+#include "backend/backend.h"
+#include "plan/planner.h"
+
+namespace rabbet {
+
+struct Engine {
+  std::unique_ptr<Backend> backend;
+  PlanOptions planning;
+  bool on_host = true;
+};
+
+// `names` is one name, a list of them with commas between, or "auto".
+std::vector<Engine> make_engines(std::string_view names, const BackendOptions& options);
+
+struct DeviceName {
+  std::string backend, name;
+};
+std::vector<DeviceName> list_devices();
+
+}  // namespace rabbet

@@ -1,0 +1,133 @@
+#include "runtime/cut.h"
+
+#include <algorithm>
+#include <set>
+
+namespace rabbet {
+namespace {
+
+// Visits each of `roots` once, and the operands of those for which `visit` gives true.
+void walk_back(const Graph& graph, std::span<const ValueId> roots,
+               const std::function<bool(ValueId)>& visit) {
+  std::vector<bool> seen(graph.values.size());
+  std::vector<ValueId> stack(roots.begin(), roots.end());
+  while (!stack.empty()) {
+    const ValueId id = stack.back();
+    stack.pop_back();
+    if (seen[id]) continue;
+    seen[id] = true;
+    const Node* node = graph.producer(id);
+    if (visit(id) && node) stack.insert(stack.end(), node->inputs.begin(), node->inputs.end());
+  }
+}
+
+bool is_view(const Node& node) { return node.as<View>() || node.as<Reshape>(); }
+
+constexpr int kAnywhere = -1;
+
+// The earliest part for each value, if even parts are on the side `first`. Values that depend on
+// constants alone are made wherever they are read.
+std::vector<int> levels_from(const Graph& graph, std::span<const Side> sides, Side first) {
+  std::vector<int> levels(graph.values.size(), kAnywhere);
+  for (const ValueId id : graph.inputs) levels[id] = 0;
+  for (size_t n = 0; n < graph.nodes.size(); ++n) {
+    const Node& node = graph.nodes[n];
+    int level = kAnywhere;
+    for (const ValueId id : node.inputs) level = std::max(level, levels[id]);
+    if (level == kAnywhere && sides[n] != Side::rejected && !node.as<HostCall>()) continue;
+    level = std::max(level, 0);
+    if (sides[n] != Side::either && (sides[n] == first) != (level % 2 == 0)) ++level;
+    for (const ValueId id : node.outputs) levels[id] = level;
+  }
+  return levels;
+}
+
+int last_of(const std::vector<int>& levels) {
+  return std::max(0, *std::max_element(levels.begin(), levels.end()));
+}
+
+}  // namespace
+
+Part cut(const Graph& graph, const Slots& known, std::span<const ValueId> values) {
+  std::vector<ValueId> inputs;
+  walk_back(graph, values, [&](ValueId id) {
+    if (known.contains(id)) inputs.push_back(id);
+    return !known.contains(id);
+  });
+  std::sort(inputs.begin(), inputs.end());
+  Part part{extract(graph, inputs, values)};
+  for (const ValueId id : inputs) part.inputs.push_back(known.at(id));
+  return part;
+}
+
+std::vector<ValueId> worth_keeping(const Graph& graph, const Slots& known,
+                                   std::span<const ValueId> asked, std::span<const ValueId> live) {
+  std::set<ValueId> kept;
+  const auto keep = [&](const Node& node) {
+    kept.insert(node.outputs.begin(), node.outputs.end());
+  };
+  const auto is_pending = [&](ValueId id) { return !known.contains(id) && graph.producer(id); };
+
+  std::vector<bool> runs(graph.nodes.size());
+  walk_back(graph, asked, [&](ValueId id) {
+    if (!is_pending(id)) return false;
+    runs[graph.values[id].producer] = true;
+    // Host code may be random, so it must never run twice.
+    if (graph.producer(id)->as<HostCall>()) keep(*graph.producer(id));
+    return true;
+  });
+  // A view costs nothing to make again, and later views of it read its operand.
+  walk_back(graph, live, [&](ValueId id) {
+    if (!is_pending(id)) return false;
+    const Node& node = *graph.producer(id);
+    if (!runs[graph.values[id].producer] || is_view(node) || node.as<Dequantize>()) return true;
+    keep(node);
+    return false;
+  });
+  for (const ValueId id : asked) {
+    if (is_pending(id)) keep(*graph.producer(id));
+  }
+  return {kept.begin(), kept.end()};
+}
+
+std::vector<std::pair<Side, Part>> split(const Part& whole, std::span<const Side> sides,
+                                         Segment& segment) {
+  const Graph& graph = whole.graph;
+  std::array order{Side::accepted, Side::rejected};
+  std::vector<int> levels = levels_from(graph, sides, order[0]);
+  if (auto other = levels_from(graph, sides, order[1]); last_of(other) < last_of(levels)) {
+    levels = std::move(other);
+    std::swap(order[0], order[1]);
+  }
+
+  std::vector<std::vector<ValueId>> values(last_of(levels) + 1);
+  std::vector<std::vector<Slot>> slots(values.size());
+  std::vector<bool> placed(graph.values.size());
+  const auto place = [&](ValueId id, Slot slot) {
+    values[std::max(levels[id], 0)].push_back(id);
+    slots[std::max(levels[id], 0)].push_back(slot);
+    placed[id] = true;
+  };
+  for (size_t i = 0; i < graph.outputs.size(); ++i) place(graph.outputs[i], whole.outputs[i]);
+  for (const Node& node : graph.nodes) {
+    for (const ValueId id : node.inputs) {
+      const bool crosses = levels[id] != kAnywhere && levels[id] < levels[node.outputs[0]];
+      if (crosses && graph.producer(id) && !placed[id]) place(id, segment.add_slot(graph.type(id)));
+    }
+  }
+
+  Slots known;
+  for (size_t i = 0; i < graph.inputs.size(); ++i) known.emplace(graph.inputs[i], whole.inputs[i]);
+  std::vector<std::pair<Side, Part>> parts;
+  for (size_t level = 0; level < values.size(); ++level) {
+    if (values[level].empty()) continue;
+    parts.emplace_back(order[level % 2], cut(graph, known, values[level]));
+    parts.back().second.outputs = slots[level];
+    for (size_t i = 0; i < values[level].size(); ++i) {
+      if (levels[values[level][i]] != kAnywhere) known.emplace(values[level][i], slots[level][i]);
+    }
+  }
+  return parts;
+}
+
+}  // namespace rabbet

@@ -1,0 +1,44 @@
+// A source as the caller sees it: named inputs and outputs, which tensors are checked against.
+#pragma once
+
+#include <atomic>
+#include <rabbet/rabbet.hpp>
+
+#include "formats/source.h"
+
+namespace rabbet {
+
+// Takes inputs, optional inputs and state; gives outputs, extra outputs and the next state.
+class Entry : public Function {
+ public:
+  // Fails if any operator cannot run, and names them all.
+  Entry(std::shared_ptr<const Source> source, const std::vector<std::string>& extra_outputs);
+
+  // Inputs are checked here, so a run that finds its plan pays nothing for it.
+  std::vector<Value> lower(Builder& builder, std::span<const Value> operands) const override;
+
+  const Source& source() const { return *source_; }
+  // The optional ones included.
+  const std::vector<TensorInfo>& inputs() const { return inputs_; }
+  const std::vector<TensorInfo>& outputs() const { return outputs_; }
+
+  // From names to positions.
+  std::vector<Tensor> order_inputs(const Tensors& tensors) const;
+  std::vector<Tensor> order_outputs(const Tensors& tensors) const;
+  // As Model::fill_inputs.
+  std::vector<Tensor> fill_inputs(const Tensors& tensors, const Shapes& shapes) const;
+
+ private:
+  size_t position(const std::string& name, bool input) const;
+  std::vector<Value> lower_with_extras(Builder& builder, std::span<const Value> operands) const;
+  void release_files() const;
+
+  std::shared_ptr<const Source> source_;
+  std::vector<TensorInfo> inputs_, outputs_;
+  mutable std::atomic<bool> lowered_ = false;
+};
+
+// "float32[batch,3,?,?]"
+std::string text(const TensorInfo& info);
+
+}  // namespace rabbet

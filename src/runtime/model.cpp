@@ -1,0 +1,161 @@
+#include "runtime/model.h"
+
+namespace rabbet {
+namespace {
+
+Tensors by_name(const std::vector<TensorInfo>& infos, std::vector<Tensor> tensors) {
+  Tensors named;
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    if (tensors[i]) named.emplace(infos[i].name, std::move(tensors[i]));
+  }
+  return named;
+}
+
+template <class Runs>
+Tensors run_by_name(Runs& runs, const Entry& entry, const Tensors& inputs, const Tensors& outputs) {
+  return guarded([&] {
+    const std::vector<Tensor> operands = entry.order_inputs(inputs);
+    std::vector<Tensor> results = entry.order_outputs(outputs);
+    runs.run(std::span(operands), std::span(results));
+    return by_name(entry.outputs(), std::move(results));
+  });
+}
+
+}  // namespace
+
+Model::Impl::Impl(std::shared_ptr<const Source> source, const Options& options,
+                  std::shared_ptr<Shared> shared)
+    : options(options),
+      entry(std::move(source), options.extra_outputs),
+      shared(shared ? std::move(shared) : std::make_shared<Shared>(options, entry.source())) {
+  for (const auto& [key, inputs, outputs] : entry.source().signatures) {
+    signatures.push_back({key, inputs, outputs});
+  }
+}
+
+Model::Model(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
+
+Model::Model(const std::string& path, const Options& options)
+    : Model(guarded([&] { return std::make_shared<Impl>(open_model(path, options), options); })) {}
+
+Model::Model(std::span<const std::byte> bytes, const Options& options)
+    : Model(guarded([&] { return std::make_shared<Impl>(open_model(bytes, options), options); })) {}
+
+const std::vector<TensorInfo>& Model::inputs() const { return impl_->entry.source().inputs; }
+
+const std::vector<TensorInfo>& Model::optional_inputs() const {
+  return impl_->entry.source().defaults;
+}
+
+const std::vector<TensorInfo>& Model::outputs() const { return impl_->entry.outputs(); }
+
+const std::map<std::string, std::string>& Model::metadata() const {
+  return impl_->entry.source().metadata;
+}
+
+const std::vector<Model::Signature>& Model::signatures() const { return impl_->signatures; }
+
+Model Model::signature(const std::string& key) const {
+  return Model(guarded([&] {
+    Options options = impl_->options;
+    options.extra_outputs.clear();
+    return std::make_shared<Impl>(impl_->entry.source().entered_by(key), options, impl_->shared);
+  }));
+}
+
+Tensors Model::run(const Tensors& inputs, const Tensors& outputs) const {
+  return run_by_name(*this, impl_->entry, inputs, outputs);
+}
+
+void Model::run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
+                const std::atomic<bool>* cancel) const {
+  guarded([&] {
+    Impl& model = *impl_;
+    std::unique_lock turn(model.shared->turn, std::defer_lock);
+    State none;
+    const bool stateful = !model.entry.source().state.empty();
+    if (stateful) turn.lock();
+
+    std::unique_ptr<Session> session;
+    if (const std::lock_guard lock(model.pool_mutex); !model.pool.empty()) {
+      session = std::move(model.pool.back());
+      model.pool.pop_back();
+    }
+    // One whose run fails is dropped, and its memory with it.
+    if (!session) session = model.new_session();
+    session->run(inputs, outputs, stateful ? model.shared->state : none, cancel);
+    const std::lock_guard lock(model.pool_mutex);
+    model.pool.push_back(std::move(session));
+  });
+}
+
+void Model::reset() const {
+  guarded([&] {
+    const std::scoped_lock lock(impl_->shared->turn, impl_->pool_mutex);
+    impl_->shared->state.reset(impl_->entry.source());
+    for (const auto& session : impl_->pool) session->reset();
+  });
+}
+
+Tensors Model::fill_inputs(const Tensors& inputs, const Shapes& shapes) const {
+  const Entry& entry = impl_->entry;
+  return guarded([&] { return by_name(entry.inputs(), entry.fill_inputs(inputs, shapes)); });
+}
+
+struct Context::Impl {
+  explicit Impl(const std::shared_ptr<Model::Impl>& model)
+      : model(model), session(model->new_session()), state(model->entry.source()) {}
+
+  std::shared_ptr<Model::Impl> model;
+  std::unique_ptr<Session> session;
+  State state;
+  std::atomic_flag busy;
+};
+
+Context::Context(const Model& model)
+    : impl_(guarded([&] { return std::make_unique<Impl>(model.impl_); })) {}
+Context::Context(Context&&) noexcept = default;
+Context& Context::operator=(Context&&) noexcept = default;
+Context::~Context() = default;
+
+namespace {
+
+// Holds a context for one call.
+class Claim {
+ public:
+  explicit Claim(std::atomic_flag& busy) : busy_(busy) {
+    if (busy.test_and_set(std::memory_order_acquire)) {
+      fail(Error::Kind::argument, "the context is already running: give each thread its own");
+    }
+  }
+  Claim(const Claim&) = delete;
+  Claim& operator=(const Claim&) = delete;
+  ~Claim() { busy_.clear(std::memory_order_release); }
+
+ private:
+  std::atomic_flag& busy_;
+};
+
+}  // namespace
+
+void Context::run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
+                  const std::atomic<bool>* cancel) {
+  const Claim claim(impl_->busy);
+  guarded([&] { impl_->session->run(inputs, outputs, impl_->state, cancel); });
+}
+
+Tensors Context::run(const Tensors& inputs, const Tensors& outputs) {
+  return run_by_name(*this, impl_->model->entry, inputs, outputs);
+}
+
+void Context::reset() {
+  const Claim claim(impl_->busy);
+  guarded([&] { impl_->state.reset(impl_->model->entry.source()); });
+  impl_->session->reset();
+}
+
+void Context::cancel() noexcept { impl_->session->runner().cancel(); }
+
+const char* version() { return RABBET_VERSION; }
+
+}  // namespace rabbet

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "runtime/segment.h"
+
+namespace rabbet {
+
+// The segments of one model, shared by its contexts. Their keys make them a tree.
+class PlanCache {
+ public:
+  std::shared_ptr<const Segment> find(const Key& key);
+  // Gives it its id. Older segments go only now, so the weights that they share stay packed.
+  void insert(const std::shared_ptr<Segment>& segment);
+
+  void touch(const Segment& segment) const {
+    const int64_t now = now_.load(std::memory_order_relaxed);
+    // Reading first spares other threads' caches a write on every run.
+    if (segment.last_used.load(std::memory_order_relaxed) != now) segment.last_used = now;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<Key, std::shared_ptr<const Segment>> segments_;
+  int64_t next_id_ = 1, bytes_ = 0;
+  std::atomic<int64_t> now_ = 0;  // Counts the lowerings that have reached their end.
+};
+
+}  // namespace rabbet

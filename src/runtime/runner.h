@@ -1,0 +1,38 @@
+#pragma once
+
+#include "runtime/frame.h"
+
+namespace rabbet {
+
+// The host of one context. A function that is run from inside another gets a frame of its own,
+// since the outer one's arena is still in use.
+class Runner : public Host {
+ public:
+  Runner(Compiler& compiler, PlanCache& cache, uint64_t seed)
+      : compiler_(compiler), cache_(cache), outermost_(compiler, cache, *this), random_(seed) {}
+
+  Frame& outermost() { return outermost_; }
+  void seed(uint64_t seed) { random_ = seed; }
+  // A run begins, which either `cancel()` or the caller's flag ends.
+  void begin(const std::atomic<bool>* flag) {
+    cancelled_.store(false, std::memory_order_relaxed);
+    flag_ = flag;
+  }
+  void cancel() { cancelled_ = true; }
+
+  std::vector<Tensor> run(const Function& function, std::span<const Tensor> inputs) override;
+  void poll() override;
+  uint64_t random() override;
+
+ private:
+  Compiler& compiler_;
+  PlanCache& cache_;
+  Frame outermost_;
+  std::deque<Frame> inner_;
+  size_t depth_ = 0;
+  uint64_t random_;
+  std::atomic<bool> cancelled_ = false;
+  const std::atomic<bool>* flag_ = nullptr;
+};
+
+}  // namespace rabbet

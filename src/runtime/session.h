@@ -1,0 +1,43 @@
+// Runs an entry on the caller's tensors, wherever they lie.
+#pragma once
+
+#include "runtime/entry.h"
+#include "runtime/runner.h"
+
+namespace rabbet {
+
+// A run reads `now` and writes `next`, and only then do the two change places.
+struct State {
+  State() = default;
+  explicit State(const Source& source);
+  void reset(const Source& source);
+
+  std::vector<Cell> now, next;
+};
+
+class Session {
+ public:
+  Session(const Entry& entry, Compiler& compiler, PlanCache& cache, std::optional<uint64_t> seed);
+
+  // As Context::run.
+  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, State& state,
+           const std::atomic<bool>* cancel = nullptr);
+  // Goes as far as the last segment, so that the outermost frame knows the whole plan.
+  std::span<const Type> start(std::span<const Tensor> inputs, const State& state);
+
+  // Starts the random numbers again, if there is a seed.
+  void reset();
+  Runner& runner() { return runner_; }
+
+ private:
+  bool can_write(const Tensor& output) const;
+
+  const Entry& entry_;
+  std::optional<uint64_t> seed_;
+  Runner runner_;
+  std::vector<const Tensor*> operands_, results_;
+  // Stand-ins for tensors that are not aligned, or that overlap others.
+  std::vector<Cell> input_copies_, output_copies_;
+};
+
+}  // namespace rabbet

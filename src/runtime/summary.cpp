@@ -1,0 +1,101 @@
+#include "runtime/summary.h"
+
+#include <algorithm>
+#include <set>
+
+namespace rabbet {
+namespace {
+
+// A multiply and an add are two; other work counts one for each element.
+int64_t flops_of(const Graph& graph, const Node& node) {
+  const auto size = [&](size_t operand) { return graph.type(node.inputs[operand]).size(); };
+  const auto shape = [&](size_t operand) { return graph.shape(node.inputs[operand]); };
+  const int64_t results = graph.type(node.outputs[0]).size();
+  if (results == 0) return 0;
+  if (node.as<MatMul>()) return 2 * results * shape(0).back();
+  if (node.as<Conv>()) return 2 * results * (size(1) / shape(1)[0]);
+  if (node.as<ConvTranspose>()) return 2 * count(shape(0), 0, shape(0).size() - 1) * size(1);
+  if (node.as<Attention>()) return 2 * (size(0) + results) * shape(1)[2];
+  if (node.as<Recurrent>()) return 2 * results * shape(1)[0];
+  return node.inputs.empty() ? results : std::max(results, size(0));
+}
+
+void add_work(StepSummary& summary, const Plan& plan, const Node& node) {
+  summary.flops += flops_of(plan.graph, node);
+  for (const auto* ids : {&node.inputs, &node.outputs}) {
+    for (const ValueId id : *ids) {
+      const Place::Space space = plan.places[id].space;
+      if (space == Place::Space::none || space == Place::Space::band) continue;
+      // Gather reads only the rows that it gives.
+      const bool table = node.as<Gather>() && &id == node.inputs.data();
+      summary.bytes += plan.graph.type(table ? node.outputs[0] : id).bytes();
+    }
+  }
+}
+
+StepSummary summarize(const Plan& plan, const Step& step, const std::string& backend, bool plain) {
+  StepSummary summary{std::string(kind_of(step)), backend, names_of(step), plain};
+  for (const Stage& stage : step.stages) {
+    if (stage.prologue) add_work(summary, plan, *stage.prologue);
+    add_work(summary, plan, stage.anchor);
+    if (stage.epilogue) add_work(summary, plan, *stage.epilogue);
+  }
+  return summary;
+}
+
+}  // namespace
+
+// The pieces on one backend take turns in its arena; values that cross between pieces lie above.
+Summary summarize(Path path, const Compiler& compiler) {
+  Summary summary;
+  std::vector<int64_t> arenas(compiler.engines().size());
+  std::vector<int64_t> scratches(arenas.size());
+  std::set<std::shared_ptr<const Weight>> weights;
+  std::vector<Buffer> crossing;
+  const auto now = [&] { return static_cast<int64_t>(summary.steps.size()); };
+
+  for (const auto& segment : path) {
+    const size_t results = segment->end == Segment::End::results ? segment->operands.size() : 0;
+    for (const Type& type : std::span(segment->types).subspan(results)) {
+      crossing.push_back({.size = round_up(type.bytes(), kAlignment), .first = now()});
+    }
+    for (const Piece& piece : segment->pieces) {
+      const Plan& plan = *piece.plan;
+      const Description description = piece.executable->describe();
+      const std::string backend = compiler.engines()[piece.backend].backend->name();
+      weights.insert(description.weights.begin(), description.weights.end());
+      arenas[piece.backend] = std::max(arenas[piece.backend], plan.arena_bytes);
+      scratches[piece.backend] = std::max(scratches[piece.backend], description.scratch_bytes);
+      summary.unshared_bytes += unshared_bytes(plan);
+      summary.launches += description.launches;
+      for (const Buffer& buffer : plan.buffers) {
+        summary.buffers.emplace_back(
+            backend, Buffer{buffer.size, buffer.first + now(), buffer.last + now(), buffer.offset});
+      }
+      for (size_t i = 0; i < plan.steps.size(); ++i) {
+        const bool plain = i < description.plain.size() && description.plain[i];
+        summary.steps.push_back(summarize(plan, plan.steps[i], backend, plain));
+      }
+    }
+    if (segment->end == Segment::End::call) {
+      summary.steps.push_back({"host", "reference", segment->names, true});
+    }
+  }
+
+  for (const auto& weight : weights) summary.weight_bytes += weight->bytes;
+  for (const int64_t bytes : arenas) summary.arena_bytes += bytes;
+  for (const int64_t bytes : scratches) summary.scratch_bytes += bytes;
+  for (const Buffer& buffer : crossing) {
+    summary.buffers.emplace_back("host",
+                                 Buffer{buffer.size, buffer.first, now() - 1, summary.arena_bytes});
+    summary.arena_bytes += buffer.size;
+    summary.unshared_bytes += buffer.size;
+  }
+  std::vector<Buffer> all;
+  all.reserve(summary.buffers.size());
+  for (const auto& [backend, buffer] : summary.buffers) all.push_back(buffer);
+  summary.lower_bound_bytes = lower_bound(all);
+  return summary;
+}
+
+}  // namespace rabbet
