@@ -1,0 +1,47 @@
+#include "formats/common/nms.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace rabbet {
+namespace {
+
+float shared_length(float a1, float a2, float b1, float b2) {
+  return std::min(std::max(a1, a2), std::max(b1, b2)) -
+         std::max(std::min(a1, a2), std::min(b1, b2));
+}
+
+float area(const Box& box) { return std::abs((box.y2 - box.y1) * (box.x2 - box.x1)); }
+
+}  // namespace
+
+float intersection_over_union(const Box& a, const Box& b) {
+  const float height = shared_length(a.y1, a.y2, b.y1, b.y2);
+  const float width = shared_length(a.x1, a.x2, b.x1, b.x2);
+  if (height <= 0 || width <= 0) return 0;
+  return height * width / (area(a) + area(b) - height * width);
+}
+
+Dims suppress(std::span<const Box> boxes, std::span<const float> scores, int64_t max_kept,
+              float max_overlap, float min_score) {
+  Dims candidates, kept;
+  for (int64_t i = 0; i < std::ssize(scores); ++i) {
+    if (scores[i] > min_score) candidates.push_back(i);
+  }
+  // A heap, since most candidates are never looked at.
+  const auto worse = [&](int64_t a, int64_t b) {
+    return scores[a] != scores[b] ? scores[a] < scores[b] : a > b;
+  };
+  std::make_heap(candidates.begin(), candidates.end(), worse);
+  for (; !candidates.empty() && std::ssize(kept) < max_kept; candidates.pop_back()) {
+    std::pop_heap(candidates.begin(), candidates.end(), worse);
+    const Box& best = boxes[candidates.back()];
+    const auto hides = [&](int64_t i) {
+      return intersection_over_union(boxes[i], best) > max_overlap;
+    };
+    if (std::none_of(kept.begin(), kept.end(), hides)) kept.push_back(candidates.back());
+  }
+  return kept;
+}
+
+}  // namespace rabbet

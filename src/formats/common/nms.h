@@ -1,0 +1,21 @@
+// Non-maximum suppression.
+#pragma once
+
+#include "base/shape.h"
+
+namespace rabbet {
+
+// Two opposite corners, in either order.
+struct Box {
+  float y1, x1, y2, x2;
+};
+
+// 0 if either box has no area.
+float intersection_over_union(const Box& a, const Box& b);
+
+// Takes the boxes that score above `min_score`, best first and the earlier of equals first, and
+// keeps each one that overlaps no kept box by more than `max_overlap`. Gives their positions.
+Dims suppress(std::span<const Box> boxes, std::span<const float> scores, int64_t max_kept,
+              float max_overlap, float min_score);
+
+}  // namespace rabbet

@@ -1,0 +1,44 @@
+#include "formats/common/resampling.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+
+namespace rabbet {
+namespace {
+
+double weight_at(double distance, const Filter& filter) {
+  const double x = std::abs(distance) / filter.stretch, a = filter.cubic_a;
+  if (filter.kind == Filter::Kind::nearest) return 1;
+  if (filter.kind == Filter::Kind::linear) return std::max(0.0, 1 - x);
+  if (x <= 1) return ((a + 2) * x - (a + 3)) * x * x + 1;
+  return x < 2 ? ((x - 5) * x + 8) * x * a - 4 * a : 0;
+}
+
+}  // namespace
+
+Resampling resampling(int64_t axis, int64_t extent, std::span<const double> coordinates,
+                      const Filter& filter) {
+  if (extent == 0 && !coordinates.empty()) fail("axis {} is empty, and cannot be resized", axis);
+  const double radius = filter.stretch * (filter.kind == Filter::Kind::cubic ? 2 : 1);
+  const int64_t taps =
+      filter.kind == Filter::Kind::nearest ? 1 : 2 * std::llround(std::ceil(radius));
+  Resampling table{axis, taps};
+  for (const double coordinate : coordinates) {
+    if (!std::isfinite(coordinate)) fail("a coordinate on axis {} is {}", axis, coordinate);
+    const int64_t first = std::llround(std::floor(coordinate)) - (taps - 1) / 2;
+    double total = 0;
+    for (int64_t source = first; source < first + taps; ++source) {
+      const int64_t index = std::clamp<int64_t>(source, 0, extent - 1);
+      const bool excluded = filter.exclude_outside && index != source;
+      table.indices.push_back(index);
+      total += table.weights.emplace_back(excluded ? 0 : weight_at(source - coordinate, filter));
+    }
+    if (total == 0) continue;
+    for (double& weight : std::span(table.weights).last(taps)) weight /= total;
+  }
+  return table;
+}
+
+}  // namespace rabbet
