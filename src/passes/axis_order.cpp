@@ -1,0 +1,100 @@
+#include "passes/axis_order.h"
+
+#include <algorithm>
+
+namespace rabbet {
+namespace {
+
+constexpr int64_t kUnplaced = -1;
+
+// Sorts axes by their places. One with no place goes before the next that has one, so that [N,C,W]
+// and [N,C,1,W] are channels-last together; but leading ones stay first.
+Dims order_by(Dims places) {
+  auto placed = [](int64_t place) { return place != kUnplaced; };
+  const auto first = std::find_if(places.begin(), places.end(), placed);
+  const auto last = std::find_if(places.rbegin(), places.rend(), placed);
+  int64_t next = last == places.rend() ? kUnplaced : *last;
+  for (auto place = places.end(); place != first;) {
+    if (placed(*--place)) next = *place;
+    *place = next;
+  }
+  Dims order = iota(std::ssize(places));
+  std::sort(order.begin(), order.end(), [&](int64_t a, int64_t b) {
+    return std::pair(places[a], a) < std::pair(places[b], b);
+  });
+  return order;
+}
+
+}  // namespace
+
+bool same_layout(const Shape& shape, const Dims& a, const Dims& b) {
+  auto next = b.begin();
+  for (int64_t axis : a) {
+    if (shape[axis] == 1) continue;
+    while (shape[*next] == 1) ++next;
+    if (*next++ != axis) return false;
+  }
+  return true;
+}
+
+Dims order_after(const View& view, const Dims& order) {
+  const Dims position = inverse(order);
+  Dims places = view.axes;
+  for (int64_t& place : places) place = place < 0 ? kUnplaced : position[place];
+  return order_by(std::move(places));
+}
+
+// The shapes are cut into the shortest runs of axes with equal products. Each run lies where its
+// longest axis did, but the one with the innermost axis stays innermost if that fills a vector.
+ReshapeOrders orders_across(const Shape& from, const Dims& order, const Shape& to) {
+  constexpr int64_t kVector = 8;
+  const Dims position = inverse(order);
+  const auto innermost =
+      std::find_if(order.rbegin(), order.rend(), [&](int64_t axis) { return from[axis] != 1; });
+  auto weight = [&](size_t axis) {
+    return std::pair(std::cmp_equal(axis, *innermost) && from[axis] >= kVector, from[axis]);
+  };
+
+  Dims from_places(from.size(), kUnplaced), to_places(to.size(), kUnplaced);
+  for (size_t i = 0, j = 0; i < from.size();) {
+    if (from[i] == 1) {
+      ++i;
+      continue;
+    }
+    const size_t first_i = i, first_j = j;
+    size_t leader = i;
+    for (int64_t left = from[i++], right = 1; left != right;) {
+      if (left > right) {
+        right *= to[j++];
+      } else {
+        if (weight(i) > weight(leader)) leader = i;
+        left *= from[i++];
+      }
+    }
+    for (size_t k = first_i; k < i; ++k) from_places[k] = position[leader];
+    for (size_t k = first_j; k < j; ++k) to_places[k] = to[k] == 1 ? kUnplaced : position[leader];
+  }
+  return {order_by(std::move(from_places)), order_by(std::move(to_places))};
+}
+
+std::optional<Shape> broadcast_across(const Shape& operand, const Shape& from, const Shape& to) {
+  Shape result(to.size(), 1);
+  size_t i = 0;
+  int64_t run = 1;  // What is left of the current run of axes that all vary, or all broadcast.
+  bool varies = false;
+  for (size_t j = 0; j < to.size(); ++j) {
+    if (to[j] == 1) continue;
+    for (; i < from.size(); ++i) {
+      if (from[i] == 1) continue;
+      if (run == 1) varies = operand[i] != 1;
+      if (varies != (operand[i] != 1)) break;
+      run *= from[i];
+    }
+    if (run % to[j] != 0) return {};
+    run /= to[j];
+    if (varies) result[j] = to[j];
+  }
+  return result;
+}
+
+}  // namespace rabbet

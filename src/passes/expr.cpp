@@ -1,0 +1,63 @@
+#include "passes/expr.h"
+
+namespace rabbet {
+
+const Instruction* Expr::operation() const {
+  const auto* map = as<Map>();
+  if (!map || map->program.results.size() != 1) return nullptr;
+  const auto& code = map->program.code;
+  const Instruction& last = code[map->program.results[0]];
+  for (int i = 0; i < info(last.opcode).arity; ++i) {
+    if (code[last.args[i]].opcode > Opcode::literal) return nullptr;
+  }
+  return last.opcode > Opcode::literal ? &last : nullptr;
+}
+
+bool Expr::is(Opcode opcode) const {
+  const Instruction* last = operation();
+  return last && last->opcode == opcode;
+}
+
+Expr Expr::operator[](size_t i) const {
+  if (!node()) return {};
+  const auto* map = as<Map>();
+  if (!map) return {*graph_, node()->inputs[i]};
+  const Instruction* last = operation();
+  if (!last) return {};
+  const Instruction& argument = map->program.code[last->args[i]];
+  if (argument.opcode == Opcode::input) return {*graph_, node()->inputs[argument.args[0]]};
+  Expr literal;
+  literal.literal_ = real(argument.value, argument.dtype);
+  return literal;
+}
+
+std::optional<double> Expr::number() const {
+  if (!graph_) return literal_;
+  if (!is_constant() || graph_->type(id_).size() != 1) return {};
+  return real(load(dtype(), graph_->constant(id_).view().data), dtype());
+}
+
+WithNumber with_number(Expr expr, Opcode commutative) {
+  if (!expr.is(commutative)) return {};
+  for (size_t side : {1, 0}) {
+    if (auto number = expr[side].number()) return {expr[1 - side], *number};
+  }
+  return {};
+}
+
+WithNumber unscaled(Expr expr) {
+  constexpr int kLongestChain = 4;
+  WithNumber result{expr, 1};
+  for (int i = 0; i < kLongestChain; ++i) {
+    if (auto [x, factor] = with_number(result.x, Opcode::mul); x) {
+      result = {x, result.number * factor};
+    } else if (auto divisor = result.x.is(Opcode::div) ? result.x[1].number() : std::nullopt) {
+      result = {result.x[0], result.number / *divisor};
+    } else {
+      break;
+    }
+  }
+  return result;
+}
+
+}  // namespace rabbet

@@ -1,0 +1,13 @@
+#include "passes/rewrites.h"
+
+namespace rabbet {
+
+Graph optimize(Graph graph, const PassOptions& options) {
+  if (options.widen) graph = widen(std::move(graph));
+  graph = cancel_permutations(std::move(graph));
+  graph = apply_rules(std::move(graph), {fold_pad, global_pool, fold_affine});
+  graph = decompose_composites(std::move(graph), options);
+  return fuse_maps(graph, options);
+}
+
+}  // namespace rabbet

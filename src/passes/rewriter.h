@@ -1,0 +1,56 @@
+// Rebuilds a graph through a Builder, which checks, folds and merges what a pass makes.
+#pragma once
+
+#include "ir/ops.h"
+#include "passes/passes.h"
+
+namespace rabbet {
+
+// A ValueId names a value of the old graph, and a Value one of the new.
+class Rewriter {
+ public:
+  explicit Rewriter(const Graph& graph);
+
+  const Graph& graph() const { return graph_; }
+  Builder& builder() { return builder_; }
+  int32_t uses(ValueId id) const { return uses_[id]; }
+
+  bool has(ValueId id) const { return values_[id] || graph_.constant(id); }
+  Value operator[](ValueId id);
+  std::vector<Value> operands(const Node& node);
+  void set(ValueId id, Value value) { values_[id] = value; }
+  void set(const Node& node, std::span<const Value> results);
+  // Adds the node unchanged.
+  void copy(const Node& node);
+
+  // For passes that change few nodes: copies those before `node` that are still to do, and credits
+  // what is built next to all the nodes from `leaves` down to `node`, which it must replace.
+  void begin(const Node& node, std::span<const ValueId> leaves);
+  void begin(const Node& node, std::initializer_list<ValueId> leaves) {
+    begin(node, std::span(leaves));
+  }
+  void begin(const Node& node) { begin(node, node.inputs); }
+  bool begun() const { return done_ > 0; }
+  void copy_rest() { copy_until(graph_.nodes.size()); }
+
+  Graph finish();
+
+ private:
+  void copy_until(size_t end);
+
+  const Graph& graph_;
+  Builder builder_;
+  std::vector<Value> values_;
+  std::vector<int32_t> uses_;
+  size_t done_ = 0;
+};
+
+// Looks back from `node` in the old graph. If it finds its pattern, it calls Rewriter::begin and
+// gives the new value of the node's one result.
+using Rule = Value (*)(Rewriter&, const Node& node);
+
+// One sweep, in which the first rule that matches a node replaces it. With no match nothing is
+// rebuilt.
+Graph apply_rules(Graph graph, std::initializer_list<Rule> rules);
+
+}  // namespace rabbet

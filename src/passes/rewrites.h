@@ -1,0 +1,26 @@
+// The rewrites, each in the file of its name. passes.cpp puts them in order.
+#pragma once
+
+#include "passes/rewriter.h"
+
+namespace rabbet {
+
+// Computes float16 and bfloat16 in float32.
+Graph widen(Graph graph);
+// Puts off transposes and reshapes until they cancel or a primitive needs them.
+Graph cancel_permutations(Graph graph);
+// Spells out the composites that the backend does not keep.
+Graph decompose_composites(Graph graph, const PassOptions& options);
+// Splices Maps into as few as is good for the kernels around them.
+Graph fuse_maps(const Graph& graph, const PassOptions& options);
+// Drops identities and recovers the functions that exporters write out.
+Program simplify_program(const Program& program);
+
+// A zero Pad becomes the padding of a Conv or of an average Pool.
+Value fold_pad(Rewriter& rewriter, const Node& node);
+// A Pool over the whole image becomes a Reduce.
+Value global_pool(Rewriter& rewriter, const Node& node);
+// A chain of sums and products with constants becomes x * scale + shift.
+Value fold_affine(Rewriter& rewriter, const Node& node);
+
+}  // namespace rabbet

@@ -1,0 +1,69 @@
+#include <algorithm>
+
+#include "passes/rewrites.h"
+
+namespace rabbet {
+namespace {
+
+bool is_half(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
+DType wide(DType dtype) { return is_half(dtype) ? DType::f32 : dtype; }
+Value widened(Value x) { return is_half(x.dtype()) ? cast(x, DType::f32) : x; }
+
+// A cast to a half type still rounds, and a bitcast still sees 16 bits.
+Program widened(const Program& old) {
+  Program program;
+  auto converted = [&](int32_t v, DType dtype) {
+    return program.code[v].dtype == dtype ? v : program.add({Opcode::cast, dtype, {v}});
+  };
+  std::vector<int32_t> moved;
+  for (Instruction op : old.code) {
+    const DType dtype = op.dtype;
+    if (op.opcode == Opcode::bitcast) {
+      op.args[0] = converted(moved[op.args[0]], old.code[op.args[0]].dtype);
+    } else if (op.opcode > Opcode::literal) {
+      for (int i = 0; i < info(op.opcode).arity; ++i) op.args[i] = moved[op.args[i]];
+    }
+    if (op.opcode != Opcode::cast && op.opcode != Opcode::bitcast) op.dtype = wide(dtype);
+    moved.push_back(converted(program.add(op), wide(dtype)));
+  }
+  for (int32_t result : old.results) program.results.push_back(moved[result]);
+  return program;
+}
+
+// These work on whatever type they are given, so an embedding table is gathered before its cast.
+bool only_picks(const Node& node) {
+  return node.as<View>() || node.as<Reshape>() || node.as<Gather>();
+}
+
+void widen_node(Rewriter& rewriter, const Node& node) {
+  if (only_picks(node)) return rewriter.copy(node);
+  Builder& builder = rewriter.builder();
+  builder.names = node.names;
+  std::vector<Value> operands = rewriter.operands(node);
+  // Host code wants its own types, and which step Quantize lands on depends on its rounding.
+  const bool exact = node.as<HostCall>() || node.as<Quantize>();
+  for (size_t i = 0; i < operands.size(); ++i) {
+    operands[i] =
+        exact ? cast(operands[i], rewriter.graph().dtype(node.inputs[i])) : widened(operands[i]);
+  }
+  const auto* map = node.as<Map>();
+  rewriter.set(node, builder.add(map ? Map{widened(map->program)} : node.op, operands));
+}
+
+}  // namespace
+
+Graph widen(Graph graph) {
+  if (std::none_of(graph.values.begin(), graph.values.end(),
+                   [](const ValueInfo& value) { return is_half(value.type.dtype); })) {
+    return graph;
+  }
+  Rewriter rewriter(graph);
+  for (const Node& node : graph.nodes) widen_node(rewriter, node);
+  for (ValueId id : graph.outputs) {
+    if (const Node* producer = graph.producer(id)) rewriter.builder().names = producer->names;
+    rewriter.set(id, cast(rewriter[id], graph.dtype(id)));
+  }
+  return rewriter.finish();
+}
+
+}  // namespace rabbet
