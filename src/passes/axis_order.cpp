@@ -52,7 +52,7 @@ ReshapeOrders orders_across(const Shape& from, const Dims& order, const Shape& t
   const auto innermost =
       std::find_if(order.rbegin(), order.rend(), [&](int64_t axis) { return from[axis] != 1; });
   auto weight = [&](size_t axis) {
-    return std::pair(std::cmp_equal(axis, *innermost) && from[axis] >= kVector, from[axis]);
+    return std::pair(static_cast<int64_t>(axis) == *innermost && from[axis] >= kVector, from[axis]);
   };
 
   Dims from_places(from.size(), kUnplaced), to_places(to.size(), kUnplaced);

@@ -98,6 +98,7 @@ class Fuser {
 
     Time time;
     for (ValueId id : node.inputs) {
+      if (graph_.constant(id)) continue;
       time = std::max(time, Time{time_[id].anchor, time_[id].barriers + (fusable(id) ? 0 : 1)});
     }
     if (is_anchor(node)) time = {graph_.values[result].producer, 0};
