@@ -46,12 +46,33 @@ bool can_overwrite(const Plan& plan, int64_t step, ValueId operand, ValueId resu
   return alone;
 }
 
+// Pairs each result with at most one operand.
+void for_each_overwrite(const Plan& plan, int64_t step, auto visit) {
+  const Node& tail = tail_of(plan.steps[step].stages[0]);
+  if (plan.steps[step].stages.size() > 1 || !tail.as<Map>()) return;
+  std::vector<ValueId> taken;
+  for (const ValueId result : tail.outputs) {
+    for (const ValueId operand : tail.inputs) {
+      if (can_overwrite(plan, step, operand, result) &&
+          std::find(taken.begin(), taken.end(), operand) == taken.end()) {
+        taken.push_back(operand);
+        visit(operand, result);
+        break;
+      }
+    }
+  }
+}
+
 }  // namespace
 
 void set_lifetimes(Plan& plan) {
   std::vector<int64_t> numbers(plan.buffers.size(), -1);
   std::vector<Buffer> used;
   for (int64_t step = 0; step < std::ssize(plan.steps); ++step) {
+    if (int64_t& buffer = plan.steps[step].buffer; buffer >= 0) {
+      used.push_back({plan.buffers[buffer].size, step, step});
+      buffer = std::ssize(used) - 1;
+    }
     for (const Stage& stage : plan.steps[step].stages) {
       for_each_value(stage, [&](ValueId value) {
         const Place& place = plan.places[value];
@@ -72,6 +93,14 @@ void set_lifetimes(Plan& plan) {
   plan.buffers = std::move(used);
 }
 
+int64_t overwritten_bytes(const Plan& plan, int64_t step) {
+  int64_t bytes = 0;
+  for_each_overwrite(plan, step, [&](ValueId operand, ValueId result) {
+    if (plan.places[result].space == Space::arena) bytes += plan.graph.type(operand).bytes();
+  });
+  return bytes;
+}
+
 void overwrite_operands(Plan& plan) {
   // Backward, so that a result's root is final before an operand's joins it.
   std::vector<Place> homes(plan.buffers.size());
@@ -80,17 +109,9 @@ void overwrite_operands(Plan& plan) {
     return moves ? homes[place.root] : Place{place.space, place.root};
   };
   for (int64_t step = std::ssize(plan.steps); step-- > 0;) {
-    const Node& tail = tail_of(plan.steps[step].stages[0]);
-    if (plan.steps[step].stages.size() > 1 || !tail.as<Map>()) continue;
-    auto operand = tail.inputs.begin();
-    for (const ValueId result : tail.outputs) {
-      operand = std::find_if(operand, tail.inputs.end(), [&](ValueId value) {
-        return can_overwrite(plan, step, value, result) &&
-               homes[plan.places[value].root].space == Space::none;
-      });
-      if (operand == tail.inputs.end()) break;
-      homes[plan.places[*operand].root] = home_of(plan.places[result]);
-    }
+    for_each_overwrite(plan, step, [&](ValueId operand, ValueId result) {
+      homes[plan.places[operand].root] = home_of(plan.places[result]);
+    });
   }
   for (Place& place : plan.places) {
     const Place home = home_of(place);

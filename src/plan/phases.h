@@ -25,7 +25,12 @@ void fold_copies(Plan& plan, Stages& stages, const Target& target);
 // Sets each buffer's first and last step, and drops those that no step touches.
 void set_lifetimes(Plan& plan);
 
+// The bytes that `overwrite_operands` would save at this step.
+int64_t overwritten_bytes(const Plan& plan, int64_t step);
 // Lets element-wise results take the place of operands that die with them. Needs lifetimes.
 void overwrite_operands(Plan& plan);
+
+// Chooses bands and kernels within the options' limit, and then packs the arena. Needs lifetimes.
+Plan fit(Plan plan, const Target& target, const PlanOptions& options);
 
 }  // namespace rabbet

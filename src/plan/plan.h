@@ -18,11 +18,23 @@ struct Stage {
 
   // The kernel may be slower in order to need less scratch and fewer weight bytes.
   bool frugal = false;
+  // The most result rows (axis 1) in one band; 0 if the stage runs on whole tensors.
+  int64_t rows = 0;
+};
+
+// Rows [first, end) of one stage's results, in one image.
+struct Band {
+  int64_t stage, first, end;
 };
 
 // One stage on whole tensors, or several that run band by band.
 struct Step {
   std::vector<Stage> stages;
+
+  // Each slab of each image is a task that waits for no other: its bands, in order.
+  std::vector<std::vector<Band>> slabs;
+  // So many tasks may run at once. Each has `lane_bytes` of band memory in this one of the buffers.
+  int64_t lanes = 0, lane_bytes = 0, buffer = -1;
 };
 
 // Where a value lies: element [i...] is `offset + sum of i * strides` elements into its root.
@@ -33,7 +45,7 @@ struct Place {
     input,     // `root` is a position in the graph's inputs,
     output,    // or in its outputs,
     arena,     // or in the plan's buffers.
-    band,      // In the running thread's band memory, `root` bytes in.
+    band,      // In the running lane's band memory, `root` bytes in.
   } space = Space::none;
   int64_t root = 0;
   int64_t offset = 0;
@@ -48,7 +60,6 @@ struct Plan {
   std::vector<Step> steps;
   std::vector<Buffer> buffers;
   int64_t arena_bytes = 0;
-  int64_t band_bytes = 0;  // For each thread.
 };
 
 }  // namespace rabbet

@@ -34,13 +34,7 @@ Plan make_plan(Graph graph, const Target& target, const PlanOptions& options) {
     plan.steps.emplace_back().stages.push_back(std::move(stage));
   }
   set_lifetimes(plan);
-  if (options.alias) {
-    overwrite_operands(plan);
-    set_lifetimes(plan);
-  }
-  for (Buffer& buffer : plan.buffers) buffer.size = round_up(buffer.size, kAlignment);
-  plan.arena_bytes = pack(plan.buffers);
-  return plan;
+  return fit(std::move(plan), target, options);
 }
 
 int64_t unshared_bytes(const Plan& plan) {

@@ -28,6 +28,12 @@ struct Cost {
   int64_t weight_bytes = 0;
 };
 
+// The memory that is close to one thread, and the price of each byte that does not stay in it.
+struct Cache {
+  int64_t bytes = 0;
+  double seconds_per_byte = 0;
+};
+
 class Target {
  public:
   virtual ~Target() = default;
@@ -40,6 +46,7 @@ class Target {
   virtual std::optional<RowUse> row_use(const Graph&, const Stage&) const { return {}; }
   // When run `rows` output rows at a time; 0 means whole.
   virtual Cost cost(const Graph&, const Stage&, int64_t /*rows*/) const { return {}; }
+  virtual Cache cache() const { return {}; }
   virtual int threads() const { return 1; }
 };
 

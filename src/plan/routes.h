@@ -1,0 +1,38 @@
+// Trades time against memory: a route is a sequence of runs that covers all of a plan's steps.
+#pragma once
+
+#include <limits>
+
+#include "plan/chain.h"
+
+namespace rabbet {
+
+constexpr int64_t kNoLimit = std::numeric_limits<int64_t>::max();
+
+struct Route {
+  std::vector<Run> runs;
+  Cost cost;  // Scratch is the most of any run; the rest are sums.
+  int64_t live_bytes = 0;
+};
+
+// What a route may use.
+struct Allowance {
+  int64_t live_bytes = kNoLimit, scratch_bytes = kNoLimit;
+  bool frugal = false;
+  double seconds_per_weight_byte = 0;  // What a smaller form of the weights is worth.
+};
+
+class Routes {
+ public:
+  // Adds each step's whole run and, with `bands`, each chain.
+  void survey(const Plan& plan, const Flow& flow, bool frugal, bool bands);
+
+  std::optional<Route> fastest(const Allowance& allowance) const;
+  // The route with fewest live bytes, down to `enough`, among those that take at most `seconds`.
+  std::optional<Route> leanest(Allowance allowance, double seconds, int64_t enough = 0) const;
+
+ private:
+  std::vector<std::vector<Run>> ending_;  // By last step.
+};
+
+}  // namespace rabbet
