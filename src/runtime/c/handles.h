@@ -1,0 +1,47 @@
+// What the C interface's handles stand for, and how exceptions become statuses.
+#pragma once
+
+#include <rabbet/rabbet.h>
+
+#include "base/dtype.h"
+#include "runtime/model.h"
+
+// NOLINTBEGIN(readability-identifier-naming): the C interface names these.
+struct rabbet_options : rabbet::Options {};
+struct rabbet_model : rabbet::Model {
+  using Model::Model;
+};
+// NOLINTEND(readability-identifier-naming)
+
+namespace rabbet::c {
+
+// Tensors and their descriptions are also lent from inside C++ objects, so they are not wrapped.
+inline const Tensor& unwrap(const rabbet_tensor* tensor) {
+  return *reinterpret_cast<const Tensor*>(tensor);
+}
+inline rabbet_tensor* wrap(const Tensor* tensor) {
+  return reinterpret_cast<rabbet_tensor*>(const_cast<Tensor*>(tensor));
+}
+
+template <class T>
+T* given(T* pointer, const char* name) {
+  if (!pointer) fail(Error::Kind::argument, "'{}' is NULL", name);
+  return pointer;
+}
+
+TensorType checked_type(rabbet_dtype dtype, const int64_t* shape, size_t rank);
+
+// Keeps the text of the exception that is being handled for rabbet_last_error.
+rabbet_status failure() noexcept;
+
+template <class Work>
+rabbet_status status_of(const Work& work) noexcept {
+  try {
+    guarded(work);
+    return RABBET_OK;
+  } catch (...) {
+    return failure();
+  }
+}
+
+}  // namespace rabbet::c
