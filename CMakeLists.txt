@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
 project(rabbet VERSION 0.1.0 LANGUAGES C CXX)
 
+option(RABBET_COMMAND "Build the rabbet command" ON)
 option(RABBET_TESTS "Build the C++ tests" OFF)
 option(RABBET_PYTHON "Build the Python module" OFF)
 
@@ -24,7 +25,8 @@ include(cmake/dependencies.cmake)
 # What every source of the project is compiled with.
 add_library(rabbet_internal INTERFACE)
 target_include_directories(rabbet_internal INTERFACE include src "${PROJECT_BINARY_DIR}/generated")
-target_link_libraries(rabbet_internal INTERFACE fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(rabbet_internal INTERFACE fmt::fmt Threads::Threads ${CMAKE_DL_LIBS}
+  deps::hwy deps::json deps::protozero deps::flatbuffers deps::opencl deps::zip)
 
 # One object library for each folder of src/, so that a part can be built alone.
 add_library(rabbet_parts INTERFACE)
@@ -45,7 +47,11 @@ endif()
 add_library(rabbet SHARED)
 add_library(rabbet::rabbet ALIAS rabbet)
 target_link_libraries(rabbet PRIVATE rabbet_parts)
+target_include_directories(rabbet PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
 
+if(RABBET_PYTHON)
+  add_subdirectory(python)
+endif()
 if(RABBET_TESTS)
   add_subdirectory(tests/cpp)
 endif()

@@ -1,0 +1,22 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy ${SKBUILD_SABI_COMPONENT})
+execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+nanobind_add_module(rabbet_python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
+target_link_libraries(rabbet_python PRIVATE rabbet Python::NumPy)
+
+# The build folder's python/ is an importable copy of the package, made of links to its sources.
+set(package "${CMAKE_CURRENT_BINARY_DIR}/rabbet")
+set_target_properties(rabbet_python PROPERTIES
+  OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY "${package}" INSTALL_RPATH "$ORIGIN/lib")
+file(MAKE_DIRECTORY "${package}/bin")
+file(CREATE_LINK "${PROJECT_BINARY_DIR}/rabbet" "${package}/bin/rabbet" SYMBOLIC)
+file(GLOB entries CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/rabbet"
+  rabbet/*.py rabbet/*.pyi rabbet/py.typed rabbet/compat)
+foreach(entry ${entries})
+  file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/rabbet/${entry}" "${package}/${entry}" SYMBOLIC)
+endforeach()
+
+install(TARGETS rabbet_python DESTINATION . COMPONENT python EXCLUDE_FROM_ALL)

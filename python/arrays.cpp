@@ -1,0 +1,184 @@
+#include "arrays.h"
+
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/string_view.h>
+
+#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+#include <numpy/arrayobject.h>
+
+#include <array>
+
+namespace rabbet::python {
+namespace {
+
+// NumPy's own types, in the order of DType. The others come from ml_dtypes.
+constexpr std::array<int, 13> kTypeNumbers = {
+    NPY_FLOAT32, NPY_FLOAT16, NPY_NOTYPE, NPY_FLOAT64, NPY_INT8,   NPY_UINT8, NPY_INT16,
+    NPY_UINT16,  NPY_INT32,   NPY_UINT32, NPY_INT64,   NPY_UINT64, NPY_BOOL};
+constexpr int kDTypeCount = static_cast<int>(DType::f4e2m1) + 1;
+
+[[noreturn]] void reject(std::string_view name, const std::string& problem) {
+  throw Error(Error::Kind::argument, "'" + std::string(name) + "' " + problem);
+}
+
+nb::object checked(void* result) {
+  if (!result) throw nb::python_error();
+  return nb::steal(static_cast<PyObject*>(result));
+}
+
+PyArrayObject* raw(nb::handle array) { return reinterpret_cast<PyArrayObject*>(array.ptr()); }
+
+// NumPy's constructors take over a reference to the type.
+PyArray_Descr* give(nb::object dtype) {
+  return reinterpret_cast<PyArray_Descr*>(dtype.release().ptr());
+}
+
+nb::object named_dtype(std::string_view name) {
+  try {
+    return nb::module_::import_("numpy").attr("dtype")(name);
+  } catch (const nb::python_error&) {
+    const nb::object extra = nb::steal(PyImport_ImportModule("ml_dtypes"));
+    if (extra) return nb::module_::import_("numpy").attr("dtype")(name);
+    PyErr_Clear();
+    throw Error(Error::Kind::unsupported,
+                "NumPy has no type " + std::string(name) + " without the ml_dtypes package");
+  }
+}
+
+// An array over `data`, which `owner` keeps alive.
+template <class Owner>
+nb::object array_over(void* data, nb::object dtype, std::span<const int64_t> shape,
+                      const npy_intp* strides, int flags, std::unique_ptr<Owner> owner) {
+  nb::object array = checked(PyArray_NewFromDescr(&PyArray_Type, give(std::move(dtype)),
+                                                  static_cast<int>(shape.size()), shape.data(),
+                                                  strides, data, flags, nullptr));
+  nb::object base = checked(PyCapsule_New(owner.release(), nullptr, [](PyObject* capsule) {
+    delete static_cast<Owner*>(PyCapsule_GetPointer(capsule, nullptr));
+  }));
+  if (PyArray_SetBaseObject(raw(array), base.release().ptr()) < 0) throw nb::python_error();
+  return array;
+}
+
+std::string dlpack_type_name(nb::dlpack::dtype type) {
+  // By DLPack's type code. The names before "bool" end in their bits.
+  static constexpr std::array kNames = {"int",           "uint",
+                                        "float",         "opaque",
+                                        "bfloat",        "complex",
+                                        "bool",          "float8_e3m4",
+                                        "float8_e4m3",   "float8_e4m3b11fnuz",
+                                        "float8_e4m3fn", "float8_e4m3fnuz",
+                                        "float8_e5m2",   "float8_e5m2fnuz",
+                                        "float8_e8m0fnu"};
+  if (type.code >= kNames.size() || type.lanes != 1 || type.bits < 8) return "void";
+  const bool sized = type.code < static_cast<uint8_t>(nb::dlpack::dtype_code::Bool);
+  return kNames[type.code] + (sized ? std::to_string(type.bits) : "");
+}
+
+template <class... Access>
+nb::object from_dlpack(nb::handle value, std::string_view name) {
+  auto tensor = std::make_unique<nb::ndarray<Access...>>();
+  constexpr bool kWritable = sizeof...(Access) == 0;
+  if (!nb::try_cast(value, *tensor, false)) {
+    value.attr("__dlpack__")();  // The producer knows best why it refuses.
+    reject(name, kWritable ? "is read-only, but an output is written" : "is not a DLPack tensor");
+  }
+  if (tensor->device_type() != nb::device::cpu::value &&
+      tensor->device_type() != nb::device::cuda_host::value) {
+    reject(name, "is in the memory of a device, but host memory was expected");
+  }
+  std::vector<npy_intp> strides(tensor->ndim());
+  for (size_t axis = 0; axis < strides.size(); ++axis) {
+    strides[axis] = tensor->stride(axis) * static_cast<npy_intp>(tensor->itemsize());
+  }
+  void* data = const_cast<void*>(static_cast<const void*>(tensor->data()));
+  const std::span shape(tensor->shape_ptr(), tensor->ndim());
+  nb::object dtype = named_dtype(dlpack_type_name(tensor->dtype()));
+  return array_over(data, std::move(dtype), shape, strides.data(),
+                    kWritable ? NPY_ARRAY_WRITEABLE : 0, std::move(tensor));
+}
+
+nb::object from_python(nb::handle value, const TensorInfo& info) {
+  const auto convert = [&](PyArray_Descr* type) {
+    return checked(PyArray_FromAny(value.ptr(), type, 0, 0, 0, nullptr));
+  };
+  nb::object array = convert(nullptr);
+  if (!PyList_Check(value.ptr()) && !PyTuple_Check(value.ptr()) &&
+      !PyLong_CheckExact(value.ptr()) && !PyFloat_CheckExact(value.ptr())) {
+    return array;
+  }
+  nb::object declared = to_numpy(info.dtype);
+  const bool integers = PyArray_ISINTEGER(raw(array)) && info.dtype != DType::boolean;
+  const bool fits =
+      integers || PyArray_SIZE(raw(array)) == 0 ||
+      PyArray_CanCastArrayTo(raw(array), reinterpret_cast<PyArray_Descr*>(declared.ptr()),
+                             NPY_SAME_KIND_CASTING);
+  return fits ? convert(give(std::move(declared))) : array;
+}
+
+}  // namespace
+
+void import_numpy() {
+  if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
+}
+
+nb::object to_numpy(DType dtype) {
+  const auto index = static_cast<size_t>(dtype);
+  if (index >= kTypeNumbers.size() || dtype == DType::bf16) return named_dtype(name_of(dtype));
+  return checked(PyArray_DescrFromType(kTypeNumbers[index]));
+}
+
+DType to_dtype(nb::handle dtype, std::string_view name) {
+  const int number = reinterpret_cast<PyArray_Descr*>(dtype.ptr())->type_num;
+  for (size_t index = 0; index < kTypeNumbers.size(); ++index) {
+    if (kTypeNumbers[index] == number) return static_cast<DType>(index);
+  }
+  const std::string found = nb::str(dtype.attr("name")).c_str();
+  for (int index = 0; index < kDTypeCount; ++index) {
+    if (name_of(static_cast<DType>(index)) == found) return static_cast<DType>(index);
+  }
+  reject(name, "has type " + found + ", but real numbers, integers or booleans were expected");
+}
+
+nb::object to_array(Tensor tensor) {
+  auto owner = std::make_unique<Tensor>(std::move(tensor));
+  const Tensor& held = *owner;
+  return array_over(held.data(), to_numpy(held.dtype()), held.shape(), nullptr, NPY_ARRAY_WRITEABLE,
+                    std::move(owner));
+}
+
+Borrowed::Borrowed(nb::object array, std::string_view name)
+    : array_(std::move(array)),
+      dense_(array_),
+      dtype_(to_dtype(reinterpret_cast<PyObject*>(PyArray_DESCR(raw(array_))), name)) {
+  if (PyArray_ISCARRAY_RO(raw(array_))) return;
+  dense_ = checked(PyArray_FromArray(raw(array_), give(to_numpy(dtype_)), NPY_ARRAY_CARRAY_RO));
+}
+
+Borrowed Borrowed::input(nb::handle value, const TensorInfo& info) {
+  if (PyArray_Check(value.ptr())) return {nb::borrow(value), info.name};
+  if (nb::hasattr(value, "__dlpack__")) return {from_dlpack<nb::ro>(value, info.name), info.name};
+  return {from_python(value, info), info.name};
+}
+
+Borrowed Borrowed::output(nb::handle value, const TensorInfo& info) {
+  if (PyArray_Check(value.ptr())) {
+    if (!PyArray_ISWRITEABLE(raw(value)))
+      reject(info.name, "is read-only, but an output is written");
+    return {nb::borrow(value), info.name};
+  }
+  if (nb::hasattr(value, "__dlpack__")) return {from_dlpack<>(value, info.name), info.name};
+  reject(info.name, "must be written to a NumPy array or a DLPack tensor, not to a " +
+                        std::string(nb::inst_name(value).c_str()));
+}
+
+Tensor Borrowed::tensor() const {
+  const npy_intp* extents = PyArray_DIMS(raw(dense_));
+  return {dtype_, Shape(extents, extents + PyArray_NDIM(raw(dense_))), PyArray_DATA(raw(dense_))};
+}
+
+void Borrowed::write_back() const {
+  if (!dense_.is(array_) && PyArray_CopyInto(raw(array_), raw(dense_)) < 0)
+    throw nb::python_error();
+}
+
+}  // namespace rabbet::python

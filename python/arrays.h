@@ -1,0 +1,40 @@
+// Tensors as NumPy arrays and back, without copying where the layout allows.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <rabbet/tensor.hpp>
+
+namespace rabbet::python {
+
+namespace nb = nanobind;
+
+// Must be called before the rest. It is left to the first load, so that `import rabbet` is quick.
+void import_numpy();
+
+nb::object to_numpy(DType dtype);
+// `name` is the tensor's, for messages.
+DType to_dtype(nb::handle dtype, std::string_view name);
+
+// An array that shares the tensor's memory and keeps it alive.
+nb::object to_array(Tensor tensor);
+
+// A caller's array, held in the dense form that the runtime takes for as long as this lives.
+class Borrowed {
+ public:
+  // Lists and Python numbers take the declared type if it is of their kind.
+  static Borrowed input(nb::handle value, const TensorInfo& info);
+  static Borrowed output(nb::handle value, const TensorInfo& info);
+
+  Tensor tensor() const;
+  // Brings what was written to `tensor()` into the caller's array, if that is not dense.
+  void write_back() const;
+
+ private:
+  Borrowed(nb::object array, std::string_view name);
+
+  nb::object array_, dense_;
+  DType dtype_;
+};
+
+}  // namespace rabbet::python

@@ -1,0 +1,72 @@
+#include "operators.h"
+
+#include <nanobind/stl/vector.h>
+
+#include "ports.h"
+
+namespace rabbet::python {
+namespace {
+
+// A copy of a tensor that has data; else its type and shape; None for an absent one.
+nb::object describe(const Tensor& tensor) {
+  if (!tensor) return nb::none();
+  if (tensor.data() || tensor.size() == 0) return to_array(tensor).attr("copy")();
+  return nb::make_tuple(to_numpy(tensor.dtype()), tensor.shape());
+}
+
+nb::list describe(std::span<const Tensor> tensors) {
+  nb::list described;
+  for (const Tensor& tensor : tensors) described.append(describe(tensor));
+  return described;
+}
+
+nb::dict describe(const Tensors& tensors) {
+  nb::dict described;
+  for (const auto& [name, tensor] : tensors) described[to_text(name)] = describe(tensor);
+  return described;
+}
+
+// The runtime adds the node's name to an Error, and may pass it between threads.
+template <class Body>
+auto in_python(Body body) {
+  const nb::gil_scoped_acquire locked;
+  try {
+    return body();
+  } catch (const nb::python_error& error) {
+    if (error.matches(PyExc_KeyboardInterrupt)) {
+      PyErr_SetInterrupt();
+      throw Error(Error::Kind::cancelled, "the run was interrupted");
+    }
+    throw Error(Error::Kind::argument, error.what());
+  }
+}
+
+}  // namespace
+
+Operator to_operator(nb::handle definition) {
+  const std::shared_ptr<PyObject> held(definition.inc_ref().ptr(), [](PyObject* object) {
+    const nb::gil_scoped_acquire locked;
+    Py_DECREF(object);
+  });
+  const auto shapes = [held](std::span<const Tensor> inputs, const Tensors& attributes) {
+    return in_python([&] {
+      std::vector<TensorType> types;
+      for (nb::handle type :
+           nb::handle(held.get()).attr("_infer")(describe(inputs), describe(attributes))) {
+        types.push_back({to_dtype(nb::object(type[0]), "an output"), nb::cast<Shape>(type[1])});
+      }
+      return types;
+    });
+  };
+  const auto kernel = [held](std::span<const Tensor> inputs, std::span<const Tensor> outputs,
+                             const Tensors& attributes) {
+    in_python([&] {
+      nb::list targets;
+      for (const Tensor& output : outputs) targets.append(to_array(output));
+      nb::handle(held.get()).attr("_fill")(describe(inputs), targets, describe(attributes));
+    });
+  };
+  return {shapes, kernel};
+}
+
+}  // namespace rabbet::python

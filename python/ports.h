@@ -1,0 +1,54 @@
+// A model's inputs and outputs as Python names them.
+#pragma once
+
+#include <rabbet/rabbet.hpp>
+
+#include "arrays.h"
+
+namespace rabbet::python {
+
+class Ports {
+ public:
+  explicit Ports(const Model& model);
+
+  // Calls `run(inputs, outputs)` on the dicts' arrays without the GIL, and gives the outputs by
+  // name.
+  template <class Run>
+  nb::dict call(nb::handle inputs, nb::handle out, Run run) const {
+    Call call = prepare(inputs, out);
+    {
+      const nb::gil_scoped_release unlocked;
+      run(std::span(call.tensors).first(inputs_.infos.size()),
+          std::span(call.tensors).subspan(inputs_.infos.size()));
+    }
+    return finish(call);
+  }
+
+ private:
+  struct Side {
+    const char* role;
+    std::vector<TensorInfo> infos;
+    nb::dict positions;  // By tensor name and by signature name.
+
+    Side(const char* role, std::vector<TensorInfo> infos,
+         std::span<const std::pair<std::string, size_t>> aliases);
+    size_t position(nb::handle name) const;
+  };
+  struct Call {
+    std::vector<Tensor> tensors;  // The inputs, then the outputs.
+    std::vector<Borrowed> borrowed;
+    size_t input_count = 0;         // How many of `borrowed` are inputs.
+    std::vector<nb::object> given;  // The caller's own outputs, by position; empty without `out`.
+  };
+
+  Call prepare(nb::handle inputs, nb::handle out) const;
+  nb::dict finish(Call& call) const;
+
+  Side inputs_, outputs_;
+  std::vector<nb::str> output_names_;
+};
+
+// Names in a model are bytes, which need not be UTF-8.
+nb::str to_text(std::string_view bytes);
+
+}  // namespace rabbet::python

@@ -1,0 +1,186 @@
+"""Loading models, and what is Python's own about running them."""
+
+from __future__ import annotations
+
+import json
+import operator
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Literal
+
+from rabbet import _core
+from rabbet._core import Error
+from rabbet._operator import Operator
+from rabbet._tensors import TensorInfo, tensor_infos
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+async def _run_async(
+    self: Model | Context, inputs: Mapping[str, Any], out: Mapping[str, Any] | None = None
+) -> dict[str, NDArray[Any]]:
+    """As `run`, on a thread of the event loop's executor."""
+    import asyncio
+
+    return await asyncio.to_thread(self.run, inputs, out)
+
+
+class Context(_core.Context):
+    """Memory and state of its own for running a model. `Model.context` makes one."""
+
+    run_async = _run_async
+
+
+class Model(_core.Model):
+    """A model that `load` gave. Many threads may use it at once.
+
+    A pickle holds its path (or its bytes) and its options, but not its state.
+    """
+
+    _reload: Callable[[], Model]
+
+    run_async = _run_async
+
+    @cached_property
+    def inputs(self) -> list[TensorInfo]:
+        """The inputs that a run must be given, in the file's order."""
+        return tensor_infos(self._inputs())
+
+    @cached_property
+    def optional_inputs(self) -> list[TensorInfo]:
+        """The inputs that the file has a value for."""
+        return tensor_infos(self._optional_inputs())
+
+    @cached_property
+    def outputs(self) -> list[TensorInfo]:
+        """The outputs, in the file's order."""
+        return tensor_infos(self._outputs())
+
+    @cached_property
+    def metadata(self) -> dict[str, str]:
+        """The file's text properties."""
+        return self._metadata()
+
+    @property
+    def signatures(self) -> list[str]:
+        """The keys of a TFLite file's entry points, this model's first."""
+        return [key for key, _, _ in self._signatures()]
+
+    def signature(self, key: str) -> Model:
+        """The same model entered by another signature. The two share the state that `run` keeps."""
+        model = Model(self, key)
+        model._reload = partial(self._reload, signature=key)  # type: ignore[call-arg]
+        return model
+
+    def context(self) -> Context:
+        """A new context, with its own arena and state."""
+        return Context(self)
+
+    def plan(self, shapes: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """The steps and the memory of a run on inputs of these shapes.
+
+        Give an array in place of a shape where the plan depends on an input's values.
+        """
+        arrays = {name: x for name, x in (shapes or {}).items() if hasattr(x, "dtype")}
+        extents = {
+            name: _shape(name, x) for name, x in (shapes or {}).items() if name not in arrays
+        }
+        plan: dict[str, Any] = json.loads(self._plan(arrays, extents))
+        return plan
+
+    def __reduce__(self) -> tuple[Callable[[], Model], tuple[()]]:
+        return self._reload, ()
+
+
+def load(
+    path_or_bytes: str | os.PathLike[str] | bytes | bytearray | memoryview,
+    backend: str = "cpu",
+    threads: int | None = None,
+    precision: Literal["f32", "f16"] = "f32",
+    memory_limit: int | str | None = None,
+    *,
+    copy_file: bool = False,
+    seed: int | None = None,
+    extra_outputs: Sequence[str] = (),
+    signature: str = "",
+    operators: Mapping[str, Operator] | None = None,
+) -> Model:
+    """Opens an ONNX, TFLite, circle or nnpackage model. The format is known by content.
+
+    Args:
+        path_or_bytes: The model's path, or its content.
+        backend: "cpu", "opencl[:N]", "cuda[:N]", "reference", a list such as "opencl,cpu" in order
+            of preference, or "auto".
+        threads: By default, what the affinity mask and the cgroup quota allow.
+        precision: "f16" lets a GPU compute in half precision.
+        memory_limit: Bytes for weights, arena and scratch together (50331648 or "48MiB"), or "min"
+            for the least arena plus scratch.
+        copy_file: Reads the file into memory, so that it may change while the model lives.
+        seed: For random operators.
+        extra_outputs: Names of inner tensors to give after the model's own outputs.
+        signature: The key of the TFLite signature to enter by.
+        operators: Your own, by "domain.Type" for ONNX and by the custom name for TFLite.
+
+    Raises:
+        Error: The file cannot be read or understood, or an option cannot be met.
+    """
+    if precision not in ("f32", "f16"):
+        raise Error(f"precision must be 'f32' or 'f16', not {precision!r}")
+    if threads is not None and not 0 <= operator.index(threads) < 2**31:
+        raise Error(f"threads must be a positive number or None, not {threads}")
+    if isinstance(path_or_bytes, bytes | bytearray | memoryview):
+        path, content = b"", bytes(path_or_bytes)
+    else:
+        path, content = os.fsencode(path_or_bytes) or b"./", b""
+    shared: dict[str, Any] = {
+        "backend": backend,
+        "copy_file": copy_file,
+        "seed": seed,
+        "extra_outputs": extra_outputs,
+        "signature": signature,
+        "operators": dict(operators or {}),
+    }
+    options = _core.Options(
+        threads=int(threads or 0),
+        half=precision == "f16",
+        memory_limit=_limit(memory_limit),
+        **shared,
+    )
+    model = Model(path, content, options)
+    model._reload = partial(
+        load,
+        content or os.fsdecode(os.path.abspath(path)),
+        threads=threads,
+        precision=precision,
+        memory_limit=memory_limit,
+        **shared,
+    )
+    return model
+
+
+def devices() -> list[dict[str, str]]:
+    """The `backend` and `name` of each device that can be used."""
+    found: list[dict[str, str]] = json.loads(_core.devices())
+    return found
+
+
+def _shape(name: str, shape: Any) -> list[int]:
+    try:
+        return [operator.index(extent) for extent in shape]
+    except TypeError:
+        raise Error(f"the shape of '{name}' must be whole numbers, not {shape!r}") from None
+
+
+def _limit(limit: int | str | None) -> int:
+    if limit is None:
+        return _core.NO_LIMIT
+    if limit == "min":
+        return _core.LEAST_MEMORY
+    size = re.fullmatch(r"(\d+(?:\.\d+)?) *(?:([KMGT])(i?))?B?", str(limit), re.IGNORECASE)
+    if not size:
+        raise Error(f"memory_limit must be bytes, a size such as '48MiB', or 'min', not {limit!r}")
+    unit = (1024 if size[3] else 1000) ** " KMGT".index((size[2] or " ").upper())
+    return min(int(float(size[1]) * unit), _core.NO_LIMIT)

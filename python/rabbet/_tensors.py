@@ -1,0 +1,54 @@
+"""Inputs and outputs as a file declares them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    import numpy as np
+
+
+class Quantization(NamedTuple):
+    """real = (stored - zero_point) * scale: numbers, or arrays that broadcast along an axis."""
+
+    scale: Any
+    zero_point: Any
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """An input or output of a model."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int | str | None, ...] | None
+    """An extent, a free axis's name or None for each axis; None if not even the rank is known."""
+    quantization: Quantization | None
+    """None unless the file gives the tensor a scale."""
+    stored_shape: tuple[int, ...]
+    """The shape that a TFLite file was saved with; empty for other formats."""
+
+
+def tensor_infos(described: list[Any]) -> list[TensorInfo]:
+    return [
+        TensorInfo(
+            name,
+            dtype,
+            None if shape is None else tuple(shape),
+            _quantization(len(shape or ()), *quantization),
+            tuple(stored_shape),
+        )
+        for name, dtype, shape, quantization, stored_shape in described
+    ]
+
+
+def _quantization(
+    rank: int, scales: list[float], zero_points: list[int], axis: int
+) -> Quantization | None:
+    import numpy as np
+
+    if len(scales) < 2:
+        return Quantization(scales[0], zero_points[0]) if scales else None
+    along = [-1 if index == axis else 1 for index in range(rank)]
+    return Quantization(np.array(scales, np.float32).reshape(along), np.reshape(zero_points, along))
