@@ -6,6 +6,7 @@
 
 #include <mutex>
 
+#include "interrupt.h"
 #include "operators.h"
 #include "ports.h"
 
@@ -34,7 +35,7 @@ struct PyContext {
   // A context has one arena: threads that share it take turns.
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
     const std::lock_guard turn(mutex);
-    context.run(inputs, outputs);
+    context.run(inputs, outputs, interrupt_flag());
   }
   void reset() {
     const std::lock_guard turn(mutex);
@@ -143,6 +144,7 @@ void bind_model(nb::module_& module) {
            [](PyModel* self, const nb::bytes& path, const nb::bytes& content,
               const Options& options) {
              import_numpy();
+             watch_interrupts();
              new (self) PyModel(open({path.c_str(), path.size()}, content, options));
            })
       .def("__init__",
@@ -152,8 +154,9 @@ void bind_model(nb::module_& module) {
       .def(
           "run",
           [](const PyModel& self, nb::handle inputs, nb::handle out) {
-            return self.ports.call(inputs, out,
-                                   [&](auto in, auto results) { self.model.run(in, results); });
+            return self.ports.call(inputs, out, [&](auto in, auto results) {
+              self.model.run(in, results, interrupt_flag());
+            });
           },
           "inputs"_a, "out"_a = nb::none(), kRunDoc)
       .def(

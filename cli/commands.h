@@ -1,0 +1,40 @@
+// The subcommands, and what the command line gives them. Each reports failure by throwing.
+#pragma once
+
+#include <rabbet/rabbet.hpp>
+
+namespace rabbet::cli {
+
+// How pictures and sound become numbers. What is empty comes from the model, or is assumed.
+struct Preparation {
+  std::vector<double> mean, scale;
+  std::string channel_order;
+  int sample_rate = 0;
+};
+
+struct Arguments {
+  std::string model;
+  Options options;
+  std::vector<std::string> files;  // FILE or NAME=FILE.
+  Shapes shapes;
+  Preparation preparation;
+  bool json = false;
+
+  std::string output, labels;  // run
+  int top = 5;
+
+  int runs = 0;  // bench; 0 for as many as take a second.
+  bool profile = false;
+  std::string trace;
+
+  std::string html, kernels;  // plan
+};
+
+void run(const Arguments& arguments);
+void bench(const Arguments& arguments);
+void inspect(const Arguments& arguments);
+void plan(const Arguments& arguments);
+void check(const Arguments& arguments);
+void devices(const Arguments& arguments);
+
+}  // namespace rabbet::cli

@@ -1,0 +1,200 @@
+#include <algorithm>
+#include <cmath>
+
+#include "image.h"
+#include "media.h"
+#include "numbers.h"
+#include "text.h"
+
+namespace rabbet::cli {
+namespace {
+
+// Where a tensor keeps one picture. The axes before these have extent 1.
+struct Layout {
+  size_t rows;       // The columns come next.
+  int channel_axis;  // Negative for a grey picture with no such axis.
+
+  int64_t channels(const Shape& shape) const { return channel_axis < 0 ? 1 : shape[channel_axis]; }
+  bool planar() const { return channel_axis < static_cast<int>(rows); }
+  std::string_view name() const {
+    return channel_axis < 0 ? "no channel axis" : planar() ? "channels first" : "channels last";
+  }
+  // The tensor's element for a sample of the picture.
+  size_t place(const Image& image, size_t pixel, int64_t channel) const {
+    return planar() ? channel * image.height * image.width + pixel
+                    : pixel * image.channels + channel;
+  }
+};
+
+std::optional<Layout> layout_of(const Shape& shape) {
+  const size_t rank = shape.size();
+  const auto fits = [&](Layout layout) {
+    const size_t batch = std::min<size_t>(layout.rows, layout.channel_axis);
+    const int64_t channels = layout.channels(shape);
+    const auto is_side = [](int64_t extent) { return extent < 0 || extent > 1; };
+    return (channels == 1 || channels == 3 || channels == 4) && is_side(shape[layout.rows]) &&
+           is_side(shape[layout.rows + 1]) &&
+           std::all_of(shape.begin(), shape.begin() + batch,
+                       [](int64_t n) { return n == 1 || n < 0; });
+  };
+  if (rank < 2) return std::nullopt;
+  const Layout first{rank - 2, static_cast<int>(rank) - 3},
+      last{rank - 3, static_cast<int>(rank) - 1};
+  if (rank > 2 && fits(last) && !(fits(first) && shape[rank - 3] <= shape[rank - 1])) return last;
+  if (rank > 2 && fits(first)) return first;
+  // Two axes of which one is free are a batch of vectors.
+  const Layout grey{rank - 2, -1};
+  if (rank <= 3 && shape[rank - 2] > 0 && shape[rank - 1] > 0 && fits(grey)) return grey;
+  return std::nullopt;
+}
+
+// value = (pixel - mean) * scale, for pixels from 0 to 255.
+struct Scaling {
+  std::vector<double> mean, scale;
+  std::string origin;
+};
+
+std::string property(const Destination& to, const std::string& key) {
+  const auto found = to.metadata.find(key);
+  return found == to.metadata.end() ? "" : found->second;
+}
+
+std::vector<double> numbers_property(const Destination& to, const std::string& key) {
+  const std::string text = property(to, key);
+  const auto numbers = text.empty() ? std::vector<double>() : parse_numbers(text);
+  if (!numbers)
+    stop("expected numbers in the model's metadata '{}', found '{}': give --mean and --scale", key,
+         text);
+  return *numbers;
+}
+
+Scaling metadata_scaling(const Destination& to) {
+  Scaling scaling{numbers_property(to, "mean"), numbers_property(to, "scale"),
+                  "from the model's metadata"};
+  const std::vector<double> deviations = numbers_property(to, "std");
+  if (scaling.scale.empty() && !deviations.empty()) {
+    // Deviations of at most a half can only be meant for pixels from 0 to 1.
+    const double unit = *std::max_element(deviations.begin(), deviations.end()) <= 0.5 ? 255 : 1;
+    for (double& mean : scaling.mean) mean *= unit;
+    for (const double deviation : deviations) scaling.scale.push_back(1 / (deviation * unit));
+  }
+  if (!scaling.mean.empty() || !scaling.scale.empty()) return scaling;
+  const std::string range = property(to, "Image.NominalPixelRange");
+  if (range == "NominalRange_0_255") return {{0}, {1}, scaling.origin};
+  if (range == "Normalized_0_1") return {{0}, {1 / 255.0}, scaling.origin};
+  if (range == "Normalized_1_1") return {{127.5}, {1 / 127.5}, scaling.origin};
+  return {};
+}
+
+// With no origin if nothing says how to scale.
+Scaling given_scaling(const Destination& to) {
+  const auto& [mean, scale, order, rate] = to.preparation;
+  Scaling scaling = mean.empty() || scale.empty() ? metadata_scaling(to) : Scaling{};
+  if (!mean.empty()) scaling.mean = mean;
+  if (!scale.empty()) scaling.scale = scale;
+  if (!mean.empty() || !scale.empty()) scaling.origin = "as given";
+  return scaling;
+}
+
+std::string numbers_text(const std::vector<double>& numbers) {
+  std::string text;
+  for (const double number : numbers)
+    text += fmt::format("{}{:.6g}", text.empty() ? "" : ",", number);
+  return text;
+}
+
+std::string channel_order(const Destination& to) {
+  for (const std::string& text : {to.preparation.channel_order, property(to, "channel_order"),
+                                  property(to, "Image.BitmapPixelFormat")}) {
+    const std::string order = lower_case(text.substr(0, 3));
+    if (order == "rgb" || order == "bgr") return order == "bgr" ? "BGR" : "RGB";
+  }
+  return "RGB";
+}
+
+}  // namespace
+
+Tensor image_input(std::string_view content, const Destination& to) {
+  const std::optional<Layout> layout = layout_of(to.shape);
+  if (!layout) {
+    stop(
+        "input '{}' is {}, but an image needs a height, a width, and 1, 3 or 4 channels; --shape "
+        "can say more",
+        to.info.name, shape_text(to.info));
+  }
+  const int64_t channels = layout->channels(to.shape);
+  Image image = decode_image(content, static_cast<int>(channels));
+  Shape shape = to.shape;
+  int64_t &height = shape[layout->rows], &width = shape[layout->rows + 1];
+  const std::string size =
+      height < 0 && width < 0 ? "at its own size" : "stretched to " + shape_text(to.info);
+  if (height < 0)
+    height = width < 0 ? image.height : std::max<int64_t>(1, image.height * width / image.width);
+  if (width < 0) width = std::max<int64_t>(1, image.width * height / image.height);
+  std::replace(shape.begin(), shape.end(), int64_t{-1}, int64_t{1});
+  image = resized(std::move(image), height, width);
+
+  Scaling scaling = given_scaling(to);
+  // An integer input with no word on scaling takes the pixels over its whole range.
+  const bool raw = scaling.origin.empty() && !is_float(to.info.dtype);
+  if (scaling.mean.empty()) scaling.mean = {raw && to.info.dtype == DType::i8 ? 128.0 : 0.0};
+  if (scaling.scale.empty()) scaling.scale = {scaling.origin.empty() && !raw ? 1 / 255.0 : 1.0};
+  if (raw && to.info.dtype == DType::i16 && !to.info.quantization.scales.empty())
+    scaling.scale = {32767 / 255.0};
+  for (const auto& [name, values] : {std::pair{"mean", scaling.mean}, {"scale", scaling.scale}}) {
+    if (values.size() != 1 && std::ssize(values) != channels) {
+      stop("input '{}' has {} channel(s), but the {} has {} numbers", to.info.name, channels, name,
+           values.size());
+    }
+  }
+
+  const std::string order = channels == 1 ? "grey" : channel_order(to);
+  std::vector<double> values(image.pixels.size());
+  for (int64_t c = 0; c < channels; ++c) {
+    const double mean = scaling.mean[c % scaling.mean.size()],
+                 scale = scaling.scale[c % scaling.scale.size()];
+    const int64_t source = order == "BGR" && c < 3 ? 2 - c : c;
+    for (int64_t pixel = 0; pixel < height * width; ++pixel) {
+      values[layout->place(image, pixel, c)] =
+          (image.pixels[pixel * channels + source] - mean) * scale;
+    }
+  }
+  to.notes.add(fmt::format(
+      "'{}': image {}, {}, {}, {} = (pixel - {}) * {}, {}", to.info.name, size, layout->name(),
+      order, raw ? "stored value" : "value", numbers_text(scaling.mean),
+      numbers_text(scaling.scale),
+      scaling.origin.empty() ? "assumed (see --mean, --scale, --channel-order)" : scaling.origin));
+  return from_numbers(values, to.info.dtype, shape, raw ? Quantization{} : to.info.quantization);
+}
+
+bool is_image_like(const Shape& shape) { return layout_of(shape).has_value(); }
+
+std::string png_output(const Tensor& tensor, const TensorInfo& info, std::string_view channel_order,
+                       Notes& notes) {
+  const Layout layout = *layout_of(tensor.shape());
+  const std::vector<double> values = to_numbers(tensor, info.quantization);
+  const auto [least, most] = std::minmax_element(values.begin(), values.end());
+  // The narrowest usual range that holds the values, give or take a model's overshoot.
+  std::pair range{*least, *most};
+  for (const auto& [low, high] : {std::pair{0.0, 255.0}, {-1.0, 1.0}, {0.0, 1.0}}) {
+    const double slack = (high - low) / 4;
+    if (*least >= low - slack && *most <= high + slack) range = {low, high};
+  }
+  if (tensor.dtype() == DType::u8 && info.quantization.scales.empty()) range = {0, 255};
+  notes.add(fmt::format("'{}': drawn with {:g} as black and {:g} as white", info.name, range.first,
+                        range.second));
+
+  Image image{tensor.shape()[layout.rows], tensor.shape()[layout.rows + 1],
+              layout.channels(tensor.shape()), std::vector<float>(values.size())};
+  for (int64_t pixel = 0; pixel < image.height * image.width; ++pixel) {
+    for (int64_t c = 0; c < image.channels; ++c) {
+      const bool swapped = channel_order == "bgr" && image.channels > 1 && c < 3;
+      const double value = values[layout.place(image, pixel, swapped ? 2 - c : c)];
+      image.pixels[pixel * image.channels + c] =
+          255 * (value - range.first) / (range.second - range.first);
+    }
+  }
+  return encode_png(image);
+}
+
+}  // namespace rabbet::cli

@@ -1,0 +1,170 @@
+#include "inputs.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "files.h"
+#include "image.h"
+#include "npy.h"
+#include "text.h"
+
+namespace rabbet::cli {
+namespace {
+
+const TensorInfo* find_input(const Model& model, std::string_view name) {
+  for (const auto* infos : {&model.inputs(), &model.optional_inputs()}) {
+    for (const TensorInfo& info : *infos) {
+      if (info.name == name) return &info;
+    }
+  }
+  for (const Model::Signature& signature : model.signatures()) {
+    for (const auto& [alias, position] : signature.inputs) {
+      if (alias == name) return &model.inputs().at(position);
+    }
+  }
+  return nullptr;
+}
+
+std::string input_names(const Model& model) {
+  std::vector<std::string> names;
+  for (const TensorInfo& info : model.inputs()) names.push_back("'" + info.name + "'");
+  return names.empty() ? "none" : joined(names);
+}
+
+const TensorInfo& input_named(const Model& model, std::string_view name) {
+  const TensorInfo* info = find_input(model, name);
+  if (!info) stop("the model has no input '{}'; it has {}", name, input_names(model));
+  return *info;
+}
+
+// Both names and paths may hold "=".
+InputFile parse(const Model& model, const std::string& argument) {
+  for (size_t at = argument.find('='); at != argument.npos; at = argument.find('=', at + 1)) {
+    if (const TensorInfo* info = find_input(model, argument.substr(0, at))) {
+      return {argument.substr(at + 1), info};
+    }
+  }
+  const size_t at = argument.find('=');
+  std::error_code ignored;
+  if (at == argument.npos || std::filesystem::exists(argument, ignored)) return {argument};
+  return {argument.substr(at + 1), &input_named(model, argument.substr(0, at))};
+}
+
+class Binder {
+ public:
+  Binder(const Model& model, const Arguments& arguments, Notes& notes)
+      : model_(model), arguments_(arguments), notes_(notes) {}
+
+  Tensors inputs;
+
+  void bind(const TensorInfo* named, std::string_view content) {
+    const TensorInfo& info = named ? *named : next_input();
+    if (inputs.contains(info.name)) stop("input '{}' is given twice", info.name);
+    inputs[info.name] = decode(content, info);
+  }
+
+  void bind_archive(const TensorInfo* named, const Archive& archive) {
+    std::vector<std::string> keys;
+    for (const auto& [key, npy] : archive) {
+      keys.push_back("'" + key + "'");
+      const TensorInfo* match = find_input(model_, key);
+      if (named && (match == named || archive.size() == 1)) return bind(named, npy);
+      // "arr_0" is NumPy's key for an array that was given no name.
+      if (!named)
+        bind(!match && key.starts_with("arr_") ? nullptr : &input_named(model_, key), npy);
+    }
+    if (named)
+      stop("expected an array '{}', found {}", named->name, keys.empty() ? "none" : joined(keys));
+  }
+
+ private:
+  const TensorInfo& next_input() const {
+    for (const TensorInfo& info : model_.inputs()) {
+      if (!inputs.contains(info.name)) return info;
+    }
+    stop("no input is left for this file; the model has {}", input_names(model_));
+  }
+
+  Shape target_shape(const TensorInfo& info) const {
+    for (const auto& [name, shape] : arguments_.shapes) {
+      if (find_input(model_, name) == &info) return shape;
+    }
+    Shape shape;
+    for (size_t axis = 0; axis < info.shape.size(); ++axis) {
+      // Converters store 1 for an axis that they know nothing of.
+      const int64_t stored = axis < info.stored_shape.size() ? info.stored_shape[axis] : 1;
+      shape.push_back(info.shape[axis].extent >= 0 ? info.shape[axis].extent
+                      : stored > 1                 ? stored
+                                                   : -1);
+    }
+    return shape;
+  }
+
+  Tensor decode(std::string_view content, const TensorInfo& info) const {
+    if (content.starts_with(kNpyMagic)) return decode_npy(content, info.dtype);
+    const Destination to{info, target_shape(info), arguments_.preparation, model_.metadata(),
+                         notes_};
+    if (is_image(content)) return image_input(content, to);
+    if (is_wav(content)) return audio_input(content, to);
+    stop("expected an .npy, .npz, PNG, JPEG, BMP or WAV file, found {}",
+         content.empty()                                  ? "an empty file"
+         : content.starts_with("version https://git-lfs") ? "a Git LFS pointer: run `git lfs pull`"
+                                                          : "other content");
+  }
+
+  const Model& model_;
+  const Arguments& arguments_;
+  Notes& notes_;
+};
+
+}  // namespace
+
+void Notes::add(const std::string& note) {
+  if (std::find(notes_.begin(), notes_.end(), note) == notes_.end()) notes_.push_back(note);
+}
+
+void Notes::show() {
+  for (; shown_ < notes_.size(); ++shown_)
+    fmt::print(stderr, "note: {}\n", printable(notes_[shown_]));
+}
+
+std::vector<InputFile> input_files(const Model& model, const Arguments& arguments) {
+  for (const auto& [name, shape] : arguments.shapes) input_named(model, name);
+  std::vector<InputFile> files;
+  files.reserve(arguments.files.size());
+  for (const std::string& argument : arguments.files) files.push_back(parse(model, argument));
+  return files;
+}
+
+Tensors read_inputs(const Model& model, std::span<const InputFile> files,
+                    const Arguments& arguments, Notes& notes) {
+  std::vector<std::pair<InputFile, std::string>> contents;
+  for (const InputFile& file : files) contents.emplace_back(file, read_file(file.path));
+  std::stable_partition(contents.begin(), contents.end(), [](const auto& entry) {
+    return entry.first.input || entry.second.starts_with(kZipMagic);
+  });
+  Binder binder(model, arguments, notes);
+  for (const auto& [file, content] : contents) {
+    try {
+      if (content.starts_with(kZipMagic)) {
+        binder.bind_archive(file.input, decode_npz(content));
+      } else {
+        binder.bind(file.input, content);
+      }
+    } catch (const Error& error) {
+      stop("{}: {}", file.path, error.what());
+    }
+  }
+  return std::move(binder.inputs);
+}
+
+Tensors filled_inputs(const Model& model, const Arguments& arguments, Notes& notes) {
+  const Tensors given = read_inputs(model, input_files(model, arguments), arguments, notes);
+  Shapes shapes = arguments.shapes;
+  std::erase_if(shapes, [&](const auto& entry) {
+    return given.contains(input_named(model, entry.first).name);
+  });
+  return model.fill_inputs(given, shapes);
+}
+
+}  // namespace rabbet::cli

@@ -1,0 +1,22 @@
+// Turns the FILE and NAME=FILE arguments into a model's inputs.
+#pragma once
+
+#include "media.h"
+
+namespace rabbet::cli {
+
+struct InputFile {
+  std::string path;
+  const TensorInfo* input = nullptr;  // Null if the argument names none.
+};
+
+std::vector<InputFile> input_files(const Model& model, const Arguments& arguments);
+
+// Files without a name go to the inputs that are left, in order. An archive's keys are names.
+Tensors read_inputs(const Model& model, std::span<const InputFile> files,
+                    const Arguments& arguments, Notes& notes);
+
+// Those of the arguments' files, and made-up ones for the rest.
+Tensors filled_inputs(const Model& model, const Arguments& arguments, Notes& notes);
+
+}  // namespace rabbet::cli

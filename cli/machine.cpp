@@ -1,0 +1,74 @@
+#include "machine.h"
+
+#include <algorithm>
+#include <cstring>
+#include <vector>
+
+#include "files.h"
+
+namespace rabbet::cli {
+namespace {
+
+constexpr int kChains = 12, kRounds = 200'000;
+
+// Enough independent chains to hide the latency. Returns the operations done.
+template <int kLanes>
+[[gnu::always_inline]] inline double multiply_add() {
+  typedef float Vector __attribute__((vector_size(kLanes * sizeof(float))));
+  volatile float opaque = 0.5F;
+  Vector sums[kChains];
+  for (Vector& sum : sums) sum = Vector{} + opaque;
+  const Vector factor = sums[0];
+  for (int round = 0; round < kRounds; ++round) {
+#pragma GCC unroll 12
+    for (Vector& sum : sums) sum = sum * factor + factor;
+  }
+  for (const Vector& sum : sums) opaque = sum[0] + sum[kLanes - 1];
+  return 2.0 * kLanes * kChains * kRounds;
+}
+
+#ifdef __x86_64__
+[[gnu::target("avx512f")]] double multiply_add_avx512() { return multiply_add<16>(); }
+[[gnu::target("avx2,fma")]] double multiply_add_avx2() { return multiply_add<8>(); }
+#endif
+
+double widest_multiply_add() {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx512f")) return multiply_add_avx512();
+  if (__builtin_cpu_supports("avx2")) return multiply_add_avx2();
+#endif
+  return multiply_add<4>();
+}
+
+// The best rate, in billions a second, of work that returns its own amount.
+template <class Work>
+double best_rate(int tries, Work work) {
+  double best = 0, amount = 0;
+  while (tries-- > 0) {
+    const double time = milliseconds([&] { amount = work(); });
+    best = std::max(best, amount / time / 1e6);
+  }
+  return best;
+}
+
+}  // namespace
+
+int64_t peak_rss_bytes() {
+  constexpr std::string_view kKey = "VmHWM:";
+  const std::string status = read_file("/proc/self/status");
+  return 1024 * std::stoll(status.substr(status.find(kKey)).substr(kKey.size()));
+}
+
+double peak_gflops() { return best_rate(20, widest_multiply_add); }
+
+double peak_gbytes() {
+  constexpr size_t kHalf = size_t{32} << 20;
+  std::vector<char> memory(2 * kHalf, 1);
+  char* volatile opaque = memory.data();
+  return best_rate(3, [&] {
+    std::memcpy(opaque, opaque + kHalf, kHalf);
+    return 2.0 * kHalf;
+  });
+}
+
+}  // namespace rabbet::cli

@@ -1,0 +1,210 @@
+// The command line's grammar, and the exit status.
+#include <CLI/CLI.hpp>
+#include <cstring>
+#include <filesystem>
+
+#include "commands.h"
+#include "text.h"
+#include "values.h"
+
+namespace rabbet::cli {
+namespace {
+
+constexpr int kFailed = 1, kMisused = 2;
+
+// A subcommand that is being described.
+class Command {
+ public:
+  Command(CLI::App& app, Arguments& arguments, const std::string& name, const std::string& summary,
+          void (*action)(const Arguments&), const std::string& examples)
+      : app_(*app.add_subcommand(name, summary)), arguments_(arguments) {
+    app_.footer("Examples:\n" + examples);
+    app_.callback([&arguments, action] { action(arguments); });
+  }
+
+  // Gives each of the option's values to `take`.
+  template <class Take>
+  Command& option(const std::string& name, const std::string& value, const std::string& help,
+                  Take take) {
+    const auto take_all = [take](const CLI::results_t& texts) {
+      for (const std::string& text : texts) take(text);
+      return true;
+    };
+    app_.add_option(name, take_all, help)->type_name(value)->take_all();
+    return *this;
+  }
+  Command& count(const std::string& name, const std::string& help, int& target) {
+    return option(name, "N", help,
+                  [name, &target](auto text) { target = parse_count(name, text); });
+  }
+  Command& choice(const std::string& name, const std::string& choices, const std::string& help,
+                  const std::function<void(const std::string&)>& take) {
+    return option(name, choices, help, [=](const std::string& text) {
+      const auto allowed = split(choices, "|");
+      if (std::count(allowed.begin(), allowed.end(), lower_case(text)))
+        return take(lower_case(text));
+      throw UsageError(fmt::format("{}: expected {}, found '{}'", name, choices, text));
+    });
+  }
+  Command& path(const std::string& name, const std::string& value, const std::string& help,
+                std::string& target) {
+    return option(name, value, help, [name, &target](const std::string& text) {
+      if (text.empty()) throw UsageError(name + ": expected a path, found nothing");
+      target = text;
+    });
+  }
+  // A file to write, which must not be the model.
+  Command& output(const std::string& name, const std::string& help, std::string& target) {
+    app_.parse_complete_callback([&arguments = arguments_] {
+      std::error_code ignored;
+      for (const std::string& path : {arguments.output, arguments.trace, arguments.html}) {
+        if (std::filesystem::equivalent(path, arguments.model, ignored)) {
+          throw UsageError(path + " is the model, and would be overwritten");
+        }
+      }
+    });
+    return path(name, "FILE", help, target);
+  }
+  Command& flag(const std::string& name, const std::string& help, bool& target) {
+    app_.add_flag_callback(name, [&target] { target = true; }, help);
+    return *this;
+  }
+  Command& json() { return flag("--json", "Print one JSON value", arguments_.json); }
+
+  Command& model();
+  Command& inputs();
+
+ private:
+  CLI::App& app_;
+  Arguments& arguments_;
+};
+
+Command& Command::model() {
+  Options& options = arguments_.options;
+  app_.add_option("MODEL", arguments_.model, "An ONNX, TFLite, circle or nnpackage model")
+      ->required()
+      ->type_name("");
+  return option("--backend", "NAME",
+                "cpu (default), opencl[:N], cuda[:N], reference, a list of them, or auto",
+                [&options](auto text) { options.backend = parse_backend(text); })
+      .count("--threads", "Default: what the affinity mask and the cgroup quota allow",
+             options.threads)
+      .choice("--precision", "f32|f16", "Default: f32",
+              [&options](auto text) {
+                options.precision = text == "f16" ? Precision::f16 : Precision::f32;
+              })
+      .option("--memory-limit", "BYTES", "For weights, arena and scratch together (48MiB), or min",
+              [&options](auto text) {
+                options.memory_limit =
+                    text == "min" ? Options::kLeastMemory : parse_bytes("--memory-limit", text);
+              })
+      .option("--shape", "NAME=1x3x224x224", "The shape of an input with free axes",
+              [&shapes = arguments_.shapes](auto text) {
+                const auto [name, shape] = parse_named_shape(text);
+                shapes[name] = shape;
+              })
+      .option("--signature", "KEY", "The TFLite signature to enter by",
+              [&options](auto text) { options.signature = text; })
+      .option(
+          "--seed", "N", "For random operators",
+          [&options](auto text) { options.seed = text == "0" ? 0 : parse_count("--seed", text); })
+      .json();
+}
+
+Command& Command::inputs() {
+  Preparation& how = arguments_.preparation;
+  app_.add_option("FILE", arguments_.files,
+                  "Inputs as FILE or NAME=FILE: .npy, .npz, PNG, JPEG, BMP or WAV")
+      ->type_name("");
+  return option("--mean", "M[,M,M]",
+                "Images: value = (pixel - mean) * scale, with pixels from 0 to 255",
+                [&how](auto text) { how.mean = parse_list("--mean", text); })
+      .option("--scale", "S[,S,S]", "Images: a number, or a fraction such as 1/127.5",
+              [&how](auto text) { how.scale = parse_list("--scale", text); })
+      .choice("--channel-order", "rgb|bgr", "Images: the order that the model takes",
+              [&how](auto text) { how.channel_order = text; })
+      .count("--sample-rate", "WAV: the rate that the model takes, in Hz", how.sample_rate);
+}
+
+void describe(CLI::App& app, Arguments& arguments) {
+  Command(app, arguments, "run", "Run a model on files, or on each file of a folder", run,
+          "  rabbet run mobilenet.tflite cat.jpg --labels labels.txt\n"
+          "  rabbet run model.onnx ids=ids.npy mask=mask.npy -o out.npz\n"
+          "  rabbet run mobilenet.tflite photos/ --labels labels.txt > answers.jsonl")
+      .model()
+      .inputs()
+      .output("-o,--output", "Save the outputs as .npz, .npy, .png or .json", arguments.output)
+      .path("--labels", "FILE", "Print the top classes by these names, one a line",
+            arguments.labels)
+      .count("--top", "How many classes to print (default: 5)", arguments.top)
+      .option("--tensor", "NAME", "Give an inner tensor too",
+              [&arguments](auto text) { arguments.options.extra_outputs.push_back(text); });
+  Command(app, arguments, "bench", "Time a model, making up the inputs that are not given", bench,
+          "  rabbet bench model.onnx --threads 1 --profile\n"
+          "  rabbet bench model.onnx --shape images=1x3x640x640 --backend cuda --precision f16")
+      .model()
+      .inputs()
+      .count("--runs", "Default: as many as take a second", arguments.runs)
+      .flag("--profile", "Give each step's time and rates", arguments.profile)
+      .output("--trace", "Write the steps as a trace that Perfetto opens", arguments.trace);
+  Command(app, arguments, "inspect", "List a model's inputs, outputs and operators", inspect,
+          "  rabbet inspect model.onnx")
+      .model();
+  Command(app, arguments, "plan", "Show the steps and the memory of a run", plan,
+          "  rabbet plan model.onnx --memory-limit min --html memory.html\n"
+          "  rabbet plan model.onnx --backend opencl --kernels kernels/")
+      .model()
+      .inputs()
+      .output("--html", "Write a page that draws the memory", arguments.html)
+      .path("--kernels", "DIR", "Write the source of the generated GPU kernels", arguments.kernels);
+  Command(app, arguments, "check", "Compare a backend with the reference, node by node", check,
+          "  rabbet check model.onnx input.npy --backend opencl")
+      .model()
+      .inputs();
+  Command(app, arguments, "devices", "List the devices that can be used", devices,
+          "  rabbet devices --json")
+      .json();
+}
+
+void execute(int count, char** words) {
+  CLI::App app("Runs ONNX, TFLite and circle models on this machine.", "rabbet");
+  app.set_version_flag("--version", fmt::format("rabbet {}", version()));
+  app.require_subcommand(0, 1);
+  app.get_formatter()->column_width(28);
+  Arguments arguments;
+  describe(app, arguments);
+  app.footer(
+      "Examples:\n"
+      "  rabbet run mobilenet.tflite cat.jpg --labels labels.txt\n"
+      "  rabbet bench model.onnx --profile\n"
+      "  rabbet run --help");
+  try {
+    app.parse(count, words);
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+    return;
+  } catch (const CLI::ParseError& error) {
+    throw UsageError(error.what());
+  }
+  if (app.get_subcommands().empty()) throw UsageError("expected a subcommand, such as run");
+}
+
+}  // namespace
+}  // namespace rabbet::cli
+
+int main(int count, char** words) {
+  using namespace rabbet::cli;
+  try {
+    execute(count, words);
+    if (std::fflush(stdout) != 0) stop("cannot write to standard output: {}", std::strerror(errno));
+    return 0;
+  } catch (const UsageError& error) {
+    complain(std::string(error.what()) + " (see rabbet --help)");
+    return kMisused;
+  } catch (const std::bad_alloc&) {
+    complain("out of memory");
+  } catch (const std::exception& error) {
+    complain(error.what());
+  }
+  return kFailed;
+}

@@ -1,0 +1,20 @@
+// NumPy's files: one array in .npy, several by name in .npz.
+#pragma once
+
+#include <rabbet/tensor.hpp>
+
+namespace rabbet::cli {
+
+using Archive = std::vector<std::pair<std::string, std::string>>;  // Names and .npy contents.
+
+constexpr std::string_view kNpyMagic = "\x93NUMPY";
+constexpr std::string_view kZipMagic = "PK";
+
+// NumPy saves the types of ml_dtypes as plain bytes. Those are read as `declared`.
+Tensor decode_npy(std::string_view content, DType declared);
+std::string encode_npy(const Tensor& tensor);
+
+Archive decode_npz(std::string_view content);
+std::string encode_npz(const Archive& archive);
+
+}  // namespace rabbet::cli

@@ -1,0 +1,77 @@
+#include <zip.h>
+
+#include "npy.h"
+#include "text.h"
+
+namespace rabbet::cli {
+namespace {
+
+constexpr std::string_view kSuffix = ".npy";
+
+using Source = std::unique_ptr<zip_source_t, decltype(&zip_source_free)>;
+using Zip = std::unique_ptr<zip_t, decltype(&zip_discard)>;
+
+Source source_of(std::string_view bytes) {
+  Source source(zip_source_buffer_create(bytes.data(), bytes.size(), 0, nullptr), zip_source_free);
+  if (!source) throw std::bad_alloc();
+  return source;
+}
+
+Zip open(const Source& source, int flags) {
+  zip_error_t error;
+  zip_error_init(&error);
+  Zip zip(zip_open_from_source(source.get(), flags, &error), zip_discard);
+  if (!zip) stop("the .npz archive is damaged or cut off ({})", zip_error_strerror(&error));
+  zip_source_keep(source.get());
+  return zip;
+}
+
+// Grows with what really comes, not with what the archive claims. False on an error.
+template <class Handle, class Read>
+bool read_all(Handle* handle, Read read, std::string& content) {
+  char block[1 << 16];
+  zip_int64_t count = 0;
+  while ((count = read(handle, block, sizeof block)) > 0) content.append(block, count);
+  return count == 0;
+}
+
+}  // namespace
+
+Archive decode_npz(std::string_view content) {
+  const Source source = source_of(content);
+  const Zip zip = open(source, ZIP_RDONLY);
+  Archive archive;
+  for (zip_int64_t index = 0; index < zip_get_num_entries(zip.get(), 0); ++index) {
+    const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> file(
+        zip_fopen_index(zip.get(), index, 0), zip_fclose);
+    if (!file) stop("cannot read the .npz archive: {}", zip_strerror(zip.get()));
+    std::string_view name = zip_get_name(zip.get(), index, ZIP_FL_ENC_RAW);
+    if (!name.ends_with(kSuffix)) stop("expected only .npy files in the archive, found {}", name);
+    name.remove_suffix(kSuffix.size());
+    if (!read_all(file.get(), zip_fread, archive.emplace_back(name, "").second)) {
+      stop("'{}' in the .npz archive is damaged ({})", name, zip_file_strerror(file.get()));
+    }
+  }
+  return archive;
+}
+
+std::string encode_npz(const Archive& archive) {
+  const Source target = source_of({});
+  Zip zip = open(target, ZIP_TRUNCATE);
+  for (const auto& [name, npy] : archive) {
+    const zip_int64_t index = zip_file_add(zip.get(), (name + std::string(kSuffix)).c_str(),
+                                           source_of(npy).release(), ZIP_FL_OVERWRITE);
+    if (index < 0 || zip_set_file_compression(zip.get(), index, ZIP_CM_STORE, 0) < 0) {
+      stop("cannot put '{}' in an .npz archive: {}", name, zip_strerror(zip.get()));
+    }
+  }
+  // Both work in memory alone.
+  std::string content;
+  if (zip_close(zip.release()) < 0 || zip_source_open(target.get()) < 0 ||
+      !read_all(target.get(), zip_source_read, content)) {
+    throw std::bad_alloc();
+  }
+  return content;
+}
+
+}  // namespace rabbet::cli

@@ -1,0 +1,82 @@
+#include "values.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+
+#include "text.h"
+
+namespace rabbet::cli {
+namespace {
+
+[[noreturn]] void misuse(std::string_view option, std::string_view expected,
+                         std::string_view found) {
+  throw UsageError(fmt::format("{}: expected {}, found '{}'", option, expected, found));
+}
+
+// Negative unless all of the text is a whole number.
+int64_t whole_number(std::string_view text) {
+  int64_t value = -1;
+  const char* end = text.data() + text.size();
+  return std::from_chars(text.data(), end, value).ptr == end ? value : -1;
+}
+
+}  // namespace
+
+int64_t parse_bytes(std::string_view option, std::string_view text) {
+  double number = -1;
+  const char* end = text.data() + text.size();
+  std::string unit = lower_case(trimmed({std::from_chars(text.data(), end, number).ptr, end}));
+  if (unit.ends_with('b')) unit.pop_back();
+  const bool binary = unit.size() == 2 && unit.back() == 'i';
+  const size_t power = unit.empty() ? 0 : std::string_view("kmgt").find(unit[0]) + 1;
+  const double bytes = number * std::pow(binary ? 1024 : 1000, power);
+  if (!(bytes >= 0 && bytes < 0x1p63) || unit.size() != (power > 0) + size_t{binary} ||
+      (binary && !power)) {
+    misuse(option, "bytes, such as 50331648 or 48MiB", text);
+  }
+  return static_cast<int64_t>(bytes);
+}
+
+int parse_count(std::string_view option, std::string_view text) {
+  const int64_t count = whole_number(text);
+  if (count < 1 || count > std::numeric_limits<int>::max())
+    misuse(option, "a whole number from 1 up", text);
+  return static_cast<int>(count);
+}
+
+std::vector<double> parse_list(std::string_view option, std::string_view text) {
+  const auto numbers = parse_numbers(text);
+  if (!numbers)
+    misuse(option, "a number, a fraction such as 1/255, or one for each channel between commas",
+           text);
+  return *numbers;
+}
+
+std::pair<std::string, Shape> parse_named_shape(std::string_view text) {
+  const size_t equals = text.rfind('=');
+  Shape shape;
+  for (const std::string_view extent : split(text.substr(equals + 1), "x,"))
+    shape.push_back(whole_number(extent));
+  if (equals + 1 == text.size()) shape.clear();
+  if (equals == text.npos ||
+      std::any_of(shape.begin(), shape.end(), [](int64_t n) { return n < 0; })) {
+    misuse("--shape", "NAME=1x3x224x224", text);
+  }
+  return {std::string(text.substr(0, equals)), shape};
+}
+
+std::string parse_backend(std::string_view text) {
+  for (const std::string_view item : split(text, ",")) {
+    const std::string_view name = item.substr(0, item.find(':'));
+    const bool numbered = name == "opencl" || name == "cuda";
+    const bool known = name == item
+                           ? numbered || name == "cpu" || name == "reference" || text == "auto"
+                           : numbered && whole_number(item.substr(name.size() + 1)) >= 0;
+    if (!known)
+      misuse("--backend", "cpu, opencl[:N], cuda[:N], reference, a list of them, or auto", text);
+  }
+  return std::string(text);
+}
+
+}  // namespace rabbet::cli

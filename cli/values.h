@@ -1,0 +1,22 @@
+// The values of options. Each parser throws a UsageError that names the option.
+#pragma once
+
+#include <rabbet/rabbet.hpp>
+
+namespace rabbet::cli {
+
+// A call that is wrong whatever the model.
+class UsageError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// Such as "50331648", "48MiB" or "1.5GB".
+int64_t parse_bytes(std::string_view option, std::string_view text);
+int parse_count(std::string_view option, std::string_view text);
+std::vector<double> parse_list(std::string_view option, std::string_view text);
+// "NAME=1x3x224x224".
+std::pair<std::string, Shape> parse_named_shape(std::string_view text);
+std::string parse_backend(std::string_view text);
+
+}  // namespace rabbet::cli
