@@ -11,10 +11,14 @@ namespace {
 
 constexpr int kChains = 12, kRounds = 200'000;
 
+using Floats4 = float __attribute__((vector_size(16)));
+using Floats8 = float __attribute__((vector_size(32)));
+using Floats16 = float __attribute__((vector_size(64)));
+
 // Enough independent chains to hide the latency. Returns the operations done.
-template <int kLanes>
+template <class Vector>
 [[gnu::always_inline]] inline double multiply_add() {
-  typedef float Vector __attribute__((vector_size(kLanes * sizeof(float))));
+  constexpr int kLanes = sizeof(Vector) / sizeof(float);
   volatile float opaque = 0.5F;
   Vector sums[kChains];
   for (Vector& sum : sums) sum = Vector{} + opaque;
@@ -28,8 +32,8 @@ template <int kLanes>
 }
 
 #ifdef __x86_64__
-[[gnu::target("avx512f")]] double multiply_add_avx512() { return multiply_add<16>(); }
-[[gnu::target("avx2,fma")]] double multiply_add_avx2() { return multiply_add<8>(); }
+[[gnu::target("avx512f")]] double multiply_add_avx512() { return multiply_add<Floats16>(); }
+[[gnu::target("avx2,fma")]] double multiply_add_avx2() { return multiply_add<Floats8>(); }
 #endif
 
 double widest_multiply_add() {
@@ -37,7 +41,7 @@ double widest_multiply_add() {
   if (__builtin_cpu_supports("avx512f")) return multiply_add_avx512();
   if (__builtin_cpu_supports("avx2")) return multiply_add_avx2();
 #endif
-  return multiply_add<4>();
+  return multiply_add<Floats4>();
 }
 
 // The best rate, in billions a second, of work that returns its own amount.
