@@ -1,0 +1,120 @@
+// Each composite in simpler primitives: the fallback of a backend without its kernel, and its
+// oracle.
+#include <limits>
+
+#include "base/error.h"
+#include "ir/ops.h"
+
+namespace rabbet {
+namespace {
+
+using enum Reduce::Kind;
+using Values = std::span<const Value>;
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+// Sums and exponentials overflow in the narrow float types.
+Value widen(Value x) { return x.dtype() == DType::f64 ? x : cast(x, DType::f32); }
+
+Value lower(const Quantize&, Values in) {
+  const DType dtype = in[2].dtype();
+  const Value steps = widen(in[0] / in[1]);
+  const Value zero = cast(in[2], steps.dtype());
+  return saturate((is_float(dtype) ? steps : map(Opcode::round, steps)) + zero, dtype);
+}
+
+Value lower(const Dequantize&, Values in) {
+  const Value scale = widen(in[1]);
+  return cast((cast(in[0], scale.dtype()) - cast(in[2], scale.dtype())) * scale, in[1].dtype());
+}
+
+Value lower(const Softmax& op, Values in) {
+  const Value x = widen(in[0]);
+  const Value shifted = x - reduce(max, x, {op.axis});
+  const Value total = reduce(sum, exp(shifted), {op.axis});
+  return cast(op.log ? shifted - log(total) : exp(shifted) / total, in[0].dtype());
+}
+
+Value lower(const Norm& op, Values in) {
+  Value x = widen(in[0]);
+  if (op.center) x = x - reduce(mean, x, op.axes);
+  return cast(x / sqrt(reduce(mean, x * x, op.axes) + op.epsilon), in[0].dtype());
+}
+
+Value lower(const Attention& op, Values in) {
+  Builder& builder = in[0].builder();
+  const int64_t batch = in[0].dim(0), heads = in[0].dim(1), queries = in[0].dim(2);
+  const int64_t groups = in[1].dim(1), keys = in[1].dim(2);
+  // The heads of a group become more rows of its queries.
+  const auto grouped = [&](Value x) {
+    return reshape(x, {batch, groups, heads / groups * queries, x.dim(3)});
+  };
+  const auto apart = [&](Value x) { return reshape(x, {batch, heads, queries, x.dim(3)}); };
+  Value scores =
+      apart(matmul(grouped(widen(in[0])), transpose(widen(in[1]), {0, 1, 3, 2}))) * op.scale;
+  Value values = widen(in[2]);
+  if (op.has_mask) scores = scores + widen(in[3]);
+  const Value key = positions(builder, keys, 3, 4, DType::i32);
+  Value length = literal(key, static_cast<double>(keys));
+  if (op.has_lengths) {
+    length = minimum(along(in.back(), 0, 4), length);
+    scores = where(key < length, scores, -kInfinity);
+    values = where(along(key, 2, 4) < length, values, 0);
+  }
+  if (op.causal) {
+    const Value query = positions(builder, queries, 2, 4, DType::i32);
+    scores = where(key <= query + length - static_cast<double>(queries), scores, -kInfinity);
+  }
+  return cast(apart(matmul(grouped(softmax(scores, 3)), values)), in[0].dtype());
+}
+
+std::vector<Value> unroll(const Recurrent& op, Values in) {
+  using enum Recurrent::Cell;
+  const int64_t steps = in[0].dim(0);
+  const int64_t size = in[2].dim(1);
+  const Value r = transpose(in[1], {1, 0});
+  const auto gate = [&](Value all, int64_t i) { return slice(all, 1, i * size, size); };
+  Value h = in[2];
+  Value c = op.cell == lstm ? in[3] : Value();
+  std::vector<Value> ys(steps);
+  for (int64_t step = 0; step < steps; ++step) {
+    const int64_t t = op.reverse ? steps - 1 - step : step;
+    const Value x = pick(in[0], 0, t);
+    const Value recurrent = matmul(h, r);
+    const Value a = x + recurrent;
+    if (op.cell == rnn) {
+      h = tanh(a);
+    } else if (op.cell == lstm) {
+      c = sigmoid(gate(a, 2)) * c + sigmoid(gate(a, 0)) * tanh(gate(a, 3));
+      h = sigmoid(gate(a, 1)) * tanh(c);
+    } else {
+      const Value z = sigmoid(gate(a, 0));
+      const Value s = sigmoid(gate(a, 1));
+      const Value n = op.linear_before_reset ? s * (gate(recurrent, 2) + in[3])
+                                             : matmul(s * h, gate(r, 2)) + in[3];
+      h = (1 - z) * tanh(gate(x, 2) + n) + z * h;
+    }
+    ys[t] = h;
+  }
+  std::vector<Value> results{steps > 0 ? stack(ys, 0) : broadcast_to(h, {0, h.dim(0), size}), h};
+  if (c) results.push_back(c);
+  return results;
+}
+
+}  // namespace
+
+bool is_composite(const Op& op) {
+  return op.index() >= Op(Quantize{}).index() && !std::holds_alternative<HostCall>(op);
+}
+
+std::vector<Value> decompose(const Op& op, Values operands) {
+  if (const auto* recurrent = std::get_if<Recurrent>(&op)) return unroll(*recurrent, operands);
+  return {std::visit(
+      [&](const auto& composite) -> Value {
+        if constexpr (requires { lower(composite, operands); }) return lower(composite, operands);
+        fail("{} is not a composite", name_of(op));
+      },
+      op)};
+}
+
+}  // namespace rabbet

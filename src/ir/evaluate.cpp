@@ -1,0 +1,121 @@
+#include "ir/evaluate.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "ir/ops.h"
+#include "ir/plain/plain.h"
+
+namespace rabbet {
+namespace {
+
+std::vector<Tensor> evaluate_composite(const Op& op, std::span<const Tensor> operands) {
+  Builder builder;
+  std::vector<Value> inputs;
+  for (const Tensor& operand : operands) inputs.push_back(builder.input(type_of(operand)));
+  return evaluate(builder.finish(decompose(op, inputs)), operands);
+}
+
+std::vector<Tensor> call(const HostCall& op, std::span<const Tensor> operands, Host* host) {
+  if (host == nullptr) refuse("host code cannot run here");
+  std::vector<Tensor> results = (*op.function)(*host, operands);
+  if (results.size() != op.results.size())
+    fail("expected {} results, found {}", op.results.size(), results.size());
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (type_of(results[i]) != op.results[i]) {
+      fail("expected {} as result {}, found {}", text(op.results[i]), i, text(type_of(results[i])));
+    }
+  }
+  return results;
+}
+
+}  // namespace
+
+std::vector<Tensor> evaluate(const Op& op, std::span<const Tensor> operands, Host* host) {
+  if (const auto* host_call = std::get_if<HostCall>(&op)) return call(*host_call, operands, host);
+  if (const auto* reshape = std::get_if<Reshape>(&op))
+    return {operands[0].reshaped(reshape->shape)};
+  if (is_composite(op)) return evaluate_composite(op, operands);
+  std::vector<Type> types(operands.size());
+  std::vector<const Type*> pointers(operands.size());
+  for (size_t i = 0; i < operands.size(); ++i) pointers[i] = &(types[i] = type_of(operands[i]));
+  std::vector<Tensor> results;
+  for (Type& type : infer(op, pointers)) results.emplace_back(type.dtype, std::move(type.shape));
+  if (results[0].size() == 0) return results;
+  std::visit(
+      [&](const auto& primitive) {
+        if constexpr (requires { plain::run(primitive, operands, results); }) {
+          plain::run(primitive, operands, results);
+        }
+      },
+      op);
+  return results;
+}
+
+std::vector<Tensor> evaluate(const Graph& graph, std::span<const Tensor> inputs, Host* host) {
+  std::vector<Tensor> values(graph.values.size());
+  std::vector<int32_t> uses = count_uses(graph);
+  const auto take = [&](const std::vector<ValueId>& ids) {
+    std::vector<Tensor> tensors;
+    for (const ValueId id : ids) {
+      if (!values[id]) values[id] = graph.constant(id).load();
+      tensors.push_back(values[id]);
+      if (--uses[id] == 0) values[id] = {};
+    }
+    return tensors;
+  };
+  for (size_t i = 0; i < inputs.size(); ++i) values[graph.inputs[i]] = inputs[i];
+  for (const Node& node : graph.nodes) {
+    std::vector<Tensor> results = evaluate(node.op, take(node.inputs), host);
+    for (size_t i = 0; i < results.size(); ++i) values[node.outputs[i]] = std::move(results[i]);
+  }
+  return take(graph.outputs);
+}
+
+Scalar element(const Tensor& tensor, int64_t index) {
+  if (tensor.dtype() == DType::f32) return {.real = tensor.as<float>()[index]};
+  return load(tensor.dtype(),
+              static_cast<const std::byte*>(tensor.data()) + index * size_of(tensor.dtype()));
+}
+
+void set_element(const Tensor& tensor, int64_t index, Scalar value) {
+  store(tensor.dtype(), static_cast<std::byte*>(tensor.data()) + index * size_of(tensor.dtype()),
+        value);
+}
+
+std::vector<double> to_reals(const Tensor& tensor) {
+  std::vector<double> elements(tensor.size());
+  for (int64_t i = 0; i < tensor.size(); ++i)
+    elements[i] = real(element(tensor, i), tensor.dtype());
+  return elements;
+}
+
+Dims to_integers(const Tensor& tensor) {
+  Dims elements(tensor.size());
+  for (int64_t i = 0; i < tensor.size(); ++i)
+    elements[i] = convert(element(tensor, i), tensor.dtype(), DType::i64).whole;
+  return elements;
+}
+
+Tensor from_reals(DType dtype, Shape shape, std::span<const double> elements) {
+  const Tensor tensor(dtype, {std::ssize(elements)});
+  for (int64_t i = 0; i < tensor.size(); ++i) set_element(tensor, i, scalar(elements[i], dtype));
+  return tensor.reshaped(std::move(shape));
+}
+
+Tensor from_integers(DType dtype, Shape shape, std::span<const int64_t> elements) {
+  const Tensor tensor(dtype, {std::ssize(elements)});
+  for (int64_t i = 0; i < tensor.size(); ++i)
+    set_element(tensor, i, convert({.whole = elements[i]}, DType::i64, dtype));
+  return tensor.reshaped(std::move(shape));
+}
+
+int64_t checked_index(int64_t index, int64_t extent) {
+  if (index < -extent || index >= extent) {
+    fail(Error::Kind::argument, "index {} is out of range for an axis of {} elements", index,
+         extent);
+  }
+  return index < 0 ? index + extent : index;
+}
+
+}  // namespace rabbet

@@ -1,0 +1,362 @@
+// Each primitive's rule for its operands and results. Backends rely on what is checked here.
+#include <algorithm>
+
+#include "base/error.h"
+#include "ir/primitives.h"
+
+namespace rabbet {
+namespace {
+
+using Types = std::vector<Type>;
+
+// Keeps the arithmetic on windows far from overflow.
+constexpr int64_t kMostExtent = int64_t{1} << 30;
+
+bool broadcasts_to(const Shape& from, const Shape& to) {
+  return std::equal(from.begin(), from.end(), to.begin(), to.end(),
+                    [](int64_t a, int64_t b) { return a == b || a == 1; });
+}
+
+class Inference {
+ public:
+  Inference(const Op& op, std::span<const Type* const> operands) : op_(op), operands_(operands) {}
+
+  Types operator()(const Map& op) const {
+    expect(!operands_.empty(), "an operand");
+    Shape result = shape(0);
+    for (const Type* operand : operands_.subspan(1)) {
+      expect(operand->shape.size() == result.size(), "equal ranks");
+      if (!broadcasts_to(operand->shape, result)) result = broadcast(result, operand->shape);
+    }
+    for (const Instruction& i : op.program.code) {
+      if (i.opcode == Opcode::input) expect(dtype(i.args[0]) == i.dtype, "the program's types");
+    }
+    Types types;
+    for (const int32_t v : op.program.results) types.push_back({op.program.code[v].dtype, result});
+    return types;
+  }
+
+  Types operator()(const Reduce& op) const {
+    Type result = at(0);
+    expect_axes(op.axes);
+    if (op.kind >= Reduce::Kind::argmax) {
+      expect(op.axes.size() == 1 && shape(0)[op.axes[0]] > 0, "one axis that is not empty");
+      result.dtype = DType::i64;
+    }
+    for (const int64_t axis : op.axes) result.shape[axis] = 1;
+    return {result};
+  }
+
+  Types operator()(const Prefix& op) const {
+    expect_axes({op.axis});
+    return {at(0)};
+  }
+
+  Types operator()(const TopK& op) const {
+    expect_axes({op.axis});
+    Shape result = shape(0);
+    if (op.k < 0 || op.k > result[op.axis])
+      fail("cannot take the top {} of {}", op.k, result[op.axis]);
+    result[op.axis] = op.k;
+    return {{dtype(0), result}, {DType::i64, result}};
+  }
+
+  Types operator()(const MatMul&) const {
+    const Shape& a = shape(0);
+    const Shape& b = shape(1);
+    const size_t rank = a.size();
+    expect(rank >= 2 && b.size() == rank && a[rank - 1] == b[rank - 2], "[...,M,K] and [...,K,N]");
+    Shape result = broadcast({a.begin(), a.end() - 2}, {b.begin(), b.end() - 2});
+    result.insert(result.end(), {a[rank - 2], b[rank - 1]});
+    const DType sum = sum_type();
+    if (operands_.size() == 4) {
+      expect(shape(2)[rank - 1] == 1 && shape(3)[rank - 2] == 1,
+             "zero points that are constant along K");
+    }
+    return {{sum, result}};
+  }
+
+  Types operator()(const Conv& op) const {
+    Shape result = slide(op.window, false);
+    result.back() = filters(op.window, op.groups);
+    const DType sum = sum_type();
+    if (operands_.size() == 4) {
+      expect(at(2).size() == 1 && at(3).size() == shape(3)[0],
+             "a zero point for the tensor or each filter");
+    }
+    return {{sum, result}};
+  }
+
+  Types operator()(const ConvTranspose& op) const {
+    const Window& w = op.window;
+    expect_window(w, -kMostExtent);
+    expect(operands_.size() == 2, "two operands");
+    Shape result = shape(0);
+    for (size_t i = 0; i < w.size.size(); ++i) {
+      result[i + 1] =
+          checked_mul(result[i + 1] - 1, w.strides[i]) + w.reach(i) - w.before[i] - w.after[i];
+    }
+    result.back() = filters(w, op.groups);
+    return {{sum_type(), result}};
+  }
+
+  Types operator()(const Pool& op) const { return {{dtype(0), slide(op.window, op.ceil)}}; }
+
+  Types operator()(const Resize& op) const {
+    expect_axes(op.axes);
+    Type result = at(0);
+    for (size_t i = 0; i < op.axes.size(); ++i) {
+      const Shape& table = shape(1 + 2 * i);
+      expect(table.size() == 2 && dtype(1 + 2 * i) == DType::i32 &&
+                 at(2 + 2 * i) == Type{DType::f32, table},
+             "int32 indices and float32 weights");
+      expect(table[1] == 1 || (table[1] > 1 && is_float(result.dtype)), "floats to interpolate");
+      result.shape[op.axes[i]] = table[0];
+    }
+    return {result};
+  }
+
+  Types operator()(const View& op) const {
+    const Shape& from = shape(0);
+    expect(op.starts.size() == from.size() && op.axes.size() == op.shape.size() &&
+               op.steps.size() == op.shape.size(),
+           "a view of the same rank");
+    if (count(op.shape) == 0) return {{dtype(0), op.shape}};
+    const auto inside = [&](size_t axis, int64_t index) {
+      if (index < 0 || index >= from[axis]) {
+        fail("index {} is out of range on axis {} of {}", index, axis, text(from));
+      }
+    };
+    for (size_t axis = 0; axis < from.size(); ++axis) inside(axis, op.starts[axis]);
+    for (size_t i = 0; i < op.shape.size(); ++i) {
+      const int64_t axis = op.axes[i];
+      if (axis < 0) continue;
+      expect(axis < std::ssize(from) && std::count(op.axes.begin(), op.axes.end(), axis) == 1,
+             "each axis at most once");
+      inside(axis, checked_add(op.starts[axis], checked_mul(op.shape[i] - 1, op.steps[i])));
+    }
+    return {{dtype(0), op.shape}};
+  }
+
+  Types operator()(const Reshape& op) const {
+    if (count(op.shape) != at(0).size())
+      fail("cannot reshape {} to {}", text(shape(0)), text(op.shape));
+    return {{dtype(0), op.shape}};
+  }
+
+  Types operator()(const Concat& op) const {
+    expect_axes({op.axis});
+    Type result = at(0);
+    int64_t total = 0;
+    for (const Type* part : operands_) {
+      expect(part->shape.size() == result.shape.size(), "equal ranks");
+      result.shape[op.axis] = part->shape[op.axis];
+      expect(*part == result, "parts that differ only along the axis");
+      total = checked_add(total, part->shape[op.axis]);
+    }
+    result.shape[op.axis] = total;
+    return {result};
+  }
+
+  Types operator()(const Pad& op) const {
+    Type result = at(0);
+    expect(op.before.size() == result.shape.size() && op.after.size() == result.shape.size(),
+           "amounts for each axis");
+    for (size_t i = 0; i < result.shape.size(); ++i) {
+      expect(op.before[i] >= 0 && op.after[i] >= 0, "amounts that are not negative");
+      result.shape[i] = checked_add(checked_add(op.before[i], op.after[i]), result.shape[i]);
+    }
+    return {result};
+  }
+
+  Types operator()(const Gather& op) const {
+    expect_axes({op.axis});
+    expect_indices();
+    Shape result = shape(0);
+    expect(result[op.axis] > 0 || at(1).size() == 0, "elements to gather from");
+    result.insert(result.erase(result.begin() + op.axis), shape(1).begin(), shape(1).end());
+    return {{dtype(0), result}};
+  }
+
+  Types operator()(const Scatter&) const {
+    expect_indices();
+    expect(!shape(0).empty() && shape(1).size() == 1, "data[n,...] and indices[m]");
+    Type updates = at(0);
+    updates.shape[0] = shape(1)[0];
+    expect(at(2) == updates, "one update for each index");
+    return {at(0)};
+  }
+
+  Types operator()(const Quantize&) const {
+    expect_scales();
+    expect(dtype(0) == dtype(1), "values of the scale's type");
+    return {{dtype(2), shape(0)}};
+  }
+
+  Types operator()(const Dequantize&) const {
+    expect_scales();
+    expect(dtype(0) == dtype(2), "values of the zero point's type");
+    return {{dtype(1), shape(0)}};
+  }
+
+  Types operator()(const Softmax& op) const {
+    expect_axes({op.axis});
+    expect_floats(1);
+    return {at(0)};
+  }
+
+  Types operator()(const Norm& op) const {
+    expect_axes(op.axes);
+    expect_floats(1);
+    return {at(0)};
+  }
+
+  Types operator()(const Attention& op) const {
+    expect_floats(op.has_mask ? 4 : 3);
+    const Shape& q = shape(0);
+    const Shape& k = shape(1);
+    const Shape& v = shape(2);
+    expect(q.size() == 4 && k.size() == 4 && v.size() == 4 && k[0] == q[0] && k[3] == q[3] &&
+               k[1] > 0 && q[1] % k[1] == 0 && std::equal(k.begin(), k.end() - 1, v.begin()),
+           "q[B,H,S,D], k[B,G,T,D] and v[B,G,T,E]");
+    if (op.has_mask) expect(broadcasts_to(shape(3), {q[0], q[1], q[2], k[2]}), "a mask [B,H,S,T]");
+    if (op.has_lengths)
+      expect(at(op.has_mask ? 4 : 3) == Type{DType::i32, {q[0]}}, "int32 lengths[B]");
+    return {{dtype(0), {q[0], q[1], q[2], v[3]}}};
+  }
+
+  Types operator()(const Recurrent& op) const {
+    using enum Recurrent::Cell;
+    expect_floats(op.cell == rnn ? 3 : 4);
+    const Shape& x = shape(0);
+    const Shape& h = shape(2);
+    expect(x.size() == 3 && h.size() == 2, "x[T,B,G*H] and h[B,H]");
+    const int64_t gates = (op.cell == lstm ? 4 : op.cell == gru ? 3 : 1) * h[1];
+    expect(x[1] == h[0] && x[2] == gates && shape(1) == Shape{gates, h[1]},
+           "x[T,B,G*H], r[G*H,H] and h[B,H]");
+    Types types{{dtype(0), {x[0], h[0], h[1]}}, at(2)};
+    if (op.cell == gru) expect(shape(3) == Shape{h[1]}, "a bias[H]");
+    if (op.cell == lstm) {
+      expect(shape(3) == h, "c[B,H]");
+      types.push_back(at(2));
+    }
+    return types;
+  }
+
+  Types operator()(const HostCall& op) const { return op.results; }
+
+ private:
+  const Type& at(size_t i) const {
+    expect(i < operands_.size(), "more operands");
+    return *operands_[i];
+  }
+  const Shape& shape(size_t i) const { return at(i).shape; }
+  DType dtype(size_t i) const { return at(i).dtype; }
+
+  void expect(bool holds, const char* what) const {
+    if (!holds) mismatch(what);
+  }
+
+  [[noreturn]] void mismatch(const char* what) const {
+    std::string found;
+    for (const Type* operand : operands_) found += (found.empty() ? "" : ", ") + text(*operand);
+    fail("{}: expected {}, found {}", name_of(op_), what, found);
+  }
+
+  void expect_axes(const Dims& axes) const {
+    int64_t previous = -1;
+    for (const int64_t axis : axes) {
+      if (axis <= previous || axis >= std::ssize(shape(0))) {
+        fail("{}: the axes {} do not fit {}", name_of(op_), text(axes), text(at(0)));
+      }
+      previous = axis;
+    }
+  }
+
+  void expect_floats(size_t operands) const {
+    for (size_t i = 0; i < operands; ++i) {
+      expect(is_float(dtype(0)) && dtype(i) == dtype(0), "floats of one type");
+    }
+  }
+
+  void expect_indices() const {
+    expect(dtype(1) == DType::i32 || dtype(1) == DType::i64, "int32 or int64 indices");
+  }
+
+  void expect_scales() const {
+    expect(is_float(dtype(1)) && broadcasts_to(shape(1), shape(0)) &&
+               broadcasts_to(shape(2), shape(0)),
+           "a float scale and a zero point that broadcast");
+  }
+
+  void expect_window(const Window& w, int64_t least_padding) const {
+    const auto check = [&](const Dims& dims, const char* what, int64_t least) {
+      if (dims.size() < 2 || dims.size() + 2 != shape(0).size() ||
+          std::any_of(dims.begin(), dims.end(),
+                      [&](int64_t d) { return d < least || d > kMostExtent; })) {
+        fail("{}: the {} {} do not fit {}", name_of(op_), what, text(dims), text(at(0)));
+      }
+    };
+    check(w.size, "window extents", 1);
+    check(w.strides, "strides", 1);
+    check(w.dilations, "dilations", 1);
+    check(w.before, "pads", least_padding);
+    check(w.after, "pads", least_padding);
+  }
+
+  // The operand's shape with the number of window positions on each spatial axis.
+  Shape slide(const Window& w, bool ceil) const {
+    expect_window(w, 0);
+    Shape result = shape(0);
+    for (size_t i = 0; i < w.size.size(); ++i) {
+      const int64_t extent = result[i + 1];
+      const int64_t spare =
+          extent + w.before[i] + w.after[i] - w.reach(i) + (ceil ? w.strides[i] - 1 : 0);
+      if (spare + w.strides[i] < 0) {
+        fail("{}: a window of {} does not fit {}", name_of(op_), text(w.size), text(at(0)));
+      }
+      int64_t positions = (spare + w.strides[i]) / w.strides[i];
+      if (ceil && positions > 0 && (positions - 1) * w.strides[i] >= extent + w.before[i])
+        --positions;
+      result[i + 1] = positions;
+    }
+    return result;
+  }
+
+  int64_t filters(const Window& window, int64_t groups) const {
+    const Shape& w = shape(1);
+    expect(w.size() == shape(0).size() &&
+               std::equal(window.size.begin(), window.size.end(), w.begin() + 1),
+           "filters of the window's size");
+    if (groups < 1 || w[0] % groups != 0 || checked_mul(w.back(), groups) != shape(0).back()) {
+      fail("{}: {} filters of {} channels in {} groups do not fit an input of {} channels",
+           name_of(op_), w[0], w.back(), groups, shape(0).back());
+    }
+    return w[0];
+  }
+
+  // The result type of a sum of products.
+  DType sum_type() const {
+    if (operands_.size() == 2) {
+      expect(dtype(0) == dtype(1) && dtype(0) != DType::boolean, "numbers of one type");
+      return dtype(0);
+    }
+    for (size_t i = 0; i < 2; ++i) {
+      expect(is_integer(dtype(i)) && size_of(dtype(i)) <= 2 && dtype(i + 2) == dtype(i) &&
+                 broadcasts_to(shape(i + 2), shape(i)),
+             "small integers, each with its zero point");
+    }
+    return DType::i32;
+  }
+
+  const Op& op_;
+  std::span<const Type* const> operands_;
+};
+
+}  // namespace
+
+std::vector<Type> infer(const Op& op, std::span<const Type* const> operands) {
+  return std::visit(Inference(op, operands), op);
+}
+
+}  // namespace rabbet

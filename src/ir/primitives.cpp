@@ -1,0 +1,99 @@
+#include "ir/primitives.h"
+
+#include <bit>
+
+namespace rabbet {
+namespace {
+
+constexpr std::string_view kNames[] = {
+    "map",      "reduce",   "prefix",     "top_k",   "matmul", "conv",      "conv_transpose",
+    "pool",     "resize",   "view",       "reshape", "concat", "pad",       "gather",
+    "scatter",  "quantize", "dequantize", "softmax", "norm",   "attention", "recurrent",
+    "host_call"};
+static_assert(std::size(kNames) == std::variant_size_v<Op>);
+
+struct Hasher {
+  uint64_t state;
+
+  template <class... Fields>
+  void add(const Fields&... fields) {
+    (one(fields), ...);
+  }
+  template <class T>
+  void one(T number) {
+    state = mix(state, static_cast<uint64_t>(number));
+  }
+  void one(double number) { one(std::bit_cast<uint64_t>(number)); }
+  void one(const Dims& dims) { state = mix(state, dims); }
+  void one(const Window& w) { add(w.size, w.strides, w.dilations, w.before, w.after); }
+
+  void operator()(const Map& op) {
+    for (const Instruction& i : op.program.code) {
+      add(static_cast<int>(i.opcode) << 8 | static_cast<int>(i.dtype), i.args[0], i.args[1],
+          i.args[2], i.value.whole);
+    }
+    for (const int32_t result : op.program.results) one(result);
+  }
+  void operator()(const Reduce& op) { add(op.kind, op.axes, op.last); }
+  void operator()(const Prefix& op) { add(op.axis, op.product, op.exclusive, op.reverse); }
+  void operator()(const TopK& op) { add(op.axis, op.k, op.largest); }
+  void operator()(const MatMul&) {}
+  void operator()(const Conv& op) { add(op.window, op.groups); }
+  void operator()(const ConvTranspose& op) { add(op.window, op.groups); }
+  void operator()(const Pool& op) { add(op.kind, op.window, op.count_padding, op.ceil); }
+  void operator()(const Resize& op) { add(op.axes); }
+  void operator()(const View& op) { add(op.shape, op.axes, op.steps, op.starts); }
+  void operator()(const Reshape& op) { add(op.shape); }
+  void operator()(const Concat& op) { add(op.axis); }
+  void operator()(const Pad& op) { add(op.before, op.after, op.fill.whole); }
+  void operator()(const Gather& op) { add(op.axis); }
+  void operator()(const Scatter& op) { add(op.kind); }
+  void operator()(const Quantize&) {}
+  void operator()(const Dequantize&) {}
+  void operator()(const Softmax& op) { add(op.axis, op.log); }
+  void operator()(const Norm& op) { add(op.axes, op.epsilon, op.center); }
+  void operator()(const Attention& op) { add(op.scale, op.has_mask, op.has_lengths, op.causal); }
+  void operator()(const Recurrent& op) { add(op.cell, op.reverse, op.linear_before_reset); }
+  void operator()(const HostCall& op) { add(reinterpret_cast<uintptr_t>(op.function.get())); }
+};
+
+}  // namespace
+
+std::string text(const Type& type) { return std::string(name_of(type.dtype)) + text(type.shape); }
+
+std::string_view name_of(const Op& op) { return kNames[op.index()]; }
+
+uint64_t hash(const Op& op) {
+  Hasher hasher{mix(0, op.index())};
+  std::visit(hasher, op);
+  return hasher.state;
+}
+
+View View::permutation(const Shape& operand, const Dims& order) {
+  return {permuted(operand, order), order, Dims(order.size(), 1), Dims(operand.size(), 0)};
+}
+
+bool View::permutes(const Shape& operand) const {
+  if (shape.size() != operand.size()) return false;
+  for (size_t i = 0; i < shape.size(); ++i) {
+    if (axes[i] < 0 || shape[i] != operand[axes[i]] || (steps[i] != 1 && shape[i] > 1))
+      return false;
+  }
+  return true;
+}
+
+int64_t View::offset(const Dims& operand_strides) const {
+  int64_t result = 0;
+  for (size_t i = 0; i < starts.size(); ++i) result += starts[i] * operand_strides[i];
+  return result;
+}
+
+Dims View::strides(const Dims& operand_strides) const {
+  Dims result(shape.size());
+  for (size_t i = 0; i < shape.size(); ++i) {
+    result[i] = axes[i] < 0 ? 0 : steps[i] * operand_strides[axes[i]];
+  }
+  return result;
+}
+
+}  // namespace rabbet
