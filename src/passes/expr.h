@@ -1,7 +1,7 @@
 // Reads a graph as formulas, for matching patterns before Maps are fused.
 #pragma once
 
-#include "ir/graph.h"
+#include "passes/rewriter.h"
 
 namespace rabbet {
 
@@ -32,6 +32,8 @@ class Expr {
   Expr operator[](size_t i) const;
   // Of a literal, or of a constant with one element.
   std::optional<double> number() const;
+  // As an operand in the new graph.
+  Term term(Rewriter& rewriter) const { return literal_ ? Term(*literal_) : Term(rewriter[id_]); }
 
  private:
   const Instruction* operation() const;

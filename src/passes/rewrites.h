@@ -9,6 +9,10 @@ namespace rabbet {
 Graph widen(Graph graph);
 // Puts off transposes and reshapes until they cancel or a primitive needs them.
 Graph cancel_permutations(Graph graph);
+// Turns what lies between a Dequantize and a Quantize into work on integers.
+Graph form_integers(Graph graph, const PassOptions& options);
+// Makes one MatMul of those that project the same value.
+Graph merge_siblings(Graph graph);
 // Spells out the composites that the backend does not keep.
 Graph decompose_composites(Graph graph, const PassOptions& options);
 // Splices Maps into as few as is good for the kernels around them.
@@ -16,6 +20,10 @@ Graph fuse_maps(const Graph& graph, const PassOptions& options);
 // Drops identities and recovers the functions that exporters write out.
 Program simplify_program(const Program& program);
 
+// A layer norm or RMS norm that is written out becomes a Norm.
+Value find_norm(Rewriter& rewriter, const Node& node);
+// MatMul, scale, mask, Softmax and MatMul become an Attention.
+Value find_attention(Rewriter& rewriter, const Node& node);
 // A zero Pad becomes the padding of a Conv or of an average Pool.
 Value fold_pad(Rewriter& rewriter, const Node& node);
 // A Pool over the whole image becomes a Reduce.

@@ -1,0 +1,123 @@
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "passes/expr.h"
+#include "passes/rewrites.h"
+
+namespace rabbet {
+namespace {
+
+// A score this low has no weight beside any real one.
+constexpr double kMasked = -1e4;
+// Adding a score to this changes nothing, so a sum can stand for a choice.
+constexpr double kAbsorbing = -1e30;
+
+// What is done to the scores between their product and the Softmax.
+struct Change {
+  enum class Kind : uint8_t { scale, add, keep_if, drop_if } kind;
+  Expr scores, operand;
+  double number = 0;
+};
+
+// The changes from the last to the first, if they lead back to a MatMul.
+std::optional<std::vector<Change>> trace(const Rewriter& rewriter, Expr y, int depth = 4) {
+  if (!y.is_value() || rewriter.uses(y.id()) != 1) return {};
+  if (y.as<MatMul>()) return std::vector<Change>();
+  std::vector<Change> candidates;
+  if (const auto [x, factor] = unscaled(y); x != y) {
+    if (factor > 0) candidates.push_back({Change::Kind::scale, x, {}, factor});
+  } else if (y.is(Opcode::add)) {
+    candidates = {{Change::Kind::add, y[0], y[1]}, {Change::Kind::add, y[1], y[0]}};
+  } else if (y.is(Opcode::select) && y.dtype() == DType::f32) {
+    candidates = {{Change::Kind::keep_if, y[1], y[0], y[2].number().value_or(0)},
+                  {Change::Kind::drop_if, y[2], y[0], y[1].number().value_or(0)}};
+    std::erase_if(candidates, [](const Change& change) { return !(change.number <= kMasked); });
+  }
+  for (const Change& change : candidates) {
+    if (depth == 0 || !change.scores.is_value() || change.scores.shape() != y.shape()) continue;
+    if (change.kind != Change::Kind::scale && !change.operand.is_value()) continue;
+    auto changes = trace(rewriter, change.scores, depth - 1);
+    if (!changes) continue;
+    // A mild fill may be deepened only if nothing is done to it afterwards.
+    auto mild = [](const Change& c) { return c.number < 0 && c.number > kAbsorbing; };
+    if (std::any_of(changes->begin(), changes->end(), mild)) continue;
+    if (mild(change) && std::any_of(changes->begin(), changes->end(), [](const Change& c) {
+          return c.kind != Change::Kind::scale;
+        })) {
+      continue;
+    }
+    changes->insert(changes->begin(), change);
+    return changes;
+  }
+  return {};
+}
+
+// Gives the mask, and multiplies `scale`.
+Value combine(Rewriter& rewriter, const std::vector<Change>& changes, double& scale) {
+  Value mask;
+  for (auto change = changes.rbegin(); change != changes.rend(); ++change) {
+    if (change->kind == Change::Kind::scale) {
+      scale *= change->number;
+      if (mask) mask = mask * change->number;
+      continue;
+    }
+    const Value operand = rewriter[change->operand.id()];
+    const Term kept = mask ? Term(mask) : Term(0), fill = std::min(change->number, kAbsorbing);
+    if (change->kind == Change::Kind::add) {
+      mask = mask ? mask + operand : operand;
+    } else {
+      mask = change->kind == Change::Kind::keep_if ? where(operand, kept, fill)
+                                                   : where(operand, fill, kept);
+    }
+  }
+  return mask;
+}
+
+// p for where(isnan(p), 0, p), which is how exporters give a wholly masked row no weight.
+Expr unguarded(Expr y) {
+  const bool guards = y.is(Opcode::select) && y[1].number() == 0 && y[0].is(Opcode::not_equal) &&
+                      y[0][0] == y[2] && y[0][1] == y[2];
+  return guards ? y[2] : y;
+}
+
+}  // namespace
+
+Value find_attention(Rewriter& rewriter, const Node& node) {
+  const Expr y(rewriter.graph(), node);
+  if (!node.as<MatMul>() || y.shape().size() > 4 || rewriter.uses(y[0].id()) != 1) return {};
+  const Expr weights = unguarded(y[0]), v = y[1];
+  const auto* softmax = weights.as<Softmax>();
+  const int64_t rank = std::ssize(y.shape());
+  if (!softmax || softmax->log || softmax->axis != rank - 1) return {};
+  if (count(weights.shape(), 0, rank - 1) != count(y.shape(), 0, rank - 1)) return {};
+  const auto changes = trace(rewriter, weights[0]);
+  if (!changes) return {};
+  const Expr product = changes->empty() ? weights[0] : changes->back().scores;
+  const auto [q, q_factor] = unscaled(product[0]);
+  const auto [k, k_factor] = unscaled(product[1]);
+  double scale = q_factor * k_factor;
+  if (k.is_constant() || v.is_constant() || !(scale > 0) || !std::isfinite(scale)) return {};
+
+  std::vector<ValueId> leaves{q.id(), k.id(), v.id()};
+  for (const Change& change : *changes) {
+    if (change.operand) leaves.push_back(change.operand.id());
+  }
+  rewriter.begin(node, leaves);
+  auto heads = [&](Expr x) {
+    Shape shape = y.shape();
+    std::copy(x.shape().end() - 2, x.shape().end(), shape.end() - 2);
+    return with_rank(broadcast_to(rewriter[x.id()], shape), 4);
+  };
+  std::vector<Value> operands{heads(q), transpose(heads(k), {0, 1, 3, 2}), heads(v)};
+  const Value mask = combine(rewriter, *changes, scale);
+  if (mask) operands.push_back(with_rank(mask, 4));
+  Value result = rewriter.builder().add(Attention{scale, bool(mask)}, operands)[0];
+  if (mask && weights != y[0]) {
+    const Value best = reduce(Reduce::Kind::max, operands[3], {3});
+    result = where(equal(best, -std::numeric_limits<double>::infinity()), 0, result);
+  }
+  return reshape(result, y.shape());
+}
+
+}  // namespace rabbet
