@@ -9,7 +9,7 @@ namespace rabbet {
 namespace {
 
 // A Dequantize of more elements is a weight, which must stay in integers.
-constexpr int64_t kMostDequantized = 16;
+constexpr int64_t kMostDequantized = 1;
 
 // `second` of `first`, as one view.
 View compose(const View& first, View second) {

@@ -6,25 +6,34 @@ namespace rabbet {
 Value fold_pad(Rewriter& rewriter, const Node& node) {
   const auto* conv = node.as<Conv>();
   const auto* pool = node.as<Pool>();
-  if (!(conv && node.inputs.size() == 2) && !(pool && pool->kind == Pool::Kind::average)) return {};
-  const Expr padded(rewriter.graph(), node.inputs[0]);
+  if (!conv && !(pool && pool->kind == Pool::Kind::average)) return {};
+  // A graph's input is padded before it is transposed.
+  const Expr y(rewriter.graph(), node);
+  const auto* view = y[0].as<View>();
+  const Expr padded = view ? y[0][0] : y[0];
   const auto* pad = padded.as<Pad>();
-  if (!pad || real(pad->fill, padded.dtype()) != 0) return {};
-  if (pad->before[0] || pad->after[0] || pad->before.back() || pad->after.back()) return {};
-  if (rewriter.graph().type(padded[0].id()).size() == 0) return {};
+  if (!pad || (view && !view->permutes(padded.shape())) || count(padded[0].shape()) == 0) return {};
+  const auto zero = node.inputs.size() == 4 ? y[2].number() : 0;
+  if (real(pad->fill, padded.dtype()) != zero) return {};
+  const Dims order = view ? view->axes : iota(std::ssize(padded.shape()));
+  const Dims before = permuted(pad->before, order), after = permuted(pad->after, order);
+  if (before[0] || after[0] || before.back() || after.back()) return {};
 
   Window window = conv ? conv->window : pool->window;
   for (size_t axis = 0; axis < window.size.size(); ++axis) {
     // A Pool counts all of its padding or none, and `ceil` drops a window that starts in it.
     const bool has_own = window.before[axis] || window.after[axis];
     if (pool && (pool->ceil || (has_own && !pool->count_padding))) return {};
-    window.before[axis] += pad->before[axis + 1];
-    window.after[axis] += pad->after[axis + 1];
+    window.before[axis] += before[axis + 1];
+    window.after[axis] += after[axis + 1];
   }
-  const ValueId x = padded[0].id(), w = conv ? node.inputs[1] : x;
-  rewriter.begin(node, {x, w});
-  if (conv) return emit(Conv{window, conv->groups}, {rewriter[x], rewriter[w]});
-  return emit(Pool{pool->kind, window, true}, {rewriter[x]});
+  std::vector<ValueId> leaves = node.inputs;
+  leaves[0] = padded[0].id();
+  rewriter.begin(node, leaves);
+  std::vector<Value> operands = rewriter.operands(node);
+  operands[0] = transpose(rewriter[leaves[0]], order);
+  const Op op = conv ? Op(Conv{window, conv->groups}) : Op(Pool{pool->kind, window, true});
+  return rewriter.builder().add(op, operands)[0];
 }
 
 }  // namespace rabbet
