@@ -1,0 +1,15 @@
+// Judges plans. It uses nothing of the planner's but the definition of a plan.
+#pragma once
+
+#include "plan/plan.h"
+
+namespace rabbet {
+
+// Follows every element of `graph` through the plan's memory by name, and throws at the first one
+// that is not where a step looks for it. Computes nothing, so it is quick on real models.
+void check_plan(const Graph& graph, const Plan& plan);
+
+// Runs the plan on the plain evaluator, over memory that starts out poisoned.
+std::vector<Tensor> run_plan(const Plan& plan, std::span<const Tensor> inputs);
+
+}  // namespace rabbet
