@@ -20,7 +20,7 @@ def _count(text: str) -> int:
 
 
 def _arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     add = parser.add_argument
     add("--suites", nargs="+", choices=SUITES, default=list(SUITES), help="default: all")
     add("--models", nargs="+", choices=models.MODELS, metavar="NAME", help="only these models")

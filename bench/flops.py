@@ -1,10 +1,6 @@
-"""The arithmetic that a model asks for, and the most that a core can do."""
+"""The arithmetic that a model asks for."""
 
 import math
-import subprocess
-import tempfile
-from functools import cache
-from pathlib import Path
 
 import onnx
 import onnxruntime
@@ -12,23 +8,15 @@ import onnxruntime
 from bench import models
 
 
-@cache
-def peak_gflops() -> float:
-    with tempfile.TemporaryDirectory() as folder:
-        program, source = Path(folder, "peak"), Path(__file__).with_name("peak.c")
-        flags = ["-O2", "-march=native", "-ffp-contract=fast"]
-        subprocess.run(["cc", *flags, source, "-o", program], check=True)
-        return float(subprocess.check_output([program]))
-
-
-@cache
 def gflop(name: str) -> float:
     """Twice the multiplications of the convolutions and matrix products, done directly."""
     model = onnx.load(models.path(name))
     heavy = [
         n for n in model.graph.node if n.op_type in ("Conv", "ConvTranspose", "Gemm", "MatMul")
     ]
-    shapes = {weight.name: tuple(weight.dims) for weight in model.graph.initializer}
+    shapes: dict[str, tuple[int, ...]] = {
+        weight.name: tuple(weight.dims) for weight in model.graph.initializer
+    }
     # Shape inference gives up on computed shapes, so the model is run to see them.
     wanted = sorted({x for node in heavy for x in (*node.input[:2], node.output[0])} - set(shapes))
     del model.graph.output[:]

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import rabbet
@@ -31,8 +31,7 @@ def apart(probe: Callable[[str], T], name: str) -> T:
             raise Failed(f"rabbet: {error}") from error
 
 
-def plain_share(name: str) -> float:
-    """The share of a run's time that is spent on the plain evaluator."""
+def _profile(name: str) -> Any:
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "rabbet", "bench", str(models.path(name))]
         for index, (key, value) in enumerate(models.inputs(name).items()):
@@ -40,9 +39,18 @@ def plain_share(name: str) -> float:
             np.save(file, value)
             command.append(f"{key}={file}")
         options = ["--threads", "1", "--runs", "1", "--profile", "--json"]
-        steps = json.loads(subprocess.check_output(command + options))["steps"]
-    plain = sum(step["ms"] for step in steps if step["backend"] == "reference")
-    return float(plain / sum(step["ms"] for step in steps))
+        return json.loads(subprocess.check_output(command + options))["profile"]
+
+
+def plain_share(name: str) -> float:
+    """The share of a run's time that is spent on the plain evaluator."""
+    steps = _profile(name)["steps"]
+    return float(sum(s["ms"] for s in steps if s["plain"]) / sum(s["ms"] for s in steps))
+
+
+def peak_gflops(name: str) -> float:
+    """One core's rate in independent multiply-adds, at best: the clock speed varies."""
+    return max(float(_profile(name)["core_gflops"]) for _ in range(10))
 
 
 def planned_memory(name: str) -> Row:

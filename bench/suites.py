@@ -96,7 +96,7 @@ def _start(title: str, races: dict[str, Results]) -> Iterator[Table]:
 def _share_of_peak(threads: int, races: dict[str, Results]) -> Table:
     from bench import flops
 
-    peak = threads * flops.peak_gflops()
+    peak = threads * probes.peak_gflops(min(races, key=lambda name: races[name][RABBET].ms))
     table = Table(f"Zoo: share of the measured peak of {peak:.0f} GFLOP/s")
     for name, results in races.items():
         work = flops.gflop(name)

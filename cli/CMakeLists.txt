@@ -1,5 +1,8 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-add_executable(rabbet_command ${sources})
+# The library does not export its packer, so `rabbet pack` has its own build of it.
+file(GLOB packer CONFIGURE_DEPENDS ../src/plan/packing_*.cpp)
+add_executable(rabbet_command ${sources} ${packer})
+target_include_directories(rabbet_command PRIVATE ../src)
 target_link_libraries(rabbet_command PRIVATE rabbet fmt::fmt deps::cli11 deps::json deps::sndfile deps::stb deps::zip)
 set_target_properties(rabbet_command PROPERTIES
   OUTPUT_NAME rabbet RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")

@@ -1,6 +1,8 @@
 // The subcommands, and what the command line gives them. Each reports failure by throwing.
 #pragma once
 
+#include <optional>
+
 #include <rabbet/rabbet.hpp>
 
 namespace rabbet::cli {
@@ -28,6 +30,10 @@ struct Arguments {
   std::string trace;
 
   std::string html, kernels;  // plan
+
+  std::string buffers;  // pack
+  std::optional<int64_t> capacity;
+  std::optional<double> timeout;
 };
 
 void run(const Arguments& arguments);
@@ -35,6 +41,7 @@ void bench(const Arguments& arguments);
 void inspect(const Arguments& arguments);
 void plan(const Arguments& arguments);
 void check(const Arguments& arguments);
+void pack(const Arguments& arguments);
 void devices(const Arguments& arguments);
 
 }  // namespace rabbet::cli

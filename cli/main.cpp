@@ -69,6 +69,10 @@ class Command {
     app_.add_flag_callback(name, [&target] { target = true; }, help);
     return *this;
   }
+  Command& operand(const std::string& name, const std::string& help, std::string& target) {
+    app_.add_option(name, target, help)->required()->type_name("");
+    return *this;
+  }
   Command& json() { return flag("--json", "Print one JSON value", arguments_.json); }
 
   Command& model();
@@ -81,9 +85,7 @@ class Command {
 
 Command& Command::model() {
   Options& options = arguments_.options;
-  app_.add_option("MODEL", arguments_.model, "An ONNX, TFLite, circle or nnpackage model")
-      ->required()
-      ->type_name("");
+  operand("MODEL", "An ONNX, TFLite, circle or nnpackage model", arguments_.model);
   return option("--backend", "NAME",
                 "cpu (default), opencl[:N], cuda[:N], reference, a list of them, or auto",
                 [&options](auto text) { options.backend = parse_backend(text); })
@@ -161,6 +163,14 @@ void describe(CLI::App& app, Arguments& arguments) {
           "  rabbet check model.onnx input.npy --backend opencl")
       .model()
       .inputs();
+  Command(app, arguments, "pack", "Place buffers with known lifetimes in one address range", pack,
+          "  rabbet pack buffers.csv -o placed.csv --capacity 1MiB")
+      .operand("BUFFERS", "A CSV file with the columns id,lower,upper,size", arguments.buffers)
+      .output("-o,--output", "Where to write them again, with offsets", arguments.output)
+      .option("--capacity", "BYTES", "What they must fit in; default: as little as can be found",
+              [&arguments](auto text) { arguments.capacity = parse_bytes("--capacity", text); })
+      .option("--timeout", "SECONDS", "Default: 30 with a capacity, and 3 without",
+              [&arguments](auto text) { arguments.timeout = parse_seconds("--timeout", text); });
   Command(app, arguments, "devices", "List the devices that can be used", devices,
           "  rabbet devices --json")
       .json();

@@ -38,6 +38,14 @@ int64_t parse_bytes(std::string_view option, std::string_view text) {
   return static_cast<int64_t>(bytes);
 }
 
+double parse_seconds(std::string_view option, std::string_view text) {
+  const auto numbers = parse_numbers(text);
+  if (!numbers || numbers->size() != 1 || !(numbers->front() >= 0)) {
+    misuse(option, "seconds, such as 10 or 0.5", text);
+  }
+  return numbers->front();
+}
+
 int parse_count(std::string_view option, std::string_view text) {
   const int64_t count = whole_number(text);
   if (count < 1 || count > std::numeric_limits<int>::max())

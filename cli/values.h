@@ -13,6 +13,7 @@ class UsageError : public std::runtime_error {
 
 // Such as "50331648", "48MiB" or "1.5GB".
 int64_t parse_bytes(std::string_view option, std::string_view text);
+double parse_seconds(std::string_view option, std::string_view text);
 int parse_count(std::string_view option, std::string_view text);
 std::vector<double> parse_list(std::string_view option, std::string_view text);
 // "NAME=1x3x224x224".

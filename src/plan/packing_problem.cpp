@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
-#include "base/error.h"
+#include <rabbet/tensor.hpp>
 
 namespace rabbet::packing {
 
@@ -14,7 +14,9 @@ Problem::Problem(std::span<const Buffer> buffers) : items(buffers.size()) {
   std::vector<std::tuple<int64_t, bool, int>> events;  // Step, whether it ends, buffer.
   events.reserve(2 * buffers.size());
   for (int i = 0; const Buffer& buffer : buffers) {
-    if (buffer.size > kMostBytes - total) fail("the buffers add up to over {} bytes", kMostBytes);
+    if (buffer.size > kMostBytes - total) {
+      throw Error(Error::Kind::limit, "the buffers' sizes add up to more than 2^61 bytes");
+    }
     total += buffer.size;
     events.emplace_back(buffer.first, false, i);
     events.emplace_back(buffer.last, true, i++);

@@ -12,7 +12,7 @@ constexpr std::string_view kPage = R"(<!DOCTYPE html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width">
-<title>{0}: memory plan</title>
+<title>{0}</title>
 <style>
 body {{ font: 15px system-ui, sans-serif; color: #222; background: #fff; margin: 1em 2em }}
 h1 {{ font-size: 1.4em; margin: 0 }} h2 {{ font-size: 1em; margin: 1em 0 0 }} p {{ margin: .3em 0 }}

@@ -1,0 +1,55 @@
+#include <algorithm>
+
+#include "commands.h"
+#include "files.h"
+#include "pack_csv.h"
+#include "plan/packing_problem.h"
+#include "text.h"
+#include "values.h"
+
+namespace rabbet::cli {
+namespace {
+
+using namespace packing;
+using Clock = Budget::Clock;
+
+Clock::time_point after(double seconds) {
+  constexpr double kForever = 1e9;  // The clock's own range is not much longer.
+  const std::chrono::duration<double> wait(std::min(seconds, kForever));
+  return Clock::now() + std::chrono::duration_cast<Clock::duration>(wait);
+}
+
+Placement place_within(const Problem& problem, int64_t capacity, double seconds) {
+  if (problem.lower_bound() > capacity) {
+    stop("no placement fits in {} bytes: {} are live at once", capacity, problem.lower_bound());
+  }
+  const Clock::time_point deadline = after(seconds);
+  Placement best = place_greedily(problem, capacity, {.work = 1'000'000, .deadline = deadline});
+  if (best.height <= capacity) return best;
+  const Outcome outcome = search(problem, capacity, {.deadline = deadline}, best);
+  if (outcome == Outcome::found) return best;
+  if (outcome == Outcome::impossible) {
+    stop("no placement fits in {} bytes: the search ruled out every one; {} would do", capacity,
+         best.height);
+  }
+  stop("found no placement within {} bytes in {} s; raise --timeout, or --capacity to {}", capacity,
+       seconds, best.height);
+}
+
+}  // namespace
+
+void pack(const Arguments& arguments) {
+  if (arguments.output.empty()) throw UsageError("pack needs -o OUT.csv");
+  BufferTable table = read_buffers(arguments.buffers, read_file(arguments.buffers));
+  const Problem problem(table.buffers);
+  const Placement placement =
+      arguments.capacity
+          ? place_within(problem, *arguments.capacity, arguments.timeout.value_or(30))
+          : place_lowest(problem, after(arguments.timeout.value_or(3)));
+  for (size_t i = 0; Buffer& buffer : table.buffers) buffer.offset = placement.offsets[i++];
+  write_file(arguments.output, write_buffers(table));
+  fmt::print("{} buffers in {} bytes; the lower bound is {}\n", table.buffers.size(),
+             placement.height, problem.lower_bound());
+}
+
+}  // namespace rabbet::cli

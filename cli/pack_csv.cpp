@@ -1,0 +1,258 @@
+#include "pack_csv.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <optional>
+#include <unordered_map>
+
+#include "text.h"
+
+namespace rabbet::cli {
+namespace {
+
+constexpr std::array<std::string_view, 4> kColumns{"id", "lower", "upper", "size"};
+constexpr std::string_view kDigits = "0123456789";
+constexpr size_t kNowhere = std::string_view::npos;
+
+bool skip(std::string_view& text, std::string_view prefix) {
+  if (!text.starts_with(prefix)) return false;
+  text.remove_prefix(prefix.size());
+  return true;
+}
+
+// Spreadsheets pad and group with no-break spaces too.
+size_t skip_space(std::string_view& text) {
+  const size_t before = text.size();
+  while (skip(text, " ") || skip(text, "\t") || skip(text, "\u00a0") || skip(text, "\u202f")) {
+  }
+  return before - text.size();
+}
+
+std::string unpadded(std::string_view text) {
+  skip_space(text);
+  text = trimmed(text);
+  while (text.ends_with("\u00a0")) text = trimmed(text.substr(0, text.size() - 2));
+  return std::string(text);
+}
+
+// Reads records one by one, skipping those with nothing in them.
+class Records {
+ public:
+  Records(std::string_view file, std::string_view text, char separator)
+      : file_(file), rest_(text), separator_(separator) {}
+
+  bool next() {
+    do {
+      if (rest_.empty()) return false;
+      line_ = next_line_;
+      cells.clear();
+      do {
+        cells.push_back(read_cell());
+      } while (skip(rest_, {&separator_, 1}));
+      skip_line_end();
+      while (!cells.empty() && cells.back().empty()) cells.pop_back();
+    } while (cells.empty());
+    return true;
+  }
+
+  char separator() const { return separator_; }
+  int64_t line() const { return line_; }
+
+  template <class... Args>
+  [[noreturn]] void reject(fmt::format_string<const Args&...> text, const Args&... args) const {
+    stop("{}, line {}: {}", file_, line_, fmt::vformat(text, fmt::make_format_args(args...)));
+  }
+
+  std::vector<std::string> cells;  // Trimmed, and without the empty ones at the end.
+
+ private:
+  bool skip_line_end() {
+    const bool found = skip(rest_, "\r\n") || skip(rest_, "\n") || skip(rest_, "\r");
+    next_line_ += found;
+    return found;
+  }
+
+  std::string read_cell() {
+    while (skip(rest_, " ")) {
+    }
+    std::string cell = skip(rest_, "\"") ? read_quoted() : "";
+    const std::array ends{separator_, '\r', '\n'};
+    const size_t end = std::min(rest_.find_first_of(ends.data(), 0, ends.size()), rest_.size());
+    cell += rest_.substr(0, end);
+    rest_.remove_prefix(end);
+    return unpadded(cell);
+  }
+
+  std::string read_quoted() {
+    std::string cell;
+    while (!skip(rest_, "\"") || rest_.starts_with('"')) {
+      if (rest_.empty()) reject("a quote is never closed");
+      if (skip_line_end()) {
+        cell += '\n';
+      } else {
+        cell += rest_[0];
+        rest_.remove_prefix(1);
+      }
+    }
+    return cell;
+  }
+
+  std::string_view file_, rest_;
+  char separator_;
+  int64_t line_ = 0, next_line_ = 1;
+};
+
+struct Header {
+  Records records;  // Just past it.
+  std::array<size_t, kColumns.size()> columns;
+  size_t width;
+};
+
+Header read_header(Records records) {
+  std::vector<std::string>& names = records.cells;
+  std::array<size_t, kColumns.size()> columns{};
+  for (size_t i = 0; i < kColumns.size(); ++i) {
+    const auto found = std::count(names.begin(), names.end(), kColumns[i]);
+    if (found != 1) records.reject("expected one column '{}', found {}", kColumns[i], found);
+    columns[i] = std::find(names.begin(), names.end(), kColumns[i]) - names.begin();
+  }
+  if (std::count(names.begin(), names.end(), "alignment")) {
+    records.reject("the column 'alignment' is not supported; remove it and round the sizes up");
+  }
+  return {records, columns, names.size()};
+}
+
+// The header is the first record that names two of the columns, and it settles the separator.
+Header find_header(std::string_view file, std::string_view text) {
+  constexpr int kMostTitleLines = 50;
+  for (const char separator : {',', ';', '\t', '|'}) {
+    Records records(file, text, separator);
+    while (records.line() < kMostTitleLines && records.next()) {
+      int known = 0;
+      for (std::string& cell : records.cells) {
+        cell = lower_case(cell);
+        known += std::find(kColumns.begin(), kColumns.end(), cell) != kColumns.end();
+      }
+      if (known >= 2) return read_header(records);
+    }
+  }
+  const bool binary = text.find('\0') != kNowhere;
+  stop("{}: expected the header id,lower,upper,size, found {}", file,
+       text.empty() ? "an empty file"
+       : binary     ? "UTF-16 or binary data; save it as CSV in UTF-8"
+                    : "none");
+}
+
+// The digits of a whole number that may be grouped in threes and end in zero decimals. A lone
+// ".000" could be either, and so could ",000" unless commas separate the file's cells.
+std::optional<std::string> plain_digits(std::string_view text, char separator) {
+  const auto take_digits = [&] {
+    const std::string_view run = text.substr(0, text.find_first_not_of(kDigits));
+    text.remove_prefix(run.size());
+    return run;
+  };
+  std::string digits(take_digits());
+  const bool may_group = !digits.empty() && digits.size() <= 3 && digits[0] != '0';
+  char grouping = 0;
+  while (!text.empty()) {
+    const char mark = skip_space(text) ? ' ' : text[0];
+    if (mark != ' ') text.remove_prefix(1);
+    const std::string_view run = take_digits();
+    const bool decimal = (mark == '.' || mark == ',') && mark != grouping && text.empty();
+    if (may_group && run.size() == 3 && (!grouping || mark == grouping)) {
+      if (std::string_view(",.' ").find(mark) == kNowhere) return {};
+      if (decimal && (mark == '.' || separator != ',')) return {};
+      grouping = mark;
+      digits += run;
+    } else if (!decimal || run.find_first_not_of('0') != kNowhere) {
+      return {};
+    }
+  }
+  return digits;
+}
+
+// "4.096E+03" becomes "4096". With fewer digits it may have been rounded, and stays as it is.
+std::string without_exponent(std::string_view text) {
+  const std::string number = lower_case(text);
+  const size_t mark = number.find("e+");
+  if (mark == kNowhere || mark < 2 || (number[1] != '.' && number[1] != ',')) return number;
+  size_t shift = 0;
+  const char* end = number.data() + number.size();
+  const auto read = std::from_chars(&number[mark + 2], end, shift);
+  if (read.ec != std::errc() || read.ptr != end || shift > mark - 2) return number;
+  const bool whole = number.find_first_not_of('0', 2 + shift) == mark;
+  return whole ? number[0] + number.substr(2, shift) : number;
+}
+
+int64_t read_number(const Header& header, size_t column) {
+  const Records& records = header.records;
+  const std::string& cell = records.cells[header.columns[column]];
+  std::string_view text = cell;
+  const bool negative = !skip(text, "+") && skip(text, "-");
+  const std::string digits = plain_digits(without_exponent(text), records.separator()).value_or("");
+  int64_t value = 0;
+  if (std::from_chars(digits.data(), digits.data() + digits.size(), value).ec != std::errc()) {
+    records.reject("expected {} as a whole number of 64 bits in plain digits, found '{}'",
+                   kColumns[column], printable(cell.substr(0, 60)));
+  }
+  return negative ? -value : value;
+}
+
+bool is_total(std::string_view id, int64_t size, std::span<const Buffer> above) {
+  const std::string label = lower_case(id);
+  if (above.size() < 2 || (label.find("total") == kNowhere && label != "sum")) return false;
+  for (const Buffer& buffer : above) {
+    if ((size -= buffer.size) < 0) return false;
+  }
+  return size == 0;
+}
+
+std::string quoted(std::string_view id) {
+  if (id.find_first_of(",\"\n") == kNowhere) return std::string(id);
+  std::string cell = "\"";
+  for (const char c : id) cell.append(c == '"' ? 2 : 1, c);
+  return cell + '"';
+}
+
+}  // namespace
+
+BufferTable read_buffers(std::string_view file, std::string_view text) {
+  skip(text, "\ufeff");
+  Header header = find_header(file, text);
+  Records& records = header.records;
+  BufferTable table;
+  std::unordered_map<std::string, int64_t> lines;
+  while (records.next()) {
+    if (records.cells.size() > header.width) {
+      records.reject("expected {} cells, found {}", header.width, records.cells.size());
+    }
+    records.cells.resize(header.width);
+    const std::string& id = records.cells[header.columns[0]];
+    const int64_t lower = read_number(header, 1), upper = read_number(header, 2);
+    const int64_t size = read_number(header, 3);
+    if (id.empty()) records.reject("the id is empty");
+    if (upper <= lower) records.reject("expected upper above lower, {}, found {}", lower, upper);
+    if (size < 0) records.reject("expected a size of 0 or more, found {}", size);
+    if (const auto [first, fresh] = lines.emplace(id, records.line()); !fresh) {
+      records.reject("the id '{}' is already on line {}", printable(id), first->second);
+    }
+    if (is_total(id, size, table.buffers)) {
+      records.reject("this looks like the sum of the rows above; remove it, or change its id");
+    }
+    table.ids.push_back(id);
+    table.buffers.push_back({size, lower, upper - 1});
+  }
+  return table;
+}
+
+std::string write_buffers(const BufferTable& table) {
+  std::string text = "id,lower,upper,size,offset\n";
+  for (size_t i = 0; const Buffer& buffer : table.buffers) {
+    text += fmt::format("{},{},{},{},{}\n", quoted(table.ids[i++]), buffer.first, buffer.last + 1,
+                        buffer.size, buffer.offset);
+  }
+  return text;
+}
+
+}  // namespace rabbet::cli
