@@ -4,6 +4,8 @@
 
 #include "base/error.h"
 #include "formats/onnx/onnx.h"
+#include "formats/package/package.h"
+#include "formats/tflite/tflite.h"
 
 namespace rabbet {
 namespace {
@@ -34,6 +36,8 @@ std::string_view mistaken_for_a_model(std::span<const std::byte> bytes) {
 std::shared_ptr<const Source> open_file(std::shared_ptr<const File> file,
                                         const std::optional<std::string>& path,
                                         const SourceOptions& options) {
+  if (is_tflite(file->bytes())) return open_tflite(std::move(file), options);
+  if (is_zip(file->bytes())) return open_package_zip(*file, options);
   if (const std::string_view found = mistaken_for_a_model(file->bytes()); !found.empty()) {
     fail("expected an ONNX, TFLite or circle model, found {}", found);
   }
@@ -47,12 +51,12 @@ std::shared_ptr<const Source> Source::entered_by(std::string_view signature) con
 }
 
 std::shared_ptr<const Source> open_source(const std::string& path, const SourceOptions& options) {
-  if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) {
-    fail(Error::Kind::file, "'{}': expected a model file, found a folder", path);
-  }
-  auto file = File::open(path, options.copy_files);
+  std::error_code ignored;
+  const bool is_folder = std::filesystem::is_directory(path, ignored);
+  auto file = is_folder ? nullptr : File::open(path, options.copy_files);
   try {
-    return open_file(std::move(file), path, options);
+    return is_folder ? open_package_folder(path, options)
+                     : open_file(std::move(file), path, options);
   } catch (const Error& error) {
     fail(error.kind(), "'{}': {}", path, error.what());
   }

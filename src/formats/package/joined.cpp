@@ -1,0 +1,205 @@
+#include "formats/package/joined.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "ir/ops.h"
+
+namespace rabbet::package {
+namespace {
+
+// A subgraph of one of the models.
+using PartId = std::pair<size_t, size_t>;
+PartId part_of(const End& end) { return {end.model, end.subgraph}; }
+
+// One model may be quantized where the next is not, or is quantized otherwise.
+Value converted(Value x, const TensorInfo& from, const TensorInfo& to) {
+  const Quantization &a = from.quantization, &b = to.quantization;
+  if (from.dtype == to.dtype && (a.scales.empty() || b.scales.empty() ||
+                                 (a.scales == b.scales && a.zero_points == b.zero_points))) {
+    return x;
+  }
+  const auto apply = [&](auto* conversion, const TensorInfo& side) {
+    const auto& [scales, zero_points, axis] = side.quantization;
+    if (scales.size() != 1 && (!scales.empty() || side.dtype != DType::f32)) {
+      fail("'{}' is {}, and cannot feed '{}', which is {}", from.name, name_of(from.dtype), to.name,
+           name_of(to.dtype));
+    }
+    if (scales.empty()) return;
+    x = conversion(x, full(x.builder(), DType::f32, {}, scales[0]),
+                   full(x.builder(), side.dtype, {}, static_cast<double>(zero_points[0])));
+  };
+  apply(dequantize, from);
+  apply(quantize, to);
+  return x;
+}
+
+// Some axes may be free, and the rest must agree.
+void check_fit(Value x, const TensorInfo& to) {
+  const auto fits = [](int64_t extent, const Dimension& axis) {
+    return axis.extent < 0 || axis.extent == extent;
+  };
+  if (!std::ranges::equal(x.shape(), to.shape, fits)) {
+    fail("'{}' takes {}, but is connected to {}", to.name, rabbet::text(to.stored_shape),
+         rabbet::text(x.shape()));
+  }
+}
+
+class Joined : public Source {
+ public:
+  Joined(Manifest manifest, const ModelOpener& open) : manifest_(std::move(manifest)) {
+    format = "nnpackage";
+    open_parts(open);
+    for (size_t i = 0; i < manifest_.inputs.size(); ++i) feed(manifest_.inputs[i], i);
+    for (const auto& [from, to] : manifest_.connections) {
+      output(from);
+      feed(to, from);
+    }
+    sort_parts();
+    inputs = described(manifest_.inputs, &Joined::input);
+    outputs = described(manifest_.outputs, &Joined::output);
+    for (const PartId& id : order_) adopt(*parts_.at(id));
+    if (is_one_model_) signatures = parts_.at({})->signatures;
+  }
+
+  std::vector<Value> lower(Builder& builder, std::span<const Value> operands,
+                           const Watcher& watch) const override {
+    std::map<End, Value> made;
+    std::vector<Value> next_state;
+    std::span<const Value> rest = operands.subspan(inputs.size());
+    for (const PartId& id : order_) {
+      const Source& part = *parts_.at(id);
+      std::vector<Value> given;
+      for (End end{id.first, id.second, 0}; end.position < part.inputs.size(); ++end.position) {
+        const Feed& feed = feeds_.at(end);
+        const End* from = std::get_if<End>(&feed);
+        given.push_back(from ? converted(made.at(*from), output(*from), input(end))
+                             : operands[std::get<size_t>(feed)]);
+        if (from) check_fit(given.back(), input(end));
+      }
+      given.insert(given.end(), rest.begin(), rest.begin() + std::ssize(part.state));
+      rest = rest.subspan(part.state.size());
+      const std::vector<Value> results = part.lower(builder, given, watch);
+      for (size_t i = 0; i < part.outputs.size(); ++i) made[{id.first, id.second, i}] = results[i];
+      next_state.insert(next_state.end(), results.begin() + std::ssize(part.outputs),
+                        results.end());
+    }
+    std::vector<Value> results;
+    results.reserve(outputs.size() + next_state.size());
+    for (const End& end : manifest_.outputs) results.push_back(made.at(end));
+    results.insert(results.end(), next_state.begin(), next_state.end());
+    return results;
+  }
+
+  std::shared_ptr<const Source> entered_by(std::string_view signature) const override {
+    return is_one_model_ ? parts_.at({})->entered_by(signature) : Source::entered_by(signature);
+  }
+
+ private:
+  // One of the package's inputs, or a model's output.
+  using Feed = std::variant<size_t, End>;
+
+  void open_parts(const ModelOpener& open) {
+    const auto part = [&](const End& end) -> const Source& {
+      auto& source = parts_[part_of(end)];
+      if (!source) source = open(end.model, end.subgraph);
+      return *source;
+    };
+    auto& [models, entries, exits, connections] = manifest_;
+    is_one_model_ = entries.empty() && exits.empty() && connections.empty();
+    if (entries.empty()) {
+      for (size_t i = 0; i < part({}).inputs.size(); ++i) entries.push_back({0, 0, i});
+    }
+    if (exits.empty()) {
+      for (size_t i = 0; i < part({}).outputs.size(); ++i) exits.push_back({0, 0, i});
+    }
+    for (const End& end : entries) part(end);
+    for (const End& end : exits) part(end);
+    for (const auto& [from, to] : connections) part(from), part(to);
+  }
+
+  static const TensorInfo& at(const std::vector<TensorInfo>& list, const End& end,
+                              const char* kind) {
+    if (end.position >= list.size()) {
+      fail("\"{}\" names {} {}, but that model has {}", text(end), kind, end.position, list.size());
+    }
+    return list[end.position];
+  }
+  const TensorInfo& input(const End& end) const {
+    return at(parts_.at(part_of(end))->inputs, end, "input");
+  }
+  const TensorInfo& output(const End& end) const {
+    return at(parts_.at(part_of(end))->outputs, end, "output");
+  }
+
+  void feed(const End& end, const Feed& from) {
+    const std::string& name = input(end).name;
+    if (!feeds_.emplace(end, from).second)
+      fail("input \"{}\" ('{}') is fed twice", text(end), name);
+  }
+
+  // Each part comes after those that feed it.
+  void sort_parts() {
+    std::map<PartId, size_t> waits;
+    std::multimap<PartId, PartId> readers;
+    for (const auto& [from, to] : manifest_.connections) {
+      ++waits[part_of(to)];
+      readers.emplace(part_of(from), part_of(to));
+    }
+    for (const auto& [id, part] : parts_) {
+      for (End end{id.first, id.second, 0}; end.position < part->inputs.size(); ++end.position) {
+        if (!feeds_.contains(end))
+          fail("nothing feeds input \"{}\" ('{}')", text(end), input(end).name);
+      }
+      if (waits[id] == 0) order_.push_back(id);
+    }
+    for (size_t i = 0; i < order_.size(); ++i) {
+      for (auto [reader, last] = readers.equal_range(order_[i]); reader != last; ++reader) {
+        if (--waits[reader->second] == 0) order_.push_back(reader->second);
+      }
+    }
+    if (order_.size() != parts_.size()) fail("'model-connect' joins the models in a cycle");
+  }
+
+  // A name that two models use gets its end added, from its second use on.
+  std::vector<TensorInfo> described(const std::vector<End>& ends,
+                                    const TensorInfo& (Joined::*info)(const End&) const) const {
+    std::vector<TensorInfo> list;
+    std::map<std::string, End> owners;
+    for (const End& end : ends) {
+      TensorInfo& added = list.emplace_back((this->*info)(end));
+      if (owners.emplace(added.name, end).first->second != end) added.name += "@" + text(end);
+    }
+    return list;
+  }
+
+  void adopt(const Source& part) {
+    state.insert(state.end(), part.state.begin(), part.state.end());
+    files.insert(files.end(), part.files.begin(), part.files.end());
+    metadata.insert(part.metadata.begin(), part.metadata.end());
+    for (const OperatorUse& use : part.operators) {
+      const auto same = std::ranges::find(operators, use.name, &OperatorUse::name);
+      if (same == operators.end()) {
+        operators.push_back(use);
+        continue;
+      }
+      same->count += use.count;
+      if (same->problem.empty()) same->problem = use.problem;
+    }
+  }
+
+  Manifest manifest_;
+  bool is_one_model_ = false;
+  std::map<PartId, std::shared_ptr<const Source>> parts_;
+  std::map<End, Feed> feeds_;
+  std::vector<PartId> order_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Source> join(Manifest manifest, const ModelOpener& open) {
+  return std::make_shared<Joined>(std::move(manifest), open);
+}
+
+}  // namespace rabbet::package

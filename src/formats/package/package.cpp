@@ -1,0 +1,121 @@
+#include "formats/package/package.h"
+
+#include <zip.h>
+
+#include <filesystem>
+
+#include "base/error.h"
+#include "formats/package/joined.h"
+#include "formats/tflite/tflite.h"
+
+namespace rabbet {
+namespace {
+
+using package::kManifestPath;
+// Gives a file by its path in the package.
+using Reader = std::function<std::shared_ptr<const File>(const std::string&)>;
+
+// Weights hardly compress, so an archive that grows more than this is not made of models.
+constexpr uint64_t kMaxGrowth = 200, kAlwaysAllowed = 64 << 20;
+
+std::shared_ptr<const Source> open_package(const Reader& read, const SourceOptions& options) {
+  const package::Manifest manifest = package::read_manifest(*read(std::string(kManifestPath)));
+  std::map<std::string, std::shared_ptr<const File>> files;
+  return package::join(manifest, [&](size_t model, size_t subgraph) {
+    const std::string& path = manifest.models[model];
+    std::shared_ptr<const File>& file = files[path];
+    if (!file) file = read(path);
+    try {
+      if (!is_tflite(file->bytes())) refuse("expected a TFLite or circle model");
+      return open_tflite(file, options, subgraph);
+    } catch (const Error& error) {
+      fail(error.kind(), "'{}': {}", path, error.what());
+    }
+  });
+}
+
+class Archive {
+ public:
+  explicit Archive(std::span<const std::byte> bytes)
+      : room_(kAlwaysAllowed + kMaxGrowth * bytes.size()) {
+    zip_error_t error;
+    zip_error_init(&error);
+    zip_source_t* source = zip_source_buffer_create(bytes.data(), bytes.size(), 0, &error);
+    zip_.reset(zip_open_from_source(source, ZIP_RDONLY, &error));
+    const std::string reason = zip_error_strerror(&error);
+    zip_error_fini(&error);
+    if (zip_) return;
+    zip_source_free(source);
+    fail("the zip archive is damaged or cut off: {}", reason);
+  }
+
+  // The package may lie in a folder of the archive. Gives that folder's path, with its slash.
+  std::string root() const {
+    std::vector<std::string> roots;
+    for (zip_int64_t i = 0; i < zip_get_num_entries(zip_.get(), 0); ++i) {
+      const char* entry = zip_get_name(zip_.get(), i, 0);
+      std::string name = entry ? entry : "";
+      if (name == kManifestPath) return "";
+      if (!name.ends_with(fmt::format("/{}", kManifestPath))) continue;
+      name.resize(name.size() - kManifestPath.size());
+      roots.push_back(name);
+    }
+    if (roots.size() != 1) {
+      fail("expected a model, found a zip archive with {} files named {}; an nnpackage has one",
+           roots.size(), kManifestPath);
+    }
+    return roots[0];
+  }
+
+  std::shared_ptr<const File> read(const std::string& path) {
+    zip_stat_t stat;
+    if (zip_stat(zip_.get(), path.c_str(), 0, &stat) != 0) fail("the archive has no '{}'", path);
+    if (stat.size > room_) {
+      fail(Error::Kind::limit, "'{}' unpacks to {} bytes, over {} times the archive's size", path,
+           stat.size, kMaxGrowth);
+    }
+    room_ -= stat.size;
+    const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> file(
+        zip_fopen_index(zip_.get(), stat.index, 0), zip_fclose);
+    if (!file) fail("cannot unpack '{}': {}", path, zip_strerror(zip_.get()));
+    // The checksum is tested only on reading past the end.
+    const std::shared_ptr<std::byte> bytes = allocate(stat.size + 1);
+    std::byte* end = bytes.get() + stat.size;
+    if (zip_fread(file.get(), bytes.get(), stat.size) != end - bytes.get() ||
+        zip_fread(file.get(), end, 1) != 0) {
+      fail("'{}' is damaged in the archive: {}", path, zip_file_strerror(file.get()));
+    }
+    return File::copy_of({bytes.get(), end});
+  }
+
+ private:
+  std::unique_ptr<zip_t, decltype(&zip_discard)> zip_{nullptr, zip_discard};
+  uint64_t room_;
+};
+
+}  // namespace
+
+bool is_zip(std::span<const std::byte> bytes) {
+  return std::string_view(reinterpret_cast<const char*>(bytes.data()), bytes.size())
+      .starts_with("PK\x03\x04");
+}
+
+std::shared_ptr<const Source> open_package_folder(const std::string& path,
+                                                  const SourceOptions& options) {
+  const std::filesystem::path root(path);
+  if (std::error_code ignored; !std::filesystem::exists(root / kManifestPath, ignored)) {
+    fail(Error::Kind::file, "expected a model file, found a folder without an nnpackage's {}",
+         kManifestPath);
+  }
+  return open_package(
+      [&](const std::string& name) { return File::open(root / name, options.copy_files); },
+      options);
+}
+
+std::shared_ptr<const Source> open_package_zip(const File& archive, const SourceOptions& options) {
+  Archive zip(archive.bytes());
+  return open_package(
+      [&, root = zip.root()](const std::string& name) { return zip.read(root + name); }, options);
+}
+
+}  // namespace rabbet

@@ -1,0 +1,151 @@
+// A node's operands and options. Quantization is applied here, for all operators.
+#include <algorithm>
+
+#include "formats/tflite/operator.h"
+
+namespace rabbet::tflite {
+namespace {
+
+bool quantized_alike(const Subgraph& graph, const NodeDef& node) {
+  const TensorDef* first = nullptr;
+  for (const Dims* list : {&node.inputs, &node.outputs}) {
+    for (const int64_t index : *list) {
+      if (index < 0) continue;
+      const TensorDef& tensor = graph.tensors[index];
+      if (is_float(tensor.type.dtype) || tensor.quantization.scales.size() > 1) return false;
+      if (!tensor.scale || size_of(tensor.type.dtype) > 2) continue;
+      if (!first) first = &tensor;
+      if (tensor.scale.key() != first->scale.key() || tensor.zero.key() != first->zero.key()) {
+        return false;
+      }
+    }
+  }
+  return true;
+}
+
+}  // namespace
+
+Operand Operand::transposed(const Dims& order) const {
+  const auto turn = [&](Value x) { return x && x.rank() > 0 ? transpose(x, order) : x; };
+  return {transpose(stored, order), turn(scale), turn(zero)};
+}
+
+Operand Operand::reshaped(const Shape& shape) const {
+  if (shape == stored.shape()) return *this;
+  if (scale && (scale.rank() > 0 || zero.rank() > 0)) return {reshape(real(), shape)};
+  return {reshape(stored, shape), scale, zero};
+}
+
+Operand operand_of(const TensorDef& tensor, Value stored) {
+  if (!tensor.scale) return {stored};
+  Builder& builder = stored.builder();
+  const Value scale = builder.constant(tensor.scale), zero = builder.constant(tensor.zero);
+  if (tensor.block_size == 0) return {stored, scale, zero};
+  return {
+      reshape(dequantize(reshape(stored, {-1, tensor.block_size}), scale, zero), stored.shape())};
+}
+
+Value store(const TensorDef& tensor, Value value) {
+  const DType dtype = tensor.type.dtype;
+  if (value.dtype() == dtype) return value;
+  if (is_float(value.dtype()) && is_float(dtype)) return cast(value, dtype);
+  if (!is_float(value.dtype()) || !tensor.scale) {
+    fail("'{}' is declared as {}{}, but the result is {}", tensor.name, name_of(dtype),
+         is_float(value.dtype()) ? " with no scale" : "", name_of(value.dtype()));
+  }
+  Builder& builder = value.builder();
+  return quantize(cast(value, DType::f32), builder.constant(tensor.scale),
+                  builder.constant(tensor.zero));
+}
+
+int OptionReader::slot(std::string_view name) const {
+  std::string_view fields = node.op->options.fields;
+  for (int slot = 0;; ++slot) {
+    const size_t end = fields.find(' ');
+    if (fields.substr(0, end) == name) return slot;
+    if (end == std::string_view::npos) fail("{} has no option {}", node.type, name);
+    fields.remove_prefix(end + 1);
+  }
+}
+
+int64_t OptionReader::integer(std::string_view name, int32_t fallback) const {
+  return node.options.scalar(slot(name), fallback);
+}
+
+int OptionReader::choice(std::string_view name) const {
+  return node.options.scalar<uint8_t>(slot(name));
+}
+
+bool OptionReader::flag(std::string_view name, bool fallback) const {
+  return node.options.flag(slot(name), fallback);
+}
+
+double OptionReader::number(std::string_view name) const {
+  return node.options.scalar<float>(slot(name));
+}
+
+Dims OptionReader::list(std::string_view name) const {
+  return node.options.array<int32_t>(slot(name));
+}
+
+Call::Call(Lowering& lowering, const Subgraph& graph, const NodeDef& node,
+           std::vector<Value> operands)
+    : OptionReader(node),
+      lowering(lowering),
+      graph(graph),
+      operands(std::move(operands)),
+      stays_stored_(node.op->domain == Domain::either ? quantized_alike(graph, node)
+                                                      : node.op->domain != Domain::real) {}
+
+const TensorDef& Call::input(size_t i) const {
+  if (!has(i)) fail("input {} is missing", i);
+  return graph.tensors[node.inputs[i]];
+}
+
+const TensorDef& Call::output(size_t i) const {
+  if (i >= node.outputs.size()) fail("output {} is missing", i);
+  return graph.tensors[node.outputs[i]];
+}
+
+Value Call::stored(size_t i) const {
+  if (!has(i)) fail("input {} is missing", i);
+  return operands[i];
+}
+
+int64_t Call::scalar(size_t i) const {
+  const Dims values = integers(i);
+  if (values.size() != 1) fail("input {} must hold one number, but holds {}", i, values.size());
+  return values[0];
+}
+
+void Call::update(size_t i, Value value) const {
+  const TensorDef& tensor = input(i);
+  if (tensor.variable < 0) fail("'{}' holds state, but is not a variable tensor", tensor.name);
+  lowering.state[tensor.variable] = reshape(store(tensor, value), stored(i).shape());
+}
+
+Value Call::activated(Value x) const { return activate(x, choice("activation")); }
+
+Value activate(Value x, int code) {
+  switch (code) {
+    case 0:
+      return x;
+    case 1:
+      return maximum(x, 0);
+    case 2:
+      return clamp(x, -1, 1);
+    case 3:
+      return clamp(x, 0, 6);
+    case 4:
+      return tanh(x);
+    default:
+      refuse("the fused activation {} is not supported", code);
+  }
+}
+
+Value of_rank(Value x, int64_t rank, std::string_view what) {
+  if (x.rank() != rank) fail("{} must have {} axes, but is {}", what, rank, text(x.type()));
+  return x;
+}
+
+}  // namespace rabbet::tflite

@@ -1,0 +1,134 @@
+// Walks a subgraph, node by node.
+#include <algorithm>
+#include <utility>
+
+#include "formats/tflite/operator.h"
+
+namespace rabbet::tflite {
+namespace {
+
+// Subgraphs that call each other twice over double the work at each level.
+constexpr int64_t kMaxNodes = 4'000'000;
+
+// Moves the real and the imaginary parts alike.
+Results lower_by_parts(const Call& call) {
+  std::array<Results, 2> parts;
+  for (const int part : {0, 1}) {
+    Call half = call;
+    for (size_t i = 0; i < half.operands.size(); ++i) {
+      if (half.has(i) && half.input(i).kind == TensorDef::Kind::complex) {
+        half.operands[i] = pick(half.operands[i], 0, part);
+      }
+    }
+    parts[part] = call.node.op->lower(half);
+  }
+  for (size_t i = 0; i < parts[0].size(); ++i) {
+    if (call.output(i).kind != TensorDef::Kind::complex) continue;
+    parts[0][i] = stack(std::array{parts[0][i], parts[1][i]}, 0);
+  }
+  return parts[0];
+}
+
+Results lower_call(const Call& call) {
+  const Operator& op = *call.node.op;
+  const bool has_complex = std::ranges::any_of(call.node.inputs, [&](int64_t index) {
+    return index >= 0 && call.graph.tensors[index].kind == TensorDef::Kind::complex;
+  });
+  if (!has_complex || op.domain == Domain::special) return op.lower(call);
+  if (op.domain != Domain::stored) refuse("complex operands are not supported");
+  return lower_by_parts(call);
+}
+
+}  // namespace
+
+Lowering::Lowering(Builder& builder, const Model& model, std::vector<Value> state, Watcher watch)
+    : builder(builder),
+      model(model),
+      state(std::move(state)),
+      watch_(std::move(watch)),
+      outer_live_(std::exchange(builder.live, [this] { return live(); })) {}
+
+Lowering::~Lowering() { builder.live = std::move(outer_live_); }
+
+std::vector<Value> Lowering::live() const {
+  std::vector<Value> values = outer_live_ ? outer_live_() : std::vector<Value>();
+  values.insert(values.end(), state.begin(), state.end());
+  for (const Frame& frame : frames_) {
+    for (size_t i = 0; i < frame.values.size(); ++i) {
+      if (frame.values[i] && frame.graph.tensors[i].last_use >= frame.position) {
+        values.push_back(frame.values[i]);
+      }
+    }
+  }
+  return values;
+}
+
+Value Lowering::read(const Frame& frame, int64_t tensor) {
+  if (tensor < 0) return {};
+  if (frame.values[tensor]) return frame.values[tensor];
+  const TensorDef& def = frame.graph.tensors[tensor];
+  if (!def.problem.empty()) refuse("{}", def.problem);
+  if (def.variable >= 0) return state[def.variable];
+  if (!def.constant) fail("tensor '{}' has no data, and no earlier node writes it", def.name);
+  return builder.constant(def.constant);
+}
+
+void Lowering::lower(Frame& frame, const NodeDef& node) {
+  if (!node.problem.empty()) refuse("{}", node.problem);
+  if (++node_count_ > kMaxNodes) {
+    fail(Error::Kind::limit, "the subgraphs unfold to more than {} nodes", kMaxNodes);
+  }
+  std::vector<Value> operands;
+  operands.reserve(node.inputs.size());
+  for (const int64_t input : node.inputs) operands.push_back(read(frame, input));
+  const Results results =
+      node.op ? lower_call({*this, frame.graph, node, std::move(operands)})
+              : Results(node.user_op(builder, operands, read_attributes(node.custom_options)));
+  if (results.size() != node.outputs.size()) {
+    fail("it lists {} outputs, but gives {}", node.outputs.size(), results.size());
+  }
+  for (size_t i = 0; i < results.size(); ++i) {
+    const TensorDef& tensor = frame.graph.tensors[node.outputs[i]];
+    const Value value = store(tensor, results[i]);
+    (tensor.variable >= 0 ? state[tensor.variable] : frame.values[node.outputs[i]]) = value;
+    if (watch_ && frames_.size() == 1) watch_(node.name, tensor.name, value);
+  }
+}
+
+std::vector<Value> Lowering::run(const Subgraph& graph, std::span<const Value> inputs) {
+  if (inputs.size() != graph.inputs.size()) {
+    fail("a subgraph takes {} inputs, but is given {}", graph.inputs.size(), inputs.size());
+  }
+  Frame& frame = frames_.emplace_back(Frame{graph, std::vector<Value>(graph.tensors.size())});
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    frame.values[graph.inputs[i]] = store(graph.tensors[graph.inputs[i]], inputs[i]);
+  }
+  const Names caller = builder.names;
+  for (const NodeDef& node : graph.nodes) {
+    builder.names = {node.name};
+    within([&] { return fmt::format("node '{}' ({})", node.name, node.type); },
+           [&] { lower(frame, node); });
+    ++frame.position;
+  }
+  builder.names = caller;
+  std::vector<Value> outputs;
+  outputs.reserve(graph.outputs.size());
+  for (const int64_t output : graph.outputs) outputs.push_back(read(frame, output));
+  frames_.pop_back();
+  return outputs;
+}
+
+std::vector<Value> lower_with_state(Builder& builder, const Subgraph& graph,
+                                    std::span<const Value> operands, const Watcher& watch) {
+  const auto state = operands.last(graph.model->state.size());
+  Lowering lowering(builder, *graph.model, {state.begin(), state.end()}, watch);
+  std::vector<Value> results = lowering.run(graph, operands.first(operands.size() - state.size()));
+  results.insert(results.end(), lowering.state.begin(), lowering.state.end());
+  return results;
+}
+
+std::vector<Value> Subgraph::lower(Builder& builder, std::span<const Value> operands) const {
+  return lower_with_state(builder, *this, operands, {});
+}
+
+}  // namespace rabbet::tflite

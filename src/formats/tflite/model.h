@@ -1,0 +1,94 @@
+// A TFLite or circle file, parsed: every index is in range and every buffer has the right size.
+#pragma once
+
+#include "base/error.h"
+#include "formats/tflite/table.h"
+
+namespace rabbet::tflite {
+
+struct Operator;
+
+struct TensorDef {
+  std::string name;  // Never empty.
+  // A complex tensor is held as its real and its imaginary part, along an added first axis.
+  // A resource is held as its position in the model's state.
+  enum class Kind : uint8_t { plain, complex, resource } kind = Kind::plain;
+  Type type;
+  Dims signature;  // The shape, with -1 for a free extent.
+  Quantization quantization;
+  // These broadcast to the tensor, or with a block size to the tensor's blocks.
+  Constant scale, zero;
+  int64_t block_size = 0;
+  Constant constant;
+  int64_t variable = -1;  // Its position in the model's state.
+  int64_t last_use = -1;  // A position in the nodes; past them for an output.
+  std::string problem;    // Why it cannot be used; empty if it can.
+};
+
+struct NodeDef {
+  std::string name;  // That of its first result, as nodes have no names of their own.
+  std::string type;  // "CONV_2D", or a custom operator's name.
+  const Operator* op = nullptr;
+  CustomLowering user_op;
+  Dims inputs, outputs, intermediates;  // An absent input is -1.
+  Table options;
+  Bytes custom_options;
+  std::string problem;  // Why it cannot run; empty if it can.
+};
+
+struct Model;
+
+// As a function it takes its inputs, then the model's state, and gives outputs, then state.
+struct Subgraph : Function {
+  const Model* model = nullptr;
+  std::vector<TensorDef> tensors;
+  std::vector<NodeDef> nodes;
+  Dims inputs, outputs;
+
+  std::vector<Value> lower(Builder& builder, std::span<const Value> operands) const override;
+};
+
+struct SignatureDef {
+  std::string key;
+  size_t subgraph;
+  std::vector<std::pair<std::string, int64_t>> inputs, outputs;  // Names and tensors.
+};
+
+struct Model {
+  std::shared_ptr<const File> file;
+  bool is_circle = false;
+  std::vector<Subgraph> subgraphs;
+  std::vector<SignatureDef> signatures;
+  std::map<std::string, std::string> metadata;
+  // Variable tensors, then resource variables, as a fresh context has them.
+  std::vector<Constant> state;
+  // The position in `state` of each resource variable, by container and name.
+  std::map<std::pair<std::string_view, std::string_view>, int64_t> resources;
+};
+
+std::shared_ptr<const Model> parse(std::shared_ptr<const File> file, const SourceOptions& options);
+
+// The tensors of a subgraph. `buffers` holds the bytes of each of the model's buffers.
+std::vector<TensorDef> parse_tensors(const Model& model, std::span<const Table> tables,
+                                     std::span<const Bytes> buffers);
+// A tensor stored in TFLite's sparse form, with its zeros put back.
+Tensor densify(const Type& type, const Table& sparsity, const Tensor& values);
+// The text of a TFLITE_METADATA buffer, and the "mean" and "std" of the first input's pixels.
+std::map<std::string, std::string> describe(Bytes metadata);
+// Fills in the model's `state` and `resources`.
+void find_state(Model& model);
+
+// Runs `body`, and puts `where()` before the text of any error.
+template <class Where, class Body>
+auto within(const Where& where, const Body& body) {
+  try {
+    return body();
+  } catch (const Error& error) {
+    fail(error.kind(), "{}: {}", where(), error.what());
+  }
+}
+
+// Fails unless `index` names one of `size` things.
+size_t checked(int64_t index, size_t size, std::string_view thing);
+
+}  // namespace rabbet::tflite

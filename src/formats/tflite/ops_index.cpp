@@ -1,0 +1,228 @@
+// Operators that read or write at indices given as data.
+
+#include "formats/tflite/operator.h"
+#include "ir/evaluate.h"
+
+namespace rabbet::tflite {
+namespace {
+
+using Kind = Scatter::Kind;
+
+Value indices(const Call& call, size_t i) {
+  const Value x = call.stored(i);
+  if (!is_integer(x.dtype())) fail("input {} must hold indices, but is {}", i, text(x.type()));
+  return x.dtype() == DType::i64 ? x : cast(x, DType::i32);
+}
+
+// 0, 1, ... along one axis of `x`.
+Value places(Value x, int64_t axis, DType dtype) {
+  return positions(x.builder(), x.dim(axis), normal_axis(axis, x.rank()), x.rank(), dtype);
+}
+
+// The integers are gathered first, with their scales, so a table is never widened whole.
+Value looked_up(const Call& call, size_t table, Value at, int64_t axis) {
+  const TensorDef& tensor = call.input(table);
+  const Value stored = call.stored(table);
+  const Value rows = gather(stored, at, axis);
+  if (!tensor.scale || call.output().type.dtype == stored.dtype()) return rows;
+  if (tensor.block_size > 0) {
+    if (axis != 0) refuse("a table quantized in blocks can be read along axis 0 only");
+    const Value scales = reshape(call.builder().constant(tensor.scale), {stored.dim(0), -1});
+    const Value blocks = dequantize(reshape(rows, {-1, tensor.block_size}),
+                                    reshape(gather(scales, at, 0), {-1, 1}), literal(rows, 0));
+    return reshape(blocks, rows.shape());
+  }
+  const auto follow = [&](Value parameter) {
+    if (parameter.rank() == 0) return parameter;
+    if (parameter.dim(axis) > 1) return gather(parameter, at, axis);
+    return gather(parameter, full(call.builder(), DType::i32, Shape(at.rank(), 1), 0), axis);
+  };
+  const Operand whole = call.operand(table);
+  return dequantize(rows, follow(whole.scale), follow(whole.zero));
+}
+
+Results gather_slices(const Call& call) {
+  const Value data = call[0], at = indices(call, 1);
+  const int64_t axis = normal_axis(call.integer("axis"), data.rank());
+  const int64_t batch =
+      call.integer("batch_dims") + (call.integer("batch_dims") < 0 ? at.rank() : 0);
+  if (batch == 0) return looked_up(call, 0, at, axis);
+  if (batch < 0 || batch > axis || batch > at.rank()) {
+    fail("batch_dims {} does not fit axis {} and indices {}", batch, axis, text(at.shape()));
+  }
+  const Shape& from = data.shape();
+  const int64_t batches = count(from, 0, batch);
+  const Value rows = reshape(
+      data, {batches, count(from, batch, axis), from[axis], count(from, axis + 1, from.size())});
+  const Value points = reshape(at, {batches, count(at.shape(), batch, at.rank()), 1});
+  Shape shape(from.begin(), from.begin() + axis);
+  shape.insert(shape.end(), at.shape().begin() + batch, at.shape().end());
+  shape.insert(shape.end(), from.begin() + axis + 1, from.end());
+  return reshape(move_axis(gather_nd(move_axis(rows, 2, 1), points, 1), 1, 2), shape);
+}
+
+Results embedding_lookup(const Call& call) { return looked_up(call, 1, indices(call, 0), 0); }
+Results gather_points(const Call& call) { return gather_nd(call[0], indices(call, 1)); }
+
+// lookups, keys, values -> the rows that were found, or zeros; and 1 for each hit.
+Results hashtable_lookup(const Call& call) {
+  const Value matches = cast(equal(unsqueeze(call[0], -1), call[1]), DType::i32);
+  const Value hits = reduce(Reduce::Kind::max, matches, {-1}, false);
+  const Value rows = gather(call[2], reduce(Reduce::Kind::argmax, matches, {-1}, false), 0);
+  return {where(along(hits > 0, 0, rows.rank()), rows, 0), cast(hits, DType::u8)};
+}
+
+Results scatter_points(const Call& call) {
+  const Value zeros = full(call.builder(), call[1].dtype(), call.integers(2), 0);
+  return scatter_nd(zeros, indices(call, 0), call[1],
+                    zeros.dtype() == DType::boolean ? Kind::max : Kind::add);
+}
+
+// indices, shape, values, default
+Results sparse_to_dense(const Call& call) {
+  Value points = indices(call, 0);
+  if (points.rank() < 2) points = reshape(points, {-1, 1});
+  return scatter_nd(broadcast_to(reshape(call[3], {}), call.integers(1)), points,
+                    broadcast_to(call[2], {points.dim(0)}), Kind::replace);
+}
+
+// indices, depth, on, off
+Results one_hot(const Call& call) {
+  const int64_t rank = call[0].rank() + 1, axis = normal_axis(call.integer("axis"), rank);
+  const Value at = unsqueeze(indices(call, 0), axis);
+  const Value classes = positions(call.builder(), call.scalar(1), axis, rank, at.dtype());
+  return where(equal(at, classes), reshape(call[2], {}), reshape(call[3], {}));
+}
+
+Results reverse_sequence(const Call& call) {
+  const Value x = call[0], lengths = along(indices(call, 1), call.integer("batch_dim"), x.rank());
+  const int64_t axis = call.integer("seq_dim");
+  const Value t = places(x, axis, lengths.dtype());
+  return gather_elements(x, broadcast_to(where(t < lengths, lengths - 1 - t, t), x.shape()), axis);
+}
+
+Results matrix_diag(const Call& call) {
+  const Value rows = unsqueeze(call[0], -1), columns = unsqueeze(call[0], -2);
+  return where(equal(places(rows, -2, DType::i32), places(columns, -1, DType::i32)), rows, 0);
+}
+
+Results matrix_set_diag(const Call& call) {
+  const Value x = call[0], diagonal = unsqueeze(call[1], -1);
+  Dims none(diagonal.rank()), after = none;
+  after[normal_axis(-2, diagonal.rank())] = x.dim(-2) - diagonal.dim(-2);
+  return where(equal(places(x, -2, DType::i32), places(x, -1, DType::i32)),
+               pad(diagonal, none, after), x);
+}
+
+// Rows with a negative id are dropped, by way of an extra segment.
+Value segments(Value data, Value ids, int64_t size, Kind kind) {
+  if (ids.rank() > data.rank() || size < 0) {
+    fail("ids {} do not cut {} into {} segments", text(ids.shape()), text(data.shape()), size);
+  }
+  const DType dtype = data.dtype();
+  const double start = kind == Kind::max   ? real(lowest(dtype), dtype)
+                       : kind == Kind::min ? real(highest(dtype), dtype)
+                                           : kind == Kind::mul;
+  Shape shape{checked_add(size, 1)};
+  shape.insert(shape.end(), data.shape().begin() + ids.rank(), data.shape().end());
+  const Value rows = unsqueeze(maximum(ids + 1, 0), -1);
+  return slice(scatter_nd(full(data.builder(), dtype, shape, start), rows, data, kind), 0, 1, size);
+}
+
+Results segment_sum(const Call& call) {
+  const Value ids = of_rank(indices(call, 1), 1, "the ids");
+  const int64_t last = ids.size() > 0 ? need_integers(pick(ids, 0, ids.size() - 1))[0] : -1;
+  return segments(call[0], ids, checked_add(last, 1), Kind::add);
+}
+
+template <Kind kind>
+Results unsorted_segments(const Call& call) {
+  return segments(call[0], indices(call, 1), call.scalar(2), kind);
+}
+
+// The start is moved so that the update fits. Whole rows are written, from the last axis on which
+// the update is smaller.
+Results dynamic_update_slice(const Call& call) {
+  const Value x = call[0], update = of_rank(call[1], x.rank(), "the update");
+  int64_t axes = x.rank();
+  while (axes > 0 && update.dim(axes - 1) == x.dim(axes - 1)) --axes;
+  if (axes == 0) return update;
+  Value rows = full(call.builder(), DType::i64, {}, 0);
+  for (int64_t axis = 0; axis < axes; ++axis) {
+    const int64_t room = x.dim(axis) - update.dim(axis);
+    if (room < 0) fail("the update {} does not fit {}", text(update.shape()), text(x.shape()));
+    const Value start =
+        clamp(cast(pick(call[2], 0, axis), DType::i64), 0, static_cast<double>(room));
+    rows = rows * static_cast<double>(x.dim(axis)) + start +
+           positions(call.builder(), update.dim(axis), axis, axes);
+  }
+  const int64_t width = count(x.shape(), axes, x.rank());
+  return reshape(
+      emit(Scatter{Kind::replace}, {reshape(x, {count(x.shape(), 0, axes), width}),
+                                    reshape(rows, {-1}), reshape(update, {rows.size(), width})}),
+      x.shape());
+}
+
+// The coordinates of the elements that are not zero, one row each.
+Results coordinates(const Call& call) {
+  const HostFunction find = [](Host&, std::span<const Tensor> operands) {
+    const Shape& shape = operands[0].shape();
+    Dims index(shape.size()), found;
+    int64_t rows = 0;
+    for (const uint8_t is_set : operands[0].as<uint8_t>()) {
+      if (is_set) found.insert(found.end(), index.begin(), index.end());
+      rows += is_set != 0;
+      advance(index, shape);
+    }
+    return std::vector{from_integers(DType::i64, {rows, std::ssize(shape)}, found)};
+  };
+  return call.builder().call(find, std::array{cast(call[0], DType::boolean)});
+}
+
+// The distinct values in order of appearance, and where each element stands among them.
+Results unique(const Call& call) {
+  const HostFunction find = [](Host&, std::span<const Tensor> operands) {
+    const Tensor& x = operands[0];
+    std::unordered_map<int64_t, int64_t> seen;
+    Dims firsts, ranks;
+    for (int64_t i = 0; i < x.size(); ++i) {
+      Scalar value = element(x, i);
+      if (is_float(x.dtype()) && value.real == 0) value.real = 0;  // Both zeros are one value.
+      const auto [entry, is_new] = seen.emplace(value.whole, firsts.size());
+      if (is_new) firsts.push_back(i);
+      ranks.push_back(entry->second);
+    }
+    return std::vector{from_integers(DType::i64, {std::ssize(firsts)}, firsts),
+                       from_integers(DType::i64, x.shape(), ranks)};
+  };
+  const auto found = call.builder().call(find, std::array{of_rank(call[0], 1)});
+  return {gather(call[0], found[0], 0), cast(found[1], call.output(1).type.dtype)};
+}
+
+using enum Domain;
+constexpr Operator kOperators[] = {
+    {"GATHER", gather_slices, {23, "axis batch_dims"}, stored},
+    {"GATHER_ND", gather_points, {}, stored},
+    {"EMBEDDING_LOOKUP", embedding_lookup, {}, stored},
+    {"HASHTABLE_LOOKUP", hashtable_lookup, {}, stored},
+    {"SCATTER_ND", scatter_points},
+    {"SPARSE_TO_DENSE", sparse_to_dense, {}, stored},
+    {"ONE_HOT", one_hot, {61, "axis"}, stored},
+    {"REVERSE_SEQUENCE", reverse_sequence, {87, "seq_dim batch_dim"}, stored},
+    {"MATRIX_DIAG", matrix_diag},
+    {"MATRIX_SET_DIAG", matrix_set_diag, {}, stored},
+    {"SEGMENT_SUM", segment_sum},
+    {"UNSORTED_SEGMENT_SUM", unsorted_segments<Kind::add>},
+    {"UNSORTED_SEGMENT_PROD", unsorted_segments<Kind::mul>},
+    {"UNSORTED_SEGMENT_MAX", unsorted_segments<Kind::max>},
+    {"UNSORTED_SEGMENT_MIN", unsorted_segments<Kind::min>},
+    {"DYNAMIC_UPDATE_SLICE", dynamic_update_slice, {}, stored},
+    {"WHERE", coordinates, {}, stored},
+    {"UNIQUE", unique, {}, stored},
+};
+
+}  // namespace
+
+Operators index_operators() { return kOperators; }
+
+}  // namespace rabbet::tflite

@@ -1,0 +1,209 @@
+// Convolutions and matrix products.
+#include "formats/tflite/window.h"
+#include "ir/evaluate.h"
+
+namespace rabbet::tflite {
+namespace {
+
+// An integer bias counts in steps of the product, whatever scale the file gives it.
+Value biased(const Call& call, size_t index, Value y, const Operand& x, const Operand& w) {
+  if (!call.has(index)) return y;
+  const Value bias = reshape(call.stored(index), {-1});
+  if (bias.size() != y.dim(-1) && bias.size() != 1) {
+    fail("the bias has {} elements for {} channels", bias.size(), y.dim(-1));
+  }
+  if (is_float(bias.dtype())) return y + cast(bias, y.dtype());
+  if (!x.scale || !w.scale) return y + reshape(call[index], {-1});
+  const Value step = x.scale * (w.scale.rank() > 0 ? reshape(w.scale, {-1}) : w.scale);
+  return y + dequantize(bias, step, literal(bias, 0));
+}
+
+// Half-precision weights serve any float input.
+Value weights_for(Value x, const Operand& w) {
+  const Value real = w.real();
+  return is_float(real.dtype()) && is_float(x.dtype()) ? cast(real, x.dtype()) : real;
+}
+
+// Dynamic range: the weights are quantized, and the float input is quantized in each run.
+bool is_dynamic(const Operand& x, const Operand& w) {
+  return x.stored.dtype() == DType::f32 && w.scale && w.stored.dtype() == DType::i8;
+}
+
+// int8, with a range of its own for each position on the other axes.
+Operand quantize_now(Value x, const Dims& axes, bool asymmetric) {
+  const Value high = maximum(reduce(Reduce::Kind::max, asymmetric ? x : abs(x), axes), 0);
+  const Value low = asymmetric ? minimum(reduce(Reduce::Kind::min, x, axes), 0) : Value();
+  const Value step = asymmetric ? (high - low) / 255 : high / 127;
+  const Value scale = where(step > 0, step, 1);
+  const Value zero = asymmetric ? saturate(map(Opcode::round, -128 - low / scale), DType::i8)
+                                : full(x.builder(), DType::i8, {}, 0);
+  return {quantize(x, scale, zero), scale, zero};
+}
+
+Value product(const Operand& x, const Operand& w, bool asymmetric) {
+  const auto varies_along_sum = [](Value v) { return v.rank() > 1 && v.dim(-2) > 1; };
+  if (!is_dynamic(x, w) || varies_along_sum(w.scale) || varies_along_sum(w.zero)) {
+    return matmul(x.real(), weights_for(x.real(), w));
+  }
+  const Operand q = quantize_now(x.stored, {-1}, asymmetric);
+  return cast(matmul(q.stored, w.stored, q.zero, w.zero), DType::f32) * q.scale * w.scale;
+}
+
+Results fully_connected(const Call& call) {
+  Operand w = call.operand(1);
+  const int64_t units = of_rank(w.stored, 2, "the weights").dim(0), depth = w.stored.dim(1);
+  constexpr int kRowsInSixteens = 127;
+  const int format = call.choice("weights_format");
+  if (format == kRowsInSixteens && call.lowering.model.is_circle) {
+    w.stored = reshape(transpose(reshape(w.stored, {-1, depth, 16}), {0, 2, 1}), {units, depth});
+  } else if (format != 0) {
+    refuse("the weights_format {} is not supported", format);
+  }
+  Operand x = call.operand(0);
+  if (!call.flag("keep_num_dims")) x = x.reshaped({-1, depth});
+  w = w.transposed({1, 0});
+  return call.activated(biased(call, 2, product(x, w, call.flag("asymmetric")), x, w));
+}
+
+Operand matrix(const Operand& x, bool adjoint) {
+  Dims order = iota(x.stored.rank());
+  if (order.size() < 2)
+    fail("a matrix must have two axes or more, but is {}", text(x.stored.type()));
+  if (adjoint) std::swap(order.back(), order[order.size() - 2]);
+  return x.transposed(order);
+}
+
+Results batch_matmul(const Call& call) {
+  const Operand a = matrix(call.operand(0), call.flag("adj_x"));
+  const Operand b = matrix(call.operand(1), call.flag("adj_y"));
+  if (call.output().type.dtype == DType::i32 && a.stored.dtype() == DType::i8) {
+    const auto zero = [](const Operand& x) { return x.zero ? x.zero : literal(x.stored, 0); };
+    if (!a.scale || !call.output().scale) return matmul(a.stored, b.stored, zero(a), zero(b));
+  }
+  return product(a, b, call.flag("asymmetric"));
+}
+
+// TensorFlow's own operator, as circle's converters pass it on.
+Results batch_matmul_v2(const Call& call) {
+  const Attributes options = read_attributes(call.node.custom_options);
+  const auto side = [&](size_t i, const std::string& name) {
+    return matrix(call.operand(i),
+                  options.contains(name) && to_integers(options.at(name)) == Dims{1});
+  };
+  return product(side(0, "adj_x"), side(1, "adj_y"), false);
+}
+
+// The window of weights [O,size...,I].
+Window window_of(const Call& call, Value w, bool has_dilations = true) {
+  Dims strides, dilations;
+  for (const char axis : std::string_view("dhw").substr(5 - w.rank())) {
+    strides.push_back(call.integer(fmt::format("stride_{}", axis)));
+    if (has_dilations) dilations.push_back(call.integer(fmt::format("dilation_{}", axis), 1));
+  }
+  return make_window({w.shape().begin() + 1, w.shape().end() - 1}, strides, dilations);
+}
+
+// Each image of a batch has its own range.
+Value dynamic_conv(Value x, const Operand& w, const Window& window, int64_t groups,
+                   bool asymmetric) {
+  std::vector<Value> images;
+  for (int64_t n = 0; n < x.dim(0); ++n) {
+    const Operand q = quantize_now(slice(x, 0, n, 1), iota(x.rank()), asymmetric);
+    const Value sums = conv(q.stored, w.stored, window, groups, reshape(q.zero, {}),
+                            w.zero.rank() > 0 ? reshape(w.zero, {-1}) : w.zero);
+    images.push_back(cast(sums, DType::f32) * (q.scale * reshape(w.scale, {-1})));
+  }
+  return concat(images, 0);
+}
+
+Results convolve(const Call& call, const Operand& w) {
+  const Operand x = call.operand(0);
+  const Window window = padded(window_of(call, w.stored), x.stored.shape(), pads_same(call));
+  const int64_t channels = x.stored.dim(-1), depth = w.stored.dim(-1);
+  if (depth == 0 || channels % depth != 0) {
+    fail("the weights take {} channels, but the input has {}", depth, channels);
+  }
+  if (w.scale && w.scale.size() > 1 && w.scale.size() != w.scale.dim(0)) {
+    refuse("the weights must be quantized along their output channels");
+  }
+  const int64_t groups = channels / depth;
+  const bool per_channel = call.input(1).quantization.scales.size() > 1;
+  const Value y = is_dynamic(x, w) && x.stored.size() > 0
+                      ? dynamic_conv(x.stored, w, window, groups, per_channel || groups > 1)
+                      : conv(x.real(), weights_for(x.real(), w), window, groups);
+  return call.activated(biased(call, 2, y, x, w));
+}
+
+Operand filter(const Call& call, const Dims& order) {
+  of_rank(call.stored(1), std::ssize(order), "the weights");
+  return call.operand(1).transposed(order);
+}
+
+Results conv_2d(const Call& call) { return convolve(call, filter(call, {0, 1, 2, 3})); }
+Results depthwise_conv_2d(const Call& call) { return convolve(call, filter(call, {3, 1, 2, 0})); }
+Results conv_3d(const Call& call) { return convolve(call, filter(call, {4, 0, 1, 2, 3})); }
+
+// The padding is that of the convolution from `shape` back to x.
+Value spread(const Operand& x, const Operand& w, Window window, const Shape& shape, bool same) {
+  window = padded(std::move(window), shape, same);
+  of_rank(x.stored, std::ssize(shape));
+  for (size_t i = 0; i < window.size.size(); ++i) {
+    const int64_t whole =
+        checked_mul(x.stored.shape()[i + 1] - 1, window.strides[i]) + window.reach(i);
+    window.after[i] = whole - window.before[i] - shape[i + 1];
+  }
+  return conv_transpose(x.real(), weights_for(x.real(), w), window);
+}
+
+Results transposed(const Call& call, const Operand& w, bool has_dilations) {
+  const Operand x = call.operand(2);
+  const Window window = window_of(call, w.stored, has_dilations);
+  const Value y = spread(x, w, window, call.integers(0), pads_same(call));
+  return call.activated(biased(call, 3, y, x, w));
+}
+
+Results transpose_conv(const Call& call) {
+  return transposed(call, filter(call, {0, 1, 2, 3}), false);
+}
+
+Results conv_3d_transpose(const Call& call) {
+  return transposed(call, filter(call, {3, 0, 1, 2, 4}), true);
+}
+
+Results transpose_conv_bias(const Call& call) {
+  const auto [same, strides] = StructOptions(call, 2);
+  const Operand x = call.operand(0), w = filter(call, {0, 1, 2, 3});
+  const Window window = make_window({w.stored.dim(1), w.stored.dim(2)}, {strides[1], strides[0]});
+  Shape shape = of_rank(x.stored, 4).shape();
+  for (const size_t i : {0, 1}) {
+    shape[i + 1] = checked_mul(shape[i + 1], window.strides[i]);
+    if (!same) shape[i + 1] += window.size[i] - window.strides[i];
+  }
+  return biased(call, 2, spread(x, w, window, shape, same), x, w);
+}
+
+constexpr Options kConv3d{
+    106, "padding stride_d stride_w stride_h activation dilation_d dilation_w dilation_h"};
+constexpr Operator kOperators[] = {
+    {"CONV_2D",
+     conv_2d,
+     {1, "padding stride_w stride_h activation dilation_w dilation_h bias_type"}},
+    {"DEPTHWISE_CONV_2D",
+     depthwise_conv_2d,
+     {2, "padding stride_w stride_h depth_multiplier activation dilation_w dilation_h"}},
+    {"CONV_3D", conv_3d, kConv3d},
+    {"TRANSPOSE_CONV", transpose_conv, {49, "padding stride_w stride_h activation bias_type"}},
+    {"CONV_3D_TRANSPOSE", conv_3d_transpose, kConv3d},
+    {"FULLY_CONNECTED",
+     fully_connected,
+     {8, "activation weights_format keep_num_dims asymmetric bias_type"}},
+    {"BATCH_MATMUL", batch_matmul, {101, "adj_x adj_y asymmetric"}},
+    {"BatchMatMulV2", batch_matmul_v2, kCustom},
+    {"Convolution2DTransposeBias", transpose_conv_bias, kCustom},
+};
+
+}  // namespace
+
+Operators linear_operators() { return kOperators; }
+
+}  // namespace rabbet::tflite

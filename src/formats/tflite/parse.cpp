@@ -1,0 +1,232 @@
+// The model's structure: buffers, subgraphs, nodes, signatures and metadata.
+#include <algorithm>
+
+#include "formats/tflite/operator.h"
+
+namespace rabbet::tflite {
+namespace {
+
+// Slot numbers, table by table.
+namespace model_slot {
+enum { version, codes, subgraphs, description, buffers, metadata = 6, signatures };
+}
+namespace code_slot {
+enum { small_code, custom_name, code = 3 };
+}
+namespace graph_slot {
+enum { tensors, inputs, outputs, nodes, data_format = 5 };
+}
+namespace node_slot {
+enum { code, inputs, outputs, tag, options, custom };
+enum { intermediates = 8, custom_offset, custom_size, second_tag, second_options };
+}  // namespace node_slot
+namespace signature_slot {
+enum { inputs, outputs, key, subgraph = 4 };
+}
+
+constexpr int kCustomCode = 32;
+constexpr int kMaxNesting = 32;
+
+class Parser {
+ public:
+  Parser(Model& model, const SourceOptions& options)
+      : model_(model), options_(options), file_(model.file->bytes()), root_(Table::root(file_)) {}
+
+  void parse() {
+    const uint32_t version = root_.scalar<uint32_t>(model_slot::version);
+    if (!model_.is_circle && version != 3) refuse("TFLite version {} is not 3", version);
+    codes_ = root_.tables(model_slot::codes);
+    for (const Table& buffer : root_.tables(model_slot::buffers)) {
+      buffers_.push_back(payload(buffer, 0, 1));
+    }
+    for (const Table& table : root_.tables(model_slot::subgraphs)) {
+      model_.subgraphs.push_back(subgraph(table));
+    }
+    if (model_.subgraphs.empty()) fail("the model has no subgraph");
+    for (const Table& table : root_.tables(model_slot::signatures)) {
+      model_.signatures.push_back(signature(table));
+    }
+    read_metadata();
+  }
+
+ private:
+  // Bytes in the vector at `slot`, or, in a large file, at an offset and of a size.
+  Bytes payload(const Table& table, int slot, int offset_slot) const {
+    const auto offset = table.scalar<uint64_t>(offset_slot);
+    const auto size = table.scalar<uint64_t>(offset_slot + 1);
+    if (offset <= 1) return table.bytes(slot);
+    if (offset > file_.size() || size > file_.size() - offset) {
+      fail(
+          "the file is damaged or cut off: a buffer of {} bytes at byte {} does not fit its {} "
+          "bytes",
+          size, offset, file_.size());
+    }
+    return file_.subspan(offset, size);
+  }
+
+  // Entries may share their bytes, so a small file could otherwise list billions of them.
+  void spend(size_t entries) {
+    entries_ += entries;
+    if (entries_ > file_.size()) fail("the file lists more tensors and nodes than it can hold");
+  }
+
+  Dims tensor_list(const Table& table, int slot, const Subgraph& graph, bool optional = false) {
+    Dims list = table.array<int32_t>(slot);
+    spend(list.size());
+    for (const int64_t index : list) {
+      if (!optional || index != -1) checked(index, graph.tensors.size(), "tensor");
+    }
+    return list;
+  }
+
+  Subgraph subgraph(const Table& table) {
+    if (model_.is_circle && table.flag(graph_slot::data_format)) {
+      refuse("circle's channels-first data format is not supported");
+    }
+    const std::vector<Table> tensors = table.tables(graph_slot::tensors);
+    const std::vector<Table> nodes = table.tables(graph_slot::nodes);
+    spend(tensors.size() + nodes.size());
+    Subgraph graph;
+    graph.model = &model_;
+    graph.tensors = parse_tensors(model_, tensors, buffers_);
+    const auto place = [&] { return fmt::format("subgraph {}", model_.subgraphs.size()); };
+    graph.inputs = within(place, [&] { return tensor_list(table, graph_slot::inputs, graph); });
+    graph.outputs = within(place, [&] { return tensor_list(table, graph_slot::outputs, graph); });
+    for (int64_t i = 0; i < std::ssize(nodes); ++i) {
+      graph.nodes.push_back(within([&] { return fmt::format("node {} of {}", i, place()); },
+                                   [&] { return node(nodes[i], graph); }));
+      for (const int64_t input : graph.nodes.back().inputs) {
+        if (input >= 0) graph.tensors[input].last_use = i;
+      }
+    }
+    for (const int64_t output : graph.outputs) graph.tensors[output].last_use = std::ssize(nodes);
+    return graph;
+  }
+
+  NodeDef node(const Table& table, const Subgraph& graph) {
+    NodeDef node;
+    node.inputs = tensor_list(table, node_slot::inputs, graph, true);
+    node.outputs = tensor_list(table, node_slot::outputs, graph);
+    node.intermediates = tensor_list(table, node_slot::intermediates, graph);
+    node.custom_options = payload(table, node_slot::custom, node_slot::custom_offset);
+    identify(
+        node,
+        codes_[checked(table.scalar<uint32_t>(node_slot::code), codes_.size(), "operator code")]);
+    node.name = node.outputs.empty() ? fmt::format("{}_{}", node.type, graph.nodes.size())
+                                     : graph.tensors[node.outputs[0]].name;
+    if (node.op && node.op->options.tag > 0) read_options(node, table);
+    for (const Dims* list : {&node.inputs, &node.outputs}) {
+      for (const int64_t index : *list) {
+        if (index >= 0 && node.problem.empty()) node.problem = graph.tensors[index].problem;
+      }
+    }
+    return node;
+  }
+
+  void identify(NodeDef& node, const Table& table) const {
+    // Circle's own codes are negative, so the larger of the two fields is not the code.
+    const int wide = table.scalar<int32_t>(code_slot::code);
+    const int small = int{table.scalar<int8_t>(code_slot::small_code)};
+    const int code = wide >= 127 || small == 0 ? wide : small;
+    const bool is_custom = code == kCustomCode;
+    node.type = is_custom ? std::string(table.text(code_slot::custom_name))
+                          : builtin_name(code, model_.is_circle);
+    const auto user_op = options_.operators.find(node.type);
+    if (is_custom && user_op != options_.operators.end()) {
+      node.user_op = user_op->second;
+      return;
+    }
+    node.op = find_operator(node.type, is_custom);
+    if (!node.op) node.problem = why_unsupported(node.type, is_custom);
+  }
+
+  static void read_options(NodeDef& node, const Table& table) {
+    const Options& expected = node.op->options;
+    const bool second = expected.tag > kSecondUnion;
+    // A union's table is in the slot after its tag.
+    const int slot = second ? int{node_slot::second_tag} : int{node_slot::tag};
+    const int tag = table.scalar<uint8_t>(slot);
+    if (tag == 0) return;
+    if (tag != expected.tag % kSecondUnion) {
+      fail("{} takes options of kind {}, but has kind {}", node.type, expected.tag % kSecondUnion,
+           tag);
+    }
+    node.options = table.table(slot + 1);
+    if (node.options.slots() > std::ranges::count(expected.fields, ' ') + 1) {
+      node.problem = fmt::format("option {} is not understood; those that are: {}",
+                                 node.options.slots() - 1, expected.fields);
+    }
+  }
+
+  SignatureDef signature(const Table& table) {
+    SignatureDef signature{std::string(table.text(signature_slot::key)),
+                           checked(table.scalar<uint32_t>(signature_slot::subgraph),
+                                   model_.subgraphs.size(), "subgraph")};
+    const auto read = [&](int slot, auto& names) {
+      for (const Table& entry : table.tables(slot)) {
+        names.emplace_back(entry.text(0), entry.scalar<uint32_t>(1));
+        spend(1);
+      }
+    };
+    read(signature_slot::inputs, signature.inputs);
+    read(signature_slot::outputs, signature.outputs);
+    return signature;
+  }
+
+  void read_metadata() {
+    const std::string_view description = root_.text(model_slot::description);
+    if (!description.empty()) model_.metadata["description"] = description;
+    for (const Table& entry : root_.tables(model_slot::metadata)) {
+      if (entry.text(0) != "TFLITE_METADATA") continue;
+      const Bytes data = buffers_[checked(entry.scalar<uint32_t>(1), buffers_.size(), "buffer")];
+      model_.metadata.merge(describe(data));
+    }
+  }
+
+  Model& model_;
+  const SourceOptions& options_;
+  Bytes file_;
+  Table root_;
+  std::vector<Table> codes_;
+  std::vector<Bytes> buffers_;
+  size_t entries_ = 0;
+};
+
+// How many levels of subgraphs lie under this one. `known` holds -1 where that is not yet known.
+int nesting(const Model& model, size_t index, int depth, std::vector<int>& known) {
+  if (depth + std::max(known[index], 0) > kMaxNesting) {
+    fail(Error::Kind::limit, "subgraph {} calls itself, or subgraphs nest more than {} deep", index,
+         kMaxNesting);
+  }
+  if (known[index] >= 0) return known[index];
+  int levels = 0;
+  for (const NodeDef& node : model.subgraphs[index].nodes) {
+    for (const int64_t callee : callees(node)) {
+      const size_t inner = checked(callee, model.subgraphs.size(), "subgraph");
+      levels = std::max(levels, 1 + nesting(model, inner, depth + 1, known));
+    }
+  }
+  return known[index] = levels;
+}
+
+}  // namespace
+
+size_t checked(int64_t index, size_t size, std::string_view thing) {
+  if (index < 0 || static_cast<size_t>(index) >= size) {
+    fail("{} index {} is out of range: there are {}", thing, index, size);
+  }
+  return index;
+}
+
+std::shared_ptr<const Model> parse(std::shared_ptr<const File> file, const SourceOptions& options) {
+  auto model = std::make_shared<Model>();
+  model->is_circle = file->bytes()[4] == std::byte{'C'};
+  model->file = std::move(file);
+  Parser(*model, options).parse();
+  std::vector<int> known(model->subgraphs.size(), -1);
+  for (size_t i = 0; i < known.size(); ++i) nesting(*model, i, 0, known);
+  find_state(*model);
+  return model;
+}
+
+}  // namespace rabbet::tflite

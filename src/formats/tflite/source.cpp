@@ -1,0 +1,116 @@
+// A subgraph of a parsed file, as the runtime sees a model.
+#include <algorithm>
+
+#include "formats/tflite/operator.h"
+#include "formats/tflite/tflite.h"
+
+namespace rabbet {
+namespace tflite {
+namespace {
+
+std::vector<TensorInfo> describe_tensors(const Subgraph& graph, const Dims& list) {
+  std::vector<TensorInfo> infos;
+  std::map<std::string_view, int64_t> owners;
+  for (const int64_t index : list) {
+    const TensorDef& tensor = graph.tensors[index];
+    if (!tensor.problem.empty()) refuse("{}", tensor.problem);
+    if (tensor.kind != TensorDef::Kind::plain) {
+      refuse("tensor '{}': complex and resource inputs and outputs are not supported", tensor.name);
+    }
+    // Callers tell tensors apart by name, which the format does not demand.
+    const bool owns_name = owners.emplace(tensor.name, index).first->second == index;
+    TensorInfo& info = infos.emplace_back(
+        TensorInfo{.name = owns_name ? tensor.name : fmt::format("{}_{}", tensor.name, index),
+                   .dtype = tensor.type.dtype,
+                   .quantization = tensor.quantization,
+                   .stored_shape = tensor.type.shape});
+    for (const int64_t extent : tensor.signature) info.shape.push_back({extent});
+  }
+  return infos;
+}
+
+std::vector<std::pair<std::string, size_t>> positions_in(
+    const Dims& list, const std::vector<std::pair<std::string, int64_t>>& names) {
+  std::vector<std::pair<std::string, size_t>> found;
+  for (const auto& [name, tensor] : names) {
+    const auto at = std::ranges::find(list, tensor);
+    if (at == list.end()) {
+      fail("the signature's '{}' is tensor index {}, which is no input or output", name, tensor);
+    }
+    found.emplace_back(name, at - list.begin());
+  }
+  return found;
+}
+
+std::vector<OperatorUse> count_operators(const Model& model) {
+  std::map<std::string_view, OperatorUse> uses;
+  for (const Subgraph& graph : model.subgraphs) {
+    for (const NodeDef& node : graph.nodes) {
+      OperatorUse& use = uses.try_emplace(node.type, OperatorUse{node.type}).first->second;
+      ++use.count;
+      if (use.problem.empty()) use.problem = node.problem;
+    }
+  }
+  std::vector<OperatorUse> list;
+  list.reserve(uses.size());
+  for (const auto& entry : uses) list.push_back(entry.second);
+  return list;
+}
+
+class Entry : public Source {
+ public:
+  // `key` picks among the signatures of `subgraph`; empty means its first.
+  Entry(std::shared_ptr<const Model> model, size_t subgraph, std::string_view key = {})
+      : model_(std::move(model)),
+        graph_(model_->subgraphs[checked(subgraph, model_->subgraphs.size(), "subgraph")]) {
+    format = model_->is_circle ? "circle" : "tflite";
+    inputs = describe_tensors(graph_, graph_.inputs);
+    outputs = describe_tensors(graph_, graph_.outputs);
+    state = model_->state;
+    operators = count_operators(*model_);
+    metadata = model_->metadata;
+    files = {model_->file};
+    const auto own = std::ranges::find_if(model_->signatures, [&](const SignatureDef& signature) {
+      return signature.subgraph == subgraph && (key.empty() || signature.key == key);
+    });
+    if (own != model_->signatures.end()) {
+      signatures.push_back({own->key, positions_in(graph_.inputs, own->inputs),
+                            positions_in(graph_.outputs, own->outputs)});
+    }
+    for (auto other = model_->signatures.begin(); other != model_->signatures.end(); ++other) {
+      if (other != own) signatures.push_back({other->key});
+    }
+  }
+
+  std::vector<Value> lower(Builder& builder, std::span<const Value> operands,
+                           const Watcher& watch) const override {
+    return lower_with_state(builder, graph_, operands, watch);
+  }
+
+  std::shared_ptr<const Source> entered_by(std::string_view key) const override {
+    for (const SignatureDef& signature : model_->signatures) {
+      if (signature.key == key) return std::make_shared<Entry>(model_, signature.subgraph, key);
+    }
+    return Source::entered_by(key);
+  }
+
+ private:
+  std::shared_ptr<const Model> model_;
+  const Subgraph& graph_;
+};
+
+}  // namespace
+}  // namespace tflite
+
+bool is_tflite(std::span<const std::byte> bytes) {
+  if (bytes.size() < 8) return false;
+  const std::string_view identifier(reinterpret_cast<const char*>(&bytes[4]), 4);
+  return identifier == "TFL3" || identifier == "CIR0";
+}
+
+std::shared_ptr<const Source> open_tflite(std::shared_ptr<const File> file,
+                                          const SourceOptions& options, size_t subgraph) {
+  return std::make_shared<tflite::Entry>(tflite::parse(std::move(file), options), subgraph);
+}
+
+}  // namespace rabbet

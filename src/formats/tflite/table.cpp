@@ -1,0 +1,135 @@
+#include "formats/tflite/table.h"
+
+#include <flatbuffers/flatbuffers.h>
+#include <flatbuffers/flexbuffers.h>
+
+#include "base/error.h"
+#include "ir/evaluate.h"
+
+namespace rabbet::tflite {
+namespace {
+
+using flatbuffers::uoffset_t;
+
+const uint8_t* raw(const std::byte* data) { return reinterpret_cast<const uint8_t*>(data); }
+
+// Only weights lie beyond the first 2 GiB of a file.
+flatbuffers::Verifier verifier(Bytes file) {
+  return {raw(file.data()), std::min<size_t>(file.size(), FLATBUFFERS_MAX_BUFFER_SIZE - 1)};
+}
+
+void check(bool verified, Bytes file, const std::byte* where, std::string_view what) {
+  if (!verified) {
+    fail("the file is damaged or cut off: the {} at byte {} does not fit its {} bytes", what,
+         where - file.data(), file.size());
+  }
+}
+
+uint16_t offset_of(const std::byte* table, int slot) {
+  return reinterpret_cast<const flatbuffers::Table*>(table)->GetOptionalFieldOffset(
+      flatbuffers::FieldIndexToOffset(slot));
+}
+
+template <class List>
+Tensor list_of(const List& list) {
+  std::vector<double> reals;
+  Dims wholes;
+  bool is_real = false;
+  for (size_t i = 0; i < list.size(); ++i) {
+    if (!list[i].IsNumeric() && !list[i].IsBool()) return {};
+    is_real |= list[i].IsFloat();
+    reals.push_back(list[i].AsDouble());
+    wholes.push_back(list[i].AsInt64());
+  }
+  const Shape shape{std::ssize(reals)};
+  return is_real ? from_reals(DType::f32, shape, reals) : from_integers(DType::i64, shape, wholes);
+}
+
+Tensor tensor_of(flexbuffers::Reference value) {
+  if (value.IsFloat()) return from_reals(DType::f32, {}, std::array{value.AsDouble()});
+  if (value.IsIntOrUint() || value.IsBool()) {
+    return from_integers(DType::i64, {}, std::array{value.AsInt64()});
+  }
+  if (value.IsTypedVector()) return list_of(value.AsTypedVector());
+  if (value.IsUntypedVector()) return list_of(value.AsVector());
+  if (!value.IsString()) return {};
+  const flexbuffers::String text = value.AsString();
+  Tensor tensor(DType::u8, {static_cast<int64_t>(text.size())});
+  std::copy_n(text.c_str(), text.size(), tensor.as<char>().begin());
+  return tensor;
+}
+
+}  // namespace
+
+Table::Table(Bytes file, const std::byte* table) : file_(file), table_(table) {
+  check(verifier(file).VerifyTableStart(raw(table)), file, table, "table");
+}
+
+Table Table::root(Bytes file) {
+  Table start;
+  start.file_ = file;
+  return {file, start.follow(file.data())};
+}
+
+int Table::slots() const {
+  if (!table_) return 0;
+  const uint8_t* vtable = reinterpret_cast<const flatbuffers::Table*>(table_)->GetVTable();
+  int count = flatbuffers::ReadScalar<uint16_t>(vtable) / 2 - 2;
+  while (count > 0 && !offset_of(table_, count - 1)) --count;
+  return count;
+}
+
+const std::byte* Table::field(int slot, size_t size) const {
+  const uint16_t offset = table_ ? offset_of(table_, slot) : 0;
+  if (!offset) return nullptr;
+  check(verifier(file_).VerifyFieldStruct(raw(table_), offset, size, 1), file_, table_, "table");
+  return table_ + offset;
+}
+
+const std::byte* Table::follow(const std::byte* offset) const {
+  const uoffset_t distance = verifier(file_).VerifyOffset(offset - file_.data());
+  check(distance != 0, file_, offset, "offset");
+  return offset + distance;
+}
+
+Bytes Table::bytes(int slot, size_t element_size) const {
+  const std::byte* offset = field(slot, sizeof(uoffset_t));
+  if (!offset) return {};
+  const std::byte* vector = follow(offset);
+  check(verifier(file_).VerifyVectorOrString(raw(vector), element_size), file_, vector, "vector");
+  return {vector + sizeof(uoffset_t), flatbuffers::ReadScalar<uoffset_t>(vector) * element_size};
+}
+
+std::string_view Table::text(int slot) const {
+  const Bytes data = bytes(slot);
+  return {reinterpret_cast<const char*>(data.data()), data.size()};
+}
+
+Table Table::table(int slot) const {
+  const std::byte* offset = field(slot, sizeof(uoffset_t));
+  return offset ? Table(file_, follow(offset)) : Table();
+}
+
+std::vector<Table> Table::tables(int slot) const {
+  const Bytes offsets = bytes(slot, sizeof(uoffset_t));
+  std::vector<Table> list;
+  for (size_t at = 0; at < offsets.size(); at += sizeof(uoffset_t)) {
+    list.push_back({file_, follow(&offsets[at])});
+  }
+  return list;
+}
+
+Attributes read_attributes(Bytes bytes) {
+  // The copy is aligned, which the bytes in the file need not be.
+  const std::vector<uint8_t> copy(raw(bytes.data()), raw(bytes.data()) + bytes.size());
+  std::vector<uint8_t> visited;
+  Attributes attributes;
+  if (!flexbuffers::VerifyBuffer(copy.data(), copy.size(), &visited)) return attributes;
+  const flexbuffers::Map map = flexbuffers::GetRoot(copy).AsMap();
+  for (size_t i = 0; i < map.size(); ++i) {
+    if (Tensor value = tensor_of(map.Values()[i])) attributes[map.Keys()[i].AsKey()] = value;
+  }
+  return attributes;
+}
+
+}  // namespace rabbet::tflite

@@ -1,0 +1,55 @@
+// FlatBuffers, read by slot number. Each access is verified, so no schema has to be compiled in.
+#pragma once
+
+#include <cstring>
+
+#include "formats/source.h"
+
+namespace rabbet::tflite {
+
+using Bytes = std::span<const std::byte>;
+
+// A default table stands for an absent one: all its fields are absent too.
+class Table {
+ public:
+  Table() = default;
+  static Table root(Bytes file);
+
+  explicit operator bool() const { return table_ != nullptr; }
+  // One past the last slot that holds a field.
+  int slots() const;
+
+  template <class T>
+  T scalar(int slot, T fallback = {}) const {
+    if (const std::byte* data = field(slot, sizeof(T))) std::memcpy(&fallback, data, sizeof(T));
+    return fallback;
+  }
+  bool flag(int slot, bool fallback = false) const { return scalar<uint8_t>(slot, fallback) != 0; }
+
+  // A vector of `Stored`, each converted to `T`.
+  template <class Stored, class T = int64_t>
+  std::vector<T> array(int slot) const {
+    const Bytes data = bytes(slot, sizeof(Stored));
+    std::vector<Stored> stored(data.size() / sizeof(Stored));
+    if (!data.empty()) std::memcpy(stored.data(), data.data(), data.size());
+    return {stored.begin(), stored.end()};
+  }
+  // A vector's elements, in place. Only its length is read.
+  Bytes bytes(int slot, size_t element_size = 1) const;
+  std::string_view text(int slot) const;
+  Table table(int slot) const;
+  std::vector<Table> tables(int slot) const;
+
+ private:
+  Table(Bytes file, const std::byte* table);
+  const std::byte* field(int slot, size_t size) const;
+  const std::byte* follow(const std::byte* offset) const;
+
+  Bytes file_;
+  const std::byte* table_ = nullptr;
+};
+
+// A FlexBuffers map of numbers, strings and lists of numbers. Empty if the bytes are no such map.
+Attributes read_attributes(Bytes bytes);
+
+}  // namespace rabbet::tflite

@@ -1,0 +1,241 @@
+// Tensors: their types, quantization and data.
+#include <algorithm>
+#include <cmath>
+
+#include "formats/tflite/model.h"
+#include "ir/evaluate.h"
+#include "ir/ops.h"
+
+namespace rabbet::tflite {
+namespace {
+
+namespace slot {
+enum { shape, type, buffer, name, quantization, is_variable, sparsity, signature, storage = 10 };
+enum { scale = 2, zero_point, details_type, details, axis };
+enum { block_scales, block_zero_points, block_size };
+}  // namespace slot
+
+constexpr size_t kMaxRank = 32;
+
+struct ElementType {
+  std::string_view name;
+  std::optional<DType> dtype;
+  int packed_bits = 0;  // Several share a byte in the file; they are widened when read.
+  TensorDef::Kind kind = TensorDef::Kind::plain;
+};
+
+ElementType element_type(int code, bool is_circle) {
+  using enum DType;
+  using enum TensorDef::Kind;
+  constexpr int kFirst = -7, kShared = 18;
+  // Negative codes are circle's alone, and those after kShared TFLite's.
+  // clang-format off
+  static constexpr ElementType kTypes[] = {
+      {"MXINT8"}, {"MXFP4"}, {"GGML_Q8_1"}, {"GGML_Q8_0"}, {"GGML_Q4_1"}, {"GGML_Q4_0"},
+      {"UINT4", u8, 4},
+      {"FLOAT32", f32}, {"FLOAT16", f16}, {"INT32", i32}, {"UINT8", u8}, {"INT64", i64}, {"STRING"},
+      {"BOOL", boolean}, {"INT16", i16}, {"COMPLEX64", f32, 0, complex}, {"INT8", i8},
+      {"FLOAT64", f64}, {"COMPLEX128", f64, 0, complex}, {"UINT64", u64},
+      {"RESOURCE", i32, 0, resource}, {"VARIANT"}, {"UINT32", u32}, {"UINT16", u16},
+      {"INT4", i8, 4}, {"BFLOAT16", bf16},
+      {"INT2", i8, 2}, {"UINT4", u8, 4}, {"FLOAT8_E4M3FN", f8e4m3fn}, {"FLOAT8_E5M2", f8e5m2}};
+  // clang-format on
+  const bool known = is_circle ? code >= kFirst && code <= kShared
+                               : code >= 0 && code - kFirst < std::ssize(kTypes);
+  if (!known) refuse("type {} is not understood", code);
+  return kTypes[code - kFirst];
+}
+
+// The first element lies in the low bits of the first byte.
+Tensor widen(const Type& type, Bytes data, int bits) {
+  Tensor tensor(type.dtype, type.shape);
+  const int mask = (1 << bits) - 1, sign = is_signed(type.dtype) ? 1 << (bits - 1) : 0;
+  int64_t at = 0;
+  for (uint8_t& element : tensor.as<uint8_t>()) {
+    element = (((static_cast<int>(data[at / 8]) >> (at % 8)) & mask) ^ sign) - sign;
+    at += bits;
+  }
+  return tensor;
+}
+
+Constant stored_array(const Model& model, const Type& type, Bytes data, int packed_bits) {
+  const int64_t expected = packed_bits ? ceil_div(type.size(), 8 / packed_bits) : type.bytes();
+  if (std::ssize(data) != expected) {
+    fail("{} takes {} bytes, but its buffer has {}", text(type), expected, data.size());
+  }
+  if (!packed_bits) return Constant::stored(type, model.file, data.data());
+  return Constant::decoded(type, [type, data, packed_bits, file = model.file] {
+    Tensor tensor = widen(type, data, packed_bits);
+    file->release(data);
+    return tensor;
+  });
+}
+
+Constant read_data(const Model& model, const TensorDef& tensor, const Table& sparsity, Bytes data,
+                   int packed_bits) {
+  const Type& type = tensor.type;
+  if (sparsity) {
+    const int64_t bits = packed_bits ? packed_bits : bits_of(type.dtype);
+    const Type kept{type.dtype, {std::ssize(data) * 8 / bits}};
+    return Constant::decoded(
+        type, [type, sparsity, values = stored_array(model, kept, data, packed_bits)] {
+          return densify(type, sparsity, values.load());
+        });
+  }
+  if (tensor.kind != TensorDef::Kind::complex) return stored_array(model, type, data, packed_bits);
+  Type pairs = type;
+  pairs.shape.push_back(2);
+  Builder builder;
+  return move_axis(builder.constant(stored_array(model, pairs, data, 0)), -1, 0).constant();
+}
+
+// Some quantizers give a scale of zero to a channel of weights that are all zero.
+void check_zero_scales(const TensorDef& tensor) {
+  const auto& [scales, zero_points, axis] = tensor.quantization;
+  if (std::ranges::count(scales, 0.0F) == 0) return;
+  if (!tensor.constant) fail("its scale is zero; a scale must be positive");
+  const Tensor data = tensor.constant.load();
+  const int64_t inner = scales.size() > 1 ? count(data.shape(), axis + 1, data.shape().size()) : 1;
+  for (int64_t i = 0; i < data.size(); ++i) {
+    const size_t channel = i / inner % scales.size();
+    if (scales[channel] == 0 && element(data, i).whole != zero_points[channel]) {
+      fail("scale {} is zero; a scale must be positive", channel);
+    }
+  }
+}
+
+// One element if all are equal, else a vector along `axis`.
+template <class T>
+Constant parameter(DType dtype, const std::vector<T>& values, const Shape& shape, int axis) {
+  Shape extents;
+  if (std::ranges::count(values, values[0]) != std::ssize(values)) {
+    extents.assign(shape.size(), 1);
+    extents[axis] = shape[axis];
+  }
+  const std::vector<double> reals(values.begin(), values.begin() + count(extents));
+  return Constant::of(from_reals(dtype, extents, reals));
+}
+
+void read_quantization(TensorDef& tensor, const Table& table) {
+  const auto& [dtype, shape] = tensor.type;
+  Quantization found{table.array<float, float>(slot::scale), table.array<int64_t>(slot::zero_point),
+                     table.scalar<int32_t>(slot::axis)};
+  auto& [scales, zero_points, axis] = found;
+  // Converters leave scales on floats, and a scale of zero on shapes and indices.
+  if (scales.empty() || !is_integer(dtype)) return;
+  if (size_of(dtype) > 2 && scales == std::vector{0.0F}) return;
+
+  if (zero_points.size() <= 1) {
+    zero_points.resize(scales.size(), zero_points.empty() ? 0 : int64_t{zero_points[0]});
+  }
+  if (zero_points.size() != scales.size()) {
+    fail("it has {} scales but {} zero points", scales.size(), zero_points.size());
+  }
+  // A depthwise bias may name the axis of its weights.
+  if (scales.size() == 1 || shape.size() == 1) axis = 0;
+  if (scales.size() > 1 &&
+      shape[checked(axis, shape.size(), "quantized axis")] != std::ssize(scales)) {
+    fail("it has {} scales for axis {} of {}", scales.size(), axis, text(shape));
+  }
+  for (const float scale : scales) {
+    if (!(scale >= 0) || std::isinf(scale))
+      fail("its scale is {}; a scale must be positive", scale);
+  }
+  for (const int64_t zero : zero_points) {
+    if (convert({.whole = zero}, DType::i64, dtype).whole != zero) {
+      fail("its zero point {} does not fit {}", zero, name_of(dtype));
+    }
+  }
+  tensor.scale = parameter(DType::f32, scales, shape, axis);
+  tensor.zero = parameter(dtype, zero_points, shape, axis);
+  tensor.quantization = std::move(found);
+  check_zero_scales(tensor);
+}
+
+// Blocks lie along the last axis, and their scales are another tensor.
+void read_blocks(TensorDef& tensor, const Table& table, std::span<const TensorDef> tensors) {
+  const auto& [dtype, shape] = tensor.type;
+  if (table.scalar<int32_t>(slot::block_zero_points) >= 0 || table.slots() > slot::block_size + 1) {
+    refuse("blockwise quantization with zero points or a block shape is not supported");
+  }
+  const int64_t size = table.scalar<int32_t>(slot::block_size);
+  const Constant scales =
+      tensors[checked(table.scalar<int32_t>(slot::block_scales), tensors.size(), "tensor")]
+          .constant;
+  if (shape.empty() || size <= 0 || shape.back() % size != 0 || !scales ||
+      scales.type().size() != count(shape) / size) {
+    fail("its scales do not match blocks of {} in {}", size, text(shape));
+  }
+  Builder builder;
+  tensor.scale = cast(reshape(builder.constant(scales), {-1, 1}), DType::f32).constant();
+  tensor.zero = full(builder, dtype, {}, 0).constant();
+  tensor.block_size = size;
+}
+
+void read_tensor(TensorDef& tensor, const Model& model, const Table& table,
+                 std::span<const Bytes> buffers) {
+  tensor.type.shape = table.array<int32_t>(slot::shape);
+  tensor.signature = table.array<int32_t>(slot::signature);
+  if (tensor.type.shape.size() > kMaxRank) {
+    fail(Error::Kind::limit, "it has {} axes; the limit is {}", tensor.type.shape.size(), kMaxRank);
+  }
+  if (tensor.signature.size() != tensor.type.shape.size()) tensor.signature = tensor.type.shape;
+  // Some writers mark a free extent in the shape itself.
+  std::ranges::replace(tensor.type.shape, -1, 1);
+  const int64_t size = tensor.type.size();
+
+  const auto [name, dtype, packed_bits, kind] =
+      element_type(table.scalar<int8_t>(slot::type), model.is_circle);
+  const uint32_t buffer = table.scalar<uint32_t>(slot::buffer);
+  const Bytes data = buffer == 0 ? Bytes() : buffers[checked(buffer, buffers.size(), "buffer")];
+  if (model.is_circle && table.flag(slot::storage)) refuse("compressed data is not supported");
+  if (!model.is_circle && table.scalar<uint32_t>(slot::storage) != 0) {
+    refuse("data in another file is not supported");
+  }
+  if (!dtype) refuse("type {} is not supported", name);
+  if (packed_bits && data.empty()) refuse("type {} is supported for weights only", name);
+  tensor.type.dtype = *dtype;
+  tensor.kind = kind;
+  if (!data.empty() || size == 0) {
+    tensor.constant = read_data(model, tensor, table.table(slot::sparsity), data, packed_bits);
+  }
+  if (table.flag(slot::is_variable)) tensor.variable = 0;
+  read_quantization(tensor, table.table(slot::quantization));
+}
+
+// What is not supported matters only if the tensor is used.
+template <class Body>
+void reading(TensorDef& tensor, const Body& body) {
+  try {
+    within([&] { return fmt::format("tensor '{}'", tensor.name); }, body);
+  } catch (const Error& error) {
+    if (error.kind() != Error::Kind::unsupported) throw;
+    tensor.problem = error.what();
+  }
+}
+
+}  // namespace
+
+std::vector<TensorDef> parse_tensors(const Model& model, std::span<const Table> tables,
+                                     std::span<const Bytes> buffers) {
+  std::vector<TensorDef> tensors(tables.size());
+  for (size_t i = 0; i < tables.size(); ++i) {
+    const std::string_view name = tables[i].text(slot::name);
+    tensors[i].name = name.empty() ? fmt::format("tensor_{}", i) : name;
+    reading(tensors[i], [&] { read_tensor(tensors[i], model, tables[i], buffers); });
+  }
+  const int blockwise = model.is_circle ? 3 : 2;
+  for (size_t i = 0; i < tables.size(); ++i) {
+    reading(tensors[i], [&] {
+      const Table quantization = tables[i].table(slot::quantization);
+      const int details = quantization.scalar<uint8_t>(slot::details_type);
+      if (details == 0) return;
+      if (details != blockwise)
+        refuse("quantization details of kind {} are not supported", details);
+      read_blocks(tensors[i], quantization.table(slot::details), tensors);
+    });
+  }
+  return tensors;
+}
+
+}  // namespace rabbet::tflite
