@@ -174,7 +174,8 @@ std::optional<std::string> plain_digits(std::string_view text, char separator) {
 
 // "4.096E+03" becomes "4096". With fewer digits it may have been rounded, and stays as it is.
 std::string without_exponent(std::string_view text) {
-  const std::string number = lower_case(text);
+  std::string number = lower_case(text);
+  if (number == "0e+00") return "0";
   const size_t mark = number.find("e+");
   if (mark == kNowhere || mark < 2 || (number[1] != '.' && number[1] != ',')) return number;
   size_t shift = 0;
@@ -203,7 +204,8 @@ bool is_total(std::string_view id, int64_t size, std::span<const Buffer> above) 
   const std::string label = lower_case(id);
   if (above.size() < 2 || (label.find("total") == kNowhere && label != "sum")) return false;
   for (const Buffer& buffer : above) {
-    if ((size -= buffer.size) < 0) return false;
+    size -= buffer.size;
+    if (size < 0) return false;
   }
   return size == 0;
 }
