@@ -1,0 +1,120 @@
+#include "formats/onnx/frame.h"
+
+#include <utility>
+
+#include "formats/onnx/operators.h"
+
+namespace rabbet::onnx {
+namespace {
+
+Results call_function(const Call& call) {
+  const Body& function = *call.node.function;
+  if (call.size() > function.inputs.size()) {
+    fail("the function takes {} inputs, not {}", function.inputs.size(), call.size());
+  }
+  std::vector<Item> inputs(function.inputs.size());
+  for (size_t i = 0; i < call.size(); ++i) inputs[i] = call.item(i);
+  return call.inline_graph(function, inputs);
+}
+
+Results call_custom(const Call& call) {
+  Values operands(call.size());
+  for (size_t i = 0; i < call.size(); ++i) operands[i] = call.optional(i);
+  Attributes attributes;
+  for (const Attribute& attribute : call.node.attributes) {
+    attributes[attribute.name] = to_tensor(attribute);
+  }
+  return call.node.custom(call.builder, operands, attributes);
+}
+
+Results results_of(const Call& call) {
+  if (!call.node.problem.empty()) refuse("{}", call.node.problem);
+  if (call.node.function) return call_function(call);
+  return call.node.custom ? call_custom(call) : call.node.built_in->lower(call);
+}
+
+}  // namespace
+
+Frame::Frame(Builder& builder, const Body& body, const Watcher& watch)
+    : builder(builder),
+      body(body),
+      watch(watch),
+      items(body.names.size()),
+      outer_names_(builder.names),
+      outer_live_(std::exchange(builder.live, [this] { return live(); })) {}
+
+Frame::~Frame() {
+  builder.names = std::move(outer_names_);
+  builder.live = std::move(outer_live_);
+}
+
+Values Frame::live() const {
+  Values values = outer_live_ ? outer_live_() : Values();
+  values.insert(values.end(), kept.begin(), kept.end());
+  for (size_t slot = 0; slot < items.size(); ++slot) {
+    if (body.last_read[slot] < position_) continue;
+    const auto& [tensor, sequence] = items[slot];
+    if (tensor) values.push_back(tensor);
+    if (sequence) values.insert(values.end(), sequence->begin(), sequence->end());
+  }
+  return values;
+}
+
+std::vector<Item> Frame::run(std::span<const Item> inputs, std::span<const Item> captures) {
+  if (inputs.size() != body.inputs.size()) {
+    fail("its graph takes {} inputs, but is given {}", body.inputs.size(), inputs.size());
+  }
+  for (size_t i = 0; i < inputs.size(); ++i) items[body.inputs[i]] = inputs[i];
+  for (size_t i = 0; i < captures.size(); ++i) items[body.captures[i].inner] = captures[i];
+  for (size_t slot = 0; slot < items.size(); ++slot) {
+    if (body.constants[slot] && !items[slot].tensor) {
+      items[slot] = builder.constant(body.constants[slot]);
+    }
+  }
+  for (; position_ < std::ssize(body.nodes); ++position_) {
+    const SourceNode& node = body.nodes[position_];
+    try {
+      lower(node);
+    } catch (const Error& error) {
+      if (error.kind() == Error::Kind::cancelled) throw;
+      fail(error.kind(), "node '{}' ({}): {}", node.name, node.type, error.what());
+    }
+  }
+  std::vector<Item> outputs;
+  outputs.reserve(body.outputs.size());
+  for (const Slot slot : body.outputs) outputs.push_back(items[slot]);
+  return outputs;
+}
+
+Values Frame::run_to_tensors(std::span<const Item> inputs, std::span<const Item> captures) {
+  Values outputs;
+  for (const Item& item : run(inputs, captures)) {
+    if (!item.tensor)
+      refuse("output '{}' is not a tensor", body.names[body.outputs[outputs.size()]]);
+    outputs.push_back(item.tensor);
+  }
+  return outputs;
+}
+
+void Frame::lower(const SourceNode& node) {
+  builder.names.assign(1, node.name);
+  Results results = results_of(Call(*this, node));
+  kept.clear();
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    const Slot slot = node.outputs[i];
+    if (slot == kNoSlot) continue;
+    if (i >= results.size()) refuse("its output {}, '{}', is not supported", i, body.names[slot]);
+    items[slot] = std::move(results[i]);
+    if (watch && items[slot].tensor) watch(node.name, body.names[slot], items[slot].tensor);
+  }
+}
+
+Values Body::lower(Builder& builder, std::span<const Value> operands) const {
+  const std::vector<Item> items(operands.begin(), operands.end());
+  const Watcher unwatched;
+  return Frame(builder, *this, unwatched)
+      .run_to_tensors(std::span(items).first(inputs.size()),
+                      std::span(items).last(captures.size()));
+}
+
+}  // namespace rabbet::onnx

@@ -1,0 +1,35 @@
+// The walk over a body's nodes.
+#pragma once
+
+#include "formats/onnx/call.h"
+
+namespace rabbet::onnx {
+
+// One body being lowered. While it lives, it tells the builder which values are still to be read.
+struct Frame {
+  Frame(Builder& builder, const Body& body, const Watcher& watch);
+  Frame(const Frame&) = delete;
+  Frame& operator=(const Frame&) = delete;
+  ~Frame();
+
+  // An absent input takes its default, if it has one.
+  std::vector<Item> run(std::span<const Item> inputs, std::span<const Item> captures = {});
+  // The same, where all outputs must be tensors.
+  Values run_to_tensors(std::span<const Item> inputs, std::span<const Item> captures = {});
+
+  Builder& builder;
+  const Body& body;
+  const Watcher& watch;
+  std::vector<Item> items;  // One a slot.
+  Values kept;              // For the current node.
+
+ private:
+  Values live() const;
+  void lower(const SourceNode& node);
+
+  int32_t position_ = 0;
+  Names outer_names_;
+  std::function<Values()> outer_live_;
+};
+
+}  // namespace rabbet::onnx

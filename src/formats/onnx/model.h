@@ -1,0 +1,69 @@
+// An ONNX model after parsing: names have become slots, and operators have become functions.
+#pragma once
+
+#include "formats/source.h"
+
+namespace rabbet::onnx {
+
+constexpr int64_t kNewestOpset = 28;
+
+// The place of a named value within one body.
+using Slot = int32_t;
+constexpr Slot kNoSlot = -1;
+
+struct Body;
+struct Operator;
+
+struct Attribute {
+  enum class Kind : uint8_t { other, integers, reals, strings, tensor, graph };
+
+  std::string name;
+  Kind kind = Kind::other;
+  bool list = false;  // Otherwise the vector of its kind holds one element.
+  Dims integers;
+  std::vector<double> reals;
+  std::vector<std::string> strings;
+  Constant tensor;
+  std::shared_ptr<const Body> graph;
+};
+
+struct SourceNode {
+  std::string name;
+  std::string type;  // With its domain in front, unless that is the standard one.
+  int64_t opset = 0;
+  std::vector<Slot> inputs, outputs;
+  std::vector<Slot> reads;  // The inputs that are present, and what its graphs capture.
+  std::vector<Attribute> attributes;
+
+  // One of these four is set.
+  const Operator* built_in = nullptr;
+  std::shared_ptr<const Body> function;
+  CustomLowering custom;
+  std::string problem;
+};
+
+// The main graph, a branch, the body of a loop, or one call of a function.
+struct Body : Function {
+  struct Capture {
+    Slot outer, inner;
+  };
+
+  // Takes the inputs and then the captures, all of them tensors.
+  std::vector<Value> lower(Builder& builder, std::span<const Value> operands) const override;
+
+  std::vector<SourceNode> nodes;  // In an order in which they can run.
+  std::vector<Slot> inputs, outputs;
+  std::vector<Capture> captures;
+  std::vector<TensorInfo> declared_outputs;
+
+  // One entry a slot.
+  std::vector<std::string> names;
+  std::vector<Constant> constants;  // For an input, its default.
+  std::vector<int32_t> last_read;   // A position in `nodes`; past the end for an output.
+};
+
+// Reads `source.files[0]`, and fills in all that `source` says about the model.
+std::shared_ptr<const Body> parse_model(Source& source, const std::optional<std::string>& path,
+                                        const SourceOptions& options);
+
+}  // namespace rabbet::onnx

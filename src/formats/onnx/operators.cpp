@@ -1,0 +1,52 @@
+#include "formats/onnx/operators.h"
+
+#include <algorithm>
+
+namespace rabbet::onnx {
+namespace {
+
+bool has_word(std::string_view words, std::string_view word) {
+  for (size_t start = 0; start < words.size();) {
+    const size_t end = std::min(words.find(' ', start), words.size());
+    if (words.substr(start, end - start) == word) return true;
+    start = end + 1;
+  }
+  return false;
+}
+
+}  // namespace
+
+const std::map<std::string_view, const Operator*>& all_operators() {
+  static const auto kOperators = [] {
+    std::map<std::string_view, const Operator*> operators;
+    for (const Family family :
+         {kActivations, kArithmetic, kCasts, kConvolutions, kIndexing, kMovement, kNormalizations,
+          kPools, kProducts, kReductions, kResizes, kShapes}) {
+      for (const Operator& entry : family) operators[entry.type] = &entry;
+    }
+    return operators;
+  }();
+  return kOperators;
+}
+
+const Operator& find_operator(const SourceNode& node) {
+  const auto found = all_operators().find(node.type);
+  if (found == all_operators().end()) refuse("this operator is not supported");
+  const Operator& entry = *found->second;
+  const int64_t newest = node.type.find('.') == std::string::npos ? kNewestOpset : 1;
+  if (node.opset < 1) refuse("the model gives no opset for its domain");
+  if (node.opset > newest) refuse("opset {} is newer than {}, the last known", node.opset, newest);
+  for (const Attribute& attribute : node.attributes) {
+    // The first was a hint for the planner, and ONNX Runtime leaves the second kind to tools.
+    if (attribute.name == "consumed_inputs" || attribute.name.starts_with("__")) continue;
+    if (!has_word(entry.attributes, attribute.name)) {
+      refuse("attribute '{}' is not supported", attribute.name);
+    }
+  }
+  if (entry.max_inputs != kVariadic && std::ssize(node.inputs) > entry.max_inputs) {
+    refuse("it has {} inputs, and at most {} are supported", node.inputs.size(), entry.max_inputs);
+  }
+  return entry;
+}
+
+}  // namespace rabbet::onnx

@@ -1,0 +1,27 @@
+// The table of ONNX operators. To add one, write its lowering in operators/ and list it there.
+#pragma once
+
+#include "formats/onnx/call.h"
+
+namespace rabbet::onnx {
+
+constexpr int kVariadic = -1;
+
+struct Operator {
+  const char* type;  // With its domain in front, unless that is the standard one.
+  Results (*lower)(const Call&);
+  int max_inputs;
+  const char* attributes = "";  // All that it understands, with spaces between.
+};
+using Family = std::span<const Operator>;
+
+extern const Family kActivations, kArithmetic, kCasts, kConvolutions, kIndexing, kMovement,
+    kNormalizations, kPools, kProducts, kReductions, kResizes, kShapes;
+
+// By type.
+const std::map<std::string_view, const Operator*>& all_operators();
+
+// Refuses a node whose type, opset, attributes or number of inputs are not understood.
+const Operator& find_operator(const SourceNode& node);
+
+}  // namespace rabbet::onnx

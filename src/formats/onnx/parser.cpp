@@ -1,0 +1,376 @@
+// ModelProto to Body. A function is parsed anew for each call, with that call's attributes.
+#include <algorithm>
+
+#include "base/error.h"
+#include "formats/onnx/operators.h"
+#include "formats/onnx/order.h"
+#include "formats/onnx/tensors.h"
+#include "formats/onnx/wire.h"
+#include "ir/evaluate.h"
+
+namespace rabbet::onnx {
+namespace {
+
+constexpr int kMaxNesting = 100;
+constexpr int64_t kMaxExpandedBytes = int64_t{64} << 20;  // Of functions, over all their calls.
+
+// Field numbers, message by message.
+namespace model {
+enum : uint8_t { kIrVersion = 1, kGraph = 7, kOpsets, kMetadata = 14, kFunctions = 25 };
+}
+namespace graph {
+enum : uint8_t { kNodes = 1, kInitializers = 5, kInputs = 11, kOutputs, kSparseInitializers = 15 };
+}
+namespace node {
+enum : uint8_t { kInputs = 1, kOutputs, kName, kType, kAttributes, kDomain = 7, kOverload };
+}
+namespace function {
+enum : uint8_t {
+  kName = 1,
+  kInputs = 4,
+  kOutputs,
+  kNodes = 7,
+  kOpsets = 9,
+  kDomain,
+  kDefaults,
+  kOverload = 13
+};
+}
+namespace attribute {
+enum : uint8_t {
+  kName = 1,
+  kReal,
+  kInteger,
+  kString,
+  kTensor,
+  kGraph,
+  kReals,
+  kIntegers,
+  kStrings
+};
+enum : uint8_t { kType = 20, kReference, kSparseTensor };
+}  // namespace attribute
+constexpr uint32_t kTensorName = 8;
+
+using Opsets = std::map<Bytes, int64_t>;
+
+Bytes plain_domain(Bytes domain) { return domain == "ai.onnx" ? "" : domain; }
+
+std::string qualified(Bytes domain, Bytes type) {
+  return plain_domain(domain).empty() ? std::string(type) : fmt::format("{}.{}", domain, type);
+}
+
+Opsets with_imports(Opsets opsets, const std::vector<Bytes>& imports) {
+  for (const Bytes entry : imports)
+    opsets[plain_domain(single(entry, 1))] = integer_field(entry, 2);
+  return opsets;
+}
+
+// What the nodes of a body inherit from the function call, if any, that they stand in.
+struct Setting {
+  Opsets opsets;
+  std::string prefix;
+  std::vector<Attribute> arguments;
+  int depth = 0;
+};
+
+// The names that a body can see.
+class Scope {
+ public:
+  Scope(const Setting& setting, Scope* outer)
+      : setting(setting), depth(1 + (outer ? outer->depth : setting.depth)), outer_(outer) {
+    if (depth > kMaxNesting) {
+      fail(Error::Kind::limit, "graphs and functions nest more than {} deep", kMaxNesting);
+    }
+  }
+
+  Slot define(Bytes name) {
+    const auto slot = static_cast<Slot>(body->names.size());
+    if (!slots_.emplace(name, slot).second) fail("tensor '{}' is defined twice", name);
+    body->names.push_back(setting.prefix + std::string(name));
+    body->constants.emplace_back();
+    return slot;
+  }
+
+  Slot own(Bytes name) const {
+    const auto found = slots_.find(name);
+    return found == slots_.end() ? kNoSlot : found->second;
+  }
+
+  // A constant of an outer body is copied, so that it stays a constant in a loop's own plan.
+  Slot find(Bytes name) {
+    if (const Slot slot = own(name); slot != kNoSlot || !outer_) return slot;
+    const Slot outer = outer_->find(name);
+    if (outer == kNoSlot) return kNoSlot;
+    const Slot inner = define(name);
+    // Inputs take the first slots, and their constants are only defaults.
+    if (outer >= std::ssize(outer_->body->inputs)) {
+      body->constants[inner] = outer_->body->constants[outer];
+    }
+    if (!body->constants[inner]) body->captures.push_back({outer, inner});
+    return inner;
+  }
+
+  void add_output(Bytes name) {
+    if (body->outputs.emplace_back(find(name)) == kNoSlot) fail("nothing gives output '{}'", name);
+  }
+
+  const Setting& setting;
+  const int depth;
+  const std::shared_ptr<Body> body = std::make_shared<Body>();
+
+ private:
+  Scope* outer_;
+  std::unordered_map<Bytes, Slot> slots_;
+};
+
+class Parser {
+ public:
+  Parser(Bytes model, TensorReader tensors, const SourceOptions& options)
+      : tensors_(std::move(tensors)), options_(options) {
+    for (const Bytes message : repeated(model, model::kFunctions)) {
+      const std::string type =
+          qualified(single(message, function::kDomain), single(message, function::kName));
+      functions_[{type, single(message, function::kOverload)}] = message;
+    }
+  }
+
+  std::shared_ptr<const Body> read_graph(Bytes message, Scope scope) {
+    Body& body = *scope.body;
+    for (const Bytes input : repeated(message, graph::kInputs)) {
+      body.inputs.push_back(scope.define(single(input, 1)));
+    }
+    const auto initialize = [&](Bytes name, Constant constant) {
+      const Slot slot = scope.own(name) == kNoSlot ? scope.define(name) : scope.own(name);
+      body.constants[slot] = std::move(constant);
+    };
+    for (const Bytes tensor : repeated(message, graph::kInitializers)) {
+      initialize(single(tensor, kTensorName), tensors_.dense(tensor));
+    }
+    for (const Bytes tensor : repeated(message, graph::kSparseInitializers)) {
+      initialize(single(single(tensor, 1), kTensorName), tensors_.sparse(tensor));
+    }
+    read_nodes(repeated(message, graph::kNodes), scope);
+    for (const Bytes output : repeated(message, graph::kOutputs)) {
+      std::string problem;  // Only the main graph is limited to tensors.
+      body.declared_outputs.push_back(read_value_info(output, problem));
+      scope.add_output(single(output, 1));
+    }
+    put_in_order(body);
+    return scope.body;
+  }
+
+  std::vector<OperatorUse> uses() const {
+    std::vector<OperatorUse> uses;
+    uses.reserve(counts_.size());
+    for (const auto& [use, count] : counts_) uses.push_back({use.first, count, use.second});
+    return uses;
+  }
+
+ private:
+  // All results are named first, since a node may stand before one that it reads.
+  void read_nodes(const std::vector<Bytes>& messages, Scope& scope) {
+    std::vector<SourceNode>& nodes = scope.body->nodes;
+    nodes.resize(messages.size());
+    for (size_t i = 0; i < nodes.size(); ++i) {
+      for (const Bytes name : repeated(messages[i], node::kOutputs)) {
+        nodes[i].outputs.push_back(name.empty() ? kNoSlot : scope.define(name));
+      }
+    }
+    for (size_t i = 0; i < nodes.size(); ++i) read_node(messages[i], nodes[i], scope);
+    std::erase_if(nodes, [](const SourceNode& node) { return node.outputs.empty(); });
+  }
+
+  void read_node(Bytes message, SourceNode& node, Scope& scope) {
+    const Bytes name = single(message, node::kName), type = single(message, node::kType);
+    const Bytes domain = plain_domain(single(message, node::kDomain));
+    node.name = scope.setting.prefix;
+    node.name += name.empty() ? fmt::format("{}_{}", type, node_count_) : name;
+    ++node_count_;
+    node.type = qualified(domain, type);
+    const auto opset = scope.setting.opsets.find(domain);
+    if (opset != scope.setting.opsets.end()) node.opset = opset->second;
+    for (const Bytes input : repeated(message, node::kInputs)) {
+      if (node.inputs.emplace_back(input.empty() ? kNoSlot : scope.find(input)) != kNoSlot) {
+        node.reads.push_back(node.inputs.back());
+      } else if (!input.empty()) {
+        fail("node '{}' ({}) reads '{}', which nothing gives", node.name, node.type, input);
+      }
+    }
+    try {
+      for (const Bytes entry : repeated(message, node::kAttributes)) {
+        add_attribute(entry, node, scope);
+      }
+      resolve(node, single(message, node::kOverload), scope);
+    } catch (const Error& error) {
+      if (error.kind() != Error::Kind::unsupported) throw;
+      node.problem = error.what();
+    }
+    ++counts_[{node.type, node.problem}];
+  }
+
+  void resolve(SourceNode& node, Bytes overload, Scope& scope) {
+    if (const auto custom = options_.operators.find(node.type);
+        custom != options_.operators.end()) {
+      node.custom = custom->second;
+    } else if (const auto local = functions_.find({node.type, overload});
+               local != functions_.end()) {
+      node.function = read_function(local->second, node, scope);
+    } else {
+      node.built_in = &find_operator(node);
+    }
+    if (node.built_in && node.type == "Constant" && node.outputs.size() == 1) {
+      // It becomes an initializer, and the node goes.
+      if (node.outputs[0] != kNoSlot) scope.body->constants[node.outputs[0]] = constant_of(node);
+      node.outputs = {};
+    }
+  }
+
+  static Constant constant_of(const SourceNode& node) {
+    if (node.attributes.size() != 1) fail("node '{}' (Constant) must have one value", node.name);
+    const Attribute& value = node.attributes[0];
+    return value.tensor ? value.tensor : Constant::of(to_tensor(value));
+  }
+
+  std::shared_ptr<const Body> read_function(Bytes message, const SourceNode& call, Scope& caller) {
+    expanded_bytes_ += std::ssize(message) + std::ssize(call.name);
+    if (expanded_bytes_ > kMaxExpandedBytes) {
+      fail(Error::Kind::limit, "the calls of functions expand to over {} bytes", kMaxExpandedBytes);
+    }
+    Setting setting{with_imports(caller.setting.opsets, repeated(message, function::kOpsets)),
+                    call.name + "/", call.attributes, caller.depth};
+    Scope scope(setting, nullptr);
+    for (const Bytes entry : repeated(message, function::kDefaults)) {
+      setting.arguments.push_back(read_attribute(entry, scope));
+    }
+    for (const Bytes name : repeated(message, function::kInputs)) {
+      scope.body->inputs.push_back(scope.define(name));
+    }
+    read_nodes(repeated(message, function::kNodes), scope);
+    for (const Bytes name : repeated(message, function::kOutputs)) scope.add_output(name);
+    put_in_order(*scope.body);
+    return scope.body;
+  }
+
+  void add_attribute(Bytes message, SourceNode& node, Scope& scope) {
+    if (const Bytes reference = single(message, attribute::kReference); !reference.empty()) {
+      const Attribute* argument = find_attribute(scope.setting.arguments, reference);
+      if (!argument) return;
+      if (argument->graph) refuse("the graph '{}' is passed to a function", reference);
+      node.attributes.emplace_back(*argument).name = single(message, attribute::kName);
+    } else if (const auto& body =
+                   node.attributes.emplace_back(read_attribute(message, scope)).graph) {
+      for (const Body::Capture& capture : body->captures) node.reads.push_back(capture.outer);
+    }
+  }
+
+  Attribute read_attribute(Bytes bytes, Scope& scope) {
+    using namespace attribute;
+    Attribute result;
+    for (Message message(bytes); message.next();) {
+      switch (message.field()) {
+        case delimited(kName):
+          result.name = message.bytes();
+          break;
+        case varint(kInteger):
+        case varint(kIntegers):
+        case delimited(kIntegers):
+          message.append(result.integers);
+          break;
+        case fixed32(kReal):
+        case fixed32(kReals):
+          result.reals.push_back(message.get_float());
+          break;
+        case delimited(kReals):
+          for (const float real : message.get_packed_float()) result.reals.push_back(real);
+          break;
+        case delimited(kString):
+        case delimited(kStrings):
+          result.strings.emplace_back(message.bytes());
+          break;
+        case delimited(kTensor):
+          result.tensor = tensors_.dense(message.bytes());
+          break;
+        case delimited(kSparseTensor):
+          result.tensor = tensors_.sparse(message.bytes());
+          break;
+        case delimited(kGraph):
+          result.graph = read_graph(message.bytes(), Scope(scope.setting, &scope));
+          break;
+        default:
+          message.skip();
+      }
+    }
+    settle_kind(result, integer_field(bytes, kType));
+    return result;
+  }
+
+  // Some writers leave out the type, and others a value that is zero or empty.
+  static void settle_kind(Attribute& attribute, int64_t type) {
+    enum : uint8_t { kReal = 1, kInteger, kString, kReals = 6, kIntegers, kStrings };
+    if (type == kReal) attribute.reals.resize(1);
+    if (type == kInteger) attribute.integers.resize(1);
+    if (type == kString) attribute.strings.resize(1);
+    using enum Attribute::Kind;
+    if (type == kReals || !attribute.reals.empty()) attribute.kind = reals;
+    if (type == kIntegers || !attribute.integers.empty()) attribute.kind = integers;
+    if (type == kStrings || !attribute.strings.empty()) attribute.kind = strings;
+    if (attribute.tensor) attribute.kind = tensor;
+    if (attribute.graph) attribute.kind = Attribute::Kind::graph;
+    attribute.list = type >= kReals || attribute.reals.size() + attribute.integers.size() > 1;
+  }
+
+  TensorReader tensors_;
+  const SourceOptions& options_;
+  std::map<std::pair<std::string, Bytes>, Bytes> functions_;       // By type and overload.
+  std::map<std::pair<std::string, std::string>, int64_t> counts_;  // By type and problem.
+  int64_t node_count_ = 0, expanded_bytes_ = 0;
+};
+
+TensorInfo read_port(Bytes message, std::string_view role, const Source& source) {
+  std::string problem;
+  TensorInfo info = read_value_info(message, problem);
+  if (problem.empty()) return info;
+  for (const OperatorUse& use : source.operators) {
+    if (!use.problem.empty()) problem += fmt::format("; {}: {}", use.name, use.problem);
+  }
+  refuse("{} '{}': {}", role, info.name, problem);
+}
+
+}  // namespace
+
+std::shared_ptr<const Body> parse_model(Source& source, const std::optional<std::string>& path,
+                                        const SourceOptions& options) try {
+  const std::span file = source.files[0]->bytes();
+  const Bytes message(reinterpret_cast<const char*>(file.data()), file.size());
+  const Bytes main = single(message, model::kGraph);
+  if (main.empty()) fail("the ONNX model has no graph; is the file cut off?");
+  Setting setting{with_imports({}, repeated(message, model::kOpsets))};
+  if (setting.opsets.empty() && integer_field(message, model::kIrVersion) >= 3) {
+    fail("the ONNX model names no operator set; is the file cut off?");
+  }
+  if (setting.opsets.empty()) setting.opsets[""] = 1;
+
+  Parser parser(message, TensorReader(source.files, path, options.copy_files), options);
+  std::shared_ptr<const Body> body = parser.read_graph(main, Scope(setting, nullptr));
+  source.operators = parser.uses();
+  Slot slot = 0;
+  for (const Bytes input : repeated(main, graph::kInputs)) {
+    auto& list = body->constants[slot++] ? source.defaults : source.inputs;
+    list.push_back(read_port(input, "input", source));
+  }
+  for (const Bytes output : repeated(main, graph::kOutputs)) {
+    source.outputs.push_back(read_port(output, "output", source));
+  }
+  for (const Bytes entry : repeated(message, model::kMetadata)) {
+    source.metadata[std::string(single(entry, 1))] = single(entry, 2);
+  }
+  return body;
+} catch (const protozero::end_of_buffer_exception&) {
+  fail("the ONNX model is cut off or damaged: a field runs past the end of its {} bytes",
+       source.files[0]->bytes().size());
+} catch (const protozero::exception& error) {
+  fail("the ONNX model is damaged: {}", error.what());
+}
+
+}  // namespace rabbet::onnx

@@ -1,0 +1,267 @@
+#include "formats/onnx/tensors.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cstring>
+#include <filesystem>
+
+#include "base/error.h"
+#include "formats/onnx/wire.h"
+#include "ir/evaluate.h"
+
+namespace rabbet::onnx {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Constants up to this size are read at once, so that equal ones merge and shapes cost no page.
+constexpr int64_t kSmallBytes = 128;
+
+// Fields of TensorProto.
+enum : uint8_t { kDims = 1, kDataType, kSegment, kFloats, kInt32s, kInt64s = 7, kName, kRaw };
+enum : uint8_t { kDoubles = 10, kUint64s, kExternalData = 13, kDataLocation };
+
+int packed_bits(DType dtype) { return dtype == DType::boolean ? 8 : bits_of(dtype); }
+int64_t packed_size(const Type& type) {
+  return ceil_div(checked_mul(type.size(), packed_bits(type.dtype)), 8);
+}
+
+void check_size(const Type& type, size_t found) {
+  if (found == static_cast<size_t>(packed_size(type))) return;
+  fail("{} takes {} bytes, but the file gives {}", text(type), packed_size(type), found);
+}
+
+// Narrow elements fill each byte from its low bits.
+Tensor unpack(const Type& type, Bytes packed) {
+  check_size(type, packed.size());
+  Tensor tensor(type.dtype, type.shape);
+  const std::span elements(static_cast<uint8_t*>(tensor.data()), tensor.bytes());
+  const int bits = packed_bits(type.dtype);
+  if (bits >= 8) {
+    std::copy(packed.begin(), packed.end(), elements.begin());
+    return tensor;
+  }
+  for (size_t i = 0; i < elements.size(); ++i) {
+    elements[i] =
+        (static_cast<uint8_t>(packed[i * bits / 8]) >> (i * bits % 8)) & ((1 << bits) - 1);
+  }
+  return tensor;
+}
+
+Constant in_file(const Type& type, const std::shared_ptr<const File>& file, Bytes packed) {
+  check_size(type, packed.size());
+  if (type.bytes() <= kSmallBytes) return Constant::of(unpack(type, packed));
+  const std::span range = std::as_bytes(std::span(packed));
+  if (packed_bits(type.dtype) >= 8) return Constant::stored(type, file, range.data());
+  return Constant::decoded(type, [=] {
+    Tensor tensor = unpack(type, packed);
+    file->release(range);
+    return tensor;
+  });
+}
+
+// The typed fields of a tensor, as the bytes that `raw_data` would hold.
+std::string listed_bytes(Bytes tensor, size_t width) {
+  std::string bytes;
+  const auto append = [&](uint64_t bits) {
+    bytes.append(reinterpret_cast<const char*>(&bits), width);
+  };
+  for (Message message(tensor); message.next();) {
+    switch (message.field()) {
+      case delimited(kFloats):
+      case delimited(kDoubles):
+        bytes += message.bytes();
+        break;
+      case fixed32(kFloats):
+        append(message.get_fixed32());
+        break;
+      case fixed64(kDoubles):
+        append(message.get_fixed64());
+        break;
+      case varint(kInt32s):
+      case varint(kInt64s):
+      case varint(kUint64s):
+        append(message.get_uint64());
+        break;
+      case delimited(kInt32s):
+      case delimited(kInt64s):
+      case delimited(kUint64s):
+        for (const uint64_t bits : message.get_packed_uint64()) append(bits);
+        break;
+      default:
+        message.skip();
+    }
+  }
+  return bytes;
+}
+
+Tensor decode_listed(const Type& type, Bytes tensor) {
+  try {
+    return unpack(type, listed_bytes(tensor, size_of(type.dtype)));
+  } catch (const protozero::exception&) {
+    fail("the elements of tensor '{}' are damaged", single(tensor, kName));
+  }
+}
+
+uint64_t parse_number(Bytes key, Bytes digits) {
+  uint64_t number = 0;
+  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
+  if (error != std::errc() || end != digits.data() + digits.size()) {
+    fail("the {} of its external data must be a number of bytes, not '{}'", key, digits);
+  }
+  return number;
+}
+
+bool lies_under(const fs::path& path, const fs::path& folder) {
+  return std::mismatch(folder.begin(), folder.end(), path.begin(), path.end()).first ==
+         folder.end();
+}
+
+std::vector<Dimension> read_shape(Bytes shape) {
+  std::vector<Dimension> dimensions;
+  for (const Bytes dimension : repeated(shape, 1)) {
+    dimensions.push_back({std::max<int64_t>(integer_field(dimension, 1, -1), -1),
+                          std::string(single(dimension, 2))});
+  }
+  return dimensions;
+}
+
+}  // namespace
+
+DType dtype_of(int64_t code) {
+  using enum DType;
+  static constexpr std::pair<int8_t, DType> kCodes[] = {
+      {1, f32},   {2, u8},        {3, i8},          {4, u16},     {5, i16},         {6, i32},
+      {7, i64},   {9, boolean},   {10, f16},        {11, f64},    {12, u32},        {13, u64},
+      {16, bf16}, {17, f8e4m3fn}, {18, f8e4m3fnuz}, {19, f8e5m2}, {20, f8e5m2fnuz}, {21, u4},
+      {22, i4},   {23, f4e2m1},   {24, f8e8m0},     {25, u2},     {26, i2}};
+  for (const auto& [known, dtype] : kCodes) {
+    if (known == code) return dtype;
+  }
+  if (code == 8) refuse("tensors of strings are not supported");
+  if (code == 14 || code == 15) refuse("tensors of complex numbers are not supported");
+  if (code == 27 || code == 28) refuse("tensors of float6 are not supported");
+  refuse("element type {} is not supported", code);
+}
+
+TensorInfo read_value_info(Bytes message, std::string& problem) {
+  // Fields of TypeProto.
+  enum : uint8_t { kTensor = 1, kSequence = 4, kMap, kSparse = 8, kOptional };
+  TensorInfo info{.name = std::string(single(message, 1)), .has_rank = false};
+  Bytes type = single(message, 2);
+  if (const Bytes optional = single(type, kOptional); !optional.empty()) type = single(optional, 1);
+  if (!single(type, kSequence).empty()) problem = "it is a sequence, not a tensor";
+  if (!single(type, kMap).empty()) problem = "it is a map, not a tensor";
+  if (!single(type, kSparse).empty()) problem = "it is a sparse tensor";
+  const Bytes tensor = single(type, kTensor);
+  try {
+    if (const int64_t code = integer_field(tensor, 1)) info.dtype = dtype_of(code);
+  } catch (const Error& error) {
+    problem = error.what();
+  }
+  for (const Bytes shape : repeated(tensor, 2)) {
+    info.has_rank = true;
+    info.shape = read_shape(shape);
+  }
+  return info;
+}
+
+Constant TensorReader::dense(Bytes message) {
+  try {
+    return read(message);
+  } catch (const Error& error) {
+    fail(error.kind(), "tensor '{}': {}", single(message, kName), error.what());
+  }
+}
+
+Constant TensorReader::read(Bytes message) {
+  const Type type{dtype_of(integer_field(message, kDataType)), integer_fields(message, kDims)};
+  if (!single(message, kSegment).empty()) refuse("tensors in segments are not supported");
+  if (integer_field(message, kDataLocation) == 1) return external(type, message);
+
+  const std::shared_ptr<const File>& file = files_[0];
+  if (const Bytes raw = single(message, kRaw); !raw.empty()) return in_file(type, file, raw);
+  const Bytes floats = single(message, type.dtype == DType::f64 ? kDoubles : kFloats);
+  if (std::ssize(floats) == packed_size(type)) return in_file(type, file, floats);
+  if (type.bytes() <= kSmallBytes) return Constant::of(decode_listed(type, message));
+  // No listed number takes less than a byte.
+  if (packed_size(type) / size_of(type.dtype) > message.size()) {
+    fail("the file holds too few elements for {}", text(type));
+  }
+  return Constant::decoded(type, [type, message, file] {
+    Tensor tensor = decode_listed(type, message);
+    file->release(std::as_bytes(std::span(message)));
+    return tensor;
+  });
+}
+
+Constant TensorReader::external(const Type& type, Bytes message) {
+  std::string location;
+  uint64_t offset = 0, length = packed_size(type);
+  for (const Bytes entry : repeated(message, kExternalData)) {
+    const Bytes key = single(entry, 1), value = single(entry, 2);
+    if (key == "location") location = value;
+    if (key == "offset") offset = parse_number(key, value);
+    // Some writers put 0 for "as long as it takes".
+    if (key == "length" && value != "0") length = parse_number(key, value);
+  }
+  const std::shared_ptr<const File> file = open(location);
+  const std::span bytes = file->bytes();
+  if (offset > bytes.size() || length > bytes.size() - offset) {
+    fail("it takes {} bytes at offset {} of '{}', which has only {}; is that file cut off?", length,
+         offset, location, bytes.size());
+  }
+  return in_file(type, file, {reinterpret_cast<const char*>(bytes.data()) + offset, length});
+}
+
+// A model may be a symbolic link, as in the Hugging Face cache, so it has two folders: the one that
+// it is named in, and the one that it lies in.
+std::shared_ptr<const File> TensorReader::open(const std::string& location) {
+  if (const auto found = opened_.find(location); found != opened_.end()) return found->second;
+  if (!model_path_) {
+    fail(Error::Kind::file, "its data is in the file '{}', so load the model by path, not as bytes",
+         location);
+  }
+  std::error_code error;
+  const fs::path named = fs::canonical(fs::absolute(*model_path_).parent_path(), error);
+  const fs::path resolved = fs::canonical(*model_path_, error).parent_path();
+  const fs::path relative = fs::path(location).lexically_normal();
+  const auto outside = [&] {
+    fail("its external data '{}' is not a file under the model's folder", location);
+  };
+  if (relative.empty() || relative.is_absolute() || *relative.begin() == "..") outside();
+
+  fs::path path = fs::canonical(named / relative, error);
+  if (error) path = fs::canonical(resolved / relative, error);
+  if (error) {
+    fail(Error::Kind::file, "cannot open its external data '{}': {}", (named / relative).string(),
+         error.message());
+  }
+  if (!lies_under(path, named) && (resolved.empty() || !lies_under(path, resolved))) outside();
+  return opened_[location] = files_.emplace_back(File::open(path, copy_files_));
+}
+
+Constant TensorReader::sparse(Bytes message) {
+  const Constant values = dense(single(message, 1)), indices = dense(single(message, 2));
+  const Type type{values.type().dtype, integer_fields(message, 3)};
+  // Each value has a row-major position, or one coordinate an axis.
+  const Dims extents = indices.type().shape.size() == 1 ? Dims{type.size()} : type.shape;
+  if (indices.type().size() != checked_mul(values.type().size(), std::ssize(extents))) {
+    fail("a sparse tensor has values of {} but indices of {}", text(values.type()),
+         text(indices.type()));
+  }
+  return Constant::decoded(type, [=] {
+    const Tensor tensor(type.dtype, type.shape), elements = values.load();
+    std::memset(tensor.data(), 0, tensor.bytes());
+    const Dims coordinates = to_integers(indices.load());
+    auto next = coordinates.begin();
+    for (int64_t i = 0; i < elements.size(); ++i) {
+      int64_t position = 0;
+      for (const int64_t n : extents) position = position * n + checked_index(*next++, n);
+      set_element(tensor, position, element(elements, i));
+    }
+    return tensor;
+  });
+}
+
+}  // namespace rabbet::onnx

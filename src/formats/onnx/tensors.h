@@ -1,0 +1,38 @@
+// The messages that describe tensors: their elements, and their declared types.
+#pragma once
+
+#include <optional>
+
+#include "formats/source.h"
+
+namespace rabbet::onnx {
+
+// From TensorProto.DataType. Refuses strings, complex numbers and codes that it does not know.
+DType dtype_of(int64_t code);
+
+// From a ValueInfoProto. Anything but a numeric tensor sets `problem`.
+TensorInfo read_value_info(std::string_view message, std::string& problem);
+
+// Makes constants without reading their elements, unless they are few.
+class TensorReader {
+ public:
+  // `files` begins with the model's own; files of external data are added to it.
+  TensorReader(std::vector<std::shared_ptr<const File>>& files,
+               const std::optional<std::string>& model_path, bool copy_files)
+      : files_(files), model_path_(model_path), copy_files_(copy_files) {}
+
+  Constant dense(std::string_view message);
+  Constant sparse(std::string_view message);
+
+ private:
+  Constant read(std::string_view message);
+  Constant external(const Type& type, std::string_view message);
+  std::shared_ptr<const File> open(const std::string& location);
+
+  std::vector<std::shared_ptr<const File>>& files_;
+  std::optional<std::string> model_path_;
+  bool copy_files_;
+  std::map<std::string, std::shared_ptr<const File>> opened_;
+};
+
+}  // namespace rabbet::onnx
