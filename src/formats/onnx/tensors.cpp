@@ -18,8 +18,20 @@ namespace fs = std::filesystem;
 constexpr int64_t kSmallBytes = 128;
 
 // Fields of TensorProto.
-enum : uint8_t { kDims = 1, kDataType, kSegment, kFloats, kInt32s, kInt64s = 7, kName, kRaw };
-enum : uint8_t { kDoubles = 10, kUint64s, kExternalData = 13, kDataLocation };
+enum : uint8_t {
+  kDims = 1,
+  kDataType,
+  kSegment,
+  kFloats,
+  kInt32s,
+  kInt64s = 7,
+  kName,
+  kRaw,
+  kDoubles,
+  kUint64s,
+  kExternalData = 13,
+  kDataLocation
+};
 
 int packed_bits(DType dtype) { return dtype == DType::boolean ? 8 : bits_of(dtype); }
 int64_t packed_size(const Type& type) {

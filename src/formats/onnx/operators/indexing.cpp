@@ -34,7 +34,7 @@ Results tensor_scatter(const Call& call) {
   Value places = positions(call.builder, update.dim(axis), axis, cache.rank());
   if (call.optional(2)) places = places + along(call[2], 0, cache.rank());
   if (call.choice("mode", {"linear", "circular"}))
-    places = map(Opcode::mod, {places, cache.dim(axis)});
+    places = map(Opcode::mod, {places, literal(places, cache.dim(axis))});
   // Whole rows are written, each at the coordinates of its axes up to `axis`.
   const Shape rows(update.shape().begin(), update.shape().begin() + axis + 1);
   Values coordinates;
