@@ -10,7 +10,7 @@ target_link_libraries(rabbet_python PRIVATE rabbet Python::NumPy)
 # The build folder's python/ is an importable copy of the package, made of links to its sources.
 set(package "${CMAKE_CURRENT_BINARY_DIR}/rabbet")
 set_target_properties(rabbet_python PROPERTIES
-  OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY "${package}" INSTALL_RPATH "$ORIGIN/lib")
+  OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY "${package}")
 file(MAKE_DIRECTORY "${package}/bin")
 file(CREATE_LINK "${PROJECT_BINARY_DIR}/rabbet" "${package}/bin/rabbet" SYMBOLIC)
 file(GLOB entries CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/rabbet"
@@ -18,5 +18,3 @@ file(GLOB entries CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/rabbet
 foreach(entry ${entries})
   file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/rabbet/${entry}" "${package}/${entry}" SYMBOLIC)
 endforeach()
-
-install(TARGETS rabbet_python DESTINATION . COMPONENT python EXCLUDE_FROM_ALL)

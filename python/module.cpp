@@ -22,6 +22,8 @@ constexpr const char* kRunDoc =
 The outputs named in `out` are written into the arrays given there. The others are new arrays.
 Other Python threads go on during the run.)";
 
+using Flag = std::atomic<bool>;
+
 struct PyModel {
   explicit PyModel(Model loaded) : model(std::move(loaded)), ports(model) {}
 
@@ -139,6 +141,11 @@ void bind_options(nb::module_& module) {
 }
 
 void bind_model(nb::module_& module) {
+  nb::class_<Flag>(module, "Flag")
+      .def(nb::init<bool>())
+      .def_prop_rw(
+          "value", [](const Flag& self) { return self.load(); },
+          [](Flag& self, bool value) { self = value; });
   nb::class_<PyModel>(module, "Model")
       .def("__init__",
            [](PyModel* self, const nb::bytes& path, const nb::bytes& content,
@@ -162,6 +169,13 @@ void bind_model(nb::module_& module) {
       .def(
           "reset", [](const PyModel& self) { self.model.reset(); },
           nb::call_guard<nb::gil_scoped_release>(), "Clears the state that `run` keeps.")
+      .def(
+          "_run_until",
+          [](const PyModel& self, nb::handle inputs, nb::handle out, const Flag& stop) {
+            return self.ports.call(
+                inputs, out, [&](auto in, auto results) { self.model.run(in, results, &stop); });
+          },
+          "inputs"_a, "out"_a.none(), "stop"_a)
       .def("_plan", plan)
       .def("_inputs", [](const PyModel& self) { return describe(self.model.inputs()); })
       .def("_optional_inputs",

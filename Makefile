@@ -1,0 +1,81 @@
+# Each target does its own set-up on Debian or Ubuntu, and is quick the second time.
+#
+#   make demo       run a model from the Hugging Face hub
+#   make test       linters, type checker and tests, with a sample of the slow ones
+#   make test-all   the same, with every slow test and the large packages that those need
+#   make bench      compare with other runtimes; ARGS go to `python -m bench`
+#   make wheel      a self-contained wheel and a source distribution, in dist/
+#   make deps       the system packages alone
+
+PYTHON ?= python3
+BUILD := build/release
+VENV := $(CURDIR)/.venv
+JOBS ?= $(shell nproc)
+
+PACKAGES := g++ ccache cmake ninja-build pkg-config ca-certificates python3-dev python3-venv \
+  libcli11-dev libflatbuffers-dev libfmt-dev libgtest-dev libhwy-dev libprotozero-dev \
+  libsndfile1-dev libstb-dev libzip-dev nlohmann-json3-dev opencl-c-headers \
+  ocl-icd-libopencl1 oclgrind pocl-opencl-icd
+APT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive apt-get -q
+# The instruction sets that this processor has kernels for.
+ISAS := $(shell grep -m1 ^flags /proc/cpuinfo | grep -owE 'sse4_2|avx2|avx512f' | sed 's/_2//; s/f$$//')
+
+export PATH := $(VENV)/bin:$(PATH)
+export PYTHONPATH := $(CURDIR)/$(BUILD)/python
+# Another clone, and the wheel's build, then find their objects in the cache.
+export CMAKE_CXX_COMPILER_LAUNCHER := ccache
+export CCACHE_BASEDIR := $(CURDIR)
+
+.PHONY: build deps demo lint test-cpp test test-all bench wheel
+.NOTPARALLEL:
+
+build: $(VENV)/build.installed
+	@test -f $(BUILD)/build.ninja || cmake -S . -B $(BUILD) -G Ninja \
+	  -DRABBET_TESTS=ON -DRABBET_PYTHON=ON -DPython_EXECUTABLE=$(VENV)/bin/python
+	cmake --build $(BUILD) -j $(JOBS) --target rabbet_command rabbet_python
+
+deps:
+	@test "$$(dpkg-query -Wf '$${db:Status-Status}\n' $(PACKAGES) 2>/dev/null | grep -cx installed)" \
+	  -ge $(words $(PACKAGES)) || { $(APT) update && $(APT) install -y --no-install-recommends $(PACKAGES); }
+
+$(VENV)/bin/pip: | deps
+	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/%.installed: tools/requirements/%.txt | $(VENV)/bin/pip
+	$(VENV)/bin/pip install --quiet --no-compile -r $<
+	@touch $@
+
+$(VENV)/bench.installed: bench/requirements.txt | $(VENV)/bin/pip
+	$(VENV)/bin/pip install --quiet -r $<
+	$(VENV)/bin/pip install --quiet --no-deps openvino
+	@touch $@
+
+demo: build $(VENV)/examples.installed
+	@$(VENV)/bin/python examples/embed.py
+
+test-cpp: build
+	cmake --build $(BUILD) -j $(JOBS)
+	for isa in $(or $(ISAS),''); do RABBET_CPU_ISA=$$isa $(BUILD)/tests/cpp/rabbet_tests --gtest_brief=1 || exit; done
+
+lint: build $(VENV)/test.installed
+	git ls-files -co --exclude-standard '*.[ch]' '*.[ch]pp' | xargs clang-format --dry-run --Werror
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy
+	$(VENV)/bin/python tools/tidy.py $(BUILD)
+
+test-all: SAMPLE := --all
+test-all: $(VENV)/test-all.installed $(VENV)/bench.installed test
+
+test: test-cpp lint wheel $(VENV)/examples.installed
+	@RABBET_DIST=dist $(VENV)/bin/pytest -n $(JOBS) -ra $(SAMPLE) $(ARGS)
+
+bench: build $(VENV)/bench.installed
+	$(VENV)/bin/python -m bench $(ARGS)
+
+wheel: $(VENV)/build.installed
+	rm -rf dist build/unrepaired
+	$(VENV)/bin/pyproject-build --no-isolation --quiet --sdist
+	$(VENV)/bin/pyproject-build --no-isolation --quiet --wheel -Cbuild-dir=build/wheel -o build/unrepaired
+	$(VENV)/bin/auditwheel repair -w dist build/unrepaired/*.whl

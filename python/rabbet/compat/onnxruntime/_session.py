@@ -1,0 +1,206 @@
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+import rabbet
+from rabbet.compat.onnxruntime import _providers
+from rabbet.compat.onnxruntime._errors import Fail, InvalidArgument, translated
+from rabbet.compat.onnxruntime._options import RunOptions, SessionOptions
+from rabbet.compat.onnxruntime._values import IOBinding, OrtValue, type_text
+
+Names = Sequence[str] | None
+
+_seed: int | None = None
+
+
+def set_seed(seed: int) -> None:
+    """Seeds the random operators of the sessions that are made from now on."""
+    global _seed
+    _seed = seed % 2**64
+
+
+@dataclass(frozen=True)
+class NodeArg:
+    name: str
+    type: str
+    shape: list[Any]
+
+
+@dataclass
+class ModelMetadata:
+    custom_metadata_map: dict[str, str]
+    producer_name: str
+    graph_name: str
+    graph_description: str
+    domain: str
+    description: str
+    version: int
+
+
+class InferenceSession:
+    """ONNX Runtime's session, over a rabbet.Model."""
+
+    def __init__(
+        self,
+        path_or_bytes: str | bytes | os.PathLike[str],
+        sess_options: SessionOptions | None = None,
+        providers: Sequence[Any] | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
+        **ignored: Any,
+    ) -> None:
+        is_content = isinstance(path_or_bytes, bytes)
+        self._model_bytes: Any = path_or_bytes if is_content else None
+        self._model_path: Any = None if is_content else os.fspath(path_or_bytes)
+        self._sess_options = sess_options or SessionOptions()
+        self.set_providers(providers, provider_options)
+        # Programs load this file later. The model as it is gives the same answers.
+        if copy := self._sess_options.optimized_model_filepath:
+            if is_content or os.path.realpath(copy) != os.path.realpath(self._model_path):
+                Path(copy).write_bytes(self._model_bytes or Path(self._model_path).read_bytes())
+
+    def set_providers(
+        self,
+        providers: Sequence[Any] | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
+    ) -> None:
+        chosen = _providers.choose(providers, provider_options)
+        try:
+            self._rabbet = rabbet.load(
+                self._model_bytes if self._model_path is None else self._model_path,
+                _providers.backend_for(chosen),
+                threads=max(self._sess_options.intra_op_num_threads, 0),
+                copy_file=True,  # ONNX Runtime's users are free to overwrite the file.
+                seed=_seed,
+            )
+        except rabbet.Error as error:
+            raise translated(error, loading=True) from None
+        self._provider_options, self._providers = chosen, list(chosen)
+        self._output_names = [info.name for info in self._rabbet.outputs]
+
+    def run(
+        self,
+        output_names: Names,
+        input_feed: Mapping[str, Any],
+        run_options: RunOptions | None = None,
+    ) -> list[NDArray[Any]]:
+        """The outputs of those names, or all of them for None."""
+        return self._run_into(None, output_names, input_feed, run_options)
+
+    def run_with_ort_values(
+        self,
+        output_names: Names,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        return [OrtValue(x) for x in self.run(output_names, input_dict_ort_values, run_options)]
+
+    def run_async(
+        self,
+        output_names: Names,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[NDArray[Any]], Any, str], None],
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Calls `callback(outputs, user_data, error)` on another thread; `error` is "" or a text."""
+        self._require_inputs(feeds := dict(input_feed))
+
+        def work() -> None:
+            try:
+                outputs, problem = self.run(output_names, feeds, run_options), ""
+            except Exception as error:
+                outputs, problem = [], str(error)
+            callback(outputs, user_data, problem)
+
+        threading.Thread(target=work).start()
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(
+        self, iobinding: IOBinding, run_options: RunOptions | None = None
+    ) -> None:
+        if not iobinding._targets:
+            raise InvalidArgument("expected at least one bound output, found none")
+        out = {name: array for name, array in iobinding._targets.items() if array is not None}
+        iobinding._results = self._run_into(
+            out, list(iobinding._targets), iobinding._inputs, run_options
+        )
+
+    def _run_into(
+        self,
+        out: dict[str, Any] | None,
+        names: Names,
+        feeds: Mapping[str, Any],
+        options: RunOptions | None,
+    ) -> list[NDArray[Any]]:
+        if options and options.terminate:
+            raise Fail("the run was ended, since RunOptions.terminate is set")
+        try:
+            if options:
+                outputs = self._rabbet._run_until(feeds, out, options._stop)
+            else:
+                outputs = self._rabbet.run(feeds, out)
+        except rabbet.Error as error:
+            self._require_inputs(feeds)
+            raise translated(error, loading=False) from None
+        try:
+            return [outputs[name] for name in names or self._output_names]
+        except KeyError as name:
+            raise InvalidArgument(
+                f"Invalid output name: {name}; the model has {self._output_names}"
+            ) from None
+
+    def _require_inputs(self, feeds: Mapping[str, Any]) -> None:
+        if missing := [info.name for info in self._rabbet.inputs if info.name not in feeds]:
+            raise ValueError(
+                f"Required inputs ({missing}) are missing from input feed ({list(feeds)})."
+            ) from None
+
+    def _describe(self, infos: list[rabbet.TensorInfo]) -> list[NodeArg]:
+        extents = self._sess_options._extents
+        return [
+            NodeArg(info.name, type_text(info.dtype), [extents.get(x, x) for x in info.shape or ()])
+            for info in infos
+        ]
+
+    def get_inputs(self) -> list[NodeArg]:
+        return self._describe(self._rabbet.inputs)
+
+    def get_outputs(self) -> list[NodeArg]:
+        return self._describe(self._rabbet.outputs)
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return self._describe(self._rabbet.optional_inputs)
+
+    def get_modelmeta(self) -> ModelMetadata:
+        custom = dict(self._rabbet.metadata)
+        keys = "producer_name", "graph_name", "graph_doc_string", "domain", "doc_string"
+        producer, graph, graph_text, domain, text = (custom.pop(f"onnx.{key}", "") for key in keys)
+        version = int(custom.pop("onnx.model_version", 0))
+        return ModelMetadata(custom, producer, graph, graph_text, domain, text, version)
+
+    def get_providers(self) -> list[str]:
+        return list(self._providers)
+
+    def get_provider_options(self) -> dict[str, dict[str, Any]]:
+        return self._provider_options
+
+    def get_session_options(self) -> SessionOptions:
+        return self._sess_options
+
+    def end_profiling(self) -> str:
+        """No profile is written, so its path is empty. `rabbet bench --trace` makes one."""
+        return ""
+
+    def disable_fallback(self) -> None:
+        """Has no effect: a session never changes its providers by itself."""
+
+    enable_fallback = disable_fallback

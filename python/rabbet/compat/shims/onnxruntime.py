@@ -1,0 +1,3 @@
+from rabbet.compat import onnxruntime
+
+onnxruntime._register_as(__name__)
