@@ -1,6 +1,8 @@
 from __future__ import annotations
 
+import contextlib
 import os
+import shutil
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -55,15 +57,21 @@ class InferenceSession:
         provider_options: Sequence[Mapping[str, Any]] | None = None,
         **ignored: Any,
     ) -> None:
-        is_content = isinstance(path_or_bytes, bytes)
-        self._model_bytes: Any = path_or_bytes if is_content else None
-        self._model_path: Any = None if is_content else os.fspath(path_or_bytes)
+        self._source = source = (
+            path_or_bytes if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
+        )
+        # Programs read these two, private as they are.
+        self._model_bytes = source if isinstance(source, bytes) else None
+        self._model_path = source if isinstance(source, str) else None
         self._sess_options = sess_options or SessionOptions()
         self.set_providers(providers, provider_options)
         # Programs load this file later. The model as it is gives the same answers.
         if copy := self._sess_options.optimized_model_filepath:
-            if is_content or os.path.realpath(copy) != os.path.realpath(self._model_path):
-                Path(copy).write_bytes(self._model_bytes or Path(self._model_path).read_bytes())
+            with contextlib.suppress(shutil.SameFileError):
+                if isinstance(source, bytes):
+                    Path(copy).write_bytes(source)
+                else:
+                    shutil.copyfile(source, copy)
 
     def set_providers(
         self,
@@ -73,7 +81,7 @@ class InferenceSession:
         chosen = _providers.choose(providers, provider_options)
         try:
             self._rabbet = rabbet.load(
-                self._model_bytes if self._model_path is None else self._model_path,
+                self._source,
                 _providers.backend_for(chosen),
                 threads=max(self._sess_options.intra_op_num_threads, 0),
                 copy_file=True,  # ONNX Runtime's users are free to overwrite the file.
@@ -109,7 +117,7 @@ class InferenceSession:
         user_data: Any,
         run_options: RunOptions | None = None,
     ) -> None:
-        """Calls `callback(outputs, user_data, error)` on another thread; `error` is "" or a text."""
+        """Calls `callback(outputs, user_data, error)` on another thread; `error` may be ""."""
         self._require_inputs(feeds := dict(input_feed))
 
         def work() -> None:

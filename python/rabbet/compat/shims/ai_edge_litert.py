@@ -3,5 +3,6 @@ import sys
 
 from rabbet.compat import litert as interpreter
 
-__path__ = pkgutil.extend_path([], __name__)  # The real package's other modules stay in reach.
+# The real package's other modules stay in reach.
+__path__: list[str] = pkgutil.extend_path([], __name__)
 sys.modules[f"{__name__}.interpreter"] = interpreter
