@@ -1,0 +1,129 @@
+"""The tensor and node numbers of a TFLite file, which LiteRT's interface is built on.
+
+The runtime knows tensors by name alone. It has verified the file before this module reads it.
+"""
+
+from __future__ import annotations
+
+import struct
+from mmap import mmap
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Content = bytes | bytearray | mmap
+
+# By type code. Resources and variants are objects, and 4-bit integers are read as int8.
+_TYPES = "f4 f2 i4 u1 i8 S ? i2 c8 i1 f8 c16 u8 O O u4 u2 i1".split()
+
+
+class _Table:
+    """A FlatBuffers table, whose offset is stored at `at`. Fields go by slot number."""
+
+    def __init__(self, content: Content, at: int) -> None:
+        self._content = content
+        self._start = self._follow(at)
+        self._slots = self._start - self._read("i", self._start)
+
+    def _read(self, code: str, at: int) -> int:
+        return int(struct.unpack_from("<" + code, self._content, at)[0])
+
+    def _follow(self, at: int) -> int:
+        return at + self._read("I", at)
+
+    def _field(self, slot: int) -> int:
+        entry = 4 + 2 * slot
+        offset = self._read("H", self._slots + entry) if entry < self._read("H", self._slots) else 0
+        return offset and self._start + offset
+
+    def _vector(self, slot: int) -> tuple[int, int]:
+        if not (at := self._field(slot)):
+            return 0, 0
+        return self._follow(at) + 4, self._read("I", self._follow(at))
+
+    def number(self, slot: int, code: str) -> int:
+        return self._read(code, at) if (at := self._field(slot)) else 0
+
+    def array(self, slot: int, dtype: str) -> NDArray[Any]:
+        """In place."""
+        start, size = self._vector(slot)
+        return np.frombuffer(self._content, dtype, size, start)
+
+    def table(self, slot: int) -> _Table | None:
+        return _Table(self._content, at) if (at := self._field(slot)) else None
+
+    def tables(self, slot: int) -> list[_Table]:
+        start, size = self._vector(slot)
+        return [_Table(self._content, start + 4 * i) for i in range(size)]
+
+
+class Layout:
+    """One subgraph."""
+
+    def __init__(self, content: Content, graph: _Table) -> None:
+        self._content, self._graph, self._tensors = content, graph, graph.tables(0)
+        self.inputs: list[int] = graph.array(1, "i4").tolist()
+        self.outputs: list[int] = graph.array(2, "i4").tolist()
+
+    def __len__(self) -> int:
+        return len(self._tensors)
+
+    def results(self) -> list[int]:
+        """The tensors that nodes write."""
+        return [int(i) for node in self._graph.tables(3) for i in node.array(2, "i4")]
+
+    def has_variables(self) -> bool:
+        return any(tensor.number(5, "B") for tensor in self._tensors)
+
+    def details(self, index: int) -> dict[str, Any]:
+        if not 0 <= index < len(self):
+            raise ValueError(f"Invalid tensor index {index}: there are {len(self)} tensors")
+        tensor = self._tensors[index]
+        shape, signature = tensor.array(0, "i4"), tensor.array(7, "i4")
+        code, quantization = tensor.number(1, "B"), tensor.table(4)
+        scales, zeros, axis = np.empty(0, "f4"), np.empty(0, "i4"), 0
+        if quantization and quantization.array(2, "f4").size:
+            scales, zeros = quantization.array(2, "f4").copy(), quantization.array(3, "i8")
+            axis = quantization.number(6, "i")
+        one = scales.size == zeros.size == 1
+        return {
+            "name": tensor.array(3, "u1").tobytes().decode(errors="replace"),
+            "index": index,
+            "shape": shape.copy(),
+            "shape_signature": (signature if signature.size else shape).copy(),
+            "dtype": np.dtype(_TYPES[code] if code < len(_TYPES) else "O").type,
+            "quantization": (float(scales[0]), int(zeros[0])) if one else (0.0, 0),
+            "quantization_parameters": {
+                "scales": scales,
+                "zero_points": zeros.astype("i4"),
+                "quantized_dimension": axis,
+                "block_size": 0,
+            },
+            "sparsity_parameters": {},
+        }
+
+    def weights(self, index: int) -> NDArray[Any] | None:
+        """A constant's elements, if they are stored plainly."""
+        details, number = self.details(index), self._tensors[index].number(2, "I")
+        if not number:
+            return None
+        data = _Table(self._content, 0).tables(4)[number].array(0, "u1")
+        size = details["shape"].prod() * np.dtype(details["dtype"]).itemsize
+        return data.view(details["dtype"]).reshape(details["shape"]) if data.size == size else None
+
+    def free_inputs(self) -> None:
+        """Marks every axis of the inputs as free, in content that can be written."""
+        for index in self.inputs:
+            tensor = self._tensors[index]
+            signature = tensor.array(7, "i4")
+            (signature if signature.size else tensor.array(0, "i4")).fill(-1)
+
+
+def layouts(content: Content) -> list[Layout]:
+    return [Layout(content, graph) for graph in _Table(content, 0).tables(2)]
+
+
+def signature_subgraphs(content: Content) -> dict[str, int]:
+    entries = _Table(content, 0).tables(7)
+    return {entry.array(2, "u1").tobytes().decode(): entry.number(4, "I") for entry in entries}

@@ -1,0 +1,310 @@
+"""LiteRT's `Interpreter`, run by rabbet.
+
+It stands in for `ai_edge_litert.interpreter` and `tflite_runtime.interpreter`.
+"""
+
+from __future__ import annotations
+
+import enum
+import mmap
+import operator
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+import rabbet
+from rabbet.compat import _tflite
+
+__all__ = ["Interpreter", "OpResolverType", "SignatureRunner", "load_delegate"]
+
+
+class OpResolverType(enum.Enum):
+    """LiteRT's sets of kernels. rabbet has one, which serves for all."""
+
+    AUTO = 0
+    BUILTIN = 1
+    BUILTIN_REF = 2
+    BUILTIN_WITHOUT_DEFAULT_DELEGATES = 3
+
+
+def load_delegate(library: str, options: Mapping[str, Any] | None = None) -> NoReturn:
+    """Fails as LiteRT does for a missing library, so that a program falls back to the CPU."""
+    raise ValueError(f"Failed to load delegate from {library}: rabbet runs no delegates")
+
+
+class _Graph:
+    """A subgraph, and the arrays that its tensors hold."""
+
+    def __init__(self, layout: _tflite.Layout, model: rabbet.Model, inner: list[int]) -> None:
+        self.layout, self.model = layout, model
+        self.results = layout.outputs + inner
+        self.inputs = {index: self.zeros(index) for index in layout.inputs}
+        self.outputs: dict[int, NDArray[Any]] = {}
+        self.allocated = self.resized = False
+
+    def zeros(self, index: int) -> NDArray[Any]:
+        details = self.layout.details(index)
+        return np.zeros(np.abs(details["shape"]), details["dtype"])
+
+    def run(self, runner: rabbet.Model | rabbet.Context) -> dict[int, NDArray[Any]]:
+        ports = zip(self.model.inputs, self.layout.inputs, strict=True)
+        found = runner.run({port.name: self.inputs[index] for port, index in ports})
+        results = zip(self.model.outputs, self.results, strict=True)
+        return {index: found[port.name] for port, index in results}
+
+    def held(self, index: int) -> NDArray[Any] | None:
+        if index in self.inputs or index not in self.results:
+            return self.inputs.get(index)
+        if not self.outputs:
+            self.outputs = {result: self.zeros(result) for result in self.results}
+            if self.resized:
+                # Only a run tells the new shapes, and zeros may be no valid input.
+                with suppress(rabbet.Error):
+                    self.outputs = self.run(self.model.context())
+        return self.outputs[index]
+
+    def details(self, index: int) -> dict[str, Any]:
+        details = self.layout.details(index)
+        if (self.allocated or index in self.inputs) and (array := self.held(index)) is not None:
+            details["shape"] = np.array(array.shape, np.int32)
+        return details
+
+    def array(self, index: int) -> NDArray[Any]:
+        name = self.layout.details(index)["name"]
+        array = self.held(index) if self.allocated else None
+        if array is None and (array := self.layout.weights(index)) is None:
+            advice = "Pass experimental_preserve_all_tensors=True" if self.allocated else ""
+            raise ValueError(
+                f"Tensor '{name}' has no data. {advice or 'Run allocate_tensors() first'}"
+            )
+        return array
+
+    def assign(self, index: int, value: ArrayLike) -> None:
+        if index not in self.inputs:
+            raise ValueError(
+                f"Cannot set tensor: {index} is none of the inputs {self.layout.inputs}"
+            )
+        if not self.allocated:
+            raise ValueError(
+                "Cannot set tensor: Tensor is unallocated. Try calling allocate_tensors() first"
+            )
+        array, held = np.asarray(value), self.inputs[index]
+        if array.dtype != held.dtype:
+            raise ValueError(
+                f"Cannot set tensor: Got value of type {array.dtype.name.upper()} but expected "
+                f"type {held.dtype.name.upper()} for input {index}"
+            )
+        if array.shape != held.shape:
+            raise ValueError(
+                f"Cannot set tensor: Dimension mismatch. Got {list(array.shape)} but expected "
+                f"{list(held.shape)} for input {index}"
+            )
+        held[...] = array
+
+
+class Interpreter:
+    """Runs a TFLite model through tensor indices, as LiteRT's class of this name does."""
+
+    def __init__(
+        self,
+        model_path: str | os.PathLike[str] | None = None,
+        model_content: bytes | None = None,
+        experimental_delegates: Sequence[Any] | None = None,
+        num_threads: int | None = None,
+        experimental_op_resolver_type: OpResolverType = OpResolverType.AUTO,
+        experimental_preserve_all_tensors: bool = False,
+        *_delegate_flags: bool,
+        **experimental: bool,
+    ) -> None:
+        if unknown := [name for name in experimental if not name.startswith("experimental_")]:
+            raise TypeError(f"Interpreter got an unexpected keyword argument '{unknown[0]}'")
+        source = model_path or model_content
+        if not source or (model_path and model_content):
+            raise ValueError("Exactly one of `model_path` and `model_content` must be specified.")
+        if experimental_delegates:
+            raise ValueError("rabbet runs no delegates; leave out experimental_delegates")
+        if num_threads is not None and (not isinstance(num_threads, int) or num_threads < -1):
+            raise ValueError(f"num_threads should be an int of at least 1, not {num_threads!r}")
+        self._threads = None if num_threads is None or num_threads < 1 else num_threads
+        self._inner: dict[str, int] = {}
+        self._load(source)
+        self._content = _content_of(source)
+        self._layouts = _tflite.layouts(self._content)
+        self._subgraphs = _tflite.signature_subgraphs(self._content)
+        if experimental_preserve_all_tensors:
+            self._inner = _inner_tensors(self._layouts[0])
+            self._load(source)
+        self._main = _Graph(self._layouts[0], self._model, list(self._inner.values()))
+        self._graphs = {0: self._main}
+        self._has_variables = self._layouts[0].has_variables()
+
+    def allocate_tensors(self) -> None:
+        """Call it after loading and after resizing."""
+        self._allocate(self._main)
+
+    def num_subgraphs(self) -> int:
+        return len(self._layouts)
+
+    def get_input_details(self) -> list[dict[str, Any]]:
+        return [self._main.details(index) for index in self._main.layout.inputs]
+
+    def get_output_details(self) -> list[dict[str, Any]]:
+        return [self._main.details(index) for index in self._main.layout.outputs]
+
+    def get_tensor_details(self, subgraph_index: int = 0) -> list[dict[str, Any]]:
+        """Inner tensors have the shapes that the file gives them."""
+        if not 0 <= subgraph_index < len(self._layouts):
+            raise ValueError(f"subgraph_index is out of range: {subgraph_index}")
+        layout = self._layouts[subgraph_index]
+        graph = self._graphs.get(subgraph_index, layout)
+        return [graph.details(index) for index in range(len(layout))]
+
+    def set_tensor(self, tensor_index: int, value: ArrayLike) -> None:
+        """Copies `value` into an input."""
+        self._main.assign(tensor_index, value)
+
+    def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> NDArray[Any]:
+        """A copy of an input, an output, a constant or a preserved tensor."""
+        if subgraph_index not in self._graphs:
+            raise ValueError(f"Subgraph {subgraph_index} has not been entered by a signature")
+        return self._graphs[subgraph_index].array(tensor_index).copy()
+
+    def tensor(self, tensor_index: int) -> Callable[[], NDArray[Any]]:
+        """A function that gives the tensor's current array, with no copy."""
+        return lambda: self._main.array(tensor_index)
+
+    def resize_tensor_input(
+        self, input_index: int, tensor_size: Sequence[int], strict: bool = False
+    ) -> None:
+        """With `strict`, only the axes that the file leaves free may change."""
+        self._resize(self._main, input_index, tuple(map(operator.index, tensor_size)), strict)
+
+    def invoke(self) -> None:
+        if not self._main.allocated:
+            raise RuntimeError("Invoke called on model that is not ready. Call allocate_tensors()")
+        self._main.outputs = self._main.run(self._main.model)
+
+    def reset_all_variables(self) -> None:
+        """Clears variable tensors. As in LiteRT, a model with only resource variables keeps them."""
+        if self._has_variables:
+            self._model.reset()
+
+    def get_signature_list(self) -> dict[str, dict[str, list[str]]]:
+        names = {key: self._names(key) for key in sorted(self._subgraphs)}
+        return {key: {"inputs": list(a), "outputs": list(b)} for key, (a, b) in names.items()}
+
+    def get_signature_runner(self, signature_key: str | None = None) -> SignatureRunner:
+        """The key may be left out if the model has one signature."""
+        keys = list(self._subgraphs)
+        key = keys[0] if signature_key is None and len(keys) == 1 else signature_key
+        if key is None or key not in keys:
+            raise ValueError(f"Invalid signature_key provided: {key!r}. The model has {keys}")
+        return SignatureRunner(self, key)
+
+    def _load(self, source: str | os.PathLike[str] | bytes | bytearray) -> None:
+        try:
+            self._model = rabbet.load(
+                source, threads=self._threads, extra_outputs=list(self._inner)
+            )
+        except rabbet.Error as error:
+            if error.kind == "unsupported":
+                raise
+            raise ValueError(str(error)) from None
+
+    def _graph(self, key: str) -> _Graph:
+        index = self._subgraphs[key]
+        if index not in self._graphs:
+            self._graphs[index] = _Graph(self._layouts[index], self._model.signature(key), [])
+        return self._graphs[index]
+
+    def _names(self, key: str) -> tuple[dict[str, int], dict[str, int]]:
+        """The tensor indices of a signature's inputs and outputs, by name."""
+        layout = self._layouts[self._subgraphs[key]]
+        _, inputs, outputs = self._model.signature(key)._signatures()[0]
+        return (
+            {name: layout.inputs[inputs[name]] for name in sorted(inputs)},
+            {name: layout.outputs[outputs[name]] for name in sorted(outputs)},
+        )
+
+    def _allocate(self, graph: _Graph) -> None:
+        if not graph.allocated and graph is self._main:
+            self.reset_all_variables()
+        graph.allocated = True
+
+    def _resize(self, graph: _Graph, index: int, shape: tuple[int, ...], strict: bool) -> None:
+        if index not in graph.inputs:
+            raise ValueError(f"Cannot resize tensor {index}: the inputs are {graph.layout.inputs}")
+        held = graph.inputs[index]
+        if shape == held.shape:
+            return
+        signature = graph.layout.details(index)["shape_signature"].tolist()
+        if len(shape) != held.ndim or (strict and not _fits(shape, signature)):
+            raise RuntimeError(f"Cannot resize input {index} from {signature} to {list(shape)}")
+        if not _fits(shape, graph.model.inputs[graph.layout.inputs.index(index)].shape):
+            self._free_inputs()
+        graph.inputs[index], graph.outputs = np.zeros(shape, held.dtype), {}
+        graph.allocated, graph.resized = False, True
+
+    def _free_inputs(self) -> None:
+        """LiteRT lets any axis change, so a copy of the file is loaded that leaves all free."""
+        content = bytearray(self._content)
+        for layout in _tflite.layouts(content):
+            layout.free_inputs()
+        self._load(content)
+        keys = {index: key for key, index in self._subgraphs.items()}
+        for index, graph in self._graphs.items():
+            graph.model = self._model.signature(keys[index]) if index else self._model
+
+
+class SignatureRunner:
+    """Runs one signature: `runner(x=array)` gives a dict of outputs. Inputs are resized to fit."""
+
+    def __init__(self, interpreter: Interpreter, signature_key: str) -> None:
+        self._interpreter, self._graph = interpreter, interpreter._graph(signature_key)
+        self._inputs, self._outputs = interpreter._names(signature_key)
+
+    def __call__(self, /, **inputs: NDArray[Any]) -> dict[str, NDArray[Any]]:
+        if inputs.keys() != self._inputs.keys():
+            raise ValueError(f"The signature takes {list(self._inputs)}, not {list(inputs)}")
+        graph = self._graph
+        for name, value in inputs.items():
+            self._interpreter._resize(graph, self._inputs[name], np.shape(value), strict=False)
+        self._interpreter._allocate(graph)
+        for name, value in inputs.items():
+            graph.assign(self._inputs[name], value)
+        graph.outputs = graph.run(graph.model)
+        return {name: graph.outputs[index].copy() for name, index in self._outputs.items()}
+
+    def get_input_details(self) -> dict[str, dict[str, Any]]:
+        return {name: self._graph.details(index) for name, index in self._inputs.items()}
+
+    def get_output_details(self) -> dict[str, dict[str, Any]]:
+        return {name: self._graph.details(index) for name, index in self._outputs.items()}
+
+
+def _content_of(source: str | os.PathLike[str] | bytes) -> _tflite.Content:
+    content: _tflite.Content
+    if isinstance(source, str | os.PathLike):
+        with open(source, "rb") as file:
+            content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    else:
+        content = bytes(source)
+    if content[4:8] not in (b"TFL3", b"CIR0"):
+        raise ValueError("Interpreter takes a TFLite model; open other formats with rabbet.load")
+    return content
+
+
+def _inner_tensors(layout: _tflite.Layout) -> dict[str, int]:
+    """The real and integer results that are no outputs, by the runtime's name for each."""
+    found = [layout.details(index) for index in layout.results() if index not in layout.outputs]
+    plain = [each for each in found if np.dtype(each["dtype"]).kind in "fiub"]
+    return {each["name"] or f"tensor_{each['index']}": each["index"] for each in plain}
+
+
+def _fits(shape: Sequence[int], declared: Sequence[int | str | None] | None) -> bool:
+    pairs = zip(shape, declared or (), strict=False)
+    return all(axis in (extent, -1, None) for extent, axis in pairs)

@@ -1,0 +1,152 @@
+"""The same programs on rabbet.compat.litert and on LiteRT."""
+
+import numpy as np
+import pytest
+from ai_edge_litert import interpreter as theirs
+from helpers import assert_same, random_array
+from test_tflite_graphs import accumulator, handle, result
+from tflite_builder import Net, node
+from tflite_cases import f, w
+
+from rabbet.compat import litert as ours
+
+
+def agree(program):
+    """Runs `program(module)`, a generator, on both."""
+    for found, expected in zip(program(ours), program(theirs), strict=True):
+        if isinstance(expected, np.ndarray):
+            assert_same(found, expected)
+        else:
+            np.testing.assert_equal(found, expected)
+
+
+def failure(call, *arguments, **options):
+    with pytest.raises((ValueError, RuntimeError)) as caught:
+        call(*arguments, **options)
+    return ValueError if issubclass(caught.type, ValueError) else RuntimeError
+
+
+def step(interpreter, seed=0):
+    for port in interpreter.get_input_details():
+        interpreter.set_tensor(port["index"], random_array(port["shape"], port["dtype"], seed))
+    interpreter.invoke()
+    return interpreter.get_tensor(interpreter.get_output_details()[0]["index"])
+
+
+def layers():
+    first = node("FULLY_CONNECTED", f(1, 3), w(4, 3), None, out=f(1, 4))
+    return Net(first, node("TANH", result(first), out=f(1, 4))).bytes()
+
+
+@pytest.mark.parametrize(
+    "name", ["mlperf-kws/kws_ref_model", "micro-wake-word/okay_nabu", "dtln/model_quant_1"]
+)
+def test_details(models, name):
+    def program(module):
+        interpreter = module.Interpreter(str(models / f"{name}.tflite"))
+        yield interpreter.get_input_details(), interpreter.get_output_details()
+        yield interpreter.get_signature_list(), interpreter.num_subgraphs()
+        yield [each for each in interpreter.get_tensor_details() if each["dtype"] is not np.object_]
+
+    agree(program)
+
+
+def test_views_and_copies():
+    content = layers()
+
+    def program(module):
+        interpreter = module.Interpreter(model_content=content, num_threads=1)
+        interpreter.allocate_tensors()
+        x, y = interpreter.tensor(0), interpreter.tensor(3)
+        first = step(interpreter)
+        x()[0][:] = 1
+        interpreter.invoke()
+        yield from (first, y().copy(), interpreter.get_tensor(0), interpreter.get_tensor(1))
+
+    agree(program)
+
+
+def test_preserved_tensors():
+    content = layers()
+
+    def program(module):
+        interpreter = module.Interpreter(
+            model_content=content, experimental_preserve_all_tensors=True
+        )
+        interpreter.allocate_tensors()
+        yield from (step(interpreter), interpreter.get_tensor(2))
+
+    agree(program)
+
+
+def test_resizing_an_axis_that_the_file_fixes():
+    content = layers()
+
+    def program(module):
+        interpreter = module.Interpreter(model_content=content)
+        yield failure(interpreter.resize_tensor_input, 0, [2, 3], strict=True)
+        for batch in (2, 5, 1):
+            interpreter.resize_tensor_input(0, [batch, 3])
+            interpreter.allocate_tensors()
+            yield interpreter.get_input_details(), interpreter.get_output_details()
+            yield step(interpreter)
+
+    agree(program)
+
+
+def test_reset_all_variables(models):
+    contents = (models / "tflm-lstm/trained_lstm.tflite").read_bytes(), accumulator().bytes()
+
+    def program(module):
+        for content in contents:
+            interpreter = module.Interpreter(model_content=content)
+            interpreter.allocate_tensors()
+            yield from (step(interpreter), step(interpreter))
+            interpreter.reset_all_variables()
+            yield step(interpreter)
+
+    agree(program)
+
+
+def test_signature_runners():
+    total = handle("total")
+    read = node("READ_VARIABLE", result(total), out=f(3))
+    net = accumulator().subgraph(total, read, node("MUL", result(read), f(1, 3), out=f(1, 3)))
+    net.signature("add", 0, ["amount"], ["sum"]).signature("scale", 2, ["by"], ["product"])
+    content = net.bytes()
+
+    def program(module):
+        interpreter = module.Interpreter(model_content=content)
+        yield interpreter.get_signature_list()
+        yield failure(interpreter.get_signature_runner)
+        add, scale = map(interpreter.get_signature_runner, ["add", "scale"])
+        yield scale.get_input_details(), scale.get_output_details()
+        yield failure(add, other=random_array(3))
+        for seed in range(2):
+            yield add(amount=random_array(3, seed=seed))["sum"]
+            yield scale(by=random_array((1, 3), seed=seed))["product"]
+
+    agree(program)
+
+
+def test_mistakes_raise_the_same_errors(tmp_path):
+    content = layers()
+
+    def program(module):
+        yield failure(module.Interpreter)
+        yield failure(module.Interpreter, str(tmp_path / "absent.tflite"))
+        yield failure(module.Interpreter, model_content=b"not a model at all")
+        interpreter = module.Interpreter(model_content=content)
+        yield failure(interpreter.invoke)
+        yield failure(interpreter.set_tensor, 0, np.zeros((1, 3), np.float32))
+        interpreter.allocate_tensors()
+        yield failure(interpreter.set_tensor, 0, np.zeros((1, 3)))
+        yield failure(interpreter.set_tensor, 0, np.zeros((2, 3), np.float32))
+        yield failure(interpreter.get_tensor, 99)
+
+    agree(program)
+
+
+def test_delegates_are_refused():
+    with pytest.raises(ValueError, match="libedgetpu.so.1"):
+        ours.load_delegate("libedgetpu.so.1")

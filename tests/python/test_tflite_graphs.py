@@ -1,0 +1,252 @@
+"""TFLite models of several nodes or subgraphs, and the ways to store weights."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from ai_edge_litert import schema_py_generated as tflite
+from helpers import assert_same
+from tflite_builder import LiteRT, Net, T, assert_as_litert, constant, node, pack
+from tflite_cases import b, bias, f, i, q, qw, strides, typed, w
+
+import rabbet
+
+
+def handle(name):
+    return node("VAR_HANDLE", out=i().with_fields(type=13), container="", sharedName=name)
+
+
+def result(of):
+    return of[2][0]
+
+
+def two_branches(net):
+    x, y = f(2, 3), f(2, 3)
+    return net.subgraph(node("ADD", x, y, out=f(2, 3))).subgraph(node("MUL", x, y, out=f(2, 3)))
+
+
+def test_if(backend):
+    choice = node(
+        "IF", b(), f(2, 3), f(2, 3), out=f(2, 3), thenSubgraphIndex=1, elseSubgraphIndex=2
+    )
+    assert_as_litert(two_branches(Net(choice)), backend, runs=6)
+
+
+def test_case():
+    which = i(low=-1, high=4)
+    choice = node(
+        "STABLEHLO_CASE", which, f(2, 3), f(2, 3), out=f(2, 3), branchSubgraphIndices=[1, 2]
+    )
+    assert_as_litert(two_branches(Net(choice)), kernels="optimized", runs=8)
+
+
+def test_composite():
+    call = node(
+        "STABLEHLO_COMPOSITE",
+        f(2, 3),
+        f(2, 3),
+        out=f(2, 3),
+        name="a.b",
+        decompositionSubgraphIndex=2,
+    )
+    assert_as_litert(two_branches(Net(call)), kernels="optimized")
+
+
+def loop(start, body, stop=5):
+    """Counts from `start` to `stop`; `body` takes the counter and the carried tensor to nodes."""
+    counter, carried = i(), f(3)
+    net = Net(node("WHILE", start, f(3), out=[i(), f(3)], condSubgraphIndex=1, bodySubgraphIndex=2))
+    net.subgraph(node("LESS", counter, stop, out=b()), inputs=[counter, carried])
+    nodes, step = body(counter, carried), node("ADD", counter, 1)
+    return net.subgraph(
+        *nodes, step, inputs=[counter, carried], outputs=[result(step), result(nodes[-1])]
+    )
+
+
+def add_row(counter, x):
+    row = node("GATHER", w(5, 3), counter)
+    return [row, node("ADD", x, result(row), out=f(3))]
+
+
+def grow(_, x):
+    return [node("CONCATENATION", x, w(2))]
+
+
+@pytest.mark.parametrize("start", [0, 7, i(low=0, high=7)], ids=["unrolled", "never", "from data"])
+@pytest.mark.parametrize("body", [add_row, grow])
+def test_while(backend, start, body):
+    assert_as_litert(loop(start, body), backend, runs=4)
+
+
+def test_long_while_goes_on_after_unrolling():
+    assert_as_litert(loop(0, lambda _, x: [node("ADD", x, 0.5, out=f(3))], stop=4000), runs=1)
+
+
+def accumulate(x):
+    """total += x, in a resource variable."""
+    total = handle("total")
+    before = node("READ_VARIABLE", result(total), out=f(3))
+    after = node("ADD", result(before), x, out=f(3))
+    return [total, before, after, node("ASSIGN_VARIABLE", result(total), result(after), out=[])]
+
+
+def initialised(net):
+    total = handle("total")
+    return net.subgraph(total, node("ASSIGN_VARIABLE", result(total), w(3), out=[]))
+
+
+def accumulator():
+    nodes = accumulate(f(3))
+    once = node("CALL_ONCE", out=[], initSubgraphIndex=1)
+    return initialised(Net(once, *nodes, outputs=[result(nodes[2])]))
+
+
+def test_resource_variables(backend):
+    assert_as_litert(accumulator(), backend, runs=4)
+
+
+def test_state_belongs_to_the_context():
+    net = accumulator()
+    model, feeds = rabbet.load(net.bytes()), net.feeds()
+    one, other = model.context(), model.context()
+    first = one.run(feeds)
+    assert not np.array_equal(one.run(feeds)["g0t3"], first["g0t3"])
+    assert_same(other.run(feeds), first)
+    one.reset()
+    assert_same(one.run(feeds), first)
+
+
+def test_variables_change_inside_a_loop():
+    def body(_, x):
+        nodes = accumulate(x)
+        return [*nodes, node("TANH", result(nodes[2]), out=f(3))]
+
+    net = initialised(loop(i(low=0, high=5), body))
+    once = net._operator(None, *node("CALL_ONCE", out=[], initSubgraphIndex=3))
+    net.model.subgraphs[0].operators.insert(0, once)
+    assert_as_litert(net, runs=4)
+
+
+def test_signatures_share_state():
+    total = handle("total")
+    net = accumulator().subgraph(total, node("READ_VARIABLE", result(total), out=f(3)))
+    net.signature("add", 0, ["amount"], ["sum"]).signature("peek", 2, [], ["sum"])
+    model = rabbet.load(net.bytes())
+    assert model.signatures == ["add", "peek"]
+    (added,) = model.run({"amount": np.ones(3, np.float32)}).values()
+    (seen,) = model.signature("peek").run({}).values()
+    assert_same(seen, added)
+    with pytest.raises(rabbet.Error, match="no signature 'other'"):
+        model.signature("other")
+
+
+@pytest.mark.parametrize("op", ["COMPLEX_ABS", "REAL", "IMAG", "CAST"])
+@pytest.mark.parametrize("length", [[1, 64], [4, 16]])
+def test_fourier_transform(backend, op, length):
+    spectrum = node("RFFT2D", f(2, 3, 50), length, out=typed(np.complex64))
+    turned = node("TRANSPOSE", result(spectrum), [2, 0, 1])
+    assert_as_litert(Net(spectrum, turned, node(op, result(turned), out=f())), backend, "optimized")
+
+
+def test_half_precision_weights(backend):
+    weights = node("DEQUANTIZE", T((5, 3, 3, 4), np.float16).constant(), out=f(5, 3, 3, 4))
+    convolution = node("CONV_2D", f(1, 6, 6, 4), result(weights), w(5), **strides())
+    assert_as_litert(Net(weights, convolution), backend)
+
+
+def packed(values):
+    nibbles = np.append(values.ravel(), [0] * (values.size % 2)).astype(np.uint8) & 15
+    return nibbles[::2] | nibbles[1::2] << 4
+
+
+def test_four_bit_weights(backend):
+    x, weights = q(2, 15), replace(i(7, 15, low=-7, high=8, dtype=np.int8), scale=0.05).constant()
+    stored = replace(weights, data=packed(weights.data)).with_fields(type=tflite.TensorType.INT4)
+    layer = node("FULLY_CONNECTED", x, stored, bias(7, x, weights), out=q(scale=0.2))
+    assert_as_litert(Net(layer), backend, steps=1)
+
+
+def blockwise(first):
+    """A node's 4-bit operand 1 in blocks of 32, and the real matrix that it stands for."""
+    values = i(4, 64, low=-8, high=8, dtype=np.int8).constant()
+    scales = constant(np.linspace(0.1, 0.8, 8).reshape(4, 2), np.float16)
+    stored = replace(values, data=packed(values.data)).with_fields(type=tflite.TensorType.INT4)
+    layer = first(stored)
+    net = Net(node("DEQUANTIZE", scales, out=f()), layer)
+    parameters = net.model.subgraphs[0].tensors[3].quantization = tflite.QuantizationParametersT()
+    parameters.detailsType, parameters.details = 2, tflite.BlockwiseQuantizationT()
+    vars(parameters.details).update(scales=0, zeroPoints=-1, blockSize=32)
+    return net, values.data * np.repeat(scales.data.astype(np.float32), 32, 1)
+
+
+def test_blockwise_weights():
+    net, matrix = blockwise(lambda weights: node("FULLY_CONNECTED", f(3, 64), weights))
+    (x,), (y,) = net.feeds().values(), rabbet.load(net.bytes()).run(net.feeds()).values()
+    assert_same(y, x @ matrix.T)
+    net, matrix = blockwise(
+        lambda table: node("EMBEDDING_LOOKUP", i(5, low=0, high=4), table, out=f())
+    )
+    (x,), (y,) = net.feeds().values(), rabbet.load(net.bytes()).run(net.feeds()).values()
+    assert_same(y, matrix[x])
+
+
+def sparse(dense, block):
+    """The matrix in compressed rows of blocks."""
+    (rows, columns), (height, width) = dense.shape, block
+    blocks = dense.reshape(rows // height, height, columns // width, width).transpose(0, 2, 1, 3)
+    kept = blocks.any((2, 3))
+    levels = [tflite.DimensionMetadataT() for _ in range(4)]
+    for level, size in zip(levels, blocks.shape, strict=True):
+        level.denseSize = size
+    segments, indices = tflite.Int32VectorT(), tflite.Uint8VectorT()
+    segments.values, indices.values = [0, *kept.sum(1).cumsum()], list(kept.nonzero()[1])
+    vars(levels[1]).update(format=1, arraySegmentsType=1, arraySegments=segments)
+    vars(levels[1]).update(arrayIndicesType=3, arrayIndices=indices)
+    sparsity = tflite.SparsityParametersT()
+    vars(sparsity).update(traversalOrder=[0, 1, 2, 3], blockMap=[0, 1], dimMetadata=levels)
+    return T(dense.shape, dense.dtype, data=blocks[kept]).with_fields(sparsity=sparsity)
+
+
+@pytest.mark.parametrize("block", [(1, 1), (1, 4), (2, 2)])
+def test_sparse_weights(block):
+    dense = w(6, 8).data * (i(6, 8).random(0) > 6)
+    weights = node("DENSIFY", sparse(dense, block), out=f(6, 8))
+    assert_as_litert(Net(weights, node("FULLY_CONNECTED", f(2, 8), result(weights), None)))
+
+
+def test_sparse_index_out_of_range_is_named():
+    weights = sparse(w(2, 4).data, (1, 1))
+    weights.fields["sparsity"].dimMetadata[1].arrayIndices.values[-1] = 4
+    net = Net(node("ADD", f(2, 4), weights))
+    with pytest.raises(rabbet.Error, match="sparse index.* 4 is out of range"):
+        rabbet.load(net.bytes()).run(net.feeds())
+
+
+def test_weights_after_the_flatbuffer():
+    net = Net(node("ADD", f(5), weights := w(5)))
+    expected = LiteRT(net.bytes()).run(net.feeds())
+    vars(net.model.buffers[1]).update(data=None, offset=1001, size=20)
+    content = pack(net.model).ljust(1001, b"\0") + weights.data.tobytes()
+    assert_same(rabbet.load(content).run(net.feeds()), expected)
+    with pytest.raises(rabbet.Error, match="cut off: a buffer of 20 bytes at byte 1001"):
+        rabbet.load(content[:-1])
+
+
+def test_a_dead_channel_may_have_a_scale_of_zero():
+    weights = qw(3, 8, axis=0)
+    weights.data[1], weights.scale[1] = 0, 0
+    assert_as_litert(Net(node("FULLY_CONNECTED", q(2, 8), weights, None)), steps=1)
+
+
+def test_tensors_without_names_get_them():
+    net = Net(
+        node(
+            "SPLIT",
+            0,
+            f(4).with_fields(name=None),
+            numSplits=2,
+            out=[f().with_fields(name="y") for _ in "ab"],
+        )
+    )
+    model = rabbet.load(net.bytes())
+    assert [port.name for port in model.inputs + model.outputs] == ["tensor_1", "y", "y_3"]
