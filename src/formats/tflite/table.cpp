@@ -1,5 +1,7 @@
 #include "formats/tflite/table.h"
 
+// Without this the headers need the compiled library, for a parser of numbers that is not used.
+#define FLATBUFFERS_LOCALE_INDEPENDENT 0
 #include <flatbuffers/flatbuffers.h>
 #include <flatbuffers/flexbuffers.h>
 
