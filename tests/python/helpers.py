@@ -132,3 +132,21 @@ class Graph:
             name: random_array([extents.get(axis, axis) for axis in shape], dtype, [seed, index])
             for index, (name, (shape, dtype)) in enumerate(self.inputs.items())
         }
+
+
+def endless_model():
+    """Negates its input "x", three floats, for ever."""
+    info = helper.make_tensor_value_info
+    types = {"i": onnx.TensorProto.INT64, "go": onnx.TensorProto.BOOL}
+    counter, go = (info(name, dtype, []) for name, dtype in types.items())
+    before, after = (info(name, onnx.TensorProto.FLOAT, [3]) for name in ("before", "after"))
+    negate = helper.make_node("Neg", ["before"], ["after"])
+    body = helper.make_graph([negate], "body", [counter, go, before], [go, after])
+    g = Graph()
+    return g.build(g.Loop(2**62, True, g.input("x", [3]), body=body))
+
+
+def identity_model(shape, dtype=np.float32, **metadata):
+    """Gives its input "x" as "y"."""
+    g = Graph()
+    return g.build(g.Identity(g.input("x", shape, dtype), outputs=["y"]), **metadata)

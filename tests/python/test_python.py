@@ -1,0 +1,254 @@
+"""The Python module: arrays in and out, threads, and errors."""
+
+import asyncio
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import ml_dtypes
+import numpy as np
+import pytest
+from helpers import Graph, assert_same, endless_model, random_array
+
+import rabbet
+
+X = random_array((4, 3))
+
+
+@pytest.fixture(scope="module")
+def content():
+    g = Graph()
+    x = g.input("x", ["n", 3])
+    return g.build(g.Neg(x, outputs=["z"]), g.Add(x, 1.0, outputs=["a"]), author="nobody")
+
+
+@pytest.fixture(scope="module")
+def model(content):
+    return rabbet.load(content)
+
+
+def foreign(array):
+    """A tensor that offers DLPack and nothing else."""
+    methods = {
+        name: staticmethod(getattr(array, name)) for name in ("__dlpack__", "__dlpack_device__")
+    }
+    return type("Foreign", (), methods)()
+
+
+def read_only(array):
+    return np.frombuffer(array.tobytes(), array.dtype).reshape(array.shape)
+
+
+LAYOUTS = {
+    "fortran": np.asfortranarray,
+    "strided": lambda x: np.repeat(x, 2, axis=1)[:, ::2],
+    "reversed": lambda x: x[::-1].copy()[::-1],
+    "big-endian": lambda x: x.astype(">f4"),
+    "unaligned": lambda x: np.frombuffer(bytearray(b"." + x.tobytes()), x.dtype, offset=1).reshape(
+        x.shape
+    ),
+}
+
+
+def test_a_model_describes_itself(model):
+    assert [(x.name, x.dtype, x.shape) for x in model.inputs] == [("x", np.float32, ("n", 3))]
+    assert [y.name for y in model.outputs] == ["z", "a"]
+    assert model.inputs[0].quantization is None
+    assert model.metadata["author"] == "nobody"
+    assert "cpu" in [device["backend"] for device in rabbet.devices()]
+
+
+def test_outputs_are_the_callers_to_keep(content):
+    model = rabbet.load(content)
+    first = model.run({"x": X})
+    model.run({"x": X + 1})
+    del model
+    assert_same(first, {"z": -X, "a": X + 1})
+    assert first["z"].flags.writeable
+
+
+@pytest.mark.parametrize("lay_out", [*LAYOUTS.values(), read_only, np.ndarray.tolist])
+def test_inputs_of_any_layout(model, lay_out):
+    assert_same(model.run({"x": lay_out(X)})["z"], -X)
+
+
+@pytest.mark.parametrize("lay_out", [np.copy, *LAYOUTS.values()])
+def test_outputs_of_any_layout_are_written_in_place(model, lay_out):
+    target = lay_out(np.zeros_like(X))
+    outputs = model.run({"x": X}, out={"z": target})
+    assert outputs["z"] is target
+    np.testing.assert_array_equal(target, -X)
+    assert_same(outputs["a"], X + 1)
+
+
+@pytest.mark.parametrize("lay_out", [np.copy, LAYOUTS["fortran"], LAYOUTS["strided"]])
+def test_dlpack_both_ways(model, lay_out):
+    target = lay_out(np.zeros_like(X))
+    model.run({"x": foreign(lay_out(X))}, out={"z": foreign(target)})
+    assert_same(target, -X)
+    assert_same(model.run({"x": foreign(read_only(X))})["z"], -X)
+
+
+@pytest.mark.parametrize(
+    "dtype",
+    [
+        bool,
+        "u1",
+        "i2",
+        np.longlong,
+        "u8",
+        "f2",
+        "f8",
+        ml_dtypes.bfloat16,
+        ml_dtypes.float8_e4m3fn,
+        ml_dtypes.int4,
+    ],
+)
+def test_each_type_keeps_its_values(dtype):
+    g = Graph()
+    model = rabbet.load(g.build(g.Identity(g.input("x", [3], dtype), outputs=["y"])))
+    x = np.array([0, 1, 4]).astype(dtype)
+    y = model.run({"x": x})["y"]
+    assert y.dtype == model.inputs[0].dtype == x.dtype
+    assert y.tobytes() == x.tobytes()
+
+
+def test_an_empty_batch(model):
+    assert model.run({"x": X[:0]})["z"].shape == (0, 3)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "out", "words"),
+    [
+        ({"y": X}, None, ["'y'", "'x'"]),
+        ({}, None, ["'x'"]),
+        ([X], None, ["dict", "list"]),
+        ({"x": X.astype(np.float64)}, None, ["'x'", "float32", "float64"]),
+        ({"x": X.astype(np.complex64)}, None, ["'x'", "complex64"]),
+        ({"x": None}, None, ["'x'", "object"]),
+        ({"x": [[1, 2, 3], [4]]}, None, ["'x'", "inhomogeneous"]),
+        ({"x": X.T}, None, ["'x'", "3", "4"]),
+        ({"x": X}, {"w": X.copy()}, ["'w'", "'z'"]),
+        ({"x": X}, {"z": X[:2].copy()}, ["'z'", "2", "4"]),
+        ({"x": X}, {"z": read_only(X)}, ["'z'", "read-only"]),
+        ({"x": X}, {"z": foreign(read_only(X))}, ["'z'", "read"]),
+        ({"x": X}, {"z": X.tolist()}, ["'z'", "list"]),
+    ],
+)
+def test_a_wrong_call_names_its_cause(model, inputs, out, words):
+    with pytest.raises(rabbet.Error) as raised:
+        model.run(inputs, out)
+    assert all(word in str(raised.value) for word in words), raised.value
+    assert_same(model.run({"x": X})["z"], -X)
+
+
+@pytest.mark.parametrize(
+    ("option", "value"),
+    [
+        ("backend", "tpu"),
+        ("backend", "cuda:99"),
+        ("precision", "f8"),
+        ("threads", -1),
+        ("memory_limit", "lots"),
+        ("memory_limit", -1),
+    ],
+)
+def test_a_wrong_option_is_named(content, option, value):
+    with pytest.raises(rabbet.Error, match=f"(?i){str(value).split(':')[0]}"):
+        rabbet.load(content, **{option: value})
+
+
+def test_a_missing_file_is_named(tmp_path):
+    with pytest.raises(rabbet.Error, match="absent.onnx") as raised:
+        rabbet.load(tmp_path / "absent.onnx")
+    assert pickle.loads(pickle.dumps(raised.value)).kind == "file"
+
+
+def test_plan_takes_shapes_or_arrays(model):
+    assert model.plan({"x": (4, 3)}) == model.plan({"x": X})
+    assert model.plan({"x": (4, 3)})["steps"]
+
+
+def test_many_threads_share_a_model_or_a_context(model):
+    batches = [random_array((1 + i % 5, 3), seed=i) for i in range(200)]
+    for runner in model, model.context():
+        with ThreadPoolExecutor(8) as pool:
+            for x, outputs in zip(
+                batches, pool.map(runner.run, [{"x": x} for x in batches]), strict=True
+            ):
+                assert_same(outputs["z"], -x)
+
+
+def test_a_pickle_loads_from_another_folder(content, tmp_path, monkeypatch):
+    (tmp_path / "m.onnx").write_bytes(content)
+    monkeypatch.chdir(tmp_path)
+    pickles = [pickle.dumps(rabbet.load(source, "reference")) for source in ("m.onnx", content)]
+    monkeypatch.chdir("/")
+    for model in map(pickle.loads, pickles):
+        assert_same(model.run({"x": X})["z"], -X)
+        assert model.plan({"x": X})["steps"][0]["backend"] == "reference"
+
+
+def test_an_asynchronous_run(model):
+    assert_same(asyncio.run(model.run_async({"x": X}))["z"], -X)
+
+
+def test_another_thread_goes_on_during_a_run_and_cancels_it():
+    context = rabbet.load(endless_model()).context()
+    with ThreadPoolExecutor(1) as pool:
+        run = pool.submit(context.run, {"x": X[0]})
+        while not run.done():
+            time.sleep(0.01)
+            context.cancel()
+    assert run.exception().kind == "cancelled"
+
+
+def test_ctrl_c_ends_a_run():
+    script = """if True:
+        import sys, numpy, rabbet
+        model = rabbet.load(sys.stdin.buffer.read())
+        x = numpy.ones(3, "f4")
+        print(flush=True)
+        model.run({"x": x})"""
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    # A job in the background inherits a handler that ignores the signal.
+    restore = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+    with subprocess.Popen([sys.executable, "-c", restore + script], **pipes) as process:
+        watchdog = threading.Timer(30, process.kill)
+        watchdog.start()
+        process.stdin.write(endless_model())
+        process.stdin.close()
+        process.stdout.readline()
+        time.sleep(0.2)
+        process.send_signal(signal.SIGINT)
+        assert b"KeyboardInterrupt" in process.stderr.read()
+        watchdog.cancel()
+
+
+def with_operator(kernel, shapes=lambda x, w, gain: x):
+    g = Graph()
+    y = g.Mine(g.Neg(g.input("x", ["n", 3])), [1.0, 2.0, 3.0], gain=2.0, domain="my", name="mine")
+    operators = {"my.Mine": rabbet.Operator(shapes, kernel)}
+    return rabbet.load(g.build(g.Neg(y, outputs=["y"])), operators=operators)
+
+
+def test_an_operator_of_ones_own():
+    model = with_operator(lambda x, w, gain: x * w * gain)
+    for x in X, X[:2]:
+        assert_same(model.run({"x": x})["y"], x * np.float32([2, 4, 6]))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "words"),
+    [
+        (lambda x, w, gain: 1 // 0, "ZeroDivisionError"),
+        (lambda x, w, gain: w, r"float32\[3\].*float32\[4, 3\]"),
+    ],
+)
+def test_an_operators_failure_is_an_error(kernel, words):
+    with pytest.raises(rabbet.Error, match=words):
+        with_operator(kernel).run({"x": X})
