@@ -1,0 +1,132 @@
+"""What is shipped: the installed prefix, the wheel and the source distribution."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import ROOT, assert_same, ort_run
+from PIL import Image, ImageDraw
+
+MNIST = "mnist/mnist.onnx"
+
+
+def output_of(*command, **options):
+    clean = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+    done = subprocess.run(
+        command, capture_output=True, env=clean | options.pop("env", {}), **options
+    )
+    assert done.returncode == 0, (done.stdout + done.stderr).decode()
+    return done.stdout.decode()
+
+
+@pytest.fixture(scope="module")
+def seven():
+    image = Image.new("L", (28, 28))
+    ImageDraw.Draw(image).line([(7, 7), (20, 7), (12, 23)], fill=255, width=3)
+    return image
+
+
+@pytest.fixture(scope="module")
+def prefix(command, tmp_path_factory):
+    if not command.is_symlink():
+        pytest.skip("the module under test is not in a build folder")
+    prefix = tmp_path_factory.mktemp("prefix")
+    output_of(
+        "cmake", "--install", command.resolve().parent, "--prefix", prefix / "first", "--strip"
+    )
+    return (prefix / "first").rename(prefix / "moved")
+
+
+@pytest.fixture(scope="module")
+def dist():
+    if "RABBET_DIST" not in os.environ:
+        pytest.skip("RABBET_DIST does not name the folder that `make wheel` filled")
+    return Path(os.environ["RABBET_DIST"]).resolve()
+
+
+def test_the_library_is_small_and_exports_only_its_interface(prefix):
+    [library] = prefix.glob("lib*/librabbet.so")
+    assert library.stat().st_size <= 6_000_000
+    symbols = output_of("nm", "-DCj", "--defined-only", library).splitlines()
+    headers = "".join(path.read_text() for path in (prefix / "include/rabbet").iterdir())
+    assert "rabbet_version" in symbols
+    for symbol in symbols:
+        name = re.search(r"rabbet::(\w+)|rabbet_\w+", symbol)
+        assert name and (name[1] or name[0]) in headers, symbol
+    assert output_of(prefix / "bin/rabbet", "--version").startswith("rabbet 0.")
+
+
+def test_the_examples_build_with_find_package(prefix, models, seven, tmp_path):
+    output_of(
+        "cmake",
+        "-S",
+        ROOT / "examples/native",
+        "-B",
+        tmp_path,
+        "-GNinja",
+        f"-DCMAKE_PREFIX_PATH={prefix}",
+    )
+    output_of("cmake", "--build", tmp_path)
+    assert output_of(tmp_path / "digit", models / MNIST, input=seven.tobytes()) == "7\n"
+    cat = Image.open(models / "photos/chelsea.png").convert("RGB").resize((224, 224))
+    files = "coral-mobilenet/tf2_mobilenet_v2_1.0_224_ptq.tflite", "labels/imagenet_labels.txt"
+    assert "cat" in output_of(
+        tmp_path / "classify", *(models / file for file in files), input=cat.tobytes()
+    )
+
+
+def test_the_c_example_builds_with_pkg_config(prefix, models, seven, tmp_path):
+    [folder] = prefix.glob("lib*/pkgconfig")
+    flags = output_of("pkg-config", "--cflags", "--libs", "rabbet", env={"PKG_CONFIG_PATH": folder})
+    strict = ["-std=c99", "-Wall", "-Wpedantic", "-Werror", f"-Wl,-rpath,{folder.parent}"]
+    output_of(
+        "cc",
+        ROOT / "examples/native/digit.c",
+        *strict,
+        *shlex.split(flags),
+        "-o",
+        tmp_path / "digit",
+    )
+    assert output_of(tmp_path / "digit", models / MNIST, input=seven.tobytes()) == "7\n"
+
+
+def test_the_wheel_runs_a_model_in_a_clean_environment(dist, models, seven, tmp_path):
+    [wheel] = dist.glob("*manylinux*.whl")
+    python = tmp_path / "venv/bin/python"
+    output_of(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
+    pip = sys.executable, "-m", "pip", "--python", python
+    output_of(*pip, "install", "--no-compile", wheel)
+    assert re.findall(r"^\w+", output_of(*pip, "freeze"), re.MULTILINE) == ["numpy", "rabbet"]
+
+    np.save(tmp_path / "x.npy", x := np.float32(seven)[None, None] / 255)
+    [expected] = ort_run(models / MNIST, {"Input3": x}).values()
+    script = """if True:
+        import sys, numpy, rabbet, rabbet.compat.onnxruntime
+        [y] = rabbet.load(sys.argv[1]).run({"Input3": numpy.load("x.npy")}).values()
+        numpy.save("module.npy", y)"""
+    output_of(python, "-c", script, models / MNIST, cwd=tmp_path)
+    output_of(
+        python.with_name("rabbet"),
+        "run",
+        models / MNIST,
+        "x.npy",
+        "-o",
+        "command.npy",
+        cwd=tmp_path,
+    )
+    for result in "module.npy", "command.npy":
+        assert_same(np.load(tmp_path / result), expected)
+
+
+def test_the_source_distribution_holds_all_that_a_build_reads(dist):
+    [path] = dist.glob("*.tar.gz")
+    with tarfile.open(path) as archive:
+        held = {name.partition("/")[2] for name in archive.getnames()}
+    needed = "CMakeLists.txt", "LICENSE", "README.md", "cli", "cmake", "include", "python", "src"
+    assert set(output_of("git", "ls-files", *needed, cwd=ROOT).splitlines()) <= held
