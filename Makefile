@@ -15,7 +15,7 @@ JOBS ?= $(shell nproc)
 PACKAGES := g++ ccache cmake ninja-build pkg-config ca-certificates python3-dev python3-venv \
   libcli11-dev libflatbuffers-dev libfmt-dev libgtest-dev libhwy-dev libprotozero-dev \
   libsndfile1-dev libstb-dev libzip-dev nlohmann-json3-dev opencl-c-headers \
-  ocl-icd-libopencl1 oclgrind pocl-opencl-icd
+  iproute2 ocl-icd-libopencl1 oclgrind pocl-opencl-icd
 APT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive apt-get -q
 # The instruction sets that this processor has kernels for.
 ISAS := $(shell grep -m1 ^flags /proc/cpuinfo | grep -owE 'sse4_2|avx2|avx512f' | sed 's/_2//; s/f$$//')
