@@ -5,9 +5,8 @@ import shutil
 
 import numpy as np
 import pytest
-from circle_schema.v0_10 import circle
 from helpers import assert_same, random_array
-from tflite_builder import LiteRT, Net, node, variable
+from tflite_builder import LiteRT, Net, circle, node, variable
 from tflite_cases import f, q, w
 
 import rabbet

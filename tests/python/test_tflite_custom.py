@@ -4,10 +4,9 @@ import struct
 
 import numpy as np
 import pytest
-from circle_schema.v0_10 import circle
 from flatbuffers import flexbuffers
 from helpers import Graph, assert_same, ort_run
-from tflite_builder import LiteRT, Net, node
+from tflite_builder import LiteRT, Net, circle, node
 from tflite_cases import f, strides, w
 
 import rabbet

@@ -2,14 +2,23 @@
 
 import zlib
 from dataclasses import dataclass, field, replace
+from types import SimpleNamespace
 
 import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as tflite
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from circle_schema import v0_10
 from helpers import assert_same, random_array
 
 import rabbet
+
+# Circle's schema has a module for each class; this lays it out as TFLite's.
+circle = SimpleNamespace()
+for module in vars(v0_10.circle).values():
+    vars(circle).update(
+        {k: v for k, v in getattr(module, "__dict__", {}).items() if k[0].isupper()}
+    )
 
 # Where the options' class is not named after the operator.
 OPTIONS = {

@@ -102,6 +102,8 @@ def element_wise():
     case("LOGICAL_AND", b(4, 5), b(5))
     case("LOGICAL_OR", b(4, 5), b(5))
     case("LOGICAL_NOT", b(9))
+    for op in ("ADD", "MULTIPLY", "MAXIMUM", "MINIMUM", "AND", "SHIFT_LEFT"):
+        case(f"STABLEHLO_{op}", i(2, 9), i(2, 9, low=0), kernels="optimized")
     case("BITWISE_XOR", T((9,), np.int32), T((9,), np.int32))
     case("RIGHT_SHIFT", T((40,), np.int32), i(40, low=-2, high=36))
     case("SELECT", b(4), f(4, 4), f(4, 4), out=f())
@@ -154,7 +156,9 @@ def reductions():
     case("LOG_SOFTMAX", f(3, 19))
     case("L2_NORMALIZATION", f(2, 3, 9))
     rounded("L2_NORMALIZATION", q(2, 19), out=q(scale=1 / 128, zero=0))
-    case("LOCAL_RESPONSE_NORMALIZATION", f(1, 2, 3, 9), radius=2, bias=1.5, alpha=0.3, beta=0.75)
+    # The reference kernel's window lacks its last channel.
+    window = {"radius": 2, "bias": 1.5, "alpha": 0.3, "beta": 0.75}
+    case("LOCAL_RESPONSE_NORMALIZATION", f(1, 2, 3, 9), **window, kernels="optimized")
 
 
 def convolutions():
@@ -194,6 +198,7 @@ def products():
     for asymmetric, axis in product((False, True), (None, 0)):
         weights = qw(7, 20, axis=axis)
         case("FULLY_CONNECTED", f(3, 20), weights, w(7), asymmetricQuantizeInputs=asymmetric)
+    case("FULLY_CONNECTED", f(3, 20), T((7, 20), np.uint8, 0.01, draw=lambda x: x | 1).constant())
     case("BATCH_MATMUL", f(2, 1, 3, 4), f(5, 4, 6))
     case("BATCH_MATMUL", f(2, 4, 3), w(6, 4), adjX=True, adjY=True)
     case("BATCH_MATMUL", f(2, 3, 8), qw(8, 5))
@@ -316,9 +321,28 @@ def recurrent():
     both = forward[:17] + backward[:17] + forward[17:] + backward[17:]
     case(op, f(5, 2, 3), *both, *[None] * 9, **tanh, out=[f(), f()])
     case(op, f(5, 2, 3), *both, f(5, 2, 3), *[None] * 8, **tanh, mergeOutputs=True)
-    aux = [f(2, 5, 2)] + [w(4, 2) for _ in range(8)]
-    case(op, f(2, 5, 3), *both, *aux, **tanh, mergeOutputs=True, timeMajor=False)
+    aux = [f(5, 2, 2)] + [w(4, 2) for _ in range(8)]
+    case(op, f(5, 2, 3), *both, *aux, **tanh, mergeOutputs=True)
+    case(op, f(2, 5, 3), *both, *[None] * 9, **tanh, mergeOutputs=True, timeMajor=False)
     case("SVDF", f(2, 3), w(8, 3), w(8, 5), w(4), variable(2, 40), rank=2)
+
+    def dynamic(operands):
+        """The matrices become int8."""
+        return [
+            qw(*x.shape) if x and x.data is not None and x.data.ndim == 2 else x for x in operands
+        ]
+
+    for asymmetric in (False, True):
+        more = tanh | {"asymmetricQuantizeInputs": asymmetric}
+        case("UNIDIRECTIONAL_SEQUENCE_RNN", f(2, 5, 3), *dynamic(rnn()), **more)
+        case("UNIDIRECTIONAL_SEQUENCE_LSTM", f(2, 5, 3), *dynamic(lstm(3)), **more, cellClip=10.0)
+    case("SVDF", f(2, 3), qw(8, 3), qw(8, 5), w(4), variable(2, 40), rank=2)
+    state, decay = (
+        variable(2, 40, dtype=np.int16, scale=0.001),
+        T((8, 5), np.int16, 2e-5).constant(),
+    )
+    operands = q(2, 3), qw(8, 3), decay, bias(4, state, decay), state
+    rounded("SVDF", *operands, rank=2, fusedActivationFunction=RELU, out=q(scale=0.1, zero=-128))
 
 
 def detection():

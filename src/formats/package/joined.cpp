@@ -116,7 +116,10 @@ class Joined : public Source {
     }
     for (const End& end : entries) part(end);
     for (const End& end : exits) part(end);
-    for (const auto& [from, to] : connections) part(from), part(to);
+    for (const auto& [from, to] : connections) {
+      part(from);
+      part(to);
+    }
   }
 
   static const TensorInfo& at(const std::vector<TensorInfo>& list, const End& end,

@@ -112,6 +112,14 @@ Value Call::stored(size_t i) const {
   return operands[i];
 }
 
+Operand Call::weights(size_t i) const {
+  const Operand w = operand(i);
+  const bool is_mistyped = w.stored.dtype() == DType::u8 && !input(0).scale &&
+                           is_float(output().type.dtype) &&
+                           input(i).quantization.zero_points == Dims{0};
+  return is_mistyped ? Operand{bitcast(w.stored, DType::i8), w.scale, cast(w.zero, DType::i8)} : w;
+}
+
 int64_t Call::scalar(size_t i) const {
   const Dims values = integers(i);
   if (values.size() != 1) fail("input {} must hold one number, but holds {}", i, values.size());

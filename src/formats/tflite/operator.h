@@ -82,6 +82,8 @@ class Call : public OptionReader {
   Value operator[](size_t i) const { return stays_stored_ ? stored(i) : operand(i).real(); }
   Value stored(size_t i) const;
   Operand operand(size_t i) const { return operand_of(input(i), stored(i)); }
+  // The first dynamic-range converters called their int8 weights uint8.
+  Operand weights(size_t i) const;
   // An operand that decides a shape.
   Dims integers(size_t i) const { return need_integers(stored(i)); }
   int64_t scalar(size_t i) const;

@@ -1,4 +1,5 @@
 // Convolutions and matrix products.
+#include "formats/tflite/product.h"
 #include "formats/tflite/window.h"
 #include "ir/evaluate.h"
 
@@ -18,39 +19,8 @@ Value biased(const Call& call, size_t index, Value y, const Operand& x, const Op
   return y + dequantize(bias, step, literal(bias, 0));
 }
 
-// Half-precision weights serve any float input.
-Value weights_for(Value x, const Operand& w) {
-  const Value real = w.real();
-  return is_float(real.dtype()) && is_float(x.dtype()) ? cast(real, x.dtype()) : real;
-}
-
-// Dynamic range: the weights are quantized, and the float input is quantized in each run.
-bool is_dynamic(const Operand& x, const Operand& w) {
-  return x.stored.dtype() == DType::f32 && w.scale && w.stored.dtype() == DType::i8;
-}
-
-// int8, with a range of its own for each position on the other axes.
-Operand quantize_now(Value x, const Dims& axes, bool asymmetric) {
-  const Value high = maximum(reduce(Reduce::Kind::max, asymmetric ? x : abs(x), axes), 0);
-  const Value low = asymmetric ? minimum(reduce(Reduce::Kind::min, x, axes), 0) : Value();
-  const Value step = asymmetric ? (high - low) / 255 : high / 127;
-  const Value scale = where(step > 0, step, 1);
-  const Value zero = asymmetric ? saturate(map(Opcode::round, -128 - low / scale), DType::i8)
-                                : full(x.builder(), DType::i8, {}, 0);
-  return {quantize(x, scale, zero), scale, zero};
-}
-
-Value product(const Operand& x, const Operand& w, bool asymmetric) {
-  const auto varies_along_sum = [](Value v) { return v.rank() > 1 && v.dim(-2) > 1; };
-  if (!is_dynamic(x, w) || varies_along_sum(w.scale) || varies_along_sum(w.zero)) {
-    return matmul(x.real(), weights_for(x.real(), w));
-  }
-  const Operand q = quantize_now(x.stored, {-1}, asymmetric);
-  return cast(matmul(q.stored, w.stored, q.zero, w.zero), DType::f32) * q.scale * w.scale;
-}
-
 Results fully_connected(const Call& call) {
-  Operand w = call.operand(1);
+  Operand w = call.weights(1);
   const int64_t units = of_rank(w.stored, 2, "the weights").dim(0), depth = w.stored.dim(1);
   constexpr int kRowsInSixteens = 127;
   const int format = call.choice("weights_format");
@@ -136,7 +106,7 @@ Results convolve(const Call& call, const Operand& w) {
 
 Operand filter(const Call& call, const Dims& order) {
   of_rank(call.stored(1), std::ssize(order), "the weights");
-  return call.operand(1).transposed(order);
+  return call.weights(1).transposed(order);
 }
 
 Results conv_2d(const Call& call) { return convolve(call, filter(call, {0, 1, 2, 3})); }

@@ -196,6 +196,13 @@ constexpr Operator kOperators[] = {
     {"SELECT", select, {}, stored},
     {"SELECT_V2", select_v2, {}, stored},
 
+    {"STABLEHLO_ADD", binary<Opcode::add>},
+    {"STABLEHLO_MULTIPLY", binary<Opcode::mul>},
+    {"STABLEHLO_MAXIMUM", binary<Opcode::max>},
+    {"STABLEHLO_MINIMUM", binary<Opcode::min>},
+    {"STABLEHLO_AND", binary<Opcode::bit_and>},
+    {"STABLEHLO_SHIFT_LEFT", binary<Opcode::shift_left>},
+
     {"BITCAST", reinterpret, {}, stored},
     {"BUCKETIZE", bucketize, {115, "boundaries"}},
     {"CAST", cast_to, {}, special},

@@ -1,7 +1,7 @@
 // Recurrent layers. Their state is in variable tensors, which they update.
 #include <algorithm>
 
-#include "formats/tflite/operator.h"
+#include "formats/tflite/product.h"
 
 namespace rabbet::tflite {
 namespace {
@@ -22,10 +22,10 @@ struct Sequence {
 };
 
 // The rows of several matrices as one [features,rows], still quantized if all of them are.
-Value joined_weights(const Call& call, size_t first, const Dims& gates) {
+Operand joined_weights(const Call& call, size_t first, const Dims& gates) {
   std::vector<Value> stored, scales, zeros;
   for (const int64_t gate : gates) {
-    const Operand w = call.operand(first + gate);
+    const Operand w = call.weights(first + gate);
     stored.push_back(of_rank(w.stored, 2, "the weights"));
     if (!w.scale) continue;
     scales.push_back(broadcast_to(w.scale, {w.stored.dim(0), 1}));
@@ -33,7 +33,11 @@ Value joined_weights(const Call& call, size_t first, const Dims& gates) {
   }
   Operand all{concat(stored, 0)};
   if (!scales.empty()) all = {all.stored, concat(scales, 0), concat(zeros, 0)};
-  return cast(all.transposed({1, 0}).real(), DType::f32);
+  return all.transposed({1, 0});
+}
+
+Value times(const Call& call, const Operand& x, const Operand& w) {
+  return product(x, w, call.flag("asymmetric"));
 }
 
 Value joined_vectors(const Call& call, size_t first, const Dims& gates) {
@@ -44,18 +48,19 @@ Value joined_vectors(const Call& call, size_t first, const Dims& gates) {
 }
 
 Value project(const Call& call, const Sequence& in, const Layout& at, const Dims& gates) {
-  const Value x = matmul(in.x.real(), joined_weights(call, at.weights, gates));
+  const Value x = times(call, in.x, joined_weights(call, at.weights, gates));
   if (!in.aux.stored) return x;
-  return x + matmul(in.aux.real(), joined_weights(call, at.aux_weights, gates));
+  return x + times(call, in.aux, joined_weights(call, at.aux_weights, gates));
 }
 
-// The state as it is after being stored in `tensor`.
-Value rounded(const TensorDef& tensor, Value x) {
-  return operand_of(tensor, store(tensor, x)).real();
-}
+// What is left of x after being stored in `tensor`.
+Operand rounded(const TensorDef& tensor, Value x) { return operand_of(tensor, store(tensor, x)); }
 
-Value state_of(const Call& call, size_t index, int64_t batch) {
-  return call.operand(index).reshaped({batch, -1}).real();
+Operand state_of(const Call& call, size_t index, int64_t batch) {
+  if (const Value state = call.stored(index); state.rank() == 2 && state.dim(0) != batch) {
+    fail("the state is for a batch of {}, but the input has {}", state.dim(0), batch);
+  }
+  return call.operand(index).reshaped({batch, -1});
 }
 
 // Stacks what `step` gives for each x[t].
@@ -72,16 +77,18 @@ Value unroll(Value x, bool reverse, const std::function<Value(Value)>& step) {
 // Operands: input weights, recurrent weights, bias.
 Value rnn_layer(const Call& call, const Sequence& in, const Layout& at) {
   const Value x = project(call, in, at, {0}) + call[at.weights + 2];
-  const Value recurrent = joined_weights(call, at.weights + 1, {0});
-  Value h = state_of(call, at.state, x.dim(1));
-  if (call.choice("activation") == kTanh) {
-    const auto results = call.builder().add(Recurrent{Recurrent::Cell::rnn, at.reverse},
-                                            std::array{x, transpose(recurrent, {1, 0}), h});
+  const Operand recurrent = joined_weights(call, at.weights + 1, {0});
+  Value h = state_of(call, at.state, x.dim(1)).real();
+  if (call.choice("activation") == kTanh && !recurrent.scale) {
+    const auto results =
+        call.builder().add(Recurrent{Recurrent::Cell::rnn, at.reverse},
+                           std::array{x, transpose(weights_for(x, recurrent), {1, 0}), h});
     call.update(at.state, results[1]);
     return results[0];
   }
-  const Value y = unroll(x, at.reverse,
-                         [&](Value now) { return h = call.activated(now + matmul(h, recurrent)); });
+  const Value y = unroll(x, at.reverse, [&](Value now) {
+    return h = call.activated(now + times(call, {h}, recurrent));
+  });
   call.update(at.state, h);
   return y;
 }
@@ -99,18 +106,18 @@ class Lstm {
         has_norms_(call.has(at.norms + kCell)) {
     x_ = project(call, in, at, gates_);
     if (!has_norms_) x_ = x_ + joined_vectors(call, at.weights + kBiases, gates_);
-    recurrent_ =
-        (is_diagonal_ ? joined_vectors : joined_weights)(call, at.weights + kRecurrent, gates_);
+    recurrent_ = is_diagonal_ ? Operand{joined_vectors(call, at.weights + kRecurrent, gates_)}
+                              : joined_weights(call, at.weights + kRecurrent, gates_);
     h_ = state_of(call, at.state, x_.dim(1));
-    c_ = state_of(call, at.state + 1, x_.dim(1));
+    c_ = state_of(call, at.state + 1, x_.dim(1)).real();
   }
 
   Value run() {
     const Value y =
         is_plain() ? run_composite() : unroll(x_, at_.reverse, [&](Value x) { return step(x); });
-    call_.update(at_.state, h_);
+    call_.update(at_.state, h_.stored);
     call_.update(at_.state + 1, c_);
-    return call_.input(at_.state).scale ? operand_of(call_.input(at_.state), y).real() : y;
+    return operand_of(call_.input(at_.state), y).real();
   }
 
  private:
@@ -120,14 +127,15 @@ class Lstm {
   bool is_plain() const {
     return gates_.size() == 4 && !is_diagonal_ && !has_norms_ &&
            !call_.has(at_.weights + kPeepholes + 1) && !call_.has(at_.weights + kProjection) &&
-           !call_.input(at_.state).scale && call_.choice("activation") == kTanh &&
+           !recurrent_.scale && call_.choice("activation") == kTanh &&
            call_.number("cell_clip") <= 0;
   }
 
   Value run_composite() {
-    const auto results = call_.builder().add(Recurrent{Recurrent::Cell::lstm, at_.reverse},
-                                             std::array{x_, transpose(recurrent_, {1, 0}), h_, c_});
-    h_ = results[1];
+    const auto results = call_.builder().add(
+        Recurrent{Recurrent::Cell::lstm, at_.reverse},
+        std::array{x_, transpose(weights_for(x_, recurrent_), {1, 0}), h_.real(), c_});
+    h_ = {results[1]};
     c_ = results[2];
     return results[0];
   }
@@ -150,30 +158,31 @@ class Lstm {
 
   // Gives h as it is stored.
   Value step(Value x) {
-    const Value sums = x + (is_diagonal_ ? tile(h_, {1, std::ssize(gates_)}) * recurrent_
-                                         : matmul(h_, recurrent_));
+    const Value sums =
+        x + (is_diagonal_ ? tile(h_.real(), {1, std::ssize(gates_)}) * recurrent_.stored
+                          : times(call_, h_, recurrent_));
     const Value forget = sigmoid(gate(sums, kForget));
     const Value input = gates_.size() == 4 ? sigmoid(gate(sums, kInput)) : 1 - forget;
     const Value cell = forget * c_ + input * call_.activated(gate(sums, kCell));
-    c_ = rounded(call_.input(at_.state + 1), clipped(cell, "cell_clip"));
+    c_ = rounded(call_.input(at_.state + 1), clipped(cell, "cell_clip")).real();
     Value h = sigmoid(gate(sums, kOutput)) * call_.activated(c_);
     if (const size_t projection = at_.weights + kProjection; call_.has(projection)) {
       const Dims& inner = call_.node.intermediates;
-      if (inner.size() == 5 && call_.input(at_.state).scale) {
-        h = rounded(call_.graph.tensors[inner[4]], h);
-      }
-      h = matmul(h, joined_weights(call_, projection, {0}));
+      const Operand hidden =
+          inner.size() == 5 && h_.scale ? rounded(call_.graph.tensors[inner[4]], h) : Operand{h};
+      h = times(call_, hidden, joined_weights(call_, projection, {0}));
       h = clipped(call_.has(projection + 1) ? h + call_[projection + 1] : h, "proj_clip");
     }
     h_ = rounded(call_.input(at_.state), h);
-    return store(call_.input(at_.state), h);
+    return h_.stored;
   }
 
   const Call& call_;
   Layout at_;
   Dims gates_;  // In the order of the Recurrent primitive.
   bool is_diagonal_, has_norms_;
-  Value x_, recurrent_, h_, c_;
+  Operand recurrent_, h_;
+  Value x_, c_;
 };
 
 Value lstm_layer(const Call& call, const Sequence& in, const Layout& at) {
@@ -241,13 +250,15 @@ Results bidirectional_lstm(const Call& call) {
 
 // Each filter remembers its last few features; `rank` filters add up to a unit.
 Results svdf(const Call& call) {
-  const Value x = of_rank(call[0], 2), times = of_rank(call[2], 2, "the time weights");
-  const int64_t batch = x.dim(0), filters = times.dim(0), memory = times.dim(1);
-  const Value features = store(call.input(4), matmul(x, joined_weights(call, 1, {0})));
+  const Value decay = of_rank(call.weights(2).real(), 2, "the time weights");
+  const int64_t batch = of_rank(call.stored(0), 2).dim(0), filters = decay.dim(0),
+                memory = decay.dim(1);
+  const Value features =
+      store(call.input(4), times(call, call.operand(0), joined_weights(call, 1, {0})));
   const Value past = slice(reshape(call.stored(4), {batch, filters, memory}), 2, 1, memory - 1);
   const Value state = concat({past, unsqueeze(features, 2)}, 2);
   call.update(4, state);
-  const Value terms = operand_of(call.input(4), state).real() * times;
+  const Value terms = operand_of(call.input(4), state).real() * decay;
   const Shape units{batch, -1, checked_mul(call.integer("rank"), memory)};
   const Value y = reduce(Reduce::Kind::sum, reshape(terms, units), {2}, false);
   return call.activated(call.has(3) ? y + call[3] : y);
@@ -263,7 +274,7 @@ Results gru(const Call& call) {
   const int64_t cells = r.dim(1);
   const Value h = reshape(call[5], {-1, cells});
   const Dims order = time_order(call.flag("time_major") || input.dim(0) != h.dim(0));
-  Value x = matmul(transpose(input, order), joined_weights(call, 1, {0}));
+  Value x = matmul(transpose(input, order), transpose(call[1], {1, 0}));
   if (call.has(2)) x = x + call[2];
   const Value bias = call.has(4) ? call[4] : full(call.builder(), x.dtype(), {3 * cells}, 0);
   x = x + pad(slice(bias, 0, 0, 2 * cells), {0}, {cells});

@@ -162,9 +162,11 @@ class Parser {
     SignatureDef signature{std::string(table.text(signature_slot::key)),
                            checked(table.scalar<uint32_t>(signature_slot::subgraph),
                                    model_.subgraphs.size(), "subgraph")};
+    const size_t tensors = model_.subgraphs[signature.subgraph].tensors.size();
     const auto read = [&](int slot, auto& names) {
       for (const Table& entry : table.tables(slot)) {
-        names.emplace_back(entry.text(0), entry.scalar<uint32_t>(1));
+        names.emplace_back(entry.text(0),
+                           checked(entry.scalar<uint32_t>(1), tensors, "a signature's tensor"));
         spend(1);
       }
     };

@@ -34,10 +34,8 @@ std::vector<std::pair<std::string, size_t>> positions_in(
   std::vector<std::pair<std::string, size_t>> found;
   for (const auto& [name, tensor] : names) {
     const auto at = std::ranges::find(list, tensor);
-    if (at == list.end()) {
-      fail("the signature's '{}' is tensor index {}, which is no input or output", name, tensor);
-    }
-    found.emplace_back(name, at - list.begin());
+    // Tools that edit a graph leave its signatures as they were.
+    if (at != list.end()) found.emplace_back(name, at - list.begin());
   }
   return found;
 }
