@@ -323,7 +323,7 @@ def recurrent():
     case(op, f(5, 2, 3), *both, f(5, 2, 3), *[None] * 8, **tanh, mergeOutputs=True)
     aux = [f(5, 2, 2)] + [w(4, 2) for _ in range(8)]
     case(op, f(5, 2, 3), *both, *aux, **tanh, mergeOutputs=True)
-    case(op, f(2, 5, 3), *both, *[None] * 9, **tanh, mergeOutputs=True, timeMajor=False)
+    case(op, f(2, 5, 3), *both, *[None] * 9, **tanh, timeMajor=False, out=[f(), f()])
     case("SVDF", f(2, 3), w(8, 3), w(8, 5), w(4), variable(2, 40), rank=2)
 
     def dynamic(operands):
