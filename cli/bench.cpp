@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include <rabbet/device.hpp>
+
 #include "files.h"
 #include "inputs.h"
 #include "json.h"
@@ -27,6 +29,21 @@ std::vector<double> time_runs(size_t runs, Work work) {
 double quantile(const std::vector<double>& sorted, double share) {
   const double at = share * (sorted.size() - 1);
   return std::lerp(sorted[std::floor(at)], sorted[std::ceil(at)], at - std::floor(at));
+}
+
+// Inputs and outputs stay on the device, so nothing is timed but the launch and the kernels.
+double resident_median(const Model& model, const Tensors& inputs, const Arguments& arguments) {
+  const auto uploaded = [&](Tensors tensors) {
+    for (auto& [name, tensor] : tensors) tensor = upload(arguments.options.backend, tensor);
+    return tensors;
+  };
+  const Tensors outputs = uploaded(model.run(inputs)), resident = uploaded(inputs);
+  return quantile(time_runs(arguments.runs, [&] { model.run(resident, outputs); }), 0.5);
+}
+
+bool is_one_gpu(std::string_view backend) {
+  return (backend.starts_with("opencl") || backend.starts_with("cuda")) &&
+         backend.find(',') == std::string_view::npos;
 }
 
 // The Trace Event format that Perfetto opens: each step's mean time, laid end to end.
@@ -103,6 +120,14 @@ void bench(const Arguments& arguments) {
   report["p90_ms"] = quantile(times, 0.9);
   report["peak_rss_bytes"] = peak_rss_bytes();
   report["runs"] = times.size();
+  if (is_one_gpu(arguments.options.backend)) {
+    try {
+      report["resident_median_ms"] = resident_median(*model, inputs, arguments);
+    } catch (const Error& error) {
+      // Where the host has to read an input or write an output, there is no such figure.
+      if (error.kind() != Error::Kind::argument) throw;
+    }
+  }
 
   if (arguments.profile || !arguments.trace.empty()) {
     constexpr size_t kMostProfiled = 200;

@@ -1,12 +1,13 @@
 #include "arrays.h"
 
-#include <nanobind/ndarray.h>
 #include <nanobind/stl/string_view.h>
 
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
 #include <numpy/arrayobject.h>
 
 #include <array>
+
+#include "device.h"
 
 namespace rabbet::python {
 namespace {
@@ -16,10 +17,6 @@ constexpr std::array<int, 13> kTypeNumbers = {
     NPY_FLOAT32, NPY_FLOAT16, NPY_NOTYPE, NPY_FLOAT64, NPY_INT8,   NPY_UINT8, NPY_INT16,
     NPY_UINT16,  NPY_INT32,   NPY_UINT32, NPY_INT64,   NPY_UINT64, NPY_BOOL};
 constexpr int kDTypeCount = static_cast<int>(DType::f4e2m1) + 1;
-
-[[noreturn]] void reject(std::string_view name, const std::string& problem) {
-  throw Error(Error::Kind::argument, "'" + std::string(name) + "' " + problem);
-}
 
 nb::object checked(void* result) {
   if (!result) throw nb::python_error();
@@ -92,7 +89,7 @@ nb::object from_dlpack(nb::handle value, std::string_view name) {
   }
   void* data = const_cast<void*>(static_cast<const void*>(tensor->data()));
   const std::span shape(tensor->shape_ptr(), tensor->ndim());
-  nb::object dtype = named_dtype(dlpack_type_name(tensor->dtype()));
+  nb::object dtype = dlpack_dtype(tensor->dtype());
   return array_over(data, std::move(dtype), shape, strides.data(),
                     kWritable ? NPY_ARRAY_WRITEABLE : 0, std::move(tensor));
 }
@@ -116,6 +113,12 @@ nb::object from_python(nb::handle value, const TensorInfo& info) {
 }
 
 }  // namespace
+
+void reject(std::string_view name, const std::string& problem) {
+  throw Error(Error::Kind::argument, "'" + std::string(name) + "' " + problem);
+}
+
+nb::object dlpack_dtype(nb::dlpack::dtype type) { return named_dtype(dlpack_type_name(type)); }
 
 void import_numpy() {
   if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
@@ -156,6 +159,7 @@ Borrowed::Borrowed(nb::object array, std::string_view name)
 
 Borrowed Borrowed::input(nb::handle value, const TensorInfo& info) {
   if (PyArray_Check(value.ptr())) return {nb::borrow(value), info.name};
+  if (Tensor resident = on_device(value, info.name)) return Borrowed(std::move(resident));
   if (nb::hasattr(value, "__dlpack__")) return {from_dlpack<nb::ro>(value, info.name), info.name};
   return {from_python(value, info), info.name};
 }
@@ -166,19 +170,20 @@ Borrowed Borrowed::output(nb::handle value, const TensorInfo& info) {
       reject(info.name, "is read-only, but an output is written");
     return {nb::borrow(value), info.name};
   }
+  if (Tensor resident = on_device(value, info.name)) return Borrowed(std::move(resident));
   if (nb::hasattr(value, "__dlpack__")) return {from_dlpack<>(value, info.name), info.name};
   reject(info.name, "must be written to a NumPy array or a DLPack tensor, not to a " +
                         std::string(nb::inst_name(value).c_str()));
 }
 
 Tensor Borrowed::tensor() const {
+  if (resident_) return resident_;
   const npy_intp* extents = PyArray_DIMS(raw(dense_));
   return {dtype_, Shape(extents, extents + PyArray_NDIM(raw(dense_))), PyArray_DATA(raw(dense_))};
 }
 
 void Borrowed::write_back() const {
-  if (!dense_.is(array_) && PyArray_CopyInto(raw(array_), raw(dense_)) < 0)
-    throw nb::python_error();
+  if (is_copy() && PyArray_CopyInto(raw(array_), raw(dense_)) < 0) throw nb::python_error();
 }
 
 }  // namespace rabbet::python

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
 
 #include <rabbet/tensor.hpp>
 
@@ -12,7 +13,11 @@ namespace nb = nanobind;
 // Must be called before the rest. It is left to the first load, so that `import rabbet` is quick.
 void import_numpy();
 
+// Fails with a problem of the tensor `name`.
+[[noreturn]] void reject(std::string_view name, const std::string& problem);
+
 nb::object to_numpy(DType dtype);
+nb::object dlpack_dtype(nb::dlpack::dtype type);
 // `name` is the tensor's, for messages.
 DType to_dtype(nb::handle dtype, std::string_view name);
 
@@ -27,14 +32,17 @@ class Borrowed {
   static Borrowed output(nb::handle value, const TensorInfo& info);
 
   Tensor tensor() const;
+  bool is_copy() const { return !dense_.is(array_); }
   // Brings what was written to `tensor()` into the caller's array, if that is not dense.
   void write_back() const;
 
  private:
   Borrowed(nb::object array, std::string_view name);
+  explicit Borrowed(Tensor resident) : resident_(std::move(resident)) {}
 
   nb::object array_, dense_;
-  DType dtype_;
+  DType dtype_ = DType::f32;
+  Tensor resident_;  // Instead of an array.
 };
 
 }  // namespace rabbet::python

@@ -6,6 +6,7 @@
 
 #include <mutex>
 
+#include "device.h"
 #include "interrupt.h"
 #include "operators.h"
 #include "ports.h"
@@ -218,6 +219,7 @@ NB_MODULE(_core, module) {
   bind_options(module);
   bind_model(module);
   bind_context(module);
+  bind_device(module);
   module.def("devices", rabbet::devices, nb::call_guard<nb::gil_scoped_release>());
   module.attr("__version__") = rabbet::version();
 }

@@ -1,13 +1,15 @@
 #include "runtime/backends.h"
 
+#include "backend/gpu/gpu.h"
 #include "backend/reference/reference.h"
 #include "base/error.h"
 
 namespace rabbet {
 namespace {
 
-Engine make_engine(std::string_view name, const BackendOptions& /*options*/) {
+Engine make_engine(std::string_view name, const BackendOptions& options) {
   if (name == "reference") return {make_reference_backend(), {.fuse = false, .alias = false}};
+  if (is_gpu_name(name)) return {make_gpu_backend(name, options), {}, false};
   fail(Error::Kind::argument,
        "unknown backend '{}': expected cpu, opencl[:N], cuda[:N], reference, a list of them, or "
        "auto",
@@ -28,6 +30,10 @@ std::vector<Engine> make_engines(std::string_view names, const BackendOptions& o
   return engines;
 }
 
-std::vector<DeviceName> list_devices() { return {{"reference", "the plain evaluator"}}; }
+std::vector<DeviceName> list_devices() {
+  std::vector<DeviceName> devices = {{"reference", "the plain evaluator"}};
+  for (auto& [backend, name] : gpu_devices()) devices.push_back({backend, name});
+  return devices;
+}
 
 }  // namespace rabbet

@@ -1,0 +1,43 @@
+// Tensors that a GPU backend reads and writes where they lie. A `device` is "opencl[:N]" or
+// "cuda[:N]"; any model on that device takes its tensors as inputs and outputs.
+#pragma once
+
+#include <rabbet/tensor.hpp>
+
+namespace rabbet {
+
+/// A copy of a host tensor in the device's own memory.
+RABBET_EXPORT Tensor upload(std::string_view device, const Tensor& host);
+
+/// New memory, not initialised, of the kind that the device shares best with the host.
+RABBET_EXPORT Tensor allocate_shared(std::string_view device, DType dtype, Shape shape);
+
+/// Lends a host tensor's memory to the device; from then on, touch it only under a Mapping.
+/// Memory that the device cannot borrow (on CUDA, or at an address that is no multiple of 16)
+/// comes back as it is, and each run copies it. Imports must be the same or not overlap.
+RABBET_EXPORT Tensor import_host(std::string_view device, const Tensor& host);
+
+/// Memory from another CUDA library, which `owner`, or else the caller, keeps alive. A run waits
+/// for the work on the legacy default stream, and has finished when it returns.
+RABBET_EXPORT Tensor import_cuda(std::string_view device, DType dtype, Shape shape, void* address,
+                                 std::shared_ptr<const void> owner = {});
+
+/// Gives the host a tensor's elements to read and write, for as long as it lives. Meanwhile a run
+/// refuses the tensor.
+class RABBET_EXPORT Mapping {
+ public:
+  explicit Mapping(Tensor tensor);
+  Mapping(const Mapping&) = delete;
+  Mapping& operator=(const Mapping&) = delete;
+  ~Mapping();
+
+  const Tensor& host() const noexcept { return host_; }
+  /// Ends the mapping early. Unlike the destructor, it reports a failure.
+  void unmap();
+
+ private:
+  Tensor tensor_, host_;
+  bool copied_ = false;
+};
+
+}  // namespace rabbet

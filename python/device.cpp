@@ -1,0 +1,97 @@
+#include "device.h"
+
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <rabbet/device.hpp>
+
+namespace rabbet::python {
+namespace {
+
+using namespace nb::literals;
+
+struct Guard {
+  Tensor tensor;
+  std::unique_ptr<Mapping> mapping;
+};
+
+Tensor from_cuda(nb::handle value, std::string_view name) {
+  // Stream 1 is the legacy default stream, which every run waits for.
+  const auto array = std::make_shared<nb::ndarray<>>();
+  if (!nb::try_cast(value.attr("__dlpack__")("stream"_a = 1), *array, false)) {
+    reject(name, "is not a DLPack tensor");
+  }
+  int64_t dense = 1;
+  for (size_t axis = array->ndim(); axis-- > 0; dense *= array->shape_ptr()[axis]) {
+    if (array->size() > 0 && array->shape(axis) > 1 && array->stride(axis) != dense) {
+      reject(name, "is strided, but a tensor on a device must be contiguous");
+    }
+  }
+  return import_cuda(
+      "cuda:" + std::to_string(array->device_id()), to_dtype(dlpack_dtype(array->dtype()), name),
+      Shape(array->shape_ptr(), array->shape_ptr() + array->ndim()), array->data(), array);
+}
+
+Tensor import_array(std::string_view device, nb::handle array) {
+  import_numpy();
+  const auto release = [](Borrowed* borrowed) {
+    const nb::gil_scoped_acquire locked;
+    delete borrowed;
+  };
+  const std::shared_ptr<Borrowed> held(new Borrowed(Borrowed::output(array, {"array"})), release);
+  if (held->is_copy()) reject("array", "is strided, but only contiguous memory can be imported");
+  const Tensor host = held->tensor();
+  return host.device() ? host
+                       : import_host(device, {host.dtype(), host.shape(), host.data(), held});
+}
+
+}  // namespace
+
+Tensor on_device(nb::handle value, std::string_view name) {
+  if (nb::isinstance<Tensor>(value)) return nb::cast<Tensor>(value);
+  if (!nb::hasattr(value, "__dlpack_device__") ||
+      nb::int_(value.attr("__dlpack_device__")()[0]).not_equal(nb::int_(nb::device::cuda::value))) {
+    return {};
+  }
+  return from_cuda(value, name);
+}
+
+void bind_device(nb::module_& module) {
+  nb::class_<Guard>(module, "Mapping")
+      .def("__enter__",
+           [](Guard& self) {
+             self.mapping = std::make_unique<Mapping>(self.tensor);
+             return to_array(self.mapping->host());
+           })
+      .def("__exit__", [](Guard& self, const nb::args&) {
+        if (self.mapping) self.mapping->unmap();
+      });
+
+  nb::class_<Tensor>(module, "DeviceTensor",
+                     "A tensor that a model on its device reads or writes where it lies.")
+      .def_static(
+          "upload",
+          [](std::string_view device, nb::handle array) {
+            import_numpy();
+            return upload(device, Borrowed::input(array, {"array"}).tensor());
+          },
+          "device"_a, "array"_a, "A copy of an array in the device's own memory.")
+      .def_static(
+          "allocate_shared",
+          [](std::string_view device, const Shape& shape, nb::handle dtype) {
+            import_numpy();
+            const nb::object type = nb::module_::import_("numpy").attr("dtype")(dtype);
+            return allocate_shared(device, to_dtype(type, "dtype"), shape);
+          },
+          "device"_a, "shape"_a, "dtype"_a,
+          "New memory, not initialised, of the kind that the device shares best with the host.")
+      .def_static("import_host", import_array, "device"_a, "array"_a,
+                  "Lends an array's memory to the device. From then on, touch it only under `map`.")
+      .def_prop_ro("shape", [](const Tensor& self) { return nb::tuple(nb::cast(self.shape())); })
+      .def_prop_ro("dtype", [](const Tensor& self) { return to_numpy(self.dtype()); })
+      .def(
+          "map", [](const Tensor& self) { return Guard{self}; },
+          "`with tensor.map() as array` gives the elements; the array is valid only in the block.");
+}
+
+}  // namespace rabbet::python

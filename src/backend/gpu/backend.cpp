@@ -1,0 +1,103 @@
+// What the GPU accepts, and the passes that suit it.
+#include <algorithm>
+
+#include "backend/gpu/compiler.h"
+#include "backend/gpu/gpu.h"
+#include "backend/gpu/kernels/kernels.h"
+#include "passes/passes.h"
+
+namespace rabbet::gpu {
+namespace {
+
+// Drivers promise only 1,024 bytes of arguments.
+constexpr size_t kMostTensors = 20;
+
+// True if the kernel would compute a prologue so often that a kernel of its own is faster.
+bool repeats_prologue(const Graph& graph, const Stage& stage) {
+  const Node& anchor = stage.anchor;
+  if (anchor.as<Reduce>() || anchor.as<Softmax>() || anchor.as<Norm>() || anchor.as<Gather>()) {
+    return false;
+  }
+  // Each tile of columns, and each tap of a window, reads the operand again.
+  const Shape& result = graph.shape(anchor.outputs[0]);
+  int64_t reads = 0;
+  if (const Conv* conv = anchor.as<Conv>()) {
+    reads = count(conv->window.size) * ceil_div(result.back() / conv->groups, 32);
+  } else if (const Pool* pool = anchor.as<Pool>()) {
+    reads = ceil_div(count(pool->window.size), count(pool->window.strides));
+  } else if (anchor.as<MatMul>()) {
+    reads = ceil_div(result.back(), 32);
+  } else {
+    return true;
+  }
+  const auto& code = stage.prologue->as<Map>()->program.code;
+  const auto cost = [](const Instruction& each) { return each.opcode >= Opcode::sqrt ? 8 : 1; };
+  int64_t work = 0;
+  for (const Instruction& instruction : code) work += cost(instruction);
+  return reads * work > 64;
+}
+
+class GpuBackend final : public Backend {
+ public:
+  GpuBackend(Device& device, const BackendOptions& options)
+      : device_(device), half_(options.half), compiler_(device, options) {}
+
+  std::string name() const override { return device_.name; }
+
+  Graph prepare(Graph graph) const override {
+    PassOptions options;
+    options.keeps = [](const Graph&, const Node& node) { return has_kernel(node.op); };
+    graph = optimize(std::move(graph), options);
+    if (half_) store_as_half(graph, [&](const Node& node) { return accepts(graph, node); });
+    return graph;
+  }
+
+  bool supports(const Graph& graph, const Stage& stage) const override {
+    if (!accepts(graph, stage.anchor)) return false;
+    size_t tensors = stage.anchor.inputs.size() + stage.anchor.outputs.size();
+    for (const auto* map : {&stage.prologue, &stage.epilogue}) {
+      if (!*map) continue;
+      tensors += (*map)->inputs.size() + (*map)->outputs.size();
+      if (!accepts(graph, **map) || tensors > kMostTensors) return false;
+    }
+    if (stage.prologue && repeats_prologue(graph, stage)) return false;
+    // Scatter reads its result back.
+    return !stage.epilogue || !(stage.anchor.as<Scatter>() || stage.anchor.as<TopK>());
+  }
+
+  Layout layout(const Graph&, const Stage&, ValueId) const override { return Layout::any; }
+
+  std::unique_ptr<Executable> compile(std::shared_ptr<const Plan> plan) override {
+    std::vector<CompiledStep> steps = compiler_.compile(*plan);
+    return make_executable(device_, std::move(plan), std::move(steps));
+  }
+
+  std::unique_ptr<Workspace> workspace() override { return make_workspace(device_); }
+
+ private:
+  bool accepts(DType dtype) const {
+    return has_spelling(dtype) && (dtype != DType::f64 || device_.limits.doubles);
+  }
+
+  bool accepts(const Graph& graph, const Node& node) const {
+    bool accepted = has_kernel(node.op);
+    for (const ValueId value : node.inputs) accepted &= accepts(graph.dtype(value));
+    for (const ValueId value : node.outputs) accepted &= accepts(graph.dtype(value));
+    if (const Map* map = node.as<Map>()) {
+      for (const Instruction& each : map->program.code) accepted &= accepts(each.dtype);
+    }
+    return accepted;
+  }
+
+  Device& device_;
+  bool half_;
+  Compiler compiler_;
+};
+
+}  // namespace
+}  // namespace rabbet::gpu
+
+std::unique_ptr<rabbet::Backend> rabbet::make_gpu_backend(std::string_view name,
+                                                          const BackendOptions& options) {
+  return std::make_unique<gpu::GpuBackend>(gpu::open_device(name), options);
+}

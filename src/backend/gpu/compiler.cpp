@@ -1,0 +1,118 @@
+#include "backend/gpu/compiler.h"
+
+#include <algorithm>
+
+#include "backend/gpu/cache.h"
+#include "backend/gpu/kernels/kernels.h"
+#include "backend/gpu/parallel.h"
+#include "base/error.h"
+#include "plan/planner.h"
+
+namespace rabbet::gpu {
+
+Compiler::Compiler(Device& device, const BackendOptions& options)
+    : device_(device),
+      options_{device.dialect, device.limits, options.half},
+      threads_(options.threads > 0 ? options.threads : std::thread::hardware_concurrency()) {}
+
+std::vector<CompiledStep> Compiler::compile(const Plan& plan) {
+  const std::vector<History*> histories = histories_of(plan);
+  std::vector<CompiledStep> steps;
+  do {
+    steps.clear();
+    for (size_t step = 0; step < plan.steps.size(); ++step) {
+      steps.push_back(write(plan, step, *histories[step]));
+      if (steps.back().written.groups == 0) steps.pop_back();
+    }
+  } while (!build(steps));
+  upload_weights(plan, steps);
+  tune(plan, steps, histories);
+  return steps;
+}
+
+// A step is known again in another plan by its primitive and its source nodes.
+std::vector<History*> Compiler::histories_of(const Plan& plan) {
+  std::vector<History*> histories;
+  std::unordered_map<uint64_t, uint64_t> repeats;
+  for (const Step& step : plan.steps) {
+    uint64_t key = step.stages[0].anchor.op.index();
+    for (const std::string_view name : names_of(step)) {
+      key = mix(key, std::hash<std::string_view>()(name));
+    }
+    histories.push_back(&histories_[mix(key, repeats[key]++)]);
+  }
+  return histories;
+}
+
+CompiledStep Compiler::write(const Plan& plan, size_t step, History& history, size_t choice) const {
+  WriterOptions options = options_;
+  options.choice = choice;
+  return {step, write_kernel(plan, step, options, history)};
+}
+
+bool Compiler::build(std::span<CompiledStep> steps) {
+  std::erase_if(kernels_, [](const auto& entry) { return entry.second.expired(); });
+  std::vector<CompiledStep*> missing;
+  for (CompiledStep& step : steps) {
+    if (kernels_.try_emplace(step.written.code.source).second) missing.push_back(&step);
+  }
+  std::atomic<bool> cache_grew = false;
+  in_parallel(missing.size(), threads_, [&](size_t i) {
+    const KernelCode& code = missing[i]->written.code;
+    const std::string key = device_.toolchain() + '\n' + code.source;
+    std::optional<std::string> binary = read_cache(key);
+    if (!binary) {
+      write_cache(key, binary.emplace(device_.compile(code)));
+      cache_grew = true;
+    }
+    missing[i]->kernel = device_.load(code, *binary);
+  });
+  if (cache_grew) trim_cache();
+
+  for (const CompiledStep* step : missing) kernels_[step->written.code.source] = step->kernel;
+  for (CompiledStep& step : steps) {
+    step.kernel = kernels_[step.written.code.source].lock();
+    const int64_t threads = step.written.code.threads;
+    if (threads <= step.kernel->thread_limit) continue;
+    if (threads > options_.limits.group_threads || threads == 1) {
+      fail(Error::Kind::device, "{} runs the kernel {} in groups of at most {}, but it needs {}",
+           device_.name, step.written.code.name, step.kernel->thread_limit, threads);
+    }
+    options_.limits.group_threads = threads / 2;
+    for (auto& [key, history] : histories_) history.tile.clear();
+    return false;
+  }
+  return true;
+}
+
+void Compiler::upload_weights(const Plan& plan, std::span<CompiledStep> steps) {
+  std::vector<std::pair<const Parameter*, const DeviceWeight*>> empty;
+  for (CompiledStep& step : steps) {
+    for (const Parameter& parameter : step.written.parameters) {
+      if (parameter.kind != Parameter::Kind::constant) continue;
+      const Packing& packing = parameter.packing;
+      const uint64_t key = weight_key(plan.graph.constant(parameter.value), packing);
+      step.weights.push_back(weights_.get<DeviceWeight>(key, [&] {
+        auto weight = std::make_shared<DeviceWeight>();
+        weight->bytes = packing.size * static_cast<int64_t>(size_of(packing.dtype));
+        weight->memory = device_.allocate(weight->bytes);
+        if (weight->bytes > 0) empty.emplace_back(&parameter, weight.get());
+        return weight;
+      }));
+    }
+  }
+  if (empty.empty()) return;
+  const std::unique_ptr<Queue> queue = device_.queue();
+  std::mutex mutex;
+  in_parallel(empty.size(), threads_, [&](size_t i) {
+    const auto [parameter, weight] = empty[i];
+    const Constant& constant = plan.graph.constant(parameter->value);
+    const std::shared_ptr<const std::byte> bytes = pack(constant, parameter->packing);
+    const std::lock_guard lock(mutex);
+    queue->upload(*weight->memory, bytes.get(), weight->bytes);
+    queue->finish();
+    constant.release();
+  });
+}
+
+}  // namespace rabbet::gpu

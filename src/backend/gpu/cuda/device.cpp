@@ -1,0 +1,97 @@
+#include "backend/gpu/cuda/nvrtc.h"
+#include "backend/gpu/cuda/queue.h"
+
+namespace rabbet::gpu {
+namespace cuda {
+namespace {
+
+int device_at(int index) {
+  int device = 0;
+  check(cu().DeviceGet(&device, index), "listing devices");
+  return device;
+}
+
+class CudaDevice final : public Device {
+ public:
+  explicit CudaDevice(int device) {
+    const auto attribute = [&](DeviceAttribute which) {
+      int value = 0;
+      check(cu().DeviceGetAttribute(&value, which, device), "reading a property");
+      return value;
+    };
+    // The primary context is the one that PyTorch and the like use too.
+    check(cu().DevicePrimaryCtxRetain(&context_, device), "opening the device");
+    architecture_ = 10 * attribute(kMajor) + attribute(kMinor);
+    dialect = &kCuda;
+    limits = {.units = attribute(kUnits),
+              .group_threads = 1024,
+              .local_bytes = attribute(kSharedBytes),
+              .doubles = true,
+              .tensor_cores = architecture_ >= 80,
+              .clusters = architecture_ >= 90,
+              .dependent_launch = architecture_ >= 90};
+  }
+
+  std::string toolchain() override {
+    return fmt::format("{}; sm_{}", nvrtc_version(), architecture_);
+  }
+
+  std::string compile(const KernelCode& code) override {
+    return compile_cubin(code, architecture_);
+  }
+
+  std::shared_ptr<const Kernel> load(const KernelCode& code, const std::string& binary) override {
+    const InContext current(context_);
+    constexpr std::string_view kDoing = "loading a kernel";
+    auto kernel = std::make_shared<Function>();
+    kernel->module =
+        create(kDoing, {context_, cu().ModuleUnload}, cu().ModuleLoadData, binary.data());
+    kernel->threads = code.threads;
+    kernel->dynamic_bytes = code.dynamic_bytes;
+    check(cu().ModuleGetFunction(&kernel->function, kernel->module.get(), code.name.c_str()),
+          kDoing);
+    check(cu().FuncSetAttribute(kernel->function, kDynamicBytes, code.dynamic_bytes), kDoing);
+    int limit = 0;
+    check(cu().FuncGetAttribute(&limit, kThreadLimit, kernel->function), kDoing);
+    kernel->thread_limit = limit;
+    return kernel;
+  }
+
+  std::shared_ptr<DeviceMemory> allocate(size_t bytes, bool shared) override {
+    Owned block = create(fmt::format("allocating {} bytes", bytes),
+                         {context_, shared ? cu().MemFreeHost : cu().MemFree},
+                         shared ? cu().MemAllocHost : cu().MemAlloc, bytes + kVectorBytes);
+    void* const address = block.get();
+    return std::make_shared<Memory>(*this, bytes, address, shared, std::move(block));
+  }
+
+  std::shared_ptr<DeviceMemory> import(void*, size_t) override { return nullptr; }
+
+  std::unique_ptr<Queue> queue() override { return make_queue(context_, limits.dependent_launch); }
+
+ private:
+  Handle context_ = nullptr;
+  int architecture_ = 0;
+};
+
+std::vector<std::string> list() {
+  int count = 0;
+  check(cu().Init(0), "starting");
+  check(cu().DeviceGetCount(&count), "listing devices");
+  std::vector<std::string> names;
+  for (int index = 0; index < count; ++index) {
+    char name[256] = {};
+    check(cu().DeviceGetName(name, sizeof name - 1, device_at(index)), "listing devices");
+    names.emplace_back(name);
+  }
+  return names;
+}
+
+std::unique_ptr<Device> open(int index) { return std::make_unique<CudaDevice>(device_at(index)); }
+
+}  // namespace
+}  // namespace cuda
+
+const Driver kCudaDriver{"cuda", cuda::list, cuda::open};
+
+}  // namespace rabbet::gpu

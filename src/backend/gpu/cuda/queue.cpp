@@ -1,0 +1,137 @@
+#include "backend/gpu/cuda/queue.h"
+
+namespace rabbet::gpu::cuda {
+namespace {
+
+// A launch in the driver's form. Each argument has a word, whose low bytes hold a number.
+class Node {
+ public:
+  explicit Node(const Launch& launch) {
+    for (const Argument& argument : launch.arguments) {
+      words_.push_back(argument.memory ? argument.memory->identity : argument.number);
+    }
+    for (uint64_t& word : words_) pointers_.push_back(&word);
+    const auto& kernel = static_cast<const Function&>(*launch.kernel);
+    parameters = {kernel.function,
+                  {static_cast<unsigned>(launch.groups), 1, 1},
+                  {kernel.threads, 1, 1},
+                  kernel.dynamic_bytes,
+                  pointers_.data()};
+  }
+  Node(Node&&) = default;
+  Node& operator=(Node&&) = default;
+
+  KernelNode parameters;
+
+ private:
+  std::vector<uint64_t> words_;
+  std::vector<void*> pointers_;
+};
+
+class Graph final : public Recording {
+ public:
+  Graph(Handle context, Handle stream, std::span<const Launch> launches, const Edge& edge)
+      : context_(context),
+        stream_(stream),
+        graph_(create("making a graph", {context, cu().GraphDestroy}, cu().GraphCreate, 0)),
+        nodes_(launches.begin(), launches.end()),
+        handles_(launches.size()) {
+    const InContext current(context_);
+    for (size_t i = 0; i < nodes_.size(); ++i) {
+      check(cu().GraphAddKernelNode(&handles_[i], graph_.get(), nullptr, 0, &nodes_[i].parameters),
+            "adding a kernel to a graph");
+      if (i == 0) continue;
+      check(cu().GraphAddDependencies(graph_.get(), &handles_[i - 1], &handles_[i], &edge, 1),
+            "ordering a graph");
+    }
+    instance_ = create("instantiating a graph", {context, cu().GraphExecDestroy},
+                       cu().GraphInstantiateWithFlags, graph_.get(), 0);
+  }
+
+  void update(size_t position, const Launch& launch) override {
+    const InContext current(context_);
+    nodes_[position] = Node(launch);
+    check(cu().GraphExecKernelNodeSetParams(instance_.get(), handles_[position],
+                                            &nodes_[position].parameters),
+          "updating a graph");
+  }
+
+  void replay() override {
+    const InContext current(context_);
+    check(cu().GraphLaunch(instance_.get(), stream_), "launching a graph");
+  }
+
+  std::vector<double> time() override {
+    const InContext current(context_);
+    std::vector<Owned> events;
+    while (events.size() <= nodes_.size()) {
+      events.push_back(create("timing", {context_, cu().EventDestroy}, cu().EventCreate, 0));
+    }
+    check(cu().EventRecord(events[0].get(), stream_), "timing");
+    for (size_t i = 0; i < nodes_.size(); ++i) {
+      const KernelNode& node = nodes_[i].parameters;
+      check(cu().LaunchKernel(node.function, node.grid[0], 1, 1, node.block[0], 1, 1,
+                              node.shared_bytes, stream_, node.arguments, nullptr),
+            "launching a kernel");
+      check(cu().EventRecord(events[i + 1].get(), stream_), "timing");
+    }
+    check(cu().StreamSynchronize(stream_), "running kernels");
+    std::vector<double> seconds;
+    for (size_t i = 0; i < nodes_.size(); ++i) {
+      float milliseconds = 0;
+      check(cu().EventElapsedTime(&milliseconds, events[i].get(), events[i + 1].get()), "timing");
+      seconds.push_back(1e-3 * milliseconds);
+    }
+    return seconds;
+  }
+
+ private:
+  Handle context_, stream_;
+  Owned graph_, instance_;
+  std::vector<Node> nodes_;
+  std::vector<Handle> handles_;
+};
+
+// A blocking stream: it waits for the legacy default stream, on which callers hand tensors over.
+class Stream final : public Queue {
+ public:
+  Stream(Handle context, const Edge& edge)
+      : context_(context),
+        edge_(edge),
+        stream_(create("making a stream", {context, cu().StreamDestroy}, cu().StreamCreate, 0)) {}
+
+  void upload(const DeviceMemory& to, const void* from, size_t bytes) override {
+    transfer(to.identity, reinterpret_cast<Address>(from), bytes);
+  }
+  void download(void* to, const DeviceMemory& from, size_t bytes) override {
+    transfer(reinterpret_cast<Address>(to), from.identity, bytes);
+  }
+  void copy(const DeviceMemory& to, const DeviceMemory& from, size_t bytes) override {
+    transfer(to.identity, from.identity, bytes);
+  }
+  std::unique_ptr<Recording> record(std::span<const Launch> launches) override {
+    return std::make_unique<Graph>(context_, stream_.get(), launches, edge_);
+  }
+  void finish() override {
+    const InContext current(context_);
+    check(cu().StreamSynchronize(stream_.get()), "running kernels");
+  }
+
+ private:
+  void transfer(Address to, Address from, size_t bytes) {
+    const InContext current(context_);
+    check(cu().MemcpyAsync(to, from, bytes, stream_.get()), "copying a tensor");
+  }
+
+  Handle context_;
+  Edge edge_;
+  Owned stream_;
+};
+
+}  // namespace
+
+std::unique_ptr<Queue> make_queue(Handle context, bool dependent_launch) {
+  return std::make_unique<Stream>(context, dependent_launch ? kDependentLaunch : Edge{});
+}
+
+}  // namespace rabbet::gpu::cuda

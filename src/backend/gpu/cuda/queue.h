@@ -1,0 +1,35 @@
+// CUDA's buffers, kernels and streams.
+#pragma once
+
+#include "backend/gpu/cuda/api.h"
+#include "backend/gpu/device.h"
+
+namespace rabbet::gpu::cuda {
+
+// Its identity is its address.
+class Memory final : public DeviceMemory {
+ public:
+  Memory(Device& device, size_t bytes, void* address, bool on_host,
+         std::shared_ptr<const void> owner)
+      : DeviceMemory(device, bytes), host_(on_host ? address : nullptr), owner_(std::move(owner)) {
+    identity = reinterpret_cast<Address>(address);
+    aligned = identity % kVectorBytes == 0;
+  }
+
+  void* map() override { return host_; }
+  void unmap(void*) override {}
+
+ private:
+  void* host_;
+  std::shared_ptr<const void> owner_;
+};
+
+struct Function final : Kernel {
+  Owned module;
+  Handle function = nullptr;
+  unsigned threads = 1, dynamic_bytes = 0;
+};
+
+std::unique_ptr<Queue> make_queue(Handle context, bool dependent_launch);
+
+}  // namespace rabbet::gpu::cuda

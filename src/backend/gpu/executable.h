@@ -1,0 +1,26 @@
+// A plan as a list of launches, and the memory that they run in.
+#pragma once
+
+#include "backend/gpu/storage.h"
+
+namespace rabbet::gpu {
+
+struct CompiledStep {
+  size_t step = 0;
+  WrittenKernel written;
+  std::shared_ptr<const Kernel> kernel;
+  std::vector<std::shared_ptr<const DeviceWeight>> weights;  // One for each constant parameter.
+};
+
+// The buffers of one run.
+struct Buffers {
+  const DeviceMemory *arena = nullptr, *status = nullptr;
+  std::vector<const DeviceMemory*> inputs, outputs;
+};
+Launch bind(const Plan& plan, const CompiledStep& step, const Buffers& buffers);
+
+std::unique_ptr<Executable> make_executable(Device& device, std::shared_ptr<const Plan> plan,
+                                            std::vector<CompiledStep> steps);
+std::unique_ptr<Workspace> make_workspace(Device& device);
+
+}  // namespace rabbet::gpu

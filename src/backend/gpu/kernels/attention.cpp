@@ -1,0 +1,234 @@
+// Attention with no matrix of scores: keys come in chunks, and each query keeps a running `peak`
+// score, the `total` of exp(score - peak), and the values weighted likewise.
+#include <algorithm>
+
+#include "backend/gpu/kernels/grid.h"
+#include "backend/gpu/kernels/kernels.h"
+#include "backend/gpu/kernels/tensor_cores.h"
+
+namespace rabbet::gpu {
+namespace {
+
+class Heads {
+ public:
+  Heads(Writer& k, const Attention& op) : k_(k), op_(op), shape_(k.result().shape) {}
+
+  int64_t queries() const { return shape_[2]; }
+  int64_t key_size() const { return k_.operand_shape(0)[3]; }
+  int64_t value_size() const { return shape_[3]; }
+  int64_t tiles(int64_t size) const { return shape_[0] * shape_[1] * ceil_div(queries(), size); }
+
+  // Declares which queries `tile` has: QUERIES of them from `top`, in one `batch` and `head`.
+  // They see the keys before `end`.
+  void locate(std::string_view tile) {
+    k_.extent("heads", shape_[1]);
+    k_.extent("queries", queries());
+    k_.extent("keys", k_.operand_shape(1)[2]);
+    k_.text("const int tiles = (queries - 1) / QUERIES + 1;");
+    k_.line("const int top = {0} % tiles * QUERIES, head = {0} / tiles % heads;", tile);
+    k_.line("const int batch = {} / tiles / heads, source = head / {};", tile,
+            shape_[1] / k_.operand_shape(1)[1]);
+    std::string length = "keys";
+    if (op_.has_lengths) {
+      const Point point{{shape_[0]}, {{"batch", {0}}}};
+      length = fmt::format("min({}, keys)", k_.read(k_.operand(op_.has_mask ? 4 : 3), point));
+    }
+    k_.line("const int length = {}, end = {};", length,
+            op_.causal ? "min(length, top + QUERIES + length - queries)" : "length");
+  }
+
+  // Operand 0, 1 or 2, at `query` or `key`, and `feature`.
+  Point point(size_t operand, int64_t width, const std::string& guard = "") const {
+    return {k_.operand_shape(operand),
+            {{"batch", {0}},
+             {operand == 0 ? "head" : "source", {1}},
+             {operand == 0 ? "query" : "key", {2}},
+             {"feature", {3}}},
+            width,
+            guard};
+  }
+  Point result(int64_t width) const { return {shape_, point(0, width).coordinates, width}; }
+
+  // Declares `visible`, and gives what is added to the score of `query` and `key`.
+  std::string bias() {
+    k_.line("const bool visible = query < queries && key < length{};",
+            op_.causal ? " && key <= query + length - queries" : "");
+    if (!op_.has_mask) return "visible ? 0 : -INFINITY";
+    const Point point{{shape_[0], shape_[1], queries(), k_.operand_shape(1)[2]},
+                      {{"batch", {0}}, {"head", {1}}, {"query", {2}}, {"key", {3}}},
+                      1,
+                      "visible"};
+    return fmt::format("visible ? {} : -INFINITY", k_.read(k_.operand(3), point));
+  }
+
+ private:
+  Writer& k_;
+  const Attention& op_;
+  const Shape& shape_;
+};
+
+// Each thread scores one key of the chunk against all the group's queries.
+void score_keys(Writer& k, Heads& heads, const Attention& op, DType dtype) {
+  const int64_t step = k.width("key", heads.key_size(), 4);
+  k.line("{} dot[QUERIES] = {{0}};", register_type(dtype));
+  k.unroll(4);
+  k.open("for (int feature = 0; feature < {}; feature += {})",
+         k.number("key_size", heads.key_size()), step);
+  k.text("const int key = min(first + thread, end - 1);");
+  const std::string key = k.read(k.operand(1), heads.point(1, step));
+  k.text("EACH(i, QUERIES) {\nconst int query = min(top + i, queries - 1);");
+  k.line("EACH(j, {}) dot[i] += {} * {};", step, k.read(k.operand(0), heads.point(0, step)), key);
+  k.close(2);
+  k.text("EACH(i, QUERIES) {\nconst int query = top + i, key = first + thread;");
+  k.line("scores[i * CHUNK + thread] = dot[i] * {} + ({});\n}}", literal(op.scale, dtype),
+         heads.bias());
+}
+
+// SPAN threads share a query, each with one vector of its result.
+void write_plain(Writer& k, Heads& heads, const Attention& op) {
+  const DType dtype = sum_type(k.result().dtype);
+  const std::string_view type = register_type(dtype);
+  const int64_t width = k.width("value", heads.value_size(), 4),
+                vectors = heads.value_size() / width;
+  const int64_t threads = std::min<int64_t>(k.limits.group_threads, 64);
+  const int64_t span = std::min(threads, std::max<int64_t>(8, power_of_two(vectors)));
+  const int64_t parts = ceil_div(vectors, span);
+  const auto exp = [&](const std::string& x) { return spell(k, Opcode::exp, dtype, {x}, k.half); };
+  k.launch("attention", heads.tiles(threads / span) * parts, threads);
+  k.constant("CHUNK", threads);
+  k.constant("SPAN", span);
+  k.constant("QUERIES", threads / span);
+  k.constant("PARTS", parts);
+  k.constant("WIDTH", width);
+  k.extent("value_size", heads.value_size());
+  k.local_array(type, "scores", threads / span * threads);
+  heads.locate("group / PARTS");
+  k.text("const int own = thread / SPAN, wanted = (group % PARTS * SPAN + thread % SPAN) * WIDTH;");
+  k.line("{} peak = -INFINITY, total = 0, sum[WIDTH] = {{0}};", type);
+
+  k.text("\nfor (int first = 0; first < end; first += CHUNK) {");
+  score_keys(k, heads, op, dtype);
+  k.barrier();
+  k.line("const {} before = peak;", type);
+  k.text("for (int i = 0; i < CHUNK; ++i) peak = fmax(peak, scores[own * CHUNK + i]);");
+  k.line("const {} base = peak == -INFINITY ? 0 : peak, decay = {};", type, exp("before - base"));
+  k.text("total *= decay;\nEACH(j, WIDTH) sum[j] *= decay;");
+  k.unroll(8);
+  k.text(R"(for (int key = first; key < min(first + CHUNK, end); ++key) {
+              const int feature = min(wanted, value_size - WIDTH);)");
+  k.line("const {} weight = {};\ntotal += weight;", type,
+         exp("scores[own * CHUNK + key - first] - base"));
+  k.line("EACH(j, WIDTH) sum[j] += weight * {};\n}}", k.read(k.operand(2), heads.point(2, width)));
+  k.barrier();
+  k.close();
+
+  k.text(R"(
+            const int query = top + own, feature = wanted;
+            if (query >= queries || feature >= value_size) return;)");
+  k.write(heads.result(width), "sum[j] / total");
+}
+
+constexpr int64_t kChunk = 64;  // Keys at a time, and queries of a group, on tensor cores.
+
+int64_t core_bytes(const Heads& heads) {
+  return kChunk * (3 * (heads.key_size() + kHalves) + 2 * (heads.value_size() + kHalves)) * 2;
+}
+
+void stage_chunk(Writer& k, const Heads& heads, size_t operand, std::string_view tile) {
+  const std::string_view size = operand == 2 ? "VALUE_SIZE" : "KEY_SIZE";
+  k.open("EACH(sweep, {} / 16)", size);
+  k.line("const int item = (sweep * 128 + thread) * 8, line = item / {0}, feature = item % {0};",
+         size);
+  k.text(operand == 0 ? "const int query = top + line;\nconst bool wanted = query < queries;"
+                      : "const int key = first + line;\nconst bool wanted = key < end;");
+  stage(k, k.operand(operand), heads.point(operand, kHalves, "wanted"),
+        fmt::format("{} + line * ({} + 8) + feature", tile, size));
+  k.close();
+}
+
+constexpr std::string_view kCoreChunk = R"(await_all_but<1>();
+__syncthreads();
+float score[CHUNK / 8][4] = {};
+EACH(inner, KEY_SIZE / 16) {
+  uint a[4], b[4];
+  load_matrices(a, query_tile + (warp * 16 + lane % 16) * (KEY_SIZE + 8) + inner * 16 + lane / 16 * 8);
+  EACH(n, CHUNK / 16) {
+    load_matrices(b, key_tile(first) + (n * 16 + lane / 16 * 8 + lane % 8) * (KEY_SIZE + 8) + inner * 16 + lane / 8 % 2 * 8);
+    EACH(j, 2) multiply_add(score[2 * n + j], a, b + 2 * j);
+  }
+}
+EACH(n, CHUNK / 8) EACH(i, 4) score[n][i] = score[n][i] * scale + bias[n][i];
+EACH(lower, 2) {
+  const float before = peak[lower];
+  EACH(n, CHUNK / 8) EACH(j, 2) peak[lower] = fmaxf(peak[lower], score[n][2 * lower + j]);
+  EACH(bit, 2) peak[lower] = fmaxf(peak[lower], __shfl_xor_sync(0xffffffff, peak[lower], 1 << bit));
+  const float base = peak[lower] == -INFINITY ? 0 : peak[lower], decay = __expf(before - base);
+  total[lower] *= decay;
+  EACH(n, VALUE_SIZE / 8) EACH(j, 2) sum[n][2 * lower + j] *= decay;
+  EACH(n, CHUNK / 8) EACH(j, 2) total[lower] += score[n][2 * lower + j] = __expf(score[n][2 * lower + j] - base);
+}
+EACH(inner, CHUNK / 16) {
+  uint a[4], b[4];
+  EACH(i, 4) a[i] = two_halves(score[2 * inner + i / 2][i % 2 * 2], score[2 * inner + i / 2][i % 2 * 2 + 1]);
+  EACH(n, VALUE_SIZE / 16) {
+    load_transposed(b, value_tile(first) + (inner * 16 + lane % 16) * (VALUE_SIZE + 8) + n * 16 + lane / 16 * 8);
+    EACH(j, 2) multiply_add(sum[2 * n + j], a, b + 2 * j);
+  }
+}
+__syncthreads();)";
+
+// Four warps take 16 queries each. One chunk loads while the one before is multiplied.
+void write_on_cores(Writer& k, Heads& heads, const Attention& op) {
+  k.launch("attention", heads.tiles(kChunk), 4 * kWarp, core_bytes(heads));
+  k.constant("CHUNK", kChunk);
+  k.constant("QUERIES", kChunk);
+  k.constant("KEY_SIZE", heads.key_size());
+  k.constant("VALUE_SIZE", heads.value_size());
+  use_tensor_cores(k);
+  heads.locate("group");
+  k.line("const float scale = {};", literal(op.scale, DType::f32));
+  k.text(R"(ushort* const query_tile = (ushort*)memory;
+            const auto key_tile = [&](int first) { return query_tile + (CHUNK + first % (2 * CHUNK)) * (KEY_SIZE + 8); };
+            const auto value_tile = [&](int first) { return key_tile(0) + 2 * CHUNK * (KEY_SIZE + 8) + first % (2 * CHUNK) * (VALUE_SIZE + 8); };
+            const auto stage_chunk = [&](int first) {)");
+  stage_chunk(k, heads, 1, "key_tile(first)");
+  stage_chunk(k, heads, 2, "value_tile(first)");
+  k.text("};\n\n");
+  stage_chunk(k, heads, 0, "query_tile");
+  k.text(R"(stage_chunk(0);
+            commit();
+            float peak[2] = {-INFINITY, -INFINITY}, total[2] = {}, sum[VALUE_SIZE / 8][4] = {};
+            for (int first = 0; first < end; first += CHUNK) {
+              if (first + CHUNK < end) stage_chunk(first + CHUNK);
+              commit();
+              float bias[CHUNK / 8][4];
+              EACH(n, CHUNK / 8) EACH(i, 4) {
+                const int query = top + warp * 16 + i / 2 * 8 + lane / 4, key = first + n * 8 + lane % 4 * 2 + i % 2;)");
+  k.line("bias[n][i] = {};\n}}", heads.bias());
+  k.text(kCoreChunk);
+  k.text(R"(}
+
+            await_all_but<0>();
+            EACH(lower, 2) {
+              EACH(bit, 2) total[lower] += __shfl_xor_sync(0xffffffff, total[lower], 1 << bit);
+              const float share = 1 / total[lower];
+              const int query = top + warp * 16 + lower * 8 + lane / 4;
+              if (query < queries) EACH(n, VALUE_SIZE / 8) {
+                const int feature = n * 8 + lane % 4 * 2;)");
+  k.write(heads.result(2), "sum[n][2 * lower + j] * share");
+  k.close(2);
+}
+
+}  // namespace
+
+void write(Writer& k, const Attention& op) {
+  Heads heads(k, op);
+  const auto fits = [](int64_t size) { return size > 0 && size <= 128 && size % 16 == 0; };
+  if (k.half && k.limits.tensor_cores && k.result().dtype != DType::f64 && fits(heads.key_size()) &&
+      fits(heads.value_size()) && core_bytes(heads) <= k.limits.local_bytes) {
+    return write_on_cores(k, heads, op);
+  }
+  write_plain(k, heads, op);
+}
+
+}  // namespace rabbet::gpu

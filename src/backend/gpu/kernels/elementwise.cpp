@@ -1,0 +1,83 @@
+// Kernels in which a thread makes one vector of results from a few elements.
+#include <algorithm>
+
+#include "backend/gpu/kernels/grid.h"
+#include "backend/gpu/kernels/kernels.h"
+
+namespace rabbet::gpu {
+namespace {
+
+// Counts the taps that an average divides by.
+void count_tap(Writer& k, const Pool& op) {
+  if (!op.count_padding) return k.text("taps += inside;");
+  std::string padded;
+  for (size_t axis = 1; axis <= op.window.size.size(); ++axis) {
+    const int64_t end = k.operand_shape(0)[axis] + op.window.after[axis - 1];
+    padded += fmt::format("{}at{} < {}", axis > 1 ? " && " : "", axis,
+                          k.number(fmt::format("end{}", axis), end));
+  }
+  k.line("taps += {};", padded);
+}
+
+}  // namespace
+
+void write(Writer& k, const Map&) {
+  const Shape& shape = k.result().shape;
+  k.map(k.stage.anchor,
+        each_item(k, "map", shape, {{"index", iota(std::ssize(shape))}}, row_width(k, shape)));
+}
+
+void write(Writer& k, const Pool& op) {
+  const bool is_max = op.kind == Pool::Kind::max;
+  const DType dtype = is_max ? k.operand_dtype(0) : sum_type(k.operand_dtype(0));
+  const std::string start = is_max ? extreme(dtype, true) : literal(0.0, dtype);
+  const Point out = each_vector(k, is_max ? "max_pool" : "average_pool");
+  k.constant("WIDTH", out.width);
+  k.line("{} pooled[WIDTH];\nEACH(j, WIDTH) pooled[j] = {};", register_type(dtype), start);
+  if (!is_max) k.text("int taps = 0;");
+  k.unroll(std::min<int64_t>(count(op.window.size), 9));
+  k.open("for (int tap = 0; tap < {}; ++tap)", k.number("window", count(op.window.size)));
+  Point in = window_point(k, op.window);
+  in.coordinates.push_back(out.coordinates.back());
+  in.width = out.width;
+  const std::string x = k.read(k.operand(0), in);
+  k.line("EACH(j, WIDTH) if (inside) pooled[j] = {};",
+         spell(k, is_max ? Opcode::max : Opcode::add, dtype, {"pooled[j]", x}));
+  if (!is_max) count_tap(k, op);
+  k.close();
+  k.write(out, is_max ? "pooled[j]"
+               : is_float(dtype)
+                   ? "pooled[j] / taps"
+                   : "(pooled[j] + (pooled[j] < 0 ? -taps : taps) / 2) / max(taps, 1)");
+}
+
+void write(Writer& k, const Resize& op) {
+  const Shape& shape = k.result().shape;
+  const int64_t rank = std::ssize(shape);
+  std::vector<Coordinate> coordinates;
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    coordinates.push_back({fmt::format("to{}", axis), {axis}});
+  }
+  const bool along_rows = !op.axes.empty() && op.axes.back() == rank - 1;
+  const Point out =
+      each_item(k, "resize", shape, coordinates, along_rows ? 1 : row_width(k, shape));
+  k.constant("WIDTH", out.width);
+  k.line("{} sum[WIDTH] = {{0}};", register_type(k.operand_dtype(0)));
+
+  Point in{k.operand_shape(0), coordinates, out.width};
+  std::string weight;
+  for (size_t i = 0; i < op.axes.size(); ++i) {
+    const int64_t axis = op.axes[i], taps = k.operand_shape(1 + 2 * i)[1];
+    const std::string tap = fmt::format("tap{}", axis);
+    const Point entry{k.operand_shape(1 + 2 * i), {{coordinates[axis].text, {0}}, {tap, {1}}}};
+    k.open("for (int {0} = 0; {0} < {1}; ++{0})", tap, taps);
+    in.coordinates[axis].text = k.read(k.operand(1 + 2 * i), entry);
+    if (taps != 1) weight += k.read(k.operand(2 + 2 * i), entry) + " * ";
+  }
+  const std::string x = k.read(k.operand(0), in);
+  k.line("EACH(j, WIDTH) sum[j] {} {}{};", weight.empty() ? "=" : "+=", weight, x);
+  k.close(static_cast<int>(op.axes.size()));
+  k.write(out, "sum[j]");
+}
+
+}  // namespace rabbet::gpu

@@ -1,0 +1,98 @@
+#include "backend/gpu/kernels/grid.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace rabbet::gpu {
+namespace {
+
+std::string times(const std::string& text, int64_t factor) {
+  return factor == 1 ? text : fmt::format("{} * {}", text, factor);
+}
+
+}  // namespace
+
+int64_t count_over(const Shape& shape, const Dims& axes) { return count(permuted(shape, axes)); }
+
+Dims other_axes(const Shape& shape, const Dims& axes) {
+  Dims others = iota(std::ssize(shape));
+  for (const int64_t axis : axes) std::erase(others, axis);
+  return others;
+}
+
+DType sum_type(DType dtype) {
+  if (size_of(dtype) >= 4) return dtype;
+  return is_float(dtype) ? DType::f32 : DType::i32;
+}
+
+std::string extreme(DType dtype, bool for_max) {
+  if (is_float(dtype)) return literal(for_max ? -INFINITY : INFINITY, dtype);
+  return literal(for_max ? lowest(dtype) : highest(dtype), dtype);
+}
+
+int64_t row_width(Writer& k, const Shape& shape) {
+  if (shape.empty()) return 1;
+  // Eight halves fill a vector, but a small tensor gains more from twice the threads.
+  const bool large = k.varies("size", count(shape)) || count(shape) >= 8 * busy_threads(k);
+  return k.width("row", shape.back(), k.half && large ? 8 : 4);
+}
+
+Point each_item(Writer& k, const std::string& name, const Shape& shape,
+                const std::vector<Coordinate>& coordinates, int64_t width) {
+  int64_t items = 1;
+  for (const Coordinate& coordinate : coordinates) items *= count_over(shape, coordinate.axes);
+  const int64_t threads = std::min<int64_t>(k.limits.group_threads, 128);
+  k.launch(name, ceil_div(items / width, threads), threads);
+  k.extent("items", items);
+  k.line("const int item = {};", times(fmt::format("(group * {} + thread)", threads), width));
+  k.text("if (item >= items) return;");
+  for (size_t i = 0; i < coordinates.size(); ++i) {
+    const std::string& text = coordinates[i].text;
+    const int64_t extent = count_over(shape, coordinates[i].axes);
+    items /= extent;
+    const std::string below = i + 1 < coordinates.size() ? k.number(text + "_size", items) : "";
+    k.line("const int {} = {};", text,
+           digit("item", below, i > 0 ? k.number(text + "_count", extent) : ""));
+  }
+  return {shape, coordinates, width};
+}
+
+Point each_vector(Writer& k, const std::string& name) {
+  const Shape& shape = k.result().shape;
+  const int64_t last = std::ssize(shape) - 1;
+  return each_item(k, name, shape, {{"row", iota(last)}, {"column", {last}}}, row_width(k, shape));
+}
+
+Point window_point(Writer& k, const Window& window, bool transposed) {
+  const Shape &input = k.operand_shape(0), &output = k.result().shape;
+  const size_t last = input.size() - 1;
+  Point point{input, {{"image", {0}}}, 1, "inside"};
+  k.line("const int image = row / {};", k.number("pixels", count(output, 1, last)));
+  std::string inside;
+  for (size_t axis = 1; axis < last; ++axis) {
+    const auto number = [&](std::string_view what, int64_t value) {
+      return k.number(fmt::format("{}{}", what, axis), value);
+    };
+    const std::string below = axis + 1 < last ? number("below", count(output, axis + 1, last)) : "";
+    const std::string position = digit("row", below, number("outputs", output[axis]));
+    const std::string tap = times(digit("tap", std::to_string(count(window.size, axis, last - 1)),
+                                        axis > 1 ? std::to_string(window.size[axis - 1]) : ""),
+                                  window.dilations[axis - 1]);
+    const std::string before = number("before", window.before[axis - 1]);
+    const int64_t stride = window.strides[axis - 1];
+    if (transposed) {
+      k.line("const int spread{0} = {1} + {2} - {3}, at{0} = spread{0} / {4};", axis, position,
+             before, tap, stride);
+      inside += fmt::format("spread{} % {} == 0 && ", axis, stride);
+    } else {
+      k.line("const int at{} = {} + {} - {};", axis, times(position, stride), tap, before);
+    }
+    inside += fmt::format("(uint)at{} < {}{}", axis, number("inputs", input[axis]),
+                          axis + 1 < last ? " && " : "");
+    point.coordinates.push_back({fmt::format("at{}", axis), {static_cast<int64_t>(axis)}});
+  }
+  k.line("const bool inside = {};", inside);
+  return point;
+}
+
+}  // namespace rabbet::gpu

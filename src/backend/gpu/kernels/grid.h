@@ -1,0 +1,39 @@
+// Ways to lay threads over a tensor, which several skeletons share.
+#pragma once
+
+#include <bit>
+
+#include "backend/gpu/writer/writer.h"
+
+namespace rabbet::gpu {
+
+inline int64_t power_of_two(int64_t at_least) {
+  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(at_least)));
+}
+
+// How many threads it takes to keep the device busy.
+inline int64_t busy_threads(const Writer& k) { return k.limits.units * 512; }
+
+// The product of some extents.
+int64_t count_over(const Shape& shape, const Dims& axes);
+Dims other_axes(const Shape& shape, const Dims& axes);
+
+// The type in which elements are summed.
+DType sum_type(DType dtype);
+// What max, or else min, starts from.
+std::string extreme(DType dtype, bool for_max);
+
+// The widest vector that suits the last axis of `shape`.
+int64_t row_width(Writer& k, const Shape& shape);
+
+// Launches one thread for each `width` elements, and declares the coordinates, outermost first.
+Point each_item(Writer& k, const std::string& name, const Shape& shape,
+                const std::vector<Coordinate>& coordinates, int64_t width = 1);
+// The same over the anchor's result, with `row` over all its axes but the last and `column`.
+Point each_vector(Writer& k, const std::string& name);
+
+// Declares where tap `tap` of output position `row` reads the anchor's first operand: `at1`,
+// `at2`, ... and `inside`. The point lacks its channel.
+Point window_point(Writer& k, const Window& window, bool transposed = false);
+
+}  // namespace rabbet::gpu

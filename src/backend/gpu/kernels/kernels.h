@@ -1,0 +1,28 @@
+// One skeleton for each primitive that runs on a GPU.
+#pragma once
+
+#include "backend/gpu/writer/writer.h"
+
+namespace rabbet::gpu {
+
+void write(Writer& k, const Map& op);
+void write(Writer& k, const Reduce& op);
+void write(Writer& k, const Prefix& op);
+void write(Writer& k, const TopK& op);
+void write(Writer& k, const MatMul& op);
+void write(Writer& k, const Conv& op);
+void write(Writer& k, const ConvTranspose& op);
+void write(Writer& k, const Pool& op);
+void write(Writer& k, const Resize& op);
+void write(Writer& k, const Gather& op);
+void write(Writer& k, const Scatter& op);
+void write(Writer& k, const Softmax& op);
+void write(Writer& k, const Norm& op);
+void write(Writer& k, const Attention& op);
+
+bool has_kernel(const Op& op);
+// Has no groups if the step has no results to write.
+WrittenKernel write_kernel(const Plan& plan, size_t step, const WriterOptions& options,
+                           History& history);
+
+}  // namespace rabbet::gpu

@@ -1,0 +1,117 @@
+// Each thread keeps ROWS x COLUMNS sums in registers and reads its operands as vectors through the
+// cache: local memory is no faster on most phone GPUs. Where that gives too few threads, SLICES of
+// them split the channels and add up at the end.
+#include <algorithm>
+
+#include "backend/gpu/kernels/grid.h"
+#include "backend/gpu/kernels/product.h"
+
+namespace rabbet::gpu {
+namespace {
+
+constexpr int64_t kColumns = 4;
+
+struct Tile {
+  int64_t rows;                  // Of a thread.
+  int64_t down, across, slices;  // Threads of a group.
+};
+
+Tile choose_tile(Writer& k, const Product& product, int64_t step) {
+  const int64_t columns = ceil_div(product.columns, kColumns), busy = busy_threads(k);
+  const int64_t outputs = product.batches * product.rows * columns;
+  Tile tile{product.rows < 4 ? 1 : outputs >= 8 * busy && !k.limits.cpu ? 8 : 4, 1, 1, 1};
+  const auto tile_bytes =
+      static_cast<int64_t>(size_of(sum_type(k.result().dtype))) * tile.rows * kColumns;
+  const int64_t most =
+      std::min<int64_t>({k.limits.group_threads, 256, k.limits.local_bytes / tile_bytes / 2});
+  const int64_t steps = product.channels / step;
+  while (outputs / tile.rows * tile.slices < busy && 2 * tile.slices <= steps &&
+         4 * tile.slices <= product.taps * steps && 8 * tile.slices <= most) {
+    tile.slices *= 2;
+  }
+  const int64_t threads =
+      std::bit_floor<uint64_t>(std::min(most, std::max<int64_t>(128, 16 * tile.slices))) /
+      tile.slices;
+  tile.across = std::min<int64_t>({power_of_two(columns), threads <= 16 ? 4 : 8, threads});
+  tile.down = std::min(threads / tile.across, power_of_two(ceil_div(product.rows, tile.rows)));
+  const Dims settled = k.settle({tile.rows, tile.down, tile.across, tile.slices});
+  return {settled[0], settled[1], settled[2], settled[3]};
+}
+
+// Rows and columns beyond the edge repeat the last ones, and are not written.
+void write_sums(Writer& k, const Product& product, int64_t step, int64_t width) {
+  const std::string_view type = register_type(sum_type(k.result().dtype));
+  k.line("\n{} sum[ROWS][COLUMNS] = {{{{0}}}};", type);
+  k.open("for (int tap = 0; tap < {}; ++tap)", product.taps);
+  k.unroll(2);
+  k.text("for (int first = slice * STEP; first < channels; first += SLICES * STEP) {");
+  k.line("{} left[ROWS][STEP], right[STEP][COLUMNS];", type);
+  k.text("EACH(i, ROWS) {\nconst int row = min(top + i, rows - 1), channel = first;");
+  const Point left = product.left(step);
+  const std::string x = product.read(0, left);
+  k.line("EACH(j, STEP) left[i][j] = {};\n}}", left.guard.empty() ? x : "inside ? " + x + " : 0");
+  k.text(R"(EACH(i, STEP) EACH(part, COLUMNS / WIDTH) {
+              const int channel = first + i, column = min(side + part * WIDTH, columns - WIDTH);)");
+  k.line("EACH(j, WIDTH) right[i][part * WIDTH + j] = {};\n}}",
+         product.read(1, product.right(width)));
+  k.text("EACH(s, STEP) EACH(i, ROWS) EACH(j, COLUMNS) sum[i][j] += left[i][s] * right[s][j];");
+  k.close(2);
+}
+
+void write_results(Writer& k, const Product& product, const Tile& tile, int64_t width) {
+  const std::string_view type = register_type(sum_type(k.result().dtype));
+  if (tile.slices > 1) {
+    k.local_array(type, "partial", tile.rows * kColumns * tile.down * tile.across * tile.slices);
+    k.text(
+        "\nEACH(i, ROWS) EACH(j, COLUMNS) partial[(i * COLUMNS + j) * THREADS + thread] = "
+        "sum[i][j];");
+    k.barrier();
+  }
+  k.text(tile.slices > 1
+             ? "for (int i = slice; i < ROWS; i += SLICES) EACH(part, COLUMNS / WIDTH) {"
+             : "\nEACH(i, ROWS) EACH(part, COLUMNS / WIDTH) {");
+  k.text(R"(const int row = top + i, column = side + part * WIDTH;
+            if (row < rows && column < columns) {)");
+  if (tile.slices > 1) {
+    k.line("{} total[WIDTH] = {{0}};", type);
+    k.text(R"(for (int from = thread % (DOWN * ACROSS); from < THREADS; from += DOWN * ACROSS) {
+                EACH(j, WIDTH) total[j] += partial[(i * COLUMNS + part * WIDTH + j) * THREADS + from];
+              })");
+  }
+  k.write(product.result(width), tile.slices > 1 ? "total[j]" : "sum[i][part * WIDTH + j]");
+  k.close(2);
+}
+
+}  // namespace
+
+void write_tiled(Writer& k, const Product& product) {
+  const int64_t step = k.width("channels", product.channels, 4);
+  const int64_t width = k.width("columns", product.columns, kColumns);
+  const Tile tile = choose_tile(k, product, step);
+  const int64_t threads = tile.down * tile.across * tile.slices;
+  k.launch(product.name,
+           product.batches * ceil_div(product.rows, tile.rows * tile.down) *
+               ceil_div(product.columns, kColumns * tile.across),
+           threads);
+  k.pack(k.operand(1), product.by_depth());
+  k.constant("ROWS", tile.rows);
+  k.constant("COLUMNS", kColumns);
+  k.constant("DOWN", tile.down);
+  k.constant("ACROSS", tile.across);
+  k.constant("SLICES", tile.slices);
+  k.constant("THREADS", threads);
+  k.constant("STEP", step);
+  k.constant("WIDTH", width);
+  k.extent("rows", product.rows);
+  k.extent("columns", product.columns);
+  k.extent("channels", product.channels);
+  k.text(
+      R"(const int wide = (columns - 1) / (ACROSS * COLUMNS) + 1, high = (rows - 1) / (DOWN * ROWS) + 1;
+            const int batch = group / (wide * high), slice = thread / (DOWN * ACROSS);
+            const int top = (group / wide % high * DOWN + thread / ACROSS % DOWN) * ROWS;
+            const int side = (group % wide * ACROSS + thread % ACROSS) * COLUMNS;)");
+  write_sums(k, product, step, width);
+  write_results(k, product, tile, width);
+}
+
+}  // namespace rabbet::gpu

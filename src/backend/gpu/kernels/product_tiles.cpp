@@ -1,0 +1,81 @@
+#include "backend/gpu/kernels/product_tiles.h"
+
+#include <algorithm>
+
+#include "backend/gpu/kernels/grid.h"
+#include "backend/gpu/kernels/tensor_cores.h"
+
+namespace rabbet::gpu {
+namespace {
+
+// rows, columns, depth at most, down, across, slices
+constexpr CoreTile kShapes[] = {
+    {128, 128, 64, 2, 4, 1}, {128, 64, 64, 4, 2, 1}, {128, 32, 64, 4, 1, 1}, {64, 128, 64, 2, 4, 1},
+    {64, 64, 64, 2, 2, 1},   {64, 64, 128, 2, 2, 2}, {64, 32, 64, 4, 2, 1},  {64, 32, 128, 2, 2, 2},
+    {64, 16, 64, 4, 1, 1},   {32, 64, 128, 1, 4, 2}, {32, 32, 64, 2, 2, 1},  {32, 32, 128, 2, 1, 4},
+    {32, 16, 128, 2, 1, 4},  {16, 32, 128, 1, 2, 4}, {16, 16, 256, 1, 1, 8}, {16, 16, 64, 1, 1, 2},
+};
+
+// Leaves room for a second group on the multiprocessor: the next kernel's, or one of its own.
+constexpr int64_t kMostBytes = 111 << 10;
+
+// Cycles from launch to finish.
+double estimate(const CoreTile& tile, const Product& product, const Limits& limits) {
+  const auto real = [](int64_t value) { return static_cast<double>(value); };
+  const int64_t groups =
+      ceil_div(product.rows, tile.rows) * ceil_div(product.columns, tile.columns) * tile.split;
+  const int64_t load = ceil_div(groups, limits.units), depth = tile.steps * tile.depth;
+  const int64_t registers = tile.threads() * 64 + tile.rows * tile.columns * tile.slices;
+  const int64_t resident =
+      std::max<int64_t>(1, std::min(limits.local_bytes / tile.bytes(), 65536 / registers));
+  const double fetched = real(depth * (std::min(tile.rows, product.rows) + tile.columns));
+  const double shuffled = real(depth * (tile.rows * tile.across + tile.columns * tile.down));
+  const double sums = real(tile.rows * tile.columns * tile.slices);
+  const double work =
+      fetched / 24 + shuffled / 128 + real(depth * tile.rows * tile.columns) / 4096 + sums / 8;
+  const double latency = 800 + real(tile.steps) * 100 + (tile.split > 1 ? 900 : 0);
+  return real(load) * work + real(ceil_div(load, resident)) * latency;
+}
+
+// Fills in the steps and the stages; false if the tile does not fit the product or the device.
+bool fit(CoreTile& tile, int64_t depth, const Limits& limits) {
+  tile.depth = std::min(tile.depth, std::max<int64_t>(16, power_of_two(depth)));
+  tile.steps = ceil_div(ceil_div(depth, tile.depth), tile.split);
+  const int64_t most = std::min(kMostBytes, limits.local_bytes);
+  tile.stages = std::min<int64_t>(tile.steps + 1, 8);
+  while (tile.stages > 3 && tile.bytes() > most) --tile.stages;
+  return tile.depth >= 16 * tile.slices && tile.bytes() <= most &&
+         (tile.split - 1) * tile.steps * tile.depth < depth;
+}
+
+}  // namespace
+
+int64_t CoreTile::stage_bytes() const { return (rows + columns) * (depth + kHalves) * 2; }
+int64_t CoreTile::sums_bytes() const { return slices * rows * (columns + 8) * 4; }
+int64_t CoreTile::sums_offset() const {
+  return split > 1 ? std::min(stages, steps) * stage_bytes() : 0;
+}
+int64_t CoreTile::bytes() const {
+  return std::max(std::min(stages, steps) * stage_bytes(), sums_offset() + sums_bytes());
+}
+
+CoreTile choose_core_tile(Writer& k, const Product& product) {
+  const int64_t depth = product.taps * product.channels;
+  std::vector<std::pair<double, Dims>> ranked;
+  for (int64_t shape = 0; shape < std::ssize(kShapes); ++shape) {
+    for (int64_t split = 1; split <= (k.limits.clusters ? 8 : 1); split *= 2) {
+      CoreTile tile = kShapes[shape];
+      tile.split = split;
+      if (!fit(tile, depth, k.limits)) continue;
+      ranked.push_back({estimate(tile, product, k.limits), {shape, split}});
+    }
+  }
+  std::sort(ranked.begin(), ranked.end());
+  const Dims chosen = k.settle(ranked[k.choose(ranked.size())].second);
+  CoreTile tile = kShapes[chosen[0]];
+  tile.split = chosen[1];
+  fit(tile, depth, k.limits);
+  return tile;
+}
+
+}  // namespace rabbet::gpu

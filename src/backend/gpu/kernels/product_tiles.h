@@ -1,0 +1,24 @@
+// The shapes that a tensor-core product may take, and which is likely to be fastest.
+#pragma once
+
+#include "backend/gpu/kernels/product.h"
+
+namespace rabbet::gpu {
+
+struct CoreTile {
+  int64_t rows, columns, depth;  // What a group multiplies in one step.
+  int64_t down, across, slices;  // Its warps; slices split the step's depth.
+  int64_t split;                 // Groups of a cluster, which split the steps.
+  int64_t steps, stages;         // Of each group; stages - 1 steps are loading at a time.
+
+  int64_t threads() const { return kWarp * down * across * slices; }
+  int64_t stage_bytes() const;
+  int64_t sums_bytes() const;
+  // The sums take the stages' place, unless other groups write to them.
+  int64_t sums_offset() const;
+  int64_t bytes() const;
+};
+
+CoreTile choose_core_tile(Writer& k, const Product& product);
+
+}  // namespace rabbet::gpu

@@ -1,0 +1,161 @@
+#include "backend/gpu/kernels/rows.h"
+
+#include <algorithm>
+
+#include "backend/gpu/kernels/grid.h"
+#include "backend/gpu/kernels/kernels.h"
+
+namespace rabbet::gpu {
+namespace {
+
+// How many partial results a thread combines between two barriers.
+constexpr int64_t kRadix = 32;
+
+// {lanes that share a row, rows in a group}
+Dims choose_lanes(const Writer& k, int64_t rows, int64_t vectors, bool along) {
+  const int64_t most = k.limits.group_threads;
+  int64_t lanes = along ? std::min({power_of_two(vectors), kWarp, most}) : 1;
+  const int64_t least_slots = along ? 1 : std::min<int64_t>({power_of_two(rows), 4, most});
+  while (rows * lanes < busy_threads(k) && 4 * lanes < vectors && 2 * lanes * least_slots <= most) {
+    lanes *= 2;
+  }
+  return {lanes, std::max(least_slots, std::min<int64_t>(most, 64) / lanes)};
+}
+
+}  // namespace
+
+Rows::Rows(Writer& k, const std::string& name, const Dims& axes) : k_(k) {
+  const Shape& shape = k.operand_shape(0);
+  const Dims kept = other_axes(shape, axes);
+  const int64_t width = shape.empty() ? 1 : k.width("row", shape.back(), 4);
+  const int64_t rows = count_over(shape, kept), length = count_over(shape, axes);
+  along_ = !axes.empty() && axes.back() == std::ssize(shape) - 1;
+  point_ = {shape, {{"row", kept}, {"at", axes}}, width, "inside"};
+  const int64_t items = along_ ? rows : rows / width;
+  const Dims tile = k.settle(choose_lanes(k, items, along_ ? length / width : length, along_));
+  lanes_ = tile[0];
+  slots_ = tile[1];
+
+  k.launch(name, ceil_div(items, slots_), lanes_ * slots_);
+  k.constant("WIDTH", width);
+  k.constant("LANES", lanes_);
+  k.constant("SLOTS", slots_);
+  k.constant("STEP", along_ ? width : 1);
+  k.extent("rows", rows);
+  k.extent("length", length);
+  k.text(along_
+             ? "const int lane = thread % LANES, row = group * SLOTS + thread / LANES;"
+             : "const int lane = thread / SLOTS, row = (group * SLOTS + thread % SLOTS) * WIDTH;");
+  k.text("const bool active = row < rows;");
+}
+
+// Every lane makes the same number of passes, so that the loop can be unrolled.
+void Rows::open_pass() {
+  k_.unroll(8);
+  k_.text(R"(for (int first = 0; first < length; first += LANES * STEP) {
+               const int at = first + lane * STEP;
+               const bool inside = active && at < length;)");
+  const std::string x = k_.read(k_.operand(0), point_);
+  k_.line("{} x[WIDTH];\nEACH(j, WIDTH) x[j] = {};", register_type(k_.operand_dtype(0)), x);
+}
+
+void Rows::reduce(const std::string& name, DType dtype, Opcode opcode, const std::string& start,
+                  const std::string& term) {
+  k_.line("\n{1} {0}[WIDTH];\nEACH(j, WIDTH) {0}[j] = {2};", name, register_type(dtype), start);
+  open_pass();
+  k_.line("EACH(j, WIDTH) if (inside) {}[j] = {};\n}}", name,
+          spell(k_, opcode, dtype, {name + "[j]", term}));
+  const bool folds = along_ && point_.width > 1;
+  if (folds) {
+    k_.line("EACH(j, WIDTH - 1) {}[0] = {};", name,
+            spell(k_, opcode, dtype, {name + "[0]", name + "[j + 1]"}));
+  }
+  share(name, dtype, opcode);
+  if (folds) k_.line("EACH(j, WIDTH) {0}[j] = {0}[0];", name);
+}
+
+// Combines across the lanes: within a warp by shuffles, and beyond it through local memory.
+void Rows::share(const std::string& name, DType dtype, Opcode opcode) {
+  const int64_t values = along_ ? 1 : point_.width, threads = lanes_ * slots_;
+  const int64_t end = along_ ? lanes_ : threads;
+  const std::string own = name + "[j]";
+  int64_t apart = along_ ? 1 : slots_;
+  if (const int64_t stop = std::min(end, kWarp); apart < stop && !k_.dialect.shuffle.empty()) {
+    k_.line("#pragma unroll\nfor (int apart = {}; apart < {}; apart *= 2) {{", apart, stop);
+    const std::string other = fmt::format(fmt::runtime(k_.dialect.shuffle), own, "apart");
+    k_.line("EACH(j, {}) {} = {};\n}}", values, own, spell(k_, opcode, dtype, {own, other}));
+    apart = stop;
+  }
+  for (; apart < end; apart *= kRadix) {
+    const int64_t radix = std::min(kRadix, end / apart);
+    const std::string partial = fmt::format("partial[j * {} + leader + i * {}]", threads, apart);
+    k_.local_array(register_type(dtype), "partial", values * threads);
+    k_.line("EACH(j, {}) partial[j * {} + thread] = {};", values, threads, own);
+    k_.barrier();
+    k_.open("EACH(j, {})", values);
+    k_.line("const int leader = thread & ~{};", (radix - 1) * apart);
+    k_.line("{} = partial[j * {} + leader];", own, threads);
+    k_.line("for (int i = 1; i < {}; ++i) {} = {};\n}}", radix, own,
+            spell(k_, opcode, dtype, {own, partial}));
+    k_.barrier();
+  }
+}
+
+void Rows::write_each(const std::string& formula) {
+  k_.text("\n");
+  open_pass();
+  k_.text("if (inside) {");
+  k_.write({point_.shape, point_.coordinates, point_.width}, formula);
+  k_.close(2);
+}
+
+void Rows::write_one(const std::string& formula) {
+  k_.text("if (active && lane == 0) {");
+  k_.write({k_.result().shape, {point_.coordinates[0]}, along_ ? 1 : point_.width}, formula);
+  k_.close();
+}
+
+void write(Writer& k, const Reduce& op) {
+  using Kind = Reduce::Kind;
+  if (op.kind == Kind::argmax || op.kind == Kind::argmin) return write_arg_reduce(k, op);
+  DType dtype = sum_type(k.operand_dtype(0));
+  if (op.kind == Kind::mean && is_signed(dtype)) dtype = DType::i64;
+  Rows rows(k, "reduce", op.axes);
+  if (op.kind == Kind::max || op.kind == Kind::min) {
+    const bool is_max = op.kind == Kind::max;
+    rows.reduce("total", dtype, is_max ? Opcode::max : Opcode::min,
+                extreme(k.operand_dtype(0), is_max), "x[j]");
+  } else {
+    const bool is_product = op.kind == Kind::product;
+    rows.reduce("total", dtype, is_product ? Opcode::mul : Opcode::add, is_product ? "1" : "0",
+                "x[j]");
+  }
+  rows.write_one(op.kind == Kind::mean ? spell(k, Opcode::div, dtype, {"total[j]", "length"})
+                                       : "total[j]");
+}
+
+void write(Writer& k, const Softmax& op) {
+  const DType dtype = sum_type(k.operand_dtype(0));
+  const std::string power = spell(k, Opcode::exp, dtype, {"x[j] - peak[j]"}, k.half);
+  Rows rows(k, "softmax", {op.axis});
+  rows.reduce("peak", dtype, Opcode::max, extreme(dtype, true), "x[j]");
+  rows.reduce("total", dtype, Opcode::add, "0", power);
+  k.line("EACH(j, WIDTH) total[j] = {};", op.log ? "log(total[j])" : "1 / total[j]");
+  rows.write_each(op.log ? "x[j] - peak[j] - total[j]" : power + " * total[j]");
+}
+
+void write(Writer& k, const Norm& op) {
+  const DType dtype = sum_type(k.operand_dtype(0));
+  const std::string centered = op.center ? "(x[j] - mean[j])" : "x[j]";
+  Rows rows(k, "norm", op.axes);
+  k.line("const {0} share = ({0})1 / length;", register_type(dtype));
+  if (op.center) {
+    rows.reduce("mean", dtype, Opcode::add, "0", "x[j]");
+    k.text("EACH(j, WIDTH) mean[j] *= share;");
+  }
+  rows.reduce("scale", dtype, Opcode::add, "0", centered + " * " + centered);
+  k.line("EACH(j, WIDTH) scale[j] = rsqrt(scale[j] * share + {});", literal(op.epsilon, dtype));
+  rows.write_each(centered + " * scale[j]");
+}
+
+}  // namespace rabbet::gpu

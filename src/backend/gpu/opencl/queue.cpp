@@ -1,0 +1,144 @@
+#include "backend/gpu/opencl/queue.h"
+
+namespace rabbet::gpu::opencl {
+namespace {
+
+cl_mem buffer_of(const DeviceMemory& memory) {
+  return static_cast<const Memory&>(memory).buffer.get();
+}
+
+class InOrderQueue final : public Queue {
+ public:
+  InOrderQueue(cl_context context, cl_device_id device)
+      : context(context), device(device), queue(command_queue(context, device)) {}
+
+  void upload(const DeviceMemory& to, const void* from, size_t bytes) override {
+    check(cl().EnqueueWriteBuffer(queue.get(), buffer_of(to), CL_FALSE, 0, bytes, from, 0, nullptr,
+                                  nullptr),
+          "copying to the device");
+  }
+  void download(void* to, const DeviceMemory& from, size_t bytes) override {
+    check(cl().EnqueueReadBuffer(queue.get(), buffer_of(from), CL_FALSE, 0, bytes, to, 0, nullptr,
+                                 nullptr),
+          "copying from the device");
+  }
+  void copy(const DeviceMemory& to, const DeviceMemory& from, size_t bytes) override {
+    check(cl().EnqueueCopyBuffer(queue.get(), buffer_of(from), buffer_of(to), 0, 0, bytes, 0,
+                                 nullptr, nullptr),
+          "copying on the device");
+  }
+  std::unique_ptr<Recording> record(std::span<const Launch> launches) override;
+  void finish() override { check(cl().Finish(queue.get()), "running kernels"); }
+
+  cl_context context;
+  cl_device_id device;
+  Owned<cl_command_queue> queue;
+};
+
+// Each launch has a kernel object of its own, so arguments are set once and threads share none.
+class KernelList final : public Recording {
+ public:
+  KernelList(InOrderQueue& queue, std::span<const Launch> launches) : queue_(queue) {
+    for (const Launch& launch : launches) {
+      const auto& program = static_cast<const Program&>(*launch.kernel);
+      entries_.push_back({program.instance(), launch.groups * program.threads, program.threads});
+      KernelList::update(entries_.size() - 1, launch);
+    }
+  }
+
+  void update(size_t position, const Launch& launch) override {
+    cl_kernel kernel = entries_[position].kernel.get();
+    cl_uint index = 0;
+    for (const Argument& argument : launch.arguments) {
+      const cl_mem buffer = argument.memory ? buffer_of(*argument.memory) : nullptr;
+      check(buffer ? cl().SetKernelArg(kernel, index, sizeof(void*), &buffer)
+                   : cl().SetKernelArg(kernel, index, sizeof argument.number, &argument.number),
+            "setting a kernel's arguments");
+      ++index;
+    }
+  }
+
+  void replay() override {
+    for (const Entry& entry : entries_) enqueue(queue_.queue.get(), entry, nullptr);
+  }
+
+  std::vector<double> time() override {
+    queue_.finish();
+    const auto timed = command_queue(queue_.context, queue_.device, CL_QUEUE_PROFILING_ENABLE);
+    std::vector<Owned<cl_event>> events;
+    for (const Entry& entry : entries_) {
+      cl_event event = nullptr;
+      enqueue(timed.get(), entry, &event);
+      events.emplace_back(event);
+    }
+    check(cl().Finish(timed.get()), "running kernels");
+    std::vector<double> seconds;
+    for (const Owned<cl_event>& event : events) {
+      const auto moment = [&](cl_profiling_info which) {
+        cl_ulong time = 0;
+        check(cl().GetEventProfilingInfo(event.get(), which, sizeof time, &time, nullptr),
+              "timing");
+        return time;
+      };
+      const cl_ulong span = moment(CL_PROFILING_COMMAND_END) - moment(CL_PROFILING_COMMAND_START);
+      seconds.push_back(1e-9 * static_cast<double>(span));
+    }
+    return seconds;
+  }
+
+ private:
+  struct Entry {
+    Owned<cl_kernel> kernel;
+    size_t threads, group_threads;
+  };
+
+  static void enqueue(cl_command_queue queue, const Entry& entry, cl_event* event) {
+    check(cl().EnqueueNDRangeKernel(queue, entry.kernel.get(), 1, nullptr, &entry.threads,
+                                    &entry.group_threads, 0, nullptr, event),
+          "launching a kernel");
+  }
+
+  InOrderQueue& queue_;
+  std::vector<Entry> entries_;
+};
+
+std::unique_ptr<Recording> InOrderQueue::record(std::span<const Launch> launches) {
+  return std::make_unique<KernelList>(*this, launches);
+}
+
+}  // namespace
+
+Memory::Memory(Device& device, size_t bytes, cl_mem buffer, cl_command_queue mapper)
+    : DeviceMemory(device, bytes), buffer(buffer), mapper_(mapper) {
+  // A driver reuses handles, so they cannot tell buffers apart.
+  static std::atomic<uint64_t> made = 0;
+  identity = ++made;
+}
+
+void* Memory::map() {
+  return create("mapping a buffer", cl().EnqueueMapBuffer, mapper_, buffer.get(), CL_TRUE,
+                CL_MAP_READ | CL_MAP_WRITE, 0, std::max<size_t>(bytes, 1), 0, nullptr, nullptr);
+}
+
+void Memory::unmap(void* host) {
+  check(cl().EnqueueUnmapMemObject(mapper_, buffer.get(), host, 0, nullptr, nullptr),
+        "unmapping a buffer");
+  check(cl().Finish(mapper_), "unmapping a buffer");
+}
+
+Owned<cl_kernel> Program::instance() const {
+  return Owned<cl_kernel>(
+      create("making a kernel", cl().CreateKernel, program.get(), name.c_str()));
+}
+
+Owned<cl_command_queue> command_queue(cl_context context, cl_device_id device,
+                                      cl_command_queue_properties properties) {
+  return Owned<cl_command_queue>(
+      create("making a queue", cl().CreateCommandQueue, context, device, properties));
+}
+
+std::unique_ptr<Queue> make_queue(cl_context context, cl_device_id device) {
+  return std::make_unique<InOrderQueue>(context, device);
+}
+
+}  // namespace rabbet::gpu::opencl

@@ -1,0 +1,35 @@
+// OpenCL's buffers, kernels and queues.
+#pragma once
+
+#include "backend/gpu/device.h"
+#include "backend/gpu/opencl/api.h"
+
+namespace rabbet::gpu::opencl {
+
+class Memory final : public DeviceMemory {
+ public:
+  // `mapper` is a queue for nothing but mapping.
+  Memory(Device& device, size_t bytes, cl_mem buffer, cl_command_queue mapper);
+
+  void* map() override;
+  void unmap(void* host) override;
+
+  const Owned<cl_mem> buffer;
+
+ private:
+  cl_command_queue mapper_;
+};
+
+struct Program final : Kernel {
+  Owned<cl_program> program;
+  std::string name;
+  size_t threads = 1;
+
+  Owned<cl_kernel> instance() const;
+};
+
+Owned<cl_command_queue> command_queue(cl_context context, cl_device_id device,
+                                      cl_command_queue_properties properties = 0);
+std::unique_ptr<Queue> make_queue(cl_context context, cl_device_id device);
+
+}  // namespace rabbet::gpu::opencl

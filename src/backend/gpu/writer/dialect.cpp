@@ -1,0 +1,53 @@
+#include "backend/gpu/writer/dialect.h"
+
+namespace rabbet::gpu {
+
+const Dialect kOpenCl{
+    .extension = "cl",
+    .preamble = "",
+    .kernel = "kernel __attribute__((reqd_work_group_size({0}, 1, 1)))",
+    .function = "static inline",
+    .global = "global ",
+    .local = "local",
+    .restricted = "restrict",
+    .thread = "get_local_id(0)",
+    .group = "get_group_id(0)",
+    .barrier = "barrier(CLK_LOCAL_MEM_FENCE);",
+    .enable_doubles = "#pragma OPENCL EXTENSION cl_khr_fp64 : enable",
+    .half_to_float = "return vload_half(0, (const half*)&a);",
+    .float_to_half = "ushort bits;\nvstore_half_rte(a, 0, (half*)&bits);\nreturn bits;",
+    .quick_exp = "return exp(a);",
+    .quick_reciprocal = "return 1 / a;",
+    .shuffle = "",
+};
+
+const Dialect kCuda{
+    .extension = "cu",
+    .preamble = R"(typedef unsigned char uchar;
+typedef unsigned short ushort;
+typedef unsigned int uint;
+typedef unsigned long ulong;
+#define INFINITY __int_as_float(0x7f800000)
+#define NAN __int_as_float(0x7fc00000)
+)",
+    .kernel = R"(extern "C" __global__ __launch_bounds__({0}))",
+    .function = "__device__ inline",
+    .global = "",
+    .local = "__shared__",
+    .restricted = "__restrict__",
+    .thread = "threadIdx.x",
+    .group = "blockIdx.x",
+    .barrier = "__syncthreads();",
+    .enable_doubles = "",
+    .half_to_float = R"(float real;
+asm("cvt.f32.f16 %0, %1;" : "=f"(real) : "h"(a));
+return real;)",
+    .float_to_half = R"(ushort bits;
+asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(a));
+return bits;)",
+    .quick_exp = "return __expf(a);",
+    .quick_reciprocal = "return __fdividef(1, a);",
+    .shuffle = "__shfl_xor_sync(0xffffffff, {0}, {1})",
+};
+
+}  // namespace rabbet::gpu

@@ -1,0 +1,25 @@
+// How each kernel language spells the few things in which the languages differ.
+#pragma once
+
+#include <rabbet/tensor.hpp>
+
+namespace rabbet::gpu {
+
+struct Dialect {
+  std::string_view extension, preamble;
+  std::string_view kernel;    // Before a kernel's name; {0} is the size of its groups.
+  std::string_view function;  // Before a helper.
+  std::string_view global, local, restricted;
+  std::string_view thread, group, barrier;
+  std::string_view enable_doubles;
+  // Bodies of functions of `a`.
+  std::string_view half_to_float, float_to_half, quick_exp, quick_reciprocal;
+  // The value {0} of the thread whose number differs by the bits {1}; empty if there are no warps.
+  std::string_view shuffle;
+};
+
+extern const Dialect kOpenCl, kCuda;
+
+constexpr int64_t kWarp = 32;
+
+}  // namespace rabbet::gpu

@@ -1,0 +1,34 @@
+// Element types and scalar operations, as kernel source.
+#pragma once
+
+#include "backend/gpu/writer/source.h"
+#include "ir/program.h"
+
+namespace rabbet::gpu {
+
+// False for the floats of eight bits and fewer.
+bool has_spelling(DType dtype);
+// The type in registers: float16 and bfloat16 are computed as float.
+std::string_view register_type(DType dtype);
+std::string_view memory_type(DType dtype);
+// "f32", for the names of helpers.
+std::string_view suffix(DType dtype);
+
+std::string literal(Scalar value, DType dtype);
+inline std::string literal(double value, DType dtype) {
+  return literal(scalar(value, dtype), dtype);
+}
+
+// From the type in memory to that in registers, and back.
+std::string unpacked(Source& source, DType dtype, const std::string& stored);
+std::string packed(Source& source, DType dtype, const std::string& value);
+
+std::string cast(Source& source, const std::string& value, DType from, DType to);
+std::string bitcast(Source& source, const std::string& value, DType from, DType to);
+
+// Any opcode from `select` on; `dtype` is that of the last argument. With `quick`, float16's
+// accuracy is enough.
+std::string spell(Source& source, Opcode opcode, DType dtype, const std::vector<std::string>& args,
+                  bool quick = false);
+
+}  // namespace rabbet::gpu

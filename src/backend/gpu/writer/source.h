@@ -1,0 +1,51 @@
+// Indented lines of a kernel, and the helpers that they call.
+#pragma once
+
+#include <fmt/core.h>
+
+#include <set>
+
+#include "backend/gpu/writer/dialect.h"
+
+namespace rabbet::gpu {
+
+// Appends lines to `out`, indented by their braces from `depth` on.
+void indent(std::string& out, std::string_view lines, int& depth);
+
+class Source {
+ public:
+  explicit Source(const Dialect& dialect) : dialect(dialect) {}
+
+  // Lines as they stand.
+  void text(std::string_view lines) { indent(body_, lines, depth_); }
+  template <class... Args>
+  void line(fmt::format_string<const Args&...> pattern, const Args&... args) {
+    text(fmt::vformat(pattern, fmt::make_format_args(args...)));
+  }
+  // Starts a block.
+  template <class... Args>
+  void open(fmt::format_string<const Args&...> pattern, const Args&... args) {
+    text(fmt::vformat(pattern, fmt::make_format_args(args...)) + " {");
+  }
+  void close(int blocks = 1) {
+    while (blocks-- > 0) text("}");
+  }
+  void barrier() { text(dialect.barrier); }
+
+  // Puts `lines` before the kernel, once.
+  void declare(std::string_view lines);
+  // Declares a helper and gives its name.
+  std::string function(std::string_view result, const std::string& name,
+                       std::string_view parameters, std::string_view body);
+
+  const Dialect& dialect;
+
+ protected:
+  std::string helpers_, body_;
+
+ private:
+  std::set<std::string, std::less<>> declared_;
+  int depth_ = 1;
+};
+
+}  // namespace rabbet::gpu

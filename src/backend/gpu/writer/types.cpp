@@ -1,0 +1,129 @@
+#include <cmath>
+
+#include "backend/gpu/writer/scalars.h"
+
+namespace rabbet::gpu {
+namespace {
+
+struct TypeSpelling {
+  std::string_view suffix, registers, memory;
+};
+
+// In the order of DType.
+constexpr TypeSpelling kTypes[] = {
+    {"f32", "float", "float"},
+    {"f16", "float", "ushort"},
+    {"bf16", "float", "ushort"},
+    {"f64", "double", "double"},
+    {"i8", "signed char", "signed char"},
+    {"u8", "uchar", "uchar"},
+    {"i16", "short", "short"},
+    {"u16", "ushort", "ushort"},
+    {"i32", "int", "int"},
+    {"u32", "uint", "uint"},
+    {"i64", "long", "long"},
+    {"u64", "ulong", "ulong"},
+    {"bool", "uchar", "uchar"},
+    {"i4", "signed char", "uchar"},
+    {"u4", "uchar", "uchar"},
+    {"i2", "signed char", "uchar"},
+    {"u2", "uchar", "uchar"},
+};
+static_assert(std::size(kTypes) == static_cast<size_t>(DType::u2) + 1);
+
+bool is_part_of_byte(DType dtype) { return is_integer(dtype) && bits_of(dtype) < 8; }
+
+std::string call(Source& source, std::string_view result, const std::string& name,
+                 std::string_view parameter, std::string_view body, const std::string& argument) {
+  source.function(result, name, fmt::format("{} a", parameter), body);
+  return fmt::format("{}({})", name, argument);
+}
+
+std::string same_bits(Source& source, const std::string& value, DType from, DType to) {
+  if (memory_type(from) == memory_type(to)) return value;
+  return call(source, memory_type(to), fmt::format("{}_as_{}", suffix(from), suffix(to)),
+              memory_type(from),
+              fmt::format("union {{ {} from; {} to; }} bits = {{a}};\nreturn bits.to;",
+                          memory_type(from), memory_type(to)),
+              value);
+}
+
+// Toward zero, saturating; NaN gives 0.
+std::string real_to_whole(Source& source, const std::string& value, DType from, DType to) {
+  const std::string body = fmt::format(
+      "if (a != a) return 0;\nreturn a <= ({0}){1} ? {1} : a >= ({0}){2} ? {2} : ({3})a;",
+      register_type(from), literal(lowest(to), to), literal(highest(to), to), register_type(to));
+  return call(source, register_type(to), fmt::format("{}_to_{}", suffix(from), suffix(to)),
+              register_type(from), body, value);
+}
+
+std::string real_literal(double value, bool wide) {
+  if (std::isnan(value)) return wide ? "(double)NAN" : "NAN";
+  if (std::isinf(value)) {
+    return fmt::format("{}{}INFINITY", wide ? "(double)" : "", value < 0 ? "-" : "");
+  }
+  std::string digits =
+      wide ? fmt::format("{}", value) : fmt::format("{}", static_cast<float>(value));
+  if (digits.find_first_of(".e") == std::string::npos) digits += ".0";
+  return wide ? digits : digits + "f";
+}
+
+}  // namespace
+
+bool has_spelling(DType dtype) { return static_cast<size_t>(dtype) < std::size(kTypes); }
+std::string_view register_type(DType dtype) { return kTypes[static_cast<int>(dtype)].registers; }
+std::string_view memory_type(DType dtype) { return kTypes[static_cast<int>(dtype)].memory; }
+std::string_view suffix(DType dtype) { return kTypes[static_cast<int>(dtype)].suffix; }
+
+std::string literal(Scalar value, DType dtype) {
+  if (is_float(dtype)) return real_literal(value.real, dtype == DType::f64);
+  if (dtype == DType::u64) return fmt::format("{}ul", static_cast<uint64_t>(value.whole));
+  const std::string_view mark = dtype == DType::i64 ? "l" : dtype == DType::u32 ? "u" : "";
+  // C has no negative literals, and the lowest integer's magnitude does not fit its type.
+  if (is_signed(dtype) && bits_of(dtype) >= 32 && value.whole == lowest(dtype).whole) {
+    return fmt::format("({}{} - 1)", value.whole + 1, mark);
+  }
+  return fmt::format("{}{}", value.whole, mark);
+}
+
+std::string unpacked(Source& source, DType dtype, const std::string& stored) {
+  if (dtype == DType::f16) {
+    return call(source, "float", "half_to_float", "ushort", source.dialect.half_to_float, stored);
+  }
+  if (dtype == DType::bf16) {
+    return same_bits(source, fmt::format("(uint){} << 16", stored), DType::u32, DType::f32);
+  }
+  if (is_part_of_byte(dtype) && is_signed(dtype)) {
+    return fmt::format("(({0} ^ {1}) - {1})", stored, 1 << (bits_of(dtype) - 1));
+  }
+  return stored;
+}
+
+std::string packed(Source& source, DType dtype, const std::string& value) {
+  if (dtype == DType::f16) {
+    return call(source, "ushort", "float_to_half", "float", source.dialect.float_to_half, value);
+  }
+  if (dtype == DType::bf16) {
+    const std::string body = fmt::format(
+        "const uint bits = {};\nreturn a != a ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;",
+        same_bits(source, "a", DType::f32, DType::u32));
+    return call(source, "ushort", "float_to_bfloat", "float", body, value);
+  }
+  if (is_part_of_byte(dtype)) return fmt::format("(({}) & {})", value, (1 << bits_of(dtype)) - 1);
+  return value;
+}
+
+std::string cast(Source& source, const std::string& value, DType from, DType to) {
+  if (from == to) return value;
+  if (to == DType::boolean) return fmt::format("({} != 0)", value);
+  if (is_float(from) && !is_float(to)) return real_to_whole(source, value, from, to);
+  const bool same = register_type(from) == register_type(to);
+  const std::string wide = same ? value : fmt::format("({}){}", register_type(to), value);
+  return unpacked(source, to, packed(source, to, wide));
+}
+
+std::string bitcast(Source& source, const std::string& value, DType from, DType to) {
+  return unpacked(source, to, same_bits(source, packed(source, from, value), from, to));
+}
+
+}  // namespace rabbet::gpu

@@ -1,0 +1,206 @@
+// The kernel's frame: its parameters, its numbers and its table of variables.
+#include "backend/gpu/writer/writer.h"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "base/error.h"
+
+namespace rabbet::gpu {
+namespace {
+
+constexpr std::string_view kEach =
+    "#define EACH(i, n) _Pragma(\"unroll\") for (int i = 0; i < (n); ++i)\n";
+
+// The next kernel may start once this one is past its own wait.
+constexpr std::string_view kWait = R"(asm volatile("griddepcontrol.wait;" ::: "memory");
+asm volatile("griddepcontrol.launch_dependents;");)";
+
+// Leaves room for the threads that the last group has beyond the end.
+int32_t as_index(int64_t value) {
+  constexpr int64_t kMost = std::numeric_limits<int32_t>::max() - (1 << 16);
+  if (value > kMost || value < -kMost) {
+    fail(Error::Kind::limit, "GPU kernels count up to {} elements, but this needs {}", kMost,
+         value);
+  }
+  return static_cast<int32_t>(value);
+}
+
+}  // namespace
+
+Dims axes_between(int64_t first, int64_t last) {
+  Dims axes;
+  for (int64_t axis = first; axis < last; ++axis) axes.push_back(axis);
+  return axes;
+}
+
+Writer::Writer(const Plan& plan, size_t step, const WriterOptions& options, History& history)
+    : Source(*options.dialect),
+      graph(plan.graph),
+      stage(plan.steps[step].stages.front()),
+      limits(options.limits),
+      half(options.half),
+      plan_(plan),
+      step_(step),
+      choice_(options.choice),
+      history_(history),
+      settled_(history.varied) {}
+
+void Writer::launch(std::string name, int64_t groups, int64_t threads, int64_t dynamic_bytes) {
+  kernel_.code = {std::move(name), {}, threads, dynamic_bytes};
+  kernel_.groups = as_index(groups);
+}
+
+void Writer::wait_for_inputs() {
+  waited_ = true;
+  if (limits.dependent_launch) text(kWait);
+}
+
+void Writer::constant(std::string_view name, int64_t value) {
+  head_ += fmt::format("  enum {{ {} = {} }};\n", name, as_index(value));
+}
+
+bool Writer::varies(const std::string& name, int64_t value) {
+  History::Number& seen = history_.numbers.try_emplace(name, value, false).first->second;
+  if (seen.value != value) seen.varies = history_.varied = true;
+  return seen.varies;
+}
+
+std::string Writer::number(std::string name, int64_t value) {
+  while (numbers_.contains(name) && numbers_[name] != value) name += '_';
+  const bool is_new = numbers_.emplace(name, as_index(value)).second;
+  if (!varies(name, value) && !limits.cpu) return std::to_string(value);
+  if (is_new) parameter("int " + name, {Parameter::Kind::number, as_index(value)});
+  return name;
+}
+
+void Writer::extent(const std::string& name, int64_t value) {
+  const std::string spelled = number(name, value);
+  if (spelled != name) head_ += fmt::format("  const int {} = {};\n", name, spelled);
+}
+
+Dims Writer::settle(Dims best) {
+  if (!settled_ || history_.tile.size() != best.size()) history_.tile = std::move(best);
+  return history_.tile;
+}
+
+int64_t Writer::width(const std::string& name, int64_t extent, int64_t most) {
+  if (varies(name + " width", extent)) return 1;
+  while (extent % most != 0) most /= 2;
+  return most;
+}
+
+void Writer::local_array(std::string_view type, std::string_view name, int64_t size) {
+  const std::string declaration = fmt::format("  {} {} {}[{}];\n", dialect.local, type, name, size);
+  if (head_.find(declaration) == std::string::npos) head_ += declaration;
+}
+
+void Writer::parameter(const std::string& declaration, Parameter parameter) {
+  declarations_.push_back(declaration);
+  kernel_.parameters.push_back(std::move(parameter));
+}
+
+std::string Writer::fresh(const std::string& name) {
+  const int count = name_counts_[name]++;
+  return count == 0 ? name : fmt::format("{}{}", name, count + 1);
+}
+
+// Variables are named after what they are to the kernel, never after anything in the model.
+std::string Writer::role(ValueId value) {
+  const auto among = [&](const std::vector<ValueId>& values) {
+    return std::find(values.begin(), values.end(), value) != values.end();
+  };
+  if (among(stage.anchor.outputs) || (stage.epilogue && among(stage.epilogue->outputs))) {
+    return fresh("output");
+  }
+  if (!graph.constant(value)) return fresh("input");
+  const bool is_table = among(stage.anchor.inputs) && !stage.anchor.as<Map>();
+  return fresh(is_table ? "weights" : "factors");
+}
+
+void Writer::pack(ValueId value, Packing packing) {
+  if (graph.constant(value) && !variables_.contains(value)) {
+    declare_variable(value, std::move(packing));
+  }
+}
+
+const Writer::Variable& Writer::variable(ValueId value) {
+  if (const auto found = variables_.find(value); found != variables_.end()) return found->second;
+  const Type& type = graph.type(value);
+  return declare_variable(value, {type.dtype, dense_strides(type.shape), type.size()});
+}
+
+const Writer::Variable& Writer::declare_variable(ValueId value, Packing packing) {
+  const Place& place = plan_.places[value];
+  Variable variable{role(value), packing.dtype, packing.strides};
+  const std::string_view type = memory_type(variable.dtype);
+  if (variable.dtype == DType::f64) declare(dialect.enable_doubles);
+  if (graph.constant(value)) {
+    parameter(
+        fmt::format("{}const {}* {} {}", dialect.global, type, dialect.restricted, variable.name),
+        {Parameter::Kind::constant, 0, value, std::move(packing)});
+  } else {
+    variable.strides = place.strides;
+    variable.offset = place.offset;
+    if (place.space == Place::Space::arena) {
+      variable.offset +=
+          plan_.buffers[place.root].offset / static_cast<int64_t>(size_of(variable.dtype));
+    }
+    const bool written = variable.name.starts_with("output");
+    parameter(
+        fmt::format("{}{}{}* {}", dialect.global, written ? "" : "const ", type, variable.name),
+        {Parameter::Kind::tensor, 0, value});
+    parameter(fmt::format("int {}_offset", variable.name),
+              {Parameter::Kind::number, as_index(variable.offset)});
+    offsets_ += fmt::format("  {0} += {0}_offset;\n", variable.name);
+  }
+  const Shape& shape = graph.shape(value);
+  variable.strides.resize(shape.size());
+  int64_t reach = 0;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] <= 1) variable.strides[axis] = 0;
+    reach += std::abs(variable.strides[axis]) * (shape[axis] - 1);
+  }
+  as_index(std::max(reach, count(shape)));
+  return variables_.emplace(value, std::move(variable)).first->second;
+}
+
+void Writer::read_index(const std::string& name, ValueId indices, const Point& point,
+                        int64_t extent) {
+  if (!std::exchange(checks_, true)) {
+    parameter(fmt::format("{}long* status", dialect.global), {Parameter::Kind::status});
+    parameter("int step", {Parameter::Kind::number, as_index(static_cast<int64_t>(step_) + 1)});
+  }
+  function("int", "checked_index",
+           fmt::format("long index, int extent, {}long* status, int step", dialect.global),
+           R"(if (index >= -extent && index < extent) return index < 0 ? index + extent : index;
+              if (status[0] == 0) {
+                status[0] = step;
+                status[1] = index;
+                status[2] = extent;
+              }
+              return 0;)");
+  const std::string index = read(indices, point);
+  line("const int {} = checked_index({}, {}, status, step);", name, index,
+       number(name + "_limit", extent));
+}
+
+WrittenKernel Writer::finish() {
+  std::string& out = kernel_.code.source;
+  out = fmt::format("{}{}\n{}{}\n{}void {}(", dialect.preamble, kEach, helpers_,
+                    fmt::format(fmt::runtime(dialect.kernel), kernel_.code.threads), attributes_,
+                    kernel_.code.name);
+  for (size_t i = 0; i < declarations_.size(); ++i) {
+    const bool is_offset = declarations_[i].ends_with("_offset");
+    out += (i == 0 ? "\n    " : is_offset ? ", " : ",\n    ") + declarations_[i];
+  }
+  out += fmt::format(") {{\n{}  const int group = {}, thread = {};\n{}", head_, dialect.group,
+                     dialect.thread, offsets_);
+  int depth = 1;
+  if (limits.dependent_launch && !waited_) indent(out, kWait, depth);
+  out += "\n" + body_ + "}\n";
+  return std::move(kernel_);
+}
+
+}  // namespace rabbet::gpu

@@ -1,0 +1,176 @@
+// Writes one stage as one kernel. A skeleton (see kernels/) lays out the threads and the loops, and
+// says at which point it reads and writes; the writer knows where each value lies, and splices in
+// the prologue and the epilogue.
+#pragma once
+
+#include <map>
+
+#include "backend/gpu/device.h"
+#include "backend/gpu/writer/scalars.h"
+#include "plan/plan.h"
+
+namespace rabbet::gpu {
+
+// An expression for the row-major position over some axes.
+struct Coordinate {
+  std::string text;
+  Dims axes;
+};
+// The axes from `first` up to, not including, `last`.
+Dims axes_between(int64_t first, int64_t last);
+
+// `width` neighbouring elements along one axis, in any value that broadcasts to `shape`.
+struct Point {
+  Shape shape;
+  std::vector<Coordinate> coordinates;
+  int64_t width = 1;  // It divides the extent of that axis, and the position on it.
+  std::string guard;  // A condition without which a read gives arbitrary elements.
+  int64_t axis = std::ssize(shape) - 1;
+};
+
+// How a constant is held on the device. Gaps are zero.
+struct Packing {
+  DType dtype = DType::f32;
+  Dims strides;
+  int64_t size = 0;  // In elements.
+};
+
+struct Parameter {
+  enum class Kind : uint8_t { number, tensor, constant, status } kind;
+  int32_t number = 0;
+  ValueId value = -1;
+  Packing packing;
+};
+
+// What a kernel leaves in the status buffer when an index is out of range.
+struct Status {
+  int64_t step = 0;  // Counted from 1.
+  int64_t index = 0, extent = 0;
+};
+
+struct WrittenKernel {
+  KernelCode code;
+  int64_t groups = 0;
+  std::vector<Parameter> parameters;
+  size_t choices = 1;  // How many ways the skeleton has to write it.
+};
+
+// What earlier plans of the model have shown of one step.
+struct History {
+  struct Number {
+    int64_t value;
+    bool varies;
+  };
+  std::map<std::string, Number, std::less<>> numbers;
+  bool varied = false;
+  Dims tile;
+};
+
+struct WriterOptions {
+  const Dialect* dialect;
+  Limits limits;
+  bool half = false;
+  size_t choice = 0;  // Which of the skeleton's ways to take; they come likeliest first.
+};
+
+class Writer : public Source {
+ public:
+  Writer(const Plan& plan, size_t step, const WriterOptions& options, History& history);
+
+  const Graph& graph;
+  const Stage& stage;
+  const Limits& limits;
+  const bool half;
+
+  ValueId operand(size_t position) const { return stage.anchor.inputs[position]; }
+  const Shape& operand_shape(size_t position) const { return graph.shape(operand(position)); }
+  DType operand_dtype(size_t position) const { return graph.dtype(operand(position)); }
+  const Type& result() const { return graph.type(stage.anchor.outputs[0]); }
+
+  // Names the kernel and sizes its grid. The skeleton sees `group` and `thread`.
+  void launch(std::string name, int64_t groups, int64_t threads, int64_t dynamic_bytes = 0);
+  void attribute(std::string_view text) { attributes_.append(text).append(" "); }
+  // Where the kernel waits for the one before it, if not at its very start. Until then it may
+  // touch only constants.
+  void wait_for_inputs();
+
+  // Declares a number that is always a literal.
+  void constant(std::string_view name, int64_t value);
+  // Declares a number that is a literal until it has been seen to vary, and then an argument.
+  void extent(const std::string& name, int64_t value);
+  // The same, as an expression.
+  std::string number(std::string name, int64_t value);
+  bool varies(const std::string& name, int64_t value);
+  // Which of so many ways to take.
+  size_t choose(size_t choices) { return choice_ % (kernel_.choices = choices); }
+  // The tile to use. Once the step's shapes vary it stays as it is, so that nothing is compiled.
+  Dims settle(Dims best);
+  // The widest vector, of at most `most` elements, that divides an extent now and in later plans.
+  int64_t width(const std::string& name, int64_t extent, int64_t most);
+  // Asks for the next loop to be unrolled, unless that would only slow the compiler down.
+  void unroll(int64_t times) {
+    if (!limits.cpu) line("#pragma unroll {}", times);
+  }
+  // Declares a local array at the kernel's top, where OpenCL wants it.
+  void local_array(std::string_view type, std::string_view name, int64_t size);
+
+  // Says how to hold a value if it is a constant; call it before any other use.
+  void pack(ValueId value, Packing packing);
+  // Loads, or computes, a value. Gives an expression for element `j` of the point.
+  std::string read(ValueId value, const Point& point);
+  // Stores `element`, an expression of `j`, as one of the anchor's results; runs the epilogue.
+  void write(const Point& point, const std::string& element, size_t result = 0);
+  // Evaluates a Map and stores its results.
+  void map(const Node& node, const Point& point);
+  // Reads an index, declares it as `name`, counted from the start, and fails the run if it is out
+  // of range; it is then 0.
+  void read_index(const std::string& name, ValueId indices, const Point& point, int64_t extent);
+
+  // True if the value lies in memory as `dtype`, so that the point is one aligned vector.
+  bool is_vector(ValueId value, const Point& point, DType dtype);
+  // The address of a value that lies in memory.
+  std::string address(ValueId value, const Point& point);
+  // The values that the epilogue loads.
+  std::vector<ValueId> epilogue_operands() const;
+
+  WrittenKernel finish();
+
+ private:
+  // A value in memory: a parameter of the kernel, declared once. Virtual values have none.
+  struct Variable {
+    std::string name;
+    DType dtype;
+    Dims strides;  // 0 on axes of extent 1.
+    int64_t offset = 0;
+  };
+
+  const Variable& variable(ValueId value);
+  const Variable& declare_variable(ValueId value, Packing packing);
+  std::string role(ValueId value);
+  void parameter(const std::string& declaration, Parameter parameter);
+  std::string fresh(const std::string& name);
+  bool is_virtual(ValueId value) const { return plan_.places[value].space == Place::Space::none; }
+
+  std::string offset(const Variable& variable, const Point& point);
+  static int64_t vector_width(const Variable& variable, const Point& point);
+  void transfer(const Variable& variable, const Point& point, const std::string& array, bool store);
+  std::vector<std::string> evaluate(const Node& node, const Point& point);
+
+  const Plan& plan_;
+  const size_t step_, choice_;
+  History& history_;
+  const bool settled_;
+  std::map<ValueId, Variable> variables_;
+  std::map<ValueId, std::string> registers_;  // The anchor's result, while the epilogue runs.
+  std::map<std::string, int64_t> numbers_;
+  std::map<std::string, int> name_counts_;
+  std::vector<std::string> declarations_;
+  std::string attributes_, head_, offsets_;
+  bool waited_ = false, checks_ = false;
+  WrittenKernel kernel_;
+};
+
+// `position`'s coordinate on one of the axes that it runs over, row-major.
+std::string digit(const std::string& position, const std::string& below, const std::string& extent);
+
+}  // namespace rabbet::gpu

@@ -1,0 +1,244 @@
+"""The GPU backend against ONNX Runtime, on every GPU device of the machine."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import gpu_cases
+import numpy as np
+import pytest
+from helpers import ROOT, Graph, assert_same, ort_run, random_array
+
+import rabbet
+from rabbet import DeviceTensor
+
+DEVICES = [d["backend"] for d in rabbet.devices() if d["backend"].startswith(("opencl", "cuda"))]
+QUICK = {"conv_padded", "residual_block", "encoder_layer", "integer_conv_dense", "movement"}
+
+
+@pytest.fixture(params=DEVICES)
+def device(request):
+    return request.param
+
+
+def slow_but(quick):
+    names = gpu_cases.CASES
+    return [pytest.param(name, marks=() if name in quick else pytest.mark.slow) for name in names]
+
+
+def affine():
+    g = Graph()
+    return g.build(g.Add(g.Mul(g.input("x", [4, 8]), 2.0), 1.0, outputs=["y"]))
+
+
+def saved(folder, model):
+    (folder / "model.onnx").write_bytes(model)
+    return folder / "model.onnx"
+
+
+def with_cache(folder):
+    return os.environ | {"RABBET_CACHE_DIR": str(folder)}
+
+
+@pytest.mark.parametrize("precision", ["f32", "f16"])
+@pytest.mark.parametrize("name", slow_but(QUICK))
+def test_gives_the_same_answer(device, name, precision):
+    source, feeds = gpu_cases.make(name)
+    model = rabbet.load(source, backend=device, precision=precision)
+    for seed in range(2):
+        assert_same(model.run(feeds(seed)), ort_run(source, feeds(seed)), precision)
+
+
+@pytest.mark.skipif(not shutil.which("oclgrind"), reason="oclgrind is not installed")
+@pytest.mark.parametrize("name", slow_but({"conv_padded", "softmax_last", "attention_odd"}))
+def test_has_no_races_or_stray_accesses(name, tmp_path, command):
+    source, feeds = gpu_cases.make(name)
+    if sum(array.size for array in feeds().values()) > 20_000:
+        pytest.skip("too large to simulate")
+    arguments = [command, "run", saved(tmp_path, source), "--backend", "opencl"]
+    for key, array in feeds().items():
+        np.save(tmp_path / key, array)
+        arguments.append(f"{key}={tmp_path / key}.npy")
+    done = subprocess.run(
+        ["oclgrind", "--data-races", "--log", tmp_path / "log", *arguments, "-o", "out.npz"],
+        env=with_cache(tmp_path),
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    assert (tmp_path / "log").read_text()[:2000] == ""
+    assert_same(dict(np.load(tmp_path / "out.npz")), ort_run(source, feeds()))
+
+
+def test_a_bad_index_fails_the_run_and_not_the_next(device):
+    g = Graph()
+    source = g.build(g.Gather(g.weight(8, 12), g.input("i", [3], np.int64), name="lookup"))
+    model = rabbet.load(source, backend=device)
+    with pytest.raises(rabbet.Error, match="lookup.*index 1099511627776 .* 8"):
+        model.run({"i": np.array([0, 2**40, 1])})
+    good = {"i": np.array([7, -8, 1])}
+    assert_same(model.run(good), ort_run(source, good))
+
+
+def test_refuses_a_type_by_name_and_a_list_passes_it_on(device):
+    g = Graph()
+    narrow = g.Cast(g.input("x", [8]), to=17, name="to_float8")
+    source = g.build(g.Cast(narrow, to=1))
+    with pytest.raises(rabbet.Error, match="to_float8"):
+        rabbet.load(source, backend=device).run(g.feeds())
+    model = rabbet.load(source, backend=f"{device},reference")
+    assert_same(model.run(g.feeds()), ort_run(source, g.feeds()))
+
+
+@pytest.mark.parametrize("name", ["opencl:99", "opencl:", "opencl:-1", "cuda:x", "cuda:99"])
+def test_names_an_absent_device(name):
+    with pytest.raises(rabbet.Error, match=name.split(":")[0]):
+        rabbet.load(affine(), backend=name)
+
+
+def test_node_names_never_change_the_code(device, cli, tmp_path):
+    def kernel(name):
+        g = Graph()
+        path = saved(tmp_path, g.build(g.Relu(g.input("x", [8]), name=name, outputs=["y"])))
+        cli("plan", path, "--backend", device, "--kernels", tmp_path / "kernels")
+        (file,) = (tmp_path / "kernels").iterdir()
+        return file.read_text().split("\n")
+
+    plain, hostile = kernel("relu"), kernel("*/\n#error é ??/\\")
+    assert "relu" in plain[0]
+    assert hostile[0].startswith("//")
+    assert hostile[1:] == plain[1:]
+
+
+def test_a_damaged_cache_is_rebuilt(device, cli, tmp_path):
+    cache = tmp_path / "cache"
+    arguments = ["check", saved(tmp_path, affine()), "--backend", device]
+    cli(*arguments, env=with_cache(cache))
+    (entry,) = cache.iterdir()
+    whole = entry.read_bytes()
+    for damaged in (whole[: len(whole) // 2], whole[:-9] + b"overwrite"):
+        entry.write_bytes(damaged)
+        cli(*arguments, env=with_cache(cache))
+        assert list(cache.iterdir()) == [entry]
+        assert entry.read_bytes() != damaged
+
+
+def test_the_cache_is_bounded_and_spares_other_files(device, cli, tmp_path):
+    old, other = tmp_path / "rabbet-kernel-old", tmp_path / "other"
+    for file in (old, other):
+        file.touch()
+        os.truncate(file, 300 << 20)
+        os.utime(file, (0, 0))
+    cli("plan", saved(tmp_path, affine()), "--backend", device, env=with_cache(tmp_path))
+    assert (old.exists(), other.exists()) == (False, True)
+
+
+@pytest.mark.parametrize("precision", ["f32", "f16"])
+def test_a_length_that_has_varied_compiles_nothing(device, precision, tmp_path, monkeypatch):
+    monkeypatch.setenv("RABBET_CACHE_DIR", str(tmp_path))
+    g = Graph()
+    x = g.MatMul(g.input("x", [1, "length", 16]), gpu_cases.weight(g, 16, 16))
+    source = g.build(g.Softmax(x, axis=1))
+    model = rabbet.load(source, backend=device, precision=precision)
+    counts = []
+    for length in (16, 32, 7, 300, 48):
+        feeds = g.feeds(length=length)
+        assert_same(model.run(feeds), ort_run(source, feeds), precision)
+        counts.append(len(list(tmp_path.iterdir())))
+    assert 0 < counts[1] == counts[-1]
+
+
+def test_threads_share_a_model(device):
+    model = rabbet.load(affine(), backend=device)
+    arrays = [random_array((4, 8), seed=seed) for seed in range(32)]
+    with ThreadPoolExecutor(4) as pool:
+        for x, outputs in zip(arrays, pool.map(lambda x: model.run({"x": x}), arrays), strict=True):
+            assert_same(outputs["y"], 2 * x + 1)
+
+
+def test_swapped_device_tensors_give_new_answers(device):
+    model = rabbet.load(affine(), backend=device)
+    arrays = [random_array((4, 8), seed=seed) for seed in range(2)]
+    inputs = [DeviceTensor.upload(device, x) for x in arrays]
+    outputs = [DeviceTensor.allocate_shared(device, (4, 8), np.float32) for _ in arrays]
+    for source, target in [(0, 0), (1, 0), (0, 1), (1, 1)]:
+        model.run({"x": inputs[source]}, out={"y": outputs[target]})
+        with outputs[target].map() as y:
+            assert_same(y, 2 * arrays[source] + 1)
+
+
+@pytest.mark.parametrize("shift", [0, 1])
+def test_imported_memory_is_used_where_it_lies(device, shift):
+    model = rabbet.load(affine(), backend=device)
+    memory = np.zeros(100, np.float32)
+    x, y = (memory[start + shift :][:32].reshape(4, 8) for start in (0, 48))
+    source, target = (DeviceTensor.import_host(device, array) for array in (x, y))
+    with source.map() as mapped:
+        mapped[:] = expected = random_array((4, 8))
+    model.run({"x": source}, out={"y": target})
+    with target.map() as mapped:
+        assert mapped.ctypes.data == y.ctypes.data
+        assert_same(mapped, 2 * expected + 1)
+
+
+def test_misused_device_tensors_are_refused():
+    model = rabbet.load(affine(), backend="opencl")
+    memory = np.zeros((8, 8), np.float32)
+    x = DeviceTensor.import_host("opencl", memory[:4])
+    with pytest.raises(rabbet.Error, match="overlaps"):
+        DeviceTensor.import_host("opencl", memory[2:6])
+    with pytest.raises(rabbet.Error, match="output and again"):
+        model.run({"x": x}, out={"y": DeviceTensor.import_host("opencl", memory[:4])})
+    with x.map(), pytest.raises(rabbet.Error, match="mapped"):
+        model.run({"x": x})
+
+
+def test_bench_reports_the_resident_time(device, cli, tmp_path):
+    done = cli("bench", saved(tmp_path, affine()), "--backend", device, "--runs", 3, "--json")
+    assert json.loads(done.stdout)["resident_median_ms"] > 0
+
+
+@pytest.mark.skipif("cuda:0" not in DEVICES, reason="there is no CUDA device")
+def test_takes_pytorch_tensors_on_their_stream():
+    torch = pytest.importorskip("torch")
+    model = rabbet.load(affine(), backend="cuda")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        memory = torch.zeros(80, device="cuda")
+        torch.cuda._sleep(50_000_000)
+        x, y = memory[1:33].view(4, 8).normal_(), memory[48:].view(4, 8)
+        model.run({"x": x}, out={"y": y})
+        assert_same(y.cpu().numpy(), (2 * x + 1).cpu().numpy())
+
+
+@pytest.fixture(scope="session")
+def idle_cuda(tmp_path_factory):
+    """An environment in which `cuda` is a driver that runs nothing, under the real NVRTC."""
+    if subprocess.run(
+        [sys.executable, "-c", "import ctypes; ctypes.CDLL('libnvrtc.so')"]
+    ).returncode:
+        pytest.skip("NVRTC is not installed")
+    folder = tmp_path_factory.mktemp("cuda")
+    source = ROOT / "tests" / "python" / "idle_cuda.c"
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", folder / "libcuda.so.1"], check=True)
+    path = f"{folder}:{os.environ.get('LD_LIBRARY_PATH', '')}"
+    return os.environ | {"LD_LIBRARY_PATH": path}
+
+
+@pytest.mark.parametrize("name", slow_but({"conv_deep", "encoder_layer", "residual_block"}))
+def test_nvrtc_compiles_the_cuda_dialect(name, idle_cuda, cli, tmp_path):
+    path = saved(tmp_path, gpu_cases.make(name)[0])
+    done = cli("plan", path, "--backend", "cuda", "--precision", "f16", "--json", env=idle_cuda)
+    assert json.loads(done.stdout)["launches"] > 0
+
+
+@pytest.mark.parametrize(
+    ("failure", "message"), [("cuMemAlloc_v2", "allocating"), ("cuGraphLaunch", "launching")]
+)
+def test_a_failing_driver_gives_an_error(failure, message, idle_cuda, cli, tmp_path):
+    environment = idle_cuda | {"IDLE_CUDA_FAILS": failure}
+    done = cli("bench", saved(tmp_path, affine()), "--backend", "cuda", env=environment, status=1)
+    assert message in done.stderr
