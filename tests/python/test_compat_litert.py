@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 from ai_edge_litert import interpreter as theirs
 from helpers import assert_same, random_array
+from rabbet.compat import litert as ours
 from test_tflite_graphs import accumulator, handle, result
 from tflite_builder import Net, node
 from tflite_cases import f, w
-
-from rabbet.compat import litert as ours
 
 
 def agree(program):

@@ -5,11 +5,10 @@ import shutil
 
 import numpy as np
 import pytest
+import rabbet
 from helpers import assert_same, random_array
 from tflite_builder import LiteRT, Net, circle, node, variable
 from tflite_cases import f, q, w
-
-import rabbet
 
 CHAIN = {
     "pkg-inputs": ["1:0:0", "0:0:1"],

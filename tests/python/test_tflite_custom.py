@@ -4,12 +4,11 @@ import struct
 
 import numpy as np
 import pytest
+import rabbet
 from flatbuffers import flexbuffers
 from helpers import Graph, assert_same, ort_run
 from tflite_builder import LiteRT, Net, circle, node
 from tflite_cases import f, strides, w
-
-import rabbet
 
 
 def run(*nodes, backend="cpu", schema=circle, outputs=None, **options):

@@ -2,10 +2,9 @@
 
 import numpy as np
 import pytest
+import rabbet
 from tflite_builder import Net, node
 from tflite_cases import bias, f, q, qw, strides, w
-
-import rabbet
 
 
 def layer():

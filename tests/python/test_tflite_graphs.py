@@ -4,12 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import rabbet
 from ai_edge_litert import schema_py_generated as tflite
 from helpers import assert_same
 from tflite_builder import LiteRT, Net, T, assert_as_litert, constant, node, pack
 from tflite_cases import b, bias, f, i, q, qw, strides, typed, w
-
-import rabbet
 
 
 def handle(name):

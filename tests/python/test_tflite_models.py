@@ -2,12 +2,11 @@
 
 import numpy as np
 import pytest
+import rabbet
 from ai_edge_litert import schema_py_generated as tflite
 from helpers import assert_same, random_array
 from PIL import Image
 from tflite_builder import LiteRT, pack
-
-import rabbet
 
 slow = pytest.mark.slow
 

@@ -6,12 +6,11 @@ from types import SimpleNamespace
 
 import flatbuffers
 import numpy as np
+import rabbet
 from ai_edge_litert import schema_py_generated as tflite
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from circle_schema import v0_10
 from helpers import assert_same, random_array
-
-import rabbet
 
 # Circle's schema has a module for each class; this lays it out as TFLite's.
 circle = SimpleNamespace()

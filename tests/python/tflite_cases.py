@@ -77,26 +77,40 @@ def strides(height=1, width=1):
 
 
 def element_wise():
-    for op in "ABS CEIL COS EXP FLOOR NEG ROUND SIGN SIN SQUARE ELU GELU HARD_SWISH".split():
+    for op in [
+        "ABS",
+        "CEIL",
+        "COS",
+        "EXP",
+        "FLOOR",
+        "NEG",
+        "ROUND",
+        "SIGN",
+        "SIN",
+        "SQUARE",
+        "ELU",
+        "GELU",
+        "HARD_SWISH",
+    ]:
         case(op, T((3, 37), draw=lambda x: np.round(x * 8) / 4))
-    for op in "LOGISTIC RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1 TANH ZEROS_LIKE".split():
+    for op in ["LOGISTIC", "RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1", "TANH", "ZEROS_LIKE"]:
         case(op, T((3, 37), draw=lambda x: x * 4))
-    for op in "LOG RSQRT SQRT".split():
+    for op in ["LOG", "RSQRT", "SQRT"]:
         case(op, positive(3, 7))
     case("GELU", f(40), approximate=True)
     case("LEAKY_RELU", f(40), alpha=1.5)
     case("PRELU", f(1, 4, 5, 6), w(1, 1, 6))
-    for op in "ADD SUB MUL DIV".split():
+    for op in ["ADD", "SUB", "MUL", "DIV"]:
         case(op, f(2, 1, 5), f(3, 1), fusedActivationFunction=RELU6)
         case(op, i(2, 9), i(9, low=1))
-    for op in "MAXIMUM MINIMUM SQUARED_DIFFERENCE FLOOR_DIV FLOOR_MOD".split():
+    for op in ["MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE", "FLOOR_DIV", "FLOOR_MOD"]:
         case(op, f(2, 1, 5), f(3, 1))
         case(op, i(9, 4), [-3, 2, 5, -1])
     case("ATAN2", f(3, 5), f(3, 5))
     case("POW", positive(3, 5), f(5))
     case("POW", i(9), i(9, low=0, high=4))
     case("ADD_N", f(2, 5), f(2, 5), f(2, 5))
-    for op in "EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL".split():
+    for op in ["EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"]:
         case(op, i(9, 8, low=0, high=3), i(8, low=0, high=3), out=b())
     case("LESS", q(50), q(50, scale=0.08, zero=-9), out=b())
     case("LOGICAL_AND", b(4, 5), b(5))
@@ -139,7 +153,7 @@ def quantized_element_wise():
 
 
 def reductions():
-    for op in "SUM MEAN REDUCE_PROD REDUCE_MAX REDUCE_MIN".split():
+    for op in ["SUM", "MEAN", "REDUCE_PROD", "REDUCE_MAX", "REDUCE_MIN"]:
         case(op, f(2, 3, 4, 5), [1, -2, 1], keepDims=True)
         case(op, i(3, 4), 0)
     case("REDUCE_ANY", b(9, 2), [1])

@@ -15,7 +15,26 @@ from numpy.typing import NDArray
 Content = bytes | bytearray | mmap
 
 # By type code. Resources and variants are objects, and 4-bit integers are read as int8.
-_TYPES = "f4 f2 i4 u1 i8 S ? i2 c8 i1 f8 c16 u8 O O u4 u2 i1".split()
+_TYPES = [
+    "f4",
+    "f2",
+    "i4",
+    "u1",
+    "i8",
+    "S",
+    "?",
+    "i2",
+    "c8",
+    "i1",
+    "f8",
+    "c16",
+    "u8",
+    "O",
+    "O",
+    "u4",
+    "u2",
+    "i1",
+]
 
 
 class _Table:

@@ -189,7 +189,7 @@ class Interpreter:
         self._main.outputs = self._main.run(self._main.model)
 
     def reset_all_variables(self) -> None:
-        """Clears variable tensors. As in LiteRT, a model with only resource variables keeps them."""
+        """Clears variable tensors. As in LiteRT, resource variables alone are kept."""
         if self._has_variables:
             self._model.reset()
 
