@@ -173,6 +173,8 @@ std::vector<Item> Call::inline_graph(const Body& body, std::span<const Item> inp
   return Frame(builder, body, frame_.watch).run(inputs, captured_by(body));
 }
 
-void Call::keep(Value value) const { frame_.kept.push_back(value); }
+void Call::keep(std::span<const Item> items) const {
+  frame_.kept.insert(frame_.kept.end(), items.begin(), items.end());
+}
 
 }  // namespace rabbet::onnx

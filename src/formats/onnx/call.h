@@ -69,8 +69,8 @@ class Call {
   // Lowers one of the node's graphs in place.
   std::vector<Item> inline_graph(const Body& body, std::span<const Item> inputs) const;
   std::vector<Item> captured_by(const Body& body) const;
-  // Keeps a value over the ends of segments until this node is lowered.
-  void keep(Value value) const;
+  // Keeps these over the ends of segments until this node is lowered.
+  void keep(std::span<const Item> items) const;
 
   Builder& builder;
   const SourceNode& node;

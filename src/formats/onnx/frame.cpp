@@ -50,12 +50,13 @@ Frame::~Frame() {
 
 Values Frame::live() const {
   Values values = outer_live_ ? outer_live_() : Values();
-  values.insert(values.end(), kept.begin(), kept.end());
+  const auto add = [&](const Item& item) {
+    if (item.tensor) values.push_back(item.tensor);
+    if (item.sequence) values.insert(values.end(), item.sequence->begin(), item.sequence->end());
+  };
+  for (const Item& item : kept) add(item);
   for (size_t slot = 0; slot < items.size(); ++slot) {
-    if (body.last_read[slot] < position_) continue;
-    const auto& [tensor, sequence] = items[slot];
-    if (tensor) values.push_back(tensor);
-    if (sequence) values.insert(values.end(), sequence->begin(), sequence->end());
+    if (body.last_read[slot] >= position_) add(items[slot]);
   }
   return values;
 }

@@ -21,7 +21,7 @@ struct Frame {
   const Body& body;
   const Watcher& watch;
   std::vector<Item> items;  // One a slot.
-  Values kept;              // For the current node.
+  std::vector<Item> kept;   // For the current node.
 
  private:
   Values live() const;

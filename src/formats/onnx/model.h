@@ -54,7 +54,7 @@ struct Body : Function {
   std::vector<SourceNode> nodes;  // In an order in which they can run.
   std::vector<Slot> inputs, outputs;
   std::vector<Capture> captures;
-  std::vector<TensorInfo> declared_outputs;
+  std::vector<TensorInfo> declared_inputs, declared_outputs;
 
   // One entry a slot.
   std::vector<std::string> names;

@@ -20,8 +20,11 @@ const std::map<std::string_view, const Operator*>& all_operators() {
   static const auto kOperators = [] {
     std::map<std::string_view, const Operator*> operators;
     for (const Family family :
-         {kActivations, kArithmetic, kCasts, kConvolutions, kIndexing, kMovement, kNormalizations,
-          kPools, kProducts, kReductions, kResizes, kShapes}) {
+         {kActivations, kArithmetic,     kAttention, kCasts,    kControl,    kConvolutions,
+          kEinsum,      kFusedAttention, kIndexing,  kLosses,   kMovement,   kNormalizations,
+          kPools,       kProducts,       kQuantized, kRandom,   kRare,       kRecurrent,
+          kReductions,  kRegions,        kResizes,   kSampling, kSelections, kSequences,
+          kShapes,      kSignals}) {
       for (const Operator& entry : family) operators[entry.type] = &entry;
     }
     return operators;

@@ -15,8 +15,10 @@ struct Operator {
 };
 using Family = std::span<const Operator>;
 
-extern const Family kActivations, kArithmetic, kCasts, kConvolutions, kIndexing, kMovement,
-    kNormalizations, kPools, kProducts, kReductions, kResizes, kShapes;
+extern const Family kActivations, kArithmetic, kAttention, kCasts, kControl, kConvolutions, kEinsum,
+    kFusedAttention, kIndexing, kLosses, kMovement, kNormalizations, kPools, kProducts, kQuantized,
+    kRandom, kRare, kRecurrent, kReductions, kRegions, kResizes, kSampling, kSelections, kSequences,
+    kShapes, kSignals;
 
 // By type.
 const std::map<std::string_view, const Operator*>& all_operators();

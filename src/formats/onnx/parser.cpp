@@ -16,10 +16,28 @@ constexpr int64_t kMaxExpandedBytes = int64_t{64} << 20;  // Of functions, over 
 
 // Field numbers, message by message.
 namespace model {
-enum : uint8_t { kIrVersion = 1, kGraph = 7, kOpsets, kMetadata = 14, kFunctions = 25 };
+enum : uint8_t {
+  kIrVersion = 1,
+  kProducer,
+  kDomain = 4,
+  kVersion,
+  kDoc,
+  kGraph,
+  kOpsets,
+  kMetadata = 14,
+  kFunctions = 25
+};
 }
 namespace graph {
-enum : uint8_t { kNodes = 1, kInitializers = 5, kInputs = 11, kOutputs, kSparseInitializers = 15 };
+enum : uint8_t {
+  kNodes = 1,
+  kName,
+  kInitializers = 5,
+  kDoc = 10,
+  kInputs,
+  kOutputs,
+  kSparseInitializers = 15
+};
 }
 namespace node {
 enum : uint8_t { kInputs = 1, kOutputs, kName, kType, kAttributes, kDomain = 7, kOverload };
@@ -137,7 +155,9 @@ class Parser {
 
   std::shared_ptr<const Body> read_graph(Bytes message, Scope scope) {
     Body& body = *scope.body;
+    std::string problem;  // Only the main graph is limited to tensors.
     for (const Bytes input : repeated(message, graph::kInputs)) {
+      body.declared_inputs.push_back(read_value_info(input, problem));
       body.inputs.push_back(scope.define(single(input, 1)));
     }
     const auto initialize = [&](Bytes name, Constant constant) {
@@ -152,7 +172,6 @@ class Parser {
     }
     read_nodes(repeated(message, graph::kNodes), scope);
     for (const Bytes output : repeated(message, graph::kOutputs)) {
-      std::string problem;  // Only the main graph is limited to tensors.
       body.declared_outputs.push_back(read_value_info(output, problem));
       scope.add_output(single(output, 1));
     }
@@ -197,6 +216,7 @@ class Parser {
         fail("node '{}' ({}) reads '{}', which nothing gives", node.name, node.type, input);
       }
     }
+    while (!node.inputs.empty() && node.inputs.back() == kNoSlot) node.inputs.pop_back();
     try {
       for (const Bytes entry : repeated(message, node::kAttributes)) {
         add_attribute(entry, node, scope);
@@ -327,6 +347,24 @@ class Parser {
   int64_t node_count_ = 0, expanded_bytes_ = 0;
 };
 
+std::map<std::string, std::string> read_metadata(Bytes message, Bytes main) {
+  std::map<std::string, std::string> metadata;
+  const auto note = [&](const char* key, Bytes value) {
+    if (!value.empty()) metadata[key] = value;
+  };
+  const int64_t version = integer_field(message, model::kVersion);
+  note("onnx.model_version", version != 0 ? std::to_string(version) : "");
+  note("onnx.producer_name", single(message, model::kProducer));
+  note("onnx.domain", single(message, model::kDomain));
+  note("onnx.doc_string", single(message, model::kDoc));
+  note("onnx.graph_name", single(main, graph::kName));
+  note("onnx.graph_doc_string", single(main, graph::kDoc));
+  for (const Bytes entry : repeated(message, model::kMetadata)) {
+    metadata[std::string(single(entry, 1))] = single(entry, 2);
+  }
+  return metadata;
+}
+
 TensorInfo read_port(Bytes message, std::string_view role, const Source& source) {
   std::string problem;
   TensorInfo info = read_value_info(message, problem);
@@ -362,9 +400,7 @@ std::shared_ptr<const Body> parse_model(Source& source, const std::optional<std:
   for (const Bytes output : repeated(main, graph::kOutputs)) {
     source.outputs.push_back(read_port(output, "output", source));
   }
-  for (const Bytes entry : repeated(message, model::kMetadata)) {
-    source.metadata[std::string(single(entry, 1))] = single(entry, 2);
-  }
+  source.metadata = read_metadata(message, main);
   return body;
 } catch (const protozero::end_of_buffer_exception&) {
   fail("the ONNX model is cut off or damaged: a field runs past the end of its {} bytes",

@@ -38,14 +38,9 @@ constexpr Activation kNamed[] = {
     {"ThresholdedRelu", [](Value x, double a, double) { return where(x > a, x, 0); }, 1, 1},
 };
 
-// Exporters differ in the case of these names.
 const Activation& find_activation(std::string_view name) {
-  const auto same = [](unsigned char a, unsigned char b) {
-    return std::tolower(a) == std::tolower(b);
-  };
   for (const Activation& entry : kNamed) {
-    if (std::equal(name.begin(), name.end(), entry.name.begin(), entry.name.end(), same))
-      return entry;
+    if (same_but_for_case(name, entry.name)) return entry;
   }
   refuse("the activation '{}' is not supported", name);
 }
@@ -99,7 +94,7 @@ Results along_axis(const Call& call, Value (*apply)(Value, int64_t axis)) {
   const int64_t axis = normal_axis(call.integer("axis", call.opset < 13 ? 1 : -1), x.rank());
   const int64_t inner = count(x.shape(), axis, x.rank());
   if (call.opset >= 13 || inner == x.dim(axis)) return apply(x, axis);
-  return reshape(apply(reshape(x, {count(x.shape(), 0, axis), inner}), 1), x.shape());
+  return reshape(apply(flattened(x, axis), 1), x.shape());
 }
 
 template <bool logarithm>
@@ -150,6 +145,12 @@ Value activate(Value x, std::string_view name, std::optional<double> alpha,
                std::optional<double> beta) {
   const Activation& entry = find_activation(name);
   return entry.apply(x, alpha.value_or(entry.alpha), beta.value_or(entry.beta));
+}
+
+bool same_but_for_case(std::string_view a, std::string_view b) {
+  return std::equal(a.begin(), a.end(), b.begin(), b.end(), [](unsigned char x, unsigned char y) {
+    return std::tolower(x) == std::tolower(y);
+  });
 }
 
 int parameter_count(std::string_view activation) { return find_activation(activation).parameters; }

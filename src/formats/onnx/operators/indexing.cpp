@@ -31,20 +31,11 @@ Results scatter_points(const Call& call) {
 Results tensor_scatter(const Call& call) {
   const Value cache = call[0], update = call[1];
   const int64_t axis = normal_axis(call.integer("axis", -2), cache.rank());
-  Value places = positions(call.builder, update.dim(axis), axis, cache.rank());
-  if (call.optional(2)) places = places + along(call[2], 0, cache.rank());
+  Value places = positions(call.builder, update.dim(axis), axis, axis + 1);
+  if (call.optional(2)) places = places + along(call[2], 0, axis + 1);
   if (call.choice("mode", {"linear", "circular"}))
     places = map(Opcode::mod, {places, literal(places, cache.dim(axis))});
-  // Whole rows are written, each at the coordinates of its axes up to `axis`.
-  const Shape rows(update.shape().begin(), update.shape().begin() + axis + 1);
-  Values coordinates;
-  for (int64_t i = 0; i <= axis; ++i) {
-    const Value coordinate =
-        i < axis ? positions(call.builder, rows[i], i, axis + 1)
-                 : reshape(places, {places.shape().begin(), places.shape().begin() + axis + 1});
-    coordinates.push_back(broadcast_to(coordinate, rows));
-  }
-  return scatter_nd(cache, stack(coordinates, -1), update, Scatter::Kind::replace);
+  return write_rows(cache, update, places);
 }
 
 Results one_hot(const Call& call) {
@@ -91,5 +82,17 @@ constexpr Operator kTable[] = {
 }  // namespace
 
 const Family kIndexing = kTable;
+
+Value write_rows(Value cache, Value update, Value places) {
+  expect_min_rank(update, places.rank(), "the update");
+  const Shape rows(update.shape().begin(), update.shape().begin() + places.rank());
+  Values coordinates;
+  for (int64_t axis = 0; axis + 1 < places.rank(); ++axis) {
+    coordinates.push_back(
+        broadcast_to(positions(cache.builder(), rows[axis], axis, places.rank()), rows));
+  }
+  coordinates.push_back(broadcast_to(places, rows));
+  return scatter_nd(cache, stack(coordinates, -1), update, Scatter::Kind::replace);
+}
 
 }  // namespace rabbet::onnx

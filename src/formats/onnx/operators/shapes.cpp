@@ -38,7 +38,7 @@ Results flatten(const Call& call) {
   const Value x = call[0];
   int64_t axis = call.integer("axis", 1);
   if (axis != x.rank()) axis = normal_axis(axis, x.rank());
-  return reshape(x, {count(x.shape(), 0, axis), count(x.shape(), axis, x.rank())});
+  return flattened(x, axis);
 }
 
 Results squeeze_axes(const Call& call) {

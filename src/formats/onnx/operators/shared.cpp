@@ -35,6 +35,15 @@ Dims joined(Dims front, const Dims& back) {
   return front;
 }
 
+Value flattened(Value x, int64_t axis) {
+  return reshape(x, {count(x.shape(), 0, axis), count(x.shape(), axis, x.rank())});
+}
+
+Value call_host(Builder& builder, HostFunction function, Type result, const Values& operands) {
+  HostCall op{std::make_shared<const HostFunction>(std::move(function)), {std::move(result)}};
+  return builder.add(std::move(op), operands)[0];
+}
+
 Value integer_scalar(Builder& builder, int64_t number) {
   return reshape(integers(builder, {&number, 1}), {});
 }

@@ -20,6 +20,14 @@ Dims spatial_extents(Value x);
 Dims joined(Dims front, const Dims& back);
 Value integer_scalar(Builder& builder, int64_t number);
 
+// A matrix whose rows are the axes from `axis` on.
+Value flattened(Value x, int64_t axis);
+// `cache` with each row of `update` written at the position that `places` has for it. `places`
+// has an axis for each of the cache's up to that of the positions, and broadcasts.
+Value write_rows(Value cache, Value update, Value places);
+// Plain code that gives one result of a known type.
+Value call_host(Builder& builder, HostFunction function, Type result, const Values& operands);
+
 // Consecutive pieces of those extents, which must cover the axis.
 Values split_into(Value x, int64_t axis, const Dims& extents);
 
@@ -39,6 +47,8 @@ inline Value transposed(Value x) { return move_axis(x, -1, -2); }
 // An activation that an attribute names. Absent parameters take the operator's defaults.
 Value activate(Value x, std::string_view name, std::optional<double> alpha = {},
                std::optional<double> beta = {});
+// Exporters differ in the case of these names.
+bool same_but_for_case(std::string_view a, std::string_view b);
 // How many parameters `activate` reads for that name.
 int parameter_count(std::string_view activation);
 
