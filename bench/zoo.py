@@ -39,7 +39,7 @@ class UNet(nn.Module):
         return self.head(x)
 
 
-def _network(name: str) -> nn.Module:
+def network(name: str) -> nn.Module:
     if name == "unet_small":
         return UNet()
     options = {"aux_logits": False, "init_weights": False} if name == "googlenet" else {}
@@ -50,12 +50,12 @@ def build(name: str, path: Path) -> None:
     """A name that ends in `_batch` leaves the batch axis free."""
     torch.manual_seed(0)
     architecture = name.removesuffix("_batch")
-    network = _network(architecture)
+    module = network(architecture)
     side = 256 if name == "unet_small" else 224
     images = torch.randn(4, 3, side, side)
-    calibrate(network, images)
+    calibrate(module, images)
     free = {"input": {0: "batch"}} if name != architecture else None
-    export(network, {"input": images[: 2 if free else 1]}, ["output"], path, free=free)
+    export(module, {"input": images[: 2 if free else 1]}, ["output"], path, free=free)
 
 
 if __name__ == "__main__":

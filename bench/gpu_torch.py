@@ -1,0 +1,100 @@
+"""PyTorch's side of the GPU benchmark, one model a process.
+
+`export NAME BATCH FILE` writes the model as ONNX, and beside it inputs and PyTorch's answer.
+`time NAME BATCH` compiles, says so, and when it reads a line prints its timings as JSON.
+"""
+
+import json
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+from bench import models, zoo
+from bench.export import calibrate, export
+from bench.gpu import median_ms
+
+Inputs = dict[str, torch.Tensor]
+
+
+class _MiniLM(nn.Module):
+    """all-MiniLM-L6-v2's architecture with random weights, for machines without the hub."""
+
+    def __init__(self) -> None:
+        import transformers
+
+        super().__init__()
+        config = transformers.BertConfig(
+            hidden_size=384, num_hidden_layers=6, num_attention_heads=12, intermediate_size=1536
+        )
+        self.bert = transformers.BertModel(config, add_pooling_layer=False)
+
+    def forward(self, ids: torch.Tensor, mask: torch.Tensor, types: torch.Tensor) -> torch.Tensor:
+        additive = (mask[:, None, None, :] - 1).to(self.bert.dtype) * 1e4
+        return self.bert.encoder(self.bert.embeddings(ids, types), attention_mask=additive)[0]
+
+
+def _build(name: str, batch: int) -> tuple[nn.Module, Inputs]:
+    torch.manual_seed(0)
+    if name == "minilm_l6":
+        tokens = models.tokens(np.random.default_rng(0), batch)
+        return _MiniLM().eval(), {key: torch.from_numpy(value) for key, value in tokens.items()}
+    network = zoo.network(name)
+    shape = models.inputs(name)["input"].shape[1:]
+    calibrate(network, torch.randn(4, *shape))
+    return network, {"input": torch.randn(batch, *shape)}
+
+
+def _export(name: str, batch: int, path: Path) -> None:
+    network, inputs = _build(name, batch)
+    output = network(*inputs.values()).numpy()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    np.savez(path.with_suffix(".npz"), output=output, **{k: v.numpy() for k, v in inputs.items()})
+    export(network, inputs, ["output"], path)
+
+
+def _on_device(network: nn.Module, inputs: Inputs, dtype: torch.dtype) -> Callable[[], object]:
+    layout = torch.channels_last if dtype == torch.float16 else torch.contiguous_format
+    network.to("cuda", dtype, memory_format=layout)
+    operands = [
+        x.to("cuda", dtype, memory_format=layout) if x.is_floating_point() else x.cuda()
+        for x in inputs.values()
+    ]
+    return lambda: network(*operands)
+
+
+def _time(name: str, batch: int) -> None:
+    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.benchmark = True
+    eager = _on_device(*_build(name, batch), torch.float32)
+    network, inputs = _build(name, batch)
+    network.compile()
+    compiled = _on_device(network, inputs, torch.float16)
+    start = time.perf_counter()
+    compiled()
+    compile_seconds = time.perf_counter() - start
+    compiled()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        compiled()
+    print("compiled", flush=True)
+    input()
+
+    def to_the_end(launch: Callable[[], object]) -> float:
+        stream = torch.cuda.current_stream()
+        return median_ms(lambda: (launch(), stream.synchronize()))
+
+    times = {"eager": to_the_end(eager), "compiled": to_the_end(graph.replay)}
+    print(json.dumps(times | {"compile_seconds": compile_seconds}))
+
+
+if __name__ == "__main__":
+    with torch.no_grad():
+        if sys.argv[1] == "export":
+            _export(sys.argv[2], int(sys.argv[3]), Path(sys.argv[4]))
+        else:
+            _time(sys.argv[2], int(sys.argv[3]))
