@@ -64,3 +64,6 @@ int cuDeviceGetAttribute(int* result, int attribute) {
                                         : 0;
   return 0;
 }
+
+// NVRTC asks for the driver's private tables, and does without them.
+int cuGetExportTable(void) { return 1; }

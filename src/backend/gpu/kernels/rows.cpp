@@ -147,7 +147,7 @@ void write(Writer& k, const Softmax& op) {
 void write(Writer& k, const Norm& op) {
   const DType dtype = sum_type(k.operand_dtype(0));
   const std::string centered = op.center ? "(x[j] - mean[j])" : "x[j]";
-  Rows rows(k, "norm", op.axes);
+  Rows rows(k, op.center ? "layer_norm" : "rms_norm", op.axes);
   k.line("const {0} share = ({0})1 / length;", register_type(dtype));
   if (op.center) {
     rows.reduce("mean", dtype, Opcode::add, "0", "x[j]");
