@@ -1,0 +1,24 @@
+# The vector routines are written once and compiled once for each instruction set. Highway turns
+# the set on by pragma, so that no inline function of the standard library is compiled for it.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  set(RABBET_ISAS neon CACHE STRING "The instruction sets to compile kernels for")
+else()
+  set(RABBET_ISAS sse4 avx2 avx512 CACHE STRING "The instruction sets to compile kernels for")
+endif()
+set(highway_sse4 HWY_SSE4)
+set(highway_avx2 HWY_AVX2)
+set(highway_avx512 HWY_AVX3)
+set(highway_neon HWY_NEON)
+
+file(GLOB sources CONFIGURE_DEPENDS src/backend/cpu/simd/*.cpp)
+foreach(isa ${RABBET_ISAS})
+  add_library(rabbet_${isa} OBJECT ${sources})
+  target_link_libraries(rabbet_${isa} PRIVATE rabbet_internal)
+  target_compile_definitions(rabbet_${isa} PRIVATE RABBET_ISA=${isa}
+    HWY_BASELINE_TARGETS=${highway_${isa}} HWY_COMPILE_ONLY_STATIC HWY_DISABLE_PCLMUL_AES)
+  # A row's tail must round like its body, so products and sums are fused only where written so.
+  target_compile_options(rabbet_${isa} PRIVATE -O2 -ffp-contract=off -fno-math-errno)
+  target_sources(rabbet_parts INTERFACE $<TARGET_OBJECTS:rabbet_${isa}>)
+  string(TOUPPER ${isa} name)
+  target_compile_definitions(rabbet_backend PRIVATE RABBET_HAS_${name})
+endforeach()

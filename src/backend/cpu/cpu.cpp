@@ -1,0 +1,71 @@
+#include "backend/cpu/cpu.h"
+
+#include "backend/cpu/executable.h"
+#include "backend/cpu/isa.h"
+#include "backend/cpu/kernel.h"
+#include "base/error.h"
+#include "passes/passes.h"
+
+namespace rabbet::cpu {
+namespace {
+
+class CpuBackend : public Backend {
+ public:
+  explicit CpuBackend(int threads) : pool_(std::make_shared<ThreadPool>(threads)) { isa(); }
+
+  std::string name() const override { return "cpu"; }
+  int threads() const override { return pool_->threads(); }
+  Cache cache() const override { return {cache_bytes(), 4e-11}; }
+
+  // What has no kernel runs alone on the plain evaluator.
+  bool supports(const Graph& graph, const Stage& stage) const override {
+    return (!stage.prologue && !stage.epilogue) || family_of(graph, stage) != nullptr;
+  }
+
+  Layout layout(const Graph& graph, const Stage& stage, ValueId value) const override {
+    const Family* family = family_of(graph, stage);
+    return family != nullptr ? family->layout(graph, stage, value) : Layout::any;
+  }
+
+  std::optional<RowUse> row_use(const Graph& graph, const Stage& stage) const override {
+    const Family* family = family_of(graph, stage);
+    return family != nullptr && family->row_use != nullptr ? family->row_use(graph, stage)
+                                                           : std::nullopt;
+  }
+
+  Cost cost(const Graph& graph, const Stage& stage, int64_t rows) const override {
+    const Family* family = family_of(graph, stage);
+    return family != nullptr && family->cost != nullptr ? family->cost(graph, stage, rows) : Cost{};
+  }
+
+  Graph prepare(Graph graph) const override {
+    return optimize(std::move(graph), {.keeps = [](const Graph& current, const Node& node) {
+                      return family_of(current, {.anchor = node}) != nullptr;
+                    }});
+  }
+
+  std::unique_ptr<Executable> compile(std::shared_ptr<const Plan> plan) override {
+    return cpu::compile(std::move(plan), weights_, pool_);
+  }
+
+  std::unique_ptr<Workspace> workspace() override { return make_workspace(); }
+
+ private:
+  std::shared_ptr<ThreadPool> pool_;
+  WeightCache weights_;
+};
+
+}  // namespace
+}  // namespace rabbet::cpu
+
+namespace rabbet {
+
+std::unique_ptr<Backend> make_cpu_backend(const BackendOptions& options) {
+  return std::make_unique<cpu::CpuBackend>(options.threads);
+}
+
+std::string describe_cpu() {
+  return fmt::format("{}, {} threads", cpu::isa_name(), available_threads());
+}
+
+}  // namespace rabbet

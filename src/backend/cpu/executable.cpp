@@ -1,0 +1,146 @@
+#include "backend/cpu/executable.h"
+
+#include <algorithm>
+#include <chrono>
+
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
+
+#include "backend/cpu/kernel.h"
+
+namespace rabbet::cpu {
+namespace {
+
+// Sets round-to-nearest, and flushing of denormals as asked; then restores the thread's mode.
+class FloatMode {
+ public:
+  explicit FloatMode(bool flush)
+      : found_(get()), wanted_((found_ & ~(kFlush | kRounding)) | (flush ? kFlush : 0)) {
+    if (wanted_ != found_) set(wanted_);
+  }
+  ~FloatMode() {
+    if (wanted_ != found_) set(found_);
+  }
+
+ private:
+#ifdef __x86_64__
+  static constexpr uint64_t kFlush = 0x8040, kRounding = 0x6000;
+  static uint64_t get() { return _mm_getcsr(); }
+  static void set(uint64_t mode) { _mm_setcsr(mode); }
+#else
+  static constexpr uint64_t kFlush = 1 << 24, kRounding = 3 << 22;
+  static uint64_t get() {
+    uint64_t mode = 0;
+    asm volatile("mrs %0, fpcr" : "=r"(mode));
+    return mode;
+  }
+  static void set(uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode)); }
+#endif
+  uint64_t found_, wanted_;
+};
+
+struct CpuWorkspace : Workspace {
+  std::shared_ptr<std::byte> memory;  // The arena, then each thread's scratch.
+  int64_t bytes = 0;
+  std::vector<std::byte*> bases;
+};
+
+class CpuExecutable : public Executable {
+ public:
+  CpuExecutable(std::shared_ptr<const Plan> plan, WeightCache& cache,
+                std::shared_ptr<ThreadPool> pool)
+      : plan_(std::move(plan)), pool_(std::move(pool)) {
+    for (const Step& step : plan_->steps) {
+      auto& kernels = kernels_.emplace_back();
+      for (const Stage& stage : step.stages) {
+        const Site site{*plan_, plan_->graph, stage, pool_->threads(), cache, weights_};
+        const Family* family = family_of(site.graph, stage);
+        const Kernel& kernel =
+            *kernels.emplace_back(family != nullptr ? family->make(site) : make_plain(site));
+        thread_bytes_ = std::max(thread_bytes_, round_up(kernel.scratch_bytes, kAlignment));
+      }
+    }
+  }
+
+  void run(Workspace& workspace, const Call& call) const override {
+    auto& space = static_cast<CpuWorkspace&>(workspace);
+    bind(space, call);
+    std::byte* const scratch = space.memory.get() + plan_->arena_bytes;
+    ThreadPool::Lease lease(*pool_);
+    const bool timed = !call.step_seconds.empty();
+    for (size_t s = 0; s < kernels_.size(); ++s) {
+      call.host.poll();
+      const auto start =
+          timed ? std::chrono::steady_clock::now() : std::chrono::steady_clock::time_point();
+      run_step(s, lease, {space.bases.data(), nullptr, scratch, &call.host});
+      if (timed)
+        call.step_seconds[s] +=
+            std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    }
+  }
+
+  Description describe() const override {
+    Description description{weights_, thread_bytes_ * pool_->threads()};
+    for (const auto& kernels : kernels_) description.plain.push_back(kernels[0]->plain);
+    return description;
+  }
+
+ private:
+  void bind(CpuWorkspace& space, const Call& call) const {
+    const int64_t bytes = plan_->arena_bytes + thread_bytes_ * pool_->threads();
+    if (space.bytes < bytes) {
+      space.memory.reset();
+      space.bytes = 0;
+      space.memory = allocate(bytes);
+      space.bytes = bytes;
+    }
+    space.bases.assign({nullptr, space.memory.get()});
+    for (const auto tensors : {call.inputs, call.outputs}) {
+      for (const Tensor* tensor : tensors)
+        space.bases.push_back(static_cast<std::byte*>(tensor->data()));
+    }
+  }
+
+  void run_step(size_t s, ThreadPool::Lease& lease, const Frame& first) const {
+    const Step& step = plan_->steps[s];
+    const auto& kernels = kernels_[s];
+    if (step.slabs.empty()) {
+      const Kernel& kernel = *kernels[0];
+      return lease.run(kernel.tasks, pool_->threads(), [&](int64_t task, int thread) {
+        const FloatMode mode(kernel.flushes_denormals);
+        kernel.run(first.after(thread * thread_bytes_), task);
+      });
+    }
+    const auto slabs = std::ssize(step.slabs);
+    const int64_t images = plan_->graph.shape(step.stages.back().anchor.outputs[0])[0];
+    lease.run(images * slabs, static_cast<int>(step.lanes), [&](int64_t task, int thread) {
+      Frame frame = first.after(thread * thread_bytes_);
+      if (step.buffer >= 0)
+        frame.band = frame.bases[Operand::kArena] + plan_->buffers[step.buffer].offset +
+                     thread * step.lane_bytes;
+      for (const Band& band : step.slabs[task % slabs]) {
+        const Kernel& kernel = *kernels[band.stage];
+        const FloatMode mode(kernel.flushes_denormals);
+        kernel.run_rows(frame, task / slabs, band.first, band.end);
+      }
+    });
+  }
+
+  std::shared_ptr<const Plan> plan_;
+  std::shared_ptr<ThreadPool> pool_;
+  std::vector<std::shared_ptr<const Weight>> weights_;
+  std::vector<std::vector<std::unique_ptr<Kernel>>> kernels_;  // For each stage of each step.
+  int64_t thread_bytes_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Executable> compile(std::shared_ptr<const Plan> plan, WeightCache& cache,
+                                    std::shared_ptr<ThreadPool> pool) {
+  return std::make_unique<CpuExecutable>(std::move(plan), cache, std::move(pool));
+}
+
+std::unique_ptr<Workspace> make_workspace() { return std::make_unique<CpuWorkspace>(); }
+
+}  // namespace rabbet::cpu

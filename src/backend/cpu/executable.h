@@ -1,0 +1,12 @@
+#pragma once
+
+#include "backend/weight_cache.h"
+#include "base/thread_pool.h"
+
+namespace rabbet::cpu {
+
+std::unique_ptr<Executable> compile(std::shared_ptr<const Plan> plan, WeightCache& cache,
+                                    std::shared_ptr<ThreadPool> pool);
+std::unique_ptr<Workspace> make_workspace();
+
+}  // namespace rabbet::cpu

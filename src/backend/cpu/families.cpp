@@ -1,0 +1,46 @@
+#include "backend/cpu/families.h"
+
+#include "backend/reference/reference.h"
+
+namespace rabbet::cpu {
+namespace {
+
+// The more particular come first.
+const Family* const kFamilies[] = {
+    &kMapFamily,
+};
+
+class PlainKernel : public Kernel {
+ public:
+  explicit PlainKernel(const Site& site) : plan_(site.plan), stage_(site.stage) {
+    for (const auto* ids : {&stage_.anchor.inputs, &stage_.anchor.outputs}) {
+      for (const ValueId id : *ids) {
+        if (!site.graph.constant(id)) operands_[id] = site.operand(id);
+      }
+    }
+    plain = true;
+    flushes_denormals = false;
+  }
+
+  void run(const Frame& frame, int64_t) const override {
+    evaluate(plan_, stage_, *frame.host, [&](ValueId id) { return operands_.at(id).data(frame); });
+  }
+
+ private:
+  const Plan& plan_;
+  const Stage& stage_;
+  std::unordered_map<ValueId, Operand> operands_;
+};
+
+}  // namespace
+
+const Family* family_of(const Graph& graph, const Stage& stage) {
+  for (const Family* family : kFamilies) {
+    if (family->supports(graph, stage)) return family;
+  }
+  return nullptr;
+}
+
+std::unique_ptr<Kernel> make_plain(const Site& site) { return std::make_unique<PlainKernel>(site); }
+
+}  // namespace rabbet::cpu

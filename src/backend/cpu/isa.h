@@ -1,0 +1,37 @@
+// Chooses among the builds of the routines in simd/.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace rabbet::cpu {
+
+enum class Isa { sse4, avx2, avx512, neon };
+
+// The best that the processor, the build and RABBET_CPU_ISA allow.
+Isa isa();
+std::string_view isa_name();
+// The second-level cache of one core.
+int64_t cache_bytes();
+
+// Declares `name()`, which gives a table of routines, and the table `k##Table` that a file in simd/
+// defines for each instruction set. A set that the build leaves out is a null weak symbol.
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define RABBET_TABLE(set, Table)             \
+  namespace set {                            \
+  [[gnu::weak]] extern const Table k##Table; \
+  }
+#define RABBET_ROUTINES(Table, name)                                                           \
+  RABBET_TABLE(sse4, Table)                                                                    \
+  RABBET_TABLE(avx2, Table)                                                                    \
+  RABBET_TABLE(avx512, Table)                                                                  \
+  RABBET_TABLE(neon, Table)                                                                    \
+  inline const Table& name() {                                                                 \
+    static const Table* const tables[] = {&sse4::k##Table, &avx2::k##Table, &avx512::k##Table, \
+                                          &neon::k##Table};                                    \
+    static const Table& chosen = *tables[static_cast<int>(isa())];                             \
+    return chosen;                                                                             \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
+
+}  // namespace rabbet::cpu

@@ -1,0 +1,127 @@
+// A Map on its own, copies included.
+#include <algorithm>
+
+#include "backend/cpu/families.h"
+#include "backend/cpu/mapper.h"
+
+namespace rabbet::cpu {
+namespace {
+
+const Program& program_of(const Stage& stage) { return stage.anchor.as<Map>()->program; }
+
+// Reorders and joins the axes after the first `fixed`, so that the loops are long and run along
+// memory. `all` holds the operands, then the results.
+Shape arrange(const Shape& shape, size_t fixed, const std::vector<Operand*>& all) {
+  Dims order;
+  for (size_t i = 0; i < shape.size(); ++i) {
+    if (i < fixed || shape[i] != 1) order.push_back(static_cast<int64_t>(i));
+  }
+  const Dims& lead = all.back()->strides;
+  std::stable_sort(order.begin() + fixed, order.end(),
+                   [&](int64_t a, int64_t b) { return std::abs(lead[a]) > std::abs(lead[b]); });
+  Shape joined;
+  Dims kept;  // The innermost axis of each joined one.
+  for (const int64_t axis : order) {
+    if (kept.size() > fixed && std::all_of(all.begin(), all.end(), [&](const Operand* o) {
+          return o->strides[kept.back()] == o->strides[axis] * shape[axis];
+        })) {
+      joined.back() *= shape[axis];
+      kept.back() = axis;
+    } else {
+      joined.push_back(shape[axis]);
+      kept.push_back(axis);
+    }
+  }
+  if (const size_t rank = kept.size(); rank >= fixed + 2) {
+    const auto swap = [&](size_t a, size_t b) {
+      std::swap(joined[a], joined[b]);
+      std::swap(kept[a], kept[b]);
+    };
+    // The rows follow the axis along which a transposed operand is dense.
+    for (size_t i = fixed; i + 2 < rank; ++i) {
+      if (std::any_of(all.begin(), all.end(), [&](const Operand* o) {
+            return o->strides[kept[i]] == 1 && o->strides[kept.back()] > 1;
+          })) {
+        swap(i, rank - 2);
+      }
+    }
+    if (joined.back() < 4 && joined[rank - 2] >= 16) swap(rank - 2, rank - 1);
+  }
+  for (Operand* operand : all) {
+    operand->strides = permuted(operand->strides, kept);
+    if (kept.size() == fixed) operand->strides.push_back(0);
+  }
+  if (kept.size() == fixed) joined.push_back(1);
+  return joined;
+}
+
+class MapKernel : public Kernel {
+ public:
+  explicit MapKernel(const Site& site) {
+    const Node& node = site.stage.anchor;
+    Mapper::Ends operands = Mapper::ends(site, node.inputs, -1);
+    Mapper::Ends results = Mapper::ends(site, node.outputs, -1);
+    std::vector<Operand*> all;
+    for (Mapper::Ends* ends : {&operands, &results}) {
+      for (std::optional<Operand>& end : *ends) all.push_back(&*end);
+    }
+    shape_ = arrange(site.graph.shape(node.outputs[0]), site.stage.rows > 0 ? 2 : 0, all);
+    rows_ = count(shape_, 0, shape_.size() - 1);
+    mapper_.emplace(program_of(site.stage), operands, results, shape_);
+    const int64_t size = count(shape_);
+    tasks =
+        site.split(static_cast<double>(size) * Mapper::seconds_per_element(program_of(site.stage)),
+                   std::max(rows_, shape_.back() / kColumnGranule));
+    scratch_bytes = mapper_->scratch_bytes();
+    flushes_denormals = false;
+  }
+
+  void run(const Frame& frame, int64_t task) const override {
+    const int64_t columns = shape_.back();
+    if (rows_ >= 4 * tasks || columns < tasks * kColumnGranule) {
+      const int64_t first = cut(rows_, tasks, task);
+      mapper_->run(frame, first, cut(rows_, tasks, task + 1) - first, 0, columns);
+    } else {
+      const int64_t first = cut(columns, tasks, task, kColumnGranule);
+      mapper_->run(frame, 0, rows_, first, cut(columns, tasks, task + 1, kColumnGranule) - first);
+    }
+  }
+
+  void run_rows(const Frame& frame, int64_t image, int64_t first, int64_t end) const override {
+    const int64_t each = rows_ / (shape_[0] * shape_[1]);
+    mapper_->run(frame, (image * shape_[1] + first) * each, (end - first) * each, 0, shape_.back());
+  }
+
+ private:
+  static constexpr int64_t kColumnGranule = 64;
+
+  Shape shape_;
+  int64_t rows_;
+  std::optional<Mapper> mapper_;
+};
+
+}  // namespace
+
+const Family kMapFamily{
+    .supports =
+        [](const Graph&, const Stage& stage) {
+          return stage.anchor.as<Map>() != nullptr && !stage.prologue && !stage.epilogue &&
+                 Mapper::takes(program_of(stage));
+        },
+    .layout = [](const Graph&, const Stage&, ValueId) { return Layout::any; },
+    .make = [](const Site& site) -> std::unique_ptr<Kernel> {
+      return std::make_unique<MapKernel>(site);
+    },
+    .row_use =
+        [](const Graph& graph, const Stage& stage) {
+          return graph.shape(stage.anchor.outputs[0]).size() == 4 ? std::optional(RowUse{})
+                                                                  : std::nullopt;
+        },
+    .cost =
+        [](const Graph& graph, const Stage& stage, int64_t) {
+          const auto size = static_cast<double>(graph.type(stage.anchor.outputs[0]).size());
+          return Cost{size * Mapper::seconds_per_element(program_of(stage)), 8192};
+        },
+};
+
+}  // namespace rabbet::cpu

@@ -1,0 +1,264 @@
+#include "backend/cpu/mapper.h"
+
+#include <algorithm>
+
+namespace rabbet::cpu {
+namespace {
+
+constexpr int kMostSlots = 256, kMostEnds = 48;
+constexpr int64_t kChunk = 1024;  // Elements; a few registers of them stay in the first cache.
+constexpr int64_t kLiteralBytes = 64;
+
+bool same_start(const std::optional<Operand>& a, const std::optional<Operand>& b,
+                int64_t shift = 0) {
+  return a && b && a->base == b->base && a->offset + shift == b->offset;
+}
+
+// One instruction on inputs of its arguments' types.
+Program isolate(const Program& program, Instruction instruction) {
+  Program alone;
+  for (int i = 0; i < info(instruction.opcode).arity; ++i) {
+    instruction.args[i] = alone.input(i, program.code[instruction.args[i]].dtype);
+  }
+  alone.add(instruction);
+  return alone;
+}
+
+void run_scalar(const Program& alone, const Block* blocks, int64_t rows, int64_t columns) {
+  constexpr int64_t kPiece = 64;
+  Scalar registers[4 * kPiece];
+  const size_t arity = alone.code.size() - 1;
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t first = 0; first < columns; first += kPiece) {
+      const int64_t n = std::min(kPiece, columns - first);
+      const auto at = [&](const Block& b, int64_t i) {
+        return b.data + row * b.pitch + (first + i) * b.step;
+      };
+      for (size_t a = 0; a < arity; ++a) {
+        load(alone.code[a].dtype, at(blocks[a + 1], 0), blocks[a + 1].step == 0 ? 0 : 1, n,
+             registers + a * n);
+      }
+      interpret(alone, n, registers);
+      for (int64_t i = 0; i < n; ++i)
+        store(alone.code[arity].dtype, at(blocks[0], i), registers[arity * n + i]);
+    }
+  }
+}
+
+}  // namespace
+
+Mapper::Ends Mapper::ends(const Site& site, std::span<const ValueId> values, ValueId held) {
+  Ends result;
+  for (const ValueId id : values)
+    result.push_back(id == held ? std::nullopt : std::optional(site.operand(id)));
+  return result;
+}
+
+bool Mapper::takes(const Program& program) {
+  const auto inputs = std::count_if(program.code.begin(), program.code.end(),
+                                    [](const Instruction& i) { return i.opcode == Opcode::input; });
+  return program.code.size() <= kMostSlots && inputs + program.results.size() <= kMostEnds;
+}
+
+double Mapper::seconds_per_element(const Program& program) {
+  double passes = 1;
+  for (const Instruction& i : program.code) {
+    if (i.opcode <= Opcode::literal) continue;
+    passes +=
+        i.opcode >= Opcode::sqrt && i.opcode <= Opcode::gelu_tanh && i.opcode != Opcode::hard_swish
+            ? 7
+            : 1;
+  }
+  return passes * 6e-11;
+}
+
+Mapper::Mapper(const Site& site, const Node& map, ValueId held, const Shape& shape)
+    : Mapper(map.as<Map>()->program, ends(site, map.inputs, held), ends(site, map.outputs, held),
+             shape) {}
+
+Mapper::Mapper(const Program& program, const Ends& operands, const Ends& results,
+               const Shape& shape)
+    : slots_(program.code.size()),
+      chunk_(std::min(kChunk, round_up(count(shape), 16))),
+      widest_(chunk_) {
+  const auto add_end = [&](const std::optional<Operand>& operand, int slot) -> End& {
+    End end{{}, slot, slots_[slot].size, true};
+    if (operand) end.direct = end.matrix.emplace(*operand, shape).step() == end.size;
+    // A transposed operand is read in squares, which use whole cache lines both ways.
+    if (!end.direct && end.matrix->pitch() == end.size && end.matrix->step() >= 64)
+      widest_ = std::min<int64_t>(widest_, 32);
+    return ends_.emplace_back(std::move(end));
+  };
+  for (int v = 0; v < std::ssize(slots_); ++v) {
+    const Instruction& instruction = program.code[v];
+    Slot& slot = slots_[v];
+    slot.size = static_cast<int>(size_of(instruction.dtype));
+    if (instruction.opcode == Opcode::literal) {
+      slot = {std::ssize(literals_), slot.size, true};
+      literals_.resize(slot.offset + kLiteralBytes);
+      for (int64_t i = 0; i < kLiteralBytes; i += slot.size)
+        store(instruction.dtype, &literals_[slot.offset + i], instruction.value);
+    } else if (instruction.opcode == Opcode::input) {
+      const auto& operand = operands[instruction.args[0]];
+      End& end = add_end(operand, v);
+      // One result may be written over an operand that is itself another result.
+      if (results.size() > 1 && std::count(program.results.begin(), program.results.end(), v) > 0 &&
+          std::any_of(results.begin(), results.end(),
+                      [&](const auto& r) { return same_start(r, operand); })) {
+        end.direct = false;
+      }
+    }
+  }
+  operands_ = ends_.size();
+  add_actions(program);
+  for (size_t r = 0; r < results.size(); ++r) {
+    End& end = add_end(results[r], program.results[r]);
+    end.direct = end.direct && results.size() == 1 && !actions_.empty() &&
+                 actions_.back().slots[0] == end.slot;
+  }
+  if (results.size() == 2 && results[0] && results[1] &&
+      results[0]->strides == results[1]->strides) {
+    End* pair = &ends_[operands_];
+    if (same_start(results[1], results[0], 4)) std::swap(pair[0], pair[1]);
+    interleaves_ =
+        (same_start(results[0], results[1], 4) || same_start(results[1], results[0], 4)) &&
+        std::all_of(pair, pair + 2, [&](const End& e) {
+          return e.size == 4 && e.matrix->step() == 8 && !slots_[e.slot].literal;
+        });
+  }
+  assign_registers();
+}
+
+void Mapper::add_actions(const Program& program) {
+  std::vector<int> uses(slots_.size());
+  for (const Instruction& instruction : program.code) {
+    for (int i = 0; i < info(instruction.opcode).arity; ++i) ++uses[instruction.args[i]];
+  }
+  for (const int32_t result : program.results) ++uses[result];
+  for (int v = 0; v < std::ssize(slots_); ++v) {
+    const Instruction& instruction = program.code[v];
+    const auto& [opcode, dtype, args, value] = instruction;
+    const int arity = info(opcode).arity;
+    if (arity == 0) continue;
+    Action action{loops().find(opcode, program.code[args[arity - 1]].dtype, dtype),
+                  {v, args[0], args[1], args[2]},
+                  arity};
+    if (action.loop == nullptr) action.scalar = isolate(program, instruction);
+    if (opcode == Opcode::add && dtype == DType::f32 && !actions_.empty()) {
+      const auto [product, a, b, unused] = actions_.back().slots;
+      if (program.code[product].opcode == Opcode::mul && uses[product] == 1 &&
+          (args[0] == product || args[1] == product)) {
+        action = {loops().mul_add, {v, a, b, args[0] + args[1] - product}, 3};
+        actions_.pop_back();
+      }
+    }
+    actions_.push_back(std::move(action));
+  }
+}
+
+void Mapper::assign_registers() {
+  std::vector<size_t> last_use(slots_.size());
+  for (size_t a = 0; a < actions_.size(); ++a) {
+    for (int i = 1; i <= actions_[a].arity; ++i) last_use[actions_[a].slots[i]] = a;
+  }
+  for (size_t e = operands_; e < ends_.size(); ++e) last_use[ends_[e].slot] = actions_.size();
+  std::vector<Slot> free;
+  const auto assign = [&](Slot& slot) {
+    const auto fit =
+        std::find_if(free.begin(), free.end(), [&](const Slot& s) { return s.size == slot.size; });
+    slot.offset = fit == free.end() ? scratch_bytes_ : fit->offset;
+    if (fit == free.end()) {
+      scratch_bytes_ += round_up(chunk_ * slot.size, kAlignment);
+    } else {
+      free.erase(fit);
+    }
+  };
+  for (size_t e = 0; e < operands_; ++e) {
+    if (!ends_[e].direct) assign(slots_[ends_[e].slot]);
+  }
+  for (size_t a = 0; a < actions_.size(); ++a) {
+    const std::array<int, 4>& slots = actions_[a].slots;
+    for (int i = 1; i <= actions_[a].arity; ++i) {
+      const Slot& slot = slots_[slots[i]];
+      if (last_use[slots[i]] != a || slot.offset < 0 || slot.literal) continue;
+      free.push_back(slot);
+      last_use[slots[i]] = SIZE_MAX;
+    }
+    if (a + 1 < actions_.size() || !ends_.back().direct) assign(slots_[slots[0]]);
+  }
+  if (scratch_bytes_ == 0 && widest_ == chunk_) chunk_ = widest_ = INT32_MAX;
+}
+
+void Mapper::run(const Frame& frame, int64_t row, int64_t rows, int64_t column, int64_t columns,
+                 Block block) const {
+  Block starts[kMostEnds];
+  Block memory[kMostEnds];
+  const int64_t width = std::min(columns, widest_);
+  const int64_t height = chunk_ / width;
+  for (int64_t done = 0; done < rows;) {
+    int64_t run_rows = rows - done;
+    for (size_t e = 0; e < ends_.size(); ++e) {
+      if (const std::optional<Matrix>& matrix = ends_[e].matrix) {
+        const Matrix::Run run = matrix->run(frame, row + done);
+        starts[e] = {run.data + column * matrix->step(), matrix->pitch(), matrix->step()};
+        run_rows = std::min(run_rows, run.rows);
+      } else {
+        starts[e] = {block.data + done * block.pitch, block.pitch, ends_[e].size};
+      }
+    }
+    for (int64_t y = 0; y < run_rows; y += height) {
+      for (int64_t x = 0; x < columns; x += width) {
+        for (size_t e = 0; e < ends_.size(); ++e) {
+          memory[e] = starts[e];
+          memory[e].data += y * starts[e].pitch + x * starts[e].step;
+        }
+        run_chunk(frame, memory, std::min(height, run_rows - y), std::min(width, columns - x));
+      }
+    }
+    done += run_rows;
+  }
+}
+
+void Mapper::run_chunk(const Frame& frame, const Block* memory, int64_t rows,
+                       int64_t columns) const {
+  const Loops& routines = loops();
+  Block blocks[kMostSlots];
+  for (size_t s = 0; s < slots_.size(); ++s) {
+    const Slot& slot = slots_[s];
+    if (slot.offset < 0) continue;
+    blocks[s] = slot.literal ? Block{const_cast<std::byte*>(&literals_[slot.offset]), 0, 0}
+                             : Block{frame.scratch + slot.offset, columns * slot.size, slot.size};
+  }
+  for (size_t e = 0; e < ends_.size(); ++e) {
+    const End& end = ends_[e];
+    if (end.direct) {
+      blocks[end.slot] = memory[e];
+    } else if (e < operands_) {
+      routines.copy(blocks[end.slot], memory[e], rows, columns, end.size);
+    }
+  }
+  for (const Action& action : actions_) {
+    Block args[4];
+    bool flat = true;
+    for (int i = 0; i <= action.arity; ++i) {
+      args[i] = blocks[action.slots[i]];
+      flat = flat && args[i].pitch == columns * args[i].step;
+    }
+    if (action.loop != nullptr) {
+      action.loop(args, flat ? 1 : rows, flat ? rows * columns : columns);
+    } else {
+      run_scalar(action.scalar, args, flat ? 1 : rows, flat ? rows * columns : columns);
+    }
+  }
+  if (interleaves_) {
+    const Block args[] = {memory[operands_], blocks[ends_[operands_].slot],
+                          blocks[ends_.back().slot]};
+    return routines.interleave(args, rows, columns);
+  }
+  for (size_t e = operands_; e < ends_.size(); ++e) {
+    if (!ends_[e].direct)
+      routines.copy(memory[e], blocks[ends_[e].slot], rows, columns, ends_[e].size);
+  }
+}
+
+}  // namespace rabbet::cpu

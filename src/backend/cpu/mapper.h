@@ -1,0 +1,63 @@
+#pragma once
+
+#include "backend/cpu/kernel.h"
+#include "backend/cpu/loops.h"
+
+namespace rabbet::cpu {
+
+// Interprets a scalar program over cache-sized chunks of a matrix, one vector loop an instruction.
+// The matrix is `shape`: its last axis by all the others. At each index, every operand is read
+// before any result is written.
+class Mapper {
+ public:
+  // An operand or a result that is absent is the block that `run` is given: a kernel's own values.
+  using Ends = std::vector<std::optional<Operand>>;
+  Mapper(const Program& program, const Ends& operands, const Ends& results, const Shape& shape);
+  // A Map of the site's stage, in which the value `held` is absent.
+  Mapper(const Site& site, const Node& map, ValueId held, const Shape& shape);
+
+  static Ends ends(const Site& site, std::span<const ValueId> values, ValueId held);
+  // False if the program is too long.
+  static bool takes(const Program& program);
+
+  // `block` starts at (row, column) and has consecutive columns.
+  void run(const Frame& frame, int64_t row, int64_t rows, int64_t column, int64_t columns,
+           Block block = {}) const;
+  int64_t scratch_bytes() const { return scratch_bytes_; }
+  // An estimate.
+  static double seconds_per_element(const Program& program);
+
+ private:
+  // An operand or a result, which slot `slot` holds.
+  struct End {
+    std::optional<Matrix> matrix;
+    int slot;
+    int size;
+    bool direct;  // The slot is the memory itself, not a register.
+  };
+  struct Action {
+    Loop loop;  // Null for an instruction that has only its scalar meaning.
+    std::array<int, 4> slots;
+    int arity;
+    Program scalar;
+  };
+  struct Slot {
+    int64_t offset = -1;  // Into the scratch for a register, into `literals_` for a literal.
+    int size = 0;
+    bool literal = false;
+  };
+
+  void add_actions(const Program& program);
+  void assign_registers();
+  void run_chunk(const Frame& frame, const Block* memory, int64_t rows, int64_t columns) const;
+
+  std::vector<Slot> slots_;  // One an instruction.
+  std::vector<Action> actions_;
+  std::vector<End> ends_;  // Operands, then results.
+  size_t operands_ = 0;
+  bool interleaves_ = false;  // The last two results alternate in memory.
+  std::vector<std::byte> literals_;
+  int64_t chunk_ = 0, widest_ = 0, scratch_bytes_ = 0;
+};
+
+}  // namespace rabbet::cpu

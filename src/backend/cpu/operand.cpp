@@ -1,0 +1,68 @@
+#include "backend/cpu/operand.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace rabbet::cpu {
+
+Operand Operand::sliced(size_t axis, int64_t start, int64_t extent, int64_t step) const {
+  Operand part = *this;
+  part.offset += start * strides[axis] * static_cast<int64_t>(size_of(dtype));
+  part.strides[axis] *= step;
+  part.shape[axis] = std::min(extent, shape[axis]);
+  return part;
+}
+
+Matrix::Matrix(const Operand& operand, const Shape& shape)
+    : origin_{.base = operand.base, .offset = operand.offset} {
+  const auto size = static_cast<int64_t>(size_of(operand.dtype));
+  step_ = shape.empty() || shape.back() == 1 ? size : operand.strides.back() * size;
+  for (int64_t i = std::ssize(shape) - 2; i >= 0; --i) {
+    if (shape[i] == 1) continue;
+    const bool rolls = operand.ring > 0;
+    const Axis axis{shape[i], rolls && i == 0 ? 0 : operand.strides[i] * size,
+                    rolls && i == 1 ? operand.ring : 0};
+    Axis* inner = axes_.empty() ? nullptr : &axes_.back();
+    if (inner != nullptr && inner->ring == 0 && axis.stride == inner->stride * inner->extent) {
+      *inner = {inner->extent * axis.extent, inner->stride, inner->extent * axis.ring};
+    } else {
+      axes_.push_back(axis);
+    }
+  }
+  if (axes_.empty()) axes_.push_back({1, 0, 0});
+}
+
+Matrix::Run Matrix::run(const Frame& frame, int64_t row) const {
+  Run run{origin_.data(frame), 0};
+  for (const Axis& axis : axes_) {
+    int64_t index = row;
+    row = index < axis.extent ? 0 : index / axis.extent;
+    index -= row * axis.extent;
+    int64_t left = axis.extent - index;
+    if (axis.ring > 0) {
+      index %= axis.ring;
+      left = std::min(left, axis.ring - index);
+    }
+    run.data += index * axis.stride;
+    if (run.rows == 0) run.rows = left;
+  }
+  return run;
+}
+
+void Matrix::list(const Frame& frame, int64_t row, int64_t count, int64_t column,
+                  void* addresses) const {
+  auto* next = static_cast<std::byte*>(addresses);
+  const int64_t stride = pitch();
+  while (count > 0) {
+    auto [address, rows] = run(frame, row);
+    rows = std::min(rows, count);
+    address += column * step_;
+    for (int64_t i = 0; i < rows; ++i, address += stride, next += sizeof address) {
+      std::memcpy(next, static_cast<void*>(&address), sizeof address);
+    }
+    row += rows;
+    count -= rows;
+  }
+}
+
+}  // namespace rabbet::cpu

@@ -1,0 +1,73 @@
+// Addresses of values in a run.
+#pragma once
+
+#include "ir/host.h"
+
+namespace rabbet::cpu {
+
+// One thread's view of one run.
+struct Frame {
+  std::byte* const* bases;  // Indexed by Operand::base.
+  std::byte* band;
+  std::byte* scratch;  // Aligned, this thread's own, and holding anything.
+  Host* host;
+
+  // For a callee whose scratch comes after `bytes` of ours.
+  Frame after(int64_t bytes) const { return {bases, band, scratch + bytes, host}; }
+};
+
+struct Operand {
+  // The inputs follow these, then the outputs. A constant's offset is its address.
+  static constexpr int kBand = -1, kConstant = 0, kArena = 1, kFirstInput = 2;
+
+  DType dtype = DType::f32;
+  Shape shape;
+  Dims strides;  // In elements; 0 along an axis of extent 1, so that it broadcasts.
+  int base = kConstant;
+  int64_t offset = 0;  // In bytes.
+  int64_t ring = 0;    // As Place::ring.
+
+  template <class T = std::byte>
+  T* data(const Frame& frame) const {
+    const std::byte* root = base == kBand ? frame.band : frame.bases[base];
+    return reinterpret_cast<T*>(reinterpret_cast<intptr_t>(root) +
+                                offset);  // NOLINT(performance-no-int-to-ptr)
+  }
+  // Row y (axis 1) of an image (axis 0).
+  template <class T>
+  T* row(const Frame& frame, int64_t image, int64_t y) const {
+    return data<T>(frame) +
+           (ring > 0 ? y % ring * strides[1] : image * strides[0] + y * strides[1]);
+  }
+  // Every `step`th element of an axis from `start` on. An axis that broadcasts stays as it is.
+  Operand sliced(size_t axis, int64_t start, int64_t extent, int64_t step = 1) const;
+};
+
+// An operand broadcast to some shape, seen as a matrix: the last axis by all the others.
+class Matrix {
+ public:
+  Matrix() = default;
+  Matrix(const Operand& operand, const Shape& shape);
+
+  // Rows that lie `pitch()` bytes apart.
+  struct Run {
+    std::byte* data;
+    int64_t rows;
+  };
+  Run run(const Frame& frame, int64_t row) const;
+  // The addresses of `count` rows.
+  void list(const Frame& frame, int64_t row, int64_t count, int64_t column, void* addresses) const;
+
+  int64_t pitch() const { return axes_[0].stride; }
+  int64_t step() const { return step_; }  // Bytes from one column to the next.
+
+ private:
+  struct Axis {
+    int64_t extent, stride, ring;
+  };
+  Operand origin_;          // Without shape or strides.
+  std::vector<Axis> axes_;  // Innermost first, joined where they act as one.
+  int64_t step_ = 0;
+};
+
+}  // namespace rabbet::cpu

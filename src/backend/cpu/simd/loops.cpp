@@ -1,0 +1,329 @@
+#include "backend/cpu/loops.h"
+
+#include <cmath>
+#include <utility>
+
+#include "backend/cpu/simd/math.h"
+// After the other Highway headers.
+#include <hwy/contrib/math/math-inl.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace rabbet::cpu::RABBET_ISA {
+namespace {
+
+template <class T>
+using Tag = hn::Rebind<T, decltype(kF)>;
+template <class T>
+using V = hn::Vec<Tag<T>>;
+using Byte = V<uint8_t>;
+
+template <class T>
+T* row_of(const Block& block, int64_t row) {
+  return reinterpret_cast<T*>(block.data + row * block.pitch);
+}
+
+// The loop of a formula over vectors, whose signature gives the element types.
+template <auto kFormula, class Out, class... In, size_t... kIndex>
+HWY_INLINE void sweep(const Block* blocks, int64_t rows, int64_t columns,
+                      std::index_sequence<kIndex...>) {
+  const Block at[] = {blocks[0], blocks[kIndex + 1]...};
+  for (int64_t row = 0; row < rows; ++row) {
+    Out* out = row_of<Out>(at[0], row);
+    const std::byte* in[] = {row_of<std::byte>(at[kIndex + 1], row)...};
+    int64_t left = columns;
+    for (; left >= kLanes; left -= kLanes, out += kLanes) {
+      hn::StoreU(kFormula(hn::LoadU(Tag<In>(), reinterpret_cast<const In*>(in[kIndex]))...),
+                 Tag<Out>(), out);
+      ((in[kIndex] += at[kIndex + 1].step * kLanes), ...);
+    }
+    if (left > 0) {
+      store_first(kFormula(load_first(Tag<In>(), reinterpret_cast<const In*>(in[kIndex]), left)...),
+                  Tag<Out>(), out, left);
+    }
+  }
+}
+
+template <auto kFormula, class Out, class... In>
+void vectors(const Block* blocks, int64_t rows, int64_t columns) {
+  sweep<kFormula, Out, In...>(blocks, rows, columns, std::index_sequence_for<In...>());
+}
+template <auto kFormula>
+constexpr Loop kUnary = vectors<kFormula, float, float>;
+template <auto kFormula>
+constexpr Loop kBinary = vectors<kFormula, float, float, float>;
+
+HWY_INLINE F add(F a, F b) { return a + b; }
+HWY_INLINE F sub(F a, F b) { return a - b; }
+HWY_INLINE F mul(F a, F b) { return a * b; }
+HWY_INLINE F div(F a, F b) { return a / b; }
+HWY_INLINE F mul_add(F a, F b, F c) { return hn::MulAdd(a, b, c); }
+HWY_INLINE F least(F a, F b) {
+  return hn::IfThenElse(b == b, hn::Min(b, a), b);
+}  // NOLINT(misc-redundant-expression)
+HWY_INLINE F most(F a, F b) {
+  return hn::IfThenElse(b == b, hn::Max(b, a), b);
+}  // NOLINT(misc-redundant-expression)
+HWY_INLINE F neg(F a) { return hn::Neg(a); }
+HWY_INLINE F abs(F a) { return hn::Abs(a); }
+HWY_INLINE F sign(F a) {
+  return hn::IfThenElse(hn::Abs(a) > splat(0), hn::CopySign(splat(1), a), a);
+}
+HWY_INLINE F floor(F a) { return hn::Floor(a); }
+HWY_INLINE F ceil(F a) { return hn::Ceil(a); }
+HWY_INLINE F trunc(F a) { return hn::Trunc(a); }
+HWY_INLINE F round(F a) { return hn::Round(a); }
+HWY_INLINE F sqrt(F a) { return hn::Sqrt(a); }
+HWY_INLINE F rsqrt(F a) { return splat(1) / hn::Sqrt(a); }
+
+// Highway's range reduction holds only so far; the lanes beyond go to the C library.
+template <bool kCosine>
+HWY_INLINE F wave(F a) {
+  const F near = kCosine ? hn::Cos(kF, a) : hn::Sin(kF, a);
+  const auto is_near = hn::Abs(a) < splat(30000);
+  if (HWY_LIKELY(hn::AllTrue(kF, is_near))) return near;
+  float lanes[kLanes];
+  store(a, lanes);
+  for (float& lane : lanes) lane = kCosine ? std::cos(lane) : std::sin(lane);
+  return hn::IfThenElse(is_near, near, load(lanes));
+}
+
+HWY_INLINE Byte truth(hn::Mask<decltype(kF)> mask) {
+  return hn::DemoteTo(Tag<uint8_t>(), hn::IfThenElseZero(hn::RebindMask(kI, mask), hn::Set(kI, 1)));
+}
+HWY_INLINE Byte equal(F a, F b) { return truth(a == b); }
+HWY_INLINE Byte not_equal(F a, F b) { return truth(hn::Not(a == b)); }
+HWY_INLINE Byte less(F a, F b) { return truth(a < b); }
+HWY_INLINE Byte less_equal(F a, F b) { return truth(a <= b); }
+HWY_INLINE F select(Byte condition, F a, F b) {
+  return hn::IfThenElse(hn::RebindMask(kF, hn::PromoteTo(kI, condition) == hn::Zero(kI)), b, a);
+}
+HWY_INLINE Byte both(Byte a, Byte b) { return hn::And(a, b); }
+HWY_INLINE Byte either(Byte a, Byte b) { return hn::Or(a, b); }
+HWY_INLINE Byte opposite(Byte a) { return hn::Xor(a, hn::Set(Tag<uint8_t>(), 1)); }
+
+template <class T>
+HWY_INLINE F to_float(V<T> a) {
+  if constexpr (sizeof(T) == 4) {
+    return hn::ConvertTo(kF, a);
+  } else {
+    return hn::ConvertTo(kF, hn::PromoteTo(kI, a));
+  }
+}
+
+template <class T>
+HWY_INLINE V<T> from_float(F a) {
+  const I whole =
+      hn::ConvertTo(kI, hn::IfThenElseZero(a == a, a));  // NOLINT(misc-redundant-expression)
+  if constexpr (sizeof(T) == 4) {
+    return whole;
+  } else {
+    return hn::DemoteTo(Tag<T>(), hn::Min(whole, hn::Set(kI, hwy::LimitsMax<T>())));
+  }
+}
+
+// By integer arithmetic, which flushing denormals does not disturb.
+HWY_INLINE F from_half(V<uint16_t> a) {
+  const I bits = hn::PromoteTo(kI, a);
+  const I magnitude = hn::And(bits, hn::Set(kI, 0x7fff));
+  const I normal =
+      hn::ShiftLeft<13>(magnitude) + hn::IfThenElse(magnitude < hn::Set(kI, 0x7c00),
+                                                    hn::Set(kI, 112 << 23), hn::Set(kI, 224 << 23));
+  const F value =
+      hn::IfThenElse(hn::RebindMask(kF, magnitude < hn::Set(kI, 0x400)),
+                     hn::ConvertTo(kF, magnitude) * splat(0x1p-24F), hn::BitCast(kF, normal));
+  return hn::CopySignToAbs(value, hn::BitCast(kF, hn::ShiftLeft<16>(bits)));
+}
+
+Loop find_cast(DType from, DType to) {
+  using enum DType;
+  if (to == f32 && (from == u8 || from == boolean))
+    return vectors<to_float<uint8_t>, float, uint8_t>;
+  if (to == f32 && from == i8) return vectors<to_float<int8_t>, float, int8_t>;
+  if (to == f32 && from == i16) return vectors<to_float<int16_t>, float, int16_t>;
+  if (to == f32 && from == i32) return vectors<to_float<int32_t>, float, int32_t>;
+  if (to == f32 && from == f16) return vectors<from_half, float, uint16_t>;
+  if (from == f32 && to == u8) return vectors<from_float<uint8_t>, uint8_t, float>;
+  if (from == f32 && to == i8) return vectors<from_float<int8_t>, int8_t, float>;
+  if (from == f32 && to == i16) return vectors<from_float<int16_t>, int16_t, float>;
+  if (from == f32 && to == i32) return vectors<from_float<int32_t>, int32_t, float>;
+  return nullptr;
+}
+
+Loop find_float(Opcode opcode) {
+  switch (opcode) {
+    case Opcode::add:
+      return kBinary<add>;
+    case Opcode::sub:
+      return kBinary<sub>;
+    case Opcode::mul:
+      return kBinary<mul>;
+    case Opcode::div:
+      return kBinary<div>;
+    case Opcode::min:
+      return kBinary<least>;
+    case Opcode::max:
+      return kBinary<most>;
+    case Opcode::clamp:
+      return vectors<clamp, float, float, float, float>;
+    case Opcode::neg:
+      return kUnary<neg>;
+    case Opcode::abs:
+      return kUnary<abs>;
+    case Opcode::sign:
+      return kUnary<sign>;
+    case Opcode::floor:
+      return kUnary<floor>;
+    case Opcode::ceil:
+      return kUnary<ceil>;
+    case Opcode::trunc:
+      return kUnary<trunc>;
+    case Opcode::round:
+      return kUnary<round>;
+    case Opcode::sqrt:
+      return kUnary<sqrt>;
+    case Opcode::rsqrt:
+      return kUnary<rsqrt>;
+    case Opcode::exp:
+      return kUnary<exp>;
+    case Opcode::log:
+      return kUnary<log>;
+    case Opcode::sin:
+      return kUnary<wave<false>>;
+    case Opcode::cos:
+      return kUnary<wave<true>>;
+    case Opcode::tanh:
+      return kUnary<tanh>;
+    case Opcode::erf:
+      return kUnary<erf>;
+    case Opcode::sigmoid:
+      return kUnary<sigmoid>;
+    case Opcode::softplus:
+      return kUnary<softplus>;
+    case Opcode::silu:
+      return kUnary<silu>;
+    case Opcode::hard_swish:
+      return kUnary<hard_swish>;
+    case Opcode::gelu:
+      return kUnary<gelu>;
+    case Opcode::gelu_tanh:
+      return kUnary<gelu_tanh>;
+    case Opcode::equal:
+      return vectors<equal, uint8_t, float, float>;
+    case Opcode::not_equal:
+      return vectors<not_equal, uint8_t, float, float>;
+    case Opcode::less:
+      return vectors<less, uint8_t, float, float>;
+    case Opcode::less_equal:
+      return vectors<less_equal, uint8_t, float, float>;
+    default:
+      return nullptr;
+  }
+}
+
+Loop find(Opcode opcode, DType from, DType to) {
+  if (opcode == Opcode::cast) return find_cast(from, to);
+  if (opcode == Opcode::select && size_of(to) == 4)
+    return vectors<select, float, uint8_t, float, float>;
+  if (from == DType::f32) return find_float(opcode);
+  if (from != DType::boolean) return nullptr;
+  if (opcode == Opcode::bit_and) return vectors<both, uint8_t, uint8_t, uint8_t>;
+  if (opcode == Opcode::bit_or) return vectors<either, uint8_t, uint8_t, uint8_t>;
+  return opcode == Opcode::bit_not ? vectors<opposite, uint8_t, uint8_t> : nullptr;
+}
+
+void interleave(const Block* blocks, int64_t rows, int64_t columns) {
+  for (int64_t row = 0; row < rows; ++row) {
+    auto* out = row_of<float>(blocks[0], row);
+    const auto* a = row_of<float>(blocks[1], row);
+    const auto* b = row_of<float>(blocks[2], row);
+    int64_t i = 0;
+    for (; i + kLanes <= columns; i += kLanes)
+      hn::StoreInterleaved2(load(a + i), load(b + i), kF, out + 2 * i);
+    for (; i < columns; ++i) {
+      std::memcpy(out + 2 * i, a + i, sizeof(float));
+      std::memcpy(out + 2 * i + 1, b + i, sizeof(float));
+    }
+  }
+}
+
+template <size_t kSize>
+void copy_elements(Block to, Block from, int64_t rows, int64_t columns) {
+  for (int64_t row = 0; row < rows; ++row, to.data += to.pitch, from.data += from.pitch) {
+    for (int64_t i = 0; i < columns; ++i)
+      std::memcpy(to.data + i * to.step, from.data + i * from.step, kSize);
+  }
+}
+
+// `to` has consecutive columns, and `from` consecutive rows.
+void transpose(Block to, Block from, int64_t rows, int64_t columns) {
+  constexpr hn::FixedTag<float, 4> kFour;
+  const int64_t whole_rows = rows / 4 * 4;
+  const int64_t whole_columns = columns / 4 * 4;
+  for (int64_t row = 0; row < whole_rows; row += 4) {
+    for (int64_t column = 0; column < whole_columns; column += 4) {
+      hn::Vec<decltype(kFour)> v[4];
+      RABBET_UNROLL
+      for (int i = 0; i < 4; ++i)
+        v[i] = hn::LoadU(
+            kFour, reinterpret_cast<const float*>(from.data + (column + i) * from.step) + row);
+      const auto a = hn::InterleaveLower(kFour, v[0], v[2]),
+                 b = hn::InterleaveLower(kFour, v[1], v[3]);
+      const auto c = hn::InterleaveUpper(kFour, v[0], v[2]),
+                 d = hn::InterleaveUpper(kFour, v[1], v[3]);
+      hn::StoreU(hn::InterleaveLower(kFour, a, b), kFour, row_of<float>(to, row) + column);
+      hn::StoreU(hn::InterleaveUpper(kFour, a, b), kFour, row_of<float>(to, row + 1) + column);
+      hn::StoreU(hn::InterleaveLower(kFour, c, d), kFour, row_of<float>(to, row + 2) + column);
+      hn::StoreU(hn::InterleaveUpper(kFour, c, d), kFour, row_of<float>(to, row + 3) + column);
+    }
+  }
+  const auto rest = [&](int64_t row, int64_t column, int64_t rest_rows, int64_t rest_columns) {
+    const auto from_corner = [&](Block b) {
+      return Block{b.data + row * b.pitch + column * b.step, b.pitch, b.step};
+    };
+    if (rest_columns > 0)
+      copy_elements<4>(from_corner(to), from_corner(from), rest_rows, rest_columns);
+  };
+  rest(0, whole_columns, whole_rows, columns - whole_columns);
+  rest(whole_rows, 0, rows - whole_rows, columns);
+}
+
+void copy(Block to, Block from, int64_t rows, int64_t columns, int64_t size) {
+  if (rows > 1 && (columns == 1 || (to.step != size && to.pitch == size))) {
+    std::swap(to.pitch, to.step);
+    std::swap(from.pitch, from.step);
+    std::swap(rows, columns);
+  }
+  if (to.step == size && from.step == size) {
+    if (to.pitch == columns * size && from.pitch == to.pitch) columns *= std::exchange(rows, 1);
+    for (int64_t row = 0; row < rows; ++row) {
+      if (size != 4 || columns > 256) {
+        std::memmove(row_of<std::byte>(to, row), row_of<std::byte>(from, row), columns * size);
+        continue;
+      }
+      for (int64_t i = 0; i < columns; i += kLanes) {
+        store(load(row_of<float>(from, row) + i, columns - i), row_of<float>(to, row) + i,
+              columns - i);
+      }
+    }
+  } else if (size == 4 && to.step == 4 && from.step == 0) {
+    for (int64_t row = 0; row < rows; ++row) {
+      const F value = splat(*row_of<float>(from, row));
+      for (int64_t i = 0; i < columns; i += kLanes)
+        store(value, row_of<float>(to, row) + i, columns - i);
+    }
+  } else if (size == 4 && to.step == 4 && from.pitch == 4) {
+    transpose(to, from, rows, columns);
+  } else {
+    (size == 4   ? copy_elements<4>
+     : size == 1 ? copy_elements<1>
+     : size == 2 ? copy_elements<2>
+                 : copy_elements<8>)(to, from, rows, columns);
+  }
+}
+
+}  // namespace
+
+const Loops kLoops{find, vectors<mul_add, float, float, float, float>, interleave, copy};
+
+}  // namespace rabbet::cpu::RABBET_ISA
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,75 @@
+// Included first by each file of simd/: Highway's vectors for the instruction set being compiled.
+// Such a file keeps its code between HWY_BEFORE_NAMESPACE() and HWY_AFTER_NAMESPACE(), in the
+// namespace rabbet::cpu::RABBET_ISA.
+#pragma once
+
+#include <hwy/highway.h>
+
+#include <algorithm>
+#include <cstring>
+
+HWY_BEFORE_NAMESPACE();
+namespace rabbet::cpu::RABBET_ISA {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+constexpr hn::ScalableTag<float> kF;
+constexpr hn::ScalableTag<int32_t> kI;
+using F = hn::Vec<decltype(kF)>;
+using I = hn::Vec<decltype(kI)>;
+constexpr int64_t kLanes = hn::MaxLanes(kF);
+constexpr int kRegisters = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 32 : 16;
+
+HWY_INLINE F splat(float value) { return hn::Set(kF, value); }
+HWY_INLINE F load(const float* from) { return hn::LoadU(kF, from); }
+HWY_INLINE void store(F v, float* to) { hn::StoreU(v, kF, to); }
+
+// The first n lanes, fewer than all, and zeros; no byte beyond them is touched.
+template <class D>
+HWY_INLINE hn::Vec<D> load_first(D d, const hn::TFromD<D>* from, int64_t n) {
+  if constexpr (HWY_TARGET == HWY_AVX3 || (HWY_TARGET == HWY_AVX2 && sizeof *from == 4)) {
+    return hn::MaskedLoad(hn::FirstN(d, n), d, from);
+  } else {
+    HWY_ALIGN hn::TFromD<D> lanes[hn::MaxLanes(D())] = {};
+    for (size_t i = 0; i + 1 < hn::MaxLanes(D()); ++i) {
+      if (static_cast<int64_t>(i) < n) lanes[i] = from[i];
+    }
+    return hn::Load(d, lanes);
+  }
+}
+
+template <class D>
+HWY_INLINE void store_first(hn::Vec<D> v, D d, hn::TFromD<D>* to, int64_t n) {
+  if constexpr (HWY_TARGET == HWY_AVX3) {
+    hn::BlendedStore(v, hn::FirstN(d, n), d, to);
+  } else if constexpr (hn::MaxLanes(D()) > 1) {
+    // By halves: AVX2's masked store is slow on some processors.
+    constexpr hn::Half<D> kHalf;
+    constexpr int64_t kHalfLanes = hn::MaxLanes(kHalf);
+    auto rest = hn::LowerHalf(kHalf, v);
+    if ((n & kHalfLanes) != 0) {
+      hn::StoreU(rest, kHalf, to);
+      to += kHalfLanes;
+      rest = hn::UpperHalf(kHalf, v);
+    }
+    store_first(rest, kHalf, to, n & (kHalfLanes - 1));
+  }
+}
+
+// Up to n lanes.
+HWY_INLINE F load(const float* from, int64_t n) {
+  return HWY_LIKELY(n >= kLanes) ? load(from) : load_first(kF, from, n);
+}
+HWY_INLINE void store(F v, float* to, int64_t n) {
+  if (HWY_LIKELY(n >= kLanes)) return store(v, to);
+  store_first(v, kF, to, n);
+}
+
+// A NaN in x stays one: x86 gives the second operand.
+HWY_INLINE F clamp(F x, F low, F high) { return hn::Min(high, hn::Max(low, x)); }
+
+// Unrolls the loop after it, so that arrays of vectors stay in registers.
+#define RABBET_UNROLL _Pragma("GCC unroll 36")
+
+}  // namespace rabbet::cpu::RABBET_ISA
+HWY_AFTER_NAMESPACE();
