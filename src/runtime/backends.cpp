@@ -1,5 +1,6 @@
 #include "runtime/backends.h"
 
+#include "backend/cpu/cpu.h"
 #include "backend/gpu/gpu.h"
 #include "backend/reference/reference.h"
 #include "base/error.h"
@@ -8,6 +9,7 @@ namespace rabbet {
 namespace {
 
 Engine make_engine(std::string_view name, const BackendOptions& options) {
+  if (name == "cpu") return {make_cpu_backend(options)};
   if (name == "reference") return {make_reference_backend(), {.fuse = false, .alias = false}};
   if (is_gpu_name(name)) return {make_gpu_backend(name, options), {}, false};
   fail(Error::Kind::argument,
@@ -31,7 +33,7 @@ std::vector<Engine> make_engines(std::string_view names, const BackendOptions& o
 }
 
 std::vector<DeviceName> list_devices() {
-  std::vector<DeviceName> devices = {{"reference", "the plain evaluator"}};
+  std::vector<DeviceName> devices = {{"cpu", describe_cpu()}, {"reference", "the plain evaluator"}};
   for (auto& [backend, name] : gpu_devices()) devices.push_back({backend, name});
   return devices;
 }

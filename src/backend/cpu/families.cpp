@@ -8,6 +8,8 @@ namespace {
 // The more particular come first.
 const Family* const kFamilies[] = {
     &kMapFamily,
+    &kDepthwiseFamily,
+    &kProductFamily,
 };
 
 class PlainKernel : public Kernel {

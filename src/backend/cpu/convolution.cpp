@@ -1,0 +1,122 @@
+#include "backend/cpu/convolution.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace rabbet::cpu {
+namespace {
+
+Constant view_of(const Constant& constant, const View& view) {
+  const Type type{constant.type().dtype, view.shape};
+  return Constant::fold(view, {constant}, {&type, 1})[0];
+}
+
+const Window* window_of(const Node& node) {
+  if (const auto* conv = node.as<Conv>()) return &conv->window;
+  const auto* pool = node.as<Pool>();
+  return pool != nullptr ? &pool->window : nullptr;
+}
+
+}  // namespace
+
+bool Convolution::is_pointwise() const {
+  for (size_t i = 0; i < window.size.size(); ++i) {
+    if (window.size[i] != 1 || window.before[i] > 0 ||
+        (output[i + 1] - 1) * window.strides[i] - window.before[i] >= input[i + 1]) {
+      return false;
+    }
+  }
+  return true;
+}
+
+Operand Convolution::beside_output(Operand operand) const {
+  for (size_t i = 0; i < phase.size(); ++i)
+    operand = operand.sliced(i + 1, phase[i], output[i + 1], spacing[i]);
+  return operand;
+}
+
+Convolution convolution_of(const Graph& graph, const Stage& stage) {
+  const Node& node = stage.anchor;
+  Convolution result{graph.shape(node.inputs[0]), graph.shape(node.outputs[0])};
+  if (const Window* window = window_of(node)) result.window = *window;
+  if (const auto* conv = node.as<Conv>()) {
+    result.groups = conv->groups;
+    result.filters = graph.constant(node.inputs[1]);
+  } else if (node.as<Pool>()) {
+    result.groups = result.columns();
+  } else if (const Constant& b = graph.constant(node.inputs[1]);
+             b && b.type().size() == result.depth() * result.columns()) {
+    const auto rank = std::ssize(result.output);
+    result.filters =
+        view_of(b, {{result.columns(), result.depth()}, {rank - 1, rank - 2}, {1, 1}, Dims(rank)});
+  }
+  return result;
+}
+
+std::vector<Convolution> phases_of(const Graph& graph, const Stage& stage) {
+  const auto& [window, groups] = *stage.anchor.as<ConvTranspose>();
+  const Constant& filters = graph.constant(stage.anchor.inputs[1]);
+  const Shape& output = graph.shape(stage.anchor.outputs[0]);
+  const size_t axes = window.size.size();
+  Dims counts(axes);
+  for (size_t i = 0; i < axes; ++i) counts[i] = std::min(window.strides[i], output[i + 1]);
+  std::vector<Convolution> phases;
+  Dims phase(axes);
+  do {
+    Convolution c{
+        graph.shape(stage.anchor.inputs[0]), output, window, groups, {}, phase, window.strides};
+    View taps = View::permutation(filters.type().shape, iota(std::ssize(output)));
+    for (size_t i = 0; i < axes; ++i) {
+      // Tap k reaches this phase if stride divides phase + before - k * dilation. Later taps read
+      // earlier pixels, so they are taken from the last one down.
+      const int64_t stride = window.strides[i], dilation = window.dilations[i];
+      const int64_t common = std::gcd(stride, dilation);
+      const auto distance = [&](int64_t k) { return phase[i] + window.before[i] - k * dilation; };
+      int64_t last = window.size[i] - 1;
+      while (last >= 0 && distance(last) % stride != 0) --last;
+      c.output[i + 1] = ceil_div(output[i + 1] - phase[i], stride);
+      c.window.size[i] = taps.shape[i + 1] = last < 0 ? 0 : last / (stride / common) + 1;
+      c.window.strides[i] = 1;
+      c.window.dilations[i] = last < 0 ? 1 : dilation / common;
+      c.window.before[i] = last < 0 ? 0 : -distance(last) / stride;
+      taps.starts[i + 1] = std::max<int64_t>(last, 0);
+      taps.steps[i + 1] = -stride / common;
+    }
+    c.filters = view_of(filters, taps);
+    phases.push_back(std::move(c));
+  } while (advance(phase, counts));
+  return phases;
+}
+
+std::optional<RowUse> window_rows(const Graph&, const Stage& stage) {
+  const Window* window = window_of(stage.anchor);
+  if (window == nullptr || window->size.size() != 2) return {};
+  return RowUse{window->strides[0], window->before[0], window->reach(0)};
+}
+
+Grid::Grid(const Site& site, double seconds, int64_t rows, int64_t row_granule, int64_t columns,
+           bool columns_first)
+    : rows_(rows), row_granule_(row_granule), columns_(columns) {
+  const int64_t row_units = ceil_div(rows, row_granule);
+  const int64_t tasks = site.split(seconds, row_units * columns);
+  // The second way is cut only as far as it takes to give every thread work.
+  const int64_t busy = std::min<int64_t>(tasks, site.threads);
+  const auto fitted = [&](int64_t units) {
+    return units >= 4 * tasks || units % tasks == 0 ? tasks : std::min(units, busy);
+  };
+  if (columns_first) {
+    column_parts_ = std::min(fitted(columns), busy);
+    row_parts_ = std::min(row_units, busy / column_parts_);
+  } else {
+    row_parts_ = fitted(row_units);
+    column_parts_ = std::clamp<int64_t>(busy / row_parts_, 1, columns);
+  }
+}
+
+Grid::Cell Grid::cell(int64_t task) const {
+  const int64_t row = task / column_parts_, column = task % column_parts_;
+  return {cut(rows_, row_parts_, row, row_granule_), cut(rows_, row_parts_, row + 1, row_granule_),
+          cut(columns_, column_parts_, column), cut(columns_, column_parts_, column + 1)};
+}
+
+}  // namespace rabbet::cpu

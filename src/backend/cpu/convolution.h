@@ -1,0 +1,51 @@
+// The geometry that convolutions, pools and matrix products have in common.
+#pragma once
+
+#include "backend/cpu/kernel.h"
+
+namespace rabbet::cpu {
+
+// A Conv or a Pool, a MatMul (with no window), or one phase of a ConvTranspose.
+struct Convolution {
+  Shape input, output;
+  Window window;  // `before` may be negative, and `after` is unused.
+  int64_t groups = 1;
+  Constant filters;  // [O, size..., C / groups]; empty unless they are constant.
+  // Where the output lies in the stage's results: from `phase` on, every `spacing` pixels.
+  Dims phase, spacing;
+
+  int64_t rows() const { return count(output, 0, output.size() - 1); }
+  int64_t columns() const { return output.back(); }
+  int64_t depth() const { return count(window.size) * input.back() / groups; }
+  bool is_depthwise() const { return groups == input.back() && groups == columns() && groups > 1; }
+  // Each output pixel reads one input pixel.
+  bool is_pointwise() const;
+  // The part of a result, or of an epilogue's operand, that lies beside the output.
+  Operand beside_output(Operand operand) const;
+};
+
+// For a stage whose anchor is a Conv, Pool or MatMul.
+Convolution convolution_of(const Graph& graph, const Stage& stage);
+// A ConvTranspose with constant filters is one ordinary convolution for each phase of its stride.
+std::vector<Convolution> phases_of(const Graph& graph, const Stage& stage);
+
+// Empty unless the anchor slides a window over an image.
+std::optional<RowUse> window_rows(const Graph& graph, const Stage& stage);
+
+// A matrix of results cut into tasks.
+class Grid {
+ public:
+  struct Cell {
+    int64_t first_row, end_row, first_column, end_column;
+  };
+  // Each thread reads all of one factor and a part of the other: a part of the larger.
+  Grid(const Site& site, double seconds, int64_t rows, int64_t row_granule, int64_t columns,
+       bool columns_first);
+  int64_t tasks() const { return row_parts_ * column_parts_; }
+  Cell cell(int64_t task) const;
+
+ private:
+  int64_t rows_, row_granule_, columns_, row_parts_, column_parts_;
+};
+
+}  // namespace rabbet::cpu

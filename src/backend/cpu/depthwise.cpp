@@ -1,0 +1,173 @@
+// Float depthwise convolutions and pools.
+#include <algorithm>
+
+#include "backend/cpu/epilogue.h"
+#include "backend/cpu/families.h"
+#include "backend/cpu/slide.h"
+
+namespace rabbet::cpu {
+namespace {
+
+// The floats of a block that the rest of an epilogue finishes at once.
+constexpr int64_t kBlock = 4096;
+
+double slide_seconds(const Convolution& c) {
+  return multiply_seconds(static_cast<double>(count(c.output)) *
+                          static_cast<double>(2 * count(c.window.size) + 6));
+}
+
+// As [taps][channels].
+const float* pack_depthwise(const Site& site, const Constant& filters, const Constant& scale) {
+  const uint64_t key = mix(mix(filters.key(), scale ? scale.key() : 0), 'd');
+  return reinterpret_cast<const float*>(
+      site.packed(key, filters.type().bytes(), [&](std::byte* memory) {
+        const Tensor source = filters.load();
+        const int64_t channels = source.shape()[0];
+        const int64_t taps = source.size() / channels;
+        const std::vector<float> scales = column_scales(scale, channels);
+        for (int64_t c = 0; c < channels; ++c) {
+          for (int64_t t = 0; t < taps; ++t)
+            reinterpret_cast<float*>(memory)[t * channels + c] =
+                source.as<float>()[c * taps + t] * scales[c];
+        }
+        filters.release();
+      }));
+}
+
+class SlideKernel : public Kernel {
+ public:
+  SlideKernel(const Site& site, const Convolution& c)
+      : c_(c),
+        last_(c.window.size.size() - 1),
+        width_(c.output[last_ + 1]),
+        source_(site.operand(site.stage.anchor.inputs[0])),
+        epilogue_(site, c, {.scale = bool(c.filters), .residual = false}),
+        grid_(site, slide_seconds(c) + neighbour_seconds(site.graph, site.stage), c.rows(),
+              c.rows() >= 4 * width_ ? width_ : 8, 1, false) {
+    if (const auto* pool = site.stage.anchor.as<Pool>()) {
+      routine_ = pool->kind == Pool::Kind::max ? slides().max : slides().average;
+      count_padding_ = pool->count_padding;
+    } else {
+      weights_ = pack_depthwise(site, c.filters, epilogue_.scale);
+    }
+    most_lines_ = count(c.window.size, 0, last_);
+    lists_bytes_ = round_up(2 * most_lines_ * int64_t{sizeof(float*)}, kAlignment);
+    block_pixels_ = epilogue_.rest
+                        ? std::min(width_, std::max<int64_t>(kBlock / c.columns() / 8, 1) * 8)
+                        : width_;
+    block_bytes_ = epilogue_.rest ? round_up(block_pixels_ * c.columns() * 4, kAlignment) : 0;
+    tasks = grid_.tasks();
+    scratch_bytes = lists_bytes_ + block_bytes_ + epilogue_.scratch_bytes();
+  }
+
+  void run(const Frame& frame, int64_t task) const override {
+    const Grid::Cell cell = grid_.cell(task);
+    compute(frame, cell.first_row, cell.end_row);
+  }
+
+  void run_rows(const Frame& frame, int64_t image, int64_t first, int64_t end) const override {
+    compute(frame, (image * c_.output[1] + first) * width_, (image * c_.output[1] + end) * width_);
+  }
+
+ private:
+  void compute(const Frame& frame, int64_t row, int64_t end) const {
+    const Window& w = c_.window;
+    const int64_t channels = c_.columns();
+    Slide slide{.width = c_.input[last_ + 1],
+                .pitch = source_.strides[last_ + 1],
+                .channels = channels,
+                .size = w.size[last_],
+                .stride = w.strides[last_],
+                .dilation = w.dilations[last_],
+                .before = w.before[last_],
+                .finish = epilogue_.finish,
+                .after = count_padding_ ? w.after[last_] : -1};
+    const Frame own = frame.after(lists_bytes_);
+    for (; row < end; row += slide.end - slide.first) {
+      find_lines(frame, row / width_, slide);
+      slide.first = row % width_;
+      slide.end = std::min(width_, slide.first + std::min(block_pixels_, end - row));
+      slide.out = reinterpret_cast<float*>(epilogue_.rest ? own.scratch
+                                                          : epilogue_.out.run(frame, row).data);
+      slide.out_pitch = epilogue_.rest ? channels : epilogue_.out.pitch() / 4;
+      routine_(slide);
+      if (epilogue_.rest)
+        epilogue_.rest->run(own.after(block_bytes_), row, slide.end - slide.first, 0, channels,
+                            {own.scratch, channels * 4, 4});
+    }
+  }
+
+  // Lists the input lines under one output line.
+  void find_lines(const Frame& frame, int64_t line, Slide& slide) const {
+    const Window& w = c_.window;
+    auto** lines = reinterpret_cast<const float**>(frame.scratch);
+    const float** weights = lines + most_lines_;
+    slide.lines = lines;
+    slide.weights = weights;
+    slide.line_count = slide.line_divisor = 0;
+    // A volume has a second axis of lines.
+    const bool volume = last_ == 2;
+    const int64_t inner = volume ? line % c_.output[2] : 0;
+    if (volume) line /= c_.output[2];
+    const int64_t image = line / c_.output[1], outer = line % c_.output[1];
+    int64_t tap = 0;
+    for (int64_t i = 0; i < w.size[0]; ++i) {
+      const int64_t y = outer * w.strides[0] + i * w.dilations[0] - w.before[0];
+      for (int64_t j = 0; j < (volume ? w.size[1] : 1); ++j, ++tap) {
+        const int64_t z = volume ? inner * w.strides[1] + j * w.dilations[1] - w.before[1] : 0;
+        if (y < c_.input[1] + w.after[0] && (!volume || z < c_.input[2] + w.after[1]))
+          ++slide.line_divisor;
+        if (y < 0 || y >= c_.input[1] || z < 0 || z >= c_.input[2]) continue;
+        lines[slide.line_count] = source_.row<float>(frame, image, y) + z * source_.strides[2];
+        weights[slide.line_count++] =
+            weights_ != nullptr ? weights_ + tap * slide.size * slide.channels : nullptr;
+      }
+    }
+    if (!count_padding_) slide.line_divisor = slide.line_count;
+  }
+
+  Convolution c_;
+  size_t last_;  // The last spatial axis.
+  int64_t width_;
+  Operand source_;
+  Epilogue epilogue_;
+  Grid grid_;
+  void (*routine_)(const Slide&) = slides().depthwise;
+  const float* weights_ = nullptr;
+  bool count_padding_ = false;
+  int64_t most_lines_, lists_bytes_, block_pixels_, block_bytes_;
+};
+
+bool supports(const Graph& graph, const Stage& stage) {
+  const Node& node = stage.anchor;
+  const auto* conv = node.as<Conv>();
+  if (stage.prologue || (conv == nullptr && !node.as<Pool>()) || !is_float_stage(graph, stage))
+    return false;
+  const Shape& input = graph.shape(node.inputs[0]);
+  return input.size() <= 5 &&
+         (conv == nullptr || (conv->groups > 1 && graph.constant(node.inputs[1]) &&
+                              convolution_of(graph, stage).is_depthwise()));
+}
+
+Cost cost(const Graph& graph, const Stage& stage, int64_t) {
+  const Convolution c = convolution_of(graph, stage);
+  return {slide_seconds(c) + neighbour_seconds(graph, stage),
+          (std::max(kBlock, 8 * c.columns()) + 2048) * 4,
+          c.filters ? c.filters.type().bytes() + c.columns() * 4 : 0};
+}
+
+}  // namespace
+
+std::unique_ptr<Kernel> make_depthwise(const Site& site, const Convolution& geometry) {
+  return std::make_unique<SlideKernel>(site, geometry);
+}
+
+const Family kDepthwiseFamily{
+    supports,
+    [](const Graph&, const Stage& stage, ValueId value) {
+      return value == stage.anchor.inputs[0] ? Layout::rows : Layout::any;
+    },
+    [](const Site& site) { return make_depthwise(site, convolution_of(site.graph, site.stage)); },
+    window_rows, cost};
+
+}  // namespace rabbet::cpu

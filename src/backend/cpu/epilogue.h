@@ -1,0 +1,38 @@
+#pragma once
+
+#include "backend/cpu/convolution.h"
+#include "backend/cpu/gemm.h"
+#include "backend/cpu/mapper.h"
+
+namespace rabbet::cpu {
+
+// A stage's epilogue over float sums. Its leading `* scale + bias + residual` and clamp go into the
+// weights and registers; the rest is interpreted over a block of the scratch.
+struct Epilogue {
+  // What the kernel can take over besides bias and clamp.
+  struct Takes {
+    bool scale, residual;
+  };
+  Epilogue(const Site& site, const Convolution& geometry, Takes takes);
+
+  Finish finish_from(int64_t column) const {
+    return {finish.bias != nullptr ? finish.bias + column : nullptr, finish.low, finish.high};
+  }
+  int64_t scratch_bytes() const { return rest ? rest->scratch_bytes() : 0; }
+
+  Constant scale;  // One element, or one a column; empty for none.
+  Finish finish;
+  std::optional<Matrix> residual;
+  // Either the kernel writes to `out`, or `rest` does.
+  Matrix out;
+  std::optional<Mapper> rest;
+};
+
+// For Family::supports: the anchor's operands and result are float32, and its neighbours fit.
+bool is_float_stage(const Graph& graph, const Stage& stage);
+// An estimate for the prologue and the epilogue.
+double neighbour_seconds(const Graph& graph, const Stage& stage);
+// The scale of each of `columns`.
+std::vector<float> column_scales(const Constant& scale, int64_t columns);
+
+}  // namespace rabbet::cpu

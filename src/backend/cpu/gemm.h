@@ -1,0 +1,47 @@
+// The register tiles behind every float matrix product and convolution.
+#pragma once
+
+#include <limits>
+
+#include "backend/cpu/isa.h"
+
+namespace rabbet::cpu {
+
+constexpr int64_t kTileRows = 6;
+
+// What happens to a sum while it is in a register: + bias, + residual, clamp.
+struct Finish {
+  const float* bias = nullptr;  // For each column; readable for a whole vector past the last.
+  float low = -std::numeric_limits<float>::infinity();
+  float high = std::numeric_limits<float>::infinity();
+};
+
+// c[i][j] = finish(sum over k of a[i][offsets[k]] * b[k][j]), summed in order of k.
+struct Product {
+  int64_t rows, columns, depth;
+  const float* const* a;
+  const int32_t* offsets;  // Null for 0, 1, 2...
+  // Panels of `Gemm::panel` columns, each [depth][panel]. The last is only as many whole vectors
+  // wide as it needs.
+  const float* b;
+  float* const* c;
+  const float* const* residual = nullptr;
+  Finish finish;
+  int64_t a_shift = 0, c_shift = 0;  // Added to each address in a, and in c and residual.
+  // Memory to fetch meanwhile; by default, each panel fetches the next.
+  const void* ahead = nullptr;
+  int64_t ahead_bytes = 0;
+};
+
+struct Gemm {
+  int64_t lanes, panel;
+  void (*multiply)(const Product&);
+};
+RABBET_ROUTINES(Gemm, gemm)
+
+// An estimate: a core does two vector multiply-adds a cycle.
+inline double multiply_seconds(double products) {
+  return products / (5.4e9 * static_cast<double>(gemm().lanes));
+}
+
+}  // namespace rabbet::cpu

@@ -1,0 +1,168 @@
+#include "backend/cpu/patches.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/error.h"
+
+namespace rabbet::cpu {
+namespace {
+
+int64_t staging_budget(const Stage& stage) { return stage.frugal ? 24 << 10 : cache_bytes() / 2; }
+
+}  // namespace
+
+Patches::Axes Patches::axes_of(const Convolution& geometry) {
+  const Window& w = geometry.window;
+  Axes axes;
+  for (size_t i = 0; i < w.size.size(); ++i) {
+    axes[3 - w.size.size() + i] = {geometry.input[i + 1], geometry.output[i + 1], w.size[i],
+                                   w.strides[i],          w.dilations[i],         w.before[i]};
+  }
+  return axes;
+}
+
+Patches::Staging Patches::arrange(const Axes& axes, int64_t channels, int64_t most_rows,
+                                  int64_t most_elements, bool planar) {
+  const auto& [z, y, x] = axes;
+  Staging s{std::clamp<int64_t>(most_rows / x.output, 1, y.output),
+            ceil_div(x.output, ceil_div(x.output, most_rows))};
+  // One line of outputs needs only the lines that its taps touch.
+  const auto lines = [&] { return s.lines == 1 ? axes[1].size : axes[1].span(s.lines); };
+  const auto size = [&] {
+    return checked_mul(axes[0].size * lines(), checked_mul(axes[2].span(s.pixels), channels));
+  };
+  while (s.lines > 1 && size() > most_elements) --s.lines;
+  while (s.pixels > 24 && size() > most_elements) s.pixels = ceil_div(s.pixels, 2);
+  s.pixel = planar ? 1 : channels;
+  s.channel = planar ? x.span(s.pixels) : 1;
+  s.line = x.span(s.pixels) * channels;
+  s.plane = lines() * s.line;
+  s.size = size();
+  return s;
+}
+
+int64_t Patches::estimate_scratch(const Convolution& geometry, const Stage& stage,
+                                  int64_t most_rows, int64_t element_size) {
+  const int64_t channels = geometry.input.back();
+  if (geometry.is_pointwise())
+    return stage.prologue ? (most_rows * channels + 2048) * element_size : 0;
+  return arrange(axes_of(geometry), channels, most_rows, staging_budget(stage) / element_size,
+                 false)
+             .size *
+         element_size;
+}
+
+Patches::Patches(const Site& site, const Convolution& geometry, int64_t most_rows, std::byte fill)
+    : channels_(geometry.input.back()), most_rows_(most_rows), fill_(fill) {
+  const Stage& stage = site.stage;
+  const ValueId input = stage.anchor.inputs[0];
+  size_ = static_cast<int64_t>(size_of(site.graph.dtype(input)));
+  Mapper::Ends operands = stage.prologue ? Mapper::ends(site, stage.prologue->inputs, -1)
+                                         : Mapper::Ends{site.operand(input)};
+  const Window& window = geometry.window;
+  const bool dense_channels = stage.prologue || channels_ == 1 || operands[0]->strides.back() == 1;
+  pointwise_ = geometry.is_pointwise() && dense_channels;
+  for (const auto& operand : operands)
+    pointwise_ = pointwise_ && (operand->ring == 0 || window.strides[0] == 1);
+
+  Shape shape = pointwise_ ? geometry.output : geometry.input;
+  shape.back() = channels_;
+  for (size_t i = 0; pointwise_ && i < window.size.size(); ++i) {
+    for (auto& operand : operands)
+      operand = operand->sliced(i + 1, -window.before[i], shape[i + 1], window.strides[i]);
+  }
+  if (stage.prologue) {
+    prologue_.emplace(stage.prologue->as<Map>()->program, operands, Mapper::Ends(1), shape);
+  } else {
+    source_ = Matrix(*operands[0], shape);
+  }
+  if (pointwise_) {
+    staged_bytes_ = prologue_ ? round_up(most_rows * channels_ * size_, kAlignment) : 0;
+    return;
+  }
+
+  axes_ = axes_of(geometry);
+  const auto& [z, y, x] = axes_;
+  staged_ = arrange(axes_, channels_, most_rows, staging_budget(stage) / size_,
+                    !dense_channels && source_.pitch() == size_);
+  if (staged_.size > INT32_MAX)
+    fail(Error::Kind::limit, "a window of {} is too large", text(window.size));
+  staged_bytes_ = round_up(staged_.size * size_, kAlignment);
+  const int64_t line_step = staged_.line * (staged_.lines == 1 ? 1 : y.dilation);
+  for (int64_t tap = 0; tap < z.size * y.size * x.size; ++tap) {
+    const int64_t start = tap / x.size / y.size * staged_.plane +
+                          tap / x.size % y.size * line_step +
+                          tap % x.size * x.dilation * staged_.pixel;
+    for (int64_t c = 0; c < channels_ / geometry.groups; ++c)
+      offsets_.push_back(static_cast<int32_t>(start + c * staged_.channel));
+  }
+}
+
+void Patches::fetch(const Frame& frame, int64_t row, int64_t rows, Block to) const {
+  if (prologue_) return prologue_->run(frame.after(staged_bytes_), row, rows, 0, channels_, to);
+  loops().copy(to, {source_.run(frame, row).data, source_.pitch(), source_.step()}, rows, channels_,
+               size_);
+}
+
+// `line` counts the input's lines through all planes and images; it is negative for padding.
+void Patches::stage_line(const Frame& frame, int64_t line, int64_t x, int64_t pixels,
+                         std::byte* to) const {
+  const int64_t width = axes_[2].input;
+  const int64_t first = line < 0 ? pixels : std::clamp<int64_t>(-x, 0, pixels);
+  const int64_t end = std::clamp(width - x, first, pixels);
+  const int64_t pitch = staged_.pixel * size_;
+  for (int64_t c = 0; c < (staged_.channel == 1 ? 1 : channels_); ++c) {
+    std::byte* start = to + c * staged_.channel * size_;
+    const int64_t each = staged_.channel == 1 ? channels_ * size_ : size_;
+    std::fill(start, start + first * each, fill_);
+    std::fill(start + end * each, start + pixels * each, fill_);
+  }
+  if (end > first)
+    fetch(frame, line * width + x + first, end - first,
+          {to + first * pitch, pitch, staged_.channel * size_});
+}
+
+int64_t Patches::gather(const Frame& frame, int64_t row, int64_t end, void* addresses) const {
+  auto* next = static_cast<std::byte*>(addresses);
+  const auto list = [&](std::byte* address, int64_t count, int64_t step) {
+    for (; count > 0; --count, address += step, next += sizeof address)
+      std::memcpy(next, static_cast<void*>(&address), sizeof address);
+  };
+  if (pointwise_) {
+    // Blocks of nearly equal size, in whole tiles.
+    const int64_t rows = std::min(
+        {end - row, most_rows_, round_up(ceil_div(end - row, ceil_div(end - row, most_rows_)), 6)});
+    if (prologue_) {
+      fetch(frame, row, rows, {frame.scratch, channels_ * size_, size_});
+      list(frame.scratch, rows, channels_ * size_);
+    } else {
+      source_.list(frame, row, rows, 0, addresses);
+    }
+    return rows;
+  }
+
+  const auto& [z, y, x] = axes_;
+  const int64_t at_x = row % x.output, at_y = row / x.output % y.output;
+  const int64_t plane = row / x.output / y.output;
+  const int64_t pixels = std::min({staged_.pixels, x.output - at_x, end - row});
+  const int64_t lines =
+      pixels < x.output ? 1 : std::min({staged_.lines, y.output - at_y, (end - row) / x.output});
+  const bool sparse = staged_.lines == 1;
+  for (int64_t kz = 0; kz < z.size; ++kz) {
+    const int64_t in_z = plane % z.output * z.stride + kz * z.dilation - z.before;
+    for (int64_t i = 0; i < (sparse ? y.size : y.span(lines)); ++i) {
+      const int64_t in_y = at_y * y.stride + i * (sparse ? y.dilation : 1) - y.before;
+      const bool inside = in_z >= 0 && in_z < z.input && in_y >= 0 && in_y < y.input;
+      stage_line(frame, inside ? (plane / z.output * z.input + in_z) * y.input + in_y : -1,
+                 at_x * x.stride - x.before, x.span(pixels),
+                 frame.scratch + (kz * staged_.plane + i * staged_.line) * size_);
+    }
+  }
+  for (int64_t i = 0; i < lines; ++i)
+    list(frame.scratch + i * y.stride * staged_.line * size_, pixels,
+         x.stride * staged_.pixel * size_);
+  return lines * pixels;
+}
+
+}  // namespace rabbet::cpu

@@ -1,0 +1,236 @@
+// Float matrix products, and convolutions computed as such.
+#include <algorithm>
+
+#include "backend/cpu/epilogue.h"
+#include "backend/cpu/families.h"
+#include "backend/cpu/panels.h"
+#include "backend/cpu/patches.h"
+
+namespace rabbet::cpu {
+namespace {
+
+constexpr int64_t kMostRows = 132;
+// The columns of a block that is finished, or packed, at once.
+constexpr int64_t kBlockColumns = 64;
+
+// A block of rows stays in the near caches while all the panels pass over it.
+int64_t block_rows(const Convolution& c, const Stage& stage) {
+  const int64_t row_bytes = 4 * (c.is_pointwise() ? c.input.back() : c.input.back() * 2);
+  const bool small_filters = c.depth() * c.columns() * 4 <= cache_bytes() / 4;
+  const int64_t budget = stage.frugal                                     ? 0
+                         : small_filters && c.filters && c.is_pointwise() ? 16 << 10
+                                                                          : cache_bytes() / 2;
+  const int64_t rows = std::clamp<int64_t>(budget / row_bytes / kTileRows * kTileRows,
+                                           small_filters ? 24 : 54, kMostRows);
+  return std::min(rows, c.rows());
+}
+
+double product_seconds(const Convolution& c) {
+  const int64_t columns = c.groups * round_up(c.columns() / c.groups, gemm().lanes);
+  return multiply_seconds(static_cast<double>(std::max<int64_t>(c.rows(), 4) * columns) *
+                          static_cast<double>(c.depth() + 6));
+}
+
+class ProductKernel : public Kernel {
+ public:
+  ProductKernel(const Site& site, const Convolution& c)
+      : depth_(c.depth()),
+        each_(c.columns() / c.groups),
+        panels_(ceil_div(each_, gemm().panel)),
+        line_rows_(c.window.size.empty() ? 0 : c.rows() / (c.output[0] * c.output[1])),
+        image_lines_(c.output[1]),
+        batch_rows_(c.rows()),
+        epilogue_(site, c, {.scale = bool(c.filters), .residual = true}),
+        patches_(site, c, block_rows(c, site.stage)),
+        group_shift_(c.input.back() / c.groups * patches_.channel_stride()),
+        grid_(
+            site, product_seconds(c), c.rows(),
+            c.is_pointwise() || c.rows() < 8 * c.output.end()[-2] ? kTileRows : c.output.end()[-2],
+            c.groups * panels_,
+            c.rows() * c.input.back() < c.depth() * c.columns() && !site.stage.prologue) {
+    if (c.filters) {
+      filters_ = pack_filters(site, c.filters, epilogue_.scale, c.groups);
+    } else {
+      bind_factor(site, c);
+    }
+    block_columns_ = filters_ != nullptr && !epilogue_.rest
+                         ? each_
+                         : std::max(kBlockColumns, 2048 / c.rows() / kBlockColumns * kBlockColumns *
+                                                       (filters_ != nullptr ? 1 : 0));
+    block_columns_ = std::min(block_columns_, round_up(each_, gemm().panel));
+    packed_bytes_ =
+        filters_ != nullptr ? 0 : round_up(packed_size(depth_, block_columns_) * 4, kAlignment);
+    sums_bytes_ =
+        epilogue_.rest ? round_up(block_rows(c, site.stage) * block_columns_ * 4, kAlignment) : 0;
+    tasks = grid_.tasks();
+    scratch_bytes =
+        patches_.scratch_bytes() + packed_bytes_ + sums_bytes_ + epilogue_.scratch_bytes();
+    units_ = c.groups * panels_;
+  }
+
+  void run(const Frame& frame, int64_t task) const override { compute(frame, grid_.cell(task)); }
+
+  void run_rows(const Frame& frame, int64_t image, int64_t first, int64_t end) const override {
+    const int64_t line = image * image_lines_;
+    compute(frame, {(line + first) * line_rows_, (line + end) * line_rows_, 0, units_});
+  }
+
+ private:
+  // The second factor is known only in a run: it is read as matrices of [depth, columns].
+  void bind_factor(const Site& site, const Convolution& c) {
+    Operand b = site.operand(site.stage.anchor.inputs[1]);
+    Shape shape{depth_, c.columns()};
+    if (c.window.size.empty()) {
+      shape.insert(shape.begin(), c.output.begin(), c.output.end() - 2);
+      if (count(b.shape) > depth_ * c.columns()) batch_rows_ = c.output.end()[-2];
+    } else {
+      b.strides = {1, depth_};
+    }
+    factor_ = Matrix(b, shape);
+  }
+
+  // A cell's columns count panels, through all groups.
+  void compute(const Frame& frame, const Grid::Cell& cell) const {
+    const float* a[kMostRows];
+    float* c[kMostRows];
+    const float* residual[kMostRows];
+    const Frame own = frame.after(patches_.scratch_bytes());
+    for (int64_t row = cell.first_row; row < cell.end_row;) {
+      const int64_t batch = row < batch_rows_ ? 0 : row / batch_rows_;
+      const int64_t rows = patches_.gather(
+          frame, row, std::min(cell.end_row, (batch + 1) * batch_rows_), static_cast<void*>(a));
+      if (epilogue_.residual)
+        epilogue_.residual->list(frame, row, rows, 0, static_cast<void*>(residual));
+      if (!epilogue_.rest) epilogue_.out.list(frame, row, rows, 0, static_cast<void*>(c));
+      Product product{rows,
+                      0,
+                      depth_,
+                      a,
+                      patches_.offsets(),
+                      nullptr,
+                      c,
+                      epilogue_.residual ? residual : nullptr};
+      for (int64_t unit = cell.first_column; unit < cell.end_column;) {
+        const int64_t group = unit < panels_ ? 0 : unit / panels_;
+        const int64_t first = (unit - group * panels_) * gemm().panel;
+        product.columns =
+            std::min({block_columns_, each_ - first, (cell.end_column - unit) * gemm().panel});
+        product.a_shift = group * group_shift_;
+        product.c_shift = group * each_ + first;
+        product.finish = epilogue_.finish_from(product.c_shift);
+        product.b = filters_ != nullptr
+                        ? filters_ + group * packed_size(depth_, each_) + first * depth_
+                        : pack(own, batch, product);
+        finish(own.after(packed_bytes_), row, product, c);
+        unit += ceil_div(product.columns, gemm().panel);
+      }
+      row += rows;
+    }
+  }
+
+  const float* pack(const Frame& frame, int64_t batch, const Product& product) const {
+    auto* packed = reinterpret_cast<float*>(frame.scratch);
+    std::byte* start = factor_.run(frame, batch * depth_).data + product.c_shift * factor_.step();
+    pack_panels(packed, {start, factor_.pitch(), factor_.step()}, depth_, product.columns);
+    return packed;
+  }
+
+  void finish(const Frame& frame, int64_t row, const Product& product, float** c) const {
+    if (!epilogue_.rest) return gemm().multiply(product);
+    for (int64_t i = 0; i < product.rows; ++i)
+      c[i] = reinterpret_cast<float*>(frame.scratch) + i * product.columns - product.c_shift;
+    gemm().multiply(product);
+    epilogue_.rest->run(frame.after(sums_bytes_), row, product.rows, product.c_shift,
+                        product.columns, {frame.scratch, product.columns * 4, 4});
+  }
+
+  int64_t depth_, each_, panels_;  // The last two count one group's.
+  int64_t line_rows_, image_lines_, batch_rows_;
+  Epilogue epilogue_;
+  Patches patches_;
+  int64_t group_shift_;
+  Grid grid_;
+  const float* filters_ = nullptr;
+  Matrix factor_;
+  int64_t units_, block_columns_, packed_bytes_, sums_bytes_;
+};
+
+// The phases of a ConvTranspose. A task of each makes one of ours, since they read the same pixels.
+class PhasesKernel : public Kernel {
+ public:
+  explicit PhasesKernel(const Site& site) {
+    for (const Convolution& phase : phases_of(site.graph, site.stage)) {
+      const bool slides = phase.is_depthwise() && phase.depth() > 0 && phase.columns() > 4;
+      const Kernel& kernel = *phases_.emplace_back(
+          slides ? make_depthwise(site, phase) : std::make_unique<ProductKernel>(site, phase));
+      tasks = std::max(tasks, kernel.tasks);
+      scratch_bytes = std::max(scratch_bytes, kernel.scratch_bytes);
+    }
+  }
+
+  void run(const Frame& frame, int64_t task) const override {
+    for (const auto& phase : phases_) {
+      if (task < phase->tasks) phase->run(frame, task);
+    }
+  }
+
+ private:
+  std::vector<std::unique_ptr<Kernel>> phases_;
+};
+
+bool supports(const Graph& graph, const Stage& stage) {
+  const Node& node = stage.anchor;
+  if (!(node.as<MatMul>() || node.as<Conv>() || node.as<ConvTranspose>()) ||
+      !is_float_stage(graph, stage))
+    return false;
+  const Shape& input = graph.shape(node.inputs[0]);
+  if (node.as<MatMul>()) return true;
+  // A prologue would be computed again for each line or phase that reads it.
+  if (stage.prologue && (node.as<ConvTranspose>() || !convolution_of(graph, stage).is_pointwise() ||
+                         node.as<Conv>()->groups > 1))
+    return false;
+  return input.size() <= 5 && (node.as<Conv>() || graph.constant(node.inputs[1]));
+}
+
+Layout layout(const Graph& graph, const Stage& stage, ValueId value) {
+  const Node& node = stage.anchor;
+  if (value == node.inputs[1] && !node.as<MatMul>()) return Layout::dense;
+  // The few channels of a picture are staged from any layout.
+  const bool picture = !node.as<MatMul>() && graph.shape(value).back() <= 4;
+  return value == node.inputs[0] && !picture ? Layout::rows : Layout::any;
+}
+
+Cost cost(const Graph& graph, const Stage& stage, int64_t rows) {
+  if (stage.anchor.as<ConvTranspose>()) {
+    const Type& filters = graph.type(stage.anchor.inputs[1]);
+    const Shape& input = graph.shape(stage.anchor.inputs[0]);
+    return {multiply_seconds(static_cast<double>(count(input, 0, input.size() - 1)) *
+                             static_cast<double>(filters.size())),
+            cache_bytes() / 2, filters.bytes()};
+  }
+  const Convolution c = convolution_of(graph, stage);
+  const int64_t each = block_rows(c, stage);
+  const int64_t weights = c.groups * packed_size(c.depth(), c.columns() / c.groups) * 4;
+  // Each band reads all the filters again.
+  const int64_t bands = rows > 0 ? c.output[0] * ceil_div(c.output[1], rows) : 1;
+  const double seconds =
+      product_seconds(c) + neighbour_seconds(graph, stage) +
+      static_cast<double>(bands) * (2e-7 + static_cast<double>(weights) * 1.5e-11);
+  const int64_t scratch = Patches::estimate_scratch(c, stage, each, 4) +
+                          (each * kBlockColumns + 2048) * 4 +
+                          (c.filters ? 0 : packed_size(c.depth(), kBlockColumns) * 4);
+  return {seconds, scratch, c.filters ? weights + c.columns() * 4 : 0};
+}
+
+}  // namespace
+
+const Family kProductFamily{supports, layout,
+                            [](const Site& site) -> std::unique_ptr<Kernel> {
+                              if (site.stage.anchor.as<ConvTranspose>())
+                                return std::make_unique<PhasesKernel>(site);
+                              return std::make_unique<ProductKernel>(
+                                  site, convolution_of(site.graph, site.stage));
+                            },
+                            window_rows, cost};
+
+}  // namespace rabbet::cpu

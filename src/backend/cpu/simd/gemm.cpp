@@ -1,0 +1,136 @@
+#include "backend/cpu/gemm.h"
+
+#include <utility>
+
+#include "backend/cpu/simd/vectors.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace rabbet::cpu::RABBET_ISA {
+namespace {
+
+// The sums, one row of b and one broadcast of a fill the registers.
+constexpr int kVectors = kRegisters == 32 ? 4 : 2;
+constexpr int64_t kPanel = kVectors * kLanes;
+
+struct Cursor {
+  int64_t row, column;
+  const char* ahead;
+  int64_t ahead_step;  // For each two steps along the depth.
+};
+
+// kRows by kWidth vectors. A single row spans several panels, to have enough sums in flight.
+template <int kRows, int kWidth, bool kIndexed>
+HWY_INLINE void tile(const Product& p, Cursor& at) {
+  constexpr int kStride = std::min(kWidth, kVectors) * kLanes;
+  const int64_t depth = p.depth;
+  const float* b = p.b + at.column * depth;
+  const float* a[kRows];
+  F sums[kRows][kWidth];
+  RABBET_UNROLL
+  for (int i = 0; i < kRows; ++i) {
+    a[i] = p.a[at.row + i] + p.a_shift;
+    RABBET_UNROLL
+    for (int j = 0; j < kWidth; ++j) {
+      sums[i][j] =
+          p.finish.bias != nullptr ? load(p.finish.bias + at.column + j * kLanes) : hn::Zero(kF);
+    }
+  }
+  const auto step = [&](int64_t k) HWY_ATTR __attribute__((always_inline)) {
+    const int64_t offset = kIndexed ? p.offsets[k] : k;
+    F row[kWidth];
+    RABBET_UNROLL
+    for (int j = 0; j < kWidth; ++j)
+      row[j] = load(b + j / kVectors * kPanel * depth + j % kVectors * kLanes);
+    RABBET_UNROLL
+    for (int i = 0; i < kRows; ++i) {
+      const F value = splat(a[i][offset]);
+      RABBET_UNROLL
+      for (int j = 0; j < kWidth; ++j) sums[i][j] = hn::MulAdd(value, row[j], sums[i][j]);
+    }
+    b += kStride;
+  };
+  const char* ahead = at.ahead;
+  const int64_t ahead_step = at.ahead_step;
+  int64_t k = 0;
+  for (; k + 1 < depth; k += 2, ahead += ahead_step) {
+    if (kWidth <= kVectors) __builtin_prefetch(ahead, 0, 2);
+    step(k);
+    step(k + 1);
+  }
+  if (k < depth) step(k);
+  at.ahead = ahead;
+
+  const int64_t shift = p.c_shift + at.column;
+  const int64_t last = p.columns - at.column - (kWidth - 1) * kLanes;
+  if (p.residual != nullptr) {
+    RABBET_UNROLL
+    for (int i = 0; i < kRows; ++i) {
+      const float* residual = p.residual[at.row + i] + shift;
+      RABBET_UNROLL
+      for (int j = 0; j < kWidth; ++j)
+        sums[i][j] += load(residual + j * kLanes, j + 1 < kWidth ? kLanes : last);
+    }
+  }
+  const F low = splat(p.finish.low);
+  const F high = splat(p.finish.high);
+  RABBET_UNROLL
+  for (int i = 0; i < kRows; ++i) {
+    float* c = p.c[at.row + i] + shift;
+    RABBET_UNROLL
+    for (int j = 0; j < kWidth; ++j)
+      store(clamp(sums[i][j], low, high), c + j * kLanes, j + 1 < kWidth ? kLanes : last);
+  }
+  at.row += kRows;
+}
+
+template <int kRows, int kWidth, bool kIndexed>
+void tiles(const Product& shared, Cursor& cursor, int64_t count) {
+  const Product p = shared;
+  Cursor at = cursor;
+  for (; count > 0; --count) tile<kRows, kWidth, kIndexed>(p, at);
+  cursor = at;
+}
+
+using Tiles = void (*)(const Product&, Cursor&, int64_t);
+
+template <int... kIndex>
+Tiles find_tiles(int64_t rows, int64_t width, bool indexed, std::integer_sequence<int, kIndex...>) {
+  static constexpr Tiles kAll[] = {
+      tiles<kIndex / 2 / kVectors + 1, kIndex / 2 % kVectors + 1, kIndex % 2 == 1>...};
+  return kAll[((rows - 1) * kVectors + width - 1) * 2 + (indexed ? 1 : 0)];
+}
+
+void multiply(const Product& p) {
+  constexpr auto kShapes = std::make_integer_sequence<int, kTileRows * kVectors * 2>();
+  constexpr int kWide = 8;
+  int64_t column = 0;
+  for (; p.rows == 1 && p.offsets == nullptr && column + kWide * kLanes <= p.columns;
+       column += kWide * kLanes) {
+    Cursor at{0, column};
+    tiles<1, kWide, false>(p, at, 1);
+  }
+  // Tiles of nearly equal height, since a low one leaves the multipliers waiting.
+  const int64_t count = (p.rows + kTileRows - 1) / kTileRows;
+  const int64_t height = p.rows >= count * (kTileRows - 1) ? kTileRows - 1 : p.rows / count;
+  const int64_t taller = p.rows - height * count;
+  const int64_t panel_bytes = p.depth * kPanel * int64_t{sizeof(float)};
+  const float steps = static_cast<float>(count * std::max<int64_t>(p.depth / 2, 1));
+  const int64_t ahead_step = std::min<int64_t>(
+      64, 1 + static_cast<int64_t>(
+                  static_cast<float>(p.ahead != nullptr ? p.ahead_bytes : panel_bytes) / steps));
+  for (; column < p.columns; column += kPanel) {
+    const int64_t width = (std::min(kPanel, p.columns - column) + kLanes - 1) / kLanes;
+    const void* ahead = p.ahead != nullptr ? p.ahead : p.b + (column + kPanel) * p.depth;
+    Cursor at{0, column, static_cast<const char*>(ahead), ahead_step};
+    if (taller > 0) find_tiles(height + 1, width, p.offsets != nullptr, kShapes)(p, at, taller);
+    if (taller < count)
+      find_tiles(height, width, p.offsets != nullptr, kShapes)(p, at, count - taller);
+  }
+}
+
+}  // namespace
+
+const Gemm kGemm{kLanes, kPanel, multiply};
+
+}  // namespace rabbet::cpu::RABBET_ISA
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,156 @@
+#include "backend/cpu/slide.h"
+
+#include "backend/cpu/simd/vectors.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace rabbet::cpu::RABBET_ISA {
+namespace {
+
+enum class Kind { depthwise, max, average };
+
+template <Kind kKind>
+HWY_INLINE F combine(F total, F value, F weight) {
+  if constexpr (kKind == Kind::depthwise) return hn::MulAdd(value, weight, total);
+  return kKind == Kind::max ? hn::Max(value, total) : total + value;
+}
+
+template <Kind kKind>
+HWY_INLINE F initial(const Slide& s, int64_t channel) {
+  if (kKind == Kind::max) return splat(-std::numeric_limits<float>::infinity());
+  return kKind == Kind::depthwise && s.finish.bias != nullptr ? load(s.finish.bias + channel)
+                                                              : hn::Zero(kF);
+}
+
+// A pool takes its bias last.
+template <Kind kKind>
+HWY_INLINE F finished(const Slide& s, F total, int64_t channel) {
+  if (kKind != Kind::depthwise && s.finish.bias != nullptr) total += load(s.finish.bias + channel);
+  return clamp(total, splat(s.finish.low), splat(s.finish.high));
+}
+
+// kPixels neighbours, each of whose inputs is loaded once. At the edges, some inputs are padding
+// and some of the neighbours do not exist. The last vector of channels overlaps the one before it.
+template <Kind kKind, int kSize, int kStride, int kPixels, bool kEdge>
+HWY_NOINLINE void neighbours(const Slide& shared, int64_t x) {
+  const Slide s = shared;
+  const int64_t start = x * kStride - s.before;
+  for (int64_t next = 0; next < s.channels; next += kLanes) {
+    const int64_t channel = std::min(next, s.channels - kLanes);
+    F totals[kPixels];
+    RABBET_UNROLL
+    for (F& total : totals) total = initial<kKind>(s, channel);
+    for (int64_t line = 0; line < s.line_count; ++line) {
+      F weights[kSize];
+      RABBET_UNROLL
+      for (int k = 0; k < kSize; ++k) {
+        weights[k] = kKind == Kind::depthwise ? load(s.weights[line] + k * s.channels + channel)
+                                              : hn::Zero(kF);
+      }
+      const float* from = s.lines[line] + start * s.pitch + channel;
+      RABBET_UNROLL
+      for (int i = 0; i < (kPixels - 1) * kStride + kSize; ++i, from += s.pitch) {
+        // Keeps the compiler from holding each pixel's address on the stack.
+        asm("" : "+r"(from));
+        if (kEdge && static_cast<uint64_t>(start + i) >= static_cast<uint64_t>(s.width)) continue;
+        const F value = load(from);
+        RABBET_UNROLL
+        for (int k = 0; k < kSize; ++k) {
+          if (i < k || (i - k) % kStride != 0 || (i - k) / kStride >= kPixels) continue;
+          totals[(i - k) / kStride] = combine<kKind>(totals[(i - k) / kStride], value, weights[k]);
+        }
+      }
+    }
+    float* to = s.out + (x - s.first) * s.out_pitch + channel;
+    RABBET_UNROLL
+    for (int i = 0; i < kPixels; ++i, to += s.out_pitch) {
+      asm("" : "+r"(to));
+      if (!kEdge || x + i < s.end) store(finished<kKind>(s, totals[i], channel), to);
+    }
+  }
+}
+
+template <Kind kKind, int kSize, int kStride>
+void slide_fixed(const Slide& s) {
+  constexpr int kPixels = 8;
+  for (int64_t x = s.first; x < s.end; x += kPixels) {
+    const int64_t start = x * kStride - s.before;
+    if (start >= 0 && start + (kPixels - 1) * kStride + kSize <= s.width && x + kPixels <= s.end) {
+      neighbours<kKind, kSize, kStride, kPixels, false>(s, x);
+    } else {
+      neighbours<kKind, kSize, kStride, kPixels, true>(s, x);
+    }
+  }
+}
+
+// One pixel of any window, kWidth vectors of channels at a time, over the taps [first, end).
+template <Kind kKind, int kWidth>
+HWY_INLINE void pixel(const Slide& s, int64_t x, int64_t channel, int64_t first, int64_t end,
+                      float scale) {
+  const int64_t lanes = kWidth > 1 ? kLanes : s.channels - channel;
+  F totals[kWidth];
+  RABBET_UNROLL
+  for (int j = 0; j < kWidth; ++j) totals[j] = initial<kKind>(s, channel + j * kLanes);
+  for (int64_t line = 0; line < s.line_count; ++line) {
+    for (int64_t k = first; k < end; ++k) {
+      const float* from =
+          s.lines[line] + (x * s.stride - s.before + k * s.dilation) * s.pitch + channel;
+      RABBET_UNROLL
+      for (int j = 0; j < kWidth; ++j) {
+        const F weight = kKind == Kind::depthwise
+                             ? load(s.weights[line] + k * s.channels + channel + j * kLanes, lanes)
+                             : hn::Zero(kF);
+        totals[j] = combine<kKind>(totals[j], load(from + j * kLanes, lanes), weight);
+      }
+    }
+  }
+  RABBET_UNROLL
+  for (int j = 0; j < kWidth; ++j) {
+    const F total = kKind == Kind::average ? totals[j] * splat(scale) : totals[j];
+    store(finished<kKind>(s, total, channel + j * kLanes),
+          s.out + (x - s.first) * s.out_pitch + channel + j * kLanes, lanes);
+  }
+}
+
+template <Kind kKind>
+void slide_any(const Slide& shared) {
+  const Slide s = shared;
+  for (int64_t x = s.first; x < s.end; ++x) {
+    const int64_t start = x * s.stride - s.before;
+    const auto taps_before = [&](int64_t limit) {
+      if (limit <= start) return int64_t{0};
+      return start + (s.size - 1) * s.dilation < limit
+                 ? s.size
+                 : (limit - start + s.dilation - 1) / s.dilation;
+    };
+    const int64_t first = taps_before(0), end = taps_before(s.width);
+    const int64_t divisor =
+        s.line_divisor * (s.after < 0 ? end - first : taps_before(s.width + s.after));
+    const float scale = 1.F / static_cast<float>(std::max<int64_t>(divisor, 1));
+    int64_t channel = 0;
+    for (; channel + 4 * kLanes <= s.channels; channel += 4 * kLanes)
+      pixel<kKind, 4>(s, x, channel, first, end, scale);
+    for (; channel < s.channels; channel += kLanes)
+      pixel<kKind, 1>(s, x, channel, first, end, scale);
+  }
+}
+
+// The first of the window sizes that fits has its own code.
+template <Kind kKind, int... kSizes>
+void slide(const Slide& s) {
+  const bool fixed =
+      s.dilation == 1 && s.stride <= 2 && s.channels >= kLanes && s.end - s.first > 2;
+  const auto run = [&](int size, void (*dense)(const Slide&), void (*strided)(const Slide&)) {
+    if (fixed && s.size == size) (s.stride == 1 ? dense : strided)(s);
+    return fixed && s.size == size;
+  };
+  if (!(run(kSizes, slide_fixed<kKind, kSizes, 1>, slide_fixed<kKind, kSizes, 2>) || ...))
+    slide_any<kKind>(s);
+}
+
+}  // namespace
+
+const Slides kSlides{slide<Kind::depthwise, 3, 5, 7>, slide<Kind::max, 2, 3>,
+                     slide_any<Kind::average>};
+
+}  // namespace rabbet::cpu::RABBET_ISA
+HWY_AFTER_NAMESPACE();
