@@ -97,3 +97,13 @@ def test_pooling_pair(backend):
     assert_same(found[0], windows.max(-1))
     assert_same(found[1], windows.argmax(-1).astype(np.float32))
     assert_same(found[2], np.where(x == windows.max(-1).repeat(2, 1).repeat(3, 2), x, 0))
+
+
+def test_an_operator_of_the_user_gets_its_options():
+    def kernel(x, gain, steps, label):
+        return x * gain + np.float32(steps.sum() + len(label))
+
+    custom = flexbuffers.Dumps({"gain": 0.5, "steps": [1, 2], "label": "four"})
+    operators = {"Mine": rabbet.Operator(lambda x, **_: x, kernel)}
+    x, y = run(node("Mine", f(3), custom=custom), operators=operators)
+    assert_same(y, x / 2 + 7)

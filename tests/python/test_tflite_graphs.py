@@ -2,10 +2,12 @@
 
 from dataclasses import replace
 
+import flatbuffers
 import numpy as np
 import pytest
 import rabbet
 from ai_edge_litert import schema_py_generated as tflite
+from flatbuffers import flexbuffers
 from helpers import assert_same
 from tflite_builder import LiteRT, Net, T, assert_as_litert, constant, node, pack
 from tflite_cases import b, bias, f, i, q, qw, strides, typed, w
@@ -46,6 +48,7 @@ def test_composite():
         f(2, 3),
         out=f(2, 3),
         name="a.b",
+        compositeAttributes=list(flexbuffers.Dumps({})),
         decompositionSubgraphIndex=2,
     )
     assert_as_litert(two_branches(Net(call)), kernels="optimized")
@@ -249,3 +252,77 @@ def test_tensors_without_names_get_them():
     )
     model = rabbet.load(net.bytes())
     assert [port.name for port in model.inputs + model.outputs] == ["tensor_1", "y", "y_3"]
+
+
+@pytest.mark.parametrize("combine", [None, "ADD", "MAXIMUM"])
+def test_stablehlo_scatter(combine):
+    axes = {
+        "updateWindowDims": [2, 3],
+        "insertedWindowDims": [0],
+        "scatterDimsToOperandDims": [1, 0],
+    }
+    operands = f(3, 4, 2), i(2, 3, 2, low=0, high=4), f(2, 3, 2, 2)
+    net = Net(
+        node(
+            "STABLEHLO_SCATTER",
+            *operands,
+            **axes,
+            indexVectorDim=2,
+            updateComputationSubgraphIndex=1,
+        )
+    )
+    old, new = f(), f()
+    if combine:
+        net.subgraph(node(f"STABLEHLO_{combine}", old, new))
+    else:
+        net.subgraph(inputs=[old, new], outputs=[new])
+    assert_as_litert(net, kernels="optimized")
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        node("RANDOM_UNIFORM", [2, 20000], out=f(), seed=1),
+        node("RANDOM_STANDARD_NORMAL", [2, 20000], out=f(), seed=1),
+        node("MULTINOMIAL", w(2, 4), 20000, out=i(), seed=1),
+    ],
+    ids=lambda draw: draw[0],
+)
+def test_random_operators_have_the_same_moments(draw):
+    content = Net(draw).bytes()
+    model = rabbet.load(content, seed=0)
+    (found,), (expected,) = model.run({}).values(), LiteRT(content, "optimized").run({}).values()
+    assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
+    for moment in (np.mean, np.std):
+        np.testing.assert_allclose(
+            moment(found, 1), moment(expected, 1), atol=0.05 * expected.std()
+        )
+    assert not np.array_equal(found, *model.run({}).values())
+
+
+def test_metadata_gives_the_normalization():
+    builder = flatbuffers.Builder()
+
+    def table(offsets, tag=0):
+        builder.StartObject(8)
+        for slot, offset in offsets.items():
+            builder.PrependUOffsetTRelativeSlot(slot, offset, 0)
+        builder.PrependUint8Slot(0, tag, 0)
+        return builder.EndObject()
+
+    def listed(offset):
+        builder.StartVector(4, 1, 4)
+        builder.PrependUOffsetTRelative(offset)
+        return builder.EndVector()
+
+    numbers = map(builder.CreateNumpyVector, (np.float32([1, 2.5, 3]), np.float32([127.5])))
+    unit = table({1: table(dict(enumerate(numbers)))}, tag=1)
+    graph = table({2: listed(table({4: listed(unit)}))})
+    builder.Finish(table({0: builder.CreateString("pets"), 3: listed(graph)}))
+    net = Net(node("ADD", f(1), f(1)))
+    net.model.buffers.append(tflite.BufferT(list(builder.Output())))
+    net.model.metadata = [tflite.MetadataT("TFLITE_METADATA", 1)]
+    assert rabbet.load(net.bytes()).metadata == {"name": "pets", "mean": "1,2.5,3", "std": "127.5"}
+
+    net.model.buffers[1].data = [255] * 9
+    assert rabbet.load(net.bytes()).metadata == {}

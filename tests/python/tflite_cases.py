@@ -77,24 +77,12 @@ def strides(height=1, width=1):
 
 
 def element_wise():
-    for op in [
-        "ABS",
-        "CEIL",
-        "COS",
-        "EXP",
-        "FLOOR",
-        "NEG",
-        "ROUND",
-        "SIGN",
-        "SIN",
-        "SQUARE",
-        "ELU",
-        "GELU",
-        "HARD_SWISH",
-    ]:
+    for op in ("ABS", "CEIL", "COS", "EXP", "FLOOR", "NEG", "ROUND", "SIGN", "SIN", "SQUARE"):
         case(op, T((3, 37), draw=lambda x: np.round(x * 8) / 4))
     for op in ["LOGISTIC", "RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1", "TANH", "ZEROS_LIKE"]:
         case(op, T((3, 37), draw=lambda x: x * 4))
+    for op in ("ELU", "GELU", "HARD_SWISH"):
+        case(op, T((3, 37), draw=lambda x: x * 3))
     for op in ["LOG", "RSQRT", "SQRT"]:
         case(op, positive(3, 7))
     case("GELU", f(40), approximate=True)
@@ -274,6 +262,8 @@ def shapes():
     case("PADV2", f(3, 4), [[1, 2], [0, 1]], f())
     case("MIRROR_PAD", f(3, 4), [[1, 2], [3, 1]], mode=0)
     case("MIRROR_PAD", f(3, 4), [[1, 3], [2, 1]], mode=1)
+    amounts = {"edgePaddingLow": [1, -2], "edgePaddingHigh": [0, 3], "interiorPadding": [2, 1]}
+    case("STABLEHLO_PAD", f(3, 4), 1.5, **amounts, kernels="optimized")
     case("DILATE", f(3, 4), [2, 3], 1.5, kernels="optimized")
 
 
@@ -295,6 +285,11 @@ def indexing():
     for kind in ("SUM", "PROD", "MAX", "MIN"):
         case(f"UNSORTED_SEGMENT_{kind}", i(7, 2), i(7, low=-1, high=3), 4)
     case("DYNAMIC_UPDATE_SLICE", f(4, 5, 3), f(2, 2, 3), i(3, low=-1, high=5))
+    axes = {"offsetDims": [2, 3], "collapsedSliceDims": [0], "startIndexMap": [1, 0]}
+    more = {"indexVectorDim": 2, "sliceSizes": [1, 2, 2], "kernels": "optimized"}
+    case(
+        "STABLEHLO_GATHER", f(3, 4, 2), i(2, 3, 2, low=0, high=4), **axes, **more, out=f(2, 3, 2, 2)
+    )
     case("WHERE", b(3, 4), out=typed(np.int64))
     case("UNIQUE", i(20), out=[i(), i()])
 

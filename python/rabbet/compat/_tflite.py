@@ -14,27 +14,8 @@ from numpy.typing import NDArray
 
 Content = bytes | bytearray | mmap
 
-# By type code. Resources and variants are objects, and 4-bit integers are read as int8.
-_TYPES = [
-    "f4",
-    "f2",
-    "i4",
-    "u1",
-    "i8",
-    "S",
-    "?",
-    "i2",
-    "c8",
-    "i1",
-    "f8",
-    "c16",
-    "u8",
-    "O",
-    "O",
-    "u4",
-    "u2",
-    "i1",
-]
+# NumPy's letter for each type code. Resources are objects, and 4-bit integers count as int8.
+_TYPES = "feiBlS?hFbdDLOOIHb"
 
 
 class _Table:
@@ -95,11 +76,12 @@ class Layout:
     def has_variables(self) -> bool:
         return any(tensor.number(5, "B") for tensor in self._tensors)
 
-    def details(self, index: int) -> dict[str, Any]:
+    def details(self, index: int, resized: tuple[int, ...] | None = None) -> dict[str, Any]:
         if not 0 <= index < len(self):
             raise ValueError(f"Invalid tensor index {index}: there are {len(self)} tensors")
         tensor = self._tensors[index]
-        shape, signature = tensor.array(0, "i4"), tensor.array(7, "i4")
+        shape = tensor.array(0, "i4") if resized is None else np.array(resized, "i4")
+        signature = tensor.array(7, "i4")
         code, quantization = tensor.number(1, "B"), tensor.table(4)
         scales, zeros, axis = np.empty(0, "f4"), np.empty(0, "i4"), 0
         if quantization and quantization.array(2, "f4").size:

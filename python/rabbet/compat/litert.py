@@ -68,10 +68,8 @@ class _Graph:
         return self.outputs[index]
 
     def details(self, index: int) -> dict[str, Any]:
-        details = self.layout.details(index)
-        if (self.allocated or index in self.inputs) and (array := self.held(index)) is not None:
-            details["shape"] = np.array(array.shape, np.int32)
-        return details
+        array = self.held(index) if self.allocated or index in self.inputs else None
+        return self.layout.details(index, None if array is None else array.shape)
 
     def array(self, index: int) -> NDArray[Any]:
         name = self.layout.details(index)["name"]

@@ -24,7 +24,7 @@ std::string numbers(const Table& table, int slot) {
 
 }  // namespace
 
-std::map<std::string, std::string> describe(Bytes metadata) {
+std::map<std::string, std::string> describe(Bytes metadata) try {
   std::map<std::string, std::string> entries;
   const auto keep = [&](const char* key, std::string_view value) {
     if (!value.empty()) entries[key] = value;
@@ -42,6 +42,8 @@ std::map<std::string, std::string> describe(Bytes metadata) {
     keep("std", numbers(unit.table(1), slot::deviation));
   }
   return entries;
+} catch (const Error&) {
+  return {};  // The model runs without it.
 }
 
 }  // namespace rabbet::tflite

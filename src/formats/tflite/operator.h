@@ -148,6 +148,7 @@ Operators recurrent_operators();
 Operators control_operators();
 Operators signal_operators();
 Operators detection_operators();
+Operators stablehlo_operators();
 
 // Null if there is none.
 const Operator* find_operator(std::string_view name, bool is_custom);

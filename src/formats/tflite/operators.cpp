@@ -64,7 +64,7 @@ const Operator* find_operator(std::string_view name, bool is_custom) {
   for (const Operators table :
        {linear_operators(), math_operators(), shape_operators(), image_operators(),
         reduction_operators(), index_operators(), recurrent_operators(), control_operators(),
-        signal_operators(), detection_operators()}) {
+        signal_operators(), detection_operators(), stablehlo_operators()}) {
     for (const Operator& op : table) {
       if (op.name == name && (op.options.tag == kCustom.tag) == is_custom) return &op;
     }

@@ -220,23 +220,6 @@ Results mirror_pad(const Call& call) {
   return padded_by(call, mode == 0 ? PadMode::reflect : PadMode::symmetric);
 }
 
-Results dilate(const Call& call) {
-  Value x = call[0];
-  const Dims dilations = call.integers(1);
-  for (int64_t axis = 0; axis < std::ssize(dilations); ++axis) {
-    const int64_t gap = dilations[axis] - 1;
-    if (gap < 0) fail("the dilations {} must be positive", text(dilations));
-    if (gap == 0 || x.dim(axis) == 0) continue;
-    Shape shape = x.shape();
-    shape[axis] = checked_mul(shape[axis], gap + 1);
-    Dims none(x.rank() + 1), after = none;
-    after[axis + 1] = gap;
-    x = pad(unsqueeze(x, axis + 1), none, after, PadMode::constant, reshape(call[2], {}));
-    x = slice(reshape(x, shape), axis, 0, shape[axis] - gap);
-  }
-  return x;
-}
-
 using enum Domain;
 constexpr Operator kOperators[] = {
     {"RESHAPE", reshape_to, {17, "new_shape"}, stored},
@@ -265,7 +248,6 @@ constexpr Operator kOperators[] = {
     {"PAD", pad_constant, {}, stored},
     {"PADV2", pad_constant, {}, stored},
     {"MIRROR_PAD", mirror_pad, {77, "mode"}, stored},
-    {"DILATE", dilate, {}, stored},
 };
 
 }  // namespace

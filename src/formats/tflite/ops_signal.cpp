@@ -1,6 +1,7 @@
-// The Fourier transform, and complex numbers.
+// The Fourier transform, complex numbers and noise.
 #include <numbers>
 
+#include "formats/common/random.h"
 #include "formats/tflite/operator.h"
 
 namespace rabbet::tflite {
@@ -53,12 +54,23 @@ Results magnitude(const Call& call) {
   return sqrt(re * re + im * im);
 }
 
+// The context's seed decides the numbers, not the node's.
+Results uniform(const Call& call) { return random_uniform(call.builder(), call.integers(0)); }
+Results normal(const Call& call) { return random_normal(call.builder(), call.integers(0)); }
+
+Results multinomial(const Call& call) {
+  return cast(random_classes(of_rank(call[0], 2), call.scalar(1)), call.output().type.dtype);
+}
+
 using enum Domain;
 constexpr Operator kOperators[] = {
     {"RFFT2D", rfft_2d},
     {"REAL", real_part, {}, special},
     {"IMAG", imaginary_part, {}, special},
     {"COMPLEX_ABS", magnitude, {}, special},
+    {"RANDOM_UNIFORM", uniform},
+    {"RANDOM_STANDARD_NORMAL", normal},
+    {"MULTINOMIAL", multinomial},
 };
 
 }  // namespace

@@ -1,0 +1,39 @@
+#include "formats/common/random.h"
+
+#include <numbers>
+#include <random>
+
+#include "ir/host.h"
+
+namespace rabbet {
+
+Value random_uniform(Builder& builder, const Shape& shape, Seed seed) {
+  auto draw = std::make_shared<HostFunction>([shape, seed](Host& host, std::span<const Tensor>) {
+    std::mt19937 generator(static_cast<uint32_t>(seed ? *seed : host.random()));
+    const Tensor numbers(DType::f32, shape);
+    for (float& number : numbers.as<float>()) {
+      number = static_cast<float>(generator() >> 8) * 0x1p-24F;
+      if (seed) generator.discard(1);
+    }
+    return std::vector{numbers};
+  });
+  return builder.add(HostCall{std::move(draw), {{DType::f32, shape}}}, {})[0];
+}
+
+// Box and Muller's transform.
+Value random_normal(Builder& builder, const Shape& shape, Seed seed) {
+  const Value pairs = random_uniform(builder, {2, count(shape)}, seed);
+  const Value radius = sqrt(log(1 - pick(pairs, 0, 0)) * -2);
+  return reshape(radius * map(Opcode::cos, pick(pairs, 0, 1) * (2 * std::numbers::pi)), shape);
+}
+
+// A sample is the number of cumulative probabilities that do not exceed a uniform draw.
+Value random_classes(Value logits, int64_t samples, Seed seed) {
+  const int64_t last = logits.dim(1) - 1;
+  const Value bounds = unsqueeze(emit(Prefix{1}, {softmax(cast(logits, DType::f32), 1)}), 1);
+  const Value draws = random_uniform(logits.builder(), {logits.dim(0), samples, 1}, seed);
+  const Value passed = slice(bounds, 2, 0, last) <= draws * slice(bounds, 2, last, 1);
+  return reduce(Reduce::Kind::sum, cast(passed, DType::i64), {2}, false);
+}
+
+}  // namespace rabbet
