@@ -1,28 +1,20 @@
-// Random operators. The host draws uniform numbers, and the graph shapes them.
+// Random operators.
+#include "formats/common/random.h"
+
 #include <cmath>
-#include <numbers>
-#include <random>
 
 #include "formats/onnx/operators/shared.h"
 
 namespace rabbet::onnx {
 namespace {
 
-// In [0, 1). A node with a seed of its own gives NumPy's numbers for that seed, in every run.
+Seed seed(const Call& call) {
+  if (!call.has("seed")) return {};
+  return call.node.type == "Dropout" ? call.integer("seed") : std::llround(call.real("seed"));
+}
+
 Value uniform(const Call& call, const Shape& shape) {
-  std::optional<int64_t> seed;
-  if (call.has("seed"))
-    seed = call.node.type == "Dropout" ? call.integer("seed") : std::llround(call.real("seed"));
-  const auto draw = [seed, shape](Host& host, std::span<const Tensor>) {
-    std::mt19937 generator(static_cast<uint32_t>(seed ? *seed : host.random()));
-    const Tensor numbers(DType::f32, shape);
-    for (float& number : numbers.as<float>()) {
-      number = static_cast<float>(generator() >> 8) * 0x1p-24F;
-      if (seed) generator.discard(1);
-    }
-    return std::vector{numbers};
-  };
-  return call_host(call.builder, draw, {DType::f32, shape}, {});
+  return rabbet::random_uniform(call.builder, shape, seed(call));
 }
 
 // The type that an attribute gives, or else that of the input.
@@ -37,12 +29,9 @@ Results random_uniform(const Call& call) {
   return cast(uniform(call, shape) * (call.real("high", 1) - low) + low, dtype);
 }
 
-// Box and Muller's transform.
 Results random_normal(const Call& call) {
   const auto [dtype, shape] = result_type(call);
-  const Value pairs = uniform(call, joined({2}, shape));
-  const Value radius = sqrt(log(1 - pick(pairs, 0, 0)) * -2);
-  const Value normal = radius * map(Opcode::cos, pick(pairs, 0, 1) * (2 * std::numbers::pi));
+  const Value normal = rabbet::random_normal(call.builder, shape, seed(call));
   return cast(normal * call.real("scale", 1) + call.real("mean", 0), dtype);
 }
 
@@ -51,14 +40,10 @@ Results bernoulli(const Call& call) {
   return cast(uniform(call, shape) < cast(call[0], DType::f32), dtype);
 }
 
-// A sample is the number of cumulative probabilities that do not exceed a uniform draw.
 Results multinomial(const Call& call) {
   expect_rank(call[0], 2, "the input");
-  const Value bounds = unsqueeze(emit(Prefix{1}, {softmax(cast(call[0], DType::f32), 1)}), 1);
-  const Value draws = uniform(call, {bounds.dim(0), call.integer("sample_size", 1), 1});
-  const Value passed = bounds <= draws * slice(bounds, 2, bounds.dim(2) - 1, 1);
-  const Value samples = sum(cast(passed, call.dtype("dtype", DType::i32)), {2}, false);
-  return minimum(samples, bounds.dim(2) - 1);
+  const Value samples = random_classes(call[0], call.integer("sample_size", 1), seed(call));
+  return cast(samples, call.dtype("dtype", DType::i32));
 }
 
 Results dropout(const Call& call) {
