@@ -160,11 +160,7 @@ Tensors read_inputs(const Model& model, std::span<const InputFile> files,
 
 Tensors filled_inputs(const Model& model, const Arguments& arguments, Notes& notes) {
   const Tensors given = read_inputs(model, input_files(model, arguments), arguments, notes);
-  Shapes shapes = arguments.shapes;
-  std::erase_if(shapes, [&](const auto& entry) {
-    return given.contains(input_named(model, entry.first).name);
-  });
-  return model.fill_inputs(given, shapes);
+  return model.fill_inputs(given, arguments.shapes);
 }
 
 }  // namespace rabbet::cli

@@ -94,6 +94,17 @@ nb::object from_dlpack(nb::handle value, std::string_view name) {
                     kWritable ? NPY_ARRAY_WRITEABLE : 0, std::move(tensor));
 }
 
+// Puts the tensor's name on a failure of `convert`.
+template <class Convert>
+nb::object named(std::string_view name, Convert convert) {
+  try {
+    return convert();
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_Exception)) throw;
+    reject(name, std::string("cannot be used as an array: ") + nb::str(error.value()).c_str());
+  }
+}
+
 nb::object from_python(nb::handle value, const TensorInfo& info) {
   const auto convert = [&](PyArray_Descr* type) {
     return checked(PyArray_FromAny(value.ptr(), type, 0, 0, 0, nullptr));
@@ -160,8 +171,12 @@ Borrowed::Borrowed(nb::object array, std::string_view name)
 Borrowed Borrowed::input(nb::handle value, const TensorInfo& info) {
   if (PyArray_Check(value.ptr())) return {nb::borrow(value), info.name};
   if (Tensor resident = on_device(value, info.name)) return Borrowed(std::move(resident));
-  if (nb::hasattr(value, "__dlpack__")) return {from_dlpack<nb::ro>(value, info.name), info.name};
-  return {from_python(value, info), info.name};
+  return {named(info.name,
+                [&] {
+                  return nb::hasattr(value, "__dlpack__") ? from_dlpack<nb::ro>(value, info.name)
+                                                          : from_python(value, info);
+                }),
+          info.name};
 }
 
 Borrowed Borrowed::output(nb::handle value, const TensorInfo& info) {
@@ -171,7 +186,8 @@ Borrowed Borrowed::output(nb::handle value, const TensorInfo& info) {
     return {nb::borrow(value), info.name};
   }
   if (Tensor resident = on_device(value, info.name)) return Borrowed(std::move(resident));
-  if (nb::hasattr(value, "__dlpack__")) return {from_dlpack<>(value, info.name), info.name};
+  if (nb::hasattr(value, "__dlpack__"))
+    return {named(info.name, [&] { return from_dlpack<>(value, info.name); }), info.name};
   reject(info.name, "must be written to a NumPy array or a DLPack tensor, not to a " +
                         std::string(nb::inst_name(value).c_str()));
 }

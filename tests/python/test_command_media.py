@@ -202,7 +202,7 @@ def test_a_folder_goes_on_past_a_bad_file(classify, folder):
     ("model", "image", "labels", "answer"),
     [
         ("coral-mobilenet/tf2_mobilenet_v2_1.0_224_ptq.tflite", "photos/chelsea.png", None, "cat"),
-        ("tflm-person/person_detect.tflite", "tflm-person/person.bmp", "empty\nperson", "person"),
+        ("tflm-person/person_detect.tflite", "photos/astronaut.png", "empty\nperson", "person"),
         ("tflm-person/person_detect.tflite", "tflm-person/no_person.bmp", "empty\nperson", "empty"),
     ],
 )

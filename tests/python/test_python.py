@@ -31,12 +31,17 @@ def model(content):
     return rabbet.load(content)
 
 
-def foreign(array):
+class Foreign:
     """A tensor that offers DLPack and nothing else."""
-    methods = {
-        name: staticmethod(getattr(array, name)) for name in ("__dlpack__", "__dlpack_device__")
-    }
-    return type("Foreign", (), methods)()
+
+    def __init__(self, array):
+        self.array = array
+
+    def __dlpack__(self, **options):
+        return self.array.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self.array.__dlpack_device__()
 
 
 def read_only(array):
@@ -88,9 +93,9 @@ def test_outputs_of_any_layout_are_written_in_place(model, lay_out):
 @pytest.mark.parametrize("lay_out", [np.copy, LAYOUTS["fortran"], LAYOUTS["strided"]])
 def test_dlpack_both_ways(model, lay_out):
     target = lay_out(np.zeros_like(X))
-    model.run({"x": foreign(lay_out(X))}, out={"z": foreign(target)})
+    model.run({"x": Foreign(lay_out(X))}, out={"z": Foreign(target)})
     assert_same(target, -X)
-    assert_same(model.run({"x": foreign(read_only(X))})["z"], -X)
+    assert_same(model.run({"x": Foreign(read_only(X))})["z"], -X)
 
 
 @pytest.mark.parametrize(
@@ -135,7 +140,7 @@ def test_an_empty_batch(model):
         ({"x": X}, {"w": X.copy()}, ["'w'", "'z'"]),
         ({"x": X}, {"z": X[:2].copy()}, ["'z'", "2", "4"]),
         ({"x": X}, {"z": read_only(X)}, ["'z'", "read-only"]),
-        ({"x": X}, {"z": foreign(read_only(X))}, ["'z'", "read"]),
+        ({"x": X}, {"z": Foreign(read_only(X))}, ["'z'", "read"]),
         ({"x": X}, {"z": X.tolist()}, ["'z'", "list"]),
     ],
 )
