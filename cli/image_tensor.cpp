@@ -89,7 +89,9 @@ Scaling metadata_scaling(const Destination& to) {
 // With no origin if nothing says how to scale.
 Scaling given_scaling(const Destination& to) {
   const auto& [mean, scale, order, rate] = to.preparation;
-  Scaling scaling = mean.empty() || scale.empty() ? metadata_scaling(to) : Scaling{};
+  // Metadata speaks of real numbers, which plain integers cannot hold.
+  const bool real = is_float(to.info.dtype) || !to.info.quantization.scales.empty();
+  Scaling scaling = real && (mean.empty() || scale.empty()) ? metadata_scaling(to) : Scaling{};
   if (!mean.empty()) scaling.mean = mean;
   if (!scale.empty()) scaling.scale = scale;
   if (!mean.empty() || !scale.empty()) scaling.origin = "as given";
