@@ -1,6 +1,9 @@
 cmake_minimum_required(VERSION 3.22)
 project(rabbet VERSION 0.1.0 LANGUAGES C CXX)
 
+option(RABBET_ONNX "Read ONNX models" ON)
+option(RABBET_TFLITE "Read TFLite, circle and nnpackage models" ON)
+option(RABBET_GPU "Build the OpenCL and CUDA backends" ON)
 option(RABBET_COMMAND "Build the rabbet command" ON)
 option(RABBET_TESTS "Build the C++ tests" OFF)
 option(RABBET_PYTHON "Build the Python module" OFF)
@@ -27,31 +30,40 @@ include(cmake/dependencies.cmake)
 # What every source of the project is compiled with.
 add_library(rabbet_internal INTERFACE)
 target_include_directories(rabbet_internal INTERFACE include src "${PROJECT_BINARY_DIR}/generated")
-target_link_libraries(rabbet_internal INTERFACE fmt::fmt Threads::Threads ${CMAKE_DL_LIBS}
-  deps::hwy deps::json deps::protozero deps::flatbuffers deps::opencl deps::zip)
+target_link_libraries(rabbet_internal INTERFACE fmt::fmt Threads::Threads ${CMAKE_DL_LIBS} deps::hwy deps::json
+  $<TARGET_NAME_IF_EXISTS:deps::protozero> $<TARGET_NAME_IF_EXISTS:deps::flatbuffers>
+  $<TARGET_NAME_IF_EXISTS:deps::opencl> $<TARGET_NAME_IF_EXISTS:deps::zip>)
+
+# The folders that each option builds. With it off, a file of src/absent/ stands for them.
+set(folders_ONNX formats/onnx)
+set(folders_TFLITE formats/tflite|formats/package)
+set(folders_GPU backend/gpu)
+set(left_out backend/cpu/simd)
+add_library(rabbet_parts INTERFACE)
+foreach(option ONNX TFLITE GPU)
+  if(NOT RABBET_${option})
+    string(APPEND left_out "|${folders_${option}}")
+    string(TOLOWER ${option} name)
+    target_sources(rabbet_parts INTERFACE src/absent/${name}.cpp)
+  endif()
+endforeach()
 
 # One object library for each folder of src/, so that a part can be built alone.
-add_library(rabbet_parts INTERFACE)
 foreach(part base ir formats passes plan backend runtime)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS "src/${part}/*.cpp")
-  list(FILTER sources EXCLUDE REGEX "/src/backend/cpu/simd/")
-  if(sources)
-    add_library(rabbet_${part} OBJECT ${sources})
-    target_link_libraries(rabbet_${part} PRIVATE rabbet_internal)
-    target_sources(rabbet_parts INTERFACE $<TARGET_OBJECTS:rabbet_${part}>)
-  endif()
+  list(FILTER sources EXCLUDE REGEX "/src/(${left_out})/")
+  add_library(rabbet_${part} OBJECT ${sources})
+  target_link_libraries(rabbet_${part} PRIVATE rabbet_internal)
+  target_sources(rabbet_parts INTERFACE $<TARGET_OBJECTS:rabbet_${part}>)
 endforeach()
 target_link_libraries(rabbet_parts INTERFACE rabbet_internal)
 include(cmake/simd.cmake)
-if(TARGET rabbet_runtime)
-  target_compile_definitions(rabbet_runtime PRIVATE RABBET_VERSION="${PROJECT_VERSION}")
-endif()
+target_compile_definitions(rabbet_runtime PRIVATE RABBET_VERSION="${PROJECT_VERSION}")
 
 add_library(rabbet SHARED)
 add_library(rabbet::rabbet ALIAS rabbet)
 target_link_libraries(rabbet PRIVATE rabbet_parts)
 target_include_directories(rabbet PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
-
 target_compile_features(rabbet INTERFACE cxx_std_20)
 target_link_options(rabbet PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map")
 set_target_properties(rabbet PROPERTIES LINK_DEPENDS "${PROJECT_SOURCE_DIR}/cmake/exports.map")

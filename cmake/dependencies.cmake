@@ -65,13 +65,20 @@ if(NOT fmt_FOUND)
 endif()
 rabbet_headers(hwy hwy/highway.h libhwy-dev google/highway 1.0.3 .)
 rabbet_headers(json nlohmann/json.hpp nlohmann-json3-dev nlohmann/json v3.11.2 single_include)
-rabbet_headers(protozero protozero/pbf_reader.hpp libprotozero-dev mapbox/protozero v1.7.1 include)
-rabbet_headers(flatbuffers flatbuffers/flatbuffers.h libflatbuffers-dev google/flatbuffers v2.0.8 include)
-rabbet_headers(opencl CL/cl.h opencl-c-headers KhronosGroup/OpenCL-Headers v2023.02.06 .)
-rabbet_library(zip libzip-dev nih-at/libzip v1.10.1
-  ENABLE_COMMONCRYPTO ENABLE_GNUTLS ENABLE_MBEDTLS ENABLE_OPENSSL ENABLE_BZIP2 ENABLE_LZMA ENABLE_ZSTD
-  BUILD_TOOLS BUILD_REGRESS BUILD_OSSFUZZ BUILD_EXAMPLES BUILD_DOC LIBZIP_DO_INSTALL)
-
+if(RABBET_ONNX)
+  rabbet_headers(protozero protozero/pbf_reader.hpp libprotozero-dev mapbox/protozero v1.7.1 include)
+endif()
+if(RABBET_TFLITE)
+  rabbet_headers(flatbuffers flatbuffers/flatbuffers.h libflatbuffers-dev google/flatbuffers v2.0.8 include)
+endif()
+if(RABBET_GPU)
+  rabbet_headers(opencl CL/cl.h opencl-c-headers KhronosGroup/OpenCL-Headers v2023.02.06 .)
+endif()
+if(RABBET_TFLITE OR RABBET_COMMAND)
+  rabbet_library(zip libzip-dev nih-at/libzip v1.10.1
+    ENABLE_COMMONCRYPTO ENABLE_GNUTLS ENABLE_MBEDTLS ENABLE_OPENSSL ENABLE_BZIP2 ENABLE_LZMA ENABLE_ZSTD
+    BUILD_TOOLS BUILD_REGRESS BUILD_OSSFUZZ BUILD_EXAMPLES BUILD_DOC LIBZIP_DO_INSTALL)
+endif()
 if(RABBET_COMMAND)
   rabbet_headers(cli11 CLI/CLI.hpp libcli11-dev CLIUtils/CLI11 v2.1.2 include)
   rabbet_headers(stb stb_image.h libstb-dev nothings/stb 8b5f1f37b5b75829fc72d38e7b5d4bcbf8a26d55 .)

@@ -1,3 +1,11 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(rabbet_tests ${sources})
 target_link_libraries(rabbet_tests PRIVATE rabbet_parts GTest::gtest_main)
+
+# The library as it is with every optional format and backend left out.
+file(GLOB stand_ins CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/src/absent/*.cpp")
+set(optional "/src/(absent|${folders_ONNX}|${folders_TFLITE}|${folders_GPU})/")
+add_library(rabbet_bare SHARED ${stand_ins}
+  "$<FILTER:$<TARGET_PROPERTY:rabbet_parts,INTERFACE_SOURCES>,EXCLUDE,${optional}>")
+target_link_libraries(rabbet_bare PRIVATE rabbet_internal)
+target_link_options(rabbet_bare PRIVATE LINKER:--no-undefined)

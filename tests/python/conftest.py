@@ -19,6 +19,12 @@ def pytest_addoption(parser):
     parser.addoption("--seed", type=int, default=0, help="the seed of the sample of slow tests")
 
 
+def pytest_configure():
+    # The processes that tests start find the module from any folder.
+    if path := os.environ.get("PYTHONPATH"):
+        os.environ["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, path.split(os.pathsep)))
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     """Keeps a tenth of each file's slow tests, unless tests were asked for by name."""

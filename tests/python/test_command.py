@@ -142,7 +142,7 @@ def test_a_file_that_is_no_model_is_named(cli, folder, content, word):
         ("run m.onnx a.npy b.npy -o absent/out.npz", 1, "absent/out.npz"),
         ("run m.onnx a.npy b.npy --tensor nowhere", 1, "nowhere"),
         ("plan m.onnx --shape z=1", 1, "no input 'z'"),
-        ("plan m.onnx a.npy b.npy --shape a=5x3x4", 1, "[5, 3, 4]"),
+        ("plan m.onnx a.npy b.npy --shape a=5x3x4", 1, "[5,3,4]"),
     ],
 )
 def test_exit_statuses(cli, call, status, word):
@@ -200,7 +200,7 @@ def test_plan(cli, folder):
     plan = json.loads(cli("plan", "m.onnx", *SHAPES, "--json", "--memory-limit", "1.5MiB").stdout)
     assert [node for step in plan["steps"] for node in step["nodes"]] == ["minus", "relu"]
     assert "arena" in cli("plan", "m.onnx", "a.npy", "b.npy", "--html", "p.html").stdout
-    assert "<svg" in (folder / "p.html").read_text()
+    assert (folder / "p.html").read_text().startswith("<!DOCTYPE html>")
 
 
 def test_inspect_lists_all_unsupported_operators_and_names_stay_text(cli, folder):

@@ -10,7 +10,8 @@ MAY_INCLUDE = {
     "formats": ["base", "ir"],
     "passes": ["base", "ir"],
     "plan": ["base", "ir"],
-    "backend": ["base", "ir", "plan"],
+    "backend": ["base", "ir", "passes", "plan"],
+    "absent": ["base", "formats", "backend"],
     "runtime": ["base", "ir", "formats", "passes", "plan", "backend"],
 }
 

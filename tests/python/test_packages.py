@@ -62,6 +62,18 @@ def test_the_library_is_small_and_exports_only_its_interface(prefix):
     assert output_of(prefix / "bin/rabbet", "--version").startswith("rabbet 0.")
 
 
+def test_a_library_without_its_optional_parts_names_them(command, cli, models):
+    library = command.resolve().parent / "tests/cpp/librabbet_bare.so"
+    if not library.exists():
+        pytest.skip("the C++ tests are not built")
+    bare = {"env": os.environ | {"LD_PRELOAD": library}}
+    assert "RABBET_ONNX" in cli("run", models / MNIST, status=1, **bare).stderr
+    assert (
+        "RABBET_TFLITE" in cli("run", models / "circle/while_000.circle", status=1, **bare).stderr
+    )
+    assert "opencl" not in cli("devices", **bare).stdout
+
+
 def test_the_examples_build_with_find_package(prefix, models, seven, tmp_path):
     output_of(
         "cmake",
