@@ -27,10 +27,12 @@ Value converted(const Call& call, DType to) {
   if (is_float(to) && bits_of(to) <= 8 && call.flag("saturate", true)) {
     return saturate(widened(x), to);
   }
-  // Floats wrap into the narrow integers, as they do in NumPy and ONNX Runtime.
-  if (is_float(x.dtype()) && is_integer(to) && bits_of(to) < 32)
-    return cast(cast(x, DType::i32), to);
-  return cast(x, to);
+  if (!is_float(x.dtype()) || !is_integer(to) || bits_of(to) >= 32) return cast(x, to);
+  // What a float out of range gives is not specified. It wraps into 8 and 16 bits, as in ONNX
+  // Runtime, and is 0 in fewer, as in ml_dtypes.
+  const Value whole = cast(x, DType::i32);
+  if (bits_of(to) >= 8) return cast(whole, to);
+  return cast(where((whole < lowest(to).whole) | (whole > highest(to).whole), 0, whole), to);
 }
 
 Results cast_to(const Call& call) { return converted(call, call.dtype("to")); }

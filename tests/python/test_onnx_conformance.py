@@ -1,0 +1,121 @@
+"""ONNX's own suites, through `rabbet.onnx_backend`: each case is right, or is refused by name."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from helpers import assert_same
+from onnx import helper, numpy_helper
+from onnx.backend.test.loader import load_model_tests
+from onnx.backend.test.runner import Runner
+
+import rabbet
+from rabbet import onnx_backend
+
+SUITES = ["node", "pytorch-converted", "pytorch-operator", "simple"]
+SHARDS = 40
+# Their expected values hold NumPy's own rounding errors, beyond the suite's tolerance: the exact 0
+# of a Nyquist bin as 2e-7, and a softmax that is summed in float16.
+ROUNDED = {"test_dft_inverse", "test_dft_inverse_opset19", "test_attention_4d_causal_fp16_expanded"}
+
+
+def stored_arrays(folder, kind):
+    return [onnx.load_tensor(file) for file in sorted(folder.glob(f"{kind}_*.pb"))]
+
+
+@pytest.fixture(scope="module")
+def cases():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        found = [case for suite in SUITES for case in load_model_tests(kind=suite)]
+    for case in found:
+        if case.model is None:
+            case.model = onnx.load(Path(case.model_dir) / "model.onnx")
+            case.data_sets = [
+                (stored_arrays(folder, "input"), stored_arrays(folder, "output"))
+                for folder in Path(case.model_dir).glob("test_data_set_*")
+            ]
+    return found
+
+
+def is_numeric(port):
+    kind = port.type.optional_type.elem_type if port.type.HasField("optional_type") else port.type
+    return kind.HasField("tensor_type") and kind.tensor_type.elem_type != onnx.TensorProto.STRING
+
+
+def obstacles(model):
+    """The names, one of which a refusal must give. With none, the model must run."""
+    graph = model.graph
+    ports = [port.name for port in [*graph.input, *graph.output] if not is_numeric(port)]
+    return ports + [n.op_type for n in graph.node if n.domain or n.op_type == "ImageDecoder"]
+
+
+def as_array(value):
+    return (
+        numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
+    )
+
+
+def check(case, backend):
+    prepared = onnx_backend.prepare(case.model, backend=backend, threads=1)
+    assert case.data_sets
+    for inputs, outputs in case.data_sets:
+        found, expected = prepared.run(inputs), [as_array(output) for output in outputs]
+        if "bernoulli" in case.name:
+            assert found[0].dtype == expected[0].dtype and set(found[0].flat) <= {0, 1}
+        elif case.name in ROUNDED:
+            assert_same(found[0], expected[0])
+        else:
+            Runner.assert_similar_outputs(expected, found, case.rtol, case.atol)
+
+
+def failures(cases, backend):
+    found = {}
+    for case in cases:
+        try:
+            check(case, backend)
+        except (AssertionError, rabbet.Error) as error:
+            found[case.name] = str(error)
+    return found
+
+
+@pytest.fixture(scope="module")
+def runnable(cases):
+    return [case for case in cases if not obstacles(case.model)]
+
+
+@pytest.mark.parametrize("backend", ["reference", "cpu"])
+def test_every_numeric_case_passes(runnable, backend):
+    assert len(runnable) > 1900
+    assert failures(runnable, backend) == {}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_the_gpu_passes_what_it_accepts(runnable, shard):
+    assert failures(runnable[shard::SHARDS], "opencl,reference") == {}
+
+
+def test_the_rest_is_refused_by_name(cases):
+    rest = [case for case in cases if obstacles(case.model)]
+    assert rest
+    for case in rest:
+        with pytest.raises(rabbet.Error) as refusal:
+            onnx_backend.prepare(case.model)
+        assert any(name in str(refusal.value) for name in obstacles(case.model)), case.name
+
+
+def test_runs_one_node_and_names_its_outputs():
+    node = helper.make_node("Softmax", ["x"], ["y"], axis=0)
+    x = np.zeros((2, 4), np.float32)
+    assert_same(onnx_backend.run_node(node, [x])["y"], x + 1 / 2)
+    assert_same(onnx_backend.run_node(node, [x], opset_version=11)[0], x + 1 / 8)
+
+
+def test_knows_its_devices():
+    assert onnx_backend.supports_device("CPU")
+    assert not onnx_backend.supports_device("TPU")
+    with pytest.raises(rabbet.Error, match="'TPU'"):
+        onnx_backend.prepare(onnx.ModelProto(), "TPU")

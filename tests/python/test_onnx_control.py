@@ -1,0 +1,134 @@
+"""Branches, loops, sequences and functions, against ONNX Runtime."""
+
+import numpy as np
+import onnx.parser
+import pytest
+from helpers import assert_same, ort_run, random_array
+
+import rabbet
+
+HEADER = '<ir_version: 10, opset_import: ["": 21, "local": 1]>'
+X = random_array((12, 3))
+
+NESTED_IF = """
+main (float[12,3] x, int64 n) => (float[?,?] y) <int64 zero = {0}, int64 five = {5}> {
+  t = Relu(x)
+  some = Greater(n, zero)
+  y = If(some) <
+    then_branch = outer () => (float[?,?] a) {
+      many = Greater(n, five)
+      a = If(many) <
+        then_branch = inner () => (float[?,?] b) { b = Concat<axis = 1>(t, x) },
+        else_branch = other () => (float[?,?] c) { c = Mul(t, x) }>
+    },
+    else_branch = none () => (float[?,?] d) { d = Transpose(t) }>
+}"""
+
+GROWING_LOOP = """
+main (float[12,3] x, int64 n) => (float[?,3] y, float[?] sums) <float half = {0.5}> {
+  go = Constant<value = bool {1}>()
+  row = Tanh(x)
+  y, sums = Loop(n, go, x) <
+    body = step (int64 i, bool c, float[?,3] s) => (bool more, float[?,3] next, float total) {
+      more = Identity(c)
+      scaled = Mul(s, half)
+      next = Concat<axis = 0>(scaled, row)
+      sum = ReduceSum<keepdims = 0>(next)
+      count = Cast<to = 1>(i)
+      total = Add(sum, count)
+    }>
+}"""
+
+WHILE_LOOP = """
+main (float[12,3] x, int64 n) => (float[12,3] y, int64 left) <int64 one = {1}> {
+  go = Greater(n, one)
+  y, left = Loop("", go, x, n) <
+    body = step (int64 i, bool c, float[12,3] s, int64 k) => (bool more, float[12,3] t, int64 m) {
+      t = Sin(s)
+      m = Sub(k, one)
+      more = Greater(m, one)
+    }>
+}"""
+
+SEQUENCE_LOOP = """
+main (float[12,3] x, int64 n) => (float[?,3] y, int64 size) <int64 front = {0}> {
+  go = Constant<value = bool {1}>()
+  rows = SplitToSequence(x)
+  start = SequenceErase(rows)
+  all = Loop(n, go, start) <
+    body = step (int64 i, bool c, seq(float[1,3]) s) => (bool more, seq(float[1,3]) next) {
+      more = Identity(c)
+      row = SequenceAt(rows, i)
+      changed = Exp(row)
+      next = SequenceInsert(s, changed, front)
+    }>
+  doubled = SequenceMap(all) <body = twice (float[1,3] a) => (float[1,3] b) { b = Add(a, a) }>
+  y = ConcatFromSequence<axis = 0>(doubled)
+  size = SequenceLength(all)
+}"""
+
+SCAN = """
+main (float[12,3] x, int64 n) => (float[3] last, float[3,12] y) <float[3] start = {1, 2, 3}> {
+  factor = Cast<to = 1>(n)
+  last, y = Scan(start, x) <
+    num_scan_inputs = 1, scan_input_directions = [1], scan_output_axes = [1],
+    body = step (float[3] s, float[3] row) => (float[3] next, float[3] out) {
+      next = Add(s, row)
+      out = Mul(next, factor)
+    }>
+}"""
+
+FUNCTIONS = """
+main (float[12,3] x, int64 n) => (float[12,3] a, float[12,3] b) {
+  a = local.Twice<slope = 0.5>(x)
+  b = local.Leaky(x)
+}
+<domain: "local", opset_import: ["": 21, "local": 1]>
+Twice<slope>(x) => (y) {
+  t = local.Leaky<alpha: float = @slope>(x)
+  y = local.Leaky<alpha: float = @slope>(t)
+}
+<domain: "local", opset_import: ["": 21]>
+Leaky<alpha: float = 0.125>(x) => (y) { y = LeakyRelu<alpha: float = @alpha>(x) }"""
+
+OPTIONAL = """
+main (float[12,3] x, int64 n) => (float[12,3] y, bool has) {
+  full = Optional(x)
+  has = OptionalHasElement(full)
+  y = OptionalGetElement(full)
+}"""
+
+GRAPHS = {
+    "nested_if": NESTED_IF,
+    "growing_loop": GROWING_LOOP,
+    "while_loop": WHILE_LOOP,
+    "sequence_loop": SEQUENCE_LOOP,
+    "scan": SCAN,
+    "functions": FUNCTIONS,
+    "optional": OPTIONAL,
+}
+
+
+def parsed(text):
+    return onnx.parser.parse_model(HEADER + text).SerializeToString()
+
+
+@pytest.mark.parametrize("name", GRAPHS)
+def test_agrees_with_onnx_runtime(name, backend):
+    source = parsed(GRAPHS[name])
+    model = rabbet.load(source, backend=backend)
+    for seed, n in enumerate([3, 0, 11, 3] if backend != "opencl" else [2, 0, 2]):
+        feeds = {"x": random_array(X.shape, seed=seed), "n": np.array(n)}
+        assert_same(model.run(feeds), ort_run(source, feeds))
+
+
+def test_an_error_in_a_body_names_both_nodes():
+    model = rabbet.load(parsed(SEQUENCE_LOOP))
+    with pytest.raises(rabbet.Error, match=r"\(Loop\).*\(SequenceAt\): position 12 .* of 12"):
+        model.run({"x": X, "n": np.array(13)})
+
+
+def test_a_function_that_calls_itself_is_refused():
+    text = FUNCTIONS.replace("y = LeakyRelu<", "y = local.Leaky<")
+    with pytest.raises(rabbet.Error, match="nest more than 100 deep"):
+        rabbet.load(parsed(text))
