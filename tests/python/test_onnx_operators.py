@@ -107,7 +107,7 @@ STANDARD = [
     case("STFT", x(2, 3000, 1), np.int64(160), w(1024), np.int64(1024)),
     case("Unique", Fed([3, 1, 3, 2**62 + 1, 2**62, 1]), sorted=0, outputs=4),
     case("NonZero", Fed(np.zeros((2, 3), f32))),
-    case("MatMulInteger", x(3, 9, dtype=u8), w(9, 4, dtype=i8), Fed(u8(7)), w(4, dtype=i8)),
+    case("MatMulInteger", x(3, 9, dtype=u8), w(9, 4, dtype=u8), Fed(u8(7)), w(4, dtype=u8)),
     layer("LSTM", **BOTH),
     layer("LSTM", LENGTHS, x(2, 3, 5), x(2, 3, 5, seed=1), **BOTH),
     layer("LSTM", None, None, None, w(1, 15), clip=0.7),

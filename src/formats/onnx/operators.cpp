@@ -36,8 +36,10 @@ const Operator& find_operator(const SourceNode& node) {
   const auto found = all_operators().find(node.type);
   if (found == all_operators().end()) refuse("this operator is not supported");
   const Operator& entry = *found->second;
-  const int64_t newest = node.type.find('.') == std::string::npos ? kNewestOpset : 1;
-  if (node.opset < 1) refuse("the model gives no opset for its domain");
+  // ONNX Runtime's domain has one version, and its tools do not always name it.
+  const bool standard = node.type.find('.') == std::string::npos;
+  const int64_t newest = standard ? kNewestOpset : 1;
+  if (standard && node.opset < 1) refuse("the model gives no opset for the standard domain");
   if (node.opset > newest) refuse("opset {} is newer than {}, the last known", node.opset, newest);
   for (const Attribute& attribute : node.attributes) {
     // The first was a hint for the planner, and ONNX Runtime leaves the second kind to tools.

@@ -1,0 +1,157 @@
+"""Published and exported ONNX models, against ONNX Runtime."""
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+import pytest
+from helpers import assert_same, ort_run, random_array
+from PIL import Image
+
+import rabbet
+from bench import models as known
+
+slow = pytest.mark.slow
+# The value of white, and the sizes of two images.
+IMAGES = {
+    "mnist/mnist.onnx": (1, [(1, 28, 28)] * 2),
+    "fastestdet/FastestDet.onnx": (1, [(3, 352, 352)] * 2),
+    "ultraface/version-RFB-320.onnx": (1, [(3, 240, 320)] * 2),
+    "yunet/yunet_n_dynamic.onnx": (255, [(3, 96, 128), (3, 160, 96)]),
+}
+
+
+def path_of(name):
+    try:
+        return known.path(name)
+    except known.Unavailable as reason:
+        pytest.skip(str(reason))
+
+
+def oracle(path):
+    """Like `ort_run`, for many runs of one model."""
+    options = ort.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+    return lambda feeds: dict(zip(names, session.run(None, feeds), strict=True))
+
+
+@pytest.mark.parametrize("backend", ["cpu", "reference", pytest.param("opencl", marks=slow)])
+@pytest.mark.parametrize("file", IMAGES)
+def test_image_models(models, file, backend):
+    model = rabbet.load(models / file, backend=backend)
+    brightest, shapes = IMAGES[file]
+    for turn, (channels, height, width) in enumerate(shapes):
+        # On noise every score is below the error of ONNX Runtime's sigmoid, which is 1e-7.
+        with Image.open(models / "photos/astronaut.png") as photo:
+            crop = photo.convert("RGB").resize((width, height), box=(64 * turn, 0, 384, 320))
+        pixels = np.float32(crop).transpose(2, 0, 1)[None, :channels] * (brightest / 255)
+        feeds = {model.inputs[0].name: np.ascontiguousarray(pixels)}
+        assert_same(model.run(feeds), ort_run(models / file, feeds))
+
+
+def check_stream(name, changed=lambda feeds: feeds):
+    def stream(run):
+        state, frames = {}, []
+        for frame in range(100):
+            frames.append(run(changed(known.inputs(name, frame)) | state))
+            state = {fed: frames[-1][key] for key, fed in known.MODELS[name].state.items()}
+        return {key: np.stack([outputs[key] for outputs in frames]) for key in frames[0]}
+
+    model, expected = rabbet.load(path := path_of(name)), oracle(path)
+    assert_same(stream(model.run), stream(expected))
+
+
+@pytest.mark.parametrize("name", known.STREAMING)
+def test_streams_with_its_state_fed_back(name):
+    check_stream(name)
+
+
+def test_silero_at_its_other_sample_rate():
+    check_stream("silero_vad", lambda f: f | {"input": f["input"][:, :288], "sr": np.array(8000)})
+
+
+@pytest.mark.parametrize("form", ["qdq", "qoperator"])
+def test_quantized_keyword_spotter(models, form):
+    path = models / f"micro-kws/micro_kws_m_static_{form}.onnx"
+    model = rabbet.load(path)
+    for seed in range(4):
+        feeds = {i.name: random_array([1, *i.shape[1:]], i.dtype, seed) for i in model.inputs}
+        (found,), (wanted,) = model.run(feeds).values(), ort_run(path, feeds).values()
+        assert found.argmax() == wanted.argmax()
+        np.testing.assert_allclose(found, wanted, rtol=0, atol=2 / 255)
+
+
+LARGE = [name for name in [*known.EXPORTED, "piper", "kokoro"] if "distilgpt2" not in name]
+
+
+@pytest.mark.parametrize("name", ["magika", *(pytest.param(name, marks=slow) for name in LARGE)])
+def test_agrees_with_onnx_runtime(name):
+    model, expected = rabbet.load(path := path_of(name)), oracle(path)
+    for seed in range(2):
+        assert_same(model.run(feeds := known.inputs(name, seed)), expected(feeds))
+
+
+@slow
+@pytest.mark.parametrize("name", ["detector_dynamo", "detector_script"])
+def test_a_detector_that_finds_nothing(name):
+    feeds = known.inputs(name) | {"threshold": np.array(1, np.float32)}
+    found = rabbet.load(path := path_of(name)).run(feeds)
+    assert found["boxes"].shape == (0, 4)
+    assert_same(found, ort_run(path, feeds))
+
+
+@slow
+@pytest.mark.parametrize("name", ["distilgpt2_dynamo", "distilgpt2_script"])
+def test_decodes_with_a_growing_cache(name):
+    model, expected = rabbet.load(path := path_of(name)), oracle(path)
+    ours = theirs = {i.name: np.zeros((1, 12, 0, 64), np.float32) for i in model.inputs[2:]}
+    tokens = np.array([[464, 3797, 3332]])
+    for total in range(3, 3 + 64):
+        feeds = {"input_ids": tokens, "attention_mask": np.ones((1, total), np.int64)}
+        found, wanted = model.run(feeds | ours), expected(feeds | theirs)
+        assert_same(found, wanted)
+        tokens = found["logits"][:, -1:].argmax(-1)
+        ours, theirs = (
+            {key: outputs[key.replace("past", "present")] for key in ours}
+            for outputs in (found, wanted)
+        )
+
+
+def padded_tokens():
+    feeds = known.tokens(np.random.default_rng(0), batch=2, length=19)
+    feeds["attention_mask"][1, 11:] = 0
+    return feeds
+
+
+@slow
+@pytest.mark.parametrize("half", [False, True])
+def test_minilm_after_onnx_runtimes_optimiser(half):
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    path = path_of("minilm_l6")
+    optimised = optimize_model(str(path), num_heads=12, hidden_size=384, opt_level=0)
+        if half:
+        optimised.model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
+        
+        optimised.convert_float_to_float16(use_symbolic_shape_infer=False)
+    assert "Attention" in {node.op_type for node in optimised.model.graph.node}
+    model, feeds = rabbet.load(optimised.model.SerializeToString()), padded_tokens()
+    found = model.run({i.name: feeds[i.name].astype(i.dtype) for i in model.inputs})
+    assert_same(found, ort_run(path, feeds), "f16" if half else "f32")
+
+
+def test_a_float16_model(models):
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    path = models / "ultraface/version-RFB-320.onnx"
+    model = rabbet.load(convert_float_to_float16(onnx.load(path)).SerializeToString())
+    image = random_array((1, 3, 240, 320), np.float16)
+    wanted = ort_run(path, {"input": image.astype(np.float32)})
+    assert_same(model.run({"input": image}), {k: v.astype(np.float16) for k, v in wanted.items()})
+
+
+def test_all_unsupported_operators_are_named_at_once(models):
+    with pytest.raises(rabbet.Error, match=r"ResolutionPostProcess.*ResolutionPreProcess"):
+        rabbet.load(models / "superres/supres.onnx")
