@@ -7,9 +7,7 @@ namespace {
 
 // The more particular come first.
 const Family* const kFamilies[] = {
-    &kMapFamily,
-    &kDepthwiseFamily,
-    &kProductFamily,
+    &kMapFamily, &kDepthwiseFamily, &kWinogradFamily, &kProductFamily, &kAttentionFamily,
 };
 
 class PlainKernel : public Kernel {

@@ -6,7 +6,9 @@ namespace rabbet::cpu {
 
 extern const Family kMapFamily;
 extern const Family kDepthwiseFamily;
+extern const Family kWinogradFamily;
 extern const Family kProductFamily;
+extern const Family kAttentionFamily;
 
 struct Convolution;
 std::unique_ptr<Kernel> make_depthwise(const Site& site, const Convolution& geometry);

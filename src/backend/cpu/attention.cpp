@@ -1,0 +1,141 @@
+// Float attention, a few queries at a time, so that their scores never leave the cache.
+#include "backend/cpu/attention.h"
+
+#include <algorithm>
+
+#include "backend/cpu/families.h"
+#include "backend/cpu/gemm.h"
+#include "backend/cpu/panels.h"
+
+namespace rabbet::cpu {
+namespace {
+
+constexpr int64_t kQueries = 24;
+
+// The scratch, in floats: packed keys, packed values, scores.
+struct Room {
+  Room(const Graph& graph, const Node& node) {
+    const Shape& k = graph.shape(node.inputs[1]);
+    pitch = round_up(k[2], gemm().lanes);
+    values = round_up(packed_size(k[3], k[2]), 16);
+    scores = values + round_up(packed_size(k[2], graph.shape(node.inputs[2])[3]), 16);
+    end = scores + kQueries * pitch;
+  }
+  int64_t pitch, values, scores, end;
+};
+
+double attention_seconds(const Graph& graph, const Node& node) {
+  const Shape& q = graph.shape(node.inputs[0]);
+  const Shape& v = graph.shape(node.inputs[2]);
+  return multiply_seconds(static_cast<double>(q[0] * q[1] * (q[2] + 6)) *
+                          static_cast<double>(v[2] * (q[3] + v[3] + 24)));
+}
+
+class AttentionKernel : public Kernel {
+ public:
+  explicit AttentionKernel(const Site& site)
+      : op_(*site.stage.anchor.as<Attention>()), room_(site.graph, site.stage.anchor) {
+    const Node& node = site.stage.anchor;
+    q_ = site.operand(node.inputs[0]);
+    k_ = site.operand(node.inputs[1]);
+    v_ = site.operand(node.inputs[2]);
+    if (op_.has_mask) mask_ = site.operand(node.inputs[3]);
+    if (op_.has_lengths) lengths_ = site.operand(node.inputs.back());
+    out_ = site.operand(node.outputs[0]);
+    const int64_t heads = q_.shape[0] * q_.shape[1];
+    parts_ = std::clamp<int64_t>(
+        heads % site.threads == 0 || heads >= 4 * site.threads ? 1 : site.threads, 1,
+        ceil_div(q_.shape[2], kQueries));
+    tasks = site.split(attention_seconds(site.graph, node), heads * parts_);
+    if (tasks > site.threads) tasks = heads * parts_;
+    scratch_bytes = room_.end * 4;
+  }
+
+  void run(const Frame& frame, int64_t task) const override {
+    const int64_t units = q_.shape[0] * q_.shape[1] * parts_;
+    for (int64_t unit = cut(units, tasks, task); unit < cut(units, tasks, task + 1); ++unit) {
+      const int64_t head = unit / parts_, part = unit % parts_;
+      attend(frame, head / q_.shape[1], head % q_.shape[1],
+             cut(q_.shape[2], parts_, part, kTileRows),
+             cut(q_.shape[2], parts_, part + 1, kTileRows));
+    }
+  }
+
+ private:
+  static float* at(const Frame& frame, const Operand& x, int64_t batch, int64_t head, int64_t row) {
+    return x.data<float>(frame) + batch * x.strides[0] + head * x.strides[1] + row * x.strides[2];
+  }
+
+  void attend(const Frame& frame, int64_t batch, int64_t head, int64_t first, int64_t end) const {
+    auto* scratch = reinterpret_cast<float*>(frame.scratch);
+    int64_t keys = k_.shape[2];
+    if (op_.has_lengths)
+      keys =
+          std::clamp<int64_t>(lengths_.data<int32_t>(frame)[batch * lengths_.strides[0]], 0, keys);
+    const int64_t group = head / (q_.shape[1] / k_.shape[1]);
+    const auto start = [&](const Operand& x) {
+      return reinterpret_cast<std::byte*>(at(frame, x, batch, group, 0));
+    };
+    pack_panels(scratch, {start(k_), k_.strides[3] * 4, k_.strides[2] * 4}, k_.shape[3], keys);
+    pack_panels(scratch + room_.values, {start(v_), v_.strides[2] * 4, v_.strides[3] * 4}, keys,
+                v_.shape[3]);
+    const float* queries[kQueries];
+    float* weights[kQueries];
+    float* out[kQueries];
+    for (int64_t row = first; row < end; row += kQueries) {
+      const int64_t rows = std::min(kQueries, end - row);
+      for (int64_t i = 0; i < rows; ++i) {
+        queries[i] = at(frame, q_, batch, head, row + i);
+        weights[i] = scratch + room_.scores + i * room_.pitch;
+        out[i] = at(frame, out_, batch, head, row + i);
+      }
+      gemm().multiply(
+          {rows, round_up(keys, gemm().lanes), q_.shape[3], queries, nullptr, scratch, weights});
+      for (int64_t i = 0; i < rows; ++i) {
+        const int64_t seen =
+            op_.causal ? std::max<int64_t>(row + i + 1 + keys - q_.shape[2], 0) : keys;
+        scores().weigh(weights[i], seen, static_cast<float>(op_.scale),
+                       op_.has_mask ? at(frame, mask_, batch, head, row + i) : nullptr);
+        std::fill(weights[i] + seen, weights[i] + keys, 0.F);
+      }
+      gemm().multiply({rows, v_.shape[3], keys, weights, nullptr, scratch + room_.values, out});
+    }
+  }
+
+  Attention op_;
+  Room room_;
+  Operand q_, k_, v_, mask_, lengths_, out_;
+  int64_t parts_;  // Of one head's queries.
+};
+
+}  // namespace
+
+const Family kAttentionFamily{
+    .supports =
+        [](const Graph& graph, const Stage& stage) {
+          const Node& node = stage.anchor;
+          const auto* op = node.as<Attention>();
+          return op != nullptr && !stage.prologue && !stage.epilogue &&
+                 graph.dtype(node.inputs[0]) == DType::f32 &&
+                 graph.type(node.inputs[1]).size() > 0 &&
+                 (!op->has_mask ||
+                  graph.shape(node.inputs[3])[3] == graph.shape(node.inputs[1])[2]);
+        },
+    .layout =
+        [](const Graph&, const Stage& stage, ValueId value) {
+          const std::vector<ValueId>& inputs = stage.anchor.inputs;
+          const bool packed = value == inputs[1] || value == inputs[2];
+          return packed && value != inputs[0] && (inputs.size() == 3 || value != inputs[3])
+                     ? Layout::any
+                     : Layout::rows;
+        },
+    .make = [](const Site& site) -> std::unique_ptr<Kernel> {
+      return std::make_unique<AttentionKernel>(site);
+    },
+    .cost =
+        [](const Graph& graph, const Stage& stage, int64_t) {
+          return Cost{attention_seconds(graph, stage.anchor), Room(graph, stage.anchor).end * 4};
+        },
+};
+
+}  // namespace rabbet::cpu

@@ -1,0 +1,155 @@
+#include "backend/cpu/winograd.h"
+
+#include "backend/cpu/simd/vectors.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace rabbet::cpu::RABBET_ISA {
+namespace {
+
+constexpr float kA = 0.707106781F, kB = 1.414213562F;
+// The Lagrange denominators of +-a and +-b, which the filters' transform leaves to the outputs'.
+constexpr float kOverA = -1 / 1.5F, kOverB = 1 / 6.F;
+
+// even + p * odd for p = a, -a, b, -b.
+HWY_INLINE void at_points(F even_a, F odd_a, F even_b, F odd_b, F* r) {
+  r[1] = hn::MulAdd(splat(kA), odd_a, even_a);
+  r[2] = hn::NegMulAdd(splat(kA), odd_a, even_a);
+  r[3] = hn::MulAdd(splat(kB), odd_b, even_b);
+  r[4] = hn::NegMulAdd(splat(kB), odd_b, even_b);
+}
+
+HWY_INLINE void transform_input(const F* d, F* r) {
+  r[0] = hn::NegMulAdd(splat(2.5F), d[2], d[0] + d[4]);
+  r[5] = hn::NegMulAdd(splat(2.5F), d[3], d[1] + d[5]);
+  at_points(hn::NegMulAdd(splat(2), d[2], d[4]), hn::NegMulAdd(splat(2), d[1], d[3]),
+            hn::NegMulAdd(splat(0.5F), d[2], d[4]), hn::NegMulAdd(splat(0.5F), d[1], d[3]), r);
+}
+
+HWY_INLINE void transform_output(const F* m, F* y) {
+  const F sum_a = m[1] + m[2], difference_a = m[1] - m[2];
+  const F sum_b = m[3] + m[4], difference_b = m[3] - m[4];
+  y[0] = hn::MulAdd(splat(kOverA), sum_a, hn::MulAdd(splat(kOverB), sum_b, m[0]));
+  y[1] = hn::MulAdd(splat(kOverA * kA), difference_a, splat(kOverB * kB) * difference_b);
+  y[2] = hn::MulAdd(splat(kOverA / 2), sum_a, splat(kOverB * 2) * sum_b);
+  y[3] = hn::MulAdd(splat(kOverA * kA / 2), difference_a,
+                    hn::MulAdd(splat(kOverB * kB * 2), difference_b, m[5]));
+}
+
+// Steps a pointer where the compiler would rather keep 36 of them on the stack.
+template <class T>
+HWY_INLINE void step(T*& pointer, int64_t stride) {
+  pointer += stride;
+  asm("" : "+r"(pointer));
+}
+
+HWY_INLINE void input_vector(const float* const* pixels, int64_t channel, int64_t lanes, float* to,
+                             int64_t stride) {
+  F half[6][6];
+  RABBET_UNROLL
+  for (int x = 0; x < 6; ++x) {
+    F column[6], result[6];
+    RABBET_UNROLL
+    for (int y = 0; y < 6; ++y) column[y] = load(pixels[y * 6 + x] + channel, lanes);
+    transform_input(column, result);
+    RABBET_UNROLL
+    for (int y = 0; y < 6; ++y) half[y][x] = result[y];
+  }
+  RABBET_UNROLL
+  for (const auto& row : half) {
+    F result[6];
+    transform_input(row, result);
+    RABBET_UNROLL
+    for (const F value : result) {
+      store(value, to);
+      step(to, stride);
+    }
+  }
+}
+
+void input(const float* const* pixels, int64_t first, int64_t channels, float* to, int64_t stride) {
+  int64_t c = 0;
+  for (; c + kLanes <= channels; c += kLanes)
+    input_vector(pixels, first + c, kLanes, to + c, stride);
+  if (c < channels) input_vector(pixels, first + c, channels - c, to + c, stride);
+}
+
+template <bool kOuter>
+void filter_row(const float* from, int64_t channels, int64_t width, float point, float* to) {
+  const int64_t stride = channels * width;
+  for (int64_t c = 0; c < channels; ++c, from += 8 * width) {
+    for (int64_t j = 0; j < width; j += kLanes, from += kLanes, to += kLanes) {
+      F g[3], r[6];
+      RABBET_UNROLL
+      for (int x = 0; x < 3; ++x) {
+        const float* tap = from + x * width;
+        g[x] = kOuter ? load(tap)
+                      : hn::MulAdd(
+                            hn::MulAdd(load(tap + 6 * width), splat(point), load(tap + 3 * width)),
+                            splat(point), load(tap));
+      }
+      r[0] = g[0];
+      r[5] = g[2];
+      at_points(hn::MulAdd(splat(0.5F), g[2], g[0]), g[1], hn::MulAdd(splat(2), g[2], g[0]), g[1],
+                r);
+      RABBET_UNROLL
+      for (int x = 0; x < 6; ++x) store(r[x], to + x * stride);
+    }
+  }
+}
+
+void filters(const float* from, int64_t channels, int64_t width, int row, float* to) {
+  constexpr float kPoints[] = {0, kA, -kA, kB, -kB};
+  if (row == 0 || row == 5)
+    return filter_row<true>(from + (row == 5 ? 6 * width : 0), channels, width, 0, to);
+  filter_row<false>(from, channels, width, kPoints[row], to);
+}
+
+HWY_INLINE void output_vector(const float* from, int64_t stride, float* const* pixels,
+                              const float* const* residuals, int64_t column, int64_t lanes, F bias,
+                              F low, F high) {
+  F half[4][6];
+  RABBET_UNROLL
+  for (int y = 0; y < 6; ++y) {
+    F row[6], result[4];
+    RABBET_UNROLL
+    for (F& value : row) {
+      value = load(from);
+      step(from, stride);
+    }
+    transform_output(row, result);
+    RABBET_UNROLL
+    for (int x = 0; x < 4; ++x) half[x][y] = result[x];
+  }
+  RABBET_UNROLL
+  for (int x = 0; x < 4; ++x) {
+    F result[4];
+    transform_output(half[x], result);
+    RABBET_UNROLL
+    for (int y = 0; y < 4; ++y) {
+      if (pixels[y * 4 + x] == nullptr) continue;
+      F value = result[y] + bias;
+      if (residuals != nullptr) value += load(residuals[y * 4 + x] + column, lanes);
+      store(clamp(value, low, high), pixels[y * 4 + x] + column, lanes);
+    }
+  }
+}
+
+void output(const float* from, int64_t stride, float* const* pixels, const float* const* residuals,
+            int64_t first, int64_t columns, const Finish& finish) {
+  const F low = splat(finish.low), high = splat(finish.high);
+  for (int64_t c = 0; c < columns; c += kLanes) {
+    const F bias = finish.bias != nullptr ? load(finish.bias + first + c) : hn::Zero(kF);
+    if (c + kLanes <= columns) {
+      output_vector(from + c, stride, pixels, residuals, first + c, kLanes, bias, low, high);
+    } else {
+      output_vector(from + c, stride, pixels, residuals, first + c, columns - c, bias, low, high);
+    }
+  }
+}
+
+}  // namespace
+
+const WinogradTransforms kWinogradTransforms{input, filters, output};
+
+}  // namespace rabbet::cpu::RABBET_ISA
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,255 @@
+// 3x3 convolutions by Winograd's method. The filters stay 3x3 in memory and are transformed as they
+// are used, a cache-sized piece at a time: transformed, they would take four times the memory, and
+// reading that costs as much as computing it.
+#include "backend/cpu/winograd.h"
+
+#include <algorithm>
+
+#include "backend/cpu/epilogue.h"
+#include "backend/cpu/families.h"
+#include "backend/cpu/panels.h"
+
+namespace rabbet::cpu {
+namespace {
+
+constexpr int64_t kMostTiles = 72;
+
+// How the work is cut, and where its pieces lie in the scratch, in floats.
+struct Blocking {
+  Blocking(const Convolution& c, int64_t rows)
+      : channels(c.input.back()),
+        across(ceil_div(c.output[2], 4)),
+        down(ceil_div(c.output[1], 4)),
+        width(std::min(gemm().panel, round_up(c.columns(), gemm().lanes))) {
+    const int64_t pieces = ceil_div(channels, 64);
+    piece = round_up(ceil_div(channels, pieces), gemm().lanes);
+    // Enough tiles to pay for transforming the filters; more if they stay in the cache.
+    const int64_t all = across * (rows > 0 ? ceil_div(rows, 4) : down * c.output[0]);
+    const int64_t most = std::clamp(cache_bytes() * 3 / 4 / (36 * 4 * (channels + width)) / 6 * 6,
+                                    int64_t{30}, kMostTiles);
+    tiles = all <= 54 ? all : std::min(most, round_up(ceil_div(all, ceil_div(all, most)), 6));
+    // The extra cache line keeps the 36 positions out of each other's cache sets.
+    input_stride = round_up(tiles * piece, 32) + 16;
+    sum_stride = round_up(tiles * width, 32) + 16;
+    sums = ceil_div(channels, piece) * 36 * input_stride;
+    filters = sums + 36 * sum_stride;
+    end = filters + round_up(6 * piece * width, 16);
+  }
+
+  int64_t channels, across, down, width;
+  int64_t piece, tiles;  // The channels and the tiles of one product.
+  int64_t input_stride, sum_stride;
+  int64_t sums, filters, end;
+};
+
+double winograd_seconds(const Convolution& c, int64_t rows) {
+  const Blocking b(c, rows);
+  const auto tiles = static_cast<double>(c.output[0] * b.down * b.across);
+  const auto columns = static_cast<double>(round_up(c.columns(), gemm().lanes));
+  const auto channels = static_cast<double>(b.channels);
+  const double filters = 140 * channels * columns / static_cast<double>(b.tiles);
+  return multiply_seconds(
+      tiles * (36 * (channels + 8) * columns + filters + 320 * channels + 260 * columns));
+}
+
+class WinogradKernel : public Kernel {
+ public:
+  WinogradKernel(const Site& site, const Convolution& c)
+      : c_(c),
+        b_(c, site.stage.rows),
+        source_(site.operand(site.stage.anchor.inputs[0])),
+        epilogue_(site, c, {.scale = true, .residual = true}),
+        filters_(pack_filters(site, c.filters, epilogue_.scale, 1, true)),
+        zeros_(b_.channels),
+        grid_(site, winograd_seconds(c, 0), all_tiles(),
+              ceil_div(all_tiles(), 24) >= site.threads ? 6 : b_.tiles, panels(),
+              all_tiles() < 24 * site.threads && panels() >= 2 * site.threads) {
+    lines_bytes_ = epilogue_.rest
+                       ? round_up(16 * std::min(b_.tiles, b_.across) * b_.width * 4, kAlignment)
+                       : 0;
+    tasks = grid_.tasks();
+    scratch_bytes = b_.end * 4 + lines_bytes_ + epilogue_.scratch_bytes();
+  }
+
+  void run(const Frame& frame, int64_t task) const override { compute(frame, grid_.cell(task)); }
+
+  void run_rows(const Frame& frame, int64_t image, int64_t first, int64_t end) const override {
+    compute(frame, {(image * b_.down + first / 4) * b_.across,
+                    (image * b_.down + ceil_div(end, 4)) * b_.across, 0, panels()});
+  }
+
+ private:
+  // Neighbouring tiles of one row of tiles.
+  struct Strip {
+    int64_t image, y, x, tiles;
+  };
+
+  int64_t all_tiles() const { return c_.output[0] * b_.down * b_.across; }
+  int64_t panels() const { return ceil_div(c_.columns(), gemm().panel); }
+  Strip strip(int64_t tile, int64_t most) const {
+    const int64_t line = tile / b_.across, x = tile % b_.across;
+    return {line / b_.down, line % b_.down * 4, x * 4, std::min(most, b_.across - x)};
+  }
+
+  void compute(const Frame& frame, const Grid::Cell& cell) const {
+    auto* scratch = reinterpret_cast<float*>(frame.scratch);
+    for (int64_t first = cell.first_row, tiles = 0; first < cell.end_row; first += tiles) {
+      const int64_t left = cell.end_row - first;
+      tiles = std::min({left, b_.tiles, round_up(ceil_div(left, ceil_div(left, b_.tiles)), 6)});
+      for (int64_t t = 0; t < tiles;) {
+        const Strip s = strip(first + t, tiles - t);
+        transform_strip(frame, s, scratch + t * b_.piece);
+        t += s.tiles;
+      }
+      for (int64_t panel = cell.first_column; panel < cell.end_column; ++panel) {
+        const int64_t column = panel * gemm().panel;
+        const int64_t columns = std::min(gemm().panel, c_.columns() - column);
+        multiply(scratch, tiles, column, round_up(columns, gemm().lanes));
+        for (int64_t t = 0; t < tiles;) {
+          const Strip s = strip(first + t, tiles - t);
+          finish_strip(frame.after(b_.end * 4), s, scratch + b_.sums + t * b_.width, column,
+                       columns);
+          t += s.tiles;
+        }
+      }
+    }
+  }
+
+  void transform_strip(const Frame& frame, const Strip& s, float* to) const {
+    const float* lines[6];
+    for (int64_t i = 0; i < 6; ++i) {
+      const int64_t y = s.y + i - c_.window.before[0];
+      lines[i] = y >= 0 && y < c_.input[1] ? source_.row<float>(frame, s.image, y) : nullptr;
+    }
+    const int64_t pitch = source_.strides[2], width = c_.input[2];
+    for (int64_t t = 0; t < s.tiles; ++t, to += b_.piece) {
+      const float* pixels[36];
+      const int64_t left = s.x + 4 * t - c_.window.before[1];
+      for (int64_t i = 0; i < 6; ++i) {
+        for (int64_t j = 0, x = left; j < 6; ++j, ++x) {
+          pixels[i * 6 + j] =
+              lines[i] != nullptr && x >= 0 && x < width ? lines[i] + x * pitch : zeros_.data();
+        }
+      }
+      for (int64_t c = 0, piece = 0; c < b_.channels; c += b_.piece, ++piece) {
+        winograd().input(pixels, c, std::min(b_.piece, b_.channels - c),
+                         to + piece * 36 * b_.input_stride, b_.input_stride);
+      }
+    }
+  }
+
+  void multiply(float* scratch, int64_t tiles, int64_t column, int64_t width) const {
+    const float* a[kMostTiles];
+    float* sums[kMostTiles];
+    for (int64_t t = 0; t < tiles; ++t) {
+      a[t] = scratch + t * b_.piece;
+      sums[t] = scratch + b_.sums + t * b_.width;
+    }
+    Product product{.rows = tiles, .columns = width, .a = a, .c = sums};
+    const float* raw = filters_ + column * 9 * b_.channels;
+    for (int64_t c = 0; c < b_.channels; c += b_.piece) {
+      product.depth = std::min(b_.piece, b_.channels - c);
+      product.residual = c > 0 ? sums : nullptr;
+      const int64_t size = product.depth * width;
+      product.ahead_bytes = size;
+      for (int64_t position = 0; position < 36; ++position, product.a_shift += b_.input_stride) {
+        if (position % 6 == 0)
+          winograd().filters(raw, product.depth, width, static_cast<int>(position / 6),
+                             scratch + b_.filters);
+        product.b = scratch + b_.filters + position % 6 * size;
+        product.c_shift = position * b_.sum_stride;
+        product.ahead = raw + 9 * size + position * size / 4;
+        gemm().multiply(product);
+      }
+      raw += 9 * size;
+    }
+  }
+
+  void finish_strip(const Frame& frame, const Strip& s, const float* sums, int64_t column,
+                    int64_t columns) const {
+    const int64_t lines = std::min<int64_t>(4, c_.output[1] - s.y);
+    const int64_t pixels = std::min(4 * s.tiles, c_.output[2] - s.x);
+    const auto row = [&](int64_t i) {
+      return (s.image * c_.output[1] + s.y + i) * c_.output[2] + s.x;
+    };
+    float* out[4] = {};
+    const float* residual[4] = {};
+    for (int64_t i = 0; i < lines; ++i) {
+      out[i] = epilogue_.rest
+                   ? reinterpret_cast<float*>(frame.scratch) + i * pixels * columns - column
+                   : reinterpret_cast<float*>(epilogue_.out.run(frame, row(i)).data);
+      if (epilogue_.residual)
+        residual[i] = reinterpret_cast<float*>(epilogue_.residual->run(frame, row(i)).data);
+    }
+    const int64_t out_pitch = epilogue_.rest ? columns : epilogue_.out.pitch() / 4;
+    const int64_t residual_pitch = epilogue_.residual ? epilogue_.residual->pitch() / 4 : 0;
+    for (int64_t x = 0; x < pixels; x += 4, sums += b_.width) {
+      float* to[16];
+      const float* from[16];
+      for (int64_t i = 0; i < 4; ++i) {
+        for (int64_t j = 0; j < 4; ++j) {
+          to[i * 4 + j] = i < lines && x + j < pixels ? out[i] + (x + j) * out_pitch : nullptr;
+          from[i * 4 + j] =
+              residual[i] != nullptr ? residual[i] + (x + j) * residual_pitch : nullptr;
+        }
+      }
+      winograd().output(sums, b_.sum_stride, to, epilogue_.residual ? from : nullptr, column,
+                        columns, epilogue_.finish);
+    }
+    for (int64_t i = 0; epilogue_.rest && i < lines; ++i) {
+      epilogue_.rest->run(frame.after(lines_bytes_), row(i), pixels, column, columns,
+                          {frame.scratch + i * pixels * columns * 4, columns * 4, 4});
+    }
+  }
+
+  Convolution c_;
+  Blocking b_;
+  Operand source_;
+  Epilogue epilogue_;
+  const float* filters_;
+  std::vector<float> zeros_;
+  Grid grid_;
+  int64_t lines_bytes_;
+};
+
+bool supports(const Graph& graph, const Stage& stage) {
+  const auto* conv = stage.anchor.as<Conv>();
+  const auto is = [](const Dims& dims, int64_t value) {
+    return dims.size() == 2 && dims[0] == value && dims[1] == value;
+  };
+  if (conv == nullptr || conv->groups != 1 || !is(conv->window.size, 3) ||
+      !is(conv->window.strides, 1) || !is(conv->window.dilations, 1) || stage.prologue ||
+      stage.frugal || !is_float_stage(graph, stage)) {
+    return false;
+  }
+  const Convolution c = convolution_of(graph, stage);
+  const auto direct =
+      static_cast<double>(c.rows()) * static_cast<double>(packed_size(c.depth(), c.columns()));
+  return c.filters && c.input.back() > 4 && winograd_seconds(c, 0) < 0.9 * multiply_seconds(direct);
+}
+
+}  // namespace
+
+const Family kWinogradFamily{
+    .supports = supports,
+    .layout = [](const Graph& graph, const Stage& stage,
+                 ValueId value) { return kProductFamily.layout(graph, stage, value); },
+    .make = [](const Site& site) -> std::unique_ptr<Kernel> {
+      return std::make_unique<WinogradKernel>(site, convolution_of(site.graph, site.stage));
+    },
+    .row_use =
+        [](const Graph& graph, const Stage& stage) {
+          std::optional<RowUse> use = window_rows(graph, stage);
+          use->granule = 4;
+          return use;
+        },
+    .cost =
+        [](const Graph& graph, const Stage& stage, int64_t rows) {
+          const Convolution c = convolution_of(graph, stage);
+          const Blocking b(c, rows);
+          return Cost{winograd_seconds(c, rows) + neighbour_seconds(graph, stage),
+                      (b.end + 2048) * 4, (packed_size(c.depth(), c.columns()) + c.columns()) * 4};
+        },
+};
+
+}  // namespace rabbet::cpu
