@@ -326,3 +326,13 @@ def test_metadata_gives_the_normalization():
 
     net.model.buffers[1].data = [255] * 9
     assert rabbet.load(net.bytes()).metadata == {}
+
+
+@pytest.mark.parametrize("slopes", [(), (19,), (5, 1, 1)], ids=str)
+@pytest.mark.parametrize("sum_is_output", [False, True])
+def test_convolution_with_residual_and_prelu(slopes, sum_is_output):
+    convolution = node("CONV_2D", f(1, 5, 7, 3), w(19, 1, 1, 3), w(19), **strides())
+    total = node("ADD", result(convolution), f(1, 5, 7, 19))
+    prelu = node("PRELU", result(total), w(*slopes))
+    outputs = [result(prelu), result(total)][: 1 + sum_is_output]
+    assert_as_litert(Net(convolution, total, prelu, outputs=outputs))

@@ -18,16 +18,21 @@ class Walk {
     }
   }
 
+  static int64_t reads(const Instruction& i, int32_t v) {
+    return std::count(i.args.begin(), i.args.begin() + info(i.opcode).arity, v);
+  }
+  int64_t uses(int32_t v) const {
+    int64_t total = std::count(program_.results.begin(), program_.results.end(), v);
+    for (const Instruction& i : program_.code) total += reads(i, v);
+    return total;
+  }
+
   // The only instruction that uses the value, if it has this opcode.
   const Instruction* next(Opcode opcode) const {
-    const Instruction* user = nullptr;
-    auto uses = std::count(program_.results.begin(), program_.results.end(), value);
     for (const Instruction& i : program_.code) {
-      const auto own = std::count(i.args.begin(), i.args.begin() + info(i.opcode).arity, value);
-      if (own > 0) user = &i;
-      uses += own;
+      if (i.opcode == opcode && reads(i, value) > 0 && uses(value) == 1) return &i;
     }
-    return uses == 1 && user != nullptr && user->opcode == opcode ? user : nullptr;
+    return nullptr;
   }
   void take(const Instruction* i) { value = static_cast<int32_t>(i - program_.code.data()); }
   int32_t other(const Instruction* i) const { return i->args[0] + i->args[1] - value; }
@@ -42,19 +47,37 @@ class Walk {
                : NAN;
   }
 
+  // Empty unless v is a literal, or a constant for each column.
+  Constant per_column(int32_t v) const {
+    if (const double number = literal(v); !std::isnan(number))
+      return Constant::of(from_reals(DType::f32, {1}, {&number, 1}));
+    const ValueId id = operand(v);
+    return id >= 0 && graph_.type(id).size() == graph_.shape(id).back() ? graph_.constant(id)
+                                                                        : Constant();
+  }
+
   // Takes a step that combines the value with a constant for each column, and gives the constant.
   Constant take_per_column(Opcode opcode) {
     const Instruction* i = next(opcode);
-    if (i == nullptr) return {};
-    Constant constant;
-    if (const double number = literal(other(i)); !std::isnan(number)) {
-      constant = Constant::of(from_reals(DType::f32, {1}, {&number, 1}));
-    } else if (const ValueId id = operand(other(i));
-               id >= 0 && graph_.type(id).size() == graph_.shape(id).back()) {
-      constant = graph_.constant(id);
-    }
+    const Constant constant = i != nullptr ? per_column(other(i)) : Constant();
     if (constant) take(i);
     return constant;
+  }
+
+  // Takes value < 0 ? value * slopes : value, and gives the slopes.
+  Constant take_prelu() {
+    for (const Instruction& i : program_.code) {
+      if (i.opcode != Opcode::select || i.args[2] != value || uses(value) != 3) continue;
+      const Instruction &test = program_.code[i.args[0]], &product = program_.code[i.args[1]];
+      const bool matches = test.opcode == Opcode::less && test.args[0] == value &&
+                           literal(test.args[1]) == 0 && product.opcode == Opcode::mul &&
+                           (product.args[0] == value || product.args[1] == value) &&
+                           uses(i.args[0]) == 1 && uses(i.args[1]) == 1;
+      const Constant slopes = matches ? per_column(other(&product)) : Constant();
+      if (slopes) take(&i);
+      return slopes;
+    }
+    return {};
   }
 
   void take_clamp(Finish& finish) {
@@ -115,6 +138,8 @@ Epilogue::Epilogue(const Site& site, const Convolution& geometry, Takes takes) {
         walk.take(add);
       }
     }
+    if (const Constant slopes = takes.slopes ? walk.take_prelu() : Constant())
+      finish.slopes = pack_bias(site, slopes, shape.back());
     walk.take_clamp(finish);
     program = last.as<Map>()->program;
     operands.resize(last.inputs.size() + 1);

@@ -6,17 +6,18 @@
 
 namespace rabbet::cpu {
 
-// A stage's epilogue over float sums. Its leading `* scale + bias + residual` and clamp go into the
-// weights and registers; the rest is interpreted over a block of the scratch.
+// A stage's epilogue over float sums. Its leading `* scale + bias + residual`, PRelu and clamp go
+// into the weights and registers; the rest is interpreted over a block of the scratch.
 struct Epilogue {
   // What the kernel can take over besides bias and clamp.
   struct Takes {
-    bool scale, residual;
+    bool scale, residual, slopes = false;
   };
   Epilogue(const Site& site, const Convolution& geometry, Takes takes);
 
   Finish finish_from(int64_t column) const {
-    return {finish.bias != nullptr ? finish.bias + column : nullptr, finish.low, finish.high};
+    const auto from = [&](const float* row) { return row != nullptr ? row + column : nullptr; };
+    return {from(finish.bias), finish.low, finish.high, from(finish.slopes)};
   }
   int64_t scratch_bytes() const { return rest ? rest->scratch_bytes() : 0; }
 

@@ -9,11 +9,12 @@ namespace rabbet::cpu {
 
 constexpr int64_t kTileRows = 6;
 
-// What happens to a sum while it is in a register: + bias, + residual, clamp.
+// What happens to a sum while it is in a register: + bias, + residual, PRelu, clamp.
 struct Finish {
   const float* bias = nullptr;  // For each column; readable for a whole vector past the last.
   float low = -std::numeric_limits<float>::infinity();
   float high = std::numeric_limits<float>::infinity();
+  const float* slopes = nullptr;  // Of negative sums; laid out as the bias. For Gemm alone.
 };
 
 // c[i][j] = finish(sum over k of a[i][offsets[k]] * b[k][j]), summed in order of k.

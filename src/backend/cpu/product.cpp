@@ -40,7 +40,7 @@ class ProductKernel : public Kernel {
         line_rows_(c.window.size.empty() ? 0 : c.rows() / (c.output[0] * c.output[1])),
         image_lines_(c.output[1]),
         batch_rows_(c.rows()),
-        epilogue_(site, c, {.scale = bool(c.filters), .residual = true}),
+        epilogue_(site, c, {.scale = bool(c.filters), .residual = true, .slopes = true}),
         patches_(site, c, block_rows(c, site.stage)),
         group_shift_(c.input.back() / c.groups * patches_.channel_stride()),
         grid_(

@@ -71,6 +71,15 @@ HWY_INLINE void tile(const Product& p, Cursor& at) {
         sums[i][j] += load(residual + j * kLanes, j + 1 < kWidth ? kLanes : last);
     }
   }
+  if (p.finish.slopes != nullptr) {
+    RABBET_UNROLL
+    for (int j = 0; j < kWidth; ++j) {
+      const F slope = load(p.finish.slopes + at.column + j * kLanes);
+      RABBET_UNROLL
+      for (int i = 0; i < kRows; ++i)
+        sums[i][j] = hn::IfThenElse(sums[i][j] < hn::Zero(kF), sums[i][j] * slope, sums[i][j]);
+    }
+  }
   const F low = splat(p.finish.low);
   const F high = splat(p.finish.high);
   RABBET_UNROLL
