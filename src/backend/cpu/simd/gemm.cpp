@@ -45,7 +45,7 @@ HWY_INLINE void tile(const Product& p, Cursor& at) {
     for (int i = 0; i < kRows; ++i) {
       const F value = splat(a[i][offset]);
       RABBET_UNROLL
-      for (int j = 0; j < kWidth; ++j) sums[i][j] = hn::MulAdd(value, row[j], sums[i][j]);
+      for (int j = 0; j < kWidth; ++j) add_product(sums[i][j], value, row[j]);
     }
     b += kStride;
   };

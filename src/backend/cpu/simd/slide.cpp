@@ -10,7 +10,10 @@ enum class Kind { depthwise, max, average };
 
 template <Kind kKind>
 HWY_INLINE F combine(F total, F value, F weight) {
-  if constexpr (kKind == Kind::depthwise) return hn::MulAdd(value, weight, total);
+  if constexpr (kKind == Kind::depthwise) {
+    add_product(total, value, weight);
+    return total;
+  }
   return kKind == Kind::max ? hn::Max(value, total) : total + value;
 }
 

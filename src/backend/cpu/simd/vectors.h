@@ -65,6 +65,16 @@ HWY_INLINE void store(F v, float* to, int64_t n) {
   store_first(v, kF, to, n);
 }
 
+// sum += a * b, in the sum's own register. Left to choose among the three forms of x86's
+// instruction, GCC moves the sums of a full tile around, and spills them.
+HWY_INLINE void add_product(F& sum, F a, F b) {
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#else
+  sum = hn::MulAdd(a, b, sum);
+#endif
+}
+
 // A NaN in x stays one: x86 gives the second operand.
 HWY_INLINE F clamp(F x, F low, F high) { return hn::Min(high, hn::Max(low, x)); }
 
