@@ -1,0 +1,107 @@
+#include "backend/cpu/integer/byte_map.h"
+
+#include <cmath>
+
+#include "backend/cpu/integer/routines.h"
+
+namespace rabbet::cpu {
+namespace {
+
+ByteMap tabulate(const Program& program, int32_t input) {
+  constexpr int64_t kEntries = 256;
+  std::vector<Scalar> registers(program.code.size() * kEntries);
+  for (int64_t i = 0; i < kEntries; ++i) {
+    const auto byte = static_cast<uint8_t>(i);
+    registers[input * kEntries + i] = load(program.code[input].dtype, &byte);
+  }
+  interpret(program, kEntries, registers.data());
+  ByteMap map{byte_loops().look_up, {input}, std::vector<std::byte>(kEntries)};
+  const int32_t result = program.results[0];
+  for (int64_t i = 0; i < kEntries; ++i) {
+    store(program.code[result].dtype, &map.parameters[i], registers[result * kEntries + i]);
+  }
+  return map;
+}
+
+// Steps back through a program along first arguments.
+struct Cursor {
+  const Program& program;
+  int32_t value;
+
+  const Instruction& here() const { return program.code[value]; }
+  bool take(Opcode opcode) {
+    if (here().opcode != opcode) return false;
+    value = here().args[0];
+    return true;
+  }
+  // Only if the other arguments are float32 literals, which go to `numbers`.
+  void take(Opcode opcode, std::initializer_list<float*> numbers) {
+    if (here().opcode != opcode || here().dtype != DType::f32) return;
+    const auto argument = [&](size_t i) { return program.code[here().args[i + 1]]; };
+    for (size_t i = 0; i < numbers.size(); ++i) {
+      if (argument(i).opcode != Opcode::literal || std::isnan(argument(i).value.real)) return;
+    }
+    for (size_t i = 0; i < numbers.size(); ++i) {
+      *numbers.begin()[i] = static_cast<float>(argument(i).value.real);
+    }
+    take(opcode);
+  }
+};
+
+bool take_decoding(Cursor at, BytePair::Code& code, ByteMap& map) {
+  at.take(Opcode::mul, {&code.scale});
+  at.take(Opcode::sub, {&code.zero});
+  if (!at.take(Opcode::cast) || at.here().opcode != Opcode::input) return false;
+  code.flip = flip_of(at.here().dtype);
+  code.zero += static_cast<float>(code.flip);
+  map.inputs.push_back(at.value);
+  return code.zero == std::round(code.zero) && std::isfinite(code.scale);
+}
+
+std::optional<ByteMap> find_pair(const Program& program) {
+  BytePair pair{.low = -HUGE_VALF, .high = HUGE_VALF};
+  Cursor at{program, program.results[0]};
+  pair.out.flip = flip_of(at.here().dtype);
+  if (!at.take(Opcode::cast) || at.here().dtype != DType::f32) return {};
+  at.take(Opcode::add, {&pair.out.zero});
+  pair.out.zero += static_cast<float>(pair.out.flip);
+  if (!at.take(Opcode::round) || pair.out.zero != std::round(pair.out.zero)) return {};
+  at.take(Opcode::div, {&pair.divisor});
+  at.take(Opcode::mul, {&pair.out.scale});
+  if (at.here().opcode == Opcode::clamp) {
+    at.take(Opcode::clamp, {&pair.low, &pair.high});
+  } else {
+    at.take(Opcode::max, {&pair.low});
+  }
+
+  const auto& [opcode, dtype, args, value] = at.here();
+  ByteMap map{byte_loops().pair};
+  if (opcode < Opcode::add || opcode > Opcode::mul || pair.divisor == 0 ||
+      !take_decoding({program, args[0]}, pair.a, map) ||
+      !take_decoding({program, args[1]}, pair.b, map)) {
+    return {};
+  }
+  if (opcode == Opcode::sub) pair.b.scale = -pair.b.scale;
+  pair.multiplies = opcode == Opcode::mul;
+  const auto bytes = std::as_bytes(std::span(&pair, 1));
+  map.parameters.assign(bytes.begin(), bytes.end());
+  return map;
+}
+
+}  // namespace
+
+std::optional<ByteMap> find_byte_map(const Program& program) {
+  if (program.results.size() != 1) return {};
+  const Instruction& result = program.code[program.results[0]];
+  if (!is_byte(result.dtype) || result.opcode <= Opcode::literal) return {};
+  std::vector<int32_t> inputs;
+  for (int32_t v = 0; v < std::ssize(program.code); ++v) {
+    if (program.code[v].opcode != Opcode::input) continue;
+    if (!is_byte(program.code[v].dtype)) return {};
+    inputs.push_back(v);
+  }
+  if (inputs.size() == 1) return tabulate(program, inputs[0]);
+  return inputs.size() == 2 ? find_pair(program) : std::nullopt;
+}
+
+}  // namespace rabbet::cpu

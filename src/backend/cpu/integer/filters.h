@@ -1,0 +1,59 @@
+// The constants of an integer product, laid out as routines.h wants them.
+#pragma once
+
+#include "backend/cpu/convolution.h"
+#include "backend/cpu/integer/routines.h"
+
+namespace rabbet::cpu {
+
+// How a product's columns and depth are arranged. It does not depend on the input's extents.
+struct Arrangement {
+  enum class Form : uint8_t { pairs, quads, depthwise };
+  Arrangement(const Convolution& geometry, Form form);
+
+  int64_t group_size() const { return form == Form::quads ? 4 : 2; }
+  // The groups of one run, and of the whole depth.
+  int64_t run_groups() const { return ceil_div(run, group_size()); }
+  int64_t groups_deep() const { return depth / run * run_groups(); }
+  int64_t filter_bytes() const {
+    return parts * padded * groups_deep() * group_size() * (form == Form::depthwise ? 2 : 1);
+  }
+  // Where a column's entry lies in the arrays of a Requantize.
+  int64_t entry(int64_t column) const;
+  uint64_t key() const;
+
+  Form form;
+  int64_t parts, each, padded;  // The convolution's groups, and each one's columns.
+  int64_t depth, run;           // Runs of the depth lie side by side when staged.
+};
+
+struct ByteFilters {
+  const std::byte* weights;
+  const int16_t* zeros = nullptr;  // For pairs, unless all are 0.
+  const int32_t* sums = nullptr;   // For quads.
+};
+
+// Whether bytes with these zero points are int8 with none, once unsigned ones lose 128.
+bool is_centred(const Constant& zeros);
+ByteFilters pack_byte_filters(const Site& site, const Arrangement& arrangement,
+                              const Constant& filters, const Constant& zeros);
+
+// One four-byte element, or one a column, by entry. An absent constant gives `otherwise`.
+template <class T>
+const T* pack_entries(const Site& site, const Arrangement& arrangement, const Constant& constant,
+                      T otherwise) {
+  const int64_t entries = arrangement.parts * arrangement.padded;
+  const uint64_t key =
+      mix(arrangement.key(), constant ? constant.key() : static_cast<uint64_t>(otherwise));
+  return reinterpret_cast<const T*>(site.packed(key, entries * 4, [&](std::byte* memory) {
+    auto* to = reinterpret_cast<T*>(memory);
+    std::fill_n(to, entries, otherwise);
+    if (!constant) return;
+    const Tensor values = constant.load();
+    for (int64_t i = 0; i < arrangement.parts * arrangement.each; ++i) {
+      to[arrangement.entry(i)] = values.as<T>()[values.size() == 1 ? 0 : i];
+    }
+  }));
+}
+
+}  // namespace rabbet::cpu

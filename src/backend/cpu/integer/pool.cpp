@@ -1,0 +1,102 @@
+// Pools over bytes, read where they lie.
+#include <algorithm>
+
+#include "backend/cpu/convolution.h"
+#include "backend/cpu/families.h"
+#include "backend/cpu/integer/routines.h"
+
+namespace rabbet::cpu {
+namespace {
+
+constexpr int64_t kLargestWindow = 1 << 15;
+
+double seconds_of(const Convolution& c) {
+  return static_cast<double>(c.rows()) *
+         (1e-8 + static_cast<double>(c.columns() * count(c.window.size)) * 3e-11);
+}
+
+// The taps [first, end) of one axis that lie in the input, and how many count toward an average.
+struct Taps {
+  int64_t start, first, end, counted;
+};
+
+class BytePoolKernel : public Kernel {
+ public:
+  BytePoolKernel(const Site& site, const Convolution& c)
+      : c_(c),
+        pool_(*site.stage.anchor.as<Pool>()),
+        source_(site.operand(site.stage.anchor.inputs[0])),
+        result_(site.operand(site.stage.anchor.outputs[0])) {
+    tasks = site.split(seconds_of(c), c.output[0] * c.output[1]);
+    scratch_bytes = round_up(c.window.size[0] * int64_t{sizeof(void*)}, kAlignment);
+  }
+
+  void run(const Frame& frame, int64_t task) const override {
+    const int64_t height = c_.output[1], lines = c_.output[0] * height;
+    for (int64_t i = cut(lines, tasks, task); i < cut(lines, tasks, task + 1); ++i) {
+      run_rows(frame, i / height, i % height, i % height + 1);
+    }
+  }
+
+  void run_rows(const Frame& frame, int64_t image, int64_t first, int64_t end) const override {
+    const auto routine = pool_.kind == Pool::Kind::max ? byte_loops().max : byte_loops().average;
+    auto** lines = reinterpret_cast<const std::byte**>(frame.scratch);
+    const int64_t step = source_.strides[2] * c_.window.dilations[1];
+    for (int64_t y = first; y < end; ++y) {
+      const Taps down = taps(0, y);
+      for (int64_t i = down.first; i < down.end; ++i) {
+        lines[i - down.first] =
+            source_.row<std::byte>(frame, image, down.start + i * c_.window.dilations[0]);
+      }
+      auto* out = result_.row<std::byte>(frame, image, y);
+      for (int64_t x = 0; x < c_.output[2]; ++x, out += result_.strides[2]) {
+        const Taps across = taps(1, x);
+        routine({lines, down.end - down.first,
+                 across.start * source_.strides[2] + across.first * step, across.end - across.first,
+                 step, c_.columns(), std::max<int64_t>(down.counted * across.counted, 1),
+                 flip_of(source_.dtype), out});
+      }
+    }
+  }
+
+ private:
+  Taps taps(size_t axis, int64_t output) const {
+    const Window& w = c_.window;
+    const int64_t start = output * w.strides[axis] - w.before[axis];
+    const auto below = [&](int64_t limit) {
+      const int64_t distance = limit - start, dilation = w.dilations[axis];
+      return std::clamp<int64_t>(dilation == 1 ? distance : ceil_div(distance, dilation), 0,
+                                 w.size[axis]);
+    };
+    const int64_t first = below(0), end = below(c_.input[axis + 1]);
+    return {start, first, end,
+            pool_.count_padding ? below(c_.input[axis + 1] + w.after[axis]) : end - first};
+  }
+
+  Convolution c_;
+  Pool pool_;
+  Operand source_, result_;
+};
+
+bool supports(const Graph& graph, const Stage& stage) {
+  const auto* pool = stage.anchor.as<Pool>();
+  if (pool == nullptr || stage.prologue || stage.epilogue) return false;
+  const Type& input = graph.type(stage.anchor.inputs[0]);
+  return is_byte(input.dtype) && input.size() > 0 && pool->window.size.size() == 2 &&
+         count(pool->window.size) <= kLargestWindow;
+}
+
+}  // namespace
+
+const Family kBytePoolFamily{
+    supports, [](const Graph&, const Stage&, ValueId) { return Layout::rows; },
+    [](const Site& site) -> std::unique_ptr<Kernel> {
+      return std::make_unique<BytePoolKernel>(site, convolution_of(site.graph, site.stage));
+    },
+    window_rows,
+    [](const Graph& graph, const Stage& stage, int64_t) {
+      const Convolution c = convolution_of(graph, stage);
+      return Cost{seconds_of(c), round_up(c.window.size[0] * 8, kAlignment)};
+    }};
+
+}  // namespace rabbet::cpu

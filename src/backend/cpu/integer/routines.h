@@ -1,0 +1,101 @@
+// The vector routines behind 8-bit products, depthwise windows, pools and Maps. All sums are exact.
+#pragma once
+
+#include "backend/cpu/loops.h"
+
+namespace rabbet::cpu {
+
+// What becomes of int32 sums while they are in registers. The arrays have an entry a column, in
+// the order of `lane_of`, and fill whole panels.
+struct Requantize {
+  enum class To : uint8_t { sums, reals, bytes } to = To::sums;
+  const int32_t* bias = nullptr;
+  // reals: (sum + bias) * scale + shift
+  // bytes: (clamp(round((sum + bias) * scale), low, high) + zero) ^ flip, which is within 0..255
+  const float *scale = nullptr, *shift = nullptr;
+  int16_t low = 0, high = 0, zero = 0;
+  uint8_t flip = 0;
+
+  int64_t size() const { return to == To::bytes ? 1 : 4; }
+};
+
+// A panel is two vectors of sums. They take turns at four columns each, which is the order that
+// narrowing them undoes.
+constexpr int64_t lane_of(int64_t column, int64_t panel) {
+  const int64_t i = column % panel;
+  return column - i + i / 4 % 2 * (panel / 2) + i / 8 * 4 + i % 4;
+}
+
+// Sums over `depth` groups, each of which is four bytes of a row of `a`:
+// - pairs: two int16, with their zero point taken off. `b_zeros`, if any, has two a column.
+// - quads: four uint8, whose zero point `a_zero` is taken off through each column's `b_sums`.
+struct ByteProduct {
+  int64_t rows, columns, depth;
+  const std::byte* const* a;
+  const int32_t* offsets;  // Of each group, in bytes.
+  // Panels of [depth][column][group]. A last one of half the width or less is one vector, in the
+  // columns' own order.
+  const int8_t* b;
+  const int16_t* b_zeros;
+  const int32_t* b_sums;
+  int32_t a_zero;
+  std::byte* const* c;
+  int64_t a_shift, c_shift;  // Bytes added to each address.
+  int64_t first;             // The entry of the first column in the arrays.
+  Requantize finish;
+};
+
+// Each channel alone, over int16 taps in pairs: b is panels of [depth][channel][2].
+struct ByteDepthwise {
+  int64_t rows, columns, depth;
+  const std::byte* const* a;
+  const int32_t* offsets;  // Of each tap, in bytes.
+  const int16_t* b;
+  std::byte* const* c;
+  Requantize finish;
+};
+
+// One output pixel of a pool.
+struct BytePool {
+  const std::byte* const* lines;
+  int64_t line_count, first, taps, step;  // Along a line; `first` and `step` count bytes.
+  int64_t channels, divisor;
+  uint8_t flip;  // 0x80 for signed bytes.
+  std::byte* out;
+};
+
+// out = quantize(clamp(decode(a) op decode(b))), step by step as the program has it. Bytes are made
+// unsigned by their `flip`, and the zero points are moved alike.
+struct BytePair {
+  struct Code {
+    float zero = 0, scale = 1;
+    uint8_t flip = 0;
+  } a, b, out;
+  float low, high, divisor = 1;
+  bool multiplies = false;
+};
+
+struct ByteRoutines {
+  int64_t panel;
+  bool (*has_quads)();
+  void (*multiply_pairs)(const ByteProduct&);
+  void (*multiply_quads)(const ByteProduct&);
+  void (*depthwise)(const ByteDepthwise&);
+  // to = (from ^ flip) - zero as int16, or from ^ flip as bytes.
+  void (*widen)(Block to, Block from, int64_t rows, int64_t columns, uint8_t flip, int16_t zero);
+  void (*flip)(Block to, Block from, int64_t rows, int64_t columns, uint8_t flip);
+};
+RABBET_ROUTINES(ByteRoutines, byte_routines)
+
+struct ByteLoops {
+  void (*max)(const BytePool&);
+  void (*average)(const BytePool&);
+  // The last block is a table of 256 bytes, or a BytePair.
+  Loop look_up, pair;
+};
+RABBET_ROUTINES(ByteLoops, byte_loops)
+
+inline uint8_t flip_of(DType dtype) { return dtype == DType::i8 ? 0x80 : 0; }
+inline bool is_byte(DType dtype) { return dtype == DType::i8 || dtype == DType::u8; }
+
+}  // namespace rabbet::cpu

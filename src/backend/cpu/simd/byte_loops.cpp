@@ -1,0 +1,111 @@
+#include "backend/cpu/integer/routines.h"
+#include "backend/cpu/simd/vectors.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace rabbet::cpu::RABBET_ISA {
+namespace {
+
+constexpr hn::ScalableTag<uint8_t> kBytes;
+constexpr hn::Rebind<uint8_t, decltype(kF)> kNarrow;
+constexpr int64_t kByteLanes = hn::MaxLanes(kBytes);
+
+// Up to n bytes.
+template <class D>
+HWY_INLINE hn::Vec<D> load_bytes(D d, const std::byte* from, int64_t n) {
+  const auto* bytes = reinterpret_cast<const uint8_t*>(from);
+  return n >= static_cast<int64_t>(hn::MaxLanes(d)) ? hn::LoadU(d, bytes) : load_first(d, bytes, n);
+}
+template <class D>
+HWY_INLINE void store_bytes(hn::Vec<D> v, D d, std::byte* to, int64_t n) {
+  auto* bytes = reinterpret_cast<uint8_t*>(to);
+  if (n >= static_cast<int64_t>(hn::MaxLanes(d))) return hn::StoreU(v, d, bytes);
+  store_first(v, d, bytes, n);
+}
+
+HWY_INLINE I load_unsigned(const std::byte* from, int64_t n, uint8_t flip) {
+  return hn::PromoteTo(kI, hn::Xor(load_bytes(kNarrow, from, n), hn::Set(kNarrow, flip)));
+}
+HWY_INLINE void store_unsigned(I v, std::byte* to, int64_t n, uint8_t flip) {
+  store_bytes(hn::Xor(hn::DemoteTo(kNarrow, v), hn::Set(kNarrow, flip)), kNarrow, to, n);
+}
+
+void max(const BytePool& pool) {
+  const auto flip = hn::Set(kBytes, pool.flip);
+  for (int64_t c = 0; c < pool.channels; c += kByteLanes) {
+    auto best = hn::Zero(kBytes);
+    for (int64_t line = 0; line < pool.line_count; ++line) {
+      const std::byte* tap = pool.lines[line] + pool.first + c;
+      for (int64_t i = 0; i < pool.taps; ++i, tap += pool.step) {
+        best = hn::Max(best, hn::Xor(load_bytes(kBytes, tap, pool.channels - c), flip));
+      }
+    }
+    store_bytes(hn::Xor(best, flip), kBytes, pool.out + c, pool.channels - c);
+  }
+}
+
+// Half away from zero. The quotient in floats truncates rightly for divisors of up to 2^15.
+void average(const BytePool& pool) {
+  const I offset = hn::Set(kI, static_cast<int32_t>(pool.flip * pool.line_count * pool.taps));
+  const I half = hn::Set(kI, static_cast<int32_t>(pool.divisor / 2));
+  for (int64_t c = 0; c < pool.channels; c += kLanes) {
+    I sum = hn::Neg(offset);
+    for (int64_t line = 0; line < pool.line_count; ++line) {
+      const std::byte* tap = pool.lines[line] + pool.first + c;
+      for (int64_t i = 0; i < pool.taps; ++i, tap += pool.step) {
+        sum += load_unsigned(tap, pool.channels - c, pool.flip);
+      }
+    }
+    const F quotient =
+        hn::ConvertTo(kF, hn::Abs(sum) + half) / splat(static_cast<float>(pool.divisor));
+    const I mean = hn::ConvertTo(kI, hn::CopySignToAbs(quotient, hn::ConvertTo(kF, sum)));
+    store_unsigned(mean + hn::Set(kI, pool.flip), pool.out + c, pool.channels - c, pool.flip);
+  }
+}
+
+// The low four bits choose within each sixteenth of the table, and the high four among those.
+void look_up(const Block* blocks, int64_t rows, int64_t columns) {
+  const auto* table = reinterpret_cast<const uint8_t*>(blocks[2].data);
+  for (int64_t row = 0; row < rows; ++row) {
+    const std::byte* in = blocks[1].data + row * blocks[1].pitch;
+    std::byte* out = blocks[0].data + row * blocks[0].pitch;
+    for (int64_t i = 0; i < columns; i += kByteLanes) {
+      const auto x = load_bytes(kBytes, in + i, columns - i);
+      const auto low = hn::And(x, hn::Set(kBytes, 15));
+      auto high = hn::ShiftRight<4>(x), y = hn::Zero(kBytes);
+      for (int64_t part = 0; part < 256; part += 16, high -= hn::Set(kBytes, 1)) {
+        const auto found = hn::TableLookupBytes(hn::LoadDup128(kBytes, table + part), low);
+        y = hn::IfThenElse(high == hn::Zero(kBytes), found, y);
+      }
+      store_bytes(y, kBytes, out + i, columns - i);
+    }
+  }
+}
+
+HWY_INLINE F decode(const std::byte* from, int64_t n, const BytePair::Code& code) {
+  return (hn::ConvertTo(kF, load_unsigned(from, n, code.flip)) - splat(code.zero)) *
+         splat(code.scale);
+}
+
+void pair(const Block* blocks, int64_t rows, int64_t columns) {
+  BytePair p;
+  std::memcpy(&p, blocks[3].data, sizeof p);
+  for (int64_t row = 0; row < rows; ++row) {
+    const std::byte* a = blocks[1].data + row * blocks[1].pitch;
+    const std::byte* b = blocks[2].data + row * blocks[2].pitch;
+    std::byte* out = blocks[0].data + row * blocks[0].pitch;
+    for (int64_t i = 0; i < columns; i += kLanes) {
+      const F x = decode(a + i, columns - i, p.a), y = decode(b + i, columns - i, p.b);
+      const F real = clamp(p.multiplies ? x * y : x + y, splat(p.low), splat(p.high));
+      const F steps = hn::Round(real * splat(p.out.scale) / splat(p.divisor)) + splat(p.out.zero);
+      store_unsigned(hn::ConvertTo(kI, hn::Min(steps, splat(255))), out + i, columns - i,
+                     p.out.flip);
+    }
+  }
+}
+
+}  // namespace
+
+const ByteLoops kByteLoops{max, average, look_up, pair};
+
+}  // namespace rabbet::cpu::RABBET_ISA
+HWY_AFTER_NAMESPACE();
