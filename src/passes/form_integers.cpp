@@ -189,7 +189,9 @@ Value quantize_coded(Value x, Value scale, Value zero, bool may_split = true) {
     return std::nearbyint(static_cast<float>(bound) / static_cast<float>(step));
   };
   const Value rounded = map(Opcode::round, cast(sum->q, DType::f32) * (sum->scale / scale));
-  return cast(clamp(rounded, steps(low), steps(high)) + number(zero).value_or(0), zero.dtype());
+  return cast(
+      (inner == y ? rounded : clamp(rounded, steps(low), steps(high))) + number(zero).value_or(0),
+      zero.dtype());
 }
 
 Value on_integers(const Node& node, const Expr& old, const std::vector<Value>& operands,

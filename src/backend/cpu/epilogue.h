@@ -6,9 +6,21 @@
 
 namespace rabbet::cpu {
 
+// What is left of a stage's epilogue when its kernel has computed the instruction `reached`.
+struct Remainder {
+  Remainder() = default;
+  Remainder(const Site& site, const Convolution& geometry, int32_t reached);
+
+  int64_t scratch_bytes() const { return rest ? rest->scratch_bytes() : 0; }
+
+  // Either the kernel writes to `out`, or `rest` does.
+  Matrix out;
+  std::optional<Mapper> rest;
+};
+
 // A stage's epilogue over float sums. Its leading `* scale + bias + residual`, PRelu and clamp go
 // into the weights and registers; the rest is interpreted over a block of the scratch.
-struct Epilogue {
+struct Epilogue : Remainder {
   // What the kernel can take over besides bias and clamp.
   struct Takes {
     bool scale, residual, slopes = false;
@@ -19,14 +31,10 @@ struct Epilogue {
     const auto from = [&](const float* row) { return row != nullptr ? row + column : nullptr; };
     return {from(finish.bias), finish.low, finish.high, from(finish.slopes)};
   }
-  int64_t scratch_bytes() const { return rest ? rest->scratch_bytes() : 0; }
 
   Constant scale;  // One element, or one a column; empty for none.
   Finish finish;
   std::optional<Matrix> residual;
-  // Either the kernel writes to `out`, or `rest` does.
-  Matrix out;
-  std::optional<Mapper> rest;
 };
 
 // For Family::supports: the anchor's operands and result are float32, and its neighbours fit.

@@ -7,7 +7,8 @@ namespace {
 
 // The more particular come first.
 const Family* const kFamilies[] = {
-    &kMapFamily, &kDepthwiseFamily, &kWinogradFamily, &kProductFamily, &kAttentionFamily,
+    &kMapFamily,         &kDepthwiseFamily, &kWinogradFamily,  &kProductFamily,
+    &kByteProductFamily, &kBytePoolFamily,  &kAttentionFamily,
 };
 
 class PlainKernel : public Kernel {

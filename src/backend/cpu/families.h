@@ -8,6 +8,8 @@ extern const Family kMapFamily;
 extern const Family kDepthwiseFamily;
 extern const Family kWinogradFamily;
 extern const Family kProductFamily;
+extern const Family kByteProductFamily;
+extern const Family kBytePoolFamily;
 extern const Family kAttentionFamily;
 
 struct Convolution;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "backend/cpu/integer/byte_map.h"
+
 namespace rabbet::cpu {
 namespace {
 
@@ -57,7 +59,7 @@ Mapper::Ends Mapper::ends(const Site& site, std::span<const ValueId> values, Val
 bool Mapper::takes(const Program& program) {
   const auto inputs = std::count_if(program.code.begin(), program.code.end(),
                                     [](const Instruction& i) { return i.opcode == Opcode::input; });
-  return program.code.size() <= kMostSlots && inputs + program.results.size() <= kMostEnds;
+  return program.code.size() < kMostSlots && inputs + program.results.size() <= kMostEnds;
 }
 
 double Mapper::seconds_per_element(const Program& program) {
@@ -130,6 +132,14 @@ Mapper::Mapper(const Program& program, const Ends& operands, const Ends& results
 }
 
 void Mapper::add_actions(const Program& program) {
+  if (const std::optional<ByteMap> whole = find_byte_map(program)) {
+    Action action{whole->loop, {program.results[0]}};
+    for (const int32_t input : whole->inputs) action.slots[++action.arity] = input;
+    action.slots[++action.arity] = static_cast<int>(slots_.size());
+    slots_.push_back({std::ssize(literals_), 1, true});
+    literals_.insert(literals_.end(), whole->parameters.begin(), whole->parameters.end());
+    return actions_.push_back(std::move(action));
+  }
   std::vector<int> uses(slots_.size());
   for (const Instruction& instruction : program.code) {
     for (int i = 0; i < info(instruction.opcode).arity; ++i) ++uses[instruction.args[i]];

@@ -53,11 +53,12 @@ int64_t Patches::estimate_scratch(const Convolution& geometry, const Stage& stag
          element_size;
 }
 
-Patches::Patches(const Site& site, const Convolution& geometry, int64_t most_rows, std::byte fill)
-    : channels_(geometry.input.back()), most_rows_(most_rows), fill_(fill) {
+Patches::Patches(const Site& site, const Convolution& geometry, int64_t most_rows,
+                 Recoding recoding)
+    : channels_(geometry.input.back()), most_rows_(most_rows), recoding_(std::move(recoding)) {
   const Stage& stage = site.stage;
   const ValueId input = stage.anchor.inputs[0];
-  size_ = static_cast<int64_t>(size_of(site.graph.dtype(input)));
+  size_ = recoding_.copy ? recoding_.size : static_cast<int64_t>(size_of(site.graph.dtype(input)));
   Mapper::Ends operands = stage.prologue ? Mapper::ends(site, stage.prologue->inputs, -1)
                                          : Mapper::Ends{site.operand(input)};
   const Window& window = geometry.window;
@@ -78,14 +79,15 @@ Patches::Patches(const Site& site, const Convolution& geometry, int64_t most_row
     source_ = Matrix(*operands[0], shape);
   }
   if (pointwise_) {
-    staged_bytes_ = prologue_ ? round_up(most_rows * channels_ * size_, kAlignment) : 0;
+    staged_bytes_ =
+        prologue_ || recoding_.copy ? round_up(most_rows * channels_ * size_, kAlignment) : 0;
     return;
   }
 
   axes_ = axes_of(geometry);
   const auto& [z, y, x] = axes_;
   staged_ = arrange(axes_, channels_, most_rows, staging_budget(stage) / size_,
-                    !dense_channels && source_.pitch() == size_);
+                    !dense_channels && !recoding_.copy && source_.pitch() == size_);
   if (staged_.size > INT32_MAX)
     fail(Error::Kind::limit, "a window of {} is too large", text(window.size));
   staged_bytes_ = round_up(staged_.size * size_, kAlignment);
@@ -101,8 +103,13 @@ Patches::Patches(const Site& site, const Convolution& geometry, int64_t most_row
 
 void Patches::fetch(const Frame& frame, int64_t row, int64_t rows, Block to) const {
   if (prologue_) return prologue_->run(frame.after(staged_bytes_), row, rows, 0, channels_, to);
-  loops().copy(to, {source_.run(frame, row).data, source_.pitch(), source_.step()}, rows, channels_,
-               size_);
+  for (const int64_t end = row + rows; row < end; row += rows, to.data += rows * to.pitch) {
+    const Matrix::Run run = source_.run(frame, row);
+    const Block from{run.data, source_.pitch(), source_.step()};
+    rows = std::min(run.rows, end - row);
+    recoding_.copy ? recoding_.copy(frame, row, rows, to, from)
+                   : loops().copy(to, from, rows, channels_, size_);
+  }
 }
 
 // `line` counts the input's lines through all planes and images; it is negative for padding.
@@ -115,8 +122,8 @@ void Patches::stage_line(const Frame& frame, int64_t line, int64_t x, int64_t pi
   for (int64_t c = 0; c < (staged_.channel == 1 ? 1 : channels_); ++c) {
     std::byte* start = to + c * staged_.channel * size_;
     const int64_t each = staged_.channel == 1 ? channels_ * size_ : size_;
-    std::fill(start, start + first * each, fill_);
-    std::fill(start + end * each, start + pixels * each, fill_);
+    std::fill(start, start + first * each, recoding_.fill);
+    std::fill(start + end * each, start + pixels * each, recoding_.fill);
   }
   if (end > first)
     fetch(frame, line * width + x + first, end - first,
@@ -133,7 +140,7 @@ int64_t Patches::gather(const Frame& frame, int64_t row, int64_t end, void* addr
     // Blocks of nearly equal size, in whole tiles.
     const int64_t rows = std::min(
         {end - row, most_rows_, round_up(ceil_div(end - row, ceil_div(end - row, most_rows_)), 6)});
-    if (prologue_) {
+    if (staged_bytes_ > 0) {
       fetch(frame, row, rows, {frame.scratch, channels_ * size_, size_});
       list(frame.scratch, rows, channels_ * size_);
     } else {

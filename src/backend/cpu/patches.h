@@ -11,8 +11,14 @@ namespace rabbet::cpu {
 // finds its taps at the same offsets.
 class Patches {
  public:
-  // Padding is the byte `fill`, repeated.
-  Patches(const Site& site, const Convolution& geometry, int64_t most_rows, std::byte fill = {});
+  // Stages every row, channels side by side, as elements of `size` bytes. Padding is the byte
+  // `fill`, repeated.
+  struct Recoding {
+    int64_t size;
+    std::byte fill;
+    std::function<void(const Frame&, int64_t row, int64_t rows, Block to, Block from)> copy;
+  };
+  Patches(const Site& site, const Convolution& geometry, int64_t most_rows, Recoding recoding = {});
   // The scratch that `Patches` would take, about.
   static int64_t estimate_scratch(const Convolution& geometry, const Stage& stage,
                                   int64_t most_rows, int64_t element_size);
@@ -55,7 +61,7 @@ class Patches {
   std::optional<Mapper> prologue_;
   std::vector<int32_t> offsets_;
   int64_t channels_, size_, most_rows_, staged_bytes_ = 0;
-  std::byte fill_;
+  Recoding recoding_;
   bool pointwise_;
 };
 

@@ -45,16 +45,6 @@ struct ByteProduct {
   Requantize finish;
 };
 
-// Each channel alone, over int16 taps in pairs: b is panels of [depth][channel][2].
-struct ByteDepthwise {
-  int64_t rows, columns, depth;
-  const std::byte* const* a;
-  const int32_t* offsets;  // Of each tap, in bytes.
-  const int16_t* b;
-  std::byte* const* c;
-  Requantize finish;
-};
-
 // One output pixel of a pool.
 struct BytePool {
   const std::byte* const* lines;
@@ -80,7 +70,8 @@ struct ByteRoutines {
   bool (*has_quads)();
   void (*multiply_pairs)(const ByteProduct&);
   void (*multiply_quads)(const ByteProduct&);
-  void (*depthwise)(const ByteDepthwise&);
+  // Each channel alone, over pairs of int16 taps. There are two offsets a pair, and b is int16.
+  void (*depthwise)(const ByteProduct&);
   // to = (from ^ flip) - zero as int16, or from ^ flip as bytes.
   void (*widen)(Block to, Block from, int64_t rows, int64_t columns, uint8_t flip, int16_t zero);
   void (*flip)(Block to, Block from, int64_t rows, int64_t columns, uint8_t flip);

@@ -206,8 +206,8 @@ void multiply_pairs(const ByteProduct& product) {
 
 // Interleaving two taps leaves their channels in a panel's order.
 template <int kRows>
-HWY_INLINE void depthwise_tile(const ByteDepthwise& job, int64_t row) {
-  const int16_t* b = job.b;
+HWY_INLINE void depthwise_tile(const ByteProduct& job, int64_t row) {
+  const auto* b = reinterpret_cast<const int16_t*>(job.b);
   const int32_t* const end = job.offsets + 2 * job.depth;
   for (int64_t column = 0; column < job.columns; column += kPanel) {
     I sums[kRows][2];
@@ -239,7 +239,7 @@ HWY_INLINE void depthwise_tile(const ByteDepthwise& job, int64_t row) {
   }
 }
 
-void depthwise(const ByteDepthwise& job) {
+void depthwise(const ByteProduct& job) {
   int64_t row = 0;
   for (; row + 4 <= job.rows; row += 4) depthwise_tile<4>(job, row);
   for (; row < job.rows; ++row) depthwise_tile<1>(job, row);

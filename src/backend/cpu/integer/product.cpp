@@ -1,0 +1,290 @@
+// Matrix products and convolutions of bytes by constant bytes, depthwise ones included.
+#include <algorithm>
+#include <utility>
+
+#include "backend/cpu/epilogue.h"
+#include "backend/cpu/families.h"
+#include "backend/cpu/integer/filters.h"
+#include "backend/cpu/patches.h"
+#include "backend/cpu/walk.h"
+
+namespace rabbet::cpu {
+namespace {
+
+using Form = Arrangement::Form;
+
+constexpr int64_t kMostRows = 528;
+// The bytes of results that the rest of an epilogue finishes at once.
+constexpr int64_t kBlockBytes = 8 << 10;
+
+// Quads need the same zero point in every row, and must know it beforehand to pad with it.
+Form form_of(const Graph& graph, const Stage& stage, const Convolution& c) {
+  if (c.is_depthwise()) return Form::depthwise;
+  static const bool has_quads = byte_routines().has_quads();
+  const ValueId zero = stage.anchor.inputs[2];
+  return has_quads && graph.type(zero).size() == 1 && (graph.constant(zero) || c.is_pointwise()) &&
+                 is_centred(graph.constant(stage.anchor.inputs[3]))
+             ? Form::quads
+             : Form::pairs;
+}
+
+int64_t staged_size(Form form) { return form == Form::quads ? 1 : 2; }
+
+// A staged block stays in the near caches while all the panels pass over it.
+int64_t block_rows(const Convolution& c, const Stage& stage) {
+  const int64_t budget = stage.frugal ? 0 : c.is_pointwise() ? 12 << 10 : 48 << 10;
+  const int64_t rows = budget / (2 * c.input.back()) / 12 * 12;
+  return std::min(std::clamp<int64_t>(rows, 24, kMostRows), c.rows());
+}
+
+double seconds_of(const Convolution& c, const Arrangement& a) {
+  const int64_t each = a.form == Form::depthwise ? 3 * a.groups_deep() : a.groups_deep();
+  return multiply_seconds(static_cast<double>(std::max<int64_t>(c.rows(), 2) * a.parts * a.padded) *
+                          static_cast<double>(each + 6));
+}
+
+// Takes round, clamp, + zero and the cast to a byte: all of them, or none.
+bool take_rounding(Walk& walk, Requantize& finish) {
+  Walk rest = walk;
+  const Instruction* round = rest.next(Opcode::round);
+  if (round == nullptr) return false;
+  rest.take(round);
+  Finish bounds;
+  rest.take_clamp(bounds);
+  float zero = 0;
+  if (const Instruction* add = rest.next(Opcode::add)) {
+    zero = rest.literal(rest.other(add));
+    rest.take(add);
+  }
+  const Instruction* cast = rest.next(Opcode::cast);
+  const auto whole = [](float x) { return x == std::round(x); };
+  if (cast == nullptr || !is_byte(cast->dtype) || !(std::abs(zero) <= 255) || !whole(zero) ||
+      !whole(bounds.low) || !whole(bounds.high) || bounds.low > bounds.high) {
+    return false;
+  }
+  finish.flip = flip_of(cast->dtype);
+  zero += static_cast<float>(finish.flip);
+  finish.zero = static_cast<int16_t>(zero);
+  finish.low = static_cast<int16_t>(std::clamp(bounds.low, -zero, 255 - zero));
+  finish.high = static_cast<int16_t>(std::clamp(bounds.high, -zero, 255 - zero));
+  walk.take(cast);
+  return true;
+}
+
+// Fills `finish` with the start of the epilogue, and gives the instruction that it reaches.
+int32_t take_epilogue(const Site& site, const Arrangement& a, Requantize& finish) {
+  Constant bias;
+  int32_t reached = -1;
+  if (site.stage.epilogue) {
+    Walk walk(site.graph, *site.stage.epilogue, site.stage.anchor.outputs[0]);
+    bias = walk.take_per_column(Opcode::add);
+    if (const Instruction* cast = walk.next(Opcode::cast); cast && cast->dtype == DType::f32) {
+      walk.take(cast);
+      finish.scale = pack_entries(site, a, walk.take_per_column(Opcode::mul), 1.F);
+      finish.to = take_rounding(walk, finish) ? Requantize::To::bytes : Requantize::To::reals;
+      if (finish.to == Requantize::To::reals) {
+        finish.shift = pack_entries(site, a, walk.take_per_column(Opcode::add), 0.F);
+      }
+    }
+    reached = walk.value;
+  }
+  finish.bias = pack_entries(site, a, bias, int32_t{0});
+  return reached;
+}
+
+class ByteProductKernel : public Kernel {
+ public:
+  ByteProductKernel(const Site& site, const Convolution& c)
+      : a_(c, form_of(site.graph, site.stage, c)),
+        panel_(a_.form == Form::depthwise ? a_.padded : byte_routines().panel),
+        panels_(ceil_div(a_.each, panel_)),
+        channels_(c.input.back()),
+        line_rows_(c.window.size.empty() ? 0 : c.rows() / (c.output[0] * c.output[1])),
+        image_lines_(c.output[1]),
+        flip_(flip_of(site.graph.dtype(site.stage.anchor.inputs[0]))),
+        zeros_(site.operand(site.stage.anchor.inputs[2]), c.output),
+        zero_varies_(site.graph.type(site.stage.anchor.inputs[2]).size() > 1),
+        filters_(pack_byte_filters(site, a_, c.filters,
+                                   site.graph.constant(site.stage.anchor.inputs[3]))),
+        remainder_(site, c, take_epilogue(site, a_, finish_)),
+        patches_(site, c, block_rows(c, site.stage), recoding(site)),
+        grid_(
+            site, seconds_of(c, a_), c.rows(),
+            c.is_pointwise() || c.rows() < 4 * c.output.end()[-2] ? kTileRows : c.output.end()[-2],
+            a_.parts * panels_, 2 * c.rows() * channels_ < c.depth() * c.columns()) {
+    list_offsets();
+    // A group or a vector may be read past the end of what is staged; its weights are 0.
+    staged_bytes_ = patches_.scratch_bytes() + 2 * kAlignment;
+    const int64_t panel_bytes = panel_ * finish_.size();
+    block_panels_ = panels_;
+    if (remainder_.rest) {
+      block_panels_ = std::min(panels_, std::max<int64_t>(kBlockBytes / 24 / panel_bytes, 1));
+      block_rows_ = std::max<int64_t>(kBlockBytes / (block_panels_ * panel_bytes) / 12, 1) * 12;
+      block_rows_ = std::min(block_rows_, c.rows());
+      block_bytes_ = round_up(block_rows_ * block_panels_ * panel_bytes, kAlignment);
+    }
+    tasks = grid_.tasks();
+    scratch_bytes = staged_bytes_ + block_bytes_ + remainder_.scratch_bytes();
+  }
+
+  void run(const Frame& frame, int64_t task) const override { compute(frame, grid_.cell(task)); }
+
+  void run_rows(const Frame& frame, int64_t image, int64_t first, int64_t end) const override {
+    const int64_t line = image * image_lines_;
+    compute(frame, {(line + first) * line_rows_, (line + end) * line_rows_, 0, a_.parts * panels_});
+  }
+
+ private:
+  // Unsigned, as staging makes the bytes.
+  uint8_t zero(const Frame& frame, int64_t row) const {
+    return static_cast<uint8_t>(*zeros_.run(frame, row).data) ^ flip_;
+  }
+
+  Patches::Recoding recoding(const Site& site) const {
+    if (a_.form == Form::quads) {
+      const Constant& zero = site.graph.constant(site.stage.anchor.inputs[2]);
+      return {1, zero ? *zero.view().data ^ std::byte{flip_} : std::byte{},
+              [this](const Frame&, int64_t, int64_t rows, Block to, Block from) {
+                byte_routines().flip(to, from, rows, channels_, flip_);
+              }};
+    }
+    return {2, {}, [this](const Frame& frame, int64_t row, int64_t rows, Block to, Block from) {
+              const int64_t each = zero_varies_ ? 1 : rows;
+              for (int64_t i = 0; i < rows;
+                   i += each, to.data += to.pitch, from.data += from.pitch) {
+                byte_routines().widen(to, from, each, channels_, flip_,
+                                      zero(frame, zero_varies_ ? row + i : 0));
+              }
+            }};
+  }
+
+  void list_offsets() {
+    const int32_t* staged = patches_.offsets();
+    const int64_t step = a_.form == Form::depthwise ? 1 : a_.group_size();
+    for (int64_t start = 0; start < a_.depth; start += a_.run) {
+      for (int64_t k = start; k < start + a_.run; k += step) {
+        offsets_.push_back(static_cast<int32_t>((staged ? staged[k] : k) * staged_size(a_.form)));
+      }
+    }
+    if (a_.form == Form::depthwise) offsets_.resize(2 * a_.groups_deep());
+  }
+
+  // A cell's columns count panels, through all groups.
+  void compute(const Frame& frame, const Grid::Cell& cell) const {
+    const std::byte* a[kMostRows];
+    std::byte* c[kMostRows];
+    for (int64_t row = cell.first_row; row < cell.end_row;) {
+      const int64_t rows = patches_.gather(frame, row, cell.end_row, static_cast<void*>(a));
+      if (!remainder_.rest) remainder_.out.list(frame, row, rows, 0, static_cast<void*>(c));
+      for (int64_t unit = cell.first_column; unit < cell.end_column;) {
+        const int64_t part = unit < panels_ ? 0 : unit / panels_;
+        const int64_t panel = unit - part * panels_;
+        const int64_t panels = std::min({block_panels_, panels_ - panel, cell.end_column - unit});
+        const ByteProduct product = product_of(frame, part, panel * panel_, panels, rows, a, c);
+        remainder_.rest ? multiply_and_map(frame.after(staged_bytes_), row, product, c)
+                        : multiply(product);
+        unit += panels;
+      }
+      row += rows;
+    }
+  }
+
+  ByteProduct product_of(const Frame& frame, int64_t part, int64_t column, int64_t panels,
+                         int64_t rows, const std::byte* const* a, std::byte* const* c) const {
+    const int64_t first = part * a_.padded + column, depth = a_.groups_deep();
+    return {
+        .rows = rows,
+        .columns = std::min(panels * panel_, a_.each - column),
+        .depth = depth,
+        .a = a,
+        .offsets = offsets_.data(),
+        .b = reinterpret_cast<const int8_t*>(filters_.weights) + first * depth * a_.group_size(),
+        .b_zeros = filters_.zeros,
+        .b_sums = filters_.sums,
+        .a_zero = a_.form == Form::quads ? zero(frame, 0) : 0,
+        .c = c,
+        .a_shift = part * channels_ / a_.parts * staged_size(a_.form),
+        .c_shift = (part * a_.each + column) * finish_.size(),
+        .first = first,
+        .finish = finish_};
+  }
+
+  void multiply(const ByteProduct& product) const {
+    const ByteRoutines& routines = byte_routines();
+    (a_.form == Form::pairs   ? routines.multiply_pairs
+     : a_.form == Form::quads ? routines.multiply_quads
+                              : routines.depthwise)(product);
+  }
+
+  void multiply_and_map(const Frame& frame, int64_t row, ByteProduct product, std::byte** c) const {
+    const int64_t size = finish_.size(), pitch = product.columns * size;
+    const int64_t column = std::exchange(product.c_shift, 0) / size, end = row + product.rows;
+    for (int64_t i = 0; i < std::min(block_rows_, product.rows); ++i)
+      c[i] = frame.scratch + i * pitch;
+    for (; row < end; row += product.rows, product.a += product.rows) {
+      product.rows = std::min(block_rows_, end - row);
+      multiply(product);
+      remainder_.rest->run(frame.after(block_bytes_), row, product.rows, column, product.columns,
+                           {frame.scratch, pitch, size});
+    }
+  }
+
+  Arrangement a_;
+  int64_t panel_, panels_;  // Of one group. A depthwise window takes all its channels at once.
+  int64_t channels_, line_rows_, image_lines_;
+  uint8_t flip_;
+  Matrix zeros_;
+  bool zero_varies_;
+  ByteFilters filters_;
+  Requantize finish_;
+  Remainder remainder_;
+  Patches patches_;
+  Grid grid_;
+  std::vector<int32_t> offsets_;
+  int64_t staged_bytes_, block_panels_, block_rows_ = 0, block_bytes_ = 0;
+};
+
+bool supports(const Graph& graph, const Stage& stage) {
+  const Node& node = stage.anchor;
+  if (!(node.as<MatMul>() || node.as<Conv>()) || node.inputs.size() != 4 || stage.prologue) {
+    return false;
+  }
+  const Type &x = graph.type(node.inputs[0]), &w = graph.type(node.inputs[1]);
+  const bool shaped =
+      node.as<Conv>() ? x.shape.size() <= 5 : count(w.shape, 0, w.shape.size() - 2) == 1;
+  return shaped && is_byte(x.dtype) && is_byte(w.dtype) && x.size() > 0 &&
+         graph.constant(node.inputs[1]) && graph.constant(node.inputs[3]) &&
+         (!stage.epilogue || Mapper::takes(stage.epilogue->as<Map>()->program));
+}
+
+Layout layout(const Graph& graph, const Stage& stage, ValueId value) {
+  const bool wide = value == stage.anchor.inputs[0] && graph.shape(value).back() > 4;
+  return wide ? Layout::rows : Layout::any;
+}
+
+Cost cost(const Graph& graph, const Stage& stage, int64_t rows) {
+  const Convolution c = convolution_of(graph, stage);
+  const Arrangement a(c, form_of(graph, stage, c));
+  const int64_t each = block_rows(c, stage), size = staged_size(a.form);
+  const int64_t weights = a.filter_bytes() + 12 * a.parts * a.padded;
+  // Each band reads all the filters again, and stages again the lines that it shares.
+  const int64_t bands = rows > 0 ? c.output[0] * ceil_div(c.output[1], rows) : 1;
+  const int64_t shared = rows > 0 ? (c.window.reach(0) - 1) * c.input[2] * c.input[3] : 0;
+  const double seconds =
+      seconds_of(c, a) +
+      static_cast<double>(bands) * (2e-7 + static_cast<double>(weights + shared) * 2e-11);
+  const int64_t staged = c.is_pointwise() ? each * c.input.back() * size
+                                          : Patches::estimate_scratch(c, stage, each, size);
+  return {seconds, staged + kBlockBytes + 4096, weights};
+}
+
+}  // namespace
+
+const Family kByteProductFamily{supports, layout,
+                                [](const Site& site) -> std::unique_ptr<Kernel> {
+                                  return std::make_unique<ByteProductKernel>(
+                                      site, convolution_of(site.graph, site.stage));
+                                },
+                                window_rows, cost};
+
+}  // namespace rabbet::cpu

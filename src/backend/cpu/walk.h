@@ -1,0 +1,109 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+
+#include "backend/cpu/gemm.h"
+#include "ir/evaluate.h"
+
+namespace rabbet::cpu {
+
+// Walks an epilogue from the anchor's result on, as long as each value has one use.
+class Walk {
+ public:
+  Walk(const Graph& graph, const Node& node, ValueId start)
+      : graph_(graph), node_(node), program_(node.as<Map>()->program) {
+    for (int32_t v = 0; v < std::ssize(program_.code); ++v) {
+      if (operand(v) == start) value = v;
+    }
+  }
+
+  static int64_t reads(const Instruction& i, int32_t v) {
+    return std::count(i.args.begin(), i.args.begin() + info(i.opcode).arity, v);
+  }
+  int64_t uses(int32_t v) const {
+    int64_t total = std::count(program_.results.begin(), program_.results.end(), v);
+    for (const Instruction& i : program_.code) total += reads(i, v);
+    return total;
+  }
+
+  // The only instruction that uses the value, if it has this opcode.
+  const Instruction* next(Opcode opcode) const {
+    for (const Instruction& i : program_.code) {
+      if (i.opcode == opcode && reads(i, value) > 0 && uses(value) == 1) return &i;
+    }
+    return nullptr;
+  }
+  void take(const Instruction* i) { value = static_cast<int32_t>(i - program_.code.data()); }
+  int32_t other(const Instruction* i) const { return i->args[0] + i->args[1] - value; }
+
+  ValueId operand(int32_t v) const {
+    return program_.code[v].opcode == Opcode::input ? node_.inputs[program_.code[v].args[0]] : -1;
+  }
+  // NaN unless v is a literal.
+  float literal(int32_t v) const {
+    const Instruction& i = program_.code[v];
+    return i.opcode == Opcode::literal ? static_cast<float>(real(i.value, i.dtype)) : NAN;
+  }
+
+  // Empty unless v is a literal, or a constant for each column.
+  Constant per_column(int32_t v) const {
+    if (!std::isnan(literal(v))) {
+      const double number = real(program_.code[v].value, program_.code[v].dtype);
+      return Constant::of(from_reals(program_.code[v].dtype, {1}, {&number, 1}));
+    }
+    const ValueId id = operand(v);
+    return id >= 0 && graph_.type(id).size() == graph_.shape(id).back() ? graph_.constant(id)
+                                                                        : Constant();
+  }
+
+  // Takes a step that combines the value with a constant for each column, and gives the constant.
+  Constant take_per_column(Opcode opcode) {
+    const Instruction* i = next(opcode);
+    const Constant constant = i != nullptr ? per_column(other(i)) : Constant();
+    if (constant) take(i);
+    return constant;
+  }
+
+  // Takes value < 0 ? value * slopes : value, and gives the slopes.
+  Constant take_prelu() {
+    for (const Instruction& i : program_.code) {
+      if (i.opcode != Opcode::select || i.args[2] != value || uses(value) != 3) continue;
+      const Instruction &test = program_.code[i.args[0]], &product = program_.code[i.args[1]];
+      const bool matches = test.opcode == Opcode::less && test.args[0] == value &&
+                           literal(test.args[1]) == 0 && product.opcode == Opcode::mul &&
+                           (product.args[0] == value || product.args[1] == value) &&
+                           uses(i.args[0]) == 1 && uses(i.args[1]) == 1;
+      const Constant slopes = matches ? per_column(other(&product)) : Constant();
+      if (slopes) take(&i);
+      return slopes;
+    }
+    return {};
+  }
+
+  void take_clamp(Finish& finish) {
+    const auto take_bound = [&](Opcode opcode, float& bound) {
+      const Instruction* i = next(opcode);
+      if (i == nullptr || std::isnan(literal(other(i)))) return;
+      bound = literal(other(i));
+      take(i);
+    };
+    if (const Instruction* i = next(Opcode::clamp);
+        i != nullptr && literal(i->args[1]) <= literal(i->args[2])) {
+      finish.low = literal(i->args[1]);
+      finish.high = literal(i->args[2]);
+      return take(i);
+    }
+    take_bound(Opcode::max, finish.low);
+    take_bound(Opcode::min, finish.high);
+  }
+
+  int32_t value = -1;
+
+ private:
+  const Graph& graph_;
+  const Node& node_;
+  const Program& program_;
+};
+
+}  // namespace rabbet::cpu
