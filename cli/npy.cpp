@@ -54,7 +54,7 @@ Shape parse_shape(std::string_view text) {
 }
 
 // Copies elements whose first axis varies fastest.
-void copy_fortran(const char* from, const Tensor& to) {
+void copy_fortran(std::string_view from, const Tensor& to) {
   const Shape& shape = to.shape();
   const size_t width = size_of(to.dtype());
   for (int64_t i = 0; i < to.size(); ++i) {
@@ -63,7 +63,7 @@ void copy_fortran(const char* from, const Tensor& to) {
       place = place * extent + rest % extent;
       rest /= extent;
     }
-    std::memcpy(static_cast<char*>(to.data()) + place * width, from + i * width, width);
+    from.copy(static_cast<char*>(to.data()) + place * width, width, i * width);
   }
 }
 
@@ -96,7 +96,7 @@ Tensor decode_npy(std::string_view content, DType declared) {
   Tensor tensor(dtype, shape);
   char* const elements = static_cast<char*>(tensor.data());
   if (value_of(header, "fortran_order").starts_with("True")) {
-    copy_fortran(data.data(), tensor);
+    copy_fortran(data, tensor);
   } else {
     std::copy(data.begin(), data.end(), elements);
   }

@@ -18,7 +18,7 @@ namespace {
 int64_t whole_number(std::string_view text) {
   int64_t value = -1;
   const char* end = text.data() + text.size();
-  return std::from_chars(text.data(), end, value).ptr == end ? value : -1;
+  return std::from_chars(text.begin(), end, value).ptr == end ? value : -1;
 }
 
 }  // namespace
@@ -26,7 +26,7 @@ int64_t whole_number(std::string_view text) {
 int64_t parse_bytes(std::string_view option, std::string_view text) {
   double number = -1;
   const char* end = text.data() + text.size();
-  std::string unit = lower_case(trimmed({std::from_chars(text.data(), end, number).ptr, end}));
+  std::string unit = lower_case(trimmed({std::from_chars(text.begin(), end, number).ptr, end}));
   if (unit.ends_with('b')) unit.pop_back();
   const bool binary = unit.size() == 2 && unit.back() == 'i';
   const size_t power = unit.empty() ? 0 : std::string_view("kmgt").find(unit[0]) + 1;

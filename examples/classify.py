@@ -7,9 +7,8 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
-
 import rabbet
+from PIL import Image, ImageOps
 
 parser = argparse.ArgumentParser(description=__doc__)
 for name in "model", "labels", "photo":

@@ -6,9 +6,8 @@ python examples/detect.py version-RFB-320.onnx people.jpg boxes.png
 import argparse
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageOps
-
 import rabbet
+from PIL import Image, ImageDraw, ImageOps
 
 LEAST_SCORE, MOST_OVERLAP = 0.7, 0.3
 

@@ -1,4 +1,4 @@
-"""Ranks sentences by how near their meaning is to a question, with MiniLM from the Hugging Face hub.
+"""Ranks sentences by how near their meaning is to a question, with MiniLM from the hub.
 
 python examples/embed.py ["QUESTION" "SENTENCE" ...]
 """
@@ -8,11 +8,10 @@ import time
 from typing import Any
 
 import numpy as np
+import rabbet
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
-
-import rabbet
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 MOST_TOKENS = 256
@@ -78,12 +77,10 @@ def main(texts: list[str]) -> None:
         plan[f"{part}_bytes"] / 2**20 for part in ("weight", "arena", "scratch", "unshared")
     )
     print(f"\n{REPOSITORY} on {len(texts)} texts of {inputs['input_ids'].shape[1]} tokens")
-    print(
-        f"time:   {1e3 * (second - first):.1f} ms a run; {1e3 * (first - start):.0f} ms to load and run once"
-    )
-    print(
-        f"memory: {weights:.1f} MiB of weights, {scratch:.2f} MiB of scratch, and an arena of {arena:.2f} MiB ({unshared:.2f} MiB with no reuse)"
-    )
+    print(f"a run:           {1e3 * (second - first):7.1f} ms")
+    print(f"load, first run: {1e3 * (first - start):7.1f} ms")
+    print(f"weights:         {weights:7.1f} MiB")
+    print(f"arena, scratch:  {arena + scratch:7.1f} MiB ({unshared + scratch:.1f} with no reuse)")
 
 
 if __name__ == "__main__":

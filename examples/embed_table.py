@@ -8,7 +8,6 @@ from pathlib import Path
 
 import ray
 from embed import Arrays, download, load_tokenizer, pool, tokenize
-
 from rabbet.ray import Predictor
 
 

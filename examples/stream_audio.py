@@ -7,7 +7,6 @@ import argparse
 import sys
 
 import numpy as np
-
 import rabbet
 
 RATE, FRAME, OVERLAP = 16000, 512, 64

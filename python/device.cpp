@@ -18,7 +18,8 @@ struct Guard {
 Tensor from_cuda(nb::handle value, std::string_view name) {
   // Stream 1 is the legacy default stream, which every run waits for.
   const auto array = std::make_shared<nb::ndarray<>>();
-  if (!nb::try_cast(value.attr("__dlpack__")("stream"_a = 1), *array, false)) {
+  const nb::object capsule = value.attr("__dlpack__")("stream"_a = 1);
+  if (!nb::try_cast(capsule, *array, false)) {
     reject(name, "is not a DLPack tensor");
   }
   int64_t dense = 1;

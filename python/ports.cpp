@@ -27,8 +27,7 @@ nb::dict as_dict(nb::handle mapping, const char* role) {
 }  // namespace
 
 nb::str to_text(std::string_view bytes) {
-  return nb::steal<nb::str>(
-      PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "backslashreplace"));
+  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(bytes.data(), bytes.size(), "backslashreplace"));
 }
 
 Ports::Side::Side(const char* role, std::vector<TensorInfo> infos,

@@ -11,9 +11,8 @@ from pathlib import Path
 
 import numpy as np
 import ray
-from ray.cluster_utils import Cluster
-
 from rabbet.ray import Predictor
+from ray.cluster_utils import Cluster
 
 folder = Path(sys.argv[1])
 

@@ -8,10 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import onnxruntime as real
 import pytest
+import rabbet.compat.onnxruntime as ours
 from helpers import Graph, assert_same, endless_model, random_array
 from onnxruntime.capi import onnxruntime_pybind11_state as real_state
-
-import rabbet.compat.onnxruntime as ours
 
 X = random_array((2, 3))
 
@@ -134,7 +133,8 @@ def test_an_unchanged_program_and_its_children_get_our_modules(tmp_path):
         from tflite_runtime.interpreter import Interpreter
 
         def owners():
-            classes = onnxruntime.InferenceSession, Fail, Interpreter, ai_edge_litert.interpreter.Interpreter
+            classes = [onnxruntime.InferenceSession, Fail]
+            classes += [Interpreter, ai_edge_litert.interpreter.Interpreter]
             return {kind.__module__.split(".")[0] for kind in classes}
 
         if __name__ == "__main__":

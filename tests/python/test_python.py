@@ -12,9 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 import ml_dtypes
 import numpy as np
 import pytest
-from helpers import Graph, assert_same, endless_model, random_array
-
 import rabbet
+from helpers import Graph, assert_same, endless_model, random_array
 
 X = random_array((4, 3))
 

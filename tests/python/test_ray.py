@@ -7,9 +7,8 @@ from importlib.util import find_spec
 
 import numpy as np
 import pytest
-from helpers import ROOT, Graph, assert_same, random_array
-
 import rabbet
+from helpers import ROOT, Graph, assert_same, random_array
 
 ISOLATED = [
     "unshare",

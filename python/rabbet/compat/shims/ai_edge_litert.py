@@ -1,7 +1,7 @@
 import pkgutil
 import sys
 
-from rabbet.compat import litert as interpreter
+import rabbet.compat.litert as interpreter
 
 # The real package's other modules stay in reach.
 __path__: list[str] = pkgutil.extend_path([], __name__)
