@@ -21,24 +21,25 @@ struct Blocking {
         across(ceil_div(c.output[2], 4)),
         down(ceil_div(c.output[1], 4)),
         width(std::min(gemm().panel, round_up(c.columns(), gemm().lanes))) {
-    const int64_t pieces = ceil_div(channels, 64);
+    const int64_t pieces = ceil_div(channels, across * down <= 9 ? 128 : 64);
     piece = round_up(ceil_div(channels, pieces), gemm().lanes);
     // Enough tiles to pay for transforming the filters; more if they stay in the cache.
     const int64_t all = across * (rows > 0 ? ceil_div(rows, 4) : down * c.output[0]);
     const int64_t most = std::clamp(cache_bytes() * 3 / 4 / (36 * 4 * (channels + width)) / 6 * 6,
-                                    int64_t{30}, kMostTiles);
+                                    int64_t{36}, kMostTiles);
     tiles = all <= 54 ? all : std::min(most, round_up(ceil_div(all, ceil_div(all, most)), 6));
-    // The extra cache line keeps the 36 positions out of each other's cache sets.
+    // The extra cache lines keep the positions out of each other's cache sets.
     input_stride = round_up(tiles * piece, 32) + 16;
     sum_stride = round_up(tiles * width, 32) + 16;
     sums = ceil_div(channels, piece) * 36 * input_stride;
     filters = sums + 36 * sum_stride;
-    end = filters + round_up(6 * piece * width, 16);
+    filter_stride = round_up(piece * width, 16) + 176;
+    end = filters + 6 * filter_stride;
   }
 
   int64_t channels, across, down, width;
   int64_t piece, tiles;  // The channels and the tiles of one product.
-  int64_t input_stride, sum_stride;
+  int64_t input_stride, sum_stride, filter_stride;
   int64_t sums, filters, end;
 };
 
@@ -155,8 +156,8 @@ class WinogradKernel : public Kernel {
       for (int64_t position = 0; position < 36; ++position, product.a_shift += b_.input_stride) {
         if (position % 6 == 0)
           winograd().filters(raw, product.depth, width, static_cast<int>(position / 6),
-                             scratch + b_.filters);
-        product.b = scratch + b_.filters + position % 6 * size;
+                             scratch + b_.filters, b_.filter_stride);
+        product.b = scratch + b_.filters + position % 6 * b_.filter_stride;
         product.c_shift = position * b_.sum_stride;
         product.ahead = raw + 9 * size + position * size / 4;
         gemm().multiply(product);

@@ -11,8 +11,9 @@ struct WinogradTransforms {
   // A tile's 6x6 pixels, from channel `first` on, into to[position * stride + channel - first].
   void (*input)(const float* const* pixels, int64_t first, int64_t channels, float* to,
                 int64_t stride);
-  // filters[channels][9][width] into to[6][channels][width]: the positions of one row of the 6x6.
-  void (*filters)(const float* filters, int64_t channels, int64_t width, int row, float* to);
+  // filters[channels][9][width] into [channels][width] for each position of one row of the 6x6.
+  void (*filters)(const float* filters, int64_t channels, int64_t width, int row, float* to,
+                  int64_t stride);
   // from[position * stride + column] into a tile's 4x4 pixels, from column `first` on. A null pixel
   // is left out; `residuals` may be null.
   void (*output)(const float* from, int64_t stride, float* const* pixels,

@@ -74,8 +74,8 @@ void input(const float* const* pixels, int64_t first, int64_t channels, float* t
 }
 
 template <bool kOuter>
-void filter_row(const float* from, int64_t channels, int64_t width, float point, float* to) {
-  const int64_t stride = channels * width;
+HWY_INLINE void filter_row(const float* from, int64_t channels, int64_t width, float point,
+                           float* to, int64_t stride) {
   for (int64_t c = 0; c < channels; ++c, from += 8 * width) {
     for (int64_t j = 0; j < width; j += kLanes, from += kLanes, to += kLanes) {
       F g[3], r[6];
@@ -97,11 +97,12 @@ void filter_row(const float* from, int64_t channels, int64_t width, float point,
   }
 }
 
-void filters(const float* from, int64_t channels, int64_t width, int row, float* to) {
+void filters(const float* from, int64_t channels, int64_t width, int row, float* to,
+             int64_t stride) {
   constexpr float kPoints[] = {0, kA, -kA, kB, -kB};
   if (row == 0 || row == 5)
-    return filter_row<true>(from + (row == 5 ? 6 * width : 0), channels, width, 0, to);
-  filter_row<false>(from, channels, width, kPoints[row], to);
+    return filter_row<true>(from + (row == 5 ? 6 * width : 0), channels, width, 0, to, stride);
+  filter_row<false>(from, channels, width, kPoints[row], to, stride);
 }
 
 HWY_INLINE void output_vector(const float* from, int64_t stride, float* const* pixels,
