@@ -21,6 +21,12 @@ bool is_computed(Value x) {
   return node && !node->as<View>() && !node->as<Reshape>();
 }
 
+bool is_weight(Value x) {
+  const Node* node = x.producer();
+  return x.constant() ||
+         (node && node->as<Dequantize>() && x.builder().graph().constant(node->inputs[0]));
+}
+
 Value reshaped(Value x, const Shape& shape) { return x.shape() == shape ? x : reshape(x, shape); }
 
 // transpose(x, order). If x is equal parts side by side, and the axis that tells them apart is all
@@ -96,7 +102,7 @@ class Canceller {
   ValueId leader(const Node& node) {
     auto weight = [&](ValueId id) {
       const Value base = pending(id).base;
-      return std::pair(base.constant() ? 0 : base.size() * (is_computed(base) ? 4 : 1), base.id());
+      return std::pair(is_weight(base) ? 0 : base.size() * (is_computed(base) ? 4 : 1), base.id());
     };
     return *std::max_element(node.inputs.begin(), node.inputs.end(),
                              [&](ValueId a, ValueId b) { return weight(a) < weight(b); });
