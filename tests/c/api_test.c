@@ -1,0 +1,114 @@
+/* Uses the C interface on the model of test_c_api.py: y = my.Scale(x), z = -y; x is [n,2]. */
+#include <rabbet/rabbet.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void check(int holds, int line) {
+  if (holds) return;
+  fprintf(stderr, "line %d fails; the last error is: %s\n", line, rabbet_last_error());
+  exit(1);
+}
+#define CHECK(condition) check(condition, __LINE__)
+#define OK(call) CHECK((call) == RABBET_OK)
+#define FAILS(call, status, text) CHECK((call) == (status) && strstr(rabbet_last_error(), text))
+
+static const char* scale_shapes(rabbet_call* call, void* user) {
+  const rabbet_tensor* x = rabbet_call_input(call, 0);
+  (void)user;
+  CHECK(rabbet_call_input_count(call) == 1 && !rabbet_call_input(call, 1));
+  OK(rabbet_call_add_output(call, RABBET_F32, rabbet_tensor_shape(x), rabbet_tensor_rank(x)));
+  return NULL;
+}
+
+/* Cancels the context that `user` points at, if there is one. */
+static const char* scale(rabbet_call* call, void* user) {
+  const float* x = rabbet_tensor_data(rabbet_call_input(call, 0));
+  const float* factor = rabbet_tensor_data(rabbet_call_attribute(call, "factor"));
+  const rabbet_tensor* y = rabbet_call_output(call, 0);
+  if (x[0] < 0) return "a negative number";
+  if (*(rabbet_context**)user) rabbet_context_cancel(*(rabbet_context**)user);
+  for (size_t i = 0; i < rabbet_tensor_bytes(y) / sizeof(float); ++i) {
+    ((float*)rabbet_tensor_data(y))[i] = x[i] * *factor;
+  }
+  return NULL;
+}
+
+static void note_status(rabbet_status status, void* user) { *(rabbet_status*)user = status; }
+
+static rabbet_model* load(const char* path, rabbet_context** to_cancel) {
+  rabbet_options* options = NULL;
+  rabbet_model* model = NULL;
+  FAILS(rabbet_model_load("absent.onnx", NULL, &model), RABBET_ERROR_FILE, "absent.onnx");
+  FAILS(rabbet_model_load_bytes("<html>", 6, NULL, &model), RABBET_ERROR_MODEL, "HTML");
+  FAILS(rabbet_model_load(path, NULL, &model), RABBET_ERROR_UNSUPPORTED, "Scale");
+  FAILS(rabbet_model_load(NULL, NULL, &model), RABBET_ERROR_ARGUMENT, "path");
+  OK(rabbet_options_create(&options));
+  OK(rabbet_options_set(options, "threads", "1"));
+  FAILS(rabbet_options_set(options, "threads", "1x"), RABBET_ERROR_ARGUMENT, "1x");
+  FAILS(rabbet_options_set(options, "colour", "red"), RABBET_ERROR_ARGUMENT, "colour");
+  OK(rabbet_options_add_operator(options, "my.Scale", scale_shapes, scale, (void*)to_cancel));
+  OK(rabbet_model_load(path, options, &model));
+  rabbet_options_destroy(options);
+  return model;
+}
+
+static void describe(const rabbet_model* model) {
+  const rabbet_info* x = rabbet_model_input(model, 0);
+  char* plan = NULL;
+  CHECK(rabbet_model_input_count(model) == 1 && rabbet_model_output_count(model) == 2);
+  CHECK(!rabbet_model_input(model, 1) && !rabbet_model_metadata(model, "absent"));
+  CHECK(strcmp(rabbet_model_metadata(model, "purpose"), "test") == 0);
+  CHECK(strcmp(rabbet_info_name(x), "x") == 0 && rabbet_info_dtype(x) == RABBET_F32);
+  CHECK(rabbet_info_rank(x) == 2 && rabbet_info_extent(x, 0) == -1 &&
+        rabbet_info_extent(x, 1) == 2);
+  CHECK(strcmp(rabbet_info_axis_name(x, 0), "n") == 0);
+  CHECK(rabbet_info_quantization(x, NULL, NULL, NULL) == 0);
+  OK(rabbet_model_plan(model, NULL, 0, &plan));
+  CHECK(strstr(plan, "\"arena_bytes\"") != NULL);
+  rabbet_text_destroy(plan);
+}
+
+int main(int count, char** arguments) {
+  rabbet_context* to_cancel = NULL;
+  rabbet_context* context = NULL;
+  rabbet_model* model = load(arguments[count - 1], &to_cancel);
+  describe(model);
+  OK(rabbet_context_create(model, &context));
+  rabbet_model_destroy(model);
+
+  const int64_t shape[] = {2, 2};
+  float x[] = {1, 2, 3, 4};
+  float y[4] = {0};
+  rabbet_tensor* input = NULL;
+  rabbet_tensor* outputs[] = {NULL, NULL};
+  OK(rabbet_tensor_create(RABBET_F32, shape, 2, x, &input));
+  OK(rabbet_tensor_create(RABBET_F32, shape, 2, y, &outputs[0]));
+  FAILS(rabbet_context_run(context, NULL, 0, outputs, 2), RABBET_ERROR_ARGUMENT, "'x' is missing");
+  CHECK(!outputs[1]);
+  OK(rabbet_context_run(context, &input, 1, outputs, 2));
+  const float* z = rabbet_tensor_data(outputs[1]);
+  CHECK(y[3] == 12 && z[3] == -12 && rabbet_tensor_dtype(outputs[1]) == RABBET_F32);
+
+  rabbet_status told = RABBET_ERROR_OTHER;
+  x[3] = 5;
+  OK(rabbet_context_start(context, &input, 1, outputs, 2, note_status, &told));
+  FAILS(rabbet_context_run(context, &input, 1, outputs, 2), RABBET_ERROR_ARGUMENT, "wait");
+  OK(rabbet_context_wait(context));
+  CHECK(told == RABBET_OK && z[3] == -15);
+
+  to_cancel = context;
+  OK(rabbet_context_start(context, &input, 1, outputs, 2, note_status, &told));
+  FAILS(rabbet_context_wait(context), RABBET_ERROR_CANCELLED, "cancelled");
+  CHECK(told == RABBET_ERROR_CANCELLED);
+  x[0] = -1;
+  FAILS(rabbet_context_run(context, &input, 1, outputs, 2), RABBET_ERROR_ARGUMENT, "negative");
+
+  OK(rabbet_context_reset(context));
+  rabbet_tensor_destroy(input);
+  rabbet_tensor_destroy(outputs[0]);
+  rabbet_tensor_destroy(outputs[1]);
+  rabbet_context_destroy(context);
+  puts(rabbet_version());
+  return 0;
+}

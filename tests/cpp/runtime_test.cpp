@@ -1,0 +1,244 @@
+// The runtime on sources written here, for what Python cannot see.
+#include <gtest/gtest.h>
+#include <malloc.h>
+
+#include <cstdlib>
+#include <fstream>
+#include <thread>
+
+#include "ir/evaluate.h"
+#include "ir/ops.h"
+#include "runtime/session.h"
+#include "runtime/summary.h"
+
+namespace {
+std::atomic<int64_t> allocations = 0;
+}
+
+// The array and nothrow forms call these.
+void* operator new(size_t bytes, std::align_val_t alignment) {
+  ++allocations;
+  void* block = memalign(static_cast<size_t>(alignment), bytes);
+  if (!block) throw std::bad_alloc();
+  return block;
+}
+void* operator new(size_t bytes) { return operator new(bytes, std::align_val_t{16}); }
+void operator delete(void* block, std::align_val_t /*alignment*/) noexcept { std::free(block); }
+void operator delete(void* block) noexcept { operator delete(block, std::align_val_t{16}); }
+void operator delete(void* block, size_t /*bytes*/) noexcept { operator delete(block); }
+
+namespace rabbet {
+namespace {
+
+using Formula = std::function<std::vector<Value>(Builder&, std::span<const Value>)>;
+
+// One float input of any shape, and one output.
+struct FormulaSource : Source {
+  FormulaSource(Formula formula, std::vector<Constant> first) : formula(std::move(formula)) {
+    inputs = {{.name = "x", .has_rank = false}};
+    outputs = {{.name = "y"}};
+    state = std::move(first);
+  }
+  std::vector<Value> lower(Builder& builder, std::span<const Value> operands,
+                           const Watcher& /*watch*/) const override {
+    ++lowerings;
+    return formula(builder, operands);
+  }
+
+  Formula formula;
+  mutable int lowerings = 0;
+};
+
+struct Rig {
+  explicit Rig(Formula formula, std::vector<Constant> first = {}, int threads = 1)
+      : source(std::make_shared<FormulaSource>(std::move(formula), std::move(first))),
+        compiler({.threads = threads}) {}
+
+  Tensor run(const Tensor& x, Tensor y = {}) {
+    session.run({&x, 1}, {&y, 1}, state);
+    return y;
+  }
+  Summary summary() { return summarize(session.runner().outermost().path(), compiler); }
+
+  std::shared_ptr<FormulaSource> source;
+  Entry entry{source, {}};
+  Compiler compiler;
+  PlanCache cache;
+  State state{*source};
+  Session session{entry, compiler, cache, 0};
+};
+
+Tensor vector_of(const std::vector<double>& elements) {
+  return from_reals(DType::f32, {std::ssize(elements)}, elements);
+}
+
+Tensor noise(const Shape& shape) {
+  Tensor tensor(DType::f32, shape);
+  uint64_t seed = 0;
+  for (float& x : tensor.as<float>()) x = static_cast<float>(mix(1, ++seed) % 200) / 1000 - 0.1F;
+  return tensor;
+}
+
+// A small network with a branch that the data decides.
+Formula network() {
+  const Constant filter = Constant::of(noise({64, 3, 3, 64}));
+  const Constant matrix = Constant::of(noise({64, 4096}));
+  return [=](Builder& builder, std::span<const Value> in) {
+    Value x = maximum(conv(in[0], builder.constant(filter), {}), 0);
+    builder.live = [&] { return std::vector{x}; };
+    if (need_reals(reduce(Reduce::Kind::max, x, {0, 1, 2, 3}))[0] >= 0) {
+      x = tanh(conv(x, builder.constant(filter), {}));
+    }
+    builder.live = {};
+    x = reduce(Reduce::Kind::mean, x, {1, 2}, false);
+    return std::vector{softmax(matmul(norm(x, {1}, 1e-5), builder.constant(matrix)), 1)};
+  };
+}
+
+TEST(Runtime, AWarmRunAllocatesNothing) {
+  for (const int threads : {1, 2}) {
+    Rig rig(network(), {}, threads);
+    const Tensor x = noise({1, 24, 24, 64});
+    Tensor y = rig.run(x);
+    const int64_t before = allocations;
+    ASSERT_GT(before, 0);
+    for (int i = 0; i < 3; ++i) rig.session.run({&x, 1}, {&y, 1}, rig.state);
+    EXPECT_EQ(allocations, before);
+  }
+}
+
+// The process's writable memory, less what the heap holds unused.
+int64_t bytes_in_use() {
+  std::ifstream status("/proc/self/status");
+  for (std::string word; status >> word && word != "VmData:";) {
+  }
+  int64_t kib = 0;
+  status >> kib;
+  return kib * 1024 - static_cast<int64_t>(mallinfo2().fordblks);
+}
+
+TEST(Runtime, ThePlanTellsTheBytesThatAreAllocated) {
+  Rig rig(network());
+  const Tensor x = noise({1, 96, 96, 64});
+  const Tensor y(DType::f32, {1, 4096});
+  const int64_t before = bytes_in_use();
+  rig.run(x, y);
+  const int64_t used = bytes_in_use() - before;
+  const Summary plan = rig.summary();
+  const int64_t planned = plan.weight_bytes + plan.arena_bytes + plan.scratch_bytes;
+  EXPECT_GT(planned, 3 << 20);
+  // The plans themselves, and mappings rounded up to pages.
+  EXPECT_NEAR(used, planned, 96 << 10);
+}
+
+TEST(Runtime, LiveValuesAreNotComputedAgain) {
+  Rig rig(network());
+  rig.run(noise({1, 8, 8, 64}));
+  int convolutions = 0;
+  for (const auto& segment : rig.session.runner().outermost().path()) {
+    for (const Step& step : segment->pieces.at(0).plan->steps) {
+      for (const Stage& stage : step.stages) convolutions += stage.anchor.as<Conv>() ? 1 : 0;
+    }
+  }
+  EXPECT_EQ(convolutions, 2);
+}
+
+TEST(Runtime, EachAnswerIsLoweredOnce) {
+  Rig rig([](Builder& /*builder*/, std::span<const Value> in) {
+    const Value first = slice(in[0], 0, 0, need_integers(pick(in[0], 0, 0))[0]);
+    return std::vector{need_integers(pick(first, 0, 1) > 0)[0] != 0 ? first : -first};
+  });
+  for (int round = 0; round < 2; ++round) {
+    EXPECT_EQ(to_reals(rig.run(vector_of({2, 5, 7}))), (std::vector<double>{2, 5}));
+    EXPECT_EQ(to_reals(rig.run(vector_of({3, 5, 7}))), (std::vector<double>{3, 5, 7}));
+    EXPECT_EQ(to_reals(rig.run(vector_of({2, -5, 7}))), (std::vector<double>{-2, 5}));
+    EXPECT_EQ(to_reals(rig.run(vector_of({2, 9, 1}))), (std::vector<double>{2, 9}));
+  }
+  EXPECT_EQ(rig.source->lowerings, 3);
+}
+
+TEST(Runtime, OldPlansAreDropped) {
+  Rig rig([](Builder& /*builder*/, std::span<const Value> in) { return std::vector{-in[0]}; });
+  constexpr int kShapes = 4000;
+  const Tensor often = noise({1});
+  for (int size = 1; size <= kShapes; ++size) {
+    rig.run(Tensor(DType::f32, {size % 64 + 1, size / 64 + 1}));
+    rig.run(often);
+  }
+  EXPECT_EQ(rig.source->lowerings, kShapes + 1);
+  rig.run(Tensor(DType::f32, {2, 1}));
+  EXPECT_EQ(rig.source->lowerings, kShapes + 2);
+}
+
+TEST(Runtime, AFailedRunLeavesTheState) {
+  Rig rig(
+      [](Builder& /*builder*/, std::span<const Value> in) {
+        const Value next = in[1] + 1;
+        return std::vector{gather(next, cast(in[0], DType::i64), 0), next};
+      },
+      {Constant::of(vector_of({10, 20}))});
+  EXPECT_EQ(to_reals(rig.run(vector_of({0})))[0], 11);
+  EXPECT_THROW(rig.run(vector_of({2})), Error);
+  EXPECT_EQ(to_reals(rig.run(vector_of({1})))[0], 22);
+  rig.state.reset(*rig.source);
+  EXPECT_EQ(to_reals(rig.run(vector_of({1})))[0], 21);
+}
+
+TEST(Runtime, BuffersMayOverlapOrBeMisaligned) {
+  Rig rig([](Builder& /*builder*/, std::span<const Value> in) {
+    return std::vector{slice(in[0], 0, 99, 100, -1) * 2};
+  });
+  std::vector<std::byte> memory(1024);
+  for (const auto& [from, to] : {std::pair{0, 0}, {0, 40}, {40, 0}, {1, 512}, {0, 513}, {3, 6}}) {
+    const Tensor x(DType::f32, {100}, &memory[from]);
+    for (int i = 0; i < 100; ++i) set_element(x, i, {.real = 1.0 * i});
+    const auto y = to_reals(rig.run(x, Tensor(DType::f32, {100}, &memory[to])));
+    for (int i = 0; i < 100; ++i) ASSERT_EQ(y[i], 2 * (99 - i)) << from << " " << to;
+  }
+}
+
+TEST(Runtime, AnEndlessRunCanBeCancelled) {
+  std::atomic_flag running;
+  Rig rig([&](Builder& builder, std::span<const Value> in) {
+    const auto spin = [&](Host& host, std::span<const Tensor> /*x*/) -> std::vector<Tensor> {
+      running.test_and_set();
+      running.notify_one();
+      for (;;) host.poll();
+    };
+    return builder.call(spin, in);
+  });
+  const std::jthread canceller([&] {
+    running.wait(false);
+    rig.session.runner().cancel();
+  });
+  try {
+    rig.run(vector_of({1}));
+    FAIL();
+  } catch (const Error& error) {
+    EXPECT_EQ(error.kind(), Error::Kind::cancelled);
+  }
+}
+
+// Passes Prefix on, as a GPU does with what it has no kernel for.
+TEST(Runtime, ASplitTakesTheFewestParts) {
+  Builder builder;
+  const Value x = builder.input({DType::f32, {4}});
+  const Value early = emit(Prefix{0}, {x});
+  const Value late = emit(Prefix{0, true}, {x});
+  Part whole{builder.finish(std::array{exp(x) + early * late, early}), {0}, {1, 2}};
+  std::vector<Side> sides;
+  for (const Node& node : whole.graph.nodes) {
+    sides.push_back(node.as<Prefix>() ? Side::rejected : Side::accepted);
+  }
+  Segment segment;
+  segment.first_slot = 3;
+  const auto parts = split(whole, sides, segment);
+  ASSERT_EQ(parts.size(), 2);
+  EXPECT_EQ(parts[0].first, Side::rejected);
+  EXPECT_EQ(parts[0].second.outputs, (std::vector<Slot>{2, 3}));
+  EXPECT_EQ(parts[1].second.inputs, (std::vector<Slot>{0, 2, 3}));
+  EXPECT_EQ(parts[1].second.outputs, (std::vector<Slot>{1}));
+}
+
+}  // namespace
+}  // namespace rabbet
