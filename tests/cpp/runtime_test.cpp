@@ -2,30 +2,14 @@
 #include <gtest/gtest.h>
 #include <malloc.h>
 
-#include <cstdlib>
 #include <fstream>
 #include <thread>
 
+#include "allocations.h"
 #include "ir/evaluate.h"
 #include "ir/ops.h"
 #include "runtime/session.h"
 #include "runtime/summary.h"
-
-namespace {
-std::atomic<int64_t> allocations = 0;
-}
-
-// The array and nothrow forms call these.
-void* operator new(size_t bytes, std::align_val_t alignment) {
-  ++allocations;
-  void* block = memalign(static_cast<size_t>(alignment), bytes);
-  if (!block) throw std::bad_alloc();
-  return block;
-}
-void* operator new(size_t bytes) { return operator new(bytes, std::align_val_t{16}); }
-void operator delete(void* block, std::align_val_t /*alignment*/) noexcept { std::free(block); }
-void operator delete(void* block) noexcept { operator delete(block, std::align_val_t{16}); }
-void operator delete(void* block, size_t /*bytes*/) noexcept { operator delete(block); }
 
 namespace rabbet {
 namespace {
@@ -100,10 +84,10 @@ TEST(Runtime, AWarmRunAllocatesNothing) {
     Rig rig(network(), {}, threads);
     const Tensor x = noise({1, 24, 24, 64});
     Tensor y = rig.run(x);
-    const int64_t before = allocations;
+    const int64_t before = allocations();
     ASSERT_GT(before, 0);
     for (int i = 0; i < 3; ++i) rig.session.run({&x, 1}, {&y, 1}, rig.state);
-    EXPECT_EQ(allocations, before);
+    EXPECT_EQ(allocations(), before);
   }
 }
 

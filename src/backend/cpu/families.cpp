@@ -7,8 +7,9 @@ namespace {
 
 // The more particular come first.
 const Family* const kFamilies[] = {
-    &kMapFamily,         &kDepthwiseFamily, &kWinogradFamily,  &kProductFamily,
-    &kByteProductFamily, &kBytePoolFamily,  &kAttentionFamily,
+    &kMapFamily,      &kDepthwiseFamily, &kWinogradFamily,  &kProductFamily, &kByteProductFamily,
+    &kBytePoolFamily, &kAttentionFamily, &kNormalizeFamily, &kReduceFamily,  &kGatherFamily,
+    &kResizeFamily,   &kPrefixFamily,    &kTopKFamily,      &kScatterFamily, &kRecurrentFamily,
 };
 
 class PlainKernel : public Kernel {

@@ -11,6 +11,14 @@ extern const Family kProductFamily;
 extern const Family kByteProductFamily;
 extern const Family kBytePoolFamily;
 extern const Family kAttentionFamily;
+extern const Family kNormalizeFamily;
+extern const Family kReduceFamily;
+extern const Family kGatherFamily;
+extern const Family kResizeFamily;
+extern const Family kPrefixFamily;
+extern const Family kTopKFamily;
+extern const Family kScatterFamily;
+extern const Family kRecurrentFamily;
 
 struct Convolution;
 std::unique_ptr<Kernel> make_depthwise(const Site& site, const Convolution& geometry);

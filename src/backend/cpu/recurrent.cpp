@@ -1,0 +1,114 @@
+// Recurrent, with constant weights. The rows of a batch do not depend on each other.
+#include <algorithm>
+
+#include "backend/cpu/cells.h"
+#include "backend/cpu/families.h"
+#include "backend/cpu/sink.h"
+
+namespace rabbet::cpu {
+namespace {
+
+// r[G*H,H] as CellStep wants it.
+const float* pack(const Site& site, const Constant& r) {
+  const int64_t size = r.type().shape[1];
+  const int64_t gates = r.type().shape[0] / size;
+  const int64_t lanes = cells().lanes;
+  const int64_t floats = round_up(size, lanes) * size * gates;
+  const auto fill = [&](std::byte* memory) {
+    auto* packed = reinterpret_cast<float*>(memory);
+    std::fill_n(packed, floats, 0.F);
+    const Tensor rows = r.load();
+    const float* from = rows.as<float>().data();
+    for (int64_t gate = 0; gate < gates; ++gate) {
+      for (int64_t unit = 0; unit < size; ++unit) {
+        float* to = packed + (unit / lanes * size * gates + gate) * lanes + unit % lanes;
+        for (int64_t k = 0; k < size; ++k) to[k * gates * lanes] = *from++;
+      }
+    }
+    r.release();
+  };
+  const uint64_t key = mix(r.key(), hash(Recurrent{}));
+  return reinterpret_cast<const float*>(site.packed(key, floats * 4, fill));
+}
+
+class RecurrentKernel : public Kernel {
+ public:
+  explicit RecurrentKernel(const Site& site)
+      : op_(*site.stage.anchor.as<Recurrent>()),
+        weights_(pack(site, site.graph.constant(site.stage.anchor.inputs[1]))) {
+    const Node& node = site.stage.anchor;
+    x_ = site.operand(node.inputs[0]);
+    h_ = site.operand(node.inputs[2]);
+    if (node.inputs.size() > 3) extra_ = site.operand(node.inputs[3]);
+    y_ = site.operand(node.outputs[0]);
+    last_h_ = site.operand(node.outputs[1]);
+    if (node.outputs.size() > 2) last_c_ = site.operand(node.outputs[2]);
+    const auto products = static_cast<double>(count(x_.shape) * h_.shape[1]);
+    tasks = site.split(products * 1e-10, std::min<int64_t>(site.threads, ceil_div(h_.shape[0], 4)));
+    if (resets_first()) scratch_bytes = 2 * ceil_div(h_.shape[0], tasks) * h_.shape[1] * 4;
+  }
+
+  void run(const Frame& frame, int64_t task) const override {
+    const int64_t first = cut(h_.shape[0], tasks, task);
+    const int64_t times = x_.shape[0];
+    // The task's rows of a tensor whose last axis but one is the batch.
+    const auto rows_of = [&](const Operand& operand, int64_t time = 0) {
+      const int64_t pitch = operand.strides[operand.strides.size() - 2];
+      return CellRows{operand.data<float>(frame) + time * operand.strides[0] + first * pitch,
+                      pitch};
+    };
+    CellStep step{.rows = cut(h_.shape[0], tasks, task + 1) - first,
+                  .size = h_.shape[1],
+                  .weights = weights_,
+                  .h = rows_of(h_)};
+    const bool lstm = op_.cell == Recurrent::Cell::lstm;
+    if (lstm) {
+      step.c = rows_of(extra_);
+      step.next_c = rows_of(last_c_);
+    } else if (op_.cell == Recurrent::Cell::gru) {
+      step.bias = extra_.data<float>(frame);
+    }
+    if (resets_first()) {
+      step.c = {reinterpret_cast<float*>(frame.scratch), step.size};
+      step.next_c = {step.c.data + step.rows * step.size, step.size};
+    }
+    for (int64_t i = 0; i < times; ++i) {
+      const int64_t time = op_.reverse ? times - 1 - i : i;
+      step.x = rows_of(x_, time);
+      step.next_h = rows_of(y_, time);
+      // What was read last is still in the cache, even if not all the weights fit.
+      step.backward = i % 2 == 1;
+      cells().step(op_, step);
+      step.h = step.next_h;
+      if (lstm) step.c = step.next_c;
+    }
+    const CellRows last = rows_of(last_h_);
+    for (int64_t row = 0; row < step.rows; ++row) {
+      std::copy_n(step.h.data + row * step.h.pitch, step.size, last.data + row * last.pitch);
+    }
+  }
+
+ private:
+  bool resets_first() const { return op_.cell == Recurrent::Cell::gru && !op_.linear_before_reset; }
+
+  const Recurrent& op_;
+  const float* weights_;
+  Operand x_, h_, extra_, y_, last_h_, last_c_;
+};
+
+}  // namespace
+
+const Family kRecurrentFamily{
+    .supports =
+        [](const Graph& graph, const Stage& stage) {
+          const Node& node = stage.anchor;
+          return node.as<Recurrent>() != nullptr && is_bare(graph, stage) &&
+                 graph.dtype(node.inputs[0]) == DType::f32 && graph.constant(node.inputs[1]);
+        },
+    .layout = [](const Graph&, const Stage&, ValueId) { return Layout::rows; },
+    .make = make_kernel<RecurrentKernel>,
+    .cost = [](const Graph& graph, const Stage& stage,
+               int64_t) { return Cost{.weight_bytes = constant_bytes(graph, stage)}; },
+};
+
+}  // namespace rabbet::cpu

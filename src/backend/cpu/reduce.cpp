@@ -1,0 +1,162 @@
+// Reduce, over any axes.
+#include <algorithm>
+
+#include "backend/cpu/families.h"
+#include "backend/cpu/scalars.h"
+#include "backend/cpu/sink.h"
+
+namespace rabbet::cpu {
+namespace {
+
+using Kind = Reduce::Kind;
+
+bool finds_position(const Reduce& op) { return op.kind == Kind::argmax || op.kind == Kind::argmin; }
+
+bool supports(const Graph& graph, const Stage& stage) {
+  const Reduce* op = stage.anchor.as<Reduce>();
+  if (op == nullptr || !Sink::takes(graph, stage)) return false;
+  const Type& x = graph.type(stage.anchor.inputs[0]);
+  if (finds_position(*op) && x.shape[op->axes[0]] > INT32_MAX / 2) return false;
+  const bool sums = op->kind == Kind::sum || op->kind == Kind::mean;
+  return has_scalar_type(x.dtype) && !(x.dtype == DType::boolean && sums) &&
+         (x.dtype == DType::f32 || op->kind != Kind::mean);
+}
+
+Layout layout(const Graph& graph, const Stage& stage, ValueId value) {
+  const Shape& shape = graph.shape(stage.anchor.inputs[0]);
+  return Sink::layout(stage, value,
+                      !shape.empty() && shape.back() > 1 ? Layout::rows : Layout::dense);
+}
+
+// Axes that are walked together, innermost first.
+struct Walk {
+  struct Axis {
+    int64_t extent, stride;
+  };
+  // The innermost, which the routines walk.
+  Axis run{1, 1};
+  std::vector<Axis> outer;
+
+  void add(int64_t extent, int64_t stride) {
+    Axis& last = outer.empty() ? run : outer.back();
+    if (last.extent == 1) {
+      last = {extent, stride};
+    } else if (stride == last.extent * last.stride) {
+      last.extent *= extent;
+    } else {
+      outer.push_back({extent, stride});
+    }
+  }
+  int64_t runs() const {
+    int64_t product = 1;
+    for (const Axis& axis : outer) product *= axis.extent;
+    return product;
+  }
+  int64_t start(int64_t run_index) const {
+    int64_t offset = 0;
+    for (const Axis& axis : outer) {
+      offset += run_index % axis.extent * axis.stride;
+      run_index /= axis.extent;
+    }
+    return offset;
+  }
+};
+
+class ReduceKernel : public Kernel {
+ public:
+  explicit ReduceKernel(const Site& site)
+      : op_(*site.stage.anchor.as<Reduce>()),
+        x_(site.operand(site.stage.anchor.inputs[0])),
+        sink_(site) {
+    for (int64_t axis = std::ssize(x_.shape) - 1; axis >= 0; --axis) {
+      if (x_.shape[axis] == 1) continue;
+      const bool reduces = std::binary_search(op_.axes.begin(), op_.axes.end(), axis);
+      if (kept_.run.extent == 1 && reduced_.run.extent == 1) along_rows_ = reduces;
+      (reduces ? reduced_ : kept_).add(x_.shape[axis], x_.strides[axis]);
+    }
+    results_ = kept_.runs() * kept_.run.extent;
+    granule_ = along_rows_ ? 1 : 16;
+    tasks = site.split(static_cast<double>(count(x_.shape)) * 1e-10, ceil_div(results_, granule_));
+    scratch_bytes = sink_.scratch_bytes();
+    flushes_denormals = false;
+  }
+
+  void run(const Frame& frame, int64_t task) const override {
+    const int64_t end = cut(results_, tasks, task + 1, granule_);
+    for (int64_t first = cut(results_, tasks, task, granule_); first < end;) {
+      const int64_t within = first % kept_.run.extent;
+      const int64_t n = std::min({end - first, kept_.run.extent - within, sink_.capacity()});
+      const int64_t offset = kept_.start(first / kept_.run.extent) + within * kept_.run.stride;
+      with_scalar_type(x_.dtype, [&]<class T>(T) {
+        if (finds_position(op_))
+          return find(x_.data<T>(frame) + offset, n, sink_.open<int64_t>(frame, first));
+        fold(x_.data<T>(frame) + offset, n, sink_.open<T>(frame, first));
+      });
+      sink_.close(frame, first, n);
+      first += n;
+    }
+  }
+
+ private:
+  Floats matrix(const float* x, int64_t n) const {
+    return along_rows_ ? Floats{x, n, reduced_.run.extent, kept_.run.stride}
+                       : Floats{x, reduced_.run.extent, n, reduced_.run.stride};
+  }
+
+  template <class T>
+  void fold(const T* x, int64_t n, T* y) const {
+    constexpr Fold kFolds[] = {Fold::sum, Fold::sum, Fold::product, Fold::max, Fold::min};
+    const Fold kind = kFolds[static_cast<int>(op_.kind)];
+    const auto [extent, stride] = reduced_.run;
+    const int64_t runs = reduced_.runs();
+    std::fill_n(y, n, identity<T>(kind));
+    for (int64_t r = 0; r < runs; ++r) {
+      const T* from = x + reduced_.start(r);
+      if constexpr (std::is_same_v<T, float>) {
+        (along_rows_ ? reductions().fold_rows : reductions().fold_columns)(kind, matrix(from, n),
+                                                                           y);
+      } else {
+        for (int64_t i = 0; i < n; ++i, from += kept_.run.stride) {
+          T total = y[i];
+          for (int64_t e = 0; e < extent; ++e) total = folded(kind, total, from[e * stride]);
+          y[i] = total;
+        }
+      }
+    }
+    if (op_.kind != Kind::mean) return;
+    for (int64_t i = 0; i < n; ++i) y[i] /= static_cast<T>(runs * extent);
+  }
+
+  template <class T>
+  void find(const T* x, int64_t n, int64_t* y) const {
+    const bool largest = op_.kind == Kind::argmax;
+    if constexpr (std::is_same_v<T, float>) {
+      (along_rows_ ? reductions().find_in_rows : reductions().find_in_columns)(largest, op_.last,
+                                                                               matrix(x, n), y);
+    } else {
+      for (int64_t i = 0; i < n; ++i, x += kept_.run.stride) {
+        y[i] = 0;
+        for (int64_t e = 1; e < reduced_.run.extent; ++e) {
+          const T next = x[e * reduced_.run.stride];
+          const T best = x[y[i] * reduced_.run.stride];
+          if (next == best ? op_.last : (next > best) == largest) y[i] = e;
+        }
+      }
+    }
+  }
+
+  const Reduce& op_;
+  Operand x_;
+  Sink sink_;
+  Walk kept_, reduced_;
+  bool along_rows_ = false;  // The axis of stride 1 is reduced.
+  int64_t results_, granule_;
+};
+
+}  // namespace
+
+const Family kReduceFamily{
+    supports, layout, make_kernel<ReduceKernel>, nullptr,
+    [](const Graph& graph, const Stage& stage, int64_t) { return Sink::cost(graph, stage); }};
+
+}  // namespace rabbet::cpu

@@ -1,0 +1,35 @@
+// Vector routines that reduce or normalize a matrix of floats, along its rows or down its columns.
+#pragma once
+
+#include <cstdint>
+
+#include "backend/cpu/isa.h"
+
+namespace rabbet::cpu {
+
+struct Floats {
+  const float* data;
+  int64_t rows, columns, pitch;
+};
+
+enum class Fold : uint8_t { sum, product, max, min };
+enum class Normal : uint8_t { softmax, log_softmax, layer, rms };
+
+struct Reductions {
+  // Folds each row, or each column, into its entry of `totals`. A NaN gives NaN.
+  void (*fold_rows)(Fold fold, Floats x, float* totals);
+  void (*fold_columns)(Fold fold, Floats x, float* totals);
+  // Where each row, or each column, has its extreme. NaN counts as the largest.
+  void (*find_in_rows)(bool largest, bool last, Floats x, int64_t* positions);
+  void (*find_in_columns)(bool largest, bool last, Floats x, int64_t* positions);
+
+  // Writes dense rows.
+  void (*normalize_rows)(Normal normal, float epsilon, Floats x, float* y);
+  // Two figures for each column, and then any of its rows normalized by them.
+  void (*measure_columns)(Normal normal, float epsilon, Floats x, float* shifts, float* scales);
+  void (*normalize_columns)(Normal normal, Floats x, const float* shifts, const float* scales,
+                            float* y);
+};
+RABBET_ROUTINES(Reductions, reductions)
+
+}  // namespace rabbet::cpu

@@ -1,0 +1,46 @@
+// For kernels whose work is sequential or rare enough to be a plain typed loop.
+#pragma once
+
+#include <cmath>
+#include <limits>
+
+#include "backend/cpu/reductions.h"
+#include "base/dtype.h"
+
+namespace rabbet::cpu {
+
+// Booleans count as bytes, which is right for their order, max, min and product.
+inline bool has_scalar_type(DType dtype) {
+  using enum DType;
+  return dtype == f32 || dtype == i32 || dtype == i64 || dtype == i8 || dtype == u8 ||
+         dtype == boolean;
+}
+
+// Calls `visit` with a zero of the C++ type.
+template <class Visit>
+void with_scalar_type(DType dtype, Visit visit) {
+  if (dtype == DType::f32) return visit(float{});
+  if (dtype == DType::i32) return visit(int32_t{});
+  if (dtype == DType::i64) return visit(int64_t{});
+  if (dtype == DType::i8) return visit(int8_t{});
+  visit(uint8_t{});
+}
+
+template <class T>
+T identity(Fold fold) {
+  using Limits = std::numeric_limits<T>;
+  if (fold == Fold::max) return Limits::has_infinity ? -Limits::infinity() : Limits::lowest();
+  if (fold == Fold::min) return Limits::has_infinity ? Limits::infinity() : Limits::max();
+  return fold == Fold::product ? 1 : 0;
+}
+
+// Integers wrap, and a NaN gives NaN.
+template <class T>
+T folded(Fold fold, T a, T b) {
+  using Wide = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
+  if (fold == Fold::sum) return static_cast<T>(static_cast<Wide>(a) + static_cast<Wide>(b));
+  if (fold == Fold::product) return static_cast<T>(static_cast<Wide>(a) * static_cast<Wide>(b));
+  return (fold == Fold::max ? b > a : b < a) || std::isnan(b) ? b : a;
+}
+
+}  // namespace rabbet::cpu

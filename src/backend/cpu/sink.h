@@ -1,0 +1,58 @@
+#pragma once
+
+#include "backend/cpu/mapper.h"
+
+namespace rabbet::cpu {
+
+// Takes a kernel's result a range of row-major positions at a time. A dense result is written in
+// place; any other, and one with an epilogue, passes through the start of the scratch.
+class Sink {
+ public:
+  // A range holds `capacity()` elements at most: a cacheful, and at least `least`.
+  explicit Sink(const Site& site, int64_t least = 1);
+
+  template <class T>
+  T* open(const Frame& frame, int64_t first) const {
+    return reinterpret_cast<T*>(mapper_ ? frame.scratch : result_.data(frame) + first * size_);
+  }
+  // The range has been written.
+  void close(const Frame& frame, int64_t first, int64_t count) const;
+
+  int64_t capacity() const { return capacity_; }
+  int64_t scratch_bytes() const { return block_bytes_ + (mapper_ ? mapper_->scratch_bytes() : 0); }
+
+  // The members of Family that all kernels with a sink have in common.
+  static bool takes(const Graph& graph, const Stage& stage);
+  static Layout layout(const Stage& stage, ValueId value, Layout first_operand);
+  // For a kernel that needs `more` bytes of scratch for itself.
+  static Cost cost(const Graph& graph, const Stage& stage, int64_t least = 1, int64_t more = 0);
+
+ private:
+  Operand result_;
+  std::optional<Mapper> mapper_;
+  int64_t size_, columns_, capacity_, block_bytes_ = 0;
+};
+
+// True if the stage is its anchor alone, and no operand is empty.
+bool is_bare(const Graph& graph, const Stage& stage);
+
+// Of all its operands that are constants.
+int64_t constant_bytes(const Graph& graph, const Stage& stage);
+
+template <class T>
+std::unique_ptr<Kernel> make_kernel(const Site& site) {
+  return std::make_unique<T>(site);
+}
+
+// A dense tensor as [outer, extent, inner], around the axes from `first` to `last`.
+struct Around {
+  Around(const Shape& shape, size_t first, size_t last)
+      : outer(count(shape, 0, first)),
+        extent(count(shape, first, last + 1)),
+        inner(count(shape, last + 1, shape.size())) {}
+  Around(const Shape& shape, size_t axis) : Around(shape, axis, axis) {}
+
+  int64_t outer, extent, inner;
+};
+
+}  // namespace rabbet::cpu
