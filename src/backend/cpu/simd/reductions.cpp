@@ -22,7 +22,7 @@ template <Fold kFold>
 HWY_INLINE F fold(F total, F x) {
   if constexpr (kFold == Fold::sum) return total + x;
   if constexpr (kFold == Fold::product) return total * x;
-  return hn::IfThenElse(hn::Or(kFold == Fold::max ? x > total : x < total, x != x), x, total);
+  return hn::IfThenElse(hn::Or(kFold == Fold::max ? x > total : x < total, hn::IsNaN(x)), x, total);
 }
 
 // Every lane gets the fold of all.
@@ -35,7 +35,7 @@ HWY_INLINE F across(F v) {
     for (int i = 1; i < kLanes; ++i) lanes[0] *= lanes[i];
     return splat(lanes[0]);
   }
-  if (!hn::AllFalse(kF, v != v)) return splat(NAN);
+  if (!hn::AllFalse(kF, hn::IsNaN(v))) return splat(NAN);
   return kFold == Fold::max ? hn::MaxOfLanes(kF, v) : hn::MinOfLanes(kF, v);
 }
 
@@ -149,7 +149,7 @@ void fold_any_columns(Fold fold, Floats x, float* totals) {
 
 // Integers in the order of the floats, NaN last; or in the opposite order.
 HWY_INLINE I rank_of(F x, bool largest) {
-  const I bits = hn::BitCast(kI, hn::IfThenElse(x != x, splat(NAN), x + splat(0)));
+  const I bits = hn::BitCast(kI, hn::IfThenElse(hn::IsNaN(x), splat(NAN), x + splat(0)));
   const I rank = hn::Xor(bits, hn::And(hn::ShiftRight<31>(bits), hn::Set(kI, INT32_MAX)));
   return hn::Xor(rank, hn::Set(kI, largest ? 0 : -1));
 }
