@@ -1,7 +1,6 @@
 // Picks a route for the options' limit and rewrites the plan along it.
 #include <algorithm>
 
-#include "base/error.h"
 #include "plan/phases.h"
 #include "plan/routes.h"
 
@@ -62,26 +61,12 @@ class Fitter {
   }
 
   Plan run() {
+    if (options_.least_memory) return follow(leanest(), plan_);
     const Route usual = *routes_.leanest({}, seconds_ * kDefaultSlack, kSmallArena);
-    if (options_.least_memory) return checked(follow(leanest(), plan_));
     if (options_.memory_limit == 0) return follow(usual, std::move(plan_));
     Plan plan = follow(usual, plan_);
-    if (fits(plan)) return plan;
-
-    const Route lean = leanest();
-    Plan least =
-        follow(*routes_.fastest({lean.live_bytes, lean.cost.scratch_bytes, true, 1}), plan_);
-    least = checked(std::move(total_bytes(least) < total_bytes(plan) ? least : plan));
-    // Routes only estimate rings and packing, so a miss tightens the budget.
-    int64_t budget = options_.memory_limit - options_.held_bytes;
-    for (int attempt = 0; attempt < 4; ++attempt) {
-      const std::optional<Route> route = fastest_within(budget);
-      if (!route) break;
-      plan = follow(*route, plan_);
-      if (fits(plan)) return plan;
-      budget = std::min(budget - (total_bytes(plan) - options_.memory_limit), bytes_of(*route) - 1);
-    }
-    return least;
+    const std::optional<int64_t> bytes = total_bytes(plan);
+    return !bytes || *bytes <= options_.memory_limit ? plan : squeezed(std::move(plan), *bytes);
   }
 
  private:
@@ -90,27 +75,34 @@ class Fitter {
     return route.cost.weight_bytes + route.live_bytes + scratch_of(route);
   }
 
-  int64_t total_bytes(const Plan& plan) const {
-    int64_t weights = 0, scratch = 0;
-    for (const Step& step : plan.steps) {
-      for (const Stage& stage : step.stages) {
-        const Cost cost = target_.cost(plan.graph, stage, stage.rows);
-        weights += cost.weight_bytes;
-        scratch = std::max(scratch, cost.scratch_bytes);
-      }
+  std::optional<int64_t> total_bytes(const Plan& plan) const {
+    const std::optional<int64_t> rest = target_.measure(plan);
+    return rest ? std::optional(options_.held_bytes + plan.arena_bytes + *rest) : rest;
+  }
+
+  // For a limit that the usual plan, of so many bytes, is over.
+  Plan squeezed(Plan least, int64_t least_bytes) {
+    const Route lean = leanest();
+    const Route light = *routes_.fastest({lean.live_bytes, lean.cost.scratch_bytes, true, 1});
+    int64_t error = 0;  // Of a route's estimate of all bytes.
+    for (const Route* route : {&lean, &light}) {
+      Plan plan = follow(*route, plan_);
+      const int64_t bytes = *total_bytes(plan);
+      error = bytes - bytes_of(*route);
+      if (bytes >= least_bytes) continue;
+      least = std::move(plan);
+      least_bytes = bytes;
     }
-    return options_.held_bytes + weights + plan.arena_bytes + flow_.threads * scratch;
-  }
-
-  bool fits(const Plan& plan) const {
-    return options_.memory_limit == 0 || total_bytes(plan) <= options_.memory_limit;
-  }
-
-  Plan checked(Plan plan) const {
-    if (fits(plan)) return plan;
-    fail(Error::Kind::limit,
-         "the memory limit of {} bytes is too low: the least that would do is {} bytes",
-         options_.memory_limit, total_bytes(plan));
+    if (options_.held_bytes == 0) check_limit(options_, least_bytes);
+    for (int attempt = 0; attempt < 5 && least_bytes <= options_.memory_limit; ++attempt) {
+      const std::optional<Route> route = fastest_within(options_.memory_limit - error);
+      if (!route) break;
+      Plan plan = follow(*route, plan_);
+      const int64_t bytes = *total_bytes(plan);
+      if (bytes <= options_.memory_limit) return plan;
+      error = bytes - bytes_of(*route);
+    }
+    return least;
   }
 
   // The least arena plus scratch. From here on, routes may use frugal kernels.

@@ -37,6 +37,13 @@ Plan make_plan(Graph graph, const Target& target, const PlanOptions& options) {
   return fit(std::move(plan), target, options);
 }
 
+void check_limit(const PlanOptions& options, int64_t least_bytes) {
+  if (options.memory_limit == 0 || least_bytes <= options.memory_limit) return;
+  fail(Error::Kind::limit,
+       "the memory limit of {} bytes is too low: the least that would do is {} bytes",
+       options.memory_limit, least_bytes);
+}
+
 int64_t unshared_bytes(const Plan& plan) {
   int64_t bytes = 0;
   for (const Buffer& buffer : plan.buffers) bytes += buffer.size;

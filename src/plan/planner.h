@@ -20,9 +20,13 @@ struct PlanOptions {
   bool least_memory = false;
 };
 
-// The fastest plan within the limit. Fails, with the least limit that would do, if there is none.
+// The fastest plan within the limit. If there is none it fails; or, where the target cannot measure
+// or bytes are held, it gives the smallest plan, and the caller checks what that compiles to.
 // The plan's graph keeps the inputs' and outputs' positions and may have more values.
 Plan make_plan(Graph graph, const Target& target, const PlanOptions& options = {});
+
+// Fails if `least_bytes` are over the limit, and says that they would do.
+void check_limit(const PlanOptions& options, int64_t least_bytes);
 
 // True if the stage only moves elements: its anchor is a Map whose results are its operands.
 bool is_copy(const Stage& stage);

@@ -46,6 +46,9 @@ class Target {
   virtual std::optional<RowUse> row_use(const Graph&, const Stage&) const { return {}; }
   // When run `rows` output rows at a time; 0 means whole.
   virtual Cost cost(const Graph&, const Stage&, int64_t /*rows*/) const { return {}; }
+  // The weights and all threads' scratch that the plan would really take, without making them.
+  // Empty if only compiling can tell.
+  virtual std::optional<int64_t> measure(const Plan&) const { return {}; }
   virtual Cache cache() const { return {}; }
   virtual int threads() const { return 1; }
 };

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "runtime/summary.h"
 
 namespace rabbet {
 namespace {
@@ -62,6 +63,11 @@ void Compiler::compile(Part part, Segment& segment, Path before) {
   if (part.outputs.empty()) return;
   const std::lock_guard lock(mutex_);
   place(std::move(part), 0, segment, before);
+  if (engines_[0].planning.memory_limit == 0) return;
+  std::vector<std::shared_ptr<const Segment>> path(before.begin(), before.end());
+  path.emplace_back(std::shared_ptr<const Segment>(), &segment);
+  const Summary all = summarize(path, *this);
+  check_limit(engines_[0].planning, all.weight_bytes + all.arena_bytes + all.scratch_bytes);
 }
 
 void Compiler::place(Part part, size_t engine, Segment& segment, Path before) {

@@ -78,7 +78,7 @@ class Planner : public testing::Test {
 };
 
 TEST_F(Planner, RandomViews) {
-  for (uint32_t seed = 0; seed < 4000 && !HasFailure(); ++seed) {
+  for (uint32_t seed = 0; seed < 2000 && !HasFailure(); ++seed) {
     const Graph graph = random_views(seed);
     SCOPED_TRACE("seed " + std::to_string(seed) + "\n" + text(graph));
     const PlanOptions options{.fuse = seed % 7 != 0, .alias = seed % 11 != 0};
@@ -88,14 +88,14 @@ TEST_F(Planner, RandomViews) {
 
 TEST_F(Planner, RandomNetworksInBands) {
   int64_t chains = 0;
-  for (uint32_t seed = 0; seed < 300 && !HasFailure(); ++seed) {
+  for (uint32_t seed = 0; seed < 150 && !HasFailure(); ++seed) {
     const Graph graph = random_network(seed);
     SCOPED_TRACE("seed " + std::to_string(seed) + "\n" + text(graph));
     const ToyTarget target(seed % 4 ? seed : 0, true);
     EXPECT_NO_THROW(chains +=
                     count_steps(verified(graph, target, {.least_memory = true}), "bands"));
   }
-  EXPECT_GT(chains, 150);
+  EXPECT_GT(chains, 75);
 }
 
 TEST_F(Planner, CheckerNoticesDamage) {

@@ -106,7 +106,7 @@ class Maker {
       case 2:
         return x - reduce(Reduce::Kind::max, x, {between(0, 3)});
       case 3:
-        return cast(cast(x, chance(2) ? DType::f16 : DType::i32), DType::f32);
+        return cast(cast(x, DType::f64) + cast(partner(x), DType::f64), DType::f32);
       case 4:
         return -x;
       default:

@@ -38,6 +38,10 @@ class CpuBackend : public Backend {
     return family != nullptr && family->cost != nullptr ? family->cost(graph, stage, rows) : Cost{};
   }
 
+  std::optional<int64_t> measure(const Plan& plan) const override {
+    return cpu::measure(plan, pool_);
+  }
+
   Graph prepare(Graph graph) const override {
     return optimize(std::move(graph), {.keeps = [](const Graph& current, const Node& node) {
                       return family_of(current, {.anchor = node}) != nullptr;

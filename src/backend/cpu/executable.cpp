@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <set>
 
 #ifdef __x86_64__
 #include <xmmintrin.h>
@@ -49,12 +50,12 @@ struct CpuWorkspace : Workspace {
 class CpuExecutable : public Executable {
  public:
   CpuExecutable(std::shared_ptr<const Plan> plan, WeightCache& cache,
-                std::shared_ptr<ThreadPool> pool)
+                std::shared_ptr<ThreadPool> pool, bool dry = false)
       : plan_(std::move(plan)), pool_(std::move(pool)) {
     for (const Step& step : plan_->steps) {
       auto& kernels = kernels_.emplace_back();
       for (const Stage& stage : step.stages) {
-        const Site site{*plan_, plan_->graph, stage, pool_->threads(), cache, weights_};
+        const Site site{*plan_, plan_->graph, stage, pool_->threads(), cache, weights_, dry};
         const Family* family = family_of(site.graph, stage);
         const Kernel& kernel =
             *kernels.emplace_back(family != nullptr ? family->make(site) : make_plain(site));
@@ -139,6 +140,16 @@ class CpuExecutable : public Executable {
 std::unique_ptr<Executable> compile(std::shared_ptr<const Plan> plan, WeightCache& cache,
                                     std::shared_ptr<ThreadPool> pool) {
   return std::make_unique<CpuExecutable>(std::move(plan), cache, std::move(pool));
+}
+
+int64_t measure(const Plan& plan, std::shared_ptr<ThreadPool> pool) {
+  WeightCache cache;
+  const std::shared_ptr<const Plan> borrowed(std::shared_ptr<const Plan>(), &plan);
+  const Description all = CpuExecutable(borrowed, cache, std::move(pool), true).describe();
+  int64_t bytes = all.scratch_bytes;
+  for (const auto& weight : std::set(all.weights.begin(), all.weights.end()))
+    bytes += weight->bytes;
+  return bytes;
 }
 
 std::unique_ptr<Workspace> make_workspace() { return std::make_unique<CpuWorkspace>(); }

@@ -21,7 +21,9 @@ Operand hold(const Site& site, const Constant& constant, bool aligned) {
   const auto weight = site.cache.get<Packed>(mix(constant.key(), aligned ? 1 : 2), [&] {
     auto made = std::make_shared<Packed>();
     made->bytes = constant.type().bytes();
-    if (!aligned) {
+    if (site.dry) {
+      made->memory = allocate(made->bytes);
+    } else if (!aligned) {
       const Constant::Strided view = constant.view();
       if (is_dense(constant.type().shape, view.strides)) made->memory = {view.owner, view.data};
     }
@@ -69,7 +71,7 @@ const std::byte* Site::packed(uint64_t key, int64_t bytes,
   const auto weight = cache.get<Packed>(mix(key, bytes), [&] {
     auto made = std::make_shared<Packed>();
     const std::shared_ptr<std::byte> memory = allocate(bytes);
-    fill(memory.get());
+    if (!dry) fill(memory.get());
     made->bytes = bytes;
     made->memory = memory;
     return made;

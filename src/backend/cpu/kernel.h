@@ -42,6 +42,7 @@ struct Site {
   int threads;
   WeightCache& cache;
   std::vector<std::shared_ptr<const Weight>>& held;
+  bool dry = false;  // The kernel is only measured, so weights get their sizes but no contents.
 
   // A constant comes dense and aligned; where it already is so in its file, it is read in place.
   Operand operand(ValueId id) const;
