@@ -21,7 +21,7 @@ line, polyline, text {{ pointer-events: none }} polyline {{ fill: none }}
 .grid {{ stroke: #e4e4e4 }} .live {{ stroke: #222; stroke-width: 1.2 }}
 .bound {{ stroke: #c22; stroke-width: 1.5; stroke-dasharray: 7 4 }} .peak {{ fill: #c222 }}
 .buffer {{ stroke: #0008; stroke-width: .6 }}
-.written {{ fill: #fff3; stroke: #0007; stroke-width: .5 }}
+.written {{ fill: #fff5; stroke: #0007; stroke-width: .5 }}
 .read {{ fill: #fff4; stroke: #000a; stroke-width: .6; stroke-dasharray: 2 2 }}
 .step {{ fill: #ccc; stroke: #fff; stroke-width: .4 }} .banded {{ fill: #479 }}
 rect:hover {{ stroke: #000; stroke-width: 2 }}
@@ -64,17 +64,17 @@ std::string in_units(int64_t bytes) {
                           : fmt::format("{} B", bytes);
 }
 
-void for_each_node(const Step& step, auto visit) {
-  for (const Stage& stage : step.stages) {
-    if (stage.prologue) visit(*stage.prologue);
-    visit(stage.anchor);
-    if (stage.epilogue) visit(*stage.epilogue);
-  }
+void for_each_node(const Stage& stage, auto visit) {
+  if (stage.prologue) visit(*stage.prologue);
+  visit(stage.anchor);
+  if (stage.epilogue) visit(*stage.epilogue);
 }
 
-std::string source_nodes(const Step& step) {
+std::string source_nodes(std::span<const Stage> stages) {
   Names names;
-  for_each_node(step, [&](const Node& node) { merge(names, node.names); });
+  for (const Stage& stage : stages) {
+    for_each_node(stage, [&](const Node& node) { merge(names, node.names); });
+  }
   std::string list;
   for (const std::string_view name : names) list.append(list.empty() ? "" : ", ").append(name);
   return list;
@@ -105,7 +105,7 @@ class Chart {
     }
     std::partial_sum(live_.begin(), live_.end(), live_.begin());
     peak_ = std::max_element(live_.begin(), live_.end()) - live_.begin();
-    for (const Step& step : plan.steps) names_.push_back(source_nodes(step));
+    for (const Step& step : plan.steps) names_.push_back(source_nodes(step.stages));
   }
 
   std::string html(std::string_view caption) {
@@ -186,15 +186,17 @@ class Chart {
         fmt::format("Step {}: {} live\n{}", index, in_units(live_[index]), names_[index]);
     add(R"(<rect class="step{}" x="{:.2f}" y="{}" width="{:.2f}" height="12" data-tip="{}"/>)",
         step.stages.size() > 1 ? " banded" : "", x(index), kBottom + 6, x(1) - x(0), escaped(tip));
-    for_each_node(step, [&](const Node& node) {
-      for (const ValueId value : node.inputs) draw_value(value, index, false);
-      for (const ValueId value : node.outputs) draw_value(value, index, true);
-    });
+    for (const Stage& stage : step.stages) {
+      for_each_node(stage, [&](const Node& node) {
+        for (const ValueId value : node.inputs) draw_value(value, stage, index, false);
+        for (const ValueId value : node.outputs) draw_value(value, stage, index, true);
+      });
+    }
     html_ += '\n';
   }
 
   // What a step writes stays until it is painted over. Of what it reads, only parts are marked.
-  void draw_value(ValueId value, int64_t step, bool written) {
+  void draw_value(ValueId value, const Stage& stage, int64_t step, bool written) {
     const Place& place = plan_.places[value];
     if (place.space != Place::Space::arena) return;
     const Buffer& buffer = plan_.buffers[place.root];
@@ -212,7 +214,7 @@ class Chart {
          buffer.offset + std::min(start, buffer.size - bytes)},
         fmt::format("{} {}, {}{}, {} step {}\n{}", name_of(type.dtype), text(type.shape),
                     in_units(bytes), every ? ", interleaved" : "",
-                    written ? "written in" : "read in", step, names_[step]));
+                    written ? "written in" : "read in", step, source_nodes({&stage, 1})));
   }
 
   void draw_live_bytes() {
