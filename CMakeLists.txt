@@ -58,6 +58,7 @@ foreach(part base ir formats passes plan backend runtime)
 endforeach()
 target_link_libraries(rabbet_parts INTERFACE rabbet_internal)
 include(cmake/simd.cmake)
+include(cmake/precompiled.cmake)
 target_compile_definitions(rabbet_runtime PRIVATE RABBET_VERSION="${PROJECT_VERSION}")
 
 add_library(rabbet SHARED)

@@ -25,8 +25,9 @@ export PYTHONPATH := $(CURDIR)/$(BUILD)/python
 # Another clone, and the wheel's build, then find their objects in the cache.
 export CMAKE_CXX_COMPILER_LAUNCHER := ccache
 export CCACHE_BASEDIR := $(CURDIR)
+export CCACHE_SLOPPINESS := pch_defines,time_macros,include_file_mtime,include_file_ctime
 
-.PHONY: build deps demo lint test-cpp test test-all bench wheel
+.PHONY: build build-tests deps demo lint test-cpp test test-all bench wheel
 .NOTPARALLEL:
 
 build: $(VENV)/build.installed
@@ -54,11 +55,13 @@ $(VENV)/bench.installed: bench/requirements.txt | $(VENV)/bin/pip
 demo: build $(VENV)/examples.installed
 	@$(VENV)/bin/python examples/embed.py
 
-test-cpp: build
+build-tests: build
 	cmake --build $(BUILD) -j $(JOBS)
+
+test-cpp: build-tests
 	for isa in $(or $(ISAS),''); do RABBET_CPU_ISA=$$isa $(BUILD)/tests/cpp/rabbet_tests --gtest_brief=1 || exit; done
 
-lint: build $(VENV)/test.installed
+lint: build-tests $(VENV)/test.installed
 	git ls-files -co --exclude-standard '*.[ch]' '*.[ch]pp' | xargs clang-format --dry-run --Werror
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
