@@ -52,7 +52,7 @@ struct PyContext {
 
 Model open(const std::string& path, const nb::bytes& content, const Options& options) {
   const std::span bytes(static_cast<const std::byte*>(content.data()), content.size());
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   return path.empty() ? Model(bytes, options) : Model(path, options);
 }
 
@@ -93,7 +93,7 @@ std::string plan(const PyModel& self, const nb::dict& arrays, const Shapes& shap
     const auto name = nb::cast<std::string>(key);
     inputs[name] = borrowed.emplace_back(Borrowed::input(value, {name})).tensor();
   }
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   return self.model.plan(inputs, shapes);
 }
 
@@ -168,8 +168,8 @@ void bind_model(nb::module_& module) {
           },
           "inputs"_a, "out"_a = nb::none(), kRunDoc)
       .def(
-          "reset", [](const PyModel& self) { self.model.reset(); },
-          nb::call_guard<nb::gil_scoped_release>(), "Clears the state that `run` keeps.")
+          "reset", [](const PyModel& self) { self.model.reset(); }, nb::call_guard<Unlocked>(),
+          "Clears the state that `run` keeps.")
       .def(
           "_run_until",
           [](const PyModel& self, nb::handle inputs, nb::handle out, const Flag& stop) {
@@ -201,7 +201,7 @@ void bind_context(nb::module_& module) {
                                    [&](auto in, auto results) { self.run(in, results); });
           },
           "inputs"_a, "out"_a = nb::none(), kRunDoc)
-      .def("reset", &PyContext::reset, nb::call_guard<nb::gil_scoped_release>(),
+      .def("reset", &PyContext::reset, nb::call_guard<Unlocked>(),
            "Returns the state to what the file gives.")
       .def(
           "cancel", [](PyContext& self) { self.context.cancel(); },
@@ -220,6 +220,6 @@ NB_MODULE(_core, module) {
   bind_model(module);
   bind_context(module);
   bind_device(module);
-  module.def("devices", rabbet::devices, nb::call_guard<nb::gil_scoped_release>());
+  module.def("devices", rabbet::devices, nb::call_guard<Unlocked>());
   module.attr("__version__") = rabbet::version();
 }

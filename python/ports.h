@@ -4,6 +4,7 @@
 #include <rabbet/rabbet.hpp>
 
 #include "arrays.h"
+#include "unlocked.h"
 
 namespace rabbet::python {
 
@@ -17,7 +18,7 @@ class Ports {
   nb::dict call(nb::handle inputs, nb::handle out, Run run) const {
     Call call = prepare(inputs, out);
     {
-      const nb::gil_scoped_release unlocked;
+      const Unlocked unlocked;
       run(std::span(call.tensors).first(inputs_.infos.size()),
           std::span(call.tensors).subspan(inputs_.infos.size()));
     }

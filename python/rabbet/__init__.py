@@ -4,6 +4,8 @@ model = rabbet.load("model.onnx")
 outputs = model.run({"x": x})
 """
 
+from importlib import import_module
+
 from rabbet._core import DeviceTensor, Error, __version__
 from rabbet._model import Context, Model, devices, load
 from rabbet._operator import Operator, TensorType
@@ -22,3 +24,10 @@ __all__ = [
     "devices",
     "load",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """`rabbet.onnx_backend` needs the onnx package, so it is imported when first used."""
+    if name == "onnx_backend":
+        return import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module '{__name__}' has no attribute '{name}'")

@@ -233,6 +233,18 @@ def test_ctrl_c_ends_a_run():
         watchdog.cancel()
 
 
+def test_a_program_may_end_while_a_daemon_thread_runs_a_model(content):
+    script = """if True:
+        import sys, threading, time, rabbet
+        model = rabbet.load(sys.stdin.buffer.read())
+        def work():
+            while True:
+                model.run({"x": [[1, 2, 3]]})
+        threading.Thread(target=work, daemon=True).start()
+        time.sleep(0.1)"""
+    subprocess.run([sys.executable, "-c", script], input=content, check=True, timeout=60)
+
+
 def with_operator(kernel, shapes=lambda x, w, gain: x):
     g = Graph()
     y = g.Mine(g.Neg(g.input("x", ["n", 3])), [1.0, 2.0, 3.0], gain=2.0, domain="my", name="mine")
