@@ -1,5 +1,7 @@
 # Each dependency is the system's if there is one, and else a pinned release from its makers.
 
+set(RABBET_MIRROR https://github.com CACHE STRING "Where to fetch the releases from")
+
 find_package(Threads REQUIRED)
 
 # Unpacks a GitHub release into `sources`, or stops and says how to get the package.
@@ -8,7 +10,7 @@ function(rabbet_fetch repository tag package sources)
   set(folder "${PROJECT_BINARY_DIR}/deps/${name}-${tag}")
   if(NOT EXISTS "${folder}")
     message(STATUS "Fetching ${name} ${tag}")
-    file(DOWNLOAD "https://github.com/${repository}/archive/${tag}.tar.gz" "${folder}.tar.gz"
+    file(DOWNLOAD "${RABBET_MIRROR}/${repository}/archive/${tag}.tar.gz" "${folder}.tar.gz"
       TLS_VERIFY ON INACTIVITY_TIMEOUT 20 STATUS status)
     list(POP_FRONT status code)
     if(NOT code EQUAL 0)

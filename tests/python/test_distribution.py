@@ -108,6 +108,29 @@ def test_the_c_example_builds_with_pkg_config(prefix, models, seven, tmp_path):
     assert output_of(tmp_path / "digit", models / MNIST, input=seven.tobytes()) == "7\n"
 
 
+@pytest.mark.slow
+def test_a_missing_dependency_is_fetched_or_named(tmp_path):
+    mirror = tmp_path / "mirror"
+    configure = [
+        "cmake",
+        "-S",
+        ROOT,
+        "-B",
+        tmp_path / "build",
+        "-GNinja",
+        f"-DRABBET_MIRROR={mirror.as_uri()}",
+    ]
+    configure.append("-DRABBET_protozero_INCLUDE=")
+    message = " ".join(subprocess.run(configure, capture_output=True, text=True).stderr.split())
+    assert "protozero is not installed" in message and "make deps" in message, message
+
+    (releases := mirror / "mapbox/protozero/archive").mkdir(parents=True)
+    with tarfile.open(releases / "v1.7.1.tar.gz", "w:gz") as release:
+        release.add("/usr/include/protozero", "protozero-1.7.1/include/protozero")
+    output_of(*configure)
+    assert "deps/protozero-v1.7.1/include" in (tmp_path / "build/compile_commands.json").read_text()
+
+
 def test_the_wheel_runs_a_model_in_a_clean_environment(dist, models, seven, tmp_path):
     [wheel] = dist.glob("*manylinux*.whl")
     python = tmp_path / "venv/bin/python"
