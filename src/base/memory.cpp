@@ -37,8 +37,6 @@ std::shared_ptr<std::byte> allocate(size_t bytes) {
   void* address = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (address == MAP_FAILED)
     fail(Error::Kind::limit, "out of memory: cannot allocate {} bytes", bytes);
-  // Only whole huge pages inside the block are used, so this costs no memory and saves page faults.
-  madvise(address, bytes, MADV_HUGEPAGE);
   return own_mapping(address, bytes);
 }
 

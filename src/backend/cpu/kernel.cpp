@@ -1,5 +1,7 @@
 #include "backend/cpu/kernel.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 
 namespace rabbet::cpu {

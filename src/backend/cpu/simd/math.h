@@ -20,28 +20,49 @@ HWY_INLINE F polynomial(F x, float c0, Rest... rest) {
   }
 }
 
-// e^x for x in [-88, 88]; below -87.7 it is 0. x = n ln 2 + r, and e^r is its Taylor series.
-HWY_INLINE F exp_in_range(F x) {
-  const F magic = splat(0x1.8p23F + 127);  // Adding it leaves n + 127 in the low bits.
-  const F shifted = hn::MulAdd(x, splat(1.44269504F), magic);
-  const F n = shifted - magic;
-  const F r = hn::MulAdd(n, splat(2.12194440e-4F), hn::MulAdd(n, splat(-0.693359375F), x));
-  const F scale = hn::BitCast(kF, hn::ShiftLeft<23>(hn::BitCast(kI, shifted)));
-  return polynomial(r, 1.F, 1.F, 0.5F, 1.F / 6, 1.F / 24, 1.F / 120, 1.F / 720) * scale;
+constexpr float kLog2E = 1.44269504F;
+
+// 2^(n + r) as 2^n times 2^r, for whole n in [-127, 128] and |r| <= 1/2. The ends give 0 and
+// infinity.
+struct Power {
+  // Adding this leaves n + 127 in the low bits.
+  static constexpr float kMagic = 0x1.8p23F + 127;
+
+  HWY_INLINE Power(F shifted, F r)
+      : whole(hn::BitCast(kF, hn::ShiftLeft<23>(hn::BitCast(kI, shifted)))),
+        // A minimax fit, within 1e-7.
+        fraction(polynomial(r, 1.F, 0.693146978F, 0.240222421F, 0.0555073374F, 0.00967151281F,
+                            0.00132647272F)) {}
+  F whole, fraction;
+};
+
+// 2^(x * factor). The rounding of `factor` adds an error of |x| / 4 units in the last place.
+HWY_INLINE Power power(F x, float factor) {
+  const F shifted = hn::MulAdd(x, splat(factor), splat(Power::kMagic));
+  return {shifted, hn::MulAdd(x, splat(factor), splat(Power::kMagic) - shifted)};
 }
 
-// For softmax, where x is not positive.
-HWY_INLINE F exp_of_negative(F x) { return exp_in_range(hn::Max(splat(-88), x)); }
+// For softmax, where x is not positive. Below -87.7 it is 0.
+HWY_INLINE F exp_of_negative(F x) {
+  const Power p = power(hn::Max(splat(-88), x), kLog2E);
+  return p.whole * p.fraction;
+}
 
-// The square of e^(x/2) overflows and underflows where e^x does.
+// The square of e^(x/2) overflows and underflows where e^x does. ln 2 is taken in two parts.
 HWY_INLINE F exp(F x) {
-  const F root = exp_in_range(clamp(x * splat(0.5F), splat(-88), splat(88)));
+  const F half = clamp(x * splat(0.5F), splat(-88), splat(88));
+  const F shifted = hn::MulAdd(half, splat(kLog2E), splat(Power::kMagic));
+  const F n = shifted - splat(Power::kMagic);
+  const F r = hn::MulAdd(n, splat(2.12194440e-4F), hn::MulAdd(n, splat(-0.693359375F), half));
+  const Power p(shifted, r * splat(kLog2E));
+  const F root = p.whole * p.fraction;
   return root * root;
 }
 
-// e^-x overflows to infinity beyond 88.4, so that a very negative x gives 0.
+// numerator / (1 + e^-x); the power overflows to infinity, so that a very negative x gives 0.
 HWY_INLINE F over_one_plus_exp(F numerator, F x) {
-  return numerator / (splat(1) + exp_in_range(clamp(hn::Neg(x), splat(-88), splat(88.9F))));
+  const Power p = power(clamp(x, splat(-88.9F), splat(88)), -kLog2E);
+  return numerator / hn::MulAdd(p.whole, p.fraction, splat(1));
 }
 HWY_INLINE F sigmoid(F x) { return over_one_plus_exp(splat(1), x); }
 HWY_INLINE F silu(F x) { return over_one_plus_exp(x, x); }
@@ -58,11 +79,13 @@ HWY_INLINE F tanh(F x) {
       hn::IfThenElse(a < splat(0.2F), near_zero, (splat(1) - e) / (splat(1) + e)), x);
 }
 
-// 1 - erf(a) for a >= 0, within 2e-7: Abramowitz and Stegun, 7.1.26.
-HWY_INLINE F erfc_of_positive(F a) {
-  const F t = splat(1) / polynomial(a, 1.F, 0.3275911F);
-  return t * polynomial(t, 0.254829592F, -0.284496736F, 1.421413741F, -1.453152027F, 1.061405429F) *
-         exp_of_negative(hn::Neg(a) * a);
+// The normal distribution's share beyond a, for a in [0, 8], within 4e-7: a minimax fit of its
+// logarithm.
+HWY_INLINE F normal_tail(F a) {
+  const Power p = power(polynomial(a, -1.F, -1.15113738F, -0.458947977F, -0.0532036786F,
+                                   0.00796425438F, -0.000739218236F, 3.02843628e-05F),
+                        1);
+  return p.whole * p.fraction;
 }
 
 HWY_INLINE F erf(F x) {
@@ -70,13 +93,15 @@ HWY_INLINE F erf(F x) {
   const F near_zero =
       a * polynomial(a * a, 1.12837917F, -0.376126389F, 0.112837917F, -0.0268661706F);
   return hn::CopySignToAbs(
-      hn::IfThenElse(a < splat(0.25F), near_zero, splat(1) - erfc_of_positive(a)), x);
+      hn::IfThenElse(a < splat(0.25F), near_zero,
+                     hn::NegMulAdd(splat(2), normal_tail(hn::Min(splat(8), a * splat(1.41421356F))),
+                                   splat(1))),
+      x);
 }
 
 HWY_INLINE F gelu(F x) {
-  const F a = hn::Min(splat(20), hn::Abs(x));
-  return hn::MulAdd(a * splat(-0.5F), erfc_of_positive(a * splat(0.707106781F)),
-                    hn::Max(splat(0), x));
+  const F a = hn::Min(splat(8), hn::Abs(x));
+  return hn::NegMulAdd(a, normal_tail(a), hn::Max(splat(0), x));
 }
 
 // x = m 2^e with m near 1, and ln m = 2 atanh((m - 1) / (m + 1)) as a series.
