@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import rabbet
 from helpers import assert_same, random_array
-from tflite_builder import LiteRT, Net, circle, node, variable
+from tflite_builder import LiteRT, Net, circle, everywhere, node, variable
 from tflite_cases import f, q, w
 
 CHAIN = {
@@ -43,6 +43,7 @@ def test_real_package(models, tmp_path, form):
     assert_same(model.run(feeds), LiteRT((folder / "add.tflite").read_bytes()).run(feeds))
 
 
+@everywhere
 def test_connected_models(tmp_path, backend):
     model = rabbet.load(chain(tmp_path), backend)
     x, y = random_array(4), random_array(4, seed=1)

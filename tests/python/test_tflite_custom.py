@@ -7,7 +7,7 @@ import pytest
 import rabbet
 from flatbuffers import flexbuffers
 from helpers import Graph, assert_same, ort_run
-from tflite_builder import LiteRT, Net, circle, node
+from tflite_builder import LiteRT, Net, circle, node, on_the_host
 from tflite_cases import f, strides, w
 
 
@@ -24,6 +24,7 @@ def onnx(op, x, *operands, opset=23, **attributes):
     return ort_run(g.build(made), {"x": x})[made]
 
 
+@on_the_host
 def test_instance_norm(backend):
     scale, shift = w(3), w(3)
     x, y = run(
@@ -34,12 +35,14 @@ def test_instance_norm(backend):
     assert_same(y, np.maximum(expected.transpose(0, 2, 3, 1), 0))
 
 
+@on_the_host
 def test_rms_norm(backend):
     x, y = run(node("RMS_NORM", f(2, 3, 8), scale := w(8), epsilon=0.1), backend=backend)
     assert_same(y, onnx("RMSNormalization", x, scale.data, epsilon=0.1))
 
 
 @pytest.mark.parametrize("mode", [0, 1])
+@on_the_host
 def test_rope(backend, mode):
     angles = w(1, 3, 4).data * 4
     widen = (lambda x: np.repeat(x, 2, -1)) if mode else (lambda x: np.tile(x, 2))
@@ -49,6 +52,7 @@ def test_rope(backend, mode):
 
 
 @pytest.mark.parametrize("sequences", [False, True])
+@on_the_host
 def test_gru(backend, sequences):
     weights, bias, recurrent, recurrent_bias, state = w(12, 3), w(12), w(12, 4), w(12), w(1, 4)
     operands = f(5, 1, 3), weights, bias, recurrent, recurrent_bias, state
@@ -75,6 +79,7 @@ def test_batch_matmul_v2():
 @pytest.mark.parametrize(
     ("padding", "size", "shape"), [(1, 2, [8, 12]), (1, 3, [8, 12]), (2, 3, [9, 13])]
 )
+@on_the_host
 def test_transposed_convolution_with_bias(backend, padding, size, shape):
     x, weights, bias = f(1, 4, 6, 3), w(2, size, size, 3), w(2)
     custom = struct.pack("<3i", padding, 2, 2)
@@ -84,6 +89,7 @@ def test_transposed_convolution_with_bias(backend, padding, size, shape):
     assert_same(y, *LiteRT(twin.bytes()).run(twin.feeds()).values())
 
 
+@on_the_host
 def test_pooling_pair(backend):
     custom = struct.pack("<10i", 1, 3, 2, 3, 2, 0, 0, 0, 0, 0)
     top, places, spread = f(), f(), f()

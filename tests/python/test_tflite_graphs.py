@@ -9,7 +9,17 @@ import rabbet
 from ai_edge_litert import schema_py_generated as tflite
 from flatbuffers import flexbuffers
 from helpers import assert_same
-from tflite_builder import LiteRT, Net, T, assert_as_litert, constant, node, pack
+from tflite_builder import (
+    LiteRT,
+    Net,
+    T,
+    assert_as_litert,
+    constant,
+    everywhere,
+    node,
+    on_the_host,
+    pack,
+)
 from tflite_cases import b, bias, f, i, q, qw, strides, typed, w
 
 
@@ -26,6 +36,7 @@ def two_branches(net):
     return net.subgraph(node("ADD", x, y, out=f(2, 3))).subgraph(node("MUL", x, y, out=f(2, 3)))
 
 
+@everywhere
 def test_if(backend):
     choice = node(
         "IF", b(), f(2, 3), f(2, 3), out=f(2, 3), thenSubgraphIndex=1, elseSubgraphIndex=2
@@ -76,6 +87,7 @@ def grow(_, x):
 
 @pytest.mark.parametrize("start", [0, 7, i(low=0, high=7)], ids=["unrolled", "never", "from data"])
 @pytest.mark.parametrize("body", [add_row, grow])
+@on_the_host
 def test_while(backend, start, body):
     assert_as_litert(loop(start, body), backend, runs=4)
 
@@ -103,6 +115,7 @@ def accumulator():
     return initialised(Net(once, *nodes, outputs=[result(nodes[2])]))
 
 
+@everywhere
 def test_resource_variables(backend):
     assert_as_litert(accumulator(), backend, runs=4)
 
@@ -144,12 +157,14 @@ def test_signatures_share_state():
 
 @pytest.mark.parametrize("op", ["COMPLEX_ABS", "REAL", "IMAG", "CAST"])
 @pytest.mark.parametrize("length", [[1, 64], [4, 16]])
+@on_the_host
 def test_fourier_transform(backend, op, length):
     spectrum = node("RFFT2D", f(2, 3, 50), length, out=typed(np.complex64))
     turned = node("TRANSPOSE", result(spectrum), [2, 0, 1])
     assert_as_litert(Net(spectrum, turned, node(op, result(turned), out=f())), backend, "optimized")
 
 
+@on_the_host
 def test_half_precision_weights(backend):
     weights = node("DEQUANTIZE", T((5, 3, 3, 4), np.float16).constant(), out=f(5, 3, 3, 4))
     convolution = node("CONV_2D", f(1, 6, 6, 4), result(weights), w(5), **strides())
@@ -161,6 +176,7 @@ def packed(values):
     return nibbles[::2] | nibbles[1::2] << 4
 
 
+@on_the_host
 def test_four_bit_weights(backend):
     x, weights = q(2, 15), replace(i(7, 15, low=-7, high=8, dtype=np.int8), scale=0.05).constant()
     stored = replace(weights, data=packed(weights.data)).with_fields(type=tflite.TensorType.INT4)

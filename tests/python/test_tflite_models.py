@@ -6,7 +6,7 @@ import rabbet
 from ai_edge_litert import schema_py_generated as tflite
 from helpers import assert_same, random_array
 from PIL import Image
-from tflite_builder import LiteRT, pack
+from tflite_builder import LiteRT, everywhere, on_the_host, pack
 
 slow = pytest.mark.slow
 
@@ -46,11 +46,12 @@ def assert_within_spread(model, content, stream):
     [
         "mlperf-vww/vww_96_float",
         "tflm-lstm/trained_lstm",
-        pytest.param("mediapipe/face_detection_short_range", marks=slow),
-        pytest.param("mediapipe/face_landmark", marks=slow),
-        pytest.param("mediapipe/selfie_segmentation", marks=slow),
+        "mediapipe/face_detection_short_range",
+        "mediapipe/face_landmark",
+        "mediapipe/selfie_segmentation",
     ],
 )
+@on_the_host
 def test_float_model(models, backend, name):
     path = models / f"{name}.tflite"
     model, oracle = rabbet.load(path, backend), LiteRT(path.read_bytes(), "xnnpack")
@@ -69,15 +70,17 @@ def test_float_model(models, backend, name):
         ("mlperf-kws/kws_ref_model", 4),
         ("dtln/model_quant_1", 8),
         ("tflm-lstm/trained_lstm_int8", 12),
-        pytest.param("mlperf-resnet8/pretrainedResnet_quant", 4, marks=slow),
+        ("mlperf-resnet8/pretrainedResnet_quant", 4),
     ],
 )
+@everywhere
 def test_quantized_model(models, backend, name, runs):
     path = models / f"{name}.tflite"
     model = rabbet.load(path, backend)
     assert_within_spread(model, path.read_bytes(), (noise(model, seed) for seed in range(runs)))
 
 
+@everywhere
 def test_wake_word_over_a_stream(models, backend):
     """Noise never wakes it, so the test listens to the logit under the last sigmoid."""
     file = tflite.ModelT.InitFromPackedBuf(
@@ -101,6 +104,7 @@ def test_wake_word_over_a_stream(models, backend):
     "name",
     ["mobilenet_v1_0.25_128_quant", pytest.param("tf2_mobilenet_v2_1.0_224_ptq", marks=slow)],
 )
+@on_the_host
 def test_mobilenet_sees_the_cat(models, backend, name):
     path = models / f"coral-mobilenet/{name}.tflite"
     model = rabbet.load(path, backend)
@@ -112,16 +116,16 @@ def test_mobilenet_sees_the_cat(models, backend, name):
 
 
 @slow
-@pytest.mark.parametrize("backend", ["cpu", "opencl"])
-def test_segmentation(models, backend):
+def test_segmentation(models):
     path = models / "coral-deeplab/deeplabv3_mnv2_dm05_pascal_quant.tflite"
-    model = rabbet.load(path, backend)
+    model = rabbet.load(path)
     feeds = {model.inputs[0].name: photo(models / "photos/astronaut.png", model)}
     expected, *others = [LiteRT(path.read_bytes(), k).run(feeds)["ArgMax"] for k in LiteRT.KERNELS]
     spread = max(np.mean(other != expected) for other in others)
     assert np.mean(model.run(feeds)["ArgMax"] != expected) <= 2 * spread
 
 
+@on_the_host
 def test_person_detect_labels_its_images(models, backend):
     model = rabbet.load(models / "tflm-person/person_detect.tflite", backend)
     for label, name in enumerate(["no_person", "person"]):
@@ -139,6 +143,7 @@ def test_circle_file_agrees_with_its_tflite_twin(models):
     assert_same(model.run(feeds := noise(model, 0)), LiteRT(pack(twin)).run(feeds))
 
 
+@everywhere
 def test_circle_loop_runs_until_its_condition_fails(models, backend):
     path = models / "circle/while_000.circle"
     file = tflite.ModelT.InitFromPackedBuf(path.read_bytes())

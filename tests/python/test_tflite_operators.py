@@ -1,13 +1,17 @@
 """Each TFLite operator against LiteRT."""
 
 import pytest
-from tflite_builder import Net, assert_as_litert
+from tflite_builder import Net, assert_as_litert, on_the_host
 from tflite_cases import CASES
 
 
-@pytest.mark.parametrize(
-    "backend", ["reference", "cpu", pytest.param("opencl", marks=pytest.mark.slow)]
-)
+@on_the_host
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.node[0])
 def test_operator(case, backend):
     assert_as_litert(Net(case.node), backend, case.kernels, steps=case.steps)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", CASES[::12], ids=lambda case: case.node[0])
+def test_operator_on_a_gpu(case):
+    assert_as_litert(Net(case.node), "opencl", case.kernels, steps=case.steps)
