@@ -83,7 +83,7 @@ def test_quantized_keyword_spotter(models, form):
         np.testing.assert_allclose(found, wanted, rtol=0, atol=2 / 255)
 
 
-LARGE = [name for name in [*known.EXPORTED, "piper", "kokoro"] if "distilgpt2" not in name]
+LARGE = [name for name in known.EXPORTED if "distilgpt2" not in name]
 
 
 @pytest.mark.parametrize("name", ["magika", *(pytest.param(name, marks=slow) for name in LARGE)])
@@ -91,6 +91,38 @@ def test_agrees_with_onnx_runtime(name):
     model, expected = rabbet.load(path := path_of(name)), oracle(path)
     for seed in range(2):
         assert_same(model.run(feeds := known.inputs(name, seed)), expected(feeds))
+
+
+def assert_within_spread(found, source, feeds, key):
+    """For an output so ill-conditioned that ONNX Runtime's own settings disagree about it."""
+    plain, optimised = (ort_run(source, feeds, optimize)[key] for optimize in (False, True))
+    assert found[key].shape == plain.shape
+    assert abs(found[key] - plain).max() <= 3 * abs(optimised - plain).max()
+
+
+@slow
+def test_piper():
+    model = rabbet.load(path := path_of("piper"))
+    for seed in range(2):
+        assert_within_spread(model.run(feeds := known.inputs("piper", seed)), path, feeds, "output")
+
+
+@slow
+def test_kokoro():
+    """It takes the phase of bins that hold only rounding errors, so it is compared in halves."""
+    model, feeds = onnx.load(path_of("kokoro")), known.inputs("kokoro")
+    stft = next(node for node in model.graph.node if node.op_type == "STFT")
+    spectrum = onnx.helper.make_tensor_value_info(stft.output[0], onnx.TensorProto.FLOAT, None)
+    model.graph.output.append(spectrum)
+    found = rabbet.load(source := model.SerializeToString()).run(feeds)
+    assert np.isfinite(found["waveform"]).all()
+    assert_within_spread(found, source, feeds, spectrum.name)
+
+    wanted = ort_run(source, feeds)
+    model.graph.node.remove(stft)
+    model.graph.input.append(spectrum)
+    feeds[spectrum.name] = wanted[spectrum.name]
+    assert_same(rabbet.load(model.SerializeToString()).run(feeds), wanted)
 
 
 @slow
@@ -132,9 +164,8 @@ def test_minilm_after_onnx_runtimes_optimiser(half):
 
     path = path_of("minilm_l6")
     optimised = optimize_model(str(path), num_heads=12, hidden_size=384, opt_level=0)
-        if half:
+    if half:
         optimised.model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
-        
         optimised.convert_float_to_float16(use_symbolic_shape_infer=False)
     assert "Attention" in {node.op_type for node in optimised.model.graph.node}
     model, feeds = rabbet.load(optimised.model.SerializeToString()), padded_tokens()

@@ -350,6 +350,13 @@ def test_is_within_a_step_of_onnx_runtime(op, operands, opset, attributes, backe
     compare(op, operands, opset, attributes, backend, steps=1)
 
 
+def test_the_phase_of_silence_is_a_number():
+    g = Graph()
+    spectrum = g.STFT(g.input("x", [1, 8, 1]), np.int64(4), None, np.int64(4))
+    phase = g.Atan(g.Div(g.Gather(spectrum, 1, axis=3), g.Gather(spectrum, 0, axis=3)))
+    assert np.isfinite(rabbet.load(g.build(phase)).run({"x": np.ones((1, 8, 1), f32)})[phase]).all()
+
+
 def test_random_numbers_have_their_distributions():
     g, n = Graph(), 40_000
     source = g.build(

@@ -106,7 +106,10 @@ Results stft(const Call& call) {
   const Complex frames = complex_of(signal).with([&](Value v) {
     return window ? gather(v, samples, 1) * widened(window) : gather(v, samples, 1);
   });
-  return result_of(call, transform(frames, call.flag("onesided", true) ? n / 2 + 1 : n, -1));
+  const Complex y = transform(frames, call.flag("onesided", true) ? n / 2 + 1 : n, -1);
+  // Exporters spell a phase as atan(im / re), plus pi if im > 0 and else minus. An exact zero would
+  // give NaN in silence, and -pi where atan2 gives pi, so zero is taken from above.
+  return result_of(call, {y.re, y.im + 1e-30});
 }
 
 Value cosine_window(const Call& call, double a0, double a1, double a2) {
