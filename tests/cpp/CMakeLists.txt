@@ -9,4 +9,5 @@ add_library(rabbet_bare SHARED ${stand_ins}
   "$<FILTER:$<TARGET_PROPERTY:rabbet_parts,INTERFACE_SOURCES>,EXCLUDE,${optional}>")
 target_link_libraries(rabbet_bare PRIVATE rabbet_internal)
 target_link_options(rabbet_bare PRIVATE LINKER:--no-undefined)
-set_property(SOURCE model_plans_test.cpp PROPERTY COMPILE_DEFINITIONS RABBET_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+set_property(SOURCE model_plans_test.cpp operator_docs_test.cpp
+  PROPERTY COMPILE_DEFINITIONS RABBET_SOURCE_DIR="${PROJECT_SOURCE_DIR}")

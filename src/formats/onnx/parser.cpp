@@ -1,9 +1,9 @@
 // ModelProto to Body. A function is parsed anew for each call, with that call's attributes.
-#include <algorithm>
-
 #include "base/error.h"
+#include "formats/onnx/fields.h"
 #include "formats/onnx/operators.h"
 #include "formats/onnx/order.h"
+#include "formats/onnx/scope.h"
 #include "formats/onnx/tensors.h"
 #include "formats/onnx/wire.h"
 #include "ir/evaluate.h"
@@ -11,66 +11,7 @@
 namespace rabbet::onnx {
 namespace {
 
-constexpr int kMaxNesting = 100;
 constexpr int64_t kMaxExpandedBytes = int64_t{64} << 20;  // Of functions, over all their calls.
-
-// Field numbers, message by message.
-namespace model {
-enum : uint8_t {
-  kIrVersion = 1,
-  kProducer,
-  kDomain = 4,
-  kVersion,
-  kDoc,
-  kGraph,
-  kOpsets,
-  kMetadata = 14,
-  kFunctions = 25
-};
-}
-namespace graph {
-enum : uint8_t {
-  kNodes = 1,
-  kName,
-  kInitializers = 5,
-  kDoc = 10,
-  kInputs,
-  kOutputs,
-  kSparseInitializers = 15
-};
-}
-namespace node {
-enum : uint8_t { kInputs = 1, kOutputs, kName, kType, kAttributes, kDomain = 7, kOverload };
-}
-namespace function {
-enum : uint8_t {
-  kName = 1,
-  kInputs = 4,
-  kOutputs,
-  kNodes = 7,
-  kOpsets = 9,
-  kDomain,
-  kDefaults,
-  kOverload = 13
-};
-}
-namespace attribute {
-enum : uint8_t {
-  kName = 1,
-  kReal,
-  kInteger,
-  kString,
-  kTensor,
-  kGraph,
-  kReals,
-  kIntegers,
-  kStrings
-};
-enum : uint8_t { kType = 20, kReference, kSparseTensor };
-}  // namespace attribute
-constexpr uint32_t kTensorName = 8;
-
-using Opsets = std::map<Bytes, int64_t>;
 
 Bytes plain_domain(Bytes domain) { return domain == "ai.onnx" ? "" : domain; }
 
@@ -83,64 +24,6 @@ Opsets with_imports(Opsets opsets, const std::vector<Bytes>& imports) {
     opsets[plain_domain(single(entry, 1))] = integer_field(entry, 2);
   return opsets;
 }
-
-// What the nodes of a body inherit from the function call, if any, that they stand in.
-struct Setting {
-  Opsets opsets;
-  std::string prefix;
-  std::vector<Attribute> arguments;
-  int depth = 0;
-};
-
-// The names that a body can see.
-class Scope {
- public:
-  Scope(const Setting& setting, Scope* outer)
-      : setting(setting), depth(1 + (outer ? outer->depth : setting.depth)), outer_(outer) {
-    if (depth > kMaxNesting) {
-      fail(Error::Kind::limit, "graphs and functions nest more than {} deep", kMaxNesting);
-    }
-  }
-
-  Slot define(Bytes name) {
-    const auto slot = static_cast<Slot>(body->names.size());
-    if (!slots_.emplace(name, slot).second) fail("tensor '{}' is defined twice", name);
-    body->names.push_back(setting.prefix + std::string(name));
-    body->constants.emplace_back();
-    return slot;
-  }
-
-  Slot own(Bytes name) const {
-    const auto found = slots_.find(name);
-    return found == slots_.end() ? kNoSlot : found->second;
-  }
-
-  // A constant of an outer body is copied, so that it stays a constant in a loop's own plan.
-  Slot find(Bytes name) {
-    if (const Slot slot = own(name); slot != kNoSlot || !outer_) return slot;
-    const Slot outer = outer_->find(name);
-    if (outer == kNoSlot) return kNoSlot;
-    const Slot inner = define(name);
-    // Inputs take the first slots, and their constants are only defaults.
-    if (outer >= std::ssize(outer_->body->inputs)) {
-      body->constants[inner] = outer_->body->constants[outer];
-    }
-    if (!body->constants[inner]) body->captures.push_back({outer, inner});
-    return inner;
-  }
-
-  void add_output(Bytes name) {
-    if (body->outputs.emplace_back(find(name)) == kNoSlot) fail("nothing gives output '{}'", name);
-  }
-
-  const Setting& setting;
-  const int depth;
-  const std::shared_ptr<Body> body = std::make_shared<Body>();
-
- private:
-  Scope* outer_;
-  std::unordered_map<Bytes, Slot> slots_;
-};
 
 class Parser {
  public:
@@ -165,10 +48,10 @@ class Parser {
       body.constants[slot] = std::move(constant);
     };
     for (const Bytes tensor : repeated(message, graph::kInitializers)) {
-      initialize(single(tensor, kTensorName), tensors_.dense(tensor));
+      initialize(single(tensor, tensor::kName), tensors_.dense(tensor));
     }
     for (const Bytes tensor : repeated(message, graph::kSparseInitializers)) {
-      initialize(single(single(tensor, 1), kTensorName), tensors_.sparse(tensor));
+      initialize(single(single(tensor, 1), tensor::kName), tensors_.sparse(tensor));
     }
     read_nodes(repeated(message, graph::kNodes), scope);
     for (const Bytes output : repeated(message, graph::kOutputs)) {

@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "base/error.h"
+#include "formats/onnx/fields.h"
 #include "formats/onnx/wire.h"
 #include "ir/evaluate.h"
 
@@ -13,25 +14,10 @@ namespace rabbet::onnx {
 namespace {
 
 namespace fs = std::filesystem;
+using namespace tensor;
 
 // Constants up to this size are read at once, so that equal ones merge and shapes cost no page.
 constexpr int64_t kSmallBytes = 128;
-
-// Fields of TensorProto.
-enum : uint8_t {
-  kDims = 1,
-  kDataType,
-  kSegment,
-  kFloats,
-  kInt32s,
-  kInt64s = 7,
-  kName,
-  kRaw,
-  kDoubles,
-  kUint64s,
-  kExternalData = 13,
-  kDataLocation
-};
 
 int packed_bits(DType dtype) { return dtype == DType::boolean ? 8 : bits_of(dtype); }
 int64_t packed_size(const Type& type) {

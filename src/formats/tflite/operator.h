@@ -150,6 +150,7 @@ Operators signal_operators();
 Operators detection_operators();
 Operators stablehlo_operators();
 
+std::vector<Operators> all_operators();
 // Null if there is none.
 const Operator* find_operator(std::string_view name, bool is_custom);
 std::string builtin_name(int code, bool is_circle);

@@ -60,11 +60,15 @@ std::string builtin_name(int code, bool is_circle) {
   return fmt::format("BUILTIN_{}", code);
 }
 
+std::vector<Operators> all_operators() {
+  return {linear_operators(),    math_operators(),      shape_operators(),     image_operators(),
+          reduction_operators(), index_operators(),     recurrent_operators(), control_operators(),
+          signal_operators(),    detection_operators(), stablehlo_operators()};
+}
+
 const Operator* find_operator(std::string_view name, bool is_custom) {
-  for (const Operators table :
-       {linear_operators(), math_operators(), shape_operators(), image_operators(),
-        reduction_operators(), index_operators(), recurrent_operators(), control_operators(),
-        signal_operators(), detection_operators(), stablehlo_operators()}) {
+  static const std::vector<Operators> tables = all_operators();
+  for (const Operators table : tables) {
     for (const Operator& op : table) {
       if (op.name == name && (op.options.tag == kCustom.tag) == is_custom) return &op;
     }
