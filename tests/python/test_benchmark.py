@@ -1,0 +1,34 @@
+"""The benchmark runs, and reports what it could not measure."""
+
+import json
+import os
+import subprocess
+import sys
+
+from helpers import ROOT
+
+
+def benchmark(*options, **variables):
+    command = [sys.executable, "-m", "bench", "--quick", "--suites", "streaming", "--threads", "1"]
+    environment = os.environ | {name: str(value) for name, value in variables.items()}
+    return subprocess.run(
+        [*command, *options], cwd=ROOT, env=environment, capture_output=True, text=True, timeout=300
+    )
+
+
+def test_compares_the_same_work(shared, tmp_path):
+    done = benchmark("--models", "dtln", "--json", tmp_path / "out.json", RABBET_SHARED=shared)
+    assert done.returncode == 0, done.stderr
+    assert "\n| dtln | " in done.stdout
+    (table,) = json.loads((tmp_path / "out.json").read_text())["tables"].values()
+    assert list(table["dtln"]) == ["rabbet ms", "ONNX Runtime ms", "speed-up", "difference"]
+    assert table["dtln"]["difference"] < 1e-4
+
+
+def test_names_models_that_are_absent_or_fail(tmp_path):
+    (tmp_path / "models" / "dtln").mkdir(parents=True)
+    (tmp_path / "models" / "dtln" / "model_1.onnx").touch()
+    done = benchmark(RABBET_SHARED=tmp_path)
+    assert done.returncode == 1
+    assert "left out gtcrn" in done.stderr
+    assert "failed: dtln\n" in done.stderr
