@@ -10,9 +10,12 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
+import rabbet
 
 from bench import models
 from bench.table import Ratio, Row, Table
@@ -42,10 +45,6 @@ def median_ms(run: Callable[[], object]) -> float:
     return 1000 * statistics.median(times)
 
 
-def _pytorch(*arguments: object) -> list[str]:
-    return [sys.executable, "-m", "bench.gpu_torch", *map(str, arguments)]
-
-
 def exported(work: Work) -> Path:
     path = models.CACHE / "gpu" / f"{work[0]}_{work[1]}.onnx"
     if not path.exists():
@@ -53,50 +52,59 @@ def exported(work: Work) -> Path:
     return path
 
 
-def measure(path: Path, device: str, precision: str) -> Figures:
-    import rabbet
-
+def measure(work: Work, device: str, precision: str) -> Figures:
+    path = exported(work)
     arrays = dict(np.load(path.with_suffix(".npz")))
     expected = arrays.pop("output")
     inputs = {name: rabbet.DeviceTensor.upload(device, x) for name, x in arrays.items()}
     out = {"output": rabbet.DeviceTensor.upload(device, np.zeros_like(expected))}
-    with tempfile.TemporaryDirectory() as cache:
-        os.environ["RABBET_CACHE_DIR"] = cache
-        first = []
-        for _ in ("empty cache", "warm cache"):
-            start = time.perf_counter()
-            model = rabbet.load(path, backend=device, precision=precision)
-            model.run(inputs, out=out)
-            first.append(time.perf_counter() - start)
+    start = time.perf_counter()
+    model = rabbet.load(path, backend=device, precision=precision)
+    model.run(inputs, out=out)
+    first = time.perf_counter() - start
     milliseconds = median_ms(lambda: model.run(inputs, out=out))
     with out["output"].map() as found:
         error = float(np.abs(found - expected).max() / np.abs(expected).max())
-    figures = {"ms": milliseconds, "launches": model.plan()["launches"], "error": error}
-    return figures | {"first s": first[0], "warm s": first[1]}
+    launches = model.plan()["launches"]
+    return {"ms": milliseconds, "launches": launches, "error": error, "warm cache s": first}
 
 
-def _baselines() -> dict[Work, Figures]:
+def on_cuda(work: Work) -> Figures:
+    with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, RABBET_CACHE_DIR=cache):
+        cold = measure(work, "cuda", "f16")["warm cache s"]
+        return measure(work, "cuda", "f16") | {"empty cache s": cold}
+
+
+def _pytorch(*arguments: object) -> list[str]:
+    return [sys.executable, "-m", "bench.gpu_torch", *map(str, arguments)]
+
+
+def _prepare(work: Work) -> None:
+    """NVIDIA's OpenCL compiles one kernel at a time in a process, so each model gets its own."""
+    plan = [sys.executable, "-m", "rabbet", "plan", str(exported(work)), "--backend", "opencl"]
+    subprocess.run(plan, check=True, stdout=subprocess.DEVNULL)
+
+
+def _baselines(workers: dict[Work, subprocess.Popen[bytes]]) -> dict[Work, Figures]:
     """All compile at once; then each is timed while the others wait."""
-    pipe = subprocess.PIPE
-    workers = {
-        work: subprocess.Popen(_pytorch("time", *work), stdin=pipe, stdout=pipe, bufsize=0)
-        for work in COMPARED
-    }
     for work, worker in workers.items():
         if not worker.stdout or worker.stdout.readline() != b"compiled\n":
             raise RuntimeError(f"PyTorch could not compile {work}")
     return {work: json.loads(worker.communicate(b"\n")[0]) for work, worker in workers.items()}
 
 
-def _table(device: str, precision: str, peer: str, baselines: dict[Work, Figures]) -> Table:
-    table = Table(f"{device}, {precision}")
+def _table(
+    title: str, ours: Callable[[Work], Figures], peer: str, baselines: dict[Work, Figures]
+) -> Table:
+    table = Table(title)
     for work in ALL:
-        figures = measure(exported(work), device, precision)
+        figures = ours(work)
         row: Row = dict(figures)
         if work in baselines:
-            row[f"PyTorch {peer} ms"] = baselines[work][peer]
+            row[f"{peer} ms"] = baselines[work][peer]
             speedup = baselines[work][peer] / figures["ms"]
             row["speed-up"] = Ratio(speedup) if work[1] == 1 else speedup
+            row[f"{peer} error"] = baselines[work][f"{peer} error"]
         table.rows[work[0] + (f", batch {work[1]}" if work[1] > 1 else "")] = row
     return table
 
@@ -104,14 +112,20 @@ def _table(device: str, precision: str, peer: str, baselines: dict[Work, Figures
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--alone", action="store_true", help="do not time PyTorch")
-    alone = parser.parse_args().alone
     # NVIDIA's driver has a cache of its own, which would hide the time to compile.
     os.environ["CUDA_CACHE_DISABLE"] = "1"
+    pipe = subprocess.PIPE
+    workers = {
+        work: subprocess.Popen(_pytorch("time", *work), stdin=pipe, stdout=pipe, bufsize=0)
+        for work in ([] if parser.parse_args().alone else COMPARED)
+    }
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(exported, ALL))
-    baselines = {} if alone else _baselines()
-    for setting in [("cuda", "f16", "compiled"), ("opencl", "f32", "eager")]:
-        print(_table(*setting, baselines).markdown(), flush=True)
+        list(pool.map(_prepare, ALL))
+    baselines = _baselines(workers)
+    on_opencl = partial(measure, device="opencl", precision="f32")
+    print(*(f"{device['backend']}: {device['name']}\n" for device in rabbet.devices()), sep="")
+    print(_table("CUDA, float16", on_cuda, "torch.compile", baselines).markdown(), flush=True)
+    print(_table("OpenCL, float32", on_opencl, "eager", baselines).markdown())
 
 
 if __name__ == "__main__":

@@ -4,9 +4,9 @@
 `time NAME BATCH` compiles, says so, and when it reads a line prints its timings as JSON.
 """
 
+import copy
 import json
 import sys
-import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -57,7 +57,9 @@ def _export(name: str, batch: int, path: Path) -> None:
     export(network, inputs, ["output"], path)
 
 
-def _on_device(network: nn.Module, inputs: Inputs, dtype: torch.dtype) -> Callable[[], object]:
+def _on_device(
+    network: nn.Module, inputs: Inputs, dtype: torch.dtype
+) -> Callable[[], torch.Tensor]:
     layout = torch.channels_last if dtype == torch.float16 else torch.contiguous_format
     network.to("cuda", dtype, memory_format=layout)
     operands = [
@@ -70,26 +72,29 @@ def _on_device(network: nn.Module, inputs: Inputs, dtype: torch.dtype) -> Callab
 def _time(name: str, batch: int) -> None:
     torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.benchmark = True
-    eager = _on_device(*_build(name, batch), torch.float32)
     network, inputs = _build(name, batch)
+    expected = network(*inputs.values())
+    eager = _on_device(copy.deepcopy(network), inputs, torch.float32)
     network.compile()
     compiled = _on_device(network, inputs, torch.float16)
-    start = time.perf_counter()
     compiled()
-    compile_seconds = time.perf_counter() - start
-    compiled()
+    print("compiled", flush=True)
+    input()
+
+    figures = {
+        f"{peer} error": ((run().cpu() - expected).abs().max() / expected.abs().max()).item()
+        for peer, run in [("eager", eager), ("torch.compile", compiled)]
+    }
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         compiled()
-    print("compiled", flush=True)
-    input()
 
     def to_the_end(launch: Callable[[], object]) -> float:
         stream = torch.cuda.current_stream()
         return median_ms(lambda: (launch(), stream.synchronize()))
 
-    times = {"eager": to_the_end(eager), "compiled": to_the_end(graph.replay)}
-    print(json.dumps(times | {"compile_seconds": compile_seconds}))
+    figures |= {"eager": to_the_end(eager), "torch.compile": to_the_end(graph.replay)}
+    print(json.dumps(figures))
 
 
 if __name__ == "__main__":

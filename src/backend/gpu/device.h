@@ -42,6 +42,7 @@ struct Limits {
   bool doubles = false;
   bool cpu = false;  // Compiling is slow, and literal extents gain little.
   bool tensor_cores = false, clusters = false, dependent_launch = false;
+  bool warp_groups = false;  // Four warps multiply straight from shared memory.
 };
 
 struct KernelCode {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <cstring>
 #include <numeric>
 
@@ -20,13 +21,24 @@ uint16_t half_bits(float value) {
   return sign | (magnitude - 0x38000000 + 0xfff + (magnitude >> 13 & 1)) >> 13;
 }
 
-// Turns floats into halves, which then fill the first half of their memory.
-void narrow(std::byte* elements, int64_t size) {
-  for (int64_t i = 0; i < size; ++i) {
-    float value = 0;
-    std::memcpy(&value, elements + 4 * i, sizeof value);
-    const uint16_t bits = half_bits(value);
-    std::memcpy(elements + 2 * i, &bits, sizeof bits);
+// Turns floats into halves, which then fill the first half of their memory. Activations are mostly
+// of one sign, so a sum suffers from the total of its weights' errors: a weight that is close to a
+// tie rounds whichever way brings that total back toward zero.
+void narrow(std::byte* elements, const Packing& packing) {
+  constexpr float kLeeway = 0x1p-14f, kSmallest = 0x1p-14f, kLargest = 65000;
+  std::vector<float> totals(packing.sum_stride);
+  for (int64_t i = 0; i < packing.size;) {
+    for (float& total : totals) {
+      float exact = 0;
+      std::memcpy(&exact, elements + 4 * i, sizeof exact);
+      const float size = std::abs(exact);
+      const bool normal = size > kSmallest && size < kLargest;
+      const float leeway = normal ? size * kLeeway : 0;
+      const uint16_t bits = half_bits(exact - std::clamp(total, -leeway, leeway));
+      const uint32_t widened = (bits & 0x8000u) << 16 | (((bits & 0x7fffu) << 13) + 0x38000000);
+      if (normal) total += std::bit_cast<float>(widened) - exact;
+      std::memcpy(elements + 2 * i++, &bits, sizeof bits);
+    }
   }
 }
 
@@ -74,7 +86,7 @@ std::shared_ptr<const std::byte> pack(const Constant& constant, const Packing& p
   if (has_gaps) std::memset(packed.get(), 0, bytes);
   copy_strided(packed.get(), packing.strides, source.data, source.strides, type.shape,
                size_of(type.dtype));
-  if (packing.dtype != type.dtype) narrow(packed.get(), packing.size);
+  if (packing.dtype != type.dtype) narrow(packed.get(), packing);
   return packed;
 }
 

@@ -37,7 +37,8 @@ std::shared_ptr<DeviceMemory> import_once(gpu::Device& device, const Tensor& hos
   const std::lock_guard lock(mutex);
   std::erase_if(imports, [](const auto& entry) { return entry.second.expired(); });
   const auto* const start = static_cast<const std::byte*>(host.data());
-  if (auto last = imports.lower_bound(start + host.bytes()); last-- != imports.begin()) {
+  if (const auto next = imports.lower_bound(start + host.bytes()); next != imports.begin()) {
+    const auto last = std::prev(next);
     if (auto held = last->second.lock(); held && last->first + held->bytes > start) {
       if (last->first == start && held->bytes == host.bytes() && &held->device == &device) {
         return held;

@@ -29,7 +29,8 @@ class CudaDevice final : public Device {
               .doubles = true,
               .tensor_cores = architecture_ >= 80,
               .clusters = architecture_ >= 90,
-              .dependent_launch = architecture_ >= 90};
+              .dependent_launch = architecture_ >= 90,
+              .warp_groups = architecture_ == 90};
   }
 
   std::string toolchain() override {

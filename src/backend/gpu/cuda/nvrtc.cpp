@@ -74,7 +74,9 @@ std::string nvrtc_version() {
 }
 
 std::string compile_cubin(const KernelCode& code, int architecture) {
-  const std::string target = fmt::format("--gpu-architecture=sm_{}", architecture);
+  // The "a" admits the instructions that only this architecture has.
+  const std::string target =
+      fmt::format("--gpu-architecture=sm_{}{}", architecture, architecture == 90 ? "a" : "");
   const char* options[] = {target.c_str(), "--std=c++17", "--disable-warnings"};
   void* program = nullptr;
   const std::unique_ptr<void*, int (*)(void**)> owner(&program, nvrtc().DestroyProgram);

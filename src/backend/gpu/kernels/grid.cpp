@@ -43,6 +43,8 @@ Point each_item(Writer& k, const std::string& name, const Shape& shape,
   for (const Coordinate& coordinate : coordinates) items *= count_over(shape, coordinate.axes);
   const int64_t threads = std::min<int64_t>(k.limits.group_threads, 128);
   k.launch(name, ceil_div(items / width, threads), threads);
+  // With many groups, waiting is hidden by more of them; with few, by more loads in each thread.
+  k.keep_resident(k.settle({items / width > 2 * busy_threads(k) ? 8 : 1})[0]);
   k.extent("items", items);
   k.line("const int item = {};", times(fmt::format("(group * {} + thread)", threads), width));
   k.text("if (item >= items) return;");

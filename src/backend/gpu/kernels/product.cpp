@@ -127,7 +127,8 @@ Packing Product::by_depth() const {
   Dims order = other_axes(type.shape, {column_axis_});
   order.push_back(column_axis_);
   return {k_.half && type.dtype == DType::f32 ? DType::f16 : type.dtype,
-          permuted(dense_strides(permuted(type.shape, order)), inverse(order)), type.size()};
+          permuted(dense_strides(permuted(type.shape, order)), inverse(order)), type.size(),
+          type.shape[column_axis_]};
 }
 
 Packing Product::by_column(int64_t pitch) const {

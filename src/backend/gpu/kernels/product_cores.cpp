@@ -33,13 +33,21 @@ void declare_sizes(Writer& k, const Product& product, const CoreTile& tile, int6
   k.extent("channels", product.channels);
   k.extent("depth", product.taps * product.channels);
   k.text(
-      R"(enum { THREADS = 32 * DOWN * ACROSS * SLICES, PITCH = DEPTH + 8, SWEEP = THREADS / (DEPTH / 8) };
+      R"(enum { THREADS = 32 * DOWN * ACROSS * SLICES, SWEEP = THREADS / (DEPTH / 8) };
             enum { HIGH = ROWS / DOWN / 16, WIDE = COLUMNS / ACROSS / 16, OWNED = ROWS / SPLIT };
             const int rank = group % SPLIT, tiles = (columns - 1) / COLUMNS + 1;
             const int top = group / SPLIT / tiles * ROWS, side = group / SPLIT % tiles * COLUMNS;
             const int slice = warp / (DOWN * ACROSS);
-            const int warp_top = warp / ACROSS % DOWN * HIGH * 16, warp_side = warp % ACROSS * WIDE * 16;
-            ushort* const ring = (ushort*)memory;)");
+            const int warp_top = warp % DOWN * HIGH * 16, warp_side = warp / DOWN % ACROSS * WIDE * 16;
+            )");
+  const int64_t spread = std::min<int64_t>(tile.depth / kHalves, 8);
+  k.text(
+      R"(// A line's vectors are permuted by its number, so that a column of them covers all banks.
+            const auto place = [&](int step, int line, int inner) {)");
+  k.line(
+      "return (ushort*)memory + (step % STAGES * (ROWS + COLUMNS) + line) * DEPTH + (inner ^ {} * "
+      "8);\n}};",
+      digit("line", std::to_string(8 / spread), std::to_string(spread)));
   k.line("float* const sums = (float*)memory + {};", tile.sums_offset() / 4);
 }
 
@@ -51,11 +59,10 @@ void open_stager(Writer& k, std::string_view name, std::string_view lines, std::
       "const int line = sweep * SWEEP + thread / (DEPTH / 8), inner = thread % (DEPTH / 8) * 8;");
   k.line("if ({0} % SWEEP != 0 && line >= {0}) break;", lines);
   k.text("const int start = (rank * STEPS + step) * DEPTH + inner;");
-  k.line("ushort* const to = ring + (step % STAGES * (ROWS + COLUMNS) + {}line) * PITCH + inner;",
-         first);
+  k.line("ushort* const to = place(step, {}line, inner);", first);
 }
 
-void write_stagers(Writer& k, const Product& product) {
+void write_stagers(Writer& k, const Product& product, const CoreTile& tile) {
   const int64_t pitch = round_up(product.taps * product.channels, kHalves);
   k.pack(k.operand(1), product.by_column(pitch));
   open_stager(k, "stage_weights", "COLUMNS", "ROWS + ");
@@ -67,8 +74,12 @@ void write_stagers(Writer& k, const Product& product) {
   open_stager(k, "stage_inputs", "ROWS", "");
   k.open("EACH(part, {})", kHalves / width);
   k.line("const int row = top + line, position = start + part * {};", width);
-  k.text(product.taps > 1 ? "const int tap = position / channels, channel = position % channels;"
-                          : "const int tap = 0, channel = position;");
+  // Where a step lies within one tap, all threads share the work of finding it.
+  const std::string_view tap = product.taps == 1 ? "0"
+                               : product.channels % tile.depth == 0
+                                   ? "(rank * STEPS + step) / (channels / DEPTH)"
+                                   : "position / channels";
+  k.line("const int tap = {}, channel = position - tap * channels;", tap);
   Point left = product.left(width);
   k.line("const bool wanted = row < rows && position < depth{};",
          left.guard.empty() ? "" : " && inside");
@@ -77,43 +88,52 @@ void write_stagers(Writer& k, const Product& product) {
   k.text("}\n}\n};");
 }
 
-// Opens a loop over the vectors of the results that this thread writes.
-void open_results(Writer& k) {
-  k.text(R"(EACH(turn, (OWNED * COLUMNS / WIDTH - 1) / THREADS + 1) {
-              const int item = (turn * THREADS + thread) * WIDTH, line = item / COLUMNS;
-              const int row = top + rank * OWNED + line, column = side + item % COLUMNS;
-              if (line < OWNED && row < rows && column < columns) {)");
-}
-
-void prefetch_epilogue(Writer& k, const Point& result) {
-  if (k.epilogue_operands().empty()) return;
-  open_results(k);
-  for (const ValueId value : k.epilogue_operands()) {
-    k.line(R"(asm volatile("prefetch.global.L1 [%0];" ::"l"({}));)", k.address(value, result));
-  }
-  k.close(2);
-}
-
-constexpr std::string_view kSteps = R"(
-float sum[HIGH][2 * WIDE][4] = {};
-#pragma unroll 1
-for (int step = 0; step < STEPS; ++step) {
-  await_all_but<STAGES - 2>();
-  __syncthreads();
-  if (STAGES <= STEPS && step + STAGES - 1 < STEPS) {
+constexpr std::string_view kStageAhead = R"(if (STAGES <= STEPS && step + STAGES - 1 < STEPS) {
     stage_weights(step + STAGES - 1);
     stage_inputs(step + STAGES - 1);
   }
-  commit();
-  const ushort* const tile = ring + step % STAGES * (ROWS + COLUMNS) * PITCH + slice * (DEPTH / SLICES);
-  EACH(inner, DEPTH / SLICES / 16) {
+  commit();)";
+
+void step_by_warps(Writer& k) {
+  k.barrier();
+  k.text(kStageAhead);
+  k.text(R"(EACH(part, DEPTH / SLICES / 16) {
+    const int inner = slice * (DEPTH / SLICES) + part * 16;
     uint a[HIGH][4], b[WIDE][4];
-    EACH(i, HIGH) load_matrices(a[i], tile + (warp_top + i * 16 + lane % 16) * PITCH + inner * 16 + lane / 16 * 8);
-    EACH(j, WIDE) load_matrices(b[j], tile + (ROWS + warp_side + j * 16 + lane / 16 * 8 + lane % 8) * PITCH + inner * 16 + lane / 8 % 2 * 8);
+    EACH(i, HIGH) load_matrices(a[i], place(step, warp_top + i * 16 + lane % 16, inner + lane / 16 * 8));
+    EACH(j, WIDE) load_matrices(b[j], place(step, ROWS + warp_side + j * 16 + lane / 16 * 8 + lane % 8, inner + lane / 8 % 2 * 8));
     EACH(i, HIGH) EACH(j, 2 * WIDE) multiply_add(sum[i][j], a[i], b[j / 2] + j % 2 * 2);
-  }
+  })");
 }
-)";
+
+// Four warps multiply 64 rows, and each gets the same sums as it would by itself.
+void step_by_warp_groups(Writer& k, int64_t columns) {
+  std::string places, sums;
+  for (int64_t i = 0; i < columns / 2; ++i) {
+    places += fmt::format("{}%{}", i > 0 ? ", " : "", i);
+    sums += fmt::format("{}\"+f\"(sum[{}][{}])",
+                        i == 0       ? ""
+                        : i % 4 == 0 ? ",\n"
+                                     : ", ",
+                        i / 4, i % 4);
+  }
+  k.function("ulong", "describe", "const ushort* tile",
+             "// Lines of 128 bytes, permuted as `place` does it, in blocks of eight.\n"
+             "return shared_address(tile) / 16 | 1ul << 16 | 64ul << 32 | 1ul << 62;");
+  k.function("void", "multiply_add_together", "float (*sum)[4], ulong a, ulong b",
+             fmt::format("asm volatile(\"wgmma.mma_async.sync.aligned.m64n{}k16.f32.f16.f16 \"\n"
+                         "\"{{{}}}, %{}, %{}, 1, 1, 1, 0, 0;\"\n: {}\n: \"l\"(a), \"l\"(b));",
+                         columns, places, columns / 2, columns / 2 + 1, sums));
+  k.text(R"(asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    __syncthreads();
+    const ulong a = describe(place(step, warp_top / 64 * 64, 0)), b = describe(place(step, ROWS + warp_side, 0));
+    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+    EACH(part, DEPTH / 16) multiply_add_together(sum[0], a + 2 * part, b + 2 * part);
+    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");)");
+  k.text(kStageAhead);
+  k.text(R"(asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+    EACH(j, 2 * WIDE) EACH(i, 4) asm volatile("" : "+f"(sum[0][j][i]));)");
+}
 
 // Each group of a cluster owns some of the rows, and gets every warp's sums for them.
 void gather_sums(Writer& k, const CoreTile& tile) {
@@ -127,8 +147,27 @@ void gather_sums(Writer& k, const CoreTile& tile) {
   k.text(
       R"(EACH(j, 2 * WIDE) *(float2*)(to + j * 8) = {sum[i][j][2 * lower], sum[i][j][2 * lower + 1]};
             })");
-  k.text(split ? R"(asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");)"
-               : k.dialect.barrier);
+}
+
+// Each thread writes one vector of the results a turn. Operands beyond the edge repeat the last.
+constexpr std::string_view kLocateOperands =
+    R"(const int row = min(top + rank * OWNED + own_line(turn), rows - 1);
+  const int column = min(side + own_column, columns - WIDTH);)";
+
+void write_results(Writer& k, const Point& result, const CoreTile& tile) {
+  k.text(tile.split > 1
+             ? R"(asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");)"
+             : k.dialect.barrier);
+  k.text(R"(EACH(turn, TURNS) {
+              const int line = own_line(turn), row = top + rank * OWNED + line, column = side + own_column;
+              if (line >= OWNED || row >= rows || column >= columns) break;
+              float total[WIDTH];
+              EACH(from, SPLIT * SLICES) {
+                const auto some = *(const Vector<float, WIDTH>*)(sums + (from * OWNED + line) * (COLUMNS + 8) + own_column);
+                EACH(j, WIDTH) total[j] = from == 0 ? some.part[j] : total[j] + some.part[j];
+              })");
+  k.write(result, "total[j]");
+  k.close();
 }
 
 }  // namespace
@@ -146,6 +185,7 @@ void write_on_tensor_cores(Writer& k, const Product& product) {
   k.launch(product.name,
            ceil_div(product.rows, tile.rows) * ceil_div(product.columns, tile.columns) * tile.split,
            tile.threads(), tile.bytes());
+  k.keep_resident(2);
   use_tensor_cores(k);
   declare_sizes(k, product, tile, width);
   if (tile.split > 1) {
@@ -154,21 +194,28 @@ void write_on_tensor_cores(Writer& k, const Product& product) {
     k.text("// A group's memory may be written only once the group is known to run.");
     k.text(R"(asm volatile("barrier.cluster.arrive.relaxed;");)");
   }
-  write_stagers(k, product);
+  write_stagers(k, product, tile);
   k.text("\nEACH(step, STAGES - 1) stage_weights(step);");
   k.wait_for_inputs();
   k.text("EACH(step, STAGES - 1) stage_inputs(step), commit();");
-  prefetch_epilogue(k, product.result(width));
-  k.text(kSteps);
+
+  // The epilogue's operands load behind the products if there are registers to spare.
+  const Point result = product.result(width);
+  const int64_t turns = ceil_div(std::max<int64_t>(share, 1), width);
+  k.constant("TURNS", turns);
+  k.text(R"(const int own_column = thread * WIDTH % COLUMNS;
+            const auto own_line = [&](int turn) { return (turn * THREADS + thread) * WIDTH / COLUMNS; };)");
+  if (turns * width <= 16) k.preload(result, turns, kLocateOperands);
+  k.text(R"(
+            float sum[HIGH][2 * WIDE][4] = {};
+            #pragma unroll 1
+            for (int step = 0; step < STEPS; ++step) {
+              await_all_but<STAGES - 2>();)");
+  tile.by_warp_groups ? step_by_warp_groups(k, tile.columns / tile.across) : step_by_warps(k);
+  k.text("}\n\n");
   gather_sums(k, tile);
-  open_results(k);
-  k.text(R"(float total[WIDTH] = {};
-            EACH(from, SPLIT * SLICES) {
-              const auto some = *(const Vector<float, WIDTH>*)(sums + (from * OWNED + line) * (COLUMNS + 8) + item % COLUMNS);
-              EACH(j, WIDTH) total[j] = from == 0 ? some.part[j] : total[j] + some.part[j];
-            })");
-  k.write(product.result(width), "total[j]");
-  k.close(2);
+  k.preload(result, turns, kLocateOperands);
+  write_results(k, result, tile);
 }
 
 }  // namespace rabbet::gpu

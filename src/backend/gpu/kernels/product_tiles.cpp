@@ -3,17 +3,20 @@
 #include <algorithm>
 
 #include "backend/gpu/kernels/grid.h"
-#include "backend/gpu/kernels/tensor_cores.h"
 
 namespace rabbet::gpu {
 namespace {
 
-// rows, columns, depth at most, down, across, slices
+// rows, columns, depth at most, down, across, slices, by warp groups
 constexpr CoreTile kShapes[] = {
-    {128, 128, 64, 2, 4, 1}, {128, 64, 64, 4, 2, 1}, {128, 32, 64, 4, 1, 1}, {64, 128, 64, 2, 4, 1},
-    {64, 64, 64, 2, 2, 1},   {64, 64, 128, 2, 2, 2}, {64, 32, 64, 4, 2, 1},  {64, 32, 128, 2, 2, 2},
-    {64, 16, 64, 4, 1, 1},   {32, 64, 128, 1, 4, 2}, {32, 32, 64, 2, 2, 1},  {32, 32, 128, 2, 1, 4},
-    {32, 16, 128, 2, 1, 4},  {16, 32, 128, 1, 2, 4}, {16, 16, 256, 1, 1, 8}, {16, 16, 64, 1, 1, 2},
+    {128, 128, 64, 8, 1, 1, true}, {128, 64, 64, 8, 1, 1, true}, {128, 32, 64, 8, 1, 1, true},
+    {64, 128, 64, 4, 1, 1, true},  {64, 64, 64, 4, 1, 1, true},  {64, 32, 64, 4, 1, 1, true},
+    {64, 128, 64, 4, 2, 1, true},  {64, 64, 64, 4, 2, 1, true},  {64, 32, 64, 4, 2, 1, true},
+    {128, 128, 64, 2, 4, 1},       {128, 64, 64, 4, 2, 1},       {128, 32, 64, 8, 1, 1},
+    {64, 64, 64, 2, 4, 1},         {64, 64, 128, 2, 2, 2},       {64, 32, 64, 4, 2, 1},
+    {64, 32, 128, 2, 2, 2},        {64, 16, 64, 4, 1, 1},        {32, 64, 128, 1, 4, 2},
+    {32, 32, 64, 2, 2, 2},         {32, 32, 128, 2, 1, 4},       {32, 16, 128, 2, 1, 4},
+    {16, 32, 128, 1, 2, 4},        {16, 16, 256, 1, 1, 8},       {16, 16, 64, 1, 1, 4},
 };
 
 // Leaves room for a second group on the multiprocessor: the next kernel's, or one of its own.
@@ -29,16 +32,18 @@ double estimate(const CoreTile& tile, const Product& product, const Limits& limi
   const int64_t resident =
       std::max<int64_t>(1, std::min(limits.local_bytes / tile.bytes(), 65536 / registers));
   const double fetched = real(depth * (std::min(tile.rows, product.rows) + tile.columns));
-  const double shuffled = real(depth * (tile.rows * tile.across + tile.columns * tile.down));
+  const double shuffled = (tile.by_warp_groups ? 0.3 : 1) *
+                          real(depth * (tile.rows * tile.across + tile.columns * tile.down));
   const double sums = real(tile.rows * tile.columns * tile.slices);
   const double work =
-      fetched / 24 + shuffled / 128 + real(depth * tile.rows * tile.columns) / 4096 + sums / 8;
+      fetched / 24 + shuffled / 64 + real(depth * tile.rows * tile.columns) / 4096 + sums / 8;
   const double latency = 800 + real(tile.steps) * 100 + (tile.split > 1 ? 900 : 0);
   return real(load) * work + real(ceil_div(load, resident)) * latency;
 }
 
 // Fills in the steps and the stages; false if the tile does not fit the product or the device.
 bool fit(CoreTile& tile, int64_t depth, const Limits& limits) {
+  if (tile.by_warp_groups && (!limits.warp_groups || depth <= tile.depth / 2)) return false;
   tile.depth = std::min(tile.depth, std::max<int64_t>(16, power_of_two(depth)));
   tile.steps = ceil_div(ceil_div(depth, tile.depth), tile.split);
   const int64_t most = std::min(kMostBytes, limits.local_bytes);
@@ -50,7 +55,7 @@ bool fit(CoreTile& tile, int64_t depth, const Limits& limits) {
 
 }  // namespace
 
-int64_t CoreTile::stage_bytes() const { return (rows + columns) * (depth + kHalves) * 2; }
+int64_t CoreTile::stage_bytes() const { return (rows + columns) * depth * 2; }
 int64_t CoreTile::sums_bytes() const { return slices * rows * (columns + 8) * 4; }
 int64_t CoreTile::sums_offset() const {
   return split > 1 ? std::min(stages, steps) * stage_bytes() : 0;

@@ -8,8 +8,9 @@ namespace rabbet::gpu {
 struct CoreTile {
   int64_t rows, columns, depth;  // What a group multiplies in one step.
   int64_t down, across, slices;  // Its warps; slices split the step's depth.
-  int64_t split;                 // Groups of a cluster, which split the steps.
-  int64_t steps, stages;         // Of each group; stages - 1 steps are loading at a time.
+  bool by_warp_groups;
+  int64_t split;          // Groups of a cluster, which split the steps.
+  int64_t steps, stages;  // Of each group; stages - 1 steps are loading at a time.
 
   int64_t threads() const { return kWarp * down * across * slices; }
   int64_t stage_bytes() const;

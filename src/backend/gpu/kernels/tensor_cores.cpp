@@ -50,7 +50,9 @@ struct alignas(sizeof(T) * kCount < 16 ? sizeof(T) * kCount : 16) Vector {
 
 void use_tensor_cores(Writer& k) {
   k.declare(kHelpers);
-  k.text("extern __shared__ uint4 memory[];\nconst int warp = thread / 32, lane = thread % 32;");
+  k.text(
+      "extern __shared__ __align__(1024) uint4 memory[];\nconst int warp = thread / 32, lane = "
+      "thread % 32;");
 }
 
 void stage(Writer& k, ValueId value, const Point& point, std::string_view to) {

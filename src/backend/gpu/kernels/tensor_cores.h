@@ -5,7 +5,7 @@
 
 namespace rabbet::gpu {
 
-// Halves in a 16-byte vector. Rows of a tile are padded by one vector, to spread them over banks.
+// Halves in a 16-byte vector.
 constexpr int64_t kHalves = 8;
 
 // Declares `memory`, `warp`, `lane`, and the helpers over PTX.

@@ -193,15 +193,22 @@ void Writer::write(const Point& point, const std::string& element, size_t result
   if (stage.epilogue) {
     registers_[value] = name + lane(point);
     map(*stage.epilogue, point);
-    registers_.clear();
+    registers_.erase(value);
   }
   if (!is_virtual(value)) transfer(variable(value), point, name, true);
 }
 
-std::vector<ValueId> Writer::epilogue_operands() const {
-  std::vector<ValueId> operands = stage.epilogue ? stage.epilogue->inputs : std::vector<ValueId>{};
-  std::erase(operands, stage.anchor.outputs[0]);
-  return operands;
+void Writer::preload(const Point& point, int64_t turns, std::string_view locate) {
+  if (!stage.epilogue) return;
+  for (const ValueId value : stage.epilogue->inputs) {
+    if (value == stage.anchor.outputs[0] || registers_.contains(value)) continue;
+    const std::string name = variable(value).name + "_ahead";
+    line("{} {}[{}][{}];", register_type(graph.dtype(value)), name, turns, point.width);
+    open("EACH(turn, {})", turns);
+    text(locate);
+    line("EACH(j, {}) {}[turn][j] = {};\n}}", point.width, name, read(value, point));
+    registers_[value] = name + "[turn]" + lane(point);
+  }
 }
 
 }  // namespace rabbet::gpu

@@ -30,7 +30,7 @@ typedef unsigned long ulong;
 #define INFINITY __int_as_float(0x7f800000)
 #define NAN __int_as_float(0x7fc00000)
 )",
-    .kernel = R"(extern "C" __global__ __launch_bounds__({0}))",
+    .kernel = R"(extern "C" __global__ __launch_bounds__({0}, {1}))",
     .function = "__device__ inline",
     .global = "",
     .local = "__shared__",

@@ -7,7 +7,7 @@ namespace rabbet::gpu {
 
 struct Dialect {
   std::string_view extension, preamble;
-  std::string_view kernel;    // Before a kernel's name; {0} is the size of its groups.
+  std::string_view kernel;    // Before a kernel's name; {0} threads a group, {1} groups a unit.
   std::string_view function;  // Before a helper.
   std::string_view global, local, restricted;
   std::string_view thread, group, barrier;

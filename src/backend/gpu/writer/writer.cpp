@@ -189,8 +189,8 @@ void Writer::read_index(const std::string& name, ValueId indices, const Point& p
 WrittenKernel Writer::finish() {
   std::string& out = kernel_.code.source;
   out = fmt::format("{}{}\n{}{}\n{}void {}(", dialect.preamble, kEach, helpers_,
-                    fmt::format(fmt::runtime(dialect.kernel), kernel_.code.threads), attributes_,
-                    kernel_.code.name);
+                    fmt::format(fmt::runtime(dialect.kernel), kernel_.code.threads, resident_),
+                    attributes_, kernel_.code.name);
   for (size_t i = 0; i < declarations_.size(); ++i) {
     const bool is_offset = declarations_[i].ends_with("_offset");
     out += (i == 0 ? "\n    " : is_offset ? ", " : ",\n    ") + declarations_[i];

@@ -32,7 +32,8 @@ struct Point {
 struct Packing {
   DType dtype = DType::f32;
   Dims strides;
-  int64_t size = 0;  // In elements.
+  int64_t size = 0;        // In elements.
+  int64_t sum_stride = 1;  // Between weights that are terms of one sum.
 };
 
 struct Parameter {
@@ -89,6 +90,8 @@ class Writer : public Source {
 
   // Names the kernel and sizes its grid. The skeleton sees `group` and `thread`.
   void launch(std::string name, int64_t groups, int64_t threads, int64_t dynamic_bytes = 0);
+  // Has the compiler leave enough registers for so many groups on each multiprocessor.
+  void keep_resident(int64_t groups) { resident_ = groups; }
   void attribute(std::string_view text) { attributes_.append(text).append(" "); }
   // Where the kernel waits for the one before it, if not at its very start. Until then it may
   // touch only constants.
@@ -130,8 +133,9 @@ class Writer : public Source {
   bool is_vector(ValueId value, const Point& point, DType dtype);
   // The address of a value that lies in memory.
   std::string address(ValueId value, const Point& point);
-  // The values that the epilogue loads.
-  std::vector<ValueId> epilogue_operands() const;
+  // Loads the epilogue's operands ahead of `write`, for each `turn` of a loop of `turns`. The lines
+  // `locate` declare the point's coordinates.
+  void preload(const Point& point, int64_t turns, std::string_view locate);
 
   WrittenKernel finish();
 
@@ -161,11 +165,12 @@ class Writer : public Source {
   History& history_;
   const bool settled_;
   std::map<ValueId, Variable> variables_;
-  std::map<ValueId, std::string> registers_;  // The anchor's result, while the epilogue runs.
+  std::map<ValueId, std::string> registers_;  // Values that are loaded or computed already.
   std::map<std::string, int64_t> numbers_;
   std::map<std::string, int> name_counts_;
   std::vector<std::string> declarations_;
   std::string attributes_, head_, offsets_;
+  int64_t resident_ = 1;
   bool waited_ = false, checks_ = false;
   WrittenKernel kernel_;
 };
