@@ -166,13 +166,30 @@ std::vector<Value> Builder::call(const HostFunction& function, std::span<const V
   return oracle_->call(*this, function, operands);
 }
 
+// In place, since every pass ends here for each new shape. Dead values stay, with no producer.
 Graph Builder::finish(std::span<const Value> outputs) {
-  std::vector<ValueId> ids(outputs.size());
-  std::transform(outputs.begin(), outputs.end(), ids.begin(), [](Value v) {
+  std::vector<bool> needed(graph_.values.size()), alive(graph_.nodes.size());
+  for (const Value v : outputs) {
     v.builder();
-    return v.id();
-  });
-  return extract(graph_, graph_.inputs, ids);
+    graph_.outputs.push_back(v.id());
+    needed[v.id()] = true;
+  }
+  for (size_t n = graph_.nodes.size(); n-- > 0;) {
+    const Node& node = graph_.nodes[n];
+    for (const ValueId id : node.outputs) alive[n] = alive[n] || needed[id];
+    for (const ValueId id : node.inputs) needed[id] = needed[id] || alive[n];
+  }
+  int32_t kept = 0;
+  for (int32_t n = 0; n < std::ssize(alive); ++n) {
+    for (const ValueId id : graph_.nodes[n].outputs)
+      graph_.values[id].producer = alive[n] ? kept : -1;
+    if (alive[n] && kept++ != n) graph_.nodes[kept - 1] = std::move(graph_.nodes[n]);
+  }
+  graph_.nodes.erase(graph_.nodes.begin() + kept, graph_.nodes.end());
+  for (size_t id = 0; id < needed.size(); ++id) {
+    if (!needed[id]) graph_.values[id].constant = {};
+  }
+  return std::move(graph_);
 }
 
 }  // namespace rabbet

@@ -4,7 +4,7 @@ namespace rabbet {
 
 Graph optimize(Graph graph, const PassOptions& options) {
   if (options.widen) graph = widen(std::move(graph));
-  graph = apply_rules(std::move(graph), {find_norm, find_attention});
+  graph = apply_rules(std::move(graph), {find_norm, find_attention, find_lookup});
   graph = cancel_permutations(std::move(graph));
   graph = form_integers(std::move(graph), options);
   graph = apply_rules(std::move(graph), {fold_pad, global_pool, fold_affine});

@@ -24,6 +24,8 @@ Program simplify_program(const Program& program);
 Value find_norm(Rewriter& rewriter, const Node& node);
 // MatMul, scale, mask, Softmax and MatMul become an Attention.
 Value find_attention(Rewriter& rewriter, const Node& node);
+// A product of one-hot rows with a table becomes a Gather.
+Value find_lookup(Rewriter& rewriter, const Node& node);
 // A zero Pad becomes the padding of a Conv or of an average Pool.
 Value fold_pad(Rewriter& rewriter, const Node& node);
 // A Pool over the whole image becomes a Reduce.

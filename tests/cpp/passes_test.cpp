@@ -256,6 +256,11 @@ TEST_F(Passes, AWhollyMaskedRowStaysZeroWhereItWasGuarded) {
   EXPECT_NE(form.find("attention"), std::string::npos) << form;
 }
 
+TEST_F(Passes, AOneHotProductIsAGather) {
+  const Value hot = cast(equal(input({40, 1}, i32), positions(*builder_, 60, 1, 2, i32)), f32);
+  EXPECT_EQ(optimized({matmul(hot, weight({60, 4}))}), "map gather map");
+}
+
 TEST_F(Passes, AQuantizedNetworkStaysInIntegers) {
   const Value x = decode(input({1, 4, 6, 6}, u8), 0.5, 120);
   const Value scales = abs(weight({20, 1, 1, 1})) / 64 + 0.01;
@@ -266,9 +271,7 @@ TEST_F(Passes, AQuantizedNetworkStaysInIntegers) {
   const Value q = encode(clamp(y + bias, 0, 300), 3, -100);
   const Value pooled = pool(decode(q, 3, -100), {Pool::Kind::max, {.size = {2, 2}}});
   EXPECT_EQ(optimized({encode(pooled, 3, -100)}, 1), "view conv map pool");
-  for (const ValueInfo& value : after_.values) {
-    EXPECT_TRUE(value.constant || !is_float(value.type.dtype)) << text(after_);
-  }
+  for (const Node& node : after_.nodes) EXPECT_NE(after_.dtype(node.outputs[0]), f32);
 }
 
 TEST_F(Passes, ASharedQuantizedValueIsNotHeldAsFloats) {

@@ -1,0 +1,30 @@
+#include "ir/evaluate.h"
+#include "passes/expr.h"
+#include "passes/rewrites.h"
+
+namespace rabbet {
+
+// float(index == [0, 1, ...]) times a table is how JAX writes an embedding.
+Value find_lookup(Rewriter& rewriter, const Node& node) {
+  const Expr y(rewriter.graph(), node);
+  if (!node.as<MatMul>() || !is_float(y.dtype()) || !y[0].is(Opcode::cast)) return {};
+  const Expr test = y[0][0], table = y[1];
+  if (!test.is(Opcode::equal) || !table.is_constant()) return {};
+  const size_t side = test[0].is_constant() ? 1 : 0;
+  const Expr index = test[side], classes = test[1 - side];
+  const int64_t rows = test.shape().back(), columns = y.shape().back();
+  if (!classes.is_value() || !classes.is_constant() || !is_integer(index.dtype()) ||
+      count(table.shape()) != rows * columns || index.shape().back() != 1 ||
+      count(classes.shape()) != rows ||
+      to_integers(rewriter.graph().constant(classes.id()).load()) != iota(rows)) {
+    return {};
+  }
+  rewriter.begin(node, {index.id()});
+  const Value wanted = rewriter[index.id()];
+  const Value nearest = clamp(wanted, 0, static_cast<double>(rows - 1));
+  const Value found = gather(reshape(rewriter[table.id()], {rows, columns}),
+                             squeeze(cast(nearest, DType::i32), -1), 0);
+  return where(equal(wanted, nearest), found, 0);
+}
+
+}  // namespace rabbet

@@ -1,0 +1,132 @@
+// The CPU kernels over 8-bit integers, beside the plain evaluator.
+#include "cpu_case.h"
+
+namespace rabbet {
+namespace {
+
+using enum DType;
+
+DType any_byte(Case& c) { return c.one_of({i8, u8}); }
+int64_t least(DType dtype) { return dtype == i8 ? -128 : 0; }
+Tensor bytes(Case& c, DType dtype, const Shape& shape) {
+  return c.tensor(dtype, shape, least(dtype), least(dtype) + 255);
+}
+Value byte_operand(Case& c, DType dtype, const Shape& shape) {
+  return c.operand(dtype, shape, least(dtype), least(dtype) + 255);
+}
+
+// Centred, as most models have them, or any: one in all, or one a column.
+Value filter_zeros(Case& c, DType dtype, int64_t columns) {
+  const int64_t centre = least(dtype) + 128;
+  if (c.coin()) return c.constant(c.tensor(dtype, {}, centre, centre));
+  return c.constant(bytes(c, dtype, c.coin() ? Shape{} : Shape{columns}));
+}
+
+Value input_zero(Case& c, DType dtype, const Shape& shape) {
+  const Tensor zero = bytes(c, dtype, shape);
+  return c.coin() ? c.constant(zero) : c.input(zero);
+}
+
+Value decoded(Case& c, Value q) {
+  const Value scale = abs(c.constant(c.tensor(f32, {}))) / 64 + 1. / 64;
+  return dequantize(q, scale, c.constant(bytes(c, q.dtype(), {})));
+}
+Value encoded(Case& c, Value x) {
+  return quantize(x, literal(x, c.one_of({0.125, 0.07})), c.constant(bytes(c, any_byte(c), {})));
+}
+
+// The sums themselves, reals, bytes, or bytes with a residual. Scales of few bits make ties.
+Values finished(Case& c, Value sums) {
+  const int64_t form = c.between(0, 4);
+  if (form == 0) return c.dressed(sums - cast(cast(sums / 4096, f32), i32) * 4096);
+  if (c.coin()) sums = sums + c.constant(c.tensor(i32, {sums.dim(-1)}, -9000, 9000));
+  const Value real = cast(sums, f32) * (c.constant(c.tensor(f32, {sums.dim(-1)})) / 512);
+  if (form == 1) return c.dressed(real + c.constant(c.tensor(f32, {sums.dim(-1)})));
+  Value steps = map(Opcode::round, real);
+  if (c.coin()) steps = clamp(steps, -7, 90);
+  const Value q = cast(steps + static_cast<double>(c.between(-20, 130)), any_byte(c));
+  if (form < 4) return c.dressed(q);
+  return c.dressed(encoded(c, decoded(c, q) + decoded(c, byte_operand(c, i8, q.shape()))));
+}
+
+Window window(Case& c, size_t axes) {
+  Window w;
+  for (size_t i = 0; i < axes; ++i) {
+    w.size.push_back(c.between(1, 3));
+    w.strides.push_back(c.one_of({1, 1, 2}));
+    w.dilations.push_back(c.one_of({1, 1, 2}));
+    w.before.push_back(c.between(0, w.size[i] - 1));
+    w.after.push_back(c.between(0, w.size[i] - 1));
+  }
+  return w;
+}
+
+Value convolved(Case& c, int64_t groups, int64_t inputs, int64_t outputs) {
+  const size_t axes = c.one_of({1, 2, 2, 2, 3});
+  const Window w = window(c, axes);
+  Shape image{c.between(1, 2)}, filters{groups * outputs};
+  for (size_t i = 0; i < axes; ++i) {
+    image.push_back(c.between(5, axes == 1 ? 600 : axes == 2 ? 11 : 5));
+    filters.push_back(w.size[i]);
+  }
+  image.push_back(groups * inputs);
+  filters.push_back(inputs);
+  const DType x = any_byte(c), k = any_byte(c);
+  return conv(byte_operand(c, x, image), c.constant(bytes(c, k, filters)), w, groups,
+              input_zero(c, x, {}), filter_zeros(c, k, filters[0]));
+}
+
+TEST(CpuBytes, MatMul) {
+  check_cases([](Case& c) {
+    const int64_t rows = c.one_of({1, 2, 5, 6, 13, 40}), depth = c.one_of({1, 3, 16, 37, 300});
+    const int64_t columns = c.one_of({1, 4, 8, 12, 16, 24, 33, 48, 400});
+    const DType a = any_byte(c), b = any_byte(c);
+    return finished(
+        c, matmul(byte_operand(c, a, {rows, depth}), c.constant(bytes(c, b, {depth, columns})),
+                  input_zero(c, a, {c.coin() ? rows : 1, 1}), filter_zeros(c, b, columns)));
+  });
+}
+
+TEST(CpuBytes, SumsDoNotSaturate) {
+  check_cases([](Case& c) {
+    const int64_t weight = c.one_of({127, -128});
+    const Value a = c.input(c.tensor(u8, {7, 64}, 255, 255));
+    const Value sums = matmul(a, c.constant(c.tensor(i8, {64, 20}, weight, weight)), literal(a, 0));
+    return Values{equal(sums, static_cast<double>(weight * 64 * 255))};
+  });
+}
+
+TEST(CpuBytes, Conv) {
+  check_cases([](Case& c) {
+    const int64_t inputs = c.one_of({1, 3, 8, 17}), outputs = c.one_of({2, 8, 21, 32});
+    return finished(c, convolved(c, c.one_of({1, 1, 2}), inputs, outputs));
+  });
+}
+
+TEST(CpuBytes, Depthwise) {
+  check_cases(
+      [](Case& c) { return finished(c, convolved(c, c.one_of({2, 8, 24, 33, 64}), 1, 1)); });
+}
+
+TEST(CpuBytes, Pool) {
+  check_cases([](Case& c) {
+    const Shape shape{c.between(1, 2), c.between(5, 9), c.between(5, 9), c.one_of({1, 8, 35, 70})};
+    const Pool op{c.one_of({Pool::Kind::max, Pool::Kind::average}), window(c, 2), c.coin(),
+                  c.coin()};
+    return c.dressed(pool(byte_operand(c, any_byte(c), shape), op));
+  });
+}
+
+TEST(CpuBytes, Maps) {
+  check_cases([](Case& c) {
+    const Shape shape = c.shape();
+    const Value x = decoded(c, byte_operand(c, any_byte(c), shape));
+    const Value y =
+        decoded(c, byte_operand(c, any_byte(c), c.coin() ? shape : Shape{shape.back()}));
+    const Value real = c.one_of({x + y, x - y, x * y, tanh(x)});
+    return c.dressed(encoded(c, c.one_of({real, maximum(real, 0), clamp(real, -1, 6)})));
+  });
+}
+
+}  // namespace
+}  // namespace rabbet
