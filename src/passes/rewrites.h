@@ -30,6 +30,9 @@ Value find_lookup(Rewriter& rewriter, const Node& node);
 Value fold_pad(Rewriter& rewriter, const Node& node);
 // A Pool over the whole image becomes a Reduce.
 Value global_pool(Rewriter& rewriter, const Node& node);
+// A ConvTranspose to a few channels, whose windows tile the result, becomes a pointwise Conv to all
+// its taps at once, and a shuffle.
+Value narrow_upsampling(Rewriter& rewriter, const Node& node);
 // A chain of sums and products with constants becomes x * scale + shift.
 Value fold_affine(Rewriter& rewriter, const Node& node);
 

@@ -173,6 +173,7 @@ def convolutions():
         case("CONV_3D", f(1, 4, 5, 6, 2), w(2, 3, 2, 2, 3), w(3), **window, strideD=2)
     case("CONV_2D", f(1, 9, 9, 6), w(4, 3, 3, 3), w(4), **strides(), dilationHFactor=2)
     case("DEPTHWISE_CONV_2D", f(1, 9, 9, 6), w(1, 3, 3, 6), w(6), **strides(), dilationWFactor=3)
+    case("TRANSPOSE_CONV", [2, 8, 15, 2], w(2, 2, 3, 4), f(2, 4, 5, 4), **strides(2, 3), out=f())
     x, weights = f(1, 2, 3, 3, 2), w(2, 3, 3, 4, 2)
     case("CONV_3D_TRANSPOSE", [1, 4, 6, 3, 4], weights, x, **strides(2, 1), strideD=2, out=f())
     for dtype in (np.int8, np.uint8, np.int16):
