@@ -22,12 +22,13 @@ double with_barrier(const Flow& flow, double seconds) {
 }  // namespace
 
 Run whole_run(const Flow& flow, int64_t step) {
-  Run run{.first = step, .last = step, .cost = flow.cost(step, 0)};
-  run.live_bytes = flow.links[step].live_bytes;
+  const Cost cost = flow.cost(step, 0);
   const auto threads = static_cast<double>(flow.threads);
   const double moved = static_cast<double>(flow.links[step].moved_bytes) / threads;
-  run.cost.seconds = std::min(run.cost.seconds, with_barrier(flow, run.cost.seconds / threads)) +
-                     moved * miss_rate(flow.cache, moved) * flow.cache.seconds_per_byte;
+  Run run{.first = step, .last = step, .scratch_bytes = flow.threads * cost.scratch_bytes};
+  run.live_bytes = flow.links[step].live_bytes + run.scratch_bytes;
+  run.seconds = std::min(cost.seconds, with_barrier(flow, cost.seconds / threads)) +
+                moved * miss_rate(flow.cache, moved) * flow.cache.seconds_per_byte;
   return run;
 }
 
@@ -118,13 +119,14 @@ void Chain::add_cost(int64_t step, int64_t rows, int64_t halo) {
 }
 
 Run Chain::estimate() const {
-  Run run{.first = first(), .last = last_, .pixels = pixels_, .cost = cost_};
-  run.live_bytes = whole_bytes_ + lanes_ * ring_bytes_;
+  Run run{.first = first(), .last = last_, .pixels = pixels_};
+  run.scratch_bytes = lanes_ * cost_.scratch_bytes;
+  run.live_bytes = whole_bytes_ + lanes_ * ring_bytes_ + run.scratch_bytes;
   const auto inner = static_cast<double>(ring_bytes_ + cost_.weight_bytes + cost_.scratch_bytes);
   const double outer = static_cast<double>(whole_bytes_) / static_cast<double>(lanes_);
   const double missed = inner_traffic_ * miss_rate(flow_.cache, inner) +
                         outer * miss_rate(flow_.cache, outer + inner);
-  run.cost.seconds = with_barrier(flow_, cost_.seconds + missed * flow_.cache.seconds_per_byte);
+  run.seconds = with_barrier(flow_, cost_.seconds + missed * flow_.cache.seconds_per_byte);
   return run;
 }
 

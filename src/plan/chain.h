@@ -11,8 +11,9 @@ struct Run {
   int64_t first = 0, last = 0;
   int64_t pixels = 0;  // About how many a band has.
   bool frugal = false;
-  Cost cost;               // Its seconds are those of all threads together, by the clock.
-  int64_t live_bytes = 0;  // Of the arena, with the rings.
+  double seconds = 0;         // By the clock, on all threads.
+  int64_t scratch_bytes = 0;  // Of all threads.
+  int64_t live_bytes = 0;     // Whole tensors, rings and scratch.
 };
 
 // Grows backward from its last step, so that each stage joins after all of its readers.

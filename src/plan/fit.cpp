@@ -8,7 +8,7 @@ namespace rabbet {
 namespace {
 
 // By default, memory is saved down to this much wherever that costs next to no time.
-constexpr int64_t kSmallArena = 1 << 20;
+constexpr int64_t kLittleMemory = 1 << 20;
 constexpr double kDefaultSlack = 1.01;
 // No plan is offered that would take longer than this, against the fastest.
 constexpr double kLeastSlack = 1.15;
@@ -57,89 +57,70 @@ class Fitter {
   Fitter(Plan plan, const Target& target, const PlanOptions& options)
       : plan_(std::move(plan)), target_(target), options_(options), flow_(plan_, target) {
     routes_.survey(plan_, flow_, false, options.fuse && options.alias);
-    seconds_ = routes_.fastest({})->cost.seconds;
+    seconds_ = routes_.fastest({})->seconds;
   }
 
   Plan run() {
-    if (options_.least_memory) return follow(leanest(), plan_);
-    const Route usual = *routes_.leanest({}, seconds_ * kDefaultSlack, kSmallArena);
-    if (options_.memory_limit == 0) return follow(usual, std::move(plan_));
-    Plan plan = follow(usual, plan_);
-    const std::optional<int64_t> bytes = total_bytes(plan);
-    return !bytes || *bytes <= options_.memory_limit ? plan : squeezed(std::move(plan), *bytes);
+    if (options_.least_memory) return leanest().plan;
+    const Route route = *routes_.leanest({}, seconds_ * kDefaultSlack, kLittleMemory);
+    if (options_.memory_limit == 0) return follow(route, std::move(plan_));
+    Trial usual = tried(route);
+    if (usual.bytes <= options_.memory_limit) return std::move(usual.plan);
+
+    Trial least = leanest();
+    if (usual.bytes <= least.bytes) least = std::move(usual);
+    if (options_.held_bytes == 0) check_limit(options_, least.bytes);
+    return fastest_within(options_.memory_limit, std::move(least));
   }
 
  private:
-  int64_t scratch_of(const Route& route) const { return flow_.threads * route.cost.scratch_bytes; }
-  int64_t bytes_of(const Route& route) const {
-    return route.cost.weight_bytes + route.live_bytes + scratch_of(route);
-  }
+  // Routes only estimate rings, scratch and packing; a trial has the true figure.
+  struct Trial {
+    Plan plan;
+    int64_t bytes;       // All that count toward the limit; 0 if the target cannot tell.
+    int64_t live_bytes;  // Its route's.
+  };
 
-  std::optional<int64_t> total_bytes(const Plan& plan) const {
+  Trial tried(const Route& route) const {
+    Plan plan = follow(route, plan_);
     const std::optional<int64_t> rest = target_.measure(plan);
-    return rest ? std::optional(options_.held_bytes + plan.arena_bytes + *rest) : rest;
+    const int64_t bytes = rest ? options_.held_bytes + plan.arena_bytes + *rest : 0;
+    return {std::move(plan), bytes, route.live_bytes};
   }
 
-  // For a limit that the usual plan, of so many bytes, is over.
-  Plan squeezed(Plan least, int64_t least_bytes) {
-    const Route lean = leanest();
-    const Route light = *routes_.fastest({lean.live_bytes, lean.cost.scratch_bytes, true, 1});
-    int64_t error = 0;  // Of a route's estimate of all bytes.
-    for (const Route* route : {&lean, &light}) {
-      Plan plan = follow(*route, plan_);
-      const int64_t bytes = *total_bytes(plan);
-      error = bytes - bytes_of(*route);
-      if (bytes >= least_bytes) continue;
-      least = std::move(plan);
-      least_bytes = bytes;
-    }
-    if (options_.held_bytes == 0) check_limit(options_, least_bytes);
-    for (int attempt = 0; attempt < 5 && least_bytes <= options_.memory_limit; ++attempt) {
-      const std::optional<Route> route = fastest_within(options_.memory_limit - error);
-      if (!route) break;
-      Plan plan = follow(*route, plan_);
-      const int64_t bytes = *total_bytes(plan);
-      if (bytes <= options_.memory_limit) return plan;
-      error = bytes - bytes_of(*route);
-    }
-    return least;
-  }
-
-  // The least arena plus scratch. From here on, routes may use frugal kernels.
-  Route leanest() {
+  // From here on, routes may use frugal kernels. Large scratch may find no gap in the arena, so
+  // this tries ever less of it for as long as that helps.
+  Trial leanest() {
     frugal_plan_ = plan_;
     for (Step& step : frugal_plan_.steps) step.stages[0].frugal = true;
     routes_.survey(frugal_plan_, frugal_flow_.emplace(frugal_plan_, target_), true,
                    options_.fuse && options_.alias);
-    std::optional<Route> best;
+    std::optional<Trial> best;
     Allowance allowance{.frugal = true};
-    while (const std::optional<Route> route = routes_.leanest(allowance, seconds_ * kLeastSlack)) {
-      if (!best || route->live_bytes + scratch_of(*route) < best->live_bytes + scratch_of(*best)) {
-        best = route;
+    for (int misses = 0; misses < 2;) {
+      const std::optional<Route> route = routes_.leanest(allowance, seconds_ * kLeastSlack);
+      if (!route) break;
+      Trial trial = tried(*route);
+      if (!best || trial.bytes < best->bytes) {
+        best = std::move(trial);
+      } else {
+        ++misses;
       }
-      if (route->cost.scratch_bytes == 0) break;
-      allowance.scratch_bytes = route->cost.scratch_bytes * 7 / 8;
+      allowance.scratch_bytes = route->scratch_bytes * 3 / 4;
     }
-    return *best;
+    return std::move(*best);
   }
 
-  // Tries each price of weights with ever less scratch, and gives the arena what is left.
-  std::optional<Route> fastest_within(int64_t budget) const {
-    std::optional<Route> best;
-    for (const double price : {0.0, 1e-11, 1e-10, 3e-10, 1e-9, 3e-9, 1e-8, 1.0}) {
-      Allowance allowance{.frugal = true, .seconds_per_weight_byte = price};
-      while (std::optional<Route> route = routes_.fastest(allowance)) {
-        const int64_t scratch = route->cost.scratch_bytes;
-        for (Allowance tighter = allowance; route && bytes_of(*route) > budget;) {
-          tighter.live_bytes = budget - route->cost.weight_bytes - scratch_of(*route);
-          route = routes_.fastest(tighter);
-        }
-        if (route && (!best || route->cost.seconds < best->cost.seconds)) best = route;
-        if (scratch == 0) break;
-        allowance.scratch_bytes = scratch * 3 / 4;
-      }
+  // Starts from the room that `least` leaves, and gives up whatever a trial is over by.
+  Plan fastest_within(int64_t limit, Trial least) const {
+    Allowance allowance{.live_bytes = least.live_bytes + (limit - least.bytes), .frugal = true};
+    for (int attempt = 0; attempt < 6 && allowance.live_bytes > least.live_bytes; ++attempt) {
+      Trial trial = tried(*routes_.fastest(allowance));
+      if (trial.bytes <= limit) return std::move(trial.plan);
+      allowance.live_bytes =
+          std::min(trial.live_bytes - 1, allowance.live_bytes - (trial.bytes - limit));
     }
-    return best;
+    return std::move(least.plan);
   }
 
   Plan follow(const Route& route, Plan plan) const {

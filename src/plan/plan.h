@@ -16,7 +16,7 @@ struct Stage {
   // A Map that reads the anchor's only result and has its shape.
   std::optional<Node> epilogue;
 
-  // The kernel may be slower in order to need less scratch and fewer weight bytes.
+  // The kernel may be slower in order to need less scratch.
   bool frugal = false;
   // The most result rows (axis 1) in one band; 0 if the stage runs on whole tensors.
   int64_t rows = 0;
@@ -58,7 +58,7 @@ struct Plan {
   Graph graph;  // For the types and constants of its values; the steps hold the nodes.
   std::vector<Place> places;  // One a value.
   std::vector<Step> steps;
-  std::vector<Buffer> buffers;
+  std::vector<Buffer> buffers;  // In the order of their first steps.
   int64_t arena_bytes = 0;
 };
 

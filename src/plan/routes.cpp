@@ -38,12 +38,10 @@ std::optional<Route> Routes::fastest(const Allowance& allowance) const {
   for (size_t end = 1; end <= steps; ++end) {
     for (const Run& run : ending_[end - 1]) {
       if (run.live_bytes > allowance.live_bytes || (run.frugal && !allowance.frugal) ||
-          run.cost.scratch_bytes > allowance.scratch_bytes) {
+          run.scratch_bytes > allowance.scratch_bytes) {
         continue;
       }
-      const double total =
-          price[run.first] + run.cost.seconds +
-          allowance.seconds_per_weight_byte * static_cast<double>(run.cost.weight_bytes);
+      const double total = price[run.first] + run.seconds;
       if (total < price[end] * (1 - 1e-12)) {
         price[end] = total;
         arrival[end] = &run;
@@ -54,9 +52,8 @@ std::optional<Route> Routes::fastest(const Allowance& allowance) const {
   Route route;
   for (size_t end = steps; end > 0; end = arrival[end]->first) {
     const Run& run = route.runs.emplace_back(*arrival[end]);
-    route.cost.seconds += run.cost.seconds;
-    route.cost.weight_bytes += run.cost.weight_bytes;
-    route.cost.scratch_bytes = std::max(route.cost.scratch_bytes, run.cost.scratch_bytes);
+    route.seconds += run.seconds;
+    route.scratch_bytes = std::max(route.scratch_bytes, run.scratch_bytes);
     route.live_bytes = std::max(route.live_bytes, run.live_bytes);
   }
   std::reverse(route.runs.begin(), route.runs.end());
@@ -65,11 +62,11 @@ std::optional<Route> Routes::fastest(const Allowance& allowance) const {
 
 std::optional<Route> Routes::leanest(Allowance allowance, double seconds, int64_t enough) const {
   std::optional<Route> best = fastest(allowance);
-  if (!best || best->cost.seconds > seconds) return {};
+  if (!best || best->seconds > seconds) return {};
   for (int64_t too_few = enough; best->live_bytes - too_few > best->live_bytes / 256 + 1;) {
     allowance.live_bytes = too_few + (best->live_bytes - too_few) / 2;
     std::optional<Route> route = fastest(allowance);
-    if (route && route->cost.seconds <= seconds) {
+    if (route && route->seconds <= seconds) {
       best = std::move(route);
     } else {
       too_few = allowance.live_bytes;

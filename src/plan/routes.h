@@ -11,15 +11,14 @@ constexpr int64_t kNoLimit = std::numeric_limits<int64_t>::max();
 
 struct Route {
   std::vector<Run> runs;
-  Cost cost;  // Scratch is the most of any run; the rest are sums.
-  int64_t live_bytes = 0;
+  double seconds = 0;
+  int64_t scratch_bytes = 0, live_bytes = 0;  // The most of any run.
 };
 
 // What a route may use.
 struct Allowance {
   int64_t live_bytes = kNoLimit, scratch_bytes = kNoLimit;
   bool frugal = false;
-  double seconds_per_weight_byte = 0;  // What a smaller form of the weights is worth.
 };
 
 class Routes {

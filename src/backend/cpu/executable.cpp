@@ -9,6 +9,7 @@
 #endif
 
 #include "backend/cpu/kernel.h"
+#include "plan/scratch.h"
 
 namespace rabbet::cpu {
 namespace {
@@ -42,7 +43,7 @@ class FloatMode {
 };
 
 struct CpuWorkspace : Workspace {
-  std::shared_ptr<std::byte> memory;  // The arena, then each thread's scratch.
+  std::shared_ptr<std::byte> memory;  // The arena, and the scratch that reaches past it.
   int64_t bytes = 0;
   std::vector<std::byte*> bases;
 };
@@ -52,29 +53,34 @@ class CpuExecutable : public Executable {
   CpuExecutable(std::shared_ptr<const Plan> plan, WeightCache& cache,
                 std::shared_ptr<ThreadPool> pool, bool dry = false)
       : plan_(std::move(plan)), pool_(std::move(pool)) {
+    std::vector<int64_t> sizes;
     for (const Step& step : plan_->steps) {
       auto& kernels = kernels_.emplace_back();
+      int64_t& each = thread_bytes_.emplace_back();
       for (const Stage& stage : step.stages) {
         const Site site{*plan_, plan_->graph, stage, pool_->threads(), cache, weights_, dry};
         const Family* family = family_of(site.graph, stage);
         const Kernel& kernel =
             *kernels.emplace_back(family != nullptr ? family->make(site) : make_plain(site));
-        thread_bytes_ = std::max(thread_bytes_, round_up(kernel.scratch_bytes, kAlignment));
+        each = std::max(each, round_up(kernel.scratch_bytes, kAlignment));
       }
+      const int64_t threads = kernels[0]->tasks > 1 ? pool_->threads() : 1;
+      sizes.push_back(each * (step.slabs.empty() ? threads : step.lanes));
     }
+    scratch_ = place_scratch(*plan_, sizes);
   }
 
   void run(Workspace& workspace, const Call& call) const override {
     auto& space = static_cast<CpuWorkspace&>(workspace);
     bind(space, call);
-    std::byte* const scratch = space.memory.get() + plan_->arena_bytes;
     ThreadPool::Lease lease(*pool_);
     const bool timed = !call.step_seconds.empty();
     for (size_t s = 0; s < kernels_.size(); ++s) {
       call.host.poll();
       const auto start =
           timed ? std::chrono::steady_clock::now() : std::chrono::steady_clock::time_point();
-      run_step(s, lease, {space.bases.data(), nullptr, scratch, &call.host});
+      run_step(s, lease,
+               {space.bases.data(), nullptr, space.memory.get() + scratch_.offsets[s], &call.host});
       if (timed)
         call.step_seconds[s] +=
             std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
@@ -82,14 +88,14 @@ class CpuExecutable : public Executable {
   }
 
   Description describe() const override {
-    Description description{weights_, thread_bytes_ * pool_->threads()};
+    Description description{weights_, scratch_.extra_bytes};
     for (const auto& kernels : kernels_) description.plain.push_back(kernels[0]->plain);
     return description;
   }
 
  private:
   void bind(CpuWorkspace& space, const Call& call) const {
-    const int64_t bytes = plan_->arena_bytes + thread_bytes_ * pool_->threads();
+    const int64_t bytes = plan_->arena_bytes + scratch_.extra_bytes;
     if (space.bytes < bytes) {
       space.memory.reset();
       space.bytes = 0;
@@ -110,13 +116,13 @@ class CpuExecutable : public Executable {
       const Kernel& kernel = *kernels[0];
       return lease.run(kernel.tasks, pool_->threads(), [&](int64_t task, int thread) {
         const FloatMode mode(kernel.flushes_denormals);
-        kernel.run(first.after(thread * thread_bytes_), task);
+        kernel.run(first.after(thread * thread_bytes_[s]), task);
       });
     }
     const auto slabs = std::ssize(step.slabs);
     const int64_t images = plan_->graph.shape(step.stages.back().anchor.outputs[0])[0];
     lease.run(images * slabs, static_cast<int>(step.lanes), [&](int64_t task, int thread) {
-      Frame frame = first.after(thread * thread_bytes_);
+      Frame frame = first.after(thread * thread_bytes_[s]);
       if (step.buffer >= 0)
         frame.band = frame.bases[Operand::kArena] + plan_->buffers[step.buffer].offset +
                      thread * step.lane_bytes;
@@ -132,7 +138,8 @@ class CpuExecutable : public Executable {
   std::shared_ptr<ThreadPool> pool_;
   std::vector<std::shared_ptr<const Weight>> weights_;
   std::vector<std::vector<std::unique_ptr<Kernel>>> kernels_;  // For each stage of each step.
-  int64_t thread_bytes_ = 0;
+  std::vector<int64_t> thread_bytes_;                          // Of scratch, for each step.
+  ScratchPlaces scratch_;
 };
 
 }  // namespace
