@@ -23,6 +23,7 @@ ISAS := $(shell grep -m1 ^flags /proc/cpuinfo | grep -owE 'sse4_2|avx2|avx512f' 
 export PATH := $(VENV)/bin:$(PATH)
 export PYTHONPATH := $(CURDIR)/$(BUILD)/python
 # Another clone, and the wheel's build, then find their objects in the cache.
+export CXX := $(if $(filter default,$(origin CXX)),c++,$(CXX))
 export CMAKE_CXX_COMPILER_LAUNCHER := ccache
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_SLOPPINESS := pch_defines,time_macros,include_file_mtime,include_file_ctime
@@ -69,6 +70,8 @@ lint: build-tests $(VENV)/test.installed
 	$(VENV)/bin/python tools/tidy.py $(BUILD)
 
 test-all: SAMPLE := --all
+# Ubuntu has this browser only as a snap.
+test-all: PACKAGES += $(shell grep -qx ID=debian /etc/os-release && echo chromium)
 test-all: $(VENV)/test-all.installed $(VENV)/bench.installed test
 
 test: test-cpp lint wheel $(VENV)/examples.installed
