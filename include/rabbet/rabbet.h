@@ -52,6 +52,7 @@ typedef enum rabbet_dtype {
 } rabbet_dtype;
 
 typedef struct rabbet_tensor rabbet_tensor;
+typedef struct rabbet_mapping rabbet_mapping;
 typedef struct rabbet_options rabbet_options;
 typedef struct rabbet_call rabbet_call;
 typedef struct rabbet_model rabbet_model;
@@ -71,6 +72,20 @@ size_t rabbet_tensor_rank(const rabbet_tensor* tensor);
 const int64_t* rabbet_tensor_shape(const rabbet_tensor* tensor);
 size_t rabbet_tensor_bytes(const rabbet_tensor* tensor);
 void* rabbet_tensor_data(const rabbet_tensor* tensor);
+
+/* Tensors that a model on `device`, "opencl[:N]" or "cuda[:N]", uses where they lie: a copy in the
+   device's own memory, a host tensor's memory lent to the device, and new memory of the kind that
+   the two share best. The host reaches their elements only between map and unmap. */
+rabbet_status rabbet_tensor_upload(const char* device, const rabbet_tensor* host,
+                                   rabbet_tensor** tensor);
+rabbet_status rabbet_tensor_import(const char* device, const rabbet_tensor* host,
+                                   rabbet_tensor** tensor);
+rabbet_status rabbet_tensor_create_shared(const char* device, rabbet_dtype dtype,
+                                          const int64_t* shape, size_t rank,
+                                          rabbet_tensor** tensor);
+rabbet_status rabbet_tensor_map(const rabbet_tensor* tensor, rabbet_mapping** mapping, void** data);
+/* Also destroys the mapping. */
+rabbet_status rabbet_tensor_unmap(rabbet_mapping* mapping);
 
 /* Keys: "backend", "threads", "precision" ("f32", "f16"), "memory_limit" (bytes, or "min"),
    "copy_file" ("0", "1"), "seed", "signature", and "extra_output", which adds one each time. */

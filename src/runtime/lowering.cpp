@@ -72,12 +72,14 @@ void Lowering::add_segment(Segment::End end, std::span<const Value> operands,
     const auto live = builder_.live ? ids_of(builder_.live()) : std::vector<ValueId>();
     values = worth_keeping(builder_.graph(), known_, values, live);
   }
-  Part part = cut(builder_.graph(), known_, values);
+  std::vector<Slot> outputs;
   for (const ValueId id : values) {
-    part.outputs.push_back(segment->add_slot(builder_.graph().type(id)));
-    if (!last) segment->kept.emplace(id, part.outputs.back());
+    outputs.push_back(segment->add_slot(builder_.graph().type(id)));
+    if (!last) segment->kept.emplace(id, outputs.back());
   }
-  if (last) segment->operands = part.outputs;
+  if (last) segment->operands = outputs;
+  Part part = last && asked_ == 0 ? whole(operands) : cut(builder_.graph(), known_, values);
+  part.outputs = std::move(outputs);
   frame_.compiler_.compile(std::move(part), *segment, frame_.path());
 
   for (const Value& operand : last ? std::span<const Value>() : operands) {
@@ -93,11 +95,19 @@ void Lowering::add_segment(Segment::End end, std::span<const Value> operands,
   frame_.enter(segment);
 }
 
+// Unlike `cut`, this copies nothing.
+Part Lowering::whole(std::span<const Value> results) {
+  Part part;
+  for (const ValueId id : builder_.graph().inputs) part.inputs.push_back(known_.at(id));
+  part.graph = builder_.finish(results);
+  return part;
+}
+
 Value Lowering::input(Slot slot) {
   const Tensor& tensor = *frame_.slots_[slot];
   if (!tensor) return {};
   const Value value = builder_.input(type_of(tensor));
-  if (!value.constant()) known_.emplace(value.id(), slot);
+  known_.emplace(value.id(), slot);
   return value;
 }
 

@@ -21,6 +21,7 @@ class Lowering : public Oracle {
   const Segment& ask(Segment::End end, std::span<const Value> operands,
                      const HostFunction& function = {});
   void add_segment(Segment::End end, std::span<const Value> operands, const HostFunction& function);
+  Part whole(std::span<const Value> results);
   Value input(Slot slot);
 
   Frame& frame_;

@@ -5,41 +5,76 @@
 namespace rabbet {
 namespace {
 
-constexpr int64_t kBudgetBytes = int64_t{8} << 20;
-// However large a model is, the plans for this many shapes stay.
-constexpr int64_t kAlwaysKept = 8;
+// However large a model is, the plans for this many shapes stay. Older ones share the budget.
+constexpr int64_t kAlwaysKept = 4;
+constexpr int64_t kBudgetBytes = int64_t{6} << 20;
 
 // Roughly what its plans take, weights apart.
 int64_t estimated_bytes(const Segment& segment) {
-  size_t bytes = 1024 + segment.key.size() * 2 * sizeof(int64_t);
+  size_t bytes = 2048 + segment.key.size() * 2 * sizeof(int64_t);
   for (const Piece& piece : segment.pieces) {
     bytes += 256 * piece.plan->places.size() + 1024 * piece.plan->steps.size();
   }
   return static_cast<int64_t>(bytes);
 }
 
+std::vector<const Weight*> weights_of(const Segment& segment) {
+  std::vector<const Weight*> weights;
+  for (const Piece& piece : segment.pieces) {
+    for (const auto& weight : piece.executable->describe().weights) weights.push_back(weight.get());
+  }
+  std::sort(weights.begin(), weights.end());
+  weights.erase(std::unique(weights.begin(), weights.end()), weights.end());
+  return weights;
+}
+
 }  // namespace
 
 std::shared_ptr<const Segment> PlanCache::find(const Key& key) {
   const std::lock_guard lock(mutex_);
-  const auto found = segments_.find(key);
-  return found == segments_.end() ? nullptr : found->second;
+  const auto found = entries_.find(key);
+  return found == entries_.end() ? nullptr : found->second.segment;
 }
 
 void PlanCache::insert(const std::shared_ptr<Segment>& segment) {
+  Entry entry{segment, estimated_bytes(*segment), weights_of(*segment)};
   const std::lock_guard lock(mutex_);
   segment->id = next_id_++;
   touch(*segment);
-  if (segments_.emplace(segment->key, segment).second) bytes_ += estimated_bytes(*segment);
+  if (const auto [at, fresh] = entries_.emplace(segment->key, std::move(entry)); fresh) {
+    for (const Weight* weight : at->second.weights) ++holders_[weight];
+  }
   if (segment->end != Segment::End::results) return;
   ++now_;
-  while (bytes_ > kBudgetBytes) {
-    const auto oldest = std::min_element(
-        segments_.begin(), segments_.end(),
-        [](const auto& a, const auto& b) { return a.second->last_used < b.second->last_used; });
-    if (oldest->second->last_used + kAlwaysKept >= now_) break;
-    bytes_ -= estimated_bytes(*oldest->second);
-    segments_.erase(oldest);
+  trim();
+}
+
+void PlanCache::trim() {
+  struct Old {
+    int64_t last_used, bytes;
+    decltype(entries_)::iterator entry;
+  };
+  std::vector<Old> old;
+  int64_t total = 0;
+  for (auto at = entries_.begin(); at != entries_.end(); ++at) {
+    Old each{at->second.segment->last_used, at->second.bytes, at};
+    if (each.last_used + kAlwaysKept >= now_) continue;
+    // Such as position embeddings that were cut to one length.
+    for (const Weight* weight : at->second.weights) {
+      if (holders_[weight] == 1) each.bytes += weight->bytes;
+    }
+    total += each.bytes;
+    old.push_back(each);
+  }
+  const auto newer = [](const Old& a, const Old& b) { return a.last_used > b.last_used; };
+  std::make_heap(old.begin(), old.end(), newer);
+  for (; total > kBudgetBytes; old.pop_back()) {
+    std::pop_heap(old.begin(), old.end(), newer);
+    total -= old.back().bytes;
+    for (const Weight* weight : old.back().entry->second.weights) {
+      if (--holders_[weight] == 0) holders_.erase(weight);
+    }
+    entries_.erase(old.back().entry);
   }
 }
 

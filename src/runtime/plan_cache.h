@@ -21,9 +21,17 @@ class PlanCache {
   }
 
  private:
+  struct Entry {
+    std::shared_ptr<const Segment> segment;
+    int64_t bytes;
+    std::vector<const Weight*> weights;
+  };
+  void trim();
+
   std::mutex mutex_;
-  std::map<Key, std::shared_ptr<const Segment>> segments_;
-  int64_t next_id_ = 1, bytes_ = 0;
+  std::map<Key, Entry> entries_;
+  std::unordered_map<const Weight*, int> holders_;
+  int64_t next_id_ = 1;
   std::atomic<int64_t> now_ = 0;  // Counts the lowerings that have reached their end.
 };
 

@@ -69,6 +69,19 @@ static void describe(const rabbet_model* model) {
   rabbet_text_destroy(plan);
 }
 
+static void use_a_device(const rabbet_tensor* host) {
+  rabbet_tensor* tensor = NULL;
+  rabbet_mapping* mapping = NULL;
+  void* data = NULL;
+  FAILS(rabbet_tensor_import("opencl:99", host, &tensor), RABBET_ERROR_DEVICE, "99");
+  OK(rabbet_tensor_upload("opencl", host, &tensor));
+  CHECK(!rabbet_tensor_data(tensor));
+  OK(rabbet_tensor_map(tensor, &mapping, &data));
+  CHECK(memcmp(data, rabbet_tensor_data(host), rabbet_tensor_bytes(host)) == 0);
+  OK(rabbet_tensor_unmap(mapping));
+  rabbet_tensor_destroy(tensor);
+}
+
 int main(int count, char** arguments) {
   rabbet_context* to_cancel = NULL;
   rabbet_context* context = NULL;
@@ -104,6 +117,7 @@ int main(int count, char** arguments) {
   x[0] = -1;
   FAILS(rabbet_context_run(context, &input, 1, outputs, 2), RABBET_ERROR_ARGUMENT, "negative");
 
+  use_a_device(input);
   OK(rabbet_context_reset(context));
   rabbet_tensor_destroy(input);
   rabbet_tensor_destroy(outputs[0]);

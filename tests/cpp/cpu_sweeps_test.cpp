@@ -105,6 +105,34 @@ TEST(CpuSweeps, Scatter) {
   });
 }
 
+TEST(CpuSweeps, ScatterToSlices) {
+  check_cases([](Case& c) {
+    const int64_t length = c.between(1, 30);
+    const Value x = c.operand(DType::f32, {100, c.one_of({1, 3})});
+    const Value starts = c.constant(c.tensor(DType::i64, {3, 1}, -100, 100 - length));
+    const Value indices = reshape(starts + positions(x.builder(), length, 1, 2), {-1});
+    const Value updates = c.operand(DType::f32, {indices.size(), x.dim(1)});
+    return c.dressed(emit(Scatter{Scatter::Kind::replace}, {x, indices, updates}));
+  });
+}
+
+TEST(CpuSweeps, IntegerMaps) {
+  check_cases([](Case& c) {
+    using enum Opcode;
+    const DType dtype = c.one_of({DType::i64, DType::i64, DType::i32, DType::i8, DType::u8});
+    const Value a = c.operand(dtype, c.shape(), -100, 100);
+    const Term b = c.coin() ? Term(c.operand(dtype, {a.dim(-1)}, -100, 100)) : Term(3);
+    const Value test = map(c.one_of({equal, not_equal, less, less_equal}), {a, b});
+    const Value y = map(c.one_of({add, sub, mul, min, max, bit_and, bit_or}), {a, b});
+    const Value wide = wild(c, a.shape());
+    const DType to = c.one_of({DType::i64, DType::i32, DType::u8, DType::boolean, DType::f32});
+
+    const Value saturated = rabbet::cast(wide, DType::i64);
+    return std::vector{rabbet::cast(where(test, y, a), to), rabbet::cast(test, to), saturated > 0,
+                       map(equal, {saturated, 0}), rabbet::cast(wide, DType::boolean)};
+  });
+}
+
 TEST(CpuSweeps, Resize) {
   check_cases([](Case& c) {
     const DType dtype = any_number(c);

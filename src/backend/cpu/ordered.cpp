@@ -175,6 +175,8 @@ class ScatterKernel : public Kernel {
     constexpr Fold kFolds[] = {Fold::sum, Fold::product, Fold::max, Fold::min};
     if (const int kind = static_cast<int>(site.stage.anchor.as<Scatter>()->kind); kind > 0) {
       fold_row_.emplace(kFolds[kind - 1], data_.dtype, shape_.inner);
+    } else if (const Constant& indices = site.graph.constant(site.stage.anchor.inputs[1])) {
+      find_runs(to_integers(indices.load()));
     }
     flushes_denormals = false;
   }
@@ -184,6 +186,11 @@ class ScatterKernel : public Kernel {
     std::byte* const y = y_.data(frame);
     if (y != data_.data(frame)) std::memcpy(y, data_.data(frame), shape_.extent * bytes);
     std::byte* update = updates_.data(frame);
+    for (const auto [first, rows] : runs_) {
+      std::memcpy(y + first * bytes, update, rows * bytes);
+      update += rows * bytes;
+    }
+    if (!runs_.empty()) return;
     for (int64_t i = 0; i < indices_.shape[0]; ++i, update += bytes) {
       int64_t index = indices_.dtype == DType::i32 ? indices_.data<int32_t>(frame)[i]
                                                    : indices_.data<int64_t>(frame)[i];
@@ -203,6 +210,21 @@ class ScatterKernel : public Kernel {
   }
 
  private:
+  // Exporters write an assignment to a slice with one index an element.
+  void find_runs(const Dims& indices) {
+    std::vector<Run> runs;
+    for (const int64_t index : indices) {
+      const int64_t row = checked_index(index, shape_.extent);
+      if (runs.empty() || runs.back().first + runs.back().rows != row) runs.push_back({row, 0});
+      ++runs.back().rows;
+    }
+    if (8 * runs.size() <= indices.size()) runs_ = std::move(runs);
+  }
+
+  struct Run {
+    int64_t first, rows;
+  };
+  std::vector<Run> runs_;
   Operand data_, indices_, updates_, y_;
   Around shape_;
   std::optional<RowFold> fold_row_;

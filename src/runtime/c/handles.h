@@ -44,4 +44,12 @@ rabbet_status status_of(const Work& work) noexcept {
   }
 }
 
+template <class Make>
+rabbet_status make_tensor(rabbet_tensor** tensor, const Make& make) noexcept {
+  return status_of([&] {
+    given(tensor, "tensor");
+    *tensor = wrap(new Tensor(make()));
+  });
+}
+
 }  // namespace rabbet::c

@@ -55,10 +55,9 @@ const char* rabbet_last_error() { return last_error.data(); }
 
 rabbet_status rabbet_tensor_create(rabbet_dtype dtype, const int64_t* shape, size_t rank,
                                    void* data, rabbet_tensor** tensor) {
-  return status_of([&] {
-    given(tensor, "tensor");
+  return make_tensor(tensor, [&] {
     const auto [type, extents] = checked_type(dtype, shape, rank);
-    *tensor = wrap(data ? new Tensor(type, extents, data) : new Tensor(type, extents));
+    return data ? Tensor(type, extents, data) : Tensor(type, extents);
   });
 }
 

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <utility>
 
+#include "backend/cpu/simd/integers.h"
 #include "backend/cpu/simd/math.h"
 // After the other Highway headers.
 #include <hwy/contrib/math/math-inl.h>
@@ -221,6 +222,7 @@ Loop find_float(Opcode opcode) {
 }
 
 Loop find(Opcode opcode, DType from, DType to) {
+  if (const Loop loop = find_integer(opcode, from, to)) return loop;
   if (opcode == Opcode::cast) return find_cast(from, to);
   if (opcode == Opcode::select && size_of(to) == 4)
     return vectors<select, float, uint8_t, float, float>;

@@ -1,0 +1,127 @@
+// Integers come in several widths at once, so these loops work on blocks of a fixed length and
+// leave the choice of vectors to the compiler.
+#include "backend/cpu/simd/integers.h"
+
+#include <utility>
+
+#include "backend/cpu/simd/vectors.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace rabbet::cpu::RABBET_ISA {
+namespace {
+
+// A literal fills this many of the widest elements.
+constexpr int64_t kBlock = 8;
+
+template <Opcode kOpcode, class Out, class T>
+HWY_INLINE Out formula(T a, T b) {
+  using enum Opcode;
+  const auto x = static_cast<uint64_t>(a);  // Sums and products wrap.
+  const auto y = static_cast<uint64_t>(b);
+  if constexpr (kOpcode == add) return x + y;
+  if constexpr (kOpcode == sub) return x - y;
+  if constexpr (kOpcode == mul) return x * y;
+  if constexpr (kOpcode == min) return a < b ? a : b;
+  if constexpr (kOpcode == max) return a < b ? b : a;
+  if constexpr (kOpcode == bit_and) return a & b;
+  if constexpr (kOpcode == bit_or) return a | b;
+  if constexpr (kOpcode == equal) return a == b;
+  if constexpr (kOpcode == not_equal) return a != b;
+  if constexpr (kOpcode == less) return a < b;
+  if constexpr (kOpcode == less_equal) return a <= b;
+}
+
+// A `bool` is a byte that is written as 0 or 1.
+template <class Out, class In>
+HWY_INLINE auto converted(In a) {
+  if constexpr (std::is_same_v<Out, bool>) {
+    return static_cast<uint8_t>(a != 0);
+  } else if constexpr (std::is_same_v<In, float>) {
+    static_assert(std::is_same_v<Out, int64_t>);
+    return a >= 0x1p63F ? INT64_MAX : a > -0x1p63F ? static_cast<Out>(a) : a < 0 ? INT64_MIN : 0;
+  } else if constexpr (std::is_same_v<Out, float>) {
+    return static_cast<float>(a);
+  } else {
+    return static_cast<Out>(a);
+  }
+}
+
+HWY_INLINE int64_t chosen(uint8_t condition, int64_t a, int64_t b) {
+  return condition != 0 ? a : b;
+}
+
+template <class T>
+HWY_INLINE T element(const Block& block, int64_t row, int64_t column, int64_t i) {
+  return reinterpret_cast<const T*>(block.data + row * block.pitch + column * block.step)[i];
+}
+
+template <auto kFormula, class... In, size_t... kIndex>
+HWY_INLINE void sweep(const Block* blocks, int64_t rows, int64_t columns,
+                      std::index_sequence<kIndex...> /*arguments*/) {
+  using Out = decltype(kFormula(In()...));
+  const Block at[] = {blocks[0], blocks[kIndex + 1]...};
+  for (int64_t row = 0; row < rows; ++row) {
+    auto* out = reinterpret_cast<Out*>(at[0].data + row * at[0].pitch);
+    int64_t c = 0;
+    for (; c + kBlock <= columns; c += kBlock) {
+      Out results[kBlock];
+      for (int i = 0; i < kBlock; ++i)
+        results[i] = kFormula(element<In>(at[kIndex + 1], row, c, i)...);
+      std::memcpy(out + c, results, sizeof results);
+    }
+    for (; c < columns; ++c) out[c] = kFormula(element<In>(at[kIndex + 1], row, c, 0)...);
+  }
+}
+
+template <auto kFormula, class... In>
+void loop(const Block* blocks, int64_t rows, int64_t columns) {
+  sweep<kFormula, In...>(blocks, rows, columns, std::index_sequence_for<In...>());
+}
+
+template <class T, class Out, Opcode... kOpcodes>
+Loop find_among(Opcode opcode) {
+  Loop found = nullptr;
+  ((found = opcode == kOpcodes ? loop<formula<kOpcodes, Out, T>, T, T> : found), ...);
+  return found;
+}
+
+template <class In>
+Loop find_cast(DType to) {
+  if (to == DType::boolean) return loop<converted<bool, In>, In>;
+  if (to == DType::i64) return loop<converted<int64_t, In>, In>;
+  if constexpr (std::is_integral_v<In>) {
+    if (to == DType::i32) return loop<converted<int32_t, In>, In>;
+    if (to == DType::i8 || to == DType::u8) return loop<converted<uint8_t, In>, In>;
+  }
+  return nullptr;
+}
+
+template <class T>
+Loop find_typed(Opcode opcode, DType to) {
+  using enum Opcode;
+  if (opcode == cast) return find_cast<T>(to);
+  if (is_comparison(opcode))
+    return find_among<T, uint8_t, equal, not_equal, less, less_equal>(opcode);
+  return find_among<T, T, add, sub, mul, min, max, bit_and, bit_or>(opcode);
+}
+
+}  // namespace
+
+Loop find_integer(Opcode opcode, DType from, DType to) {
+  using enum DType;
+  if (opcode == Opcode::select) {
+    return size_of(to) == 8 ? loop<chosen, uint8_t, int64_t, int64_t> : nullptr;
+  }
+  if (opcode == Opcode::cast) {
+    if (from == f32) return find_cast<float>(to);
+    if (from == boolean) return find_cast<uint8_t>(to);
+    if (from == i64 && to == f32) return loop<converted<float, int64_t>, int64_t>;
+  }
+  if (from == i64) return find_typed<int64_t>(opcode, to);
+  if (from == i32) return find_typed<int32_t>(opcode, to);
+  if (from == i8) return find_typed<int8_t>(opcode, to);
+  return from == u8 ? find_typed<uint8_t>(opcode, to) : nullptr;
+}
+
+}  // namespace rabbet::cpu::RABBET_ISA
+HWY_AFTER_NAMESPACE();
