@@ -256,6 +256,10 @@ def test_a_dead_channel_may_have_a_scale_of_zero():
     assert_as_litert(Net(node("FULLY_CONNECTED", q(2, 8), weights, None)), steps=1)
 
 
+def test_an_unused_intermediate_may_have_a_scale_of_zero():
+    assert_as_litert(Net(node("ABS", f(3), intermediates=[q(scale=0.0)])))
+
+
 def test_tensors_without_names_get_them():
     net = Net(
         node(

@@ -74,7 +74,13 @@ class Parser {
     Dims list = table.array<int32_t>(slot);
     spend(list.size());
     for (const int64_t index : list) {
-      if (!optional || index != -1) checked(index, graph.tensors.size(), "tensor");
+      if (optional && index == -1) continue;
+      const TensorDef& tensor = graph.tensors[checked(index, graph.tensors.size(), "tensor")];
+      // A converter may leave the scale of an LSTM's unused gate at zero.
+      if (slot != node_slot::intermediates && !tensor.constant &&
+          std::ranges::count(tensor.quantization.scales, 0.0F) > 0) {
+        fail("tensor '{}': its scale is zero; a scale must be positive", tensor.name);
+      }
     }
     return list;
   }

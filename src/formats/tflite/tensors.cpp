@@ -92,8 +92,7 @@ Constant read_data(const Model& model, const TensorDef& tensor, const Table& spa
 // Some quantizers give a scale of zero to a channel of weights that are all zero.
 void check_zero_scales(const TensorDef& tensor) {
   const auto& [scales, zero_points, axis] = tensor.quantization;
-  if (std::ranges::count(scales, 0.0F) == 0) return;
-  if (!tensor.constant) fail("its scale is zero; a scale must be positive");
+  if (!tensor.constant || std::ranges::count(scales, 0.0F) == 0) return;
   const Tensor data = tensor.constant.load();
   const int64_t inner = scales.size() > 1 ? count(data.shape(), axis + 1, data.shape().size()) : 1;
   for (int64_t i = 0; i < data.size(); ++i) {
