@@ -65,10 +65,10 @@ def test_composite():
     assert_as_litert(two_branches(Net(call)), kernels="optimized")
 
 
-def loop(start, body, stop=5):
+def loop(start, body, stop=5, op="WHILE"):
     """Counts from `start` to `stop`; `body` takes the counter and the carried tensor to nodes."""
     counter, carried = i(), f(3)
-    net = Net(node("WHILE", start, f(3), out=[i(), f(3)], condSubgraphIndex=1, bodySubgraphIndex=2))
+    net = Net(node(op, start, f(3), out=[i(), f(3)], condSubgraphIndex=1, bodySubgraphIndex=2))
     net.subgraph(node("LESS", counter, stop, out=b()), inputs=[counter, carried])
     nodes, step = body(counter, carried), node("ADD", counter, 1)
     return net.subgraph(
@@ -90,6 +90,11 @@ def grow(_, x):
 @on_the_host
 def test_while(backend, start, body):
     assert_as_litert(loop(start, body), backend, runs=4)
+
+
+def test_stablehlo_while_is_while():
+    twin, net = (loop(0, add_row, op=op) for op in ("WHILE", "STABLEHLO_WHILE"))
+    assert_same(rabbet.load(net.bytes()).run(net.feeds()), LiteRT(twin.bytes()).run(twin.feeds()))
 
 
 def test_long_while_goes_on_after_unrolling():
