@@ -93,7 +93,10 @@ def test_while(backend, start, body):
 
 
 def test_stablehlo_while_is_while():
-    twin, net = (loop(0, add_row, op=op) for op in ("WHILE", "STABLEHLO_WHILE"))
+    twin, net = (
+        loop(0, lambda _, x: [node("TANH", x, out=f(3))], op=op)
+        for op in ("WHILE", "STABLEHLO_WHILE")
+    )
     assert_same(rabbet.load(net.bytes()).run(net.feeds()), LiteRT(twin.bytes()).run(twin.feeds()))
 
 
