@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from rabbet import _core
 from rabbet._core import Error
@@ -99,7 +99,7 @@ def load(
     path_or_bytes: str | os.PathLike[str] | bytes | bytearray | memoryview,
     backend: str = "cpu",
     threads: int | None = None,
-    precision: Literal["f32", "f16"] = "f32",
+    precision: str = "f32",
     memory_limit: int | str | None = None,
     *,
     copy_file: bool = False,
