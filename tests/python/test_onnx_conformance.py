@@ -6,12 +6,11 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+import rabbet
 from helpers import assert_same
 from onnx import helper, numpy_helper
 from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
-
-import rabbet
 from rabbet import onnx_backend
 
 SUITES = ["node", "pytorch-converted", "pytorch-operator", "simple"]
@@ -45,9 +44,11 @@ def is_numeric(port):
     return kind.HasField("tensor_type") and kind.tensor_type.elem_type != onnx.TensorProto.STRING
 
 
-def obstacles(model):
+def obstacles(case):
     """The names, one of which a refusal must give. With none, the model must run."""
-    graph = model.graph
+    graph = case.model.graph
+    if any(value is None for inputs, _ in case.data_sets for value in inputs):
+        return [port.name for port in graph.input]
     ports = [port.name for port in [*graph.input, *graph.output] if not is_numeric(port)]
     return ports + [n.op_type for n in graph.node if n.domain or n.op_type == "ImageDecoder"]
 
@@ -83,7 +84,7 @@ def failures(cases, backend):
 
 @pytest.fixture(scope="module")
 def runnable(cases):
-    return [case for case in cases if not obstacles(case.model)]
+    return [case for case in cases if not obstacles(case)]
 
 
 @pytest.mark.parametrize("backend", ["reference", "cpu"])
@@ -99,12 +100,12 @@ def test_the_gpu_passes_what_it_accepts(runnable, shard):
 
 
 def test_the_rest_is_refused_by_name(cases):
-    rest = [case for case in cases if obstacles(case.model)]
+    rest = [case for case in cases if obstacles(case)]
     assert rest
     for case in rest:
         with pytest.raises(rabbet.Error) as refusal:
-            onnx_backend.prepare(case.model)
-        assert any(name in str(refusal.value) for name in obstacles(case.model)), case.name
+            check(case, "cpu")
+        assert any(name in str(refusal.value) for name in obstacles(case)), case.name
 
 
 def test_runs_one_node_and_names_its_outputs():

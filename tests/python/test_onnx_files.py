@@ -3,10 +3,9 @@
 import numpy as np
 import onnx
 import pytest
+import rabbet
 from helpers import Graph, assert_same, ort_run, random_array
 from onnx import TensorProto, helper, numpy_helper
-
-import rabbet
 
 FEEDS = {"x": random_array((2, 64))}
 

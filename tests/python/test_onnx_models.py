@@ -4,10 +4,10 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 import pytest
+import rabbet
 from helpers import assert_same, ort_run, random_array
 from PIL import Image
 
-import rabbet
 from bench import models as known
 
 slow = pytest.mark.slow

@@ -2,9 +2,8 @@
 
 import numpy as np
 import pytest
-from helpers import Graph, assert_same, ort_run, random_array
-
 import rabbet
+from helpers import Graph, assert_same, ort_run, random_array
 
 MS = "com.microsoft."
 f32, i32, u8, i8 = np.float32, np.int32, np.uint8, np.int8
@@ -65,6 +64,8 @@ STANDARD = [
     case("Clip", x(9), min=-0.5, opset=10),
     case("Split", x(7, 2), split=[2, 0, 5], outputs=3, opset=11),
     case("Squeeze", x(1, 3, 1)),
+    case("Range", Fed(f32(0.5)), Fed(f32(-2)), -0.3),
+    case("ImageScaler", x(1, 3, 2, 2), scale=0.5, bias=[1.0, 2.0, 3.0], opset=8),
     case("TopK", x(3, 6), k=2, outputs=2, opset=9),
     case("LogSoftmax", x(2, 3, 4), opset=11),
     case("Hardmax", x(2, 3, 4), opset=11),

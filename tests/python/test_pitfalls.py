@@ -1,6 +1,6 @@
 """Rewrites and edge cases that other runtimes have got wrong. Each answer is worked out here.
 
-A case builds its graph and gives the output, a way to make the inputs from a number, and the result.
+A case builds its graph. It gives the output, and a function from a seed to inputs and result.
 """
 
 import os
@@ -9,10 +9,9 @@ import sys
 
 import numpy as np
 import pytest
+import rabbet
 from helpers import Graph, assert_same, random_array
 from onnx import TensorProto
-
-import rabbet
 
 f32 = np.float32
 
@@ -151,6 +150,9 @@ CASES = [
 ]
 
 
+@pytest.mark.parametrize(
+    "backend", ["reference", "cpu", pytest.param("opencl", marks=pytest.mark.slow)]
+)
 @pytest.mark.parametrize("case", CASES)
 def test_gives_the_right_result(case, backend):
     output, sample = case(g := Graph())

@@ -96,6 +96,12 @@ Results embed_layer_norm(const Call& call) {
   return {layer_norm(total, -1, epsilon_of(call, 1e-12F), true, call[5], call[6]), lengths, total};
 }
 
+// Left the standard with opset 10, but begins many published image models.
+Results image_scaler(const Call& call) {
+  const Value x = call[0], bias = reals(call.builder, call.reals("bias"), x.dtype());
+  return x * call.real("scale", 1) + per_channel(bias, x);
+}
+
 Results mean_variance_norm(const Call& call) {
   const Dims axes = call.has("axes") ? call.integers("axes") : Dims{0, 2, 3};
   const Value deviation = call[0] - mean(call[0], axes);
@@ -130,6 +136,7 @@ constexpr const char* kLayerNorm = "axis epsilon stash_type";
 constexpr Operator kTable[] = {
     {"BatchNormalization", batch_norm, 5, "epsilon is_test momentum spatial training_mode"},
     {"GroupNormalization", group_norm, 3, "epsilon num_groups stash_type"},
+    {"ImageScaler", image_scaler, 1, "bias scale"},
     {"InstanceNormalization", instance_norm, 3, "epsilon"},
     {"LRN", local_response_norm, 1, "alpha beta bias size"},
     {"LayerNormalization", layer_normalization<true>, 3, kLayerNorm},

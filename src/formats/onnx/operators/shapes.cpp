@@ -83,18 +83,16 @@ Results eye_like(const Call& call) {
   return cast(equal(diagonal, call.integer("k", 0)), call.dtype("dtype", x.dtype()));
 }
 
-// Only the length is needed now, so a range that starts elsewhere in each run keeps its plan.
+// The start is not needed now, so a range that starts elsewhere in each run keeps its plan.
 Results range(const Call& call) {
-  const DType dtype = call[0].dtype(), wide = is_float(dtype) ? DType::f64 : DType::i64;
+  const DType dtype = call[0].dtype(), wide = is_float(dtype) ? working_type(dtype) : DType::i64;
   const auto input = [&](size_t i) { return cast(reshape(call[i], {}), wide); };
   const Value start = input(0), step = input(2);
-  const double length =
-      need_reals(map(Opcode::ceil, cast(input(1) - start, DType::f64) / cast(step, DType::f64)))[0];
+  const double distance = need_reals(input(1) - start)[0];
+  const double length = std::ceil(distance / need_reals(step)[0]);
   if (!(length < 0x1p62 && std::isfinite(length))) fail("the range has no end: is 'delta' 0?");
-  const Value steps = positions(call.builder, std::llround(std::max(length, 0.0)));
-  if (!is_float(dtype)) return cast(steps * step + start, dtype);
-  const DType working = working_type(dtype);
-  return cast(cast(steps, working) * cast(step, working) + cast(start, working), dtype);
+  const Value steps = positions(call.builder, std::llround(std::max(length, 0.0)), 0, 1, wide);
+  return cast(steps * step + start, dtype);
 }
 
 constexpr Operator kTable[] = {
