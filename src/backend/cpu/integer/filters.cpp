@@ -29,26 +29,28 @@ Dims depth_offsets(const Shape& shape, const Dims& strides) {
 }
 
 // Where a run does not fill its last group, the weight is the zero point, which counts as 0.
-template <class T>
+template <int64_t kGroup, class T>
 void pack_weights(T* to, int32_t* sums, const Arrangement& a, const Constant& filters,
                   const Dims& zeros) {
   const Constant::Strided source = filters.view();
   const Dims offsets = depth_offsets(filters.type().shape, source.strides);
   const int flip = filters.type().dtype == DType::u8 ? 0x80 : 0;
-  const int64_t panel = byte_routines().panel, size = a.group_size();
+  const int64_t panel = byte_routines().panel, run = a.run;
   for (int64_t column = 0; column < a.parts * a.each; ++column) {
     const auto* filter = reinterpret_cast<const uint8_t*>(source.data) + column * source.strides[0];
     const int64_t zero = zeros[zeros.size() == 1 ? 0 : column];
-    const int64_t taken = a.form == Form::depthwise ? zero : 0;
+    const int64_t taken = sizeof(T) == 2 ? zero : 0;
     const int64_t entry = a.entry(column), lane = entry % a.padded % panel;
     const int64_t width = std::min(panel, a.padded - (entry % a.padded - lane));
-    T* group = to + ((entry - lane) * a.groups_deep() + lane) * size;
+    T* group = to + ((entry - lane) * a.groups_deep() + lane) * kGroup;
     int64_t sum = 0;
-    for (int64_t start = 0; start < a.depth; start += a.run) {
-      for (int64_t k = 0; k < a.run; k += size, group += width * size) {
-        for (int64_t i = 0; i < size; ++i) {
+    for (size_t start = 0; start < offsets.size(); start += run) {
+      const int64_t* offset = &offsets[start];
+      for (int64_t k = 0; k < run; k += kGroup, group += width * kGroup) {
+#pragma GCC unroll 4
+        for (int64_t i = 0; i < kGroup; ++i) {
           const int64_t weight =
-              k + i < a.run ? static_cast<int8_t>(filter[offsets[start + k + i]] ^ flip) : zero;
+              k + i < run ? static_cast<int8_t>(filter[offset[k + i]] ^ flip) : zero;
           group[i] = static_cast<T>(weight - taken);
           sum += weight;
         }
@@ -98,12 +100,14 @@ ByteFilters pack_byte_filters(const Site& site, const Arrangement& a, const Cons
   const std::byte* packed = site.packed(key, bytes, [&](std::byte* memory) {
     std::fill_n(memory, bytes, std::byte{0});
     const Dims values = signed_zeros(zeros);
+    auto* weights = reinterpret_cast<int8_t*>(memory + head);
     if (a.form == Form::depthwise) {
-      return pack_weights(reinterpret_cast<int16_t*>(memory), nullptr, a, filters, values);
+      pack_weights<2>(reinterpret_cast<int16_t*>(memory), nullptr, a, filters, values);
+    } else if (a.form == Form::quads) {
+      pack_weights<4>(weights, reinterpret_cast<int32_t*>(memory), a, filters, values);
+    } else {
+      pack_weights<2>(weights, nullptr, a, filters, values);
     }
-    pack_weights(reinterpret_cast<int8_t*>(memory + head),
-                 a.form == Form::quads ? reinterpret_cast<int32_t*>(memory) : nullptr, a, filters,
-                 values);
     for (int64_t column = 0; has_zeros && column < a.parts * a.each; ++column) {
       std::fill_n(reinterpret_cast<int16_t*>(memory) + 2 * a.entry(column), 2,
                   static_cast<int16_t>(values[values.size() == 1 ? 0 : column]));

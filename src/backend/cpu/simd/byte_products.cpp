@@ -15,6 +15,8 @@ using S = hn::Vec<decltype(kS)>;
 constexpr int64_t kPanel = 2 * kLanes;
 
 enum class Form : uint8_t { pairs, pairs_less_zero, quads };
+template <Form kForm>
+constexpr int64_t kGroup = kForm == Form::quads ? 4 : 2;
 
 // Each lane of `sum` gains the products of its two int16, or of its four bytes. Assembly keeps the
 // sum in its register, and needs no compiler flag for the dot-product instructions.
@@ -140,10 +142,29 @@ HWY_INLINE I load_weights(const int8_t* b, const int16_t* zeros) {
   return hn::BitCast(kI, wide - hn::LoadU(kS, zeros));
 }
 
+// Steps `b` past the group's weights.
+template <Form kForm, int kRows, int kVectors>
+HWY_INLINE void multiply_group(I (&sums)[kRows][kVectors], const std::byte* (&a)[kRows],
+                               int64_t offset, const int8_t*& b, const int16_t* zeros) {
+  I weights[kVectors];
+  RABBET_UNROLL
+  for (int v = 0; v < kVectors; ++v, b += kLanes * kGroup<kForm>) {
+    weights[v] =
+        load_weights<kForm>(b, kForm == Form::pairs_less_zero ? zeros + v * kPanel : nullptr);
+  }
+  RABBET_UNROLL
+  for (int i = 0; i < kRows; ++i) {
+    int32_t group = 0;
+    std::memcpy(&group, a[i] + offset, sizeof group);
+    const I x = hn::Set(kI, group);
+    RABBET_UNROLL
+    for (int v = 0; v < kVectors; ++v) accumulate<kForm == Form::quads>(sums[i][v], x, weights[v]);
+  }
+}
+
 // The tiles of kRows rows from `row` on, in one panel. Gives the first row that is left.
 template <Form kForm, int kRows, int kVectors>
 HWY_NOINLINE int64_t multiply_tiles(const ByteProduct& product, int64_t row, int64_t column) {
-  constexpr int64_t kGroup = kForm == Form::quads ? 4 : 2;
   const int64_t first = product.first + column;
   const int16_t* zeros = kForm == Form::pairs_less_zero ? product.b_zeros + 2 * first : nullptr;
   for (; row + kRows <= product.rows; row += kRows) {
@@ -159,24 +180,16 @@ HWY_NOINLINE int64_t multiply_tiles(const ByteProduct& product, int64_t row, int
       for (int i = 0; i < kRows; ++i)
         sums[i][v] = start, a[i] = product.a[row + i] + product.a_shift;
     }
-    const int8_t* b = product.b + column * product.depth * kGroup;
+    const int8_t* b = product.b + column * product.depth * kGroup<kForm>;
     const int32_t* offset = product.offsets;
     const int32_t* const end = offset + product.depth;
+    // With one row, the loop's own instructions would be a good part of the work.
+    for (; kRows == 1 && end - offset > 4; offset += 4) {
+      RABBET_UNROLL
+      for (int i = 0; i < 4; ++i) multiply_group<kForm>(sums, a, offset[i], b, zeros);
+    }
     do {
-      I weights[kVectors];
-      RABBET_UNROLL
-      for (int v = 0; v < kVectors; ++v, b += kLanes * kGroup) {
-        weights[v] = load_weights<kForm>(b, zeros ? zeros + v * kPanel : nullptr);
-      }
-      RABBET_UNROLL
-      for (int i = 0; i < kRows; ++i) {
-        int32_t group = 0;
-        std::memcpy(&group, a[i] + *offset, sizeof group);
-        const I x = hn::Set(kI, group);
-        RABBET_UNROLL
-        for (int v = 0; v < kVectors; ++v)
-          accumulate<kForm == Form::quads>(sums[i][v], x, weights[v]);
-      }
+      multiply_group<kForm>(sums, a, *offset, b, zeros);
     } while (++offset != end);
     finish_tile(product.finish, first, sums, product.c + row,
                 product.c_shift + column * product.finish.size(), product.columns - column);
@@ -245,12 +258,22 @@ void depthwise(const ByteProduct& job) {
   for (; row < job.rows; ++row) depthwise_tile<1>(job, row);
 }
 
+template <class T>
+HWY_INLINE void recode_vector(T* to, const uint8_t* from, uint8_t flip, T zero) {
+  constexpr hn::ScalableTag<T> kTo;
+  constexpr hn::Rebind<uint8_t, decltype(kTo)> kFrom;
+  const auto bytes = hn::Xor(hn::LoadU(kFrom, from), hn::Set(kFrom, flip));
+  if constexpr (sizeof(T) == 1) {
+    hn::StoreU(bytes, kTo, to);
+  } else {
+    hn::StoreU(hn::PromoteTo(kTo, bytes) - hn::Set(kTo, zero), kTo, to);
+  }
+}
+
 // The last vector of a row overlaps the one before it.
 template <class T>
 HWY_INLINE void recode(Block to, Block from, int64_t rows, int64_t columns, uint8_t flip, T zero) {
-  constexpr hn::ScalableTag<T> kTo;
-  constexpr hn::Rebind<uint8_t, decltype(kTo)> kFrom;
-  constexpr int64_t kEach = hn::MaxLanes(kTo);
+  constexpr int64_t kEach = hn::MaxLanes(hn::ScalableTag<T>());
   if (columns == 1) from.step = 1;
   if (from.step == 1 && from.pitch == columns && to.pitch == columns * to.step) {
     columns *= rows;
@@ -264,15 +287,9 @@ HWY_INLINE void recode(Block to, Block from, int64_t rows, int64_t columns, uint
         out[i] = static_cast<T>((in[i * from.step] ^ flip) - zero);
       continue;
     }
-    for (int64_t next = 0; next < columns; next += kEach) {
-      const int64_t i = std::min(next, columns - kEach);
-      const auto bytes = hn::Xor(hn::LoadU(kFrom, in + i), hn::Set(kFrom, flip));
-      if constexpr (sizeof(T) == 1) {
-        hn::StoreU(bytes, kTo, out + i);
-      } else {
-        hn::StoreU(hn::PromoteTo(kTo, bytes) - hn::Set(kTo, zero), kTo, out + i);
-      }
-    }
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < columns - kEach; i += kEach) recode_vector(out + i, in + i, flip, zero);
+    recode_vector(out + columns - kEach, in + columns - kEach, flip, zero);
   }
 }
 
