@@ -188,6 +188,7 @@ Value quantize_coded(Value x, Value scale, Value zero, bool may_split = true) {
   auto steps = [&](double bound) {
     return std::nearbyint(static_cast<float>(bound) / static_cast<float>(step));
   };
+  if (inner != y) merge(x.builder().names, y.node()->names);
   const Value rounded = map(Opcode::round, cast(sum->q, DType::f32) * (sum->scale / scale));
   return cast(
       (inner == y ? rounded : clamp(rounded, steps(low), steps(high))) + number(zero).value_or(0),

@@ -87,6 +87,15 @@ TEST(CpuBytes, MatMul) {
   });
 }
 
+TEST(CpuBytes, MatMulOfTwoInputs) {
+  check_cases([](Case& c) {
+    const int64_t depth = c.one_of({5, 256, 700});
+    const DType a = any_byte(c), b = any_byte(c);
+    return finished(c, matmul(byte_operand(c, a, {2, 3, depth}), byte_operand(c, b, {2, depth, 9}),
+                              input_zero(c, a, {}), input_zero(c, b, {})));
+  });
+}
+
 TEST(CpuBytes, SumsDoNotSaturate) {
   check_cases([](Case& c) {
     const int64_t weight = c.one_of({127, -128});

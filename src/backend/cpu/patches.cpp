@@ -19,6 +19,10 @@ Patches::Axes Patches::axes_of(const Convolution& geometry) {
     axes[3 - w.size.size() + i] = {geometry.input[i + 1], geometry.output[i + 1], w.size[i],
                                    w.strides[i],          w.dilations[i],         w.before[i]};
   }
+  // An image one pixel wide is staged as one line.
+  if (const Axis& x = axes[2]; x.input == 1 && x.output == 1 && x.size == 1 && x.before == 0) {
+    return {Axis{}, axes[0], axes[1]};
+  }
   return axes;
 }
 

@@ -133,6 +133,19 @@ class ReduceKernel : public Kernel {
     if constexpr (std::is_same_v<T, float>) {
       (along_rows_ ? reductions().find_in_rows : reductions().find_in_columns)(largest, op_.last,
                                                                                matrix(x, n), y);
+    } else if constexpr (sizeof(T) == 1) {
+      // One number ranks both the value and its position, so nothing branches.
+      const auto [extent, stride] = reduced_.run;
+      const int64_t weight = largest ? int64_t{1} << 32 : -(int64_t{1} << 32);
+      const int64_t step = op_.last ? 1 : -1;
+      for (int64_t i = 0; i < n; ++i, x += kept_.run.stride) {
+        int64_t best = INT64_MIN;
+        const T* next = x;
+        for (int64_t tie = 0; tie != extent * step; tie += step, next += stride) {
+          best = std::max(best, *next * weight + tie);
+        }
+        y[i] = static_cast<int32_t>(best) * step;
+      }
     } else {
       for (int64_t i = 0; i < n; ++i, x += kept_.run.stride) {
         y[i] = 0;
