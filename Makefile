@@ -10,7 +10,7 @@
 PYTHON ?= python3
 BUILD := build/release
 VENV := $(CURDIR)/.venv
-JOBS ?= $(shell nproc)
+JOBS ?= $(shell env -u OMP_NUM_THREADS nproc)
 
 PACKAGES := g++ ccache cmake ninja-build pkg-config ca-certificates python3-dev python3-venv \
   libcli11-dev libflatbuffers-dev libfmt-dev libgtest-dev libhwy-dev libprotozero-dev \
