@@ -95,6 +95,15 @@ def test_residual_block(seed):
     check(g, finish(g, random, g.Add(y, x), channels, 4))
 
 
+@pytest.mark.parametrize("dilation", [3, 6, 12])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_taps_that_meet_only_padding(dilation, stride):
+    g = Graph()
+    x = g.input("x", [1, 20, 5, 9])
+    attributes = {"dilations": [dilation] * 2, "pads": [dilation] * 4, "strides": [stride] * 2}
+    check(g, g.Conv(x, g.weight(24, 20, 3, 3), **attributes))
+
+
 @pytest.mark.parametrize("channels", [16, 512])
 def test_winograd_error_is_a_tenth_of_the_tolerance(channels):
     g = Graph()

@@ -53,6 +53,23 @@ Convolution convolution_of(const Graph& graph, const Stage& stage) {
   return result;
 }
 
+Convolution without_idle_taps(Convolution c) {
+  Window& w = c.window;
+  for (size_t i = 0; c.filters && i < w.size.size(); ++i) {
+    if (w.dilations[i] == 1) continue;
+    const int64_t first = ceil_div(
+        std::max<int64_t>(w.before[i] - (c.output[i + 1] - 1) * w.strides[i], 0), w.dilations[i]);
+    const int64_t end = std::min(w.size[i], ceil_div(c.input[i + 1] + w.before[i], w.dilations[i]));
+    if (end <= first || end - first == w.size[i]) continue;
+    View taps = View::permutation(c.filters.type().shape, iota(std::ssize(c.input)));
+    taps.starts[i + 1] = first;
+    taps.shape[i + 1] = w.size[i] = end - first;
+    w.before[i] -= first * w.dilations[i];
+    c.filters = view_of(c.filters, taps);
+  }
+  return c;
+}
+
 std::vector<Convolution> phases_of(const Graph& graph, const Stage& stage) {
   const auto& [window, groups] = *stage.anchor.as<ConvTranspose>();
   const Constant& filters = graph.constant(stage.anchor.inputs[1]);
@@ -95,21 +112,30 @@ std::optional<RowUse> window_rows(const Graph&, const Stage& stage) {
 }
 
 Grid::Grid(const Site& site, double seconds, int64_t rows, int64_t row_granule, int64_t columns,
-           bool columns_first)
+           Overheads overheads)
     : rows_(rows), row_granule_(row_granule), columns_(columns) {
   const int64_t row_units = ceil_div(rows, row_granule);
   const int64_t tasks = site.split(seconds, row_units * columns);
-  // The second way is cut only as far as it takes to give every thread work.
   const int64_t busy = std::min<int64_t>(tasks, site.threads);
-  const auto fitted = [&](int64_t units) {
-    return units >= 4 * tasks || units % tasks == 0 ? tasks : std::min(units, busy);
+  const auto largest_task = [&](int64_t row_parts, int64_t column_parts) {
+    const auto height =
+        static_cast<double>(std::min(rows, ceil_div(row_units, row_parts) * row_granule));
+    return (height + overheads.column) *
+           (static_cast<double>(ceil_div(columns, column_parts)) + overheads.row);
   };
-  if (columns_first) {
-    column_parts_ = std::min(fitted(columns), busy);
-    row_parts_ = std::min(row_units, busy / column_parts_);
-  } else {
-    row_parts_ = fitted(row_units);
-    column_parts_ = std::clamp<int64_t>(busy / row_parts_, 1, columns);
+  for (int64_t column_parts = 1; column_parts <= std::min(busy, columns); ++column_parts) {
+    const int64_t row_parts = std::min(row_units, busy / column_parts);
+    if (largest_task(row_parts, column_parts) >= largest_task(row_parts_, column_parts_)) continue;
+    row_parts_ = row_parts;
+    column_parts_ = column_parts;
+  }
+  // Several tasks a thread, where that costs next to nothing.
+  for (int64_t each = tasks / busy; each > 1; --each) {
+    if (static_cast<double>(each) * largest_task(each * row_parts_, column_parts_) <
+        1.04 * largest_task(row_parts_, column_parts_)) {
+      row_parts_ *= each;
+      break;
+    }
   }
 }
 

@@ -26,6 +26,8 @@ struct Convolution {
 
 // For a stage whose anchor is a Conv, Pool or MatMul.
 Convolution convolution_of(const Graph& graph, const Stage& stage);
+// Drops the taps of a dilated window that meet only padding, as happens on small maps.
+Convolution without_idle_taps(Convolution c);
 // A ConvTranspose with constant filters is one ordinary convolution for each phase of its stride.
 std::vector<Convolution> phases_of(const Graph& graph, const Stage& stage);
 
@@ -38,14 +40,18 @@ class Grid {
   struct Cell {
     int64_t first_row, end_row, first_column, end_column;
   };
-  // Each thread reads all of one factor and a part of the other: a part of the larger.
+  // What a task pays for each of its rows, counted in columns, and for each of its columns, counted
+  // in rows: fetching or transforming a factor, which every task that shares it does again.
+  struct Overheads {
+    double row = 0, column = 0;
+  };
   Grid(const Site& site, double seconds, int64_t rows, int64_t row_granule, int64_t columns,
-       bool columns_first);
+       Overheads overheads);
   int64_t tasks() const { return row_parts_ * column_parts_; }
   Cell cell(int64_t task) const;
 
  private:
-  int64_t rows_, row_granule_, columns_, row_parts_, column_parts_;
+  int64_t rows_, row_granule_, columns_, row_parts_ = 1, column_parts_ = 1;
 };
 
 }  // namespace rabbet::cpu

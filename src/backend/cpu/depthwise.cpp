@@ -43,7 +43,7 @@ class SlideKernel : public Kernel {
         source_(site.operand(site.stage.anchor.inputs[0])),
         epilogue_(site, c, {.scale = bool(c.filters), .residual = false}),
         grid_(site, slide_seconds(c) + neighbour_seconds(site.graph, site.stage), c.rows(),
-              c.rows() >= 4 * width_ ? width_ : 8, 1, false) {
+              c.rows() >= 4 * width_ ? width_ : 8, 1, {}) {
     if (const auto* pool = site.stage.anchor.as<Pool>()) {
       routine_ = pool->kind == Pool::Kind::max ? slides().max : slides().average;
       count_padding_ = pool->count_padding;

@@ -70,24 +70,25 @@ void pack_panels(float* to, Block from, int64_t depth, int64_t columns) {
 }
 
 const float* pack_filters(const Site& site, const Constant& filters, const Constant& scale,
-                          int64_t groups, bool channels_outside) {
+                          FilterOrder order) {
+  const int64_t groups = order.groups;
   const Shape& shape = filters.type().shape;
   const int64_t each = shape[0] / groups;
   const int64_t depth = count(shape, 1, shape.size());
   const int64_t group_size = packed_size(depth, each);
-  const uint64_t key =
-      mix(mix(mix(filters.key(), scale ? scale.key() : 0), groups), channels_outside ? 'w' : 'p');
+  const uint64_t key = mix(mix(mix(filters.key(), scale ? scale.key() : 0), groups),
+                           order.channels_outside ? -order.panel : order.panel);
   return reinterpret_cast<const float*>(
       site.packed(key, groups * group_size * kFloat, [&](std::byte* memory) {
         const Constant::Strided source = filters.view();
-        const Runs runs = depth_runs(shape, source.strides, channels_outside);
+        const Runs runs = depth_runs(shape, source.strides, order.channels_outside);
         const std::vector<float> scales = column_scales(scale, shape[0]);
         for (int64_t g = 0; g < groups; ++g) {
-          for (int64_t column = 0; column < each; column += gemm().panel) {
+          for (int64_t column = 0; column < each; column += order.panel) {
             const int64_t filter = g * each + column;
             pack_panel(reinterpret_cast<float*>(memory) + g * group_size + column * depth,
                        source.data + filter * source.strides[0] * kFloat, source.strides[0], runs,
-                       scale ? &scales[filter] : nullptr, std::min(gemm().panel, each - column));
+                       scale ? &scales[filter] : nullptr, std::min(order.panel, each - column));
           }
         }
         filters.release();

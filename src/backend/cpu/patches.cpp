@@ -8,7 +8,13 @@
 namespace rabbet::cpu {
 namespace {
 
-int64_t staging_budget(const Stage& stage) { return stage.frugal ? 24 << 10 : cache_bytes() / 2; }
+// Each block reads all the filters, so for a wide, dilated window large filters are worth a block
+// that leaves the cache.
+int64_t staging_budget(const Convolution& geometry, const Stage& stage) {
+  return stage.frugal ? 24 << 10
+                      : std::max(cache_bytes() / 2, geometry.depth() * geometry.columns() *
+                                                        (geometry.window.dilations[0] > 1 ? 2 : 0));
+}
 
 }  // namespace
 
@@ -51,8 +57,8 @@ int64_t Patches::estimate_scratch(const Convolution& geometry, const Stage& stag
   const int64_t channels = geometry.input.back();
   if (geometry.is_pointwise())
     return stage.prologue ? (most_rows * channels + 2048) * element_size : 0;
-  return arrange(axes_of(geometry), channels, most_rows, staging_budget(stage) / element_size,
-                 false)
+  return arrange(axes_of(geometry), channels, most_rows,
+                 staging_budget(geometry, stage) / element_size, false)
              .size *
          element_size;
 }
@@ -90,7 +96,7 @@ Patches::Patches(const Site& site, const Convolution& geometry, int64_t most_row
 
   axes_ = axes_of(geometry);
   const auto& [z, y, x] = axes_;
-  staged_ = arrange(axes_, channels_, most_rows, staging_budget(stage) / size_,
+  staged_ = arrange(axes_, channels_, most_rows, staging_budget(geometry, stage) / size_,
                     !dense_channels && !recoding_.copy && source_.pitch() == size_);
   if (staged_.size > INT32_MAX)
     fail(Error::Kind::limit, "a window of {} is too large", text(window.size));

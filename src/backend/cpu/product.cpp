@@ -46,10 +46,9 @@ class ProductKernel : public Kernel {
         grid_(
             site, product_seconds(c), c.rows(),
             c.is_pointwise() || c.rows() < 8 * c.output.end()[-2] ? kTileRows : c.output.end()[-2],
-            c.groups * panels_,
-            c.rows() * c.input.back() < c.depth() * c.columns() && !site.stage.prologue) {
+            c.groups * panels_, {.row = site.stage.prologue ? 0.8 : 0.4, .column = 12}) {
     if (c.filters) {
-      filters_ = pack_filters(site, c.filters, epilogue_.scale, c.groups);
+      filters_ = pack_filters(site, c.filters, epilogue_.scale, {c.groups});
     } else {
       bind_factor(site, c);
     }
@@ -208,7 +207,7 @@ Cost cost(const Graph& graph, const Stage& stage, int64_t rows) {
                              static_cast<double>(filters.size())),
             cache_bytes() / 2, filters.bytes()};
   }
-  const Convolution c = convolution_of(graph, stage);
+  const Convolution c = without_idle_taps(convolution_of(graph, stage));
   const int64_t each = block_rows(c, stage);
   const int64_t weights = c.groups * packed_size(c.depth(), c.columns() / c.groups) * 4;
   // Each band reads all the filters again.
@@ -229,7 +228,7 @@ const Family kProductFamily{supports, layout,
                               if (site.stage.anchor.as<ConvTranspose>())
                                 return std::make_unique<PhasesKernel>(site);
                               return std::make_unique<ProductKernel>(
-                                  site, convolution_of(site.graph, site.stage));
+                                  site, without_idle_taps(convolution_of(site.graph, site.stage)));
                             },
                             window_rows, cost};
 

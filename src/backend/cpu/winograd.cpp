@@ -20,7 +20,7 @@ struct Blocking {
       : channels(c.input.back()),
         across(ceil_div(c.output[2], 4)),
         down(ceil_div(c.output[1], 4)),
-        width(std::min(gemm().panel, round_up(c.columns(), gemm().lanes))) {
+        width(std::min(2 * gemm().lanes, round_up(c.columns(), gemm().lanes))) {
     const int64_t pieces = ceil_div(channels, across * down <= 9 ? 128 : 64);
     piece = round_up(ceil_div(channels, pieces), gemm().lanes);
     // Enough tiles to pay for transforming the filters; more if they stay in the cache.
@@ -37,7 +37,8 @@ struct Blocking {
     end = filters + 6 * filter_stride;
   }
 
-  int64_t channels, across, down, width;
+  int64_t channels, across, down;
+  int64_t width;  // Of a panel: narrow, so that its transformed filters stay in the first cache.
   int64_t piece, tiles;  // The channels and the tiles of one product.
   int64_t input_stride, sum_stride, filter_stride;
   int64_t sums, filters, end;
@@ -60,11 +61,10 @@ class WinogradKernel : public Kernel {
         b_(c, site.stage.rows),
         source_(site.operand(site.stage.anchor.inputs[0])),
         epilogue_(site, c, {.scale = true, .residual = true}),
-        filters_(pack_filters(site, c.filters, epilogue_.scale, 1, true)),
+        filters_(pack_filters(site, c.filters, epilogue_.scale,
+                              {.panel = b_.width, .channels_outside = true})),
         zeros_(b_.channels),
-        grid_(site, winograd_seconds(c, 0), all_tiles(),
-              ceil_div(all_tiles(), 24) >= site.threads ? 6 : b_.tiles, panels(),
-              all_tiles() < 24 * site.threads && panels() >= 2 * site.threads) {
+        grid_(site, winograd_seconds(c, 0), all_tiles(), 1, panels(), {.row = 0.7, .column = 6}) {
     lines_bytes_ = epilogue_.rest
                        ? round_up(16 * std::min(b_.tiles, b_.across) * b_.width * 4, kAlignment)
                        : 0;
@@ -86,7 +86,7 @@ class WinogradKernel : public Kernel {
   };
 
   int64_t all_tiles() const { return c_.output[0] * b_.down * b_.across; }
-  int64_t panels() const { return ceil_div(c_.columns(), gemm().panel); }
+  int64_t panels() const { return ceil_div(c_.columns(), b_.width); }
   Strip strip(int64_t tile, int64_t most) const {
     const int64_t line = tile / b_.across, x = tile % b_.across;
     return {line / b_.down, line % b_.down * 4, x * 4, std::min(most, b_.across - x)};
@@ -103,8 +103,8 @@ class WinogradKernel : public Kernel {
         t += s.tiles;
       }
       for (int64_t panel = cell.first_column; panel < cell.end_column; ++panel) {
-        const int64_t column = panel * gemm().panel;
-        const int64_t columns = std::min(gemm().panel, c_.columns() - column);
+        const int64_t column = panel * b_.width;
+        const int64_t columns = std::min(b_.width, c_.columns() - column);
         multiply(scratch, tiles, column, round_up(columns, gemm().lanes));
         for (int64_t t = 0; t < tiles;) {
           const Strip s = strip(first + t, tiles - t);

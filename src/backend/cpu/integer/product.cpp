@@ -111,7 +111,7 @@ class ByteProductKernel : public Kernel {
         grid_(
             site, seconds_of(c, a_), c.rows(),
             c.is_pointwise() || c.rows() < 4 * c.output.end()[-2] ? kTileRows : c.output.end()[-2],
-            a_.parts * panels_, 2 * c.rows() * channels_ < c.depth() * c.columns()) {
+            a_.parts * panels_, {.row = 0.4, .column = 12}) {
     list_offsets();
     // A group or a vector may be read past the end of what is staged; its weights are 0.
     staged_bytes_ = patches_.scratch_bytes() + 2 * kAlignment;
