@@ -8,9 +8,13 @@ namespace {
 // Floats hold the sum of this many products of bytes exactly.
 constexpr int64_t kExactDepth = 256;
 
-bool multiplies_bytes(const Graph& graph, const Node& node) {
-  return node.as<MatMul>() && node.inputs.size() == 4 &&
-         size_of(graph.dtype(node.inputs[0])) == 1 && size_of(graph.dtype(node.inputs[1])) == 1 &&
+// An integer form whose result floats can give exactly.
+bool fits_floats(const Graph& graph, const Node& node) {
+  const auto narrow = [&](size_t i, int bits) {
+    return is_integer(graph.dtype(node.inputs[i])) && bits_of(graph.dtype(node.inputs[i])) <= bits;
+  };
+  if (const auto* pool = node.as<Pool>()) return pool->kind == Pool::Kind::max && narrow(0, 16);
+  return node.as<MatMul>() && node.inputs.size() == 4 && narrow(0, 8) && narrow(1, 8) &&
          graph.shape(node.inputs[0]).back() <= 64 * kExactDepth;
 }
 
@@ -26,6 +30,12 @@ Value multiply_as_floats(std::span<const Value> in) {
   return sum;
 }
 
+std::vector<Value> spell_out(const Node& node, std::span<const Value> in) {
+  if (node.as<MatMul>()) return {multiply_as_floats(in)};
+  if (node.as<Pool>()) return {cast(emit(node.op, {cast(in[0], DType::f32)}), in[0].dtype())};
+  return decompose(node.op, in);
+}
+
 }  // namespace
 
 Graph decompose_composites(Graph graph, const PassOptions& options) {
@@ -33,12 +43,10 @@ Graph decompose_composites(Graph graph, const PassOptions& options) {
   for (;;) {
     Rewriter rewriter(graph);
     for (const Node& node : graph.nodes) {
-      const bool of_bytes = multiplies_bytes(graph, node);
-      if (!(of_bytes || is_composite(node.op)) || options.keeps(graph, node)) continue;
+      if (!(is_composite(node.op) || fits_floats(graph, node)) || options.keeps(graph, node))
+        continue;
       rewriter.begin(node);
-      const std::vector<Value> operands = rewriter.operands(node);
-      rewriter.set(node, of_bytes ? std::vector{multiply_as_floats(operands)}
-                                  : decompose(node.op, operands));
+      rewriter.set(node, spell_out(node, rewriter.operands(node)));
     }
     if (!rewriter.begun()) return graph;
     rewriter.copy_rest();

@@ -105,8 +105,13 @@ Value move_coded(const Node& node, const Coded& x, std::vector<Value> operands) 
 }
 
 Value to_byte(Value x) { return bits_of(x.dtype()) < 8 ? cast(x, DType::i8) : x; }
-Value high_byte(Value x) {
-  return cast(map(Opcode::shift_right, {x, 8}), is_signed(x.dtype()) ? DType::i8 : DType::u8);
+
+// The high and the low byte of 16 bits, by way of floats, for which every backend has vector loops.
+std::pair<Value, Value> split(Value x) {
+  const Value whole = cast(x, DType::f32);
+  const Value high = map(Opcode::floor, whole / 256);
+  return {cast(high, is_signed(x.dtype()) ? DType::i8 : DType::u8),
+          cast(whole - high * 256, DType::u8)};
 }
 
 Value multiply_coded(const Node& node, const Coded& x, const Coded& w, const PassOptions& options) {
@@ -125,8 +130,9 @@ Value multiply_coded(const Node& node, const Coded& x, const Coded& w, const Pas
     return sum ? dequantize(sum, scale, literal(sum, 0)) : Value();
   }
   // Sums over 16 bits could overflow, so each byte has its own.
-  const Value high = product(high_byte(x.q), high_byte(x.zero));
-  const Value low = product(cast(x.q, DType::u8), cast(x.zero, DType::u8));
+  const auto [q_high, q_low] = split(x.q);
+  const auto [zero_high, zero_low] = split(x.zero);
+  const Value high = product(q_high, zero_high), low = product(q_low, zero_low);
   return high && low ? (cast(high, DType::f32) * 256 + cast(low, DType::f32)) * scale : Value();
 }
 

@@ -13,7 +13,7 @@ Graph cancel_permutations(Graph graph);
 Graph form_integers(Graph graph, const PassOptions& options);
 // Makes one MatMul of those that project the same value.
 Graph merge_siblings(Graph graph);
-// Spells out the composites and integer products that the backend does not keep.
+// Spells out the composites and integer forms that the backend does not keep.
 Graph decompose_composites(Graph graph, const PassOptions& options);
 // Splices Maps into as few as is good for the kernels around them.
 Graph fuse_maps(const Graph& graph, const PassOptions& options);

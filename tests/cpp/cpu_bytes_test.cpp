@@ -126,6 +126,13 @@ TEST(CpuBytes, Pool) {
   });
 }
 
+TEST(CpuBytes, MaxPoolOfWiderIntegers) {
+  check_cases([](Case& c) {
+    const Value x = c.operand(i16, {1, 7, 6, 9}, -32768, 32767);
+    return c.dressed(pool(x, {Pool::Kind::max, window(c, 2)}));
+  });
+}
+
 TEST(CpuBytes, Maps) {
   check_cases([](Case& c) {
     const Shape shape = c.shape();
