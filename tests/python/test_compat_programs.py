@@ -67,10 +67,13 @@ def test_rapidocr(compare):
 
 
 def test_piper(compare, hub):
+    # The voice magnifies rounding on some texts: on "Measure twice." the reference backend too is
+    # 2e-4 from ONNX Runtime.
     program = """
         from piper import PiperVoice, SynthesisConfig
         voice = PiperVoice.load(*sys.argv[1:])
-        chunks = voice.synthesize("Measure twice.", SynthesisConfig(noise_scale=0, noise_w_scale=0))
+        quiet = SynthesisConfig(noise_scale=0, noise_w_scale=0)
+        chunks = voice.synthesize("Cut once, along the line.", quiet)
         results = {"sound": next(iter(chunks)).audio_float_array}"""
     voice = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
     compare("piper", program, *(hub("rhasspy/piper-voices", voice + end) for end in ("", ".json")))
