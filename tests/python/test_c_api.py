@@ -3,9 +3,8 @@
 import subprocess
 from pathlib import Path
 
-from helpers import ROOT, Graph
-
 import rabbet
+from helpers import ROOT, Graph
 
 
 def test_a_c_program(tmp_path):

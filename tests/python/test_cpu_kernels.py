@@ -6,9 +6,8 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import Graph, assert_same, ort_run, random_array
-
 import rabbet
+from helpers import Graph, assert_same, ort_run, random_array
 
 SEEDS = range(40)
 

@@ -10,9 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 import gpu_cases
 import numpy as np
 import pytest
-from helpers import ROOT, Graph, assert_same, ort_run, random_array
-
 import rabbet
+from helpers import ROOT, Graph, assert_same, ort_run, random_array
 from rabbet import DeviceTensor
 
 DEVICES = [d["backend"] for d in rabbet.devices() if d["backend"].startswith(("opencl", "cuda"))]

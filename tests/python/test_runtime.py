@@ -5,9 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from helpers import Graph, assert_same, ort_run
-
 import rabbet
+from helpers import Graph, assert_same, ort_run
 
 
 def add_model():
