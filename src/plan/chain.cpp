@@ -8,6 +8,8 @@ namespace {
 
 constexpr size_t kMostStages = 32;
 constexpr double kBarrierSeconds = 2e-6;
+// Kernels lose this much by starting and stopping for each band.
+constexpr double kBandPenalty = 1.03;
 
 // The share of a working set that is gone from the cache when it is wanted again.
 double miss_rate(const Cache& cache, double bytes) {
@@ -110,7 +112,7 @@ void Chain::add_cost(int64_t step, int64_t rows, int64_t halo) {
   const auto own_rows = static_cast<double>(std::min(link.height, slab_rows) *
                                             ceil_div(link.images * slabs_, lanes_));
   const double share = own_rows / static_cast<double>(link.height * link.images);
-  cost_.seconds += share * cost.seconds;
+  cost_.seconds += share * cost.seconds * kBandPenalty;
   cost_.scratch_bytes = std::max(cost_.scratch_bytes, cost.scratch_bytes);
   cost_.weight_bytes += cost.weight_bytes;
   const double rereads = std::max(0.0, own_rows / static_cast<double>(rows) - 1);
