@@ -66,7 +66,7 @@ std::vector<Constant> Constant::fold(const Op& op, std::vector<Constant> operand
   for (const Constant& operand : recipe.operands) {
     recipe.key = mix(recipe.key, operand.key());
     recipe.steps += operand.state_->steps;
-    small = small && !operand.state_->op;
+    small = small && !operand.state_->op && operand.type().size() <= kSmall * kSmall;
   }
   std::vector<Tensor> tensors;
   if (small || recipe.steps > kMostSteps) tensors = recipe.compute();
