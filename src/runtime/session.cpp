@@ -10,6 +10,13 @@
 namespace rabbet {
 namespace {
 
+// From the heap, which recycles the last run's: freshly mapped pages would cost a fault each.
+Tensor new_output(const Type& type) {
+  const std::shared_ptr<std::byte[]> block(new std::byte[type.bytes() + kAlignment]);
+  const auto spare = -reinterpret_cast<uintptr_t>(block.get()) % kAlignment;
+  return {type.dtype, type.shape, block.get() + spare, block};
+}
+
 const Tensor kAbsent;
 
 uintptr_t address(const Tensor& tensor) { return reinterpret_cast<uintptr_t>(tensor.data()); }
@@ -82,7 +89,7 @@ void Session::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Sta
     Tensor& output = outputs[i];
     const Type& type = types[i];
     if (!output) {
-      results_.push_back(&(output = Tensor(type.dtype, type.shape)));
+      results_.push_back(&(output = new_output(type)));
       continue;
     }
     if (output.dtype() != type.dtype || output.shape() != type.shape) {
