@@ -30,8 +30,8 @@ struct Operand {
   template <class T = std::byte>
   T* data(const Frame& frame) const {
     const std::byte* root = base == kBand ? frame.band : frame.bases[base];
-    return reinterpret_cast<T*>(reinterpret_cast<intptr_t>(root) +
-                                offset);  // NOLINT(performance-no-int-to-ptr)
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    return reinterpret_cast<T*>(reinterpret_cast<intptr_t>(root) + offset);
   }
   // Row y (axis 1) of an image (axis 0).
   template <class T>
