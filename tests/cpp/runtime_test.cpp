@@ -211,6 +211,7 @@ TEST(Runtime, ASplitTakesTheFewestParts) {
   const Value late = emit(Prefix{0, true}, {x});
   Part whole{builder.finish(std::array{exp(x) + early * late, early}), {0}, {1, 2}};
   std::vector<Side> sides;
+  sides.reserve(whole.graph.nodes.size());
   for (const Node& node : whole.graph.nodes) {
     sides.push_back(node.as<Prefix>() ? Side::rejected : Side::accepted);
   }

@@ -2,11 +2,13 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
 
 import numpy as np
 import pytest
 import rabbet
 from helpers import Graph, assert_same, ort_run
+from onnx import TensorProto
 
 
 def add_model():
@@ -152,3 +154,31 @@ def test_names_that_are_not_text():
     content = g.build(g.Exp(g.input("x", [2]), name="bad~~", outputs=["y"]))
     model = rabbet.load(content.replace(b"bad~~", b'bad"\xff'))
     assert model.plan()["steps"][0]["nodes"] == ['bad"\ufffd']
+
+
+def test_a_list_of_backends_shares_a_model():
+    """No GPU kernel knows float8. Two such casts side by side cost one trip to the host."""
+    g = Graph()
+    x = g.Mul(g.input("x", [64]), 4.0)
+    coarse = [g.Cast(x, to=to) for to in (TensorProto.FLOAT8E4M3FN, TensorProto.FLOAT8E5M2)]
+    a, b = (g.Reshape(g.Cast(each, to=TensorProto.FLOAT), [8, 8]) for each in coarse)
+    content = g.build(g.MatMul(a, b), x)
+    model = rabbet.load(content, "opencl,cpu")
+    for seed in range(2):
+        assert_same(model.run(feeds := g.feeds(seed)), ort_run(content, feeds))
+    places = [name for name, _ in groupby(step["backend"] for step in model.plan()["steps"])]
+    assert places[-2:] == ["cpu", "opencl:0"]
+    assert places.count("cpu") == 1
+    with pytest.raises(rabbet.Error, match="opencl"):
+        rabbet.load(content, "opencl").run(feeds)
+
+
+def test_check_names_the_node_at_which_backends_part(tmp_path, cli):
+    """`reference` sums in double precision, so it alone keeps the 1 beside 1e8."""
+    g = Graph()
+    total = g.ReduceSum(g.Neg(g.input("x", [3, 2])), [0], name="total")
+    (path := tmp_path / "m.onnx").write_bytes(g.build(g.Exp(total)))
+    np.save(tmp_path / "mild.npy", np.ones((3, 2), np.float32))
+    np.save(tmp_path / "harsh.npy", np.array([[1e8] * 2, [1] * 2, [-1e8] * 2], np.float32))
+    cli("check", path, tmp_path / "mild.npy")
+    assert "total" in cli("check", path, tmp_path / "harsh.npy", status=1).stderr

@@ -45,7 +45,7 @@ rabbet_status status_of(const Work& work) noexcept {
 }
 
 template <class Make>
-rabbet_status make_tensor(rabbet_tensor** tensor, const Make& make) noexcept {
+rabbet_status make_tensor(rabbet_tensor** tensor, const Make& make) {
   return status_of([&] {
     given(tensor, "tensor");
     *tensor = wrap(new Tensor(make()));

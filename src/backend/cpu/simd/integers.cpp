@@ -16,8 +16,8 @@ constexpr int64_t kBlock = 8;
 template <Opcode kOpcode, class Out, class T>
 HWY_INLINE Out formula(T a, T b) {
   using enum Opcode;
-  const auto x = static_cast<uint64_t>(a);  // Sums and products wrap.
-  const auto y = static_cast<uint64_t>(b);
+  const uint64_t x = static_cast<std::make_unsigned_t<T>>(a);  // Sums and products wrap.
+  const uint64_t y = static_cast<std::make_unsigned_t<T>>(b);
   if constexpr (kOpcode == add) return x + y;
   if constexpr (kOpcode == sub) return x - y;
   if constexpr (kOpcode == mul) return x * y;
