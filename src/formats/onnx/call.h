@@ -22,7 +22,7 @@ struct Item {
 // Results that the node does not ask for may be left off the end.
 struct Results : std::vector<Item> {
   Results(Value value) : Results(Item(value)) {}
-  Results(Item item) : vector(1, std::move(item)) {}
+  Results(const Item& item) : vector(1, item) {}
   Results(std::initializer_list<Value> values) : vector(values.begin(), values.end()) {}
   Results(const Values& values) : vector(values.begin(), values.end()) {}
   Results(std::vector<Item> items) : vector(std::move(items)) {}

@@ -80,6 +80,8 @@ Results roi_align(const Call& call) {
   const bool centered = call.opset >= 16 && call.choice("coordinate_transformation_mode",
                                                         {"half_pixel", "output_half_pixel"}) == 0;
   const int64_t ratio = call.integer("sampling_ratio", 0);
+  if (ratio > 1024)
+    fail(Error::Kind::limit, "'sampling_ratio' must be at most 1024, but is {}", ratio);
   const auto taps = [=](float start, float end, int64_t bin, int64_t bins, int64_t extent) {
     const float size = (centered ? end - start : std::max(end - start, 1.0F)) / bins;
     const int64_t samples = ratio > 0 ? ratio : std::llround(std::ceil(size));
