@@ -4,6 +4,7 @@
 #   make test       linters, type checker and tests, with a sample of the slow ones
 #   make test-all   the same, with every slow test and the large packages that those need
 #   make bench      compare with other runtimes; ARGS go to `python -m bench`
+#   make gpu        the GPU tests and the GPU benchmark, on a machine with an NVIDIA GPU
 #   make wheel      a self-contained wheel and a source distribution, in dist/
 #   make deps       the system packages alone
 
@@ -28,7 +29,7 @@ export CMAKE_CXX_COMPILER_LAUNCHER := ccache
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_SLOPPINESS := pch_defines,time_macros,include_file_mtime,include_file_ctime
 
-.PHONY: build build-tests deps demo lint test-cpp test test-all bench wheel
+.PHONY: build build-tests deps demo lint test-cpp test test-all bench gpu wheel
 .NOTPARALLEL:
 
 build: $(VENV)/build.installed
@@ -79,6 +80,10 @@ test: test-cpp lint wheel $(VENV)/examples.installed
 
 bench: build $(VENV)/bench.installed
 	$(VENV)/bin/python -m bench $(ARGS)
+
+gpu: build $(VENV)/test.installed $(VENV)/bench.installed
+	$(VENV)/bin/pytest -n $(JOBS) -ra --all tests/python/test_gpu.py tests/python/test_onnx_conformance.py
+	$(VENV)/bin/python -m bench.gpu $(ARGS)
 
 wheel: $(VENV)/build.installed
 	rm -rf dist build/unrepaired

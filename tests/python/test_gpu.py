@@ -11,10 +11,20 @@ import gpu_cases
 import numpy as np
 import pytest
 import rabbet
+from gpu_cases import DEVICES
 from helpers import ROOT, Graph, assert_same, ort_run, random_array
+from PIL import Image
 from rabbet import DeviceTensor
 
-DEVICES = [d["backend"] for d in rabbet.devices() if d["backend"].startswith(("opencl", "cuda"))]
+from bench import models as known
+
+# An image's shape, and the value of white.
+ONNX_VISION = {
+    "mnist/mnist.onnx": ((1, 28, 28), 1),
+    "fastestdet/FastestDet.onnx": ((3, 352, 352), 1),
+    "ultraface/version-RFB-320.onnx": ((3, 240, 320), 1),
+    "yunet/yunet_n_dynamic.onnx": ((3, 160, 192), 255),
+}
 QUICK = {"conv_padded", "residual_block", "encoder_layer", "integer_conv_dense", "movement"}
 
 
@@ -71,6 +81,45 @@ def test_has_no_races_or_stray_accesses(name, tmp_path, command):
     assert done.returncode == 0, done.stderr
     assert (tmp_path / "log").read_text()[:2000] == ""
     assert_same(dict(np.load(tmp_path / "out.npz")), ort_run(source, feeds()))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("precision", ["f32", "f16"])
+@pytest.mark.parametrize("name", [*known.TFLITE_FLOAT, *known.TFLITE_QUANTIZED, *ONNX_VISION])
+def test_vision_models_agree_with_the_cpu(device, name, precision, models):
+    if "cuda:0" not in DEVICES and (name, precision) != ("vww_96_float", "f16"):
+        pytest.skip("with no GPU, each kernel takes half a second to compile")
+    path = models / name if name in ONNX_VISION else known.path(name)
+    model = rabbet.load(path, backend=device, precision=precision)
+    if name in ONNX_VISION:
+        (channels, height, width), white = ONNX_VISION[name]
+        photo = Image.open(models / "photos/astronaut.png").convert("RGB").resize((width, height))
+        pixels = np.float32(photo).transpose(2, 0, 1)[None, :channels] * (white / 255)
+        feeds = {model.inputs[0].name: pixels}
+    else:
+        feeds = known.inputs(name)
+    assert_same(model.run(feeds), rabbet.load(path).run(feeds), precision, steps=2)
+
+
+def test_the_memory_limit_counts_weights(device):
+    source, feeds = gpu_cases.make("linear_tails")
+    with pytest.raises(rabbet.Error, match="limit"):
+        rabbet.load(source, backend=device, memory_limit=13 * 70 * 4).run(feeds())
+
+
+@pytest.mark.skipif("cuda:0" not in DEVICES, reason="there is no CUDA device")
+def test_tuning_keeps_the_answer_and_is_done_once(tmp_path, monkeypatch):
+    monkeypatch.setenv("RABBET_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("RABBET_GPU_TUNE", "1")
+    source, feeds = gpu_cases.make("conv_deep")
+    read = []
+    for _ in range(2):
+        for entry in tmp_path.iterdir():
+            os.utime(entry, (0, 0))
+        model = rabbet.load(source, backend="cuda", precision="f16")
+        assert_same(model.run(feeds()), ort_run(source, feeds()), "f16")
+        read.append(sum(entry.stat().st_mtime > 0 for entry in tmp_path.iterdir()))
+    assert read[1] < 6 < read[0]
 
 
 def test_a_bad_index_fails_the_run_and_not_the_next(device):

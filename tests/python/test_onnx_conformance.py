@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 import rabbet
+from gpu_cases import DEVICES
 from helpers import assert_same
 from onnx import helper, numpy_helper
 from onnx.backend.test.loader import load_model_tests
@@ -95,8 +96,9 @@ def test_every_numeric_case_passes(runnable, backend):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("shard", range(SHARDS))
-def test_the_gpu_passes_what_it_accepts(runnable, shard):
-    assert failures(runnable[shard::SHARDS], "opencl,reference") == {}
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_gpu_passes_what_it_accepts(runnable, device, shard):
+    assert failures(runnable[shard::SHARDS], f"{device},reference") == {}
 
 
 def test_the_rest_is_refused_by_name(cases):

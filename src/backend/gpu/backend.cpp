@@ -5,6 +5,7 @@
 #include "backend/gpu/gpu.h"
 #include "backend/gpu/kernels/kernels.h"
 #include "passes/passes.h"
+#include "plan/stage.h"
 
 namespace rabbet::gpu {
 namespace {
@@ -66,6 +67,21 @@ class GpuBackend final : public Backend {
   }
 
   Layout layout(const Graph&, const Stage&, ValueId) const override { return Layout::any; }
+
+  // A product's weights may be halves, with each column's padded to whole vectors.
+  Cost cost(const Graph& graph, const Stage& stage, int64_t) const override {
+    Cost cost;
+    for_each_operand(stage, [&](ValueId value, const Node& node) {
+      if (!graph.constant(value)) return;
+      const Type& type = graph.type(value);
+      const bool halved =
+          half_ && type.dtype == DType::f32 && is_product(node) && value == node.inputs[1];
+      const int64_t columns = halved ? graph.shape(node.outputs[0]).back() : 0;
+      cost.weight_bytes +=
+          columns > 0 ? columns * round_up(type.bytes() / 2 / columns, kVectorBytes) : type.bytes();
+    });
+    return cost;
+  }
 
   std::unique_ptr<Executable> compile(std::shared_ptr<const Plan> plan) override {
     std::vector<CompiledStep> steps = compiler_.compile(*plan);

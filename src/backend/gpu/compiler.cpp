@@ -1,19 +1,32 @@
 #include "backend/gpu/compiler.h"
 
 #include <algorithm>
+#include <mutex>
 
 #include "backend/gpu/cache.h"
 #include "backend/gpu/kernels/kernels.h"
-#include "backend/gpu/parallel.h"
 #include "base/error.h"
+#include "base/thread_pool.h"
 #include "plan/planner.h"
 
 namespace rabbet::gpu {
 
+namespace {
+
+// The threads end with the work, since a GPU run has no use for them.
+template <class Work>
+void in_parallel(int64_t count, int threads, const Work& work) {
+  if (count == 0) return;
+  ThreadPool pool(static_cast<int>(std::min<int64_t>(count, threads)));
+  ThreadPool::Lease(pool).run(count, threads, [&](int64_t task, int) { work(task); });
+}
+
+}  // namespace
+
 Compiler::Compiler(Device& device, const BackendOptions& options)
     : device_(device),
       options_{device.dialect, device.limits, options.half},
-      threads_(options.threads > 0 ? options.threads : std::thread::hardware_concurrency()) {}
+      threads_(options.threads > 0 ? options.threads : available_threads()) {}
 
 std::vector<CompiledStep> Compiler::compile(const Plan& plan) {
   const std::vector<History*> histories = histories_of(plan);
@@ -57,7 +70,7 @@ bool Compiler::build(std::span<CompiledStep> steps) {
     if (kernels_.try_emplace(step.written.code.source).second) missing.push_back(&step);
   }
   std::atomic<bool> cache_grew = false;
-  in_parallel(missing.size(), threads_, [&](size_t i) {
+  in_parallel(std::ssize(missing), threads_, [&](size_t i) {
     const KernelCode& code = missing[i]->written.code;
     const std::string key = device_.toolchain() + '\n' + code.source;
     std::optional<std::string> binary = read_cache(key);
@@ -104,7 +117,7 @@ void Compiler::upload_weights(const Plan& plan, std::span<CompiledStep> steps) {
   if (empty.empty()) return;
   const std::unique_ptr<Queue> queue = device_.queue();
   std::mutex mutex;
-  in_parallel(empty.size(), threads_, [&](size_t i) {
+  in_parallel(std::ssize(empty), threads_, [&](size_t i) {
     const auto [parameter, weight] = empty[i];
     const Constant& constant = plan.graph.constant(parameter->value);
     const std::shared_ptr<const std::byte> bytes = pack(constant, parameter->packing);

@@ -24,7 +24,7 @@ class Compiler {
 
   Device& device_;
   WriterOptions options_;
-  size_t threads_;
+  int threads_;
   std::unordered_map<uint64_t, History> histories_;
   std::unordered_map<std::string, std::weak_ptr<const Kernel>> kernels_;  // By source.
   WeightCache weights_;

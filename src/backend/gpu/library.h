@@ -21,7 +21,9 @@ class Library {
 
   template <class Function>
   Function* find(const char* name) const {
-    void* const symbol = dlsym(handle_, name);
+    // What the process has already comes first, as it would by linking: simulators are preloaded.
+    void* symbol = dlsym(RTLD_DEFAULT, name);
+    if (!symbol) symbol = dlsym(handle_, name);
     if (!symbol) fail(Error::Kind::device, "the driver is too old: {}", dlerror());
     return reinterpret_cast<Function*>(symbol);
   }

@@ -42,10 +42,6 @@ void narrow(std::byte* elements, const Packing& packing) {
   }
 }
 
-bool is_product(const Node& node) {
-  return node.as<Conv>() || node.as<ConvTranspose>() || node.as<MatMul>();
-}
-
 bool only_moves(const Node& node) {
   return node.as<View>() || node.as<Reshape>() || node.as<Concat>() || node.as<Pad>();
 }

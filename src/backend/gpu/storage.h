@@ -6,6 +6,10 @@
 
 namespace rabbet::gpu {
 
+inline bool is_product(const Node& node) {
+  return node.as<Conv>() || node.as<ConvTranspose>() || node.as<MatMul>();
+}
+
 struct DeviceWeight : Weight {
   std::shared_ptr<DeviceMemory> memory;
 };

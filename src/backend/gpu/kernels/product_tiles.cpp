@@ -9,36 +9,39 @@ namespace {
 
 // rows, columns, depth at most, down, across, slices, by warp groups
 constexpr CoreTile kShapes[] = {
-    {128, 128, 64, 8, 1, 1, true}, {128, 64, 64, 8, 1, 1, true}, {128, 32, 64, 8, 1, 1, true},
-    {64, 128, 64, 4, 1, 1, true},  {64, 64, 64, 4, 1, 1, true},  {64, 32, 64, 4, 1, 1, true},
-    {64, 128, 64, 4, 2, 1, true},  {64, 64, 64, 4, 2, 1, true},  {64, 32, 64, 4, 2, 1, true},
-    {128, 128, 64, 2, 4, 1},       {128, 64, 64, 4, 2, 1},       {128, 32, 64, 8, 1, 1},
-    {64, 64, 64, 2, 4, 1},         {64, 64, 128, 2, 2, 2},       {64, 32, 64, 4, 2, 1},
-    {64, 32, 128, 2, 2, 2},        {64, 16, 64, 4, 1, 1},        {32, 64, 128, 1, 4, 2},
-    {32, 32, 64, 2, 2, 2},         {32, 32, 128, 2, 1, 4},       {32, 16, 128, 2, 1, 4},
-    {16, 32, 128, 1, 2, 4},        {16, 16, 256, 1, 1, 8},       {16, 16, 64, 1, 1, 4},
+    {128, 128, 64, 8, 1, 1, true}, {128, 64, 64, 8, 1, 1, true}, {64, 128, 64, 4, 1, 1, true},
+    {64, 64, 64, 4, 1, 1, true},   {64, 32, 64, 4, 1, 1, true},  {64, 128, 64, 4, 2, 1, true},
+    {64, 64, 64, 4, 2, 1, true},   {128, 128, 64, 2, 4, 1},      {128, 64, 64, 4, 2, 1},
+    {128, 32, 64, 8, 1, 1},        {64, 64, 64, 2, 4, 1},        {64, 64, 128, 2, 2, 2},
+    {64, 32, 64, 4, 2, 1},         {64, 32, 128, 2, 2, 2},       {64, 16, 64, 4, 1, 1},
+    {32, 64, 128, 1, 4, 2},        {32, 32, 64, 2, 2, 2},        {32, 32, 128, 2, 1, 4},
+    {32, 16, 128, 2, 1, 4},        {16, 32, 128, 1, 2, 4},       {16, 16, 256, 1, 1, 8},
+    {16, 16, 64, 1, 1, 4},
 };
 
 // Leaves room for a second group on the multiprocessor: the next kernel's, or one of its own.
 constexpr int64_t kMostBytes = 111 << 10;
 
-// Cycles from launch to finish.
+// Nanoseconds beyond a launch, fitted to timings on an H100. A multiprocessor does its groups' work
+// one after the other, but those that are resident together wait together.
 double estimate(const CoreTile& tile, const Product& product, const Limits& limits) {
   const auto real = [](int64_t value) { return static_cast<double>(value); };
   const int64_t groups =
       ceil_div(product.rows, tile.rows) * ceil_div(product.columns, tile.columns) * tile.split;
   const int64_t load = ceil_div(groups, limits.units), depth = tile.steps * tile.depth;
-  const int64_t registers = tile.threads() * 64 + tile.rows * tile.columns * tile.slices;
-  const int64_t resident =
-      std::max<int64_t>(1, std::min(limits.local_bytes / tile.bytes(), 65536 / registers));
-  const double fetched = real(depth * (std::min(tile.rows, product.rows) + tile.columns));
-  const double shuffled = (tile.by_warp_groups ? 0.3 : 1) *
-                          real(depth * (tile.rows * tile.across + tile.columns * tile.down));
-  const double sums = real(tile.rows * tile.columns * tile.slices);
-  const double work =
-      fetched / 24 + shuffled / 64 + real(depth * tile.rows * tile.columns) / 4096 + sums / 8;
-  const double latency = 800 + real(tile.steps) * 100 + (tile.split > 1 ? 900 : 0);
-  return real(load) * work + real(ceil_div(load, resident)) * latency;
+  const int64_t sums = tile.rows * tile.columns * tile.slices;
+  const int64_t resident = std::max<int64_t>(
+      1, std::min(limits.local_bytes / tile.bytes(), 65536 / (48 * tile.threads() + sums)));
+
+  double work = 0.019 * real(depth * (tile.rows + tile.columns));
+  double wait = 190 * real(tile.steps) / real(tile.stages - 1);
+  if (tile.by_warp_groups) {
+    wait += 39 * real(tile.steps);
+  } else {
+    work += 0.0055 * real(depth * (tile.rows * tile.across + tile.columns * tile.down));
+  }
+  if (tile.split > 1) wait += 290 + 100 * real(tile.split) + 0.1 * real(sums);
+  return real(load) * work + real(ceil_div(load, resident)) * wait;
 }
 
 // Fills in the steps and the stages; false if the tile does not fit the product or the device.
