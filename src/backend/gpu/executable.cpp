@@ -159,6 +159,7 @@ class GpuExecutable final : public Executable {
 
     std::unique_ptr<Recording> recording = std::move(found->recording);
     std::vector<Launch> launches;
+    launches.reserve(steps_.size());
     for (const CompiledStep& step : steps_) launches.push_back(bind(*plan_, step, buffers));
     for (size_t i = 0; recording && i < launches.size(); ++i) {
       const auto& arguments = launches[i].arguments;

@@ -54,9 +54,9 @@ void write(Writer& k, const Pool& op) {
 void write(Writer& k, const Resize& op) {
   const Shape& shape = k.result().shape;
   const int64_t rank = std::ssize(shape);
-  std::vector<Coordinate> coordinates;
+  std::vector<Coordinate> coordinates(rank);
   for (int64_t axis = 0; axis < rank; ++axis) {
-    coordinates.push_back({fmt::format("to{}", axis), {axis}});
+    coordinates[axis] = {fmt::format("to{}", axis), {axis}};
   }
   const bool along_rows = !op.axes.empty() && op.axes.back() == rank - 1;
   const Point out =

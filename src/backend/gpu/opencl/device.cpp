@@ -74,7 +74,8 @@ class OpenClDevice final : public Device {
           "saving a kernel");
     std::string binary(size, '\0');
     char* bytes = binary.data();
-    check(cl().GetProgramInfo(program.get(), CL_PROGRAM_BINARIES, sizeof bytes, &bytes, nullptr),
+    check(cl().GetProgramInfo(program.get(), CL_PROGRAM_BINARIES, sizeof bytes,
+                              static_cast<void*>(&bytes), nullptr),
           "saving a kernel");
     return binary;
   }

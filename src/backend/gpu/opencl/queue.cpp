@@ -51,8 +51,9 @@ class KernelList final : public Recording {
     cl_uint index = 0;
     for (const Argument& argument : launch.arguments) {
       const cl_mem buffer = argument.memory ? buffer_of(*argument.memory) : nullptr;
-      check(buffer ? cl().SetKernelArg(kernel, index, sizeof(void*), &buffer)
-                   : cl().SetKernelArg(kernel, index, sizeof argument.number, &argument.number),
+      check(buffer
+                ? cl().SetKernelArg(kernel, index, sizeof(void*), static_cast<const void*>(&buffer))
+                : cl().SetKernelArg(kernel, index, sizeof argument.number, &argument.number),
             "setting a kernel's arguments");
       ++index;
     }

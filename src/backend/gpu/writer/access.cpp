@@ -134,7 +134,7 @@ std::string Writer::read(ValueId value, const Point& point) {
     return evaluate(*stage.prologue, point)[0] + lane(point);
   }
   const Variable& source = variable(value);
-  const std::string name = fresh(source.name + "_v");
+  std::string name = fresh(source.name + "_v");
   const std::string_view type = register_type(source.dtype);
   if (point.width == 1 || source.strides[point.axis] == 0) {
     const std::string memory = fmt::format("{}[{}]", source.name, offset(source, point));
