@@ -12,6 +12,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from typing import Literal
 from unittest.mock import patch
 
 import numpy as np
@@ -52,7 +53,7 @@ def exported(work: Work) -> Path:
     return path
 
 
-def measure(work: Work, device: str, precision: str) -> Figures:
+def measure(work: Work, device: str, precision: Literal["f32", "f16"]) -> Figures:
     path = exported(work)
     arrays = dict(np.load(path.with_suffix(".npz")))
     expected = arrays.pop("output")
@@ -80,7 +81,7 @@ def _pytorch(*arguments: object) -> list[str]:
 
 
 def _prepare(work: Work) -> None:
-    """NVIDIA's OpenCL compiles one kernel at a time in a process, so each model gets its own."""
+    """OpenCL compiles one kernel at a time in a process, so each model gets its own."""
     plan = [sys.executable, "-m", "rabbet", "plan", str(exported(work)), "--backend", "opencl"]
     subprocess.run(plan, check=True, stdout=subprocess.DEVNULL)
 

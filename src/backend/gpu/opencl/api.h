@@ -11,7 +11,8 @@ namespace rabbet::gpu::opencl {
 struct Api {
   Library library{{"libOpenCL.so.1", "libOpenCL.so"}, "opencl needs an OpenCL driver"};
 
-#define RABBET_FIND(name) decltype (&cl##name)(name) = library.find<decltype(cl##name)>("cl" #name)
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a member's name.
+#define RABBET_FIND(name) decltype(&cl##name) name = library.find<decltype(cl##name)>("cl" #name)
   RABBET_FIND(BuildProgram);
   RABBET_FIND(CreateBuffer);
   RABBET_FIND(CreateCommandQueue);

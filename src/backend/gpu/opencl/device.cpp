@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <bit>
 #include <functional>
+#include <mutex>
 
 #include "backend/gpu/opencl/queue.h"
 
@@ -65,6 +66,7 @@ class OpenClDevice final : public Device {
   }
 
   std::string compile(const KernelCode& code) override {
+    const std::lock_guard lock(building_);
     const char* source = code.source.c_str();
     const Owned<cl_program> program(
         create("reading a kernel", cl().CreateProgramWithSource, context_, 1, &source, nullptr));
@@ -81,6 +83,7 @@ class OpenClDevice final : public Device {
   }
 
   std::shared_ptr<const Kernel> load(const KernelCode& code, const std::string& binary) override {
+    const std::lock_guard lock(building_);
     const auto* bytes = reinterpret_cast<const unsigned char*>(binary.data());
     const size_t size = binary.size();
     auto loaded = std::make_shared<Program>();
@@ -128,6 +131,7 @@ class OpenClDevice final : public Device {
     check(status, "compiling a kernel");
   }
 
+  std::mutex building_;  // Some compilers crash when two threads use them.
   cl_device_id id_;
   cl_context context_;
   Owned<cl_command_queue> mapper_;
