@@ -7,7 +7,7 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <new>
+
 #include <system_error>
 
 #include "base/error.h"
@@ -30,9 +30,9 @@ std::shared_ptr<std::byte> own_mapping(void* address, size_t bytes) {
 
 std::shared_ptr<std::byte> allocate(size_t bytes) {
   if (bytes < kLargeBlock) {
-    static constexpr std::align_val_t kAligned{kAlignment};
-    return {static_cast<std::byte*>(::operator new(bytes, kAligned)),
-            [](std::byte* start) { ::operator delete(start, kAligned); }};
+    // One plain allocation with room to align in: lowering makes thousands of tiny tensors.
+    const auto block = std::make_shared_for_overwrite<std::byte[]>(bytes + kAlignment);
+    return {block, block.get() + -reinterpret_cast<uintptr_t>(block.get()) % kAlignment};
   }
   void* address = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (address == MAP_FAILED)

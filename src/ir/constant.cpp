@@ -18,6 +18,13 @@ uint64_t fresh_key() {
   return mix(1, ++counter);
 }
 
+std::vector<Tensor> compute(const Op& op, const std::vector<Constant>& operands) {
+  std::vector<Tensor> tensors;
+  tensors.reserve(operands.size());
+  for (const Constant& operand : operands) tensors.push_back(operand.load());
+  return evaluate(op, tensors);
+}
+
 }  // namespace
 
 // One of `tensor`, `decode` and `op` gives the elements.
@@ -31,13 +38,6 @@ struct Constant::State {
   std::vector<Constant> operands;
   size_t result = 0;
   int steps = 0;
-
-  std::vector<Tensor> compute() const {
-    std::vector<Tensor> tensors;
-    tensors.reserve(operands.size());
-    for (const Constant& operand : operands) tensors.push_back(operand.load());
-    return evaluate(*op, tensors);
-  }
 };
 
 Constant Constant::stored(Type type, std::shared_ptr<const File> file, const std::byte* data) {
@@ -61,28 +61,26 @@ Constant Constant::of(Tensor tensor) {
 
 std::vector<Constant> Constant::fold(const Op& op, std::vector<Constant> operands,
                                      std::span<const Type> results) {
-  State recipe{.key = hash(op), .op = op, .operands = std::move(operands), .steps = 1};
+  int steps = 1;
   bool small = results[0].size() <= kSmall;
-  for (const Constant& operand : recipe.operands) {
-    recipe.key = mix(recipe.key, operand.key());
-    recipe.steps += operand.state_->steps;
+  for (const Constant& operand : operands) {
+    steps += operand.state_->steps;
     small = small && !operand.state_->op && operand.type().size() <= kSmall * kSmall;
   }
-  std::vector<Tensor> tensors;
-  if (small || recipe.steps > kMostSteps) tensors = recipe.compute();
   std::vector<Constant> constants;
+  if (small || steps > kMostSteps) {
+    for (Tensor& tensor : compute(op, operands)) constants.push_back(of(std::move(tensor)));
+    return constants;
+  }
+  uint64_t key = hash(op);
+  for (const Constant& operand : operands) key = mix(key, operand.key());
   for (size_t i = 0; i < results.size(); ++i) {
-    if (!tensors.empty()) {
-      constants.push_back(of(std::move(tensors[i])));
-      continue;
-    }
-    auto state = results.size() == 1
-                     ? std::make_shared<State>(std::move(recipe))
-                     : std::make_shared<State>(recipe);  // NOLINT(bugprone-use-after-move)
-    state->type = results[i];
-    state->key = mix(state->key, i);
-    state->result = i;
-    constants.push_back(Constant(std::move(state)));
+    constants.push_back(Constant(std::make_shared<State>(State{.type = results[i],
+                                                               .key = mix(key, i),
+                                                               .op = op,
+                                                               .operands = operands,
+                                                               .result = i,
+                                                               .steps = steps})));
   }
   return constants;
 }
@@ -106,7 +104,7 @@ Constant::Strided Constant::view() const {
       return whole;
     }
   }
-  auto tensor = std::make_shared<Tensor>(state.op       ? state.compute()[state.result]
+  auto tensor = std::make_shared<Tensor>(state.op ? compute(*state.op, state.operands)[state.result]
                                          : state.decode ? state.decode()
                                                         : state.tensor);
   return {static_cast<const std::byte*>(tensor->data()), dense_strides(shape), tensor};

@@ -213,7 +213,8 @@ Value gather(Value data, Value indices, int64_t axis) {
   axis = normal_axis(axis, data.rank());
   if (is_integer(indices.dtype()) && indices.dtype() != DType::i32)
     indices = cast(indices, DType::i64);
-  if (!indices.constant() || indices.size() == 0 || !is_integer(indices.dtype())) {
+  if (!indices.constant() || (data.constant() && data.rank() == 1) || indices.size() == 0 ||
+      !is_integer(indices.dtype())) {
     return emit(Gather{axis}, {data, indices});
   }
   // Known indices that are evenly spaced are a slice.

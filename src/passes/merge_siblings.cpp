@@ -25,9 +25,9 @@ std::optional<Projection> projection_at(const Rewriter& rewriter, const Node& no
     }
   }
   if (!product.as<MatMul>() || !is_float(y.dtype()) || product.shape() != y.shape()) return {};
-  const Shape& w = product[1].shape();
-  if (!product[1].is_constant() || count(w, 0, w.size() - 2) != 1) return {};
-  return Projection{&node, product[0].id(), product[1].id(), bias ? bias.id() : -1};
+  const Expr w = product[1];
+  if (!w.is_constant() || count(w.shape(), 0, w.shape().size() - 2) != 1) return {};
+  return Projection{&node, product[0].id(), w.id(), bias ? bias.id() : -1};
 }
 
 Value merged(Rewriter& rewriter, std::span<const Projection> family) {
