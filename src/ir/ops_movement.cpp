@@ -42,10 +42,10 @@ Value element_positions(Value data, Value indices, int64_t axis) {
     fail("expected indices of rank {}, found {}", data.rank(), text(indices.type()));
   }
   axis = normal_axis(axis, data.rank());
-  std::vector<Value> coordinates;
+  std::vector<Value> coordinates(data.rank());
   for (int64_t i = 0; i < data.rank(); ++i) {
-    coordinates.push_back(i == axis ? indices
-                                    : positions(data.builder(), indices.dim(i), i, data.rank()));
+    coordinates[i] =
+        i == axis ? indices : positions(data.builder(), indices.dim(i), i, data.rank());
   }
   return flat_index(coordinates, data.shape());
 }
@@ -56,11 +56,10 @@ std::pair<Value, Value> point_rows(Value data, Value indices, int64_t batch) {
   if (batch < 0 || batch >= indices.rank() || batch + depth > data.rank() || batch + depth == 0) {
     fail("the indices {} do not fit {}", text(indices.type()), text(data.type()));
   }
-  std::vector<Value> coordinates;
+  std::vector<Value> coordinates(batch + depth);
   for (int64_t i = 0; i < batch + depth; ++i) {
-    coordinates.push_back(i < batch
-                              ? positions(data.builder(), indices.dim(i), i, indices.rank() - 1)
-                              : pick(indices, -1, i - batch));
+    coordinates[i] = i < batch ? positions(data.builder(), indices.dim(i), i, indices.rank() - 1)
+                               : pick(indices, -1, i - batch);
   }
   const Dims extents(data.shape().begin(), data.shape().begin() + batch + depth);
   Shape rows(data.shape().begin() + batch + depth - 1, data.shape().end());

@@ -27,17 +27,17 @@ def pytest_configure():
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
-    """Keeps a tenth of each file's slow tests, unless tests were asked for by name."""
+    """Keeps a share of each file's slow tests, unless tests were asked for by name."""
     if config.option.all or config.option.keyword or any("::" in arg for arg in config.args):
         return
     slow = defaultdict(list)
     for item in items:
-        if item.get_closest_marker("slow"):
-            slow[item.path.name].append(item)
+        if marker := item.get_closest_marker("slow"):
+            slow[item.path.name, marker.kwargs.get("share", SLOW_SHARE)].append(item)
     dropped = set()
-    for name, tests in slow.items():
+    for (name, share), tests in slow.items():
         random.Random(f"{config.option.seed} {name}").shuffle(tests)
-        dropped.update(tests[round(SLOW_SHARE * len(tests)) :])
+        dropped.update(tests[round(share * len(tests)) :])
     config.hook.pytest_deselected(items=list(dropped))
     items[:] = [item for item in items if item not in dropped]
 

@@ -94,7 +94,7 @@ def test_every_numeric_case_passes(runnable, backend):
     assert failures(runnable, backend) == {}
 
 
-@pytest.mark.slow
+@pytest.mark.slow(share=1 / SHARDS)  # PoCL takes a minute to compile the kernels of one shard.
 @pytest.mark.parametrize("shard", range(SHARDS))
 @pytest.mark.parametrize("device", DEVICES)
 def test_the_gpu_passes_what_it_accepts(runnable, device, shard):
