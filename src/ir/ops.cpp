@@ -219,7 +219,7 @@ Value resize(Value x, std::span<const Resampling> axes) {
       operands.push_back(reshape(reals(builder, table.weights), {-1, table.taps}));
     }
   }
-  return op.axes.empty() ? x : builder.add(std::move(op), operands)[0];
+  return op.axes.empty() ? x : builder.add(op, operands)[0];
 }
 
 Value quantize(Value x, Value scale, Value zero) {

@@ -107,6 +107,19 @@ def test_piper():
         assert_within_spread(model.run(feeds := known.inputs("piper", seed)), path, feeds, "output")
 
 
+def test_dynamically_quantized_minilm():
+    """One value that rounds the other way grows through the layers, in ONNX Runtime too."""
+    model = rabbet.load(path := path_of("minilm_quantized"))
+    ours, theirs = [], []
+    for seed, length in enumerate([3, 4, 5, 6, 8, 16, 32, 64, 64, 128, 128]):
+        feeds = known.tokens(np.random.default_rng(seed), 1, length)
+        plain, optimised = (ort_run(path, feeds, on)["last_hidden_state"] for on in (False, True))
+        ours.append(abs(model.run(feeds)["last_hidden_state"] - plain).max() / abs(plain).max())
+        theirs.append(abs(optimised - plain).max() / abs(plain).max())
+    assert min(ours) < 1e-4  # Where nothing rounds the other way.
+    assert max(ours) <= 3 * max(theirs)
+
+
 @slow
 def test_kokoro():
     """It takes the phase of bins that hold only rounding errors, so it is compared in halves."""
