@@ -25,6 +25,13 @@ int64_t block_rows(const Convolution& c, const Stage& stage) {
   return std::min(rows, c.rows());
 }
 
+// Sums that go straight to their place need no blocks, and few rows allow wider ones.
+int64_t block_columns(const Convolution& c, bool interpreted) {
+  if (!c.filters) return kBlockColumns;
+  if (!interpreted) return c.columns() / c.groups;
+  return std::max<int64_t>(32 / c.rows(), 1) * kBlockColumns;
+}
+
 double product_seconds(const Convolution& c) {
   const int64_t columns = c.groups * round_up(c.columns() / c.groups, gemm().lanes);
   return multiply_seconds(static_cast<double>(std::max<int64_t>(c.rows(), 4) * columns) *
@@ -52,11 +59,8 @@ class ProductKernel : public Kernel {
     } else {
       bind_factor(site, c);
     }
-    block_columns_ = filters_ != nullptr && !epilogue_.rest
-                         ? each_
-                         : std::max(kBlockColumns, 2048 / c.rows() / kBlockColumns * kBlockColumns *
-                                                       (filters_ != nullptr ? 1 : 0));
-    block_columns_ = std::min(block_columns_, round_up(each_, gemm().panel));
+    block_columns_ =
+        std::min(block_columns(c, bool(epilogue_.rest)), round_up(each_, gemm().panel));
     packed_bytes_ =
         filters_ != nullptr ? 0 : round_up(packed_size(depth_, block_columns_) * 4, kAlignment);
     sums_bytes_ =
