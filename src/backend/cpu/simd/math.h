@@ -42,26 +42,35 @@ HWY_INLINE Power power(F x, float factor) {
   return {shifted, hn::MulAdd(x, splat(factor), splat(Power::kMagic) - shifted)};
 }
 
+// e^x, with ln 2 taken in two parts, so that no product rounds.
+HWY_INLINE Power careful_power_of_e(F x) {
+  const F shifted = hn::MulAdd(x, splat(kLog2E), splat(Power::kMagic));
+  const F n = shifted - splat(Power::kMagic);
+  const F r = hn::MulAdd(n, splat(2.12194440e-4F), hn::MulAdd(n, splat(-0.693359375F), x));
+  return {shifted, r * splat(kLog2E)};
+}
+
+// e^(sign * x). The short way needs a fused multiply-add.
+HWY_INLINE Power power_of_e(F x, float sign) {
+  return HWY_NATIVE_FMA != 0 ? power(x, sign * kLog2E) : careful_power_of_e(x * splat(sign));
+}
+
 // For softmax, where x is not positive. Below -87.7 it is 0.
 HWY_INLINE F exp_of_negative(F x) {
-  const Power p = power(hn::Max(splat(-88), x), kLog2E);
+  const Power p = power_of_e(hn::Max(splat(-88), x), 1);
   return p.whole * p.fraction;
 }
 
-// The square of e^(x/2) overflows and underflows where e^x does. ln 2 is taken in two parts.
+// The square of e^(x/2) overflows and underflows where e^x does.
 HWY_INLINE F exp(F x) {
-  const F half = clamp(x * splat(0.5F), splat(-88), splat(88));
-  const F shifted = hn::MulAdd(half, splat(kLog2E), splat(Power::kMagic));
-  const F n = shifted - splat(Power::kMagic);
-  const F r = hn::MulAdd(n, splat(2.12194440e-4F), hn::MulAdd(n, splat(-0.693359375F), half));
-  const Power p(shifted, r * splat(kLog2E));
+  const Power p = careful_power_of_e(clamp(x * splat(0.5F), splat(-88), splat(88)));
   const F root = p.whole * p.fraction;
   return root * root;
 }
 
 // numerator / (1 + e^-x); the power overflows to infinity, so that a very negative x gives 0.
 HWY_INLINE F over_one_plus_exp(F numerator, F x) {
-  const Power p = power(clamp(x, splat(-88.9F), splat(88)), -kLog2E);
+  const Power p = power_of_e(clamp(x, splat(-88.9F), splat(88)), -1);
   return numerator / hn::MulAdd(p.whole, p.fraction, splat(1));
 }
 HWY_INLINE F sigmoid(F x) { return over_one_plus_exp(splat(1), x); }
