@@ -11,7 +11,7 @@ namespace {
 constexpr int64_t kLittleMemory = 1 << 20;
 constexpr double kDefaultSlack = 1.01;
 // No plan is offered that would take longer than this, against the fastest.
-constexpr double kLeastSlack = 1.2;
+constexpr double kLeastSlack = 1.14;
 
 Plan packed(Plan plan, bool alias) {
   if (alias) {
