@@ -48,17 +48,33 @@ struct CpuWorkspace : Workspace {
   std::vector<std::byte*> bases;
 };
 
+// An estimate: the constant second factors, and a little for their biases.
+int64_t packed_bytes(const Plan& plan) {
+  int64_t bytes = 0;
+  for (const Step& step : plan.steps) {
+    for (const Stage& stage : step.stages) {
+      const Node& node = stage.anchor;
+      if ((node.as<MatMul>() || node.as<Conv>() || node.as<ConvTranspose>()) &&
+          plan.graph.constant(node.inputs[1]))
+        bytes += plan.graph.type(node.inputs[1]).bytes();
+    }
+  }
+  return bytes + bytes / 256;
+}
+
 class CpuExecutable : public Executable {
  public:
   CpuExecutable(std::shared_ptr<const Plan> plan, WeightCache& cache,
                 std::shared_ptr<ThreadPool> pool, bool dry = false)
       : plan_(std::move(plan)), pool_(std::move(pool)) {
     std::vector<int64_t> sizes;
+    Slab slab(packed_bytes(*plan_));
     for (const Step& step : plan_->steps) {
       auto& kernels = kernels_.emplace_back();
       int64_t& each = thread_bytes_.emplace_back();
       for (const Stage& stage : step.stages) {
-        const Site site{*plan_, plan_->graph, stage, pool_->threads(), cache, weights_, dry};
+        const Site site{*plan_, plan_->graph, stage,  pool_->threads(),
+                        cache,  weights_,     *pool_, dry ? nullptr : &slab};
         const Family* family = family_of(site.graph, stage);
         const Kernel& kernel =
             *kernels.emplace_back(family != nullptr ? family->make(site) : make_plain(site));

@@ -23,7 +23,7 @@ Operand hold(const Site& site, const Constant& constant, bool aligned) {
   const auto weight = site.cache.get<Packed>(mix(constant.key(), aligned ? 1 : 2), [&] {
     auto made = std::make_shared<Packed>();
     made->bytes = constant.type().bytes();
-    if (site.dry) {
+    if (site.slab == nullptr) {
       made->memory = allocate(made->bytes);
     } else if (!aligned) {
       const Constant::Strided view = constant.view();
@@ -72,8 +72,8 @@ const std::byte* Site::packed(uint64_t key, int64_t bytes,
                               const std::function<void(std::byte*)>& fill) const {
   const auto weight = cache.get<Packed>(mix(key, bytes), [&] {
     auto made = std::make_shared<Packed>();
-    const std::shared_ptr<std::byte> memory = allocate(bytes);
-    if (!dry) fill(memory.get());
+    const std::shared_ptr<std::byte> memory = slab != nullptr ? slab->take(bytes) : allocate(bytes);
+    if (slab != nullptr) fill(memory.get());
     made->bytes = bytes;
     made->memory = memory;
     return made;

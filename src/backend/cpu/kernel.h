@@ -2,7 +2,9 @@
 #pragma once
 
 #include "backend/cpu/operand.h"
+#include "backend/cpu/slab.h"
 #include "backend/weight_cache.h"
+#include "base/thread_pool.h"
 
 namespace rabbet::cpu {
 
@@ -42,7 +44,8 @@ struct Site {
   int threads;
   WeightCache& cache;
   std::vector<std::shared_ptr<const Weight>>& held;
-  bool dry = false;  // The kernel is only measured, so weights get their sizes but no contents.
+  ThreadPool& pool;
+  Slab* slab;  // Null if the kernel is only measured: weights then get sizes but no contents.
 
   // A constant comes dense and aligned; where it already is so in its file, it is read in place.
   Operand operand(ValueId id) const;

@@ -1,6 +1,7 @@
 #include "backend/cpu/panels.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "backend/cpu/epilogue.h"
 
@@ -8,6 +9,8 @@ namespace rabbet::cpu {
 namespace {
 
 constexpr int64_t kFloat = sizeof(float);
+// So many floats are worth waking the other threads for.
+constexpr int64_t kLeastShared = 64 << 10;
 
 Block rows_of(float* panel, int64_t width) {
   return {reinterpret_cast<std::byte*>(panel), width * kFloat, kFloat};
@@ -17,10 +20,15 @@ Block rows_of(float* panel, int64_t width) {
 struct Runs {
   Dims extents, strides;  // Of the runs' starts.
   int64_t length = 1, step = 0;
+  bool dense = false;  // One filter lies in one piece, in whatever order.
 };
 
 Runs depth_runs(const Shape& shape, const Dims& strides, bool channels_outside) {
   Runs runs{{shape.begin() + 1, shape.end()}, {strides.begin() + 1, strides.end()}};
+  int64_t reach = 1;
+  for (size_t i = 1; i < shape.size(); ++i)
+    reach += (shape[i] - 1) * std::max<int64_t>(strides[i], 0);
+  runs.dense = reach == count(runs.extents);
   for (Dims* dims : {&runs.extents, &runs.strides}) {
     if (channels_outside) std::rotate(dims->begin(), dims->end() - 1, dims->end());
   }
@@ -32,24 +40,52 @@ Runs depth_runs(const Shape& shape, const Dims& strides, bool channels_outside) 
   return runs;
 }
 
-void pack_panel(float* to, const std::byte* from, int64_t column_stride, const Runs& runs,
-                const float* scales, int64_t columns) {
-  const int64_t width = round_up(columns, gemm().lanes);
+// Neighbouring panels of one group.
+struct Part {
+  float* to;
+  const std::byte* from;
+  const float* scales;
+  int64_t columns;
+};
+
+// Reads in the order of the addresses, which the processor fetches ahead; a transposition's many
+// short streams would each wait for the memory.
+void fetch(const std::byte* from, int64_t bytes) {
+  for (int64_t i = 0; i < bytes; i += 64) {
+    [[maybe_unused]] const std::byte touched = static_cast<const volatile std::byte*>(from)[i];
+  }
+}
+
+void pack_part(const Part& part, int64_t panel, int64_t column_stride, const Runs& runs) {
   const int64_t depth = count(runs.extents) * runs.length;
-  if (width > columns) std::fill_n(to, depth * width, 0.F);
+  if (column_stride == depth && runs.dense) fetch(part.from, part.columns * depth * kFloat);
+  const int64_t last = (part.columns - 1) / panel * panel;
+  if (part.columns % gemm().lanes != 0)
+    std::fill_n(part.to + last * depth, packed_size(depth, part.columns - last), 0.F);
+  // Where columns are neighbours, all panels take a few rows before the next are read.
+  const int64_t most_rows = column_stride == 1 ? 16 : runs.length;
   Dims index(runs.extents.size());
   for (int64_t k = 0; k < depth; k += runs.length, advance(index, runs.extents)) {
-    int64_t start = 0;
-    for (size_t i = 0; i < index.size(); ++i) start += index[i] * runs.strides[i];
-    loops().copy(
-        rows_of(to + k * width, width),
-        {const_cast<std::byte*>(from) + start * kFloat, runs.step * kFloat, column_stride * kFloat},
-        runs.length, columns, kFloat);
+    const int64_t start =
+        std::inner_product(index.begin(), index.end(), runs.strides.begin(), int64_t{0});
+    for (int64_t row = 0; row < runs.length; row += most_rows) {
+      for (int64_t column = 0; column < part.columns; column += panel) {
+        const int64_t columns = std::min(panel, part.columns - column);
+        const int64_t width = round_up(columns, gemm().lanes);
+        const int64_t offset = start + row * runs.step + column * column_stride;
+        loops().copy(rows_of(part.to + column * depth + (k + row) * width, width),
+                     {const_cast<std::byte*>(part.from) + offset * kFloat, runs.step * kFloat,
+                      column_stride * kFloat},
+                     std::min(most_rows, runs.length - row), columns, kFloat);
+      }
+    }
   }
-  if (scales == nullptr) return;
-  const Block blocks[] = {rows_of(to, width), rows_of(to, width),
-                          rows_of(const_cast<float*>(scales), 0)};
-  loops().find(Opcode::mul, DType::f32, DType::f32)(blocks, depth, columns);
+  for (int64_t column = 0; part.scales != nullptr && column < part.columns; column += panel) {
+    const int64_t columns = std::min(panel, part.columns - column);
+    const Block packed = rows_of(part.to + column * depth, round_up(columns, gemm().lanes));
+    const Block blocks[] = {packed, packed, rows_of(const_cast<float*>(part.scales) + column, 0)};
+    loops().find(Opcode::mul, DType::f32, DType::f32)(blocks, depth, columns);
+  }
 }
 
 }  // namespace
@@ -83,14 +119,18 @@ const float* pack_filters(const Site& site, const Constant& filters, const Const
         const Constant::Strided source = filters.view();
         const Runs runs = depth_runs(shape, source.strides, order.channels_outside);
         const std::vector<float> scales = column_scales(scale, shape[0]);
-        for (int64_t g = 0; g < groups; ++g) {
-          for (int64_t column = 0; column < each; column += order.panel) {
-            const int64_t filter = g * each + column;
-            pack_panel(reinterpret_cast<float*>(memory) + g * group_size + column * depth,
-                       source.data + filter * source.strides[0] * kFloat, source.strides[0], runs,
-                       scale ? &scales[filter] : nullptr, std::min(order.panel, each - column));
-          }
-        }
+        const int64_t stride = source.strides[0];
+        const int64_t columns = stride == 1 ? 256 : order.panel;
+        const int64_t parts = ceil_div(each, columns);
+        const int threads = groups * group_size < kLeastShared ? 1 : site.threads;
+        ThreadPool::Lease(site.pool).run(groups * parts, threads, [&](int64_t task, int) {
+          const int64_t group = task / parts, column = task % parts * columns;
+          const int64_t filter = group * each + column;
+          pack_part({reinterpret_cast<float*>(memory) + group * group_size + column * depth,
+                     source.data + filter * stride * kFloat, scale ? &scales[filter] : nullptr,
+                     std::min(columns, each - column)},
+                    order.panel, stride, runs);
+        });
         filters.release();
       }));
 }

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "base/memory.h"
+
+namespace rabbet::cpu {
+
+// Memory for the weights that one plan packs, side by side. Faulting in fresh pages one at a time
+// would be most of a model's first run, so they are asked for in bulk, and as huge pages.
+class Slab {
+ public:
+  explicit Slab(int64_t expected_bytes) : expected_(expected_bytes) {}
+  // Gives back the rest of the last huge page.
+  ~Slab();
+  Slab(const Slab&) = delete;
+  Slab& operator=(const Slab&) = delete;
+
+  // Aligned to kAlignment, and about to be written whole. It outlives the slab.
+  std::shared_ptr<std::byte> take(int64_t bytes);
+
+ private:
+  void reserve();
+
+  int64_t expected_;
+  std::shared_ptr<std::byte> memory_;
+  std::byte *next_ = nullptr, *end_ = nullptr;
+};
+
+}  // namespace rabbet::cpu
