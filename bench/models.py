@@ -186,6 +186,11 @@ BATCHES = {
     "minilm_512_tokens": _minilm(1, 512),
 }
 
+ONNX_QUANTIZED = {
+    f"{name}_qdq": Model(partial(_built, "quantized", name), ZOO[name].inputs)
+    for name in ("mobilenet_v2", "squeezenet1_1", "googlenet", "resnet18", "resnet50")
+}
+
 TFLITE_FLOAT = {
     "vww_96_float": _file("mlperf-vww/vww_96_float.tflite", _picture("input_1", 96, 0, 1)),
     "face_detection": _file(
@@ -281,6 +286,7 @@ PUBLISHED = {
 }
 
 MODELS = ZOO | BATCHES | TFLITE_FLOAT | TFLITE_QUANTIZED | STREAMING | EXPORTED | PUBLISHED
+MODELS |= ONNX_QUANTIZED
 
 if __name__ == "__main__":
     for wanted in sys.argv[1:]:

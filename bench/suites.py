@@ -154,6 +154,9 @@ SUITES: dict[str, Callable[[Choice], Iterator[Table]]] = {
     "tflite-quantized": partial(
         _compare, "TFLite, quantized", models.TFLITE_QUANTIZED, ["litert"], FULL
     ),
+    "onnx-quantized": partial(
+        _compare, "ONNX, quantized", models.ONNX_QUANTIZED, ["onnxruntime"], FULL
+    ),
     "streaming": partial(_compare, "Streaming, a frame", models.STREAMING, ["onnxruntime"], FULL),
     "batches": partial(
         _compare, "Batches and lengths", models.BATCHES, ["onnxruntime", "openvino"], BRIEF
