@@ -1,0 +1,60 @@
+"""Runs seeded random graphs in every way, and prints each that fails, shrunk."""
+
+import argparse
+import faulthandler
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+from random_graphs.check import Checker, instruction_sets
+from random_graphs.generate import HAS_LITERT
+
+checker = cache(Checker)
+
+
+def check(options, seed):
+    """Whether the graph fails."""
+    try:
+        failure = checker(tuple(options.backends), options.precision).check(seed)
+    except Exception as error:
+        raise RuntimeError(f"seed {seed}") from error
+    if not failure:
+        return False
+    report, model = failure
+    print(report, end="\n\n", flush=True)
+    if options.save:
+        options.save.mkdir(parents=True, exist_ok=True)
+        (options.save / f"{seed}.{model.dialect.FORMAT}").write_bytes(model.content)
+        for run, feeds in enumerate(model.feeds()):
+            np.savez(options.save / f"{seed}.{run}.npz", **feeds)
+    return True
+
+
+def seeds(text):
+    first, _, end = text.partition(":")
+    return range(int(first), int(end or int(first) + 1))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("seeds", type=seeds, nargs="+", help="a seed, or FIRST:END")
+    parser.add_argument("--backends", nargs="*", default=["cpu"], help="besides reference")
+    parser.add_argument("--precision", choices=["f32", "f16"], default="f32", help="on a GPU")
+    parser.add_argument("--processes", "-j", type=int, default=1)
+    parser.add_argument("--save", type=Path, help="a folder for failing models and their inputs")
+    options = parser.parse_args()
+    faulthandler.enable()
+    wanted = [seed for each in options.seeds for seed in each]
+    with ProcessPoolExecutor(options.processes) as pool:
+        verdicts = pool.map(partial(check, options), wanted)
+        failed = [seed for seed, fails in zip(wanted, verdicts, strict=True) if fails]
+    formats = "ONNX and TFLite" if HAS_LITERT else "ONNX"
+    ways = ", ".join(["reference", *options.backends, *instruction_sets()])
+    print(f"{len(wanted)} {formats} graphs ({ways}): {len(failed)} failed", *failed)
+    return bool(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,89 @@
+"""From a seed to a graph."""
+
+import math
+import random
+from importlib.util import find_spec
+
+import numpy as np
+
+from . import arithmetic, layers, movement, particular  # noqa: F401 (they list their recipes)
+from .onnx_dialect import OnnxBuilder
+from .recipes import RECIPES
+from .values import Model, Reject, at_run, extent
+
+if HAS_LITERT := bool(find_spec("ai_edge_litert") and find_spec("circle_schema")):
+    from .tflite_dialect import TfliteBuilder
+
+THEMES = {"image": 32, "sequence": 22, "any": 36, "bands": 10}
+
+
+def first_shape(g, theme):
+    def free(n):
+        other = g.one_of(*[g.between(1, n + 3)] * 12, 0)
+        return extent([n, other][: g.runs]) if g.chance(0.6) else n
+
+    if theme == "any":
+        shape = [g.extent() for _ in range(g.one_of(0, 1, 2, 2, 3, 3, 3, 4, 4, 5))]
+        if shape and g.chance(0.3):
+            shape[g.between(-len(shape), -1)] = g.one_of(0, 31, 64, 65, 130, 257, 1030)
+        return [free(n) if g.chance(0.6) else n for n in shape]
+    batch = free(g.one_of(1, 1, 1, 2, 3))
+    if theme == "sequence":
+        return [batch] * g.chance(0.7) + [free(g.channels()), g.one_of(g.channels(), 96, 260)]
+    axes = g.one_of(*g.IMAGE_RANKS, 4, 4, 4, 4, 4, 4) - 2 if theme == "image" else 2
+    shape = [batch] + [free(g.between(1, 20)) for _ in range(axes)]
+    if theme == "bands":
+        shape[1] = free(g.between(12, 70))
+    shape.insert(g.CHANNEL % (axes + 2), g.channels(2 * math.prod(at_run(shape, 0))))
+    return shape
+
+
+def attempt(g, make):
+    """Adds what `make` gives to the results, or leaves the graph as it was."""
+    nodes, values = len(g.nodes), len(g.values)
+    try:
+        made = make(g)
+        first = g.nodes[nodes].operands[0] if g.nodes[nodes:] else None
+        g.results += [g.finish(y, first) for y in (made if isinstance(made, list) else [made])]
+    except Reject:
+        del g.nodes[nodes:], g.values[values:]
+        return False
+    return True
+
+
+def outputs_of(g):
+    read = {x for node in g.nodes for x in node.given}
+    outputs = [y for y in g.results[:-1] if y not in read and g.chance(0.9)] + g.results[-1:]
+    while g.chance(0.25):
+        outputs.append(g.one_of(*g.values, *outputs, g.input([3], g.float, constant=True)))
+    return g.rng.sample(outputs, len(outputs))
+
+
+@np.errstate(all="ignore")
+def generate(seed, half=False):
+    """Every fourth graph is TFLite's, if LiteRT is there. `half` suits it to float16 products."""
+    rng = random.Random(seed)
+    (theme,) = rng.choices(list(THEMES), THEMES.values())
+    most = 40_000 if theme == "bands" or rng.random() < 0.06 else 6_000
+    dialect = TfliteBuilder if seed % 4 == 3 and HAS_LITERT else OnnxBuilder
+    g = dialect(rng, 2 if rng.random() < 0.3 else 1, most, half)
+
+    def start(g):
+        x = g.start(first_shape(g, theme))
+        if x.size > most or x.steps:
+            raise Reject
+        return x
+
+    while not attempt(g, start):
+        pass
+    listed = [each[:2] for each in RECIPES[theme] if each[2] in (None, dialect.FORMAT)]
+    recipes, weights = zip(*listed, strict=True)
+    wanted = rng.randint(2, 7)
+    for make in rng.choices(recipes, weights, k=5 * wanted):
+        wanted -= attempt(g, make)
+        if not wanted or len(g.nodes) > 40:
+            break
+    model = Model(g, g.nodes, outputs_of(g), list(range(g.runs)))
+    for number, x in enumerate(model.sources + [y for node in g.nodes for y in node.results]):
+        x.name = f"v{number}"
+    return model

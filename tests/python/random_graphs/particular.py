@@ -1,0 +1,1 @@
+"""Recipes for operators that only one format has."""

@@ -1,0 +1,82 @@
+"""Runs models in a process of its own, which has one instruction set and is free to crash."""
+
+import os
+import pickle
+import re
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+
+import numpy as np
+import rabbet
+
+SECONDS = 600
+
+
+def spoiled(array):
+    return np.full_like(array, np.nan if array.dtype.kind == "f" else 85)
+
+
+def run_all(model, feeds, plain):
+    """The results of each run, and of the first again, written into arrays that hold rubbish."""
+    if plain:
+        return [model.run(each) for each in feeds]
+    with suppress(rabbet.Error):  # This leaves NaN all over the arena.
+        model.run({k: spoiled(x) if x.dtype.kind == "f" else x for k, x in feeds[0].items()})
+    results = [model.run(each) for each in feeds]
+    out = {name: spoiled(y) for name, y in results[0].items()}
+    model.run(feeds[0], out=out)
+    return [*results, out]
+
+
+def answer(content, feeds, options):
+    """The results, or an error's text. A `room` asks for that many times the least limit."""
+    options, before = dict(options), pickle.dumps(feeds)
+    room = options.pop("room", None)
+    limit = options.pop("memory_limit", 1 if room else None)
+    while True:
+        try:
+            model = rabbet.load(content, memory_limit=limit, **options)
+            results = run_all(model, feeds, options["backend"] == "reference")
+            return results if pickle.dumps(feeds) == before else "an input was written"
+        except rabbet.Error as error:
+            least = re.search(r"the least that would do is (\d+) bytes", str(error))
+            if not (room and least and int(least[1]) > limit):
+                return str(error)
+            limit = int(int(least[1]) * room)
+
+
+class Runner:
+    def __init__(self, isa):
+        self.isa, self.process = isa, None
+
+    def __call__(self, content, feeds, options):
+        self.process = self.process or subprocess.Popen(
+            [sys.executable, __file__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | {"RABBET_CPU_ISA": self.isa},
+        )
+        try:
+            pickle.dump((content, feeds, options), self.process.stdin)
+            self.process.stdin.flush()
+            return pickle.load(self.process.stdout)
+        except (EOFError, BrokenPipeError):
+            return f"the process ended with status {self.close()}"
+
+    def close(self):
+        process, self.process = self.process, None
+        if process:
+            process.communicate()
+            return process.returncode
+
+
+if __name__ == "__main__":
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # A driver may print.
+    while sys.stdin.buffer.peek(1):
+        signal.alarm(SECONDS)
+        pickle.dump(answer(*pickle.load(sys.stdin.buffer)), replies)
+        replies.flush()
+        signal.alarm(0)
