@@ -110,6 +110,12 @@ Command& Command::model() {
       .option(
           "--seed", "N", "For random operators",
           [&options](auto text) { options.seed = text == "0" ? 0 : parse_count("--seed", text); })
+      .option("--timeout", "SECONDS", "Fail a run that takes longer",
+              [&options](auto text) {
+                options.timeout = parse_seconds("--timeout", text);
+                if (options.timeout == 0)
+                  throw UsageError("--timeout: expected more than 0 seconds");
+              })
       .json();
 }
 

@@ -5,10 +5,26 @@
 
 namespace rabbet::python {
 
-// Puts a handler in front of Python's, unless the program has a handler of its own.
-void watch_interrupts();
+using Flag = std::atomic<bool>;
 
-// A flag, just cleared, that Ctrl-C sets; null on any thread but the main one.
-const std::atomic<bool>* interrupt_flag();
+// Notes which thread is the main one.
+void prepare_interrupts();
+
+// While it lives on the main thread, Ctrl-C sets `flag()`, unless the program has a handler of its
+// own. Making one needs the GIL.
+class Interrupt {
+ public:
+  // `stop` is the flag, if the run has one already.
+  explicit Interrupt(Flag* stop);
+  ~Interrupt();
+  Interrupt(const Interrupt&) = delete;
+  Interrupt& operator=(const Interrupt&) = delete;
+
+  const Flag* flag() const { return flag_; }
+
+ private:
+  Flag* flag_;
+  bool armed_ = false;
+};
 
 }  // namespace rabbet::python

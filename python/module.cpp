@@ -3,6 +3,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
+#include <pthread.h>
 
 #include <mutex>
 
@@ -23,10 +24,15 @@ constexpr const char* kRunDoc =
 The outputs named in `out` are written into the arrays given there. The others are new arrays.
 Other Python threads go on during the run.)";
 
-using Flag = std::atomic<bool>;
+// Changes in the child of a fork.
+std::atomic<int> generation = 1;
 
 struct PyModel {
   explicit PyModel(Model loaded) : model(std::move(loaded)), ports(model) {}
+
+  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const Flag* stop) const {
+    model.run(inputs, outputs, stop);
+  }
 
   Model model;
   Ports ports;
@@ -35,20 +41,51 @@ struct PyModel {
 struct PyContext {
   explicit PyContext(const PyModel& source) : context(source.model), ports(source.ports) {}
 
-  // A context has one arena: threads that share it take turns.
-  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
-    const std::lock_guard turn(mutex);
-    context.run(inputs, outputs, interrupt_flag());
+  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const Flag* stop) {
+    const auto turn = take_turn();
+    context.run(inputs, outputs, stop);
   }
   void reset() {
-    const std::lock_guard turn(mutex);
+    const auto turn = take_turn();
     context.reset();
+  }
+
+  // A context has one arena: threads that share it take turns.
+  std::unique_ptr<PyContext, void (*)(PyContext*)> take_turn() {
+    if (const int since = held_since; since != 0 && since != generation) {
+      throw Error(Error::Kind::argument,
+                  "the context was running when the process forked: make a new one");
+    }
+    mutex.lock();
+    held_since = generation.load();
+    return {this, [](PyContext* self) {
+              self->held_since = 0;
+              self->mutex.unlock();
+            }};
   }
 
   Context context;
   Ports ports;
   std::mutex mutex;
+  std::atomic<int> held_since = 0;  // The generation in which `mutex` was locked.
 };
+
+// `run` and `_run_until`, for a model or a context.
+template <class Self>
+void bind_runs(nb::class_<Self>& type) {
+  static constexpr auto kRun = [](Self& self, nb::handle inputs, nb::handle out, Flag* stop) {
+    const Interrupt interrupt(stop);
+    return self.ports.call(inputs, out,
+                           [&](auto in, auto results) { self.run(in, results, interrupt.flag()); });
+  };
+  type.def(
+          "run",
+          [](Self& self, nb::handle inputs, nb::handle out) {
+            return kRun(self, inputs, out, nullptr);
+          },
+          "inputs"_a, "out"_a = nb::none(), kRunDoc)
+      .def("_run_until", kRun, "inputs"_a, "out"_a.none(), "stop"_a);
+}
 
 Model open(const std::string& path, const nb::bytes& content, const Options& options) {
   const std::span bytes(static_cast<const std::byte*>(content.data()), content.size());
@@ -126,17 +163,18 @@ void bind_options(nb::module_& module) {
           [](Options* self, const std::string& backend, int threads, bool half,
              int64_t memory_limit, bool copy_file, std::optional<uint64_t> seed,
              const std::vector<std::string>& extra_outputs, const std::string& signature,
-             const nb::dict& operators) {
+             const nb::dict& operators, std::optional<double> timeout) {
             Options options{backend,       threads,   half ? Precision::f16 : Precision::f32,
                             memory_limit,  copy_file, seed,
                             extra_outputs, signature};
+            options.timeout = timeout;
             for (auto [name, definition] : operators) {
               options.operators[nb::cast<std::string>(name)] = to_operator(definition);
             }
             new (self) Options(std::move(options));
           },
           "backend"_a, "threads"_a, "half"_a, "memory_limit"_a, "copy_file"_a, "seed"_a.none(),
-          "extra_outputs"_a, "signature"_a, "operators"_a);
+          "extra_outputs"_a, "signature"_a, "operators"_a, "timeout"_a.none());
   module.attr("NO_LIMIT") = Options::kNoLimit;
   module.attr("LEAST_MEMORY") = Options::kLeastMemory;
 }
@@ -147,36 +185,24 @@ void bind_model(nb::module_& module) {
       .def_prop_rw(
           "value", [](const Flag& self) { return self.load(); },
           [](Flag& self, bool value) { self = value; });
-  nb::class_<PyModel>(module, "Model")
-      .def("__init__",
+  nb::class_<PyModel> type(module, "Model");
+  bind_runs(type);
+  type.def("__init__",
            [](PyModel* self, const nb::bytes& path, const nb::bytes& content,
               const Options& options) {
              import_numpy();
-             watch_interrupts();
+
              new (self) PyModel(open({path.c_str(), path.size()}, content, options));
            })
       .def("__init__",
            [](PyModel* self, const PyModel& other, const std::string& key) {
              new (self) PyModel(other.model.signature(key));
            })
-      .def(
-          "run",
-          [](const PyModel& self, nb::handle inputs, nb::handle out) {
-            return self.ports.call(inputs, out, [&](auto in, auto results) {
-              self.model.run(in, results, interrupt_flag());
-            });
-          },
-          "inputs"_a, "out"_a = nb::none(), kRunDoc)
+
       .def(
           "reset", [](const PyModel& self) { self.model.reset(); }, nb::call_guard<Unlocked>(),
           "Clears the state that `run` keeps.")
-      .def(
-          "_run_until",
-          [](const PyModel& self, nb::handle inputs, nb::handle out, const Flag& stop) {
-            return self.ports.call(
-                inputs, out, [&](auto in, auto results) { self.model.run(in, results, &stop); });
-          },
-          "inputs"_a, "out"_a.none(), "stop"_a)
+
       .def("_plan", plan)
       .def("_inputs", [](const PyModel& self) { return describe(self.model.inputs()); })
       .def("_optional_inputs",
@@ -192,15 +218,10 @@ void bind_model(nb::module_& module) {
 }
 
 void bind_context(nb::module_& module) {
-  nb::class_<PyContext>(module, "Context")
-      .def(nb::init<const PyModel&>())
-      .def(
-          "run",
-          [](PyContext& self, nb::handle inputs, nb::handle out) {
-            return self.ports.call(inputs, out,
-                                   [&](auto in, auto results) { self.run(in, results); });
-          },
-          "inputs"_a, "out"_a = nb::none(), kRunDoc)
+  pthread_atfork(nullptr, nullptr, [] { ++generation; });
+  nb::class_<PyContext> type(module, "Context");
+  bind_runs(type);
+  type.def(nb::init<const PyModel&>())
       .def("reset", &PyContext::reset, nb::call_guard<Unlocked>(),
            "Returns the state to what the file gives.")
       .def(
@@ -215,6 +236,7 @@ NB_MODULE(_core, module) {
   using namespace rabbet::python;
   // Models in globals or daemon threads outlive the interpreter, and that is no fault.
   nb::set_leak_warnings(false);
+  prepare_interrupts();
   bind_error(module);
   bind_options(module);
   bind_model(module);

@@ -88,7 +88,8 @@ rabbet_status rabbet_tensor_map(const rabbet_tensor* tensor, rabbet_mapping** ma
 rabbet_status rabbet_tensor_unmap(rabbet_mapping* mapping);
 
 /* Keys: "backend", "threads", "precision" ("f32", "f16"), "memory_limit" (bytes, or "min"),
-   "copy_file" ("0", "1"), "seed", "signature", and "extra_output", which adds one each time. */
+   "copy_file" ("0", "1"), "seed", "signature", "timeout" (seconds for a run), and "extra_output",
+   which adds one each time. */
 rabbet_status rabbet_options_create(rabbet_options** options);
 void rabbet_options_destroy(rabbet_options* options);
 rabbet_status rabbet_options_set(rabbet_options* options, const char* key, const char* value);
@@ -124,6 +125,9 @@ const char* rabbet_model_metadata(const rabbet_model* model, const char* key);
 rabbet_status rabbet_model_plan(const rabbet_model* model, rabbet_tensor* const* inputs,
                                 size_t input_count, char** json);
 void rabbet_text_destroy(char* text);
+/* The size of an arena that a context can run such inputs in. */
+rabbet_status rabbet_model_arena_size(const rabbet_model* model, rabbet_tensor* const* inputs,
+                                      size_t input_count, size_t* size);
 
 const char* rabbet_info_name(const rabbet_info* info);
 rabbet_dtype rabbet_info_dtype(const rabbet_info* info);
@@ -138,6 +142,10 @@ size_t rabbet_info_quantization(const rabbet_info* info, const float** scales,
 
 /* Memory and state for one run at a time. It keeps its model alive. */
 rabbet_status rabbet_context_create(const rabbet_model* model, rabbet_context** context);
+/* The same, with the CPU's intermediate tensors and scratch in the caller's memory, of any
+   alignment. A run that needs more fails. Between runs it holds nothing. */
+rabbet_status rabbet_context_create_in(const rabbet_model* model, void* arena, size_t size,
+                                       rabbet_context** context);
 /* Cancels a run that was started, and waits for it. */
 void rabbet_context_destroy(rabbet_context* context);
 /* Tensors in the model's order. A given output is written in place; a NULL one is replaced, if the

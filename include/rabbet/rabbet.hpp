@@ -54,6 +54,8 @@ struct Options {
   std::string signature;
   /// By "domain.Type" for ONNX, by the custom name for TFLite.
   std::map<std::string, Operator> operators;
+  /// Seconds after which a run or a report fails as cancelled. Planning for new shapes counts.
+  std::optional<double> timeout;
 };
 
 class Context;
@@ -98,6 +100,8 @@ class RABBET_EXPORT Model {
 
   /// JSON: the steps and the memory.
   std::string plan(const Tensors& inputs = {}, const Shapes& shapes = {}) const;
+  /// The size of an arena that a Context can run these inputs in.
+  size_t arena_size(const Tensors& inputs = {}, const Shapes& shapes = {}) const;
   /// An HTML page that draws the memory.
   std::string picture(const Tensors& inputs = {}, const Shapes& shapes = {}) const;
   /// The source of generated kernels, by a file name that is safe to write.
@@ -119,6 +123,9 @@ class RABBET_EXPORT Model {
 class RABBET_EXPORT Context {
  public:
   explicit Context(const Model& model);
+  /// Keeps the CPU's intermediate tensors and scratch in the caller's memory, of any alignment. A
+  /// run that needs more fails. Between runs it holds nothing, and may serve anything else.
+  Context(const Model& model, std::span<std::byte> arena);
   Context(Context&&) noexcept;
   Context& operator=(Context&&) noexcept;
   ~Context();
@@ -132,7 +139,8 @@ class RABBET_EXPORT Context {
   /// By name. Gives all outputs; those in `outputs` are written in place.
   Tensors run(const Tensors& inputs, const Tensors& outputs = {});
 
-  /// Returns the state to what the file gives. A run that fails leaves the state as it was.
+  /// Returns the state to what the file gives. A run that fails leaves the state, and the random
+  /// numbers to come, as they were.
   void reset();
   /// Makes the run in progress, if any, fail soon. Safe from any thread and from a signal handler.
   void cancel() noexcept;

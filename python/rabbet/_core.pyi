@@ -24,6 +24,7 @@ class Options:
         extra_outputs: Sequence[str],
         signature: str,
         operators: dict[str, Any],
+        timeout: float | None,
     ) -> None: ...
 
 class Flag:
@@ -56,6 +57,9 @@ class Context:
     ) -> dict[str, NDArray[Any]]: ...
     def reset(self) -> None: ...
     def cancel(self) -> None: ...
+    def _run_until(
+        self, inputs: Mapping[str, Any], out: Mapping[str, Any] | None, stop: Flag
+    ) -> dict[str, NDArray[Any]]: ...
 
 class DeviceTensor:
     @staticmethod

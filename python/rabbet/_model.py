@@ -22,10 +22,14 @@ if TYPE_CHECKING:
 async def _run_async(
     self: Model | Context, inputs: Mapping[str, Any], out: Mapping[str, Any] | None = None
 ) -> dict[str, NDArray[Any]]:
-    """As `run`, on a thread of the event loop's executor."""
+    """As `run`, on a thread of the event loop's executor. Cancelling the task ends the run."""
     import asyncio
 
-    return await asyncio.to_thread(self.run, inputs, out)
+    stop = _core.Flag(False)
+    try:
+        return await asyncio.to_thread(self._run_until, inputs, out, stop)
+    finally:
+        stop.value = True
 
 
 class Context(_core.Context):
@@ -107,6 +111,7 @@ def load(
     extra_outputs: Sequence[str] = (),
     signature: str = "",
     operators: Mapping[str, Operator] | None = None,
+    timeout: float | None = None,
 ) -> Model:
     """Opens an ONNX, TFLite, circle or nnpackage model. The format is known by content.
 
@@ -123,6 +128,7 @@ def load(
         extra_outputs: Names of inner tensors to give after the model's own outputs.
         signature: The key of the TFLite signature to enter by.
         operators: Your own, by "domain.Type" for ONNX and by the custom name for TFLite.
+        timeout: Seconds after which a run fails as cancelled. Planning for new shapes counts.
 
     Raises:
         Error: The file cannot be read or understood, or an option cannot be met.
@@ -142,6 +148,7 @@ def load(
         "extra_outputs": extra_outputs,
         "signature": signature,
         "operators": dict(operators or {}),
+        "timeout": None if timeout is None else float(timeout),
     }
     options = _core.Options(
         threads=int(threads or 0),

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/watch.h"
 
 namespace rabbet {
 namespace {
@@ -92,7 +93,7 @@ class ThreadPool::Crew {
   }
 
   void run(int64_t tasks, int threads, const void* work, void (*call)(const void*, int64_t, int)) {
-    job_ = {work, call, threads};
+    job_ = {work, call, threads, Watch::current()};
     for (int t = 0; t < threads; ++t) {
       shares_[t].next.store(tasks * t / threads, std::memory_order_relaxed);
       shares_[t].end = tasks * (t + 1) / threads;
@@ -128,6 +129,7 @@ class ThreadPool::Crew {
              !joined_.compare_exchange_weak(joined, joined + 1, std::memory_order_acquire)) {
       }
       if (joined < kOpen) continue;
+      Watch::current() = job_.watch;
       if (thread < job_.threads) take_part(thread);
       joined_.fetch_sub(1, std::memory_order_release);
     }
@@ -167,6 +169,7 @@ class ThreadPool::Crew {
     const void* work;
     void (*call)(const void*, int64_t, int);
     int threads;
+    const Watch* watch;
   };
 
   std::vector<Share> shares_;

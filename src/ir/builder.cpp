@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/watch.h"
 #include "ir/evaluate.h"
 
 namespace rabbet {
@@ -74,6 +75,7 @@ Value Builder::constant(Constant constant) {
 }
 
 std::vector<Value> Builder::add(Op op, std::span<const Value> operands) {
+  check_watch();
   std::vector<const Type*> operand_types(operands.size());
   std::transform(operands.begin(), operands.end(), operand_types.begin(),
                  [](Value v) { return &v.type(); });

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/watch.h"
 #include "ir/ops.h"
 #include "ir/plain/plain.h"
 
@@ -32,6 +33,7 @@ std::vector<Tensor> call(const HostCall& op, std::span<const Tensor> operands, H
 }  // namespace
 
 std::vector<Tensor> evaluate(const Op& op, std::span<const Tensor> operands, Host* host) {
+  check_watch();
   if (const auto* host_call = std::get_if<HostCall>(&op)) return call(*host_call, operands, host);
   if (const auto* reshape = std::get_if<Reshape>(&op))
     return {operands[0].reshaped(reshape->shape)};

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/watch.h"
 #include "runtime/summary.h"
 
 namespace rabbet {
@@ -38,9 +39,18 @@ int64_t held_bytes(const Segment& segment, Path before) {
   return bytes;
 }
 
+// A GPU's driver may itself fork while it compiles, and does not work in a child anyway.
+ForkMutex::Fork fork_rule(const std::vector<Engine>& engines) {
+  const bool on_host = std::all_of(engines.begin(), engines.end(), std::mem_fn(&Engine::on_host));
+  return on_host ? ForkMutex::Fork::waits : ForkMutex::Fork::passes;
+}
+
 }  // namespace
 
-Compiler::Compiler(const Options& options) {
+Compiler::Compiler(const Options& options)
+    : engines_(
+          make_engines(options.backend, {options.threads, options.precision == Precision::f16})),
+      mutex_(fork_rule(engines_)) {
   if (options.threads < 0) {
     fail(Error::Kind::argument, "threads: expected 1 or more, found {}", options.threads);
   }
@@ -49,7 +59,7 @@ Compiler::Compiler(const Options& options) {
     fail(Error::Kind::argument, "memory limit: expected 1 byte or more, found {}",
          options.memory_limit);
   }
-  engines_ = make_engines(options.backend, {options.threads, options.precision == Precision::f16});
+
   engines_.push_back(std::move(make_engines("reference", {})[0]));
   for (Engine& engine : engines_) {
     engine.planning.least_memory = least;
@@ -96,6 +106,7 @@ void Compiler::place(Part part, size_t engine, Segment& segment, Path before) {
 
 void Compiler::add_piece(Part part, size_t engine, Segment& segment, Path before) {
   Backend& backend = *engines_[engine].backend;
+  check_watch();
   PlanOptions options = engines_[engine].planning;
   if (options.memory_limit > 0) options.held_bytes = held_bytes(segment, before);
   auto plan = std::make_shared<const Plan>(make_plan(std::move(part.graph), backend, options));

@@ -1,9 +1,9 @@
 // Takes graphs through passes, planner and backends.
 #pragma once
 
-#include <mutex>
 #include <rabbet/rabbet.hpp>
 
+#include "base/fork_mutex.h"
 #include "runtime/backends.h"
 #include "runtime/cut.h"
 
@@ -25,7 +25,7 @@ class Compiler {
   void add_piece(Part part, size_t engine, Segment& segment, Path before);
 
   std::vector<Engine> engines_;
-  std::mutex mutex_;
+  ForkMutex mutex_;
 };
 
 }  // namespace rabbet

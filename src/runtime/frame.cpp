@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstring>
 
+#include "backend/host_workspace.h"
 #include "base/error.h"
 #include "runtime/lowering.h"
 
@@ -88,6 +89,7 @@ void Frame::run_pieces(const Segment& segment, std::span<const Tensor* const> re
     }
     auto& workspace = workspaces_[piece.backend];
     if (!workspace) workspace = engine.backend->workspace();
+    if (arena && engine.on_host) static_cast<HostWorkspace&>(*workspace).borrow(*arena);
     const std::span arguments(arguments_);
     piece.executable->run(
         *workspace, {arguments.first(piece.inputs.size()), arguments.last(piece.outputs.size()),

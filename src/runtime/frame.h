@@ -21,6 +21,8 @@ class Frame {
 
   // If set, each step's time is added here, and after a segment's steps that of its call.
   std::vector<double>* seconds = nullptr;
+  // If set before the first run, the backends on the host work in this memory, one after another.
+  std::optional<std::span<std::byte>> arena;
 
  private:
   friend class Lowering;

@@ -1,5 +1,7 @@
 #include "runtime/model.h"
 
+#include "base/watch.h"
+
 namespace rabbet {
 namespace {
 
@@ -16,8 +18,13 @@ Tensors run_by_name(Runs& runs, const Entry& entry, const Tensors& inputs, const
   return guarded([&] {
     const std::vector<Tensor> operands = entry.order_inputs(inputs);
     std::vector<Tensor> results = entry.order_outputs(outputs);
+    // Nothing may fail once the run has changed the state.
+    Tensors named;
+    for (const TensorInfo& info : entry.outputs()) named.try_emplace(info.name);
     runs.run(std::span(operands), std::span(results));
-    return by_name(entry.outputs(), std::move(results));
+    for (size_t i = results.size(); i-- > 0;)
+      named[entry.outputs()[i].name] = std::move(results[i]);
+    return named;
   });
 }
 
@@ -28,6 +35,10 @@ Model::Impl::Impl(std::shared_ptr<const Source> source, const Options& options,
     : options(options),
       entry(std::move(source), options.extra_outputs),
       shared(shared ? std::move(shared) : std::make_shared<Shared>(options, entry.source())) {
+  if (options.timeout && !(*options.timeout > 0)) {
+    fail(Error::Kind::argument, "timeout: expected more than 0 seconds, found {}",
+         *options.timeout);
+  }
   for (const auto& [key, inputs, outputs] : entry.source().signatures) {
     signatures.push_back({key, inputs, outputs});
   }
@@ -76,23 +87,25 @@ void Model::run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
     const bool stateful = !model.entry.source().state.empty();
     if (stateful) turn.lock();
 
-    std::unique_ptr<Session> session;
+    std::list<std::unique_ptr<Session>> taken;
     if (const std::lock_guard lock(model.pool_mutex); !model.pool.empty()) {
-      session = std::move(model.pool.back());
-      model.pool.pop_back();
+      taken.splice(taken.begin(), model.pool, model.pool.begin());
     }
-    // One whose run fails is dropped, and its memory with it.
-    if (!session) session = model.new_session();
+    if (taken.empty()) taken.push_back(model.new_session());
+    const auto give_back = [&](Session* /*session*/) {
+      const std::lock_guard lock(model.pool_mutex);
+      model.pool.splice(model.pool.begin(), taken);
+    };
+    const std::unique_ptr<Session, decltype(give_back)> session(taken.front().get(), give_back);
     session->run(inputs, outputs, stateful ? model.shared->state : none, cancel);
-    const std::lock_guard lock(model.pool_mutex);
-    model.pool.push_back(std::move(session));
   });
 }
 
 void Model::reset() const {
   guarded([&] {
-    const std::scoped_lock lock(impl_->shared->turn, impl_->pool_mutex);
+    const std::lock_guard turn(impl_->shared->turn);
     impl_->shared->state.reset(impl_->entry.source());
+    const std::lock_guard lock(impl_->pool_mutex);
     for (const auto& session : impl_->pool) session->reset();
   });
 }
@@ -110,10 +123,16 @@ struct Context::Impl {
   std::unique_ptr<Session> session;
   State state;
   std::atomic_flag busy;
+  std::atomic<bool> cancelled = false;
 };
 
 Context::Context(const Model& model)
     : impl_(guarded([&] { return std::make_unique<Impl>(model.impl_); })) {}
+
+Context::Context(const Model& model, std::span<std::byte> arena) : Context(model) {
+  impl_->session->runner().outermost().arena = arena;
+}
+
 Context::Context(Context&&) noexcept = default;
 Context& Context::operator=(Context&&) noexcept = default;
 Context::~Context() = default;
@@ -140,8 +159,12 @@ class Claim {
 
 void Context::run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
                   const std::atomic<bool>* cancel) {
-  const Claim claim(impl_->busy);
-  guarded([&] { impl_->session->run(inputs, outputs, impl_->state, cancel); });
+  guarded([&] {
+    const Claim claim(impl_->busy);
+    impl_->cancelled.store(false, std::memory_order_relaxed);
+    const Watch watch(&impl_->cancelled);
+    impl_->session->run(inputs, outputs, impl_->state, cancel);
+  });
 }
 
 Tensors Context::run(const Tensors& inputs, const Tensors& outputs) {
@@ -149,12 +172,14 @@ Tensors Context::run(const Tensors& inputs, const Tensors& outputs) {
 }
 
 void Context::reset() {
-  const Claim claim(impl_->busy);
-  guarded([&] { impl_->state.reset(impl_->model->entry.source()); });
-  impl_->session->reset();
+  guarded([&] {
+    const Claim claim(impl_->busy);
+    impl_->state.reset(impl_->model->entry.source());
+    impl_->session->reset();
+  });
 }
 
-void Context::cancel() noexcept { impl_->session->runner().cancel(); }
+void Context::cancel() noexcept { impl_->cancelled = true; }
 
 const char* version() { return RABBET_VERSION; }
 

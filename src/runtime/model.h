@@ -1,7 +1,10 @@
 // What lies behind the public classes.
 #pragma once
 
+#include <list>
+
 #include "base/error.h"
+#include "runtime/guarded.h"
 #include "runtime/session.h"
 
 namespace rabbet {
@@ -11,7 +14,7 @@ struct Model::Impl {
   struct Shared {
     Shared(const Options& options, const Source& source) : compiler(options), state(source) {}
     Compiler compiler;
-    std::mutex turn;  // Guards `state`.
+    ForkMutex turn{ForkMutex::Fork::passes};  // Guards `state`.
     State state;
   };
 
@@ -20,7 +23,7 @@ struct Model::Impl {
        std::shared_ptr<Shared> shared = {});
 
   std::unique_ptr<Session> new_session() {
-    return std::make_unique<Session>(entry, shared->compiler, cache, options.seed);
+    return std::make_unique<Session>(entry, shared->compiler, cache, options.seed, options.timeout);
   }
 
   Options options;
@@ -28,24 +31,13 @@ struct Model::Impl {
   std::vector<Model::Signature> signatures;
   std::shared_ptr<Shared> shared;
   PlanCache cache;
-  std::mutex pool_mutex;
-  std::vector<std::unique_ptr<Session>> pool;
+  ForkMutex pool_mutex;
+  // Those that are free. Splicing one back after a run cannot fail.
+  std::list<std::unique_ptr<Session>> pool;
 };
 
 // Opens a model with the user's operators, by the signature that the options name.
 std::shared_ptr<const Source> open_model(const std::string& path, const Options& options);
 std::shared_ptr<const Source> open_model(std::span<const std::byte> bytes, const Options& options);
-
-// Reports a lack of memory as any other failure.
-template <class Work>
-auto guarded(const Work& work) {
-  try {
-    return work();
-  } catch (const std::bad_alloc&) {
-    fail(Error::Kind::limit, "out of memory");
-  } catch (const std::length_error&) {
-    fail(Error::Kind::limit, "out of memory: an array would be too long");
-  }
-}
 
 }  // namespace rabbet

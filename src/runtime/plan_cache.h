@@ -1,8 +1,8 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 
+#include "base/fork_mutex.h"
 #include "runtime/segment.h"
 
 namespace rabbet {
@@ -28,7 +28,7 @@ class PlanCache {
   };
   void trim();
 
-  std::mutex mutex_;
+  ForkMutex mutex_;
   std::map<Key, Entry> entries_;
   std::unordered_map<const Weight*, int> holders_;
   int64_t next_id_ = 1;

@@ -2,6 +2,8 @@
 #include <chrono>
 #include <nlohmann/json.hpp>
 
+#include "backend/host_workspace.h"
+#include "base/watch.h"
 #include "plan/picture.h"
 #include "runtime/check.h"
 #include "runtime/model.h"
@@ -93,7 +95,7 @@ struct Trial {
   Trial(std::unique_ptr<Session> fresh, const Entry& entry, const Tensors& given,
         const Shapes& shapes)
       : session(std::move(fresh)), state(entry.source()), inputs(entry.fill_inputs(given, shapes)) {
-    session->start(inputs, state);
+    session->plan(inputs, state);
   }
   Frame& frame() const { return session->runner().outermost(); }
 
@@ -117,6 +119,20 @@ std::string Model::plan(const Tensors& inputs, const Shapes& shapes) const {
                  {"launches", summary.launches},
                  {"steps", describe(summary.steps)},
                  {"buffers", describe(summary.buffers)}});
+  });
+}
+
+size_t Model::arena_size(const Tensors& inputs, const Shapes& shapes) const {
+  return guarded([&] {
+    const Trial trial(impl_->new_session(), impl_->entry, inputs, shapes);
+    int64_t most = 0;
+    for (const auto& segment : trial.frame().path()) {
+      for (const Piece& piece : segment->pieces) {
+        if (!impl_->shared->compiler.engines()[piece.backend].on_host) continue;
+        most = std::max(most, piece.plan->arena_bytes + piece.executable->describe().scratch_bytes);
+      }
+    }
+    return HostWorkspace::padded(most);
   });
 }
 
@@ -183,6 +199,7 @@ std::string Model::profile(const Tensors& inputs, const Shapes& shapes, int runs
 
 std::string Model::check(const Tensors& inputs, const Shapes& shapes) const {
   return guarded([&] {
+    const Watch watch(nullptr, impl_->options.timeout);
     const auto [outputs, first] =
         rabbet::check(impl_->entry, impl_->shared->compiler, impl_->options.precision,
                       impl_->entry.fill_inputs(inputs, shapes));

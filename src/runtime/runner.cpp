@@ -1,6 +1,6 @@
 #include "runtime/runner.h"
 
-#include "base/error.h"
+#include "base/watch.h"
 
 namespace rabbet {
 namespace {
@@ -28,11 +28,7 @@ std::vector<Tensor> Runner::run(const Function& function, std::span<const Tensor
   return results;
 }
 
-void Runner::poll() {
-  if (cancelled_ || (flag_ && *flag_)) {
-    fail(Error::Kind::cancelled, "the run was cancelled");
-  }
-}
+void Runner::poll() { check_watch(); }
 
 // SplitMix64.
 uint64_t Runner::random() {

@@ -12,13 +12,9 @@ class Runner : public Host {
       : compiler_(compiler), cache_(cache), outermost_(compiler, cache, *this), random_(seed) {}
 
   Frame& outermost() { return outermost_; }
+  // A seed brings back the random numbers that followed when it was read.
+  uint64_t seed() const { return random_; }
   void seed(uint64_t seed) { random_ = seed; }
-  // A run begins, which either `cancel()` or the caller's flag ends.
-  void begin(const std::atomic<bool>* flag) {
-    cancelled_.store(false, std::memory_order_relaxed);
-    flag_ = flag;
-  }
-  void cancel() { cancelled_ = true; }
 
   std::vector<Tensor> run(const Function& function, std::span<const Tensor> inputs) override;
   void poll() override;
@@ -31,8 +27,6 @@ class Runner : public Host {
   std::deque<Frame> inner_;
   size_t depth_ = 0;
   uint64_t random_;
-  std::atomic<bool> cancelled_ = false;
-  const std::atomic<bool>* flag_ = nullptr;
 };
 
 }  // namespace rabbet

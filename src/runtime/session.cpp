@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cstring>
 #include <random>
+#include <utility>
 
 #include "base/error.h"
+#include "base/watch.h"
 #include "ir/evaluate.h"
 
 namespace rabbet {
@@ -37,26 +39,36 @@ void copy(const Tensor& from, const Tensor& to) {
 
 }  // namespace
 
-State::State(const Source& source) : now(source.state.size()), next(now.size()) { reset(source); }
+State::State(const Source& source) : now(source.state.size()), next(now.size()) {
+  reset(source);
+  for (size_t i = 0; i < now.size(); ++i) next[i].fit(now[i].tensor.dtype(), now[i].tensor.shape());
+}
 
 void State::reset(const Source& source) {
   for (size_t i = 0; i < now.size(); ++i) {
     const Tensor first = source.state[i].load();
-    copy(first, now[i].fit(first.dtype(), first.shape()));
-    next[i].fit(first.dtype(), first.shape());
+    copy(first, next[i].fit(first.dtype(), first.shape()));
   }
+  now.swap(next);
 }
 
 Session::Session(const Entry& entry, Compiler& compiler, PlanCache& cache,
-                 std::optional<uint64_t> seed)
+                 std::optional<uint64_t> seed, std::optional<double> timeout)
     : entry_(entry),
       seed_(seed),
+      timeout_(timeout),
       runner_(compiler, cache, seed ? *seed : std::random_device()()),
       input_copies_(entry.inputs().size()),
-      output_copies_(entry.outputs().size()) {}
+      output_copies_(entry.outputs().size()),
+      made_(entry.outputs().size()) {}
 
 void Session::reset() {
   if (seed_) runner_.seed(*seed_);
+}
+
+void Session::plan(std::span<const Tensor> inputs, const State& state) {
+  const Watch watch(nullptr, timeout_);
+  start(inputs, state);
 }
 
 std::span<const Type> Session::start(std::span<const Tensor> inputs, const State& state) {
@@ -81,15 +93,32 @@ void Session::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Sta
     fail(Error::Kind::argument, "expected {} outputs, found {}", output_copies_.size(),
          outputs.size());
   }
-  runner_.begin(cancel);
-  const std::span<const Type> types = start(inputs, state);
+  const Watch watch(cancel, timeout_);
+  const uint64_t seed = runner_.seed();
+  try {
+    finish(start(inputs, state), outputs, state);
+  } catch (...) {
+    runner_.seed(seed);
+    std::fill(made_.begin(), made_.end(), Tensor());
+    throw;
+  }
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!outputs[i]) {
+      outputs[i] = std::exchange(made_[i], {});
+    } else if (results_[i] != &outputs[i]) {
+      copy(*results_[i], outputs[i]);
+    }
+  }
+  state.now.swap(state.next);
+}
 
+void Session::finish(std::span<const Type> types, std::span<const Tensor> outputs, State& state) {
   results_.clear();
   for (size_t i = 0; i < outputs.size(); ++i) {
-    Tensor& output = outputs[i];
+    const Tensor& output = outputs[i];
     const Type& type = types[i];
     if (!output) {
-      results_.push_back(&(output = new_output(type)));
+      results_.push_back(&(made_[i] = new_output(type)));
       continue;
     }
     if (output.dtype() != type.dtype || output.shape() != type.shape) {
@@ -106,10 +135,6 @@ void Session::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Sta
   }
 
   runner_.outermost().finish(results_);
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    if (results_[i] != &outputs[i]) copy(*results_[i], outputs[i]);
-  }
-  state.now.swap(state.next);
 }
 
 bool Session::can_write(const Tensor& output) const {

@@ -17,27 +17,32 @@ struct State {
 
 class Session {
  public:
-  Session(const Entry& entry, Compiler& compiler, PlanCache& cache, std::optional<uint64_t> seed);
+  Session(const Entry& entry, Compiler& compiler, PlanCache& cache, std::optional<uint64_t> seed,
+          std::optional<double> timeout = {});
 
   // As Context::run.
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, State& state,
            const std::atomic<bool>* cancel = nullptr);
   // Goes as far as the last segment, so that the outermost frame knows the whole plan.
-  std::span<const Type> start(std::span<const Tensor> inputs, const State& state);
+  void plan(std::span<const Tensor> inputs, const State& state);
 
   // Starts the random numbers again, if there is a seed.
   void reset();
   Runner& runner() { return runner_; }
 
  private:
+  std::span<const Type> start(std::span<const Tensor> inputs, const State& state);
+  void finish(std::span<const Type> types, std::span<const Tensor> outputs, State& state);
   bool can_write(const Tensor& output) const;
 
   const Entry& entry_;
   std::optional<uint64_t> seed_;
+  std::optional<double> timeout_;
   Runner runner_;
   std::vector<const Tensor*> operands_, results_;
   // Stand-ins for tensors that are not aligned, or that overlap others.
   std::vector<Cell> input_copies_, output_copies_;
+  std::vector<Tensor> made_;  // New outputs, until the run has succeeded.
 };
 
 }  // namespace rabbet

@@ -3,7 +3,6 @@
 #include <malloc.h>
 
 #include <fstream>
-#include <thread>
 
 #include "allocations.h"
 #include "ir/evaluate.h"
@@ -178,28 +177,6 @@ TEST(Runtime, BuffersMayOverlapOrBeMisaligned) {
     for (int i = 0; i < 100; ++i) set_element(x, i, {.real = 1.0 * i});
     const auto y = to_reals(rig.run(x, Tensor(DType::f32, {100}, &memory[to])));
     for (int i = 0; i < 100; ++i) ASSERT_EQ(y[i], 2 * (99 - i)) << from << " " << to;
-  }
-}
-
-TEST(Runtime, AnEndlessRunCanBeCancelled) {
-  std::atomic_flag running;
-  Rig rig([&](Builder& builder, std::span<const Value> in) {
-    const auto spin = [&](Host& host, std::span<const Tensor> /*x*/) -> std::vector<Tensor> {
-      running.test_and_set();
-      running.notify_one();
-      for (;;) host.poll();
-    };
-    return builder.call(spin, in);
-  });
-  const std::jthread canceller([&] {
-    running.wait(false);
-    rig.session.runner().cancel();
-  });
-  try {
-    rig.run(vector_of({1}));
-    FAIL();
-  } catch (const Error& error) {
-    EXPECT_EQ(error.kind(), Error::Kind::cancelled);
   }
 }
 

@@ -9,16 +9,18 @@
 #endif
 
 #include "backend/cpu/kernel.h"
+#include "backend/host_workspace.h"
+#include "base/watch.h"
 #include "plan/scratch.h"
 
 namespace rabbet::cpu {
 namespace {
 
-// Sets round-to-nearest, and flushing of denormals as asked; then restores the thread's mode.
+// Flushes denormals or keeps them, as asked; then restores the thread's mode.
 class FloatMode {
  public:
   explicit FloatMode(bool flush)
-      : found_(get()), wanted_((found_ & ~(kFlush | kRounding)) | (flush ? kFlush : 0)) {
+      : found_(get()), wanted_((found_ & ~kFlush) | (flush ? kFlush : 0)) {
     if (wanted_ != found_) set(wanted_);
   }
   ~FloatMode() {
@@ -27,11 +29,11 @@ class FloatMode {
 
  private:
 #ifdef __x86_64__
-  static constexpr uint64_t kFlush = 0x8040, kRounding = 0x6000;
+  static constexpr uint64_t kFlush = 0x8040;
   static uint64_t get() { return _mm_getcsr(); }
   static void set(uint64_t mode) { _mm_setcsr(mode); }
 #else
-  static constexpr uint64_t kFlush = 1 << 24, kRounding = 3 << 22;
+  static constexpr uint64_t kFlush = 1 << 24;
   static uint64_t get() {
     uint64_t mode = 0;
     asm volatile("mrs %0, fpcr" : "=r"(mode));
@@ -42,9 +44,8 @@ class FloatMode {
   uint64_t found_, wanted_;
 };
 
-struct CpuWorkspace : Workspace {
-  std::shared_ptr<std::byte> memory;  // The arena, and the scratch that reaches past it.
-  int64_t bytes = 0;
+// Its block is the arena, and the scratch that reaches past it.
+struct CpuWorkspace : HostWorkspace {
   std::vector<std::byte*> bases;
 };
 
@@ -73,6 +74,7 @@ class CpuExecutable : public Executable {
       auto& kernels = kernels_.emplace_back();
       int64_t& each = thread_bytes_.emplace_back();
       for (const Stage& stage : step.stages) {
+        check_watch();
         const Site site{*plan_, plan_->graph, stage,  pool_->threads(),
                         cache,  weights_,     *pool_, dry ? nullptr : &slab};
         const Family* family = family_of(site.graph, stage);
@@ -92,11 +94,11 @@ class CpuExecutable : public Executable {
     ThreadPool::Lease lease(*pool_);
     const bool timed = !call.step_seconds.empty();
     for (size_t s = 0; s < kernels_.size(); ++s) {
-      call.host.poll();
       const auto start =
           timed ? std::chrono::steady_clock::now() : std::chrono::steady_clock::time_point();
       run_step(s, lease,
-               {space.bases.data(), nullptr, space.memory.get() + scratch_.offsets[s], &call.host});
+               {space.bases.data(), nullptr, space.bases[Operand::kArena] + scratch_.offsets[s],
+                &call.host});
       if (timed)
         call.step_seconds[s] +=
             std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
@@ -111,14 +113,7 @@ class CpuExecutable : public Executable {
 
  private:
   void bind(CpuWorkspace& space, const Call& call) const {
-    const int64_t bytes = plan_->arena_bytes + scratch_.extra_bytes;
-    if (space.bytes < bytes) {
-      space.memory.reset();
-      space.bytes = 0;
-      space.memory = allocate(bytes);
-      space.bytes = bytes;
-    }
-    space.bases.assign({nullptr, space.memory.get()});
+    space.bases.assign({nullptr, space.memory(plan_->arena_bytes + scratch_.extra_bytes)});
     for (const auto tensors : {call.inputs, call.outputs}) {
       for (const Tensor* tensor : tensors)
         space.bases.push_back(static_cast<std::byte*>(tensor->data()));
@@ -131,6 +126,7 @@ class CpuExecutable : public Executable {
     if (step.slabs.empty()) {
       const Kernel& kernel = *kernels[0];
       return lease.run(kernel.tasks, pool_->threads(), [&](int64_t task, int thread) {
+        check_watch();
         const FloatMode mode(kernel.flushes_denormals);
         kernel.run(first.after(thread * thread_bytes_[s]), task);
       });
@@ -143,6 +139,7 @@ class CpuExecutable : public Executable {
         frame.band = frame.bases[Operand::kArena] + plan_->buffers[step.buffer].offset +
                      thread * step.lane_bytes;
       for (const Band& band : step.slabs[task % slabs]) {
+        check_watch();
         const Kernel& kernel = *kernels[band.stage];
         const FloatMode mode(kernel.flushes_denormals);
         kernel.run_rows(frame, task / slabs, band.first, band.end);

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <cmath>
 
 namespace rabbet::cpu {
 namespace {
@@ -11,6 +12,8 @@ namespace {
 constexpr double kLeastTaskSeconds = 4e-6;
 // A few tasks a thread even out cores of unequal speed.
 constexpr double kAmpleTaskSeconds = 1e-4;
+// A run is cancelled between tasks.
+constexpr double kMostTaskSeconds = 0.05;
 
 Dims broadcasting(const Shape& shape, Dims strides) {
   for (size_t i = 0; i < shape.size(); ++i) {
@@ -83,10 +86,11 @@ const std::byte* Site::packed(uint64_t key, int64_t bytes,
 }
 
 int64_t Site::split(double seconds, int64_t most) const {
-  if (threads == 1 || stage.rows > 0) return 1;
-  const double each = std::clamp(seconds / threads / kAmpleTaskSeconds, 1.0, 4.0);
-  const double tasks =
-      std::min<double>(seconds / kLeastTaskSeconds, threads * static_cast<int>(each));
+  if (stage.rows > 0) return 1;
+  const double even =
+      threads == 1 ? 1 : std::clamp(seconds / threads / kAmpleTaskSeconds, 1.0, 4.0);
+  const double each = std::max(even, std::min(seconds / threads / kMostTaskSeconds, 1e4));
+  const double tasks = std::min(seconds / kLeastTaskSeconds, threads * std::floor(each));
   return std::clamp<int64_t>(static_cast<int64_t>(tasks), 1, std::max<int64_t>(most, 1));
 }
 

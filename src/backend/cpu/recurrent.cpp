@@ -4,6 +4,7 @@
 #include "backend/cpu/cells.h"
 #include "backend/cpu/families.h"
 #include "backend/cpu/sink.h"
+#include "base/watch.h"
 
 namespace rabbet::cpu {
 namespace {
@@ -73,6 +74,7 @@ class RecurrentKernel : public Kernel {
       step.next_c = {step.c.data + step.rows * step.size, step.size};
     }
     for (int64_t i = 0; i < times; ++i) {
+      check_watch();
       const int64_t time = op_.reverse ? times - 1 - i : i;
       step.x = rows_of(x_, time);
       step.next_h = rows_of(y_, time);

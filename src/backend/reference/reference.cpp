@@ -2,6 +2,7 @@
 
 #include <chrono>
 
+#include "backend/host_workspace.h"
 #include "backend/weight_cache.h"
 #include "ir/evaluate.h"
 
@@ -25,22 +26,13 @@ void write(const Tensor& from, const Shape& shape, std::byte* data, const Dims& 
   copy_strided(data, strides, from.data(), from_strides, shape, size_of(from.dtype()));
 }
 
-struct Arena : Workspace {
-  std::shared_ptr<std::byte> memory;
-  int64_t bytes = 0;
-};
-
 class ReferenceExecutable : public Executable {
  public:
   ReferenceExecutable(std::shared_ptr<const Plan> plan, Description description)
       : plan_(std::move(plan)), description_(std::move(description)) {}
 
   void run(Workspace& workspace, const Call& call) const override {
-    auto& arena = static_cast<Arena&>(workspace);
-    if (arena.bytes < plan_->arena_bytes) {
-      arena.memory = allocate(plan_->arena_bytes);
-      arena.bytes = plan_->arena_bytes;
-    }
+    std::byte* arena = static_cast<HostWorkspace&>(workspace).memory(plan_->arena_bytes);
     const auto locate = [&](ValueId id) { return address(id, arena, call); };
     for (size_t i = 0; i < plan_->steps.size(); ++i) {
       call.host.poll();
@@ -54,11 +46,11 @@ class ReferenceExecutable : public Executable {
   Description describe() const override { return description_; }
 
  private:
-  std::byte* address(ValueId id, const Arena& arena, const Call& call) const {
+  std::byte* address(ValueId id, std::byte* arena, const Call& call) const {
     const Place& place = plan_->places[id];
     const int64_t offset = place.offset * static_cast<int64_t>(size_of(plan_->graph.dtype(id)));
     if (place.space == Place::Space::arena) {
-      return arena.memory.get() + plan_->buffers[place.root].offset + offset;
+      return arena + plan_->buffers[place.root].offset + offset;
     }
     const auto tensors = place.space == Place::Space::input ? call.inputs : call.outputs;
     return static_cast<std::byte*>(tensors[place.root]->data()) + offset;
@@ -76,7 +68,7 @@ class ReferenceBackend : public Backend {
     return Layout::any;
   }
   Graph prepare(Graph graph) const override { return graph; }
-  std::unique_ptr<Workspace> workspace() override { return std::make_unique<Arena>(); }
+  std::unique_ptr<Workspace> workspace() override { return std::make_unique<HostWorkspace>(); }
 
   // Constants are read where they lie; the weights only count them.
   std::unique_ptr<Executable> compile(std::shared_ptr<const Plan> plan) override {

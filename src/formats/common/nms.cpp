@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/watch.h"
+
 namespace rabbet {
 namespace {
 
@@ -34,6 +36,7 @@ Dims suppress(std::span<const Box> boxes, std::span<const float> scores, int64_t
   };
   std::make_heap(candidates.begin(), candidates.end(), worse);
   for (; !candidates.empty() && std::ssize(kept) < max_kept; candidates.pop_back()) {
+    check_watch();
     std::pop_heap(candidates.begin(), candidates.end(), worse);
     const Box& best = boxes[candidates.back()];
     const auto hides = [&](int64_t i) {

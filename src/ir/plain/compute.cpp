@@ -3,6 +3,7 @@
 #include <limits>
 #include <numeric>
 
+#include "base/watch.h"
 #include "ir/plain/plain.h"
 
 namespace rabbet::plain {
@@ -74,6 +75,7 @@ void run(const Map& op, Tensors in, Tensors out) {
   const int64_t size = out[0].size();
   std::vector<Scalar> registers(code.size() * std::min(size, kChunk));
   for (int64_t first = 0; first < size; first += kChunk) {
+    check_watch();
     const int64_t n = std::min(size - first, kChunk);
     for (size_t v = 0; v < code.size(); ++v) {
       if (code[v].opcode != Opcode::input) continue;
@@ -108,6 +110,7 @@ void run(const Reduce& op, Tensors in, Tensors out) {
   const Dims strides = broadcast_strides(out[0].shape());
   Dims index(strides.size());
   for (int64_t i = 0; i < x.size(); ++i, advance(index, x.shape())) {
+    if (i % kChunk == 0) check_watch();
     Scalar& total = totals[dot(index, strides)];
     total = combine(opcode, dtype, total, element(x, i));
   }
@@ -143,6 +146,7 @@ void run(const TopK& op, Tensors in, Tensors out) {
   for (int64_t o = 0; o < from.outer; ++o) {
     for (int64_t i = 0; i < from.inner; ++i) {
       const auto value = [&](int64_t e) { return element(in[0], from.at(o, e, i)); };
+      check_watch();
       Dims order = iota(from.extent);
       std::stable_sort(order.begin(), order.end(), [&](int64_t a, int64_t b) {
         return op.largest ? less(dtype, value(b), value(a)) : less(dtype, value(a), value(b));

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <limits>
 
+#include "base/watch.h"
 #include "ir/plain/plain.h"
 
 namespace rabbet::plain {
@@ -62,6 +63,7 @@ void multiply(Tensors in, const Tensor& y) {
   Dims row(y.shape().size() - 1);
   b_strides[row.size() - 1] = 0;
   for (int64_t first = 0; first < y.size(); first += columns, advance(row, y.shape())) {
+    check_watch();
     std::vector<T> sums(columns);
     const T* left = a.data() + dot(row, a_strides);
     const T* right = b.data() + dot(row, b_strides);
@@ -76,6 +78,7 @@ void multiply(Tensors in, const Tensor& y) {
 template <class Visit>
 void for_taps(const Window& w, bool transposed, const Dims& pixel, const Shape& input,
               Visit visit) {
+  check_watch();
   Dims tap(w.size.size());
   int64_t number = 0;
   do {

@@ -7,7 +7,7 @@ using namespace rabbet;
 using namespace rabbet::c;
 
 struct rabbet_context {  // NOLINT(readability-identifier-naming)
-  explicit rabbet_context(const Model& model) : context(model) {}
+  explicit rabbet_context(Context made) : context(std::move(made)) {}
 
   // Makes ready for a run, on the caller's thread.
   void take(std::span<rabbet_tensor* const> given_inputs,
@@ -19,13 +19,16 @@ struct rabbet_context {  // NOLINT(readability-identifier-naming)
   }
 
   void run(std::span<rabbet_tensor*> given_outputs) {
-    context.run(inputs, outputs, &cancelled);
-    // Nothing is handed over until nothing can fail.
+    // Nothing may fail once the run has changed the state.
     std::vector<std::pair<size_t, std::unique_ptr<Tensor>>> made;
     for (size_t i = 0; i < outputs.size(); ++i) {
-      if (!given_outputs[i]) made.emplace_back(i, std::make_unique<Tensor>(std::move(outputs[i])));
+      if (!given_outputs[i]) made.emplace_back(i, std::make_unique<Tensor>());
     }
-    for (auto& [i, tensor] : made) given_outputs[i] = wrap(tensor.release());
+    context.run(inputs, outputs, &cancelled);
+    for (auto& [i, tensor] : made) {
+      *tensor = std::move(outputs[i]);
+      given_outputs[i] = wrap(tensor.release());
+    }
   }
 
   static void assign(std::vector<Tensor>& tensors, std::span<rabbet_tensor* const> handles) {
@@ -45,7 +48,17 @@ struct rabbet_context {  // NOLINT(readability-identifier-naming)
 rabbet_status rabbet_context_create(const rabbet_model* model, rabbet_context** context) {
   return status_of([&] {
     given(context, "context");
-    *context = new rabbet_context(*given(model, "model"));
+    *context = new rabbet_context(Context(*given(model, "model")));
+  });
+}
+
+rabbet_status rabbet_context_create_in(const rabbet_model* model, void* arena, size_t size,
+                                       rabbet_context** context) {
+  return status_of([&] {
+    given(context, "context");
+    if (size > 0) given(arena, "arena");
+    *context =
+        new rabbet_context(Context(*given(model, "model"), {static_cast<std::byte*>(arena), size}));
   });
 }
 
@@ -69,7 +82,7 @@ rabbet_status rabbet_context_start(rabbet_context* context, rabbet_tensor* const
     given(context, "context")->take({inputs, input_count}, {outputs, output_count});
     context->started = std::async(std::launch::async, [=] {
       try {
-        context->run({outputs, output_count});
+        guarded([&] { context->run({outputs, output_count}); });
       } catch (...) {
         if (done) done(failure(), user);
         throw;

@@ -20,6 +20,16 @@ void load(const From& from, const rabbet_options* options, rabbet_model** model)
   *model = new rabbet_model(from, options ? *options : rabbet_options());
 }
 
+Tensors by_name(const rabbet_model* model, rabbet_tensor* const* inputs, size_t count) {
+  Tensors named;
+  for (size_t i = 0; i < count; ++i) {
+    const rabbet_info* info = rabbet_model_input(model, i);
+    if (!info) fail(Error::Kind::argument, "expected {} inputs, found {}", i, count);
+    if (given(inputs, "inputs")[i]) named[unwrap(info).name] = c::unwrap(inputs[i]);
+  }
+  return named;
+}
+
 }  // namespace
 
 rabbet_status rabbet_model_load(const char* path, const rabbet_options* options,
@@ -60,17 +70,18 @@ const char* rabbet_model_metadata(const rabbet_model* model, const char* key) {
 rabbet_status rabbet_model_plan(const rabbet_model* model, rabbet_tensor* const* inputs,
                                 size_t input_count, char** json) {
   return status_of([&] {
-    given(model, "model");
     given(json, "json");
-    Tensors named;
-    for (size_t i = 0; i < input_count; ++i) {
-      const rabbet_info* info = rabbet_model_input(model, i);
-      if (!info) fail(Error::Kind::argument, "expected {} inputs, found {}", i, input_count);
-      if (given(inputs, "inputs")[i]) named[unwrap(info).name] = c::unwrap(inputs[i]);
-    }
-    const std::string plan = model->plan(named);
+    const std::string plan = given(model, "model")->plan(by_name(model, inputs, input_count));
     *json = new char[plan.size() + 1]();
     plan.copy(*json, plan.size());
+  });
+}
+
+rabbet_status rabbet_model_arena_size(const rabbet_model* model, rabbet_tensor* const* inputs,
+                                      size_t input_count, size_t* size) {
+  return status_of([&] {
+    given(size, "size");
+    *size = given(model, "model")->arena_size(by_name(model, inputs, input_count));
   });
 }
 

@@ -19,7 +19,8 @@ T number(std::string_view key, std::string_view text) {
   T value = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
   if (error != std::errc() || end != text.end() || text.starts_with('-')) {
-    fail(Error::Kind::argument, "{}: expected a whole number, found '{}'", key, text);
+    fail(Error::Kind::argument, "{}: expected a {}, found '{}'", key,
+         std::is_integral_v<T> ? "whole number" : "positive number", text);
   }
   return value;
 }
@@ -47,6 +48,8 @@ void set(Options& options, std::string_view key, std::string_view value) {
     options.seed = number<uint64_t>(key, value);
   } else if (key == "signature") {
     options.signature = value;
+  } else if (key == "timeout") {
+    options.timeout = number<double>(key, value);
   } else if (key == "extra_output") {
     options.extra_outputs.emplace_back(value);
   } else {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "base/watch.h"
 #include "formats/onnx/operators/shared.h"
 #include "ir/evaluate.h"
 
@@ -47,6 +48,7 @@ Items unroll(const Call& call, const Repetition& loop, int64_t steps, Items stat
              const Values& scanned) {
   std::vector<Values> layers(loop.stacked_size());
   for (int64_t step = 0; step < steps; ++step) {
+    check_watch();
     if (loop.can_stop && need_integers(reshape(state[0].tensor, {}))[0] == 0) break;
     if (step == kMaxUnrolled)
       fail(Error::Kind::limit, "a loop over sequences passed {} steps", step);

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "backend/backend.h"
+#include "base/error.h"
+#include "base/memory.h"
+
+namespace rabbet {
+
+// The workspace of a backend that runs on the host: one block, its own or the caller's.
+class HostWorkspace : public Workspace {
+ public:
+  // The size of a caller's block that holds `bytes` wherever it starts.
+  static size_t padded(int64_t bytes) { return bytes > 0 ? bytes + kAlignment - 1 : 0; }
+
+  void borrow(std::span<std::byte> block) { borrowed_ = block; }
+
+  // At least so many aligned bytes, which may hold anything.
+  std::byte* memory(int64_t bytes) {
+    if (borrowed_) return borrowed_memory(bytes);
+    if (capacity_ < bytes) {
+      own_.reset();
+      capacity_ = 0;
+      own_ = allocate(bytes);
+      capacity_ = bytes;
+    }
+    return own_.get();
+  }
+
+ private:
+  std::byte* borrowed_memory(int64_t bytes) const {
+    if (bytes == 0) return nullptr;
+    const size_t skipped = -reinterpret_cast<uintptr_t>(borrowed_->data()) % kAlignment;
+    if (skipped + bytes > borrowed_->size()) {
+      fail(Error::Kind::limit, "the arena is too small: expected {} bytes or more, found {}",
+           padded(bytes), borrowed_->size());
+    }
+    return borrowed_->data() + skipped;
+  }
+
+  std::optional<std::span<std::byte>> borrowed_;
+  std::shared_ptr<std::byte> own_;
+  int64_t capacity_ = 0;
+};
+
+}  // namespace rabbet
