@@ -23,7 +23,9 @@ std::shared_ptr<std::byte> own_mapping(void* address, size_t bytes) {
 }
 
 [[noreturn]] void fail_on(const std::string& path) {
-  fail(Error::Kind::file, "cannot read '{}': {}", path, std::generic_category().message(errno));
+  const int cause = errno;
+  fail(cause == ENOMEM ? Error::Kind::limit : Error::Kind::file, "cannot read '{}': {}", path,
+       std::generic_category().message(cause));
 }
 
 }  // namespace

@@ -1,74 +1,75 @@
 // The reports of the public header.
 #include <chrono>
-#include <nlohmann/json.hpp>
 
 #include "backend/host_workspace.h"
 #include "base/watch.h"
 #include "plan/picture.h"
 #include "runtime/check.h"
+#include "runtime/json.h"
 #include "runtime/model.h"
 #include "runtime/summary.h"
 
 namespace rabbet {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
-// A model's names may be any bytes.
-std::string dump(const Json& json) {
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
+Json describe(const Json& json) { return json; }
+template <class T>
+Json describe(const std::vector<T>& items);
 
 Json describe(const TensorInfo& info) {
   Json shape = info.has_rank ? Json::array() : Json();
   for (const Dimension& axis : info.shape) {
     if (axis.extent >= 0) {
-      shape.push_back(axis.extent);
+      shape.push(axis.extent);
     } else {
-      shape.push_back(axis.name.empty() ? Json() : Json(axis.name));
+      shape.push(axis.name.empty() ? Json() : Json(axis.name));
     }
   }
-  Json json{{"name", info.name}, {"dtype", name_of(info.dtype)}, {"shape", shape}};
+  Json json = Json::object({{"name", info.name}, {"dtype", name_of(info.dtype)}, {"shape", shape}});
   if (const auto& [scales, zero_points, axis] = info.quantization; !scales.empty()) {
-    json["quantization"] = {{"scales", scales}, {"zero_points", zero_points}, {"axis", axis}};
+    json.add("quantization", Json::object({{"scales", describe(scales)},
+                                           {"zero_points", describe(zero_points)},
+                                           {"axis", axis}}));
   }
   return json;
 }
 
 Json describe(const OperatorUse& use) {
-  Json json{{"name", use.name}, {"count", use.count}};
-  if (!use.problem.empty()) json["problem"] = use.problem;
+  Json json = Json::object({{"name", use.name}, {"count", use.count}});
+  if (!use.problem.empty()) json.add("problem", use.problem);
   return json;
 }
 
 Json describe(const Signature& signature) { return signature.key; }
 
 Json describe(const StepSummary& step) {
-  return {
-      {"kind", step.kind}, {"backend", step.backend}, {"nodes", step.nodes}, {"plain", step.plain}};
+  return Json::object({{"kind", step.kind},
+                       {"backend", step.backend},
+                       {"nodes", describe(step.nodes)},
+                       {"plain", step.plain}});
 }
 
 Json describe(const std::pair<std::string, Buffer>& placed) {
   const auto& [backend, buffer] = placed;
-  return {{"backend", backend},
-          {"offset", buffer.offset},
-          {"size", buffer.size},
-          {"first", buffer.first},
-          {"last", buffer.last}};
+  return Json::object({{"backend", backend},
+                       {"offset", buffer.offset},
+                       {"size", buffer.size},
+                       {"first", buffer.first},
+                       {"last", buffer.last}});
 }
 
 Json describe(const Difference& output) {
-  return {{"name", output.tensor}, {"agree", output.agree}, {"error", output.error}};
+  return Json::object({{"name", output.tensor}, {"agree", output.agree}, {"error", output.error}});
 }
 
 Json describe(const DeviceName& device) {
-  return {{"backend", device.backend}, {"name", device.name}};
+  return Json::object({{"backend", device.backend}, {"name", device.name}});
 }
 
 template <class T>
 Json describe(const std::vector<T>& items) {
   Json json = Json::array();
-  for (const T& item : items) json.push_back(describe(item));
+  for (const T& item : items) json.push(describe(item));
   return json;
 }
 
@@ -79,15 +80,17 @@ Json describe(const Source& source) {
   }
   size_t file_bytes = 0;
   for (const auto& file : source.files) file_bytes += file->bytes().size();
-  return {{"format", source.format},
-          {"file_bytes", file_bytes},
-          {"inputs", describe(source.inputs)},
-          {"optional_inputs", describe(source.defaults)},
-          {"outputs", describe(source.outputs)},
-          {"metadata", source.metadata},
-          {"signatures", describe(source.signatures)},
-          {"operators", describe(source.operators)},
-          {"unsupported", unsupported}};
+  Json metadata = Json::object();
+  for (const auto& [key, value] : source.metadata) metadata.add(key, value);
+  return Json::object({{"format", source.format},
+                       {"file_bytes", file_bytes},
+                       {"inputs", describe(source.inputs)},
+                       {"optional_inputs", describe(source.defaults)},
+                       {"outputs", describe(source.outputs)},
+                       {"metadata", metadata},
+                       {"signatures", describe(source.signatures)},
+                       {"operators", describe(source.operators)},
+                       {"unsupported", describe(unsupported)}});
 }
 
 // A fresh context that has gone far enough to know its whole plan.
@@ -110,15 +113,16 @@ std::string Model::plan(const Tensors& inputs, const Shapes& shapes) const {
   return guarded([&] {
     const Trial trial(impl_->new_session(), impl_->entry, inputs, shapes);
     const Summary summary = summarize(trial.frame().path(), impl_->shared->compiler);
-    return dump({{"weight_bytes", summary.weight_bytes},
-                 {"arena_bytes", summary.arena_bytes},
-                 {"scratch_bytes", summary.scratch_bytes},
-                 {"lower_bound_bytes", summary.lower_bound_bytes},
-                 {"unshared_bytes", summary.unshared_bytes},
-                 {"segments", trial.frame().path().size()},
-                 {"launches", summary.launches},
-                 {"steps", describe(summary.steps)},
-                 {"buffers", describe(summary.buffers)}});
+    return Json::object({{"weight_bytes", summary.weight_bytes},
+                         {"arena_bytes", summary.arena_bytes},
+                         {"scratch_bytes", summary.scratch_bytes},
+                         {"lower_bound_bytes", summary.lower_bound_bytes},
+                         {"unshared_bytes", summary.unshared_bytes},
+                         {"segments", trial.frame().path().size()},
+                         {"launches", summary.launches},
+                         {"steps", describe(summary.steps)},
+                         {"buffers", describe(summary.buffers)}})
+        .text();
   });
 }
 
@@ -187,13 +191,16 @@ std::string Model::profile(const Tensors& inputs, const Shapes& shapes, int runs
         std::chrono::steady_clock::now() - begin;
 
     const Summary summary = summarize(trial.frame().path(), impl_->shared->compiler);
-    Json steps = describe(summary.steps);
+    Json steps = Json::array();
     for (size_t i = 0; i < summary.steps.size(); ++i) {
-      steps[i]["ms"] = 1e3 * seconds[i] / runs;
-      steps[i]["flops"] = summary.steps[i].flops;
-      steps[i]["bytes"] = summary.steps[i].bytes;
+      Json step = describe(summary.steps[i]);
+      step.add("ms", 1e3 * seconds[i] / runs);
+      step.add("flops", summary.steps[i].flops);
+      step.add("bytes", summary.steps[i].bytes);
+      steps.push(step);
     }
-    return dump({{"runs", runs}, {"total_ms", total.count() / runs}, {"steps", steps}});
+    return Json::object({{"runs", runs}, {"total_ms", total.count() / runs}, {"steps", steps}})
+        .text();
   });
 }
 
@@ -203,27 +210,28 @@ std::string Model::check(const Tensors& inputs, const Shapes& shapes) const {
     const auto [outputs, first] =
         rabbet::check(impl_->entry, impl_->shared->compiler, impl_->options.precision,
                       impl_->entry.fill_inputs(inputs, shapes));
-    Json json{{"backend", impl_->options.backend},
-              {"agree", !first},
-              {"outputs", describe(outputs)},
-              {"first", nullptr}};
-    if (first) {
-      json["first"] = {{"node", first->node}, {"tensor", first->tensor}, {"error", first->error}};
-    }
-    return dump(json);
+    const Json where =
+        first ? Json::object(
+                    {{"node", first->node}, {"tensor", first->tensor}, {"error", first->error}})
+              : Json();
+    return Json::object({{"backend", impl_->options.backend},
+                         {"agree", !first},
+                         {"outputs", describe(outputs)},
+                         {"first", where}})
+        .text();
   });
 }
 
 std::string inspect(const std::string& path, const Options& options) {
-  return guarded([&] { return dump(describe(*open_model(path, options))); });
+  return guarded([&] { return describe(*open_model(path, options)).text(); });
 }
 
 std::string inspect(std::span<const std::byte> bytes, const Options& options) {
-  return guarded([&] { return dump(describe(*open_model(bytes, options))); });
+  return guarded([&] { return describe(*open_model(bytes, options)).text(); });
 }
 
 std::string devices() {
-  return guarded([] { return dump(describe(list_devices())); });
+  return guarded([] { return describe(list_devices()).text(); });
 }
 
 }  // namespace rabbet

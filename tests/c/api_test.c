@@ -46,6 +46,8 @@ static rabbet_model* load(const char* path, rabbet_context** to_cancel) {
   OK(rabbet_options_create(&options));
   OK(rabbet_options_set(options, "threads", "1"));
   FAILS(rabbet_options_set(options, "threads", "1x"), RABBET_ERROR_ARGUMENT, "1x");
+  OK(rabbet_options_set(options, "timeout", "90.5"));
+  FAILS(rabbet_options_set(options, "timeout", "-1"), RABBET_ERROR_ARGUMENT, "-1");
   FAILS(rabbet_options_set(options, "colour", "red"), RABBET_ERROR_ARGUMENT, "colour");
   OK(rabbet_options_add_operator(options, "my.Scale", scale_shapes, scale, (void*)to_cancel));
   OK(rabbet_model_load(path, options, &model));
@@ -82,13 +84,34 @@ static void use_a_device(const rabbet_tensor* host) {
   rabbet_tensor_destroy(tensor);
 }
 
+static void lend_an_arena(const rabbet_model* model, rabbet_tensor* input) {
+  static char arena[1024];
+  static const char kUntouched[sizeof arena];
+  size_t size = 0;
+  rabbet_context* context = NULL;
+  rabbet_tensor* outputs[] = {NULL, NULL};
+  OK(rabbet_model_arena_size(model, &input, 1, &size));
+  CHECK(size > 0 && size < sizeof arena);
+  OK(rabbet_context_create_in(model, arena, 1, &context));
+  FAILS(rabbet_context_run(context, &input, 1, outputs, 2), RABBET_ERROR_LIMIT,
+        "arena is too small");
+  rabbet_context_destroy(context);
+  OK(rabbet_context_create_in(model, arena + 1, size, &context));
+  OK(rabbet_context_run(context, &input, 1, outputs, 2));
+  CHECK(((float*)rabbet_tensor_data(outputs[1]))[3] == -12);
+  CHECK(memcmp(arena, kUntouched, size) != 0);
+  CHECK(memcmp(arena + 1 + size, kUntouched, sizeof arena - 1 - size) == 0);
+  rabbet_tensor_destroy(outputs[0]);
+  rabbet_tensor_destroy(outputs[1]);
+  rabbet_context_destroy(context);
+}
+
 int main(int count, char** arguments) {
   rabbet_context* to_cancel = NULL;
   rabbet_context* context = NULL;
   rabbet_model* model = load(arguments[count - 1], &to_cancel);
   describe(model);
   OK(rabbet_context_create(model, &context));
-  rabbet_model_destroy(model);
 
   const int64_t shape[] = {2, 2};
   float x[] = {1, 2, 3, 4};
@@ -96,6 +119,8 @@ int main(int count, char** arguments) {
   rabbet_tensor* input = NULL;
   rabbet_tensor* outputs[] = {NULL, NULL};
   OK(rabbet_tensor_create(RABBET_F32, shape, 2, x, &input));
+  lend_an_arena(model, input);
+  rabbet_model_destroy(model);
   OK(rabbet_tensor_create(RABBET_F32, shape, 2, y, &outputs[0]));
   FAILS(rabbet_context_run(context, NULL, 0, outputs, 2), RABBET_ERROR_ARGUMENT, "'x' is missing");
   CHECK(!outputs[1]);

@@ -5,6 +5,7 @@ import random
 import subprocess
 from collections import defaultdict
 from functools import cache
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -82,6 +83,38 @@ def backend(request):
 def command():
     """The path of the `rabbet` command that was built with the module under test."""
     return Path(find_spec("rabbet").origin).parent / "bin" / "rabbet"
+
+
+@pytest.fixture(scope="session")
+def library():
+    """The path of the shared library that the module under test has loaded."""
+    import_module("rabbet")
+    mapped = Path("/proc/self/maps").read_text().splitlines()
+    return Path(next(line.split(maxsplit=5)[5] for line in mapped if "/librabbet." in line))
+
+
+@pytest.fixture(scope="session")
+def link_flags(library):
+    """What a compiler needs to build a program with that library."""
+    return [f"-I{ROOT / 'include'}", library, f"-Wl,-rpath,{library.parent}"]
+
+
+@pytest.fixture(scope="session")
+def program(command):
+    """program("faults", ...) runs one of tests/programs, checks its status and gives its output.
+
+    They come from the module's build folder, or from the one that $RABBET_PROGRAMS names.
+    """
+    build = Path(os.environ.get("RABBET_PROGRAMS", command.resolve().parent))
+
+    def run(name, *arguments):
+        if not (path := build / f"tests/programs/rabbet_{name}").exists():
+            pytest.skip("the C++ tests are not built")
+        done = subprocess.run([path, *map(str, arguments)], capture_output=True, timeout=600)
+        assert (done.returncode, done.stderr.decode()) == (0, "")
+        return done.stdout.decode()
+
+    return run
 
 
 @pytest.fixture(scope="session")

@@ -65,6 +65,25 @@ def test_stream_audio_finds_speech_between_silences(models, hub):
     assert 0.9 < float(start[0]) < 1.3 < float(stop[0]) < 1.3 + speech.size / 16000
 
 
+@pytest.mark.parametrize(
+    ("language", "compiler"), [("c", "cc -std=c99"), ("cpp", "c++ -std=c++20")]
+)
+def test_the_docs_native_examples_run(language, compiler, models, link_flags, tmp_path):
+    """A language's blocks, one after another, are the body of main."""
+    text = (ROOT / "docs/c.md").read_text()
+    code = "".join(re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL))
+    includes = re.findall(r"#include.*\n", code)
+    assert includes
+    body = re.sub(r"#include.*\n", "", code)
+    (source := tmp_path / f"docs.{language}").write_text(
+        f"{''.join(includes)}int main() {{{body}}}"
+    )
+    (tmp_path / "mnist.onnx").symlink_to(models / "mnist/mnist.onnx")
+    subprocess.run([*compiler.split(), source, *link_flags], cwd=tmp_path, check=True)
+    done = subprocess.run("./a.out", cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
 @pytest.mark.parametrize("page", ["docs/command.md", "docs/python.md", "docs/switching.md"])
 def test_the_docs_examples_run(page, models, cli, tmp_path):
     files = {

@@ -2,10 +2,8 @@
 
 import asyncio
 import pickle
-import signal
 import subprocess
 import sys
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -209,28 +207,6 @@ def test_another_thread_goes_on_during_a_run_and_cancels_it():
             time.sleep(0.01)
             context.cancel()
     assert run.exception().kind == "cancelled"
-
-
-def test_ctrl_c_ends_a_run():
-    script = """if True:
-        import sys, numpy, rabbet
-        model = rabbet.load(sys.stdin.buffer.read())
-        x = numpy.ones(3, "f4")
-        print(flush=True)
-        model.run({"x": x})"""
-    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-    # A job in the background inherits a handler that ignores the signal.
-    restore = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-    with subprocess.Popen([sys.executable, "-c", restore + script], **pipes) as process:
-        watchdog = threading.Timer(30, process.kill)
-        watchdog.start()
-        process.stdin.write(endless_model())
-        process.stdin.close()
-        process.stdout.readline()
-        time.sleep(0.2)
-        process.send_signal(signal.SIGINT)
-        assert b"KeyboardInterrupt" in process.stderr.read()
-        watchdog.cancel()
 
 
 def test_a_program_may_end_while_a_daemon_thread_runs_a_model(content):

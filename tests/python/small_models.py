@@ -1,0 +1,44 @@
+"""Small models that take the runtime down its different paths."""
+
+import test_onnx_control as control
+import test_tflite_graphs as tflite
+from helpers import Graph
+from tflite_builder import node
+
+
+def network(side=12, channels=32):
+    """Convolutions and a product, with a block of weights that is large enough to be mapped."""
+    g = Graph()
+    x = g.input("x", [1, channels, side, side])
+    x = g.Relu(g.Conv(x, g.weight(channels, channels, 3, 3), pads=[1] * 4))
+    x = g.Conv(x, g.weight(channels, 1, 3, 3), group=channels, pads=[1] * 4)
+    x = g.Flatten(g.GlobalAveragePool(x))
+    return g.build(g.Tanh(g.MatMul(g.Mul(x, 0.01), g.weight(channels, 1100))), purpose="test")
+
+
+def selection(rows=3):
+    """Has an extent that only the data gives, and draws random numbers."""
+    g = Graph()
+    x = g.Reshape(g.Tanh(g.MatMul(g.input("x", [rows, 8]), g.weight(8, 8))), [-1])
+    chosen = g.Gather(x, g.Reshape(g.NonZero(g.Greater(x, 0.0)), [-1]))
+    return g.build(g.Add(chosen, g.RandomNormalLike(chosen)))
+
+
+def while_with_state():
+    """A loop that the host runs, and which adds to a variable."""
+
+    def body(_, x):
+        nodes = tflite.accumulate(x)
+        return [*nodes, node("TANH", tflite.result(nodes[2]), out=tflite.f(3))]
+
+    return tflite.loop(tflite.i(), body, stop=3).bytes()
+
+
+MODELS = {
+    "network": network,
+    "selection": selection,
+    "onnx_loop": lambda: control.parsed(control.GROWING_LOOP),
+    "onnx_scan": lambda: control.parsed(control.SCAN),
+    "tflite_variable": lambda: tflite.accumulator().bytes(),
+    "tflite_while": while_with_state,
+}

@@ -1,0 +1,166 @@
+"""Runs that fail: for lack of memory, by a timeout, or by Ctrl-C."""
+
+import asyncio
+import signal
+import threading
+import time
+
+import numpy as np
+import pytest
+import rabbet
+import rabbet.compat.onnxruntime as ort
+import test_onnx_control as control
+import test_tflite_graphs as tflite
+from helpers import Graph, assert_same, endless_model
+from small_models import MODELS
+from tflite_builder import node
+
+X = {"x": np.ones(3, np.float32)}
+EVERY = 10**6
+
+
+@pytest.mark.parametrize("trials", [150, pytest.param(EVERY, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", MODELS)
+def test_each_allocation_may_fail(program, tmp_path, name, trials):
+    (path := tmp_path / name).write_bytes(MODELS[name]())
+    assert int(program("faults", path, "cpu", 2, trials)) > 150
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "backend"),
+    [
+        ("mnist/mnist.onnx", "cpu"),
+        ("micro-kws/micro_kws_m_static_qdq.onnx", "cpu"),
+        ("micro-wake-word/okay_nabu.tflite", "cpu"),
+        ("mlperf-kws/kws_ref_model.tflite", "cpu"),
+        ("tflm-lstm/trained_lstm.tflite", "cpu"),
+        ("circle/while_000.circle", "reference"),
+        ("nnpkg_add", "cpu"),
+    ],
+)
+def test_allocations_may_fail_in_real_models(program, models, name, backend):
+    assert int(program("faults", models / name, backend, 2, 150)) > 150
+
+
+def test_a_failed_run_draws_no_random_numbers():
+    g = Graph()
+    content = g.build(g.Gather(g.RandomNormal(shape=[1]), g.input("i", [1], np.int64)))
+    model = rabbet.load(content, seed=1)
+    good, bad = {"i": np.array([0])}, {"i": np.array([5])}
+    unharmed = model.context()
+    expected = [unharmed.run(good) for _ in range(3)]
+    for runner in model, model.context():
+        for outputs in expected:
+            assert_same(runner.run(good), outputs)
+            with pytest.raises(rabbet.Error, match="out of range"):
+                runner.run(bad)
+
+
+def unrolled_loops(depth=14):
+    """Each loop is short enough to be unrolled, and the innermost body adds no node."""
+    inner = "Identity(s0)"
+    for k in range(depth):
+        inner = f"""Loop(n, c{k + 1}, s{k + 1}) <body = g{k} (int64 i{k}, bool c{k}, float[3] s{k})
+            => (bool d{k}, float[3] t{k}) {{ d{k} = Identity(c{k})  t{k} = {inner} }}>"""
+    text = f"""main (float[3] x) => (float[3] y) <int64 n = {{8}}, bool c{depth} = {{1}}> {{
+        s{depth} = Identity(x)  y = {inner} }}"""
+    return control.parsed(text), X
+
+
+def endless_while():
+    body = lambda _, x: [node("TANH", x, out=tflite.f(3))]  # noqa: E731
+    net = tflite.loop(0, body, stop=2**31 - 1)
+    return net.bytes(), net.feeds()
+
+
+def one_step(op, *shapes, dtype=np.float32, **attributes):
+    """A step of a minute or more, on little memory."""
+    g = Graph()
+    inputs = [g.input(f"x{k}", shape, dtype) for k, shape in enumerate(shapes)]
+    return g.build(g.node(op, *inputs, **attributes)), g.feeds()
+
+
+def long_recurrence():
+    g = Graph()
+    x = g.input("x", [4000, 1, 1])
+    _, last = g.RNN(x, g.weight(1, 2048, 1), g.weight(1, 2048, 2048), hidden_size=2048, outputs=2)
+    return g.build(last), g.feeds()
+
+
+LONG_RUNS = {
+    "loop": lambda: (endless_model(), X),
+    "unrolled loops": unrolled_loops,
+    "while": endless_while,
+    "convolution": lambda: one_step("Conv", [1, 8, 200_000], [64, 8, 20_000]),
+    "plain convolution": lambda: one_step("Conv", [1, 1, 10**6], [1, 1, 10**5], dtype=np.float64),
+    "pool": lambda: one_step("MaxPool", [1, 16, 1000, 1000], kernel_shape=[300, 300]),
+    "recurrence": long_recurrence,
+}
+
+
+@pytest.mark.parametrize("threads", [1, pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", LONG_RUNS)
+def test_a_timeout_ends_a_run(name, threads):
+    content, feeds = LONG_RUNS[name]()
+    model = rabbet.load(content, threads=threads, timeout=0.2)
+    start = time.process_time()
+    with pytest.raises(rabbet.Error, match="timeout of 0.2 s") as failure:
+        model.run(feeds)
+    assert failure.value.kind == "cancelled"
+    assert time.process_time() - start < 5
+
+
+def test_each_run_has_its_own_time():
+    model = rabbet.load(control.parsed(control.WHILE_LOOP), timeout=0.3)
+    for runner in model, model.context():
+        with pytest.raises(rabbet.Error, match="timeout"):
+            runner.run({"x": control.X, "n": np.array(2**62)})
+        assert runner.run({"x": control.X, "n": np.array(3)})["left"] == 1
+
+
+@pytest.mark.parametrize("seconds", [0, -1, float("nan")])
+def test_a_timeout_must_be_positive(seconds):
+    with pytest.raises(rabbet.Error, match="timeout: expected more than 0"):
+        rabbet.load(endless_model(), timeout=seconds)
+
+
+@pytest.mark.parametrize("subcommand", ["run", "bench", "plan", "check"])
+def test_the_command_takes_a_timeout(cli, tmp_path, subcommand):
+    (tmp_path / "m.onnx").write_bytes(endless_model())
+    np.save(tmp_path / "x.npy", X["x"])
+    call = subcommand, tmp_path / "m.onnx", tmp_path / "x.npy", "--timeout"
+    assert "timeout of 0.05 s" in cli(*call, 0.05, status=1).stderr
+    cli(*call, 0, status=2)
+
+
+def test_cancelling_a_task_ends_its_run():
+    model = rabbet.load(endless_model(), timeout=30)
+    start = time.monotonic()
+    for runner in model, model.context():
+        with pytest.raises(TimeoutError):
+            asyncio.run(asyncio.wait_for(runner.run_async(X), 0.05))  # It waits for its threads.
+    assert time.monotonic() - start < 30
+
+
+@pytest.mark.parametrize("name", ["loop", "unrolled loops", "convolution"])
+@pytest.mark.parametrize("caller", ["model", "context", "session"])
+def test_ctrl_c_ends_a_run(name, caller):
+    content, feeds = LONG_RUNS[name]()
+    model, options = rabbet.load(content, timeout=30), ort.RunOptions()
+    session = ort.InferenceSession(content)
+    session._rabbet = model
+    run = {
+        "model": model.run,
+        "context": model.context().run,
+        "session": lambda feeds: session.run(None, feeds, options),
+    }[caller]
+    # A notebook sets the handler again before each cell.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    start = time.monotonic()
+    threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        run(feeds)
+    signal.signal(signal.SIGINT, before)
+    assert time.monotonic() - start < 30
+    assert not options.terminate
