@@ -89,7 +89,10 @@ def test_residual_block(seed):
     channels, inner = (int(n) for n in random.integers(9, 150, 2))
     x = g.input("x", [pick(random, 1, 2), channels, *(int(n) for n in random.integers(3, 30, 2))])
     x = g.Conv(x, filters(g, channels, channels, 1, 1))
-    y = g.Conv(g.Relu(g.Mul(x, g.weight(channels, 1, 1))), filters(g, inner, channels, 1, 1))
+    y = g.Conv(
+        g.Relu(g.Add(g.Mul(x, g.weight(channels, 1, 1)), g.weight(channels, 1, 1))),
+        filters(g, inner, channels, 1, 1),
+    )
     y = g.Conv(g.Relu(y), filters(g, channels, inner, 3, 3), g.weight(channels), pads=[1] * 4)
     check(g, finish(g, random, g.Add(y, x), channels, 4))
 
@@ -101,6 +104,24 @@ def test_taps_that_meet_only_padding(dilation, stride):
     x = g.input("x", [1, 20, 5, 9])
     attributes = {"dilations": [dilation] * 2, "pads": [dilation] * 4, "strides": [stride] * 2}
     check(g, g.Conv(x, g.weight(24, 20, 3, 3), **attributes))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_window_that_is_wide_beside_its_map(seed):
+    """Reaches the product for each tap, and dilated depthwise windows in phases."""
+    random, g = np.random.default_rng(seed), Graph()
+    channels, size, dilation = (
+        int(random.integers(60, 150)),
+        pick(random, 3, 5),
+        pick(random, 2, 3, 4),
+    )
+    attributes = {"dilations": [dilation] * 2, "pads": [size // 2 * dilation] * 4}
+    x = g.input("x", [pick(random, 1, 2), channels, *(int(n) for n in random.integers(2, 22, 2))])
+    x = g.Conv(x, filters(g, channels, 1, size, size), group=channels, **attributes)
+    stride = pick(random, 1, 1, 2)
+    w = filters(g, channels, channels, size, size)
+    y = g.Conv(x, w, g.weight(channels), strides=[stride] * 2, **attributes)
+    check(g, finish(g, random, g.Add(y, x) if stride == 1 else y, channels, 4))
 
 
 @pytest.mark.parametrize("channels", [16, 512])

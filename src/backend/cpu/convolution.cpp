@@ -111,6 +111,11 @@ std::optional<RowUse> window_rows(const Graph&, const Stage& stage) {
   return RowUse{window->strides[0], window->before[0], window->reach(0)};
 }
 
+double band_seconds(const Convolution& c, int64_t rows, int64_t filter_bytes) {
+  const int64_t bands = rows > 0 ? c.output[0] * ceil_div(c.output[1], rows) : 1;
+  return static_cast<double>(bands) * (2e-7 + static_cast<double>(filter_bytes) * 1.5e-11);
+}
+
 Grid::Grid(const Site& site, double seconds, int64_t rows, int64_t row_granule, int64_t columns,
            Overheads overheads)
     : rows_(rows), row_granule_(row_granule), columns_(columns) {

@@ -34,6 +34,9 @@ std::vector<Convolution> phases_of(const Graph& graph, const Stage& stage);
 // Empty unless the anchor slides a window over an image.
 std::optional<RowUse> window_rows(const Graph& graph, const Stage& stage);
 
+// What bands of so many output rows, if any, add: each reads all the filters again.
+double band_seconds(const Convolution& c, int64_t rows, int64_t filter_bytes);
+
 // A matrix of results cut into tasks.
 class Grid {
  public:

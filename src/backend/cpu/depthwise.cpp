@@ -41,7 +41,7 @@ class SlideKernel : public Kernel {
         last_(c.window.size.size() - 1),
         width_(c.output[last_ + 1]),
         source_(site.operand(site.stage.anchor.inputs[0])),
-        epilogue_(site, c, {.scale = bool(c.filters), .residual = false}),
+        epilogue_(site, c, {.scale = bool(c.filters), .residual = false, .hard_swish = true}),
         grid_(site, slide_seconds(c) + neighbour_seconds(site.graph, site.stage), c.rows(),
               c.rows() >= 4 * width_ ? width_ : 8, 1, {}) {
     if (const auto* pool = site.stage.anchor.as<Pool>()) {

@@ -69,6 +69,10 @@ Epilogue::Epilogue(const Site& site, const Convolution& geometry, Takes takes) {
     }
     if (const Constant slopes = takes.slopes ? walk.take_prelu() : Constant())
       finish.slopes = pack_bias(site, slopes, shape.back());
+    if (const Instruction* gate = takes.hard_swish ? walk.next(Opcode::hard_swish) : nullptr) {
+      finish.hard_swish = true;
+      walk.take(gate);
+    }
     walk.take_clamp(finish);
     reached = walk.value;
   }

@@ -18,18 +18,18 @@ struct Remainder {
   std::optional<Mapper> rest;
 };
 
-// A stage's epilogue over float sums. Its leading `* scale + bias + residual`, PRelu and clamp go
-// into the weights and registers; the rest is interpreted over a block of the scratch.
+// A stage's epilogue over float sums. Its leading `* scale + bias + residual`, PRelu, HardSwish and
+// clamp go into the weights and registers; the rest is interpreted over a block of the scratch.
 struct Epilogue : Remainder {
   // What the kernel can take over besides bias and clamp.
   struct Takes {
-    bool scale, residual, slopes = false;
+    bool scale, residual, slopes = false, hard_swish = false;
   };
   Epilogue(const Site& site, const Convolution& geometry, Takes takes);
 
   Finish finish_from(int64_t column) const {
     const auto from = [&](const float* row) { return row != nullptr ? row + column : nullptr; };
-    return {from(finish.bias), finish.low, finish.high, from(finish.slopes)};
+    return {from(finish.bias), finish.low, finish.high, from(finish.slopes), finish.hard_swish};
   }
 
   Constant scale;  // One element, or one a column; empty for none.

@@ -7,9 +7,10 @@ namespace {
 
 // The more particular come first.
 const Family* const kFamilies[] = {
-    &kMapFamily,      &kDepthwiseFamily, &kWinogradFamily,  &kProductFamily, &kByteProductFamily,
-    &kBytePoolFamily, &kAttentionFamily, &kNormalizeFamily, &kReduceFamily,  &kGatherFamily,
-    &kResizeFamily,   &kPrefixFamily,    &kTopKFamily,      &kScatterFamily, &kRecurrentFamily,
+    &kMapFamily,       &kDepthwiseFamily,   &kWinogradFamily, &kTapsFamily,
+    &kProductFamily,   &kByteProductFamily, &kBytePoolFamily, &kAttentionFamily,
+    &kNormalizeFamily, &kReduceFamily,      &kGatherFamily,   &kResizeFamily,
+    &kPrefixFamily,    &kTopKFamily,        &kScatterFamily,  &kRecurrentFamily,
 };
 
 class PlainKernel : public Kernel {

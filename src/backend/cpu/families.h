@@ -7,6 +7,7 @@ namespace rabbet::cpu {
 extern const Family kMapFamily;
 extern const Family kDepthwiseFamily;
 extern const Family kWinogradFamily;
+extern const Family kTapsFamily;
 extern const Family kProductFamily;
 extern const Family kByteProductFamily;
 extern const Family kBytePoolFamily;

@@ -9,12 +9,13 @@ namespace rabbet::cpu {
 
 constexpr int64_t kTileRows = 6;
 
-// What happens to a sum while it is in a register: + bias, + residual, PRelu, clamp.
+// What happens to a sum while it is in a register: + bias, + residual, PRelu, HardSwish, clamp.
 struct Finish {
   const float* bias = nullptr;  // For each column; readable for a whole vector past the last.
   float low = -std::numeric_limits<float>::infinity();
   float high = std::numeric_limits<float>::infinity();
   const float* slopes = nullptr;  // Of negative sums; laid out as the bias. For Gemm alone.
+  bool hard_swish = false;
 };
 
 // c[i][j] = finish(sum over k of a[i][offsets[k]] * b[k][j]), summed in order of k.
@@ -28,7 +29,8 @@ struct Product {
   float* const* c;
   const float* const* residual = nullptr;
   Finish finish;
-  int64_t a_shift = 0, c_shift = 0;  // Added to each address in a, and in c and residual.
+  int64_t a_shift = 0, c_shift = 0;   // Added to each address in a, and in c and residual.
+  int64_t b_before = 0, b_after = 0;  // Rows of each panel that are left out, around `depth`.
   // Memory to fetch meanwhile; by default, each panel fetches the next.
   const void* ahead = nullptr;
   int64_t ahead_bytes = 0;

@@ -46,6 +46,10 @@ Shape arrange(const Shape& shape, size_t fixed, const std::vector<Operand*>& all
       }
     }
     if (joined.back() < 4 && joined[rank - 2] >= 16) swap(rank - 2, rank - 1);
+    // A tiny matrix costs more to find than to compute.
+    for (size_t i = rank - 2; i-- > fixed && joined.back() * joined[rank - 2] < 32;) {
+      if (joined[i] >= 16) swap(i, rank - 1);
+    }
   }
   for (Operand* operand : all) {
     operand->strides = permuted(operand->strides, kept);

@@ -162,6 +162,20 @@ void Mapper::add_actions(const Program& program) {
         actions_.pop_back();
       }
     }
+    // A batch norm and its Relu are one pass.
+    if (opcode == Opcode::max && !actions_.empty() && actions_.back().loop == loops().mul_add) {
+      const int sum = actions_.back().slots[0];
+      const auto is_zero = [&](int32_t other) {
+        const Instruction& i = program.code[other];
+        return i.opcode == Opcode::literal && real(i.value, i.dtype) == 0;
+      };
+      if (uses[sum] == 1 &&
+          ((args[0] == sum && is_zero(args[1])) || (args[1] == sum && is_zero(args[0])))) {
+        actions_.back().loop = loops().mul_add_relu;
+        actions_.back().slots[0] = v;
+        continue;
+      }
+    }
     actions_.push_back(std::move(action));
   }
 }

@@ -47,7 +47,8 @@ class ProductKernel : public Kernel {
         line_rows_(c.window.size.empty() ? 0 : c.rows() / (c.output[0] * c.output[1])),
         image_lines_(c.output[1]),
         batch_rows_(c.rows()),
-        epilogue_(site, c, {.scale = bool(c.filters), .residual = true, .slopes = true}),
+        epilogue_(site, c,
+                  {.scale = bool(c.filters), .residual = true, .slopes = true, .hard_swish = true}),
         patches_(site, c, block_rows(c, site.stage)),
         group_shift_(c.input.back() / c.groups * patches_.channel_stride()),
         grid_(
@@ -214,11 +215,8 @@ Cost cost(const Graph& graph, const Stage& stage, int64_t rows) {
   const Convolution c = without_idle_taps(convolution_of(graph, stage));
   const int64_t each = block_rows(c, stage);
   const int64_t weights = c.groups * packed_size(c.depth(), c.columns() / c.groups) * 4;
-  // Each band reads all the filters again.
-  const int64_t bands = rows > 0 ? c.output[0] * ceil_div(c.output[1], rows) : 1;
   const double seconds =
-      product_seconds(c) + neighbour_seconds(graph, stage) +
-      static_cast<double>(bands) * (2e-7 + static_cast<double>(weights) * 1.5e-11);
+      product_seconds(c) + neighbour_seconds(graph, stage) + band_seconds(c, rows, weights);
   const int64_t scratch = Patches::estimate_scratch(c, stage, each, 4) +
                           (each * kBlockColumns + 2048) * 4 +
                           (c.filters ? 0 : packed_size(c.depth(), kBlockColumns) * 4);

@@ -9,7 +9,7 @@ struct Slide {
   // The input lines under the window that are not padding, and each one's weights [size][channels].
   const float* const* lines;
   const float* const* weights;
-  int64_t line_count;
+  int64_t line_count, shift;       // The second is added to each line's address.
   int64_t width, pitch, channels;  // Of the input; pitches count floats from pixel to pixel.
   int64_t size, stride, dilation, before;
   int64_t first, end;  // The output pixels to compute.

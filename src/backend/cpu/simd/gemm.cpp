@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "backend/cpu/simd/vectors.h"
+#include "backend/cpu/simd/math.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace rabbet::cpu::RABBET_ISA {
@@ -23,7 +23,8 @@ template <int kRows, int kWidth, bool kIndexed>
 HWY_INLINE void tile(const Product& p, Cursor& at) {
   constexpr int kStride = std::min(kWidth, kVectors) * kLanes;
   const int64_t depth = p.depth;
-  const float* b = p.b + at.column * depth;
+  const int64_t height = p.b_before + depth + p.b_after;
+  const float* b = p.b + at.column * height + p.b_before * kStride;
   const float* a[kRows];
   F sums[kRows][kWidth];
   RABBET_UNROLL
@@ -40,7 +41,7 @@ HWY_INLINE void tile(const Product& p, Cursor& at) {
     F row[kWidth];
     RABBET_UNROLL
     for (int j = 0; j < kWidth; ++j)
-      row[j] = load(b + j / kVectors * kPanel * depth + j % kVectors * kLanes);
+      row[j] = load(b + j / kVectors * kPanel * height + j % kVectors * kLanes);
     RABBET_UNROLL
     for (int i = 0; i < kRows; ++i) {
       const F value = splat(a[i][offset]);
@@ -78,6 +79,13 @@ HWY_INLINE void tile(const Product& p, Cursor& at) {
       RABBET_UNROLL
       for (int i = 0; i < kRows; ++i)
         sums[i][j] = hn::IfThenElse(sums[i][j] < hn::Zero(kF), sums[i][j] * slope, sums[i][j]);
+    }
+  }
+  if (p.finish.hard_swish) {
+    RABBET_UNROLL
+    for (auto& row : sums) {
+      RABBET_UNROLL
+      for (F& sum : row) sum = hard_swish(sum);
     }
   }
   const F low = splat(p.finish.low);
@@ -129,7 +137,10 @@ void multiply(const Product& p) {
                   static_cast<float>(p.ahead != nullptr ? p.ahead_bytes : panel_bytes) / steps));
   for (; column < p.columns; column += kPanel) {
     const int64_t width = (std::min(kPanel, p.columns - column) + kLanes - 1) / kLanes;
-    const void* ahead = p.ahead != nullptr ? p.ahead : p.b + (column + kPanel) * p.depth;
+    const void* ahead =
+        p.ahead != nullptr
+            ? p.ahead
+            : p.b + (column + kPanel) * (p.b_before + p.depth + p.b_after) + p.b_before * kPanel;
     Cursor at{0, column, static_cast<const char*>(ahead), ahead_step};
     if (taller > 0) find_tiles(height + 1, width, p.offsets != nullptr, kShapes)(p, at, taller);
     if (taller < count)

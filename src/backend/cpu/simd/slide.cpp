@@ -1,6 +1,6 @@
 #include "backend/cpu/slide.h"
 
-#include "backend/cpu/simd/vectors.h"
+#include "backend/cpu/simd/math.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace rabbet::cpu::RABBET_ISA {
@@ -28,6 +28,7 @@ HWY_INLINE F initial(const Slide& s, int64_t channel) {
 template <Kind kKind>
 HWY_INLINE F finished(const Slide& s, F total, int64_t channel) {
   if (kKind != Kind::depthwise && s.finish.bias != nullptr) total += load(s.finish.bias + channel);
+  if (s.finish.hard_swish) total = hard_swish(total);
   return clamp(total, splat(s.finish.low), splat(s.finish.high));
 }
 
@@ -49,7 +50,7 @@ HWY_NOINLINE void neighbours(const Slide& shared, int64_t x) {
         weights[k] = kKind == Kind::depthwise ? load(s.weights[line] + k * s.channels + channel)
                                               : hn::Zero(kF);
       }
-      const float* from = s.lines[line] + start * s.pitch + channel;
+      const float* from = s.lines[line] + s.shift + start * s.pitch + channel;
       RABBET_UNROLL
       for (int i = 0; i < (kPixels - 1) * kStride + kSize; ++i, from += s.pitch) {
         // Keeps the compiler from holding each pixel's address on the stack.
@@ -96,7 +97,7 @@ HWY_INLINE void pixel(const Slide& s, int64_t x, int64_t channel, int64_t first,
   for (int64_t line = 0; line < s.line_count; ++line) {
     for (int64_t k = first; k < end; ++k) {
       const float* from =
-          s.lines[line] + (x * s.stride - s.before + k * s.dilation) * s.pitch + channel;
+          s.lines[line] + s.shift + (x * s.stride - s.before + k * s.dilation) * s.pitch + channel;
       RABBET_UNROLL
       for (int j = 0; j < kWidth; ++j) {
         const F weight = kKind == Kind::depthwise
@@ -139,7 +140,7 @@ void slide_any(const Slide& shared) {
 
 // The first of the window sizes that fits has its own code.
 template <Kind kKind, int... kSizes>
-void slide(const Slide& s) {
+void slide_dense(const Slide& s) {
   const bool fixed =
       s.dilation == 1 && s.stride <= 2 && s.channels >= kLanes && s.end - s.first > 2;
   const auto run = [&](int size, void (*dense)(const Slide&), void (*strided)(const Slide&)) {
@@ -148,6 +149,27 @@ void slide(const Slide& s) {
   };
   if (!(run(kSizes, slide_fixed<kKind, kSizes, 1>, slide_fixed<kKind, kSizes, 2>) || ...))
     slide_any<kKind>(s);
+}
+
+// At stride 1, every dth output of a window dilated by d is a dense window over every dth input.
+template <Kind kKind, int... kSizes>
+void slide(const Slide& s) {
+  const int64_t d = s.dilation;
+  if (d == 1 || s.stride > 1 || s.end - s.first < 4 * d) return slide_dense<kKind, kSizes...>(s);
+  for (int64_t phase = 0; phase < d; ++phase) {
+    const int64_t start = s.first + phase - s.before, left = (start % d + d) % d;
+    Slide part = s;
+    part.shift = left * s.pitch;
+    part.width = (s.width - left + d - 1) / d;
+    part.pitch *= d;
+    part.dilation = 1;
+    part.before = (left - start) / d;
+    part.first = 0;
+    part.end = (s.end - s.first - phase + d - 1) / d;
+    part.out += phase * s.out_pitch;
+    part.out_pitch *= d;
+    slide_dense<kKind, kSizes...>(part);
+  }
 }
 
 }  // namespace

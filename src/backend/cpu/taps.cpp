@@ -1,0 +1,203 @@
+// Convolutions of images as one matrix product for each tap, over the pixels for which that tap is
+// not padding. It suits many channels on a map that is small beside the window.
+#include <algorithm>
+#include <utility>
+
+#include "backend/cpu/epilogue.h"
+#include "backend/cpu/families.h"
+#include "backend/cpu/panels.h"
+
+namespace rabbet::cpu {
+namespace {
+
+constexpr int64_t kMostRows = 132;
+// The columns of a block whose sums wait in the scratch for the rest of an epilogue.
+constexpr int64_t kBlockColumns = 128;
+
+struct Range {
+  int64_t first, end;
+};
+
+// The outputs along an axis for which a tap meets the input.
+Range reached(const Convolution& c, size_t axis, int64_t tap) {
+  const Window& w = c.window;
+  const int64_t start = tap * w.dilations[axis] - w.before[axis];
+  const auto outputs_before = [&](int64_t input) {
+    return std::min(ceil_div(std::max<int64_t>(input - start, 0), w.strides[axis]),
+                    c.output[axis + 1]);
+  };
+  return {outputs_before(0), outputs_before(c.input[axis + 1])};
+}
+
+double taps_seconds(const Convolution& c) {
+  auto pairs = static_cast<double>(c.output[0]);
+  for (size_t axis = 0; axis < 2; ++axis) {
+    int64_t total = 0;
+    for (int64_t tap = 0; tap < c.window.size[axis]; ++tap) {
+      const auto [first, end] = reached(c, axis, tap);
+      total += end - first;
+    }
+    pairs *= static_cast<double>(total);
+  }
+  return multiply_seconds(
+      (pairs * static_cast<double>(c.input.back() + 8) + 12 * static_cast<double>(c.rows())) *
+      static_cast<double>(packed_size(1, c.columns())));
+}
+
+// A block's pixels stay in the second cache while all the panels pass over them.
+int64_t block_rows(const Convolution& c) {
+  return std::min(c.rows(),
+                  std::clamp<int64_t>(cache_bytes() / 2 / (4 * c.input.back()), 54, kMostRows));
+}
+
+class TapsKernel : public Kernel {
+ public:
+  TapsKernel(const Site& site, const Convolution& c)
+      : c_(c),
+        source_(site.operand(site.stage.anchor.inputs[0])),
+        epilogue_(site, c, {.scale = true, .residual = true, .slopes = true, .hard_swish = true}),
+        filters_(pack_filters(site, c.filters, epilogue_.scale, {})),
+        grid_(site, taps_seconds(c), c.rows(), kTileRows, panels(), {.row = 0.3, .column = 12}),
+        most_rows_(block_rows(c)),
+        sums_bytes_(epilogue_.rest ? most_rows_ * kBlockColumns * 4 : 0) {
+    tasks = grid_.tasks();
+    scratch_bytes = sums_bytes_ + epilogue_.scratch_bytes();
+  }
+
+  void run(const Frame& frame, int64_t task) const override { compute(frame, grid_.cell(task)); }
+
+  void run_rows(const Frame& frame, int64_t image, int64_t first, int64_t end) const override {
+    const int64_t line = image * c_.output[1];
+    compute(frame, {(line + first) * c_.output[2], (line + end) * c_.output[2], 0, panels()});
+  }
+
+ private:
+  int64_t panels() const { return ceil_div(c_.columns(), gemm().panel); }
+
+  void compute(const Frame& frame, const Grid::Cell& cell) const {
+    const int64_t rows = cell.end_row - cell.first_row;
+    const int64_t blocks = ceil_div(rows, most_rows_);
+    const int64_t end = std::min(cell.end_column * gemm().panel, c_.columns());
+    const int64_t columns = epilogue_.rest ? kBlockColumns : c_.columns();
+    for (int64_t i = 0; i < blocks; ++i) {
+      for (int64_t column = cell.first_column * gemm().panel; column < end; column += columns) {
+        block(frame,
+              {cell.first_row + cut(rows, blocks, i), cell.first_row + cut(rows, blocks, i + 1)},
+              column, std::min(columns, end - column));
+      }
+    }
+  }
+
+  // The sums start as bias and residual, take each tap where they lie, and are finished there.
+  void block(const Frame& frame, Range rows, int64_t column, int64_t columns) const {
+    const int64_t height = rows.end - rows.first;
+    float* sums[kMostRows];
+    const float* residual[kMostRows];
+    if (epilogue_.rest) {
+      for (int64_t i = 0; i < height; ++i)
+        sums[i] = reinterpret_cast<float*>(frame.scratch) + i * columns;
+    } else {
+      epilogue_.out.list(frame, rows.first, height, column, static_cast<void*>(sums));
+    }
+    if (epilogue_.residual)
+      epilogue_.residual->list(frame, rows.first, height, column, static_cast<void*>(residual));
+    Finish finish = epilogue_.finish_from(column);
+    const float* b = filters_ + column * c_.depth();
+    gemm().multiply({height,
+                     columns,
+                     0,
+                     sums,
+                     nullptr,
+                     b,
+                     sums,
+                     epilogue_.residual ? residual : nullptr,
+                     {.bias = std::exchange(finish.bias, nullptr)}});
+    const int64_t channels = c_.input.back();
+    for (int64_t tap = 0; tap < c_.depth() / channels; ++tap) {
+      const float* a[kMostRows];
+      float* c[kMostRows];
+      if (const int64_t some = list(frame, rows, tap, sums, a, c); some > 0) {
+        gemm().multiply({.rows = some,
+                         .columns = columns,
+                         .depth = channels,
+                         .a = a,
+                         .b = b,
+                         .c = c,
+                         .residual = c,
+                         .b_before = tap * channels,
+                         .b_after = c_.depth() - (tap + 1) * channels});
+      }
+    }
+    gemm().multiply({height, columns, 0, sums, nullptr, b, sums, sums, finish});
+    if (epilogue_.rest)
+      epilogue_.rest->run(frame.after(sums_bytes_), rows.first, height, column, columns,
+                          {frame.scratch, columns * 4, 4});
+  }
+
+  // The input pixels that a tap meets, and the sums that they go to; gives how many.
+  int64_t list(const Frame& frame, Range rows, int64_t tap, float* const* sums, const float** a,
+               float** c) const {
+    const Window& w = c_.window;
+    const int64_t ky = tap / w.size[1], kx = tap % w.size[1], width = c_.output[2];
+    const Range down = reached(c_, 0, ky), across = reached(c_, 1, kx);
+    int64_t found = 0;
+    for (int64_t line = rows.first / width; line * width < rows.end; ++line) {
+      const int64_t y = line % c_.output[1], start = line * width;
+      if (y < down.first || y >= down.end) continue;
+      const float* pixels = source_.row<float>(
+          frame, line / c_.output[1], y * w.strides[0] + ky * w.dilations[0] - w.before[0]);
+      for (int64_t x = std::max(across.first, rows.first - start);
+           x < std::min(across.end, rows.end - start); ++x) {
+        a[found] =
+            pixels + (x * w.strides[1] + kx * w.dilations[1] - w.before[1]) * source_.strides[2];
+        c[found++] = sums[start + x - rows.first];
+      }
+    }
+    return found;
+  }
+
+  Convolution c_;
+  Operand source_;
+  Epilogue epilogue_;
+  const float* filters_;
+  Grid grid_;
+  int64_t most_rows_, sums_bytes_;
+};
+
+Convolution geometry(const Graph& graph, const Stage& stage) {
+  return without_idle_taps(convolution_of(graph, stage));
+}
+
+bool supports(const Graph& graph, const Stage& stage) {
+  const auto* conv = stage.anchor.as<Conv>();
+  if (conv == nullptr || conv->groups != 1 || conv->window.size.size() != 2 ||
+      count(conv->window.size) == 1 || graph.shape(stage.anchor.inputs[0]).back() < 32 ||
+      !graph.constant(stage.anchor.inputs[1]) || stage.prologue || !is_float_stage(graph, stage))
+    return false;
+  const Convolution c = geometry(graph, stage);
+  return taps_seconds(c) <
+         0.95 * multiply_seconds(static_cast<double>(c.rows()) *
+                                 static_cast<double>(packed_size(c.depth(), c.columns())));
+}
+
+}  // namespace
+
+const Family kTapsFamily{
+    .supports = supports,
+    .layout = [](const Graph& graph, const Stage& stage,
+                 ValueId value) { return kProductFamily.layout(graph, stage, value); },
+    .make = [](const Site& site) -> std::unique_ptr<Kernel> {
+      return std::make_unique<TapsKernel>(site, geometry(site.graph, site.stage));
+    },
+    .row_use = window_rows,
+    .cost =
+        [](const Graph& graph, const Stage& stage, int64_t rows) {
+          const Convolution c = geometry(graph, stage);
+          const int64_t weights = (packed_size(c.depth(), c.columns()) + c.columns()) * 4;
+          return Cost{
+              taps_seconds(c) + neighbour_seconds(graph, stage) + band_seconds(c, rows, weights),
+              (block_rows(c) * kBlockColumns + 2048) * 4, weights};
+        },
+};
+
+}  // namespace rabbet::cpu
