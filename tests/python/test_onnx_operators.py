@@ -64,6 +64,7 @@ STANDARD = [
     case("Clip", x(9), min=-0.5, opset=10),
     case("Split", x(7, 2), split=[2, 0, 5], outputs=3, opset=11),
     case("Squeeze", x(1, 3, 1)),
+    case("Hardmax", x(0, 8), axis=0),
     case("Range", Fed(f32(0.5)), Fed(f32(-2)), -0.3),
     case("ImageScaler", x(1, 3, 2, 2), scale=0.5, bias=[1.0, 2.0, 3.0], opset=8),
     case("TopK", x(3, 6), k=2, outputs=2, opset=9),

@@ -129,6 +129,12 @@ def gelu_of_large_numbers(g):
     return y, fixed(f32([-100, -13.24, 20, 100]), f32([0, 0, 20, 100]))
 
 
+def a_quantized_product_reads_few_transposed_columns(g):
+    codes = g.Transpose(g.input("x", [3, 40], np.int8))
+    w, x = random_array((3, 5), np.int8), random_array((3, 40), np.int8)
+    return g.MatMulInteger(codes, w), fixed(x, np.int32(x.T) @ w)
+
+
 CASES = [
     zero_padding_does_not_fold_into_max_pool,
     negative_padding_crops_before_a_convolution,
@@ -147,6 +153,7 @@ CASES = [
     a_product_over_nothing_is_zero,
     the_maximum_of_no_rows_is_empty,
     gelu_of_large_numbers,
+    a_quantized_product_reads_few_transposed_columns,
 ]
 
 

@@ -73,7 +73,7 @@ Patches::Patches(const Site& site, const Convolution& geometry, int64_t most_row
                                          : Mapper::Ends{site.operand(input)};
   const Window& window = geometry.window;
   const bool dense_channels = stage.prologue || channels_ == 1 || operands[0]->strides.back() == 1;
-  pointwise_ = geometry.is_pointwise() && dense_channels;
+  pointwise_ = geometry.is_pointwise() && (dense_channels || recoding_.copy);
   for (const auto& operand : operands)
     pointwise_ = pointwise_ && (operand->ring == 0 || window.strides[0] == 1);
 

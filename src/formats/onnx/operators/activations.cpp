@@ -104,6 +104,7 @@ Results soft_max(const Call& call) {
 
 Results hard_max(const Call& call) {
   return along_axis(call, [](Value x, int64_t axis) {
+    if (x.size() == 0) return x;
     const Value best = reduce(Reduce::Kind::argmax, x, {axis});
     return cast(equal(best, positions(x.builder(), x.dim(axis), axis, x.rank())), x.dtype());
   });

@@ -1,1 +1,0 @@
-"""Recipes for operators that only one format has."""
