@@ -3,6 +3,7 @@
 import argparse
 import faulthandler
 import sys
+import traceback
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
 from pathlib import Path
@@ -11,15 +12,16 @@ import numpy as np
 from random_graphs.check import Checker, instruction_sets
 from random_graphs.generate import HAS_LITERT
 
-checker = cache(Checker)
+checker = cache(Checker)  # One for each process.
 
 
 def check(options, seed):
     """Whether the graph fails."""
     try:
         failure = checker(tuple(options.backends), options.precision).check(seed)
-    except Exception as error:
-        raise RuntimeError(f"seed {seed}") from error
+    except Exception:
+        print(f"seed {seed}: the check itself failed\n{traceback.format_exc()}", flush=True)
+        return True
     if not failure:
         return False
     report, model = failure
@@ -47,9 +49,12 @@ def main():
     options = parser.parse_args()
     faulthandler.enable()
     wanted = [seed for each in options.seeds for seed in each]
+    failed = []
     with ProcessPoolExecutor(options.processes) as pool:
-        verdicts = pool.map(partial(check, options), wanted)
-        failed = [seed for seed, fails in zip(wanted, verdicts, strict=True) if fails]
+        for done, fails in enumerate(pool.map(partial(check, options), wanted)):
+            failed += [wanted[done]] * fails
+            if done % 500 == 499:
+                print(f"{done + 1} done", file=sys.stderr)
     formats = "ONNX and TFLite" if HAS_LITERT else "ONNX"
     ways = ", ".join(["reference", *options.backends, *instruction_sets()])
     print(f"{len(wanted)} {formats} graphs ({ways}): {len(failed)} failed", *failed)

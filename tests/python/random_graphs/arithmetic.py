@@ -136,7 +136,7 @@ def reduce(g):
     kind = g.one_of("Sum", "Sum", "Mean", "Mean", "Max", "Min", "Prod", "L2", "L1", "LogSumExp")
     axes = g.some(range(x.rank))[: g.one_of(1, 1, 2, 5)]
     require(x.real or (kind in ("Sum", "Max", "Min") and x.dtype.itemsize >= 4))
-    require(kind == "Sum" or all(x.least(axis) for axis in axes))
+    require(kind != "Mean" or all(x.least(axis) for axis in axes))
     y = g.reduce(kind, x, [axis - x.rank * g.chance(0.3) for axis in axes], g.chance(0.6))
     return g.emit(g.one_of("Sub", "Mul"), x, y) if y.rank == x.rank and g.chance(0.4) else y
 
@@ -161,7 +161,7 @@ def softmax(g):
 
 @recipe(1, 6, 3)
 def written_norm(g):
-    x = g.pick(lambda x: x.rank and x.floating and not x.empty)
+    x = g.pick(lambda x: x.rank and x.floating)
     axes = [-1] if g.chance(0.6) else sorted(g.some(range(x.rank)))
 
     def mean(y):

@@ -15,6 +15,9 @@ EXTENTS = [1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 9, 12, 13, 16, 17]
 CHANNELS = [1, 2, 3, 4, 5, 7, 8, 8, 12, 15, 16, 16, 17, 24, 31, 32, 33, 40, 48, 64, 65]
 
 
+WIDE = [72, 96, 127, 128, 130, 200, 256, 300, 520, 1100]  # Past the kernels' blocks.
+
+
 class Builder:
     """Its subclasses have a method for each operator that the recipes share."""
 
@@ -51,7 +54,8 @@ class Builder:
         return self.one_of(*EXTENTS)
 
     def channels(self, pixels=1):
-        return self.one_of(*(n for n in CHANNELS if n == 1 or n * pixels <= self.most))
+        choices = CHANNELS + WIDE * self.chance(0.3)
+        return self.one_of(*(n for n in choices if n == 1 or n * pixels <= self.most))
 
     def pick(self, suits=lambda x: True, real=True):
         """Mostly the last recipe's result; at times a value from inside a pattern."""
@@ -105,7 +109,7 @@ class Builder:
             return np.asarray(self.arrays.random(shape) < 0.6)
         if kind != "f":
             limits = np.iinfo(dtype)
-            low, high = (limits.min, limits.max) if limits.bits <= 16 else (-9, 9)
+            low, high = (limits.min, limits.max) if limits.bits <= 16 else (max(limits.min, -9), 9)
             return np.asarray(self.arrays.integers(low, high, shape, dtype, endpoint=True))
         x = self.arrays.standard_normal(shape, np.float32)
         return np.asarray(np.round(x * 8) / 8 if self.coarse else x, dtype)

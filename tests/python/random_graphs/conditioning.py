@@ -35,7 +35,7 @@ JUMPY = names("""
     lessequal lessorequal mod nonzero notequal shrink thresholdedrelu topk topkv2
 """)
 
-NOISE = np.random.default_rng(0).uniform(-1, 1, 1 << 19).astype(np.float32)
+NOISE = np.random.default_rng(0).uniform(-1, 1, 1 << 21).astype(np.float32)
 
 
 def key_of(node):

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 import numpy as np
 
-from . import arithmetic, layers, movement, particular  # noqa: F401 (they list their recipes)
+from . import arithmetic, layers, movement, only_onnx, only_tflite  # noqa: F401 (they list their recipes)
 from .onnx_dialect import OnnxBuilder
 from .recipes import RECIPES
 from .values import Model, Reject, at_run, extent
@@ -14,7 +14,7 @@ from .values import Model, Reject, at_run, extent
 if HAS_LITERT := bool(find_spec("ai_edge_litert") and find_spec("circle_schema")):
     from .tflite_dialect import TfliteBuilder
 
-THEMES = {"image": 32, "sequence": 22, "any": 36, "bands": 10}
+THEMES = {"image": 32, "sequence": 22, "any": 32, "bands": 14}
 
 
 def first_shape(g, theme):
@@ -25,15 +25,16 @@ def first_shape(g, theme):
     if theme == "any":
         shape = [g.extent() for _ in range(g.one_of(0, 1, 2, 2, 3, 3, 3, 4, 4, 5))]
         if shape and g.chance(0.3):
-            shape[g.between(-len(shape), -1)] = g.one_of(0, 31, 64, 65, 130, 257, 1030)
+            shape[g.between(-len(shape), -1)] = g.one_of(0, 31, 64, 65, 130, 257, 1030, 4500)
         return [free(n) if g.chance(0.6) else n for n in shape]
     batch = free(g.one_of(1, 1, 1, 2, 3))
     if theme == "sequence":
         return [batch] * g.chance(0.7) + [free(g.channels()), g.one_of(g.channels(), 96, 260)]
     axes = g.one_of(*g.IMAGE_RANKS, 4, 4, 4, 4, 4, 4) - 2 if theme == "image" else 2
-    shape = [batch] + [free(g.between(1, 20)) for _ in range(axes)]
+    side = g.one_of(6, 20, 20, int((g.most / 8) ** (1 / axes)))
+    shape = [batch] + [free(g.between(1, side)) for _ in range(axes)]
     if theme == "bands":
-        shape[1] = free(g.between(12, 70))
+        shape[1:] = free(g.between(12, 70)), free(g.between(3, g.most // 4000 + 20))
     shape.insert(g.CHANNEL % (axes + 2), g.channels(2 * math.prod(at_run(shape, 0))))
     return shape
 
@@ -64,7 +65,7 @@ def generate(seed, half=False):
     """Every fourth graph is TFLite's, if LiteRT is there. `half` suits it to float16 products."""
     rng = random.Random(seed)
     (theme,) = rng.choices(list(THEMES), THEMES.values())
-    most = 40_000 if theme == "bands" or rng.random() < 0.06 else 6_000
+    most = rng.choice([30_000, 30_000, 200_000] if theme == "bands" else [10_000] * 9 + [100_000])
     dialect = TfliteBuilder if seed % 4 == 3 and HAS_LITERT else OnnxBuilder
     g = dialect(rng, 2 if rng.random() < 0.3 else 1, most, half)
 
@@ -79,8 +80,8 @@ def generate(seed, half=False):
     listed = [each[:2] for each in RECIPES[theme] if each[2] in (None, dialect.FORMAT)]
     recipes, weights = zip(*listed, strict=True)
     wanted = rng.randint(2, 7)
-    for make in rng.choices(recipes, weights, k=5 * wanted):
-        wanted -= attempt(g, make)
+    for make in rng.choices(recipes, weights, k=3 * wanted):
+        wanted -= any(attempt(g, make) for _ in range(3))
         if not wanted or len(g.nodes) > 40:
             break
     model = Model(g, g.nodes, outputs_of(g), list(range(g.runs)))

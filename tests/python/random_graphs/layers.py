@@ -9,7 +9,7 @@ from .movement import joined
 from .recipes import recipe
 from .values import fixed, require
 
-MOST_PRODUCTS = 400  # For each element that a tensor of the graph may have.
+MOST_PRODUCTS = 200  # For each element that a tensor of the graph may have.
 
 
 def square(x, size, stride=1, padding="same"):
@@ -44,7 +44,7 @@ def convolve(g, x, window, filters=None, groups=1):
 
 def followed(g, y, axis):
     """With what a product's kernel may take in."""
-    if y.floating and g.chance(0.25):
+    if y.floating and y.rank and g.chance(0.25):
         y = affine_chain(g, y, axis)
     if y.floating and g.chance(0.2):
         y = either_way(g, "Add", y, g.partner(y))
@@ -129,7 +129,7 @@ def pool(g):
 @recipe(3, 0.3, 0.5, 1)
 def deconv(g):
     x = g.image()
-    require(not x.empty)
+    require(x.shape[g.CHANNEL])
     groups, step = groups_of(g, x), g.between(2, 3)
     shape = square(x, step, step, "valid") if g.chance(0.35) else window(g, x)
     filters = groups * g.channels(pixels(g, x) * groups * math.prod(shape[1]))
@@ -140,7 +140,6 @@ def deconv(g):
 @recipe(3, 0.3, 0.5, 1.5)
 def resize(g):
     x = g.image()
-    require(not x.empty)
     factors = [g.one_of(0.5, 0.75, 1, 1.5, 2, 2, 2.5, 3) for _ in g.spatial(x)]
     return g.resize(x, [2] * len(factors) if g.chance(0.4) else factors)
 

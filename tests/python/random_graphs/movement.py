@@ -181,5 +181,9 @@ def gather(g):
 
 @recipe(1, 0, 0.5, 0.3)
 def blocks(g):
-    x, size = g.pick(lambda x: x.rank == 4 and not x.empty), g.one_of(2, 2, 3)
-    return g.blocks(x, size, g.chance(0.5))
+    x, size = g.pick(lambda x: x.rank == 4 and not x.empty and fixed(*x.shape)), g.one_of(2, 2, 3)
+    to_space = g.chance(0.5)
+    axes, multiple = ([g.CHANNEL % 4], size * size) if to_space else (g.spatial(x), size)
+    if any(extra := [-n % multiple * (axis in axes) for axis, n in enumerate(x.shape)]):
+        x = g.pad(x, [0] * 4, extra)
+    return g.blocks(x, size, to_space)

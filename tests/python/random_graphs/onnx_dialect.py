@@ -2,6 +2,7 @@
 
 import math
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import onnxruntime as ort
@@ -24,8 +25,22 @@ def port(name, dtype, shape=None):
     return helper.make_tensor_value_info(name, type_of(dtype), shape)
 
 
+class Body(NamedTuple):
+    """A subgraph. A port is a name and a type, and a node an operator, its result and operands."""
+
+    inputs: tuple
+    nodes: tuple
+    outputs: tuple
+
+    def graph(self):
+        nodes = [helper.make_node(op, operands, [result]) for op, result, *operands in self.nodes]
+        inputs, outputs = ([port(*each) for each in ports] for ports in (self.inputs, self.outputs))
+        return helper.make_graph(nodes, "body", inputs, outputs)
+
+
 def make_node(op, operands, results, attributes):
     domain, _, op = op.rpartition(".")
+    attributes = {k: v.graph() if isinstance(v, Body) else v for k, v in attributes.items()}
     return helper.make_node(op, operands, results, domain=domain, **attributes)
 
 
@@ -60,7 +75,9 @@ class OnnxBuilder(Builder):
         super().__init__(rng, runs, most, half or narrow)
         if narrow:
             self.float, self.code = np.float16, None
-        self.opset = self.one_of(13 if self.code else 11, 17, 21, 21, 21, 23)
+        elif self.chance(0.02) and not half:
+            self.float, self.code = np.float64, None
+        self.opset = self.one_of(13 if self.code else 11, 17, 21, 21, 23, 23)
 
     def __str__(self):
         return f"ONNX, opset {self.opset}"
@@ -132,10 +149,18 @@ class OnnxBuilder(Builder):
         if not self.code or x.dtype != np.float32 or self.chance(0.08):
             return self.floats(shape, x, self.gain(x, depth))
         codes, scale = self.weight_codes(shape, self.gain(x, depth), axis)
+        if self.opset >= 21 and len(shape) == 2 and self.chance(0.1):
+            return self.in_blocks(codes, scale.max(), 1 - axis)
         zero = self.arrays.integers(-9, 9, scale.shape, np.int8) * np.int8(self.chance(0.3))
         if self.chance(0.3):
             codes, zero = (np.asarray(each).view(np.uint8) ^ 128 for each in (codes, zero))
         return self.dequantize(codes, scale, zero, axis)
+
+    def in_blocks(self, codes, scale, axis):
+        size = self.one_of(2, 16, 32)
+        shape = [-(-n // size) if i == axis else n for i, n in enumerate(codes.shape)]
+        scales = scale * self.arrays.choice(np.float32([0.5, 1]), shape)
+        return self.DequantizeLinear(codes, scales, axis=axis, block_size=size)
 
     def bias(self, size, x, w):
         if self.chance(0.25):

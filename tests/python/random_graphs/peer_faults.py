@@ -19,4 +19,19 @@ def infinity_clamped(node):
     return node.op.isupper() and any(y.floating and y.top == limit for y in node.results)
 
 
-PEER_FAULTS = [corners_of_a_fraction, infinity_clamped]
+def single_choice_unshaped(node):
+    """LiteRT gives SELECT_V2 of single elements the shape in the file, whatever they broadcast to."""
+    return node.op == "SELECT_V2" and any(y.size == 1 for y in node.results[0].data)
+
+
+def pairs_saturated(node):
+    """Without VNNI, ONNX Runtime sums two products of uint8 by int8 in 16 bits, which saturate.
+    The specification sums in 32 bits, as NumPy does.
+    """
+    place = {"MatMulInteger": 1, "ConvInteger": 1, "QLinearMatMul": 3, "QLinearConv": 3}.get(
+        node.op
+    )
+    return place and node.operands[place].dtype == np.int8 and node.operands[place].top > 64
+
+
+PEER_FAULTS = [corners_of_a_fraction, pairs_saturated, single_choice_unshaped, infinity_clamped]

@@ -1,5 +1,7 @@
 """Runs models in a process of its own, which has one instruction set and is free to crash."""
 
+import ctypes
+import mmap
 import os
 import pickle
 import re
@@ -12,6 +14,20 @@ import numpy as np
 import rabbet
 
 SECONDS = 600
+protect = ctypes.CDLL(None).mprotect
+protect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+
+
+def fenced(array, writable=False):
+    """A copy that ends where a page ends, so that an access past it is a crash."""
+    size = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    pages = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
+    copy = pages[size - array.nbytes : size].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    protect(pages.ctypes.data + size, mmap.PAGESIZE, 0)
+    if not writable:
+        protect(pages.ctypes.data, size, mmap.PROT_READ)
+    return copy
 
 
 def spoiled(array):
@@ -25,21 +41,20 @@ def run_all(model, feeds, plain):
     with suppress(rabbet.Error):  # This leaves NaN all over the arena.
         model.run({k: spoiled(x) if x.dtype.kind == "f" else x for k, x in feeds[0].items()})
     results = [model.run(each) for each in feeds]
-    out = {name: spoiled(y) for name, y in results[0].items()}
+    out = {name: fenced(spoiled(y), writable=True) for name, y in results[0].items()}
     model.run(feeds[0], out=out)
     return [*results, out]
 
 
 def answer(content, feeds, options):
     """The results, or an error's text. A `room` asks for that many times the least limit."""
-    options, before = dict(options), pickle.dumps(feeds)
+    feeds = [{name: fenced(x) for name, x in each.items()} for each in feeds]
     room = options.pop("room", None)
     limit = options.pop("memory_limit", 1 if room else None)
     while True:
         try:
             model = rabbet.load(content, memory_limit=limit, **options)
-            results = run_all(model, feeds, options["backend"] == "reference")
-            return results if pickle.dumps(feeds) == before else "an input was written"
+            return run_all(model, feeds, options["backend"] == "reference")
         except rabbet.Error as error:
             least = re.search(r"the least that would do is (\d+) bytes", str(error))
             if not (room and least and int(least[1]) > limit):

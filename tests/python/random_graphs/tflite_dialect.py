@@ -176,7 +176,12 @@ class TfliteBuilder(Builder):
         return self.constant(codes_of(value, scale, zero, like.dtype), scale=scale, zero=zero)
 
     def floats(self, shape, x, gain=1):
-        return super().floats(shape, x, gain) if x.floating else self.input(shape, x.dtype, True)
+        if not x.floating:
+            return self.input(shape, x.dtype, True)
+        w = super().floats(shape, x, gain)
+        if w.constant and self.chance(0.05):
+            return self.DEQUANTIZE(np.float16(w.data[0]), types=[w], roughness=0)
+        return w
 
     def weights(self, shape, x, depth, axis):
         require(x.real)
@@ -251,7 +256,7 @@ class TfliteBuilder(Builder):
         return self.Min(self.Max(x, self.number(low, x)), self.number(high, x))
 
     def cast(self, x, dtype):
-        require(np.dtype(dtype).itemsize > 1 or dtype is bool)
+        require(np.dtype(dtype).itemsize > 2 or dtype is bool)  # The narrow types are for codes.
         return self.CAST(x, types=[self.constant(0, dtype)])
 
     def reduce(self, kind, x, axes, keep):
@@ -281,6 +286,7 @@ class TfliteBuilder(Builder):
     def dense(self, x, units):
         w = self.weights([units, x.shape[-1]], x, x.shape[-1], 0)
         bias = self.bias(units, x, w) if self.chance(0.8) else None
+
         return self.FULLY_CONNECTED(x, w, bias, keepNumDims=self.chance(0.8), **self.fused())
 
     def window(self, size, strides, dilations, padding):

@@ -1,0 +1,72 @@
+"""A quick set of the graphs that compare_graphs.py runs, and tests of the comparison itself."""
+
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import rabbet
+from helpers import Graph, assert_same, random_array
+from onnx.reference import ReferenceEvaluator
+from random_graphs.check import Checker
+from random_graphs.generate import generate
+from random_graphs.shrink import shrink
+
+
+def assert_agree(seeds, backend):
+    with closing(Checker([backend])) as checker:
+        reports = [failure[0] for failure in map(checker.check, seeds) if failure]
+    assert not reports, "\n\n".join(reports)
+
+
+@pytest.mark.parametrize(
+    "first", [0, 100, *(pytest.param(n, marks=pytest.mark.slow) for n in range(200, 1200, 100))]
+)
+def test_the_cpu_agrees(first):
+    assert_agree(range(first, first + 100), "cpu")
+
+
+@pytest.mark.parametrize(
+    "seed", [0, 3, *(pytest.param(n, marks=pytest.mark.slow) for n in range(4, 10))]
+)
+def test_opencl_agrees(seed):
+    assert_agree([seed], "opencl")
+
+
+def test_a_seed_gives_one_graph():
+    assert all(generate(seed).content == generate(seed).content for seed in range(8))
+
+
+def test_a_wrong_node_is_found_and_shrunk_to():
+    models = (generate(seed) for seed in range(0, 400, 2))
+    model, node = next(
+        (model, node)
+        for model in models
+        for node in model.nodes[10:]
+        if node.op == "Relu" and node.results[0] in model.outputs
+    )
+    wrong = replace(node, op="Neg")
+    model = replace(model, nodes=[wrong if each is node else each for each in model.nodes])
+    with closing(Checker()) as checker:
+
+        def fault(model):
+            return checker.fault(model, checker.reference, {})
+
+        least, text = shrink(model, fault(model), fault)
+    assert least.nodes == [wrong]
+    assert f"{node.results[0].name} differs" in text
+
+
+def test_corners_of_a_fraction_are_those_of_onnx_reference():
+    g = Graph()
+    attributes = {"mode": "linear", "coordinate_transformation_mode": "align_corners"}
+    y = g.Resize(g.input("x", [1, 1, 15, 5]), None, [1, 1, 0.75, 1.5], **attributes)
+    model, feeds = g.build(y), g.feeds()
+    assert_same(rabbet.load(model).run(feeds)[y], ReferenceEvaluator(model).run(None, feeds)[0])
+
+
+def test_pairs_of_bytes_are_summed_as_by_numpy():
+    g, w = Graph(), random_array((260, 40), np.int8)
+    y = g.MatMulInteger(g.input("x", [15, 260], np.uint8), w)
+    feeds = g.feeds()
+    assert_same(rabbet.load(g.build(y)).run(feeds)[y], np.int32(feeds["x"]) @ w)
