@@ -20,7 +20,7 @@ def infinity_clamped(node):
 
 
 def single_choice_unshaped(node):
-    """LiteRT gives SELECT_V2 of single elements the shape in the file, whatever they broadcast to."""
+    """LiteRT gives SELECT_V2 of single elements the stored shape, not the broadcast one."""
     return node.op == "SELECT_V2" and any(y.size == 1 for y in node.results[0].data)
 
 
