@@ -3,9 +3,11 @@
 import argparse
 import faulthandler
 import sys
+import threading
 import traceback
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import cache, partial
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -15,13 +17,12 @@ from random_graphs.generate import HAS_LITERT
 checker = cache(Checker)  # One for each process.
 
 
+local = threading.local()
+
+
 def check(options, seed):
     """Whether the graph fails."""
-    try:
-        failure = checker(tuple(options.backends), options.precision).check(seed)
-    except Exception:
-        print(f"seed {seed}: the check itself failed\n{traceback.format_exc()}", flush=True)
-        return True
+    failure = checker(tuple(options.backends), options.precision).check(seed)
     if not failure:
         return False
     report, model = failure
@@ -32,6 +33,18 @@ def check(options, seed):
         for run, feeds in enumerate(model.feeds()):
             np.savez(options.save / f"{seed}.{run}.npz", **feeds)
     return True
+
+
+def check_apart(options, seed):
+    """In this thread's own process, so that a peer that crashes costs one graph."""
+    if not getattr(local, "process", None):
+        local.process = ProcessPoolExecutor(1, get_context("spawn"), faulthandler.enable)
+    try:
+        return local.process.submit(check, options, seed).result()
+    except Exception:
+        print(f"seed {seed}: the generator failed\n{traceback.format_exc()}", flush=True)
+        local.process = None
+        return True
 
 
 def seeds(text):
@@ -47,11 +60,10 @@ def main():
     parser.add_argument("--processes", "-j", type=int, default=1)
     parser.add_argument("--save", type=Path, help="a folder for failing models and their inputs")
     options = parser.parse_args()
-    faulthandler.enable()
     wanted = [seed for each in options.seeds for seed in each]
     failed = []
-    with ProcessPoolExecutor(options.processes) as pool:
-        for done, fails in enumerate(pool.map(partial(check, options), wanted)):
+    with ThreadPoolExecutor(options.processes) as pool:
+        for done, fails in enumerate(pool.map(partial(check_apart, options), wanted)):
             failed += [wanted[done]] * fails
             if done % 500 == 499:
                 print(f"{done + 1} done", file=sys.stderr)

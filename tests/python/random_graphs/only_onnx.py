@@ -14,10 +14,9 @@ from .values import fixed, require
 onnx = partial(recipe, only="onnx")
 
 
-def floats(g, suits=lambda x: True):
-    return g.pick(
-        lambda x: x.floating and (x.rank < 2 or all(map(x.least, range(1, x.rank)))) and suits(x)
-    )
+def floats(g, suits):
+    """Not empty, since ONNX Runtime crashes on that in Einsum and the recurrent layers."""
+    return g.pick(lambda x: x.floating and not x.empty and suits(x))
 
 
 def like(g, shape, x):
@@ -86,7 +85,7 @@ def image_norm(g):
 
 @onnx(0.7, 4, 2)
 def norm(g):
-    x = floats(g, lambda x: x.rank)
+    x = g.pick(lambda x: x.rank and x.floating and x.least(-1))
     axis = g.one_of(-1, -1, g.axis(x))
     scale, form = g.source(x.shape[axis:], x), g.between(0, 5)
     if form < 3:
