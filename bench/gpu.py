@@ -24,12 +24,20 @@ from bench.table import Ratio, Row, Table
 Work = tuple[str, int]  # A model and its batch.
 Figures = dict[str, float]
 
-COMPARED: list[Work] = [
-    *((name, 1) for name in ("mobilenet_v2", "resnet18", "resnet50", "efficientnet_b0")),
-    ("minilm_l6", 1),
-    ("resnet50", 32),
-    ("minilm_l6", 32),
+MAIN: list[Work] = [
+    (name, 1) for name in ("mobilenet_v2", "resnet18", "resnet50", "efficientnet_b0", "minilm_l6")
 ]
+OTHERS = (
+    "vit_small",
+    "convnext_tiny",
+    "resnext50_32x4d",
+    "unet_small",
+    "ssdlite",
+    "whisper_encoder",
+)
+COMPARED = (
+    MAIN + [(name, 32) for name in ("resnet50", "minilm_l6")] + [(name, 1) for name in OTHERS]
+)
 ALL = COMPARED + [(name, 1) for name in models.ZOO if (name, 1) not in COMPARED]
 
 
@@ -64,8 +72,7 @@ def measure(work: Work, device: str, precision: Literal["f32", "f16"]) -> Figure
     model.run(inputs, out=out)
     first = time.perf_counter() - start
     milliseconds = median_ms(lambda: model.run(inputs, out=out))
-    with out["output"].map() as found:
-        error = float(np.abs(found - expected).max() / np.abs(expected).max())
+    error = float(np.abs(out["output"].numpy() - expected).max() / np.abs(expected).max())
     launches = model.plan()["launches"]
     return {"ms": milliseconds, "launches": launches, "error": error, "warm cache s": first}
 
@@ -104,7 +111,7 @@ def _table(
         if work in baselines:
             row[f"{peer} ms"] = baselines[work][peer]
             speedup = baselines[work][peer] / figures["ms"]
-            row["speed-up"] = Ratio(speedup) if work[1] == 1 else speedup
+            row["speed-up"] = Ratio(speedup) if work in MAIN else speedup
             row[f"{peer} error"] = baselines[work][f"{peer} error"]
         table.rows[work[0] + (f", batch {work[1]}" if work[1] > 1 else "")] = row
     return table

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+import torchvision
 from torch import nn
 
 from bench import models, zoo
@@ -38,13 +39,53 @@ class _MiniLM(nn.Module):
         return self.bert.encoder(self.bert.embeddings(ids, types), attention_mask=additive)[0]
 
 
+class _Encoder(nn.Module):
+    """ViT-Small, or the encoder of Whisper tiny, with random weights."""
+
+    def __init__(self, name: str) -> None:
+        import transformers
+
+        super().__init__()
+        if name == "vit_small":
+            sizes = {"hidden_size": 384, "num_attention_heads": 6, "intermediate_size": 1536}
+            self.network = transformers.ViTModel(transformers.ViTConfig(**sizes), False)
+        else:
+            self.network = transformers.WhisperModel(transformers.WhisperConfig()).encoder
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.network(x)[0]
+
+
+class _SSDLite(nn.Module):
+    """The detector up to its boxes and scores."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        ssd = torchvision.models.detection.ssdlite320_mobilenet_v3_large(weights_backbone=None)
+        self.backbone, self.head = ssd.backbone, ssd.head
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.cat(list(self.head(list(self.backbone(x).values())).values()), dim=2)
+
+
+def _network(name: str) -> tuple[nn.Module, tuple[int, ...]]:
+    """With the shape of one input."""
+    if name == "ssdlite":
+        return _SSDLite(), (3, 320, 320)
+    if name == "whisper_encoder":
+        return _Encoder(name), (80, 3000)
+    if name == "convnext_tiny":
+        return torchvision.models.convnext_tiny(layer_scale=0.5), (3, 224, 224)
+    side = 256 if name == "unet_small" else 224
+    return _Encoder(name) if name == "vit_small" else zoo.network(name), (3, side, side)
+
+
 def _build(name: str, batch: int) -> tuple[nn.Module, Inputs]:
     torch.manual_seed(0)
     if name == "minilm_l6":
         tokens = models.tokens(np.random.default_rng(0), batch)
         return _MiniLM().eval(), {key: torch.from_numpy(value) for key, value in tokens.items()}
-    network = zoo.network(name)
-    shape = models.inputs(name)["input"].shape[1:]
+    network, shape = _network(name)
     calibrate(network, torch.randn(4, *shape))
     return network, {"input": torch.randn(batch, *shape)}
 
@@ -62,10 +103,8 @@ def _on_device(
 ) -> Callable[[], torch.Tensor]:
     layout = torch.channels_last if dtype == torch.float16 else torch.contiguous_format
     network.to("cuda", dtype, memory_format=layout)
-    operands = [
-        x.to("cuda", dtype, memory_format=layout) if x.is_floating_point() else x.cuda()
-        for x in inputs.values()
-    ]
+    operands = [x.to("cuda", dtype) if x.is_floating_point() else x.cuda() for x in inputs.values()]
+    operands = [x.contiguous(memory_format=layout) if x.ndim == 4 else x for x in operands]
     return lambda: network(*operands)
 
 

@@ -1,4 +1,4 @@
-// Joins Maps to kernels, as epilogues and prologues.
+// Joins Maps to kernels, as epilogues and prologues, and convolutions to those that they feed.
 #include <algorithm>
 #include <tuple>
 
@@ -101,12 +101,21 @@ class Grouping {
     if (is_move(stage) || stage.anchor.as<Map>() || stage.anchor.inputs.empty()) return;
     const ValueId operand = stage.anchor.inputs[0];
     if (writers_[operand] < 0 || uses_[operand] != 1) return;
-    Node& map = stages_[writers_[operand]].anchor;
-    if (!map.as<Map>() || map.outputs.size() != 1) return;
-    stage.prologue = map;
-    if (target_.supports(graph_, stage)) {
+    const Stage& before = stages_[writers_[operand]];
+    if (tail_of(before).outputs.size() != 1) return;
+    if (before.anchor.as<Map>()) {
+      stage.prologue = before.anchor;
+    } else if (before.anchor.as<Conv>() && stage.anchor.as<Conv>()) {
+      stage.feeder = before.anchor;
+      stage.prologue = before.epilogue;
+    } else {
+      return;
+    }
+    if ((!stage.feeder || target_.gains_by_feeder(graph_, stage)) &&
+        target_.supports(graph_, stage)) {
       absorbed_[writers_[operand]] = true;
     } else {
+      stage.feeder.reset();
       stage.prologue.reset();
     }
   }

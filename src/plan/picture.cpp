@@ -65,6 +65,7 @@ std::string in_units(int64_t bytes) {
 }
 
 void for_each_node(const Stage& stage, auto visit) {
+  if (stage.feeder) visit(*stage.feeder);
   if (stage.prologue) visit(*stage.prologue);
   visit(stage.anchor);
   if (stage.epilogue) visit(*stage.epilogue);

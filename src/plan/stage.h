@@ -14,10 +14,15 @@ auto& tail_of(S& stage) {
 // Visits each operand that is not virtual, with the node that reads it.
 template <class S, class Visit>
 void for_each_operand(S& stage, Visit visit) {
-  if (stage.prologue) {
-    for (auto& value : stage.prologue->inputs) visit(value, *stage.prologue);
+  if (stage.feeder) {
+    for (auto& value : stage.feeder->inputs) visit(value, *stage.feeder);
   }
-  for (size_t i = stage.prologue ? 1 : 0; i < stage.anchor.inputs.size(); ++i) {
+  if (stage.prologue) {
+    for (auto& value : stage.prologue->inputs) {
+      if (!stage.feeder || value != stage.feeder->outputs[0]) visit(value, *stage.prologue);
+    }
+  }
+  for (size_t i = stage.prologue || stage.feeder ? 1 : 0; i < stage.anchor.inputs.size(); ++i) {
     visit(stage.anchor.inputs[i], stage.anchor);
   }
   if (!stage.epilogue) return;

@@ -41,6 +41,8 @@ def weight(g, *shape):
     deep=dict(x=[1, 256, 4, 4], w=[24, 256, 3, 3], pads=[1, 0, 1, 2]),
     grouped=dict(x=[1, 8, 6, 6], w=[6, 4, 3, 2], group=2, dilations=[2, 1]),
     depthwise=dict(x=[2, 8, 7, 7], w=[8, 1, 3, 3], group=8, pads=[1] * 4, strides=[2, 2]),
+    wide_groups=dict(x=[2, 48, 7, 7], w=[72, 16, 3, 3], group=3, pads=[1] * 4),
+    wide_depthwise=dict(x=[1, 96, 9, 11], w=[96, 1, 7, 7], group=96, pads=[3] * 4),
     multiplied=dict(x=[1, 3, 5, 5], w=[6, 1, 3, 3], group=3),
     line=dict(x=[1, 4, 19], w=[8, 4, 5], pads=[2, 1]),
     volume=dict(x=[1, 2, 4, 5, 6], w=[4, 2, 2, 3, 2], pads=[1, 0, 1, 0, 1, 0]),
@@ -56,6 +58,28 @@ def residual_block(g):
     gated = g.Mul(x, g.Sigmoid(g.GlobalAveragePool(x)))
     y = g.Add(g.Conv(g.Add(gated, 1.0), weight(g, 16, 16, 3, 3), pads=[1] * 4), x)
     return [g.Conv(g.Concat(g.HardSwish(y), x, axis=1), weight(g, 8, 32, 1, 1)), y]
+
+
+@case(
+    thin=dict(channels=16, columns=8, size=3, strides=[1, 1]),
+    wide=dict(channels=144, columns=24, size=3, strides=[2, 2]),
+    odd=dict(channels=7, columns=5, size=5, strides=[1, 2]),
+)
+def separable(g, channels, columns, size, strides):
+    x = g.Conv(g.input("x", [2, 8, 9, 7]), weight(g, channels, 8, 1, 1))
+    filters, pads = weight(g, channels, 1, size, size), [size // 2] * 4
+    x = g.Conv(x, filters, g.weight(channels), group=channels, pads=pads, strides=strides)
+    return g.Conv(g.Relu(x), weight(g, columns, channels, 1, 1), g.weight(columns))
+
+
+@case()
+def cancelling_stem(g):
+    """Filters that sum to zero, over a picture that is nearly flat: halves would lose it all."""
+    x = g.Add(g.Mul(g.input("x", [1, 3, 12, 12]), 0.01), 1.0)
+    x = g.Conv(x, g.constant(np.abs(random_array((16, 3, 3, 3)))))
+    filters = random_array((16, 1, 3, 3))
+    x = g.Conv(x, g.constant(filters - filters.mean((2, 3), keepdims=True)), group=16)
+    return g.Conv(x, weight(g, 8, 16, 1, 1))
 
 
 @case(
@@ -76,10 +100,10 @@ def linear(g, a, b):
     return g.Gelu(g.Add(g.MatMul(g.input("a", a), g.weight(*b)), g.weight(b[1])))
 
 
-@case()
-def batched_matmul(g):
-    b = g.Transpose(g.input("b", [1, 3, 6, 8]), perm=[0, 1, 3, 2])
-    return g.MatMul(g.input("a", [2, 1, 5, 8]), b)
+@case(shallow=dict(depth=8), deep=dict(depth=72), odd=dict(depth=37))
+def batched_matmul(g, depth):
+    a, b = g.input("a", [2, 1, 5, depth]), g.input("b", [1, 3, 22, depth])
+    return g.MatMul(g.Tanh(g.MatMul(a, g.Transpose(b, perm=[0, 1, 3, 2]))), b)
 
 
 @case()

@@ -4,6 +4,7 @@
 #include "backend/gpu/compiler.h"
 #include "backend/gpu/gpu.h"
 #include "backend/gpu/kernels/kernels.h"
+#include "backend/gpu/precision.h"
 #include "passes/passes.h"
 #include "plan/stage.h"
 
@@ -38,6 +39,16 @@ bool repeats_prologue(const Graph& graph, const Stage& stage) {
   return reads * work > 64;
 }
 
+// A depthwise convolution of floats that feeds a pointwise one.
+bool is_separable(const Graph& graph, const Stage& stage) {
+  const Node &first = *stage.feeder, &second = stage.anchor;
+  const int64_t channels = graph.shape(first.inputs[0]).back();
+  return is_float(graph.dtype(first.outputs[0])) && is_float(graph.dtype(second.outputs[0])) &&
+         channels > 1 && first.as<Conv>()->groups == channels &&
+         graph.shape(first.outputs[0]).back() == channels && second.as<Conv>()->groups == 1 &&
+         is_pointwise(second.as<Conv>()->window);
+}
+
 class GpuBackend final : public Backend {
  public:
   GpuBackend(Device& device, const BackendOptions& options)
@@ -56,14 +67,22 @@ class GpuBackend final : public Backend {
   bool supports(const Graph& graph, const Stage& stage) const override {
     if (!accepts(graph, stage.anchor)) return false;
     size_t tensors = stage.anchor.inputs.size() + stage.anchor.outputs.size();
-    for (const auto* map : {&stage.prologue, &stage.epilogue}) {
+    for (const auto* map : {&stage.feeder, &stage.prologue, &stage.epilogue}) {
       if (!*map) continue;
       tensors += (*map)->inputs.size() + (*map)->outputs.size();
       if (!accepts(graph, **map) || tensors > kMostTensors) return false;
     }
-    if (stage.prologue && repeats_prologue(graph, stage)) return false;
+    if (stage.prologue && !stage.feeder && repeats_prologue(graph, stage)) return false;
     // Scatter reads its result back.
     return !stage.epilogue || !(stage.anchor.as<Scatter>() || stage.anchor.as<TopK>());
+  }
+
+  bool gains_by_feeder(const Graph& graph, const Stage& stage) const override {
+    if (!is_separable(graph, stage)) return false;
+    const Shape& result = graph.shape(stage.anchor.outputs[0]);
+    const int64_t pixels = count(result, 0, result.size() - 1);
+    return half_ && device_.limits.tensor_cores && result.back() <= 64 &&
+           pixels >= 512 * device_.limits.units;
   }
 
   Layout layout(const Graph&, const Stage&, ValueId) const override { return Layout::any; }
@@ -74,8 +93,8 @@ class GpuBackend final : public Backend {
     for_each_operand(stage, [&](ValueId value, const Node& node) {
       if (!graph.constant(value)) return;
       const Type& type = graph.type(value);
-      const bool halved =
-          half_ && type.dtype == DType::f32 && is_product(node) && value == node.inputs[1];
+      const bool halved = half_ && type.dtype == DType::f32 && is_product(node) &&
+                          value == node.inputs[1] && !is_exact(graph, node);
       const int64_t columns = halved ? graph.shape(node.outputs[0]).back() : 0;
       cost.weight_bytes +=
           columns > 0 ? columns * round_up(type.bytes() / 2 / columns, kVectorBytes) : type.bytes();

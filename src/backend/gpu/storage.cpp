@@ -4,7 +4,6 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
-#include <numeric>
 
 namespace rabbet::gpu {
 namespace {
@@ -42,24 +41,13 @@ void narrow(std::byte* elements, const Packing& packing) {
   }
 }
 
-bool only_moves(const Node& node) {
-  return node.as<View>() || node.as<Reshape>() || node.as<Concat>() || node.as<Pad>();
-}
-
-// Values that may share memory must share their type. Gives one value for each such family.
-std::vector<ValueId> families(const Graph& graph) {
-  std::vector<ValueId> heads(graph.values.size());
-  std::iota(heads.begin(), heads.end(), 0);
-  const auto head = [&](ValueId value) {
-    while (heads[value] != value) value = heads[value] = heads[heads[value]];
-    return value;
-  };
-  for (const Node& node : graph.nodes) {
-    if (!only_moves(node)) continue;
-    for (const ValueId value : node.inputs) heads[head(value)] = head(node.outputs[0]);
+// Leaves in the first half of the floats the digits that fit a half, and puts the rest after it.
+void split_remainders(float* elements, int64_t half_size) {
+  for (int64_t i = 0; i < half_size; ++i) {
+    const auto kept = std::bit_cast<float>(std::bit_cast<uint32_t>(elements[i]) & 0xffffe000);
+    elements[half_size + i] = std::isfinite(kept) ? elements[i] - kept : 0;
+    elements[i] = kept;
   }
-  for (ValueId value = 0; value < std::ssize(heads); ++value) heads[value] = head(value);
-  return heads;
 }
 
 }  // namespace
@@ -82,38 +70,10 @@ std::shared_ptr<const std::byte> pack(const Constant& constant, const Packing& p
   if (has_gaps) std::memset(packed.get(), 0, bytes);
   copy_strided(packed.get(), packing.strides, source.data, source.strides, type.shape,
                size_of(type.dtype));
+  if (packing.remainders)
+    split_remainders(reinterpret_cast<float*>(packed.get()), packing.size / 2);
   if (packing.dtype != type.dtype) narrow(packed.get(), packing);
   return packed;
-}
-
-void store_as_half(Graph& graph, const std::function<bool(const Node&)>& runs_here) {
-  const std::vector<ValueId> heads = families(graph);
-  std::vector<bool> follows(heads.size()), wanted(heads.size()), fixed(heads.size());
-  const auto mark = [&](std::vector<bool>& marks, const std::vector<ValueId>& values) {
-    for (const ValueId value : values) marks[heads[value]] = true;
-  };
-  mark(fixed, graph.inputs);
-  mark(fixed, graph.outputs);
-  for (const Node& node : graph.nodes) {
-    const bool after_product = std::any_of(node.inputs.begin(), node.inputs.end(),
-                                           [&](ValueId value) { return follows[value]; });
-    for (const ValueId value : node.outputs) {
-      follows[value] = is_float(graph.dtype(value)) && (is_product(node) || after_product);
-      if (follows[value]) wanted[heads[value]] = true;
-    }
-    if (is_product(node)) mark(wanted, node.inputs);
-    if (!only_moves(node) && !runs_here(node)) {
-      mark(fixed, node.inputs);
-      mark(fixed, node.outputs);
-    }
-  }
-  for (ValueId value = 0; value < std::ssize(heads); ++value) {
-    if (graph.constant(value)) fixed[heads[value]] = true;
-  }
-  for (ValueId value = 0; value < std::ssize(heads); ++value) {
-    DType& dtype = graph.values[value].type.dtype;
-    if (dtype == DType::f32 && wanted[heads[value]] && !fixed[heads[value]]) dtype = DType::f16;
-  }
 }
 
 }  // namespace rabbet::gpu

@@ -37,7 +37,7 @@ void write(Writer& k, const Pool& op) {
   if (!is_max) k.text("int taps = 0;");
   k.unroll(std::min<int64_t>(count(op.window.size), 9));
   k.open("for (int tap = 0; tap < {}; ++tap)", k.number("window", count(op.window.size)));
-  Point in = window_point(k, op.window);
+  Point in = window_point(k, k.stage.anchor, op.window);
   in.coordinates.push_back(out.coordinates.back());
   in.width = out.width;
   const std::string x = k.read(k.operand(0), in);

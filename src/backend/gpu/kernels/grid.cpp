@@ -65,8 +65,8 @@ Point each_vector(Writer& k, const std::string& name) {
   return each_item(k, name, shape, {{"row", iota(last)}, {"column", {last}}}, row_width(k, shape));
 }
 
-Point window_point(Writer& k, const Window& window, bool transposed) {
-  const Shape &input = k.operand_shape(0), &output = k.result().shape;
+Point window_point(Writer& k, const Node& node, const Window& window, bool transposed) {
+  const Shape &input = k.graph.shape(node.inputs[0]), &output = k.graph.shape(node.outputs[0]);
   const size_t last = input.size() - 1;
   Point point{input, {{"image", {0}}}, 1, "inside"};
   k.line("const int image = row / {};", k.number("pixels", count(output, 1, last)));

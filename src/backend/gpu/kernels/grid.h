@@ -32,8 +32,8 @@ Point each_item(Writer& k, const std::string& name, const Shape& shape,
 // The same over the anchor's result, with `row` over all its axes but the last and `column`.
 Point each_vector(Writer& k, const std::string& name);
 
-// Declares where tap `tap` of output position `row` reads the anchor's first operand: `at1`,
+// Declares where tap `tap` of output position `row` reads the node's first operand: `at1`,
 // `at2`, ... and `inside`. The point lacks its channel.
-Point window_point(Writer& k, const Window& window, bool transposed = false);
+Point window_point(Writer& k, const Node& node, const Window& window, bool transposed = false);
 
 }  // namespace rabbet::gpu

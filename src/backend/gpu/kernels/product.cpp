@@ -4,9 +4,19 @@
 
 #include "backend/gpu/kernels/grid.h"
 #include "backend/gpu/kernels/kernels.h"
+#include "backend/gpu/precision.h"
 
 namespace rabbet::gpu {
 namespace {
+
+void write_product(Writer& k) {
+  const Product product(k, k.stage.anchor);
+  if (product.is_depthwise()) return write_depthwise(k, product);
+  if (suits_tensor_cores(k, product)) return write_on_tensor_cores(k, product);
+  write_tiled(k, product);
+}
+
+}  // namespace
 
 bool is_pointwise(const Window& window) {
   const auto all = [](const Dims& dims, int64_t value) {
@@ -16,72 +26,63 @@ bool is_pointwise(const Window& window) {
          all(window.after, 0);
 }
 
-// A thread sums the window for a few channels of one pixel.
-void write_depthwise(Writer& k, const Product& product) {
-  const Point out = each_vector(k, "depthwise_" + product.name);
-  k.constant("WIDTH", out.width);
-  k.pack(k.operand(1), product.by_depth());
-  k.line("{} sum[WIDTH] = {{0}};", register_type(sum_type(k.result().dtype)));
-  k.unroll(product.taps <= 25 ? product.taps : 7);
-  k.open("for (int tap = 0; tap < {}; ++tap)", product.taps);
-  Point in = product.left(out.width), weights = product.right(out.width);
-  in.coordinates.back().text = weights.coordinates.back().text = "column";
-  const std::string x = product.read(0, in), w = product.read(1, weights);
-  k.line("EACH(j, WIDTH) sum[j] += {} * {};\n}}",
-         in.guard.empty() ? x : fmt::format("(inside ? {} : 0)", x), w);
-  k.write(out, "sum[j]");
+Product::Product(Writer& k, const Node& node)
+    : name(name_of(node.op)),
+      exact(is_exact(k.graph, node)),
+      k_(k),
+      node_(node),
+      transposed_(node.as<ConvTranspose>() != nullptr) {
+  if (const Conv* conv = node.as<Conv>()) {
+    measure_convolution(conv->window, conv->groups);
+  } else if (const auto* transpose = node.as<ConvTranspose>()) {
+    measure_convolution(transpose->window, transpose->groups);
+  } else {
+    measure_matmul();
+  }
+  if (!k.stage.feeder || &node != &k.stage.anchor) return;
+  name = "separable_conv";
+  fed_taps = count(k.stage.feeder->as<Conv>()->window.size);
 }
-
-void write_product(Writer& k, const Product& product) {
-  if (suits_tensor_cores(k, product)) return write_on_tensor_cores(k, product);
-  write_tiled(k, product);
-}
-
-void write_convolution(Writer& k, const Product& product) {
-  if (product.channels == 1 && product.columns == 1) return write_depthwise(k, product);
-  write_product(k, product);
-}
-
-}  // namespace
 
 // Where the right operand has no batch of its own, all the left one's leading axes are rows.
-Product::Product(Writer& k) : name("matmul"), k_(k) {
-  const Shape &right = k.operand_shape(1), &shape = k.result().shape;
-  const int64_t rank = std::ssize(shape);
+void Product::measure_matmul() {
+  const Shape &right = operand_shape(1), &whole = result_type().shape;
+  const int64_t rank = std::ssize(whole);
   const int64_t leading = count(right, 0, rank - 2) == 1 ? 0 : rank - 2;
   batch_axes_ = iota(leading);
   row_axes_ = axes_between(leading, rank - 1);
   depth_axes_ = {rank - 2};
   column_axis_ = rank - 1;
-  batches = count_over(shape, batch_axes_);
-  rows = count_over(shape, row_axes_);
-  columns = shape.back();
+  batches = count_over(whole, batch_axes_);
+  rows = count_over(whole, row_axes_);
+  columns = whole.back();
   channels = right[rank - 2];
 }
 
-Product::Product(Writer& k, const Window& window, int64_t groups, bool transposed)
-    : name(transposed ? "conv_transpose" : "conv"),
-      batches(groups),
-      k_(k),
-      window_(&window),
-      transposed_(transposed) {
-  const Shape& shape = k.result().shape;
-  const int64_t rank = std::ssize(shape);
+void Product::measure_convolution(const Window& window, int64_t groups) {
+  const Shape& whole = result_type().shape;
+  const int64_t rank = std::ssize(whole);
   for (size_t i = 0; i < window.size.size(); ++i) {
     name += fmt::format("{}{}", i == 0 ? '_' : 'x', window.size[i]);
   }
+  window_ = &window;
   row_axes_ = iota(rank - 1);
   depth_axes_ = axes_between(1, rank);
-  rows = count_over(shape, row_axes_);
-  columns = shape.back() / groups;
+  batches = groups;
+  rows = count_over(whole, row_axes_);
+  columns = whole.back() / groups;
   taps = count(window.size);
-  channels = k.operand_shape(1).back();
+  channels = operand_shape(1).back();
+}
+
+bool Product::has_weights() const {
+  return k_.graph.constant(node_.inputs[1]) && batch_axes_.empty();
 }
 
 Point Product::left(int64_t width) const {
-  Point point{k_.result().shape, {{"batch", batch_axes_}, {"row", row_axes_}}};
-  point.shape.back() = k_.operand_shape(0).back();
-  if (window_ && !is_pointwise(*window_)) point = window_point(k_, *window_, transposed_);
+  Point point{result_type().shape, {{"batch", batch_axes_}, {"row", row_axes_}}};
+  point.shape.back() = operand_shape(0).back();
+  if (window_ && !is_pointwise(*window_)) point = window_point(k_, node_, *window_, transposed_);
   const bool grouped = window_ && batches > 1;
   point.coordinates.push_back({grouped ? "(batch * channels + channel)" : "channel", {point.axis}});
   point.width = width;
@@ -89,8 +90,8 @@ Point Product::left(int64_t width) const {
 }
 
 Point Product::right(int64_t width) const {
-  Point point{k_.operand_shape(1), {}, width, "", column_axis_};
-  for (const int64_t axis : batch_axes_) point.shape[axis] = k_.result().shape[axis];
+  Point point{operand_shape(1), {}, width, "", column_axis_};
+  for (const int64_t axis : batch_axes_) point.shape[axis] = result_type().shape[axis];
   point.coordinates = {{"batch", batch_axes_},
                        {"tap", {depth_axes_.begin(), depth_axes_.end() - 1}},
                        {"channel", {depth_axes_.back()}},
@@ -98,8 +99,14 @@ Point Product::right(int64_t width) const {
   return point;
 }
 
+Point Product::right_by_depth(int64_t width) const {
+  Point point = right(width);
+  point.axis = depth_axes_.back();
+  return point;
+}
+
 Point Product::result(int64_t width) const {
-  const Shape& shape = k_.result().shape;
+  const Shape& shape = result_type().shape;
   const bool grouped = window_ && batches > 1;
   const Coordinate column{grouped ? "(batch * columns + column)" : "column",
                           {std::ssize(shape) - 1}};
@@ -107,11 +114,11 @@ Point Product::result(int64_t width) const {
 }
 
 std::string Product::read(size_t operand, const Point& point) const {
-  std::string element = k_.read(k_.operand(operand), point);
-  if (k_.stage.anchor.inputs.size() == 2) return element;
+  std::string element = k_.read(node_.inputs[operand], point);
+  if (node_.inputs.size() == 2) return element;
   Point zero = point;
   if (window_) {
-    const Shape& shape = k_.operand_shape(operand + 2);
+    const Shape& shape = operand_shape(operand + 2);
     const auto longest = std::max_element(shape.begin(), shape.end()) - shape.begin();
     zero = {shape,
             {{point.coordinates.back().text, iota(std::ssize(shape))}},
@@ -119,35 +126,52 @@ std::string Product::read(size_t operand, const Point& point) const {
             "",
             longest};
   }
-  return fmt::format("({} - {})", element, k_.read(k_.operand(operand + 2), zero));
+  return fmt::format("({} - {})", element, k_.read(node_.inputs[operand + 2], zero));
+}
+
+void Product::sum_window(std::string_view name, const std::string& first, int64_t width,
+                         const std::string& guard) const {
+  k_.pack(node_.inputs[1], by_depth());
+  k_.line("{} {}[{}] = {{0}};", register_type(sum_type(result_type().dtype)), name, width);
+  k_.unroll(taps <= 25 ? taps : 7);
+  k_.open("for (int tap = 0; tap < {}; ++tap)", taps);
+  Point in = left(width), weights = right(width);
+  in.coordinates.back().text = weights.coordinates.back().text = first;
+  const bool padded = !in.guard.empty();
+  if (!guard.empty()) in.guard = padded ? guard + " && inside" : guard;
+  weights.guard = guard;
+  const std::string x = read(0, in), w = read(1, weights);
+  k_.line("EACH(j, {}) {}[j] += {} * {};\n}}", width, name,
+          padded ? fmt::format("(inside ? {} : 0)", x) : x, w);
+}
+
+void Product::feed(const Point& left) const {
+  if (!k_.stage.feeder) return;
+  Product(k_, *k_.stage.feeder).sum_window("filtered", "channel", left.width, left.guard);
+  k_.hold(k_.stage.feeder->outputs[0], left, "filtered");
 }
 
 Packing Product::by_depth() const {
-  const Type& type = k_.graph.type(k_.operand(1));
+  const Type& type = k_.graph.type(node_.inputs[1]);
   Dims order = other_axes(type.shape, {column_axis_});
   order.push_back(column_axis_);
-  return {k_.half && type.dtype == DType::f32 ? DType::f16 : type.dtype,
+  return {k_.half && !exact && type.dtype == DType::f32 ? DType::f16 : type.dtype,
           permuted(dense_strides(permuted(type.shape, order)), inverse(order)), type.size(),
           type.shape[column_axis_]};
 }
 
 Packing Product::by_column(int64_t pitch) const {
-  const Shape& shape = k_.operand_shape(1);
-  Packing packing{DType::f16, Dims(shape.size()), columns * pitch};
+  const Shape& shape = operand_shape(1);
+  Packing packing{DType::f16, Dims(shape.size()), (exact ? 2 : 1) * batches * columns * pitch};
+  packing.remainders = exact;
   const Dims strides = dense_strides(permuted(shape, depth_axes_));
   for (size_t i = 0; i < strides.size(); ++i) packing.strides[depth_axes_[i]] = strides[i];
   packing.strides[column_axis_] = pitch;
   return packing;
 }
 
-void write(Writer& k, const MatMul&) { write_product(k, Product(k)); }
-
-void write(Writer& k, const Conv& op) {
-  write_convolution(k, Product(k, op.window, op.groups, false));
-}
-
-void write(Writer& k, const ConvTranspose& op) {
-  write_convolution(k, Product(k, op.window, op.groups, true));
-}
+void write(Writer& k, const MatMul&) { write_product(k); }
+void write(Writer& k, const Conv&) { write_product(k); }
+void write(Writer& k, const ConvTranspose&) { write_product(k); }
 
 }  // namespace rabbet::gpu

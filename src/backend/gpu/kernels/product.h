@@ -9,15 +9,25 @@ namespace rabbet::gpu {
 
 class Product {
  public:
-  explicit Product(Writer& k);
-  Product(Writer& k, const Window& window, int64_t groups, bool transposed);
+  // Of a MatMul, a Conv or a ConvTranspose.
+  Product(Writer& k, const Node& node);
 
   // These use the kernel's `batch`, `row`, `tap`, `channel` and `column`.
   Point left(int64_t width) const;
   Point right(int64_t width) const;  // Along the columns.
+  Point right_by_depth(int64_t width) const;
   Point result(int64_t width) const;
+  // Computes the left operand at its point if the stage has a feeder.
+  void feed(const Point& left) const;
   // Reads an operand at its point, less its zero point in the integer form.
   std::string read(size_t operand, const Point& point) const;
+  // Declares `name`[width] for a depthwise product: the window's sums from channel `first` on.
+  void sum_window(std::string_view name, const std::string& first, int64_t width,
+                  const std::string& guard = "") const;
+
+  bool is_depthwise() const { return window_ && channels == 1 && columns == 1; }
+  // True if the weights are constants that hold each column once.
+  bool has_weights() const;
 
   // How to hold constant weights: with the columns innermost, or in rows of `pitch` elements that
   // each hold a column's taps and channels.
@@ -26,19 +36,28 @@ class Product {
 
   std::string name;
   int64_t batches = 1, rows = 1, columns = 1, taps = 1, channels = 1;
+  int64_t fed_taps = 0;  // Of the feeder that computes the left operand.
+  bool exact = false;    // With float16 allowed, it still keeps the digits of float32.
 
  private:
+  void measure_matmul();
+  void measure_convolution(const Window& window, int64_t groups);
+  const Shape& operand_shape(size_t operand) const { return k_.graph.shape(node_.inputs[operand]); }
+  const Type& result_type() const { return k_.graph.type(node_.outputs[0]); }
+
   Writer& k_;
+  const Node& node_;
   const Window* window_ = nullptr;
   bool transposed_ = false;
   Dims batch_axes_, row_axes_, depth_axes_;  // The last are the right operand's.
   int64_t column_axis_ = 0;                  // Of the right operand.
 };
 
+void write_depthwise(Writer& k, const Product& product);
 // Tiles in registers, for every device and type.
 void write_tiled(Writer& k, const Product& product);
 // Float16 on tensor cores.
-bool suits_tensor_cores(const Writer& k, const Product& product);
+bool suits_tensor_cores(Writer& k, const Product& product);
 void write_on_tensor_cores(Writer& k, const Product& product);
 
 }  // namespace rabbet::gpu

@@ -1,6 +1,8 @@
 // A product on tensor cores. Tiles of both operands flow through a ring of stages in shared memory;
 // the weights start to load before the kernel waits for its inputs. All sums then meet in shared
-// memory, so that the epilogue works on whole vectors and a cluster needs no scratch.
+// memory, so that the epilogue works on whole vectors and a cluster needs no scratch. An exact
+// product also stages what halves lose of each operand, and sums three terms: a b + a_low b + a
+// b_low.
 #include <algorithm>
 
 #include "backend/gpu/kernels/grid.h"
@@ -28,6 +30,8 @@ void declare_sizes(Writer& k, const Product& product, const CoreTile& tile, int6
   k.constant("STEPS", tile.steps);
   k.constant("STAGES", tile.stages);
   k.constant("WIDTH", width);
+  k.constant("LINES", tile.lines());
+  if (product.exact) k.constant("LOW", (tile.rows + tile.columns) * tile.depth);
   k.extent("rows", product.rows);
   k.extent("columns", product.columns);
   k.extent("channels", product.channels);
@@ -36,16 +40,19 @@ void declare_sizes(Writer& k, const Product& product, const CoreTile& tile, int6
       R"(enum { THREADS = 32 * DOWN * ACROSS * SLICES, SWEEP = THREADS / (DEPTH / 8) };
             enum { HIGH = ROWS / DOWN / 16, WIDE = COLUMNS / ACROSS / 16, OWNED = ROWS / SPLIT };
             const int rank = group % SPLIT, tiles = (columns - 1) / COLUMNS + 1;
-            const int top = group / SPLIT / tiles * ROWS, side = group / SPLIT % tiles * COLUMNS;
             const int slice = warp / (DOWN * ACROSS);
             const int warp_top = warp % DOWN * HIGH * 16, warp_side = warp / DOWN % ACROSS * WIDE * 16;
             )");
+  k.text(product.batches == 1 ? "const int tile = group / SPLIT;"
+                              : R"(const int each_batch = tiles * ((rows - 1) / ROWS + 1);
+                                   const int batch = group / SPLIT / each_batch, tile = group / SPLIT % each_batch;)");
+  k.text("const int top = tile / tiles * ROWS, side = tile % tiles * COLUMNS;");
   const int64_t spread = std::min<int64_t>(tile.depth / kHalves, 8);
   k.text(
       R"(// A line's vectors are permuted by its number, so that a column of them covers all banks.
             const auto place = [&](int step, int line, int inner) {)");
   k.line(
-      "return (ushort*)memory + (step % STAGES * (ROWS + COLUMNS) + line) * DEPTH + (inner ^ {} * "
+      "return (ushort*)memory + (step % STAGES * LINES + line) * DEPTH + (inner ^ {} * "
       "8);\n}};",
       digit("line", std::to_string(8 / spread), std::to_string(spread)));
   k.line("float* const sums = (float*)memory + {};", tile.sums_offset() / 4);
@@ -62,29 +69,41 @@ void open_stager(Writer& k, std::string_view name, std::string_view lines, std::
   k.line("ushort* const to = place(step, {}line, inner);", first);
 }
 
-void write_stagers(Writer& k, const Product& product, const CoreTile& tile) {
+void stage_weights(Writer& k, const Product& product) {
   const int64_t pitch = round_up(product.taps * product.channels, kHalves);
-  k.pack(k.operand(1), product.by_column(pitch));
+  const Packing packing = product.by_column(pitch);
+  k.pack(k.operand(1), packing);
   open_stager(k, "stage_weights", "COLUMNS", "ROWS + ");
   k.text("const bool wanted = side + line < columns && start < depth;");
-  k.line("copy_async(to, {} + (wanted ? (side + line) * {} + start : 0), wanted);\n}}\n}};",
-         k.address(k.operand(1), {k.operand_shape(1)}), pitch);
+  k.line("const ushort* const from = {} + (wanted ? ({}side + line) * {} + start : 0);",
+         k.address(k.operand(1), {k.operand_shape(1)}),
+         product.batches > 1 ? "batch * columns + " : "", pitch);
+  k.text("copy_async(to, from, wanted);");
+  if (product.exact) k.line("copy_async(to + LOW, from + {}, wanted);", packing.size / 2);
+  k.text("}\n};");
+}
 
+// Operand 0 has a line for each row, and operand 1 one for each column.
+void stage_operand(Writer& k, const Product& product, const CoreTile& tile, size_t operand) {
   const int64_t width = k.width("channels", product.channels, kHalves);
-  open_stager(k, "stage_inputs", "ROWS", "");
+  const bool left = operand == 0;
+  open_stager(k, left ? "stage_inputs" : "stage_weights", left ? "ROWS" : "COLUMNS",
+              left ? "" : "ROWS + ");
   k.open("EACH(part, {})", kHalves / width);
-  k.line("const int row = top + line, position = start + part * {};", width);
+  k.line("const int {} + line, position = start + part * {};", left ? "row = top" : "column = side",
+         width);
   // Where a step lies within one tap, all threads share the work of finding it.
   const std::string_view tap = product.taps == 1 ? "0"
                                : product.channels % tile.depth == 0
                                    ? "(rank * STEPS + step) / (channels / DEPTH)"
                                    : "position / channels";
   k.line("const int tap = {}, channel = position - tap * channels;", tap);
-  Point left = product.left(width);
-  k.line("const bool wanted = row < rows && position < depth{};",
-         left.guard.empty() ? "" : " && inside");
-  left.guard = "wanted";
-  stage(k, k.operand(0), left, fmt::format("to + part * {}", width));
+  Point point = left ? product.left(width) : product.right_by_depth(width);
+  k.line("const bool wanted = {} && position < depth{};", left ? "row < rows" : "column < columns",
+         point.guard.empty() ? "" : " && inside");
+  point.guard = "wanted";
+  if (left) product.feed(point);
+  stage(k, k.operand(operand), point, fmt::format("to + part * {}", width), product.exact);
   k.text("}\n}\n};");
 }
 
@@ -94,20 +113,29 @@ constexpr std::string_view kStageAhead = R"(if (STAGES <= STEPS && step + STAGES
   }
   commit();)";
 
-void step_by_warps(Writer& k) {
+void step_by_warps(Writer& k, bool exact) {
   k.barrier();
   k.text(kStageAhead);
   k.text(R"(EACH(part, DEPTH / SLICES / 16) {
     const int inner = slice * (DEPTH / SLICES) + part * 16;
+    const auto left = [&](int i) { return place(step, warp_top + i * 16 + lane % 16, inner + lane / 16 * 8); };
+    const auto right = [&](int j) { return place(step, ROWS + warp_side + j * 16 + lane / 16 * 8 + lane % 8, inner + lane / 8 % 2 * 8); };
     uint a[HIGH][4], b[WIDE][4];
-    EACH(i, HIGH) load_matrices(a[i], place(step, warp_top + i * 16 + lane % 16, inner + lane / 16 * 8));
-    EACH(j, WIDE) load_matrices(b[j], place(step, ROWS + warp_side + j * 16 + lane / 16 * 8 + lane % 8, inner + lane / 8 % 2 * 8));
-    EACH(i, HIGH) EACH(j, 2 * WIDE) multiply_add(sum[i][j], a[i], b[j / 2] + j % 2 * 2);
-  })");
+    EACH(i, HIGH) load_matrices(a[i], left(i));
+    EACH(j, WIDE) load_matrices(b[j], right(j));
+    EACH(i, HIGH) EACH(j, 2 * WIDE) multiply_add(sum[i][j], a[i], b[j / 2] + j % 2 * 2);)");
+  if (exact) {
+    k.text(R"(uint a_low[HIGH][4], b_low[WIDE][4];
+      EACH(i, HIGH) load_matrices(a_low[i], left(i) + LOW);
+      EACH(j, WIDE) load_matrices(b_low[j], right(j) + LOW);
+      EACH(i, HIGH) EACH(j, 2 * WIDE) multiply_add(sum[i][j], a_low[i], b[j / 2] + j % 2 * 2);
+      EACH(i, HIGH) EACH(j, 2 * WIDE) multiply_add(sum[i][j], a[i], b_low[j / 2] + j % 2 * 2);)");
+  }
+  k.close();
 }
 
 // Four warps multiply 64 rows, and each gets the same sums as it would by itself.
-void step_by_warp_groups(Writer& k, int64_t columns) {
+void step_by_warp_groups(Writer& k, int64_t columns, bool exact) {
   std::string places, sums;
   for (int64_t i = 0; i < columns / 2; ++i) {
     places += fmt::format("{}%{}", i > 0 ? ", " : "", i);
@@ -128,8 +156,13 @@ void step_by_warp_groups(Writer& k, int64_t columns) {
     __syncthreads();
     const ulong a = describe(place(step, warp_top / 64 * 64, 0)), b = describe(place(step, ROWS + warp_side, 0));
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-    EACH(part, DEPTH / 16) multiply_add_together(sum[0], a + 2 * part, b + 2 * part);
-    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");)");
+    EACH(part, DEPTH / 16) multiply_add_together(sum[0], a + 2 * part, b + 2 * part);)");
+  if (exact) {
+    k.text(
+        R"(EACH(part, DEPTH / 16) multiply_add_together(sum[0], a + LOW / 8 + 2 * part, b + 2 * part);
+      EACH(part, DEPTH / 16) multiply_add_together(sum[0], a + 2 * part, b + LOW / 8 + 2 * part);)");
+  }
+  k.text(R"(asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");)");
   k.text(kStageAhead);
   k.text(R"(asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
     EACH(j, 2 * WIDE) EACH(i, 4) asm volatile("" : "+f"(sum[0][j][i]));)");
@@ -172,19 +205,22 @@ void write_results(Writer& k, const Point& result, const CoreTile& tile) {
 
 }  // namespace
 
-bool suits_tensor_cores(const Writer& k, const Product& product) {
+// The steps are literals, so a depth that varies would be compiled again and again.
+bool suits_tensor_cores(Writer& k, const Product& product) {
   const DType dtype = k.result().dtype;
-  return k.half && k.limits.tensor_cores && (dtype == DType::f16 || dtype == DType::f32) &&
-         product.batches == 1 && product.channels > 0 && k.graph.constant(k.operand(1));
+  if (!k.half || !k.limits.tensor_cores || (dtype != DType::f16 && dtype != DType::f32) ||
+      k.varies("depth", product.taps * product.channels)) {
+    return false;
+  }
+  if (!product.has_weights()) return product.channels >= 2 * kHalves;
+  return product.channels >= (product.batches == 1 ? 1 : kHalves / 2);
 }
 
 void write_on_tensor_cores(Writer& k, const Product& product) {
   const CoreTile tile = choose_core_tile(k, product);
   const int64_t share = tile.rows * tile.columns / tile.split / tile.threads();
   const int64_t width = k.width("columns", product.columns, std::clamp<int64_t>(share, 2, kHalves));
-  k.launch(product.name,
-           ceil_div(product.rows, tile.rows) * ceil_div(product.columns, tile.columns) * tile.split,
-           tile.threads(), tile.bytes());
+  k.launch(product.name, tile.groups(product), tile.threads(), tile.bytes());
   k.keep_resident(2);
   use_tensor_cores(k);
   declare_sizes(k, product, tile, width);
@@ -194,9 +230,11 @@ void write_on_tensor_cores(Writer& k, const Product& product) {
     k.text("// A group's memory may be written only once the group is known to run.");
     k.text(R"(asm volatile("barrier.cluster.arrive.relaxed;");)");
   }
-  write_stagers(k, product, tile);
+  product.has_weights() ? stage_weights(k, product) : stage_operand(k, product, tile, 1);
+  stage_operand(k, product, tile, 0);
+  if (!product.has_weights()) k.wait_for_inputs();
   k.text("\nEACH(step, STAGES - 1) stage_weights(step);");
-  k.wait_for_inputs();
+  if (product.has_weights()) k.wait_for_inputs();
   k.text("EACH(step, STAGES - 1) stage_inputs(step), commit();");
 
   // The epilogue's operands load behind the products if there are registers to spare.
@@ -211,7 +249,8 @@ void write_on_tensor_cores(Writer& k, const Product& product) {
             #pragma unroll 1
             for (int step = 0; step < STEPS; ++step) {
               await_all_but<STAGES - 2>();)");
-  tile.by_warp_groups ? step_by_warp_groups(k, tile.columns / tile.across) : step_by_warps(k);
+  tile.by_warp_groups ? step_by_warp_groups(k, tile.columns / tile.across, product.exact)
+                      : step_by_warps(k, product.exact);
   k.text("}\n\n");
   gather_sums(k, tile);
   k.preload(result, turns, kLocateOperands);

@@ -26,26 +26,32 @@ constexpr int64_t kMostBytes = 111 << 10;
 // one after the other, but those that are resident together wait together.
 double estimate(const CoreTile& tile, const Product& product, const Limits& limits) {
   const auto real = [](int64_t value) { return static_cast<double>(value); };
-  const int64_t groups =
-      ceil_div(product.rows, tile.rows) * ceil_div(product.columns, tile.columns) * tile.split;
-  const int64_t load = ceil_div(groups, limits.units), depth = tile.steps * tile.depth;
+  const int64_t load = ceil_div(tile.groups(product), limits.units),
+                depth = tile.steps * tile.depth;
   const int64_t sums = tile.rows * tile.columns * tile.slices;
   const int64_t resident = std::max<int64_t>(
       1, std::min(limits.local_bytes / tile.bytes(), 65536 / (48 * tile.threads() + sums)));
 
-  double work = 0.019 * real(depth * (tile.rows + tile.columns));
+  double work = 0.019 * real(depth * tile.lines());
   double wait = 190 * real(tile.steps) / real(tile.stages - 1);
   if (tile.by_warp_groups) {
     wait += 39 * real(tile.steps);
   } else {
     work += 0.0055 * real(depth * (tile.rows * tile.across + tile.columns * tile.down));
   }
+  if (product.fed_taps > 0) {
+    const int64_t sweeps = ceil_div(tile.rows * tile.depth / 8, tile.threads());
+    work += 0.022 * real(depth * tile.rows * product.fed_taps);
+    wait += 250 * real(tile.steps * sweeps);
+  }
   if (tile.split > 1) wait += 290 + 100 * real(tile.split) + 0.1 * real(sums);
   return real(load) * work + real(ceil_div(load, resident)) * wait;
 }
 
 // Fills in the steps and the stages; false if the tile does not fit the product or the device.
-bool fit(CoreTile& tile, int64_t depth, const Limits& limits) {
+bool fit(CoreTile& tile, const Product& product, const Limits& limits) {
+  const int64_t depth = product.taps * product.channels;
+  tile.remainders = product.exact;
   if (tile.by_warp_groups && (!limits.warp_groups || depth <= tile.depth / 2)) return false;
   tile.depth = std::min(tile.depth, std::max<int64_t>(16, power_of_two(depth)));
   tile.steps = ceil_div(ceil_div(depth, tile.depth), tile.split);
@@ -58,7 +64,11 @@ bool fit(CoreTile& tile, int64_t depth, const Limits& limits) {
 
 }  // namespace
 
-int64_t CoreTile::stage_bytes() const { return (rows + columns) * depth * 2; }
+int64_t CoreTile::groups(const Product& product) const {
+  return product.batches * ceil_div(product.rows, rows) * ceil_div(product.columns, columns) *
+         split;
+}
+int64_t CoreTile::stage_bytes() const { return lines() * depth * 2; }
 int64_t CoreTile::sums_bytes() const { return slices * rows * (columns + 8) * 4; }
 int64_t CoreTile::sums_offset() const {
   return split > 1 ? std::min(stages, steps) * stage_bytes() : 0;
@@ -68,13 +78,12 @@ int64_t CoreTile::bytes() const {
 }
 
 CoreTile choose_core_tile(Writer& k, const Product& product) {
-  const int64_t depth = product.taps * product.channels;
   std::vector<std::pair<double, Dims>> ranked;
   for (int64_t shape = 0; shape < std::ssize(kShapes); ++shape) {
     for (int64_t split = 1; split <= (k.limits.clusters ? 8 : 1); split *= 2) {
       CoreTile tile = kShapes[shape];
       tile.split = split;
-      if (!fit(tile, depth, k.limits)) continue;
+      if (!fit(tile, product, k.limits)) continue;
       ranked.push_back({estimate(tile, product, k.limits), {shape, split}});
     }
   }
@@ -82,7 +91,7 @@ CoreTile choose_core_tile(Writer& k, const Product& product) {
   const Dims chosen = k.settle(ranked[k.choose(ranked.size())].second);
   CoreTile tile = kShapes[chosen[0]];
   tile.split = chosen[1];
-  fit(tile, depth, k.limits);
+  fit(tile, product, k.limits);
   return tile;
 }
 

@@ -12,6 +12,10 @@ struct CoreTile {
   int64_t split;          // Groups of a cluster, which split the steps.
   int64_t steps, stages;  // Of each group; stages - 1 steps are loading at a time.
 
+  bool remainders;  // Each line of an operand has a second, with what halves lose of it.
+
+  int64_t groups(const Product& product) const;
+  int64_t lines() const { return (remainders ? 2 : 1) * (rows + columns); }
   int64_t threads() const { return kWarp * down * across * slices; }
   int64_t stage_bytes() const;
   int64_t sums_bytes() const;

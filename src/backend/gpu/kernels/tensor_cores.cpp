@@ -55,15 +55,19 @@ void use_tensor_cores(Writer& k) {
       "thread % 32;");
 }
 
-void stage(Writer& k, ValueId value, const Point& point, std::string_view to) {
-  if (point.width == kHalves && k.is_vector(value, point, DType::f16)) {
+void stage(Writer& k, ValueId value, const Point& point, std::string_view to, bool remainders) {
+  if (!remainders && point.width == kHalves && k.is_vector(value, point, DType::f16)) {
     return k.line("copy_async({}, {}, {});", to, k.address(value, point), point.guard);
   }
-  const std::string element = k.read(value, point);
+  const std::string element = fmt::format("{} ? {} : 0", point.guard, k.read(value, point));
   k.line("Vector<ushort, {}> halves;", point.width);
-  k.line("EACH(j, {}) halves.part[j] = {};", point.width,
-         packed(k, DType::f16, fmt::format("{} ? {} : 0", point.guard, element)));
+  k.line("EACH(j, {}) halves.part[j] = {};", point.width, packed(k, DType::f16, element));
   k.line("*(Vector<ushort, {}>*)({}) = halves;", point.width, to);
+  if (!remainders) return;
+  const std::string lost =
+      fmt::format("({}) - {}", element, unpacked(k, DType::f16, "halves.part[j]"));
+  k.line("EACH(j, {}) halves.part[j] = {};", point.width, packed(k, DType::f16, lost));
+  k.line("*(Vector<ushort, {}>*)({} + LOW) = halves;", point.width, to);
 }
 
 }  // namespace rabbet::gpu

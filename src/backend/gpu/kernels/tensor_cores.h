@@ -12,7 +12,9 @@ constexpr int64_t kHalves = 8;
 void use_tensor_cores(Writer& k);
 
 // Puts the point's elements at `to` in shared memory as halves, or zeros where its guard fails.
-// They are there after `commit` and `await_all_but`.
-void stage(Writer& k, ValueId value, const Point& point, std::string_view to);
+// They are there after `commit` and `await_all_but`. With `remainders`, what the halves lose goes
+// LOW elements further.
+void stage(Writer& k, ValueId value, const Point& point, std::string_view to,
+           bool remainders = false);
 
 }  // namespace rabbet::gpu

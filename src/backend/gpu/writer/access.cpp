@@ -146,6 +146,10 @@ std::string Writer::read(ValueId value, const Point& point) {
   return name + "[j]";
 }
 
+void Writer::hold(ValueId value, const Point& point, const std::string& array) {
+  registers_[value] = array + lane(point);
+}
+
 // Gives an array for each result.
 std::vector<std::string> Writer::evaluate(const Node& node, const Point& point) {
   const Program& program = node.as<Map>()->program;
@@ -191,7 +195,7 @@ void Writer::write(const Point& point, const std::string& element, size_t result
   line("{} {}[{}];", register_type(graph.dtype(value)), name, point.width);
   line("EACH(j, {}) {}[j] = {};", point.width, name, element);
   if (stage.epilogue) {
-    registers_[value] = name + lane(point);
+    hold(value, point, name);
     map(*stage.epilogue, point);
     registers_.erase(value);
   }
@@ -207,7 +211,7 @@ void Writer::preload(const Point& point, int64_t turns, std::string_view locate)
     open("EACH(turn, {})", turns);
     text(locate);
     line("EACH(j, {}) {}[turn][j] = {};\n}}", point.width, name, read(value, point));
-    registers_[value] = name + "[turn]" + lane(point);
+    hold(value, point, name + "[turn]");
   }
 }
 

@@ -32,8 +32,9 @@ struct Point {
 struct Packing {
   DType dtype = DType::f32;
   Dims strides;
-  int64_t size = 0;        // In elements.
-  int64_t sum_stride = 1;  // Between weights that are terms of one sum.
+  int64_t size = 0;         // In elements.
+  int64_t sum_stride = 1;   // Between weights that are terms of one sum.
+  bool remainders = false;  // The second half of the elements is what halves lose of the first.
 };
 
 struct Parameter {
@@ -121,6 +122,8 @@ class Writer : public Source {
   void pack(ValueId value, Packing packing);
   // Loads, or computes, a value. Gives an expression for element `j` of the point.
   std::string read(ValueId value, const Point& point);
+  // Has `read` give the point's elements of a virtual value from this array.
+  void hold(ValueId value, const Point& point, const std::string& array);
   // Stores `element`, an expression of `j`, as one of the anchor's results; runs the epilogue.
   void write(const Point& point, const std::string& element, size_t result = 0);
   // Evaluates a Map and stores its results.

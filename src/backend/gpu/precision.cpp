@@ -1,0 +1,97 @@
+// A network magnifies most the errors of its thin layers: the first ones, whose filters subtract a
+// large mean from a smooth picture, and the bottlenecks and gates, which have few channels to
+// spread an error over. They hold little of the arithmetic, so they keep float32.
+#include "backend/gpu/precision.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace rabbet::gpu {
+namespace {
+
+constexpr int64_t kThinChannels = 95, kPictureChannels = 4, kMostExactTerms = 256;
+
+bool only_moves(const Node& node) {
+  return node.as<View>() || node.as<Reshape>() || node.as<Concat>() || node.as<Pad>();
+}
+
+// Values that may share memory must share their type. Gives one value for each such family.
+std::vector<ValueId> families(const Graph& graph) {
+  std::vector<ValueId> heads(graph.values.size());
+  std::iota(heads.begin(), heads.end(), 0);
+  const auto head = [&](ValueId value) {
+    while (heads[value] != value) value = heads[value] = heads[heads[value]];
+    return value;
+  };
+  for (const Node& node : graph.nodes) {
+    if (!only_moves(node)) continue;
+    for (const ValueId value : node.inputs) heads[head(value)] = head(node.outputs[0]);
+  }
+  for (ValueId value = 0; value < std::ssize(heads); ++value) heads[value] = head(value);
+  return heads;
+}
+
+// A value that is pooled to one pixel costs nothing to hold.
+bool is_thin(const Shape& shape) {
+  if (shape.size() < 4) return false;
+  const bool pooled = count(shape, 1, shape.size() - 1) == 1;
+  return shape.back() <= (pooled ? kMostExactTerms : kThinChannels);
+}
+
+// False for the products that are bound by their arithmetic, however thin their operands are.
+bool is_light(const Graph& graph, const Node& node) {
+  if (node.as<MatMul>() || node.as<Attention>()) return false;
+  if (!is_product(node)) return true;
+  const Shape& weights = graph.shape(node.inputs[1]);
+  return weights.back() <= kPictureChannels || count(weights, 1, weights.size() - 1) == 1;
+}
+
+}  // namespace
+
+bool is_exact(const Graph& graph, const Node& node) {
+  if (!is_product(node) || graph.dtype(node.inputs[0]) != DType::f32) return false;
+  const Shape& weights = graph.shape(node.inputs[1]);
+  return is_light(graph, node) && count(weights, 1, weights.size()) <= kMostExactTerms;
+}
+
+void store_as_half(Graph& graph, const std::function<bool(const Node&)>& runs_here) {
+  enum class After : uint8_t { no_product, light_product, heavy_product };
+  const std::vector<ValueId> heads = families(graph);
+  std::vector<After> after(heads.size());
+  std::vector<bool> wanted(heads.size()), fixed(heads.size());
+  const auto fix = [&](const std::vector<ValueId>& values) {
+    for (const ValueId value : values) fixed[heads[value]] = true;
+  };
+  fix(graph.inputs);
+  fix(graph.outputs);
+  for (const Node& node : graph.nodes) {
+    const bool light = is_light(graph, node);
+    After latest = After::no_product;
+    for (const ValueId value : node.inputs) {
+      latest = std::max(latest, after[value]);
+      if (is_product(node) && !(light && is_thin(graph.shape(value)))) wanted[heads[value]] = true;
+      if (!light && after[value] != After::no_product) wanted[heads[value]] = true;
+    }
+    if (is_product(node)) latest = light ? After::light_product : After::heavy_product;
+    for (const ValueId value : node.outputs) {
+      if (!is_float(graph.dtype(value)) || latest == After::no_product) continue;
+      after[value] = latest;
+      if (latest == After::heavy_product || !(only_moves(node) || is_thin(graph.shape(value)))) {
+        wanted[heads[value]] = true;
+      }
+    }
+    if (!only_moves(node) && !runs_here(node)) {
+      fix(node.inputs);
+      fix(node.outputs);
+    }
+  }
+  for (ValueId value = 0; value < std::ssize(heads); ++value) {
+    if (graph.constant(value)) fixed[heads[value]] = true;
+  }
+  for (ValueId value = 0; value < std::ssize(heads); ++value) {
+    DType& dtype = graph.values[value].type.dtype;
+    if (dtype == DType::f32 && wanted[heads[value]] && !fixed[heads[value]]) dtype = DType::f16;
+  }
+}
+
+}  // namespace rabbet::gpu

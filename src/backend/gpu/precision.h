@@ -1,0 +1,21 @@
+// What is rounded to float16 when that is allowed.
+#pragma once
+
+#include "ir/graph.h"
+
+namespace rabbet::gpu {
+
+inline bool is_product(const Node& node) {
+  return node.as<Conv>() || node.as<ConvTranspose>() || node.as<MatMul>();
+}
+
+// Stores as float16 the float32 values that a product reads, and those that follow from one, unless
+// they are thin. Masks and coordinates, which need the range, are not among those. Kernels still
+// compute in float32, so the nodes stay as they are; `runs_here` says which of them will be
+// kernels.
+void store_as_half(Graph& graph, const std::function<bool(const Node&)>& runs_here);
+
+// True for a short convolution of a float32 value: neither that nor the weights are rounded.
+bool is_exact(const Graph& graph, const Node& node);
+
+}  // namespace rabbet::gpu
