@@ -82,7 +82,7 @@ bench: build $(VENV)/bench.installed
 	$(VENV)/bin/python -m bench $(ARGS)
 
 gpu: build $(VENV)/test.installed $(VENV)/bench.installed
-	$(VENV)/bin/pytest -n $(JOBS) -ra --all tests/python/test_gpu.py tests/python/test_onnx_conformance.py
+	$(VENV)/bin/pytest -n $(JOBS) -ra --all -k 'test_gpu or test_placement or cuda or opencl'
 	$(VENV)/bin/python -m bench.gpu $(ARGS)
 
 wheel: $(VENV)/build.installed

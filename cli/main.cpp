@@ -89,6 +89,11 @@ Command& Command::model() {
   return option("--backend", "NAME",
                 "cpu (default), opencl[:N], cuda[:N], reference, a list of them, or auto",
                 [&options](auto text) { options.backend = parse_backend(text); })
+      .option("--pin", "NODE=BACKEND", "Run a node, or every node of a type, on that backend",
+              [&options](auto text) {
+                const auto [node, backend] = parse_pin(text);
+                options.pins[node] = backend;
+              })
       .count("--threads", "Default: what the affinity mask and the cgroup quota allow",
              options.threads)
       .choice("--precision", "f32|f16", "Default: f32",

@@ -96,7 +96,9 @@ std::string error_text(const Json& entry) {
 
 void inspect(const Arguments& arguments) {
   Json report = Json::parse(rabbet::inspect(arguments.model, arguments.options));
-  if (arguments.options.backend != Options().backend && report.at("unsupported").empty()) {
+  const bool placed =
+      arguments.options.backend != Options().backend || !arguments.options.pins.empty();
+  if (placed && report.at("unsupported").empty()) {
     const Model model(arguments.model, arguments.options);
     report["steps"] = Json::parse(model.plan({}, arguments.shapes)).at("steps");
   }

@@ -21,6 +21,13 @@ int64_t whole_number(std::string_view text) {
   return std::from_chars(text.begin(), end, value).ptr == end ? value : -1;
 }
 
+bool is_backend(std::string_view text) {
+  const std::string_view name = text.substr(0, text.find(':'));
+  const bool numbered = name == "opencl" || name == "cuda";
+  return name == text ? numbered || name == "cpu" || name == "reference"
+                      : numbered && whole_number(text.substr(name.size() + 1)) >= 0;
+}
+
 }  // namespace
 
 int64_t parse_bytes(std::string_view option, std::string_view text) {
@@ -75,16 +82,19 @@ std::pair<std::string, Shape> parse_named_shape(std::string_view text) {
 }
 
 std::string parse_backend(std::string_view text) {
-  for (const std::string_view item : split(text, ",")) {
-    const std::string_view name = item.substr(0, item.find(':'));
-    const bool numbered = name == "opencl" || name == "cuda";
-    const bool known = name == item
-                           ? numbered || name == "cpu" || name == "reference" || text == "auto"
-                           : numbered && whole_number(item.substr(name.size() + 1)) >= 0;
-    if (!known)
-      misuse("--backend", "cpu, opencl[:N], cuda[:N], reference, a list of them, or auto", text);
+  const auto items = split(text, ",");
+  if (text != "auto" && !std::all_of(items.begin(), items.end(), is_backend)) {
+    misuse("--backend", "cpu, opencl[:N], cuda[:N], reference, a list of them, or auto", text);
   }
   return std::string(text);
+}
+
+std::pair<std::string, std::string> parse_pin(std::string_view text) {
+  const size_t equals = text.rfind('=');
+  if (equals == text.npos || !is_backend(text.substr(equals + 1))) {
+    misuse("--pin", "NODE=BACKEND or TYPE=BACKEND, such as Softmax=cpu", text);
+  }
+  return {std::string(text.substr(0, equals)), std::string(text.substr(equals + 1))};
 }
 
 }  // namespace rabbet::cli

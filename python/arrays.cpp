@@ -131,6 +131,14 @@ void reject(std::string_view name, const std::string& problem) {
 
 nb::object dlpack_dtype(nb::dlpack::dtype type) { return named_dtype(dlpack_type_name(type)); }
 
+nb::dlpack::dtype to_dlpack(DType dtype) {
+  nb::dlpack::dtype type{0, static_cast<uint8_t>(8 * size_of(dtype)), 1};
+  for (; dlpack_type_name(type) != "void"; ++type.code) {
+    if (dlpack_type_name(type) == name_of(dtype)) return type;
+  }
+  throw nb::buffer_error(("DLPack has no type " + std::string(name_of(dtype))).c_str());
+}
+
 void import_numpy() {
   if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
 }

@@ -18,6 +18,7 @@ void import_numpy();
 
 nb::object to_numpy(DType dtype);
 nb::object dlpack_dtype(nb::dlpack::dtype type);
+nb::dlpack::dtype to_dlpack(DType dtype);
 // `name` is the tensor's, for messages.
 DType to_dtype(nb::handle dtype, std::string_view name);
 

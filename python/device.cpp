@@ -1,7 +1,11 @@
 #include "device.h"
 
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
+
+#include <bit>
 
 #include <rabbet/device.hpp>
 
@@ -46,6 +50,32 @@ Tensor import_array(std::string_view device, nb::handle array) {
                        : import_host(device, {host.dtype(), host.shape(), host.data(), held});
 }
 
+DType dtype_named(nb::handle dtype) {
+  import_numpy();
+  return to_dtype(nb::module_::import_("numpy").attr("dtype")(dtype), "dtype");
+}
+
+// DLPack's kind of device, and the number.
+std::pair<int, int> dlpack_device(const Tensor& tensor) {
+  const std::string device = locate(tensor).device;
+  if (device == "cpu") return {nb::device::cpu::value, 0};
+  return {device.starts_with("cuda") ? nb::device::cuda::value : nb::device::opencl::value,
+          std::stoi(device.substr(device.find(':') + 1))};
+}
+
+// Runs and copies have finished when they return, so the consumer's stream has nothing to wait for.
+nb::object export_dlpack(nb::handle self, const nb::kwargs& options) {
+  const auto& tensor = nb::cast<const Tensor&>(self);
+  const auto [kind, number] = dlpack_device(tensor);
+  if (kind == nb::device::opencl::value) {
+    throw nb::buffer_error("a tensor on OpenCL has no address to export: use map() or numpy()");
+  }
+  const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
+  nb::ndarray<nb::array_api> array(locate(tensor).address, shape.size(), shape.data(), self,
+                                   nullptr, to_dlpack(tensor.dtype()), kind, number);
+  return array.cast(nb::rv_policy::reference).attr("__dlpack__")(**options);
+}
+
 }  // namespace
 
 Tensor on_device(nb::handle value, std::string_view name) {
@@ -80,14 +110,26 @@ void bind_device(nb::module_& module) {
       .def_static(
           "allocate_shared",
           [](std::string_view device, const Shape& shape, nb::handle dtype) {
-            import_numpy();
-            const nb::object type = nb::module_::import_("numpy").attr("dtype")(dtype);
-            return allocate_shared(device, to_dtype(type, "dtype"), shape);
+            return allocate_shared(device, dtype_named(dtype), shape);
           },
           "device"_a, "shape"_a, "dtype"_a,
           "New memory, not initialised, of the kind that the device shares best with the host.")
       .def_static("import_host", import_array, "device"_a, "array"_a,
                   "Lends an array's memory to the device. From then on, touch it only under `map`.")
+      .def_static(
+          "_at",
+          [](std::string_view device, uintptr_t address, const Shape& shape, nb::handle dtype) {
+            return import_cuda(device, dtype_named(dtype), shape, std::bit_cast<void*>(address));
+          })
+      .def_prop_ro(
+          "_address",
+          [](const Tensor& self) { return std::bit_cast<uintptr_t>(locate(self).address); })
+      .def_prop_ro("device", [](const Tensor& self) { return locate(self).device; })
+      .def(
+          "numpy", [](const Tensor& self) { return to_array(download(self)); },
+          "The elements, as an array on the host.")
+      .def("__dlpack__", export_dlpack)
+      .def("__dlpack_device__", dlpack_device)
       .def_prop_ro("shape", [](const Tensor& self) { return nb::tuple(nb::cast(self.shape())); })
       .def_prop_ro("dtype", [](const Tensor& self) { return to_numpy(self.dtype()); })
       .def(

@@ -163,7 +163,8 @@ void bind_options(nb::module_& module) {
           [](Options* self, const std::string& backend, int threads, bool half,
              int64_t memory_limit, bool copy_file, std::optional<uint64_t> seed,
              const std::vector<std::string>& extra_outputs, const std::string& signature,
-             const nb::dict& operators, std::optional<double> timeout) {
+             const nb::dict& operators, std::optional<double> timeout,
+             const std::map<std::string, std::string>& pins) {
             Options options{backend,       threads,   half ? Precision::f16 : Precision::f32,
                             memory_limit,  copy_file, seed,
                             extra_outputs, signature};
@@ -171,10 +172,11 @@ void bind_options(nb::module_& module) {
             for (auto [name, definition] : operators) {
               options.operators[nb::cast<std::string>(name)] = to_operator(definition);
             }
+            options.pins = pins;
             new (self) Options(std::move(options));
           },
           "backend"_a, "threads"_a, "half"_a, "memory_limit"_a, "copy_file"_a, "seed"_a.none(),
-          "extra_outputs"_a, "signature"_a, "operators"_a, "timeout"_a.none());
+          "extra_outputs"_a, "signature"_a, "operators"_a, "timeout"_a.none(), "pins"_a);
   module.attr("NO_LIMIT") = Options::kNoLimit;
   module.attr("LEAST_MEMORY") = Options::kLeastMemory;
 }

@@ -9,6 +9,9 @@ namespace rabbet {
 /// A copy of a host tensor in the device's own memory.
 RABBET_EXPORT Tensor upload(std::string_view device, const Tensor& host);
 
+/// A copy of a device's tensor in new host memory. A host tensor comes back as it is.
+RABBET_EXPORT Tensor download(const Tensor& tensor);
+
 /// New memory, not initialised, of the kind that the device shares best with the host.
 RABBET_EXPORT Tensor allocate_shared(std::string_view device, DType dtype, Shape shape);
 
@@ -21,6 +24,13 @@ RABBET_EXPORT Tensor import_host(std::string_view device, const Tensor& host);
 /// for the work on the legacy default stream, and has finished when it returns.
 RABBET_EXPORT Tensor import_cuda(std::string_view device, DType dtype, Shape shape, void* address,
                                  std::shared_ptr<const void> owner = {});
+
+/// Where a tensor's elements lie, for handing them to another library.
+struct Location {
+  std::string device;       ///< "cpu", "opencl:N" or "cuda:N".
+  void* address = nullptr;  ///< Null on OpenCL.
+};
+RABBET_EXPORT Location locate(const Tensor& tensor);
 
 /// Gives the host a tensor's elements to read and write, for as long as it lives. Meanwhile a run
 /// refuses the tensor.

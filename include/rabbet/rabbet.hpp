@@ -56,6 +56,9 @@ struct Options {
   std::map<std::string, Operator> operators;
   /// Seconds after which a run or a report fails as cancelled. Planning for new shapes counts.
   std::optional<double> timeout;
+  /// The one backend for a node, by the node's name or else its operator type. It need not be among
+  /// those of `backend`.
+  std::map<std::string, std::string> pins;
 };
 
 class Context;

@@ -112,6 +112,7 @@ def load(
     signature: str = "",
     operators: Mapping[str, Operator] | None = None,
     timeout: float | None = None,
+    pins: Mapping[str, str] | None = None,
 ) -> Model:
     """Opens an ONNX, TFLite, circle or nnpackage model. The format is known by content.
 
@@ -129,6 +130,7 @@ def load(
         signature: The key of the TFLite signature to enter by.
         operators: Your own, by "domain.Type" for ONNX and by the custom name for TFLite.
         timeout: Seconds after which a run fails as cancelled. Planning for new shapes counts.
+        pins: The one backend for a node, by the node's name or else its operator type.
 
     Raises:
         Error: The file cannot be read or understood, or an option cannot be met.
@@ -149,6 +151,7 @@ def load(
         "signature": signature,
         "operators": dict(operators or {}),
         "timeout": None if timeout is None else float(timeout),
+        "pins": dict(pins or {}),
     }
     options = _core.Options(
         threads=int(threads or 0),

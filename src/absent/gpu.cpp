@@ -22,6 +22,10 @@ std::unique_ptr<Backend> make_gpu_backend(std::string_view name, const BackendOp
 }
 std::vector<std::pair<std::string, std::string>> gpu_devices() { return {}; }
 
+std::string best_gpu() { return {}; }
+Tensor allocate_on_gpu(std::string_view name, const Type&) { absent(name); }
+void transfer(const Tensor&, const Tensor&) { absent("opencl"); }
+
 Tensor upload(std::string_view device, const Tensor&) { absent(device); }
 Tensor allocate_shared(std::string_view device, DType, Shape) { absent(device); }
 Tensor import_host(std::string_view device, const Tensor&) { absent(device); }
@@ -30,6 +34,8 @@ Tensor import_cuda(std::string_view device, DType, Shape, void*, std::shared_ptr
 }
 
 // Every tensor is in host memory.
+Tensor download(const Tensor& tensor) { return tensor; }
+Location locate(const Tensor& tensor) { return {"cpu", tensor.data()}; }
 Mapping::Mapping(Tensor tensor) : host_(std::move(tensor)) {}
 Mapping::~Mapping() { unmap(); }
 void Mapping::unmap() { host_ = {}; }

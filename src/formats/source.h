@@ -30,7 +30,8 @@ struct Signature {
 struct OperatorUse {
   std::string name;
   int64_t count = 0;
-  std::string problem;  // Why it cannot run; empty if it can.
+  std::string problem;             // Why it cannot run; empty if it can.
+  std::vector<std::string> nodes;  // Their names.
 };
 
 class Source {

@@ -21,7 +21,10 @@ Engine make_engine(std::string_view name, const BackendOptions& options) {
 }  // namespace
 
 std::vector<Engine> make_engines(std::string_view names, const BackendOptions& options) {
-  if (names == "auto") names = "cpu";
+  if (names == "auto") {
+    const std::string gpu = best_gpu();
+    return make_engines(gpu.empty() ? "cpu" : gpu + ",cpu", options);
+  }
   std::vector<Engine> engines;
   for (size_t start = 0; start <= names.size();) {
     const size_t end = std::min(names.find(',', start), names.size());

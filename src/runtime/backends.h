@@ -12,7 +12,8 @@ struct Engine {
   bool on_host = true;
 };
 
-// `names` is one name, a list of them with commas between, or "auto".
+// `names` is one name, a list of them with commas between, or "auto": the best GPU, if any,
+// and the CPU.
 std::vector<Engine> make_engines(std::string_view names, const BackendOptions& options);
 
 struct DeviceName {

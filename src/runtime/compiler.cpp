@@ -10,17 +10,6 @@
 namespace rabbet {
 namespace {
 
-Side side_of(const Graph& graph, const Node& node, const Backend& backend) {
-  if (node.as<View>() || node.as<Reshape>() || node.as<Concat>() || node.as<Pad>()) {
-    const ValueId moved = node.outputs[0];
-    Map copy;
-    copy.program.results = {copy.program.input(0, graph.dtype(moved))};
-    return backend.supports(graph, {.anchor = {copy, {moved}, {moved}}}) ? Side::either
-                                                                         : Side::rejected;
-  }
-  return backend.supports(graph, {.anchor = node}) ? Side::accepted : Side::rejected;
-}
-
 // The weights and crossing values that are alive while the next piece of `segment` runs.
 int64_t held_bytes(const Segment& segment, Path before) {
   int64_t bytes = 0;
@@ -47,10 +36,8 @@ ForkMutex::Fork fork_rule(const std::vector<Engine>& engines) {
 
 }  // namespace
 
-Compiler::Compiler(const Options& options)
-    : engines_(
-          make_engines(options.backend, {options.threads, options.precision == Precision::f16})),
-      mutex_(fork_rule(engines_)) {
+Compiler::Compiler(const Options& options, std::span<const OperatorUse> operators)
+    : placer_(options, operators), mutex_(fork_rule(engines())) {
   if (options.threads < 0) {
     fail(Error::Kind::argument, "threads: expected 1 or more, found {}", options.threads);
   }
@@ -59,9 +46,7 @@ Compiler::Compiler(const Options& options)
     fail(Error::Kind::argument, "memory limit: expected 1 byte or more, found {}",
          options.memory_limit);
   }
-
-  engines_.push_back(std::move(make_engines("reference", {})[0]));
-  for (Engine& engine : engines_) {
+  for (Engine& engine : placer_.engines) {
     engine.planning.least_memory = least;
     if (!least && options.memory_limit != Options::kNoLimit) {
       engine.planning.memory_limit = options.memory_limit;
@@ -72,42 +57,20 @@ Compiler::Compiler(const Options& options)
 void Compiler::compile(Part part, Segment& segment, Path before) {
   if (part.outputs.empty()) return;
   const std::lock_guard lock(mutex_);
-  place(std::move(part), 0, segment, before);
-  if (engines_[0].planning.memory_limit == 0) return;
+  placer_.place(std::move(part), segment, [&](Part each, size_t engine, Segment& to) {
+    add_piece(std::move(each), engine, to, before);
+  });
+  if (engines()[0].planning.memory_limit == 0) return;
   std::vector<std::shared_ptr<const Segment>> path(before.begin(), before.end());
   path.emplace_back(std::shared_ptr<const Segment>(), &segment);
   const Summary all = summarize(path, *this);
-  check_limit(engines_[0].planning, all.weight_bytes + all.arena_bytes + all.scratch_bytes);
-}
-
-void Compiler::place(Part part, size_t engine, Segment& segment, Path before) {
-  const Backend& backend = *engines_[engine].backend;
-  part.graph = backend.prepare(std::move(part.graph));
-
-  // The last backend that was asked for may pass on only host code; the planner reports the rest.
-  const bool last = engine + 2 >= engines_.size();
-  std::vector<Side> sides;
-  for (const Node& node : part.graph.nodes) {
-    const bool stays = last && !node.as<HostCall>();
-    sides.push_back(stays ? Side::accepted : side_of(part.graph, node, backend));
-  }
-  if (std::find(sides.begin(), sides.end(), Side::rejected) == sides.end()) {
-    add_piece(std::move(part), engine, segment, before);
-    return;
-  }
-  for (auto& [side, each] : split(part, sides, segment)) {
-    if (side == Side::accepted) {
-      add_piece(std::move(each), engine, segment, before);
-    } else {
-      place(std::move(each), engine + 1, segment, before);
-    }
-  }
+  check_limit(engines()[0].planning, all.weight_bytes + all.arena_bytes + all.scratch_bytes);
 }
 
 void Compiler::add_piece(Part part, size_t engine, Segment& segment, Path before) {
-  Backend& backend = *engines_[engine].backend;
+  Backend& backend = *engines()[engine].backend;
   check_watch();
-  PlanOptions options = engines_[engine].planning;
+  PlanOptions options = engines()[engine].planning;
   if (options.memory_limit > 0) options.held_bytes = held_bytes(segment, before);
   auto plan = std::make_shared<const Plan>(make_plan(std::move(part.graph), backend, options));
   segment.pieces.push_back(

@@ -4,27 +4,25 @@
 #include <rabbet/rabbet.hpp>
 
 #include "base/fork_mutex.h"
-#include "runtime/backends.h"
-#include "runtime/cut.h"
+#include "runtime/placer.h"
 
 namespace rabbet {
 
 // Safe from many threads.
 class Compiler {
  public:
-  explicit Compiler(const Options& options);
+  // Pins name nodes among the `operators`.
+  explicit Compiler(const Options& options, std::span<const OperatorUse> operators = {});
 
   // Appends to `segment` the pieces that compute `part`. `before` are the segments that run first.
   void compile(Part part, Segment& segment, Path before);
 
-  // Those that were asked for, in order of preference, and last the one that runs host code.
-  const std::vector<Engine>& engines() const { return engines_; }
+  const std::vector<Engine>& engines() const { return placer_.engines; }
 
  private:
-  void place(Part part, size_t engine, Segment& segment, Path before);
   void add_piece(Part part, size_t engine, Segment& segment, Path before);
 
-  std::vector<Engine> engines_;
+  Placer placer_;
   ForkMutex mutex_;
 };
 

@@ -1,6 +1,7 @@
 #include "runtime/cut.h"
 
 #include <algorithm>
+#include <climits>
 #include <set>
 
 namespace rabbet {
@@ -40,6 +41,27 @@ std::vector<int> levels_from(const Graph& graph, std::span<const Side> sides, Si
     for (const ValueId id : node.outputs) levels[id] = level;
   }
   return levels;
+}
+
+// A move of nothing but inputs joins its first reader, rather than cross to another side and back.
+void defer_moves(const Graph& graph, std::span<const Side> sides, std::vector<int>& levels) {
+  std::vector<bool> loose(graph.nodes.size());
+  const auto is_given = [&](ValueId id) {
+    return !graph.producer(id) || loose[graph.values[id].producer];
+  };
+  for (size_t n = 0; n < loose.size(); ++n) {
+    const std::vector<ValueId>& inputs = graph.nodes[n].inputs;
+    loose[n] = sides[n] == Side::either && std::all_of(inputs.begin(), inputs.end(), is_given);
+  }
+  std::vector<int> first_read(levels.size(), INT_MAX);
+  for (size_t n = loose.size(); n-- > 0;) {
+    const Node& node = graph.nodes[n];
+    int& level = levels[node.outputs[0]];
+    if (level == kAnywhere) continue;
+    const int wanted = first_read[node.outputs[0]];
+    if (loose[n] && node.outputs.size() == 1 && wanted != INT_MAX) level = wanted;
+    for (const ValueId id : node.inputs) first_read[id] = std::min(first_read[id], level);
+  }
 }
 
 int last_of(const std::vector<int>& levels) {
@@ -90,8 +112,20 @@ std::vector<ValueId> worth_keeping(const Graph& graph, const Slots& known,
   return {kept.begin(), kept.end()};
 }
 
+std::vector<bool> varying_nodes(const Graph& graph) {
+  std::vector<bool> varying(graph.nodes.size());
+  const auto varies = [&](ValueId id) {
+    return graph.producer(id) ? varying[graph.values[id].producer] : !graph.constant(id);
+  };
+  for (size_t n = 0; n < varying.size(); ++n) {
+    const Node& node = graph.nodes[n];
+    varying[n] = node.as<HostCall>() || std::any_of(node.inputs.begin(), node.inputs.end(), varies);
+  }
+  return varying;
+}
+
 std::vector<std::pair<Side, Part>> split(const Part& whole, std::span<const Side> sides,
-                                         Segment& segment) {
+                                         Segment& segment, Side on_device) {
   const Graph& graph = whole.graph;
   std::array order{Side::accepted, Side::rejected};
   std::vector<int> levels = levels_from(graph, sides, order[0]);
@@ -99,32 +133,41 @@ std::vector<std::pair<Side, Part>> split(const Part& whole, std::span<const Side
     levels = std::move(other);
     std::swap(order[0], order[1]);
   }
+  defer_moves(graph, sides, levels);
 
   std::vector<std::vector<ValueId>> values(last_of(levels) + 1);
   std::vector<std::vector<Slot>> slots(values.size());
-  std::vector<bool> placed(graph.values.size());
   const auto place = [&](ValueId id, Slot slot) {
     values[std::max(levels[id], 0)].push_back(id);
     slots[std::max(levels[id], 0)].push_back(slot);
-    placed[id] = true;
+    return slot;
   };
-  for (size_t i = 0; i < graph.outputs.size(); ++i) place(graph.outputs[i], whole.outputs[i]);
+  Slots shared, resident;
+  for (size_t i = 0; i < graph.inputs.size(); ++i) shared.emplace(graph.inputs[i], whole.inputs[i]);
+  for (size_t i = 0; i < graph.outputs.size(); ++i) {
+    shared.emplace(graph.outputs[i], place(graph.outputs[i], whole.outputs[i]));
+  }
   for (const Node& node : graph.nodes) {
+    const int level = levels[node.outputs[0]];
     for (const ValueId id : node.inputs) {
-      const bool crosses = levels[id] != kAnywhere && levels[id] < levels[node.outputs[0]];
-      if (crosses && graph.producer(id) && !placed[id]) place(id, segment.add_slot(graph.type(id)));
+      if (!graph.producer(id) || levels[id] == kAnywhere || levels[id] >= level) continue;
+      const bool stays = (level - levels[id]) % 2 == 0 && order[level % 2] == on_device;
+      Slots& homes = stays ? resident : shared;
+      if (!homes.contains(id)) homes.emplace(id, place(id, segment.add_slot(graph.type(id))));
     }
   }
 
-  Slots known;
-  for (size_t i = 0; i < graph.inputs.size(); ++i) known.emplace(graph.inputs[i], whole.inputs[i]);
+  std::array<Slots, 2> known;  // To the parts of even and of odd levels.
+  for (const ValueId id : graph.inputs) known[0][id] = known[1][id] = shared[id];
   std::vector<std::pair<Side, Part>> parts;
   for (size_t level = 0; level < values.size(); ++level) {
     if (values[level].empty()) continue;
-    parts.emplace_back(order[level % 2], cut(graph, known, values[level]));
+    parts.emplace_back(order[level % 2], cut(graph, known[level % 2], values[level]));
     parts.back().second.outputs = slots[level];
-    for (size_t i = 0; i < values[level].size(); ++i) {
-      if (levels[values[level][i]] != kAnywhere) known.emplace(values[level][i], slots[level][i]);
+    for (const ValueId id : values[level]) {
+      if (levels[id] == kAnywhere) continue;
+      if (shared.contains(id)) known[0][id] = known[1][id] = shared[id];
+      if (resident.contains(id)) known[level % 2][id] = resident[id];
     }
   }
   return parts;

@@ -20,9 +20,13 @@ std::vector<ValueId> worth_keeping(const Graph& graph, const Slots& known,
 
 enum class Side : uint8_t { accepted, rejected, either };
 
+// Whether each node depends on more than constants.
+std::vector<bool> varying_nodes(const Graph& graph);
+
 // The fewest consecutive parts whose nodes are all on one side. Values that cross between them get
-// new slots of `segment`.
+// new slots of `segment`. On the side `on_device`, a value has a slot of its own for that side's
+// readers, so that it need not come back from the host.
 std::vector<std::pair<Side, Part>> split(const Part& whole, std::span<const Side> sides,
-                                         Segment& segment);
+                                         Segment& segment, Side on_device = Side::either);
 
 }  // namespace rabbet

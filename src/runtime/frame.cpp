@@ -3,8 +3,8 @@
 #include <chrono>
 #include <cstring>
 
+#include "backend/gpu/gpu.h"
 #include "backend/host_workspace.h"
-#include "base/error.h"
 #include "runtime/lowering.h"
 
 namespace rabbet {
@@ -73,8 +73,8 @@ void Frame::enter_again() {
 
 void Frame::run_pieces(const Segment& segment, std::span<const Tensor* const> results) {
   slots_.insert(slots_.end(), results.begin(), results.end());
-  for (const Type& type : std::span(segment.types).subspan(results.size())) {
-    slots_.push_back(&cell(static_cast<Slot>(slots_.size())).fit(type.dtype, type.shape));
+  for (size_t i = results.size(); i < segment.types.size(); ++i) {
+    slots_.push_back(&fit(segment, static_cast<Slot>(slots_.size())));
   }
   for (const Tensor& constant : segment.constants) slots_.push_back(&constant);
 
@@ -82,10 +82,11 @@ void Frame::run_pieces(const Segment& segment, std::span<const Tensor* const> re
     host_.poll();
     const Engine& engine = compiler_.engines()[piece.backend];
     arguments_.clear();
-    for (const auto* slots : {&piece.inputs, &piece.outputs}) {
-      for (const Slot slot : *slots) {
-        arguments_.push_back(engine.on_host ? &on_host(slot) : slots_[slot]);
-      }
+    for (const Slot slot : piece.inputs) {
+      arguments_.push_back(engine.on_host ? &on_host(slot) : slots_[slot]);
+    }
+    for (const Slot slot : piece.outputs) {
+      arguments_.push_back(engine.on_host ? &host_side(slot) : slots_[slot]);
     }
     auto& workspace = workspaces_[piece.backend];
     if (!workspace) workspace = engine.backend->workspace();
@@ -94,6 +95,9 @@ void Frame::run_pieces(const Segment& segment, std::span<const Tensor* const> re
     piece.executable->run(
         *workspace, {arguments.first(piece.inputs.size()), arguments.last(piece.outputs.size()),
                      host_, next_timers(piece.plan->steps.size())});
+    for (const Slot slot : piece.outputs) {
+      if (engine.on_host && slots_[slot]->device()) transfer(host_side(slot), *slots_[slot]);
+    }
   }
 }
 
@@ -111,11 +115,27 @@ void Frame::run_call(const Segment& segment) {
   }
 }
 
-const Tensor& Frame::on_host(Slot slot) const {
-  if (slots_[slot]->device()) {
-    fail(Error::Kind::argument, "a tensor lies on a device, but the host has to read or write it");
+const Tensor& Frame::fit(const Segment& segment, Slot slot) {
+  const Type& type = segment.types[slot - segment.first_slot];
+  const auto home = segment.resident.find(slot);
+  if (home == segment.resident.end()) return cell(slot).fit(type.dtype, type.shape);
+  Tensor& tensor = resident_[*home];
+  if (!tensor || tensor.dtype() != type.dtype || tensor.shape() != type.shape) {
+    tensor = {};
+    tensor = allocate_on_gpu(compiler_.engines()[home->second].planning.backend, type);
   }
-  return *slots_[slot];
+  return tensor;
+}
+
+const Tensor& Frame::host_side(Slot slot) {
+  const Tensor& tensor = *slots_[slot];
+  return tensor.device() ? stand_ins_[slot].fit(tensor.dtype(), tensor.shape()) : tensor;
+}
+
+const Tensor& Frame::on_host(Slot slot) {
+  const Tensor& host = host_side(slot);
+  if (slots_[slot]->device()) transfer(*slots_[slot], host);
+  return host;
 }
 
 Cell& Frame::cell(Slot slot) {

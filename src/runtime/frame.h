@@ -32,7 +32,10 @@ class Frame {
   void enter_again();
   void run_pieces(const Segment& segment, std::span<const Tensor* const> results);
   void run_call(const Segment& segment);
-  const Tensor& on_host(Slot slot) const;
+  const Tensor& fit(const Segment& segment, Slot slot);
+  // The slot's tensor, or if that lies on a device a stand-in, which `on_host` also fills.
+  const Tensor& host_side(Slot slot);
+  const Tensor& on_host(Slot slot);
   Cell& cell(Slot slot);
   std::span<double> next_timers(size_t count);
 
@@ -47,6 +50,8 @@ class Frame {
   Key key_;
   std::vector<const Tensor*> slots_, arguments_;
   std::deque<Cell> cells_;
+  std::unordered_map<Slot, Cell> stand_ins_;
+  std::map<std::pair<Slot, size_t>, Tensor> resident_;
 };
 
 }  // namespace rabbet

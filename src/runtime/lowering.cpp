@@ -30,7 +30,7 @@ Tensor Lowering::value_of(Value value) {
   Tensor& answer = answers_[value.id()];
   if (!answer) {
     // A copy, since plans may keep it as a constant.
-    const Tensor& found = *frame_.slots_[ask(Segment::End::need, {&value, 1}).operands[0]];
+    const Tensor& found = frame_.on_host(ask(Segment::End::need, {&value, 1}).operands[0]);
     answer = Tensor(found.dtype(), found.shape());
     std::copy_n(static_cast<const std::byte*>(found.data()), found.bytes(),
                 static_cast<std::byte*>(answer.data()));

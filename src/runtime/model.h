@@ -12,7 +12,8 @@ namespace rabbet {
 struct Model::Impl {
   // What all the signatures of one file have in common.
   struct Shared {
-    Shared(const Options& options, const Source& source) : compiler(options), state(source) {}
+    Shared(const Options& options, const Source& source)
+        : compiler(options, source.operators), state(source) {}
     Compiler compiler;
     ForkMutex turn{ForkMutex::Fork::passes};  // Guards `state`.
     State state;

@@ -43,10 +43,12 @@ Json describe(const OperatorUse& use) {
 Json describe(const Signature& signature) { return signature.key; }
 
 Json describe(const StepSummary& step) {
-  return Json::object({{"kind", step.kind},
-                       {"backend", step.backend},
-                       {"nodes", describe(step.nodes)},
-                       {"plain", step.plain}});
+  Json json = Json::object({{"kind", step.kind},
+                            {"backend", step.backend},
+                            {"nodes", describe(step.nodes)},
+                            {"plain", step.plain}});
+  if (!step.reason.empty()) json.add("reason", step.reason);
+  return json;
 }
 
 Json describe(const std::pair<std::string, Buffer>& placed) {

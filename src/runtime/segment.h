@@ -17,6 +17,7 @@ struct Piece {
   std::shared_ptr<const Plan> plan;
   std::unique_ptr<Executable> executable;
   std::vector<Slot> inputs, outputs;
+  std::string reason;  // Why it runs there, if there was a choice.
 };
 
 // For a first segment, the function and its input types; for any other, the segment before it and
@@ -41,7 +42,8 @@ struct Segment {
   Slot first_slot = 0;
   std::vector<Type> types;
   std::vector<Tensor> constants;
-  Slots kept;  // The values that later segments may read.
+  Slots kept;                                 // The values that later segments may read.
+  std::unordered_map<Slot, size_t> resident;  // Those that only one GPU touches, and its position.
 
   mutable std::atomic<int64_t> last_used = 0;
 

@@ -36,6 +36,7 @@ void add_work(StepSummary& summary, const Plan& plan, const Node& node) {
 StepSummary summarize(const Plan& plan, const Step& step, const std::string& backend, bool plain) {
   StepSummary summary{std::string(kind_of(step)), backend, names_of(step), plain};
   for (const Stage& stage : step.stages) {
+    if (stage.feeder) add_work(summary, plan, *stage.feeder);
     if (stage.prologue) add_work(summary, plan, *stage.prologue);
     add_work(summary, plan, stage.anchor);
     if (stage.epilogue) add_work(summary, plan, *stage.epilogue);
@@ -51,13 +52,17 @@ Summary summarize(Path path, const Compiler& compiler) {
   std::vector<int64_t> arenas(compiler.engines().size());
   std::vector<int64_t> scratches(arenas.size());
   std::set<std::shared_ptr<const Weight>> weights;
-  std::vector<Buffer> crossing;
+  std::vector<std::pair<std::string, Buffer>> crossing;
   const auto now = [&] { return static_cast<int64_t>(summary.steps.size()); };
 
   for (const auto& segment : path) {
     const size_t results = segment->end == Segment::End::results ? segment->operands.size() : 0;
-    for (const Type& type : std::span(segment->types).subspan(results)) {
-      crossing.push_back({.size = round_up(type.bytes(), kAlignment), .first = now()});
+    for (size_t i = results; i < segment->types.size(); ++i) {
+      const auto home = segment->resident.find(segment->first_slot + static_cast<Slot>(i));
+      crossing.emplace_back(
+          home == segment->resident.end() ? "host"
+                                          : compiler.engines()[home->second].backend->name(),
+          Buffer{.size = round_up(segment->types[i].bytes(), kAlignment), .first = now()});
     }
     for (const Piece& piece : segment->pieces) {
       const Plan& plan = *piece.plan;
@@ -75,18 +80,20 @@ Summary summarize(Path path, const Compiler& compiler) {
       for (size_t i = 0; i < plan.steps.size(); ++i) {
         const bool plain = i < description.plain.size() && description.plain[i];
         summary.steps.push_back(summarize(plan, plan.steps[i], backend, plain));
+        summary.steps.back().reason = piece.reason;
       }
     }
     if (segment->end == Segment::End::call) {
       summary.steps.push_back({"host", "reference", segment->names, true});
+      summary.steps.back().reason = kHostCode;
     }
   }
 
   for (const auto& weight : weights) summary.weight_bytes += weight->bytes;
   for (const int64_t bytes : arenas) summary.arena_bytes += bytes;
   for (const int64_t bytes : scratches) summary.scratch_bytes += bytes;
-  for (const Buffer& buffer : crossing) {
-    summary.buffers.emplace_back("host",
+  for (const auto& [backend, buffer] : crossing) {
+    summary.buffers.emplace_back(backend,
                                  Buffer{buffer.size, buffer.first, now() - 1, summary.arena_bytes});
     summary.arena_bytes += buffer.size;
     summary.unshared_bytes += buffer.size;

@@ -10,6 +10,7 @@ struct StepSummary {
   Names nodes;
   bool plain = false;
   int64_t flops = 0, bytes = 0;
+  std::string reason;
 };
 
 struct Summary {

@@ -13,6 +13,7 @@ import pytest
 from helpers import ROOT
 
 SLOW_SHARE = 0.1
+CUDA = ["cuda"] if Path("/dev/nvidiactl").exists() else []
 
 
 def pytest_addoption(parser):
@@ -74,7 +75,7 @@ def hub():
     return download
 
 
-@pytest.fixture(scope="session", params=["reference", "cpu", "opencl"])
+@pytest.fixture(scope="session", params=["reference", "cpu", "opencl", *CUDA])
 def backend(request):
     return request.param
 

@@ -1,60 +1,53 @@
-// Stands in for CUDA's driver: one device of compute capability 9.0, which runs nothing.
-// The function that IDLE_CUDA_FAILS names fails.
+// Stands in for CUDA's driver: one device of compute capability 9.0, which holds and copies memory
+// but runs nothing. With -DCOMPILER it stands in for NVRTC too.
 #include <stdlib.h>
 #include <string.h>
 
-static int status(const char* function) {
-  const char* failing = getenv("IDLE_CUDA_FAILS");
-  return failing && strcmp(failing, function) == 0 ? 999 : 0;
-}
-
 #define IDLE(name) \
-  int cu##name(void) { return status(__func__); }
-#define GIVES(name, number)   \
-  int cu##name(int* result) { \
-    *result = number;         \
-    return status(__func__);  \
-  }
-#define ALLOCATES(name)                       \
-  int cu##name(void** result, size_t bytes) { \
-    *result = calloc(bytes, 1);               \
-    return status(__func__);                  \
-  }
+  int name(void) { return 0; }
+#define GIVES(name, type, number) \
+  int name(type* result) { return *result = (type)(number), 0; }
+#define MAKES(name) GIVES(name, size_t, 1)
+#define ALLOCATES(name) \
+  int name(void** result, size_t bytes) { return !(*result = calloc(bytes, 1)); }
+#define FREES(name) \
+  int name(void* memory) { return free(memory), 0; }
 
-GIVES(DeviceGetCount, 1)
-GIVES(FuncGetAttribute, 1024)
-ALLOCATES(MemAlloc_v2)
-ALLOCATES(MemAllocHost_v2)
-IDLE(Init)
-IDLE(GetErrorString)
-IDLE(DeviceGet)
-IDLE(DeviceGetName)
-IDLE(DevicePrimaryCtxRetain)
-IDLE(CtxPushCurrent_v2)
-IDLE(CtxPopCurrent_v2)
-IDLE(MemFree_v2)
-IDLE(MemFreeHost)
-IDLE(MemcpyAsync)
-IDLE(ModuleLoadData)
-IDLE(ModuleUnload)
-IDLE(ModuleGetFunction)
-IDLE(FuncSetAttribute)
-IDLE(StreamCreate)
-IDLE(StreamSynchronize)
-IDLE(StreamDestroy_v2)
-IDLE(LaunchKernel)
-IDLE(EventCreate)
-IDLE(EventRecord)
-IDLE(EventElapsedTime)
-IDLE(EventDestroy_v2)
-IDLE(GraphCreate)
-IDLE(GraphAddKernelNode_v2)
-IDLE(GraphAddDependencies_v2)
-IDLE(GraphInstantiateWithFlags)
-IDLE(GraphExecKernelNodeSetParams_v2)
-IDLE(GraphLaunch)
-IDLE(GraphExecDestroy)
-IDLE(GraphDestroy)
+GIVES(cuDeviceGetCount, int, 1)
+GIVES(cuFuncGetAttribute, int, 1024)
+ALLOCATES(cuMemAlloc_v2)
+ALLOCATES(cuMemAllocHost_v2)
+FREES(cuMemFree_v2)
+FREES(cuMemFreeHost)
+MAKES(cuDevicePrimaryCtxRetain)
+MAKES(cuEventCreate)
+MAKES(cuGraphCreate)
+MAKES(cuGraphInstantiateWithFlags)
+MAKES(cuModuleLoadData)
+MAKES(cuStreamCreate)
+IDLE(cuInit)
+IDLE(cuGetErrorString)
+IDLE(cuDeviceGet)
+IDLE(cuDeviceGetName)
+IDLE(cuCtxPushCurrent_v2)
+IDLE(cuCtxPopCurrent_v2)
+IDLE(cuModuleUnload)
+IDLE(cuModuleGetFunction)
+IDLE(cuFuncSetAttribute)
+IDLE(cuStreamSynchronize)
+IDLE(cuStreamDestroy_v2)
+IDLE(cuLaunchKernel)
+IDLE(cuEventRecord)
+IDLE(cuEventElapsedTime)
+IDLE(cuEventDestroy_v2)
+IDLE(cuGraphAddKernelNode_v2)
+IDLE(cuGraphAddDependencies_v2)
+IDLE(cuGraphExecKernelNodeSetParams_v2)
+IDLE(cuGraphLaunch)
+IDLE(cuGraphExecDestroy)
+IDLE(cuGraphDestroy)
+
+int cuMemcpyAsync(void* to, const void* from, size_t bytes) { return memcpy(to, from, bytes), 0; }
 
 int cuDeviceGetAttribute(int* result, int attribute) {
   enum { kUnits = 16, kMajor = 75, kSharedBytes = 97 };
@@ -67,3 +60,14 @@ int cuDeviceGetAttribute(int* result, int attribute) {
 
 // NVRTC asks for the driver's private tables, and does without them.
 int cuGetExportTable(void) { return 1; }
+
+#ifdef COMPILER
+MAKES(nvrtcCreateProgram)
+IDLE(nvrtcVersion)
+IDLE(nvrtcCompileProgram)
+IDLE(nvrtcGetProgramLogSize)
+IDLE(nvrtcGetProgramLog)
+IDLE(nvrtcGetCUBINSize)
+IDLE(nvrtcGetCUBIN)
+IDLE(nvrtcDestroyProgram)
+#endif

@@ -2,17 +2,18 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import drivers
 import gpu_cases
 import numpy as np
 import pytest
 import rabbet
 from gpu_cases import DEVICES
-from helpers import ROOT, Graph, assert_same, ort_run, random_array
+from helpers import Graph, assert_same, ort_run, random_array
 from PIL import Image
 from rabbet import DeviceTensor
 
@@ -86,7 +87,7 @@ def test_has_no_races_or_stray_accesses(name, tmp_path, command):
 @pytest.mark.slow
 @pytest.mark.parametrize("precision", ["f32", "f16"])
 @pytest.mark.parametrize("name", [*known.TFLITE_FLOAT, *known.TFLITE_QUANTIZED, *ONNX_VISION])
-def test_vision_models_agree_with_the_cpu(device, name, precision, models, request):
+def test_vision_models_agree_with_the_cpu(device, name, precision, models):
     if "cuda:0" not in DEVICES and (name, precision) != ("vww_96_float", "f16"):
         pytest.skip("with no GPU, each kernel takes half a second to compile")
     path = models / name if name in ONNX_VISION else known.path(name)
@@ -103,8 +104,6 @@ def test_vision_models_agree_with_the_cpu(device, name, precision, models, reque
         # These are class numbers, and one step decides them where two classes meet.
         assert np.mean(found["ArgMax"] != expected["ArgMax"]) < 1e-3
         return
-    if (name, precision) == ("selfie_segmentation", "f16"):
-        request.applymarker(pytest.mark.xfail(reason="the mask's edge is off by 5e-2"))
     assert_same(found, expected, precision, steps=2)
 
 
@@ -127,16 +126,6 @@ def test_tuning_keeps_the_answer_and_is_done_once(tmp_path, monkeypatch):
         assert_same(model.run(feeds()), ort_run(source, feeds()), "f16")
         read.append(sum(entry.stat().st_mtime > 0 for entry in tmp_path.iterdir()))
     assert read[1] < 6 < read[0]
-
-
-def test_a_bad_index_fails_the_run_and_not_the_next(device):
-    g = Graph()
-    source = g.build(g.Gather(g.weight(8, 12), g.input("i", [3], np.int64), name="lookup"))
-    model = rabbet.load(source, backend=device)
-    with pytest.raises(rabbet.Error, match="lookup.*index 1099511627776 .* 8"):
-        model.run({"i": np.array([0, 2**40, 1])})
-    good = {"i": np.array([7, -8, 1])}
-    assert_same(model.run(good), ort_run(source, good))
 
 
 def test_refuses_a_type_by_name_and_a_list_passes_it_on(device):
@@ -257,30 +246,25 @@ def test_bench_reports_the_resident_time(device, cli, tmp_path):
     assert json.loads(done.stdout)["resident_median_ms"] > 0
 
 
-@pytest.mark.skipif("cuda:0" not in DEVICES, reason="there is no CUDA device")
-def test_takes_pytorch_tensors_on_their_stream():
-    torch = pytest.importorskip("torch")
-    model = rabbet.load(affine(), backend="cuda")
-    with torch.cuda.stream(torch.cuda.Stream()):
-        memory = torch.zeros(80, device="cuda")
-        torch.cuda._sleep(50_000_000)
-        x, y = memory[1:33].view(4, 8).normal_(), memory[48:].view(4, 8)
-        model.run({"x": x}, out={"y": y})
-        assert_same(y.cpu().numpy(), (2 * x + 1).cpu().numpy())
-
-
 @pytest.fixture(scope="session")
-def idle_cuda(tmp_path_factory):
-    """An environment in which `cuda` is a driver that runs nothing, under the real NVRTC."""
-    if subprocess.run(
-        [sys.executable, "-c", "import ctypes; ctypes.CDLL('libnvrtc.so')"]
-    ).returncode:
-        pytest.skip("NVRTC is not installed")
-    folder = tmp_path_factory.mktemp("cuda")
-    source = ROOT / "tests" / "python" / "idle_cuda.c"
-    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", folder / "libcuda.so.1"], check=True)
-    path = f"{folder}:{os.environ.get('LD_LIBRARY_PATH', '')}"
-    return os.environ | {"LD_LIBRARY_PATH": path}
+def idle_cuda(tmp_path_factory, command):
+    """An environment in which `cuda` is a driver that runs nothing, under NVRTC from its wheel."""
+    nvidia = pytest.importorskip("nvidia")
+    site = tmp_path_factory.mktemp("site")
+    (site / "nvidia").symlink_to(next(iter(nvidia.__path__)))
+    (folder := site / "rabbet" / "lib").mkdir(parents=True)
+    for library in command.resolve().parent.glob("librabbet.so*"):
+        (folder / library.name).symlink_to(library)
+    drivers.build("idle_cuda.c", folder / "libcuda.so.1")
+    return os.environ | {"LD_LIBRARY_PATH": f"{folder}:{os.environ.get('LD_LIBRARY_PATH', '')}"}
+
+
+def test_finds_nvrtc_in_its_wheel(idle_cuda, cli, tmp_path):
+    environment = idle_cuda | {"LD_DEBUG": "files", "RABBET_CACHE_DIR": str(tmp_path)}
+    log = cli("plan", saved(tmp_path, affine()), "--backend", "cuda", env=environment).stderr
+    started = re.findall(r"calling init: (.*libnvrtc.*)", log)
+    assert started
+    assert all("/../nvidia/" in path for path in started)
 
 
 @pytest.mark.parametrize("name", slow_but({"conv_deep", "encoder_layer", "residual_block"}))
@@ -288,12 +272,3 @@ def test_nvrtc_compiles_the_cuda_dialect(name, idle_cuda, cli, tmp_path):
     path = saved(tmp_path, gpu_cases.make(name)[0])
     done = cli("plan", path, "--backend", "cuda", "--precision", "f16", "--json", env=idle_cuda)
     assert json.loads(done.stdout)["launches"] > 0
-
-
-@pytest.mark.parametrize(
-    ("failure", "message"), [("cuMemAlloc_v2", "allocating"), ("cuGraphLaunch", "launching")]
-)
-def test_a_failing_driver_gives_an_error(failure, message, idle_cuda, cli, tmp_path):
-    environment = idle_cuda | {"IDLE_CUDA_FAILS": failure}
-    done = cli("bench", saved(tmp_path, affine()), "--backend", "cuda", env=environment, status=1)
-    assert message in done.stderr

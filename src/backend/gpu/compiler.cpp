@@ -21,6 +21,17 @@ void in_parallel(int64_t count, int threads, const Work& work) {
   ThreadPool::Lease(pool).run(count, threads, [&](int64_t task, int) { work(task); });
 }
 
+// Null if there is none, or if the driver refuses it, as one that has changed may.
+std::shared_ptr<const Kernel> load_cached(Device& device, const KernelCode& code,
+                                          const std::string& key) {
+  const std::optional<std::string> binary = read_cache(key);
+  try {
+    return binary ? device.load(code, *binary) : nullptr;
+  } catch (const Error&) {
+    return nullptr;
+  }
+}
+
 }  // namespace
 
 Compiler::Compiler(Device& device, const BackendOptions& options)
@@ -73,12 +84,12 @@ bool Compiler::build(std::span<CompiledStep> steps) {
   in_parallel(std::ssize(missing), threads_, [&](size_t i) {
     const KernelCode& code = missing[i]->written.code;
     const std::string key = device_.toolchain() + '\n' + code.source;
-    std::optional<std::string> binary = read_cache(key);
-    if (!binary) {
-      write_cache(key, binary.emplace(device_.compile(code)));
-      cache_grew = true;
-    }
-    missing[i]->kernel = device_.load(code, *binary);
+    missing[i]->kernel = load_cached(device_, code, key);
+    if (missing[i]->kernel) return;
+    const std::string binary = device_.compile(code);
+    missing[i]->kernel = device_.load(code, binary);
+    write_cache(key, binary);
+    cache_grew = true;
   });
   if (cache_grew) trim_cache();
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <mutex>
 #include <optional>
 
 #include "backend/gpu/writer/dialect.h"
@@ -20,6 +21,7 @@ class DeviceMemory {
   // Null if the host cannot reach this memory.
   virtual void* map() = 0;
   virtual void unmap(void* host) = 0;
+  void expect_unmapped() const;
 
   gpu::Device& device;
   const size_t bytes;
@@ -110,6 +112,9 @@ class Device {
   std::string name;  // "opencl:0"
   const Dialect* dialect = nullptr;
   Limits limits;
+  // For copies outside a run; made when first wanted.
+  std::unique_ptr<Queue> spare_queue;
+  std::mutex spare_mutex;
 };
 
 // A kind of driver.

@@ -46,6 +46,19 @@ std::vector<std::pair<std::string, std::string>> gpu_devices() {
   return devices;
 }
 
+std::string best_gpu() {
+  for (const std::string_view name : {"cuda", "opencl"}) {
+    try {
+      gpu::Device& device = gpu::open_device(name);
+      device.toolchain();
+      if (!device.limits.cpu) return device.name;
+    } catch (const Error&) {
+      continue;
+    }
+  }
+  return {};
+}
+
 gpu::Device& gpu::open_device(std::string_view name) {
   const Driver* driver = driver_of(name);
   const int index = driver ? index_of(name.substr(driver->name.size())) : -1;

@@ -45,9 +45,7 @@ struct GpuWorkspace final : Workspace {
       fail(Error::Kind::argument, "a tensor lies on {}, but the model runs on {}",
            memory->device.name, device.name);
     }
-    if (memory && memory->mapped) {
-      fail(Error::Kind::argument, "a tensor is still mapped: unmap it before the run");
-    }
+    if (memory) memory->expect_unmapped();
     if (memory && memory->aligned) return *memory;
     if (stand_ins.size() <= position) stand_ins.resize(position + 1);
     return at_least(stand_ins[position], tensor.bytes());
@@ -58,6 +56,7 @@ struct GpuWorkspace final : Workspace {
     void* const host = status->map();
     const Status found = std::exchange(*static_cast<Status*>(host), {});
     status->unmap(host);
+    status_is_clear = true;
     return found;
   }
 
@@ -67,6 +66,7 @@ struct GpuWorkspace final : Workspace {
   std::vector<std::shared_ptr<DeviceMemory>> stand_ins;
   std::vector<Recorded> recorded;
   Buffers buffers;
+  bool status_is_clear = false;
 };
 
 class GpuExecutable final : public Executable {
@@ -119,9 +119,10 @@ class GpuExecutable final : public Executable {
 
  private:
   void find_buffers(GpuWorkspace& space, const Call& call) const {
-    if (checks_indices_ && !space.status) {
-      space.status = device_.allocate(sizeof(Status), true);
-      space.take_status();
+    if (checks_indices_) {
+      if (!space.status) space.status = device_.allocate(sizeof(Status), true);
+      if (!space.status_is_clear) space.take_status();
+      space.status_is_clear = false;
     }
     Buffers& buffers = space.buffers;
     buffers.arena = &space.at_least(space.arena, plan_->arena_bytes);

@@ -6,7 +6,7 @@
 #include <rabbet/device.hpp>
 
 #include "backend/gpu/cuda/queue.h"
-#include "ir/primitives.h"
+#include "backend/gpu/gpu.h"
 
 namespace rabbet {
 namespace {
@@ -18,11 +18,16 @@ void expect_on_host(const Tensor& tensor) {
   }
 }
 
-void copy_to_device(const DeviceMemory& memory, const Tensor& host) {
-  if (host.size() == 0) return;
-  const std::unique_ptr<gpu::Queue> queue = memory.device.queue();
-  queue->upload(memory, host.data(), host.bytes());
-  queue->finish();
+// One of the two lies on a device.
+void copy(const Tensor& from, const Tensor& to) {
+  if (from.size() == 0) return;
+  gpu::Device& device = (from.device() ? from : to).device()->device;
+  const std::lock_guard lock(device.spare_mutex);
+  if (!device.spare_queue) device.spare_queue = device.queue();
+  gpu::Queue& queue = *device.spare_queue;
+  from.device() ? queue.download(to.data(), *from.device(), from.bytes())
+                : queue.upload(*to.device(), from.data(), from.bytes());
+  queue.finish();
 }
 
 struct Import {
@@ -56,11 +61,28 @@ std::shared_ptr<DeviceMemory> import_once(gpu::Device& device, const Tensor& hos
 
 }  // namespace
 
+Tensor allocate_on_gpu(std::string_view name, const Type& type) {
+  return {type.dtype, type.shape, gpu::open_device(name).allocate(type.bytes())};
+}
+
+void transfer(const Tensor& from, const Tensor& to) {
+  const DeviceMemory& memory = from.device() ? *from.device() : *to.device();
+  memory.expect_unmapped();
+  copy(from, to);
+}
+
 Tensor upload(std::string_view device, const Tensor& host) {
   expect_on_host(host);
-  Tensor tensor(host.dtype(), host.shape(), gpu::open_device(device).allocate(host.bytes()));
-  copy_to_device(*tensor.device(), host);
+  Tensor tensor = allocate_on_gpu(device, {host.dtype(), host.shape()});
+  copy(host, tensor);
   return tensor;
+}
+
+Tensor download(const Tensor& tensor) {
+  if (!tensor.device()) return tensor;
+  Tensor host(tensor.dtype(), tensor.shape());
+  transfer(tensor, host);
+  return host;
 }
 
 Tensor allocate_shared(std::string_view device, DType dtype, Shape shape) {
@@ -88,6 +110,17 @@ Tensor import_cuda(std::string_view name, DType dtype, Shape shape, void* addres
   return {dtype, std::move(shape), std::move(memory)};
 }
 
+Location locate(const Tensor& tensor) {
+  const DeviceMemory* const memory = tensor.device();
+  if (!memory) return {"cpu", tensor.data()};
+  const auto* const cuda = dynamic_cast<const gpu::cuda::Memory*>(memory);
+  return {memory->device.name, cuda ? cuda->address : nullptr};
+}
+
+void DeviceMemory::expect_unmapped() const {
+  if (mapped) fail(Error::Kind::argument, "a tensor is still mapped: unmap it first");
+}
+
 // Memory that the host cannot reach is copied out, and back at the end.
 Mapping::Mapping(Tensor tensor) : tensor_(std::move(tensor)), host_(tensor_) {
   DeviceMemory* const memory = tensor_.device();
@@ -101,10 +134,7 @@ Mapping::Mapping(Tensor tensor) : tensor_(std::move(tensor)), host_(tensor_) {
     host_ = copied_ ? Tensor(tensor_.dtype(), tensor_.shape())
                     : Tensor(tensor_.dtype(), tensor_.shape(), elements,
                              std::make_shared<Tensor>(tensor_));
-    if (!copied_ || host_.size() == 0) return;
-    const std::unique_ptr<gpu::Queue> queue = memory->device.queue();
-    queue->download(host_.data(), *memory, host_.bytes());
-    queue->finish();
+    if (copied_) copy(tensor_, host_);
   } catch (...) {
     memory->mapped = false;
     throw;
@@ -115,7 +145,7 @@ void Mapping::unmap() {
   const Tensor tensor = std::exchange(tensor_, {}), host = std::exchange(host_, {});
   if (!tensor.device()) return;
   tensor.device()->mapped = false;
-  copied_ ? copy_to_device(*tensor.device(), host) : tensor.device()->unmap(host.data());
+  copied_ ? copy(host, tensor) : tensor.device()->unmap(host.data());
 }
 
 Mapping::~Mapping() {

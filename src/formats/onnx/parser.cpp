@@ -62,10 +62,12 @@ class Parser {
     return scope.body;
   }
 
-  std::vector<OperatorUse> uses() const {
+  std::vector<OperatorUse> take_uses() {
     std::vector<OperatorUse> uses;
-    uses.reserve(counts_.size());
-    for (const auto& [use, count] : counts_) uses.push_back({use.first, count, use.second});
+    uses.reserve(nodes_by_use_.size());
+    for (auto& [use, nodes] : nodes_by_use_) {
+      uses.push_back({use.first, std::ssize(nodes), use.second, std::move(nodes)});
+    }
     return uses;
   }
 
@@ -109,7 +111,7 @@ class Parser {
       if (error.kind() != Error::Kind::unsupported) throw;
       node.problem = error.what();
     }
-    ++counts_[{node.type, node.problem}];
+    nodes_by_use_[{node.type, node.problem}].push_back(node.name);
   }
 
   void resolve(SourceNode& node, Bytes overload, Scope& scope) {
@@ -225,8 +227,9 @@ class Parser {
 
   TensorReader tensors_;
   const SourceOptions& options_;
-  std::map<std::pair<std::string, Bytes>, Bytes> functions_;       // By type and overload.
-  std::map<std::pair<std::string, std::string>, int64_t> counts_;  // By type and problem.
+  std::map<std::pair<std::string, Bytes>, Bytes> functions_;  // By type and overload.
+  std::map<std::pair<std::string, std::string>, std::vector<std::string>>
+      nodes_by_use_;  // By type and problem.
   int64_t node_count_ = 0, expanded_bytes_ = 0;
 };
 
@@ -274,7 +277,7 @@ std::shared_ptr<const Body> parse_model(Source& source, const std::optional<std:
 
   Parser parser(message, TensorReader(source.files, path, options.copy_files), options);
   std::shared_ptr<const Body> body = parser.read_graph(main, Scope(setting, nullptr));
-  source.operators = parser.uses();
+  source.operators = parser.take_uses();
   Slot slot = 0;
   for (const Bytes input : repeated(main, graph::kInputs)) {
     auto& list = body->constants[slot++] ? source.defaults : source.inputs;

@@ -188,6 +188,7 @@ class Joined : public Source {
         continue;
       }
       same->count += use.count;
+      same->nodes.insert(same->nodes.end(), use.nodes.begin(), use.nodes.end());
       if (same->problem.empty()) same->problem = use.problem;
     }
   }

@@ -46,6 +46,7 @@ std::vector<OperatorUse> count_operators(const Model& model) {
     for (const NodeDef& node : graph.nodes) {
       OperatorUse& use = uses.try_emplace(node.type, OperatorUse{node.type}).first->second;
       ++use.count;
+      use.nodes.push_back(node.name);
       if (use.problem.empty()) use.problem = node.problem;
     }
   }

@@ -52,6 +52,12 @@ void set(Options& options, std::string_view key, std::string_view value) {
     options.timeout = number<double>(key, value);
   } else if (key == "extra_output") {
     options.extra_outputs.emplace_back(value);
+  } else if (key == "pin") {
+    const size_t equals = value.rfind('=');
+    if (equals == value.npos) {
+      fail(Error::Kind::argument, "pin: expected NODE=BACKEND, found '{}'", value);
+    }
+    options.pins[std::string(value.substr(0, equals))] = value.substr(equals + 1);
   } else {
     fail(Error::Kind::argument, "unknown option '{}'", key);
   }

@@ -15,7 +15,7 @@ import rabbet
 from rabbet.compat.onnxruntime import _providers
 from rabbet.compat.onnxruntime._errors import Fail, InvalidArgument, translated
 from rabbet.compat.onnxruntime._options import RunOptions, SessionOptions
-from rabbet.compat.onnxruntime._values import IOBinding, OrtValue, type_text
+from rabbet.compat.onnxruntime._values import IOBinding, OrtValue, type_text, unwrapped
 
 Names = Sequence[str] | None
 
@@ -99,7 +99,7 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> list[NDArray[Any]]:
         """The outputs of those names, or all of them for None."""
-        return self._run_into(None, output_names, input_feed, run_options)
+        return self._run_into(None, output_names, unwrapped(input_feed), run_options)
 
     def run_with_ort_values(
         self,
@@ -137,10 +137,8 @@ class InferenceSession:
     ) -> None:
         if not iobinding._targets:
             raise InvalidArgument("expected at least one bound output, found none")
-        out = {name: array for name, array in iobinding._targets.items() if array is not None}
-        iobinding._results = self._run_into(
-            out, list(iobinding._targets), iobinding._inputs, run_options
-        )
+        names = list(iobinding._targets)
+        iobinding._run(lambda out: self._run_into(out, names, iobinding._inputs, run_options))
 
     def _run_into(
         self,

@@ -87,15 +87,12 @@ inline void check(int status, std::string_view doing) {
 // Makes a context current for a while, and leaves the thread's own as it was.
 class InContext {
  public:
-  explicit InContext(Handle context) : pushed_(cu().CtxPushCurrent(context) == 0) {}
+  explicit InContext(Handle context) { check(cu().CtxPushCurrent(context), "entering a context"); }
   InContext(const InContext&) = delete;
   ~InContext() {
     Handle popped = nullptr;
-    if (pushed_) cu().CtxPopCurrent(&popped);
+    cu().CtxPopCurrent(&popped);
   }
-
- private:
-  bool pushed_;
 };
 
 struct Release {
@@ -103,8 +100,9 @@ struct Release {
   int (*destroy)(Handle) = nullptr;
 
   void operator()(Handle handle) const {
-    const InContext current(context);
+    const bool pushed = cu().CtxPushCurrent(context) == 0;
     destroy(handle);
+    if (pushed) cu().CtxPopCurrent(&handle);
   }
 };
 using Owned = std::unique_ptr<void, Release>;

@@ -19,8 +19,6 @@ class CudaDevice final : public Device {
       check(cu().DeviceGetAttribute(&value, which, device), "reading a property");
       return value;
     };
-    // The primary context is the one that PyTorch and the like use too.
-    check(cu().DevicePrimaryCtxRetain(&context_, device), "opening the device");
     architecture_ = 10 * attribute(kMajor) + attribute(kMinor);
     dialect = &kCuda;
     limits = {.units = attribute(kUnits),
@@ -31,6 +29,8 @@ class CudaDevice final : public Device {
               .clusters = architecture_ >= 90,
               .dependent_launch = architecture_ >= 90,
               .warp_groups = architecture_ == 90};
+    // The primary context is the one that PyTorch and the like use too.
+    check(cu().DevicePrimaryCtxRetain(&context_, device), "opening the device");
   }
 
   std::string toolchain() override {

@@ -57,11 +57,15 @@ const Api& nvrtc() {
   return api;
 }
 
+void check(int status) {
+  if (status != 0) fail(Error::Kind::device, "NVRTC failed with error {}", status);
+}
+
 std::string fetch(void* program, int (*get_size)(void*, size_t*), int (*get)(void*, char*)) {
   size_t size = 0;
-  get_size(program, &size);
+  check(get_size(program, &size));
   std::string bytes(size, '\0');
-  get(program, bytes.data());
+  check(get(program, bytes.data()));
   return bytes;
 }
 
@@ -69,7 +73,7 @@ std::string fetch(void* program, int (*get_size)(void*, size_t*), int (*get)(voi
 
 std::string nvrtc_version() {
   int major = 0, minor = 0;
-  nvrtc().Version(&major, &minor);
+  check(nvrtc().Version(&major, &minor));
   return fmt::format("NVRTC {}.{}", major, minor);
 }
 
@@ -79,9 +83,9 @@ std::string compile_cubin(const KernelCode& code, int architecture) {
       fmt::format("--gpu-architecture=sm_{}{}", architecture, architecture == 90 ? "a" : "");
   const char* options[] = {target.c_str(), "--std=c++17", "--disable-warnings"};
   void* program = nullptr;
+  check(nvrtc().CreateProgram(&program, code.source.c_str(), "kernel.cu", 0, nullptr, nullptr));
   const std::unique_ptr<void*, int (*)(void**)> owner(&program, nvrtc().DestroyProgram);
-  if (nvrtc().CreateProgram(&program, code.source.c_str(), "kernel.cu", 0, nullptr, nullptr) != 0 ||
-      nvrtc().CompileProgram(program, std::size(options), options) != 0) {
+  if (nvrtc().CompileProgram(program, std::size(options), options) != 0) {
     fail(Error::Kind::device, "NVRTC cannot compile the kernel {}: {}", code.name,
          fetch(program, nvrtc().GetProgramLogSize, nvrtc().GetProgramLog).c_str());
   }

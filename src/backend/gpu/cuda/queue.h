@@ -11,16 +11,18 @@ class Memory final : public DeviceMemory {
  public:
   Memory(Device& device, size_t bytes, void* address, bool on_host,
          std::shared_ptr<const void> owner)
-      : DeviceMemory(device, bytes), host_(on_host ? address : nullptr), owner_(std::move(owner)) {
+      : DeviceMemory(device, bytes), address(address), on_host_(on_host), owner_(std::move(owner)) {
     identity = reinterpret_cast<Address>(address);
     aligned = identity % kVectorBytes == 0;
   }
 
-  void* map() override { return host_; }
+  void* map() override { return on_host_ ? address : nullptr; }
   void unmap(void*) override {}
 
+  void* const address;
+
  private:
-  void* host_;
+  bool on_host_;
   std::shared_ptr<const void> owner_;
 };
 

@@ -35,6 +35,7 @@ struct Api {
   RABBET_FIND(GetProgramBuildInfo);
   RABBET_FIND(GetProgramInfo);
   RABBET_FIND(ReleaseCommandQueue);
+  RABBET_FIND(ReleaseContext);
   RABBET_FIND(ReleaseEvent);
   RABBET_FIND(ReleaseKernel);
   RABBET_FIND(ReleaseMemObject);
@@ -59,6 +60,7 @@ inline void check(cl_int status, std::string_view doing) {
 
 struct Release {
   void operator()(cl_command_queue queue) const { cl().ReleaseCommandQueue(queue); }
+  void operator()(cl_context context) const { cl().ReleaseContext(context); }
   void operator()(cl_event event) const { cl().ReleaseEvent(event); }
   void operator()(cl_kernel kernel) const { cl().ReleaseKernel(kernel); }
   void operator()(cl_mem memory) const { cl().ReleaseMemObject(memory); }

@@ -44,7 +44,7 @@ class OpenClDevice final : public Device {
       : id_(id),
         context_(
             create("opening the device", cl().CreateContext, nullptr, 1, &id_, nullptr, nullptr)),
-        mapper_(command_queue(context_, id_)) {
+        mapper_(command_queue(context_.get(), id_)) {
     dialect = &kOpenCl;
     limits.units = property<cl_uint>(id, CL_DEVICE_MAX_COMPUTE_UNITS);
     limits.group_threads = static_cast<int64_t>(
@@ -68,8 +68,8 @@ class OpenClDevice final : public Device {
   std::string compile(const KernelCode& code) override {
     const std::lock_guard lock(building_);
     const char* source = code.source.c_str();
-    const Owned<cl_program> program(
-        create("reading a kernel", cl().CreateProgramWithSource, context_, 1, &source, nullptr));
+    const Owned<cl_program> program(create("reading a kernel", cl().CreateProgramWithSource,
+                                           context_.get(), 1, &source, nullptr));
     build(program.get(), code);
     size_t size = 0;
     check(cl().GetProgramInfo(program.get(), CL_PROGRAM_BINARY_SIZES, sizeof size, &size, nullptr),
@@ -87,8 +87,8 @@ class OpenClDevice final : public Device {
     const auto* bytes = reinterpret_cast<const unsigned char*>(binary.data());
     const size_t size = binary.size();
     auto loaded = std::make_shared<Program>();
-    loaded->program.reset(create("loading a kernel", cl().CreateProgramWithBinary, context_, 1,
-                                 &id_, &size, &bytes, nullptr));
+    loaded->program.reset(create("loading a kernel", cl().CreateProgramWithBinary, context_.get(),
+                                 1, &id_, &size, &bytes, nullptr));
     loaded->name = code.name;
     loaded->threads = code.threads;
     build(loaded->program.get(), code);
@@ -113,11 +113,11 @@ class OpenClDevice final : public Device {
     return buffer(CL_MEM_USE_HOST_PTR, bytes, bytes, host);
   }
 
-  std::unique_ptr<Queue> queue() override { return make_queue(context_, id_); }
+  std::unique_ptr<Queue> queue() override { return make_queue(context_.get(), id_); }
 
  private:
   std::shared_ptr<DeviceMemory> buffer(cl_mem_flags flags, size_t bytes, size_t room, void* host) {
-    cl_mem made = create("allocating a buffer", cl().CreateBuffer, context_,
+    cl_mem made = create("allocating a buffer", cl().CreateBuffer, context_.get(),
                          CL_MEM_READ_WRITE | flags, room, host);
     return std::make_shared<Memory>(*this, bytes, made, mapper_.get());
   }
@@ -133,7 +133,7 @@ class OpenClDevice final : public Device {
 
   std::mutex building_;  // Some compilers crash when two threads use them.
   cl_device_id id_;
-  cl_context context_;
+  Owned<cl_context> context_;
   Owned<cl_command_queue> mapper_;
   std::string options_ = "-cl-std=CL1.2 -w";
 };
@@ -147,7 +147,9 @@ std::vector<std::string> list() {
 }
 
 std::unique_ptr<Device> open(int index) {
-  return std::make_unique<OpenClDevice>(device_ids()[index]);
+  const std::vector<cl_device_id> ids = device_ids();
+  if (index >= std::ssize(ids)) fail(Error::Kind::device, "the device opencl:{} has gone", index);
+  return std::make_unique<OpenClDevice>(ids[index]);
 }
 
 }  // namespace

@@ -66,6 +66,8 @@ class KernelList final : public Recording {
   std::vector<double> time() override {
     queue_.finish();
     const auto timed = command_queue(queue_.context, queue_.device, CL_QUEUE_PROFILING_ENABLE);
+    // Also after a failure, no kernel may outlast the call.
+    const std::unique_ptr<_cl_command_queue, decltype(cl().Finish)> drain(timed.get(), cl().Finish);
     std::vector<Owned<cl_event>> events;
     for (const Entry& entry : entries_) {
       cl_event event = nullptr;

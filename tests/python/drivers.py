@@ -1,0 +1,62 @@
+"""Drivers that stand in for a GPU's, or in front of it. They need a process of their own."""
+
+import ctypes
+import multiprocessing
+import os
+import subprocess
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+HERE = Path(__file__).parent
+CUDA_LIBRARIES = ["libcuda.so.1", "libnvrtc.so.13"]
+
+
+def build(source, library, *flags):
+    subprocess.run(["cc", "-shared", "-fPIC", *flags, HERE / source, "-o", library], check=True)
+    return str(library)
+
+
+def under(kind, folder, function, *arguments):
+    """Calls `function(driver, *arguments)` in a new process with a Faulty driver and no cache.
+
+    The `kind` is "opencl", "cuda", or "idle cuda" for a device that compiles and runs nothing.
+    """
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        pool.submit(_install, kind, folder).result()
+        return pool.submit(_call, function, arguments).result()
+
+
+_installed = []
+
+
+def _install(kind, folder):
+    os.environ["RABBET_CACHE_DIR"] = str(folder / "cache")
+    for name in CUDA_LIBRARIES if kind == "idle cuda" else []:
+        ctypes.CDLL(build("idle_cuda.c", folder / name, "-DCOMPILER", f"-Wl,-soname,{name}"))
+    _installed.append(Faulty(kind.split()[-1], folder))
+
+
+def _call(function, arguments):
+    return function(*_installed, *arguments)
+
+
+class Faulty:
+    """faulty_driver.c in front of "opencl" or "cuda". Its variables are attributes."""
+
+    TYPES = {"failed": ctypes.c_char_p, "transfers": ctypes.c_long, "compilations": ctypes.c_long}
+
+    def __init__(self, kind, folder):
+        names = ["libOpenCL.so.1"] if kind == "opencl" else CUDA_LIBRARIES
+        wrapped = [ctypes.CDLL(name)._handle for name in names]
+        library = build("faulty_driver.c", folder / "faulty.so", f"-D{kind.upper()}")
+        vars(self)["library"] = ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
+        (ctypes.c_void_p * 2).in_dll(self.library, "libraries")[: len(wrapped)] = wrapped
+
+    def _variable(self, name):
+        return self.TYPES.get(name, ctypes.c_int).in_dll(self.library, name)
+
+    def __getattr__(self, name):
+        return self._variable(name).value
+
+    def __setattr__(self, name, value):
+        self._variable(name).value = value

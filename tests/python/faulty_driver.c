@@ -1,0 +1,129 @@
+// Stands in front of a driver, counts what is held of it, and fails one chosen call.
+// Built with -DOPENCL or -DCUDA, and loaded with RTLD_GLOBAL after the libraries that it wraps.
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <stdatomic.h>
+#include <stddef.h>
+#include <string.h>
+
+// Set by the test.
+void* libraries[2];
+atomic_int countdown;  // The call that takes this to zero fails;
+int failure;           // with this status;
+int lost;              // and, if this is set, so do all later ones until `failed` is cleared.
+int is_gpu;            // An OpenCL device says that it is one.
+// Read by the test.
+const char* _Atomic failed;
+atomic_int held;
+atomic_long transfers, compilations;
+
+// Every argument of every function is an integer or a pointer.
+#define WORDS long a, long b, long c, long d, long e, long f, long g, long h, long i, long j, long k
+#define PASSED a, b, c, d, e, f, g, h, i, j, k
+
+static long real(const char* name, WORDS) {
+  void* function = dlsym(libraries[0], name);
+  return ((long (*)(WORDS))(function ? function : dlsym(libraries[1], name)))(PASSED);
+}
+
+static int fails(const char* name) {
+  if (--countdown == 0) failed = name;
+  return failed == name && countdown == 0 || (lost && failed);
+}
+
+#define CALLS(name, then)                        \
+  int name(WORDS) {                              \
+    if (fails(#name)) return failure;            \
+    const int status = (int)real(#name, PASSED); \
+    if (status == 0) then;                       \
+    return status;                               \
+  }
+#define PLAIN(name) CALLS(name, {})
+#define CREATES(name) CALLS(name, ++held)
+#define RELEASES(name) \
+  int name(WORDS) { return --held, (int)real(#name, PASSED); }
+// After a wait that fails, nothing runs any more.
+#define WAITS(name)                              \
+  int name(WORDS) {                              \
+    const int status = (int)real(#name, PASSED); \
+    return fails(#name) ? failure : status;      \
+  }
+
+#ifdef OPENCL
+#define GIVES(name, status, count)                         \
+  long name(WORDS) {                                       \
+    if (fails(#name)) return *(int*)(status) = failure, 0; \
+    return held += (count), real(#name, PASSED);           \
+  }
+
+GIVES(clCreateBuffer, e, 1)
+GIVES(clCreateCommandQueue, d, 1)
+GIVES(clCreateContext, f, 1)
+GIVES(clCreateKernel, c, 1)
+GIVES(clCreateProgramWithBinary, g, 1)
+GIVES(clCreateProgramWithSource, e, (++compilations, 1))
+GIVES(clEnqueueMapBuffer, j, 0)
+CALLS(clEnqueueNDRangeKernel, held += i != 0)
+CALLS(clEnqueueReadBuffer, ++transfers)
+CALLS(clEnqueueWriteBuffer, ++transfers)
+CALLS(clGetDeviceInfo, if (is_gpu && (int)b == 0x1000) * (long*)d = 4)  // CL_DEVICE_TYPE
+PLAIN(clBuildProgram)
+PLAIN(clEnqueueCopyBuffer)
+PLAIN(clEnqueueUnmapMemObject)
+PLAIN(clGetDeviceIDs)
+PLAIN(clGetEventProfilingInfo)
+PLAIN(clGetKernelWorkGroupInfo)
+PLAIN(clGetPlatformIDs)
+PLAIN(clGetProgramBuildInfo)
+PLAIN(clGetProgramInfo)
+PLAIN(clSetKernelArg)
+RELEASES(clReleaseCommandQueue)
+RELEASES(clReleaseContext)
+RELEASES(clReleaseEvent)
+RELEASES(clReleaseKernel)
+RELEASES(clReleaseMemObject)
+RELEASES(clReleaseProgram)
+WAITS(clFinish)
+#endif
+
+#ifdef CUDA
+CALLS(cuMemcpyAsync, ++transfers)
+CALLS(nvrtcCompileProgram, ++compilations)
+CREATES(cuDevicePrimaryCtxRetain)
+CREATES(cuEventCreate)
+CREATES(cuGraphCreate)
+CREATES(cuGraphInstantiateWithFlags)
+CREATES(cuMemAllocHost_v2)
+CREATES(cuMemAlloc_v2)
+CREATES(cuModuleLoadData)
+CREATES(cuStreamCreate)
+CREATES(nvrtcCreateProgram)
+PLAIN(cuCtxPushCurrent_v2)
+PLAIN(cuDeviceGet)
+PLAIN(cuDeviceGetAttribute)
+PLAIN(cuDeviceGetCount)
+PLAIN(cuDeviceGetName)
+PLAIN(cuEventElapsedTime)
+PLAIN(cuEventRecord)
+PLAIN(cuFuncGetAttribute)
+PLAIN(cuFuncSetAttribute)
+PLAIN(cuGraphAddDependencies_v2)
+PLAIN(cuGraphAddKernelNode_v2)
+PLAIN(cuGraphExecKernelNodeSetParams_v2)
+PLAIN(cuGraphLaunch)
+PLAIN(cuInit)
+PLAIN(cuLaunchKernel)
+PLAIN(cuModuleGetFunction)
+PLAIN(nvrtcGetCUBIN)
+PLAIN(nvrtcGetCUBINSize)
+PLAIN(nvrtcVersion)
+RELEASES(cuEventDestroy_v2)
+RELEASES(cuGraphDestroy)
+RELEASES(cuGraphExecDestroy)
+RELEASES(cuMemFreeHost)
+RELEASES(cuMemFree_v2)
+RELEASES(cuModuleUnload)
+RELEASES(cuStreamDestroy_v2)
+RELEASES(nvrtcDestroyProgram)
+WAITS(cuStreamSynchronize)
+#endif

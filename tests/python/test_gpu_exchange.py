@@ -1,0 +1,95 @@
+"""CUDA tensors that cross to and from other libraries."""
+
+import ctypes
+
+import numpy as np
+import pytest
+import rabbet
+import rabbet.compat.onnxruntime as ort
+from drivers import under
+from gpu_cases import DEVICES
+from helpers import Graph, assert_same, random_array
+from rabbet import DeviceTensor
+
+needs_cuda = pytest.mark.skipif("cuda:0" not in DEVICES, reason="there is no CUDA device")
+
+
+def doubling():
+    g = Graph()
+    return g.build(g.Mul(g.input("x", ["rows", 8]), 2.0, outputs=["y"]))
+
+
+@needs_cuda
+def test_takes_pytorch_tensors_on_their_stream():
+    torch = pytest.importorskip("torch")
+    model = rabbet.load(doubling(), backend="cuda")
+    model.run({"x": random_array((4, 8))})
+    with torch.cuda.stream(torch.cuda.Stream()):
+        memory = torch.zeros(80, device="cuda")
+        torch.cuda._sleep(50_000_000)
+        x, y = memory[1:33].view(4, 8).normal_(), memory[48:].view(4, 8)
+        model.run({"x": x}, out={"y": y})
+        assert_same(y.cpu().numpy(), (2 * x).cpu().numpy())
+
+
+@needs_cuda
+def test_pytorch_takes_device_tensors_where_they_lie():
+    torch = pytest.importorskip("torch")
+    x = random_array((4, 8))
+    y = DeviceTensor.upload("cuda", x)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        view = torch.from_dlpack(y)
+        rabbet.load(doubling(), backend="cuda").run({"x": x}, out={"y": y})
+        assert view.is_cuda
+        assert view.data_ptr() == y._address
+        del y
+        assert_same(view.cpu().numpy(), 2 * x)
+
+
+def test_an_opencl_tensor_has_no_address_to_export():
+    with pytest.raises(BufferError, match="map"):
+        DeviceTensor.upload("opencl", np.zeros(3)).__dlpack__()
+
+
+def bind_on_cuda(providers):
+    session = ort.InferenceSession(doubling(), providers=providers)
+    binding = session.io_binding()
+    binding.bind_output("y", "cuda")
+    addresses = []
+    for seed, rows in enumerate([4, 4, 6]):
+        x = random_array((rows, 8), seed=seed)
+        value = ort.OrtValue.ortvalue_from_shape_and_type(x.shape, np.float32, "cuda", 0)
+        value.update_inplace(x)
+        binding.bind_input("x", "cuda", 0, np.float32, value.shape(), value.data_ptr())
+        session.run_with_iobinding(binding)
+        (y,) = binding.get_outputs()
+        assert (y.device_name(), y.__dlpack_device__()) == ("cuda", (2, 0))
+        assert_same(binding.copy_outputs_to_cpu()[0], 2 * x)
+        addresses.append(y.data_ptr())
+    assert addresses[0] == addresses[1] != addresses[2]
+
+    # A result goes round as the next input.
+    binding.bind_ortvalue_input("x", y)
+    session.run_with_iobinding(binding)
+    assert_same(binding.get_outputs()[0].numpy(), 4 * x)
+    shared = ort.OrtValue.from_dlpack(y)
+    assert shared.data_ptr() == y.data_ptr()
+    assert_same(session.run(None, {"x": shared})[0], 4 * x)
+    binding.bind_ortvalue_output("y", value)
+    session.run_with_iobinding(binding)
+    assert_same(value.numpy(), 4 * x)
+
+
+def bind_on_idle_cuda(driver):
+    bind_on_cuda(["CPUExecutionProvider"])
+    value = ort.OrtValue.ortvalue_from_numpy(np.array([7], np.int32), "cuda")
+    assert ctypes.c_int32.from_address(value.data_ptr()).value == 7
+
+
+def test_binds_cuda_memory_for_the_cpu(tmp_path):
+    under("idle cuda", tmp_path, bind_on_idle_cuda)
+
+
+@needs_cuda
+def test_binds_cuda_memory():
+    bind_on_cuda(["CUDAExecutionProvider"])
