@@ -30,12 +30,14 @@ std::shared_ptr<std::byte> own_mapping(void* address, size_t bytes) {
 
 }  // namespace
 
+// One plain allocation with room to align in: lowering makes thousands of tiny tensors.
+std::shared_ptr<std::byte> allocate_on_heap(size_t bytes) {
+  const auto block = std::make_shared_for_overwrite<std::byte[]>(bytes + kAlignment);
+  return {block, block.get() + -reinterpret_cast<uintptr_t>(block.get()) % kAlignment};
+}
+
 std::shared_ptr<std::byte> allocate(size_t bytes) {
-  if (bytes < kLargeBlock) {
-    // One plain allocation with room to align in: lowering makes thousands of tiny tensors.
-    const auto block = std::make_shared_for_overwrite<std::byte[]>(bytes + kAlignment);
-    return {block, block.get() + -reinterpret_cast<uintptr_t>(block.get()) % kAlignment};
-  }
+  if (bytes < kLargeBlock) return allocate_on_heap(bytes);
   void* address = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (address == MAP_FAILED)
     fail(Error::Kind::limit, "out of memory: cannot allocate {} bytes", bytes);

@@ -9,6 +9,8 @@ constexpr int64_t kAlignment = 64;
 
 // Aligned to kAlignment and not initialised. Large blocks go back to the system when freed.
 std::shared_ptr<std::byte> allocate(size_t bytes);
+// The same from the heap, at any size. It recycles what is freed; mapped pages cost a fault each.
+std::shared_ptr<std::byte> allocate_on_heap(size_t bytes);
 
 // The bytes of a model or of its weights.
 class File {

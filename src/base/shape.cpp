@@ -57,6 +57,13 @@ Dims dense_strides(const Dims& shape) {
   return strides;
 }
 
+Dims broadcast_strides(const Dims& shape, Dims strides) {
+  for (size_t i = 0; i < shape.size(); ++i) {
+    if (shape[i] == 1) strides[i] = 0;
+  }
+  return strides;
+}
+
 bool is_dense(const Dims& shape, const Dims& strides) {
   int64_t stride = 1;
   for (size_t i = shape.size(); i-- > 0;) {

@@ -24,7 +24,24 @@ inline int64_t count(const Dims& shape, size_t first, size_t last) {
   return count(std::span(shape).subspan(first, last - first));
 }
 
+// A dense tensor as [outer, extent, inner], around the axes from `first` to `last`.
+struct Around {
+  Around(const Dims& shape, size_t first, size_t last)
+      : outer(count(shape, 0, first)),
+        extent(count(shape, first, last + 1)),
+        inner(count(shape, last + 1, shape.size())) {}
+  Around(const Dims& shape, size_t axis) : Around(shape, axis, axis) {}
+  int64_t at(int64_t o, int64_t e, int64_t i) const { return (o * extent + e) * inner + i; }
+
+  int64_t outer, extent, inner;
+};
+
 Dims dense_strides(const Dims& shape);
+// The strides, or else dense ones, but 0 along axes of extent 1, so that those broadcast.
+Dims broadcast_strides(const Dims& shape, Dims strides);
+inline Dims broadcast_strides(const Dims& shape) {
+  return broadcast_strides(shape, dense_strides(shape));
+}
 // Axes of extent 1 may have any stride.
 bool is_dense(const Dims& shape, const Dims& strides);
 // Strides under which the same memory reads as `to`, if there are any.

@@ -28,6 +28,18 @@ View compose(const View& first, View second) {
   return second;
 }
 
+bool is_empty(const Type& type) {
+  return std::any_of(type.shape.begin(), type.shape.end(), [](int64_t n) { return n == 0; });
+}
+
+Constant zeros(const Type& type) {
+  return Constant::decoded(type, [type] {
+    Tensor tensor(type.dtype, type.shape);
+    std::fill_n(static_cast<std::byte*>(tensor.data()), tensor.bytes(), std::byte{0});
+    return tensor;
+  });
+}
+
 bool changes_nothing(const Op& op, std::span<const Value> operands, const Type& result) {
   if (operands.size() != 1 || operands[0].type() != result) return false;
   if (const auto* view = std::get_if<View>(&op)) {
@@ -39,68 +51,78 @@ bool changes_nothing(const Op& op, std::span<const Value> operands, const Type& 
 
 // A value that is known although not all operands are: sums over nothing, and pads around nothing.
 bool reads_nothing(const Op& op, std::span<const Value> operands) {
-  return !operands.empty() && operands[0].size() == 0 &&
+  return !operands.empty() && is_empty(operands[0].type()) &&
          (std::holds_alternative<MatMul>(op) || std::holds_alternative<Conv>(op) ||
           std::holds_alternative<ConvTranspose>(op));
 }
 
 }  // namespace
 
-Builder& Value::builder() const {
-  if (builder_ == nullptr) fail("a required operand is missing");
-  return *builder_;
-}
-const Type& Value::type() const { return builder().graph().type(id_); }
-const Constant& Value::constant() const { return builder().graph().constant(id_); }
-const Node* Value::producer() const { return builder().graph().producer(id_); }
+void Value::fail_as_absent() { fail("a required operand is missing"); }
 
-Value Builder::define(ValueInfo info) {
-  graph_.values.push_back(std::move(info));
+Value Builder::define(SharedType type, int32_t producer, Constant constant) {
+  graph_.values.push_back({std::move(type), producer, std::move(constant)});
   return {*this, static_cast<ValueId>(graph_.values.size() - 1)};
 }
 
 Value Builder::input(Type type) {
   count(type.shape);
-  const Value value = define({std::move(type)});
+  const Value value = define(share(std::move(type)));
   graph_.inputs.push_back(value.id());
   return value;
 }
 
 Value Builder::constant(Constant constant) {
-  const auto [entry, fresh] = constants_.try_emplace(constant.key());
-  if (!fresh && graph_.type(entry->second) == constant.type()) return {*this, entry->second};
-  const Value value = define({constant.type(), -1, std::move(constant)});
-  entry->second = value.id();
-  return value;
+  ValueId& id = constants_[constant.key()];
+  if (id == KeyTable::kNone || graph_.type(id) != constant.type()) {
+    SharedType type = constant.shared_type();
+    id = define(std::move(type), -1, std::move(constant)).id();
+  }
+  return {*this, id};
 }
 
-std::vector<Value> Builder::add(Op op, std::span<const Value> operands) {
-  check_watch();
-  std::vector<const Type*> operand_types(operands.size());
-  std::transform(operands.begin(), operands.end(), operand_types.begin(),
-                 [](Value v) { return &v.type(); });
-  std::vector<Type> types = infer(op, operand_types);
-  const bool pure = !std::holds_alternative<HostCall>(op);
-  std::vector<Value> results;
-  results.reserve(types.size());
+ValueList Builder::add(Op op, std::span<const Value> operands) {
+  SmallVector<const Type*> given;
+  for (const Value v : operands) given.push_back(&v.type());
+  Types types;
+  for (Type& type : infer(op, given)) {
+    count(type.shape);
+    const bool same = !given.empty() && type == *given[0];
+    types.push_back(same ? graph_.values[operands[0].id()].type : share(std::move(type)));
+  }
+  return add_typed(std::move(op), operands, std::move(types));
+}
 
+ValueList Builder::copy(const Graph& from, const Node& node, std::span<const Value> operands) {
+  for (size_t i = 0; i < operands.size(); ++i) {
+    const Type &now = operands[i].type(), &before = from.type(node.inputs[i]);
+    if (&now != &before && now != before) return add(node.op, operands);
+  }
+  Types types;
+  for (const ValueId id : node.outputs) types.push_back(from.values[id].type);
+  return add_typed(Op(node.op), operands, std::move(types));
+}
+
+void Builder::reserve_like(const Graph& graph) {
+  graph_.nodes.reserve(graph.nodes.size() + graph.nodes.size() / 4);
+  nodes_.reserve(graph.nodes.size());
+  constants_.reserve(graph.nodes.size());
+}
+
+ValueList Builder::add_typed(Op&& op, std::span<const Value> operands, Types&& types) {
+  check_watch();
   const bool empty =
-      std::all_of(types.begin(), types.end(), [](const Type& t) { return t.size() == 0; });
+      std::all_of(types.begin(), types.end(), [](const SharedType& t) { return is_empty(*t); });
   if (empty || reads_nothing(op, operands)) {
-    for (const Type& type : types) {
-      results.push_back(constant(Constant::decoded(type, [type] {
-        Tensor zeros(type.dtype, type.shape);
-        std::fill_n(static_cast<std::byte*>(zeros.data()), zeros.bytes(), std::byte{0});
-        return zeros;
-      })));
-    }
+    ValueList results;
+    for (const SharedType& type : types) results.push_back(constant(zeros(*type)));
     return results;
   }
-  if (pure && changes_nothing(op, operands, types[0])) return {operands[0]};
+  if (changes_nothing(op, operands, *types[0])) return {operands[0]};
   if (std::holds_alternative<Concat>(op)) {
-    std::vector<Value> parts;
+    ValueList parts;
     std::copy_if(operands.begin(), operands.end(), std::back_inserter(parts),
-                 [](Value v) { return v.size() > 0; });
+                 [](Value v) { return !is_empty(v.type()); });
     if (parts.size() < operands.size()) return add(std::move(op), parts);
   }
   if (const Node* producer = operands.size() == 1 ? operands[0].producer() : nullptr) {
@@ -113,40 +135,49 @@ std::vector<Value> Builder::add(Op op, std::span<const Value> operands) {
   }
 
   // An empty input has no data to wait for.
-  const auto known = [](Value v) { return v.constant() || v.size() == 0; };
-  if (pure && std::all_of(operands.begin(), operands.end(), known) &&
-      !(std::holds_alternative<Dequantize>(op) && types[0].size() > kMostDequantized)) {
-    std::vector<Constant> constants;
-    constants.reserve(operands.size());
-    for (const Value v : operands) {
-      constants.push_back(v.constant() ? v.constant() : Constant::of(Tensor(v.dtype(), v.shape())));
-    }
-    for (Constant& folded : Constant::fold(op, std::move(constants), types)) {
-      results.push_back(constant(std::move(folded)));
-    }
-    return results;
+  const auto known = [](Value v) { return v.constant() || is_empty(v.type()); };
+  if (!std::holds_alternative<HostCall>(op) &&
+      std::all_of(operands.begin(), operands.end(), known) &&
+      !(std::holds_alternative<Dequantize>(op) && types[0]->size() > kMostDequantized)) {
+    return fold(op, operands, types);
   }
+  return add_node(std::move(op), operands, std::move(types));
+}
 
-  Node node{std::move(op), {}, {}, names};
-  uint64_t key = hash(node.op);
-  node.inputs.reserve(operands.size());
+ValueList Builder::fold(const Op& op, std::span<const Value> operands, const Types& types) {
+  SmallVector<Constant> constants;
   for (const Value v : operands) {
-    node.inputs.push_back(v.id());
+    constants.push_back(v.constant() ? v.constant() : Constant::of(Tensor(v.dtype(), v.shape())));
+  }
+  ValueList results;
+  for (Constant& folded : Constant::fold(op, constants, types)) {
+    results.push_back(constant(std::move(folded)));
+  }
+  return results;
+}
+
+ValueList Builder::add_node(Op&& op, std::span<const Value> operands, Types&& types) {
+  ValueIds inputs;
+  uint64_t key = hash(op);
+  for (const Value v : operands) {
+    inputs.push_back(v.id());
     key = mix(key, v.id());
   }
+  ValueList results;
   const auto position = static_cast<int32_t>(graph_.nodes.size());
-  const int32_t twin = pure ? nodes_.try_emplace(key, position).first->second : position;
-  if (twin != position && graph_.nodes[twin].inputs == node.inputs) {
+  int32_t& twin = nodes_[key];
+  if (twin != KeyTable::kNone && graph_.nodes[twin].inputs == inputs &&
+      !std::holds_alternative<HostCall>(op)) {
     merge(graph_.nodes[twin].names, names);
-    for (const ValueId id : graph_.nodes[twin].outputs) results.emplace_back(*this, id);
+    for (const ValueId id : graph_.nodes[twin].outputs) results.push_back({*this, id});
     return results;
   }
-  for (Type& type : types) {
-    count(type.shape);
-    results.push_back(define({std::move(type), position}));
+  Node& node = graph_.nodes.emplace_back(Node{std::move(op), std::move(inputs), {}, names});
+  twin = position;
+  for (SharedType& type : types) {
+    results.push_back(define(std::move(type), position));
     node.outputs.push_back(results.back().id());
   }
-  graph_.nodes.push_back(std::move(node));
   return results;
 }
 
@@ -170,7 +201,7 @@ std::vector<Value> Builder::call(const HostFunction& function, std::span<const V
 
 // In place, since every pass ends here for each new shape. Dead values stay, with no producer.
 Graph Builder::finish(std::span<const Value> outputs) {
-  std::vector<bool> needed(graph_.values.size()), alive(graph_.nodes.size());
+  std::vector<uint8_t> needed(graph_.values.size()), alive(graph_.nodes.size());
   for (const Value v : outputs) {
     v.builder();
     graph_.outputs.push_back(v.id());

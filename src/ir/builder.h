@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "base/key_table.h"
 #include "ir/graph.h"
 
 namespace rabbet {
@@ -15,22 +16,30 @@ class Value {
   Value(Builder& builder, ValueId id) : builder_(&builder), id_(id) {}
 
   explicit operator bool() const { return builder_ != nullptr; }
-  Builder& builder() const;  // Fails if absent, and so do all that follow.
+  // Fails if absent, and so do all that follow.
+  Builder& builder() const {
+    if (builder_ == nullptr) fail_as_absent();
+    return *builder_;
+  }
   ValueId id() const { return id_; }
-  const Type& type() const;
+  inline const Type& type() const;
   DType dtype() const { return type().dtype; }
   const Shape& shape() const { return type().shape; }
   int64_t rank() const { return static_cast<int64_t>(shape().size()); }
   int64_t size() const { return type().size(); }
   // A negative axis counts from the end.
   int64_t dim(int64_t axis) const { return shape()[normal_axis(axis, rank())]; }
-  const Constant& constant() const;  // Empty unless it is one.
-  const Node* producer() const;      // Valid until the next node is added.
+  inline const Constant& constant() const;  // Empty unless it is one.
+  inline const Node* producer() const;      // Valid until the next node is added.
 
  private:
+  [[noreturn]] static void fail_as_absent();
+
   Builder* builder_ = nullptr;
   ValueId id_ = -1;
 };
+
+using ValueList = SmallVector<Value>;
 
 // Answers what lowering cannot know without running. Each question ends a segment.
 class Oracle {
@@ -51,7 +60,12 @@ class Builder {
 
   Value input(Type type);
   Value constant(Constant constant);
-  std::vector<Value> add(Op op, std::span<const Value> operands);
+  ValueList add(Op op, std::span<const Value> operands);
+  // Adds a node of another graph. If its operands have the types that they had, so have its
+  // results.
+  ValueList copy(const Graph& from, const Node& node, std::span<const Value> operands);
+  // Makes room for about as much as is in `graph`.
+  void reserve_like(const Graph& graph);
 
   // The elements of a value that decides a shape or a branch. Unless it is a constant this ends a
   // segment, and the elements become part of the key of every later plan.
@@ -71,12 +85,20 @@ class Builder {
   std::function<std::vector<Value>()> live;
 
  private:
-  Value define(ValueInfo info);
+  using Types = SmallVector<SharedType, 2>;
+
+  Value define(SharedType type, int32_t producer = -1, Constant constant = {});
+  ValueList add_typed(Op&& op, std::span<const Value> operands, Types&& types);
+  ValueList fold(const Op& op, std::span<const Value> operands, const Types& types);
+  ValueList add_node(Op&& op, std::span<const Value> operands, Types&& types);
 
   Oracle* oracle_;
   Graph graph_;
-  std::unordered_map<uint64_t, ValueId> constants_;
-  std::unordered_map<uint64_t, int32_t> nodes_;
+  KeyTable constants_, nodes_;
 };
+
+const Type& Value::type() const { return builder().graph().type(id_); }
+const Constant& Value::constant() const { return builder().graph().constant(id_); }
+const Node* Value::producer() const { return builder().graph().producer(id_); }
 
 }  // namespace rabbet

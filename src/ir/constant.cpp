@@ -18,8 +18,8 @@ uint64_t fresh_key() {
   return mix(1, ++counter);
 }
 
-std::vector<Tensor> compute(const Op& op, const std::vector<Constant>& operands) {
-  std::vector<Tensor> tensors;
+std::vector<Tensor> compute(const Op& op, std::span<const Constant> operands) {
+  SmallVector<Tensor> tensors;
   tensors.reserve(operands.size());
   for (const Constant& operand : operands) tensors.push_back(operand.load());
   return evaluate(op, tensors);
@@ -29,26 +29,31 @@ std::vector<Tensor> compute(const Op& op, const std::vector<Constant>& operands)
 
 // One of `tensor`, `decode` and `op` gives the elements.
 struct Constant::State {
-  Type type;
-  uint64_t key = 0;
+  State(SharedType type, uint64_t key) : type(std::move(type)), key(key) {}
+
+  SharedType type;
+  uint64_t key;
   Tensor tensor;
   std::shared_ptr<const File> file;  // That `tensor` lies in, if any.
   std::function<Tensor()> decode;
   std::optional<Op> op;
-  std::vector<Constant> operands;
+  SmallVector<Constant, 2> operands;
   size_t result = 0;
   int steps = 0;
 };
 
 Constant Constant::stored(Type type, std::shared_ptr<const File> file, const std::byte* data) {
-  Tensor tensor(type.dtype, type.shape, const_cast<std::byte*>(data), file);
-  return Constant(std::make_shared<State>(
-      State{std::move(type), fresh_key(), std::move(tensor), std::move(file)}));
+  auto state = std::make_shared<State>(share(std::move(type)), fresh_key());
+  state->tensor =
+      Tensor(state->type->dtype, state->type->shape, const_cast<std::byte*>(data), file);
+  state->file = std::move(file);
+  return Constant(std::move(state));
 }
 
 Constant Constant::decoded(Type type, std::function<Tensor()> decode) {
-  return Constant(std::make_shared<State>(
-      State{.type = std::move(type), .key = fresh_key(), .decode = std::move(decode)}));
+  auto state = std::make_shared<State>(share(std::move(type)), fresh_key());
+  state->decode = std::move(decode);
+  return Constant(std::move(state));
 }
 
 Constant Constant::of(Tensor tensor) {
@@ -56,18 +61,20 @@ Constant Constant::of(Tensor tensor) {
   const uint64_t key =
       mix(mix(std::hash<std::string_view>()(bytes), static_cast<uint64_t>(tensor.dtype())),
           tensor.shape());
-  return Constant(std::make_shared<State>(State{type_of(tensor), key, std::move(tensor)}));
+  auto state = std::make_shared<State>(share(type_of(tensor)), key);
+  state->tensor = std::move(tensor);
+  return Constant(std::move(state));
 }
 
-std::vector<Constant> Constant::fold(const Op& op, std::vector<Constant> operands,
-                                     std::span<const Type> results) {
+SmallVector<Constant, 1> Constant::fold(const Op& op, std::span<const Constant> operands,
+                                        std::span<const SharedType> results) {
   int steps = 1;
-  bool small = results[0].size() <= kSmall;
+  bool small = results[0]->size() <= kSmall;
   for (const Constant& operand : operands) {
     steps += operand.state_->steps;
     small = small && !operand.state_->op && operand.type().size() <= kSmall * kSmall;
   }
-  std::vector<Constant> constants;
+  SmallVector<Constant, 1> constants;
   if (small || steps > kMostSteps) {
     for (Tensor& tensor : compute(op, operands)) constants.push_back(of(std::move(tensor)));
     return constants;
@@ -75,25 +82,25 @@ std::vector<Constant> Constant::fold(const Op& op, std::vector<Constant> operand
   uint64_t key = hash(op);
   for (const Constant& operand : operands) key = mix(key, operand.key());
   for (size_t i = 0; i < results.size(); ++i) {
-    constants.push_back(Constant(std::make_shared<State>(State{.type = results[i],
-                                                               .key = mix(key, i),
-                                                               .op = op,
-                                                               .operands = operands,
-                                                               .result = i,
-                                                               .steps = steps})));
+    auto state = std::make_shared<State>(results[i], mix(key, i));
+    state->op = op;
+    state->operands.append(operands.begin(), operands.end());
+    state->result = i;
+    state->steps = steps;
+    constants.push_back(Constant(std::move(state)));
   }
   return constants;
 }
 
-const Type& Constant::type() const { return state_->type; }
+const SharedType& Constant::shared_type() const { return state_->type; }
 uint64_t Constant::key() const { return state_->key; }
 
 Constant::Strided Constant::view() const {
   const State& state = *state_;
-  const Shape& shape = state.type.shape;
+  const Shape& shape = state.type->shape;
   if (const auto* op = state.op ? std::get_if<View>(&*state.op) : nullptr) {
     Strided whole = state.operands[0].view();
-    whole.data += op->offset(whole.strides) * static_cast<int64_t>(size_of(state.type.dtype));
+    whole.data += op->offset(whole.strides) * static_cast<int64_t>(size_of(state.type->dtype));
     whole.strides = op->strides(whole.strides);
     return whole;
   }
@@ -111,7 +118,7 @@ Constant::Strided Constant::view() const {
 }
 
 Tensor Constant::load() const {
-  const auto& [dtype, shape] = state_->type;
+  const auto& [dtype, shape] = type();
   const auto aligned = [size = size_of(dtype)](const void* data) {
     return reinterpret_cast<uintptr_t>(data) % size == 0;
   };

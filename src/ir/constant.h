@@ -18,11 +18,12 @@ class Constant {
   // Keyed by its content.
   static Constant of(Tensor tensor);
   // The results of `op`, computed at once if they are small.
-  static std::vector<Constant> fold(const Op& op, std::vector<Constant> operands,
-                                    std::span<const Type> results);
+  static SmallVector<Constant, 1> fold(const Op& op, std::span<const Constant> operands,
+                                       std::span<const SharedType> results);
 
   explicit operator bool() const { return state_ != nullptr; }
-  const Type& type() const;
+  const Type& type() const { return *shared_type(); }
+  const SharedType& shared_type() const;
   // Equal keys mean equal tensors, across all lowerings of a model.
   uint64_t key() const;
 

@@ -38,8 +38,8 @@ std::vector<Tensor> evaluate(const Op& op, std::span<const Tensor> operands, Hos
   if (const auto* reshape = std::get_if<Reshape>(&op))
     return {operands[0].reshaped(reshape->shape)};
   if (is_composite(op)) return evaluate_composite(op, operands);
-  std::vector<Type> types(operands.size());
-  std::vector<const Type*> pointers(operands.size());
+  SmallVector<Type> types(operands.size());
+  SmallVector<const Type*> pointers(operands.size());
   for (size_t i = 0; i < operands.size(); ++i) pointers[i] = &(types[i] = type_of(operands[i]));
   std::vector<Tensor> results;
   for (Type& type : infer(op, pointers)) results.emplace_back(type.dtype, std::move(type.shape));
@@ -57,7 +57,7 @@ std::vector<Tensor> evaluate(const Op& op, std::span<const Tensor> operands, Hos
 std::vector<Tensor> evaluate(const Graph& graph, std::span<const Tensor> inputs, Host* host) {
   std::vector<Tensor> values(graph.values.size());
   std::vector<int32_t> uses = count_uses(graph);
-  const auto take = [&](const std::vector<ValueId>& ids) {
+  const auto take = [&](const ValueIds& ids) {
     std::vector<Tensor> tensors;
     for (const ValueId id : ids) {
       if (!values[id]) values[id] = graph.constant(id).load();

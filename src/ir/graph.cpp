@@ -11,7 +11,7 @@ Graph extract(const Graph& graph, std::span<const ValueId> inputs,
   Graph part;
   std::vector<ValueId> moved(graph.values.size(), -1);
   const auto define = [&](ValueId id, int32_t producer, Constant constant = {}) {
-    part.values.push_back({graph.type(id), producer, std::move(constant)});
+    part.values.push_back({graph.values[id].type, producer, std::move(constant)});
     return static_cast<ValueId>(part.values.size() - 1);
   };
   for (const ValueId id : inputs) part.inputs.push_back(moved[id] = define(id, -1));
@@ -55,14 +55,17 @@ std::vector<int32_t> count_uses(const Graph& graph) {
 }
 
 void merge(Names& names, const Names& more) {
+  // Any number of duplicates may become one node, and each would search all the names before it.
+  constexpr size_t kMostNames = 1024;
   for (const std::string_view name : more) {
+    if (names.size() >= kMostNames) return;
     if (std::find(names.begin(), names.end(), name) == names.end()) names.push_back(name);
   }
 }
 
 std::string text(const Graph& graph) {
   std::string result;
-  const auto list = [&](const std::vector<ValueId>& ids) {
+  const auto list = [&](const ValueIds& ids) {
     for (const ValueId id : ids) {
       result += fmt::format(" {}{}:{}", graph.constant(id) ? '#' : '%', id, text(graph.type(id)));
     }

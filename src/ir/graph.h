@@ -7,18 +7,19 @@
 namespace rabbet {
 
 using ValueId = int32_t;
+using ValueIds = SmallVector<ValueId>;
 // Names of source nodes. The model that was parsed owns the text.
-using Names = std::vector<std::string_view>;
+using Names = SmallVector<std::string_view, 2>;
 
 struct ValueInfo {
-  Type type;
+  SharedType type;
   int32_t producer = -1;  // A position in `nodes`; none for inputs and constants.
   Constant constant;
 };
 
 struct Node {
   Op op;
-  std::vector<ValueId> inputs, outputs;
+  ValueIds inputs, outputs;
   Names names;
 
   // Null if the node is another primitive.
@@ -32,11 +33,11 @@ struct Node {
 struct Graph {
   std::deque<ValueInfo> values;
   std::vector<Node> nodes;
-  std::vector<ValueId> inputs, outputs;
+  ValueIds inputs, outputs;
 
-  const Type& type(ValueId id) const { return values[id].type; }
-  const Shape& shape(ValueId id) const { return values[id].type.shape; }
-  DType dtype(ValueId id) const { return values[id].type.dtype; }
+  const Type& type(ValueId id) const { return *values[id].type; }
+  const Shape& shape(ValueId id) const { return type(id).shape; }
+  DType dtype(ValueId id) const { return type(id).dtype; }
   const Constant& constant(ValueId id) const { return values[id].constant; }
   const Node* producer(ValueId id) const {
     return values[id].producer < 0 ? nullptr : &nodes[values[id].producer];
@@ -50,7 +51,7 @@ Graph extract(const Graph& graph, std::span<const ValueId> inputs,
 // For each value, how many operands and graph outputs name it.
 std::vector<int32_t> count_uses(const Graph& graph);
 
-// Adds the names that `names` lacks.
+// Adds the names that `names` lacks, up to a thousand or so in all.
 void merge(Names& names, const Names& more);
 
 // One line a node, for debugging and tests.

@@ -1,5 +1,6 @@
 // Each primitive's rule for its operands and results. Backends rely on what is checked here.
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "ir/primitives.h"
@@ -7,7 +8,7 @@
 namespace rabbet {
 namespace {
 
-using Types = std::vector<Type>;
+using Types = SmallVector<Type, 1>;
 
 // Keeps the arithmetic on windows far from overflow.
 constexpr int64_t kMostExtent = int64_t{1} << 30;
@@ -32,11 +33,14 @@ class Inference {
       if (i.opcode == Opcode::input) expect(dtype(i.args[0]) == i.dtype, "the program's types");
     }
     Types types;
-    for (const int32_t v : op.program.results) types.push_back({op.program.code[v].dtype, result});
+    for (const int32_t v : op.program.results) {
+      types.push_back(
+          {op.program.code[v].dtype, types.empty() ? std::exchange(result, {}) : types[0].shape});
+    }
     return types;
   }
 
-  Types operator()(const Reduce& op) const {
+  Type operator()(const Reduce& op) const {
     Type result = at(0);
     expect_axes(op.axes);
     if (op.kind >= Reduce::Kind::argmax) {
@@ -44,12 +48,12 @@ class Inference {
       result.dtype = DType::i64;
     }
     for (const int64_t axis : op.axes) result.shape[axis] = 1;
-    return {result};
+    return result;
   }
 
-  Types operator()(const Prefix& op) const {
+  Type operator()(const Prefix& op) const {
     expect_axes({op.axis});
-    return {at(0)};
+    return at(0);
   }
 
   Types operator()(const TopK& op) const {
@@ -61,7 +65,7 @@ class Inference {
     return {{dtype(0), result}, {DType::i64, result}};
   }
 
-  Types operator()(const MatMul&) const {
+  Type operator()(const MatMul&) const {
     const Shape& a = shape(0);
     const Shape& b = shape(1);
     const size_t rank = a.size();
@@ -73,10 +77,10 @@ class Inference {
       expect(shape(2)[rank - 1] == 1 && shape(3)[rank - 2] == 1,
              "zero points that are constant along K");
     }
-    return {{sum, result}};
+    return {sum, std::move(result)};
   }
 
-  Types operator()(const Conv& op) const {
+  Type operator()(const Conv& op) const {
     Shape result = slide(op.window, false);
     result.back() = filters(op.window, op.groups);
     const DType sum = sum_type();
@@ -84,10 +88,10 @@ class Inference {
       expect(at(2).size() == 1 && at(3).size() == shape(3)[0],
              "a zero point for the tensor or each filter");
     }
-    return {{sum, result}};
+    return {sum, std::move(result)};
   }
 
-  Types operator()(const ConvTranspose& op) const {
+  Type operator()(const ConvTranspose& op) const {
     const Window& w = op.window;
     expect_window(w, -kMostExtent);
     expect(operands_.size() == 2, "two operands");
@@ -97,12 +101,12 @@ class Inference {
           checked_mul(result[i + 1] - 1, w.strides[i]) + w.reach(i) - w.before[i] - w.after[i];
     }
     result.back() = filters(w, op.groups);
-    return {{sum_type(), result}};
+    return {sum_type(), std::move(result)};
   }
 
-  Types operator()(const Pool& op) const { return {{dtype(0), slide(op.window, op.ceil)}}; }
+  Type operator()(const Pool& op) const { return {dtype(0), slide(op.window, op.ceil)}; }
 
-  Types operator()(const Resize& op) const {
+  Type operator()(const Resize& op) const {
     expect_axes(op.axes);
     Type result = at(0);
     for (size_t i = 0; i < op.axes.size(); ++i) {
@@ -113,15 +117,15 @@ class Inference {
       expect(table[1] == 1 || (table[1] > 1 && is_float(result.dtype)), "floats to interpolate");
       result.shape[op.axes[i]] = table[0];
     }
-    return {result};
+    return result;
   }
 
-  Types operator()(const View& op) const {
+  Type operator()(const View& op) const {
     const Shape& from = shape(0);
     expect(op.starts.size() == from.size() && op.axes.size() == op.shape.size() &&
                op.steps.size() == op.shape.size(),
            "a view of the same rank");
-    if (count(op.shape) == 0) return {{dtype(0), op.shape}};
+    if (count(op.shape) == 0) return {dtype(0), op.shape};
     const auto inside = [&](size_t axis, int64_t index) {
       if (index < 0 || index >= from[axis]) {
         fail("index {} is out of range on axis {} of {}", index, axis, text(from));
@@ -135,16 +139,16 @@ class Inference {
              "each axis at most once");
       inside(axis, checked_add(op.starts[axis], checked_mul(op.shape[i] - 1, op.steps[i])));
     }
-    return {{dtype(0), op.shape}};
+    return {dtype(0), op.shape};
   }
 
-  Types operator()(const Reshape& op) const {
+  Type operator()(const Reshape& op) const {
     if (count(op.shape) != at(0).size())
       fail("cannot reshape {} to {}", text(shape(0)), text(op.shape));
-    return {{dtype(0), op.shape}};
+    return {dtype(0), op.shape};
   }
 
-  Types operator()(const Concat& op) const {
+  Type operator()(const Concat& op) const {
     expect_axes({op.axis});
     Type result = at(0);
     int64_t total = 0;
@@ -155,10 +159,10 @@ class Inference {
       total = checked_add(total, part->shape[op.axis]);
     }
     result.shape[op.axis] = total;
-    return {result};
+    return result;
   }
 
-  Types operator()(const Pad& op) const {
+  Type operator()(const Pad& op) const {
     Type result = at(0);
     expect(op.before.size() == result.shape.size() && op.after.size() == result.shape.size(),
            "amounts for each axis");
@@ -166,52 +170,52 @@ class Inference {
       expect(op.before[i] >= 0 && op.after[i] >= 0, "amounts that are not negative");
       result.shape[i] = checked_add(checked_add(op.before[i], op.after[i]), result.shape[i]);
     }
-    return {result};
+    return result;
   }
 
-  Types operator()(const Gather& op) const {
+  Type operator()(const Gather& op) const {
     expect_axes({op.axis});
     expect_indices();
     Shape result = shape(0);
     expect(result[op.axis] > 0 || at(1).size() == 0, "elements to gather from");
     result.insert(result.erase(result.begin() + op.axis), shape(1).begin(), shape(1).end());
-    return {{dtype(0), result}};
+    return {dtype(0), std::move(result)};
   }
 
-  Types operator()(const Scatter&) const {
+  Type operator()(const Scatter&) const {
     expect_indices();
     expect(!shape(0).empty() && shape(1).size() == 1, "data[n,...] and indices[m]");
     Type updates = at(0);
     updates.shape[0] = shape(1)[0];
     expect(at(2) == updates, "one update for each index");
-    return {at(0)};
+    return at(0);
   }
 
-  Types operator()(const Quantize&) const {
+  Type operator()(const Quantize&) const {
     expect_scales();
     expect(dtype(0) == dtype(1), "values of the scale's type");
-    return {{dtype(2), shape(0)}};
+    return {dtype(2), shape(0)};
   }
 
-  Types operator()(const Dequantize&) const {
+  Type operator()(const Dequantize&) const {
     expect_scales();
     expect(dtype(0) == dtype(2), "values of the zero point's type");
-    return {{dtype(1), shape(0)}};
+    return {dtype(1), shape(0)};
   }
 
-  Types operator()(const Softmax& op) const {
+  Type operator()(const Softmax& op) const {
     expect_axes({op.axis});
     expect_floats(1);
-    return {at(0)};
+    return at(0);
   }
 
-  Types operator()(const Norm& op) const {
+  Type operator()(const Norm& op) const {
     expect_axes(op.axes);
     expect_floats(1);
-    return {at(0)};
+    return at(0);
   }
 
-  Types operator()(const Attention& op) const {
+  Type operator()(const Attention& op) const {
     expect_floats(op.has_mask ? 4 : 3);
     const Shape& q = shape(0);
     const Shape& k = shape(1);
@@ -222,7 +226,7 @@ class Inference {
     if (op.has_mask) expect(broadcasts_to(shape(3), {q[0], q[1], q[2], k[2]}), "a mask [B,H,S,T]");
     if (op.has_lengths)
       expect(at(op.has_mask ? 4 : 3) == Type{DType::i32, {q[0]}}, "int32 lengths[B]");
-    return {{dtype(0), {q[0], q[1], q[2], v[3]}}};
+    return {dtype(0), {q[0], q[1], q[2], v[3]}};
   }
 
   Types operator()(const Recurrent& op) const {
@@ -243,7 +247,7 @@ class Inference {
     return types;
   }
 
-  Types operator()(const HostCall& op) const { return op.results; }
+  Types operator()(const HostCall& op) const { return {op.results.begin(), op.results.end()}; }
 
  private:
   const Type& at(size_t i) const {
@@ -353,10 +357,18 @@ class Inference {
   std::span<const Type* const> operands_;
 };
 
+Types listed(Types&& types) { return std::move(types); }
+Types listed(Type&& type) {
+  Types types;
+  types.push_back(std::move(type));
+  return types;
+}
+
 }  // namespace
 
-std::vector<Type> infer(const Op& op, std::span<const Type* const> operands) {
-  return std::visit(Inference(op, operands), op);
+Types infer(const Op& op, std::span<const Type* const> operands) {
+  return std::visit(
+      [&](const auto& primitive) { return listed(Inference(op, operands)(primitive)); }, op);
 }
 
 }  // namespace rabbet

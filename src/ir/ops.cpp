@@ -89,8 +89,8 @@ Value map(Opcode opcode, std::initializer_list<Term> terms) {
       opcode == Opcode::select && !terms.begin()[1].value && !terms.begin()[2].value;
   const DType dtype = only_condition ? DType::f32 : typed.dtype();
   Program program;
-  std::vector<Value> operands;
-  std::vector<int32_t> args;
+  ValueList operands;
+  SmallVector<int32_t> args;
   for (const auto& [value, number] : terms) {
     if (!value) {
       args.push_back(program.literal(number, dtype));

@@ -17,6 +17,9 @@ struct Type {
   int64_t bytes() const { return size() * static_cast<int64_t>(size_of(dtype)); }
   bool operator==(const Type&) const = default;
 };
+// A type that constants, values and their copies in later graphs hold in common.
+using SharedType = std::shared_ptr<const Type>;
+inline SharedType share(Type type) { return std::make_shared<const Type>(std::move(type)); }
 // "float32[1,3]"
 std::string text(const Type& type);
 
@@ -192,6 +195,6 @@ std::string_view name_of(const Op& op);
 // Covers every field.
 uint64_t hash(const Op& op);
 // The types of the results; fails if the operands do not fit.
-std::vector<Type> infer(const Op& op, std::span<const Type* const> operands);
+SmallVector<Type, 1> infer(const Op& op, std::span<const Type* const> operands);
 
 }  // namespace rabbet

@@ -195,8 +195,8 @@ int32_t Program::apply(Opcode opcode, std::span<const int32_t> args) {
   return add(instruction);
 }
 
-std::vector<int32_t> Program::splice(const Program& other, std::span<const int32_t> inputs) {
-  std::vector<int32_t> moved;
+SmallVector<int32_t> Program::splice(const Program& other, std::span<const int32_t> inputs) {
+  SmallVector<int32_t, 16> moved;
   moved.reserve(other.code.size());
   for (Instruction instruction : other.code) {
     for (int i = 0; i < info(instruction.opcode).arity; ++i) {
@@ -205,13 +205,13 @@ std::vector<int32_t> Program::splice(const Program& other, std::span<const int32
     moved.push_back(instruction.opcode == Opcode::input ? inputs[instruction.args[0]]
                                                         : add(instruction));
   }
-  std::vector<int32_t> spliced = other.results;
+  SmallVector<int32_t> spliced = other.results;
   for (int32_t& result : spliced) result = moved[result];
   return spliced;
 }
 
 void Program::prune() {
-  std::vector<int32_t> moved(code.size(), -1);
+  SmallVector<int32_t, 16> moved(code.size(), -1);
   for (const int32_t result : results) moved[result] = 0;
   for (size_t v = code.size(); v-- > 0;) {
     for (int i = 0; moved[v] == 0 && i < info(code[v].opcode).arity; ++i)

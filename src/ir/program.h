@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/dtype.h"
+#include "base/small_vector.h"
 
 namespace rabbet {
 
@@ -97,8 +98,8 @@ struct Instruction {
 
 // Single assignment: an instruction's position names its value.
 struct Program {
-  std::vector<Instruction> code;
-  std::vector<int32_t> results;
+  SmallVector<Instruction> code;
+  SmallVector<int32_t> results;
 
   // Appends an instruction unless an equal one is there already.
   int32_t add(const Instruction& instruction);
@@ -109,7 +110,7 @@ struct Program {
   // Checks the arguments' types and infers the result's.
   int32_t apply(Opcode opcode, std::span<const int32_t> args);
   // Appends `other`, whose operand i is this program's value inputs[i]; gives its results.
-  std::vector<int32_t> splice(const Program& other, std::span<const int32_t> inputs);
+  SmallVector<int32_t> splice(const Program& other, std::span<const int32_t> inputs);
   // Drops what no result needs. Operands keep their positions.
   void prune();
 

@@ -37,7 +37,7 @@ Value transposed(Value x, const Dims& order) {
   if (node && node->as<Reshape>()) node = graph.producer(node->inputs[0]);
   if (!node || !node->as<Concat>()) return transpose(x, order);
 
-  const std::vector<ValueId> ids = node->inputs;
+  const ValueIds ids = node->inputs;
   const Shape& first = graph.shape(ids[0]);
   const int64_t outer = count(first, 0, node->as<Concat>()->axis);
   Shape part = x.shape();
@@ -64,7 +64,13 @@ class Canceller {
   Graph run() {
     for (const Node& node : graph_.nodes) {
       rewriter_.builder().names = node.names;
-      std::visit([&](const auto& op) { carry(node, op); }, node.op);
+      const bool reorders = node.as<View>() || node.as<Reshape>() || node.as<Resize>();
+      if (!reorders && std::all_of(node.inputs.begin(), node.inputs.end(),
+                                   [&](ValueId id) { return is_settled(id); })) {
+        add_plain(node);
+      } else {
+        std::visit([&](const auto& op) { carry(node, op); }, node.op);
+      }
     }
     for (ValueId id : graph_.outputs) {
       if (const Node* producer = graph_.producer(id)) rewriter_.builder().names = producer->names;
@@ -75,6 +81,13 @@ class Canceller {
 
  private:
   Dims identity(ValueId id) const { return iota(std::ssize(graph_.shape(id))); }
+
+  // True if nothing is put off.
+  bool is_settled(ValueId id) const {
+    const auto& [base, order] = pending_[id];
+    return !base ||
+           (std::is_sorted(order.begin(), order.end()) && base.shape() == graph_.shape(id));
+  }
 
   const Pending& pending(ValueId id) {
     if (!pending_[id].base) pending_[id] = {rewriter_[id], identity(id)};
@@ -94,7 +107,8 @@ class Canceller {
     return reshaped(laid(id, order), permuted(graph_.shape(id), order));
   }
   Value plain(ValueId id) {
-    return graph_.constant(id) ? rewriter_[id] : ordered(id, identity(id));
+    if (!is_settled(id)) return ordered(id, identity(id));
+    return pending_[id].base ? pending_[id].base : rewriter_[id];
   }
 
   // The operand whose order the others take: the largest, counting one that can be written in any
@@ -109,13 +123,12 @@ class Canceller {
   }
 
   void add(const Node& node, Op op, std::span<const Value> operands, const Dims& order) {
-    const std::vector<Value> results = rewriter_.builder().add(std::move(op), operands);
+    const ValueList results = rewriter_.builder().add(std::move(op), operands);
     for (size_t i = 0; i < results.size(); ++i) pending_[node.outputs[i]] = {results[i], order};
   }
   // For an `op` over physical axes, all of whose operands have the result's rank.
   void add_ordered(const Node& node, Op op, const Dims& order) {
-    std::vector<Value> operands;
-    operands.reserve(node.inputs.size());
+    ValueList operands;
     for (ValueId id : node.inputs) operands.push_back(ordered(id, order));
     add(node, std::move(op), operands, order);
   }
@@ -134,7 +147,7 @@ class Canceller {
         lead.base.producer()->as<Concat>()) {
       return add_ordered(node, node.op, lead.order);
     }
-    std::vector<Value> operands;
+    ValueList operands;
     for (ValueId id : node.inputs) {
       const auto fitted =
           broadcast_across(permuted(graph_.shape(id), lead.order), shape, lead.base.shape());

@@ -99,7 +99,7 @@ Value find_attention(Rewriter& rewriter, const Node& node) {
   double scale = q_factor * k_factor;
   if (k.is_constant() || v.is_constant() || !(scale > 0) || !std::isfinite(scale)) return {};
 
-  std::vector<ValueId> leaves{q.id(), k.id(), v.id()};
+  ValueIds leaves{q.id(), k.id(), v.id()};
   for (const Change& change : *changes) {
     if (change.operand) leaves.push_back(change.operand.id());
   }

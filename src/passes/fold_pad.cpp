@@ -27,10 +27,10 @@ Value fold_pad(Rewriter& rewriter, const Node& node) {
     window.before[axis] += before[axis + 1];
     window.after[axis] += after[axis + 1];
   }
-  std::vector<ValueId> leaves = node.inputs;
+  ValueIds leaves = node.inputs;
   leaves[0] = padded[0].id();
   rewriter.begin(node, leaves);
-  std::vector<Value> operands = rewriter.operands(node);
+  ValueList operands = rewriter.operands(node);
   operands[0] = transpose(rewriter[leaves[0]], order);
   const Op op = conv ? Op(Conv{window, conv->groups}) : Op(Pool{pool->kind, window, true});
   return rewriter.builder().add(op, operands)[0];

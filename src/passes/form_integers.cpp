@@ -71,7 +71,7 @@ bool only_selects(const Node& node, std::span<const Value> operands) {
                                           [](Value table) { return table.dim(1) == 1; });
 }
 
-Value move_coded(const Node& node, const Coded& x, std::vector<Value> operands) {
+Value move_coded(const Node& node, const Coded& x, ValueList operands) {
   Builder& builder = x.q.builder();
   operands[0] = x.q;
   auto moved = [&](const Op& op) { return builder.add(op, operands)[0]; };
@@ -164,7 +164,7 @@ Value quantize_coded(Value x, Value scale, Value zero, bool may_split = true) {
   const Expr y = expr(x);
   if (const auto* op = y.as<Concat>(); op && may_split && scale.size() == 1 && zero.size() == 1) {
     const int64_t axis = op->axis;
-    const std::vector<ValueId> ids = y.node()->inputs;
+    const ValueIds ids = y.node()->inputs;
     std::vector<Value> parts;
     parts.reserve(ids.size());
     for (ValueId id : ids) parts.push_back(quantize_coded({x.builder(), id}, scale, zero, false));
@@ -201,7 +201,7 @@ Value quantize_coded(Value x, Value scale, Value zero, bool may_split = true) {
       zero.dtype());
 }
 
-Value on_integers(const Node& node, const Expr& old, const std::vector<Value>& operands,
+Value on_integers(const Node& node, const Expr& old, const ValueList& operands,
                   const PassOptions& options) {
   if (node.as<Quantize>()) return quantize_coded(operands[0], operands[1], operands[2]);
   const auto x = operands.empty() ? std::nullopt : coded(operands[0]);

@@ -50,11 +50,12 @@ class Fuser {
 
  private:
   using Nodes = std::span<const Node* const>;
+  using Stack = SmallVector<std::pair<ValueId, bool>, 16>;  // With whether the operands are built.
 
   // Several Maps as one, over values of the old graph.
   struct Fused {
     Program program;
-    std::vector<ValueId> operands, results;
+    ValueIds operands, results;
     Names names;
   };
 
@@ -136,7 +137,7 @@ class Fuser {
 
   // Adds the node or group that makes `target`, after whatever that needs.
   void build(ValueId target) {
-    std::vector<std::pair<ValueId, bool>> stack{{target, false}};
+    Stack stack{{target, false}};
     while (!stack.empty()) {
       const auto [id, ready] = stack.back();
       stack.pop_back();
@@ -144,7 +145,7 @@ class Fuser {
       if (!node || rewriter_.has(id) || (is_member(*node) && members_[group(id)].empty())) continue;
       const Nodes nodes = is_member(*node) ? Nodes(members_[group(id)]) : Nodes(&node, 1);
       if (!ready) {
-        stack.emplace_back(id, true);
+        stack.push_back({id, true});
         for (const Node* part : nodes) push_operands(*part, stack);
       } else if (node->as<Map>()) {
         add_maps(nodes);
@@ -155,14 +156,14 @@ class Fuser {
     }
   }
 
-  void push_operands(const Node& node, std::vector<std::pair<ValueId, bool>>& stack) {
+  void push_operands(const Node& node, Stack& stack) {
     for (ValueId id : node.inputs) {
       const Node* producer = graph_.producer(id);
       if (repeats_in(id, node)) {
         push_operands(*producer, stack);
       } else if (producer && !rewriter_.has(id) &&
                  !(is_member(*producer) && group(id) == group(node.outputs[0]))) {
-        stack.emplace_back(id, false);
+        stack.push_back({id, false});
       }
     }
   }
@@ -182,8 +183,7 @@ class Fuser {
   }
 
   void add_fused(Fused fused) {
-    std::vector<Value> operands;
-    operands.reserve(fused.operands.size());
+    ValueList operands;
     for (ValueId id : fused.operands) operands.push_back(rewriter_[id]);
     rewriter_.builder().names = std::move(fused.names);
     const auto results = rewriter_.builder().add(Map{std::move(fused.program)}, operands);
@@ -210,14 +210,13 @@ class Fuser {
   }
 
   void splice(const Node& node, Fused& fused) {
-    std::vector<int32_t> inputs;
-    inputs.reserve(node.inputs.size());
+    SmallVector<int32_t> inputs;
     for (ValueId id : node.inputs) {
       if (slots_[id] < 0 && repeats_in(id, node)) splice(*graph_.producer(id), fused);
       if (slots_[id] < 0) hold(id, read(id, fused));
       inputs.push_back(slots_[id]);
     }
-    const std::vector<int32_t> results = fused.program.splice(node.as<Map>()->program, inputs);
+    const auto results = fused.program.splice(node.as<Map>()->program, inputs);
     for (size_t i = 0; i < results.size(); ++i) hold(node.outputs[i], results[i]);
     merge(fused.names, node.names);
   }
@@ -243,7 +242,7 @@ class Fuser {
   std::vector<Time> time_;
   std::vector<ValueId> parent_;  // Groups, as a disjoint-set forest.
   std::vector<uint8_t> decoding_;
-  std::vector<std::vector<const Node*>> members_;  // By group; emptied once built.
+  std::vector<SmallVector<const Node*, 2>> members_;  // By group; emptied once built.
   // While one program is spliced: each value's instruction, and how often the program reads it.
   std::vector<int32_t> slots_, reads_;
   std::vector<ValueId> touched_;

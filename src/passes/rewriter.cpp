@@ -6,6 +6,7 @@ namespace rabbet {
 
 Rewriter::Rewriter(const Graph& graph)
     : graph_(graph), values_(graph.values.size()), uses_(count_uses(graph)) {
+  builder_.reserve_like(graph);
   for (ValueId id : graph.inputs) values_[id] = builder_.input(graph.type(id));
 }
 
@@ -14,8 +15,8 @@ Value Rewriter::operator[](ValueId id) {
   return values_[id];
 }
 
-std::vector<Value> Rewriter::operands(const Node& node) {
-  std::vector<Value> values;
+ValueList Rewriter::operands(const Node& node) {
+  ValueList values;
   values.reserve(node.inputs.size());
   for (ValueId id : node.inputs) values.push_back((*this)[id]);
   return values;
@@ -27,7 +28,7 @@ void Rewriter::set(const Node& node, std::span<const Value> results) {
 
 void Rewriter::copy(const Node& node) {
   builder_.names = node.names;
-  set(node, builder_.add(node.op, operands(node)));
+  set(node, builder_.copy(graph_, node, operands(node)));
 }
 
 void Rewriter::copy_until(size_t end) {
@@ -38,7 +39,7 @@ void Rewriter::begin(const Node& node, std::span<const ValueId> leaves) {
   copy_until(static_cast<size_t>(&node - graph_.nodes.data()));
   ++done_;
 
-  std::vector<const Node*> replaced{&node};
+  SmallVector<const Node*, 16> replaced{&node};
   for (size_t i = 0; i < replaced.size(); ++i) {
     for (ValueId id : replaced[i]->inputs) {
       const Node* producer = graph_.producer(id);

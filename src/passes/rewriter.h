@@ -17,7 +17,7 @@ class Rewriter {
 
   bool has(ValueId id) const { return values_[id] || graph_.constant(id); }
   Value operator[](ValueId id);
-  std::vector<Value> operands(const Node& node);
+  ValueList operands(const Node& node);
   void set(ValueId id, Value value) { values_[id] = value; }
   void set(const Node& node, std::span<const Value> results);
   // Adds the node unchanged.

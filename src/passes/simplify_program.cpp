@@ -38,7 +38,7 @@ std::optional<Cubic> product(const Cubic& a, const Cubic& b) {
 class Simplifier {
  public:
   Program run(const Program& old) {
-    std::vector<int32_t> moved(old.code.size());
+    SmallVector<int32_t, 16> moved(old.code.size());
     for (size_t i = 0; i < old.code.size(); ++i) {
       Instruction instruction = old.code[i];
       if (instruction.opcode > Opcode::literal) {

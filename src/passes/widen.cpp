@@ -39,7 +39,7 @@ void widen_node(Rewriter& rewriter, const Node& node) {
   if (only_picks(node)) return rewriter.copy(node);
   Builder& builder = rewriter.builder();
   builder.names = node.names;
-  std::vector<Value> operands = rewriter.operands(node);
+  ValueList operands = rewriter.operands(node);
   // Host code wants its own types, and which step Quantize lands on depends on its rounding.
   const bool exact = node.as<HostCall>() || node.as<Quantize>();
   for (size_t i = 0; i < operands.size(); ++i) {
@@ -54,7 +54,7 @@ void widen_node(Rewriter& rewriter, const Node& node) {
 
 Graph widen(Graph graph) {
   if (std::none_of(graph.values.begin(), graph.values.end(),
-                   [](const ValueInfo& value) { return is_half(value.type.dtype); })) {
+                   [](const ValueInfo& value) { return is_half(value.type->dtype); })) {
     return graph;
   }
   Rewriter rewriter(graph);

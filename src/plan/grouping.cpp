@@ -59,7 +59,7 @@ class Grouping {
   // The latest kernel goes first: the Map's other operands are most likely ready for it.
   bool join_as_epilogue(int32_t i) {
     const Node& map = stages_[i].anchor;
-    std::vector<int32_t> hosts;
+    SmallVector<int32_t> hosts;
     for (const ValueId value : map.inputs) {
       const int32_t host = writers_[value];
       if (host >= 0 && !stages_[host].anchor.as<Map>() && can_extend(stages_[host]) &&
@@ -75,8 +75,8 @@ class Grouping {
   // for the Map's turn, if nothing else reads it.
   bool join(int32_t host, int32_t i) {
     const Node& map = stages_[i].anchor;
-    const std::vector<ValueId>& results = tail_of(stages_[host]).outputs;
-    std::vector<ValueId> dropped;
+    const ValueIds& results = tail_of(stages_[host]).outputs;
+    ValueIds dropped;
     for (const ValueId value : results) {
       if (uses_[value] == std::count(map.inputs.begin(), map.inputs.end(), value)) {
         dropped.push_back(value);

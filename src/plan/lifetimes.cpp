@@ -50,7 +50,7 @@ bool can_overwrite(const Plan& plan, int64_t step, ValueId operand, ValueId resu
 void for_each_overwrite(const Plan& plan, int64_t step, auto visit) {
   const Node& tail = tail_of(plan.steps[step].stages[0]);
   if (plan.steps[step].stages.size() > 1 || !tail.as<Map>()) return;
-  std::vector<ValueId> taken;
+  ValueIds taken;
   for (const ValueId result : tail.outputs) {
     for (const ValueId operand : tail.inputs) {
       if (can_overwrite(plan, step, operand, result) &&

@@ -9,10 +9,10 @@ namespace {
 
 void append(Graph& graph, Node& tail, const Node& map) {
   Program& program = std::get<Map>(tail.op).program;
-  const auto position = [](const std::vector<ValueId>& values, ValueId value) {
+  const auto position = [](const ValueIds& values, ValueId value) {
     return std::find(values.begin(), values.end(), value) - values.begin();
   };
-  std::vector<int32_t> arguments;
+  SmallVector<int32_t> arguments;
   for (const ValueId value : map.inputs) {
     if (const auto i = position(tail.outputs, value); i < std::ssize(tail.outputs)) {
       arguments.push_back(program.results[i]);
@@ -25,7 +25,7 @@ void append(Graph& graph, Node& tail, const Node& map) {
   for (const int32_t result : program.splice(map.as<Map>()->program, arguments)) {
     program.results.push_back(result);
   }
-  tail.outputs.insert(tail.outputs.end(), map.outputs.begin(), map.outputs.end());
+  tail.outputs.append(map.outputs.begin(), map.outputs.end());
   merge(tail.names, map.names);
 }
 
@@ -37,7 +37,7 @@ bool is_move(const Stage& stage) {
 }
 
 ValueId add_value(Graph& graph, Type type) {
-  graph.values.push_back({std::move(type)});
+  graph.values.push_back({share(std::move(type))});
   return static_cast<ValueId>(graph.values.size() - 1);
 }
 
@@ -69,9 +69,9 @@ Stage extended(Graph& graph, Stage stage, const Node& map, std::span<const Value
   }
   Node& tail = tail_of(stage);
   append(graph, tail, map);
-  std::vector<int32_t>& results = std::get<Map>(tail.op).program.results;
+  SmallVector<int32_t>& results = std::get<Map>(tail.op).program.results;
   for (const ValueId value : dropped) {
-    const auto output = std::find(tail.outputs.begin(), tail.outputs.end(), value);
+    auto* const output = std::find(tail.outputs.begin(), tail.outputs.end(), value);
     results.erase(results.begin() + (output - tail.outputs.begin()));
     tail.outputs.erase(output);
   }

@@ -50,7 +50,7 @@ void defer_moves(const Graph& graph, std::span<const Side> sides, std::vector<in
     return !graph.producer(id) || loose[graph.values[id].producer];
   };
   for (size_t n = 0; n < loose.size(); ++n) {
-    const std::vector<ValueId>& inputs = graph.nodes[n].inputs;
+    const ValueIds& inputs = graph.nodes[n].inputs;
     loose[n] = sides[n] == Side::either && std::all_of(inputs.begin(), inputs.end(), is_given);
   }
   std::vector<int> first_read(levels.size(), INT_MAX);

@@ -45,7 +45,7 @@ Json describe(const Signature& signature) { return signature.key; }
 Json describe(const StepSummary& step) {
   Json json = Json::object({{"kind", step.kind},
                             {"backend", step.backend},
-                            {"nodes", describe(step.nodes)},
+                            {"nodes", describe<std::string_view>(step.nodes)},
                             {"plain", step.plain}});
   if (!step.reason.empty()) json.add("reason", step.reason);
   return json;

@@ -12,11 +12,10 @@
 namespace rabbet {
 namespace {
 
-// From the heap, which recycles the last run's: freshly mapped pages would cost a fault each.
+// The heap recycles the last run's.
 Tensor new_output(const Type& type) {
-  const std::shared_ptr<std::byte[]> block(new std::byte[type.bytes() + kAlignment]);
-  const auto spare = -reinterpret_cast<uintptr_t>(block.get()) % kAlignment;
-  return {type.dtype, type.shape, block.get() + spare, block};
+  const std::shared_ptr<std::byte> block = allocate_on_heap(type.bytes());
+  return {type.dtype, type.shape, block.get(), block};
 }
 
 const Tensor kAbsent;

@@ -188,7 +188,7 @@ class Checker {
   // What the anchor or the prologue reads must outlast the stage.
   void expect_anchor_operands(const Stage& stage, const Part& part) {
     if (stage.anchor.as<Map>()) return;
-    const std::vector<ValueId>& inputs = stage.anchor.inputs;
+    const ValueIds& inputs = stage.anchor.inputs;
     for (size_t i = 1; i < inputs.size(); ++i) {
       if (!plan_.graph.constant(inputs[i])) expect(inputs[i], {});
     }

@@ -123,7 +123,7 @@ const Family kAttentionFamily{
         },
     .layout =
         [](const Graph&, const Stage& stage, ValueId value) {
-          const std::vector<ValueId>& inputs = stage.anchor.inputs;
+          const ValueIds& inputs = stage.anchor.inputs;
           const bool packed = value == inputs[1] || value == inputs[2];
           return packed && value != inputs[0] && (inputs.size() == 3 || value != inputs[3])
                      ? Layout::any

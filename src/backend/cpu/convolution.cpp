@@ -7,8 +7,8 @@ namespace rabbet::cpu {
 namespace {
 
 Constant view_of(const Constant& constant, const View& view) {
-  const Type type{constant.type().dtype, view.shape};
-  return Constant::fold(view, {constant}, {&type, 1})[0];
+  const SharedType type = share({constant.type().dtype, view.shape});
+  return Constant::fold(view, {&constant, 1}, {&type, 1})[0];
 }
 
 const Window* window_of(const Node& node) {

@@ -83,7 +83,7 @@ bool is_float_stage(const Graph& graph, const Stage& stage) {
   const auto fits = [](const std::optional<Node>& map) {
     return !map || Mapper::takes(map->as<Map>()->program);
   };
-  const std::vector<ValueId>& inputs = stage.anchor.inputs;
+  const ValueIds& inputs = stage.anchor.inputs;
   return graph.dtype(inputs[0]) == DType::f32 && graph.type(inputs[0]).size() > 0 &&
          fits(stage.prologue) && fits(stage.epilogue);
 }

@@ -15,13 +15,6 @@ constexpr double kAmpleTaskSeconds = 1e-4;
 // A run is cancelled between tasks.
 constexpr double kMostTaskSeconds = 0.05;
 
-Dims broadcasting(const Shape& shape, Dims strides) {
-  for (size_t i = 0; i < shape.size(); ++i) {
-    if (shape[i] == 1) strides[i] = 0;
-  }
-  return strides;
-}
-
 Operand hold(const Site& site, const Constant& constant, bool aligned) {
   const auto weight = site.cache.get<Packed>(mix(constant.key(), aligned ? 1 : 2), [&] {
     auto made = std::make_shared<Packed>();
@@ -40,7 +33,7 @@ Operand hold(const Site& site, const Constant& constant, bool aligned) {
   });
   site.held.push_back(weight);
   const auto& [dtype, shape] = constant.type();
-  return {dtype, shape, broadcasting(shape, dense_strides(shape)), Operand::kConstant,
+  return {dtype, shape, broadcast_strides(shape), Operand::kConstant,
           reinterpret_cast<intptr_t>(weight->memory.get())};
 }
 
@@ -55,7 +48,7 @@ Operand Site::operand(ValueId id) const {
   const auto& [dtype, shape] = graph.type(id);
   Operand result{dtype,
                  shape,
-                 broadcasting(shape, place.strides),
+                 broadcast_strides(shape, place.strides),
                  Operand::kArena,
                  place.offset * static_cast<int64_t>(size_of(dtype)),
                  place.ring};

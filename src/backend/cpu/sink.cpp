@@ -54,7 +54,7 @@ bool Sink::takes(const Graph& graph, const Stage& stage) {
 }
 
 Layout Sink::layout(const Stage& stage, ValueId value, Layout first_operand) {
-  const std::vector<ValueId>& operands = stage.anchor.inputs;
+  const ValueIds& operands = stage.anchor.inputs;
   if (std::find(operands.begin() + 1, operands.end(), value) != operands.end())
     return Layout::dense;
   return value == operands[0] ? first_operand : Layout::any;

@@ -44,15 +44,4 @@ std::unique_ptr<Kernel> make_kernel(const Site& site) {
   return std::make_unique<T>(site);
 }
 
-// A dense tensor as [outer, extent, inner], around the axes from `first` to `last`.
-struct Around {
-  Around(const Shape& shape, size_t first, size_t last)
-      : outer(count(shape, 0, first)),
-        extent(count(shape, first, last + 1)),
-        inner(count(shape, last + 1, shape.size())) {}
-  Around(const Shape& shape, size_t axis) : Around(shape, axis, axis) {}
-
-  int64_t outer, extent, inner;
-};
-
 }  // namespace rabbet::cpu

@@ -59,7 +59,7 @@ void store_as_half(Graph& graph, const std::function<bool(const Node&)>& runs_he
   const std::vector<ValueId> heads = families(graph);
   std::vector<After> after(heads.size());
   std::vector<bool> wanted(heads.size()), fixed(heads.size());
-  const auto fix = [&](const std::vector<ValueId>& values) {
+  const auto fix = [&](const ValueIds& values) {
     for (const ValueId value : values) fixed[heads[value]] = true;
   };
   fix(graph.inputs);
@@ -89,8 +89,9 @@ void store_as_half(Graph& graph, const std::function<bool(const Node&)>& runs_he
     if (graph.constant(value)) fixed[heads[value]] = true;
   }
   for (ValueId value = 0; value < std::ssize(heads); ++value) {
-    DType& dtype = graph.values[value].type.dtype;
-    if (dtype == DType::f32 && wanted[heads[value]] && !fixed[heads[value]]) dtype = DType::f16;
+    if (graph.dtype(value) == DType::f32 && wanted[heads[value]] && !fixed[heads[value]]) {
+      graph.values[value].type = share({DType::f16, graph.shape(value)});
+    }
   }
 }
 

@@ -77,7 +77,7 @@ class ReferenceBackend : public Backend {
       if (!value.constant) continue;
       description.weights.push_back(weights_.get<Weight>(value.constant.key(), [&] {
         auto weight = std::make_shared<Weight>();
-        weight->bytes = value.type.bytes();
+        weight->bytes = value.type->bytes();
         return weight;
       }));
     }

@@ -20,12 +20,13 @@ struct Item {
 };
 
 // Results that the node does not ask for may be left off the end.
-struct Results : std::vector<Item> {
+struct Results : SmallVector<Item, 1> {
   Results(Value value) : Results(Item(value)) {}
-  Results(const Item& item) : vector(1, item) {}
-  Results(std::initializer_list<Value> values) : vector(values.begin(), values.end()) {}
-  Results(const Values& values) : vector(values.begin(), values.end()) {}
-  Results(std::vector<Item> items) : vector(std::move(items)) {}
+  Results(const Item& item) : SmallVector(1, item) {}
+  Results(std::initializer_list<Value> values) : SmallVector(values.begin(), values.end()) {}
+  Results(const Values& values) : SmallVector(values.begin(), values.end()) {}
+  Results(const ValueList& values) : SmallVector(values.begin(), values.end()) {}
+  Results(const std::vector<Item>& items) : SmallVector(items.begin(), items.end()) {}
 };
 
 struct Frame;

@@ -98,7 +98,7 @@ Values Frame::run_to_tensors(std::span<const Item> inputs, std::span<const Item>
 }
 
 void Frame::lower(const SourceNode& node) {
-  builder.names.assign(1, node.name);
+  builder.names = {node.name};
   Results results = results_of(Call(*this, node));
   kept.clear();
   for (size_t i = 0; i < node.outputs.size(); ++i) {

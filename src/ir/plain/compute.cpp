@@ -44,14 +44,6 @@ Scalar identity(Opcode opcode, DType dtype) {
 
 }  // namespace
 
-Dims broadcast_strides(const Shape& shape) {
-  Dims strides = dense_strides(shape);
-  for (size_t i = 0; i < shape.size(); ++i) {
-    if (shape[i] == 1) strides[i] = 0;
-  }
-  return strides;
-}
-
 int64_t dot(const Dims& index, const Dims& strides) {
   return std::inner_product(index.begin(), index.end(), strides.begin(), int64_t{0});
 }

@@ -24,18 +24,6 @@ void run(const Pad& op, Tensors in, Tensors out);
 void run(const Gather& op, Tensors in, Tensors out);
 void run(const Scatter& op, Tensors in, Tensors out);
 
-// A shape as [outer, extent, inner] around one axis.
-struct Around {
-  Around(const Shape& shape, int64_t axis)
-      : outer(count(shape, 0, axis)),
-        extent(shape[axis]),
-        inner(count(shape, axis + 1, shape.size())) {}
-  int64_t at(int64_t o, int64_t e, int64_t i) const { return (o * extent + e) * inner + i; }
-  int64_t outer, extent, inner;
-};
-
-// Dense strides, but 0 along axes of extent 1, so that they broadcast.
-Dims broadcast_strides(const Shape& shape);
 int64_t dot(const Dims& index, const Dims& strides);
 // A binary opcode at full width, not yet rounded to `dtype`.
 Scalar combine(Opcode opcode, DType dtype, Scalar a, Scalar b);

@@ -108,7 +108,7 @@ std::string Writer::fresh(const std::string& name) {
 
 // Variables are named after what they are to the kernel, never after anything in the model.
 std::string Writer::role(ValueId value) {
-  const auto among = [&](const std::vector<ValueId>& values) {
+  const auto among = [&](const ValueIds& values) {
     return std::find(values.begin(), values.end(), value) != values.end();
   };
   if (among(stage.anchor.outputs) || (stage.epilogue && among(stage.epilogue->outputs))) {

@@ -86,7 +86,7 @@ Outcome run(const Call& call, const Direction& layer, Value x, Value h, Value c)
   if (layer.activations.empty()) {
     Values operands{x, layer.r, h};
     if (layer.op.cell != Cell::rnn) operands.push_back(c ? c : layer.bias);
-    const Values results = call.builder.add(layer.op, operands);
+    const ValueList results = call.builder.add(layer.op, operands);
     return {results[0], results[1], c ? results[2] : c};
   }
   Values outputs(steps);
