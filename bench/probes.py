@@ -21,12 +21,13 @@ from bench.table import MIB, Ratio, Row
 T = TypeVar("T")
 
 
-def apart(probe: Callable[[str], T], name: str) -> T:
+def apart(probe: Callable[..., T], *arguments: Any) -> T:
     """Runs a probe in a fresh process."""
-    models.path(name)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         try:
-            return pool.submit(probe, name).result()
+            return pool.submit(probe, *arguments).result()
+        except models.Unavailable:
+            raise
         except Exception as error:
             raise Failed(f"rabbet: {error}") from error
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bench import models, probes
+from bench import graphs, growth, models, probes
 from bench.race import Effort, Failed, Timings, race
 from bench.runtimes import PEERS, RABBET, RABBET_MIN, Runtime
 from bench.table import MIB, Ratio, Row, Table
@@ -81,16 +81,16 @@ def _latency(title: str, threads: int, races: dict[str, Results]) -> Table:
 
 def _start(title: str, races: dict[str, Results]) -> Iterator[Table]:
     first = Table(f"{title}: load to first result")
-    growth = Table(f"{title}: growth of the process")
+    grown = Table(f"{title}: growth of the process")
     for name, results in races.items():
         ours, *peers = results.values()
         first.rows[name] = {f"{r.title} ms": t.first_ms for r, t in results.items()}
-        growth.rows[name] = {f"{r.title} MiB": t.growth_bytes / MIB for r, t in results.items()}
+        grown.rows[name] = {f"{r.title} MiB": t.growth_bytes / MIB for r, t in results.items()}
         if peers:
             first.rows[name]["speed-up"] = Ratio(min(p.first_ms for p in peers) / ours.first_ms)
             leanest = min(peer.growth_bytes for peer in peers)
-            growth.rows[name]["of the leanest peer's"] = Ratio(ours.growth_bytes / leanest)
-    yield from (first, growth)
+            grown.rows[name]["of the leanest peer's"] = Ratio(ours.growth_bytes / leanest)
+    yield from (first, grown)
 
 
 def _share_of_peak(threads: int, races: dict[str, Results]) -> Table:
@@ -148,6 +148,37 @@ def _memory(choice: Choice) -> Iterator[Table]:
     yield Table("Zoo: planned memory on 1 thread", choice.each(models.ZOO, measure))
 
 
+def _growth(choice: Choice) -> Iterator[Table]:
+    share = 10 if choice.quick else 1
+    few, many, runs, loads = (count // share for count in (10_000, 100_000, 100_000, 1000))
+
+    def scaling(name: str) -> Row:
+        files = [graphs.path(name, nodes) for nodes in (few, many)]
+        turns = [[probes.apart(growth.once, file)[0] for file in files] for _ in range(2)]
+        small, large = np.min(turns, axis=0)
+        return {
+            f"ms at {few:,} nodes": 1000 * small,
+            f"ms at {many:,} nodes": 1000 * large,
+            "ratio": Ratio(large / small),
+        }
+
+    def memory(name: str) -> Row:
+        built = name in graphs.NAMES
+        file = graphs.path(name, 24) if built else models.path(name)
+        inputs = growth.feed() if built else models.inputs(name)
+        row: Row = {
+            f"{runs:,} runs": probes.apart(growth.over_runs, file, inputs, runs),
+            f"{loads:,} loads": probes.apart(growth.over_loads, file, inputs, loads),
+        }
+        if built:
+            row[f"{loads:,} shapes"] = probes.apart(growth.over_shapes, file, loads)
+        return row
+
+    yield Table("Large graphs: load, run and unload", choice.each(graphs.NAMES, scaling))
+    names = ["residual.onnx", "residual.tflite", "silero_vad", "kws_ref_model"]
+    yield Table("Growth of the process with use, MiB", choice.each(names, memory))
+
+
 SUITES: dict[str, Callable[[Choice], Iterator[Table]]] = {
     "zoo": _zoo,
     "tflite-float": partial(_compare, "TFLite, float", models.TFLITE_FLOAT, ["litert"], FULL),
@@ -164,4 +195,5 @@ SUITES: dict[str, Callable[[Choice], Iterator[Table]]] = {
     "real": _real,
     "shapes": _shapes,
     "memory": _memory,
+    "growth": _growth,
 }
