@@ -127,8 +127,8 @@ std::vector<double> live_bytes(const Graph& graph) {
   for (size_t id = 0; id < last_read.size(); ++id) {
     const auto& [type, producer, constant] = graph.values[id];
     if (constant || last_read[id] < 0 || (producer >= 0 && !varying[producer])) continue;
-    bytes[producer + 1] += static_cast<double>(type.bytes());
-    bytes[last_read[id] + 1] -= static_cast<double>(type.bytes());
+    bytes[producer + 1] += static_cast<double>(type->bytes());
+    bytes[last_read[id] + 1] -= static_cast<double>(type->bytes());
   }
   std::partial_sum(bytes.begin(), bytes.end(), bytes.begin());
   bytes.pop_back();
