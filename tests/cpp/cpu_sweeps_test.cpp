@@ -76,7 +76,7 @@ TEST(CpuSweeps, TopK) {
     const Value x = c.coin() ? c.operand(any_number(c), shape) : wild(c, shape);
     const int64_t axis = c.between(0, x.rank() - 1);
     const int64_t k = c.between(1, std::min<int64_t>(x.dim(axis), c.one_of({3, 5000})));
-    return x.builder().add(TopK{axis, k, c.coin()}, std::array{x});
+    return Values(x.builder().add(TopK{axis, k, c.coin()}, std::array{x}));
   });
 }
 
