@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bench import graphs, growth, models, probes
+from bench import graphs, growth, models, pacing, probes
 from bench.race import Effort, Failed, Timings, race
 from bench.runtimes import PEERS, RABBET, RABBET_MIN, Runtime
 from bench.table import MIB, Ratio, Row, Table
@@ -179,6 +179,13 @@ def _growth(choice: Choice) -> Iterator[Table]:
     yield Table("Growth of the process with use, MiB", choice.each(names, memory))
 
 
+def _frames(choice: Choice) -> Iterator[Table]:
+    threads = max(choice.threads)
+    names = "mobilenet_v3_small", "mobilenet_v2", "squeezenet1_1", *models.TFLITE_FLOAT
+    probe = partial(probes.apart, partial(pacing.frames, threads=threads))
+    yield Table(f"At 30 frames a second, on {threads} threads", choice.each(names, probe))
+
+
 SUITES: dict[str, Callable[[Choice], Iterator[Table]]] = {
     "zoo": _zoo,
     "tflite-float": partial(_compare, "TFLite, float", models.TFLITE_FLOAT, ["litert"], FULL),
@@ -192,6 +199,7 @@ SUITES: dict[str, Callable[[Choice], Iterator[Table]]] = {
     "batches": partial(
         _compare, "Batches and lengths", models.BATCHES, ["onnxruntime", "openvino"], BRIEF
     ),
+    "frames": _frames,
     "real": _real,
     "shapes": _shapes,
     "memory": _memory,

@@ -17,13 +17,6 @@ namespace {
 
 using namespace nb::literals;
 
-constexpr const char* kRunDoc =
-    R"(Runs the model, and gives its outputs by name, in the file's order.
-
-`inputs` holds NumPy arrays or DLPack tensors of any layout; dense ones are read where they lie.
-The outputs named in `out` are written into the arrays given there. The others are new arrays.
-Other Python threads go on during the run.)";
-
 // Changes in the child of a fork.
 std::atomic<int> generation = 1;
 
@@ -70,21 +63,12 @@ struct PyContext {
   std::atomic<int> held_since = 0;  // The generation in which `mutex` was locked.
 };
 
-// `run` and `_run_until`, for a model or a context.
+// For a model or a context.
 template <class Self>
-void bind_runs(nb::class_<Self>& type) {
-  static constexpr auto kRun = [](Self& self, nb::handle inputs, nb::handle out, Flag* stop) {
-    const Interrupt interrupt(stop);
-    return self.ports.call(inputs, out,
-                           [&](auto in, auto results) { self.run(in, results, interrupt.flag()); });
-  };
-  type.def(
-          "run",
-          [](Self& self, nb::handle inputs, nb::handle out) {
-            return kRun(self, inputs, out, nullptr);
-          },
-          "inputs"_a, "out"_a = nb::none(), kRunDoc)
-      .def("_run_until", kRun, "inputs"_a, "out"_a.none(), "stop"_a);
+nb::dict run_until(Self& self, nb::handle inputs, nb::handle out, Flag* stop) {
+  const Interrupt interrupt(stop);
+  return self.ports.call(inputs, out,
+                         [&](auto in, auto results) { self.run(in, results, interrupt.flag()); });
 }
 
 Model open(const std::string& path, const nb::bytes& content, const Options& options) {
@@ -187,9 +171,8 @@ void bind_model(nb::module_& module) {
       .def_prop_rw(
           "value", [](const Flag& self) { return self.load(); },
           [](Flag& self, bool value) { self = value; });
-  nb::class_<PyModel> type(module, "Model");
-  bind_runs(type);
-  type.def("__init__",
+  nb::class_<PyModel>(module, "Model")
+      .def("__init__",
            [](PyModel* self, const nb::bytes& path, const nb::bytes& content,
               const Options& options) {
              import_numpy();
@@ -205,6 +188,7 @@ void bind_model(nb::module_& module) {
           "reset", [](const PyModel& self) { self.model.reset(); }, nb::call_guard<Unlocked>(),
           "Clears the state that `run` keeps.")
 
+      .def("_run_until", run_until<PyModel>, "inputs"_a, "out"_a.none(), "stop"_a.none())
       .def("_plan", plan)
       .def("_inputs", [](const PyModel& self) { return describe(self.model.inputs()); })
       .def("_optional_inputs",
@@ -221,9 +205,9 @@ void bind_model(nb::module_& module) {
 
 void bind_context(nb::module_& module) {
   pthread_atfork(nullptr, nullptr, [] { ++generation; });
-  nb::class_<PyContext> type(module, "Context");
-  bind_runs(type);
-  type.def(nb::init<const PyModel&>())
+  nb::class_<PyContext>(module, "Context")
+      .def(nb::init<const PyModel&>())
+      .def("_run_until", run_until<PyContext>, "inputs"_a, "out"_a.none(), "stop"_a.none())
       .def("reset", &PyContext::reset, nb::call_guard<Unlocked>(),
            "Returns the state to what the file gives.")
       .def(

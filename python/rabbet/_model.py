@@ -19,7 +19,20 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 
-async def _run_async(
+# These two are methods of both classes. Being Python's own, they can be pickled with their model.
+def run(
+    self: Model | Context, inputs: Mapping[str, Any], out: Mapping[str, Any] | None = None
+) -> dict[str, NDArray[Any]]:
+    """Runs the model, and gives its outputs by name, in the file's order.
+
+    `inputs` holds NumPy arrays or DLPack tensors of any layout; dense ones are read where they lie.
+    The outputs named in `out` are written into the arrays given there. The others are new arrays.
+    Other Python threads go on during the run.
+    """
+    return self._run_until(inputs, out, None)
+
+
+async def run_async(
     self: Model | Context, inputs: Mapping[str, Any], out: Mapping[str, Any] | None = None
 ) -> dict[str, NDArray[Any]]:
     """As `run`, on a thread of the event loop's executor. Cancelling the task ends the run."""
@@ -35,7 +48,8 @@ async def _run_async(
 class Context(_core.Context):
     """Memory and state of its own for running a model. `Model.context` makes one."""
 
-    run_async = _run_async
+    run = run
+    run_async = run_async
 
 
 class Model(_core.Model):
@@ -46,7 +60,8 @@ class Model(_core.Model):
 
     _reload: Callable[[], Model]
 
-    run_async = _run_async
+    run = run
+    run_async = run_async
 
     @cached_property
     def inputs(self) -> list[TensorInfo]:

@@ -7,13 +7,21 @@ from tflite_builder import node
 
 
 def network(side=12, channels=32):
-    """Convolutions and a product, with a block of weights that is large enough to be mapped."""
     g = Graph()
     x = g.input("x", [1, channels, side, side])
     x = g.Relu(g.Conv(x, g.weight(channels, channels, 3, 3), pads=[1] * 4))
     x = g.Conv(x, g.weight(channels, 1, 3, 3), group=channels, pads=[1] * 4)
     x = g.Flatten(g.GlobalAveragePool(x))
-    return g.build(g.Tanh(g.MatMul(g.Mul(x, 0.01), g.weight(channels, 1100))), purpose="test")
+    return g.build(g.Tanh(g.MatMul(g.Mul(x, 0.01), g.weight(channels, 100))), purpose="test")
+
+
+def mapped_blocks():
+    """Its weights and its arena are large enough to be mapped, and its steps to be shared."""
+    g = Graph()
+    x = g.MatMul(g.input("x", [256, 2]), g.weight(2, 160))
+    return g.build(
+        g.ReduceMax(g.Softmax(x, axis=0), [1]), g.MatMul(g.input("v", [1, 64]), g.weight(64, 600))
+    )
 
 
 def selection(rows=3):
@@ -35,7 +43,8 @@ def while_with_state():
 
 
 MODELS = {
-    "network": network,
+    "network": lambda: network(6, 8),
+    "mapped_blocks": mapped_blocks,
     "selection": selection,
     "onnx_loop": lambda: control.parsed(control.GROWING_LOOP),
     "onnx_scan": lambda: control.parsed(control.SCAN),

@@ -131,14 +131,17 @@ def test_a_missing_dependency_is_fetched_or_named(tmp_path):
     assert "deps/protozero-v1.7.1/include" in (tmp_path / "build/compile_commands.json").read_text()
 
 
-def test_the_wheel_runs_a_model_in_a_clean_environment(dist, models, seven, tmp_path):
-    [wheel] = dist.glob("*manylinux*.whl")
-    python = tmp_path / "venv/bin/python"
-    output_of(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
-    pip = sys.executable, "-m", "pip", "--python", python
-    output_of(*pip, "install", "--no-compile", wheel)
-    assert re.findall(r"^\w+", output_of(*pip, "freeze"), re.MULTILINE) == ["numpy", "rabbet"]
+def clean_environment(base, folder, *requirement, **options):
+    """The Python of a new virtual environment, after `pip install` of the requirement."""
+    python = folder / "bin/python"
+    output_of(base, "-m", "venv", "--without-pip", folder)
+    output_of(
+        base, "-m", "pip", "--python", python, "install", "--no-compile", *requirement, **options
+    )
+    return python
 
+
+def assert_runs_a_model(python, models, seven, tmp_path, command=None):
     np.save(tmp_path / "x.npy", x := np.float32(seven)[None, None] / 255)
     [expected] = ort_run(models / MNIST, {"Input3": x}).values()
     script = """if True:
@@ -147,7 +150,7 @@ def test_the_wheel_runs_a_model_in_a_clean_environment(dist, models, seven, tmp_
         numpy.save("module.npy", y)"""
     output_of(python, "-c", script, models / MNIST, cwd=tmp_path)
     output_of(
-        python.with_name("rabbet"),
+        *(command or [python.with_name("rabbet")]),
         "run",
         models / MNIST,
         "x.npy",
@@ -157,6 +160,36 @@ def test_the_wheel_runs_a_model_in_a_clean_environment(dist, models, seven, tmp_
     )
     for result in "module.npy", "command.npy":
         assert_same(np.load(tmp_path / result), expected)
+
+
+def test_the_wheel_runs_a_model_in_a_clean_environment(dist, models, seven, tmp_path):
+    [wheel] = dist.glob("*manylinux*.whl")
+    python = clean_environment(sys.executable, tmp_path / "venv", wheel)
+    installed = output_of(sys.executable, "-m", "pip", "--python", python, "freeze")
+    assert re.findall(r"^\w+", installed, re.MULTILINE) == ["numpy", "rabbet"]
+    assert_runs_a_model(python, models, seven, tmp_path)
+
+
+def stable_abi_pythons():
+    """pyenv's Pythons from 3.12 on, oldest first."""
+    versions = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv")) / "versions"
+    return sorted(path / "bin/python" for path in versions.glob("3.1[2-9].*[0-9]"))
+
+
+@pytest.mark.slow(share=0)
+def test_pip_installs_from_git_and_the_module_serves_later_pythons(models, seven, tmp_path):
+    """It builds the last commit, in a folder like `make wheel`'s so that ccache has the objects."""
+    first, *later = stable_abi_pythons() or [sys.executable]
+    requirement = f"git+{ROOT.as_uri()}", "-Cbuild-dir=build/wheel"
+    cached = {"TMPDIR": tmp_path, "CCACHE_BASEDIR": tmp_path}
+    python = clean_environment(first, tmp_path / "venv", *requirement, env=cached, cwd=tmp_path)
+    assert_runs_a_model(python, models, seven, tmp_path)
+    [package] = tmp_path.glob("venv/lib/*/site-packages/rabbet")
+    for index, base in enumerate(later):
+        assert (package / "_core.abi3.so").exists()
+        other = clean_environment(base, tmp_path / str(index), "numpy")
+        next(tmp_path.glob(f"{index}/lib/*/site-packages")).joinpath("rabbet").symlink_to(package)
+        assert_runs_a_model(other, models, seven, tmp_path, [other, "-m", "rabbet"])
 
 
 def test_the_source_distribution_holds_all_that_a_build_reads(dist):

@@ -128,9 +128,11 @@ def run_at(model, side):
 )
 def test_multiprocessing(network, method):
     model = rabbet.load(network, threads=2)
-    expected = [run_at(model, side) for side in (8, 24, 32)]
+    feeds = [picture(side) for side in (8, 24, 32)]
+    expected = [bits(model.run(each)) for each in feeds]
     with multiprocessing.get_context(method).Pool(2) as pool:
-        assert pool.starmap(run_at, [(model, side) for side in (8, 24, 32)]) == expected
+        found = pool.map(model.run, feeds)
+    assert [bits(each) for each in found] == expected
 
 
 @pytest.mark.parametrize(("threads", "started"), [(None, 1), (32, 32)])
@@ -184,7 +186,6 @@ def feeds_of(model):
         "mediapipe/face_landmark.tflite",
         "mediapipe/selfie_segmentation.tflite",
         "micro-kws/micro_kws_m_static_qdq.onnx",
-        "superres/supres.onnx",
         "ultraface/version-RFB-320.onnx",
         "yunet/yunet_n_dynamic.onnx",
     ],

@@ -150,10 +150,7 @@ class InferenceSession:
         if options and options.terminate:
             raise Fail("the run was ended, since RunOptions.terminate is set")
         try:
-            if options:
-                outputs = self._rabbet._run_until(feeds, out, options._stop)
-            else:
-                outputs = self._rabbet.run(feeds, out)
+            outputs = self._rabbet._run_until(feeds, out, options._stop if options else None)
         except rabbet.Error as error:
             self._require_inputs(feeds)
             raise translated(error, loading=False) from None
