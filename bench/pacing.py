@@ -2,40 +2,37 @@
 
 import time
 
+import numpy as np
 import rabbet
 
 from bench import models
 from bench.table import Ratio, Row
 
 PERIOD = 1 / 30
-ROUNDS, FRAMES = 5, 10
+FRAMES = 60
 
 
 def frames(name: str, threads: int) -> Row:
-    """The work is what one thread takes at the same pace, where caches go just as cold."""
+    """A frame's CPU time, against its run's time on all threads and against one thread's frame."""
     feed = models.inputs(name)
     alone, model = (rabbet.load(models.path(name), threads=count) for count in (1, threads))
 
-    def cpu_ms(runner: rabbet.Model, period: float) -> float:
+    def frame(runner: rabbet.Model) -> tuple[float, float]:
+        start, cpu_start = time.perf_counter(), time.process_time()
         runner.run(feed)
-        total = 0.0
-        for _ in range(FRAMES):
-            due, start = time.perf_counter() + period, time.process_time()
-            runner.run(feed)
-            if period:
-                time.sleep(max(0, due - time.perf_counter()))
-            total += time.process_time() - start
-        return 1000 * total / FRAMES
+        run = time.perf_counter() - start
+        time.sleep(max(0, PERIOD - run))
+        return run, time.process_time() - cpu_start
 
-    cases = (model, PERIOD), (alone, PERIOD), (model, 0)
-    rounds = [[cpu_ms(*case) for case in cases] for _ in range(ROUNDS)]
-    paced, work, unpaced = map(min, zip(*rounds, strict=True))
-    time.sleep(PERIOD)
+    (_, cpu_alone), (run, cpu) = (
+        np.median([frame(runner) for _ in range(FRAMES)], axis=0) for runner in (alone, model)
+    )
     start = time.process_time()
     time.sleep(1)
     return {
-        "CPU ms a frame": paced,
-        "of one thread's": Ratio(paced / work),
-        "of a run's without pauses": Ratio(paced / unpaced),
+        "run ms": 1000 * run,
+        "CPU ms": 1000 * cpu,
+        "CPU / (run x threads)": Ratio(cpu / run / threads),
+        "CPU / one thread's": Ratio(cpu / cpu_alone),
         "CPU ms in an idle second": 1000 * (time.process_time() - start),
     }

@@ -5,12 +5,11 @@ import random
 import subprocess
 from collections import defaultdict
 from functools import cache
-from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from helpers import ROOT
+from helpers import ROOT, loaded_library
 
 SLOW_SHARE = 0.1
 CUDA = ["cuda"] if Path("/dev/nvidiactl").exists() else []
@@ -87,16 +86,9 @@ def command():
 
 
 @pytest.fixture(scope="session")
-def library():
-    """The path of the shared library that the module under test has loaded."""
-    import_module("rabbet")
-    mapped = Path("/proc/self/maps").read_text().splitlines()
-    return Path(next(line.split(maxsplit=5)[5] for line in mapped if "/librabbet." in line))
-
-
-@pytest.fixture(scope="session")
-def link_flags(library):
-    """What a compiler needs to build a program with that library."""
+def link_flags():
+    """What a compiler needs to build a program with the library that the module has loaded."""
+    library = loaded_library()
     return [f"-I{ROOT / 'include'}", library, f"-Wl,-rpath,{library.parent}"]
 
 

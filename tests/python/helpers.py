@@ -1,5 +1,6 @@
 """What counts as the same answer, and small ONNX models for tests."""
 
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,13 @@ from onnx import helper, numpy_helper
 
 ROOT = Path(__file__).resolve().parents[2]
 TOLERANCE = {"f32": 1e-4, "f16": 2e-2}
+
+
+def loaded_library():
+    """The path of the shared library under the module."""
+    import_module("rabbet")
+    mapped = Path("/proc/self/maps").read_text().splitlines()
+    return Path(next(line.split(maxsplit=5)[5] for line in mapped if "/librabbet." in line))
 
 
 def assert_same(found, expected, precision="f32", steps=0, name="the output"):
