@@ -1,6 +1,9 @@
-"""Nodes that the peer gets wrong, and the generator therefore leaves out."""
+"""Nodes that the peer gets wrong, or that have no defined answer. The generator leaves them out."""
 
 import numpy as np
+
+# The place of their weights.
+BYTE_PRODUCTS = {"MatMulInteger": 1, "ConvInteger": 1, "QLinearMatMul": 3, "QLinearConv": 3}
 
 
 def corners_of_a_fraction(node):
@@ -13,25 +16,48 @@ def corners_of_a_fraction(node):
     return not sizes and any((array.shape * scales.data[0] % 1).any() for array in x.data)
 
 
-def infinity_clamped(node):
-    """LiteRT clamps to the finite floats where there is no activation. IEEE 754 gives infinity."""
-    limit = np.finfo(np.float32).max
-    return node.op.isupper() and any(y.floating and y.top == limit for y in node.results)
-
-
-def single_choice_unshaped(node):
-    """LiteRT gives SELECT_V2 of single elements the stored shape, not the broadcast one."""
-    return node.op == "SELECT_V2" and any(y.size == 1 for y in node.results[0].data)
+def same_padding_too_short(node):
+    """ConvTranspose's specification gives input * stride pixels for SAME_UPPER and SAME_LOWER.
+    ONNX Runtime gives fewer if the window is smaller than the stride.
+    """
+    if node.op != "ConvTranspose" or "auto_pad" not in node.attributes:
+        return False
+    return np.less(node.attributes["kernel_shape"], node.attributes["strides"]).any()
 
 
 def pairs_saturated(node):
     """Without VNNI, ONNX Runtime sums two products of uint8 by int8 in 16 bits, which saturate.
     The specification sums in 32 bits, as NumPy does.
     """
-    place = {"MatMulInteger": 1, "ConvInteger": 1, "QLinearMatMul": 3, "QLinearConv": 3}.get(
-        node.op
-    )
+    place = BYTE_PRODUCTS.get(node.op)
     return place and node.operands[place].dtype == np.int8 and node.operands[place].top > 64
 
 
-PEER_FAULTS = [corners_of_a_fraction, pairs_saturated, single_choice_unshaped, infinity_clamped]
+def mean_of_nothing(node):
+    """The specification calls it undefined. ONNX Runtime gives 0; NumPy and rabbet give NaN."""
+    pairs = zip(node.operands[0].data, node.results[0].data, strict=True)
+    return node.op == "ReduceMean" and any(y.size > x.size for x, y in pairs)
+
+
+def infinity_clamped(node):
+    """LiteRT clamps to the finite floats where IEEE 754 gives infinity. So does ONNX Runtime for a
+    MaxPool window that holds only padding, whose maximum ReduceMax's specification makes -inf.
+    """
+    y = node.results[0]
+    clamps = node.op.isupper() or node.op == "MaxPool"
+    return clamps and y.floating and y.top == np.finfo(y.dtype).max
+
+
+def single_choice_unshaped(node):
+    """LiteRT gives SELECT_V2 of single elements the stored shape; NumPy broadcasts them."""
+    return node.op == "SELECT_V2" and any(y.size == 1 for y in node.results[0].data)
+
+
+PEER_FAULTS = [
+    corners_of_a_fraction,
+    same_padding_too_short,
+    pairs_saturated,
+    mean_of_nothing,
+    infinity_clamped,
+    single_choice_unshaped,
+]
