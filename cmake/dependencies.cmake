@@ -5,10 +5,13 @@ set(RABBET_MIRROR https://github.com CACHE STRING "Where to fetch the releases f
 find_package(Threads REQUIRED)
 
 # Unpacks a GitHub release into `sources`, or stops and says how to get the package.
+# RABBET_<name>_SOURCES may give a folder that already holds it.
 function(rabbet_fetch repository tag package sources)
   cmake_path(GET repository FILENAME name)
   set(folder "${PROJECT_BINARY_DIR}/deps/${name}-${tag}")
-  if(NOT EXISTS "${folder}")
+  if(RABBET_${name}_SOURCES)
+    set(folder "${RABBET_${name}_SOURCES}")
+  elseif(NOT EXISTS "${folder}")
     message(STATUS "Fetching ${name} ${tag}")
     file(DOWNLOAD "${RABBET_MIRROR}/${repository}/archive/${tag}.tar.gz" "${folder}.tar.gz"
       TLS_VERIFY ON INACTIVITY_TIMEOUT 20 STATUS status)
@@ -44,7 +47,7 @@ function(rabbet_build repository tag package)
   foreach(option BUILD_SHARED_LIBS BUILD_TESTING ${ARGN})
     set(${option} OFF)
   endforeach()
-  add_subdirectory("${sources}" "${sources}.build" EXCLUDE_FROM_ALL)
+  add_subdirectory("${sources}" "${PROJECT_BINARY_DIR}/deps/${package}.build" EXCLUDE_FROM_ALL)
 endfunction()
 
 # Defines deps::NAME for a C library, whose CMake target has that name too.
@@ -62,7 +65,14 @@ function(rabbet_library name package repository tag)
 endfunction()
 
 find_package(fmt 8 QUIET)
-if(NOT fmt_FOUND)
+find_file(RABBET_fmt_HEADER fmt/format.h CMAKE_FIND_ROOT_PATH_BOTH)
+if(NOT fmt_FOUND AND CMAKE_CROSSCOMPILING AND RABBET_fmt_HEADER)
+  # The host's headers hold the whole library. Compile it once, not in every file that formats.
+  file(CONFIGURE OUTPUT fmt.cpp CONTENT "#define FMT_HEADER_ONLY\n#include <fmt/format.h>\n")
+  add_library(fmt STATIC "${PROJECT_BINARY_DIR}/fmt.cpp")
+  target_compile_options(fmt PRIVATE -fkeep-inline-functions -fno-inline)
+  add_library(fmt::fmt ALIAS fmt)
+elseif(NOT fmt_FOUND)
   rabbet_build(fmtlib/fmt 9.1.0 libfmt-dev FMT_INSTALL)
 endif()
 rabbet_headers(hwy hwy/highway.h libhwy-dev google/highway 1.0.3 .)

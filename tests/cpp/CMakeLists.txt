@@ -1,6 +1,12 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+if(NOT RABBET_ONNX OR NOT RABBET_TFLITE)
+  list(FILTER sources EXCLUDE REGEX operator_docs_test)
+endif()
 add_executable(rabbet_tests ${sources})
 target_link_libraries(rabbet_tests PRIVATE rabbet_parts GTest::gtest_main)
+if(CMAKE_BUILD_TYPE STREQUAL Emulated)
+  target_precompile_headers(rabbet_tests PRIVATE cpu_case.h)
+endif()
 
 # The library as it is with every optional format and backend left out.
 file(GLOB stand_ins CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/src/absent/*.cpp")

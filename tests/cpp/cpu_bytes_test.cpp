@@ -11,6 +11,11 @@ int64_t least(DType dtype) { return dtype == i8 ? -128 : 0; }
 Tensor bytes(Case& c, DType dtype, const Shape& shape) {
   return c.tensor(dtype, shape, least(dtype), least(dtype) + 255);
 }
+// Some have seven bits, as quantizers leave them for processors without dot products.
+Value weights(Case& c, DType dtype, const Shape& shape) {
+  const int64_t centre = least(dtype) + 128, reach = c.one_of({64, 64, 65, 128});
+  return c.constant(c.tensor(dtype, shape, centre - reach, centre + std::min<int64_t>(reach, 127)));
+}
 Value byte_operand(Case& c, DType dtype, const Shape& shape) {
   return c.operand(dtype, shape, least(dtype), least(dtype) + 255);
 }
@@ -49,21 +54,9 @@ Values finished(Case& c, Value sums) {
   return c.dressed(encoded(c, decoded(c, q) + decoded(c, byte_operand(c, i8, q.shape()))));
 }
 
-Window window(Case& c, size_t axes) {
-  Window w;
-  for (size_t i = 0; i < axes; ++i) {
-    w.size.push_back(c.between(1, 3));
-    w.strides.push_back(c.one_of({1, 1, 2}));
-    w.dilations.push_back(c.one_of({1, 1, 2}));
-    w.before.push_back(c.between(0, w.size[i] - 1));
-    w.after.push_back(c.between(0, w.size[i] - 1));
-  }
-  return w;
-}
-
 Value convolved(Case& c, int64_t groups, int64_t inputs, int64_t outputs) {
   const size_t axes = c.one_of({1, 2, 2, 2, 3});
-  const Window w = window(c, axes);
+  const Window w = c.window(axes);
   Shape image{c.between(1, 2)}, filters{groups * outputs};
   for (size_t i = 0; i < axes; ++i) {
     image.push_back(c.between(5, axes == 1 ? 600 : axes == 2 ? 11 : 5));
@@ -72,17 +65,18 @@ Value convolved(Case& c, int64_t groups, int64_t inputs, int64_t outputs) {
   image.push_back(groups * inputs);
   filters.push_back(inputs);
   const DType x = any_byte(c), k = any_byte(c);
-  return conv(byte_operand(c, x, image), c.constant(bytes(c, k, filters)), w, groups,
-              input_zero(c, x, {}), filter_zeros(c, k, filters[0]));
+  return conv(byte_operand(c, x, image), weights(c, k, filters), w, groups, input_zero(c, x, {}),
+              filter_zeros(c, k, filters[0]));
 }
 
 TEST(CpuBytes, MatMul) {
   check_cases([](Case& c) {
-    const int64_t rows = c.one_of({1, 2, 5, 6, 13, 40}), depth = c.one_of({1, 3, 16, 37, 300});
-    const int64_t columns = c.one_of({1, 4, 8, 12, 16, 24, 33, 48, 400});
+    const int64_t rows = c.one_of({1, 2, 5, 6, 13, 40, 83}),
+                  depth = c.one_of({1, 3, 16, 37, 128, 300});
+    const int64_t columns = c.one_of({1, 4, 8, 12, 16, 24, 33, 48, 61, 400});
     const DType a = any_byte(c), b = any_byte(c);
     return finished(
-        c, matmul(byte_operand(c, a, {rows, depth}), c.constant(bytes(c, b, {depth, columns})),
+        c, matmul(byte_operand(c, a, {rows, depth}), weights(c, b, {depth, columns}),
                   input_zero(c, a, {c.coin() ? rows : 1, 1}), filter_zeros(c, b, columns)));
   });
 }
@@ -98,7 +92,7 @@ TEST(CpuBytes, MatMulOfTwoInputs) {
 
 TEST(CpuBytes, SumsDoNotSaturate) {
   check_cases([](Case& c) {
-    const int64_t weight = c.one_of({127, -128});
+    const int64_t weight = c.one_of({127, -128, 64, -64, 65, -65});
     const Value a = c.input(c.tensor(u8, {7, 64}, 255, 255));
     const Value sums = matmul(a, c.constant(c.tensor(i8, {64, 20}, weight, weight)), literal(a, 0));
     return Values{equal(sums, static_cast<double>(weight * 64 * 255))};
@@ -107,7 +101,7 @@ TEST(CpuBytes, SumsDoNotSaturate) {
 
 TEST(CpuBytes, Conv) {
   check_cases([](Case& c) {
-    const int64_t inputs = c.one_of({1, 3, 8, 17}), outputs = c.one_of({2, 8, 21, 32});
+    const int64_t inputs = c.one_of({1, 3, 8, 17}), outputs = c.one_of({2, 8, 21, 32, 53});
     return finished(c, convolved(c, c.one_of({1, 1, 2}), inputs, outputs));
   });
 }
@@ -120,7 +114,7 @@ TEST(CpuBytes, Depthwise) {
 TEST(CpuBytes, Pool) {
   check_cases([](Case& c) {
     const Shape shape{c.between(1, 2), c.between(5, 9), c.between(5, 9), c.one_of({1, 8, 35, 70})};
-    const Pool op{c.one_of({Pool::Kind::max, Pool::Kind::average}), window(c, 2), c.coin(),
+    const Pool op{c.one_of({Pool::Kind::max, Pool::Kind::average}), c.window(2), c.coin(),
                   c.coin()};
     return c.dressed(pool(byte_operand(c, any_byte(c), shape), op));
   });
@@ -129,7 +123,7 @@ TEST(CpuBytes, Pool) {
 TEST(CpuBytes, MaxPoolOfWiderIntegers) {
   check_cases([](Case& c) {
     const Value x = c.operand(i16, {1, 7, 6, 9}, -32768, 32767);
-    return c.dressed(pool(x, {Pool::Kind::max, window(c, 2)}));
+    return c.dressed(pool(x, {Pool::Kind::max, c.window(2)}));
   });
 }
 

@@ -11,17 +11,17 @@
 #include "ir/ops.h"
 #include "runtime/runner.h"
 #include "runtime/summary.h"
+#include "sample.h"
 
 namespace rabbet {
 
 using Values = std::vector<Value>;
-constexpr int kCases = 120;
 
 // One seeded case: a formula over random inputs, some of them views and some results in a Concat.
 class Case : public Function {
  public:
   using Formula = Values (*)(Case&);
-  Case(Formula formula, int seed) : formula_(formula), seed_(seed) {}
+  Case(Formula formula, uint32_t seed) : formula_(formula), seed_(seed) {}
 
   int64_t between(int64_t low, int64_t high) {
     return low + static_cast<int64_t>(random_() % (high - low + 1));
@@ -41,6 +41,18 @@ class Case : public Function {
     return extents;
   }
 
+  Window window(size_t axes) {
+    Window w;
+    for (size_t i = 0; i < axes; ++i) {
+      w.size.push_back(between(1, 3));
+      w.strides.push_back(one_of({1, 1, 2}));
+      w.dilations.push_back(one_of({1, 1, 2}));
+      w.before.push_back(between(0, w.size[i] - 1));
+      w.after.push_back(between(0, w.size[i] - 1));
+    }
+    return w;
+  }
+
   // Integers lie in [low, high]; so do floats, in steps of 1/8 so that some are equal.
   Tensor tensor(DType dtype, const Shape& shape, int64_t low = -4, int64_t high = 4) {
     Tensor result(dtype, shape);
@@ -55,6 +67,14 @@ class Case : public Function {
   Value input(const Tensor& tensor) {
     inputs_.push_back(tensor);
     return given_.empty() ? builder_->input(type_of(tensor)) : given_[inputs_.size() - 1];
+  }
+  // With a few infinities and NaNs.
+  Value wild(const Shape& shape) {
+    const Tensor x = tensor(DType::f32, shape);
+    for (const float odd : {NAN, -NAN, INFINITY, -INFINITY, -0.F}) {
+      if (coin()) x.as<float>()[between(0, x.size() - 1)] = odd;
+    }
+    return input(x);
   }
   // An input, or a slice of a wider one.
   Value operand(DType dtype, Shape shape, int64_t low = -4, int64_t high = 4) {
@@ -120,17 +140,17 @@ class Case : public Function {
   }
 
   Formula formula_;
-  int seed_;
+  uint32_t seed_;
   std::mt19937_64 random_;
   Builder* builder_ = nullptr;
   std::span<const Value> given_;
   std::vector<Tensor> inputs_;
 };
 
-inline void check_cases(Case::Formula formula) {
+inline void check_cases(Case::Formula formula, uint32_t cases = 120) {
   Compiler one_thread({.threads = 1});
   Compiler three_threads({.threads = 3});
-  for (int seed = 0; seed < kCases && !testing::Test::HasFailure(); ++seed) {
+  for (uint32_t seed = 0; seed < seeds(cases) && !testing::Test::HasFailure(); ++seed) {
     Case(formula, seed).check(one_thread, three_threads);
   }
 }

@@ -16,19 +16,10 @@ Dims some_axes(Case& c, int64_t rank) {
   return axes;
 }
 
-// With a few infinities and NaNs.
-Value wild(Case& c, const Shape& shape) {
-  const Tensor x = c.tensor(DType::f32, shape);
-  for (const float odd : {NAN, -NAN, INFINITY, -INFINITY, -0.F}) {
-    if (c.coin()) x.as<float>()[c.between(0, x.size() - 1)] = odd;
-  }
-  return c.input(x);
-}
-
 TEST(CpuSweeps, Softmax) {
   check_cases([](Case& c) {
     const Shape shape = c.shape();
-    const Value x = c.coin() ? c.operand(DType::f32, shape, -60, 60) : wild(c, shape);
+    const Value x = c.coin() ? c.operand(DType::f32, shape, -60, 60) : c.wild(shape);
     const int64_t axis = c.between(0, x.rank() - 1);
     return c.dressed(softmax(x, axis, c.coin()));
   });
@@ -56,7 +47,7 @@ TEST(CpuSweeps, Extremes) {
   check_cases([](Case& c) {
     using enum Reduce::Kind;
     const Shape shape = c.shape();
-    const Value x = c.coin() ? c.operand(any_number(c), shape) : wild(c, shape);
+    const Value x = c.coin() ? c.operand(any_number(c), shape) : c.wild(shape);
     return c.dressed(emit(
         Reduce{c.one_of({argmax, argmin, max, min}), {c.between(0, x.rank() - 1)}, c.coin()}, {x}));
   });
@@ -73,7 +64,7 @@ TEST(CpuSweeps, Prefix) {
 TEST(CpuSweeps, TopK) {
   check_cases([](Case& c) {
     const Shape shape = c.shape();
-    const Value x = c.coin() ? c.operand(any_number(c), shape) : wild(c, shape);
+    const Value x = c.coin() ? c.operand(any_number(c), shape) : c.wild(shape);
     const int64_t axis = c.between(0, x.rank() - 1);
     const int64_t k = c.between(1, std::min<int64_t>(x.dim(axis), c.one_of({3, 5000})));
     return Values(x.builder().add(TopK{axis, k, c.coin()}, std::array{x}));
@@ -124,7 +115,7 @@ TEST(CpuSweeps, IntegerMaps) {
     const Term b = c.coin() ? Term(c.operand(dtype, {a.dim(-1)}, -100, 100)) : Term(3);
     const Value test = map(c.one_of({equal, not_equal, less, less_equal}), {a, b});
     const Value y = map(c.one_of({add, sub, mul, min, max, bit_and, bit_or}), {a, b});
-    const Value wide = wild(c, a.shape());
+    const Value wide = c.wild(a.shape());
     const DType to = c.one_of({DType::i64, DType::i32, DType::u8, DType::boolean, DType::f32});
 
     const Value saturated = rabbet::cast(wide, DType::i64);

@@ -10,6 +10,7 @@
 #include "plan/planner.h"
 #include "plan_checker.h"
 #include "random_graph.h"
+#include "sample.h"
 
 namespace rabbet {
 namespace {
@@ -106,13 +107,13 @@ void expect_as_evaluated(const Graph& graph, int threads, const PlanOptions& opt
 }
 
 TEST(CpuPlans, RandomViews) {
-  for (uint32_t seed = 0; seed < 2000 && !HasFailure(); ++seed) {
+  for (uint32_t seed = 0; seed < seeds(2000) && !HasFailure(); ++seed) {
     expect_as_evaluated(random_views(seed), 1, {.least_memory = seed % 2 == 0});
   }
 }
 
 TEST(CpuPlans, RandomNetworksInBands) {
-  for (uint32_t seed = 0; seed < 200 && !HasFailure(); ++seed) {
+  for (uint32_t seed = 0; seed < seeds(200) && !HasFailure(); ++seed) {
     expect_as_evaluated(random_network(seed), 1 + static_cast<int>(seed % 2),
                         {.least_memory = true});
   }

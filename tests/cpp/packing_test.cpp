@@ -4,6 +4,7 @@
 #include <random>
 
 #include "plan/packing_problem.h"
+#include "sample.h"
 
 namespace rabbet {
 namespace {
@@ -54,7 +55,7 @@ std::vector<Buffer> full_problem(std::mt19937& random, int64_t steps, int64_t ca
 TEST(Packing, SearchAgreesWithBruteForce) {
   std::mt19937 random(1);
   int impossible = 0;
-  for (int trial = 0; trial < 10000; ++trial) {
+  for (uint32_t trial = 0; trial < seeds(10000); ++trial) {
     const int64_t capacity = 5 + trial % 3;
     std::vector<Buffer> buffers = full_problem(random, 12, capacity);
     if (trial % 2) buffers.erase(buffers.begin() + random() % buffers.size());
@@ -73,7 +74,7 @@ TEST(Packing, SearchAgreesWithBruteForce) {
 
 TEST(Packing, KeepsAlignmentAndRepeats) {
   std::mt19937 random(2);
-  for (int trial = 0; trial < 20; ++trial) {
+  for (uint32_t trial = 0; trial < seeds(20); ++trial) {
     std::vector<Buffer> buffers = full_problem(random, 30, 12);
     for (Buffer& buffer : buffers) buffer.size = (buffer.size - 1) * 64;
     std::vector<Buffer> again = buffers;

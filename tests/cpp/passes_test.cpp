@@ -9,6 +9,7 @@
 
 #include "ir/evaluate.h"
 #include "ir/ops.h"
+#include "sample.h"
 
 namespace rabbet {
 namespace {
@@ -147,7 +148,7 @@ Value Passes::random_step(const std::vector<Value>& pool) {
 }
 
 TEST_F(Passes, RandomGraphsKeepTheirResults) {
-  for (int trial = 0; trial < 1500 && !HasFailure(); ++trial) {
+  for (uint32_t trial = 0; trial < seeds(1500) && !HasFailure(); ++trial) {
     options_.max_instructions = trial % 3 == 0 ? 6 : 64;
     std::vector<Value> pool{input({2, 4, 1, 3}), input({2, 4, 1, 3})};
     for (int i = 0; i < 24; ++i) pool.push_back(random_step(pool));

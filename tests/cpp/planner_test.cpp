@@ -8,6 +8,7 @@
 #include "ir/ops.h"
 #include "plan_checker.h"
 #include "random_graph.h"
+#include "sample.h"
 
 namespace rabbet {
 namespace {
@@ -78,7 +79,7 @@ class Planner : public testing::Test {
 };
 
 TEST_F(Planner, RandomViews) {
-  for (uint32_t seed = 0; seed < 2000 && !HasFailure(); ++seed) {
+  for (uint32_t seed = 0; seed < seeds(2000) && !HasFailure(); ++seed) {
     const Graph graph = random_views(seed);
     SCOPED_TRACE("seed " + std::to_string(seed) + "\n" + text(graph));
     const PlanOptions options{.fuse = seed % 7 != 0, .alias = seed % 11 != 0};
@@ -88,7 +89,7 @@ TEST_F(Planner, RandomViews) {
 
 TEST_F(Planner, RandomNetworksInBands) {
   int64_t chains = 0;
-  for (uint32_t seed = 0; seed < 150 && !HasFailure(); ++seed) {
+  for (uint32_t seed = 0; seed < seeds(150) && !HasFailure(); ++seed) {
     const Graph graph = random_network(seed);
     SCOPED_TRACE("seed " + std::to_string(seed) + "\n" + text(graph));
     const ToyTarget target(seed % 4 ? seed : 0, true);

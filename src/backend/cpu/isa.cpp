@@ -1,6 +1,12 @@
 #include "backend/cpu/isa.h"
 
+#include <sys/auxv.h>
+#include <sys/syscall.h>
 #include <unistd.h>
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
 
 #include <algorithm>
 #include <array>
@@ -33,13 +39,19 @@ bool usable([[maybe_unused]] Isa set) {
   return false;
 }
 
+// The sets go up to "amx", which is AVX-512 with the tiles.
+std::string_view cap() {
+  const char* name = std::getenv("RABBET_CPU_ISA");
+  return name == nullptr ? "" : name;
+}
+
 Isa choose() {
-  const char* cap = std::getenv("RABBET_CPU_ISA");
   const auto* highest =
-      cap == nullptr || *cap == 0 ? &kNames.back() : std::find(kNames.begin(), kNames.end(), cap);
+      cap().empty() ? &kNames.back()
+                    : std::find(kNames.begin(), kNames.end(), cap() == "amx" ? "avx512" : cap());
   if (highest == kNames.end()) {
-    fail(Error::Kind::argument, "RABBET_CPU_ISA: expected sse4, avx2, avx512 or neon, found '{}'",
-         cap);
+    fail(Error::Kind::argument,
+         "RABBET_CPU_ISA: expected sse4, avx2, avx512, amx or neon, found '{}'", cap());
   }
   for (auto set = highest - kNames.begin(); set >= 0; --set) {
     if (usable(static_cast<Isa>(set))) return static_cast<Isa>(set);
@@ -47,6 +59,31 @@ Isa choose() {
   fail(Error::Kind::device,
        "this build has no CPU kernels that the processor and RABBET_CPU_ISA allow");
 }
+
+#ifdef __x86_64__
+// Leaf 7 of cpuid: eax, ebx, ecx and edx.
+std::array<unsigned, 4> features(unsigned subleaf) {
+  std::array<unsigned, 4> r{};
+  __get_cpuid_count(7, subleaf, r.data(), &r[1], &r[2], &r[3]);
+  return r;
+}
+
+bool find_dot_products() {
+  constexpr unsigned kAvxVnni = 1U << 4;
+  return isa() == Isa::avx512 ? __builtin_cpu_supports("avx512vnni")
+                              : isa() == Isa::avx2 && (features(1)[0] & kAvxVnni) != 0;
+}
+
+bool request_amx() {
+  constexpr unsigned kAmxInt8 = 1U << 25;
+  constexpr long kRequestPermission = 0x1023, kTileData = 18;
+  return isa() == Isa::avx512 && cap() != "avx512" && (features(0)[3] & kAmxInt8) != 0 &&
+         syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+}
+#else
+bool find_dot_products() { return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0; }
+bool request_amx() { return false; }
+#endif
 
 }  // namespace
 
@@ -56,6 +93,16 @@ Isa isa() {
 }
 
 std::string_view isa_name() { return kNames[static_cast<size_t>(isa())]; }
+
+bool has_dot_products() {
+  static const bool found = find_dot_products();
+  return found;
+}
+
+bool has_amx() {
+  static const bool granted = request_amx();
+  return granted;
+}
 
 int64_t cache_bytes() {
   // Arm systems do not report it.

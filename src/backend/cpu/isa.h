@@ -11,6 +11,10 @@ enum class Isa { sse4, avx2, avx512, neon };
 // The best that the processor, the build and RABBET_CPU_ISA allow.
 Isa isa();
 std::string_view isa_name();
+// Whether the chosen set can sum four products of bytes in one instruction: VNNI, or Arm's sdot.
+bool has_dot_products();
+// Asks the system for the use of AMX's tiles, the first time.
+bool has_amx();
 // The second-level cache of one core.
 int64_t cache_bytes();
 

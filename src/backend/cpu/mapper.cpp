@@ -9,11 +9,15 @@ namespace {
 
 constexpr int kMostSlots = 256, kMostEnds = 48;
 constexpr int64_t kChunk = 1024;  // Elements; a few registers of them stay in the first cache.
-constexpr int64_t kLiteralBytes = 64;
+constexpr int64_t kLiteralBytes = 64, kUniformElements = 16;
 
 bool same_start(const std::optional<Operand>& a, const std::optional<Operand>& b,
                 int64_t shift = 0) {
   return a && b && a->base == b->base && a->offset + shift == b->offset;
+}
+
+bool is_inner(const Program& program, int32_t value) {
+  return std::count(program.results.begin(), program.results.end(), value) == 0;
 }
 
 // One instruction on inputs of its arguments' types.
@@ -96,15 +100,16 @@ Mapper::Mapper(const Program& program, const Ends& operands, const Ends& results
     Slot& slot = slots_[v];
     slot.size = static_cast<int>(size_of(instruction.dtype));
     if (instruction.opcode == Opcode::literal) {
-      slot = {std::ssize(literals_), slot.size, true};
+      slot = {std::ssize(literals_), slot.size, true, true};
       literals_.resize(slot.offset + kLiteralBytes);
       for (int64_t i = 0; i < kLiteralBytes; i += slot.size)
         store(instruction.dtype, &literals_[slot.offset + i], instruction.value);
     } else if (instruction.opcode == Opcode::input) {
       const auto& operand = operands[instruction.args[0]];
       End& end = add_end(operand, v);
+      slot.uniform = operand && !end.direct && count(operand->shape) == 1 && is_inner(program, v);
       // One result may be written over an operand that is itself another result.
-      if (results.size() > 1 && std::count(program.results.begin(), program.results.end(), v) > 0 &&
+      if (results.size() > 1 && !is_inner(program, v) &&
           std::any_of(results.begin(), results.end(),
                       [&](const auto& r) { return same_start(r, operand); })) {
         end.direct = false;
@@ -134,9 +139,12 @@ Mapper::Mapper(const Program& program, const Ends& operands, const Ends& results
 void Mapper::add_actions(const Program& program) {
   if (const std::optional<ByteMap> whole = find_byte_map(program)) {
     Action action{whole->loop, {program.results[0]}};
-    for (const int32_t input : whole->inputs) action.slots[++action.arity] = input;
+    for (const int32_t input : whole->inputs) {
+      action.slots[++action.arity] = input;
+      slots_[input].uniform = false;
+    }
     action.slots[++action.arity] = static_cast<int>(slots_.size());
-    slots_.push_back({std::ssize(literals_), 1, true});
+    slots_.push_back({std::ssize(literals_), 1, true, true});
     literals_.insert(literals_.end(), whole->parameters.begin(), whole->parameters.end());
     return actions_.push_back(std::move(action));
   }
@@ -153,6 +161,9 @@ void Mapper::add_actions(const Program& program) {
     Action action{loops().find(opcode, program.code[args[arity - 1]].dtype, dtype),
                   {v, args[0], args[1], args[2]},
                   arity};
+    slots_[v].uniform =
+        is_inner(program, v) && std::all_of(args.begin(), args.begin() + arity,
+                                            [&](int32_t a) { return slots_[a].uniform; });
     if (action.loop == nullptr) action.scalar = isolate(program, instruction);
     if (opcode == Opcode::add && dtype == DType::f32 && !actions_.empty()) {
       const auto [product, a, b, unused] = actions_.back().slots;
@@ -204,7 +215,7 @@ void Mapper::assign_registers() {
     const std::array<int, 4>& slots = actions_[a].slots;
     for (int i = 1; i <= actions_[a].arity; ++i) {
       const Slot& slot = slots_[slots[i]];
-      if (last_use[slots[i]] != a || slot.offset < 0 || slot.literal) continue;
+      if (last_use[slots[i]] != a || slot.offset < 0 || slot.uniform) continue;
       free.push_back(slot);
       last_use[slots[i]] = SIZE_MAX;
     }
@@ -250,13 +261,17 @@ void Mapper::run_chunk(const Frame& frame, const Block* memory, int64_t rows,
   for (size_t s = 0; s < slots_.size(); ++s) {
     const Slot& slot = slots_[s];
     if (slot.offset < 0) continue;
-    blocks[s] = slot.literal ? Block{const_cast<std::byte*>(&literals_[slot.offset]), 0, 0}
-                             : Block{frame.scratch + slot.offset, columns * slot.size, slot.size};
+    blocks[s] = slot.literal   ? Block{const_cast<std::byte*>(&literals_[slot.offset]), 0, 0}
+                : slot.uniform ? Block{frame.scratch + slot.offset, 0, 0}
+                               : Block{frame.scratch + slot.offset, columns * slot.size, slot.size};
   }
   for (size_t e = 0; e < ends_.size(); ++e) {
     const End& end = ends_[e];
     if (end.direct) {
       blocks[end.slot] = memory[e];
+    } else if (e < operands_ && slots_[end.slot].uniform) {
+      routines.copy({blocks[end.slot].data, 0, end.size}, {memory[e].data, 0, 0}, 1,
+                    kUniformElements, end.size);
     } else if (e < operands_) {
       routines.copy(blocks[end.slot], memory[e], rows, columns, end.size);
     }
@@ -268,10 +283,15 @@ void Mapper::run_chunk(const Frame& frame, const Block* memory, int64_t rows,
       args[i] = blocks[action.slots[i]];
       flat = flat && args[i].pitch == columns * args[i].step;
     }
+    int64_t width = flat ? rows * columns : columns;
+    if (const Slot& result = slots_[action.slots[0]]; result.uniform) {
+      args[0].step = result.size;
+      width = kUniformElements;
+    }
     if (action.loop != nullptr) {
-      action.loop(args, flat ? 1 : rows, flat ? rows * columns : columns);
+      action.loop(args, flat ? 1 : rows, width);
     } else {
-      run_scalar(action.scalar, args, flat ? 1 : rows, flat ? rows * columns : columns);
+      run_scalar(action.scalar, args, flat ? 1 : rows, width);
     }
   }
   if (interleaves_) {

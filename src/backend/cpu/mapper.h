@@ -45,6 +45,7 @@ class Mapper {
     int64_t offset = -1;  // Into the scratch for a register, into `literals_` for a literal.
     int size = 0;
     bool literal = false;
+    bool uniform = false;  // The same everywhere, so only its first vector is held.
   };
 
   void add_actions(const Program& program);

@@ -90,12 +90,36 @@ bool is_centred(const Constant& zeros) {
   return std::all_of(values.begin(), values.end(), [](int64_t zero) { return zero == 0; });
 }
 
+bool is_small(const Site& site, const Constant& filters) {
+  struct Answer : Weight {
+    bool small = true;
+  };
+  const auto answer = site.cache.get<Answer>(mix(filters.key(), 's'), [&] {
+    auto made = std::make_shared<Answer>();
+    const Constant::Strided source = filters.view();
+    const Shape& shape = filters.type().shape;
+    const Dims offsets = depth_offsets(shape, source.strides);
+    const int flip = filters.type().dtype == DType::u8 ? 0x80 : 0;
+    for (int64_t column = 0; made->small && column < shape[0]; ++column) {
+      const auto* filter =
+          reinterpret_cast<const uint8_t*>(source.data) + column * source.strides[0];
+      made->small = std::all_of(offsets.begin(), offsets.end(), [&](int64_t offset) {
+        return static_cast<uint8_t>((filter[offset] ^ flip) + 64) <= 128;
+      });
+    }
+    return made;
+  });
+  site.held.push_back(answer);
+  return answer->small;
+}
+
 ByteFilters pack_byte_filters(const Site& site, const Arrangement& a, const Constant& filters,
                               const Constant& zeros) {
   const bool has_zeros = a.form == Form::pairs && !is_centred(zeros);
   const int64_t head =
       has_zeros || a.form == Form::quads ? round_up(a.parts * a.padded * 4, kAlignment) : 0;
-  const int64_t bytes = head + a.filter_bytes();
+  const int64_t bytes =
+      head + a.filter_bytes() + (a.form == Form::quads && has_amx() ? kAmxOverrun : 0);
   const uint64_t key = mix(mix(a.key(), filters.key()), zeros.key());
   const std::byte* packed = site.packed(key, bytes, [&](std::byte* memory) {
     std::fill_n(memory, bytes, std::byte{0});

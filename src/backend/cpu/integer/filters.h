@@ -35,6 +35,8 @@ struct ByteFilters {
 
 // Whether bytes with these zero points are int8 with none, once unsigned ones lose 128.
 bool is_centred(const Constant& zeros);
+// Whether all lie in [-64, 64], once unsigned ones lose 128.
+bool is_small(const Site& site, const Constant& filters);
 ByteFilters pack_byte_filters(const Site& site, const Arrangement& arrangement,
                               const Constant& filters, const Constant& zeros);
 

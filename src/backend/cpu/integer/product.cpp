@@ -4,9 +4,8 @@
 
 #include "backend/cpu/epilogue.h"
 #include "backend/cpu/families.h"
-#include "backend/cpu/integer/filters.h"
+#include "backend/cpu/integer/requantize.h"
 #include "backend/cpu/patches.h"
-#include "backend/cpu/walk.h"
 
 namespace rabbet::cpu {
 namespace {
@@ -14,88 +13,66 @@ namespace {
 using Form = Arrangement::Form;
 
 constexpr int64_t kMostRows = 528;
-// The bytes of results that the rest of an epilogue finishes at once.
-constexpr int64_t kBlockBytes = 8 << 10;
 
-// Quads need the same zero point in every row, and must know it beforehand to pad with it.
-Form form_of(const Graph& graph, const Stage& stage, const Convolution& c) {
-  if (c.is_depthwise()) return Form::depthwise;
-  static const bool has_quads = byte_routines().has_quads();
+// How a product is computed.
+struct Method {
+  Arrangement arrangement;
+  ByteRoutines::Multiply multiply;
+  bool amx = false;
+
+  int64_t staged_size() const { return arrangement.form == Form::quads ? 1 : 2; }
+  // The rest of an epilogue finishes so many bytes of results at once, in multiples of `tile_rows`.
+  int64_t block_bytes() const { return amx ? 48 << 10 : 8 << 10; }
+  int64_t tile_rows() const { return amx ? kAmxRows : 2 * kTileRows; }
+  int64_t scratch_bytes() const {
+    return amx ? kAmxRows * amx_pitch(arrangement.groups_deep()) : 0;
+  }
+};
+
+// Without a site it is an estimate, which does not read the weights.
+Method method_of(const Graph& graph, const Stage& stage, const Convolution& c,
+                 const Site* site = nullptr) {
+  const ByteRoutines& routines = byte_routines();
+  if (c.is_depthwise()) return {{c, Form::depthwise}, routines.depthwise};
+  // Quads need the same zero point in every row, and must know it beforehand to pad with it.
   const ValueId zero = stage.anchor.inputs[2];
-  return has_quads && graph.type(zero).size() == 1 && (graph.constant(zero) || c.is_pointwise()) &&
-                 is_centred(graph.constant(stage.anchor.inputs[3]))
-             ? Form::quads
-             : Form::pairs;
+  if (graph.type(zero).size() == 1 && (graph.constant(zero) || c.is_pointwise()) &&
+      is_centred(graph.constant(stage.anchor.inputs[3]))) {
+    const Arrangement quads(c, Form::quads);
+    if (!stage.frugal && c.rows() >= 8 && quads.groups_deep() >= 8 && has_amx())
+      return {quads, routines.multiply_amx, true};
+    if (has_dot_products()) return {quads, routines.multiply_quads};
+    if (site != nullptr && routines.multiply_small_quads != nullptr && is_small(*site, c.filters))
+      return {quads, routines.multiply_small_quads};
+  }
+  return {{c, Form::pairs}, routines.multiply_pairs};
 }
-
-int64_t staged_size(Form form) { return form == Form::quads ? 1 : 2; }
 
 // A staged block stays in the near caches while all the panels pass over it.
-int64_t block_rows(const Convolution& c, const Stage& stage) {
-  const int64_t budget = stage.frugal ? 0 : c.is_pointwise() ? 12 << 10 : 48 << 10;
-  const int64_t rows = budget / (2 * c.input.back()) / 12 * 12;
-  return std::min(std::clamp<int64_t>(rows, 24, kMostRows), c.rows());
+int64_t block_rows(const Convolution& c, const Stage& stage, const Method& m) {
+  const int64_t budget = stage.frugal       ? 0
+                         : m.amx            ? 256 << 10
+                         : c.is_pointwise() ? 12 << 10
+                                            : 48 << 10;
+  const int64_t rows = budget / (m.staged_size() * c.input.back());
+  return std::min(
+      std::clamp<int64_t>(rows, 2 * m.tile_rows(), kMostRows) / m.tile_rows() * m.tile_rows(),
+      c.rows());
 }
 
-double seconds_of(const Convolution& c, const Arrangement& a) {
-  const int64_t each = a.form == Form::depthwise ? 3 * a.groups_deep() : a.groups_deep();
+double seconds_of(const Convolution& c, const Method& m) {
+  const Arrangement& a = m.arrangement;
+  const int64_t each =
+      a.form == Form::depthwise ? 3 * a.groups_deep() : a.groups_deep() / (m.amx ? 4 : 1);
   return multiply_seconds(static_cast<double>(std::max<int64_t>(c.rows(), 2) * a.parts * a.padded) *
                           static_cast<double>(each + 6));
-}
-
-// Takes round, clamp, + zero and the cast to a byte: all of them, or none.
-bool take_rounding(Walk& walk, Requantize& finish) {
-  Walk rest = walk;
-  const Instruction* round = rest.next(Opcode::round);
-  if (round == nullptr) return false;
-  rest.take(round);
-  Finish bounds;
-  rest.take_clamp(bounds);
-  float zero = 0;
-  if (const Instruction* add = rest.next(Opcode::add)) {
-    zero = rest.literal(rest.other(add));
-    rest.take(add);
-  }
-  const Instruction* cast = rest.next(Opcode::cast);
-  const auto whole = [](float x) { return x == std::round(x); };
-  if (cast == nullptr || !is_byte(cast->dtype) || !(std::abs(zero) <= 255) || !whole(zero) ||
-      !whole(bounds.low) || !whole(bounds.high) || bounds.low > bounds.high) {
-    return false;
-  }
-  finish.flip = flip_of(cast->dtype);
-  zero += static_cast<float>(finish.flip);
-  finish.zero = static_cast<int16_t>(zero);
-  finish.low = static_cast<int16_t>(std::clamp(bounds.low, -zero, 255 - zero));
-  finish.high = static_cast<int16_t>(std::clamp(bounds.high, -zero, 255 - zero));
-  walk.take(cast);
-  return true;
-}
-
-// Fills `finish` with the start of the epilogue, and gives the instruction that it reaches.
-int32_t take_epilogue(const Site& site, const Arrangement& a, Requantize& finish) {
-  Constant bias;
-  int32_t reached = -1;
-  if (site.stage.epilogue) {
-    Walk walk(site.graph, *site.stage.epilogue, site.stage.anchor.outputs[0]);
-    bias = walk.take_per_column(Opcode::add);
-    if (const Instruction* cast = walk.next(Opcode::cast); cast && cast->dtype == DType::f32) {
-      walk.take(cast);
-      finish.scale = pack_entries(site, a, walk.take_per_column(Opcode::mul), 1.F);
-      finish.to = take_rounding(walk, finish) ? Requantize::To::bytes : Requantize::To::reals;
-      if (finish.to == Requantize::To::reals) {
-        finish.shift = pack_entries(site, a, walk.take_per_column(Opcode::add), 0.F);
-      }
-    }
-    reached = walk.value;
-  }
-  finish.bias = pack_entries(site, a, bias, int32_t{0});
-  return reached;
 }
 
 class ByteProductKernel : public Kernel {
  public:
   ByteProductKernel(const Site& site, const Convolution& c)
-      : a_(c, form_of(site.graph, site.stage, c)),
+      : method_(method_of(site.graph, site.stage, c, &site)),
+        a_(method_.arrangement),
         panel_(a_.form == Form::depthwise ? a_.padded : byte_routines().panel),
         panels_(ceil_div(a_.each, panel_)),
         channels_(c.input.back()),
@@ -107,19 +84,21 @@ class ByteProductKernel : public Kernel {
         filters_(pack_byte_filters(site, a_, c.filters,
                                    site.graph.constant(site.stage.anchor.inputs[3]))),
         remainder_(site, c, take_epilogue(site, a_, finish_)),
-        patches_(site, c, block_rows(c, site.stage), recoding(site)),
-        grid_(
-            site, seconds_of(c, a_), c.rows(),
-            c.is_pointwise() || c.rows() < 4 * c.output.end()[-2] ? kTileRows : c.output.end()[-2],
-            a_.parts * panels_, {.row = 0.4, .column = 12}) {
+        patches_(site, c, block_rows(c, site.stage, method_), recoding(site, c)),
+        grid_(site, seconds_of(c, method_), c.rows(),
+              c.is_pointwise() || c.rows() < 4 * c.output.end()[-2] ? method_.tile_rows() / 2
+                                                                    : c.output.end()[-2],
+              a_.parts * panels_, method_.amx ? Grid::Overheads{2, 64} : Grid::Overheads{0.4, 12}) {
     list_offsets();
     // A group or a vector may be read past the end of what is staged; its weights are 0.
-    staged_bytes_ = patches_.scratch_bytes() + 2 * kAlignment;
+    staged_bytes_ = patches_.scratch_bytes() + 2 * kAlignment + method_.scratch_bytes();
     const int64_t panel_bytes = panel_ * finish_.size();
     block_panels_ = panels_;
     if (remainder_.rest) {
-      block_panels_ = std::min(panels_, std::max<int64_t>(kBlockBytes / 24 / panel_bytes, 1));
-      block_rows_ = std::max<int64_t>(kBlockBytes / (block_panels_ * panel_bytes) / 12, 1) * 12;
+      const int64_t bytes = method_.block_bytes(), tile = method_.tile_rows();
+      block_panels_ = std::clamp<int64_t>(bytes / std::max<int64_t>(tile, 24) / panel_bytes / 2 * 2,
+                                          1, panels_);
+      block_rows_ = std::max<int64_t>(bytes / (block_panels_ * panel_bytes) / tile, 1) * tile;
       block_rows_ = std::min(block_rows_, c.rows());
       block_bytes_ = round_up(block_rows_ * block_panels_ * panel_bytes, kAlignment);
     }
@@ -135,17 +114,20 @@ class ByteProductKernel : public Kernel {
   }
 
  private:
-  // Unsigned, as staging makes the bytes.
+  // As an unsigned byte.
   uint8_t zero(const Frame& frame, int64_t row) const {
     return static_cast<uint8_t>(*zeros_.run(frame, row).data) ^ flip_;
   }
 
-  Patches::Recoding recoding(const Site& site) const {
+  Patches::Recoding recoding(const Site& site, const Convolution& c) const {
     if (a_.form == Form::quads) {
+      const uint8_t flip = flip_ ^ byte_routines().quad_flip;
+      // Whole groups that need no change are read where they lie.
+      if (flip == 0 && c.is_pointwise() && a_.run % 4 == 0 && channels_ > 4) return {};
       const Constant& zero = site.graph.constant(site.stage.anchor.inputs[2]);
-      return {1, zero ? *zero.view().data ^ std::byte{flip_} : std::byte{},
-              [this](const Frame&, int64_t, int64_t rows, Block to, Block from) {
-                byte_routines().flip(to, from, rows, channels_, flip_);
+      return {1, zero ? *zero.view().data ^ std::byte{flip} : std::byte{},
+              [this, flip](const Frame&, int64_t, int64_t rows, Block to, Block from) {
+                byte_routines().flip(to, from, rows, channels_, flip);
               }};
     }
     return {2, {}, [this](const Frame& frame, int64_t row, int64_t rows, Block to, Block from) {
@@ -163,7 +145,7 @@ class ByteProductKernel : public Kernel {
     const int64_t step = a_.form == Form::depthwise ? 1 : a_.group_size();
     for (int64_t start = 0; start < a_.depth; start += a_.run) {
       for (int64_t k = start; k < start + a_.run; k += step) {
-        offsets_.push_back(static_cast<int32_t>((staged ? staged[k] : k) * staged_size(a_.form)));
+        offsets_.push_back(static_cast<int32_t>((staged ? staged[k] : k) * method_.staged_size()));
       }
     }
     if (a_.form == Form::depthwise) offsets_.resize(2 * a_.groups_deep());
@@ -182,7 +164,7 @@ class ByteProductKernel : public Kernel {
         const int64_t panels = std::min({block_panels_, panels_ - panel, cell.end_column - unit});
         const ByteProduct product = product_of(frame, part, panel * panel_, panels, rows, a, c);
         remainder_.rest ? multiply_and_map(frame.after(staged_bytes_), row, product, c)
-                        : multiply(product);
+                        : method_.multiply(product);
         unit += panels;
       }
       row += rows;
@@ -201,19 +183,14 @@ class ByteProductKernel : public Kernel {
         .b = reinterpret_cast<const int8_t*>(filters_.weights) + first * depth * a_.group_size(),
         .b_zeros = filters_.zeros,
         .b_sums = filters_.sums,
-        .a_zero = a_.form == Form::quads ? zero(frame, 0) : 0,
+        .a_zero = a_.form == Form::quads ? zero(frame, 0) - byte_routines().quad_flip : 0,
         .c = c,
-        .a_shift = part * channels_ / a_.parts * staged_size(a_.form),
+        .a_shift = part * channels_ / a_.parts * method_.staged_size(),
         .c_shift = (part * a_.each + column) * finish_.size(),
         .first = first,
-        .finish = finish_};
-  }
-
-  void multiply(const ByteProduct& product) const {
-    const ByteRoutines& routines = byte_routines();
-    (a_.form == Form::pairs   ? routines.multiply_pairs
-     : a_.form == Form::quads ? routines.multiply_quads
-                              : routines.depthwise)(product);
+        .finish = finish_,
+        .run = a_.run_groups(),
+        .scratch = frame.scratch + staged_bytes_ - method_.scratch_bytes()};
   }
 
   void multiply_and_map(const Frame& frame, int64_t row, ByteProduct product, std::byte** c) const {
@@ -223,13 +200,14 @@ class ByteProductKernel : public Kernel {
       c[i] = frame.scratch + i * pitch;
     for (; row < end; row += product.rows, product.a += product.rows) {
       product.rows = std::min(block_rows_, end - row);
-      multiply(product);
+      method_.multiply(product);
       remainder_.rest->run(frame.after(block_bytes_), row, product.rows, column, product.columns,
                            {frame.scratch, pitch, size});
     }
   }
 
-  Arrangement a_;
+  Method method_;
+  const Arrangement& a_;
   int64_t panel_, panels_;  // Of one group. A depthwise window takes all its channels at once.
   int64_t channels_, line_rows_, image_lines_;
   uint8_t flip_;
@@ -264,18 +242,19 @@ Layout layout(const Graph& graph, const Stage& stage, ValueId value) {
 
 Cost cost(const Graph& graph, const Stage& stage, int64_t rows) {
   const Convolution c = convolution_of(graph, stage);
-  const Arrangement a(c, form_of(graph, stage, c));
-  const int64_t each = block_rows(c, stage), size = staged_size(a.form);
+  const Method m = method_of(graph, stage, c);
+  const Arrangement& a = m.arrangement;
+  const int64_t each = block_rows(c, stage, m), size = m.staged_size();
   const int64_t weights = a.filter_bytes() + 12 * a.parts * a.padded;
   // Each band reads all the filters again, and stages again the lines that it shares.
   const int64_t bands = rows > 0 ? c.output[0] * ceil_div(c.output[1], rows) : 1;
   const int64_t shared = rows > 0 ? (c.window.reach(0) - 1) * c.input[2] * c.input[3] : 0;
   const double seconds =
-      seconds_of(c, a) +
+      seconds_of(c, m) +
       static_cast<double>(bands) * (2e-7 + static_cast<double>(weights + shared) * 2e-11);
   const int64_t staged = c.is_pointwise() ? each * c.input.back() * size
                                           : Patches::estimate_scratch(c, stage, each, size);
-  return {seconds, staged + kBlockBytes + 4096, weights};
+  return {seconds, staged + m.block_bytes() + m.scratch_bytes() + 4096, weights};
 }
 
 }  // namespace

@@ -28,7 +28,8 @@ constexpr int64_t lane_of(int64_t column, int64_t panel) {
 
 // Sums over `depth` groups, each of which is four bytes of a row of `a`:
 // - pairs: two int16, with their zero point taken off. `b_zeros`, if any, has two a column.
-// - quads: four uint8, whose zero point `a_zero` is taken off through each column's `b_sums`.
+// - quads: four bytes (see `quad_flip`), whose zero point `a_zero` is taken off through each
+// column's `b_sums`.
 struct ByteProduct {
   int64_t rows, columns, depth;
   const std::byte* const* a;
@@ -43,7 +44,16 @@ struct ByteProduct {
   int64_t a_shift, c_shift;  // Bytes added to each address.
   int64_t first;             // The entry of the first column in the arrays.
   Requantize finish;
+  // For AMX: so many groups at a time lie side by side, and it needs kAmxRows times `amx_pitch`.
+  int64_t run;
+  std::byte* scratch;
 };
+
+constexpr int64_t kAmxRows = 32;
+// AMX reads whole tiles, and so up to this far past the weights.
+constexpr int64_t kAmxOverrun = 2048;
+// A cache line to spare, and an odd number of them, which spreads the rows over the cache's sets.
+constexpr int64_t amx_pitch(int64_t depth) { return (((depth + 15) / 16 + 1) | 1) * 64; }
 
 // One output pixel of a pool.
 struct BytePool {
@@ -67,11 +77,15 @@ struct BytePair {
 
 struct ByteRoutines {
   int64_t panel;
-  bool (*has_quads)();
-  void (*multiply_pairs)(const ByteProduct&);
-  void (*multiply_quads)(const ByteProduct&);
+  uint8_t quad_flip;  // 0x80 where quads are signed, and 0 where they are unsigned.
+  using Multiply = void (*)(const ByteProduct&);
+  Multiply multiply_pairs;
+  Multiply multiply_quads;  // If `has_dot_products()`.
+  // For weights in [-64, 64], two of whose products cannot saturate 16 bits. It may be null.
+  Multiply multiply_small_quads;
+  Multiply multiply_amx;  // Of quads, if `has_amx()`.
   // Each channel alone, over pairs of int16 taps. There are two offsets a pair, and b is int16.
-  void (*depthwise)(const ByteProduct&);
+  Multiply depthwise;
   // to = (from ^ flip) - zero as int16, or from ^ flip as bytes.
   void (*widen)(Block to, Block from, int64_t rows, int64_t columns, uint8_t flip, int16_t zero);
   void (*flip)(Block to, Block from, int64_t rows, int64_t columns, uint8_t flip);

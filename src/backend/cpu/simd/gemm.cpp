@@ -44,7 +44,7 @@ HWY_INLINE void tile(const Product& p, Cursor& at) {
       row[j] = load(b + j / kVectors * kPanel * height + j % kVectors * kLanes);
     RABBET_UNROLL
     for (int i = 0; i < kRows; ++i) {
-      const F value = splat(a[i][offset]);
+      const float value = a[i][offset];
       RABBET_UNROLL
       for (int j = 0; j < kWidth; ++j) add_product(sums[i][j], value, row[j]);
     }

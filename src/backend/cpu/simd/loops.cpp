@@ -60,10 +60,10 @@ HWY_INLINE F div(F a, F b) { return a / b; }
 HWY_INLINE F mul_add(F a, F b, F c) { return hn::MulAdd(a, b, c); }
 HWY_INLINE F mul_add_relu(F a, F b, F c) { return hn::Max(splat(0), hn::MulAdd(a, b, c)); }
 HWY_INLINE F least(F a, F b) {
-  return hn::IfThenElse(b == b, hn::Min(b, a), b);
+  return hn::IfThenElse(b == b, at_most(b, a), b);
 }  // NOLINT(misc-redundant-expression)
 HWY_INLINE F most(F a, F b) {
-  return hn::IfThenElse(b == b, hn::Max(b, a), b);
+  return hn::IfThenElse(b == b, at_least(b, a), b);
 }  // NOLINT(misc-redundant-expression)
 HWY_INLINE F neg(F a) { return hn::Neg(a); }
 HWY_INLINE F abs(F a) { return hn::Abs(a); }

@@ -57,7 +57,7 @@ HWY_INLINE Power power_of_e(F x, float sign) {
 
 // For softmax, where x is not positive. Below -87.7 it is 0.
 HWY_INLINE F exp_of_negative(F x) {
-  const Power p = power_of_e(hn::Max(splat(-88), x), 1);
+  const Power p = power_of_e(at_least(splat(-88), x), 1);
   return p.whole * p.fraction;
 }
 
@@ -103,14 +103,14 @@ HWY_INLINE F erf(F x) {
       a * polynomial(a * a, 1.12837917F, -0.376126389F, 0.112837917F, -0.0268661706F);
   return hn::CopySignToAbs(
       hn::IfThenElse(a < splat(0.25F), near_zero,
-                     hn::NegMulAdd(splat(2), normal_tail(hn::Min(splat(8), a * splat(1.41421356F))),
+                     hn::NegMulAdd(splat(2), normal_tail(at_most(splat(8), a * splat(1.41421356F))),
                                    splat(1))),
       x);
 }
 
 HWY_INLINE F gelu(F x) {
-  const F a = hn::Min(splat(8), hn::Abs(x));
-  return hn::NegMulAdd(a, normal_tail(a), hn::Max(splat(0), x));
+  const F a = at_most(splat(8), hn::Abs(x));
+  return hn::NegMulAdd(a, normal_tail(a), at_least(splat(0), x));
 }
 
 // x = m 2^e with m near 1, and ln m = 2 atanh((m - 1) / (m + 1)) as a series.
@@ -133,7 +133,7 @@ HWY_INLINE F softplus(F x) {
   const F s = e / (e + splat(2));
   return hn::MulAdd(s,
                     polynomial(s * s, 2.F, 2.F / 3, 2.F / 5, 2.F / 7, 2.F / 9, 2.F / 11, 2.F / 13),
-                    hn::Max(splat(0), x));
+                    at_least(splat(0), x));
 }
 
 }  // namespace rabbet::cpu::RABBET_ISA

@@ -75,8 +75,24 @@ HWY_INLINE void add_product(F& sum, F a, F b) {
 #endif
 }
 
-// A NaN in x stays one: x86 gives the second operand.
-HWY_INLINE F clamp(F x, F low, F high) { return hn::Min(high, hn::Max(low, x)); }
+// NEON multiplies by one lane of a register, so `a` need not be broadcast.
+HWY_INLINE void add_product(F& sum, float a, F b) {
+#if HWY_ARCH_ARM
+  asm volatile("fmla %0.4s, %2.4s, %1.s[0]" : "+w"(sum.raw) : "w"(a), "w"(b.raw));
+#else
+  add_product(sum, splat(a), b);
+#endif
+}
+
+// A NaN in x stays one. x86 gives the second operand; on Arm, Highway's Max would drop it.
+#if HWY_ARCH_ARM
+HWY_INLINE F at_least(F low, F x) { return F(vmaxq_f32(low.raw, x.raw)); }
+HWY_INLINE F at_most(F high, F x) { return F(vminq_f32(high.raw, x.raw)); }
+#else
+HWY_INLINE F at_least(F low, F x) { return hn::Max(low, x); }
+HWY_INLINE F at_most(F high, F x) { return hn::Min(high, x); }
+#endif
+HWY_INLINE F clamp(F x, F low, F high) { return at_most(high, at_least(low, x)); }
 
 // Unrolls the loop after it, so that arrays of vectors stay in registers.
 #define RABBET_UNROLL _Pragma("GCC unroll 36")

@@ -1,0 +1,92 @@
+// The CPU kernels over floats, beside the plain evaluator, for processors that Python's tests of
+// them do not reach.
+#include "cpu_case.h"
+
+namespace rabbet {
+namespace {
+
+using enum DType;
+
+// What a kernel does in its registers: bias, residual and clamp.
+Values finished(Case& c, Value y) {
+  if (c.coin()) y = y + c.constant(c.tensor(f32, {y.dim(-1)}));
+  if (c.coin()) y = y + c.operand(f32, y.shape());
+  return c.dressed(c.one_of({y, maximum(y, 0), clamp(y, -20, 60)}));
+}
+
+TEST(CpuFloats, MatMul) {
+  check_cases([](Case& c) {
+    const int64_t depth = c.one_of({1, 3, 16, 37}), columns = c.one_of({1, 4, 13, 16, 40, 133});
+    const Tensor b = c.tensor(f32, {depth, columns});
+    const Value a = c.wild({c.between(1, 14), depth});
+    return finished(c, matmul(a, c.coin() ? c.constant(b) : c.input(b)));
+  });
+}
+
+TEST(CpuFloats, Conv) {
+  check_cases([](Case& c) {
+    const bool depthwise = c.coin();
+    const int64_t groups = depthwise ? c.one_of({3, 8, 21}) : c.one_of({1, 1, 2});
+    const int64_t inputs = depthwise ? 1 : c.one_of({1, 3, 8});
+    const int64_t outputs = depthwise ? 1 : c.one_of({2, 8, 21});
+    const Window w = c.window(2);
+    const Value x = c.operand(f32, {1, c.between(5, 7), c.between(5, 20), groups * inputs});
+    const Tensor filters = c.tensor(f32, {groups * outputs, w.size[0], w.size[1], inputs});
+    return finished(c, conv(x, c.constant(filters), w, groups));
+  });
+}
+
+// Large enough for Winograd's method to be chosen.
+TEST(CpuFloats, ThreeByThree) {
+  check_cases(
+      [](Case& c) {
+        const Value x = c.operand(f32, {1, 16, c.between(14, 16), 32});
+        const Window w{{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}};
+        return c.dressed(conv(x, c.constant(c.tensor(f32, {32, 3, 3, 32})), w));
+      },
+      4);
+}
+
+TEST(CpuFloats, Pool) {
+  check_cases([](Case& c) {
+    const Value x = c.operand(f32, {1, c.between(5, 7), c.between(5, 20), c.one_of({1, 8, 21})});
+    const Pool::Kind kind = c.one_of({Pool::Kind::max, Pool::Kind::average});
+    return finished(c, pool(x, {kind, c.window(2), c.coin()}));
+  });
+}
+
+TEST(CpuFloats, Attention) {
+  check_cases([](Case& c) {
+    const int64_t keys = c.one_of({7, 16, 35}), depth = c.one_of({3, 16});
+    const Value q = c.operand(f32, {1, 2, c.between(1, 7), depth});
+    const Value k = c.operand(f32, {1, 2, keys, depth}), v = c.operand(f32, {1, 2, keys, 9});
+    return Values{emit(Attention{.scale = 0.125, .causal = c.coin()}, {q, k, v})};
+  });
+}
+
+// Processors differ in what their minimum and their conversions make of NaN and infinity.
+TEST(CpuFloats, Maps) {
+  check_cases([](Case& c) {
+    using enum Opcode;
+    const Value x = c.wild({3, 19});
+    Values results{maximum(x, c.wild({19})), minimum(x, c.wild({})), clamp(x, -1, 2),
+                   cast(x * 100, c.one_of({i8, u8, i16, i32, i64}))};
+    for (const Opcode opcode :
+         {round, floor, sign, sqrt, exp, log, sin, tanh, erf, sigmoid, softplus})
+      results.push_back(map(opcode, x));
+    return results;
+  });
+}
+
+// Operands of one element, and what is computed from them alone, are held as one vector.
+TEST(CpuFloats, MapsOfSingleElements) {
+  check_cases([](Case& c) {
+    const Value x = c.operand(f32, c.shape()), scale = c.input(c.tensor(f32, {}, 1, 4));
+    const Value zero = c.input(c.tensor(c.one_of({u8, i16, i64}), {}, 0, 99));
+    const Value y = x / scale + cast(zero, f32);
+    return c.coin() ? Values{y, y * scale} : c.dressed(where(scale < 2, y, scale));
+  });
+}
+
+}  // namespace
+}  // namespace rabbet
