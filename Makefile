@@ -3,6 +3,7 @@
 #   make demo       run a model from the Hugging Face hub
 #   make test       linters, type checker and tests, with a sample of the slow ones
 #   make test-all   the same, with every slow test and the large packages that those need
+#   make test-arm   the C++ tests, cross-built for aarch64 and emulated; PERCENT of their seeds
 #   make bench      compare with other runtimes; ARGS go to `python -m bench`
 #   make gpu        the GPU tests and the GPU benchmark, on a machine with an NVIDIA GPU
 #   make wheel      a self-contained wheel and a source distribution, in dist/
@@ -17,9 +18,10 @@ PACKAGES := g++ ccache cmake ninja-build pkg-config ca-certificates python3-dev 
   libcli11-dev libflatbuffers-dev libfmt-dev libgtest-dev libhwy-dev libprotozero-dev \
   libsndfile1-dev libstb-dev libzip-dev nlohmann-json3-dev opencl-c-headers \
   iproute2 ocl-icd-libopencl1 oclgrind pocl-opencl-icd
+ARM_PACKAGES := g++-aarch64-linux-gnu googletest qemu-user
 APT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive apt-get -q
 # The instruction sets that this processor has kernels for.
-ISAS := $(shell grep -m1 ^flags /proc/cpuinfo | grep -owE 'sse4_2|avx2|avx512f' | sed 's/_2//; s/f$$//')
+ISAS := $(shell grep -m1 ^flags /proc/cpuinfo | grep -owE 'sse4_2|avx2|avx512f|amx_int8' | sed 's/_.*//; s/f$$//')
 
 export PATH := $(VENV)/bin:$(PATH)
 export PYTHONPATH := $(CURDIR)/$(BUILD)/python
@@ -29,7 +31,7 @@ export CMAKE_CXX_COMPILER_LAUNCHER := ccache
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_SLOPPINESS := pch_defines,time_macros,include_file_mtime,include_file_ctime
 
-.PHONY: build build-tests deps demo lint test-cpp test test-all bench gpu wheel
+.PHONY: build build-tests deps demo lint test-cpp test-arm test test-all bench gpu wheel
 .NOTPARALLEL:
 
 build: $(VENV)/build.installed
@@ -37,9 +39,11 @@ build: $(VENV)/build.installed
 	  -DRABBET_TESTS=ON -DRABBET_PYTHON=ON -DPython_EXECUTABLE=$(VENV)/bin/python
 	cmake --build $(BUILD) -j $(JOBS) --target rabbet_command rabbet_python
 
+install = test "$$(dpkg-query -Wf '$${db:Status-Status}\n' $(1) 2>/dev/null | grep -cx installed)" \
+  -ge $(words $(1)) || { $(APT) update && $(APT) install -y --no-install-recommends $(1); }
+
 deps:
-	@test "$$(dpkg-query -Wf '$${db:Status-Status}\n' $(PACKAGES) 2>/dev/null | grep -cx installed)" \
-	  -ge $(words $(PACKAGES)) || { $(APT) update && $(APT) install -y --no-install-recommends $(PACKAGES); }
+	@$(call install,$(PACKAGES))
 
 $(VENV)/bin/pip: | deps
 	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11")'
@@ -62,6 +66,19 @@ build-tests: build
 
 test-cpp: build-tests
 	for isa in $(or $(ISAS),''); do RABBET_CPU_ISA=$$isa $(BUILD)/tests/cpp/rabbet_tests --gtest_brief=1 || exit; done
+
+# A Cortex-A53 has no dot products, and a Cortex-A76 has. Only the byte kernels tell them apart.
+ARM_TESTS = RABBET_TEST_PERCENT=$(PERCENT) qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu $(1) \
+  build/arm/tests/cpp/rabbet_tests --gtest_brief=1 --gtest_filter=$(2)
+PERCENT ?= 100
+test-arm: deps
+	@$(call install,$(ARM_PACKAGES))
+	@test -f build/arm/build.ninja || cmake -S . -B build/arm -G Ninja --toolchain cmake/aarch64.cmake \
+	  -DCMAKE_BUILD_TYPE=Emulated -DRABBET_TESTS=ON -DRABBET_googletest_SOURCES=/usr/src/googletest \
+	  -DRABBET_ONNX=OFF -DRABBET_TFLITE=OFF -DRABBET_GPU=OFF -DRABBET_COMMAND=OFF
+	cmake --build build/arm -j $(JOBS) --target rabbet_tests
+	$(call ARM_TESTS,cortex-a76,'-ModelPlans.*')
+	$(call ARM_TESTS,cortex-a53,'CpuBytes.*')
 
 lint: build-tests $(VENV)/test.installed
 	git ls-files -co --exclude-standard '*.[ch]' '*.[ch]pp' | xargs clang-format --dry-run --Werror

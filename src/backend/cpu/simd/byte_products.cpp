@@ -28,7 +28,7 @@ HWY_INLINE S arranged(S pairs) {
 template <Form kForm>
 HWY_INLINE void accumulate(I& sum, float a, I b) {
   if constexpr (kQuads<kForm>) {
-    asm volatile(".arch_extension dotprod\n\tsdot %0.4s, %2.16b, %1.4b[0]"
+    asm volatile(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %2.16b, %1.4b[0]"
                  : "+w"(sum.raw)
                  : "w"(a), "w"(b.raw));
   } else {
