@@ -127,6 +127,15 @@ TEST(CpuBytes, MaxPoolOfWiderIntegers) {
   });
 }
 
+TEST(CpuBytes, Quantize) {
+  check_cases([](Case& c) {
+    const Tensor scale = c.tensor(f32, {}, 1, 2);
+    const Value x = c.wild(c.shape()) * 64;
+    return c.dressed(
+        quantize(x, c.coin() ? c.constant(scale) : c.input(scale), input_zero(c, any_byte(c), {})));
+  });
+}
+
 TEST(CpuBytes, Maps) {
   check_cases([](Case& c) {
     const Shape shape = c.shape();

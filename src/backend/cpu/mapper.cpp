@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backend/cpu/integer/byte_map.h"
+#include "backend/cpu/integer/routines.h"
 
 namespace rabbet::cpu {
 namespace {
@@ -188,7 +189,30 @@ void Mapper::add_actions(const Program& program) {
       }
     }
     actions_.push_back(std::move(action));
+    if (opcode == Opcode::cast && is_byte(dtype)) fuse_quantize(program, uses);
   }
+}
+
+// Makes one action of the last cast and its steps, if they are cast(round(x / scale) + zero).
+void Mapper::fuse_quantize(const Program& program, const std::vector<int>& uses) {
+  const int result = actions_.back().slots[0];
+  const auto step_before = [&](int v, Opcode opcode) {
+    const int step = v < 0 ? v : program.code[v].args[0];
+    return step >= 0 && program.code[step].opcode == opcode && uses[step] == 1 ? step : -1;
+  };
+  const int sum = step_before(result, Opcode::add), rounded = step_before(sum, Opcode::round);
+  const int quotient = step_before(rounded, Opcode::div);
+  if (quotient < 0 || program.code[quotient].dtype != DType::f32) return;
+  const int x = program.code[quotient].args[0], scale = program.code[quotient].args[1];
+  const int zero = program.code[sum].args[1];
+  if (slots_[x].uniform || !slots_[scale].uniform || !slots_[zero].uniform) return;
+  const bool is_signed = program.code[result].dtype == DType::i8;
+  actions_.back() = {is_signed ? byte_loops().quantize_signed : byte_loops().quantize_unsigned,
+                     {result, x, scale, zero},
+                     3};
+  std::erase_if(actions_, [&](const Action& action) {
+    return action.slots[0] == sum || action.slots[0] == rounded || action.slots[0] == quotient;
+  });
 }
 
 void Mapper::assign_registers() {

@@ -97,6 +97,8 @@ struct ByteLoops {
   void (*average)(const BytePool&);
   // The last block is a table of 256 bytes, or a BytePair.
   Loop look_up, pair;
+  // cast(round(x / scale) + zero), of floats. The scale and the zero have a step of 0.
+  Loop quantize_unsigned, quantize_signed;
 };
 RABBET_ROUTINES(ByteLoops, byte_loops)
 

@@ -30,39 +30,47 @@ HWY_INLINE I nearest(F x) {
 #endif
 }
 
-// Four-byte results. `sums` holds one vector in the columns' order, or a panel.
-HWY_NOINLINE inline void finish_wide(const Requantize& finish, int64_t first, int32_t* sums,
-                                     int vectors, std::byte* to, int64_t columns) {
+// Puts a panel's two vectors in the columns' order.
+HWY_INLINE void put_in_order([[maybe_unused]] I (&panel)[2]) {
+#if HWY_TARGET == HWY_AVX3
+  const __m512i a = panel[0].raw, b = panel[1].raw;
+  panel[0].raw = _mm512_permutex2var_epi64(a, _mm512_setr_epi64(0, 1, 8, 9, 2, 3, 10, 11), b);
+  panel[1].raw = _mm512_permutex2var_epi64(a, _mm512_setr_epi64(4, 5, 12, 13, 6, 7, 14, 15), b);
+#elif HWY_TARGET == HWY_AVX2
+  const I a = panel[0], b = panel[1];
+  panel[0] = hn::ConcatLowerLower(kI, b, a);
+  panel[1] = hn::ConcatUpperUpper(kI, b, a);
+#endif
+}
+
+// One row of four-byte results.
+template <int kVectors>
+HWY_INLINE void finish_wide(const Requantize& finish, int64_t first, I (&sums)[kVectors],
+                            std::byte* to, int64_t columns) {
   if (finish.to == Requantize::To::reals) {
-    for (int64_t i = 0; i < vectors * kLanes; i += kLanes) {
-      const F real = hn::MulAdd(hn::ConvertTo(kF, hn::LoadU(kI, sums + i)),
-                                load(finish.scale + first + i), load(finish.shift + first + i));
-      hn::StoreU(hn::BitCast(kI, real), kI, sums + i);
+    RABBET_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      const int64_t entry = first + v * kLanes;
+      sums[v] = hn::BitCast(kI, hn::MulAdd(hn::ConvertTo(kF, sums[v]), load(finish.scale + entry),
+                                           load(finish.shift + entry)));
     }
   }
-  if (vectors == 2 && columns >= kPanel) {
-    RABBET_UNROLL
-    for (int64_t i = 0; i < kPanel; i += 4) std::memcpy(to + 4 * i, sums + lane_of(i, kPanel), 16);
-    return;
+  auto* out = reinterpret_cast<float*>(to);
+  if constexpr (kVectors == 2) {
+    put_in_order(sums);
+    store(hn::BitCast(kF, sums[0]), out, columns);
+    if (columns <= kLanes) return;
+    out += kLanes, columns -= kLanes;
   }
-  for (int64_t i = 0; i < columns; ++i) {
-    std::memcpy(to + 4 * i, sums + (vectors == 1 ? i : lane_of(i, kPanel)), 4);
-  }
+  store(hn::BitCast(kF, sums[kVectors - 1]), out, columns);
 }
 
 template <int kRows, int kVectors>
-HWY_INLINE void finish_tile(const Requantize& finish, int64_t first, I (&sums)[kRows][kVectors],
+HWY_INLINE void finish_tile(const Requantize finish, int64_t first, I (&sums)[kRows][kVectors],
                             std::byte* const* c, int64_t shift, int64_t columns) {
   if (finish.to != Requantize::To::bytes) {
-    int32_t spilled[kRows][kPanel];
     RABBET_UNROLL
-    for (int i = 0; i < kRows * kVectors; ++i) {
-      hn::StoreU(sums[i / kVectors][i % kVectors], kI,
-                 spilled[i / kVectors] + i % kVectors * kLanes);
-    }
-    for (int i = 0; i < kRows; ++i) {
-      finish_wide(finish, first, spilled[i], kVectors, c[i] + shift, columns);
-    }
+    for (int i = 0; i < kRows; ++i) finish_wide(finish, first, sums[i], c[i] + shift, columns);
     return;
   }
   const float* scale = finish.scale + first;

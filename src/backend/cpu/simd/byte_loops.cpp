@@ -103,9 +103,26 @@ void pair(const Block* blocks, int64_t rows, int64_t columns) {
   }
 }
 
+template <uint8_t kFlip>
+void quantize(const Block* blocks, int64_t rows, int64_t columns) {
+  const Block out = blocks[0], x = blocks[1];
+  const F scale = load(reinterpret_cast<const float*>(blocks[2].data));
+  const F zero = load(reinterpret_cast<const float*>(blocks[3].data));
+  for (int64_t row = 0; row < rows; ++row) {
+    const auto* in = reinterpret_cast<const float*>(x.data + row * x.pitch);
+    for (int64_t i = 0; i < columns; i += kLanes) {
+      const F steps = hn::Round(load(in + i, columns - i) / scale) + zero;
+      const F kept =
+          clamp(hn::IfThenZeroElse(hn::IsNaN(steps), steps), splat(-kFlip), splat(255 - kFlip));
+      store_unsigned(hn::ConvertTo(kI, kept) + hn::Set(kI, kFlip), out.data + row * out.pitch + i,
+                     columns - i, kFlip);
+    }
+  }
+}
+
 }  // namespace
 
-const ByteLoops kByteLoops{max, average, look_up, pair};
+const ByteLoops kByteLoops{max, average, look_up, pair, quantize<0>, quantize<0x80>};
 
 }  // namespace rabbet::cpu::RABBET_ISA
 HWY_AFTER_NAMESPACE();
