@@ -40,21 +40,33 @@ class _Graph:
     """A subgraph, and the arrays that its tensors hold."""
 
     def __init__(self, layout: _tflite.Layout, model: rabbet.Model, inner: list[int]) -> None:
-        self.layout, self.model = layout, model
+        self.layout = layout
         self.results = layout.outputs + inner
         self.inputs = {index: self.zeros(index) for index in layout.inputs}
         self.outputs: dict[int, NDArray[Any]] = {}
         self.allocated = self.resized = False
+        self.bind(model)
+
+    def bind(self, model: rabbet.Model) -> None:
+        """Pairs ports with tensors once, since a small model's run takes microseconds."""
+        self.model = model
+        inputs = zip(model.inputs, self.layout.inputs, strict=True)
+        self._sources = [(port.name, index) for port, index in inputs]
+        results = zip(model.outputs, self.results, strict=True)
+        self._targets = [(port.name, index) for port, index in results]
 
     def zeros(self, index: int) -> NDArray[Any]:
         details = self.layout.details(index)
         return np.zeros(np.abs(details["shape"]), details["dtype"])
 
     def run(self, runner: rabbet.Model | rabbet.Context) -> dict[int, NDArray[Any]]:
-        ports = zip(self.model.inputs, self.layout.inputs, strict=True)
-        found = runner.run({port.name: self.inputs[index] for port, index in ports})
-        results = zip(self.model.outputs, self.results, strict=True)
-        return {index: found[port.name] for port, index in results}
+        feed, outputs = {}, {}
+        for name, index in self._sources:
+            feed[name] = self.inputs[index]
+        found = runner.run(feed)
+        for name, index in self._targets:
+            outputs[index] = found[name]
+        return outputs
 
     def held(self, index: int) -> NDArray[Any] | None:
         if index in self.inputs or index not in self.results:
@@ -72,9 +84,10 @@ class _Graph:
         return self.layout.details(index, None if array is None else array.shape)
 
     def array(self, index: int) -> NDArray[Any]:
+        if self.allocated and (array := self.held(index)) is not None:
+            return array
         name = self.layout.details(index)["name"]
-        array = self.held(index) if self.allocated else None
-        if array is None and (array := self.layout.weights(index)) is None:
+        if (array := self.layout.weights(index)) is None:
             advice = "Pass experimental_preserve_all_tensors=True" if self.allocated else ""
             raise ValueError(
                 f"Tensor '{name}' has no data. {advice or 'Run allocate_tensors() first'}"
@@ -255,7 +268,7 @@ class Interpreter:
         self._load(content)
         keys = {index: key for key, index in self._subgraphs.items()}
         for index, graph in self._graphs.items():
-            graph.model = self._model.signature(keys[index]) if index else self._model
+            graph.bind(self._model.signature(keys[index]) if index else self._model)
 
 
 class SignatureRunner:

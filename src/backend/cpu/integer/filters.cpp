@@ -97,16 +97,16 @@ bool is_small(const Site& site, const Constant& filters) {
   const auto answer = site.cache.get<Answer>(mix(filters.key(), 's'), [&] {
     auto made = std::make_shared<Answer>();
     const Constant::Strided source = filters.view();
-    const Shape& shape = filters.type().shape;
-    const Dims offsets = depth_offsets(shape, source.strides);
-    const int flip = filters.type().dtype == DType::u8 ? 0x80 : 0;
-    for (int64_t column = 0; made->small && column < shape[0]; ++column) {
-      const auto* filter =
-          reinterpret_cast<const uint8_t*>(source.data) + column * source.strides[0];
-      made->small = std::all_of(offsets.begin(), offsets.end(), [&](int64_t offset) {
-        return static_cast<uint8_t>((filter[offset] ^ flip) + 64) <= 128;
-      });
+    // All that lies between the first element and the last, in the order of memory.
+    const std::byte *first = source.data, *last = first;
+    for (size_t axis = 0; axis < source.strides.size(); ++axis) {
+      const int64_t reach = (filters.type().shape[axis] - 1) * source.strides[axis];
+      (reach < 0 ? first : last) += reach;
     }
+    const int shift = filters.type().dtype == DType::u8 ? -64 : 64;
+    made->small = std::all_of(first, last + 1, [&](std::byte weight) {
+      return static_cast<uint8_t>(static_cast<int>(weight) + shift) <= 128;
+    });
     return made;
   });
   site.held.push_back(answer);

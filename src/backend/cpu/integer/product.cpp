@@ -48,12 +48,19 @@ Method method_of(const Graph& graph, const Stage& stage, const Convolution& c,
   return {{c, Form::pairs}, routines.multiply_pairs};
 }
 
-// A staged block stays in the near caches while all the panels pass over it.
-int64_t block_rows(const Convolution& c, const Stage& stage, const Method& m) {
-  const int64_t budget = stage.frugal       ? 0
-                         : m.amx            ? 256 << 10
-                         : c.is_pointwise() ? 12 << 10
-                                            : 48 << 10;
+// Whole groups of bytes that need no change are read where they lie.
+bool reads_in_place(const Graph& graph, const Stage& stage, const Convolution& c, const Method& m) {
+  return m.arrangement.form == Form::quads && c.is_pointwise() && m.arrangement.run % 4 == 0 &&
+         c.input.back() > 4 &&
+         flip_of(graph.dtype(stage.anchor.inputs[0])) == byte_routines().quad_flip;
+}
+
+// A block stays in the near caches while all the panels pass over it. Each block reads all the
+// weights, so one that takes no scratch is made large.
+int64_t block_rows(const Convolution& c, const Stage& stage, const Method& m, bool in_place) {
+  int64_t budget = c.is_pointwise() ? 12 << 10 : 48 << 10;
+  if (m.amx || in_place) budget = cache_bytes() / (m.amx ? 8 : 2);
+  if (stage.frugal && !in_place) budget = 0;
   const int64_t rows = budget / (m.staged_size() * c.input.back());
   return std::min(
       std::clamp<int64_t>(rows, 2 * m.tile_rows(), kMostRows) / m.tile_rows() * m.tile_rows(),
@@ -73,6 +80,7 @@ class ByteProductKernel : public Kernel {
   ByteProductKernel(const Site& site, const Convolution& c)
       : method_(method_of(site.graph, site.stage, c, &site)),
         a_(method_.arrangement),
+        in_place_(reads_in_place(site.graph, site.stage, c, method_)),
         panel_(a_.form == Form::depthwise ? a_.padded : byte_routines().panel),
         panels_(ceil_div(a_.each, panel_)),
         channels_(c.input.back()),
@@ -84,7 +92,8 @@ class ByteProductKernel : public Kernel {
         filters_(pack_byte_filters(site, a_, c.filters,
                                    site.graph.constant(site.stage.anchor.inputs[3]))),
         remainder_(site, c, take_epilogue(site, a_, finish_)),
-        patches_(site, c, block_rows(c, site.stage, method_), recoding(site, c)),
+        patches_(site, c, block_rows(c, site.stage, method_, in_place_),
+                 in_place_ ? Patches::Recoding{} : recoding(site)),
         grid_(site, seconds_of(c, method_), c.rows(),
               c.is_pointwise() || c.rows() < 4 * c.output.end()[-2] ? method_.tile_rows() / 2
                                                                     : c.output.end()[-2],
@@ -119,11 +128,9 @@ class ByteProductKernel : public Kernel {
     return static_cast<uint8_t>(*zeros_.run(frame, row).data) ^ flip_;
   }
 
-  Patches::Recoding recoding(const Site& site, const Convolution& c) const {
+  Patches::Recoding recoding(const Site& site) const {
     if (a_.form == Form::quads) {
       const uint8_t flip = flip_ ^ byte_routines().quad_flip;
-      // Whole groups that need no change are read where they lie.
-      if (flip == 0 && c.is_pointwise() && a_.run % 4 == 0 && channels_ > 4) return {};
       const Constant& zero = site.graph.constant(site.stage.anchor.inputs[2]);
       return {1, zero ? *zero.view().data ^ std::byte{flip} : std::byte{},
               [this, flip](const Frame&, int64_t, int64_t rows, Block to, Block from) {
@@ -208,6 +215,7 @@ class ByteProductKernel : public Kernel {
 
   Method method_;
   const Arrangement& a_;
+  bool in_place_;
   int64_t panel_, panels_;  // Of one group. A depthwise window takes all its channels at once.
   int64_t channels_, line_rows_, image_lines_;
   uint8_t flip_;
@@ -244,7 +252,8 @@ Cost cost(const Graph& graph, const Stage& stage, int64_t rows) {
   const Convolution c = convolution_of(graph, stage);
   const Method m = method_of(graph, stage, c);
   const Arrangement& a = m.arrangement;
-  const int64_t each = block_rows(c, stage, m), size = m.staged_size();
+  const bool in_place = reads_in_place(graph, stage, c, m);
+  const int64_t each = block_rows(c, stage, m, in_place), size = in_place ? 0 : m.staged_size();
   const int64_t weights = a.filter_bytes() + 12 * a.parts * a.padded;
   // Each band reads all the filters again, and stages again the lines that it shares.
   const int64_t bands = rows > 0 ? c.output[0] * ceil_div(c.output[1], rows) : 1;

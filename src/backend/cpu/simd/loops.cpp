@@ -58,7 +58,7 @@ HWY_INLINE F sub(F a, F b) { return a - b; }
 HWY_INLINE F mul(F a, F b) { return a * b; }
 HWY_INLINE F div(F a, F b) { return a / b; }
 HWY_INLINE F mul_add(F a, F b, F c) { return hn::MulAdd(a, b, c); }
-HWY_INLINE F mul_add_relu(F a, F b, F c) { return hn::Max(splat(0), hn::MulAdd(a, b, c)); }
+HWY_INLINE F mul_add_relu(F a, F b, F c) { return at_least(splat(0), hn::MulAdd(a, b, c)); }
 HWY_INLINE F least(F a, F b) {
   return hn::IfThenElse(b == b, at_most(b, a), b);
 }  // NOLINT(misc-redundant-expression)
