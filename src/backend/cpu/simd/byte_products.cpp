@@ -71,6 +71,16 @@ HWY_INLINE void accumulate(I& sum, I a, I b) {
 }
 #endif
 
+// After a loop. GCC would carry each sum through it twice, once for each type that it is read as.
+template <int kRows, int kVectors>
+HWY_INLINE void settle([[maybe_unused]] I (&sums)[kRows][kVectors]) {
+#if HWY_ARCH_X86
+  RABBET_UNROLL
+  for (int i = 0; i < kRows * kVectors; ++i)
+    asm volatile("" : "+v"(sums[i / kVectors][i % kVectors].raw));
+#endif
+}
+
 template <Form kForm>
 HWY_INLINE I load_weights(const int8_t* b, const int16_t* zeros) {
   if constexpr (kQuads<kForm>) return hn::BitCast(kI, hn::LoadU(hn::ScalableTag<int8_t>(), b));
@@ -128,6 +138,8 @@ HWY_NOINLINE int64_t multiply_tiles(const ByteProduct& product, int64_t row, int
     do {
       multiply_group<kForm>(sums, a, *offset, b, zeros);
     } while (++offset != end);
+    RABBET_UNROLL
+    for (auto& panel : sums) settle(panel);
     RABBET_UNROLL
     for (int p = 0; p < kPanels; ++p) {
       const int64_t at = column + p * kPanel;
@@ -204,6 +216,7 @@ HWY_INLINE void depthwise_tile(const ByteProduct& job, int64_t row) {
                  hn::LoadU(kS, reinterpret_cast<const int16_t*>(a[i] + offset[1])), low, high);
       }
     } while ((offset += 2) != end);
+    settle(sums);
     finish_tile(job.finish, column, sums, job.c + row, column * job.finish.size(),
                 job.columns - column);
   }
