@@ -155,6 +155,7 @@ def layer_norm(g):
 
 @case(
     masked=dict(queries=70, keys=150, size=32, masked=True),
+    long=dict(queries=200, keys=200, size=64, is_causal=1),
     causal=dict(queries=9, keys=9, size=16, is_causal=1, sources=1),
     odd=dict(queries=3, keys=5, size=6),
 )

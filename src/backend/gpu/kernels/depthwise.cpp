@@ -14,7 +14,7 @@ bool suits_strips(Writer& k) {
   const Window& window = conv->window;
   if (window.size[1] <= window.strides[1] || window.size[1] > 9) return false;
   const int64_t size = k.result().size();
-  return k.varies("size", size) || size >= 16 * busy_threads(k);
+  return k.varies("size", size) || size >= 6 * busy_threads(k);
 }
 
 // A thread sums the windows of PIXELS neighbours in a line, and loads each of their inputs once.

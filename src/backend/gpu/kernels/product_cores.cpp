@@ -58,12 +58,15 @@ void declare_sizes(Writer& k, const Product& product, const CoreTile& tile, int6
   k.line("float* const sums = (float*)memory + {};", tile.sums_offset() / 4);
 }
 
-// A sweep of the threads moves one vector each, of SWEEP lines of the tile.
-void open_stager(Writer& k, std::string_view name, std::string_view lines, std::string_view first) {
+// A sweep of the threads moves one vector each, of SWEEP lines of the tile. Neighbouring threads go
+// along a line, or `across` the lines if that is how the operand lies.
+void open_stager(Writer& k, std::string_view name, std::string_view lines, std::string_view first,
+                 bool across = false) {
   k.open("\nconst auto {} = [&](int step)", name);
   k.open("EACH(sweep, ({} - 1) / SWEEP + 1)", lines);
-  k.text(
-      "const int line = sweep * SWEEP + thread / (DEPTH / 8), inner = thread % (DEPTH / 8) * 8;");
+  k.text(across ? "const int line = sweep * SWEEP + thread % SWEEP, inner = thread / SWEEP * 8;"
+                : "const int line = sweep * SWEEP + thread / (DEPTH / 8), inner = thread % (DEPTH "
+                  "/ 8) * 8;");
   k.line("if ({0} % SWEEP != 0 && line >= {0}) break;", lines);
   k.text("const int start = (rank * STEPS + step) * DEPTH + inner;");
   k.line("ushort* const to = place(step, {}line, inner);", first);
@@ -87,24 +90,29 @@ void stage_weights(Writer& k, const Product& product) {
 void stage_operand(Writer& k, const Product& product, const CoreTile& tile, size_t operand) {
   const int64_t width = k.width("channels", product.channels, kHalves);
   const bool left = operand == 0;
+  const bool across =
+      left ? width == 1 && product.taps > 1
+           : !k.is_vector(k.operand(1), product.right_by_depth(width), k.operand_dtype(1));
   open_stager(k, left ? "stage_inputs" : "stage_weights", left ? "ROWS" : "COLUMNS",
-              left ? "" : "ROWS + ");
-  k.open("EACH(part, {})", kHalves / width);
-  k.line("const int {} + line, position = start + part * {};", left ? "row = top" : "column = side",
-         width);
-  // Where a step lies within one tap, all threads share the work of finding it.
-  const std::string_view tap = product.taps == 1 ? "0"
-                               : product.channels % tile.depth == 0
-                                   ? "(rank * STEPS + step) / (channels / DEPTH)"
-                                   : "position / channels";
-  k.line("const int tap = {}, channel = position - tap * channels;", tap);
-  Point point = left ? product.left(width) : product.right_by_depth(width);
-  k.line("const bool wanted = {} && position < depth{};", left ? "row < rows" : "column < columns",
-         point.guard.empty() ? "" : " && inside");
-  point.guard = "wanted";
-  if (left) product.feed(point);
-  stage(k, k.operand(operand), point, fmt::format("to + part * {}", width), product.exact);
-  k.text("}\n}\n};");
+              left ? "" : "ROWS + ", across);
+  const auto locate = [&] {
+    k.line("const int {} + line, position = start{};", left ? "row = top" : "column = side",
+           width < kHalves ? fmt::format(" + part * {}", width) : "");
+    // Where a step lies within one tap, all threads share the work of finding it.
+    const std::string_view tap = product.taps == 1 ? "0"
+                                 : product.channels % tile.depth == 0
+                                     ? "(rank * STEPS + step) / (channels / DEPTH)"
+                                     : "position / channels";
+    k.line("const int tap = {}, channel = position - tap * channels;", tap);
+    Point point = left ? product.left(width) : product.right_by_depth(width);
+    k.line("const bool wanted = {} && position < depth{};",
+           left ? "row < rows" : "column < columns", point.guard.empty() ? "" : " && inside");
+    point.guard = "wanted";
+    if (left) product.feed(point);
+    return point;
+  };
+  stage(k, k.operand(operand), "to", width, locate, product.exact);
+  k.text("}\n};");
 }
 
 constexpr std::string_view kStageAhead = R"(if (STAGES <= STEPS && step + STAGES - 1 < STEPS) {
@@ -205,15 +213,13 @@ void write_results(Writer& k, const Point& result, const CoreTile& tile) {
 
 }  // namespace
 
-// The steps are literals, so a depth that varies would be compiled again and again.
 bool suits_tensor_cores(Writer& k, const Product& product) {
   const DType dtype = k.result().dtype;
-  if (!k.half || !k.limits.tensor_cores || (dtype != DType::f16 && dtype != DType::f32) ||
-      k.varies("depth", product.taps * product.channels)) {
+  if (!k.half || !k.limits.tensor_cores || (dtype != DType::f16 && dtype != DType::f32))
     return false;
-  }
-  if (!product.has_weights()) return product.channels >= 2 * kHalves;
-  return product.channels >= (product.batches == 1 ? 1 : kHalves / 2);
+  if (product.has_weights()) return product.channels >= (product.batches == 1 ? 1 : kHalves / 2);
+  // The steps are literals, so a depth that varies would be compiled again and again.
+  return !k.varies("depth", product.taps * product.channels) && product.channels >= 2 * kHalves;
 }
 
 void write_on_tensor_cores(Writer& k, const Product& product) {

@@ -48,7 +48,6 @@ void write_sums(Writer& k, const Product& product, int64_t step, int64_t width) 
   k.line("{} left[ROWS][STEP], right[STEP][COLUMNS];", type);
   k.text("EACH(i, ROWS) {\nconst int row = min(top + i, rows - 1), channel = first;");
   const Point left = product.left(step);
-  product.feed(left);
   const std::string x = product.read(0, left);
   k.line("EACH(j, STEP) left[i][j] = {};\n}}", left.guard.empty() ? x : "inside ? " + x + " : 0");
   k.text(R"(EACH(i, STEP) EACH(part, COLUMNS / WIDTH) {

@@ -43,6 +43,8 @@ double estimate(const CoreTile& tile, const Product& product, const Limits& limi
     const int64_t sweeps = ceil_div(tile.rows * tile.depth / 8, tile.threads());
     work += 0.022 * real(depth * tile.rows * product.fed_taps);
     wait += 250 * real(tile.steps * sweeps);
+  } else if (product.taps > 1 && product.channels % 2 == 1) {
+    work += 0.15 * real(depth * tile.rows);  // Elements are gathered one by one.
   }
   if (tile.split > 1) wait += 290 + 100 * real(tile.split) + 0.1 * real(sums);
   return real(load) * work + real(ceil_div(load, resident)) * wait;

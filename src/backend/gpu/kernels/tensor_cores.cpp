@@ -55,19 +55,28 @@ void use_tensor_cores(Writer& k) {
       "thread % 32;");
 }
 
-void stage(Writer& k, ValueId value, const Point& point, std::string_view to, bool remainders) {
-  if (!remainders && point.width == kHalves && k.is_vector(value, point, DType::f16)) {
+void stage(Writer& k, ValueId value, std::string_view to, int64_t width,
+           const std::function<Point()>& locate, bool remainders) {
+  const std::string_view vectors =
+      remainders ? "Vector<ushort, 8> halves, lost;" : "Vector<ushort, 8> halves;";
+  const bool whole = width == kHalves;
+  if (!whole) k.line("{}\nEACH(part, {}) {{", vectors, kHalves / width);
+  const Point point = locate();
+  if (whole && !remainders && k.is_vector(value, point, DType::f16)) {
     return k.line("copy_async({}, {}, {});", to, k.address(value, point), point.guard);
   }
+  if (whole) k.text(vectors);
+  const std::string at = whole ? "part[j]" : fmt::format("part[part * {} + j]", width);
   const std::string element = fmt::format("{} ? {} : 0", point.guard, k.read(value, point));
-  k.line("Vector<ushort, {}> halves;", point.width);
-  k.line("EACH(j, {}) halves.part[j] = {};", point.width, packed(k, DType::f16, element));
-  k.line("*(Vector<ushort, {}>*)({}) = halves;", point.width, to);
-  if (!remainders) return;
-  const std::string lost =
-      fmt::format("({}) - {}", element, unpacked(k, DType::f16, "halves.part[j]"));
-  k.line("EACH(j, {}) halves.part[j] = {};", point.width, packed(k, DType::f16, lost));
-  k.line("*(Vector<ushort, {}>*)({} + LOW) = halves;", point.width, to);
+  k.line("EACH(j, {}) halves.{} = {};", width, at, packed(k, DType::f16, element));
+  if (remainders) {
+    const std::string kept = unpacked(k, DType::f16, "halves." + at);
+    k.line("EACH(j, {}) lost.{} = {};", width, at,
+           packed(k, DType::f16, fmt::format("({}) - {}", element, kept)));
+  }
+  if (!whole) k.close();
+  k.line("*(Vector<ushort, 8>*)({}) = halves;", to);
+  if (remainders) k.line("*(Vector<ushort, 8>*)({} + LOW) = lost;", to);
 }
 
 }  // namespace rabbet::gpu

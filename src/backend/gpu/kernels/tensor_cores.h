@@ -11,10 +11,10 @@ constexpr int64_t kHalves = 8;
 // Declares `memory`, `warp`, `lane`, and the helpers over PTX.
 void use_tensor_cores(Writer& k);
 
-// Puts the point's elements at `to` in shared memory as halves, or zeros where its guard fails.
-// They are there after `commit` and `await_all_but`. With `remainders`, what the halves lose goes
-// LOW elements further.
-void stage(Writer& k, ValueId value, const Point& point, std::string_view to,
-           bool remainders = false);
+// Puts a vector of halves at `to` in shared memory, or zeros where the point's guard fails. They
+// are there after `commit` and `await_all_but`. `locate` declares and gives the point of each
+// `part` of `width` elements. With `remainders`, what the halves lose goes LOW elements further.
+void stage(Writer& k, ValueId value, std::string_view to, int64_t width,
+           const std::function<Point()>& locate, bool remainders = false);
 
 }  // namespace rabbet::gpu
