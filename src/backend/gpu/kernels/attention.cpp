@@ -167,10 +167,10 @@ EACH(lower, 2) {
   const float before = peak[lower];
   EACH(n, CHUNK / 8) EACH(j, 2) peak[lower] = fmaxf(peak[lower], score[n][2 * lower + j]);
   EACH(bit, 2) peak[lower] = fmaxf(peak[lower], __shfl_xor_sync(0xffffffff, peak[lower], 1 << bit));
-  const float base = peak[lower] == -INFINITY ? 0 : peak[lower], decay = __expf(before - base);
+  const float base = peak[lower] == -INFINITY ? 0 : peak[lower], decay = quick_exp(before - base);
   total[lower] *= decay;
   EACH(n, VALUE_SIZE / 8) EACH(j, 2) sum[n][2 * lower + j] *= decay;
-  EACH(n, CHUNK / 8) EACH(j, 2) total[lower] += score[n][2 * lower + j] = __expf(score[n][2 * lower + j] - base);
+  EACH(n, CHUNK / 8) EACH(j, 2) total[lower] += score[n][2 * lower + j] = quick_exp(score[n][2 * lower + j] - base);
 }
 EACH(inner, CHUNK / 16) {
   uint a[4], b[4];
@@ -194,7 +194,7 @@ __syncthreads();
 if (slice == 1) return;
 EACH(lower, 2) {
   const float both = fmaxf(peak[lower], handed(lower)), base = both == -INFINITY ? 0 : both;
-  const float own = __expf(peak[lower] - base), other = __expf(handed(lower) - base);
+  const float own = quick_exp(peak[lower] - base), other = quick_exp(handed(lower) - base);
   total[lower] = total[lower] * own + handed(2 + lower) * other;
   EACH(n, VALUE_SIZE / 8) EACH(j, 2) {
     sum[n][2 * lower + j] = sum[n][2 * lower + j] * own + handed(4 + 4 * n + 2 * lower + j) * other;
@@ -204,7 +204,7 @@ EACH(lower, 2) {
 // Four warps take 16 queries each; if groups are few, a second slice of four shares the keys. One
 // chunk loads while the one before is multiplied.
 void write_on_cores(Writer& k, Heads& heads, const Attention& op) {
-  const bool shared = heads.tiles(kChunk) <= 2 * k.limits.units && k.operand_shape(1)[2] > kChunk &&
+  const bool shared = heads.tiles(kChunk) <= k.limits.units && k.operand_shape(1)[2] > kChunk &&
                       2 * core_bytes(heads, 2) <= k.limits.local_bytes;
   const int64_t slices = k.settle({shared ? 2 : 1})[0];
   k.launch("attention", heads.tiles(kChunk), 4 * kWarp * slices, core_bytes(heads, slices));
@@ -216,6 +216,7 @@ void write_on_cores(Writer& k, Heads& heads, const Attention& op) {
   k.constant("KEY_SIZE", heads.key_size());
   k.constant("VALUE_SIZE", heads.value_size());
   use_tensor_cores(k);
+  k.function("float", "quick_exp", "float a", k.dialect.quick_exp);
   heads.locate("group");
   k.line("const float scale = {};", literal(op.scale, DType::f32));
   k.text(R"(const int slice = SLICES > 1 ? warp / 4 : 0;

@@ -45,7 +45,8 @@ return real;)",
     .float_to_half = R"(ushort bits;
 asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(a));
 return bits;)",
-    .quick_exp = "return __expf(a);",
+    .quick_exp = R"(asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(a) : "f"(a * 1.442695f));
+return a;)",
     .quick_reciprocal = "return __fdividef(1, a);",
     .shuffle = "__shfl_xor_sync(0xffffffff, {0}, {1})",
 };

@@ -71,7 +71,15 @@ constexpr Spelling kSpellings[] = {
      {},
      "return a * quick_reciprocal(1 + quick_exp(-a));"},
     {Opcode::hard_swish, "return a * fmin(fmax(a * (1.0{f} / 6) + 0.5{f}, 0.0{f}), 1.0{f});"},
-    {Opcode::gelu, "return 0.5{f} * a * (1 + erf(a * 0.7071067811865476{f}));"},
+    {Opcode::gelu,
+     "return 0.5{f} * a * (1 + erf(a * 0.7071067811865476{f}));",
+     {},
+     // The normal distribution's tail, within 1e-7 (Abramowitz and Stegun, 26.2.17).
+     "const float t = quick_reciprocal(1 + 0.2316419f * fabs(a));\n"
+     "const float series = 0.1274148f + t * (-0.1422484f + t * (0.7107069f + t * (-0.726576f + t * "
+     "0.5307027f)));\n"
+     "const float tail = t * series * quick_exp(-0.5f * a * a);\n"
+     "return a * (a > 0 ? 1 - tail : tail);"},
     // (1 + tanh(u)) / 2 = sigmoid(2 u)
     {Opcode::gelu_tanh,
      "return a / (1 + exp(-1.5957691216057308{f} * (a + 0.044715{f} * a * a * a)));"},
