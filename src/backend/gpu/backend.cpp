@@ -136,7 +136,7 @@ class GpuBackend final : public Backend {
   Device& device_;
   bool half_;
   Compiler compiler_;
-  mutable std::map<Names, bool> joined_;
+  mutable std::map<std::vector<std::string_view>, bool> joined_;
 };
 
 }  // namespace
