@@ -93,10 +93,12 @@ def fail_each_call(driver, kind, failure):
     return reported
 
 
-@pytest.mark.parametrize("failure", ["memory", "lost", "compile"])
+@pytest.mark.parametrize(
+    "failure", ["lost", *(pytest.param(x, marks=pytest.mark.slow) for x in ("memory", "compile"))]
+)
 @pytest.mark.parametrize(
     "kind",
-    ["idle cuda", *(pytest.param(kind, marks=pytest.mark.slow(share=0.3)) for kind in KINDS)],
+    ["idle cuda", *(pytest.param(kind, marks=pytest.mark.slow) for kind in KINDS)],
 )
 def test_each_failing_call_gives_an_error_and_leaks_nothing(kind, failure, tmp_path):
     reported = under(kind, tmp_path, fail_each_call, kind, failure)
@@ -126,7 +128,7 @@ def count_over_lengths(driver):
     return counts
 
 
-@pytest.mark.slow(share=1)
+@pytest.mark.slow
 def test_new_lengths_compile_nothing_and_hold_no_more(tmp_path):
     counts = under("idle cuda", tmp_path, count_over_lengths)
     assert counts[1][0] == counts[-1][0] > 0

@@ -236,8 +236,8 @@ void write_on_tensor_cores(Writer& k, const Product& product) {
     k.text("// A group's memory may be written only once the group is known to run.");
     k.text(R"(asm volatile("barrier.cluster.arrive.relaxed;");)");
   }
-  product.has_weights() ? stage_weights(k, product) : stage_operand(k, product, tile, 1);
   stage_operand(k, product, tile, 0);
+  product.has_weights() ? stage_weights(k, product) : stage_operand(k, product, tile, 1);
   if (!product.has_weights()) k.wait_for_inputs();
   k.text("\nEACH(step, STAGES - 1) stage_weights(step);");
   if (product.has_weights()) k.wait_for_inputs();

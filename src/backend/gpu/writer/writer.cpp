@@ -62,7 +62,8 @@ void Writer::constant(std::string_view name, int64_t value) {
 }
 
 bool Writer::varies(const std::string& name, int64_t value) {
-  History::Number& seen = history_.numbers.try_emplace(name, value, false).first->second;
+  // A number that first appears because sizes have changed will change with them.
+  History::Number& seen = history_.numbers.try_emplace(name, value, history_.varied).first->second;
   if (seen.value != value) seen.varies = history_.varied = true;
   return seen.varies;
 }
