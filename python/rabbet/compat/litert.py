@@ -51,7 +51,7 @@ class _Graph:
         """Pairs ports with tensors once, since a small model's run takes microseconds."""
         self.model = model
         inputs = zip(model.inputs, self.layout.inputs, strict=True)
-        self._sources = [(port.name, index) for port, index in inputs]
+        self._feed = {port.name: self.inputs[index] for port, index in inputs}
         results = zip(model.outputs, self.results, strict=True)
         self._targets = [(port.name, index) for port, index in results]
 
@@ -60,10 +60,7 @@ class _Graph:
         return np.zeros(np.abs(details["shape"]), details["dtype"])
 
     def run(self, runner: rabbet.Model | rabbet.Context) -> dict[int, NDArray[Any]]:
-        feed, outputs = {}, {}
-        for name, index in self._sources:
-            feed[name] = self.inputs[index]
-        found = runner.run(feed)
+        found, outputs = runner.run(self._feed), {}
         for name, index in self._targets:
             outputs[index] = found[name]
         return outputs
@@ -180,6 +177,8 @@ class Interpreter:
 
     def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> NDArray[Any]:
         """A copy of an input, an output, a constant or a preserved tensor."""
+        if not subgraph_index and tensor_index in self._main.outputs:
+            return self._main.outputs[tensor_index].copy()
         if subgraph_index not in self._graphs:
             raise ValueError(f"Subgraph {subgraph_index} has not been entered by a signature")
         return self._graphs[subgraph_index].array(tensor_index).copy()
@@ -195,9 +194,10 @@ class Interpreter:
         self._resize(self._main, input_index, tuple(map(operator.index, tensor_size)), strict)
 
     def invoke(self) -> None:
-        if not self._main.allocated:
+        graph = self._main
+        if not graph.allocated:
             raise RuntimeError("Invoke called on model that is not ready. Call allocate_tensors()")
-        self._main.outputs = self._main.run(self._main.model)
+        graph.outputs = graph.run(graph.model)
 
     def reset_all_variables(self) -> None:
         """Clears variable tensors. As in LiteRT, resource variables alone are kept."""
@@ -258,6 +258,7 @@ class Interpreter:
         if not _fits(shape, graph.model.inputs[graph.layout.inputs.index(index)].shape):
             self._free_inputs()
         graph.inputs[index], graph.outputs = np.zeros(shape, held.dtype), {}
+        graph.bind(graph.model)
         graph.allocated, graph.resized = False, True
 
     def _free_inputs(self) -> None:
