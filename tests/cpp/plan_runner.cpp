@@ -15,9 +15,9 @@ Tensor poisoned(const Type& type) {
   return tensor;
 }
 
-class Runner {
+class PlanRunner {
  public:
-  Runner(const Plan& plan, std::span<const Tensor> inputs)
+  PlanRunner(const Plan& plan, std::span<const Tensor> inputs)
       : plan_(plan), inputs_(inputs), arena_(poisoned({DType::u8, {plan.arena_bytes}})) {
     for (const ValueId value : plan.graph.outputs) {
       outputs_.push_back(poisoned(plan.graph.type(value)));
@@ -92,7 +92,7 @@ class Runner {
 }  // namespace
 
 std::vector<Tensor> run_plan(const Plan& plan, std::span<const Tensor> inputs) {
-  return Runner(plan, inputs).run();
+  return PlanRunner(plan, inputs).run();
 }
 
 }  // namespace rabbet
