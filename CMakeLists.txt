@@ -42,7 +42,7 @@ set(left_out backend/cpu/simd)
 # `make test-arm` builds the tests alone, and they reach no further out than a Session.
 if(CMAKE_BUILD_TYPE STREQUAL Emulated)
   string(APPEND left_out "|formats/common|runtime/c")
-  set(unreached "/src/(runtime/(entry.*|json|model|open|report)|plan/picture)\\.cpp")
+  set(unreached "/src/(runtime/(json|model|open|report)|plan/picture)\\.cpp")
 endif()
 add_library(rabbet_parts INTERFACE)
 foreach(option ONNX TFLITE GPU)

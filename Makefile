@@ -92,7 +92,8 @@ test-all: SAMPLE := --all
 test-all: PACKAGES += $(shell grep -qx ID=debian /etc/os-release && echo chromium)
 test-all: $(VENV)/test-all.installed $(VENV)/bench.installed test
 
-test: test-cpp lint wheel $(VENV)/examples.installed
+test: PERCENT = $(if $(SAMPLE),100,2)
+test: test-cpp test-arm lint wheel $(VENV)/examples.installed
 	@RABBET_DIST=dist $(VENV)/bin/pytest -n $(JOBS) -ra $(SAMPLE) $(ARGS)
 
 bench: build $(VENV)/bench.installed
