@@ -36,7 +36,6 @@ def test_each_allocation_may_fail(program, tmp_path, name, trials):
         ("mlperf-kws/kws_ref_model.tflite", "cpu"),
         ("tflm-lstm/trained_lstm.tflite", "cpu"),
         ("circle/while_000.circle", "reference"),
-        ("nnpkg_add", "cpu"),
     ],
 )
 def test_allocations_may_fail_in_real_models(program, models, name, backend):

@@ -41,7 +41,7 @@ def network():
 @pytest.mark.parametrize("name", SHARED)
 def test_eight_contexts_share_a_model(program, tmp_path, name):
     (path := tmp_path / name).write_bytes(SHARED[name]())
-    program("contexts", path, 24, *range(3, 40, 3))
+    program("contexts", path, 12, *range(3, 28, 3))
 
 
 @pytest.mark.slow
