@@ -29,7 +29,9 @@ View compose(const View& first, View second) {
 }
 
 bool is_empty(const Type& type) {
-  return std::any_of(type.shape.begin(), type.shape.end(), [](int64_t n) { return n == 0; });
+  bool empty = false;
+  for (const int64_t extent : type.shape) empty |= extent == 0;
+  return empty;
 }
 
 Constant zeros(const Type& type) {
@@ -145,6 +147,12 @@ ValueList Builder::add_typed(Op&& op, std::span<const Value> operands, Types&& t
 }
 
 ValueList Builder::fold(const Op& op, std::span<const Value> operands, const Types& types) {
+  // Exporters repeat the same arithmetic on shapes in every layer.
+  uint64_t key = hash(op);
+  for (const Value v : operands) key = mix(key, v.id());
+  if (const ValueId id = constants_[key]; id != KeyTable::kNone && graph_.type(id) == *types[0]) {
+    return {Value(*this, id)};
+  }
   SmallVector<Constant> constants;
   for (const Value v : operands) {
     constants.push_back(v.constant() ? v.constant() : Constant::of(Tensor(v.dtype(), v.shape())));
@@ -153,6 +161,7 @@ ValueList Builder::fold(const Op& op, std::span<const Value> operands, const Typ
   for (Constant& folded : Constant::fold(op, constants, types)) {
     results.push_back(constant(std::move(folded)));
   }
+  if (results.size() == 1) constants_[key] = results[0].id();
   return results;
 }
 
@@ -172,8 +181,11 @@ ValueList Builder::add_node(Op&& op, std::span<const Value> operands, Types&& ty
     for (const ValueId id : graph_.nodes[twin].outputs) results.push_back({*this, id});
     return results;
   }
-  Node& node = graph_.nodes.emplace_back(Node{std::move(op), std::move(inputs), {}, names});
+  Node& node = graph_.nodes.emplace_back();
   twin = position;
+  node.op = std::move(op);
+  node.inputs = std::move(inputs);
+  node.names = names;
   for (SharedType& type : types) {
     results.push_back(define(std::move(type), position));
     node.outputs.push_back(results.back().id());
@@ -209,8 +221,8 @@ Graph Builder::finish(std::span<const Value> outputs) {
   }
   for (size_t n = graph_.nodes.size(); n-- > 0;) {
     const Node& node = graph_.nodes[n];
-    for (const ValueId id : node.outputs) alive[n] = alive[n] || needed[id];
-    for (const ValueId id : node.inputs) needed[id] = needed[id] || alive[n];
+    for (const ValueId id : node.outputs) alive[n] |= needed[id];
+    for (const ValueId id : node.inputs) needed[id] |= alive[n];
   }
   int32_t kept = 0;
   for (int32_t n = 0; n < std::ssize(alive); ++n) {

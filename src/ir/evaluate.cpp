@@ -30,6 +30,11 @@ std::vector<Tensor> call(const HostCall& op, std::span<const Tensor> operands, H
   return results;
 }
 
+Tensor tensor_for(DType dtype, Shape shape, int64_t elements) {
+  if (count(shape) != elements) fail("{} elements do not fill the shape {}", elements, text(shape));
+  return {dtype, std::move(shape)};
+}
+
 }  // namespace
 
 std::vector<Tensor> evaluate(const Op& op, std::span<const Tensor> operands, Host* host) {
@@ -100,16 +105,16 @@ Dims to_integers(const Tensor& tensor) {
 }
 
 Tensor from_reals(DType dtype, Shape shape, std::span<const double> elements) {
-  const Tensor tensor(dtype, {std::ssize(elements)});
+  Tensor tensor = tensor_for(dtype, std::move(shape), std::ssize(elements));
   for (int64_t i = 0; i < tensor.size(); ++i) set_element(tensor, i, scalar(elements[i], dtype));
-  return tensor.reshaped(std::move(shape));
+  return tensor;
 }
 
 Tensor from_integers(DType dtype, Shape shape, std::span<const int64_t> elements) {
-  const Tensor tensor(dtype, {std::ssize(elements)});
+  Tensor tensor = tensor_for(dtype, std::move(shape), std::ssize(elements));
   for (int64_t i = 0; i < tensor.size(); ++i)
     set_element(tensor, i, convert({.whole = elements[i]}, DType::i64, dtype));
-  return tensor.reshaped(std::move(shape));
+  return tensor;
 }
 
 int64_t checked_index(int64_t index, int64_t extent) {

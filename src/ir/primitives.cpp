@@ -29,8 +29,9 @@ struct Hasher {
 
   void operator()(const Map& op) {
     for (const Instruction& i : op.program.code) {
-      add(static_cast<int>(i.opcode) << 8 | static_cast<int>(i.dtype), i.args[0], i.args[1],
-          i.args[2], i.value.whole);
+      // A literal has no arguments, and nothing else has a value.
+      add(uint64_t(i.opcode) << 40 | uint64_t(i.dtype) << 32 | uint32_t(i.args[0]),
+          (uint64_t(i.args[1]) << 32 | uint32_t(i.args[2])) ^ i.value.whole);
     }
     for (const int32_t result : op.program.results) one(result);
   }

@@ -7,10 +7,12 @@ const Instruction* Expr::operation() const {
   if (!map || map->program.results.size() != 1) return nullptr;
   const auto& code = map->program.code;
   const Instruction& last = code[map->program.results[0]];
-  for (int i = 0; i < info(last.opcode).arity; ++i) {
-    if (code[last.args[i]].opcode > Opcode::literal) return nullptr;
+  if (last.opcode <= Opcode::literal) return nullptr;
+  // An argument that is not used is 0, and the first instruction is an input or a literal.
+  for (const int32_t argument : last.args) {
+    if (code[argument].opcode > Opcode::literal) return nullptr;
   }
-  return last.opcode > Opcode::literal ? &last : nullptr;
+  return &last;
 }
 
 bool Expr::is(Opcode opcode) const {

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include "passes/expr.h"
@@ -33,7 +34,10 @@ std::optional<Link> link_of(Expr y) {
 Value fold_affine(Rewriter& rewriter, const Node& node) {
   constexpr size_t kLongestChain = 8;
   Expr x(rewriter.graph(), node);
-  if (!node.as<Map>() || x.dtype() != DType::f32) return {};
+  const auto is_mapped = [&](ValueId id) { return Expr(rewriter.graph(), id).as<Map>(); };
+  if (!node.as<Map>() || std::none_of(node.inputs.begin(), node.inputs.end(), is_mapped) ||
+      x.dtype() != DType::f32)
+    return {};
   std::vector<Link> chain;  // From the last.
   while (auto link = link_of(x)) {
     if (chain.size() == kLongestChain || rewriter.uses(link->x.id()) != 1) return {};

@@ -20,7 +20,7 @@ class Grouping {
         absorbed_(graph.nodes.size()) {
     stages_.reserve(graph.nodes.size());
     for (Node& node : graph.nodes) stages_.push_back({.anchor = std::move(node)});
-    graph.nodes.clear();
+    graph.nodes = std::vector<Node>();  // The plan would keep their memory.
     for (ValueInfo& value : graph.values) value.producer = -1;
   }
 

@@ -13,7 +13,7 @@ constexpr int64_t kBudgetBytes = int64_t{6} << 20;
 int64_t estimated_bytes(const Segment& segment) {
   size_t bytes = 2048 + segment.key.size() * 2 * sizeof(int64_t);
   for (const Piece& piece : segment.pieces) {
-    bytes += 256 * piece.plan->places.size() + 1024 * piece.plan->steps.size();
+    bytes += 256 * piece.plan->places.size() + (sizeof(Stage) + 1024) * piece.plan->steps.size();
   }
   return static_cast<int64_t>(bytes);
 }
@@ -37,12 +37,17 @@ std::shared_ptr<const Segment> PlanCache::find(const Key& key) {
 }
 
 void PlanCache::insert(const std::shared_ptr<Segment>& segment) {
-  Entry entry{segment, estimated_bytes(*segment), weights_of(*segment)};
+  const std::vector<const Weight*> weights = weights_of(*segment);
+  Entry entry{segment, estimated_bytes(*segment)};
+  entry.weights.reserve(weights.size());
   const std::lock_guard lock(mutex_);
   segment->id = next_id_++;
   touch(*segment);
+  // All that may fail comes before anything is counted.
+  for (const Weight* weight : weights)
+    entry.weights.push_back(&*holders_.try_emplace(weight).first);
   if (const auto [at, fresh] = entries_.emplace(segment->key, std::move(entry)); fresh) {
-    for (const Weight* weight : at->second.weights) ++holders_[weight];
+    for (auto* held : at->second.weights) ++held->second;
   }
   if (segment->end != Segment::End::results) return;
   ++now_;
@@ -60,8 +65,8 @@ void PlanCache::trim() {
     Old each{at->second.segment->last_used, at->second.bytes, at};
     if (each.last_used + kAlwaysKept >= now_) continue;
     // Such as position embeddings that were cut to one length.
-    for (const Weight* weight : at->second.weights) {
-      if (holders_[weight] == 1) each.bytes += weight->bytes;
+    for (const auto* held : at->second.weights) {
+      if (held->second == 1) each.bytes += held->first->bytes;
     }
     total += each.bytes;
     old.push_back(each);
@@ -71,8 +76,9 @@ void PlanCache::trim() {
   for (; total > kBudgetBytes; old.pop_back()) {
     std::pop_heap(old.begin(), old.end(), newer);
     total -= old.back().bytes;
-    for (const Weight* weight : old.back().entry->second.weights) {
-      if (--holders_[weight] == 0) holders_.erase(weight);
+    for (auto* held : old.back().entry->second.weights) {
+      const Weight* weight = held->first;
+      if (--held->second == 0) holders_.erase(weight);
     }
     entries_.erase(old.back().entry);
   }

@@ -21,16 +21,17 @@ class PlanCache {
   }
 
  private:
+  using Holders = std::unordered_map<const Weight*, int>;
   struct Entry {
     std::shared_ptr<const Segment> segment;
     int64_t bytes;
-    std::vector<const Weight*> weights;
+    std::vector<Holders::value_type*> weights;  // Each with the number of entries that hold it.
   };
   void trim();
 
   ForkMutex mutex_;
   std::map<Key, Entry> entries_;
-  std::unordered_map<const Weight*, int> holders_;
+  Holders holders_;
   int64_t next_id_ = 1;
   std::atomic<int64_t> now_ = 0;  // Counts the lowerings that have reached their end.
 };

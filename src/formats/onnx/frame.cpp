@@ -33,6 +33,13 @@ Results results_of(const Call& call) {
   return call.node.custom ? call_custom(call) : call.node.built_in->lower(call);
 }
 
+// A run pushes the model out of the cache, and then lowering would wait for each of these lists.
+void prefetch(const SourceNode& node) {
+  __builtin_prefetch(node.inputs.data());
+  __builtin_prefetch(node.outputs.data());
+  __builtin_prefetch(node.attributes.data());
+}
+
 }  // namespace
 
 Frame::Frame(Builder& builder, const Body& body, const Watcher& watch)
@@ -74,6 +81,7 @@ std::vector<Item> Frame::run(std::span<const Item> inputs, std::span<const Item>
   }
   for (; position_ < std::ssize(body.nodes); ++position_) {
     const SourceNode& node = body.nodes[position_];
+    if (position_ + 2 < std::ssize(body.nodes)) prefetch(body.nodes[position_ + 2]);
     try {
       lower(node);
     } catch (const Error& error) {

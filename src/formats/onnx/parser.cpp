@@ -45,7 +45,7 @@ class Parser {
     }
     const auto initialize = [&](Bytes name, Constant constant) {
       const Slot slot = scope.own(name) == kNoSlot ? scope.define(name) : scope.own(name);
-      body.constants[slot] = std::move(constant);
+      body.constants[slot] = only_one(std::move(constant));
     };
     for (const Bytes tensor : repeated(message, graph::kInitializers)) {
       initialize(single(tensor, tensor::kName), tensors_.dense(tensor));
@@ -126,9 +126,16 @@ class Parser {
     }
     if (node.built_in && node.type == "Constant" && node.outputs.size() == 1) {
       // It becomes an initializer, and the node goes.
-      if (node.outputs[0] != kNoSlot) scope.body->constants[node.outputs[0]] = constant_of(node);
+      if (node.outputs[0] != kNoSlot)
+        scope.body->constants[node.outputs[0]] = only_one(constant_of(node));
       node.outputs = {};
     }
+  }
+
+  // Exporters write the same few numbers hundreds of times, and each lowering would read them all.
+  Constant only_one(Constant constant) {
+    const Constant& first = constants_.try_emplace(constant.key(), constant).first->second;
+    return first.type() == constant.type() ? first : constant;
   }
 
   static Constant constant_of(const SourceNode& node) {
@@ -226,6 +233,7 @@ class Parser {
   }
 
   TensorReader tensors_;
+  std::unordered_map<uint64_t, Constant> constants_;  // By key.
   const SourceOptions& options_;
   std::map<std::pair<std::string, Bytes>, Bytes> functions_;  // By type and overload.
   std::map<std::pair<std::string, std::string>, std::vector<std::string>>
