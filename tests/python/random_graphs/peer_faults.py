@@ -1,4 +1,4 @@
-"""Nodes that the peer gets wrong, or that have no defined answer. The generator leaves them out."""
+"""Nodes that the peer gets wrong, or that have no defined answer. Those listed are left out."""
 
 import numpy as np
 
@@ -51,6 +51,13 @@ def infinity_clamped(node):
 def single_choice_unshaped(node):
     """LiteRT gives SELECT_V2 of single elements the stored shape; NumPy broadcasts them."""
     return node.op == "SELECT_V2" and any(y.size == 1 for y in node.results[0].data)
+
+
+def coordinates_drift(node):
+    """LiteRT's int8 RESIZE_BILINEAR keeps the ratio of the sizes in 10 bits, so far pixels are
+    several steps from its own float kernel and from NumPy. The float kernel gives the answer.
+    """
+    return node.op == "RESIZE_BILINEAR" and node.operands[0].dtype == np.int8
 
 
 PEER_FAULTS = [

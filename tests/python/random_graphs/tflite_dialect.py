@@ -9,6 +9,7 @@ from tflite_builder import Net, T, tflite
 
 from .builder import Builder
 from .conditioning import SELECTS, key_of, names
+from .peer_faults import coordinates_drift
 from .values import Model, Node, Reject, Value, fixed, largest, require
 
 # By their names in ONNX, where capitals are not all that differs.
@@ -137,7 +138,8 @@ class TfliteBuilder(Builder):
         require(y.steps <= 1, "ill conditioned")
         peer = self.peer(node, [y])
         theirs = [peer([x and x.data[run] for x in node.operands])[0] for run in range(self.runs)]
-        if any(largest(np.int32(a) - b) > 1 for a, b in zip(theirs, y.data, strict=True)):
+        apart = max(largest(np.int32(a) - b) for a, b in zip(theirs, y.data, strict=True))
+        if apart > 1 and not coordinates_drift(node):
             y.data, y.steps = theirs, 1
         node.results = [y]
         return self.keep(node)
