@@ -8,7 +8,7 @@ from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_
 from bench import models
 
 
-class _Samples(CalibrationDataReader):  # type: ignore[misc]
+class _Samples(CalibrationDataReader):
     def __init__(self, name: str) -> None:
         self._feeds = (models.inputs(name, seed) for seed in range(4))
 

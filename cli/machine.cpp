@@ -9,7 +9,12 @@
 namespace rabbet::cli {
 namespace {
 
-constexpr int kChains = 12, kRounds = 200'000;
+#ifdef __aarch64__
+constexpr int kChains = 24;
+#else
+constexpr int kChains = 12;
+#endif
+constexpr int kRounds = 200'000;
 
 using Floats4 = float __attribute__((vector_size(16)));
 using Floats8 = float __attribute__((vector_size(32)));
@@ -19,13 +24,13 @@ using Floats16 = float __attribute__((vector_size(64)));
 template <class Vector>
 [[gnu::always_inline]] inline double multiply_add() {
   constexpr int kLanes = sizeof(Vector) / sizeof(float);
-  volatile float opaque = 0.5F;
+  volatile float opaque = 1e-9F;
   Vector sums[kChains];
   for (Vector& sum : sums) sum = Vector{} + opaque;
   const Vector factor = sums[0];
   for (int round = 0; round < kRounds; ++round) {
-#pragma GCC unroll 12
-    for (Vector& sum : sums) sum = sum * factor + factor;
+#pragma GCC unroll 24
+    for (Vector& sum : sums) sum += sum * factor;  // Arm's instruction adds to its result.
   }
   for (const Vector& sum : sums) opaque = sum[0] + sum[kLanes - 1];
   return 2.0 * kLanes * kChains * kRounds;

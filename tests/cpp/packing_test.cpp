@@ -54,7 +54,7 @@ std::vector<Buffer> full_problem(std::mt19937& random, int64_t steps, int64_t ca
 
 TEST(Packing, SearchAgreesWithBruteForce) {
   std::mt19937 random(1);
-  int impossible = 0;
+  uint32_t impossible = 0;
   for (uint32_t trial = 0; trial < seeds(10000); ++trial) {
     const int64_t capacity = 5 + trial % 3;
     std::vector<Buffer> buffers = full_problem(random, 12, capacity);
@@ -69,7 +69,7 @@ TEST(Packing, SearchAgreesWithBruteForce) {
       ASSERT_FALSE(fits_by_brute_force(buffers, capacity)) << "trial " << trial;
     }
   }
-  EXPECT_GT(impossible, 20);
+  EXPECT_GE(impossible, seeds(10000) / 500);
 }
 
 TEST(Packing, KeepsAlignmentAndRepeats) {

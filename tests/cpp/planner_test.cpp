@@ -96,7 +96,7 @@ TEST_F(Planner, RandomNetworksInBands) {
     EXPECT_NO_THROW(chains +=
                     count_steps(verified(graph, target, {.least_memory = true}), "bands"));
   }
-  EXPECT_GT(chains, 75);
+  EXPECT_GT(chains, int64_t{seeds(150) / 2});
 }
 
 TEST_F(Planner, CheckerNoticesDamage) {
