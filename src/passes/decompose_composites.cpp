@@ -39,19 +39,23 @@ std::vector<Value> spell_out(const Node& node, std::span<const Value> in) {
 }  // namespace
 
 Graph decompose_composites(Graph graph, const PassOptions& options) {
+  const auto must_go = [&](const Node& node) {
+    return (is_composite(node.op) || fits_floats(graph, node)) && !options.keeps(graph, node);
+  };
   // A decomposition may hold simpler composites, as Attention's holds a Softmax.
-  for (;;) {
+  while (std::any_of(graph.nodes.begin(), graph.nodes.end(), must_go)) {
     Rewriter rewriter(graph);
     for (const Node& node : graph.nodes) {
-      if (!(is_composite(node.op) || fits_floats(graph, node)) || options.keeps(graph, node))
-        continue;
-      rewriter.begin(node);
-      rewriter.set(node, spell_out(node, rewriter.operands(node)));
+      if (must_go(node)) {
+        rewriter.builder().names = node.names;
+        rewriter.set(node, spell_out(node, rewriter.operands(node)));
+      } else {
+        rewriter.copy(node);
+      }
     }
-    if (!rewriter.begun()) return graph;
-    rewriter.copy_rest();
     graph = rewriter.finish();
   }
+  return graph;
 }
 
 }  // namespace rabbet

@@ -75,9 +75,7 @@ Graph merge_siblings(Graph graph) {
     rewriter.set(projection.last->outputs[0],
                  slice(merged(rewriter, family), -1, start, graph.shape(projection.w).back()));
   }
-  if (!rewriter.begun()) return graph;
-  rewriter.copy_rest();
-  return rewriter.finish();
+  return rewriter.patch(std::move(graph));
 }
 
 }  // namespace rabbet
