@@ -68,6 +68,7 @@ test-cpp: build-tests
 	for isa in $(or $(ISAS),''); do RABBET_CPU_ISA=$$isa $(BUILD)/tests/cpp/rabbet_tests --gtest_brief=1 || exit; done
 
 # A Cortex-A53 has no dot products, and a Cortex-A76 has. Only the byte kernels tell them apart.
+# Left out: the test that reads model files, and the one that makes thousands of plans.
 ARM_TESTS = RABBET_TEST_PERCENT=$(PERCENT) qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu $(1) \
   build/arm/tests/cpp/rabbet_tests --gtest_brief=1 --gtest_filter=$(2)
 PERCENT ?= 100
@@ -77,7 +78,7 @@ test-arm: deps
 	  -DCMAKE_BUILD_TYPE=Emulated -DRABBET_TESTS=ON -DRABBET_googletest_SOURCES=/usr/src/googletest \
 	  -DRABBET_ONNX=OFF -DRABBET_TFLITE=OFF -DRABBET_GPU=OFF -DRABBET_COMMAND=OFF
 	cmake --build build/arm -j $(JOBS) --target rabbet_tests
-	$(call ARM_TESTS,cortex-a76,'-ModelPlans.*')
+	$(call ARM_TESTS,cortex-a76,'-ModelPlans.*:Runtime.OldPlansAreDropped')
 	$(call ARM_TESTS,cortex-a53,'CpuBytes.*')
 
 lint: build-tests $(VENV)/test.installed
