@@ -108,6 +108,10 @@ Tensor audio_input(std::string_view content, const Destination& to) {
   }
   Sound sound = decode_wav(content);
   const int rate = wanted_rate(to);
+  const double stretched =
+      sound.samples.size() * (rate ? static_cast<double>(rate) / sound.rate : 1);
+  check_unpacked("the sound", std::max<double>(stretched, *time) * sizeof(double), content.size(),
+                 to.unpacked_limit);
   if (rate && rate != sound.rate) sound.samples = resampled(sound, rate);
   std::string note =
       rate ? fmt::format("'{}': mono at {} Hz", to.info.name, rate)

@@ -44,12 +44,13 @@ class DeferredSignals {
 
 }  // namespace
 
-std::string read_file(const std::string& path) {
+std::string read_file(const std::string& path, size_t most) {
   const File file(std::fopen(path.c_str(), "rb"));
   std::string content;
   char block[1 << 16];
   while (file && !std::feof(file.get()) && !std::ferror(file.get())) {
     content.append(block, std::fread(block, 1, sizeof block, file.get()));
+    if (content.size() > most) stop("{}: expected at most {} bytes, found more", path, most);
   }
   if (!file || std::ferror(file.get())) stop("cannot read {}: {}", path, std::strerror(errno));
   return content;

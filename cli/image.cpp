@@ -64,10 +64,15 @@ bool is_image(std::string_view content) {
          content.starts_with("BM");
 }
 
-Image decode_image(std::string_view content, int channels) {
-  Reader reader{content};
+Image decode_image(std::string_view content, int channels, int64_t unpacked_limit) {
+  Reader header{content}, reader{content};
   const stbi_io_callbacks callbacks{Reader::read, Reader::skip, Reader::ended};
   int width = 0, height = 0, stored = 0;
+  if (stbi_info_from_callbacks(&callbacks, &header, &width, &height, &stored)) {
+    check_unpacked(fmt::format("the image of {}x{} pixels", width, height),
+                   std::abs(4.0 * sizeof(stbi_us) * width * height), content.size(),
+                   unpacked_limit);
+  }
   const std::unique_ptr<stbi_us, decltype(&stbi_image_free)> samples(
       stbi_load_16_from_callbacks(&callbacks, &reader, &width, &height, &stored, 4),
       stbi_image_free);

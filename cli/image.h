@@ -17,7 +17,7 @@ struct Image {
 
 bool is_image(std::string_view content);
 // Upright, as grey, RGB or RGBA.
-Image decode_image(std::string_view content, int channels);
+Image decode_image(std::string_view content, int channels, int64_t unpacked_limit);
 std::string encode_png(const Image& image);
 
 // Bilinear, with the filter widened when shrinking so that every pixel counts.

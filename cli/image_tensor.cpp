@@ -125,15 +125,21 @@ Tensor image_input(std::string_view content, const Destination& to) {
         to.info.name, shape_text(to.info));
   }
   const int64_t channels = layout->channels(to.shape);
-  Image image = decode_image(content, static_cast<int>(channels));
+  Image image = decode_image(content, static_cast<int>(channels), to.unpacked_limit);
   Shape shape = to.shape;
   int64_t &height = shape[layout->rows], &width = shape[layout->rows + 1];
   const std::string size =
       height < 0 && width < 0 ? "at its own size" : "stretched to " + shape_text(to.info);
+  const auto check_size = [&](double rows, double columns) {
+    check_unpacked("the stretched image", rows * columns * sizeof(double), content.size(),
+                   to.unpacked_limit);
+  };
+  check_size(std::max<int64_t>(height, 1), std::max<int64_t>(width, 1));
   if (height < 0)
     height = width < 0 ? image.height : std::max<int64_t>(1, image.height * width / image.width);
   if (width < 0) width = std::max<int64_t>(1, image.width * height / image.height);
   std::replace(shape.begin(), shape.end(), int64_t{-1}, int64_t{1});
+  check_size(std::max(height, image.height), width);
   image = resized(std::move(image), height, width);
 
   Scaling scaling = given_scaling(to);

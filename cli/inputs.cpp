@@ -102,8 +102,12 @@ class Binder {
 
   Tensor decode(std::string_view content, const TensorInfo& info) const {
     if (content.starts_with(kNpyMagic)) return decode_npy(content, info.dtype);
-    const Destination to{info, target_shape(info), arguments_.preparation, model_.metadata(),
-                         notes_};
+    const Destination to{info,
+                         target_shape(info),
+                         arguments_.preparation,
+                         model_.metadata(),
+                         notes_,
+                         arguments_.options.limits.unpacked_bytes};
     if (is_image(content)) return image_input(content, to);
     if (is_wav(content)) return audio_input(content, to);
     stop("expected an .npy, .npz, PNG, JPEG, BMP or WAV file, found {}",
@@ -147,7 +151,8 @@ Tensors read_inputs(const Model& model, std::span<const InputFile> files,
   for (const auto& [file, content] : contents) {
     try {
       if (content.starts_with(kZipMagic)) {
-        binder.bind_archive(file.input, decode_npz(content));
+        binder.bind_archive(file.input,
+                            decode_npz(content, arguments.options.limits.unpacked_bytes));
       } else {
         binder.bind(file.input, content);
       }

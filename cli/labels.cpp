@@ -13,9 +13,11 @@
 namespace rabbet::cli {
 namespace {
 
+constexpr size_t kMostBytes = 16 << 20;
+
 // UTF-16 is known by its byte-order mark. All else must be UTF-8.
 std::string read_text(const std::string& path) {
-  std::string bytes = read_file(path), text(2 * bytes.size(), '\0');
+  std::string bytes = read_file(path, kMostBytes), text(2 * bytes.size(), '\0');
   const bool wide = bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff");
   const std::unique_ptr<void, decltype(&iconv_close)> converter(
       iconv_open("UTF-8", wide ? "UTF-16" : "UTF-8"), iconv_close);

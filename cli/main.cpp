@@ -105,6 +105,9 @@ Command& Command::model() {
                 options.memory_limit =
                     text == "min" ? Options::kLeastMemory : parse_bytes("--memory-limit", text);
               })
+      .option("--limit", "NAME=N",
+              "Change nesting, rank, nodes, tensor_bytes, folded_bytes or unpacked_bytes",
+              [&options](auto text) { parse_limit(text, options.limits); })
       .option("--shape", "NAME=1x3x224x224", "The shape of an input with free axes",
               [&shapes = arguments_.shapes](auto text) {
                 const auto [name, shape] = parse_named_shape(text);

@@ -23,6 +23,7 @@ struct Destination {
   const Preparation& preparation;
   const std::map<std::string, std::string>& metadata;
   Notes& notes;
+  int64_t unpacked_limit;
 };
 
 Tensor image_input(std::string_view content, const Destination& to);

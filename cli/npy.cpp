@@ -45,6 +45,8 @@ std::string_view between(std::string_view text, std::string_view opening,
 Shape parse_shape(std::string_view text) {
   Shape shape;
   while (!(text = trimmed(text)).empty()) {
+    constexpr size_t kMostAxes = 64;  // As in NumPy.
+    if (shape.size() == kMostAxes) stop("expected at most {} axes in the .npy header", kMostAxes);
     int64_t& extent = shape.emplace_back(-1);
     std::from_chars(text.data(), text.data() + text.size(), extent);
     if (extent < 0) stop("expected an extent in the .npy header, found {:.40}", text);

@@ -14,7 +14,7 @@ constexpr std::string_view kZipMagic = "PK";
 Tensor decode_npy(std::string_view content, DType declared);
 std::string encode_npy(const Tensor& tensor);
 
-Archive decode_npz(std::string_view content);
+Archive decode_npz(std::string_view content, int64_t unpacked_limit);
 std::string encode_npz(const Archive& archive);
 
 }  // namespace rabbet::cli

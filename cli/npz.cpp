@@ -21,25 +21,39 @@ Zip open(const Source& source, int flags) {
   zip_error_t error;
   zip_error_init(&error);
   Zip zip(zip_open_from_source(source.get(), flags, &error), zip_discard);
-  if (!zip) stop("the .npz archive is damaged or cut off ({})", zip_error_strerror(&error));
+  const std::string reason = zip_error_strerror(&error);
+  zip_error_fini(&error);
+  if (!zip) stop("the .npz archive is damaged or cut off ({})", reason);
   zip_source_keep(source.get());
   return zip;
 }
 
-// Grows with what really comes, not with what the archive claims. False on an error.
+// Grows with what really comes. False on an error, and past `most` bytes.
 template <class Handle, class Read>
-bool read_all(Handle* handle, Read read, std::string& content) {
+bool read_all(Handle* handle, Read read, std::string& content, uint64_t most = UINT64_MAX) {
   char block[1 << 16];
   zip_int64_t count = 0;
-  while ((count = read(handle, block, sizeof block)) > 0) content.append(block, count);
+  while (content.size() <= most && (count = read(handle, block, sizeof block)) > 0)
+    content.append(block, count);
   return count == 0;
+}
+
+uint64_t stated_size(const Zip& zip, zip_int64_t index) {
+  zip_stat_t stat{};
+  zip_stat_index(zip.get(), index, 0, &stat);
+  return stat.size;
 }
 
 }  // namespace
 
-Archive decode_npz(std::string_view content) {
+Archive decode_npz(std::string_view content, int64_t unpacked_limit) {
   const Source source = source_of(content);
   const Zip zip = open(source, ZIP_RDONLY);
+  double bytes = 0;
+  for (zip_int64_t index = 0; index < zip_get_num_entries(zip.get(), 0); ++index) {
+    bytes += static_cast<double>(stated_size(zip, index));
+  }
+  check_unpacked("the .npz archive", bytes, content.size(), unpacked_limit);
   Archive archive;
   for (zip_int64_t index = 0; index < zip_get_num_entries(zip.get(), 0); ++index) {
     const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> file(
@@ -48,7 +62,8 @@ Archive decode_npz(std::string_view content) {
     std::string_view name = zip_get_name(zip.get(), index, ZIP_FL_ENC_RAW);
     if (!name.ends_with(kSuffix)) stop("expected only .npy files in the archive, found {}", name);
     name.remove_suffix(kSuffix.size());
-    if (!read_all(file.get(), zip_fread, archive.emplace_back(name, "").second)) {
+    if (!read_all(file.get(), zip_fread, archive.emplace_back(name, "").second,
+                  stated_size(zip, index))) {
       stop("'{}' in the .npz archive is damaged ({})", name, zip_file_strerror(file.get()));
     }
   }

@@ -26,6 +26,14 @@ double parse_number(std::string_view text) {
 
 }  // namespace
 
+void check_unpacked(std::string_view what, double bytes, size_t file_bytes, int64_t limit) {
+  if (bytes <= static_cast<double>(limit) + 4 * static_cast<double>(file_bytes)) return;
+  stop(
+      "{} unpacks to {:.0f} bytes, past the limit unpacked_bytes={}; raise it with --limit "
+      "unpacked_bytes=N",
+      what, bytes, limit);
+}
+
 void complain(std::string_view message) {
   std::fputs(fmt::format("rabbet: {}\n", escaped(message, "\n")).c_str(), stderr);
 }

@@ -14,6 +14,9 @@ template <class... Args>
   throw Error(Error::Kind::argument, fmt::vformat(text, fmt::make_format_args(args...)));
 }
 
+// Fails if `what` grows to more than the limit unpacked_bytes allows for a file of that size.
+void check_unpacked(std::string_view what, double bytes, size_t file_bytes, int64_t limit);
+
 // Writes "rabbet: " and the message to standard error.
 void complain(std::string_view message);
 

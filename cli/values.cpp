@@ -45,6 +45,16 @@ int64_t parse_bytes(std::string_view option, std::string_view text) {
   return static_cast<int64_t>(bytes);
 }
 
+void parse_limit(std::string_view text, Limits& limits) {
+  const size_t at = text.find('=');
+  if (at == text.npos) misuse("--limit", "NAME=N, such as nodes=2000000", text);
+  try {
+    limits.set(text.substr(0, at), parse_bytes("--limit", text.substr(at + 1)));
+  } catch (const Error& error) {
+    throw UsageError(error.what());
+  }
+}
+
 double parse_seconds(std::string_view option, std::string_view text) {
   const auto numbers = parse_numbers(text);
   if (!numbers || numbers->size() != 1 || !(numbers->front() >= 0)) {

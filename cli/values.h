@@ -18,6 +18,8 @@ int parse_count(std::string_view option, std::string_view text);
 std::vector<double> parse_list(std::string_view option, std::string_view text);
 // "NAME=1x3x224x224".
 std::pair<std::string, Shape> parse_named_shape(std::string_view text);
+// "nodes=2000000" or "tensor_bytes=32GiB".
+void parse_limit(std::string_view text, Limits& limits);
 std::string parse_backend(std::string_view text);
 // "NODE=BACKEND".
 std::pair<std::string, std::string> parse_pin(std::string_view text);

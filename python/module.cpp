@@ -148,11 +148,13 @@ void bind_options(nb::module_& module) {
              int64_t memory_limit, bool copy_file, std::optional<uint64_t> seed,
              const std::vector<std::string>& extra_outputs, const std::string& signature,
              const nb::dict& operators, std::optional<double> timeout,
-             const std::map<std::string, std::string>& pins) {
+             const std::map<std::string, std::string>& pins, const nb::dict& limits) {
             Options options{backend,       threads,   half ? Precision::f16 : Precision::f32,
                             memory_limit,  copy_file, seed,
                             extra_outputs, signature};
             options.timeout = timeout;
+            for (auto [name, value] : limits)
+              options.limits.set(nb::cast<std::string>(name), nb::cast<int64_t>(value));
             for (auto [name, definition] : operators) {
               options.operators[nb::cast<std::string>(name)] = to_operator(definition);
             }
@@ -160,7 +162,8 @@ void bind_options(nb::module_& module) {
             new (self) Options(std::move(options));
           },
           "backend"_a, "threads"_a, "half"_a, "memory_limit"_a, "copy_file"_a, "seed"_a.none(),
-          "extra_outputs"_a, "signature"_a, "operators"_a, "timeout"_a.none(), "pins"_a);
+          "extra_outputs"_a, "signature"_a, "operators"_a, "timeout"_a.none(), "pins"_a,
+          "limits"_a);
   module.attr("NO_LIMIT") = Options::kNoLimit;
   module.attr("LEAST_MEMORY") = Options::kLeastMemory;
 }

@@ -8,6 +8,7 @@
 #include <optional>
 #include <utility>
 
+#include <rabbet/limits.hpp>
 #include <rabbet/tensor.hpp>
 
 namespace rabbet {
@@ -59,6 +60,8 @@ struct Options {
   /// The one backend for a node, by the node's name or else its operator type. It need not be among
   /// those of `backend`.
   std::map<std::string, std::string> pins;
+  /// What a model may ask for.
+  Limits limits;
 };
 
 class Context;

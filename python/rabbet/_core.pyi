@@ -26,6 +26,7 @@ class Options:
         operators: dict[str, Any],
         timeout: float | None,
         pins: dict[str, str],
+        limits: dict[str, int],
     ) -> None: ...
 
 class Flag:

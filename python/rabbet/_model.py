@@ -128,6 +128,7 @@ def load(
     operators: Mapping[str, Operator] | None = None,
     timeout: float | None = None,
     pins: Mapping[str, str] | None = None,
+    limits: Mapping[str, int] | None = None,
 ) -> Model:
     """Opens an ONNX, TFLite, circle or nnpackage model. The format is known by content.
 
@@ -146,6 +147,8 @@ def load(
         operators: Your own, by "domain.Type" for ONNX and by the custom name for TFLite.
         timeout: Seconds after which a run fails as cancelled. Planning for new shapes counts.
         pins: The one backend for a node, by the node's name or else its operator type.
+        limits: Changes to what a model may ask for, such as {"nodes": 2_000_000}. The names are
+            nesting, rank, nodes, tensor_bytes, folded_bytes and unpacked_bytes.
 
     Raises:
         Error: The file cannot be read or understood, or an option cannot be met.
@@ -167,6 +170,10 @@ def load(
         "operators": dict(operators or {}),
         "timeout": None if timeout is None else float(timeout),
         "pins": dict(pins or {}),
+        "limits": {
+            name: max(0, min(operator.index(value), _core.NO_LIMIT))
+            for name, value in (limits or {}).items()
+        },
     }
     options = _core.Options(
         threads=int(threads or 0),

@@ -18,6 +18,13 @@ namespace {
 // Blocks from here on are mapped, since the heap may keep what is freed.
 constexpr size_t kLargeBlock = size_t{128} << 10;
 
+// AddressSanitizer sees the ends only of exact blocks from the heap.
+#ifdef RABBET_ADDRESS_SANITIZER
+constexpr bool kSanitized = true;
+#else
+constexpr bool kSanitized = false;
+#endif
+
 std::shared_ptr<std::byte> own_mapping(void* address, size_t bytes) {
   return {static_cast<std::byte*>(address), [bytes](std::byte* start) { munmap(start, bytes); }};
 }
@@ -32,12 +39,17 @@ std::shared_ptr<std::byte> own_mapping(void* address, size_t bytes) {
 
 // One plain allocation with room to align in: lowering makes thousands of tiny tensors.
 std::shared_ptr<std::byte> allocate_on_heap(size_t bytes) {
+  if (kSanitized) {
+    constexpr std::align_val_t kAligned{kAlignment};
+    return {static_cast<std::byte*>(operator new(bytes, kAligned)),
+            [](std::byte* start) { operator delete(start, kAligned); }};
+  }
   const auto block = std::make_shared_for_overwrite<std::byte[]>(bytes + kAlignment);
   return {block, block.get() + -reinterpret_cast<uintptr_t>(block.get()) % kAlignment};
 }
 
 std::shared_ptr<std::byte> allocate(size_t bytes) {
-  if (bytes < kLargeBlock) return allocate_on_heap(bytes);
+  if (bytes < kLargeBlock || kSanitized) return allocate_on_heap(bytes);
   void* address = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (address == MAP_FAILED)
     fail(Error::Kind::limit, "out of memory: cannot allocate {} bytes", bytes);

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "base/allowance.h"
 #include "base/error.h"
 
 namespace rabbet {
@@ -41,7 +42,7 @@ int64_t count(std::span<const int64_t> shape) {
     empty |= extent == 0;
     if (__builtin_mul_overflow(product, std::max<int64_t>(extent, 1), &product) ||
         product > kMostElements) {
-      fail(Error::Kind::limit, "a tensor of shape {} is too large", text(shape));
+      refuse_size(shape);
     }
   }
   return empty ? 0 : product;
@@ -133,8 +134,11 @@ Dims inverse(const Dims& order) {
 
 std::string text(std::span<const int64_t> dims) {
   std::string result = "[";
-  for (const int64_t dim : dims) result += (result.size() > 1 ? "," : "") + std::to_string(dim);
-  return result + "]";
+  constexpr size_t kMostShown = 256;
+  for (const int64_t dim : dims.first(std::min(dims.size(), kMostShown))) {
+    result += (result.size() > 1 ? "," : "") + std::to_string(dim);
+  }
+  return result + (dims.size() > kMostShown ? ",...]" : "]");
 }
 
 bool advance(Dims& index, const Dims& shape) {

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "base/allowance.h"
 #include "base/error.h"
 #include "formats/onnx/onnx.h"
 #include "formats/package/package.h"
@@ -36,6 +37,7 @@ std::string_view mistaken_for_a_model(std::span<const std::byte> bytes) {
 std::shared_ptr<const Source> open_file(std::shared_ptr<const File> file,
                                         const std::optional<std::string>& path,
                                         const SourceOptions& options) {
+  credit_file(file->bytes().size());
   if (is_tflite(file->bytes())) return open_tflite(std::move(file), options);
   if (is_zip(file->bytes())) return open_package_zip(*file, options);
   if (const std::string_view found = mistaken_for_a_model(file->bytes()); !found.empty()) {

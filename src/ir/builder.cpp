@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/allowance.h"
 #include "base/error.h"
 #include "base/watch.h"
 #include "ir/evaluate.h"
@@ -68,7 +69,7 @@ Value Builder::define(SharedType type, int32_t producer, Constant constant) {
 }
 
 Value Builder::input(Type type) {
-  count(type.shape);
+  check_tensor(type.dtype, type.shape);
   const Value value = define(share(std::move(type)));
   graph_.inputs.push_back(value.id());
   return value;
@@ -78,6 +79,7 @@ Value Builder::constant(Constant constant) {
   ValueId& id = constants_[constant.key()];
   if (id == KeyTable::kNone || graph_.type(id) != constant.type()) {
     SharedType type = constant.shared_type();
+    check_tensor(type->dtype, type->shape);
     id = define(std::move(type), -1, std::move(constant)).id();
   }
   return {*this, id};
@@ -88,7 +90,7 @@ ValueList Builder::add(Op op, std::span<const Value> operands) {
   for (const Value v : operands) given.push_back(&v.type());
   Types types;
   for (Type& type : infer(op, given)) {
-    count(type.shape);
+    check_tensor(type.dtype, type.shape);
     const bool same = !given.empty() && type == *given[0];
     types.push_back(same ? graph_.values[operands[0].id()].type : share(std::move(type)));
   }
@@ -157,9 +159,14 @@ ValueList Builder::fold(const Op& op, std::span<const Value> operands, const Typ
   for (const Value v : operands) {
     constants.push_back(v.constant() ? v.constant() : Constant::of(Tensor(v.dtype(), v.shape())));
   }
+  // A view costs nothing until it repeats elements, and a fold that is known costs nothing again.
+  const bool in_place = (std::holds_alternative<View>(op) || std::holds_alternative<Reshape>(op)) &&
+                        types[0]->size() <= operands[0].size();
   ValueList results;
   for (Constant& folded : Constant::fold(op, constants, types)) {
+    const size_t values = graph_.values.size();
     results.push_back(constant(std::move(folded)));
+    if (!in_place && graph_.values.size() > values) spend_folded(results.back().type().bytes(), 1);
   }
   if (results.size() == 1) constants_[key] = results[0].id();
   return results;

@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "base/allowance.h"
 #include "base/error.h"
 #include "ir/evaluate.h"
 
@@ -76,6 +77,7 @@ SmallVector<Constant, 1> Constant::fold(const Op& op, std::span<const Constant> 
   }
   SmallVector<Constant, 1> constants;
   if (small || steps > kMostSteps) {
+    if (!small) spend_folded(results[0]->bytes(), 1);
     for (Tensor& tensor : compute(op, operands)) constants.push_back(of(std::move(tensor)));
     return constants;
   }

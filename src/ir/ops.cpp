@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "base/allowance.h"
 #include "base/error.h"
 #include "ir/evaluate.h"
 
@@ -30,6 +31,17 @@ void complete(Window& window, size_t axes) {
   if (window.after.empty()) window.after.assign(axes, 0);
 }
 
+// Kernels stage the padding and step over it, so it counts as part of the tensor.
+Value within_limits(Value y, Value x, const Window& window) {
+  Shape padded = x.shape();
+  for (size_t i = 0; i < window.size.size(); ++i) {
+    const int64_t extent = padded[i + 1] + std::abs(window.before[i]) + std::abs(window.after[i]);
+    padded[i + 1] = std::max({extent, window.reach(i), window.strides[i]});
+  }
+  check_tensor(x.dtype(), padded);
+  return y;
+}
+
 // Gives `make` at least two spatial axes: a line becomes an image of one row.
 template <class Make>
 Value spatial(Value x, Value w, Window window, Make make) {
@@ -39,11 +51,12 @@ Value spatial(Value x, Value w, Window window, Make make) {
   }
   if (w) window.size.assign(w.shape().begin() + 1, w.shape().end() - 1);
   complete(window, x.rank() - 2);
-  if (x.rank() > 3) return make(x, w, std::move(window));
+  if (x.rank() > 3) return within_limits(make(x, w, window), x, window);
   for (Dims* dims : {&window.size, &window.strides, &window.dilations})
     dims->insert(dims->begin(), 1);
   for (Dims* dims : {&window.before, &window.after}) dims->insert(dims->begin(), 0);
-  return squeeze(make(unsqueeze(x, 1), w ? unsqueeze(w, 1) : w, std::move(window)), 1);
+  x = unsqueeze(x, 1);
+  return squeeze(within_limits(make(x, w ? unsqueeze(w, 1) : w, window), x, window), 1);
 }
 
 }  // namespace
@@ -67,11 +80,19 @@ Value reals(Builder& builder, std::span<const double> elements, DType dtype) {
 }
 
 Value positions(Builder& builder, int64_t extent, int64_t axis, int64_t rank, DType dtype) {
+  spend_folded(extent, sizeof(int64_t));
   return along(integers(builder, iota(count(Dims{extent})), dtype), axis, rank);
 }
 
-Dims need_integers(Value x) { return to_integers(x.builder().need(x)); }
-std::vector<double> need_reals(Value x) { return to_reals(x.builder().need(x)); }
+Dims need_integers(Value x) {
+  spend_folded(x.size(), sizeof(int64_t));
+  return to_integers(x.builder().need(x));
+}
+
+std::vector<double> need_reals(Value x) {
+  spend_folded(x.size(), sizeof(double));
+  return to_reals(x.builder().need(x));
+}
 
 Value map(Opcode opcode, std::initializer_list<Term> terms) {
   // A constant of one element becomes a literal, unless nothing else would be left.
@@ -170,11 +191,15 @@ Value conv(Value x, Value w, Window window, int64_t groups, Value x_zero, Value 
 
 Value conv_transpose(Value x, Value w, Window window, int64_t groups) {
   return spatial(x, w, std::move(window), [&](Value input, Value filters, Window complete) {
+    // The CPU makes a convolution for each phase of the stride.
+    spend_nodes(count(complete.strides));
     return emit(ConvTranspose{std::move(complete), groups}, {input, filters});
   });
 }
 
 Value pool(Value x, Pool op) {
+  // Padding lets a window be of any size, and kernels keep a table of its taps.
+  spend_folded(count(op.window.size), sizeof(int64_t));
   return spatial(x, {}, op.window, [&](Value input, Value, Window complete) {
     op.window = std::move(complete);
     return emit(op, {input});

@@ -1,6 +1,7 @@
 // Formulas that move and index elements.
 #include <algorithm>
 
+#include "base/allowance.h"
 #include "base/error.h"
 #include "ir/evaluate.h"
 #include "ir/ops.h"
@@ -31,6 +32,7 @@ Value margin(Value x, int64_t axis, int64_t first, int64_t amount, PadMode mode,
   const int64_t start = padding_source(first, n, mode);
   if (mode == PadMode::edge) return broadcast_to(slice(x, axis, start, 1), shape);
   if (amount < n) return slice(x, axis, start, amount, mode == PadMode::wrap ? 1 : -1);
+  spend_folded(amount, sizeof(int64_t));
   Dims sources(count(Dims{amount}));
   for (int64_t i = 0; i < amount; ++i) sources[i] = padding_source(first + i, n, mode);
   return gather(x, integers(x.builder(), sources), axis);
@@ -200,6 +202,7 @@ Value pad(Value x, const Dims& before, const Dims& after, PadMode mode, Value fi
     if (fill) op.fill = element(cast(fill, x.dtype()).constant().load(), 0);
     return emit(std::move(op), {x});
   }
+  check_tensor(x.dtype(), infer(op, std::array{&x.type()})[0].shape);
   for (int64_t i = 0; i < x.rank(); ++i) {
     x = concat({margin(x, i, -op.before[i], op.before[i], mode, fill), x,
                 margin(x, i, x.dim(i), op.after[i], mode, fill)},
@@ -231,6 +234,7 @@ Value gather(Value data, Value indices, int64_t axis) {
 }
 
 Value flat_index(std::span<const Value> coordinates, const Dims& extents) {
+  if (coordinates.empty()) fail("a scalar cannot be indexed");
   if (coordinates.size() == 1) return coordinates[0];
   // A point outside the tensor is sent to the first position beyond it, which fails the run.
   const Dims strides = dense_strides(extents);

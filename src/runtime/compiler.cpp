@@ -36,8 +36,12 @@ ForkMutex::Fork fork_rule(const std::vector<Engine>& engines) {
 
 }  // namespace
 
-Compiler::Compiler(const Options& options, std::span<const OperatorUse> operators)
-    : placer_(options, operators), mutex_(fork_rule(engines())) {
+Compiler::Compiler(const Options& options, std::span<const OperatorUse> operators,
+                   int64_t file_bytes)
+    : placer_(options, operators),
+      mutex_(fork_rule(engines())),
+      limits_(options.limits),
+      file_bytes_(file_bytes) {
   if (options.threads < 0) {
     fail(Error::Kind::argument, "threads: expected 1 or more, found {}", options.threads);
   }

@@ -3,6 +3,7 @@
 
 #include <rabbet/rabbet.hpp>
 
+#include "base/allowance.h"
 #include "base/fork_mutex.h"
 #include "runtime/placer.h"
 
@@ -11,8 +12,12 @@ namespace rabbet {
 // Safe from many threads.
 class Compiler {
  public:
-  // Pins name nodes among the `operators`.
-  explicit Compiler(const Options& options, std::span<const OperatorUse> operators = {});
+  // Pins name nodes among the `operators`. `file_bytes` is the size of the model's files.
+  explicit Compiler(const Options& options, std::span<const OperatorUse> operators = {},
+                    int64_t file_bytes = 0);
+
+  // For making one plan.
+  Allowance allowance() const { return Allowance(limits_, file_bytes_); }
 
   // Appends to `segment` the pieces that compute `part`. `before` are the segments that run first.
   void compile(Part part, Segment& segment, Path before);
@@ -24,6 +29,8 @@ class Compiler {
 
   Placer placer_;
   ForkMutex mutex_;
+  Limits limits_;
+  int64_t file_bytes_;
 };
 
 }  // namespace rabbet

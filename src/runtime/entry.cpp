@@ -72,8 +72,12 @@ std::string text(const TensorInfo& info) {
   return fmt::format("{}[{}]", name_of(info.dtype), info.has_rank ? axes : "...");
 }
 
-Entry::Entry(std::shared_ptr<const Source> source, const std::vector<std::string>& extra_outputs)
-    : source_(std::move(source)), inputs_(source_->inputs), outputs_(source_->outputs) {
+Entry::Entry(std::shared_ptr<const Source> source, const std::vector<std::string>& extra_outputs,
+             const Limits& limits)
+    : source_(std::move(source)),
+      inputs_(source_->inputs),
+      outputs_(source_->outputs),
+      limits_(limits) {
   refuse_unsupported(*source_);
   inputs_.insert(inputs_.end(), source_->defaults.begin(), source_->defaults.end());
   for (const std::string& name : extra_outputs) {

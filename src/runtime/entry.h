@@ -12,7 +12,8 @@ namespace rabbet {
 class Entry : public Function {
  public:
   // Fails if any operator cannot run, and names them all.
-  Entry(std::shared_ptr<const Source> source, const std::vector<std::string>& extra_outputs);
+  Entry(std::shared_ptr<const Source> source, const std::vector<std::string>& extra_outputs,
+        const Limits& limits = {});
 
   // Inputs are checked here, so a run that finds its plan pays nothing for it.
   std::vector<Value> lower(Builder& builder, std::span<const Value> operands) const override;
@@ -35,6 +36,7 @@ class Entry : public Function {
 
   std::shared_ptr<const Source> source_;
   std::vector<TensorInfo> inputs_, outputs_;
+  Limits limits_;
   mutable std::atomic<bool> lowered_ = false;
 };
 

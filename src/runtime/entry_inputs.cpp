@@ -1,6 +1,7 @@
 // Made-up inputs, for reports and benchmarks.
 #include <algorithm>
 
+#include "base/allowance.h"
 #include "base/error.h"
 #include "ir/evaluate.h"
 #include "runtime/entry.h"
@@ -11,6 +12,7 @@ namespace {
 // Floats are noise in [0, 1), and so are quantized integers over their range. Other integers are
 // 1, which serves as an index, a length and a mask.
 Tensor made_up(const TensorInfo& info, const Shape& shape) {
+  check_tensor(info.dtype, shape);
   Tensor tensor(info.dtype, shape);
   const bool quantized = !info.quantization.scales.empty() || bits_of(info.dtype) == 8;
   for (int64_t i = 0; i < tensor.size(); ++i) {
@@ -50,6 +52,7 @@ Shape default_shape(const TensorInfo& info, const std::map<std::string, int64_t>
 }  // namespace
 
 std::vector<Tensor> Entry::fill_inputs(const Tensors& tensors, const Shapes& shapes) const {
+  const Allowance allowance(limits_);
   std::vector<Tensor> filled = order_inputs(tensors);
   for (const auto& [name, shape] : shapes) {
     const size_t i = position(name, true);

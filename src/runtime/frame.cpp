@@ -41,6 +41,7 @@ std::span<const Type> Frame::start(const Function& function,
     } else if (auto found = cache_.find(key_)) {
       enter(std::move(found));
     } else {
+      const auto allowance = compiler_.allowance();
       Lowering(*this).run(function, inputs);
     }
   }

@@ -1,5 +1,7 @@
 #include "runtime/model.h"
 
+#include <set>
+
 #include "base/watch.h"
 
 namespace rabbet {
@@ -28,12 +30,22 @@ Tensors run_by_name(Runs& runs, const Entry& entry, const Tensors& inputs, const
   });
 }
 
+int64_t file_bytes(const Source& source) {
+  int64_t bytes = 0;
+  for (const auto& file : std::set(source.files.begin(), source.files.end()))
+    bytes += std::ssize(file->bytes());
+  return bytes;
+}
+
 }  // namespace
+
+Model::Impl::Shared::Shared(const Options& options, const Source& source)
+    : compiler(options, source.operators, file_bytes(source)), state(source) {}
 
 Model::Impl::Impl(std::shared_ptr<const Source> source, const Options& options,
                   std::shared_ptr<Shared> shared)
     : options(options),
-      entry(std::move(source), options.extra_outputs),
+      entry(std::move(source), options.extra_outputs, options.limits),
       shared(shared ? std::move(shared) : std::make_shared<Shared>(options, entry.source())) {
   if (options.timeout && !(*options.timeout > 0)) {
     fail(Error::Kind::argument, "timeout: expected more than 0 seconds, found {}",

@@ -12,8 +12,7 @@ namespace rabbet {
 struct Model::Impl {
   // What all the signatures of one file have in common.
   struct Shared {
-    Shared(const Options& options, const Source& source)
-        : compiler(options, source.operators), state(source) {}
+    Shared(const Options& options, const Source& source);
     Compiler compiler;
     ForkMutex turn{ForkMutex::Fork::passes};  // Guards `state`.
     State state;

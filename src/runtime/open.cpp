@@ -1,4 +1,5 @@
 // From the public options to a source.
+#include "base/allowance.h"
 #include "ir/evaluate.h"
 #include "runtime/model.h"
 
@@ -61,10 +62,12 @@ std::shared_ptr<const Source> enter(std::shared_ptr<const Source> source, const 
 }  // namespace
 
 std::shared_ptr<const Source> open_model(const std::string& path, const Options& options) {
+  const Allowance allowance(options.limits);
   return enter(open_source(path, source_options(options)), options);
 }
 
 std::shared_ptr<const Source> open_model(std::span<const std::byte> bytes, const Options& options) {
+  const Allowance allowance(options.limits);
   return enter(open_source(bytes, source_options(options)), options);
 }
 

@@ -132,5 +132,5 @@ def test_an_error_in_a_body_names_both_nodes():
 
 def test_a_function_that_calls_itself_is_refused():
     text = FUNCTIONS.replace("y = LeakyRelu<", "y = local.Leaky<")
-    with pytest.raises(rabbet.Error, match="nest more than 100 deep"):
+    with pytest.raises(rabbet.Error, match="function 'Leaky' calls itself"):
         rabbet.load(parsed(text))

@@ -113,3 +113,19 @@ def test_what_is_no_package_is_explained(tmp_path):
     for source in (folder, shutil.make_archive(tmp_path / "bare", "zip", folder)):
         with pytest.raises(rabbet.Error, match="metadata/MANIFEST"):
             rabbet.load(source)
+
+
+def test_a_link_may_not_lead_out_of_the_package(tmp_path):
+    folder = chain(tmp_path / "package")
+    (folder / "model0").rename(tmp_path / "elsewhere")
+    (folder / "model0").symlink_to("../elsewhere")
+    with pytest.raises(rabbet.Error, match="'model0' is not a file under the model's folder"):
+        rabbet.load(folder)
+
+
+def test_the_symbolic_links_of_the_hub_cache(tmp_path):
+    folder = chain(tmp_path / "snapshots" / "main")
+    (tmp_path / "blobs").mkdir()
+    for name in ["model0", "model1", "metadata/MANIFEST"]:
+        (folder / name).symlink_to((folder / name).rename(tmp_path / "blobs" / name[-6:]))
+    assert len(rabbet.load(folder).outputs) == 2

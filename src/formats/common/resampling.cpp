@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/allowance.h"
 #include "base/error.h"
 
 namespace rabbet {
 namespace {
+
+constexpr double kFar = 0x1p60;  // Up to here, positions can be added as integers.
 
 double weight_at(double distance, const Filter& filter) {
   const double x = std::abs(distance) / filter.stretch, a = filter.cubic_a;
@@ -22,11 +25,13 @@ Resampling resampling(int64_t axis, int64_t extent, std::span<const double> coor
                       const Filter& filter) {
   if (extent == 0 && !coordinates.empty()) fail("axis {} is empty, and cannot be resized", axis);
   const double radius = filter.stretch * (filter.kind == Filter::Kind::cubic ? 2 : 1);
-  const int64_t taps =
-      filter.kind == Filter::Kind::nearest ? 1 : 2 * std::llround(std::ceil(radius));
+  const int64_t taps = filter.kind == Filter::Kind::nearest
+                           ? 1
+                           : 2 * std::llround(std::ceil(std::min(radius, kFar)));
+  spend_folded(checked_mul(taps, std::ssize(coordinates)), sizeof(int64_t) + sizeof(double));
   Resampling table{axis, taps};
   for (const double coordinate : coordinates) {
-    if (!std::isfinite(coordinate)) fail("a coordinate on axis {} is {}", axis, coordinate);
+    if (!(std::abs(coordinate) < kFar)) fail("a coordinate on axis {} is {}", axis, coordinate);
     const int64_t first = std::llround(std::floor(coordinate)) - (taps - 1) / 2;
     double total = 0;
     for (int64_t source = first; source < first + taps; ++source) {

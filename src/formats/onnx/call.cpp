@@ -174,7 +174,9 @@ std::vector<Item> Call::inline_graph(const Body& body, std::span<const Item> inp
 }
 
 void Call::keep(std::span<const Item> items) const {
-  frame_.kept.insert(frame_.kept.end(), items.begin(), items.end());
+  frame_.kept_sequences.clear();
+  for (const Item& item : items)
+    (item.sequence ? frame_.kept_sequences : frame_.kept).push_back(item);
 }
 
 }  // namespace rabbet::onnx

@@ -70,7 +70,8 @@ class Call {
   // Lowers one of the node's graphs in place.
   std::vector<Item> inline_graph(const Body& body, std::span<const Item> inputs) const;
   std::vector<Item> captured_by(const Body& body) const;
-  // Keeps these over the ends of segments until this node is lowered.
+  // Keeps these over the ends of segments until this node is lowered; sequences, only until the
+  // next call.
   void keep(std::span<const Item> items) const;
 
   Builder& builder;

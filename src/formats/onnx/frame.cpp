@@ -2,10 +2,13 @@
 
 #include <utility>
 
+#include "base/allowance.h"
 #include "formats/onnx/operators.h"
 
 namespace rabbet::onnx {
 namespace {
+
+constexpr int64_t kOperandsPerNode = 8;
 
 Results call_function(const Call& call) {
   const Body& function = *call.node.function;
@@ -62,6 +65,7 @@ Values Frame::live() const {
     if (item.sequence) values.insert(values.end(), item.sequence->begin(), item.sequence->end());
   };
   for (const Item& item : kept) add(item);
+  for (const Item& item : kept_sequences) add(item);
   for (size_t slot = 0; slot < items.size(); ++slot) {
     if (body.last_read[slot] >= position_) add(items[slot]);
   }
@@ -72,6 +76,8 @@ std::vector<Item> Frame::run(std::span<const Item> inputs, std::span<const Item>
   if (inputs.size() != body.inputs.size()) {
     fail("its graph takes {} inputs, but is given {}", body.inputs.size(), inputs.size());
   }
+  spend_copied(items.size() * sizeof(Item));
+  foresee_nodes(std::ssize(body.nodes));
   for (size_t i = 0; i < inputs.size(); ++i) items[body.inputs[i]] = inputs[i];
   for (size_t i = 0; i < captures.size(); ++i) items[body.captures[i].inner] = captures[i];
   for (size_t slot = 0; slot < items.size(); ++slot) {
@@ -106,14 +112,17 @@ Values Frame::run_to_tensors(std::span<const Item> inputs, std::span<const Item>
 }
 
 void Frame::lower(const SourceNode& node) {
+  spend_nodes(1 + std::ssize(node.reads) / kOperandsPerNode);
   builder.names = {node.name};
   Results results = results_of(Call(*this, node));
   kept.clear();
+  kept_sequences.clear();
   for (size_t i = 0; i < node.outputs.size(); ++i) {
     const Slot slot = node.outputs[i];
     if (slot == kNoSlot) continue;
     if (i >= results.size()) refuse("its output {}, '{}', is not supported", i, body.names[slot]);
     items[slot] = std::move(results[i]);
+    if (items[slot].sequence) spend_copied(items[slot].sequence->size());
     if (watch && items[slot].tensor) watch(node.name, body.names[slot], items[slot].tensor);
   }
 }

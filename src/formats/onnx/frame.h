@@ -20,8 +20,8 @@ struct Frame {
   Builder& builder;
   const Body& body;
   const Watcher& watch;
-  std::vector<Item> items;  // One a slot.
-  std::vector<Item> kept;   // For the current node.
+  std::vector<Item> items;                 // One a slot.
+  std::vector<Item> kept, kept_sequences;  // For the current node.
 
  private:
   Values live() const;

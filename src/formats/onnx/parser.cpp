@@ -1,19 +1,17 @@
 // ModelProto to Body. A function is parsed anew for each call, with that call's attributes.
+#include "base/allowance.h"
 #include "base/error.h"
 #include "formats/onnx/fields.h"
 #include "formats/onnx/operators.h"
 #include "formats/onnx/order.h"
 #include "formats/onnx/scope.h"
 #include "formats/onnx/tensors.h"
+#include "formats/onnx/unfolding.h"
 #include "formats/onnx/wire.h"
 #include "ir/evaluate.h"
 
 namespace rabbet::onnx {
 namespace {
-
-constexpr int64_t kMaxExpandedBytes = int64_t{64} << 20;  // Of functions, over all their calls.
-
-Bytes plain_domain(Bytes domain) { return domain == "ai.onnx" ? "" : domain; }
 
 std::string qualified(Bytes domain, Bytes type) {
   return plain_domain(domain).empty() ? std::string(type) : fmt::format("{}.{}", domain, type);
@@ -25,15 +23,22 @@ Opsets with_imports(Opsets opsets, const std::vector<Bytes>& imports) {
   return opsets;
 }
 
+size_t bytes_of(const Attribute& attribute) {
+  size_t bytes = sizeof(Attribute) + 8 * (attribute.integers.size() + attribute.reals.size());
+  for (const std::string& string : attribute.strings) bytes += sizeof(std::string) + string.size();
+  return bytes;
+}
+
 class Parser {
  public:
   Parser(Bytes model, TensorReader tensors, const SourceOptions& options)
       : tensors_(std::move(tensors)), options_(options) {
     for (const Bytes message : repeated(model, model::kFunctions)) {
-      const std::string type =
-          qualified(single(message, function::kDomain), single(message, function::kName));
-      functions_[{type, single(message, function::kOverload)}] = message;
+      functions_[{plain_domain(single(message, function::kDomain)),
+                  single(message, function::kName), single(message, function::kOverload)}] =
+          message;
     }
+    check_unfolded(single(model, model::kGraph), functions_);
   }
 
   std::shared_ptr<const Body> read_graph(Bytes message, Scope scope) {
@@ -75,6 +80,8 @@ class Parser {
   // All results are named first, since a node may stand before one that it reads.
   void read_nodes(const std::vector<Bytes>& messages, Scope& scope) {
     std::vector<SourceNode>& nodes = scope.body->nodes;
+    spend_nodes(std::ssize(messages));
+    spend_copied(messages.size() * scope.setting.prefix.size());
     nodes.resize(messages.size());
     for (size_t i = 0; i < nodes.size(); ++i) {
       for (const Bytes name : repeated(messages[i], node::kOutputs)) {
@@ -106,7 +113,7 @@ class Parser {
       for (const Bytes entry : repeated(message, node::kAttributes)) {
         add_attribute(entry, node, scope);
       }
-      resolve(node, single(message, node::kOverload), scope);
+      resolve(node, {domain, type, single(message, node::kOverload)}, scope);
     } catch (const Error& error) {
       if (error.kind() != Error::Kind::unsupported) throw;
       node.problem = error.what();
@@ -114,12 +121,11 @@ class Parser {
     nodes_by_use_[{node.type, node.problem}].push_back(node.name);
   }
 
-  void resolve(SourceNode& node, Bytes overload, Scope& scope) {
+  void resolve(SourceNode& node, const FunctionKey& key, Scope& scope) {
     if (const auto custom = options_.operators.find(node.type);
         custom != options_.operators.end()) {
       node.custom = custom->second;
-    } else if (const auto local = functions_.find({node.type, overload});
-               local != functions_.end()) {
+    } else if (const auto local = functions_.find(key); local != functions_.end()) {
       node.function = read_function(local->second, node, scope);
     } else {
       node.built_in = &find_operator(node);
@@ -145,10 +151,8 @@ class Parser {
   }
 
   std::shared_ptr<const Body> read_function(Bytes message, const SourceNode& call, Scope& caller) {
-    expanded_bytes_ += std::ssize(message) + std::ssize(call.name);
-    if (expanded_bytes_ > kMaxExpandedBytes) {
-      fail(Error::Kind::limit, "the calls of functions expand to over {} bytes", kMaxExpandedBytes);
-    }
+    // Parsed, a message is a few times larger.
+    spend_copied(4 * message.size() + call.name.size() + 64 * caller.setting.opsets.size());
     Setting setting{with_imports(caller.setting.opsets, repeated(message, function::kOpsets)),
                     call.name + "/", call.attributes, caller.depth};
     Scope scope(setting, nullptr);
@@ -169,6 +173,7 @@ class Parser {
       const Attribute* argument = find_attribute(scope.setting.arguments, reference);
       if (!argument) return;
       if (argument->graph) refuse("the graph '{}' is passed to a function", reference);
+      spend_copied(bytes_of(*argument));
       node.attributes.emplace_back(*argument).name = single(message, attribute::kName);
     } else if (const auto& body =
                    node.attributes.emplace_back(read_attribute(message, scope)).graph) {
@@ -178,6 +183,7 @@ class Parser {
 
   Attribute read_attribute(Bytes bytes, Scope& scope) {
     using namespace attribute;
+    spend_copied(sizeof(Attribute));
     Attribute result;
     for (Message message(bytes); message.next();) {
       switch (message.field()) {
@@ -235,10 +241,10 @@ class Parser {
   TensorReader tensors_;
   std::unordered_map<uint64_t, Constant> constants_;  // By key.
   const SourceOptions& options_;
-  std::map<std::pair<std::string, Bytes>, Bytes> functions_;  // By type and overload.
+  Functions functions_;
   std::map<std::pair<std::string, std::string>, std::vector<std::string>>
       nodes_by_use_;  // By type and problem.
-  int64_t node_count_ = 0, expanded_bytes_ = 0;
+  int64_t node_count_ = 0;
 };
 
 std::map<std::string, std::string> read_metadata(Bytes message, Bytes main) {

@@ -1,12 +1,11 @@
 // Turns names into slots while a body is parsed.
 #pragma once
 
+#include "base/allowance.h"
 #include "base/error.h"
 #include "formats/onnx/model.h"
 
 namespace rabbet::onnx {
-
-constexpr int kMaxNesting = 100;
 
 using Opsets = std::map<std::string_view, int64_t>;
 
@@ -23,12 +22,11 @@ class Scope {
  public:
   Scope(const Setting& setting, Scope* outer)
       : setting(setting), depth(1 + (outer ? outer->depth : setting.depth)), outer_(outer) {
-    if (depth > kMaxNesting) {
-      fail(Error::Kind::limit, "graphs and functions nest more than {} deep", kMaxNesting);
-    }
+    check_nesting(depth);
   }
 
   Slot define(std::string_view name) {
+    spend_copied(kSlotBytes + setting.prefix.size() + name.size());
     const auto slot = static_cast<Slot>(body->names.size());
     if (!slots_.emplace(name, slot).second) fail("tensor '{}' is defined twice", name);
     body->names.push_back(setting.prefix + std::string(name));
@@ -64,6 +62,8 @@ class Scope {
   const std::shared_ptr<Body> body = std::make_shared<Body>();
 
  private:
+  static constexpr size_t kSlotBytes = 64;
+
   Scope* outer_;
   std::unordered_map<std::string_view, Slot> slots_;
 };

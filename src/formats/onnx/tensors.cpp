@@ -5,7 +5,9 @@
 #include <cstring>
 #include <filesystem>
 
+#include "base/allowance.h"
 #include "base/error.h"
+#include "formats/common/folder.h"
 #include "formats/onnx/fields.h"
 #include "formats/onnx/wire.h"
 #include "ir/evaluate.h"
@@ -13,7 +15,6 @@
 namespace rabbet::onnx {
 namespace {
 
-namespace fs = std::filesystem;
 using namespace tensor;
 
 // Constants up to this size are read at once, so that equal ones merge and shapes cost no page.
@@ -110,14 +111,12 @@ uint64_t parse_number(Bytes key, Bytes digits) {
   return number;
 }
 
-bool lies_under(const fs::path& path, const fs::path& folder) {
-  return std::mismatch(folder.begin(), folder.end(), path.begin(), path.end()).first ==
-         folder.end();
-}
-
 std::vector<Dimension> read_shape(Bytes shape) {
+  const std::vector<Bytes> axes = repeated(shape, 1);
+  check_rank(axes.size());
   std::vector<Dimension> dimensions;
-  for (const Bytes dimension : repeated(shape, 1)) {
+  dimensions.reserve(axes.size());
+  for (const Bytes dimension : axes) {
     dimensions.push_back({std::max<int64_t>(integer_field(dimension, 1, -1), -1),
                           std::string(single(dimension, 2))});
   }
@@ -174,6 +173,7 @@ Constant TensorReader::dense(Bytes message) {
 
 Constant TensorReader::read(Bytes message) {
   const Type type{dtype_of(integer_field(message, kDataType)), integer_fields(message, kDims)};
+  check_tensor(type.dtype, type.shape);
   if (!single(message, kSegment).empty()) refuse("tensors in segments are not supported");
   if (integer_field(message, kDataLocation) == 1) return external(type, message);
 
@@ -212,36 +212,28 @@ Constant TensorReader::external(const Type& type, Bytes message) {
   return in_file(type, file, {reinterpret_cast<const char*>(bytes.data()) + offset, length});
 }
 
-// A model may be a symbolic link, as in the Hugging Face cache, so it has two folders: the one that
-// it is named in, and the one that it lies in.
 std::shared_ptr<const File> TensorReader::open(const std::string& location) {
   if (const auto found = opened_.find(location); found != opened_.end()) return found->second;
   if (!model_path_) {
     fail(Error::Kind::file, "its data is in the file '{}', so load the model by path, not as bytes",
          location);
   }
-  std::error_code error;
-  const fs::path named = fs::canonical(fs::absolute(*model_path_).parent_path(), error);
-  const fs::path resolved = fs::canonical(*model_path_, error).parent_path();
-  const fs::path relative = fs::path(location).lexically_normal();
-  const auto outside = [&] {
-    fail("its external data '{}' is not a file under the model's folder", location);
-  };
-  if (relative.empty() || relative.is_absolute() || *relative.begin() == "..") outside();
-
-  fs::path path = fs::canonical(named / relative, error);
-  if (error) path = fs::canonical(resolved / relative, error);
-  if (error) {
-    fail(Error::Kind::file, "cannot open its external data '{}': {}", (named / relative).string(),
-         error.message());
+  const std::string path = file_under(std::filesystem::path(*model_path_).parent_path(),
+                                      *model_path_, location, "its external data");
+  // Many spellings, or links, may lead to one file.
+  std::shared_ptr<const File>& file = by_path_[path];
+  if (!file) {
+    file = files_.emplace_back(File::open(path, copy_files_));
+    credit_file(file->bytes().size());
   }
-  if (!lies_under(path, named) && (resolved.empty() || !lies_under(path, resolved))) outside();
-  return opened_[location] = files_.emplace_back(File::open(path, copy_files_));
+  return opened_[location] = file;
 }
 
 Constant TensorReader::sparse(Bytes message) {
   const Constant values = dense(single(message, 1)), indices = dense(single(message, 2));
   const Type type{values.type().dtype, integer_fields(message, 3)};
+  check_tensor(type.dtype, type.shape);
+  spend_folded(type.size(), size_of(type.dtype));
   // Each value has a row-major position, or one coordinate an axis.
   const Dims extents = indices.type().shape.size() == 1 ? Dims{type.size()} : type.shape;
   if (indices.type().size() != checked_mul(values.type().size(), std::ssize(extents))) {

@@ -32,7 +32,7 @@ class TensorReader {
   std::vector<std::shared_ptr<const File>>& files_;
   std::optional<std::string> model_path_;
   bool copy_files_;
-  std::map<std::string, std::shared_ptr<const File>> opened_;
+  std::map<std::string, std::shared_ptr<const File>> opened_, by_path_;
 };
 
 }  // namespace rabbet::onnx

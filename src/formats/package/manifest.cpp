@@ -72,6 +72,9 @@ std::string text(const End& end) {
 Manifest read_manifest(const File& file) {
   const auto* first = reinterpret_cast<const char*>(file.bytes().data());
   try {
+    constexpr size_t kMostBytes = 1 << 20;  // Parsed, it can take eighty times as much.
+    if (file.bytes().size() > kMostBytes)
+      fail("expected at most {} bytes, found {}", kMostBytes, file.bytes().size());
     return read(json::parse(first, first + file.bytes().size()));
   } catch (const json::exception& error) {
     const std::string_view message = error.what();

@@ -4,7 +4,9 @@
 
 #include <filesystem>
 
+#include "base/allowance.h"
 #include "base/error.h"
+#include "formats/common/folder.h"
 #include "formats/package/joined.h"
 #include "formats/tflite/tflite.h"
 
@@ -15,16 +17,16 @@ using package::kManifestPath;
 // Gives a file by its path in the package.
 using Reader = std::function<std::shared_ptr<const File>(const std::string&)>;
 
-// Weights hardly compress, so an archive that grows more than this is not made of models.
-constexpr uint64_t kMaxGrowth = 200, kAlwaysAllowed = 64 << 20;
-
 std::shared_ptr<const Source> open_package(const Reader& read, const SourceOptions& options) {
   const package::Manifest manifest = package::read_manifest(*read(std::string(kManifestPath)));
   std::map<std::string, std::shared_ptr<const File>> files;
   return package::join(manifest, [&](size_t model, size_t subgraph) {
     const std::string& path = manifest.models[model];
     std::shared_ptr<const File>& file = files[path];
-    if (!file) file = read(path);
+    if (!file) {
+      file = read(path);
+      credit_file(file->bytes().size());
+    }
     try {
       if (!is_tflite(file->bytes())) refuse("expected a TFLite or circle model");
       return open_tflite(file, options, subgraph);
@@ -36,8 +38,7 @@ std::shared_ptr<const Source> open_package(const Reader& read, const SourceOptio
 
 class Archive {
  public:
-  explicit Archive(std::span<const std::byte> bytes)
-      : room_(kAlwaysAllowed + kMaxGrowth * bytes.size()) {
+  explicit Archive(std::span<const std::byte> bytes) : size_(bytes.size()) {
     zip_error_t error;
     zip_error_init(&error);
     zip_source_t* source = zip_source_buffer_create(bytes.data(), bytes.size(), 0, &error);
@@ -70,11 +71,7 @@ class Archive {
   std::shared_ptr<const File> read(const std::string& path) {
     zip_stat_t stat;
     if (zip_stat(zip_.get(), path.c_str(), 0, &stat) != 0) fail("the archive has no '{}'", path);
-    if (stat.size > room_) {
-      fail(Error::Kind::limit, "'{}' unpacks to {} bytes, over {} times the archive's size", path,
-           stat.size, kMaxGrowth);
-    }
-    room_ -= stat.size;
+    spend_unpacked(stat.size, size_);
     const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> file(
         zip_fopen_index(zip_.get(), stat.index, 0), zip_fclose);
     if (!file) fail("cannot unpack '{}': {}", path, zip_strerror(zip_.get()));
@@ -90,7 +87,7 @@ class Archive {
 
  private:
   std::unique_ptr<zip_t, decltype(&zip_discard)> zip_{nullptr, zip_discard};
-  uint64_t room_;
+  size_t size_;
 };
 
 }  // namespace
@@ -107,9 +104,11 @@ std::shared_ptr<const Source> open_package_folder(const std::string& path,
     fail(Error::Kind::file, "expected a model file, found a folder without an nnpackage's {}",
          kManifestPath);
   }
-  return open_package(
-      [&](const std::string& name) { return File::open(root / name, options.copy_files); },
-      options);
+  const Reader read = [&](const std::string& name) {
+    return File::open(file_under(root, root / kManifestPath, name, "the package's file"),
+                      options.copy_files);
+  };
+  return open_package(read, options);
 }
 
 std::shared_ptr<const Source> open_package_zip(const File& archive, const SourceOptions& options) {

@@ -2,13 +2,11 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/allowance.h"
 #include "formats/tflite/operator.h"
 
 namespace rabbet::tflite {
 namespace {
-
-// Subgraphs that call each other twice over double the work at each level.
-constexpr int64_t kMaxNodes = 4'000'000;
 
 // Moves the real and the imaginary parts alike.
 Results lower_by_parts(const Call& call) {
@@ -75,9 +73,8 @@ Value Lowering::read(const Frame& frame, int64_t tensor) {
 
 void Lowering::lower(Frame& frame, const NodeDef& node) {
   if (!node.problem.empty()) refuse("{}", node.problem);
-  if (++node_count_ > kMaxNodes) {
-    fail(Error::Kind::limit, "the subgraphs unfold to more than {} nodes", kMaxNodes);
-  }
+  ++node_count_;
+  spend_nodes(1 + std::ssize(node.inputs) / 8 + std::ssize(node.outputs) / 8);
   std::vector<Value> operands;
   operands.reserve(node.inputs.size());
   for (const int64_t input : node.inputs) operands.push_back(read(frame, input));
@@ -99,6 +96,7 @@ std::vector<Value> Lowering::run(const Subgraph& graph, std::span<const Value> i
   if (inputs.size() != graph.inputs.size()) {
     fail("a subgraph takes {} inputs, but is given {}", graph.inputs.size(), inputs.size());
   }
+  spend_copied(graph.tensors.size() * sizeof(Value));
   Frame& frame = frames_.emplace_back(Frame{graph, std::vector<Value>(graph.tensors.size())});
   for (size_t i = 0; i < inputs.size(); ++i) {
     frame.values[graph.inputs[i]] = store(graph.tensors[graph.inputs[i]], inputs[i]);

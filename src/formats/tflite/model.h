@@ -18,6 +18,7 @@ struct TensorDef {
   Quantization quantization;
   // These broadcast to the tensor, or with a block size to the tensor's blocks.
   Constant scale, zero;
+  bool has_zero_scale = false;
   int64_t block_size = 0;
   Constant constant;
   int64_t variable = -1;  // Its position in the model's state.

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/allowance.h"
 #include "formats/common/resampling.h"
 #include "formats/tflite/window.h"
 
@@ -41,6 +42,7 @@ Results max_pool_with_argmax(const Call& call) {
   const Value x =
       pad(call[0], {0, window.before[0], window.before[1], 0},
           {0, window.after[0], window.after[1], 0}, PadMode::constant, literal(y, -INFINITY));
+  spend_nodes(count(window.size), 4);
   Value place = literal(y, 0);
   for (int64_t i = count(window.size) - 1; i >= 0; --i) {
     const Value rows = slice(x, 1, i / window.size[1], y.dim(1), window.strides[0]);
@@ -62,7 +64,7 @@ Results max_unpool(const Call& call) {
       reshape(positions(call.builder(), height * width, 0, 1, DType::i32), {height, 1, width, 1});
   const Value chosen = equal(reshape(cast(call[1], DType::i32), cells), places);
   return reshape(where(chosen, reshape(call[0], cells), 0),
-                 {shape[0], shape[1] * height, shape[2] * width, shape[3]});
+                 {shape[0], checked_mul(shape[1], height), checked_mul(shape[2], width), shape[3]});
 }
 
 // Coordinates are worked out in float32, which decides where ties fall.
@@ -73,6 +75,7 @@ Resampling sampled(const Call& call, int64_t axis, int64_t size, Filter::Kind ki
   const int64_t ends = corners && size > 1 ? 1 : 0;
   const float step = static_cast<float>(extent - ends) / static_cast<float>(size - ends);
   const float half = call.flag("half_pixel_centers") ? 0.5F : 0.0F;
+  spend_folded(size, sizeof(double));
   std::vector<double> coordinates(size);
   for (int64_t i = 0; i < size; ++i) {
     const float at = (static_cast<float>(i) + half) * step;
@@ -101,8 +104,9 @@ Results space_to_depth(const Call& call) {
   const Value x = of_rank(call[0], 4);
   const int64_t block = call.integer("block_size");
   const int64_t height = blocks_in(x.dim(1), block), width = blocks_in(x.dim(2), block);
-  const Value cut = reshape(x, {x.dim(0) * height, block, width, block * x.dim(3)});
-  return reshape(transpose(cut, {0, 2, 1, 3}), {x.dim(0), height, width, block * cut.dim(3)});
+  const Value cut = reshape(x, {x.dim(0) * height, block, width, checked_mul(block, x.dim(3))});
+  return reshape(transpose(cut, {0, 2, 1, 3}),
+                 {x.dim(0), height, width, checked_mul(block, cut.dim(3))});
 }
 
 Results depth_to_space(const Call& call) {
@@ -111,7 +115,7 @@ Results depth_to_space(const Call& call) {
   const int64_t depth = blocks_in(blocks_in(x.dim(3), block), block);
   const Value cut = reshape(x, {x.dim(0) * x.dim(1), x.dim(2), block, block * depth});
   return reshape(transpose(cut, {0, 2, 1, 3}),
-                 {x.dim(0), x.dim(1) * block, x.dim(2) * block, depth});
+                 {x.dim(0), checked_mul(x.dim(1), block), checked_mul(x.dim(2), block), depth});
 }
 
 // The block's extents, and the amounts before and after each axis of x.
@@ -142,7 +146,7 @@ Results space_to_batch(const Call& call) {
   Shape cut{x.dim(0)}, shape = x.shape();
   for (size_t i = 0; i < blocks.size.size(); ++i) {
     shape[i + 1] = blocks_in(shape[i + 1], blocks.size[i]);
-    shape[0] *= blocks.size[i];
+    shape[0] = checked_mul(shape[0], blocks.size[i]);
     cut.insert(cut.end(), {shape[i + 1], blocks.size[i]});
   }
   cut.push_back(x.dim(-1));
@@ -155,9 +159,9 @@ Results batch_to_space(const Call& call) {
   shape[0] = blocks_in(shape[0], count(blocks.size));
   cut.insert(cut.end(), shape.begin(), shape.end());
   for (size_t i = 1; i <= blocks.size.size(); ++i) {
-    shape[i] *= blocks.size[i - 1];
-    blocks.before[i] *= -1;
-    blocks.after[i] *= -1;
+    shape[i] = checked_mul(shape[i], blocks.size[i - 1]);
+    blocks.before[i] = checked_mul(blocks.before[i], -1);
+    blocks.after[i] = checked_mul(blocks.after[i], -1);
   }
   const Value whole = reshape(transpose(reshape(call[0], cut), inverse(blocks.order)), shape);
   return pad(whole, blocks.before, blocks.after);

@@ -1,4 +1,5 @@
 // Convolutions and matrix products.
+#include "base/allowance.h"
 #include "formats/tflite/product.h"
 #include "formats/tflite/window.h"
 #include "ir/evaluate.h"
@@ -76,6 +77,7 @@ Window window_of(const Call& call, Value w, bool has_dilations = true) {
 // Each image of a batch has its own range.
 Value dynamic_conv(Value x, const Operand& w, const Window& window, int64_t groups,
                    bool asymmetric) {
+  spend_nodes(x.dim(0), 8);
   std::vector<Value> images;
   for (int64_t n = 0; n < x.dim(0); ++n) {
     const Operand q = quantize_now(slice(x, 0, n, 1), iota(x.rank()), asymmetric);
@@ -115,11 +117,12 @@ Results conv_3d(const Call& call) { return convolve(call, filter(call, {4, 0, 1,
 
 // The padding is that of the convolution from `shape` back to x.
 Value spread(const Operand& x, const Operand& w, Window window, const Shape& shape, bool same) {
+  check_tensor(x.stored.dtype(), shape);
   window = padded(std::move(window), shape, same);
   of_rank(x.stored, std::ssize(shape));
   for (size_t i = 0; i < window.size.size(); ++i) {
     const int64_t whole =
-        checked_mul(x.stored.shape()[i + 1] - 1, window.strides[i]) + window.reach(i);
+        checked_add(checked_mul(x.stored.shape()[i + 1] - 1, window.strides[i]), window.reach(i));
     window.after[i] = whole - window.before[i] - shape[i + 1];
   }
   return conv_transpose(x.real(), weights_for(x.real(), w), window);

@@ -1,6 +1,7 @@
 // Recurrent layers. Their state is in variable tensors, which they update.
 #include <algorithm>
 
+#include "base/allowance.h"
 #include "formats/tflite/product.h"
 
 namespace rabbet::tflite {
@@ -66,6 +67,7 @@ Operand state_of(const Call& call, size_t index, int64_t batch) {
 // Stacks what `step` gives for each x[t].
 Value unroll(Value x, bool reverse, const std::function<Value(Value)>& step) {
   const int64_t steps = x.dim(0);
+  spend_nodes(steps, 16);
   std::vector<Value> outputs(steps);
   for (int64_t i = 0; i < steps; ++i) {
     const int64_t t = reverse ? steps - 1 - i : i;

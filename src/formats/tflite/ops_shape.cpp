@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/allowance.h"
 #include "formats/tflite/operator.h"
 
 namespace rabbet::tflite {
@@ -103,6 +104,7 @@ Results unpack(const Call& call) {
 
 // One size may be -1, for what the others leave.
 Results cut(Value x, int64_t axis, const Dims& sizes) {
+  spend_nodes(std::ssize(sizes));
   int64_t rest = x.dim(axis), start = 0;
   for (const int64_t size : sizes) rest = checked_add(rest, -std::max<int64_t>(size, 0));
   Results pieces;
@@ -134,12 +136,12 @@ Results slice_box(const Call& call) {
   if (std::ssize(sizes) != x.rank())
     fail("the size {} does not fit {}", text(sizes), text(x.shape()));
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    const Value start = pick(call[1], 0, axis);
+    const Value start = reshape(pick(call[1], 0, axis), {});
     if (sizes[axis] != -1) {
       x = slice_from(x, axis, start, sizes[axis]);
     } else {
       const int64_t first = call.integers(1)[axis];
-      x = slice(x, axis, first, checked_add(x.dim(axis), -first));
+      x = slice(x, axis, first, checked_add(x.dim(axis), checked_mul(first, -1)));
     }
   }
   return x;
@@ -149,6 +151,7 @@ Results slice_box(const Call& call) {
 Value slice_range(const Call& call, int64_t i, Value x, int64_t axis, int64_t step) {
   if (step == 0) fail("a stride is zero");
   const int64_t extent = x.dim(axis), low = step > 0 ? 0 : -1, high = low + extent;
+  step = std::clamp(step, -extent - 1, extent + 1);
   const auto within_axis = [&](int64_t at) {
     return std::clamp(at < 0 ? at + extent : at, low, high);
   };
@@ -193,6 +196,7 @@ Results strided_slice(const Call& call) {
 
 Results reverse(const Call& call) {
   Value x = call[0];
+  spend_nodes(call[1].size());
   for (const int64_t axis : call.integers(1)) {
     if (x.dim(axis) > 1) x = slice(x, axis, x.dim(axis) - 1, x.dim(axis), -1);
   }

@@ -1,6 +1,7 @@
 // The StableHLO operators that converters leave in a file where TFLite has none to match.
 #include <algorithm>
 
+#include "base/allowance.h"
 #include "formats/tflite/operator.h"
 
 namespace rabbet::tflite {
@@ -12,6 +13,7 @@ Dims longs(const Call& call, std::string_view name) {
 
 // The axes below `rank` that `axes` lacks.
 Dims others(const Dims& axes, int64_t rank) {
+  check_rank(axes.size());
   Dims rest = iota(rank);
   std::erase_if(rest, [&](int64_t axis) { return std::ranges::count(axes, axis) > 0; });
   if (std::ssize(rest) + std::ssize(axes) != rank)
@@ -64,6 +66,7 @@ Results gather_windows(const Call& call) {
   const Windows windows(call);
   const Dims sizes = longs(call, "slice_sizes");
   if (std::ssize(sizes) != call[0].rank()) fail("slice_sizes {} lacks an axis", text(sizes));
+  check_tensor(call[0].dtype(), sizes);
   std::vector<Value> coordinates;
   for (int64_t axis = 0; axis < call[0].rank(); ++axis) {
     coordinates.push_back(windows.coordinate(axis, sizes[axis], true));
@@ -107,6 +110,8 @@ Results scatter_windows(const Call& call) {
 
 // Puts gaps[axis] + `more` copies of `fill` between neighbours.
 Value spaced(Value x, const Dims& gaps, int64_t more, Value fill) {
+  if (std::ssize(gaps) > x.rank())
+    fail("the spacing {} does not fit {}", text(gaps), text(x.shape()));
   for (int64_t axis = 0; axis < std::ssize(gaps); ++axis) {
     const int64_t gap = checked_add(gaps[axis], more);
     if (gap < 0) fail("the spacing {} is too small", text(gaps));

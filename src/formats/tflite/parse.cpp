@@ -1,6 +1,7 @@
 // The model's structure: buffers, subgraphs, nodes, signatures and metadata.
 #include <algorithm>
 
+#include "base/allowance.h"
 #include "formats/tflite/operator.h"
 
 namespace rabbet::tflite {
@@ -25,7 +26,6 @@ enum { inputs, outputs, key, subgraph = 4 };
 }
 
 constexpr int kCustomCode = 32;
-constexpr int kMaxNesting = 32;
 
 class Parser {
  public:
@@ -64,21 +64,14 @@ class Parser {
     return file_.subspan(offset, size);
   }
 
-  // Entries may share their bytes, so a small file could otherwise list billions of them.
-  void spend(size_t entries) {
-    entries_ += entries;
-    if (entries_ > file_.size()) fail("the file lists more tensors and nodes than it can hold");
-  }
-
   Dims tensor_list(const Table& table, int slot, const Subgraph& graph, bool optional = false) {
     Dims list = table.array<int32_t>(slot);
-    spend(list.size());
+
     for (const int64_t index : list) {
       if (optional && index == -1) continue;
       const TensorDef& tensor = graph.tensors[checked(index, graph.tensors.size(), "tensor")];
       // A converter may leave the scale of an LSTM's unused gate at zero.
-      if (slot != node_slot::intermediates && !tensor.constant &&
-          std::ranges::count(tensor.quantization.scales, 0.0F) > 0) {
+      if (slot != node_slot::intermediates && !tensor.constant && tensor.has_zero_scale) {
         fail("tensor '{}': its scale is zero; a scale must be positive", tensor.name);
       }
     }
@@ -91,7 +84,8 @@ class Parser {
     }
     const std::vector<Table> tensors = table.tables(graph_slot::tensors);
     const std::vector<Table> nodes = table.tables(graph_slot::nodes);
-    spend(tensors.size() + nodes.size());
+    spend_nodes(std::ssize(nodes));
+    spend_copied(sizeof(Subgraph) + tensors.size() * sizeof(TensorDef));
     Subgraph graph;
     graph.model = &model_;
     graph.tensors = parse_tensors(model_, tensors, buffers_);
@@ -126,6 +120,7 @@ class Parser {
         if (index >= 0 && node.problem.empty()) node.problem = graph.tensors[index].problem;
       }
     }
+    spend_copied(node.name.size() + node.problem.size());
     return node;
   }
 
@@ -173,7 +168,6 @@ class Parser {
       for (const Table& entry : table.tables(slot)) {
         names.emplace_back(entry.text(0),
                            checked(entry.scalar<uint32_t>(1), tensors, "a signature's tensor"));
-        spend(1);
       }
     };
     read(signature_slot::inputs, signature.inputs);
@@ -197,24 +191,32 @@ class Parser {
   Table root_;
   std::vector<Table> codes_;
   std::vector<Bytes> buffers_;
-  size_t entries_ = 0;
 };
 
-// How many levels of subgraphs lie under this one. `known` holds -1 where that is not yet known.
-int nesting(const Model& model, size_t index, int depth, std::vector<int>& known) {
-  if (depth + std::max(known[index], 0) > kMaxNesting) {
-    fail(Error::Kind::limit, "subgraph {} calls itself, or subgraphs nest more than {} deep", index,
-         kMaxNesting);
-  }
-  if (known[index] >= 0) return known[index];
-  int levels = 0;
+// What lies under a subgraph once those that it calls are inlined.
+struct Unfolded {
+  int levels = 0;  // 0 if this is not yet known, and -1 while it is being found.
+  int64_t nodes = 0;
+};
+
+Unfolded unfold(const Model& model, size_t index, int depth, std::vector<Unfolded>& known) {
+  if (known[index].levels < 0) fail("subgraph {} calls itself", index);
+  check_nesting(depth + std::max(known[index].levels, 1));
+  if (known[index].levels > 0) return known[index];
+  known[index].levels = -1;
+  Unfolded all{1, 0};
   for (const NodeDef& node : model.subgraphs[index].nodes) {
+    int64_t largest = 0;
     for (const int64_t callee : callees(node)) {
       const size_t inner = checked(callee, model.subgraphs.size(), "subgraph");
-      levels = std::max(levels, 1 + nesting(model, inner, depth + 1, known));
+      const auto [levels, nodes] = unfold(model, inner, depth + 1, known);
+      all.levels = std::max(all.levels, 1 + levels);
+      largest = std::max(largest, nodes);
     }
+    all.nodes = checked_add(all.nodes, 1 + largest);
   }
-  return known[index] = levels;
+  foresee_nodes(all.nodes - std::ssize(model.subgraphs[index].nodes));
+  return known[index] = all;
 }
 
 }  // namespace
@@ -231,8 +233,8 @@ std::shared_ptr<const Model> parse(std::shared_ptr<const File> file, const Sourc
   model->is_circle = file->bytes()[4] == std::byte{'C'};
   model->file = std::move(file);
   Parser(*model, options).parse();
-  std::vector<int> known(model->subgraphs.size(), -1);
-  for (size_t i = 0; i < known.size(); ++i) nesting(*model, i, 0, known);
+  std::vector<Unfolded> known(model->subgraphs.size());
+  for (size_t i = 0; i < known.size(); ++i) unfold(*model, i, 0, known);
   find_state(*model);
   return model;
 }

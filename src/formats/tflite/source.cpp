@@ -1,6 +1,7 @@
 // A subgraph of a parsed file, as the runtime sees a model.
 #include <algorithm>
 
+#include "base/allowance.h"
 #include "formats/tflite/operator.h"
 #include "formats/tflite/tflite.h"
 
@@ -17,6 +18,8 @@ std::vector<TensorInfo> describe_tensors(const Subgraph& graph, const Dims& list
     if (tensor.kind != TensorDef::Kind::plain) {
       refuse("tensor '{}': complex and resource inputs and outputs are not supported", tensor.name);
     }
+    spend_copied(sizeof(TensorInfo) + tensor.name.size() + 12 * tensor.quantization.scales.size() +
+                 48 * tensor.signature.size());
     // Callers tell tensors apart by name, which the format does not demand.
     const bool owns_name = owners.emplace(tensor.name, index).first->second == index;
     TensorInfo& info = infos.emplace_back(
@@ -31,11 +34,12 @@ std::vector<TensorInfo> describe_tensors(const Subgraph& graph, const Dims& list
 
 std::vector<std::pair<std::string, size_t>> positions_in(
     const Dims& list, const std::vector<std::pair<std::string, int64_t>>& names) {
+  std::map<int64_t, size_t> positions;
+  for (size_t i = 0; i < list.size(); ++i) positions.emplace(list[i], i);
   std::vector<std::pair<std::string, size_t>> found;
   for (const auto& [name, tensor] : names) {
-    const auto at = std::ranges::find(list, tensor);
     // Tools that edit a graph leave its signatures as they were.
-    if (at != list.end()) found.emplace_back(name, at - list.begin());
+    if (positions.contains(tensor)) found.emplace_back(name, positions[tensor]);
   }
   return found;
 }

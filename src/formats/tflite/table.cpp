@@ -34,6 +34,7 @@ uint16_t offset_of(const std::byte* table, int slot) {
 
 template <class List>
 Tensor list_of(const List& list) {
+  spend_copied(list.size() * sizeof(double));
   std::vector<double> reals;
   Dims wholes;
   bool is_real = false;
@@ -56,6 +57,7 @@ Tensor tensor_of(flexbuffers::Reference value) {
   if (value.IsUntypedVector()) return list_of(value.AsVector());
   if (!value.IsString()) return {};
   const flexbuffers::String text = value.AsString();
+  spend_copied(text.size());
   Tensor tensor(DType::u8, {static_cast<int64_t>(text.size())});
   std::copy_n(text.c_str(), text.size(), tensor.as<char>().begin());
   return tensor;
@@ -77,6 +79,7 @@ int Table::slots() const {
   if (!table_) return 0;
   const uint8_t* vtable = reinterpret_cast<const flatbuffers::Table*>(table_)->GetVTable();
   int count = flatbuffers::ReadScalar<uint16_t>(vtable) / 2 - 2;
+  spend_copied(std::max(count, 0));
   while (count > 0 && !offset_of(table_, count - 1)) --count;
   return count;
 }
@@ -104,6 +107,7 @@ Bytes Table::bytes(int slot, size_t element_size) const {
 
 std::string_view Table::text(int slot) const {
   const Bytes data = bytes(slot);
+  spend_copied(data.size());
   return {reinterpret_cast<const char*>(data.data()), data.size()};
 }
 
@@ -114,6 +118,7 @@ Table Table::table(int slot) const {
 
 std::vector<Table> Table::tables(int slot) const {
   const Bytes offsets = bytes(slot, sizeof(uoffset_t));
+  spend_copied(offsets.size() / sizeof(uoffset_t) * sizeof(Table));
   std::vector<Table> list;
   for (size_t at = 0; at < offsets.size(); at += sizeof(uoffset_t)) {
     list.push_back({file_, follow(&offsets[at])});
@@ -122,6 +127,7 @@ std::vector<Table> Table::tables(int slot) const {
 }
 
 Attributes read_attributes(Bytes bytes) {
+  spend_copied(bytes.size());
   // The copy is aligned, which the bytes in the file need not be.
   const std::vector<uint8_t> copy(raw(bytes.data()), raw(bytes.data()) + bytes.size());
   std::vector<uint8_t> visited;
@@ -129,7 +135,9 @@ Attributes read_attributes(Bytes bytes) {
   if (!flexbuffers::VerifyBuffer(copy.data(), copy.size(), &visited)) return attributes;
   const flexbuffers::Map map = flexbuffers::GetRoot(copy).AsMap();
   for (size_t i = 0; i < map.size(); ++i) {
-    if (Tensor value = tensor_of(map.Values()[i])) attributes[map.Keys()[i].AsKey()] = value;
+    const std::string_view key = map.Keys()[i].AsKey();
+    spend_copied(key.size());
+    if (Tensor value = tensor_of(map.Values()[i])) attributes[std::string(key)] = value;
   }
   return attributes;
 }

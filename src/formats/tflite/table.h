@@ -3,6 +3,7 @@
 
 #include <cstring>
 
+#include "base/allowance.h"
 #include "formats/source.h"
 
 namespace rabbet::tflite {
@@ -30,6 +31,7 @@ class Table {
   template <class Stored, class T = int64_t>
   std::vector<T> array(int slot) const {
     const Bytes data = bytes(slot, sizeof(Stored));
+    spend_copied(data.size() / sizeof(Stored) * sizeof(T));
     std::vector<Stored> stored(data.size() / sizeof(Stored));
     if (!data.empty()) std::memcpy(stored.data(), data.data(), data.size());
     return {stored.begin(), stored.end()};

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/allowance.h"
 #include "formats/tflite/model.h"
 #include "ir/evaluate.h"
 #include "ir/ops.h"
@@ -14,8 +15,6 @@ enum { shape, type, buffer, name, quantization, is_variable, sparsity, signature
 enum { scale = 2, zero_point, details_type, details, axis };
 enum { block_scales, block_zero_points, block_size };
 }  // namespace slot
-
-constexpr size_t kMaxRank = 32;
 
 struct ElementType {
   std::string_view name;
@@ -75,6 +74,9 @@ Constant read_data(const Model& model, const TensorDef& tensor, const Table& spa
                    int packed_bits) {
   const Type& type = tensor.type;
   if (sparsity) {
+    check_tensor(type.dtype, type.shape);
+    // Densifying takes an offset for each element.
+    spend_folded(type.size(), size_of(type.dtype) + sizeof(int64_t));
     const int64_t bits = packed_bits ? packed_bits : bits_of(type.dtype);
     const Type kept{type.dtype, {std::ssize(data) * 8 / bits}};
     return Constant::decoded(
@@ -92,7 +94,8 @@ Constant read_data(const Model& model, const TensorDef& tensor, const Table& spa
 // Some quantizers give a scale of zero to a channel of weights that are all zero.
 void check_zero_scales(const TensorDef& tensor) {
   const auto& [scales, zero_points, axis] = tensor.quantization;
-  if (!tensor.constant || std::ranges::count(scales, 0.0F) == 0) return;
+  if (!tensor.constant || !tensor.has_zero_scale) return;
+  spend_folded(tensor.type.size(), 1);
   const Tensor data = tensor.constant.load();
   const int64_t inner = scales.size() > 1 ? count(data.shape(), axis + 1, data.shape().size()) : 1;
   for (int64_t i = 0; i < data.size(); ++i) {
@@ -147,6 +150,7 @@ void read_quantization(TensorDef& tensor, const Table& table) {
   }
   tensor.scale = parameter(DType::f32, scales, shape, axis);
   tensor.zero = parameter(dtype, zero_points, shape, axis);
+  tensor.has_zero_scale = std::ranges::count(scales, 0.0F) > 0;
   tensor.quantization = std::move(found);
   check_zero_scales(tensor);
 }
@@ -175,9 +179,7 @@ void read_tensor(TensorDef& tensor, const Model& model, const Table& table,
                  std::span<const Bytes> buffers) {
   tensor.type.shape = table.array<int32_t>(slot::shape);
   tensor.signature = table.array<int32_t>(slot::signature);
-  if (tensor.type.shape.size() > kMaxRank) {
-    fail(Error::Kind::limit, "it has {} axes; the limit is {}", tensor.type.shape.size(), kMaxRank);
-  }
+  check_rank(tensor.type.shape.size());
   if (tensor.signature.size() != tensor.type.shape.size()) tensor.signature = tensor.type.shape;
   // Some writers mark a free extent in the shape itself.
   std::ranges::replace(tensor.type.shape, -1, 1);

@@ -58,6 +58,8 @@ void set(Options& options, std::string_view key, std::string_view value) {
       fail(Error::Kind::argument, "pin: expected NODE=BACKEND, found '{}'", value);
     }
     options.pins[std::string(value.substr(0, equals))] = value.substr(equals + 1);
+  } else if (constexpr std::string_view kLimit = "limits."; key.starts_with(kLimit)) {
+    options.limits.set(key.substr(kLimit.size()), number<int64_t>(key, value));
   } else {
     fail(Error::Kind::argument, "unknown option '{}'", key);
   }

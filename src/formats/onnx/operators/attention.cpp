@@ -4,6 +4,8 @@
 #include <cmath>
 #include <limits>
 
+#include "base/allowance.h"
+
 namespace rabbet::onnx {
 namespace {
 
@@ -121,6 +123,7 @@ Results linear_attention(const Call& call) {
   Value state = call.optional(3)
                     ? widened(call[3])
                     : full(call.builder, k.dtype(), {batch, groups, features, v.dim(3)}, 0);
+  spend_nodes(k.dim(2), 8);
   Values outputs;
   for (int64_t t = 0; t < k.dim(2); ++t) {
     const auto now = [t](Value x) { return slice(x, 2, t, 1); };

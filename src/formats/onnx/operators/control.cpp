@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "base/allowance.h"
 #include "base/watch.h"
 #include "formats/onnx/operators/shared.h"
 #include "ir/evaluate.h"
@@ -14,7 +15,11 @@ using Items = std::vector<Item>;
 using Tensors = std::vector<Tensor>;
 
 constexpr int64_t kShortLoop = 8;
-constexpr int64_t kMaxUnrolled = 1 << 16;
+// Short loops inside each other multiply, so from so many nodes on they go to the host too.
+constexpr int64_t kUnrolledNodes = 1 << 16;
+constexpr int64_t kNodesPerStep = 16;  // What a step costs besides its body.
+
+constexpr size_t kLayerBytes = 256;  // What a tensor takes besides its elements.
 
 Results branch(const Call& call) {
   return call.inline_graph(call.graph(call.need_integer(0) ? "then_branch" : "else_branch"), {});
@@ -47,11 +52,11 @@ struct Repetition {
 Items unroll(const Call& call, const Repetition& loop, int64_t steps, Items state,
              const Values& scanned) {
   std::vector<Values> layers(loop.stacked_size());
+  if (!loop.can_stop) foresee_nodes(steps, kNodesPerStep + std::ssize(loop.body->nodes));
   for (int64_t step = 0; step < steps; ++step) {
     check_watch();
     if (loop.can_stop && need_integers(reshape(state[0].tensor, {}))[0] == 0) break;
-    if (step == kMaxUnrolled)
-      fail(Error::Kind::limit, "a loop over sequences passed {} steps", step);
+    spend_nodes(kNodesPerStep);
     if (loop.is_loop)
       state.insert(state.begin(), call.builder.constant(Constant::of(loop.step_number(step))));
     for (const Value input : scanned) state.emplace_back(pick(input, 0, step));
@@ -91,13 +96,15 @@ Tensor stacked(const Tensors& layers, const Type& if_none) {
 }
 
 // Takes the number of steps, the state, the scanned inputs and the captures.
-Tensors repeat(const Repetition& loop, Host& host, std::span<const Tensor> operands) {
+Tensors repeat(const Repetition& loop, const Limits& limits, Host& host,
+               std::span<const Tensor> operands) {
   const int64_t steps = element(operands[0], 0).whole;
   const std::span captures = operands.last(loop.body->captures.size());
   const std::span scanned =
       operands.first(operands.size() - captures.size()).subspan(1 + loop.state_size);
   Tensors state(operands.begin() + 1, scanned.begin());
   std::vector<Tensors> layers(loop.stacked_size());
+  std::vector<size_t> held(layers.size());
   for (int64_t step = 0; step < steps; ++step) {
     host.poll();
     if (loop.can_stop && element(state[0].reshaped({}), 0).whole == 0) break;
@@ -105,7 +112,10 @@ Tensors repeat(const Repetition& loop, Host& host, std::span<const Tensor> opera
     for (const Tensor& input : scanned) state.push_back(layer_of(input, step));
     state.insert(state.end(), captures.begin(), captures.end());
     state = host.run(*loop.body, state);
-    for (size_t i = 0; i < layers.size(); ++i) layers[i].push_back(state[loop.state_size + i]);
+    for (size_t i = 0; i < layers.size(); ++i) {
+      held[i] += kLayerBytes + layers[i].emplace_back(state[loop.state_size + i]).bytes();
+      check_tensor_bytes(static_cast<int64_t>(held[i]), "a loop's stacked output", limits);
+    }
     state.resize(loop.state_size);
   }
   for (size_t i = 0; i < layers.size(); ++i)
@@ -126,11 +136,15 @@ Items lower_repetition(const Call& call, const Repetition& loop, Value steps, co
   for (const Item& item : call.captured_by(body)) operands.push_back(item.tensor);
   const bool all_tensors =
       std::all_of(operands.begin(), operands.end(), [](Value v) { return static_cast<bool>(v); });
-  if (!all_tensors || (steps.constant() && need_integers(steps)[0] <= kShortLoop)) {
+  const bool is_short = steps.constant() && need_integers(steps)[0] <= kShortLoop;
+  if (!all_tensors || (is_short && nodes_spent() < kUnrolledNodes)) {
     return unroll(call, loop, need_integers(steps)[0], state, scanned);
   }
   const Values results = call.builder.call(
-      [loop](Host& host, std::span<const Tensor> in) { return repeat(loop, host, in); }, operands);
+      [loop, limits = limits()](Host& host, std::span<const Tensor> in) {
+        return repeat(loop, limits, host, in);
+      },
+      operands);
   return {results.begin(), results.end()};
 }
 
@@ -189,6 +203,7 @@ Results scan(const Call& call) {
   if (call.opset >= 9) return scan_once(call, call.tensors());
   call.without(0, "sequence_lens");
   std::vector<Values> samples(call.graph("body").outputs.size());
+  spend_nodes(call[1].dim(0), kNodesPerStep);
   for (int64_t sample = 0; sample < call[1].dim(0); ++sample) {
     Values inputs = call.tensors(1);
     for (Value& input : inputs) input = pick(input, 0, sample);

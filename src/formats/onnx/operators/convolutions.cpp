@@ -1,4 +1,5 @@
 // Convolutions. The primitives are channels-last, so each stands between two permutations.
+#include "base/allowance.h"
 #include "formats/onnx/operators/shared.h"
 
 namespace rabbet::onnx {
@@ -53,7 +54,7 @@ Window transposed_window(const Call& call, const Dims& input, const Dims& size) 
       window.before[i] = total < 0 ? 0 : (mode == "SAME_UPPER" ? total / 2 : total - total / 2);
       window.after[i] = total - window.before[i];
     }
-    window.after[i] = checked_add(window.after[i], -extra[i]);
+    window.after[i] = checked_add(window.after[i], checked_mul(extra[i], -1));
   }
   return window;
 }
@@ -66,7 +67,7 @@ Results transposed_convolution(const Call& call) {
   Value weights = move_axis(w, 0, -1);
   if (groups > 1) {
     weights = move_axis(reshape(w, joined({groups, inputs, outputs}, size)), 1, -1);
-    weights = reshape(weights, joined(joined({groups * outputs}, size), {inputs}));
+    weights = reshape(weights, joined(joined({checked_mul(groups, outputs)}, size), {inputs}));
   }
   const Window window = transposed_window(call, spatial_extents(x), size);
   return channels_first(
@@ -90,6 +91,7 @@ Results columns_to_image(const Call& call) {
   const Value x = call[0];
   expect_rank(x, 3, "the input");
   const Dims image = need_integers(call[1]);
+  check_tensor(x.dtype(), image);
   const Window window = window_of(call, image, need_integers(call[2]));
   Dims blocks;
   for (size_t i = 0; i < image.size(); ++i) {

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "base/allowance.h"
 #include "formats/onnx/operators/shared.h"
 
 namespace rabbet::onnx {
@@ -59,7 +60,8 @@ Operand without_repeats(Operand x) {
     const int64_t n = x.value.dim(i);
     expect_size(x.value.dim(twin), n, "each axis of a diagonal");
     const Value last = move_axis(move_axis(x.value, twin, -1), i, -1);
-    const Shape merged = joined({last.shape().begin(), last.shape().end() - 2}, {n * n});
+    const Shape merged =
+        joined({last.shape().begin(), last.shape().end() - 2}, {checked_mul(n, n)});
     x.value = move_axis(slice(reshape(last, merged), -1, 0, n, n + 1), -1, i);
     x.labels.erase(twin, 1);
   }
@@ -125,6 +127,8 @@ Results einsum(const Call& call) {
   std::erase(equation, ' ');
   const std::string terms = equation.substr(0, equation.find("->")) + ',';
   expect_size(std::count(terms.begin(), terms.end(), ','), call.size(), "equation");
+  // Each product looks at the labels of all later operands.
+  spend_nodes(static_cast<int64_t>(call.size()), 4 + std::ssize(terms) / 64);
   std::vector<Operand> operands;
   Labels all;
   size_t start = 0;

@@ -57,6 +57,7 @@ Values separate_inputs(const Call& call) {
   for (size_t input = 0; qkv.size() < 3; ++input) {
     const Value x = call[input];
     if (x.rank() != 5) qkv.push_back(x);
+    if (x.rank() == 5 && x.dim(3) > 3) fail("input {} packs {} tensors", input, x.dim(3));
     for (int64_t i = 0; x.rank() == 5 && i < x.dim(3); ++i) {
       qkv.push_back(reshape(pick(x, 3, i), {x.dim(0), x.dim(1), x.dim(2) * x.dim(4)}));
     }
@@ -105,7 +106,7 @@ Results group_query_attention(const Call& call) {
   }
   for (size_t i = 1; i < 3 && call.optional(3); ++i) {
     const Value past = call[2 + i];
-    const Value cache = pad(past, Dims(4), {0, 0, std::max<int64_t>(total - past.dim(2), 0), 0});
+    const Value cache = pad(past, Dims(4), {0, 0, std::max(total, past.dim(2)) - past.dim(2), 0});
     qkv[i] = write_rows(cache, qkv[i], unsqueeze(places, 1));
   }
   const int64_t window = call.integer("local_window_size", -1);

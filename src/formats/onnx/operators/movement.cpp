@@ -1,6 +1,7 @@
 // Operators that move elements to places that are known before the run.
 #include <algorithm>
 
+#include "base/allowance.h"
 #include "formats/onnx/operators/shared.h"
 
 namespace rabbet::onnx {
@@ -57,6 +58,7 @@ Value slice_between(Value x, int64_t axis, int64_t start, int64_t end, int64_t s
 Results slice_axes(const Call& call) {
   const Dims starts = call.integers("starts", 1), ends = call.integers("ends", 2);
   Dims axes = call.integers("axes", 3), steps = call.integers("steps", 4);
+  check_rank(starts.size());
   if (axes.empty()) axes = iota(std::ssize(starts));
   if (steps.empty()) steps.assign(starts.size(), 1);
   expect_size(ends.size(), starts.size(), "ends");
@@ -158,6 +160,7 @@ constexpr Operator kTable[] = {
 const Family kMovement = kTable;
 
 Values split_into(Value x, int64_t axis, const Dims& extents) {
+  spend_nodes(std::ssize(extents));
   Values parts;
   int64_t start = 0;
   for (const int64_t extent : extents) {

@@ -1,4 +1,5 @@
 // Normalizations.
+#include "base/allowance.h"
 #include "formats/onnx/operators/shared.h"
 
 namespace rabbet::onnx {
@@ -124,6 +125,7 @@ Results local_response_norm(const Call& call) {
   before.back() = std::min((size - 1) / 2, channels);
   after.back() = std::min(size / 2, channels);
   const Value squares = pad(x * x, before, after);
+  spend_nodes(before.back() + after.back(), 2);
   Value total;
   for (int64_t start = 0; start <= before.back() + after.back(); ++start) {
     total = plus(slice(squares, -1, start, channels), total);

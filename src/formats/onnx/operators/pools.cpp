@@ -43,8 +43,8 @@ Results max_unpool(const Call& call) {
   Dims extents = spatial_extents(x);
   const Window window = window_of(call, extents);
   for (size_t i = 0; i < extents.size(); ++i) {
-    extents[i] = checked_mul(extents[i] - 1, window.strides[i]) + window.size[i] -
-                 window.before[i] - window.after[i];
+    extents[i] = checked_add(checked_mul(extents[i] - 1, window.strides[i]),
+                             window.size[i] - window.before[i] - window.after[i]);
   }
   const Shape natural = joined({x.dim(0), x.dim(1)}, extents);
   const Value y = reshape(

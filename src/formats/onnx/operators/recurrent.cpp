@@ -1,6 +1,7 @@
 // RNN, GRU and LSTM. The usual cells are one Recurrent primitive, and any other is unrolled.
 #include <algorithm>
 
+#include "base/allowance.h"
 #include "formats/onnx/operators/shared.h"
 
 namespace rabbet::onnx {
@@ -89,6 +90,7 @@ Outcome run(const Call& call, const Direction& layer, Value x, Value h, Value c)
     const ValueList results = call.builder.add(layer.op, operands);
     return {results[0], results[1], c ? results[2] : c};
   }
+  spend_nodes(steps, 16);
   Values outputs(steps);
   for (int64_t i = 0; i < steps; ++i) {
     const int64_t t = layer.op.reverse ? steps - 1 - i : i;
@@ -111,9 +113,11 @@ Outcome combined(const std::vector<Outcome>& parts, Join join) {
 // Sequences that end early run one by one, and give zeros after their ends.
 Outcome run_to_lengths(const Call& call, const Direction& layer, Value x, Value h, Value c) {
   const int64_t steps = x.dim(0);
-  const Dims lengths = call.optional(4) ? need_integers(call[4]) : Dims(x.dim(1), steps);
+  if (!call.optional(4)) return run(call, layer, x, h, c);
+  const Dims lengths = need_integers(call[4]);
   expect_size(lengths.size(), x.dim(1), "sequence_lens");
   if (lengths == Dims(x.dim(1), steps)) return run(call, layer, x, h, c);
+  spend_nodes(x.dim(1), 8);
   std::vector<Outcome> parts;
   for (int64_t i = 0; i < x.dim(1); ++i) {
     const int64_t length = lengths[i];

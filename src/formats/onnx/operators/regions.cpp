@@ -9,6 +9,8 @@
 namespace rabbet::onnx {
 namespace {
 
+constexpr int64_t kMostSamples = 1024;  // For one bin, along one axis.
+
 // The pixels that one bin reads along one axis.
 struct Tap {
   int64_t index;
@@ -80,11 +82,15 @@ Results roi_align(const Call& call) {
   const bool centered = call.opset >= 16 && call.choice("coordinate_transformation_mode",
                                                         {"half_pixel", "output_half_pixel"}) == 0;
   const int64_t ratio = call.integer("sampling_ratio", 0);
-  if (ratio > 1024)
-    fail(Error::Kind::limit, "'sampling_ratio' must be at most 1024, but is {}", ratio);
+  if (ratio > kMostSamples)
+    refuse("'sampling_ratio' must be at most {}, but is {}", kMostSamples, ratio);
   const auto taps = [=](float start, float end, int64_t bin, int64_t bins, int64_t extent) {
     const float size = (centered ? end - start : std::max(end - start, 1.0F)) / bins;
     const int64_t samples = ratio > 0 ? ratio : std::llround(std::ceil(size));
+    if (samples > std::max(kMostSamples, 4 * extent)) {
+      fail(Error::Kind::argument, "a region of {} pixels is far larger than the image's {}",
+           end - start, extent);
+    }
     Taps found;
     for (int64_t i = 0; i < samples; ++i) {
       const float at = start - (centered ? 0.5F : 0) + bin * size + (i + 0.5F) * size / samples;

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/allowance.h"
 #include "formats/common/resampling.h"
 #include "formats/onnx/operators/shared.h"
 
@@ -59,7 +60,7 @@ void set_scales(std::vector<Axis>& axes, const std::vector<double>& scales) {
     Axis& a = axes[i];
     a.scale = scales[i];
     a.length = scales[i] * a.input;
-    if (!(a.scale > 0 && a.length < 0x1p31))
+    if (!(a.scale > 0 && a.length < 0x1p31 && std::isfinite(a.scale)))
       fail("axis {} cannot be scaled by {}", a.axis, a.scale);
     a.output = static_cast<int64_t>(a.scale * a.input);
   }
@@ -90,7 +91,9 @@ std::vector<Axis> changed_axes(const Call& call, Transform transform) {
   const Value x = call[0], scales = call.optional(call.opset < 11 ? 1 : 2);
   std::vector<Axis> axes;
   for (const int64_t axis : call.has("axes") ? call.integers("axes") : iota(x.rank())) {
-    axes.push_back({normal_axis(axis, x.rank()), x.dim(axis)});
+    const int64_t normal = normal_axis(axis, x.rank());
+    if (std::ranges::count(axes, normal, &Axis::axis)) fail("'axes' names axis {} twice", axis);
+    axes.push_back({normal, x.dim(axis)});
   }
   if (is_given(call.optional(3))) {
     set_sizes(call, axes, need_integers(call[3]));
@@ -146,6 +149,7 @@ Results resize_axes(const Call& call) {
   std::vector<Resampling> tables;
   Value outside;
   for (const Axis& a : changed_axes(call, transform)) {
+    spend_folded(a.output, sizeof(double));
     std::vector<double> coordinates(a.output);
     for (int64_t i = 0; i < a.output; ++i) coordinates[i] = source_of(i, a, transform);
     if (transform == Transform::crop) {

@@ -1,6 +1,7 @@
 // Sequences and optionals, which exist only while lowering. A full optional is its element.
 #include <algorithm>
 
+#include "base/allowance.h"
 #include "formats/onnx/operators/shared.h"
 
 namespace rabbet::onnx {
@@ -35,6 +36,7 @@ Results erase(const Call& call) {
 
 Results join(const Call& call) {
   const int64_t axis = call.integer("axis");
+  spend_nodes(std::ssize(call.sequence(0)));
   return call.flag("new_axis") ? stack(call.sequence(0), axis) : concat(call.sequence(0), axis);
 }
 
@@ -44,6 +46,7 @@ Results split(const Call& call) {
   if (given && given.rank() > 0)
     return Item::sequence_of(split_into(x, axis, need_integers(given)));
   const int64_t extent = given ? positive(call.need_integer(1), "split") : 1;
+  spend_nodes(x.dim(axis) / extent);
   Values parts;
   for (int64_t start = 0; start < x.dim(axis); start += extent) {
     const Value part = slice(x, axis, start, std::min(extent, x.dim(axis) - start));
@@ -55,6 +58,8 @@ Results split(const Call& call) {
 Results map_each(const Call& call) {
   const Body& body = call.graph("body");
   const size_t size = call.sequence(0).size();
+  spend_nodes(std::ssize(call.sequence(0)));
+  foresee_nodes(std::ssize(call.sequence(0)), std::ssize(body.nodes));
   std::vector<Values> outputs(body.outputs.size());
   for (size_t index = 0; index < size; ++index) {
     std::vector<Item> inputs;

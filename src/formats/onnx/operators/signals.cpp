@@ -41,7 +41,7 @@ Complex twiddles(Value like, int64_t rows, int64_t columns, int64_t n, double si
 // The first `bins` of the transform along the last axis.
 Complex transform(const Complex& x, int64_t bins, double sign) {
   const int64_t n = x.re.dim(-1);
-  auto rows = static_cast<int64_t>(std::sqrt(n));
+  auto rows = std::max<int64_t>(std::llround(std::floor(std::sqrt(n))), 1);
   while (n % rows != 0) --rows;
   if (n <= kLongestMatrix || rows == 1) {
     return product(x, twiddles(x.re, n, bins, n, sign),
@@ -113,7 +113,8 @@ Results stft(const Call& call) {
 }
 
 Value cosine_window(const Call& call, double a0, double a1, double a2) {
-  const int64_t size = call.need_integer(0), period = call.flag("periodic", true) ? size : size - 1;
+  const int64_t size = call.need_integer(0);
+  const int64_t period = checked_add(size, call.flag("periodic", true) ? 0 : -1);
   const Value angles = positions(call.builder, size, 0, 1, DType::f64) * (kTurn / period);
   return cast(a0 - map(Opcode::cos, angles) * a1 + map(Opcode::cos, angles * 2) * a2,
               call.dtype("output_datatype", DType::f32));

@@ -1,0 +1,44 @@
+#include "formats/common/folder.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "base/error.h"
+
+namespace rabbet {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool lies_under(const fs::path& path, const fs::path& folder) {
+  return !folder.empty() &&
+         std::mismatch(folder.begin(), folder.end(), path.begin(), path.end()).first ==
+             folder.end();
+}
+
+}  // namespace
+
+std::string file_under(const std::string& folder, const std::string& anchor,
+                       const std::string& location, std::string_view what) {
+  const auto outside = [&] {
+    fail("{} '{}' is not a file under the model's folder", what, location);
+  };
+  const fs::path relative = fs::path(location).lexically_normal();
+  if (relative.empty() || relative.is_absolute() || *relative.begin() == ".." ||
+      location.find('\0') != std::string::npos) {
+    outside();
+  }
+  std::error_code error;
+  const fs::path named = fs::canonical(folder.empty() ? "." : folder, error);
+  const fs::path resolved = fs::canonical(anchor, error).parent_path();
+  fs::path path = fs::canonical(named / relative, error);
+  if (error) path = fs::canonical(resolved / relative, error);
+  if (error) {
+    fail(Error::Kind::file, "cannot open {} '{}': {}", what, (named / relative).string(),
+         error.message());
+  }
+  if (!lies_under(path, named) && !lies_under(path, resolved)) outside();
+  return path;
+}
+
+}  // namespace rabbet
