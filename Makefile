@@ -4,6 +4,7 @@
 #   make test       linters, type checker and tests, with a sample of the slow ones
 #   make test-all   the same, with every slow test and the large packages that those need
 #   make test-arm   the C++ tests, cross-built for aarch64 and emulated; PERCENT of their seeds
+#   make fuzz       each of FUZZERS for MINUTES, under the sanitizers
 #   make bench      compare with other runtimes; ARGS go to `python -m bench`
 #   make gpu        the GPU tests and the GPU benchmark, on a machine with an NVIDIA GPU
 #   make wheel      a self-contained wheel and a source distribution, in dist/
@@ -11,13 +12,16 @@
 
 PYTHON ?= python3
 BUILD := build/release
+FUZZ := build/fuzz
+FUZZERS := onnx tflite package npy csv
+MINUTES := 15
 VENV := $(CURDIR)/.venv
 JOBS ?= $(shell env -u OMP_NUM_THREADS nproc)
 
 PACKAGES := g++ ccache cmake ninja-build pkg-config ca-certificates python3-dev python3-venv \
   libcli11-dev libflatbuffers-dev libfmt-dev libgtest-dev libhwy-dev libprotozero-dev \
   libsndfile1-dev libstb-dev libzip-dev nlohmann-json3-dev opencl-c-headers \
-  iproute2 ocl-icd-libopencl1 oclgrind pocl-opencl-icd
+  clang-16 libclang-rt-16-dev iproute2 ocl-icd-libopencl1 oclgrind pocl-opencl-icd
 ARM_PACKAGES := g++-aarch64-linux-gnu googletest qemu-user
 APT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive apt-get -q
 # The instruction sets that this processor has kernels for.
@@ -31,7 +35,7 @@ export CMAKE_CXX_COMPILER_LAUNCHER := ccache
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_SLOPPINESS := pch_defines,time_macros,include_file_mtime,include_file_ctime
 
-.PHONY: build build-tests deps demo lint test-cpp test-arm test test-all bench gpu wheel
+.PHONY: build build-tests build-fuzzers fuzz deps demo lint test-cpp test-arm test test-all bench gpu wheel
 .NOTPARALLEL:
 
 build: $(VENV)/build.installed
@@ -64,6 +68,19 @@ demo: build $(VENV)/examples.installed
 build-tests: build
 	cmake --build $(BUILD) -j $(JOBS)
 
+build-fuzzers: deps
+	@test -f $(FUZZ)/build.ninja || CC=clang-16 CXX=clang++-16 cmake -S . -B $(FUZZ) -G Ninja \
+	  -DCMAKE_BUILD_TYPE=None -DRABBET_SANITIZE=address,undefined,fuzzer-no-link -DRABBET_TESTS=ON \
+	  -DRABBET_GPU=OFF -DRABBET_ISAS=$(if $(ISAS),avx2,neon)
+	cmake --build $(FUZZ) -j $(JOBS) --target fuzzers $(if $(SAMPLE),rabbet_tests)
+
+fuzz: build build-fuzzers $(VENV)/test.installed
+	test -d $(FUZZ)/corpus || $(VENV)/bin/python tests/fuzz/seeds.py $(FUZZ)/corpus
+	for name in $(FUZZERS); do mkdir -p $(FUZZ)/corpus/$$name; \
+	  $(FUZZ)/fuzz_$$name $(FUZZ)/corpus/$$name tests/fuzz/cases/$$name \
+	  -max_total_time=$$((60 * $(MINUTES))) -max_len=16384 -entropic=0 -timeout=60 -malloc_limit_mb=256 \
+	  -artifact_prefix=$(FUZZ)/found- || exit; done
+
 test-cpp: build-tests
 	for isa in $(or $(ISAS),''); do RABBET_CPU_ISA=$$isa $(BUILD)/tests/cpp/rabbet_tests --gtest_brief=1 || exit; done
 
@@ -94,8 +111,8 @@ test-all: PACKAGES += $(shell grep -qx ID=debian /etc/os-release && echo chromiu
 test-all: $(VENV)/test-all.installed $(VENV)/bench.installed test
 
 test: PERCENT = $(if $(SAMPLE),100,2)
-test: test-cpp test-arm lint wheel $(VENV)/examples.installed
-	@RABBET_DIST=dist $(VENV)/bin/pytest -n $(JOBS) -ra $(SAMPLE) $(ARGS)
+test: test-cpp test-arm build-fuzzers lint wheel $(VENV)/examples.installed
+	@RABBET_DIST=dist RABBET_FUZZERS=$(FUZZ) $(VENV)/bin/pytest -n $(JOBS) -ra $(SAMPLE) $(ARGS)
 
 bench: build $(VENV)/bench.installed
 	$(VENV)/bin/python -m bench $(ARGS)

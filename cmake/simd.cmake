@@ -10,6 +10,9 @@ set(highway_avx2 HWY_AVX2)
 set(highway_avx512 HWY_AVX3)
 set(highway_neon HWY_NEON)
 
+if(NOT RABBET_SANITIZE)
+  set(kernel_level -O2)
+endif()
 file(GLOB sources CONFIGURE_DEPENDS src/backend/cpu/simd/*.cpp)
 foreach(isa ${RABBET_ISAS})
   add_library(rabbet_${isa} OBJECT ${sources})
@@ -17,7 +20,7 @@ foreach(isa ${RABBET_ISAS})
   target_compile_definitions(rabbet_${isa} PRIVATE RABBET_ISA=${isa}
     HWY_BASELINE_TARGETS=${highway_${isa}} HWY_COMPILE_ONLY_STATIC HWY_DISABLE_PCLMUL_AES)
   # A row's tail must round like its body, so products and sums are fused only where written so.
-  target_compile_options(rabbet_${isa} PRIVATE -O2 -ffp-contract=off -fno-math-errno)
+  target_compile_options(rabbet_${isa} PRIVATE ${kernel_level} -ffp-contract=off -fno-math-errno)
   target_sources(rabbet_parts INTERFACE $<TARGET_OBJECTS:rabbet_${isa}>)
   string(TOUPPER ${isa} name)
   target_compile_definitions(rabbet_backend PRIVATE RABBET_HAS_${name})

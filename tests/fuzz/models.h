@@ -1,0 +1,30 @@
+// What the fuzzers of models share.
+#pragma once
+
+#include <string>
+
+#include "dice.h"
+
+extern "C" size_t LLVMFuzzerMutate(char* data, size_t size, size_t most);
+
+namespace rabbet::fuzz {
+
+// Loads, plans and runs. Any end but a result or a rabbet::Error is a finding.
+void exercise(const char* data, size_t size);
+
+// Each changes one thing, and leaves a file that still parses.
+void mutate_onnx(std::string& file, Dice& dice);
+void mutate_tflite(std::string& file, Dice& dice);
+
+// libFuzzer's own change of bytes.
+inline void mutate_bytes(std::string& bytes) {
+  const size_t size = bytes.size();
+  bytes.resize(size + 16);
+  bytes.resize(LLVMFuzzerMutate(bytes.data(), size, bytes.size()));
+}
+
+// The body of a custom mutator: a few changes of structure, or now and then one of bytes.
+size_t mutate(char* data, size_t size, size_t most, unsigned seed,
+              void (*change)(std::string&, Dice&));
+
+}  // namespace rabbet::fuzz

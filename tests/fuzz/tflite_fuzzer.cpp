@@ -1,0 +1,11 @@
+// TFLite and circle models.
+#include "models.h"
+
+extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
+  rabbet::fuzz::exercise(data, size);
+  return 0;
+}
+
+extern "C" size_t LLVMFuzzerCustomMutator(char* data, size_t size, size_t most, unsigned seed) {
+  return rabbet::fuzz::mutate(data, size, most, seed, rabbet::fuzz::mutate_tflite);
+}

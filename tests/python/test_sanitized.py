@@ -1,0 +1,47 @@
+"""The fuzzers' programs, which `make test` builds with AddressSanitizer and UBSan."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from helpers import ROOT
+
+CASES = ROOT / "tests/fuzz/cases"
+TARGETS = ["onnx", "tflite", "package", "npy", "csv"]
+BOUNDS = ["-timeout=60", "-malloc_limit_mb=256", "-max_len=16384", "-entropic=0"]
+
+
+@pytest.fixture
+def run(tmp_path):
+    if "RABBET_FUZZERS" not in os.environ:
+        pytest.skip("RABBET_FUZZERS does not name the build of `make build-fuzzers`")
+    folder = Path(os.environ["RABBET_FUZZERS"]).resolve()
+
+    def run(program, *arguments):
+        command = [folder / program, *arguments]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, errors="replace")
+        assert done.returncode == 0, (done.stdout + done.stderr)[-6000:]
+        return done.stdout + done.stderr
+
+    return run
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_small_cases(run, target):
+    cases = sorted((CASES / target).iterdir())
+    assert run(f"fuzz_{target}", *BOUNDS, *cases).count("\nExecuted ") == len(cases)
+
+
+@pytest.mark.slow(share=0.2)
+@pytest.mark.parametrize("seed", [1, 2, 3])
+@pytest.mark.parametrize("target", TARGETS)
+def test_mutations_of_them(run, tmp_path, target, seed):
+    report = run(f"fuzz_{target}", *BOUNDS, f"-seed={seed}", "-runs=500", tmp_path, CASES / target)
+    assert "Done 500 runs" in report
+
+
+@pytest.mark.slow(share=0)
+def test_the_cpp_tests(run):
+    # These plan real models, which takes long without optimisation.
+    assert "PASSED" in run("tests/cpp/rabbet_tests", "--gtest_filter=-*ModelPlans*")
