@@ -9,6 +9,7 @@
 #   make gpu        the GPU tests and the GPU benchmark, on a machine with an NVIDIA GPU
 #   make wheel      a self-contained wheel and a source distribution, in dist/
 #   make deps       the system packages alone
+#   make test-races eight contexts on one model, under ThreadSanitizer
 
 PYTHON ?= python3
 BUILD := build/release
@@ -126,3 +127,14 @@ wheel: $(VENV)/build.installed
 	$(VENV)/bin/pyproject-build --no-isolation --quiet --sdist
 	$(VENV)/bin/pyproject-build --no-isolation --quiet --wheel -Cbuild-dir=build/wheel -o build/unrepaired
 	$(VENV)/bin/auditwheel repair -w dist build/unrepaired/*.whl
+
+.PHONY: test-races
+test-all: test-races
+test-races: build $(VENV)/test.installed
+	@test -f build/races/build.ninja || cmake -S . -B build/races -G Ninja -DCMAKE_BUILD_TYPE=None \
+	  -DRABBET_SANITIZE=thread -DRABBET_TESTS=ON -DRABBET_GPU=OFF -DRABBET_COMMAND=OFF \
+	  -DRABBET_ISAS=$(if $(ISAS),avx2,neon)
+	cmake --build build/races -j $(JOBS) --target rabbet_contexts
+	ldd build/races/librabbet.so | grep -q libtsan
+	RABBET_PROGRAMS=build/races $(VENV)/bin/pytest -n $(JOBS) tests/python/test_processes.py \
+	  -k eight_contexts_share_a_model
