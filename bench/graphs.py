@@ -151,7 +151,7 @@ def _tflite(graph: Graph, output: int) -> bytes:
         "Conv": (graph.constant(np.zeros(8, np.float32)),),
         "Transpose": (graph.constant(np.array(ORDER)),),
     }
-    tensors = [table("Tensor", name=f"t{i}", shape=np.int32(s)) for i, s in enumerate(graph.shapes)]
+    tensors = [table("Tensor", name=f"t{i}", shape=list(s)) for i, s in enumerate(graph.shapes)]
     tensors[0].shapeSignature = [-1, 8, -1, 8]
     buffers = [table("Buffer")]
     for i, array in graph.constants.items():
@@ -171,7 +171,7 @@ def _tflite(graph: Graph, output: int) -> bytes:
         }
 
     nodes = [
-        table("Operator", inputs=np.int32(reads + last.get(op, ())), outputs=[y], **common(op))
+        table("Operator", inputs=[*reads, *last.get(op, ())], outputs=[y], **common(op))
         for op, reads, y in graph.nodes
     ]
     numbers = [getattr(schema.BuiltinOperator, name) for name, _, _ in operators.values()]

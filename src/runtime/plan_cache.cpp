@@ -13,7 +13,11 @@ constexpr int64_t kBudgetBytes = int64_t{6} << 20;
 int64_t estimated_bytes(const Segment& segment) {
   size_t bytes = 2048 + segment.key.size() * 2 * sizeof(int64_t);
   for (const Piece& piece : segment.pieces) {
-    bytes += 256 * piece.plan->places.size() + (sizeof(Stage) + 1024) * piece.plan->steps.size();
+    bytes += 256 * piece.plan->places.size();
+    for (const Step& step : piece.plan->steps) {
+      bytes += (sizeof(Stage) + 2048) * step.stages.size();  // With their kernels.
+      for (const auto& slab : step.slabs) bytes += sizeof(Band) * slab.capacity();
+    }
   }
   return static_cast<int64_t>(bytes);
 }
