@@ -25,6 +25,16 @@ def same_padding_too_short(node):
     return np.less(node.attributes["kernel_shape"], node.attributes["strides"]).any()
 
 
+def same_padding_negative(node):
+    """A pool's formula for SAME gives negative padding, which `pads` may not be, if the window is
+    smaller than the stride. ONNX Runtime refuses MaxPool and crops for AveragePool, and
+    onnx.reference does the reverse. rabbet pads nothing, as all three do for Conv.
+    """
+    if not node.op.endswith("Pool") or "auto_pad" not in node.attributes:
+        return False
+    return np.less(node.attributes["kernel_shape"], node.attributes["strides"]).any()
+
+
 def pairs_saturated(node):
     """Without VNNI, ONNX Runtime sums two products of uint8 by int8 in 16 bits, which saturate.
     The specification sums in 32 bits, as NumPy does.
@@ -63,6 +73,7 @@ def coordinates_drift(node):
 PEER_FAULTS = [
     corners_of_a_fraction,
     same_padding_too_short,
+    same_padding_negative,
     pairs_saturated,
     mean_of_nothing,
     infinity_clamped,
