@@ -66,6 +66,7 @@ def headers():
     for path in sorted((ROOT / "include/rabbet").iterdir()):
         text = re.sub(r"/\*.*?\*/|//[^\n]*|^#[^\n]*", "", path.read_text(), flags=re.S | re.M)
         text = " ".join(text.replace("RABBET_EXPORT", "").split()).replace("= {}", "= <empty>")
+        text = re.sub(r"(\w)\{(\d+)\}", r"\1<\2>", text)
         pieces = ((part.strip(), end) for part, end in re.findall(r"([^;{}]*)([;{}])", text))
         yield from (f"{path.name} {line}" for line in declarations("rabbet", pieces))
 
