@@ -124,10 +124,10 @@ def test_window_that_is_wide_beside_its_map(seed):
     check(g, finish(g, random, g.Add(y, x) if stride == 1 else y, channels, 4))
 
 
-@pytest.mark.parametrize("channels", [16, 512])
-def test_winograd_error_is_a_tenth_of_the_tolerance(channels):
+@pytest.mark.parametrize(("channels", "side"), [(16, 16), (512, 16), (75, 8), (512, 7)])
+def test_winograd_error_is_a_tenth_of_the_tolerance(channels, side):
     g = Graph()
-    x = g.input("x", [1, channels, 16, 16])
+    x = g.input("x", [1, channels, side, side])
     model = g.build(g.Conv(x, g.weight(64, channels, 3, 3), pads=[1] * 4))
     (found,) = rabbet.load(model).run(g.feeds()).values()
     (exact,) = rabbet.load(model, backend="reference").run(g.feeds()).values()

@@ -20,24 +20,28 @@ struct Blocking {
       : channels(c.input.back()),
         across(ceil_div(c.output[2], 4)),
         down(ceil_div(c.output[1], 4)),
-        width(std::min(2 * gemm().lanes, round_up(c.columns(), gemm().lanes))) {
+        few(c.output[0] * across * down <= FewTiles::kTiles),
+        width(few ? gemm().lanes
+                  : std::min(2 * gemm().lanes, round_up(c.columns(), gemm().lanes))) {
     const int64_t pieces = ceil_div(channels, across * down <= 9 ? 128 : 64);
-    piece = round_up(ceil_div(channels, pieces), gemm().lanes);
+    piece = few ? FewTiles::kPiece : round_up(ceil_div(channels, pieces), gemm().lanes);
     // Enough tiles to pay for transforming the filters; more if they stay in the cache.
     const int64_t all = across * (rows > 0 ? ceil_div(rows, 4) : down * c.output[0]);
     const int64_t most = std::clamp(cache_bytes() * 3 / 4 / (36 * 4 * (channels + width)) / 6 * 6,
                                     int64_t{36}, kMostTiles);
     tiles = all <= 54 ? all : std::min(most, round_up(ceil_div(all, ceil_div(all, most)), 6));
+    if (few) tiles = FewTiles::kTiles;
     // The extra cache lines keep the positions out of each other's cache sets.
     input_stride = round_up(tiles * piece, 32) + 16;
     sum_stride = round_up(tiles * width, 32) + 16;
     sums = ceil_div(channels, piece) * 36 * input_stride;
     filters = sums + 36 * sum_stride;
     filter_stride = round_up(piece * width, 16) + 176;
-    end = filters + 6 * filter_stride;
+    end = filters + (few ? 0 : 6 * filter_stride);
   }
 
   int64_t channels, across, down;
+  bool few;       // See FewTiles.
   int64_t width;  // Of a panel: narrow, so that its transformed filters stay in the first cache.
   int64_t piece, tiles;  // The channels and the tiles of one product.
   int64_t input_stride, sum_stride, filter_stride;
@@ -49,7 +53,7 @@ double winograd_seconds(const Convolution& c, int64_t rows) {
   const auto tiles = static_cast<double>(c.output[0] * b.down * b.across);
   const auto columns = static_cast<double>(round_up(c.columns(), gemm().lanes));
   const auto channels = static_cast<double>(b.channels);
-  const double filters = 140 * channels * columns / static_cast<double>(b.tiles);
+  const double filters = channels * columns * (b.few ? 16 : 140 / static_cast<double>(b.tiles));
   return multiply_seconds(
       tiles * (36 * (channels + 8) * columns + filters + 320 * channels + 260 * columns));
 }
@@ -64,7 +68,8 @@ class WinogradKernel : public Kernel {
         filters_(pack_filters(site, c.filters, epilogue_.scale,
                               {.panel = b_.width, .channels_outside = true})),
         zeros_(b_.channels),
-        grid_(site, winograd_seconds(c, 0), all_tiles(), 1, panels(), {.row = 0.7, .column = 6}) {
+        grid_(site, winograd_seconds(c, 0), all_tiles(), b_.few ? FewTiles::kTiles : 1, panels(),
+              {.row = 0.7, .column = 6}) {
     lines_bytes_ = epilogue_.rest
                        ? round_up(16 * std::min(b_.tiles, b_.across) * b_.width * 4, kAlignment)
                        : 0;
@@ -140,6 +145,10 @@ class WinogradKernel : public Kernel {
   }
 
   void multiply(float* scratch, int64_t tiles, int64_t column, int64_t width) const {
+    const float* raw = filters_ + column * 9 * b_.channels;
+    if (b_.few)
+      return winograd().multiply_few(
+          {b_.channels, raw, scratch, scratch + b_.sums, b_.input_stride, b_.sum_stride});
     const float* a[kMostTiles];
     float* sums[kMostTiles];
     for (int64_t t = 0; t < tiles; ++t) {
@@ -147,7 +156,6 @@ class WinogradKernel : public Kernel {
       sums[t] = scratch + b_.sums + t * b_.width;
     }
     Product product{.rows = tiles, .columns = width, .a = a, .c = sums};
-    const float* raw = filters_ + column * 9 * b_.channels;
     for (int64_t c = 0; c < b_.channels; c += b_.piece) {
       product.depth = std::min(b_.piece, b_.channels - c);
       product.residual = c > 0 ? sums : nullptr;

@@ -7,6 +7,20 @@
 
 namespace rabbet::cpu {
 
+// The products of kTiles tiles with one vector of filters, which are transformed in registers: for
+// so few, storing the transformed filters would cost more than using them.
+struct FewTiles {
+  static constexpr int64_t kPiece = 32, kTiles = 4;
+
+  int64_t channels;
+  const float* filters;  // [channels][9][lanes]
+  // Each is [36] with its stride. Of inputs, [kTiles][kPiece], once for each piece of the channels;
+  // of sums, [kTiles][lanes].
+  const float* inputs;
+  float* sums;
+  int64_t input_stride, sum_stride;
+};
+
 struct WinogradTransforms {
   // A tile's 6x6 pixels, from channel `first` on, into to[position * stride + channel - first].
   void (*input)(const float* const* pixels, int64_t first, int64_t channels, float* to,
@@ -19,6 +33,7 @@ struct WinogradTransforms {
   void (*output)(const float* from, int64_t stride, float* const* pixels,
                  const float* const* residuals, int64_t first, int64_t columns,
                  const Finish& finish);
+  void (*multiply_few)(const FewTiles&);
 };
 RABBET_ROUTINES(WinogradTransforms, winograd)
 

@@ -73,6 +73,18 @@ void input(const float* const* pixels, int64_t first, int64_t channels, float* t
   if (c < channels) input_vector(pixels, first + c, channels - c, to + c, stride);
 }
 
+// The rows of the 6x6 at 0 and infinity are a filter's own first and last.
+constexpr float kPoints[] = {0, kA, -kA, kB, -kB, 0};
+constexpr bool is_outer(int row) { return row == 0 || row == 5; }
+
+// One column of a filter, as a polynomial at `point`.
+template <bool kOuter>
+HWY_INLINE F column_at(const float* tap, int64_t width, float point) {
+  if (kOuter) return load(tap);
+  return hn::MulAdd(hn::MulAdd(load(tap + 6 * width), splat(point), load(tap + 3 * width)),
+                    splat(point), load(tap));
+}
+
 template <bool kOuter>
 HWY_INLINE void filter_row(const float* from, int64_t channels, int64_t width, float point,
                            float* to, int64_t stride) {
@@ -80,13 +92,7 @@ HWY_INLINE void filter_row(const float* from, int64_t channels, int64_t width, f
     for (int64_t j = 0; j < width; j += kLanes, from += kLanes, to += kLanes) {
       F g[3], r[6];
       RABBET_UNROLL
-      for (int x = 0; x < 3; ++x) {
-        const float* tap = from + x * width;
-        g[x] = kOuter ? load(tap)
-                      : hn::MulAdd(
-                            hn::MulAdd(load(tap + 6 * width), splat(point), load(tap + 3 * width)),
-                            splat(point), load(tap));
-      }
+      for (int x = 0; x < 3; ++x) g[x] = column_at<kOuter>(from + x * width, width, point);
       r[0] = g[0];
       r[5] = g[2];
       at_points(hn::MulAdd(splat(0.5F), g[2], g[0]), g[1], hn::MulAdd(splat(2), g[2], g[0]), g[1],
@@ -99,10 +105,81 @@ HWY_INLINE void filter_row(const float* from, int64_t channels, int64_t width, f
 
 void filters(const float* from, int64_t channels, int64_t width, int row, float* to,
              int64_t stride) {
-  constexpr float kPoints[] = {0, kA, -kA, kB, -kB};
-  if (row == 0 || row == 5)
+  if (is_outer(row))
     return filter_row<true>(from + (row == 5 ? 6 * width : 0), channels, width, 0, to, stride);
   filter_row<false>(from, channels, width, kPoints[row], to, stride);
+}
+
+constexpr int kTiles = FewTiles::kTiles;
+// With 16 registers, a row of the 6x6 is taken in halves.
+constexpr int kPart = kRegisters == 32 ? 6 : 3;
+
+// Part of a row of the 6x6, from kFirst on, for one piece of the channels.
+template <bool kOuter, int kFirst>
+HWY_NOINLINE void multiply_part(const FewTiles& p, float point, bool fresh, const char*& shared) {
+  F totals[kPart][kTiles];
+  const float* inputs[kPart];
+  float* const sums = p.sums + kFirst * p.sum_stride;
+  RABBET_UNROLL
+  for (int x = 0; x < kPart; ++x) {
+    inputs[x] = p.inputs + (kFirst + x) * p.input_stride;
+    RABBET_UNROLL
+    for (int t = 0; t < kTiles; ++t)
+      totals[x][t] = fresh ? hn::Zero(kF) : load(sums + x * p.sum_stride + t * kLanes);
+  }
+  const char* ahead = shared;
+  const float* from = p.filters;
+  for (int64_t c = 0, end = p.channels; c < end; ++c, from += 9 * kLanes) {
+    for (int i = 0; i < kPart / 3; ++i, ahead += 3 * kLanes) __builtin_prefetch(ahead, 0, 2);
+    const auto use = [&](int x, F filter) HWY_ATTR __attribute__((always_inline)) {
+      RABBET_UNROLL
+      for (int t = 0; t < kTiles; ++t)
+        add_product(totals[x - kFirst][t], inputs[x - kFirst][t * FewTiles::kPiece + c], filter);
+    };
+    const F left = column_at<kOuter>(from, kLanes, point);
+    const F right = column_at<kOuter>(from + 2 * kLanes, kLanes, point);
+    if (kFirst == 0) use(0, left);
+    if (kFirst + kPart == 6) use(5, right);
+    RABBET_UNROLL
+    for (int x = kFirst | 1; x < kFirst + kPart - 1; x += 2) {
+      const F even = hn::MulAdd(splat(x == 1 ? 0.5F : 2.F), right, left);
+      const F odd = splat(kPoints[x]) * column_at<kOuter>(from + kLanes, kLanes, point);
+      const F plus = even + odd, minus = even - odd;
+      use(x, plus);
+      use(x + 1, minus);
+    }
+  }
+  shared = ahead;
+  const int64_t stride = p.sum_stride;
+  RABBET_UNROLL
+  for (int x = 0; x < kPart; ++x) {
+    RABBET_UNROLL
+    for (int t = 0; t < kTiles; ++t) store(totals[x][t], sums + x * stride + t * kLanes);
+  }
+}
+
+template <bool kOuter>
+void multiply_row(const FewTiles& p, float point, bool fresh, const char*& ahead) {
+  multiply_part<kOuter, 0>(p, point, fresh, ahead);
+  if constexpr (kPart < 6) multiply_part<kOuter, 6 - kPart>(p, point, fresh, ahead);
+}
+
+void multiply_few(const FewTiles& p) {
+  constexpr int64_t kPiece = FewTiles::kPiece;
+
+  for (int64_t c = 0; c < p.channels; c += kPiece) {
+    FewTiles part = p;
+    part.channels = std::min(kPiece, p.channels - c);
+    const float* filters = p.filters + c * 9 * kLanes;
+    // Each piece fetches the next one's filters.
+    const char* ahead = reinterpret_cast<const char*>(filters + part.channels * 9 * kLanes);
+    for (int row = 0; row < 6; ++row) {
+      part.filters = filters + (row == 5 ? 6 * kLanes : 0);
+      part.inputs = p.inputs + (c / kPiece * 6 + row) * 6 * p.input_stride;
+      part.sums = p.sums + 6 * p.sum_stride * row;
+      (is_outer(row) ? multiply_row<true> : multiply_row<false>)(part, kPoints[row], c == 0, ahead);
+    }
+  }
 }
 
 HWY_INLINE void output_vector(const float* from, int64_t stride, float* const* pixels,
@@ -150,7 +227,7 @@ void output(const float* from, int64_t stride, float* const* pixels, const float
 
 }  // namespace
 
-const WinogradTransforms kWinogradTransforms{input, filters, output};
+const WinogradTransforms kWinogradTransforms{input, filters, output, multiply_few};
 
 }  // namespace rabbet::cpu::RABBET_ISA
 HWY_AFTER_NAMESPACE();
