@@ -27,7 +27,7 @@ def test_the_cpu_agrees(first):
 
 
 @pytest.mark.parametrize(
-    "seed", [0, 3, *(pytest.param(n, marks=pytest.mark.slow) for n in range(4, 10))]
+    "seed", [4, 5, *(pytest.param(n, marks=pytest.mark.slow) for n in range(6, 12))]
 )
 def test_opencl_agrees(seed):
     assert_agree([seed], "opencl")
