@@ -26,7 +26,7 @@ Patches::Axes Patches::axes_of(const Convolution& geometry) {
                                    w.strides[i],          w.dilations[i],         w.before[i]};
   }
   // An image one pixel wide is staged as one line.
-  if (const Axis& x = axes[2]; x.input == 1 && x.output == 1 && x.size == 1 && x.before == 0) {
+  if (axes[2].is_single()) {
     return {Axis{}, axes[0], axes[1]};
   }
   return axes;
@@ -165,15 +165,25 @@ int64_t Patches::gather(const Frame& frame, int64_t row, int64_t end, void* addr
   const int64_t pixels = std::min({staged_.pixels, x.output - at_x, end - row});
   const int64_t lines =
       pixels < x.output ? 1 : std::min({staged_.lines, y.output - at_y, (end - row) / x.output});
+  // Away from its ends, a signal already lies as it would be staged.
+  const int64_t left = at_x * x.stride - x.before;
+  if (z.is_single() && y.is_single() && left >= 0 && left + x.span(pixels) <= x.input &&
+      !prologue_ && !recoding_.copy && source_.step() == size_ &&
+      source_.pitch() == staged_.pixel * size_ && staged_.channel == 1) {
+    if (const Matrix::Run run = source_.run(frame, plane * x.input + left);
+        run.rows >= x.span(pixels)) {
+      list(run.data, pixels, x.stride * source_.pitch());
+      return pixels;
+    }
+  }
   const bool sparse = staged_.lines == 1;
   for (int64_t kz = 0; kz < z.size; ++kz) {
     const int64_t in_z = plane % z.output * z.stride + kz * z.dilation - z.before;
     for (int64_t i = 0; i < (sparse ? y.size : y.span(lines)); ++i) {
       const int64_t in_y = at_y * y.stride + i * (sparse ? y.dilation : 1) - y.before;
       const bool inside = in_z >= 0 && in_z < z.input && in_y >= 0 && in_y < y.input;
-      stage_line(frame, inside ? (plane / z.output * z.input + in_z) * y.input + in_y : -1,
-                 at_x * x.stride - x.before, x.span(pixels),
-                 frame.scratch + (kz * staged_.plane + i * staged_.line) * size_);
+      stage_line(frame, inside ? (plane / z.output * z.input + in_z) * y.input + in_y : -1, left,
+                 x.span(pixels), frame.scratch + (kz * staged_.plane + i * staged_.line) * size_);
     }
   }
   for (int64_t i = 0; i < lines; ++i)

@@ -38,6 +38,7 @@ class Patches {
   // One spatial axis; an image has a first one of extent 1.
   struct Axis {
     int64_t input = 1, output = 1, size = 1, stride = 1, dilation = 1, before = 0;
+    bool is_single() const { return input == 1 && output == 1 && size == 1 && before == 0; }
     int64_t span(int64_t outputs) const {
       return (outputs - 1) * stride + std::max<int64_t>(size - 1, 0) * dilation + 1;
     }
