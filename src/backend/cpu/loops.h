@@ -20,7 +20,7 @@ struct Loops {
   // Null if there is none. `from` is the type of the last argument.
   Loop (*find)(Opcode opcode, DType from, DType to);
   Loop mul_add;  // Of floats.
-  Loop mul_add_relu;
+  Loop mul_add_relu, prelu;
   Loop interleave;  // Two blocks of 4-byte elements into one of pairs.
   // Any steps; elements have `size` bytes.
   void (*copy)(Block to, Block from, int64_t rows, int64_t columns, int64_t size);

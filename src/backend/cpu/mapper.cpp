@@ -174,22 +174,10 @@ void Mapper::add_actions(const Program& program) {
         actions_.pop_back();
       }
     }
-    // A batch norm and its Relu are one pass.
-    if (opcode == Opcode::max && !actions_.empty() && actions_.back().loop == loops().mul_add) {
-      const int sum = actions_.back().slots[0];
-      const auto is_zero = [&](int32_t other) {
-        const Instruction& i = program.code[other];
-        return i.opcode == Opcode::literal && real(i.value, i.dtype) == 0;
-      };
-      if (uses[sum] == 1 &&
-          ((args[0] == sum && is_zero(args[1])) || (args[1] == sum && is_zero(args[0])))) {
-        actions_.back().loop = loops().mul_add_relu;
-        actions_.back().slots[0] = v;
-        continue;
-      }
-    }
+
     actions_.push_back(std::move(action));
     if (opcode == Opcode::cast && is_byte(dtype)) fuse_quantize(program, uses);
+    if (dtype == DType::f32) fuse_relu(program, uses);
   }
 }
 
@@ -213,6 +201,34 @@ void Mapper::fuse_quantize(const Program& program, const std::vector<int>& uses)
   std::erase_if(actions_, [&](const Action& action) {
     return action.slots[0] == sum || action.slots[0] == rounded || action.slots[0] == quotient;
   });
+}
+
+// Joins the last actions into max(a * b + c, 0), or into x < 0 ? x * slope : x.
+void Mapper::fuse_relu(const Program& program, const std::vector<int>& uses) {
+  const auto is_zero = [&](int v) {
+    const Instruction& i = program.code[v];
+    return i.opcode == Opcode::literal && real(i.value, i.dtype) == 0;
+  };
+  const auto [result, a, b, c] = actions_.back().slots;
+  // Whether the action so far from the end gives v, for the last one alone.
+  const auto feeds = [&](int64_t back, int v) {
+    return std::ssize(actions_) >= back && actions_.end()[-back].slots[0] == v && uses[v] == 1;
+  };
+  const Opcode opcode = program.code[result].opcode;
+  if (opcode == Opcode::max && ((feeds(2, a) && is_zero(b)) || (feeds(2, b) && is_zero(a))) &&
+      actions_.end()[-2].loop == loops().mul_add) {
+    actions_.pop_back();
+    actions_.back().loop = loops().mul_add_relu;
+    actions_.back().slots[0] = result;
+  } else if (opcode == Opcode::select &&
+             ((feeds(3, a) && feeds(2, b)) || (feeds(3, b) && feeds(2, a)))) {
+    const Instruction &test = program.code[a], &product = program.code[b];
+    if (test.opcode != Opcode::less || test.args[0] != c || !is_zero(test.args[1]) ||
+        product.opcode != Opcode::mul || (product.args[0] != c && product.args[1] != c))
+      return;
+    actions_.resize(actions_.size() - 2);
+    actions_.back() = {loops().prelu, {result, c, product.args[0] + product.args[1] - c}, 2};
+  }
 }
 
 void Mapper::assign_registers() {

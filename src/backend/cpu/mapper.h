@@ -50,6 +50,7 @@ class Mapper {
 
   void add_actions(const Program& program);
   void fuse_quantize(const Program& program, const std::vector<int>& uses);
+  void fuse_relu(const Program& program, const std::vector<int>& uses);
   void assign_registers();
   void run_chunk(const Frame& frame, const Block* memory, int64_t rows, int64_t columns) const;
 

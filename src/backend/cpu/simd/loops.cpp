@@ -59,6 +59,7 @@ HWY_INLINE F mul(F a, F b) { return a * b; }
 HWY_INLINE F div(F a, F b) { return a / b; }
 HWY_INLINE F mul_add(F a, F b, F c) { return hn::MulAdd(a, b, c); }
 HWY_INLINE F mul_add_relu(F a, F b, F c) { return at_least(splat(0), hn::MulAdd(a, b, c)); }
+HWY_INLINE F prelu(F x, F slope) { return hn::IfThenElse(x < splat(0), x * slope, x); }
 HWY_INLINE F least(F a, F b) {
   return hn::IfThenElse(b == b, at_most(b, a), b);
 }  // NOLINT(misc-redundant-expression)
@@ -326,8 +327,12 @@ void copy(Block to, Block from, int64_t rows, int64_t columns, int64_t size) {
 
 }  // namespace
 
-const Loops kLoops{find, vectors<mul_add, float, float, float, float>,
-                   vectors<mul_add_relu, float, float, float, float>, interleave, copy};
+const Loops kLoops{find,
+                   vectors<mul_add, float, float, float, float>,
+                   vectors<mul_add_relu, float, float, float, float>,
+                   kBinary<prelu>,
+                   interleave,
+                   copy};
 
 }  // namespace rabbet::cpu::RABBET_ISA
 HWY_AFTER_NAMESPACE();
