@@ -42,6 +42,8 @@ def test_mutations_of_them(run, tmp_path, target, seed):
 
 
 @pytest.mark.slow(share=0)
-def test_the_cpp_tests(run):
-    # These plan real models, which takes long without optimisation.
-    assert "PASSED" in run("tests/cpp/rabbet_tests", "--gtest_filter=-*ModelPlans*")
+def test_the_cpp_tests(run, monkeypatch):
+    # They replace only some forms of `new`, and without optimisation real models take long to plan.
+    monkeypatch.setenv("ASAN_OPTIONS", "alloc_dealloc_mismatch=0")
+    monkeypatch.setenv("RABBET_TEST_PERCENT", "10")
+    assert "PASSED" in run("tests/cpp/rabbet_tests", "--gtest_filter=-ModelPlans.*")

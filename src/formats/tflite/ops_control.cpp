@@ -82,6 +82,7 @@ std::pair<std::string_view, std::string_view> resource_name(const NodeDef& handl
 }
 
 Results var_handle(const Call& call) {
+  if (call.node.outputs.empty()) fail("output 0 is missing");
   const int64_t position = call.lowering.model.resources.at(resource_name(call.node));
   return full(call.builder(), DType::i32, {}, static_cast<double>(position));
 }
