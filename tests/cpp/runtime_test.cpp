@@ -1,6 +1,8 @@
 // The runtime on sources written here, for what Python cannot see.
 #include <gtest/gtest.h>
+
 #include <malloc.h>
+#include <cstring>
 
 #include <fstream>
 
@@ -175,7 +177,9 @@ TEST(Runtime, BuffersMayOverlapOrBeMisaligned) {
   for (const auto& [from, to] : {std::pair{0, 0}, {0, 40}, {40, 0}, {1, 512}, {0, 513}, {3, 6}}) {
     const Tensor x(DType::f32, {100}, &memory[from]);
     for (int i = 0; i < 100; ++i) set_element(x, i, {.real = 1.0 * i});
-    const auto y = to_reals(rig.run(x, Tensor(DType::f32, {100}, &memory[to])));
+    rig.run(x, Tensor(DType::f32, {100}, &memory[to]));
+    std::vector<float> y(100);
+    std::memcpy(y.data(), &memory[to], sizeof(float) * y.size());
     for (int i = 0; i < 100; ++i) ASSERT_EQ(y[i], 2 * (99 - i)) << from << " " << to;
   }
 }

@@ -43,7 +43,9 @@ def test_mutations_of_them(run, tmp_path, target, seed):
 
 @pytest.mark.slow(share=0)
 def test_the_cpp_tests(run, monkeypatch):
-    # They replace only some forms of `new`, and without optimisation real models take long to plan.
+    # They replace only some forms of `new`.
     monkeypatch.setenv("ASAN_OPTIONS", "alloc_dealloc_mismatch=0")
     monkeypatch.setenv("RABBET_TEST_PERCENT", "10")
-    assert "PASSED" in run("tests/cpp/rabbet_tests", "--gtest_filter=-ModelPlans.*")
+    # Real models are slow without optimisation, and the sanitizer changes what is allocated.
+    left_out = "ModelPlans.*:Runtime.ThePlanTellsTheBytesThatAreAllocated"
+    assert "PASSED" in run("tests/cpp/rabbet_tests", f"--gtest_filter=-{left_out}")

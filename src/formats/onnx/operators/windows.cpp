@@ -6,7 +6,7 @@ namespace rabbet::onnx {
 namespace {
 
 // Keeps sums and products of a window's numbers from overflowing.
-const Dims& bounded(const Dims& numbers, std::string_view name) {
+Dims bounded(Dims numbers, std::string_view name) {
   constexpr int64_t kMost = int64_t{1} << 30;
   for (const int64_t number : numbers) {
     if (number < -kMost || number > kMost)
