@@ -67,6 +67,7 @@ void Rewriter::begin(const Node& node, std::span<const ValueId> leaves) {
       }
     }
   }
+  // NOLINTNEXTLINE(bugprone-nondeterministic-pointer-iteration-order): they lie in one array.
   std::sort(replaced.begin(), replaced.end());
   builder_.names.clear();
   for (const Node* part : replaced) merge(builder_.names, part->names);
