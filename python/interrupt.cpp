@@ -15,27 +15,41 @@ Flag own_flag;
 std::atomic<Flag*> target;  // What Ctrl-C is to set.
 std::atomic<Flag*> raised;  // What it has set.
 std::atomic<unsigned long> main_thread;
-std::atomic<PyOS_sighandler_t> pythons_handler;
+struct sigaction displaced;
 
-void on_interrupt(int signal) {
-  pythons_handler.load()(signal);
+void on_interrupt(int signal, siginfo_t* info, void* context) {
+  // The displaced handler may be another library's, which calls ours in turn.
+  static std::atomic<bool> inside;
+  if (inside.exchange(true)) {
+    PyErr_SetInterrupt();
+    return;
+  }
+  if ((displaced.sa_flags & SA_SIGINFO) != 0) {
+    displaced.sa_sigaction(signal, info, context);
+  } else {
+    displaced.sa_handler(signal);
+  }
+  inside = false;
   if (Flag* flag = target; flag != nullptr && !flag->exchange(true)) raised = flag;
 }
 
-// Puts our handler in front of Python's. Notebooks and asyncio set theirs again and again.
+// Puts our handler in front. Notebooks, asyncio and OpenCL compilers set theirs again and again.
 void install_handler() {
   static std::chrono::steady_clock::time_point checked;
   const auto now = std::chrono::steady_clock::now();
   if (now - checked < std::chrono::milliseconds(1)) return;
   checked = now;
-  const PyOS_sighandler_t current = PyOS_getsig(SIGINT);
-  // Any handler but the one first seen is ours, or another library's that calls ours in turn.
-  if (current == SIG_IGN || current == SIG_DFL || (pythons_handler && current != pythons_handler))
+  struct sigaction current{};
+  sigaction(SIGINT, nullptr, &current);
+  if (current.sa_handler == SIG_IGN || current.sa_handler == SIG_DFL ||
+      current.sa_sigaction == on_interrupt)
     return;
   const nb::module_ signal = nb::module_::import_("signal");
   if (!signal.attr("getsignal")(SIGINT).is(signal.attr("default_int_handler"))) return;
-  pythons_handler = current;
-  PyOS_setsig(SIGINT, on_interrupt);
+  displaced = current;
+  current.sa_sigaction = on_interrupt;
+  current.sa_flags |= SA_SIGINFO;
+  sigaction(SIGINT, &current, nullptr);
 }
 
 }  // namespace
