@@ -1,0 +1,27 @@
+// Parsed JSON. The parser's own tree allocates as it is freed, which ends a process that is out of
+// memory.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+namespace rabbet::package {
+
+struct Document {
+  // The last member of this name, or null.
+  const Document* find(std::string_view name) const;
+  // The items of a member, which must be a list or absent.
+  std::span<const Document> list(std::string_view name) const;
+  // `text`, if this is a string.
+  const std::string& string() const;
+
+  std::string_view kind;
+  std::string key;   // In the object that holds it.
+  std::string text;  // Of a string or a number.
+  std::vector<Document> items;
+};
+
+Document parse_json(std::span<const std::byte> bytes);
+
+}  // namespace rabbet::package
