@@ -2,6 +2,8 @@
 
 import asyncio
 import signal
+import subprocess
+import sys
 import threading
 import time
 
@@ -13,6 +15,7 @@ import test_onnx_control as control
 import test_tflite_graphs as tflite
 from helpers import Graph, assert_same, endless_model
 from small_models import MODELS
+from test_package import chain
 from tflite_builder import node
 
 X = {"x": np.ones(3, np.float32)}
@@ -40,6 +43,10 @@ def test_each_allocation_may_fail(program, tmp_path, name, trials):
 )
 def test_allocations_may_fail_in_real_models(program, models, name, backend):
     assert int(program("faults", models / name, backend, 2, 150)) > 150
+
+
+def test_each_allocation_may_fail_in_a_package(program, tmp_path):
+    assert int(program("faults", chain(tmp_path), "cpu", 1, EVERY)) > 150
 
 
 def test_a_failed_run_draws_no_random_numbers():
@@ -163,3 +170,39 @@ def test_ctrl_c_ends_a_run(name, caller):
     signal.signal(signal.SIGINT, before)
     assert time.monotonic() - start < 30
     assert not options.terminate
+
+
+@pytest.mark.parametrize(
+    "steps",
+    ["other", "other run reset", "run other", "run other run reset", "run other run other"],
+)
+def test_ctrl_c_works_beside_the_handler_of_another_library(tmp_path, steps):
+    """Such as that of an OpenCL compiler, which stands in front of the handler that it finds."""
+    (path := tmp_path / "m.onnx").write_bytes(endless_model())
+    script = """if True:
+        import faulthandler, signal, sys, threading, time
+        import numpy as np, rabbet
+        def reset():
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+        def other():
+            faulthandler.unregister(signal.SIGINT)
+            faulthandler.register(signal.SIGINT, chain=True)
+        def run(timeout=0.01):
+            time.sleep(0.01)
+            try:
+                rabbet.load(sys.argv[1], timeout=timeout).run({"x": np.ones(3, "f")})
+            except rabbet.Error:
+                pass
+        reset()
+        for step in sys.argv[2:]:
+            globals()[step]()
+        start = time.monotonic()
+        threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
+        try:
+            run(20)
+        except KeyboardInterrupt:
+            print(time.monotonic() - start < 20)"""
+    call = [sys.executable, "-c", script, path, *steps.split()]
+    done = subprocess.run(call, capture_output=True, text=True, timeout=60)
+    assert done.stdout == "True\n", done.stderr
+    assert ("most recent call first" in done.stderr) != steps.endswith("reset")
