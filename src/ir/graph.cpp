@@ -16,13 +16,21 @@ Graph extract(const Graph& graph, std::span<const ValueId> inputs,
   };
   for (const ValueId id : inputs) part.inputs.push_back(moved[id] = define(id, -1));
 
+  // Only nodes in [first, end) are needed, so a small part of a large graph costs little.
   std::vector<bool> needed(graph.nodes.size());
+  size_t first = needed.size(), end = 0, count = 0;
   const auto need = [&](ValueId id) {
-    if (moved[id] < 0 && graph.producer(id) != nullptr) needed[graph.values[id].producer] = true;
+    if (moved[id] >= 0 || graph.producer(id) == nullptr) return;
+    const size_t n = graph.values[id].producer;
+    needed[n] = true;
+    first = std::min(first, n);
+    end = std::max(end, n + 1);
   };
   for (const ValueId id : outputs) need(id);
-  for (size_t n = graph.nodes.size(); n-- > 0;) {
-    if (needed[n]) std::for_each(graph.nodes[n].inputs.begin(), graph.nodes[n].inputs.end(), need);
+  for (size_t n = end; n-- > first;) {
+    if (!needed[n]) continue;
+    std::for_each(graph.nodes[n].inputs.begin(), graph.nodes[n].inputs.end(), need);
+    ++count;
   }
 
   const auto find = [&](ValueId id) {
@@ -30,8 +38,8 @@ Graph extract(const Graph& graph, std::span<const ValueId> inputs,
       fail("value {} depends on an input that is not given", id);
     return moved[id] < 0 ? moved[id] = define(id, -1, graph.constant(id)) : moved[id];
   };
-  part.nodes.reserve(std::count(needed.begin(), needed.end(), true));
-  for (size_t n = 0; n < graph.nodes.size(); ++n) {
+  part.nodes.reserve(count);
+  for (size_t n = first; n < end; ++n) {
     if (!needed[n]) continue;
     Node& node = part.nodes.emplace_back(graph.nodes[n]);
     for (ValueId& id : node.inputs) id = find(id);

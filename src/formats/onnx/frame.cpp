@@ -58,7 +58,7 @@ Frame::~Frame() {
   builder.live = std::move(outer_live_);
 }
 
-Values Frame::live() const {
+Values Frame::live() {
   Values values = outer_live_ ? outer_live_() : Values();
   const auto add = [&](const Item& item) {
     if (item.tensor) values.push_back(item.tensor);
@@ -66,10 +66,14 @@ Values Frame::live() const {
   };
   for (const Item& item : kept) add(item);
   for (const Item& item : kept_sequences) add(item);
-  for (size_t slot = 0; slot < items.size(); ++slot) {
-    if (body.last_read[slot] >= position_) add(items[slot]);
-  }
+  std::erase_if(written_, [&](Slot slot) { return body.last_read[slot] < position_; });
+  for (const Slot slot : written_) add(items[slot]);
   return values;
+}
+
+void Frame::write(Slot slot, Item item) {
+  items[slot] = std::move(item);
+  written_.push_back(slot);
 }
 
 std::vector<Item> Frame::run(std::span<const Item> inputs, std::span<const Item> captures) {
@@ -78,8 +82,8 @@ std::vector<Item> Frame::run(std::span<const Item> inputs, std::span<const Item>
   }
   spend_copied(items.size() * sizeof(Item));
   foresee_nodes(std::ssize(body.nodes));
-  for (size_t i = 0; i < inputs.size(); ++i) items[body.inputs[i]] = inputs[i];
-  for (size_t i = 0; i < captures.size(); ++i) items[body.captures[i].inner] = captures[i];
+  for (size_t i = 0; i < inputs.size(); ++i) write(body.inputs[i], inputs[i]);
+  for (size_t i = 0; i < captures.size(); ++i) write(body.captures[i].inner, captures[i]);
   for (size_t slot = 0; slot < items.size(); ++slot) {
     if (body.constants[slot] && !items[slot].tensor) {
       items[slot] = builder.constant(body.constants[slot]);
@@ -121,7 +125,7 @@ void Frame::lower(const SourceNode& node) {
     const Slot slot = node.outputs[i];
     if (slot == kNoSlot) continue;
     if (i >= results.size()) refuse("its output {}, '{}', is not supported", i, body.names[slot]);
-    items[slot] = std::move(results[i]);
+    write(slot, std::move(results[i]));
     if (items[slot].sequence) spend_copied(items[slot].sequence->size());
     if (watch && items[slot].tensor) watch(node.name, body.names[slot], items[slot].tensor);
   }

@@ -24,10 +24,12 @@ struct Frame {
   std::vector<Item> kept, kept_sequences;  // For the current node.
 
  private:
-  Values live() const;
+  Values live();
+  void write(Slot slot, Item item);
   void lower(const SourceNode& node);
 
   int32_t position_ = 0;
+  std::vector<Slot> written_;  // Less those that `live` has found dead.
   Names outer_names_;
   std::function<Values()> outer_live_;
 };

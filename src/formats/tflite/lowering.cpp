@@ -48,15 +48,14 @@ Lowering::Lowering(Builder& builder, const Model& model, std::vector<Value> stat
 
 Lowering::~Lowering() { builder.live = std::move(outer_live_); }
 
-std::vector<Value> Lowering::live() const {
+std::vector<Value> Lowering::live() {
   std::vector<Value> values = outer_live_ ? outer_live_() : std::vector<Value>();
   values.insert(values.end(), state.begin(), state.end());
-  for (const Frame& frame : frames_) {
-    for (size_t i = 0; i < frame.values.size(); ++i) {
-      if (frame.values[i] && frame.graph.tensors[i].last_use >= frame.position) {
-        values.push_back(frame.values[i]);
-      }
-    }
+  for (Frame& frame : frames_) {
+    std::erase_if(frame.written, [&](int64_t i) {
+      return !frame.values[i] || frame.graph.tensors[i].last_use < frame.position;
+    });
+    for (const int64_t i : frame.written) values.push_back(frame.values[i]);
   }
   return values;
 }
@@ -88,6 +87,7 @@ void Lowering::lower(Frame& frame, const NodeDef& node) {
     const TensorDef& tensor = frame.graph.tensors[node.outputs[i]];
     const Value value = store(tensor, results[i]);
     (tensor.variable >= 0 ? state[tensor.variable] : frame.values[node.outputs[i]]) = value;
+    frame.written.push_back(node.outputs[i]);
     if (watch_ && frames_.size() == 1) watch_(node.name, tensor.name, value);
   }
 }
@@ -100,6 +100,7 @@ std::vector<Value> Lowering::run(const Subgraph& graph, std::span<const Value> i
   Frame& frame = frames_.emplace_back(Frame{graph, std::vector<Value>(graph.tensors.size())});
   for (size_t i = 0; i < inputs.size(); ++i) {
     frame.values[graph.inputs[i]] = store(graph.tensors[graph.inputs[i]], inputs[i]);
+    frame.written.push_back(graph.inputs[i]);
   }
   const Names caller = builder.names;
   for (const NodeDef& node : graph.nodes) {

@@ -41,11 +41,12 @@ class Lowering {
   struct Frame {
     const Subgraph& graph;
     std::vector<Value> values;
+    std::vector<int64_t> written;  // The tensors, less those that `live` has found dead.
     int64_t position = 0;
   };
   Value read(const Frame& frame, int64_t tensor);
   void lower(Frame& frame, const NodeDef& node);
-  std::vector<Value> live() const;
+  std::vector<Value> live();
 
   Watcher watch_;
   std::function<std::vector<Value>()> outer_live_;
