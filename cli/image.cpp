@@ -1,11 +1,9 @@
 #include "image.h"
 
-#include <stb_image.h>
-#include <stb_image_write.h>
-
 #include <algorithm>
 #include <cmath>
 
+#include "stb.h"
 #include "text.h"
 
 namespace rabbet::cli {
@@ -68,15 +66,18 @@ Image decode_image(std::string_view content, int channels, int64_t unpacked_limi
   Reader header{content}, reader{content};
   const stbi_io_callbacks callbacks{Reader::read, Reader::skip, Reader::ended};
   int width = 0, height = 0, stored = 0;
-  if (stbi_info_from_callbacks(&callbacks, &header, &width, &height, &stored)) {
-    check_unpacked(fmt::format("the image of {}x{} pixels", width, height),
-                   std::abs(4.0 * sizeof(stbi_us) * width * height), content.size(),
-                   unpacked_limit);
-  }
+  const bool sized = stbi_info_from_callbacks(&callbacks, &header, &width, &height, &stored);
+  const double bytes = sized ? std::abs(4.0 * sizeof(stbi_us) * width * height) : 0;
+  const std::string what = fmt::format("the image of {}x{} pixels", width, height);
+  check_unpacked(what, bytes, content.size(), unpacked_limit);
+  // Buffers grow by doubling, and some writers leave a little more data than the pixels take.
+  constexpr double kSpareBytes = 1 << 20;
+  stb_growth = {4 * (bytes + content.size()) + kSpareBytes};
   const std::unique_ptr<stbi_us, decltype(&stbi_image_free)> samples(
       stbi_load_16_from_callbacks(&callbacks, &reader, &width, &height, &stored, 4),
       stbi_image_free);
   if (reader.overran) stop("the image is cut off after {} bytes", content.size());
+  if (stb_growth.refused) stop("{} is damaged: its data is far longer than those take", what);
   if (!samples) stop("the image is damaged, cut off or of a rare kind ({})", stbi_failure_reason());
   if (width == 0 || height == 0) stop("the image has no pixels");
 

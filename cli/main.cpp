@@ -115,9 +115,8 @@ Command& Command::model() {
               })
       .option("--signature", "KEY", "The TFLite signature to enter by",
               [&options](auto text) { options.signature = text; })
-      .option(
-          "--seed", "N", "For random operators",
-          [&options](auto text) { options.seed = text == "0" ? 0 : parse_count("--seed", text); })
+      .option("--seed", "N", "For random operators",
+              [&options](auto text) { options.seed = parse_seed(text); })
       .option("--timeout", "SECONDS", "Fail a run that takes longer",
               [&options](auto text) {
                 options.timeout = parse_seconds("--timeout", text);

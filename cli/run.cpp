@@ -99,22 +99,36 @@ void print(const Result& result, const Model& model) {
   }
 }
 
+std::string suffix_of(const std::string& path) {
+  return lower_case(fs::path(path).extension().string());
+}
+
+// The outputs that a file of one tensor chooses from: those that --tensor names, or else all.
+std::vector<size_t> candidates(const Job& job) {
+  const std::vector<std::string>& named = job.arguments.options.extra_outputs;
+  std::vector<size_t> positions;
+  for (size_t i = 0; i < job.model.outputs().size(); ++i) {
+    if (named.empty() || std::count(named.begin(), named.end(), job.model.outputs()[i].name)) {
+      positions.push_back(i);
+    }
+  }
+  return positions;
+}
+
 // The content of the output file, by its suffix.
 std::string encode(const Result& result, Job& job) {
-  const std::string suffix = lower_case(fs::path(job.arguments.output).extension().string());
+  const std::string suffix = suffix_of(job.arguments.output);
   if (suffix == ".json" || suffix == ".jsonl") return json_line(to_json(result, job.model));
   const std::vector<TensorInfo>& infos = job.model.outputs();
-  // A file of one tensor takes those that --tensor names before the model's own.
-  const size_t asked = job.arguments.options.extra_outputs.size();
-  const size_t first = asked && asked <= infos.size() ? infos.size() - asked : 0;
+  const std::vector<size_t> chosen = candidates(job);
   if (suffix == ".npy") {
-    if (infos.size() - first == 1) return encode_npy(result.outputs[first]);
+    if (chosen.size() == 1) return encode_npy(result.outputs[chosen[0]]);
     stop("an .npy file holds one array, but there are {} outputs: write an .npz file",
-         infos.size() - first);
+         chosen.size());
   }
   if (suffix == ".png") {
     std::vector<std::string> shapes;
-    for (size_t i = first; i < infos.size(); ++i) {
+    for (const size_t i : chosen) {
       if (is_image_like(result.outputs[i].shape())) {
         return png_output(result.outputs[i], infos[i], job.arguments.preparation.channel_order,
                           job.notes);
@@ -167,7 +181,8 @@ class Progress {
 // Runs once for each file in the folder that `folder`, one of `files`, names.
 void run_folder(Job& job, std::span<const InputFile> files, InputFile& folder) {
   const std::string& output = job.arguments.output;
-  if (output.ends_with(".npz") || output.ends_with(".npy") || output.ends_with(".png")) {
+  if (const std::string suffix = suffix_of(output);
+      suffix == ".npz" || suffix == ".npy" || suffix == ".png") {
     stop("a folder of inputs gives JSON Lines, which do not belong in {}", output);
   }
   const std::vector<std::string> paths = files_under(folder.path, output);

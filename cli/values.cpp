@@ -70,6 +70,14 @@ int parse_count(std::string_view option, std::string_view text) {
   return static_cast<int>(count);
 }
 
+uint64_t parse_seed(std::string_view text) {
+  uint64_t seed = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), seed);
+  if (error != std::errc() || end != text.end())
+    misuse("--seed", "a whole number from 0 to 2^64 - 1", text);
+  return seed;
+}
+
 std::vector<double> parse_list(std::string_view option, std::string_view text) {
   const auto numbers = parse_numbers(text);
   if (!numbers)

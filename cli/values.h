@@ -15,6 +15,7 @@ class UsageError : public std::runtime_error {
 int64_t parse_bytes(std::string_view option, std::string_view text);
 double parse_seconds(std::string_view option, std::string_view text);
 int parse_count(std::string_view option, std::string_view text);
+uint64_t parse_seed(std::string_view text);
 std::vector<double> parse_list(std::string_view option, std::string_view text);
 // "NAME=1x3x224x224".
 std::pair<std::string, Shape> parse_named_shape(std::string_view text);

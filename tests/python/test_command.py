@@ -8,6 +8,7 @@ import stat
 
 import numpy as np
 import pytest
+import rabbet
 from helpers import Graph, assert_same, identity_model, random_array
 
 A, B = random_array((2, 3, 4)), random_array((2, 3, 4), seed=1)
@@ -75,6 +76,24 @@ def test_an_inner_tensor(cli):
     assert_same(np.load("out.npz")["inner"], A - B)
 
 
+@pytest.mark.parametrize("name", ["first", "inner", "last"])
+def test_an_npy_file_holds_the_tensor_that_is_named(cli, folder, name):
+    g = Graph()
+    first = g.Neg(g.input("a", A.shape), outputs=["first"])
+    last = g.Sign(g.Abs(first, outputs=["inner"]), outputs=["last"])
+    (folder / "m.onnx").write_bytes(g.build(first, last))
+    cli("run", "m.onnx", "a.npy", "--tensor", name, "-o", "out.npy")
+    assert_same(np.load("out.npy"), {"first": -A, "inner": abs(A), "last": np.ones_like(A)}[name])
+
+
+@pytest.mark.parametrize("seed", [0, 2**64 - 1])
+def test_a_seed_gives_the_librarys_numbers(cli, folder, seed):
+    g = Graph()
+    (folder / "m.onnx").write_bytes(g.build(g.RandomUniform(shape=[5])))
+    cli("run", "m.onnx", "--seed", seed, "-o", "out.npz")
+    assert_same(dict(np.load("out.npz")), rabbet.load("m.onnx", seed=seed).run({}))
+
+
 @pytest.mark.parametrize(
     ("content", "words"),
     [
@@ -125,6 +144,7 @@ def test_a_file_that_is_no_model_is_named(cli, folder, content, word):
         ("run m.onnx --fast", 2, "--fast"),
         ("run m.onnx --backend tpu", 2, "tpu"),
         ("run m.onnx --threads 0", 2, "--threads"),
+        ("run m.onnx --seed -1", 2, "from 0"),
         ("run m.onnx --precision f8", 2, "f8"),
         ("run m.onnx --mean 1/0", 2, "1/0"),
         ("run m.onnx a.npy b.npy -o ./m.onnx", 2, "overwritten"),
@@ -141,6 +161,7 @@ def test_a_file_that_is_no_model_is_named(cli, folder, content, word):
         ("run m.onnx a.npy b.npy --backend opencl:99", 1, "99"),
         ("run m.onnx a.npy b.npy -o absent/out.npz", 1, "absent/out.npz"),
         ("run m.onnx a.npy b.npy --tensor nowhere", 1, "nowhere"),
+        ("run m.onnx . -o OUT.NPZ", 1, "JSON Lines"),
         ("plan m.onnx --shape z=1", 1, "no input 'z'"),
         ("plan m.onnx a.npy b.npy --shape a=5x3x4", 1, "[5,3,4]"),
     ],
