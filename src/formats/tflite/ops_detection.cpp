@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/watch.h"
 #include "formats/common/nms.h"
 #include "formats/tflite/operator.h"
 #include "ir/evaluate.h"
@@ -61,6 +62,7 @@ Detections soft_suppress(std::span<const Box> boxes, std::span<const float> give
   std::vector<float> scores(given.begin(), given.end());
   Detections found;
   while (std::ssize(found) < max_kept && !scores.empty()) {
+    check_watch();
     const int64_t best = std::ranges::max_element(scores) - scores.begin();
     if (!(scores[best] > min_score)) break;
     found.push_back({best, 0, scores[best]});

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/watch.h"
 #include "formats/onnx/operators/shared.h"
 #include "ir/evaluate.h"
 
@@ -12,6 +13,7 @@ namespace {
 double determinant_of(double* m, int64_t n) {
   double result = 1;
   for (int64_t column = 0; column < n; ++column) {
+    check_watch();
     double *const row = m + column * n, *pivot = row;
     for (double* other = row; other < m + n * n; other += n) {
       if (std::abs(other[column]) > std::abs(pivot[column])) pivot = other;
@@ -70,6 +72,7 @@ Vocabulary vocabulary_of(const Call& call) {
 void count_grams(const Vocabulary& words, std::span<const int64_t> row, double* counts) {
   const int64_t size = std::ssize(row);
   for (int64_t skip = 0; skip <= std::min(words.max_skip, size); ++skip) {
+    check_watch();
     for (int64_t start = 0; start < size; ++start) {
       Dims gram;
       for (int64_t at = start; at < size && std::ssize(gram) < words.longest; at += skip + 1) {

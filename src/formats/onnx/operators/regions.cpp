@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "base/watch.h"
 #include "formats/onnx/operators/shared.h"
 #include "ir/evaluate.h"
 
@@ -30,6 +31,7 @@ void pool_bin(const float* image, int64_t width, const Taps& rows, const Taps& c
   const bool empty = rows.empty() || columns.empty();
   std::fill(bin.begin(), bin.end(), max && !empty ? std::numeric_limits<float>::lowest() : 0);
   for (const Tap& row : rows) {
+    check_watch();
     for (const Tap& column : columns) {
       const float* pixel = image + (row.index * width + column.index) * bin.size();
       const float weight = row.weight * column.weight;
