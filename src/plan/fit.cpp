@@ -96,9 +96,9 @@ class Fitter {
     routes_.survey(frugal_plan_, frugal_flow_.emplace(frugal_plan_, target_), true,
                    options_.fuse && options_.alias);
     std::optional<Trial> best;
-    Allowance allowance{.frugal = true};
+    Quota quota{.frugal = true};
     for (int misses = 0; misses < 2;) {
-      const std::optional<Route> route = routes_.leanest(allowance, seconds_ * kLeastSlack);
+      const std::optional<Route> route = routes_.leanest(quota, seconds_ * kLeastSlack);
       if (!route) break;
       Trial trial = tried(*route);
       if (!best || trial.bytes < best->bytes) {
@@ -106,19 +106,18 @@ class Fitter {
       } else {
         ++misses;
       }
-      allowance.scratch_bytes = route->scratch_bytes * 3 / 4;
+      quota.scratch_bytes = route->scratch_bytes * 3 / 4;
     }
     return std::move(*best);
   }
 
   // Starts from the room that `least` leaves, and gives up whatever a trial is over by.
   Plan fastest_within(int64_t limit, Trial least) const {
-    Allowance allowance{.live_bytes = least.live_bytes + (limit - least.bytes), .frugal = true};
-    for (int attempt = 0; attempt < 6 && allowance.live_bytes > least.live_bytes; ++attempt) {
-      Trial trial = tried(*routes_.fastest(allowance));
+    Quota quota{.live_bytes = least.live_bytes + (limit - least.bytes), .frugal = true};
+    for (int attempt = 0; attempt < 6 && quota.live_bytes > least.live_bytes; ++attempt) {
+      Trial trial = tried(*routes_.fastest(quota));
       if (trial.bytes <= limit) return std::move(trial.plan);
-      allowance.live_bytes =
-          std::min(trial.live_bytes - 1, allowance.live_bytes - (trial.bytes - limit));
+      quota.live_bytes = std::min(trial.live_bytes - 1, quota.live_bytes - (trial.bytes - limit));
     }
     return std::move(least.plan);
   }

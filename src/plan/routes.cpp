@@ -30,15 +30,15 @@ void Routes::survey(const Plan& plan, const Flow& flow, bool frugal, bool bands)
 }
 
 // A shortest path over the steps. Of equal routes it keeps whole steps and the usual kernels.
-std::optional<Route> Routes::fastest(const Allowance& allowance) const {
+std::optional<Route> Routes::fastest(const Quota& quota) const {
   const size_t steps = ending_.size();
   std::vector<double> price(steps + 1, std::numeric_limits<double>::infinity());
   std::vector<const Run*> arrival(steps + 1);
   price[0] = 0;
   for (size_t end = 1; end <= steps; ++end) {
     for (const Run& run : ending_[end - 1]) {
-      if (run.live_bytes > allowance.live_bytes || (run.frugal && !allowance.frugal) ||
-          run.scratch_bytes > allowance.scratch_bytes) {
+      if (run.live_bytes > quota.live_bytes || (run.frugal && !quota.frugal) ||
+          run.scratch_bytes > quota.scratch_bytes) {
         continue;
       }
       const double total = price[run.first] + run.seconds;
@@ -60,16 +60,16 @@ std::optional<Route> Routes::fastest(const Allowance& allowance) const {
   return route;
 }
 
-std::optional<Route> Routes::leanest(Allowance allowance, double seconds, int64_t enough) const {
-  std::optional<Route> best = fastest(allowance);
+std::optional<Route> Routes::leanest(Quota quota, double seconds, int64_t enough) const {
+  std::optional<Route> best = fastest(quota);
   if (!best || best->seconds > seconds) return {};
   for (int64_t too_few = enough; best->live_bytes - too_few > best->live_bytes / 256 + 1;) {
-    allowance.live_bytes = too_few + (best->live_bytes - too_few) / 2;
-    std::optional<Route> route = fastest(allowance);
+    quota.live_bytes = too_few + (best->live_bytes - too_few) / 2;
+    std::optional<Route> route = fastest(quota);
     if (route && route->seconds <= seconds) {
       best = std::move(route);
     } else {
-      too_few = allowance.live_bytes;
+      too_few = quota.live_bytes;
     }
   }
   return best;

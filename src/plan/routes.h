@@ -16,7 +16,7 @@ struct Route {
 };
 
 // What a route may use.
-struct Allowance {
+struct Quota {
   int64_t live_bytes = kNoLimit, scratch_bytes = kNoLimit;
   bool frugal = false;
 };
@@ -26,9 +26,9 @@ class Routes {
   // Adds each step's whole run and, with `bands`, each chain.
   void survey(const Plan& plan, const Flow& flow, bool frugal, bool bands);
 
-  std::optional<Route> fastest(const Allowance& allowance) const;
+  std::optional<Route> fastest(const Quota& quota) const;
   // The route with fewest live bytes, down to `enough`, among those that take at most `seconds`.
-  std::optional<Route> leanest(Allowance allowance, double seconds, int64_t enough = 0) const;
+  std::optional<Route> leanest(Quota quota, double seconds, int64_t enough = 0) const;
 
  private:
   std::vector<std::vector<Run>> ending_;  // By last step.
