@@ -27,8 +27,6 @@ bool is_weight(Value x) {
          (node && node->as<Dequantize>() && x.builder().graph().constant(node->inputs[0]));
 }
 
-Value reshaped(Value x, const Shape& shape) { return x.shape() == shape ? x : reshape(x, shape); }
-
 // transpose(x, order). If x is equal parts side by side, and the axis that tells them apart is all
 // that moves (a channel shuffle), they are joined on that axis instead, which needs no copy.
 Value transposed(Value x, const Dims& order) {
@@ -99,12 +97,12 @@ class Canceller {
     const Pending& from = pending(id);
     const Shape& shape = graph_.shape(id);
     if (same_layout(shape, from.order, order)) return from.base;
-    return transposed(reshaped(from.base, permuted(shape, from.order)),
+    return transposed(reshape(from.base, permuted(shape, from.order)),
                       permuted(inverse(from.order), order));
   }
   // transpose(id, order)
   Value ordered(ValueId id, const Dims& order) {
-    return reshaped(laid(id, order), permuted(graph_.shape(id), order));
+    return reshape(laid(id, order), permuted(graph_.shape(id), order));
   }
   Value plain(ValueId id) {
     if (!is_settled(id)) return ordered(id, identity(id));
@@ -152,7 +150,7 @@ class Canceller {
       const auto fitted =
           broadcast_across(permuted(graph_.shape(id), lead.order), shape, lead.base.shape());
       if (!fitted) return add_ordered(node, node.op, lead.order);
-      operands.push_back(reshaped(laid(id, lead.order), *fitted));
+      operands.push_back(reshape(laid(id, lead.order), *fitted));
     }
     add(node, node.op, operands, lead.order);
   }

@@ -170,11 +170,12 @@ class Fuser {
 
   // Any cut of a group's nodes, which are in order, is valid.
   void add_maps(Nodes nodes) {
+    constexpr size_t kMostOperands = 8, kMostResults = 4;
     if (nodes.size() <= 2 * options_.max_instructions) {
       Fused fused = fuse(nodes);
-      if (nodes.size() == 1 || (fused.program.code.size() <= options_.max_instructions &&
-                                fused.operands.size() <= options_.max_operands &&
-                                fused.results.size() <= options_.max_results)) {
+      if (nodes.size() == 1 ||
+          (fused.program.code.size() <= options_.max_instructions &&
+           fused.operands.size() <= kMostOperands && fused.results.size() <= kMostResults)) {
         return add_fused(std::move(fused));
       }
     }

@@ -3,7 +3,7 @@
 namespace rabbet {
 
 Graph optimize(Graph graph, const PassOptions& options) {
-  if (options.widen) graph = widen(std::move(graph));
+  graph = widen(std::move(graph));
   graph = apply_rules(std::move(graph), {find_norm, find_attention, find_lookup});
   graph = cancel_permutations(std::move(graph));
   graph = form_integers(std::move(graph), options);

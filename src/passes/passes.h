@@ -12,10 +12,7 @@ struct PassOptions {
   std::function<bool(const Graph&, const Node&)> keeps = [](const Graph&, const Node&) {
     return false;
   };
-  // Float16 and bfloat16 are computed in float32, with casts at the edges.
-  bool widen = true;
-  // Bounds on a fused Map.
-  size_t max_instructions = 64, max_operands = 8, max_results = 4;
+  size_t max_instructions = 64;  // Of a fused Map.
 };
 
 // The result has the same inputs and outputs, in the same order and of the same types.

@@ -19,11 +19,8 @@ Tensor read(const Type& type, std::byte* data, const Dims& strides) {
 
 // `from` broadcasts to `shape`.
 void write(const Tensor& from, const Shape& shape, std::byte* data, const Dims& strides) {
-  Dims from_strides = dense_strides(from.shape());
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (from.shape()[axis] == 1) from_strides[axis] = 0;
-  }
-  copy_strided(data, strides, from.data(), from_strides, shape, size_of(from.dtype()));
+  copy_strided(data, strides, from.data(), broadcast_strides(from.shape()), shape,
+               size_of(from.dtype()));
 }
 
 class ReferenceExecutable : public Executable {

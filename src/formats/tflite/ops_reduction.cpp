@@ -8,14 +8,7 @@ namespace {
 
 using Kind = Reduce::Kind;
 
-// An axis may be listed twice.
-Dims reduced_axes(const Call& call) {
-  Dims axes = call[0].rank() == 0 ? Dims() : call.integers(1);
-  for (int64_t& axis : axes) axis = normal_axis(axis, call[0].rank());
-  std::ranges::sort(axes);
-  axes.erase(std::unique(axes.begin(), axes.end()), axes.end());
-  return axes;
-}
+Dims reduced_axes(const Call& call) { return call[0].rank() == 0 ? Dims() : call.integers(1); }
 
 template <Kind kind>
 Results reduction(const Call& call) {

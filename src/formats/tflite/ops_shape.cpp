@@ -147,6 +147,10 @@ Results slice_box(const Call& call) {
   return x;
 }
 
+bool masked(const Call& call, std::string_view mask, int64_t entry) {
+  return (call.integer(mask) >> entry & 1) != 0;
+}
+
 // Entry i of a Python-style slice, applied to `axis`.
 Value slice_range(const Call& call, int64_t i, Value x, int64_t axis, int64_t step) {
   if (step == 0) fail("a stride is zero");
@@ -156,11 +160,11 @@ Value slice_range(const Call& call, int64_t i, Value x, int64_t axis, int64_t st
     return std::clamp(at < 0 ? at + extent : at, low, high);
   };
   const auto given = [&](size_t operand) { return call.integers(operand)[i]; };
-  const auto masked = [&](std::string_view mask) { return (call.integer(mask) >> i & 1) != 0; };
-  const int64_t first = masked("begin_mask") ? (step > 0 ? low : high) : within_axis(given(1));
-  const int64_t last = masked("end_mask")    ? (step > 0 ? high : low)
-                       : call.flag("offset") ? within_axis(checked_add(first, given(2)))
-                                             : within_axis(given(2));
+  const int64_t first =
+      masked(call, "begin_mask", i) ? (step > 0 ? low : high) : within_axis(given(1));
+  const int64_t last = masked(call, "end_mask", i) ? (step > 0 ? high : low)
+                       : call.flag("offset")       ? within_axis(checked_add(first, given(2)))
+                                                   : within_axis(given(2));
   const int64_t size =
       ceil_div(std::max<int64_t>(step > 0 ? last - first : first - last, 0), std::abs(step));
   return slice(x, axis, size > 0 ? first : 0, size, step);
@@ -173,20 +177,18 @@ Results strided_slice(const Call& call) {
   if (entries > 31 || call[1].shape() != Shape{entries} || call[2].shape() != Shape{entries}) {
     fail("begin, end and strides must be vectors of one length, at most 31");
   }
-  const auto masked = [&](std::string_view mask, int64_t i) {
-    return (call.integer(mask) >> i & 1) != 0;
-  };
   int64_t axis = 0;
   for (int64_t i = 0; i < entries; ++i) {
-    if (masked("ellipsis_mask", i)) {
+    if (masked(call, "ellipsis_mask", i)) {
       axis = x.rank();
-      for (int64_t later = i + 1; later < entries; ++later) axis -= !masked("new_axis_mask", later);
-    } else if (masked("new_axis_mask", i)) {
+      for (int64_t later = i + 1; later < entries; ++later)
+        axis -= !masked(call, "new_axis_mask", later);
+    } else if (masked(call, "new_axis_mask", i)) {
       x = unsqueeze(x, axis++);
-    } else if (masked("shrink_axis_mask", i)) {
-      x = masked("begin_mask", i) ? pick(x, axis, 0)
-          : call[1].constant()    ? pick(x, axis, normal_axis(call.integers(1)[i], x.dim(axis)))
-                                  : gather(x, pick(call[1], 0, i), axis);
+    } else if (masked(call, "shrink_axis_mask", i)) {
+      x = masked(call, "begin_mask", i) ? pick(x, axis, 0)
+          : call[1].constant() ? pick(x, axis, normal_axis(call.integers(1)[i], x.dim(axis)))
+                               : gather(x, pick(call[1], 0, i), axis);
     } else {
       x = slice_range(call, i, x, axis++, steps[i]);
     }

@@ -23,7 +23,7 @@ struct Edge {
 constexpr Edge kDependentLaunch{1, 0, 1};
 
 enum DeviceAttribute { kUnits = 16, kMajor = 75, kMinor = 76, kSharedBytes = 97 };
-enum FunctionAttribute { kThreadLimit = 0, kDynamicBytes = 8, kCarveout = 9 };
+enum FunctionAttribute { kThreadLimit = 0, kDynamicBytes = 8 };
 constexpr int kOutOfMemory = 2;
 
 struct Api {
