@@ -69,7 +69,12 @@ def jobs(build: Path) -> list[Job]:
         # Clang cannot read GCC's precompiled header, and without it a missing include shows.
         flags = re.sub(r"-include .*cmake_pch.hxx\"?", "", flags)
         command = ["clang-tidy", "--quiet", str(source), "--", *shlex.split(flags)[1:]]
-        files = [ROOT / ".clang-tidy", *made_from[rest.partition(" -c ")[0]]]
+        target = rest.partition(" -c ")[0]
+        if target not in made_from:
+            sys.exit(
+                f"{source} is not built, so what it includes is unknown: run `ninja -C {build}`"
+            )
+        files = [ROOT / ".clang-tidy", *made_from[target]]
         key = (
             version
             + " ".join(command).replace(str(ROOT), "")
