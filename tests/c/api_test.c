@@ -55,6 +55,36 @@ static rabbet_model* load(const char* path, rabbet_context** to_cancel) {
   return model;
 }
 
+/* Loads the model with one option more, and gives its plan. */
+static rabbet_status plan_with(const char* path, const char* key, const char* value, char** plan) {
+  rabbet_options* options = NULL;
+  rabbet_model* model = NULL;
+  OK(rabbet_options_create(&options));
+  OK(rabbet_options_add_operator(options, "my.Scale", scale_shapes, scale, NULL));
+  rabbet_status status = rabbet_options_set(options, key, value);
+  if (!status) status = rabbet_model_load(path, options, &model);
+  if (!status) status = rabbet_model_plan(model, NULL, 0, plan);
+  rabbet_model_destroy(model);
+  rabbet_options_destroy(options);
+  return status;
+}
+
+static void pin_and_limit(const char* path) {
+  char* plan = NULL;
+  FAILS(plan_with(path, "pin", "MatMul", &plan), RABBET_ERROR_ARGUMENT, "NODE=BACKEND");
+  FAILS(plan_with(path, "pin", "a=b=cpu", &plan), RABBET_ERROR_ARGUMENT, "'a=b'");
+  OK(plan_with(path, "pin", "MatMul=reference", &plan));
+  CHECK(strstr(plan, "\"reference\"") && strstr(plan, "pinned"));
+  rabbet_text_destroy(plan);
+
+  FAILS(plan_with(path, "limits.colour", "1", &plan), RABBET_ERROR_ARGUMENT, "colour");
+  FAILS(plan_with(path, "limits.rank", "0", &plan), RABBET_ERROR_ARGUMENT, "1 or more");
+  FAILS(plan_with(path, "limits.rank", "1", &plan), RABBET_ERROR_LIMIT, "rank=1");
+  OK(plan_with(path, "limits.rank", "2", &plan));
+  CHECK(!strstr(plan, "\"reference\""));
+  rabbet_text_destroy(plan);
+}
+
 static void describe(const rabbet_model* model) {
   const rabbet_info* x = rabbet_model_input(model, 0);
   char* plan = NULL;
@@ -111,6 +141,7 @@ int main(int count, char** arguments) {
   rabbet_context* context = NULL;
   rabbet_model* model = load(arguments[count - 1], &to_cancel);
   describe(model);
+  pin_and_limit(arguments[count - 1]);
   OK(rabbet_context_create(model, &context));
 
   const int64_t shape[] = {2, 2};

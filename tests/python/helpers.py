@@ -1,14 +1,21 @@
-"""What counts as the same answer, and small ONNX models for tests."""
+"""What counts as the same answer, where tests run, and small ONNX models for tests."""
 
 from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import onnx
+import pytest
 from onnx import helper, numpy_helper
 
 ROOT = Path(__file__).resolve().parents[2]
 TOLERANCE = {"f32": 1e-4, "f16": 2e-2}
+
+# A GPU takes a second to compile a few kernels, so only some tests run on one.
+on_the_host = pytest.mark.parametrize("backend", ["reference", "cpu"])
+everywhere = pytest.mark.parametrize(
+    "backend", ["reference", "cpu", pytest.param("opencl", marks=pytest.mark.slow)]
+)
 
 
 def loaded_library():
@@ -16,6 +23,16 @@ def loaded_library():
     import_module("rabbet")
     mapped = Path("/proc/self/maps").read_text().splitlines()
     return Path(next(line.split(maxsplit=5)[5] for line in mapped if "/librabbet." in line))
+
+
+def benchmark_model(name):
+    """The path of one of the benchmark's models. The test is skipped if it cannot be had."""
+    from bench import models
+
+    try:
+        return models.path(name)
+    except models.Unavailable as reason:
+        pytest.skip(str(reason))
 
 
 def assert_same(found, expected, precision="f32", steps=0, name="the output"):
@@ -40,8 +57,8 @@ def assert_same(found, expected, precision="f32", steps=0, name="the output"):
     np.testing.assert_allclose(found.astype(np.float64), wide, rtol=0, atol=bound, err_msg=name)
 
 
-def ort_run(model, feeds, optimize=False):
-    """ONNX Runtime's outputs by name, for a model given as a path or as bytes."""
+def ort_model(model, optimize=False):
+    """A function from inputs to ONNX Runtime's outputs by name, for a path or for bytes."""
     import onnxruntime as ort
 
     options = ort.SessionOptions()
@@ -51,7 +68,11 @@ def ort_run(model, feeds, optimize=False):
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
-    return dict(zip(names, session.run(None, feeds), strict=True))
+    return lambda feeds: dict(zip(names, session.run(None, feeds), strict=True))
+
+
+def ort_run(model, feeds, optimize=False):
+    return ort_model(model, optimize)(feeds)
 
 
 def random_array(shape, dtype=np.float32, seed=0):

@@ -11,7 +11,7 @@ import flatbuffers
 import numpy as np
 import pytest
 import rabbet
-from helpers import Graph, identity_model
+from helpers import Graph, identity_model, on_the_host
 from onnx import TensorProto, helper, parser
 from tflite_builder import Net, T, node, tflite
 from tflite_cases import f
@@ -204,10 +204,12 @@ def test_what_a_loop_stacks_is_one_tensor():
         rabbet.load(source, limits={"tensor_bytes": 1 << 20}).run({"x": np.ones(1, np.float32)})
 
 
-def png_header(side):
-    chunk = b"IHDR" + struct.pack(">IIBBBBB", side, side, 8, 0, 0, 0, 0)
-    head = b"\x89PNG\r\n\x1a\n\0\0\0\r" + chunk + struct.pack(">I", zlib.crc32(chunk))
-    return head + b"\0\0\0\4IDAT" + bytes(8)
+def png(side, data):
+    chunks = b"IHDR" + struct.pack(">IIBBBBB", side, side, 8, 0, 0, 0, 0), b"IDAT" + data, b"IEND"
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+        for chunk in chunks
+    )
 
 
 def wav_of_one_hertz(samples):
@@ -220,7 +222,7 @@ def wav_of_one_hertz(samples):
     ("shape", "content"),
     [
         ([1], archive({"x.npy": b"0" * 100}, stated=3 << 30)),
-        ([1, 8, 8, 3], png_header(30_000)),
+        ([1, 8, 8, 3], png(30_000, bytes(4))),
         ([1, "samples"], wav_of_one_hertz(100_000)),
     ],
     ids=["npz", "png", "wav"],
@@ -233,7 +235,54 @@ def test_an_input_past_the_limit_is_refused(cli, tmp_path, shape, content):
     assert "past the limit unpacked_bytes=" in done.stderr
 
 
-@pytest.mark.parametrize("backend", ["reference", "cpu"])
+@pytest.mark.parametrize(("spare_bytes", "status"), [(1000, 0), (16 << 20, 1)])
+def test_a_png_inflates_little_further_than_its_pixels(cli, tmp_path, spare_bytes, status):
+    (tmp_path / "model").write_bytes(identity_model([1, 8, 8, 3]))
+    (tmp_path / "input").write_bytes(png(8, zlib.compress(bytes(8 * 9 + spare_bytes))))
+    done = cli("run", "model", "input", status=status, cwd=tmp_path)
+    assert ("8x8 pixels is damaged" in done.stderr) == bool(status)
+
+
+def soft_suppression(boxes=200_000):
+    limits = [np.int32(boxes), np.float32(2), np.float32(-np.inf), np.float32(1e9)]
+    results = [T((boxes,), np.int32), f(boxes), T((), np.int32)]
+    return Net(node("NON_MAX_SUPPRESSION_V5", f(boxes, 4), f(boxes), *limits, out=results)).bytes()
+
+
+LONG_HOST_CODE = {
+    "Det": lambda: one_node("Det", "x", shape=[4000, 4000]),
+    "RoiAlign": lambda: one_node(
+        "RoiAlign",
+        "x",
+        [[0.0, 0.0, 1.0, 1.0]],
+        [0],
+        shape=[1, 1, 2, 2],
+        output_height=500,
+        output_width=500,
+        sampling_ratio=1000,
+    ),
+    "TfIdfVectorizer": lambda: one_node(
+        "TfIdfVectorizer",
+        np.zeros(200_000, np.int32),
+        min_gram_length=1,
+        max_gram_length=2,
+        max_skip_count=200_000,
+        ngram_counts=[0, 0],
+        ngram_indexes=[0],
+        pool_int64s=[0, 0],
+    ),
+    "soft suppression": soft_suppression,
+}
+
+
+@pytest.mark.parametrize("name", LONG_HOST_CODE)
+def test_a_timeout_ends_long_work_on_the_host(cli, tmp_path, name):
+    (tmp_path / "model").write_bytes(LONG_HOST_CODE[name]())
+    arguments = ["bench", tmp_path / "model", "--threads=1", "--timeout=0.2"]
+    assert "timeout" in cli(*arguments, status=1, preexec_fn=within_a_gibibyte).stderr
+
+
+@on_the_host
 @pytest.mark.parametrize("index", [4, -5, 2**31, 2**32, -(2**63), 2**63 - 1])
 @pytest.mark.parametrize(
     "op", ["Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND"]

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 import rabbet
-from helpers import Graph, assert_same, ort_run
+from helpers import Graph, assert_same, benchmark_model, ort_run
 
 from bench import models as catalogue
 
@@ -34,10 +34,7 @@ def kinds(plan):
 
 
 def zoo_plan(name, **options):
-    try:
-        path = catalogue.path(name)
-    except catalogue.Unavailable as error:
-        pytest.skip(str(error))
+    path = benchmark_model(name)
     shapes = {key: value.shape for key, value in catalogue.inputs(name).items()}
     return rabbet.load(path, threads=1, **options).plan(shapes)
 

@@ -8,7 +8,7 @@ import onnx
 import pytest
 import rabbet
 from gpu_cases import DEVICES
-from helpers import assert_same
+from helpers import assert_same, on_the_host
 from onnx import helper, numpy_helper
 from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
@@ -88,7 +88,7 @@ def runnable(cases):
     return [case for case in cases if not obstacles(case)]
 
 
-@pytest.mark.parametrize("backend", ["reference", "cpu"])
+@on_the_host
 def test_every_numeric_case_passes(runnable, backend):
     assert len(runnable) > 1900
     assert failures(runnable, backend) == {}

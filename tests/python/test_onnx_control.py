@@ -4,7 +4,7 @@ import numpy as np
 import onnx.parser
 import pytest
 import rabbet
-from helpers import assert_same, ort_run, random_array
+from helpers import assert_same, everywhere, ort_run, random_array
 
 HEADER = '<ir_version: 10, opset_import: ["": 21, "local": 1]>'
 X = random_array((12, 3))
@@ -112,9 +112,7 @@ def parsed(text):
     return onnx.parser.parse_model(HEADER + text).SerializeToString()
 
 
-@pytest.mark.parametrize(
-    "backend", ["reference", "cpu", pytest.param("opencl", marks=pytest.mark.slow)]
-)
+@everywhere
 @pytest.mark.parametrize("name", GRAPHS)
 def test_agrees_with_onnx_runtime(name, backend):
     source = parsed(GRAPHS[name])

@@ -2,10 +2,9 @@
 
 import numpy as np
 import onnx
-import onnxruntime as ort
 import pytest
 import rabbet
-from helpers import assert_same, ort_run, random_array
+from helpers import assert_same, benchmark_model, everywhere, ort_model, ort_run, random_array
 from PIL import Image
 
 from bench import models as known
@@ -20,24 +19,7 @@ IMAGES = {
 }
 
 
-def path_of(name):
-    try:
-        return known.path(name)
-    except known.Unavailable as reason:
-        pytest.skip(str(reason))
-
-
-def oracle(path):
-    """Like `ort_run`, for many runs of one model."""
-    options = ort.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    names = [output.name for output in session.get_outputs()]
-    return lambda feeds: dict(zip(names, session.run(None, feeds), strict=True))
-
-
-@pytest.mark.parametrize("backend", ["cpu", "reference", pytest.param("opencl", marks=slow)])
+@everywhere
 @pytest.mark.parametrize("file", IMAGES)
 def test_image_models(models, file, backend):
     model = rabbet.load(models / file, backend=backend)
@@ -59,7 +41,7 @@ def check_stream(name, changed=lambda feeds: feeds):
             state = {fed: frames[-1][key] for key, fed in known.MODELS[name].state.items()}
         return {key: np.stack([outputs[key] for outputs in frames]) for key in frames[0]}
 
-    model, expected = rabbet.load(path := path_of(name)), oracle(path)
+    model, expected = rabbet.load(path := benchmark_model(name)), ort_model(path)
     assert_same(stream(model.run), stream(expected))
 
 
@@ -88,7 +70,7 @@ LARGE = [name for name in known.EXPORTED if "distilgpt2" not in name]
 
 @pytest.mark.parametrize("name", ["magika", *(pytest.param(name, marks=slow) for name in LARGE)])
 def test_agrees_with_onnx_runtime(name):
-    model, expected = rabbet.load(path := path_of(name)), oracle(path)
+    model, expected = rabbet.load(path := benchmark_model(name)), ort_model(path)
     for seed in range(2):
         assert_same(model.run(feeds := known.inputs(name, seed)), expected(feeds))
 
@@ -102,14 +84,14 @@ def assert_within_spread(found, source, feeds, key):
 
 @slow
 def test_piper():
-    model = rabbet.load(path := path_of("piper"))
+    model = rabbet.load(path := benchmark_model("piper"))
     for seed in range(2):
         assert_within_spread(model.run(feeds := known.inputs("piper", seed)), path, feeds, "output")
 
 
 def test_dynamically_quantized_minilm():
     """One value that rounds the other way grows through the layers, in ONNX Runtime too."""
-    model = rabbet.load(path := path_of("minilm_quantized"))
+    model = rabbet.load(path := benchmark_model("minilm_quantized"))
     ours, theirs = [], []
     for seed, length in enumerate([3, 4, 5, 6, 8, 16, 32, 64, 64, 128, 128]):
         feeds = known.tokens(np.random.default_rng(seed), 1, length)
@@ -123,7 +105,7 @@ def test_dynamically_quantized_minilm():
 @slow
 def test_kokoro():
     """It takes the phase of bins that hold only rounding errors, so it is compared in halves."""
-    model, feeds = onnx.load(path_of("kokoro")), known.inputs("kokoro")
+    model, feeds = onnx.load(benchmark_model("kokoro")), known.inputs("kokoro")
     stft = next(node for node in model.graph.node if node.op_type == "STFT")
     spectrum = onnx.helper.make_tensor_value_info(stft.output[0], onnx.TensorProto.FLOAT, None)
     model.graph.output.append(spectrum)
@@ -142,7 +124,7 @@ def test_kokoro():
 @pytest.mark.parametrize("name", ["detector_dynamo", "detector_script"])
 def test_a_detector_that_finds_nothing(name):
     feeds = known.inputs(name) | {"threshold": np.array(1, np.float32)}
-    found = rabbet.load(path := path_of(name)).run(feeds)
+    found = rabbet.load(path := benchmark_model(name)).run(feeds)
     assert found["boxes"].shape == (0, 4)
     assert_same(found, ort_run(path, feeds))
 
@@ -150,7 +132,7 @@ def test_a_detector_that_finds_nothing(name):
 @slow
 @pytest.mark.parametrize("name", ["distilgpt2_dynamo", "distilgpt2_script"])
 def test_decodes_with_a_growing_cache(name):
-    model, expected = rabbet.load(path := path_of(name)), oracle(path)
+    model, expected = rabbet.load(path := benchmark_model(name)), ort_model(path)
     ours = theirs = {i.name: np.zeros((1, 12, 0, 64), np.float32) for i in model.inputs[2:]}
     tokens = np.array([[464, 3797, 3332]])
     for total in range(3, 3 + 64):
@@ -175,7 +157,7 @@ def padded_tokens():
 def test_minilm_after_onnx_runtimes_optimiser(half):
     from onnxruntime.transformers.optimizer import optimize_model
 
-    path = path_of("minilm_l6")
+    path = benchmark_model("minilm_l6")
     optimised = optimize_model(str(path), num_heads=12, hidden_size=384, opt_level=0)
     if half:
         optimised.model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import rabbet
-from helpers import Graph, assert_same, ort_run, random_array
+from helpers import Graph, assert_same, on_the_host, ort_run, random_array
 
 MS = "com.microsoft."
 f32, i32, u8, i8 = np.float32, np.int32, np.uint8, np.int8
@@ -340,13 +340,13 @@ def compare(op, operands, opset, attributes, backend, steps=0):
     assert_same(found, expected, steps=steps)
 
 
-@pytest.mark.parametrize("backend", ["reference", "cpu"])
+@on_the_host
 @pytest.mark.parametrize(("op", "operands", "opset", "attributes"), STANDARD + MICROSOFT)
 def test_agrees_with_onnx_runtime(op, operands, opset, attributes, backend):
     compare(op, operands, opset, attributes, backend)
 
 
-@pytest.mark.parametrize("backend", ["reference", "cpu"])
+@on_the_host
 @pytest.mark.parametrize(("op", "operands", "opset", "attributes"), QUANTIZED)
 def test_is_within_a_step_of_onnx_runtime(op, operands, opset, attributes, backend):
     compare(op, operands, opset, attributes, backend, steps=1)

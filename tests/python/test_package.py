@@ -6,8 +6,8 @@ import shutil
 import numpy as np
 import pytest
 import rabbet
-from helpers import assert_same, random_array
-from tflite_builder import LiteRT, Net, circle, everywhere, node, variable
+from helpers import assert_same, everywhere, random_array
+from tflite_builder import LiteRT, Net, circle, node, variable
 from tflite_cases import f, q, w
 
 CHAIN = {

@@ -10,7 +10,7 @@ import sys
 import numpy as np
 import pytest
 import rabbet
-from helpers import Graph, assert_same, random_array
+from helpers import Graph, assert_same, everywhere, random_array
 from onnx import TensorProto
 
 f32 = np.float32
@@ -157,9 +157,7 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize(
-    "backend", ["reference", "cpu", pytest.param("opencl", marks=pytest.mark.slow)]
-)
+@everywhere
 @pytest.mark.parametrize("case", CASES)
 def test_gives_the_right_result(case, backend):
     output, sample = case(g := Graph())

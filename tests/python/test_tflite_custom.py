@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import rabbet
 from flatbuffers import flexbuffers
-from helpers import Graph, assert_same, ort_run
-from tflite_builder import LiteRT, Net, circle, node, on_the_host
+from helpers import Graph, assert_same, on_the_host, ort_run
+from tflite_builder import LiteRT, Net, circle, node
 from tflite_cases import f, strides, w
 
 

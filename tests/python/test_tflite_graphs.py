@@ -8,18 +8,8 @@ import pytest
 import rabbet
 from ai_edge_litert import schema_py_generated as tflite
 from flatbuffers import flexbuffers
-from helpers import assert_same
-from tflite_builder import (
-    LiteRT,
-    Net,
-    T,
-    assert_as_litert,
-    constant,
-    everywhere,
-    node,
-    on_the_host,
-    pack,
-)
+from helpers import assert_same, everywhere, on_the_host
+from tflite_builder import LiteRT, Net, T, assert_as_litert, constant, node, pack
 from tflite_cases import b, bias, f, i, q, qw, strides, typed, w
 
 

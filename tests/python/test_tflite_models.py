@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import rabbet
 from ai_edge_litert import schema_py_generated as tflite
-from helpers import assert_same, random_array
+from helpers import assert_same, everywhere, on_the_host, random_array
 from PIL import Image
-from tflite_builder import LiteRT, everywhere, on_the_host, pack
+from tflite_builder import LiteRT, pack
 
 slow = pytest.mark.slow
 

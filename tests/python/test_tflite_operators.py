@@ -1,7 +1,8 @@
 """Each TFLite operator against LiteRT."""
 
 import pytest
-from tflite_builder import Net, assert_as_litert, on_the_host
+from helpers import on_the_host
+from tflite_builder import Net, assert_as_litert
 from tflite_cases import CASES
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 import rabbet
-from helpers import assert_same, ort_run
+from helpers import assert_same, benchmark_model, ort_run
 
 from bench import models
 
@@ -10,10 +10,7 @@ from bench import models
 @pytest.mark.slow
 @pytest.mark.parametrize("name", models.ZOO)
 def test_agrees_with_onnx_runtime(name, backend):
-    try:
-        path = models.path(name)
-    except models.Unavailable as reason:
-        pytest.skip(str(reason))
+    path = benchmark_model(name)
     model = rabbet.load(path, backend=backend)
     feeds = [models.inputs(name, seed) for seed in range(2)]
     results = [model.run(feed) for feed in feeds]

@@ -6,7 +6,6 @@ from types import SimpleNamespace
 
 import flatbuffers
 import numpy as np
-import pytest
 import rabbet
 from ai_edge_litert import schema_py_generated as tflite
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
@@ -20,11 +19,6 @@ for module in vars(v0_10.circle).values():
         {k: v for k, v in getattr(module, "__dict__", {}).items() if k[0].isupper()}
     )
 
-# A GPU takes a second to compile a few kernels, so only some tests run on one.
-on_the_host = pytest.mark.parametrize("backend", ["reference", "cpu"])
-everywhere = pytest.mark.parametrize(
-    "backend", ["reference", "cpu", pytest.param("opencl", marks=pytest.mark.slow)]
-)
 
 # Where the options' class is not named after the operator.
 OPTIONS = {
