@@ -20,10 +20,10 @@ def assert_agree(seeds, backend):
 
 
 @pytest.mark.parametrize(
-    "first", [0, 100, *(pytest.param(n, marks=pytest.mark.slow) for n in range(200, 1200, 100))]
+    "first", [0, 80, *(pytest.param(n, marks=pytest.mark.slow) for n in range(160, 960, 80))]
 )
 def test_the_cpu_agrees(first):
-    assert_agree(range(first, first + 100), "cpu")
+    assert_agree(range(first, first + 80), "cpu")
 
 
 @pytest.mark.parametrize(

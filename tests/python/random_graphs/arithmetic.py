@@ -12,11 +12,6 @@ def either_way(g, op, a, b):
     return g.emit(op, *g.rng.sample([a, b], 2))
 
 
-def nearly(g, value, like):
-    """Mostly the number that a pattern needs."""
-    return g.number(value * g.one_of(*[1] * 12, 1.02, 2, -1), like)
-
-
 def positive(g, x):
     return g.Add(g.Abs(x), g.number(0.5, x))
 
@@ -51,8 +46,8 @@ def binary(g):
     return either_way(g, op, x, y)
 
 
-def affine_chain(g, x, axis):
-    for _ in range(g.between(1, 4)):
+def affine_chain(g, x, axis, least=1):
+    for _ in range(g.between(least, 4)):
         along = axis if g.chance(0.85) else g.axis(x)
         shape = [x.shape[along]] + [1] * (x.rank - 1 - along % x.rank)
         op = g.one_of("Add", "Mul", "Sub", "Div")
@@ -69,13 +64,13 @@ def affine(g):
     return affine_chain(g, g.rows(), -1)
 
 
-@recipe(0.5, 1, 2)
+@recipe(0.5, 1, 2, 0, 1)
 def power(g):
     x, exponent = g.pick(), g.one_of(0, 1, 2, 2, 3, 4, 0.5, -0.5, -1, 1.5)
     return g.Pow(x if exponent in range(5) else positive(g, x), g.number(exponent, x))
 
 
-@recipe(0.5, 0.5, 1.5, 0.3)
+@recipe(0.5, 0.5, 1.5, 0.3, 3)
 def bounds(g):
     x = g.pick()
     for _ in range(g.between(2, 3)):
@@ -83,23 +78,23 @@ def bounds(g):
     return x
 
 
-@recipe(2, 3, 2, 1)
+@recipe(2, 3, 2, 1, 14)
 def gated(g):
     """SiLU, hard swish and both forms of GELU."""
     x, form = g.pick(lambda x: x.floating), g.between(0, 3)
     if form == 0:
-        return either_way(g, "Mul", x, g.Sigmoid(g.Mul(x, nearly(g, 1, x)) if g.chance(0.3) else x))
+        return either_way(g, "Mul", x, g.Sigmoid(g.Mul(x, g.number(1, x)) if g.chance(0.3) else x))
     if form == 1:
-        gate, factor = g.clip(g.Add(x, nearly(g, 3, x)), 0, g.one_of(6, 6, 6, 5)), 1 / 6
+        gate, factor = g.clip(g.Add(x, g.number(3, x)), 0, g.one_of(6, 6, 6, 5)), 1 / 6
     else:
         if form == 2:
-            core = g.Erf(g.Div(x, nearly(g, math.sqrt(2), x)))
+            core = g.Erf(g.Div(x, g.number(math.sqrt(2), x)))
         else:
             cube = g.Pow(x, g.number(3, x)) if g.chance(0.5) else g.Mul(g.Mul(x, x), x)
-            inner = either_way(g, "Add", x, g.Mul(cube, nearly(g, 0.044715, x)))
-            core = g.Tanh(g.Mul(inner, nearly(g, math.sqrt(2 / math.pi), x)))
-        gate, factor = either_way(g, "Add", core, nearly(g, 1, x)), 0.5
-    a, b, c = g.rng.sample([x, gate, nearly(g, factor, x)], 3)
+            inner = either_way(g, "Add", x, g.Mul(cube, g.number(0.044715, x)))
+            core = g.Tanh(g.Mul(inner, g.number(math.sqrt(2 / math.pi), x)))
+        gate, factor = either_way(g, "Add", core, g.number(1, x)), 0.5
+    a, b, c = g.rng.sample([x, gate, g.number(factor, x)], 3)
     return either_way(g, "Mul", g.Mul(a, b), c)
 
 
@@ -122,7 +117,7 @@ def step(g):
     return g.emit(g.one_of("Floor", "Ceil", "Round", "Sign"), g.pick(lambda x: x.floating))
 
 
-@recipe(0.5, 0.7, 3)
+@recipe(0.5, 0.7, 3, 0, 1)
 def cast(g):
     x = g.pick(lambda x: x.top < 127, real=False)
     for _ in range(g.one_of(1, 1, 2)):
@@ -153,31 +148,40 @@ def prefix(g):
     return g.cumsum(x, g.axis(x), g.between(0, 1), g.between(0, 1))
 
 
-@recipe(1, 3, 3)
+@recipe(1, 3, 3, 0, 1)
 def softmax(g):
     x = g.pick(lambda x: x.rank)
+    if x.floating and not x.empty and g.chance(0.3):
+        axes = [g.axis(x)]
+        powers = g.Exp(g.Sub(x, g.reduce("Max", x, axes, True)))
+        return g.Div(powers, g.reduce("Sum", powers, g.one_of(axes, axes, [-1]), True))
     return g.LogSoftmax(x) if g.chance(0.25) else g.softmax(x, g.one_of(-1, g.axis(x)))
 
 
-@recipe(1, 6, 3)
+@recipe(1, 6, 3, 0, 10)
 def written_norm(g):
     x = g.pick(lambda x: x.rank and x.floating)
     axes = [-1] if g.chance(0.6) else sorted(g.some(range(x.rank)))
 
     def mean(y):
-        return g.reduce("Mean", y, axes if g.chance(0.93) else [g.axis(x)], g.chance(0.95))
+        kind = "Mean" if g.chance(0.93) else "Sum"
+        return g.reduce(kind, y, axes if g.chance(0.85) else [g.axis(x)], g.chance(0.95))
 
-    centre = mean(x) if g.chance(0.7) else None
+    centre = mean(x if g.chance(0.9) else g.Abs(x)) if g.chance(0.7) else None
     deviation = g.Sub(x, centre) if centre else x
-    square = g.Mul(deviation, deviation) if g.chance(0.5) else g.Pow(deviation, g.number(2, x))
+    square = (
+        g.Mul(deviation, deviation)
+        if g.chance(0.5)
+        else g.Pow(deviation, g.number(g.one_of(2, 2, 2, 4), x))
+    )
     variance = either_way(g, "Add", mean(square), g.number(g.one_of(1e-5, 1e-3, 0.5), x))
     form = g.between(0, 3)
     if form == 0:
         return g.Div(deviation if g.chance(0.9) else x, g.Sqrt(variance))
     if g.chance(0.3):
-        factor = g.Pow(variance, nearly(g, -0.5, x))
+        factor = g.Pow(variance, g.number(g.one_of(-0.5, -0.5, -0.5, 0.5, -1), x))
     else:
-        factor = g.Rsqrt(variance) if g.CHANNEL < 0 else g.Div(nearly(g, 1, x), g.Sqrt(variance))
+        factor = g.Rsqrt(variance) if g.CHANNEL < 0 else g.Div(g.number(1, x), g.Sqrt(variance))
     if form == 1:
         return either_way(g, "Mul", deviation, factor)
     factor = either_way(g, "Mul", factor, g.source(x.shape[-1:] if g.chance(0.8) else [2, 1], x))

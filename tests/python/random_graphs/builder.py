@@ -4,11 +4,14 @@ So the peer decides what is valid and gives the shapes, the ranges and the expec
 """
 
 import math
+from functools import partial
 
 import numpy as np
 
 from .conditioning import Conditioner
 from .peer_faults import PEER_FAULTS
+from .recipes import RECIPES
+from .slips import Slips
 from .values import Node, Reject, Value, at_run, fixed, require
 
 EXTENTS = [1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 9, 12, 13, 16, 17]
@@ -21,9 +24,12 @@ WIDE = [72, 96, 127, 128, 130, 200, 256, 300, 520, 1100]  # Past the kernels' bl
 class Builder:
     """Its subclasses have a method for each operator that the recipes share."""
 
-    def __init__(self, rng, runs, most, half):
+    def __init__(self, rng, theme, runs, most, half):
         self.rng, self.arrays = rng, np.random.default_rng(rng.getrandbits(64))
         self.runs, self.most = runs, most
+        listed = [each[:2] for each in RECIPES[theme] if each[2] in (None, self.FORMAT)]
+        self.recipes, self.odds = zip(*listed, strict=True)
+        self.slips = Slips(self, 0.7 if theme == "rewrites" else 0.1)
         self.conditioner = Conditioner(rng, half)
         self.nodes, self.values, self.results = [], [], []
         self.float = np.float32
@@ -56,6 +62,28 @@ class Builder:
     def channels(self, pixels=1):
         choices = CHANNELS + WIDE * self.chance(0.3)
         return self.one_of(*(n for n in choices if n == 1 or n * pixels <= self.most))
+
+    def attempt(self, make):
+        """Adds what `make` gives to the results, or leaves the graph as it was."""
+        nodes, values = len(self.nodes), len(self.values)
+        self.slips.arm()
+        try:
+            made = make(self)
+            first = self.nodes[nodes].operands[0] if self.nodes[nodes:] else None
+            made = made if isinstance(made, list) else [made]
+            self.results += [self.finish(y, first) for y in made]
+        except Reject:
+            del self.nodes[nodes:], self.values[values:]
+            return False
+        return True
+
+    def grow(self, wanted, before=lambda: None):
+        """Adds that many recipes, if they suit. `before` is called for each."""
+        for make in self.rng.choices(self.recipes, self.odds, k=3 * wanted):
+            before()
+            wanted -= any(self.attempt(make) for _ in range(3))
+            if not wanted or len(self.nodes) > 50:
+                break
 
     def pick(self, suits=lambda x: True, real=True):
         """Mostly the last recipe's result; at times a value from inside a pattern."""
@@ -183,6 +211,7 @@ class Builder:
 
     def evaluate(self, node, count=1, roughness=None):
         peer = self.peer(node, count)
+        node.evaluate = partial(self.evaluate, count=count, roughness=roughness)
         runs = [peer([x and x.data[run] for x in node.operands]) for run in range(self.runs)]
         node.results = [Value(list(arrays)) for arrays in zip(*runs, strict=True)]
         for y in node.results:
@@ -197,7 +226,7 @@ class Builder:
         operands = [x if x is None or isinstance(x, Value) else self.constant(x) for x in operands]
         node = Node(op, operands, {k: v for k, v in attributes.items() if v is not None})
         require(not any(x.steps for x in node.given), "ill conditioned")
-        return node
+        return self.slips.apply(node)
 
     def keep(self, node):
         self.nodes.append(node)

@@ -6,15 +6,15 @@ from importlib.util import find_spec
 
 import numpy as np
 
-from . import arithmetic, layers, movement, only_onnx, only_tflite  # noqa: F401 (they list their recipes)
+from . import arithmetic, control, layers, movement, only_onnx, only_tflite  # noqa: F401 (they list their recipes)
 from .onnx_dialect import OnnxBuilder
-from .recipes import RECIPES
 from .values import Model, Reject, at_run, extent
 
 if HAS_LITERT := bool(find_spec("ai_edge_litert") and find_spec("circle_schema")):
     from .tflite_dialect import TfliteBuilder
 
-THEMES = {"image": 32, "sequence": 22, "any": 32, "bands": 14}
+# A graph of the last theme is small patterns side by side, so that none hides another's fault.
+THEMES = {"image": 24, "sequence": 16, "any": 24, "bands": 10, "rewrites": 26}
 
 
 def first_shape(g, theme):
@@ -22,6 +22,8 @@ def first_shape(g, theme):
         other = g.one_of(*[g.between(1, n + 3)] * 12, 0)
         return extent([n, other][: g.runs]) if g.chance(0.6) else n
 
+    if theme == "rewrites":
+        return [free(g.between(1, 2))] + [g.between(2, 8) for _ in range(g.one_of(1, 2, 3, 3))]
     if theme == "any":
         shape = [g.extent() for _ in range(g.one_of(0, 1, 2, 2, 3, 3, 3, 4, 4, 5))]
         if shape and g.chance(0.3):
@@ -39,19 +41,6 @@ def first_shape(g, theme):
     return shape
 
 
-def attempt(g, make):
-    """Adds what `make` gives to the results, or leaves the graph as it was."""
-    nodes, values = len(g.nodes), len(g.values)
-    try:
-        made = make(g)
-        first = g.nodes[nodes].operands[0] if g.nodes[nodes:] else None
-        g.results += [g.finish(y, first) for y in (made if isinstance(made, list) else [made])]
-    except Reject:
-        del g.nodes[nodes:], g.values[values:]
-        return False
-    return True
-
-
 def outputs_of(g):
     read = {x for node in g.nodes for x in node.given}
     outputs = [y for y in g.results[:-1] if y not in read and g.chance(0.9)] + g.results[-1:]
@@ -67,7 +56,7 @@ def generate(seed, half=False):
     (theme,) = rng.choices(list(THEMES), THEMES.values())
     most = rng.choice([30_000, 30_000, 200_000] if theme == "bands" else [10_000] * 9 + [100_000])
     dialect = TfliteBuilder if seed % 4 == 3 and HAS_LITERT else OnnxBuilder
-    g = dialect(rng, 2 if rng.random() < 0.3 else 1, most, half)
+    g = dialect(rng, theme, 2 if rng.random() < 0.3 else 1, most, half)
 
     def start(g):
         x = g.start(first_shape(g, theme))
@@ -75,16 +64,14 @@ def generate(seed, half=False):
             raise Reject
         return x
 
-    while not attempt(g, start):
+    def restart():
+        if theme == "rewrites" and g.chance(0.7):
+            g.attempt(start)
+
+    while not g.attempt(start):
         pass
-    listed = [each[:2] for each in RECIPES[theme] if each[2] in (None, dialect.FORMAT)]
-    recipes, weights = zip(*listed, strict=True)
-    wanted = rng.randint(2, 7)
-    for make in rng.choices(recipes, weights, k=3 * wanted):
-        wanted -= any(attempt(g, make) for _ in range(3))
-        if not wanted or len(g.nodes) > 40:
-            break
+    g.grow(rng.randint(2, 7) + 3 * (theme == "rewrites"), restart)
     model = Model(g, g.nodes, outputs_of(g), list(range(g.runs)))
-    for number, x in enumerate(model.sources + [y for node in g.nodes for y in node.results]):
+    for number, x in enumerate(model.values):
         x.name = f"v{number}"
     return model

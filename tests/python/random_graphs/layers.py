@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from .arithmetic import activation, affine_chain, either_way
-from .movement import joined
+from .movement import FAR, joined
 from .recipes import recipe
 from .values import fixed, require
 
@@ -42,8 +42,15 @@ def convolve(g, x, window, filters=None, groups=1):
     return g.conv(x, filters, groups, window)
 
 
+def batch_norm(g, x):
+    scale, shift, mean, spread = (g.draw([x.shape[1]], x.dtype) for _ in range(4))
+    return g.BatchNormalization(x, scale, shift, mean, np.abs(spread) + x.dtype.type(0.5))
+
+
 def followed(g, y, axis):
     """With what a product's kernel may take in."""
+    if y.floating and axis == 1 and g.chance(0.15):
+        y = batch_norm(g, y)
     if y.floating and y.rank and g.chance(0.25):
         y = affine_chain(g, y, axis)
     if y.floating and g.chance(0.2):
@@ -63,7 +70,7 @@ def conv(g):
     return followed(g, convolve(g, x, window(g, x), filters, groups), g.CHANNEL)
 
 
-@recipe(6, 0.3, 0.5, 5)
+@recipe(6, 0.3, 0.5, 5, 2)
 def usual_conv(g):
     x = g.image()
     return followed(g, convolve(g, x, square(x, g.one_of(1, 3))), g.CHANNEL)
@@ -104,29 +111,43 @@ def excite(g):
     return either_way(g, "Mul", x, g.Sigmoid(convolve(g, mean, square(x, 1), x.shape[g.CHANNEL])))
 
 
-@recipe(2.5, 0.3, 0.5, 1)
+@recipe(2.5, 0.3, 0.5, 1, 20)
 def padded(g):
     x = g.image()
-    axes = g.spatial(x) if g.chance(0.9) else range(x.rank)
+    axes = g.spatial(x) + [g.one_of(0, g.CHANNEL % x.rank)] * g.chance(0.25)
     low = -1 if g.chance(0.15) and min(map(x.least, axes)) > 2 else 0
     before, after = ([g.between(low, 2) * (i in axes) for i in range(x.rank)] for _ in "ab")
-    x = g.pad(x, before, after, g.one_of(0, 0, 0, 0, 0, 1))
-    if g.chance(0.5):
-        return convolve(g, x, window(g, x))
-    return g.pool(g.one_of("Average", "Average", "Max"), x, window(g, x))
+    x = g.pad(x, before, after, g.one_of(0, 0, 0, 0, 0, 0, 1, "edge"))
+    if g.chance(0.2):
+        order = dict(zip(g.spatial(x), g.spatial(x)[::-1], strict=True))
+        turned = [order.get(axis, axis) for axis in range(x.rank)]
+        x = g.transpose(x, turned) if g.chance(0.6) else g.slice(x, {2: (1, FAR, 1)})
+    shape = square(x, g.between(2, 3), g.between(1, 2), g.one_of("valid", "same"))
+    shape = window(g, x) if g.chance(0.3) else shape
+    require(all(x.least(axis) > 2 for axis in g.spatial(x)))
+    kind = g.one_of("Conv", "Average", "Average", "Average", "Max")
+    return convolve(g, x, shape) if kind == "Conv" else g.pool(kind, x, shape)
 
 
 @recipe(5, 0.5, 1, 3)
 def pool(g):
     x, kind = g.image(), g.one_of("Max", "Max", "Max", "Average", "Average", "Average", "Lp")
-    size = [x.least(axis) for axis in g.spatial(x)]
-    require(min(size) and x.shape[g.CHANNEL])
-    if g.chance(0.15):
-        return g.pool(kind, x, (size, *square(x, 1, padding="valid")[1:]))
+    require(all(map(x.least, range(1, x.rank))))
     return g.pool(kind, x, window(g, x))
 
 
-@recipe(3, 0.3, 0.5, 1)
+@recipe(1, 0.1, 0.2, 0.5, 4)
+def whole_pool(g):
+    """The window is the image, or nearly."""
+    x = g.image()
+    size = [x.least(axis) - g.chance(0.15) for axis in g.spatial(x)]
+    require(min(size) > 0 and x.shape[g.CHANNEL])
+    _, strides, dilations, _ = square(x, 1, g.one_of(1, 2, max(size)))
+    padding = g.one_of("valid", "valid", "any")
+    return g.pool(g.one_of("Max", "Average"), x, (size, strides, dilations, padding))
+
+
+@recipe(3, 0.3, 0.5, 1, 2)
 def deconv(g):
     x = g.image()
     require(x.shape[g.CHANNEL])
@@ -135,6 +156,33 @@ def deconv(g):
     filters = groups * g.channels(pixels(g, x) * groups * math.prod(shape[1]))
     require(x.size * filters * math.prod(shape[0]) <= MOST_PRODUCTS * g.most, "too large")
     return followed(g, g.deconv(x, filters, groups, shape), g.CHANNEL)
+
+
+@recipe(0.3, 0, 0, 0, 4)
+def narrow_deconv(g):
+    """Its windows tile the result, or nearly."""
+    x = g.image()
+    require(not x.empty)
+    size = [g.between(2, 3) for _ in g.spatial(x)]
+    strides, dilations = [n - g.chance(0.1) for n in size], [1 + g.chance(0.1) for _ in size]
+    groups, padding = g.one_of(1, groups_of(g, x)), g.one_of("valid", "valid", "any")
+    return g.deconv(x, groups * g.between(1, 3), groups, (size, strides, dilations, padding))
+
+
+@recipe(0.5, 0.5, 0.3, 0, 8)
+def scaled_product(g):
+    """With sums and products of constants after it, and perhaps before."""
+    is_dense = g.chance(0.4)
+    x, axis = (g.rows(), -1) if is_dense else (g.image(), g.CHANNEL)
+    require(x.floating and not x.empty)
+    shape, x = x.shape, affine_chain(g, x, axis) if g.chance(0.3) else x
+    require(x.shape == shape)
+    if is_dense:
+        y = project(g, x, g.extent())
+    else:
+        groups = groups_of(g, x)
+        y = g.one_of(g.conv, g.deconv)(x, groups * g.between(1, 4), groups, window(g, x))
+    return affine_chain(g, batch_norm(g, y) if axis == 1 and g.chance(0.4) else y, axis, 2)
 
 
 @recipe(3, 0.3, 0.5, 1.5)
@@ -148,18 +196,18 @@ def project(g, x, units=None):
     return g.dense(x, units or g.channels(x.size // max(x.shape[-1], 1)))
 
 
-@recipe(1.5, 10, 4)
+@recipe(1.5, 10, 4, 0, 2)
 def dense(g):
     return followed(g, project(g, g.rows()), -1)
 
 
-@recipe(0.3, 3, 1)
+@recipe(0.3, 3, 1, 0, 2)
 def siblings(g):
     x = g.rows()
     return [project(g, x) for _ in range(g.one_of(2, 2, 3, 3, 5))]
 
 
-@recipe(1, 5, 4)
+@recipe(1, 5, 4, 0, 2)
 def matmul(g):
     x = g.pick(lambda x: x.rank)
     if x.rank > 1 and g.chance(0.3):
@@ -179,7 +227,7 @@ def matmul(g):
 def masked(g, scores):
     shape = [n if g.chance(0.5) else 1 for n in scores.shape[:-1]] + scores.shape[-1:]
     shape = shape[g.between(0, scores.rank - 1) :]
-    fill = g.number(g.one_of(-np.inf, np.finfo(g.float).min, -1e4, -1e4, -3), scores)
+    fill = g.number(g.one_of(-np.inf, np.finfo(g.float).min, -1e4, -3, -3), scores)
     if g.chance(0.3):
         return either_way(g, "Add", scores, g.source(shape, scores))
     keep = g.input(shape, bool, constant=fixed(*shape) and g.chance(0.5))
@@ -190,7 +238,7 @@ def masked(g, scores):
     return g.Where(keep, scores, fill) if g.chance(0.5) else g.Where(g.Not(keep), fill, scores)
 
 
-@recipe(0.3, 7, 1)
+@recipe(0.3, 7, 1, 0, 10)
 def attention(g):
     x = g.pick(lambda x: x.rank in (2, 3) and x.floating and not x.empty and fixed(x.shape[-1]))
     memory = x if g.chance(0.7) else g.input([*x.shape[:-2], g.channels(), x.shape[-1]], x.dtype)
@@ -215,14 +263,15 @@ def attention(g):
             scores = masked(g, scores)
         else:
             scores = g.Div(scores, g.number(size**0.5 * g.one_of(1, 1, 1, 2, -1), q))
-    y = g.transpose(g.matmul(g.softmax(scores, g.one_of(*[-1] * 9, -2)), v), swap)
+    weights = g.LogSoftmax(scores) if g.chance(0.1) else g.softmax(scores, g.one_of(*[-1] * 5, -2))
+    y = g.transpose(g.matmul(weights, v), swap)
     return g.reshape(y, [*y.shape[:-2], joined(g, y.shape[-2:])]) if g.chance(0.7) else y
 
 
-@recipe(0.1, 1, 0.5)
+@recipe(0.1, 1, 0.5, 0, 2)
 def lookup(g):
     x, rows = g.rows(), g.extent()
     index = g.indices([*x.shape[:-1], 1], -1, rows)
-    classes = np.arange(rows, dtype=g.INDEX) + g.INDEX(g.chance(0.15))
+    classes = np.arange(rows, dtype=g.INDEX) + g.INDEX(g.chance(0.3))
     hot = g.cast(either_way(g, "Equal", index, classes), g.float)
     return g.matmul(hot, g.input([rows, x.shape[-1]], g.float, constant=True))

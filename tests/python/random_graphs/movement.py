@@ -2,6 +2,7 @@
 
 import math
 
+from .arithmetic import binary, prefix, reduce, softmax
 from .recipes import recipe
 from .values import at_run, extent, fixed, require
 
@@ -51,7 +52,20 @@ def transpose(g):
     return g.transpose(x, g.rng.sample(range(x.rank), x.rank))
 
 
-@recipe(2, 2, 3, 0.3)
+@recipe(1, 1, 2, 0, 8)
+def between_transposes(g):
+    """Of what a transpose can be carried past. The second may not undo the first."""
+    x = g.pick(lambda x: x.rank > 1)
+    order, other = (g.rng.sample(range(x.rank), x.rank) for _ in "ab")
+    g.results.append(g.transpose(x, order))
+    try:
+        y = g.one_of(binary, concat, cut, gather, pad, prefix, reduce, reshape, softmax)(g)
+    finally:
+        g.results.pop()
+    return g.transpose(y, g.one_of(inverse(order), other)) if y.rank == x.rank else y
+
+
+@recipe(2, 2, 3, 0.3, 2)
 def there_and_back(g):
     x = anything(g)
     order = g.rng.sample(range(x.rank), x.rank)
@@ -126,7 +140,7 @@ def split_and_join(g):
     return g.concat(parts, axis)
 
 
-@recipe(5, 4, 7, 2)
+@recipe(5, 4, 7, 2, 1)
 def concat(g):
     x = anything(g)
     axis = likely_axis(g, x)
@@ -145,7 +159,7 @@ def concat(g):
     return g.concat(g.rng.sample(parts, len(parts)), axis)
 
 
-@recipe(1.5, 0.3, 0.5, 0.7)
+@recipe(1.5, 0.3, 0.5, 0.7, 2)
 def shuffle(g):
     x = g.image()
     axis, groups = g.CHANNEL % x.rank, g.one_of(2, 2, 3, 4)

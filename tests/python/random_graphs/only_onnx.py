@@ -5,9 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from .layers import window
+from .layers import batch_norm, window
 from .movement import anything
-from .onnx_dialect import Body
 from .recipes import recipe
 from .values import fixed, require
 
@@ -69,8 +68,7 @@ def image_norm(g):
     size, form = x.shape[1], g.between(0, 6)
     scale, shift = like(g, [size], x), like(g, [size], x)
     if form < 3:
-        variance = g.constant(np.abs(g.draw([size], x.dtype)) + 0.5)
-        return g.BatchNormalization(x, scale, shift, like(g, [size], x), variance)
+        return batch_norm(g, x)
     if form == 3:
         return g.InstanceNormalization(x, scale, shift, epsilon=1e-3)
     if form == 4:
@@ -186,7 +184,7 @@ def fused_attention(g):
     return g.Attention(q, k, v, mask, is_causal=g.between(0, 1))
 
 
-@onnx(1, 2, 1, 0.3)
+@onnx(1, 2, 1, 0.3, 1)
 def integer_product(g):
     """QLinear operators, and the dynamic form."""
     is_conv = g.chance(0.5)
@@ -224,28 +222,6 @@ def sample(g):
     grid = g.source([x.shape[0], g.extent(), g.extent(), 2], x)
     padding = g.one_of("zeros", "border", "reflection")
     return g.GridSample(x, grid, padding_mode=padding, align_corners=g.between(0, 1))
-
-
-@onnx(0.5, 1, 2)
-def loop(g):
-    """Short ones are unrolled. Carried values swap places, or pass through."""
-    x, is_scan = floats(g, lambda x: x.rank), g.chance(0.4)
-    nodes = [(g.one_of("Add", "Sub", "Max"), "c", "a", "b"), (g.one_of("Tanh", "Neg"), "d", "c")]
-    nodes += [("Identity", name, g.one_of(*"abcd")) for name in "pqr"]
-
-    def ports(names):
-        return tuple((name, x.dtype) for name in names)
-
-    if is_scan:
-        require(x.shape[0] == x.least(0) < 20)
-        body = Body(ports("ab"), tuple(nodes), ports("pq"))
-        ways = {"scan_input_directions": [g.between(0, 1)], "num_scan_inputs": 1}
-        return g.Scan(g.source(x.shape[1:], x), x, body=body, outputs=2, **ways)
-    nodes.append(("Identity", "on", "go"))
-    inputs = ("i", np.int64), ("go", bool), *ports("ab")
-    body = Body(inputs, tuple(nodes), (("on", bool), *ports("pqr")))
-    turns = g.one_of(g.constant(g.one_of(1, 2, 3, 9)), g.indices([], 1, 4))
-    return g.Loop(turns, True, x, g.source(x.shape, x), body=body, outputs=3)
 
 
 @onnx(0.2, 1.5, 0.3)

@@ -2,7 +2,6 @@
 
 import math
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 import onnxruntime as ort
@@ -25,27 +24,35 @@ def port(name, dtype, shape=None):
     return helper.make_tensor_value_info(name, type_of(dtype), shape)
 
 
-class Body(NamedTuple):
-    """A subgraph. A port is a name and a type, and a node an operator, its result and operands."""
-
-    inputs: tuple
-    nodes: tuple
-    outputs: tuple
-
-    def graph(self):
-        nodes = [helper.make_node(op, operands, [result]) for op, result, *operands in self.nodes]
-        inputs, outputs = ([port(*each) for each in ports] for ports in (self.inputs, self.outputs))
-        return helper.make_graph(nodes, "body", inputs, outputs)
-
-
 def make_node(op, operands, results, attributes):
     domain, _, op = op.rpartition(".")
-    attributes = {k: v.graph() if isinstance(v, Body) else v for k, v in attributes.items()}
     return helper.make_node(op, operands, results, domain=domain, **attributes)
 
 
-def serialize(opset, nodes, inputs, outputs, constants=()):
-    graph = helper.make_graph(nodes, "random", inputs, outputs, constants)
+def write_node(node):
+    operands = node.operands
+    graphs = {
+        key: write_graph(body, body.ports, lambda n: None) for key, body in node.bodies.items()
+    }
+    for body in node.bodies.values():
+        operands = node.operands[: len(node.operands) - len(body.captures)]
+    names = ([x.name if x else "" for x in values] for values in (operands, node.results))
+    return make_node(node.op, *names, node.attributes | graphs)
+
+
+def write_graph(model, inputs, declared):
+    """`declared` gives what the file says of an input's extent."""
+    constants = [x for x in model.sources if x.constant and x not in model.inputs]
+    return helper.make_graph(
+        [write_node(node) for node in model.nodes],
+        "random",
+        [port(x.name, x.dtype, [declared(n) for n in x.shape]) for x in inputs],
+        [port(y.name, y.dtype) for y in model.outputs],
+        [numpy_helper.from_array(x.data[0], x.name) for x in constants],
+    )
+
+
+def serialize(opset, graph):
     opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
     return helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
 
@@ -55,12 +62,13 @@ def session(opset, op, attributes, dtypes, count):
     """One node whose operands are all inputs, so that it serves many graphs."""
     names = ["" if dtype is None else f"x{i}" for i, dtype in enumerate(dtypes)]
     results = [f"y{i}" for i in range(count)]
-    content = serialize(
-        opset,
+    graph = helper.make_graph(
         [make_node(op, names, results, dict(attributes))],
+        op,
         [port(name, dtype) for name, dtype in zip(names, dtypes, strict=True) if name],
         [helper.make_empty_tensor_value_info(name) for name in results],
     )
+    content = serialize(opset, graph)
     try:
         return ort.InferenceSession(content, OPTIONS, providers=["CPUExecutionProvider"])
     except Exception as error:
@@ -69,10 +77,11 @@ def session(opset, op, attributes, dtypes, count):
 
 class OnnxBuilder(Builder):
     FORMAT, CHANNEL, IMAGE_RANKS, INDEX = "onnx", 1, (3, 4, 5), np.int64
+    IF, BRANCHES = "If", ("then_branch", "else_branch")
 
-    def __init__(self, rng, runs, most, half):
+    def __init__(self, rng, theme, runs, most, half):
         narrow = rng.random() < 0.04
-        super().__init__(rng, runs, most, half or narrow)
+        super().__init__(rng, theme, runs, most, half or narrow)
         if narrow:
             self.float, self.code = np.float16, None
         elif self.chance(0.02) and not half:
@@ -83,22 +92,8 @@ class OnnxBuilder(Builder):
         return f"ONNX, opset {self.opset}"
 
     def write(self, model):
-        def names(values):
-            return [x.name if x else "" for x in values]
-
-        return serialize(
-            self.opset,
-            [
-                make_node(n.op, names(n.operands), names(n.results), n.attributes)
-                for n in model.nodes
-            ],
-            [
-                port(x.name, x.dtype, [n if fixed(n) else f"n{n}" for n in x.shape])
-                for x in model.inputs
-            ],
-            [port(y.name, y.dtype) for y in model.outputs],
-            [numpy_helper.from_array(x.data[0], x.name) for x in model.sources if x.constant],
-        )
+        graph = write_graph(model, model.inputs, lambda n: n if fixed(n) else f"n{n}")
+        return serialize(self.opset, graph)
 
     def peer(self, node, count):
         attributes = [
@@ -118,6 +113,10 @@ class OnnxBuilder(Builder):
 
     def emit(self, op, *operands, outputs=1, roughness=None, **attributes):
         return self.keep(self.evaluate(self.node(op, operands, attributes), outputs, roughness))
+
+    def passed(self, y, nodes):
+        """As an output of the subgraph of `nodes`, which must not be an outer value."""
+        return y if any(y in node.results for node in nodes) else self.Identity(y)
 
     def start(self, shape):
         if self.code and self.chance(0.5):

@@ -49,6 +49,11 @@ def mean_of_nothing(node):
     return node.op == "ReduceMean" and any(y.size > x.size for x, y in pairs)
 
 
+def divisor_of_zero(node):
+    """The zero's sign decides the infinity's, and adding a bias of 0 may change it."""
+    return node.op.upper() == "DIV" and not all(x.all() for x in node.operands[1].data)
+
+
 def infinity_clamped(node):
     """LiteRT clamps to the finite floats where IEEE 754 gives infinity. So does ONNX Runtime for a
     MaxPool window that holds only padding, whose maximum ReduceMax's specification makes -inf.
@@ -76,6 +81,7 @@ PEER_FAULTS = [
     same_padding_negative,
     pairs_saturated,
     mean_of_nothing,
+    divisor_of_zero,
     infinity_clamped,
     single_choice_unshaped,
 ]

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
@@ -60,19 +61,23 @@ def codes_of(x, scale, zero, dtype):
 
 class TfliteBuilder(Builder):
     FORMAT, CHANNEL, IMAGE_RANKS, INDEX = "tflite", -1, (4,), np.int32
+    IF, BRANCHES = "IF", ("thenSubgraphIndex", "elseSubgraphIndex")
 
     def __str__(self):
         return "TFLite"
 
     def write(self, model):
-        values = model.sources + [y for node in model.nodes for y in node.results]
-        made = {x: tensor(x, x.name) for x in values} | {None: None}
-        nodes = [
-            (n.op, [made[x] for x in n.operands], [made[y] for y in n.results], n.attributes)
-            for n in model.nodes
-        ]
-        inputs, outputs = ([made[x] for x in each] for each in (model.inputs, model.outputs))
-        return Net(*nodes, inputs=inputs, outputs=outputs).bytes()
+        graphs, net = [model], None
+        for graph in graphs:
+            made, nodes = {x: tensor(x, x.name) for x in graph.values} | {None: None}, []
+            for n in graph.nodes:
+                options = n.attributes | {key: len(graphs) + i for i, key in enumerate(n.bodies)}
+                graphs += n.bodies.values()
+                operands, results = ([made[x] for x in each] for each in (n.operands, n.results))
+                nodes.append((n.op, operands, results, options))
+            inputs, outputs = ([made[x] for x in each] for each in (graph.inputs, graph.outputs))
+            net = (net.subgraph if net else Net)(*nodes, inputs=inputs, outputs=outputs)
+        return net.bytes()
 
     def peer(self, node, types):
         """`types` are values that the results are typed as."""
@@ -106,7 +111,7 @@ class TfliteBuilder(Builder):
         require(op in TAKE_EMPTY or not any(x.empty for x in node.given))
         x = node.operands[TYPED_AS.get(op, 0)]
         if x.scale is not None and (op in REQUANTIZED or op in PRESCRIBED):
-            return self.requantized(node, x)
+            return self.keep(self.requantized(node))
         if x.scale is not None and op != "DEQUANTIZE":
             same = all((y.scale, y.zero) == (x.scale, x.zero) for y in node.given if y.real)
             require(same and (key_of(node) in SELECTS - {"abs", "neg"} or op in ON_CODES))
@@ -116,13 +121,13 @@ class TfliteBuilder(Builder):
             y.scale, y.zero = like.scale, like.zero
         return self.keep(node)
 
-    def requantized(self, node, x, parameters=None):
+    def requantized(self, node, parameters=None):
         """The answer is the peer's in floats, rounded once. Its integer kernel must be a step away
         at most, and has the last word otherwise.
         """
         twins = [y and (self.conditioner.dequantized(y) if y.real else y) for y in node.operands]
         if node.op == "QUANTIZE":
-            real = x if x.floating else twins[0]
+            real = node.operands[0] if node.operands[0].floating else twins[0]
         else:
             require(all(y.scale is not None or not y.real for y in node.given))
             twin = Node(node.op, twins, node.attributes)
@@ -141,14 +146,14 @@ class TfliteBuilder(Builder):
         apart = max(largest(np.int32(a) - b) for a, b in zip(theirs, y.data, strict=True))
         if apart > 1 and not coordinates_drift(node):
             y.data, y.steps = theirs, 1
-        node.results = [y]
-        return self.keep(node)
+        node.results, node.evaluate = [y], partial(self.requantized, parameters=(scale, zero))
+        return node
 
     def quantize(self, x, parameters=None):
         if x.scale is not None and parameters == (x.scale, x.zero):
             return x
         require(not x.empty and not x.steps)
-        return self.requantized(Node("QUANTIZE", [x], {}), x, parameters)
+        return self.keep(self.requantized(Node("QUANTIZE", [x], {}), parameters))
 
     def input(self, shape, dtype, constant=False):
         x = super().input(shape, dtype, constant)
@@ -156,6 +161,9 @@ class TfliteBuilder(Builder):
             x.scale = np.float32(self.mantissa / self.one_of(32, 64, 128))
             x.zero = np.iinfo(dtype).min + self.between(100, 150)
         return x
+
+    def passed(self, y, nodes):
+        return y
 
     def start(self, shape):
         if self.code and self.chance(0.8):
@@ -331,9 +339,8 @@ class TfliteBuilder(Builder):
         if x.scale is None:
             return self.RESIZE_BILINEAR(x, sizes, **options)
         require(not x.empty)
-        return self.requantized(
-            self.node("RESIZE_BILINEAR", [x, sizes], options), x, (x.scale, x.zero)
-        )
+        node = self.node("RESIZE_BILINEAR", [x, sizes], options)
+        return self.keep(self.requantized(node, (x.scale, x.zero)))
 
     def blocks(self, x, size, to_space):
         return self.emit("DEPTH_TO_SPACE" if to_space else "SPACE_TO_DEPTH", x, blockSize=size)

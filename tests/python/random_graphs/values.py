@@ -114,6 +114,11 @@ class Node:
     operands: list  # None for one that is left out.
     attributes: dict
     results: list = field(default_factory=list)
+    evaluate: object = None  # Gives results to a copy that has other operands.
+
+    @property
+    def bodies(self):
+        return {key: each for key, each in self.attributes.items() if isinstance(each, Body)}
 
     @property
     def given(self):
@@ -136,6 +141,14 @@ class Model:
         return [x for x in dict.fromkeys(read) if x not in written]
 
     @property
+    def values(self):
+        """Those of the subgraphs too."""
+        found = self.inputs + self.sources
+        for node in self.nodes:
+            found += [x for body in node.bodies.values() for x in body.values] + node.results
+        return list(dict.fromkeys(found))
+
+    @property
     def inputs(self):
         return [x for x in self.sources if not x.constant]
 
@@ -147,17 +160,34 @@ class Model:
         return [{x.name: x.data[run] for x in self.inputs} for run in self.runs]
 
     def __str__(self):
+        return "\n".join([f"{self.dialect}, runs {self.runs}", *self.lines()])
+
+    def lines(self):
         def operand(x):
             if x is None or not x.constant:
                 return x.name if x else "None"
             return x.describe() + (f" {x.data[0].tolist()}" if x.size <= 8 else "")
 
-        lines = [f"{self.dialect}, runs {self.runs}"]
-        lines += [f"  {x.name} = input  # {x.describe()}" for x in self.inputs]
+        lines = [f"{x.name} = input  # {x.describe()}" for x in self.inputs]
         for node in self.nodes:
             arguments = [operand(x) for x in node.operands]
-            arguments += [f"{key}={value!r}" for key, value in node.attributes.items()]
+            arguments += [f"{k}={v!r}" for k, v in node.attributes.items() if k not in node.bodies]
             names = ", ".join(y.name for y in node.results)
             types = ", ".join(y.describe() for y in node.results)
-            lines.append(f"  {names} = {node.op}({', '.join(arguments)})  # {types}")
-        return "\n".join([*lines, f"  return {', '.join(map(operand, self.outputs))}"])
+            lines.append(f"{names} = {node.op}({', '.join(arguments)})  # {types}")
+            for key, body in node.bodies.items():
+                lines += [f"{key}:", *body.lines()]
+        lines.append(f"return {', '.join(map(operand, self.outputs))}")
+        return [f"  {line}" for line in lines]
+
+
+@dataclass
+class Body(Model):
+    """A subgraph. What it captures from outside are the last operands of its node."""
+
+    ports: list
+    captures: list = field(default_factory=list)
+
+    @property
+    def inputs(self):
+        return self.ports + self.captures
