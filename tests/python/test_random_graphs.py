@@ -26,8 +26,9 @@ def test_the_cpu_agrees(first):
     assert_agree(range(first, first + 80), "cpu")
 
 
+# Small graphs, since each kernel takes half a second to compile.
 @pytest.mark.parametrize(
-    "seed", [4, 5, *(pytest.param(n, marks=pytest.mark.slow) for n in range(6, 12))]
+    "seed", [11, 18, *(pytest.param(n, marks=pytest.mark.slow) for n in (3, 4, 7, 8, 9, 10))]
 )
 def test_opencl_agrees(seed):
     assert_agree([seed], "opencl")

@@ -169,11 +169,10 @@ def written_norm(g):
 
     centre = mean(x if g.chance(0.9) else g.Abs(x)) if g.chance(0.7) else None
     deviation = g.Sub(x, centre) if centre else x
-    square = (
-        g.Mul(deviation, deviation)
-        if g.chance(0.5)
-        else g.Pow(deviation, g.number(g.one_of(2, 2, 2, 4), x))
-    )
+    if g.chance(0.5):
+        square = g.Mul(deviation, deviation if g.chance(0.8) else g.Tanh(deviation))
+    else:
+        square = g.Pow(deviation, g.number(g.one_of(2, 2, 2, 2, 4), x))
     variance = either_way(g, "Add", mean(square), g.number(g.one_of(1e-5, 1e-3, 0.5), x))
     form = g.between(0, 3)
     if form == 0:
