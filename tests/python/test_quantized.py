@@ -61,3 +61,12 @@ def test_an_embedding_with_a_scale_for_each_row():
     g = Graph()
     table, _ = filters(g, (256, 10), 0, np.int8)
     check(g, g.Gather(table, g.Cast(g.input("ids", [2, 7], np.uint8), to=7)), steps=0)
+
+
+@pytest.mark.parametrize("shape, blocks", [([0, 3], [0, 3]), ([20, 0], [2, 0]), ([32, 0], [2, 0])])
+def test_blocks_of_an_empty_tensor(shape, blocks):
+    g, scales = Graph(), np.ones(blocks, np.float32)
+    parameters = scales, np.zeros(blocks, np.int8)
+    codes = g.QuantizeLinear(g.input("x", shape), *parameters, axis=0, block_size=16)
+    y = g.DequantizeLinear(codes, *parameters, axis=0, block_size=16)
+    assert_same(rabbet.load(g.build(y)).run(g.feeds())[y], np.zeros(shape, np.float32))

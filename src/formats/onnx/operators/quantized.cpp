@@ -18,9 +18,10 @@ Value per_axis(Value parameter, Value x, int64_t axis) {
 Value by_blocks(Conversion convert, Value x, Value scale, Value zero, int64_t axis, int64_t block) {
   axis = normal_axis(axis, x.rank());
   expect_rank(scale, x.rank(), "the scale");
-  expect_size(scale.dim(axis), (x.dim(axis) - 1) / block + 1, "the scale's blocked axis");
+  const bool ragged = x.dim(axis) % block != 0;
+  expect_size(scale.dim(axis), x.dim(axis) / block + (ragged ? 1 : 0), "the scale's blocked axis");
   if (zero.size() == 1) zero = with_rank(reshape(zero, {}), x.rank());
-  if (x.dim(axis) % block != 0) {
+  if (ragged) {
     const Value blocks = positions(x.builder(), x.dim(axis)) / block;
     return convert(x, gather(scale, blocks, axis),
                    zero.size() == 1 ? zero : gather(zero, blocks, axis));
