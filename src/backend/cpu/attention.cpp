@@ -24,6 +24,10 @@ struct Room {
   int64_t pitch, values, scores, end;
 };
 
+void fetch(const float* row, int64_t size) {
+  for (int64_t i = 0; i < size; i += 16) __builtin_prefetch(row + i, 0, 2);
+}
+
 double attention_seconds(const Graph& graph, const Node& node) {
   const Shape& q = graph.shape(node.inputs[0]);
   const Shape& v = graph.shape(node.inputs[2]);
@@ -42,6 +46,7 @@ class AttentionKernel : public Kernel {
     if (op_.has_mask) mask_ = site.operand(node.inputs[3]);
     if (op_.has_lengths) lengths_ = site.operand(node.inputs.back());
     out_ = site.operand(node.outputs[0]);
+    sharing_ = q_.shape[1] / k_.shape[1];
     const int64_t heads = q_.shape[0] * q_.shape[1];
     parts_ = std::clamp<int64_t>(
         heads % site.threads == 0 || heads >= 4 * site.threads ? 1 : site.threads, 1,
@@ -49,6 +54,8 @@ class AttentionKernel : public Kernel {
     tasks = site.split(attention_seconds(site.graph, node), heads * parts_);
     if (tasks > site.threads) tasks = heads * parts_;
     scratch_bytes = room_.end * 4;
+    fetches_ = 8 * (count(q_.shape) + count(k_.shape)) > 2 * cache_bytes() && k_.strides[3] == 1 &&
+               v_.strides[3] == 1;
   }
 
   void run(const Frame& frame, int64_t task) const override {
@@ -66,13 +73,24 @@ class AttentionKernel : public Kernel {
     return x.data<float>(frame) + batch * x.strides[0] + head * x.strides[1] + row * x.strides[2];
   }
 
+  // A head's rows lie far apart, so the processor does not foresee them. Each query asks for its
+  // result's place, for a later query, and for one of the next head's keys and values.
+  void fetch_ahead(const Frame& frame, int64_t batch, int64_t head, int64_t row) const {
+    fetch(at(frame, out_, batch, head, row), out_.shape[3]);
+    if (row + kQueries < q_.shape[2])
+      fetch(at(frame, q_, batch, head, row + kQueries), q_.shape[3]);
+    if (head + 1 == q_.shape[1] || row >= k_.shape[2]) return;
+    for (const Operand* x : {&k_, &v_})
+      fetch(at(frame, *x, batch, (head + 1) / sharing_, row), x->shape[3]);
+  }
+
   void attend(const Frame& frame, int64_t batch, int64_t head, int64_t first, int64_t end) const {
     auto* scratch = reinterpret_cast<float*>(frame.scratch);
     int64_t keys = k_.shape[2];
     if (op_.has_lengths)
       keys =
           std::clamp<int64_t>(lengths_.data<int32_t>(frame)[batch * lengths_.strides[0]], 0, keys);
-    const int64_t group = head / (q_.shape[1] / k_.shape[1]);
+    const int64_t group = head / sharing_;
     const auto start = [&](const Operand& x) {
       return reinterpret_cast<std::byte*>(at(frame, x, batch, group, 0));
     };
@@ -82,6 +100,7 @@ class AttentionKernel : public Kernel {
     const float* queries[kQueries];
     float* weights[kQueries];
     float* out[kQueries];
+    float shares[kQueries];
     for (int64_t row = first; row < end; row += kQueries) {
       const int64_t rows = std::min(kQueries, end - row);
       for (int64_t i = 0; i < rows; ++i) {
@@ -94,18 +113,22 @@ class AttentionKernel : public Kernel {
       for (int64_t i = 0; i < rows; ++i) {
         const int64_t seen =
             op_.causal ? std::max<int64_t>(row + i + 1 + keys - q_.shape[2], 0) : keys;
-        scores().weigh(weights[i], seen, static_cast<float>(op_.scale),
-                       op_.has_mask ? at(frame, mask_, batch, head, row + i) : nullptr);
+        if (fetches_) fetch_ahead(frame, batch, head, row + i);
+        shares[i] = scores().weigh(weights[i], seen, static_cast<float>(op_.scale),
+                                   op_.has_mask ? at(frame, mask_, batch, head, row + i) : nullptr);
         std::fill(weights[i] + seen, weights[i] + keys, 0.F);
       }
       gemm().multiply({rows, v_.shape[3], keys, weights, nullptr, scratch + room_.values, out});
+      scores().scale(out, rows, v_.shape[3], shares);
     }
   }
 
   Attention op_;
   Room room_;
   Operand q_, k_, v_, mask_, lengths_, out_;
-  int64_t parts_;  // Of one head's queries.
+  int64_t parts_;    // Of one head's queries.
+  int64_t sharing_;  // The heads of one group.
+  bool fetches_;     // The operands do not fit the cache.
 };
 
 }  // namespace

@@ -25,6 +25,7 @@ HWY_INLINE void tile(const Product& p, Cursor& at) {
   const int64_t depth = p.depth;
   const int64_t height = p.b_before + depth + p.b_after;
   const float* b = p.b + at.column * height + p.b_before * kStride;
+  const int64_t shift = p.c_shift + at.column;
   const float* a[kRows];
   F sums[kRows][kWidth];
   RABBET_UNROLL
@@ -34,6 +35,14 @@ HWY_INLINE void tile(const Product& p, Cursor& at) {
     for (int j = 0; j < kWidth; ++j) {
       sums[i][j] =
           p.finish.bias != nullptr ? load(p.finish.bias + at.column + j * kLanes) : hn::Zero(kF);
+    }
+  }
+  // A long sum hides the wait for its place.
+  if (kRows > 1 && depth >= 96) {
+    RABBET_UNROLL
+    for (int i = 0; i < kRows; ++i) {
+      __builtin_prefetch(p.c[at.row + i] + shift, 0, 2);
+      if (p.residual != nullptr) __builtin_prefetch(p.residual[at.row + i] + shift, 0, 2);
     }
   }
   const auto step = [&](int64_t k) HWY_ATTR __attribute__((always_inline)) {
@@ -61,7 +70,6 @@ HWY_INLINE void tile(const Product& p, Cursor& at) {
   if (k < depth) step(k);
   at.ahead = ahead;
 
-  const int64_t shift = p.c_shift + at.column;
   const int64_t last = p.columns - at.column - (kWidth - 1) * kLanes;
   if (p.residual != nullptr) {
     RABBET_UNROLL
