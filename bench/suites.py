@@ -15,6 +15,7 @@ from bench.table import MIB, Ratio, Row, Table
 
 FULL = Effort(sets=2, turns=15, seconds=5)
 BRIEF = Effort(sets=1, turns=15, seconds=4)  # For models that take up to seconds a run.
+PATIENT = Effort(sets=2, turns=15, seconds=90)  # For slow models with a narrow lead.
 QUICK = Effort(sets=1, turns=5, seconds=1)
 
 Results = dict[Runtime, Timings]
@@ -197,7 +198,7 @@ SUITES: dict[str, Callable[[Choice], Iterator[Table]]] = {
     ),
     "streaming": partial(_compare, "Streaming, a frame", models.STREAMING, ["onnxruntime"], FULL),
     "batches": partial(
-        _compare, "Batches and lengths", models.BATCHES, ["onnxruntime", "openvino"], BRIEF
+        _compare, "Batches and lengths", models.BATCHES, ["onnxruntime", "openvino"], PATIENT
     ),
     "frames": _frames,
     "real": _real,

@@ -29,12 +29,12 @@ class HostWorkspace : public Workspace {
  private:
   std::byte* borrowed_memory(int64_t bytes) const {
     if (bytes == 0) return nullptr;
-    const size_t skipped = -reinterpret_cast<uintptr_t>(borrowed_->data()) % kAlignment;
-    if (skipped + bytes > borrowed_->size()) {
+    std::byte* start = aligned_up(borrowed_->data());
+    if (start - borrowed_->data() + bytes > std::ssize(*borrowed_)) {
       fail(Error::Kind::limit, "the arena is too small: expected {} bytes or more, found {}",
            padded(bytes), borrowed_->size());
     }
-    return borrowed_->data() + skipped;
+    return start;
   }
 
   std::optional<std::span<std::byte>> borrowed_;

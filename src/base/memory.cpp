@@ -7,7 +7,6 @@
 
 #include <algorithm>
 #include <cstdio>
-
 #include <system_error>
 
 #include "base/error.h"
@@ -45,7 +44,7 @@ std::shared_ptr<std::byte> allocate_on_heap(size_t bytes) {
             [](std::byte* start) { operator delete(start, kAligned); }};
   }
   const auto block = std::make_shared_for_overwrite<std::byte[]>(bytes + kAlignment);
-  return {block, block.get() + -reinterpret_cast<uintptr_t>(block.get()) % kAlignment};
+  return {block, aligned_up(block.get())};
 }
 
 std::shared_ptr<std::byte> allocate(size_t bytes) {

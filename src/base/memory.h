@@ -7,6 +7,10 @@ namespace rabbet {
 
 constexpr int64_t kAlignment = 64;
 
+inline std::byte* aligned_up(std::byte* address, int64_t alignment = kAlignment) {
+  return address + -reinterpret_cast<uintptr_t>(address) % alignment;
+}
+
 // Aligned to kAlignment and not initialised. Large blocks go back to the system when freed.
 std::shared_ptr<std::byte> allocate(size_t bytes);
 // The same from the heap, at any size. It recycles what is freed; mapped pages cost a fault each.

@@ -114,9 +114,9 @@ int64_t normal_axis(int64_t axis, int64_t rank) {
   return axis < 0 ? axis + rank : axis;
 }
 
-Dims iota(int64_t size) {
-  Dims result(size);
-  std::iota(result.begin(), result.end(), 0);
+Dims axes_between(int64_t first, int64_t last) {
+  Dims result(std::max<int64_t>(last - first, 0));
+  std::iota(result.begin(), result.end(), first);
   return result;
 }
 

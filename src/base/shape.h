@@ -52,7 +52,9 @@ Dims broadcast(const Dims& a, const Dims& b);
 // Counts a negative axis from the end; fails if it is out of range.
 int64_t normal_axis(int64_t axis, int64_t rank);
 
-Dims iota(int64_t size);
+// From `first` up to, not including, `last`.
+Dims axes_between(int64_t first, int64_t last);
+inline Dims iota(int64_t size) { return axes_between(0, size); }
 // result[i] = dims[order[i]]
 Dims permuted(const Dims& dims, const Dims& order);
 Dims inverse(const Dims& order);

@@ -29,6 +29,12 @@ struct Node {
   }
 };
 
+inline bool is_view(const Node& node) { return node.as<View>() || node.as<Reshape>(); }
+// It only gives elements new places, which are known before a run.
+inline bool is_move(const Node& node) {
+  return is_view(node) || node.as<Concat>() || node.as<Pad>();
+}
+
 // Nodes stand in an order in which they can run. An output may be any value, and may repeat.
 struct Graph {
   std::deque<ValueInfo> values;

@@ -19,8 +19,7 @@ class Host {
   // Plans `function` for these inputs, or finds the plan, and runs it. Plans are cached by the
   // function's address, so it must live as long as the model. The results are the caller's.
   virtual std::vector<Tensor> run(const Function& function, std::span<const Tensor> inputs) = 0;
-  // Fails if the run has been cancelled.
-  virtual void poll() = 0;
+
   // The next of the context's random numbers.
   virtual uint64_t random() = 0;
 };

@@ -166,9 +166,9 @@ struct Attention {
 // x[T,B,G*H], r[G*H,H], h[B,H], extra -> y[T,B,H], the last h, and for lstm the last c.
 // With a = x[t] + h r', cut into its G gates:
 //   rnn   (no extra)   h = tanh(a)
-//   lstm  (c[B,H])     gates i, o, f, g:  c = sigmoid(f) c + sigmoid(i) tanh(g); h = sigmoid(o)
-//   tanh(c) gru   (bias[H])    gates z, s, n:     h = (1 - sigmoid(z)) tanh(n) + sigmoid(z) h,
-//   where
+//   lstm  (c[B,H])     gates i, o, f, g:  c = sigmoid(f) c + sigmoid(i) tanh(g);
+//                      h = sigmoid(o) tanh(c)
+//   gru   (bias[H])    gates z, s, n:     h = (1 - sigmoid(z)) tanh(n) + sigmoid(z) h, where
 //                      n = x_n + sigmoid(s) (h r_n' + bias) with `linear_before_reset`,
 //                      and otherwise x_n + (sigmoid(s) h) r_n' + bias
 struct Recurrent {

@@ -87,7 +87,6 @@ constexpr OpcodeInfo kOpcodes[] = {
      WHOLE(below(a, 0, s) ? -1 : a != 0)},
     {"floor", 1, REAL(std::floor(a)), WHOLE(a)},
     {"ceil", 1, REAL(std::ceil(a)), WHOLE(a)},
-    {"trunc", 1, REAL(std::trunc(a)), WHOLE(a)},
     {"round", 1, REAL(std::nearbyint(a)), WHOLE(a)},
     {"sqrt", 1, REAL(std::sqrt(a))},
     {"rsqrt", 1, REAL(1 / std::sqrt(a))},

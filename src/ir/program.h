@@ -33,7 +33,6 @@ enum class Opcode : uint8_t {
   sign,
   floor,
   ceil,
-  trunc,
   round,  // Half to even.
   sqrt,
   rsqrt,

@@ -62,7 +62,7 @@ class Canceller {
   Graph run() {
     for (const Node& node : graph_.nodes) {
       rewriter_.builder().names = node.names;
-      const bool reorders = node.as<View>() || node.as<Reshape>() || node.as<Resize>();
+      const bool reorders = is_view(node) || node.as<Resize>();
       if (!reorders && std::all_of(node.inputs.begin(), node.inputs.end(),
                                    [&](ValueId id) { return is_settled(id); })) {
         add_plain(node);
@@ -240,10 +240,7 @@ class Canceller {
 }  // namespace
 
 Graph cancel_permutations(Graph graph) {
-  const bool moves = std::any_of(graph.nodes.begin(), graph.nodes.end(), [](const Node& node) {
-    return node.as<View>() || node.as<Reshape>();
-  });
-  if (!moves) return graph;
+  if (std::none_of(graph.nodes.begin(), graph.nodes.end(), is_view)) return graph;
   return Canceller(graph).run();
 }
 

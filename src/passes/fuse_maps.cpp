@@ -15,10 +15,7 @@ struct Time {
   auto operator<=>(const Time&) const = default;
 };
 
-bool is_anchor(const Node& node) {
-  return !node.as<Map>() && !node.as<View>() && !node.as<Reshape>() && !node.as<Concat>() &&
-         !node.as<Pad>();
-}
+bool is_anchor(const Node& node) { return !node.as<Map>() && !is_move(node); }
 
 class Fuser {
  public:

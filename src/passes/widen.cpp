@@ -31,9 +31,7 @@ Program widened(const Program& old) {
 }
 
 // These work on whatever type they are given, so an embedding table is gathered before its cast.
-bool only_picks(const Node& node) {
-  return node.as<View>() || node.as<Reshape>() || node.as<Gather>();
-}
+bool only_picks(const Node& node) { return is_view(node) || node.as<Gather>(); }
 
 void widen_node(Rewriter& rewriter, const Node& node) {
   if (only_picks(node)) return rewriter.copy(node);

@@ -14,8 +14,6 @@ using Space = Place::Space;
 // How many Views and Reshapes in a row a demand looks through.
 constexpr int kReach = 6;
 
-bool is_view(const Node& node) { return node.as<View>() || node.as<Reshape>(); }
-
 Place moved(Place place, int64_t axis, int64_t steps) {
   place.offset += steps * place.strides[axis];
   return place;

@@ -31,10 +31,7 @@ void append(Graph& graph, Node& tail, const Node& map) {
 
 }  // namespace
 
-bool is_move(const Stage& stage) {
-  const Node& node = stage.anchor;
-  return node.as<View>() || node.as<Reshape>() || node.as<Concat>() || node.as<Pad>();
-}
+bool is_move(const Stage& stage) { return is_move(stage.anchor); }
 
 ValueId add_value(Graph& graph, Type type) {
   graph.values.push_back({share(std::move(type))});

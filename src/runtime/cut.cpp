@@ -22,8 +22,6 @@ void walk_back(const Graph& graph, std::span<const ValueId> roots,
   }
 }
 
-bool is_view(const Node& node) { return node.as<View>() || node.as<Reshape>(); }
-
 constexpr int kAnywhere = -1;
 
 // The earliest part for each value, if even parts are on the side `first`. Values that depend on

@@ -5,6 +5,7 @@
 
 #include "backend/gpu/gpu.h"
 #include "backend/host_workspace.h"
+#include "base/watch.h"
 #include "runtime/lowering.h"
 
 namespace rabbet {
@@ -80,7 +81,7 @@ void Frame::run_pieces(const Segment& segment, std::span<const Tensor* const> re
   for (const Tensor& constant : segment.constants) slots_.push_back(&constant);
 
   for (const Piece& piece : segment.pieces) {
-    host_.poll();
+    check_watch();
     const Engine& engine = compiler_.engines()[piece.backend];
     arguments_.clear();
     for (const Slot slot : piece.inputs) {

@@ -1,6 +1,8 @@
 #include "runtime/placer.h"
 
+#include <fmt/ranges.h>
 #include <algorithm>
+
 #include <set>
 
 #include "base/error.h"
@@ -9,7 +11,7 @@ namespace rabbet {
 namespace {
 
 Side side_of(const Graph& graph, const Node& node, const Backend& backend) {
-  if (node.as<View>() || node.as<Reshape>() || node.as<Concat>() || node.as<Pad>()) {
+  if (is_move(node)) {
     const ValueId moved = node.outputs[0];
     Map copy;
     copy.program.results = {copy.program.input(0, graph.dtype(moved))};
@@ -32,12 +34,8 @@ std::string refusal(const Graph& graph, const Backend& backend) {
     }
   }
   if (primitives.empty()) return std::string(kHostCode);
-  const auto listed = [](const std::set<std::string_view>& names) {
-    std::string text;
-    for (const std::string_view name : names) text.append(text.empty() ? "" : ", ").append(name);
-    return text;
-  };
-  return fmt::format("{} cannot run {} with {}", backend.name(), listed(primitives), listed(types));
+  return fmt::format("{} cannot run {} with {}", backend.name(), fmt::join(primitives, ", "),
+                     fmt::join(types, ", "));
 }
 
 // Work on constants alone, such as dequantizing weights, stays with whatever reads it.

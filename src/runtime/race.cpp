@@ -10,7 +10,6 @@
 
 #include "backend/gpu/gpu.h"
 #include "base/error.h"
-#include "base/watch.h"
 
 namespace rabbet {
 namespace {
@@ -21,7 +20,6 @@ constexpr size_t kMostResults = 256;
 
 struct NoHost final : Host {
   std::vector<Tensor> run(const Function&, std::span<const Tensor>) override { return {}; }
-  void poll() override { check_watch(); }
   uint64_t random() override { return 0; }
 };
 

@@ -15,7 +15,7 @@ std::vector<const Tensor*> addresses(std::span<const Tensor> tensors) {
 }  // namespace
 
 std::vector<Tensor> Runner::run(const Function& function, std::span<const Tensor> inputs) {
-  poll();
+  check_watch();
   if (depth_ == inner_.size()) inner_.emplace_back(compiler_, cache_, *this);
   Frame& frame = inner_[depth_++];
   const std::unique_ptr<size_t, void (*)(size_t*)> leave(&depth_, [](size_t* depth) { --*depth; });
@@ -27,8 +27,6 @@ std::vector<Tensor> Runner::run(const Function& function, std::span<const Tensor
   frame.finish(addresses(results));
   return results;
 }
-
-void Runner::poll() { check_watch(); }
 
 // SplitMix64.
 uint64_t Runner::random() {

@@ -17,7 +17,6 @@ class Runner : public Host {
   void seed(uint64_t seed) { random_ = seed; }
 
   std::vector<Tensor> run(const Function& function, std::span<const Tensor> inputs) override;
-  void poll() override;
   uint64_t random() override;
 
  private:

@@ -65,7 +65,6 @@ TEST(ModelPlans, HoldEveryElement) {
 
 struct NoHost : Host {
   std::vector<Tensor> run(const Function&, std::span<const Tensor>) override { return {}; }
-  void poll() override {}
   uint64_t random() override { return 0; }
 };
 

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <numeric>
 
+#include "backend/cpu/gemm.h"
+#include "backend/cpu/panels.h"
+
 namespace rabbet::cpu {
 namespace {
 
@@ -53,7 +56,8 @@ Convolution convolution_of(const Graph& graph, const Stage& stage) {
   return result;
 }
 
-Convolution without_idle_taps(Convolution c) {
+Convolution trimmed_convolution_of(const Graph& graph, const Stage& stage) {
+  Convolution c = convolution_of(graph, stage);
   Window& w = c.window;
   for (size_t i = 0; c.filters && i < w.size.size(); ++i) {
     if (w.dilations[i] == 1) continue;
@@ -109,6 +113,11 @@ std::optional<RowUse> window_rows(const Graph&, const Stage& stage) {
   const Window* window = window_of(stage.anchor);
   if (window == nullptr || window->size.size() != 2) return {};
   return RowUse{window->strides[0], window->before[0], window->reach(0)};
+}
+
+double direct_seconds(const Convolution& c) {
+  return multiply_seconds(static_cast<double>(c.rows()) *
+                          static_cast<double>(packed_size(c.depth(), c.columns())));
 }
 
 double band_seconds(const Convolution& c, int64_t rows, int64_t filter_bytes) {

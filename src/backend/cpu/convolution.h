@@ -26,14 +26,16 @@ struct Convolution {
 
 // For a stage whose anchor is a Conv, Pool or MatMul.
 Convolution convolution_of(const Graph& graph, const Stage& stage);
-// Drops the taps of a dilated window that meet only padding, as happens on small maps.
-Convolution without_idle_taps(Convolution c);
+// The same without the taps of a dilated window that meet only padding, as happens on small maps.
+Convolution trimmed_convolution_of(const Graph& graph, const Stage& stage);
 // A ConvTranspose with constant filters is one ordinary convolution for each phase of its stride.
 std::vector<Convolution> phases_of(const Graph& graph, const Stage& stage);
 
 // Empty unless the anchor slides a window over an image.
 std::optional<RowUse> window_rows(const Graph& graph, const Stage& stage);
 
+// What all its products take, padding included.
+double direct_seconds(const Convolution& c);
 // What bands of so many output rows, if any, add: each reads all the filters again.
 double band_seconds(const Convolution& c, int64_t rows, int64_t filter_bytes);
 

@@ -21,6 +21,9 @@ extern const Family kTopKFamily;
 extern const Family kScatterFamily;
 extern const Family kRecurrentFamily;
 
+// The layout of kProductFamily, for the families that stand in for it.
+Layout product_layout(const Graph& graph, const Stage& stage, ValueId value);
+
 struct Convolution;
 std::unique_ptr<Kernel> make_depthwise(const Site& site, const Convolution& geometry);
 

@@ -12,6 +12,11 @@ struct Block {
   int64_t pitch, step;
 };
 
+template <class T>
+T* row_of(const Block& block, int64_t row) {
+  return reinterpret_cast<T*>(block.data + row * block.pitch);
+}
+
 // blocks[0] = f(blocks[1], ...). A block's step is its element's size, or 0 for a literal, which
 // then fills 64 bytes.
 using Loop = void (*)(const Block* blocks, int64_t rows, int64_t columns);

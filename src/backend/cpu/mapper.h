@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "backend/cpu/kernel.h"
 #include "backend/cpu/loops.h"
 
@@ -48,6 +50,10 @@ class Mapper {
     bool uniform = false;  // The same everywhere, so only its first vector is held.
   };
 
+  // Whether the value is no result.
+  static bool is_inner(const Program& program, int32_t value) {
+    return std::count(program.results.begin(), program.results.end(), value) == 0;
+  }
   void add_actions(const Program& program);
   void fuse_quantize(const Program& program, const std::vector<int>& uses);
   void fuse_relu(const Program& program, const std::vector<int>& uses);

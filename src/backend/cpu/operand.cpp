@@ -51,15 +51,10 @@ Matrix::Run Matrix::run(const Frame& frame, int64_t row) const {
 
 void Matrix::list(const Frame& frame, int64_t row, int64_t count, int64_t column,
                   void* addresses) const {
-  auto* next = static_cast<std::byte*>(addresses);
-  const int64_t stride = pitch();
   while (count > 0) {
     auto [address, rows] = run(frame, row);
     rows = std::min(rows, count);
-    address += column * step_;
-    for (int64_t i = 0; i < rows; ++i, address += stride, next += sizeof address) {
-      std::memcpy(next, static_cast<void*>(&address), sizeof address);
-    }
+    addresses = list_addresses(addresses, address + column * step_, rows, pitch());
     row += rows;
     count -= rows;
   }

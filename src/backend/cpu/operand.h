@@ -1,6 +1,8 @@
 // Addresses of values in a run.
 #pragma once
 
+#include <cstring>
+
 #include "ir/host.h"
 
 namespace rabbet::cpu {
@@ -69,5 +71,14 @@ class Matrix {
   std::vector<Axis> axes_;  // Innermost first, joined where they act as one.
   int64_t step_ = 0;
 };
+
+// Writes so many evenly spaced addresses into an array of any pointers, and gives their end.
+inline void* list_addresses(void* to, std::byte* address, int64_t count, int64_t step) {
+  auto* next = static_cast<std::byte*>(to);
+#pragma GCC unroll 4
+  for (; count > 0; --count, address += step, next += sizeof address)
+    std::memcpy(next, static_cast<void*>(&address), sizeof address);
+  return next;
+}
 
 }  // namespace rabbet::cpu

@@ -1,7 +1,6 @@
 #include "backend/cpu/patches.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "base/error.h"
 
@@ -141,10 +140,8 @@ void Patches::stage_line(const Frame& frame, int64_t line, int64_t x, int64_t pi
 }
 
 int64_t Patches::gather(const Frame& frame, int64_t row, int64_t end, void* addresses) const {
-  auto* next = static_cast<std::byte*>(addresses);
   const auto list = [&](std::byte* address, int64_t count, int64_t step) {
-    for (; count > 0; --count, address += step, next += sizeof address)
-      std::memcpy(next, static_cast<void*>(&address), sizeof address);
+    addresses = list_addresses(addresses, address, count, step);
   };
   if (pointwise_) {
     // Blocks of nearly equal size, in whole tiles.

@@ -196,14 +196,6 @@ bool supports(const Graph& graph, const Stage& stage) {
   return input.size() <= 5 && (node.as<Conv>() || graph.constant(node.inputs[1]));
 }
 
-Layout layout(const Graph& graph, const Stage& stage, ValueId value) {
-  const Node& node = stage.anchor;
-  if (value == node.inputs[1] && !node.as<MatMul>()) return Layout::dense;
-  // The few channels of a picture are staged from any layout.
-  const bool picture = !node.as<MatMul>() && graph.shape(value).back() <= 4;
-  return value == node.inputs[0] && !picture ? Layout::rows : Layout::any;
-}
-
 Cost cost(const Graph& graph, const Stage& stage, int64_t rows) {
   if (stage.anchor.as<ConvTranspose>()) {
     const Type& filters = graph.type(stage.anchor.inputs[1]);
@@ -212,7 +204,7 @@ Cost cost(const Graph& graph, const Stage& stage, int64_t rows) {
                              static_cast<double>(filters.size())),
             cache_bytes() / 2, filters.bytes()};
   }
-  const Convolution c = without_idle_taps(convolution_of(graph, stage));
+  const Convolution c = trimmed_convolution_of(graph, stage);
   const int64_t each = block_rows(c, stage);
   const int64_t weights = c.groups * packed_size(c.depth(), c.columns() / c.groups) * 4;
   const double seconds =
@@ -225,12 +217,20 @@ Cost cost(const Graph& graph, const Stage& stage, int64_t rows) {
 
 }  // namespace
 
-const Family kProductFamily{supports, layout,
+Layout product_layout(const Graph& graph, const Stage& stage, ValueId value) {
+  const Node& node = stage.anchor;
+  if (value == node.inputs[1] && !node.as<MatMul>()) return Layout::dense;
+  // The few channels of a picture are staged from any layout.
+  const bool picture = !node.as<MatMul>() && graph.shape(value).back() <= 4;
+  return value == node.inputs[0] && !picture ? Layout::rows : Layout::any;
+}
+
+const Family kProductFamily{supports, product_layout,
                             [](const Site& site) -> std::unique_ptr<Kernel> {
                               if (site.stage.anchor.as<ConvTranspose>())
                                 return std::make_unique<PhasesKernel>(site);
                               return std::make_unique<ProductKernel>(
-                                  site, without_idle_taps(convolution_of(site.graph, site.stage)));
+                                  site, trimmed_convolution_of(site.graph, site.stage));
                             },
                             window_rows, cost};
 

@@ -13,10 +13,6 @@ constexpr int64_t kHugePage = 2 << 20;
 constexpr int64_t kLeastHead = 64 << 10;
 constexpr int kPopulateWrite = 23;  // MADV_POPULATE_WRITE, which older headers lack.
 
-std::byte* aligned_up(std::byte* address, int64_t alignment) {
-  return address + -reinterpret_cast<uintptr_t>(address) % alignment;
-}
-
 // On the pages that start within the range. A kernel that refuses the advice is only slower.
 void advise(std::byte* first, std::byte* end, int advice) {
   first = aligned_up(first, getpagesize());

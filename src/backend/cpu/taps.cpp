@@ -164,35 +164,28 @@ class TapsKernel : public Kernel {
   int64_t most_rows_, sums_bytes_;
 };
 
-Convolution geometry(const Graph& graph, const Stage& stage) {
-  return without_idle_taps(convolution_of(graph, stage));
-}
-
 bool supports(const Graph& graph, const Stage& stage) {
   const auto* conv = stage.anchor.as<Conv>();
   if (conv == nullptr || conv->groups != 1 || conv->window.size.size() != 2 ||
       count(conv->window.size) == 1 || graph.shape(stage.anchor.inputs[0]).back() < 32 ||
       !graph.constant(stage.anchor.inputs[1]) || stage.prologue || !is_float_stage(graph, stage))
     return false;
-  const Convolution c = geometry(graph, stage);
-  return taps_seconds(c) <
-         0.95 * multiply_seconds(static_cast<double>(c.rows()) *
-                                 static_cast<double>(packed_size(c.depth(), c.columns())));
+  const Convolution c = trimmed_convolution_of(graph, stage);
+  return taps_seconds(c) < 0.95 * direct_seconds(c);
 }
 
 }  // namespace
 
 const Family kTapsFamily{
     .supports = supports,
-    .layout = [](const Graph& graph, const Stage& stage,
-                 ValueId value) { return kProductFamily.layout(graph, stage, value); },
+    .layout = product_layout,
     .make = [](const Site& site) -> std::unique_ptr<Kernel> {
-      return std::make_unique<TapsKernel>(site, geometry(site.graph, site.stage));
+      return std::make_unique<TapsKernel>(site, trimmed_convolution_of(site.graph, site.stage));
     },
     .row_use = window_rows,
     .cost =
         [](const Graph& graph, const Stage& stage, int64_t rows) {
-          const Convolution c = geometry(graph, stage);
+          const Convolution c = trimmed_convolution_of(graph, stage);
           const int64_t weights = (packed_size(c.depth(), c.columns()) + c.columns()) * 4;
           return Cost{
               taps_seconds(c) + neighbour_seconds(graph, stage) + band_seconds(c, rows, weights),

@@ -8,6 +8,21 @@
 
 namespace rabbet::cpu {
 
+inline bool is_zero(const Program& program, int32_t v) {
+  const Instruction& i = program.code[v];
+  return i.opcode == Opcode::literal && real(i.value, i.dtype) == 0;
+}
+
+// The slopes, if a select is x < 0 ? x * slopes : x; otherwise -1.
+inline int32_t prelu_slopes(const Program& program, const Instruction& select) {
+  const int32_t x = select.args[2];
+  const Instruction &test = program.code[select.args[0]], &product = program.code[select.args[1]];
+  const bool matches = test.opcode == Opcode::less && test.args[0] == x &&
+                       is_zero(program, test.args[1]) && product.opcode == Opcode::mul &&
+                       (product.args[0] == x || product.args[1] == x);
+  return matches ? product.args[0] + product.args[1] - x : -1;
+}
+
 // Walks an epilogue from the anchor's result on, as long as each value has one use.
 class Walk {
  public:
@@ -69,12 +84,9 @@ class Walk {
   Constant take_prelu() {
     for (const Instruction& i : program_.code) {
       if (i.opcode != Opcode::select || i.args[2] != value || uses(value) != 3) continue;
-      const Instruction &test = program_.code[i.args[0]], &product = program_.code[i.args[1]];
-      const bool matches = test.opcode == Opcode::less && test.args[0] == value &&
-                           literal(test.args[1]) == 0 && product.opcode == Opcode::mul &&
-                           (product.args[0] == value || product.args[1] == value) &&
-                           uses(i.args[0]) == 1 && uses(i.args[1]) == 1;
-      const Constant slopes = matches ? per_column(other(&product)) : Constant();
+      const int32_t found = prelu_slopes(program_, i);
+      const bool alone = uses(i.args[0]) == 1 && uses(i.args[1]) == 1;
+      const Constant slopes = found >= 0 && alone ? per_column(found) : Constant();
       if (slopes) take(&i);
       return slopes;
     }

@@ -232,17 +232,14 @@ bool supports(const Graph& graph, const Stage& stage) {
     return false;
   }
   const Convolution c = convolution_of(graph, stage);
-  const auto direct =
-      static_cast<double>(c.rows()) * static_cast<double>(packed_size(c.depth(), c.columns()));
-  return c.filters && c.input.back() > 4 && winograd_seconds(c, 0) < 0.9 * multiply_seconds(direct);
+  return c.filters && c.input.back() > 4 && winograd_seconds(c, 0) < 0.9 * direct_seconds(c);
 }
 
 }  // namespace
 
 const Family kWinogradFamily{
     .supports = supports,
-    .layout = [](const Graph& graph, const Stage& stage,
-                 ValueId value) { return kProductFamily.layout(graph, stage, value); },
+    .layout = product_layout,
     .make = [](const Site& site) -> std::unique_ptr<Kernel> {
       return std::make_unique<WinogradKernel>(site, convolution_of(site.graph, site.stage));
     },

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/watch.h"
 #include "plan/planner.h"
 
 namespace rabbet::gpu {
@@ -83,7 +84,7 @@ class GpuExecutable final : public Executable {
   void run(Workspace& workspace, const Call& call) const override {
     if (steps_.empty()) return;
     auto& space = static_cast<GpuWorkspace&>(workspace);
-    call.host.poll();
+    check_watch();
     find_buffers(space, call);
     Recording& recording = record(space);
     try {

@@ -11,10 +11,6 @@ namespace {
 
 constexpr int64_t kThinChannels = 95, kPictureChannels = 4, kMostExactTerms = 256;
 
-bool only_moves(const Node& node) {
-  return node.as<View>() || node.as<Reshape>() || node.as<Concat>() || node.as<Pad>();
-}
-
 // Values that may share memory must share their type. Gives one value for each such family.
 std::vector<ValueId> families(const Graph& graph) {
   std::vector<ValueId> heads(graph.values.size());
@@ -24,7 +20,7 @@ std::vector<ValueId> families(const Graph& graph) {
     return value;
   };
   for (const Node& node : graph.nodes) {
-    if (!only_moves(node)) continue;
+    if (!is_move(node)) continue;
     for (const ValueId value : node.inputs) heads[head(value)] = head(node.outputs[0]);
   }
   for (ValueId value = 0; value < std::ssize(heads); ++value) heads[value] = head(value);
@@ -76,11 +72,11 @@ void store_as_half(Graph& graph, const std::function<bool(const Node&)>& runs_he
     for (const ValueId value : node.outputs) {
       if (!is_float(graph.dtype(value)) || latest == After::no_product) continue;
       after[value] = latest;
-      if (latest == After::heavy_product || !(only_moves(node) || is_thin(graph.shape(value)))) {
+      if (latest == After::heavy_product || !(is_move(node) || is_thin(graph.shape(value)))) {
         wanted[heads[value]] = true;
       }
     }
-    if (!only_moves(node) && !runs_here(node)) {
+    if (!is_move(node) && !runs_here(node)) {
       fix(node.inputs);
       fix(node.outputs);
     }

@@ -4,6 +4,7 @@
 
 #include "backend/host_workspace.h"
 #include "backend/weight_cache.h"
+#include "base/watch.h"
 #include "ir/evaluate.h"
 
 namespace rabbet {
@@ -32,7 +33,7 @@ class ReferenceExecutable : public Executable {
     std::byte* arena = static_cast<HostWorkspace&>(workspace).memory(plan_->arena_bytes);
     const auto locate = [&](ValueId id) { return address(id, arena, call); };
     for (size_t i = 0; i < plan_->steps.size(); ++i) {
-      call.host.poll();
+      check_watch();
       const auto begin = std::chrono::steady_clock::now();
       for (const Stage& stage : plan_->steps[i].stages) evaluate(*plan_, stage, call.host, locate);
       const std::chrono::duration<double> time = std::chrono::steady_clock::now() - begin;

@@ -1,4 +1,5 @@
 // Branches, loops, calls and variables.
+#include "base/watch.h"
 #include "formats/tflite/operator.h"
 #include "ir/evaluate.h"
 
@@ -39,7 +40,7 @@ HostFunction host_loop(const Subgraph& condition, const Subgraph& body) {
     const auto states = std::ssize(body.model->state);
     std::vector<Tensor> carried(operands.begin(), operands.end());
     for (;; carried = host.run(body, carried)) {
-      host.poll();
+      check_watch();
       const std::vector<Tensor> tested = host.run(condition, carried);
       std::copy(tested.end() - states, tested.end(), carried.end() - states);
       const Tensor& go = only_condition(std::span(tested).first(tested.size() - states));

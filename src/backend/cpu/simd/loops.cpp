@@ -3,6 +3,7 @@
 #include <cmath>
 #include <utility>
 
+#include "backend/cpu/simd/copies.h"
 #include "backend/cpu/simd/integers.h"
 #include "backend/cpu/simd/math.h"
 // After the other Highway headers.
@@ -17,11 +18,6 @@ using Tag = hn::Rebind<T, decltype(kF)>;
 template <class T>
 using V = hn::Vec<Tag<T>>;
 using Byte = V<uint8_t>;
-
-template <class T>
-T* row_of(const Block& block, int64_t row) {
-  return reinterpret_cast<T*>(block.data + row * block.pitch);
-}
 
 // The loop of a formula over vectors, whose signature gives the element types.
 template <auto kFormula, class Out, class... In, size_t... kIndex>
@@ -73,7 +69,6 @@ HWY_INLINE F sign(F a) {
 }
 HWY_INLINE F floor(F a) { return hn::Floor(a); }
 HWY_INLINE F ceil(F a) { return hn::Ceil(a); }
-HWY_INLINE F trunc(F a) { return hn::Trunc(a); }
 HWY_INLINE F round(F a) { return hn::Round(a); }
 HWY_INLINE F sqrt(F a) { return hn::Sqrt(a); }
 HWY_INLINE F rsqrt(F a) { return splat(1) / hn::Sqrt(a); }
@@ -178,8 +173,6 @@ Loop find_float(Opcode opcode) {
       return kUnary<floor>;
     case Opcode::ceil:
       return kUnary<ceil>;
-    case Opcode::trunc:
-      return kUnary<trunc>;
     case Opcode::round:
       return kUnary<round>;
     case Opcode::sqrt:
@@ -233,96 +226,6 @@ Loop find(Opcode opcode, DType from, DType to) {
   if (opcode == Opcode::bit_and) return vectors<both, uint8_t, uint8_t, uint8_t>;
   if (opcode == Opcode::bit_or) return vectors<either, uint8_t, uint8_t, uint8_t>;
   return opcode == Opcode::bit_not ? vectors<opposite, uint8_t, uint8_t> : nullptr;
-}
-
-void interleave(const Block* blocks, int64_t rows, int64_t columns) {
-  for (int64_t row = 0; row < rows; ++row) {
-    auto* out = row_of<float>(blocks[0], row);
-    const auto* a = row_of<float>(blocks[1], row);
-    const auto* b = row_of<float>(blocks[2], row);
-    int64_t i = 0;
-    for (; i + kLanes <= columns; i += kLanes)
-      hn::StoreInterleaved2(load(a + i), load(b + i), kF, out + 2 * i);
-    for (; i < columns; ++i) {
-      std::memcpy(out + 2 * i, a + i, sizeof(float));
-      std::memcpy(out + 2 * i + 1, b + i, sizeof(float));
-    }
-  }
-}
-
-template <size_t kSize>
-void copy_elements(Block to, Block from, int64_t rows, int64_t columns) {
-  for (int64_t row = 0; row < rows; ++row, to.data += to.pitch, from.data += from.pitch) {
-    for (int64_t i = 0; i < columns; ++i)
-      std::memcpy(to.data + i * to.step, from.data + i * from.step, kSize);
-  }
-}
-
-// `to` has consecutive columns, and `from` consecutive rows.
-void transpose(Block to, Block from, int64_t rows, int64_t columns) {
-  constexpr hn::FixedTag<float, 4> kFour;
-  const int64_t whole_rows = rows / 4 * 4;
-  const int64_t whole_columns = columns / 4 * 4;
-  for (int64_t row = 0; row < whole_rows; row += 4) {
-    for (int64_t column = 0; column < whole_columns; column += 4) {
-      hn::Vec<decltype(kFour)> v[4];
-      RABBET_UNROLL
-      for (int i = 0; i < 4; ++i)
-        v[i] = hn::LoadU(
-            kFour, reinterpret_cast<const float*>(from.data + (column + i) * from.step) + row);
-      const auto a = hn::InterleaveLower(kFour, v[0], v[2]),
-                 b = hn::InterleaveLower(kFour, v[1], v[3]);
-      const auto c = hn::InterleaveUpper(kFour, v[0], v[2]),
-                 d = hn::InterleaveUpper(kFour, v[1], v[3]);
-      hn::StoreU(hn::InterleaveLower(kFour, a, b), kFour, row_of<float>(to, row) + column);
-      hn::StoreU(hn::InterleaveUpper(kFour, a, b), kFour, row_of<float>(to, row + 1) + column);
-      hn::StoreU(hn::InterleaveLower(kFour, c, d), kFour, row_of<float>(to, row + 2) + column);
-      hn::StoreU(hn::InterleaveUpper(kFour, c, d), kFour, row_of<float>(to, row + 3) + column);
-    }
-  }
-  const auto rest = [&](int64_t row, int64_t column, int64_t rest_rows, int64_t rest_columns) {
-    const auto from_corner = [&](Block b) {
-      return Block{b.data + row * b.pitch + column * b.step, b.pitch, b.step};
-    };
-    if (rest_columns > 0)
-      copy_elements<4>(from_corner(to), from_corner(from), rest_rows, rest_columns);
-  };
-  rest(0, whole_columns, whole_rows, columns - whole_columns);
-  rest(whole_rows, 0, rows - whole_rows, columns);
-}
-
-void copy(Block to, Block from, int64_t rows, int64_t columns, int64_t size) {
-  if (rows > 1 && (columns == 1 || (to.step != size && to.pitch == size))) {
-    std::swap(to.pitch, to.step);
-    std::swap(from.pitch, from.step);
-    std::swap(rows, columns);
-  }
-  if (to.step == size && from.step == size) {
-    if (to.pitch == columns * size && from.pitch == to.pitch) columns *= std::exchange(rows, 1);
-    for (int64_t row = 0; row < rows; ++row) {
-      if (size != 4 || columns > 256) {
-        std::memmove(row_of<std::byte>(to, row), row_of<std::byte>(from, row), columns * size);
-        continue;
-      }
-      for (int64_t i = 0; i < columns; i += kLanes) {
-        store(load(row_of<float>(from, row) + i, columns - i), row_of<float>(to, row) + i,
-              columns - i);
-      }
-    }
-  } else if (size == 4 && to.step == 4 && from.step == 0) {
-    for (int64_t row = 0; row < rows; ++row) {
-      const F value = splat(*row_of<float>(from, row));
-      for (int64_t i = 0; i < columns; i += kLanes)
-        store(value, row_of<float>(to, row) + i, columns - i);
-    }
-  } else if (size == 4 && to.step == 4 && from.pitch == 4) {
-    transpose(to, from, rows, columns);
-  } else {
-    (size == 4   ? copy_elements<4>
-     : size == 1 ? copy_elements<1>
-     : size == 2 ? copy_elements<2>
-                 : copy_elements<8>)(to, from, rows, columns);
-  }
 }
 
 }  // namespace

@@ -41,7 +41,6 @@ constexpr Spelling kSpellings[] = {
     {Opcode::sign, "return a > 0 ? 1 : a < 0 ? -1 : a;", "({0} > 0) - ({0} < 0)"},
     {Opcode::floor, "floor({0})", "{0}"},
     {Opcode::ceil, "ceil({0})", "{0}"},
-    {Opcode::trunc, "trunc({0})", "{0}"},
     {Opcode::round, "rint({0})", "{0}"},
     {Opcode::sqrt, "sqrt({0})"},
     {Opcode::rsqrt, "rsqrt({0})"},

@@ -29,12 +29,6 @@ int32_t as_index(int64_t value) {
 
 }  // namespace
 
-Dims axes_between(int64_t first, int64_t last) {
-  Dims axes;
-  for (int64_t axis = first; axis < last; ++axis) axes.push_back(axis);
-  return axes;
-}
-
 Writer::Writer(const Plan& plan, size_t step, const WriterOptions& options, History& history)
     : Source(*options.dialect),
       graph(plan.graph),

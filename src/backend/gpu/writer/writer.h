@@ -16,8 +16,6 @@ struct Coordinate {
   std::string text;
   Dims axes;
 };
-// The axes from `first` up to, not including, `last`.
-Dims axes_between(int64_t first, int64_t last);
 
 // `width` neighbouring elements along one axis, in any value that broadcasts to `shape`.
 struct Point {

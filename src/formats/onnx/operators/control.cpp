@@ -106,7 +106,7 @@ Tensors repeat(const Repetition& loop, const Limits& limits, Host& host,
   std::vector<Tensors> layers(loop.stacked_size());
   std::vector<size_t> held(layers.size());
   for (int64_t step = 0; step < steps; ++step) {
-    host.poll();
+    check_watch();
     if (loop.can_stop && element(state[0].reshaped({}), 0).whole == 0) break;
     if (loop.is_loop) state.insert(state.begin(), loop.step_number(step));
     for (const Tensor& input : scanned) state.push_back(layer_of(input, step));

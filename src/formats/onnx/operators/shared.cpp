@@ -19,12 +19,6 @@ int64_t positive(int64_t number, std::string_view what) {
   return number;
 }
 
-Dims axes_between(int64_t first, int64_t last) {
-  Dims axes;
-  for (int64_t axis = first; axis < last; ++axis) axes.push_back(axis);
-  return axes;
-}
-
 Dims spatial_extents(Value x) {
   expect_min_rank(x, 3, "the operand");
   return {x.shape().begin() + 2, x.shape().end()};

@@ -12,8 +12,6 @@ void expect_size(size_t size, size_t expected, std::string_view what);
 // Gives `number` back if it is at least 1.
 int64_t positive(int64_t number, std::string_view what);
 
-// first, first + 1, ... up to, not including, `last`.
-Dims axes_between(int64_t first, int64_t last);
 // The extents of an [N,C,spatial...] tensor after the first two.
 Dims spatial_extents(Value x);
 // With `front` before it.

@@ -1,0 +1,113 @@
+// Chooses a Mapper's loops: one for each instruction, or for a few that have one together.
+#include <algorithm>
+
+#include "backend/cpu/integer/byte_map.h"
+#include "backend/cpu/integer/routines.h"
+#include "backend/cpu/mapper.h"
+#include "backend/cpu/walk.h"
+
+namespace rabbet::cpu {
+namespace {
+
+// One instruction on inputs of its arguments' types.
+Program isolate(const Program& program, Instruction instruction) {
+  Program alone;
+  for (int i = 0; i < info(instruction.opcode).arity; ++i) {
+    instruction.args[i] = alone.input(i, program.code[instruction.args[i]].dtype);
+  }
+  alone.add(instruction);
+  return alone;
+}
+
+}  // namespace
+
+void Mapper::add_actions(const Program& program) {
+  if (const std::optional<ByteMap> whole = find_byte_map(program)) {
+    Action action{whole->loop, {program.results[0]}};
+    for (const int32_t input : whole->inputs) {
+      action.slots[++action.arity] = input;
+      slots_[input].uniform = false;
+    }
+    action.slots[++action.arity] = static_cast<int>(slots_.size());
+    slots_.push_back({std::ssize(literals_), 1, true, true});
+    literals_.insert(literals_.end(), whole->parameters.begin(), whole->parameters.end());
+    return actions_.push_back(std::move(action));
+  }
+  std::vector<int> uses(slots_.size());
+  for (const Instruction& instruction : program.code) {
+    for (int i = 0; i < info(instruction.opcode).arity; ++i) ++uses[instruction.args[i]];
+  }
+  for (const int32_t result : program.results) ++uses[result];
+  for (int v = 0; v < std::ssize(slots_); ++v) {
+    const Instruction& instruction = program.code[v];
+    const auto& [opcode, dtype, args, value] = instruction;
+    const int arity = info(opcode).arity;
+    if (arity == 0) continue;
+    Action action{loops().find(opcode, program.code[args[arity - 1]].dtype, dtype),
+                  {v, args[0], args[1], args[2]},
+                  arity};
+    slots_[v].uniform =
+        is_inner(program, v) && std::all_of(args.begin(), args.begin() + arity,
+                                            [&](int32_t a) { return slots_[a].uniform; });
+    if (action.loop == nullptr) action.scalar = isolate(program, instruction);
+    if (opcode == Opcode::add && dtype == DType::f32 && !actions_.empty()) {
+      const auto [product, a, b, unused] = actions_.back().slots;
+      if (program.code[product].opcode == Opcode::mul && uses[product] == 1 &&
+          (args[0] == product || args[1] == product)) {
+        action = {loops().mul_add, {v, a, b, args[0] + args[1] - product}, 3};
+        actions_.pop_back();
+      }
+    }
+
+    actions_.push_back(std::move(action));
+    if (opcode == Opcode::cast && is_byte(dtype)) fuse_quantize(program, uses);
+    if (dtype == DType::f32) fuse_relu(program, uses);
+  }
+}
+
+// Makes one action of the last cast and its steps, if they are cast(round(x / scale) + zero).
+void Mapper::fuse_quantize(const Program& program, const std::vector<int>& uses) {
+  const int result = actions_.back().slots[0];
+  const auto step_before = [&](int v, Opcode opcode) {
+    const int step = v < 0 ? v : program.code[v].args[0];
+    return step >= 0 && program.code[step].opcode == opcode && uses[step] == 1 ? step : -1;
+  };
+  const int sum = step_before(result, Opcode::add), rounded = step_before(sum, Opcode::round);
+  const int quotient = step_before(rounded, Opcode::div);
+  if (quotient < 0 || program.code[quotient].dtype != DType::f32) return;
+  const int x = program.code[quotient].args[0], scale = program.code[quotient].args[1];
+  const int zero = program.code[sum].args[1];
+  if (slots_[x].uniform || !slots_[scale].uniform || !slots_[zero].uniform) return;
+  const bool is_signed = program.code[result].dtype == DType::i8;
+  actions_.back() = {is_signed ? byte_loops().quantize_signed : byte_loops().quantize_unsigned,
+                     {result, x, scale, zero},
+                     3};
+  std::erase_if(actions_, [&](const Action& action) {
+    return action.slots[0] == sum || action.slots[0] == rounded || action.slots[0] == quotient;
+  });
+}
+
+// Joins the last actions into max(a * b + c, 0), or into x < 0 ? x * slope : x.
+void Mapper::fuse_relu(const Program& program, const std::vector<int>& uses) {
+  const auto [result, a, b, c] = actions_.back().slots;
+  // Whether the action so far from the end gives v, for the last one alone.
+  const auto feeds = [&](int64_t back, int v) {
+    return std::ssize(actions_) >= back && actions_.end()[-back].slots[0] == v && uses[v] == 1;
+  };
+  const Opcode opcode = program.code[result].opcode;
+  if (opcode == Opcode::max &&
+      ((feeds(2, a) && is_zero(program, b)) || (feeds(2, b) && is_zero(program, a))) &&
+      actions_.end()[-2].loop == loops().mul_add) {
+    actions_.pop_back();
+    actions_.back().loop = loops().mul_add_relu;
+    actions_.back().slots[0] = result;
+  } else if (opcode == Opcode::select &&
+             ((feeds(3, a) && feeds(2, b)) || (feeds(3, b) && feeds(2, a)))) {
+    const int32_t slopes = prelu_slopes(program, program.code[result]);
+    if (slopes < 0) return;
+    actions_.resize(actions_.size() - 2);
+    actions_.back() = {loops().prelu, {result, c, slopes}, 2};
+  }
+}
+
+}  // namespace rabbet::cpu

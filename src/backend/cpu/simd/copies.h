@@ -1,0 +1,11 @@
+// The members of `Loops` that only move elements.
+#pragma once
+
+#include "backend/cpu/loops.h"
+
+namespace rabbet::cpu::RABBET_ISA {
+
+void interleave(const Block* blocks, int64_t rows, int64_t columns);
+void copy(Block to, Block from, int64_t rows, int64_t columns, int64_t size);
+
+}  // namespace rabbet::cpu::RABBET_ISA
