@@ -22,7 +22,8 @@ template <class Work>
 void attempt(const Work& work) {
   try {
     work();
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a clear error is a good end.
+  } catch (const Error& error) {
+    if (error.kind() == Error::Kind::cancelled) throw;
   }
 }
 
@@ -68,9 +69,7 @@ void lower_large(Bytes bytes, Options options) {
   source->lower(builder, operands, {});
 }
 
-}  // namespace
-
-void exercise(const char* data, size_t size) {
+void try_backends(const char* data, size_t size) {
   const Bytes bytes = std::as_bytes(std::span(data, size));
   const size_t seed = std::hash<std::string_view>()({data, size});
   Options options{.threads = 1, .seed = 0, .timeout = 0.5, .limits = kSmall};
@@ -85,12 +84,22 @@ void exercise(const char* data, size_t size) {
         run_twice(model.signature(model.signatures()[1].key), seed);
     }
   } catch (const Error& error) {
+    if (error.kind() == Error::Kind::cancelled) throw;
     if (error.kind() == Error::Kind::limit) attempt([&] { lower_large(bytes, options); });
     if (error.kind() == Error::Kind::argument && options.backend == "cpu") {
       options.backend = "reference";
       attempt([&] { run_twice(Model(bytes, options), seed); });
     }
   }
+}
+
+}  // namespace
+
+int exercise(const char* data, size_t size) try {
+  try_backends(data, size);
+  return 0;
+} catch (const Error&) {
+  return -1;
 }
 
 size_t mutate(char* data, size_t size, size_t most, unsigned seed,

@@ -9,8 +9,9 @@ extern "C" size_t LLVMFuzzerMutate(char* data, size_t size, size_t most);
 
 namespace rabbet::fuzz {
 
-// Loads, plans and runs. Any end but a result or a rabbet::Error is a finding.
-void exercise(const char* data, size_t size);
+// Loads, plans and runs. Any end but a result or a rabbet::Error is a finding. Gives libFuzzer's
+// verdict: -1 keeps a model that ran out of time from the corpus, where it would take all of ours.
+int exercise(const char* data, size_t size);
 
 // Each changes one thing, and leaves a file that still parses.
 void mutate_onnx(std::string& file, Dice& dice);

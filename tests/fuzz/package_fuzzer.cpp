@@ -82,8 +82,7 @@ void mutate_package(std::string& archive, Dice& dice) {
 }  // namespace rabbet::fuzz
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
-  rabbet::fuzz::exercise(data, size);
-  return 0;
+  return rabbet::fuzz::exercise(data, size);
 }
 
 extern "C" size_t LLVMFuzzerCustomMutator(char* data, size_t size, size_t most, unsigned seed) {
