@@ -127,6 +127,18 @@ TEST(CpuBytes, MaxPoolOfWiderIntegers) {
   });
 }
 
+TEST(CpuBytes, PositionsOfExtremes) {
+  check_cases([](Case& c) {
+    const DType dtype = any_byte(c);
+    const int64_t low = least(dtype) + c.one_of({0, 126, 252}),
+                  high = c.coin() ? low + 3 : least(dtype) + 255;
+    const Value x =
+        c.operand(dtype, {c.between(1, 9), c.one_of({3, 4, 7, 8, 15, 16, 21, 300})}, low, high);
+    return Values{
+        emit(Reduce{c.one_of({Reduce::Kind::argmax, Reduce::Kind::argmin}), {1}, c.coin()}, {x})};
+  });
+}
+
 TEST(CpuBytes, Quantize) {
   check_cases([](Case& c) {
     const Tensor scale = c.tensor(f32, {}, 1, 2);

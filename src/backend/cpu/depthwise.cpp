@@ -44,10 +44,12 @@ class SlideKernel : public Kernel {
         epilogue_(site, c, {.scale = bool(c.filters), .residual = false, .hard_swish = true}),
         grid_(site, slide_seconds(c) + neighbour_seconds(site.graph, site.stage), c.rows(),
               c.rows() >= 4 * width_ ? width_ : 8, 1, {}) {
+    const Slides& routines = slides(isa_filled_by(c.columns()));
     if (const auto* pool = site.stage.anchor.as<Pool>()) {
-      routine_ = pool->kind == Pool::Kind::max ? slides().max : slides().average;
+      routine_ = pool->kind == Pool::Kind::max ? routines.max : routines.average;
       count_padding_ = pool->count_padding;
     } else {
+      routine_ = routines.depthwise;
       weights_ = pack_depthwise(site, c.filters, epilogue_.scale);
     }
     most_lines_ = count(c.window.size, 0, last_);
@@ -132,7 +134,7 @@ class SlideKernel : public Kernel {
   Operand source_;
   Epilogue epilogue_;
   Grid grid_;
-  void (*routine_)(const Slide&) = slides().depthwise;
+  void (*routine_)(const Slide&);
   const float* weights_ = nullptr;
   bool count_padding_ = false;
   int64_t most_lines_, lists_bytes_, block_pixels_, block_bytes_;

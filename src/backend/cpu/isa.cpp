@@ -92,6 +92,11 @@ Isa isa() {
   return chosen;
 }
 
+Isa isa_filled_by(int64_t floats) {
+  if (floats < 8 && usable(Isa::sse4)) return Isa::sse4;
+  return floats < 16 && isa() == Isa::avx512 && usable(Isa::avx2) ? Isa::avx2 : isa();
+}
+
 std::string_view isa_name() { return kNames[static_cast<size_t>(isa())]; }
 
 bool has_dot_products() {

@@ -10,6 +10,8 @@ enum class Isa { sse4, avx2, avx512, neon };
 
 // The best that the processor, the build and RABBET_CPU_ISA allow.
 Isa isa();
+// The best of those whose vectors are filled by so many floats, or else the narrowest.
+Isa isa_filled_by(int64_t floats);
 std::string_view isa_name();
 // Whether the chosen set can sum four products of bytes in one instruction: VNNI, or Arm's sdot.
 bool has_dot_products();
@@ -30,10 +32,13 @@ int64_t cache_bytes();
   RABBET_TABLE(avx2, Table)                                                                    \
   RABBET_TABLE(avx512, Table)                                                                  \
   RABBET_TABLE(neon, Table)                                                                    \
-  inline const Table& name() {                                                                 \
+  inline const Table& name(Isa set) {                                                          \
     static const Table* const tables[] = {&sse4::k##Table, &avx2::k##Table, &avx512::k##Table, \
                                           &neon::k##Table};                                    \
-    static const Table& chosen = *tables[static_cast<int>(isa())];                             \
+    return *tables[static_cast<int>(set)];                                                     \
+  }                                                                                            \
+  inline const Table& name() {                                                                 \
+    static const Table& chosen = name(isa());                                                  \
     return chosen;                                                                             \
   }
 // NOLINTEND(bugprone-macro-parentheses)

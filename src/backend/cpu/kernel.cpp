@@ -1,7 +1,5 @@
 #include "backend/cpu/kernel.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <cmath>
 

@@ -110,33 +110,46 @@ Patches::Patches(const Site& site, const Convolution& geometry, int64_t most_row
   }
 }
 
+void Patches::copy(const Frame& frame, int64_t row, Block to, Block from, int64_t rows,
+                   int64_t columns) const {
+  recoding_.copy ? recoding_.copy(frame, row, to, from, rows, columns)
+                 : loops().copy(to, from, rows, columns, size_);
+}
+
 void Patches::fetch(const Frame& frame, int64_t row, int64_t rows, Block to) const {
   if (prologue_) return prologue_->run(frame.after(staged_bytes_), row, rows, 0, channels_, to);
   for (const int64_t end = row + rows; row < end; row += rows, to.data += rows * to.pitch) {
     const Matrix::Run run = source_.run(frame, row);
-    const Block from{run.data, source_.pitch(), source_.step()};
     rows = std::min(run.rows, end - row);
-    recoding_.copy ? recoding_.copy(frame, row, rows, to, from)
-                   : loops().copy(to, from, rows, channels_, size_);
+    copy(frame, row, to, {run.data, source_.pitch(), source_.step()}, rows, channels_);
   }
 }
 
-// `line` counts the input's lines through all planes and images; it is negative for padding.
-void Patches::stage_line(const Frame& frame, int64_t line, int64_t x, int64_t pixels,
-                         std::byte* to) const {
-  const int64_t width = axes_[2].input;
-  const int64_t first = line < 0 ? pixels : std::clamp<int64_t>(-x, 0, pixels);
-  const int64_t end = std::clamp(width - x, first, pixels);
-  const int64_t pitch = staged_.pixel * size_;
-  for (int64_t c = 0; c < (staged_.channel == 1 ? 1 : channels_); ++c) {
-    std::byte* start = to + c * staged_.channel * size_;
-    const int64_t each = staged_.channel == 1 ? channels_ * size_ : size_;
-    std::fill(start, start + first * each, recoding_.fill);
-    std::fill(start + end * each, start + pixels * each, recoding_.fill);
+// The lines start `step` rows apart. Where pixels lie side by side, one copy takes many lines.
+void Patches::fetch_lines(const Frame& frame, int64_t row, int64_t step, int64_t lines,
+                          int64_t pixels, std::byte* to) const {
+  const bool dense =
+      !prologue_ && staged_.channel == 1 && source_.pitch() == channels_ * source_.step();
+  const int64_t pitch = staged_.line * size_;
+  for (int64_t some = 0; lines > 0; lines -= some, row += some * step, to += some * pitch) {
+    const Matrix::Run run = dense ? source_.run(frame, row) : Matrix::Run{};
+    if (run.rows >= pixels) {
+      some = std::min(lines, (run.rows - pixels) / step + 1);
+      copy(frame, row, {to, pitch, size_}, {run.data, step * source_.pitch(), source_.step()}, some,
+           pixels * channels_);
+    } else {
+      some = 1;
+      fetch(frame, row, pixels, {to, staged_.pixel * size_, staged_.channel * size_});
+    }
   }
-  if (end > first)
-    fetch(frame, line * width + x + first, end - first,
-          {to + first * pitch, pitch, staged_.channel * size_});
+}
+
+void Patches::pad(std::byte* to, int64_t lines, int64_t pixels) const {
+  for (int64_t c = 0; pixels > 0 && c < channels_; c += staged_.pixel) {
+    for (int64_t i = 0; i < lines; ++i)
+      std::fill_n(to + (i * staged_.line + c * staged_.channel) * size_,
+                  pixels * staged_.pixel * size_, recoding_.fill);
+  }
 }
 
 int64_t Patches::gather(const Frame& frame, int64_t row, int64_t end, void* addresses) const {
@@ -173,15 +186,33 @@ int64_t Patches::gather(const Frame& frame, int64_t row, int64_t end, void* addr
       return pixels;
     }
   }
+  // Of the staged lines and pixels, [low, high) and [first, last) lie within the input.
   const bool sparse = staged_.lines == 1;
+  const int64_t height = sparse ? y.size : y.span(lines), width = x.span(pixels);
+  const int64_t top = at_y * y.stride - y.before, step = sparse ? y.dilation : 1;
+  const auto lines_above = [&](int64_t limit) {
+    return std::min(ceil_div(std::max<int64_t>(limit - top, 0), step), height);
+  };
+  const int64_t low = lines_above(0), high = lines_above(y.input);
+  const int64_t first = std::clamp<int64_t>(-left, 0, width),
+                last = std::clamp(x.input - left, first, width);
   for (int64_t kz = 0; kz < z.size; ++kz) {
+    const auto at = [&](int64_t line, int64_t pixel) {
+      return frame.scratch +
+             (kz * staged_.plane + line * staged_.line + pixel * staged_.pixel) * size_;
+    };
     const int64_t in_z = plane % z.output * z.stride + kz * z.dilation - z.before;
-    for (int64_t i = 0; i < (sparse ? y.size : y.span(lines)); ++i) {
-      const int64_t in_y = at_y * y.stride + i * (sparse ? y.dilation : 1) - y.before;
-      const bool inside = in_z >= 0 && in_z < z.input && in_y >= 0 && in_y < y.input;
-      stage_line(frame, inside ? (plane / z.output * z.input + in_z) * y.input + in_y : -1, left,
-                 x.span(pixels), frame.scratch + (kz * staged_.plane + i * staged_.line) * size_);
+    if (in_z < 0 || in_z >= z.input || low == high || first == last) {
+      pad(at(0, 0), height, width);
+      continue;
     }
+    pad(at(0, 0), low, width);
+    pad(at(high, 0), height - high, width);
+    pad(at(low, 0), high - low, first);
+    pad(at(low, last), high - low, width - last);
+    const int64_t line = (plane / z.output * z.input + in_z) * y.input + top + low * step;
+    fetch_lines(frame, line * x.input + left + first, step * x.input, high - low, last - first,
+                at(low, first));
   }
   for (int64_t i = 0; i < lines; ++i)
     list(frame.scratch + i * y.stride * staged_.line * size_, pixels,

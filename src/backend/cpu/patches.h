@@ -16,7 +16,9 @@ class Patches {
   struct Recoding {
     int64_t size;
     std::byte fill;
-    std::function<void(const Frame&, int64_t row, int64_t rows, Block to, Block from)> copy;
+    std::function<void(const Frame&, int64_t row, Block to, Block from, int64_t rows,
+                       int64_t columns)>
+        copy;
   };
   Patches(const Site& site, const Convolution& geometry, int64_t most_rows, Recoding recoding = {});
   // The scratch that `Patches` would take, about.
@@ -54,7 +56,11 @@ class Patches {
   static Staging arrange(const Axes& axes, int64_t channels, int64_t most_rows,
                          int64_t most_elements, bool planar);
   void fetch(const Frame& frame, int64_t row, int64_t rows, Block to) const;
-  void stage_line(const Frame& frame, int64_t line, int64_t x, int64_t pixels, std::byte* to) const;
+  void copy(const Frame& frame, int64_t row, Block to, Block from, int64_t rows,
+            int64_t columns) const;
+  void fetch_lines(const Frame& frame, int64_t row, int64_t step, int64_t lines, int64_t pixels,
+                   std::byte* to) const;
+  void pad(std::byte* to, int64_t lines, int64_t pixels) const;
 
   Axes axes_;
   Staging staged_;

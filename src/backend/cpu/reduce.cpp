@@ -2,6 +2,8 @@
 #include <algorithm>
 
 #include "backend/cpu/families.h"
+#include "backend/cpu/gemm.h"
+#include "backend/cpu/integer/routines.h"
 #include "backend/cpu/scalars.h"
 #include "backend/cpu/sink.h"
 
@@ -29,7 +31,7 @@ Layout layout(const Graph& graph, const Stage& stage, ValueId value) {
 }
 
 // Axes that are walked together, innermost first.
-struct Walk {
+struct Axes {
   struct Axis {
     int64_t extent, stride;
   };
@@ -134,8 +136,14 @@ class ReduceKernel : public Kernel {
       (along_rows_ ? reductions().find_in_rows : reductions().find_in_columns)(largest, op_.last,
                                                                                matrix(x, n), y);
     } else if constexpr (sizeof(T) == 1) {
-      // One number ranks both the value and its position, so nothing branches.
       const auto [extent, stride] = reduced_.run;
+      if (const Isa set = isa_filled_by(extent);
+          stride == 1 && extent >= gemm(set).lanes && extent < 1 << 23) {
+        const Block rows{reinterpret_cast<std::byte*>(const_cast<T*>(x)), kept_.run.stride, 1};
+        return byte_loops(set).find_in_rows(largest, op_.last, flip_of(x_.dtype), rows, n, extent,
+                                            y);
+      }
+      // One number ranks both the value and its position, so nothing branches.
       const int64_t weight = largest ? int64_t{1} << 32 : -(int64_t{1} << 32);
       const int64_t step = op_.last ? 1 : -1;
       for (int64_t i = 0; i < n; ++i, x += kept_.run.stride) {
@@ -161,7 +169,7 @@ class ReduceKernel : public Kernel {
   const Reduce& op_;
   Operand x_;
   Sink sink_;
-  Walk kept_, reduced_;
+  Axes kept_, reduced_;
   bool along_rows_ = false;  // The axis of stride 1 is reduced.
   int64_t results_, granule_;
 };

@@ -1,5 +1,6 @@
 #include "backend/cpu/integer/byte_map.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "backend/cpu/integer/routines.h"
@@ -48,6 +49,10 @@ struct Cursor {
   }
 };
 
+bool is_unsigned_byte(float zero) { return zero >= 0 && zero <= 255 && zero == std::round(zero); }
+// No step with such scales gives NaN.
+bool is_tame(float scale) { return scale > 1e-15F && scale < 1e15F; }
+
 bool take_decoding(Cursor at, BytePair::Code& code, ByteMap& map) {
   at.take(Opcode::mul, {&code.scale});
   at.take(Opcode::sub, {&code.zero});
@@ -55,7 +60,7 @@ bool take_decoding(Cursor at, BytePair::Code& code, ByteMap& map) {
   code.flip = flip_of(at.here().dtype);
   code.zero += static_cast<float>(code.flip);
   map.inputs.push_back(at.value);
-  return code.zero == std::round(code.zero) && std::isfinite(code.scale);
+  return is_unsigned_byte(code.zero) && is_tame(code.scale);
 }
 
 std::optional<ByteMap> find_pair(const Program& program) {
@@ -65,18 +70,24 @@ std::optional<ByteMap> find_pair(const Program& program) {
   if (!at.take(Opcode::cast) || at.here().dtype != DType::f32) return {};
   at.take(Opcode::add, {&pair.out.zero});
   pair.out.zero += static_cast<float>(pair.out.flip);
-  if (!at.take(Opcode::round) || pair.out.zero != std::round(pair.out.zero)) return {};
-  at.take(Opcode::div, {&pair.divisor});
-  at.take(Opcode::mul, {&pair.out.scale});
+  if (!at.take(Opcode::round) || !is_unsigned_byte(pair.out.zero)) return {};
+  pair.divides = at.here().opcode == Opcode::div;
+  at.take(pair.divides ? Opcode::div : Opcode::mul, {&pair.out.scale});
+  if (!is_tame(pair.out.scale)) return {};
   if (at.here().opcode == Opcode::clamp) {
     at.take(Opcode::clamp, {&pair.low, &pair.high});
   } else {
     at.take(Opcode::max, {&pair.low});
   }
+  // Scaling keeps the order, so one clamp after it serves for the program's and for the cast's.
+  for (float* bound : {&pair.low, &pair.high}) {
+    *bound = std::clamp(pair.divides ? *bound / pair.out.scale : *bound * pair.out.scale,
+                        -pair.out.zero, 255 - pair.out.zero);
+  }
 
   const auto& [opcode, dtype, args, value] = at.here();
   ByteMap map{byte_loops().pair};
-  if (opcode < Opcode::add || opcode > Opcode::mul || pair.divisor == 0 ||
+  if (opcode < Opcode::add || opcode > Opcode::mul ||
       !take_decoding({program, args[0]}, pair.a, map) ||
       !take_decoding({program, args[1]}, pair.b, map)) {
     return {};

@@ -33,7 +33,8 @@ struct Method {
 Method method_of(const Graph& graph, const Stage& stage, const Convolution& c,
                  const Site* site = nullptr) {
   const ByteRoutines& routines = byte_routines();
-  if (c.is_depthwise()) return {{c, Form::depthwise}, routines.depthwise};
+  const bool dots = has_dot_products();
+  if (c.is_depthwise()) return {{c, Form::depthwise}, routines.depthwise[dots]};
   // Quads need the same zero point in every row, and must know it beforehand to pad with it.
   const ValueId zero = stage.anchor.inputs[2];
   if (graph.type(zero).size() == 1 && (graph.constant(zero) || c.is_pointwise()) &&
@@ -41,11 +42,11 @@ Method method_of(const Graph& graph, const Stage& stage, const Convolution& c,
     const Arrangement quads(c, Form::quads);
     if (!stage.frugal && c.rows() >= 8 && quads.groups_deep() >= 8 && has_amx())
       return {quads, routines.multiply_amx, true};
-    if (has_dot_products()) return {quads, routines.multiply_quads};
+    if (dots) return {quads, routines.multiply_quads};
     if (site != nullptr && routines.multiply_small_quads != nullptr && is_small(*site, c.filters))
       return {quads, routines.multiply_small_quads};
   }
-  return {{c, Form::pairs}, routines.multiply_pairs};
+  return {{c, Form::pairs}, routines.multiply_pairs[dots]};
 }
 
 // Whole groups of bytes that need no change are read where they lie.
@@ -133,15 +134,18 @@ class ByteProductKernel : public Kernel {
       const uint8_t flip = flip_ ^ byte_routines().quad_flip;
       const Constant& zero = site.graph.constant(site.stage.anchor.inputs[2]);
       return {1, zero ? *zero.view().data ^ std::byte{flip} : std::byte{},
-              [this, flip](const Frame&, int64_t, int64_t rows, Block to, Block from) {
-                byte_routines().flip(to, from, rows, channels_, flip);
+              [flip](const Frame&, int64_t, Block to, Block from, int64_t rows, int64_t columns) {
+                byte_routines().flip(to, from, rows, columns, flip);
               }};
     }
-    return {2, {}, [this](const Frame& frame, int64_t row, int64_t rows, Block to, Block from) {
+    return {2,
+            {},
+            [this](const Frame& frame, int64_t row, Block to, Block from, int64_t rows,
+                   int64_t columns) {
               const int64_t each = zero_varies_ ? 1 : rows;
               for (int64_t i = 0; i < rows;
                    i += each, to.data += to.pitch, from.data += from.pitch) {
-                byte_routines().widen(to, from, each, channels_, flip_,
+                byte_routines().widen(to, from, each, columns, flip_,
                                       zero(frame, zero_varies_ ? row + i : 0));
               }
             }};

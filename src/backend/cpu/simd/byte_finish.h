@@ -19,17 +19,6 @@ HWY_INLINE I initial_sums(const ByteProduct& product, int64_t entry) {
   return kQuads ? bias - hn::Set(kI, product.a_zero) * hn::LoadU(kI, product.b_sums + entry) : bias;
 }
 
-// Half to even, for values below 2^31.
-HWY_INLINE I nearest(F x) {
-#if HWY_TARGET == HWY_AVX3
-  return I{_mm512_cvtps_epi32(x.raw)};
-#elif HWY_TARGET == HWY_AVX2
-  return I{_mm256_cvtps_epi32(x.raw)};
-#else
-  return hn::NearestInt(x);
-#endif
-}
-
 // Puts a panel's two vectors in the columns' order.
 HWY_INLINE void put_in_order([[maybe_unused]] I (&panel)[2]) {
 #if HWY_TARGET == HWY_AVX3

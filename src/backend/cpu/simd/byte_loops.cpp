@@ -62,6 +62,23 @@ void average(const BytePool& pool) {
   }
 }
 
+// One number ranks both a byte and its position. The last vector overlaps the one before it.
+void find_in_rows(bool largest, bool last, uint8_t flip, Block x, int64_t rows, int64_t columns,
+                  int64_t* positions) {
+  constexpr int32_t kPositions = (1 << 23) - 1;
+  const int32_t order = (largest ? flip : flip ^ 255) << 23 | (last ? 0 : kPositions);
+  for (int64_t row = 0; row < rows; ++row, x.data += x.pitch) {
+    I best = hn::Zero(kI);
+    for (int64_t next = 0; next < columns; next += kLanes) {
+      const auto c = static_cast<int32_t>(std::min(next, columns - kLanes));
+      const I rank = hn::ShiftLeft<23>(load_unsigned(x.data + c, kLanes, 0)) + hn::Iota(kI, 0) +
+                     hn::Set(kI, c);
+      best = hn::Max(best, hn::Xor(rank, hn::Set(kI, order)));
+    }
+    positions[row] = (hn::GetLane(hn::MaxOfLanes(kI, best)) ^ order) & kPositions;
+  }
+}
+
 // The low four bits choose within each sixteenth of the table, and the high four among those.
 void look_up(const Block* blocks, int64_t rows, int64_t columns) {
   const auto* table = reinterpret_cast<const uint8_t*>(blocks[2].data);
@@ -81,26 +98,50 @@ void look_up(const Block* blocks, int64_t rows, int64_t columns) {
   }
 }
 
-HWY_INLINE F decode(const std::byte* from, int64_t n, const BytePair::Code& code) {
-  return (hn::ConvertTo(kF, load_unsigned(from, n, code.flip)) - splat(code.zero)) *
-         splat(code.scale);
+// Byte kPart of each four.
+template <int kPart>
+HWY_INLINE F decode(I fours, const BytePair::Code& code) {
+  const I bytes = hn::And(hn::ShiftRight<8 * kPart>(fours), hn::Set(kI, 255));
+  return (hn::ConvertTo(kF, bytes) - splat(code.zero)) * splat(code.scale);
+}
+
+// The results for bytes kPart and up of each four, in their places.
+template <bool kMultiplies, bool kDivides, int kPart = 0>
+HWY_INLINE I combine(I a, I b, const BytePair& p) {
+  const F x = decode<kPart>(a, p.a), y = decode<kPart>(b, p.b);
+  const F real = kMultiplies ? x * y : x + y;
+  const F steps = kDivides ? real / splat(p.out.scale) : real * splat(p.out.scale);
+  const I part = hn::ShiftLeft<8 * kPart>(nearest(clamp(steps, splat(p.low), splat(p.high))) +
+                                          hn::Set(kI, static_cast<int32_t>(p.out.zero)));
+  if constexpr (kPart == 3) {
+    return part;
+  } else {
+    return hn::Or(part, combine<kMultiplies, kDivides, kPart + 1>(a, b, p));
+  }
+}
+
+template <bool kMultiplies, bool kDivides>
+void pair_rows(const Block* blocks, int64_t rows, int64_t columns, const BytePair p) {
+  for (int64_t row = 0; row < rows; ++row) {
+    const std::byte* a = blocks[1].data + row * blocks[1].pitch;
+    const std::byte* b = blocks[2].data + row * blocks[2].pitch;
+    std::byte* out = blocks[0].data + row * blocks[0].pitch;
+    for (int64_t i = 0; i < columns; i += kByteLanes) {
+      const auto x = hn::Xor(load_bytes(kBytes, a + i, columns - i), hn::Set(kBytes, p.a.flip));
+      const auto y = hn::Xor(load_bytes(kBytes, b + i, columns - i), hn::Set(kBytes, p.b.flip));
+      const I fours = combine<kMultiplies, kDivides>(hn::BitCast(kI, x), hn::BitCast(kI, y), p);
+      store_bytes(hn::Xor(hn::BitCast(kBytes, fours), hn::Set(kBytes, p.out.flip)), kBytes, out + i,
+                  columns - i);
+    }
+  }
 }
 
 void pair(const Block* blocks, int64_t rows, int64_t columns) {
   BytePair p;
   std::memcpy(&p, blocks[3].data, sizeof p);
-  for (int64_t row = 0; row < rows; ++row) {
-    const std::byte* a = blocks[1].data + row * blocks[1].pitch;
-    const std::byte* b = blocks[2].data + row * blocks[2].pitch;
-    std::byte* out = blocks[0].data + row * blocks[0].pitch;
-    for (int64_t i = 0; i < columns; i += kLanes) {
-      const F x = decode(a + i, columns - i, p.a), y = decode(b + i, columns - i, p.b);
-      const F real = clamp(p.multiplies ? x * y : x + y, splat(p.low), splat(p.high));
-      const F steps = hn::Round(real * splat(p.out.scale) / splat(p.divisor)) + splat(p.out.zero);
-      store_unsigned(hn::ConvertTo(kI, hn::Min(steps, splat(255))), out + i, columns - i,
-                     p.out.flip);
-    }
-  }
+  (p.multiplies
+       ? (p.divides ? pair_rows<true, true> : pair_rows<true, false>)
+       : (p.divides ? pair_rows<false, true> : pair_rows<false, false>))(blocks, rows, columns, p);
 }
 
 template <uint8_t kFlip>
@@ -122,7 +163,7 @@ void quantize(const Block* blocks, int64_t rows, int64_t columns) {
 
 }  // namespace
 
-const ByteLoops kByteLoops{max, average, look_up, pair, quantize<0>, quantize<0x80>};
+const ByteLoops kByteLoops{max, average, find_in_rows, look_up, pair, quantize<0>, quantize<0x80>};
 
 }  // namespace rabbet::cpu::RABBET_ISA
 HWY_AFTER_NAMESPACE();

@@ -5,9 +5,15 @@ HWY_BEFORE_NAMESPACE();
 namespace rabbet::cpu::RABBET_ISA {
 namespace {
 
-enum class Form : uint8_t { pairs, pairs_less_zero, quads, small_quads };
+// What a lane multiplies, and how.
+using Form = unsigned;
+constexpr Form kOfPairs = 0, kOfQuads = 1;
+constexpr Form kLessZero = 2;  // The weights have zero points.
+constexpr Form kByDots = 4;    // One instruction multiplies and adds.
+constexpr Form kPairsByDots = HWY_TARGET == HWY_AVX3 ? kByDots : 0;
+
 template <Form kForm>
-constexpr bool kQuads = kForm >= Form::quads;
+constexpr bool kQuads = (kForm & kOfQuads) != 0;
 template <Form kForm>
 constexpr int64_t kGroup = kQuads<kForm> ? 4 : 2;
 
@@ -52,16 +58,18 @@ HWY_INLINE void accumulate(I& sum, I a, I b) {
                          : _mm_madd_epi16(a.raw, b.raw)};
 #else
   [[maybe_unused]] decltype(sum.raw) product;
-  if constexpr (kForm == Form::small_quads) {
+  if constexpr (kForm == kOfQuads) {
     // No register is free for the ones.
     HWY_ALIGN static constexpr auto kOnes = decltype(sum.raw){} + 0x0001000100010001;
     asm volatile("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
                  : "+v"(sum.raw), "=&v"(product)
                  : "v"(a.raw), "v"(b.raw), "m"(kOnes));
-  } else if constexpr (!kQuads<kForm>) {
+  } else if constexpr ((kForm & kByDots) == 0) {
     asm volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
                  : "+v"(sum.raw), "=&v"(product)
                  : "v"(a.raw), "v"(b.raw));
+  } else if constexpr (!kQuads<kForm>) {
+    asm volatile("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
   } else if constexpr (HWY_TARGET == HWY_AVX3) {
     asm volatile("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
   } else {
@@ -85,7 +93,7 @@ template <Form kForm>
 HWY_INLINE I load_weights(const int8_t* b, const int16_t* zeros) {
   if constexpr (kQuads<kForm>) return hn::BitCast(kI, hn::LoadU(hn::ScalableTag<int8_t>(), b));
   const S wide = hn::PromoteTo(kS, hn::LoadU(hn::Rebind<int8_t, decltype(kS)>(), b));
-  if constexpr (kForm == Form::pairs) return hn::BitCast(kI, arranged(wide));
+  if constexpr ((kForm & kLessZero) == 0) return hn::BitCast(kI, arranged(wide));
   asm("" : "+r"(zeros));  // No register is free to keep them in.
   return hn::BitCast(kI, arranged(wide - hn::LoadU(kS, zeros)));
 }
@@ -98,7 +106,7 @@ HWY_INLINE void multiply_group(I (&sums)[kPanels][kRows][kVectors], const std::b
   RABBET_UNROLL
   for (int v = 0; v < kPanels * kVectors; ++v) {
     weights[v] = load_weights<kForm>(b[v / kVectors],
-                                     kForm == Form::pairs_less_zero ? zeros + v * kPanel : nullptr);
+                                     (kForm & kLessZero) != 0 ? zeros + v * kPanel : nullptr);
     b[v / kVectors] += kLanes * kGroup<kForm>;
   }
   RABBET_UNROLL
@@ -114,7 +122,7 @@ HWY_INLINE void multiply_group(I (&sums)[kPanels][kRows][kVectors], const std::b
 template <Form kForm, int kPanels, int kRows, int kVectors>
 HWY_NOINLINE int64_t multiply_tiles(const ByteProduct& product, int64_t row, int64_t column) {
   const int64_t first = product.first + column;
-  const int16_t* zeros = kForm == Form::pairs_less_zero ? product.b_zeros + 2 * first : nullptr;
+  const int16_t* zeros = (kForm & kLessZero) != 0 ? product.b_zeros + 2 * first : nullptr;
   for (; row + kRows <= product.rows; row += kRows) {
     I sums[kPanels][kRows][kVectors];
     const std::byte* a[kRows];
@@ -163,7 +171,7 @@ template <Form kForm>
 void multiply(const ByteProduct& product) {
   int64_t column = 0;
   // A dot product is a single instruction, so its tile must be wide to keep the loads few.
-  if constexpr (kForm == Form::quads && kRegisters == 32) {
+  if constexpr ((kForm & kByDots) != 0 && kRegisters == 32) {
     for (; product.columns - column > kPanel + kLanes; column += 2 * kPanel)
       multiply_panels<kForm, 2, 2>(product, column);
   }
@@ -172,11 +180,13 @@ void multiply(const ByteProduct& product) {
   if (column < product.columns) multiply_panels<kForm, 1, 1>(product, column);
 }
 
+template <Form kForm>
 void multiply_pairs(const ByteProduct& product) {
-  (product.b_zeros ? multiply<Form::pairs_less_zero> : multiply<Form::pairs>)(product);
+  (product.b_zeros ? multiply<kForm | kLessZero> : multiply<kForm>)(product);
 }
 
 // Adds two taps of a panel's channels. `low` and `high` hold each channel's two weights together.
+template <Form kForm>
 HWY_INLINE void add_taps(I (&sums)[2], S x, S y, S low, S high) {
 #if HWY_ARCH_ARM
   const int16x8_t first = vuzp1q_s16(low.raw, high.raw), second = vuzp2q_s16(low.raw, high.raw);
@@ -186,14 +196,12 @@ HWY_INLINE void add_taps(I (&sums)[2], S x, S y, S low, S high) {
 #else
   asm("" : "+v"(x.raw), "+v"(y.raw));  // Or each would be loaded twice.
   // Interleaving two taps leaves their channels in a panel's order.
-  accumulate<Form::pairs>(sums[0], hn::BitCast(kI, hn::InterleaveLower(kS, x, y)),
-                          hn::BitCast(kI, low));
-  accumulate<Form::pairs>(sums[1], hn::BitCast(kI, hn::InterleaveUpper(kS, x, y)),
-                          hn::BitCast(kI, high));
+  accumulate<kForm>(sums[0], hn::BitCast(kI, hn::InterleaveLower(kS, x, y)), hn::BitCast(kI, low));
+  accumulate<kForm>(sums[1], hn::BitCast(kI, hn::InterleaveUpper(kS, x, y)), hn::BitCast(kI, high));
 #endif
 }
 
-template <int kRows>
+template <Form kForm, int kRows>
 HWY_INLINE void depthwise_tile(const ByteProduct& job, int64_t row) {
   const auto* b = reinterpret_cast<const int16_t*>(job.b);
   const int32_t* const end = job.offsets + 2 * job.depth;
@@ -212,8 +220,9 @@ HWY_INLINE void depthwise_tile(const ByteProduct& job, int64_t row) {
       b += 2 * kPanel;
       RABBET_UNROLL
       for (int i = 0; i < kRows; ++i) {
-        add_taps(sums[i], hn::LoadU(kS, reinterpret_cast<const int16_t*>(a[i] + offset[0])),
-                 hn::LoadU(kS, reinterpret_cast<const int16_t*>(a[i] + offset[1])), low, high);
+        add_taps<kForm>(sums[i], hn::LoadU(kS, reinterpret_cast<const int16_t*>(a[i] + offset[0])),
+                        hn::LoadU(kS, reinterpret_cast<const int16_t*>(a[i] + offset[1])), low,
+                        high);
       }
     } while ((offset += 2) != end);
     settle(sums);
@@ -222,32 +231,31 @@ HWY_INLINE void depthwise_tile(const ByteProduct& job, int64_t row) {
   }
 }
 
+template <Form kForm>
 void depthwise(const ByteProduct& job) {
   int64_t row = 0;
-  for (; row + 4 <= job.rows; row += 4) depthwise_tile<4>(job, row);
-  for (; row < job.rows; ++row) depthwise_tile<1>(job, row);
+  for (; row + 4 <= job.rows; row += 4) depthwise_tile<kForm, 4>(job, row);
+  for (; row < job.rows; ++row) depthwise_tile<kForm, 1>(job, row);
 }
 
-template <class T>
-HWY_INLINE void recode_vector(T* to, const uint8_t* from, uint8_t flip, T zero) {
-  constexpr hn::ScalableTag<T> kTo;
-  constexpr hn::Rebind<uint8_t, decltype(kTo)> kFrom;
+template <class D, class T = hn::TFromD<D>>
+HWY_INLINE void recode_vector(D d, T* to, const uint8_t* from, uint8_t flip, T zero) {
+  constexpr hn::Rebind<uint8_t, D> kFrom;
   const auto bytes = hn::Xor(hn::LoadU(kFrom, from), hn::Set(kFrom, flip));
   if constexpr (sizeof(T) == 1) {
-    hn::StoreU(bytes, kTo, to);
+    hn::StoreU(bytes, d, to);
   } else {
-    hn::StoreU(hn::PromoteTo(kTo, bytes) - hn::Set(kTo, zero), kTo, to);
+    hn::StoreU(hn::PromoteTo(d, bytes) - hn::Set(d, zero), d, to);
   }
 }
 
-// The last vector of a row overlaps the one before it.
-template <class T>
-HWY_INLINE void recode(Block to, Block from, int64_t rows, int64_t columns, uint8_t flip, T zero) {
-  constexpr int64_t kEach = hn::MaxLanes(hn::ScalableTag<T>());
-  if (columns == 1) from.step = 1;
-  if (from.step == 1 && from.pitch == columns && to.pitch == columns * to.step) {
-    columns *= rows;
-    rows = 1;
+// With the widest vectors that a row fills. The last of a row overlaps the one before it.
+template <class D, class T = hn::TFromD<D>>
+HWY_INLINE void recode_rows(D d, Block to, Block from, int64_t rows, int64_t columns, uint8_t flip,
+                            T zero) {
+  constexpr int64_t kEach = hn::MaxLanes(D());
+  if constexpr (kEach > 8) {
+    if (columns < kEach) return recode_rows(hn::Half<D>(), to, from, rows, columns, flip, zero);
   }
   for (; rows > 0; --rows, to.data += to.pitch, from.data += from.pitch) {
     const auto* in = reinterpret_cast<const uint8_t*>(from.data);
@@ -257,10 +265,21 @@ HWY_INLINE void recode(Block to, Block from, int64_t rows, int64_t columns, uint
         out[i] = static_cast<T>((in[i * from.step] ^ flip) - zero);
       continue;
     }
-#pragma GCC unroll 4
-    for (int64_t i = 0; i < columns - kEach; i += kEach) recode_vector(out + i, in + i, flip, zero);
-    recode_vector(out + columns - kEach, in + columns - kEach, flip, zero);
+#pragma GCC unroll 2
+    for (int64_t i = 0; i < columns - kEach; i += kEach)
+      recode_vector(d, out + i, in + i, flip, zero);
+    recode_vector(d, out + columns - kEach, in + columns - kEach, flip, zero);
   }
+}
+
+template <class T>
+HWY_INLINE void recode(Block to, Block from, int64_t rows, int64_t columns, uint8_t flip, T zero) {
+  if (columns == 1) from.step = 1;
+  if (from.step == 1 && from.pitch == columns && to.pitch == columns * to.step) {
+    columns *= rows;
+    rows = 1;
+  }
+  recode_rows(hn::ScalableTag<T>(), to, from, rows, columns, flip, zero);
 }
 
 void widen(Block to, Block from, int64_t rows, int64_t columns, uint8_t flip, int16_t zero) {
@@ -272,21 +291,22 @@ void flip(Block to, Block from, int64_t rows, int64_t columns, uint8_t flip) {
 
 }  // namespace
 
-const ByteRoutines kByteRoutines{.panel = kPanel,
-                                 .quad_flip = HWY_ARCH_ARM ? 0x80 : 0,
-                                 .multiply_pairs = multiply_pairs,
+const ByteRoutines kByteRoutines{
+    .panel = kPanel,
+    .quad_flip = HWY_ARCH_ARM ? 0x80 : 0,
+    .multiply_pairs = {multiply_pairs<kOfPairs>, multiply_pairs<kPairsByDots>},
 #if HWY_TARGET != HWY_SSE4
-                                 .multiply_quads = multiply<Form::quads>,
+    .multiply_quads = multiply<kOfQuads | kByDots>,
 #endif
 #if HWY_ARCH_X86
-                                 .multiply_small_quads = multiply<Form::small_quads>,
+    .multiply_small_quads = multiply<kOfQuads>,
 #endif
 #if HWY_TARGET == HWY_AVX3
-                                 .multiply_amx = amx::multiply,
+    .multiply_amx = amx::multiply,
 #endif
-                                 .depthwise = depthwise,
-                                 .widen = widen,
-                                 .flip = flip};
+    .depthwise = {depthwise<kOfPairs>, depthwise<kPairsByDots>},
+    .widen = widen,
+    .flip = flip};
 
 }  // namespace rabbet::cpu::RABBET_ISA
 HWY_AFTER_NAMESPACE();

@@ -94,6 +94,17 @@ HWY_INLINE F at_most(F high, F x) { return hn::Min(high, x); }
 #endif
 HWY_INLINE F clamp(F x, F low, F high) { return at_most(high, at_least(low, x)); }
 
+// Half to even, for values below 2^31.
+HWY_INLINE I nearest(F x) {
+#if HWY_TARGET == HWY_AVX3
+  return I{_mm512_cvtps_epi32(x.raw)};
+#elif HWY_TARGET == HWY_AVX2
+  return I{_mm256_cvtps_epi32(x.raw)};
+#else
+  return hn::NearestInt(x);
+#endif
+}
+
 // Unrolls the loop after it, so that arrays of vectors stay in registers.
 #define RABBET_UNROLL _Pragma("GCC unroll 36")
 
