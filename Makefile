@@ -82,12 +82,17 @@ fuzz: build build-fuzzers $(VENV)/test.installed
 	  -max_total_time=$$((60 * $(MINUTES))) -max_len=16384 -entropic=0 -timeout=60 -malloc_limit_mb=256 \
 	  -artifact_prefix=$(FUZZ)/found- || exit; done
 
+# Runs a share of GoogleTest's tests in each job.
+SHARDS = seq 0 $$(($(JOBS) - 1)) | xargs -P0 -I% env GTEST_TOTAL_SHARDS=$(JOBS) GTEST_SHARD_INDEX=%
+
 test-cpp: build-tests
-	for isa in $(or $(ISAS),''); do RABBET_CPU_ISA=$$isa $(BUILD)/tests/cpp/rabbet_tests --gtest_brief=1 || exit; done
+	for isa in $(or $(ISAS),''); do \
+	  $(SHARDS) RABBET_CPU_ISA=$$isa $(BUILD)/tests/cpp/rabbet_tests --gtest_brief=1 || exit; done
 
 # A Cortex-A53 has no dot products, and a Cortex-A76 has. Only the byte kernels tell them apart.
 # Left out: the test that reads model files, and the one that makes thousands of plans.
-ARM_TESTS = RABBET_TEST_PERCENT=$(PERCENT) qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu $(1) \
+ARM_TESTS = $(SHARDS) RABBET_TEST_PERCENT=$(PERCENT) \
+  qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu $(1) \
   build/arm/tests/cpp/rabbet_tests --gtest_brief=1 --gtest_filter=$(2)
 PERCENT ?= 100
 test-arm: deps
