@@ -92,14 +92,18 @@ TEST(Runtime, AWarmRunAllocatesNothing) {
   }
 }
 
-// The process's writable memory, less what the heap holds unused.
+// The process's writable memory, less what the heap holds unused. Under an emulator, only `maps`
+// leaves out the emulator's own.
 int64_t bytes_in_use() {
-  std::ifstream status("/proc/self/status");
-  for (std::string word; status >> word && word != "VmData:";) {
+  std::ifstream maps("/proc/self/maps");
+  int64_t bytes = 0;
+  uint64_t first = 0, end = 0;
+  char dash = 0;
+  for (std::string rest; std::getline(maps >> std::hex >> first >> dash >> end, rest);) {
+    if (rest.starts_with(" rw") && !rest.ends_with("[stack]"))
+      bytes += static_cast<int64_t>(end - first);
   }
-  int64_t kib = 0;
-  status >> kib;
-  return kib * 1024 - static_cast<int64_t>(mallinfo2().fordblks);
+  return bytes - static_cast<int64_t>(mallinfo2().fordblks);
 }
 
 TEST(Runtime, ThePlanTellsTheBytesThatAreAllocated) {
