@@ -10,8 +10,10 @@ namespace {
 // By default, memory is saved down to this much wherever that costs next to no time.
 constexpr int64_t kLittleMemory = 1 << 20;
 constexpr double kDefaultSlack = 1.01;
-// No plan is offered that would take longer than this, against the fastest.
-constexpr double kLeastSlack = 1.14;
+// No plan is offered that would take longer than this, against the fastest. Below kLittleMemory
+// there is less to gain, and small bands cost more than the model says.
+constexpr double kLeastSlack = 1.25;
+constexpr double kLittleSlack = 1.14;
 
 Plan packed(Plan plan, bool alias) {
   if (alias) {
@@ -98,7 +100,9 @@ class Fitter {
     std::optional<Trial> best;
     Quota quota{.frugal = true};
     for (int misses = 0; misses < 2;) {
-      const std::optional<Route> route = routes_.leanest(quota, seconds_ * kLeastSlack);
+      std::optional<Route> route = routes_.leanest(quota, seconds_ * kLittleSlack);
+      if (!route || route->live_bytes > kLittleMemory)
+        route = routes_.leanest(quota, seconds_ * kLeastSlack, kLittleMemory);
       if (!route) break;
       Trial trial = tried(*route);
       if (!best || trial.bytes < best->bytes) {
