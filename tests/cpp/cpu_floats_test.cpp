@@ -16,11 +16,24 @@ Values finished(Case& c, Value y) {
 
 TEST(CpuFloats, MatMul) {
   check_cases([](Case& c) {
-    const int64_t depth = c.one_of({1, 3, 16, 37}), columns = c.one_of({1, 4, 13, 16, 40, 133});
+    const int64_t depth = c.one_of({1, 3, 16, 37, 193, 400});
+    const int64_t columns = c.one_of({1, 4, 13, 16, 40, 133});
     const Tensor b = c.tensor(f32, {depth, columns});
     const Value a = c.wild({c.between(1, 14), depth});
     return finished(c, matmul(a, c.coin() ? c.constant(b) : c.input(b)));
   });
+}
+
+// Added one after another in float32, these tenths come out 1e-4 short.
+TEST(CpuFloats, LongSumsStayAccurate) {
+  check_cases(
+      [](Case& c) {
+        constexpr int64_t kDepth = 10000;
+        const Tensor tenths(f32, {c.between(1, 7), kDepth});
+        std::ranges::fill(tenths.as<float>(), 0.1F);
+        return Values{matmul(c.input(tenths), c.constant(c.tensor(f32, {kDepth, 5}, 1, 1)))};
+      },
+      2);
 }
 
 TEST(CpuFloats, Conv) {

@@ -18,7 +18,8 @@ struct Finish {
   bool hard_swish = false;
 };
 
-// c[i][j] = finish(sum over k of a[i][offsets[k]] * b[k][j]), summed in order of k.
+// c[i][j] = finish(sum over k of a[i][offsets[k]] * b[k][j]), summed in an order that depends on
+// `depth` alone.
 struct Product {
   int64_t rows, columns, depth;
   const float* const* a;

@@ -12,20 +12,49 @@ namespace {
 constexpr int kVectors = kRegisters == 32 ? 4 : 2;
 constexpr int64_t kPanel = kVectors * kLanes;
 
+// A long sum is made in pieces of this depth, so that most products are added to something small.
+constexpr int64_t kPiece = 192;
+
 struct Cursor {
   int64_t row, column;
+  float* earlier;  // A tile's sums over the pieces so far.
   const char* ahead;
   int64_t ahead_step;  // For each two steps along the depth.
+  int64_t k = 0;
 };
 
-// kRows by kWidth vectors. A single row spans several panels, to have enough sums in flight.
+// One step along the depth, which `b` follows.
+template <int kRows, int kWidth>
+HWY_INLINE void step(F (&sums)[kRows][kWidth], const float* const (&a)[kRows], int64_t offset,
+                     const float*& b, int64_t height) {
+  F row[kWidth];
+  RABBET_UNROLL
+  for (int j = 0; j < kWidth; ++j)
+    row[j] = load(b + j / kVectors * kPanel * height + j % kVectors * kLanes);
+  RABBET_UNROLL
+  for (int i = 0; i < kRows; ++i) {
+    const float value = a[i][offset];
+    RABBET_UNROLL
+    for (int j = 0; j < kWidth; ++j) {
+      F sum = sums[i][j];  // GCC keeps an array in memory if assembly writes to it.
+      add_product(sum, value, row[j]);
+      sums[i][j] = sum;
+    }
+  }
+  b += (kWidth < kVectors ? kWidth : kVectors) * kLanes;
+}
+
+// One piece of kRows by kWidth vectors. A single row spans several panels, to have enough sums in
+// flight.
 template <int kRows, int kWidth, bool kIndexed>
 HWY_INLINE void tile(const Product& p, Cursor& at) {
   constexpr int kStride = std::min(kWidth, kVectors) * kLanes;
   const int64_t depth = p.depth;
   const int64_t height = p.b_before + depth + p.b_after;
-  const float* b = p.b + at.column * height + p.b_before * kStride;
+  const float* b = p.b + at.column * height + (p.b_before + at.k) * kStride;
   const int64_t shift = p.c_shift + at.column;
+  const int64_t end = std::min(depth, at.k + kPiece);
+  const float* bias = at.k == 0 ? p.finish.bias : nullptr;
   const float* a[kRows];
   F sums[kRows][kWidth];
   RABBET_UNROLL
@@ -33,42 +62,45 @@ HWY_INLINE void tile(const Product& p, Cursor& at) {
     a[i] = p.a[at.row + i] + p.a_shift;
     RABBET_UNROLL
     for (int j = 0; j < kWidth; ++j) {
-      sums[i][j] =
-          p.finish.bias != nullptr ? load(p.finish.bias + at.column + j * kLanes) : hn::Zero(kF);
+      sums[i][j] = bias != nullptr ? load(bias + at.column + j * kLanes) : hn::Zero(kF);
     }
   }
   // A long sum hides the wait for its place.
-  if (kRows > 1 && depth >= 96) {
+  if (kRows > 1 && depth >= 96 && at.k == 0) {
     RABBET_UNROLL
     for (int i = 0; i < kRows; ++i) {
       __builtin_prefetch(p.c[at.row + i] + shift, 0, 2);
       if (p.residual != nullptr) __builtin_prefetch(p.residual[at.row + i] + shift, 0, 2);
     }
   }
-  const auto step = [&](int64_t k) HWY_ATTR __attribute__((always_inline)) {
-    const int64_t offset = kIndexed ? p.offsets[k] : k;
-    F row[kWidth];
-    RABBET_UNROLL
-    for (int j = 0; j < kWidth; ++j)
-      row[j] = load(b + j / kVectors * kPanel * height + j % kVectors * kLanes);
+  const char* ahead = at.ahead;
+  // A large tile hides the loop's own instructions, and with two steps GCC would spill its sums.
+  constexpr int kSteps = kRows * kWidth > 20 ? 1 : 2;
+  const int64_t ahead_step = (at.ahead_step * kSteps + 1) / 2;
+  int64_t k = at.k;
+  for (; k + kSteps <= end; k += kSteps, ahead += ahead_step) {
+    if (kWidth <= kVectors) __builtin_prefetch(ahead, 0, 2);
+    step(sums, a, kIndexed ? p.offsets[k] : k, b, height);
+    if (kSteps == 2) step(sums, a, kIndexed ? p.offsets[k + 1] : k + 1, b, height);
+  }
+  if (kSteps == 2 && k < end) step(sums, a, kIndexed ? p.offsets[k] : k, b, height);
+  at.ahead = ahead;
+  if (at.k > 0) {
     RABBET_UNROLL
     for (int i = 0; i < kRows; ++i) {
-      const float value = a[i][offset];
       RABBET_UNROLL
-      for (int j = 0; j < kWidth; ++j) add_product(sums[i][j], value, row[j]);
+      for (int j = 0; j < kWidth; ++j) sums[i][j] += load(at.earlier + (i * kWidth + j) * kLanes);
     }
-    b += kStride;
-  };
-  const char* ahead = at.ahead;
-  const int64_t ahead_step = at.ahead_step;
-  int64_t k = 0;
-  for (; k + 1 < depth; k += 2, ahead += ahead_step) {
-    if (kWidth <= kVectors) __builtin_prefetch(ahead, 0, 2);
-    step(k);
-    step(k + 1);
   }
-  if (k < depth) step(k);
-  at.ahead = ahead;
+  at.k = end < depth ? end : 0;
+  if (end < depth) {
+    RABBET_UNROLL
+    for (int i = 0; i < kRows; ++i) {
+      RABBET_UNROLL
+      for (int j = 0; j < kWidth; ++j) store(sums[i][j], at.earlier + (i * kWidth + j) * kLanes);
+    }
+    return;
+  }
 
   const int64_t last = p.columns - at.column - (kWidth - 1) * kLanes;
   if (p.residual != nullptr) {
@@ -91,9 +123,9 @@ HWY_INLINE void tile(const Product& p, Cursor& at) {
   }
   if (p.finish.hard_swish) {
     RABBET_UNROLL
-    for (auto& row : sums) {
+    for (int i = 0; i < kRows; ++i) {
       RABBET_UNROLL
-      for (F& sum : row) sum = hard_swish(sum);
+      for (int j = 0; j < kWidth; ++j) sums[i][j] = hard_swish(sums[i][j]);
     }
   }
   const F low = splat(p.finish.low);
@@ -112,7 +144,8 @@ template <int kRows, int kWidth, bool kIndexed>
 void tiles(const Product& shared, Cursor& cursor, int64_t count) {
   const Product p = shared;
   Cursor at = cursor;
-  for (; count > 0; --count) tile<kRows, kWidth, kIndexed>(p, at);
+  for (const int64_t end = at.row + count * kRows; at.row < end;)
+    tile<kRows, kWidth, kIndexed>(p, at);
   cursor = at;
 }
 
@@ -128,10 +161,11 @@ Tiles find_tiles(int64_t rows, int64_t width, bool indexed, std::integer_sequenc
 void multiply(const Product& p) {
   constexpr auto kShapes = std::make_integer_sequence<int, kTileRows * kVectors * 2>();
   constexpr int kWide = 8;
+  HWY_ALIGN float earlier[kTileRows * kPanel];
   int64_t column = 0;
   for (; p.rows == 1 && p.offsets == nullptr && column + kWide * kLanes <= p.columns;
        column += kWide * kLanes) {
-    Cursor at{0, column};
+    Cursor at{0, column, earlier};
     tiles<1, kWide, false>(p, at, 1);
   }
   // Tiles of nearly equal height, since a low one leaves the multipliers waiting.
@@ -149,7 +183,7 @@ void multiply(const Product& p) {
         p.ahead != nullptr
             ? p.ahead
             : p.b + (column + kPanel) * (p.b_before + p.depth + p.b_after) + p.b_before * kPanel;
-    Cursor at{0, column, static_cast<const char*>(ahead), ahead_step};
+    Cursor at{0, column, earlier, static_cast<const char*>(ahead), ahead_step};
     if (taller > 0) find_tiles(height + 1, width, p.offsets != nullptr, kShapes)(p, at, taller);
     if (taller < count)
       find_tiles(height, width, p.offsets != nullptr, kShapes)(p, at, count - taller);
