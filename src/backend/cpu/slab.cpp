@@ -3,12 +3,18 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <chrono>
+
 #include "base/shape.h"
 
 namespace rabbet::cpu {
 namespace {
 
 constexpr int64_t kHugePage = 2 << 20;
+// Clearing a huge page takes 0.1 ms. One can take 7 ms where the kernel must compact memory, or a
+// virtual machine get it back from its host: too much for a small model to risk, or any to repeat.
+constexpr auto kPatience = std::chrono::milliseconds(2);
+constexpr int64_t kLargeModel = 32 << 20;
 // A plan for a new shape packs next to nothing, and should not clear a huge page for it.
 constexpr int64_t kLeastHead = 64 << 10;
 constexpr int kPopulateWrite = 23;  // MADV_POPULATE_WRITE, which older headers lack.
@@ -30,15 +36,26 @@ void Slab::reserve() {
   std::byte* boundary = aligned_up(memory_.get() + expected_ - huge, kHugePage);
   next_ = boundary - (expected_ - huge) / kAlignment * kAlignment;
   end_ = boundary + huge;
-  advise(boundary, end_, MADV_HUGEPAGE);
+  unfetched_ = boundary;
+}
+
+void Slab::fetch_huge_pages() {
+  while (unfetched_ < next_) {
+    const auto start = std::chrono::steady_clock::now();
+    advise(unfetched_, unfetched_ + kHugePage, MADV_HUGEPAGE);
+    *unfetched_ = {};
+    const bool quick = std::chrono::steady_clock::now() - start < kPatience;
+    unfetched_ = quick ? unfetched_ + kHugePage : end_;
+  }
 }
 
 std::shared_ptr<std::byte> Slab::take(int64_t bytes) {
-  if (!memory_ && expected_ >= kHugePage + kLeastHead) reserve();
+  if (!memory_ && expected_ >= kLargeModel) reserve();
   std::shared_ptr<std::byte> block;
   if (memory_ && bytes <= end_ - next_) {
     block = {memory_, next_};
     next_ += round_up(bytes, kAlignment);
+    fetch_huge_pages();
   } else {
     block = allocate(bytes);
   }

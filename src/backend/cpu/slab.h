@@ -5,7 +5,8 @@
 namespace rabbet::cpu {
 
 // Memory for the weights that one plan packs, side by side. Faulting in fresh pages one at a time
-// would be most of a model's first run, so they are asked for in bulk, and as huge pages.
+// would be most of a model's first run, so they are asked for in bulk. Large models get huge
+// pages, which speed up their runs by a few percent.
 class Slab {
  public:
   explicit Slab(int64_t expected_bytes) : expected_(expected_bytes) {}
@@ -19,10 +20,12 @@ class Slab {
 
  private:
   void reserve();
+  void fetch_huge_pages();
 
   int64_t expected_;
   std::shared_ptr<std::byte> memory_;
   std::byte *next_ = nullptr, *end_ = nullptr;
+  std::byte* unfetched_ = nullptr;  // The next huge page to ask for, or the end.
 };
 
 }  // namespace rabbet::cpu
