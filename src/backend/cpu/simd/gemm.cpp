@@ -46,15 +46,16 @@ HWY_INLINE void step(F (&sums)[kRows][kWidth], const float* const (&a)[kRows], i
 
 // One piece of kRows by kWidth vectors. A single row spans several panels, to have enough sums in
 // flight.
-template <int kRows, int kWidth, bool kIndexed>
+template <int kRows, int kWidth, bool kIndexed, bool kLong>
 HWY_INLINE void tile(const Product& p, Cursor& at) {
   constexpr int kStride = std::min(kWidth, kVectors) * kLanes;
   const int64_t depth = p.depth;
   const int64_t height = p.b_before + depth + p.b_after;
-  const float* b = p.b + at.column * height + (p.b_before + at.k) * kStride;
+  const int64_t first = kLong ? at.k : 0;
+  const int64_t end = kLong ? std::min(depth, first + kPiece) : depth;
+  const float* b = p.b + at.column * height + (p.b_before + first) * kStride;
   const int64_t shift = p.c_shift + at.column;
-  const int64_t end = std::min(depth, at.k + kPiece);
-  const float* bias = at.k == 0 ? p.finish.bias : nullptr;
+  const float* bias = first == 0 ? p.finish.bias : nullptr;
   const float* a[kRows];
   F sums[kRows][kWidth];
   RABBET_UNROLL
@@ -66,7 +67,7 @@ HWY_INLINE void tile(const Product& p, Cursor& at) {
     }
   }
   // A long sum hides the wait for its place.
-  if (kRows > 1 && depth >= 96 && at.k == 0) {
+  if (kRows > 1 && depth >= 96 && first == 0) {
     RABBET_UNROLL
     for (int i = 0; i < kRows; ++i) {
       __builtin_prefetch(p.c[at.row + i] + shift, 0, 2);
@@ -77,7 +78,7 @@ HWY_INLINE void tile(const Product& p, Cursor& at) {
   // A large tile hides the loop's own instructions, and with two steps GCC would spill its sums.
   constexpr int kSteps = kRows * kWidth > 20 ? 1 : 2;
   const int64_t ahead_step = (at.ahead_step * kSteps + 1) / 2;
-  int64_t k = at.k;
+  int64_t k = first;
   for (; k + kSteps <= end; k += kSteps, ahead += ahead_step) {
     if (kWidth <= kVectors) __builtin_prefetch(ahead, 0, 2);
     step(sums, a, kIndexed ? p.offsets[k] : k, b, height);
@@ -85,7 +86,7 @@ HWY_INLINE void tile(const Product& p, Cursor& at) {
   }
   if (kSteps == 2 && k < end) step(sums, a, kIndexed ? p.offsets[k] : k, b, height);
   at.ahead = ahead;
-  if (at.k > 0) {
+  if (first > 0) {
     RABBET_UNROLL
     for (int i = 0; i < kRows; ++i) {
       RABBET_UNROLL
@@ -128,45 +129,54 @@ HWY_INLINE void tile(const Product& p, Cursor& at) {
       for (int j = 0; j < kWidth; ++j) sums[i][j] = hard_swish(sums[i][j]);
     }
   }
-  const F low = splat(p.finish.low);
-  const F high = splat(p.finish.high);
+  if (p.finish.low != Finish{}.low || p.finish.high != Finish{}.high) {
+    const F low = splat(p.finish.low);
+    const F high = splat(p.finish.high);
+    RABBET_UNROLL
+    for (int i = 0; i < kRows; ++i) {
+      RABBET_UNROLL
+      for (int j = 0; j < kWidth; ++j) sums[i][j] = clamp(sums[i][j], low, high);
+    }
+  }
   RABBET_UNROLL
   for (int i = 0; i < kRows; ++i) {
     float* c = p.c[at.row + i] + shift;
     RABBET_UNROLL
     for (int j = 0; j < kWidth; ++j)
-      store(clamp(sums[i][j], low, high), c + j * kLanes, j + 1 < kWidth ? kLanes : last);
+      store(sums[i][j], c + j * kLanes, j + 1 < kWidth ? kLanes : last);
   }
   at.row += kRows;
 }
 
-template <int kRows, int kWidth, bool kIndexed>
+template <int kRows, int kWidth, bool kIndexed, bool kLong>
 void tiles(const Product& shared, Cursor& cursor, int64_t count) {
   const Product p = shared;
   Cursor at = cursor;
   for (const int64_t end = at.row + count * kRows; at.row < end;)
-    tile<kRows, kWidth, kIndexed>(p, at);
+    tile<kRows, kWidth, kIndexed, kLong>(p, at);
   cursor = at;
 }
 
 using Tiles = void (*)(const Product&, Cursor&, int64_t);
 
 template <int... kIndex>
-Tiles find_tiles(int64_t rows, int64_t width, bool indexed, std::integer_sequence<int, kIndex...>) {
-  static constexpr Tiles kAll[] = {
-      tiles<kIndex / 2 / kVectors + 1, kIndex / 2 % kVectors + 1, kIndex % 2 == 1>...};
-  return kAll[((rows - 1) * kVectors + width - 1) * 2 + (indexed ? 1 : 0)];
+Tiles find_tiles(const Product& p, int64_t rows, int64_t width,
+                 std::integer_sequence<int, kIndex...>) {
+  static constexpr Tiles kAll[] = {tiles<kIndex / 4 / kVectors + 1, kIndex / 4 % kVectors + 1,
+                                         (kIndex & 1) != 0, (kIndex & 2) != 0>...};
+  const int kind = (p.offsets != nullptr ? 1 : 0) + (p.depth > kPiece ? 2 : 0);
+  return kAll[((rows - 1) * kVectors + width - 1) * 4 + kind];
 }
 
 void multiply(const Product& p) {
-  constexpr auto kShapes = std::make_integer_sequence<int, kTileRows * kVectors * 2>();
+  constexpr auto kShapes = std::make_integer_sequence<int, kTileRows * kVectors * 4>();
   constexpr int kWide = 8;
   HWY_ALIGN float earlier[kTileRows * kPanel];
   int64_t column = 0;
   for (; p.rows == 1 && p.offsets == nullptr && column + kWide * kLanes <= p.columns;
        column += kWide * kLanes) {
     Cursor at{0, column, earlier};
-    tiles<1, kWide, false>(p, at, 1);
+    tiles<1, kWide, false, true>(p, at, 1);
   }
   // Tiles of nearly equal height, since a low one leaves the multipliers waiting.
   const int64_t count = (p.rows + kTileRows - 1) / kTileRows;
@@ -184,9 +194,8 @@ void multiply(const Product& p) {
             ? p.ahead
             : p.b + (column + kPanel) * (p.b_before + p.depth + p.b_after) + p.b_before * kPanel;
     Cursor at{0, column, earlier, static_cast<const char*>(ahead), ahead_step};
-    if (taller > 0) find_tiles(height + 1, width, p.offsets != nullptr, kShapes)(p, at, taller);
-    if (taller < count)
-      find_tiles(height, width, p.offsets != nullptr, kShapes)(p, at, count - taller);
+    if (taller > 0) find_tiles(p, height + 1, width, kShapes)(p, at, taller);
+    if (taller < count) find_tiles(p, height, width, kShapes)(p, at, count - taller);
   }
 }
 
