@@ -26,6 +26,7 @@ struct Room {
 
 void fetch(const float* row, int64_t size) {
   for (int64_t i = 0; i < size; i += 16) __builtin_prefetch(row + i, 0, 2);
+  asm volatile("");  // GCC drops the calls of a function that does nothing but prefetch.
 }
 
 double attention_seconds(const Graph& graph, const Node& node) {
