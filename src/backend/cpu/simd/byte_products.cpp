@@ -161,7 +161,11 @@ HWY_NOINLINE int64_t multiply_tiles(const ByteProduct& product, int64_t row, int
 template <Form kForm, int kPanels, int kVectors>
 void multiply_panels(const ByteProduct& product, int64_t column) {
   int64_t row = 0;
-  if (product.rows >= 6) row = multiply_tiles<kForm, kPanels, 6, kVectors>(product, row, column);
+  // Six sums would leave the multipliers waiting for their own results.
+  if constexpr (kVectors == 1 && (kForm & kByDots) != 0)
+    row = multiply_tiles<kForm, 1, 8, 1>(product, row, column);
+  if (product.rows - row >= 6)
+    row = multiply_tiles<kForm, kPanels, 6, kVectors>(product, row, column);
   if (product.rows - row >= 2)
     row = multiply_tiles<kForm, kPanels, 2, kVectors>(product, row, column);
   if (product.rows > row) multiply_tiles<kForm, kPanels, 1, kVectors>(product, row, column);
