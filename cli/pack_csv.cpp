@@ -210,7 +210,7 @@ bool is_total(std::string_view id, int64_t size, std::span<const Buffer> above) 
   return size == 0;
 }
 
-std::string quoted(std::string_view id) {
+std::string as_cell(std::string_view id) {
   if (id.find_first_of(",\"\n") == kNowhere) return std::string(id);
   std::string cell = "\"";
   for (const char c : id) cell.append(c == '"' ? 2 : 1, c);
@@ -251,7 +251,7 @@ BufferTable read_buffers(std::string_view file, std::string_view text) {
 std::string write_buffers(const BufferTable& table) {
   std::string text = "id,lower,upper,size,offset\n";
   for (size_t i = 0; const Buffer& buffer : table.buffers) {
-    text += fmt::format("{},{},{},{},{}\n", quoted(table.ids[i++]), buffer.first, buffer.last + 1,
+    text += fmt::format("{},{},{},{},{}\n", as_cell(table.ids[i++]), buffer.first, buffer.last + 1,
                         buffer.size, buffer.offset);
   }
   return text;

@@ -37,7 +37,7 @@ Tensor from_cuda(nb::handle value, std::string_view name) {
       Shape(array->shape_ptr(), array->shape_ptr() + array->ndim()), array->data(), array);
 }
 
-Tensor import_array(std::string_view device, nb::handle array) {
+Tensor imported_array(std::string_view device, nb::handle array) {
   import_numpy();
   const auto release = [](Borrowed* borrowed) {
     const nb::gil_scoped_acquire locked;
@@ -114,7 +114,7 @@ void bind_device(nb::module_& module) {
           },
           "device"_a, "shape"_a, "dtype"_a,
           "New memory, not initialised, of the kind that the device shares best with the host.")
-      .def_static("import_host", import_array, "device"_a, "array"_a,
+      .def_static("import_host", imported_array, "device"_a, "array"_a,
                   "Lends an array's memory to the device. From then on, touch it only under `map`.")
       .def_static(
           "_at",

@@ -17,7 +17,7 @@ using Elements = std::vector<Name>;
 constexpr Name kPoison = -1, kConstant = 0;
 
 // The whole value if `end` is 0, or else some rows of one image.
-struct Part {
+struct Portion {
   int64_t image = 0, first = 0, end = 0;
 };
 
@@ -86,7 +86,7 @@ class Checker {
   }
 
   // The row-major positions that the part covers. Axes of extent 1 broadcast.
-  std::pair<int64_t, int64_t> range(ValueId value, const Part& part) const {
+  std::pair<int64_t, int64_t> range(ValueId value, const Portion& part) const {
     const Shape& shape = type(value).shape;
     if (part.end == 0) return {0, type(value).size()};
     const int64_t row = count(shape, 2, shape.size());
@@ -96,7 +96,7 @@ class Checker {
             image + std::clamp<int64_t>(part.end, 0, shape[1]) * row};
   }
 
-  Elements names_of(ValueId value, const Part& part) const {
+  Elements names_of(ValueId value, const Portion& part) const {
     const auto [first, end] = range(value, part);
     if (plan_.graph.constant(value)) return Elements(end - first, kConstant);
     return {names_.at(value).begin() + first, names_.at(value).begin() + end};
@@ -113,7 +113,7 @@ class Checker {
   }
 
   // Visits the bytes of each element of the part.
-  void walk(ValueId value, const Part& part, auto visit) {
+  void walk(ValueId value, const Portion& part, auto visit) {
     const auto [first, end] = range(value, part);
     if (first >= end) return;
     const Place& place = plan_.places[value];
@@ -137,7 +137,7 @@ class Checker {
     }
   }
 
-  Elements read(ValueId value, const Part& part) {
+  Elements read(ValueId value, const Portion& part) {
     if (plan_.graph.constant(value)) return names_of(value, part);
     Elements found;
     walk(value, part, [&](const Name* cell, int64_t bytes) {
@@ -146,7 +146,7 @@ class Checker {
     return found;
   }
 
-  void expect(ValueId value, const Part& part) {
+  void expect(ValueId value, const Portion& part) {
     const Elements found = read(value, part);
     if (std::count(found.begin(), found.end(), kPoison) > 0 ||
         (names_.contains(value) && found != names_of(value, part))) {
@@ -154,7 +154,7 @@ class Checker {
     }
   }
 
-  void write(ValueId value, const Part& part, const Elements& names) {
+  void write(ValueId value, const Portion& part, const Elements& names) {
     if (plan_.places[value].space == Space::input) fail("step {} writes an input", now_);
     size_t next = 0;
     walk(value, part, [&](Name* cell, int64_t bytes) {
@@ -163,7 +163,7 @@ class Checker {
   }
 
   // A result that the graph lacks is a copy of one of the Map's other results, or of an operand.
-  Elements result_names(const Node& tail, size_t result, const Part& part) {
+  Elements result_names(const Node& tail, size_t result, const Portion& part) {
     if (tail.outputs[result] < std::ssize(graph_.values))
       return names_of(tail.outputs[result], part);
     const Program& program = tail.as<Map>()->program;
@@ -175,18 +175,18 @@ class Checker {
     return read(tail.inputs[source.args[0]], part);
   }
 
-  static Part window_of(const Node& anchor, const Part& part) {
+  static Portion window_of(const Node& anchor, const Portion& part) {
     const Window* window = anchor.as<Conv>()   ? &anchor.as<Conv>()->window
                            : anchor.as<Pool>() ? &anchor.as<Pool>()->window
                                                : nullptr;
     if (!window || part.end == 0) return part;
     const int64_t first = part.first * window->strides[0] - window->before[0];
     const int64_t end = (part.end - 1) * window->strides[0] - window->before[0] + window->reach(0);
-    return end > 0 ? Part{part.image, first, end} : Part{part.image, -1, -1};
+    return end > 0 ? Portion{part.image, first, end} : Portion{part.image, -1, -1};
   }
 
   // What the anchor or the prologue reads must outlast the stage.
-  void expect_anchor_operands(const Stage& stage, const Part& part) {
+  void expect_anchor_operands(const Stage& stage, const Portion& part) {
     if (stage.anchor.as<Map>()) return;
     const ValueIds& inputs = stage.anchor.inputs;
     for (size_t i = 1; i < inputs.size(); ++i) {
@@ -198,7 +198,7 @@ class Checker {
     }
   }
 
-  void run_stage(const Stage& stage, const Part& part) {
+  void run_stage(const Stage& stage, const Portion& part) {
     const Node& tail = stage.epilogue ? *stage.epilogue : stage.anchor;
     expect_anchor_operands(stage, part);
     std::map<ValueId, Elements> operands;

@@ -101,7 +101,7 @@ Results assign_variable(const Call& call) {
 }
 
 using enum Domain;
-constexpr Operator kOperators[] = {
+constexpr Operator kControlTable[] = {
     {"IF", if_else, {92, "then else"}, special},
     {"WHILE", while_loop, {93, "condition body"}, special},
     {"STABLEHLO_WHILE", while_loop, {kSecondUnion + 15, "condition body"}, special},
@@ -159,7 +159,7 @@ void run_once(Model& model, const Subgraph& graph) {
 
 }  // namespace
 
-Operators control_operators() { return kOperators; }
+Operators control_operators() { return kControlTable; }
 
 Dims callees(const NodeDef& node) {
   const OptionReader options(node);

@@ -191,7 +191,7 @@ Results detection_post_process(const Call& call) {
           reshape(cast(found.count, DType::f32), {1})};
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kDetectionTable[] = {
     {"NON_MAX_SUPPRESSION_V4", nms_v4},
     {"NON_MAX_SUPPRESSION_V5", nms_v5},
     {"TFLite_Detection_PostProcess", detection_post_process, kCustom},
@@ -199,6 +199,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators detection_operators() { return kOperators; }
+Operators detection_operators() { return kDetectionTable; }
 
 }  // namespace rabbet::tflite

@@ -169,7 +169,7 @@ Results batch_to_space(const Call& call) {
 
 using enum Domain;
 constexpr Options kPool{5, "padding stride_w stride_h filter_w filter_h activation"};
-constexpr Operator kOperators[] = {
+constexpr Operator kImageTable[] = {
     {"AVERAGE_POOL_2D", pool_2d<Pool::Kind::average>, kPool, either},
     {"MAX_POOL_2D", pool_2d<Pool::Kind::max>, kPool, either},
     {"L2_POOL_2D", l2_pool_2d, kPool},
@@ -190,6 +190,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators image_operators() { return kOperators; }
+Operators image_operators() { return kImageTable; }
 
 }  // namespace rabbet::tflite

@@ -120,8 +120,8 @@ Value segments(Value data, Value ids, int64_t size, Kind kind) {
     fail("ids {} do not cut {} into {} segments", text(ids.shape()), text(data.shape()), size);
   }
   const DType dtype = data.dtype();
-  const double start = kind == Kind::max   ? real(lowest(dtype), dtype)
-                       : kind == Kind::min ? real(highest(dtype), dtype)
+  const double start = kind == Kind::max   ? rabbet::real(lowest(dtype), dtype)
+                       : kind == Kind::min ? rabbet::real(highest(dtype), dtype)
                                            : kind == Kind::mul;
   Shape shape{checked_add(size, 1)};
   shape.insert(shape.end(), data.shape().begin() + ids.rank(), data.shape().end());
@@ -200,7 +200,7 @@ Results unique(const Call& call) {
 }
 
 using enum Domain;
-constexpr Operator kOperators[] = {
+constexpr Operator kIndexTable[] = {
     {"GATHER", gather_slices, {23, "axis batch_dims"}, stored},
     {"GATHER_ND", gather_points, {}, stored},
     {"EMBEDDING_LOOKUP", embedding_lookup, {}, stored},
@@ -223,6 +223,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators index_operators() { return kOperators; }
+Operators index_operators() { return kIndexTable; }
 
 }  // namespace rabbet::tflite

@@ -157,7 +157,7 @@ Results transpose_conv_bias(const Call& call) {
 
 constexpr Options kConv3d{
     106, "padding stride_d stride_w stride_h activation dilation_d dilation_w dilation_h"};
-constexpr Operator kOperators[] = {
+constexpr Operator kLinearTable[] = {
     {"CONV_2D",
      conv_2d,
      {1, "padding stride_w stride_h activation dilation_w dilation_h bias_type"}},
@@ -177,6 +177,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators linear_operators() { return kOperators; }
+Operators linear_operators() { return kLinearTable; }
 
 }  // namespace rabbet::tflite

@@ -142,7 +142,7 @@ Results rope(const Call& call) {
 }
 
 using enum Domain;
-constexpr Operator kOperators[] = {
+constexpr Operator kMathTable[] = {
     {"ADD", arithmetic<Opcode::add>, {11, "activation pot_scale_int16"}},
     {"SUB", arithmetic<Opcode::sub>, {28, "activation pot_scale_int16"}},
     {"MUL", arithmetic<Opcode::mul>, {21, "activation"}},
@@ -215,6 +215,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators math_operators() { return kOperators; }
+Operators math_operators() { return kMathTable; }
 
 }  // namespace rabbet::tflite

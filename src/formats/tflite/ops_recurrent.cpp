@@ -288,7 +288,7 @@ Results gru(const Call& call) {
   return declared.size() == h.size() ? reshape(results[1], declared.shape) : results[1];
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kRecurrentTable[] = {
     {"RNN", rnn, {7, "activation asymmetric"}},
     {"UNIDIRECTIONAL_SEQUENCE_RNN", sequence_rnn, {31, "time_major activation asymmetric"}},
     {"BIDIRECTIONAL_SEQUENCE_RNN",
@@ -307,6 +307,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators recurrent_operators() { return kOperators; }
+Operators recurrent_operators() { return kRecurrentTable; }
 
 }  // namespace rabbet::tflite

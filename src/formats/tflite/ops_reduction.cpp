@@ -88,7 +88,7 @@ Results rms_norm(const Call& call) {
 
 using enum Domain;
 constexpr Options kReducer{27, "keep_dims"};
-constexpr Operator kOperators[] = {
+constexpr Operator kReductionTable[] = {
     {"SUM", reduction<Kind::sum>, kReducer},
     {"MEAN", mean, kReducer},
     {"REDUCE_PROD", reduction<Kind::product>, kReducer},
@@ -110,6 +110,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators reduction_operators() { return kOperators; }
+Operators reduction_operators() { return kReductionTable; }
 
 }  // namespace rabbet::tflite

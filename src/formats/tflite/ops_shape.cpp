@@ -227,7 +227,7 @@ Results mirror_pad(const Call& call) {
 }
 
 using enum Domain;
-constexpr Operator kOperators[] = {
+constexpr Operator kShapeTable[] = {
     {"RESHAPE", reshape_to, {17, "new_shape"}, stored},
     {"SQUEEZE", squeeze_axes, {30, "axes"}, stored},
     {"EXPAND_DIMS", expand_dims, {}, stored},
@@ -258,6 +258,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators shape_operators() { return kOperators; }
+Operators shape_operators() { return kShapeTable; }
 
 }  // namespace rabbet::tflite

@@ -63,7 +63,7 @@ Results multinomial(const Call& call) {
 }
 
 using enum Domain;
-constexpr Operator kOperators[] = {
+constexpr Operator kSignalTable[] = {
     {"RFFT2D", rfft_2d},
     {"REAL", real_part, {}, special},
     {"IMAG", imaginary_part, {}, special},
@@ -75,6 +75,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators signal_operators() { return kOperators; }
+Operators signal_operators() { return kSignalTable; }
 
 }  // namespace rabbet::tflite

@@ -137,7 +137,7 @@ Results pad_with_gaps(const Call& call) {
 }
 
 using enum Domain;
-constexpr Operator kOperators[] = {
+constexpr Operator kStablehloTable[] = {
     {"STABLEHLO_GATHER",
      gather_windows,
      {kSecondUnion + 16,
@@ -153,6 +153,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Operators stablehlo_operators() { return kOperators; }
+Operators stablehlo_operators() { return kStablehloTable; }
 
 }  // namespace rabbet::tflite

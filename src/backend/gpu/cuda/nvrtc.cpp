@@ -57,15 +57,15 @@ const Api& nvrtc() {
   return api;
 }
 
-void check(int status) {
+void check_nvrtc(int status) {
   if (status != 0) fail(Error::Kind::device, "NVRTC failed with error {}", status);
 }
 
 std::string fetch(void* program, int (*get_size)(void*, size_t*), int (*get)(void*, char*)) {
   size_t size = 0;
-  check(get_size(program, &size));
+  check_nvrtc(get_size(program, &size));
   std::string bytes(size, '\0');
-  check(get(program, bytes.data()));
+  check_nvrtc(get(program, bytes.data()));
   return bytes;
 }
 
@@ -73,7 +73,7 @@ std::string fetch(void* program, int (*get_size)(void*, size_t*), int (*get)(voi
 
 std::string nvrtc_version() {
   int major = 0, minor = 0;
-  check(nvrtc().Version(&major, &minor));
+  check_nvrtc(nvrtc().Version(&major, &minor));
   return fmt::format("NVRTC {}.{}", major, minor);
 }
 
@@ -83,7 +83,8 @@ std::string compile_cubin(const KernelCode& code, int architecture) {
       fmt::format("--gpu-architecture=sm_{}{}", architecture, architecture == 90 ? "a" : "");
   const char* options[] = {target.c_str(), "--std=c++17", "--disable-warnings"};
   void* program = nullptr;
-  check(nvrtc().CreateProgram(&program, code.source.c_str(), "kernel.cu", 0, nullptr, nullptr));
+  check_nvrtc(
+      nvrtc().CreateProgram(&program, code.source.c_str(), "kernel.cu", 0, nullptr, nullptr));
   const std::unique_ptr<void*, int (*)(void**)> owner(&program, nvrtc().DestroyProgram);
   if (nvrtc().CompileProgram(program, std::size(options), options) != 0) {
     fail(Error::Kind::device, "NVRTC cannot compile the kernel {}: {}", code.name,

@@ -110,7 +110,7 @@ Results hard_max(const Call& call) {
   });
 }
 
-constexpr Operator kTable[] = {
+constexpr Operator kActivationsTable[] = {
     {"Celu", named, 1, "alpha"},
     {"Elu", named, 1, "alpha"},
     {"Gelu", gelu, 1, "approximate"},
@@ -140,7 +140,7 @@ constexpr Operator kTable[] = {
 
 }  // namespace
 
-const Family kActivations = kTable;
+const Family kActivations = kActivationsTable;
 
 Value activate(Value x, std::string_view name, std::optional<double> alpha,
                std::optional<double> beta) {

@@ -80,7 +80,7 @@ Results clip(const Call& call) {
 }
 
 constexpr const char* kLegacy = "axis broadcast";
-constexpr Operator kTable[] = {
+constexpr Operator kArithmeticTable[] = {
     {"Abs", unary<Opcode::abs>, 1},
     {"Acos", unary<Opcode::acos>, 1},
     {"Acosh", unary<Opcode::acosh>, 1},
@@ -135,6 +135,6 @@ constexpr Operator kTable[] = {
 
 }  // namespace
 
-const Family kArithmetic = kTable;
+const Family kArithmetic = kArithmeticTable;
 
 }  // namespace rabbet::onnx

@@ -139,7 +139,7 @@ Results linear_attention(const Call& call) {
       cast(state, call[call.optional(3) ? 3 : 0].dtype())};
 }
 
-constexpr Operator kTable[] = {
+constexpr Operator kAttentionTable[] = {
     {"Attention", attention, 7,
      "is_causal kv_num_heads left_window_size q_num_heads qk_matmul_output_mode right_window_size "
      "scale softcap softmax_precision"},
@@ -150,7 +150,7 @@ constexpr Operator kTable[] = {
 
 }  // namespace
 
-const Family kAttention = kTable;
+const Family kAttention = kAttentionTable;
 
 Value split_heads(Value x, int64_t heads) {
   expect_rank(x, 3, "an operand with merged heads");

@@ -39,7 +39,7 @@ Results cast_to(const Call& call) { return converted(call, call.dtype("to")); }
 Results cast_like(const Call& call) { return converted(call, call[1].dtype()); }
 Results bit_cast(const Call& call) { return bitcast(call[0], call.dtype("to")); }
 
-constexpr Operator kTable[] = {
+constexpr Operator kCastsTable[] = {
     {"BitCast", bit_cast, 1, "to"},
     {"Cast", cast_to, 1, "round_mode saturate to"},
     {"CastLike", cast_like, 2, "round_mode saturate"},
@@ -47,6 +47,6 @@ constexpr Operator kTable[] = {
 
 }  // namespace
 
-const Family kCasts = kTable;
+const Family kCasts = kCastsTable;
 
 }  // namespace rabbet::onnx

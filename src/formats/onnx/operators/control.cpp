@@ -215,7 +215,7 @@ Results scan(const Call& call) {
   return results;
 }
 
-constexpr Operator kTable[] = {
+constexpr Operator kControlTable[] = {
     {"If", branch, 1, "else_branch then_branch"},
     {"Loop", loop, kVariadic, "body"},
     {"Scan", scan, kVariadic,
@@ -225,6 +225,6 @@ constexpr Operator kTable[] = {
 
 }  // namespace
 
-const Family kControl = kTable;
+const Family kControl = kControlTable;
 
 }  // namespace rabbet::onnx

@@ -110,7 +110,7 @@ Results columns_to_image(const Call& call) {
 }
 
 constexpr const char* kConv = "auto_pad dilations group kernel_shape pads strides";
-constexpr Operator kTable[] = {
+constexpr Operator kConvolutionsTable[] = {
     {"CausalConvWithState", causal_convolution, 4, "activation"},
     {"Col2Im", columns_to_image, 3, "dilations pads strides"},
     {"Conv", convolution, 3, kConv},
@@ -123,7 +123,7 @@ constexpr Operator kTable[] = {
 
 }  // namespace
 
-const Family kConvolutions = kTable;
+const Family kConvolutions = kConvolutionsTable;
 
 Value convolve(const Call& call, Value x, Value w, Value bias) {
   expect_rank(x, w.rank(), "the input");

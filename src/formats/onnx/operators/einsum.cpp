@@ -150,10 +150,10 @@ Results einsum(const Call& call) {
   return summed_but(result, wanted).arranged(wanted);
 }
 
-constexpr Operator kTable[] = {{"Einsum", einsum, kVariadic, "equation"}};
+constexpr Operator kEinsumTable[] = {{"Einsum", einsum, kVariadic, "equation"}};
 
 }  // namespace
 
-const Family kEinsum = kTable;
+const Family kEinsum = kEinsumTable;
 
 }  // namespace rabbet::onnx

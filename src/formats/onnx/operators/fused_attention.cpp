@@ -133,7 +133,7 @@ Results rotary_embedding(const Call& call) {
   return merged ? merge_heads(y) : y;
 }
 
-constexpr Operator kTable[] = {
+constexpr Operator kFusedAttentionTable[] = {
     {"com.microsoft.Attention", attention, 6,
      "do_rotary mask_filter_value num_heads past_present_share_buffer qkv_hidden_sizes "
      "rotary_embedding_dim scale unidirectional"},
@@ -148,6 +148,6 @@ constexpr Operator kTable[] = {
 
 }  // namespace
 
-const Family kFusedAttention = kTable;
+const Family kFusedAttention = kFusedAttentionTable;
 
 }  // namespace rabbet::onnx

@@ -65,7 +65,7 @@ Results reverse_sequence(const Call& call) {
   return gather_elements(x, broadcast_to(source, x.shape()), time_axis);
 }
 
-constexpr Operator kTable[] = {
+constexpr Operator kIndexingTable[] = {
     {"Gather", gather_slices, 2, "axis"},
     {"GatherElements", gather_each, 2, "axis"},
     {"GatherND", gather_points, 2, "batch_dims"},
@@ -81,7 +81,7 @@ constexpr Operator kTable[] = {
 
 }  // namespace
 
-const Family kIndexing = kTable;
+const Family kIndexing = kIndexingTable;
 
 Value write_rows(Value cache, Value update, Value places) {
   expect_min_rank(update, places.rank(), "the update");

@@ -27,13 +27,13 @@ Results cross_entropy_loss(const Call& call) {
   return {negative_likelihood(call, logarithms), logarithms};
 }
 
-constexpr Operator kTable[] = {
+constexpr Operator kLossesTable[] = {
     {"NegativeLogLikelihoodLoss", likelihood_loss, 3, "ignore_index reduction"},
     {"SoftmaxCrossEntropyLoss", cross_entropy_loss, 3, "ignore_index reduction"},
 };
 
 }  // namespace
 
-const Family kLosses = kTable;
+const Family kLosses = kLossesTable;
 
 }  // namespace rabbet::onnx

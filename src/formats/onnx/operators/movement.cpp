@@ -142,7 +142,7 @@ Results space_to_depth(const Call& call) {
   return channels_first(reshape(blocks, {n, h, w, c * b * b}));
 }
 
-constexpr Operator kTable[] = {
+constexpr Operator kMovementTable[] = {
     {"CenterCropPad", center_crop_pad, 2, "axes"},
     {"Concat", concatenate, kVariadic, "axis"},
     {"DepthToSpace", depth_to_space, 1, "blocksize mode"},
@@ -157,7 +157,7 @@ constexpr Operator kTable[] = {
 
 }  // namespace
 
-const Family kMovement = kTable;
+const Family kMovement = kMovementTable;
 
 Values split_into(Value x, int64_t axis, const Dims& extents) {
   spend_nodes(std::ssize(extents));

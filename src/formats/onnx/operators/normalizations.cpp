@@ -135,7 +135,7 @@ Results local_response_norm(const Call& call) {
 }
 
 constexpr const char* kLayerNorm = "axis epsilon stash_type";
-constexpr Operator kTable[] = {
+constexpr Operator kNormalizationsTable[] = {
     {"BatchNormalization", batch_norm, 5, "epsilon is_test momentum spatial training_mode"},
     {"GroupNormalization", group_norm, 3, "epsilon num_groups stash_type"},
     {"ImageScaler", image_scaler, 1, "bias scale"},
@@ -153,7 +153,7 @@ constexpr Operator kTable[] = {
 
 }  // namespace
 
-const Family kNormalizations = kTable;
+const Family kNormalizations = kNormalizationsTable;
 
 Value layer_norm(Value x, int64_t axis, double epsilon, bool center, Value scale, Value shift) {
   const Value y = norm(x, axes_between(normal_axis(axis, x.rank()), x.rank()), epsilon, center);

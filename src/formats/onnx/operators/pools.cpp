@@ -86,7 +86,7 @@ Results global_lp_pool(const Call& call) {
   return map(Opcode::pow, {sum(powers, axes_between(2, powers.rank())), 1 / p});
 }
 
-constexpr Operator kTable[] = {
+constexpr Operator kPoolsTable[] = {
     {"AveragePool", average_pool, 1,
      "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides"},
     {"GlobalAveragePool", global_pool<Reduce::Kind::mean>, 1},
@@ -100,7 +100,7 @@ constexpr Operator kTable[] = {
 
 }  // namespace
 
-const Family kPools = kTable;
+const Family kPools = kPoolsTable;
 
 Value pooled(const Call& call, Value x, Pool::Kind kind) {
   const bool ceil = call.flag("ceil_mode") && !call.string("auto_pad").starts_with("SAME");

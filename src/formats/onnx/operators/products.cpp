@@ -35,7 +35,7 @@ Results fused_product(const Call& call) {
   return general_product(call, operand(0, "transBatchA"), operand(1, "transBatchB"));
 }
 
-constexpr Operator kTable[] = {
+constexpr Operator kProductsTable[] = {
     {"Gemm", gemm, 3, "alpha beta broadcast transA transB"},
     {"MatMul", product, 2},
     {"com.microsoft.FusedGemm", fused_gemm, 3,
@@ -46,7 +46,7 @@ constexpr Operator kTable[] = {
 
 }  // namespace
 
-const Family kProducts = kTable;
+const Family kProducts = kProductsTable;
 
 Value general_product(const Call& call, Value a, Value b) {
   if (call.flag("transA") && a.rank() > 1) a = transposed(a);

@@ -202,7 +202,7 @@ Results matmul_few_bits(const Call& call) {
   return plus(matmul(call[0], transposed(weights)), call.optional(5));
 }
 
-constexpr Operator kTable[] = {
+constexpr Operator kQuantizedTable[] = {
     {"DequantizeLinear", dequantize_linear, 3, "axis block_size output_dtype"},
     {"DynamicQuantizeLinear", dynamic_quantize, 1},
     {"MatMulInteger", matmul_integer, 4},
@@ -229,6 +229,6 @@ constexpr Operator kTable[] = {
 
 }  // namespace
 
-const Family kQuantized = kTable;
+const Family kQuantized = kQuantizedTable;
 
 }  // namespace rabbet::onnx

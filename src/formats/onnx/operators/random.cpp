@@ -58,7 +58,7 @@ Results dropout(const Call& call) {
   return {where(kept, x / cast(1 - ratio, x.dtype()), 0), kept};
 }
 
-constexpr Operator kTable[] = {
+constexpr Operator kRandomTable[] = {
     {"Bernoulli", bernoulli, 1, "dtype seed"},
     {"Dropout", dropout, 3, "is_test ratio seed"},
     {"Multinomial", multinomial, 1, "dtype sample_size seed"},
@@ -70,6 +70,6 @@ constexpr Operator kTable[] = {
 
 }  // namespace
 
-const Family kRandom = kTable;
+const Family kRandom = kRandomTable;
 
 }  // namespace rabbet::onnx

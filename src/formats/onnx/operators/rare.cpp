@@ -107,7 +107,7 @@ Results tf_idf(const Call& call) {
   return mode > 0 && call.has("weights") ? y * reals(call.builder, call.reals("weights")) : y;
 }
 
-constexpr Operator kTable[] = {
+constexpr Operator kRareTable[] = {
     {"Det", determinant, 1},
     {"TfIdfVectorizer", tf_idf, 1,
      "max_gram_length max_skip_count min_gram_length mode ngram_counts ngram_indexes pool_int64s "
@@ -116,6 +116,6 @@ constexpr Operator kTable[] = {
 
 }  // namespace
 
-const Family kRare = kTable;
+const Family kRare = kRareTable;
 
 }  // namespace rabbet::onnx

@@ -180,7 +180,7 @@ Results layer(const Call& call) {
   return {move_axis(y, 2, 0), move_axis(h, 1, 0), c ? move_axis(c, 1, 0) : c};
 }
 
-constexpr Operator kTable[] = {
+constexpr Operator kRecurrentTable[] = {
     {"GRU", layer<Cell::gru>, 6,
      "activation_alpha activation_beta activations clip direction hidden_size layout "
      "linear_before_reset output_sequence"},
@@ -194,6 +194,6 @@ constexpr Operator kTable[] = {
 
 }  // namespace
 
-const Family kRecurrent = kTable;
+const Family kRecurrent = kRecurrentTable;
 
 }  // namespace rabbet::onnx

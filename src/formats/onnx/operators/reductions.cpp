@@ -68,7 +68,7 @@ Results top_k(const Call& call) {
 }
 
 constexpr const char* kReduce = "axes keepdims noop_with_empty_axes";
-constexpr Operator kTable[] = {
+constexpr Operator kReductionsTable[] = {
     {"ArgMax", position_of<Kind::argmax>, 1, "axis keepdims select_last_index"},
     {"ArgMin", position_of<Kind::argmin>, 1, "axis keepdims select_last_index"},
     {"CumProd", running<true>, 2, "exclusive reverse"},
@@ -88,6 +88,6 @@ constexpr Operator kTable[] = {
 
 }  // namespace
 
-const Family kReductions = kTable;
+const Family kReductions = kReductionsTable;
 
 }  // namespace rabbet::onnx

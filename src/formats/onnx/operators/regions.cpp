@@ -126,7 +126,7 @@ Results max_roi_pool(const Call& call) {
                        pick(call[1], 1, 0));
 }
 
-constexpr Operator kTable[] = {
+constexpr Operator kRegionsTable[] = {
     {"MaxRoiPool", max_roi_pool, 2, "pooled_shape spatial_scale"},
     {"RoiAlign", roi_align, 3,
      "coordinate_transformation_mode mode output_height output_width sampling_ratio spatial_scale"},
@@ -134,6 +134,6 @@ constexpr Operator kTable[] = {
 
 }  // namespace
 
-const Family kRegions = kTable;
+const Family kRegions = kRegionsTable;
 
 }  // namespace rabbet::onnx

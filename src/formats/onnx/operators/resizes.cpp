@@ -169,7 +169,7 @@ Results upsample(const Call& call) {
   return resize_axes(call);
 }
 
-constexpr Operator kTable[] = {
+constexpr Operator kResizesTable[] = {
     {"Resize", resize_axes, 4,
      "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside "
      "extrapolation_value keep_aspect_ratio_policy mode nearest_mode"},
@@ -178,6 +178,6 @@ constexpr Operator kTable[] = {
 
 }  // namespace
 
-const Family kResizes = kTable;
+const Family kResizes = kResizesTable;
 
 }  // namespace rabbet::onnx

@@ -139,7 +139,7 @@ Results deformable_convolution(const Call& call) {
   return call.optional(3) ? y + along(call[3], 1, y.rank()) : y;
 }
 
-constexpr Operator kTable[] = {
+constexpr Operator kSamplingTable[] = {
     {"AffineGrid", affine_grid, 2, "align_corners"},
     {"DeformConv", deformable_convolution, 5,
      "dilations group kernel_shape offset_group pads strides"},
@@ -149,6 +149,6 @@ constexpr Operator kTable[] = {
 
 }  // namespace
 
-const Family kSampling = kTable;
+const Family kSampling = kSamplingTable;
 
 }  // namespace rabbet::onnx

@@ -127,7 +127,7 @@ Results non_max_suppression(const Call& call) {
   return call.builder.call(suppress_each_class, operands);
 }
 
-constexpr Operator kTable[] = {
+constexpr Operator kSelectionsTable[] = {
     {"Compress", compress, 2, "axis"},
     {"NonMaxSuppression", non_max_suppression, 5, "center_point_box"},
     {"NonZero", nonzero, 1},
@@ -136,6 +136,6 @@ constexpr Operator kTable[] = {
 
 }  // namespace
 
-const Family kSelections = kTable;
+const Family kSelections = kSelectionsTable;
 
 }  // namespace rabbet::onnx

@@ -89,7 +89,7 @@ Results get_element(const Call& call) {
   return call.item(0);
 }
 
-constexpr Operator kTable[] = {
+constexpr Operator kSequencesTable[] = {
     {"ConcatFromSequence", join, 1, "axis new_axis"},
     {"Optional", wrap, 1, "type"},
     {"OptionalGetElement", get_element, 1},
@@ -106,6 +106,6 @@ constexpr Operator kTable[] = {
 
 }  // namespace
 
-const Family kSequences = kTable;
+const Family kSequences = kSequencesTable;
 
 }  // namespace rabbet::onnx

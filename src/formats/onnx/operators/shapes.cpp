@@ -95,7 +95,7 @@ Results range(const Call& call) {
   return cast(steps * step + start, dtype);
 }
 
-constexpr Operator kTable[] = {
+constexpr Operator kShapesTable[] = {
     {"Constant", constant, 0, "sparse_value value value_float value_floats value_int value_ints"},
     {"ConstantOfShape", constant_of_shape, 1, "value"},
     {"EyeLike", eye_like, 1, "dtype k"},
@@ -111,6 +111,6 @@ constexpr Operator kTable[] = {
 
 }  // namespace
 
-const Family kShapes = kTable;
+const Family kShapes = kShapesTable;
 
 }  // namespace rabbet::onnx

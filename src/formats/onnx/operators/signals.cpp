@@ -143,7 +143,7 @@ Results mel_weights(const Call& call) {
 }
 
 constexpr const char* kWindow = "output_datatype periodic";
-constexpr Operator kTable[] = {
+constexpr Operator kSignalsTable[] = {
     {"BlackmanWindow", blackman, 1, kWindow},
     {"DFT", dft, 3, "axis inverse onesided"},
     {"HammingWindow", hamming, 1, kWindow},
@@ -154,6 +154,6 @@ constexpr Operator kTable[] = {
 
 }  // namespace
 
-const Family kSignals = kTable;
+const Family kSignals = kSignalsTable;
 
 }  // namespace rabbet::onnx
