@@ -14,6 +14,8 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 # The hot loops are written with explicit vectors, so -O3 would only make the library larger.
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+# For `make test-arm`. It compiles sooner than -O0, which emits every inline function.
+set(CMAKE_CXX_FLAGS_EMULATED -Og)
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)

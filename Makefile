@@ -34,6 +34,9 @@ export PYTHONPATH := $(CURDIR)/$(BUILD)/python
 export CXX := $(if $(filter default,$(origin CXX)),c++,$(CXX))
 export CMAKE_CXX_COMPILER_LAUNCHER := ccache
 export CCACHE_BASEDIR := $(CURDIR)
+# A miss then costs no preprocessing, and a precompiled header is hashed once.
+export CCACHE_DEPEND := 1
+export CCACHE_INODECACHE := 1
 export CCACHE_SLOPPINESS := pch_defines,time_macros,include_file_mtime,include_file_ctime
 
 .PHONY: build build-tests build-fuzzers fuzz deps demo lint test-cpp test-arm test test-all bench gpu wheel

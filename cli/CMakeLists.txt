@@ -4,7 +4,11 @@ file(GLOB packer CONFIGURE_DEPENDS ../src/plan/packing_*.cpp)
 add_executable(rabbet_command ${sources} ${packer})
 target_include_directories(rabbet_command PRIVATE ../src)
 target_link_libraries(rabbet_command PRIVATE rabbet fmt::fmt deps::cli11 deps::json deps::sndfile deps::stb deps::zip)
+if(CMAKE_BUILD_TYPE STREQUAL Release)
+  target_precompile_headers(rabbet_command PRIVATE ${common_headers} <filesystem> <fmt/format.h>)
+endif()
 set_target_properties(rabbet_command PROPERTIES
   OUTPUT_NAME rabbet RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
 # Its loop measures the processor's peak, so it must be fused and optimised in every build.
-set_source_files_properties(machine.cpp PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=fast")
+set_source_files_properties(machine.cpp PROPERTIES
+  COMPILE_OPTIONS "-O2;-ffp-contract=fast" SKIP_PRECOMPILE_HEADERS ON)

@@ -1,12 +1,12 @@
 # The standard headers that most sources include, compiled once. It saves a third of a release build.
-set(headers <algorithm> <array> <atomic> <cmath> <cstring> <functional> <map> <memory> <mutex>
+set(common_headers <algorithm> <array> <atomic> <cmath> <cstring> <functional> <map> <memory> <mutex>
   <numeric> <optional> <set> <span> <string> <unordered_map> <variant> <vector>)
-# `make test-arm` builds without optimising, so nearly all its time would go to headers.
+# `make test-arm` hardly optimises, so nearly all its time would go to headers.
 if(CMAKE_BUILD_TYPE STREQUAL Emulated)
-  list(APPEND headers <base/error.h> <ir/ops.h> <ir/evaluate.h> <backend/backend.h>)
+  list(APPEND common_headers <base/error.h> <ir/ops.h> <ir/evaluate.h> <backend/backend.h>)
 endif()
 if(CMAKE_BUILD_TYPE MATCHES "^(Release|Emulated)$" OR RABBET_SANITIZE)
-  target_precompile_headers(rabbet_base PRIVATE ${headers})
+  target_precompile_headers(rabbet_base PRIVATE ${common_headers})
   if(RABBET_SANITIZE MATCHES fuzzer)
     # Clang leaves the header's inline functions to one source.
     target_precompile_headers(rabbet_base PRIVATE tests/fuzz/precompiled.h)

@@ -4,7 +4,9 @@ if(NOT RABBET_ONNX OR NOT RABBET_TFLITE)
 endif()
 add_executable(rabbet_tests ${sources})
 target_link_libraries(rabbet_tests PRIVATE rabbet_parts GTest::gtest_main)
-if(CMAKE_BUILD_TYPE STREQUAL Emulated)
+if(CMAKE_BUILD_TYPE MATCHES "^(Release|Emulated)$")
+  # The time goes to building these tests, and to the library's code when they run.
+  target_compile_options(rabbet_tests PRIVATE -Og)
   target_precompile_headers(rabbet_tests PRIVATE cpu_case.h)
 endif()
 
