@@ -4,7 +4,7 @@ import numpy as np
 import onnx.parser
 import pytest
 import rabbet
-from helpers import assert_same, everywhere, ort_run, random_array
+from helpers import assert_same, everywhere, on_the_host, ort_run, random_array
 
 HEADER = '<ir_version: 10, opset_import: ["": 21, "local": 1]>'
 X = random_array((12, 3))
@@ -120,6 +120,75 @@ def test_agrees_with_onnx_runtime(name, backend):
     for seed, n in enumerate([3, 0, 11, 3] if backend != "opencl" else [2, 0, 2]):
         feeds = {"x": random_array(X.shape, seed=seed), "n": np.array(n)}
         assert_same(model.run(feeds), ort_run(source, feeds))
+
+
+def run_both(source, feeds, backend):
+    assert_same(rabbet.load(source, backend=backend).run(feeds), ort_run(source, feeds))
+
+
+@on_the_host
+@pytest.mark.parametrize("count", ["n", "few", '""'], ids=["on the host", "unrolled", "uncounted"])
+def test_a_body_ends_a_loop_that_has_no_first_condition(count, backend):
+    source = parsed(f"""
+    main (float x, int64 n) => (float y, float[?] all) <int64 few = {{6}}, float one = {{1}}> {{
+      y, all = Loop({count}, "", x) <
+        body = step (int64 i, bool c, float s) => (bool more, float t, float seen) {{
+          t = Sub(s, one)
+          more = Greater(t, one)
+          seen = Identity(s)
+        }}>
+    }}""")
+    for x in 0, 4.5, 30:
+        run_both(source, {"x": np.array(x, np.float32), "n": np.array(12)}, backend)
+
+
+@on_the_host
+@pytest.mark.parametrize("start", ["n, yes", "zero, yes", "few, no", "many, no"])
+def test_a_loop_of_no_steps_stacks_the_shape_of_a_step(start, backend):
+    source = parsed(f"""
+    main (float[12,3] x, int64 n) => (float[?,?,?] y, int64[?,?] z)
+      <int64 zero = {{0}}, int64 few = {{2}}, int64 many = {{99}},
+       bool yes = {{1}}, bool no = {{0}}> {{
+      y, z = Loop({start}) <body = step (int64 i, bool c) => (bool more, turned, places) {{
+        more = Identity(c)
+        turned = Transpose(x)
+        row = Gather(x, i)
+        places = Cast<to = 7>(row)
+      }}>
+    }}""")
+    run_both(source, {"x": X, "n": np.array(0)}, backend)
+
+
+def test_a_scan_of_nothing_stacks_the_shape_of_a_step():
+    text = SCAN.replace("12", "?").replace("float[3] out", "out")
+    found = rabbet.load(parsed(text)).run({"x": X[:0], "n": np.array(2)})
+    assert_same(found, {"last": np.float32([1, 2, 3]), "y": X[:0].T})
+
+
+def test_a_step_whose_shape_needs_data_is_stacked_as_declared():
+    source = parsed("""
+    main (float[12,3] x, int64 n) => (int64[?,2,?] y) {
+      y = Loop(n, "") <body = step (int64 i, bool c) => (bool more, int64[2,?] places) {
+        more = Identity(c)
+        places = NonZero(x)
+      }>
+    }""")
+    run_both(source, {"x": X, "n": np.array(0)}, "cpu")
+
+
+@pytest.mark.parametrize("n", [0, 2, 20])
+def test_old_bodies_list_their_initializers_as_inputs(n):
+    source = onnx.parser.parse_model("""<ir_version: 3, opset_import: ["": 9]>
+    main (float[12,3] x, int64 n, bool go) => (float[12,3] y) {
+      y = Loop(n, go, x) <
+        body = step (int64 i, bool c, float[12,3] s, float a = {1.5}) => (bool d, float[12,3] t) {
+          d = Identity(c)
+          t = If(c) <
+            then_branch = yes (float b = {0.25}) => (float[12,3] u) { u = Sum(s, a, b) },
+            else_branch = no () => (float[12,3] v) { v = Neg(s) }>
+        }>
+    }""").SerializeToString()
+    run_both(source, {"x": X, "n": np.array(n), "go": np.array(True)}, "cpu")
 
 
 def test_an_error_in_a_body_names_both_nodes():

@@ -1,4 +1,6 @@
 // ModelProto to Body. A function is parsed anew for each call, with that call's attributes.
+#include <set>
+
 #include "base/allowance.h"
 #include "base/error.h"
 #include "formats/onnx/fields.h"
@@ -44,7 +46,14 @@ class Parser {
   std::shared_ptr<const Body> read_graph(Bytes message, Scope scope) {
     Body& body = *scope.body;
     std::string problem;  // Only the main graph is limited to tensors.
+    const std::vector<Bytes> initializers = repeated(message, graph::kInitializers);
+    // Up to IR version 3 each initializer is listed as an input too, but no node feeds it.
+    std::set<Bytes> unfed;
+    if (scope.is_nested()) {
+      for (const Bytes tensor : initializers) unfed.insert(single(tensor, tensor::kName));
+    }
     for (const Bytes input : repeated(message, graph::kInputs)) {
+      if (unfed.contains(single(input, 1))) continue;
       body.declared_inputs.push_back(read_value_info(input, problem));
       body.inputs.push_back(scope.define(single(input, 1)));
     }
@@ -52,7 +61,7 @@ class Parser {
       const Slot slot = scope.own(name) == kNoSlot ? scope.define(name) : scope.own(name);
       body.constants[slot] = only_one(std::move(constant));
     };
-    for (const Bytes tensor : repeated(message, graph::kInitializers)) {
+    for (const Bytes tensor : initializers) {
       initialize(single(tensor, tensor::kName), tensors_.dense(tensor));
     }
     for (const Bytes tensor : repeated(message, graph::kSparseInitializers)) {

@@ -34,6 +34,8 @@ class Scope {
     return slot;
   }
 
+  bool is_nested() const { return outer_ != nullptr; }
+
   Slot own(std::string_view name) const {
     const auto found = slots_.find(name);
     return found == slots_.end() ? kNoSlot : found->second;

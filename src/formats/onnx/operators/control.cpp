@@ -5,6 +5,7 @@
 
 #include "base/allowance.h"
 #include "base/watch.h"
+#include "formats/onnx/frame.h"
 #include "formats/onnx/operators/shared.h"
 #include "ir/evaluate.h"
 
@@ -30,12 +31,11 @@ Results branch(const Call& call) {
 struct Repetition {
   const Body* body;
   size_t state_size;
-  bool is_loop;   // Its new input is the step's number, and comes first. A Scan's come last.
-  bool can_stop;  // By its condition.
+  bool is_loop;  // Its new input is the step's number, and comes first. A Scan's come last.
 
   size_t stacked_size() const { return body->outputs.size() - state_size; }
 
-  // With no step taken, only the file can tell what would have been stacked.
+  // A stack of no layers, as the file declares them.
   Type empty_stack(size_t output) const {
     const TensorInfo& info = body->declared_outputs[state_size + output];
     Type type{info.dtype, {0}};
@@ -52,10 +52,10 @@ struct Repetition {
 Items unroll(const Call& call, const Repetition& loop, int64_t steps, Items state,
              const Values& scanned) {
   std::vector<Values> layers(loop.stacked_size());
-  if (!loop.can_stop) foresee_nodes(steps, kNodesPerStep + std::ssize(loop.body->nodes));
+  if (!loop.is_loop) foresee_nodes(steps, kNodesPerStep + std::ssize(loop.body->nodes));
   for (int64_t step = 0; step < steps; ++step) {
     check_watch();
-    if (loop.can_stop && need_integers(reshape(state[0].tensor, {}))[0] == 0) break;
+    if (loop.is_loop && need_integers(reshape(state[0].tensor, {}))[0] == 0) break;
     spend_nodes(kNodesPerStep);
     if (loop.is_loop)
       state.insert(state.begin(), call.builder.constant(Constant::of(loop.step_number(step))));
@@ -107,7 +107,7 @@ Tensors repeat(const Repetition& loop, const Limits& limits, Host& host,
   std::vector<size_t> held(layers.size());
   for (int64_t step = 0; step < steps; ++step) {
     check_watch();
-    if (loop.can_stop && element(state[0].reshaped({}), 0).whole == 0) break;
+    if (loop.is_loop && element(state[0].reshaped({}), 0).whole == 0) break;
     if (loop.is_loop) state.insert(state.begin(), loop.step_number(step));
     for (const Tensor& input : scanned) state.push_back(layer_of(input, step));
     state.insert(state.end(), captures.begin(), captures.end());
@@ -123,8 +123,42 @@ Tensors repeat(const Repetition& loop, const Limits& limits, Host& host,
   return state;
 }
 
-Items lower_repetition(const Call& call, const Repetition& loop, Value steps, const Items& state,
-                       const Values& scanned) {
+// The types of what a step would stack, found by lowering the body aside. There are none if that
+// needs data, or if no step could be taken on these operands.
+std::vector<Type> layer_types(const Call& call, const Repetition& loop, const Items& state,
+                              const Values& scanned) try {
+  Builder aside;
+  const auto stand_in = [&](Value x) {
+    return !x ? x : x.constant() ? aside.constant(x.constant()) : aside.input(x.type());
+  };
+  const auto stand_ins = [&](Items items) {
+    for (Item& item : items) {
+      item.tensor = stand_in(item.tensor);
+      if (!item.sequence) continue;
+      Values elements = *item.sequence;
+      std::ranges::transform(elements, elements.begin(), stand_in);
+      item = Item::sequence_of(std::move(elements));
+    }
+    return items;
+  };
+  Items inputs = stand_ins(state);
+  if (loop.is_loop) inputs.insert(inputs.begin(), aside.input(type_of(loop.step_number(0))));
+  for (const Value x : scanned)
+    inputs.emplace_back(aside.input({x.dtype(), Shape(x.shape().begin() + 1, x.shape().end())}));
+  const Watcher unwatched;
+  const Items outputs =
+      Frame(aside, *loop.body, unwatched).run(inputs, stand_ins(call.captured_by(*loop.body)));
+  std::vector<Type> types;
+  for (const Item& layer : std::span(outputs).subspan(loop.state_size))
+    types.push_back(layer.tensor.type());
+  return types;
+} catch (const Error& error) {
+  if (error.kind() == Error::Kind::limit || error.kind() == Error::Kind::cancelled) throw;
+  return {};
+}
+
+Items take_steps(const Call& call, const Repetition& loop, Value steps, const Items& state,
+                 const Values& scanned) {
   const Body& body = *loop.body;
   expect_size(body.inputs.size(), state.size() + scanned.size() + (loop.is_loop ? 1 : 0),
               "the body's inputs");
@@ -148,15 +182,26 @@ Items lower_repetition(const Call& call, const Repetition& loop, Value steps, co
   return {results.begin(), results.end()};
 }
 
+Items lower_repetition(const Call& call, const Repetition& loop, Value steps, const Items& state,
+                       const Values& scanned) {
+  Items results = take_steps(call, loop, steps, state, scanned);
+  if (loop.stacked_size() == 0 || results.back().tensor.dim(0) > 0) return results;
+  auto next = results.begin() + std::ssize(state);
+  for (const Type& layer : layer_types(call, loop, state, scanned))
+    *next++ = full(call.builder, layer.dtype, joined({0}, layer.shape), 0);
+  return results;
+}
+
+// The body's condition ends the loop even if the node gives no first one: exporters write `break`
+// so.
 Results loop(const Call& call) {
   const Value limit = call.optional(0), condition = call.optional(1);
-  if (!limit && !condition) fail("it has neither a trip count nor a condition, so it never ends");
   Items state{condition ? cast(condition, DType::boolean)
                         : full(call.builder, DType::boolean, {}, 1)};
   for (size_t input = 2; input < call.size(); ++input) state.push_back(call.item(input));
   const Value steps = limit ? reshape(cast(limit, DType::i64), {})
                             : integer_scalar(call.builder, std::numeric_limits<int64_t>::max());
-  const Repetition loop{&call.graph("body"), state.size(), true, static_cast<bool>(condition)};
+  const Repetition loop{&call.graph("body"), state.size(), true};
   Items results = lower_repetition(call, loop, steps, state, {});
   results.erase(results.begin());
   return results;
@@ -185,7 +230,7 @@ Values scan_once(const Call& call, const Values& inputs) {
         reversed_if(entry(call.opset < 9 ? "directions" : "scan_input_directions", i), x));
     expect_size(x.dim(0), scanned[0].dim(0), "each scanned axis");
   }
-  const Repetition loop{&call.graph("body"), state.size(), false, false};
+  const Repetition loop{&call.graph("body"), state.size(), false};
   for (const Item& item : lower_repetition(
            call, loop, integer_scalar(call.builder, scanned[0].dim(0)), state, scanned)) {
     results.push_back(item.tensor);
