@@ -53,6 +53,7 @@ Value lower(const Attention& op, Values in) {
   Value scores =
       apart(matmul(grouped(widen(in[0])), transpose(widen(in[1]), {0, 1, 3, 2}))) * op.scale;
   Value values = widen(in[2]);
+  if (op.has_choice) scores = where(in[4], scores, 0);
   if (op.has_mask) scores = scores + widen(in[3]);
   const Value key = positions(builder, keys, 3, 4, DType::i32);
   Value length = literal(key, static_cast<double>(keys));
@@ -63,9 +64,12 @@ Value lower(const Attention& op, Values in) {
   }
   if (op.causal) {
     const Value query = positions(builder, queries, 2, 4, DType::i32);
-    scores = where(key <= query + length - static_cast<double>(queries), scores, -kInfinity);
+    const Value seen = key <= query + length - static_cast<double>(queries);
+    scores = scores + where(seen, literal(scores, 0), -kInfinity);
   }
-  return cast(apart(matmul(grouped(softmax(scores, 3)), values)), in[0].dtype());
+  Value weights = softmax(scores, 3);
+  if (op.guarded) weights = where(equal(weights, weights), weights, 0);
+  return cast(apart(matmul(grouped(weights), values)), in[0].dtype());
 }
 
 std::vector<Value> unroll(const Recurrent& op, Values in) {

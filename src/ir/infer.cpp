@@ -224,8 +224,10 @@ class Inference {
                k[1] > 0 && q[1] % k[1] == 0 && std::equal(k.begin(), k.end() - 1, v.begin()),
            "q[B,H,S,D], k[B,G,T,D] and v[B,G,T,E]");
     if (op.has_mask) expect(broadcasts_to(shape(3), {q[0], q[1], q[2], k[2]}), "a mask [B,H,S,T]");
+    if (op.has_choice)
+      expect(op.has_mask && at(4) == Type{DType::boolean, shape(3)}, "a choice for each of a mask");
     if (op.has_lengths)
-      expect(at(op.has_mask ? 4 : 3) == Type{DType::i32, {q[0]}}, "int32 lengths[B]");
+      expect(at(3 + op.has_mask + op.has_choice) == Type{DType::i32, {q[0]}}, "int32 lengths[B]");
     return {dtype(0), {q[0], q[1], q[2], v[3]}};
   }
 

@@ -53,7 +53,9 @@ struct Hasher {
   void operator()(const Dequantize&) {}
   void operator()(const Softmax& op) { add(op.axis, op.log); }
   void operator()(const Norm& op) { add(op.axes, op.epsilon, op.center); }
-  void operator()(const Attention& op) { add(op.scale, op.has_mask, op.has_lengths, op.causal); }
+  void operator()(const Attention& op) {
+    add(op.scale, op.has_mask, op.has_lengths, op.causal, op.has_choice, op.guarded);
+  }
   void operator()(const Recurrent& op) { add(op.cell, op.reverse, op.linear_before_reset); }
   void operator()(const HostCall& op) { add(reinterpret_cast<uintptr_t>(op.function.get())); }
 };

@@ -155,11 +155,13 @@ struct Norm {
 };
 
 // q[B,H,S,D], k[B,G,T,D], v[B,G,T,E] -> softmax(scale * q k' + mask) v, [B,H,S,E]. Head h uses
-// group h / (H / G). Then come, if flagged, a float mask that broadcasts to [B,H,S,T], and int32
-// lengths[B]: only so many keys count. With `causal`, query s sees the keys up to s + length - S.
+// group h / (H / G). Then come, if flagged: a float mask that broadcasts to [B,H,S,T]; a choice,
+// booleans of the mask's shape, where false puts 0 in place of q k'; and int32 lengths[B]: only so
+// many keys are read. `causal` adds minus infinity for query s and the keys after s + length - S.
 struct Attention {
   double scale;
-  bool has_mask = false, has_lengths = false, causal = false;
+  bool has_mask = false, has_lengths = false, causal = false, has_choice = false;
+  bool guarded = false;  // A softmax that is NaN counts as 0.
 };
 
 // The sequential part of a recurrent layer; the inputs' projection is a MatMul before it.
