@@ -1,17 +1,11 @@
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "passes/expr.h"
 #include "passes/rewrites.h"
 
 namespace rabbet {
 namespace {
-
-// A score this low has no weight beside any real one.
-constexpr double kMasked = -1e4;
-// Adding a score to this changes nothing, so a sum can stand for a choice.
-constexpr double kAbsorbing = -1e30;
 
 // What is done to the scores between their product and the Softmax.
 struct Change {
@@ -30,32 +24,30 @@ std::optional<std::vector<Change>> trace(const Rewriter& rewriter, Expr y, int d
   } else if (y.is(Opcode::add)) {
     candidates = {{Change::Kind::add, y[0], y[1]}, {Change::Kind::add, y[1], y[0]}};
   } else if (y.is(Opcode::select) && y.dtype() == DType::f32) {
-    candidates = {{Change::Kind::keep_if, y[1], y[0], y[2].number().value_or(0)},
-                  {Change::Kind::drop_if, y[2], y[0], y[1].number().value_or(0)}};
-    std::erase_if(candidates, [](const Change& change) { return !(change.number <= kMasked); });
+    if (const auto fill = y[2].number())
+      candidates.push_back({Change::Kind::keep_if, y[1], y[0], *fill});
+    if (const auto fill = y[1].number())
+      candidates.push_back({Change::Kind::drop_if, y[2], y[0], *fill});
   }
   for (const Change& change : candidates) {
     if (depth == 0 || !change.scores.is_value() || change.scores.shape() != y.shape()) continue;
     if (change.kind != Change::Kind::scale && !change.operand.is_value()) continue;
     auto changes = trace(rewriter, change.scores, depth - 1);
     if (!changes) continue;
-    // A mild fill may be deepened only if nothing is done to it afterwards.
-    auto mild = [](const Change& c) { return c.number < 0 && c.number > kAbsorbing; };
-    if (std::any_of(changes->begin(), changes->end(), mild)) continue;
-    if (mild(change) && std::any_of(changes->begin(), changes->end(), [](const Change& c) {
-          return c.kind != Change::Kind::scale;
-        })) {
-      continue;
-    }
     changes->insert(changes->begin(), change);
     return changes;
   }
   return {};
 }
 
-// Gives the mask, and multiplies `scale`.
-Value combine(Rewriter& rewriter, const std::vector<Change>& changes, double& scale) {
-  Value mask;
+// All the changes at once: (choice ? product : 0) * scale + mask.
+struct Masking {
+  double scale;
+  Value mask, choice;
+};
+
+Masking combine(Rewriter& rewriter, const std::vector<Change>& changes, double scale) {
+  Value mask, choice;
   for (auto change = changes.rbegin(); change != changes.rend(); ++change) {
     if (change->kind == Change::Kind::scale) {
       scale *= change->number;
@@ -63,15 +55,15 @@ Value combine(Rewriter& rewriter, const std::vector<Change>& changes, double& sc
       continue;
     }
     const Value operand = rewriter[change->operand.id()];
-    const Term kept = mask ? Term(mask) : Term(0), fill = std::min(change->number, kAbsorbing);
     if (change->kind == Change::Kind::add) {
       mask = mask ? mask + operand : operand;
     } else {
-      mask = change->kind == Change::Kind::keep_if ? where(operand, kept, fill)
-                                                   : where(operand, fill, kept);
+      const Value kept = change->kind == Change::Kind::keep_if ? operand : ~operand;
+      mask = where(kept, mask ? Term(mask) : Term(0), change->number);
+      choice = choice ? choice & kept : kept;
     }
   }
-  return mask;
+  return {scale, mask, choice};
 }
 
 // p for where(isnan(p), 0, p), which is how exporters give a wholly masked row no weight.
@@ -96,7 +88,7 @@ Value find_attention(Rewriter& rewriter, const Node& node) {
   const Expr product = changes->empty() ? weights[0] : changes->back().scores;
   const auto [q, q_factor] = unscaled(product[0]);
   const auto [k, k_factor] = unscaled(product[1]);
-  double scale = q_factor * k_factor;
+  const double scale = q_factor * k_factor;
   if (k.is_constant() || v.is_constant() || !(scale > 0) || !std::isfinite(scale)) return {};
 
   ValueIds leaves{q.id(), k.id(), v.id()};
@@ -110,13 +102,14 @@ Value find_attention(Rewriter& rewriter, const Node& node) {
     return with_rank(broadcast_to(rewriter[x.id()], shape), 4);
   };
   std::vector<Value> operands{heads(q), transpose(heads(k), {0, 1, 3, 2}), heads(v)};
-  const Value mask = combine(rewriter, *changes, scale);
-  if (mask) operands.push_back(with_rank(mask, 4));
-  Value result = rewriter.builder().add(Attention{scale, bool(mask)}, operands)[0];
-  if (mask && weights != y[0]) {
-    const Value best = reduce(Reduce::Kind::max, operands[3], {3});
-    result = where(equal(best, -std::numeric_limits<double>::infinity()), 0, result);
-  }
+  const Masking masking = combine(rewriter, *changes, scale);
+  if (masking.mask) operands.push_back(with_rank(masking.mask, 4));
+  if (masking.choice) operands.push_back(broadcast_to(masking.choice, operands[3].shape()));
+  const Attention op{.scale = masking.scale,
+                     .has_mask = bool(masking.mask),
+                     .has_choice = bool(masking.choice),
+                     .guarded = weights != y[0]};
+  const Value result = rewriter.builder().add(op, operands)[0];
   return reshape(result, y.shape());
 }
 

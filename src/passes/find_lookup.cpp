@@ -1,13 +1,28 @@
+#include <algorithm>
+#include <cmath>
+
 #include "ir/evaluate.h"
 #include "passes/expr.h"
 #include "passes/rewrites.h"
 
 namespace rabbet {
+namespace {
+
+// The product multiplies every other row by 0, which gives NaN unless they are finite.
+bool is_finite(const Constant& table) {
+  const Tensor numbers = table.load();
+  const bool finite =
+      std::ranges::all_of(numbers.as<float>(), [](float x) { return std::isfinite(x); });
+  table.release();
+  return finite;
+}
+
+}  // namespace
 
 // float(index == [0, 1, ...]) times a table is how JAX writes an embedding.
 Value find_lookup(Rewriter& rewriter, const Node& node) {
   const Expr y(rewriter.graph(), node);
-  if (!node.as<MatMul>() || !is_float(y.dtype()) || !y[0].is(Opcode::cast)) return {};
+  if (!node.as<MatMul>() || y.dtype() != DType::f32 || !y[0].is(Opcode::cast)) return {};
   const Expr test = y[0][0], table = y[1];
   if (!test.is(Opcode::equal) || !table.is_constant()) return {};
   const size_t side = test[0].is_constant() ? 1 : 0;
@@ -16,7 +31,8 @@ Value find_lookup(Rewriter& rewriter, const Node& node) {
   if (!classes.is_value() || !classes.is_constant() || !is_integer(index.dtype()) ||
       count(table.shape()) != rows * columns || index.shape().back() != 1 ||
       count(classes.shape()) != rows ||
-      to_integers(rewriter.graph().constant(classes.id()).load()) != iota(rows)) {
+      to_integers(rewriter.graph().constant(classes.id()).load()) != iota(rows) ||
+      !is_finite(rewriter.graph().constant(table.id()))) {
     return {};
   }
   rewriter.begin(node, {index.id()});

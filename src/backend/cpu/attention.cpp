@@ -2,6 +2,7 @@
 #include "backend/cpu/attention.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "backend/cpu/families.h"
 #include "backend/cpu/gemm.h"
@@ -45,6 +46,7 @@ class AttentionKernel : public Kernel {
     k_ = site.operand(node.inputs[1]);
     v_ = site.operand(node.inputs[2]);
     if (op_.has_mask) mask_ = site.operand(node.inputs[3]);
+    if (op_.has_choice) choice_ = site.operand(node.inputs[4]);
     if (op_.has_lengths) lengths_ = site.operand(node.inputs.back());
     out_ = site.operand(node.outputs[0]);
     sharing_ = q_.shape[1] / k_.shape[1];
@@ -70,8 +72,9 @@ class AttentionKernel : public Kernel {
   }
 
  private:
-  static float* at(const Frame& frame, const Operand& x, int64_t batch, int64_t head, int64_t row) {
-    return x.data<float>(frame) + batch * x.strides[0] + head * x.strides[1] + row * x.strides[2];
+  template <class T = float>
+  static T* at(const Frame& frame, const Operand& x, int64_t batch, int64_t head, int64_t row) {
+    return x.data<T>(frame) + batch * x.strides[0] + head * x.strides[1] + row * x.strides[2];
   }
 
   // A head's rows lie far apart, so the processor does not foresee them. Each query asks for its
@@ -115,9 +118,15 @@ class AttentionKernel : public Kernel {
         const int64_t seen =
             op_.causal ? std::max<int64_t>(row + i + 1 + keys - q_.shape[2], 0) : keys;
         if (fetches_) fetch_ahead(frame, batch, head, row + i);
-        shares[i] = scores().weigh(weights[i], seen, static_cast<float>(op_.scale),
-                                   op_.has_mask ? at(frame, mask_, batch, head, row + i) : nullptr);
-        std::fill(weights[i] + seen, weights[i] + keys, 0.F);
+        const Masking masking{
+            static_cast<float>(op_.scale),
+            op_.has_mask ? at(frame, mask_, batch, head, row + i) : nullptr,
+            op_.has_choice ? at<uint8_t>(frame, choice_, batch, head, row + i) : nullptr};
+        shares[i] = scores().weigh(weights[i], seen, keys, masking);
+        if (op_.guarded && std::isnan(shares[i])) {
+          std::fill_n(weights[i], keys, 0.F);
+          shares[i] = 1;
+        }
       }
       gemm().multiply({rows, v_.shape[3], keys, weights, nullptr, scratch + room_.values, out});
       scores().scale(out, rows, v_.shape[3], shares);
@@ -126,7 +135,7 @@ class AttentionKernel : public Kernel {
 
   Attention op_;
   Room room_;
-  Operand q_, k_, v_, mask_, lengths_, out_;
+  Operand q_, k_, v_, mask_, choice_, lengths_, out_;
   int64_t parts_;    // Of one head's queries.
   int64_t sharing_;  // The heads of one group.
   bool fetches_;     // The operands do not fit the cache.

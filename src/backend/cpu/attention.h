@@ -4,10 +4,17 @@
 
 namespace rabbet::cpu {
 
+// What makes x = (choice ? product : 0) * scale + mask of a product. The last two may be null.
+struct Masking {
+  float scale;
+  const float* mask;
+  const uint8_t* choice;
+};
+
 struct Scores {
-  // With x = row * scale + mask, row = exp(x - max x). Gives 1 / the sum of that, or 0 for no
-  // elements. `mask` may be null, and the row has room for a whole last vector.
-  float (*weigh)(float* row, int64_t size, float scale, const float* mask);
+  // row = exp(x - max x), where minus infinity is added from `seen` on. Gives 1 / the sum of that,
+  // or 0 if nothing is seen. The row has room for a whole last vector.
+  float (*weigh)(float* row, int64_t seen, int64_t size, const Masking& masking);
   // rows[i] *= factors[i]
   void (*scale)(float* const* rows, int64_t count, int64_t size, const float* factors);
 };

@@ -4,9 +4,11 @@
 #include "backend/cpu/winograd.h"
 
 #include <algorithm>
+#include <array>
 
 #include "backend/cpu/epilogue.h"
 #include "backend/cpu/families.h"
+#include "backend/cpu/outliers.h"
 #include "backend/cpu/panels.h"
 
 namespace rabbet::cpu {
@@ -67,6 +69,7 @@ class WinogradKernel : public Kernel {
         epilogue_(site, c, {.scale = true, .residual = true}),
         filters_(pack_filters(site, c.filters, epilogue_.scale,
                               {.panel = b_.width, .channels_outside = true})),
+        gains_(pack_gains(site)),
         zeros_(b_.channels),
         grid_(site, winograd_seconds(c, 0), all_tiles(), b_.few ? FewTiles::kTiles : 1, panels(),
               {.row = 0.7, .column = 6}) {
@@ -97,55 +100,92 @@ class WinogradKernel : public Kernel {
     return {line / b_.down, line % b_.down * 4, x * 4, std::min(most, b_.across - x)};
   }
 
+  const float* panel_at(int64_t column) const { return filters_ + column * 9 * b_.channels; }
+  int64_t width_at(int64_t column) const {
+    return round_up(std::min(b_.width, c_.columns() - column), gemm().lanes);
+  }
+
+  const float* pack_gains(const Site& site) const {
+    const uint64_t key =
+        mix(mix(c_.filters.key(), epilogue_.scale ? epilogue_.scale.key() : 0), 'g');
+    return reinterpret_cast<const float*>(site.packed(key, b_.channels * 4, [&](std::byte* memory) {
+      auto* gains = reinterpret_cast<float*>(memory);
+      std::fill_n(gains, b_.channels, 0.F);
+      for (int64_t column = 0; column < c_.columns(); column += b_.width)
+        winograd().weigh(panel_at(column), b_.channels, width_at(column), gains);
+      to_gains(gains, b_.channels);
+    }));
+  }
+
   void compute(const Frame& frame, const Grid::Cell& cell) const {
     auto* scratch = reinterpret_cast<float*>(frame.scratch);
+    Outliers outliers[kMostTiles];
     for (int64_t first = cell.first_row, tiles = 0; first < cell.end_row; first += tiles) {
       const int64_t left = cell.end_row - first;
       tiles = std::min({left, b_.tiles, round_up(ceil_div(left, ceil_div(left, b_.tiles)), 6)});
       for (int64_t t = 0; t < tiles;) {
         const Strip s = strip(first + t, tiles - t);
-        transform_strip(frame, s, scratch + t * b_.piece);
+        transform_strip(frame, s, scratch + t * b_.piece, outliers + t);
         t += s.tiles;
       }
       for (int64_t panel = cell.first_column; panel < cell.end_column; ++panel) {
         const int64_t column = panel * b_.width;
         const int64_t columns = std::min(b_.width, c_.columns() - column);
-        multiply(scratch, tiles, column, round_up(columns, gemm().lanes));
+        multiply(scratch, tiles, column, width_at(column));
         for (int64_t t = 0; t < tiles;) {
           const Strip s = strip(first + t, tiles - t);
-          finish_strip(frame.after(b_.end * 4), s, scratch + b_.sums + t * b_.width, column,
-                       columns);
+          finish_strip(frame.after(b_.end * 4), s, scratch + b_.sums + t * b_.width, outliers + t,
+                       column, columns);
           t += s.tiles;
         }
       }
     }
   }
 
-  void transform_strip(const Frame& frame, const Strip& s, float* to) const {
-    const float* lines[6];
+  // The input lines under a strip; null for padding.
+  using Lines = std::array<const float*, 6>;
+  Lines lines_under(const Frame& frame, const Strip& s) const {
+    Lines lines;
     for (int64_t i = 0; i < 6; ++i) {
       const int64_t y = s.y + i - c_.window.before[0];
       lines[i] = y >= 0 && y < c_.input[1] ? source_.row<float>(frame, s.image, y) : nullptr;
     }
-    const int64_t pitch = source_.strides[2], width = c_.input[2];
+    return lines;
+  }
+
+  // The tile whose first output is at (y, x).
+  Tile tile_at(const Lines& lines, int64_t y, int64_t x) const {
+    const int64_t pitch = source_.strides[2], width = c_.input[2], left = x - c_.window.before[1];
+    Tile tile;
+    for (int64_t i = 0; i < 6; ++i) {
+      for (int64_t j = 0, at = left; j < 6; ++j, ++at) {
+        tile.pixels[i * 6 + j] =
+            lines[i] != nullptr && at >= 0 && at < width ? lines[i] + at * pitch : zeros_.data();
+      }
+    }
+    tile.gains = gains_;
+    tile.channels = b_.channels;
+    tile.height = std::min<int64_t>(4, c_.output[1] - y);
+    tile.width = std::min<int64_t>(4, c_.output[2] - x);
+    choose_probes(tile);
+    return tile;
+  }
+
+  void transform_strip(const Frame& frame, const Strip& s, float* to, Outliers* outliers) const {
+    const Lines lines = lines_under(frame, s);
     for (int64_t t = 0; t < s.tiles; ++t, to += b_.piece) {
-      const float* pixels[36];
-      const int64_t left = s.x + 4 * t - c_.window.before[1];
-      for (int64_t i = 0; i < 6; ++i) {
-        for (int64_t j = 0, x = left; j < 6; ++j, ++x) {
-          pixels[i * 6 + j] =
-              lines[i] != nullptr && x >= 0 && x < width ? lines[i] + x * pitch : zeros_.data();
-        }
-      }
+      const Tile tile = tile_at(lines, s.y, s.x + 4 * t);
+      Energies energies;
       for (int64_t c = 0, piece = 0; c < b_.channels; c += b_.piece, ++piece) {
-        winograd().input(pixels, c, std::min(b_.piece, b_.channels - c),
-                         to + piece * 36 * b_.input_stride, b_.input_stride);
+        winograd().input(tile, c, std::min(b_.piece, b_.channels - c),
+                         to + piece * 36 * b_.input_stride, b_.input_stride, energies);
       }
+      outliers[t] = find_outliers(tile, energies);
     }
   }
 
   void multiply(float* scratch, int64_t tiles, int64_t column, int64_t width) const {
-    const float* raw = filters_ + column * 9 * b_.channels;
+    const float* raw = panel_at(column);
     if (b_.few)
       return winograd().multiply_few(
           {b_.channels, raw, scratch, scratch + b_.sums, b_.input_stride, b_.sum_stride});
@@ -174,8 +214,8 @@ class WinogradKernel : public Kernel {
     }
   }
 
-  void finish_strip(const Frame& frame, const Strip& s, const float* sums, int64_t column,
-                    int64_t columns) const {
+  void finish_strip(const Frame& frame, const Strip& s, const float* sums, const Outliers* outliers,
+                    int64_t column, int64_t columns) const {
     const int64_t lines = std::min<int64_t>(4, c_.output[1] - s.y);
     const int64_t pixels = std::min(4 * s.tiles, c_.output[2] - s.x);
     const auto row = [&](int64_t i) {
@@ -192,7 +232,7 @@ class WinogradKernel : public Kernel {
     }
     const int64_t out_pitch = epilogue_.rest ? columns : epilogue_.out.pitch() / 4;
     const int64_t residual_pitch = epilogue_.residual ? epilogue_.residual->pitch() / 4 : 0;
-    for (int64_t x = 0; x < pixels; x += 4, sums += b_.width) {
+    for (int64_t x = 0; x < pixels; x += 4, sums += b_.width, ++outliers) {
       float* to[16];
       const float* from[16];
       for (int64_t i = 0; i < 4; ++i) {
@@ -202,8 +242,13 @@ class WinogradKernel : public Kernel {
               residual[i] != nullptr ? residual[i] + (x + j) * residual_pitch : nullptr;
         }
       }
-      winograd().output(sums, b_.sum_stride, to, epilogue_.residual ? from : nullptr, column,
-                        columns, epilogue_.finish);
+      TileOutputs outputs{to, epilogue_.residual ? from : nullptr, column, columns,
+                          epilogue_.finish};
+      if (outliers->outputs == 0) {
+        winograd().output(sums, b_.sum_stride, outputs);
+      } else {
+        finish_outliers(tile_at(lines_under(frame, s), s.y, s.x + x), *outliers, sums, outputs);
+      }
     }
     for (int64_t i = 0; epilogue_.rest && i < lines; ++i) {
       epilogue_.rest->run(frame.after(lines_bytes_), row(i), pixels, column, columns,
@@ -211,11 +256,25 @@ class WinogradKernel : public Kernel {
     }
   }
 
+  // Each output is written once, since it may lie over its residual.
+  void finish_outliers(const Tile& tile, Outliers outliers, const float* sums,
+                       TileOutputs outputs) const {
+    float *direct[16] = {}, *rest[16] = {};
+    for (int i = 0; i < 16; ++i)
+      ((outliers.outputs >> i & 1) != 0 ? direct : rest)[i] = outputs.pixels[i];
+    outputs.pixels = direct;
+    winograd().direct(tile, panel_at(outputs.first), outliers.blank ? 0 : b_.channels,
+                      width_at(outputs.first), outputs);
+    outputs.pixels = rest;
+    if (outliers.blank) winograd().output(sums, b_.sum_stride, outputs);
+  }
+
   Convolution c_;
   Blocking b_;
   Operand source_;
   Epilogue epilogue_;
   const float* filters_;
+  const float* gains_;
   std::vector<float> zeros_;
   Grid grid_;
   int64_t lines_bytes_;
@@ -254,7 +313,8 @@ const Family kWinogradFamily{
           const Convolution c = convolution_of(graph, stage);
           const Blocking b(c, rows);
           return Cost{winograd_seconds(c, rows) + neighbour_seconds(graph, stage),
-                      (b.end + 2048) * 4, (packed_size(c.depth(), c.columns()) + c.columns()) * 4};
+                      (b.end + 2048) * 4,
+                      (packed_size(c.depth(), c.columns()) + c.columns() + b.channels) * 4};
         },
 };
 

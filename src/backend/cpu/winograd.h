@@ -21,19 +21,46 @@ struct FewTiles {
   int64_t input_stride, sum_stride;
 };
 
+// The pixels under one tile. Gains, probes and energies are explained in outliers.h.
+struct Tile {
+  const float* pixels[36];
+  const float* probes[4];
+  const float* gains;
+  int64_t channels;
+  int64_t height, width;  // Of its outputs, which the map's edge may cut short.
+};
+
+struct Energies {
+  float total = 0, probes[4] = {};
+};
+
+// Where a tile's 4x4 outputs go, from column `first` on. A null pixel is left out, and `residuals`
+// may be null.
+struct TileOutputs {
+  float* const* pixels;
+  const float* const* residuals;
+  int64_t first, columns;
+  const Finish& finish;
+};
+
 struct WinogradTransforms {
-  // A tile's 6x6 pixels, from channel `first` on, into to[position * stride + channel - first].
-  void (*input)(const float* const* pixels, int64_t first, int64_t channels, float* to,
-                int64_t stride);
+  // Channels from `first` on into to[position * stride + channel - first]. Adds their energies.
+  void (*input)(const Tile& tile, int64_t first, int64_t channels, float* to, int64_t stride,
+                Energies& energies);
   // filters[channels][9][width] into [channels][width] for each position of one row of the 6x6.
   void (*filters)(const float* filters, int64_t channels, int64_t width, int row, float* to,
                   int64_t stride);
-  // from[position * stride + column] into a tile's 4x4 pixels, from column `first` on. A null pixel
-  // is left out; `residuals` may be null.
-  void (*output)(const float* from, int64_t stride, float* const* pixels,
-                 const float* const* residuals, int64_t first, int64_t columns,
-                 const Finish& finish);
+  // From from[position * stride + column].
+  void (*output)(const float* from, int64_t stride, const TileOutputs& to);
   void (*multiply_few)(const FewTiles&);
+
+  // Raises largest[channel] to the magnitudes of filters[channels][9][width]; NaN is the largest.
+  void (*weigh)(const float* filters, int64_t channels, int64_t width, float* largest);
+  // Each pixel's energy, which is 0 only if all its channels are.
+  void (*measure)(const Tile& tile, float* energies);
+  // The plain sums over the first `channels` of filters[channels][9][width].
+  void (*direct)(const Tile& tile, const float* filters, int64_t channels, int64_t width,
+                 const TileOutputs& to);
 };
 RABBET_ROUTINES(WinogradTransforms, winograd)
 

@@ -19,6 +19,17 @@ double weight_at(double distance, const Filter& filter) {
   return x < 2 ? ((x - 5) * x + 8) * x * a - 4 * a : 0;
 }
 
+// The taps that have no weight read the heaviest tap's element instead, and share its weight.
+void redirect_unweighted(std::span<int64_t> indices, std::span<double> weights) {
+  const auto heaviest = std::ranges::max_element(weights) - weights.begin();
+  weights[heaviest] /= static_cast<double>(std::ranges::count(weights, 0.0) + 1);
+  for (size_t tap = 0; tap < weights.size(); ++tap) {
+    if (weights[tap] != 0) continue;
+    indices[tap] = indices[heaviest];
+    weights[tap] = weights[heaviest];
+  }
+}
+
 }  // namespace
 
 Resampling resampling(int64_t axis, int64_t extent, std::span<const double> coordinates,
@@ -42,6 +53,8 @@ Resampling resampling(int64_t axis, int64_t extent, std::span<const double> coor
     }
     if (total == 0) continue;
     for (double& weight : std::span(table.weights).last(taps)) weight /= total;
+    if (filter.skips_unweighted)
+      redirect_unweighted(std::span(table.indices).last(taps), std::span(table.weights).last(taps));
   }
   return table;
 }

@@ -10,6 +10,7 @@ struct Filter {
   double cubic_a = -0.75;
   double stretch = 1;            // Above 1 the filter is that much wider, against aliasing.
   bool exclude_outside = false;  // Taps beyond the edge get no weight, instead of the edge's value.
+  bool skips_unweighted = false;  // A tap with no weight is not read, so its NaN does not spread.
 };
 
 // Output i samples an axis of `extent` elements at coordinates[i]. `nearest` rounds down.

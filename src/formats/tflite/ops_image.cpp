@@ -81,7 +81,7 @@ Resampling sampled(const Call& call, int64_t axis, int64_t size, Filter::Kind ki
     const float at = (static_cast<float>(i) + half) * step;
     coordinates[i] = kind == Filter::Kind::linear ? at - half : corners ? std::round(at) : at;
   }
-  return resampling(axis, extent, coordinates, {kind});
+  return resampling(axis, extent, coordinates, {.kind = kind, .skips_unweighted = true});
 }
 
 template <Filter::Kind kind>

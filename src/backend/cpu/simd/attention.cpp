@@ -1,35 +1,52 @@
 #include "backend/cpu/attention.h"
 
+#include <cmath>
+
 #include "backend/cpu/simd/math.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace rabbet::cpu::RABBET_ISA {
 namespace {
 
-// Writes row * scale + mask, and -infinity in the rest of the last vector. Gives the largest.
-template <bool kMasked>
-HWY_INLINE F apply_mask(float* row, int64_t size, F scale, const float* mask) {
-  F largest = splat(-kInfinity);
-  int64_t i = 0;
-  _Pragma("GCC unroll 4") for (; i + kLanes <= size; i += kLanes) {
-    const F score = hn::MulAdd(load(row + i), scale, kMasked ? load(mask + i) : hn::Zero(kF));
-    largest = hn::Max(largest, score);
-    store(score, row + i);
+// Up to n scores from i on.
+template <bool kMasked, bool kChosen>
+HWY_INLINE F score_at(const float* row, const Masking& m, int64_t i, int64_t n) {
+  F product = load(row + i, n);
+  if constexpr (kChosen) {
+    constexpr hn::Rebind<uint8_t, decltype(kF)> kBytes;
+    const auto choice =
+        n >= kLanes ? hn::LoadU(kBytes, m.choice + i) : load_first(kBytes, m.choice + i, n);
+    product =
+        hn::IfThenZeroElse(hn::RebindMask(kF, hn::PromoteTo(kI, choice) == hn::Zero(kI)), product);
   }
-  if (i < size) {
-    const F rest = kMasked ? load(mask + i, size - i) : hn::Zero(kF);
-    const F score = hn::IfThenElse(hn::FirstN(kF, size - i), hn::MulAdd(load(row + i), scale, rest),
-                                   splat(-kInfinity));
-    largest = hn::Max(largest, score);
-    store(score, row + i);
-  }
-  return hn::MaxOfLanes(kF, largest);
+  return hn::MulAdd(product, splat(m.scale), kMasked ? load(m.mask + i, n) : hn::Zero(kF));
 }
 
-float weigh(float* row, int64_t size, float scale, const float* mask) {
-  if (size == 0) return 0;
-  const F largest = mask != nullptr ? apply_mask<true>(row, size, splat(scale), mask)
-                                    : apply_mask<false>(row, size, splat(scale), mask);
+// Writes the scores that are seen, and -infinity in the rest of their last vector. Gives the
+// largest, or NaN if a later one plus -infinity is.
+template <bool kMasked, bool kChosen>
+HWY_INLINE F apply_mask(float* row, int64_t seen, int64_t size, Masking m) {
+  F largest = splat(-kInfinity), hidden = largest;
+  for (int64_t i = seen; i < size; i += kLanes)
+    hidden += score_at<kMasked, kChosen>(row, m, i, size - i);
+  int64_t i = 0;
+  _Pragma("GCC unroll 4") for (; i + kLanes <= seen; i += kLanes) {
+    const F score = score_at<kMasked, kChosen>(row, m, i, kLanes);
+    largest = hn::Max(largest, score);
+    store(score, row + i);
+  }
+  if (i < seen) {
+    const F score =
+        hn::IfThenElse(hn::FirstN(kF, seen - i), score_at<kMasked, kChosen>(row, m, i, seen - i),
+                       splat(-kInfinity));
+    largest = hn::Max(largest, score);
+    store(score, row + i);
+  }
+  return hn::AllFalse(kF, hn::IsNaN(hidden)) ? hn::MaxOfLanes(kF, largest) : splat(NAN);
+}
+
+// Gives the sum.
+HWY_INLINE float exponentiate(float* row, int64_t size, F largest) {
   F total = hn::Zero(kF);
   int64_t i = 0;
   // Four at a time, since an exponential is one long chain.
@@ -46,7 +63,16 @@ float weigh(float* row, int64_t size, float scale, const float* mask) {
     total += weight;
     store(weight, row + i);
   }
-  return 1 / hn::GetLane(hn::SumOfLanes(kF, total));
+  return hn::GetLane(hn::SumOfLanes(kF, total));
+}
+
+float weigh(float* row, int64_t seen, int64_t size, const Masking& m) {
+  const F largest = m.choice != nullptr ? apply_mask<true, true>(row, seen, size, m)
+                    : m.mask != nullptr ? apply_mask<true, false>(row, seen, size, m)
+                                        : apply_mask<false, false>(row, seen, size, m);
+  const float total = exponentiate(row, seen, largest);
+  std::fill(row + seen, row + size, 0.F);
+  return seen == 0 ? 0 : 1 / total;
 }
 
 void scale(float* const* rows, int64_t count, int64_t size, const float* factors) {

@@ -56,12 +56,7 @@ HWY_INLINE F div(F a, F b) { return a / b; }
 HWY_INLINE F mul_add(F a, F b, F c) { return hn::MulAdd(a, b, c); }
 HWY_INLINE F mul_add_relu(F a, F b, F c) { return at_least(splat(0), hn::MulAdd(a, b, c)); }
 HWY_INLINE F prelu(F x, F slope) { return hn::IfThenElse(x < splat(0), x * slope, x); }
-HWY_INLINE F least(F a, F b) {
-  return hn::IfThenElse(b == b, at_most(b, a), b);
-}  // NOLINT(misc-redundant-expression)
-HWY_INLINE F most(F a, F b) {
-  return hn::IfThenElse(b == b, at_least(b, a), b);
-}  // NOLINT(misc-redundant-expression)
+HWY_INLINE F between(F a, F low, F high) { return least(most(a, low), high); }
 HWY_INLINE F neg(F a) { return hn::Neg(a); }
 HWY_INLINE F abs(F a) { return hn::Abs(a); }
 HWY_INLINE F sign(F a) {
@@ -162,7 +157,7 @@ Loop find_float(Opcode opcode) {
     case Opcode::max:
       return kBinary<most>;
     case Opcode::clamp:
-      return vectors<clamp, float, float, float, float>;
+      return vectors<between, float, float, float, float>;
     case Opcode::neg:
       return kUnary<neg>;
     case Opcode::abs:

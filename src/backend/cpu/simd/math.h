@@ -110,7 +110,9 @@ HWY_INLINE F erf(F x) {
 
 HWY_INLINE F gelu(F x) {
   const F a = at_most(splat(8), hn::Abs(x));
-  return hn::NegMulAdd(a, normal_tail(a), at_least(splat(0), x));
+  // max(x, 0), but NaN for minus infinity, as the formula is.
+  const F positive = hn::MulAdd(hn::Abs(x), splat(0.5F), x * splat(0.5F));
+  return hn::NegMulAdd(a, normal_tail(a), positive);
 }
 
 // x = m 2^e with m near 1, and ln m = 2 atanh((m - 1) / (m + 1)) as a series.

@@ -14,7 +14,7 @@ HWY_INLINE F combine(F total, F value, F weight) {
     add_product(total, value, weight);
     return total;
   }
-  return kKind == Kind::max ? hn::Max(value, total) : total + value;
+  return kKind == Kind::max ? most(total, value) : total + value;
 }
 
 template <Kind kKind>
@@ -34,10 +34,14 @@ HWY_INLINE F finished(const Slide& s, F total, int64_t channel) {
 
 // kPixels neighbours, each of whose inputs is loaded once. At the edges, some inputs are padding
 // and some of the neighbours do not exist. The last vector of channels overlaps the one before it.
+// x86's maximum drops a NaN, and keeping it would double the work. So a pool also sums products of
+// its inputs, and gives false if those are NaN: the pixels must then be done again.
 template <Kind kKind, int kSize, int kStride, int kPixels, bool kEdge>
-HWY_NOINLINE void neighbours(const Slide& shared, int64_t x) {
+HWY_NOINLINE bool neighbours(const Slide& shared, int64_t x) {
   const Slide s = shared;
+  constexpr int kInputs = (kPixels - 1) * kStride + kSize;
   const int64_t start = x * kStride - s.before;
+  F products = hn::Zero(kF);
   for (int64_t next = 0; next < s.channels; next += kLanes) {
     const int64_t channel = std::min(next, s.channels - kLanes);
     F totals[kPixels];
@@ -51,18 +55,25 @@ HWY_NOINLINE void neighbours(const Slide& shared, int64_t x) {
                                               : hn::Zero(kF);
       }
       const float* from = s.lines[line] + s.shift + start * s.pitch + channel;
+      F previous = hn::Zero(kF), line_products = previous;
       RABBET_UNROLL
-      for (int i = 0; i < (kPixels - 1) * kStride + kSize; ++i, from += s.pitch) {
+      for (int i = 0; i < kInputs; ++i, from += s.pitch) {
         // Keeps the compiler from holding each pixel's address on the stack.
         asm("" : "+r"(from));
         if (kEdge && static_cast<uint64_t>(start + i) >= static_cast<uint64_t>(s.width)) continue;
         const F value = load(from);
+        if (kKind == Kind::max && (kEdge || (kInputs - i) % 2 == 1))
+          line_products = hn::MulAdd(previous, value, line_products);
+        previous = value;
         RABBET_UNROLL
         for (int k = 0; k < kSize; ++k) {
           if (i < k || (i - k) % kStride != 0 || (i - k) / kStride >= kPixels) continue;
-          totals[(i - k) / kStride] = combine<kKind>(totals[(i - k) / kStride], value, weights[k]);
+          F& total = totals[(i - k) / kStride];
+          total =
+              kKind == Kind::max ? hn::Max(value, total) : combine<kKind>(total, value, weights[k]);
         }
       }
+      if (kKind == Kind::max) products += line_products;
     }
     float* to = s.out + (x - s.first) * s.out_pitch + channel;
     RABBET_UNROLL
@@ -71,18 +82,22 @@ HWY_NOINLINE void neighbours(const Slide& shared, int64_t x) {
       if (!kEdge || x + i < s.end) store(finished<kKind>(s, totals[i], channel), to);
     }
   }
+  return hn::AllFalse(kF, hn::IsNaN(products));
 }
+
+template <Kind kKind>
+void slide_any(const Slide& shared);
 
 template <Kind kKind, int kSize, int kStride>
 void slide_fixed(const Slide& s) {
   constexpr int kPixels = 8;
   for (int64_t x = s.first; x < s.end; x += kPixels) {
     const int64_t start = x * kStride - s.before;
-    if (start >= 0 && start + (kPixels - 1) * kStride + kSize <= s.width && x + kPixels <= s.end) {
-      neighbours<kKind, kSize, kStride, kPixels, false>(s, x);
-    } else {
-      neighbours<kKind, kSize, kStride, kPixels, true>(s, x);
-    }
+    const bool inside =
+        start >= 0 && start + (kPixels - 1) * kStride + kSize <= s.width && x + kPixels <= s.end;
+    const bool done = inside ? neighbours<kKind, kSize, kStride, kPixels, false>(s, x)
+                             : neighbours<kKind, kSize, kStride, kPixels, true>(s, x);
+    if (kKind == Kind::max && !done) return slide_any<kKind>(s);
   }
 }
 

@@ -1,5 +1,8 @@
 #include "backend/cpu/winograd.h"
 
+#include <bit>
+#include <limits>
+
 #include "backend/cpu/simd/vectors.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -42,17 +45,29 @@ HWY_INLINE void step(T*& pointer, int64_t stride) {
   asm("" : "+r"(pointer));
 }
 
-HWY_INLINE void input_vector(const float* const* pixels, int64_t channel, int64_t lanes, float* to,
-                             int64_t stride) {
-  F half[6][6];
+HWY_INLINE float sum_of(F v) { return hn::GetLane(hn::SumOfLanes(kF, v)); }
+
+HWY_INLINE void input_vector(const Tile& tile, int64_t channel, int64_t lanes, float* to,
+                             int64_t stride, F& total, F* probes) {
+  F half[6][6], squares[2] = {hn::Zero(kF), hn::Zero(kF)};
   RABBET_UNROLL
   for (int x = 0; x < 6; ++x) {
     F column[6], result[6];
     RABBET_UNROLL
-    for (int y = 0; y < 6; ++y) column[y] = load(pixels[y * 6 + x] + channel, lanes);
+    for (int y = 0; y < 6; ++y) {
+      column[y] = load(tile.pixels[y * 6 + x] + channel, lanes);
+      squares[y % 2] = hn::MulAdd(column[y], column[y], squares[y % 2]);
+    }
     transform_input(column, result);
     RABBET_UNROLL
     for (int y = 0; y < 6; ++y) half[y][x] = result[y];
+  }
+  const F gain = load(tile.gains + channel, lanes);
+  total = hn::MulAdd(squares[0] + squares[1], gain, total);
+  RABBET_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    const F probe = load(tile.probes[i] + channel, lanes);
+    probes[i] = hn::MulAdd(probe * probe, gain, probes[i]);
   }
   RABBET_UNROLL
   for (const auto& row : half) {
@@ -66,11 +81,16 @@ HWY_INLINE void input_vector(const float* const* pixels, int64_t channel, int64_
   }
 }
 
-void input(const float* const* pixels, int64_t first, int64_t channels, float* to, int64_t stride) {
+void input(const Tile& tile, int64_t first, int64_t channels, float* to, int64_t stride,
+           Energies& energies) {
+  F total = hn::Zero(kF), probes[4] = {total, total, total, total};
   int64_t c = 0;
   for (; c + kLanes <= channels; c += kLanes)
-    input_vector(pixels, first + c, kLanes, to + c, stride);
-  if (c < channels) input_vector(pixels, first + c, channels - c, to + c, stride);
+    input_vector(tile, first + c, kLanes, to + c, stride, total, probes);
+  if (c < channels) input_vector(tile, first + c, channels - c, to + c, stride, total, probes);
+  energies.total += sum_of(total);
+  RABBET_UNROLL
+  for (int i = 0; i < 4; ++i) energies.probes[i] += sum_of(probes[i]);
 }
 
 // The rows of the 6x6 at 0 and infinity are a filter's own first and last.
@@ -212,8 +232,8 @@ HWY_INLINE void output_vector(const float* from, int64_t stride, float* const* p
   }
 }
 
-void output(const float* from, int64_t stride, float* const* pixels, const float* const* residuals,
-            int64_t first, int64_t columns, const Finish& finish) {
+void output(const float* from, int64_t stride, const TileOutputs& to) {
+  const auto [pixels, residuals, first, columns, finish] = to;
   const F low = splat(finish.low), high = splat(finish.high);
   for (int64_t c = 0; c < columns; c += kLanes) {
     const F bias = finish.bias != nullptr ? load(finish.bias + first + c) : hn::Zero(kF);
@@ -225,9 +245,70 @@ void output(const float* from, int64_t stride, float* const* pixels, const float
   }
 }
 
+// The bits of magnitudes have their order.
+void weigh(const float* from, int64_t channels, int64_t width, float* largest) {
+  for (int64_t c = 0; c < channels; ++c) {
+    I bits = hn::Set(kI, std::bit_cast<int32_t>(largest[c]));
+    for (const float* end = from + 9 * width; from < end; from += kLanes)
+      bits = hn::Max(bits, hn::BitCast(kI, hn::Abs(load(from))));
+    largest[c] = std::bit_cast<float>(hn::GetLane(hn::MaxOfLanes(kI, bits)));
+  }
+}
+
+void measure(const Tile& tile, float* energies) {
+  for (const float* pixel : tile.pixels) {
+    F energy = hn::Zero(kF), any = energy;
+    for (int64_t c = 0; c < tile.channels; c += kLanes) {
+      const F x = load(pixel + c, tile.channels - c);
+      energy = hn::MulAdd(x * x, load(tile.gains + c, tile.channels - c), energy);
+      any = hn::Or(any, x);
+    }
+    const bool blank = hn::AllTrue(kF, any == hn::Zero(kF));
+    *energies++ = sum_of(energy) + (blank ? 0 : std::numeric_limits<float>::min());
+  }
+}
+
+// Two lines of outputs, from output `top` on, and one vector of columns.
+HWY_INLINE void direct_vector(const Tile& tile, const float* filters, int64_t channels,
+                              int64_t width, const TileOutputs& to, int top, int64_t column,
+                              int64_t lanes) {
+  F totals[8];
+  for (F& total : totals)
+    total = to.finish.bias != nullptr ? load(to.finish.bias + column) : hn::Zero(kF);
+  for (int tap = 0; tap < 9 && channels > 0; ++tap) {
+    const float* const* pixels = tile.pixels + (top / 4 + tap / 3) * 6 + tap % 3;
+    F sums[8];
+    RABBET_UNROLL
+    for (F& sum : sums) sum = hn::Zero(kF);
+    for (int64_t c = 0; c < channels; ++c) {
+      const F filter = load(filters + (c * 9 + tap) * width);
+      RABBET_UNROLL
+      for (int i = 0; i < 8; ++i)
+        sums[i] = hn::MulAdd(splat(pixels[i / 4 * 6 + i % 4][c]), filter, sums[i]);
+    }
+    RABBET_UNROLL
+    for (int i = 0; i < 8; ++i) totals[i] += sums[i];
+  }
+  for (int i = 0; i < 8; ++i) {
+    if (to.pixels[top + i] == nullptr) continue;
+    if (to.residuals != nullptr) totals[i] += load(to.residuals[top + i] + column, lanes);
+    store(clamp(totals[i], splat(to.finish.low), splat(to.finish.high)),
+          to.pixels[top + i] + column, lanes);
+  }
+}
+
+void direct(const Tile& tile, const float* filters, int64_t channels, int64_t width,
+            const TileOutputs& to) {
+  for (int64_t c = 0; c < to.columns; c += kLanes) {
+    for (int top = 0; top < 4 * tile.height; top += 8)
+      direct_vector(tile, filters + c, channels, width, to, top, to.first + c, to.columns - c);
+  }
+}
+
 }  // namespace
 
-const WinogradTransforms kWinogradTransforms{input, filters, output, multiply_few};
+const WinogradTransforms kWinogradTransforms{input, filters, output, multiply_few,
+                                             weigh, measure, direct};
 
 }  // namespace rabbet::cpu::RABBET_ISA
 HWY_AFTER_NAMESPACE();

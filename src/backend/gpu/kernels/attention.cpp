@@ -31,10 +31,29 @@ class Heads {
     std::string length = "keys";
     if (op_.has_lengths) {
       const Point point{{shape_[0]}, {{"batch", {0}}}};
-      length = fmt::format("min({}, keys)", k_.read(k_.operand(op_.has_mask ? 4 : 3), point));
+      length = fmt::format("min({}, keys)", k_.read(k_.stage.anchor.inputs.back(), point));
     }
-    k_.line("const int length = {}, end = {};", length,
-            op_.causal ? "min(length, top + QUERIES + length - queries)" : "length");
+    k_.line("const int length = {};\nint end = {};", length,
+            skips() ? "min(length, top + QUERIES + length - queries)" : "length");
+  }
+
+  // Whether keys that all the queries' causal masks hide are left out.
+  bool skips() const { return op_.causal && !op_.has_mask; }
+
+  // Declares `odd`: whether this thread finds a key or value after `end` that may give NaN even
+  // when hidden. If any thread does, nothing may be left out.
+  void inspect_skipped(int64_t threads) {
+    k_.text("bool odd = false;");
+    for (const size_t operand : {1, 2}) {
+      const std::string name = operand == 1 ? "key" : "value";
+      const int64_t size = k_.operand_shape(operand)[3], width = k_.width(name, size, 4);
+      const std::string vectors = k_.number(name + "_vectors", size / width);
+      k_.open("for (int item = max(end, 0) * {0} + thread; item < length * {0}; item += {1})",
+              vectors, threads);
+      k_.line("const int key = item / {0}, feature = item % {0} * {1};", vectors, width);
+      k_.line("EACH(j, {}) odd |= !(fabs({}) <= 65504);\n}}", width,
+              k_.read(k_.operand(operand), point(operand, width)));
+    }
   }
 
   // Operand 0, 1 or 2, at `query` or `key`, and `feature`.
@@ -49,16 +68,33 @@ class Heads {
   }
   Point result(int64_t width) const { return {shape_, point(0, width).coordinates, width}; }
 
-  // Declares `visible`, and gives what is added to the score of `query` and `key`.
-  std::string bias() {
-    k_.line("const bool visible = query < queries && key < length{};",
-            op_.causal ? " && key <= query + length - queries" : "");
-    if (!op_.has_mask) return "visible ? 0 : -INFINITY";
+  // Whether the product of `query` and `key` counts, and what is added to it.
+  struct Masking {
+    std::string chosen, bias;
+  };
+  Masking masking() {
+    k_.text("const bool inside = query < queries && key < end;");
     const Point point{{shape_[0], shape_[1], queries(), k_.operand_shape(1)[2]},
                       {{"batch", {0}}, {"head", {1}}, {"query", {2}}, {"key", {3}}},
                       1,
-                      "visible"};
-    return fmt::format("visible ? {} : -INFINITY", k_.read(k_.operand(3), point));
+                      "inside"};
+    std::string bias = op_.has_mask ? k_.read(k_.operand(3), point) : "0";
+    if (op_.causal)
+      bias = fmt::format("(key <= query + length - queries ? 0 : -INFINITY){}",
+                         op_.has_mask ? " + " + bias : "");
+    return {op_.has_choice ? "inside && " + k_.read(k_.operand(4), point) : "inside",
+            fmt::format("inside ? {} : -INFINITY", bias)};
+  }
+
+  // Writes `sum` times `share`, which is 1 / the total weight. Where a guard takes a softmax for 0,
+  // values that are not finite still give NaN.
+  void write(int64_t width, std::string_view sum) {
+    if (!op_.guarded) return k_.write(result(width), fmt::format("{} * share", sum));
+    k_.line("EACH(j, {0}) {1} = share < INFINITY ? {1} * share : 0;", width, sum);
+    k_.unroll(1);
+    k_.text("for (int key = share < INFINITY ? length : 0; key < length; ++key) {");
+    k_.line("EACH(j, {}) {} += 0 * {};\n}}", width, sum, k_.read(k_.operand(2), point(2, width)));
+    k_.write(result(width), std::string(sum));
   }
 
  private:
@@ -80,8 +116,9 @@ void score_keys(Writer& k, Heads& heads, const Attention& op, DType dtype) {
   k.line("EACH(j, {}) dot[i] += {} * {};", step, k.read(k.operand(0), heads.point(0, step)), key);
   k.close(2);
   k.text("EACH(i, QUERIES) {\nconst int query = top + i, key = first + thread;");
-  k.line("scores[i * CHUNK + thread] = dot[i] * {} + ({});\n}}", literal(op.scale, dtype),
-         heads.bias());
+  const auto [chosen, bias] = heads.masking();
+  k.line("scores[i * CHUNK + thread] = ({} ? dot[i] : 0) * {} + ({});\n}}", chosen,
+         literal(op.scale, dtype), bias);
 }
 
 // SPAN threads share a query, each with one vector of its result.
@@ -103,8 +140,17 @@ void write_plain(Writer& k, Heads& heads, const Attention& op) {
   k.extent("value_size", heads.value_size());
   k.local_array(type, "scores", threads / span * threads);
   heads.locate("group / PARTS");
+  if (heads.skips()) {
+    heads.inspect_skipped(threads);
+    k.text("scores[thread] = odd;");
+    k.barrier();
+    k.text("for (int i = 0; i < CHUNK; ++i) end = scores[i] != 0 ? length : end;");
+    k.barrier();
+  }
   k.text("const int own = thread / SPAN, wanted = (group % PARTS * SPAN + thread % SPAN) * WIDTH;");
   k.line("{} peak = -INFINITY, total = 0, sum[WIDTH] = {{0}};", type);
+  k.text("// Keeps huge values from overflowing before a later peak takes their weight away.");
+  k.line("const {0} small = ({0})0.5f / keys;", type);
 
   k.text("\nfor (int first = 0; first < end; first += CHUNK) {");
   score_keys(k, heads, op, dtype);
@@ -116,7 +162,7 @@ void write_plain(Writer& k, Heads& heads, const Attention& op) {
   k.unroll(8);
   k.text(R"(for (int key = first; key < min(first + CHUNK, end); ++key) {
               const int feature = min(wanted, value_size - WIDTH);)");
-  k.line("const {} weight = {};\ntotal += weight;", type,
+  k.line("const {} weight = {} * small;\ntotal += weight;", type,
          exp("scores[own * CHUNK + key - first] - base"));
   k.line("EACH(j, WIDTH) sum[j] += weight * {};\n}}", k.read(k.operand(2), heads.point(2, width)));
   k.barrier();
@@ -125,7 +171,8 @@ void write_plain(Writer& k, Heads& heads, const Attention& op) {
   k.text(R"(
             const int query = top + own, feature = wanted;
             if (query >= queries || feature >= value_size) return;)");
-  k.write(heads.result(width), "sum[j] / total");
+  k.line("const {} share = 1 / total;", type);
+  heads.write(width, "sum[j]");
 }
 
 constexpr int64_t kChunk =
@@ -151,7 +198,7 @@ void stage_chunk(Writer& k, const Heads& heads, size_t operand, std::string_view
   k.close();
 }
 
-constexpr std::string_view kCoreChunk = R"(await_all_but<1>();
+constexpr std::string_view kCoreScores = R"(await_all_but<1>();
 __syncthreads();
 float score[CHUNK / 8][4] = {};
 EACH(inner, KEY_SIZE / 16) {
@@ -161,8 +208,10 @@ EACH(inner, KEY_SIZE / 16) {
     load_matrices(b, key_tile(first) + (slice * CHUNK + n * 16 + lane / 16 * 8 + lane % 8) * (KEY_SIZE + 8) + inner * 16 + lane / 8 % 2 * 8);
     EACH(j, 2) multiply_add(score[2 * n + j], a, b + 2 * j);
   }
-}
-EACH(n, CHUNK / 8) EACH(i, 4) score[n][i] = score[n][i] * scale + bias[n][i];
+})";
+
+constexpr std::string_view kCoreSums =
+    R"(EACH(n, CHUNK / 8) EACH(i, 4) score[n][i] = score[n][i] * scale + bias[n][i];
 EACH(lower, 2) {
   const float before = peak[lower];
   EACH(n, CHUNK / 8) EACH(j, 2) peak[lower] = fmaxf(peak[lower], score[n][2 * lower + j]);
@@ -218,6 +267,10 @@ void write_on_cores(Writer& k, Heads& heads, const Attention& op) {
   use_tensor_cores(k);
   k.function("float", "quick_exp", "float a", k.dialect.quick_exp);
   heads.locate("group");
+  if (heads.skips()) {
+    heads.inspect_skipped(4 * kWarp * slices);
+    k.text("if (__syncthreads_or(odd)) end = length;");
+  }
   k.line("const float scale = {};", literal(op.scale, DType::f32));
   k.text(R"(const int slice = SLICES > 1 ? warp / 4 : 0;
             ushort* const query_tile = (ushort*)memory;
@@ -234,11 +287,17 @@ void write_on_cores(Writer& k, Heads& heads, const Attention& op) {
             for (int first = 0; first < end; first += STEP) {
               if (first + STEP < end) stage_chunk(first + STEP);
               commit();
-              float bias[CHUNK / 8][4];
-              EACH(n, CHUNK / 8) EACH(i, 4) {
+              float bias[CHUNK / 8][4];)");
+  if (op.has_choice) k.text("uint chosen = 0;");
+  k.text(R"(EACH(n, CHUNK / 8) EACH(i, 4) {
                 const int query = top + warp % 4 * 16 + i / 2 * 8 + lane / 4, key = first + slice * CHUNK + n * 8 + lane % 4 * 2 + i % 2;)");
-  k.line("bias[n][i] = {};\n}}", heads.bias());
-  k.text(kCoreChunk);
+  const auto [chosen, bias] = heads.masking();
+  if (op.has_choice) k.line("chosen |= (uint)({}) << (4 * n + i);", chosen);
+  k.line("bias[n][i] = {};\n}}", bias);
+  k.text(kCoreScores);
+  if (op.has_choice)
+    k.text("EACH(n, CHUNK / 8) EACH(i, 4) if (!(chosen >> (4 * n + i) & 1)) score[n][i] = 0;");
+  k.text(kCoreSums);
   k.text("}\n\nawait_all_but<0>();");
   if (slices > 1) k.text(kJoinSlices);
   k.text(R"(EACH(lower, 2) {
@@ -247,7 +306,7 @@ void write_on_cores(Writer& k, Heads& heads, const Attention& op) {
               const int query = top + warp % 4 * 16 + lower * 8 + lane / 4;
               if (query < queries) EACH(n, VALUE_SIZE / 8) {
                 const int feature = n * 8 + lane % 4 * 2;)");
-  k.write(heads.result(2), "sum[n][2 * lower + j] * share");
+  heads.write(2, "sum[n][2 * lower + j]");
   k.close(2);
 }
 

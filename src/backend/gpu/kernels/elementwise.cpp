@@ -47,7 +47,7 @@ void write(Writer& k, const Pool& op) {
   k.close();
   k.write(out, is_max ? "pooled[j]"
                : is_float(dtype)
-                   ? "pooled[j] / taps"
+                   ? "pooled[j] / max(taps, 1)"
                    : "(pooled[j] + (pooled[j] < 0 ? -taps : taps) / 2) / max(taps, 1)");
 }
 

@@ -178,7 +178,10 @@ Value attend(const Call& call, Value q, Value k, Value v, const Visibility& visi
   }
   const Value bias = bias_of(q, k, visible);
   const Value blind = equal(reduce(Reduce::Kind::max, bias, {3}), kHidden);
-  return where(blind, 0, emit(Attention{scale, true}, {q, k, v, bias}));
+  if (!visible.lengths) return where(blind, 0, emit(Attention{scale, true}, {q, k, v, bias}));
+  // A cache may hold anything after its length.
+  const Value lengths = cast(visible.lengths, DType::i32);
+  return where(blind, 0, emit(Attention{scale, true, true}, {q, k, v, bias, lengths}));
 }
 
 Value rotate(Value x, Value cos, Value sin, bool interleaved) {

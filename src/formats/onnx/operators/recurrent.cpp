@@ -123,7 +123,8 @@ Outcome run_to_lengths(const Call& call, const Direction& layer, Value x, Value 
     const int64_t length = lengths[i];
     if (length < 0 || length > steps) fail("a sequence has length {}, of {} steps", length, steps);
     const auto state = [&](Value all) {
-      return all ? scaled(slice(all, 0, i, 1), length > 0 ? 1 : 0) : all;
+      if (!all) return all;
+      return length > 0 ? slice(all, 0, i, 1) : full(call.builder, all.dtype(), {1, all.dim(1)}, 0);
     };
     Outcome& part = parts.emplace_back(
         run(call, layer, slice(slice(x, 1, i, 1), 0, 0, length), state(h), state(c)));

@@ -14,7 +14,7 @@ constexpr int64_t kMostSamples = 1024;  // For one bin, along one axis.
 
 // The pixels that one bin reads along one axis.
 struct Tap {
-  int64_t index;
+  int64_t index;  // Negative for a sample outside the image, which is 0.
   float weight;
 };
 using Taps = std::vector<Tap>;
@@ -33,10 +33,16 @@ void pool_bin(const float* image, int64_t width, const Taps& rows, const Taps& c
   for (const Tap& row : rows) {
     check_watch();
     for (const Tap& column : columns) {
-      const float* pixel = image + (row.index * width + column.index) * bin.size();
+      const bool inside = row.index >= 0 && column.index >= 0;
+      const float* pixel = image + (inside ? row.index * width + column.index : 0) * bin.size();
       const float weight = row.weight * column.weight;
       for (size_t c = 0; c < bin.size(); ++c) {
-        bin[c] = max ? std::max(bin[c], weight * pixel[c]) : bin[c] + weight * pixel[c];
+        const float term = inside ? weight * pixel[c] : 0;
+        if (!max) {
+          bin[c] += term;
+        } else if (term > bin[c] || std::isnan(term)) {
+          bin[c] = term;
+        }
       }
     }
   }
@@ -96,7 +102,11 @@ Results roi_align(const Call& call) {
     Taps found;
     for (int64_t i = 0; i < samples; ++i) {
       const float at = start - (centered ? 0.5F : 0) + bin * size + (i + 0.5F) * size / samples;
-      const float share = at < -1 || at > extent ? 0 : 1.0F / (max ? 1 : samples);
+      if (at < -1 || at > extent) {
+        found.push_back({-1, 0});
+        continue;
+      }
+      const float share = 1.0F / (max ? 1 : samples);
       const float inside = std::clamp<float>(at, 0, extent - 1);
       const int64_t low = std::min(static_cast<int64_t>(inside), extent - 1);
       found.push_back({low, share * (1 - (inside - low))});

@@ -121,6 +121,7 @@ Resampling table_for(const Call& call, const Axis& a, std::vector<double> coordi
   Filter filter{kKinds[call.choice("mode", {"nearest", "linear", "cubic", "bilinear"})],
                 call.real("cubic_coeff_a", -0.75), 1, call.flag("exclude_outside")};
   if (call.flag("antialias") && a.scale < 1 && a.output > 0) filter.stretch = 1.0 / a.scale;
+  filter.skips_unweighted = call.flag("antialias");
   if (filter.kind == Filter::Kind::nearest) {
     auto rounding = static_cast<Rounding>(
         call.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"}));

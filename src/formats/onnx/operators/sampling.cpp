@@ -12,6 +12,7 @@ struct Sampler {
 
 struct Tap {
   Value index, weight;
+  Value inside;  // If absent, it always is.
 };
 
 Value folded_inside(Value at, int64_t extent, const Sampler& sampler) {
@@ -39,8 +40,9 @@ std::vector<Tap> taps_along(Value at, int64_t extent, const Sampler& sampler) {
     Value weight = sampler.filter == cubic
                        ? cubic_weight(distance)
                        : (sampler.filter == linear ? 1 - distance : literal(at, 1));
-    if (zeros) weight = where((source >= 0) & (source < extent), weight, 0);
-    taps.push_back({cast(folded_inside(source, extent, sampler), DType::i32), weight});
+    if (zeros) weight = where((source < 0) | (source >= extent), 0, weight);
+    taps.push_back({cast(folded_inside(source, extent, sampler), DType::i32), weight,
+                    zeros ? (source >= 0) & (source < extent) : Value()});
   }
   return taps;
 }
@@ -55,15 +57,19 @@ Value sample(Value x, const Values& coordinates, const Sampler& sampler) {
     for (const Tap& inner : taps_along(coordinates[axis], extent, sampler)) {
       for (const Tap& outer : taps) {
         crossed.push_back({outer.index * extent + inner.index,
-                           outer.weight ? outer.weight * inner.weight : inner.weight});
+                           outer.weight ? outer.weight * inner.weight : inner.weight,
+                           outer.inside ? outer.inside & inner.inside : inner.inside});
       }
     }
     taps = std::move(crossed);
   }
   const Value pixels = flattened(x, x.rank() - 1);
   Value total;
-  for (const auto& [index, weight] : taps) {
-    total = plus(cast(gather(pixels, index, 0), weight.dtype()) * unsqueeze(weight, -1), total);
+  for (const auto& [index, weight, inside] : taps) {
+    Value pixel = cast(gather(pixels, index, 0), weight.dtype());
+    // The edge's pixel stands in for one outside, and a weight of 0 would not stop its NaN.
+    if (inside) pixel = where(unsqueeze(inside, -1), pixel, 0);
+    total = plus(pixel * unsqueeze(weight, -1), total);
   }
   return cast(total, x.dtype());
 }
