@@ -89,6 +89,9 @@ class RABBET_EXPORT Model {
   const std::vector<Signature>& signatures() const;
   /// The same model entered by another signature. The two share the state that `run` keeps.
   Model signature(const std::string& key) const;
+  /// The same model, but its runs take any extent for an axis that the file fixes, as LiteRT's do.
+  /// The two share the state that `run` keeps.
+  Model resizable() const;
 
   /// As Context::run, on a context that is free. A model with state keeps one state for all such
   /// runs, and they take turns.
@@ -97,6 +100,9 @@ class RABBET_EXPORT Model {
            const std::atomic<bool>* cancel = nullptr) const;
   /// Clears the state that `run` keeps.
   void reset() const;
+  /// Clears `count` of its tensors, from `first` on. A TFLite model's are its variable tensors in
+  /// the file's order, and then its resource variables.
+  void reset(size_t first, size_t count) const;
 
   /// `inputs` and made-up tensors for the rest, of the `shapes` given or else of the file's.
   Tensors fill_inputs(const Tensors& inputs = {}, const Shapes& shapes = {}) const;

@@ -5,13 +5,14 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cstdio>
 #include <system_error>
 #include <thread>
 #include <utility>
 #include <vector>
 
+#include "base/cpu_quota.h"
 #include "base/error.h"
+#include "base/poll.h"
 #include "base/watch.h"
 
 namespace rabbet {
@@ -41,32 +42,14 @@ bool relax(unsigned& spins) {
   return true;
 }
 
-// The number at `position` of a file's first line, or 0.
-long read_number(const char* path, int position) {
-  char line[64] = "";
-  if (FILE* file = std::fopen(path, "re")) {
-    if (std::fgets(line, sizeof line, file) == nullptr) line[0] = 0;
-    std::fclose(file);
-  }
-  char* rest = line;
-  const long first = std::strtol(line, &rest, 10);
-  return position == 0 ? first : std::strtol(rest, nullptr, 10);
-}
-
 }  // namespace
 
 int available_threads() {
   cpu_set_t mask;
-  long threads = sched_getaffinity(0, sizeof mask, &mask) == 0
-                     ? CPU_COUNT(&mask)
-                     : std::thread::hardware_concurrency();
-  const auto limit = [&](long quota, long period) {
-    if (quota > 0 && period > 0) threads = std::min(threads, (quota + period - 1) / period);
-  };
-  limit(read_number("/sys/fs/cgroup/cpu.max", 0), read_number("/sys/fs/cgroup/cpu.max", 1));
-  limit(read_number("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", 0),
-        read_number("/sys/fs/cgroup/cpu/cpu.cfs_period_us", 0));
-  return static_cast<int>(std::max(threads, 1L));
+  const int64_t cores = sched_getaffinity(0, sizeof mask, &mask) == 0
+                            ? CPU_COUNT(&mask)
+                            : std::max(std::thread::hardware_concurrency(), 1U);
+  return static_cast<int>(std::min(cores, cpu_quota().value_or(cores)));
 }
 
 // A job waits only for the workers that have joined it, so one that sleeps or has no core costs
@@ -102,7 +85,9 @@ class ThreadPool::Crew {
     announce();
     take_part(0);
     joined_.fetch_sub(kOpen, std::memory_order_relaxed);
-    for (unsigned spins = 0; joined_.load(std::memory_order_acquire) != 0;) relax(spins);
+    for (unsigned spins = 0; joined_.load(std::memory_order_acquire) != 0;) {
+      if (relax(spins)) poll_caller();
+    }
     if (failed_.load(std::memory_order_relaxed)) {
       failed_ = false;
       std::rethrow_exception(std::exchange(failure_, nullptr));

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/poll.h"
 
 namespace rabbet {
 
@@ -22,6 +23,7 @@ Watch::Watch(const std::atomic<bool>* cancel, std::optional<double> seconds)
 Watch::~Watch() { current() = outer_; }
 
 void check_watch() {
+  poll_caller();
   for (const Watch* watch = Watch::current(); watch != nullptr; watch = watch->outer_) {
     if (watch->cancel_ != nullptr && watch->cancel_->load(std::memory_order_relaxed)) {
       fail(Error::Kind::cancelled, "the run was cancelled");

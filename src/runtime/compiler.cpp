@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/poll.h"
 #include "base/watch.h"
 #include "runtime/summary.h"
 
@@ -60,7 +61,7 @@ Compiler::Compiler(const Options& options, std::span<const OperatorUse> operator
 
 void Compiler::compile(Part part, Segment& segment, Path before) {
   if (part.outputs.empty()) return;
-  const std::lock_guard lock(mutex_);
+  const auto lock = lock_watched(mutex_);
   placer_.place(std::move(part), segment, [&](Part each, size_t engine, Segment& to) {
     add_piece(std::move(each), engine, to, before);
   });

@@ -89,6 +89,12 @@ Entry::Entry(std::shared_ptr<const Source> source, const std::vector<std::string
   release_files();
 }
 
+void Entry::free_inputs() {
+  for (TensorInfo& info : inputs_) {
+    for (Dimension& axis : info.shape) axis.extent = -1;
+  }
+}
+
 std::vector<Value> Entry::lower(Builder& builder, std::span<const Value> operands) const {
   for (size_t i = 0; i < inputs_.size(); ++i) {
     if (operands[i]) {

@@ -18,7 +18,11 @@ class Entry : public Function {
   // Inputs are checked here, so a run that finds its plan pays nothing for it.
   std::vector<Value> lower(Builder& builder, std::span<const Value> operands) const override;
 
+  // From now on, each axis of an input takes any extent.
+  void free_inputs();
+
   const Source& source() const { return *source_; }
+  const std::shared_ptr<const Source>& shared_source() const { return source_; }
   // The optional ones included.
   const std::vector<TensorInfo>& inputs() const { return inputs_; }
   const std::vector<TensorInfo>& outputs() const { return outputs_; }

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "base/poll.h"
 #include "base/watch.h"
 
 namespace rabbet {
@@ -86,6 +87,14 @@ Model Model::signature(const std::string& key) const {
   }));
 }
 
+Model Model::resizable() const {
+  return Model(guarded([&] {
+    auto twin = std::make_shared<Impl>(impl_->entry.shared_source(), impl_->options, impl_->shared);
+    twin->entry.free_inputs();
+    return twin;
+  }));
+}
+
 Tensors Model::run(const Tensors& inputs, const Tensors& outputs) const {
   return run_by_name(*this, impl_->entry, inputs, outputs);
 }
@@ -94,10 +103,13 @@ void Model::run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
                 const std::atomic<bool>* cancel) const {
   guarded([&] {
     Impl& model = *impl_;
-    std::unique_lock turn(model.shared->turn, std::defer_lock);
+    std::unique_lock<std::mutex> turn;
     State none;
     const bool stateful = !model.entry.source().state.empty();
-    if (stateful) turn.lock();
+    if (stateful) {
+      const Watch watch(cancel);
+      turn = lock_watched(model.shared->turn);
+    }
 
     std::list<std::unique_ptr<Session>> taken;
     if (const std::lock_guard lock(model.pool_mutex); !model.pool.empty()) {
@@ -115,10 +127,17 @@ void Model::run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
 
 void Model::reset() const {
   guarded([&] {
-    const std::lock_guard turn(impl_->shared->turn);
+    const auto turn = lock_watched(impl_->shared->turn);
     impl_->shared->state.reset(impl_->entry.source());
     const std::lock_guard lock(impl_->pool_mutex);
     for (const auto& session : impl_->pool) session->reset();
+  });
+}
+
+void Model::reset(size_t first, size_t count) const {
+  guarded([&] {
+    const auto turn = lock_watched(impl_->shared->turn);
+    impl_->shared->state.reset(impl_->entry.source(), first, count);
   });
 }
 

@@ -43,12 +43,16 @@ State::State(const Source& source) : now(source.state.size()), next(now.size()) 
   for (size_t i = 0; i < now.size(); ++i) next[i].fit(now[i].tensor.dtype(), now[i].tensor.shape());
 }
 
-void State::reset(const Source& source) {
-  for (size_t i = 0; i < now.size(); ++i) {
-    const Tensor first = source.state[i].load();
-    copy(first, next[i].fit(first.dtype(), first.shape()));
+void State::reset(const Source& source, size_t first, size_t count) {
+  if (first > now.size() || count > now.size() - first) {
+    fail(Error::Kind::argument, "cannot clear {} tensors from number {} on: the state has {}",
+         count, first, now.size());
   }
-  now.swap(next);
+  for (size_t i = first; i < first + count; ++i) {
+    const Tensor fresh = source.state[i].load();
+    copy(fresh, next[i].fit(fresh.dtype(), fresh.shape()));
+  }
+  for (size_t i = first; i < first + count; ++i) std::swap(now[i], next[i]);
 }
 
 Session::Session(const Entry& entry, Compiler& compiler, PlanCache& cache,

@@ -10,7 +10,8 @@ namespace rabbet {
 struct State {
   State() = default;
   explicit State(const Source& source);
-  void reset(const Source& source);
+  void reset(const Source& source) { reset(source, 0, now.size()); }
+  void reset(const Source& source, size_t first, size_t count);
 
   std::vector<Cell> now, next;
 };

@@ -184,6 +184,7 @@ void read_tensor(TensorDef& tensor, const Model& model, const Table& table,
   // Some writers mark a free extent in the shape itself.
   std::ranges::replace(tensor.type.shape, -1, 1);
   const int64_t size = tensor.type.size();
+  if (table.flag(slot::is_variable)) tensor.variable = 0;
 
   const auto [name, dtype, packed_bits, kind] =
       element_type(table.scalar<int8_t>(slot::type), model.is_circle);
@@ -200,7 +201,6 @@ void read_tensor(TensorDef& tensor, const Model& model, const Table& table,
   if (!data.empty() || size == 0) {
     tensor.constant = read_data(model, tensor, table.table(slot::sparsity), data, packed_bits);
   }
-  if (table.flag(slot::is_variable)) tensor.variable = 0;
   read_quantization(tensor, table.table(slot::quantization));
 }
 

@@ -1,0 +1,15 @@
+// Lets the caller of a long call look up from it: see `interruptible`.
+#pragma once
+
+#include <mutex>
+
+namespace rabbet {
+
+// Asks this thread's caller whether to stop, if that is due. The next `check_watch` then fails, on
+// the workers too.
+void poll_caller() noexcept;
+
+// Locks a mutex that another may hold for long, unless the work of this thread is to end first.
+std::unique_lock<std::mutex> lock_watched(std::mutex& mutex);
+
+}  // namespace rabbet
