@@ -6,6 +6,10 @@
 
 namespace rabbet {
 
+/// Fails unless models can run on the device, and says what it lacks. It starts that device's
+/// driver alone, and takes none of its memory.
+RABBET_EXPORT void check_device(std::string_view device);
+
 /// A copy of a host tensor in the device's own memory.
 RABBET_EXPORT Tensor upload(std::string_view device, const Tensor& host);
 
@@ -24,6 +28,10 @@ RABBET_EXPORT Tensor import_host(std::string_view device, const Tensor& host);
 /// for the work on the legacy default stream, and has finished when it returns.
 RABBET_EXPORT Tensor import_cuda(std::string_view device, DType dtype, Shape shape, void* address,
                                  std::shared_ptr<const void> owner = {});
+
+/// Waits for the work on a CUDA stream of another library; with a null one, for all the work on
+/// the device.
+RABBET_EXPORT void synchronize_cuda(std::string_view device, void* stream = nullptr);
 
 /// Where a tensor's elements lie, for handing them to another library.
 struct Location {

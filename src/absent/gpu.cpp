@@ -26,6 +26,8 @@ std::string best_gpu() { return {}; }
 Tensor allocate_on_gpu(std::string_view name, const Type&) { absent(name); }
 void transfer(const Tensor&, const Tensor&) { absent("opencl"); }
 
+void check_device(std::string_view device) { absent(device); }
+void synchronize_cuda(std::string_view device, void*) { absent(device); }
 Tensor upload(std::string_view device, const Tensor&) { absent(device); }
 Tensor allocate_shared(std::string_view device, DType, Shape) { absent(device); }
 Tensor import_host(std::string_view device, const Tensor&) { absent(device); }

@@ -26,12 +26,20 @@ std::vector<Engine> make_engines(std::string_view names, const BackendOptions& o
     return make_engines(gpu.empty() ? "cpu" : gpu + ",cpu", options);
   }
   std::vector<Engine> engines;
-  for (size_t start = 0; start <= names.size();) {
-    const size_t end = std::min(names.find(',', start), names.size());
-    Engine& engine = engines.emplace_back(make_engine(names.substr(start, end - start), options));
-    engine.planning.backend = engine.backend->name();
-    start = end + 1;
+  std::string passed_over;
+  for (size_t start = 0, end = 0; start <= names.size(); start = end + 1) {
+    end = std::min(names.find(',', start), names.size());
+    try {
+      engines.push_back(make_engine(names.substr(start, end - start), options));
+    } catch (const Error& error) {
+      if (error.kind() != Error::Kind::device) throw;
+      passed_over += fmt::format("{}{}", passed_over.empty() ? "" : "; ", error.what());
+      continue;
+    }
+    engines.back().planning.backend = engines.back().backend->name();
+    engines.back().passed_over = passed_over;
   }
+  if (engines.empty()) fail(Error::Kind::device, "{}", passed_over);
   return engines;
 }
 

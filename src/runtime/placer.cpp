@@ -64,6 +64,7 @@ Placer::Placer(const Options& options, std::span<const OperatorUse> operators) {
                   : engines.size() > 1      ? "first in the list"
                   : options.pins.empty()    ? ""
                                             : "not pinned";
+  if (!engines[0].passed_over.empty()) first_reason_ = engines[0].passed_over;
 
   std::set<std::string_view> used;
   for (const OperatorUse& use : operators) {

@@ -12,6 +12,7 @@ atomic_int countdown;  // The call that takes this to zero fails;
 int failure;           // with this status;
 int lost;              // and, if this is set, so do all later ones until `failed` is cleared.
 int is_gpu;            // An OpenCL device says that it is one.
+int lacks;             // It has no compiler (1), no 64-bit integers (2), or OpenCL C 1.1 (3).
 // Read by the test.
 const char* _Atomic failed;
 atomic_int held;
@@ -56,6 +57,15 @@ static int fails(const char* name) {
     return held += (count), real(#name, PASSED);           \
   }
 
+static void disguise(int property, char* value) {
+  enum { kType = 0x1000, kCompiler = 0x1028, kProfile = 0x102E, kLanguage = 0x103D };
+  if (!value) return;
+  if (is_gpu && property == kType) *(long*)value = 4;
+  if (lacks == 1 && property == kCompiler) *(int*)value = 0;
+  if (lacks == 2 && property == kProfile) strcpy(value, "EMBEDDED");
+  if (lacks == 3 && property == kLanguage) strcpy(value, "OpenCL C 1.1");
+}
+
 GIVES(clCreateBuffer, e, 1)
 GIVES(clCreateCommandQueue, d, 1)
 GIVES(clCreateContext, f, 1)
@@ -66,7 +76,7 @@ GIVES(clEnqueueMapBuffer, j, 0)
 CALLS(clEnqueueNDRangeKernel, held += i != 0)
 CALLS(clEnqueueReadBuffer, ++transfers)
 CALLS(clEnqueueWriteBuffer, ++transfers)
-CALLS(clGetDeviceInfo, if (is_gpu && (int)b == 0x1000) * (long*)d = 4)  // CL_DEVICE_TYPE
+CALLS(clGetDeviceInfo, disguise((int)b, (char*)d))
 PLAIN(clBuildProgram)
 PLAIN(clEnqueueCopyBuffer)
 PLAIN(clEnqueueUnmapMemObject)
@@ -103,6 +113,7 @@ PLAIN(cuDeviceGet)
 PLAIN(cuDeviceGetAttribute)
 PLAIN(cuDeviceGetCount)
 PLAIN(cuDeviceGetName)
+PLAIN(cuDriverGetVersion)
 PLAIN(cuEventElapsedTime)
 PLAIN(cuEventRecord)
 PLAIN(cuFuncGetAttribute)

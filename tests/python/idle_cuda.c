@@ -3,6 +3,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+// Set by the test.
+int major = 9, driver_version = 13000;
+// A copy of one float that another library has put on a stream. It is made when someone waits.
+struct {
+  void* stream;
+  float *to, value;
+} pending;
+
 #define IDLE(name) \
   int name(void) { return 0; }
 #define GIVES(name, type, number) \
@@ -14,6 +22,7 @@
   int name(void* memory) { return free(memory), 0; }
 
 GIVES(cuDeviceGetCount, int, 1)
+GIVES(cuDriverGetVersion, int, driver_version)
 GIVES(cuFuncGetAttribute, int, 1024)
 ALLOCATES(cuMemAlloc_v2)
 ALLOCATES(cuMemAllocHost_v2)
@@ -34,7 +43,6 @@ IDLE(cuCtxPopCurrent_v2)
 IDLE(cuModuleUnload)
 IDLE(cuModuleGetFunction)
 IDLE(cuFuncSetAttribute)
-IDLE(cuStreamSynchronize)
 IDLE(cuStreamDestroy_v2)
 IDLE(cuLaunchKernel)
 IDLE(cuEventRecord)
@@ -47,12 +55,18 @@ IDLE(cuGraphLaunch)
 IDLE(cuGraphExecDestroy)
 IDLE(cuGraphDestroy)
 
+int cuStreamSynchronize(void* stream) {
+  if (pending.to && stream == pending.stream) *pending.to = pending.value, pending.to = NULL;
+  return 0;
+}
+int cuCtxSynchronize(void) { return cuStreamSynchronize(pending.stream); }
+
 int cuMemcpyAsync(void* to, const void* from, size_t bytes) { return memcpy(to, from, bytes), 0; }
 
 int cuDeviceGetAttribute(int* result, int attribute) {
   enum { kUnits = 16, kMajor = 75, kSharedBytes = 97 };
   *result = attribute == kUnits         ? 132
-            : attribute == kMajor       ? 9
+            : attribute == kMajor       ? major
             : attribute == kSharedBytes ? 227 << 10
                                         : 0;
   return 0;
@@ -63,7 +77,9 @@ int cuGetExportTable(void) { return 1; }
 
 #ifdef COMPILER
 MAKES(nvrtcCreateProgram)
-IDLE(nvrtcVersion)
+GIVES(nvrtcVersion, int, 13)
+GIVES(nvrtcGetNumSupportedArchs, int, 1)
+GIVES(nvrtcGetSupportedArchs, int, 90)
 IDLE(nvrtcCompileProgram)
 IDLE(nvrtcGetProgramLogSize)
 IDLE(nvrtcGetProgramLog)

@@ -5,6 +5,7 @@ import itertools
 import os
 import shutil
 import subprocess
+import threading
 
 import gpu_cases
 import numpy as np
@@ -193,3 +194,38 @@ def test_no_index_fits_an_empty_axis(device):
     source = g.build(g.Gather(g.input("x", [0, 6]), g.input("i", [2], np.int64)))
     with pytest.raises(rabbet.Error):
         rabbet.load(source, backend=device).run(g.feeds() | {"i": np.zeros(2, np.int64)})
+
+
+def long_step(g):
+    return g.Conv(g.input("x", [1, 8, 400_000]), g.input("w", [64, 8, 20_000]))
+
+
+def long_queue(g):
+    x, w = g.input("x", [4096, 1024]), g.input("w", [1024, 1024])
+    for _ in range(2000):
+        x = g.MatMul(x, w)
+    return x
+
+
+@pytest.mark.parametrize("build", [long_step, long_queue])
+@pytest.mark.parametrize("device", DEVICES)
+def test_cancelling_ends_a_run_on_a_device(device, build):
+    if build is long_step and device.startswith("cuda"):
+        pytest.skip("CUDA cannot run a part of a kernel")
+    g = Graph()
+    model = rabbet.load(g.build(build(g)), backend=device)
+    feeds, stop = g.feeds(), rabbet._core.Flag(False)
+    model.plan(feeds)
+    threading.Timer(0.1, setattr, [stop, "value", True]).start()
+    with pytest.raises(rabbet.Error, match="cancelled"):
+        model._run_until(feeds, None, stop)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_run_in_slices_gives_the_answer_of_a_whole_one(device):
+    """A first run takes the device to do a billion operations in a second."""
+    g = Graph()
+    source = g.build(g.Softmax(g.MatMul(g.input("x", [1000, 512]), gpu_cases.weight(g, 512, 512))))
+    model, feeds = rabbet.load(source, backend=device), g.feeds()
+    for _ in range(3):
+        assert_same(model.run(feeds), ort_run(source, feeds))

@@ -1,6 +1,8 @@
 // What the GPU accepts, and the passes that suit it.
 #include <algorithm>
 
+#include <rabbet/device.hpp>
+
 #include "backend/gpu/compiler.h"
 #include "backend/gpu/gpu.h"
 #include "backend/gpu/kernels/kernels.h"
@@ -144,5 +146,6 @@ class GpuBackend final : public Backend {
 
 std::unique_ptr<rabbet::Backend> rabbet::make_gpu_backend(std::string_view name,
                                                           const BackendOptions& options) {
+  check_device(name);
   return std::make_unique<gpu::GpuBackend>(gpu::open_device(name), options);
 }

@@ -7,6 +7,7 @@
 #include "backend/gpu/kernels/kernels.h"
 #include "base/error.h"
 #include "base/thread_pool.h"
+#include "base/watch.h"
 #include "plan/planner.h"
 
 namespace rabbet::gpu {
@@ -18,7 +19,10 @@ template <class Work>
 void in_parallel(int64_t count, int threads, const Work& work) {
   if (count == 0) return;
   ThreadPool pool(static_cast<int>(std::min<int64_t>(count, threads)));
-  ThreadPool::Lease(pool).run(count, threads, [&](int64_t task, int) { work(task); });
+  ThreadPool::Lease(pool).run(count, threads, [&](int64_t task, int) {
+    check_watch();
+    work(task);
+  });
 }
 
 // Null if there is none, or if the driver refuses it, as one that has changed may.
@@ -45,6 +49,7 @@ std::vector<CompiledStep> Compiler::compile(const Plan& plan) {
   do {
     steps.clear();
     for (size_t step = 0; step < plan.steps.size(); ++step) {
+      check_watch();
       steps.push_back(write(plan, step, *histories[step]));
       if (steps.back().written.groups == 0) steps.pop_back();
     }

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "backend/gpu/writer/dialect.h"
+#include "base/fork_mutex.h"
 
 namespace rabbet {
 
@@ -44,7 +45,8 @@ struct Limits {
   bool doubles = false;
   bool cpu = false;  // Compiling is slow, and literal extents gain little.
   bool tensor_cores = false, clusters = false, dependent_launch = false;
-  bool warp_groups = false;  // Four warps multiply straight from shared memory.
+  bool warp_groups = false;     // Four warps multiply straight from shared memory.
+  bool partial_launch = false;  // A launch can run some of its groups alone.
 };
 
 struct KernelCode {
@@ -78,6 +80,8 @@ class Recording {
   // Gives a launch other buffers.
   virtual void update(size_t position, const Launch& launch) = 0;
   virtual void replay() = 0;
+  // Runs one launch's groups from `first` on: all of them, unless `Limits::partial_launch`.
+  virtual void launch(size_t position, int64_t first, int64_t groups) = 0;
   // Replays, waits, and gives the seconds of each launch.
   virtual std::vector<double> time() = 0;
 };
@@ -114,7 +118,7 @@ class Device {
   Limits limits;
   // For copies outside a run; made when first wanted.
   std::unique_ptr<Queue> spare_queue;
-  std::mutex spare_mutex;
+  ForkMutex spare_mutex{ForkMutex::Fork::passes};
 };
 
 // A kind of driver.
@@ -122,6 +126,8 @@ struct Driver {
   std::string_view name;
   // What each device calls itself; fails if the driver is absent.
   std::vector<std::string> (*list)();
+  // Fails unless our kernels can be made for the device and run on it.
+  void (*check)(int index);
   std::unique_ptr<Device> (*open)(int index);
 };
 extern const Driver kOpenClDriver, kCudaDriver;

@@ -4,6 +4,7 @@
 #include <set>
 #include <utility>
 
+#include "backend/gpu/pace.h"
 #include "base/error.h"
 #include "base/watch.h"
 #include "plan/planner.h"
@@ -24,6 +25,7 @@ std::string plain_names(const Step& step) {
 // One executable's launches, as last recorded in a workspace.
 struct Recorded {
   std::weak_ptr<const Plan> plan;
+  std::unique_ptr<Pace> pace;
   std::unique_ptr<Recording> recording;
   std::vector<uint64_t> identities;  // Of the arena, the inputs and the outputs.
 };
@@ -86,9 +88,9 @@ class GpuExecutable final : public Executable {
     auto& space = static_cast<GpuWorkspace&>(workspace);
     check_watch();
     find_buffers(space, call);
-    Recording& recording = record(space);
+    const Recorded& recorded = record(space);
     try {
-      enqueue(space, recording, call);
+      enqueue(space, recorded, call);
     } catch (const Error&) {
       space.queue->finish();  // Transfers may still use the caller's memory.
       throw;
@@ -140,12 +142,15 @@ class GpuExecutable final : public Executable {
   }
 
   // A recording holds addresses, so the launches that use a changed buffer are updated.
-  Recording& record(GpuWorkspace& space) const {
+  const Recorded& record(GpuWorkspace& space) const {
     const Buffers& buffers = space.buffers;
     std::erase_if(space.recorded, [](const Recorded& each) { return each.plan.expired(); });
     auto found = std::find_if(space.recorded.begin(), space.recorded.end(),
                               [&](const Recorded& each) { return each.plan.lock() == plan_; });
-    if (found == space.recorded.end()) found = space.recorded.insert(found, {plan_});
+    if (found == space.recorded.end()) {
+      found = space.recorded.insert(
+          found, {plan_, std::make_unique<Pace>(*plan_, steps_, device_.limits)});
+    }
     std::vector<const DeviceMemory*> changed;
     size_t position = 0;
     found->identities.resize(1 + buffers.inputs.size() + buffers.outputs.size());
@@ -157,7 +162,7 @@ class GpuExecutable final : public Executable {
     compare(buffers.arena);
     std::for_each(buffers.inputs.begin(), buffers.inputs.end(), compare);
     std::for_each(buffers.outputs.begin(), buffers.outputs.end(), compare);
-    if (found->recording && changed.empty()) return *found->recording;
+    if (found->recording && changed.empty()) return *found;
 
     std::unique_ptr<Recording> recording = std::move(found->recording);
     std::vector<Launch> launches;
@@ -172,10 +177,10 @@ class GpuExecutable final : public Executable {
       }
     }
     found->recording = recording ? std::move(recording) : space.queue->record(launches);
-    return *found->recording;
+    return *found;
   }
 
-  void enqueue(GpuWorkspace& space, Recording& recording, const Call& call) const {
+  void enqueue(GpuWorkspace& space, const Recorded& recorded, const Call& call) const {
     Queue& queue = *space.queue;
     for (size_t i = 0; i < call.inputs.size(); ++i) {
       const Tensor& input = *call.inputs[i];
@@ -185,9 +190,9 @@ class GpuExecutable final : public Executable {
                      : queue.upload(buffer, input.data(), input.bytes());
     }
     if (call.step_seconds.empty()) {
-      recording.replay();
+      recorded.pace->run(queue, *recorded.recording);
     } else {
-      const std::vector<double> seconds = recording.time();
+      const std::vector<double> seconds = recorded.recording->time();
       for (size_t i = 0; i < steps_.size(); ++i) call.step_seconds[steps_[i].step] += seconds[i];
     }
     for (size_t i = 0; i < call.outputs.size(); ++i) {

@@ -7,10 +7,10 @@ namespace rabbet {
 
 // True for "opencl" and "cuda", with or without a ":" and more.
 bool is_gpu_name(std::string_view name);
-// Fails if the device is absent.
+// Fails if the device is absent, or cannot run our kernels.
 std::unique_ptr<Backend> make_gpu_backend(std::string_view name, const BackendOptions& options);
 
-// Each device's backend name, such as "opencl:0", and its own.
+// Each usable device's backend name, such as "opencl:0", and its own.
 std::vector<std::pair<std::string, std::string>> gpu_devices();
 // The name of the first device that can compile and is no CPU, CUDA's before OpenCL's; or nothing.
 std::string best_gpu();

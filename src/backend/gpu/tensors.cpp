@@ -30,6 +30,13 @@ void copy(const Tensor& from, const Tensor& to) {
   queue.finish();
 }
 
+gpu::Device& open_cuda(std::string_view name) {
+  if (!name.starts_with("cuda")) {
+    fail(Error::Kind::argument, "device: expected cuda[:N], found '{}'", name);
+  }
+  return gpu::open_device(name);
+}
+
 struct Import {
   Tensor host;  // It outlives the buffer over it.
   std::shared_ptr<DeviceMemory> memory;
@@ -37,7 +44,7 @@ struct Import {
 
 // Buffers over overlapping host memory are undefined, so there is one for each range.
 std::shared_ptr<DeviceMemory> import_once(gpu::Device& device, const Tensor& host) {
-  static std::mutex mutex;
+  static auto& mutex = *new ForkMutex(ForkMutex::Fork::passes);
   static std::map<const std::byte*, std::weak_ptr<DeviceMemory>> imports;
   const std::lock_guard lock(mutex);
   std::erase_if(imports, [](const auto& entry) { return entry.second.expired(); });
@@ -102,12 +109,13 @@ Tensor import_host(std::string_view name, const Tensor& host) {
 
 Tensor import_cuda(std::string_view name, DType dtype, Shape shape, void* address,
                    std::shared_ptr<const void> owner) {
-  if (!name.starts_with("cuda")) {
-    fail(Error::Kind::argument, "device: expected cuda[:N], found '{}'", name);
-  }
-  auto memory = std::make_shared<gpu::cuda::Memory>(
-      gpu::open_device(name), Type{dtype, shape}.bytes(), address, false, std::move(owner));
+  auto memory = std::make_shared<gpu::cuda::Memory>(open_cuda(name), Type{dtype, shape}.bytes(),
+                                                    address, false, std::move(owner));
   return {dtype, std::move(shape), std::move(memory)};
+}
+
+void synchronize_cuda(std::string_view device, void* stream) {
+  gpu::cuda::synchronize(open_cuda(device), stream);
 }
 
 Location locate(const Tensor& tensor) {

@@ -4,23 +4,28 @@
 
 #include "backend/gpu/cache.h"
 #include "backend/gpu/compiler.h"
+#include "base/watch.h"
 
 namespace rabbet::gpu {
 namespace {
 
 constexpr size_t kChoicesTried = 12;
 
-// Back to back, as kernels run in a model.
+double seconds_of(Queue& queue, Recording& recording) {
+  check_watch();
+  const auto start = std::chrono::steady_clock::now();
+  recording.replay();
+  queue.finish();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+// Back to back, as kernels run in a model, unless the launch is long enough alone.
 double seconds_of(Queue& queue, const Launch& launch) {
-  const std::unique_ptr<Recording> recording = queue.record(std::vector(16, launch));
-  std::chrono::duration<double> best(1e9);
-  for (int round = 0; round < 8; ++round) {
-    const auto start = std::chrono::steady_clock::now();
-    recording->replay();
-    queue.finish();
-    best = std::min<decltype(best)>(best, std::chrono::steady_clock::now() - start);
-  }
-  return best.count();
+  const int repeats = seconds_of(queue, *queue.record({&launch, 1})) < 0.01 ? 16 : 1;
+  const std::unique_ptr<Recording> recording = queue.record(std::vector(repeats, launch));
+  double best = 1e9;
+  for (int round = 0; round < 8; ++round) best = std::min(best, seconds_of(queue, *recording));
+  return best / repeats;
 }
 
 // Memory of its own, so that the user's tensors and state stay as they are.

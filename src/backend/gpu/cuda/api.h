@@ -27,6 +27,7 @@ enum FunctionAttribute { kThreadLimit = 0, kDynamicBytes = 8 };
 constexpr int kOutOfMemory = 2;
 
 struct Api {
+  static constexpr std::string_view kName = "CUDA";
   Library library{{"libcuda.so.1"}, "cuda needs NVIDIA's driver"};
 
 #define RABBET_FIND(name, version, ...) \
@@ -69,12 +70,11 @@ struct Api {
   RABBET_FIND(GraphExecDestroy, "", Handle);
   RABBET_FIND(GraphDestroy, "", Handle);
 #undef RABBET_FIND
+  // Models run without it.
+  int (*DriverGetVersion)(int*) = library.find_optional<int(int*)>("cuDriverGetVersion");
 };
 
-inline const Api& cu() {
-  static const Api api;
-  return api;
-}
+inline const Api& cu() { return Started<Api>::api(); }
 
 inline void check(int status, std::string_view doing) {
   if (status == 0) return;
@@ -100,6 +100,7 @@ struct Release {
   int (*destroy)(Handle) = nullptr;
 
   void operator()(Handle handle) const {
+    if (Started<Api>::in_parent()) return;
     const bool pushed = cu().CtxPushCurrent(context) == 0;
     destroy(handle);
     if (pushed) cu().CtxPopCurrent(&handle);

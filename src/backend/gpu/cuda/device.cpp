@@ -11,35 +11,41 @@ int device_at(int index) {
   return device;
 }
 
+int attribute(int device, DeviceAttribute which) {
+  int value = 0;
+  check(cu().DeviceGetAttribute(&value, which, device), "reading a property");
+  return value;
+}
+
+Target target_of(int device) {
+  int version = 0;
+  if (cu().DriverGetVersion) check(cu().DriverGetVersion(&version), "reading a property");
+  return {10 * attribute(device, kMajor) + attribute(device, kMinor), version / 1000};
+}
+
 class CudaDevice final : public Device {
  public:
-  explicit CudaDevice(int device) {
-    const auto attribute = [&](DeviceAttribute which) {
-      int value = 0;
-      check(cu().DeviceGetAttribute(&value, which, device), "reading a property");
-      return value;
-    };
-    architecture_ = 10 * attribute(kMajor) + attribute(kMinor);
+  explicit CudaDevice(int device) : target_(target_of(device)) {
+    const int architecture = target_.architecture;
     dialect = &kCuda;
-    limits = {.units = attribute(kUnits),
+    limits = {.units = attribute(device, kUnits),
               .group_threads = 1024,
-              .local_bytes = attribute(kSharedBytes),
+              .local_bytes = attribute(device, kSharedBytes),
               .doubles = true,
-              .tensor_cores = architecture_ >= 80,
-              .clusters = architecture_ >= 90,
-              .dependent_launch = architecture_ >= 90,
-              .warp_groups = architecture_ == 90};
+              .tensor_cores = architecture >= 80,
+              .clusters = architecture >= 90,
+              .dependent_launch = architecture >= 90,
+              .warp_groups = architecture == 90};
     // The primary context is the one that PyTorch and the like use too.
     check(cu().DevicePrimaryCtxRetain(&context_, device), "opening the device");
   }
 
   std::string toolchain() override {
-    return fmt::format("{}; sm_{}", nvrtc_version(), architecture_);
+    cu();  // The child of a fork stops here, before it compiles.
+    return fmt::format("{}; sm_{}", nvrtc_version(target_), target_.architecture);
   }
 
-  std::string compile(const KernelCode& code) override {
-    return compile_cubin(code, architecture_);
-  }
+  std::string compile(const KernelCode& code) override { return compile_cubin(code, target_); }
 
   std::shared_ptr<const Kernel> load(const KernelCode& code, const std::string& binary) override {
     const InContext current(context_);
@@ -70,9 +76,15 @@ class CudaDevice final : public Device {
 
   std::unique_ptr<Queue> queue() override { return make_queue(context_, limits.dependent_launch); }
 
+  void synchronize(Handle stream) const {
+    const InContext current(context_);
+    check(stream ? cu().StreamSynchronize(stream) : cu().library.find<int()>("cuCtxSynchronize")(),
+          "waiting for other work");
+  }
+
  private:
   Handle context_ = nullptr;
-  int architecture_ = 0;
+  Target target_;
 };
 
 std::vector<std::string> list() {
@@ -88,11 +100,18 @@ std::vector<std::string> list() {
   return names;
 }
 
+void check_compiler(int index) { nvrtc_version(target_of(device_at(index))); }
+
 std::unique_ptr<Device> open(int index) { return std::make_unique<CudaDevice>(device_at(index)); }
 
 }  // namespace
+
+void synchronize(Device& device, Handle stream) {
+  static_cast<CudaDevice&>(device).synchronize(stream);
+}
+
 }  // namespace cuda
 
-const Driver kCudaDriver{"cuda", cuda::list, cuda::open};
+const Driver kCudaDriver{"cuda", cuda::list, cuda::check_compiler, cuda::open};
 
 }  // namespace rabbet::gpu

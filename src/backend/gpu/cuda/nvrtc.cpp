@@ -2,7 +2,9 @@
 
 #include <glob.h>
 
+#include <algorithm>
 #include <filesystem>
+#include <map>
 
 #include "backend/gpu/library.h"
 
@@ -17,31 +19,33 @@ std::vector<std::string> matches(const std::string& pattern) {
   return {paths.rbegin(), paths.rend()};
 }
 
-// A wheel's copy beside our own package, then the system's, then the toolkit's.
+// Wheels' copies beside our own package, then the system's, then the toolkit's.
 std::vector<std::string> nvrtc_files() {
   Dl_info own{};
   dladdr(reinterpret_cast<void*>(&nvrtc_version), &own);
   const std::string folder = std::filesystem::path(own.dli_fname).parent_path();
   std::vector<std::string> files = matches(folder + "/../../nvidia/*/lib/libnvrtc.so.1[2-9]");
-  // The compiler opens its built-ins by name, which finds them only if they are loaded already.
-  if (!files.empty()) {
-    const std::string beside = std::filesystem::path(files[0]).parent_path();
-    for (const std::string& file : matches(beside + "/libnvrtc-builtins.so.*")) {
-      dlopen(file.c_str(), RTLD_NOW);
-    }
-  }
   files.insert(files.end(),
                {"libnvrtc.so.13", "libnvrtc.so.12", "/usr/local/cuda/lib64/libnvrtc.so"});
   return files;
 }
 
+// The compiler opens its built-ins by name, which finds a wheel's only if they are loaded already.
+void load_builtins(const std::filesystem::path& file) {
+  if (!file.has_parent_path()) return;
+  for (const std::string& each : matches(file.parent_path() / "libnvrtc-builtins.so.*")) {
+    dlopen(each.c_str(), RTLD_NOW);
+  }
+}
+
 struct Api {
-  Library library{nvrtc_files(),
-                  "cuda needs NVRTC, from the toolkit or pip install 'rabbet[cuda]'"};
+  Library library;
 
 #define RABBET_FIND(name, ...) \
   int (*name)(__VA_ARGS__) = library.find<int(__VA_ARGS__)>("nvrtc" #name)
   RABBET_FIND(Version, int*, int*);
+  RABBET_FIND(GetNumSupportedArchs, int*);
+  RABBET_FIND(GetSupportedArchs, int*);
   RABBET_FIND(CreateProgram, void**, const char*, const char*, int, const char**, const char**);
   RABBET_FIND(CompileProgram, void*, int, const char**);
   RABBET_FIND(GetProgramLogSize, void*, size_t*);
@@ -51,11 +55,6 @@ struct Api {
   RABBET_FIND(DestroyProgram, void**);
 #undef RABBET_FIND
 };
-
-const Api& nvrtc() {
-  static const Api api;
-  return api;
-}
 
 void check_nvrtc(int status) {
   if (status != 0) fail(Error::Kind::device, "NVRTC failed with error {}", status);
@@ -69,28 +68,80 @@ std::string fetch(void* program, int (*get_size)(void*, size_t*), int (*get)(voi
   return bytes;
 }
 
+std::pair<int, int> version_of(const Api& api) {
+  int major = 0, minor = 0;
+  check_nvrtc(api.Version(&major, &minor));
+  return {major, minor};
+}
+
+// Why this NVRTC cannot serve the target, and what would; empty if it can.
+std::string shortfall(const Api& api, Target target) {
+  constexpr std::string_view kOlder = "pip install nvidia-cuda-nvrtc-cu12";
+  const auto [major, minor] = version_of(api);
+  int count = 0;
+  check_nvrtc(api.GetNumSupportedArchs(&count));
+  std::vector<int> known(count);
+  check_nvrtc(api.GetSupportedArchs(known.data()));
+  if (std::ranges::count(known, target.architecture) == 0) {
+    const bool old = !known.empty() && target.architecture < known[0];
+    return fmt::format("NVRTC {}.{} cannot compile for compute capability {}.{}: {}", major, minor,
+                       target.architecture / 10, target.architecture % 10,
+                       !old         ? "install a newer one, with pip install -U nvidia-cuda-nvrtc"
+                       : major > 12 ? fmt::format("install NVRTC 12, with {}", kOlder)
+                                    : "use the backend opencl");
+  }
+  if (target.driver == 0 || target.driver >= major) return {};
+  return fmt::format("a driver for CUDA {} cannot load what NVRTC {}.{} makes: update it, or {}",
+                     target.driver, major, minor, kOlder);
+}
+
+Api find_nvrtc(Target target) {
+  std::string problem;
+  for (const std::string& file : nvrtc_files()) {
+    if (!dlopen(file.c_str(), RTLD_NOW)) continue;
+    const Api api{Library({file}, "cuda needs NVRTC")};
+    const std::string lack = shortfall(api, target);
+    if (lack.empty()) {
+      load_builtins(file);
+      return api;
+    }
+    if (problem.empty()) problem = lack;
+  }
+  if (!problem.empty()) fail(Error::Kind::device, "{}", problem);
+  fail(Error::Kind::device, "cuda needs NVRTC, from the toolkit or pip install {}",
+       target.architecture < 75 || target.driver == 12 ? "nvidia-cuda-nvrtc-cu12"
+                                                       : "'rabbet[cuda]'");
+}
+
+const Api& nvrtc_for(Target target) {
+  static auto& found = *new std::map<Target, Api>;
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  const auto known = found.find(target);
+  return (known != found.end() ? known : found.emplace(target, find_nvrtc(target)).first)->second;
+}
+
 }  // namespace
 
-std::string nvrtc_version() {
-  int major = 0, minor = 0;
-  check_nvrtc(nvrtc().Version(&major, &minor));
+std::string nvrtc_version(Target target) {
+  const auto [major, minor] = version_of(nvrtc_for(target));
   return fmt::format("NVRTC {}.{}", major, minor);
 }
 
-std::string compile_cubin(const KernelCode& code, int architecture) {
+std::string compile_cubin(const KernelCode& code, Target target) {
+  const Api& nvrtc = nvrtc_for(target);
   // The "a" admits the instructions that only this architecture has.
-  const std::string target =
-      fmt::format("--gpu-architecture=sm_{}{}", architecture, architecture == 90 ? "a" : "");
-  const char* options[] = {target.c_str(), "--std=c++17", "--disable-warnings"};
+  const std::string architecture = fmt::format("--gpu-architecture=sm_{}{}", target.architecture,
+                                               target.architecture == 90 ? "a" : "");
+  const char* options[] = {architecture.c_str(), "--std=c++17", "--disable-warnings"};
   void* program = nullptr;
-  check_nvrtc(
-      nvrtc().CreateProgram(&program, code.source.c_str(), "kernel.cu", 0, nullptr, nullptr));
-  const std::unique_ptr<void*, int (*)(void**)> owner(&program, nvrtc().DestroyProgram);
-  if (nvrtc().CompileProgram(program, std::size(options), options) != 0) {
+  check_nvrtc(nvrtc.CreateProgram(&program, code.source.c_str(), "kernel.cu", 0, nullptr, nullptr));
+  const std::unique_ptr<void*, int (*)(void**)> owner(&program, nvrtc.DestroyProgram);
+  if (nvrtc.CompileProgram(program, std::size(options), options) != 0) {
     fail(Error::Kind::device, "NVRTC cannot compile the kernel {}: {}", code.name,
-         fetch(program, nvrtc().GetProgramLogSize, nvrtc().GetProgramLog).c_str());
+         fetch(program, nvrtc.GetProgramLogSize, nvrtc.GetProgramLog).c_str());
   }
-  return fetch(program, nvrtc().GetCUBINSize, nvrtc().GetCUBIN);
+  return fetch(program, nvrtc.GetCUBINSize, nvrtc.GetCUBIN);
 }
 
 }  // namespace rabbet::gpu::cuda

@@ -5,9 +5,17 @@
 
 namespace rabbet::gpu::cuda {
 
-// Such as "NVRTC 13.0".
-std::string nvrtc_version();
-// A cubin, since a driver rejects PTX from a newer compiler. `architecture` is such as 90.
-std::string compile_cubin(const KernelCode& code, int architecture);
+// What a kernel is compiled for.
+struct Target {
+  int architecture = 0;  // Such as 90.
+  int driver = 0;        // The major version of CUDA that the driver has; 0 if it does not say.
+
+  auto operator<=>(const Target&) const = default;
+};
+
+// Such as "NVRTC 13.0". Where no NVRTC serves the target, it fails and says what to install.
+std::string nvrtc_version(Target target);
+// A cubin, since a driver rejects PTX from a newer compiler.
+std::string compile_cubin(const KernelCode& code, Target target);
 
 }  // namespace rabbet::gpu::cuda

@@ -61,6 +61,11 @@ class Graph final : public Recording {
     check(cu().GraphLaunch(instance_.get(), stream_), "launching a graph");
   }
 
+  void launch(size_t position, int64_t /*first*/, int64_t /*groups*/) override {
+    const InContext current(context_);
+    enqueue(nodes_[position].parameters);
+  }
+
   std::vector<double> time() override {
     const InContext current(context_);
     std::vector<Owned> events;
@@ -69,10 +74,7 @@ class Graph final : public Recording {
     }
     check(cu().EventRecord(events[0].get(), stream_), "timing");
     for (size_t i = 0; i < nodes_.size(); ++i) {
-      const KernelNode& node = nodes_[i].parameters;
-      check(cu().LaunchKernel(node.function, node.grid[0], 1, 1, node.block[0], 1, 1,
-                              node.shared_bytes, stream_, node.arguments, nullptr),
-            "launching a kernel");
+      enqueue(nodes_[i].parameters);
       check(cu().EventRecord(events[i + 1].get(), stream_), "timing");
     }
     check(cu().StreamSynchronize(stream_), "running kernels");
@@ -86,6 +88,12 @@ class Graph final : public Recording {
   }
 
  private:
+  void enqueue(const KernelNode& node) const {
+    check(cu().LaunchKernel(node.function, node.grid[0], 1, 1, node.block[0], 1, 1,
+                            node.shared_bytes, stream_, node.arguments, nullptr),
+          "launching a kernel");
+  }
+
   Handle context_, stream_;
   Owned graph_, instance_;
   std::vector<Node> nodes_;

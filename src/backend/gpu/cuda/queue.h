@@ -16,7 +16,10 @@ class Memory final : public DeviceMemory {
     aligned = identity % kVectorBytes == 0;
   }
 
-  void* map() override { return on_host_ ? address : nullptr; }
+  void* map() override {
+    cu();  // The child of a fork does not get these pages.
+    return on_host_ ? address : nullptr;
+  }
   void unmap(void*) override {}
 
   void* const address;
@@ -33,5 +36,7 @@ struct Function final : Kernel {
 };
 
 std::unique_ptr<Queue> make_queue(Handle context, bool dependent_launch);
+// Waits for a stream of a CUDA device, or with a null one for all of them.
+void synchronize(Device& device, Handle stream);
 
 }  // namespace rabbet::gpu::cuda

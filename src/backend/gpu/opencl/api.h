@@ -9,6 +9,7 @@
 namespace rabbet::gpu::opencl {
 
 struct Api {
+  static constexpr std::string_view kName = "OpenCL";
   Library library{{"libOpenCL.so.1", "libOpenCL.so"}, "opencl needs an OpenCL driver"};
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a member's name.
@@ -44,10 +45,7 @@ struct Api {
 #undef RABBET_FIND
 };
 
-inline const Api& cl() {
-  static const Api api;
-  return api;
-}
+inline const Api& cl() { return Started<Api>::api(); }
 
 inline void check(cl_int status, std::string_view doing) {
   if (status == CL_SUCCESS) return;
@@ -59,12 +57,17 @@ inline void check(cl_int status, std::string_view doing) {
 }
 
 struct Release {
-  void operator()(cl_command_queue queue) const { cl().ReleaseCommandQueue(queue); }
-  void operator()(cl_context context) const { cl().ReleaseContext(context); }
-  void operator()(cl_event event) const { cl().ReleaseEvent(event); }
-  void operator()(cl_kernel kernel) const { cl().ReleaseKernel(kernel); }
-  void operator()(cl_mem memory) const { cl().ReleaseMemObject(memory); }
-  void operator()(cl_program program) const { cl().ReleaseProgram(program); }
+  template <class Handle>
+  void operator()(Handle handle) const {
+    if (!Started<Api>::in_parent()) release(handle);
+  }
+
+  static void release(cl_command_queue queue) { cl().ReleaseCommandQueue(queue); }
+  static void release(cl_context context) { cl().ReleaseContext(context); }
+  static void release(cl_event event) { cl().ReleaseEvent(event); }
+  static void release(cl_kernel kernel) { cl().ReleaseKernel(kernel); }
+  static void release(cl_mem memory) { cl().ReleaseMemObject(memory); }
+  static void release(cl_program program) { cl().ReleaseProgram(program); }
 };
 template <class Handle>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Release>;

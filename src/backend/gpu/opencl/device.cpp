@@ -4,6 +4,8 @@
 #include <mutex>
 
 #include "backend/gpu/opencl/queue.h"
+#include "base/poll.h"
+#include "base/watch.h"
 
 namespace rabbet::gpu {
 namespace opencl {
@@ -52,6 +54,7 @@ class OpenClDevice final : public Device {
     limits.local_bytes = static_cast<int64_t>(property<cl_ulong>(id, CL_DEVICE_LOCAL_MEM_SIZE));
     limits.doubles = property<cl_device_fp_config>(id, CL_DEVICE_DOUBLE_FP_CONFIG) != 0;
     limits.cpu = is_cpu(id);
+    limits.partial_launch = true;
     // A division that is 2.5 ulp off moves the ties of quantization.
     if (property<cl_device_fp_config>(id, CL_DEVICE_SINGLE_FP_CONFIG) &
         CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) {
@@ -66,7 +69,7 @@ class OpenClDevice final : public Device {
   }
 
   std::string compile(const KernelCode& code) override {
-    const std::lock_guard lock(building_);
+    const auto turn = take_turn();
     const char* source = code.source.c_str();
     const Owned<cl_program> program(create("reading a kernel", cl().CreateProgramWithSource,
                                            context_.get(), 1, &source, nullptr));
@@ -83,7 +86,7 @@ class OpenClDevice final : public Device {
   }
 
   std::shared_ptr<const Kernel> load(const KernelCode& code, const std::string& binary) override {
-    const std::lock_guard lock(building_);
+    const auto turn = take_turn();
     const auto* bytes = reinterpret_cast<const unsigned char*>(binary.data());
     const size_t size = binary.size();
     auto loaded = std::make_shared<Program>();
@@ -116,6 +119,11 @@ class OpenClDevice final : public Device {
   std::unique_ptr<Queue> queue() override { return make_queue(context_.get(), id_); }
 
  private:
+  std::unique_lock<std::mutex> take_turn() {
+    check_watch();
+    return lock_watched(building_);
+  }
+
   std::shared_ptr<DeviceMemory> buffer(cl_mem_flags flags, size_t bytes, size_t room, void* host) {
     cl_mem made = create("allocating a buffer", cl().CreateBuffer, context_.get(),
                          CL_MEM_READ_WRITE | flags, room, host);
@@ -146,15 +154,37 @@ std::vector<std::string> list() {
   return names;
 }
 
-std::unique_ptr<Device> open(int index) {
+cl_device_id device_at(int index) {
   const std::vector<cl_device_id> ids = device_ids();
   if (index >= std::ssize(ids)) fail(Error::Kind::device, "the device opencl:{} has gone", index);
-  return std::make_unique<OpenClDevice>(ids[index]);
+  return ids[index];
 }
+
+// Empty if it has all that the kernels need.
+std::string_view lack_of(cl_device_id id) {
+  const auto text = [&](cl_device_info name) { return text_of(cl().GetDeviceInfo, id, name); };
+  if (!property<cl_bool>(id, CL_DEVICE_COMPILER_AVAILABLE)) return "a compiler";
+  const std::string language = text(CL_DEVICE_OPENCL_C_VERSION);
+  if (language.starts_with("OpenCL C 1.0") || language.starts_with("OpenCL C 1.1")) {
+    return "OpenCL C 1.2";
+  }
+  const bool has_longs = text(CL_DEVICE_PROFILE) == "FULL_PROFILE" ||
+                         text(CL_DEVICE_EXTENSIONS).find("cles_khr_int64") != std::string::npos;
+  return has_longs ? "" : "64-bit integers (the full profile, or cles_khr_int64)";
+}
+
+void check_features(int index) {
+  if (const std::string_view lack = lack_of(device_at(index)); !lack.empty()) {
+    fail(Error::Kind::device, "opencl:{} cannot run models: install a driver for it that has {}",
+         index, lack);
+  }
+}
+
+std::unique_ptr<Device> open(int index) { return std::make_unique<OpenClDevice>(device_at(index)); }
 
 }  // namespace
 }  // namespace opencl
 
-const Driver kOpenClDriver{"opencl", opencl::list, opencl::open};
+const Driver kOpenClDriver{"opencl", opencl::list, opencl::check_features, opencl::open};
 
 }  // namespace rabbet::gpu

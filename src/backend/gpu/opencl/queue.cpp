@@ -63,6 +63,14 @@ class KernelList final : public Recording {
     for (const Entry& entry : entries_) enqueue(queue_.queue.get(), entry, nullptr);
   }
 
+  void launch(size_t position, int64_t first, int64_t groups) override {
+    const Entry& entry = entries_[position];
+    const size_t offset = first, threads = groups * entry.group_threads;
+    check(cl().EnqueueNDRangeKernel(queue_.queue.get(), entry.kernel.get(), 1, &offset, &threads,
+                                    &entry.group_threads, 0, nullptr, nullptr),
+          "launching a kernel");
+  }
+
   std::vector<double> time() override {
     queue_.finish();
     const auto timed = command_queue(queue_.context, queue_.device, CL_QUEUE_PROFILING_ENABLE);

@@ -11,7 +11,8 @@ const Dialect kOpenCl{
     .local = "local",
     .restricted = "restrict",
     .thread = "get_local_id(0)",
-    .group = "get_group_id(0)",
+    // A launch of some groups gives the first one's number as its offset.
+    .group = "get_group_id(0) + get_global_offset(0)",
     .barrier = "barrier(CLK_LOCAL_MEM_FENCE);",
     .enable_doubles = "#pragma OPENCL EXTENSION cl_khr_fp64 : enable",
     .half_to_float = "return vload_half(0, (const half*)&a);",

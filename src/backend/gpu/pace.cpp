@@ -1,0 +1,88 @@
+#include "backend/gpu/pace.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "base/watch.h"
+#include "plan/flops.h"
+
+namespace rabbet::gpu {
+namespace {
+
+constexpr double kSliceSeconds = 0.1;
+constexpr double kSlowFlops = 1e9;  // In a second.
+
+double work_of(const Graph& graph, const Node& node) {
+  const Pool* const pool = node.as<Pool>();
+  const auto results = static_cast<double>(graph.type(node.outputs[0]).size());
+  const double taps = pool ? static_cast<double>(count(pool->window.size)) : 0;
+  return std::max(static_cast<double>(flops_of(graph, node)), results * taps);
+}
+
+template <class Enqueue>
+double seconds_for(Queue& queue, const Enqueue& enqueue) {
+  check_watch();
+  const auto start = std::chrono::steady_clock::now();
+  enqueue();
+  queue.finish();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() + 1e-9;
+}
+
+}  // namespace
+
+Pace::Pace(const Plan& plan, std::span<const CompiledStep> steps, const Limits& limits)
+    : limits_(limits) {
+  // A CPU's driver compiles at the first launch.
+  const double least = limits.cpu ? kSliceSeconds : 1e-5;
+  for (const CompiledStep& step : steps) {
+    const double work = work_of(plan.graph, plan.steps[step.step].stages[0].anchor);
+    launches_.push_back({step.written.groups, std::max(work / kSlowFlops, least)});
+  }
+  quick_ = is_quick();
+}
+
+void Pace::run(Queue& queue, Recording& recording) {
+  if (quick_) return recording.replay();
+  for (size_t first = 0, end = 0; first < launches_.size(); first = end) {
+    double seconds = launches_[end++].seconds;
+    if (seconds > kSliceSeconds && limits_.partial_launch) {
+      run_in_parts(queue, recording, first);
+      continue;
+    }
+    while (end < launches_.size() && (seconds += launches_[end].seconds) <= kSliceSeconds) ++end;
+    run_together(queue, recording, first, end);
+  }
+  quick_ = is_quick();
+}
+
+void Pace::run_together(Queue& queue, Recording& recording, size_t first, size_t end) {
+  double expected = 0;
+  const double took = seconds_for(queue, [&] {
+    for (size_t i = first; i < end; ++i) {
+      recording.launch(i, 0, launches_[i].groups);
+      expected += launches_[i].seconds;
+    }
+  });
+  for (size_t i = first; i < end; ++i) launches_[i].seconds *= took / expected;
+}
+
+// Each part's time gives the size of the next. None leaves a unit of the device without a group.
+void Pace::run_in_parts(Queue& queue, Recording& recording, size_t position) {
+  auto& [groups, seconds] = launches_[position];
+  for (int64_t done = 0; done < groups;) {
+    const double share = std::min(1.0, kSliceSeconds / seconds);
+    const auto wanted = static_cast<int64_t>(share * static_cast<double>(groups));
+    const int64_t part = std::min(std::max(wanted, limits_.units), groups - done);
+    const double took = seconds_for(queue, [&] { recording.launch(position, done, part); });
+    seconds = took * static_cast<double>(groups) / static_cast<double>(part);
+    done += part;
+  }
+}
+
+bool Pace::is_quick() const {
+  double seconds = 0;
+  for (const Estimate& launch : launches_) seconds += launch.seconds;
+  return seconds <= kSliceSeconds;
+}
+
+}  // namespace rabbet::gpu

@@ -1,0 +1,32 @@
+// Sends a run's launches to the device in slices that take a moment each, since no driver takes
+// work back. Between slices the run can be cancelled.
+#pragma once
+
+#include "backend/gpu/executable.h"
+
+namespace rabbet::gpu {
+
+class Pace {
+ public:
+  // Until a run has measured them, it takes the device to be slow.
+  Pace(const Plan& plan, std::span<const CompiledStep> steps, const Limits& limits);
+
+  // The work may still be under way when this returns.
+  void run(Queue& queue, Recording& recording);
+
+ private:
+  struct Estimate {
+    int64_t groups;
+    double seconds;
+  };
+
+  void run_together(Queue& queue, Recording& recording, size_t first, size_t end);
+  void run_in_parts(Queue& queue, Recording& recording, size_t position);
+  bool is_quick() const;
+
+  const Limits& limits_;
+  std::vector<Estimate> launches_;
+  bool quick_ = false;  // All launches make one slice.
+};
+
+}  // namespace rabbet::gpu
