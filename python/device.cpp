@@ -9,6 +9,8 @@
 
 #include <rabbet/device.hpp>
 
+#include "unlocked.h"
+
 namespace rabbet::python {
 namespace {
 
@@ -88,6 +90,14 @@ Tensor on_device(nb::handle value, std::string_view name) {
 }
 
 void bind_device(nb::module_& module) {
+  module.def("check_device", check_device, nb::call_guard<Unlocked>());
+  module.def(
+      "synchronize_cuda",
+      [](std::string_view device, uintptr_t stream) {
+        synchronize_cuda(device, std::bit_cast<void*>(stream));
+      },
+      nb::call_guard<Unlocked>());
+
   nb::class_<Guard>(module, "Mapping")
       .def("__enter__",
            [](Guard& self) {

@@ -3,53 +3,38 @@
 #include <nanobind/nanobind.h>
 #include <pthread.h>
 
-#include <chrono>
-#include <csignal>
+#include <cfenv>
+#include <thread>
+#include <utility>
 
 namespace rabbet::python {
 namespace {
 
 namespace nb = nanobind;
+using namespace nb::literals;
 
-Flag own_flag;
-std::atomic<Flag*> target;  // What Ctrl-C is to set.
-std::atomic<Flag*> raised;  // What it has set.
 std::atomic<unsigned long> main_thread;
-struct sigaction displaced;
+thread_local Interrupt* innermost = nullptr;
 
-void on_interrupt(int signal, siginfo_t* info, void* context) {
-  // The displaced handler may be another library's, which calls ours in turn.
-  static std::atomic<bool> inside;
-  if (inside.exchange(true)) {
-    PyErr_SetInterrupt();
-    return;
+// A fork holds the GIL while it waits for a plan that is being made, and that plan's poll would
+// wait for the GIL. So each keeps out of the other's way.
+std::atomic<int> forks, polls;
+
+bool on_main_thread() { return PyThread_get_thread_ident() == main_thread; }
+
+void before_fork() {
+  ++forks;
+  if (polls == 0 || on_main_thread()) return;
+  const Unlocked unlocked;
+  // Not for ever, since the handler may be waiting for this thread.
+  for (int turn = 0; polls > 0 && turn < 1000; ++turn) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
-  if ((displaced.sa_flags & SA_SIGINFO) != 0) {
-    displaced.sa_sigaction(signal, info, context);
-  } else {
-    displaced.sa_handler(signal);
-  }
-  inside = false;
-  if (Flag* flag = target; flag != nullptr && !flag->exchange(true)) raised = flag;
 }
 
-// Puts our handler in front. Notebooks, asyncio and OpenCL compilers set theirs again and again.
-void install_handler() {
-  static std::chrono::steady_clock::time_point checked;
-  const auto now = std::chrono::steady_clock::now();
-  if (now - checked < std::chrono::milliseconds(1)) return;
-  checked = now;
-  struct sigaction current{};
-  sigaction(SIGINT, nullptr, &current);
-  if (current.sa_handler == SIG_IGN || current.sa_handler == SIG_DFL ||
-      current.sa_sigaction == on_interrupt)
-    return;
-  const nb::module_ signal = nb::module_::import_("signal");
-  if (!signal.attr("getsignal")(SIGINT).is(signal.attr("default_int_handler"))) return;
-  displaced = current;
-  current.sa_sigaction = on_interrupt;
-  current.sa_flags |= SA_SIGINFO;
-  sigaction(SIGINT, &current, nullptr);
+void run_handlers() {
+  if (PyErr_CheckSignals() < 0) throw nb::python_error();
+  nb::module_::import_("rabbet._interrupts").attr("end_cancelled_task")();
 }
 
 }  // namespace
@@ -58,24 +43,51 @@ void prepare_interrupts() {
   main_thread = nb::cast<unsigned long>(
       nb::module_::import_("threading").attr("main_thread")().attr("ident"));
   pthread_atfork(nullptr, nullptr, [] {
+    if (!on_main_thread()) polls = 0;
     main_thread = pthread_self();
-    target = nullptr;
+    forks = 0;
   });
+  nb::module_::import_("os").attr("register_at_fork")(
+      "before"_a = nb::cpp_function(before_fork),
+      "after_in_parent"_a = nb::cpp_function([] { --forks; }));
 }
 
-Interrupt::Interrupt(Flag* stop) : flag_(stop) {
-  // A run inside an operator of another ends with that one.
-  if (PyThread_get_thread_ident() != main_thread || target != nullptr) return;
-  install_handler();
-  if (flag_ == nullptr) (flag_ = &own_flag)->store(false, std::memory_order_relaxed);
-  target = flag_;
-  armed_ = true;
+Interrupt::Interrupt() : outer_(std::exchange(innermost, this)) {}
+
+Interrupt::~Interrupt() { innermost = outer_; }
+
+void Interrupt::run(const std::function<void()>& work) {
+  try {
+    const Unlocked unlocked;
+    on_main_thread() ? interruptible(poll, work) : work();
+  } catch (const Error&) {
+    if (!raised_) throw;
+  }
+  if (raised_) std::rethrow_exception(raised_);
 }
 
-Interrupt::~Interrupt() {
-  if (!armed_) return;
-  target = nullptr;
-  if (raised.exchange(nullptr) == flag_) *flag_ = false;
+bool Interrupt::poll() {
+  if (!on_main_thread()) return false;
+  ++polls;
+  if (forks == 0) {
+    // A kernel may be flushing denormals.
+    femode_t mode{};
+    fegetmode(&mode);
+    fesetmode(FE_DFL_MODE);
+    const nb::gil_scoped_acquire locked;
+    try {
+      run_handlers();
+    } catch (...) {
+      raise_later(std::current_exception());
+    }
+    fesetmode(&mode);
+  }
+  --polls;
+  return innermost->raised_ != nullptr;
+}
+
+void Interrupt::raise_later(std::exception_ptr error) {
+  if (innermost != nullptr) innermost->raised_ = std::move(error);
 }
 
 }  // namespace rabbet::python

@@ -6,6 +6,7 @@
 #include <pthread.h>
 
 #include <mutex>
+#include <thread>
 
 #include "device.h"
 #include "interrupt.h"
@@ -20,61 +21,92 @@ using namespace nb::literals;
 // Changes in the child of a fork.
 std::atomic<int> generation = 1;
 
+struct PyOptions {
+  Options options;
+  nb::tuple operators;
+};
+
+// Whatever can run a Python operator holds it, in `operators`, and shows that to the collector.
+template <class Self>
+int traverse(PyObject* self, visitproc visit, void* arg) {
+  Py_VISIT(Py_TYPE(self));
+  if (nb::inst_ready(self)) Py_VISIT(nb::inst_ptr<Self>(self)->operators.ptr());
+  return 0;
+}
+template <class Self>
+const PyType_Slot kHoldsOperators[] = {{Py_tp_traverse, reinterpret_cast<void*>(traverse<Self>)},
+                                       {0, nullptr}};
+
 struct PyModel {
-  explicit PyModel(Model loaded) : model(std::move(loaded)), ports(model) {}
+  PyModel(Model loaded, nb::tuple operators)
+      : operators(std::move(operators)), model(std::move(loaded)), ports(model) {}
 
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const Flag* stop) const {
     model.run(inputs, outputs, stop);
   }
 
+  nb::tuple operators;
   Model model;
   Ports ports;
 };
 
 struct PyContext {
-  explicit PyContext(const PyModel& source) : context(source.model), ports(source.ports) {}
+  explicit PyContext(const PyModel& source)
+      : operators(source.operators), context(source.model), ports(source.ports) {}
 
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const Flag* stop) {
-    const auto turn = take_turn();
+    const auto turn = take_turn(stop);
     context.run(inputs, outputs, stop);
   }
   void reset() {
-    const auto turn = take_turn();
-    context.reset();
+    Interrupt::during([&] {
+      const auto turn = take_turn(nullptr);
+      context.reset();
+    });
   }
 
   // A context has one arena: threads that share it take turns.
-  std::unique_ptr<PyContext, void (*)(PyContext*)> take_turn() {
+  std::unique_ptr<PyContext, void (*)(PyContext*)> take_turn(const Flag* stop) {
     if (const int since = held_since; since != 0 && since != generation) {
       throw Error(Error::Kind::argument,
                   "the context was running when the process forked: make a new one");
     }
-    mutex.lock();
+    if (holder == std::this_thread::get_id()) {
+      throw Error(Error::Kind::argument, "the context is already running on this thread");
+    }
+    while (!mutex.try_lock() && !mutex.try_lock_for(std::chrono::milliseconds(100))) {
+      if ((stop != nullptr && *stop) || Interrupt::poll()) {
+        throw Error(Error::Kind::cancelled, "the run was cancelled");
+      }
+    }
+    holder = std::this_thread::get_id();
     held_since = generation.load();
     return {this, [](PyContext* self) {
               self->held_since = 0;
+              self->holder = std::thread::id();
               self->mutex.unlock();
             }};
   }
 
+  nb::tuple operators;
   Context context;
   Ports ports;
-  std::mutex mutex;
+  std::timed_mutex mutex;
+  std::atomic<std::thread::id> holder;
   std::atomic<int> held_since = 0;  // The generation in which `mutex` was locked.
 };
 
 // For a model or a context.
 template <class Self>
 nb::dict run_until(Self& self, nb::handle inputs, nb::handle out, Flag* stop) {
-  const Interrupt interrupt(stop);
-  return self.ports.call(inputs, out,
-                         [&](auto in, auto results) { self.run(in, results, interrupt.flag()); });
+  return self.ports.call(inputs, out, [&](auto in, auto results) { self.run(in, results, stop); });
 }
 
 Model open(const std::string& path, const nb::bytes& content, const Options& options) {
   const std::span bytes(static_cast<const std::byte*>(content.data()), content.size());
-  const Unlocked unlocked;
-  return path.empty() ? Model(bytes, options) : Model(path, options);
+  std::optional<Model> model;
+  Interrupt::during([&] { model = path.empty() ? Model(bytes, options) : Model(path, options); });
+  return *model;
 }
 
 nb::list describe(const std::vector<TensorInfo>& infos) {
@@ -114,8 +146,9 @@ std::string plan(const PyModel& self, const nb::dict& arrays, const Shapes& shap
     const auto name = nb::cast<std::string>(key);
     inputs[name] = borrowed.emplace_back(Borrowed::input(value, {name})).tensor();
   }
-  const Unlocked unlocked;
-  return self.model.plan(inputs, shapes);
+  std::string text;
+  Interrupt::during([&] { text = self.model.plan(inputs, shapes); });
+  return text;
 }
 
 void bind_error(nb::module_& module) {
@@ -131,7 +164,6 @@ void bind_error(nb::module_& module) {
         try {
           std::rethrow_exception(thrown);
         } catch (const Error& error) {
-          if (error.kind() == Error::Kind::cancelled && PyErr_CheckSignals() < 0) return;
           const nb::object raised = nb::handle(static_cast<PyObject*>(type))(to_text(error.what()));
           raised.attr("kind") = kKinds[static_cast<int>(error.kind())];
           PyErr_SetObject(static_cast<PyObject*>(type), raised.ptr());
@@ -141,10 +173,10 @@ void bind_error(nb::module_& module) {
 }
 
 void bind_options(nb::module_& module) {
-  nb::class_<Options>(module, "Options")
+  nb::class_<PyOptions>(module, "Options")
       .def(
           "__init__",
-          [](Options* self, const std::string& backend, int threads, bool half,
+          [](PyOptions* self, const std::string& backend, int threads, bool half,
              int64_t memory_limit, bool copy_file, std::optional<uint64_t> seed,
              const std::vector<std::string>& extra_outputs, const std::string& signature,
              const nb::dict& operators, std::optional<double> timeout,
@@ -159,7 +191,7 @@ void bind_options(nb::module_& module) {
               options.operators[nb::cast<std::string>(name)] = to_operator(definition);
             }
             options.pins = pins;
-            new (self) Options(std::move(options));
+            new (self) PyOptions{std::move(options), nb::tuple(operators.values())};
           },
           "backend"_a, "threads"_a, "half"_a, "memory_limit"_a, "copy_file"_a, "seed"_a.none(),
           "extra_outputs"_a, "signature"_a, "operators"_a, "timeout"_a.none(), "pins"_a,
@@ -174,23 +206,26 @@ void bind_model(nb::module_& module) {
       .def_prop_rw(
           "value", [](const Flag& self) { return self.load(); },
           [](Flag& self, bool value) { self = value; });
-  nb::class_<PyModel>(module, "Model")
+  nb::class_<PyModel>(module, "Model", nb::type_slots(kHoldsOperators<PyModel>))
       .def("__init__",
            [](PyModel* self, const nb::bytes& path, const nb::bytes& content,
-              const Options& options) {
+              const PyOptions& given) {
              import_numpy();
-
-             new (self) PyModel(open({path.c_str(), path.size()}, content, options));
+             new (self) PyModel(open({path.c_str(), path.size()}, content, given.options),
+                                given.operators);
            })
       .def("__init__",
            [](PyModel* self, const PyModel& other, const std::string& key) {
-             new (self) PyModel(other.model.signature(key));
+             new (self) PyModel(other.model.signature(key), other.operators);
            })
-
+      .def("_free_inputs", [](PyModel& self) { self.model = self.model.resizable(); })
       .def(
-          "reset", [](const PyModel& self) { self.model.reset(); }, nb::call_guard<Unlocked>(),
+          "reset", [](const PyModel& self) { Interrupt::during([&] { self.model.reset(); }); },
           "Clears the state that `run` keeps.")
-
+      .def("_reset_some",
+           [](const PyModel& self, size_t first, size_t count) {
+             Interrupt::during([&] { self.model.reset(first, count); });
+           })
       .def("_run_until", run_until<PyModel>, "inputs"_a, "out"_a.none(), "stop"_a.none())
       .def("_plan", plan)
       .def("_inputs", [](const PyModel& self) { return describe(self.model.inputs()); })
@@ -208,11 +243,10 @@ void bind_model(nb::module_& module) {
 
 void bind_context(nb::module_& module) {
   pthread_atfork(nullptr, nullptr, [] { ++generation; });
-  nb::class_<PyContext>(module, "Context")
+  nb::class_<PyContext>(module, "Context", nb::type_slots(kHoldsOperators<PyContext>))
       .def(nb::init<const PyModel&>())
       .def("_run_until", run_until<PyContext>, "inputs"_a, "out"_a.none(), "stop"_a.none())
-      .def("reset", &PyContext::reset, nb::call_guard<Unlocked>(),
-           "Returns the state to what the file gives.")
+      .def("reset", &PyContext::reset, "Returns the state to what the file gives.")
       .def(
           "cancel", [](PyContext& self) { self.context.cancel(); },
           "Makes the run in progress, if any, fail soon. Call it from another thread.");

@@ -33,8 +33,9 @@ auto in_python(Body body) {
   try {
     return body();
   } catch (const nb::python_error& error) {
-    if (error.matches(PyExc_KeyboardInterrupt)) {
-      PyErr_SetInterrupt();
+    if (nb::cast<bool>(
+            nb::module_::import_("rabbet._interrupts").attr("is_interrupt")(error.value()))) {
+      Interrupt::raise_later(std::current_exception());
       throw Error(Error::Kind::cancelled, "the run was interrupted");
     }
     throw Error(Error::Kind::argument, error.what());
@@ -44,26 +45,21 @@ auto in_python(Body body) {
 }  // namespace
 
 Operator to_operator(nb::handle definition) {
-  const std::shared_ptr<PyObject> held(definition.inc_ref().ptr(), [](PyObject* object) {
-    const nb::gil_scoped_acquire locked;
-    Py_DECREF(object);
-  });
-  const auto shapes = [held](std::span<const Tensor> inputs, const Tensors& attributes) {
+  const auto shapes = [definition](std::span<const Tensor> inputs, const Tensors& attributes) {
     return in_python([&] {
       std::vector<TensorType> types;
-      for (nb::handle type :
-           nb::handle(held.get()).attr("_infer")(describe(inputs), describe(attributes))) {
+      for (nb::handle type : definition.attr("_infer")(describe(inputs), describe(attributes))) {
         types.push_back({to_dtype(nb::object(type[0]), "an output"), nb::cast<Shape>(type[1])});
       }
       return types;
     });
   };
-  const auto kernel = [held](std::span<const Tensor> inputs, std::span<const Tensor> outputs,
-                             const Tensors& attributes) {
+  const auto kernel = [definition](std::span<const Tensor> inputs, std::span<const Tensor> outputs,
+                                   const Tensors& attributes) {
     in_python([&] {
       nb::list targets;
       for (const Tensor& output : outputs) targets.append(to_array(output));
-      nb::handle(held.get()).attr("_fill")(describe(inputs), targets, describe(attributes));
+      definition.attr("_fill")(describe(inputs), targets, describe(attributes));
     });
   };
   return {shapes, kernel};

@@ -7,7 +7,8 @@
 
 namespace rabbet::python {
 
-// From a `rabbet.Operator`. Its functions see copies, which they may keep.
+// From a `rabbet.Operator`. Its functions see copies, which they may keep. The result only borrows
+// `definition`: the collector could not see a reference that the runtime held.
 Operator to_operator(nb::handle definition);
 
 }  // namespace rabbet::python

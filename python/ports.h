@@ -4,7 +4,7 @@
 #include <rabbet/rabbet.hpp>
 
 #include "arrays.h"
-#include "unlocked.h"
+#include "interrupt.h"
 
 namespace rabbet::python {
 
@@ -17,11 +17,10 @@ class Ports {
   template <class Run>
   nb::dict call(nb::handle inputs, nb::handle out, Run run) const {
     Call call = prepare(inputs, out);
-    {
-      const Unlocked unlocked;
+    Interrupt::during([&] {
       run(std::span(call.tensors).first(inputs_.infos.size()),
           std::span(call.tensors).subspan(inputs_.infos.size()));
-    }
+    });
     return finish(call);
   }
 

@@ -1,16 +1,11 @@
-"""Runs that fail: for lack of memory, by a timeout, or by Ctrl-C."""
+"""Runs that fail: for lack of memory, by a timeout, or by being cancelled."""
 
 import asyncio
-import signal
-import subprocess
-import sys
-import threading
 import time
 
 import numpy as np
 import pytest
 import rabbet
-import rabbet.compat.onnxruntime as ort
 import test_onnx_control as control
 import test_tflite_graphs as tflite
 from helpers import Graph, assert_same, endless_model
@@ -147,62 +142,3 @@ def test_cancelling_a_task_ends_its_run():
         with pytest.raises(TimeoutError):
             asyncio.run(asyncio.wait_for(runner.run_async(X), 0.05))  # It waits for its threads.
     assert time.monotonic() - start < 30
-
-
-@pytest.mark.parametrize("name", ["loop", "unrolled loops", "convolution"])
-@pytest.mark.parametrize("caller", ["model", "context", "session"])
-def test_ctrl_c_ends_a_run(name, caller):
-    content, feeds = LONG_RUNS[name]()
-    model, options = rabbet.load(content, timeout=30), ort.RunOptions()
-    session = ort.InferenceSession(content)
-    session._rabbet = model
-    run = {
-        "model": model.run,
-        "context": model.context().run,
-        "session": lambda feeds: session.run(None, feeds, options),
-    }[caller]
-    # A notebook sets the handler again before each cell.
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    start = time.monotonic()
-    threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
-    with pytest.raises(KeyboardInterrupt):
-        run(feeds)
-    signal.signal(signal.SIGINT, before)
-    assert time.monotonic() - start < 30
-    assert not options.terminate
-
-
-@pytest.mark.parametrize(
-    "steps",
-    ["other", "other run reset", "run other", "run other run reset", "run other run other"],
-)
-def test_ctrl_c_works_beside_the_handler_of_another_library(tmp_path, steps):
-    """Such as that of an OpenCL compiler, which stands in front of the handler that it finds."""
-    (path := tmp_path / "m.onnx").write_bytes(endless_model())
-    script = """if True:
-        import faulthandler, signal, sys, threading, time
-        import numpy as np, rabbet
-        def reset():
-            signal.signal(signal.SIGINT, signal.default_int_handler)
-        def other():
-            faulthandler.unregister(signal.SIGINT)
-            faulthandler.register(signal.SIGINT, chain=True)
-        def run(timeout=0.01):
-            time.sleep(0.01)
-            try:
-                rabbet.load(sys.argv[1], timeout=timeout).run({"x": np.ones(3, "f")})
-            except rabbet.Error:
-                pass
-        reset()
-        for step in sys.argv[2:]:
-            globals()[step]()
-        start = time.monotonic()
-        threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
-        try:
-            run(20)
-        except KeyboardInterrupt:
-            print(time.monotonic() - start < 20)"""
-    call = [sys.executable, "-c", script, path, *steps.split()]
-    done = subprocess.run(call, capture_output=True, text=True, timeout=60)
-    assert done.stdout == "True\n", done.stderr
-    assert ("most recent call first" in done.stderr) != steps.endswith("reset")

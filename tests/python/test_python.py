@@ -1,10 +1,12 @@
 """The Python module: arrays in and out, threads, and errors."""
 
 import asyncio
+import gc
 import pickle
 import subprocess
 import sys
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
@@ -244,3 +246,30 @@ def test_an_operator_of_ones_own():
 def test_an_operators_failure_is_an_error(kernel, words):
     with pytest.raises(rabbet.Error, match=words):
         with_operator(kernel).run({"x": X})
+
+
+class Owner:
+    """It holds something that runs its own method."""
+
+    def __init__(self, part, last_results):
+        self.runner, self.last_results = part(with_operator(self.kernel)), last_results
+
+    def kernel(self, x, w, gain):
+        return x * gain
+
+    def __del__(self):
+        self.last_results.append(self.runner.run({"x": X})["y"])
+
+
+@pytest.mark.parametrize("part", [lambda model: model, rabbet.Model.context])
+def test_an_operator_lives_as_long_as_what_runs_it_and_no_longer(part):
+    owner = Owner(part, last_results := [])
+    runner, method = owner.runner, weakref.WeakMethod(owner.kernel)
+    del owner
+    gc.collect()
+    assert_same(runner.run({"x": X})["y"], 2 * X)
+    assert method()
+    del runner
+    gc.collect()
+    assert_same(last_results[0], 2 * X)
+    assert not any(type(each) is Owner for each in gc.get_objects())

@@ -1,0 +1,196 @@
+"""Ctrl-C and other signals during a long call."""
+
+import asyncio
+import contextlib
+import signal
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import rabbet
+import rabbet.compat.onnxruntime as ort
+import small_models
+import test_onnx_control as control
+from helpers import Graph, endless_model
+from rabbet.compat.litert import Interpreter
+from test_faults import LONG_RUNS, X, endless_while
+
+DEADLINE = 30  # The timeout of a run that nothing else ends.
+
+
+class Stop(Exception):
+    pass
+
+
+def stop(*_):
+    raise Stop
+
+
+@contextlib.contextmanager
+def pressed(handler=signal.default_int_handler, after=0.1):
+    """Ctrl-C comes during the block, which must end before the deadline."""
+    before = signal.signal(signal.SIGINT, handler)
+    timer = threading.Timer(after, signal.pthread_kill, [threading.get_ident(), signal.SIGINT])
+    start = time.monotonic()
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        signal.signal(signal.SIGINT, before)
+    assert time.monotonic() - start < DEADLINE
+
+
+@pytest.mark.parametrize("name", ["loop", "unrolled loops", "convolution"])
+@pytest.mark.parametrize("caller", ["model", "context", "session"])
+def test_ctrl_c_ends_a_run(name, caller):
+    content, feeds = LONG_RUNS[name]()
+    model, options = rabbet.load(content, timeout=DEADLINE), ort.RunOptions()
+    session = ort.InferenceSession(content)
+    session._rabbet = model
+    run = {
+        "model": model.run,
+        "context": model.context().run,
+        "session": lambda feeds: session.run(None, feeds, options),
+    }[caller]
+    with pressed(), pytest.raises(KeyboardInterrupt):
+        run(feeds)
+    assert not options.terminate
+
+
+@pytest.mark.parametrize("name", ["loop", "unrolled loops"])
+def test_what_a_handler_raises_ends_a_plan(name):
+    content, feeds = LONG_RUNS[name]()
+    with pressed(stop), pytest.raises(Stop):
+        rabbet.load(content, timeout=DEADLINE).plan(feeds)
+
+
+def test_ctrl_c_ends_an_interpreter():
+    interpreter = Interpreter(model_content=endless_while()[0])
+    interpreter.allocate_tensors()
+    with pressed(), pytest.raises(KeyboardInterrupt):
+        interpreter.invoke()
+
+
+def test_a_handler_that_returns_leaves_the_run_alone():
+    """The loop turns for a second, and the handler runs the same model meanwhile."""
+    model = rabbet.load(control.parsed(control.WHILE_LOOP))
+    count = lambda n: model.run({"x": control.X, "n": np.array(n)})["left"]  # noqa: E731
+    count(10)
+    start = time.process_time()
+    short = count(10_000)
+    turns = int(10_000 / (time.process_time() - start))
+    expected, seen = count(turns), []
+    with pressed(lambda *_: seen.append((count(10_000), time.monotonic())), after=0.02):
+        assert count(turns) == expected
+        end = time.monotonic()
+    [(inner, moment)] = seen
+    assert inner == short and moment < end - 0.01
+
+
+def test_a_handler_may_cancel_the_run():
+    context = rabbet.load(endless_model(), timeout=DEADLINE).context()
+    with pressed(lambda *_: context.cancel()), pytest.raises(rabbet.Error, match="was cancelled"):
+        context.run(X)
+
+
+def counting():
+    """A model with state, and inputs on which it runs for hours."""
+    model = rabbet.load(small_models.while_with_state(), timeout=DEADLINE)
+    counter, x = (info.name for info in model.inputs)
+    return model, {counter: np.int32(10 - 2**31), x: X["x"]}
+
+
+def test_a_handler_cannot_wait_for_the_run_that_it_interrupts():
+    model, feeds = counting()
+    for runner in model, model.context():
+        press = pressed(lambda *_, runner=runner: runner.reset())
+        with press, pytest.raises(rabbet.Error, match="busy|already running"):
+            runner.run(feeds)
+
+
+def test_ctrl_c_ends_the_wait_for_a_turn():
+    model, feeds = counting()
+    for runner in model, model.context():
+        done = rabbet._core.Flag(False)
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(runner._run_until, feeds, None, done)
+            time.sleep(0.1)
+            with pressed(), pytest.raises(KeyboardInterrupt):
+                runner.run(feeds)
+            done.value = True
+
+
+@pytest.mark.parametrize(
+    ("handler", "raised"), [(stop, Stop), (signal.default_int_handler, KeyboardInterrupt)]
+)
+def test_an_interrupt_inside_an_operator_keeps_its_type(handler, raised):
+    g = Graph()
+    content = g.build(g.Wait(g.input("x", [3]), domain="my"))
+    wait = rabbet.Operator(lambda x: x, lambda x: [time.sleep(0.01) for _ in range(3000)])
+    with pressed(handler), pytest.raises(raised):
+        rabbet.load(content, operators={"my.Wait": wait}).run(X)
+
+
+@pytest.mark.parametrize("how", ["run", "plan", "run_async", "in a child task"])
+def test_one_ctrl_c_ends_asyncio_run(how):
+    model = rabbet.load(endless_model(), timeout=DEADLINE)
+
+    async def main(how):
+        if how == "in a child task":
+            await asyncio.gather(main("run"))
+        await model.run_async(X) if how == "run_async" else getattr(model, how)(X)
+
+    with pressed(), pytest.raises(KeyboardInterrupt):
+        asyncio.run(main(how))
+
+
+def test_a_cancelled_task_may_run_a_model_as_it_cleans_up():
+    async def main():
+        asyncio.current_task().cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.sleep(0)
+        with pytest.raises(rabbet.Error, match="timeout"):
+            rabbet.load(endless_model(), timeout=0.3).run(X)
+
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize(
+    "steps",
+    ["other", "other run reset", "run other", "run other run reset", "run other run other"],
+)
+def test_ctrl_c_works_beside_the_handler_of_another_library(tmp_path, steps):
+    """Such as that of an OpenCL compiler, which stands in front of the handler that it finds."""
+    (path := tmp_path / "m.onnx").write_bytes(endless_model())
+    script = """if True:
+        import faulthandler, signal, sys, threading, time
+        import numpy as np, rabbet
+        def reset():
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+        def other():
+            faulthandler.unregister(signal.SIGINT)
+            faulthandler.register(signal.SIGINT, chain=True)
+        def run(timeout=0.01):
+            time.sleep(0.01)
+            try:
+                rabbet.load(sys.argv[1], timeout=timeout).run({"x": np.ones(3, "f")})
+            except rabbet.Error:
+                pass
+        reset()
+        for step in sys.argv[2:]:
+            globals()[step]()
+        start = time.monotonic()
+        threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
+        try:
+            run(20)
+        except KeyboardInterrupt:
+            print(time.monotonic() - start < 20)"""
+    call = [sys.executable, "-c", script, path, *steps.split()]
+    done = subprocess.run(call, capture_output=True, text=True, timeout=60)
+    assert done.stdout == "True\n", done.stderr
+    assert ("most recent call first" in done.stderr) != steps.endswith("reset")
