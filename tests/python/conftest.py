@@ -10,9 +10,10 @@ from pathlib import Path
 
 import pytest
 from helpers import ROOT, loaded_library
+from rabbet.compat.onnxruntime import get_device
 
 SLOW_SHARE = 0.1
-CUDA = ["cuda"] if Path("/dev/nvidiactl").exists() else []
+CUDA = ["cuda"] if get_device() == "GPU" else []
 
 
 def pytest_addoption(parser):

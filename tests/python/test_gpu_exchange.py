@@ -93,3 +93,75 @@ def test_binds_cuda_memory_for_the_cpu(tmp_path):
 @needs_cuda
 def test_binds_cuda_memory():
     bind_on_cuda(["CUDAExecutionProvider"])
+
+
+WAYS = ["synchronize_inputs", "synchronize_outputs", "user_compute_stream"]
+
+
+def bound_session(way, stream, x_address, y_address):
+    """Gives a function that doubles x[1, 8] into y, after waiting for the stream in that way."""
+    options = {"user_compute_stream": str(stream)} if way == "user_compute_stream" else {}
+    session = ort.InferenceSession(doubling(), providers=[("CUDAExecutionProvider", options)])
+    binding = session.io_binding()
+    binding.bind_input("x", "cuda", 0, np.float32, [1, 8], x_address)
+    binding.bind_output("y", "cuda", 0, np.float32, [1, 8], y_address)
+
+    def run():
+        if not options:
+            getattr(binding, way)()
+        session.run_with_iobinding(binding)
+
+    return session, run
+
+
+class Pending(ctypes.Structure):
+    _fields_ = [("stream", ctypes.c_void_p), ("to", ctypes.c_void_p), ("value", ctypes.c_float)]
+
+
+def wait_on_idle_cuda(driver):
+    """The device runs nothing, so the CPU does the work on its memory."""
+    library = ctypes.CDLL("libcuda.so.1")
+    pending = Pending.in_dll(library, "pending")
+    ctypes.c_int.in_dll(library, "major").value = 7
+    for number, way in enumerate(WAYS, 1):
+        x, y = (DeviceTensor.upload("cuda", np.zeros((1, 8), np.float32)) for _ in range(2))
+        with pytest.warns(UserWarning, match="compute capability 7.0"):
+            _, run = bound_session(way, 0x5000, x._address, y._address)
+        pending.stream, pending.to, pending.value = 0x5000, x._address, number
+        run()
+        assert y.numpy()[0, 0] == 2 * number, way
+
+
+def test_a_bound_input_is_not_read_early(tmp_path):
+    under("idle cuda", tmp_path, wait_on_idle_cuda)
+
+
+@needs_cuda
+@pytest.mark.parametrize("way", WAYS)
+def test_a_bound_cuda_input_waits_for_pytorchs_stream(way):
+    torch = pytest.importorskip("torch")
+    stream, (x, y) = torch.cuda.Stream(), torch.zeros(2, 1, 8, device="cuda")
+    session, run = bound_session(way, stream.cuda_stream, x.data_ptr(), y.data_ptr())
+    assert session.get_providers()[0] == "CUDAExecutionProvider"
+    # The first turn compiles and loads kernels, which waits for the device anyway.
+    for value in 1, 2, 3:
+        with torch.cuda.stream(stream):
+            torch.cuda._sleep(200_000_000)
+            x.fill_(value)
+        run()
+        assert y.tolist() == [[2 * value] * 8]
+
+
+@needs_cuda
+@pytest.mark.parametrize("given", ["OrtValue", "DLPack"])
+def test_a_cuda_feed_waits_for_the_users_stream(given):
+    torch = pytest.importorskip("torch")
+    stream, x = torch.cuda.Stream(), torch.zeros(1, 8, device="cuda")
+    provider = "CUDAExecutionProvider", {"user_compute_stream": str(stream.cuda_stream)}
+    session = ort.InferenceSession(doubling(), providers=[provider])
+    feeds = {"x": ort.OrtValue.from_dlpack(x) if given == "OrtValue" else x}
+    for value in 1, 2, 3:
+        with torch.cuda.stream(stream):
+            torch.cuda._sleep(200_000_000)
+            x.fill_(value)
+        assert session.run(None, feeds)[0].tolist() == [[2 * value] * 8]

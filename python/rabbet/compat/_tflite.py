@@ -6,13 +6,15 @@ The runtime knows tensors by name alone. It has verified the file before this mo
 from __future__ import annotations
 
 import struct
+from collections.abc import Callable
 from mmap import mmap
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Content = bytes | bytearray | mmap
+Content = bytes | mmap
+Read = Callable[[int, int], bytes | memoryview]  # Gives the weights at a start, of a size.
 
 # NumPy's letter for each type code. Resources are objects, and 4-bit integers count as int8.
 _TYPES = "feiBlS?hFbdDLOOIHb"
@@ -37,7 +39,7 @@ class _Table:
         offset = self._read("H", self._slots + entry) if entry < self._read("H", self._slots) else 0
         return offset and self._start + offset
 
-    def _vector(self, slot: int) -> tuple[int, int]:
+    def vector(self, slot: int) -> tuple[int, int]:
         if not (at := self._field(slot)):
             return 0, 0
         return self._follow(at) + 4, self._read("I", self._follow(at))
@@ -47,21 +49,22 @@ class _Table:
 
     def array(self, slot: int, dtype: str) -> NDArray[Any]:
         """In place."""
-        start, size = self._vector(slot)
+        start, size = self.vector(slot)
         return np.frombuffer(self._content, dtype, size, start)
 
     def table(self, slot: int) -> _Table | None:
         return _Table(self._content, at) if (at := self._field(slot)) else None
 
     def tables(self, slot: int) -> list[_Table]:
-        start, size = self._vector(slot)
+        start, size = self.vector(slot)
         return [_Table(self._content, start + 4 * i) for i in range(size)]
 
 
 class Layout:
     """One subgraph."""
 
-    def __init__(self, content: Content, graph: _Table) -> None:
+    def __init__(self, content: Content, read: Read, graph: _Table) -> None:
+        self._read = read
         self._content, self._graph, self._tensors = content, graph, graph.tables(0)
         self.inputs: list[int] = graph.array(1, "i4").tolist()
         self.outputs: list[int] = graph.array(2, "i4").tolist()
@@ -73,8 +76,8 @@ class Layout:
         """The tensors that nodes write."""
         return [int(i) for node in self._graph.tables(3) for i in node.array(2, "i4")]
 
-    def has_variables(self) -> bool:
-        return any(tensor.number(5, "B") for tensor in self._tensors)
+    def variable_count(self) -> int:
+        return sum(tensor.number(5, "B") != 0 for tensor in self._tensors)
 
     def details(self, index: int, resized: tuple[int, ...] | None = None) -> dict[str, Any]:
         if not 0 <= index < len(self):
@@ -109,20 +112,25 @@ class Layout:
         details, number = self.details(index), self._tensors[index].number(2, "I")
         if not number:
             return None
-        data = _Table(self._content, 0).tables(4)[number].array(0, "u1")
-        size = details["shape"].prod() * np.dtype(details["dtype"]).itemsize
-        return data.view(details["dtype"]).reshape(details["shape"]) if data.size == size else None
-
-    def free_inputs(self) -> None:
-        """Marks every axis of the inputs as free, in content that can be written."""
-        for index in self.inputs:
-            tensor = self._tensors[index]
-            signature = tensor.array(7, "i4")
-            (signature if signature.size else tensor.array(0, "i4")).fill(-1)
+        start, size = _span(_Table(self._content, 0).tables(4)[number])
+        if size != details["shape"].prod() * np.dtype(details["dtype"]).itemsize:
+            return None
+        return np.frombuffer(self._read(start, size), details["dtype"]).reshape(details["shape"])
 
 
-def layouts(content: Content) -> list[Layout]:
-    return [Layout(content, graph) for graph in _Table(content, 0).tables(2)]
+def _span(buffer: _Table) -> tuple[int, int]:
+    """Large files keep their data after the tables, at an offset above 1."""
+    offset = buffer.number(1, "Q")
+    return (offset, buffer.number(2, "Q")) if offset > 1 else buffer.vector(0)
+
+
+def buffer_spans(content: Content) -> list[tuple[int, int]]:
+    """The start and the size of each buffer's data."""
+    return [_span(buffer) for buffer in _Table(content, 0).tables(4)]
+
+
+def layouts(content: Content, read: Read) -> list[Layout]:
+    return [Layout(content, read, graph) for graph in _Table(content, 0).tables(2)]
 
 
 def signature_subgraphs(content: Content) -> dict[str, int]:

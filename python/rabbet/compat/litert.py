@@ -6,7 +6,6 @@ It stands in for `ai_edge_litert.interpreter` and `tflite_runtime.interpreter`.
 from __future__ import annotations
 
 import enum
-import mmap
 import operator
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -18,6 +17,7 @@ from numpy.typing import ArrayLike, NDArray
 
 import rabbet
 from rabbet.compat import _tflite
+from rabbet.compat._tflite_file import ModelBytes, ModelFile
 
 __all__ = ["Interpreter", "OpResolverType", "SignatureRunner", "load_delegate"]
 
@@ -39,21 +39,48 @@ def load_delegate(library: str, options: Mapping[str, Any] | None = None) -> NoR
 class _Graph:
     """A subgraph, and the arrays that its tensors hold."""
 
-    def __init__(self, layout: _tflite.Layout, model: rabbet.Model, inner: list[int]) -> None:
-        self.layout = layout
-        self.results = layout.outputs + inner
-        self.inputs = {index: self.zeros(index) for index in layout.inputs}
+    def __init__(
+        self, layouts: list[_tflite.Layout], index: int, model: rabbet.Model, inner: list[int]
+    ) -> None:
+        model._free_inputs()
+        self.layout, self.model = layouts[index], model
+        self.results = self.layout.outputs + inner
+        self.inputs = {index: self.zeros(index) for index in self.layout.inputs}
         self.outputs: dict[int, NDArray[Any]] = {}
         self.allocated = self.resized = False
-        self.bind(model)
+        # Where its variable tensors lie in the model's state.
+        *earlier, count = (layout.variable_count() for layout in layouts[: index + 1])
+        self._variables = sum(earlier), count
+        self._bind()
 
-    def bind(self, model: rabbet.Model) -> None:
+    def _bind(self) -> None:
         """Pairs ports with tensors once, since a small model's run takes microseconds."""
-        self.model = model
-        inputs = zip(model.inputs, self.layout.inputs, strict=True)
+        inputs = zip(self.model.inputs, self.layout.inputs, strict=True)
         self._feed = {port.name: self.inputs[index] for port, index in inputs}
-        results = zip(model.outputs, self.results, strict=True)
+        results = zip(self.model.outputs, self.results, strict=True)
         self._targets = [(port.name, index) for port, index in results]
+
+    def reset_variables(self) -> None:
+        self.model._reset_some(*self._variables)
+
+    def allocate(self) -> None:
+        if not self.allocated:
+            self.reset_variables()
+        self.allocated = True
+
+    def resize(self, index: int, shape: tuple[int, ...], strict: bool) -> None:
+        if index not in self.inputs:
+            raise ValueError(f"Cannot resize tensor {index}: the inputs are {self.layout.inputs}")
+        held = self.inputs[index]
+        if shape == held.shape:
+            return
+        signature = self.layout.details(index)["shape_signature"].tolist()
+        fits = all(axis in (extent, -1) for extent, axis in zip(shape, signature, strict=False))
+        if len(shape) != held.ndim or (strict and not fits):
+            raise RuntimeError(f"Cannot resize input {index} from {signature} to {list(shape)}")
+        self.inputs[index], self.outputs = np.zeros(shape, held.dtype), {}
+        self._bind()
+        self.allocated, self.resized = False, True
 
     def zeros(self, index: int) -> NDArray[Any]:
         details = self.layout.details(index)
@@ -139,20 +166,23 @@ class Interpreter:
             raise ValueError(f"num_threads should be an int of at least 1, not {num_threads!r}")
         self._threads = None if num_threads is None or num_threads < 1 else num_threads
         self._inner: dict[str, int] = {}
-        self._load(source)
-        self._content = _content_of(source)
-        self._layouts = _tflite.layouts(self._content)
-        self._subgraphs = _tflite.signature_subgraphs(self._content)
+        file = ModelFile(source) if isinstance(source, str | os.PathLike) else ModelBytes(source)
+        self._load(file.source)
+        if bytes(file.read(4, 4)) not in (b"TFL3", b"CIR0"):
+            raise ValueError("Interpreter takes a TFLite model; open others with rabbet.load")
+        content = file.tables()
+        self._layouts = _tflite.layouts(content, file.read)
+        self._subgraphs = _tflite.signature_subgraphs(content)
         if experimental_preserve_all_tensors:
             self._inner = _inner_tensors(self._layouts[0])
-            self._load(source)
-        self._main = _Graph(self._layouts[0], self._model, list(self._inner.values()))
+            self._load(file.source)
+        file.check()
+        self._main = _Graph(self._layouts, 0, self._model, list(self._inner.values()))
         self._graphs = {0: self._main}
-        self._has_variables = self._layouts[0].has_variables()
 
     def allocate_tensors(self) -> None:
         """Call it after loading and after resizing."""
-        self._allocate(self._main)
+        self._main.allocate()
 
     def num_subgraphs(self) -> int:
         return len(self._layouts)
@@ -191,7 +221,7 @@ class Interpreter:
         self, input_index: int, tensor_size: Sequence[int], strict: bool = False
     ) -> None:
         """With `strict`, only the axes that the file leaves free may change."""
-        self._resize(self._main, input_index, tuple(map(operator.index, tensor_size)), strict)
+        self._main.resize(input_index, tuple(map(operator.index, tensor_size)), strict)
 
     def invoke(self) -> None:
         graph = self._main
@@ -200,9 +230,8 @@ class Interpreter:
         graph.outputs = graph.run(graph.model)
 
     def reset_all_variables(self) -> None:
-        """Clears variable tensors. As in LiteRT, resource variables alone are kept."""
-        if self._has_variables:
-            self._model.reset()
+        """Clears variable tensors. As in LiteRT, resource variables are kept."""
+        self._main.reset_variables()
 
     def get_signature_list(self) -> dict[str, dict[str, list[str]]]:
         names = {key: self._names(key) for key in sorted(self._subgraphs)}
@@ -216,10 +245,10 @@ class Interpreter:
             raise ValueError(f"Invalid signature_key provided: {key!r}. The model has {keys}")
         return SignatureRunner(self, key)
 
-    def _load(self, source: str | os.PathLike[str] | bytes | bytearray) -> None:
+    def _load(self, source: str | os.PathLike[str] | bytes) -> None:
         try:
             self._model = rabbet.load(
-                source, threads=self._threads, extra_outputs=list(self._inner)
+                source, threads=self._threads, copy_file=True, extra_outputs=list(self._inner)
             )
         except rabbet.Error as error:
             if error.kind == "unsupported":
@@ -229,7 +258,7 @@ class Interpreter:
     def _graph(self, key: str) -> _Graph:
         index = self._subgraphs[key]
         if index not in self._graphs:
-            self._graphs[index] = _Graph(self._layouts[index], self._model.signature(key), [])
+            self._graphs[index] = _Graph(self._layouts, index, self._model.signature(key), [])
         return self._graphs[index]
 
     def _names(self, key: str) -> tuple[dict[str, int], dict[str, int]]:
@@ -241,42 +270,12 @@ class Interpreter:
             {name: layout.outputs[outputs[name]] for name in sorted(outputs)},
         )
 
-    def _allocate(self, graph: _Graph) -> None:
-        if not graph.allocated and graph is self._main:
-            self.reset_all_variables()
-        graph.allocated = True
-
-    def _resize(self, graph: _Graph, index: int, shape: tuple[int, ...], strict: bool) -> None:
-        if index not in graph.inputs:
-            raise ValueError(f"Cannot resize tensor {index}: the inputs are {graph.layout.inputs}")
-        held = graph.inputs[index]
-        if shape == held.shape:
-            return
-        signature = graph.layout.details(index)["shape_signature"].tolist()
-        if len(shape) != held.ndim or (strict and not _fits(shape, signature)):
-            raise RuntimeError(f"Cannot resize input {index} from {signature} to {list(shape)}")
-        if not _fits(shape, graph.model.inputs[graph.layout.inputs.index(index)].shape):
-            self._free_inputs()
-        graph.inputs[index], graph.outputs = np.zeros(shape, held.dtype), {}
-        graph.bind(graph.model)
-        graph.allocated, graph.resized = False, True
-
-    def _free_inputs(self) -> None:
-        """LiteRT lets any axis change, so a copy of the file is loaded that leaves all free."""
-        content = bytearray(self._content)
-        for layout in _tflite.layouts(content):
-            layout.free_inputs()
-        self._load(content)
-        keys = {index: key for key, index in self._subgraphs.items()}
-        for index, graph in self._graphs.items():
-            graph.bind(self._model.signature(keys[index]) if index else self._model)
-
 
 class SignatureRunner:
     """Runs one signature: `runner(x=array)` gives a dict of outputs. Inputs are resized to fit."""
 
     def __init__(self, interpreter: Interpreter, signature_key: str) -> None:
-        self._interpreter, self._graph = interpreter, interpreter._graph(signature_key)
+        self._graph = interpreter._graph(signature_key)
         self._inputs, self._outputs = interpreter._names(signature_key)
 
     def __call__(self, /, **inputs: NDArray[Any]) -> dict[str, NDArray[Any]]:
@@ -284,8 +283,8 @@ class SignatureRunner:
             raise ValueError(f"The signature takes {list(self._inputs)}, not {list(inputs)}")
         graph = self._graph
         for name, value in inputs.items():
-            self._interpreter._resize(graph, self._inputs[name], np.shape(value), strict=False)
-        self._interpreter._allocate(graph)
+            graph.resize(self._inputs[name], np.shape(value), strict=False)
+        graph.allocate()
         for name, value in inputs.items():
             graph.assign(self._inputs[name], value)
         graph.outputs = graph.run(graph.model)
@@ -298,25 +297,8 @@ class SignatureRunner:
         return {name: self._graph.details(index) for name, index in self._outputs.items()}
 
 
-def _content_of(source: str | os.PathLike[str] | bytes) -> _tflite.Content:
-    content: _tflite.Content
-    if isinstance(source, str | os.PathLike):
-        with open(source, "rb") as file:
-            content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    else:
-        content = bytes(source)
-    if content[4:8] not in (b"TFL3", b"CIR0"):
-        raise ValueError("Interpreter takes a TFLite model; open other formats with rabbet.load")
-    return content
-
-
 def _inner_tensors(layout: _tflite.Layout) -> dict[str, int]:
     """The real and integer results that are no outputs, by the runtime's name for each."""
     found = [layout.details(index) for index in layout.results() if index not in layout.outputs]
     plain = [each for each in found if np.dtype(each["dtype"]).kind in "fiub"]
     return {each["name"] or f"tensor_{each['index']}": each["index"] for each in plain}
-
-
-def _fits(shape: Sequence[int], declared: Sequence[int | str | None] | None) -> bool:
-    pairs = zip(shape, declared or (), strict=False)
-    return all(axis in (extent, -1, None) for extent, axis in pairs)

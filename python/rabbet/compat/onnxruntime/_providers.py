@@ -1,22 +1,30 @@
 """Execution providers as rabbet's backends."""
 
-import os
 import warnings
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import rabbet
+from rabbet import Error, _core
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 
+_MOST_DEVICES = 16
 
-@cache
+Requests = list[tuple[str, dict[str, Any]]]
+
+
+def _problem(device: str) -> str:
+    """Why models cannot run on it; empty if they can."""
+    try:
+        _core.check_device(device)
+    except Error as error:
+        return str(error)
+    return ""
+
+
 def _has_cuda() -> bool:
-    # Listing devices starts every driver, which a machine without this one is spared.
-    return os.path.exists("/dev/nvidiactl") and any(
-        device["backend"].startswith("cuda") for device in rabbet.devices()
-    )
+    # `rabbet.devices` would start OpenCL too.
+    return any(not _problem(f"cuda:{index}") for index in range(_MOST_DEVICES))
 
 
 def get_available_providers() -> list[str]:
@@ -31,29 +39,47 @@ def get_device() -> str:
     return "GPU" if _has_cuda() else "CPU"
 
 
-def choose(
-    providers: Sequence[Any] | None, options: Sequence[Any] | None
-) -> dict[str, dict[str, Any]]:
-    """The providers that will be used, with their options, in order. The CPU is always the last."""
+def requested(providers: Sequence[Any] | None, options: Sequence[Any] | None) -> Requests:
+    """Each provider's name and options, in order."""
     providers = providers or []
     if options and len(options) != len(providers):
         raise ValueError("'providers' and 'provider_options' must have the same length")
+    pairs = [
+        (provider, options[index] if options else {}) if isinstance(provider, str) else provider
+        for index, provider in enumerate(providers)
+    ]
+    return [(name, dict(settings)) for name, settings in pairs]
+
+
+def choose(requests: Requests) -> dict[str, dict[str, Any]]:
+    """The providers that will be used, with their options, in order. The CPU is always the last."""
     chosen = {}
-    for index, provider in enumerate(providers):
-        name, settings = (
-            (provider, options[index] if options else {}) if isinstance(provider, str) else provider
-        )
+    for name, settings in requests:
         if name == CPU:
             break
-        if name in get_available_providers():
-            chosen[name] = dict(settings)
+        problem = _problem(device_of(settings)) if name == CUDA else f"rabbet has {CPU} and {CUDA}"
+        if problem:
+            warnings.warn(f"{name} is not available: {problem}", stacklevel=4)
         else:
-            warnings.warn(
-                f"{name} is not available; rabbet has {', '.join(get_available_providers())}",
-                stacklevel=4,
-            )
+            chosen[name] = settings
     return chosen | {CPU: {}}
 
 
+def device_of(settings: Mapping[str, Any]) -> str:
+    return f"cuda:{settings.get('device_id', 0)}"
+
+
 def backend_for(chosen: dict[str, dict[str, Any]]) -> str:
-    return f"cuda:{chosen[CUDA].get('device_id', 0)},cpu" if CUDA in chosen else "cpu"
+    return f"{device_of(chosen[CUDA])},cpu" if CUDA in chosen else "cpu"
+
+
+def user_stream(requests: Requests) -> tuple[str, int] | None:
+    """The device and the handle of the stream whose work must come before each run."""
+    for _, settings in requests:
+        given = str(settings.get("user_compute_stream", 0))
+        try:
+            if stream := int(given, 0):
+                return device_of(settings), stream
+        except ValueError:
+            raise ValueError(f"user_compute_stream must be an address, not {given!r}") from None
+    return None

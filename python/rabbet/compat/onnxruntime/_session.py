@@ -15,7 +15,15 @@ import rabbet
 from rabbet.compat.onnxruntime import _providers
 from rabbet.compat.onnxruntime._errors import Fail, InvalidArgument, translated
 from rabbet.compat.onnxruntime._options import RunOptions, SessionOptions
-from rabbet.compat.onnxruntime._values import IOBinding, OrtValue, type_text, unwrapped
+from rabbet.compat.onnxruntime._providers import CUDA
+from rabbet.compat.onnxruntime._values import (
+    IOBinding,
+    OrtValue,
+    cuda_devices,
+    synchronize,
+    type_text,
+    unwrapped,
+)
 
 Names = Sequence[str] | None
 
@@ -78,7 +86,8 @@ class InferenceSession:
         providers: Sequence[Any] | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
     ) -> None:
-        chosen = _providers.choose(providers, provider_options)
+        requests = _providers.requested(providers, provider_options)
+        chosen, stream = _providers.choose(requests), _providers.user_stream(requests)
         try:
             self._rabbet = rabbet.load(
                 self._source,
@@ -90,6 +99,8 @@ class InferenceSession:
         except rabbet.Error as error:
             raise translated(error, loading=True) from None
         self._provider_options, self._providers = chosen, list(chosen)
+        self._stream = stream
+        self._devices = {_providers.device_of(chosen[CUDA])} if CUDA in chosen else set()
         self._output_names = [info.name for info in self._rabbet.outputs]
 
     def run(
@@ -149,6 +160,9 @@ class InferenceSession:
     ) -> list[NDArray[Any]]:
         if options and options.terminate:
             raise Fail("the run was ended, since RunOptions.terminate is set")
+        # Left to the CPU, a session may still be given tensors on the device.
+        if self._stream and (self._devices or cuda_devices(feeds, out or {})):
+            synchronize(*self._stream)
         try:
             outputs = self._rabbet._run_until(feeds, out, options._stop if options else None)
         except rabbet.Error as error:

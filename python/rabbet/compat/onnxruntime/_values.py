@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rabbet import DeviceTensor, Error
+from rabbet import DeviceTensor, Error, _core
 from rabbet.compat.onnxruntime._errors import InvalidArgument, refusal, translated
 
 # NumPy's and ml_dtypes' names, by ONNX's numbers.
@@ -46,6 +46,21 @@ def _device(device_type: str, device_id: int) -> str:
 def _placed(array: Any, device: str) -> Any:
     try:
         return array if device == "cpu" else DeviceTensor.upload(device, array)
+    except Error as error:
+        raise translated(error, loading=False) from None
+
+
+def cuda_devices(*bound: Mapping[str, Any]) -> set[str]:
+    """The devices on which these tensors lie."""
+    tensors = (x for each in bound for x in each.values() if hasattr(x, "__dlpack_device__"))
+    places = (x.__dlpack_device__() for x in tensors)
+    return {f"cuda:{number}" for kind, number in places if kind == _DLPACK_CUDA}
+
+
+def synchronize(device: str, stream: int = 0) -> None:
+    """Waits for the work on a stream, or by default for all the work on the device."""
+    try:
+        _core.synchronize_cuda(device, stream)
     except Error as error:
         raise translated(error, loading=False) from None
 
@@ -143,6 +158,7 @@ class IOBinding:
     """Inputs and outputs for `InferenceSession.run_with_iobinding`."""
 
     def __init__(self, session: Any) -> None:
+        self._session = session
         self._inputs: dict[str, Any] = {}
         self._targets: dict[str, Any] = {}  # A tensor, or the device on which a run makes one.
         self._results: list[Any] = []
@@ -221,6 +237,13 @@ class IOBinding:
         self._targets, self._results, self._made = {}, [], {}
 
     def synchronize_inputs(self) -> None:
-        """A run waits for CUDA's default stream, and has finished when it returns."""
+        """Waits for every stream of the session's device, and of the inputs' devices."""
+        self._synchronize(self._inputs)
 
-    synchronize_outputs = synchronize_inputs
+    def synchronize_outputs(self) -> None:
+        """The same for the outputs. A run's own work has finished when it returns."""
+        self._synchronize(self._targets)
+
+    def _synchronize(self, bound: Mapping[str, Any]) -> None:
+        for device in self._session._devices | cuda_devices(bound):
+            synchronize(device)
