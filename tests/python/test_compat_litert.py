@@ -1,12 +1,15 @@
 """The same programs on rabbet.compat.litert and on LiteRT."""
 
+import os
+import tracemalloc
+
 import numpy as np
 import pytest
 from ai_edge_litert import interpreter as theirs
 from helpers import assert_same, random_array
 from rabbet.compat import litert as ours
-from test_tflite_graphs import accumulator, handle, result
-from tflite_builder import Net, node
+from test_tflite_graphs import accumulate, accumulator, handle, initialised, result
+from tflite_builder import Net, node, variable
 from tflite_cases import f, w
 
 
@@ -105,6 +108,76 @@ def test_reset_all_variables(models):
             yield step(interpreter)
 
     agree(program)
+
+
+def with_both_kinds_of_state():
+    """Nodes that add up the input's rows in a resource variable, and feed them to an RNN too."""
+    rows = node("SUM", f(1, 3), [0], out=f(3))
+    total = accumulate(result(rows))
+    row = node("RESHAPE", result(rows), [1, 3], out=f(1, 3))
+    rnn = node("RNN", result(row), w(4, 3), w(4, 4), w(4), variable(1, 4), out=f(1, 4))
+    once = node("CALL_ONCE", out=[], initSubgraphIndex=1)
+    return (once, rows, *total, row, rnn), {"outputs": [result(total[2]), result(rnn)]}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_state_through_resizes_resets_and_signatures(seed):
+    (first, ports), (second, other_ports) = (with_both_kinds_of_state() for _ in range(2))
+    net = initialised(Net(*first, **ports)).subgraph(*second, **other_ports)
+    net.signature("a", 0, ["x"], ["total", "h"]).signature("b", 2, ["x"], ["total", "h"])
+    content = net.bytes()
+
+    def program(module):
+        interpreter, random = module.Interpreter(model_content=content), np.random.default_rng(seed)
+        # LiteRT cannot reset before each signature has its tensors.
+        actions = ["a", "b", *random.choice(["a", "b", "invoke", "resize", "reset"], 60)]
+        for turn, action in enumerate(actions):
+            shape = [random.choice([1, 1, 1, 2, 3]), 3]
+            if action == "resize":
+                interpreter.resize_tensor_input(interpreter.get_input_details()[0]["index"], shape)
+                interpreter.allocate_tensors()
+            elif action == "reset":
+                interpreter.reset_all_variables()
+            elif action == "invoke":
+                interpreter.allocate_tensors()
+                yield step(interpreter, turn)
+                yield interpreter.get_tensor(interpreter.get_output_details()[1]["index"])
+            else:
+                found = interpreter.get_signature_runner(action)(x=random_array(shape, seed=turn))
+                yield from (found["total"], found["h"])
+
+    agree(program)
+
+
+def large_layer():
+    return Net(node("FULLY_CONNECTED", f(1, 512), w(512, 512), None, out=f(1, 512))).bytes()
+
+
+@pytest.mark.parametrize("change", ["overwritten", "removed"])
+def test_an_interpreter_outlives_its_file(tmp_path, change):
+    (path := tmp_path / "m.tflite").write_bytes(content := large_layer())
+    pair = ours.Interpreter(path), theirs.Interpreter(model_content=content)
+    path.write_bytes(b"") if change == "overwritten" else os.remove(path)
+    for interpreter in pair:
+        interpreter.resize_tensor_input(0, [2, 512])
+        interpreter.allocate_tensors()
+    assert_same(*map(step, pair))
+    if change == "overwritten":
+        with pytest.raises(ValueError, match="has been overwritten"):
+            pair[0].get_tensor(1)
+    else:
+        assert_same(*(interpreter.get_tensor(1) for interpreter in pair))
+
+
+def test_python_holds_no_copy_of_the_weights(tmp_path):
+    (path := tmp_path / "m.tflite").write_bytes(content := large_layer())
+    tracemalloc.start()
+    for interpreter in ours.Interpreter(path), ours.Interpreter(model_content=content):
+        interpreter.resize_tensor_input(0, [2, 512])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < len(content) / 4
+    assert np.count_nonzero(ours.Interpreter(path)._layouts[0]._content) < 1000
 
 
 def test_signature_runners():

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable
+from functools import cached_property
 from mmap import mmap
 from typing import Any
 
@@ -76,6 +77,7 @@ class Layout:
         """The tensors that nodes write."""
         return [int(i) for node in self._graph.tables(3) for i in node.array(2, "i4")]
 
+    @cached_property
     def variable_count(self) -> int:
         return sum(tensor.number(5, "B") != 0 for tensor in self._tensors)
 

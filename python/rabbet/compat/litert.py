@@ -49,7 +49,7 @@ class _Graph:
         self.outputs: dict[int, NDArray[Any]] = {}
         self.allocated = self.resized = False
         # Where its variable tensors lie in the model's state.
-        *earlier, count = (layout.variable_count() for layout in layouts[: index + 1])
+        *earlier, count = (layout.variable_count for layout in layouts[: index + 1])
         self._variables = sum(earlier), count
         self._bind()
 
@@ -60,12 +60,9 @@ class _Graph:
         results = zip(self.model.outputs, self.results, strict=True)
         self._targets = [(port.name, index) for port, index in results]
 
-    def reset_variables(self) -> None:
-        self.model._reset_some(*self._variables)
-
     def allocate(self) -> None:
         if not self.allocated:
-            self.reset_variables()
+            self.model._reset_some(*self._variables)
         self.allocated = True
 
     def resize(self, index: int, shape: tuple[int, ...], strict: bool) -> None:
@@ -179,6 +176,7 @@ class Interpreter:
         file.check()
         self._main = _Graph(self._layouts, 0, self._model, list(self._inner.values()))
         self._graphs = {0: self._main}
+        self._variable_count = sum(layout.variable_count for layout in self._layouts)
 
     def allocate_tensors(self) -> None:
         """Call it after loading and after resizing."""
@@ -231,7 +229,7 @@ class Interpreter:
 
     def reset_all_variables(self) -> None:
         """Clears variable tensors. As in LiteRT, resource variables are kept."""
-        self._main.reset_variables()
+        self._model._reset_some(0, self._variable_count)
 
     def get_signature_list(self) -> dict[str, dict[str, list[str]]]:
         names = {key: self._names(key) for key in sorted(self._subgraphs)}
