@@ -9,11 +9,6 @@
 namespace rabbet {
 namespace {
 
-// Sandboxes give these without listing them.
-constexpr std::string_view kUsualMounts =
-    "0 0 0:0 / /sys/fs/cgroup rw - cgroup2 none rw\n"
-    "0 0 0:0 / /sys/fs/cgroup/cpu rw - cgroup none cpu\n";
-
 // Empty if it cannot be read.
 std::string read_text(const std::string& path) {
   const auto close = [](FILE* file) { std::fclose(file); };
@@ -77,21 +72,37 @@ std::optional<int64_t> quota_of(const std::string& folder, bool v2) {
   return (quota - 1) / period + 1;
 }
 
-}  // namespace
+struct Mount {
+  std::string top, place;  // The group that it shows, and where.
+  bool v2;
+};
 
-std::optional<int64_t> cpu_quota(const std::string& root) {
-  const std::string groups = read_text(root + "/proc/self/cgroup");
-  const std::string mounts = std::string(kUsualMounts) + read_text(root + "/proc/self/mountinfo");
-  std::optional<int64_t> least;
-  // "id parent device top place options [tags] - type source options"
-  for (const std::string_view line : parts_of(mounts, '\n')) {
+// Those that can hold a quota. Lines are "id parent device top place ... - type source options".
+std::vector<Mount> mounts_under(const std::string& root) {
+  const std::string lines = read_text(root + "/proc/self/mountinfo");
+  std::vector<Mount> mounts;
+  for (const std::string_view line : parts_of(lines, '\n')) {
     if (line.find(" - cgroup") == std::string_view::npos) continue;
     const std::vector<std::string_view> fields = parts_of(line, ' ');
     if (fields.size() < 10) continue;
     const bool v2 = fields[fields.size() - 3] == "cgroup2";
     if (!v2 && !lists_cpu(fields.back())) continue;
-    std::string folder = root + unescaped(fields[4]);
-    const std::string way = way_down(unescaped(fields[3]), own_group(groups, v2));
+    mounts.push_back({unescaped(fields[3]), unescaped(fields[4]), v2});
+  }
+  // Sandboxes give these without listing them.
+  for (const Mount& usual :
+       {Mount{"", "/sys/fs/cgroup", true}, {"", "/sys/fs/cgroup/cpu", false}}) {
+    if (std::ranges::count(mounts, usual.place, &Mount::place) == 0) mounts.push_back(usual);
+  }
+  return mounts;
+}
+
+std::optional<int64_t> least_quota(const std::string& root, const std::vector<Mount>& mounts) {
+  const std::string groups = read_text(root + "/proc/self/cgroup");
+  std::optional<int64_t> least;
+  for (const auto& [top, place, v2] : mounts) {
+    std::string folder = root + place;
+    const std::string way = way_down(top, own_group(groups, v2));
     for (const std::string_view name : parts_of(way, '/')) {
       (folder += name) += '/';
       const std::optional<int64_t> quota = quota_of(folder, v2);
@@ -99,6 +110,18 @@ std::optional<int64_t> cpu_quota(const std::string& root) {
     }
   }
   return least;
+}
+
+}  // namespace
+
+std::optional<int64_t> cpu_quota() {
+  // Listing them takes as long as loading a small model.
+  static const auto& mounts = *new std::vector(mounts_under(""));
+  return least_quota("", mounts);
+}
+
+std::optional<int64_t> cpu_quota(const std::string& root) {
+  return least_quota(root, mounts_under(root));
 }
 
 }  // namespace rabbet
