@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/shape.h"
+#include "base/watch.h"
 
 namespace rabbet {
 namespace {
@@ -114,6 +115,7 @@ void spend_nodes(int64_t times, int64_t each) {
 int64_t nodes_spent() { return std::llround(total(&Allowance::nodes, 0)); }
 
 void spend_copied(size_t bytes) {
+  check_watch();  // Every reader comes here for each node.
   const double copied = total(&Allowance::copied, static_cast<double>(bytes));
   if (copied <= kCopiedPerNode * limit(&Limits::nodes) + kCopiedPerFileByte * file_bytes()) return;
   exceed(&Limits::nodes,

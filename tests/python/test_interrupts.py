@@ -10,6 +10,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx.parser
 import pytest
 import rabbet
 import rabbet.compat.onnxruntime as ort
@@ -69,6 +70,32 @@ def test_what_a_handler_raises_ends_a_plan(name):
         rabbet.load(content, timeout=DEADLINE).plan(feeds)
 
 
+def test_any_signals_handler_ends_a_load():
+    """Each function calls the next one twice."""
+    head = '<domain: "my", opset_import: ["": 17, "my": 1]>'
+    text = "main (float[3] x) => (float[3] y) { y = my.f0(x) }" + "".join(
+        f"{head} f{k} (x) => (y) {{ t = my.f{k + 1}(x)  y = my.f{k + 1}(t) }}" for k in range(20)
+    )
+    text = f'<ir_version: 10, opset_import: ["": 17, "my": 1]> {text}'
+    model = onnx.parser.parse_model(f"{text} {head} f20 (x) => (y) {{ y = Neg(x) }}")
+    ticks = []
+
+    def tick(*_):
+        """Signals that wait for the end of a call come as one."""
+        ticks.append(None)
+        if len(ticks) == 3:
+            raise Stop
+
+    content, before = model.SerializeToString(), signal.signal(signal.SIGVTALRM, tick)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.02, 0.02)
+    try:
+        with pytest.raises(Stop):
+            rabbet.load(content, limits={"nodes": 10**8})
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, before)
+
+
 def test_ctrl_c_ends_an_interpreter():
     interpreter = Interpreter(model_content=endless_while()[0])
     interpreter.allocate_tensors()
@@ -96,6 +123,25 @@ def test_a_handler_may_cancel_the_run():
     context = rabbet.load(endless_model(), timeout=DEADLINE).context()
     with pressed(lambda *_: context.cancel()), pytest.raises(rabbet.Error, match="was cancelled"):
         context.run(X)
+
+
+def test_another_thread_forks_while_the_main_one_plans():
+    """The fork holds the GIL, and waits for the plan."""
+    script = """if True:
+        import os, sys, threading, rabbet
+        def fork():
+            while True:
+                sum(range(10**6))
+                os.wait() if os.fork() else os._exit(0)
+        model = rabbet.load(sys.stdin.buffer.read())
+        threading.Thread(target=fork, daemon=True).start()
+        for rows in 1, 2:
+            model.plan({"x": [rows, 8]})"""
+    g = Graph()
+    x = g.input("x", ["rows", 8])
+    for _ in range(10_000):
+        x = g.Softmax(x)
+    subprocess.run([sys.executable, "-c", script], input=g.build(x), check=True, timeout=60)
 
 
 def counting():
