@@ -131,10 +131,11 @@ gpu: build $(VENV)/test.installed $(VENV)/bench.installed
 	$(VENV)/bin/python -m bench.gpu $(ARGS)
 
 wheel: $(VENV)/build.installed
-	rm -rf dist build/unrepaired
+	rm -rf dist build/unrepaired build/repaired
 	$(VENV)/bin/pyproject-build --no-isolation --quiet --sdist
 	$(VENV)/bin/pyproject-build --no-isolation --quiet --wheel -Cbuild-dir=build/wheel -o build/unrepaired
-	$(VENV)/bin/auditwheel repair -w dist build/unrepaired/*.whl
+	$(VENV)/bin/auditwheel repair -w build/repaired build/unrepaired/*.whl
+	$(VENV)/bin/python tools/licences.py build/repaired/*.whl dist
 
 .PHONY: test-races
 test-all: test-races

@@ -1,47 +1,29 @@
-# Each dependency is the system's if there is one, and else a pinned release from its makers.
+# Each dependency is the system's if there is one, and else a pinned release from its makers,
+# with the SHA-256 of its archive.
 
-set(RABBET_MIRROR https://github.com CACHE STRING "Where to fetch the releases from")
+include(cmake/fetch.cmake)
+include(cmake/licences.cmake)
 
 find_package(Threads REQUIRED)
 
-# Unpacks a GitHub release into `sources`, or stops and says how to get the package.
-# RABBET_<name>_SOURCES may give a folder that already holds it.
-function(rabbet_fetch repository tag package sources)
-  cmake_path(GET repository FILENAME name)
-  set(folder "${PROJECT_BINARY_DIR}/deps/${name}-${tag}")
-  if(RABBET_${name}_SOURCES)
-    set(folder "${RABBET_${name}_SOURCES}")
-  elseif(NOT EXISTS "${folder}")
-    message(STATUS "Fetching ${name} ${tag}")
-    file(DOWNLOAD "${RABBET_MIRROR}/${repository}/archive/${tag}.tar.gz" "${folder}.tar.gz"
-      TLS_VERIFY ON INACTIVITY_TIMEOUT 20 STATUS status)
-    list(POP_FRONT status code)
-    if(NOT code EQUAL 0)
-      message(FATAL_ERROR "${name} is not installed, and fetching it failed: ${status}.\n"
-        "Run `make deps`, which installs ${package} and the other system packages.")
-    endif()
-    file(ARCHIVE_EXTRACT INPUT "${folder}.tar.gz" DESTINATION "${folder}.part")
-    file(GLOB top "${folder}.part/*")
-    file(RENAME "${top}" "${folder}")
-  endif()
-  set(${sources} "${folder}" PARENT_SCOPE)
-endfunction()
-
 # Defines deps::NAME for a library of headers alone, which a release has under `subfolder`.
-function(rabbet_headers name header package repository tag subfolder)
+function(rabbet_headers name header package repository tag subfolder sha256)
   find_path(RABBET_${name}_INCLUDE "${header}" PATH_SUFFIXES ${name} CMAKE_FIND_ROOT_PATH_BOTH)
   set(folder "${RABBET_${name}_INCLUDE}")
+  set(sources "")
   if(NOT folder)
-    rabbet_fetch(${repository} ${tag} ${package} sources)
+    rabbet_fetch(${repository} ${tag} ${sha256} ${package} sources)
     set(folder "${sources}/${subfolder}")
   endif()
+  rabbet_licence(${package} "${sources}")
   add_library(deps::${name} INTERFACE IMPORTED)
   target_include_directories(deps::${name} INTERFACE "${folder}")
 endfunction()
 
-# Builds a release as a static library, with the options after `package` turned off.
-function(rabbet_build repository tag package)
-  rabbet_fetch(${repository} ${tag} ${package} sources)
+# Builds a release as a static library, with the options after `sha256` turned off.
+function(rabbet_build repository tag package sha256)
+  rabbet_fetch(${repository} ${tag} ${sha256} ${package} sources)
+  rabbet_licence(${package} "${sources}")
   set(CMAKE_POLICY_DEFAULT_CMP0077 NEW)
   set(CMAKE_POLICY_VERSION_MINIMUM 3.5)
   foreach(option BUILD_SHARED_LIBS BUILD_TESTING ${ARGN})
@@ -51,7 +33,7 @@ function(rabbet_build repository tag package)
 endfunction()
 
 # Defines deps::NAME for a C library, whose CMake target has that name too.
-function(rabbet_library name package repository tag)
+function(rabbet_library name package repository tag sha256)
   find_library(RABBET_${name}_LIBRARY ${name})
   find_path(RABBET_${name}_INCLUDE ${name}.h)
   add_library(deps::${name} INTERFACE IMPORTED)
@@ -59,7 +41,7 @@ function(rabbet_library name package repository tag)
     target_link_libraries(deps::${name} INTERFACE "${RABBET_${name}_LIBRARY}")
     target_include_directories(deps::${name} INTERFACE "${RABBET_${name}_INCLUDE}")
   else()
-    rabbet_build(${repository} ${tag} ${package} ${ARGN})
+    rabbet_build(${repository} ${tag} ${package} ${sha256} ${ARGN})
     target_link_libraries(deps::${name} INTERFACE ${name})
   endif()
 endfunction()
@@ -73,34 +55,47 @@ if(NOT fmt_FOUND AND CMAKE_CROSSCOMPILING AND RABBET_fmt_HEADER)
   target_compile_options(fmt PRIVATE -fkeep-inline-functions -fno-inline)
   add_library(fmt::fmt ALIAS fmt)
 elseif(NOT fmt_FOUND)
-  rabbet_build(fmtlib/fmt 9.1.0 libfmt-dev FMT_INSTALL)
+  rabbet_build(fmtlib/fmt 9.1.0 libfmt-dev
+    5dea48d1fcddc3ec571ce2058e13910a0d4a6bab4cc09a809d8b1dd1c88ae6f2 FMT_INSTALL)
+else()
+  rabbet_licence(libfmt-dev "")
 endif()
-rabbet_headers(hwy hwy/highway.h libhwy-dev google/highway 1.0.3 .)
-rabbet_headers(json nlohmann/json.hpp nlohmann-json3-dev nlohmann/json v3.11.2 single_include)
+rabbet_headers(hwy hwy/highway.h libhwy-dev google/highway 1.0.3 .
+  566fc77315878473d9a6bd815f7de78c73734acdcb745c3dde8579560ac5440e)
+rabbet_headers(json nlohmann/json.hpp nlohmann-json3-dev nlohmann/json v3.11.2 single_include
+  d69f9deb6a75e2580465c6c4c5111b89c4dc2fa94e3a85fcd2ffcd9a143d9273)
 if(RABBET_ONNX)
-  rabbet_headers(protozero protozero/pbf_reader.hpp libprotozero-dev mapbox/protozero v1.7.1 include)
+  rabbet_headers(protozero protozero/pbf_reader.hpp libprotozero-dev mapbox/protozero v1.7.1 include
+    27e0017d5b3ba06d646a3ec6391d5ccc8500db821be480aefd2e4ddc3de5ff99)
 endif()
 if(RABBET_TFLITE)
-  rabbet_headers(flatbuffers flatbuffers/flatbuffers.h libflatbuffers-dev google/flatbuffers v2.0.8 include)
+  rabbet_headers(flatbuffers flatbuffers/flatbuffers.h libflatbuffers-dev google/flatbuffers v2.0.8 include
+    f97965a727d26386afaefff950badef2db3ab6af9afe23ed6d94bfb65f95f37e)
 endif()
 if(RABBET_GPU)
-  rabbet_headers(opencl CL/cl.h opencl-c-headers KhronosGroup/OpenCL-Headers v2023.02.06 .)
+  rabbet_headers(opencl CL/cl.h opencl-c-headers KhronosGroup/OpenCL-Headers v2023.02.06 .
+    464d1b04a5e185739065b2d86e4cebf02c154c416d63e6067a5060d7c053c79a)
 endif()
 if(RABBET_TFLITE OR RABBET_COMMAND)
   rabbet_library(zip libzip-dev nih-at/libzip v1.10.1
+    d56d857d1c3ad4a7f3a4c01a51c6a6e5530e35ab93503f62276e8ba2b306186a
     ENABLE_COMMONCRYPTO ENABLE_GNUTLS ENABLE_MBEDTLS ENABLE_OPENSSL ENABLE_BZIP2 ENABLE_LZMA ENABLE_ZSTD
     BUILD_TOOLS BUILD_REGRESS BUILD_OSSFUZZ BUILD_EXAMPLES BUILD_DOC LIBZIP_DO_INSTALL)
 endif()
 if(RABBET_COMMAND)
-  rabbet_headers(cli11 CLI/CLI.hpp libcli11-dev CLIUtils/CLI11 v2.1.2 include)
-  rabbet_headers(stb stb_image.h libstb-dev nothings/stb 8b5f1f37b5b75829fc72d38e7b5d4bcbf8a26d55 .)
+  rabbet_headers(cli11 CLI/CLI.hpp libcli11-dev CLIUtils/CLI11 v2.1.2 include
+    26291377e892ba0e5b4972cdfd4a2ab3bf53af8dac1f4ea8fe0d1376b625c8cb)
+  rabbet_headers(stb stb_image.h libstb-dev nothings/stb 8b5f1f37b5b75829fc72d38e7b5d4bcbf8a26d55 .
+    c47cf5abe21e1d620afccd159c23fe71dfa86eb270015a7646a4f79e9bfd5503)
   rabbet_library(sndfile libsndfile1-dev libsndfile/libsndfile 1.2.2
+    ffe12ef8add3eaca876f04087734e6e8e029350082f3251f565fa9da55b52121
     ENABLE_EXTERNAL_LIBS ENABLE_MPEG ENABLE_CPACK ENABLE_PACKAGE_CONFIG BUILD_PROGRAMS BUILD_EXAMPLES)
 endif()
 
 if(RABBET_TESTS)
   find_package(GTest QUIET)
   if(NOT GTest_FOUND)
-    rabbet_build(google/googletest v1.14.0 libgtest-dev BUILD_GMOCK INSTALL_GTEST)
+    rabbet_build(google/googletest v1.14.0 libgtest-dev
+      8ad598c73ad796e0d8280b082cebd82a630d73e73cd3c70057938a6501bba5d7 BUILD_GMOCK INSTALL_GTEST)
   endif()
 endif()

@@ -6,6 +6,9 @@ find_package(nanobind CONFIG REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 nanobind_add_module(rabbet_python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
 target_link_libraries(rabbet_python PRIVATE rabbet Python::NumPy)
+if(SKBUILD)
+  rabbet_python_licences()
+endif()
 
 # The build folder's python/ is an importable copy of the package, made of links to its sources.
 set(package "${CMAKE_CURRENT_BINARY_DIR}/rabbet")

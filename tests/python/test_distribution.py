@@ -1,11 +1,13 @@
 """What is shipped: the installed prefix, the wheel and the source distribution."""
 
+import hashlib
 import os
 import re
 import shlex
 import subprocess
 import sys
 import tarfile
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -109,7 +111,7 @@ def test_the_c_example_builds_with_pkg_config(prefix, models, seven, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_missing_dependency_is_fetched_or_named(tmp_path):
+def test_a_missing_dependency_is_named_and_a_forged_one_refused(tmp_path):
     mirror = tmp_path / "mirror"
     configure = [
         "cmake",
@@ -127,8 +129,34 @@ def test_a_missing_dependency_is_fetched_or_named(tmp_path):
     (releases := mirror / "mapbox/protozero/archive").mkdir(parents=True)
     with tarfile.open(releases / "v1.7.1.tar.gz", "w:gz") as release:
         release.add("/usr/include/protozero", "protozero-1.7.1/include/protozero")
-    output_of(*configure)
-    assert "deps/protozero-v1.7.1/include" in (tmp_path / "build/compile_commands.json").read_text()
+    message = " ".join(subprocess.run(configure, capture_output=True, text=True).stderr.split())
+    assert "protozero" in message and "checksum" in message, message
+
+
+def test_a_release_is_unpacked_only_if_its_checksum_is_right(tmp_path):
+    (releases := tmp_path / "mirror/maker/thing/archive").mkdir(parents=True)
+
+    def publish(file):
+        with tarfile.open(releases / "v1.tar.gz", "w:gz") as release:
+            release.add(ROOT / file, f"thing-1/{file}")
+        return (releases / "v1.tar.gz").read_bytes()
+
+    genuine = publish("LICENSE")
+    checksum = hashlib.sha256(genuine).hexdigest()
+    (script := tmp_path / "script.cmake").write_text(f"""
+        cmake_minimum_required(VERSION 3.22)
+        set(PROJECT_BINARY_DIR {tmp_path})
+        include({ROOT}/cmake/fetch.cmake)
+        rabbet_fetch(maker/thing v1 {checksum} libthing-dev sources)""")
+    fetch = ["cmake", f"-DRABBET_MIRROR={(tmp_path / 'mirror').as_uri()}", "-P", script]
+    forged = hashlib.sha256(publish("README.md")).hexdigest()
+    for _ in range(2):
+        done = subprocess.run(fetch, capture_output=True, text=True)
+        assert done.returncode and checksum in done.stderr and forged in done.stderr
+        assert not list(tmp_path.glob("deps/*"))
+    (releases / "v1.tar.gz").write_bytes(genuine)
+    output_of(*fetch)
+    assert list(tmp_path.glob("deps/*/*")) == [tmp_path / "deps/thing-v1/LICENSE"]
 
 
 def clean_environment(base, folder, *requirement, **options):
@@ -168,6 +196,21 @@ def test_the_wheel_runs_a_model_in_a_clean_environment(dist, models, seven, tmp_
     installed = output_of(sys.executable, "-m", "pip", "--python", python, "freeze")
     assert re.findall(r"^\w+", installed, re.MULTILINE) == ["numpy", "rabbet"]
     assert_runs_a_model(python, models, seven, tmp_path)
+
+
+def test_the_wheel_carries_the_licences_of_what_it_bundles(dist):
+    [path] = dist.glob("*manylinux*.whl")
+    with zipfile.ZipFile(path) as wheel:
+        files = [Path(name) for name in wheel.namelist() if not name.endswith("/")]
+        texts = {file: wheel.read(str(file)) for file in files if "licenses" in file.parts}
+    grafted = {file.name for file in files if file.parent.name == "rabbet.libs"}
+    assert any(name.startswith("libzip") for name in grafted)
+    headers = "libcli11 libflatbuffers libfmt libhwy libprotozero libstb nlohmann-json3"
+    headers += " opencl-c-headers nanobind numpy robin-map"
+    licensed = {file.parent.name for file, text in texts.items() if b"copyright" in text.lower()}
+    assert grafted | set(headers.split()) <= licensed
+    cited = re.findall(rb"/usr/share/common-licenses/([\w.-]*\w)", b"\n".join(texts.values()))
+    assert {name.decode() for name in cited} <= {file.name for file in texts}
 
 
 def stable_abi_pythons():
