@@ -106,21 +106,12 @@ nb::object named(std::string_view name, Convert convert) {
 }
 
 nb::object from_python(nb::handle value, const TensorInfo& info) {
-  const auto convert = [&](PyArray_Descr* type) {
-    return checked(PyArray_FromAny(value.ptr(), type, 0, 0, 0, nullptr));
-  };
-  nb::object array = convert(nullptr);
-  if (!PyList_Check(value.ptr()) && !PyTuple_Check(value.ptr()) &&
-      !PyLong_CheckExact(value.ptr()) && !PyFloat_CheckExact(value.ptr())) {
-    return array;
+  if (PyList_Check(value.ptr()) || PyTuple_Check(value.ptr()) || PyLong_CheckExact(value.ptr()) ||
+      PyFloat_CheckExact(value.ptr())) {
+    return nb::module_::import_("rabbet._tensors")
+        .attr("from_numbers")(value, to_numpy(info.dtype));
   }
-  nb::object declared = to_numpy(info.dtype);
-  const bool integers = PyArray_ISINTEGER(raw(array)) && info.dtype != DType::boolean;
-  const bool fits =
-      integers || PyArray_SIZE(raw(array)) == 0 ||
-      PyArray_CanCastArrayTo(raw(array), reinterpret_cast<PyArray_Descr*>(declared.ptr()),
-                             NPY_SAME_KIND_CASTING);
-  return fits ? convert(give(std::move(declared))) : array;
+  return checked(PyArray_FromAny(value.ptr(), nullptr, 0, 0, 0, nullptr));
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-"""Inputs and outputs as a file declares them."""
+"""Inputs and outputs as a file declares them, and lists in those types."""
 
 from __future__ import annotations
 
@@ -41,6 +41,30 @@ def tensor_infos(described: list[Any]) -> list[TensorInfo]:
         )
         for name, dtype, shape, quantization, stored_shape in described
     ]
+
+
+def from_numbers(value: Any, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
+    """A list or a number as an array of `dtype`, which may round a value but not lose it.
+
+    Numbers of another kind, such as floats for an integer type, keep their own type.
+    """
+    import numpy as np
+
+    given = np.asarray(value)
+    integers = given.dtype.kind in "iu" and dtype != np.bool_
+    if not (integers or given.size == 0 or np.can_cast(given.dtype, dtype, "same_kind")):
+        return given
+    with np.errstate(all="ignore"):
+        array = given.astype(dtype)
+        if "float" not in dtype.name:
+            lost = array != given
+        elif dtype.name == "float4_e2m1fn":  # It has no infinity or NaN to overflow to.
+            lost = ~(abs(given.astype(float)) <= 6)
+        else:
+            lost = np.isfinite(array) != np.isfinite(given)
+    if lost.any():
+        raise ValueError(f"{given[lost][0]} is out of range for {dtype.name}")
+    return array
 
 
 def _quantization(

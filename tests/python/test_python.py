@@ -121,6 +121,47 @@ def test_each_type_keeps_its_values(dtype):
     assert y.tobytes() == x.tobytes()
 
 
+def run_list(value, dtype):
+    g = Graph()
+    x = g.input("x", np.shape(value), dtype)
+    return rabbet.load(g.build(g.Identity(x, outputs=["y"]))).run({"x": value})["y"]
+
+
+@pytest.mark.parametrize(
+    ("value", "dtype"),
+    [
+        ([np.array([0, 255]), (np.int16(7), True)], "u1"),
+        ((np.uint64(2**63 - 1),), "i8"),
+        ([np.int8(-8), 7], ml_dtypes.int4),
+        ([np.float64(0.1), -np.inf, np.int64(65504)], "f2"),
+        (3, "f4"),
+    ],
+)
+def test_lists_of_numpy_numbers_are_converted(value, dtype):
+    assert run_list(value, dtype).tobytes() == np.array(value).astype(dtype).tobytes()
+
+
+@pytest.mark.parametrize(
+    ("value", "dtype", "word"),
+    [
+        ([np.array([1, 256])], "u1", "256"),
+        (([np.int8(-1)], [2]), "u8", "-1"),
+        ([np.uint64(2**63)], "i8", str(2**63)),
+        ([1, np.array(2**31)], "i4", str(2**31)),
+        ([8], ml_dtypes.int4, "8"),
+        ([np.float32(1.5)], "i4", "float32"),
+        ([np.int64(2)], bool, "int64"),
+        ([70000], "f2", "70000"),
+        ([np.array([1e39])], "f4", "1e.39"),
+        ([500.0], ml_dtypes.float8_e4m3fn, "500"),
+        ([9.0], ml_dtypes.float4_e2m1fn, "9"),
+    ],
+)
+def test_a_list_that_the_type_cannot_hold_is_refused(value, dtype, word):
+    with pytest.raises(rabbet.Error, match=f"'x'.*{word}"):
+        run_list(value, dtype)
+
+
 def test_an_empty_batch(model):
     assert model.run({"x": X[:0]})["z"].shape == (0, 3)
 
