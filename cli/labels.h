@@ -1,8 +1,6 @@
 // Label files, and a classifier's best answers.
 #pragma once
 
-#include <map>
-
 #include "media.h"
 
 namespace rabbet::cli {
@@ -11,6 +9,14 @@ struct Answer {
   int64_t index;
   std::string label;
   double score;
+};
+
+// A line such as "7: cock" or "5 stars", whose number may be an index or a part of the label.
+struct NumberedLine {
+  int64_t number;
+  std::string rest;
+  bool marked;  // By punctuation or a tab, as an index is.
+  size_t line;
 };
 
 // One label a line, perhaps after its index.
@@ -28,7 +34,7 @@ class Labels {
 
   std::string path_;
   std::vector<std::string> lines_;
-  std::map<int64_t, std::string> indexed_;  // Empty unless every line starts with its own index.
+  std::vector<NumberedLine> numbered_;  // The lines that may start with an index.
 };
 
 }  // namespace rabbet::cli
