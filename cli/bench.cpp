@@ -3,10 +3,10 @@
 
 #include <rabbet/device.hpp>
 
-#include "files.h"
 #include "inputs.h"
 #include "json.h"
 #include "machine.h"
+#include "output.h"
 
 namespace rabbet::cli {
 namespace {
@@ -111,6 +111,8 @@ void bench(const Arguments& arguments) {
   Json report;
   std::optional<Model> model;
   report["load_ms"] = milliseconds([&] { model.emplace(arguments.model, arguments.options); });
+  check_output(arguments.trace, files_read(*model, arguments));
+  check_format(arguments.trace, ".json .trace");
   Notes notes;
   const Tensors inputs = filled_inputs(*model, arguments, notes);
   const auto run_once = [&] { model->run(inputs); };

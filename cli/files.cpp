@@ -1,48 +1,12 @@
 #include "files.h"
 
-#include <unistd.h>
+#include <sys/stat.h>
 
-#include <csignal>
 #include <cstring>
-#include <filesystem>
 
 #include "text.h"
 
 namespace rabbet::cli {
-namespace {
-
-namespace fs = std::filesystem;
-
-struct Closer {
-  void operator()(FILE* file) const { std::fclose(file); }
-};
-using File = std::unique_ptr<FILE, Closer>;
-
-bool put(const File& file, std::string_view content) {
-  return file && std::fwrite(content.data(), 1, content.size(), file.get()) == content.size() &&
-         std::fflush(file.get()) == 0;
-}
-
-// While this lives, a signal to end the process waits, so that no temporary file is left behind.
-class DeferredSignals {
- public:
-  DeferredSignals() {
-    for (size_t i = 0; i < std::size(kSignals); ++i) {
-      before_[i] = std::signal(kSignals[i], [](int signal) { pending_ = signal; });
-    }
-  }
-  ~DeferredSignals() {
-    for (size_t i = 0; i < std::size(kSignals); ++i) std::signal(kSignals[i], before_[i]);
-    if (pending_ && pending_ != SIGXFSZ) std::raise(pending_);  // That one is a failed write.
-  }
-
- private:
-  static constexpr int kSignals[] = {SIGINT, SIGTERM, SIGHUP, SIGXFSZ};
-  static inline volatile std::sig_atomic_t pending_ = 0;
-  void (*before_[std::size(kSignals)])(int);
-};
-
-}  // namespace
 
 std::string read_file(const std::string& path, size_t most) {
   const File file(std::fopen(path.c_str(), "rb"));
@@ -56,26 +20,10 @@ std::string read_file(const std::string& path, size_t most) {
   return content;
 }
 
-void write_file(const std::string& path, std::string_view content) {
-  std::error_code ignored;
-  const fs::file_status old = fs::status(path, ignored);
-  if (fs::exists(old) && !fs::is_regular_file(old)) {
-    if (put(File(std::fopen(path.c_str(), "wb")), content)) return;
-    stop("cannot write {}: {}", path, std::strerror(errno));
-  }
-  const fs::path target = fs::exists(old) ? fs::canonical(path) : fs::path(path);
-  const fs::path temporary = target.parent_path() / fmt::format(".rabbet-{}.part", getpid());
-  const DeferredSignals deferred;
-  fs::remove(temporary, ignored);
-  const File file(std::fopen(temporary.c_str(), "wbx"));
-  if (fs::exists(old)) fs::permissions(temporary, old.permissions(), ignored);
-  if (put(file, content) && fsync(fileno(file.get())) == 0 &&
-      std::rename(temporary.c_str(), target.c_str()) == 0) {
-    return;
-  }
-  const int error = errno;
-  fs::remove(temporary, ignored);
-  stop("cannot write {}: {}", path, std::strerror(error));
+bool same_file(const std::string& a, const std::string& b) {
+  struct stat first{}, second{};
+  return stat(a.c_str(), &first) == 0 && stat(b.c_str(), &second) == 0 &&
+         first.st_dev == second.st_dev && first.st_ino == second.st_ino;
 }
 
 }  // namespace rabbet::cli

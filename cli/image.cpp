@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "stb.h"
 #include "text.h"
@@ -27,6 +28,22 @@ struct Reader {
   }
   static int ended(void* self) { return static_cast<Reader*>(self)->rest.empty(); }
 };
+
+// stb skips the colour and alpha masks of a BMP header of 56 bytes, which picture editors write.
+// Gives that file with the header of 108 bytes, which starts the same; else nothing.
+std::string with_longer_bmp_header(std::string_view content) {
+  constexpr uint32_t kFieldsAt = 10, kHeaderAt = 14, kShort = 56, kLong = 108;
+  if (!content.starts_with("BM") || content.size() < kHeaderAt + kShort) return {};
+  struct {
+    uint32_t pixels_at, header_bytes;
+  } fields{};
+  std::memcpy(&fields, &content[kFieldsAt], sizeof fields);
+  if (fields.header_bytes != kShort) return {};
+  fields = {fields.pixels_at + kLong - kShort, kLong};
+  std::string longer(content);
+  std::memcpy(&longer[kFieldsAt], &fields, sizeof fields);
+  return longer.insert(kHeaderAt + kShort, kLong - kShort, '\0');
+}
 
 Image blank(int64_t height, int64_t width, int64_t channels) {
   return {height, width, channels, std::vector<float>(height * width * channels)};
@@ -63,7 +80,8 @@ bool is_image(std::string_view content) {
 }
 
 Image decode_image(std::string_view content, int channels, int64_t unpacked_limit) {
-  Reader header{content}, reader{content};
+  const std::string mended = with_longer_bmp_header(content);
+  Reader header{mended.empty() ? content : mended}, reader = header;
   const stbi_io_callbacks callbacks{Reader::read, Reader::skip, Reader::ended};
   int width = 0, height = 0, stored = 0;
   const bool sized = stbi_info_from_callbacks(&callbacks, &header, &width, &height, &stored);
@@ -93,24 +111,36 @@ Image decode_image(std::string_view content, int channels, int64_t unpacked_limi
       const int row = flipped ? height - 1 - y : y, column = mirrored ? width - 1 - x : x;
       float* pixel = transposed ? &image.at(column, row, 0) : &image.at(row, column, 0);
       const double luma = 0.299 * rgba[0] + 0.587 * rgba[1] + 0.114 * rgba[2];
-      for (int c = 0; c < channels; ++c) pixel[c] = (channels == 1 ? luma : rgba[c]) / 257;
+      const double opacity = channels == 4 ? 1 : rgba[3] / 65535.0;
+      for (int c = 0; c < channels; ++c)
+        pixel[c] = std::lerp(255.0, (channels == 1 ? luma : rgba[c]) / 257, opacity);
     }
   }
   return image;
 }
 
-std::string encode_png(const Image& image) {
-  std::vector<uint8_t> samples(image.pixels.size());
-  std::transform(image.pixels.begin(), image.pixels.end(), samples.begin(),
+std::string encode_image(const Image& image, std::string_view format) {
+  constexpr int kJpegQuality = 95, kLongestJpegSide = 65500;
+  const auto& [height, width, channels, pixels] = image;
+  const bool jpeg = format == ".jpg" || format == ".jpeg";
+  if (jpeg && (channels == 4 || std::max(height, width) > kLongestJpegSide)) {
+    stop("a JPEG file cannot hold {}x{} pixels of {} channels: write a .png file", width, height,
+         channels);
+  }
+  std::vector<uint8_t> samples(pixels.size());
+  std::transform(pixels.begin(), pixels.end(), samples.begin(),
                  [](float value) { return std::lrint(std::fmin(std::fmax(value, 0), 255)); });
   std::string content;
   const auto append = [](void* to, void* bytes, int size) {
     static_cast<std::string*>(to)->append(static_cast<char*>(bytes), size);
   };
-  if (!stbi_write_png_to_func(append, &content, image.width, image.height, image.channels,
-                              samples.data(), 0)) {
-    throw std::bad_alloc();
-  }
+  const uint8_t* data = samples.data();
+  const int written =
+      jpeg ? stbi_write_jpg_to_func(append, &content, width, height, channels, data, kJpegQuality)
+      : format == ".bmp"
+          ? stbi_write_bmp_to_func(append, &content, width, height, channels, data)
+          : stbi_write_png_to_func(append, &content, width, height, channels, data, 0);
+  if (!written) throw std::bad_alloc();
   return content;
 }
 

@@ -16,9 +16,10 @@ struct Image {
 };
 
 bool is_image(std::string_view content);
-// Upright, as grey, RGB or RGBA.
+// Upright, as RGBA, or as grey or RGB over white.
 Image decode_image(std::string_view content, int channels, int64_t unpacked_limit);
-std::string encode_png(const Image& image);
+// The format is ".png", ".bmp", ".jpg" or ".jpeg".
+std::string encode_image(const Image& image, std::string_view format);
 
 // Bilinear, with the filter widened when shrinking so that every pixel counts.
 Image resized(Image image, int64_t height, int64_t width);

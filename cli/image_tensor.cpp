@@ -177,8 +177,8 @@ Tensor image_input(std::string_view content, const Destination& to) {
 
 bool is_image_like(const Shape& shape) { return layout_of(shape).has_value(); }
 
-std::string png_output(const Tensor& tensor, const TensorInfo& info, std::string_view channel_order,
-                       Notes& notes) {
+Image image_output(const Tensor& tensor, const TensorInfo& info, std::string_view channel_order,
+                   Notes& notes) {
   const Layout layout = *layout_of(tensor.shape());
   const std::vector<double> values = to_numbers(tensor, info.quantization);
   const auto [least, most] = std::minmax_element(values.begin(), values.end());
@@ -202,7 +202,7 @@ std::string png_output(const Tensor& tensor, const TensorInfo& info, std::string
           255 * (value - range.first) / (range.second - range.first);
     }
   }
-  return encode_png(image);
+  return image;
 }
 
 }  // namespace rabbet::cli

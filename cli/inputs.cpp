@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <fstream>
 
 #include "files.h"
 #include "image.h"
@@ -10,6 +11,8 @@
 
 namespace rabbet::cli {
 namespace {
+
+namespace fs = std::filesystem;
 
 const TensorInfo* find_input(const Model& model, std::string_view name) {
   for (const auto* infos : {&model.inputs(), &model.optional_inputs()}) {
@@ -46,8 +49,15 @@ InputFile parse(const Model& model, const std::string& argument) {
   }
   const size_t at = argument.find('=');
   std::error_code ignored;
-  if (at == argument.npos || std::filesystem::exists(argument, ignored)) return {argument};
+  if (at == argument.npos || fs::exists(argument, ignored)) return {argument};
   return {argument.substr(at + 1), &input_named(model, argument.substr(0, at))};
+}
+
+bool holds_only_results(const std::string& path) {
+  constexpr std::string_view kStart = R"({"file":)";
+  std::string start(kStart.size(), '\0');
+  const std::streamsize count = std::ifstream(path).read(start.data(), kStart.size()).gcount();
+  return count == 0 ? fs::is_empty(path) : start == kStart;
 }
 
 class Binder {
@@ -138,6 +148,30 @@ std::vector<InputFile> input_files(const Model& model, const Arguments& argument
   files.reserve(arguments.files.size());
   for (const std::string& argument : arguments.files) files.push_back(parse(model, argument));
   return files;
+}
+
+std::vector<std::string> files_read(const Model& model, const Arguments& arguments) {
+  std::vector<std::string> paths = model.files();
+  paths.push_back(arguments.labels);
+  for (const InputFile& file : input_files(model, arguments)) paths.push_back(file.path);
+  return paths;
+}
+
+std::vector<std::string> files_under(const std::string& folder, const std::string& output) {
+  std::vector<std::string> paths;
+  std::error_code ignored;
+  for (fs::recursive_directory_iterator entry(folder), end; entry != end; ++entry) {
+    const fs::path& path = entry->path();
+    if (path.filename().string().starts_with('.')) {
+      entry.disable_recursion_pending();
+    } else if (!entry->is_directory(ignored) && !entry->is_other(ignored) &&
+               !(same_file(path, output) && holds_only_results(path))) {
+      paths.push_back(path);
+    }
+  }
+  if (paths.empty()) stop("{}: expected a folder of input files, found no file in it", folder);
+  std::sort(paths.begin(), paths.end());
+  return paths;
 }
 
 Tensors read_inputs(const Model& model, std::span<const InputFile> files,

@@ -12,6 +12,13 @@ struct InputFile {
 
 std::vector<InputFile> input_files(const Model& model, const Arguments& arguments);
 
+// Every file that the call reads, but for those in a folder of inputs.
+std::vector<std::string> files_read(const Model& model, const Arguments& arguments);
+
+// In order of name. Hidden files and folders are left out, and so is `output` if it holds nothing
+// or earlier results.
+std::vector<std::string> files_under(const std::string& folder, const std::string& output);
+
 // Files without a name go to the inputs that are left, in order. An archive's keys are names.
 Tensors read_inputs(const Model& model, std::span<const InputFile> files,
                     const Arguments& arguments, Notes& notes);

@@ -1,7 +1,6 @@
 // The command line's grammar, and the exit status.
 #include <CLI/CLI.hpp>
 #include <cstring>
-#include <filesystem>
 
 #include "commands.h"
 #include "text.h"
@@ -52,18 +51,6 @@ class Command {
       if (text.empty()) throw UsageError(name + ": expected a path, found nothing");
       target = text;
     });
-  }
-  // A file to write, which must not be the model.
-  Command& output(const std::string& name, const std::string& help, std::string& target) {
-    app_.parse_complete_callback([&arguments = arguments_] {
-      std::error_code ignored;
-      for (const std::string& path : {arguments.output, arguments.trace, arguments.html}) {
-        if (std::filesystem::equivalent(path, arguments.model, ignored)) {
-          throw UsageError(path + " is the model, and would be overwritten");
-        }
-      }
-    });
-    return path(name, "FILE", help, target);
   }
   Command& flag(const std::string& name, const std::string& help, bool& target) {
     app_.add_flag_callback(name, [&target] { target = true; }, help);
@@ -148,7 +135,8 @@ void describe(CLI::App& app, Arguments& arguments) {
           "  rabbet run mobilenet.tflite photos/ --labels labels.txt > answers.jsonl")
       .model()
       .inputs()
-      .output("-o,--output", "Save the outputs as .npz, .npy, .png or .json", arguments.output)
+      .path("-o,--output", "FILE", "Save the outputs as .npz, .npy, .json, .png, .jpg or .bmp",
+            arguments.output)
       .path("--labels", "FILE", "Print the top classes by these names, one a line",
             arguments.labels)
       .count("--top", "How many classes to print (default: 5)", arguments.top)
@@ -161,7 +149,7 @@ void describe(CLI::App& app, Arguments& arguments) {
       .inputs()
       .count("--runs", "Default: as many as take a second", arguments.runs)
       .flag("--profile", "Give each step's time and rates", arguments.profile)
-      .output("--trace", "Write the steps as a trace that Perfetto opens", arguments.trace);
+      .path("--trace", "FILE", "Write the steps as a trace that Perfetto opens", arguments.trace);
   Command(app, arguments, "inspect", "List a model's inputs, outputs and operators", inspect,
           "  rabbet inspect model.onnx")
       .model();
@@ -170,7 +158,7 @@ void describe(CLI::App& app, Arguments& arguments) {
           "  rabbet plan model.onnx --backend opencl --kernels kernels/")
       .model()
       .inputs()
-      .output("--html", "Write a page that draws the memory", arguments.html)
+      .path("--html", "FILE", "Write a page that draws the memory", arguments.html)
       .path("--kernels", "DIR", "Write the source of the generated GPU kernels", arguments.kernels);
   Command(app, arguments, "check", "Compare a backend with the reference, node by node", check,
           "  rabbet check model.onnx input.npy --backend opencl")
@@ -179,7 +167,7 @@ void describe(CLI::App& app, Arguments& arguments) {
   Command(app, arguments, "pack", "Place buffers with known lifetimes in one address range", pack,
           "  rabbet pack buffers.csv -o placed.csv --capacity 1MiB")
       .operand("BUFFERS", "A CSV file with the columns id,lower,upper,size", arguments.buffers)
-      .output("-o,--output", "Where to write them again, with offsets", arguments.output)
+      .path("-o,--output", "FILE", "Where to write them again, with offsets", arguments.output)
       .option("--capacity", "BYTES", "What they must fit in; default: as little as can be found",
               [&arguments](auto text) { arguments.capacity = parse_bytes("--capacity", text); })
       .option("--timeout", "SECONDS", "Default: 30 with a capacity, and 3 without",

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "commands.h"
+#include "image.h"
 
 namespace rabbet::cli {
 
@@ -32,7 +33,7 @@ bool is_wav(std::string_view content);
 Tensor audio_input(std::string_view content, const Destination& to);
 
 bool is_image_like(const Shape& shape);
-std::string png_output(const Tensor& tensor, const TensorInfo& info, std::string_view channel_order,
-                       Notes& notes);
+Image image_output(const Tensor& tensor, const TensorInfo& info, std::string_view channel_order,
+                   Notes& notes);
 
 }  // namespace rabbet::cli

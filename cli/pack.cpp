@@ -2,6 +2,7 @@
 
 #include "commands.h"
 #include "files.h"
+#include "output.h"
 #include "pack_csv.h"
 #include "plan/packing_problem.h"
 #include "text.h"
@@ -40,6 +41,8 @@ Placement place_within(const Problem& problem, int64_t capacity, double seconds)
 
 void pack(const Arguments& arguments) {
   if (arguments.output.empty()) throw UsageError("pack needs -o OUT.csv");
+  check_output(arguments.output, {&arguments.buffers, 1});
+  check_format(arguments.output, ".csv .tsv .txt");
   BufferTable table = read_buffers(arguments.buffers, read_file(arguments.buffers));
   const Problem problem(table.buffers);
   const Placement placement =
@@ -47,8 +50,10 @@ void pack(const Arguments& arguments) {
           ? place_within(problem, *arguments.capacity, arguments.timeout.value_or(30))
           : place_lowest(problem, after(arguments.timeout.value_or(3)));
   for (size_t i = 0; Buffer& buffer : table.buffers) buffer.offset = placement.offsets[i++];
-  write_file(arguments.output, write_buffers(table));
-  fmt::print("{} buffers in {} bytes; the lower bound is {}\n", table.buffers.size(),
+  write_file(arguments.output,
+             write_buffers(table, format_of(arguments.output) == ".tsv" ? '\t' : ','));
+  fmt::print(is_standard_output(arguments.output) ? stderr : stdout,
+             "{} buffers in {} bytes; the lower bound is {}\n", table.buffers.size(),
              placement.height, problem.lower_bound());
 }
 

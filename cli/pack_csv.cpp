@@ -42,14 +42,18 @@ class Records {
   Records(std::string_view file, std::string_view text, char separator)
       : file_(file), rest_(text), separator_(separator) {}
 
-  bool next() {
+  // A quote that is never closed is an error, unless the separator is only being tried.
+  bool next(bool trying = false) {
     do {
       if (rest_.empty()) return false;
       line_ = next_line_;
       cells.clear();
+      written.clear();
       do {
-        cells.push_back(read_cell());
+        cells.push_back(unpadded(written.emplace_back(read_cell())));
       } while (skip(rest_, {&separator_, 1}));
+      if (unclosed_ && !trying) reject("a quote is never closed");
+      if (unclosed_) return false;
       skip_line_end();
       while (!cells.empty() && cells.back().empty()) cells.pop_back();
     } while (cells.empty());
@@ -64,7 +68,8 @@ class Records {
     stop("{}, line {}: {}", file_, line_, fmt::vformat(text, fmt::make_format_args(args...)));
   }
 
-  std::vector<std::string> cells;  // Trimmed, and without the empty ones at the end.
+  std::vector<std::string> cells;    // Trimmed, and without the empty ones at the end.
+  std::vector<std::string> written;  // All of them, with their spaces.
 
  private:
   bool skip_line_end() {
@@ -74,32 +79,32 @@ class Records {
   }
 
   std::string read_cell() {
-    while (skip(rest_, " ")) {
-    }
-    std::string cell = skip(rest_, "\"") ? read_quoted() : "";
+    const size_t indent = std::min(rest_.find_first_not_of(' '), rest_.size());
+    const bool quoted = rest_.substr(indent).starts_with('"');
+    if (quoted) rest_.remove_prefix(indent + 1);
+    std::string cell = quoted ? read_quoted() : "";
     const std::array ends{separator_, '\r', '\n'};
-    const size_t end = std::min(rest_.find_first_of(ends.data(), 0, ends.size()), rest_.size());
-    cell += rest_.substr(0, end);
-    rest_.remove_prefix(end);
-    return unpadded(cell);
+    const std::string_view tail = rest_.substr(0, rest_.find_first_of(ends.data(), 0, ends.size()));
+    rest_.remove_prefix(tail.size());
+    if (!quoted || !trimmed(tail).empty()) cell += tail;
+    return cell;
   }
 
   std::string read_quoted() {
     std::string cell;
     while (!skip(rest_, "\"") || rest_.starts_with('"')) {
-      if (rest_.empty()) reject("a quote is never closed");
-      if (skip_line_end()) {
-        cell += '\n';
-      } else {
-        cell += rest_[0];
-        rest_.remove_prefix(1);
-      }
+      unclosed_ = rest_.empty();
+      if (unclosed_) break;
+      const std::string_view before = rest_;
+      if (!skip_line_end()) rest_.remove_prefix(1);
+      cell += before.substr(0, before.size() - rest_.size());
     }
     return cell;
   }
 
   std::string_view file_, rest_;
   char separator_;
+  bool unclosed_ = false;
   int64_t line_ = 0, next_line_ = 1;
 };
 
@@ -107,6 +112,15 @@ struct Header {
   Records records;  // Just past it.
   std::array<size_t, kColumns.size()> columns;
   size_t width;
+  std::vector<size_t> others;  // The user's own columns. An old 'offset' is not one.
+
+  std::vector<std::string> other_cells() const {
+    std::vector<std::string> cells;
+    cells.reserve(others.size());
+    for (const size_t i : others)
+      cells.push_back(i < records.written.size() ? records.written[i] : "");
+    return cells;
+  }
 };
 
 Header read_header(Records records) {
@@ -120,7 +134,12 @@ Header read_header(Records records) {
   if (std::count(names.begin(), names.end(), "alignment")) {
     records.reject("the column 'alignment' is not supported; remove it and round the sizes up");
   }
-  return {records, columns, names.size()};
+  std::vector<size_t> others;
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (names[i] != "offset" && std::count(columns.begin(), columns.end(), i) == 0)
+      others.push_back(i);
+  }
+  return {records, columns, names.size(), others};
 }
 
 // The header is the first record that names two of the columns, and it settles the separator.
@@ -128,7 +147,7 @@ Header find_header(std::string_view file, std::string_view text) {
   constexpr int kMostTitleLines = 50;
   for (const char separator : {',', ';', '\t', '|'}) {
     Records records(file, text, separator);
-    while (records.line() < kMostTitleLines && records.next()) {
+    while (records.line() < kMostTitleLines && records.next(/*trying=*/true)) {
       int known = 0;
       for (std::string& cell : records.cells) {
         cell = lower_case(cell);
@@ -210,10 +229,10 @@ bool is_total(std::string_view id, int64_t size, std::span<const Buffer> above) 
   return size == 0;
 }
 
-std::string as_cell(std::string_view id) {
-  if (id.find_first_of(",\"\n") == kNowhere) return std::string(id);
+std::string as_cell(std::string_view text) {
+  if (text.find_first_of(",\t\"\r\n") == kNowhere) return std::string(text);
   std::string cell = "\"";
-  for (const char c : id) cell.append(c == '"' ? 2 : 1, c);
+  for (const char c : text) cell.append(c == '"' ? 2 : 1, c);
   return cell + '"';
 }
 
@@ -223,7 +242,7 @@ BufferTable read_buffers(std::string_view file, std::string_view text) {
   skip(text, "\ufeff");
   Header header = find_header(file, text);
   Records& records = header.records;
-  BufferTable table;
+  BufferTable table{.others = {header.other_cells()}};
   std::unordered_map<std::string, int64_t> lines;
   while (records.next()) {
     if (records.cells.size() > header.width) {
@@ -244,15 +263,24 @@ BufferTable read_buffers(std::string_view file, std::string_view text) {
     }
     table.ids.push_back(id);
     table.buffers.push_back({size, lower, upper - 1});
+    table.others.push_back(header.other_cells());
   }
   return table;
 }
 
-std::string write_buffers(const BufferTable& table) {
-  std::string text = "id,lower,upper,size,offset\n";
-  for (size_t i = 0; const Buffer& buffer : table.buffers) {
-    text += fmt::format("{},{},{},{},{}\n", as_cell(table.ids[i++]), buffer.first, buffer.last + 1,
-                        buffer.size, buffer.offset);
+std::string write_buffers(const BufferTable& table, char separator) {
+  std::string text;
+  const auto add_row = [&](std::vector<std::string> cells, std::span<const std::string> others) {
+    cells.insert(cells.end(), others.begin(), others.end());
+    std::transform(cells.begin(), cells.end(), cells.begin(), as_cell);
+    text += joined(cells, {&separator, 1}) + '\n';
+  };
+  add_row({"id", "lower", "upper", "size", "offset"}, table.others[0]);
+  for (size_t i = 0; i < table.buffers.size(); ++i) {
+    const Buffer& buffer = table.buffers[i];
+    add_row({table.ids[i], std::to_string(buffer.first), std::to_string(buffer.last + 1),
+             std::to_string(buffer.size), std::to_string(buffer.offset)},
+            table.others[i + 1]);
   }
   return text;
 }

@@ -12,10 +12,12 @@ namespace rabbet::cli {
 struct BufferTable {
   std::vector<std::string> ids;
   std::vector<Buffer> buffers;
+  // The user's other columns as they were written: their names, then their cells for each buffer.
+  std::vector<std::vector<std::string>> others;
 };
 
 // Errors begin with `file` and the line.
 BufferTable read_buffers(std::string_view file, std::string_view text);
-std::string write_buffers(const BufferTable& table);
+std::string write_buffers(const BufferTable& table, char separator = ',');
 
 }  // namespace rabbet::cli

@@ -1,9 +1,12 @@
 // The subcommands that print one of the library's reports.
+#include <unistd.h>
+
+#include <cstring>
 #include <filesystem>
 
-#include "files.h"
 #include "inputs.h"
 #include "json.h"
+#include "output.h"
 
 namespace rabbet::cli {
 namespace {
@@ -77,13 +80,19 @@ void print_plan(const Json& plan) {
   if (plan.at("launches") != 0) fmt::print("launches {}\n", plan.at("launches").dump());
 }
 
-void write_kernels(const std::map<std::string, std::string>& kernels,
-                   const std::filesystem::path& folder) {
-  if (kernels.empty())
-    stop("the plan has no generated kernels: --kernels needs --backend opencl or cuda");
+void make_folder(const std::filesystem::path& folder) {
   std::error_code error;
   std::filesystem::create_directories(folder, error);
   if (error) stop("cannot make the folder {}: {}", folder.string(), error.message());
+  if (access(folder.c_str(), W_OK) != 0)
+    stop("cannot write in {}: {}", folder.string(), std::strerror(errno));
+}
+
+void write_kernels(const std::map<std::string, std::string>& kernels,
+                   const std::filesystem::path& folder, std::span<const std::string> inputs) {
+  if (kernels.empty())
+    stop("the plan has no generated kernels: --kernels needs --backend opencl or cuda");
+  for (const auto& [name, source] : kernels) check_output(folder / name, inputs);
   for (const auto& [name, source] : kernels) write_file(folder / name, source);
 }
 
@@ -111,10 +120,14 @@ void inspect(const Arguments& arguments) {
 
 void plan(const Arguments& arguments) {
   const Model model(arguments.model, arguments.options);
+  const std::vector<std::string> read = files_read(model, arguments);
+  if (!arguments.kernels.empty()) make_folder(arguments.kernels);
+  check_output(arguments.html, read);
+  check_format(arguments.html, ".html .htm");
   Notes notes;
   const Tensors inputs = filled_inputs(model, arguments, notes);
   const std::string report = model.plan(inputs);
-  if (!arguments.kernels.empty()) write_kernels(model.kernels(inputs), arguments.kernels);
+  if (!arguments.kernels.empty()) write_kernels(model.kernels(inputs), arguments.kernels, read);
   if (!arguments.html.empty()) write_file(arguments.html, model.picture(inputs));
   notes.show();
   if (arguments.json) return fmt::print("{}\n", report);

@@ -4,12 +4,12 @@
 #include <filesystem>
 #include <numeric>
 
-#include "files.h"
 #include "inputs.h"
 #include "json.h"
 #include "labels.h"
 #include "npy.h"
 #include "numbers.h"
+#include "output.h"
 
 namespace rabbet::cli {
 namespace {
@@ -99,10 +99,6 @@ void print(const Result& result, const Model& model) {
   }
 }
 
-std::string suffix_of(const std::string& path) {
-  return lower_case(fs::path(path).extension().string());
-}
-
 // The outputs that a file of one tensor chooses from: those that --tensor names, or else all.
 std::vector<size_t> candidates(const Job& job) {
   const std::vector<std::string>& named = job.arguments.options.extra_outputs;
@@ -115,27 +111,24 @@ std::vector<size_t> candidates(const Job& job) {
   return positions;
 }
 
-// The content of the output file, by its suffix.
+// The content of the output file, in the format that its name claims.
 std::string encode(const Result& result, Job& job) {
-  const std::string suffix = suffix_of(job.arguments.output);
-  if (suffix == ".json" || suffix == ".jsonl") return json_line(to_json(result, job.model));
+  const std::string format = format_of(job.arguments.output);
+  if (format == ".json" || format == ".jsonl") return json_line(to_json(result, job.model));
   const std::vector<TensorInfo>& infos = job.model.outputs();
   const std::vector<size_t> chosen = candidates(job);
-  if (suffix == ".npy") {
-    if (chosen.size() == 1) return encode_npy(result.outputs[chosen[0]]);
-    stop("an .npy file holds one array, but there are {} outputs: write an .npz file",
-         chosen.size());
-  }
-  if (suffix == ".png") {
+  if (format == ".npy") return encode_npy(result.outputs[chosen.at(0)]);
+  if (!format.empty() && format != ".npz") {
     std::vector<std::string> shapes;
     for (const size_t i : chosen) {
       if (is_image_like(result.outputs[i].shape())) {
-        return png_output(result.outputs[i], infos[i], job.arguments.preparation.channel_order,
-                          job.notes);
+        return encode_image(image_output(result.outputs[i], infos[i],
+                                         job.arguments.preparation.channel_order, job.notes),
+                            format);
       }
       shapes.push_back(shape_text(result.outputs[i].shape()));
     }
-    stop("a PNG file needs an output with a height, a width, and 1, 3 or 4 channels; found {}",
+    stop("a picture needs an output with a height, a width, and 1, 3 or 4 channels; found {}",
          joined(shapes));
   }
   Archive archive;
@@ -144,50 +137,34 @@ std::string encode(const Result& result, Job& job) {
   return encode_npz(archive);
 }
 
-// In order of name, without hidden files and folders.
-std::vector<std::string> files_under(const std::string& folder, const std::string& except) {
-  std::vector<std::string> paths;
-  std::error_code ignored;
-  for (fs::recursive_directory_iterator entry(folder), end; entry != end; ++entry) {
-    if (entry->path().filename().string().starts_with('.')) {
-      entry.disable_recursion_pending();
-    } else if (!entry->is_directory(ignored) && !entry->is_other(ignored) &&
-               !fs::equivalent(*entry, except, ignored)) {
-      paths.push_back(entry->path());
-    }
-  }
-  if (paths.empty()) stop("{}: expected a folder of input files, found no file in it", folder);
-  std::sort(paths.begin(), paths.end());
-  return paths;
-}
-
 // A bar on standard error for as long as this lives, if that is a terminal.
 class Progress {
  public:
   Progress(size_t done, size_t total) {
     constexpr size_t kWidth = 40;
-    if (shown_)
-      fmt::print(stderr, "[{:<{}}] {}/{}", std::string(kWidth * done / total, '#'), kWidth, done,
-                 total);
+    if (!isatty(STDERR_FILENO)) return;
+    erase_.emplace(STDERR_FILENO, kErase);
+    fmt::print(stderr, "[{:<{}}] {}/{}", std::string(kWidth * done / total, '#'), kWidth, done,
+               total);
   }
   ~Progress() {
-    if (shown_) std::fputs("\r\x1b[K", stderr);
+    if (erase_) std::fputs(kErase, stderr);
   }
 
  private:
-  bool shown_ = isatty(STDERR_FILENO);
+  static constexpr const char* kErase = "\r\x1b[K";
+  std::optional<LastWords> erase_;
 };
 
 // Runs once for each file in the folder that `folder`, one of `files`, names.
 void run_folder(Job& job, std::span<const InputFile> files, InputFile& folder) {
-  const std::string& output = job.arguments.output;
-  if (const std::string suffix = suffix_of(output);
-      suffix == ".npz" || suffix == ".npy" || suffix == ".png") {
-    stop("a folder of inputs gives JSON Lines, which do not belong in {}", output);
-  }
+  const Arguments& arguments = job.arguments;
+  const std::string output = arguments.output.empty() ? kStandardOutput : arguments.output;
   const std::vector<std::string> paths = files_under(folder.path, output);
-  const bool one_value = job.arguments.json && output.empty();
-  std::string lines;
+  check_output(output, paths);
+  if (!has_format(output, ".jsonl .json .ndjson .txt .log"))
+    stop("a folder of inputs gives JSON Lines, which do not belong in {}", output);
+  Journal journal(output, arguments.json && arguments.output.empty());
   size_t failures = 0;
   for (size_t done = 0; done < paths.size(); ++done) {
     Json line = {{"file", folder.path = paths[done]}};
@@ -195,17 +172,15 @@ void run_folder(Job& job, std::span<const InputFile> files, InputFile& folder) {
       const Progress progress(done, paths.size());
       job.model.reset();
       line.update(to_json(job.run(files), job.model));
-    } catch (const Error& error) {
+    } catch (const std::exception& error) {
       line["error"] = error.what();
       ++failures;
       const std::string message = error.what();
       complain(message.find(folder.path) == message.npos ? folder.path + ": " + message : message);
     }
-    lines += (!one_value ? "" : done ? "," : "[") + json_line(line);
-    if (output.empty()) fmt::print("{}", std::exchange(lines, ""));
+    journal.add(json_line(line));
   }
-  if (one_value) fmt::print("]\n");
-  if (!output.empty()) write_file(output, lines);
+  journal.finish();
   job.notes.show();
   if (failures) stop("{} of {} files failed", failures, paths.size());
 }
@@ -215,16 +190,22 @@ void run_folder(Job& job, std::span<const InputFile> files, InputFile& folder) {
 void run(const Arguments& arguments) {
   Job job{arguments, Model(arguments.model, arguments.options)};
   if (!arguments.labels.empty()) job.labels.emplace(arguments.labels);
+  check_output(arguments.output, files_read(job.model, arguments));
   std::vector<InputFile> files = input_files(job.model, arguments);
   for (InputFile& file : files) {
     std::error_code ignored;
     if (fs::is_directory(file.path, ignored)) return run_folder(job, files, file);
   }
+  check_format(arguments.output, ".npz .npy .json .jsonl .png .jpg .jpeg .bmp");
+  if (const size_t count = candidates(job).size();
+      format_of(arguments.output) == ".npy" && count != 1) {
+    stop("an .npy file holds one array, but there are {} outputs: write an .npz file", count);
+  }
   const Result result = job.run(files);
   if (!arguments.output.empty()) write_file(arguments.output, encode(result, job));
   job.notes.show();
   if (arguments.json) return fmt::print("{}", json_line(to_json(result, job.model)));
-  if (arguments.output != "/dev/stdout") print(result, job.model);
+  if (!is_standard_output(arguments.output)) print(result, job.model);
 }
 
 }  // namespace rabbet::cli

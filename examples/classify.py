@@ -18,7 +18,8 @@ arguments = parser.parse_args()
 model = rabbet.load(arguments.model)
 [source], [result] = model.inputs, model.outputs
 _, height, width, _ = source.stored_shape
-photo = ImageOps.exif_transpose(Image.open(arguments.photo)).convert("RGB")
+photo = ImageOps.exif_transpose(Image.open(arguments.photo)).convert("RGBA")
+photo = Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo).convert("RGB")
 pixels = np.asarray(ImageOps.fit(photo, (width, height)))
 
 stored = model.run({source.name: pixels[None]})[result.name][0]

@@ -16,7 +16,8 @@ for name in "model", "photo", "out":
     parser.add_argument(name)
 arguments = parser.parse_args()
 
-photo = ImageOps.exif_transpose(Image.open(arguments.photo)).convert("RGB")
+photo = ImageOps.exif_transpose(Image.open(arguments.photo)).convert("RGBA")
+photo = Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo).convert("RGB")
 pixels = (np.asarray(photo.resize((320, 240)), np.float32) - 127) / 128
 outputs = rabbet.load(arguments.model).run({"input": pixels.transpose(2, 0, 1)[None]})
 scores, boxes = outputs["scores"][0, :, 1], outputs["boxes"][0] * (photo.size * 2)

@@ -85,6 +85,8 @@ class RABBET_EXPORT Model {
   const std::vector<TensorInfo>& optional_inputs() const;
   const std::vector<TensorInfo>& outputs() const;
   const std::map<std::string, std::string>& metadata() const;
+  /// The path that it was loaded from, then those of its external data or its package's files.
+  const std::vector<std::string>& files() const;
   /// This entry's comes first; the others have only their keys.
   const std::vector<Signature>& signatures() const;
   /// The same model entered by another signature. The two share the state that `run` keeps.

@@ -4,6 +4,7 @@
 
 #include "base/poll.h"
 #include "base/watch.h"
+#include "formats/common/folder.h"
 
 namespace rabbet {
 namespace {
@@ -60,7 +61,13 @@ Model::Impl::Impl(std::shared_ptr<const Source> source, const Options& options,
 Model::Model(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
 
 Model::Model(const std::string& path, const Options& options)
-    : Model(guarded([&] { return std::make_shared<Impl>(open_model(path, options), options); })) {}
+    : Model(guarded([&] {
+        std::vector files{path};
+        const NamedFiles named(files);
+        auto impl = std::make_shared<Impl>(open_model(path, options), options);
+        impl->shared->files = files;
+        return impl;
+      })) {}
 
 Model::Model(std::span<const std::byte> bytes, const Options& options)
     : Model(guarded([&] { return std::make_shared<Impl>(open_model(bytes, options), options); })) {}
@@ -72,6 +79,8 @@ const std::vector<TensorInfo>& Model::optional_inputs() const {
 }
 
 const std::vector<TensorInfo>& Model::outputs() const { return impl_->entry.outputs(); }
+
+const std::vector<std::string>& Model::files() const { return impl_->shared->files; }
 
 const std::map<std::string, std::string>& Model::metadata() const {
   return impl_->entry.source().metadata;

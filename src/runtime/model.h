@@ -16,6 +16,7 @@ struct Model::Impl {
     Compiler compiler;
     ForkMutex turn{ForkMutex::Fork::passes};  // Guards `state`.
     State state;
+    std::vector<std::string> files;
   };
 
   // Makes a `Shared` of its own unless it is given one.

@@ -3,6 +3,7 @@
 import json
 import struct
 import wave
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -43,6 +44,41 @@ def test_each_kind_of_image_reads_as_pillow_reads_it(fitted, mode, suffix):
     expected = np.asarray(Image.open(file).convert("RGB"), int)
     found = fitted(file, [1, "h", "w", 3], dtype=np.uint8)[0]
     assert np.abs(found - expected).max() <= (2 if suffix == "jpg" else 0)
+
+
+def write_transparent(form):
+    """Gives the file, and its pixels as RGBA from 0 to 1."""
+    rgba = random_array((6, 9, 4), np.uint8, seed=1)
+    image = Image.fromarray(rgba)
+    if form == "16 bits":
+        grey = random_array((6, 9), np.uint16)
+        Image.fromarray(grey).save("x.png", transparency=int(grey[0, 0]))
+        return "x.png", np.dstack([grey / 65535] * 3 + [grey != grey[0, 0]])
+    if form == "BMP":
+        image.save("x.bmp")
+        return "x.bmp", rgba / 255
+    if isinstance(form, int):  # A BMP header of that size, with masks.
+        header = struct.pack("<IiiHHI20x", form, 9, -6, 1, 32, 3)
+        header += struct.pack("<4I", 0xFF, 0xFF00, 0xFF0000, 0xFF000000)
+        start = struct.pack("<2sI4xI", b"BM", 14 + form + rgba.size, 14 + form)
+        Path("x.bmp").write_bytes(start + header.ljust(form, b"\0") + rgba.tobytes())
+        return "x.bmp", rgba / 255
+    image = image.convert(form)
+    key = {"transparency": image.getpixel((0, 0))} if form in ("RGB", "L") else {}
+    image.save("x.png", **key)
+    return "x.png", np.asarray(Image.open("x.png").convert("RGBA")) / 255
+
+
+@pytest.mark.parametrize("form", ["RGBA", "LA", "P", "RGB", "L", "16 bits", "BMP", 56, 124])
+def test_transparent_pixels_go_over_white_before_resizing(fitted, form):
+    file, rgba = write_transparent(form)
+    assert rgba[..., 3].min() < 0.1
+    np.testing.assert_allclose(fitted(file, [6, 9, 4]), rgba, atol=1e-6)
+    flat = np.float32(1 - (1 - rgba[..., :3]) * rgba[..., 3:])
+    np.testing.assert_allclose(fitted(file, [6, 9]), flat @ [0.299, 0.587, 0.114], atol=1e-6)
+    planes = [Image.fromarray(flat[..., c]) for c in range(3)]
+    smaller = [plane.resize((7, 5), Image.Resampling.BILINEAR) for plane in planes]
+    np.testing.assert_allclose(fitted(file, [3, 5, 7]), smaller, atol=1e-5)
 
 
 def test_sixteen_bits_are_kept(fitted):
@@ -102,10 +138,21 @@ def test_half_and_signed_inputs(fitted):
     )
 
 
-def test_an_output_as_png(cli, folder):
+@pytest.mark.parametrize(
+    ("suffix", "kind"), [("png", "PNG"), ("Bmp", "BMP"), ("JPG", "JPEG"), ("jpeg", "JPEG")]
+)
+def test_an_output_as_a_picture(cli, folder, suffix, kind):
     (folder / "m.onnx").write_bytes(identity_model([1, 3, 6, 9]))
-    cli("run", "m.onnx", "photo.png", "-o", "y.png", "--channel-order", "bgr")
-    np.testing.assert_array_equal(Image.open("y.png"), PIXELS)
+    cli("run", "m.onnx", "photo.png", "-o", f"y.{suffix}", "--channel-order", "bgr")
+    PHOTO.save("expected", kind, quality=95, subsampling=0)
+    found, expected = Image.open(f"y.{suffix}"), np.asarray(Image.open("expected"), int)
+    assert found.format == kind
+    assert np.abs(found - expected).max() <= (8 if kind == "JPEG" else 0)
+
+
+def test_jpeg_does_not_drop_a_fourth_channel(cli, folder):
+    (folder / "m.onnx").write_bytes(identity_model([1, 4, 6, 9]))
+    assert ".png" in cli("run", "m.onnx", "photo.png", "-o", "y.jpg", status=1).stderr
 
 
 @pytest.mark.parametrize("suffix", ["png", "jpg", "bmp"])
@@ -165,6 +212,11 @@ def classify(cli, folder):
         "background\ncat\nred fox\ncafé".encode(),
         "0 cat\n2  café\n1\tred fox".encode(),
         "1: cat\n2: red fox\n3: café".encode(),
+        "3\tcafé\n1\tcat\n2\tred fox".encode(),
+        '"2","café"\n0,cat,,\n1,"red fox"'.encode(),
+        "001.cat\n002.red fox\n003.café".encode(),
+        "2 : café\n1) red fox\n0;cat".encode(),
+        "1 background\n2 cat\n3 red fox\n4 café".encode(),
         "0,background\n1,cat\n2,red fox\n3,café".encode(),
     ],
 )
@@ -172,13 +224,49 @@ def test_label_files_read_the_same(classify, labels):
     assert classify(labels).stdout == " 70.00%  café\n 20.00%  cat\n 10.00%  red fox\n"
 
 
-def test_numbers_may_be_labels(classify):
-    assert classify(b"5 euro\n10 euro\n20 euro").stdout.startswith(" 70.00%  20 euro")
-    assert classify(b"0\n1\n2").stdout.startswith(" 70.00%  2\n")
+def listed(classify, labels):
+    top = json.loads(classify("\n".join(labels).encode(), "x.npy", "--json").stdout)["top"]
+    return [answer["label"] for answer in sorted(top, key=lambda answer: answer["index"])]
 
 
 @pytest.mark.parametrize(
-    ("labels", "word"), [(b"", "none"), (b"a\nb", "2 labels"), (b"a\nb\xe9\nc", "line 2")]
+    "labels",
+    [
+        "5 euro|10 euro|20 euro",
+        "0|1|2",
+        "3 stars|2 stars|1 star",
+        "2 stars|1 star|0 stars",
+        "0 people|1 person|2 people",
+        "1 door|2 seats|3 wheeler",
+        "3 wheeler|1 way|2 door",
+        "007 agent|0 day|1 up",
+        "0 day|1 up|3 wheeler",
+        "1 up|1 way|2 door",
+        "1:1|3:2|2:3",
+        "0.5 l|1.5 l|2 l",
+        "1. Liga|2. Liga|3. Liga",
+    ],
+)
+def test_numbers_may_be_part_of_the_labels(classify, labels):
+    assert listed(classify, labels.split("|")) == labels.split("|")
+
+
+def test_only_the_index_is_taken_off(classify):
+    assert listed(classify, ["2 .NET", "0 5 stars", "1 :)"]) == ["5 stars", ":)", ".NET"]
+    assert listed(classify, ["0 cat", "2 dog"]) == ["cat", "", "dog"]
+
+
+@pytest.mark.parametrize(
+    ("labels", "word"),
+    [
+        (b"", "none"),
+        (b"a\nb", "2 labels"),
+        (b"a\nb\xe9\nc", "line 2"),
+        (b"1 star\n2 stars", "2 labels"),
+        (b"0: a\n2: b\n2: c", "line 3"),
+        (b"2: a\n1: b\nO: c", "line 2"),
+        (b"7: a\n0: b\n1: c", "line 2"),
+    ],
 )
 def test_labels_that_do_not_fit_are_refused(classify, labels, word):
     assert word in classify(labels, status=1).stderr

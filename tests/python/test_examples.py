@@ -32,6 +32,15 @@ def test_classify_sees_the_cat(models):
     )
 
 
+def test_the_examples_see_white_behind_a_transparent_picture(models, tmp_path):
+    Image.new("RGBA", (64, 64)).save(clear := tmp_path / "clear.png")
+    Image.new("RGB", (64, 64), "white").save(white := tmp_path / "white.png")
+    classify = "classify.py", models / MOBILENET, models / LABELS
+    assert example(*classify, clear) == example(*classify, white)
+    example("detect.py", models / "ultraface/version-RFB-320.onnx", clear, tmp_path / "out.png")
+    assert np.min(Image.open(tmp_path / "out.png")) == 255
+
+
 def test_detect_draws_a_box_around_the_face(models, tmp_path):
     [line] = example(
         "detect.py",

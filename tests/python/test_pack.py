@@ -75,11 +75,27 @@ def test_says_why_nothing_fits(pack, shared):
         CLEAN.replace("1048576", "1.048576E+06").replace("4096", "4.096000000e+03"),
         "Buffers of run 7,,,\n,,,\n" + CLEAN.replace("\n", ",,\n\n"),
         CLEAN.replace(",", " , ").replace("size", '"Size"'),
-        'size,note,upper,lower,ID\n1048576,"x,\ny",2,0,a\n4096,,3,1,b\n64,,4,2,c\n',
+        "size,Offset,upper,lower,ID\n1048576,7,2,0,a\n4096,,3,1,b\n64,,4,2,c\n",
     ],
 )
 def test_reads_what_spreadsheets_save(pack, text):
     assert pack(text) == pack(CLEAN)
+
+
+@pytest.mark.parametrize(("separator", "suffix"), [(",", "csv"), (";", "CSV"), ("\t", "tsv")])
+def test_other_columns_keep_their_text(cli, tmp_path, separator, suffix):
+    notes = ['a "b", c;\td', "two\r\nlines\r", " padded ", "007", "1,5", "näme", ""]
+    rows = [["", "Size", "My Note", "id", "lower", "upper", "last"]]
+    rows += [[str(i), "8", note, f"b{i}", "0", "1", note] for i, note in enumerate(notes)]
+    with open(source := tmp_path / "in.csv", "w", newline="") as file:
+        csv.writer(file, delimiter=separator).writerows([*rows[:-1], rows[-1][:-1]])
+    cli("pack", source, "-o", target := tmp_path / f"out.{suffix}")
+    with open(target, newline="") as file:
+        placed = list(csv.reader(file, delimiter="\t" if suffix == "tsv" else ","))
+    assert [row[5:] for row in placed] == [[row[0], row[2], row[6]] for row in rows]
+    assert sorted(int(row[4]) for row in placed[1:]) == list(range(0, 56, 8))
+    cli("pack", target, "-o", again := tmp_path / f"again.{suffix}")
+    assert again.read_bytes() == target.read_bytes()
 
 
 def test_reads_its_own_result_and_keeps_ids(pack):

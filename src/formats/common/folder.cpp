@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <utility>
 
 #include "base/error.h"
 
@@ -9,6 +10,8 @@ namespace rabbet {
 namespace {
 
 namespace fs = std::filesystem;
+
+thread_local std::vector<std::string>* named_paths = nullptr;
 
 bool lies_under(const fs::path& path, const fs::path& folder) {
   return !folder.empty() &&
@@ -38,7 +41,13 @@ std::string file_under(const std::string& folder, const std::string& anchor,
          error.message());
   }
   if (!lies_under(path, named) && !lies_under(path, resolved)) outside();
+  if (named_paths) named_paths->push_back(path);
   return path;
 }
+
+NamedFiles::NamedFiles(std::vector<std::string>& paths)
+    : outer_(std::exchange(named_paths, &paths)) {}
+
+NamedFiles::~NamedFiles() { named_paths = outer_; }
 
 }  // namespace rabbet

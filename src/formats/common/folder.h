@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 namespace rabbet {
 
@@ -10,5 +11,16 @@ namespace rabbet {
 // Fails, naming `what`, if the path or its links lead anywhere else.
 std::string file_under(const std::string& folder, const std::string& anchor,
                        const std::string& location, std::string_view what);
+
+// While this lives, the paths that `file_under` gives on this thread are added to a list.
+class NamedFiles {
+ public:
+  explicit NamedFiles(std::vector<std::string>& paths);
+  NamedFiles(const NamedFiles&) = delete;
+  ~NamedFiles();
+
+ private:
+  std::vector<std::string>* outer_;
+};
 
 }  // namespace rabbet

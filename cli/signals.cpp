@@ -1,0 +1,58 @@
+#include "signals.h"
+
+#include <poll.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+#include <tuple>
+
+namespace rabbet::cli {
+namespace {
+
+constexpr std::array kEndingSignals{SIGINT, SIGTERM, SIGHUP, SIGXFSZ};
+
+std::atomic<int> pending_signal = 0;
+std::atomic<const LastWords*> innermost_words = nullptr;
+
+}  // namespace
+
+Handled::Handled(Handler handler) {
+  for (size_t i = 0; i < kEndingSignals.size(); ++i) {
+    before_[i] = std::signal(kEndingSignals[i], handler);
+    if (before_[i] == SIG_IGN) std::signal(kEndingSignals[i], SIG_IGN);
+  }
+}
+
+Handled::~Handled() {
+  for (size_t i = 0; i < kEndingSignals.size(); ++i) std::signal(kEndingSignals[i], before_[i]);
+}
+
+DeferredSignals::DeferredSignals()
+    : handled_([](int signal) {
+        if (signal != SIGXFSZ) pending_signal = signal;  // That one is a failed write.
+      }) {}
+
+DeferredSignals::Raiser::~Raiser() {
+  if (const int signal = pending_signal.exchange(0)) std::raise(signal);
+}
+
+LastWords::LastWords(int descriptor, std::string text)
+    : descriptor_(descriptor), text_(std::move(text)), outer_(innermost_words) {
+  innermost_words = this;
+}
+
+LastWords::~LastWords() { innermost_words = outer_; }
+
+void LastWords::speak(int signal) {
+  for (const LastWords* words = innermost_words; words; words = words->outer_) {
+    // A pipe that nobody reads must not keep the process alive.
+    pollfd target{words->descriptor_, POLLOUT};
+    if (poll(&target, 1, 100) == 1)
+      std::ignore = write(target.fd, words->text_.data(), words->text_.size());
+  }
+  std::signal(signal, SIG_DFL);
+  std::raise(signal);
+}
+
+}  // namespace rabbet::cli
