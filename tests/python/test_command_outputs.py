@@ -140,7 +140,8 @@ def interrupt(command):
         np.save(f"in/{name}.npy", np.int64(turns))
 
     def run(results, number, *options):
-        call = [command, "run", "m.onnx", "in", *options]
+        # A shell has its background jobs ignore SIGINT.
+        call = ["env", "--default-signal=INT", command, "run", "m.onnx", "in", *options]
         with (
             open("printed", "w") as printed,
             subprocess.Popen(call, stdout=printed, stderr=subprocess.PIPE, text=True) as process,
