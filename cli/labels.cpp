@@ -52,7 +52,10 @@ std::string plain_cell(std::string_view text, char separator) {
   if (text.size() < 2 || text.front() != '"' || text.back() != '"') return std::string(text);
   std::string cell;
   for (size_t i = 1; i + 1 < text.size(); ++i) {
-    if (text[i] == '"' && text[++i] != '"') return std::string(text);
+    if (text[i] == '"') {
+      if (text[i + 1] != '"') return std::string(text);
+      ++i;
+    }
     cell += text[i];
   }
   return cell;
