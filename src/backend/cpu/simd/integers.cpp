@@ -2,6 +2,7 @@
 // leave the choice of vectors to the compiler.
 #include "backend/cpu/simd/integers.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "backend/cpu/simd/vectors.h"
@@ -16,8 +17,10 @@ constexpr int64_t kBlock = 8;
 template <Opcode kOpcode, class Out, class T>
 HWY_INLINE Out formula(T a, T b) {
   using enum Opcode;
-  const uint64_t x = static_cast<std::make_unsigned_t<T>>(a);  // Sums and products wrap.
-  const uint64_t y = static_cast<std::make_unsigned_t<T>>(b);
+  using Natural = std::make_unsigned_t<T>;
+  constexpr Natural kBits = 8 * sizeof(T);
+  const uint64_t x = static_cast<Natural>(a);  // Sums and products wrap.
+  const uint64_t y = static_cast<Natural>(b);
   if constexpr (kOpcode == add) return x + y;
   if constexpr (kOpcode == sub) return x - y;
   if constexpr (kOpcode == mul) return x * y;
@@ -25,6 +28,10 @@ HWY_INLINE Out formula(T a, T b) {
   if constexpr (kOpcode == max) return a < b ? b : a;
   if constexpr (kOpcode == bit_and) return a & b;
   if constexpr (kOpcode == bit_or) return a | b;
+  if constexpr (kOpcode == shift_left) return y < kBits ? x << y : 0;
+  if constexpr (kOpcode == shift_right && std::is_signed_v<T>)
+    return a >> std::min<Natural>(y, kBits - 1);
+  if constexpr (kOpcode == shift_right && !std::is_signed_v<T>) return y < kBits ? x >> y : 0;
   if constexpr (kOpcode == equal) return a == b;
   if constexpr (kOpcode == not_equal) return a != b;
   if constexpr (kOpcode == less) return a < b;
@@ -44,6 +51,11 @@ HWY_INLINE auto converted(In a) {
   } else {
     return static_cast<Out>(a);
   }
+}
+
+template <class T>
+HWY_INLINE T clamped(T a, T low, T high) {
+  return formula<Opcode::min, T>(formula<Opcode::max, T>(a, low), high);
 }
 
 HWY_INLINE int64_t chosen(uint8_t condition, int64_t a, int64_t b) {
@@ -91,6 +103,7 @@ Loop find_cast(DType to) {
   if (to == DType::i64) return loop<converted<int64_t, In>, In>;
   if constexpr (std::is_integral_v<In>) {
     if (to == DType::i32) return loop<converted<int32_t, In>, In>;
+    if (to == DType::i16) return loop<converted<int16_t, In>, In>;
     if (to == DType::i8 || to == DType::u8) return loop<converted<uint8_t, In>, In>;
   }
   return nullptr;
@@ -100,9 +113,11 @@ template <class T>
 Loop find_typed(Opcode opcode, DType to) {
   using enum Opcode;
   if (opcode == cast) return find_cast<T>(to);
+  if (opcode == clamp) return loop<clamped<T>, T, T, T>;
   if (is_comparison(opcode))
     return find_among<T, uint8_t, equal, not_equal, less, less_equal>(opcode);
-  return find_among<T, T, add, sub, mul, min, max, bit_and, bit_or>(opcode);
+  return find_among<T, T, add, sub, mul, min, max, bit_and, bit_or, shift_left, shift_right>(
+      opcode);
 }
 
 }  // namespace
@@ -115,6 +130,7 @@ Loop find_integer(Opcode opcode, DType from, DType to) {
   if (opcode == Opcode::cast) {
     if (from == f32) return find_cast<float>(to);
     if (from == boolean) return find_cast<uint8_t>(to);
+    if (from == i16) return find_cast<int16_t>(to);
     if (from == i64 && to == f32) return loop<converted<float, int64_t>, int64_t>;
   }
   if (from == i64) return find_typed<int64_t>(opcode, to);
