@@ -8,7 +8,7 @@ import onnx
 import pytest
 import rabbet
 from gpu_cases import DEVICES
-from helpers import assert_same, on_the_host
+from helpers import assert_same, on_the_host, ort_run
 from onnx import helper, numpy_helper
 from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
@@ -19,6 +19,12 @@ SHARDS = 40
 # Their expected values hold NumPy's own rounding errors, beyond the suite's tolerance: the exact 0
 # of a Nyquist bin as 2e-7, and a softmax that is summed in float16.
 ROUNDED = {"test_dft_inverse", "test_dft_inverse_opset19", "test_attention_4d_causal_fp16_expanded"}
+# Exporters and ONNX Runtime agree on other values than the suite's.
+AS_EXPORTED = {
+    "test_maxunpool_export_with_output_shape",
+    "test_resize_downsample_scales_cubic_align_corners",
+    "test_resize_downsample_scales_linear_align_corners",
+}
 
 
 def stored_arrays(folder, kind):
@@ -67,6 +73,12 @@ def check(case, backend):
         found, expected = prepared.run(inputs), [as_array(output) for output in outputs]
         if "bernoulli" in case.name:
             assert found[0].dtype == expected[0].dtype and set(found[0].flat) <= {0, 1}
+        elif case.name in AS_EXPORTED:
+            names = [port.name for port in case.model.graph.input]
+            feeds = dict(zip(names, map(as_array, inputs), strict=True))
+            [meant] = ort_run(case.model.SerializeToString(), feeds).values()
+            assert not np.allclose(meant, expected[0], case.rtol, case.atol)
+            assert_same(found[0], meant)
         elif case.name in ROUNDED:
             assert_same(found[0], expected[0])
         else:

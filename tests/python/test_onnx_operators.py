@@ -386,3 +386,11 @@ def test_a_seed_repeats_the_series_of_runs():
     first, second = series(1)
     assert series(1) == [first, second] != series(2)
     assert first != second and all(first)
+
+
+def test_causal_attention_of_unequal_lengths_is_refused():
+    g = Graph()
+    q, k = g.input("q", [1, 3, 8]), g.input("k", [1, 5, 8])
+    y = g.MultiHeadAttention(q, k, k, num_heads=2, unidirectional=1, domain="com.microsoft")
+    with pytest.raises(rabbet.Error, match="'unidirectional' .* 5 for 3"):
+        rabbet.load(g.build(y)).run(g.feeds())

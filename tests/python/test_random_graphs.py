@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import rabbet
 from helpers import Graph, assert_same, random_array
-from onnx.reference import ReferenceEvaluator
 from random_graphs.check import Checker
 from random_graphs.generate import generate
 from random_graphs.shrink import shrink
@@ -56,14 +55,6 @@ def test_a_wrong_node_is_found_and_shrunk_to():
         least, text = shrink(model, fault(model), fault)
     assert least.nodes == [wrong]
     assert f"{node.results[0].name} differs" in text
-
-
-def test_corners_of_a_fraction_are_those_of_onnx_reference():
-    g = Graph()
-    attributes = {"mode": "linear", "coordinate_transformation_mode": "align_corners"}
-    y = g.Resize(g.input("x", [1, 1, 15, 5]), None, [1, 1, 0.75, 1.5], **attributes)
-    model, feeds = g.build(y), g.feeds()
-    assert_same(rabbet.load(model).run(feeds)[y], ReferenceEvaluator(model).run(None, feeds)[0])
 
 
 def test_pairs_of_bytes_are_summed_as_by_numpy():

@@ -6,14 +6,20 @@ import numpy as np
 BYTE_PRODUCTS = {"MatMulInteger": 1, "ConvInteger": 1, "QLinearMatMul": 3, "QLinearConv": 3}
 
 
-def corners_of_a_fraction(node):
-    """With a fractional scaled length, ONNX Runtime aligns corners to the rounded one. ONNX's suite
-    (test_resize_downsample_scales_linear_align_corners) and onnx.reference use the fraction.
+def tie_misplaced(node):
+    """Given sizes, the nearest element follows from whole numbers. ONNX Runtime divides by their
+    ratio in float32, which can move a coordinate off a tie.
     """
-    if node.attributes.get("coordinate_transformation_mode") != "align_corners":
+    if node.op != "Resize" or node.attributes["mode"] != "nearest" or len(node.operands) < 4:
         return False
-    x, _, scales, *sizes = node.operands
-    return not sizes and any((array.shape * scales.data[0] % 1).any() for array in x.data)
+    if (mode := node.attributes["coordinate_transformation_mode"]) == "align_corners":
+        return False
+    for old, new in zip(node.operands[0].data[0].shape, node.results[0].data[0].shape, strict=True):
+        halves = 2 * np.arange(new) + (mode != "asymmetric")
+        found = halves.astype(np.float32) / (np.float32(new) / np.float32(old))
+        if ((halves * old % new == 0) & (found != halves * old // new)).any():
+            return True
+    return False
 
 
 def same_padding_too_short(node):
@@ -76,7 +82,7 @@ def coordinates_drift(node):
 
 
 PEER_FAULTS = [
-    corners_of_a_fraction,
+    tie_misplaced,
     same_padding_too_short,
     same_padding_negative,
     pairs_saturated,

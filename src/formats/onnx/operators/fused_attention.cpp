@@ -76,6 +76,11 @@ Results multi_head_attention(const Call& call) {
     start += part.dim(2);
     part = split_heads(part, call.integer("num_heads"));
   }
+  // Nothing says whether such queries line up with the first keys or with the last.
+  if (call.flag("unidirectional") && qkv[0].dim(2) > 1 && qkv[0].dim(2) != qkv[1].dim(2)) {
+    refuse("'unidirectional' needs a new key for each query, but there are {} for {}",
+           qkv[1].dim(2), qkv[0].dim(2));
+  }
   if (call.optional(6)) {
     for (const size_t i : {1, 2}) qkv[i] = concat({call[5 + i], qkv[i]}, 2);
   }

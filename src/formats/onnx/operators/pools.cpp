@@ -38,6 +38,7 @@ Results max_pool(const Call& call) {
   return {y, call.wants(1) ? max_positions(call, call[0], y) : Value()};
 }
 
+// The indices count within `output_shape`, which exporters give as the shape that was pooled.
 Results max_unpool(const Call& call) {
   const Value x = call[0];
   Dims extents = spatial_extents(x);
@@ -46,16 +47,13 @@ Results max_unpool(const Call& call) {
     extents[i] = checked_add(checked_mul(extents[i] - 1, window.strides[i]),
                              window.size[i] - window.before[i] - window.after[i]);
   }
-  const Shape natural = joined({x.dim(0), x.dim(1)}, extents);
-  const Value y = reshape(
-      emit(Scatter{Scatter::Kind::replace}, {full(call.builder, x.dtype(), {count(natural)}, 0),
+  const Shape shape =
+      call.optional(2) ? need_integers(call[2]) : joined({x.dim(0), x.dim(1)}, extents);
+  expect_size(shape.size(), x.rank(), "output_shape");
+  return reshape(
+      emit(Scatter{Scatter::Kind::replace}, {full(call.builder, x.dtype(), {count(shape)}, 0),
                                              reshape(call[1], {x.size()}), reshape(x, {x.size()})}),
-      natural);
-  if (!call.optional(2)) return y;
-  Dims growth = need_integers(call[2]);
-  expect_size(growth.size(), natural.size(), "output_shape");
-  for (size_t i = 0; i < growth.size(); ++i) growth[i] = checked_add(growth[i], -natural[i]);
-  return pad(y, Dims(growth.size()), growth);
+      shape);
 }
 
 double exponent_of(const Call& call) {
@@ -104,8 +102,22 @@ const Family kPools = kPoolsTable;
 
 Value pooled(const Call& call, Value x, Pool::Kind kind) {
   const bool ceil = call.flag("ceil_mode") && !call.string("auto_pad").starts_with("SAME");
-  const Pool op{kind, window_of(call, spatial_extents(x)), call.flag("count_include_pad"), ceil};
-  return channels_first(pool(channels_last(x), op));
+  const Dims input = spatial_extents(x);
+  Window window = window_of(call, input);
+  // Exporters and ONNX Runtime count positions with a division that rounds toward zero. So a window
+  // that overhangs the padded input by less than a stride has one, as if there were more padding.
+  double counted = 1;  // The share of its taps that lie in the file's own padded input.
+  for (size_t i = 0; i < input.size() && !ceil; ++i) {
+    const int64_t padded = window.before[i] + input[i] + window.after[i];
+    const int64_t overhang = window.reach(i) - padded;
+    if (input[i] == 0 || overhang <= 0 || overhang >= window.strides[i]) continue;
+    window.after[i] += overhang;
+    counted *= static_cast<double>(ceil_div(padded, window.dilations[i])) / window.size[i];
+  }
+  const Pool op{kind, std::move(window), call.flag("count_include_pad"), ceil};
+  const Value y = channels_first(pool(channels_last(x), op));
+  // From opset 19 on, an average does not count the overhang.
+  return op.count_padding && call.opset >= 19 ? scaled(y, 1 / counted) : y;
 }
 
 }  // namespace rabbet::onnx
