@@ -69,6 +69,7 @@ def test_float_model(models, backend, name):
         ("mlperf-ad/ad01_int8", 4),
         ("mlperf-kws/kws_ref_model", 4),
         ("dtln/model_quant_1", 8),
+        ("dtln/dtln_noise_suppression", 40),
         ("tflm-lstm/trained_lstm_int8", 12),
         ("mlperf-resnet8/pretrainedResnet_quant", 4),
     ],
@@ -81,6 +82,19 @@ def test_quantized_model(models, backend, name, runs):
 
 
 @everywhere
+@pytest.mark.parametrize("name", ["dtln/dtln_noise_suppression", "tflm-lstm/trained_lstm_int8"])
+def test_integer_lstm_over_a_stream(models, backend, name):
+    """The test listens to each LSTM, whose every bit must be LiteRT's."""
+    file = tflite.ModelT.InitFromPackedBuf((models / f"{name}.tflite").read_bytes())
+    graph = file.subgraphs[0]
+    graph.outputs = [op.outputs[0] for op in graph.operators if len(op.inputs) == 24]
+    assert graph.outputs
+    model, oracle = rabbet.load(content := pack(file), backend), LiteRT(content)
+    for seed in range(300 if backend == "cpu" else 40):
+        assert_same(model.run(feeds := noise(model, seed)), oracle.run(feeds))
+
+
+@everywhere
 def test_wake_word_over_a_stream(models, backend):
     """Noise never wakes it, so the test listens to the logit under the last sigmoid."""
     file = tflite.ModelT.InitFromPackedBuf(
@@ -89,7 +103,7 @@ def test_wake_word_over_a_stream(models, backend):
     graph = file.subgraphs[0]
     graph.outputs = [*graph.outputs, graph.operators[-2].inputs[0]]
     model = rabbet.load(content := pack(file), backend)
-    stream = [noise(model, seed) for seed in range(30)]
+    stream = [noise(model, seed) for seed in range(300 if backend == "cpu" else 30)]
     assert_within_spread(model, content, stream)
 
     logit = model.outputs[1].name

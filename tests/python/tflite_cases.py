@@ -295,6 +295,29 @@ def indexing():
     case("UNIQUE", i(20), out=[i(), i()])
 
 
+def stray_scales():
+    """Converters leave scales where nothing is quantized."""
+    for dtype in np.int32, np.int64:
+        x, y = (replace(i(2, 5, low=1, dtype=dtype), scale=scale, zero=1) for scale in (0.5, 3.0))
+        for op in "ADD", "SUB", "MUL", "MAXIMUM":
+            case(op, x, y, out=T((), dtype, 7.0))
+        case("LESS", x, y, out=b())
+        case("SUM", x, [1], out=typed(dtype))
+        case("CONCATENATION", x, y)
+        case("PAD", x, [[0, 1], [2, 0]])
+    for dtype in np.int8, np.int16:
+        x = replace(i(1, 4, 4, 2, low=1, dtype=dtype), scale=0.0)
+        case("CAST", x, out=f())
+        case("FLOOR_DIV", x, x.constant())
+        case("MINIMUM", x, replace(x, data=np.zeros(x.shape, dtype)))
+        case("MAX_POOL_2D", x, filterHeight=2, filterWidth=2, **strides())
+        case("TRANSPOSE", x, [3, 1, 2, 0])
+    case("BATCH_MATMUL", q(2, 3), q(3, 4), out=T((), np.int32, 0.3), kernels="optimized")
+    for table in qw(6, 4), qw(6, 4, axis=0):
+        mistyped = replace(table, dtype=np.uint8, data=table.data.view(np.uint8))
+        case("EMBEDDING_LOOKUP", i(5, low=0, high=6), mistyped, out=f())
+
+
 def lstm_weights(features, cells, outputs, coupled=False, peephole=False):
     """The 17 operands after the input."""
 
@@ -390,3 +413,4 @@ shapes()
 indexing()
 recurrent()
 detection()
+stray_scales()

@@ -6,20 +6,42 @@
 namespace rabbet::tflite {
 namespace {
 
-bool quantized_alike(const Subgraph& graph, const NodeDef& node) {
-  const TensorDef* first = nullptr;
+std::vector<const TensorDef*> tensors_of(const Subgraph& graph, const NodeDef& node) {
+  std::vector<const TensorDef*> tensors;
   for (const Dims* list : {&node.inputs, &node.outputs}) {
     for (const int64_t index : *list) {
-      if (index < 0) continue;
-      const TensorDef& tensor = graph.tensors[index];
-      if (is_float(tensor.type.dtype) || tensor.quantization.scales.size() > 1) return false;
-      if (!tensor.scale || size_of(tensor.type.dtype) > 2) continue;
-      if (!first) first = &tensor;
-      if (tensor.scale.key() != first->scale.key() || tensor.zero.key() != first->zero.key()) {
-        return false;
-      }
+      if (index >= 0) tensors.push_back(&graph.tensors[index]);
     }
   }
+  return tensors;
+}
+
+bool quantized_alike(std::span<const TensorDef* const> tensors) {
+  const TensorDef* first = nullptr;
+  for (const TensorDef* tensor : tensors) {
+    if (is_float(tensor->type.dtype) || tensor->quantization.scales.size() > 1) return false;
+    if (!tensor->is_quantized()) continue;
+    if (!first) first = tensor;
+    if (tensor->scale.key() != first->scale.key() || tensor->zero.key() != first->zero.key()) {
+      return false;
+    }
+  }
+  return true;
+}
+
+// Whether an operator of that domain gets the stored integers.
+bool stays_stored(Domain domain, std::span<const TensorDef* const> tensors) {
+  if (domain == Domain::stored || domain == Domain::special) return true;
+  if (domain == Domain::either && quantized_alike(tensors)) return true;
+  const auto unscaled = std::ranges::find_if(tensors, &TensorDef::lacks_scale);
+  if (unscaled == tensors.end()) return false;
+  // A constant of zeros keeps its scale of zero.
+  const auto is_real = [](const TensorDef* tensor) {
+    return is_float(tensor->type.dtype) ||
+           (tensor->is_quantized() && tensor->quantization.scales != std::vector{0.0F});
+  };
+  if (domain == Domain::real || std::ranges::any_of(tensors, is_real))
+    fail("tensor '{}': its scale is zero; a scale must be positive", (*unscaled)->name);
   return true;
 }
 
@@ -37,7 +59,7 @@ Operand Operand::reshaped(const Shape& shape) const {
 }
 
 Operand operand_of(const TensorDef& tensor, Value stored) {
-  if (!tensor.scale) return {stored};
+  if (!tensor.is_quantized()) return {stored};
   Builder& builder = stored.builder();
   const Value scale = builder.constant(tensor.scale), zero = builder.constant(tensor.zero);
   if (tensor.block_size == 0) return {stored, scale, zero};
@@ -94,8 +116,7 @@ Call::Call(Lowering& lowering, const Subgraph& graph, const NodeDef& node,
       lowering(lowering),
       graph(graph),
       operands(std::move(operands)),
-      stays_stored_(node.op->domain == Domain::either ? quantized_alike(graph, node)
-                                                      : node.op->domain != Domain::real) {}
+      stays_stored_(stays_stored(node.op->domain, tensors_of(graph, node))) {}
 
 const TensorDef& Call::input(size_t i) const {
   if (!has(i)) fail("input {} is missing", i);
@@ -114,10 +135,17 @@ Value Call::stored(size_t i) const {
 
 Operand Call::weights(size_t i) const {
   const Operand w = operand(i);
-  const bool is_mistyped = w.stored.dtype() == DType::u8 && !input(0).scale &&
-                           is_float(output().type.dtype) &&
-                           input(i).quantization.zero_points == Dims{0};
+  const bool is_mistyped =
+      w.stored.dtype() == DType::u8 && w.scale && !input(0).is_quantized() &&
+      is_float(output().type.dtype) &&
+      std::ranges::all_of(input(i).quantization.zero_points, std::logical_not());
   return is_mistyped ? Operand{bitcast(w.stored, DType::i8), w.scale, cast(w.zero, DType::i8)} : w;
+}
+
+Value Call::scaled(size_t i) const {
+  const TensorDef& tensor = input(i);
+  if (!tensor.scale || tensor.is_quantized()) return operand(i).real();
+  return dequantize(stored(i), builder().constant(tensor.scale), builder().constant(tensor.zero));
 }
 
 int64_t Call::scalar(size_t i) const {

@@ -18,12 +18,16 @@ struct TensorDef {
   Quantization quantization;
   // These broadcast to the tensor, or with a block size to the tensor's blocks.
   Constant scale, zero;
-  bool has_zero_scale = false;
+  // A scale of zero stands where it is needed: the tensor serves only as plain integers.
+  bool lacks_scale = false;
   int64_t block_size = 0;
   Constant constant;
   int64_t variable = -1;  // Its position in the model's state.
   int64_t last_use = -1;  // A position in the nodes; past them for an output.
   std::string problem;    // Why it cannot be used; empty if it can.
+
+  // Converters also leave scales on shapes, indices and counts.
+  bool is_quantized() const { return scale && size_of(type.dtype) <= 2; }
 };
 
 struct NodeDef {

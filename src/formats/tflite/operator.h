@@ -16,7 +16,7 @@ struct Operand {
   Operand reshaped(const Shape& shape) const;
 };
 
-// `stored`, with the quantization of `tensor`.
+// `stored`, with the quantization of `tensor`. Integers of 32 bits or more are plain numbers.
 Operand operand_of(const TensorDef& tensor, Value stored);
 // Quantizes real numbers if `tensor` is quantized; otherwise the type must be right already.
 Value store(const TensorDef& tensor, Value value);
@@ -85,6 +85,8 @@ class Call : public OptionReader {
   Operand operand(size_t i) const { return operand_of(input(i), stored(i)); }
   // The first dynamic-range converters called their int8 weights uint8.
   Operand weights(size_t i) const;
+  // Real numbers, also from wide integers: their scale counts in a bias, and in a conversion.
+  Value scaled(size_t i) const;
   // An operand that decides a shape.
   Dims integers(size_t i) const { return need_integers(stored(i)); }
   int64_t scalar(size_t i) const;
@@ -119,6 +121,7 @@ struct Results : std::vector<Value> {
 // What an operator sees of quantized operands. Real results are quantized for it.
 enum class Domain : uint8_t {
   real,     // Real numbers.
+  numbers,  // Real numbers; or plain integers, if the scales are zero.
   stored,   // The stored integers. It only moves elements, and so also serves complex tensors.
   either,   // The stored integers if operands and results are quantized alike, else real numbers.
   special,  // Everything as it is held, complex tensors and resources too.

@@ -38,7 +38,8 @@ Value looked_up(const Call& call, size_t table, Value at, int64_t axis) {
     return gather(parameter, full(call.builder(), DType::i32, Shape(at.rank(), 1), 0), axis);
   };
   const Operand whole = call.operand(table);
-  return dequantize(rows, follow(whole.scale), follow(whole.zero));
+  const DType dtype = call.weights(table).stored.dtype();
+  return dequantize(bitcast(rows, dtype), follow(whole.scale), follow(cast(whole.zero, dtype)));
 }
 
 Results gather_slices(const Call& call) {
@@ -205,11 +206,11 @@ constexpr Operator kIndexTable[] = {
     {"GATHER_ND", gather_points, {}, stored},
     {"EMBEDDING_LOOKUP", embedding_lookup, {}, stored},
     {"HASHTABLE_LOOKUP", hashtable_lookup, {}, stored},
-    {"SCATTER_ND", scatter_points},
+    {"SCATTER_ND", scatter_points, {}, numbers},
     {"SPARSE_TO_DENSE", sparse_to_dense, {}, stored},
     {"ONE_HOT", one_hot, {61, "axis"}, stored},
     {"REVERSE_SEQUENCE", reverse_sequence, {87, "seq_dim batch_dim"}, stored},
-    {"MATRIX_DIAG", matrix_diag},
+    {"MATRIX_DIAG", matrix_diag, {}, numbers},
     {"MATRIX_SET_DIAG", matrix_set_diag, {}, stored},
     {"SEGMENT_SUM", segment_sum},
     {"UNSORTED_SEGMENT_SUM", unsorted_segments<Kind::add>},

@@ -15,7 +15,7 @@ Value biased(const Call& call, size_t index, Value y, const Operand& x, const Op
     fail("the bias has {} elements for {} channels", bias.size(), y.dim(-1));
   }
   if (is_float(bias.dtype())) return y + cast(bias, y.dtype());
-  if (!x.scale || !w.scale) return y + reshape(call[index], {-1});
+  if (!x.scale || !w.scale) return y + reshape(call.scaled(index), {-1});
   const Value step = x.scale * (w.scale.rank() > 0 ? reshape(w.scale, {-1}) : w.scale);
   return y + dequantize(bias, step, literal(bias, 0));
 }
@@ -47,10 +47,10 @@ Operand matrix(const Operand& x, bool adjoint) {
 Results batch_matmul(const Call& call) {
   const Operand a = matrix(call.operand(0), call.flag("adj_x"));
   const Operand b = matrix(call.operand(1), call.flag("adj_y"));
-  if (call.output().type.dtype == DType::i32 && a.stored.dtype() == DType::i8) {
-    const auto zero = [](const Operand& x) { return x.zero ? x.zero : literal(x.stored, 0); };
-    if (!a.scale || !call.output().scale) return matmul(a.stored, b.stored, zero(a), zero(b));
-  }
+  // Sums in int32 are those of the stored integers, whatever scales the tensors carry.
+  if (call.output().type.dtype == DType::i32 && a.stored.dtype() == DType::i8)
+    return matmul(a.stored, b.stored, literal(a.stored, 0), literal(b.stored, 0));
+  if (call.input(0).lacks_scale) fail("the scale of '{}' is zero", call.input(0).name);
   return product(a, b, call.flag("asymmetric"));
 }
 
@@ -170,7 +170,7 @@ constexpr Operator kLinearTable[] = {
     {"FULLY_CONNECTED",
      fully_connected,
      {8, "activation weights_format keep_num_dims asymmetric bias_type"}},
-    {"BATCH_MATMUL", batch_matmul, {101, "adj_x adj_y asymmetric"}},
+    {"BATCH_MATMUL", batch_matmul, {101, "adj_x adj_y asymmetric"}, Domain::numbers},
     {"BatchMatMulV2", batch_matmul_v2, kCustom},
     {"Convolution2DTransposeBias", transpose_conv_bias, kCustom},
 };

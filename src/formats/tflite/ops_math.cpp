@@ -33,6 +33,7 @@ Results clamped(const Call& call) {
 
 // The conversion is all in the types of the operand and the result.
 Results same(const Call& call) { return call[0]; }
+Results converted(const Call& call) { return call.scaled(0); }
 
 Results relu(const Call& call) { return maximum(call[0], 0); }
 Results square(const Call& call) { return call[0] * call[0]; }
@@ -149,20 +150,20 @@ constexpr Operator kMathTable[] = {
     {"DIV", arithmetic<Opcode::div>, {29, "activation"}},
     {"ADD_N", add_n},
     {"ATAN2", binary<Opcode::atan2>},
-    {"FLOOR_DIV", floor_div},
-    {"FLOOR_MOD", binary<Opcode::mod>},
+    {"FLOOR_DIV", floor_div, {}, numbers},
+    {"FLOOR_MOD", binary<Opcode::mod>, {}, numbers},
     {"MAXIMUM", binary<Opcode::max>, {}, either},
     {"MINIMUM", binary<Opcode::min>, {}, either},
     {"POW", binary<Opcode::pow>},
     {"SQUARED_DIFFERENCE", squared_difference},
 
-    {"ABS", unary<Opcode::abs>},
+    {"ABS", unary<Opcode::abs>, {}, numbers},
     {"CEIL", unary<Opcode::ceil>},
     {"COS", unary<Opcode::cos>},
     {"EXP", unary<Opcode::exp>},
     {"FLOOR", unary<Opcode::floor>},
     {"LOG", unary<Opcode::log>},
-    {"NEG", unary<Opcode::neg>},
+    {"NEG", unary<Opcode::neg>, {}, numbers},
     {"ROUND", unary<Opcode::round>},
     {"RSQRT", unary<Opcode::rsqrt>},
     {"SIGN", unary<Opcode::sign>},
@@ -207,8 +208,8 @@ constexpr Operator kMathTable[] = {
     {"BUCKETIZE", bucketize, {115, "boundaries"}},
     {"CAST", cast_to, {}, special},
     {"DENSIFY", same, {}, stored},
-    {"DEQUANTIZE", same},
-    {"QUANTIZE", same},
+    {"DEQUANTIZE", converted},
+    {"QUANTIZE", converted},
     {"FAKE_QUANT", fake_quant, {58, "min max num_bits narrow_range"}},
     {"ROPE", rope, {249, "mode"}},
 };

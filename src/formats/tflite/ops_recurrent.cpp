@@ -3,11 +3,12 @@
 
 #include "base/allowance.h"
 #include "formats/tflite/product.h"
+#include "formats/tflite/recurrent.h"
 
 namespace rabbet::tflite {
 namespace {
 
-constexpr int kTanh = 4;
+constexpr int kRelu = 1, kTanh = 4;
 
 // Where one direction's operands start. Gates come in the order input, forget, cell, output.
 struct Layout {
@@ -22,29 +23,14 @@ struct Sequence {
   Operand x, aux;
 };
 
-// The rows of several matrices as one [features,rows], still quantized if all of them are.
-Operand joined_weights(const Call& call, size_t first, const Dims& gates) {
-  std::vector<Value> stored, scales, zeros;
-  for (const int64_t gate : gates) {
-    const Operand w = call.weights(first + gate);
-    stored.push_back(of_rank(w.stored, 2, "the weights"));
-    if (!w.scale) continue;
-    scales.push_back(broadcast_to(w.scale, {w.stored.dim(0), 1}));
-    zeros.push_back(broadcast_to(w.zero, {w.stored.dim(0), 1}));
-  }
-  Operand all{concat(stored, 0)};
-  if (!scales.empty()) all = {all.stored, concat(scales, 0), concat(zeros, 0)};
-  return all.transposed({1, 0});
-}
-
 Value times(const Call& call, const Operand& x, const Operand& w) {
-  return product(x, w, call.flag("asymmetric"));
+  return product(x, w, call.flag("asymmetric"), true);
 }
 
 Value joined_vectors(const Call& call, size_t first, const Dims& gates) {
   std::vector<Value> vectors;
   vectors.reserve(gates.size());
-  for (const int64_t gate : gates) vectors.push_back(call[first + gate]);
+  for (const int64_t gate : gates) vectors.push_back(call.scaled(first + gate));
   return concat(vectors, 0);
 }
 
@@ -57,28 +43,9 @@ Value project(const Call& call, const Sequence& in, const Layout& at, const Dims
 // What is left of x after being stored in `tensor`.
 Operand rounded(const TensorDef& tensor, Value x) { return operand_of(tensor, store(tensor, x)); }
 
-Operand state_of(const Call& call, size_t index, int64_t batch) {
-  if (const Value state = call.stored(index); state.rank() == 2 && state.dim(0) != batch) {
-    fail("the state is for a batch of {}, but the input has {}", state.dim(0), batch);
-  }
-  return call.operand(index).reshaped({batch, -1});
-}
-
-// Stacks what `step` gives for each x[t].
-Value unroll(Value x, bool reverse, const std::function<Value(Value)>& step) {
-  const int64_t steps = x.dim(0);
-  spend_nodes(steps, 16);
-  std::vector<Value> outputs(steps);
-  for (int64_t i = 0; i < steps; ++i) {
-    const int64_t t = reverse ? steps - 1 - i : i;
-    outputs[t] = step(pick(x, 0, t));
-  }
-  return stack(outputs, 0);
-}
-
 // Operands: input weights, recurrent weights, bias.
 Value rnn_layer(const Call& call, const Sequence& in, const Layout& at) {
-  const Value x = project(call, in, at, {0}) + call[at.weights + 2];
+  const Value x = project(call, in, at, {0}) + call.scaled(at.weights + 2);
   const Operand recurrent = joined_weights(call, at.weights + 1, {0});
   Value h = state_of(call, at.state, x.dim(1)).real();
   if (call.choice("activation") == kTanh && !recurrent.scale) {
@@ -102,10 +69,10 @@ class Lstm {
   Lstm(const Call& call, const Sequence& in, const Layout& at)
       : call_(call),
         at_(at),
-        gates_(call.has(at.weights) ? Dims{kInput, kOutput, kForget, kCell}
-                                    : Dims{kOutput, kForget, kCell}),
-        is_diagonal_(call.stored(at.weights + kRecurrent + kCell).rank() == 1),
-        has_norms_(call.has(at.norms + kCell)) {
+        gates_(call.has(at.weights) ? Dims{kInputGate, kOutputGate, kForgetGate, kCellGate}
+                                    : Dims{kOutputGate, kForgetGate, kCellGate}),
+        is_diagonal_(call.stored(at.weights + kRecurrent + kCellGate).rank() == 1),
+        has_norms_(call.has(at.norms + kCellGate)) {
     x_ = project(call, in, at, gates_);
     if (!has_norms_) x_ = x_ + joined_vectors(call, at.weights + kBiases, gates_);
     recurrent_ = is_diagonal_ ? Operand{joined_vectors(call, at.weights + kRecurrent, gates_)}
@@ -123,9 +90,6 @@ class Lstm {
   }
 
  private:
-  enum Gate : uint8_t { kInput, kForget, kCell, kOutput };
-  enum Offset : uint8_t { kRecurrent = 4, kPeepholes = 8, kBiases = 11, kProjection = 15 };
-
   bool is_plain() const {
     return gates_.size() == 4 && !is_diagonal_ && !has_norms_ &&
            !call_.has(at_.weights + kPeepholes + 1) && !call_.has(at_.weights + kProjection) &&
@@ -148,9 +112,10 @@ class Lstm {
     const int64_t place = std::find(gates_.begin(), gates_.end(), which) - gates_.begin();
     Value sum = slice(sums, 1, place * cells, cells);
     const size_t peephole = at_.weights + kPeepholes + std::min<size_t>(which, 2);
-    if (which != kCell && call_.has(peephole)) sum = sum + c_ * call_[peephole];
+    if (which != kCellGate && call_.has(peephole)) sum = sum + c_ * call_.weights(peephole).real();
     if (!has_norms_) return sum;
-    return norm(sum, {1}, 1e-8) * call_[at_.norms + which] + call_[at_.weights + kBiases + which];
+    return norm(sum, {1}, 1e-8) * call_[at_.norms + which] +
+           call_.scaled(at_.weights + kBiases + which);
   }
 
   Value clipped(Value x, std::string_view option) const {
@@ -163,17 +128,17 @@ class Lstm {
     const Value sums =
         x + (is_diagonal_ ? tile(h_.real(), {1, std::ssize(gates_)}) * recurrent_.stored
                           : times(call_, h_, recurrent_));
-    const Value forget = sigmoid(gate(sums, kForget));
-    const Value input = gates_.size() == 4 ? sigmoid(gate(sums, kInput)) : 1 - forget;
-    const Value cell = forget * c_ + input * call_.activated(gate(sums, kCell));
+    const Value forget = sigmoid(gate(sums, kForgetGate));
+    const Value input = gates_.size() == 4 ? sigmoid(gate(sums, kInputGate)) : 1 - forget;
+    const Value cell = forget * c_ + input * call_.activated(gate(sums, kCellGate));
     c_ = rounded(call_.input(at_.state + 1), clipped(cell, "cell_clip")).real();
-    Value h = sigmoid(gate(sums, kOutput)) * call_.activated(c_);
+    Value h = sigmoid(gate(sums, kOutputGate)) * call_.activated(c_);
     if (const size_t projection = at_.weights + kProjection; call_.has(projection)) {
       const Dims& inner = call_.node.intermediates;
       const Operand hidden =
           inner.size() == 5 && h_.scale ? rounded(call_.graph.tensors[inner[4]], h) : Operand{h};
       h = times(call_, hidden, joined_weights(call_, projection, {0}));
-      h = clipped(call_.has(projection + 1) ? h + call_[projection + 1] : h, "proj_clip");
+      h = clipped(call_.has(projection + 1) ? h + call_.scaled(projection + 1) : h, "proj_clip");
     }
     h_ = rounded(call_.input(at_.state), h);
     return h_.stored;
@@ -189,6 +154,10 @@ class Lstm {
 
 Value lstm_layer(const Call& call, const Sequence& in, const Layout& at) {
   return Lstm(call, in, at).run();
+}
+
+Value one_way_lstm_layer(const Call& call, const Sequence& in, const Layout& at) {
+  return is_integer_lstm(call) ? integer_lstm(call, in.x) : lstm_layer(call, in, at);
 }
 
 using Layer = Value (*)(const Call&, const Sequence&, const Layout&);
@@ -233,11 +202,11 @@ constexpr Layout kLstm{.weights = 1, .state = 18, .norms = 20};
 
 Results rnn(const Call& call) { return one_step(call, rnn_layer, kRnn); }
 Results sequence_rnn(const Call& call) { return one_way(call, rnn_layer, kRnn); }
-Results sequence_lstm(const Call& call) { return one_way(call, lstm_layer, kLstm); }
+Results sequence_lstm(const Call& call) { return one_way(call, one_way_lstm_layer, kLstm); }
 
 Results lstm(const Call& call) {
   if (call.choice("kernel_type") != 0) refuse("the kernel_type BASIC is not supported");
-  return one_step(call, lstm_layer, kLstm);
+  return one_step(call, one_way_lstm_layer, kLstm);
 }
 
 Results bidirectional_rnn(const Call& call) {
@@ -262,8 +231,16 @@ Results svdf(const Call& call) {
   call.update(4, state);
   const Value terms = operand_of(call.input(4), state).real() * decay;
   const Shape units{batch, -1, checked_mul(call.integer("rank"), memory)};
-  const Value y = reduce(Reduce::Kind::sum, reshape(terms, units), {2}, false);
-  return call.activated(call.has(3) ? y + call[3] : y);
+  Value y = reduce(Reduce::Kind::sum, reshape(terms, units), {2}, false);
+  if (call.has(3)) {
+    // An integer bias counts in steps of the terms.
+    const Value bias = call.stored(3);
+    y = y + (is_float(bias.dtype())
+                 ? bias
+                 : cast(bias, DType::f32) * (call.operand(4).scale * call.operand(2).scale));
+  }
+  // LiteRT's integer kernel leaves a ReLU to the range of the output.
+  return call.output().scale && call.choice("activation") == kRelu ? y : call.activated(y);
 }
 
 // Circle's GRU: x, the input's weights and bias, the recurrent weights and bias, the first state.
@@ -277,8 +254,8 @@ Results gru(const Call& call) {
   const Value h = reshape(call[5], {-1, cells});
   const Dims order = time_order(call.flag("time_major") || input.dim(0) != h.dim(0));
   Value x = matmul(transpose(input, order), transpose(call[1], {1, 0}));
-  if (call.has(2)) x = x + call[2];
-  const Value bias = call.has(4) ? call[4] : full(call.builder(), x.dtype(), {3 * cells}, 0);
+  if (call.has(2)) x = x + call.scaled(2);
+  const Value bias = call.has(4) ? call.scaled(4) : full(call.builder(), x.dtype(), {3 * cells}, 0);
   x = x + pad(slice(bias, 0, 0, 2 * cells), {0}, {cells});
   const auto results =
       call.builder().add(Recurrent{.cell = Recurrent::Cell::gru, .linear_before_reset = true},
@@ -306,6 +283,38 @@ constexpr Operator kRecurrentTable[] = {
 };
 
 }  // namespace
+
+Operand joined_weights(const Call& call, size_t first, const Dims& gates) {
+  std::vector<Value> stored, scales, zeros;
+  for (const int64_t gate : gates) {
+    const Operand w = call.weights(first + gate);
+    stored.push_back(of_rank(w.stored, 2, "the weights"));
+    if (!w.scale) continue;
+    scales.push_back(broadcast_to(w.scale, {w.stored.dim(0), 1}));
+    zeros.push_back(broadcast_to(w.zero, {w.stored.dim(0), 1}));
+  }
+  Operand all{concat(stored, 0)};
+  if (!scales.empty()) all = {all.stored, concat(scales, 0), concat(zeros, 0)};
+  return all.transposed({1, 0});
+}
+
+Operand state_of(const Call& call, size_t index, int64_t batch) {
+  if (const Value state = call.stored(index); state.rank() == 2 && state.dim(0) != batch) {
+    fail("the state is for a batch of {}, but the input has {}", state.dim(0), batch);
+  }
+  return call.operand(index).reshaped({batch, -1});
+}
+
+Value unroll(Value x, bool reverse, const std::function<Value(Value)>& step) {
+  const int64_t steps = x.dim(0);
+  spend_nodes(steps, 16);
+  std::vector<Value> outputs(steps);
+  for (int64_t i = 0; i < steps; ++i) {
+    const int64_t t = reverse ? steps - 1 - i : i;
+    outputs[t] = step(pick(x, 0, t));
+  }
+  return stack(outputs, 0);
+}
 
 Operators recurrent_operators() { return kRecurrentTable; }
 

@@ -78,12 +78,12 @@ Results instance_norm(const Call& call) {
   const Value y = norm(is_sequence ? x : of_rank(x, 4), is_sequence ? Dims{2} : Dims{1, 2},
                        epsilon(call, 1e-5));
   const Shape channels = is_sequence ? Shape{-1, 1} : Shape{-1};
-  return call.activated(y * reshape(call[1], channels) + reshape(call[2], channels));
+  return call.activated(y * reshape(call[1], channels) + reshape(call.scaled(2), channels));
 }
 
 Results rms_norm(const Call& call) {
   const Value y = norm(call[0], {call[0].rank() - 1}, epsilon(call, 1e-6), false) * call[1];
-  return call.has(2) ? y + call[2] : y;
+  return call.has(2) ? y + call.scaled(2) : y;
 }
 
 using enum Domain;

@@ -78,7 +78,7 @@ std::vector<Value> parts(const Call& call) {
   for (size_t i = 0; i < call.operands.size(); ++i) {
     const TensorDef& part = call.input(i);
     const bool differs =
-        part.scale && result.scale &&
+        part.is_quantized() && result.is_quantized() &&
         (part.scale.key() != result.scale.key() || part.zero.key() != result.zero.key());
     values.push_back(differs ? store(result, call.operand(i).real()) : call[i]);
   }
@@ -235,7 +235,7 @@ constexpr Operator kShapeTable[] = {
     {"SHAPE", shape_of, {55, "out_type"}, stored},
     {"RANK", rank_of, {}, stored},
     {"FILL", fill, {}, stored},
-    {"ZEROS_LIKE", zeros_like},
+    {"ZEROS_LIKE", zeros_like, {}, numbers},
     {"RANGE", range},
     {"BROADCAST_TO", broadcast_as, {}, stored},
     {"BROADCAST_ARGS", broadcast_args},

@@ -68,12 +68,7 @@ class Parser {
     Dims list = table.array<int32_t>(slot);
 
     for (const int64_t index : list) {
-      if (optional && index == -1) continue;
-      const TensorDef& tensor = graph.tensors[checked(index, graph.tensors.size(), "tensor")];
-      // A converter may leave the scale of an LSTM's unused gate at zero.
-      if (slot != node_slot::intermediates && !tensor.constant && tensor.has_zero_scale) {
-        fail("tensor '{}': its scale is zero; a scale must be positive", tensor.name);
-      }
+      if (!optional || index != -1) checked(index, graph.tensors.size(), "tensor");
     }
     return list;
   }

@@ -1,6 +1,26 @@
 #include "formats/tflite/product.h"
 
 namespace rabbet::tflite {
+namespace {
+
+Value nearest_int8(Value x) { return saturate(x + map(Opcode::sign, x) * 0.5, DType::i8); }
+
+// As quantize_now, but with LiteRT's own operations and with halves rounded away from zero. A state
+// that is clipped or saturated on both sides falls on such halves in every step.
+Operand quantize_rows(Value x, bool asymmetric) {
+  const Value high = maximum(reduce(Reduce::Kind::max, asymmetric ? x : abs(x), {-1}), 0);
+  if (!asymmetric) {
+    const Value range = where(high > 0, high, 127);
+    return {nearest_int8(x * (127 / range)), range / 127, full(x.builder(), DType::i8, {}, 0)};
+  }
+  const Value span = high - minimum(reduce(Reduce::Kind::min, x, {-1}), 0);
+  const Value range = where(span > 0, span, 255), scale = range / 255;
+  const Value zero = nearest_int8(127 - high / range * 255);
+  // A subtraction, since a product and a sum might be fused and rounded once.
+  return {nearest_int8(x * (1 / scale) - -cast(zero, DType::f32)), scale, zero};
+}
+
+}  // namespace
 
 Value weights_for(Value x, const Operand& w) {
   const Value real = w.real();
@@ -21,12 +41,13 @@ Operand quantize_now(Value x, const Dims& axes, bool asymmetric) {
   return {quantize(x, scale, zero), scale, zero};
 }
 
-Value product(const Operand& x, const Operand& w, bool asymmetric) {
+Value product(const Operand& x, const Operand& w, bool asymmetric, bool recurrent) {
   const auto varies_along_sum = [](Value v) { return v.rank() > 1 && v.dim(-2) > 1; };
   if (!is_dynamic(x, w) || varies_along_sum(w.scale) || varies_along_sum(w.zero)) {
     return matmul(x.real(), weights_for(x.real(), w));
   }
-  const Operand q = quantize_now(x.stored, {-1}, asymmetric);
+  const Operand q =
+      recurrent ? quantize_rows(x.stored, asymmetric) : quantize_now(x.stored, {-1}, asymmetric);
   return cast(matmul(q.stored, w.stored, q.zero, w.zero), DType::f32) * q.scale * w.scale;
 }
 

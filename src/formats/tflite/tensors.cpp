@@ -91,19 +91,21 @@ Constant read_data(const Model& model, const TensorDef& tensor, const Table& spa
   return move_axis(builder.constant(stored_array(model, pairs, data, 0)), -1, 0).constant();
 }
 
-// Some quantizers give a scale of zero to a channel of weights that are all zero.
-void check_zero_scales(const TensorDef& tensor) {
-  const auto& [scales, zero_points, axis] = tensor.quantization;
-  if (!tensor.constant || !tensor.has_zero_scale) return;
+// Some quantizers give a scale of zero to a channel of weights that are all zero. Gives the first
+// channel that has such a scale but needs another.
+std::optional<size_t> unscaled_channel(const TensorDef& tensor, const Quantization& quantization) {
+  const auto& [scales, zero_points, axis] = quantization;
+  const auto first = std::ranges::find(scales, 0.0F);
+  if (first == scales.end()) return {};
+  if (!tensor.constant) return first - scales.begin();
   spend_folded(tensor.type.size(), 1);
   const Tensor data = tensor.constant.load();
   const int64_t inner = scales.size() > 1 ? count(data.shape(), axis + 1, data.shape().size()) : 1;
   for (int64_t i = 0; i < data.size(); ++i) {
     const size_t channel = i / inner % scales.size();
-    if (scales[channel] == 0 && element(data, i).whole != zero_points[channel]) {
-      fail("scale {} is zero; a scale must be positive", channel);
-    }
+    if (scales[channel] == 0 && element(data, i).whole != zero_points[channel]) return channel;
   }
+  return {};
 }
 
 // One element if all are equal, else a vector along `axis`.
@@ -148,11 +150,14 @@ void read_quantization(TensorDef& tensor, const Table& table) {
       fail("its zero point {} does not fit {}", zero, name_of(dtype));
     }
   }
+  if (const std::optional<size_t> channel = unscaled_channel(tensor, found)) {
+    if (scales.size() > 1) fail("scale {} is zero; a scale must be positive", *channel);
+    tensor.lacks_scale = true;
+    return;
+  }
   tensor.scale = parameter(DType::f32, scales, shape, axis);
   tensor.zero = parameter(dtype, zero_points, shape, axis);
-  tensor.has_zero_scale = std::ranges::count(scales, 0.0F) > 0;
   tensor.quantization = std::move(found);
-  check_zero_scales(tensor);
 }
 
 // Blocks lie along the last axis, and their scales are another tensor.
