@@ -192,7 +192,7 @@ class GpuExecutable final : public Executable {
     if (call.step_seconds.empty()) {
       recorded.pace->run(queue, *recorded.recording);
     } else {
-      const std::vector<double> seconds = recorded.recording->time();
+      const std::vector<double> seconds = recorded.pace->time(queue, *recorded.recording);
       for (size_t i = 0; i < steps_.size(); ++i) call.step_seconds[steps_[i].step] += seconds[i];
     }
     for (size_t i = 0; i < call.outputs.size(); ++i) {

@@ -55,6 +55,14 @@ void Pace::run(Queue& queue, Recording& recording) {
   quick_ = is_quick();
 }
 
+std::vector<double> Pace::time(Queue& queue, Recording& recording) {
+  if (quick_) return recording.time();
+  std::vector<double> seconds(launches_.size());
+  for (size_t i = 0; i < seconds.size(); ++i) seconds[i] = run_in_parts(queue, recording, i);
+  quick_ = is_quick();
+  return seconds;
+}
+
 void Pace::run_together(Queue& queue, Recording& recording, size_t first, size_t end) {
   double expected = 0;
   const double took = seconds_for(queue, [&] {
@@ -67,16 +75,19 @@ void Pace::run_together(Queue& queue, Recording& recording, size_t first, size_t
 }
 
 // Each part's time gives the size of the next. None leaves a unit of the device without a group.
-void Pace::run_in_parts(Queue& queue, Recording& recording, size_t position) {
+double Pace::run_in_parts(Queue& queue, Recording& recording, size_t position) {
   auto& [groups, seconds] = launches_[position];
+  double total = 0;
   for (int64_t done = 0; done < groups;) {
-    const double share = std::min(1.0, kSliceSeconds / seconds);
+    const double share = limits_.partial_launch ? std::min(1.0, kSliceSeconds / seconds) : 1;
     const auto wanted = static_cast<int64_t>(share * static_cast<double>(groups));
     const int64_t part = std::min(std::max(wanted, limits_.units), groups - done);
     const double took = seconds_for(queue, [&] { recording.launch(position, done, part); });
     seconds = took * static_cast<double>(groups) / static_cast<double>(part);
+    total += took;
     done += part;
   }
+  return total;
 }
 
 bool Pace::is_quick() const {

@@ -13,6 +13,8 @@ class Pace {
 
   // The work may still be under way when this returns.
   void run(Queue& queue, Recording& recording);
+  // Runs, waits, and gives the seconds of each launch.
+  std::vector<double> time(Queue& queue, Recording& recording);
 
  private:
   struct Estimate {
@@ -21,7 +23,8 @@ class Pace {
   };
 
   void run_together(Queue& queue, Recording& recording, size_t first, size_t end);
-  void run_in_parts(Queue& queue, Recording& recording, size_t position);
+  // Gives the seconds that it took.
+  double run_in_parts(Queue& queue, Recording& recording, size_t position);
   bool is_quick() const;
 
   const Limits& limits_;
