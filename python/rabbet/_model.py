@@ -38,11 +38,10 @@ async def run_async(
     """As `run`, on a thread of the event loop's executor. Cancelling the task ends the run."""
     import asyncio
 
-    stop = _core.Flag(False)
-    try:
+    from rabbet._interrupts import awaited
+
+    with awaited(asyncio.get_running_loop()) as stop:
         return await asyncio.to_thread(self._run_until, inputs, out, stop)
-    finally:
-        stop.value = True
 
 
 class Context(_core.Context):

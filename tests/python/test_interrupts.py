@@ -195,6 +195,18 @@ def test_one_ctrl_c_ends_asyncio_run(how):
         asyncio.run(main(how))
 
 
+def test_exit_does_not_wait_for_the_run_of_a_loop_that_ctrl_c_stopped():
+    script = """if True:
+        import asyncio, signal, sys, rabbet
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        loop = asyncio.new_event_loop()
+        loop.call_later(0.1, signal.raise_signal, signal.SIGINT)
+        loop.run_until_complete(rabbet.load(sys.stdin.buffer.read()).run_async({"x": [1, 2, 3]}))"""
+    call = [sys.executable, "-c", script]
+    done = subprocess.run(call, input=endless_model(), capture_output=True, timeout=DEADLINE)
+    assert done.returncode == -signal.SIGINT, done.stderr
+
+
 def test_a_cancelled_task_may_run_a_model_as_it_cleans_up():
     async def main():
         asyncio.current_task().cancel()
