@@ -167,6 +167,14 @@ def attention(g, queries, keys, size, masked=False, sources=2, **attributes):
 
 
 @case()
+def attention_chosen(g):
+    q, k, v = (g.input(name, [2, 70, 32]) for name in "qkv")
+    scores = g.Mul(g.MatMul(q, g.Transpose(k, perm=[0, 2, 1])), 0.2)
+    weights = g.Softmax(g.Where(np.tri(70, k=-1, dtype=bool), scores, -np.inf))
+    return g.MatMul(g.Where(g.IsNaN(weights), 0.0, weights), v)
+
+
+@case()
 def encoder_layer(g):
     x = g.input("x", [2, 20, 64])
     q, k, v = (

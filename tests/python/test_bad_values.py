@@ -127,6 +127,16 @@ def test_an_infinite_weight_gives_infinities():
     assert_same(run(model, {"x": x}), peer(model, {"x": x}))
 
 
+@pytest.mark.parametrize("groups", [1, 8])
+@pytest.mark.parametrize("op", ["Conv", "ConvTranspose"])
+def test_a_nan_weight_meets_padding_but_not_the_gaps_of_a_stride(backend, op, groups):
+    g = Graph()
+    x, w = g.input("x", [1, 8, 5, 6]), g.input("w", [8, 8 // groups, 3, 3])
+    model, feeds = g.build(g.node(op, x, w, group=groups, strides=[2, 2], pads=[1] * 4)), g.feeds()
+    feeds["w"][3, 0, 0, 2] = np.nan
+    assert_same(run(model, feeds, backend), peer(model, feeds))
+
+
 def spoiled_attention(g, keys=70):
     """Its inputs, and feeds in which each head has another kind of bad value at its last key."""
     q, k, v = (g.input(name, [1, 6, keys, 16]) for name in "qkv")
@@ -136,12 +146,15 @@ def spoiled_attention(g, keys=70):
     return q, k, v, feeds
 
 
-def assert_same_places(found, expected):
+def assert_attends(model, feeds, backend):
     """Whether an infinity has a weight of 0, and so gives NaN, is a matter of rounding."""
-    np.testing.assert_array_equal(np.isfinite(found), np.isfinite(expected))
-    for head in range(found.shape[1]):
-        ours, theirs = (x[0, head, :-1] for x in (found, expected))
-        assert_same(ours[np.isfinite(theirs)], theirs[np.isfinite(theirs)])
+    for precision in ["f32", "f16"] if backend == "cuda" else ["f32"]:  # For the tensor cores.
+        if precision == "f16":
+            feeds["k"][0, 2, -1, 2] = 1
+        found, expected = run(model, feeds, backend, precision=precision), peer(model, feeds)
+        np.testing.assert_array_equal(np.isfinite(found), np.isfinite(expected))
+        for ours, theirs in zip(found[0, :, :-1], expected[0, :, :-1], strict=True):
+            assert_same(ours[np.isfinite(theirs)], theirs[np.isfinite(theirs)], precision)
 
 
 @pytest.mark.parametrize("form", ["where", "where, then add", "add", "add, guarded"])
@@ -161,8 +174,7 @@ def test_attention_masks_as_its_graph_does(backend, form):
     if "guarded" in form:
         weights = g.Where(g.IsNaN(weights), 0.0, weights)
     model = g.build(g.MatMul(weights, v))
-    assert_same_places(run(model, feeds, backend), run(model, feeds, "reference"))
-    assert_same_places(run(model, feeds, "reference"), peer(model, feeds))
+    assert_attends(model, feeds, backend)
 
 
 def test_a_fill_is_a_score_like_any_other():
@@ -179,7 +191,7 @@ def test_a_causal_mask_is_added(backend):
     *operands, feeds = spoiled_attention(g)
     model = g.build(g.Attention(*operands, is_causal=1))
     feeds["k"][0, 2, -1, 2] = 1
-    assert_same_places(run(model, feeds, backend), peer(model, feeds))
+    assert_attends(model, feeds, backend)
 
 
 def test_hidden_values_do_not_overflow(backend):

@@ -248,6 +248,27 @@ def test_weights_after_the_flatbuffer():
         rabbet.load(content[:-1])
 
 
+@pytest.mark.parametrize("asymmetric", [False, True])
+def test_quantizing_on_the_fly_keeps_a_nan_in_its_row(asymmetric):
+    net = Net(
+        node("FULLY_CONNECTED", f(3, 20), qw(7, 20), w(7), asymmetricQuantizeInputs=asymmetric)
+    )
+    feeds = net.feeds()
+    (expected,) = LiteRT(net.bytes()).run(feeds).values()
+    (x,) = feeds.values()
+    x[1, 4] = expected[1] = np.nan
+    (found,) = rabbet.load(net.bytes()).run(feeds).values()
+    assert_same(found, expected)
+
+
+def test_bilinear_resize_on_a_pixel_reads_no_neighbour():
+    net = Net(node("RESIZE_BILINEAR", f(1, 4, 5, 3), constant([8, 10], np.int32)))
+    feeds = net.feeds()
+    (x,) = feeds.values()
+    x[0, 2, 2] = np.nan
+    assert_same(rabbet.load(net.bytes()).run(feeds), LiteRT(net.bytes()).run(feeds))
+
+
 def test_a_dead_channel_may_have_a_scale_of_zero():
     weights = qw(3, 8, axis=0)
     weights.data[1], weights.scale[1] = 0, 0

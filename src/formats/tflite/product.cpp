@@ -10,11 +10,11 @@ Value nearest_int8(Value x) { return saturate(x + map(Opcode::sign, x) * 0.5, DT
 Operand quantize_rows(Value x, bool asymmetric) {
   const Value high = maximum(reduce(Reduce::Kind::max, asymmetric ? x : abs(x), {-1}), 0);
   if (!asymmetric) {
-    const Value range = where(high > 0, high, 127);
+    const Value range = where(equal(high, 0), 127, high);
     return {nearest_int8(x * (127 / range)), range / 127, full(x.builder(), DType::i8, {}, 0)};
   }
   const Value span = high - minimum(reduce(Reduce::Kind::min, x, {-1}), 0);
-  const Value range = where(span > 0, span, 255), scale = range / 255;
+  const Value range = where(equal(span, 0), 255, span), scale = range / 255;
   const Value zero = nearest_int8(127 - high / range * 255);
   // A subtraction, since a product and a sum might be fused and rounded once.
   return {nearest_int8(x * (1 / scale) - -cast(zero, DType::f32)), scale, zero};
@@ -35,7 +35,7 @@ Operand quantize_now(Value x, const Dims& axes, bool asymmetric) {
   const Value high = maximum(reduce(Reduce::Kind::max, asymmetric ? x : abs(x), axes), 0);
   const Value low = asymmetric ? minimum(reduce(Reduce::Kind::min, x, axes), 0) : Value();
   const Value step = asymmetric ? (high - low) / 255 : high / 127;
-  const Value scale = where(step > 0, step, 1);
+  const Value scale = where(equal(step, 0), 1, step);  // A NaN lives on in the scale.
   const Value zero = asymmetric ? saturate(map(Opcode::round, -128 - low / scale), DType::i8)
                                 : full(x.builder(), DType::i8, {}, 0);
   return {quantize(x, scale, zero), scale, zero};

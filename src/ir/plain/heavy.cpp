@@ -73,8 +73,8 @@ void multiply(Tensors in, const Tensor& y) {
   }
 }
 
-// Calls visit(tap, position of the input pixel's first channel) for the taps of one output pixel
-// that lie inside the input.
+// Calls visit(tap, position of the input pixel's first channel) for the taps of one output pixel.
+// Outside the input, the position is -1.
 template <class Visit>
 void for_taps(const Window& w, bool transposed, const Dims& pixel, const Shape& input,
               Visit visit) {
@@ -91,7 +91,7 @@ void for_taps(const Window& w, bool transposed, const Dims& pixel, const Shape& 
       inside = p >= 0 && p < input[i + 1];
       at = at * input[i + 1] + (inside ? p : 0);
     }
-    if (inside) visit(number, at * input.back());
+    visit(number, inside ? at * input.back() : -1);
     ++number;
   } while (advance(tap, w.size));
 }
@@ -110,9 +110,10 @@ void convolve(const Window& window, int64_t groups, bool transposed, Tensors in,
   for (int64_t first = 0; first < y.size(); first += filters, advance(pixel, y.shape())) {
     std::vector<T> sums(filters);
     for_taps(window, transposed, pixel, in[0].shape(), [&](int64_t tap, int64_t at) {
+      if (at < 0 && transposed) return;
       for (int64_t g = 0; g < groups; ++g) {
         for (int64_t c = 0; c < channels; ++c) {
-          add_multiple(&sums[g * each], x[at + g * channels + c],
+          add_multiple(&sums[g * each], at < 0 ? 0 : x[at + g * channels + c],
                        &by_filter[(tap * channels + c) * filters + g * each], each);
         }
       }
@@ -161,6 +162,7 @@ void run(const Pool& op, Tensors in, Tensors out) {
     std::vector<Scalar> totals(channels, average ? scalar(0, dtype) : least);
     int64_t taps = 0;
     for_taps(op.window, false, pixel, in[0].shape(), [&](int64_t, int64_t at) {
+      if (at < 0) return;
       ++taps;
       for (Scalar& total : totals)
         total = combine(average ? Opcode::add : Opcode::max, dtype, total, element(in[0], at++));

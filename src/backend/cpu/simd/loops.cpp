@@ -56,6 +56,9 @@ HWY_INLINE F div(F a, F b) { return a / b; }
 HWY_INLINE F mul_add(F a, F b, F c) { return hn::MulAdd(a, b, c); }
 HWY_INLINE F mul_add_relu(F a, F b, F c) { return at_least(splat(0), hn::MulAdd(a, b, c)); }
 HWY_INLINE F prelu(F x, F slope) { return hn::IfThenElse(x < splat(0), x * slope, x); }
+// These keep a NaN in any operand.
+HWY_INLINE F least(F a, F b) { return hn::IfThenElse(hn::IsNaN(b), b, at_most(b, a)); }
+HWY_INLINE F most(F a, F b) { return hn::IfThenElse(hn::IsNaN(b), b, at_least(b, a)); }
 HWY_INLINE F between(F a, F low, F high) { return least(most(a, low), high); }
 HWY_INLINE F neg(F a) { return hn::Neg(a); }
 HWY_INLINE F abs(F a) { return hn::Abs(a); }

@@ -8,13 +8,14 @@ namespace {
 
 enum class Kind { depthwise, max, average };
 
+// The maximum drops a NaN, so a pool looks for one by itself.
 template <Kind kKind>
 HWY_INLINE F combine(F total, F value, F weight) {
   if constexpr (kKind == Kind::depthwise) {
     add_product(total, value, weight);
     return total;
   }
-  return kKind == Kind::max ? most(total, value) : total + value;
+  return kKind == Kind::max ? hn::Max(value, total) : total + value;
 }
 
 template <Kind kKind>
@@ -34,8 +35,7 @@ HWY_INLINE F finished(const Slide& s, F total, int64_t channel) {
 
 // kPixels neighbours, each of whose inputs is loaded once. At the edges, some inputs are padding
 // and some of the neighbours do not exist. The last vector of channels overlaps the one before it.
-// x86's maximum drops a NaN, and keeping it would double the work. So a pool also sums products of
-// its inputs, and gives false if those are NaN: the pixels must then be done again.
+// A pool gives false if an input may be NaN, which products of pairs show at half the cost.
 template <Kind kKind, int kSize, int kStride, int kPixels, bool kEdge>
 HWY_NOINLINE bool neighbours(const Slide& shared, int64_t x) {
   const Slide s = shared;
@@ -68,9 +68,7 @@ HWY_NOINLINE bool neighbours(const Slide& shared, int64_t x) {
         RABBET_UNROLL
         for (int k = 0; k < kSize; ++k) {
           if (i < k || (i - k) % kStride != 0 || (i - k) / kStride >= kPixels) continue;
-          F& total = totals[(i - k) / kStride];
-          total =
-              kKind == Kind::max ? hn::Max(value, total) : combine<kKind>(total, value, weights[k]);
+          totals[(i - k) / kStride] = combine<kKind>(totals[(i - k) / kStride], value, weights[k]);
         }
       }
       if (kKind == Kind::max) products += line_products;
@@ -106,9 +104,12 @@ template <Kind kKind, int kWidth>
 HWY_INLINE void pixel(const Slide& s, int64_t x, int64_t channel, int64_t first, int64_t end,
                       float scale) {
   const int64_t lanes = kWidth > 1 ? kLanes : s.channels - channel;
-  F totals[kWidth];
+  F totals[kWidth], squares[kWidth];  // A sum of squares is NaN only if a term is.
   RABBET_UNROLL
-  for (int j = 0; j < kWidth; ++j) totals[j] = initial<kKind>(s, channel + j * kLanes);
+  for (int j = 0; j < kWidth; ++j) {
+    totals[j] = initial<kKind>(s, channel + j * kLanes);
+    squares[j] = hn::Zero(kF);
+  }
   for (int64_t line = 0; line < s.line_count; ++line) {
     for (int64_t k = first; k < end; ++k) {
       const float* from =
@@ -118,12 +119,16 @@ HWY_INLINE void pixel(const Slide& s, int64_t x, int64_t channel, int64_t first,
         const F weight = kKind == Kind::depthwise
                              ? load(s.weights[line] + k * s.channels + channel + j * kLanes, lanes)
                              : hn::Zero(kF);
-        totals[j] = combine<kKind>(totals[j], load(from + j * kLanes, lanes), weight);
+        const F value = load(from + j * kLanes, lanes);
+        totals[j] = combine<kKind>(totals[j], value, weight);
+        if (kKind == Kind::max) squares[j] = hn::MulAdd(value, value, squares[j]);
       }
     }
   }
   RABBET_UNROLL
   for (int j = 0; j < kWidth; ++j) {
+    if (kKind == Kind::max)
+      totals[j] = hn::IfThenElse(hn::IsNaN(squares[j]), squares[j], totals[j]);
     const F total = kKind == Kind::average ? totals[j] * splat(scale) : totals[j];
     store(finished<kKind>(s, total, channel + j * kLanes),
           s.out + (x - s.first) * s.out_pitch + channel + j * kLanes, lanes);

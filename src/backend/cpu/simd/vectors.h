@@ -92,10 +92,6 @@ HWY_INLINE F at_most(F high, F x) { return F(vminq_f32(high.raw, x.raw)); }
 HWY_INLINE F at_least(F low, F x) { return hn::Max(low, x); }
 HWY_INLINE F at_most(F high, F x) { return hn::Min(high, x); }
 #endif
-// These keep a NaN in either operand.
-HWY_INLINE F least(F a, F b) { return hn::IfThenElse(hn::IsNaN(b), b, at_most(b, a)); }
-HWY_INLINE F most(F a, F b) { return hn::IfThenElse(hn::IsNaN(b), b, at_least(b, a)); }
-// The bounds are numbers.
 HWY_INLINE F clamp(F x, F low, F high) { return at_most(high, at_least(low, x)); }
 
 // Half to even, for values below 2^31.

@@ -141,8 +141,8 @@ void Product::sum_window(std::string_view name, const std::string& first, int64_
   if (!guard.empty()) in.guard = padded ? guard + " && inside" : guard;
   weights.guard = guard;
   const std::string x = read(0, in), w = read(1, weights);
-  k_.line("EACH(j, {}) {}[j] += {} * {};\n}}", width, name,
-          padded ? fmt::format("(inside ? {} : 0)", x) : x, w);
+  k_.line("{}EACH(j, {}) {}[j] += {} * {};\n}}", transposed_ && padded ? "if (inside) " : "", width,
+          name, padded ? fmt::format("(inside ? {} : 0)", x) : x, w);
 }
 
 void Product::feed(const Point& left) const {

@@ -46,15 +46,20 @@ void write_sums(Writer& k, const Product& product, int64_t step, int64_t width) 
   k.unroll(2);
   k.text("for (int first = slice * STEP; first < channels; first += SLICES * STEP) {");
   k.line("{} left[ROWS][STEP], right[STEP][COLUMNS];", type);
+  // A Conv's padding is zeros, but a ConvTranspose has no term where a tap meets no pixel.
+  const bool sparse = k.stage.anchor.as<ConvTranspose>() != nullptr;
+  if (sparse) k.text("bool meets[ROWS];");
   k.text("EACH(i, ROWS) {\nconst int row = min(top + i, rows - 1), channel = first;");
   const Point left = product.left(step);
   const std::string x = product.read(0, left);
+  if (sparse) k.line("meets[i] = {};", left.guard.empty() ? "true" : left.guard);
   k.line("EACH(j, STEP) left[i][j] = {};\n}}", left.guard.empty() ? x : "inside ? " + x + " : 0");
   k.text(R"(EACH(i, STEP) EACH(part, COLUMNS / WIDTH) {
               const int channel = first + i, column = min(side + part * WIDTH, columns - WIDTH);)");
   k.line("EACH(j, WIDTH) right[i][part * WIDTH + j] = {};\n}}",
          product.read(1, product.right(width)));
-  k.text("EACH(s, STEP) EACH(i, ROWS) EACH(j, COLUMNS) sum[i][j] += left[i][s] * right[s][j];");
+  k.line("EACH(s, STEP) EACH(i, ROWS) {}EACH(j, COLUMNS) sum[i][j] += left[i][s] * right[s][j];",
+         sparse ? "if (meets[i]) " : "");
   k.close(2);
 }
 
