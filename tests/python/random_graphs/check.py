@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 from helpers import TOLERANCE
 
+from .bad_values import bad_difference, bad_feeds, sound_outputs
 from .generate import generate
 from .runner import Runner
-from .shrink import shrink
+from .shrink import pruned, shrink
 from .values import largest
 
 ISA_FLAGS = {"sse4": "sse4_2", "avx2": "avx2", "avx512": "avx512f"}
@@ -41,13 +42,39 @@ def difference(found, expected, tolerance, steps):
 def compare(model, found, expected, tolerance):
     if isinstance(found, str):
         return found
-    for number, results in enumerate(found):
+    for number, results in enumerate(found[0]):
         for y in model.outputs:
             wanted = expected[number % len(expected)][y.name]
             steps = y.steps * bool(tolerance)
             if text := difference(results[y.name], wanted, tolerance, steps):
                 return f"in run {number}, {y.name} {text}"
     return None
+
+
+def compare_bad(outputs, found, expected, clean, tolerance):
+    for y in outputs if found and expected else []:
+        ours, theirs = ([results[y.name] for results in each] for each in (found, expected))
+        if text := bad_difference(ours, theirs, clean[y.name], tolerance, y.steps):
+            return f"{y.name}, {text}"
+    return None
+
+
+def compare_with_peer(model, found, tolerance):
+    peer = [{y.name: y.data[run] for y in model.outputs} for run in model.runs]
+    if text := compare(model, found, peer, tolerance):
+        return text
+    sound = pruned(model, list(dict.fromkeys(sound_outputs(model))))
+    if not sound.nodes:
+        return None
+    # The peer's answers to the whole graph, which may round differently from those node by node.
+    clean, with_nan = model.dialect.run(sound, [sound.feeds()[0], bad_feeds(sound.feeds()[0])[0]])
+    return compare_bad(sound.outputs, found[1], [with_nan], clean, tolerance)
+
+
+def same_bits(found, expected):
+    """But for those of a NaN."""
+    pairs = zip(found, expected, strict=False)
+    return all(np.array_equal(a[name], b[name], equal_nan=True) for a, b in pairs for name in a)
 
 
 @dataclass(frozen=True)
@@ -93,7 +120,8 @@ class Checker:
             options["room" if isinstance(setting.limit, float) else "memory_limit"] = setting.limit
             if setting.backend not in ("cpu", "reference"):
                 options["precision"] = self.precision
-            known[setting] = self.runners[setting.isa](model.content, model.feeds(), options)
+            runner, feeds = self.runners[setting.isa], model.feeds()
+            known[setting] = runner(model.content, feeds, bad_feeds(feeds[0]), options)
         return known[setting]
 
     def fault(self, model, setting, known):
@@ -101,17 +129,21 @@ class Checker:
         tolerance = TOLERANCE["f16" if model.dialect.conditioner.half else "f32"]
         reference = self.run(model, self.reference, known)
         if setting == self.reference:
-            peer = [{y.name: y.data[run] for y in model.outputs} for run in model.runs]
-            text = compare(model, reference, peer, tolerance)
+            text = compare_with_peer(model, reference, tolerance)
             return text and f"reference against the peer: {text}"
         if isinstance(reference, str):
             return None
         found = self.run(model, setting, known)
-        if text := compare(model, found, reference, tolerance):
+        clean, bad = reference
+        text = compare(model, found, clean, tolerance)
+        if text := text or compare_bad(model.outputs, found[1], bad, clean[0], tolerance):
             return f"{setting} against reference: {text}"
         if setting.threads > 1 and not setting.limit:
             alone = self.run(model, replace(setting, threads=1), known)
-            text = not isinstance(alone, str) and compare(model, found, alone, 0)
+            if isinstance(alone, str):
+                return None
+            text = compare(model, found, alone[0], 0)
+            text = text or (not same_bits(found[1], alone[1]) and "it differs with bad values")
             return text and f"{setting} against one thread: {text}"
         return None
 

@@ -264,6 +264,8 @@ def attention(g):
         else:
             scores = g.Div(scores, g.number(size**0.5 * g.one_of(1, 1, 1, 2, -1), q))
     weights = g.LogSoftmax(scores) if g.chance(0.1) else g.softmax(scores, g.one_of(*[-1] * 5, -2))
+    if g.FORMAT == "onnx" and g.chance(0.2):
+        weights = g.Where(g.IsNaN(weights), g.number(0, weights), weights)
     y = g.transpose(g.matmul(weights, v), swap)
     return g.reshape(y, [*y.shape[:-2], joined(g, y.shape[-2:])]) if g.chance(0.7) else y
 

@@ -95,6 +95,12 @@ class OnnxBuilder(Builder):
         graph = write_graph(model, model.inputs, lambda n: n if fixed(n) else f"n{n}")
         return serialize(self.opset, graph)
 
+    def run(self, model, feeds):
+        """The peer's outputs by name, for each of the feeds."""
+        peer = ort.InferenceSession(model.content, OPTIONS, providers=["CPUExecutionProvider"])
+        names = [y.name for y in model.outputs]
+        return [dict(zip(names, peer.run(names, each), strict=True)) for each in feeds]
+
     def peer(self, node, count):
         attributes = [
             (k, tuple(v) if isinstance(v, list) else v) for k, v in node.attributes.items()

@@ -46,15 +46,23 @@ def run_all(model, feeds, plain):
     return [*results, out]
 
 
-def answer(content, feeds, options):
-    """The results, or an error's text. A `room` asks for that many times the least limit."""
+def run_bad(model, feeds):
+    """Nothing if a bad value makes an index or a shape invalid."""
+    with suppress(rabbet.Error):
+        return [model.run(each) for each in feeds]
+    return []
+
+
+def answer(content, feeds, bad_feeds, options):
+    """The results of both, or an error's text. A `room` is so many times the least limit."""
     feeds = [{name: fenced(x) for name, x in each.items()} for each in feeds]
     room = options.pop("room", None)
     limit = options.pop("memory_limit", 1 if room else None)
     while True:
         try:
             model = rabbet.load(content, memory_limit=limit, **options)
-            return run_all(model, feeds, options["backend"] == "reference")
+            results = run_all(model, feeds, options["backend"] == "reference")
+            return results, run_bad(model, bad_feeds)
         except rabbet.Error as error:
             least = re.search(r"the least that would do is (\d+) bytes", str(error))
             if not (room and least and int(least[1]) > limit):
@@ -66,7 +74,7 @@ class Runner:
     def __init__(self, isa):
         self.isa, self.process = isa, None
 
-    def __call__(self, content, feeds, options):
+    def __call__(self, *request):
         self.process = self.process or subprocess.Popen(
             [sys.executable, __file__],
             stdin=subprocess.PIPE,
@@ -74,7 +82,7 @@ class Runner:
             env=os.environ | {"RABBET_CPU_ISA": self.isa},
         )
         try:
-            pickle.dump((content, feeds, options), self.process.stdin)
+            pickle.dump(request, self.process.stdin)
             self.process.stdin.flush()
             return pickle.load(self.process.stdout)
         except (EOFError, BrokenPipeError):

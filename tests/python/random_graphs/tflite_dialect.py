@@ -79,12 +79,23 @@ class TfliteBuilder(Builder):
             net = (net.subgraph if net else Net)(*nodes, inputs=inputs, outputs=outputs)
         return net.bytes()
 
+    def run(self, model, feeds):
+        """The peer's outputs by name, for each of the feeds."""
+        call = self.interpreted(model)
+        names = [y.name for y in model.outputs]
+        return [dict(zip(names, call(list(each.values())), strict=True)) for each in feeds]
+
     def peer(self, node, types):
         """`types` are values that the results are typed as."""
         operands = [x and replace(x, name=f"x{i}") for i, x in enumerate(node.operands)]
         results = [replace(y, data=[np.zeros((), y.dtype)], constant=False) for y in types]
         model = Model(self, [Node(node.op, operands, node.attributes, results)], results, [])
         places = [i for i, x in enumerate(operands) if x and not x.constant]
+        call = self.interpreted(model)
+        return lambda arrays: call([arrays[place] for place in places])
+
+    def interpreted(self, model):
+        """A function from the inputs' arrays to the outputs'."""
         kernels = OpResolverType.BUILTIN_REF
         peer = Interpreter(model_content=model.content, experimental_op_resolver_type=kernels)
         ports = [port["index"] for port in peer.get_input_details()]
@@ -92,11 +103,11 @@ class TfliteBuilder(Builder):
 
         def run(arrays):
             try:
-                for port, place in zip(ports, places, strict=True):
-                    peer.resize_tensor_input(port, arrays[place].shape)
+                for port, array in zip(ports, arrays, strict=True):
+                    peer.resize_tensor_input(port, array.shape)
                 peer.allocate_tensors()
-                for port, place in zip(ports, places, strict=True):
-                    peer.set_tensor(port, arrays[place])
+                for port, array in zip(ports, arrays, strict=True):
+                    peer.set_tensor(port, array)
                 peer.invoke()
                 return [peer.get_tensor(port) for port in outputs]
             except (RuntimeError, ValueError) as error:
