@@ -87,7 +87,7 @@ Command& Command::model() {
               [&options](auto text) {
                 options.precision = text == "f16" ? Precision::f16 : Precision::f32;
               })
-      .option("--memory-limit", "BYTES", "For weights, arena and scratch together (48MiB), or min",
+      .option("--memory-limit", "BYTES", "For all that the model holds (48MiB), or min",
               [&options](auto text) {
                 options.memory_limit =
                     text == "min" ? Options::kLeastMemory : parse_bytes("--memory-limit", text);

@@ -43,9 +43,11 @@ struct Options {
   /// 0: what the affinity mask and the cgroup quota allow.
   int threads = 0;
   Precision precision = Precision::f32;
-  /// Bytes for weights, arena and scratch together; kLeastMemory: the least arena plus scratch.
+  /// Bytes for all that the model holds with one context; kLeastMemory: the least arena plus
+  /// scratch.
   int64_t memory_limit = kNoLimit;
-  /// Reads the model's files into memory, so that they may change while the model lives.
+  /// Reads the model's files at once, so that runs go on after those are written to. Without it, a
+  /// run that needs more of a changed file fails.
   bool copy_file = false;
   /// For random operators. With a seed, each new or reset context draws the same numbers.
   std::optional<uint64_t> seed;

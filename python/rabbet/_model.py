@@ -137,9 +137,9 @@ def load(
             of preference, or "auto".
         threads: By default, what the affinity mask and the cgroup quota allow.
         precision: "f16" lets a GPU compute in half precision.
-        memory_limit: Bytes for weights, arena and scratch together (50331648 or "48MiB"), or "min"
+        memory_limit: Bytes for all that the model holds (50331648 or "48MiB"), or "min"
             for the least arena plus scratch.
-        copy_file: Reads the file into memory, so that it may change while the model lives.
+        copy_file: Reads the files at once, so that runs go on after those are overwritten.
         seed: For random operators.
         extra_outputs: Names of inner tensors to give after the model's own outputs.
         signature: The key of the TFLite signature to enter by.

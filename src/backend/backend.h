@@ -1,6 +1,7 @@
 // The boundary between the runtime and whatever runs a plan.
 #pragma once
 
+#include "base/budget.h"
 #include "ir/host.h"
 #include "plan/target.h"
 
@@ -10,6 +11,7 @@ namespace rabbet {
 struct Weight {
   virtual ~Weight() = default;
   int64_t bytes = 0;
+  Charge charge;
 };
 
 // One context's memory on one backend: an arena and scratch, for whichever plan runs.
@@ -33,7 +35,8 @@ struct KernelSource {
 // What a compiled plan holds and does.
 struct Description {
   std::vector<std::shared_ptr<const Weight>> weights;
-  int64_t scratch_bytes = 0;  // All threads together, band memory included.
+  // All threads together, with band memory and what the plain evaluator allocates.
+  int64_t scratch_bytes = 0;
   int64_t launches = 0;
   std::vector<bool> plain;  // For each step, true if it runs on the plain evaluator; may be empty.
   std::vector<KernelSource> kernels;

@@ -1,21 +1,22 @@
 #include "base/memory.h"
 
-#include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdio>
-#include <system_error>
+#include <cstring>
 
+#include "base/budget.h"
 #include "base/error.h"
+#include "base/watch.h"
 
 namespace rabbet {
 namespace {
 
 // Blocks from here on are mapped, since the heap may keep what is freed.
 constexpr size_t kLargeBlock = size_t{128} << 10;
+// Up to here the heap may keep a short-lived block for the next, such as a weight's next slice.
+constexpr size_t kRecycledBlock = size_t{512} << 10;
 
 // AddressSanitizer sees the ends only of exact blocks from the heap.
 #ifdef RABBET_ADDRESS_SANITIZER
@@ -24,14 +25,14 @@ constexpr bool kSanitized = true;
 constexpr bool kSanitized = false;
 #endif
 
-std::shared_ptr<std::byte> own_mapping(void* address, size_t bytes) {
-  return {static_cast<std::byte*>(address), [bytes](std::byte* start) { munmap(start, bytes); }};
-}
+bool is_for_heap(size_t bytes) { return bytes < kLargeBlock || kSanitized; }
 
-[[noreturn]] void fail_on(const std::string& path) {
-  const int cause = errno;
-  fail(cause == ENOMEM ? Error::Kind::limit : Error::Kind::file, "cannot read '{}': {}", path,
-       std::generic_category().message(cause));
+std::shared_ptr<std::byte> map_pages(size_t bytes, int flags = 0) {
+  void* address =
+      mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
+  if (address == MAP_FAILED)
+    fail(Error::Kind::limit, "out of memory: cannot allocate {} bytes", bytes);
+  return {static_cast<std::byte*>(address), [bytes](std::byte* start) { munmap(start, bytes); }};
 }
 
 }  // namespace
@@ -48,50 +49,47 @@ std::shared_ptr<std::byte> allocate_on_heap(size_t bytes) {
 }
 
 std::shared_ptr<std::byte> allocate(size_t bytes) {
-  if (bytes < kLargeBlock || kSanitized) return allocate_on_heap(bytes);
-  void* address = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (address == MAP_FAILED)
-    fail(Error::Kind::limit, "out of memory: cannot allocate {} bytes", bytes);
-  return own_mapping(address, bytes);
+  return is_for_heap(bytes) ? allocate_on_heap(bytes) : map_pages(bytes);
 }
 
-std::shared_ptr<const File> File::open(const std::string& path, bool copy) {
-  // Without O_NONBLOCK, opening a pipe would wait for a writer.
-  const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (descriptor < 0) fail_on(path);
-  const std::unique_ptr<const int, void (*)(const int*)> closer(&descriptor,
-                                                                [](const int* d) { close(*d); });
-  struct stat status{};
-  if (fstat(descriptor, &status) != 0) fail_on(path);
-  if (!S_ISREG(status.st_mode)) {
-    fail(Error::Kind::file, "cannot read '{}': expected a file, found a {}", path,
-         S_ISDIR(status.st_mode) ? "folder" : "pipe or device");
+std::shared_ptr<std::byte> allocate_zeros(size_t bytes) {
+  std::shared_ptr<std::byte> block = allocate(bytes);
+  if (is_for_heap(bytes)) std::fill_n(block.get(), bytes, std::byte{0});
+  return block;
+}
+
+std::shared_ptr<std::byte> allocate_sparse(size_t bytes) {
+  std::shared_ptr<std::byte> pages = map_pages(bytes, MAP_NORESERVE);
+  madvise(pages.get(), bytes, MADV_NOHUGEPAGE);
+  return pages;
+}
+
+std::shared_ptr<std::byte> allocate_charged(size_t bytes) {
+  const auto make = bytes <= kRecycledBlock ? allocate_on_heap : allocate;
+  if (Budget::current() == nullptr) return make(bytes);
+  struct Charged {
+    Charge charge;
+    std::shared_ptr<std::byte> block;
+  };
+  const auto both = std::make_shared<Charged>();
+  both->charge = charge(static_cast<int64_t>(bytes));
+  both->block = make(bytes);
+  return {both, both->block.get()};
+}
+
+void copy_bytes(void* to, const void* from, size_t bytes) {
+  constexpr size_t kBetweenChecks = size_t{16} << 20;
+  for (size_t done = 0; done < bytes; done += kBetweenChecks) {
+    if (done > 0) check_watch();
+    std::memcpy(static_cast<std::byte*>(to) + done, static_cast<const std::byte*>(from) + done,
+                std::min(bytes - done, kBetweenChecks));
   }
-  auto file = std::make_shared<File>();
-  file->size_ = status.st_size;
-  if (file->size_ == 0) return file;
-  void* address = mmap(nullptr, file->size_, PROT_READ, MAP_PRIVATE, descriptor, 0);
-  if (address == MAP_FAILED) fail_on(path);
-  file->data_ = own_mapping(address, file->size_);
-  file->mapped_ = true;
-  return copy ? copy_of(file->bytes()) : file;
 }
 
-std::shared_ptr<const File> File::copy_of(std::span<const std::byte> bytes) {
-  auto file = std::make_shared<File>();
-  file->data_ = allocate(bytes.size());
-  file->size_ = bytes.size();
-  std::copy(bytes.begin(), bytes.end(), file->data_.get());
-  return file;
-}
-
-void File::release(std::span<const std::byte> range) const {
-  if (!mapped_) return;
-  // The kernel maps up to 64 KiB around a touched page, so the neighbours before it go too.
-  constexpr size_t kAround = size_t{64} << 10;
-  const size_t offset = range.data() - data_.get();
-  const size_t first = (offset - std::min(offset, kAround)) / kAround * kAround;
-  madvise(data_.get() + first, offset + range.size() - first, MADV_DONTNEED);
+void discard_pages(std::byte* first, std::byte* end) {
+  first = aligned_up(first, getpagesize());
+  end -= reinterpret_cast<uintptr_t>(end) % getpagesize();
+  if (first < end) madvise(first, end - first, MADV_DONTNEED);
 }
 
 }  // namespace rabbet

@@ -1,4 +1,4 @@
-// Host memory: aligned blocks and mapped files.
+// Blocks of host memory.
 #pragma once
 
 #include <rabbet/tensor.hpp>
@@ -13,24 +13,19 @@ inline std::byte* aligned_up(std::byte* address, int64_t alignment = kAlignment)
 
 // Aligned to kAlignment and not initialised. Large blocks go back to the system when freed.
 std::shared_ptr<std::byte> allocate(size_t bytes);
+// The same, full of zeros.
+std::shared_ptr<std::byte> allocate_zeros(size_t bytes);
 // The same from the heap, at any size. It recycles what is freed; mapped pages cost a fault each.
 std::shared_ptr<std::byte> allocate_on_heap(size_t bytes);
+// Whole pages of zeros, of which only those that are written take memory.
+std::shared_ptr<std::byte> allocate_sparse(size_t bytes);
+// For a block that is soon freed. It counts toward the thread's budget until then.
+std::shared_ptr<std::byte> allocate_charged(size_t bytes);
 
-// The bytes of a model or of its weights.
-class File {
- public:
-  // Mapped read-only, or with `copy` read into memory.
-  static std::shared_ptr<const File> open(const std::string& path, bool copy = false);
-  static std::shared_ptr<const File> copy_of(std::span<const std::byte> bytes);
+// As memcpy, but it looks at the thread's watch.
+void copy_bytes(void* to, const void* from, size_t bytes);
 
-  std::span<const std::byte> bytes() const { return {data_.get(), size_}; }
-  // Lets go of the mapped pages that hold `range`; they are read again when touched.
-  void release(std::span<const std::byte> range) const;
-
- private:
-  std::shared_ptr<std::byte> data_;
-  size_t size_ = 0;
-  bool mapped_ = false;
-};
+// Gives the system the pages that lie wholly within the range. They then read as zeros.
+void discard_pages(std::byte* first, std::byte* end);
 
 }  // namespace rabbet

@@ -6,6 +6,8 @@
 
 #include "base/allowance.h"
 #include "base/error.h"
+#include "base/memory.h"
+#include "base/watch.h"
 
 namespace rabbet {
 namespace {
@@ -171,6 +173,8 @@ void copy_strided(void* to, const Dims& to_strides, const void* from, const Dims
                     : element_size == 4 ? copy_run<4>
                     : element_size == 2 ? copy_run<2>
                                         : copy_run<1>;
+  constexpr int64_t kLongestRun = 1 << 20;
+  Pace pace;
   Dims index(outer);
   const auto offset = [&](const Dims& strides) {
     return std::inner_product(index.begin(), index.end(), strides.begin(), int64_t{0}) *
@@ -180,9 +184,16 @@ void copy_strided(void* to, const Dims& to_strides, const void* from, const Dims
     std::byte* target = static_cast<std::byte*>(to) + offset(to_strides);
     const std::byte* source = static_cast<const std::byte*>(from) + offset(from_strides);
     if (to_step == 1 && from_step == 1) {
-      std::memcpy(target, source, run * element_size);
-    } else {
-      copy(target, to_step, source, from_step, run);
+      copy_bytes(target, source, run * element_size);
+      pace(run);
+      continue;
+    }
+    const auto size = static_cast<int64_t>(element_size);
+    for (int64_t done = 0; done < run; done += kLongestRun) {
+      const int64_t some = std::min(kLongestRun, run - done);
+      copy(target + done * to_step * size, to_step, source + done * from_step * size, from_step,
+           some);
+      pace(some);
     }
   } while (advance(index, shape));
 }

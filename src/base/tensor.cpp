@@ -7,7 +7,7 @@
 namespace rabbet {
 
 Tensor::Tensor(DType dtype, Shape shape) : Tensor(dtype, std::move(shape), nullptr, {}) {
-  auto block = allocate(bytes());
+  auto block = allocate_charged(bytes());
   data_ = block.get();
   owner_ = std::move(block);
 }

@@ -3,12 +3,30 @@
 
 #include <atomic>
 #include <chrono>
+#include <cstdint>
 #include <optional>
 
 namespace rabbet {
 
 // Fails if the work of this thread is to end. Any loop that can take long calls it.
 void check_watch();
+
+// Calls `check_watch` now and then, for a loop whose turns are too short to pay for it.
+class Pace {
+ public:
+  // So many more elements have been worked on.
+  void operator()(int64_t elements = 1) {
+    left_ -= elements + 1;
+    if (left_ >= 0) [[likely]]
+      return;
+    left_ = kBetweenChecks;
+    check_watch();
+  }
+
+ private:
+  static constexpr int64_t kBetweenChecks = 1 << 17;
+  int64_t left_ = kBetweenChecks;
+};
 
 // While it lives, `check_watch` on this thread fails once `*cancel` is true or `seconds` have
 // passed. Watches nest, and the outer ones still count.

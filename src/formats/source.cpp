@@ -13,8 +13,7 @@ namespace {
 
 // The first characters, past a byte-order mark and white space.
 std::string_view opening_text(std::span<const std::byte> bytes) {
-  std::string_view text(reinterpret_cast<const char*>(bytes.data()),
-                        std::min<size_t>(bytes.size(), 512));
+  std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
   return text.substr(std::min(text.find_first_not_of(" \t\r\n"), text.size()));
 }
@@ -38,9 +37,10 @@ std::shared_ptr<const Source> open_file(std::shared_ptr<const File> file,
                                         const std::optional<std::string>& path,
                                         const SourceOptions& options) {
   credit_file(file->bytes().size());
-  if (is_tflite(file->bytes())) return open_tflite(std::move(file), options);
-  if (is_zip(file->bytes())) return open_package_zip(*file, options);
-  if (const std::string_view found = mistaken_for_a_model(file->bytes()); !found.empty()) {
+  const File::Range head = file->head();
+  if (is_tflite(head)) return open_tflite(std::move(file), options);
+  if (is_zip(head)) return open_package_zip(*file, options);
+  if (const std::string_view found = mistaken_for_a_model(head); !found.empty()) {
     fail("expected an ONNX, TFLite or circle model, found {}", found);
   }
   return open_onnx(std::move(file), path, options);

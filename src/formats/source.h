@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "base/file.h"
 #include "ir/host.h"
 
 namespace rabbet {

@@ -1,9 +1,13 @@
 #include "ir/constant.h"
 
+#include <algorithm>
 #include <atomic>
+#include <cmath>
 
 #include "base/allowance.h"
 #include "base/error.h"
+#include "base/file.h"
+#include "base/watch.h"
 #include "ir/evaluate.h"
 
 namespace rabbet {
@@ -19,35 +23,79 @@ uint64_t fresh_key() {
   return mix(1, ++counter);
 }
 
+// A table in a file, of which only the rows that `indices` name are read.
+Tensor some_rows(const Constant& table, int64_t axis, const Tensor& indices) {
+  const auto& [dtype, shape] = table.type();
+  const Around rows(shape, axis);
+  const std::optional<Constant::Stored> stored = table.find();
+  if (!stored || stored->file->is_copy() || rows.outer != 1 || !is_dense(shape, stored->strides))
+    return table.load();
+  const size_t each = rows.inner * size_of(dtype);
+  for (const int64_t index : to_integers(indices))
+    stored->file->fetch(stored->range.subspan(checked_index(index, rows.extent) * each, each));
+  return {dtype, shape, const_cast<std::byte*>(stored->data), stored->file};
+}
+
 std::vector<Tensor> compute(const Op& op, std::span<const Constant> operands) {
+  if (const auto* gather = std::get_if<Gather>(&op)) {
+    const Tensor indices = operands[1].load();
+    return evaluate(op, std::array{some_rows(operands[0], gather->axis, indices), indices});
+  }
   SmallVector<Tensor> tensors;
   tensors.reserve(operands.size());
   for (const Constant& operand : operands) tensors.push_back(operand.load());
   return evaluate(op, tensors);
 }
 
+// Turns the operand's first element and strides into those of a View or Reshape, if there are any.
+bool follow(const Op& op, const Type& operand, const std::byte*& data, Dims& strides) {
+  if (const auto* view = std::get_if<View>(&op)) {
+    data += view->offset(strides) * static_cast<int64_t>(size_of(operand.dtype));
+    strides = view->strides(strides);
+    return true;
+  }
+  auto reshaped = reshaped_strides(operand.shape, strides, std::get<Reshape>(op).shape);
+  if (reshaped) strides = *std::move(reshaped);
+  return reshaped.has_value();
+}
+
+bool only_addresses(const Op* op) {
+  return op != nullptr &&
+         (std::holds_alternative<View>(*op) || std::holds_alternative<Reshape>(*op));
+}
+
+File::Range reach(const Type& type, const std::byte* data, const Dims& strides) {
+  if (type.size() == 0) return {};
+  const auto size = static_cast<int64_t>(size_of(type.dtype));
+  const std::byte *first = data, *end = data + size;
+  for (size_t axis = 0; axis < strides.size(); ++axis)
+    (strides[axis] < 0 ? first : end) += (type.shape[axis] - 1) * strides[axis] * size;
+  return {first, end};
+}
+
 }  // namespace
 
-// One of `tensor`, `decode` and `op` gives the elements.
+// One of `tensor`, `file`, `decode` and `op` gives the elements.
 struct Constant::State {
   State(SharedType type, uint64_t key) : type(std::move(type)), key(key) {}
 
   SharedType type;
   uint64_t key;
   Tensor tensor;
-  std::shared_ptr<const File> file;  // That `tensor` lies in, if any.
+  std::shared_ptr<const File> file;
+  const std::byte* address = nullptr;  // In the file.
   std::function<Tensor()> decode;
   std::optional<Op> op;
   SmallVector<Constant, 2> operands;
   size_t result = 0;
   int steps = 0;
+  mutable std::atomic<std::optional<bool>> finite;
 };
 
 Constant Constant::stored(Type type, std::shared_ptr<const File> file, const std::byte* data) {
   auto state = std::make_shared<State>(share(std::move(type)), fresh_key());
-  state->tensor =
-      Tensor(state->type->dtype, state->type->shape, const_cast<std::byte*>(data), file);
   state->file = std::move(file);
+  state->address = data;
   return Constant(std::move(state));
 }
 
@@ -94,52 +142,74 @@ SmallVector<Constant, 1> Constant::fold(const Op& op, std::span<const Constant> 
   return constants;
 }
 
+Constant Constant::fold(const Op& op, std::span<const Constant> operands, Shape shape,
+                        std::optional<DType> dtype) {
+  const SharedType type = share({dtype.value_or(operands[0].type().dtype), std::move(shape)});
+  return fold(op, operands, std::span(&type, 1))[0];
+}
+
 const SharedType& Constant::shared_type() const { return state_->type; }
 uint64_t Constant::key() const { return state_->key; }
+const Op* Constant::op() const { return state_->op ? &*state_->op : nullptr; }
+std::span<const Constant> Constant::operands() const { return state_->operands; }
+
+std::optional<Constant::Stored> Constant::find() const {
+  std::optional<Stored> found;
+  if (state_->file) {
+    found = {state_->file, state_->address, dense_strides(type().shape)};
+  } else {
+    if (only_addresses(op())) found = operands()[0].find();
+    if (!found || !follow(*op(), operands()[0].type(), found->data, found->strides)) return {};
+  }
+  found->range = reach(type(), found->data, found->strides);
+  return found;
+}
 
 Constant::Strided Constant::view() const {
   const State& state = *state_;
-  const Shape& shape = state.type->shape;
-  if (const auto* op = state.op ? std::get_if<View>(&*state.op) : nullptr) {
-    Strided whole = state.operands[0].view();
-    whole.data += op->offset(whole.strides) * static_cast<int64_t>(size_of(state.type->dtype));
-    whole.strides = op->strides(whole.strides);
-    return whole;
+  if (std::optional<Stored> stored = find()) {
+    if (stored->range.empty()) return {nullptr, std::move(stored->strides)};
+    const std::shared_ptr<const std::byte> bytes = stored->file->read(stored->range);
+    return {bytes.get() + (stored->data - stored->range.data()), std::move(stored->strides), bytes};
   }
-  if (state.op && std::holds_alternative<Reshape>(*state.op)) {
+  if (only_addresses(op())) {
     Strided whole = state.operands[0].view();
-    if (auto strides = reshaped_strides(state.operands[0].type().shape, whole.strides, shape)) {
-      whole.strides = *std::move(strides);
-      return whole;
-    }
+    if (follow(*op(), state.operands[0].type(), whole.data, whole.strides)) return whole;
   }
   auto tensor = std::make_shared<Tensor>(state.op ? compute(*state.op, state.operands)[state.result]
                                          : state.decode ? state.decode()
                                                         : state.tensor);
-  return {static_cast<const std::byte*>(tensor->data()), dense_strides(shape), tensor};
+  return {static_cast<const std::byte*>(tensor->data()), dense_strides(type().shape), tensor};
+}
+
+bool Constant::is_finite() const {
+  constexpr int64_t kSlice = 1 << 16;
+  if (only_addresses(op())) return operands()[0].is_finite();
+  if (const std::optional<bool> known = state_->finite) return *known;
+  const int64_t size = type().size(), step = state_->file ? kSlice : size;
+  const Constant flat = fold(Reshape{{size}}, {this, 1}, Shape{size});
+  bool finite = true;
+  for (int64_t first = 0; finite && first < size; first += step) {
+    check_watch();
+    const Tensor slice = flat.viewed({{std::min(step, size - first)}, {0}, {1}, {first}}).load();
+    finite = std::ranges::all_of(slice.as<float>(), [](float x) { return std::isfinite(x); });
+  }
+  state_->finite = finite;
+  return finite;
 }
 
 Tensor Constant::load() const {
   const auto& [dtype, shape] = type();
-  const auto aligned = [size = size_of(dtype)](const void* data) {
-    return reinterpret_cast<uintptr_t>(data) % size == 0;
-  };
-  if (state_->tensor && aligned(state_->tensor.data())) return state_->tensor;
+  if (state_->tensor) return state_->tensor;
   const Strided source = view();
-  if (aligned(source.data) && is_dense(shape, source.strides)) {
+  const bool aligned = reinterpret_cast<uintptr_t>(source.data) % size_of(dtype) == 0;
+  if (aligned && is_dense(shape, source.strides)) {
     return {dtype, shape, const_cast<std::byte*>(source.data), source.owner};
   }
   Tensor copy(dtype, shape);
   copy_strided(copy.data(), dense_strides(shape), source.data, source.strides, shape,
                size_of(dtype));
   return copy;
-}
-
-void Constant::release() const {
-  const Tensor& tensor = state_->tensor;
-  if (state_->file)
-    state_->file->release({static_cast<const std::byte*>(tensor.data()), tensor.bytes()});
-  for (const Constant& operand : state_->operands) operand.release();
 }
 
 }  // namespace rabbet

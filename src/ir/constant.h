@@ -5,6 +5,8 @@
 
 namespace rabbet {
 
+class File;
+
 // A tensor that is known before a run: either bytes, or a recipe over other constants. A large fold
 // stays a recipe, so a weight that has been packed once is never computed or held again.
 class Constant {
@@ -20,12 +22,23 @@ class Constant {
   // The results of `op`, computed at once if they are small.
   static SmallVector<Constant, 1> fold(const Op& op, std::span<const Constant> operands,
                                        std::span<const SharedType> results);
+  // The one result of `op`, of this shape and of the first operand's type, or else of `dtype`.
+  static Constant fold(const Op& op, std::span<const Constant> operands, Shape shape,
+                       std::optional<DType> dtype = {});
+  Constant viewed(const View& view) const { return fold(view, {this, 1}, view.shape); }
 
   explicit operator bool() const { return state_ != nullptr; }
   const Type& type() const { return *shared_type(); }
   const SharedType& shared_type() const;
   // Equal keys mean equal tensors, across all lowerings of a model.
   uint64_t key() const;
+  // Null unless it is a recipe.
+  const Op* op() const;
+  std::span<const Constant> operands() const;
+
+  // For float32: true if neither it nor what it is a view of holds NaN or an infinity. A constant
+  // that was parsed is read for this only once.
+  bool is_finite() const;
 
   // Dense and aligned; in place if it already is.
   Tensor load() const;
@@ -38,8 +51,15 @@ class Constant {
   };
   Strided view() const;
 
-  // Lets go of the file pages that it comes from.
-  void release() const;
+  // Its elements' addresses in a file, of which nothing need have been fetched.
+  struct Stored {
+    std::shared_ptr<const File> file;
+    const std::byte* data;
+    Dims strides;
+    std::span<const std::byte> range;  // From the lowest to the highest.
+  };
+  // Empty if it must be computed.
+  std::optional<Stored> find() const;
 
  private:
   struct State;

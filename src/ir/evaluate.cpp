@@ -10,11 +10,24 @@
 namespace rabbet {
 namespace {
 
-std::vector<Tensor> evaluate_composite(const Op& op, std::span<const Tensor> operands) {
+Graph decomposed(const Op& op, std::span<const Type> operands) {
   Builder builder;
   std::vector<Value> inputs;
-  for (const Tensor& operand : operands) inputs.push_back(builder.input(type_of(operand)));
-  return evaluate(builder.finish(decompose(op, inputs)), operands);
+  for (const Type& operand : operands) inputs.push_back(builder.input(operand));
+  return builder.finish(decompose(op, inputs));
+}
+
+int64_t evaluation_bytes(const Graph& graph) {
+  std::vector<int32_t> uses = count_uses(graph);
+  int64_t live = 0, most = 0;
+  for (const Node& node : graph.nodes) {
+    most = std::max(most, live + evaluation_bytes(graph, node));
+    for (const ValueId id : node.outputs) live += graph.type(id).bytes();
+    for (const ValueId id : node.inputs) {
+      if (--uses[id] == 0 && graph.producer(id) != nullptr) live -= graph.type(id).bytes();
+    }
+  }
+  return most;
 }
 
 std::vector<Tensor> call(const HostCall& op, std::span<const Tensor> operands, Host* host) {
@@ -30,6 +43,15 @@ std::vector<Tensor> call(const HostCall& op, std::span<const Tensor> operands, H
   return results;
 }
 
+template <class Visit>
+void for_elements(const Tensor& tensor, const Visit& visit) {
+  Pace pace;
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    pace();
+    visit(i);
+  }
+}
+
 Tensor tensor_for(DType dtype, Shape shape, int64_t elements) {
   if (count(shape) != elements) fail("{} elements do not fill the shape {}", elements, text(shape));
   return {dtype, std::move(shape)};
@@ -42,10 +64,10 @@ std::vector<Tensor> evaluate(const Op& op, std::span<const Tensor> operands, Hos
   if (const auto* host_call = std::get_if<HostCall>(&op)) return call(*host_call, operands, host);
   if (const auto* reshape = std::get_if<Reshape>(&op))
     return {operands[0].reshaped(reshape->shape)};
-  if (is_composite(op)) return evaluate_composite(op, operands);
   SmallVector<Type> types(operands.size());
   SmallVector<const Type*> pointers(operands.size());
   for (size_t i = 0; i < operands.size(); ++i) pointers[i] = &(types[i] = type_of(operands[i]));
+  if (is_composite(op)) return evaluate(decomposed(op, types), operands);
   std::vector<Tensor> results;
   for (Type& type : infer(op, pointers)) results.emplace_back(type.dtype, std::move(type.shape));
   if (results[0].size() == 0) return results;
@@ -79,6 +101,37 @@ std::vector<Tensor> evaluate(const Graph& graph, std::span<const Tensor> inputs,
   return take(graph.outputs);
 }
 
+// Beside the results, this follows the kernels in plain/, which widen to eight bytes what they sum.
+int64_t evaluation_bytes(const Graph& graph, const Node& node) {
+  constexpr int64_t kWide = sizeof(Scalar);
+  SmallVector<Type> in;
+  for (const ValueId id : node.inputs) in.push_back(graph.type(id));
+  if (is_composite(node.op)) return evaluation_bytes(decomposed(node.op, in));
+  int64_t bytes = 0;
+  for (const ValueId id : node.outputs) bytes += graph.type(id).bytes();
+  const Type& out = graph.type(node.outputs[0]);
+  if (node.as<Map>()) {
+    for (const Type& operand : in) {
+      if (operand.size() > 1 && operand.shape != out.shape)
+        bytes += Type{operand.dtype, out.shape}.bytes();
+    }
+  }
+  if (node.as<MatMul>()) bytes += kWide * (in[0].size() + in[1].size());
+  if (node.as<Conv>() || node.as<ConvTranspose>())
+    bytes += kWide * (in[0].size() + 2 * in[1].size());
+  if (node.as<Reduce>()) bytes += kWide * out.size();
+  if (node.as<Gather>() || node.as<Scatter>()) bytes += kWide * in[1].size();
+  if (const auto* top = node.as<TopK>()) bytes += 2 * kWide * in[0].shape[top->axis];
+  if (const auto* resize = node.as<Resize>()) {
+    Type partial = in[0];
+    for (size_t i = 0; i + 1 < resize->axes.size(); ++i) {
+      partial.shape[resize->axes[i]] = out.shape[resize->axes[i]];
+      bytes += partial.bytes();
+    }
+  }
+  return bytes;
+}
+
 Scalar element(const Tensor& tensor, int64_t index) {
   if (tensor.dtype() == DType::f32) return {.real = tensor.as<float>()[index]};
   return load(tensor.dtype(),
@@ -92,28 +145,29 @@ void set_element(const Tensor& tensor, int64_t index, Scalar value) {
 
 std::vector<double> to_reals(const Tensor& tensor) {
   std::vector<double> elements(tensor.size());
-  for (int64_t i = 0; i < tensor.size(); ++i)
-    elements[i] = real(element(tensor, i), tensor.dtype());
+  for_elements(tensor, [&](int64_t i) { elements[i] = real(element(tensor, i), tensor.dtype()); });
   return elements;
 }
 
 Dims to_integers(const Tensor& tensor) {
   Dims elements(tensor.size());
-  for (int64_t i = 0; i < tensor.size(); ++i)
+  for_elements(tensor, [&](int64_t i) {
     elements[i] = convert(element(tensor, i), tensor.dtype(), DType::i64).whole;
+  });
   return elements;
 }
 
 Tensor from_reals(DType dtype, Shape shape, std::span<const double> elements) {
   Tensor tensor = tensor_for(dtype, std::move(shape), std::ssize(elements));
-  for (int64_t i = 0; i < tensor.size(); ++i) set_element(tensor, i, scalar(elements[i], dtype));
+  for_elements(tensor, [&](int64_t i) { set_element(tensor, i, scalar(elements[i], dtype)); });
   return tensor;
 }
 
 Tensor from_integers(DType dtype, Shape shape, std::span<const int64_t> elements) {
   Tensor tensor = tensor_for(dtype, std::move(shape), std::ssize(elements));
-  for (int64_t i = 0; i < tensor.size(); ++i)
+  for_elements(tensor, [&](int64_t i) {
     set_element(tensor, i, convert({.whole = elements[i]}, DType::i64, dtype));
+  });
   return tensor;
 }
 

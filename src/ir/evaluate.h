@@ -11,6 +11,9 @@ std::vector<Tensor> evaluate(const Op& op, std::span<const Tensor> operands, Hos
 std::vector<Tensor> evaluate(const Graph& graph, std::span<const Tensor> inputs,
                              Host* host = nullptr);
 
+// No less than what evaluating the node allocates at once, its results included.
+int64_t evaluation_bytes(const Graph& graph, const Node& node);
+
 // Elements of any type, by row-major position.
 Scalar element(const Tensor& tensor, int64_t index);
 void set_element(const Tensor& tensor, int64_t index, Scalar value);

@@ -1,25 +1,10 @@
-#include <algorithm>
-#include <cmath>
-
 #include "ir/evaluate.h"
 #include "passes/expr.h"
 #include "passes/rewrites.h"
 
 namespace rabbet {
-namespace {
-
-// The product multiplies every other row by 0, which gives NaN unless they are finite.
-bool is_finite(const Constant& table) {
-  const Tensor numbers = table.load();
-  const bool finite =
-      std::ranges::all_of(numbers.as<float>(), [](float x) { return std::isfinite(x); });
-  table.release();
-  return finite;
-}
-
-}  // namespace
-
-// float(index == [0, 1, ...]) times a table is how JAX writes an embedding.
+// float(index == [0, 1, ...]) times a table is how JAX writes an embedding. The product multiplies
+// every other row by 0, which gives NaN unless they are finite.
 Value find_lookup(Rewriter& rewriter, const Node& node) {
   const Expr y(rewriter.graph(), node);
   if (!node.as<MatMul>() || y.dtype() != DType::f32 || !y[0].is(Opcode::cast)) return {};
@@ -32,7 +17,7 @@ Value find_lookup(Rewriter& rewriter, const Node& node) {
       count(table.shape()) != rows * columns || index.shape().back() != 1 ||
       count(classes.shape()) != rows ||
       to_integers(rewriter.graph().constant(classes.id()).load()) != iota(rows) ||
-      !is_finite(rewriter.graph().constant(table.id()))) {
+      !rewriter.graph().constant(table.id()).is_finite()) {
     return {};
   }
   rewriter.begin(node, {index.id()});

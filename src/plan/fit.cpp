@@ -1,6 +1,7 @@
 // Picks a route for the options' limit and rewrites the plan along it.
 #include <algorithm>
 
+#include "base/watch.h"
 #include "plan/phases.h"
 #include "plan/routes.h"
 
@@ -130,6 +131,7 @@ class Fitter {
     std::vector<Place> homes(plan.buffers.size());
     std::vector<Step> steps;
     for (const Run& run : route.runs) {
+      check_watch();
       steps.push_back(run.first == run.last
                           ? std::move(plan.steps[run.first])
                           : band_step(plan, run.frugal ? *frugal_flow_ : flow_, run, homes));

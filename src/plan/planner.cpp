@@ -1,6 +1,7 @@
 #include "plan/planner.h"
 
 #include "base/error.h"
+#include "base/watch.h"
 #include "plan/phases.h"
 
 namespace rabbet {
@@ -24,11 +25,15 @@ void check_support(const Graph& graph, const Stage& stage, const Target& target,
 Plan make_plan(Graph graph, const Target& target, const PlanOptions& options) {
   Plan plan{std::move(graph)};
   Stages stages = group(plan.graph, target, options.fuse);
+  check_watch();
   place_values(plan, stages, target, options.alias);
+  check_watch();
   if (options.alias) lower_peak(plan, stages);
+  check_watch();
   if (options.fuse && options.alias) fold_copies(plan, stages, target);
   plan.steps.reserve(stages.size());
   for (Stage& stage : stages) {
+    check_watch();
     if (is_move(stage)) continue;
     check_support(plan.graph, stage, target, options.backend);
     plan.steps.emplace_back().stages.push_back(std::move(stage));

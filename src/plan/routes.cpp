@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/watch.h"
 #include "plan/phases.h"
 
 namespace rabbet {
@@ -9,6 +10,7 @@ namespace rabbet {
 void Routes::survey(const Plan& plan, const Flow& flow, bool frugal, bool bands) {
   ending_.resize(plan.steps.size());
   for (int64_t last = 0; last < std::ssize(ending_); ++last) {
+    check_watch();
     std::vector<Run>& runs = ending_[last];
     const size_t known = runs.size();
     runs.push_back(whole_run(flow, last));
@@ -31,6 +33,7 @@ void Routes::survey(const Plan& plan, const Flow& flow, bool frugal, bool bands)
 
 // A shortest path over the steps. Of equal routes it keeps whole steps and the usual kernels.
 std::optional<Route> Routes::fastest(const Quota& quota) const {
+  check_watch();
   const size_t steps = ending_.size();
   std::vector<double> price(steps + 1, std::numeric_limits<double>::infinity());
   std::vector<const Run*> arrival(steps + 1);

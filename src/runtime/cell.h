@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/budget.h"
 #include "base/memory.h"
 
 namespace rabbet {
@@ -7,6 +8,9 @@ namespace rabbet {
 // A tensor whose memory is reused from run to run.
 struct Cell {
   Tensor tensor;  // May also be set to a tensor that lies elsewhere.
+
+  size_t engine = 0;  // Whose device holds `tensor`, if any does.
+  Charge charge;      // For whoever counts the cell's memory.
 
   // Makes `tensor` one of this type in the cell's own memory.
   const Tensor& fit(DType dtype, const Shape& shape) {

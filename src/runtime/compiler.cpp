@@ -1,7 +1,6 @@
 #include "runtime/compiler.h"
 
 #include <algorithm>
-#include <set>
 
 #include "base/error.h"
 #include "base/poll.h"
@@ -11,22 +10,12 @@
 namespace rabbet {
 namespace {
 
-// The weights and crossing values that are alive while the next piece of `segment` runs.
-int64_t held_bytes(const Segment& segment, Path before) {
-  int64_t bytes = 0;
-  std::set<std::shared_ptr<const Weight>> weights;
-  const auto add = [&](const Segment& each) {
-    const size_t results = each.end == Segment::End::results ? each.operands.size() : 0;
-    for (const Type& type : std::span(each.types).subspan(results)) bytes += type.bytes();
-    for (const Piece& piece : each.pieces) {
-      for (const auto& weight : piece.executable->describe().weights) {
-        if (weights.insert(weight).second) bytes += weight->bytes;
-      }
-    }
-  };
-  for (const auto& earlier : before) add(*earlier);
-  add(segment);
-  return bytes;
+// Of a segment that is being compiled, and all before it.
+Summary summary_so_far(const Segment& segment, const Compiler::Beside& beside,
+                       const Compiler& compiler) {
+  std::vector<std::shared_ptr<const Segment>> path(beside.path.begin(), beside.path.end());
+  path.emplace_back(std::shared_ptr<const Segment>(), &segment);
+  return summarize(path, compiler, beside.host);
 }
 
 // A GPU's driver may itself fork while it compiles, and does not work in a child anyway.
@@ -37,12 +26,15 @@ ForkMutex::Fork fork_rule(const std::vector<Engine>& engines) {
 
 }  // namespace
 
-Compiler::Compiler(const Options& options, std::span<const OperatorUse> operators,
-                   int64_t file_bytes)
-    : placer_(options, operators),
+Compiler::Compiler(const Options& options, const Source* source)
+    : placer_(options, source != nullptr ? source->operators : std::span<const OperatorUse>()),
       mutex_(fork_rule(engines())),
-      limits_(options.limits),
-      file_bytes_(file_bytes) {
+      limits_(options.limits) {
+  if (source != nullptr) {
+    files_.insert(source->files.begin(), source->files.end());
+    for (const auto& file : files_) file_bytes_ += std::ssize(file->bytes());
+    for (const Constant& first : source->state) state_bytes_ += 2 * first.type().bytes();
+  }
   if (options.threads < 0) {
     fail(Error::Kind::argument, "threads: expected 1 or more, found {}", options.threads);
   }
@@ -59,27 +51,30 @@ Compiler::Compiler(const Options& options, std::span<const OperatorUse> operator
   }
 }
 
-void Compiler::compile(Part part, Segment& segment, Path before) {
+void Compiler::compile(Part part, Segment& segment, const Beside& beside) {
   if (part.outputs.empty()) return;
   const auto lock = lock_watched(mutex_);
   placer_.place(std::move(part), segment, [&](Part each, size_t engine, Segment& to) {
-    add_piece(std::move(each), engine, to, before);
+    add_piece(std::move(each), engine, to, beside);
   });
-  if (engines()[0].planning.memory_limit == 0) return;
-  std::vector<std::shared_ptr<const Segment>> path(before.begin(), before.end());
-  path.emplace_back(std::shared_ptr<const Segment>(), &segment);
-  const Summary all = summarize(path, *this);
+  if (memory_limit() == 0) return;
+  const Summary all = summary_so_far(segment, beside, *this);
   check_limit(engines()[0].planning, all.weight_bytes + all.arena_bytes + all.scratch_bytes);
 }
 
-void Compiler::add_piece(Part part, size_t engine, Segment& segment, Path before) {
+void Compiler::add_piece(Part part, size_t engine, Segment& segment, const Beside& beside) {
   Backend& backend = *engines()[engine].backend;
   check_watch();
   PlanOptions options = engines()[engine].planning;
-  if (options.memory_limit > 0) options.held_bytes = held_bytes(segment, before);
+  if (options.memory_limit > 0) {
+    const Summary before = summary_so_far(segment, beside, *this);
+    options.held_bytes = before.weight_bytes + before.crossing_bytes + beside.outer_bytes;
+  }
   auto plan = std::make_shared<const Plan>(make_plan(std::move(part.graph), backend, options));
-  segment.pieces.push_back(
-      {engine, plan, backend.compile(plan), std::move(part.inputs), std::move(part.outputs)});
+  std::unique_ptr<Executable> executable = backend.compile(plan);
+  const int64_t working_bytes = plan->arena_bytes + executable->describe().scratch_bytes;
+  segment.pieces.push_back({engine, plan, std::move(executable), std::move(part.inputs),
+                            std::move(part.outputs), working_bytes});
 }
 
 }  // namespace rabbet

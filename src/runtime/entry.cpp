@@ -86,7 +86,6 @@ Entry::Entry(std::shared_ptr<const Source> source, const std::vector<std::string
       outputs_.push_back({.name = name, .has_rank = false});
     }
   }
-  release_files();
 }
 
 void Entry::free_inputs() {
@@ -105,9 +104,7 @@ std::vector<Value> Entry::lower(Builder& builder, std::span<const Value> operand
     }
   }
   try {
-    std::vector<Value> results = lower_with_extras(builder, operands);
-    if (!lowered_.exchange(true)) release_files();
-    return results;
+    return lower_with_extras(builder, operands);
   } catch (const Error& error) {
     if (error.kind() == Error::Kind::model) blame_named_axes(inputs_, operands, error);
     throw;
@@ -131,11 +128,6 @@ std::vector<Value> Entry::lower_with_extras(Builder& builder,
     results.insert(results.begin() + static_cast<ptrdiff_t>(i), extra);
   }
   return results;
-}
-
-// Reading a byte maps its neighbours too, so parsing and folding leave many pages behind.
-void Entry::release_files() const {
-  for (const auto& file : source_->files) file->release(file->bytes());
 }
 
 size_t Entry::position(const std::string& name, bool input) const {

@@ -1,7 +1,6 @@
 // A source as the caller sees it: named inputs and outputs, which tensors are checked against.
 #pragma once
 
-#include <atomic>
 #include <rabbet/rabbet.hpp>
 
 #include "formats/source.h"
@@ -36,12 +35,10 @@ class Entry : public Function {
  private:
   size_t position(const std::string& name, bool input) const;
   std::vector<Value> lower_with_extras(Builder& builder, std::span<const Value> operands) const;
-  void release_files() const;
 
   std::shared_ptr<const Source> source_;
   std::vector<TensorInfo> inputs_, outputs_;
   Limits limits_;
-  mutable std::atomic<bool> lowered_ = false;
 };
 
 // "float32[batch,3,?,?]"

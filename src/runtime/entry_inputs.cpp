@@ -3,6 +3,7 @@
 
 #include "base/allowance.h"
 #include "base/error.h"
+#include "base/watch.h"
 #include "ir/evaluate.h"
 #include "runtime/entry.h"
 
@@ -15,7 +16,9 @@ Tensor made_up(const TensorInfo& info, const Shape& shape) {
   check_tensor(info.dtype, shape);
   Tensor tensor(info.dtype, shape);
   const bool quantized = !info.quantization.scales.empty() || bits_of(info.dtype) == 8;
+  Pace pace;
   for (int64_t i = 0; i < tensor.size(); ++i) {
+    pace();
     const uint64_t noise = mix(info.name.size(), static_cast<uint64_t>(i)) >> 40;
     Scalar value{.whole = 1};
     if (is_float(info.dtype)) {

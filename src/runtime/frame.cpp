@@ -6,7 +6,9 @@
 #include "backend/gpu/gpu.h"
 #include "backend/host_workspace.h"
 #include "base/watch.h"
+#include "ir/evaluate.h"
 #include "runtime/lowering.h"
+#include "runtime/summary.h"
 
 namespace rabbet {
 namespace {
@@ -27,13 +29,14 @@ void append_elements(Key& key, const Tensor& tensor) {
 }  // namespace
 
 Frame::Frame(Compiler& compiler, PlanCache& cache, Host& host)
-    : compiler_(compiler), cache_(cache), host_(host), workspaces_(compiler.engines().size()) {}
+    : compiler_(compiler), cache_(cache), host_(host), spaces_(compiler.engines().size()) {}
 
 std::span<const Type> Frame::start(const Function& function,
                                    std::span<const Tensor* const> inputs) {
   reached_ = timed_ = 0;
+  host_use_.calls.clear();
   slots_.assign(inputs.begin(), inputs.end());
-  key_.assign({0, reinterpret_cast<intptr_t>(&function)});
+  key_.assign({0, function.id});
   for (const Tensor* input : inputs) append_type(key_, *input);
 
   while (reached_ == 0 || path_[reached_ - 1]->end != Segment::End::results) {
@@ -43,6 +46,7 @@ std::span<const Type> Frame::start(const Function& function,
       enter(std::move(found));
     } else {
       const auto allowance = compiler_.allowance();
+      const Budget::Scope planning(ledger != nullptr ? ledger->planning() : nullptr);
       Lowering(*this).run(function, inputs);
     }
   }
@@ -54,6 +58,18 @@ void Frame::finish(std::span<const Tensor* const> results) {
   run_pieces(*path_[reached_ - 1], results);
 }
 
+void Frame::shed(bool all) {
+  for (Space& space : spaces_) space = {};
+  if (all) reached_ = 0;
+  path_.resize(reached_);
+  for (size_t slot = all ? 0 : slots_.size(); slot < cells_.size(); ++slot) cells_[slot] = {};
+}
+
+void Frame::forget_path() {
+  path_.clear();
+  reached_ = 0;
+}
+
 void Frame::enter(std::shared_ptr<const Segment> segment) {
   path_.resize(reached_);
   path_.push_back(std::move(segment));
@@ -63,7 +79,16 @@ void Frame::enter(std::shared_ptr<const Segment> segment) {
 void Frame::enter_again() {
   const Segment& segment = *path_[reached_++];
   cache_.touch(segment);
+  Frame* outermost = this;
+  while (outermost->outer != nullptr) outermost = outermost->outer;
+  if (outermost != this && outermost->measures) {
+    for (const Piece& piece : segment.pieces) {
+      const Description description = piece.executable->describe();
+      outermost->host_use_.weights.insert(description.weights.begin(), description.weights.end());
+    }
+  }
   if (segment.end == Segment::End::results) return;
+  const Budget::Scope running(ledger != nullptr ? ledger->running() : nullptr);
   run_pieces(segment, {});
   key_.assign({segment.id});
   if (segment.end == Segment::End::need) {
@@ -90,17 +115,29 @@ void Frame::run_pieces(const Segment& segment, std::span<const Tensor* const> re
     for (const Slot slot : piece.outputs) {
       arguments_.push_back(engine.on_host ? &host_side(slot) : slots_[slot]);
     }
-    auto& workspace = workspaces_[piece.backend];
-    if (!workspace) workspace = engine.backend->workspace();
-    if (arena && engine.on_host) static_cast<HostWorkspace&>(*workspace).borrow(*arena);
+    Workspace& space = workspace(piece);
+    // The workspace's charge covers what the plain evaluator allocates.
+    const Budget::Scope planned(nullptr);
     const std::span arguments(arguments_);
     piece.executable->run(
-        *workspace, {arguments.first(piece.inputs.size()), arguments.last(piece.outputs.size()),
-                     host_, next_timers(piece.plan->steps.size())});
+        space, {arguments.first(piece.inputs.size()), arguments.last(piece.outputs.size()), host_,
+                next_timers(piece.plan->steps.size())});
     for (const Slot slot : piece.outputs) {
       if (engine.on_host && slots_[slot]->device()) transfer(host_side(slot), *slots_[slot]);
     }
   }
+}
+
+Workspace& Frame::workspace(const Piece& piece) {
+  const Engine& engine = compiler_.engines()[piece.backend];
+  Space& space = spaces_[piece.backend];
+  if (ledger != nullptr && space.charge.bytes() < piece.working_bytes) {
+    space = {};
+    space.charge = charge(piece.working_bytes);
+  }
+  if (!space.workspace) space.workspace = engine.backend->workspace();
+  if (arena && engine.on_host) static_cast<HostWorkspace&>(*space.workspace).borrow(*arena);
+  return *space.workspace;
 }
 
 void Frame::run_call(const Segment& segment) {
@@ -108,10 +145,26 @@ void Frame::run_call(const Segment& segment) {
   std::vector<Tensor> operands;
   operands.reserve(segment.operands.size());
   for (const Slot slot : segment.operands) operands.push_back(on_host(slot));
+  if (measures) {
+    ledger->owner().shed();
+    ledger->restart_peak();
+  }
+  const int64_t before = measures ? ledger->run_bytes() : 0;
+  HostUse::Call use;
   for (Tensor& result : segment.function(host_, operands)) {
     append_type(key_, result);
-    slots_.push_back(&(cell(static_cast<Slot>(slots_.size())).tensor = std::move(result)));
+    use.result_bytes += static_cast<int64_t>(result.bytes());
+    Cell& home = cell(static_cast<Slot>(slots_.size())) = {};
+    slots_.push_back(&(home.tensor = std::move(result)));
   }
+  if (measures) {
+    const int64_t peak = ledger->peak_bytes() - before;
+    ledger->owner().shed();
+    // A result may have room to spare.
+    use.result_bytes = std::max(use.result_bytes, ledger->run_bytes() - before);
+    use.working_bytes = std::max<int64_t>(peak - use.result_bytes, 0);
+  }
+  host_use_.calls.push_back(use);
   for (double& timer : next_timers(1)) {
     timer += std::chrono::duration<double>(std::chrono::steady_clock::now() - begin).count();
   }
@@ -119,12 +172,18 @@ void Frame::run_call(const Segment& segment) {
 
 const Tensor& Frame::fit(const Segment& segment, Slot slot) {
   const Type& type = segment.types[slot - segment.first_slot];
+  Cell& held = cell(slot);
+  if (ledger != nullptr && held.charge.bytes() != type.bytes()) {
+    held = {};
+    held.charge = charge(type.bytes());
+  }
   const auto home = segment.resident.find(slot);
-  if (home == segment.resident.end()) return cell(slot).fit(type.dtype, type.shape);
-  Tensor& tensor = resident_[*home];
-  if (!tensor || tensor.dtype() != type.dtype || tensor.shape() != type.shape) {
+  if (home == segment.resident.end()) return held.fit(type.dtype, type.shape);
+  Tensor& tensor = held.tensor;
+  if (!tensor.device() || held.engine != home->second || type_of(tensor) != type) {
     tensor = {};
     tensor = allocate_on_gpu(compiler_.engines()[home->second].planning.backend, type);
+    held.engine = home->second;
   }
   return tensor;
 }
@@ -143,6 +202,17 @@ const Tensor& Frame::on_host(Slot slot) {
 Cell& Frame::cell(Slot slot) {
   if (static_cast<size_t>(slot) >= cells_.size()) cells_.resize(slot + 1);
   return cells_[slot];
+}
+
+// Their workspaces can be shed, and their weights may be this function's too.
+int64_t Frame::outer_bytes() const {
+  if (outer == nullptr || ledger == nullptr) return 0;
+  int64_t bytes = ledger->run_bytes();
+  for (const Frame* frame = this; frame != nullptr; frame = frame->outer) {
+    for (const Space& space : frame->spaces_) bytes -= space.charge.bytes();
+    if (frame != this) bytes += summarize(frame->path(), compiler_).weight_bytes;
+  }
+  return bytes;
 }
 
 std::span<double> Frame::next_timers(size_t count) {

@@ -80,7 +80,8 @@ void Lowering::add_segment(Segment::End end, std::span<const Value> operands,
   if (last) segment->operands = outputs;
   Part part = last && asked_ == 0 ? whole(operands) : cut(builder_.graph(), known_, values);
   part.outputs = std::move(outputs);
-  frame_.compiler_.compile(std::move(part), *segment, frame_.path());
+  frame_.compiler_.compile(std::move(part), *segment,
+                           {frame_.path(), frame_.host_use_, frame_.outer_bytes()});
 
   for (const Value& operand : last ? std::span<const Value>() : operands) {
     if (!operand || (operand.constant() && !known_.contains(operand.id()))) {

@@ -1,7 +1,5 @@
 #include "runtime/model.h"
 
-#include <set>
-
 #include "base/poll.h"
 #include "base/watch.h"
 #include "formats/common/folder.h"
@@ -32,17 +30,30 @@ Tensors run_by_name(Runs& runs, const Entry& entry, const Tensors& inputs, const
   });
 }
 
-int64_t file_bytes(const Source& source) {
-  int64_t bytes = 0;
-  for (const auto& file : std::set(source.files.begin(), source.files.end()))
-    bytes += std::ssize(file->bytes());
-  return bytes;
-}
-
 }  // namespace
 
 Model::Impl::Shared::Shared(const Options& options, const Source& source)
-    : compiler(options, source.operators, file_bytes(source)), state(source) {}
+    : compiler(options, &source), state(source) {}
+
+Model::Impl::Admission::Admission(Shared& shared) : shared_(shared) {
+  const int64_t limit = shared.compiler.memory_limit();
+  if (limit == 0) return;
+  const int64_t room = limit - *shared.cache.weight_bytes - shared.cache.plan_bytes();
+  const int64_t each = shared.largest_run;
+  // One more is left for the run whose turn it is.
+  const int64_t runs = ++shared.callers + 1;
+  has_room = each >= 0 && each <= room / runs;
+}
+
+Model::Impl::Admission::~Admission() {
+  if (shared_.compiler.memory_limit() > 0) --shared_.callers;
+}
+
+void Model::Impl::Admission::note(int64_t run_bytes) const {
+  int64_t largest = shared_.largest_run;
+  while (largest < run_bytes && !shared_.largest_run.compare_exchange_weak(largest, run_bytes)) {
+  }
+}
 
 Model::Impl::Impl(std::shared_ptr<const Source> source, const Options& options,
                   std::shared_ptr<Shared> shared)
@@ -112,12 +123,14 @@ void Model::run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
                 const std::atomic<bool>* cancel) const {
   guarded([&] {
     Impl& model = *impl_;
+    Impl::Shared& shared = *model.shared;
+    const Impl::Admission admission(shared);
     std::unique_lock<std::mutex> turn;
     State none;
     const bool stateful = !model.entry.source().state.empty();
-    if (stateful) {
+    if (stateful || !admission.has_room) {
       const Watch watch(cancel);
-      turn = lock_watched(model.shared->turn);
+      turn = lock_watched(shared.turn);
     }
 
     std::list<std::unique_ptr<Session>> taken;
@@ -125,12 +138,16 @@ void Model::run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
       taken.splice(taken.begin(), model.pool, model.pool.begin());
     }
     if (taken.empty()) taken.push_back(model.new_session());
-    const auto give_back = [&](Session* /*session*/) {
+    const auto give_back = [&](Session* session) {
+      admission.note(session->runner().ledger().peak_bytes());
+      // Each signature has a pool of its own, and there may be no room for them all.
+      if (!admission.has_room && model.shared.use_count() > 1)
+        session->runner().outermost().shed(true);
       const std::lock_guard lock(model.pool_mutex);
       model.pool.splice(model.pool.begin(), taken);
     };
     const std::unique_ptr<Session, decltype(give_back)> session(taken.front().get(), give_back);
-    session->run(inputs, outputs, stateful ? model.shared->state : none, cancel);
+    session->run(inputs, outputs, stateful ? shared.state : none, cancel);
   });
 }
 

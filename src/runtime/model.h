@@ -14,9 +14,30 @@ struct Model::Impl {
   struct Shared {
     Shared(const Options& options, const Source& source);
     Compiler compiler;
-    ForkMutex turn{ForkMutex::Fork::passes};  // Guards `state`.
+    // Guards `state`, and the memory that a limit leaves for one run.
+    ForkMutex turn{ForkMutex::Fork::passes};
     State state;
+
+    // Under a memory limit: the plans of all signatures, the runs of `Model::run` that are in
+    // progress or waiting, and the most that one of them has taken.
+    PlanCache cache;
+    std::atomic<int64_t> callers = 0, largest_run = -1;
     std::vector<std::string> files;
+  };
+
+  // Each run in progress has an arena. Runs that a memory limit has no room for must take turns.
+  class Admission {
+   public:
+    explicit Admission(Shared& shared);
+    ~Admission();
+    Admission(const Admission&) = delete;
+    Admission& operator=(const Admission&) = delete;
+
+    void note(int64_t run_bytes) const;
+    bool has_room = true;
+
+   private:
+    Shared& shared_;
   };
 
   // Makes a `Shared` of its own unless it is given one.
@@ -24,7 +45,8 @@ struct Model::Impl {
        std::shared_ptr<Shared> shared = {});
 
   std::unique_ptr<Session> new_session() {
-    return std::make_unique<Session>(entry, shared->compiler, cache, options.seed, options.timeout);
+    PlanCache& plans = shared->compiler.memory_limit() > 0 ? shared->cache : cache;
+    return std::make_unique<Session>(entry, shared->compiler, plans, options.seed, options.timeout);
   }
 
   Options options;

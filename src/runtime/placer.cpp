@@ -59,7 +59,9 @@ Placer::Placer(const Options& options, std::span<const OperatorUse> operators) {
   const BackendOptions shared{options.threads, options.precision == Precision::f16};
   engines = make_engines(options.backend, shared);
   while (list_.size() < engines.size()) list_.push_back(list_.size());
-  if (options.backend == "auto" && engines.size() > 1) race_.emplace();
+  // A race holds the weights on both sides at once.
+  const bool limited = options.memory_limit > 0 && options.memory_limit != Options::kNoLimit;
+  if (options.backend == "auto" && engines.size() > 1 && !limited) race_.emplace();
   first_reason_ = options.backend == "auto" ? "auto found no GPU"
                   : engines.size() > 1      ? "first in the list"
                   : options.pins.empty()    ? ""

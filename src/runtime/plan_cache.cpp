@@ -52,6 +52,7 @@ void PlanCache::insert(const std::shared_ptr<Segment>& segment) {
     entry.weights.push_back(&*holders_.try_emplace(weight).first);
   if (const auto [at, fresh] = entries_.emplace(segment->key, std::move(entry)); fresh) {
     for (auto* held : at->second.weights) ++held->second;
+    plan_bytes_ += at->second.bytes;
   }
   if (segment->end != Segment::End::results) return;
   ++now_;
@@ -80,12 +81,26 @@ void PlanCache::trim() {
   for (; total > kBudgetBytes; old.pop_back()) {
     std::pop_heap(old.begin(), old.end(), newer);
     total -= old.back().bytes;
-    for (auto* held : old.back().entry->second.weights) {
-      const Weight* weight = held->first;
-      if (--held->second == 0) holders_.erase(weight);
-    }
-    entries_.erase(old.back().entry);
+    erase(old.back().entry);
   }
+}
+
+bool PlanCache::drop_oldest(int64_t time) {
+  const std::lock_guard lock(mutex_);
+  const auto last_used = [](const auto& entry) { return entry.second.segment->last_used.load(); };
+  const auto oldest = std::ranges::min_element(entries_, {}, last_used);
+  if (oldest == entries_.end() || last_used(*oldest) >= time) return false;
+  erase(oldest);
+  return true;
+}
+
+void PlanCache::erase(std::map<Key, Entry>::iterator entry) {
+  for (auto* held : entry->second.weights) {
+    const Weight* weight = held->first;
+    if (--held->second == 0) holders_.erase(weight);
+  }
+  plan_bytes_ -= entry->second.bytes;
+  entries_.erase(entry);
 }
 
 }  // namespace rabbet

@@ -99,7 +99,9 @@ Json describe(const Source& source) {
 struct Trial {
   Trial(std::unique_ptr<Session> fresh, const Entry& entry, const Tensors& given,
         const Shapes& shapes)
-      : session(std::move(fresh)), state(entry.source()), inputs(entry.fill_inputs(given, shapes)) {
+      : session(std::move(fresh)), state(entry.source()) {
+    const Watch watch(nullptr, session->timeout());
+    inputs = entry.fill_inputs(given, shapes);
     session->plan(inputs, state);
   }
   Frame& frame() const { return session->runner().outermost(); }
@@ -114,7 +116,8 @@ struct Trial {
 std::string Model::plan(const Tensors& inputs, const Shapes& shapes) const {
   return guarded([&] {
     const Trial trial(impl_->new_session(), impl_->entry, inputs, shapes);
-    const Summary summary = summarize(trial.frame().path(), impl_->shared->compiler);
+    const Summary summary =
+        summarize(trial.frame().path(), impl_->shared->compiler, trial.frame().host_use());
     return Json::object({{"weight_bytes", summary.weight_bytes},
                          {"arena_bytes", summary.arena_bytes},
                          {"scratch_bytes", summary.scratch_bytes},
@@ -135,7 +138,7 @@ size_t Model::arena_size(const Tensors& inputs, const Shapes& shapes) const {
     for (const auto& segment : trial.frame().path()) {
       for (const Piece& piece : segment->pieces) {
         if (!impl_->shared->compiler.engines()[piece.backend].on_host) continue;
-        most = std::max(most, piece.plan->arena_bytes + piece.executable->describe().scratch_bytes);
+        most = std::max(most, piece.working_bytes);
       }
     }
     return HostWorkspace::padded(most);
@@ -178,9 +181,12 @@ std::string Model::profile(const Tensors& inputs, const Shapes& shapes, int runs
   return guarded([&] {
     Trial trial(impl_->new_session(), impl_->entry, inputs, shapes);
     // Every run starts from the same state and seed, so that all take the same steps.
-    const auto run = [&] {
+    const auto rewind = [&] {
       trial.state.reset(impl_->entry.source());
       trial.session->runner().seed(0);
+    };
+    const auto run = [&] {
+      rewind();
       std::vector<Tensor> results(outputs().size());
       trial.session->run(trial.inputs, results, trial.state);
     };
@@ -192,6 +198,10 @@ std::string Model::profile(const Tensors& inputs, const Shapes& shapes, int runs
     const std::chrono::duration<double, std::milli> total =
         std::chrono::steady_clock::now() - begin;
 
+    // Under a memory limit, a run forgets its path.
+    trial.frame().seconds = nullptr;
+    rewind();
+    trial.session->plan(trial.inputs, trial.state);
     const Summary summary = summarize(trial.frame().path(), impl_->shared->compiler);
     Json steps = Json::array();
     for (size_t i = 0; i < summary.steps.size(); ++i) {

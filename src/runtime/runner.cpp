@@ -1,6 +1,7 @@
 #include "runtime/runner.h"
 
 #include "base/watch.h"
+#include "runtime/summary.h"
 
 namespace rabbet {
 namespace {
@@ -14,10 +15,45 @@ std::vector<const Tensor*> addresses(std::span<const Tensor> tensors) {
 
 }  // namespace
 
+Runner::Runner(Compiler& compiler, PlanCache& cache, uint64_t seed)
+    : compiler_(compiler),
+      cache_(cache),
+      ledger_(compiler, cache, {[this] { shed(); }, [this] { return weight_bytes(); }}),
+      outermost_(compiler, cache, *this),
+      random_(seed) {}
+
+Runner::Accounting::Accounting(Runner& runner, bool measures) : runner_(runner) {
+  if (measures || runner.compiler_.memory_limit() > 0) run_.emplace(runner.ledger_);
+  runner.outermost_.ledger = run_ ? &runner.ledger_ : nullptr;
+  runner.outermost_.measures = measures;
+}
+
+Runner::Accounting::~Accounting() {
+  if (!run_ || runner_.outermost_.measures) return;
+  runner_.outermost_.forget_path();
+  for (Frame& frame : runner_.inner_) frame.forget_path();
+}
+
+void Runner::shed() {
+  outermost_.shed(false);
+  for (size_t i = 0; i < inner_.size(); ++i) inner_[i].shed(i >= depth_);
+}
+
+int64_t Runner::weight_bytes() const {
+  std::vector<std::shared_ptr<const Segment>> all(outermost_.path().begin(),
+                                                  outermost_.path().end());
+  for (size_t i = 0; i < depth_; ++i)
+    all.insert(all.end(), inner_[i].path().begin(), inner_[i].path().end());
+  return summarize(all, compiler_).weight_bytes;
+}
+
 std::vector<Tensor> Runner::run(const Function& function, std::span<const Tensor> inputs) {
   check_watch();
   if (depth_ == inner_.size()) inner_.emplace_back(compiler_, cache_, *this);
-  Frame& frame = inner_[depth_++];
+  Frame& frame = inner_[depth_];
+  frame.outer = depth_ == 0 ? &outermost_ : &inner_[depth_ - 1];
+  frame.ledger = outermost_.ledger;
+  ++depth_;
   const std::unique_ptr<size_t, void (*)(size_t*)> leave(&depth_, [](size_t* depth) { --*depth; });
 
   std::vector<Tensor> results;

@@ -8,10 +8,26 @@ namespace rabbet {
 // since the outer one's arena is still in use.
 class Runner : public Host {
  public:
-  Runner(Compiler& compiler, PlanCache& cache, uint64_t seed)
-      : compiler_(compiler), cache_(cache), outermost_(compiler, cache, *this), random_(seed) {}
+  Runner(Compiler& compiler, PlanCache& cache, uint64_t seed);
 
   Frame& outermost() { return outermost_; }
+  const Ledger& ledger() const { return ledger_; }
+
+  // Surrounds a run of the outermost frame. With a memory limit the ledger holds the run to it, and
+  // afterwards no plan stays alive through this context. A run that `measures` keeps its path.
+  class Accounting {
+   public:
+    Accounting(Runner& runner, bool measures);
+    ~Accounting();
+    Accounting(const Accounting&) = delete;
+    Accounting& operator=(const Accounting&) = delete;
+
+   private:
+    Runner& runner_;
+    Budget::Scope nothing_outer_{nullptr};
+    std::optional<Ledger::Run> run_;
+  };
+
   // A seed brings back the random numbers that followed when it was read.
   uint64_t seed() const { return random_; }
   void seed(uint64_t seed) { random_ = seed; }
@@ -20,8 +36,12 @@ class Runner : public Host {
   uint64_t random() override;
 
  private:
+  void shed();
+  int64_t weight_bytes() const;
+
   Compiler& compiler_;
   PlanCache& cache_;
+  Ledger ledger_;
   Frame outermost_;
   std::deque<Frame> inner_;
   size_t depth_ = 0;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <set>
 
 #include "backend/backend.h"
 
@@ -17,7 +18,8 @@ struct Piece {
   std::shared_ptr<const Plan> plan;
   std::unique_ptr<Executable> executable;
   std::vector<Slot> inputs, outputs;
-  std::string reason;  // Why it runs there, if there was a choice.
+  int64_t working_bytes;  // Its arena and scratch.
+  std::string reason;     // Why it runs there, if there was a choice.
 };
 
 // For a first segment, the function and its input types; for any other, the segment before it and
@@ -52,6 +54,16 @@ struct Segment {
     types.push_back(type);
     return next_slot() - 1;
   }
+};
+
+// What a run takes that its segments do not show: only running its host code can tell.
+struct HostUse {
+  struct Call {
+    int64_t result_bytes = 0;
+    int64_t working_bytes = 0;  // At most, beside the results; with the arenas of a loop's body.
+  };
+  std::vector<Call> calls;                          // One for each segment that ends in a call.
+  std::set<std::shared_ptr<const Weight>> weights;  // Of the bodies.
 };
 
 using Path = std::span<const std::shared_ptr<const Segment>>;

@@ -71,6 +71,7 @@ void Session::reset() {
 
 void Session::plan(std::span<const Tensor> inputs, const State& state) {
   const Watch watch(nullptr, timeout_);
+  const Runner::Accounting accounting(runner_, true);
   start(inputs, state);
 }
 
@@ -97,6 +98,7 @@ void Session::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Sta
          outputs.size());
   }
   const Watch watch(cancel, timeout_);
+  const Runner::Accounting accounting(runner_, false);
   const uint64_t seed = runner_.seed();
   try {
     finish(start(inputs, state), outputs, state);

@@ -29,6 +29,7 @@ class Session {
 
   // Starts the random numbers again, if there is a seed.
   void reset();
+  std::optional<double> timeout() const { return timeout_; }
   Runner& runner() { return runner_; }
 
  private:

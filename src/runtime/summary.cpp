@@ -34,13 +34,17 @@ StepSummary summarize(const Plan& plan, const Step& step, const std::string& bac
 
 }  // namespace
 
-// The pieces on one backend take turns in its arena; values that cross between pieces lie above.
-Summary summarize(Path path, const Compiler& compiler) {
+// The pieces on one backend take turns in its arena; values that cross between pieces lie above,
+// and above those what host code works in.
+Summary summarize(Path path, const Compiler& compiler, const HostUse& host) {
   Summary summary;
   std::vector<int64_t> arenas(compiler.engines().size());
   std::vector<int64_t> scratches(arenas.size());
-  std::set<std::shared_ptr<const Weight>> weights;
+  std::set<std::shared_ptr<const Weight>> weights = host.weights;
   std::vector<std::pair<std::string, Buffer>> crossing;
+  std::vector<Buffer> working;
+  if (compiler.state_bytes() > 0) crossing.emplace_back("host", Buffer{compiler.state_bytes()});
+  auto call = host.calls.begin();
   const auto now = [&] { return static_cast<int64_t>(summary.steps.size()); };
 
   for (const auto& segment : path) {
@@ -72,6 +76,9 @@ Summary summarize(Path path, const Compiler& compiler) {
       }
     }
     if (segment->end == Segment::End::call) {
+      const auto [results, work] = call != host.calls.end() ? *call++ : HostUse::Call{};
+      if (results > 0) crossing.emplace_back("host", Buffer{results, now()});
+      if (work > 0) working.push_back({work, now(), now()});
       summary.steps.push_back({"host", "reference", segment->names, true});
       summary.steps.back().reason = kHostCode;
     }
@@ -81,9 +88,17 @@ Summary summarize(Path path, const Compiler& compiler) {
   for (const int64_t bytes : arenas) summary.arena_bytes += bytes;
   for (const int64_t bytes : scratches) summary.scratch_bytes += bytes;
   for (const auto& [backend, buffer] : crossing) {
-    summary.buffers.emplace_back(backend,
-                                 Buffer{buffer.size, buffer.first, now() - 1, summary.arena_bytes});
+    summary.buffers.emplace_back(
+        backend,
+        Buffer{buffer.size, buffer.first, std::max(buffer.first, now() - 1), summary.arena_bytes});
     summary.arena_bytes += buffer.size;
+    summary.crossing_bytes += buffer.size;
+    summary.unshared_bytes += buffer.size;
+  }
+  const int64_t top = summary.arena_bytes;
+  for (const Buffer& buffer : working) {
+    summary.buffers.emplace_back("host", Buffer{buffer.size, buffer.first, buffer.last, top});
+    summary.arena_bytes = std::max(summary.arena_bytes, top + buffer.size);
     summary.unshared_bytes += buffer.size;
   }
   std::vector<Buffer> all;

@@ -7,6 +7,7 @@
 #include "backend/cpu/families.h"
 #include "backend/cpu/gemm.h"
 #include "backend/cpu/panels.h"
+#include "base/watch.h"
 
 namespace rabbet::cpu {
 namespace {
@@ -105,8 +106,10 @@ class AttentionKernel : public Kernel {
     float* weights[kQueries];
     float* out[kQueries];
     float shares[kQueries];
+    Pace pace;
     for (int64_t row = first; row < end; row += kQueries) {
       const int64_t rows = std::min(kQueries, end - row);
+      pace(keys * (q_.shape[3] + v_.shape[3]));
       for (int64_t i = 0; i < rows; ++i) {
         queries[i] = at(frame, q_, batch, head, row + i);
         weights[i] = scratch + room_.scores + i * room_.pitch;

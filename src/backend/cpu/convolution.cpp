@@ -9,11 +9,6 @@
 namespace rabbet::cpu {
 namespace {
 
-Constant view_of(const Constant& constant, const View& view) {
-  const SharedType type = share({constant.type().dtype, view.shape});
-  return Constant::fold(view, {&constant, 1}, {&type, 1})[0];
-}
-
 const Window* window_of(const Node& node) {
   if (const auto* conv = node.as<Conv>()) return &conv->window;
   const auto* pool = node.as<Pool>();
@@ -51,7 +46,7 @@ Convolution convolution_of(const Graph& graph, const Stage& stage) {
              b && b.type().size() == result.depth() * result.columns()) {
     const auto rank = std::ssize(result.output);
     result.filters =
-        view_of(b, {{result.columns(), result.depth()}, {rank - 1, rank - 2}, {1, 1}, Dims(rank)});
+        b.viewed({{result.columns(), result.depth()}, {rank - 1, rank - 2}, {1, 1}, Dims(rank)});
   }
   return result;
 }
@@ -69,7 +64,7 @@ Convolution trimmed_convolution_of(const Graph& graph, const Stage& stage) {
     taps.starts[i + 1] = first;
     taps.shape[i + 1] = w.size[i] = end - first;
     w.before[i] -= first * w.dilations[i];
-    c.filters = view_of(c.filters, taps);
+    c.filters = c.filters.viewed(taps);
   }
   return c;
 }
@@ -103,7 +98,7 @@ std::vector<Convolution> phases_of(const Graph& graph, const Stage& stage) {
       taps.starts[i + 1] = std::max<int64_t>(last, 0);
       taps.steps[i + 1] = -stride / common;
     }
-    c.filters = view_of(filters, taps);
+    c.filters = filters.viewed(taps);
     phases.push_back(std::move(c));
   } while (advance(phase, counts));
   return phases;

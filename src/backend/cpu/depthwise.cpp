@@ -4,12 +4,15 @@
 #include "backend/cpu/epilogue.h"
 #include "backend/cpu/families.h"
 #include "backend/cpu/slide.h"
+#include "base/watch.h"
 
 namespace rabbet::cpu {
 namespace {
 
 // The floats of a block that the rest of an epilogue finishes at once.
 constexpr int64_t kBlock = 4096;
+// A run can be cancelled between stretches of a line that read so many floats.
+constexpr int64_t kMostReads = 1 << 22;
 
 double slide_seconds(const Convolution& c) {
   return multiply_seconds(static_cast<double>(count(c.output)) *
@@ -30,7 +33,6 @@ const float* pack_depthwise(const Site& site, const Constant& filters, const Con
             reinterpret_cast<float*>(memory)[t * channels + c] =
                 source.as<float>()[c * taps + t] * scales[c];
         }
-        filters.release();
       }));
 }
 
@@ -57,6 +59,8 @@ class SlideKernel : public Kernel {
     block_pixels_ = epilogue_.rest
                         ? std::min(width_, std::max<int64_t>(kBlock / c.columns() / 8, 1) * 8)
                         : width_;
+    pixel_reads_ = count(c.window.size) * c.columns();
+    block_pixels_ = std::min(block_pixels_, round_up(kMostReads / (pixel_reads_ + 1) + 1, 8));
     block_bytes_ = epilogue_.rest ? round_up(block_pixels_ * c.columns() * 4, kAlignment) : 0;
     tasks = grid_.tasks();
     scratch_bytes = lists_bytes_ + block_bytes_ + epilogue_.scratch_bytes();
@@ -85,6 +89,7 @@ class SlideKernel : public Kernel {
                 .finish = epilogue_.finish,
                 .after = count_padding_ ? w.after[last_] : -1};
     const Frame own = frame.after(lists_bytes_);
+    Pace pace;
     for (; row < end; row += slide.end - slide.first) {
       find_lines(frame, row / width_, slide);
       slide.first = row % width_;
@@ -93,6 +98,7 @@ class SlideKernel : public Kernel {
                                                           : epilogue_.out.run(frame, row).data);
       slide.out_pitch = epilogue_.rest ? channels : epilogue_.out.pitch() / 4;
       routine_(slide);
+      pace((slide.end - slide.first) * pixel_reads_ / 8);
       if (epilogue_.rest)
         epilogue_.rest->run(own.after(block_bytes_), row, slide.end - slide.first, 0, channels,
                             {own.scratch, channels * 4, 4});
@@ -137,7 +143,7 @@ class SlideKernel : public Kernel {
   void (*routine_)(const Slide&);
   const float* weights_ = nullptr;
   bool count_padding_ = false;
-  int64_t most_lines_, lists_bytes_, block_pixels_, block_bytes_;
+  int64_t most_lines_, pixel_reads_, lists_bytes_, block_pixels_, block_bytes_;
 };
 
 bool supports(const Graph& graph, const Stage& stage) {

@@ -10,6 +10,7 @@
 
 #include "backend/cpu/kernel.h"
 #include "backend/host_workspace.h"
+#include "backend/reference/reference.h"
 #include "base/watch.h"
 #include "plan/scratch.h"
 
@@ -81,6 +82,7 @@ class CpuExecutable : public Executable {
         const Kernel& kernel =
             *kernels.emplace_back(family != nullptr ? family->make(site) : make_plain(site));
         each = std::max(each, round_up(kernel.scratch_bytes, kAlignment));
+        if (kernel.plain) plain_bytes_ = std::max(plain_bytes_, evaluation_bytes(*plan_, stage));
       }
       const int64_t threads = kernels[0]->tasks > 1 ? pool_->threads() : 1;
       sizes.push_back(each * (step.slabs.empty() ? threads : step.lanes));
@@ -106,7 +108,7 @@ class CpuExecutable : public Executable {
   }
 
   Description describe() const override {
-    Description description{weights_, scratch_.extra_bytes};
+    Description description{weights_, scratch_.extra_bytes + plain_bytes_};
     for (const auto& kernels : kernels_) description.plain.push_back(kernels[0]->plain);
     return description;
   }
@@ -153,6 +155,7 @@ class CpuExecutable : public Executable {
   std::vector<std::vector<std::unique_ptr<Kernel>>> kernels_;  // For each stage of each step.
   std::vector<int64_t> thread_bytes_;                          // Of scratch, for each step.
   ScratchPlaces scratch_;
+  int64_t plain_bytes_ = 0;
 };
 
 }  // namespace
@@ -163,6 +166,7 @@ std::unique_ptr<Executable> compile(std::shared_ptr<const Plan> plan, WeightCach
 }
 
 int64_t measure(const Plan& plan, std::shared_ptr<ThreadPool> pool) {
+  const Budget::Scope only_measured(nullptr);
   WeightCache cache;
   const std::shared_ptr<const Plan> borrowed(std::shared_ptr<const Plan>(), &plan);
   const Description all = CpuExecutable(borrowed, cache, std::move(pool), true).describe();

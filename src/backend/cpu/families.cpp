@@ -17,9 +17,7 @@ class PlainKernel : public Kernel {
  public:
   explicit PlainKernel(const Site& site) : plan_(site.plan), stage_(site.stage) {
     for (const auto* ids : {&stage_.anchor.inputs, &stage_.anchor.outputs}) {
-      for (const ValueId id : *ids) {
-        if (!site.graph.constant(id)) operands_[id] = site.operand(id);
-      }
+      for (const ValueId id : *ids) operands_[id] = site.operand(id);
     }
     plain = true;
     flushes_denormals = false;

@@ -13,32 +13,7 @@ constexpr double kAmpleTaskSeconds = 1e-4;
 // A run is cancelled between tasks.
 constexpr double kMostTaskSeconds = 0.05;
 
-Operand hold(const Site& site, const Constant& constant, bool aligned) {
-  const auto weight = site.cache.get<Packed>(mix(constant.key(), aligned ? 1 : 2), [&] {
-    auto made = std::make_shared<Packed>();
-    made->bytes = constant.type().bytes();
-    if (site.slab == nullptr) {
-      made->memory = allocate(made->bytes);
-    } else if (!aligned) {
-      const Constant::Strided view = constant.view();
-      if (is_dense(constant.type().shape, view.strides)) made->memory = {view.owner, view.data};
-    }
-    if (!made->memory) {
-      const auto tensor = std::make_shared<Tensor>(constant.load());
-      made->memory = {tensor, tensor->data()};
-    }
-    return made;
-  });
-  site.held.push_back(weight);
-  const auto& [dtype, shape] = constant.type();
-  return {dtype, shape, broadcast_strides(shape), Operand::kConstant,
-          reinterpret_cast<intptr_t>(weight->memory.get())};
-}
-
 }  // namespace
-
-Operand Site::operand(const Constant& constant) const { return hold(*this, constant, true); }
-Operand Site::table(const Constant& constant) const { return hold(*this, constant, false); }
 
 Operand Site::operand(ValueId id) const {
   if (graph.constant(id)) return operand(graph.constant(id));
@@ -60,20 +35,6 @@ Operand Site::operand(ValueId id) const {
     result.base = static_cast<int>(Operand::kFirstInput + before + place.root);
   }
   return result;
-}
-
-const std::byte* Site::packed(uint64_t key, int64_t bytes,
-                              const std::function<void(std::byte*)>& fill) const {
-  const auto weight = cache.get<Packed>(mix(key, bytes), [&] {
-    auto made = std::make_shared<Packed>();
-    const std::shared_ptr<std::byte> memory = slab != nullptr ? slab->take(bytes) : allocate(bytes);
-    if (slab != nullptr) fill(memory.get());
-    made->bytes = bytes;
-    made->memory = memory;
-    return made;
-  });
-  held.push_back(weight);
-  return weight->data<std::byte>();
 }
 
 int64_t Site::split(double seconds, int64_t most) const {

@@ -36,6 +36,29 @@ struct Packed : Weight {
   }
 };
 
+// Some of a constant's elements: so many along each axis, from `starts` on.
+struct Box {
+  Dims starts;
+  Shape shape;
+};
+
+// Moves a constant's elements into their packed form, and back. Several boxes may move at once.
+struct Packer {
+  using Unpack = std::function<void(const std::byte* packed, const Box&, const Tensor& to)>;
+
+  Dims axes;  // Boxes are cut along one of these, at multiples of 16.
+  std::function<void(std::byte* packed, const Box&, const Constant::Strided& from)> pack;
+  // It is kept in place of a file's copy, so it must hold no Constant.
+  Unpack unpack;
+  bool rounds = false;  // Unpacked floats may differ in their last bits.
+};
+
+// A constant of which a run may read only a few rows.
+struct Table {
+  Operand operand;             // Dense, but perhaps not aligned.
+  const File* file = nullptr;  // If set, each row must be fetched from it.
+};
+
 // The stage that is being compiled.
 struct Site {
   const Plan& plan;
@@ -47,20 +70,26 @@ struct Site {
   ThreadPool& pool;
   Slab* slab;  // Null if the kernel is only measured: weights then get sizes but no contents.
 
-  // A constant comes dense and aligned; where it already is so in its file, it is read in place.
+  // A constant comes dense and aligned.
   Operand operand(ValueId id) const;
   Operand operand(const Constant& constant) const;
-  // A constant that is read in place whenever it is dense, so perhaps not aligned: a large table.
-  Operand table(const Constant& constant) const;
+  Table table(const Constant& constant, int64_t axis) const;
 
-  // `bytes` that `fill` writes, or has written for an equal key. They live as long as the plan.
-  // The key must cover the constants' keys and the layout, and should not cover the inputs' shapes.
+  // `bytes` that `fill` writes over zeros, or has written for an equal key. They live as long as
+  // the plan. The key must cover the constants' keys and the layout, but not the inputs' shapes.
   const std::byte* packed(uint64_t key, int64_t bytes,
                           const std::function<void(std::byte*)>& fill) const;
+  // The same for a constant that may be large, which is never in memory as a whole.
+  const std::byte* packed(uint64_t key, int64_t bytes, const Constant& source,
+                          const std::function<Packer()>& packer) const;
 
   // Into how many tasks, at most `most`, to cut work that takes one thread so long.
   int64_t split(double seconds, int64_t most) const;
 };
+
+// Visits slices along one of the axes, perhaps on several threads.
+void for_each_slice(const Site& site, const Constant& constant, const Dims& axes,
+                    const std::function<void(const Constant& slice, const Box&)>& visit);
 
 // The start of piece i when `total` is cut into `pieces` at multiples of `granule`.
 inline int64_t cut(int64_t total, int64_t pieces, int64_t i, int64_t granule = 1) {

@@ -6,6 +6,7 @@
 #include "backend/cpu/families.h"
 #include "backend/cpu/scalars.h"
 #include "backend/cpu/sink.h"
+#include "base/watch.h"
 #include "ir/evaluate.h"
 
 namespace rabbet::cpu {
@@ -60,18 +61,19 @@ class PrefixKernel : public Kernel {
   }
 
   void run(const Frame& frame, int64_t task) const override {
+    Pace pace;
     for (int64_t o = cut(shape_.outer, tasks, task); o < cut(shape_.outer, tasks, task + 1); ++o) {
       const int64_t start =
           (o * shape_.extent + (op_.reverse ? shape_.extent - 1 : 0)) * shape_.inner;
       with_scalar_type(x_.dtype, [&]<class T>(T) {
-        scan(x_.data<T>(frame) + start, y_.data<T>(frame) + start);
+        scan(x_.data<T>(frame) + start, y_.data<T>(frame) + start, pace);
       });
     }
   }
 
  private:
   template <class T>
-  void scan(T* x, T* y) const {
+  void scan(T* x, T* y, Pace& pace) const {
     const int64_t step = op_.reverse ? -shape_.inner : shape_.inner;
     if (op_.exclusive) {
       std::fill_n(y, shape_.inner, identity<T>(fold_));
@@ -80,6 +82,7 @@ class PrefixKernel : public Kernel {
     }
     for (int64_t e = 1; e < shape_.extent; ++e, x += step, y += step) {
       fold_row_(y + step, y, op_.exclusive ? x : x + step);
+      pace(shape_.inner);
     }
   }
 
@@ -107,14 +110,16 @@ class TopKKernel : public Kernel {
 
   void run(const Frame& frame, int64_t task) const override {
     const int64_t lines = shape_.outer * shape_.inner;
+    Pace pace;
     for (int64_t line = cut(lines, tasks, task); line < cut(lines, tasks, task + 1); ++line) {
       const auto start = [&](int64_t extent) {
         return line / shape_.inner * extent * shape_.inner + line % shape_.inner;
       };
       with_scalar_type(x_.dtype, [&]<class T>(T) {
         const T* x = x_.data<T>(frame) + start(shape_.extent);
-        const Candidate* best = select(x, reinterpret_cast<Candidate*>(frame.scratch));
+        const Candidate* best = select(x, reinterpret_cast<Candidate*>(frame.scratch), pace);
         for (int64_t i = 0, at = start(op_.k); i < op_.k; ++i, at += shape_.inner) {
+          pace();
           values_.data<T>(frame)[at] = x[best[i].position * shape_.inner];
           positions_.data<int64_t>(frame)[at] = best[i].position;
         }
@@ -123,6 +128,8 @@ class TopKKernel : public Kernel {
   }
 
  private:
+  static constexpr int64_t kStretch = 1 << 14;
+
   struct Candidate {
     int64_t rank, position;  // The lowest is the best.
     auto operator<=>(const Candidate&) const = default;
@@ -140,21 +147,26 @@ class TopKKernel : public Kernel {
   }
 
   template <class T>
-  const Candidate* select(const T* x, Candidate* list) const {
+  const Candidate* select(const T* x, Candidate* list, Pace& pace) const {
+    const auto better = [&](const Candidate& a, const Candidate& b) {
+      pace();
+      return a < b;
+    };
     const int64_t flip = op_.largest ? -1 : 0;
     int64_t held = 0;
     int64_t bar = INT64_MAX;
     for (int64_t e = 0; e < shape_.extent; ++e) {
+      if (e % kStretch == kStretch - 1) pace(kStretch);
       const int64_t rank = order_of(x[e * shape_.inner]) ^ flip;
       if (rank >= bar && e >= room_) continue;
       list[held++] = {rank, e};
       if (held < room_) continue;
       held = op_.k;
-      std::nth_element(list, list + held - 1, list + room_);
+      std::nth_element(list, list + held - 1, list + room_, better);
       bar = list[held - 1].rank;
     }
-    std::nth_element(list, list + op_.k - 1, list + held);
-    std::sort(list, list + op_.k);
+    std::nth_element(list, list + op_.k - 1, list + held, better);
+    std::sort(list, list + op_.k, better);
     return list;
   }
 
@@ -184,14 +196,16 @@ class ScatterKernel : public Kernel {
   void run(const Frame& frame, int64_t /*task*/) const override {
     const int64_t bytes = shape_.inner * static_cast<int64_t>(size_of(y_.dtype));
     std::byte* const y = y_.data(frame);
-    if (y != data_.data(frame)) std::memcpy(y, data_.data(frame), shape_.extent * bytes);
+    if (y != data_.data(frame)) copy_bytes(y, data_.data(frame), shape_.extent * bytes);
     std::byte* update = updates_.data(frame);
     for (const auto [first, rows] : runs_) {
-      std::memcpy(y + first * bytes, update, rows * bytes);
+      copy_bytes(y + first * bytes, update, rows * bytes);
       update += rows * bytes;
     }
     if (!runs_.empty()) return;
+    Pace pace;
     for (int64_t i = 0; i < indices_.shape[0]; ++i, update += bytes) {
+      pace(shape_.inner);
       int64_t index = indices_.dtype == DType::i32 ? indices_.data<int32_t>(frame)[i]
                                                    : indices_.data<int64_t>(frame)[i];
       if (index < 0 || index >= shape_.extent) index = checked_index(index, shape_.extent);

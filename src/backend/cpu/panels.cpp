@@ -9,8 +9,6 @@ namespace rabbet::cpu {
 namespace {
 
 constexpr int64_t kFloat = sizeof(float);
-// So many floats are worth waking the other threads for.
-constexpr int64_t kLeastShared = 64 << 10;
 
 Block rows_of(float* panel, int64_t width) {
   return {reinterpret_cast<std::byte*>(panel), width * kFloat, kFloat};
@@ -20,15 +18,10 @@ Block rows_of(float* panel, int64_t width) {
 struct Runs {
   Dims extents, strides;  // Of the runs' starts.
   int64_t length = 1, step = 0;
-  bool dense = false;  // One filter lies in one piece, in whatever order.
 };
 
 Runs depth_runs(const Shape& shape, const Dims& strides, bool channels_outside) {
   Runs runs{{shape.begin() + 1, shape.end()}, {strides.begin() + 1, strides.end()}};
-  int64_t reach = 1;
-  for (size_t i = 1; i < shape.size(); ++i)
-    reach += (shape[i] - 1) * std::max<int64_t>(strides[i], 0);
-  runs.dense = reach == count(runs.extents);
   for (Dims* dims : {&runs.extents, &runs.strides}) {
     if (channels_outside) std::rotate(dims->begin(), dims->end() - 1, dims->end());
   }
@@ -40,53 +33,83 @@ Runs depth_runs(const Shape& shape, const Dims& strides, bool channels_outside) 
   return runs;
 }
 
-// Neighbouring panels of one group.
-struct Part {
-  float* to;
-  const std::byte* from;
-  const float* scales;
-  int64_t columns;
-};
+// Where filters[O, ..., C] lie once they are packed.
+struct Panels {
+  // The filters of a box that lie in one panel.
+  struct Part {
+    int64_t column, columns;  // Within the box.
+    int64_t offset, width;    // Of the box's first element, and of the panel, in floats.
+  };
 
-// Reads in the order of the addresses, which the processor fetches ahead; a transposition's many
-// short streams would each wait for the memory.
-void fetch(const std::byte* from, int64_t bytes) {
-  for (int64_t i = 0; i < bytes; i += 64) {
-    [[maybe_unused]] const std::byte touched = static_cast<const volatile std::byte*>(from)[i];
+  // Along the depth, only a matrix is cut.
+  std::vector<Part> parts(const Box& box) const {
+    std::vector<Part> found;
+    for (int64_t column = 0; column < box.shape[0]; column += found.back().columns) {
+      const int64_t filter = box.starts[0] + column, own = filter % each, lane = own % order.panel;
+      const int64_t columns = std::min(order.panel, each - (own - lane));
+      const int64_t width = round_up(columns, gemm().lanes);
+      found.push_back({column, std::min(columns - lane, box.shape[0] - column),
+                       filter / each * packed_size(depth, each) + (own - lane) * depth +
+                           box.starts[1] * width + lane,
+                       width});
+    }
+    return found;
   }
-}
 
-void pack_part(const Part& part, int64_t panel, int64_t column_stride, const Runs& runs) {
-  const int64_t depth = count(runs.extents) * runs.length;
-  if (column_stride == depth && runs.dense) fetch(part.from, part.columns * depth * kFloat);
-  const int64_t last = (part.columns - 1) / panel * panel;
-  if (part.columns % gemm().lanes != 0)
-    std::fill_n(part.to + last * depth, packed_size(depth, part.columns - last), 0.F);
-  // Where columns are neighbours, all panels take a few rows before the next are read.
-  const int64_t most_rows = column_stride == 1 ? 16 : runs.length;
-  Dims index(runs.extents.size());
-  for (int64_t k = 0; k < depth; k += runs.length, advance(index, runs.extents)) {
-    const int64_t start =
-        std::inner_product(index.begin(), index.end(), runs.strides.begin(), int64_t{0});
-    for (int64_t row = 0; row < runs.length; row += most_rows) {
-      for (int64_t column = 0; column < part.columns; column += panel) {
-        const int64_t columns = std::min(panel, part.columns - column);
-        const int64_t width = round_up(columns, gemm().lanes);
-        const int64_t offset = start + row * runs.step + column * column_stride;
-        loops().copy(rows_of(part.to + column * depth + (k + row) * width, width),
-                     {const_cast<std::byte*>(part.from) + offset * kFloat, runs.step * kFloat,
-                      column_stride * kFloat},
-                     std::min(most_rows, runs.length - row), columns, kFloat);
+  void pack(float* to, const Box& box, const Constant::Strided& from) const {
+    const std::vector<Part> all = parts(box);
+    const Runs runs = depth_runs(box.shape, from.strides, order.channels_outside);
+    const int64_t column_stride = from.strides[0];
+    // Where columns are neighbours, all panels take a few rows before the next are read.
+    const int64_t most_rows = column_stride == 1 ? 16 : runs.length;
+    const int64_t rows = count(runs.extents) * runs.length;
+    Dims index(runs.extents.size());
+    for (int64_t k = 0; k < rows; k += runs.length, advance(index, runs.extents)) {
+      const int64_t start =
+          std::inner_product(index.begin(), index.end(), runs.strides.begin(), int64_t{0});
+      for (int64_t row = 0; row < runs.length; row += most_rows) {
+        for (const Part& part : all) {
+          const int64_t offset = start + row * runs.step + part.column * column_stride;
+          loops().copy(rows_of(to + part.offset + (k + row) * part.width, part.width),
+                       {const_cast<std::byte*>(from.data) + offset * kFloat, runs.step * kFloat,
+                        column_stride * kFloat},
+                       std::min(most_rows, runs.length - row), part.columns, kFloat);
+        }
       }
     }
+    if (scales.empty()) return;
+    for (const Part& part : all) {
+      const Block packed = rows_of(to + part.offset, part.width);
+      const Block blocks[] = {packed, packed,
+                              rows_of(const_cast<float*>(&scales[box.starts[0] + part.column]), 0)};
+      loops().find(Opcode::mul, DType::f32, DType::f32)(blocks, rows, part.columns);
+    }
   }
-  for (int64_t column = 0; part.scales != nullptr && column < part.columns; column += panel) {
-    const int64_t columns = std::min(panel, part.columns - column);
-    const Block packed = rows_of(part.to + column * depth, round_up(columns, gemm().lanes));
-    const Block blocks[] = {packed, packed, rows_of(const_cast<float*>(part.scales) + column, 0)};
-    loops().find(Opcode::mul, DType::f32, DType::f32)(blocks, depth, columns);
+
+  void unpack(const float* from, const Box& box, float* to) const {
+    // In a panel the filters come last, and the channels perhaps first.
+    Dims axes = axes_between(1, std::ssize(box.shape));
+    if (order.channels_outside) std::rotate(axes.begin(), axes.end() - 1, axes.end());
+    axes.push_back(0);
+    const Dims to_strides = dense_strides(box.shape);
+    for (const Part& part : parts(box)) {
+      Shape shape = permuted(box.shape, axes);
+      shape.back() = part.width;
+      const Dims strides = dense_strides(shape);
+      shape.back() = part.columns;
+      copy_strided(to + part.column * to_strides[0], permuted(to_strides, axes), from + part.offset,
+                   strides, shape, kFloat);
+    }
+    for (int64_t column = 0; !scales.empty() && column < box.shape[0]; ++column) {
+      const float scale = scales[box.starts[0] + column];
+      for (float& weight : std::span(to + column * to_strides[0], to_strides[0])) weight /= scale;
+    }
   }
-}
+
+  FilterOrder order;
+  int64_t each, depth;        // Of one group.
+  std::vector<float> scales;  // Empty for ones.
+};
 
 }  // namespace
 
@@ -107,32 +130,24 @@ void pack_panels(float* to, Block from, int64_t depth, int64_t columns) {
 
 const float* pack_filters(const Site& site, const Constant& filters, const Constant& scale,
                           FilterOrder order) {
-  const int64_t groups = order.groups;
   const Shape& shape = filters.type().shape;
-  const int64_t each = shape[0] / groups;
-  const int64_t depth = count(shape, 1, shape.size());
-  const int64_t group_size = packed_size(depth, each);
-  const uint64_t key = mix(mix(mix(filters.key(), scale ? scale.key() : 0), groups),
+  const int64_t each = shape[0] / order.groups, depth = count(shape, 1, shape.size());
+  const uint64_t key = mix(mix(mix(filters.key(), scale ? scale.key() : 0), order.groups),
                            order.channels_outside ? -order.panel : order.panel);
+  const auto packer = [&] {
+    const Panels panels{order, each, depth,
+                        scale ? column_scales(scale, shape[0]) : std::vector<float>()};
+    return Packer{shape.size() == 2 ? Dims{0, 1} : Dims{0},
+                  [panels](std::byte* to, const Box& box, const Constant::Strided& from) {
+                    panels.pack(reinterpret_cast<float*>(to), box, from);
+                  },
+                  [panels](const std::byte* from, const Box& box, const Tensor& to) {
+                    panels.unpack(reinterpret_cast<const float*>(from), box, to.as<float>().data());
+                  },
+                  bool(scale)};
+  };
   return reinterpret_cast<const float*>(
-      site.packed(key, groups * group_size * kFloat, [&](std::byte* memory) {
-        const Constant::Strided source = filters.view();
-        const Runs runs = depth_runs(shape, source.strides, order.channels_outside);
-        const std::vector<float> scales = column_scales(scale, shape[0]);
-        const int64_t stride = source.strides[0];
-        const int64_t columns = stride == 1 ? 256 : order.panel;
-        const int64_t parts = ceil_div(each, columns);
-        const int threads = groups * group_size < kLeastShared ? 1 : site.threads;
-        ThreadPool::Lease(site.pool).run(groups * parts, threads, [&](int64_t task, int) {
-          const int64_t group = task / parts, column = task % parts * columns;
-          const int64_t filter = group * each + column;
-          pack_part({reinterpret_cast<float*>(memory) + group * group_size + column * depth,
-                     source.data + filter * stride * kFloat, scale ? &scales[filter] : nullptr,
-                     std::min(columns, each - column)},
-                    order.panel, stride, runs);
-        });
-        filters.release();
-      }));
+      site.packed(key, order.groups * packed_size(depth, each) * kFloat, filters, packer));
 }
 
 }  // namespace rabbet::cpu

@@ -5,6 +5,7 @@
 #include "backend/cpu/families.h"
 #include "backend/cpu/panels.h"
 #include "backend/cpu/patches.h"
+#include "base/watch.h"
 
 namespace rabbet::cpu {
 namespace {
@@ -12,6 +13,8 @@ namespace {
 constexpr int64_t kMostRows = 132;
 // The columns of a block that is finished, or packed, at once.
 constexpr int64_t kBlockColumns = 64;
+// A run can be cancelled between blocks of so many weights.
+constexpr int64_t kMostWeights = 1 << 22;
 
 // A block of rows stays in the near caches while all the panels pass over it.
 int64_t block_rows(const Convolution& c, const Stage& stage) {
@@ -28,7 +31,7 @@ int64_t block_rows(const Convolution& c, const Stage& stage) {
 // Sums that go straight to their place need no blocks, and few rows allow wider ones.
 int64_t block_columns(const Convolution& c, bool interpreted) {
   if (!c.filters) return kBlockColumns;
-  if (!interpreted) return c.columns() / c.groups;
+  if (!interpreted) return round_up(kMostWeights / (c.depth() + 1) + 1, kBlockColumns);
   return std::max<int64_t>(32 / c.rows(), 1) * kBlockColumns;
 }
 
@@ -99,6 +102,7 @@ class ProductKernel : public Kernel {
     float* c[kMostRows];
     const float* residual[kMostRows];
     const Frame own = frame.after(patches_.scratch_bytes());
+    Pace pace;
     for (int64_t row = cell.first_row; row < cell.end_row;) {
       const int64_t batch = row < batch_rows_ ? 0 : row / batch_rows_;
       const int64_t rows = patches_.gather(
@@ -127,6 +131,7 @@ class ProductKernel : public Kernel {
                         : pack(own, batch, product);
         finish(own.after(packed_bytes_), row, product, c);
         unit += ceil_div(product.columns, gemm().panel);
+        pace(product.columns * (depth_ + rows));
       }
       row += rows;
     }

@@ -15,21 +15,31 @@ const float* pack(const Site& site, const Constant& r) {
   const int64_t gates = r.type().shape[0] / size;
   const int64_t lanes = cells().lanes;
   const int64_t floats = round_up(size, lanes) * size * gates;
-  const auto fill = [&](std::byte* memory) {
-    auto* packed = reinterpret_cast<float*>(memory);
-    std::fill_n(packed, floats, 0.F);
-    const Tensor rows = r.load();
-    const float* from = rows.as<float>().data();
-    for (int64_t gate = 0; gate < gates; ++gate) {
-      for (int64_t unit = 0; unit < size; ++unit) {
-        float* to = packed + (unit / lanes * size * gates + gate) * lanes + unit % lanes;
-        for (int64_t k = 0; k < size; ++k) to[k * gates * lanes] = *from++;
-      }
+  // Visits (row of the box, offset of its first element); the next lies `gates * lanes` on.
+  const auto for_rows = [=](const Box& box, const auto& visit) {
+    for (int64_t row = 0; row < box.shape[0]; ++row) {
+      const int64_t gate = (box.starts[0] + row) / size, unit = (box.starts[0] + row) % size;
+      visit(row, ((unit / lanes * size + box.starts[1]) * gates + gate) * lanes + unit % lanes);
     }
-    r.release();
+  };
+  const Dims step{gates * lanes};
+  const auto packer = [&] {
+    return Packer{{0, 1},
+                  [=](std::byte* to, const Box& box, const Constant::Strided& from) {
+                    for_rows(box, [&](int64_t row, int64_t offset) {
+                      copy_strided(to + 4 * offset, step, from.data + 4 * row * from.strides[0],
+                                   {from.strides[1]}, {box.shape[1]}, 4);
+                    });
+                  },
+                  [=](const std::byte* from, const Box& box, const Tensor& to) {
+                    for_rows(box, [&](int64_t row, int64_t offset) {
+                      copy_strided(&to.as<float>()[row * box.shape[1]], {1}, from + 4 * offset,
+                                   step, {box.shape[1]}, 4);
+                    });
+                  }};
   };
   const uint64_t key = mix(r.key(), hash(Recurrent{}));
-  return reinterpret_cast<const float*>(site.packed(key, floats * 4, fill));
+  return reinterpret_cast<const float*>(site.packed(key, floats * 4, r, packer));
 }
 
 class RecurrentKernel : public Kernel {
@@ -45,7 +55,11 @@ class RecurrentKernel : public Kernel {
     last_h_ = site.operand(node.outputs[1]);
     if (node.outputs.size() > 2) last_c_ = site.operand(node.outputs[2]);
     const auto products = static_cast<double>(count(x_.shape) * h_.shape[1]);
-    tasks = site.split(products * 1e-10, std::min<int64_t>(site.threads, ceil_div(h_.shape[0], 4)));
+    // Each task reads all the weights, so there are few, unless one step would be too long to
+    // cancel.
+    const int64_t wanted =
+        std::max<int64_t>(site.threads, products / std::max<int64_t>(x_.shape[0], 1) / 1e9);
+    tasks = site.split(products * 1e-10, std::min(wanted, ceil_div(h_.shape[0], 4)));
     if (resets_first()) scratch_bytes = 2 * ceil_div(h_.shape[0], tasks) * h_.shape[1] * 4;
   }
 

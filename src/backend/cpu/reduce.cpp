@@ -6,11 +6,15 @@
 #include "backend/cpu/integer/routines.h"
 #include "backend/cpu/scalars.h"
 #include "backend/cpu/sink.h"
+#include "base/watch.h"
 
 namespace rabbet::cpu {
 namespace {
 
 using Kind = Reduce::Kind;
+
+// A run can be cancelled between so many terms of a sum.
+constexpr int64_t kLongestRun = 1 << 20;
 
 bool finds_position(const Reduce& op) { return op.kind == Kind::argmax || op.kind == Kind::argmin; }
 
@@ -85,6 +89,7 @@ class ReduceKernel : public Kernel {
 
   void run(const Frame& frame, int64_t task) const override {
     const int64_t end = cut(results_, tasks, task + 1, granule_);
+    Pace pace;
     for (int64_t first = cut(results_, tasks, task, granule_); first < end;) {
       const int64_t within = first % kept_.run.extent;
       const int64_t n = std::min({end - first, kept_.run.extent - within, sink_.capacity()});
@@ -92,37 +97,42 @@ class ReduceKernel : public Kernel {
       with_scalar_type(x_.dtype, [&]<class T>(T) {
         if (finds_position(op_))
           return find(x_.data<T>(frame) + offset, n, sink_.open<int64_t>(frame, first));
-        fold(x_.data<T>(frame) + offset, n, sink_.open<T>(frame, first));
+        fold(x_.data<T>(frame) + offset, n, sink_.open<T>(frame, first), pace);
       });
       sink_.close(frame, first, n);
       first += n;
+      pace(n * reduced_.run.extent);
     }
   }
 
  private:
-  Floats matrix(const float* x, int64_t n) const {
-    return along_rows_ ? Floats{x, n, reduced_.run.extent, kept_.run.stride}
-                       : Floats{x, reduced_.run.extent, n, reduced_.run.stride};
+  Floats matrix(const float* x, int64_t n, int64_t extent) const {
+    return along_rows_ ? Floats{x, n, extent, kept_.run.stride}
+                       : Floats{x, extent, n, reduced_.run.stride};
   }
 
   template <class T>
-  void fold(const T* x, int64_t n, T* y) const {
+  void fold(const T* x, int64_t n, T* y, Pace& pace) const {
     constexpr Fold kFolds[] = {Fold::sum, Fold::sum, Fold::product, Fold::max, Fold::min};
     const Fold kind = kFolds[static_cast<int>(op_.kind)];
     const auto [extent, stride] = reduced_.run;
     const int64_t runs = reduced_.runs();
     std::fill_n(y, n, identity<T>(kind));
     for (int64_t r = 0; r < runs; ++r) {
-      const T* from = x + reduced_.start(r);
-      if constexpr (std::is_same_v<T, float>) {
-        (along_rows_ ? reductions().fold_rows : reductions().fold_columns)(kind, matrix(from, n),
-                                                                           y);
-      } else {
-        for (int64_t i = 0; i < n; ++i, from += kept_.run.stride) {
-          T total = y[i];
-          for (int64_t e = 0; e < extent; ++e) total = folded(kind, total, from[e * stride]);
-          y[i] = total;
+      for (int64_t done = 0; done < extent; done += kLongestRun) {
+        const int64_t some = std::min(kLongestRun, extent - done);
+        const T* from = x + reduced_.start(r) + done * stride;
+        if constexpr (std::is_same_v<T, float>) {
+          (along_rows_ ? reductions().fold_rows : reductions().fold_columns)(
+              kind, matrix(from, n, some), y);
+        } else {
+          for (int64_t i = 0; i < n; ++i, from += kept_.run.stride) {
+            T total = y[i];
+            for (int64_t e = 0; e < some; ++e) total = folded(kind, total, from[e * stride]);
+            y[i] = total;
+          }
         }
+        pace(n * some);
       }
     }
     if (op_.kind != Kind::mean) return;
@@ -133,8 +143,8 @@ class ReduceKernel : public Kernel {
   void find(const T* x, int64_t n, int64_t* y) const {
     const bool largest = op_.kind == Kind::argmax;
     if constexpr (std::is_same_v<T, float>) {
-      (along_rows_ ? reductions().find_in_rows : reductions().find_in_columns)(largest, op_.last,
-                                                                               matrix(x, n), y);
+      (along_rows_ ? reductions().find_in_rows : reductions().find_in_columns)(
+          largest, op_.last, matrix(x, n, reduced_.run.extent), y);
     } else if constexpr (sizeof(T) == 1) {
       const auto [extent, stride] = reduced_.run;
       if (const Isa set = isa_filled_by(extent);

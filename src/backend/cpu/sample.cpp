@@ -5,12 +5,16 @@
 #include "backend/cpu/families.h"
 #include "backend/cpu/sampling.h"
 #include "backend/cpu/sink.h"
+#include "base/file.h"
+#include "base/watch.h"
 #include "ir/evaluate.h"
 
 namespace rabbet::cpu {
 namespace {
 
 constexpr int64_t kBatch = 1024;  // Of indices that are checked at once.
+// A run can be cancelled between stretches of a line that read so many elements.
+constexpr int64_t kMostReads = 1 << 25;
 
 // The axes after `axis` must be dense; if that is just the last one, the others may lie anyhow.
 Layout layout_around(const Graph& graph, const Stage& stage, ValueId value, int64_t axis) {
@@ -41,10 +45,13 @@ class SampleKernel : public Kernel {
   template <class Visit>
   void for_each_line(int64_t task, Visit visit) const {
     const int64_t end = cut(rows_, tasks, task + 1);
+    const int64_t most_rows = kMostReads / (inner_ * reads_) + 1;
+    Pace pace;
     for (int64_t row = cut(rows_, tasks, task); row < end;) {
       const int64_t first = row % extent_;
-      const int64_t n = std::min(end - row, extent_ - first);
+      const int64_t n = std::min({end - row, extent_ - first, most_rows});
       visit(row / extent_, first, n);
+      pace(n * inner_ * reads_);
       row += n;
     }
   }
@@ -70,17 +77,13 @@ class SampleKernel : public Kernel {
 
   Operand x_;
   int64_t axis_, size_, extent_, inner_, rows_;
+  int64_t reads_ = 1;  // For each element of the result.
   Sink sink_;
 };
 
 class GatherKernel : public SampleKernel {
  public:
-  explicit GatherKernel(const Site& site)
-      : SampleKernel(site, table_of(site), site.stage.anchor.as<Gather>()->axis,
-                     site.graph.type(site.stage.anchor.inputs[1]).size()),
-        indices_(site.operand(site.stage.anchor.inputs[1])) {
-    scratch_bytes += std::min(extent_, kBatch) * 4;
-  }
+  explicit GatherKernel(const Site& site) : GatherKernel(site, table_of(site)) {}
 
   void run(const Frame& frame, int64_t task) const override {
     auto* checked = reinterpret_cast<int32_t*>(frame.scratch + sink_.scratch_bytes());
@@ -96,15 +99,28 @@ class GatherKernel : public SampleKernel {
           if (indices_.dtype == DType::i32) check(indices_.data<int32_t>(frame) + i, n, checked);
           if (indices_.dtype == DType::i64) check(indices_.data<int64_t>(frame) + i, n, checked);
         }
-        write(frame, line * extent_ + i, {x, x_.strides[axis_] * size_, 0, checked, nullptr, n, 1});
+        const int64_t pitch = x_.strides[axis_] * size_;
+        for (int64_t j = 0; file_ != nullptr && j < n; ++j)
+          file_->fetch({x + checked[j] * pitch, static_cast<size_t>(inner_ * size_)});
+        write(frame, line * extent_ + i, {x, pitch, 0, checked, nullptr, n, 1});
       }
     });
   }
 
  private:
-  static Operand table_of(const Site& site) {
+  GatherKernel(const Site& site, const Table& table)
+      : SampleKernel(site, table.operand, site.stage.anchor.as<Gather>()->axis,
+                     site.graph.type(site.stage.anchor.inputs[1]).size()),
+        file_(table.file),
+        indices_(site.operand(site.stage.anchor.inputs[1])) {
+    scratch_bytes += std::min(extent_, kBatch) * 4;
+  }
+
+  static Table table_of(const Site& site) {
     const ValueId id = site.stage.anchor.inputs[0];
-    return site.graph.constant(id) ? site.table(site.graph.constant(id)) : site.operand(id);
+    const Constant& constant = site.graph.constant(id);
+    return constant ? site.table(constant, site.stage.anchor.as<Gather>()->axis)
+                    : Table{site.operand(id)};
   }
 
   template <class T>
@@ -117,6 +133,7 @@ class GatherKernel : public SampleKernel {
     }
   }
 
+  const File* file_;
   Operand indices_;
 };
 
@@ -137,11 +154,12 @@ class ResizeKernel : public SampleKernel {
                        site.operand(node.inputs[2 + 2 * i])};
       if (axis < axis_) terms_ *= tables_[axis].taps;
     }
+    reads_ = tables_.back().taps + terms_ * ceil_div(x_.shape[axis_], extent_);
     if (terms_ > 1) scratch_bytes += x_.shape[axis_] * inner_ * size_;
   }
 
   void run(const Frame& frame, int64_t task) const override {
-    const Table& last = tables_.back();
+    const Taps& last = tables_.back();
     auto* blend = reinterpret_cast<float*>(frame.scratch + sink_.scratch_bytes());
     for_each_line(task, [&](int64_t line, int64_t first, int64_t rows) {
       Picks picks{reinterpret_cast<std::byte*>(blend),
@@ -165,7 +183,7 @@ class ResizeKernel : public SampleKernel {
   }
 
  private:
-  struct Table {
+  struct Taps {
     int64_t extent = 1, taps = 1;
     std::optional<Operand> indices;  // None for an axis that stays as it is.
     Operand weights;
@@ -176,7 +194,7 @@ class ResizeKernel : public SampleKernel {
     int64_t offset = 0;
     float weight = 1;
     for (int64_t axis = axis_ - 1; axis >= 0; --axis) {
-      const Table& table = tables_[axis];
+      const Taps& table = tables_[axis];
       const int64_t at = line % table.extent * table.taps + term % table.taps;
       offset += (table.indices ? table.indices->data<int32_t>(frame)[at] : at) * x_.strides[axis];
       if (table.taps > 1) weight *= table.weights.data<float>(frame)[at];
@@ -186,7 +204,7 @@ class ResizeKernel : public SampleKernel {
     return {offset, weight};
   }
 
-  std::vector<Table> tables_;  // One an axis, up to the last resized one.
+  std::vector<Taps> tables_;  // One an axis, up to the last resized one.
   int64_t terms_ = 1;
 };
 

@@ -32,7 +32,7 @@ Slab::~Slab() { advise(next_, end_, MADV_DONTNEED); }
 // What is left over from whole huge pages comes first, so that the last one is filled.
 void Slab::reserve() {
   const int64_t huge = (expected_ - kLeastHead) / kHugePage * kHugePage;
-  memory_ = allocate(expected_ + kHugePage);
+  memory_ = allocate_zeros(expected_ + kHugePage);
   std::byte* boundary = aligned_up(memory_.get() + expected_ - huge, kHugePage);
   next_ = boundary - (expected_ - huge) / kAlignment * kAlignment;
   end_ = boundary + huge;
@@ -53,11 +53,12 @@ std::shared_ptr<std::byte> Slab::take(int64_t bytes) {
   if (!memory_ && expected_ >= kLargeModel) reserve();
   std::shared_ptr<std::byte> block;
   if (memory_ && bytes <= end_ - next_) {
-    block = {memory_, next_};
+    block = {next_,
+             [slab = memory_, bytes](std::byte* start) { discard_pages(start, start + bytes); }};
     next_ += round_up(bytes, kAlignment);
     fetch_huge_pages();
   } else {
-    block = allocate(bytes);
+    block = allocate_zeros(bytes);
   }
   if (bytes >= 8 << 10) advise(block.get(), block.get() + bytes, kPopulateWrite);
   return block;

@@ -15,8 +15,10 @@ class Slab {
   Slab(const Slab&) = delete;
   Slab& operator=(const Slab&) = delete;
 
-  // Aligned to kAlignment, and about to be written whole. It outlives the slab.
+  // Zeros, aligned to kAlignment and about to be written. They outlive the slab.
   std::shared_ptr<std::byte> take(int64_t bytes);
+  // True if holding so many bytes twice would show beside all the rest.
+  bool is_large_part(int64_t bytes) const { return bytes > (4 << 20) && bytes > expected_ / 16; }
 
  private:
   void reserve();

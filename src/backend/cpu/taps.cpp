@@ -6,6 +6,7 @@
 #include "backend/cpu/epilogue.h"
 #include "backend/cpu/families.h"
 #include "backend/cpu/panels.h"
+#include "base/watch.h"
 
 namespace rabbet::cpu {
 namespace {
@@ -79,17 +80,18 @@ class TapsKernel : public Kernel {
     const int64_t blocks = ceil_div(rows, most_rows_);
     const int64_t end = std::min(cell.end_column * gemm().panel, c_.columns());
     const int64_t columns = epilogue_.rest ? kBlockColumns : c_.columns();
+    Pace pace;
     for (int64_t i = 0; i < blocks; ++i) {
       for (int64_t column = cell.first_column * gemm().panel; column < end; column += columns) {
         block(frame,
               {cell.first_row + cut(rows, blocks, i), cell.first_row + cut(rows, blocks, i + 1)},
-              column, std::min(columns, end - column));
+              column, std::min(columns, end - column), pace);
       }
     }
   }
 
   // The sums start as bias and residual, take each tap where they lie, and are finished there.
-  void block(const Frame& frame, Range rows, int64_t column, int64_t columns) const {
+  void block(const Frame& frame, Range rows, int64_t column, int64_t columns, Pace& pace) const {
     const int64_t height = rows.end - rows.first;
     float* sums[kMostRows];
     const float* residual[kMostRows];
@@ -114,6 +116,7 @@ class TapsKernel : public Kernel {
                      {.bias = std::exchange(finish.bias, nullptr)}});
     const int64_t channels = c_.input.back();
     for (int64_t tap = 0; tap < c_.depth() / channels; ++tap) {
+      pace(columns * channels);
       const float* a[kMostRows];
       float* c[kMostRows];
       if (const int64_t some = list(frame, rows, tap, sums, a, c); some > 0) {

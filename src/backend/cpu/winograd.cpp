@@ -10,6 +10,7 @@
 #include "backend/cpu/families.h"
 #include "backend/cpu/outliers.h"
 #include "backend/cpu/panels.h"
+#include "base/watch.h"
 
 namespace rabbet::cpu {
 namespace {
@@ -110,7 +111,6 @@ class WinogradKernel : public Kernel {
         mix(mix(c_.filters.key(), epilogue_.scale ? epilogue_.scale.key() : 0), 'g');
     return reinterpret_cast<const float*>(site.packed(key, b_.channels * 4, [&](std::byte* memory) {
       auto* gains = reinterpret_cast<float*>(memory);
-      std::fill_n(gains, b_.channels, 0.F);
       for (int64_t column = 0; column < c_.columns(); column += b_.width)
         winograd().weigh(panel_at(column), b_.channels, width_at(column), gains);
       to_gains(gains, b_.channels);
@@ -120,6 +120,7 @@ class WinogradKernel : public Kernel {
   void compute(const Frame& frame, const Grid::Cell& cell) const {
     auto* scratch = reinterpret_cast<float*>(frame.scratch);
     Outliers outliers[kMostTiles];
+    Pace pace;
     for (int64_t first = cell.first_row, tiles = 0; first < cell.end_row; first += tiles) {
       const int64_t left = cell.end_row - first;
       tiles = std::min({left, b_.tiles, round_up(ceil_div(left, ceil_div(left, b_.tiles)), 6)});
@@ -131,6 +132,7 @@ class WinogradKernel : public Kernel {
       for (int64_t panel = cell.first_column; panel < cell.end_column; ++panel) {
         const int64_t column = panel * b_.width;
         const int64_t columns = std::min(b_.width, c_.columns() - column);
+        pace(columns * c_.depth());
         multiply(scratch, tiles, column, width_at(column));
         for (int64_t t = 0; t < tiles;) {
           const Strip s = strip(first + t, tiles - t);

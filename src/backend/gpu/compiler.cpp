@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <mutex>
+#include <set>
 
 #include "backend/gpu/cache.h"
 #include "backend/gpu/kernels/kernels.h"
@@ -115,32 +116,46 @@ bool Compiler::build(std::span<CompiledStep> steps) {
 }
 
 void Compiler::upload_weights(const Plan& plan, std::span<CompiledStep> steps) {
-  std::vector<std::pair<const Parameter*, const DeviceWeight*>> empty;
-  for (CompiledStep& step : steps) {
-    for (const Parameter& parameter : step.written.parameters) {
-      if (parameter.kind != Parameter::Kind::constant) continue;
-      const Packing& packing = parameter.packing;
-      const uint64_t key = weight_key(plan.graph.constant(parameter.value), packing);
-      step.weights.push_back(weights_.get<DeviceWeight>(key, [&] {
-        auto weight = std::make_shared<DeviceWeight>();
-        weight->bytes = packing.size * static_cast<int64_t>(size_of(packing.dtype));
-        weight->memory = device_.allocate(weight->bytes);
-        if (weight->bytes > 0) empty.emplace_back(&parameter, weight.get());
-        return weight;
-      }));
+  const auto for_each_constant = [&](const auto& visit) {
+    for (CompiledStep& step : steps) {
+      for (const Parameter& parameter : step.written.parameters) {
+        if (parameter.kind != Parameter::Kind::constant) continue;
+        const Packing& packing = parameter.packing;
+        visit(step, parameter, weight_key(plan.graph.constant(parameter.value), packing),
+              packing.size * static_cast<int64_t>(size_of(packing.dtype)));
+      }
     }
-  }
+  };
+  // A limit that is too low fails before any weight is made, and then knows what would do.
+  std::set<uint64_t> missing;
+  int64_t wanted = plan.arena_bytes;
+  for_each_constant([&](CompiledStep&, const Parameter&, uint64_t key, int64_t bytes) {
+    if (!weights_.holds(key) && missing.insert(key).second) wanted += bytes;
+  });
+  charge(wanted);
+
+  std::vector<std::pair<const Parameter*, std::shared_ptr<DeviceWeight>>> empty;
+  for_each_constant(
+      [&](CompiledStep& step, const Parameter& parameter, uint64_t key, int64_t bytes) {
+        step.weights.push_back(weights_.get<DeviceWeight>(key, bytes, [&](const auto& weight) {
+          weight->memory = device_.allocate(bytes);
+          if (bytes > 0) empty.emplace_back(&parameter, weight);
+        }));
+      });
   if (empty.empty()) return;
   const std::unique_ptr<Queue> queue = device_.queue();
   std::mutex mutex;
-  in_parallel(std::ssize(empty), threads_, [&](size_t i) {
-    const auto [parameter, weight] = empty[i];
+  // Each thread has one weight on the host, which is no part of the device's memory.
+  const int threads = Budget::current() != nullptr ? 1 : threads_;
+  const Budget::Scope uncounted(nullptr);
+  in_parallel(std::ssize(empty), threads, [&](size_t i) {
+    const auto& [parameter, weight] = empty[i];
     const Constant& constant = plan.graph.constant(parameter->value);
     const std::shared_ptr<const std::byte> bytes = pack(constant, parameter->packing);
     const std::lock_guard lock(mutex);
     queue->upload(*weight->memory, bytes.get(), weight->bytes);
     queue->finish();
-    constant.release();
+    hand_over(constant, parameter->packing, weight);
   });
 }
 

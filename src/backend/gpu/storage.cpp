@@ -5,6 +5,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "ir/slices.h"
+
 namespace rabbet::gpu {
 namespace {
 
@@ -74,6 +76,23 @@ std::shared_ptr<const std::byte> pack(const Constant& constant, const Packing& p
     split_remainders(reinterpret_cast<float*>(packed.get()), packing.size / 2);
   if (packing.dtype != type.dtype) narrow(packed.get(), packing);
   return packed;
+}
+
+void hand_over(const Constant& constant, const Packing& packing,
+               const std::shared_ptr<const DeviceWeight>& weight) {
+  const Type& type = constant.type();
+  if (packing.dtype != type.dtype || packing.remainders || !comes_from_copy(constant)) return;
+  const auto read_back = [type, strides = packing.strides, weight] {
+    const std::shared_ptr<std::byte> packed = allocate(weight->bytes);
+    const std::unique_ptr<Queue> queue = weight->memory->device.queue();
+    queue->download(packed.get(), *weight->memory, weight->bytes);
+    queue->finish();
+    const Tensor elements(type.dtype, type.shape);
+    copy_strided(elements.data(), dense_strides(type.shape), packed.get(), strides, type.shape,
+                 size_of(type.dtype));
+    return elements;
+  };
+  rabbet::hand_over(constant, Constant::decoded(type, read_back));
 }
 
 }  // namespace rabbet::gpu

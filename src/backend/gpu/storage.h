@@ -13,5 +13,8 @@ struct DeviceWeight : Weight {
 uint64_t weight_key(const Constant& constant, const Packing& packing);
 // The constant's bytes as the device holds them; in place if they already lie so.
 std::shared_ptr<const std::byte> pack(const Constant& constant, const Packing& packing);
+// Lets the copy of a file drop a constant that can be read back from its uploaded weight.
+void hand_over(const Constant& constant, const Packing& packing,
+               const std::shared_ptr<const DeviceWeight>& weight);
 
 }  // namespace rabbet::gpu

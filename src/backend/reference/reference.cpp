@@ -1,6 +1,7 @@
 #include "backend/reference/reference.h"
 
 #include <chrono>
+#include <set>
 
 #include "backend/host_workspace.h"
 #include "backend/weight_cache.h"
@@ -24,10 +25,37 @@ void write(const Tensor& from, const Shape& shape, std::byte* data, const Dims& 
                size_of(from.dtype()));
 }
 
+struct Loaded : Weight {
+  Tensor tensor;
+};
+
+int64_t most_evaluation_bytes(const Plan& plan) {
+  int64_t most = 0;
+  for (const Step& step : plan.steps) {
+    for (const Stage& stage : step.stages) most = std::max(most, evaluation_bytes(plan, stage));
+  }
+  return most;
+}
+
 class ReferenceExecutable : public Executable {
  public:
-  ReferenceExecutable(std::shared_ptr<const Plan> plan, Description description)
-      : plan_(std::move(plan)), description_(std::move(description)) {}
+  ReferenceExecutable(std::shared_ptr<const Plan> plan, WeightCache& weights)
+      : plan_(std::move(plan)),
+        description_{.scratch_bytes = most_evaluation_bytes(*plan_),
+                     .plain = std::vector<bool>(plan_->steps.size(), true)},
+        constants_(plan_->graph.values.size()) {
+    for (size_t id = 0; id < constants_.size(); ++id) {
+      const Constant& constant = plan_->graph.values[id].constant;
+      if (!constant) continue;
+      const auto weight =
+          weights.get<Loaded>(constant.key(), constant.type().bytes(), [&](const auto& made) {
+            const Budget::Scope counted_as_the_weight(nullptr);
+            made->tensor = constant.load();
+          });
+      constants_[id] = static_cast<std::byte*>(weight->tensor.data());
+      description_.weights.push_back(weight);
+    }
+  }
 
   void run(Workspace& workspace, const Call& call) const override {
     std::byte* arena = static_cast<HostWorkspace&>(workspace).memory(plan_->arena_bytes);
@@ -45,6 +73,7 @@ class ReferenceExecutable : public Executable {
 
  private:
   std::byte* address(ValueId id, std::byte* arena, const Call& call) const {
+    if (plan_->graph.constant(id)) return constants_[id];
     const Place& place = plan_->places[id];
     const int64_t offset = place.offset * static_cast<int64_t>(size_of(plan_->graph.dtype(id)));
     if (place.space == Place::Space::arena) {
@@ -56,6 +85,7 @@ class ReferenceExecutable : public Executable {
 
   std::shared_ptr<const Plan> plan_;
   Description description_;
+  std::vector<std::byte*> constants_;  // One a value.
 };
 
 class ReferenceBackend : public Backend {
@@ -68,18 +98,17 @@ class ReferenceBackend : public Backend {
   Graph prepare(Graph graph) const override { return graph; }
   std::unique_ptr<Workspace> workspace() override { return std::make_unique<HostWorkspace>(); }
 
-  // Constants are read where they lie; the weights only count them.
-  std::unique_ptr<Executable> compile(std::shared_ptr<const Plan> plan) override {
-    Description description{.plain = std::vector<bool>(plan->steps.size(), true)};
-    for (const ValueInfo& value : plan->graph.values) {
-      if (!value.constant) continue;
-      description.weights.push_back(weights_.get<Weight>(value.constant.key(), [&] {
-        auto weight = std::make_shared<Weight>();
-        weight->bytes = value.type->bytes();
-        return weight;
-      }));
+  std::optional<int64_t> measure(const Plan& plan) const override {
+    int64_t bytes = most_evaluation_bytes(plan);
+    std::set<uint64_t> keys;
+    for (const ValueInfo& value : plan.graph.values) {
+      if (value.constant && keys.insert(value.constant.key()).second) bytes += value.type->bytes();
     }
-    return std::make_unique<ReferenceExecutable>(std::move(plan), std::move(description));
+    return bytes;
+  }
+
+  std::unique_ptr<Executable> compile(std::shared_ptr<const Plan> plan) override {
+    return std::make_unique<ReferenceExecutable>(std::move(plan), weights_);
   }
 
  private:
@@ -100,7 +129,7 @@ void evaluate(const Plan& plan, const Stage& stage, Host& host,
       if (const auto found = made.find(id); found != made.end()) {
         operands.push_back(found->second);
       } else if (graph.constant(id)) {
-        operands.push_back(graph.constant(id).load());
+        operands.emplace_back(graph.dtype(id), graph.shape(id), address(id));
       } else if (graph.type(id).size() == 0) {
         operands.emplace_back(graph.dtype(id), graph.shape(id));
       } else {
@@ -119,6 +148,24 @@ void evaluate(const Plan& plan, const Stage& stage, Host& host,
     if (plan.places[id].space == Place::Space::none || graph.type(id).size() == 0) continue;
     write(tensor, graph.shape(id), address(id), plan.places[id].strides);
   }
+}
+
+int64_t evaluation_bytes(const Plan& plan, const Stage& stage) {
+  const Graph& graph = plan.graph;
+  int64_t bytes = 0;
+  const auto add = [&](const Node& node) {
+    bytes += evaluation_bytes(graph, node);
+    for (const ValueId id : node.inputs) {
+      const Place& place = plan.places[id];
+      if (place.strides.size() == graph.shape(id).size() &&
+          !is_dense(graph.shape(id), place.strides))
+        bytes += graph.type(id).bytes();
+    }
+  };
+  if (stage.prologue) add(*stage.prologue);
+  add(stage.anchor);
+  if (stage.epilogue) add(*stage.epilogue);
+  return bytes;
 }
 
 }  // namespace rabbet

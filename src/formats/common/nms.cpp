@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/budget.h"
 #include "base/watch.h"
 
 namespace rabbet {
@@ -26,12 +27,21 @@ float intersection_over_union(const Box& a, const Box& b) {
 
 Dims suppress(std::span<const Box> boxes, std::span<const float> scores, int64_t max_kept,
               float max_overlap, float min_score) {
+  check_watch();
+  const int64_t size =
+      std::ranges::count_if(scores, [&](float score) { return score > min_score; });
+  const Charge lists =
+      charge((size + std::clamp<int64_t>(max_kept, 0, size)) * int64_t{sizeof size});
   Dims candidates, kept;
+  candidates.reserve(size);
+  Pace pace;
   for (int64_t i = 0; i < std::ssize(scores); ++i) {
+    pace();
     if (scores[i] > min_score) candidates.push_back(i);
   }
   // A heap, since most candidates are never looked at.
   const auto worse = [&](int64_t a, int64_t b) {
+    pace();
     return scores[a] != scores[b] ? scores[a] < scores[b] : a > b;
   };
   std::make_heap(candidates.begin(), candidates.end(), worse);

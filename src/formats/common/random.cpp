@@ -3,6 +3,7 @@
 #include <numbers>
 #include <random>
 
+#include "base/watch.h"
 #include "ir/host.h"
 
 namespace rabbet {
@@ -11,7 +12,9 @@ Value random_uniform(Builder& builder, const Shape& shape, Seed seed) {
   auto draw = std::make_shared<HostFunction>([shape, seed](Host& host, std::span<const Tensor>) {
     std::mt19937 generator(static_cast<uint32_t>(seed ? *seed : host.random()));
     const Tensor numbers(DType::f32, shape);
+    Pace pace;
     for (float& number : numbers.as<float>()) {
+      pace();
       number = static_cast<float>(generator() >> 8) * 0x1p-24F;
       if (seed) generator.discard(1);
     }

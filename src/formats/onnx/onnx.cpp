@@ -12,8 +12,6 @@ class OnnxSource : public Source {
     format = "onnx";
     files = {file};
     body_ = onnx::parse_model(*this, path, options);
-    // The system maps the weights around each header that was read.
-    for (const auto& each : files) each->release(each->bytes());
   }
 
   std::vector<Value> lower(Builder& builder, std::span<const Value> operands,

@@ -7,6 +7,7 @@
 #include "formats/onnx/operators.h"
 #include "formats/onnx/order.h"
 #include "formats/onnx/scope.h"
+#include "formats/onnx/structure.h"
 #include "formats/onnx/tensors.h"
 #include "formats/onnx/unfolding.h"
 #include "formats/onnx/wire.h"
@@ -288,8 +289,7 @@ TensorInfo read_port(Bytes message, std::string_view role, const Source& source)
 
 std::shared_ptr<const Body> parse_model(Source& source, const std::optional<std::string>& path,
                                         const SourceOptions& options) try {
-  const std::span file = source.files[0]->bytes();
-  const Bytes message(reinterpret_cast<const char*>(file.data()), file.size());
+  const Bytes message = fetch_structure(*source.files[0]);
   const Bytes main = single(message, model::kGraph);
   if (main.empty()) fail("the ONNX model has no graph; is the file cut off?");
   Setting setting{with_imports({}, repeated(message, model::kOpsets))};

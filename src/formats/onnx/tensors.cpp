@@ -47,16 +47,21 @@ Tensor unpack(const Type& type, Bytes packed) {
   return tensor;
 }
 
+// The tensor that `decode` makes of some bytes of a file.
+Constant decoded(const Type& type, const std::shared_ptr<const File>& file, Bytes range,
+                 Tensor (*decode)(const Type&, Bytes)) {
+  const auto read = [=] {
+    const std::shared_ptr<const std::byte> bytes = file->read(std::as_bytes(std::span(range)));
+    return decode(type, {reinterpret_cast<const char*>(bytes.get()), range.size()});
+  };
+  return type.bytes() <= kSmallBytes ? Constant::of(read()) : Constant::decoded(type, read);
+}
+
 Constant in_file(const Type& type, const std::shared_ptr<const File>& file, Bytes packed) {
   check_size(type, packed.size());
-  if (type.bytes() <= kSmallBytes) return Constant::of(unpack(type, packed));
-  const std::span range = std::as_bytes(std::span(packed));
-  if (packed_bits(type.dtype) >= 8) return Constant::stored(type, file, range.data());
-  return Constant::decoded(type, [=] {
-    Tensor tensor = unpack(type, packed);
-    file->release(range);
-    return tensor;
-  });
+  if (type.bytes() <= kSmallBytes || packed_bits(type.dtype) < 8)
+    return decoded(type, file, packed, unpack);
+  return Constant::stored(type, file, reinterpret_cast<const std::byte*>(packed.data()));
 }
 
 // The typed fields of a tensor, as the bytes that `raw_data` would hold.
@@ -181,16 +186,11 @@ Constant TensorReader::read(Bytes message) {
   if (const Bytes raw = single(message, kRaw); !raw.empty()) return in_file(type, file, raw);
   const Bytes floats = single(message, type.dtype == DType::f64 ? kDoubles : kFloats);
   if (std::ssize(floats) == packed_size(type)) return in_file(type, file, floats);
-  if (type.bytes() <= kSmallBytes) return Constant::of(decode_listed(type, message));
   // No listed number takes less than a byte.
-  if (packed_size(type) / size_of(type.dtype) > message.size()) {
+  if (type.bytes() > kSmallBytes && packed_size(type) / size_of(type.dtype) > message.size()) {
     fail("the file holds too few elements for {}", text(type));
   }
-  return Constant::decoded(type, [type, message, file] {
-    Tensor tensor = decode_listed(type, message);
-    file->release(std::as_bytes(std::span(message)));
-    return tensor;
-  });
+  return decoded(type, file, message, decode_listed);
 }
 
 Constant TensorReader::external(const Type& type, Bytes message) {

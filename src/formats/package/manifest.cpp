@@ -65,7 +65,7 @@ Manifest read_manifest(const File& file) {
     constexpr size_t kMostBytes = 1 << 20;  // Parsed, it can take eighty times as much.
     if (file.bytes().size() > kMostBytes)
       fail("expected at most {} bytes, found {}", kMostBytes, file.bytes().size());
-    return read(parse_json(file.bytes()));
+    return read(parse_json(file.fetch(file.bytes())));
   } catch (const Error& error) {
     fail(error.kind(), "{}: {}", kManifestPath, error.what());
   }

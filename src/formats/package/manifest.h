@@ -2,7 +2,7 @@
 
 #include <compare>
 
-#include "base/memory.h"
+#include "base/file.h"
 
 namespace rabbet::package {
 

@@ -6,6 +6,7 @@
 
 #include "base/allowance.h"
 #include "base/error.h"
+#include "base/watch.h"
 #include "formats/common/folder.h"
 #include "formats/package/joined.h"
 #include "formats/tflite/tflite.h"
@@ -28,7 +29,7 @@ std::shared_ptr<const Source> open_package(const Reader& read, const SourceOptio
       credit_file(file->bytes().size());
     }
     try {
-      if (!is_tflite(file->bytes())) refuse("expected a TFLite or circle model");
+      if (!is_tflite(file->head())) refuse("expected a TFLite or circle model");
       return open_tflite(file, options, subgraph);
     } catch (const Error& error) {
       fail(error.kind(), "'{}': {}", path, error.what());
@@ -77,12 +78,19 @@ class Archive {
     if (!file) fail("cannot unpack '{}': {}", path, zip_strerror(zip_.get()));
     // The checksum is tested only on reading past the end.
     const std::shared_ptr<std::byte> bytes = allocate(stat.size + 1);
-    std::byte* end = bytes.get() + stat.size;
-    if (zip_fread(file.get(), bytes.get(), stat.size) != end - bytes.get() ||
-        zip_fread(file.get(), end, 1) != 0) {
+    constexpr zip_uint64_t kBetweenChecks = 8 << 20;
+    zip_uint64_t done = 0;
+    zip_int64_t got = 0;
+    do {
+      check_watch();
+      got =
+          zip_fread(file.get(), bytes.get() + done, std::min(stat.size + 1 - done, kBetweenChecks));
+      done += std::max<zip_int64_t>(got, 0);
+    } while (got > 0 && done <= stat.size);
+    if (got != 0 || done != stat.size) {
       fail("'{}' is damaged in the archive: {}", path, zip_file_strerror(file.get()));
     }
-    return File::copy_of({bytes.get(), end});
+    return std::make_shared<File>(bytes, stat.size);
   }
 
  private:
@@ -112,7 +120,8 @@ std::shared_ptr<const Source> open_package_folder(const std::string& path,
 }
 
 std::shared_ptr<const Source> open_package_zip(const File& archive, const SourceOptions& options) {
-  Archive zip(archive.bytes());
+  const std::shared_ptr<const std::byte> bytes = archive.read(archive.bytes());
+  Archive zip({bytes.get(), archive.bytes().size()});
   return open_package(
       [&, root = zip.root()](const std::string& name) { return zip.read(root + name); }, options);
 }

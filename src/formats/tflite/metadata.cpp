@@ -24,12 +24,12 @@ std::string numbers(const Table& table, int slot) {
 
 }  // namespace
 
-std::map<std::string, std::string> describe(Bytes metadata) try {
+std::map<std::string, std::string> describe(const File& file, Bytes metadata) try {
   std::map<std::string, std::string> entries;
   const auto keep = [&](const char* key, std::string_view value) {
     if (!value.empty()) entries[key] = value;
   };
-  const Table root = Table::root(metadata);
+  const Table root = Table::root(file, metadata);
   keep("name", root.text(slot::name));
   keep("summary", root.text(slot::description));
   keep("version", root.text(slot::version));
@@ -42,7 +42,8 @@ std::map<std::string, std::string> describe(Bytes metadata) try {
     keep("std", numbers(unit.table(1), slot::deviation));
   }
   return entries;
-} catch (const Error&) {
+} catch (const Error& error) {
+  if (error.kind() == Error::Kind::file || error.kind() == Error::Kind::cancelled) throw;
   return {};  // The model runs without it.
 }
 

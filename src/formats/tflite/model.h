@@ -79,7 +79,7 @@ std::vector<TensorDef> parse_tensors(const Model& model, std::span<const Table> 
 // A tensor stored in TFLite's sparse form, with its zeros put back.
 Tensor densify(const Type& type, const Table& sparsity, const Tensor& values);
 // The text of a TFLITE_METADATA buffer, and the "mean" and "std" of the first input's pixels.
-std::map<std::string, std::string> describe(Bytes metadata);
+std::map<std::string, std::string> describe(const File& file, Bytes metadata);
 // Fills in the model's `state` and `resources`.
 void find_state(Model& model);
 

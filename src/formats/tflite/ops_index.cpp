@@ -1,5 +1,6 @@
 // Operators that read or write at indices given as data.
 
+#include "formats/common/selection.h"
 #include "formats/tflite/operator.h"
 #include "ir/evaluate.h"
 
@@ -167,15 +168,7 @@ Results dynamic_update_slice(const Call& call) {
 // The coordinates of the elements that are not zero, one row each.
 Results coordinates(const Call& call) {
   const HostFunction find = [](Host&, std::span<const Tensor> operands) {
-    const Shape& shape = operands[0].shape();
-    Dims index(shape.size()), found;
-    int64_t rows = 0;
-    for (const uint8_t is_set : operands[0].as<uint8_t>()) {
-      if (is_set) found.insert(found.end(), index.begin(), index.end());
-      rows += is_set != 0;
-      advance(index, shape);
-    }
-    return std::vector{from_integers(DType::i64, {rows, std::ssize(shape)}, found)};
+    return std::vector{true_coordinates(operands[0], true)};
   };
   return call.builder().call(find, std::array{cast(call[0], DType::boolean)});
 }
@@ -183,18 +176,8 @@ Results coordinates(const Call& call) {
 // The distinct values in order of appearance, and where each element stands among them.
 Results unique(const Call& call) {
   const HostFunction find = [](Host&, std::span<const Tensor> operands) {
-    const Tensor& x = operands[0];
-    std::unordered_map<int64_t, int64_t> seen;
-    Dims firsts, ranks;
-    for (int64_t i = 0; i < x.size(); ++i) {
-      Scalar value = element(x, i);
-      if (is_float(x.dtype()) && value.real == 0) value.real = 0;  // Both zeros are one value.
-      const auto [entry, is_new] = seen.emplace(value.whole, firsts.size());
-      if (is_new) firsts.push_back(i);
-      ranks.push_back(entry->second);
-    }
-    return std::vector{from_integers(DType::i64, {std::ssize(firsts)}, firsts),
-                       from_integers(DType::i64, x.shape(), ranks)};
+    const Distinct found = distinct_rows(operands[0].reshaped({operands[0].size(), 1}), false);
+    return std::vector{found.firsts, found.inverse};
   };
   const auto found = call.builder().call(find, std::array{of_rank(call[0], 1)});
   return {gather(call[0], found[0], 0), cast(found[1], call.output(1).type.dtype)};

@@ -30,7 +30,10 @@ constexpr int kCustomCode = 32;
 class Parser {
  public:
   Parser(Model& model, const SourceOptions& options)
-      : model_(model), options_(options), file_(model.file->bytes()), root_(Table::root(file_)) {}
+      : model_(model),
+        options_(options),
+        file_(model.file->bytes()),
+        root_(Table::root(*model.file, file_)) {}
 
   void parse() {
     const uint32_t version = root_.scalar<uint32_t>(model_slot::version);
@@ -50,11 +53,11 @@ class Parser {
   }
 
  private:
-  // Bytes in the vector at `slot`, or, in a large file, at an offset and of a size.
+  // Bytes in the vector at `slot`, or, in a large file, at an offset and of a size. Not fetched.
   Bytes payload(const Table& table, int slot, int offset_slot) const {
     const auto offset = table.scalar<uint64_t>(offset_slot);
     const auto size = table.scalar<uint64_t>(offset_slot + 1);
-    if (offset <= 1) return table.bytes(slot);
+    if (offset <= 1) return table.range(slot);
     if (offset > file_.size() || size > file_.size() - offset) {
       fail(
           "the file is damaged or cut off: a buffer of {} bytes at byte {} does not fit its {} "
@@ -103,7 +106,8 @@ class Parser {
     node.inputs = tensor_list(table, node_slot::inputs, graph, true);
     node.outputs = tensor_list(table, node_slot::outputs, graph);
     node.intermediates = tensor_list(table, node_slot::intermediates, graph);
-    node.custom_options = payload(table, node_slot::custom, node_slot::custom_offset);
+    node.custom_options =
+        model_.file->fetch(payload(table, node_slot::custom, node_slot::custom_offset));
     identify(
         node,
         codes_[checked(table.scalar<uint32_t>(node_slot::code), codes_.size(), "operator code")]);
@@ -176,7 +180,7 @@ class Parser {
     for (const Table& entry : root_.tables(model_slot::metadata)) {
       if (entry.text(0) != "TFLITE_METADATA") continue;
       const Bytes data = buffers_[checked(entry.scalar<uint32_t>(1), buffers_.size(), "buffer")];
-      model_.metadata.merge(describe(data));
+      model_.metadata.merge(describe(*model_.file, data));
     }
   }
 

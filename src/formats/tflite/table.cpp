@@ -65,14 +65,34 @@ Tensor tensor_of(flexbuffers::Reference value) {
 
 }  // namespace
 
-Table::Table(Bytes file, const std::byte* table) : file_(file), table_(table) {
-  check(verifier(file).VerifyTableStart(raw(table)), file, table, "table");
+void Table::fetch(int64_t offset, size_t size) const {
+  if (offset >= 0 && offset < std::ssize(file_))
+    fetch(file_.subspan(offset, std::min(size, file_.size() - offset)));
 }
 
-Table Table::root(Bytes file) {
+// A table starts with the distance back to its list of fields, which starts with its own size.
+Table Table::at(const std::byte* table) const {
+  const int64_t start = table - file_.data();
+  const auto number = [&]<class T>(int64_t offset, T value) {
+    fetch(offset, sizeof value);
+    if (offset >= 0 && offset + sizeof value <= file_.size())
+      std::memcpy(&value, &file_[offset], sizeof value);
+    return value;
+  };
+  const int64_t fields = start - number(start, flatbuffers::soffset_t{});
+  fetch(fields, number(fields, flatbuffers::voffset_t{}));
+  check(verifier(file_).VerifyTableStart(raw(table)), file_, table, "table");
+  Table found = *this;
+  found.table_ = table;
+  return found;
+}
+
+Table Table::root(const File& file, Bytes buffer) {
   Table start;
-  start.file_ = file;
-  return {file, start.follow(file.data())};
+  start.source_ = &file;
+  start.file_ = buffer;
+  start.fetch(0, sizeof(uoffset_t));
+  return start.at(start.follow(buffer.data()));
 }
 
 int Table::slots() const {
@@ -88,7 +108,7 @@ const std::byte* Table::field(int slot, size_t size) const {
   const uint16_t offset = table_ ? offset_of(table_, slot) : 0;
   if (!offset) return nullptr;
   check(verifier(file_).VerifyFieldStruct(raw(table_), offset, size, 1), file_, table_, "table");
-  return table_ + offset;
+  return fetch({table_ + offset, size}).data();
 }
 
 const std::byte* Table::follow(const std::byte* offset) const {
@@ -97,10 +117,11 @@ const std::byte* Table::follow(const std::byte* offset) const {
   return offset + distance;
 }
 
-Bytes Table::bytes(int slot, size_t element_size) const {
+Bytes Table::range(int slot, size_t element_size) const {
   const std::byte* offset = field(slot, sizeof(uoffset_t));
   if (!offset) return {};
   const std::byte* vector = follow(offset);
+  fetch(vector - file_.data(), sizeof(uoffset_t));
   check(verifier(file_).VerifyVectorOrString(raw(vector), element_size), file_, vector, "vector");
   return {vector + sizeof(uoffset_t), flatbuffers::ReadScalar<uoffset_t>(vector) * element_size};
 }
@@ -113,15 +134,15 @@ std::string_view Table::text(int slot) const {
 
 Table Table::table(int slot) const {
   const std::byte* offset = field(slot, sizeof(uoffset_t));
-  return offset ? Table(file_, follow(offset)) : Table();
+  return offset ? at(follow(offset)) : Table();
 }
 
 std::vector<Table> Table::tables(int slot) const {
   const Bytes offsets = bytes(slot, sizeof(uoffset_t));
   spend_copied(offsets.size() / sizeof(uoffset_t) * sizeof(Table));
   std::vector<Table> list;
-  for (size_t at = 0; at < offsets.size(); at += sizeof(uoffset_t)) {
-    list.push_back({file_, follow(&offsets[at])});
+  for (size_t i = 0; i < offsets.size(); i += sizeof(uoffset_t)) {
+    list.push_back(at(follow(&offsets[i])));
   }
   return list;
 }

@@ -14,7 +14,8 @@ using Bytes = std::span<const std::byte>;
 class Table {
  public:
   Table() = default;
-  static Table root(Bytes file);
+  // Of a FlatBuffer that fills `buffer`, a range of `file`.
+  static Table root(const File& file, Bytes buffer);
 
   explicit operator bool() const { return table_ != nullptr; }
   // One past the last slot that holds a field.
@@ -36,17 +37,24 @@ class Table {
     if (!data.empty()) std::memcpy(stored.data(), data.data(), data.size());
     return {stored.begin(), stored.end()};
   }
-  // A vector's elements, in place. Only its length is read.
-  Bytes bytes(int slot, size_t element_size = 1) const;
+  // A vector's elements, in place.
+  Bytes bytes(int slot, size_t element_size = 1) const { return fetch(range(slot, element_size)); }
+  // Where they lie; they are not fetched.
+  Bytes range(int slot, size_t element_size = 1) const;
   std::string_view text(int slot) const;
   Table table(int slot) const;
   std::vector<Table> tables(int slot) const;
 
  private:
-  Table(Bytes file, const std::byte* table);
+  // Another table of the same buffer.
+  Table at(const std::byte* table) const;
+  Bytes fetch(Bytes range) const { return range.empty() ? range : source_->fetch(range); }
+  // As much as lies within the buffer, for the verifier to read.
+  void fetch(int64_t offset, size_t size) const;
   const std::byte* field(int slot, size_t size) const;
   const std::byte* follow(const std::byte* offset) const;
 
+  const File* source_ = nullptr;
   Bytes file_;
   const std::byte* table_ = nullptr;
 };

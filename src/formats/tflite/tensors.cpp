@@ -64,9 +64,7 @@ Constant stored_array(const Model& model, const Type& type, Bytes data, int pack
   }
   if (!packed_bits) return Constant::stored(type, model.file, data.data());
   return Constant::decoded(type, [type, data, packed_bits, file = model.file] {
-    Tensor tensor = widen(type, data, packed_bits);
-    file->release(data);
-    return tensor;
+    return widen(type, {file->read(data).get(), data.size()}, packed_bits);
   });
 }
 

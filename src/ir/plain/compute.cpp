@@ -20,10 +20,12 @@ bool less(DType dtype, Scalar a, Scalar b) {
 void find_extreme(const Reduce& op, const Tensor& x, const Tensor& y) {
   const Around around(x.shape(), op.axes[0]);
   const bool largest = op.kind == Reduce::Kind::argmax;
+  Pace pace;
   for (int64_t o = 0; o < around.outer; ++o) {
     for (int64_t i = 0; i < around.inner; ++i) {
       int64_t best = 0;
       for (int64_t e = 1; e < around.extent; ++e) {
+        pace();
         Scalar held = element(x, around.at(o, best, i));
         Scalar next = element(x, around.at(o, e, i));
         if (!largest) std::swap(held, next);
@@ -101,14 +103,16 @@ void run(const Reduce& op, Tensors in, Tensors out) {
   std::vector<Scalar> totals(out[0].size(), identity(opcode, dtype));
   const Dims strides = broadcast_strides(out[0].shape());
   Dims index(strides.size());
+  Pace pace;
   for (int64_t i = 0; i < x.size(); ++i, advance(index, x.shape())) {
-    if (i % kChunk == 0) check_watch();
+    pace(std::ssize(index));
     Scalar& total = totals[dot(index, strides)];
     total = combine(opcode, dtype, total, element(x, i));
   }
   const Scalar terms = convert({.whole = x.size() / out[0].size()}, DType::i64,
                                is_float(dtype) ? DType::f64 : DType::i64);
   for (int64_t i = 0; i < out[0].size(); ++i) {
+    pace();
     set_element(out[0], i,
                 op.kind == mean ? combine(Opcode::div, dtype, totals[i], terms) : totals[i]);
   }
@@ -118,10 +122,12 @@ void run(const Prefix& op, Tensors in, Tensors out) {
   const Around around(in[0].shape(), op.axis);
   const DType dtype = in[0].dtype();
   const Opcode opcode = op.product ? Opcode::mul : Opcode::add;
+  Pace pace;
   for (int64_t o = 0; o < around.outer; ++o) {
     for (int64_t i = 0; i < around.inner; ++i) {
       Scalar total = identity(opcode, dtype);
       for (int64_t e = 0; e < around.extent; ++e) {
+        pace();
         const int64_t at = around.at(o, op.reverse ? around.extent - 1 - e : e, i);
         const Scalar next = combine(opcode, dtype, total, element(in[0], at));
         set_element(out[0], at, op.exclusive ? total : next);
@@ -135,15 +141,17 @@ void run(const TopK& op, Tensors in, Tensors out) {
   const Around from(in[0].shape(), op.axis);
   const Around to(out[0].shape(), op.axis);
   const DType dtype = in[0].dtype();
+  Pace pace;
   for (int64_t o = 0; o < from.outer; ++o) {
     for (int64_t i = 0; i < from.inner; ++i) {
       const auto value = [&](int64_t e) { return element(in[0], from.at(o, e, i)); };
-      check_watch();
       Dims order = iota(from.extent);
       std::stable_sort(order.begin(), order.end(), [&](int64_t a, int64_t b) {
+        pace();
         return op.largest ? less(dtype, value(b), value(a)) : less(dtype, value(a), value(b));
       });
       for (int64_t e = 0; e < op.k; ++e) {
+        pace();
         set_element(out[0], to.at(o, e, i), value(order[e]));
         out[1].as<int64_t>()[to.at(o, e, i)] = order[e];
       }

@@ -22,11 +22,16 @@ Scalar narrowed(uint64_t value) { return {.whole = static_cast<int64_t>(value)};
 template <class T>
 std::vector<T> factors(Tensors in, size_t i) {
   std::vector<T> values(in[i].size());
-  for (int64_t e = 0; e < in[i].size(); ++e) values[e] = widened<T>(element(in[i], e));
+  Pace pace;
+  for (int64_t e = 0; e < in[i].size(); ++e) {
+    pace();
+    values[e] = widened<T>(element(in[i], e));
+  }
   if (in.size() == 4) {
     const Dims strides = broadcast_strides(in[i + 2].shape());
     Dims index(strides.size());
     for (T& value : values) {
+      pace();
       value -= widened<T>(element(in[i + 2], dot(index, strides)));
       advance(index, in[i].shape());
     }
@@ -81,7 +86,9 @@ void for_taps(const Window& w, bool transposed, const Dims& pixel, const Shape& 
   check_watch();
   Dims tap(w.size.size());
   int64_t number = 0;
+  Pace pace;
   do {
+    pace(input.back());
     int64_t at = pixel[0];
     bool inside = true;
     for (size_t i = 0; i < tap.size() && inside; ++i) {

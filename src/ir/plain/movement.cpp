@@ -1,5 +1,6 @@
 #include <cstring>
 
+#include "base/watch.h"
 #include "ir/plain/plain.h"
 
 namespace rabbet::plain {
@@ -21,8 +22,10 @@ void take(const Tensor& x, int64_t axis, const Tensor& indices, const Tensor& y)
   const Around around(x.shape(), axis);
   const Dims rows = to_integers(indices);
   int64_t next = 0;
+  Pace pace;
   for (int64_t o = 0; o < around.outer; ++o) {
     for (const int64_t row : rows) {
+      pace(around.inner);
       std::memcpy(address(y, next), address(x, around.at(o, checked_index(row, around.extent), 0)),
                   around.inner * size_of(x.dtype()));
       next += around.inner;
@@ -35,9 +38,11 @@ void interpolate(const Tensor& x, int64_t axis, const Tensor& indices, const Ten
   const Around from(x.shape(), axis);
   const Around to(y.shape(), axis);
   const int64_t taps = indices.shape()[1];
+  Pace pace;
   for (int64_t o = 0; o < to.outer; ++o) {
     for (int64_t e = 0; e < to.extent; ++e) {
       for (int64_t i = 0; i < to.inner; ++i) {
+        pace(taps);
         double sum = 0;
         for (int64_t t = e * taps; t < (e + 1) * taps; ++t) {
           sum += weights.as<float>()[t] * element(x, from.at(o, indices.as<int32_t>()[t], i)).real;
@@ -82,7 +87,9 @@ void run(const Concat& op, Tensors in, Tensors out) {
 }
 
 void run(const Pad& op, Tensors in, Tensors out) {
-  for (int64_t i = 0; i < out[0].size(); ++i) set_element(out[0], i, op.fill);
+  const Tensor fill(out[0].dtype(), {});
+  set_element(fill, 0, op.fill);
+  copy_strided(out[0].data(), {1}, fill.data(), {0}, {out[0].size()}, size_of(fill.dtype()));
   place(in[0], out[0], dot(op.before, dense_strides(out[0].shape())));
 }
 
@@ -95,9 +102,11 @@ void run(const Scatter& op, Tensors in, Tensors out) {
   const Around around(y.shape(), 0);
   place(in[0], y, 0);
   int64_t next = 0;
+  Pace pace;
   for (const int64_t row : to_integers(in[1])) {
     const int64_t first = checked_index(row, around.extent) * around.inner;
     for (int64_t at = first; at < first + around.inner; ++at) {
+      pace();
       Scalar value = element(in[2], next++);
       if (op.kind != Scatter::Kind::replace) {
         value = combine(kOpcodes[static_cast<int>(op.kind) - 1], y.dtype(), element(y, at), value);

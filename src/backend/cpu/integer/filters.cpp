@@ -28,37 +28,86 @@ Dims depth_offsets(const Shape& shape, const Dims& strides) {
   return offsets;
 }
 
-// Where a run does not fill its last group, the weight is the zero point, which counts as 0.
+// Where the weights of byte filters lie, after a head with their sums or their zero points.
 template <int64_t kGroup, class T>
-void pack_weights(T* to, int32_t* sums, const Arrangement& a, const Constant& filters,
-                  const Dims& zeros) {
-  const Constant::Strided source = filters.view();
-  const Dims offsets = depth_offsets(filters.type().shape, source.strides);
-  const int flip = filters.type().dtype == DType::u8 ? 0x80 : 0;
-  const int64_t panel = byte_routines().panel, run = a.run;
-  for (int64_t column = 0; column < a.parts * a.each; ++column) {
-    const auto* filter = reinterpret_cast<const uint8_t*>(source.data) + column * source.strides[0];
-    const int64_t zero = zeros[zeros.size() == 1 ? 0 : column];
-    const int64_t taken = sizeof(T) == 2 ? zero : 0;
+struct Groups {
+  // Visits (a group of a column, its first position in the box's depth, how many of its weights
+  // there are). Along the depth only a matrix is cut, which has one run.
+  template <class Visit>
+  void for_groups(T* weights, int64_t column, const Box& box, const Visit& visit) const {
+    const int64_t panel = byte_routines().panel, depth = count(box.shape, 1, box.shape.size());
     const int64_t entry = a.entry(column), lane = entry % a.padded % panel;
     const int64_t width = std::min(panel, a.padded - (entry % a.padded - lane));
-    T* group = to + ((entry - lane) * a.groups_deep() + lane) * kGroup;
-    int64_t sum = 0;
-    for (size_t start = 0; start < offsets.size(); start += run) {
-      const int64_t* offset = &offsets[start];
-      for (int64_t k = 0; k < run; k += kGroup, group += width * kGroup) {
+    const int64_t run = std::min(a.run, depth);
+    T* group = weights + ((entry - lane) * a.groups_deep() + lane) * kGroup + box.starts[1] * width;
+    for (int64_t start = 0; start < depth; start += run) {
+      for (int64_t k = 0; k < run; k += kGroup, group += width * kGroup)
+        visit(group, start + k, run - k);
+    }
+  }
+
+  // Where a run does not fill its last group, the weight is the zero point, which counts as 0.
+  void pack(std::byte* to, const Box& box, const Constant::Strided& from) const {
+    const Dims offsets = depth_offsets(box.shape, from.strides);
+    for (int64_t i = 0; i < box.shape[0]; ++i) {
+      const auto* filter = reinterpret_cast<const uint8_t*>(from.data) + i * from.strides[0];
+      const int64_t column = box.starts[0] + i, zero = zero_of(column), less = taken(column);
+      int64_t sum = 0;
+      for_groups(reinterpret_cast<T*>(to + head), column, box,
+                 [&, offset = offsets.data(), flip = flip](T* group, int64_t k, int64_t left) {
 #pragma GCC unroll 4
-        for (int64_t i = 0; i < kGroup; ++i) {
-          const int64_t weight =
-              k + i < run ? static_cast<int8_t>(filter[offset[k + i]] ^ flip) : zero;
-          group[i] = static_cast<T>(weight - taken);
-          sum += weight;
-        }
+                   for (int64_t j = 0; j < kGroup; ++j) {
+                     const int64_t weight =
+                         j < left ? static_cast<int8_t>(filter[offset[k + j]] ^ flip) : zero;
+                     group[j] = static_cast<T>(weight - less);
+                     sum += weight;
+                   }
+                 });
+      if (a.form == Form::quads) {
+        std::atomic_ref(reinterpret_cast<int32_t*>(to)[a.entry(column)]) +=
+            static_cast<int32_t>(sum);
+      } else if (head > 0 && box.starts[1] == 0) {
+        std::fill_n(reinterpret_cast<int16_t*>(to) + 2 * a.entry(column), 2,
+                    static_cast<int16_t>(zero));
       }
     }
-    if (sums != nullptr) sums[entry] = static_cast<int32_t>(sum);
   }
-  filters.release();
+
+  void unpack(const std::byte* from, const Box& box, uint8_t* to) const {
+    auto* weights = reinterpret_cast<T*>(const_cast<std::byte*>(from) + head);
+    const int64_t depth = count(box.shape, 1, box.shape.size());
+    for (int64_t column = box.starts[0]; column < box.starts[0] + box.shape[0];
+         ++column, to += depth) {
+      for_groups(weights, column, box, [&](const T* group, int64_t k, int64_t left) {
+        for (int64_t j = 0; j < std::min(kGroup, left); ++j)
+          to[k + j] = static_cast<uint8_t>((group[j] + taken(column)) ^ flip);
+      });
+    }
+  }
+
+  int64_t zero_of(int64_t column) const { return zeros[zeros.size() == 1 ? 0 : column]; }
+  // Sixteen bits have room to take the zero point off.
+  int64_t taken(int64_t column) const { return sizeof(T) == 2 ? zero_of(column) : 0; }
+
+  Arrangement a;
+  int64_t head;
+  int flip;
+  Dims zeros;
+};
+
+Dims axes_to_cut(const Constant& filters) {
+  return filters.type().shape.size() == 2 ? Dims{0, 1} : Dims{0};
+}
+
+template <int64_t kGroup, class T>
+Packer byte_packer(const Arrangement& a, int64_t head, const Constant& filters,
+                   const Constant& zeros) {
+  const Groups<kGroup, T> groups{a, head, filters.type().dtype == DType::u8 ? 0x80 : 0,
+                                 signed_zeros(zeros)};
+  return {axes_to_cut(filters), std::bind_front(&Groups<kGroup, T>::pack, groups),
+          [groups](const std::byte* from, const Box& box, const Tensor& to) {
+            groups.unpack(from, box, to.as<uint8_t>().data());
+          }};
 }
 
 }  // namespace
@@ -92,22 +141,21 @@ bool is_centred(const Constant& zeros) {
 
 bool is_small(const Site& site, const Constant& filters) {
   struct Answer : Weight {
-    bool small = true;
+    std::atomic<bool> small = true;
   };
-  const auto answer = site.cache.get<Answer>(mix(filters.key(), 's'), [&] {
-    auto made = std::make_shared<Answer>();
-    const Constant::Strided source = filters.view();
-    // All that lies between the first element and the last, in the order of memory.
-    const std::byte *first = source.data, *last = first;
-    for (size_t axis = 0; axis < source.strides.size(); ++axis) {
-      const int64_t reach = (filters.type().shape[axis] - 1) * source.strides[axis];
-      (reach < 0 ? first : last) += reach;
-    }
-    const int shift = filters.type().dtype == DType::u8 ? -64 : 64;
-    made->small = std::all_of(first, last + 1, [&](std::byte weight) {
-      return static_cast<uint8_t>(static_cast<int>(weight) + shift) <= 128;
+  const int shift = filters.type().dtype == DType::u8 ? -64 : 64;
+  const auto fits = [&](uint8_t weight) { return static_cast<uint8_t>(weight + shift) <= 128; };
+  const auto answer = site.cache.get<Answer>(mix(filters.key(), 's'), 0, [&](const auto& made) {
+    for_each_slice(site, filters, axes_to_cut(filters), [&](const Constant& slice, const Box& box) {
+      if (!made->small) return;
+      const Constant::Strided source = slice.view();
+      const Dims offsets = depth_offsets(box.shape, source.strides);
+      for (int64_t i = 0; i < box.shape[0] && made->small; ++i) {
+        const auto* filter = reinterpret_cast<const uint8_t*>(source.data) + i * source.strides[0];
+        if (!std::ranges::all_of(offsets, [&](int64_t k) { return fits(filter[k]); }))
+          made->small = false;
+      }
     });
-    return made;
   });
   site.held.push_back(answer);
   return answer->small;
@@ -121,21 +169,11 @@ ByteFilters pack_byte_filters(const Site& site, const Arrangement& a, const Cons
   const int64_t bytes =
       head + a.filter_bytes() + (a.form == Form::quads && has_amx() ? kAmxOverrun : 0);
   const uint64_t key = mix(mix(a.key(), filters.key()), zeros.key());
-  const std::byte* packed = site.packed(key, bytes, [&](std::byte* memory) {
-    std::fill_n(memory, bytes, std::byte{0});
-    const Dims values = signed_zeros(zeros);
-    auto* weights = reinterpret_cast<int8_t*>(memory + head);
-    if (a.form == Form::depthwise) {
-      pack_weights<2>(reinterpret_cast<int16_t*>(memory), nullptr, a, filters, values);
-    } else if (a.form == Form::quads) {
-      pack_weights<4>(weights, reinterpret_cast<int32_t*>(memory), a, filters, values);
-    } else {
-      pack_weights<2>(weights, nullptr, a, filters, values);
-    }
-    for (int64_t column = 0; has_zeros && column < a.parts * a.each; ++column) {
-      std::fill_n(reinterpret_cast<int16_t*>(memory) + 2 * a.entry(column), 2,
-                  static_cast<int16_t>(values[values.size() == 1 ? 0 : column]));
-    }
+  const std::byte* packed = site.packed(key, bytes, filters, [&] {
+    const auto packer = a.form == Form::depthwise ? byte_packer<2, int16_t>
+                        : a.form == Form::quads   ? byte_packer<4, int8_t>
+                                                  : byte_packer<2, int8_t>;
+    return packer(a, head, filters, zeros);
   });
   return {packed + head, has_zeros ? reinterpret_cast<const int16_t*>(packed) : nullptr,
           a.form == Form::quads ? reinterpret_cast<const int32_t*>(packed) : nullptr};

@@ -4,6 +4,7 @@
 #include "backend/cpu/convolution.h"
 #include "backend/cpu/families.h"
 #include "backend/cpu/integer/routines.h"
+#include "base/watch.h"
 
 namespace rabbet::cpu {
 namespace {
@@ -34,6 +35,7 @@ class BytePoolKernel : public Kernel {
   void run(const Frame& frame, int64_t task) const override {
     const int64_t height = c_.output[1], lines = c_.output[0] * height;
     for (int64_t i = cut(lines, tasks, task); i < cut(lines, tasks, task + 1); ++i) {
+      check_watch();
       run_rows(frame, i / height, i % height, i % height + 1);
     }
   }
@@ -42,6 +44,7 @@ class BytePoolKernel : public Kernel {
     const auto routine = pool_.kind == Pool::Kind::max ? byte_loops().max : byte_loops().average;
     auto** lines = reinterpret_cast<const std::byte**>(frame.scratch);
     const int64_t step = source_.strides[2] * c_.window.dilations[1];
+    Pace pace;
     for (int64_t y = first; y < end; ++y) {
       const Taps down = taps(0, y);
       for (int64_t i = down.first; i < down.end; ++i) {
@@ -51,6 +54,7 @@ class BytePoolKernel : public Kernel {
       auto* out = result_.row<std::byte>(frame, image, y);
       for (int64_t x = 0; x < c_.output[2]; ++x, out += result_.strides[2]) {
         const Taps across = taps(1, x);
+        pace((down.end - down.first) * (across.end - across.first));
         routine({lines, down.end - down.first,
                  across.start * source_.strides[2] + across.first * step, across.end - across.first,
                  step, c_.columns(), std::max<int64_t>(down.counted * across.counted, 1),

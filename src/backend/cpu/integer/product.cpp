@@ -6,6 +6,7 @@
 #include "backend/cpu/families.h"
 #include "backend/cpu/integer/requantize.h"
 #include "backend/cpu/patches.h"
+#include "base/watch.h"
 
 namespace rabbet::cpu {
 namespace {
@@ -164,6 +165,7 @@ class ByteProductKernel : public Kernel {
 
   // A cell's columns count panels, through all groups.
   void compute(const Frame& frame, const Grid::Cell& cell) const {
+    Pace pace;
     const std::byte* a[kMostRows];
     std::byte* c[kMostRows];
     for (int64_t row = cell.first_row; row < cell.end_row;) {
@@ -177,6 +179,7 @@ class ByteProductKernel : public Kernel {
         remainder_.rest ? multiply_and_map(frame.after(staged_bytes_), row, product, c)
                         : method_.multiply(product);
         unit += panels;
+        pace(product.columns * (a_.depth + rows));
       }
       row += rows;
     }

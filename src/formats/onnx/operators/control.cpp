@@ -20,8 +20,6 @@ constexpr int64_t kShortLoop = 8;
 constexpr int64_t kUnrolledNodes = 1 << 16;
 constexpr int64_t kNodesPerStep = 16;  // What a step costs besides its body.
 
-constexpr size_t kLayerBytes = 256;  // What a tensor takes besides its elements.
-
 Results branch(const Call& call) {
   return call.inline_graph(call.graph(call.need_integer(0) ? "then_branch" : "else_branch"), {});
 }
@@ -81,19 +79,47 @@ Tensor layer_of(const Tensor& tensor, int64_t index) {
   return layer;
 }
 
-Tensor stacked(const Tensors& layers, const Type& if_none) {
-  if (layers.empty()) return {if_none.dtype, if_none.shape};
-  const Tensor result(layers[0].dtype(), joined({std::ssize(layers)}, layers[0].shape()));
-  auto* next = static_cast<std::byte*>(result.data());
-  for (const Tensor& layer : layers) {
-    if (type_of(layer) != type_of(layers[0])) {
-      fail("a loop's steps gave both {} and {} for one output", text(type_of(layers[0])),
-           text(type_of(layer)));
+// The layers of one output, side by side.
+class Stack {
+ public:
+  Stack(int64_t most_layers, bool may_end_early, const Limits& limits)
+      : most_(most_layers), may_end_early_(may_end_early), limits_(limits) {}
+
+  void push(const Tensor& layer) {
+    if (size_ == 0) layer_ = type_of(layer);
+    if (type_of(layer) != layer_) {
+      fail("a loop's steps gave both {} and {} for one output", text(layer_), text(type_of(layer)));
     }
-    next = std::copy_n(static_cast<const std::byte*>(layer.data()), layer.bytes(), next);
+    const int64_t each = layer_.bytes();
+    check_tensor_bytes((size_ + 1) * each, "a loop's stacked output", limits_);
+    if (size_ == room_) grow();
+    copy_bytes(memory_.get() + size_++ * each, layer.data(), each);
   }
-  return result;
-}
+
+  Tensor finish(const Type& if_none) const {
+    if (size_ == 0) return {if_none.dtype, if_none.shape};
+    return {layer_.dtype, joined({size_}, layer_.shape), memory_.get(), memory_};
+  }
+
+ private:
+  // The room doubles toward all the steps, so a loop that takes them wastes none.
+  void grow() {
+    const int64_t each = layer_.bytes();
+    int64_t room = std::min(most_, limits_.tensor_bytes / std::max<int64_t>(each, 1));
+    while (may_end_early_ && room > 1 && room - room / 2 > size_) room -= room / 2;
+    const std::shared_ptr<std::byte> larger = allocate_charged(room * each);
+    copy_bytes(larger.get(), memory_.get(), size_ * each);
+    memory_ = larger;
+    room_ = room;
+  }
+
+  int64_t most_;
+  bool may_end_early_;
+  Limits limits_;
+  Type layer_;
+  int64_t size_ = 0, room_ = 0;
+  std::shared_ptr<std::byte> memory_;
+};
 
 // Takes the number of steps, the state, the scanned inputs and the captures.
 Tensors repeat(const Repetition& loop, const Limits& limits, Host& host,
@@ -103,8 +129,7 @@ Tensors repeat(const Repetition& loop, const Limits& limits, Host& host,
   const std::span scanned =
       operands.first(operands.size() - captures.size()).subspan(1 + loop.state_size);
   Tensors state(operands.begin() + 1, scanned.begin());
-  std::vector<Tensors> layers(loop.stacked_size());
-  std::vector<size_t> held(layers.size());
+  std::vector<Stack> stacks(loop.stacked_size(), Stack(steps, loop.is_loop, limits));
   for (int64_t step = 0; step < steps; ++step) {
     check_watch();
     if (loop.is_loop && element(state[0].reshaped({}), 0).whole == 0) break;
@@ -112,14 +137,10 @@ Tensors repeat(const Repetition& loop, const Limits& limits, Host& host,
     for (const Tensor& input : scanned) state.push_back(layer_of(input, step));
     state.insert(state.end(), captures.begin(), captures.end());
     state = host.run(*loop.body, state);
-    for (size_t i = 0; i < layers.size(); ++i) {
-      held[i] += kLayerBytes + layers[i].emplace_back(state[loop.state_size + i]).bytes();
-      check_tensor_bytes(static_cast<int64_t>(held[i]), "a loop's stacked output", limits);
-    }
+    for (size_t i = 0; i < stacks.size(); ++i) stacks[i].push(state[loop.state_size + i]);
     state.resize(loop.state_size);
   }
-  for (size_t i = 0; i < layers.size(); ++i)
-    state.push_back(stacked(layers[i], loop.empty_stack(i)));
+  for (size_t i = 0; i < stacks.size(); ++i) state.push_back(stacks[i].finish(loop.empty_stack(i)));
   return state;
 }
 
@@ -153,7 +174,9 @@ std::vector<Type> layer_types(const Call& call, const Repetition& loop, const It
     types.push_back(layer.tensor.type());
   return types;
 } catch (const Error& error) {
-  if (error.kind() == Error::Kind::limit || error.kind() == Error::Kind::cancelled) throw;
+  if (error.kind() == Error::Kind::limit || error.kind() == Error::Kind::cancelled ||
+      error.kind() == Error::Kind::file)
+    throw;
   return {};
 }
 

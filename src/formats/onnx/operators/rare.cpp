@@ -72,8 +72,8 @@ Vocabulary vocabulary_of(const Call& call) {
 void count_grams(const Vocabulary& words, std::span<const int64_t> row, double* counts) {
   const int64_t size = std::ssize(row);
   for (int64_t skip = 0; skip <= std::min(words.max_skip, size); ++skip) {
-    check_watch();
     for (int64_t start = 0; start < size; ++start) {
+      check_watch();
       Dims gram;
       for (int64_t at = start; at < size && std::ssize(gram) < words.longest; at += skip + 1) {
         gram.push_back(row[at]);

@@ -4,7 +4,9 @@
 #include <cmath>
 #include <limits>
 
+#include "base/budget.h"
 #include "formats/common/nms.h"
+#include "formats/common/selection.h"
 #include "formats/onnx/operators/shared.h"
 #include "ir/evaluate.h"
 
@@ -13,29 +15,12 @@ namespace {
 
 using Tensors = std::vector<Tensor>;
 
-Tensor list_of(const Dims& numbers) {
-  return from_integers(DType::i64, {std::ssize(numbers)}, numbers);
-}
-
-Tensors true_coordinates(Host&, std::span<const Tensor> in) {
-  const std::span flags = in[0].as<const uint8_t>();
-  const Shape& shape = in[0].shape();
-  const int64_t found = std::ssize(flags) - std::count(flags.begin(), flags.end(), 0);
-  const Tensor result(DType::i64, {std::ssize(shape), found});
-  int64_t* column = result.as<int64_t>().data();
-  for (int64_t position = 0; position < std::ssize(flags); ++position) {
-    if (!flags[position]) continue;
-    for (int64_t axis = std::ssize(shape) - 1, rest = position; axis >= 0; rest /= shape[axis--]) {
-      column[axis * found] = rest % shape[axis];
-    }
-    ++column;
-  }
-  return {result};
-}
-
 Value nonzero_coordinates(Value x) {
   const Value flags = cast(x, DType::boolean);
-  return x.builder().call(true_coordinates, {&flags, 1})[0];
+  const auto find = [](Host&, std::span<const Tensor> in) {
+    return Tensors{true_coordinates(in[0], false)};
+  };
+  return x.builder().call(find, {&flags, 1})[0];
 }
 
 Results nonzero(const Call& call) { return nonzero_coordinates(call[0]); }
@@ -50,38 +35,14 @@ Results compress(const Call& call) {
                 call.integer("axis", 0));
 }
 
-// For each distinct row its first position and its count, and for each row which one it is.
-Tensors distinct_rows(const Tensor& rows, bool sorted) {
-  const int64_t width = rows.shape()[1];
-  const bool real = is_float(rows.dtype());
-  const auto before = [&](int64_t a, int64_t b) {
-    for (int64_t i = 0; i < width; ++i) {
-      const Scalar x = element(rows, a * width + i), y = element(rows, b * width + i);
-      if (real && std::isnan(x.real) != std::isnan(y.real)) return std::isnan(y.real);
-      if (real ? x.real < y.real : x.whole < y.whole) return true;
-      if (real ? y.real < x.real : y.whole < x.whole) return false;
-    }
-    return false;
-  };
-  std::map<int64_t, int64_t, decltype(before)> seen(before);  // From a first position to a rank.
-  Dims firsts, inverse(rows.shape()[0]);
-  for (int64_t row = 0; row < std::ssize(inverse); ++row)
-    inverse[row] = seen.emplace(row, 0).first->first;
-  for (const auto& [first, rank] : seen) firsts.push_back(first);
-  if (!sorted) std::sort(firsts.begin(), firsts.end());
-  for (int64_t rank = 0; rank < std::ssize(firsts); ++rank) seen[firsts[rank]] = rank;
-  Dims counts(firsts.size());
-  for (int64_t& entry : inverse) ++counts[entry = seen[entry]];
-  return {list_of(firsts), list_of(inverse), list_of(counts)};
-}
-
 Results unique(const Call& call) {
   const Value x = selected_from(call);
   const int64_t axis = call.integer("axis", 0);
   const Value rows = flattened(move_axis(x, axis, 0), 1);
   const Values found = call.builder.call(
       [sorted = call.flag("sorted", true)](Host&, std::span<const Tensor> in) {
-        return distinct_rows(in[0], sorted);
+        const auto [firsts, counts, inverse] = distinct_rows(in[0], sorted);
+        return Tensors{firsts, inverse, counts};
       },
       {&rows, 1});
   return {gather(x, found[0], axis), found[0], found[1], found[2]};
@@ -92,6 +53,7 @@ Tensors suppress_each_class(Host&, std::span<const Tensor> in) {
   const Shape& shape = in[1].shape();
   const int64_t size = shape[2];
   Dims rows;
+  Charge listed;
   for (int64_t batch = 0; batch < shape[0]; ++batch) {
     const std::span boxes(static_cast<const Box*>(in[0].data()) + batch * size, size);
     for (int64_t kind = 0; kind < shape[1]; ++kind) {
@@ -101,9 +63,11 @@ Tensors suppress_each_class(Host&, std::span<const Tensor> in) {
                                         in[4].as<float>()[0])) {
         rows.insert(rows.end(), {batch, kind, box});
       }
+      listed = {};
+      listed = charge(std::ssize(rows) * int64_t{sizeof(int64_t)});
     }
   }
-  return {list_of(rows).reshaped({std::ssize(rows) / 3, 3})};
+  return {from_integers(DType::i64, {std::ssize(rows) / 3, 3}, rows)};
 }
 
 Results non_max_suppression(const Call& call) {

@@ -1,0 +1,96 @@
+#include "formats/common/selection.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "base/watch.h"
+#include "ir/evaluate.h"
+
+namespace rabbet {
+namespace {
+
+// A whole number that sorts as the element does. NaN is the largest, and the two zeros are equal.
+int64_t sort_key(Scalar value, DType dtype) {
+  if (!is_float(dtype)) return dtype == DType::u64 ? value.whole ^ INT64_MIN : value.whole;
+  const int64_t magnitude = std::bit_cast<int64_t>(std::abs(value.real));
+  return std::isnan(value.real) ? INT64_MAX : value.real < 0 ? -magnitude : magnitude;
+}
+
+Tensor list_of(int64_t size) { return {DType::i64, {size}}; }
+
+}  // namespace
+
+Tensor true_coordinates(const Tensor& flags, bool row_for_each) {
+  const std::span set = flags.as<const uint8_t>();
+  const Shape& shape = flags.shape();
+  const int64_t rank = std::ssize(shape);
+  Pace pace;
+  int64_t found = 0;
+  for (const uint8_t flag : set) {
+    pace();
+    found += flag != 0;
+  }
+  const Tensor result(DType::i64, row_for_each ? Shape{found, rank} : Shape{rank, found});
+  const int64_t axis_step = row_for_each ? 1 : found;
+  int64_t* next = result.as<int64_t>().data();
+  for (int64_t position = 0; position < std::ssize(set); ++position) {
+    pace();
+    if (set[position] == 0) continue;
+    for (int64_t axis = rank - 1, rest = position; axis >= 0; rest /= shape[axis--])
+      next[axis * axis_step] = rest % shape[axis];
+    next += row_for_each ? rank : 1;
+  }
+  return result;
+}
+
+Distinct distinct_rows(const Tensor& rows, bool sorted) {
+  const int64_t height = rows.shape()[0], width = rows.shape()[1];
+  const Tensor all_keys = list_of(rows.size()), all_rows = list_of(height);
+  const std::span keys = all_keys.as<int64_t>(), order = all_rows.as<int64_t>();
+  Pace pace;
+  for (int64_t i = 0; i < rows.size(); ++i) {
+    pace();
+    keys[i] = sort_key(element(rows, i), rows.dtype());
+  }
+  const auto compare = [&](int64_t a, int64_t b) {
+    pace(width);
+    const std::span x = keys.subspan(a * width, width), y = keys.subspan(b * width, width);
+    return std::lexicographical_compare_three_way(x.begin(), x.end(), y.begin(), y.end());
+  };
+  for (int64_t row = 0; row < height; ++row) {
+    pace();
+    order[row] = row;
+  }
+  std::ranges::sort(order, [&](int64_t a, int64_t b) {
+    const std::strong_ordering sign = compare(a, b);
+    return sign != 0 ? sign < 0 : a < b;
+  });
+
+  // Each row first learns where its equal first stands, and from that row its number.
+  Distinct found{.inverse = list_of(height)};
+  const std::span inverse = found.inverse.as<int64_t>();
+  int64_t size = 0;
+  for (int64_t i = 0; i < height; ++i) {
+    const bool is_new = i == 0 || compare(order[i - 1], order[i]) != 0;
+    inverse[order[i]] = is_new ? order[i] : inverse[order[i - 1]];
+    size += is_new;
+  }
+  found.firsts = list_of(size);
+  found.counts = list_of(size);
+  for (int64_t i = 0, next = 0; i < height; ++i) {
+    pace();
+    const int64_t row = sorted ? order[i] : i;
+    if (inverse[row] == row) {
+      found.firsts.as<int64_t>()[next] = row;
+      found.counts.as<int64_t>()[next] = 0;
+      inverse[row] = next++;
+    } else {
+      inverse[row] = inverse[inverse[row]];
+    }
+    ++found.counts.as<int64_t>()[inverse[row]];
+  }
+  return found;
+}
+
+}  // namespace rabbet
