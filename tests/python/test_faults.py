@@ -89,6 +89,20 @@ def long_recurrence():
     return g.build(last), g.feeds()
 
 
+def long_sort():
+    g = Graph()
+    values, _ = g.TopK(g.input("x", [20_000_000]), [20_000_000], outputs=2)
+    return g.build(values), g.feeds()
+
+
+def long_map():
+    g = Graph()
+    x = g.input("x", [5_000_000], np.float64)
+    for _ in range(60):
+        x = g.Tan(x)
+    return g.build(x), g.feeds()
+
+
 LONG_RUNS = {
     "loop": lambda: (endless_model(), X),
     "unrolled loops": unrolled_loops,
@@ -96,7 +110,11 @@ LONG_RUNS = {
     "convolution": lambda: one_step("Conv", [1, 8, 200_000], [64, 8, 20_000]),
     "plain convolution": lambda: one_step("Conv", [1, 1, 10**6], [1, 1, 10**5], dtype=np.float64),
     "pool": lambda: one_step("MaxPool", [1, 16, 1000, 1000], kernel_shape=[300, 300]),
+    "pool of one channel": lambda: one_step("MaxPool", [1, 1, 1000, 1000], kernel_shape=[300, 300]),
     "recurrence": long_recurrence,
+    "unique": lambda: one_step("Unique", [5_000_000]),
+    "sort": long_sort,
+    "map": long_map,
 }
 
 

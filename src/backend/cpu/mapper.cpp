@@ -2,11 +2,15 @@
 
 #include <algorithm>
 
+#include "base/watch.h"
+
 namespace rabbet::cpu {
 namespace {
 
 constexpr int kMostSlots = 256, kMostEnds = 48;
 constexpr int64_t kChunk = 1024;  // Elements; a few registers of them stay in the first cache.
+// Without registers a chunk only bounds the time between looks at the watch.
+constexpr int64_t kLongChunk = 1 << 20;
 constexpr int64_t kLiteralBytes = 64, kUniformElements = 16;
 
 bool same_start(const std::optional<Operand>& a, const std::optional<Operand>& b,
@@ -150,7 +154,7 @@ void Mapper::assign_registers() {
     }
     if (a + 1 < actions_.size() || !ends_.back().direct) assign(slots_[slots[0]]);
   }
-  if (scratch_bytes_ == 0 && widest_ == chunk_) chunk_ = widest_ = INT32_MAX;
+  if (scratch_bytes_ == 0 && widest_ == chunk_) chunk_ = widest_ = kLongChunk;
 }
 
 void Mapper::run(const Frame& frame, int64_t row, int64_t rows, int64_t column, int64_t columns,
@@ -159,6 +163,7 @@ void Mapper::run(const Frame& frame, int64_t row, int64_t rows, int64_t column, 
   Block memory[kMostEnds];
   const int64_t width = std::min(columns, widest_);
   const int64_t height = chunk_ / width;
+  Pace pace;
   for (int64_t done = 0; done < rows;) {
     int64_t run_rows = rows - done;
     for (size_t e = 0; e < ends_.size(); ++e) {
@@ -176,7 +181,9 @@ void Mapper::run(const Frame& frame, int64_t row, int64_t rows, int64_t column, 
           memory[e] = starts[e];
           memory[e].data += y * starts[e].pitch + x * starts[e].step;
         }
-        run_chunk(frame, memory, std::min(height, run_rows - y), std::min(width, columns - x));
+        const int64_t down = std::min(height, run_rows - y), across = std::min(width, columns - x);
+        run_chunk(frame, memory, down, across);
+        pace(down * across);
       }
     }
     done += run_rows;

@@ -1,5 +1,6 @@
 // The geometry that convolutions and pools share.
 #include "base/allowance.h"
+#include "base/watch.h"
 #include "formats/onnx/operators/shared.h"
 
 namespace rabbet::onnx {
@@ -55,7 +56,9 @@ Dims tap_positions(const Window& window, const Dims& input, const Dims& output) 
   const Dims extents = joined(output, window.size);
   spend_folded(count(extents), sizeof(int64_t));
   Dims found(count(extents)), index(2 * axes);
+  Pace pace;
   for (int64_t& position : found) {
+    pace();
     for (size_t i = 0; i < axes && position >= 0; ++i) {
       const int64_t at = checked_mul(index[i], window.strides[i]) +
                          index[axes + i] * window.dilations[i] - window.before[i];
