@@ -21,6 +21,8 @@ foreach(isa ${RABBET_ISAS})
     HWY_BASELINE_TARGETS=${highway_${isa}} HWY_COMPILE_ONLY_STATIC HWY_DISABLE_PCLMUL_AES)
   # A row's tail must round like its body, so products and sums are fused only where written so.
   target_compile_options(rabbet_${isa} PRIVATE ${kernel_level} -ffp-contract=off -fno-math-errno)
+  # Or a short loop's speed would depend on where the linker puts its function, by up to 40%.
+  target_compile_options(rabbet_${isa} PRIVATE -falign-functions=64)
   target_sources(rabbet_parts INTERFACE $<TARGET_OBJECTS:rabbet_${isa}>)
   string(TOUPPER ${isa} name)
   target_compile_definitions(rabbet_backend PRIVATE RABBET_HAS_${name})

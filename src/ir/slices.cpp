@@ -49,6 +49,20 @@ bool fills_range(const Type& type, const Constant::Stored& stored) {
   return is_dense(permuted(type.shape, order), permuted(stored.strides, order));
 }
 
+// The view that undoes one which only reorders axes, or adds or drops those of one element.
+std::optional<View> undoing(const View& view, const Shape& operand) {
+  if (count(view.shape) != count(operand)) return {};
+  View back{operand, Dims(operand.size(), -1), Dims(operand.size()), Dims(view.shape.size())};
+  for (int64_t i = 0; i < std::ssize(view.shape); ++i) {
+    const int64_t axis = view.axes[i];
+    if (view.shape[i] == 1) continue;
+    if (view.steps[i] != 1 || view.shape[i] != operand[axis] || back.steps[axis] != 0) return {};
+    back.axes[axis] = i;
+    back.steps[axis] = 1;
+  }
+  return back;
+}
+
 bool widens_exactly(const Map& map) {
   const auto& code = map.program.code;
   return code.size() == 2 && code[0].opcode == Opcode::input && code[1].opcode == Opcode::cast &&
@@ -158,8 +172,8 @@ void hand_over(const Constant& constant, const Constant& twin) {
   const Constant& operand = constant.operands()[0];
   const auto& [dtype, shape] = operand.type();
   if (const auto* view = std::get_if<View>(constant.op())) {
-    if (view->permutes(shape))
-      hand_over(operand, twin.viewed(View::permutation(view->shape, inverse(view->axes))));
+    if (const std::optional<View> back = undoing(*view, shape))
+      hand_over(operand, twin.viewed(*back));
   } else if (std::holds_alternative<Reshape>(*constant.op())) {
     hand_over(operand, Constant::fold(Reshape{shape}, {&twin, 1}, shape));
   } else if (const auto* map = std::get_if<Map>(constant.op())) {

@@ -193,7 +193,10 @@ def products_and_cells(dtype):
     x = g.input("x", ["steps", 1, 128], dtype)
     tied, gates = (g.constant(0.1 * random_array(s), dtype) for s in [(128, 128), (1, 512, 128)])
     x = g.MatMul(g.Tanh(g.MatMul(x, tied)), g.Transpose(tied))
-    x = g.LSTM(x, gates, gates, hidden_size=128)
+    query, key = (
+        g.MatMul(x, g.constant(0.1 * random_array((128, 128), seed=s), dtype)) for s in (1, 2)
+    )
+    x = g.LSTM(g.Concat(query, key, axis=0), gates, gates, hidden_size=128)
     return g.build(x), [g.feeds(steps=steps) for steps in (1, 50, 2)]
 
 

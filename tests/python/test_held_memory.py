@@ -83,6 +83,11 @@ def test_plans_that_a_limit_has_dropped_are_made_again():
 def one_weight(form):
     """A product with 64 MiB of weights, once they are float32."""
     g, shape = Graph(), (4096, 4096)
+    if form == "wide":
+        return g.build(g.MatMul(g.input("x", [1, 64]), g.weight(64, 1 << 18))), [g.feeds()]
+    if form == "siblings":
+        x = g.input("x", [1, 1, 4096])
+        return g.build(*(g.MatMul(x, g.weight(4096, 1024)) for _ in range(4))), [g.feeds()]
     matrix = {
         "plain": lambda: g.weight(*shape),
         "transposed": lambda: g.Transpose(g.weight(*shape)),
@@ -92,18 +97,27 @@ def one_weight(form):
     return g.build(g.MatMul(g.input("x", [1, 4096]), matrix)), [g.feeds()]
 
 
-@pytest.mark.parametrize("form", ["plain", "transposed", "half", "quantized"])
+@pytest.mark.parametrize("form", ["plain", "transposed", "half", "quantized", "wide"])
 def test_a_limit_covers_packing(peak, form):
     grown, error = peak(*one_weight(form), memory_limit=66 * MIB)
     assert error is None
     assert grown < 66 * MIB + SLACK
 
 
-@pytest.mark.parametrize("form", ["plain", "transposed", "half"])
+@pytest.mark.parametrize("form", ["plain", "transposed", "half", "siblings"])
 def test_a_copy_goes_as_its_weights_are_packed(peak, form):
     grown, error = peak(*one_weight(form), copy_file=True)
     assert error is None
     assert grown < 1.25 * 64 * MIB + SLACK
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int8])
+def test_thin_slices_of_wide_weights(dtype):
+    g = Graph()
+    x, weights = g.input("x", [2, 23], dtype), g.weight(23, 70_001, dtype=dtype)
+    content = g.build((g.MatMul if dtype == np.float32 else g.MatMulInteger)(x, weights))
+    found = rabbet.load(content, memory_limit="64MiB").run(g.feeds())
+    assert_same(found, ort_run(content, g.feeds()))
 
 
 STACKING_LOOP = """

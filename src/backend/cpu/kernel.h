@@ -46,7 +46,7 @@ struct Box {
 struct Packer {
   using Unpack = std::function<void(const std::byte* packed, const Box&, const Tensor& to)>;
 
-  Dims axes;  // Boxes are cut along one of these, at multiples of 16.
+  Dims axes;  // Boxes are cut along one of these, at multiples of four bytes.
   std::function<void(std::byte* packed, const Box&, const Constant::Strided& from)> pack;
   // It is kept in place of a file's copy, so it must hold no Constant.
   Unpack unpack;

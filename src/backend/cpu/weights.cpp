@@ -13,8 +13,9 @@ namespace {
 
 // A slice is packed while it is still in the second cache.
 constexpr int64_t kSliceBytes = 256 << 10;
-// Slices keep to whole vectors, and to whole groups of bytes.
-constexpr int64_t kGranule = 16;
+// Slices keep to whole vectors, or where a limit leaves no room for those, to whole groups of
+// bytes.
+constexpr int64_t kGranule = 16, kGroupBytes = 4;
 // A copy drops only whole pages.
 constexpr int64_t kLeastHandedOver = 16 << 10;
 // Each thread has a slice at hand, for which a limit leaves little room.
@@ -95,9 +96,12 @@ void for_each_slice(const Site& site, const Constant& constant, const Dims& axes
   if (type.bytes() <= kSliceBytes) return visit(constant, whole);
   const Slicer slicer(constant, axes);
   const int64_t axis = slicer.axis(), extent = type.shape[axis];
-  const int64_t step =
-      std::max<int64_t>(kSliceBytes / (type.bytes() / extent) / kGranule, 1) * kGranule;
-  const int threads = Budget::current() != nullptr ? kThreadsUnderLimit : site.threads;
+  const bool limited = Budget::current() != nullptr;
+  const int64_t ideal = kSliceBytes / (type.bytes() / extent);
+  const int64_t granule =
+      limited && ideal < kGranule ? ceil_div(kGroupBytes, size_of(type.dtype)) : kGranule;
+  const int64_t step = std::max<int64_t>(ideal / granule, 1) * granule;
+  const int threads = limited ? kThreadsUnderLimit : site.threads;
   ThreadPool::Lease(site.pool).run(ceil_div(extent, step), threads, [&](int64_t task, int) {
     check_watch();
     Box box = whole;
