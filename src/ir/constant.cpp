@@ -55,8 +55,9 @@ bool follow(const Op& op, const Type& operand, const std::byte*& data, Dims& str
     return true;
   }
   auto reshaped = reshaped_strides(operand.shape, strides, std::get<Reshape>(op).shape);
-  if (reshaped) strides = *std::move(reshaped);
-  return reshaped.has_value();
+  if (!reshaped) return false;
+  strides = *std::move(reshaped);
+  return true;
 }
 
 bool only_addresses(const Op* op) {

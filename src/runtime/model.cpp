@@ -76,7 +76,7 @@ Model::Model(const std::string& path, const Options& options)
         std::vector files{path};
         const NamedFiles named(files);
         auto impl = std::make_shared<Impl>(open_model(path, options), options);
-        impl->shared->files = files;
+        impl->shared->files = std::move(files);
         return impl;
       })) {}
 

@@ -10,8 +10,8 @@ import pytest
 import rabbet
 import rabbet.compat.onnxruntime as ort
 from drivers import under
-from gpu_cases import DEVICES
-from helpers import Graph, assert_same
+from gpu_cases import DEVICES, make
+from helpers import Graph, assert_same, ort_run
 from rabbet import DeviceTensor
 from test_processes import in_child
 
@@ -58,6 +58,21 @@ def lacking_opencl(driver):
 
 def test_an_opencl_device_that_lacks_a_feature(tmp_path):
     under("opencl", tmp_path, lacking_opencl)
+
+
+def attend_on_pocl(driver, version):
+    driver.pocl = version
+    source, feeds = make("attention_odd")
+    model = rabbet.load(source, "opencl")
+    assert_same(model.run(feeds(0)), ort_run(source, feeds(0)))
+    return {step["kind"] for step in model.plan()["steps"]}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("version", [5, 6])
+def test_a_driver_that_miscompiles_attention_gets_its_parts(tmp_path, version):
+    kinds = under("opencl", tmp_path, attend_on_pocl, version)
+    assert "softmax" in kinds and "attention" not in kinds
 
 
 def aging_cuda(driver):

@@ -75,7 +75,7 @@ def test_a_limit_covers_the_plans_for_all_shapes(peak, copy_file):
 
 def test_plans_that_a_limit_has_dropped_are_made_again():
     content, all_feeds = wide_convolutions()
-    model = rabbet.load(content, memory_limit="44MiB")
+    model = rabbet.load(content, threads=2, memory_limit="44MiB")
     for feeds in all_feeds[:3] * 2:
         assert_same(model.run(feeds), ort_run(content, feeds))
 

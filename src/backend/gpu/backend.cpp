@@ -63,7 +63,9 @@ class GpuBackend final : public Backend {
 
   Graph prepare(Graph graph) const override {
     PassOptions options;
-    options.keeps = [](const Graph&, const Node& node) { return has_kernel(node.op); };
+    options.keeps = [&](const Graph&, const Node& node) {
+      return has_kernel(node.op) && (device_.limits.fused_attention || !node.as<Attention>());
+    };
     graph = optimize(std::move(graph), options);
     if (half_) store_as_half(graph, [&](const Node& node) { return accepts(graph, node); });
     return graph;

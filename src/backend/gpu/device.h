@@ -47,6 +47,7 @@ struct Limits {
   bool tensor_cores = false, clusters = false, dependent_launch = false;
   bool warp_groups = false;     // Four warps multiply straight from shared memory.
   bool partial_launch = false;  // A launch can run some of its groups alone.
+  bool fused_attention = true;  // Otherwise it runs as products and a softmax.
 };
 
 struct KernelCode {
