@@ -1,7 +1,9 @@
 #include "base/disk_file.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/resource.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <chrono>
@@ -64,6 +66,14 @@ bool has_writer(int descriptor) {
   return false;
 }
 
+// There is nothing to write back there, so stores through a mapping may never stamp a file.
+bool lies_in_memory(int descriptor) {
+  struct statfs system{};
+  if (fstatfs(descriptor, &system) != 0) return true;
+  const auto type = static_cast<uint32_t>(system.f_type);
+  return type == TMPFS_MAGIC || type == RAMFS_MAGIC || type == HUGETLBFS_MAGIC;
+}
+
 // A model may have a file for each tensor. The lowest free number is always the next descriptor.
 bool is_scarce(int descriptor) {
   rlimit most{};
@@ -92,8 +102,8 @@ DiskFile::~DiskFile() {
 bool DiskFile::watch() {
   const auto age =
       std::chrono::system_clock::now().time_since_epoch() - since_epoch(opened_.st_ctim);
-  if (has_writer(descriptor_) || (opened_.st_ctim.tv_nsec == 0 && age < kCoarseTick + kTick))
-    return false;
+  const bool in_last_stamp = opened_.st_ctim.tv_nsec == 0 && age < kCoarseTick + kTick;
+  if (in_last_stamp || has_writer(descriptor_) || lies_in_memory(descriptor_)) return false;
   if (abs(age) < kTick) std::this_thread::sleep_for(kTick - age);
   if (is_scarce(descriptor_)) close(std::exchange(descriptor_, -1));
   return true;

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -141,6 +142,18 @@ def test_a_file_that_its_writer_has_mapped(saved):
     model = rabbet.load(saved.model)
     mapped[len(mapped) // 8 : -len(mapped) // 8] = 0
     check_old_answers_or_errors(model)
+
+
+@pytest.mark.parametrize("parent", [None, "/dev/shm"])
+def test_a_file_that_is_mapped_and_written_later(parent):
+    """On tmpfs, a store to a page that was first read leaves the times alone."""
+    with tempfile.TemporaryDirectory(dir=parent) as folder:
+        saved = save_external(Path(folder), 0)
+        model = rabbet.load(saved.model)
+        mapped = np.memmap(saved.weights, np.float32, "r+")
+        mapped[:] = 2 * mapped
+        del mapped
+        check_old_answers_or_errors(model)
 
 
 @pytest.mark.parametrize("change", [replace, delete, move, protect])
