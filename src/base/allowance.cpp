@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "base/budget.h"
 #include "base/error.h"
 #include "base/shape.h"
 #include "base/watch.h"
@@ -127,6 +128,11 @@ void spend_folded(int64_t elements, size_t bytes_each) {
       total(&Allowance::folded, product(elements, static_cast<int64_t>(bytes_each)));
   if (folded <= limit(&Limits::folded_bytes) + kFoldedPerFileByte * file_bytes()) return;
   exceed(&Limits::folded_bytes, fmt::format("constants unfold to {:.0f} bytes or more", folded));
+}
+
+void spend_table(int64_t elements, size_t bytes_each) {
+  spend_folded(elements, bytes_each);
+  charge(checked_mul(elements, static_cast<int64_t>(bytes_each)));
 }
 
 void spend_unpacked(uint64_t bytes, size_t archive_bytes) {

@@ -40,8 +40,10 @@ void foresee_nodes(int64_t times, int64_t each = 1);
 int64_t nodes_spent();
 // The memory that names, lists and tables take. A file can refer to the same bytes many times.
 void spend_copied(size_t bytes);
-// A constant, or a table that one is made from.
+// A constant.
 void spend_folded(int64_t elements, size_t bytes_each);
+// A table that one is made from. A memory limit must have room for it too.
+void spend_table(int64_t elements, size_t bytes_each);
 void spend_unpacked(uint64_t bytes, size_t archive_bytes);
 
 }  // namespace rabbet

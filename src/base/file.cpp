@@ -144,13 +144,10 @@ std::shared_ptr<const std::byte> File::read(Range range) const {
 }
 
 File::Recalls File::recalls_of(Range range) const {
-  const size_t first = offset_of(range), end = first + range.size();
-  Recalls found;
-  for (auto at = recalls_.lower_bound({first - std::min(first, longest_recall_), 0});
-       at != recalls_.end() && at->first.first < end; ++at) {
-    if (at->first.second > first) found.insert(*at);
-  }
-  return found;
+  const size_t first = offset_of(range);
+  auto begin = recalls_.lower_bound({first, 0});
+  if (begin != recalls_.begin() && std::prev(begin)->first.second > first) --begin;
+  return {begin, recalls_.lower_bound({first + range.size(), 0})};
 }
 
 void File::recall(const Recalls& recalls, size_t offset, std::span<std::byte> to) {
@@ -169,10 +166,15 @@ void File::recall(const Recalls& recalls, size_t offset, std::span<std::byte> to
 void File::hand_over(Range range, Recall recall) const {
   if (!is_copy() || range.size() <= kSmallRange) return;
   size_t first = offset_of(range), end = first + range.size();
+  Recalls older;  // Their weights are freed outside the lock.
   const auto lock = lock_watched(mutex_);
-  const auto at = recalls_.try_emplace({first, end}).first;
-  at->second.swap(recall);
-  longest_recall_ = std::max(longest_recall_, range.size());
+  older = recalls_of(range);
+  if (!older.empty() && (older.begin()->first.first < first || older.rbegin()->first.second > end))
+    return;
+  const auto at = recalls_.insert_or_assign({first, end}, std::move(recall)).first;
+  for (const auto& [covered, write] : older) {
+    if (covered != at->first) recalls_.erase(covered);
+  }
 
   // A page may also lie across two slices of one weight.
   if (at != recalls_.begin() && std::prev(at)->first.second == first)

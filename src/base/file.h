@@ -47,7 +47,7 @@ class File {
   // A page's flags, and below them the number of those who read it in place.
   using Page = std::atomic<uint32_t>;
   static constexpr uint32_t kPresent = 1U << 31, kKept = 1U << 30;
-  // By first and end offsets.
+  // By first and end offsets. No two overlap, so they keep no more alive than one for each byte.
   using Recalls = std::map<std::pair<size_t, size_t>, Recall>;
 
   std::unique_ptr<Page[]> new_pages() const;
@@ -64,7 +64,6 @@ class File {
 
   mutable ForkMutex mutex_{ForkMutex::Fork::passes};
   mutable Recalls recalls_;
-  mutable size_t longest_recall_ = 0;
 };
 
 }  // namespace rabbet

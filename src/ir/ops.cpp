@@ -80,17 +80,17 @@ Value reals(Builder& builder, std::span<const double> elements, DType dtype) {
 }
 
 Value positions(Builder& builder, int64_t extent, int64_t axis, int64_t rank, DType dtype) {
-  spend_folded(extent, sizeof(int64_t));
+  spend_table(extent, sizeof(int64_t));
   return along(integers(builder, iota(count(Dims{extent})), dtype), axis, rank);
 }
 
 Dims need_integers(Value x) {
-  spend_folded(x.size(), sizeof(int64_t));
+  spend_table(x.size(), sizeof(int64_t));
   return to_integers(x.builder().need(x));
 }
 
 std::vector<double> need_reals(Value x) {
-  spend_folded(x.size(), sizeof(double));
+  spend_table(x.size(), sizeof(double));
   return to_reals(x.builder().need(x));
 }
 

@@ -32,7 +32,7 @@ Value margin(Value x, int64_t axis, int64_t first, int64_t amount, PadMode mode,
   const int64_t start = padding_source(first, n, mode);
   if (mode == PadMode::edge) return broadcast_to(slice(x, axis, start, 1), shape);
   if (amount < n) return slice(x, axis, start, amount, mode == PadMode::wrap ? 1 : -1);
-  spend_folded(amount, sizeof(int64_t));
+  spend_table(amount, sizeof(int64_t));
   Dims sources(count(Dims{amount}));
   for (int64_t i = 0; i < amount; ++i) sources[i] = padding_source(first + i, n, mode);
   return gather(x, integers(x.builder(), sources), axis);

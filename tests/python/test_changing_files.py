@@ -213,9 +213,17 @@ def products_and_cells(dtype):
     return g.build(x), [g.feeds(steps=steps) for steps in (1, 50, 2)]
 
 
+def overlapping_slices(dtype):
+    g = Graph()
+    x, start = g.input("x", ["n", 256], dtype), g.input("start", [1], np.int64)
+    rows = g.Slice(g.weight(512, 256, dtype=dtype), start, g.Add(start, g.Shape(x, end=1)))
+    spans = [(100, 50), (120, 50), (110, 20), (160, 70), (90, 200), (0, 512), (3, 400)]
+    return g.build(g.Add(x, rows)), [g.feeds(n=n) | {"start": np.array([k])} for k, n in spans]
+
+
 @everywhere
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
-@pytest.mark.parametrize("make", [convolutions, products_and_cells])
+@pytest.mark.parametrize("make", [convolutions, products_and_cells, overlapping_slices])
 def test_weights_that_a_copy_has_let_go_of_come_back_to_the_bit(tmp_path, make, dtype, backend):
     content, all_feeds = make(dtype)
     (path := tmp_path / "m.onnx").write_bytes(content)

@@ -111,6 +111,19 @@ def test_a_copy_goes_as_its_weights_are_packed(peak, form):
     assert grown < 1.25 * 64 * MIB + SLACK
 
 
+@pytest.mark.parametrize("lengths", [range(1, 400), range(400, 1, -1)])
+def test_a_copy_keeps_no_weight_for_each_length(peak, lengths):
+    g = Graph()
+    x = g.input("x", ["n", 256])
+    positions = g.Slice(g.weight(512, 256), [0], g.Shape(x, end=1))
+    all_feeds = [g.feeds(n=n) for n in lengths]
+    grown, error = peak(
+        g.build(g.Add(x, positions)), all_feeds, copy_file=True, memory_limit="8MiB"
+    )
+    assert error is None
+    assert grown < 8 * MIB + SLACK
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.int8])
 def test_thin_slices_of_wide_weights(dtype):
     g = Graph()
@@ -148,7 +161,13 @@ def many_values(count=2_000_000):
     return g.build(g.ReduceMax(values)), g.feeds()
 
 
-@pytest.mark.parametrize("make", [stacking_loop, many_indices, many_values])
+def long_range():
+    g = Graph()
+    steps = g.Range(np.int64(0), g.input("n", [], np.int64), np.int64(1))
+    return g.build(g.ReduceMax(steps)), {"n": np.array(50_000_000)}
+
+
+@pytest.mark.parametrize("make", [stacking_loop, many_indices, many_values, long_range])
 def test_a_limit_covers_what_host_code_makes(peak, make):
     content, feeds = make()
     grown, error = peak(content, [feeds], memory_limit=10 * MIB)

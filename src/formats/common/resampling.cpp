@@ -39,7 +39,7 @@ Resampling resampling(int64_t axis, int64_t extent, std::span<const double> coor
   const int64_t taps = filter.kind == Filter::Kind::nearest
                            ? 1
                            : 2 * std::llround(std::ceil(std::min(radius, kFar)));
-  spend_folded(checked_mul(taps, std::ssize(coordinates)), sizeof(int64_t) + sizeof(double));
+  spend_table(checked_mul(taps, std::ssize(coordinates)), sizeof(int64_t) + sizeof(double));
   Resampling table{axis, taps};
   for (const double coordinate : coordinates) {
     if (!(std::abs(coordinate) < kFar)) fail("a coordinate on axis {} is {}", axis, coordinate);

@@ -75,7 +75,7 @@ Resampling sampled(const Call& call, int64_t axis, int64_t size, Filter::Kind ki
   const int64_t ends = corners && size > 1 ? 1 : 0;
   const float step = static_cast<float>(extent - ends) / static_cast<float>(size - ends);
   const float half = call.flag("half_pixel_centers") ? 0.5F : 0.0F;
-  spend_folded(size, sizeof(double));
+  spend_table(size, sizeof(double));
   std::vector<double> coordinates(size);
   for (int64_t i = 0; i < size; ++i) {
     const float at = (static_cast<float>(i) + half) * step;

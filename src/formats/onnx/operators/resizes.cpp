@@ -209,7 +209,7 @@ Results resize_axes(const Call& call) {
   std::vector<Resampling> tables;
   Value outside;
   for (const Axis& a : changed_axes(call, transform)) {
-    spend_folded(a.output, sizeof(double));
+    spend_table(a.output, sizeof(double));
     std::vector<double> coordinates(a.output);
     for (int64_t i = 0; i < a.output; ++i) coordinates[i] = source_of(i, a, transform);
     if (transform == Transform::crop) {

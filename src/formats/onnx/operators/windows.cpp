@@ -54,7 +54,7 @@ Window window_of(const Call& call, const Dims& input, Dims size) {
 Dims tap_positions(const Window& window, const Dims& input, const Dims& output) {
   const size_t axes = input.size();
   const Dims extents = joined(output, window.size);
-  spend_folded(count(extents), sizeof(int64_t));
+  spend_table(count(extents), sizeof(int64_t));
   Dims found(count(extents)), index(2 * axes);
   Pace pace;
   for (int64_t& position : found) {
