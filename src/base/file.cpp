@@ -18,6 +18,8 @@ namespace {
 constexpr size_t kSmallFile = size_t{256} << 10;
 // Shapes and scalars are read for each new plan, so they stay.
 constexpr size_t kSmallRange = size_t{4} << 10;
+// The rows of a table that are asked for most tend to come first.
+constexpr size_t kMostGlanced = size_t{2} << 20;
 // A load or a run can be cancelled after so many bytes.
 constexpr size_t kLongestRead = size_t{32} << 20;
 
@@ -112,6 +114,17 @@ File::Range File::fetch(Range range) const {
   });
   for (Page& page : pages) page |= kPresent | kKept;
   return range;
+}
+
+const std::byte* File::glance(Range range, std::byte* spare) const {
+  const std::span pages = pages_of(range);
+  if (all_have(pages, kKept)) return range.data();
+  if (is_copy() || glanced_bytes_ < kMostGlanced) {
+    glanced_bytes_ += pages.size() << kPageBits;
+    return fetch(range).data();
+  }
+  disk_->read(offset_of(range), {spare, range.size()});
+  return spare;
 }
 
 std::shared_ptr<const std::byte> File::read(Range range) const {

@@ -32,6 +32,8 @@ class File {
   Range bytes() const { return {memory_.get(), size_}; }
   // Brings a range to its address, for good, and gives it back.
   Range fetch(Range range) const;
+  // The same for the first few MiB that are asked for. Later ranges are read to `spare`.
+  const std::byte* glance(Range range, std::byte* spare) const;
   // Enough to know its format by.
   Range head() const { return fetch(bytes().first(std::min<size_t>(size_, 512))); }
   // The bytes of a range, perhaps elsewhere, for as long as the result lives.
@@ -62,6 +64,7 @@ class File {
   std::unique_ptr<DiskFile> disk_;
   std::shared_ptr<Page[]> pages_;
 
+  mutable std::atomic<size_t> glanced_bytes_ = 0;
   mutable ForkMutex mutex_{ForkMutex::Fork::passes};
   mutable Recalls recalls_;
 };

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import rabbet
 import test_onnx_control as control
-from helpers import Graph, assert_same, on_the_host, ort_run, random_array
+from helpers import Graph, assert_same, on_the_host, ort_model, ort_run, random_array
 
 MIB = 1 << 20
 # Code that is first touched, thread stacks, and the heap's own slack.
@@ -109,6 +109,32 @@ def test_a_copy_goes_as_its_weights_are_packed(peak, form):
     grown, error = peak(*one_weight(form), copy_file=True)
     assert error is None
     assert grown < 1.25 * 64 * MIB + SLACK
+
+
+def embedded_and_mixed():
+    """A table of 48 MiB, much work for each row, and feeds that ask for all the rows."""
+    g = Graph()
+    x = g.Mul(g.Gather(g.weight(6000, 2100), g.input("ids", [100], np.int64)), 0.01)
+    square = g.weight(300, 300)
+    x = g.Reshape(x, [-1, 300])
+    for _ in range(5):
+        x = g.Mul(g.MatMul(x, square), 0.06)
+    ids = np.random.default_rng(0).permutation(6000).reshape(-1, 100)
+    return g.build(x), [{"ids": some} for some in ids]
+
+
+def test_the_rows_of_a_large_table_do_not_pile_up(peak, tmp_path):
+    content, all_feeds = embedded_and_mixed()
+    grown, error = peak(content, all_feeds)
+    assert error is None
+    assert grown < 8 * MIB + SLACK
+
+    model, oracle = rabbet.load(path := tmp_path / "m.onnx"), ort_model(content)
+    for feeds in all_feeds[:5] * 2:
+        assert_same(model.run(feeds), oracle(feeds))
+    path.write_bytes(bytes(len(content)))
+    with pytest.raises(rabbet.Error, match="has changed"):
+        model.run(all_feeds[4])
 
 
 @pytest.mark.parametrize("lengths", [range(1, 400), range(400, 1, -1)])

@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "base/watch.h"
 #include "ir/evaluate.h"
+#include "plan/flops.h"
 
 namespace rabbet::cpu {
 namespace {
@@ -81,6 +82,25 @@ class SampleKernel : public Kernel {
   Sink sink_;
 };
 
+// The bytes of a row, if the operand is a table that is too large to keep lightly; otherwise 0.
+int64_t spare_bytes(const Graph& graph, const Stage& stage) {
+  constexpr int64_t kLargeTable = 4 << 20, kLongestRow = 64 << 10;
+  const ValueId id = stage.anchor.inputs[0];
+  if (!graph.constant(id) || graph.type(id).bytes() < kLargeTable) return 0;
+  const int64_t row = graph.type(id).bytes() / graph.shape(id)[stage.anchor.as<Gather>()->axis];
+  return row <= kLongestRow ? row : 0;
+}
+
+// Reading a row from a file takes as long as about 100,000 operations.
+bool dwarfs_reading(const Plan& plan, int64_t rows) {
+  double flops = 0;
+  for (const Step& step : plan.steps) {
+    for (const Stage& stage : step.stages)
+      flops += static_cast<double>(flops_of(plan.graph, stage.anchor));
+  }
+  return flops > 5e6 * static_cast<double>(rows);
+}
+
 class GatherKernel : public SampleKernel {
  public:
   explicit GatherKernel(const Site& site) : GatherKernel(site, table_of(site)) {}
@@ -100,9 +120,9 @@ class GatherKernel : public SampleKernel {
           if (indices_.dtype == DType::i64) check(indices_.data<int64_t>(frame) + i, n, checked);
         }
         const int64_t pitch = x_.strides[axis_] * size_;
-        for (int64_t j = 0; file_ != nullptr && j < n; ++j)
-          file_->fetch({x + checked[j] * pitch, static_cast<size_t>(inner_ * size_)});
-        write(frame, line * extent_ + i, {x, pitch, 0, checked, nullptr, n, 1});
+        const Picks picks{x, pitch, 0, checked, nullptr, n, 1};
+        file_ != nullptr ? write_from_file(frame, line * extent_ + i, picks)
+                         : write(frame, line * extent_ + i, picks);
       }
     });
   }
@@ -114,6 +134,24 @@ class GatherKernel : public SampleKernel {
         file_(table.file),
         indices_(site.operand(site.stage.anchor.inputs[1])) {
     scratch_bytes += std::min(extent_, kBatch) * 4;
+    const int64_t spare = spare_bytes(site.graph, site.stage);
+    if (file_ != nullptr && spare > 0 && dwarfs_reading(site.plan, rows_))
+      spare_at_ = std::exchange(scratch_bytes, scratch_bytes + spare);
+  }
+
+  // Rows that are fetched stay, so a process would grow with the rows that it has seen.
+  void write_from_file(const Frame& frame, int64_t row, const Picks& picks) const {
+    static constexpr int32_t kFirst = 0;
+    for (int64_t i = 0; i < picks.count; ++i) {
+      const File::Range range(picks.x + picks.indices[i] * picks.pitch, inner_ * size_);
+      if (spare_at_) {
+        const std::byte* found = file_->glance(range, frame.scratch + *spare_at_);
+        write(frame, row + i, {found, 0, 0, &kFirst, nullptr, 1, 1});
+      } else {
+        file_->fetch(range);
+      }
+    }
+    if (!spare_at_) write(frame, row, picks);
   }
 
   static Table table_of(const Site& site) {
@@ -135,6 +173,7 @@ class GatherKernel : public SampleKernel {
 
   const File* file_;
   Operand indices_;
+  std::optional<int64_t> spare_at_;  // In the scratch, if rows are read anew each time.
 };
 
 // The axes before the last resized one are blended into one line, which is then resampled.
@@ -225,15 +264,15 @@ bool supports_resize(const Graph& graph, const Stage& stage) {
 
 }  // namespace
 
-const Family kGatherFamily{supports_gather,
-                           [](const Graph& graph, const Stage& stage, ValueId value) {
-                             return layout_around(graph, stage, value,
-                                                  stage.anchor.as<Gather>()->axis);
-                           },
-                           make_kernel<GatherKernel>, nullptr,
-                           [](const Graph& graph, const Stage& stage, int64_t) {
-                             return Sink::cost(graph, stage, 1, kBatch * 4);
-                           }};
+const Family kGatherFamily{
+    supports_gather,
+    [](const Graph& graph, const Stage& stage, ValueId value) {
+      return layout_around(graph, stage, value, stage.anchor.as<Gather>()->axis);
+    },
+    make_kernel<GatherKernel>, nullptr,
+    [](const Graph& graph, const Stage& stage, int64_t) {
+      return Sink::cost(graph, stage, 1, kBatch * 4 + spare_bytes(graph, stage));
+    }};
 
 const Family kResizeFamily{supports_resize,
                            [](const Graph& graph, const Stage& stage, ValueId value) {
