@@ -19,7 +19,8 @@ def run(tmp_path):
     folder = Path(os.environ["RABBET_FUZZERS"]).resolve()
 
     def run(program, *arguments):
-        command = [folder / program, *arguments]
+        # libFuzzer limits its peak memory, and a direct child would inherit this process's.
+        command = ["timeout", "1800", folder / program, *arguments]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, errors="replace")
         assert done.returncode == 0, (done.stdout + done.stderr)[-6000:]
         return done.stdout + done.stderr
