@@ -15,6 +15,8 @@ namespace {
 
 // Blocks from here on are mapped, since the heap may keep what is freed.
 constexpr size_t kLargeBlock = size_t{128} << 10;
+// From here on, smaller ones at least give their pages back.
+constexpr size_t kMiddlingBlock = size_t{16} << 10;
 // Up to here the heap may keep a short-lived block for the next, such as a weight's next slice.
 constexpr size_t kRecycledBlock = size_t{512} << 10;
 
@@ -49,7 +51,10 @@ std::shared_ptr<std::byte> allocate_on_heap(size_t bytes) {
 }
 
 std::shared_ptr<std::byte> allocate(size_t bytes) {
-  return is_for_heap(bytes) ? allocate_on_heap(bytes) : map_pages(bytes);
+  if (!is_for_heap(bytes)) return map_pages(bytes);
+  std::shared_ptr<std::byte> block = allocate_on_heap(bytes);
+  if (bytes < kMiddlingBlock) return block;
+  return {block.get(), [block, bytes](std::byte* start) { discard_pages(start, start + bytes); }};
 }
 
 std::shared_ptr<std::byte> allocate_zeros(size_t bytes) {

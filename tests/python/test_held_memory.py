@@ -140,14 +140,13 @@ def test_the_rows_of_a_large_table_do_not_pile_up(peak, tmp_path):
 @pytest.mark.parametrize("lengths", [range(1, 400), range(400, 1, -1)])
 def test_a_copy_keeps_no_weight_for_each_length(peak, lengths):
     g = Graph()
-    x = g.input("x", ["n", 256])
+    x = g.input("x", ["n", 1])
     positions = g.Slice(g.weight(512, 256), [0], g.Shape(x, end=1))
     all_feeds = [g.feeds(n=n) for n in lengths]
-    grown, error = peak(
-        g.build(g.Add(x, positions)), all_feeds, copy_file=True, memory_limit="8MiB"
-    )
+    content = g.build(g.ReduceMax(g.Add(x, positions)))
+    grown, error = peak(content, all_feeds, copy_file=True, memory_limit="4MiB")
     assert error is None
-    assert grown < 8 * MIB + SLACK
+    assert grown < 4 * MIB + SLACK
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int8])
