@@ -2,7 +2,7 @@
 #
 #   make demo       run a model from the Hugging Face hub
 #   make test       linters, type checker and tests, with a sample of the slow ones
-#   make test-all   the same, with every slow test and the large packages that those need
+#   make test-all   the same with every slow test, and Arm, the sanitizers and the wheel
 #   make test-arm   the C++ tests, cross-built for aarch64 and emulated; PERCENT of their seeds
 #   make fuzz       each of FUZZERS for MINUTES, under the sanitizers
 #   make bench      compare with other runtimes; ARGS go to `python -m bench`
@@ -22,7 +22,8 @@ JOBS ?= $(shell env -u OMP_NUM_THREADS nproc)
 PACKAGES := g++ ccache cmake ninja-build pkg-config ca-certificates python3-dev python3-venv \
   libcli11-dev libflatbuffers-dev libfmt-dev libgtest-dev libhwy-dev libprotozero-dev \
   libsndfile1-dev libstb-dev libzip-dev nlohmann-json3-dev opencl-c-headers \
-  clang-16 libclang-rt-16-dev iproute2 ocl-icd-libopencl1 oclgrind pocl-opencl-icd
+  iproute2 ocl-icd-libopencl1 oclgrind pocl-opencl-icd
+FUZZ_PACKAGES := clang-16 libclang-rt-16-dev
 ARM_PACKAGES := g++-aarch64-linux-gnu googletest qemu-user
 APT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive apt-get -q
 # The instruction sets that this processor has kernels for.
@@ -73,6 +74,7 @@ build-tests: build
 	cmake --build $(BUILD) -j $(JOBS)
 
 build-fuzzers: deps
+	@$(call install,$(FUZZ_PACKAGES))
 	@test -f $(FUZZ)/build.ninja || CC=clang-16 CXX=clang++-16 cmake -S . -B $(FUZZ) -G Ninja \
 	  -DCMAKE_BUILD_TYPE=None -DRABBET_SANITIZE=address,undefined,fuzzer-no-link -DRABBET_TESTS=ON \
 	  -DRABBET_GPU=OFF -DRABBET_ISAS=$(if $(ISAS),avx2,neon)
@@ -115,13 +117,14 @@ lint: build-tests $(VENV)/test.installed
 	$(VENV)/bin/python tools/tidy.py $(BUILD)
 
 test-all: SAMPLE := --all
+test-all: export RABBET_DIST := dist
+test-all: export RABBET_FUZZERS := $(FUZZ)
 # Ubuntu has this browser only as a snap.
 test-all: PACKAGES += $(shell grep -qx ID=debian /etc/os-release && echo chromium)
-test-all: $(VENV)/test-all.installed $(VENV)/bench.installed test
+test-all: $(VENV)/test-all.installed $(VENV)/bench.installed test-arm build-fuzzers wheel test
 
-test: PERCENT = $(if $(SAMPLE),100,2)
-test: test-cpp test-arm build-fuzzers lint wheel $(VENV)/examples.installed
-	@RABBET_DIST=dist RABBET_FUZZERS=$(FUZZ) $(VENV)/bin/pytest -n $(JOBS) -ra $(SAMPLE) $(ARGS)
+test: test-cpp lint $(VENV)/examples.installed
+	@$(VENV)/bin/pytest -n $(JOBS) -ra $(SAMPLE) $(ARGS)
 
 bench: build $(VENV)/bench.installed
 	$(VENV)/bin/python -m bench $(ARGS)

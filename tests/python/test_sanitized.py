@@ -1,4 +1,4 @@
-"""The fuzzers' programs, which `make test` builds with AddressSanitizer and UBSan."""
+"""The fuzzers' programs, which `make test-all` builds with AddressSanitizer and UBSan."""
 
 import os
 import subprocess
@@ -34,7 +34,6 @@ def test_small_cases(run, target):
     assert run(f"fuzz_{target}", *BOUNDS, *cases).count("\nExecuted ") == len(cases)
 
 
-@pytest.mark.slow(share=0.2)
 @pytest.mark.parametrize("seed", [1, 2, 3])
 @pytest.mark.parametrize("target", TARGETS)
 def test_mutations_of_them(run, tmp_path, target, seed):
@@ -42,7 +41,6 @@ def test_mutations_of_them(run, tmp_path, target, seed):
     assert "Done 500 runs" in report
 
 
-@pytest.mark.slow(share=0)
 def test_the_cpp_tests(run, monkeypatch):
     # They replace only some forms of `new`.
     monkeypatch.setenv("ASAN_OPTIONS", "alloc_dealloc_mismatch=0")
