@@ -130,7 +130,7 @@ bench: build $(VENV)/bench.installed
 	$(VENV)/bin/python -m bench $(ARGS)
 
 gpu: build $(VENV)/test.installed $(VENV)/bench.installed
-	$(VENV)/bin/pytest -n $(JOBS) -ra --all -k 'test_gpu or test_placement or cuda or opencl'
+	$(VENV)/bin/pytest -n $(JOBS) -ra --all -k 'gpu or cuda or opencl'
 	$(VENV)/bin/python -m bench.gpu $(ARGS)
 
 wheel: $(VENV)/build.installed
@@ -148,5 +148,5 @@ test-races: build $(VENV)/test.installed
 	  -DRABBET_ISAS=$(if $(ISAS),avx2,neon)
 	cmake --build build/races -j $(JOBS) --target rabbet_contexts
 	ldd build/races/librabbet.so | grep -q libtsan
-	RABBET_PROGRAMS=build/races $(VENV)/bin/pytest -n $(JOBS) tests/python/test_processes.py \
-	  -k eight_contexts_share_a_model
+	RABBET_PROGRAMS=build/races $(VENV)/bin/pytest -n $(JOBS) \
+	  tests/python/robustness/test_processes.py -k eight_contexts_share_a_model

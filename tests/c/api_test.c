@@ -1,4 +1,4 @@
-/* Uses the C interface on the model of test_c_api.py: y = my.Scale(x), z = -y; x is [n,2]. */
+/* Uses the C interface on the model of api/test_c.py: y = my.Scale(x), z = -y; x is [n,2]. */
 #include <rabbet/rabbet.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -20,8 +20,9 @@ from onnx.backend.test.loader import load_model_tests
 MOST_BYTES = 8192
 TESTS = Path(__file__).parents[1] / "python"
 MODEL_TESTS = [
-    *("onnx_operators", "onnx_control", "onnx_files", "cpu_kernels", "aliasing", "package"),
-    *("tflite_operators", "tflite_graphs", "tflite_custom", "tflite_errors"),
+    "cpu/test_float_kernels.py",
+    *(f"onnx/test_{name}.py" for name in ("operators", "control", "files", "aliasing")),
+    *(f"tflite/test_{name}.py" for name in ("operators", "graphs", "custom", "errors", "packages")),
 ]
 
 
@@ -71,5 +72,5 @@ if __name__ == "__main__":
     save_arrays()
     save_node_tests()
     rabbet.load = save_model
-    files = [str(TESTS / f"test_{name}.py") for name in MODEL_TESTS]
+    files = [str(TESTS / name) for name in MODEL_TESTS]
     pytest.main([*files, "-q", "--tb=no", "--no-summary", "-k", "not opencl and not reference"])

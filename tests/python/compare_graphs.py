@@ -11,8 +11,8 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
-from random_graphs.check import Checker, instruction_sets
-from random_graphs.generate import HAS_LITERT
+from support.random_graphs.check import Checker, instruction_sets
+from support.random_graphs.generate import HAS_LITERT
 
 checker = cache(Checker)  # One for each process.
 

@@ -9,8 +9,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, loaded_library
 from rabbet.compat.onnxruntime import get_device
+from support.paths import ROOT, loaded_library
 
 SLOW_SHARE = 0.1
 CUDA = ["cuda"] if get_device() == "GPU" else []

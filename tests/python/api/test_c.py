@@ -4,7 +4,8 @@ import subprocess
 
 import numpy as np
 import rabbet
-from helpers import ROOT, Graph
+from support.onnx_builder import Graph
+from support.paths import ROOT
 
 
 def test_a_c_program(tmp_path, link_flags):

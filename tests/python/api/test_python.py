@@ -13,7 +13,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 import rabbet
-from helpers import Graph, assert_same, endless_model, random_array
+from support.arrays import assert_same, random_array
+from support.onnx_builder import Graph
+from support.onnx_graphs import endless_model
 
 X = random_array((4, 3))
 

@@ -8,7 +8,9 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 import rabbet
-from helpers import ROOT, Graph, assert_same, random_array
+from support.arrays import assert_same, random_array
+from support.onnx_builder import Graph
+from support.paths import ROOT
 
 ISOLATED = [
     "unshare",
@@ -43,7 +45,13 @@ def test_two_nodes_give_one_processs_results_though_an_actor_dies(hub, tmp_path,
 
     example = ROOT / "examples/embed_table.py", tmp_path / "texts.parquet", tmp_path / "embedded"
     subprocess.run(
-        [*ISOLATED, sys.executable, ROOT / "tests/python/ray_cluster.py", tmp_path, *example],
+        [
+            *ISOLATED,
+            sys.executable,
+            ROOT / "tests/python/support/ray_cluster.py",
+            tmp_path,
+            *example,
+        ],
         env=os.environ | {"RAY_USAGE_STATS_ENABLED": "0"},
         check=True,
         timeout=600,

@@ -7,8 +7,9 @@ from itertools import groupby
 import numpy as np
 import pytest
 import rabbet
-from helpers import Graph, assert_same, ort_run
 from onnx import TensorProto
+from support.arrays import assert_same
+from support.onnx_builder import Graph, ort_run
 
 
 def add_model():

@@ -1,6 +1,6 @@
 """What has been released stays."""
 
-import surface
+from support import surface
 
 
 def test_nothing_public_is_removed_renamed_or_reordered():

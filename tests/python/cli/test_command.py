@@ -9,7 +9,9 @@ import stat
 import numpy as np
 import pytest
 import rabbet
-from helpers import Graph, assert_same, identity_model, random_array
+from support.arrays import assert_same, random_array
+from support.onnx_builder import Graph
+from support.onnx_graphs import identity_model
 
 A, B = random_array((2, 3, 4)), random_array((2, 3, 4), seed=1)
 

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import identity_model, random_array
 from PIL import Image, ImageOps
+from support.arrays import random_array
+from support.onnx_graphs import identity_model
 
 PIXELS = random_array((6, 9, 3), np.uint8)
 PHOTO = Image.fromarray(PIXELS)

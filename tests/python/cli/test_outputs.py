@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from helpers import Graph, assert_same, random_array
+from support.arrays import assert_same, random_array
+from support.onnx_builder import Graph
 
 X, W = random_array((1, 3)), random_array((3, 3), seed=1)
 

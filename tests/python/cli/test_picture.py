@@ -6,7 +6,7 @@ import subprocess
 from html.parser import HTMLParser
 
 import pytest
-from helpers import Graph
+from support.onnx_builder import Graph
 
 NAME = '</script><img src=x onerror="document.body.remove()"> & {0}'
 

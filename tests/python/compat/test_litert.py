@@ -6,11 +6,11 @@ import tracemalloc
 import numpy as np
 import pytest
 from ai_edge_litert import interpreter as theirs
-from helpers import assert_same, random_array
 from rabbet.compat import litert as ours
-from test_tflite_graphs import accumulate, accumulator, handle, initialised, result
-from tflite_builder import Net, node, variable
-from tflite_cases import f, w
+from support.arrays import assert_same, random_array
+from support.tflite_builder import Net, node, variable
+from support.tflite_cases import f, w
+from support.tflite_graphs import accumulate, accumulator, handle, initialised, result
 
 
 def agree(program):

@@ -9,8 +9,10 @@ import numpy as np
 import onnxruntime as real
 import pytest
 import rabbet.compat.onnxruntime as ours
-from helpers import Graph, assert_same, endless_model, random_array
 from onnxruntime.capi import onnxruntime_pybind11_state as real_state
+from support.arrays import assert_same, random_array
+from support.onnx_builder import Graph
+from support.onnx_graphs import endless_model
 
 X = random_array((2, 3))
 

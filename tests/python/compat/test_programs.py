@@ -7,7 +7,8 @@ from importlib.util import find_spec
 
 import numpy as np
 import pytest
-from helpers import ROOT, assert_same
+from support.arrays import assert_same
+from support.paths import ROOT
 
 pytestmark = pytest.mark.slow
 

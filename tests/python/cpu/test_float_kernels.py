@@ -7,7 +7,8 @@ import sys
 import numpy as np
 import pytest
 import rabbet
-from helpers import Graph, assert_same, ort_run, random_array
+from support.arrays import assert_same, random_array
+from support.onnx_builder import Graph, ort_run
 
 SEEDS = range(40)
 

@@ -5,7 +5,9 @@ import re
 import numpy as np
 import pytest
 import rabbet
-from helpers import Graph, assert_same, benchmark_model, ort_run
+from support.arrays import assert_same
+from support.onnx_builder import Graph, ort_run
+from support.paths import benchmark_model
 
 from bench import models as catalogue
 

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 import rabbet
-from helpers import Graph, assert_same, ort_run, random_array
+from support.arrays import assert_same, random_array
+from support.onnx_builder import Graph, ort_run
 
 TYPES = [np.int8, np.uint8, np.int16, np.uint16]
 

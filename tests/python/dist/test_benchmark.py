@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 
-from helpers import ROOT
+from support.paths import ROOT
 
 
 def benchmark(*options, **variables):

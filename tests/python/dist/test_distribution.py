@@ -12,8 +12,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ROOT, assert_same, ort_run
 from PIL import Image, ImageDraw
+from support.arrays import assert_same
+from support.onnx_builder import ort_run
+from support.paths import ROOT
 
 MNIST = "mnist/mnist.onnx"
 

@@ -8,8 +8,10 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import ROOT, ort_run, random_array
 from PIL import Image
+from support.arrays import random_array
+from support.onnx_builder import ort_run
+from support.paths import ROOT
 
 MOBILENET = "coral-mobilenet/tf2_mobilenet_v2_1.0_224_ptq.tflite"
 LABELS = "labels/imagenet_labels.txt"

@@ -2,7 +2,7 @@
 
 import re
 
-from helpers import ROOT
+from support.paths import ROOT
 
 MAY_INCLUDE = {
     "base": [],

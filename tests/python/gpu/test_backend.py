@@ -7,15 +7,15 @@ import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
-import drivers
-import gpu_cases
 import numpy as np
 import pytest
 import rabbet
-from gpu_cases import DEVICES
-from helpers import Graph, assert_same, ort_run, random_array
 from PIL import Image
 from rabbet import DeviceTensor
+from support import drivers, gpu_cases
+from support.arrays import assert_same, random_array
+from support.backends import DEVICES
+from support.onnx_builder import Graph, ort_run
 
 from bench import models as known
 

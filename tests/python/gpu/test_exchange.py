@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 import rabbet
 import rabbet.compat.onnxruntime as ort
-from drivers import under
-from gpu_cases import DEVICES
-from helpers import Graph, assert_same, random_array
 from rabbet import DeviceTensor
+from support.arrays import assert_same, random_array
+from support.backends import DEVICES
+from support.drivers import under
+from support.onnx_builder import Graph
 
 needs_cuda = pytest.mark.skipif("cuda:0" not in DEVICES, reason="there is no CUDA device")
 

@@ -7,14 +7,15 @@ import shutil
 import subprocess
 import threading
 
-import gpu_cases
 import numpy as np
 import pytest
 import rabbet
-from drivers import under
-from gpu_cases import DEVICES
-from helpers import Graph, assert_same, ort_run
 from rabbet import DeviceTensor
+from support import gpu_cases
+from support.arrays import assert_same
+from support.backends import DEVICES
+from support.drivers import under
+from support.onnx_builder import Graph, ort_run
 
 # The status of the failing call, whether all later calls fail too, and the kinds of error.
 FAILURES = {

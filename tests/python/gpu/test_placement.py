@@ -5,14 +5,15 @@ import json
 import pickle
 import re
 
-import gpu_cases
 import numpy as np
 import pytest
 import rabbet
-from drivers import under
-from gpu_cases import DEVICES
-from helpers import Graph, assert_same, ort_run
 from rabbet import DeviceTensor
+from support import gpu_cases
+from support.arrays import assert_same
+from support.backends import DEVICES
+from support.drivers import under
+from support.onnx_builder import Graph, ort_run
 
 
 def residual():

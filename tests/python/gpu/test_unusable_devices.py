@@ -9,11 +9,13 @@ import numpy as np
 import pytest
 import rabbet
 import rabbet.compat.onnxruntime as ort
-from drivers import under
-from gpu_cases import DEVICES, make
-from helpers import Graph, assert_same, ort_run
 from rabbet import DeviceTensor
-from test_processes import in_child
+from support.arrays import assert_same
+from support.backends import DEVICES
+from support.drivers import under
+from support.forks import in_child
+from support.gpu_cases import make
+from support.onnx_builder import Graph, ort_run
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 X = np.arange(3, dtype=np.float32)

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 import rabbet
-from helpers import Graph, assert_same, ort_run
+from support.arrays import assert_same
+from support.onnx_builder import Graph, ort_run
 
 
 def conv(g, x, channels_in, channels_out, size=3):

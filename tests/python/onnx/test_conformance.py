@@ -7,12 +7,13 @@ import numpy as np
 import onnx
 import pytest
 import rabbet
-from gpu_cases import DEVICES
-from helpers import assert_same, on_the_host, ort_run
 from onnx import helper, numpy_helper
 from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
 from rabbet import onnx_backend
+from support.arrays import assert_same
+from support.backends import DEVICES, on_the_host
+from support.onnx_builder import ort_run
 
 SUITES = ["node", "pytorch-converted", "pytorch-operator", "simple"]
 SHARDS = 40

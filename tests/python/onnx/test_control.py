@@ -4,9 +4,11 @@ import numpy as np
 import onnx.parser
 import pytest
 import rabbet
-from helpers import assert_same, everywhere, on_the_host, ort_run, random_array
+from support.arrays import assert_same, random_array
+from support.backends import everywhere, on_the_host
+from support.onnx_builder import ort_run
+from support.onnx_graphs import GROWING_LOOP, SCAN, WHILE_LOOP, parsed
 
-HEADER = '<ir_version: 10, opset_import: ["": 21, "local": 1]>'
 X = random_array((12, 3))
 
 NESTED_IF = """
@@ -23,31 +25,6 @@ main (float[12,3] x, int64 n) => (float[?,?] y) <int64 zero = {0}, int64 five = 
     else_branch = none () => (float[?,?] d) { d = Transpose(t) }>
 }"""
 
-GROWING_LOOP = """
-main (float[12,3] x, int64 n) => (float[?,3] y, float[?] sums) <float half = {0.5}> {
-  go = Constant<value = bool {1}>()
-  row = Tanh(x)
-  y, sums = Loop(n, go, x) <
-    body = step (int64 i, bool c, float[?,3] s) => (bool more, float[?,3] next, float total) {
-      more = Identity(c)
-      scaled = Mul(s, half)
-      next = Concat<axis = 0>(scaled, row)
-      sum = ReduceSum<keepdims = 0>(next)
-      count = Cast<to = 1>(i)
-      total = Add(sum, count)
-    }>
-}"""
-
-WHILE_LOOP = """
-main (float[12,3] x, int64 n) => (float[12,3] y, int64 left) <int64 one = {1}> {
-  go = Greater(n, one)
-  y, left = Loop("", go, x, n) <
-    body = step (int64 i, bool c, float[12,3] s, int64 k) => (bool more, float[12,3] t, int64 m) {
-      t = Sin(s)
-      m = Sub(k, one)
-      more = Greater(m, one)
-    }>
-}"""
 
 SEQUENCE_LOOP = """
 main (float[12,3] x, int64 n) => (float[?,3] y, int64 size) <int64 front = {0}> {
@@ -66,16 +43,6 @@ main (float[12,3] x, int64 n) => (float[?,3] y, int64 size) <int64 front = {0}> 
   size = SequenceLength(all)
 }"""
 
-SCAN = """
-main (float[12,3] x, int64 n) => (float[3] last, float[3,12] y) <float[3] start = {1, 2, 3}> {
-  factor = Cast<to = 1>(n)
-  last, y = Scan(start, x) <
-    num_scan_inputs = 1, scan_input_directions = [1], scan_output_axes = [1],
-    body = step (float[3] s, float[3] row) => (float[3] next, float[3] out) {
-      next = Add(s, row)
-      out = Mul(next, factor)
-    }>
-}"""
 
 FUNCTIONS = """
 main (float[12,3] x, int64 n) => (float[12,3] a, float[12,3] b) {
@@ -106,10 +73,6 @@ GRAPHS = {
     "functions": FUNCTIONS,
     "optional": OPTIONAL,
 }
-
-
-def parsed(text):
-    return onnx.parser.parse_model(HEADER + text).SerializeToString()
 
 
 @everywhere

@@ -4,8 +4,9 @@ import numpy as np
 import onnx
 import pytest
 import rabbet
-from helpers import Graph, assert_same, ort_run, random_array
 from onnx import TensorProto, helper, numpy_helper
+from support.arrays import assert_same, random_array
+from support.onnx_builder import Graph, ort_run
 
 FEEDS = {"x": random_array((2, 64))}
 

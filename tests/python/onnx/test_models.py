@@ -4,8 +4,11 @@ import numpy as np
 import onnx
 import pytest
 import rabbet
-from helpers import assert_same, benchmark_model, everywhere, ort_model, ort_run, random_array
 from PIL import Image
+from support.arrays import assert_same, random_array
+from support.backends import everywhere
+from support.onnx_builder import ort_model, ort_run
+from support.paths import benchmark_model
 
 from bench import models as known
 

@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 import rabbet
-from helpers import Graph, assert_same, on_the_host, ort_run, random_array
+from support.arrays import assert_same, random_array
+from support.backends import on_the_host
+from support.onnx_builder import Graph, ort_run
 
 MS = "com.microsoft."
 f32, i32, u8, i8 = np.float32, np.int32, np.uint8, np.int8

@@ -10,8 +10,10 @@ import sys
 import numpy as np
 import pytest
 import rabbet
-from helpers import Graph, assert_same, everywhere, random_array
 from onnx import TensorProto
+from support.arrays import assert_same, random_array
+from support.backends import everywhere
+from support.onnx_builder import Graph
 
 f32 = np.float32
 

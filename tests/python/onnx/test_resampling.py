@@ -7,7 +7,9 @@ from itertools import product
 import numpy as np
 import pytest
 import rabbet
-from helpers import Graph, assert_same, everywhere, on_the_host, ort_run, random_array
+from support.arrays import assert_same, random_array
+from support.backends import everywhere, on_the_host
+from support.onnx_builder import Graph, ort_run
 
 HALF = Fraction(1, 2)
 # The source of output i, of `new`, for `old` inputs and that scale.

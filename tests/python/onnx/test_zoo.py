@@ -2,7 +2,9 @@
 
 import pytest
 import rabbet
-from helpers import assert_same, benchmark_model, ort_run
+from support.arrays import assert_same
+from support.onnx_builder import ort_run
+from support.paths import benchmark_model
 
 from bench import models
 

@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 import rabbet
-from helpers import Graph, assert_same, on_the_host, ort_run, random_array
 from numpy.lib.stride_tricks import sliding_window_view
+from support.arrays import assert_same, random_array
+from support.backends import on_the_host
+from support.onnx_builder import Graph, ort_run
 
 LOWEST = np.finfo(np.float32).min
 

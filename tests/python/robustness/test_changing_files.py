@@ -10,10 +10,12 @@ import numpy as np
 import onnx
 import pytest
 import rabbet
-from helpers import Graph, assert_same, everywhere, ort_run, random_array
 from rabbet.compat import litert, onnxruntime
-from test_package import package
-from tflite_builder import LiteRT, Net, T, constant, node
+from support.arrays import assert_same, random_array
+from support.backends import everywhere
+from support.nnpackages import package
+from support.onnx_builder import Graph, ort_run
+from support.tflite_builder import LiteRT, Net, T, constant, node
 
 ROWS, WIDTH = 1000, 256
 # Other rows of the table each time, and another shape.

@@ -6,14 +6,13 @@ import time
 import numpy as np
 import pytest
 import rabbet
-import test_onnx_control as control
-import test_tflite_graphs as tflite
-from helpers import Graph, assert_same, endless_model
-from small_models import MODELS
-from test_package import chain
-from tflite_builder import node
+from support.arrays import assert_same, random_array
+from support.long_runs import LONG_RUNS, X
+from support.nnpackages import chain
+from support.onnx_builder import Graph
+from support.onnx_graphs import WHILE_LOOP, endless_model, parsed
+from support.small_models import MODELS
 
-X = {"x": np.ones(3, np.float32)}
 EVERY = 10**6
 
 
@@ -58,66 +57,6 @@ def test_a_failed_run_draws_no_random_numbers():
                 runner.run(bad)
 
 
-def unrolled_loops(depth=14):
-    """Each loop is short enough to be unrolled, and the innermost body adds no node."""
-    inner = "Identity(s0)"
-    for k in range(depth):
-        inner = f"""Loop(n, c{k + 1}, s{k + 1}) <body = g{k} (int64 i{k}, bool c{k}, float[3] s{k})
-            => (bool d{k}, float[3] t{k}) {{ d{k} = Identity(c{k})  t{k} = {inner} }}>"""
-    text = f"""main (float[3] x) => (float[3] y) <int64 n = {{8}}, bool c{depth} = {{1}}> {{
-        s{depth} = Identity(x)  y = {inner} }}"""
-    return control.parsed(text), X
-
-
-def endless_while():
-    body = lambda _, x: [node("TANH", x, out=tflite.f(3))]  # noqa: E731
-    net = tflite.loop(0, body, stop=2**31 - 1)
-    return net.bytes(), net.feeds()
-
-
-def one_step(op, *shapes, dtype=np.float32, **attributes):
-    """A step of a minute or more, on little memory."""
-    g = Graph()
-    inputs = [g.input(f"x{k}", shape, dtype) for k, shape in enumerate(shapes)]
-    return g.build(g.node(op, *inputs, **attributes)), g.feeds()
-
-
-def long_recurrence():
-    g = Graph()
-    x = g.input("x", [4000, 1, 1])
-    _, last = g.RNN(x, g.weight(1, 2048, 1), g.weight(1, 2048, 2048), hidden_size=2048, outputs=2)
-    return g.build(last), g.feeds()
-
-
-def long_sort():
-    g = Graph()
-    values, _ = g.TopK(g.input("x", [20_000_000]), [20_000_000], outputs=2)
-    return g.build(values), g.feeds()
-
-
-def long_map():
-    g = Graph()
-    x = g.input("x", [5_000_000], np.float64)
-    for _ in range(60):
-        x = g.Tan(x)
-    return g.build(x), g.feeds()
-
-
-LONG_RUNS = {
-    "loop": lambda: (endless_model(), X),
-    "unrolled loops": unrolled_loops,
-    "while": endless_while,
-    "convolution": lambda: one_step("Conv", [1, 8, 200_000], [64, 8, 20_000]),
-    "plain convolution": lambda: one_step("Conv", [1, 1, 10**6], [1, 1, 10**5], dtype=np.float64),
-    "pool": lambda: one_step("MaxPool", [1, 16, 1000, 1000], kernel_shape=[300, 300]),
-    "pool of one channel": lambda: one_step("MaxPool", [1, 1, 1000, 1000], kernel_shape=[300, 300]),
-    "recurrence": long_recurrence,
-    "unique": lambda: one_step("Unique", [5_000_000]),
-    "sort": long_sort,
-    "map": long_map,
-}
-
-
 @pytest.mark.parametrize("threads", [1, pytest.param(2, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", LONG_RUNS)
 def test_a_timeout_ends_a_run(name, threads):
@@ -131,11 +70,11 @@ def test_a_timeout_ends_a_run(name, threads):
 
 
 def test_each_run_has_its_own_time():
-    model = rabbet.load(control.parsed(control.WHILE_LOOP), timeout=0.3)
+    model = rabbet.load(parsed(WHILE_LOOP), timeout=0.3)
     for runner in model, model.context():
         with pytest.raises(rabbet.Error, match="timeout"):
-            runner.run({"x": control.X, "n": np.array(2**62)})
-        assert runner.run({"x": control.X, "n": np.array(3)})["left"] == 1
+            runner.run({"x": random_array((12, 3)), "n": np.array(2**62)})
+        assert runner.run({"x": random_array((12, 3)), "n": np.array(3)})["left"] == 1
 
 
 @pytest.mark.parametrize("seconds", [0, -1, float("nan")])

@@ -1,8 +1,9 @@
 """Deep and wide graphs load, run and unload on a small stack."""
 
 import pytest
-from helpers import assert_same, ort_run
-from tflite_builder import LiteRT
+from support.arrays import assert_same
+from support.onnx_builder import ort_run
+from support.tflite_builder import LiteRT
 
 from bench import graphs, growth, probes
 

@@ -9,8 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import rabbet
-import test_onnx_control as control
-from helpers import Graph, assert_same, on_the_host, ort_model, ort_run, random_array
+from support.arrays import assert_same, random_array
+from support.backends import on_the_host
+from support.onnx_builder import Graph, ort_model, ort_run
+from support.onnx_graphs import parsed
 
 MIB = 1 << 20
 # Code that is first touched, thread stacks, and the heap's own slack.
@@ -171,7 +173,7 @@ main (float[100000] x, int64 n) => (float y) <bool go = {1}> {
 
 
 def stacking_loop(turns=1000):
-    return control.parsed(STACKING_LOOP), {"x": random_array(100_000), "n": np.array(turns)}
+    return parsed(STACKING_LOOP), {"x": random_array(100_000), "n": np.array(turns)}
 
 
 def many_indices():
@@ -224,7 +226,7 @@ def test_the_figures_of_a_plan_include_a_loops_body():
         }>
     }"""
     feeds = {"x": random_array((1, 512)), "n": np.array(20)}
-    plan = rabbet.load(control.parsed(text), "reference").plan(feeds)
+    plan = rabbet.load(parsed(text), "reference").plan(feeds)
     assert plan["weight_bytes"] >= 512 * 512 * 4
     assert plan["arena_bytes"] >= 512 * 512 * 4
 

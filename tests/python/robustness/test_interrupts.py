@@ -14,11 +14,12 @@ import onnx.parser
 import pytest
 import rabbet
 import rabbet.compat.onnxruntime as ort
-import small_models
-import test_onnx_control as control
-from helpers import Graph, endless_model
 from rabbet.compat.litert import Interpreter
-from test_faults import LONG_RUNS, X, endless_while
+from support import small_models
+from support.arrays import random_array
+from support.long_runs import LONG_RUNS, X, endless_while
+from support.onnx_builder import Graph
+from support.onnx_graphs import WHILE_LOOP, endless_model, parsed
 
 DEADLINE = 30  # The timeout of a run that nothing else ends.
 
@@ -105,8 +106,8 @@ def test_ctrl_c_ends_an_interpreter():
 
 def test_a_handler_that_returns_leaves_the_run_alone():
     """The loop turns for a second, and the handler runs the same model meanwhile."""
-    model = rabbet.load(control.parsed(control.WHILE_LOOP))
-    count = lambda n: model.run({"x": control.X, "n": np.array(n)})["left"]  # noqa: E731
+    model = rabbet.load(parsed(WHILE_LOOP))
+    count = lambda n: model.run({"x": random_array((12, 3)), "n": np.array(n)})["left"]  # noqa: E731
     count(10)
     start = time.process_time()
     short = count(10_000)

@@ -11,10 +11,12 @@ import flatbuffers
 import numpy as np
 import pytest
 import rabbet
-from helpers import Graph, identity_model, on_the_host
 from onnx import TensorProto, helper, parser
-from tflite_builder import Net, T, node, tflite
-from tflite_cases import f
+from support.backends import on_the_host
+from support.onnx_builder import Graph
+from support.onnx_graphs import identity_model
+from support.tflite_builder import Net, T, node, tflite
+from support.tflite_cases import f
 
 HEAD = '<ir_version: 10, opset_import: ["": 21, "own": 1]>'
 

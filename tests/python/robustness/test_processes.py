@@ -4,7 +4,6 @@ import ctypes
 import multiprocessing
 import os
 import platform
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,8 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import rabbet
-import small_models
-from helpers import Graph, random_array
+from support import small_models
+from support.arrays import random_array
+from support.forks import in_child
+from support.onnx_builder import Graph
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
@@ -55,15 +56,6 @@ def test_eight_contexts_share_a_model(program, tmp_path, name):
 )
 def test_eight_contexts_share_a_real_model(program, models, name):
     program("contexts", models / name, 4, 1)
-
-
-def in_child(work):
-    """Whether `work` gives true in the child of a fork, within a minute."""
-    child = multiprocessing.get_context("fork").Process(target=lambda: sys.exit(not work()))
-    child.start()
-    child.join(60)
-    child.kill()
-    return child.exitcode == 0
 
 
 def test_a_child_uses_and_drops_its_parents_model(network):

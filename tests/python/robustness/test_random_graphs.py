@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import rabbet
-from helpers import Graph, assert_same, random_array
-from random_graphs.check import Checker
-from random_graphs.generate import generate
-from random_graphs.shrink import shrink
+from support.arrays import assert_same, random_array
+from support.onnx_builder import Graph
+from support.random_graphs.check import Checker
+from support.random_graphs.generate import generate
+from support.random_graphs.shrink import shrink
 
 
 def assert_agree(seeds, backend):

@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from helpers import ROOT
+from support.paths import ROOT
 
 CASES = ROOT / "tests/fuzz/cases"
 TARGETS = ["onnx", "tflite", "package", "npy", "csv"]

@@ -1,10 +1,10 @@
 """Small graphs that between them reach every path of the GPU kernels."""
 
 import numpy as np
-import rabbet
-from helpers import Graph, random_array
 
-DEVICES = [d["backend"] for d in rabbet.devices() if d["backend"].startswith(("opencl", "cuda"))]
+from support.arrays import random_array
+from support.onnx_builder import Graph
+
 CASES = {}
 
 

@@ -1,60 +1,10 @@
-"""What counts as the same answer, where tests run, and small ONNX models for tests."""
-
-from importlib import import_module
-from pathlib import Path
+"""Builds ONNX models for tests, and gives ONNX Runtime's answers to them."""
 
 import numpy as np
 import onnx
-import pytest
 from onnx import helper, numpy_helper
 
-ROOT = Path(__file__).resolve().parents[2]
-TOLERANCE = {"f32": 1e-4, "f16": 2e-2}
-
-# A GPU takes a second to compile a few kernels, so only some tests run on one.
-on_the_host = pytest.mark.parametrize("backend", ["reference", "cpu"])
-everywhere = pytest.mark.parametrize(
-    "backend", ["reference", "cpu", pytest.param("opencl", marks=pytest.mark.slow)]
-)
-
-
-def loaded_library():
-    """The path of the shared library under the module."""
-    import_module("rabbet")
-    mapped = Path("/proc/self/maps").read_text().splitlines()
-    return Path(next(line.split(maxsplit=5)[5] for line in mapped if "/librabbet." in line))
-
-
-def benchmark_model(name):
-    """The path of one of the benchmark's models. The test is skipped if it cannot be had."""
-    from bench import models
-
-    try:
-        return models.path(name)
-    except models.Unavailable as reason:
-        pytest.skip(str(reason))
-
-
-def assert_same(found, expected, precision="f32", steps=0, name="the output"):
-    """Compares arrays, or dicts of them.
-
-    Floats agree relative to the largest expected magnitude, and integers within `steps`.
-    """
-    if isinstance(expected, dict):
-        assert list(found) == list(expected)
-        for key in expected:
-            assert_same(found[key], expected[key], precision, steps, key)
-        return
-    found, expected = np.asarray(found), np.asarray(expected)
-    assert (found.dtype, found.shape) == (expected.dtype, expected.shape), name
-    if expected.dtype.kind in "iub" and not steps:
-        np.testing.assert_array_equal(found, expected, err_msg=name)
-        return
-    wide = expected.astype(np.float64)
-    largest = np.abs(wide[np.isfinite(wide)]).max(initial=0)
-    tolerance = TOLERANCE["f16" if expected.dtype.itemsize < 4 else precision] * largest
-    bound = steps if expected.dtype.kind in "iu" else tolerance
-    np.testing.assert_allclose(found.astype(np.float64), wide, rtol=0, atol=bound, err_msg=name)
+from support.arrays import random_array
 
 
 def ort_model(model, optimize=False):
@@ -73,17 +23,6 @@ def ort_model(model, optimize=False):
 
 def ort_run(model, feeds, optimize=False):
     return ort_model(model, optimize)(feeds)
-
-
-def random_array(shape, dtype=np.float32, seed=0):
-    """Normal floats, or integers and booleans over their whole range."""
-    rng, dtype = np.random.default_rng(seed), np.dtype(dtype)
-    if dtype.kind == "b":
-        return np.asarray(rng.random(shape) < 0.5)
-    if dtype.kind in "iu":
-        limits = np.iinfo(dtype)
-        return np.asarray(rng.integers(limits.min, limits.max, shape, dtype, endpoint=True))
-    return np.asarray(rng.standard_normal(shape)).astype(dtype)
 
 
 class Graph:
@@ -161,21 +100,3 @@ class Graph:
             name: random_array([extents.get(axis, axis) for axis in shape], dtype, [seed, index])
             for index, (name, (shape, dtype)) in enumerate(self.inputs.items())
         }
-
-
-def endless_model():
-    """Negates its input "x", three floats, for ever."""
-    info = helper.make_tensor_value_info
-    types = {"i": onnx.TensorProto.INT64, "go": onnx.TensorProto.BOOL}
-    counter, go = (info(name, dtype, []) for name, dtype in types.items())
-    before, after = (info(name, onnx.TensorProto.FLOAT, [3]) for name in ("before", "after"))
-    negate = helper.make_node("Neg", ["before"], ["after"])
-    body = helper.make_graph([negate], "body", [counter, go, before], [go, after])
-    g = Graph()
-    return g.build(g.Loop(2**62, True, g.input("x", [3]), body=body))
-
-
-def identity_model(shape, dtype=np.float32, **metadata):
-    """Gives its input "x" as "y"."""
-    g = Graph()
-    return g.build(g.Identity(g.input("x", shape, dtype), outputs=["y"]), **metadata)

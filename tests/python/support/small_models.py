@@ -1,9 +1,10 @@
 """Small models that take the runtime down its different paths."""
 
-import test_onnx_control as control
-import test_tflite_graphs as tflite
-from helpers import Graph
-from tflite_builder import node
+from support.onnx_builder import Graph
+from support.onnx_graphs import GROWING_LOOP, SCAN, parsed
+from support.tflite_builder import node
+from support.tflite_cases import f, i
+from support.tflite_graphs import accumulate, accumulator, loop, result
 
 
 def network(side=12, channels=32):
@@ -36,18 +37,18 @@ def while_with_state():
     """A loop that the host runs, and which adds to a variable."""
 
     def body(_, x):
-        nodes = tflite.accumulate(x)
-        return [*nodes, node("TANH", tflite.result(nodes[2]), out=tflite.f(3))]
+        nodes = accumulate(x)
+        return [*nodes, node("TANH", result(nodes[2]), out=f(3))]
 
-    return tflite.loop(tflite.i(), body, stop=3).bytes()
+    return loop(i(), body, stop=3).bytes()
 
 
 MODELS = {
     "network": lambda: network(6, 8),
     "mapped_blocks": mapped_blocks,
     "selection": selection,
-    "onnx_loop": lambda: control.parsed(control.GROWING_LOOP),
-    "onnx_scan": lambda: control.parsed(control.SCAN),
-    "tflite_variable": lambda: tflite.accumulator().bytes(),
+    "onnx_loop": lambda: parsed(GROWING_LOOP),
+    "onnx_scan": lambda: parsed(SCAN),
+    "tflite_variable": lambda: accumulator().bytes(),
     "tflite_while": while_with_state,
 }

@@ -13,7 +13,8 @@ from unittest.mock import Mock
 
 import pytest
 import rabbet
-from helpers import ROOT, loaded_library
+
+from support.paths import ROOT, loaded_library
 
 PINNED = Path(__file__).with_suffix(".txt")
 MODULES = "", ".compat.litert", ".compat.onnxruntime", ".onnx_backend"

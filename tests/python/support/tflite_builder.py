@@ -10,7 +10,8 @@ import rabbet
 from ai_edge_litert import schema_py_generated as tflite
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from circle_schema import v0_10
-from helpers import assert_same, random_array
+
+from support.arrays import assert_same, random_array
 
 # Circle's schema has a module for each class; this lays it out as TFLite's.
 circle = SimpleNamespace()

@@ -5,7 +5,8 @@ from itertools import count, product
 
 import numpy as np
 from flatbuffers import flexbuffers
-from tflite_builder import T, constant, given, node, variable
+
+from support.tflite_builder import T, constant, given, node, variable
 
 SAME, VALID = 0, 1
 RELU, RELU6, TANH = 1, 3, 4

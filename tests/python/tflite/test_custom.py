@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 import rabbet
 from flatbuffers import flexbuffers
-from helpers import Graph, assert_same, on_the_host, ort_run
-from tflite_builder import LiteRT, Net, circle, node
-from tflite_cases import f, strides, w
+from support.arrays import assert_same
+from support.backends import on_the_host
+from support.onnx_builder import Graph, ort_run
+from support.tflite_builder import LiteRT, Net, circle, node
+from support.tflite_cases import f, strides, w
 
 
 def run(*nodes, backend="cpu", schema=circle, outputs=None, **options):

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 import rabbet
-from tflite_builder import Net, node
-from tflite_cases import bias, f, q, qw, strides, w
+from support.tflite_builder import Net, node
+from support.tflite_cases import bias, f, q, qw, strides, w
 
 
 def layer():

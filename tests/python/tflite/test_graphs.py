@@ -8,17 +8,11 @@ import pytest
 import rabbet
 from ai_edge_litert import schema_py_generated as tflite
 from flatbuffers import flexbuffers
-from helpers import assert_same, everywhere, on_the_host
-from tflite_builder import LiteRT, Net, T, assert_as_litert, constant, node, pack
-from tflite_cases import b, bias, f, i, q, qw, strides, typed, w
-
-
-def handle(name):
-    return node("VAR_HANDLE", out=i().with_fields(type=13), container="", sharedName=name)
-
-
-def result(of):
-    return of[2][0]
+from support.arrays import assert_same
+from support.backends import everywhere, on_the_host
+from support.tflite_builder import LiteRT, Net, T, assert_as_litert, constant, node, pack
+from support.tflite_cases import b, bias, f, i, q, qw, strides, typed, w
+from support.tflite_graphs import accumulate, accumulator, handle, initialised, loop, result
 
 
 def two_branches(net):
@@ -55,17 +49,6 @@ def test_composite():
     assert_as_litert(two_branches(Net(call)), kernels="optimized")
 
 
-def loop(start, body, stop=5, op="WHILE"):
-    """Counts from `start` to `stop`; `body` takes the counter and the carried tensor to nodes."""
-    counter, carried = i(), f(3)
-    net = Net(node(op, start, f(3), out=[i(), f(3)], condSubgraphIndex=1, bodySubgraphIndex=2))
-    net.subgraph(node("LESS", counter, stop, out=b()), inputs=[counter, carried])
-    nodes, step = body(counter, carried), node("ADD", counter, 1)
-    return net.subgraph(
-        *nodes, step, inputs=[counter, carried], outputs=[result(step), result(nodes[-1])]
-    )
-
-
 def add_row(counter, x):
     row = node("GATHER", w(5, 3), counter)
     return [row, node("ADD", x, result(row), out=f(3))]
@@ -92,25 +75,6 @@ def test_stablehlo_while_is_while():
 
 def test_long_while_goes_on_after_unrolling():
     assert_as_litert(loop(0, lambda _, x: [node("ADD", x, 0.5, out=f(3))], stop=4000), runs=1)
-
-
-def accumulate(x):
-    """total += x, in a resource variable."""
-    total = handle("total")
-    before = node("READ_VARIABLE", result(total), out=f(3))
-    after = node("ADD", result(before), x, out=f(3))
-    return [total, before, after, node("ASSIGN_VARIABLE", result(total), result(after), out=[])]
-
-
-def initialised(net):
-    total = handle("total")
-    return net.subgraph(total, node("ASSIGN_VARIABLE", result(total), w(3), out=[]))
-
-
-def accumulator():
-    nodes = accumulate(f(3))
-    once = node("CALL_ONCE", out=[], initSubgraphIndex=1)
-    return initialised(Net(once, *nodes, outputs=[result(nodes[2])]))
 
 
 @everywhere

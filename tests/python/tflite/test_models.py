@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 import rabbet
 from ai_edge_litert import schema_py_generated as tflite
-from helpers import assert_same, everywhere, on_the_host, random_array
 from PIL import Image
-from tflite_builder import LiteRT, pack
+from support.arrays import assert_same, random_array
+from support.backends import everywhere, on_the_host
+from support.tflite_builder import LiteRT, pack
 
 slow = pytest.mark.slow
 

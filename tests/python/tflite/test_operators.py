@@ -1,9 +1,9 @@
 """Each TFLite operator against LiteRT."""
 
 import pytest
-from helpers import on_the_host
-from tflite_builder import Net, assert_as_litert
-from tflite_cases import CASES
+from support.backends import on_the_host
+from support.tflite_builder import Net, assert_as_litert
+from support.tflite_cases import CASES
 
 
 @on_the_host

@@ -5,10 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import rabbet
-from gpu_cases import DEVICES
-from helpers import everywhere, on_the_host
-from tflite_builder import LiteRT, Net, T, assert_as_litert, node, variable
-from tflite_cases import RELU, SEEDS, TANH, f, i, lstm_weights, q, qw, w
+from support.backends import DEVICES, everywhere, on_the_host
+from support.tflite_builder import LiteRT, Net, T, assert_as_litert, node, variable
+from support.tflite_cases import RELU, SEEDS, TANH, f, i, lstm_weights, q, qw, w
 
 FRAMES = 300
 FEATURES, CELLS = 9, 21

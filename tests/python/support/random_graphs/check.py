@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from helpers import TOLERANCE
+
+from support.arrays import TOLERANCE
 
 from .bad_values import bad_difference, bad_feeds, sound_outputs
 from .generate import generate
@@ -25,7 +26,7 @@ def instruction_sets():
 
 
 def difference(found, expected, tolerance, steps):
-    """As helpers.assert_same, but in words, and quick."""
+    """As assert_same, but in words, and quick."""
     if (found.dtype, found.shape) != (expected.dtype, expected.shape):
         return f"is {found.dtype}{list(found.shape)}, not {expected.dtype}{list(expected.shape)}"
     if found.tobytes() == expected.tobytes():

@@ -6,7 +6,8 @@ from functools import partial
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
-from tflite_builder import Net, T, tflite
+
+from support.tflite_builder import Net, T, tflite
 
 from .builder import Builder
 from .conditioning import SELECTS, key_of, names
