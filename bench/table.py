@@ -23,18 +23,13 @@ class Table:
     rows: dict[str, Row] = field(default_factory=dict)
 
     def figures(self) -> dict[str, dict[str, float]]:
-        """The rows, and under them the geometric means of the ratios."""
-        ratios: dict[str, list[float]] = {}
-        figures: dict[str, dict[str, float]] = {name: {} for name in self.rows}
-        for name, row in self.rows.items():
-            for column, cell in row.items():
-                figures[name][column] = cell.value if isinstance(cell, Ratio) else cell
-                if isinstance(cell, Ratio):
-                    ratios.setdefault(column, []).append(cell.value)
-        if ratios and len(self.rows) > 1:
-            means = {column: statistics.geometric_mean(cells) for column, cells in ratios.items()}
-            figures["geometric mean"] = means
-        return figures
+        """The rows that have ratios, the geometric means of those, and then the other rows."""
+        covered = {name: row for name, row in self.rows.items() if _ratios(row)}
+        others = {name: row for name, row in self.rows.items() if name not in covered}
+        means = {}
+        if len(covered) > 1:
+            means["geometric mean of the above" if others else "geometric mean"] = _means(covered)
+        return {name: _values(row) for name, row in (covered | means | others).items()}
 
     def markdown(self) -> str:
         figures = self.figures()
@@ -43,6 +38,22 @@ class Table:
         for name, row in figures.items():
             lines.append([name, *(_spell(row[c]) if c in row else "" for c in columns)])
         return f"### {self.title}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def _ratios(row: Row) -> dict[str, float]:
+    return {column: cell.value for column, cell in row.items() if isinstance(cell, Ratio)}
+
+
+def _values(row: Row) -> dict[str, float]:
+    return {column: cell.value if isinstance(cell, Ratio) else cell for column, cell in row.items()}
+
+
+def _means(rows: dict[str, Row]) -> Row:
+    columns: dict[str, list[float]] = {}
+    for row in rows.values():
+        for column, ratio in _ratios(row).items():
+            columns.setdefault(column, []).append(ratio)
+    return {column: statistics.geometric_mean(ratios) for column, ratios in columns.items()}
 
 
 def _spell(value: float) -> str:
