@@ -1,6 +1,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 # The library does not export its packer, so `rabbet pack` has its own build of it.
-file(GLOB packer CONFIGURE_DEPENDS ../src/plan/packing_*.cpp)
+file(GLOB packer CONFIGURE_DEPENDS ../src/plan/packer/*.cpp)
+list(FILTER packer EXCLUDE REGEX packer.cpp)
 add_executable(rabbet_command ${sources} ${packer})
 target_include_directories(rabbet_command PRIVATE ../src)
 target_link_libraries(rabbet_command PRIVATE rabbet fmt::fmt deps::cli11 deps::json deps::sndfile deps::stb deps::zip)

@@ -4,7 +4,7 @@
 #include "files.h"
 #include "output.h"
 #include "pack_csv.h"
-#include "plan/packing_problem.h"
+#include "plan/packer/problem.h"
 #include "text.h"
 #include "values.h"
 

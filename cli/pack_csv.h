@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "plan/packing.h"
+#include "plan/packer/packer.h"
 
 namespace rabbet::cli {
 

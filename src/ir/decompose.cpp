@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "base/error.h"
-#include "ir/ops.h"
+#include "ir/value_ops.h"
 
 namespace rabbet {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "base/error.h"
 #include "base/watch.h"
-#include "ir/ops.h"
 #include "ir/plain/plain.h"
+#include "ir/value_ops.h"
 
 namespace rabbet {
 namespace {

@@ -1,7 +1,7 @@
 // Rebuilds a graph through a Builder, which checks, folds and merges what a pass makes.
 #pragma once
 
-#include "ir/ops.h"
+#include "ir/value_ops.h"
 #include "passes/passes.h"
 
 namespace rabbet {

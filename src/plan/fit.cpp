@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "base/watch.h"
+#include "plan/bands/routes.h"
 #include "plan/phases.h"
-#include "plan/routes.h"
 
 namespace rabbet {
 namespace {

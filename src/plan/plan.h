@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ir/graph.h"
-#include "plan/packing.h"
+#include "plan/packer/packer.h"
 
 namespace rabbet {
 

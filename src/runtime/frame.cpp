@@ -6,9 +6,9 @@
 #include "backend/gpu/gpu.h"
 #include "backend/host_workspace.h"
 #include "base/watch.h"
+#include "compile/lowering.h"
 #include "ir/evaluate.h"
-#include "runtime/lowering.h"
-#include "runtime/summary.h"
+#include "report/summary.h"
 
 namespace rabbet {
 namespace {

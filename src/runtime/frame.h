@@ -1,7 +1,7 @@
 #pragma once
 
-#include "runtime/cell.h"
 #include "runtime/ledger.h"
+#include "runtime/tensor_store.h"
 
 namespace rabbet {
 

@@ -3,8 +3,8 @@
 #include <functional>
 
 #include "base/budget.h"
-#include "runtime/compiler.h"
-#include "runtime/plan_cache.h"
+#include "compile/compiler.h"
+#include "compile/plan_cache.h"
 
 namespace rabbet {
 

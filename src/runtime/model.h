@@ -4,8 +4,8 @@
 #include <list>
 
 #include "base/error.h"
+#include "runtime/binding.h"
 #include "runtime/guarded.h"
-#include "runtime/session.h"
 
 namespace rabbet {
 

@@ -8,9 +8,9 @@
 #include <random>
 
 #include "ir/evaluate.h"
-#include "ir/ops.h"
-#include "runtime/runner.h"
-#include "runtime/summary.h"
+#include "ir/value_ops.h"
+#include "report/summary.h"
+#include "runtime/context.h"
 #include "sample.h"
 
 namespace rabbet {

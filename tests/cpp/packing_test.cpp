@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <random>
 
-#include "plan/packing_problem.h"
+#include "plan/packer/problem.h"
 #include "sample.h"
 
 namespace rabbet {

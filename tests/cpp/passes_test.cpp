@@ -8,7 +8,7 @@
 #include <random>
 
 #include "ir/evaluate.h"
-#include "ir/ops.h"
+#include "ir/value_ops.h"
 #include "sample.h"
 
 namespace rabbet {

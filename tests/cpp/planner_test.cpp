@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "ir/evaluate.h"
-#include "ir/ops.h"
+#include "ir/value_ops.h"
 #include "plan_checker.h"
 #include "random_graph.h"
 #include "sample.h"

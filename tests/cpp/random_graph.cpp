@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <random>
 
-#include "ir/ops.h"
+#include "ir/value_ops.h"
 
 namespace rabbet {
 namespace {

@@ -8,9 +8,9 @@
 
 #include "allocations.h"
 #include "ir/evaluate.h"
-#include "ir/ops.h"
-#include "runtime/session.h"
-#include "runtime/summary.h"
+#include "ir/value_ops.h"
+#include "report/summary.h"
+#include "runtime/binding.h"
 
 namespace rabbet {
 namespace {

@@ -2,7 +2,7 @@
 #include <rabbet/tensor.hpp>
 
 #include "pack_csv.h"
-#include "plan/packing_problem.h"
+#include "plan/packer/problem.h"
 
 using namespace rabbet;
 

@@ -1,7 +1,7 @@
 // Random tensors, drawn from the running context's numbers or from a seed of their own.
 #pragma once
 
-#include "ir/ops.h"
+#include "ir/value_ops.h"
 
 namespace rabbet {
 

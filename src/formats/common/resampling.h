@@ -1,7 +1,7 @@
 // The tables of the Resize primitive. Each format works out its own source coordinates.
 #pragma once
 
-#include "ir/ops.h"
+#include "ir/value_ops.h"
 
 namespace rabbet {
 

@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 #include "formats/onnx/model.h"
-#include "ir/ops.h"
+#include "ir/value_ops.h"
 
 namespace rabbet::onnx {
 

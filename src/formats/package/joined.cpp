@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "ir/ops.h"
+#include "ir/value_ops.h"
 
 namespace rabbet::package {
 namespace {

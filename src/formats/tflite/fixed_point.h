@@ -1,7 +1,7 @@
 // The fixed-point arithmetic of LiteRT's integer kernels, to the last bit.
 #pragma once
 
-#include "ir/ops.h"
+#include "ir/value_ops.h"
 
 namespace rabbet::tflite {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "formats/tflite/model.h"
-#include "ir/ops.h"
+#include "ir/value_ops.h"
 
 namespace rabbet::tflite {
 

@@ -5,7 +5,7 @@
 #include "base/allowance.h"
 #include "formats/tflite/model.h"
 #include "ir/evaluate.h"
-#include "ir/ops.h"
+#include "ir/value_ops.h"
 
 namespace rabbet::tflite {
 namespace {

@@ -1,0 +1,118 @@
+// Models, and what they say of themselves.
+#include "c/handles.h"
+
+using namespace rabbet;
+using namespace rabbet::c;
+
+namespace {
+
+const TensorInfo& unwrap(const rabbet_info* info) {
+  return *reinterpret_cast<const TensorInfo*>(info);
+}
+
+const rabbet_info* at(const std::vector<TensorInfo>& infos, size_t index) {
+  return index < infos.size() ? reinterpret_cast<const rabbet_info*>(&infos[index]) : nullptr;
+}
+
+template <class From>
+void load(const From& from, const rabbet_options* options, rabbet_model** model) {
+  given(model, "model");
+  *model = new rabbet_model(from, options ? *options : rabbet_options());
+}
+
+Tensors by_name(const rabbet_model* model, rabbet_tensor* const* inputs, size_t count) {
+  Tensors named;
+  for (size_t i = 0; i < count; ++i) {
+    const rabbet_info* info = rabbet_model_input(model, i);
+    if (!info) fail(Error::Kind::argument, "expected {} inputs, found {}", i, count);
+    if (given(inputs, "inputs")[i]) named[unwrap(info).name] = c::unwrap(inputs[i]);
+  }
+  return named;
+}
+
+}  // namespace
+
+rabbet_status rabbet_model_load(const char* path, const rabbet_options* options,
+                                rabbet_model** model) {
+  return status_of([&] { load(std::string(given(path, "path")), options, model); });
+}
+
+rabbet_status rabbet_model_load_bytes(const void* bytes, size_t size, const rabbet_options* options,
+                                      rabbet_model** model) {
+  return status_of([&] {
+    load(std::span(static_cast<const std::byte*>(given(bytes, "bytes")), size), options, model);
+  });
+}
+
+void rabbet_model_destroy(rabbet_model* model) { delete model; }
+
+size_t rabbet_model_input_count(const rabbet_model* model) { return model->inputs().size(); }
+
+size_t rabbet_model_output_count(const rabbet_model* model) { return model->outputs().size(); }
+
+const rabbet_info* rabbet_model_input(const rabbet_model* model, size_t index) {
+  const size_t required = model->inputs().size();
+  return index < required ? at(model->inputs(), index)
+                          : at(model->optional_inputs(), index - required);
+}
+
+const rabbet_info* rabbet_model_output(const rabbet_model* model, size_t index) {
+  return at(model->outputs(), index);
+}
+
+const char* rabbet_model_metadata(const rabbet_model* model, const char* key) {
+  for (const auto& [name, value] : model->metadata()) {
+    if (name == key) return value.c_str();
+  }
+  return nullptr;
+}
+
+rabbet_status rabbet_model_plan(const rabbet_model* model, rabbet_tensor* const* inputs,
+                                size_t input_count, char** json) {
+  return status_of([&] {
+    given(json, "json");
+    const std::string plan = given(model, "model")->plan(by_name(model, inputs, input_count));
+    *json = new char[plan.size() + 1]();
+    plan.copy(*json, plan.size());
+  });
+}
+
+rabbet_status rabbet_model_arena_size(const rabbet_model* model, rabbet_tensor* const* inputs,
+                                      size_t input_count, size_t* size) {
+  return status_of([&] {
+    given(size, "size");
+    *size = given(model, "model")->arena_size(by_name(model, inputs, input_count));
+  });
+}
+
+// NOLINTNEXTLINE(readability-non-const-parameter): it takes the text over.
+void rabbet_text_destroy(char* text) { delete[] text; }
+
+const char* rabbet_info_name(const rabbet_info* info) { return unwrap(info).name.c_str(); }
+
+rabbet_dtype rabbet_info_dtype(const rabbet_info* info) {
+  return static_cast<rabbet_dtype>(unwrap(info).dtype);
+}
+
+int rabbet_info_rank(const rabbet_info* info) {
+  return unwrap(info).has_rank ? static_cast<int>(unwrap(info).shape.size()) : -1;
+}
+
+int64_t rabbet_info_extent(const rabbet_info* info, size_t axis) {
+  const std::vector<Dimension>& shape = unwrap(info).shape;
+  return axis < shape.size() && shape[axis].extent >= 0 ? shape[axis].extent : -1;
+}
+
+const char* rabbet_info_axis_name(const rabbet_info* info, size_t axis) {
+  const std::vector<Dimension>& shape = unwrap(info).shape;
+  return axis < shape.size() ? shape[axis].name.c_str() : "";
+}
+
+size_t rabbet_info_quantization(const rabbet_info* info, const float** scales,
+                                const int64_t** zero_points, int* axis) {
+  const Quantization& quantization = unwrap(info).quantization;
+  if (scales) *scales = quantization.scales.data();
+  if (zero_points) *zero_points = quantization.zero_points.data();
+  if (axis) *axis = quantization.axis;
+  return quantization.scales.size();
+}

@@ -1,0 +1,35 @@
+// The backend "auto": times a graph on a GPU, on the CPU, and shared between them.
+#pragma once
+
+#include "backend/registry.h"
+#include "compile/subgraphs.h"
+
+namespace rabbet {
+
+class Race {
+ public:
+  // One side for each node, and at least one: accepted is the GPU, and rejected the CPU.
+  using Compile = std::function<void(const Part&, std::span<const Side>, Segment&)>;
+  struct Result {
+    std::vector<Side> sides;
+    std::string reason;
+    // While it lives, compiling the winner again makes no new kernels or weights.
+    std::shared_ptr<const Segment> winner;
+  };
+
+  // The graph has no host code, and runs on zeros. A graph of the same nodes and about the same
+  // size as an earlier one gets that one's result.
+  Result run(const Graph& graph, std::span<const Engine> engines, const Compile& compile);
+
+ private:
+  // Of a copy between the host and the GPU.
+  struct Transfer {
+    double seconds, seconds_per_byte;
+  };
+  Result measure(const Graph& graph, std::span<const Engine> engines, const Compile& compile);
+
+  std::optional<Transfer> transfer_;
+  std::unordered_map<uint64_t, Result> results_;
+};
+
+}  // namespace rabbet

@@ -1,0 +1,282 @@
+// Formulas that move and index elements.
+#include <algorithm>
+
+#include "base/allowance.h"
+#include "base/error.h"
+#include "ir/evaluate.h"
+#include "ir/value_ops.h"
+
+namespace rabbet {
+namespace {
+
+View whole(Value x) { return View::permutation(x.shape(), iota(x.rank())); }
+
+// The element that position i, which may lie outside 0..n, stands for.
+int64_t padding_source(int64_t i, int64_t n, PadMode mode) {
+  const auto modulo = [i](int64_t period) { return (i % period + period) % period; };
+  if (mode == PadMode::edge || n == 1) return std::clamp<int64_t>(i, 0, n - 1);
+  if (mode == PadMode::wrap) return modulo(n);
+  const int64_t period = mode == PadMode::reflect ? 2 * n - 2 : 2 * n;
+  const int64_t phase = modulo(period);
+  return phase < n ? phase : period - phase - (mode == PadMode::symmetric ? 1 : 0);
+}
+
+// `amount` elements of padding that start at position `first` of an axis.
+Value margin(Value x, int64_t axis, int64_t first, int64_t amount, PadMode mode, Value fill) {
+  Shape shape = x.shape();
+  shape[axis] = amount;
+  if (amount == 0) return full(x.builder(), x.dtype(), shape, 0);
+  if (mode == PadMode::constant) return broadcast_to(reshape(fill, {}), shape);
+  const int64_t n = x.dim(axis);
+  if (n == 0) fail("cannot pad an empty axis of {} with its own elements", text(x.type()));
+  const int64_t start = padding_source(first, n, mode);
+  if (mode == PadMode::edge) return broadcast_to(slice(x, axis, start, 1), shape);
+  if (amount < n) return slice(x, axis, start, amount, mode == PadMode::wrap ? 1 : -1);
+  spend_table(amount, sizeof(int64_t));
+  Dims sources(count(Dims{amount}));
+  for (int64_t i = 0; i < amount; ++i) sources[i] = padding_source(first + i, n, mode);
+  return gather(x, integers(x.builder(), sources), axis);
+}
+
+// The flat position in `data` of each element of `indices`.
+Value element_positions(Value data, Value indices, int64_t axis) {
+  if (indices.rank() != data.rank()) {
+    fail("expected indices of rank {}, found {}", data.rank(), text(indices.type()));
+  }
+  axis = normal_axis(axis, data.rank());
+  std::vector<Value> coordinates(data.rank());
+  for (int64_t i = 0; i < data.rank(); ++i) {
+    coordinates[i] =
+        i == axis ? indices : positions(data.builder(), indices.dim(i), i, data.rank());
+  }
+  return flat_index(coordinates, data.shape());
+}
+
+// `data` with its indexed axes as one, and the row of that which each point names.
+std::pair<Value, Value> point_rows(Value data, Value indices, int64_t batch) {
+  const int64_t depth = indices.dim(-1);
+  if (batch < 0 || batch >= indices.rank() || batch + depth > data.rank() || batch + depth == 0) {
+    fail("the indices {} do not fit {}", text(indices.type()), text(data.type()));
+  }
+  std::vector<Value> coordinates(batch + depth);
+  for (int64_t i = 0; i < batch + depth; ++i) {
+    coordinates[i] = i < batch ? positions(data.builder(), indices.dim(i), i, indices.rank() - 1)
+                               : pick(indices, -1, i - batch);
+  }
+  const Dims extents(data.shape().begin(), data.shape().begin() + batch + depth);
+  Shape rows(data.shape().begin() + batch + depth - 1, data.shape().end());
+  rows[0] = count(extents);
+  return {reshape(data, rows), flat_index(coordinates, extents)};
+}
+
+}  // namespace
+
+Value reshape(Value x, Shape shape) {
+  if (const auto open = std::find(shape.begin(), shape.end(), -1); open != shape.end()) {
+    *open = 1;
+    const int64_t rest = count(shape);
+    *open = -1;
+    if (rest == 0 || x.size() % rest != 0)
+      fail("cannot reshape {} to {}", text(x.shape()), text(shape));
+    *open = x.size() / rest;
+  }
+  return shape == x.shape() ? x : emit(Reshape{std::move(shape)}, {x});
+}
+
+Value with_rank(Value x, int64_t rank) {
+  if (x.rank() == rank) return x;
+  if (x.rank() > rank) fail("expected at most {} axes, found {}", rank, text(x.type()));
+  Shape shape(rank - x.rank(), 1);
+  shape.insert(shape.end(), x.shape().begin(), x.shape().end());
+  return reshape(x, std::move(shape));
+}
+
+Value along(Value x, int64_t axis, int64_t rank) {
+  Shape shape(rank, 1);
+  shape[normal_axis(axis, rank)] = x.size();
+  return reshape(x, std::move(shape));
+}
+
+Value squeeze(Value x, int64_t axis) {
+  if (x.dim(axis) != 1) fail("cannot squeeze axis {} of {}", axis, text(x.shape()));
+  Shape shape = x.shape();
+  shape.erase(shape.begin() + normal_axis(axis, x.rank()));
+  return reshape(x, std::move(shape));
+}
+
+Value unsqueeze(Value x, int64_t axis) {
+  Shape shape = x.shape();
+  shape.insert(shape.begin() + normal_axis(axis, x.rank() + 1), 1);
+  return reshape(x, std::move(shape));
+}
+
+Value transpose(Value x, const Dims& order) {
+  const Dims axes = iota(x.rank());
+  if (order == axes) return x;
+  if (!std::is_permutation(order.begin(), order.end(), axes.begin(), axes.end())) {
+    fail("{} is no order of the axes of {}", text(order), text(x.type()));
+  }
+  return emit(View::permutation(x.shape(), order), {x});
+}
+
+Value move_axis(Value x, int64_t from, int64_t to) {
+  from = normal_axis(from, x.rank());
+  Dims order = iota(x.rank());
+  order.erase(order.begin() + from);
+  order.insert(order.begin() + normal_axis(to, x.rank()), from);
+  return transpose(x, order);
+}
+
+Value slice(Value x, int64_t axis, int64_t start, int64_t extent, int64_t step) {
+  axis = normal_axis(axis, x.rank());
+  View view = whole(x);
+  view.starts[axis] = start;
+  view.shape[axis] = extent;
+  view.steps[axis] = extent > 1 ? step : 1;
+  return emit(std::move(view), {x});
+}
+
+Value pick(Value x, int64_t axis, int64_t index) {
+  return squeeze(slice(x, axis, checked_index(index, x.dim(axis)), 1), axis);
+}
+
+Value broadcast_to(Value x, const Shape& shape) {
+  x = with_rank(x, std::ssize(shape));
+  if (x.shape() == shape) return x;
+  View view = whole(x);
+  for (size_t i = 0; i < shape.size(); ++i) {
+    if (view.shape[i] == shape[i]) continue;
+    if (view.shape[i] != 1) fail("cannot broadcast {} to {}", text(x.shape()), text(shape));
+    view.shape[i] = shape[i];
+    view.axes[i] = -1;
+    view.steps[i] = 0;
+  }
+  return emit(std::move(view), {x});
+}
+
+Value tile(Value x, const Dims& repeats) {
+  if (std::ssize(repeats) != x.rank())
+    fail("cannot repeat {} by {}", text(x.shape()), text(repeats));
+  Shape spread;
+  Shape repeated;
+  Shape result;
+  for (int64_t i = 0; i < x.rank(); ++i) {
+    if (repeats[i] != 1) {
+      spread.push_back(1);
+      repeated.push_back(repeats[i]);
+    }
+    spread.push_back(x.dim(i));
+    repeated.push_back(x.dim(i));
+    result.push_back(checked_mul(repeats[i], x.dim(i)));
+  }
+  return reshape(broadcast_to(reshape(x, spread), repeated), result);
+}
+
+Value concat(std::span<const Value> parts, int64_t axis) {
+  if (parts.empty()) fail("there is nothing to concatenate");
+  return parts[0].builder().add(Concat{normal_axis(axis, parts[0].rank())}, parts)[0];
+}
+
+Value stack(std::span<const Value> parts, int64_t axis) {
+  std::vector<Value> layers(parts.begin(), parts.end());
+  for (Value& layer : layers) layer = unsqueeze(layer, axis);
+  return concat(layers, axis);
+}
+
+Value pad(Value x, const Dims& before, const Dims& after, PadMode mode, Value fill) {
+  if (std::ssize(before) != x.rank() || std::ssize(after) != x.rank()) {
+    fail("cannot pad {} by {} and {}", text(x.shape()), text(before), text(after));
+  }
+  if (fill && fill.size() != 1) fail("expected one padding value, found {}", text(fill.type()));
+  Pad op{before, after};
+  for (int64_t i = 0; i < x.rank(); ++i) {
+    const int64_t head = std::min<int64_t>(before[i], 0);
+    const int64_t tail = std::min<int64_t>(after[i], 0);
+    if (head < 0 || tail < 0) {
+      x = slice(x, i, checked_mul(head, -1), checked_add(checked_add(x.dim(i), head), tail));
+    }
+    op.before[i] -= head;
+    op.after[i] -= tail;
+  }
+  if (mode == PadMode::constant && (!fill || fill.constant())) {
+    if (fill) op.fill = element(cast(fill, x.dtype()).constant().load(), 0);
+    return emit(std::move(op), {x});
+  }
+  check_tensor(x.dtype(), infer(op, std::array{&x.type()})[0].shape);
+  for (int64_t i = 0; i < x.rank(); ++i) {
+    x = concat({margin(x, i, -op.before[i], op.before[i], mode, fill), x,
+                margin(x, i, x.dim(i), op.after[i], mode, fill)},
+               i);
+  }
+  return x;
+}
+
+Value gather(Value data, Value indices, int64_t axis) {
+  axis = normal_axis(axis, data.rank());
+  if (is_integer(indices.dtype()) && indices.dtype() != DType::i32)
+    indices = cast(indices, DType::i64);
+  if (!indices.constant() || (data.constant() && data.rank() == 1) || indices.size() == 0 ||
+      !is_integer(indices.dtype())) {
+    return emit(Gather{axis}, {data, indices});
+  }
+  // Known indices that are evenly spaced are a slice.
+  Dims at = need_integers(indices);
+  for (int64_t& index : at) index = checked_index(index, data.dim(axis));
+  const int64_t step = at.size() > 1 ? at[1] - at[0] : 1;
+  if (step == 0 || std::adjacent_find(at.begin(), at.end(), [&](int64_t a, int64_t b) {
+                     return b - a != step;
+                   }) != at.end()) {
+    return emit(Gather{axis}, {data, indices});
+  }
+  Shape shape = data.shape();
+  shape.insert(shape.erase(shape.begin() + axis), indices.shape().begin(), indices.shape().end());
+  return reshape(slice(data, axis, at[0], std::ssize(at), step), std::move(shape));
+}
+
+Value flat_index(std::span<const Value> coordinates, const Dims& extents) {
+  if (coordinates.empty()) fail("a scalar cannot be indexed");
+  if (coordinates.size() == 1) return coordinates[0];
+  // A point outside the tensor is sent to the first position beyond it, which fails the run.
+  const Dims strides = dense_strides(extents);
+  Value flat;
+  Value valid;
+  for (size_t i = 0; i < coordinates.size(); ++i) {
+    const auto extent = static_cast<double>(extents[i]);
+    Value c = cast(coordinates[i], DType::i64);
+    c = where(c < 0, c + extent, c);
+    const Value inside = (c >= 0) & (c < extent);
+    const Value term = c * static_cast<double>(strides[i]);
+    flat = flat ? flat + term : term;
+    valid = valid ? valid & inside : inside;
+  }
+  return where(valid, flat, static_cast<double>(count(extents)));
+}
+
+Value gather_elements(Value data, Value indices, int64_t axis) {
+  return gather(reshape(data, {data.size()}), element_positions(data, indices, axis), 0);
+}
+
+Value scatter_elements(Value data, Value indices, Value updates, int64_t axis, Scatter::Kind kind) {
+  if (indices.shape() != updates.shape()) {
+    fail("expected updates of shape {}, found {}", text(indices.shape()), text(updates.shape()));
+  }
+  const auto flat = [](Value v) { return reshape(v, {v.size()}); };
+  return reshape(emit(Scatter{kind},
+                      {flat(data), flat(element_positions(data, indices, axis)), flat(updates)}),
+                 data.shape());
+}
+
+Value gather_nd(Value data, Value indices, int64_t batch) {
+  const auto [rows, at] = point_rows(data, indices, batch);
+  return gather(rows, at, 0);
+}
+
+Value scatter_nd(Value data, Value indices, Value updates, Scatter::Kind kind) {
+  const auto [rows, at] = point_rows(data, indices, 0);
+  Shape shape = rows.shape();
+  shape[0] = at.size();
+  return reshape(emit(Scatter{kind}, {rows, reshape(at, {at.size()}), reshape(updates, shape)}),
+                 data.shape());
+}
+
+}  // namespace rabbet

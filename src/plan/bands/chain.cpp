@@ -1,0 +1,135 @@
+#include "plan/bands/chain.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace rabbet {
+namespace {
+
+constexpr size_t kMostStages = 32;
+constexpr double kBarrierSeconds = 2e-6;
+// Kernels lose this much by starting and stopping for each band.
+constexpr double kBandPenalty = 1.03;
+
+// The share of a working set that is gone from the cache when it is wanted again.
+double miss_rate(const Cache& cache, double bytes) {
+  if (cache.bytes == 0) return 0;
+  return std::clamp(bytes / static_cast<double>(cache.bytes) - 0.5, 0.0, 1.0);
+}
+
+double with_barrier(const Flow& flow, double seconds) {
+  return flow.threads > 1 ? seconds + kBarrierSeconds : seconds;
+}
+
+}  // namespace
+
+Run whole_run(const Flow& flow, int64_t step) {
+  const Cost cost = flow.cost(step, 0);
+  const auto threads = static_cast<double>(flow.threads);
+  const double moved = static_cast<double>(flow.links[step].moved_bytes) / threads;
+  Run run{.first = step, .last = step, .scratch_bytes = flow.threads * cost.scratch_bytes};
+  run.live_bytes = flow.links[step].live_bytes + run.scratch_bytes;
+  run.seconds = std::min(cost.seconds, with_barrier(flow, cost.seconds / threads)) +
+                moved * miss_rate(flow.cache, moved) * flow.cache.seconds_per_byte;
+  return run;
+}
+
+Chain::Chain(const Flow& flow, int64_t last, int64_t pixels)
+    : flow_(flow), last_(last), pixels_(pixels), earliest_writer_(last) {
+  const Flow::Link& sink = flow.links[last];
+  if (sink.granule == 0) return;
+  // Images are cut only as far as it takes to give each thread an equal share.
+  if (sink.images < 4 * flow.threads) slabs_ = flow.threads / std::gcd(flow.threads, sink.images);
+  slabs_ = std::min(slabs_, ceil_div(sink.height, sink.granule));
+  lanes_ = std::min(flow.threads, sink.images * slabs_);
+}
+
+Chain::Demand* Chain::demand_on(int64_t root) {
+  const auto found = std::find_if(demands_.rbegin(), demands_.rend(),
+                                  [&](const Demand& demand) { return demand.root == root; });
+  return found == demands_.rend() ? nullptr : &*found;
+}
+
+bool Chain::make_ring(Demand& demand, int64_t granule) {
+  const Flow::Root& root = flow_.roots[demand.root];
+  if (!root.rolls || root.last > last_) return false;
+  if (demand.is_ring) return true;
+  demand.is_ring = true;
+  earliest_writer_ = std::min(earliest_writer_, root.first);
+  whole_bytes_ -= root.bytes;
+  ring_bytes_ += std::min(root.height, demand.high - demand.low + granule - 1) * root.row_bytes();
+  return true;
+}
+
+bool Chain::grow() {
+  const int64_t step = first() - 1;
+  if (step < 0 || members_.size() == kMostStages) return false;
+  const Flow::Link& link = flow_.links[step];
+  if (link.granule == 0 || link.images != flow_.links[last_].images) return false;
+  whole_bytes_ += step == last_ ? link.live_bytes : link.dying_bytes;
+
+  const bool is_sink = demand_on(link.writes[0]) == nullptr;
+  int64_t lead = 0, halo = 0, wanted = is_sink ? link.height : 0;
+  for (const int64_t root : link.writes) {
+    Demand* demand = demand_on(root);
+    if (is_sink != (demand == nullptr) || (demand && !make_ring(*demand, link.granule)))
+      return false;
+    if (is_sink) continue;
+    lead = std::max(lead, demand->high + link.granule - 1);
+    halo = std::max(halo, demand->halo + link.granule - 1);
+    wanted = std::max(wanted, demand->rows);
+  }
+  const int64_t rows = std::min(
+      link.height, round_up(std::clamp<int64_t>(pixels_ / link.width, 1, wanted), link.granule));
+  members_.push_back({rows, is_sink});
+  add_cost(step, rows, halo);
+
+  for (const auto& [root, use] : link.reads) {
+    const int64_t overlap = use.reach - use.stride;
+    const Demand own{root, (lead - rows) * use.stride - use.before,
+                     lead * use.stride - use.before + overlap, rows * use.stride,
+                     halo * use.stride + std::max<int64_t>(overlap, 0)};
+    if (Demand* demand = demand_on(root)) {
+      *demand = {root,
+                 std::min(demand->low, own.low),
+                 std::max(demand->high, own.high),
+                 std::max(demand->rows, own.rows),
+                 std::max(demand->halo, own.halo),
+                 demand->is_ring};
+    } else {
+      demands_.push_back(own);
+    }
+  }
+  return true;
+}
+
+void Chain::add_cost(int64_t step, int64_t rows, int64_t halo) {
+  const Flow::Link& link = flow_.links[step];
+  const Cost cost = flow_.cost(step, rows);
+  // One slab has no halo, and two have half of one each.
+  const int64_t slab_rows =
+      ceil_div(link.height, slabs_) + ceil_div(halo * std::min<int64_t>(slabs_ - 1, 2), 2);
+  const auto own_rows = static_cast<double>(std::min(link.height, slab_rows) *
+                                            ceil_div(link.images * slabs_, lanes_));
+  const double share = own_rows / static_cast<double>(link.height * link.images);
+  cost_.seconds += share * cost.seconds * kBandPenalty;
+  cost_.scratch_bytes = std::max(cost_.scratch_bytes, cost.scratch_bytes);
+  cost_.weight_bytes += cost.weight_bytes;
+  const double rereads = std::max(0.0, own_rows / static_cast<double>(rows) - 1);
+  inner_traffic_ += share * static_cast<double>(link.moved_bytes) +
+                    rereads * static_cast<double>(cost.weight_bytes);
+}
+
+Run Chain::estimate() const {
+  Run run{.first = first(), .last = last_, .pixels = pixels_};
+  run.scratch_bytes = lanes_ * cost_.scratch_bytes;
+  run.live_bytes = whole_bytes_ + lanes_ * ring_bytes_ + run.scratch_bytes;
+  const auto inner = static_cast<double>(ring_bytes_ + cost_.weight_bytes + cost_.scratch_bytes);
+  const double outer = static_cast<double>(whole_bytes_) / static_cast<double>(lanes_);
+  const double missed = inner_traffic_ * miss_rate(flow_.cache, inner) +
+                        outer * miss_rate(flow_.cache, outer + inner);
+  run.seconds = with_barrier(flow_, cost_.seconds + missed * flow_.cache.seconds_per_byte);
+  return run;
+}
+
+}  // namespace rabbet

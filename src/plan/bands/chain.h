@@ -1,0 +1,74 @@
+// Steps that run band by band. A root that is both written and read within a chain becomes a ring
+// of a few rows. Each stage writes only rings, or is a sink and writes only whole tensors.
+#pragma once
+
+#include "plan/bands/flow.h"
+
+namespace rabbet {
+
+// One way to run the steps from `first` to `last`: whole if that is one step, or else as a chain.
+struct Run {
+  int64_t first = 0, last = 0;
+  int64_t pixels = 0;  // About how many a band has.
+  bool frugal = false;
+  double seconds = 0;         // By the clock, on all threads.
+  int64_t scratch_bytes = 0;  // Of all threads.
+  int64_t live_bytes = 0;     // Whole tensors, rings and scratch.
+};
+
+// Grows backward from its last step, so that each stage joins after all of its readers.
+class Chain {
+ public:
+  Chain(const Flow& flow, int64_t last, int64_t pixels);
+
+  // Takes in one more step; false if neither that nor any longer chain is possible.
+  bool grow();
+  // False while a ring has a writer that is still outside.
+  bool is_closed() const { return !members_.empty() && earliest_writer_ >= first(); }
+  int64_t first() const { return last_ + 1 - std::ssize(members_); }
+  // The ring sizes here are estimates; `schedule` finds the true ones.
+  Run estimate() const;
+
+  struct Member {
+    int64_t rows;  // In a band.
+    bool is_sink;
+  };
+  const Member& member(int64_t step) const { return members_[last_ - step]; }
+  int64_t last() const { return last_; }
+  int64_t slabs() const { return slabs_; }
+  int64_t lanes() const { return lanes_; }
+
+ private:
+  // What a root's readers want of it, in rows counted from where the sinks stand.
+  struct Demand {
+    int64_t root;
+    int64_t low, high;
+    int64_t rows;  // At a time.
+    int64_t halo;  // That a slab shares with its neighbours.
+    bool is_ring = false;
+  };
+  Demand* demand_on(int64_t root);
+  bool make_ring(Demand& demand, int64_t granule);
+  void add_cost(int64_t step, int64_t rows, int64_t halo);
+
+  const Flow& flow_;
+  int64_t last_, pixels_, slabs_ = 1, lanes_ = 1;
+  std::vector<Member> members_;
+  std::vector<Demand> demands_;
+  int64_t earliest_writer_;
+  Cost cost_;
+  int64_t whole_bytes_ = 0, ring_bytes_ = 0;
+
+  double inner_traffic_ = 0;  // The bytes of rings and weights that one thread moves.
+};
+
+// The step's run on whole tensors, but for the bytes that it saves by working in place.
+Run whole_run(const Flow& flow, int64_t step);
+
+struct Schedule {
+  std::vector<std::vector<Band>> slabs;
+  std::vector<std::pair<int64_t, int64_t>> rings;  // A root, and how many rows it must hold.
+};
+Schedule schedule(const Flow& flow, const Chain& chain);
+
+}  // namespace rabbet

@@ -1,0 +1,81 @@
+#include "plan/bands/routes.h"
+
+#include <algorithm>
+
+#include "base/watch.h"
+#include "plan/phases.h"
+
+namespace rabbet {
+
+void Routes::survey(const Plan& plan, const Flow& flow, bool frugal, bool bands) {
+  ending_.resize(plan.steps.size());
+  for (int64_t last = 0; last < std::ssize(ending_); ++last) {
+    check_watch();
+    std::vector<Run>& runs = ending_[last];
+    const size_t known = runs.size();
+    runs.push_back(whole_run(flow, last));
+    runs.back().live_bytes -= overwritten_bytes(plan, last);
+    const Flow::Link& sink = flow.links[last];
+    int64_t tried_rows = 0;
+    for (const int64_t pixels : {16, 32, 64, 128, 256, 512}) {
+      if (!bands || sink.granule == 0) break;
+      Chain chain(flow, last, pixels);
+      if (!chain.grow() || chain.member(last).rows == tried_rows) continue;
+      tried_rows = chain.member(last).rows;
+      while (chain.grow()) {
+        const bool feeds_others = !chain.member(chain.first()).is_sink;
+        if (feeds_others && chain.is_closed()) runs.push_back(chain.estimate());
+      }
+    }
+    for (size_t i = known; i < runs.size(); ++i) runs[i].frugal = frugal;
+  }
+}
+
+// A shortest path over the steps. Of equal routes it keeps whole steps and the usual kernels.
+std::optional<Route> Routes::fastest(const Quota& quota) const {
+  check_watch();
+  const size_t steps = ending_.size();
+  std::vector<double> price(steps + 1, std::numeric_limits<double>::infinity());
+  std::vector<const Run*> arrival(steps + 1);
+  price[0] = 0;
+  for (size_t end = 1; end <= steps; ++end) {
+    for (const Run& run : ending_[end - 1]) {
+      if (run.live_bytes > quota.live_bytes || (run.frugal && !quota.frugal) ||
+          run.scratch_bytes > quota.scratch_bytes) {
+        continue;
+      }
+      const double total = price[run.first] + run.seconds;
+      if (total < price[end] * (1 - 1e-12)) {
+        price[end] = total;
+        arrival[end] = &run;
+      }
+    }
+  }
+  if (steps > 0 && !arrival[steps]) return {};
+  Route route;
+  for (size_t end = steps; end > 0; end = arrival[end]->first) {
+    const Run& run = route.runs.emplace_back(*arrival[end]);
+    route.seconds += run.seconds;
+    route.scratch_bytes = std::max(route.scratch_bytes, run.scratch_bytes);
+    route.live_bytes = std::max(route.live_bytes, run.live_bytes);
+  }
+  std::reverse(route.runs.begin(), route.runs.end());
+  return route;
+}
+
+std::optional<Route> Routes::leanest(Quota quota, double seconds, int64_t enough) const {
+  std::optional<Route> best = fastest(quota);
+  if (!best || best->seconds > seconds) return {};
+  for (int64_t too_few = enough; best->live_bytes - too_few > best->live_bytes / 256 + 1;) {
+    quota.live_bytes = too_few + (best->live_bytes - too_few) / 2;
+    std::optional<Route> route = fastest(quota);
+    if (route && route->seconds <= seconds) {
+      best = std::move(route);
+    } else {
+      too_few = quota.live_bytes;
+    }
+  }
+  return best;
+}
+
+}  // namespace rabbet

@@ -1,0 +1,145 @@
+#include "report/check.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "ir/evaluate.h"
+#include "runtime/binding.h"
+
+namespace rabbet {
+namespace {
+
+constexpr uint64_t kSeed = 0;
+
+// Gives the tensors that source nodes compute: those from `first` up to `last`, in their order.
+class Probe : public Function {
+ public:
+  Probe(const Source& source, size_t first, size_t last)
+      : source_(source), first_(first), last_(last) {}
+
+  std::vector<Value> lower(Builder& builder, std::span<const Value> operands) const override {
+    std::vector<Value> values;
+    size_t position = 0;
+    origins.clear();
+    source_.lower(builder, operands,
+                  [&](std::string_view node, std::string_view tensor, Value value) {
+                    if (!value || value.constant()) return;
+                    if (position >= first_ && position < last_) {
+                      values.push_back(value);
+                      origins.push_back({std::string(node), std::string(tensor)});
+                    }
+                    ++position;
+                  });
+    return values;
+  }
+
+  mutable std::vector<Difference> origins;  // Of the last lowering's results.
+
+ private:
+  const Source& source_;
+  size_t first_, last_;
+};
+
+Difference compare(Difference difference, const Tensor& found, const Tensor& expected, bool half) {
+  if (type_of(found) != type_of(expected)) return {difference.node, difference.tensor, 1, false};
+  const DType dtype = expected.dtype();
+  double largest = 0;
+  double worst = 0;
+  for (int64_t i = 0; i < expected.size(); ++i) {
+    const double a = real(element(found, i), dtype);
+    const double b = real(element(expected, i), dtype);
+    if (std::isfinite(b)) largest = std::max(largest, std::abs(b));
+    if (a == b || (std::isnan(a) && std::isnan(b))) continue;
+    worst = std::isfinite(a - b) ? std::max(worst, std::abs(a - b)) : HUGE_VAL;
+  }
+  difference.error = largest > 0 ? worst / largest : worst;
+  if (is_float(dtype)) {
+    difference.agree = difference.error <= (half || bits_of(dtype) < 32 ? 2e-2 : 1e-4);
+  } else {
+    // Narrow integers are quantized reals, which may round to a neighbouring step.
+    difference.agree = worst <= (is_integer(dtype) && bits_of(dtype) <= 16 ? 2 : 0);
+  }
+  return difference;
+}
+
+class Checker {
+ public:
+  Checker(const Entry& entry, Compiler& compiler, bool half, std::span<const Tensor> inputs)
+      : entry_(entry),
+        compiler_(compiler),
+        reference_({.backend = "reference"}),
+        half_(half),
+        inputs_(inputs) {}
+
+  std::vector<Difference> outputs() {
+    const std::vector<Tensor> found = run_entry(compiler_);
+    const std::vector<Tensor> expected = run_entry(reference_);
+    std::vector<Difference> differences;
+    differences.reserve(found.size());
+    for (size_t i = 0; i < found.size(); ++i) {
+      differences.push_back(compare({"", entry_.outputs()[i].name}, found[i], expected[i], half_));
+    }
+    return differences;
+  }
+
+  std::optional<Difference> first() {
+    const Probe all(entry_.source(), 0, SIZE_MAX);
+    const std::vector<Tensor> found = run_probe(compiler_, all);
+    const std::vector<Tensor> expected = run_probe(reference_, all);
+    const size_t both = std::min(found.size(), expected.size());
+    for (size_t i = 0; i < both; ++i) {
+      Difference difference = compare(all.origins[i], found[i], expected[i], half_);
+      if (!difference.agree) return difference;
+    }
+    // Asking for every tensor undoes fusion, and may hide the fault: ask for one at a time.
+    for (size_t i = 0; i < both; ++i) {
+      const std::vector<Tensor> one = run_probe(compiler_, Probe(entry_.source(), i, i + 1));
+      if (one.empty()) break;
+      Difference difference = compare(all.origins[i], one[0], expected[i], half_);
+      if (!difference.agree) return difference;
+    }
+    return {};
+  }
+
+ private:
+  std::vector<Tensor> run_entry(Compiler& compiler) const {
+    PlanCache cache;
+    State state(entry_.source());
+    std::vector<Tensor> outputs(entry_.outputs().size());
+    Session(entry_, compiler, cache, kSeed).run(inputs_, outputs, state);
+    return outputs;
+  }
+
+  std::vector<Tensor> run_probe(Compiler& compiler, const Probe& probe) const {
+    std::vector<Tensor> operands;
+    for (const Tensor& input : inputs_) {
+      // A copy is aligned.
+      operands.push_back(input ? Tensor(input.dtype(), input.shape()) : Tensor());
+      std::copy_n(static_cast<const std::byte*>(input.data()), input.bytes(),
+                  static_cast<std::byte*>(operands.back().data()));
+    }
+    for (const Constant& first : entry_.source().state) operands.push_back(first.load());
+    PlanCache cache;
+    return Runner(compiler, cache, kSeed).run(probe, operands);
+  }
+
+  const Entry& entry_;
+  Compiler& compiler_;
+  Compiler reference_;
+  bool half_;
+  std::span<const Tensor> inputs_;
+};
+
+}  // namespace
+
+Verdict check(const Entry& entry, Compiler& compiler, Precision precision,
+              std::span<const Tensor> inputs) {
+  Checker checker(entry, compiler, precision == Precision::f16, inputs);
+  Verdict verdict{checker.outputs()};
+  const auto wrong = std::find_if(verdict.outputs.begin(), verdict.outputs.end(),
+                                  [](const Difference& output) { return !output.agree; });
+  if (wrong != verdict.outputs.end()) verdict.first = checker.first().value_or(*wrong);
+  return verdict;
+}
+
+}  // namespace rabbet

@@ -1,0 +1,249 @@
+// The reports of the public header.
+#include <chrono>
+
+#include "backend/host_workspace.h"
+#include "base/watch.h"
+#include "report/check.h"
+#include "report/json.h"
+#include "report/picture.h"
+#include "report/summary.h"
+#include "runtime/model.h"
+
+namespace rabbet {
+namespace {
+
+Json describe(const Json& json) { return json; }
+template <class T>
+Json describe(const std::vector<T>& items);
+
+Json describe(const TensorInfo& info) {
+  Json shape = info.has_rank ? Json::array() : Json();
+  for (const Dimension& axis : info.shape) {
+    if (axis.extent >= 0) {
+      shape.push(axis.extent);
+    } else {
+      shape.push(axis.name.empty() ? Json() : Json(axis.name));
+    }
+  }
+  Json json = Json::object({{"name", info.name}, {"dtype", name_of(info.dtype)}, {"shape", shape}});
+  if (const auto& [scales, zero_points, axis] = info.quantization; !scales.empty()) {
+    json.add("quantization", Json::object({{"scales", describe(scales)},
+                                           {"zero_points", describe(zero_points)},
+                                           {"axis", axis}}));
+  }
+  return json;
+}
+
+Json describe(const OperatorUse& use) {
+  Json json = Json::object({{"name", use.name}, {"count", use.count}});
+  if (!use.problem.empty()) json.add("problem", use.problem);
+  return json;
+}
+
+Json describe(const Signature& signature) { return signature.key; }
+
+Json describe(const StepSummary& step) {
+  Json json = Json::object({{"kind", step.kind},
+                            {"backend", step.backend},
+                            {"nodes", describe<std::string_view>(step.nodes)},
+                            {"plain", step.plain}});
+  if (!step.reason.empty()) json.add("reason", step.reason);
+  return json;
+}
+
+Json describe(const std::pair<std::string, Buffer>& placed) {
+  const auto& [backend, buffer] = placed;
+  return Json::object({{"backend", backend},
+                       {"offset", buffer.offset},
+                       {"size", buffer.size},
+                       {"first", buffer.first},
+                       {"last", buffer.last}});
+}
+
+Json describe(const Difference& output) {
+  return Json::object({{"name", output.tensor}, {"agree", output.agree}, {"error", output.error}});
+}
+
+Json describe(const DeviceName& device) {
+  return Json::object({{"backend", device.backend}, {"name", device.name}});
+}
+
+template <class T>
+Json describe(const std::vector<T>& items) {
+  Json json = Json::array();
+  for (const T& item : items) json.push(describe(item));
+  return json;
+}
+
+Json describe(const Source& source) {
+  std::vector<std::string> unsupported;
+  for (const OperatorUse& use : source.operators) {
+    if (!use.problem.empty()) unsupported.push_back(use.name);
+  }
+  size_t file_bytes = 0;
+  for (const auto& file : source.files) file_bytes += file->bytes().size();
+  Json metadata = Json::object();
+  for (const auto& [key, value] : source.metadata) metadata.add(key, value);
+  return Json::object({{"format", source.format},
+                       {"file_bytes", file_bytes},
+                       {"inputs", describe(source.inputs)},
+                       {"optional_inputs", describe(source.defaults)},
+                       {"outputs", describe(source.outputs)},
+                       {"metadata", metadata},
+                       {"signatures", describe(source.signatures)},
+                       {"operators", describe(source.operators)},
+                       {"unsupported", describe(unsupported)}});
+}
+
+// A fresh context that has gone far enough to know its whole plan.
+struct Trial {
+  Trial(std::unique_ptr<Session> fresh, const Entry& entry, const Tensors& given,
+        const Shapes& shapes)
+      : session(std::move(fresh)), state(entry.source()) {
+    const Watch watch(nullptr, session->timeout());
+    inputs = entry.fill_inputs(given, shapes);
+    session->plan(inputs, state);
+  }
+  Frame& frame() const { return session->runner().outermost(); }
+
+  std::unique_ptr<Session> session;
+  State state;
+  std::vector<Tensor> inputs;
+};
+
+}  // namespace
+
+std::string Model::plan(const Tensors& inputs, const Shapes& shapes) const {
+  return guarded([&] {
+    const Trial trial(impl_->new_session(), impl_->entry, inputs, shapes);
+    const Summary summary =
+        summarize(trial.frame().path(), impl_->shared->compiler, trial.frame().host_use());
+    return Json::object({{"weight_bytes", summary.weight_bytes},
+                         {"arena_bytes", summary.arena_bytes},
+                         {"scratch_bytes", summary.scratch_bytes},
+                         {"lower_bound_bytes", summary.lower_bound_bytes},
+                         {"unshared_bytes", summary.unshared_bytes},
+                         {"segments", trial.frame().path().size()},
+                         {"launches", summary.launches},
+                         {"steps", describe(summary.steps)},
+                         {"buffers", describe(summary.buffers)}})
+        .text();
+  });
+}
+
+size_t Model::arena_size(const Tensors& inputs, const Shapes& shapes) const {
+  return guarded([&] {
+    const Trial trial(impl_->new_session(), impl_->entry, inputs, shapes);
+    int64_t most = 0;
+    for (const auto& segment : trial.frame().path()) {
+      for (const Piece& piece : segment->pieces) {
+        if (!impl_->shared->compiler.engines()[piece.backend].on_host) continue;
+        most = std::max(most, piece.working_bytes);
+      }
+    }
+    return HostWorkspace::padded(most);
+  });
+}
+
+std::string Model::picture(const Tensors& inputs, const Shapes& shapes) const {
+  return guarded([&] {
+    const Trial trial(impl_->new_session(), impl_->entry, inputs, shapes);
+    std::vector<Figure> figures;
+    for (const auto& segment : trial.frame().path()) {
+      for (const Piece& piece : segment->pieces) {
+        const Backend& backend = *impl_->shared->compiler.engines()[piece.backend].backend;
+        figures.push_back({piece.plan.get(), backend.name()});
+      }
+    }
+    return rabbet::picture("Memory plan", figures);
+  });
+}
+
+std::map<std::string, std::string> Model::kernels(const Tensors& inputs,
+                                                  const Shapes& shapes) const {
+  return guarded([&] {
+    const Trial trial(impl_->new_session(), impl_->entry, inputs, shapes);
+    std::map<std::string, std::string> files;
+    for (const auto& segment : trial.frame().path()) {
+      for (const Piece& piece : segment->pieces) {
+        for (const auto& [name, code] : piece.executable->describe().kernels) {
+          if (files.try_emplace(name, code).first->second == code) continue;
+          files.emplace(fmt::format("{}_{}", files.size(), name), code);
+        }
+      }
+    }
+    return files;
+  });
+}
+
+std::string Model::profile(const Tensors& inputs, const Shapes& shapes, int runs) const {
+  if (runs < 1) fail(Error::Kind::argument, "runs: expected 1 or more, found {}", runs);
+  return guarded([&] {
+    Trial trial(impl_->new_session(), impl_->entry, inputs, shapes);
+    // Every run starts from the same state and seed, so that all take the same steps.
+    const auto rewind = [&] {
+      trial.state.reset(impl_->entry.source());
+      trial.session->runner().seed(0);
+    };
+    const auto run = [&] {
+      rewind();
+      std::vector<Tensor> results(outputs().size());
+      trial.session->run(trial.inputs, results, trial.state);
+    };
+    run();
+    std::vector<double> seconds;
+    trial.frame().seconds = &seconds;
+    const auto begin = std::chrono::steady_clock::now();
+    for (int i = 0; i < runs; ++i) run();
+    const std::chrono::duration<double, std::milli> total =
+        std::chrono::steady_clock::now() - begin;
+
+    // Under a memory limit, a run forgets its path.
+    trial.frame().seconds = nullptr;
+    rewind();
+    trial.session->plan(trial.inputs, trial.state);
+    const Summary summary = summarize(trial.frame().path(), impl_->shared->compiler);
+    Json steps = Json::array();
+    for (size_t i = 0; i < summary.steps.size(); ++i) {
+      Json step = describe(summary.steps[i]);
+      step.add("ms", 1e3 * seconds[i] / runs);
+      step.add("flops", summary.steps[i].flops);
+      step.add("bytes", summary.steps[i].bytes);
+      steps.push(step);
+    }
+    return Json::object({{"runs", runs}, {"total_ms", total.count() / runs}, {"steps", steps}})
+        .text();
+  });
+}
+
+std::string Model::check(const Tensors& inputs, const Shapes& shapes) const {
+  return guarded([&] {
+    const Watch watch(nullptr, impl_->options.timeout);
+    const auto [outputs, first] =
+        rabbet::check(impl_->entry, impl_->shared->compiler, impl_->options.precision,
+                      impl_->entry.fill_inputs(inputs, shapes));
+    const Json where =
+        first ? Json::object(
+                    {{"node", first->node}, {"tensor", first->tensor}, {"error", first->error}})
+              : Json();
+    return Json::object({{"backend", impl_->options.backend},
+                         {"agree", !first},
+                         {"outputs", describe(outputs)},
+                         {"first", where}})
+        .text();
+  });
+}
+
+std::string inspect(const std::string& path, const Options& options) {
+  return guarded([&] { return describe(*open_model(path, options)).text(); });
+}
+
+std::string inspect(std::span<const std::byte> bytes, const Options& options) {
+  return guarded([&] { return describe(*open_model(bytes, options)).text(); });
+}
+
+std::string devices() {
+  return guarded([] { return describe(list_devices()).text(); });
+}
+
+}  // namespace rabbet

@@ -1,0 +1,164 @@
+#include "runtime/signature.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace rabbet {
+namespace {
+
+void refuse_unsupported(const Source& source) {
+  std::string list;
+  for (const OperatorUse& use : source.operators) {
+    if (!use.problem.empty()) {
+      list += fmt::format("{}{} ({})", list.empty() ? "" : "; ", use.name, use.problem);
+    }
+  }
+  if (!list.empty()) refuse("the model has unsupported operators: {}", list);
+}
+
+std::string names_of(std::span<const TensorInfo> tensors) {
+  std::string list;
+  for (const TensorInfo& info : tensors) {
+    list += fmt::format("{}'{}'", list.empty() ? "" : ", ", info.name);
+  }
+  return list.empty() ? "none" : list;
+}
+
+void check_input(const TensorInfo& info, const Type& found) {
+  const auto fits = [](const Dimension& axis, int64_t extent) {
+    return axis.extent < 0 || axis.extent == extent;
+  };
+  const bool same_shape =
+      !info.has_rank || std::equal(info.shape.begin(), info.shape.end(), found.shape.begin(),
+                                   found.shape.end(), fits);
+  if (info.dtype != found.dtype || !same_shape) {
+    fail(Error::Kind::argument, "input '{}' has the wrong {}: expected {}, found {}", info.name,
+         info.dtype != found.dtype ? "type" : "shape", text(info), text(found));
+  }
+}
+
+// Files often give one name to axes that need not agree, so this only explains a failure.
+void blame_named_axes(std::span<const TensorInfo> inputs, std::span<const Value> operands,
+                      const Error& failure) {
+  std::map<std::string_view, std::pair<std::string_view, int64_t>> seen;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!operands[i]) continue;
+    for (size_t axis = 0; axis < inputs[i].shape.size(); ++axis) {
+      const std::string& name = inputs[i].shape[axis].name;
+      if (name.empty()) continue;
+      const int64_t extent = operands[i].shape()[axis];
+      const auto [first, expected] = seen.try_emplace(name, inputs[i].name, extent).first->second;
+      if (expected != extent) {
+        fail(Error::Kind::argument, "the axis '{}' is {} in input '{}' but {} in input '{}': {}",
+             name, expected, first, extent, inputs[i].name, failure.what());
+      }
+    }
+  }
+}
+
+}  // namespace
+
+std::string text(const TensorInfo& info) {
+  std::string axes;
+  for (const Dimension& axis : info.shape) {
+    if (!axes.empty()) axes += ',';
+    if (axis.extent >= 0) {
+      axes += std::to_string(axis.extent);
+    } else {
+      axes += axis.name.empty() ? "?" : axis.name;
+    }
+  }
+  return fmt::format("{}[{}]", name_of(info.dtype), info.has_rank ? axes : "...");
+}
+
+Entry::Entry(std::shared_ptr<const Source> source, const std::vector<std::string>& extra_outputs,
+             const Limits& limits)
+    : source_(std::move(source)),
+      inputs_(source_->inputs),
+      outputs_(source_->outputs),
+      limits_(limits) {
+  refuse_unsupported(*source_);
+  inputs_.insert(inputs_.end(), source_->defaults.begin(), source_->defaults.end());
+  for (const std::string& name : extra_outputs) {
+    const auto same = [&](const TensorInfo& output) { return output.name == name; };
+    if (std::none_of(outputs_.begin(), outputs_.end(), same)) {
+      outputs_.push_back({.name = name, .has_rank = false});
+    }
+  }
+}
+
+void Entry::free_inputs() {
+  for (TensorInfo& info : inputs_) {
+    for (Dimension& axis : info.shape) axis.extent = -1;
+  }
+}
+
+std::vector<Value> Entry::lower(Builder& builder, std::span<const Value> operands) const {
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    if (operands[i]) {
+      check_input(inputs_[i], operands[i].type());
+    } else if (i < source_->inputs.size()) {
+      fail(Error::Kind::argument, "input '{}' is missing: expected {}", inputs_[i].name,
+           text(inputs_[i]));
+    }
+  }
+  try {
+    return lower_with_extras(builder, operands);
+  } catch (const Error& error) {
+    if (error.kind() == Error::Kind::model) blame_named_axes(inputs_, operands, error);
+    throw;
+  }
+}
+
+std::vector<Value> Entry::lower_with_extras(Builder& builder,
+                                            std::span<const Value> operands) const {
+  const size_t own = source_->outputs.size();
+  if (outputs_.size() == own) return source_->lower(builder, operands, {});
+
+  std::unordered_map<std::string, Value> seen;
+  for (size_t i = 0; i < inputs_.size(); ++i) seen[inputs_[i].name] = operands[i];
+  std::vector<Value> results = source_->lower(
+      builder, operands, [&](std::string_view /*node*/, std::string_view tensor, Value value) {
+        seen[std::string(tensor)] = value;
+      });
+  for (size_t i = own; i < outputs_.size(); ++i) {
+    const Value extra = seen[outputs_[i].name];
+    if (!extra) fail(Error::Kind::argument, "the model computes no tensor '{}'", outputs_[i].name);
+    results.insert(results.begin() + static_cast<ptrdiff_t>(i), extra);
+  }
+  return results;
+}
+
+size_t Entry::position(const std::string& name, bool input) const {
+  const std::vector<TensorInfo>& tensors = input ? inputs_ : outputs_;
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    if (tensors[i].name == name) return i;
+  }
+  if (!source_->signatures.empty()) {
+    const Signature& signature = source_->signatures[0];
+    for (const auto& [alias, i] : input ? signature.inputs : signature.outputs) {
+      if (alias == name) return i;
+    }
+  }
+  fail(Error::Kind::argument, "the model has no {} '{}': expected {}", input ? "input" : "output",
+       name, names_of(input ? source_->inputs : outputs_));
+}
+
+std::vector<Tensor> Entry::order_inputs(const Tensors& tensors) const {
+  std::vector<Tensor> ordered(inputs_.size());
+  for (const auto& [name, tensor] : tensors) {
+    const size_t i = position(name, true);
+    if (ordered[i]) fail(Error::Kind::argument, "input '{}' is given twice", inputs_[i].name);
+    ordered[i] = tensor;
+  }
+  return ordered;
+}
+
+std::vector<Tensor> Entry::order_outputs(const Tensors& tensors) const {
+  std::vector<Tensor> ordered(outputs_.size());
+  for (const auto& [name, tensor] : tensors) ordered[position(name, false)] = tensor;
+  return ordered;
+}
+
+}  // namespace rabbet
