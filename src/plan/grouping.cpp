@@ -1,4 +1,4 @@
-// Joins Maps to kernels, as epilogues and prologues, and convolutions to those that they feed.
+// Joins Maps to kernels, as epilogues and prologues.
 #include <algorithm>
 #include <tuple>
 
@@ -102,20 +102,11 @@ class Grouping {
     const ValueId operand = stage.anchor.inputs[0];
     if (writers_[operand] < 0 || uses_[operand] != 1) return;
     const Stage& before = stages_[writers_[operand]];
-    if (tail_of(before).outputs.size() != 1) return;
-    if (before.anchor.as<Map>()) {
-      stage.prologue = before.anchor;
-    } else if (before.anchor.as<Conv>() && stage.anchor.as<Conv>()) {
-      stage.feeder = before.anchor;
-      stage.prologue = before.epilogue;
-    } else {
-      return;
-    }
-    if ((!stage.feeder || target_.gains_by_feeder(graph_, stage)) &&
-        target_.supports(graph_, stage)) {
+    if (!before.anchor.as<Map>() || tail_of(before).outputs.size() != 1) return;
+    stage.prologue = before.anchor;
+    if (target_.supports(graph_, stage)) {
       absorbed_[writers_[operand]] = true;
     } else {
-      stage.feeder.reset();
       stage.prologue.reset();
     }
   }

@@ -8,8 +8,6 @@ namespace rabbet {
 
 // The work of one kernel. A value that is made and read only inside it is virtual.
 struct Stage {
-  // A convolution whose result only the prologue reads, or else the anchor as its first operand.
-  std::optional<Node> feeder;
   // A Map with one result, which is the anchor's first operand. Padding applies after it.
   std::optional<Node> prologue;
   // Never a View or a Reshape, Concat or Pad: those are places, and Maps that copy. A Map

@@ -113,10 +113,7 @@ std::string_view kind_of(const Step& step) {
 Names names_of(const Step& step) {
   Names names;
   for (const Stage& stage : step.stages) {
-    if (stage.feeder) merge(names, stage.feeder->names);
-    if (stage.prologue) merge(names, stage.prologue->names);
-    merge(names, stage.anchor.names);
-    if (stage.epilogue) merge(names, stage.epilogue->names);
+    for_each_node(stage, [&](const Node& node) { merge(names, node.names); });
   }
   return names;
 }

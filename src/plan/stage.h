@@ -11,18 +11,21 @@ auto& tail_of(S& stage) {
   return stage.epilogue ? *stage.epilogue : stage.anchor;
 }
 
+// Visits the prologue, the anchor and the epilogue, as far as there are any.
+template <class Visit>
+void for_each_node(const Stage& stage, Visit visit) {
+  if (stage.prologue) visit(*stage.prologue);
+  visit(stage.anchor);
+  if (stage.epilogue) visit(*stage.epilogue);
+}
+
 // Visits each operand that is not virtual, with the node that reads it.
 template <class S, class Visit>
 void for_each_operand(S& stage, Visit visit) {
-  if (stage.feeder) {
-    for (auto& value : stage.feeder->inputs) visit(value, *stage.feeder);
-  }
   if (stage.prologue) {
-    for (auto& value : stage.prologue->inputs) {
-      if (!stage.feeder || value != stage.feeder->outputs[0]) visit(value, *stage.prologue);
-    }
+    for (auto& value : stage.prologue->inputs) visit(value, *stage.prologue);
   }
-  for (size_t i = stage.prologue || stage.feeder ? 1 : 0; i < stage.anchor.inputs.size(); ++i) {
+  for (size_t i = stage.prologue ? 1 : 0; i < stage.anchor.inputs.size(); ++i) {
     visit(stage.anchor.inputs[i], stage.anchor);
   }
   if (!stage.epilogue) return;

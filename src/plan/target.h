@@ -40,8 +40,6 @@ class Target {
 
   // Asked of a bare anchor, and again to learn whether a prologue or an epilogue may join it.
   virtual bool supports(const Graph& graph, const Stage& stage) const = 0;
-  // Asked as well of a stage that has a feeder: whether one kernel is faster than two.
-  virtual bool gains_by_feeder(const Graph&, const Stage&) const { return false; }
   // For a value that the stage reads or writes in memory.
   virtual Layout layout(const Graph& graph, const Stage& stage, ValueId value) const = 0;
   // Empty if the stage cannot run band by band.

@@ -64,13 +64,6 @@ std::string in_units(int64_t bytes) {
                           : fmt::format("{} B", bytes);
 }
 
-void for_each_node(const Stage& stage, auto visit) {
-  if (stage.feeder) visit(*stage.feeder);
-  if (stage.prologue) visit(*stage.prologue);
-  visit(stage.anchor);
-  if (stage.epilogue) visit(*stage.epilogue);
-}
-
 std::string source_nodes(std::span<const Stage> stages) {
   Names names;
   for (const Stage& stage : stages) {

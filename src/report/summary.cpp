@@ -4,6 +4,7 @@
 #include <set>
 
 #include "plan/flops.h"
+#include "plan/stage.h"
 
 namespace rabbet {
 namespace {
@@ -24,10 +25,7 @@ void add_work(StepSummary& summary, const Plan& plan, const Node& node) {
 StepSummary summarize(const Plan& plan, const Step& step, const std::string& backend, bool plain) {
   StepSummary summary{std::string(kind_of(step)), backend, names_of(step), plain};
   for (const Stage& stage : step.stages) {
-    if (stage.feeder) add_work(summary, plan, *stage.feeder);
-    if (stage.prologue) add_work(summary, plan, *stage.prologue);
-    add_work(summary, plan, stage.anchor);
-    if (stage.epilogue) add_work(summary, plan, *stage.epilogue);
+    for_each_node(stage, [&](const Node& node) { add_work(summary, plan, node); });
   }
   return summary;
 }

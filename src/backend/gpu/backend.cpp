@@ -41,19 +41,6 @@ bool repeats_prologue(const Graph& graph, const Stage& stage) {
   return reads * work > 64;
 }
 
-// A depthwise convolution that feeds a pointwise one on tensor cores.
-bool is_separable(const Graph& graph, const Stage& stage) {
-  const Node &first = *stage.feeder, &second = stage.anchor;
-  const int64_t channels = graph.shape(first.inputs[0]).back();
-  const auto is_real = [&](const Node& node) {
-    const DType dtype = graph.dtype(node.outputs[0]);
-    return dtype == DType::f32 || dtype == DType::f16;
-  };
-  return is_real(first) && is_real(second) && graph.constant(second.inputs[1]) &&
-         first.as<Conv>()->groups == channels && graph.shape(first.outputs[0]).back() == channels &&
-         second.as<Conv>()->groups == 1 && is_pointwise(second.as<Conv>()->window);
-}
-
 class GpuBackend final : public Backend {
  public:
   GpuBackend(Device& device, const BackendOptions& options)
@@ -74,28 +61,14 @@ class GpuBackend final : public Backend {
   bool supports(const Graph& graph, const Stage& stage) const override {
     if (!accepts(graph, stage.anchor)) return false;
     size_t tensors = stage.anchor.inputs.size() + stage.anchor.outputs.size();
-    for (const auto* map : {&stage.feeder, &stage.prologue, &stage.epilogue}) {
+    for (const auto* map : {&stage.prologue, &stage.epilogue}) {
       if (!*map) continue;
       tensors += (*map)->inputs.size() + (*map)->outputs.size();
       if (!accepts(graph, **map) || tensors > kMostTensors) return false;
     }
-    if (stage.prologue && !stage.feeder && repeats_prologue(graph, stage)) return false;
+    if (stage.prologue && repeats_prologue(graph, stage)) return false;
     // Scatter reads its result back.
     return !stage.epilogue || !(stage.anchor.as<Scatter>() || stage.anchor.as<TopK>());
-  }
-
-  // Measured on an H100: one kernel wins while both are too small to outweigh a launch, and loses
-  // everywhere without tensor cores. The first answer stands, so that new sizes compile nothing.
-  bool gains_by_feeder(const Graph& graph, const Stage& stage) const override {
-    if (!half_ || !device_.limits.tensor_cores || !is_separable(graph, stage)) return false;
-    const Shape& result = graph.shape(stage.anchor.outputs[0]);
-    const int64_t channels = graph.shape(stage.anchor.inputs[0]).back();
-    if (channels % 8 != 0 || std::max(channels, result.back()) > 128 ||
-        count(stage.feeder->as<Conv>()->window.size) > 9) {
-      return false;
-    }
-    const bool small = count(result, 0, result.size() - 1) <= 32 * device_.limits.units;
-    return joined_.try_emplace(stage.anchor.names, small).first->second;
   }
 
   Layout layout(const Graph&, const Stage&, ValueId) const override { return Layout::any; }
@@ -140,7 +113,6 @@ class GpuBackend final : public Backend {
   Device& device_;
   bool half_;
   Compiler compiler_;
-  mutable std::map<std::vector<std::string_view>, bool> joined_;
 };
 
 }  // namespace

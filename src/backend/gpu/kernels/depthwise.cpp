@@ -68,7 +68,7 @@ void write_strips(Writer& k, const Product& product) {
 void write_depthwise(Writer& k, const Product& product) {
   if (suits_strips(k)) return write_strips(k, product);
   const Point out = each_vector(k, "depthwise_" + product.name);
-  product.sum_window("sum", "column", out.width);
+  product.sum_window(out.width);
   k.write(out, "sum[j]");
 }
 

@@ -20,8 +20,6 @@ void write(Writer& k, const Softmax& op);
 void write(Writer& k, const Norm& op);
 void write(Writer& k, const Attention& op);
 
-bool is_pointwise(const Window& window);
-
 bool has_kernel(const Op& op);
 // Has no groups if the step has no results to write.
 WrittenKernel write_kernel(const Plan& plan, size_t step, const WriterOptions& options,

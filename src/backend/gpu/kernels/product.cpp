@@ -16,8 +16,6 @@ void write_product(Writer& k) {
   write_tiled(k, product);
 }
 
-}  // namespace
-
 bool is_pointwise(const Window& window) {
   const auto all = [](const Dims& dims, int64_t value) {
     return std::count(dims.begin(), dims.end(), value) == std::ssize(dims);
@@ -25,6 +23,8 @@ bool is_pointwise(const Window& window) {
   return all(window.size, 1) && all(window.strides, 1) && all(window.before, 0) &&
          all(window.after, 0);
 }
+
+}  // namespace
 
 Product::Product(Writer& k, const Node& node)
     : name(name_of(node.op)),
@@ -39,9 +39,6 @@ Product::Product(Writer& k, const Node& node)
   } else {
     measure_matmul();
   }
-  if (!k.stage.feeder || &node != &k.stage.anchor) return;
-  name = "separable_conv";
-  fed_taps = count(k.stage.feeder->as<Conv>()->window.size);
 }
 
 // Where the right operand has no batch of its own, all the left one's leading axes are rows.
@@ -129,26 +126,17 @@ std::string Product::read(size_t operand, const Point& point) const {
   return fmt::format("({} - {})", element, k_.read(node_.inputs[operand + 2], zero));
 }
 
-void Product::sum_window(std::string_view name, const std::string& first, int64_t width,
-                         const std::string& guard) const {
+void Product::sum_window(int64_t width) const {
   k_.pack(node_.inputs[1], by_depth());
-  k_.line("{} {}[{}] = {{0}};", register_type(sum_type(result_type().dtype)), name, width);
+  k_.line("{} sum[{}] = {{0}};", register_type(sum_type(result_type().dtype)), width);
   k_.unroll(taps <= 25 ? taps : 7);
   k_.open("for (int tap = 0; tap < {}; ++tap)", taps);
   Point in = left(width), weights = right(width);
-  in.coordinates.back().text = weights.coordinates.back().text = first;
+  in.coordinates.back().text = weights.coordinates.back().text = "column";
   const bool padded = !in.guard.empty();
-  if (!guard.empty()) in.guard = padded ? guard + " && inside" : guard;
-  weights.guard = guard;
   const std::string x = read(0, in), w = read(1, weights);
-  k_.line("{}EACH(j, {}) {}[j] += {} * {};\n}}", transposed_ && padded ? "if (inside) " : "", width,
-          name, padded ? fmt::format("(inside ? {} : 0)", x) : x, w);
-}
-
-void Product::feed(const Point& left) const {
-  if (!k_.stage.feeder) return;
-  Product(k_, *k_.stage.feeder).sum_window("filtered", "channel", left.width, left.guard);
-  k_.hold(k_.stage.feeder->outputs[0], left, "filtered");
+  k_.line("{}EACH(j, {}) sum[j] += {} * {};\n}}", transposed_ && padded ? "if (inside) " : "",
+          width, padded ? fmt::format("(inside ? {} : 0)", x) : x, w);
 }
 
 Packing Product::by_depth() const {

@@ -17,13 +17,10 @@ class Product {
   Point right(int64_t width) const;  // Along the columns.
   Point right_by_depth(int64_t width) const;
   Point result(int64_t width) const;
-  // Computes the left operand at its point if the stage has a feeder.
-  void feed(const Point& left) const;
   // Reads an operand at its point, less its zero point in the integer form.
   std::string read(size_t operand, const Point& point) const;
-  // Declares `name`[width] for a depthwise product: the window's sums from channel `first` on.
-  void sum_window(std::string_view name, const std::string& first, int64_t width,
-                  const std::string& guard = "") const;
+  // Declares `sum`[width] for a depthwise product: the window's sums from `column` on.
+  void sum_window(int64_t width) const;
 
   bool is_depthwise() const { return window_ && channels == 1 && columns == 1; }
   // True if the weights are constants that hold each column once.
@@ -36,8 +33,7 @@ class Product {
 
   std::string name;
   int64_t batches = 1, rows = 1, columns = 1, taps = 1, channels = 1;
-  int64_t fed_taps = 0;  // Of the feeder that computes the left operand.
-  bool exact = false;    // With float16 allowed, it still keeps the digits of float32.
+  bool exact = false;  // With float16 allowed, it still keeps the digits of float32.
 
  private:
   void measure_matmul();

@@ -108,7 +108,6 @@ void stage_operand(Writer& k, const Product& product, const CoreTile& tile, size
     k.line("const bool wanted = {} && position < depth{};",
            left ? "row < rows" : "column < columns", point.guard.empty() ? "" : " && inside");
     point.guard = "wanted";
-    if (left) product.feed(point);
     return point;
   };
   stage(k, k.operand(operand), "to", width, locate, product.exact);

@@ -39,11 +39,7 @@ double estimate(const CoreTile& tile, const Product& product, const Limits& limi
   } else {
     work += 0.0055 * real(depth * (tile.rows * tile.across + tile.columns * tile.down));
   }
-  if (product.fed_taps > 0) {
-    const int64_t sweeps = ceil_div(tile.rows * tile.depth / 8, tile.threads());
-    work += 0.022 * real(depth * tile.rows * product.fed_taps);
-    wait += 250 * real(tile.steps * sweeps);
-  } else if (product.taps > 1 && product.channels % 2 == 1) {
+  if (product.taps > 1 && product.channels % 2 == 1) {
     work += 0.15 * real(depth * tile.rows);  // Elements are gathered one by one.
   }
   if (tile.split > 1) wait += 290 + 100 * real(tile.split) + 0.1 * real(sums);

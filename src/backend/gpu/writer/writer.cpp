@@ -110,7 +110,6 @@ std::string Writer::role(ValueId value) {
     return fresh("output");
   }
   if (!graph.constant(value)) return fresh("input");
-  if (stage.feeder && among(stage.feeder->inputs)) return fresh("filter");
   const bool is_table = among(stage.anchor.inputs) && !stage.anchor.as<Map>();
   return fresh(is_table ? "weights" : "factors");
 }
