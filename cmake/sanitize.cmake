@@ -4,7 +4,7 @@ add_compile_options(-fsanitize=${sanitizers} -fno-sanitize-recover=all -g1)
 add_link_options(-fsanitize=${sanitizers})
 
 if(sanitizers MATCHES address)
-  set_source_files_properties(src/base/memory.cpp PROPERTIES COMPILE_DEFINITIONS RABBET_ADDRESS_SANITIZER)
+  set_source_files_properties(src/base/memory.cpp PROPERTIES COMPILE_OPTIONS -DRABBET_ADDRESS_SANITIZER)
 endif()
 
 if(sanitizers MATCHES fuzzer)

@@ -16,6 +16,7 @@ endif()
 file(GLOB sources CONFIGURE_DEPENDS src/backend/cpu/simd/*.cpp)
 foreach(isa ${RABBET_ISAS})
   add_library(rabbet_${isa} OBJECT ${sources})
+  rabbet_unite(rabbet_${isa})
   target_link_libraries(rabbet_${isa} PRIVATE rabbet_internal)
   target_compile_definitions(rabbet_${isa} PRIVATE RABBET_ISA=${isa}
     HWY_BASELINE_TARGETS=${highway_${isa}} HWY_COMPILE_ONLY_STATIC HWY_DISABLE_PCLMUL_AES)

@@ -5,6 +5,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 nanobind_add_module(rabbet_python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
+rabbet_unite(rabbet_python)
 target_link_libraries(rabbet_python PRIVATE rabbet Python::NumPy)
 if(SKBUILD)
   rabbet_python_licences()

@@ -3,7 +3,7 @@
 
 #include "base/budget.h"
 #include "ir/host.h"
-#include "plan/target.h"
+#include "plan/planner.h"
 
 namespace rabbet {
 
@@ -14,15 +14,18 @@ struct Weight {
   Charge charge;
 };
 
+// Host memory of the caller's, to serve as an arena.
+using LentBlock = std::optional<std::span<std::byte>>;
+
 // One context's memory on one backend: an arena and scratch, for whichever plan runs.
 class Workspace {
  public:
   virtual ~Workspace() = default;
 };
 
-// One run. Tensors are dense and have the plan's types. Those on the host are aligned to their
-// element size, and outputs overlap neither inputs nor each other.
-struct Call {
+// Tensors are dense, have the plan's types, and lie where the backend reaches them. Those on the
+// host are aligned to their element size, and outputs overlap neither inputs nor each other.
+struct RunArguments {
   std::span<const Tensor* const> inputs, outputs;
   Host& host;
   std::span<double> step_seconds;  // If not empty, each step's time is added here.
@@ -38,6 +41,8 @@ struct Description {
   // All threads together, with band memory and what the plain evaluator allocates.
   int64_t scratch_bytes = 0;
   int64_t launches = 0;
+  // The size of a lent block that it can work in; 0 if it uses none.
+  int64_t lent_bytes = 0;
   std::vector<bool> plain;  // For each step, true if it runs on the plain evaluator; may be empty.
   std::vector<KernelSource> kernels;
 };
@@ -47,7 +52,7 @@ class Executable {
  public:
   virtual ~Executable() = default;
   // Grows the workspace if it is too small; allocates nothing otherwise.
-  virtual void run(Workspace& workspace, const Call& call) const = 0;
+  virtual void run(Workspace& workspace, const RunArguments& arguments) const = 0;
   virtual Description describe() const = 0;
 };
 
@@ -58,8 +63,18 @@ class Backend : public Target {
   virtual std::string name() const = 0;
   // Runs the passes that suit this backend over a graph fresh from an importer.
   virtual Graph prepare(Graph graph) const = 0;
+  // How its graphs are to be planned, a memory limit apart.
+  virtual PlanOptions planning() const { return {}; }
   virtual std::unique_ptr<Executable> compile(std::shared_ptr<const Plan> plan) = 0;
-  virtual std::unique_ptr<Workspace> workspace() = 0;
+
+  // It works in the `lent` block, if there is one and that is its kind of memory.
+  virtual std::unique_ptr<Workspace> workspace(LentBlock lent) = 0;
+  // In the backend's own memory, not initialised.
+  virtual Tensor allocate(const Type& type) = 0;
+  // True if its executables take the tensor where it lies. All take those in host memory.
+  virtual bool reaches(const Tensor& tensor) const = 0;
+  // True if its memory is not the host's, so that values are worth keeping there.
+  virtual bool has_own_memory() const = 0;
 };
 
 struct BackendOptions {

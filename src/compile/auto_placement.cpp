@@ -8,15 +8,21 @@
 #include <map>
 #include <numeric>
 
-#include "backend/gpu/gpu.h"
 #include "base/error.h"
 
 namespace rabbet {
 namespace {
 
+// A contender is timed until it has had so many runs or so much time: the first result waits for
+// it.
 constexpr int kMostRuns = 9;
 constexpr double kEnoughSeconds = 0.05;
+// Bounds the memory of a model whose shapes never repeat.
 constexpr size_t kMostResults = 256;
+// The round trip of the first is all latency, and of the second mostly bandwidth.
+constexpr int64_t kSmallTransfer = 64, kLargeTransfer = 1 << 20;
+// Transfers are only estimated, so this much of a GPU's time is always put down to its kernels.
+constexpr double kLeastKernelShare = 0.125;
 
 struct NoHost final : Host {
   std::vector<Tensor> run(const Function&, std::span<const Tensor>) override { return {}; }
@@ -24,19 +30,20 @@ struct NoHost final : Host {
 };
 
 // A graph compiled one way, with tensors of its own.
-class Trial {
+class Contender {
  public:
-  Trial(const Graph& graph, std::span<const Side> sides, std::span<const Engine> engines,
-        const Race::Compile& compile)
-      : segment(std::make_shared<Segment>()), workspaces_(engines.size()) {
-    Part part{graph};
-    for (const ValueId id : graph.inputs) part.inputs.push_back(segment->add_slot(graph.type(id)));
+  Contender(const Graph& graph, std::span<const Side> sides, const Backends& backends,
+            const AutoPlacement::Compile& compile)
+      : segment(std::make_shared<Segment>()), workspaces_(backends.size()) {
+    Subgraph subgraph{graph};
+    for (const ValueId id : graph.inputs)
+      subgraph.inputs.push_back(segment->add_slot(graph.type(id)));
     for (const ValueId id : graph.outputs)
-      part.outputs.push_back(segment->add_slot(graph.type(id)));
-    compile(part, sides, *segment);
+      subgraph.outputs.push_back(segment->add_slot(graph.type(id)));
+    compile(subgraph, sides, *segment);
     for (const Type& type : segment->types) {
       if (segment->resident.contains(static_cast<Slot>(slots_.size()))) {
-        slots_.push_back(allocate_on_gpu(engines[0].planning.backend, type));
+        slots_.push_back(backends[0]->allocate(type));
       } else {
         const Tensor& tensor = slots_.emplace_back(type.dtype, type.shape);
         std::fill_n(static_cast<std::byte*>(tensor.data()), tensor.bytes(), std::byte{});
@@ -44,7 +51,7 @@ class Trial {
     }
     for (const Piece& piece : segment->pieces) {
       auto& workspace = workspaces_[piece.backend];
-      if (!workspace) workspace = engines[piece.backend].backend->workspace();
+      if (!workspace) workspace = backends[piece.backend]->workspace({});
     }
   }
 
@@ -105,11 +112,11 @@ std::vector<Side> all_on(const Graph& graph, Side side) {
   return std::vector(std::max<size_t>(graph.nodes.size(), 1), side);
 }
 
-double round_trip(int64_t bytes, std::span<const Engine> engines, const Race::Compile& compile) {
+double round_trip(int64_t bytes, const Backends& backends, const AutoPlacement::Compile& compile) {
   Builder builder;
   const Value x = builder.input({DType::f32, {bytes / 4}});
   const Graph graph = builder.finish({&x, 1});
-  return Trial(graph, all_on(graph, Side::accepted), engines, compile).seconds();
+  return Contender(graph, all_on(graph, Side::accepted), backends, compile).seconds();
 }
 
 // The bytes that cross if the side changes just before each node, and after the last.
@@ -143,7 +150,9 @@ std::vector<Side> cheapest_sides(std::span<const double> on_gpu, std::span<const
     left[n] = gpu + to_cross[n] < cpu;
     if (entered[n]) gpu = cpu + to_cross[n];
     if (left[n]) cpu = gpu + to_cross[n];
-    if (n < on_gpu.size()) gpu += on_gpu[n], cpu += on_cpu[n];
+    if (n == on_gpu.size()) break;
+    gpu += on_gpu[n];
+    cpu += on_cpu[n];
   }
   std::vector<Side> sides(on_gpu.size());
   bool there = left.back();
@@ -156,8 +165,8 @@ std::vector<Side> cheapest_sides(std::span<const double> on_gpu, std::span<const
 
 }  // namespace
 
-Race::Result Race::run(const Graph& graph, std::span<const Engine> engines,
-                       const Compile& compile) {
+AutoPlacement::Result AutoPlacement::run(const Graph& graph, const Backends& backends,
+                                         const Compile& compile) {
   uint64_t key = graph.nodes.size(), bytes = 0;
   for (const Node& node : graph.nodes) {
     if (!node.names.empty()) key = mix(key, std::hash<std::string_view>()(node.names[0]));
@@ -165,32 +174,35 @@ Race::Result Race::run(const Graph& graph, std::span<const Engine> engines,
   }
   key = mix(key, std::bit_width(bytes));
   if (const auto known = results_.find(key); known != results_.end()) return known->second;
-  Result result = measure(graph, engines, compile);
+  Result result = measure(graph, backends, compile);
   if (results_.size() == kMostResults) results_.clear();
   results_[key] = {result.sides, result.reason};
   return result;
 }
 
-Race::Result Race::measure(const Graph& graph, std::span<const Engine> engines,
-                           const Compile& compile) {
-  const std::string& gpu = engines[0].planning.backend;
+AutoPlacement::Result AutoPlacement::measure(const Graph& graph, const Backends& backends,
+                                             const Compile& compile) {
+  const std::string gpu = backends[0]->name();
   Result result{all_on(graph, Side::rejected), "auto:"};
   double best = HUGE_VAL;
   const auto enter = [&](const std::vector<Side>& sides, std::string_view where) {
-    Trial trial(graph, sides, engines, compile);
-    const double seconds = trial.seconds();
+    Contender contender(graph, sides, backends, compile);
+    const double seconds = contender.seconds();
     result.reason +=
         fmt::format("{} {:.3g} ms {}", best == HUGE_VAL ? "" : ",", 1e3 * seconds, where);
-    if (seconds < best) best = seconds, result.sides = sides, result.winner = trial.segment;
-    return std::pair(std::move(trial), seconds);
+    if (seconds < best) {
+      best = seconds;
+      result.sides = sides;
+      result.winner = contender.segment;
+    }
+    return std::pair(std::move(contender), seconds);
   };
   try {
     auto [on_cpu, cpu_seconds] = enter(all_on(graph, Side::rejected), "on cpu");
     if (!transfer_) {
-      constexpr int64_t kLarge = 1 << 20;
-      const double least = round_trip(64, engines, compile);
-      transfer_ = {least / 2,
-                   std::max(0.0, round_trip(kLarge, engines, compile) - least) / 2 / kLarge};
+      const double least = round_trip(kSmallTransfer, backends, compile);
+      transfer_ = {least / 2, std::max(0.0, round_trip(kLargeTransfer, backends, compile) - least) /
+                                  2 / kLargeTransfer};
     }
     std::vector<double> to_cross = live_bytes(graph);
     for (double& each : to_cross) each = transfer_->seconds + each * transfer_->seconds_per_byte;
@@ -201,9 +213,9 @@ Race::Result Race::measure(const Graph& graph, std::span<const Engine> engines,
       return result;
     }
     auto [on_gpu, gpu_seconds] = enter(all_on(graph, Side::accepted), "on " + gpu);
-    const std::vector<Side> sides =
-        cheapest_sides(on_gpu.node_seconds(graph, std::max(gpu_seconds - edges, gpu_seconds / 8)),
-                       on_cpu.node_seconds(graph, cpu_seconds), to_cross);
+    const std::vector<Side> sides = cheapest_sides(
+        on_gpu.node_seconds(graph, std::max(gpu_seconds - edges, gpu_seconds * kLeastKernelShare)),
+        on_cpu.node_seconds(graph, cpu_seconds), to_cross);
     if (std::adjacent_find(sides.begin(), sides.end(), std::not_equal_to()) != sides.end()) {
       enter(sides, "on both");
     }

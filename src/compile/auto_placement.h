@@ -6,10 +6,10 @@
 
 namespace rabbet {
 
-class Race {
+class AutoPlacement {
  public:
   // One side for each node, and at least one: accepted is the GPU, and rejected the CPU.
-  using Compile = std::function<void(const Part&, std::span<const Side>, Segment&)>;
+  using Compile = std::function<void(const Subgraph&, std::span<const Side>, Segment&)>;
   struct Result {
     std::vector<Side> sides;
     std::string reason;
@@ -19,14 +19,14 @@ class Race {
 
   // The graph has no host code, and runs on zeros. A graph of the same nodes and about the same
   // size as an earlier one gets that one's result.
-  Result run(const Graph& graph, std::span<const Engine> engines, const Compile& compile);
+  Result run(const Graph& graph, const Backends& backends, const Compile& compile);
 
  private:
   // Of a copy between the host and the GPU.
   struct Transfer {
     double seconds, seconds_per_byte;
   };
-  Result measure(const Graph& graph, std::span<const Engine> engines, const Compile& compile);
+  Result measure(const Graph& graph, const Backends& backends, const Compile& compile);
 
   std::optional<Transfer> transfer_;
   std::unordered_map<uint64_t, Result> results_;

@@ -5,31 +5,33 @@
 #include "base/error.h"
 #include "base/poll.h"
 #include "base/watch.h"
-#include "report/summary.h"
+#include "compile/footprint.h"
 
 namespace rabbet {
 namespace {
 
 // Of a segment that is being compiled, and all before it.
-Summary summary_so_far(const Segment& segment, const Compiler::Beside& beside,
-                       const Compiler& compiler) {
+Footprint footprint_so_far(const Segment& segment, const Beside& beside, const Compiler& compiler) {
   std::vector<std::shared_ptr<const Segment>> path(beside.path.begin(), beside.path.end());
   path.emplace_back(std::shared_ptr<const Segment>(), &segment);
-  return summarize(path, compiler, beside.host);
+  return footprint_of(path, compiler, beside.host);
 }
 
 // A GPU's driver may itself fork while it compiles, and does not work in a child anyway.
-ForkMutex::Fork fork_rule(const std::vector<Engine>& engines) {
-  const bool on_host = std::all_of(engines.begin(), engines.end(), std::mem_fn(&Engine::on_host));
-  return on_host ? ForkMutex::Fork::waits : ForkMutex::Fork::passes;
+ForkMutex::Fork fork_rule(const Backends& backends) {
+  const bool has_driver = std::ranges::any_of(backends, &Backend::has_own_memory);
+  return has_driver ? ForkMutex::Fork::passes : ForkMutex::Fork::waits;
 }
 
 }  // namespace
 
 Compiler::Compiler(const Options& options, const Source* source)
-    : placer_(options, source != nullptr ? source->operators : std::span<const OperatorUse>()),
-      mutex_(fork_rule(engines())),
-      limits_(options.limits) {
+    : partitioner_(options, source != nullptr ? source->operators : std::span<const OperatorUse>()),
+      mutex_(fork_rule(backends())),
+      limits_(options.limits),
+      least_memory_(options.memory_limit == Options::kLeastMemory),
+      memory_limit_(
+          least_memory_ || options.memory_limit == Options::kNoLimit ? 0 : options.memory_limit) {
   if (source != nullptr) {
     files_.insert(source->files.begin(), source->files.end());
     for (const auto& file : files_) file_bytes_ += std::ssize(file->bytes());
@@ -38,43 +40,50 @@ Compiler::Compiler(const Options& options, const Source* source)
   if (options.threads < 0) {
     fail(Error::Kind::argument, "threads: expected 1 or more, found {}", options.threads);
   }
-  const bool least = options.memory_limit == Options::kLeastMemory;
-  if (options.memory_limit <= 0 && !least) {
+  if (options.memory_limit <= 0 && !least_memory_) {
     fail(Error::Kind::argument, "memory limit: expected 1 byte or more, found {}",
          options.memory_limit);
   }
-  for (Engine& engine : placer_.engines) {
-    engine.planning.least_memory = least;
-    if (!least && options.memory_limit != Options::kNoLimit) {
-      engine.planning.memory_limit = options.memory_limit;
-    }
-  }
 }
 
-void Compiler::compile(Part part, Segment& segment, const Beside& beside) {
-  if (part.outputs.empty()) return;
+Backend& Compiler::state_home() const {
+  return partitioner_.is_on_one_backend() ? *backends().front() : *backends().back();
+}
+
+PlanOptions Compiler::planning_for(const Backend& backend) const {
+  PlanOptions options = backend.planning();
+  options.backend = backend.name();
+  options.memory_limit = memory_limit_;
+  options.least_memory = least_memory_;
+  return options;
+}
+
+void Compiler::compile(Subgraph subgraph, Segment& segment, const Beside& beside) {
+  if (subgraph.outputs.empty()) return;
   const auto lock = lock_watched(mutex_);
-  placer_.place(std::move(part), segment, [&](Part each, size_t engine, Segment& to) {
-    add_piece(std::move(each), engine, to, beside);
-  });
+  partitioner_.place(std::move(subgraph), segment,
+                     [&](Subgraph each, size_t position, Segment& to) {
+                       add_piece(std::move(each), position, to, beside);
+                     });
   if (memory_limit() == 0) return;
-  const Summary all = summary_so_far(segment, beside, *this);
-  check_limit(engines()[0].planning, all.weight_bytes + all.arena_bytes + all.scratch_bytes);
+  const Footprint all = footprint_so_far(segment, beside, *this);
+  check_limit(planning_for(*backends()[0]), all.weight_bytes + all.arena_bytes + all.scratch_bytes);
 }
 
-void Compiler::add_piece(Part part, size_t engine, Segment& segment, const Beside& beside) {
-  Backend& backend = *engines()[engine].backend;
+void Compiler::add_piece(Subgraph subgraph, size_t position, Segment& segment,
+                         const Beside& beside) {
+  Backend& backend = *backends()[position];
   check_watch();
-  PlanOptions options = engines()[engine].planning;
+  PlanOptions options = planning_for(backend);
   if (options.memory_limit > 0) {
-    const Summary before = summary_so_far(segment, beside, *this);
+    const Footprint before = footprint_so_far(segment, beside, *this);
     options.held_bytes = before.weight_bytes + before.crossing_bytes + beside.outer_bytes;
   }
-  auto plan = std::make_shared<const Plan>(make_plan(std::move(part.graph), backend, options));
+  auto plan = std::make_shared<const Plan>(make_plan(std::move(subgraph.graph), backend, options));
   std::unique_ptr<Executable> executable = backend.compile(plan);
   const int64_t working_bytes = plan->arena_bytes + executable->describe().scratch_bytes;
-  segment.pieces.push_back({engine, plan, std::move(executable), std::move(part.inputs),
-                            std::move(part.outputs), working_bytes});
+  segment.pieces.push_back({position, plan, std::move(executable), std::move(subgraph.inputs),
+                            std::move(subgraph.outputs), working_bytes});
 }
 
 }  // namespace rabbet

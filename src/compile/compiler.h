@@ -9,6 +9,13 @@
 
 namespace rabbet {
 
+// What is alive while a segment runs.
+struct Beside {
+  Path path;  // The segments before it.
+  const HostUse& host;
+  int64_t outer_bytes = 0;  // At most, of the functions that it runs inside.
+};
+
 // Safe from many threads.
 class Compiler {
  public:
@@ -18,29 +25,29 @@ class Compiler {
   // For making one plan.
   Allowance allowance() const { return Allowance(limits_, file_bytes_); }
 
-  // What is alive while a segment runs.
-  struct Beside {
-    Path path;  // The segments before it.
-    const HostUse& host;
-    int64_t outer_bytes = 0;  // At most, of the functions that it runs inside.
-  };
-  // Appends to `segment` the pieces that compute `part`.
-  void compile(Part part, Segment& segment, const Beside& beside);
+  // Appends to `segment` the pieces that compute `subgraph`.
+  void compile(Subgraph subgraph, Segment& segment, const Beside& beside);
 
-  const std::vector<Engine>& engines() const { return placer_.engines; }
+  // Pieces name theirs by its position here.
+  const Backends& backends() const { return partitioner_.backends; }
+  // The backend that holds a context's state: the one that runs everything, or else host code's.
+  Backend& state_home() const;
   // In bytes; 0 if there is none.
-  int64_t memory_limit() const { return engines()[0].planning.memory_limit; }
+  int64_t memory_limit() const { return memory_limit_; }
   // A context's state, which it holds twice.
   int64_t state_bytes() const { return state_bytes_; }
   const std::set<std::shared_ptr<const File>>& files() const { return files_; }
 
  private:
-  void add_piece(Part part, size_t engine, Segment& segment, const Beside& beside);
+  PlanOptions planning_for(const Backend& backend) const;
+  void add_piece(Subgraph subgraph, size_t position, Segment& segment, const Beside& beside);
 
-  Placer placer_;
+  Partitioner partitioner_;
   ForkMutex mutex_;
   Limits limits_;
   std::set<std::shared_ptr<const File>> files_;
+  bool least_memory_;
+  int64_t memory_limit_;
   int64_t file_bytes_ = 0, state_bytes_ = 0;
 };
 

@@ -15,22 +15,45 @@ std::vector<ValueId> ids_of(std::span<const Value> values) {
   return ids;
 }
 
-}  // namespace
+class Segmenter : public Oracle {
+ public:
+  Segmenter(Compiler& compiler, RunSoFar& run) : compiler_(compiler), run_(run), builder_(this) {}
 
-void Lowering::run(const Function& function, std::span<const Tensor* const> inputs) {
+  void lower(const Function& function, size_t input_count);
+
+  Tensor value_of(Value value) override;
+  std::vector<Value> call(Builder& builder, const HostFunction& function,
+                          std::span<const Value> operands) override;
+
+ private:
+  const Segment& ask(Segment::End end, std::span<const Value> operands,
+                     const HostFunction& function = {});
+  void add_segment(Segment::End end, std::span<const Value> operands, const HostFunction& function);
+  Subgraph whole(std::span<const Value> results);
+  Value input(Slot slot);
+
+  Compiler& compiler_;
+  RunSoFar& run_;
+  Builder builder_;
+  Slots known_;
+  std::unordered_map<ValueId, Tensor> answers_;
+  size_t asked_ = 0;
+};
+
+void Segmenter::lower(const Function& function, size_t input_count) {
   std::vector<Value> operands;
-  operands.reserve(inputs.size());
-  for (size_t slot = 0; slot < inputs.size(); ++slot) {
+  operands.reserve(input_count);
+  for (size_t slot = 0; slot < input_count; ++slot) {
     operands.push_back(input(static_cast<Slot>(slot)));
   }
   ask(Segment::End::results, function.lower(builder_, operands));
 }
 
-Tensor Lowering::value_of(Value value) {
+Tensor Segmenter::value_of(Value value) {
   Tensor& answer = answers_[value.id()];
   if (!answer) {
     // A copy, since plans may keep it as a constant.
-    const Tensor& found = frame_.on_host(ask(Segment::End::need, {&value, 1}).operands[0]);
+    const Tensor& found = run_.on_host(ask(Segment::End::need, {&value, 1}).operands[0]);
     answer = Tensor(found.dtype(), found.shape());
     std::copy_n(static_cast<const std::byte*>(found.data()), found.bytes(),
                 static_cast<std::byte*>(answer.data()));
@@ -38,33 +61,32 @@ Tensor Lowering::value_of(Value value) {
   return answer;
 }
 
-std::vector<Value> Lowering::call(Builder& /*builder*/, const HostFunction& function,
-                                  std::span<const Value> operands) {
+std::vector<Value> Segmenter::call(Builder& /*builder*/, const HostFunction& function,
+                                   std::span<const Value> operands) {
   const Slot first = ask(Segment::End::call, operands, function).next_slot();
-  const Path path = frame_.path();
+  const Path path = run_.path();
   const Slot end =
-      asked_ < path.size() ? path[asked_]->first_slot : static_cast<Slot>(frame_.slots_.size());
+      asked_ < path.size() ? path[asked_]->first_slot : static_cast<Slot>(run_.slots().size());
   std::vector<Value> results;
   for (Slot slot = first; slot < end; ++slot) results.push_back(input(slot));
   return results;
 }
 
-const Segment& Lowering::ask(Segment::End end, std::span<const Value> operands,
-                             const HostFunction& function) {
-  if (asked_ == frame_.path().size()) add_segment(end, operands, function);
-  const Segment& segment = *frame_.path()[asked_++];
+const Segment& Segmenter::ask(Segment::End end, std::span<const Value> operands,
+                              const HostFunction& function) {
+  if (asked_ == run_.path().size()) add_segment(end, operands, function);
+  const Segment& segment = *run_.path()[asked_++];
   known_.insert(segment.kept.begin(), segment.kept.end());
   return segment;
 }
 
-void Lowering::add_segment(Segment::End end, std::span<const Value> operands,
-                           const HostFunction& function) {
+void Segmenter::add_segment(Segment::End end, std::span<const Value> operands,
+                            const HostFunction& function) {
   const auto segment = std::make_shared<Segment>();
   segment->end = end;
   segment->function = function;
   segment->names = builder_.names;
-  segment->key = frame_.key_;
-  segment->first_slot = static_cast<Slot>(frame_.slots_.size());
+  segment->first_slot = static_cast<Slot>(run_.slots().size());
 
   const bool last = end == Segment::End::results;
   std::vector<ValueId> values = ids_of(operands);
@@ -78,10 +100,9 @@ void Lowering::add_segment(Segment::End end, std::span<const Value> operands,
     if (!last) segment->kept.emplace(id, outputs.back());
   }
   if (last) segment->operands = outputs;
-  Part part = last && asked_ == 0 ? whole(operands) : cut(builder_.graph(), known_, values);
-  part.outputs = std::move(outputs);
-  frame_.compiler_.compile(std::move(part), *segment,
-                           {frame_.path(), frame_.host_use_, frame_.outer_bytes()});
+  Subgraph subgraph = last && asked_ == 0 ? whole(operands) : cut(builder_.graph(), known_, values);
+  subgraph.outputs = std::move(outputs);
+  compiler_.compile(std::move(subgraph), *segment, run_.beside());
 
   for (const Value& operand : last ? std::span<const Value>() : operands) {
     if (!operand || (operand.constant() && !known_.contains(operand.id()))) {
@@ -92,24 +113,30 @@ void Lowering::add_segment(Segment::End end, std::span<const Value> operands,
       segment->operands.push_back(slots.at(operand.id()));
     }
   }
-  frame_.cache_.insert(segment);
-  frame_.enter(segment);
+  run_.advance(segment);
 }
 
 // Unlike `cut`, this copies nothing.
-Part Lowering::whole(std::span<const Value> results) {
-  Part part;
-  for (const ValueId id : builder_.graph().inputs) part.inputs.push_back(known_.at(id));
-  part.graph = builder_.finish(results);
-  return part;
+Subgraph Segmenter::whole(std::span<const Value> results) {
+  Subgraph subgraph;
+  for (const ValueId id : builder_.graph().inputs) subgraph.inputs.push_back(known_.at(id));
+  subgraph.graph = builder_.finish(results);
+  return subgraph;
 }
 
-Value Lowering::input(Slot slot) {
-  const Tensor& tensor = *frame_.slots_[slot];
+Value Segmenter::input(Slot slot) {
+  const Tensor& tensor = *run_.slots()[slot];
   if (!tensor) return {};
   const Value value = builder_.input(type_of(tensor));
   known_.emplace(value.id(), slot);
   return value;
+}
+
+}  // namespace
+
+void lower_rest(const Function& function, size_t input_count, Compiler& compiler, RunSoFar& run) {
+  const auto allowance = compiler.allowance();
+  Segmenter(compiler, run).lower(function, input_count);
 }
 
 }  // namespace rabbet

@@ -1,8 +1,8 @@
 #include "compile/partitioner.h"
 
 #include <fmt/ranges.h>
-#include <algorithm>
 
+#include <algorithm>
 #include <set>
 
 #include "base/error.h"
@@ -55,18 +55,19 @@ bool has(std::span<const Side> sides, Side side) {
 
 }  // namespace
 
-Placer::Placer(const Options& options, std::span<const OperatorUse> operators) {
+Partitioner::Partitioner(const Options& options, std::span<const OperatorUse> operators) {
   const BackendOptions shared{options.threads, options.precision == Precision::f16};
-  engines = make_engines(options.backend, shared);
-  while (list_.size() < engines.size()) list_.push_back(list_.size());
-  // A race holds the weights on both sides at once.
+  OpenedBackends opened = open_backends(options.backend, shared);
+  backends = std::move(opened.backends);
+  while (list_.size() < backends.size()) list_.push_back(list_.size());
+  // Measuring holds the weights on both sides at once.
   const bool limited = options.memory_limit > 0 && options.memory_limit != Options::kNoLimit;
-  if (options.backend == "auto" && engines.size() > 1 && !limited) race_.emplace();
+  if (options.backend == "auto" && backends.size() > 1 && !limited) auto_placement_.emplace();
   first_reason_ = options.backend == "auto" ? "auto found no GPU"
-                  : engines.size() > 1      ? "first in the list"
+                  : backends.size() > 1     ? "first in the list"
                   : options.pins.empty()    ? ""
                                             : "not pinned";
-  if (!engines[0].passed_over.empty()) first_reason_ = engines[0].passed_over;
+  if (!opened.passed_over.empty()) first_reason_ = opened.passed_over;
 
   std::set<std::string_view> used;
   for (const OperatorUse& use : operators) {
@@ -77,7 +78,7 @@ Placer::Placer(const Options& options, std::span<const OperatorUse> operators) {
       if (pin == options.pins.end()) pin = by_type;
       if (pin == options.pins.end()) continue;
       used.insert(pin->first);
-      pins_[node] = engine_for(pin->second, shared);
+      pins_[node] = backend_named(pin->second, shared);
     }
   }
   for (const auto& [key, backend] : options.pins) {
@@ -85,29 +86,29 @@ Placer::Placer(const Options& options, std::span<const OperatorUse> operators) {
       fail(Error::Kind::argument, "pin: the model has no node or operator type '{}'", key);
     }
   }
-  list_.push_back(engines.size());
-  engines.push_back(std::move(make_engines("reference", {})[0]));
+  list_.push_back(backends.size());
+  backends.push_back(std::move(open_backends("reference", {}).backends[0]));
 }
 
-size_t Placer::engine_for(const std::string& name, const BackendOptions& options) {
+size_t Partitioner::backend_named(const std::string& name, const BackendOptions& options) {
   if (name == "auto" || name.find(',') != std::string::npos) {
     fail(Error::Kind::argument, "pin: expected one backend, found '{}'", name);
   }
-  for (size_t i = 0; i < engines.size(); ++i) {
-    const std::string& known = engines[i].planning.backend;
+  for (size_t i = 0; i < backends.size(); ++i) {
+    const std::string known = backends[i]->name();
     if (known == name || known == name + ":0") return i;
   }
-  engines.push_back(std::move(make_engines(name, options)[0]));
-  return engines.size() - 1;
+  backends.push_back(std::move(open_backends(name, options).backends[0]));
+  return backends.size() - 1;
 }
 
-void Placer::place(Part part, Segment& segment, const AddPiece& add) {
+void Partitioner::place(Subgraph subgraph, Segment& segment, const AddPiece& add) {
   const Slot first = segment.next_slot();
-  place_pinned(std::move(part), {segment, add});
+  place_pinned(std::move(subgraph), {segment, add});
   keep_on_devices(segment, first);
 }
 
-std::optional<size_t> Placer::pin_of(const Node& node) const {
+std::optional<size_t> Partitioner::pin_of(const Node& node) const {
   for (const std::string_view name : node.names) {
     if (const auto pin = pins_.find(name); pin != pins_.end()) return pin->second;
   }
@@ -115,96 +116,103 @@ std::optional<size_t> Placer::pin_of(const Node& node) const {
 }
 
 // Takes out one backend's nodes at a time, before any pass fuses them with their neighbours.
-void Placer::place_pinned(Part part, const Job& job) {
-  const Graph& graph = part.graph;
-  std::optional<size_t> engine;
+void Partitioner::place_pinned(Subgraph subgraph, const Job& job) {
+  const Graph& graph = subgraph.graph;
+  std::optional<size_t> pinned;
   std::vector<Side> sides;
   if (!pins_.empty()) {
     sides = sides_by(graph, [&](size_t n) {
       const std::optional<size_t> pin = pin_of(graph.nodes[n]);
-      if (!engine) engine = pin;
-      if (pin) return pin == engine ? Side::accepted : Side::rejected;
-      const Side side = side_of(graph, graph.nodes[n], *engines[0].backend);
+      if (!pinned) pinned = pin;
+      if (pin) return pin == pinned ? Side::accepted : Side::rejected;
+      const Side side = side_of(graph, graph.nodes[n], *backends[0]);
       return side == Side::either ? side : Side::rejected;
     });
   }
-  if (!engine) {
-    if (race_) return place_measured(std::move(part), job);
-    return place_on(std::move(part), list_, first_reason_, job);
+  if (!pinned) {
+    if (auto_placement_) return place_measured(std::move(subgraph), job);
+    return place_on(std::move(subgraph), list_, first_reason_, job);
   }
-  const Side on_device = !engines[*engine].on_host ? Side::accepted
-                         : !engines[0].on_host     ? Side::rejected
-                                                   : Side::either;
-  for (auto& [side, each] : split(part, sides, job.segment, on_device)) {
-    side == Side::accepted ? place_on(std::move(each), Chain{*engine, list_.back()}, "pinned", job)
-                           : place_pinned(std::move(each), job);
+  const Side on_device = backends[*pinned]->has_own_memory() ? Side::accepted
+                         : backends[0]->has_own_memory()     ? Side::rejected
+                                                             : Side::either;
+  for (auto& [side, each] : split(subgraph, sides, job.segment, on_device)) {
+    if (side == Side::accepted) {
+      place_on(std::move(each), Fallbacks{*pinned, list_.back()}, "pinned", job);
+    } else {
+      place_pinned(std::move(each), job);
+    }
   }
 }
 
 // Host code is taken out first, since it must not run on made-up data.
-void Placer::place_measured(Part part, const Job& job) {
-  const std::vector<Side> calls = sides_by(part.graph, [&](size_t n) {
-    return part.graph.nodes[n].as<HostCall>() ? Side::rejected : Side::accepted;
+void Partitioner::place_measured(Subgraph subgraph, const Job& job) {
+  const std::vector<Side> calls = sides_by(subgraph.graph, [&](size_t n) {
+    return subgraph.graph.nodes[n].as<HostCall>() ? Side::rejected : Side::accepted;
   });
   if (has(calls, Side::rejected)) {
-    for (auto& [side, each] : split(part, calls, job.segment)) {
-      side == Side::accepted
-          ? place_measured(std::move(each), job)
-          : place_on(std::move(each), Chain{list_.back()}, std::string(kHostCode), job);
+    for (auto& [side, each] : split(subgraph, calls, job.segment)) {
+      if (side == Side::accepted) {
+        place_measured(std::move(each), job);
+      } else {
+        place_on(std::move(each), Fallbacks{list_.back()}, std::string(kHostCode), job);
+      }
     }
     return;
   }
-  const auto compile = [&](const Part& trial, std::span<const Side> sides, Segment& segment) {
+  const auto compile = [&](const Subgraph& trial, std::span<const Side> sides, Segment& segment) {
     const Slot first = segment.next_slot();
     place_sides(trial, sides, "", {segment, job.add});
     keep_on_devices(segment, first);
   };
-  const Race::Result result = race_->run(part.graph, engines, compile);
-  place_sides(part, result.sides, result.reason, job);
+  const AutoPlacement::Result result = auto_placement_->run(subgraph.graph, backends, compile);
+  place_sides(subgraph, result.sides, result.reason, job);
 }
 
 // Accepted nodes go to the list, and rejected ones to all but its first.
-void Placer::place_sides(const Part& part, std::span<const Side> wanted, const std::string& reason,
-                         const Job& job) {
-  const auto chain = [&](Side side) { return std::span(list_).subspan(side == Side::rejected); };
+void Partitioner::place_sides(const Subgraph& subgraph, std::span<const Side> wanted,
+                              const std::string& reason, const Job& job) {
+  const auto fallbacks = [&](Side side) {
+    return std::span(list_).subspan(side == Side::rejected);
+  };
   if (!has(wanted, Side::accepted) || !has(wanted, Side::rejected)) {
-    return place_on(part, chain(wanted[0]), reason, job);
+    return place_on(subgraph, fallbacks(wanted[0]), reason, job);
   }
-  const std::vector<Side> sides = sides_by(part.graph, [&](size_t n) { return wanted[n]; });
-  for (auto& [side, each] : split(part, sides, job.segment, Side::accepted)) {
-    place_on(std::move(each), chain(side), reason, job);
+  const std::vector<Side> sides = sides_by(subgraph.graph, [&](size_t n) { return wanted[n]; });
+  for (auto& [side, each] : split(subgraph, sides, job.segment, Side::accepted)) {
+    place_on(std::move(each), fallbacks(side), reason, job);
   }
 }
 
-void Placer::place_on(Part part, std::span<const size_t> chain, const std::string& reason,
-                      const Job& job) {
-  const Engine& engine = engines[chain[0]];
-  const auto add = [&](Part accepted) {
-    job.add(std::move(accepted), chain[0], job.segment);
+void Partitioner::place_on(Subgraph subgraph, std::span<const size_t> fallbacks,
+                           const std::string& reason, const Job& job) {
+  const Backend& backend = *backends[fallbacks[0]];
+  const auto add = [&](Subgraph accepted) {
+    job.add(std::move(accepted), fallbacks[0], job.segment);
     job.segment.pieces.back().reason = reason;
   };
-  part.graph = engine.backend->prepare(std::move(part.graph));
+  subgraph.graph = backend.prepare(std::move(subgraph.graph));
 
   // The last backend that was asked for may pass on only host code; the planner reports the rest.
   std::vector<Side> sides;
-  for (const Node& node : part.graph.nodes) {
-    const bool stays = chain.size() <= 2 && !node.as<HostCall>();
-    sides.push_back(stays ? Side::accepted : side_of(part.graph, node, *engine.backend));
+  for (const Node& node : subgraph.graph.nodes) {
+    const bool stays = fallbacks.size() <= 2 && !node.as<HostCall>();
+    sides.push_back(stays ? Side::accepted : side_of(subgraph.graph, node, backend));
   }
-  if (!has(sides, Side::rejected)) return add(std::move(part));
-  const Side on_device = engine.on_host ? Side::either : Side::accepted;
-  for (auto& [side, each] : split(part, sides, job.segment, on_device)) {
+  if (!has(sides, Side::rejected)) return add(std::move(subgraph));
+  const Side on_device = backend.has_own_memory() ? Side::accepted : Side::either;
+  for (auto& [side, each] : split(subgraph, sides, job.segment, on_device)) {
     if (side == Side::accepted) {
       add(std::move(each));
     } else {
-      const std::string why = refusal(each.graph, *engine.backend);
-      place_on(std::move(each), chain.subspan(1), why, job);
+      const std::string why = refusal(each.graph, backend);
+      place_on(std::move(each), fallbacks.subspan(1), why, job);
     }
   }
 }
 
 // Of the slots from `first` on, which only the segment's own pieces touch.
-void Placer::keep_on_devices(Segment& segment, Slot first) const {
+void Partitioner::keep_on_devices(Segment& segment, Slot first) const {
   for (const Piece& piece : segment.pieces) {
     for (const Slot slot : piece.inputs) {
       const auto home = segment.resident.find(slot);
@@ -213,7 +221,8 @@ void Placer::keep_on_devices(Segment& segment, Slot first) const {
       }
     }
     for (const Slot slot : piece.outputs) {
-      if (slot >= first && !engines[piece.backend].on_host) segment.resident[slot] = piece.backend;
+      if (slot >= first && backends[piece.backend]->has_own_memory())
+        segment.resident[slot] = piece.backend;
     }
   }
 }

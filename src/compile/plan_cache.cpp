@@ -34,7 +34,7 @@ std::vector<const Weight*> weights_of(const Segment& segment) {
 
 }  // namespace
 
-std::shared_ptr<const Segment> PlanCache::find(const Key& key) {
+std::shared_ptr<const Segment> PlanCache::find(const SegmentKey& key) {
   const std::lock_guard lock(mutex_);
   const auto found = entries_.find(key);
   return found == entries_.end() ? nullptr : found->second.segment;
@@ -42,7 +42,7 @@ std::shared_ptr<const Segment> PlanCache::find(const Key& key) {
 
 void PlanCache::insert(const std::shared_ptr<Segment>& segment) {
   const std::vector<const Weight*> weights = weights_of(*segment);
-  Entry entry{segment, estimated_bytes(*segment)};
+  Cached entry{segment, estimated_bytes(*segment)};
   entry.weights.reserve(weights.size());
   const std::lock_guard lock(mutex_);
   segment->id = next_id_++;
@@ -94,7 +94,7 @@ bool PlanCache::drop_oldest(int64_t time) {
   return true;
 }
 
-void PlanCache::erase(std::map<Key, Entry>::iterator entry) {
+void PlanCache::erase(std::map<SegmentKey, Cached>::iterator entry) {
   for (auto* held : entry->second.weights) {
     const Weight* weight = held->first;
     if (--held->second == 0) holders_.erase(weight);

@@ -10,7 +10,7 @@ namespace rabbet {
 // The segments of one model, shared by its contexts. Their keys make them a tree.
 class PlanCache {
  public:
-  std::shared_ptr<const Segment> find(const Key& key);
+  std::shared_ptr<const Segment> find(const SegmentKey& key);
   // Gives it its id. Older segments go only now, so the weights that they share stay packed.
   void insert(const std::shared_ptr<Segment>& segment);
 
@@ -33,16 +33,16 @@ class PlanCache {
 
  private:
   using Holders = std::unordered_map<const Weight*, int>;
-  struct Entry {
+  struct Cached {
     std::shared_ptr<const Segment> segment;
     int64_t bytes;
     std::vector<Holders::value_type*> weights;  // Each with the number of entries that hold it.
   };
   void trim();
-  void erase(std::map<Key, Entry>::iterator entry);
+  void erase(std::map<SegmentKey, Cached>::iterator entry);
 
   ForkMutex mutex_;
-  std::map<Key, Entry> entries_;
+  std::map<SegmentKey, Cached> entries_;
   Holders holders_;
   int64_t next_id_ = 1;
   std::atomic<int64_t> plan_bytes_ = 0;

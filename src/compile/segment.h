@@ -24,7 +24,7 @@ struct Piece {
 
 // For a first segment, the function and its input types; for any other, the segment before it and
 // the answer to its question.
-using Key = std::vector<int64_t>;
+using SegmentKey = std::vector<int64_t>;
 
 struct Segment {
   enum class End : uint8_t {
@@ -36,7 +36,7 @@ struct Segment {
   HostFunction function;
   Names names;  // Of the source nodes that ask.
 
-  Key key;
+  SegmentKey key;
   int64_t id = 0;
   std::vector<Piece> pieces;
 
@@ -44,8 +44,9 @@ struct Segment {
   Slot first_slot = 0;
   std::vector<Type> types;
   std::vector<Tensor> constants;
-  Slots kept;                                 // The values that later segments may read.
-  std::unordered_map<Slot, size_t> resident;  // Those that only one GPU touches, and its position.
+  Slots kept;  // The values that later segments may read.
+  std::unordered_map<Slot, size_t>
+      resident;  // Those that lie in one backend's own memory, and its position.
 
   mutable std::atomic<int64_t> last_used = 0;
 
@@ -58,11 +59,11 @@ struct Segment {
 
 // What a run takes that its segments do not show: only running its host code can tell.
 struct HostUse {
-  struct Call {
+  struct Each {
     int64_t result_bytes = 0;
     int64_t working_bytes = 0;  // At most, beside the results; with the arenas of a loop's body.
   };
-  std::vector<Call> calls;                          // One for each segment that ends in a call.
+  std::vector<Each> calls;                          // One for each segment that ends in a call.
   std::set<std::shared_ptr<const Weight>> weights;  // Of the bodies.
 };
 

@@ -24,8 +24,8 @@ void walk_back(const Graph& graph, std::span<const ValueId> roots,
 
 constexpr int kAnywhere = -1;
 
-// The earliest part for each value, if even parts are on the side `first`. Values that depend on
-// constants alone are made wherever they are read.
+// The earliest subgraph for each value, if even subgraphs are on the side `first`. Values that
+// depend on constants alone are made wherever they are read.
 std::vector<int> levels_from(const Graph& graph, std::span<const Side> sides, Side first) {
   std::vector<int> levels(graph.values.size(), kAnywhere);
   for (const ValueId id : graph.inputs) levels[id] = 0;
@@ -68,16 +68,16 @@ int last_of(const std::vector<int>& levels) {
 
 }  // namespace
 
-Part cut(const Graph& graph, const Slots& known, std::span<const ValueId> values) {
+Subgraph cut(const Graph& graph, const Slots& known, std::span<const ValueId> values) {
   std::vector<ValueId> inputs;
   walk_back(graph, values, [&](ValueId id) {
     if (known.contains(id)) inputs.push_back(id);
     return !known.contains(id);
   });
   std::sort(inputs.begin(), inputs.end());
-  Part part{extract(graph, inputs, values)};
-  for (const ValueId id : inputs) part.inputs.push_back(known.at(id));
-  return part;
+  Subgraph subgraph{extract(graph, inputs, values)};
+  for (const ValueId id : inputs) subgraph.inputs.push_back(known.at(id));
+  return subgraph;
 }
 
 std::vector<ValueId> worth_keeping(const Graph& graph, const Slots& known,
@@ -122,8 +122,8 @@ std::vector<bool> varying_nodes(const Graph& graph) {
   return varying;
 }
 
-std::vector<std::pair<Side, Part>> split(const Part& whole, std::span<const Side> sides,
-                                         Segment& segment, Side on_device) {
+std::vector<std::pair<Side, Subgraph>> split(const Subgraph& whole, std::span<const Side> sides,
+                                             Segment& segment, Side on_device) {
   const Graph& graph = whole.graph;
   std::array order{Side::accepted, Side::rejected};
   std::vector<int> levels = levels_from(graph, sides, order[0]);
@@ -155,20 +155,20 @@ std::vector<std::pair<Side, Part>> split(const Part& whole, std::span<const Side
     }
   }
 
-  std::array<Slots, 2> known;  // To the parts of even and of odd levels.
+  std::array<Slots, 2> known;  // To the subgraphs of even and of odd levels.
   for (const ValueId id : graph.inputs) known[0][id] = known[1][id] = shared[id];
-  std::vector<std::pair<Side, Part>> parts;
+  std::vector<std::pair<Side, Subgraph>> subgraphs;
   for (size_t level = 0; level < values.size(); ++level) {
     if (values[level].empty()) continue;
-    parts.emplace_back(order[level % 2], cut(graph, known[level % 2], values[level]));
-    parts.back().second.outputs = slots[level];
+    subgraphs.emplace_back(order[level % 2], cut(graph, known[level % 2], values[level]));
+    subgraphs.back().second.outputs = slots[level];
     for (const ValueId id : values[level]) {
       if (levels[id] == kAnywhere) continue;
       if (shared.contains(id)) known[0][id] = known[1][id] = shared[id];
       if (resident.contains(id)) known[level % 2][id] = resident[id];
     }
   }
-  return parts;
+  return subgraphs;
 }
 
 }  // namespace rabbet

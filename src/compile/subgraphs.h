@@ -1,18 +1,18 @@
-// Cuts graphs into parts that hand values to each other through slots.
+// Cuts graphs into subgraphs that hand values to each other through slots.
 #pragma once
 
 #include "compile/segment.h"
 
 namespace rabbet {
 
-struct Part {
+struct Subgraph {
   Graph graph;
   std::vector<Slot> inputs, outputs;
 };
 
-// The part that computes `values` from those that are `known`. Its `outputs` are left to the
+// The subgraph that computes `values` from those that are `known`. Its `outputs` are left to the
 // caller.
-Part cut(const Graph& graph, const Slots& known, std::span<const ValueId> values);
+Subgraph cut(const Graph& graph, const Slots& known, std::span<const ValueId> values);
 
 // What to keep of the work that `asked` takes, so that `live` needs none of it done again.
 std::vector<ValueId> worth_keeping(const Graph& graph, const Slots& known,
@@ -23,10 +23,10 @@ enum class Side : uint8_t { accepted, rejected, either };
 // Whether each node depends on more than constants.
 std::vector<bool> varying_nodes(const Graph& graph);
 
-// The fewest consecutive parts whose nodes are all on one side. Values that cross between them get
-// new slots of `segment`. On the side `on_device`, a value has a slot of its own for that side's
-// readers, so that it need not come back from the host.
-std::vector<std::pair<Side, Part>> split(const Part& whole, std::span<const Side> sides,
-                                         Segment& segment, Side on_device = Side::either);
+// The fewest consecutive subgraphs whose nodes are all on one side. Values that cross between them
+// get new slots of `segment`. On the side `on_device`, a value has a slot of its own for that
+// side's readers, so that it need not come back from the host.
+std::vector<std::pair<Side, Subgraph>> split(const Subgraph& whole, std::span<const Side> sides,
+                                             Segment& segment, Side on_device = Side::either);
 
 }  // namespace rabbet

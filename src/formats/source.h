@@ -56,10 +56,4 @@ class Source {
   std::vector<std::shared_ptr<const File>> files;
 };
 
-// The format is known by content. Opening succeeds even if some operators cannot run.
-std::shared_ptr<const Source> open_source(const std::string& path, const SourceOptions& options);
-// Copies the bytes, and has no access to files.
-std::shared_ptr<const Source> open_source(std::span<const std::byte> bytes,
-                                          const SourceOptions& options);
-
 }  // namespace rabbet

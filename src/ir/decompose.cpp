@@ -107,10 +107,6 @@ std::vector<Value> unroll(const Recurrent& op, Values in) {
 
 }  // namespace
 
-bool is_composite(const Op& op) {
-  return op.index() >= Op(Quantize{}).index() && !std::holds_alternative<HostCall>(op);
-}
-
 std::vector<Value> decompose(const Op& op, Values operands) {
   if (const auto* recurrent = std::get_if<Recurrent>(&op)) return unroll(*recurrent, operands);
   return {std::visit(

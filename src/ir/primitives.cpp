@@ -5,12 +5,37 @@
 namespace rabbet {
 namespace {
 
-constexpr std::string_view kNames[] = {
-    "map",      "reduce",   "prefix",     "top_k",   "matmul", "conv",      "conv_transpose",
-    "pool",     "resize",   "view",       "reshape", "concat", "pad",       "gather",
-    "scatter",  "quantize", "dequantize", "softmax", "norm",   "attention", "recurrent",
-    "host_call"};
-static_assert(std::size(kNames) == std::variant_size_v<Op>);
+struct Traits {
+  std::string_view name;
+  bool composite = false;
+};
+
+Traits traits(const Map&) { return {.name = "map"}; }
+Traits traits(const Reduce&) { return {.name = "reduce"}; }
+Traits traits(const Prefix&) { return {.name = "prefix"}; }
+Traits traits(const TopK&) { return {.name = "top_k"}; }
+Traits traits(const MatMul&) { return {.name = "matmul"}; }
+Traits traits(const Conv&) { return {.name = "conv"}; }
+Traits traits(const ConvTranspose&) { return {.name = "conv_transpose"}; }
+Traits traits(const Pool&) { return {.name = "pool"}; }
+Traits traits(const Resize&) { return {.name = "resize"}; }
+Traits traits(const View&) { return {.name = "view"}; }
+Traits traits(const Reshape&) { return {.name = "reshape"}; }
+Traits traits(const Concat&) { return {.name = "concat"}; }
+Traits traits(const Pad&) { return {.name = "pad"}; }
+Traits traits(const Gather&) { return {.name = "gather"}; }
+Traits traits(const Scatter&) { return {.name = "scatter"}; }
+Traits traits(const Quantize&) { return {.name = "quantize", .composite = true}; }
+Traits traits(const Dequantize&) { return {.name = "dequantize", .composite = true}; }
+Traits traits(const Softmax&) { return {.name = "softmax", .composite = true}; }
+Traits traits(const Norm&) { return {.name = "norm", .composite = true}; }
+Traits traits(const Attention&) { return {.name = "attention", .composite = true}; }
+Traits traits(const Recurrent&) { return {.name = "recurrent", .composite = true}; }
+Traits traits(const HostCall&) { return {.name = "host_call"}; }
+
+Traits traits_of(const Op& op) {
+  return std::visit([](const auto& primitive) { return traits(primitive); }, op);
+}
 
 struct Hasher {
   uint64_t state;
@@ -64,7 +89,8 @@ struct Hasher {
 
 std::string text(const Type& type) { return std::string(name_of(type.dtype)) + text(type.shape); }
 
-std::string_view name_of(const Op& op) { return kNames[op.index()]; }
+std::string_view name_of(const Op& op) { return traits_of(op).name; }
+bool is_composite(const Op& op) { return traits_of(op).composite; }
 
 uint64_t hash(const Op& op) {
   Hasher hasher{mix(0, op.index())};

@@ -194,6 +194,8 @@ using Op = std::variant<Map, Reduce, Prefix, TopK, MatMul, Conv, ConvTranspose, 
 
 // "conv", "matmul", ...
 std::string_view name_of(const Op& op);
+// True if `decompose` can write it in simpler primitives.
+bool is_composite(const Op& op);
 // Covers every field.
 uint64_t hash(const Op& op);
 // The types of the results; fails if the operands do not fit.

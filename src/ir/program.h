@@ -69,19 +69,43 @@ enum class Opcode : uint8_t {
   shift_left,
   shift_right,
 };
-constexpr int kOpcodeCount = static_cast<int>(Opcode::shift_right) + 1;
+constexpr size_t kOpcodeCount = 55;
 
-// A meaning is null where the opcode does not apply to that kind of number.
 struct OpcodeInfo {
+  enum class Kind : uint8_t {
+    leaf,        // It has no arguments.
+    arithmetic,  // One of the four basic operations.
+    gated,       // x times a function of x.
+    comparison,
+    other,
+  };
+  // Roughly what one element takes.
+  enum class Effort : uint8_t {
+    trivial,  // Less than loading its result would.
+    light,    // A division, or a few instructions.
+    heavy,    // A root or a series.
+  };
+
+  Opcode opcode;
   std::string_view name;
   int arity;
+  Kind kind;
+  Effort effort;
+  // A meaning is null where the opcode does not apply to that kind of number.
   double (*real)(double, double, double);
   int64_t (*whole)(int64_t, int64_t, int64_t, bool is_signed);
 };
 const OpcodeInfo& info(Opcode opcode);
-inline bool is_comparison(Opcode code) {
-  return code >= Opcode::equal && code <= Opcode::less_equal;
+inline bool is_leaf(Opcode opcode) { return info(opcode).kind == OpcodeInfo::Kind::leaf; }
+inline bool is_arithmetic(Opcode opcode) {
+  return info(opcode).kind == OpcodeInfo::Kind::arithmetic;
 }
+inline bool is_gated(Opcode opcode) { return info(opcode).kind == OpcodeInfo::Kind::gated; }
+inline bool is_comparison(Opcode opcode) {
+  return info(opcode).kind == OpcodeInfo::Kind::comparison;
+}
+inline bool is_trivial(Opcode opcode) { return info(opcode).effort == OpcodeInfo::Effort::trivial; }
+inline bool is_heavy(Opcode opcode) { return info(opcode).effort == OpcodeInfo::Effort::heavy; }
 
 struct Instruction {
   Opcode opcode;

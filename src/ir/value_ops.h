@@ -129,8 +129,7 @@ Value resize(Value x, std::span<const Resampling> axes);
 Value quantize(Value x, Value scale, Value zero);
 Value dequantize(Value x, Value scale, Value zero);
 
-// A composite (Quantize, Dequantize, Softmax, Norm, Attention, Recurrent) in simpler primitives.
-bool is_composite(const Op& op);
+// A composite in simpler primitives.
 std::vector<Value> decompose(const Op& op, std::span<const Value> operands);
 
 }  // namespace rabbet

@@ -7,10 +7,10 @@ const Instruction* Expr::operation() const {
   if (!map || map->program.results.size() != 1) return nullptr;
   const auto& code = map->program.code;
   const Instruction& last = code[map->program.results[0]];
-  if (last.opcode <= Opcode::literal) return nullptr;
+  if (is_leaf(last.opcode)) return nullptr;
   // An argument that is not used is 0, and the first instruction is an input or a literal.
   for (const int32_t argument : last.args) {
-    if (code[argument].opcode > Opcode::literal) return nullptr;
+    if (!is_leaf(code[argument].opcode)) return nullptr;
   }
   return &last;
 }

@@ -84,7 +84,7 @@ class Fuser {
     if (!decoding_[x] || decoding_[x] == kSteps) return 0;
     const auto& code = node.as<Map>()->program.code;
     const bool cheap = std::all_of(code.begin(), code.end(), [](const Instruction& instruction) {
-      return instruction.opcode <= Opcode::mul;
+      return is_trivial(instruction.opcode);
     });
     return cheap && size_of(to) >= size_of(from) ? decoding_[x] + 1 : 0;
   }

@@ -41,7 +41,7 @@ class Simplifier {
     SmallVector<int32_t, 16> moved(old.code.size());
     for (size_t i = 0; i < old.code.size(); ++i) {
       Instruction instruction = old.code[i];
-      if (instruction.opcode > Opcode::literal) {
+      if (!is_leaf(instruction.opcode)) {
         for (int k = 0; k < info(instruction.opcode).arity; ++k) {
           instruction.args[k] = moved[instruction.args[k]];
         }
@@ -135,7 +135,7 @@ class Simplifier {
     if (number(b)) {
       const double factor = unscaled(op, a).factor;
       const Scaled inner = unscaled(at(a), a);
-      if (inner.x != a && at(inner.x).opcode >= Opcode::silu) {
+      if (inner.x != a && is_gated(at(inner.x).opcode)) {
         return times(inner.x, inner.factor * factor);
       }
       return op.opcode == Opcode::div && is_power_of_two(factor) ? times(a, factor) : Better();
@@ -155,14 +155,12 @@ class Simplifier {
   // x * gate, where the gate is linear in one function of a polynomial in x.
   Better activation(Scaled scaled, int32_t gate) {
     int32_t core = gate;
-    for (int i = 0; i < 3 && at(core).opcode >= Opcode::add && at(core).opcode <= Opcode::div;
-         ++i) {
+    for (int i = 0; i < 3 && is_arithmetic(at(core).opcode); ++i) {
       core = at(core).args[0];
     }
     const Instruction function = at(core);
     const auto outer = polynomial(gate, core);
-    if (function.opcode < Opcode::clamp || !outer || (*outer)[2] != 0 || (*outer)[3] != 0)
-      return {};
+    if (is_leaf(function.opcode) || !outer || (*outer)[2] != 0 || (*outer)[3] != 0) return {};
     const auto inner = polynomial(function.args[0], scaled.x);
     const double shift = (*outer)[0], slope = (*outer)[1];
     auto found = [&](Opcode opcode, double factor) {
@@ -192,7 +190,7 @@ class Simplifier {
     if (v == x) return Cubic{0, 1};
     if (auto constant = number(v)) return Cubic{*constant};
     const Instruction op = at(v);
-    if (v < x || depth == 0 || op.opcode < Opcode::add || op.opcode > Opcode::div) return {};
+    if (v < x || depth == 0 || !is_arithmetic(op.opcode)) return {};
     auto a = polynomial(op.args[0], x, depth - 1);
     const auto b = polynomial(op.args[1], x, depth - 1);
     if (!a || !b) return {};

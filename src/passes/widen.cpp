@@ -20,7 +20,7 @@ Program widened(const Program& old) {
     const DType dtype = op.dtype;
     if (op.opcode == Opcode::bitcast) {
       op.args[0] = converted(moved[op.args[0]], old.code[op.args[0]].dtype);
-    } else if (op.opcode > Opcode::literal) {
+    } else if (!is_leaf(op.opcode)) {
       for (int i = 0; i < info(op.opcode).arity; ++i) op.args[i] = moved[op.args[i]];
     }
     if (op.opcode != Opcode::cast && op.opcode != Opcode::bitcast) op.dtype = wide(dtype);

@@ -49,10 +49,4 @@ void check_limit(const PlanOptions& options, int64_t least_bytes) {
        options.memory_limit, least_bytes);
 }
 
-int64_t unshared_bytes(const Plan& plan) {
-  int64_t bytes = 0;
-  for (const Buffer& buffer : plan.buffers) bytes += buffer.size;
-  return bytes;
-}
-
 }  // namespace rabbet

@@ -34,8 +34,4 @@ bool is_copy(const Stage& stage);
 std::string_view kind_of(const Step& step);
 Names names_of(const Step& step);
 
-// What the arena would take if no two of its buffers shared a byte. The least that it could take is
-// `lower_bound(plan.buffers)`.
-int64_t unshared_bytes(const Plan& plan);
-
 }  // namespace rabbet

@@ -4,12 +4,18 @@
 #include <cmath>
 
 #include "ir/evaluate.h"
-#include "runtime/binding.h"
+#include "runtime/runner.h"
 
 namespace rabbet {
 namespace {
 
+// Both sides draw the same random numbers.
 constexpr uint64_t kSeed = 0;
+// Of the largest magnitude: what another order of summing can do to float32, and to narrower
+// floats.
+constexpr double kFloatTolerance = 1e-4, kHalfTolerance = 2e-2;
+// Narrow integers are quantized reals, which may round to a neighbouring step.
+constexpr double kQuantizedSteps = 2;
 
 // Gives the tensors that source nodes compute: those from `first` up to `last`, in their order.
 class Probe : public Function {
@@ -54,36 +60,38 @@ Difference compare(Difference difference, const Tensor& found, const Tensor& exp
   }
   difference.error = largest > 0 ? worst / largest : worst;
   if (is_float(dtype)) {
-    difference.agree = difference.error <= (half || bits_of(dtype) < 32 ? 2e-2 : 1e-4);
+    difference.agree =
+        difference.error <= (half || bits_of(dtype) < 32 ? kHalfTolerance : kFloatTolerance);
   } else {
-    // Narrow integers are quantized reals, which may round to a neighbouring step.
-    difference.agree = worst <= (is_integer(dtype) && bits_of(dtype) <= 16 ? 2 : 0);
+    difference.agree = worst <= (is_integer(dtype) && bits_of(dtype) <= 16 ? kQuantizedSteps : 0);
   }
   return difference;
 }
 
 class Checker {
  public:
-  Checker(const Entry& entry, Compiler& compiler, bool half, std::span<const Tensor> inputs)
-      : entry_(entry),
+  Checker(const SignatureFunction& signature, Compiler& compiler, bool half,
+          std::span<const Tensor> inputs)
+      : signature_(signature),
         compiler_(compiler),
         reference_({.backend = "reference"}),
         half_(half),
         inputs_(inputs) {}
 
   std::vector<Difference> outputs() {
-    const std::vector<Tensor> found = run_entry(compiler_);
-    const std::vector<Tensor> expected = run_entry(reference_);
+    const std::vector<Tensor> found = run_signature(compiler_);
+    const std::vector<Tensor> expected = run_signature(reference_);
     std::vector<Difference> differences;
     differences.reserve(found.size());
     for (size_t i = 0; i < found.size(); ++i) {
-      differences.push_back(compare({"", entry_.outputs()[i].name}, found[i], expected[i], half_));
+      differences.push_back(
+          compare({"", signature_.outputs()[i].name}, found[i], expected[i], half_));
     }
     return differences;
   }
 
   std::optional<Difference> first() {
-    const Probe all(entry_.source(), 0, SIZE_MAX);
+    const Probe all(signature_.source(), 0, SIZE_MAX);
     const std::vector<Tensor> found = run_probe(compiler_, all);
     const std::vector<Tensor> expected = run_probe(reference_, all);
     const size_t both = std::min(found.size(), expected.size());
@@ -93,7 +101,7 @@ class Checker {
     }
     // Asking for every tensor undoes fusion, and may hide the fault: ask for one at a time.
     for (size_t i = 0; i < both; ++i) {
-      const std::vector<Tensor> one = run_probe(compiler_, Probe(entry_.source(), i, i + 1));
+      const std::vector<Tensor> one = run_probe(compiler_, Probe(signature_.source(), i, i + 1));
       if (one.empty()) break;
       Difference difference = compare(all.origins[i], one[0], expected[i], half_);
       if (!difference.agree) return difference;
@@ -102,11 +110,11 @@ class Checker {
   }
 
  private:
-  std::vector<Tensor> run_entry(Compiler& compiler) const {
+  std::vector<Tensor> run_signature(Compiler& compiler) const {
     PlanCache cache;
-    State state(entry_.source());
-    std::vector<Tensor> outputs(entry_.outputs().size());
-    Session(entry_, compiler, cache, kSeed).run(inputs_, outputs, state);
+    State state(signature_.source(), compiler.state_home());
+    std::vector<Tensor> outputs(signature_.outputs().size());
+    Runner(compiler, cache, kSeed).run(signature_, inputs_, outputs, state);
     return outputs;
   }
 
@@ -118,12 +126,12 @@ class Checker {
       std::copy_n(static_cast<const std::byte*>(input.data()), input.bytes(),
                   static_cast<std::byte*>(operands.back().data()));
     }
-    for (const Constant& first : entry_.source().state) operands.push_back(first.load());
+    for (const Constant& first : signature_.source().state) operands.push_back(first.load());
     PlanCache cache;
     return Runner(compiler, cache, kSeed).run(probe, operands);
   }
 
-  const Entry& entry_;
+  const SignatureFunction& signature_;
   Compiler& compiler_;
   Compiler reference_;
   bool half_;
@@ -132,9 +140,9 @@ class Checker {
 
 }  // namespace
 
-Verdict check(const Entry& entry, Compiler& compiler, Precision precision,
+Verdict check(const SignatureFunction& signature, Compiler& compiler, Precision precision,
               std::span<const Tensor> inputs) {
-  Checker checker(entry, compiler, precision == Precision::f16, inputs);
+  Checker checker(signature, compiler, precision == Precision::f16, inputs);
   Verdict verdict{checker.outputs()};
   const auto wrong = std::find_if(verdict.outputs.begin(), verdict.outputs.end(),
                                   [](const Difference& output) { return !output.agree; });

@@ -17,7 +17,7 @@ struct Verdict {
   std::optional<Difference> first;  // Set if any output disagrees.
 };
 
-Verdict check(const Entry& entry, Compiler& compiler, Precision precision,
+Verdict check(const SignatureFunction& signature, Compiler& compiler, Precision precision,
               std::span<const Tensor> inputs);
 
 }  // namespace rabbet

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "plan/stage.h"
+
 namespace rabbet {
 namespace {
 

@@ -1,7 +1,6 @@
 // The reports of the public header.
 #include <chrono>
 
-#include "backend/host_workspace.h"
 #include "base/watch.h"
 #include "report/check.h"
 #include "report/json.h"
@@ -95,18 +94,18 @@ Json describe(const Source& source) {
                        {"unsupported", describe(unsupported)}});
 }
 
-// A fresh context that has gone far enough to know its whole plan.
-struct Trial {
-  Trial(std::unique_ptr<Session> fresh, const Entry& entry, const Tensors& given,
-        const Shapes& shapes)
-      : session(std::move(fresh)), state(entry.source()) {
-    const Watch watch(nullptr, session->timeout());
-    inputs = entry.fill_inputs(given, shapes);
-    session->plan(inputs, state);
+// A fresh runner that has gone far enough to know its whole plan.
+struct DryRun {
+  // `model` is a Model::Impl, which only Model's members can name.
+  DryRun(auto& model, const Tensors& given, const Shapes& shapes)
+      : runner(model.new_runner()), state(model.new_state()) {
+    const Watch watch(nullptr, model.options.timeout);
+    inputs = model.signature.fill_inputs(given, shapes);
+    runner->plan(model.signature, inputs, state);
   }
-  Frame& frame() const { return session->runner().outermost(); }
+  Frame& frame() const { return runner->outermost(); }
 
-  std::unique_ptr<Session> session;
+  std::unique_ptr<Runner> runner;
   State state;
   std::vector<Tensor> inputs;
 };
@@ -115,43 +114,42 @@ struct Trial {
 
 std::string Model::plan(const Tensors& inputs, const Shapes& shapes) const {
   return guarded([&] {
-    const Trial trial(impl_->new_session(), impl_->entry, inputs, shapes);
+    const DryRun dry(*impl_, inputs, shapes);
     const Summary summary =
-        summarize(trial.frame().path(), impl_->shared->compiler, trial.frame().host_use());
-    return Json::object({{"weight_bytes", summary.weight_bytes},
-                         {"arena_bytes", summary.arena_bytes},
-                         {"scratch_bytes", summary.scratch_bytes},
+        summarize(dry.frame().path(), impl_->shared->compiler, dry.frame().host_use());
+    return Json::object({{"weight_bytes", summary.memory.weight_bytes},
+                         {"arena_bytes", summary.memory.arena_bytes},
+                         {"scratch_bytes", summary.memory.scratch_bytes},
                          {"lower_bound_bytes", summary.lower_bound_bytes},
                          {"unshared_bytes", summary.unshared_bytes},
-                         {"segments", trial.frame().path().size()},
+                         {"segments", dry.frame().path().size()},
                          {"launches", summary.launches},
                          {"steps", describe(summary.steps)},
-                         {"buffers", describe(summary.buffers)}})
+                         {"buffers", describe(summary.memory.buffers)}})
         .text();
   });
 }
 
 size_t Model::arena_size(const Tensors& inputs, const Shapes& shapes) const {
   return guarded([&] {
-    const Trial trial(impl_->new_session(), impl_->entry, inputs, shapes);
-    int64_t most = 0;
-    for (const auto& segment : trial.frame().path()) {
+    const DryRun dry(*impl_, inputs, shapes);
+    size_t most = 0;
+    for (const auto& segment : dry.frame().path()) {
       for (const Piece& piece : segment->pieces) {
-        if (!impl_->shared->compiler.engines()[piece.backend].on_host) continue;
-        most = std::max(most, piece.working_bytes);
+        most = std::max<size_t>(most, piece.executable->describe().lent_bytes);
       }
     }
-    return HostWorkspace::padded(most);
+    return most;
   });
 }
 
 std::string Model::picture(const Tensors& inputs, const Shapes& shapes) const {
   return guarded([&] {
-    const Trial trial(impl_->new_session(), impl_->entry, inputs, shapes);
+    const DryRun dry(*impl_, inputs, shapes);
     std::vector<Figure> figures;
-    for (const auto& segment : trial.frame().path()) {
+    for (const auto& segment : dry.frame().path()) {
       for (const Piece& piece : segment->pieces) {
-        const Backend& backend = *impl_->shared->compiler.engines()[piece.backend].backend;
+        const Backend& backend = *impl_->shared->compiler.backends()[piece.backend];
         figures.push_back({piece.plan.get(), backend.name()});
       }
     }
@@ -162,9 +160,9 @@ std::string Model::picture(const Tensors& inputs, const Shapes& shapes) const {
 std::map<std::string, std::string> Model::kernels(const Tensors& inputs,
                                                   const Shapes& shapes) const {
   return guarded([&] {
-    const Trial trial(impl_->new_session(), impl_->entry, inputs, shapes);
+    const DryRun dry(*impl_, inputs, shapes);
     std::map<std::string, std::string> files;
-    for (const auto& segment : trial.frame().path()) {
+    for (const auto& segment : dry.frame().path()) {
       for (const Piece& piece : segment->pieces) {
         for (const auto& [name, code] : piece.executable->describe().kernels) {
           if (files.try_emplace(name, code).first->second == code) continue;
@@ -179,30 +177,30 @@ std::map<std::string, std::string> Model::kernels(const Tensors& inputs,
 std::string Model::profile(const Tensors& inputs, const Shapes& shapes, int runs) const {
   if (runs < 1) fail(Error::Kind::argument, "runs: expected 1 or more, found {}", runs);
   return guarded([&] {
-    Trial trial(impl_->new_session(), impl_->entry, inputs, shapes);
+    DryRun dry(*impl_, inputs, shapes);
     // Every run starts from the same state and seed, so that all take the same steps.
     const auto rewind = [&] {
-      trial.state.reset(impl_->entry.source());
-      trial.session->runner().seed(0);
+      dry.state.reset();
+      dry.runner->reseed(0);
     };
     const auto run = [&] {
       rewind();
       std::vector<Tensor> results(outputs().size());
-      trial.session->run(trial.inputs, results, trial.state);
+      dry.runner->run(impl_->signature, dry.inputs, results, dry.state);
     };
     run();
     std::vector<double> seconds;
-    trial.frame().seconds = &seconds;
+    dry.frame().seconds = &seconds;
     const auto begin = std::chrono::steady_clock::now();
     for (int i = 0; i < runs; ++i) run();
     const std::chrono::duration<double, std::milli> total =
         std::chrono::steady_clock::now() - begin;
 
     // Under a memory limit, a run forgets its path.
-    trial.frame().seconds = nullptr;
+    dry.frame().seconds = nullptr;
     rewind();
-    trial.session->plan(trial.inputs, trial.state);
-    const Summary summary = summarize(trial.frame().path(), impl_->shared->compiler);
+    dry.runner->plan(impl_->signature, dry.inputs, dry.state);
+    const Summary summary = summarize(dry.frame().path(), impl_->shared->compiler);
     Json steps = Json::array();
     for (size_t i = 0; i < summary.steps.size(); ++i) {
       Json step = describe(summary.steps[i]);
@@ -220,8 +218,8 @@ std::string Model::check(const Tensors& inputs, const Shapes& shapes) const {
   return guarded([&] {
     const Watch watch(nullptr, impl_->options.timeout);
     const auto [outputs, first] =
-        rabbet::check(impl_->entry, impl_->shared->compiler, impl_->options.precision,
-                      impl_->entry.fill_inputs(inputs, shapes));
+        rabbet::check(impl_->signature, impl_->shared->compiler, impl_->options.precision,
+                      impl_->signature.fill_inputs(inputs, shapes));
     const Json where =
         first ? Json::object(
                     {{"node", first->node}, {"tensor", first->tensor}, {"error", first->error}})

@@ -1,7 +1,7 @@
 // The figures of a whole run's plan, over all its segments and backends.
 #pragma once
 
-#include "compile/compiler.h"
+#include "compile/footprint.h"
 
 namespace rabbet {
 
@@ -14,11 +14,11 @@ struct StepSummary {
 };
 
 struct Summary {
-  int64_t weight_bytes = 0, arena_bytes = 0, scratch_bytes = 0;
-  int64_t crossing_bytes = 0;  // The part of the arena that outlives a piece.
-  int64_t lower_bound_bytes = 0, unshared_bytes = 0, launches = 0;
+  Footprint memory;
+  int64_t lower_bound_bytes = 0;
+  int64_t unshared_bytes = 0;  // What the arena would take if no two buffers shared a byte.
+  int64_t launches = 0;
   std::vector<StepSummary> steps;  // In the order of Frame::seconds.
-  std::vector<std::pair<std::string, Buffer>> buffers;
 };
 
 Summary summarize(Path path, const Compiler& compiler, const HostUse& host = {});

@@ -1,75 +1,73 @@
-#include "runtime/context.h"
-
 #include "base/watch.h"
-#include "report/summary.h"
+#include "runtime/model.h"
 
 namespace rabbet {
+
+struct Context::Impl {
+  explicit Impl(const std::shared_ptr<Model::Impl>& model)
+      : model(model), runner(model->new_runner()), state(model->new_state()) {}
+
+  std::shared_ptr<Model::Impl> model;
+  std::unique_ptr<Runner> runner;
+  State state;
+  std::atomic_flag busy;
+  std::atomic<bool> cancelled = false;
+};
+
+Context::Context(const Model& model)
+    : impl_(guarded([&] { return std::make_unique<Impl>(model.impl_); })) {}
+
+Context::Context(const Model& model, std::span<std::byte> arena) : Context(model) {
+  impl_->runner->outermost().lent = arena;
+}
+
+Context::Context(Context&&) noexcept = default;
+Context& Context::operator=(Context&&) noexcept = default;
+Context::~Context() = default;
+
 namespace {
 
-std::vector<const Tensor*> addresses(std::span<const Tensor> tensors) {
-  std::vector<const Tensor*> result;
-  result.reserve(tensors.size());
-  for (const Tensor& tensor : tensors) result.push_back(&tensor);
-  return result;
-}
+// Holds a context for one call.
+class Claim {
+ public:
+  explicit Claim(std::atomic_flag& busy) : busy_(busy) {
+    if (busy.test_and_set(std::memory_order_acquire)) {
+      fail(Error::Kind::argument, "the context is already running: give each thread its own");
+    }
+  }
+  Claim(const Claim&) = delete;
+  Claim& operator=(const Claim&) = delete;
+  ~Claim() { busy_.clear(std::memory_order_release); }
+
+ private:
+  std::atomic_flag& busy_;
+};
 
 }  // namespace
 
-Runner::Runner(Compiler& compiler, PlanCache& cache, uint64_t seed)
-    : compiler_(compiler),
-      cache_(cache),
-      ledger_(compiler, cache, {[this] { shed(); }, [this] { return weight_bytes(); }}),
-      outermost_(compiler, cache, *this),
-      random_(seed) {}
-
-Runner::Accounting::Accounting(Runner& runner, bool measures) : runner_(runner) {
-  if (measures || runner.compiler_.memory_limit() > 0) run_.emplace(runner.ledger_);
-  runner.outermost_.ledger = run_ ? &runner.ledger_ : nullptr;
-  runner.outermost_.measures = measures;
+void Context::run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
+                  const std::atomic<bool>* cancel) {
+  guarded([&] {
+    const Claim claim(impl_->busy);
+    impl_->cancelled.store(false, std::memory_order_relaxed);
+    const Watch watch(&impl_->cancelled);
+    impl_->runner->run(impl_->model->signature, inputs, outputs, impl_->state, cancel);
+  });
 }
 
-Runner::Accounting::~Accounting() {
-  if (!run_ || runner_.outermost_.measures) return;
-  runner_.outermost_.forget_path();
-  for (Frame& frame : runner_.inner_) frame.forget_path();
+Tensors Context::run(const Tensors& inputs, const Tensors& outputs) {
+  return run_by_name(impl_->model->signature, inputs, outputs,
+                     [this](auto given, auto results) { run(given, results); });
 }
 
-void Runner::shed() {
-  outermost_.shed(false);
-  for (size_t i = 0; i < inner_.size(); ++i) inner_[i].shed(i >= depth_);
+void Context::reset() {
+  guarded([&] {
+    const Claim claim(impl_->busy);
+    impl_->state.reset();
+    impl_->runner->reset_random();
+  });
 }
 
-int64_t Runner::weight_bytes() const {
-  std::vector<std::shared_ptr<const Segment>> all(outermost_.path().begin(),
-                                                  outermost_.path().end());
-  for (size_t i = 0; i < depth_; ++i)
-    all.insert(all.end(), inner_[i].path().begin(), inner_[i].path().end());
-  return summarize(all, compiler_).weight_bytes;
-}
-
-std::vector<Tensor> Runner::run(const Function& function, std::span<const Tensor> inputs) {
-  check_watch();
-  if (depth_ == inner_.size()) inner_.emplace_back(compiler_, cache_, *this);
-  Frame& frame = inner_[depth_];
-  frame.outer = depth_ == 0 ? &outermost_ : &inner_[depth_ - 1];
-  frame.ledger = outermost_.ledger;
-  ++depth_;
-  const std::unique_ptr<size_t, void (*)(size_t*)> leave(&depth_, [](size_t* depth) { --*depth; });
-
-  std::vector<Tensor> results;
-  for (const Type& type : frame.start(function, addresses(inputs))) {
-    results.emplace_back(type.dtype, type.shape);
-  }
-  frame.finish(addresses(results));
-  return results;
-}
-
-// SplitMix64.
-uint64_t Runner::random() {
-  uint64_t bits = random_ += 0x9e3779b97f4a7c15;
-  bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
-  bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
-  return bits ^ (bits >> 31);
-}
+void Context::cancel() noexcept { impl_->cancelled = true; }
 
 }  // namespace rabbet

@@ -3,23 +3,21 @@
 #include <chrono>
 #include <cstring>
 
-#include "backend/gpu/gpu.h"
-#include "backend/host_workspace.h"
+#include "backend/memory_space.h"
 #include "base/watch.h"
-#include "compile/lowering.h"
+#include "compile/footprint.h"
 #include "ir/evaluate.h"
-#include "report/summary.h"
 
 namespace rabbet {
 namespace {
 
-void append_type(Key& key, const Tensor& tensor) {
+void append_type(SegmentKey& key, const Tensor& tensor) {
   const auto rank = static_cast<int64_t>(tensor.shape().size());
   key.push_back(tensor ? rank << 8 | static_cast<int64_t>(tensor.dtype()) : -1);
   for (const int64_t extent : tensor.shape()) key.push_back(extent);
 }
 
-void append_elements(Key& key, const Tensor& tensor) {
+void append_elements(SegmentKey& key, const Tensor& tensor) {
   if (tensor.size() == 0) return;
   const size_t start = key.size();
   key.resize(start + (tensor.bytes() + sizeof(int64_t) - 1) / sizeof(int64_t));
@@ -29,7 +27,7 @@ void append_elements(Key& key, const Tensor& tensor) {
 }  // namespace
 
 Frame::Frame(Compiler& compiler, PlanCache& cache, Host& host)
-    : compiler_(compiler), cache_(cache), host_(host), spaces_(compiler.engines().size()) {}
+    : compiler_(compiler), cache_(cache), host_(host), workspaces_(compiler.backends().size()) {}
 
 std::span<const Type> Frame::start(const Function& function,
                                    std::span<const Tensor* const> inputs) {
@@ -45,9 +43,8 @@ std::span<const Type> Frame::start(const Function& function,
     } else if (auto found = cache_.find(key_)) {
       enter(std::move(found));
     } else {
-      const auto allowance = compiler_.allowance();
       const Budget::Scope planning(ledger != nullptr ? ledger->planning() : nullptr);
-      Lowering(*this).run(function, inputs);
+      lower_rest(function, inputs.size(), compiler_, *this);
     }
   }
   const Segment& last = *path_[reached_ - 1];
@@ -59,15 +56,21 @@ void Frame::finish(std::span<const Tensor* const> results) {
 }
 
 void Frame::shed(bool all) {
-  for (Space& space : spaces_) space = {};
+  for (Held& held : workspaces_) held = {};
   if (all) reached_ = 0;
   path_.resize(reached_);
-  for (size_t slot = all ? 0 : slots_.size(); slot < cells_.size(); ++slot) cells_[slot] = {};
+  for (size_t slot = all ? 0 : slots_.size(); slot < stores_.size(); ++slot) stores_[slot] = {};
 }
 
 void Frame::forget_path() {
   path_.clear();
   reached_ = 0;
+}
+
+void Frame::advance(const std::shared_ptr<Segment>& segment) {
+  segment->key = key_;
+  cache_.insert(segment);
+  enter(segment);
 }
 
 void Frame::enter(std::shared_ptr<const Segment> segment) {
@@ -105,39 +108,40 @@ void Frame::run_pieces(const Segment& segment, std::span<const Tensor* const> re
   }
   for (const Tensor& constant : segment.constants) slots_.push_back(&constant);
 
-  for (const Piece& piece : segment.pieces) {
-    check_watch();
-    const Engine& engine = compiler_.engines()[piece.backend];
-    arguments_.clear();
-    for (const Slot slot : piece.inputs) {
-      arguments_.push_back(engine.on_host ? &on_host(slot) : slots_[slot]);
-    }
-    for (const Slot slot : piece.outputs) {
-      arguments_.push_back(engine.on_host ? &host_side(slot) : slots_[slot]);
-    }
-    Workspace& space = workspace(piece);
-    // The workspace's charge covers what the plain evaluator allocates.
-    const Budget::Scope planned(nullptr);
-    const std::span arguments(arguments_);
-    piece.executable->run(
-        space, {arguments.first(piece.inputs.size()), arguments.last(piece.outputs.size()), host_,
-                next_timers(piece.plan->steps.size())});
-    for (const Slot slot : piece.outputs) {
-      if (engine.on_host && slots_[slot]->device()) transfer(host_side(slot), *slots_[slot]);
-    }
+  for (const Piece& piece : segment.pieces) run_piece(piece);
+}
+
+// A tensor that the backend does not reach goes by way of host memory.
+void Frame::run_piece(const Piece& piece) {
+  check_watch();
+  const Backend& backend = *compiler_.backends()[piece.backend];
+  arguments_.clear();
+  for (const Slot slot : piece.inputs) {
+    arguments_.push_back(backend.reaches(*slots_[slot]) ? slots_[slot] : &on_host(slot));
+  }
+  for (const Slot slot : piece.outputs) {
+    arguments_.push_back(backend.reaches(*slots_[slot]) ? slots_[slot] : &stand_in(slot));
+  }
+  Workspace& space = workspace(piece);
+  // The workspace's charge covers what the plain evaluator allocates.
+  const Budget::Scope planned(nullptr);
+  const auto inputs = std::span(arguments_).first(piece.inputs.size());
+  const auto outputs = std::span(arguments_).last(piece.outputs.size());
+  piece.executable->run(space, {inputs, outputs, host_, next_timers(piece.plan->steps.size())});
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const Tensor* const wanted = slots_[piece.outputs[i]];
+    if (outputs[i] != wanted) copy_tensor(*outputs[i], *wanted);
   }
 }
 
 Workspace& Frame::workspace(const Piece& piece) {
-  const Engine& engine = compiler_.engines()[piece.backend];
-  Space& space = spaces_[piece.backend];
-  if (ledger != nullptr && space.charge.bytes() < piece.working_bytes) {
-    space = {};
-    space.charge = charge(piece.working_bytes);
+  Held& held = workspaces_[piece.backend];
+  if (ledger != nullptr && held.charge.bytes() < piece.working_bytes) {
+    held = {};
+    held.charge = charge(piece.working_bytes);
   }
-  if (!space.workspace) space.workspace = engine.backend->workspace();
-  if (arena && engine.on_host) static_cast<HostWorkspace&>(*space.workspace).borrow(*arena);
-  return *space.workspace;
+  if (!held.workspace) held.workspace = compiler_.backends()[piece.backend]->workspace(lent);
+  return *held.workspace;
 }
 
 void Frame::run_call(const Segment& segment) {
@@ -150,12 +154,14 @@ void Frame::run_call(const Segment& segment) {
     ledger->restart_peak();
   }
   const int64_t before = measures ? ledger->run_bytes() : 0;
-  HostUse::Call use;
+  HostUse::Each use;
   for (Tensor& result : segment.function(host_, operands)) {
     append_type(key_, result);
     use.result_bytes += static_cast<int64_t>(result.bytes());
-    Cell& home = cell(static_cast<Slot>(slots_.size())) = {};
-    slots_.push_back(&(home.tensor = std::move(result)));
+    TensorStore& home = store(static_cast<Slot>(slots_.size()));
+    home = {};
+    home.tensor = std::move(result);
+    slots_.push_back(&home.tensor);
   }
   if (measures) {
     const int64_t peak = ledger->peak_bytes() - before;
@@ -172,36 +178,31 @@ void Frame::run_call(const Segment& segment) {
 
 const Tensor& Frame::fit(const Segment& segment, Slot slot) {
   const Type& type = segment.types[slot - segment.first_slot];
-  Cell& held = cell(slot);
+  TensorStore& held = store(slot);
   if (ledger != nullptr && held.charge.bytes() != type.bytes()) {
     held = {};
     held.charge = charge(type.bytes());
   }
   const auto home = segment.resident.find(slot);
   if (home == segment.resident.end()) return held.fit(type.dtype, type.shape);
-  Tensor& tensor = held.tensor;
-  if (!tensor.device() || held.engine != home->second || type_of(tensor) != type) {
-    tensor = {};
-    tensor = allocate_on_gpu(compiler_.engines()[home->second].planning.backend, type);
-    held.engine = home->second;
-  }
-  return tensor;
+  return held.fit(type, *compiler_.backends()[home->second]);
 }
 
-const Tensor& Frame::host_side(Slot slot) {
-  const Tensor& tensor = *slots_[slot];
-  return tensor.device() ? stand_ins_[slot].fit(tensor.dtype(), tensor.shape()) : tensor;
+const Tensor& Frame::stand_in(Slot slot) {
+  return stand_ins_[slot].fit(slots_[slot]->dtype(), slots_[slot]->shape());
 }
 
 const Tensor& Frame::on_host(Slot slot) {
-  const Tensor& host = host_side(slot);
-  if (slots_[slot]->device()) transfer(*slots_[slot], host);
-  return host;
+  const Tensor& tensor = *slots_[slot];
+  if (!tensor.device()) return tensor;
+  const Tensor& copy = stand_in(slot);
+  copy_tensor(tensor, copy);
+  return copy;
 }
 
-Cell& Frame::cell(Slot slot) {
-  if (static_cast<size_t>(slot) >= cells_.size()) cells_.resize(slot + 1);
-  return cells_[slot];
+TensorStore& Frame::store(Slot slot) {
+  if (static_cast<size_t>(slot) >= stores_.size()) stores_.resize(slot + 1);
+  return stores_[slot];
 }
 
 // Their workspaces can be shed, and their weights may be this function's too.
@@ -209,8 +210,8 @@ int64_t Frame::outer_bytes() const {
   if (outer == nullptr || ledger == nullptr) return 0;
   int64_t bytes = ledger->run_bytes();
   for (const Frame* frame = this; frame != nullptr; frame = frame->outer) {
-    for (const Space& space : frame->spaces_) bytes -= space.charge.bytes();
-    if (frame != this) bytes += summarize(frame->path(), compiler_).weight_bytes;
+    for (const Held& held : frame->workspaces_) bytes -= held.charge.bytes();
+    if (frame != this) bytes += footprint_of(frame->path(), compiler_).weight_bytes;
   }
   return bytes;
 }

@@ -20,13 +20,13 @@ Ledger::Ledger(const Compiler& compiler, PlanCache& cache, Owner owner)
       owner_(std::move(owner)),
       limit_(compiler.memory_limit()) {}
 
-Ledger::Run::Run(Ledger& ledger) : ledger_(ledger), scope_(ledger.running()) {
+Ledger::Open::Open(Ledger& ledger) : ledger_(ledger), scope_(ledger.running()) {
   ledger.idle_copy_bytes_.reset();
   ledger.run_start_ = ledger.limit_ > 0 ? ledger.cache_.tick() : 0;
   ++ledger.cache_.runs;
 }
 
-Ledger::Run::~Run() { --ledger_.cache_.runs; }
+Ledger::Open::~Open() { --ledger_.cache_.runs; }
 
 Charge Ledger::Account::take(Use use, int64_t bytes) {
   const bool planning = this == &ledger.planning_;

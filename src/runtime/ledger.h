@@ -22,12 +22,12 @@ class Ledger {
   Ledger(const Compiler& compiler, PlanCache& cache, Owner owner);
 
   // Counts a run as being in progress while it lives.
-  class Run {
+  class Open {
    public:
-    explicit Run(Ledger& ledger);
-    ~Run();
-    Run(const Run&) = delete;
-    Run& operator=(const Run&) = delete;
+    explicit Open(Ledger& ledger);
+    ~Open();
+    Open(const Open&) = delete;
+    Open& operator=(const Open&) = delete;
 
    private:
     Ledger& ledger_;

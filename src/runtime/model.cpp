@@ -1,6 +1,7 @@
 #include "runtime/model.h"
 
 #include "base/poll.h"
+#include "base/scope_exit.h"
 #include "base/watch.h"
 #include "formats/common/folder.h"
 
@@ -15,25 +16,26 @@ Tensors by_name(const std::vector<TensorInfo>& infos, std::vector<Tensor> tensor
   return named;
 }
 
-template <class Runs>
-Tensors run_by_name(Runs& runs, const Entry& entry, const Tensors& inputs, const Tensors& outputs) {
+}  // namespace
+
+Tensors run_by_name(const SignatureFunction& signature, const Tensors& inputs,
+                    const Tensors& outputs,
+                    const std::function<void(std::span<const Tensor>, std::span<Tensor>)>& run) {
   return guarded([&] {
-    const std::vector<Tensor> operands = entry.order_inputs(inputs);
-    std::vector<Tensor> results = entry.order_outputs(outputs);
+    const std::vector<Tensor> operands = signature.order_inputs(inputs);
+    std::vector<Tensor> results = signature.order_outputs(outputs);
     // Nothing may fail once the run has changed the state.
     Tensors named;
-    for (const TensorInfo& info : entry.outputs()) named.try_emplace(info.name);
-    runs.run(std::span(operands), std::span(results));
+    for (const TensorInfo& info : signature.outputs()) named.try_emplace(info.name);
+    run(operands, results);
     for (size_t i = results.size(); i-- > 0;)
-      named[entry.outputs()[i].name] = std::move(results[i]);
+      named[signature.outputs()[i].name] = std::move(results[i]);
     return named;
   });
 }
 
-}  // namespace
-
 Model::Impl::Shared::Shared(const Options& options, const Source& source)
-    : compiler(options, &source), state(source) {}
+    : compiler(options, &source), state(source, compiler.state_home()) {}
 
 Model::Impl::Admission::Admission(Shared& shared) : shared_(shared) {
   const int64_t limit = shared.compiler.memory_limit();
@@ -58,13 +60,13 @@ void Model::Impl::Admission::note(int64_t run_bytes) const {
 Model::Impl::Impl(std::shared_ptr<const Source> source, const Options& options,
                   std::shared_ptr<Shared> shared)
     : options(options),
-      entry(std::move(source), options.extra_outputs, options.limits),
-      shared(shared ? std::move(shared) : std::make_shared<Shared>(options, entry.source())) {
+      signature(std::move(source), options.extra_outputs, options.limits),
+      shared(shared ? std::move(shared) : std::make_shared<Shared>(options, signature.source())) {
   if (options.timeout && !(*options.timeout > 0)) {
     fail(Error::Kind::argument, "timeout: expected more than 0 seconds, found {}",
          *options.timeout);
   }
-  for (const auto& [key, inputs, outputs] : entry.source().signatures) {
+  for (const auto& [key, inputs, outputs] : signature.source().signatures) {
     signatures.push_back({key, inputs, outputs});
   }
 }
@@ -83,18 +85,18 @@ Model::Model(const std::string& path, const Options& options)
 Model::Model(std::span<const std::byte> bytes, const Options& options)
     : Model(guarded([&] { return std::make_shared<Impl>(open_model(bytes, options), options); })) {}
 
-const std::vector<TensorInfo>& Model::inputs() const { return impl_->entry.source().inputs; }
+const std::vector<TensorInfo>& Model::inputs() const { return impl_->signature.source().inputs; }
 
 const std::vector<TensorInfo>& Model::optional_inputs() const {
-  return impl_->entry.source().defaults;
+  return impl_->signature.source().defaults;
 }
 
-const std::vector<TensorInfo>& Model::outputs() const { return impl_->entry.outputs(); }
+const std::vector<TensorInfo>& Model::outputs() const { return impl_->signature.outputs(); }
 
 const std::vector<std::string>& Model::files() const { return impl_->shared->files; }
 
 const std::map<std::string, std::string>& Model::metadata() const {
-  return impl_->entry.source().metadata;
+  return impl_->signature.source().metadata;
 }
 
 const std::vector<Model::Signature>& Model::signatures() const { return impl_->signatures; }
@@ -103,20 +105,23 @@ Model Model::signature(const std::string& key) const {
   return Model(guarded([&] {
     Options options = impl_->options;
     options.extra_outputs.clear();
-    return std::make_shared<Impl>(impl_->entry.source().entered_by(key), options, impl_->shared);
+    return std::make_shared<Impl>(impl_->signature.source().entered_by(key), options,
+                                  impl_->shared);
   }));
 }
 
 Model Model::resizable() const {
   return Model(guarded([&] {
-    auto twin = std::make_shared<Impl>(impl_->entry.shared_source(), impl_->options, impl_->shared);
-    twin->entry.free_inputs();
+    auto twin =
+        std::make_shared<Impl>(impl_->signature.shared_source(), impl_->options, impl_->shared);
+    twin->signature.free_inputs();
     return twin;
   }));
 }
 
 Tensors Model::run(const Tensors& inputs, const Tensors& outputs) const {
-  return run_by_name(*this, impl_->entry, inputs, outputs);
+  return run_by_name(impl_->signature, inputs, outputs,
+                     [this](auto given, auto results) { run(given, results); });
 }
 
 void Model::run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
@@ -127,116 +132,50 @@ void Model::run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
     const Impl::Admission admission(shared);
     std::unique_lock<std::mutex> turn;
     State none;
-    const bool stateful = !model.entry.source().state.empty();
+    const bool stateful = !model.signature.source().state.empty();
     if (stateful || !admission.has_room) {
       const Watch watch(cancel);
       turn = lock_watched(shared.turn);
     }
 
-    std::list<std::unique_ptr<Session>> taken;
+    std::list<std::unique_ptr<Runner>> taken;
     if (const std::lock_guard lock(model.pool_mutex); !model.pool.empty()) {
       taken.splice(taken.begin(), model.pool, model.pool.begin());
     }
-    if (taken.empty()) taken.push_back(model.new_session());
-    const auto give_back = [&](Session* session) {
-      admission.note(session->runner().ledger().peak_bytes());
+    if (taken.empty()) taken.push_back(model.new_runner());
+    Runner& runner = *taken.front();
+    const ScopeExit give_back([&] {
+      admission.note(runner.ledger().peak_bytes());
       // Each signature has a pool of its own, and there may be no room for them all.
-      if (!admission.has_room && model.shared.use_count() > 1)
-        session->runner().outermost().shed(true);
+      if (!admission.has_room && model.shared.use_count() > 1) runner.outermost().shed(true);
       const std::lock_guard lock(model.pool_mutex);
       model.pool.splice(model.pool.begin(), taken);
-    };
-    const std::unique_ptr<Session, decltype(give_back)> session(taken.front().get(), give_back);
-    session->run(inputs, outputs, stateful ? shared.state : none, cancel);
+    });
+    runner.run(model.signature, inputs, outputs, stateful ? shared.state : none, cancel);
   });
 }
 
 void Model::reset() const {
   guarded([&] {
     const auto turn = lock_watched(impl_->shared->turn);
-    impl_->shared->state.reset(impl_->entry.source());
+    impl_->shared->state.reset();
     const std::lock_guard lock(impl_->pool_mutex);
-    for (const auto& session : impl_->pool) session->reset();
+    for (const auto& runner : impl_->pool) runner->reset_random();
   });
 }
 
 void Model::reset(size_t first, size_t count) const {
   guarded([&] {
     const auto turn = lock_watched(impl_->shared->turn);
-    impl_->shared->state.reset(impl_->entry.source(), first, count);
+    impl_->shared->state.reset(first, count);
   });
 }
 
 Tensors Model::fill_inputs(const Tensors& inputs, const Shapes& shapes) const {
-  const Entry& entry = impl_->entry;
-  return guarded([&] { return by_name(entry.inputs(), entry.fill_inputs(inputs, shapes)); });
+  const SignatureFunction& signature = impl_->signature;
+  return guarded(
+      [&] { return by_name(signature.inputs(), signature.fill_inputs(inputs, shapes)); });
 }
-
-struct Context::Impl {
-  explicit Impl(const std::shared_ptr<Model::Impl>& model)
-      : model(model), session(model->new_session()), state(model->entry.source()) {}
-
-  std::shared_ptr<Model::Impl> model;
-  std::unique_ptr<Session> session;
-  State state;
-  std::atomic_flag busy;
-  std::atomic<bool> cancelled = false;
-};
-
-Context::Context(const Model& model)
-    : impl_(guarded([&] { return std::make_unique<Impl>(model.impl_); })) {}
-
-Context::Context(const Model& model, std::span<std::byte> arena) : Context(model) {
-  impl_->session->runner().outermost().arena = arena;
-}
-
-Context::Context(Context&&) noexcept = default;
-Context& Context::operator=(Context&&) noexcept = default;
-Context::~Context() = default;
-
-namespace {
-
-// Holds a context for one call.
-class Claim {
- public:
-  explicit Claim(std::atomic_flag& busy) : busy_(busy) {
-    if (busy.test_and_set(std::memory_order_acquire)) {
-      fail(Error::Kind::argument, "the context is already running: give each thread its own");
-    }
-  }
-  Claim(const Claim&) = delete;
-  Claim& operator=(const Claim&) = delete;
-  ~Claim() { busy_.clear(std::memory_order_release); }
-
- private:
-  std::atomic_flag& busy_;
-};
-
-}  // namespace
-
-void Context::run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
-                  const std::atomic<bool>* cancel) {
-  guarded([&] {
-    const Claim claim(impl_->busy);
-    impl_->cancelled.store(false, std::memory_order_relaxed);
-    const Watch watch(&impl_->cancelled);
-    impl_->session->run(inputs, outputs, impl_->state, cancel);
-  });
-}
-
-Tensors Context::run(const Tensors& inputs, const Tensors& outputs) {
-  return run_by_name(*this, impl_->model->entry, inputs, outputs);
-}
-
-void Context::reset() {
-  guarded([&] {
-    const Claim claim(impl_->busy);
-    impl_->state.reset(impl_->model->entry.source());
-    impl_->session->reset();
-  });
-}
-
-void Context::cancel() noexcept { impl_->cancelled = true; }
 
 const char* version() { return RABBET_VERSION; }
 

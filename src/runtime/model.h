@@ -4,8 +4,8 @@
 #include <list>
 
 #include "base/error.h"
-#include "runtime/binding.h"
 #include "runtime/guarded.h"
+#include "runtime/runner.h"
 
 namespace rabbet {
 
@@ -44,20 +44,26 @@ struct Model::Impl {
   Impl(std::shared_ptr<const Source> source, const Options& options,
        std::shared_ptr<Shared> shared = {});
 
-  std::unique_ptr<Session> new_session() {
+  State new_state() const { return {signature.source(), shared->compiler.state_home()}; }
+  std::unique_ptr<Runner> new_runner() {
     PlanCache& plans = shared->compiler.memory_limit() > 0 ? shared->cache : cache;
-    return std::make_unique<Session>(entry, shared->compiler, plans, options.seed, options.timeout);
+    return std::make_unique<Runner>(shared->compiler, plans, options.seed, options.timeout);
   }
 
   Options options;
-  Entry entry;
+  SignatureFunction signature;
   std::vector<Model::Signature> signatures;
   std::shared_ptr<Shared> shared;
   PlanCache cache;
   ForkMutex pool_mutex;
   // Those that are free. Splicing one back after a run cannot fail.
-  std::list<std::unique_ptr<Session>> pool;
+  std::list<std::unique_ptr<Runner>> pool;
 };
+
+// A run by names, in terms of one by positions.
+Tensors run_by_name(const SignatureFunction& signature, const Tensors& inputs,
+                    const Tensors& outputs,
+                    const std::function<void(std::span<const Tensor>, std::span<Tensor>)>& run);
 
 // Opens a model with the user's operators, by the signature that the options name.
 std::shared_ptr<const Source> open_model(const std::string& path, const Options& options);

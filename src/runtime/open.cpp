@@ -1,5 +1,6 @@
 // From the public options to a source.
 #include "base/allowance.h"
+#include "formats/registry.h"
 #include "ir/evaluate.h"
 #include "runtime/model.h"
 

@@ -72,8 +72,9 @@ std::string text(const TensorInfo& info) {
   return fmt::format("{}[{}]", name_of(info.dtype), info.has_rank ? axes : "...");
 }
 
-Entry::Entry(std::shared_ptr<const Source> source, const std::vector<std::string>& extra_outputs,
-             const Limits& limits)
+SignatureFunction::SignatureFunction(std::shared_ptr<const Source> source,
+                                     const std::vector<std::string>& extra_outputs,
+                                     const Limits& limits)
     : source_(std::move(source)),
       inputs_(source_->inputs),
       outputs_(source_->outputs),
@@ -88,13 +89,14 @@ Entry::Entry(std::shared_ptr<const Source> source, const std::vector<std::string
   }
 }
 
-void Entry::free_inputs() {
+void SignatureFunction::free_inputs() {
   for (TensorInfo& info : inputs_) {
     for (Dimension& axis : info.shape) axis.extent = -1;
   }
 }
 
-std::vector<Value> Entry::lower(Builder& builder, std::span<const Value> operands) const {
+std::vector<Value> SignatureFunction::lower(Builder& builder,
+                                            std::span<const Value> operands) const {
   for (size_t i = 0; i < inputs_.size(); ++i) {
     if (operands[i]) {
       check_input(inputs_[i], operands[i].type());
@@ -111,8 +113,8 @@ std::vector<Value> Entry::lower(Builder& builder, std::span<const Value> operand
   }
 }
 
-std::vector<Value> Entry::lower_with_extras(Builder& builder,
-                                            std::span<const Value> operands) const {
+std::vector<Value> SignatureFunction::lower_with_extras(Builder& builder,
+                                                        std::span<const Value> operands) const {
   const size_t own = source_->outputs.size();
   if (outputs_.size() == own) return source_->lower(builder, operands, {});
 
@@ -130,7 +132,7 @@ std::vector<Value> Entry::lower_with_extras(Builder& builder,
   return results;
 }
 
-size_t Entry::position(const std::string& name, bool input) const {
+size_t SignatureFunction::position(const std::string& name, bool input) const {
   const std::vector<TensorInfo>& tensors = input ? inputs_ : outputs_;
   for (size_t i = 0; i < tensors.size(); ++i) {
     if (tensors[i].name == name) return i;
@@ -145,7 +147,7 @@ size_t Entry::position(const std::string& name, bool input) const {
        name, names_of(input ? source_->inputs : outputs_));
 }
 
-std::vector<Tensor> Entry::order_inputs(const Tensors& tensors) const {
+std::vector<Tensor> SignatureFunction::order_inputs(const Tensors& tensors) const {
   std::vector<Tensor> ordered(inputs_.size());
   for (const auto& [name, tensor] : tensors) {
     const size_t i = position(name, true);
@@ -155,7 +157,7 @@ std::vector<Tensor> Entry::order_inputs(const Tensors& tensors) const {
   return ordered;
 }
 
-std::vector<Tensor> Entry::order_outputs(const Tensors& tensors) const {
+std::vector<Tensor> SignatureFunction::order_outputs(const Tensors& tensors) const {
   std::vector<Tensor> ordered(outputs_.size());
   for (const auto& [name, tensor] : tensors) ordered[position(name, false)] = tensor;
   return ordered;

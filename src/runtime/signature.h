@@ -8,11 +8,11 @@
 namespace rabbet {
 
 // Takes inputs, optional inputs and state; gives outputs, extra outputs and the next state.
-class Entry : public Function {
+class SignatureFunction : public Function {
  public:
   // Fails if any operator cannot run, and names them all.
-  Entry(std::shared_ptr<const Source> source, const std::vector<std::string>& extra_outputs,
-        const Limits& limits = {});
+  SignatureFunction(std::shared_ptr<const Source> source,
+                    const std::vector<std::string>& extra_outputs, const Limits& limits = {});
 
   // Inputs are checked here, so a run that finds its plan pays nothing for it.
   std::vector<Value> lower(Builder& builder, std::span<const Value> operands) const override;

@@ -54,7 +54,8 @@ Shape default_shape(const TensorInfo& info, const std::map<std::string, int64_t>
 
 }  // namespace
 
-std::vector<Tensor> Entry::fill_inputs(const Tensors& tensors, const Shapes& shapes) const {
+std::vector<Tensor> SignatureFunction::fill_inputs(const Tensors& tensors,
+                                                   const Shapes& shapes) const {
   const Allowance allowance(limits_);
   std::vector<Tensor> filled = order_inputs(tensors);
   for (const auto& [name, shape] : shapes) {

@@ -11,9 +11,9 @@ if(CMAKE_BUILD_TYPE MATCHES "^(Release|Emulated)$")
 endif()
 
 # The library as it is with every optional format and backend left out.
-file(GLOB stand_ins CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/src/absent/*.cpp")
-set(optional "/src/(absent|${folders_ONNX}|${folders_TFLITE}|${folders_GPU})/")
-add_library(rabbet_bare SHARED ${stand_ins}
+list(TRANSFORM registries PREPEND "${PROJECT_SOURCE_DIR}/")
+string(REPLACE / [/_] optional "(${folders_ONNX}|${folders_TFLITE}|${folders_GPU}|rabbet_registries)")
+add_library(rabbet_bare SHARED ${registries}
   "$<FILTER:$<TARGET_PROPERTY:rabbet_parts,INTERFACE_SOURCES>,EXCLUDE,${optional}>")
 target_link_libraries(rabbet_bare PRIVATE rabbet_internal)
 target_link_options(rabbet_bare PRIVATE LINKER:--no-undefined)

@@ -10,7 +10,7 @@
 #include "ir/evaluate.h"
 #include "ir/value_ops.h"
 #include "report/summary.h"
-#include "runtime/context.h"
+#include "runtime/runner.h"
 #include "sample.h"
 
 namespace rabbet {

@@ -5,7 +5,7 @@
 #include <filesystem>
 
 #include "backend/cpu/cpu.h"
-#include "formats/source.h"
+#include "formats/registry.h"
 #include "ir/evaluate.h"
 #include "plan/planner.h"
 #include "plan_checker.h"
@@ -52,7 +52,7 @@ TEST(ModelPlans, HoldEveryElement) {
     const std::optional<Graph> graph = lowered(*source);
     if (!graph) continue;
     for (const int threads : {1, 3}) {
-      const auto backend = make_cpu_backend({threads});
+      const auto backend = kCpuBackend.open("cpu", {threads});
       const Graph prepared = backend->prepare(*graph);
       const Plan plan = make_plan(prepared, *backend, {.least_memory = threads > 1});
       EXPECT_NO_THROW(check_plan(prepared, plan));
@@ -70,7 +70,7 @@ struct NoHost : Host {
 
 // Runs on NaNs first, so that whatever is read before it is written shows.
 std::vector<Tensor> run_on_cpu(const Graph& graph, int threads, const PlanOptions& options) {
-  const auto backend = make_cpu_backend({threads});
+  const auto backend = kCpuBackend.open("cpu", {threads});
   const Graph prepared = backend->prepare(graph);
   const auto plan = std::make_shared<const Plan>(make_plan(prepared, *backend, options));
   check_plan(prepared, *plan);
@@ -87,7 +87,7 @@ std::vector<Tensor> run_on_cpu(const Graph& graph, int threads, const PlanOption
   };
   NoHost host;
   const auto executable = backend->compile(plan);
-  const auto workspace = backend->workspace();
+  const auto workspace = backend->workspace({});
   executable->run(*workspace, {addresses(poison), addresses(outputs), host});
   executable->run(*workspace, {addresses(inputs), addresses(outputs), host});
   return outputs;

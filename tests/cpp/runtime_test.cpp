@@ -7,10 +7,10 @@
 #include <fstream>
 
 #include "allocations.h"
+#include "compile/footprint.h"
 #include "ir/evaluate.h"
 #include "ir/value_ops.h"
-#include "report/summary.h"
-#include "runtime/binding.h"
+#include "runtime/runner.h"
 
 namespace rabbet {
 namespace {
@@ -40,17 +40,17 @@ struct Rig {
         compiler({.threads = threads}) {}
 
   Tensor run(const Tensor& x, Tensor y = {}) {
-    session.run({&x, 1}, {&y, 1}, state);
+    runner.run(signature, {&x, 1}, {&y, 1}, state);
     return y;
   }
-  Summary summary() { return summarize(session.runner().outermost().path(), compiler); }
+  Footprint footprint() { return footprint_of(runner.outermost().path(), compiler); }
 
   std::shared_ptr<FormulaSource> source;
-  Entry entry{source, {}};
+  SignatureFunction signature{source, {}};
   Compiler compiler;
   PlanCache cache;
-  State state{*source};
-  Session session{entry, compiler, cache, 0};
+  State state{*source, compiler.state_home()};
+  Runner runner{compiler, cache, 0};
 };
 
 Tensor vector_of(const std::vector<double>& elements) {
@@ -87,7 +87,7 @@ TEST(Runtime, AWarmRunAllocatesNothing) {
     Tensor y = rig.run(x);
     const int64_t before = allocations();
     ASSERT_GT(before, 0);
-    for (int i = 0; i < 3; ++i) rig.session.run({&x, 1}, {&y, 1}, rig.state);
+    for (int i = 0; i < 3; ++i) rig.runner.run(rig.signature, {&x, 1}, {&y, 1}, rig.state);
     EXPECT_EQ(allocations(), before);
   }
 }
@@ -113,7 +113,7 @@ TEST(Runtime, ThePlanTellsTheBytesThatAreAllocated) {
   const int64_t before = bytes_in_use();
   rig.run(x, y);
   const int64_t used = bytes_in_use() - before;
-  const Summary plan = rig.summary();
+  const Footprint plan = rig.footprint();
   const int64_t planned = plan.weight_bytes + plan.arena_bytes + plan.scratch_bytes;
   EXPECT_GT(planned, 3 << 20);
   // The plans themselves, and mappings rounded up to pages.
@@ -124,7 +124,7 @@ TEST(Runtime, LiveValuesAreNotComputedAgain) {
   Rig rig(network());
   rig.run(noise({1, 8, 8, 64}));
   int convolutions = 0;
-  for (const auto& segment : rig.session.runner().outermost().path()) {
+  for (const auto& segment : rig.runner.outermost().path()) {
     for (const Step& step : segment->pieces.at(0).plan->steps) {
       for (const Stage& stage : step.stages) convolutions += stage.anchor.as<Conv>() ? 1 : 0;
     }
@@ -169,7 +169,7 @@ TEST(Runtime, AFailedRunLeavesTheState) {
   EXPECT_EQ(to_reals(rig.run(vector_of({0})))[0], 11);
   EXPECT_THROW(rig.run(vector_of({2})), Error);
   EXPECT_EQ(to_reals(rig.run(vector_of({1})))[0], 22);
-  rig.state.reset(*rig.source);
+  rig.state.reset();
   EXPECT_EQ(to_reals(rig.run(vector_of({1})))[0], 21);
 }
 
@@ -189,12 +189,12 @@ TEST(Runtime, BuffersMayOverlapOrBeMisaligned) {
 }
 
 // Passes Prefix on, as a GPU does with what it has no kernel for.
-TEST(Runtime, ASplitTakesTheFewestParts) {
+TEST(Runtime, ASplitTakesTheFewestSubgraphs) {
   Builder builder;
   const Value x = builder.input({DType::f32, {4}});
   const Value early = emit(Prefix{0}, {x});
   const Value late = emit(Prefix{0, true}, {x});
-  Part whole{builder.finish(std::array{exp(x) + early * late, early}), {0}, {1, 2}};
+  Subgraph whole{builder.finish(std::array{exp(x) + early * late, early}), {0}, {1, 2}};
   std::vector<Side> sides;
   sides.reserve(whole.graph.nodes.size());
   for (const Node& node : whole.graph.nodes) {

@@ -4,7 +4,6 @@ add_library(fuzz_command OBJECT
   ../../cli/npy.cpp ../../cli/npz.cpp ../../cli/numbers.cpp ../../cli/pack_csv.cpp ../../cli/text.cpp)
 foreach(part models command)
   target_link_libraries(fuzz_${part} PRIVATE rabbet_internal)
-  target_precompile_headers(fuzz_${part} REUSE_FROM rabbet_base)
 endforeach()
 
 add_custom_target(fuzzers)

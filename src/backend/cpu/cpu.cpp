@@ -3,13 +3,14 @@
 #include "backend/cpu/executable.h"
 #include "backend/cpu/isa.h"
 #include "backend/cpu/kernel.h"
+#include "backend/host_backend.h"
 #include "base/error.h"
 #include "passes/passes.h"
 
 namespace rabbet::cpu {
 namespace {
 
-class CpuBackend : public Backend {
+class CpuBackend : public HostBackend {
  public:
   explicit CpuBackend(int threads) : pool_(std::make_shared<ThreadPool>(threads)) { isa(); }
 
@@ -52,24 +53,22 @@ class CpuBackend : public Backend {
     return cpu::compile(std::move(plan), weights_, pool_);
   }
 
-  std::unique_ptr<Workspace> workspace() override { return make_workspace(); }
+  std::unique_ptr<Workspace> workspace(LentBlock lent) override { return make_workspace(lent); }
 
  private:
   std::shared_ptr<ThreadPool> pool_;
-  WeightCache weights_;
+  WeightCache<uint64_t> weights_;
 };
+
+std::unique_ptr<Backend> open_cpu(std::string_view /*name*/, const BackendOptions& options) {
+  return std::make_unique<CpuBackend>(options.threads);
+}
+
+std::vector<DeviceName> cpu_devices() {
+  return {{"cpu", fmt::format("{}, {} threads", isa_name(), available_threads())}};
+}
 
 }  // namespace
 }  // namespace rabbet::cpu
 
-namespace rabbet {
-
-std::unique_ptr<Backend> make_cpu_backend(const BackendOptions& options) {
-  return std::make_unique<cpu::CpuBackend>(options.threads);
-}
-
-std::string describe_cpu() {
-  return fmt::format("{}, {} threads", cpu::isa_name(), available_threads());
-}
-
-}  // namespace rabbet
+const rabbet::BackendKind rabbet::kCpuBackend{cpu::open_cpu, cpu::cpu_devices};

@@ -1,11 +1,9 @@
 #pragma once
 
-#include "backend/backend.h"
+#include "backend/registry.h"
 
 namespace rabbet {
 
-std::unique_ptr<Backend> make_cpu_backend(const BackendOptions& options);
-// "avx2, 8 threads"
-std::string describe_cpu();
+extern const BackendKind kCpuBackend;
 
 }  // namespace rabbet

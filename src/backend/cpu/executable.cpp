@@ -9,7 +9,7 @@
 #endif
 
 #include "backend/cpu/kernel.h"
-#include "backend/host_workspace.h"
+#include "backend/host_backend.h"
 #include "backend/reference/reference.h"
 #include "base/watch.h"
 #include "plan/scratch.h"
@@ -47,6 +47,8 @@ class FloatMode {
 
 // Its block is the arena, and the scratch that reaches past it.
 struct CpuWorkspace : HostWorkspace {
+  using HostWorkspace::HostWorkspace;
+
   std::vector<std::byte*> bases;
 };
 
@@ -66,7 +68,7 @@ int64_t packed_bytes(const Plan& plan) {
 
 class CpuExecutable : public Executable {
  public:
-  CpuExecutable(std::shared_ptr<const Plan> plan, WeightCache& cache,
+  CpuExecutable(std::shared_ptr<const Plan> plan, WeightCache<uint64_t>& cache,
                 std::shared_ptr<ThreadPool> pool, bool dry = false)
       : plan_(std::move(plan)), pool_(std::move(pool)) {
     std::vector<int64_t> sizes;
@@ -90,33 +92,34 @@ class CpuExecutable : public Executable {
     scratch_ = place_scratch(*plan_, sizes);
   }
 
-  void run(Workspace& workspace, const Call& call) const override {
+  void run(Workspace& workspace, const RunArguments& given) const override {
     auto& space = static_cast<CpuWorkspace&>(workspace);
-    bind(space, call);
+    bind(space, given);
     ThreadPool::Lease lease(*pool_);
-    const bool timed = !call.step_seconds.empty();
+    const bool timed = !given.step_seconds.empty();
     for (size_t s = 0; s < kernels_.size(); ++s) {
       const auto start =
           timed ? std::chrono::steady_clock::now() : std::chrono::steady_clock::time_point();
       run_step(s, lease,
                {space.bases.data(), nullptr, space.bases[Operand::kArena] + scratch_.offsets[s],
-                &call.host});
+                &given.host});
       if (timed)
-        call.step_seconds[s] +=
+        given.step_seconds[s] +=
             std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     }
   }
 
   Description describe() const override {
     Description description{weights_, scratch_.extra_bytes + plain_bytes_};
+    description.lent_bytes = HostWorkspace::padded(plan_->arena_bytes + description.scratch_bytes);
     for (const auto& kernels : kernels_) description.plain.push_back(kernels[0]->plain);
     return description;
   }
 
  private:
-  void bind(CpuWorkspace& space, const Call& call) const {
+  void bind(CpuWorkspace& space, const RunArguments& given) const {
     space.bases.assign({nullptr, space.memory(plan_->arena_bytes + scratch_.extra_bytes)});
-    for (const auto tensors : {call.inputs, call.outputs}) {
+    for (const auto tensors : {given.inputs, given.outputs}) {
       for (const Tensor* tensor : tensors)
         space.bases.push_back(static_cast<std::byte*>(tensor->data()));
     }
@@ -160,14 +163,14 @@ class CpuExecutable : public Executable {
 
 }  // namespace
 
-std::unique_ptr<Executable> compile(std::shared_ptr<const Plan> plan, WeightCache& cache,
+std::unique_ptr<Executable> compile(std::shared_ptr<const Plan> plan, WeightCache<uint64_t>& cache,
                                     std::shared_ptr<ThreadPool> pool) {
   return std::make_unique<CpuExecutable>(std::move(plan), cache, std::move(pool));
 }
 
 int64_t measure(const Plan& plan, std::shared_ptr<ThreadPool> pool) {
   const Budget::Scope only_measured(nullptr);
-  WeightCache cache;
+  WeightCache<uint64_t> cache;
   const std::shared_ptr<const Plan> borrowed(std::shared_ptr<const Plan>(), &plan);
   const Description all = CpuExecutable(borrowed, cache, std::move(pool), true).describe();
   int64_t bytes = all.scratch_bytes;
@@ -176,6 +179,8 @@ int64_t measure(const Plan& plan, std::shared_ptr<ThreadPool> pool) {
   return bytes;
 }
 
-std::unique_ptr<Workspace> make_workspace() { return std::make_unique<CpuWorkspace>(); }
+std::unique_ptr<Workspace> make_workspace(LentBlock lent) {
+  return std::make_unique<CpuWorkspace>(lent);
+}
 
 }  // namespace rabbet::cpu

@@ -5,10 +5,10 @@
 
 namespace rabbet::cpu {
 
-std::unique_ptr<Executable> compile(std::shared_ptr<const Plan> plan, WeightCache& cache,
+std::unique_ptr<Executable> compile(std::shared_ptr<const Plan> plan, WeightCache<uint64_t>& cache,
                                     std::shared_ptr<ThreadPool> pool);
 // Target::measure.
 int64_t measure(const Plan& plan, std::shared_ptr<ThreadPool> pool);
-std::unique_ptr<Workspace> make_workspace();
+std::unique_ptr<Workspace> make_workspace(LentBlock lent);
 
 }  // namespace rabbet::cpu

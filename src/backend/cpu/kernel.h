@@ -65,7 +65,7 @@ struct Site {
   const Graph& graph;
   const Stage& stage;
   int threads;
-  WeightCache& cache;
+  WeightCache<uint64_t>& cache;
   std::vector<std::shared_ptr<const Weight>>& held;
   ThreadPool& pool;
   Slab* slab;  // Null if the kernel is only measured: weights then get sizes but no contents.

@@ -57,11 +57,7 @@ bool Mapper::takes(const Program& program) {
 double Mapper::seconds_per_element(const Program& program) {
   double passes = 1;
   for (const Instruction& i : program.code) {
-    if (i.opcode <= Opcode::literal) continue;
-    passes +=
-        i.opcode >= Opcode::sqrt && i.opcode <= Opcode::gelu_tanh && i.opcode != Opcode::hard_swish
-            ? 7
-            : 1;
+    if (!is_leaf(i.opcode)) passes += is_heavy(i.opcode) ? 7 : 1;
   }
   return passes * 6e-11;
 }

@@ -1,10 +1,9 @@
 // What the GPU accepts, and the passes that suit it.
+#include "backend/gpu/backend.h"
+
 #include <algorithm>
 
-#include <rabbet/device.hpp>
-
 #include "backend/gpu/compiler.h"
-#include "backend/gpu/gpu.h"
 #include "backend/gpu/kernels/kernels.h"
 #include "backend/gpu/precision.h"
 #include "passes/passes.h"
@@ -35,7 +34,7 @@ bool repeats_prologue(const Graph& graph, const Stage& stage) {
     return true;
   }
   const auto& code = stage.prologue->as<Map>()->program.code;
-  const auto cost = [](const Instruction& each) { return each.opcode >= Opcode::sqrt ? 8 : 1; };
+  const auto cost = [](const Instruction& each) { return is_heavy(each.opcode) ? 8 : 1; };
   int64_t work = 0;
   for (const Instruction& instruction : code) work += cost(instruction);
   return reads * work > 64;
@@ -93,7 +92,13 @@ class GpuBackend final : public Backend {
     return make_executable(device_, std::move(plan), std::move(steps));
   }
 
-  std::unique_ptr<Workspace> workspace() override { return make_workspace(device_); }
+  std::unique_ptr<Workspace> workspace(LentBlock) override { return make_workspace(device_); }
+  Tensor allocate(const Type& type) override {
+    return {type.dtype, type.shape, device_.allocate(type.bytes())};
+  }
+  // A run refuses a tensor on another device.
+  bool reaches(const Tensor&) const override { return true; }
+  bool has_own_memory() const override { return true; }
 
  private:
   bool accepts(DType dtype) const {
@@ -116,10 +121,9 @@ class GpuBackend final : public Backend {
 };
 
 }  // namespace
-}  // namespace rabbet::gpu
 
-std::unique_ptr<rabbet::Backend> rabbet::make_gpu_backend(std::string_view name,
-                                                          const BackendOptions& options) {
-  check_device(name);
-  return std::make_unique<gpu::GpuBackend>(gpu::open_device(name), options);
+std::unique_ptr<Backend> make_backend(Device& device, const BackendOptions& options) {
+  return std::make_unique<GpuBackend>(device, options);
 }
+
+}  // namespace rabbet::gpu

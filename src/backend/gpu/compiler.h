@@ -27,7 +27,7 @@ class Compiler {
   int threads_;
   std::unordered_map<uint64_t, History> histories_;
   std::unordered_map<std::string, std::weak_ptr<const Kernel>> kernels_;  // By source.
-  WeightCache weights_;
+  WeightCache<uint64_t> weights_;
 };
 
 }  // namespace rabbet::gpu

@@ -1,42 +1,17 @@
 // All that the GPU backend needs of a driver.
 #pragma once
 
-#include <atomic>
 #include <mutex>
 #include <optional>
 
 #include "backend/gpu/writer/dialect.h"
+#include "backend/memory_space.h"
 #include "base/fork_mutex.h"
 
-namespace rabbet {
-
-namespace gpu {
-class Device;
-}
-
-class DeviceMemory {
- public:
-  DeviceMemory(gpu::Device& device, size_t bytes) : device(device), bytes(bytes) {}
-  virtual ~DeviceMemory() = default;
-
-  // Null if the host cannot reach this memory.
-  virtual void* map() = 0;
-  virtual void unmap(void* host) = 0;
-  void expect_unmapped() const;
-
-  gpu::Device& device;
-  const size_t bytes;
-  // Equal identities mean that a recorded launch needs no update.
-  uint64_t identity = 0;
-  // False if it does not start at a multiple of kVectorBytes.
-  bool aligned = true;
-  std::atomic<bool> mapped = false;
-};
-
-namespace gpu {
+namespace rabbet::gpu {
 
 // The widest load or store of any kernel.
-constexpr int64_t kVectorBytes = 16;
+constexpr int64_t kVectorBytes = kDeviceAlignment;
 
 struct Limits {
   int64_t units = 1;  // Multiprocessors or cores.
@@ -98,28 +73,27 @@ class Queue {
   virtual void finish() = 0;
 };
 
-// Safe from any thread. It lives as long as the process, so that models can share tensors.
-class Device {
+class Device : public MemorySpace {
  public:
-  virtual ~Device() = default;
-
   // Names the compiler, its options, the device and the driver.
   virtual std::string toolchain() = 0;
   virtual std::string compile(const KernelCode& code) = 0;
   virtual std::shared_ptr<const Kernel> load(const KernelCode& code, const std::string& binary) = 0;
 
-  // With `shared`, the kind of memory that the host maps most cheaply.
-  virtual std::shared_ptr<DeviceMemory> allocate(size_t bytes, bool shared = false) = 0;
-  // Memory over the host's own, or null if the device cannot do that.
-  virtual std::shared_ptr<DeviceMemory> import(void* host, size_t bytes) = 0;
   virtual std::unique_ptr<Queue> queue() = 0;
 
-  std::string name;  // "opencl:0"
+  void upload(const DeviceMemory& to, const void* from, size_t bytes) final;
+  void download(void* to, const DeviceMemory& from, size_t bytes) final;
+
   const Dialect* dialect = nullptr;
   Limits limits;
+
+ private:
+  Queue& spare_queue();
+
   // For copies outside a run; made when first wanted.
-  std::unique_ptr<Queue> spare_queue;
-  ForkMutex spare_mutex{ForkMutex::Fork::passes};
+  std::unique_ptr<Queue> spare_queue_;
+  ForkMutex spare_mutex_{ForkMutex::Fork::passes};
 };
 
 // A kind of driver.
@@ -133,8 +107,4 @@ struct Driver {
 };
 extern const Driver kOpenClDriver, kCudaDriver;
 
-// By a name such as "opencl" or "cuda:1".
-Device& open_device(std::string_view name);
-
-}  // namespace gpu
-}  // namespace rabbet
+}  // namespace rabbet::gpu

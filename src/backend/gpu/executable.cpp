@@ -44,9 +44,9 @@ struct GpuWorkspace final : Workspace {
   // Where kernels find the caller's tensor: where it lies, or else in a stand-in.
   const DeviceMemory& buffer_for(const Tensor& tensor, size_t position) {
     const DeviceMemory* memory = tensor.device();
-    if (memory && &memory->device != &device) {
+    if (memory && &memory->space != &device) {
       fail(Error::Kind::argument, "a tensor lies on {}, but the model runs on {}",
-           memory->device.name, device.name);
+           memory->space.name, device.name);
     }
     if (memory) memory->expect_unmapped();
     if (memory && memory->aligned) return *memory;
@@ -83,14 +83,14 @@ class GpuExecutable final : public Executable {
     }
   }
 
-  void run(Workspace& workspace, const Call& call) const override {
+  void run(Workspace& workspace, const RunArguments& given) const override {
     if (steps_.empty()) return;
     auto& space = static_cast<GpuWorkspace&>(workspace);
     check_watch();
-    find_buffers(space, call);
+    find_buffers(space, given);
     const Recorded& recorded = record(space);
     try {
-      enqueue(space, recorded, call);
+      enqueue(space, recorded, given);
     } catch (const Error&) {
       space.queue->finish();  // Transfers may still use the caller's memory.
       throw;
@@ -121,7 +121,7 @@ class GpuExecutable final : public Executable {
   }
 
  private:
-  void find_buffers(GpuWorkspace& space, const Call& call) const {
+  void find_buffers(GpuWorkspace& space, const RunArguments& given) const {
     if (checks_indices_) {
       if (!space.status) space.status = device_.allocate(sizeof(Status), true);
       if (!space.status_is_clear) space.take_status();
@@ -133,10 +133,10 @@ class GpuExecutable final : public Executable {
     buffers.inputs.clear();
     buffers.outputs.clear();
     size_t position = 0;
-    for (const Tensor* input : call.inputs) {
+    for (const Tensor* input : given.inputs) {
       buffers.inputs.push_back(&space.buffer_for(*input, position++));
     }
-    for (const Tensor* output : call.outputs) {
+    for (const Tensor* output : given.outputs) {
       buffers.outputs.push_back(&space.buffer_for(*output, position++));
     }
   }
@@ -180,23 +180,23 @@ class GpuExecutable final : public Executable {
     return *found;
   }
 
-  void enqueue(GpuWorkspace& space, const Recorded& recorded, const Call& call) const {
+  void enqueue(GpuWorkspace& space, const Recorded& recorded, const RunArguments& given) const {
     Queue& queue = *space.queue;
-    for (size_t i = 0; i < call.inputs.size(); ++i) {
-      const Tensor& input = *call.inputs[i];
+    for (size_t i = 0; i < given.inputs.size(); ++i) {
+      const Tensor& input = *given.inputs[i];
       const DeviceMemory& buffer = *space.buffers.inputs[i];
       if (input.size() == 0 || input.device() == &buffer) continue;
       input.device() ? queue.copy(buffer, *input.device(), input.bytes())
                      : queue.upload(buffer, input.data(), input.bytes());
     }
-    if (call.step_seconds.empty()) {
+    if (given.step_seconds.empty()) {
       recorded.pace->run(queue, *recorded.recording);
     } else {
       const std::vector<double> seconds = recorded.pace->time(queue, *recorded.recording);
-      for (size_t i = 0; i < steps_.size(); ++i) call.step_seconds[steps_[i].step] += seconds[i];
+      for (size_t i = 0; i < steps_.size(); ++i) given.step_seconds[steps_[i].step] += seconds[i];
     }
-    for (size_t i = 0; i < call.outputs.size(); ++i) {
-      const Tensor& output = *call.outputs[i];
+    for (size_t i = 0; i < given.outputs.size(); ++i) {
+      const Tensor& output = *given.outputs[i];
       const DeviceMemory& buffer = *space.buffers.outputs[i];
       if (output.size() == 0 || output.device() == &buffer) continue;
       output.device() ? queue.copy(*output.device(), buffer, output.bytes())

@@ -84,9 +84,7 @@ void hand_over(const Constant& constant, const Packing& packing,
   if (packing.dtype != type.dtype || packing.remainders || !comes_from_copy(constant)) return;
   const auto read_back = [type, strides = packing.strides, weight] {
     const std::shared_ptr<std::byte> packed = allocate(weight->bytes);
-    const std::unique_ptr<Queue> queue = weight->memory->device.queue();
-    queue->download(packed.get(), *weight->memory, weight->bytes);
-    queue->finish();
+    weight->memory->space.download(packed.get(), *weight->memory, weight->bytes);
     const Tensor elements(type.dtype, type.shape);
     copy_strided(elements.data(), dense_strides(type.shape), packed.get(), strides, type.shape,
                  size_of(type.dtype));

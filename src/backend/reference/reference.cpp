@@ -3,7 +3,7 @@
 #include <chrono>
 #include <set>
 
-#include "backend/host_workspace.h"
+#include "backend/host_backend.h"
 #include "backend/weight_cache.h"
 #include "base/watch.h"
 #include "ir/evaluate.h"
@@ -39,11 +39,13 @@ int64_t most_evaluation_bytes(const Plan& plan) {
 
 class ReferenceExecutable : public Executable {
  public:
-  ReferenceExecutable(std::shared_ptr<const Plan> plan, WeightCache& weights)
+  ReferenceExecutable(std::shared_ptr<const Plan> plan, WeightCache<uint64_t>& weights)
       : plan_(std::move(plan)),
         description_{.scratch_bytes = most_evaluation_bytes(*plan_),
                      .plain = std::vector<bool>(plan_->steps.size(), true)},
         constants_(plan_->graph.values.size()) {
+    description_.lent_bytes =
+        HostWorkspace::padded(plan_->arena_bytes + description_.scratch_bytes);
     for (size_t id = 0; id < constants_.size(); ++id) {
       const Constant& constant = plan_->graph.values[id].constant;
       if (!constant) continue;
@@ -57,29 +59,29 @@ class ReferenceExecutable : public Executable {
     }
   }
 
-  void run(Workspace& workspace, const Call& call) const override {
+  void run(Workspace& workspace, const RunArguments& given) const override {
     std::byte* arena = static_cast<HostWorkspace&>(workspace).memory(plan_->arena_bytes);
-    const auto locate = [&](ValueId id) { return address(id, arena, call); };
+    const auto locate = [&](ValueId id) { return address(id, arena, given); };
     for (size_t i = 0; i < plan_->steps.size(); ++i) {
       check_watch();
       const auto begin = std::chrono::steady_clock::now();
-      for (const Stage& stage : plan_->steps[i].stages) evaluate(*plan_, stage, call.host, locate);
+      for (const Stage& stage : plan_->steps[i].stages) evaluate(*plan_, stage, given.host, locate);
       const std::chrono::duration<double> time = std::chrono::steady_clock::now() - begin;
-      if (!call.step_seconds.empty()) call.step_seconds[i] += time.count();
+      if (!given.step_seconds.empty()) given.step_seconds[i] += time.count();
     }
   }
 
   Description describe() const override { return description_; }
 
  private:
-  std::byte* address(ValueId id, std::byte* arena, const Call& call) const {
+  std::byte* address(ValueId id, std::byte* arena, const RunArguments& given) const {
     if (plan_->graph.constant(id)) return constants_[id];
     const Place& place = plan_->places[id];
     const int64_t offset = place.offset * static_cast<int64_t>(size_of(plan_->graph.dtype(id)));
     if (place.space == Place::Space::arena) {
       return arena + plan_->buffers[place.root].offset + offset;
     }
-    const auto tensors = place.space == Place::Space::input ? call.inputs : call.outputs;
+    const auto tensors = place.space == Place::Space::input ? given.inputs : given.outputs;
     return static_cast<std::byte*>(tensors[place.root]->data()) + offset;
   }
 
@@ -88,7 +90,7 @@ class ReferenceExecutable : public Executable {
   std::vector<std::byte*> constants_;  // One a value.
 };
 
-class ReferenceBackend : public Backend {
+class ReferenceBackend : public HostBackend {
  public:
   std::string name() const override { return "reference"; }
   bool supports(const Graph& /*graph*/, const Stage& /*stage*/) const override { return true; }
@@ -96,7 +98,10 @@ class ReferenceBackend : public Backend {
     return Layout::any;
   }
   Graph prepare(Graph graph) const override { return graph; }
-  std::unique_ptr<Workspace> workspace() override { return std::make_unique<HostWorkspace>(); }
+  PlanOptions planning() const override { return {.fuse = false, .alias = false}; }
+  std::unique_ptr<Workspace> workspace(LentBlock lent) override {
+    return std::make_unique<HostWorkspace>(lent);
+  }
 
   std::optional<int64_t> measure(const Plan& plan) const override {
     int64_t bytes = most_evaluation_bytes(plan);
@@ -112,12 +117,18 @@ class ReferenceBackend : public Backend {
   }
 
  private:
-  WeightCache weights_;
+  WeightCache<uint64_t> weights_;
 };
+
+std::unique_ptr<Backend> open_reference(std::string_view /*name*/, const BackendOptions&) {
+  return std::make_unique<ReferenceBackend>();
+}
+
+std::vector<DeviceName> reference_devices() { return {{"reference", "the plain evaluator"}}; }
 
 }  // namespace
 
-std::unique_ptr<Backend> make_reference_backend() { return std::make_unique<ReferenceBackend>(); }
+const BackendKind kReferenceBackend{open_reference, reference_devices};
 
 void evaluate(const Plan& plan, const Stage& stage, Host& host,
               const std::function<std::byte*(ValueId)>& address) {

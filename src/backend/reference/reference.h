@@ -1,11 +1,11 @@
 #pragma once
 
-#include "backend/backend.h"
+#include "backend/registry.h"
 
 namespace rabbet {
 
 // Runs no pass, and every step on the plain evaluator.
-std::unique_ptr<Backend> make_reference_backend();
+extern const BackendKind kReferenceBackend;
 
 // Runs a stage of whole tensors on the plain evaluator, for any backend on the host. `address`
 // gives the first element of a value that is not virtual; constants are dense.

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/watch.h"
 #include "formats/common/folder.h"
+#include "formats/magic.h"
 #include "formats/package/joined.h"
 #include "formats/tflite/tflite.h"
 
@@ -99,11 +100,6 @@ class Archive {
 };
 
 }  // namespace
-
-bool is_zip(std::span<const std::byte> bytes) {
-  return std::string_view(reinterpret_cast<const char*>(bytes.data()), bytes.size())
-      .starts_with("PK\x03\x04");
-}
 
 std::shared_ptr<const Source> open_package_folder(const std::string& path,
                                                   const SourceOptions& options) {

@@ -5,8 +5,6 @@
 
 namespace rabbet {
 
-bool is_zip(std::span<const std::byte> bytes);
-
 std::shared_ptr<const Source> open_package_folder(const std::string& path,
                                                   const SourceOptions& options);
 std::shared_ptr<const Source> open_package_zip(const File& archive, const SourceOptions& options);

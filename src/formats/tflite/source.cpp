@@ -105,12 +105,6 @@ class Entry : public Source {
 }  // namespace
 }  // namespace tflite
 
-bool is_tflite(std::span<const std::byte> bytes) {
-  if (bytes.size() < 8) return false;
-  const std::string_view identifier(reinterpret_cast<const char*>(&bytes[4]), 4);
-  return identifier == "TFL3" || identifier == "CIR0";
-}
-
 std::shared_ptr<const Source> open_tflite(std::shared_ptr<const File> file,
                                           const SourceOptions& options, size_t subgraph) {
   return std::make_shared<tflite::Entry>(tflite::parse(std::move(file), options), subgraph);

@@ -87,7 +87,7 @@ std::optional<ByteMap> find_pair(const Program& program) {
 
   const auto& [opcode, dtype, args, value] = at.here();
   ByteMap map{byte_loops().pair};
-  if (opcode < Opcode::add || opcode > Opcode::mul ||
+  if (!is_arithmetic(opcode) || opcode == Opcode::div ||
       !take_decoding({program, args[0]}, pair.a, map) ||
       !take_decoding({program, args[1]}, pair.b, map)) {
     return {};
@@ -104,7 +104,7 @@ std::optional<ByteMap> find_pair(const Program& program) {
 std::optional<ByteMap> find_byte_map(const Program& program) {
   if (program.results.size() != 1) return {};
   const Instruction& result = program.code[program.results[0]];
-  if (!is_byte(result.dtype) || result.opcode <= Opcode::literal) return {};
+  if (!is_byte(result.dtype) || is_leaf(result.opcode)) return {};
   std::vector<int32_t> inputs;
   for (int32_t v = 0; v < std::ssize(program.code); ++v) {
     if (program.code[v].opcode != Opcode::input) continue;

@@ -76,7 +76,13 @@ class CudaDevice final : public Device {
 
   std::unique_ptr<Queue> queue() override { return make_queue(context_, limits.dependent_launch); }
 
-  void synchronize(Handle stream) const {
+  std::shared_ptr<DeviceMemory> adopt(void* address, size_t bytes,
+                                      std::shared_ptr<const void> owner) override {
+    return std::make_shared<Memory>(*this, bytes, address, false, std::move(owner));
+  }
+
+  // With a null stream, for all of them.
+  void synchronize(Handle stream) override {
     const InContext current(context_);
     check(stream ? cu().StreamSynchronize(stream) : cu().library.find<int()>("cuCtxSynchronize")(),
           "waiting for other work");
@@ -105,10 +111,6 @@ void check_compiler(int index) { nvrtc_version(target_of(device_at(index))); }
 std::unique_ptr<Device> open(int index) { return std::make_unique<CudaDevice>(device_at(index)); }
 
 }  // namespace
-
-void synchronize(Device& device, Handle stream) {
-  static_cast<CudaDevice&>(device).synchronize(stream);
-}
 
 }  // namespace cuda
 

@@ -38,7 +38,7 @@ void load_builtins(const std::filesystem::path& file) {
   }
 }
 
-struct Api {
+struct NvrtcApi {
   Library library;
 
 #define RABBET_FIND(name, ...) \
@@ -68,14 +68,14 @@ std::string fetch(void* program, int (*get_size)(void*, size_t*), int (*get)(voi
   return bytes;
 }
 
-std::pair<int, int> version_of(const Api& api) {
+std::pair<int, int> version_of(const NvrtcApi& api) {
   int major = 0, minor = 0;
   check_nvrtc(api.Version(&major, &minor));
   return {major, minor};
 }
 
 // Why this NVRTC cannot serve the target, and what would; empty if it can.
-std::string shortfall(const Api& api, Target target) {
+std::string shortfall(const NvrtcApi& api, Target target) {
   constexpr std::string_view kOlder = "pip install nvidia-cuda-nvrtc-cu12";
   const auto [major, minor] = version_of(api);
   int count = 0;
@@ -95,11 +95,11 @@ std::string shortfall(const Api& api, Target target) {
                      target.driver, major, minor, kOlder);
 }
 
-Api find_nvrtc(Target target) {
+NvrtcApi find_nvrtc(Target target) {
   std::string problem;
   for (const std::string& file : nvrtc_files()) {
     if (!dlopen(file.c_str(), RTLD_NOW)) continue;
-    const Api api{Library({file}, "cuda needs NVRTC")};
+    const NvrtcApi api{Library({file}, "cuda needs NVRTC")};
     const std::string lack = shortfall(api, target);
     if (lack.empty()) {
       load_builtins(file);
@@ -113,8 +113,8 @@ Api find_nvrtc(Target target) {
                                                        : "'rabbet[cuda]'");
 }
 
-const Api& nvrtc_for(Target target) {
-  static auto& found = *new std::map<Target, Api>;
+const NvrtcApi& nvrtc_for(Target target) {
+  static auto& found = *new std::map<Target, NvrtcApi>;
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
   const auto known = found.find(target);
@@ -129,7 +129,7 @@ std::string nvrtc_version(Target target) {
 }
 
 std::string compile_cubin(const KernelCode& code, Target target) {
-  const Api& nvrtc = nvrtc_for(target);
+  const NvrtcApi& nvrtc = nvrtc_for(target);
   // The "a" admits the instructions that only this architecture has.
   const std::string architecture = fmt::format("--gpu-architecture=sm_{}{}", target.architecture,
                                                target.architecture == 90 ? "a" : "");

@@ -11,20 +11,23 @@ class Memory final : public DeviceMemory {
  public:
   Memory(Device& device, size_t bytes, void* address, bool on_host,
          std::shared_ptr<const void> owner)
-      : DeviceMemory(device, bytes), address(address), on_host_(on_host), owner_(std::move(owner)) {
+      : DeviceMemory(device, bytes),
+        address_(address),
+        on_host_(on_host),
+        owner_(std::move(owner)) {
     identity = reinterpret_cast<Address>(address);
     aligned = identity % kVectorBytes == 0;
   }
 
   void* map() override {
     cu();  // The child of a fork does not get these pages.
-    return on_host_ ? address : nullptr;
+    return on_host_ ? address_ : nullptr;
   }
   void unmap(void*) override {}
-
-  void* const address;
+  void* address() const override { return address_; }
 
  private:
+  void* address_;
   bool on_host_;
   std::shared_ptr<const void> owner_;
 };
@@ -36,7 +39,5 @@ struct Function final : Kernel {
 };
 
 std::unique_ptr<Queue> make_queue(Handle context, bool dependent_launch);
-// Waits for a stream of a CUDA device, or with a null one for all of them.
-void synchronize(Device& device, Handle stream);
 
 }  // namespace rabbet::gpu::cuda

@@ -101,7 +101,7 @@ constexpr bool has_a_row_for_each_opcode() {
   for (const Spelling& row : kSpellings) {
     if (static_cast<int>(row.opcode) != next++) return false;
   }
-  return next == kOpcodeCount;
+  return next == static_cast<int>(kOpcodeCount);
 }
 static_assert(has_a_row_for_each_opcode());
 

@@ -1,3 +1,4 @@
+// What the backends that run on the host have in common.
 #pragma once
 
 #include "backend/backend.h"
@@ -6,13 +7,13 @@
 
 namespace rabbet {
 
-// The workspace of a backend that runs on the host: one block, its own or the caller's.
+// One block, its own or the caller's.
 class HostWorkspace : public Workspace {
  public:
   // The size of a caller's block that holds `bytes` wherever it starts.
   static size_t padded(int64_t bytes) { return bytes > 0 ? bytes + kAlignment - 1 : 0; }
 
-  void borrow(std::span<std::byte> block) { borrowed_ = block; }
+  explicit HostWorkspace(LentBlock lent) : borrowed_(lent) {}
 
   // At least so many aligned bytes, which may hold anything.
   std::byte* memory(int64_t bytes) {
@@ -37,9 +38,16 @@ class HostWorkspace : public Workspace {
     return start;
   }
 
-  std::optional<std::span<std::byte>> borrowed_;
+  LentBlock borrowed_;
   std::shared_ptr<std::byte> own_;
   int64_t capacity_ = 0;
+};
+
+class HostBackend : public Backend {
+ public:
+  Tensor allocate(const Type& type) final { return {type.dtype, type.shape}; }
+  bool reaches(const Tensor& tensor) const final { return !tensor.device(); }
+  bool has_own_memory() const final { return false; }
 };
 
 }  // namespace rabbet

@@ -1,0 +1,121 @@
+#include "runtime/runner.h"
+
+#include <random>
+
+#include "base/error.h"
+#include "base/scope_exit.h"
+#include "base/watch.h"
+#include "compile/footprint.h"
+
+namespace rabbet {
+namespace {
+
+std::vector<const Tensor*> addresses(std::span<const Tensor> tensors) {
+  std::vector<const Tensor*> result;
+  result.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) result.push_back(&tensor);
+  return result;
+}
+
+}  // namespace
+
+// Surrounds a run of the outermost frame. With a memory limit the ledger holds the run to it, and
+// afterwards no plan stays alive through this runner. A run that `measures` keeps its path.
+class Runner::Accounting {
+ public:
+  Accounting(Runner& runner, bool measures) : runner_(runner) {
+    if (measures || runner.compiler_.memory_limit() > 0) open_.emplace(runner.ledger_);
+    runner.outermost_.ledger = open_ ? &runner.ledger_ : nullptr;
+    runner.outermost_.measures = measures;
+  }
+  ~Accounting() {
+    if (!open_ || runner_.outermost_.measures) return;
+    runner_.outermost_.forget_path();
+    for (Frame& frame : runner_.inner_) frame.forget_path();
+  }
+  Accounting(const Accounting&) = delete;
+  Accounting& operator=(const Accounting&) = delete;
+
+ private:
+  Runner& runner_;
+  Budget::Scope nothing_outer_{nullptr};
+  std::optional<Ledger::Open> open_;
+};
+
+Runner::Runner(Compiler& compiler, PlanCache& cache, std::optional<uint64_t> seed,
+               std::optional<double> timeout)
+    : compiler_(compiler),
+      cache_(cache),
+      seed_(seed),
+      timeout_(timeout),
+      ledger_(compiler, cache, {[this] { shed(); }, [this] { return weight_bytes(); }}),
+      outermost_(compiler, cache, *this),
+      random_(seed ? *seed : std::random_device()()) {}
+
+void Runner::run(const SignatureFunction& signature, std::span<const Tensor> inputs,
+                 std::span<Tensor> outputs, State& state, const std::atomic<bool>* cancel) {
+  if (outputs.size() != signature.outputs().size()) {
+    fail(Error::Kind::argument, "expected {} outputs, found {}", signature.outputs().size(),
+         outputs.size());
+  }
+  const Watch watch(cancel, timeout_);
+  const Accounting accounting(*this, false);
+  const uint64_t random_before = random_;
+  try {
+    const auto types = outermost_.start(signature, binding_.operands(signature, inputs, state));
+    outermost_.finish(binding_.results(signature, types, outputs, state));
+  } catch (...) {
+    random_ = random_before;
+    binding_.abandon();
+    throw;
+  }
+  binding_.commit(outputs);
+  state.commit();
+}
+
+void Runner::plan(const SignatureFunction& signature, std::span<const Tensor> inputs,
+                  const State& state) {
+  const Watch watch(nullptr, timeout_);
+  const Accounting accounting(*this, true);
+  outermost_.start(signature, binding_.operands(signature, inputs, state));
+}
+
+void Runner::shed() {
+  outermost_.shed(false);
+  for (size_t i = 0; i < inner_.size(); ++i) inner_[i].shed(i >= depth_);
+}
+
+int64_t Runner::weight_bytes() const {
+  std::vector<std::shared_ptr<const Segment>> all(outermost_.path().begin(),
+                                                  outermost_.path().end());
+  for (size_t i = 0; i < depth_; ++i)
+    all.insert(all.end(), inner_[i].path().begin(), inner_[i].path().end());
+  return footprint_of(all, compiler_).weight_bytes;
+}
+
+std::vector<Tensor> Runner::run(const Function& function, std::span<const Tensor> inputs) {
+  check_watch();
+  if (depth_ == inner_.size()) inner_.emplace_back(compiler_, cache_, *this);
+  Frame& frame = inner_[depth_];
+  frame.outer = depth_ == 0 ? &outermost_ : &inner_[depth_ - 1];
+  frame.ledger = outermost_.ledger;
+  ++depth_;
+  const ScopeExit leave([this] { --depth_; });
+
+  std::vector<Tensor> results;
+  for (const Type& type : frame.start(function, addresses(inputs))) {
+    results.emplace_back(type.dtype, type.shape);
+  }
+  frame.finish(addresses(results));
+  return results;
+}
+
+// SplitMix64.
+uint64_t Runner::random() {
+  uint64_t bits = random_ += 0x9e3779b97f4a7c15;
+  bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
+  bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
+  return bits ^ (bits >> 31);
+}
+
+}  // namespace rabbet
