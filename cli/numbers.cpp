@@ -1,41 +1,21 @@
 #include "numbers.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <limits>
 
+#include "base/small_float.h"
 #include "text.h"
 
 namespace rabbet::cli {
 namespace {
 
-struct BFloat16 {
-  uint16_t bits;
+template <SmallFloat kFormat>
+struct TwoByteFloat {
+  uint16_t code;
 
-  explicit BFloat16(double value) {
-    const auto wide = std::bit_cast<uint32_t>(static_cast<float>(value));
-    bits = (wide + 0x7fff + (wide >> 16 & 1)) >> 16;
-  }
-  explicit operator double() const { return std::bit_cast<float>(uint32_t{bits} << 16); }
-};
-
-struct Float16 {
-  uint16_t bits;
-
-  explicit Float16(double value) {
-    const double size = std::fmin(std::abs(value), 0x1p16);
-    const int exponent = std::ilogb(std::max(size, 0x1p-14));
-    bits =
-        (value < 0) << 15 | (((exponent + 14) << 10) + std::lrint(std::ldexp(size, 10 - exponent)));
-  }
-  explicit operator double() const {
-    const int exponent = bits >> 10 & 31, fraction = bits & 1023;
-    const double size = exponent == 31 ? (fraction ? NAN : INFINITY)
-                        : exponent     ? std::ldexp(1024 + fraction, exponent - 25)
-                                       : std::ldexp(fraction, -24);
-    return bits >> 15 ? -size : size;
-  }
+  explicit TwoByteFloat(double value) : code(encode_float<kFormat>(value)) {}
+  explicit operator double() const { return decode_float<kFormat>(code); }
 };
 
 // Calls `use` with the elements as a span of their C++ type.
@@ -45,9 +25,9 @@ void with_elements(const Tensor& tensor, Use use) {
     case DType::f32:
       return use(tensor.as<float>());
     case DType::f16:
-      return use(tensor.as<Float16>());
+      return use(tensor.as<TwoByteFloat<kFloat16>>());
     case DType::bf16:
-      return use(tensor.as<BFloat16>());
+      return use(tensor.as<TwoByteFloat<kBFloat16>>());
     case DType::f64:
       return use(tensor.as<double>());
     case DType::i8:
