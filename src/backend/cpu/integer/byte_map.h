@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "backend/cpu/loops.h"
+#include "backend/cpu/simd/loops.h"
 
 namespace rabbet::cpu {
 

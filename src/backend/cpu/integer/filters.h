@@ -1,8 +1,8 @@
 // The constants of an integer product, laid out as routines.h wants them.
 #pragma once
 
-#include "backend/cpu/convolution.h"
 #include "backend/cpu/integer/routines.h"
+#include "backend/cpu/parts/convolution.h"
 
 namespace rabbet::cpu {
 

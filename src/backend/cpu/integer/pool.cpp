@@ -1,9 +1,9 @@
 // Pools over bytes, read where they lie.
 #include <algorithm>
 
-#include "backend/cpu/convolution.h"
 #include "backend/cpu/families.h"
 #include "backend/cpu/integer/routines.h"
+#include "backend/cpu/parts/convolution.h"
 #include "base/watch.h"
 
 namespace rabbet::cpu {

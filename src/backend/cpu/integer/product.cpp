@@ -2,10 +2,10 @@
 #include <algorithm>
 #include <utility>
 
-#include "backend/cpu/epilogue.h"
 #include "backend/cpu/families.h"
 #include "backend/cpu/integer/requantize.h"
-#include "backend/cpu/patches.h"
+#include "backend/cpu/parts/epilogue.h"
+#include "backend/cpu/parts/patches.h"
 #include "base/watch.h"
 
 namespace rabbet::cpu {

@@ -1,7 +1,7 @@
 // The vector routines behind 8-bit products, depthwise windows, pools and Maps. All sums are exact.
 #pragma once
 
-#include "backend/cpu/loops.h"
+#include "backend/cpu/simd/loops.h"
 
 namespace rabbet::cpu {
 

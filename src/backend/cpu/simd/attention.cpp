@@ -1,4 +1,4 @@
-#include "backend/cpu/attention.h"
+#include "backend/cpu/simd/attention.h"
 
 #include <cmath>
 

@@ -1,4 +1,4 @@
-#include "backend/cpu/cells.h"
+#include "backend/cpu/simd/cells.h"
 
 #include "backend/cpu/simd/math.h"
 

@@ -1,7 +1,7 @@
 // The members of `Loops` that only move elements.
 #pragma once
 
-#include "backend/cpu/loops.h"
+#include "backend/cpu/simd/loops.h"
 
 namespace rabbet::cpu::RABBET_ISA {
 

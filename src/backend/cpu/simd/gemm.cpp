@@ -1,4 +1,4 @@
-#include "backend/cpu/gemm.h"
+#include "backend/cpu/simd/gemm.h"
 
 #include <utility>
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/cpu/loops.h"
+#include "backend/cpu/simd/loops.h"
 
 namespace rabbet::cpu::RABBET_ISA {
 

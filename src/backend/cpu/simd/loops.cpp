@@ -1,4 +1,4 @@
-#include "backend/cpu/loops.h"
+#include "backend/cpu/simd/loops.h"
 
 #include <cmath>
 #include <utility>

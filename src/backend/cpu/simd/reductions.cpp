@@ -1,4 +1,4 @@
-#include "backend/cpu/reductions.h"
+#include "backend/cpu/simd/reductions.h"
 
 #include <cmath>
 

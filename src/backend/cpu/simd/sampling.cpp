@@ -1,4 +1,4 @@
-#include "backend/cpu/sampling.h"
+#include "backend/cpu/simd/sampling.h"
 
 #include <utility>
 

@@ -1,4 +1,4 @@
-#include "backend/cpu/slide.h"
+#include "backend/cpu/simd/slide.h"
 
 #include "backend/cpu/simd/math.h"
 

@@ -1,4 +1,4 @@
-#include "backend/cpu/winograd.h"
+#include "backend/cpu/simd/winograd.h"
 
 #include <bit>
 #include <limits>

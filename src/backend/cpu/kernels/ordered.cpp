@@ -4,8 +4,8 @@
 #include <cstring>
 
 #include "backend/cpu/families.h"
-#include "backend/cpu/scalars.h"
-#include "backend/cpu/sink.h"
+#include "backend/cpu/parts/scalars.h"
+#include "backend/cpu/parts/sink.h"
 #include "base/watch.h"
 #include "ir/evaluate.h"
 

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "backend/cpu/winograd.h"
+#include "backend/cpu/simd/winograd.h"
 
 namespace rabbet::cpu {
 

@@ -3,7 +3,7 @@
 // less than whole numbers do.
 #pragma once
 
-#include "backend/cpu/gemm.h"
+#include "backend/cpu/simd/gemm.h"
 
 namespace rabbet::cpu {
 

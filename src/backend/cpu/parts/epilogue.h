@@ -1,8 +1,8 @@
 #pragma once
 
-#include "backend/cpu/convolution.h"
-#include "backend/cpu/gemm.h"
-#include "backend/cpu/mapper.h"
+#include "backend/cpu/parts/convolution.h"
+#include "backend/cpu/parts/mapper.h"
+#include "backend/cpu/simd/gemm.h"
 
 namespace rabbet::cpu {
 

@@ -1,15 +1,15 @@
 // 3x3 convolutions by Winograd's method. The filters stay 3x3 in memory and are transformed as they
 // are used, a cache-sized piece at a time: transformed, they would take four times the memory, and
 // reading that costs as much as computing it.
-#include "backend/cpu/winograd.h"
+#include "backend/cpu/simd/winograd.h"
 
 #include <algorithm>
 #include <array>
 
-#include "backend/cpu/epilogue.h"
 #include "backend/cpu/families.h"
-#include "backend/cpu/outliers.h"
-#include "backend/cpu/panels.h"
+#include "backend/cpu/parts/epilogue.h"
+#include "backend/cpu/parts/outliers.h"
+#include "backend/cpu/parts/panels.h"
 #include "base/watch.h"
 
 namespace rabbet::cpu {

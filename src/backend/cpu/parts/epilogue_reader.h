@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "backend/cpu/gemm.h"
+#include "backend/cpu/simd/gemm.h"
 #include "ir/evaluate.h"
 
 namespace rabbet::cpu {

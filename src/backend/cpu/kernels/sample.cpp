@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "backend/cpu/families.h"
-#include "backend/cpu/sampling.h"
-#include "backend/cpu/sink.h"
+#include "backend/cpu/parts/sink.h"
+#include "backend/cpu/simd/sampling.h"
 #include "base/file.h"
 #include "base/watch.h"
 #include "ir/evaluate.h"

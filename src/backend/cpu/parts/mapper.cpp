@@ -1,4 +1,4 @@
-#include "backend/cpu/mapper.h"
+#include "backend/cpu/parts/mapper.h"
 
 #include <algorithm>
 

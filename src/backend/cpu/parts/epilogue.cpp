@@ -1,9 +1,9 @@
-#include "backend/cpu/epilogue.h"
+#include "backend/cpu/parts/epilogue.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "backend/cpu/walk.h"
+#include "backend/cpu/parts/epilogue_reader.h"
 
 namespace rabbet::cpu {
 namespace {

@@ -1,10 +1,10 @@
 // Float matrix products, and convolutions computed as such.
 #include <algorithm>
 
-#include "backend/cpu/epilogue.h"
 #include "backend/cpu/families.h"
-#include "backend/cpu/panels.h"
-#include "backend/cpu/patches.h"
+#include "backend/cpu/parts/epilogue.h"
+#include "backend/cpu/parts/panels.h"
+#include "backend/cpu/parts/patches.h"
 #include "base/watch.h"
 
 namespace rabbet::cpu {

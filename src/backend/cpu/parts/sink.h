@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/cpu/mapper.h"
+#include "backend/cpu/parts/mapper.h"
 
 namespace rabbet::cpu {
 

@@ -2,10 +2,10 @@
 #include <algorithm>
 
 #include "backend/cpu/families.h"
-#include "backend/cpu/gemm.h"
 #include "backend/cpu/integer/routines.h"
-#include "backend/cpu/scalars.h"
-#include "backend/cpu/sink.h"
+#include "backend/cpu/parts/scalars.h"
+#include "backend/cpu/parts/sink.h"
+#include "backend/cpu/simd/gemm.h"
 #include "base/watch.h"
 
 namespace rabbet::cpu {

@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "backend/cpu/families.h"
-#include "backend/cpu/reductions.h"
-#include "backend/cpu/sink.h"
+#include "backend/cpu/parts/sink.h"
+#include "backend/cpu/simd/reductions.h"
 
 namespace rabbet::cpu {
 namespace {

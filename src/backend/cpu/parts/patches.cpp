@@ -1,4 +1,4 @@
-#include "backend/cpu/patches.h"
+#include "backend/cpu/parts/patches.h"
 
 #include <algorithm>
 

@@ -1,9 +1,9 @@
 // Float depthwise convolutions and pools.
 #include <algorithm>
 
-#include "backend/cpu/epilogue.h"
 #include "backend/cpu/families.h"
-#include "backend/cpu/slide.h"
+#include "backend/cpu/parts/epilogue.h"
+#include "backend/cpu/simd/slide.h"
 #include "base/watch.h"
 
 namespace rabbet::cpu {

@@ -1,9 +1,9 @@
 // Recurrent, with constant weights. The rows of a batch do not depend on each other.
 #include <algorithm>
 
-#include "backend/cpu/cells.h"
 #include "backend/cpu/families.h"
-#include "backend/cpu/sink.h"
+#include "backend/cpu/parts/sink.h"
+#include "backend/cpu/simd/cells.h"
 #include "base/watch.h"
 
 namespace rabbet::cpu {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include "backend/cpu/reductions.h"
+#include "backend/cpu/simd/reductions.h"
 #include "base/dtype.h"
 
 namespace rabbet::cpu {

@@ -1,12 +1,12 @@
 // Float attention, a few queries at a time, so that their scores never leave the cache.
-#include "backend/cpu/attention.h"
+#include "backend/cpu/simd/attention.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "backend/cpu/families.h"
-#include "backend/cpu/gemm.h"
-#include "backend/cpu/panels.h"
+#include "backend/cpu/parts/panels.h"
+#include "backend/cpu/simd/gemm.h"
 #include "base/watch.h"
 
 namespace rabbet::cpu {

@@ -1,9 +1,9 @@
-#include "backend/cpu/panels.h"
+#include "backend/cpu/parts/panels.h"
 
 #include <algorithm>
 #include <numeric>
 
-#include "backend/cpu/epilogue.h"
+#include "backend/cpu/parts/epilogue.h"
 
 namespace rabbet::cpu {
 namespace {

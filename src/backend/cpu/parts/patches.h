@@ -1,7 +1,7 @@
 #pragma once
 
-#include "backend/cpu/convolution.h"
-#include "backend/cpu/mapper.h"
+#include "backend/cpu/parts/convolution.h"
+#include "backend/cpu/parts/mapper.h"
 
 namespace rabbet::cpu {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "backend/cpu/epilogue.h"
 #include "backend/cpu/families.h"
-#include "backend/cpu/panels.h"
+#include "backend/cpu/parts/epilogue.h"
+#include "backend/cpu/parts/panels.h"
 #include "base/watch.h"
 
 namespace rabbet::cpu {

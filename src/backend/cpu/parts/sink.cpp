@@ -1,4 +1,4 @@
-#include "backend/cpu/sink.h"
+#include "backend/cpu/parts/sink.h"
 
 #include <algorithm>
 

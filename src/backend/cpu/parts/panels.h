@@ -1,9 +1,9 @@
 // The second factor of a product, packed as gemm.h wants it.
 #pragma once
 
-#include "backend/cpu/gemm.h"
 #include "backend/cpu/kernel.h"
-#include "backend/cpu/loops.h"
+#include "backend/cpu/simd/gemm.h"
+#include "backend/cpu/simd/loops.h"
 
 namespace rabbet::cpu {
 

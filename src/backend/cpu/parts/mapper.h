@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "backend/cpu/kernel.h"
-#include "backend/cpu/loops.h"
+#include "backend/cpu/simd/loops.h"
 
 namespace rabbet::cpu {
 

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "backend/cpu/families.h"
-#include "backend/cpu/mapper.h"
+#include "backend/cpu/parts/mapper.h"
 
 namespace rabbet::cpu {
 namespace {

@@ -1,4 +1,4 @@
-#include "backend/cpu/outliers.h"
+#include "backend/cpu/parts/outliers.h"
 
 #include <algorithm>
 #include <limits>

@@ -1,7 +1,7 @@
 // One output line of a window that treats each channel alone.
 #pragma once
 
-#include "backend/cpu/gemm.h"
+#include "backend/cpu/simd/gemm.h"
 
 namespace rabbet::cpu {
 

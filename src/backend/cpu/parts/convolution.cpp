@@ -1,10 +1,10 @@
-#include "backend/cpu/convolution.h"
+#include "backend/cpu/parts/convolution.h"
 
 #include <algorithm>
 #include <numeric>
 
-#include "backend/cpu/gemm.h"
-#include "backend/cpu/panels.h"
+#include "backend/cpu/parts/panels.h"
+#include "backend/cpu/simd/gemm.h"
 
 namespace rabbet::cpu {
 namespace {

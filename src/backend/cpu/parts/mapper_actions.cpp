@@ -3,8 +3,8 @@
 
 #include "backend/cpu/integer/byte_map.h"
 #include "backend/cpu/integer/routines.h"
-#include "backend/cpu/mapper.h"
-#include "backend/cpu/walk.h"
+#include "backend/cpu/parts/epilogue_reader.h"
+#include "backend/cpu/parts/mapper.h"
 
 namespace rabbet::cpu {
 namespace {
