@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "backend/cpu/integer/routines.h"
+#include "backend/cpu/integer/bytes.h"
+#include "backend/cpu/simd/byte_loops.h"
 
 namespace rabbet::cpu {
 namespace {

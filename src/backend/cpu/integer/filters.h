@@ -1,7 +1,7 @@
-// The constants of an integer product, laid out as routines.h wants them.
+// The constants of an integer product, laid out as byte_products.h wants them.
 #pragma once
 
-#include "backend/cpu/integer/routines.h"
+#include "backend/cpu/simd/byte_products.h"
 #include "backend/cpu/parts/convolution.h"
 
 namespace rabbet::cpu {

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "backend/cpu/families.h"
+#include "backend/cpu/integer/bytes.h"
 #include "backend/cpu/integer/requantize.h"
 #include "backend/cpu/parts/epilogue.h"
 #include "backend/cpu/parts/patches.h"
@@ -35,7 +36,7 @@ Method method_of(const Graph& graph, const Stage& stage, const Convolution& c,
                  const Site* site = nullptr) {
   const ByteRoutines& routines = byte_routines();
   const bool dots = has_dot_products();
-  if (c.is_depthwise()) return {{c, Form::depthwise}, routines.depthwise[dots]};
+  if (c.is_depthwise()) return {{c, Form::depthwise}, dots ? routines.depthwise_by_dots : routines.depthwise};
   // Quads need the same zero point in every row, and must know it beforehand to pad with it.
   const ValueId zero = stage.anchor.inputs[2];
   if (graph.type(zero).size() == 1 && (graph.constant(zero) || c.is_pointwise()) &&
@@ -47,7 +48,7 @@ Method method_of(const Graph& graph, const Stage& stage, const Convolution& c,
     if (site != nullptr && routines.multiply_small_quads != nullptr && is_small(*site, c.filters))
       return {quads, routines.multiply_small_quads};
   }
-  return {{c, Form::pairs}, routines.multiply_pairs[dots]};
+  return {{c, Form::pairs}, dots ? routines.multiply_pairs_by_dots : routines.multiply_pairs};
 }
 
 // Whole groups of bytes that need no change are read where they lie.

@@ -2,7 +2,8 @@
 #include <algorithm>
 
 #include "backend/cpu/families.h"
-#include "backend/cpu/integer/routines.h"
+#include "backend/cpu/integer/bytes.h"
+#include "backend/cpu/simd/byte_loops.h"
 #include "backend/cpu/parts/scalars.h"
 #include "backend/cpu/parts/sink.h"
 #include "backend/cpu/simd/gemm.h"

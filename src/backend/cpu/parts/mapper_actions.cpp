@@ -2,7 +2,8 @@
 #include <algorithm>
 
 #include "backend/cpu/integer/byte_map.h"
-#include "backend/cpu/integer/routines.h"
+#include "backend/cpu/integer/bytes.h"
+#include "backend/cpu/simd/byte_loops.h"
 #include "backend/cpu/parts/epilogue_reader.h"
 #include "backend/cpu/parts/mapper.h"
 

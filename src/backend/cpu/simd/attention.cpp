@@ -66,7 +66,7 @@ HWY_INLINE float exponentiate(float* row, int64_t size, F largest) {
   return hn::GetLane(hn::SumOfLanes(kF, total));
 }
 
-float weigh(float* row, int64_t seen, int64_t size, const Masking& m) {
+float weigh_scores(float* row, int64_t seen, int64_t size, const Masking& m) {
   const F largest = m.choice != nullptr ? apply_mask<true, true>(row, seen, size, m)
                     : m.mask != nullptr ? apply_mask<true, false>(row, seen, size, m)
                                         : apply_mask<false, false>(row, seen, size, m);
@@ -75,7 +75,7 @@ float weigh(float* row, int64_t seen, int64_t size, const Masking& m) {
   return seen == 0 ? 0 : 1 / total;
 }
 
-void scale(float* const* rows, int64_t count, int64_t size, const float* factors) {
+void scale_rows(float* const* rows, int64_t count, int64_t size, const float* factors) {
   for (int64_t r = 0; r < count; ++r) {
     const F factor = splat(factors[r]);
     for (int64_t i = 0; i < size; i += kLanes)
@@ -85,7 +85,7 @@ void scale(float* const* rows, int64_t count, int64_t size, const float* factors
 
 }  // namespace
 
-const Scores kScores{weigh, scale};
+const Scores kScores{.weigh = weigh_scores, .scale = scale_rows};
 
 }  // namespace rabbet::cpu::RABBET_ISA
 HWY_AFTER_NAMESPACE();

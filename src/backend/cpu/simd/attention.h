@@ -1,3 +1,4 @@
+// The vector routines between the two products of attention.
 #pragma once
 
 #include "backend/cpu/isa.h"

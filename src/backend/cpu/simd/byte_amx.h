@@ -64,17 +64,28 @@ inline void line_up(const ByteProduct& product, int64_t row, int64_t rows) {
 HWY_INLINE void sum(const ByteProduct& product, int64_t column, bool tall, bool wide) {
   const int64_t a_pitch = amx_pitch(product.depth), b_pitch = wide ? 2 * kBytes : kBytes;
   const std::byte *a = product.scratch, *const end = a + 4 * product.depth;
-  clear<0>(), clear<1>(), clear<2>(), clear<3>();
+  clear<0>();
+  clear<1>();
+  clear<2>();
+  clear<3>();
   for (const int8_t* b = product.b + 4 * column * product.depth; a < end;
        a += kBytes, b += kSide * b_pitch) {
-    load<4>(a, a_pitch), load<6>(b, b_pitch), accumulate<0, 4, 6>();
-    if (wide) load<7>(b + kBytes, b_pitch), accumulate<1, 4, 7>();
-    if (tall) load<5>(a + kSide * a_pitch, a_pitch), accumulate<2, 5, 6>();
+    load<4>(a, a_pitch);
+    load<6>(b, b_pitch);
+    accumulate<0, 4, 6>();
+    if (wide) {
+      load<7>(b + kBytes, b_pitch);
+      accumulate<1, 4, 7>();
+    }
+    if (tall) {
+      load<5>(a + kSide * a_pitch, a_pitch);
+      accumulate<2, 5, 6>();
+    }
     if (tall && wide) accumulate<3, 5, 7>();
   }
 }
 
-using Sums = int32_t[kAmxRows][kPanel];
+using Sums = int32_t[kAmxRows][kBytePanel];
 
 template <int kVectors>
 HWY_NOINLINE void finish_rows(const ByteProduct& product, const Sums& sums, int64_t row,
@@ -102,11 +113,13 @@ inline void multiply(const ByteProduct& product) {
     const auto wide = [&](int64_t column) { return product.columns - column > kLanes; };
     line_up(product, row, rows);
     sum(product, 0, rows > kSide, wide(0));
-    for (int64_t column = 0; column < product.columns; column += kPanel) {
-      store<0>(sums[0], sizeof sums[0]), store<1>(sums[0] + kLanes, sizeof sums[0]);
-      store<2>(sums[kSide], sizeof sums[0]), store<3>(sums[kSide] + kLanes, sizeof sums[0]);
+    for (int64_t column = 0; column < product.columns; column += kBytePanel) {
+      store<0>(sums[0], sizeof sums[0]);
+      store<1>(sums[0] + kLanes, sizeof sums[0]);
+      store<2>(sums[kSide], sizeof sums[0]);
+      store<3>(sums[kSide] + kLanes, sizeof sums[0]);
       // The tiles work on the next panel while the vectors finish this one.
-      if (const int64_t next = column + kPanel; next < product.columns)
+      if (const int64_t next = column + kBytePanel; next < product.columns)
         sum(product, next, rows > kSide, wide(next));
       (wide(column) ? finish_rows<2> : finish_rows<1>)(product, sums, row, rows, column);
     }

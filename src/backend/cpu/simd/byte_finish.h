@@ -1,7 +1,7 @@
 // The start and the end of an integer product's sums, which all its tiles share.
 #pragma once
 
-#include "backend/cpu/integer/routines.h"
+#include "backend/cpu/simd/byte_products.h"
 #include "backend/cpu/simd/vectors.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -10,7 +10,7 @@ namespace rabbet::cpu::RABBET_ISA {
 constexpr hn::ScalableTag<int16_t> kS;
 constexpr hn::Rebind<uint8_t, decltype(kS)> kB;
 using S = hn::Vec<decltype(kS)>;
-constexpr int64_t kPanel = 2 * kLanes;
+constexpr int64_t kBytePanel = 2 * kLanes;
 
 // The bias, less what the zero point of quads adds to the sums.
 template <bool kQuads>
@@ -49,7 +49,8 @@ HWY_INLINE void finish_wide(const Requantize& finish, int64_t first, I (&sums)[k
     put_in_order(sums);
     store(hn::BitCast(kF, sums[0]), out, columns);
     if (columns <= kLanes) return;
-    out += kLanes, columns -= kLanes;
+    out += kLanes;
+    columns -= kLanes;
   }
   store(hn::BitCast(kF, sums[kVectors - 1]), out, columns);
 }
@@ -83,7 +84,7 @@ HWY_INLINE void finish_tile(const Requantize finish, int64_t first, I (&sums)[kR
   for (int i = 0; i < kRows; ++i) {
     const auto bytes = hn::Xor(hn::DemoteTo(kB, hn::Max(narrow[i], low) + zero), flip);
     auto* to = reinterpret_cast<uint8_t*>(c[i] + shift);
-    if (kVectors == 2 && HWY_LIKELY(columns >= kPanel)) {
+    if (kVectors == 2 && HWY_LIKELY(columns >= kBytePanel)) {
       hn::StoreU(bytes, kB, to);
     } else if (columns == kLanes) {
       constexpr hn::Half<decltype(kB)> kHalf;

@@ -1,13 +1,14 @@
-#include "backend/cpu/integer/routines.h"
+#include "backend/cpu/simd/byte_loops.h"
+
 #include "backend/cpu/simd/vectors.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace rabbet::cpu::RABBET_ISA {
 namespace {
 
-constexpr hn::ScalableTag<uint8_t> kBytes;
+constexpr hn::ScalableTag<uint8_t> kByteTag;
 constexpr hn::Rebind<uint8_t, decltype(kF)> kNarrow;
-constexpr int64_t kByteLanes = hn::MaxLanes(kBytes);
+constexpr int64_t kByteLanes = hn::MaxLanes(kByteTag);
 
 // Up to n bytes.
 template <class D>
@@ -29,22 +30,22 @@ HWY_INLINE void store_unsigned(I v, std::byte* to, int64_t n, uint8_t flip) {
   store_bytes(hn::Xor(hn::DemoteTo(kNarrow, v), hn::Set(kNarrow, flip)), kNarrow, to, n);
 }
 
-void max(const BytePool& pool) {
-  const auto flip = hn::Set(kBytes, pool.flip);
+void max_pool_bytes(const BytePool& pool) {
+  const auto flip = hn::Set(kByteTag, pool.flip);
   for (int64_t c = 0; c < pool.channels; c += kByteLanes) {
-    auto best = hn::Zero(kBytes);
+    auto best = hn::Zero(kByteTag);
     for (int64_t line = 0; line < pool.line_count; ++line) {
       const std::byte* tap = pool.lines[line] + pool.first + c;
       for (int64_t i = 0; i < pool.taps; ++i, tap += pool.step) {
-        best = hn::Max(best, hn::Xor(load_bytes(kBytes, tap, pool.channels - c), flip));
+        best = hn::Max(best, hn::Xor(load_bytes(kByteTag, tap, pool.channels - c), flip));
       }
     }
-    store_bytes(hn::Xor(best, flip), kBytes, pool.out + c, pool.channels - c);
+    store_bytes(hn::Xor(best, flip), kByteTag, pool.out + c, pool.channels - c);
   }
 }
 
 // Half away from zero. The quotient in floats truncates rightly for divisors of up to 2^15.
-void average(const BytePool& pool) {
+void average_pool_bytes(const BytePool& pool) {
   const I offset = hn::Set(kI, static_cast<int32_t>(pool.flip * pool.line_count * pool.taps));
   const I half = hn::Set(kI, static_cast<int32_t>(pool.divisor / 2));
   for (int64_t c = 0; c < pool.channels; c += kLanes) {
@@ -63,8 +64,8 @@ void average(const BytePool& pool) {
 }
 
 // One number ranks both a byte and its position. The last vector overlaps the one before it.
-void find_in_rows(bool largest, bool last, uint8_t flip, Block x, int64_t rows, int64_t columns,
-                  int64_t* positions) {
+void find_in_byte_rows(bool largest, bool last, uint8_t flip, Block x, int64_t rows,
+                       int64_t columns, int64_t* positions) {
   constexpr int32_t kPositions = (1 << 23) - 1;
   const int32_t order = (largest ? flip : flip ^ 255) << 23 | (last ? 0 : kPositions);
   for (int64_t row = 0; row < rows; ++row, x.data += x.pitch) {
@@ -86,14 +87,14 @@ void look_up(const Block* blocks, int64_t rows, int64_t columns) {
     const std::byte* in = blocks[1].data + row * blocks[1].pitch;
     std::byte* out = blocks[0].data + row * blocks[0].pitch;
     for (int64_t i = 0; i < columns; i += kByteLanes) {
-      const auto x = load_bytes(kBytes, in + i, columns - i);
-      const auto low = hn::And(x, hn::Set(kBytes, 15));
-      auto high = hn::ShiftRight<4>(x), y = hn::Zero(kBytes);
-      for (int64_t part = 0; part < 256; part += 16, high -= hn::Set(kBytes, 1)) {
-        const auto found = hn::TableLookupBytes(hn::LoadDup128(kBytes, table + part), low);
-        y = hn::IfThenElse(high == hn::Zero(kBytes), found, y);
+      const auto x = load_bytes(kByteTag, in + i, columns - i);
+      const auto low = hn::And(x, hn::Set(kByteTag, 15));
+      auto high = hn::ShiftRight<4>(x), y = hn::Zero(kByteTag);
+      for (int64_t part = 0; part < 256; part += 16, high -= hn::Set(kByteTag, 1)) {
+        const auto found = hn::TableLookupBytes(hn::LoadDup128(kByteTag, table + part), low);
+        y = hn::IfThenElse(high == hn::Zero(kByteTag), found, y);
       }
-      store_bytes(y, kBytes, out + i, columns - i);
+      store_bytes(y, kByteTag, out + i, columns - i);
     }
   }
 }
@@ -107,7 +108,7 @@ HWY_INLINE F decode(I fours, const BytePair::Code& code) {
 
 // The results for bytes kPart and up of each four, in their places.
 template <bool kMultiplies, bool kDivides, int kPart = 0>
-HWY_INLINE I combine(I a, I b, const BytePair& p) {
+HWY_INLINE I combine_parts(I a, I b, const BytePair& p) {
   const F x = decode<kPart>(a, p.a), y = decode<kPart>(b, p.b);
   const F real = kMultiplies ? x * y : x + y;
   const F steps = kDivides ? real / splat(p.out.scale) : real * splat(p.out.scale);
@@ -116,7 +117,7 @@ HWY_INLINE I combine(I a, I b, const BytePair& p) {
   if constexpr (kPart == 3) {
     return part;
   } else {
-    return hn::Or(part, combine<kMultiplies, kDivides, kPart + 1>(a, b, p));
+    return hn::Or(part, combine_parts<kMultiplies, kDivides, kPart + 1>(a, b, p));
   }
 }
 
@@ -127,16 +128,17 @@ void pair_rows(const Block* blocks, int64_t rows, int64_t columns, const BytePai
     const std::byte* b = blocks[2].data + row * blocks[2].pitch;
     std::byte* out = blocks[0].data + row * blocks[0].pitch;
     for (int64_t i = 0; i < columns; i += kByteLanes) {
-      const auto x = hn::Xor(load_bytes(kBytes, a + i, columns - i), hn::Set(kBytes, p.a.flip));
-      const auto y = hn::Xor(load_bytes(kBytes, b + i, columns - i), hn::Set(kBytes, p.b.flip));
-      const I fours = combine<kMultiplies, kDivides>(hn::BitCast(kI, x), hn::BitCast(kI, y), p);
-      store_bytes(hn::Xor(hn::BitCast(kBytes, fours), hn::Set(kBytes, p.out.flip)), kBytes, out + i,
-                  columns - i);
+      const auto x = hn::Xor(load_bytes(kByteTag, a + i, columns - i), hn::Set(kByteTag, p.a.flip));
+      const auto y = hn::Xor(load_bytes(kByteTag, b + i, columns - i), hn::Set(kByteTag, p.b.flip));
+      const I fours =
+          combine_parts<kMultiplies, kDivides>(hn::BitCast(kI, x), hn::BitCast(kI, y), p);
+      store_bytes(hn::Xor(hn::BitCast(kByteTag, fours), hn::Set(kByteTag, p.out.flip)), kByteTag,
+                  out + i, columns - i);
     }
   }
 }
 
-void pair(const Block* blocks, int64_t rows, int64_t columns) {
+void combine_pair(const Block* blocks, int64_t rows, int64_t columns) {
   BytePair p;
   std::memcpy(&p, blocks[3].data, sizeof p);
   (p.multiplies
@@ -163,7 +165,13 @@ void quantize(const Block* blocks, int64_t rows, int64_t columns) {
 
 }  // namespace
 
-const ByteLoops kByteLoops{max, average, find_in_rows, look_up, pair, quantize<0>, quantize<0x80>};
+const ByteLoops kByteLoops{.max = max_pool_bytes,
+                           .average = average_pool_bytes,
+                           .find_in_rows = find_in_byte_rows,
+                           .look_up = look_up,
+                           .pair = combine_pair,
+                           .quantize_unsigned = quantize<0>,
+                           .quantize_signed = quantize<0x80>};
 
 }  // namespace rabbet::cpu::RABBET_ISA
 HWY_AFTER_NAMESPACE();

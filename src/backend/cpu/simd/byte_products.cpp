@@ -1,3 +1,5 @@
+#include "backend/cpu/simd/byte_products.h"
+
 #include "backend/cpu/simd/byte_amx.h"
 #include "backend/cpu/simd/byte_finish.h"
 
@@ -6,18 +8,18 @@ namespace rabbet::cpu::RABBET_ISA {
 namespace {
 
 // What a lane multiplies, and how.
-using Form = unsigned;
-constexpr Form kOfPairs = 0, kOfQuads = 1;
-constexpr Form kLessZero = 2;  // The weights have zero points.
-constexpr Form kByDots = 4;    // One instruction multiplies and adds.
-constexpr Form kPairsByDots = HWY_TARGET == HWY_AVX3 ? kByDots : 0;
+using LaneForm = unsigned;
+constexpr LaneForm kOfPairs = 0, kOfQuads = 1;
+constexpr LaneForm kLessZero = 2;  // The weights have zero points.
+constexpr LaneForm kByDots = 4;    // One instruction multiplies and adds.
+constexpr LaneForm kPairsByDots = HWY_TARGET == HWY_AVX3 ? kByDots : 0;
 
-template <Form kForm>
+template <LaneForm kForm>
 constexpr bool kQuads = (kForm & kOfQuads) != 0;
-template <Form kForm>
+template <LaneForm kForm>
 constexpr int64_t kGroup = kQuads<kForm> ? 4 : 2;
 
-// accumulate: each lane of `sum` gains the products of its two int16, or of its four bytes.
+// add_group: each lane of `sum` gains the products of its two int16, or of its four bytes.
 // Assembly keeps the sum in its register, and needs no compiler flag for the dot products.
 #if HWY_ARCH_ARM
 // A group of `a` stays in the first lane, and pairs of weights are split into firsts and seconds.
@@ -31,8 +33,8 @@ HWY_INLINE S arranged(S pairs) {
   return S(vreinterpretq_s16_u8(vqtbl1q_u8(vreinterpretq_u8_s16(pairs.raw), order)));
 }
 
-template <Form kForm>
-HWY_INLINE void accumulate(I& sum, float a, I b) {
+template <LaneForm kForm>
+HWY_INLINE void add_group(I& sum, float a, I b) {
   if constexpr (kQuads<kForm>) {
     asm volatile(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %2.16b, %1.4b[0]"
                  : "+w"(sum.raw)
@@ -51,8 +53,8 @@ HWY_INLINE I load_group(const std::byte* from) {
 }
 HWY_INLINE S arranged(S pairs) { return pairs; }
 
-template <Form kForm>
-HWY_INLINE void accumulate(I& sum, I a, I b) {
+template <LaneForm kForm>
+HWY_INLINE void add_group(I& sum, I a, I b) {
 #if HWY_TARGET == HWY_SSE4
   sum += I{kQuads<kForm> ? _mm_madd_epi16(_mm_maddubs_epi16(a.raw, b.raw), _mm_set1_epi16(1))
                          : _mm_madd_epi16(a.raw, b.raw)};
@@ -89,7 +91,7 @@ HWY_INLINE void settle([[maybe_unused]] I (&sums)[kRows][kVectors]) {
 #endif
 }
 
-template <Form kForm>
+template <LaneForm kForm>
 HWY_INLINE I load_weights(const int8_t* b, const int16_t* zeros) {
   if constexpr (kQuads<kForm>) return hn::BitCast(kI, hn::LoadU(hn::ScalableTag<int8_t>(), b));
   const S wide = hn::PromoteTo(kS, hn::LoadU(hn::Rebind<int8_t, decltype(kS)>(), b));
@@ -99,14 +101,14 @@ HWY_INLINE I load_weights(const int8_t* b, const int16_t* zeros) {
 }
 
 // Steps each panel's `b` past the group's weights.
-template <Form kForm, int kPanels, int kRows, int kVectors>
+template <LaneForm kForm, int kPanels, int kRows, int kVectors>
 HWY_INLINE void multiply_group(I (&sums)[kPanels][kRows][kVectors], const std::byte* (&a)[kRows],
                                int64_t offset, const int8_t* (&b)[kPanels], const int16_t* zeros) {
   I weights[kPanels * kVectors];
   RABBET_UNROLL
   for (int v = 0; v < kPanels * kVectors; ++v) {
     weights[v] = load_weights<kForm>(b[v / kVectors],
-                                     (kForm & kLessZero) != 0 ? zeros + v * kPanel : nullptr);
+                                     (kForm & kLessZero) != 0 ? zeros + v * kBytePanel : nullptr);
     b[v / kVectors] += kLanes * kGroup<kForm>;
   }
   RABBET_UNROLL
@@ -114,12 +116,12 @@ HWY_INLINE void multiply_group(I (&sums)[kPanels][kRows][kVectors], const std::b
     const auto x = load_group(a[i] + offset);
     RABBET_UNROLL
     for (int v = 0; v < kPanels * kVectors; ++v)
-      accumulate<kForm>(sums[v / kVectors][i][v % kVectors], x, weights[v]);
+      add_group<kForm>(sums[v / kVectors][i][v % kVectors], x, weights[v]);
   }
 }
 
 // The tiles of kRows rows from `row` on, in kPanels panels. Gives the first row that is left.
-template <Form kForm, int kPanels, int kRows, int kVectors>
+template <LaneForm kForm, int kPanels, int kRows, int kVectors>
 HWY_NOINLINE int64_t multiply_tiles(const ByteProduct& product, int64_t row, int64_t column) {
   const int64_t first = product.first + column;
   const int16_t* zeros = (kForm & kLessZero) != 0 ? product.b_zeros + 2 * first : nullptr;
@@ -130,11 +132,13 @@ HWY_NOINLINE int64_t multiply_tiles(const ByteProduct& product, int64_t row, int
     RABBET_UNROLL
     for (int v = 0; v < kPanels * kVectors; ++v) {
       const int p = v / kVectors;
-      b[p] = product.b + (column + p * kPanel) * product.depth * kGroup<kForm>;
+      b[p] = product.b + (column + p * kBytePanel) * product.depth * kGroup<kForm>;
       const I start = initial_sums<kQuads<kForm>>(product, first + v * kLanes);
       RABBET_UNROLL
-      for (int i = 0; i < kRows; ++i)
-        sums[p][i][v % kVectors] = start, a[i] = product.a[row + i] + product.a_shift;
+      for (int i = 0; i < kRows; ++i) {
+        sums[p][i][v % kVectors] = start;
+        a[i] = product.a[row + i] + product.a_shift;
+      }
     }
     const int32_t* offset = product.offsets;
     const int32_t* const end = offset + product.depth;
@@ -150,7 +154,7 @@ HWY_NOINLINE int64_t multiply_tiles(const ByteProduct& product, int64_t row, int
     for (auto& panel : sums) settle(panel);
     RABBET_UNROLL
     for (int p = 0; p < kPanels; ++p) {
-      const int64_t at = column + p * kPanel;
+      const int64_t at = column + p * kBytePanel;
       finish_tile(product.finish, product.first + at, sums[p], product.c + row,
                   product.c_shift + at * product.finish.size(), product.columns - at);
     }
@@ -158,7 +162,7 @@ HWY_NOINLINE int64_t multiply_tiles(const ByteProduct& product, int64_t row, int
   return row;
 }
 
-template <Form kForm, int kPanels, int kVectors>
+template <LaneForm kForm, int kPanels, int kVectors>
 void multiply_panels(const ByteProduct& product, int64_t column) {
   int64_t row = 0;
   // Six sums would leave the multipliers waiting for their own results.
@@ -171,26 +175,26 @@ void multiply_panels(const ByteProduct& product, int64_t column) {
   if (product.rows > row) multiply_tiles<kForm, kPanels, 1, kVectors>(product, row, column);
 }
 
-template <Form kForm>
-void multiply(const ByteProduct& product) {
+template <LaneForm kForm>
+void multiply_bytes(const ByteProduct& product) {
   int64_t column = 0;
   // A dot product is a single instruction, so its tile must be wide to keep the loads few.
   if constexpr ((kForm & kByDots) != 0 && kRegisters == 32) {
-    for (; product.columns - column > kPanel + kLanes; column += 2 * kPanel)
+    for (; product.columns - column > kBytePanel + kLanes; column += 2 * kBytePanel)
       multiply_panels<kForm, 2, 2>(product, column);
   }
-  for (; product.columns - column > kLanes; column += kPanel)
+  for (; product.columns - column > kLanes; column += kBytePanel)
     multiply_panels<kForm, 1, 2>(product, column);
   if (column < product.columns) multiply_panels<kForm, 1, 1>(product, column);
 }
 
-template <Form kForm>
+template <LaneForm kForm>
 void multiply_pairs(const ByteProduct& product) {
-  (product.b_zeros ? multiply<kForm | kLessZero> : multiply<kForm>)(product);
+  (product.b_zeros ? multiply_bytes<kForm | kLessZero> : multiply_bytes<kForm>)(product);
 }
 
 // Adds two taps of a panel's channels. `low` and `high` hold each channel's two weights together.
-template <Form kForm>
+template <LaneForm kForm>
 HWY_INLINE void add_taps(I (&sums)[2], S x, S y, S low, S high) {
 #if HWY_ARCH_ARM
   const int16x8_t first = vuzp1q_s16(low.raw, high.raw), second = vuzp2q_s16(low.raw, high.raw);
@@ -200,16 +204,16 @@ HWY_INLINE void add_taps(I (&sums)[2], S x, S y, S low, S high) {
 #else
   asm("" : "+v"(x.raw), "+v"(y.raw));  // Or each would be loaded twice.
   // Interleaving two taps leaves their channels in a panel's order.
-  accumulate<kForm>(sums[0], hn::BitCast(kI, hn::InterleaveLower(kS, x, y)), hn::BitCast(kI, low));
-  accumulate<kForm>(sums[1], hn::BitCast(kI, hn::InterleaveUpper(kS, x, y)), hn::BitCast(kI, high));
+  add_group<kForm>(sums[0], hn::BitCast(kI, hn::InterleaveLower(kS, x, y)), hn::BitCast(kI, low));
+  add_group<kForm>(sums[1], hn::BitCast(kI, hn::InterleaveUpper(kS, x, y)), hn::BitCast(kI, high));
 #endif
 }
 
-template <Form kForm, int kRows>
+template <LaneForm kForm, int kRows>
 HWY_INLINE void depthwise_tile(const ByteProduct& job, int64_t row) {
   const auto* b = reinterpret_cast<const int16_t*>(job.b);
   const int32_t* const end = job.offsets + 2 * job.depth;
-  for (int64_t column = 0; column < job.columns; column += kPanel) {
+  for (int64_t column = 0; column < job.columns; column += kBytePanel) {
     I sums[kRows][2];
     const std::byte* a[kRows];
     RABBET_UNROLL
@@ -220,8 +224,8 @@ HWY_INLINE void depthwise_tile(const ByteProduct& job, int64_t row) {
     }
     const int32_t* offset = job.offsets;
     do {
-      const S low = hn::LoadU(kS, b), high = hn::LoadU(kS, b + kPanel);
-      b += 2 * kPanel;
+      const S low = hn::LoadU(kS, b), high = hn::LoadU(kS, b + kBytePanel);
+      b += 2 * kBytePanel;
       RABBET_UNROLL
       for (int i = 0; i < kRows; ++i) {
         add_taps<kForm>(sums[i], hn::LoadU(kS, reinterpret_cast<const int16_t*>(a[i] + offset[0])),
@@ -235,8 +239,8 @@ HWY_INLINE void depthwise_tile(const ByteProduct& job, int64_t row) {
   }
 }
 
-template <Form kForm>
-void depthwise(const ByteProduct& job) {
+template <LaneForm kForm>
+void depthwise_bytes(const ByteProduct& job) {
   int64_t row = 0;
   for (; row + 4 <= job.rows; row += 4) depthwise_tile<kForm, 4>(job, row);
   for (; row < job.rows; ++row) depthwise_tile<kForm, 1>(job, row);
@@ -289,28 +293,29 @@ HWY_INLINE void recode(Block to, Block from, int64_t rows, int64_t columns, uint
 void widen(Block to, Block from, int64_t rows, int64_t columns, uint8_t flip, int16_t zero) {
   recode<int16_t>(to, from, rows, columns, flip, zero);
 }
-void flip(Block to, Block from, int64_t rows, int64_t columns, uint8_t flip) {
+void flip_bytes(Block to, Block from, int64_t rows, int64_t columns, uint8_t flip) {
   recode<uint8_t>(to, from, rows, columns, flip, 0);
 }
 
 }  // namespace
 
-const ByteRoutines kByteRoutines{
-    .panel = kPanel,
-    .quad_flip = HWY_ARCH_ARM ? 0x80 : 0,
-    .multiply_pairs = {multiply_pairs<kOfPairs>, multiply_pairs<kPairsByDots>},
+const ByteRoutines kByteRoutines{.panel = kBytePanel,
+                                 .quad_flip = HWY_ARCH_ARM ? 0x80 : 0,
+                                 .multiply_pairs = multiply_pairs<kOfPairs>,
+                                 .multiply_pairs_by_dots = multiply_pairs<kPairsByDots>,
 #if HWY_TARGET != HWY_SSE4
-    .multiply_quads = multiply<kOfQuads | kByDots>,
+                                 .multiply_quads = multiply_bytes<kOfQuads | kByDots>,
 #endif
 #if HWY_ARCH_X86
-    .multiply_small_quads = multiply<kOfQuads>,
+                                 .multiply_small_quads = multiply_bytes<kOfQuads>,
 #endif
 #if HWY_TARGET == HWY_AVX3
-    .multiply_amx = amx::multiply,
+                                 .multiply_amx = amx::multiply,
 #endif
-    .depthwise = {depthwise<kOfPairs>, depthwise<kPairsByDots>},
-    .widen = widen,
-    .flip = flip};
+                                 .depthwise = depthwise_bytes<kOfPairs>,
+                                 .depthwise_by_dots = depthwise_bytes<kPairsByDots>,
+                                 .widen = widen,
+                                 .flip = flip_bytes};
 
 }  // namespace rabbet::cpu::RABBET_ISA
 HWY_AFTER_NAMESPACE();

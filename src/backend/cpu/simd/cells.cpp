@@ -13,51 +13,58 @@ enum class Pass : uint8_t { rnn, lstm, gru, reset, update };
 struct Gates {
   int stored, first, count;
 };
-constexpr Gates kGatesOf[] = {{1, 0, 1}, {4, 0, 4}, {3, 0, 3}, {3, 0, 2}, {3, 2, 1}};
-constexpr int kMostRows = kRegisters == 32 ? 4 : 2;
+consteval Gates gates_of(Pass pass) {
+  if (pass == Pass::rnn) return {1, 0, 1};
+  if (pass == Pass::lstm) return {4, 0, 4};
+  if (pass == Pass::gru) return {3, 0, 3};
+  return pass == Pass::reset ? Gates{3, 0, 2} : Gates{3, 2, 1};
+}
 
-HWY_INLINE float* at(CellRows rows, int64_t row, int64_t unit) {
+// The sums of so many rows, at four gates each, take half the registers.
+constexpr int kMostCellRows = kRegisters == 32 ? 4 : 2;
+
+HWY_INLINE float* unit_at(CellRows rows, int64_t row, int64_t unit) {
   return rows.data + row * rows.pitch + unit;
 }
 
 // From the products h r' of one row and one vector of units, to their next state.
 template <Pass kPass>
-HWY_INLINE void finish(const CellStep& s, int64_t row, int64_t unit, const F* products) {
-  constexpr Gates kGates = kGatesOf[static_cast<int>(kPass)];
+HWY_INLINE void finish_units(const CellStep& s, int64_t row, int64_t unit, const F* products) {
+  constexpr Gates kGates = gates_of(kPass);
   const int64_t n = s.size - unit;
   F x[kGates.count];
   RABBET_UNROLL
   for (int g = 0; g < kGates.count; ++g) {
-    x[g] = load(at(s.x, row, (kGates.first + g) * s.size + unit), n);
+    x[g] = load(unit_at(s.x, row, (kGates.first + g) * s.size + unit), n);
   }
   const F a = x[0] + products[0];
-  const F h = load(at(s.h, row, unit), n);
-  float* next_h = at(s.next_h, row, unit);
+  const F h = load(unit_at(s.h, row, unit), n);
+  float* next_h = unit_at(s.next_h, row, unit);
   if constexpr (kPass == Pass::rnn) {
     store(tanh(a), next_h, n);
   } else if constexpr (kPass == Pass::lstm) {
-    const F c = hn::MulAdd(sigmoid(x[2] + products[2]), load(at(s.c, row, unit), n),
+    const F c = hn::MulAdd(sigmoid(x[2] + products[2]), load(unit_at(s.c, row, unit), n),
                            sigmoid(a) * tanh(x[3] + products[3]));
-    store(c, at(s.next_c, row, unit), n);
+    store(c, unit_at(s.next_c, row, unit), n);
     store(sigmoid(x[1] + products[1]) * tanh(c), next_h, n);
   } else if constexpr (kPass == Pass::gru) {
     const F fresh =
         tanh(hn::MulAdd(sigmoid(x[1] + products[1]), products[2] + load(s.bias + unit, n), x[2]));
     store(hn::MulAdd(sigmoid(a), h - fresh, fresh), next_h, n);
   } else if constexpr (kPass == Pass::reset) {
-    store(sigmoid(a), at(s.c, row, unit), n);
-    store(sigmoid(x[1] + products[1]) * h, at(s.next_c, row, unit), n);
+    store(sigmoid(a), unit_at(s.c, row, unit), n);
+    store(sigmoid(x[1] + products[1]) * h, unit_at(s.next_c, row, unit), n);
   } else {
     const F fresh = tanh(a + load(s.bias + unit, n));
-    store(hn::MulAdd(load(at(s.c, row, unit), n), h - fresh, fresh), next_h, n);
+    store(hn::MulAdd(load(unit_at(s.c, row, unit), n), h - fresh, fresh), next_h, n);
   }
 }
 
 template <Pass kPass, int kRows>
-HWY_INLINE void tile(const CellStep& s, int64_t row, int64_t unit) {
-  constexpr Gates kGates = kGatesOf[static_cast<int>(kPass)];
+HWY_INLINE void units_tile(const CellStep& s, int64_t row, int64_t unit) {
+  constexpr Gates kGates = gates_of(kPass);
   const CellRows from = kPass == Pass::update ? s.next_c : s.h;
-  const float* h = at(from, row, 0);
+  const float* h = unit_at(from, row, 0);
   const float* w = s.weights + unit * s.size * kGates.stored + kGates.first * kLanes;
   F sums[kRows][kGates.count];
   RABBET_UNROLL
@@ -78,7 +85,7 @@ HWY_INLINE void tile(const CellStep& s, int64_t row, int64_t unit) {
   for (int i = 0; i < kRows * kGates.count; ++i) {
     products[i / kGates.count][i % kGates.count] = sums[i / kGates.count][i % kGates.count];
   }
-  for (int r = 0; r < kRows; ++r) finish<kPass>(s, row + r, unit, products[r]);
+  for (int r = 0; r < kRows; ++r) finish_units<kPass>(s, row + r, unit, products[r]);
 }
 
 template <Pass kPass>
@@ -87,12 +94,13 @@ void pass(const CellStep& s) {
   for (int64_t i = 0; i <= last; i += kLanes) {
     const int64_t unit = s.backward ? last - i : i;
     int64_t row = 0;
-    for (; row + kMostRows <= s.rows; row += kMostRows) tile<kPass, kMostRows>(s, row, unit);
-    for (; row < s.rows; ++row) tile<kPass, 1>(s, row, unit);
+    for (; row + kMostCellRows <= s.rows; row += kMostCellRows)
+      units_tile<kPass, kMostCellRows>(s, row, unit);
+    for (; row < s.rows; ++row) units_tile<kPass, 1>(s, row, unit);
   }
 }
 
-void step(const Recurrent& op, const CellStep& s) {
+void step_cells(const Recurrent& op, const CellStep& s) {
   if (op.cell == Recurrent::Cell::rnn) return pass<Pass::rnn>(s);
   if (op.cell == Recurrent::Cell::lstm) return pass<Pass::lstm>(s);
   if (op.linear_before_reset) return pass<Pass::gru>(s);
@@ -102,7 +110,7 @@ void step(const Recurrent& op, const CellStep& s) {
 
 }  // namespace
 
-const Cells kCells{kLanes, step};
+const Cells kCells{.lanes = kLanes, .step = step_cells};
 
 }  // namespace rabbet::cpu::RABBET_ISA
 HWY_AFTER_NAMESPACE();

@@ -8,6 +8,9 @@ HWY_BEFORE_NAMESPACE();
 namespace rabbet::cpu::RABBET_ISA {
 namespace {
 
+// Up to so many floats, a row is too short to pay for a call to memmove.
+constexpr int64_t kLongestShortRow = 256;
+
 template <size_t kSize>
 void copy_elements(Block to, Block from, int64_t rows, int64_t columns) {
   for (int64_t row = 0; row < rows; ++row, to.data += to.pitch, from.data += from.pitch) {
@@ -75,7 +78,7 @@ void copy(Block to, Block from, int64_t rows, int64_t columns, int64_t size) {
   if (to.step == size && from.step == size) {
     if (to.pitch == columns * size && from.pitch == to.pitch) columns *= std::exchange(rows, 1);
     for (int64_t row = 0; row < rows; ++row) {
-      if (size != 4 || columns > 256) {
+      if (size != 4 || columns > kLongestShortRow) {
         std::memmove(row_of<std::byte>(to, row), row_of<std::byte>(from, row), columns * size);
         continue;
       }

@@ -68,8 +68,8 @@ HWY_INLINE T element(const Block& block, int64_t row, int64_t column, int64_t i)
 }
 
 template <auto kFormula, class... In, size_t... kIndex>
-HWY_INLINE void sweep(const Block* blocks, int64_t rows, int64_t columns,
-                      std::index_sequence<kIndex...> /*arguments*/) {
+HWY_INLINE void sweep_integers(const Block* blocks, int64_t rows, int64_t columns,
+                               std::index_sequence<kIndex...> /*arguments*/) {
   using Out = decltype(kFormula(In()...));
   const Block at[] = {blocks[0], blocks[kIndex + 1]...};
   for (int64_t row = 0; row < rows; ++row) {
@@ -86,25 +86,25 @@ HWY_INLINE void sweep(const Block* blocks, int64_t rows, int64_t columns,
 }
 
 template <auto kFormula, class... In>
-void loop(const Block* blocks, int64_t rows, int64_t columns) {
-  sweep<kFormula, In...>(blocks, rows, columns, std::index_sequence_for<In...>());
+void integer_loop(const Block* blocks, int64_t rows, int64_t columns) {
+  sweep_integers<kFormula, In...>(blocks, rows, columns, std::index_sequence_for<In...>());
 }
 
 template <class T, class Out, Opcode... kOpcodes>
 Loop find_among(Opcode opcode) {
   Loop found = nullptr;
-  ((found = opcode == kOpcodes ? loop<formula<kOpcodes, Out, T>, T, T> : found), ...);
+  ((found = opcode == kOpcodes ? integer_loop<formula<kOpcodes, Out, T>, T, T> : found), ...);
   return found;
 }
 
 template <class In>
-Loop find_cast(DType to) {
-  if (to == DType::boolean) return loop<converted<bool, In>, In>;
-  if (to == DType::i64) return loop<converted<int64_t, In>, In>;
+Loop find_integer_cast(DType to) {
+  if (to == DType::boolean) return integer_loop<converted<bool, In>, In>;
+  if (to == DType::i64) return integer_loop<converted<int64_t, In>, In>;
   if constexpr (std::is_integral_v<In>) {
-    if (to == DType::i32) return loop<converted<int32_t, In>, In>;
-    if (to == DType::i16) return loop<converted<int16_t, In>, In>;
-    if (to == DType::i8 || to == DType::u8) return loop<converted<uint8_t, In>, In>;
+    if (to == DType::i32) return integer_loop<converted<int32_t, In>, In>;
+    if (to == DType::i16) return integer_loop<converted<int16_t, In>, In>;
+    if (to == DType::i8 || to == DType::u8) return integer_loop<converted<uint8_t, In>, In>;
   }
   return nullptr;
 }
@@ -112,8 +112,8 @@ Loop find_cast(DType to) {
 template <class T>
 Loop find_typed(Opcode opcode, DType to) {
   using enum Opcode;
-  if (opcode == cast) return find_cast<T>(to);
-  if (opcode == clamp) return loop<clamped<T>, T, T, T>;
+  if (opcode == cast) return find_integer_cast<T>(to);
+  if (opcode == clamp) return integer_loop<clamped<T>, T, T, T>;
   if (is_comparison(opcode))
     return find_among<T, uint8_t, equal, not_equal, less, less_equal>(opcode);
   return find_among<T, T, add, sub, mul, min, max, bit_and, bit_or, shift_left, shift_right>(
@@ -125,13 +125,13 @@ Loop find_typed(Opcode opcode, DType to) {
 Loop find_integer(Opcode opcode, DType from, DType to) {
   using enum DType;
   if (opcode == Opcode::select) {
-    return size_of(to) == 8 ? loop<chosen, uint8_t, int64_t, int64_t> : nullptr;
+    return size_of(to) == 8 ? integer_loop<chosen, uint8_t, int64_t, int64_t> : nullptr;
   }
   if (opcode == Opcode::cast) {
-    if (from == f32) return find_cast<float>(to);
-    if (from == boolean) return find_cast<uint8_t>(to);
-    if (from == i16) return find_cast<int16_t>(to);
-    if (from == i64 && to == f32) return loop<converted<float, int64_t>, int64_t>;
+    if (from == f32) return find_integer_cast<float>(to);
+    if (from == boolean) return find_integer_cast<uint8_t>(to);
+    if (from == i16) return find_integer_cast<int16_t>(to);
+    if (from == i64 && to == f32) return integer_loop<converted<float, int64_t>, int64_t>;
   }
   if (from == i64) return find_typed<int64_t>(opcode, to);
   if (from == i32) return find_typed<int32_t>(opcode, to);

@@ -72,10 +72,12 @@ HWY_INLINE F sqrt(F a) { return hn::Sqrt(a); }
 HWY_INLINE F rsqrt(F a) { return splat(1) / hn::Sqrt(a); }
 
 // Highway's range reduction holds only so far; the lanes beyond go to the C library.
+constexpr float kMostReducedAngle = 30000;
+
 template <bool kCosine>
 HWY_INLINE F wave(F a) {
   const F near = kCosine ? hn::Cos(kF, a) : hn::Sin(kF, a);
-  const auto is_near = hn::Abs(a) < splat(30000);
+  const auto is_near = hn::Abs(a) < splat(kMostReducedAngle);
   if (HWY_LIKELY(hn::AllTrue(kF, is_near))) return near;
   float lanes[kLanes];
   store(a, lanes);
@@ -228,12 +230,12 @@ Loop find(Opcode opcode, DType from, DType to) {
 
 }  // namespace
 
-const Loops kLoops{find,
-                   vectors<mul_add, float, float, float, float>,
-                   vectors<mul_add_relu, float, float, float, float>,
-                   kBinary<prelu>,
-                   interleave,
-                   copy};
+const Loops kLoops{.find = find,
+                   .mul_add = vectors<mul_add, float, float, float, float>,
+                   .mul_add_relu = vectors<mul_add_relu, float, float, float, float>,
+                   .prelu = kBinary<prelu>,
+                   .interleave = interleave,
+                   .copy = copy};
 
 }  // namespace rabbet::cpu::RABBET_ISA
 HWY_AFTER_NAMESPACE();

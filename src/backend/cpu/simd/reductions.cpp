@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "backend/cpu/simd/math.h"
+#include "base/enum_table.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace rabbet::cpu::RABBET_ISA {
@@ -10,12 +11,17 @@ namespace {
 
 // Long sums are taken in blocks of so many terms a lane, which keeps their error small.
 constexpr int64_t kTerms = 256;
-constexpr int kWide = 4;
+// Columns are folded a few rows at a time, so that memory is read nearly in order. Tall ones take
+// kTerms rows, or their totals would be long sums themselves.
+constexpr int64_t kFewRows = 32, kTallColumn = 64 * kTerms;
+// The vectors of columns whose folds are in flight at once.
+constexpr int kStripVectors = 4;
 
 template <Fold kFold>
 HWY_INLINE F identity() {
-  constexpr float kIdentities[] = {0, 1, -kInfinity, kInfinity};
-  return splat(kIdentities[static_cast<int>(kFold)]);
+  if constexpr (kFold == Fold::sum) return splat(0);
+  if constexpr (kFold == Fold::product) return splat(1);
+  return splat(kFold == Fold::max ? -kInfinity : kInfinity);
 }
 
 template <Fold kFold>
@@ -116,16 +122,16 @@ HWY_INLINE void fold_strip(const float* x, int64_t rows, int64_t pitch, int64_t 
   }
 }
 
-// A few rows at a time, so that memory is read nearly in order.
 template <Fold kFold, Term kTerm = Term::same>
 void fold_columns(Floats x, float* totals, const float* shifts) {
-  const int64_t height = x.rows > 64 * kTerms ? kTerms : 32;
+  const int64_t height = x.rows > kTallColumn ? kTerms : kFewRows;
   for (int64_t row = 0; row < x.rows; row += height) {
     const int64_t rows = std::min(height, x.rows - row);
     const float* from = x.data + row * x.pitch;
     int64_t c = 0;
-    for (; c + kWide * kLanes <= x.columns; c += kWide * kLanes) {
-      fold_strip<kFold, kTerm, kWide>(from + c, rows, x.pitch, kLanes, shifts + c, totals + c);
+    for (; c + kStripVectors * kLanes <= x.columns; c += kStripVectors * kLanes) {
+      fold_strip<kFold, kTerm, kStripVectors>(from + c, rows, x.pitch, kLanes, shifts + c,
+                                              totals + c);
     }
     for (; c < x.columns; c += kLanes) {
       fold_strip<kFold, kTerm, 1>(from + c, rows, x.pitch, x.columns - c, shifts + c, totals + c);
@@ -133,18 +139,23 @@ void fold_columns(Floats x, float* totals, const float* shifts) {
   }
 }
 
+struct FoldRoutines {
+  Fold fold;
+  void (*rows)(Floats, float*);
+  void (*columns)(Floats, float*, const float*);
+};
+template <Fold kFold>
+constexpr FoldRoutines kRoutinesOf{kFold, fold_rows<kFold>, fold_columns<kFold>};
+constexpr auto kFoldRoutines =
+    enum_table<kFoldCount>(&FoldRoutines::fold, {kRoutinesOf<Fold::sum>, kRoutinesOf<Fold::product>,
+                                                 kRoutinesOf<Fold::max>, kRoutinesOf<Fold::min>});
+
 void fold_any_rows(Fold fold, Floats x, float* totals) {
-  using enum Fold;
-  constexpr void (*kRoutines[])(Floats, float*) = {fold_rows<sum>, fold_rows<product>,
-                                                   fold_rows<max>, fold_rows<min>};
-  kRoutines[static_cast<int>(fold)](x, totals);
+  kFoldRoutines[static_cast<size_t>(fold)].rows(x, totals);
 }
 
 void fold_any_columns(Fold fold, Floats x, float* totals) {
-  using enum Fold;
-  constexpr void (*kRoutines[])(Floats, float*, const float*) = {
-      fold_columns<sum>, fold_columns<product>, fold_columns<max>, fold_columns<min>};
-  kRoutines[static_cast<int>(fold)](x, totals, totals);
+  kFoldRoutines[static_cast<size_t>(fold)].columns(x, totals, totals);
 }
 
 // Integers in the order of the floats, NaN last; or in the opposite order.
@@ -195,7 +206,9 @@ void find_in_columns(bool largest, bool last, Floats x, int64_t* positions) {
   }
 }
 
-HWY_INLINE bool is_softmax(Normal normal) { return normal <= Normal::log_softmax; }
+HWY_INLINE bool is_softmax(Normal normal) {
+  return normal == Normal::softmax || normal == Normal::log_softmax;
+}
 
 // From the sum of exponentials or of squares; for log_softmax, what is subtracted.
 HWY_INLINE F scale_of(Normal normal, F total, int64_t terms, float epsilon) {
@@ -268,8 +281,13 @@ void normalize_columns(Normal normal, Floats x, const float* shifts, const float
 
 }  // namespace
 
-const Reductions kReductions{fold_any_rows,  fold_any_columns, find_in_rows,     find_in_columns,
-                             normalize_rows, measure_columns,  normalize_columns};
+const Reductions kReductions{.fold_rows = fold_any_rows,
+                             .fold_columns = fold_any_columns,
+                             .find_in_rows = find_in_rows,
+                             .find_in_columns = find_in_columns,
+                             .normalize_rows = normalize_rows,
+                             .measure_columns = measure_columns,
+                             .normalize_columns = normalize_columns};
 
 }  // namespace rabbet::cpu::RABBET_ISA
 HWY_AFTER_NAMESPACE();

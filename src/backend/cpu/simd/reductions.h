@@ -1,6 +1,7 @@
 // Vector routines that reduce or normalize a matrix of floats, along its rows or down its columns.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 #include "backend/cpu/isa.h"
@@ -13,6 +14,7 @@ struct Floats {
 };
 
 enum class Fold : uint8_t { sum, product, max, min };
+constexpr size_t kFoldCount = 4;
 enum class Normal : uint8_t { softmax, log_softmax, layer, rms };
 
 struct Reductions {

@@ -80,7 +80,7 @@ void accumulate(float* y, const float* x, float weight, bool add, int64_t rows, 
 
 }  // namespace
 
-const Sampling kSampling{pick, accumulate};
+const Sampling kSampling{.pick = pick, .accumulate = accumulate};
 
 }  // namespace rabbet::cpu::RABBET_ISA
 HWY_AFTER_NAMESPACE();

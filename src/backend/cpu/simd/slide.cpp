@@ -6,29 +6,30 @@ HWY_BEFORE_NAMESPACE();
 namespace rabbet::cpu::RABBET_ISA {
 namespace {
 
-enum class Kind { depthwise, max, average };
+enum class Sliding { depthwise, max, average };
 
 // The maximum drops a NaN, so a pool looks for one by itself.
-template <Kind kKind>
-HWY_INLINE F combine(F total, F value, F weight) {
-  if constexpr (kKind == Kind::depthwise) {
+template <Sliding kKind>
+HWY_INLINE F with_tap(F total, F value, F weight) {
+  if constexpr (kKind == Sliding::depthwise) {
     add_product(total, value, weight);
     return total;
   }
-  return kKind == Kind::max ? hn::Max(value, total) : total + value;
+  return kKind == Sliding::max ? hn::Max(value, total) : total + value;
 }
 
-template <Kind kKind>
+template <Sliding kKind>
 HWY_INLINE F initial(const Slide& s, int64_t channel) {
-  if (kKind == Kind::max) return splat(-std::numeric_limits<float>::infinity());
-  return kKind == Kind::depthwise && s.finish.bias != nullptr ? load(s.finish.bias + channel)
-                                                              : hn::Zero(kF);
+  if (kKind == Sliding::max) return splat(-std::numeric_limits<float>::infinity());
+  return kKind == Sliding::depthwise && s.finish.bias != nullptr ? load(s.finish.bias + channel)
+                                                                 : hn::Zero(kF);
 }
 
 // A pool takes its bias last.
-template <Kind kKind>
+template <Sliding kKind>
 HWY_INLINE F finished(const Slide& s, F total, int64_t channel) {
-  if (kKind != Kind::depthwise && s.finish.bias != nullptr) total += load(s.finish.bias + channel);
+  if (kKind != Sliding::depthwise && s.finish.bias != nullptr)
+    total += load(s.finish.bias + channel);
   if (s.finish.hard_swish) total = hard_swish(total);
   return clamp(total, splat(s.finish.low), splat(s.finish.high));
 }
@@ -36,7 +37,7 @@ HWY_INLINE F finished(const Slide& s, F total, int64_t channel) {
 // kPixels neighbours, each of whose inputs is loaded once. At the edges, some inputs are padding
 // and some of the neighbours do not exist. The last vector of channels overlaps the one before it.
 // A pool gives false if an input may be NaN, which products of pairs show at half the cost.
-template <Kind kKind, int kSize, int kStride, int kPixels, bool kEdge>
+template <Sliding kKind, int kSize, int kStride, int kPixels, bool kEdge>
 HWY_NOINLINE bool neighbours(const Slide& shared, int64_t x) {
   const Slide s = shared;
   constexpr int kInputs = (kPixels - 1) * kStride + kSize;
@@ -51,8 +52,8 @@ HWY_NOINLINE bool neighbours(const Slide& shared, int64_t x) {
       F weights[kSize];
       RABBET_UNROLL
       for (int k = 0; k < kSize; ++k) {
-        weights[k] = kKind == Kind::depthwise ? load(s.weights[line] + k * s.channels + channel)
-                                              : hn::Zero(kF);
+        weights[k] = kKind == Sliding::depthwise ? load(s.weights[line] + k * s.channels + channel)
+                                                 : hn::Zero(kF);
       }
       const float* from = s.lines[line] + s.shift + start * s.pitch + channel;
       F previous = hn::Zero(kF), line_products = previous;
@@ -62,16 +63,16 @@ HWY_NOINLINE bool neighbours(const Slide& shared, int64_t x) {
         asm("" : "+r"(from));
         if (kEdge && static_cast<uint64_t>(start + i) >= static_cast<uint64_t>(s.width)) continue;
         const F value = load(from);
-        if (kKind == Kind::max && (kEdge || (kInputs - i) % 2 == 1))
+        if (kKind == Sliding::max && (kEdge || (kInputs - i) % 2 == 1))
           line_products = hn::MulAdd(previous, value, line_products);
         previous = value;
         RABBET_UNROLL
         for (int k = 0; k < kSize; ++k) {
           if (i < k || (i - k) % kStride != 0 || (i - k) / kStride >= kPixels) continue;
-          totals[(i - k) / kStride] = combine<kKind>(totals[(i - k) / kStride], value, weights[k]);
+          totals[(i - k) / kStride] = with_tap<kKind>(totals[(i - k) / kStride], value, weights[k]);
         }
       }
-      if (kKind == Kind::max) products += line_products;
+      if (kKind == Sliding::max) products += line_products;
     }
     float* to = s.out + (x - s.first) * s.out_pitch + channel;
     RABBET_UNROLL
@@ -83,10 +84,10 @@ HWY_NOINLINE bool neighbours(const Slide& shared, int64_t x) {
   return hn::AllFalse(kF, hn::IsNaN(products));
 }
 
-template <Kind kKind>
+template <Sliding kKind>
 void slide_any(const Slide& shared);
 
-template <Kind kKind, int kSize, int kStride>
+template <Sliding kKind, int kSize, int kStride>
 void slide_fixed(const Slide& s) {
   constexpr int kPixels = 8;
   for (int64_t x = s.first; x < s.end; x += kPixels) {
@@ -95,12 +96,12 @@ void slide_fixed(const Slide& s) {
         start >= 0 && start + (kPixels - 1) * kStride + kSize <= s.width && x + kPixels <= s.end;
     const bool done = inside ? neighbours<kKind, kSize, kStride, kPixels, false>(s, x)
                              : neighbours<kKind, kSize, kStride, kPixels, true>(s, x);
-    if (kKind == Kind::max && !done) return slide_any<kKind>(s);
+    if (kKind == Sliding::max && !done) return slide_any<kKind>(s);
   }
 }
 
 // One pixel of any window, kWidth vectors of channels at a time, over the taps [first, end).
-template <Kind kKind, int kWidth>
+template <Sliding kKind, int kWidth>
 HWY_INLINE void pixel(const Slide& s, int64_t x, int64_t channel, int64_t first, int64_t end,
                       float scale) {
   const int64_t lanes = kWidth > 1 ? kLanes : s.channels - channel;
@@ -116,26 +117,26 @@ HWY_INLINE void pixel(const Slide& s, int64_t x, int64_t channel, int64_t first,
           s.lines[line] + s.shift + (x * s.stride - s.before + k * s.dilation) * s.pitch + channel;
       RABBET_UNROLL
       for (int j = 0; j < kWidth; ++j) {
-        const F weight = kKind == Kind::depthwise
+        const F weight = kKind == Sliding::depthwise
                              ? load(s.weights[line] + k * s.channels + channel + j * kLanes, lanes)
                              : hn::Zero(kF);
         const F value = load(from + j * kLanes, lanes);
-        totals[j] = combine<kKind>(totals[j], value, weight);
-        if (kKind == Kind::max) squares[j] = hn::MulAdd(value, value, squares[j]);
+        totals[j] = with_tap<kKind>(totals[j], value, weight);
+        if (kKind == Sliding::max) squares[j] = hn::MulAdd(value, value, squares[j]);
       }
     }
   }
   RABBET_UNROLL
   for (int j = 0; j < kWidth; ++j) {
-    if (kKind == Kind::max)
+    if (kKind == Sliding::max)
       totals[j] = hn::IfThenElse(hn::IsNaN(squares[j]), squares[j], totals[j]);
-    const F total = kKind == Kind::average ? totals[j] * splat(scale) : totals[j];
+    const F total = kKind == Sliding::average ? totals[j] * splat(scale) : totals[j];
     store(finished<kKind>(s, total, channel + j * kLanes),
           s.out + (x - s.first) * s.out_pitch + channel + j * kLanes, lanes);
   }
 }
 
-template <Kind kKind>
+template <Sliding kKind>
 void slide_any(const Slide& shared) {
   const Slide s = shared;
   for (int64_t x = s.first; x < s.end; ++x) {
@@ -159,7 +160,7 @@ void slide_any(const Slide& shared) {
 }
 
 // The first of the window sizes that fits has its own code.
-template <Kind kKind, int... kSizes>
+template <Sliding kKind, int... kSizes>
 void slide_dense(const Slide& s) {
   const bool fixed =
       s.dilation == 1 && s.stride <= 2 && s.channels >= kLanes && s.end - s.first > 2;
@@ -172,7 +173,7 @@ void slide_dense(const Slide& s) {
 }
 
 // At stride 1, every dth output of a window dilated by d is a dense window over every dth input.
-template <Kind kKind, int... kSizes>
+template <Sliding kKind, int... kSizes>
 void slide(const Slide& s) {
   const int64_t d = s.dilation;
   if (d == 1 || s.stride > 1 || s.end - s.first < 4 * d) return slide_dense<kKind, kSizes...>(s);
@@ -194,8 +195,9 @@ void slide(const Slide& s) {
 
 }  // namespace
 
-const Slides kSlides{slide<Kind::depthwise, 3, 5, 7>, slide<Kind::max, 2, 3>,
-                     slide_any<Kind::average>};
+const Slides kSlides{.depthwise = slide<Sliding::depthwise, 3, 5, 7>,
+                     .max = slide<Sliding::max, 2, 3>,
+                     .average = slide_any<Sliding::average>};
 
 }  // namespace rabbet::cpu::RABBET_ISA
 HWY_AFTER_NAMESPACE();

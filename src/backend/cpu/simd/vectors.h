@@ -1,6 +1,7 @@
 // Included first by each file of simd/: Highway's vectors for the instruction set being compiled.
 // Such a file keeps its code between HWY_BEFORE_NAMESPACE() and HWY_AFTER_NAMESPACE(), in the
-// namespace rabbet::cpu::RABBET_ISA.
+// namespace rabbet::cpu::RABBET_ISA. It fills the table of routines that its header declares, and
+// kernels include only those headers.
 #pragma once
 
 #include <hwy/highway.h>

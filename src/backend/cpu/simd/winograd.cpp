@@ -9,16 +9,16 @@ HWY_BEFORE_NAMESPACE();
 namespace rabbet::cpu::RABBET_ISA {
 namespace {
 
-constexpr float kA = 0.707106781F, kB = 1.414213562F;
+constexpr float kPointA = 0.707106781F, kPointB = 1.414213562F;
 // The Lagrange denominators of +-a and +-b, which the filters' transform leaves to the outputs'.
 constexpr float kOverA = -1 / 1.5F, kOverB = 1 / 6.F;
 
 // even + p * odd for p = a, -a, b, -b.
 HWY_INLINE void at_points(F even_a, F odd_a, F even_b, F odd_b, F* r) {
-  r[1] = hn::MulAdd(splat(kA), odd_a, even_a);
-  r[2] = hn::NegMulAdd(splat(kA), odd_a, even_a);
-  r[3] = hn::MulAdd(splat(kB), odd_b, even_b);
-  r[4] = hn::NegMulAdd(splat(kB), odd_b, even_b);
+  r[1] = hn::MulAdd(splat(kPointA), odd_a, even_a);
+  r[2] = hn::NegMulAdd(splat(kPointA), odd_a, even_a);
+  r[3] = hn::MulAdd(splat(kPointB), odd_b, even_b);
+  r[4] = hn::NegMulAdd(splat(kPointB), odd_b, even_b);
 }
 
 HWY_INLINE void transform_input(const F* d, F* r) {
@@ -32,15 +32,15 @@ HWY_INLINE void transform_output(const F* m, F* y) {
   const F sum_a = m[1] + m[2], difference_a = m[1] - m[2];
   const F sum_b = m[3] + m[4], difference_b = m[3] - m[4];
   y[0] = hn::MulAdd(splat(kOverA), sum_a, hn::MulAdd(splat(kOverB), sum_b, m[0]));
-  y[1] = hn::MulAdd(splat(kOverA * kA), difference_a, splat(kOverB * kB) * difference_b);
+  y[1] = hn::MulAdd(splat(kOverA * kPointA), difference_a, splat(kOverB * kPointB) * difference_b);
   y[2] = hn::MulAdd(splat(kOverA / 2), sum_a, splat(kOverB * 2) * sum_b);
-  y[3] = hn::MulAdd(splat(kOverA * kA / 2), difference_a,
-                    hn::MulAdd(splat(kOverB * kB * 2), difference_b, m[5]));
+  y[3] = hn::MulAdd(splat(kOverA * kPointA / 2), difference_a,
+                    hn::MulAdd(splat(kOverB * kPointB * 2), difference_b, m[5]));
 }
 
 // Steps a pointer where the compiler would rather keep 36 of them on the stack.
 template <class T>
-HWY_INLINE void step(T*& pointer, int64_t stride) {
+HWY_INLINE void step_pointer(T*& pointer, int64_t stride) {
   pointer += stride;
   asm("" : "+r"(pointer));
 }
@@ -76,13 +76,13 @@ HWY_INLINE void input_vector(const Tile& tile, int64_t channel, int64_t lanes, f
     RABBET_UNROLL
     for (const F value : result) {
       store(value, to);
-      step(to, stride);
+      step_pointer(to, stride);
     }
   }
 }
 
-void input(const Tile& tile, int64_t first, int64_t channels, float* to, int64_t stride,
-           Energies& energies) {
+void transform_inputs(const Tile& tile, int64_t first, int64_t channels, float* to, int64_t stride,
+                      Energies& energies) {
   F total = hn::Zero(kF), probes[4] = {total, total, total, total};
   int64_t c = 0;
   for (; c + kLanes <= channels; c += kLanes)
@@ -94,7 +94,7 @@ void input(const Tile& tile, int64_t first, int64_t channels, float* to, int64_t
 }
 
 // The rows of the 6x6 at 0 and infinity are a filter's own first and last.
-constexpr float kPoints[] = {0, kA, -kA, kB, -kB, 0};
+constexpr float kPoints[] = {0, kPointA, -kPointA, kPointB, -kPointB, 0};
 constexpr bool is_outer(int row) { return row == 0 || row == 5; }
 
 // One column of a filter, as a polynomial at `point`.
@@ -123,8 +123,8 @@ HWY_INLINE void filter_row(const float* from, int64_t channels, int64_t width, f
   }
 }
 
-void filters(const float* from, int64_t channels, int64_t width, int row, float* to,
-             int64_t stride) {
+void transform_filters(const float* from, int64_t channels, int64_t width, int row, float* to,
+                       int64_t stride) {
   if (is_outer(row))
     return filter_row<true>(from + (row == 5 ? 6 * width : 0), channels, width, 0, to, stride);
   filter_row<false>(from, channels, width, kPoints[row], to, stride);
@@ -132,16 +132,16 @@ void filters(const float* from, int64_t channels, int64_t width, int row, float*
 
 constexpr int kTiles = FewTiles::kTiles;
 // With 16 registers, a row of the 6x6 is taken in halves.
-constexpr int kPart = kRegisters == 32 ? 6 : 3;
+constexpr int kRowPart = kRegisters == 32 ? 6 : 3;
 
 // Part of a row of the 6x6, from kFirst on, for one piece of the channels.
 template <bool kOuter, int kFirst>
 HWY_NOINLINE void multiply_part(const FewTiles& p, float point, bool fresh, const char*& shared) {
-  F totals[kPart][kTiles];
-  const float* inputs[kPart];
+  F totals[kRowPart][kTiles];
+  const float* inputs[kRowPart];
   float* const sums = p.sums + kFirst * p.sum_stride;
   RABBET_UNROLL
-  for (int x = 0; x < kPart; ++x) {
+  for (int x = 0; x < kRowPart; ++x) {
     inputs[x] = p.inputs + (kFirst + x) * p.input_stride;
     RABBET_UNROLL
     for (int t = 0; t < kTiles; ++t)
@@ -150,7 +150,7 @@ HWY_NOINLINE void multiply_part(const FewTiles& p, float point, bool fresh, cons
   const char* ahead = shared;
   const float* from = p.filters;
   for (int64_t c = 0, end = p.channels; c < end; ++c, from += 9 * kLanes) {
-    for (int i = 0; i < kPart / 3; ++i, ahead += 3 * kLanes) __builtin_prefetch(ahead, 0, 2);
+    for (int i = 0; i < kRowPart / 3; ++i, ahead += 3 * kLanes) __builtin_prefetch(ahead, 0, 2);
     const auto use = [&](int x, F filter) HWY_ATTR __attribute__((always_inline)) {
       RABBET_UNROLL
       for (int t = 0; t < kTiles; ++t)
@@ -159,9 +159,9 @@ HWY_NOINLINE void multiply_part(const FewTiles& p, float point, bool fresh, cons
     const F left = column_at<kOuter>(from, kLanes, point);
     const F right = column_at<kOuter>(from + 2 * kLanes, kLanes, point);
     if (kFirst == 0) use(0, left);
-    if (kFirst + kPart == 6) use(5, right);
+    if (kFirst + kRowPart == 6) use(5, right);
     RABBET_UNROLL
-    for (int x = kFirst | 1; x < kFirst + kPart - 1; x += 2) {
+    for (int x = kFirst | 1; x < kFirst + kRowPart - 1; x += 2) {
       const F even = hn::MulAdd(splat(x == 1 ? 0.5F : 2.F), right, left);
       const F odd = splat(kPoints[x]) * column_at<kOuter>(from + kLanes, kLanes, point);
       const F plus = even + odd, minus = even - odd;
@@ -172,7 +172,7 @@ HWY_NOINLINE void multiply_part(const FewTiles& p, float point, bool fresh, cons
   shared = ahead;
   const int64_t stride = p.sum_stride;
   RABBET_UNROLL
-  for (int x = 0; x < kPart; ++x) {
+  for (int x = 0; x < kRowPart; ++x) {
     RABBET_UNROLL
     for (int t = 0; t < kTiles; ++t) store(totals[x][t], sums + x * stride + t * kLanes);
   }
@@ -181,7 +181,7 @@ HWY_NOINLINE void multiply_part(const FewTiles& p, float point, bool fresh, cons
 template <bool kOuter>
 void multiply_row(const FewTiles& p, float point, bool fresh, const char*& ahead) {
   multiply_part<kOuter, 0>(p, point, fresh, ahead);
-  if constexpr (kPart < 6) multiply_part<kOuter, 6 - kPart>(p, point, fresh, ahead);
+  if constexpr (kRowPart < 6) multiply_part<kOuter, 6 - kRowPart>(p, point, fresh, ahead);
 }
 
 void multiply_few(const FewTiles& p) {
@@ -212,7 +212,7 @@ HWY_INLINE void output_vector(const float* from, int64_t stride, float* const* p
     RABBET_UNROLL
     for (F& value : row) {
       value = load(from);
-      step(from, stride);
+      step_pointer(from, stride);
     }
     transform_output(row, result);
     RABBET_UNROLL
@@ -232,7 +232,7 @@ HWY_INLINE void output_vector(const float* from, int64_t stride, float* const* p
   }
 }
 
-void output(const float* from, int64_t stride, const TileOutputs& to) {
+void transform_outputs(const float* from, int64_t stride, const TileOutputs& to) {
   const auto [pixels, residuals, first, columns, finish] = to;
   const F low = splat(finish.low), high = splat(finish.high);
   for (int64_t c = 0; c < columns; c += kLanes) {
@@ -246,7 +246,7 @@ void output(const float* from, int64_t stride, const TileOutputs& to) {
 }
 
 // The bits of magnitudes have their order.
-void weigh(const float* from, int64_t channels, int64_t width, float* largest) {
+void weigh_filters(const float* from, int64_t channels, int64_t width, float* largest) {
   for (int64_t c = 0; c < channels; ++c) {
     I bits = hn::Set(kI, std::bit_cast<int32_t>(largest[c]));
     for (const float* end = from + 9 * width; from < end; from += kLanes)
@@ -255,7 +255,7 @@ void weigh(const float* from, int64_t channels, int64_t width, float* largest) {
   }
 }
 
-void measure(const Tile& tile, float* energies) {
+void measure_pixels(const Tile& tile, float* energies) {
   for (const float* pixel : tile.pixels) {
     F energy = hn::Zero(kF), any = energy;
     for (int64_t c = 0; c < tile.channels; c += kLanes) {
@@ -297,8 +297,8 @@ HWY_INLINE void direct_vector(const Tile& tile, const float* filters, int64_t ch
   }
 }
 
-void direct(const Tile& tile, const float* filters, int64_t channels, int64_t width,
-            const TileOutputs& to) {
+void sum_directly(const Tile& tile, const float* filters, int64_t channels, int64_t width,
+                  const TileOutputs& to) {
   for (int64_t c = 0; c < to.columns; c += kLanes) {
     for (int top = 0; top < 4 * tile.height; top += 8)
       direct_vector(tile, filters + c, channels, width, to, top, to.first + c, to.columns - c);
@@ -307,8 +307,13 @@ void direct(const Tile& tile, const float* filters, int64_t channels, int64_t wi
 
 }  // namespace
 
-const WinogradTransforms kWinogradTransforms{input, filters, output, multiply_few,
-                                             weigh, measure, direct};
+const WinogradTransforms kWinogradTransforms{.input = transform_inputs,
+                                             .filters = transform_filters,
+                                             .output = transform_outputs,
+                                             .multiply_few = multiply_few,
+                                             .weigh = weigh_filters,
+                                             .measure = measure_pixels,
+                                             .direct = sum_directly};
 
 }  // namespace rabbet::cpu::RABBET_ISA
 HWY_AFTER_NAMESPACE();

@@ -1,4 +1,4 @@
-// The vector routines behind 8-bit products, depthwise windows, pools and Maps. All sums are exact.
+// The vector routines behind 8-bit products and depthwise windows. All sums are exact.
 #pragma once
 
 #include "backend/cpu/simd/loops.h"
@@ -55,58 +55,23 @@ constexpr int64_t kAmxOverrun = 2048;
 // A cache line to spare, and an odd number of them, which spreads the rows over the cache's sets.
 constexpr int64_t amx_pitch(int64_t depth) { return (((depth + 15) / 16 + 1) | 1) * 64; }
 
-// One output pixel of a pool.
-struct BytePool {
-  const std::byte* const* lines;
-  int64_t line_count, first, taps, step;  // Along a line; `first` and `step` count bytes.
-  int64_t channels, divisor;
-  uint8_t flip;  // 0x80 for signed bytes.
-  std::byte* out;
-};
-
-// out = round(clamp((decode(a) op decode(b)) * out.scale)) + out.zero, which rounds as the program
-// does. Bytes are made unsigned by their `flip`, and the zero points are moved alike.
-struct BytePair {
-  struct Code {
-    float zero = 0, scale = 1;
-    uint8_t flip = 0;
-  } a, b, out;
-  float low, high;  // They keep the result within 0..255.
-  bool multiplies = false;
-  bool divides = false;  // By out.scale.
-};
-
 struct ByteRoutines {
   int64_t panel;
   uint8_t quad_flip;  // 0x80 where quads are signed, and 0 where they are unsigned.
   using Multiply = void (*)(const ByteProduct&);
-  Multiply multiply_pairs[2];  // The second, here and below, if `has_dot_products()`.
-  Multiply multiply_quads;     // If `has_dot_products()`.
+  Multiply multiply_pairs;
+  Multiply multiply_pairs_by_dots;  // If `has_dot_products()`.
+  Multiply multiply_quads;          // If `has_dot_products()`.
   // For weights in [-64, 64], two of whose products cannot saturate 16 bits. It may be null.
   Multiply multiply_small_quads;
   Multiply multiply_amx;  // Of quads, if `has_amx()`.
   // Each channel alone, over pairs of int16 taps. There are two offsets a pair, and b is int16.
-  Multiply depthwise[2];
+  Multiply depthwise;
+  Multiply depthwise_by_dots;  // If `has_dot_products()`.
   // to = (from ^ flip) - zero as int16, or from ^ flip as bytes.
   void (*widen)(Block to, Block from, int64_t rows, int64_t columns, uint8_t flip, int16_t zero);
   void (*flip)(Block to, Block from, int64_t rows, int64_t columns, uint8_t flip);
 };
 RABBET_ROUTINES(ByteRoutines, byte_routines)
-
-struct ByteLoops {
-  void (*max)(const BytePool&);
-  void (*average)(const BytePool&);
-  // Where each row has its extreme. A row fills a vector of floats, and has under 2^23 bytes.
-  void (*find_in_rows)(bool largest, bool last, uint8_t flip, Block x, int64_t rows,
-                       int64_t columns, int64_t* positions);
-  // The last block is a table of 256 bytes, or a BytePair.
-  Loop look_up, pair;
-  // cast(round(x / scale) + zero), of floats. The scale and the zero have a step of 0.
-  Loop quantize_unsigned, quantize_signed;
-};
-RABBET_ROUTINES(ByteLoops, byte_loops)
-
-inline uint8_t flip_of(DType dtype) { return dtype == DType::i8 ? 0x80 : 0; }
-inline bool is_byte(DType dtype) { return dtype == DType::i8 || dtype == DType::u8; }
 
 }  // namespace rabbet::cpu
