@@ -1,8 +1,8 @@
 #include "backend/cpu/cpu.h"
 
 #include "backend/cpu/executable.h"
+#include "backend/cpu/families.h"
 #include "backend/cpu/isa.h"
-#include "backend/cpu/kernel.h"
 #include "backend/host_backend.h"
 #include "base/error.h"
 #include "passes/passes.h"
@@ -30,13 +30,12 @@ class CpuBackend : public HostBackend {
 
   std::optional<RowUse> row_use(const Graph& graph, const Stage& stage) const override {
     const Family* family = family_of(graph, stage);
-    return family != nullptr && family->row_use != nullptr ? family->row_use(graph, stage)
-                                                           : std::nullopt;
+    return family != nullptr ? family->row_use(graph, stage) : std::nullopt;
   }
 
   Cost cost(const Graph& graph, const Stage& stage, int64_t rows) const override {
     const Family* family = family_of(graph, stage);
-    return family != nullptr && family->cost != nullptr ? family->cost(graph, stage, rows) : Cost{};
+    return family != nullptr ? family->cost(graph, stage, rows) : Cost{};
   }
 
   std::optional<int64_t> measure(const Plan& plan) const override {

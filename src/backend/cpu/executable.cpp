@@ -8,7 +8,7 @@
 #include <xmmintrin.h>
 #endif
 
-#include "backend/cpu/kernel.h"
+#include "backend/cpu/families.h"
 #include "backend/host_backend.h"
 #include "backend/reference/reference.h"
 #include "base/watch.h"

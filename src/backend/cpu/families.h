@@ -1,3 +1,4 @@
+// The list of kernels. Each has its file in kernels/, or in integer/ if it is for bytes.
 #pragma once
 
 #include "backend/cpu/kernel.h"
@@ -9,10 +10,12 @@ extern const Family kDepthwiseFamily;
 extern const Family kWinogradFamily;
 extern const Family kTapsFamily;
 extern const Family kProductFamily;
+extern const Family kConvTransposeFamily;
 extern const Family kByteProductFamily;
 extern const Family kBytePoolFamily;
 extern const Family kAttentionFamily;
-extern const Family kNormalizeFamily;
+extern const Family kSoftmaxFamily;
+extern const Family kNormFamily;
 extern const Family kReduceFamily;
 extern const Family kGatherFamily;
 extern const Family kResizeFamily;
@@ -21,10 +24,9 @@ extern const Family kTopKFamily;
 extern const Family kScatterFamily;
 extern const Family kRecurrentFamily;
 
-// The layout of kProductFamily, for the families that stand in for it.
-Layout product_layout(const Graph& graph, const Stage& stage, ValueId value);
-
-struct Convolution;
-std::unique_ptr<Kernel> make_depthwise(const Site& site, const Convolution& geometry);
+// The first family that supports the stage, or null.
+const Family* family_of(const Graph& graph, const Stage& stage);
+// Runs any stage on the plain evaluator.
+std::unique_ptr<Kernel> make_plain(const Site& site);
 
 }  // namespace rabbet::cpu

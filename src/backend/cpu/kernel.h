@@ -16,7 +16,10 @@ class Kernel {
 
   // Tasks may run at once, in any order. One may fail by throwing.
   virtual void run(const Frame& frame, int64_t task) const = 0;
-  // Rows [first, end) of one image, for a family with a `row_use`.
+
+  // A kernel that can run band by band has both of these. The second computes rows [first, end) of
+  // one image.
+  static std::optional<RowUse> row_use(const Graph&, const Stage&) { return {}; }
   virtual void run_rows(const Frame&, int64_t /*image*/, int64_t /*first*/, int64_t /*end*/) const {
   }
 
@@ -96,18 +99,22 @@ inline int64_t cut(int64_t total, int64_t pieces, int64_t i, int64_t granule = 1
   return std::min(total, ceil_div(total, granule) * i / pieces * granule);
 }
 
-// Kernels for one kind of stage; families.cpp lists them. The members are Target's.
+// Kernels for one kind of stage; families.cpp lists them. All but `make` answer for Target.
 struct Family {
+  // From a kernel's constructor and its static members of the same names.
+  template <class K>
+  static constexpr Family of() {
+    const auto make = [](const Site& site) -> std::unique_ptr<Kernel> {
+      return std::make_unique<K>(site);
+    };
+    return {K::supports, K::layout, K::row_use, K::cost, make};
+  }
+
   bool (*supports)(const Graph&, const Stage&);
   Layout (*layout)(const Graph&, const Stage&, ValueId);
+  std::optional<RowUse> (*row_use)(const Graph&, const Stage&);
+  Cost (*cost)(const Graph&, const Stage&, int64_t rows);
   std::unique_ptr<Kernel> (*make)(const Site&);
-  std::optional<RowUse> (*row_use)(const Graph&, const Stage&) = nullptr;
-  Cost (*cost)(const Graph&, const Stage&, int64_t rows) = nullptr;
 };
-
-// The first family that supports the stage, or null.
-const Family* family_of(const Graph& graph, const Stage& stage);
-// Runs any stage on the plain evaluator.
-std::unique_ptr<Kernel> make_plain(const Site& site);
 
 }  // namespace rabbet::cpu

@@ -1,8 +1,8 @@
 // The constants of an integer product, laid out as byte_products.h wants them.
 #pragma once
 
-#include "backend/cpu/simd/byte_products.h"
 #include "backend/cpu/parts/convolution.h"
+#include "backend/cpu/simd/byte_products.h"
 
 namespace rabbet::cpu {
 

@@ -2,9 +2,9 @@
 #include <algorithm>
 
 #include "backend/cpu/families.h"
-#include "backend/cpu/integer/bytes.h"
-#include "backend/cpu/simd/byte_loops.h"
+#include "backend/cpu/parts/bytes.h"
 #include "backend/cpu/parts/convolution.h"
+#include "backend/cpu/simd/byte_loops.h"
 #include "base/watch.h"
 
 namespace rabbet::cpu {
@@ -24,6 +24,26 @@ struct Taps {
 
 class BytePoolKernel : public Kernel {
  public:
+  static bool supports(const Graph& graph, const Stage& stage) {
+    const auto* pool = stage.anchor.as<Pool>();
+    if (pool == nullptr || stage.prologue || stage.epilogue) return false;
+    const Type& input = graph.type(stage.anchor.inputs[0]);
+    return is_byte(input.dtype) && input.size() > 0 && pool->window.size.size() == 2 &&
+           count(pool->window.size) <= kLargestWindow;
+  }
+
+  static Layout layout(const Graph&, const Stage&, ValueId) { return Layout::rows; }
+
+  static constexpr auto row_use = window_rows;
+
+  static Cost cost(const Graph& graph, const Stage& stage, int64_t /*rows*/) {
+    const Convolution c = convolution_of(graph, stage);
+    return {seconds_of(c), round_up(c.window.size[0] * 8, kAlignment)};
+  }
+
+  explicit BytePoolKernel(const Site& site)
+      : BytePoolKernel(site, convolution_of(site.graph, site.stage)) {}
+
   BytePoolKernel(const Site& site, const Convolution& c)
       : c_(c),
         pool_(*site.stage.anchor.as<Pool>()),
@@ -83,25 +103,8 @@ class BytePoolKernel : public Kernel {
   Operand source_, result_;
 };
 
-bool supports(const Graph& graph, const Stage& stage) {
-  const auto* pool = stage.anchor.as<Pool>();
-  if (pool == nullptr || stage.prologue || stage.epilogue) return false;
-  const Type& input = graph.type(stage.anchor.inputs[0]);
-  return is_byte(input.dtype) && input.size() > 0 && pool->window.size.size() == 2 &&
-         count(pool->window.size) <= kLargestWindow;
-}
-
 }  // namespace
 
-const Family kBytePoolFamily{
-    supports, [](const Graph&, const Stage&, ValueId) { return Layout::rows; },
-    [](const Site& site) -> std::unique_ptr<Kernel> {
-      return std::make_unique<BytePoolKernel>(site, convolution_of(site.graph, site.stage));
-    },
-    window_rows,
-    [](const Graph& graph, const Stage& stage, int64_t) {
-      const Convolution c = convolution_of(graph, stage);
-      return Cost{seconds_of(c), round_up(c.window.size[0] * 8, kAlignment)};
-    }};
+const Family kBytePoolFamily = Family::of<BytePoolKernel>();
 
 }  // namespace rabbet::cpu

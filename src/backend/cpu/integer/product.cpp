@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "backend/cpu/families.h"
-#include "backend/cpu/integer/bytes.h"
 #include "backend/cpu/integer/requantize.h"
+#include "backend/cpu/parts/bytes.h"
 #include "backend/cpu/parts/epilogue.h"
 #include "backend/cpu/parts/patches.h"
 #include "base/watch.h"
@@ -36,7 +36,8 @@ Method method_of(const Graph& graph, const Stage& stage, const Convolution& c,
                  const Site* site = nullptr) {
   const ByteRoutines& routines = byte_routines();
   const bool dots = has_dot_products();
-  if (c.is_depthwise()) return {{c, Form::depthwise}, dots ? routines.depthwise_by_dots : routines.depthwise};
+  if (c.is_depthwise())
+    return {{c, Form::depthwise}, dots ? routines.depthwise_by_dots : routines.depthwise};
   // Quads need the same zero point in every row, and must know it beforehand to pad with it.
   const ValueId zero = stage.anchor.inputs[2];
   if (graph.type(zero).size() == 1 && (graph.constant(zero) || c.is_pointwise()) &&
@@ -80,6 +81,47 @@ double seconds_of(const Convolution& c, const Method& m) {
 
 class ByteProductKernel : public Kernel {
  public:
+  static bool supports(const Graph& graph, const Stage& stage) {
+    const Node& node = stage.anchor;
+    if (!(node.as<MatMul>() || node.as<Conv>()) || node.inputs.size() != 4 || stage.prologue) {
+      return false;
+    }
+    const Type &x = graph.type(node.inputs[0]), &w = graph.type(node.inputs[1]);
+    const bool shaped =
+        node.as<Conv>() ? x.shape.size() <= 5 : count(w.shape, 0, w.shape.size() - 2) == 1;
+    return shaped && is_byte(x.dtype) && is_byte(w.dtype) && x.size() > 0 &&
+           graph.constant(node.inputs[1]) && graph.constant(node.inputs[3]) &&
+           (!stage.epilogue || Mapper::takes(stage.epilogue->as<Map>()->program));
+  }
+
+  static Layout layout(const Graph& graph, const Stage& stage, ValueId value) {
+    const bool wide = value == stage.anchor.inputs[0] && graph.shape(value).back() > 4;
+    return wide ? Layout::rows : Layout::any;
+  }
+
+  static constexpr auto row_use = window_rows;
+
+  static Cost cost(const Graph& graph, const Stage& stage, int64_t rows) {
+    const Convolution c = convolution_of(graph, stage);
+    const Method m = method_of(graph, stage, c);
+    const Arrangement& a = m.arrangement;
+    const bool in_place = reads_in_place(graph, stage, c, m);
+    const int64_t each = block_rows(c, stage, m, in_place), size = in_place ? 0 : m.staged_size();
+    const int64_t weights = a.filter_bytes() + 12 * a.parts * a.padded;
+    // Each band reads all the filters again, and stages again the lines that it shares.
+    const int64_t bands = rows > 0 ? c.output[0] * ceil_div(c.output[1], rows) : 1;
+    const int64_t shared = rows > 0 ? (c.window.reach(0) - 1) * c.input[2] * c.input[3] : 0;
+    const double seconds =
+        seconds_of(c, m) +
+        static_cast<double>(bands) * (2e-7 + static_cast<double>(weights + shared) * 2e-11);
+    const int64_t staged = c.is_pointwise() ? each * c.input.back() * size
+                                            : Patches::estimate_scratch(c, stage, each, size);
+    return {seconds, staged + m.block_bytes() + m.scratch_bytes() + 4096, weights};
+  }
+
+  explicit ByteProductKernel(const Site& site)
+      : ByteProductKernel(site, convolution_of(site.graph, site.stage)) {}
+
   ByteProductKernel(const Site& site, const Convolution& c)
       : method_(method_of(site.graph, site.stage, c, &site)),
         a_(method_.arrangement),
@@ -238,49 +280,8 @@ class ByteProductKernel : public Kernel {
   int64_t staged_bytes_, block_panels_, block_rows_ = 0, block_bytes_ = 0;
 };
 
-bool supports(const Graph& graph, const Stage& stage) {
-  const Node& node = stage.anchor;
-  if (!(node.as<MatMul>() || node.as<Conv>()) || node.inputs.size() != 4 || stage.prologue) {
-    return false;
-  }
-  const Type &x = graph.type(node.inputs[0]), &w = graph.type(node.inputs[1]);
-  const bool shaped =
-      node.as<Conv>() ? x.shape.size() <= 5 : count(w.shape, 0, w.shape.size() - 2) == 1;
-  return shaped && is_byte(x.dtype) && is_byte(w.dtype) && x.size() > 0 &&
-         graph.constant(node.inputs[1]) && graph.constant(node.inputs[3]) &&
-         (!stage.epilogue || Mapper::takes(stage.epilogue->as<Map>()->program));
-}
-
-Layout layout(const Graph& graph, const Stage& stage, ValueId value) {
-  const bool wide = value == stage.anchor.inputs[0] && graph.shape(value).back() > 4;
-  return wide ? Layout::rows : Layout::any;
-}
-
-Cost cost(const Graph& graph, const Stage& stage, int64_t rows) {
-  const Convolution c = convolution_of(graph, stage);
-  const Method m = method_of(graph, stage, c);
-  const Arrangement& a = m.arrangement;
-  const bool in_place = reads_in_place(graph, stage, c, m);
-  const int64_t each = block_rows(c, stage, m, in_place), size = in_place ? 0 : m.staged_size();
-  const int64_t weights = a.filter_bytes() + 12 * a.parts * a.padded;
-  // Each band reads all the filters again, and stages again the lines that it shares.
-  const int64_t bands = rows > 0 ? c.output[0] * ceil_div(c.output[1], rows) : 1;
-  const int64_t shared = rows > 0 ? (c.window.reach(0) - 1) * c.input[2] * c.input[3] : 0;
-  const double seconds =
-      seconds_of(c, m) +
-      static_cast<double>(bands) * (2e-7 + static_cast<double>(weights + shared) * 2e-11);
-  const int64_t staged = c.is_pointwise() ? each * c.input.back() * size
-                                          : Patches::estimate_scratch(c, stage, each, size);
-  return {seconds, staged + m.block_bytes() + m.scratch_bytes() + 4096, weights};
-}
-
 }  // namespace
 
-const Family kByteProductFamily{supports, layout,
-                                [](const Site& site) -> std::unique_ptr<Kernel> {
-                                  return std::make_unique<ByteProductKernel>(
-                                      site, convolution_of(site.graph, site.stage));
-                                },
-                                window_rows, cost};
+const Family kByteProductFamily = Family::of<ByteProductKernel>();
 
 }  // namespace rabbet::cpu

@@ -1,6 +1,6 @@
 #include "backend/cpu/integer/requantize.h"
 
-#include "backend/cpu/integer/bytes.h"
+#include "backend/cpu/parts/bytes.h"
 #include "backend/cpu/parts/epilogue_reader.h"
 
 namespace rabbet::cpu {

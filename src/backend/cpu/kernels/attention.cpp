@@ -1,11 +1,10 @@
 // Float attention, a few queries at a time, so that their scores never leave the cache.
-#include "backend/cpu/simd/attention.h"
-
 #include <algorithm>
 #include <cmath>
 
 #include "backend/cpu/families.h"
 #include "backend/cpu/parts/panels.h"
+#include "backend/cpu/simd/attention.h"
 #include "backend/cpu/simd/gemm.h"
 #include "base/watch.h"
 
@@ -15,8 +14,8 @@ namespace {
 constexpr int64_t kQueries = 24;
 
 // The scratch, in floats: packed keys, packed values, scores.
-struct Room {
-  Room(const Graph& graph, const Node& node) {
+struct AttentionScratch {
+  AttentionScratch(const Graph& graph, const Node& node) {
     const Shape& k = graph.shape(node.inputs[1]);
     pitch = round_up(k[2], gemm().lanes);
     values = round_up(packed_size(k[3], k[2]), 16);
@@ -26,7 +25,7 @@ struct Room {
   int64_t pitch, values, scores, end;
 };
 
-void fetch(const float* row, int64_t size) {
+void prefetch_row(const float* row, int64_t size) {
   for (int64_t i = 0; i < size; i += 16) __builtin_prefetch(row + i, 0, 2);
   asm volatile("");  // GCC drops the calls of a function that does nothing but prefetch.
 }
@@ -40,6 +39,26 @@ double attention_seconds(const Graph& graph, const Node& node) {
 
 class AttentionKernel : public Kernel {
  public:
+  static bool supports(const Graph& graph, const Stage& stage) {
+    const Node& node = stage.anchor;
+    const auto* op = node.as<Attention>();
+    return op != nullptr && !stage.prologue && !stage.epilogue &&
+           graph.dtype(node.inputs[0]) == DType::f32 && graph.type(node.inputs[1]).size() > 0 &&
+           (!op->has_mask || graph.shape(node.inputs[3])[3] == graph.shape(node.inputs[1])[2]);
+  }
+
+  static Layout layout(const Graph&, const Stage& stage, ValueId value) {
+    const ValueIds& inputs = stage.anchor.inputs;
+    const bool packed = value == inputs[1] || value == inputs[2];
+    return packed && value != inputs[0] && (inputs.size() == 3 || value != inputs[3])
+               ? Layout::any
+               : Layout::rows;
+  }
+
+  static Cost cost(const Graph& graph, const Stage& stage, int64_t /*rows*/) {
+    return {attention_seconds(graph, stage.anchor), AttentionScratch(graph, stage.anchor).end * 4};
+  }
+
   explicit AttentionKernel(const Site& site)
       : op_(*site.stage.anchor.as<Attention>()), room_(site.graph, site.stage.anchor) {
     const Node& node = site.stage.anchor;
@@ -81,12 +100,12 @@ class AttentionKernel : public Kernel {
   // A head's rows lie far apart, so the processor does not foresee them. Each query asks for its
   // result's place, for a later query, and for one of the next head's keys and values.
   void fetch_ahead(const Frame& frame, int64_t batch, int64_t head, int64_t row) const {
-    fetch(at(frame, out_, batch, head, row), out_.shape[3]);
+    prefetch_row(at(frame, out_, batch, head, row), out_.shape[3]);
     if (row + kQueries < q_.shape[2])
-      fetch(at(frame, q_, batch, head, row + kQueries), q_.shape[3]);
+      prefetch_row(at(frame, q_, batch, head, row + kQueries), q_.shape[3]);
     if (head + 1 == q_.shape[1] || row >= k_.shape[2]) return;
     for (const Operand* x : {&k_, &v_})
-      fetch(at(frame, *x, batch, (head + 1) / sharing_, row), x->shape[3]);
+      prefetch_row(at(frame, *x, batch, (head + 1) / sharing_, row), x->shape[3]);
   }
 
   void attend(const Frame& frame, int64_t batch, int64_t head, int64_t first, int64_t end) const {
@@ -137,7 +156,7 @@ class AttentionKernel : public Kernel {
   }
 
   Attention op_;
-  Room room_;
+  AttentionScratch room_;
   Operand q_, k_, v_, mask_, choice_, lengths_, out_;
   int64_t parts_;    // Of one head's queries.
   int64_t sharing_;  // The heads of one group.
@@ -146,32 +165,6 @@ class AttentionKernel : public Kernel {
 
 }  // namespace
 
-const Family kAttentionFamily{
-    .supports =
-        [](const Graph& graph, const Stage& stage) {
-          const Node& node = stage.anchor;
-          const auto* op = node.as<Attention>();
-          return op != nullptr && !stage.prologue && !stage.epilogue &&
-                 graph.dtype(node.inputs[0]) == DType::f32 &&
-                 graph.type(node.inputs[1]).size() > 0 &&
-                 (!op->has_mask ||
-                  graph.shape(node.inputs[3])[3] == graph.shape(node.inputs[1])[2]);
-        },
-    .layout =
-        [](const Graph&, const Stage& stage, ValueId value) {
-          const ValueIds& inputs = stage.anchor.inputs;
-          const bool packed = value == inputs[1] || value == inputs[2];
-          return packed && value != inputs[0] && (inputs.size() == 3 || value != inputs[3])
-                     ? Layout::any
-                     : Layout::rows;
-        },
-    .make = [](const Site& site) -> std::unique_ptr<Kernel> {
-      return std::make_unique<AttentionKernel>(site);
-    },
-    .cost =
-        [](const Graph& graph, const Stage& stage, int64_t) {
-          return Cost{attention_seconds(graph, stage.anchor), Room(graph, stage.anchor).end * 4};
-        },
-};
+const Family kAttentionFamily = Family::of<AttentionKernel>();
 
 }  // namespace rabbet::cpu

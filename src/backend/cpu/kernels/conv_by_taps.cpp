@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "backend/cpu/families.h"
+#include "backend/cpu/kernels/product.h"
 #include "backend/cpu/parts/epilogue.h"
 #include "backend/cpu/parts/panels.h"
 #include "base/watch.h"
@@ -11,16 +12,16 @@
 namespace rabbet::cpu {
 namespace {
 
-constexpr int64_t kMostRows = 132;
+constexpr int64_t kMostTapRows = 132;
 // The columns of a block whose sums wait in the scratch for the rest of an epilogue.
-constexpr int64_t kBlockColumns = 128;
+constexpr int64_t kTapColumns = 128;
 
-struct Range {
+struct Stretch {
   int64_t first, end;
 };
 
 // The outputs along an axis for which a tap meets the input.
-Range reached(const Convolution& c, size_t axis, int64_t tap) {
+Stretch outputs_reached(const Convolution& c, size_t axis, int64_t tap) {
   const Window& w = c.window;
   const int64_t start = tap * w.dilations[axis] - w.before[axis];
   const auto outputs_before = [&](int64_t input) {
@@ -35,7 +36,7 @@ double taps_seconds(const Convolution& c) {
   for (size_t axis = 0; axis < 2; ++axis) {
     int64_t total = 0;
     for (int64_t tap = 0; tap < c.window.size[axis]; ++tap) {
-      const auto [first, end] = reached(c, axis, tap);
+      const auto [first, end] = outputs_reached(c, axis, tap);
       total += end - first;
     }
     pairs *= static_cast<double>(total);
@@ -46,21 +47,44 @@ double taps_seconds(const Convolution& c) {
 }
 
 // A block's pixels stay in the second cache while all the panels pass over them.
-int64_t block_rows(const Convolution& c) {
+int64_t tap_block_rows(const Convolution& c) {
   return std::min(c.rows(),
-                  std::clamp<int64_t>(cache_bytes() / 2 / (4 * c.input.back()), 54, kMostRows));
+                  std::clamp<int64_t>(cache_bytes() / 2 / (4 * c.input.back()), 54, kMostTapRows));
 }
 
 class TapsKernel : public Kernel {
  public:
+  static bool supports(const Graph& graph, const Stage& stage) {
+    const auto* conv = stage.anchor.as<Conv>();
+    if (conv == nullptr || conv->groups != 1 || conv->window.size.size() != 2 ||
+        count(conv->window.size) == 1 || graph.shape(stage.anchor.inputs[0]).back() < 32 ||
+        !graph.constant(stage.anchor.inputs[1]) || stage.prologue || !is_float_stage(graph, stage))
+      return false;
+    const Convolution c = trimmed_convolution_of(graph, stage);
+    return taps_seconds(c) < 0.95 * direct_seconds(c);
+  }
+
+  static constexpr auto layout = product_layout;
+  static constexpr auto row_use = window_rows;
+
+  static Cost cost(const Graph& graph, const Stage& stage, int64_t rows) {
+    const Convolution c = trimmed_convolution_of(graph, stage);
+    const int64_t weights = (packed_size(c.depth(), c.columns()) + c.columns()) * 4;
+    return {taps_seconds(c) + neighbour_seconds(graph, stage) + band_seconds(c, rows, weights),
+            (tap_block_rows(c) * kTapColumns + 2048) * 4, weights};
+  }
+
+  explicit TapsKernel(const Site& site)
+      : TapsKernel(site, trimmed_convolution_of(site.graph, site.stage)) {}
+
   TapsKernel(const Site& site, const Convolution& c)
       : c_(c),
         source_(site.operand(site.stage.anchor.inputs[0])),
         epilogue_(site, c, {.scale = true, .residual = true, .slopes = true, .hard_swish = true}),
         filters_(pack_filters(site, c.filters, epilogue_.scale, {})),
         grid_(site, taps_seconds(c), c.rows(), kTileRows, panels(), {.row = 0.3, .column = 12}),
-        most_rows_(block_rows(c)),
-        sums_bytes_(epilogue_.rest ? most_rows_ * kBlockColumns * 4 : 0) {
+        most_rows_(tap_block_rows(c)),
+        sums_bytes_(epilogue_.rest ? most_rows_ * kTapColumns * 4 : 0) {
     tasks = grid_.tasks();
     scratch_bytes = sums_bytes_ + epilogue_.scratch_bytes();
   }
@@ -79,7 +103,7 @@ class TapsKernel : public Kernel {
     const int64_t rows = cell.end_row - cell.first_row;
     const int64_t blocks = ceil_div(rows, most_rows_);
     const int64_t end = std::min(cell.end_column * gemm().panel, c_.columns());
-    const int64_t columns = epilogue_.rest ? kBlockColumns : c_.columns();
+    const int64_t columns = epilogue_.rest ? kTapColumns : c_.columns();
     Pace pace;
     for (int64_t i = 0; i < blocks; ++i) {
       for (int64_t column = cell.first_column * gemm().panel; column < end; column += columns) {
@@ -91,10 +115,10 @@ class TapsKernel : public Kernel {
   }
 
   // The sums start as bias and residual, take each tap where they lie, and are finished there.
-  void block(const Frame& frame, Range rows, int64_t column, int64_t columns, Pace& pace) const {
+  void block(const Frame& frame, Stretch rows, int64_t column, int64_t columns, Pace& pace) const {
     const int64_t height = rows.end - rows.first;
-    float* sums[kMostRows];
-    const float* residual[kMostRows];
+    float* sums[kMostTapRows];
+    const float* residual[kMostTapRows];
     if (epilogue_.rest) {
       for (int64_t i = 0; i < height; ++i)
         sums[i] = reinterpret_cast<float*>(frame.scratch) + i * columns;
@@ -117,8 +141,8 @@ class TapsKernel : public Kernel {
     const int64_t channels = c_.input.back();
     for (int64_t tap = 0; tap < c_.depth() / channels; ++tap) {
       pace(columns * channels);
-      const float* a[kMostRows];
-      float* c[kMostRows];
+      const float* a[kMostTapRows];
+      float* c[kMostTapRows];
       if (const int64_t some = list(frame, rows, tap, sums, a, c); some > 0) {
         gemm().multiply({.rows = some,
                          .columns = columns,
@@ -138,11 +162,11 @@ class TapsKernel : public Kernel {
   }
 
   // The input pixels that a tap meets, and the sums that they go to; gives how many.
-  int64_t list(const Frame& frame, Range rows, int64_t tap, float* const* sums, const float** a,
+  int64_t list(const Frame& frame, Stretch rows, int64_t tap, float* const* sums, const float** a,
                float** c) const {
     const Window& w = c_.window;
     const int64_t ky = tap / w.size[1], kx = tap % w.size[1], width = c_.output[2];
-    const Range down = reached(c_, 0, ky), across = reached(c_, 1, kx);
+    const Stretch down = outputs_reached(c_, 0, ky), across = outputs_reached(c_, 1, kx);
     int64_t found = 0;
     for (int64_t line = rows.first / width; line * width < rows.end; ++line) {
       const int64_t y = line % c_.output[1], start = line * width;
@@ -167,33 +191,8 @@ class TapsKernel : public Kernel {
   int64_t most_rows_, sums_bytes_;
 };
 
-bool supports(const Graph& graph, const Stage& stage) {
-  const auto* conv = stage.anchor.as<Conv>();
-  if (conv == nullptr || conv->groups != 1 || conv->window.size.size() != 2 ||
-      count(conv->window.size) == 1 || graph.shape(stage.anchor.inputs[0]).back() < 32 ||
-      !graph.constant(stage.anchor.inputs[1]) || stage.prologue || !is_float_stage(graph, stage))
-    return false;
-  const Convolution c = trimmed_convolution_of(graph, stage);
-  return taps_seconds(c) < 0.95 * direct_seconds(c);
-}
-
 }  // namespace
 
-const Family kTapsFamily{
-    .supports = supports,
-    .layout = product_layout,
-    .make = [](const Site& site) -> std::unique_ptr<Kernel> {
-      return std::make_unique<TapsKernel>(site, trimmed_convolution_of(site.graph, site.stage));
-    },
-    .row_use = window_rows,
-    .cost =
-        [](const Graph& graph, const Stage& stage, int64_t rows) {
-          const Convolution c = trimmed_convolution_of(graph, stage);
-          const int64_t weights = (packed_size(c.depth(), c.columns()) + c.columns()) * 4;
-          return Cost{
-              taps_seconds(c) + neighbour_seconds(graph, stage) + band_seconds(c, rows, weights),
-              (block_rows(c) * kBlockColumns + 2048) * 4, weights};
-        },
-};
+const Family kTapsFamily = Family::of<TapsKernel>();
 
 }  // namespace rabbet::cpu

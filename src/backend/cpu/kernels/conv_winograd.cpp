@@ -1,15 +1,15 @@
 // 3x3 convolutions by Winograd's method. The filters stay 3x3 in memory and are transformed as they
 // are used, a cache-sized piece at a time: transformed, they would take four times the memory, and
 // reading that costs as much as computing it.
-#include "backend/cpu/simd/winograd.h"
-
 #include <algorithm>
 #include <array>
 
 #include "backend/cpu/families.h"
+#include "backend/cpu/kernels/product.h"
 #include "backend/cpu/parts/epilogue.h"
 #include "backend/cpu/parts/outliers.h"
 #include "backend/cpu/parts/panels.h"
+#include "backend/cpu/simd/winograd.h"
 #include "base/watch.h"
 
 namespace rabbet::cpu {
@@ -18,8 +18,8 @@ namespace {
 constexpr int64_t kMostTiles = 72;
 
 // How the work is cut, and where its pieces lie in the scratch, in floats.
-struct Blocking {
-  Blocking(const Convolution& c, int64_t rows)
+struct WinogradBlocking {
+  WinogradBlocking(const Convolution& c, int64_t rows)
       : channels(c.input.back()),
         across(ceil_div(c.output[2], 4)),
         down(ceil_div(c.output[1], 4)),
@@ -52,7 +52,7 @@ struct Blocking {
 };
 
 double winograd_seconds(const Convolution& c, int64_t rows) {
-  const Blocking b(c, rows);
+  const WinogradBlocking b(c, rows);
   const auto tiles = static_cast<double>(c.output[0] * b.down * b.across);
   const auto columns = static_cast<double>(round_up(c.columns(), gemm().lanes));
   const auto channels = static_cast<double>(b.channels);
@@ -63,6 +63,38 @@ double winograd_seconds(const Convolution& c, int64_t rows) {
 
 class WinogradKernel : public Kernel {
  public:
+  static bool supports(const Graph& graph, const Stage& stage) {
+    const auto* conv = stage.anchor.as<Conv>();
+    const auto is = [](const Dims& dims, int64_t value) {
+      return dims.size() == 2 && dims[0] == value && dims[1] == value;
+    };
+    if (conv == nullptr || conv->groups != 1 || !is(conv->window.size, 3) ||
+        !is(conv->window.strides, 1) || !is(conv->window.dilations, 1) || stage.prologue ||
+        stage.frugal || !is_float_stage(graph, stage)) {
+      return false;
+    }
+    const Convolution c = convolution_of(graph, stage);
+    return c.filters && c.input.back() > 4 && winograd_seconds(c, 0) < 0.9 * direct_seconds(c);
+  }
+
+  static constexpr auto layout = product_layout;
+
+  static std::optional<RowUse> row_use(const Graph& graph, const Stage& stage) {
+    std::optional<RowUse> use = window_rows(graph, stage);
+    use->granule = 4;
+    return use;
+  }
+
+  static Cost cost(const Graph& graph, const Stage& stage, int64_t rows) {
+    const Convolution c = convolution_of(graph, stage);
+    const WinogradBlocking b(c, rows);
+    return {winograd_seconds(c, rows) + neighbour_seconds(graph, stage), (b.end + 2048) * 4,
+            (packed_size(c.depth(), c.columns()) + c.columns() + b.channels) * 4};
+  }
+
+  explicit WinogradKernel(const Site& site)
+      : WinogradKernel(site, convolution_of(site.graph, site.stage)) {}
+
   WinogradKernel(const Site& site, const Convolution& c)
       : c_(c),
         b_(c, site.stage.rows),
@@ -272,7 +304,7 @@ class WinogradKernel : public Kernel {
   }
 
   Convolution c_;
-  Blocking b_;
+  WinogradBlocking b_;
   Operand source_;
   Epilogue epilogue_;
   const float* filters_;
@@ -282,42 +314,8 @@ class WinogradKernel : public Kernel {
   int64_t lines_bytes_;
 };
 
-bool supports(const Graph& graph, const Stage& stage) {
-  const auto* conv = stage.anchor.as<Conv>();
-  const auto is = [](const Dims& dims, int64_t value) {
-    return dims.size() == 2 && dims[0] == value && dims[1] == value;
-  };
-  if (conv == nullptr || conv->groups != 1 || !is(conv->window.size, 3) ||
-      !is(conv->window.strides, 1) || !is(conv->window.dilations, 1) || stage.prologue ||
-      stage.frugal || !is_float_stage(graph, stage)) {
-    return false;
-  }
-  const Convolution c = convolution_of(graph, stage);
-  return c.filters && c.input.back() > 4 && winograd_seconds(c, 0) < 0.9 * direct_seconds(c);
-}
-
 }  // namespace
 
-const Family kWinogradFamily{
-    .supports = supports,
-    .layout = product_layout,
-    .make = [](const Site& site) -> std::unique_ptr<Kernel> {
-      return std::make_unique<WinogradKernel>(site, convolution_of(site.graph, site.stage));
-    },
-    .row_use =
-        [](const Graph& graph, const Stage& stage) {
-          std::optional<RowUse> use = window_rows(graph, stage);
-          use->granule = 4;
-          return use;
-        },
-    .cost =
-        [](const Graph& graph, const Stage& stage, int64_t rows) {
-          const Convolution c = convolution_of(graph, stage);
-          const Blocking b(c, rows);
-          return Cost{winograd_seconds(c, rows) + neighbour_seconds(graph, stage),
-                      (b.end + 2048) * 4,
-                      (packed_size(c.depth(), c.columns()) + c.columns() + b.channels) * 4};
-        },
-};
+const Family kWinogradFamily = Family::of<WinogradKernel>();
 
 }  // namespace rabbet::cpu

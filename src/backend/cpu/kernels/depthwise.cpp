@@ -1,4 +1,6 @@
 // Float depthwise convolutions and pools.
+#include "backend/cpu/kernels/depthwise.h"
+
 #include <algorithm>
 
 #include "backend/cpu/families.h"
@@ -10,9 +12,9 @@ namespace rabbet::cpu {
 namespace {
 
 // The floats of a block that the rest of an epilogue finishes at once.
-constexpr int64_t kBlock = 4096;
+constexpr int64_t kSlideBlock = 4096;
 // A run can be cancelled between stretches of a line that read so many floats.
-constexpr int64_t kMostReads = 1 << 22;
+constexpr int64_t kMostSlideReads = 1 << 22;
 
 double slide_seconds(const Convolution& c) {
   return multiply_seconds(static_cast<double>(count(c.output)) *
@@ -36,9 +38,36 @@ const float* pack_depthwise(const Site& site, const Constant& filters, const Con
       }));
 }
 
-class SlideKernel : public Kernel {
+class DepthwiseKernel : public Kernel {
  public:
-  SlideKernel(const Site& site, const Convolution& c)
+  static bool supports(const Graph& graph, const Stage& stage) {
+    const Node& node = stage.anchor;
+    const auto* conv = node.as<Conv>();
+    if (stage.prologue || (conv == nullptr && !node.as<Pool>()) || !is_float_stage(graph, stage))
+      return false;
+    const Shape& input = graph.shape(node.inputs[0]);
+    return input.size() <= 5 &&
+           (conv == nullptr || (conv->groups > 1 && graph.constant(node.inputs[1]) &&
+                                convolution_of(graph, stage).is_depthwise()));
+  }
+
+  static Layout layout(const Graph&, const Stage& stage, ValueId value) {
+    return value == stage.anchor.inputs[0] ? Layout::rows : Layout::any;
+  }
+
+  static constexpr auto row_use = window_rows;
+
+  static Cost cost(const Graph& graph, const Stage& stage, int64_t) {
+    const Convolution c = convolution_of(graph, stage);
+    return {slide_seconds(c) + neighbour_seconds(graph, stage),
+            (std::max(kSlideBlock, 8 * c.columns()) + 2048) * 4,
+            c.filters ? c.filters.type().bytes() + c.columns() * 4 : 0};
+  }
+
+  explicit DepthwiseKernel(const Site& site)
+      : DepthwiseKernel(site, convolution_of(site.graph, site.stage)) {}
+
+  DepthwiseKernel(const Site& site, const Convolution& c)
       : c_(c),
         last_(c.window.size.size() - 1),
         width_(c.output[last_ + 1]),
@@ -57,10 +86,10 @@ class SlideKernel : public Kernel {
     most_lines_ = count(c.window.size, 0, last_);
     lists_bytes_ = round_up(2 * most_lines_ * int64_t{sizeof(float*)}, kAlignment);
     block_pixels_ = epilogue_.rest
-                        ? std::min(width_, std::max<int64_t>(kBlock / c.columns() / 8, 1) * 8)
+                        ? std::min(width_, std::max<int64_t>(kSlideBlock / c.columns() / 8, 1) * 8)
                         : width_;
     pixel_reads_ = count(c.window.size) * c.columns();
-    block_pixels_ = std::min(block_pixels_, round_up(kMostReads / (pixel_reads_ + 1) + 1, 8));
+    block_pixels_ = std::min(block_pixels_, round_up(kMostSlideReads / (pixel_reads_ + 1) + 1, 8));
     block_bytes_ = epilogue_.rest ? round_up(block_pixels_ * c.columns() * 4, kAlignment) : 0;
     tasks = grid_.tasks();
     scratch_bytes = lists_bytes_ + block_bytes_ + epilogue_.scratch_bytes();
@@ -146,36 +175,12 @@ class SlideKernel : public Kernel {
   int64_t most_lines_, pixel_reads_, lists_bytes_, block_pixels_, block_bytes_;
 };
 
-bool supports(const Graph& graph, const Stage& stage) {
-  const Node& node = stage.anchor;
-  const auto* conv = node.as<Conv>();
-  if (stage.prologue || (conv == nullptr && !node.as<Pool>()) || !is_float_stage(graph, stage))
-    return false;
-  const Shape& input = graph.shape(node.inputs[0]);
-  return input.size() <= 5 &&
-         (conv == nullptr || (conv->groups > 1 && graph.constant(node.inputs[1]) &&
-                              convolution_of(graph, stage).is_depthwise()));
-}
-
-Cost cost(const Graph& graph, const Stage& stage, int64_t) {
-  const Convolution c = convolution_of(graph, stage);
-  return {slide_seconds(c) + neighbour_seconds(graph, stage),
-          (std::max(kBlock, 8 * c.columns()) + 2048) * 4,
-          c.filters ? c.filters.type().bytes() + c.columns() * 4 : 0};
-}
-
 }  // namespace
 
 std::unique_ptr<Kernel> make_depthwise(const Site& site, const Convolution& geometry) {
-  return std::make_unique<SlideKernel>(site, geometry);
+  return std::make_unique<DepthwiseKernel>(site, geometry);
 }
 
-const Family kDepthwiseFamily{
-    supports,
-    [](const Graph&, const Stage& stage, ValueId value) {
-      return value == stage.anchor.inputs[0] ? Layout::rows : Layout::any;
-    },
-    [](const Site& site) { return make_depthwise(site, convolution_of(site.graph, site.stage)); },
-    window_rows, cost};
+const Family kDepthwiseFamily = Family::of<DepthwiseKernel>();
 
 }  // namespace rabbet::cpu

@@ -11,7 +11,7 @@ const Program& program_of(const Stage& stage) { return stage.anchor.as<Map>()->p
 
 // Reorders and joins the axes after the first `fixed`, so that the loops are long and run along
 // memory. `all` holds the operands, then the results.
-Shape arrange(const Shape& shape, size_t fixed, const std::vector<Operand*>& all) {
+Shape arrange_axes(const Shape& shape, size_t fixed, const std::vector<Operand*>& all) {
   Dims order;
   for (size_t i = 0; i < shape.size(); ++i) {
     if (i < fixed || shape[i] != 1) order.push_back(static_cast<int64_t>(i));
@@ -61,6 +61,23 @@ Shape arrange(const Shape& shape, size_t fixed, const std::vector<Operand*>& all
 
 class MapKernel : public Kernel {
  public:
+  static bool supports(const Graph&, const Stage& stage) {
+    return stage.anchor.as<Map>() != nullptr && !stage.prologue && !stage.epilogue &&
+           Mapper::takes(program_of(stage));
+  }
+
+  static Layout layout(const Graph&, const Stage&, ValueId) { return Layout::any; }
+
+  static std::optional<RowUse> row_use(const Graph& graph, const Stage& stage) {
+    return graph.shape(stage.anchor.outputs[0]).size() == 4 ? std::optional(RowUse{})
+                                                            : std::nullopt;
+  }
+
+  static Cost cost(const Graph& graph, const Stage& stage, int64_t /*rows*/) {
+    const auto size = static_cast<double>(graph.type(stage.anchor.outputs[0]).size());
+    return {size * Mapper::seconds_per_element(program_of(stage)), 8192};
+  }
+
   explicit MapKernel(const Site& site) {
     const Node& node = site.stage.anchor;
     Mapper::Ends operands = Mapper::ends(site, node.inputs, -1);
@@ -69,7 +86,7 @@ class MapKernel : public Kernel {
     for (Mapper::Ends* ends : {&operands, &results}) {
       for (std::optional<Operand>& end : *ends) all.push_back(&*end);
     }
-    shape_ = arrange(site.graph.shape(node.outputs[0]), site.stage.rows > 0 ? 2 : 0, all);
+    shape_ = arrange_axes(site.graph.shape(node.outputs[0]), site.stage.rows > 0 ? 2 : 0, all);
     rows_ = count(shape_, 0, shape_.size() - 1);
     mapper_.emplace(program_of(site.stage), operands, results, shape_);
     const int64_t size = count(shape_);
@@ -106,26 +123,6 @@ class MapKernel : public Kernel {
 
 }  // namespace
 
-const Family kMapFamily{
-    .supports =
-        [](const Graph&, const Stage& stage) {
-          return stage.anchor.as<Map>() != nullptr && !stage.prologue && !stage.epilogue &&
-                 Mapper::takes(program_of(stage));
-        },
-    .layout = [](const Graph&, const Stage&, ValueId) { return Layout::any; },
-    .make = [](const Site& site) -> std::unique_ptr<Kernel> {
-      return std::make_unique<MapKernel>(site);
-    },
-    .row_use =
-        [](const Graph& graph, const Stage& stage) {
-          return graph.shape(stage.anchor.outputs[0]).size() == 4 ? std::optional(RowUse{})
-                                                                  : std::nullopt;
-        },
-    .cost =
-        [](const Graph& graph, const Stage& stage, int64_t) {
-          const auto size = static_cast<double>(graph.type(stage.anchor.outputs[0]).size());
-          return Cost{size * Mapper::seconds_per_element(program_of(stage)), 8192};
-        },
-};
+const Family kMapFamily = Family::of<MapKernel>();
 
 }  // namespace rabbet::cpu

@@ -1,4 +1,6 @@
 // Float matrix products, and convolutions computed as such.
+#include "backend/cpu/kernels/product.h"
+
 #include <algorithm>
 
 #include "backend/cpu/families.h"
@@ -10,29 +12,29 @@
 namespace rabbet::cpu {
 namespace {
 
-constexpr int64_t kMostRows = 132;
+constexpr int64_t kMostProductRows = 132;
 // The columns of a block that is finished, or packed, at once.
-constexpr int64_t kBlockColumns = 64;
+constexpr int64_t kProductColumns = 64;
 // A run can be cancelled between blocks of so many weights.
 constexpr int64_t kMostWeights = 1 << 22;
 
 // A block of rows stays in the near caches while all the panels pass over it.
-int64_t block_rows(const Convolution& c, const Stage& stage) {
+int64_t product_block_rows(const Convolution& c, const Stage& stage) {
   const int64_t row_bytes = 4 * (c.is_pointwise() ? c.input.back() : c.input.back() * 2);
   const bool small_filters = c.depth() * c.columns() * 4 <= cache_bytes() / 4;
   const int64_t budget = stage.frugal                                     ? 0
                          : small_filters && c.filters && c.is_pointwise() ? 16 << 10
                                                                           : cache_bytes() / 2;
   const int64_t rows = std::clamp<int64_t>(budget / row_bytes / kTileRows * kTileRows,
-                                           small_filters ? 24 : 54, kMostRows);
+                                           small_filters ? 24 : 54, kMostProductRows);
   return std::min(rows, c.rows());
 }
 
 // Sums that go straight to their place need no blocks, and few rows allow wider ones.
-int64_t block_columns(const Convolution& c, bool interpreted) {
-  if (!c.filters) return kBlockColumns;
-  if (!interpreted) return round_up(kMostWeights / (c.depth() + 1) + 1, kBlockColumns);
-  return std::max<int64_t>(32 / c.rows(), 1) * kBlockColumns;
+int64_t product_block_columns(const Convolution& c, bool interpreted) {
+  if (!c.filters) return kProductColumns;
+  if (!interpreted) return round_up(kMostWeights / (c.depth() + 1) + 1, kProductColumns);
+  return std::max<int64_t>(32 / c.rows(), 1) * kProductColumns;
 }
 
 double product_seconds(const Convolution& c) {
@@ -43,6 +45,35 @@ double product_seconds(const Convolution& c) {
 
 class ProductKernel : public Kernel {
  public:
+  static bool supports(const Graph& graph, const Stage& stage) {
+    const Node& node = stage.anchor;
+    if (!(node.as<MatMul>() || node.as<Conv>()) || !is_float_stage(graph, stage)) return false;
+    if (node.as<MatMul>()) return true;
+    // A prologue would be computed again for each line that reads it.
+    if (stage.prologue &&
+        (!convolution_of(graph, stage).is_pointwise() || node.as<Conv>()->groups > 1))
+      return false;
+    return graph.shape(node.inputs[0]).size() <= 5;
+  }
+
+  static constexpr auto layout = product_layout;
+  static constexpr auto row_use = window_rows;
+
+  static Cost cost(const Graph& graph, const Stage& stage, int64_t rows) {
+    const Convolution c = trimmed_convolution_of(graph, stage);
+    const int64_t each = product_block_rows(c, stage);
+    const int64_t weights = c.groups * packed_size(c.depth(), c.columns() / c.groups) * 4;
+    const double seconds =
+        product_seconds(c) + neighbour_seconds(graph, stage) + band_seconds(c, rows, weights);
+    const int64_t scratch = Patches::estimate_scratch(c, stage, each, 4) +
+                            (each * kProductColumns + 2048) * 4 +
+                            (c.filters ? 0 : packed_size(c.depth(), kProductColumns) * 4);
+    return {seconds, scratch, c.filters ? weights + c.columns() * 4 : 0};
+  }
+
+  explicit ProductKernel(const Site& site)
+      : ProductKernel(site, trimmed_convolution_of(site.graph, site.stage)) {}
+
   ProductKernel(const Site& site, const Convolution& c)
       : depth_(c.depth()),
         each_(c.columns() / c.groups),
@@ -52,7 +83,7 @@ class ProductKernel : public Kernel {
         batch_rows_(c.rows()),
         epilogue_(site, c,
                   {.scale = bool(c.filters), .residual = true, .slopes = true, .hard_swish = true}),
-        patches_(site, c, block_rows(c, site.stage)),
+        patches_(site, c, product_block_rows(c, site.stage)),
         group_shift_(c.input.back() / c.groups * patches_.channel_stride()),
         grid_(
             site, product_seconds(c), c.rows(),
@@ -64,11 +95,12 @@ class ProductKernel : public Kernel {
       bind_factor(site, c);
     }
     block_columns_ =
-        std::min(block_columns(c, bool(epilogue_.rest)), round_up(each_, gemm().panel));
+        std::min(product_block_columns(c, bool(epilogue_.rest)), round_up(each_, gemm().panel));
     packed_bytes_ =
         filters_ != nullptr ? 0 : round_up(packed_size(depth_, block_columns_) * 4, kAlignment);
-    sums_bytes_ =
-        epilogue_.rest ? round_up(block_rows(c, site.stage) * block_columns_ * 4, kAlignment) : 0;
+    sums_bytes_ = epilogue_.rest
+                      ? round_up(product_block_rows(c, site.stage) * block_columns_ * 4, kAlignment)
+                      : 0;
     tasks = grid_.tasks();
     scratch_bytes =
         patches_.scratch_bytes() + packed_bytes_ + sums_bytes_ + epilogue_.scratch_bytes();
@@ -98,9 +130,9 @@ class ProductKernel : public Kernel {
 
   // A cell's columns count panels, through all groups.
   void compute(const Frame& frame, const Grid::Cell& cell) const {
-    const float* a[kMostRows];
-    float* c[kMostRows];
-    const float* residual[kMostRows];
+    const float* a[kMostProductRows];
+    float* c[kMostProductRows];
+    const float* residual[kMostProductRows];
     const Frame own = frame.after(patches_.scratch_bytes());
     Pace pace;
     for (int64_t row = cell.first_row; row < cell.end_row;) {
@@ -164,62 +196,6 @@ class ProductKernel : public Kernel {
   int64_t units_, block_columns_, packed_bytes_, sums_bytes_;
 };
 
-// The phases of a ConvTranspose. A task of each makes one of ours, since they read the same pixels.
-class PhasesKernel : public Kernel {
- public:
-  explicit PhasesKernel(const Site& site) {
-    for (const Convolution& phase : phases_of(site.graph, site.stage)) {
-      const bool slides = phase.is_depthwise() && phase.depth() > 0 && phase.columns() > 4;
-      const Kernel& kernel = *phases_.emplace_back(
-          slides ? make_depthwise(site, phase) : std::make_unique<ProductKernel>(site, phase));
-      tasks = std::max(tasks, kernel.tasks);
-      scratch_bytes = std::max(scratch_bytes, kernel.scratch_bytes);
-    }
-  }
-
-  void run(const Frame& frame, int64_t task) const override {
-    for (const auto& phase : phases_) {
-      if (task < phase->tasks) phase->run(frame, task);
-    }
-  }
-
- private:
-  std::vector<std::unique_ptr<Kernel>> phases_;
-};
-
-bool supports(const Graph& graph, const Stage& stage) {
-  const Node& node = stage.anchor;
-  if (!(node.as<MatMul>() || node.as<Conv>() || node.as<ConvTranspose>()) ||
-      !is_float_stage(graph, stage))
-    return false;
-  const Shape& input = graph.shape(node.inputs[0]);
-  if (node.as<MatMul>()) return true;
-  // A prologue would be computed again for each line or phase that reads it.
-  if (stage.prologue && (node.as<ConvTranspose>() || !convolution_of(graph, stage).is_pointwise() ||
-                         node.as<Conv>()->groups > 1))
-    return false;
-  return input.size() <= 5 && (node.as<Conv>() || graph.constant(node.inputs[1]));
-}
-
-Cost cost(const Graph& graph, const Stage& stage, int64_t rows) {
-  if (stage.anchor.as<ConvTranspose>()) {
-    const Type& filters = graph.type(stage.anchor.inputs[1]);
-    const Shape& input = graph.shape(stage.anchor.inputs[0]);
-    return {multiply_seconds(static_cast<double>(count(input, 0, input.size() - 1)) *
-                             static_cast<double>(filters.size())),
-            cache_bytes() / 2, filters.bytes()};
-  }
-  const Convolution c = trimmed_convolution_of(graph, stage);
-  const int64_t each = block_rows(c, stage);
-  const int64_t weights = c.groups * packed_size(c.depth(), c.columns() / c.groups) * 4;
-  const double seconds =
-      product_seconds(c) + neighbour_seconds(graph, stage) + band_seconds(c, rows, weights);
-  const int64_t scratch = Patches::estimate_scratch(c, stage, each, 4) +
-                          (each * kBlockColumns + 2048) * 4 +
-                          (c.filters ? 0 : packed_size(c.depth(), kBlockColumns) * 4);
-  return {seconds, scratch, c.filters ? weights + c.columns() * 4 : 0};
-}
-
 }  // namespace
 
 Layout product_layout(const Graph& graph, const Stage& stage, ValueId value) {
@@ -230,13 +206,10 @@ Layout product_layout(const Graph& graph, const Stage& stage, ValueId value) {
   return value == node.inputs[0] && !picture ? Layout::rows : Layout::any;
 }
 
-const Family kProductFamily{supports, product_layout,
-                            [](const Site& site) -> std::unique_ptr<Kernel> {
-                              if (site.stage.anchor.as<ConvTranspose>())
-                                return std::make_unique<PhasesKernel>(site);
-                              return std::make_unique<ProductKernel>(
-                                  site, trimmed_convolution_of(site.graph, site.stage));
-                            },
-                            window_rows, cost};
+std::unique_ptr<Kernel> make_product(const Site& site, const Convolution& geometry) {
+  return std::make_unique<ProductKernel>(site, geometry);
+}
+
+const Family kProductFamily = Family::of<ProductKernel>();
 
 }  // namespace rabbet::cpu

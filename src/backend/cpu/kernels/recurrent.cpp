@@ -10,7 +10,7 @@ namespace rabbet::cpu {
 namespace {
 
 // r[G*H,H] as CellStep wants it.
-const float* pack(const Site& site, const Constant& r) {
+const float* pack_recurrence(const Site& site, const Constant& r) {
   const int64_t size = r.type().shape[1];
   const int64_t gates = r.type().shape[0] / size;
   const int64_t lanes = cells().lanes;
@@ -44,9 +44,21 @@ const float* pack(const Site& site, const Constant& r) {
 
 class RecurrentKernel : public Kernel {
  public:
+  static bool supports(const Graph& graph, const Stage& stage) {
+    const Node& node = stage.anchor;
+    return node.as<Recurrent>() != nullptr && is_bare(graph, stage) &&
+           graph.dtype(node.inputs[0]) == DType::f32 && graph.constant(node.inputs[1]);
+  }
+
+  static Layout layout(const Graph&, const Stage&, ValueId) { return Layout::rows; }
+
+  static Cost cost(const Graph& graph, const Stage& stage, int64_t /*rows*/) {
+    return {.weight_bytes = constant_bytes(graph, stage)};
+  }
+
   explicit RecurrentKernel(const Site& site)
       : op_(*site.stage.anchor.as<Recurrent>()),
-        weights_(pack(site, site.graph.constant(site.stage.anchor.inputs[1]))) {
+        weights_(pack_recurrence(site, site.graph.constant(site.stage.anchor.inputs[1]))) {
     const Node& node = site.stage.anchor;
     x_ = site.operand(node.inputs[0]);
     h_ = site.operand(node.inputs[2]);
@@ -114,17 +126,6 @@ class RecurrentKernel : public Kernel {
 
 }  // namespace
 
-const Family kRecurrentFamily{
-    .supports =
-        [](const Graph& graph, const Stage& stage) {
-          const Node& node = stage.anchor;
-          return node.as<Recurrent>() != nullptr && is_bare(graph, stage) &&
-                 graph.dtype(node.inputs[0]) == DType::f32 && graph.constant(node.inputs[1]);
-        },
-    .layout = [](const Graph&, const Stage&, ValueId) { return Layout::rows; },
-    .make = make_kernel<RecurrentKernel>,
-    .cost = [](const Graph& graph, const Stage& stage,
-               int64_t) { return Cost{.weight_bytes = constant_bytes(graph, stage)}; },
-};
+const Family kRecurrentFamily = Family::of<RecurrentKernel>();
 
 }  // namespace rabbet::cpu

@@ -2,50 +2,34 @@
 #include <algorithm>
 
 #include "backend/cpu/families.h"
-#include "backend/cpu/integer/bytes.h"
-#include "backend/cpu/simd/byte_loops.h"
+#include "backend/cpu/parts/bytes.h"
 #include "backend/cpu/parts/scalars.h"
 #include "backend/cpu/parts/sink.h"
+#include "backend/cpu/simd/byte_loops.h"
 #include "backend/cpu/simd/gemm.h"
 #include "base/watch.h"
 
 namespace rabbet::cpu {
 namespace {
 
-using Kind = Reduce::Kind;
-
 // A run can be cancelled between so many terms of a sum.
 constexpr int64_t kLongestRun = 1 << 20;
 
-bool finds_position(const Reduce& op) { return op.kind == Kind::argmax || op.kind == Kind::argmin; }
-
-bool supports(const Graph& graph, const Stage& stage) {
-  const Reduce* op = stage.anchor.as<Reduce>();
-  if (op == nullptr || !Sink::takes(graph, stage)) return false;
-  const Type& x = graph.type(stage.anchor.inputs[0]);
-  if (finds_position(*op) && x.shape[op->axes[0]] > INT32_MAX / 2) return false;
-  const bool sums = op->kind == Kind::sum || op->kind == Kind::mean;
-  return has_scalar_type(x.dtype) && !(x.dtype == DType::boolean && sums) &&
-         (x.dtype == DType::f32 || op->kind != Kind::mean);
-}
-
-Layout layout(const Graph& graph, const Stage& stage, ValueId value) {
-  const Shape& shape = graph.shape(stage.anchor.inputs[0]);
-  return Sink::layout(stage, value,
-                      !shape.empty() && shape.back() > 1 ? Layout::rows : Layout::dense);
+bool finds_position(const Reduce& op) {
+  return op.kind == Reduce::Kind::argmax || op.kind == Reduce::Kind::argmin;
 }
 
 // Axes that are walked together, innermost first.
-struct Axes {
-  struct Axis {
+struct JoinedAxes {
+  struct Sweep {
     int64_t extent, stride;
   };
   // The innermost, which the routines walk.
-  Axis run{1, 1};
-  std::vector<Axis> outer;
+  Sweep run{1, 1};
+  std::vector<Sweep> outer;
 
   void add(int64_t extent, int64_t stride) {
-    Axis& last = outer.empty() ? run : outer.back();
+    Sweep& last = outer.empty() ? run : outer.back();
     if (last.extent == 1) {
       last = {extent, stride};
     } else if (stride == last.extent * last.stride) {
@@ -56,12 +40,12 @@ struct Axes {
   }
   int64_t runs() const {
     int64_t product = 1;
-    for (const Axis& axis : outer) product *= axis.extent;
+    for (const Sweep& axis : outer) product *= axis.extent;
     return product;
   }
   int64_t start(int64_t run_index) const {
     int64_t offset = 0;
-    for (const Axis& axis : outer) {
+    for (const Sweep& axis : outer) {
       offset += run_index % axis.extent * axis.stride;
       run_index /= axis.extent;
     }
@@ -71,6 +55,26 @@ struct Axes {
 
 class ReduceKernel : public Kernel {
  public:
+  static bool supports(const Graph& graph, const Stage& stage) {
+    const Reduce* op = stage.anchor.as<Reduce>();
+    if (op == nullptr || !Sink::takes(graph, stage)) return false;
+    const Type& x = graph.type(stage.anchor.inputs[0]);
+    if (finds_position(*op) && x.shape[op->axes[0]] > INT32_MAX / 2) return false;
+    const bool sums = op->kind == Reduce::Kind::sum || op->kind == Reduce::Kind::mean;
+    return has_scalar_type(x.dtype) && !(x.dtype == DType::boolean && sums) &&
+           (x.dtype == DType::f32 || op->kind != Reduce::Kind::mean);
+  }
+
+  static Layout layout(const Graph& graph, const Stage& stage, ValueId value) {
+    const Shape& shape = graph.shape(stage.anchor.inputs[0]);
+    return Sink::layout(stage, value,
+                        !shape.empty() && shape.back() > 1 ? Layout::rows : Layout::dense);
+  }
+
+  static Cost cost(const Graph& graph, const Stage& stage, int64_t /*rows*/) {
+    return Sink::cost(graph, stage);
+  }
+
   explicit ReduceKernel(const Site& site)
       : op_(*site.stage.anchor.as<Reduce>()),
         x_(site.operand(site.stage.anchor.inputs[0])),
@@ -136,13 +140,13 @@ class ReduceKernel : public Kernel {
         pace(n * some);
       }
     }
-    if (op_.kind != Kind::mean) return;
+    if (op_.kind != Reduce::Kind::mean) return;
     for (int64_t i = 0; i < n; ++i) y[i] /= static_cast<T>(runs * extent);
   }
 
   template <class T>
   void find(const T* x, int64_t n, int64_t* y) const {
-    const bool largest = op_.kind == Kind::argmax;
+    const bool largest = op_.kind == Reduce::Kind::argmax;
     if constexpr (std::is_same_v<T, float>) {
       (along_rows_ ? reductions().find_in_rows : reductions().find_in_columns)(
           largest, op_.last, matrix(x, n, reduced_.run.extent), y);
@@ -180,15 +184,13 @@ class ReduceKernel : public Kernel {
   const Reduce& op_;
   Operand x_;
   Sink sink_;
-  Axes kept_, reduced_;
+  JoinedAxes kept_, reduced_;
   bool along_rows_ = false;  // The axis of stride 1 is reduced.
   int64_t results_, granule_;
 };
 
 }  // namespace
 
-const Family kReduceFamily{
-    supports, layout, make_kernel<ReduceKernel>, nullptr,
-    [](const Graph& graph, const Stage& stage, int64_t) { return Sink::cost(graph, stage); }};
+const Family kReduceFamily = Family::of<ReduceKernel>();
 
 }  // namespace rabbet::cpu

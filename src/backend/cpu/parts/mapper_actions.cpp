@@ -1,11 +1,11 @@
 // Chooses a Mapper's loops: one for each instruction, or for a few that have one together.
 #include <algorithm>
 
-#include "backend/cpu/integer/byte_map.h"
-#include "backend/cpu/integer/bytes.h"
-#include "backend/cpu/simd/byte_loops.h"
+#include "backend/cpu/parts/byte_map.h"
+#include "backend/cpu/parts/bytes.h"
 #include "backend/cpu/parts/epilogue_reader.h"
 #include "backend/cpu/parts/mapper.h"
+#include "backend/cpu/simd/byte_loops.h"
 
 namespace rabbet::cpu {
 namespace {

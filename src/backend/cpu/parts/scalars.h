@@ -16,6 +16,10 @@ inline bool has_scalar_type(DType dtype) {
          dtype == boolean;
 }
 
+inline bool is_scalar_number(DType dtype) {
+  return has_scalar_type(dtype) && dtype != DType::boolean;
+}
+
 // Calls `visit` with a zero of the C++ type.
 template <class Visit>
 void with_scalar_type(DType dtype, Visit visit) {

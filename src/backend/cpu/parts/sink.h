@@ -39,9 +39,4 @@ bool is_bare(const Graph& graph, const Stage& stage);
 // Of all its operands that are constants.
 int64_t constant_bytes(const Graph& graph, const Stage& stage);
 
-template <class T>
-std::unique_ptr<Kernel> make_kernel(const Site& site) {
-  return std::make_unique<T>(site);
-}
-
 }  // namespace rabbet::cpu

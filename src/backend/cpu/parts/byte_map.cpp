@@ -1,9 +1,9 @@
-#include "backend/cpu/integer/byte_map.h"
+#include "backend/cpu/parts/byte_map.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "backend/cpu/integer/bytes.h"
+#include "backend/cpu/parts/bytes.h"
 #include "backend/cpu/simd/byte_loops.h"
 
 namespace rabbet::cpu {

@@ -1,0 +1,128 @@
+// Gather, also from a table that stays in its file.
+#include <algorithm>
+#include <utility>
+
+#include "backend/cpu/families.h"
+#include "backend/cpu/parts/row_picker.h"
+#include "base/file.h"
+#include "ir/evaluate.h"
+#include "plan/flops.h"
+
+namespace rabbet::cpu {
+namespace {
+
+constexpr int64_t kIndexBatch = 1024;  // So many indices are checked at once.
+
+// The bytes of a row, if the operand is a table that is too large to keep lightly; otherwise 0.
+int64_t spare_bytes(const Graph& graph, const Stage& stage) {
+  constexpr int64_t kLargeTable = 4 << 20, kLongestRow = 64 << 10;
+  const ValueId id = stage.anchor.inputs[0];
+  if (!graph.constant(id) || graph.type(id).bytes() < kLargeTable) return 0;
+  const int64_t row = graph.type(id).bytes() / graph.shape(id)[stage.anchor.as<Gather>()->axis];
+  return row <= kLongestRow ? row : 0;
+}
+
+// Reading a row from a file takes as long as about 100,000 operations.
+bool dwarfs_reading(const Plan& plan, int64_t rows) {
+  double flops = 0;
+  for (const Step& step : plan.steps) {
+    for (const Stage& stage : step.stages)
+      flops += static_cast<double>(flops_of(plan.graph, stage.anchor));
+  }
+  return flops > 5e6 * static_cast<double>(rows);
+}
+
+class GatherKernel : public RowPicker {
+ public:
+  static bool supports(const Graph& graph, const Stage& stage) {
+    const Gather* op = stage.anchor.as<Gather>();
+    return op != nullptr && Sink::takes(graph, stage) &&
+           graph.shape(stage.anchor.inputs[0])[op->axis] <= INT32_MAX;
+  }
+
+  static Layout layout(const Graph& graph, const Stage& stage, ValueId value) {
+    return layout_around(graph, stage, value, stage.anchor.as<Gather>()->axis);
+  }
+
+  static Cost cost(const Graph& graph, const Stage& stage, int64_t /*rows*/) {
+    return Sink::cost(graph, stage, 1, kIndexBatch * 4 + spare_bytes(graph, stage));
+  }
+
+  explicit GatherKernel(const Site& site) : GatherKernel(site, table_of(site)) {}
+
+  void run(const Frame& frame, int64_t task) const override {
+    auto* checked = reinterpret_cast<int32_t*>(frame.scratch + sink_.scratch_bytes());
+    std::pair<int64_t, int64_t> held;  // The indices in `checked`: lines often share them.
+    for_each_line(task, [&](int64_t line, int64_t first, int64_t rows) {
+      const std::byte* x = x_.data(frame);
+      for (int64_t axis = axis_ - 1, rest = line; axis >= 0; rest /= x_.shape[axis--]) {
+        x += rest % x_.shape[axis] * x_.strides[axis] * size_;
+      }
+      for (int64_t i = first; i < first + rows; i += kIndexBatch) {
+        const int64_t n = std::min(kIndexBatch, first + rows - i);
+        if (std::exchange(held, {i, n}) != std::pair(i, n)) {
+          if (indices_.dtype == DType::i32) check(indices_.data<int32_t>(frame) + i, n, checked);
+          if (indices_.dtype == DType::i64) check(indices_.data<int64_t>(frame) + i, n, checked);
+        }
+        const int64_t pitch = x_.strides[axis_] * size_;
+        const Picks picks{x, pitch, 0, checked, nullptr, n, 1};
+        file_ != nullptr ? write_from_file(frame, line * extent_ + i, picks)
+                         : write(frame, line * extent_ + i, picks);
+      }
+    });
+  }
+
+ private:
+  GatherKernel(const Site& site, const Table& table)
+      : RowPicker(site, table.operand, site.stage.anchor.as<Gather>()->axis,
+                  site.graph.type(site.stage.anchor.inputs[1]).size()),
+        file_(table.file),
+        indices_(site.operand(site.stage.anchor.inputs[1])) {
+    scratch_bytes += std::min(extent_, kIndexBatch) * 4;
+    const int64_t spare = spare_bytes(site.graph, site.stage);
+    if (file_ != nullptr && spare > 0 && dwarfs_reading(site.plan, rows_))
+      spare_at_ = std::exchange(scratch_bytes, scratch_bytes + spare);
+  }
+
+  // Rows that are fetched stay, so a process would grow with the rows that it has seen.
+  void write_from_file(const Frame& frame, int64_t row, const Picks& picks) const {
+    static constexpr int32_t kFirst = 0;
+    for (int64_t i = 0; i < picks.count; ++i) {
+      const File::Range range(picks.x + picks.indices[i] * picks.pitch, inner_ * size_);
+      if (spare_at_) {
+        const std::byte* found = file_->glance(range, frame.scratch + *spare_at_);
+        write(frame, row + i, {found, 0, 0, &kFirst, nullptr, 1, 1});
+      } else {
+        file_->fetch(range);
+      }
+    }
+    if (!spare_at_) write(frame, row, picks);
+  }
+
+  static Table table_of(const Site& site) {
+    const ValueId id = site.stage.anchor.inputs[0];
+    const Constant& constant = site.graph.constant(id);
+    return constant ? site.table(constant, site.stage.anchor.as<Gather>()->axis)
+                    : Table{site.operand(id)};
+  }
+
+  template <class T>
+  void check(const T* indices, int64_t n, int32_t* checked) const {
+    const int64_t extent = x_.shape[axis_];
+    for (int64_t i = 0; i < n; ++i) {
+      const int64_t index = indices[i];
+      checked[i] =
+          static_cast<int32_t>(index >= 0 && index < extent ? index : checked_index(index, extent));
+    }
+  }
+
+  const File* file_;
+  Operand indices_;
+  std::optional<int64_t> spare_at_;  // In the scratch, if rows are read anew each time.
+};
+
+}  // namespace
+
+const Family kGatherFamily = Family::of<GatherKernel>();
+
+}  // namespace rabbet::cpu

@@ -1,0 +1,98 @@
+// Scatter, on one thread: where indices repeat, their order matters.
+#include <cstring>
+
+#include "backend/cpu/families.h"
+#include "backend/cpu/parts/row_fold.h"
+#include "backend/cpu/parts/sink.h"
+#include "base/watch.h"
+#include "ir/evaluate.h"
+
+namespace rabbet::cpu {
+namespace {
+
+class ScatterKernel : public Kernel {
+ public:
+  static bool supports(const Graph& graph, const Stage& stage) {
+    const Scatter* op = stage.anchor.as<Scatter>();
+    return op != nullptr && is_bare(graph, stage) &&
+           (op->kind == Scatter::Kind::replace ||
+            is_scalar_number(graph.dtype(stage.anchor.inputs[0])));
+  }
+
+  static Layout layout(const Graph&, const Stage&, ValueId) { return Layout::dense; }
+
+  static Cost cost(const Graph& graph, const Stage& stage, int64_t /*rows*/) {
+    return {.weight_bytes = constant_bytes(graph, stage)};
+  }
+
+  explicit ScatterKernel(const Site& site)
+      : data_(site.operand(site.stage.anchor.inputs[0])),
+        indices_(site.operand(site.stage.anchor.inputs[1])),
+        updates_(site.operand(site.stage.anchor.inputs[2])),
+        y_(site.operand(site.stage.anchor.outputs[0])),
+        shape_(data_.shape, 0) {
+    constexpr Fold kFolds[] = {Fold::sum, Fold::product, Fold::max, Fold::min};
+    if (const int kind = static_cast<int>(site.stage.anchor.as<Scatter>()->kind); kind > 0) {
+      fold_row_.emplace(kFolds[kind - 1], data_.dtype, shape_.inner);
+    } else if (const Constant& indices = site.graph.constant(site.stage.anchor.inputs[1])) {
+      find_runs(to_integers(indices.load()));
+    }
+    flushes_denormals = false;
+  }
+
+  void run(const Frame& frame, int64_t /*task*/) const override {
+    const int64_t bytes = shape_.inner * static_cast<int64_t>(size_of(y_.dtype));
+    std::byte* const y = y_.data(frame);
+    if (y != data_.data(frame)) copy_bytes(y, data_.data(frame), shape_.extent * bytes);
+    std::byte* update = updates_.data(frame);
+    for (const auto [first, rows] : runs_) {
+      copy_bytes(y + first * bytes, update, rows * bytes);
+      update += rows * bytes;
+    }
+    if (!runs_.empty()) return;
+    Pace pace;
+    for (int64_t i = 0; i < indices_.shape[0]; ++i, update += bytes) {
+      pace(shape_.inner);
+      int64_t index = indices_.dtype == DType::i32 ? indices_.data<int32_t>(frame)[i]
+                                                   : indices_.data<int64_t>(frame)[i];
+      if (index < 0 || index >= shape_.extent) index = checked_index(index, shape_.extent);
+      std::byte* const row = y + index * bytes;
+      if (fold_row_) {
+        with_scalar_type(y_.dtype, [&]<class T>(T) {
+          (*fold_row_)(reinterpret_cast<T*>(row), reinterpret_cast<T*>(row),
+                       reinterpret_cast<T*>(update));
+        });
+      } else if (bytes == 4) {
+        std::memcpy(row, update, 4);
+      } else {
+        std::memcpy(row, update, bytes);
+      }
+    }
+  }
+
+ private:
+  // Exporters write an assignment to a slice with one index an element.
+  void find_runs(const Dims& indices) {
+    std::vector<Run> runs;
+    for (const int64_t index : indices) {
+      const int64_t row = checked_index(index, shape_.extent);
+      if (runs.empty() || runs.back().first + runs.back().rows != row) runs.push_back({row, 0});
+      ++runs.back().rows;
+    }
+    if (8 * runs.size() <= indices.size()) runs_ = std::move(runs);
+  }
+
+  struct Run {
+    int64_t first, rows;
+  };
+  std::vector<Run> runs_;
+  Operand data_, indices_, updates_, y_;
+  Around shape_;
+  std::optional<RowFold> fold_row_;
+};
+
+}  // namespace
+
+const Family kScatterFamily = Family::of<ScatterKernel>();
+
+}  // namespace rabbet::cpu

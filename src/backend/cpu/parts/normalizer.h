@@ -1,0 +1,36 @@
+#pragma once
+
+#include "backend/cpu/parts/sink.h"
+#include "backend/cpu/simd/reductions.h"
+
+namespace rabbet::cpu {
+
+// What Softmax and Norm share: floats are measured along some neighbouring axes, and then shifted
+// and scaled by what was found.
+class Normalizer : public Kernel {
+ public:
+  void run(const Frame& frame, int64_t task) const override;
+
+ protected:
+  // The members of Family, for a stage that normalizes along `axes`.
+  static bool supports_along(const Graph& graph, const Stage& stage, const Dims& axes);
+  static Layout layout_along(const Graph& graph, const Stage& stage, ValueId value,
+                             const Dims& axes);
+  static Cost cost_along(const Graph& graph, const Stage& stage, const Dims& axes);
+
+  Normalizer(const Site& site, const Dims& axes, Normal normal, float epsilon = 0);
+
+ private:
+  void along_rows(const Frame& frame, int64_t first, int64_t end) const;
+  void down_columns(const Frame& frame, int64_t outer, int64_t column, int64_t columns) const;
+
+  Operand x_;
+  Around shape_;
+  int64_t pitch_;
+  Sink sink_;
+  Normal normal_;
+  float epsilon_;
+  int64_t parts_;  // Into which each outer index's columns are cut.
+};
+
+}  // namespace rabbet::cpu

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "backend/cpu/parts/scalars.h"
+#include "backend/cpu/simd/loops.h"
+
+namespace rabbet::cpu {
+
+// y = a folded with b; on vectors where a loop exists and the row is long enough to pay for it.
+class RowFold {
+ public:
+  RowFold(Fold fold, DType dtype, int64_t n) : fold_(fold), n_(n) {
+    constexpr Opcode kOpcodes[] = {Opcode::add, Opcode::mul, Opcode::max, Opcode::min};
+    if (n >= 8) loop_ = loops().find(kOpcodes[static_cast<int>(fold)], dtype, dtype);
+  }
+
+  template <class T>
+  void operator()(T* y, T* a, T* b) const {
+    if (loop_ != nullptr) {
+      const auto block = [](T* row) {
+        return Block{reinterpret_cast<std::byte*>(row), 0, sizeof(T)};
+      };
+      const Block blocks[] = {block(y), block(a), block(b)};
+      return loop_(blocks, 1, n_);
+    }
+    for (int64_t i = 0; i < n_; ++i) y[i] = folded(fold_, a[i], b[i]);
+  }
+
+ private:
+  Fold fold_;
+  int64_t n_;
+  Loop loop_ = nullptr;
+};
+
+}  // namespace rabbet::cpu
