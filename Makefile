@@ -1,7 +1,7 @@
 # Each target does its own set-up on Debian or Ubuntu, and is quick the second time.
 #
 #   make demo       run a model from the Hugging Face hub
-#   make test       linters, type checker and tests, with a sample of the slow ones
+#   make test       linters, type checker and tests, with a sample of the slow ones; SEED repeats one
 #   make test-all   the same with every slow test, and Arm, the sanitizers and the wheel
 #   make test-arm   the C++ tests, cross-built for aarch64 and emulated; PERCENT of their seeds
 #   make fuzz       each of FUZZERS for MINUTES, under the sanitizers
@@ -16,6 +16,7 @@ BUILD := build/release
 FUZZ := build/fuzz
 FUZZERS := onnx tflite package npy csv
 MINUTES := 15
+SEED := $(shell test -e .git && git rev-parse HEAD | cut -c1-8)
 VENV := $(CURDIR)/.venv
 JOBS ?= $(shell env -u OMP_NUM_THREADS nproc)
 
@@ -29,6 +30,7 @@ APT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive
 # The instruction sets that this processor has kernels for.
 ISAS := $(shell grep -m1 ^flags /proc/cpuinfo | grep -owE 'sse4_2|avx2|avx512f|amx_int8' | sed 's/_.*//; s/f$$//')
 
+export RABBET_TEST_SEED := $(SEED)
 export PATH := $(VENV)/bin:$(PATH)
 export PYTHONPATH := $(CURDIR)/$(BUILD)/python
 # Another clone, and the wheel's build, then find their objects in the cache.
@@ -39,6 +41,9 @@ export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_DEPEND := 1
 export CCACHE_INODECACHE := 1
 export CCACHE_SLOPPINESS := pch_defines,time_macros,include_file_mtime,include_file_ctime
+
+# An idle worker takes tests from a busy one, since the slow tests lie side by side.
+PYTEST = $(VENV)/bin/pytest -n $(JOBS) --dist worksteal -ra
 
 .PHONY: build build-tests build-fuzzers fuzz deps demo lint test-cpp test-arm test test-all bench gpu wheel
 .NOTPARALLEL:
@@ -124,13 +129,13 @@ test-all: PACKAGES += $(shell grep -qx ID=debian /etc/os-release && echo chromiu
 test-all: $(VENV)/test-all.installed $(VENV)/bench.installed test-arm build-fuzzers wheel test
 
 test: test-cpp lint $(VENV)/examples.installed
-	@$(VENV)/bin/pytest -n $(JOBS) -ra $(SAMPLE) $(ARGS)
+	@$(PYTEST) $(SAMPLE) $(ARGS)
 
 bench: build $(VENV)/bench.installed
 	$(VENV)/bin/python -m bench $(ARGS)
 
 gpu: build $(VENV)/test.installed $(VENV)/bench.installed
-	$(VENV)/bin/pytest -n $(JOBS) -ra --all -k 'gpu or cuda or opencl'
+	$(PYTEST) --all -k 'gpu or cuda or opencl'
 	$(VENV)/bin/python -m bench.gpu $(ARGS)
 
 wheel: $(VENV)/build.installed
@@ -148,5 +153,5 @@ test-races: build $(VENV)/test.installed
 	  -DRABBET_ISAS=$(if $(ISAS),avx2,neon)
 	cmake --build build/races -j $(JOBS) --target rabbet_contexts
 	ldd build/races/librabbet.so | grep -q libtsan
-	RABBET_PROGRAMS=build/races $(VENV)/bin/pytest -n $(JOBS) \
+	RABBET_PROGRAMS=build/races $(PYTEST) \
 	  tests/python/robustness/test_processes.py -k eight_contexts_share_a_model

@@ -1,24 +1,18 @@
-"""Fixtures for every test, and the sampling of slow tests."""
+"""Fixtures for every test."""
 
 import os
-import random
 import subprocess
-from collections import defaultdict
+import tempfile
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from rabbet.compat.onnxruntime import get_device
+from support.backends import CUDA
+from support.needs import benchmark_model, missing, need_package, need_path
 from support.paths import ROOT, loaded_library
 
-SLOW_SHARE = 0.1
-CUDA = ["cuda"] if get_device() == "GPU" else []
-
-
-def pytest_addoption(parser):
-    parser.addoption("--all", action="store_true", help="run every slow test, not a sample")
-    parser.addoption("--seed", type=int, default=0, help="the seed of the sample of slow tests")
+pytest_plugins = ["support.sampling"]
 
 
 def pytest_configure():
@@ -27,30 +21,12 @@ def pytest_configure():
         os.environ["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, path.split(os.pathsep)))
 
 
-@pytest.hookimpl(trylast=True)
-def pytest_collection_modifyitems(config, items):
-    """Keeps a share of each file's slow tests, unless tests were asked for by name."""
-    if config.option.all or config.option.keyword or any("::" in arg for arg in config.args):
-        return
-    slow = defaultdict(list)
-    for item in items:
-        if marker := item.get_closest_marker("slow"):
-            slow[item.path.name, marker.kwargs.get("share", SLOW_SHARE)].append(item)
-    dropped = set()
-    for (name, share), tests in slow.items():
-        random.Random(f"{config.option.seed} {name}").shuffle(tests)
-        dropped.update(tests[round(share * len(tests)) :])
-    config.hook.pytest_deselected(items=list(dropped))
-    items[:] = [item for item in items if item not in dropped]
-
-
 @pytest.fixture(scope="session")
 def shared():
     """The folder of real models and problems beside the checkout, or at $RABBET_SHARED."""
     folder = Path(os.environ.get("RABBET_SHARED", ROOT.parent / "shared"))
     if not (folder / "models").is_dir():
-        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        stop(f"{folder}/models is missing")
+        missing(f"{folder}/models does not exist; set RABBET_SHARED to the folder above models/")
     return folder
 
 
@@ -62,6 +38,7 @@ def models(shared):
 @pytest.fixture(scope="session")
 def hub():
     """hub(repository, file) is the path of a file from the Hugging Face hub."""
+    need_package("huggingface_hub")
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     @cache
@@ -70,9 +47,27 @@ def hub():
         try:
             return Path(cached if isinstance(cached, str) else hf_hub_download(repository, file))
         except OSError as error:
-            pytest.skip(f"the hub does not serve {repository}/{file}: {error}")
+            missing(f"the hub does not serve {repository}/{file}: {error}")
 
     return download
+
+
+@pytest.fixture(scope="session")
+def redrawn():
+    """redrawn(name) is the path of a model of the benchmark. One of PyTorch's has new weights."""
+    from support import weightless
+
+    with tempfile.TemporaryDirectory() as folder:
+
+        @cache
+        def path_of(name):
+            if name not in weightless.NAMES:
+                return benchmark_model(name)
+            path = Path(folder) / f"{name}.onnx"
+            path.write_bytes(weightless.with_new_weights(name).SerializeToString())
+            return path
+
+        yield path_of
 
 
 @pytest.fixture(scope="session", params=["reference", "cpu", "opencl", *CUDA])
@@ -102,8 +97,7 @@ def program(command):
     build = Path(os.environ.get("RABBET_PROGRAMS", command.resolve().parent))
 
     def run(name, *arguments):
-        if not (path := build / f"tests/programs/rabbet_{name}").exists():
-            pytest.skip("the C++ tests are not built")
+        path = need_path(build / f"tests/programs/rabbet_{name}")
         done = subprocess.run([path, *map(str, arguments)], capture_output=True, timeout=600)
         assert (done.returncode, done.stderr.decode()) == (0, "")
         return done.stdout.decode()

@@ -3,12 +3,12 @@
 import os
 import subprocess
 import sys
-from importlib.util import find_spec
 
 import numpy as np
 import pytest
 import rabbet
 from support.arrays import assert_same, random_array
+from support.needs import need_package, need_tool
 from support.onnx_builder import Graph
 from support.paths import ROOT
 
@@ -23,12 +23,13 @@ ISOLATED = [
 ]
 
 
-@pytest.mark.slow
+@pytest.mark.all_only
 def test_two_nodes_give_one_processs_results_though_an_actor_dies(hub, tmp_path, monkeypatch):
-    if not find_spec("ray"):
-        pytest.skip("Ray is not installed; `make test-all` installs it")
+    need_package("ray")
+    need_tool("unshare")
+    need_tool("ip")
     if problem := subprocess.run([*ISOLATED, "true"], capture_output=True, text=True).stderr:
-        pytest.skip(f"no network namespace can be made: {problem}")
+        pytest.skip(f"the kernel allows no network namespace: {problem}")
     import pyarrow.parquet
 
     g = Graph()

@@ -1,11 +1,11 @@
 """`rabbet plan --html`, as a browser shows it."""
 
 import json
-import shutil
 import subprocess
 from html.parser import HTMLParser
 
 import pytest
+from support.needs import need_tool
 from support.onnx_builder import Graph
 
 NAME = '</script><img src=x onerror="document.body.remove()"> & {0}'
@@ -63,6 +63,7 @@ def test_buffers_are_drawn_by_step_and_address(drawn):
     page = Page(text)
     (peak,) = page.boxes("peak")  # One step wide, and as high as the arena.
     left, scale = page.boxes("step")[0]["x"], peak["height"] / plan["arena_bytes"]
+    assert plan["buffers"]
     for box, buffer in zip(page.boxes("buffer"), plan["buffers"], strict=True):
         expected = {
             "x": left + buffer["first"] * peak["width"],
@@ -88,8 +89,9 @@ def test_the_page_loads_nothing_and_names_stay_text(drawn):
     assert any(NAME in found.get("data-tip", "") for _, found in elements)
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
+@pytest.mark.all_only
 def test_pointing_shows_source_nodes(drawn, tmp_path):
+    need_tool("chromium")
     (tmp_path / "plan.html").write_text(drawn[0] + PROBE)
     browser = ["chromium", "--headless", "--no-sandbox", "--window-size=1400,900"]
     offline = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]

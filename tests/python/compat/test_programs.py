@@ -3,14 +3,14 @@
 import subprocess
 import sys
 import textwrap
-from importlib.util import find_spec
 
 import numpy as np
 import pytest
 from support.arrays import assert_same
+from support.needs import need_package
 from support.paths import ROOT
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.all_only
 
 
 @pytest.fixture
@@ -18,8 +18,7 @@ def compare(tmp_path):
     """Runs a program both ways, and gives the dict `results` that it leaves."""
 
     def run(package, program, *arguments):
-        if not find_spec(package):
-            pytest.skip(f"{package} is not installed; `make test-all` installs it")
+        need_package(package)
         (tmp_path / "program.py").write_text(
             "import sys, numpy, onnxruntime\nonnxruntime.disable_telemetry_events()\n"
             + textwrap.dedent(program)
@@ -33,6 +32,7 @@ def compare(tmp_path):
             dict(np.load(tmp_path / f"{name}onnxruntime.npz")) for name in ("rabbet.compat.", "")
         )
         assert list(found.pop("text", [])) == list(text := expected.pop("text", []))
+        assert expected
         assert_same(found, expected)
         return list(text)
 

@@ -7,7 +7,6 @@ import pytest
 import rabbet
 from support.arrays import assert_same
 from support.onnx_builder import Graph, ort_run
-from support.paths import benchmark_model
 
 from bench import models as catalogue
 
@@ -35,10 +34,13 @@ def kinds(plan):
     return [step["kind"] for step in plan["steps"]]
 
 
-def zoo_plan(name, **options):
-    path = benchmark_model(name)
-    shapes = {key: value.shape for key, value in catalogue.inputs(name).items()}
-    return rabbet.load(path, threads=1, **options).plan(shapes)
+@pytest.fixture
+def zoo_plan(redrawn):
+    def plan(name, **options):
+        shapes = {key: value.shape for key, value in catalogue.inputs(name).items()}
+        return rabbet.load(redrawn(name), threads=1, **options).plan(shapes)
+
+    return plan
 
 
 def least_limit(data, feeds, **options):
@@ -109,7 +111,7 @@ def test_limit_stops_the_segment_that_would_not_fit():
 
 
 def test_bands_in_eight_bits(models):
-    path = next((models / "coral-mobilenet").glob("*.tflite"))
+    path = models / "coral-mobilenet/tf2_mobilenet_v2_1.0_224_ptq.tflite"
     usual, lean = (rabbet.load(path, threads=1, memory_limit=limit) for limit in [None, "min"])
     assert "bands" in kinds(lean.plan())
     assert working_bytes(lean.plan()) < 112 * 112 * 64
@@ -118,21 +120,20 @@ def test_bands_in_eight_bits(models):
     assert_same(lean.run(feeds), usual.run(feeds))
 
 
-@pytest.mark.slow
+@pytest.mark.slow(share=0.25)
 @pytest.mark.parametrize("name", catalogue.ZOO)
-def test_zoo_needs_no_copies_and_packs_tightly(name):
+def test_zoo_needs_no_copies_and_packs_tightly(zoo_plan, name):
     plan = zoo_plan(name)
     assert "copy" not in kinds(plan)
     assert plan["arena_bytes"] <= 1.02 * plan["lower_bound_bytes"]
 
 
-@pytest.mark.slow
+@pytest.mark.slow(share=0.25)
 @pytest.mark.parametrize("name", LARGEST)
-def test_least_memory_is_under_the_largest_tensor(name):
+def test_least_memory_is_under_the_largest_tensor(zoo_plan, name):
     assert working_bytes(zoo_plan(name, memory_limit="min")) < LARGEST[name]
 
 
-@pytest.mark.slow
-def test_mobilenet_v2():
+def test_mobilenet_v2(zoo_plan):
     assert working_bytes(zoo_plan("mobilenet_v2")) <= 2 * MIB
     assert working_bytes(zoo_plan("mobilenet_v2", memory_limit="min")) <= 1.2 * MIB

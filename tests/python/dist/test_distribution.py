@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 from support.arrays import assert_same
+from support.needs import missing, need_path
 from support.onnx_builder import ort_run
 from support.paths import ROOT
 
@@ -39,7 +40,7 @@ def seven():
 @pytest.fixture(scope="module")
 def prefix(command, tmp_path_factory):
     if not command.is_symlink():
-        pytest.skip("the module under test is not in a build folder")
+        missing("the module under test is not in a build folder")
     prefix = tmp_path_factory.mktemp("prefix")
     output_of(
         "cmake", "--install", command.resolve().parent, "--prefix", prefix / "first", "--strip"
@@ -50,7 +51,7 @@ def prefix(command, tmp_path_factory):
 @pytest.fixture(scope="module")
 def dist():
     if "RABBET_DIST" not in os.environ:
-        pytest.skip("RABBET_DIST does not name the folder that `make wheel` filled")
+        missing("RABBET_DIST does not name the folder that `make wheel` filled")
     return Path(os.environ["RABBET_DIST"]).resolve()
 
 
@@ -67,9 +68,7 @@ def test_the_library_is_small_and_exports_only_its_interface(prefix):
 
 
 def test_a_library_without_its_optional_parts_names_them(command, cli, models):
-    library = command.resolve().parent / "tests/cpp/librabbet_bare.so"
-    if not library.exists():
-        pytest.skip("the C++ tests are not built")
+    library = need_path(command.resolve().parent / "tests/cpp/librabbet_bare.so")
     bare = {"env": os.environ | {"LD_PRELOAD": library}}
     assert "RABBET_ONNX" in cli("run", models / MNIST, status=1, **bare).stderr
     assert (
@@ -192,6 +191,7 @@ def assert_runs_a_model(python, models, seven, tmp_path, command=None):
         assert_same(np.load(tmp_path / result), expected)
 
 
+@pytest.mark.all_only
 def test_the_wheel_runs_a_model_in_a_clean_environment(dist, models, seven, tmp_path):
     [wheel] = dist.glob("*manylinux*.whl")
     python = clean_environment(sys.executable, tmp_path / "venv", wheel)
@@ -200,6 +200,7 @@ def test_the_wheel_runs_a_model_in_a_clean_environment(dist, models, seven, tmp_
     assert_runs_a_model(python, models, seven, tmp_path)
 
 
+@pytest.mark.all_only
 def test_the_wheel_carries_the_licences_of_what_it_bundles(dist):
     [path] = dist.glob("*manylinux*.whl")
     with zipfile.ZipFile(path) as wheel:
@@ -221,7 +222,7 @@ def stable_abi_pythons():
     return sorted(path / "bin/python" for path in versions.glob("3.1[2-9].*[0-9]"))
 
 
-@pytest.mark.slow(share=0)
+@pytest.mark.all_only
 def test_pip_installs_from_git_and_the_module_serves_later_pythons(models, seven, tmp_path):
     """It builds the last commit, in a folder like `make wheel`'s so that ccache has the objects."""
     first, *later = stable_abi_pythons() or [sys.executable]
@@ -230,6 +231,8 @@ def test_pip_installs_from_git_and_the_module_serves_later_pythons(models, seven
     python = clean_environment(first, tmp_path / "venv", *requirement, env=cached, cwd=tmp_path)
     assert_runs_a_model(python, models, seven, tmp_path)
     [package] = tmp_path.glob("venv/lib/*/site-packages/rabbet")
+    if not later:
+        missing("pyenv has no two Pythons from 3.12 on")
     for index, base in enumerate(later):
         assert (package / "_core.abi3.so").exists()
         other = clean_environment(base, tmp_path / str(index), "numpy")
@@ -237,9 +240,11 @@ def test_pip_installs_from_git_and_the_module_serves_later_pythons(models, seven
         assert_runs_a_model(other, models, seven, tmp_path, [other, "-m", "rabbet"])
 
 
+@pytest.mark.all_only
 def test_the_source_distribution_holds_all_that_a_build_reads(dist):
     [path] = dist.glob("*.tar.gz")
     with tarfile.open(path) as archive:
         held = {name.partition("/")[2] for name in archive.getnames()}
     needed = "CMakeLists.txt", "LICENSE", "README.md", "cli", "cmake", "include", "python", "src"
-    assert set(output_of("git", "ls-files", *needed, cwd=ROOT).splitlines()) <= held
+    tracked = output_of("git", "ls-files", *needed, cwd=ROOT).splitlines()
+    assert "CMakeLists.txt" in tracked and set(tracked) <= held

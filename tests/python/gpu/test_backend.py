@@ -3,9 +3,9 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 import numpy as np
 import pytest
@@ -14,7 +14,8 @@ from PIL import Image
 from rabbet import DeviceTensor
 from support import drivers, gpu_cases
 from support.arrays import assert_same, random_array
-from support.backends import DEVICES
+from support.backends import CUDA, DEVICES
+from support.needs import benchmark_model, missing, need_package, need_tool
 from support.onnx_builder import Graph, ort_run
 
 from bench import models as known
@@ -34,8 +35,8 @@ def device(request):
     return request.param
 
 
-def slow_but(quick):
-    names = gpu_cases.CASES
+def slow_but(quick, names=gpu_cases.CASES):
+    assert quick <= set(names)
     return [pytest.param(name, marks=() if name in quick else pytest.mark.slow) for name in names]
 
 
@@ -53,6 +54,12 @@ def with_cache(folder):
     return os.environ | {"RABBET_CACHE_DIR": str(folder)}
 
 
+def test_there_is_an_opencl_device():
+    """Without one, the tests that run on each device would have nothing to run on."""
+    if "opencl:0" not in DEVICES:
+        missing("no OpenCL driver is installed, such as PoCL")
+
+
 @pytest.mark.parametrize("precision", ["f32", "f16"])
 @pytest.mark.parametrize("name", slow_but(QUICK))
 def test_gives_the_same_answer(device, name, precision):
@@ -62,12 +69,20 @@ def test_gives_the_same_answer(device, name, precision):
         assert_same(model.run(feeds(seed)), ort_run(source, feeds(seed)), precision)
 
 
-@pytest.mark.skipif(not shutil.which("oclgrind"), reason="oclgrind is not installed")
-@pytest.mark.parametrize("name", slow_but({"conv_padded", "softmax_last", "attention_odd"}))
+def is_small_enough_to_simulate(name):
+    _, feeds = gpu_cases.make(name)
+    return sum(array.size for array in feeds().values()) <= 20_000
+
+
+SIMULATED = list(filter(is_small_enough_to_simulate, gpu_cases.CASES))
+
+
+@pytest.mark.parametrize(
+    "name", slow_but({"conv_padded", "softmax_last", "attention_odd"}, SIMULATED)
+)
 def test_has_no_races_or_stray_accesses(name, tmp_path, command):
+    need_tool("oclgrind")
     source, feeds = gpu_cases.make(name)
-    if sum(array.size for array in feeds().values()) > 20_000:
-        pytest.skip("too large to simulate")
     arguments = [command, "run", saved(tmp_path, source), "--backend", "opencl"]
     for key, array in feeds().items():
         np.save(tmp_path / key, array)
@@ -84,13 +99,14 @@ def test_has_no_races_or_stray_accesses(name, tmp_path, command):
     assert_same(dict(np.load(tmp_path / "out.npz")), ort_run(source, feeds()))
 
 
+VISION = product([*known.TFLITE_FLOAT, *known.TFLITE_QUANTIZED, *ONNX_VISION], ["f32", "f16"])
+
+
+# With no GPU, each kernel takes half a second to compile.
 @pytest.mark.slow
-@pytest.mark.parametrize("precision", ["f32", "f16"])
-@pytest.mark.parametrize("name", [*known.TFLITE_FLOAT, *known.TFLITE_QUANTIZED, *ONNX_VISION])
+@pytest.mark.parametrize(("name", "precision"), list(VISION) if CUDA else [("vww_96_float", "f16")])
 def test_vision_models_agree_with_the_cpu(device, name, precision, models):
-    if "cuda:0" not in DEVICES and (name, precision) != ("vww_96_float", "f16"):
-        pytest.skip("with no GPU, each kernel takes half a second to compile")
-    path = models / name if name in ONNX_VISION else known.path(name)
+    path = models / name if name in ONNX_VISION else benchmark_model(name)
     model = rabbet.load(path, backend=device, precision=precision)
     if name in ONNX_VISION:
         (channels, height, width), white = ONNX_VISION[name]
@@ -113,7 +129,7 @@ def test_the_memory_limit_counts_weights(device):
         rabbet.load(source, backend=device, memory_limit=13 * 70 * 4).run(feeds())
 
 
-@pytest.mark.skipif("cuda:0" not in DEVICES, reason="there is no CUDA device")
+@pytest.mark.skipif(not CUDA, reason="there is no CUDA device")
 def test_tuning_keeps_the_answer_and_is_done_once(tmp_path, monkeypatch):
     monkeypatch.setenv("RABBET_CACHE_DIR", str(tmp_path))
     monkeypatch.setenv("RABBET_GPU_TUNE", "1")
@@ -249,7 +265,9 @@ def test_bench_reports_the_resident_time(device, cli, tmp_path):
 @pytest.fixture(scope="session")
 def idle_cuda(tmp_path_factory, command):
     """An environment in which `cuda` is a driver that runs nothing, under NVRTC from its wheel."""
-    nvidia = pytest.importorskip("nvidia")
+    need_package("nvidia")
+    import nvidia
+
     site = tmp_path_factory.mktemp("site")
     (site / "nvidia").symlink_to(next(iter(nvidia.__path__)))
     (folder := site / "rabbet" / "lib").mkdir(parents=True)

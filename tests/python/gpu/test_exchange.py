@@ -8,11 +8,20 @@ import rabbet
 import rabbet.compat.onnxruntime as ort
 from rabbet import DeviceTensor
 from support.arrays import assert_same, random_array
-from support.backends import DEVICES
+from support.backends import CUDA
 from support.drivers import under
+from support.needs import need_package
 from support.onnx_builder import Graph
 
-needs_cuda = pytest.mark.skipif("cuda:0" not in DEVICES, reason="there is no CUDA device")
+needs_cuda = pytest.mark.skipif(not CUDA, reason="there is no CUDA device")
+
+
+@pytest.fixture
+def torch():
+    need_package("torch")
+    import torch
+
+    return torch
 
 
 def doubling():
@@ -21,8 +30,8 @@ def doubling():
 
 
 @needs_cuda
-def test_takes_pytorch_tensors_on_their_stream():
-    torch = pytest.importorskip("torch")
+@pytest.mark.all_only
+def test_takes_pytorch_tensors_on_their_stream(torch):
     model = rabbet.load(doubling(), backend="cuda")
     model.run({"x": random_array((4, 8))})
     with torch.cuda.stream(torch.cuda.Stream()):
@@ -34,8 +43,8 @@ def test_takes_pytorch_tensors_on_their_stream():
 
 
 @needs_cuda
-def test_pytorch_takes_device_tensors_where_they_lie():
-    torch = pytest.importorskip("torch")
+@pytest.mark.all_only
+def test_pytorch_takes_device_tensors_where_they_lie(torch):
     x = random_array((4, 8))
     y = DeviceTensor.upload("cuda", x)
     with torch.cuda.stream(torch.cuda.Stream()):
@@ -138,9 +147,9 @@ def test_a_bound_input_is_not_read_early(tmp_path):
 
 
 @needs_cuda
+@pytest.mark.all_only
 @pytest.mark.parametrize("way", WAYS)
-def test_a_bound_cuda_input_waits_for_pytorchs_stream(way):
-    torch = pytest.importorskip("torch")
+def test_a_bound_cuda_input_waits_for_pytorchs_stream(torch, way):
     stream, (x, y) = torch.cuda.Stream(), torch.zeros(2, 1, 8, device="cuda")
     session, run = bound_session(way, stream.cuda_stream, x.data_ptr(), y.data_ptr())
     assert session.get_providers()[0] == "CUDAExecutionProvider"
@@ -154,9 +163,9 @@ def test_a_bound_cuda_input_waits_for_pytorchs_stream(way):
 
 
 @needs_cuda
+@pytest.mark.all_only
 @pytest.mark.parametrize("given", ["OrtValue", "DLPack"])
-def test_a_cuda_feed_waits_for_the_users_stream(given):
-    torch = pytest.importorskip("torch")
+def test_a_cuda_feed_waits_for_the_users_stream(torch, given):
     stream, x = torch.cuda.Stream(), torch.zeros(1, 8, device="cuda")
     provider = "CUDAExecutionProvider", {"user_compute_stream": str(stream.cuda_stream)}
     session = ort.InferenceSession(doubling(), providers=[provider])

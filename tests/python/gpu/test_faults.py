@@ -15,6 +15,7 @@ from support import gpu_cases
 from support.arrays import assert_same
 from support.backends import DEVICES
 from support.drivers import under
+from support.needs import need_tool
 from support.onnx_builder import Graph, ort_run
 
 # The status of the failing call, whether all later calls fail too, and the kinds of error.
@@ -137,13 +138,12 @@ def test_new_lengths_compile_nothing_and_hold_no_more(tmp_path):
     assert counts[-1][1] == counts[-200][1]
 
 
-@pytest.mark.skipif(
-    subprocess.run("unshare -rm true", shell=True, capture_output=True).returncode,
-    reason="a process may not have mounts of its own here",
-)
 @pytest.mark.parametrize("state", ["full", "read-only", "damaged and read-only", "a file"])
 @pytest.mark.parametrize("device", DEVICES)
 def test_an_unusable_cache_folder_keeps_the_answer(device, state, command, tmp_path):
+    need_tool("unshare")
+    if subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode:
+        pytest.skip("the kernel allows a process no mounts of its own")
     source, feeds = lookup()
     (tmp_path / "model.onnx").write_bytes(source)
     np.save(tmp_path / "i", feeds["i"])
@@ -193,7 +193,7 @@ def test_a_bad_index_fails_the_run_and_not_the_next(device, op):
 def test_no_index_fits_an_empty_axis(device):
     g = Graph()
     source = g.build(g.Gather(g.input("x", [0, 6]), g.input("i", [2], np.int64)))
-    with pytest.raises(rabbet.Error):
+    with pytest.raises(rabbet.Error, match="Gather"):
         rabbet.load(source, backend=device).run(g.feeds() | {"i": np.zeros(2, np.int64)})
 
 

@@ -105,6 +105,7 @@ def test_the_command_pins_and_explains(cli, tmp_path):
             in cli(action, path, "--pin", "Neg=reference").stdout
         )
     steps = json.loads(cli("plan", path, "--backend", "auto", "--json").stdout)["steps"]
+    assert steps
     assert all(step["backend"] == "cpu" and step["reason"].startswith("auto") for step in steps)
     cli("plan", path, "--pin", "middle", status=2)
     cli("plan", path, "--pin", "absent=cpu", status=1)
@@ -147,7 +148,6 @@ def run_auto(driver, rows):
     return model.plan({"x": (rows, 512)})["steps"]
 
 
-@pytest.mark.slow(share=1)
 def test_auto_takes_what_measures_fastest(tmp_path):
     steps = under("opencl", tmp_path, run_auto, 256)
     (reason,) = {step["reason"] for step in steps}

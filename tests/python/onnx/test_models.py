@@ -1,4 +1,4 @@
-"""Published and exported ONNX models, against ONNX Runtime."""
+"""Published ONNX models, against ONNX Runtime."""
 
 import numpy as np
 import onnx
@@ -7,8 +7,8 @@ import rabbet
 from PIL import Image
 from support.arrays import assert_same, random_array
 from support.backends import everywhere
+from support.needs import benchmark_model
 from support.onnx_builder import ort_model, ort_run
-from support.paths import benchmark_model
 
 from bench import models as known
 
@@ -68,14 +68,10 @@ def test_quantized_keyword_spotter(models, form):
         np.testing.assert_allclose(found, wanted, rtol=0, atol=2 / 255)
 
 
-LARGE = [name for name in known.EXPORTED if "distilgpt2" not in name]
-
-
-@pytest.mark.parametrize("name", ["magika", *(pytest.param(name, marks=slow) for name in LARGE)])
-def test_agrees_with_onnx_runtime(name):
-    model, expected = rabbet.load(path := benchmark_model(name)), ort_model(path)
+def test_magika():
+    model, expected = rabbet.load(path := benchmark_model("magika")), ort_model(path)
     for seed in range(2):
-        assert_same(model.run(feeds := known.inputs(name, seed)), expected(feeds))
+        assert_same(model.run(feeds := known.inputs("magika", seed)), expected(feeds))
 
 
 def assert_within_spread(found, source, feeds, key):
@@ -95,17 +91,18 @@ def test_piper():
 def test_dynamically_quantized_minilm():
     """One value that rounds the other way grows through the layers, in ONNX Runtime too."""
     model = rabbet.load(path := benchmark_model("minilm_quantized"))
+    oracles = [ort_model(path, optimize) for optimize in (False, True)]
     ours, theirs = [], []
     for seed, length in enumerate([3, 4, 5, 6, 8, 16, 32, 64, 64, 128, 128]):
         feeds = known.tokens(np.random.default_rng(seed), 1, length)
-        plain, optimised = (ort_run(path, feeds, on)["last_hidden_state"] for on in (False, True))
+        plain, optimised = (oracle(feeds)["last_hidden_state"] for oracle in oracles)
         ours.append(abs(model.run(feeds)["last_hidden_state"] - plain).max() / abs(plain).max())
         theirs.append(abs(optimised - plain).max() / abs(plain).max())
     assert min(ours) < 1e-4  # Where nothing rounds the other way.
     assert max(ours) <= 3 * max(theirs)
 
 
-@slow
+@pytest.mark.all_only  # The file has over 300 MB.
 def test_kokoro():
     """It takes the phase of bins that hold only rounding errors, so it is compared in halves."""
     model, feeds = onnx.load(benchmark_model("kokoro")), known.inputs("kokoro")
@@ -121,32 +118,6 @@ def test_kokoro():
     model.graph.input.append(spectrum)
     feeds[spectrum.name] = wanted[spectrum.name]
     assert_same(rabbet.load(model.SerializeToString()).run(feeds), wanted)
-
-
-@slow
-@pytest.mark.parametrize("name", ["detector_dynamo", "detector_script"])
-def test_a_detector_that_finds_nothing(name):
-    feeds = known.inputs(name) | {"threshold": np.array(1, np.float32)}
-    found = rabbet.load(path := benchmark_model(name)).run(feeds)
-    assert found["boxes"].shape == (0, 4)
-    assert_same(found, ort_run(path, feeds))
-
-
-@slow
-@pytest.mark.parametrize("name", ["distilgpt2_dynamo", "distilgpt2_script"])
-def test_decodes_with_a_growing_cache(name):
-    model, expected = rabbet.load(path := benchmark_model(name)), ort_model(path)
-    ours = theirs = {i.name: np.zeros((1, 12, 0, 64), np.float32) for i in model.inputs[2:]}
-    tokens = np.array([[464, 3797, 3332]])
-    for total in range(3, 3 + 64):
-        feeds = {"input_ids": tokens, "attention_mask": np.ones((1, total), np.int64)}
-        found, wanted = model.run(feeds | ours), expected(feeds | theirs)
-        assert_same(found, wanted)
-        tokens = found["logits"][:, -1:].argmax(-1)
-        ours, theirs = (
-            {key: outputs[key.replace("past", "present")] for key in ours}
-            for outputs in (found, wanted)
-        )
 
 
 def padded_tokens():

@@ -14,6 +14,7 @@ from onnx import TensorProto
 from support.arrays import assert_same, random_array
 from support.backends import everywhere
 from support.onnx_builder import Graph
+from support.random_graphs.check import instruction_sets
 
 f32 = np.float32
 
@@ -174,8 +175,8 @@ def test_gives_the_right_result(case, backend):
 
 @pytest.mark.parametrize("isa", ["sse4", "avx2"])
 def test_also_with_an_older_instruction_set(isa):
+    if isa not in instruction_sets():
+        pytest.skip(f"this processor lacks {isa}")
     command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "right_result and cpu"]
     done = subprocess.run(command, env=os.environ | {"RABBET_CPU_ISA": isa}, capture_output=True)
-    if b"this build has no CPU kernels" in done.stdout:
-        pytest.skip(f"this build has no kernels for {isa}")
     assert done.returncode == 0, done.stdout.decode()

@@ -9,6 +9,7 @@ import pytest
 import rabbet
 from support.arrays import assert_same, random_array
 from support.backends import everywhere, on_the_host
+from support.needs import need_package
 from support.onnx_builder import Graph, ort_run
 
 HALF = Fraction(1, 2)
@@ -101,13 +102,15 @@ def test_a_scale_that_adds_no_element_changes_nothing(scales, attributes):
     assert_as_onnx_runtime(g, g.Resize(x, None, [1, 1, *scales], mode="linear", **attributes))
 
 
-@pytest.mark.slow
+@pytest.mark.all_only
 @pytest.mark.parametrize(
     ("mode", "transform"),
     [("nearest", "asymmetric"), *product(["linear", "cubic"], ["half_pixel", "align_corners"])],
 )
 def test_scales_give_what_pytorch_gives(mode, transform):
-    torch = pytest.importorskip("torch")
+    need_package("torch")
+    import torch
+
     x = random_array((1, 2, 67, 131))
     for factors in (1 / 3, 1 / 7), (0.5, 2 / 3), (1.1, 0.3), (1.7, 2.3), (4 / 3, 2**0.5):
         found = resized(

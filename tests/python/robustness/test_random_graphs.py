@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import rabbet
 from support.arrays import assert_same, random_array
+from support.needs import need_package
 from support.onnx_builder import Graph
 from support.random_graphs.check import Checker
 from support.random_graphs.generate import generate
@@ -14,6 +15,8 @@ from support.random_graphs.shrink import shrink
 
 
 def assert_agree(seeds, backend):
+    for package in "ai_edge_litert", "circle_schema":  # Without them, every graph is ONNX.
+        need_package(package)
     with closing(Checker([backend])) as checker:
         reports = [failure[0] for failure in map(checker.check, seeds) if failure]
     assert not reports, "\n\n".join(reports)

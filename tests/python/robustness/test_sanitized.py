@@ -1,11 +1,15 @@
 """The fuzzers' programs, which `make test-all` builds with AddressSanitizer and UBSan."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
 import pytest
+from support.needs import missing
 from support.paths import ROOT
+
+pytestmark = pytest.mark.all_only
 
 CASES = ROOT / "tests/fuzz/cases"
 TARGETS = ["onnx", "tflite", "package", "npy", "csv"]
@@ -15,7 +19,7 @@ BOUNDS = ["-timeout=60", "-malloc_limit_mb=256", "-max_len=16384", "-entropic=0"
 @pytest.fixture
 def run(tmp_path):
     if "RABBET_FUZZERS" not in os.environ:
-        pytest.skip("RABBET_FUZZERS does not name the build of `make build-fuzzers`")
+        missing("RABBET_FUZZERS does not name the build of `make build-fuzzers`")
     folder = Path(os.environ["RABBET_FUZZERS"]).resolve()
 
     def run(program, *arguments):
@@ -31,7 +35,7 @@ def run(tmp_path):
 @pytest.mark.parametrize("target", TARGETS)
 def test_small_cases(run, target):
     cases = sorted((CASES / target).iterdir())
-    assert run(f"fuzz_{target}", *BOUNDS, *cases).count("\nExecuted ") == len(cases)
+    assert run(f"fuzz_{target}", *BOUNDS, *cases).count("\nExecuted ") == len(cases) > 0
 
 
 @pytest.mark.parametrize("seed", [1, 2, 3])
@@ -47,4 +51,5 @@ def test_the_cpp_tests(run, monkeypatch):
     monkeypatch.setenv("RABBET_TEST_PERCENT", "10")
     # Real models are slow without optimisation, and the sanitizer changes what is allocated.
     left_out = "ModelPlans.*:Runtime.ThePlanTellsTheBytesThatAreAllocated"
-    assert "PASSED" in run("tests/cpp/rabbet_tests", f"--gtest_filter=-{left_out}")
+    report = run("tests/cpp/rabbet_tests", f"--gtest_filter=-{left_out}")
+    assert re.search(r"PASSED  \] [1-9]", report)
