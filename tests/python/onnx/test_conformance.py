@@ -107,11 +107,26 @@ def test_every_numeric_case_passes(runnable, backend):
     assert failures(runnable, backend) == {}
 
 
+def has_tiny_floats(case):
+    """Whether a port has a float type of 8 or 4 bits, which no GPU kernel knows."""
+    graph = case.model.graph
+    codes = [port.type.tensor_type.elem_type for port in [*graph.input, *graph.output]]
+    return any(onnx.TensorProto.DataType.Name(x).startswith(("FLOAT8", "FLOAT4")) for x in codes)
+
+
 @pytest.mark.slow(share=1 / SHARDS)  # PoCL takes a minute to compile the kernels of one shard.
 @pytest.mark.parametrize("shard", range(SHARDS))
 @pytest.mark.parametrize("device", DEVICES)
-def test_the_gpu_passes_what_it_accepts(runnable, device, shard):
-    assert failures(runnable[shard::SHARDS], f"{device},reference") == {}
+def test_the_gpu_alone_passes_all_but_tiny_floats(runnable, device, shard):
+    """A backend that is named alone hands no node to another. It fails if it cannot run one."""
+    cases = runnable[shard::SHARDS]
+    tiny = list(filter(has_tiny_floats, cases))
+    assert len(tiny) < len(cases) / 2
+    failed = failures(cases, device)
+    for case in tiny:
+        assert "cannot run" in failed.pop(case.name, ""), f"{case.name} is not refused"
+    assert failed == {}
+    assert failures(tiny, f"{device},reference") == {}
 
 
 def test_the_rest_is_refused_by_name(cases):
