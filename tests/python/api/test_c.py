@@ -1,11 +1,14 @@
 """The C interface, from a C program built against the library that the module has loaded."""
 
+import ctypes
 import subprocess
+from pathlib import Path
 
 import numpy as np
+import pytest
 import rabbet
 from support.onnx_builder import Graph
-from support.paths import ROOT
+from support.paths import ROOT, loaded_library
 
 
 def test_a_c_program(tmp_path, link_flags):
@@ -20,3 +23,25 @@ def test_a_c_program(tmp_path, link_flags):
     done = subprocess.run([program, tmp_path / "model.onnx"], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout.strip() == rabbet.__version__
+
+
+def test_the_released_abi_stands(tmp_path, link_flags):
+    source = Path(__file__).with_name("released_abi.c")
+    command = ["cc", "-std=c11", "-Werror", source, *link_flags, "-o", tmp_path / "program"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        *("backend cpu", "threads 1", "precision f16", "memory_limit min", "copy_file 1", "seed 1"),
+        *("extra_output inner", "signature add", "timeout 1", "pin Relu=cpu", "limits.nodes 9"),
+    ],
+)
+def test_takes_each_option_of_the_docs(setting):
+    library, options = ctypes.CDLL(loaded_library()), ctypes.c_void_p()
+    assert library.rabbet_options_create(ctypes.byref(options)) == 0
+    status = library.rabbet_options_set(options, *setting.encode().split())
+    library.rabbet_options_destroy(options)
+    assert status == 0

@@ -125,6 +125,7 @@ def test_an_initializer_listed_as_an_input_is_optional(expected):
     source, feeds = model.SerializeToString(), FEEDS | {"c1": np.ones(32, np.float32)}
     loaded = rabbet.load(source)
     assert [info.name for info in loaded.inputs] == ["x"]
+    assert [info.name for info in loaded.optional_inputs] == ["c1"]
     assert_same(loaded.run(feeds), ort_run(source, feeds))
     assert_same(loaded.run(FEEDS), expected)
 

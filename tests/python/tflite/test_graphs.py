@@ -113,6 +113,7 @@ def test_signatures_share_state():
     (added,) = model.run({"amount": np.ones(3, np.float32)}).values()
     (seen,) = model.signature("peek").run({}).values()
     assert_same(seen, added)
+    assert rabbet.load(net.bytes(), signature="peek").inputs == []
     with pytest.raises(rabbet.Error, match="no signature 'other'"):
         model.signature("other")
 
