@@ -8,12 +8,12 @@ if(sanitizers MATCHES address)
 endif()
 
 if(sanitizers MATCHES fuzzer)
-  # The fuzzers are built for every test run, so what costs much and finds little is left out: the
+  # To keep the build and the runs quick, what costs much and finds little is left out: the
   # containers check themselves, and a null pointer faults without help.
   set(unchecked "${PROJECT_SOURCE_DIR}/tests/fuzz/unchecked.txt")
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
   add_compile_options(-fsanitize-ignorelist=${unchecked} -fsanitize-coverage-ignorelist=${unchecked}
-    -fno-sanitize=null,vptr,function,object-size,pointer-overflow
+    -fno-sanitize=null,vptr,function,object-size
     -fno-sanitize-coverage=trace-cmp,stack-depth,indirect-calls
     -fno-sanitize-address-use-after-scope -fsanitize-address-use-after-return=never
     "SHELL:-Xclang -fno-pch-timestamp")
