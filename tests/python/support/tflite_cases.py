@@ -1,5 +1,7 @@
 """One-node models: at least one for each operator that LiteRT can run alone."""
 
+import os
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from itertools import count, product
 
@@ -11,7 +13,12 @@ from support.tflite_builder import T, constant, given, node, variable
 SAME, VALID = 0, 1
 RELU, RELU6, TANH = 1, 3, 4
 CASES = []
-SEEDS = count()
+_seeds = defaultdict(count)
+
+
+def next_seed():
+    """Each test counts from 0, so that its weights do not depend on which tests ran before."""
+    return next(_seeds[os.environ.get("PYTEST_CURRENT_TEST")])
 
 
 @dataclass
@@ -52,21 +59,21 @@ def q(*shape, scale=0.05, zero=3, dtype=np.int8):
 
 
 def w(*shape):
-    return T(shape, draw=lambda x: x / 2).constant(next(SEEDS))
+    return T(shape, draw=lambda x: x / 2).constant(next_seed())
 
 
 def qw(*shape, axis=None, dtype=np.int8):
     if dtype is np.uint8:
-        return T(shape, dtype, 0.004, 120).constant(next(SEEDS))
+        return T(shape, dtype, 0.004, 120).constant(next_seed())
     scale = 0.004 if axis is None else np.linspace(0.002, 0.005, shape[axis])
     weights = T(shape, dtype, scale, axis=axis or 0, draw=lambda x: np.maximum(x, -127))
-    return weights.constant(next(SEEDS))
+    return weights.constant(next_seed())
 
 
 def bias(size, x, weights):
     dtype = np.int64 if x.dtype is np.int16 else np.int32
     tensor = replace(i(size, low=-3000, high=3000, dtype=dtype), scale=x.scale * weights.scale)
-    return tensor.constant(next(SEEDS))
+    return tensor.constant(next_seed())
 
 
 def typed(dtype):

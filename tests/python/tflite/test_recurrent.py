@@ -7,14 +7,14 @@ import pytest
 import rabbet
 from support.backends import DEVICES, everywhere, on_the_host
 from support.tflite_builder import LiteRT, Net, T, assert_as_litert, node, variable
-from support.tflite_cases import RELU, SEEDS, TANH, f, i, lstm_weights, q, qw, w
+from support.tflite_cases import RELU, TANH, f, i, lstm_weights, next_seed, q, qw, w
 
 FRAMES = 300
 FEATURES, CELLS = 9, 21
 
 
 def whole(shape, dtype, scale, most):
-    numbers = i(*shape, low=-most, high=most + 1, dtype=np.int32).constant(next(SEEDS)).data
+    numbers = i(*shape, low=-most, high=most + 1, dtype=np.int32).constant(next_seed()).data
     return T(shape, dtype, scale, data=numbers.astype(dtype))
 
 
