@@ -74,3 +74,7 @@ if __name__ == "__main__":
     rabbet.load = save_model
     files = [str(TESTS / name) for name in MODEL_TESTS]
     pytest.main([*files, "-q", "--tb=no", "--no-summary", "-k", "not opencl and not reference"])
+    # The tests' own verdicts mean nothing here, so see that they gave models.
+    for target in "tflite", "package":
+        if not (Path(sys.argv[1]) / target).exists():
+            sys.exit(f"the tests gave no input for the {target} fuzzer")

@@ -181,5 +181,5 @@ def test_check_names_the_node_at_which_backends_part(tmp_path, cli):
     (path := tmp_path / "m.onnx").write_bytes(g.build(g.Exp(total)))
     np.save(tmp_path / "mild.npy", np.ones((3, 2), np.float32))
     np.save(tmp_path / "harsh.npy", np.array([[1e8] * 2, [1] * 2, [-1e8] * 2], np.float32))
-    cli("check", path, tmp_path / "mild.npy")
+    assert "agrees" in cli("check", path, tmp_path / "mild.npy").stdout
     assert "total" in cli("check", path, tmp_path / "harsh.npy", status=1).stderr

@@ -213,6 +213,7 @@ def test_bench(cli, folder):
     assert report["runs"] == 7 and 0 < report["median_ms"] <= report["p90_ms"]
     assert min(report["load_ms"], report["first_run_ms"], report["peak_rss_bytes"]) > 0
     events = json.loads((folder / "t.json").read_text())["traceEvents"]
+    assert events
     assert [event["args"]["nodes"] for event in events] == [
         step["nodes"] for step in report["profile"]["steps"]
     ]
@@ -239,5 +240,6 @@ def test_inspect_lists_all_unsupported_operators_and_names_stay_text(cli, folder
 def test_check_devices_and_help(cli):
     assert "cpu agrees with reference" in cli("check", "m.onnx", "a.npy", "b.npy").stdout
     backends = [device["backend"] for device in json.loads(cli("devices", "--json").stdout)]
+    assert "cpu" in backends
     assert [line.split()[0] for line in cli("devices").stdout.splitlines()] == backends
     assert "rabbet run mobilenet.tflite" in cli("run", "--help").stdout

@@ -20,7 +20,7 @@ def check(graph, *outputs):
     single = rabbet.load(model, threads=1)
     found = single.run(feeds)
     assert_same(found, expected)
-    assert not any(step["plain"] for step in single.plan()["steps"])
+    assert {step["plain"] for step in single.plan()["steps"]} == {False}
     for name, value in rabbet.load(model, threads=3).run(feeds).items():
         np.testing.assert_array_equal(value, found[name])
     assert_same(rabbet.load(model, threads=2, memory_limit="min").run(feeds), expected)

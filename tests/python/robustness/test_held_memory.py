@@ -78,8 +78,9 @@ def test_a_limit_covers_the_plans_for_all_shapes(peak, copy_file):
 def test_plans_that_a_limit_has_dropped_are_made_again():
     content, all_feeds = wide_convolutions()
     model = rabbet.load(content, threads=2, memory_limit="44MiB")
+    expected = ort_model(content)
     for feeds in all_feeds[:3] * 2:
-        assert_same(model.run(feeds), ort_run(content, feeds))
+        assert_same(model.run(feeds), expected(feeds))
 
 
 def one_weight(form):
@@ -243,6 +244,7 @@ def test_a_limit_of_what_the_plan_says_is_enough(make):
 def test_threads_share_a_model_whose_limit_has_room_for_one_run():
     content, all_feeds = wide_convolutions()
     model = rabbet.load(content, threads=1, memory_limit="44MiB")
+    expected = ort_model(content)
     with ThreadPoolExecutor(4) as pool:
         for feeds, found in zip(all_feeds, pool.map(model.run, all_feeds), strict=True):
-            assert_same(found, ort_run(content, feeds))
+            assert_same(found, expected(feeds))

@@ -11,6 +11,7 @@ def assert_same(found, expected, precision="f32", steps=0, name="the output"):
     Floats agree relative to the largest expected magnitude, and integers within `steps`.
     """
     if isinstance(expected, dict):
+        assert expected, "there is nothing to compare"
         assert list(found) == list(expected)
         for key in expected:
             assert_same(found[key], expected[key], precision, steps, key)

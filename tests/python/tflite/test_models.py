@@ -39,6 +39,7 @@ def assert_within_spread(model, content, stream):
             error, *spreads = [np.abs(x[name] - want.astype(float)).max() for x in [found, *others]]
             errors[name] = max(errors.get(name, 0), error)
             bounds[name] = max(bounds.get(name, least), 2 * max(spreads))
+    assert errors
     assert all(errors[name] <= bounds[name] for name in errors), (errors, bounds)
 
 
