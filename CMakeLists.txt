@@ -58,7 +58,7 @@ endforeach()
 
 # One object library for each folder of src/, so that a part can be built alone.
 include(cmake/unity.cmake)
-set(parts base ir formats passes plan backend compile runtime report c)
+set(parts base ir ops formats passes plan backend compile runtime report c)
 foreach(part ${parts})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS "src/${part}/*.cpp")
   list(FILTER sources EXCLUDE REGEX "/src/(${left_out})")

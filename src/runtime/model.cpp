@@ -3,7 +3,7 @@
 #include "base/poll.h"
 #include "base/scope_exit.h"
 #include "base/watch.h"
-#include "formats/common/folder.h"
+#include "formats/folder.h"
 
 namespace rabbet {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "base/allowance.h"
 #include "base/error.h"
-#include "formats/common/folder.h"
+#include "formats/folder.h"
 #include "formats/onnx/fields.h"
 #include "formats/onnx/wire.h"
 #include "ir/evaluate.h"

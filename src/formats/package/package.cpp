@@ -7,7 +7,7 @@
 #include "base/allowance.h"
 #include "base/error.h"
 #include "base/watch.h"
-#include "formats/common/folder.h"
+#include "formats/folder.h"
 #include "formats/magic.h"
 #include "formats/package/joined.h"
 #include "formats/tflite/tflite.h"

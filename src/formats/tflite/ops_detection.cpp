@@ -4,9 +4,9 @@
 #include <cmath>
 
 #include "base/watch.h"
-#include "formats/common/nms.h"
 #include "formats/tflite/operator.h"
 #include "ir/evaluate.h"
+#include "ops/nms.h"
 
 namespace rabbet::tflite {
 namespace {

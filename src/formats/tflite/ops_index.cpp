@@ -1,8 +1,8 @@
 // Operators that read or write at indices given as data.
 
-#include "formats/common/selection.h"
 #include "formats/tflite/operator.h"
 #include "ir/evaluate.h"
+#include "ops/select.h"
 
 namespace rabbet::tflite {
 namespace {

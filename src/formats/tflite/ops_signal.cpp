@@ -1,8 +1,8 @@
 // The Fourier transform, complex numbers and noise.
 #include <numbers>
 
-#include "formats/common/random.h"
 #include "formats/tflite/operator.h"
+#include "ops/random.h"
 
 namespace rabbet::tflite {
 namespace {

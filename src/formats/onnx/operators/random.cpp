@@ -1,5 +1,5 @@
 // Random operators.
-#include "formats/common/random.h"
+#include "ops/random.h"
 
 #include <cmath>
 

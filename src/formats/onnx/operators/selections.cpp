@@ -5,10 +5,10 @@
 #include <limits>
 
 #include "base/budget.h"
-#include "formats/common/nms.h"
-#include "formats/common/selection.h"
 #include "formats/onnx/operators/shared.h"
 #include "ir/evaluate.h"
+#include "ops/nms.h"
+#include "ops/select.h"
 
 namespace rabbet::onnx {
 namespace {

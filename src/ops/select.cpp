@@ -1,4 +1,4 @@
-#include "formats/common/selection.h"
+#include "ops/select.h"
 
 #include <algorithm>
 #include <bit>

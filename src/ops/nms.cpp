@@ -1,4 +1,4 @@
-#include "formats/common/nms.h"
+#include "ops/nms.h"
 
 #include <algorithm>
 #include <cmath>

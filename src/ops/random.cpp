@@ -1,4 +1,4 @@
-#include "formats/common/random.h"
+#include "ops/random.h"
 
 #include <numbers>
 #include <random>

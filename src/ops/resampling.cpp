@@ -1,4 +1,4 @@
-#include "formats/common/resampling.h"
+#include "ops/resampling.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "formats/common/folder.h"
+#include "formats/folder.h"
 
 #include <algorithm>
 #include <filesystem>
