@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "base/error.h"
+#include "ir/cell.h"
 #include "ir/value_ops.h"
 
 namespace rabbet {
@@ -72,43 +73,11 @@ Value lower(const Attention& op, Values in) {
   return cast(apart(matmul(grouped(weights), values)), in[0].dtype());
 }
 
-std::vector<Value> unroll(const Recurrent& op, Values in) {
-  using enum Recurrent::Cell;
-  const int64_t steps = in[0].dim(0);
-  const int64_t size = in[2].dim(1);
-  const Value r = transpose(in[1], {1, 0});
-  const auto gate = [&](Value all, int64_t i) { return slice(all, 1, i * size, size); };
-  Value h = in[2];
-  Value c = op.cell == lstm ? in[3] : Value();
-  std::vector<Value> ys(steps);
-  for (int64_t step = 0; step < steps; ++step) {
-    const int64_t t = op.reverse ? steps - 1 - step : step;
-    const Value x = pick(in[0], 0, t);
-    const Value recurrent = matmul(h, r);
-    const Value a = x + recurrent;
-    if (op.cell == rnn) {
-      h = tanh(a);
-    } else if (op.cell == lstm) {
-      c = sigmoid(gate(a, 2)) * c + sigmoid(gate(a, 0)) * tanh(gate(a, 3));
-      h = sigmoid(gate(a, 1)) * tanh(c);
-    } else {
-      const Value z = sigmoid(gate(a, 0));
-      const Value s = sigmoid(gate(a, 1));
-      const Value n = op.linear_before_reset ? s * (gate(recurrent, 2) + in[3])
-                                             : matmul(s * h, gate(r, 2)) + in[3];
-      h = (1 - z) * tanh(gate(x, 2) + n) + z * h;
-    }
-    ys[t] = h;
-  }
-  std::vector<Value> results{steps > 0 ? stack(ys, 0) : broadcast_to(h, {0, h.dim(0), size}), h};
-  if (c) results.push_back(c);
-  return results;
-}
-
 }  // namespace
 
 std::vector<Value> decompose(const Op& op, Values operands) {
-  if (const auto* recurrent = std::get_if<Recurrent>(&op)) return unroll(*recurrent, operands);
+  if (const auto* recurrent = std::get_if<Recurrent>(&op))
+    return unroll_cells(*recurrent, operands);
   return {std::visit(
       [&](const auto& composite) -> Value {
         if constexpr (requires { lower(composite, operands); }) return lower(composite, operands);

@@ -45,7 +45,7 @@ Tensor true_coordinates(const Tensor& flags, bool row_for_each) {
 }
 
 Distinct distinct_rows(const Tensor& rows, bool sorted) {
-  const int64_t height = rows.shape()[0], width = rows.shape()[1];
+  const int64_t height = rows.shape()[0], width = count(rows.shape(), 1, rows.shape().size());
   const Tensor all_keys = list_of(rows.size()), all_rows = list_of(height);
   const std::span keys = all_keys.as<int64_t>(), order = all_rows.as<int64_t>();
   Pace pace;
@@ -68,29 +68,47 @@ Distinct distinct_rows(const Tensor& rows, bool sorted) {
   });
 
   // Each row first learns where its equal first stands, and from that row its number.
-  Distinct found{.inverse = list_of(height)};
-  const std::span inverse = found.inverse.as<int64_t>();
+  const Tensor all_inverse = list_of(height);
+  const std::span inverse = all_inverse.as<int64_t>();
   int64_t size = 0;
   for (int64_t i = 0; i < height; ++i) {
     const bool is_new = i == 0 || compare(order[i - 1], order[i]) != 0;
     inverse[order[i]] = is_new ? order[i] : inverse[order[i - 1]];
     size += is_new;
   }
-  found.firsts = list_of(size);
-  found.counts = list_of(size);
+  const Tensor firsts = list_of(size), counts = list_of(size);
   for (int64_t i = 0, next = 0; i < height; ++i) {
     pace();
     const int64_t row = sorted ? order[i] : i;
     if (inverse[row] == row) {
-      found.firsts.as<int64_t>()[next] = row;
-      found.counts.as<int64_t>()[next] = 0;
+      firsts.as<int64_t>()[next] = row;
+      counts.as<int64_t>()[next] = 0;
       inverse[row] = next++;
     } else {
       inverse[row] = inverse[inverse[row]];
     }
-    ++found.counts.as<int64_t>()[inverse[row]];
+    ++counts.as<int64_t>()[inverse[row]];
   }
-  return found;
+  return {firsts, counts, all_inverse};
+}
+
+Value nonzero_coordinates(Value x, bool row_for_each) {
+  const Value flags = cast(x, DType::boolean);
+  const auto find = [row_for_each](Host&, std::span<const Tensor> in) {
+    return std::vector{true_coordinates(in[0], row_for_each)};
+  };
+  return x.builder().call(find, {&flags, 1})[0];
+}
+
+DistinctSlices distinct(Value x, int64_t axis, bool sorted) {
+  const Value rows = move_axis(x, axis, 0);
+  const auto find = [sorted](Host&, std::span<const Tensor> in) {
+    const auto [firsts, counts, inverse] = distinct_rows(in[0], sorted);
+    return std::vector{firsts, inverse, counts};
+  };
+  const std::vector<Value> found = x.builder().call(find, {&rows, 1});
+  const Value firsts = found[0], inverse = found[1], counts = found[2];
+  return {gather(x, firsts, axis), firsts, counts, inverse};
 }
 
 }  // namespace rabbet

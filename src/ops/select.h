@@ -1,19 +1,30 @@
-// Host code that finds positions by the data.
+// Selections whose size depends on the data. The host finds positions, which ends a segment, and
+// the graph gathers by them.
 #pragma once
 
-#include "base/shape.h"
+#include "ir/value_ops.h"
 
 namespace rabbet {
 
-// The coordinates of the true elements, as int64: [count, rank], or else [rank, count].
-Tensor true_coordinates(const Tensor& flags, bool row_for_each);
+// The coordinates of the elements that are not zero, in row-major order, as int64: [count, rank],
+// or else [rank, count].
+Value nonzero_coordinates(Value x, bool row_for_each);
 
-// All are int64.
-struct Distinct {
-  Tensor firsts, counts;  // For each distinct row, where it first stands, and how often.
-  Tensor inverse;         // For each row, which of them it is.
+// All but `values` are int64 vectors.
+struct DistinctSlices {
+  Value values;          // gather(x, firsts, axis)
+  Value firsts, counts;  // For each distinct slice, where it first stands, and how often.
+  Value inverse;         // For each slice of x, which of them it is.
 };
-// Of a matrix: in ascending order with NaN last, or else in order of appearance.
+// The slices along `axis`: in ascending order with NaN last, or else in order of appearance.
+DistinctSlices distinct(Value x, int64_t axis, bool sorted);
+
+// The host's part of these two.
+Tensor true_coordinates(const Tensor& flags, bool row_for_each);
+struct Distinct {
+  Tensor firsts, counts, inverse;
+};
+// A row is all the axes after the first.
 Distinct distinct_rows(const Tensor& rows, bool sorted);
 
 }  // namespace rabbet

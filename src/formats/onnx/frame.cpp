@@ -8,7 +8,10 @@
 namespace rabbet::onnx {
 namespace {
 
+// A node may list any number of operands, so this many count as one more node against the limit.
 constexpr int64_t kOperandsPerNode = 8;
+// In nodes: those between give the memory time to answer.
+constexpr size_t kPrefetchedAhead = 2;
 
 Results call_function(const Call& call) {
   const Body& function = *call.node.function;
@@ -51,29 +54,23 @@ Frame::Frame(Builder& builder, const Body& body, const Watcher& watch)
       watch(watch),
       items(body.names.size()),
       outer_names_(builder.names),
-      outer_live_(std::exchange(builder.live, [this] { return live(); })) {}
+      liveness_(builder, [this](const Dims& slots, Values& live) { collect_live(slots, live); }) {}
 
-Frame::~Frame() {
-  builder.names = std::move(outer_names_);
-  builder.live = std::move(outer_live_);
-}
+Frame::~Frame() { builder.names = std::move(outer_names_); }
 
-Values Frame::live() {
-  Values values = outer_live_ ? outer_live_() : Values();
+void Frame::collect_live(const Dims& slots, Values& values) const {
   const auto add = [&](const Item& item) {
     if (item.tensor) values.push_back(item.tensor);
     if (item.sequence) values.insert(values.end(), item.sequence->begin(), item.sequence->end());
   };
   for (const Item& item : kept) add(item);
   for (const Item& item : kept_sequences) add(item);
-  std::erase_if(written_, [&](Slot slot) { return body.last_read[slot] < position_; });
-  for (const Slot slot : written_) add(items[slot]);
-  return values;
+  for (const int64_t slot : slots) add(items[slot]);
 }
 
 void Frame::write(Slot slot, Item item) {
   items[slot] = std::move(item);
-  written_.push_back(slot);
+  liveness_.wrote(slot, body.last_read[slot]);
 }
 
 std::vector<Item> Frame::run(std::span<const Item> inputs, std::span<const Item> captures) {
@@ -89,15 +86,17 @@ std::vector<Item> Frame::run(std::span<const Item> inputs, std::span<const Item>
       items[slot] = builder.constant(body.constants[slot]);
     }
   }
-  for (; position_ < std::ssize(body.nodes); ++position_) {
-    const SourceNode& node = body.nodes[position_];
-    if (position_ + 2 < std::ssize(body.nodes)) prefetch(body.nodes[position_ + 2]);
+  for (size_t position = 0; position < body.nodes.size(); ++position) {
+    const SourceNode& node = body.nodes[position];
+    if (position + kPrefetchedAhead < body.nodes.size())
+      prefetch(body.nodes[position + kPrefetchedAhead]);
     try {
       lower(node);
     } catch (const Error& error) {
       if (error.kind() == Error::Kind::cancelled) throw;
       fail(error.kind(), "node '{}' ({}): {}", node.name, node.type, error.what());
     }
+    liveness_.advance();
   }
   std::vector<Item> outputs;
   outputs.reserve(body.outputs.size());

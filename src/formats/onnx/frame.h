@@ -2,6 +2,7 @@
 #pragma once
 
 #include "formats/onnx/call.h"
+#include "ops/liveness.h"
 
 namespace rabbet::onnx {
 
@@ -24,14 +25,12 @@ struct Frame {
   std::vector<Item> kept, kept_sequences;  // For the current node.
 
  private:
-  Values live();
+  void collect_live(const Dims& slots, Values& values) const;
   void write(Slot slot, Item item);
   void lower(const SourceNode& node);
 
-  int32_t position_ = 0;
-  std::vector<Slot> written_;  // Less those that `live` has found dead.
   Names outer_names_;
-  std::function<Values()> outer_live_;
+  Liveness liveness_;
 };
 
 }  // namespace rabbet::onnx

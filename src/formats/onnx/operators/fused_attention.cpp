@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "formats/onnx/operators/attention.h"
+#include "ops/indexing.h"
 
 namespace rabbet::onnx {
 namespace {

@@ -1,4 +1,5 @@
 // Operators that read or write at positions that the data gives.
+#include "ops/indexing.h"
 #include "formats/onnx/operators/shared.h"
 
 namespace rabbet::onnx {
@@ -44,8 +45,7 @@ Results one_hot(const Call& call) {
   Value hot = unsqueeze(cast(call[0], DType::i64), axis);
   if (call.opset >= 11) hot = where(hot < 0, hot + depth, hot);
   const Value values = reshape(call[2], {2});
-  return where(equal(hot, positions(call.builder, depth, axis, rank)), pick(values, 0, 1),
-               pick(values, 0, 0));
+  return rabbet::one_hot(hot, depth, axis, pick(values, 0, 1), pick(values, 0, 0));
 }
 
 Results triangle(const Call& call) {
@@ -57,12 +57,8 @@ Results triangle(const Call& call) {
 }
 
 Results reverse_sequence(const Call& call) {
-  const Value x = call[0];
-  const int64_t time_axis = normal_axis(call.integer("time_axis", 0), x.rank());
-  const Value lengths = along(call[1], call.integer("batch_axis", 1), x.rank());
-  const Value time = positions(call.builder, x.dim(time_axis), time_axis, x.rank());
-  const Value source = where(time < lengths, lengths - 1 - time, time);
-  return gather_elements(x, broadcast_to(source, x.shape()), time_axis);
+  return rabbet::reverse_sequence(call[0], call[1], call.integer("batch_axis", 1),
+                                  call.integer("time_axis", 0));
 }
 
 constexpr Operator kIndexingTable[] = {
@@ -82,17 +78,5 @@ constexpr Operator kIndexingTable[] = {
 }  // namespace
 
 const Family kIndexing = kIndexingTable;
-
-Value write_rows(Value cache, Value update, Value places) {
-  expect_min_rank(update, places.rank(), "the update");
-  const Shape rows(update.shape().begin(), update.shape().begin() + places.rank());
-  Values coordinates;
-  for (int64_t axis = 0; axis + 1 < places.rank(); ++axis) {
-    coordinates.push_back(
-        broadcast_to(positions(cache.builder(), rows[axis], axis, places.rank()), rows));
-  }
-  coordinates.push_back(broadcast_to(places, rows));
-  return scatter_nd(cache, stack(coordinates, -1), update, Scatter::Kind::replace);
-}
 
 }  // namespace rabbet::onnx

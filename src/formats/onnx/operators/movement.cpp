@@ -159,19 +159,4 @@ constexpr Operator kMovementTable[] = {
 
 const Family kMovement = kMovementTable;
 
-Values split_into(Value x, int64_t axis, const Dims& extents) {
-  spend_nodes(std::ssize(extents));
-  Values parts;
-  int64_t start = 0;
-  for (const int64_t extent : extents) {
-    if (extent < 0 || extent > x.dim(axis) - start) break;
-    parts.push_back(slice(x, axis, start, extent));
-    start += extent;
-  }
-  if (parts.size() != extents.size() || start != x.dim(axis)) {
-    fail("axis {} of {} does not split into {}", axis, text(x.type()), text(extents));
-  }
-  return parts;
-}
-
 }  // namespace rabbet::onnx

@@ -1,35 +1,21 @@
 // RNN, GRU and LSTM. The usual cells are one Recurrent primitive, and any other is unrolled.
 #include <algorithm>
 
-#include "base/allowance.h"
 #include "formats/onnx/operators/shared.h"
+#include "ops/recurrent.h"
 
 namespace rabbet::onnx {
 namespace {
 
 using Cell = Recurrent::Cell;
 
-struct Activation {
+struct ChosenActivation {
   std::string name;
   std::optional<double> alpha, beta;
 };
 
-// One direction of a layer. The gates stand in the primitive's order, which is ONNX's.
-struct Direction {
-  Recurrent op;
-  Value r;
-  Value bias;                           // For a GRU, the part that the reset gate may scale.
-  Value peepholes;                      // May be absent.
-  std::vector<Activation> activations;  // Empty if they and all else are as usual.
-};
-
-// The outputs y[T,B,H], and the last h and c.
-struct Outcome {
-  Value y, h, c;
-};
-
 // Those of all directions, or none if the primitive does what the node asks for.
-std::vector<Activation> unusual_activations(const Call& call, Cell cell, int64_t directions) {
+std::vector<ChosenActivation> unusual_activations(const Call& call, Cell cell, int64_t directions) {
   std::vector<std::string> usual, names = call.strings("activations");
   for (int64_t i = 0; i < directions; ++i) {
     if (cell != Cell::rnn) usual.emplace_back("Sigmoid");
@@ -46,98 +32,45 @@ std::vector<Activation> unusual_activations(const Call& call, Cell cell, int64_t
   const std::vector<double> alphas = call.reals("activation_alpha"),
                             betas = call.reals("activation_beta");
   auto alpha = alphas.begin(), beta = betas.begin();
-  std::vector<Activation> activations;
+  std::vector<ChosenActivation> activations;
   for (const std::string& name : names) {
-    Activation& activation = activations.emplace_back(Activation{name});
+    ChosenActivation& activation = activations.emplace_back(ChosenActivation{name});
     if (parameter_count(name) > 0 && alpha != alphas.end()) activation.alpha = *alpha++;
     if (parameter_count(name) > 1 && beta != betas.end()) activation.beta = *beta++;
   }
   return activations;
 }
 
-void take_step(const Call& call, const Direction& layer, Value x, Value& h, Value& c) {
-  const int64_t size = h.dim(1);
-  const auto gate = [&](Value all, int64_t i) { return slice(all, -1, i * size, size); };
-  const auto apply = [&](size_t which, Value v) {
-    const auto& [name, alpha, beta] = layer.activations[which];
-    const bool clips = call.has("clip") && which < 2;
-    return activate(clips ? clamp(v, -call.real("clip"), call.real("clip")) : v, name, alpha, beta);
+// The gates stand in the primitive's order, which is ONNX's. `peepholes` may be absent.
+CellVariant cell_variant(const Call& call, Cell cell, std::span<const ChosenActivation> activations,
+                         Value peepholes, int64_t size) {
+  const auto plain = [](const ChosenActivation& chosen) -> CellVariant::Formula {
+    return [chosen](Value x) { return activate(x, chosen.name, chosen.alpha, chosen.beta); };
   };
-  const Value r = transposed(layer.r), recurrent = matmul(h, r), a = x + recurrent;
-  if (layer.op.cell == Cell::rnn) {
-    h = apply(0, a);
-  } else if (layer.op.cell == Cell::gru) {
-    const Value update = apply(0, gate(a, 0)), reset = apply(0, gate(a, 1));
-    const Value carried = layer.op.linear_before_reset ? reset * (gate(recurrent, 2) + layer.bias)
-                                                       : matmul(reset * h, gate(r, 2)) + layer.bias;
-    h = (1 - update) * apply(1, gate(x, 2) + carried) + update * h;
-  } else {
-    const auto opening = [&](int64_t i) {
-      return apply(0, layer.peepholes ? gate(a, i) + gate(layer.peepholes, i) * c : gate(a, i));
+  const auto clipped = [&](const ChosenActivation& chosen) -> CellVariant::Formula {
+    if (!call.has("clip")) return plain(chosen);
+    return [apply = plain(chosen), limit = call.real("clip")](Value x) {
+      return apply(clamp(x, -limit, limit));
     };
-    const Value input = opening(0), forget = call.flag("input_forget") ? 1 - input : opening(2);
-    c = forget * c + input * apply(1, gate(a, 3));
-    h = opening(1) * apply(2, c);
-  }
-}
-
-Outcome run(const Call& call, const Direction& layer, Value x, Value h, Value c) {
-  const int64_t steps = x.dim(0);
-  if (steps == 0) return {full(call.builder, x.dtype(), {0, h.dim(0), h.dim(1)}, 0), h, c};
-  if (layer.activations.empty()) {
-    Values operands{x, layer.r, h};
-    if (layer.op.cell != Cell::rnn) operands.push_back(c ? c : layer.bias);
-    const ValueList results = call.builder.add(layer.op, operands);
-    return {results[0], results[1], c ? results[2] : c};
-  }
-  spend_nodes(steps, 16);
-  Values outputs(steps);
-  for (int64_t i = 0; i < steps; ++i) {
-    const int64_t t = layer.op.reverse ? steps - 1 - i : i;
-    take_step(call, layer, pick(x, 0, t), h, c);
-    outputs[t] = h;
-  }
-  return {stack(outputs, 0), h, c};
-}
-
-template <class Join>
-Outcome combined(const std::vector<Outcome>& parts, Join join) {
-  const auto field = [&](Value Outcome::* member, int64_t axis) {
-    Values values;
-    for (const Outcome& part : parts) values.push_back(part.*member);
-    return values[0] ? join(values, axis) : Value();
   };
-  return {field(&Outcome::y, 1), field(&Outcome::h, 0), field(&Outcome::c, 0)};
-}
-
-// Sequences that end early run one by one, and give zeros after their ends.
-Outcome run_to_lengths(const Call& call, const Direction& layer, Value x, Value h, Value c) {
-  const int64_t steps = x.dim(0);
-  if (!call.optional(4)) return run(call, layer, x, h, c);
-  const Dims lengths = need_integers(call[4]);
-  expect_size(lengths.size(), x.dim(1), "sequence_lens");
-  if (lengths == Dims(x.dim(1), steps)) return run(call, layer, x, h, c);
-  spend_nodes(x.dim(1), 8);
-  std::vector<Outcome> parts;
-  for (int64_t i = 0; i < x.dim(1); ++i) {
-    const int64_t length = lengths[i];
-    if (length < 0 || length > steps) fail("a sequence has length {}, of {} steps", length, steps);
-    const auto state = [&](Value all) {
-      if (!all) return all;
-      return length > 0 ? slice(all, 0, i, 1) : full(call.builder, all.dtype(), {1, all.dim(1)}, 0);
-    };
-    Outcome& part = parts.emplace_back(
-        run(call, layer, slice(slice(x, 1, i, 1), 0, 0, length), state(h), state(c)));
-    part.y = pad(part.y, {0, 0, 0}, {steps - length, 0, 0});
+  if (cell == Cell::rnn) return {.candidate = clipped(activations[0])};
+  CellVariant variant{.gate = clipped(activations[0]), .candidate = clipped(activations[1])};
+  if (cell == Cell::gru) return variant;
+  variant.output = plain(activations[2]);
+  if (call.flag("input_forget")) variant.forget_gate.block.reset();
+  for (LstmGate* gate : {&variant.input_gate, &variant.output_gate, &variant.forget_gate}) {
+    if (peepholes && gate->block) gate->peephole = slice(peepholes, -1, *gate->block * size, size);
   }
-  return combined(parts, [](const Values& values, int64_t axis) { return concat(values, axis); });
+  return variant;
 }
 
-Outcome run_direction(const Call& call, Direction layer, int64_t index) {
+// `activations` is empty if they and all else are as usual.
+LayerResults run_direction(const Call& call, Recurrent op,
+                           std::span<const ChosenActivation> activations, int64_t index) {
   const bool batch_first = call.flag("layout");
   const Value x = batch_first ? move_axis(call[0], 0, 1) : call[0];
-  layer.r = pick(call[2], 0, index);
-  if (call.optional(7)) layer.peepholes = pick(call[7], 0, index);
+  RecurrentLayer layer{op, pick(call[2], 0, index)};
+  const Value peepholes = call.optional(7) ? pick(call[7], 0, index) : Value();
   const int64_t width = layer.r.dim(0), size = layer.r.dim(1);
   const auto zeros = [&](const Shape& shape) { return full(call.builder, x.dtype(), shape, 0); };
   const auto initial = [&](size_t input) {
@@ -148,14 +81,19 @@ Outcome run_direction(const Call& call, Direction layer, int64_t index) {
   layer.bias = zeros({size});
   if (call.optional(3)) {
     Values biases = split_into(pick(call[3], 0, index), 0, {width, width});
-    if (layer.op.cell == Cell::gru) {
+    if (op.cell == Cell::gru) {
       layer.bias = slice(biases[1], 0, 2 * size, size);
       biases[1] = pad(slice(biases[1], 0, 0, 2 * size), {0}, {size});
     }
     projected = projected + (biases[0] + biases[1]);
   }
-  return run_to_lengths(call, layer, projected, initial(5),
-                        layer.op.cell == Cell::lstm ? initial(6) : Value());
+  if (!activations.empty())
+    layer.variant = cell_variant(call, op.cell, activations, peepholes, size);
+  const Value c = op.cell == Cell::lstm ? initial(6) : Value(), h = initial(5);
+  if (!call.optional(4)) return run_layer(layer, projected, {h, c});
+  const Dims lengths = need_integers(call[4]);
+  expect_size(lengths.size(), projected.dim(1), "sequence_lens");
+  return run_layer(layer, projected, {h, c}, lengths);
 }
 
 template <Cell cell>
@@ -166,17 +104,14 @@ Results layer(const Call& call) {
   expect_rank(call[2], 3, "R");
   expect_size(call[2].dim(0), directions, "R's first axis");
   expect_size(call[2].dim(2), call.integer("hidden_size", call[2].dim(2)), "R's last axis");
-  const std::vector<Activation> activations = unusual_activations(call, cell, directions);
+  const std::vector<ChosenActivation> activations = unusual_activations(call, cell, directions);
   const int64_t each = std::ssize(activations) / directions;
-  std::vector<Outcome> parts;
+  std::vector<LayerResults> parts;
   for (int64_t i = 0; i < directions; ++i) {
-    const Direction layer{
-        .op = {cell, direction == 1 || i == 1, call.flag("linear_before_reset")},
-        .activations = {activations.begin() + i * each, activations.begin() + (i + 1) * each}};
-    parts.push_back(run_direction(call, layer, i));
+    const Recurrent op{cell, direction == 1 || i == 1, call.flag("linear_before_reset")};
+    parts.push_back(run_direction(call, op, std::span(activations).subspan(i * each, each), i));
   }
-  const auto [y, h, c] =
-      combined(parts, [](const Values& values, int64_t axis) { return stack(values, axis); });
+  const auto [y, h, c] = join_layers(parts, stack);
   if (!call.flag("layout")) return {y, h, c};
   return {move_axis(y, 2, 0), move_axis(h, 1, 0), c ? move_axis(c, 1, 0) : c};
 }

@@ -15,15 +15,7 @@ namespace {
 
 using Tensors = std::vector<Tensor>;
 
-Value nonzero_coordinates(Value x) {
-  const Value flags = cast(x, DType::boolean);
-  const auto find = [](Host&, std::span<const Tensor> in) {
-    return Tensors{true_coordinates(in[0], false)};
-  };
-  return x.builder().call(find, {&flags, 1})[0];
-}
-
-Results nonzero(const Call& call) { return nonzero_coordinates(call[0]); }
+Results nonzero(const Call& call) { return nonzero_coordinates(call[0], false); }
 
 Value selected_from(const Call& call) {
   return call.has("axis") ? call[0] : reshape(call[0], {call[0].size()});
@@ -31,21 +23,15 @@ Value selected_from(const Call& call) {
 
 Results compress(const Call& call) {
   expect_rank(call[1], 1, "the condition");
-  return gather(selected_from(call), pick(nonzero_coordinates(call[1]), 0, 0),
+  return gather(selected_from(call), pick(nonzero_coordinates(call[1], false), 0, 0),
                 call.integer("axis", 0));
 }
 
 Results unique(const Call& call) {
   const Value x = selected_from(call);
   const int64_t axis = call.integer("axis", 0);
-  const Value rows = flattened(move_axis(x, axis, 0), 1);
-  const Values found = call.builder.call(
-      [sorted = call.flag("sorted", true)](Host&, std::span<const Tensor> in) {
-        const auto [firsts, counts, inverse] = distinct_rows(in[0], sorted);
-        return Tensors{firsts, inverse, counts};
-      },
-      {&rows, 1});
-  return {gather(x, found[0], axis), found[0], found[1], found[2]};
+  const DistinctSlices found = distinct(x, axis, call.flag("sorted", true));
+  return {found.values, found.firsts, found.inverse, found.counts};
 }
 
 // Takes corners, scores and the three limits; gives rows of (batch, class, box).

@@ -1,60 +1,15 @@
-// Fourier transforms as matrix products, and the windows and filters that go with them.
+// Fourier transforms, and the windows and filters that go with them.
 #include <algorithm>
 #include <cmath>
 #include <numbers>
 
 #include "formats/onnx/operators/shared.h"
+#include "ops/fourier.h"
 
 namespace rabbet::onnx {
 namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
-constexpr int64_t kLongestMatrix = 512;  // A longer transform is split into two shorter ones.
-
-struct Complex {
-  Value re, im;  // A real number has no `im`.
-
-  template <class Change>
-  Complex with(Change change) const {
-    return {change(re), im ? change(im) : im};
-  }
-};
-
-template <class Multiply>
-Complex product(const Complex& a, const Complex& b, Multiply times) {
-  if (!a.im) return {times(a.re, b.re), times(a.re, b.im)};
-  return {times(a.re, b.re) - times(a.im, b.im), times(a.re, b.im) + times(a.im, b.re)};
-}
-
-// exp(sign 2 pi i j k / n) for row j and column k. Whole half turns have no imaginary part at all,
-// since models take the phase of such bins.
-Complex twiddles(Value like, int64_t rows, int64_t columns, int64_t n, double sign) {
-  Builder& builder = like.builder();
-  const Value steps = map(
-      Opcode::mod,
-      {positions(builder, rows, 0, 2) * positions(builder, columns, 1, 2), static_cast<double>(n)});
-  const Value angles = cast(steps, DType::f64) * (sign * kTurn / n);
-  return {cast(map(Opcode::cos, angles), like.dtype()),
-          cast(where(equal(steps * 2, n), 0, map(Opcode::sin, angles)), like.dtype())};
-}
-
-// The first `bins` of the transform along the last axis.
-Complex transform(const Complex& x, int64_t bins, double sign) {
-  const int64_t n = x.re.dim(-1);
-  auto rows = std::max<int64_t>(std::llround(std::floor(std::sqrt(n))), 1);
-  while (n % rows != 0) --rows;
-  if (n <= kLongestMatrix || rows == 1) {
-    return product(x, twiddles(x.re, n, bins, n, sign),
-                   [](Value a, Value b) { return matmul(a, b); });
-  }
-  // Cooley and Tukey: transform the columns of a matrix, turn each element, transform the rows.
-  const int64_t columns = n / rows;
-  Complex y = transform(
-      x.with([&](Value v) { return transposed(reshape(v, {-1, rows, columns})); }), rows, sign);
-  y = product(y, twiddles(x.re, columns, rows, n, sign), [](Value a, Value b) { return a * b; });
-  y = transform(y.with(transposed), columns, sign);
-  return y.with([&](Value v) { return slice(reshape(transposed(v), x.re.shape()), -1, 0, bins); });
-}
 
 // The file's last axis holds one number, or the real and the imaginary part.
 Complex complex_of(Value x) {
@@ -89,7 +44,7 @@ Results dft(const Call& call) {
     const Value weights = cast(where(ends, 1, where(bin * 2 < n, 2, 0)), x.re.dtype());
     x = x.with([&](Value v) { return v * weights; });
   }
-  Complex y = transform(x, half && !inverse ? n / 2 + 1 : n, inverse ? 1 : -1);
+  Complex y = fourier(x, half && !inverse ? n / 2 + 1 : n, inverse ? 1 : -1);
   if (inverse && half) y.im = {};
   return result_of(call, y.with([&](Value v) { return move_axis(inverse ? v / n : v, -1, axis); }));
 }
@@ -106,7 +61,7 @@ Results stft(const Call& call) {
   const Complex frames = complex_of(signal).with([&](Value v) {
     return window ? gather(v, samples, 1) * widened(window) : gather(v, samples, 1);
   });
-  const Complex y = transform(frames, call.flag("onesided", true) ? n / 2 + 1 : n, -1);
+  const Complex y = fourier(frames, call.flag("onesided", true) ? n / 2 + 1 : n, -1);
   // Exporters spell a phase as atan(im / re), plus pi if im > 0 and else minus. An exact zero would
   // give NaN in silence, and -pi where atan2 gives pi, so zero is taken from above.
   return result_of(call, {y.re, y.im + 1e-30});
