@@ -1,10 +1,7 @@
-"""Runs clang-tidy on each source of a Ninja build folder, unless it has passed as it now is.
+"""Runs clang-tidy on each unit of a Ninja build folder, unless it has passed as it now is.
 
-A pass is kept in the user's cache folder, under a hash of the tool, its settings, the file's
-flags, and the content of the file and of all that it includes.
-
-Most of a check's time goes to the standard headers. So when many sources are due, those of one
-folder are joined and checked as one. If that fails, each is checked alone.
+A pass is kept in the user's cache folder, under a hash of the tool, its settings, the unit's
+flags, and the content of all the files that it was made from.
 """
 
 import hashlib
@@ -23,14 +20,10 @@ from typing import NamedTuple
 ROOT = Path(__file__).resolve().parents[1]
 PASSES = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rabbet-tidy"
 TIDY = ["clang-tidy", "--quiet", f"--config-file={ROOT / '.clang-tidy'}"]
-# Up to this many are checked alone, where a neighbour cannot hide a missing include.
-FEW = 24
-# What a line declares at namespace scope, which clang-format does not indent. Macros are left out.
-DECLARED = re.compile(r"^(?!namespace|[A-Z_]+\()\w[^({=\[\n]*?([\w:]+) ?[({=\[]", re.MULTILINE)
 
 
 class Job(NamedTuple):
-    source: Path
+    sources: list[Path]
     flags: list[str]
     stamp: Path
 
@@ -55,17 +48,22 @@ def includes(build: Path) -> dict[str, list[Path]]:
     }
 
 
+def sources_of(unit: Path) -> list[Path]:
+    """The project's own sources in it: itself, or those that a unity file includes."""
+    if "unity" in unit.parts[-3:]:
+        names = re.findall(r'#include "(.*)"', unit.read_text())
+        return [(unit.parent / name).resolve() for name in names]
+    ours = unit.is_relative_to(ROOT) and unit.relative_to(ROOT).parts[0] not in ("build", ".venv")
+    return [unit] if ours else []
+
+
 def jobs(build: Path) -> list[Job]:
-    """One for each of the project's sources, also if it is compiled several times."""
+    """One for each unit, also if it is compiled several times. The largest come first."""
     version = output_of("clang-tidy", "--version").partition("Host CPU")[0]
     made_from = includes(build)
-    found = {}
+    found: dict[Path, Job] = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
-        source = Path(entry["file"])
-        if not source.is_relative_to(ROOT) or source.relative_to(ROOT).parts[0] in (
-            "build",
-            ".venv",
-        ):
+        if not (sources := sources_of(Path(entry["file"]))) or sources[0] in found:
             continue
         command, _, rest = entry["command"].partition(" -o ")
         # Clang cannot read GCC's precompiled header.
@@ -73,65 +71,45 @@ def jobs(build: Path) -> list[Job]:
         target = rest.partition(" -c ")[0]
         if target not in made_from:
             sys.exit(
-                f"{source} is not built, so what it includes is unknown: run `ninja -C {build}`"
+                f"{target} is not built, so what it includes is unknown: run `ninja -C {build}`"
             )
         files = [ROOT / ".clang-tidy", *made_from[target]]
         key = (
             version
-            + " ".join([str(source), *flags]).replace(str(ROOT), "")
+            + " ".join([*map(str, sources), *flags]).replace(str(ROOT), "")
             + "".join(sorted(set(map(digest, files))))
         )
-        found[source] = Job(source, flags, PASSES / hashlib.sha256(key.encode()).hexdigest())
-    return list(found.values())
+        found[sources[0]] = Job(sources, flags, PASSES / hashlib.sha256(key.encode()).hexdigest())
+    return sorted(found.values(), key=lambda job: -len(job.sources))
 
 
-def batches(due: list[Job]) -> list[list[Job]]:
-    """Groups that share their folder and flags, and in which no two sources declare one name."""
-    groups: list[tuple[list[Job], set[str]]] = []
-    for job in due:
-        names = set(DECLARED.findall(job.source.read_text()))
-        for batch, taken in groups:
-            alike = batch[0].source.parent == job.source.parent and batch[0].flags == job.flags
-            if alike and taken.isdisjoint(names):
-                batch.append(job)
-                taken.update(names)
-                break
-        else:
-            groups.append(([job], names))
-    return sorted((batch for batch, _ in groups), key=len, reverse=True)
-
-
-def passes_joined(batch: list[Job]) -> bool:
-    """Joins the texts, since some checks pass over what a file includes."""
-    with tempfile.NamedTemporaryFile(suffix=".cpp") as joined:
-        Path(joined.name).write_bytes(b"".join(job.source.read_bytes() for job in batch))
-        flags = [*batch[0].flags, f"-iquote{batch[0].source.parent}"]
-        return (
-            subprocess.run([*TIDY, joined.name, "--", *flags], capture_output=True).returncode == 0
-        )
-
-
-def passes_alone(job: Job) -> bool:
-    done = subprocess.run([*TIDY, job.source, "--", *job.flags], capture_output=True, text=True)
-    if done.returncode:
-        print(done.stdout + done.stderr, flush=True)
-    return done.returncode == 0
-
-
-def passes(batch: list[Job]) -> bool:
-    together = len(batch) > 1 and passes_joined(batch)
-    passed = [job for job in batch if together or passes_alone(job)]
-    for job in passed:
+def passes(job: Job) -> bool:
+    """Joins the sources' texts, since some checks pass over what a file includes."""
+    texts = [source.read_text() for source in job.sources]
+    origins = [
+        f"{source}:{number}"
+        for source, text in zip(job.sources, texts, strict=True)
+        for number in range(1, text.count("\n") + 1)
+    ]
+    with tempfile.NamedTemporaryFile("w", suffix=job.sources[0].suffix) as joined:
+        joined.write("".join(texts))
+        joined.flush()
+        command = [*TIDY, joined.name, "--", *job.flags, f"-iquote{job.sources[0].parent}"]
+        done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode == 0:
         job.stamp.touch()
-    return passed == batch
+        return True
+    place = re.escape(joined.name) + r":(\d+)"
+    print(re.sub(place, lambda at: origins[int(at[1]) - 1], done.stdout + done.stderr), flush=True)
+    return False
 
 
 def main(build: Path) -> bool:
     due = [job for job in jobs(build) if not job.stamp.exists()]
-    print(f"clang-tidy: {len(due)} files to check", flush=True)
+    print(f"clang-tidy: {len(due)} units to check", flush=True)
     PASSES.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        return all(list(pool.map(passes, batches(due) if len(due) > FEW else [[j] for j in due])))
+        return all(list(pool.map(passes, due)))
 
 
 if __name__ == "__main__":
