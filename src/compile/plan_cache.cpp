@@ -9,13 +9,16 @@ namespace {
 constexpr int64_t kAlwaysKept = 4;
 constexpr int64_t kBudgetBytes = int64_t{6} << 20;
 
+// The heap that each takes beside what is counted exactly: its nodes, kernels and names.
+constexpr size_t kSegmentBytes = 2048, kStageBytes = 2048, kValueBytes = 256;
+
 // Roughly what its plans take, weights apart.
 int64_t estimated_bytes(const Segment& segment) {
-  size_t bytes = 2048 + segment.key.size() * 2 * sizeof(int64_t);
+  size_t bytes = kSegmentBytes + segment.key.size() * 2 * sizeof(int64_t);
   for (const Piece& piece : segment.pieces) {
-    bytes += 256 * piece.plan->places.size();
+    bytes += kValueBytes * piece.plan->places.size();
     for (const Step& step : piece.plan->steps) {
-      bytes += (sizeof(Stage) + 2048) * step.stages.size();  // With their kernels.
+      bytes += (sizeof(Stage) + kStageBytes) * step.stages.size();
       for (const auto& slab : step.slabs) bytes += sizeof(Band) * slab.capacity();
     }
   }

@@ -1,4 +1,5 @@
-// A source as the caller sees it: named inputs and outputs, which tensors are checked against.
+// One signature of a source, as the caller sees it: named inputs and outputs, which tensors are
+// checked against.
 #pragma once
 
 #include <rabbet/rabbet.hpp>
