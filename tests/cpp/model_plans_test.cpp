@@ -3,6 +3,7 @@
 
 #include <cstdlib>
 #include <filesystem>
+#include <map>
 
 #include "backend/cpu/cpu.h"
 #include "formats/registry.h"
@@ -23,8 +24,18 @@ fs::path models_folder() {
   return fs::path(shared != nullptr ? shared : RABBET_SOURCE_DIR "/../shared") / "models";
 }
 
-// Empty if the model cannot be lowered without real inputs.
-std::optional<Graph> lowered(const Source& source) try {
+bool is_ci() {
+  const char* value = std::getenv("CI");
+  return value != nullptr && std::string_view(value) == "true";
+}
+
+// The files that cannot be lowered here, and a part of the error that each must give.
+const std::map<std::string, std::string_view> kNotLowered = {
+    {"silero_vad.onnx", "(If): a shape depends on data"},
+    {"supres.onnx", "SuperResolutionPreProcess): this operator is not supported"},
+};
+
+Graph lowered(const Source& source) {
   Builder builder;
   std::vector<Value> operands;
   for (const TensorInfo& input : source.inputs) {
@@ -37,23 +48,35 @@ std::optional<Graph> lowered(const Source& source) try {
   operands.resize(operands.size() + source.defaults.size());
   for (const Constant& state : source.state) operands.push_back(builder.input(state.type()));
   return builder.finish(source.lower(builder, operands, {}));
-} catch (const Error&) {
-  return {};
+}
+
+std::string error_of_lowering(const Source& source) try {
+  lowered(source);
+  return "no error";
+} catch (const Error& error) {
+  return error.what();
 }
 
 TEST(ModelPlans, HoldEveryElement) {
-  if (!fs::is_directory(models_folder())) GTEST_SKIP() << models_folder() << " is missing";
+  if (!fs::is_directory(models_folder())) {
+    if (is_ci()) FAIL() << models_folder() << " is missing";
+    GTEST_SKIP() << models_folder() << " is missing";
+  }
   int checked = 0;
   for (const auto& entry : fs::recursive_directory_iterator(models_folder())) {
     const fs::path& path = entry.path();
     if (path.extension() != ".onnx" && path.extension() != ".tflite") continue;
     SCOPED_TRACE(path);
     const auto source = open_source(path.string(), {});
-    const std::optional<Graph> graph = lowered(*source);
-    if (!graph) continue;
+    if (const auto known = kNotLowered.find(path.filename()); known != kNotLowered.end()) {
+      const std::string error = error_of_lowering(*source);
+      EXPECT_NE(error.find(known->second), std::string::npos) << error;
+      continue;
+    }
+    const Graph graph = lowered(*source);
     for (const int threads : {1, 3}) {
       const auto backend = kCpuBackend.open("cpu", {threads});
-      const Graph prepared = backend->prepare(*graph);
+      const Graph prepared = backend->prepare(graph);
       const Plan plan = make_plan(prepared, *backend, {.least_memory = threads > 1});
       EXPECT_NO_THROW(check_plan(prepared, plan));
       EXPECT_LE(plan.arena_bytes, lower_bound(plan.buffers) * 102 / 100);
@@ -106,13 +129,15 @@ void expect_as_evaluated(const Graph& graph, int threads, const PlanOptions& opt
 }
 
 TEST(CpuPlans, RandomViews) {
-  for (uint32_t seed = 0; seed < seeds(2000) && !HasFailure(); ++seed) {
+  for (const uint32_t seed : sampled_seeds(2000)) {
+    if (HasFailure()) break;
     expect_as_evaluated(random_views(seed), 1, {.least_memory = seed % 2 == 0});
   }
 }
 
 TEST(CpuPlans, RandomNetworksInBands) {
-  for (uint32_t seed = 0; seed < seeds(200) && !HasFailure(); ++seed) {
+  for (const uint32_t seed : sampled_seeds(200)) {
+    if (HasFailure()) break;
     expect_as_evaluated(random_network(seed), 1 + static_cast<int>(seed % 2),
                         {.least_memory = true});
   }
