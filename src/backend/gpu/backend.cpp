@@ -3,9 +3,9 @@
 
 #include <algorithm>
 
-#include "backend/gpu/compiler.h"
 #include "backend/gpu/kernels/kernels.h"
-#include "backend/gpu/precision.h"
+#include "backend/gpu/kernels/precision.h"
+#include "backend/gpu/step_compiler.h"
 #include "passes/passes.h"
 #include "plan/stage.h"
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backend/backend.h"
-#include "backend/gpu/device.h"
+#include "backend/gpu/drivers/device.h"
 
 namespace rabbet::gpu {
 

@@ -4,7 +4,7 @@
 #include <set>
 #include <utility>
 
-#include "backend/gpu/pace.h"
+#include "backend/gpu/launch_pacer.h"
 #include "base/error.h"
 #include "base/watch.h"
 #include "plan/planner.h"

@@ -1,7 +1,7 @@
 // A plan as a list of launches, and the memory that they run in.
 #pragma once
 
-#include "backend/gpu/storage.h"
+#include "backend/gpu/weights.h"
 
 namespace rabbet::gpu {
 

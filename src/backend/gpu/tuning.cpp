@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <chrono>
 
-#include "backend/gpu/cache.h"
-#include "backend/gpu/compiler.h"
+#include "backend/gpu/disk_cache.h"
+#include "backend/gpu/step_compiler.h"
 #include "base/watch.h"
 
 namespace rabbet::gpu {

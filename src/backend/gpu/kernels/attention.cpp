@@ -2,9 +2,9 @@
 // score, the `total` of exp(score - peak), and the values weighted likewise.
 #include <algorithm>
 
+#include "backend/gpu/kernels/cuda/tensor_cores.h"
 #include "backend/gpu/kernels/grid.h"
 #include "backend/gpu/kernels/kernels.h"
-#include "backend/gpu/kernels/tensor_cores.h"
 
 namespace rabbet::gpu {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "backend/gpu/kernels/grid.h"
 #include "backend/gpu/kernels/kernels.h"
-#include "backend/gpu/precision.h"
+#include "backend/gpu/kernels/precision.h"
 
 namespace rabbet::gpu {
 namespace {

@@ -1,7 +1,7 @@
 // Element types and scalar operations, as kernel source.
 #pragma once
 
-#include "backend/gpu/writer/source.h"
+#include "backend/gpu/writer/kernel_text.h"
 #include "ir/program.h"
 
 namespace rabbet::gpu {

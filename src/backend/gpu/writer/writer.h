@@ -5,7 +5,7 @@
 
 #include <map>
 
-#include "backend/gpu/device.h"
+#include "backend/gpu/drivers/device.h"
 #include "backend/gpu/writer/scalars.h"
 #include "plan/plan.h"
 

@@ -1,4 +1,4 @@
-#include "backend/gpu/writer/dialect.h"
+#include "backend/gpu/drivers/dialect.h"
 
 namespace rabbet::gpu {
 

@@ -1,5 +1,5 @@
-#include "backend/gpu/cuda/nvrtc.h"
-#include "backend/gpu/cuda/queue.h"
+#include "backend/gpu/drivers/cuda/nvrtc.h"
+#include "backend/gpu/drivers/cuda/queue.h"
 
 namespace rabbet::gpu {
 namespace cuda {

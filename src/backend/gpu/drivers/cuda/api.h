@@ -2,7 +2,7 @@
 // that building needs no toolkit.
 #pragma once
 
-#include "backend/gpu/library.h"
+#include "backend/gpu/drivers/library.h"
 
 namespace rabbet::gpu::cuda {
 

@@ -1,10 +1,10 @@
-#include "backend/gpu/compiler.h"
+#include "backend/gpu/step_compiler.h"
 
 #include <algorithm>
 #include <mutex>
 #include <set>
 
-#include "backend/gpu/cache.h"
+#include "backend/gpu/disk_cache.h"
 #include "backend/gpu/kernels/kernels.h"
 #include "base/error.h"
 #include "base/thread_pool.h"

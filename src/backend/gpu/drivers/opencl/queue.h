@@ -1,8 +1,8 @@
 // OpenCL's buffers, kernels and queues.
 #pragma once
 
-#include "backend/gpu/device.h"
-#include "backend/gpu/opencl/api.h"
+#include "backend/gpu/drivers/device.h"
+#include "backend/gpu/drivers/opencl/api.h"
 
 namespace rabbet::gpu::opencl {
 

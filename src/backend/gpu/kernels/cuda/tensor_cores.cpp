@@ -1,4 +1,4 @@
-#include "backend/gpu/kernels/tensor_cores.h"
+#include "backend/gpu/kernels/cuda/tensor_cores.h"
 
 namespace rabbet::gpu {
 namespace {

@@ -1,4 +1,4 @@
-#include "backend/gpu/cuda/queue.h"
+#include "backend/gpu/drivers/cuda/queue.h"
 
 namespace rabbet::gpu::cuda {
 namespace {

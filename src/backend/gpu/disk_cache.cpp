@@ -1,4 +1,4 @@
-#include "backend/gpu/cache.h"
+#include "backend/gpu/disk_cache.h"
 
 #include <fmt/core.h>
 #include <unistd.h>

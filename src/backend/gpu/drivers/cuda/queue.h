@@ -1,8 +1,8 @@
 // CUDA's buffers, kernels and streams.
 #pragma once
 
-#include "backend/gpu/cuda/api.h"
-#include "backend/gpu/device.h"
+#include "backend/gpu/drivers/cuda/api.h"
+#include "backend/gpu/drivers/device.h"
 
 namespace rabbet::gpu::cuda {
 

@@ -1,4 +1,4 @@
-#include "backend/gpu/writer/source.h"
+#include "backend/gpu/writer/kernel_text.h"
 
 #include <algorithm>
 

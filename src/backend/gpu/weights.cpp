@@ -1,4 +1,4 @@
-#include "backend/gpu/storage.h"
+#include "backend/gpu/weights.h"
 
 #include <algorithm>
 #include <bit>

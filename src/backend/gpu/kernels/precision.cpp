@@ -1,7 +1,7 @@
 // A network magnifies most the errors of its thin layers: the first ones, whose filters subtract a
 // large mean from a smooth picture, and the bottlenecks and gates, which have few channels to
 // spread an error over. They hold little of the arithmetic, so they keep float32.
-#include "backend/gpu/precision.h"
+#include "backend/gpu/kernels/precision.h"
 
 #include <algorithm>
 #include <numeric>

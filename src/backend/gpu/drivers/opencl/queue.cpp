@@ -1,4 +1,4 @@
-#include "backend/gpu/opencl/queue.h"
+#include "backend/gpu/drivers/opencl/queue.h"
 
 namespace rabbet::gpu::opencl {
 namespace {

@@ -5,9 +5,9 @@
 // b_low.
 #include <algorithm>
 
+#include "backend/gpu/kernels/cuda/core_tile.h"
+#include "backend/gpu/kernels/cuda/tensor_cores.h"
 #include "backend/gpu/kernels/grid.h"
-#include "backend/gpu/kernels/product_tiles.h"
-#include "backend/gpu/kernels/tensor_cores.h"
 
 namespace rabbet::gpu {
 namespace {

@@ -1,7 +1,7 @@
 // NVIDIA's run-time compiler.
 #pragma once
 
-#include "backend/gpu/device.h"
+#include "backend/gpu/drivers/device.h"
 
 namespace rabbet::gpu::cuda {
 

@@ -1,4 +1,4 @@
-#include "backend/gpu/cuda/nvrtc.h"
+#include "backend/gpu/drivers/cuda/nvrtc.h"
 
 #include <glob.h>
 
@@ -6,7 +6,7 @@
 #include <filesystem>
 #include <map>
 
-#include "backend/gpu/library.h"
+#include "backend/gpu/drivers/library.h"
 
 namespace rabbet::gpu::cuda {
 namespace {

@@ -4,7 +4,7 @@
 #include <mutex>
 #include <optional>
 
-#include "backend/gpu/writer/dialect.h"
+#include "backend/gpu/drivers/dialect.h"
 #include "backend/memory_space.h"
 #include "base/fork_mutex.h"
 

@@ -4,7 +4,7 @@
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
 
-#include "backend/gpu/library.h"
+#include "backend/gpu/drivers/library.h"
 
 namespace rabbet::gpu::opencl {
 

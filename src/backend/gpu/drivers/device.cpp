@@ -1,4 +1,4 @@
-#include "backend/gpu/device.h"
+#include "backend/gpu/drivers/device.h"
 
 namespace rabbet::gpu {
 

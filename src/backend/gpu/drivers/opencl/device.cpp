@@ -3,7 +3,7 @@
 #include <functional>
 #include <mutex>
 
-#include "backend/gpu/opencl/queue.h"
+#include "backend/gpu/drivers/opencl/queue.h"
 #include "base/poll.h"
 #include "base/watch.h"
 

@@ -1,4 +1,4 @@
-#include "backend/gpu/kernels/product_tiles.h"
+#include "backend/gpu/kernels/cuda/core_tile.h"
 
 #include <algorithm>
 

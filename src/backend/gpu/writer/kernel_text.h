@@ -5,7 +5,7 @@
 
 #include <set>
 
-#include "backend/gpu/writer/dialect.h"
+#include "backend/gpu/drivers/dialect.h"
 
 namespace rabbet::gpu {
 

@@ -1,4 +1,4 @@
-#include "backend/gpu/pace.h"
+#include "backend/gpu/launch_pacer.h"
 
 #include <algorithm>
 #include <chrono>
