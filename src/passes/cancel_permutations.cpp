@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "passes/axis_order.h"
-#include "passes/rewrites.h"
+#include "passes/catalog.h"
 
 namespace rabbet {
 namespace {

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "passes/rewrites.h"
+#include "passes/catalog.h"
 
 namespace rabbet {
 namespace {

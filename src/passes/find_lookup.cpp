@@ -1,6 +1,6 @@
 #include "ir/evaluate.h"
-#include "passes/expr.h"
-#include "passes/rewrites.h"
+#include "passes/catalog.h"
+#include "passes/pattern_matching.h"
 
 namespace rabbet {
 // float(index == [0, 1, ...]) times a table is how JAX writes an embedding. The product multiplies

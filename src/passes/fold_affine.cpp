@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "passes/expr.h"
-#include "passes/rewrites.h"
+#include "passes/catalog.h"
+#include "passes/pattern_matching.h"
 
 namespace rabbet {
 namespace {

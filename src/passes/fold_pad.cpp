@@ -1,5 +1,5 @@
-#include "passes/expr.h"
-#include "passes/rewrites.h"
+#include "passes/catalog.h"
+#include "passes/pattern_matching.h"
 
 namespace rabbet {
 

@@ -6,8 +6,8 @@
 
 #include "ir/evaluate.h"
 #include "passes/axis_order.h"
-#include "passes/expr.h"
-#include "passes/rewrites.h"
+#include "passes/catalog.h"
+#include "passes/pattern_matching.h"
 
 namespace rabbet {
 namespace {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "passes/rewrites.h"
+#include "passes/catalog.h"
 
 namespace rabbet {
 namespace {

@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "passes/expr.h"
-#include "passes/rewrites.h"
+#include "passes/catalog.h"
+#include "passes/pattern_matching.h"
 
 namespace rabbet {
 namespace {

@@ -1,4 +1,4 @@
-#include "passes/rewrites.h"
+#include "passes/catalog.h"
 
 namespace rabbet {
 

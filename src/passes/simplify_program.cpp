@@ -2,7 +2,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "passes/rewrites.h"
+#include "passes/catalog.h"
 
 namespace rabbet {
 namespace {

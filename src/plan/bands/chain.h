@@ -2,7 +2,7 @@
 // of a few rows. Each stage writes only rings, or is a sink and writes only whole tensors.
 #pragma once
 
-#include "plan/bands/flow.h"
+#include "plan/bands/row_flow.h"
 
 namespace rabbet {
 

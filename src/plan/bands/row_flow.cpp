@@ -1,4 +1,4 @@
-#include "plan/bands/flow.h"
+#include "plan/bands/row_flow.h"
 
 #include <algorithm>
 

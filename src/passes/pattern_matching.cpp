@@ -1,4 +1,4 @@
-#include "passes/expr.h"
+#include "passes/pattern_matching.h"
 
 namespace rabbet {
 
