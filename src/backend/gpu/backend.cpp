@@ -117,7 +117,7 @@ class GpuBackend final : public Backend {
 
   Device& device_;
   bool half_;
-  Compiler compiler_;
+  StepCompiler compiler_;
 };
 
 }  // namespace

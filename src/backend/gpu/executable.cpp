@@ -25,7 +25,7 @@ std::string plain_names(const Step& step) {
 // One executable's launches, as last recorded in a workspace.
 struct Recorded {
   std::weak_ptr<const Plan> plan;
-  std::unique_ptr<Pace> pace;
+  std::unique_ptr<LaunchPacer> pacer;
   std::unique_ptr<Recording> recording;
   std::vector<uint64_t> identities;  // Of the arena, the inputs and the outputs.
 };
@@ -149,7 +149,7 @@ class GpuExecutable final : public Executable {
                               [&](const Recorded& each) { return each.plan.lock() == plan_; });
     if (found == space.recorded.end()) {
       found = space.recorded.insert(
-          found, {plan_, std::make_unique<Pace>(*plan_, steps_, device_.limits)});
+          found, {plan_, std::make_unique<LaunchPacer>(*plan_, steps_, device_.limits)});
     }
     std::vector<const DeviceMemory*> changed;
     size_t position = 0;
@@ -190,9 +190,9 @@ class GpuExecutable final : public Executable {
                      : queue.upload(buffer, input.data(), input.bytes());
     }
     if (given.step_seconds.empty()) {
-      recorded.pace->run(queue, *recorded.recording);
+      recorded.pacer->run(queue, *recorded.recording);
     } else {
-      const std::vector<double> seconds = recorded.pace->time(queue, *recorded.recording);
+      const std::vector<double> seconds = recorded.pacer->time(queue, *recorded.recording);
       for (size_t i = 0; i < steps_.size(); ++i) given.step_seconds[steps_[i].step] += seconds[i];
     }
     for (size_t i = 0; i < given.outputs.size(); ++i) {

@@ -8,7 +8,7 @@ namespace rabbet::gpu {
 struct CompiledStep {
   size_t step = 0;
   WrittenKernel written;
-  std::shared_ptr<const Kernel> kernel;
+  std::shared_ptr<const LoadedKernel> kernel;
   std::vector<std::shared_ptr<const DeviceWeight>> weights;  // One for each constant parameter.
 };
 

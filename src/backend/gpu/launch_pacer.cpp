@@ -30,7 +30,8 @@ double seconds_for(Queue& queue, const Enqueue& enqueue) {
 
 }  // namespace
 
-Pace::Pace(const Plan& plan, std::span<const CompiledStep> steps, const Limits& limits)
+LaunchPacer::LaunchPacer(const Plan& plan, std::span<const CompiledStep> steps,
+                         const DeviceLimits& limits)
     : limits_(limits) {
   // A CPU's driver compiles at the first launch.
   const double least = limits.cpu ? kSliceSeconds : 1e-5;
@@ -41,7 +42,7 @@ Pace::Pace(const Plan& plan, std::span<const CompiledStep> steps, const Limits& 
   quick_ = is_quick();
 }
 
-void Pace::run(Queue& queue, Recording& recording) {
+void LaunchPacer::run(Queue& queue, Recording& recording) {
   if (quick_) return recording.replay();
   for (size_t first = 0, end = 0; first < launches_.size(); first = end) {
     double seconds = launches_[end++].seconds;
@@ -55,7 +56,7 @@ void Pace::run(Queue& queue, Recording& recording) {
   quick_ = is_quick();
 }
 
-std::vector<double> Pace::time(Queue& queue, Recording& recording) {
+std::vector<double> LaunchPacer::time(Queue& queue, Recording& recording) {
   if (quick_) return recording.time();
   std::vector<double> seconds(launches_.size());
   for (size_t i = 0; i < seconds.size(); ++i) seconds[i] = run_in_parts(queue, recording, i);
@@ -63,7 +64,7 @@ std::vector<double> Pace::time(Queue& queue, Recording& recording) {
   return seconds;
 }
 
-void Pace::run_together(Queue& queue, Recording& recording, size_t first, size_t end) {
+void LaunchPacer::run_together(Queue& queue, Recording& recording, size_t first, size_t end) {
   double expected = 0;
   const double took = seconds_for(queue, [&] {
     for (size_t i = first; i < end; ++i) {
@@ -75,7 +76,7 @@ void Pace::run_together(Queue& queue, Recording& recording, size_t first, size_t
 }
 
 // Each part's time gives the size of the next. None leaves a unit of the device without a group.
-double Pace::run_in_parts(Queue& queue, Recording& recording, size_t position) {
+double LaunchPacer::run_in_parts(Queue& queue, Recording& recording, size_t position) {
   auto& [groups, seconds] = launches_[position];
   double total = 0;
   for (int64_t done = 0; done < groups;) {
@@ -90,7 +91,7 @@ double Pace::run_in_parts(Queue& queue, Recording& recording, size_t position) {
   return total;
 }
 
-bool Pace::is_quick() const {
+bool LaunchPacer::is_quick() const {
   double seconds = 0;
   for (const Estimate& launch : launches_) seconds += launch.seconds;
   return seconds <= kSliceSeconds;

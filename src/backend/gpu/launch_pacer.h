@@ -6,10 +6,10 @@
 
 namespace rabbet::gpu {
 
-class Pace {
+class LaunchPacer {
  public:
   // Until a run has measured them, it takes the device to be slow.
-  Pace(const Plan& plan, std::span<const CompiledStep> steps, const Limits& limits);
+  LaunchPacer(const Plan& plan, std::span<const CompiledStep> steps, const DeviceLimits& limits);
 
   // The work may still be under way when this returns.
   void run(Queue& queue, Recording& recording);
@@ -27,7 +27,7 @@ class Pace {
   double run_in_parts(Queue& queue, Recording& recording, size_t position);
   bool is_quick() const;
 
-  const Limits& limits_;
+  const DeviceLimits& limits_;
   std::vector<Estimate> launches_;
   bool quick_ = false;  // All launches make one slice.
 };

@@ -27,8 +27,8 @@ void in_parallel(int64_t count, int threads, const Work& work) {
 }
 
 // Null if there is none, or if the driver refuses it, as one that has changed may.
-std::shared_ptr<const Kernel> load_cached(Device& device, const KernelCode& code,
-                                          const std::string& key) {
+std::shared_ptr<const LoadedKernel> load_cached(Device& device, const KernelCode& code,
+                                                const std::string& key) {
   const std::optional<std::string> binary = read_cache(key);
   try {
     return binary ? device.load(code, *binary) : nullptr;
@@ -39,12 +39,12 @@ std::shared_ptr<const Kernel> load_cached(Device& device, const KernelCode& code
 
 }  // namespace
 
-Compiler::Compiler(Device& device, const BackendOptions& options)
+StepCompiler::StepCompiler(Device& device, const BackendOptions& options)
     : device_(device),
       options_{device.dialect, device.limits, options.half},
       threads_(options.threads > 0 ? options.threads : available_threads()) {}
 
-std::vector<CompiledStep> Compiler::compile(const Plan& plan) {
+std::vector<CompiledStep> StepCompiler::compile(const Plan& plan) {
   const std::vector<History*> histories = histories_of(plan);
   std::vector<CompiledStep> steps;
   do {
@@ -61,7 +61,7 @@ std::vector<CompiledStep> Compiler::compile(const Plan& plan) {
 }
 
 // A step is known again in another plan by its primitive and its source nodes.
-std::vector<History*> Compiler::histories_of(const Plan& plan) {
+std::vector<History*> StepCompiler::histories_of(const Plan& plan) {
   std::vector<History*> histories;
   std::unordered_map<uint64_t, uint64_t> repeats;
   for (const Step& step : plan.steps) {
@@ -74,13 +74,14 @@ std::vector<History*> Compiler::histories_of(const Plan& plan) {
   return histories;
 }
 
-CompiledStep Compiler::write(const Plan& plan, size_t step, History& history, size_t choice) const {
+CompiledStep StepCompiler::write(const Plan& plan, size_t step, History& history,
+                                 size_t choice) const {
   WriterOptions options = options_;
   options.choice = choice;
   return {step, write_kernel(plan, step, options, history)};
 }
 
-bool Compiler::build(std::span<CompiledStep> steps) {
+bool StepCompiler::build(std::span<CompiledStep> steps) {
   std::erase_if(kernels_, [](const auto& entry) { return entry.second.expired(); });
   std::vector<CompiledStep*> missing;
   for (CompiledStep& step : steps) {
@@ -115,7 +116,7 @@ bool Compiler::build(std::span<CompiledStep> steps) {
   return true;
 }
 
-void Compiler::upload_weights(const Plan& plan, std::span<CompiledStep> steps) {
+void StepCompiler::upload_weights(const Plan& plan, std::span<CompiledStep> steps) {
   const auto for_each_constant = [&](const auto& visit) {
     for (CompiledStep& step : steps) {
       for (const Parameter& parameter : step.written.parameters) {

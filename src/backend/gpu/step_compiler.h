@@ -8,9 +8,9 @@
 
 namespace rabbet::gpu {
 
-class Compiler {
+class StepCompiler {
  public:
-  Compiler(Device& device, const BackendOptions& options);
+  StepCompiler(Device& device, const BackendOptions& options);
 
   std::vector<CompiledStep> compile(const Plan& plan);
 
@@ -26,7 +26,7 @@ class Compiler {
   WriterOptions options_;
   int threads_;
   std::unordered_map<uint64_t, History> histories_;
-  std::unordered_map<std::string, std::weak_ptr<const Kernel>> kernels_;  // By source.
+  std::unordered_map<std::string, std::weak_ptr<const LoadedKernel>> kernels_;  // By source.
   WeightCache<uint64_t> weights_;
 };
 

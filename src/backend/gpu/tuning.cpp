@@ -58,8 +58,8 @@ class Bench {
 
 }  // namespace
 
-void Compiler::tune(const Plan& plan, std::span<CompiledStep> steps,
-                    std::span<History* const> histories) {
+void StepCompiler::tune(const Plan& plan, std::span<CompiledStep> steps,
+                        std::span<History* const> histories) {
   const char* const wanted = std::getenv("RABBET_GPU_TUNE");
   if (!wanted || std::string_view(wanted) != "1") return;
   Bench bench(device_, plan);

@@ -13,7 +13,7 @@ namespace rabbet::gpu {
 // The widest load or store of any kernel.
 constexpr int64_t kVectorBytes = kDeviceAlignment;
 
-struct Limits {
+struct DeviceLimits {
   int64_t units = 1;  // Multiprocessors or cores.
   int64_t group_threads = 256;
   int64_t local_bytes = 32 << 10;
@@ -31,9 +31,9 @@ struct KernelCode {
   int64_t dynamic_bytes = 0;  // Local memory that is given at launch.
 };
 
-class Kernel {
+class LoadedKernel {
  public:
-  virtual ~Kernel() = default;
+  virtual ~LoadedKernel() = default;
   int64_t thread_limit = 0;  // The largest group that it can run in.
 };
 
@@ -44,7 +44,7 @@ struct Argument {
 };
 
 struct Launch {
-  std::shared_ptr<const Kernel> kernel;
+  std::shared_ptr<const LoadedKernel> kernel;
   int64_t groups = 1;
   std::vector<Argument> arguments;
 };
@@ -56,7 +56,7 @@ class Recording {
   // Gives a launch other buffers.
   virtual void update(size_t position, const Launch& launch) = 0;
   virtual void replay() = 0;
-  // Runs one launch's groups from `first` on: all of them, unless `Limits::partial_launch`.
+  // Runs one launch's groups from `first` on: all of them, unless `DeviceLimits::partial_launch`.
   virtual void launch(size_t position, int64_t first, int64_t groups) = 0;
   // Replays, waits, and gives the seconds of each launch.
   virtual std::vector<double> time() = 0;
@@ -78,7 +78,8 @@ class Device : public MemorySpace {
   // Names the compiler, its options, the device and the driver.
   virtual std::string toolchain() = 0;
   virtual std::string compile(const KernelCode& code) = 0;
-  virtual std::shared_ptr<const Kernel> load(const KernelCode& code, const std::string& binary) = 0;
+  virtual std::shared_ptr<const LoadedKernel> load(const KernelCode& code,
+                                                   const std::string& binary) = 0;
 
   virtual std::unique_ptr<Queue> queue() = 0;
 
@@ -86,7 +87,7 @@ class Device : public MemorySpace {
   void download(void* to, const DeviceMemory& from, size_t bytes) final;
 
   const Dialect* dialect = nullptr;
-  Limits limits;
+  DeviceLimits limits;
 
  private:
   Queue& spare_queue();

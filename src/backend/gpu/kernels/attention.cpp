@@ -69,10 +69,10 @@ class Heads {
   Point result(int64_t width) const { return {shape_, point(0, width).coordinates, width}; }
 
   // Whether the product of `query` and `key` counts, and what is added to it.
-  struct Masking {
+  struct ScoreMask {
     std::string chosen, bias;
   };
-  Masking masking() {
+  ScoreMask masking() {
     k_.text("const bool inside = query < queries && key < end;");
     const Point point{{shape_[0], shape_[1], queries(), k_.operand_shape(1)[2]},
                       {{"batch", {0}}, {"head", {1}}, {"query", {2}}, {"key", {3}}},

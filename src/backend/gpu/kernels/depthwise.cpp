@@ -18,7 +18,7 @@ bool suits_strips(Writer& k) {
 }
 
 // A thread sums the windows of PIXELS neighbours in a line, and loads each of their inputs once.
-void write_strips(Writer& k, const Product& product) {
+void write_strips(Writer& k, const ProductWriter& product) {
   const Window& window = k.stage.anchor.as<Conv>()->window;
   const Shape &input = k.operand_shape(0), &output = k.result().shape;
   const int64_t width = k.width("row", output[3], 4);
@@ -65,7 +65,7 @@ void write_strips(Writer& k, const Product& product) {
 
 }  // namespace
 
-void write_depthwise(Writer& k, const Product& product) {
+void write_depthwise(Writer& k, const ProductWriter& product) {
   if (suits_strips(k)) return write_strips(k, product);
   const Point out = each_vector(k, "depthwise_" + product.name);
   product.sum_window(out.width);

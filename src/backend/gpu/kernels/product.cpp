@@ -10,10 +10,10 @@ namespace rabbet::gpu {
 namespace {
 
 void write_product(Writer& k) {
-  const Product product(k, k.stage.anchor);
+  const ProductWriter product(k, k.stage.anchor);
   if (product.is_depthwise()) return write_depthwise(k, product);
   if (suits_tensor_cores(k, product)) return write_on_tensor_cores(k, product);
-  write_tiled(k, product);
+  write_in_registers(k, product);
 }
 
 bool is_pointwise(const Window& window) {
@@ -26,7 +26,7 @@ bool is_pointwise(const Window& window) {
 
 }  // namespace
 
-Product::Product(Writer& k, const Node& node)
+ProductWriter::ProductWriter(Writer& k, const Node& node)
     : name(name_of(node.op)),
       exact(is_exact(k.graph, node)),
       k_(k),
@@ -42,7 +42,7 @@ Product::Product(Writer& k, const Node& node)
 }
 
 // Where the right operand has no batch of its own, all the left one's leading axes are rows.
-void Product::measure_matmul() {
+void ProductWriter::measure_matmul() {
   const Shape &right = operand_shape(1), &whole = result_type().shape;
   const int64_t rank = std::ssize(whole);
   const int64_t leading = count(right, 0, rank - 2) == 1 ? 0 : rank - 2;
@@ -56,7 +56,7 @@ void Product::measure_matmul() {
   channels = right[rank - 2];
 }
 
-void Product::measure_convolution(const Window& window, int64_t groups) {
+void ProductWriter::measure_convolution(const Window& window, int64_t groups) {
   const Shape& whole = result_type().shape;
   const int64_t rank = std::ssize(whole);
   for (size_t i = 0; i < window.size.size(); ++i) {
@@ -72,11 +72,11 @@ void Product::measure_convolution(const Window& window, int64_t groups) {
   channels = operand_shape(1).back();
 }
 
-bool Product::has_weights() const {
+bool ProductWriter::has_weights() const {
   return k_.graph.constant(node_.inputs[1]) && batch_axes_.empty();
 }
 
-Point Product::left(int64_t width) const {
+Point ProductWriter::left(int64_t width) const {
   Point point{result_type().shape, {{"batch", batch_axes_}, {"row", row_axes_}}};
   point.shape.back() = operand_shape(0).back();
   if (window_ && !is_pointwise(*window_)) point = window_point(k_, node_, *window_, transposed_);
@@ -86,7 +86,7 @@ Point Product::left(int64_t width) const {
   return point;
 }
 
-Point Product::right(int64_t width) const {
+Point ProductWriter::right(int64_t width) const {
   Point point{operand_shape(1), {}, width, "", column_axis_};
   for (const int64_t axis : batch_axes_) point.shape[axis] = result_type().shape[axis];
   point.coordinates = {{"batch", batch_axes_},
@@ -96,13 +96,13 @@ Point Product::right(int64_t width) const {
   return point;
 }
 
-Point Product::right_by_depth(int64_t width) const {
+Point ProductWriter::right_by_depth(int64_t width) const {
   Point point = right(width);
   point.axis = depth_axes_.back();
   return point;
 }
 
-Point Product::result(int64_t width) const {
+Point ProductWriter::result(int64_t width) const {
   const Shape& shape = result_type().shape;
   const bool grouped = window_ && batches > 1;
   const Coordinate column{grouped ? "(batch * columns + column)" : "column",
@@ -110,7 +110,7 @@ Point Product::result(int64_t width) const {
   return {shape, {{"batch", batch_axes_}, {"row", row_axes_}, column}, width};
 }
 
-std::string Product::read(size_t operand, const Point& point) const {
+std::string ProductWriter::read(size_t operand, const Point& point) const {
   std::string element = k_.read(node_.inputs[operand], point);
   if (node_.inputs.size() == 2) return element;
   Point zero = point;
@@ -126,7 +126,7 @@ std::string Product::read(size_t operand, const Point& point) const {
   return fmt::format("({} - {})", element, k_.read(node_.inputs[operand + 2], zero));
 }
 
-void Product::sum_window(int64_t width) const {
+void ProductWriter::sum_window(int64_t width) const {
   k_.pack(node_.inputs[1], by_depth());
   k_.line("{} sum[{}] = {{0}};", register_type(sum_type(result_type().dtype)), width);
   k_.unroll(taps <= 25 ? taps : 7);
@@ -139,7 +139,7 @@ void Product::sum_window(int64_t width) const {
           width, padded ? fmt::format("(inside ? {} : 0)", x) : x, w);
 }
 
-Packing Product::by_depth() const {
+Packing ProductWriter::by_depth() const {
   const Type& type = k_.graph.type(node_.inputs[1]);
   Dims order = other_axes(type.shape, {column_axis_});
   order.push_back(column_axis_);
@@ -148,7 +148,7 @@ Packing Product::by_depth() const {
           type.shape[column_axis_]};
 }
 
-Packing Product::by_column(int64_t pitch) const {
+Packing ProductWriter::by_column(int64_t pitch) const {
   const Shape& shape = operand_shape(1);
   Packing packing{DType::f16, Dims(shape.size()), (exact ? 2 : 1) * batches * columns * pitch};
   packing.remainders = exact;

@@ -7,10 +7,10 @@
 
 namespace rabbet::gpu {
 
-class Product {
+class ProductWriter {
  public:
   // Of a MatMul, a Conv or a ConvTranspose.
-  Product(Writer& k, const Node& node);
+  ProductWriter(Writer& k, const Node& node);
 
   // These use the kernel's `batch`, `row`, `tap`, `channel` and `column`.
   Point left(int64_t width) const;
@@ -49,11 +49,11 @@ class Product {
   int64_t column_axis_ = 0;                  // Of the right operand.
 };
 
-void write_depthwise(Writer& k, const Product& product);
+void write_depthwise(Writer& k, const ProductWriter& product);
 // Tiles in registers, for every device and type.
-void write_tiled(Writer& k, const Product& product);
+void write_in_registers(Writer& k, const ProductWriter& product);
 // Float16 on tensor cores.
-bool suits_tensor_cores(Writer& k, const Product& product);
-void write_on_tensor_cores(Writer& k, const Product& product);
+bool suits_tensor_cores(Writer& k, const ProductWriter& product);
+void write_on_tensor_cores(Writer& k, const ProductWriter& product);
 
 }  // namespace rabbet::gpu

@@ -11,15 +11,15 @@ namespace {
 
 constexpr int64_t kColumns = 4;
 
-struct Tile {
+struct RegisterTile {
   int64_t rows;                  // Of a thread.
   int64_t down, across, slices;  // Threads of a group.
 };
 
-Tile choose_tile(Writer& k, const Product& product, int64_t step) {
+RegisterTile choose_tile(Writer& k, const ProductWriter& product, int64_t step) {
   const int64_t columns = ceil_div(product.columns, kColumns), busy = busy_threads(k);
   const int64_t outputs = product.batches * product.rows * columns;
-  Tile tile{product.rows < 4 ? 1 : outputs >= 8 * busy && !k.limits.cpu ? 8 : 4, 1, 1, 1};
+  RegisterTile tile{product.rows < 4 ? 1 : outputs >= 8 * busy && !k.limits.cpu ? 8 : 4, 1, 1, 1};
   const auto tile_bytes =
       static_cast<int64_t>(size_of(sum_type(k.result().dtype))) * tile.rows * kColumns;
   const int64_t most =
@@ -39,7 +39,7 @@ Tile choose_tile(Writer& k, const Product& product, int64_t step) {
 }
 
 // Rows and columns beyond the edge repeat the last ones, and are not written.
-void write_sums(Writer& k, const Product& product, int64_t step, int64_t width) {
+void write_sums(Writer& k, const ProductWriter& product, int64_t step, int64_t width) {
   const std::string_view type = register_type(sum_type(k.result().dtype));
   k.line("\n{} sum[ROWS][COLUMNS] = {{{{0}}}};", type);
   k.open("for (int tap = 0; tap < {}; ++tap)", product.taps);
@@ -63,7 +63,8 @@ void write_sums(Writer& k, const Product& product, int64_t step, int64_t width) 
   k.close(2);
 }
 
-void write_results(Writer& k, const Product& product, const Tile& tile, int64_t width) {
+void write_results(Writer& k, const ProductWriter& product, const RegisterTile& tile,
+                   int64_t width) {
   const std::string_view type = register_type(sum_type(k.result().dtype));
   if (tile.slices > 1) {
     k.local_array(type, "partial", tile.rows * kColumns * tile.down * tile.across * tile.slices);
@@ -89,10 +90,10 @@ void write_results(Writer& k, const Product& product, const Tile& tile, int64_t 
 
 }  // namespace
 
-void write_tiled(Writer& k, const Product& product) {
+void write_in_registers(Writer& k, const ProductWriter& product) {
   const int64_t step = k.width("channels", product.channels, 4);
   const int64_t width = k.width("columns", product.columns, kColumns);
-  const Tile tile = choose_tile(k, product, step);
+  const RegisterTile tile = choose_tile(k, product, step);
   const int64_t threads = tile.down * tile.across * tile.slices;
   k.launch(product.name,
            product.batches * ceil_div(product.rows, tile.rows * tile.down) *

@@ -13,7 +13,7 @@ std::string each(const Point& point) {
 std::string lane(const Point& point) { return point.width > 1 ? "[j]" : "[0]"; }
 
 // A helper that moves `width` elements between registers and memory as one aligned access.
-std::string vector_helper(Source& source, DType dtype, int64_t width, bool store) {
+std::string vector_helper(KernelText& source, DType dtype, int64_t width, bool store) {
   const size_t bytes = width * size_of(dtype);
   const std::string_view whole = bytes == 2   ? "ushort"
                                  : bytes == 4 ? "uint"
@@ -35,7 +35,7 @@ std::string vector_helper(Source& source, DType dtype, int64_t width, bool store
                   whole, width, unpacked(source, dtype, "v.parts[j]")));
 }
 
-std::string expression(Source& source, const Program& program, const Instruction& instruction,
+std::string expression(KernelText& source, const Program& program, const Instruction& instruction,
                        const std::vector<std::string>& values, bool quick) {
   std::vector<std::string> args;
   DType from = instruction.dtype;

@@ -16,15 +16,15 @@ void indent(std::string& out, std::string_view lines, int& depth) {
   }
 }
 
-void Source::declare(std::string_view lines) {
+void KernelText::declare(std::string_view lines) {
   if (lines.empty() || !declared_.emplace(lines).second) return;
   int depth = 0;
   indent(helpers_, lines, depth);
   helpers_ += '\n';
 }
 
-std::string Source::function(std::string_view result, const std::string& name,
-                             std::string_view parameters, std::string_view body) {
+std::string KernelText::function(std::string_view result, const std::string& name,
+                                 std::string_view parameters, std::string_view body) {
   declare(fmt::format("{} {} {}({}) {{\n{}\n}}", dialect.function, result, name, parameters, body));
   return name;
 }

@@ -12,9 +12,9 @@ namespace rabbet::gpu {
 // Appends lines to `out`, indented by their braces from `depth` on.
 void indent(std::string& out, std::string_view lines, int& depth);
 
-class Source {
+class KernelText {
  public:
-  explicit Source(const Dialect& dialect) : dialect(dialect) {}
+  explicit KernelText(const Dialect& dialect) : dialect(dialect) {}
 
   // Lines as they stand.
   void text(std::string_view lines) { indent(body_, lines, depth_); }

@@ -105,7 +105,7 @@ constexpr bool has_a_row_for_each_opcode() {
 }
 static_assert(has_a_row_for_each_opcode());
 
-std::string_view pattern_of(Source& source, Opcode opcode, DType dtype, bool quick) {
+std::string_view pattern_of(KernelText& source, Opcode opcode, DType dtype, bool quick) {
   const Spelling& row = kSpellings[static_cast<int>(opcode) - kFirst];
   if (dtype == DType::boolean && opcode == Opcode::bit_not) return "!{0}";
   if (!is_float(dtype)) return row.whole;
@@ -117,8 +117,8 @@ std::string_view pattern_of(Source& source, Opcode opcode, DType dtype, bool qui
 
 }  // namespace
 
-std::string spell(Source& source, Opcode opcode, DType dtype, const std::vector<std::string>& args,
-                  bool quick) {
+std::string spell(KernelText& source, Opcode opcode, DType dtype,
+                  const std::vector<std::string>& args, bool quick) {
   const std::string_view pattern = pattern_of(source, opcode, dtype, quick);
   if (pattern.empty()) refuse("{} does not apply to {}", info(opcode).name, name_of(dtype));
   const std::string_view type = register_type(dtype);

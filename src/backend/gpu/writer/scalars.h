@@ -20,15 +20,15 @@ inline std::string literal(double value, DType dtype) {
 }
 
 // From the type in memory to that in registers, and back.
-std::string unpacked(Source& source, DType dtype, const std::string& stored);
-std::string packed(Source& source, DType dtype, const std::string& value);
+std::string unpacked(KernelText& source, DType dtype, const std::string& stored);
+std::string packed(KernelText& source, DType dtype, const std::string& value);
 
-std::string cast(Source& source, const std::string& value, DType from, DType to);
-std::string bitcast(Source& source, const std::string& value, DType from, DType to);
+std::string cast(KernelText& source, const std::string& value, DType from, DType to);
+std::string bitcast(KernelText& source, const std::string& value, DType from, DType to);
 
 // Any opcode from `select` on; `dtype` is that of the last argument. With `quick`, float16's
 // accuracy is enough.
-std::string spell(Source& source, Opcode opcode, DType dtype, const std::vector<std::string>& args,
-                  bool quick = false);
+std::string spell(KernelText& source, Opcode opcode, DType dtype,
+                  const std::vector<std::string>& args, bool quick = false);
 
 }  // namespace rabbet::gpu

@@ -33,13 +33,13 @@ static_assert(std::size(kTypes) == static_cast<size_t>(DType::u2) + 1);
 
 bool is_part_of_byte(DType dtype) { return is_integer(dtype) && bits_of(dtype) < 8; }
 
-std::string call(Source& source, std::string_view result, const std::string& name,
+std::string call(KernelText& source, std::string_view result, const std::string& name,
                  std::string_view parameter, std::string_view body, const std::string& argument) {
   source.function(result, name, fmt::format("{} a", parameter), body);
   return fmt::format("{}({})", name, argument);
 }
 
-std::string same_bits(Source& source, const std::string& value, DType from, DType to) {
+std::string same_bits(KernelText& source, const std::string& value, DType from, DType to) {
   if (memory_type(from) == memory_type(to)) return value;
   return call(source, memory_type(to), fmt::format("{}_as_{}", suffix(from), suffix(to)),
               memory_type(from),
@@ -49,7 +49,7 @@ std::string same_bits(Source& source, const std::string& value, DType from, DTyp
 }
 
 // Toward zero, saturating; NaN gives 0.
-std::string real_to_whole(Source& source, const std::string& value, DType from, DType to) {
+std::string real_to_whole(KernelText& source, const std::string& value, DType from, DType to) {
   const std::string body = fmt::format(
       "if (a != a) return 0;\nreturn a <= ({0}){1} ? {1} : a >= ({0}){2} ? {2} : ({3})a;",
       register_type(from), literal(lowest(to), to), literal(highest(to), to), register_type(to));
@@ -86,7 +86,7 @@ std::string literal(Scalar value, DType dtype) {
   return fmt::format("{}{}", value.whole, mark);
 }
 
-std::string unpacked(Source& source, DType dtype, const std::string& stored) {
+std::string unpacked(KernelText& source, DType dtype, const std::string& stored) {
   if (dtype == DType::f16) {
     return call(source, "float", "half_to_float", "ushort", source.dialect.half_to_float, stored);
   }
@@ -99,7 +99,7 @@ std::string unpacked(Source& source, DType dtype, const std::string& stored) {
   return stored;
 }
 
-std::string packed(Source& source, DType dtype, const std::string& value) {
+std::string packed(KernelText& source, DType dtype, const std::string& value) {
   if (dtype == DType::f16) {
     return call(source, "ushort", "float_to_half", "float", source.dialect.float_to_half, value);
   }
@@ -113,7 +113,7 @@ std::string packed(Source& source, DType dtype, const std::string& value) {
   return value;
 }
 
-std::string cast(Source& source, const std::string& value, DType from, DType to) {
+std::string cast(KernelText& source, const std::string& value, DType from, DType to) {
   if (from == to) return value;
   if (to == DType::boolean) return fmt::format("({} != 0)", value);
   if (is_float(from) && !is_float(to)) return real_to_whole(source, value, from, to);
@@ -122,7 +122,7 @@ std::string cast(Source& source, const std::string& value, DType from, DType to)
   return unpacked(source, to, packed(source, to, wide));
 }
 
-std::string bitcast(Source& source, const std::string& value, DType from, DType to) {
+std::string bitcast(KernelText& source, const std::string& value, DType from, DType to) {
   return unpacked(source, to, same_bits(source, packed(source, from, value), from, to));
 }
 

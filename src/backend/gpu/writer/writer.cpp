@@ -30,7 +30,7 @@ int32_t as_index(int64_t value) {
 }  // namespace
 
 Writer::Writer(const Plan& plan, size_t step, const WriterOptions& options, History& history)
-    : Source(*options.dialect),
+    : KernelText(*options.dialect),
       graph(plan.graph),
       stage(plan.steps[step].stages.front()),
       limits(options.limits),

@@ -68,18 +68,18 @@ struct History {
 
 struct WriterOptions {
   const Dialect* dialect;
-  Limits limits;
+  DeviceLimits limits;
   bool half = false;
   size_t choice = 0;  // Which of the skeleton's ways to take; they come likeliest first.
 };
 
-class Writer : public Source {
+class Writer : public KernelText {
  public:
   Writer(const Plan& plan, size_t step, const WriterOptions& options, History& history);
 
   const Graph& graph;
   const Stage& stage;
-  const Limits& limits;
+  const DeviceLimits& limits;
   const bool half;
 
   ValueId operand(size_t position) const { return stage.anchor.inputs[position]; }

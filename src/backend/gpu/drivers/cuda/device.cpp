@@ -17,7 +17,7 @@ int attribute(int device, DeviceAttribute which) {
   return value;
 }
 
-Target target_of(int device) {
+CubinTarget target_of(int device) {
   int version = 0;
   if (cu().DriverGetVersion) check(cu().DriverGetVersion(&version), "reading a property");
   return {10 * attribute(device, kMajor) + attribute(device, kMinor), version / 1000};
@@ -47,10 +47,11 @@ class CudaDevice final : public Device {
 
   std::string compile(const KernelCode& code) override { return compile_cubin(code, target_); }
 
-  std::shared_ptr<const Kernel> load(const KernelCode& code, const std::string& binary) override {
+  std::shared_ptr<const LoadedKernel> load(const KernelCode& code,
+                                           const std::string& binary) override {
     const InContext current(context_);
     constexpr std::string_view kDoing = "loading a kernel";
-    auto kernel = std::make_shared<Function>();
+    auto kernel = std::make_shared<CudaKernel>();
     kernel->module =
         create(kDoing, {context_, cu().ModuleUnload}, cu().ModuleLoadData, binary.data());
     kernel->threads = code.threads;
@@ -69,7 +70,7 @@ class CudaDevice final : public Device {
                          {context_, shared ? cu().MemFreeHost : cu().MemFree},
                          shared ? cu().MemAllocHost : cu().MemAlloc, bytes + kVectorBytes);
     void* const address = block.get();
-    return std::make_shared<Memory>(*this, bytes, address, shared, std::move(block));
+    return std::make_shared<CudaMemory>(*this, bytes, address, shared, std::move(block));
   }
 
   std::shared_ptr<DeviceMemory> import(void*, size_t) override { return nullptr; }
@@ -78,7 +79,7 @@ class CudaDevice final : public Device {
 
   std::shared_ptr<DeviceMemory> adopt(void* address, size_t bytes,
                                       std::shared_ptr<const void> owner) override {
-    return std::make_shared<Memory>(*this, bytes, address, false, std::move(owner));
+    return std::make_shared<CudaMemory>(*this, bytes, address, false, std::move(owner));
   }
 
   // With a null stream, for all of them.
@@ -90,7 +91,7 @@ class CudaDevice final : public Device {
 
  private:
   Handle context_ = nullptr;
-  Target target_;
+  CubinTarget target_;
 };
 
 std::vector<std::string> list() {

@@ -75,7 +75,7 @@ std::pair<int, int> version_of(const NvrtcApi& api) {
 }
 
 // Why this NVRTC cannot serve the target, and what would; empty if it can.
-std::string shortfall(const NvrtcApi& api, Target target) {
+std::string shortfall(const NvrtcApi& api, CubinTarget target) {
   constexpr std::string_view kOlder = "pip install nvidia-cuda-nvrtc-cu12";
   const auto [major, minor] = version_of(api);
   int count = 0;
@@ -95,7 +95,7 @@ std::string shortfall(const NvrtcApi& api, Target target) {
                      target.driver, major, minor, kOlder);
 }
 
-NvrtcApi find_nvrtc(Target target) {
+NvrtcApi find_nvrtc(CubinTarget target) {
   std::string problem;
   for (const std::string& file : nvrtc_files()) {
     if (!dlopen(file.c_str(), RTLD_NOW)) continue;
@@ -113,8 +113,8 @@ NvrtcApi find_nvrtc(Target target) {
                                                        : "'rabbet[cuda]'");
 }
 
-const NvrtcApi& nvrtc_for(Target target) {
-  static auto& found = *new std::map<Target, NvrtcApi>;
+const NvrtcApi& nvrtc_for(CubinTarget target) {
+  static auto& found = *new std::map<CubinTarget, NvrtcApi>;
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
   const auto known = found.find(target);
@@ -123,12 +123,12 @@ const NvrtcApi& nvrtc_for(Target target) {
 
 }  // namespace
 
-std::string nvrtc_version(Target target) {
+std::string nvrtc_version(CubinTarget target) {
   const auto [major, minor] = version_of(nvrtc_for(target));
   return fmt::format("NVRTC {}.{}", major, minor);
 }
 
-std::string compile_cubin(const KernelCode& code, Target target) {
+std::string compile_cubin(const KernelCode& code, CubinTarget target) {
   const NvrtcApi& nvrtc = nvrtc_for(target);
   // The "a" admits the instructions that only this architecture has.
   const std::string architecture = fmt::format("--gpu-architecture=sm_{}{}", target.architecture,

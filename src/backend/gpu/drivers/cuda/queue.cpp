@@ -4,22 +4,22 @@ namespace rabbet::gpu::cuda {
 namespace {
 
 // A launch in the driver's form. Each argument has a word, whose low bytes hold a number.
-class Node {
+class DriverLaunch {
  public:
-  explicit Node(const Launch& launch) {
+  explicit DriverLaunch(const Launch& launch) {
     for (const Argument& argument : launch.arguments) {
       words_.push_back(argument.memory ? argument.memory->identity : argument.number);
     }
     for (uint64_t& word : words_) pointers_.push_back(&word);
-    const auto& kernel = static_cast<const Function&>(*launch.kernel);
+    const auto& kernel = static_cast<const CudaKernel&>(*launch.kernel);
     parameters = {kernel.function,
                   {static_cast<unsigned>(launch.groups), 1, 1},
                   {kernel.threads, 1, 1},
                   kernel.dynamic_bytes,
                   pointers_.data()};
   }
-  Node(Node&&) = default;
-  Node& operator=(Node&&) = default;
+  DriverLaunch(DriverLaunch&&) = default;
+  DriverLaunch& operator=(DriverLaunch&&) = default;
 
   KernelNode parameters;
 
@@ -28,9 +28,9 @@ class Node {
   std::vector<void*> pointers_;
 };
 
-class Graph final : public Recording {
+class GraphRecording final : public Recording {
  public:
-  Graph(Handle context, Handle stream, std::span<const Launch> launches, const Edge& edge)
+  GraphRecording(Handle context, Handle stream, std::span<const Launch> launches, const Edge& edge)
       : context_(context),
         stream_(stream),
         graph_(create("making a graph", {context, cu().GraphDestroy}, cu().GraphCreate, 0)),
@@ -50,7 +50,7 @@ class Graph final : public Recording {
 
   void update(size_t position, const Launch& launch) override {
     const InContext current(context_);
-    nodes_[position] = Node(launch);
+    nodes_[position] = DriverLaunch(launch);
     check(cu().GraphExecKernelNodeSetParams(instance_.get(), handles_[position],
                                             &nodes_[position].parameters),
           "updating a graph");
@@ -96,7 +96,7 @@ class Graph final : public Recording {
 
   Handle context_, stream_;
   Owned graph_, instance_;
-  std::vector<Node> nodes_;
+  std::vector<DriverLaunch> nodes_;
   std::vector<Handle> handles_;
 };
 
@@ -118,7 +118,7 @@ class Stream final : public Queue {
     transfer(to.identity, from.identity, bytes);
   }
   std::unique_ptr<Recording> record(std::span<const Launch> launches) override {
-    return std::make_unique<Graph>(context_, stream_.get(), launches, edge_);
+    return std::make_unique<GraphRecording>(context_, stream_.get(), launches, edge_);
   }
   void finish() override {
     const InContext current(context_);

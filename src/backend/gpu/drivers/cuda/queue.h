@@ -7,10 +7,10 @@
 namespace rabbet::gpu::cuda {
 
 // Its identity is its address.
-class Memory final : public DeviceMemory {
+class CudaMemory final : public DeviceMemory {
  public:
-  Memory(Device& device, size_t bytes, void* address, bool on_host,
-         std::shared_ptr<const void> owner)
+  CudaMemory(Device& device, size_t bytes, void* address, bool on_host,
+             std::shared_ptr<const void> owner)
       : DeviceMemory(device, bytes),
         address_(address),
         on_host_(on_host),
@@ -32,7 +32,7 @@ class Memory final : public DeviceMemory {
   std::shared_ptr<const void> owner_;
 };
 
-struct Function final : Kernel {
+struct CudaKernel final : LoadedKernel {
   Owned module;
   Handle function = nullptr;
   unsigned threads = 1, dynamic_bytes = 0;

@@ -93,11 +93,12 @@ class OpenClDevice final : public Device {
     return binary;
   }
 
-  std::shared_ptr<const Kernel> load(const KernelCode& code, const std::string& binary) override {
+  std::shared_ptr<const LoadedKernel> load(const KernelCode& code,
+                                           const std::string& binary) override {
     const auto turn = take_turn();
     const auto* bytes = reinterpret_cast<const unsigned char*>(binary.data());
     const size_t size = binary.size();
-    auto loaded = std::make_shared<Program>();
+    auto loaded = std::make_shared<OpenClKernel>();
     loaded->program.reset(create("loading a kernel", cl().CreateProgramWithBinary, context_.get(),
                                  1, &id_, &size, &bytes, nullptr));
     loaded->name = code.name;
@@ -135,7 +136,7 @@ class OpenClDevice final : public Device {
   std::shared_ptr<DeviceMemory> buffer(cl_mem_flags flags, size_t bytes, size_t room, void* host) {
     cl_mem made = create("allocating a buffer", cl().CreateBuffer, context_.get(),
                          CL_MEM_READ_WRITE | flags, room, host);
-    return std::make_shared<Memory>(*this, bytes, made, mapper_.get());
+    return std::make_shared<OpenClMemory>(*this, bytes, made, mapper_.get());
   }
 
   void build(cl_program program, const KernelCode& code) {

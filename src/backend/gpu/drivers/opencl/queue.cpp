@@ -4,7 +4,7 @@ namespace rabbet::gpu::opencl {
 namespace {
 
 cl_mem buffer_of(const DeviceMemory& memory) {
-  return static_cast<const Memory&>(memory).buffer.get();
+  return static_cast<const OpenClMemory&>(memory).buffer.get();
 }
 
 class InOrderQueue final : public Queue {
@@ -40,14 +40,14 @@ class KernelList final : public Recording {
  public:
   KernelList(InOrderQueue& queue, std::span<const Launch> launches) : queue_(queue) {
     for (const Launch& launch : launches) {
-      const auto& program = static_cast<const Program&>(*launch.kernel);
-      entries_.push_back({program.instance(), launch.groups * program.threads, program.threads});
-      KernelList::update(entries_.size() - 1, launch);
+      const auto& program = static_cast<const OpenClKernel&>(*launch.kernel);
+      kernels_.push_back({program.instance(), launch.groups * program.threads, program.threads});
+      KernelList::update(kernels_.size() - 1, launch);
     }
   }
 
   void update(size_t position, const Launch& launch) override {
-    cl_kernel kernel = entries_[position].kernel.get();
+    cl_kernel kernel = kernels_[position].kernel.get();
     cl_uint index = 0;
     for (const Argument& argument : launch.arguments) {
       const cl_mem buffer = argument.memory ? buffer_of(*argument.memory) : nullptr;
@@ -60,14 +60,14 @@ class KernelList final : public Recording {
   }
 
   void replay() override {
-    for (const Entry& entry : entries_) enqueue(queue_.queue.get(), entry, nullptr);
+    for (const BoundKernel& bound : kernels_) enqueue(queue_.queue.get(), bound, nullptr);
   }
 
   void launch(size_t position, int64_t first, int64_t groups) override {
-    const Entry& entry = entries_[position];
-    const size_t offset = first, threads = groups * entry.group_threads;
-    check(cl().EnqueueNDRangeKernel(queue_.queue.get(), entry.kernel.get(), 1, &offset, &threads,
-                                    &entry.group_threads, 0, nullptr, nullptr),
+    const BoundKernel& bound = kernels_[position];
+    const size_t offset = first, threads = groups * bound.group_threads;
+    check(cl().EnqueueNDRangeKernel(queue_.queue.get(), bound.kernel.get(), 1, &offset, &threads,
+                                    &bound.group_threads, 0, nullptr, nullptr),
           "launching a kernel");
   }
 
@@ -77,9 +77,9 @@ class KernelList final : public Recording {
     // Also after a failure, no kernel may outlast the call.
     const std::unique_ptr<_cl_command_queue, decltype(cl().Finish)> drain(timed.get(), cl().Finish);
     std::vector<Owned<cl_event>> events;
-    for (const Entry& entry : entries_) {
+    for (const BoundKernel& bound : kernels_) {
       cl_event event = nullptr;
-      enqueue(timed.get(), entry, &event);
+      enqueue(timed.get(), bound, &event);
       events.emplace_back(event);
     }
     check(cl().Finish(timed.get()), "running kernels");
@@ -98,19 +98,19 @@ class KernelList final : public Recording {
   }
 
  private:
-  struct Entry {
+  struct BoundKernel {
     Owned<cl_kernel> kernel;
     size_t threads, group_threads;
   };
 
-  static void enqueue(cl_command_queue queue, const Entry& entry, cl_event* event) {
-    check(cl().EnqueueNDRangeKernel(queue, entry.kernel.get(), 1, nullptr, &entry.threads,
-                                    &entry.group_threads, 0, nullptr, event),
+  static void enqueue(cl_command_queue queue, const BoundKernel& bound, cl_event* event) {
+    check(cl().EnqueueNDRangeKernel(queue, bound.kernel.get(), 1, nullptr, &bound.threads,
+                                    &bound.group_threads, 0, nullptr, event),
           "launching a kernel");
   }
 
   InOrderQueue& queue_;
-  std::vector<Entry> entries_;
+  std::vector<BoundKernel> kernels_;
 };
 
 std::unique_ptr<Recording> InOrderQueue::record(std::span<const Launch> launches) {
@@ -119,25 +119,25 @@ std::unique_ptr<Recording> InOrderQueue::record(std::span<const Launch> launches
 
 }  // namespace
 
-Memory::Memory(Device& device, size_t bytes, cl_mem buffer, cl_command_queue mapper)
+OpenClMemory::OpenClMemory(Device& device, size_t bytes, cl_mem buffer, cl_command_queue mapper)
     : DeviceMemory(device, bytes), buffer(buffer), mapper_(mapper) {
   // A driver reuses handles, so they cannot tell buffers apart.
   static std::atomic<uint64_t> made = 0;
   identity = ++made;
 }
 
-void* Memory::map() {
+void* OpenClMemory::map() {
   return create("mapping a buffer", cl().EnqueueMapBuffer, mapper_, buffer.get(), CL_TRUE,
                 CL_MAP_READ | CL_MAP_WRITE, 0, std::max<size_t>(bytes, 1), 0, nullptr, nullptr);
 }
 
-void Memory::unmap(void* host) {
+void OpenClMemory::unmap(void* host) {
   check(cl().EnqueueUnmapMemObject(mapper_, buffer.get(), host, 0, nullptr, nullptr),
         "unmapping a buffer");
   check(cl().Finish(mapper_), "unmapping a buffer");
 }
 
-Owned<cl_kernel> Program::instance() const {
+Owned<cl_kernel> OpenClKernel::instance() const {
   return Owned<cl_kernel>(
       create("making a kernel", cl().CreateKernel, program.get(), name.c_str()));
 }

@@ -6,10 +6,10 @@
 
 namespace rabbet::gpu::opencl {
 
-class Memory final : public DeviceMemory {
+class OpenClMemory final : public DeviceMemory {
  public:
   // `mapper` is a queue for nothing but mapping.
-  Memory(Device& device, size_t bytes, cl_mem buffer, cl_command_queue mapper);
+  OpenClMemory(Device& device, size_t bytes, cl_mem buffer, cl_command_queue mapper);
 
   void* map() override;
   void unmap(void* host) override;
@@ -20,7 +20,7 @@ class Memory final : public DeviceMemory {
   cl_command_queue mapper_;
 };
 
-struct Program final : Kernel {
+struct OpenClKernel final : LoadedKernel {
   Owned<cl_program> program;
   std::string name;
   size_t threads = 1;

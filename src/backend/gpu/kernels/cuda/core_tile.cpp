@@ -24,7 +24,7 @@ constexpr int64_t kMostBytes = 111 << 10;
 
 // Nanoseconds beyond a launch, fitted to timings on an H100. A multiprocessor does its groups' work
 // one after the other, but those that are resident together wait together.
-double estimate(const CoreTile& tile, const Product& product, const Limits& limits) {
+double estimate(const CoreTile& tile, const ProductWriter& product, const DeviceLimits& limits) {
   const auto real = [](int64_t value) { return static_cast<double>(value); };
   const int64_t load = ceil_div(tile.groups(product), limits.units),
                 depth = tile.steps * tile.depth;
@@ -47,7 +47,7 @@ double estimate(const CoreTile& tile, const Product& product, const Limits& limi
 }
 
 // Fills in the steps and the stages; false if the tile does not fit the product or the device.
-bool fit(CoreTile& tile, const Product& product, const Limits& limits) {
+bool fit(CoreTile& tile, const ProductWriter& product, const DeviceLimits& limits) {
   const int64_t depth = product.taps * product.channels;
   tile.remainders = product.exact;
   if (tile.by_warp_groups && (!limits.warp_groups || depth <= tile.depth / 2)) return false;
@@ -62,7 +62,7 @@ bool fit(CoreTile& tile, const Product& product, const Limits& limits) {
 
 }  // namespace
 
-int64_t CoreTile::groups(const Product& product) const {
+int64_t CoreTile::groups(const ProductWriter& product) const {
   return product.batches * ceil_div(product.rows, rows) * ceil_div(product.columns, columns) *
          split;
 }
@@ -75,7 +75,7 @@ int64_t CoreTile::bytes() const {
   return std::max(std::min(stages, steps) * stage_bytes(), sums_offset() + sums_bytes());
 }
 
-CoreTile choose_core_tile(Writer& k, const Product& product) {
+CoreTile choose_core_tile(Writer& k, const ProductWriter& product) {
   std::vector<std::pair<double, Dims>> ranked;
   for (int64_t shape = 0; shape < std::ssize(kShapes); ++shape) {
     for (int64_t split = 1; split <= (k.limits.clusters ? 8 : 1); split *= 2) {

@@ -14,7 +14,7 @@ struct CoreTile {
 
   bool remainders;  // Each line of an operand has a second, with what halves lose of it.
 
-  int64_t groups(const Product& product) const;
+  int64_t groups(const ProductWriter& product) const;
   int64_t lines() const { return (remainders ? 2 : 1) * (rows + columns); }
   int64_t threads() const { return kWarp * down * across * slices; }
   int64_t stage_bytes() const;
@@ -24,6 +24,6 @@ struct CoreTile {
   int64_t bytes() const;
 };
 
-CoreTile choose_core_tile(Writer& k, const Product& product);
+CoreTile choose_core_tile(Writer& k, const ProductWriter& product);
 
 }  // namespace rabbet::gpu

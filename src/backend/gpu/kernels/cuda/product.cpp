@@ -19,7 +19,7 @@ constexpr std::string_view kInCluster =
   return other;
 })cuda";
 
-void declare_sizes(Writer& k, const Product& product, const CoreTile& tile, int64_t width) {
+void declare_sizes(Writer& k, const ProductWriter& product, const CoreTile& tile, int64_t width) {
   k.constant("ROWS", tile.rows);
   k.constant("COLUMNS", tile.columns);
   k.constant("DEPTH", tile.depth);
@@ -72,7 +72,7 @@ void open_stager(Writer& k, std::string_view name, std::string_view lines, std::
   k.line("ushort* const to = place(step, {}line, inner);", first);
 }
 
-void stage_weights(Writer& k, const Product& product) {
+void stage_weights(Writer& k, const ProductWriter& product) {
   const int64_t pitch = round_up(product.taps * product.channels, kHalves);
   const Packing packing = product.by_column(pitch);
   k.pack(k.operand(1), packing);
@@ -87,7 +87,7 @@ void stage_weights(Writer& k, const Product& product) {
 }
 
 // Operand 0 has a line for each row, and operand 1 one for each column.
-void stage_operand(Writer& k, const Product& product, const CoreTile& tile, size_t operand) {
+void stage_operand(Writer& k, const ProductWriter& product, const CoreTile& tile, size_t operand) {
   const int64_t width = k.width("channels", product.channels, kHalves);
   const bool left = operand == 0;
   const bool across =
@@ -212,7 +212,7 @@ void write_results(Writer& k, const Point& result, const CoreTile& tile) {
 
 }  // namespace
 
-bool suits_tensor_cores(Writer& k, const Product& product) {
+bool suits_tensor_cores(Writer& k, const ProductWriter& product) {
   const DType dtype = k.result().dtype;
   if (!k.half || !k.limits.tensor_cores || (dtype != DType::f16 && dtype != DType::f32))
     return false;
@@ -221,7 +221,7 @@ bool suits_tensor_cores(Writer& k, const Product& product) {
   return !k.varies("depth", product.taps * product.channels) && product.channels >= 2 * kHalves;
 }
 
-void write_on_tensor_cores(Writer& k, const Product& product) {
+void write_on_tensor_cores(Writer& k, const ProductWriter& product) {
   const CoreTile tile = choose_core_tile(k, product);
   const int64_t share = tile.rows * tile.columns / tile.split / tile.threads();
   const int64_t width = k.width("columns", product.columns, std::clamp<int64_t>(share, 2, kHalves));
