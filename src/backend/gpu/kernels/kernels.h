@@ -20,6 +20,9 @@ void write(Writer& k, const Softmax& op);
 void write(Writer& k, const Norm& op);
 void write(Writer& k, const Attention& op);
 
+// For argmax and argmin, which find a position and not a value.
+void write_arg_reduce(Writer& k, const Reduce& op);
+
 bool has_kernel(const Op& op);
 // Has no groups if the step has no results to write.
 WrittenKernel write_kernel(const Plan& plan, size_t step, const WriterOptions& options,

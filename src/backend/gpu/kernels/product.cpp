@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backend/gpu/kernels/cuda/kernels.h"
 #include "backend/gpu/kernels/grid.h"
 #include "backend/gpu/kernels/kernels.h"
 #include "backend/gpu/kernels/precision.h"

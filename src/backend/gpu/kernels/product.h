@@ -52,8 +52,5 @@ class ProductWriter {
 void write_depthwise(Writer& k, const ProductWriter& product);
 // Tiles in registers, for every device and type.
 void write_in_registers(Writer& k, const ProductWriter& product);
-// Float16 on tensor cores.
-bool suits_tensor_cores(Writer& k, const ProductWriter& product);
-void write_on_tensor_cores(Writer& k, const ProductWriter& product);
 
 }  // namespace rabbet::gpu

@@ -29,6 +29,4 @@ class Rows {
   int64_t lanes_, slots_;
 };
 
-void write_arg_reduce(Writer& k, const Reduce& op);
-
 }  // namespace rabbet::gpu

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "backend/gpu/kernels/cuda/core_tile.h"
+#include "backend/gpu/kernels/cuda/kernels.h"
 #include "backend/gpu/kernels/cuda/tensor_cores.h"
 #include "backend/gpu/kernels/grid.h"
 

@@ -7,6 +7,8 @@ namespace rabbet::gpu {
 
 // Halves in a 16-byte vector.
 constexpr int64_t kHalves = 8;
+// The rows and the depth that a warp multiplies in one instruction.
+constexpr int64_t kFragment = 16;
 
 // Declares `memory`, `warp`, `lane`, and the helpers over PTX.
 void use_tensor_cores(Writer& k);
