@@ -9,7 +9,10 @@
 namespace rabbet::gpu {
 namespace {
 
-constexpr int64_t kThinChannels = 95, kPictureChannels = 4, kMostExactTerms = 256;
+// The most channels of a thin value, and of the picture that a first layer reads.
+constexpr int64_t kThinChannels = 95, kPictureChannels = 4;
+// An exact product takes three times the arithmetic on tensor cores, so its sums must be short.
+constexpr int64_t kMostExactTerms = 256;
 
 // Values that may share memory must share their type. Gives one value for each such family.
 std::vector<ValueId> families(const Graph& graph) {
@@ -51,7 +54,10 @@ bool is_exact(const Graph& graph, const Node& node) {
 }
 
 void store_as_half(Graph& graph, const std::function<bool(const Node&)>& runs_here) {
-  enum class After : uint8_t { no_product, light_product, heavy_product };
+  // The last products on the ways to a value.
+  struct After {
+    bool product = false, heavy_product = false;
+  };
   const std::vector<ValueId> heads = families(graph);
   std::vector<After> after(heads.size());
   std::vector<bool> wanted(heads.size()), fixed(heads.size());
@@ -62,17 +68,18 @@ void store_as_half(Graph& graph, const std::function<bool(const Node&)>& runs_he
   fix(graph.outputs);
   for (const Node& node : graph.nodes) {
     const bool light = is_light(graph, node);
-    After latest = After::no_product;
+    After latest;
     for (const ValueId value : node.inputs) {
-      latest = std::max(latest, after[value]);
+      latest.product |= after[value].product;
+      latest.heavy_product |= after[value].heavy_product;
       if (is_product(node) && !(light && is_thin(graph.shape(value)))) wanted[heads[value]] = true;
-      if (!light && after[value] != After::no_product) wanted[heads[value]] = true;
+      if (!light && after[value].product) wanted[heads[value]] = true;
     }
-    if (is_product(node)) latest = light ? After::light_product : After::heavy_product;
+    if (is_product(node)) latest = {.product = true, .heavy_product = !light};
     for (const ValueId value : node.outputs) {
-      if (!is_float(graph.dtype(value)) || latest == After::no_product) continue;
+      if (!is_float(graph.dtype(value)) || !latest.product) continue;
       after[value] = latest;
-      if (latest == After::heavy_product || !(is_move(node) || is_thin(graph.shape(value)))) {
+      if (latest.heavy_product || !(is_move(node) || is_thin(graph.shape(value)))) {
         wanted[heads[value]] = true;
       }
     }

@@ -1,4 +1,5 @@
 #include "backend/gpu/writer/scalars.h"
+#include "base/enum_table.h"
 #include "base/error.h"
 
 namespace rabbet::gpu {
@@ -9,104 +10,101 @@ namespace {
 // and {f} the suffix of its literals.
 struct Spelling {
   Opcode opcode;
-  std::string_view real, whole = {};
+  std::string_view real = {}, whole = {};
   std::string_view quick = {};  // For float, where float16's accuracy is enough.
 };
 
 constexpr std::string_view kSelect = "{0} ? {1} : {2}";
 
-constexpr Spelling kSpellings[] = {
-    {Opcode::select, kSelect, kSelect},
-    // Signed overflow is undefined in C, so integers wrap as unsigned ones.
-    {Opcode::add, "{0} + {1}", "({T})(({U}){0} + ({U}){1})"},
-    {Opcode::sub, "{0} - {1}", "({T})(({U}){0} - ({U}){1})"},
-    {Opcode::mul, "{0} * {1}", "({T})(({U}){0} * ({U}){1})"},
-    {Opcode::div, "{0} / {1}", "return b == 0 ? 0 : b < 0 && b == -1 ? ({T})-({U})a : a / b;"},
-    {Opcode::rem, "fmod({0}, {1})", "return b == 0 || (b < 0 && b == -1) ? 0 : a % b;"},
-    {Opcode::mod, "const {T} r = fmod(a, b);\nreturn r != 0 && (r < 0) != (b < 0) ? r + b : r;",
-     "const {T} r = b == 0 || (b < 0 && b == -1) ? 0 : a % b;\n"
-     "return r != 0 && (r < 0) != (b < 0) ? r + b : r;"},
-    {Opcode::pow, "pow({0}, {1})",
-     "if (b < 0) return a == 1 ? 1 : a != -1 ? 0 : b & 1 ? -1 : 1;\n"
-     "{U} power = 1;\n"
-     "for ({U} base = a; b != 0; b >>= 1, base *= base) power *= b & 1 ? base : 1;\n"
-     "return power;"},
-    {Opcode::atan2, "atan2({0}, {1})"},
-    {Opcode::min, "return b < a || b != b ? b : a;", "return b < a ? b : a;"},
-    {Opcode::max, "return b > a || b != b ? b : a;", "return b > a ? b : a;"},
-    {Opcode::clamp, "a = b > a || b != b ? b : a;\nreturn c < a || c != c ? c : a;",
-     "a = b > a ? b : a;\nreturn c < a ? c : a;"},
-    {Opcode::neg, "-({0})", "({T})-({U}){0}"},
-    {Opcode::abs, "fabs({0})", "return a < 0 ? ({T})-({U})a : a;"},
-    {Opcode::sign, "return a > 0 ? 1 : a < 0 ? -1 : a;", "({0} > 0) - ({0} < 0)"},
-    {Opcode::floor, "floor({0})", "{0}"},
-    {Opcode::ceil, "ceil({0})", "{0}"},
-    {Opcode::round, "rint({0})", "{0}"},
-    {Opcode::sqrt, "sqrt({0})"},
-    {Opcode::rsqrt, "rsqrt({0})"},
-    {Opcode::exp, "exp({0})", {}, "quick_exp({0})"},
-    {Opcode::log, "log({0})"},
-    {Opcode::sin, "sin({0})"},
-    {Opcode::cos, "cos({0})"},
-    {Opcode::tan, "tan({0})"},
-    {Opcode::asin, "asin({0})"},
-    {Opcode::acos, "acos({0})"},
-    {Opcode::atan, "atan({0})"},
-    {Opcode::sinh, "sinh({0})"},
-    {Opcode::cosh, "cosh({0})"},
-    // Some drivers' tanh gives NaN for large arguments.
-    {Opcode::tanh, "return a > 20 ? 1 : a < -20 ? -1 : tanh(a);"},
-    {Opcode::asinh, "asinh({0})"},
-    {Opcode::acosh, "acosh({0})"},
-    {Opcode::atanh, "atanh({0})"},
-    {Opcode::erf, "erf({0})"},
-    {Opcode::sigmoid,
-     "return 1 / (1 + exp(-a));",
-     {},
-     "return quick_reciprocal(1 + quick_exp(-a));"},
-    {Opcode::softplus, "return (a > 0 ? a : 0) + log1p(exp(-fabs(a)));"},
-    {Opcode::silu,
-     "return a / (1 + exp(-a));",
-     {},
-     "return a * quick_reciprocal(1 + quick_exp(-a));"},
-    {Opcode::hard_swish, "return a * fmin(fmax(a * (1.0{f} / 6) + 0.5{f}, 0.0{f}), 1.0{f});"},
-    {Opcode::gelu,
-     "return 0.5{f} * a * (1 + erf(a * 0.7071067811865476{f}));",
-     {},
-     // The normal distribution's tail, within 1e-7 (Abramowitz and Stegun, 26.2.17).
-     "const float t = quick_reciprocal(1 + 0.2316419f * fabs(a));\n"
-     "const float series = 0.1274148f + t * (-0.1422484f + t * (0.7107069f + t * (-0.726576f + t * "
-     "0.5307027f)));\n"
-     "const float tail = t * series * quick_exp(-0.5f * a * a);\n"
-     "return a * (a > 0 ? 1 - tail : tail);"},
-    // (1 + tanh(u)) / 2 = sigmoid(2 u)
-    {Opcode::gelu_tanh,
-     "return a / (1 + exp(-1.5957691216057308{f} * (a + 0.044715{f} * a * a * a)));"},
-    {Opcode::equal, "{0} == {1}", "{0} == {1}"},
-    {Opcode::not_equal, "{0} != {1}", "{0} != {1}"},
-    {Opcode::less, "{0} < {1}", "{0} < {1}"},
-    {Opcode::less_equal, "{0} <= {1}", "{0} <= {1}"},
-    {Opcode::bit_and, {}, "{0} & {1}"},
-    {Opcode::bit_or, {}, "{0} | {1}"},
-    {Opcode::bit_xor, {}, "{0} ^ {1}"},
-    {Opcode::bit_not, {}, "~{0}"},
-    {Opcode::shift_left, {}, "return ({U})b < {bits} ? ({U})a << b : 0;"},
-    {Opcode::shift_right, {}, "return ({U})b < {bits} ? a >> b : a < 0 ? -1 : 0;"},
-};
-
-constexpr int kFirst = static_cast<int>(Opcode::select);
-
-constexpr bool has_a_row_for_each_opcode() {
-  int next = kFirst;
-  for (const Spelling& row : kSpellings) {
-    if (static_cast<int>(row.opcode) != next++) return false;
-  }
-  return next == static_cast<int>(kOpcodeCount);
-}
-static_assert(has_a_row_for_each_opcode());
+constexpr auto kSpellings = enum_table<kOpcodeCount>(
+    &Spelling::opcode,
+    {
+        // These need more than a pattern, and the writer spells them itself.
+        {Opcode::input},
+        {Opcode::literal},
+        {Opcode::cast},
+        {Opcode::bitcast},
+        {Opcode::select, kSelect, kSelect},
+        // Signed overflow is undefined in C, so integers wrap as unsigned ones.
+        {Opcode::add, "{0} + {1}", "({T})(({U}){0} + ({U}){1})"},
+        {Opcode::sub, "{0} - {1}", "({T})(({U}){0} - ({U}){1})"},
+        {Opcode::mul, "{0} * {1}", "({T})(({U}){0} * ({U}){1})"},
+        {Opcode::div, "{0} / {1}", "return b == 0 ? 0 : b < 0 && b == -1 ? ({T})-({U})a : a / b;"},
+        {Opcode::rem, "fmod({0}, {1})", "return b == 0 || (b < 0 && b == -1) ? 0 : a % b;"},
+        {Opcode::mod, "const {T} r = fmod(a, b);\nreturn r != 0 && (r < 0) != (b < 0) ? r + b : r;",
+         "const {T} r = b == 0 || (b < 0 && b == -1) ? 0 : a % b;\n"
+         "return r != 0 && (r < 0) != (b < 0) ? r + b : r;"},
+        {Opcode::pow, "pow({0}, {1})",
+         "if (b < 0) return a == 1 ? 1 : a != -1 ? 0 : b & 1 ? -1 : 1;\n"
+         "{U} power = 1;\n"
+         "for ({U} base = a; b != 0; b >>= 1, base *= base) power *= b & 1 ? base : 1;\n"
+         "return power;"},
+        {Opcode::atan2, "atan2({0}, {1})"},
+        {Opcode::min, "return b < a || b != b ? b : a;", "return b < a ? b : a;"},
+        {Opcode::max, "return b > a || b != b ? b : a;", "return b > a ? b : a;"},
+        {Opcode::clamp, "a = b > a || b != b ? b : a;\nreturn c < a || c != c ? c : a;",
+         "a = b > a ? b : a;\nreturn c < a ? c : a;"},
+        {Opcode::neg, "-({0})", "({T})-({U}){0}"},
+        {Opcode::abs, "fabs({0})", "return a < 0 ? ({T})-({U})a : a;"},
+        {Opcode::sign, "return a > 0 ? 1 : a < 0 ? -1 : a;", "({0} > 0) - ({0} < 0)"},
+        {Opcode::floor, "floor({0})", "{0}"},
+        {Opcode::ceil, "ceil({0})", "{0}"},
+        {Opcode::round, "rint({0})", "{0}"},
+        {Opcode::sqrt, "sqrt({0})"},
+        {Opcode::rsqrt, "rsqrt({0})"},
+        {Opcode::exp, "exp({0})", {}, "quick_exp({0})"},
+        {Opcode::log, "log({0})"},
+        {Opcode::sin, "sin({0})"},
+        {Opcode::cos, "cos({0})"},
+        {Opcode::tan, "tan({0})"},
+        {Opcode::asin, "asin({0})"},
+        {Opcode::acos, "acos({0})"},
+        {Opcode::atan, "atan({0})"},
+        {Opcode::sinh, "sinh({0})"},
+        {Opcode::cosh, "cosh({0})"},
+        // Some drivers' tanh gives NaN for large arguments.
+        {Opcode::tanh, "return a > 20 ? 1 : a < -20 ? -1 : tanh(a);"},
+        {Opcode::asinh, "asinh({0})"},
+        {Opcode::acosh, "acosh({0})"},
+        {Opcode::atanh, "atanh({0})"},
+        {Opcode::erf, "erf({0})"},
+        {Opcode::sigmoid,
+         "return 1 / (1 + exp(-a));",
+         {},
+         "return quick_reciprocal(1 + quick_exp(-a));"},
+        {Opcode::softplus, "return (a > 0 ? a : 0) + log1p(exp(-fabs(a)));"},
+        {Opcode::silu,
+         "return a / (1 + exp(-a));",
+         {},
+         "return a * quick_reciprocal(1 + quick_exp(-a));"},
+        {Opcode::hard_swish, "return a * fmin(fmax(a * (1.0{f} / 6) + 0.5{f}, 0.0{f}), 1.0{f});"},
+        {Opcode::gelu,
+         "return 0.5{f} * a * (1 + erf(a * 0.7071067811865476{f}));",
+         {},
+         // The normal distribution's tail, within 1e-7 (Abramowitz and Stegun, 26.2.17).
+         "const float t = quick_reciprocal(1 + 0.2316419f * fabs(a));\n"
+         "const float series = 0.1274148f + t * (-0.1422484f + t * (0.7107069f + t * (-0.726576f + "
+         "t * "
+         "0.5307027f)));\n"
+         "const float tail = t * series * quick_exp(-0.5f * a * a);\n"
+         "return a * (a > 0 ? 1 - tail : tail);"},
+        // (1 + tanh(u)) / 2 = sigmoid(2 u)
+        {Opcode::gelu_tanh,
+         "return a / (1 + exp(-1.5957691216057308{f} * (a + 0.044715{f} * a * a * a)));"},
+        {Opcode::equal, "{0} == {1}", "{0} == {1}"},
+        {Opcode::not_equal, "{0} != {1}", "{0} != {1}"},
+        {Opcode::less, "{0} < {1}", "{0} < {1}"},
+        {Opcode::less_equal, "{0} <= {1}", "{0} <= {1}"},
+        {Opcode::bit_and, {}, "{0} & {1}"},
+        {Opcode::bit_or, {}, "{0} | {1}"},
+        {Opcode::bit_xor, {}, "{0} ^ {1}"},
+        {Opcode::bit_not, {}, "~{0}"},
+        {Opcode::shift_left, {}, "return ({U})b < {bits} ? ({U})a << b : 0;"},
+        {Opcode::shift_right, {}, "return ({U})b < {bits} ? a >> b : a < 0 ? -1 : 0;"},
+    });
 
 std::string_view pattern_of(KernelText& source, Opcode opcode, DType dtype, bool quick) {
-  const Spelling& row = kSpellings[static_cast<int>(opcode) - kFirst];
+  const Spelling& row = kSpellings[static_cast<size_t>(opcode)];
   if (dtype == DType::boolean && opcode == Opcode::bit_not) return "!{0}";
   if (!is_float(dtype)) return row.whole;
   if (!quick || row.quick.empty() || dtype == DType::f64) return row.real;

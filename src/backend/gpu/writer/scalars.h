@@ -26,8 +26,8 @@ std::string packed(KernelText& source, DType dtype, const std::string& value);
 std::string cast(KernelText& source, const std::string& value, DType from, DType to);
 std::string bitcast(KernelText& source, const std::string& value, DType from, DType to);
 
-// Any opcode from `select` on; `dtype` is that of the last argument. With `quick`, float16's
-// accuracy is enough.
+// Any opcode but the leaves and the two casts; `dtype` is that of the last argument. With `quick`,
+// float16's accuracy is enough.
 std::string spell(KernelText& source, Opcode opcode, DType dtype,
                   const std::vector<std::string>& args, bool quick = false);
 

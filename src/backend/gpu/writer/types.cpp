@@ -1,35 +1,45 @@
 #include <cmath>
 
 #include "backend/gpu/writer/scalars.h"
+#include "base/enum_table.h"
 
 namespace rabbet::gpu {
 namespace {
 
 struct TypeSpelling {
-  std::string_view suffix, registers, memory;
+  DType dtype;
+  std::string_view suffix = {}, registers = {}, memory = {};
 };
 
-// In the order of DType.
-constexpr TypeSpelling kTypes[] = {
-    {"f32", "float", "float"},
-    {"f16", "float", "ushort"},
-    {"bf16", "float", "ushort"},
-    {"f64", "double", "double"},
-    {"i8", "signed char", "signed char"},
-    {"u8", "uchar", "uchar"},
-    {"i16", "short", "short"},
-    {"u16", "ushort", "ushort"},
-    {"i32", "int", "int"},
-    {"u32", "uint", "uint"},
-    {"i64", "long", "long"},
-    {"u64", "ulong", "ulong"},
-    {"bool", "uchar", "uchar"},
-    {"i4", "signed char", "uchar"},
-    {"u4", "uchar", "uchar"},
-    {"i2", "signed char", "uchar"},
-    {"u2", "uchar", "uchar"},
-};
-static_assert(std::size(kTypes) == static_cast<size_t>(DType::u2) + 1);
+constexpr auto kTypes = enum_table<kDTypeCount>(&TypeSpelling::dtype,
+                                                {
+                                                    {DType::f32, "f32", "float", "float"},
+                                                    {DType::f16, "f16", "float", "ushort"},
+                                                    {DType::bf16, "bf16", "float", "ushort"},
+                                                    {DType::f64, "f64", "double", "double"},
+                                                    {DType::i8, "i8", "signed char", "signed char"},
+                                                    {DType::u8, "u8", "uchar", "uchar"},
+                                                    {DType::i16, "i16", "short", "short"},
+                                                    {DType::u16, "u16", "ushort", "ushort"},
+                                                    {DType::i32, "i32", "int", "int"},
+                                                    {DType::u32, "u32", "uint", "uint"},
+                                                    {DType::i64, "i64", "long", "long"},
+                                                    {DType::u64, "u64", "ulong", "ulong"},
+                                                    {DType::boolean, "bool", "uchar", "uchar"},
+                                                    {DType::i4, "i4", "signed char", "uchar"},
+                                                    {DType::u4, "u4", "uchar", "uchar"},
+                                                    {DType::i2, "i2", "signed char", "uchar"},
+                                                    {DType::u2, "u2", "uchar", "uchar"},
+                                                    // Kernels do not have these.
+                                                    {DType::f8e4m3fn},
+                                                    {DType::f8e4m3fnuz},
+                                                    {DType::f8e5m2},
+                                                    {DType::f8e5m2fnuz},
+                                                    {DType::f8e8m0},
+                                                    {DType::f4e2m1},
+                                                });
+
+const TypeSpelling& spelling_of(DType dtype) { return kTypes[static_cast<size_t>(dtype)]; }
 
 bool is_part_of_byte(DType dtype) { return is_integer(dtype) && bits_of(dtype) < 8; }
 
@@ -70,10 +80,10 @@ std::string real_literal(double value, bool wide) {
 
 }  // namespace
 
-bool has_spelling(DType dtype) { return static_cast<size_t>(dtype) < std::size(kTypes); }
-std::string_view register_type(DType dtype) { return kTypes[static_cast<int>(dtype)].registers; }
-std::string_view memory_type(DType dtype) { return kTypes[static_cast<int>(dtype)].memory; }
-std::string_view suffix(DType dtype) { return kTypes[static_cast<int>(dtype)].suffix; }
+bool has_spelling(DType dtype) { return !spelling_of(dtype).suffix.empty(); }
+std::string_view register_type(DType dtype) { return spelling_of(dtype).registers; }
+std::string_view memory_type(DType dtype) { return spelling_of(dtype).memory; }
+std::string_view suffix(DType dtype) { return spelling_of(dtype).suffix; }
 
 std::string literal(Scalar value, DType dtype) {
   if (is_float(dtype)) return real_literal(value.real, dtype == DType::f64);
