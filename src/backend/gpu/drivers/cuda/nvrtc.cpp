@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <filesystem>
 #include <map>
+#include <mutex>
 
 #include "backend/gpu/drivers/library.h"
+#include "base/scope_exit.h"
 
 namespace rabbet::gpu::cuda {
 namespace {
@@ -136,7 +138,7 @@ std::string compile_cubin(const KernelCode& code, CubinTarget target) {
   const char* options[] = {architecture.c_str(), "--std=c++17", "--disable-warnings"};
   void* program = nullptr;
   check_nvrtc(nvrtc.CreateProgram(&program, code.source.c_str(), "kernel.cu", 0, nullptr, nullptr));
-  const std::unique_ptr<void*, int (*)(void**)> owner(&program, nvrtc.DestroyProgram);
+  const ScopeExit destroy([&] { nvrtc.DestroyProgram(&program); });
   if (nvrtc.CompileProgram(program, std::size(options), options) != 0) {
     fail(Error::Kind::device, "NVRTC cannot compile the kernel {}: {}", code.name,
          fetch(program, nvrtc.GetProgramLogSize, nvrtc.GetProgramLog).c_str());

@@ -1,4 +1,5 @@
 #include "backend/gpu/drivers/opencl/queue.h"
+#include "base/scope_exit.h"
 
 namespace rabbet::gpu::opencl {
 namespace {
@@ -75,7 +76,7 @@ class KernelList final : public Recording {
     queue_.finish();
     const auto timed = command_queue(queue_.context, queue_.device, CL_QUEUE_PROFILING_ENABLE);
     // Also after a failure, no kernel may outlast the call.
-    const std::unique_ptr<_cl_command_queue, decltype(cl().Finish)> drain(timed.get(), cl().Finish);
+    const ScopeExit drain([&] { cl().Finish(timed.get()); });
     std::vector<Owned<cl_event>> events;
     for (const BoundKernel& bound : kernels_) {
       cl_event event = nullptr;
