@@ -15,6 +15,12 @@ namespace {
 // Drivers promise only 1,024 bytes of arguments.
 constexpr size_t kMostTensors = 20;
 
+// A prologue's work is counted in light instructions for each element. Beyond the most, writing the
+// elements to memory and reading them back is taken to be cheaper.
+constexpr int64_t kHeavyWork = 8, kMostPrologueWork = 64;
+// About how many of a product's columns share one read of the left operand.
+constexpr int64_t kColumnsOfRead = 32;
+
 // True if the kernel would compute a prologue so often that a kernel of its own is faster.
 bool repeats_prologue(const Graph& graph, const Stage& stage) {
   const Node& anchor = stage.anchor;
@@ -25,19 +31,19 @@ bool repeats_prologue(const Graph& graph, const Stage& stage) {
   const Shape& result = graph.shape(anchor.outputs[0]);
   int64_t reads = 0;
   if (const Conv* conv = anchor.as<Conv>()) {
-    reads = count(conv->window.size) * ceil_div(result.back() / conv->groups, 32);
+    reads = count(conv->window.size) * ceil_div(result.back() / conv->groups, kColumnsOfRead);
   } else if (const Pool* pool = anchor.as<Pool>()) {
     reads = ceil_div(count(pool->window.size), count(pool->window.strides));
   } else if (anchor.as<MatMul>()) {
-    reads = ceil_div(result.back(), 32);
+    reads = ceil_div(result.back(), kColumnsOfRead);
   } else {
     return true;
   }
   const auto& code = stage.prologue->as<Map>()->program.code;
-  const auto cost = [](const Instruction& each) { return is_heavy(each.opcode) ? 8 : 1; };
+  const auto cost = [](const Instruction& each) { return is_heavy(each.opcode) ? kHeavyWork : 1; };
   int64_t work = 0;
   for (const Instruction& instruction : code) work += cost(instruction);
-  return reads * work > 64;
+  return reads * work > kMostPrologueWork;
 }
 
 class GpuBackend final : public Backend {

@@ -14,7 +14,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr uintmax_t kLimit = 256 << 20;
+constexpr uintmax_t kMostCacheBytes = 256 << 20;
 constexpr std::string_view kPrefix = "rabbet-kernel-";
 
 // Empty if the user has no place for a cache.
@@ -47,7 +47,7 @@ std::optional<std::string> read_cache(const std::string& key) {
   const size_t start = header(key, "").size();
   std::error_code error;
   const uintmax_t size = fs::file_size(path, error);
-  if (folder().empty() || error || size < start || size > kLimit) return {};
+  if (folder().empty() || error || size < start || size > kMostCacheBytes) return {};
   std::string entry(size, '\0');
   std::ifstream(path, std::ios::binary).read(entry.data(), static_cast<std::streamsize>(size));
   std::string value = entry.substr(start);
@@ -81,7 +81,7 @@ void trim_cache() {
   uintmax_t total = 0;
   for (const auto& [time, size, path] : entries) {
     total += size;
-    if (total > kLimit) fs::remove(path, gone);
+    if (total > kMostCacheBytes) fs::remove(path, gone);
   }
 }
 

@@ -186,8 +186,11 @@ class GpuExecutable final : public Executable {
       const Tensor& input = *given.inputs[i];
       const DeviceMemory& buffer = *space.buffers.inputs[i];
       if (input.size() == 0 || input.device() == &buffer) continue;
-      input.device() ? queue.copy(buffer, *input.device(), input.bytes())
-                     : queue.upload(buffer, input.data(), input.bytes());
+      if (input.device()) {
+        queue.copy(buffer, *input.device(), input.bytes());
+      } else {
+        queue.upload(buffer, input.data(), input.bytes());
+      }
     }
     if (given.step_seconds.empty()) {
       recorded.pacer->run(queue, *recorded.recording);
@@ -199,8 +202,11 @@ class GpuExecutable final : public Executable {
       const Tensor& output = *given.outputs[i];
       const DeviceMemory& buffer = *space.buffers.outputs[i];
       if (output.size() == 0 || output.device() == &buffer) continue;
-      output.device() ? queue.copy(*output.device(), buffer, output.bytes())
-                      : queue.download(output.data(), buffer, output.bytes());
+      if (output.device()) {
+        queue.copy(*output.device(), buffer, output.bytes());
+      } else {
+        queue.download(output.data(), buffer, output.bytes());
+      }
     }
   }
 

@@ -9,8 +9,13 @@
 namespace rabbet::gpu {
 namespace {
 
+// A run that is cancelled goes on for about this long.
 constexpr double kSliceSeconds = 0.1;
-constexpr double kSlowFlops = 1e9;  // In a second.
+// Until a run has measured it, a device is taken to do so few operations in a second, and to take
+// this long for any launch.
+constexpr double kSlowFlops = 1e9, kLaunchSeconds = 1e-5;
+// Added to each time, since times are divided by.
+constexpr double kTickSeconds = 1e-9;
 
 double work_of(const Graph& graph, const Node& node) {
   const Pool* const pool = node.as<Pool>();
@@ -25,7 +30,8 @@ double seconds_for(Queue& queue, const Enqueue& enqueue) {
   const auto start = std::chrono::steady_clock::now();
   enqueue();
   queue.finish();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() + 1e-9;
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() +
+         kTickSeconds;
 }
 
 }  // namespace
@@ -34,7 +40,7 @@ LaunchPacer::LaunchPacer(const Plan& plan, std::span<const CompiledStep> steps,
                          const DeviceLimits& limits)
     : limits_(limits) {
   // A CPU's driver compiles at the first launch.
-  const double least = limits.cpu ? kSliceSeconds : 1e-5;
+  const double least = limits.cpu ? kSliceSeconds : kLaunchSeconds;
   for (const CompiledStep& step : steps) {
     const double work = work_of(plan.graph, plan.steps[step.step].stages[0].anchor);
     launches_.push_back({step.written.groups, std::max(work / kSlowFlops, least)});

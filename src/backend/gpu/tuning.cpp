@@ -1,6 +1,7 @@
 // With RABBET_GPU_TUNE=1, a kernel that has several likely tiles is timed with each.
 #include <algorithm>
 #include <chrono>
+#include <limits>
 
 #include "backend/gpu/disk_cache.h"
 #include "backend/gpu/step_compiler.h"
@@ -9,7 +10,13 @@
 namespace rabbet::gpu {
 namespace {
 
+// The likeliest so many, since each has to be compiled.
 constexpr size_t kChoicesTried = 12;
+// A launch runs so many times back to back, as kernels do in a model, unless it is long alone.
+constexpr int kRepeats = 16;
+constexpr double kLongLaunchSeconds = 0.01;
+// The best of so many timings counts, since noise only adds to them.
+constexpr int kRounds = 8;
 
 double seconds_of(Queue& queue, Recording& recording) {
   check_watch();
@@ -19,12 +26,13 @@ double seconds_of(Queue& queue, Recording& recording) {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
-// Back to back, as kernels run in a model, unless the launch is long enough alone.
 double seconds_of(Queue& queue, const Launch& launch) {
-  const int repeats = seconds_of(queue, *queue.record({&launch, 1})) < 0.01 ? 16 : 1;
+  const int repeats =
+      seconds_of(queue, *queue.record({&launch, 1})) < kLongLaunchSeconds ? kRepeats : 1;
   const std::unique_ptr<Recording> recording = queue.record(std::vector(repeats, launch));
-  double best = 1e9;
-  for (int round = 0; round < 8; ++round) best = std::min(best, seconds_of(queue, *recording));
+  double best = std::numeric_limits<double>::infinity();
+  for (int round = 0; round < kRounds; ++round)
+    best = std::min(best, seconds_of(queue, *recording));
   return best / repeats;
 }
 

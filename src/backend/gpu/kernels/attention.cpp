@@ -9,11 +9,18 @@
 namespace rabbet::gpu {
 namespace {
 
+// Threads of a group, and so keys of a chunk.
+constexpr int64_t kChunkThreads = 64;
+// The fewest threads that share a query. It bounds the queries whose scores a thread holds.
+constexpr int64_t kLeastSpan = 8;
+// Turns of the two inner loops whose loads overlap.
+constexpr int64_t kUnrolledFeatures = 4, kUnrolledKeys = 8;
+
 // Each thread scores one key of the chunk against all the group's queries.
 void score_keys(Writer& k, Heads& heads, const Attention& op, DType dtype) {
-  const int64_t step = k.width("key", heads.key_size(), 4);
+  const int64_t step = k.width("key", heads.key_size(), kFloats);
   k.line("{} dot[QUERIES] = {{0}};", register_type(dtype));
-  k.unroll(4);
+  k.unroll(kUnrolledFeatures);
   k.open("for (int feature = 0; feature < {}; feature += {})",
          k.number("key_size", heads.key_size()), step);
   k.text("const int key = min(first + thread, end - 1);");
@@ -31,10 +38,10 @@ void score_keys(Writer& k, Heads& heads, const Attention& op, DType dtype) {
 void write_plain(Writer& k, Heads& heads, const Attention& op) {
   const DType dtype = sum_type(k.result().dtype);
   const std::string_view type = register_type(dtype);
-  const int64_t width = k.width("value", heads.value_size(), 4),
+  const int64_t width = k.width("value", heads.value_size(), kFloats),
                 vectors = heads.value_size() / width;
-  const int64_t threads = std::min<int64_t>(k.limits.group_threads, 64);
-  const int64_t span = std::min(threads, std::max<int64_t>(8, power_of_two(vectors)));
+  const int64_t threads = std::min<int64_t>(k.limits.group_threads, kChunkThreads);
+  const int64_t span = std::min(threads, std::max<int64_t>(kLeastSpan, power_of_two(vectors)));
   const int64_t parts = ceil_div(vectors, span);
   const auto exp = [&](const std::string& x) { return spell(k, Opcode::exp, dtype, {x}, k.half); };
   k.launch("attention", heads.tiles(threads / span) * parts, threads);
@@ -65,7 +72,7 @@ void write_plain(Writer& k, Heads& heads, const Attention& op) {
   k.text("for (int i = 0; i < CHUNK; ++i) peak = fmax(peak, scores[own * CHUNK + i]);");
   k.line("const {} base = peak == -INFINITY ? 0 : peak, decay = {};", type, exp("before - base"));
   k.text("total *= decay;\nEACH(j, WIDTH) sum[j] *= decay;");
-  k.unroll(8);
+  k.unroll(kUnrolledKeys);
   k.text(R"(for (int key = first; key < min(first + CHUNK, end); ++key) {
               const int feature = min(wanted, value_size - WIDTH);)");
   k.line("const {} weight = {} * small;\ntotal += weight;", type,

@@ -5,35 +5,40 @@
 namespace rabbet::gpu {
 namespace {
 
-constexpr int64_t kPixels = 4;
+// A strip has so many pixels. Its thread holds a line of the filter in registers.
+constexpr int64_t kPixels = 4, kWidestFilter = 9;
+// Strips save loads, but leave a small map too few threads: it needs so many results for each.
+constexpr int64_t kLeastResultsOfThread = 6;
+constexpr int64_t kResidentStrips = 4;  // Groups.
+// Whole windows are unrolled up to this size. Beyond it, so many taps are: a line of a 7x7 window.
+constexpr int64_t kMostUnrolledLines = 3, kMostUnrolledTaps = 25, kTapsOfTurn = 7;
 
-// Strips save loads, but leave a small map too few threads.
 bool suits_strips(Writer& k) {
   const Conv* conv = k.stage.anchor.as<Conv>();
   if (!conv || conv->window.size.size() != 2 || conv->window.dilations[1] != 1) return false;
   const Window& window = conv->window;
-  if (window.size[1] <= window.strides[1] || window.size[1] > 9) return false;
+  if (window.size[1] <= window.strides[1] || window.size[1] > kWidestFilter) return false;
   const int64_t size = k.result().size();
-  return k.varies("size", size) || size >= 6 * busy_threads(k);
+  return k.varies("size", size) || size >= kLeastResultsOfThread * busy_threads(k);
 }
 
 // A thread sums the windows of PIXELS neighbours in a line, and loads each of their inputs once.
 void write_strips(Writer& k, const ProductWriter& product) {
   const Window& window = k.stage.anchor.as<Conv>()->window;
   const Shape &input = k.operand_shape(0), &output = k.result().shape;
-  const int64_t width = k.width("row", output[3], 4);
+  const int64_t width = k.width("row", output[3], kFloats);
   const std::string_view type = register_type(sum_type(k.result().dtype));
   each_item(k, "depthwise_" + product.name,
             {output[0], output[1], ceil_div(output[2], kPixels), output[3]},
             {{"image", {0}}, {"y", {1}}, {"strip", {2}}, {"column", {3}}}, width);
-  k.keep_resident(4);
+  k.keep_resident(kResidentStrips);
   k.pack(k.operand(1), product.by_depth());
   k.constant("WIDTH", width);
   k.constant("PIXELS", kPixels);
   k.constant("ACROSS", window.size[1]);
   k.constant("STRIDE", window.strides[1]);
   k.line("{} sum[PIXELS][WIDTH] = {{{{0}}}};", type);
-  k.unroll(window.size[0] <= 3 ? 3 : 1);
+  k.unroll(window.size[0] <= kMostUnrolledLines ? kMostUnrolledLines : 1);
   k.open("for (int down = 0; down < {}; ++down)", window.size[0]);
   k.line("{} filter[ACROSS][WIDTH];", type);
   k.text("EACH(i, ACROSS) {\nconst int tap = down * ACROSS + i;");
@@ -63,13 +68,28 @@ void write_strips(Writer& k, const ProductWriter& product) {
   k.close();
 }
 
+// A thread sums the window of one vector of results.
+void write_windows(Writer& k, const ProductWriter& product) {
+  const Point out = each_vector(k, "depthwise_" + product.name);
+  k.pack(k.operand(1), product.by_depth());
+  k.line("{} sum[{}] = {{0}};", register_type(sum_type(k.result().dtype)), out.width);
+  k.unroll(product.taps <= kMostUnrolledTaps ? product.taps : kTapsOfTurn);
+  k.open("for (int tap = 0; tap < {}; ++tap)", product.taps);
+  Point in = product.left(out.width), weights = product.right(out.width);
+  in.coordinates.back().text = weights.coordinates.back().text = "column";
+  const bool padded = !in.guard.empty();
+  const std::string x = product.read(0, in), w = product.read(1, weights);
+  k.line("{}EACH(j, {}) sum[j] += {} * {};\n}}",
+         product.is_transposed() && padded ? "if (inside) " : "", out.width,
+         padded ? fmt::format("(inside ? {} : 0)", x) : x, w);
+  k.write(out, "sum[j]");
+}
+
 }  // namespace
 
 void write_depthwise(Writer& k, const ProductWriter& product) {
   if (suits_strips(k)) return write_strips(k, product);
-  const Point out = each_vector(k, "depthwise_" + product.name);
-  product.sum_window(out.width);
-  k.write(out, "sum[j]");
+  write_windows(k, product);
 }
 
 }  // namespace rabbet::gpu

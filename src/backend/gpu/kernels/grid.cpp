@@ -6,6 +6,12 @@
 namespace rabbet::gpu {
 namespace {
 
+// Of a group whose threads share nothing.
+constexpr int64_t kItemThreads = 128;
+// With many groups, waiting is hidden by more of them; with few, by more loads in each thread.
+// Many is enough to keep the device busy so many times.
+constexpr int64_t kManyRounds = 2, kResidentOfMany = 8;
+
 std::string times(const std::string& text, int64_t factor) {
   return factor == 1 ? text : fmt::format("{} * {}", text, factor);
 }
@@ -33,18 +39,18 @@ std::string extreme(DType dtype, bool for_max) {
 int64_t row_width(Writer& k, const Shape& shape) {
   if (shape.empty()) return 1;
   // Eight halves fill a vector, but a small tensor gains more from twice the threads.
-  const bool large = k.varies("size", count(shape)) || count(shape) >= 8 * busy_threads(k);
-  return k.width("row", shape.back(), k.half && large ? 8 : 4);
+  const bool large = k.varies("size", count(shape)) || count(shape) >= kHalves * busy_threads(k);
+  return k.width("row", shape.back(), k.half && large ? kHalves : kFloats);
 }
 
 Point each_item(Writer& k, const std::string& name, const Shape& shape,
                 const std::vector<Coordinate>& coordinates, int64_t width) {
   int64_t items = 1;
   for (const Coordinate& coordinate : coordinates) items *= count_over(shape, coordinate.axes);
-  const int64_t threads = std::min<int64_t>(k.limits.group_threads, 128);
+  const int64_t threads = std::min<int64_t>(k.limits.group_threads, kItemThreads);
   k.launch(name, ceil_div(items / width, threads), threads);
-  // With many groups, waiting is hidden by more of them; with few, by more loads in each thread.
-  k.keep_resident(k.settle({items / width > 2 * busy_threads(k) ? 8 : 1})[0]);
+  const bool many = items / width > kManyRounds * busy_threads(k);
+  k.keep_resident(k.settle({many ? kResidentOfMany : 1})[0]);
   k.extent("items", items);
   k.line("const int item = {};", times(fmt::format("(group * {} + thread)", threads), width));
   k.text("if (item >= items) return;");
@@ -65,8 +71,8 @@ Point each_vector(Writer& k, const std::string& name) {
   return each_item(k, name, shape, {{"row", iota(last)}, {"column", {last}}}, row_width(k, shape));
 }
 
-Point window_point(Writer& k, const Node& node, const Window& window, bool transposed) {
-  const Shape &input = k.graph.shape(node.inputs[0]), &output = k.graph.shape(node.outputs[0]);
+Point window_point(Writer& k, const Window& window, bool transposed) {
+  const Shape &input = k.operand_shape(0), &output = k.result().shape;
   const size_t last = input.size() - 1;
   Point point{input, {{"image", {0}}}, 1, "inside"};
   k.line("const int image = row / {};", k.number("pixels", count(output, 1, last)));

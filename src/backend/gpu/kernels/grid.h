@@ -11,8 +11,14 @@ inline int64_t power_of_two(int64_t at_least) {
   return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(at_least)));
 }
 
+// Elements in the widest load or store.
+constexpr int64_t kFloats = kVectorBytes / 4, kHalves = kVectorBytes / 2;
+
 // How many threads it takes to keep the device busy.
-inline int64_t busy_threads(const Writer& k) { return k.limits.units * 512; }
+inline int64_t busy_threads(const Writer& k) {
+  constexpr int64_t kThreadsOfUnit = 512;  // Some compute while the others wait for memory.
+  return k.limits.units * kThreadsOfUnit;
+}
 
 // The product of some extents.
 int64_t count_over(const Shape& shape, const Dims& axes);
@@ -32,8 +38,8 @@ Point each_item(Writer& k, const std::string& name, const Shape& shape,
 // The same over the anchor's result, with `row` over all its axes but the last and `column`.
 Point each_vector(Writer& k, const std::string& name);
 
-// Declares where tap `tap` of output position `row` reads the node's first operand: `at1`,
+// Declares where tap `tap` of output position `row` reads the anchor's first operand: `at1`,
 // `at2`, ... and `inside`. The point lacks its channel.
-Point window_point(Writer& k, const Node& node, const Window& window, bool transposed = false);
+Point window_point(Writer& k, const Window& window, bool transposed = false);
 
 }  // namespace rabbet::gpu

@@ -7,6 +7,8 @@
 namespace rabbet::gpu {
 namespace {
 
+constexpr int64_t kUnrolledTaps = 9;  // A window of 3x3 needs no loop.
+
 // Counts the taps that an average divides by.
 void count_tap(Writer& k, const Pool& op) {
   if (!op.count_padding) return k.text("taps += inside;");
@@ -29,9 +31,9 @@ void write(Writer& k, const Pool& op) {
   k.constant("WIDTH", out.width);
   k.line("{} pooled[WIDTH];\nEACH(j, WIDTH) pooled[j] = {};", register_type(dtype), start);
   if (!is_max) k.text("int taps = 0;");
-  k.unroll(std::min<int64_t>(count(op.window.size), 9));
+  k.unroll(std::min<int64_t>(count(op.window.size), kUnrolledTaps));
   k.open("for (int tap = 0; tap < {}; ++tap)", k.number("window", count(op.window.size)));
-  Point in = window_point(k, k.stage.anchor, op.window);
+  Point in = window_point(k, op.window);
   in.coordinates.push_back(out.coordinates.back());
   in.width = out.width;
   const std::string x = k.read(k.operand(0), in);

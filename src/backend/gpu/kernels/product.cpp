@@ -11,7 +11,7 @@ namespace rabbet::gpu {
 namespace {
 
 void write_product(Writer& k) {
-  const ProductWriter product(k, k.stage.anchor);
+  const ProductWriter product(k);
   if (product.is_depthwise()) return write_depthwise(k, product);
   if (suits_tensor_cores(k, product)) return write_on_tensor_cores(k, product);
   write_in_registers(k, product);
@@ -27,15 +27,14 @@ bool is_pointwise(const Window& window) {
 
 }  // namespace
 
-ProductWriter::ProductWriter(Writer& k, const Node& node)
-    : name(name_of(node.op)),
-      exact(is_exact(k.graph, node)),
+ProductWriter::ProductWriter(Writer& k)
+    : name(name_of(k.stage.anchor.op)),
+      exact(is_exact(k.graph, k.stage.anchor)),
       k_(k),
-      node_(node),
-      transposed_(node.as<ConvTranspose>() != nullptr) {
-  if (const Conv* conv = node.as<Conv>()) {
+      node_(k.stage.anchor) {
+  if (const Conv* conv = node_.as<Conv>()) {
     measure_convolution(conv->window, conv->groups);
-  } else if (const auto* transpose = node.as<ConvTranspose>()) {
+  } else if (const auto* transpose = node_.as<ConvTranspose>()) {
     measure_convolution(transpose->window, transpose->groups);
   } else {
     measure_matmul();
@@ -44,7 +43,7 @@ ProductWriter::ProductWriter(Writer& k, const Node& node)
 
 // Where the right operand has no batch of its own, all the left one's leading axes are rows.
 void ProductWriter::measure_matmul() {
-  const Shape &right = operand_shape(1), &whole = result_type().shape;
+  const Shape &right = k_.operand_shape(1), &whole = k_.result().shape;
   const int64_t rank = std::ssize(whole);
   const int64_t leading = count(right, 0, rank - 2) == 1 ? 0 : rank - 2;
   batch_axes_ = iota(leading);
@@ -58,7 +57,7 @@ void ProductWriter::measure_matmul() {
 }
 
 void ProductWriter::measure_convolution(const Window& window, int64_t groups) {
-  const Shape& whole = result_type().shape;
+  const Shape& whole = k_.result().shape;
   const int64_t rank = std::ssize(whole);
   for (size_t i = 0; i < window.size.size(); ++i) {
     name += fmt::format("{}{}", i == 0 ? '_' : 'x', window.size[i]);
@@ -70,7 +69,7 @@ void ProductWriter::measure_convolution(const Window& window, int64_t groups) {
   rows = count_over(whole, row_axes_);
   columns = whole.back() / groups;
   taps = count(window.size);
-  channels = operand_shape(1).back();
+  channels = k_.operand_shape(1).back();
 }
 
 bool ProductWriter::has_weights() const {
@@ -78,9 +77,9 @@ bool ProductWriter::has_weights() const {
 }
 
 Point ProductWriter::left(int64_t width) const {
-  Point point{result_type().shape, {{"batch", batch_axes_}, {"row", row_axes_}}};
-  point.shape.back() = operand_shape(0).back();
-  if (window_ && !is_pointwise(*window_)) point = window_point(k_, node_, *window_, transposed_);
+  Point point{k_.result().shape, {{"batch", batch_axes_}, {"row", row_axes_}}};
+  point.shape.back() = k_.operand_shape(0).back();
+  if (window_ && !is_pointwise(*window_)) point = window_point(k_, *window_, is_transposed());
   const bool grouped = window_ && batches > 1;
   point.coordinates.push_back({grouped ? "(batch * channels + channel)" : "channel", {point.axis}});
   point.width = width;
@@ -88,8 +87,8 @@ Point ProductWriter::left(int64_t width) const {
 }
 
 Point ProductWriter::right(int64_t width) const {
-  Point point{operand_shape(1), {}, width, "", column_axis_};
-  for (const int64_t axis : batch_axes_) point.shape[axis] = result_type().shape[axis];
+  Point point{k_.operand_shape(1), {}, width, "", column_axis_};
+  for (const int64_t axis : batch_axes_) point.shape[axis] = k_.result().shape[axis];
   point.coordinates = {{"batch", batch_axes_},
                        {"tap", {depth_axes_.begin(), depth_axes_.end() - 1}},
                        {"channel", {depth_axes_.back()}},
@@ -104,7 +103,7 @@ Point ProductWriter::right_by_depth(int64_t width) const {
 }
 
 Point ProductWriter::result(int64_t width) const {
-  const Shape& shape = result_type().shape;
+  const Shape& shape = k_.result().shape;
   const bool grouped = window_ && batches > 1;
   const Coordinate column{grouped ? "(batch * columns + column)" : "column",
                           {std::ssize(shape) - 1}};
@@ -116,7 +115,7 @@ std::string ProductWriter::read(size_t operand, const Point& point) const {
   if (node_.inputs.size() == 2) return element;
   Point zero = point;
   if (window_) {
-    const Shape& shape = operand_shape(operand + 2);
+    const Shape& shape = k_.operand_shape(operand + 2);
     const auto longest = std::max_element(shape.begin(), shape.end()) - shape.begin();
     zero = {shape,
             {{point.coordinates.back().text, iota(std::ssize(shape))}},
@@ -127,30 +126,21 @@ std::string ProductWriter::read(size_t operand, const Point& point) const {
   return fmt::format("({} - {})", element, k_.read(node_.inputs[operand + 2], zero));
 }
 
-void ProductWriter::sum_window(int64_t width) const {
-  k_.pack(node_.inputs[1], by_depth());
-  k_.line("{} sum[{}] = {{0}};", register_type(sum_type(result_type().dtype)), width);
-  k_.unroll(taps <= 25 ? taps : 7);
-  k_.open("for (int tap = 0; tap < {}; ++tap)", taps);
-  Point in = left(width), weights = right(width);
-  in.coordinates.back().text = weights.coordinates.back().text = "column";
-  const bool padded = !in.guard.empty();
-  const std::string x = read(0, in), w = read(1, weights);
-  k_.line("{}EACH(j, {}) sum[j] += {} * {};\n}}", transposed_ && padded ? "if (inside) " : "",
-          width, padded ? fmt::format("(inside ? {} : 0)", x) : x, w);
-}
-
 Packing ProductWriter::by_depth() const {
   const Type& type = k_.graph.type(node_.inputs[1]);
   Dims order = other_axes(type.shape, {column_axis_});
   order.push_back(column_axis_);
-  return {k_.half && !exact && type.dtype == DType::f32 ? DType::f16 : type.dtype,
-          permuted(dense_strides(permuted(type.shape, order)), inverse(order)), type.size(),
-          type.shape[column_axis_]};
+  Packing packing{type.dtype, permuted(dense_strides(permuted(type.shape, order)), inverse(order)),
+                  type.size()};
+  if (k_.half && !exact && type.dtype == DType::f32) {
+    packing.dtype = DType::f16;
+    packing.sum_stride = type.shape[column_axis_];
+  }
+  return packing;
 }
 
 Packing ProductWriter::by_column(int64_t pitch) const {
-  const Shape& shape = operand_shape(1);
+  const Shape& shape = k_.operand_shape(1);
   Packing packing{DType::f16, Dims(shape.size()), (exact ? 2 : 1) * batches * columns * pitch};
   packing.remainders = exact;
   const Dims strides = dense_strides(permuted(shape, depth_axes_));

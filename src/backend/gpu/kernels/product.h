@@ -1,6 +1,6 @@
 // A matrix product or a convolution, as the kernels see either: for each `batch`,
-//   result[row, column] = sum over tap and channel of left[row, tap, channel] * right[tap, channel,
-//   column]
+//   result[row, column] = sum over tap and channel of
+//                         left[row, tap, channel] * right[tap, channel, column]
 #pragma once
 
 #include "backend/gpu/writer/writer.h"
@@ -9,8 +9,8 @@ namespace rabbet::gpu {
 
 class ProductWriter {
  public:
-  // Of a MatMul, a Conv or a ConvTranspose.
-  ProductWriter(Writer& k, const Node& node);
+  // The anchor is a MatMul, a Conv or a ConvTranspose.
+  explicit ProductWriter(Writer& k);
 
   // These use the kernel's `batch`, `row`, `tap`, `channel` and `column`.
   Point left(int64_t width) const;
@@ -19,9 +19,8 @@ class ProductWriter {
   Point result(int64_t width) const;
   // Reads an operand at its point, less its zero point in the integer form.
   std::string read(size_t operand, const Point& point) const;
-  // Declares `sum`[width] for a depthwise product: the window's sums from `column` on.
-  void sum_window(int64_t width) const;
 
+  bool is_transposed() const { return node_.as<ConvTranspose>() != nullptr; }
   bool is_depthwise() const { return window_ && channels == 1 && columns == 1; }
   // True if the weights are constants that hold each column once.
   bool has_weights() const;
@@ -38,13 +37,10 @@ class ProductWriter {
  private:
   void measure_matmul();
   void measure_convolution(const Window& window, int64_t groups);
-  const Shape& operand_shape(size_t operand) const { return k_.graph.shape(node_.inputs[operand]); }
-  const Type& result_type() const { return k_.graph.type(node_.outputs[0]); }
 
   Writer& k_;
   const Node& node_;
   const Window* window_ = nullptr;
-  bool transposed_ = false;
   Dims batch_axes_, row_axes_, depth_axes_;  // The last are the right operand's.
   int64_t column_axis_ = 0;                  // Of the right operand.
 };

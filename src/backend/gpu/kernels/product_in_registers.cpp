@@ -9,30 +9,42 @@
 namespace rabbet::gpu {
 namespace {
 
-constexpr int64_t kColumns = 4;
+constexpr int64_t kColumns = kFloats;
+// More rows load the weights less often, so a thread takes them if the device stays busy.
+constexpr int64_t kRows = 4, kManyRows = 8;
+// A group has the usual threads, or so many for each slice if that is more, up to the most.
+constexpr int64_t kUsualThreads = 128, kSliceThreads = 16, kMostThreads = 256;
+// Slicing ends before a slice would have fewer threads, or fewer steps over all its taps.
+constexpr int64_t kLeastSliceThreads = 4, kLeastSliceSteps = 2;
+// Threads side by side share their left operands, and those above each other the right ones. So a
+// slice is kept near square: it has so many across, or half of that if it is small.
+constexpr int64_t kAcross = 8;
+constexpr int64_t kUnrolledSteps = 2;  // One step's loads overlap the other's products.
 
 struct RegisterTile {
-  int64_t rows;                  // Of a thread.
-  int64_t down, across, slices;  // Threads of a group.
+  int64_t rows;                              // Of a thread.
+  int64_t down = 1, across = 1, slices = 1;  // Threads of a group.
 };
 
 RegisterTile choose_tile(Writer& k, const ProductWriter& product, int64_t step) {
   const int64_t columns = ceil_div(product.columns, kColumns), busy = busy_threads(k);
   const int64_t outputs = product.batches * product.rows * columns;
-  RegisterTile tile{product.rows < 4 ? 1 : outputs >= 8 * busy && !k.limits.cpu ? 8 : 4, 1, 1, 1};
+  const bool large = outputs >= kManyRows * busy && !k.limits.cpu;
+  RegisterTile tile{.rows = large ? kManyRows : kRows};
+  if (product.rows < kRows) tile.rows = 1;
   const auto tile_bytes =
       static_cast<int64_t>(size_of(sum_type(k.result().dtype))) * tile.rows * kColumns;
-  const int64_t most =
-      std::min<int64_t>({k.limits.group_threads, 256, k.limits.local_bytes / tile_bytes / 2});
+  const int64_t most = std::min<int64_t>(
+      {k.limits.group_threads, kMostThreads, k.limits.local_bytes / tile_bytes / 2});
   const int64_t steps = product.channels / step;
-  while (outputs / tile.rows * tile.slices < busy && 2 * tile.slices <= steps &&
-         4 * tile.slices <= product.taps * steps && 8 * tile.slices <= most) {
+  const int64_t most_slices =
+      std::min({steps, product.taps * steps / kLeastSliceSteps, most / kLeastSliceThreads});
+  while (outputs / tile.rows * tile.slices < busy && 2 * tile.slices <= most_slices)
     tile.slices *= 2;
-  }
-  const int64_t threads =
-      std::bit_floor<uint64_t>(std::min(most, std::max<int64_t>(128, 16 * tile.slices))) /
-      tile.slices;
-  tile.across = std::min<int64_t>({power_of_two(columns), threads <= 16 ? 4 : 8, threads});
+  const int64_t wanted = std::max(kUsualThreads, kSliceThreads * tile.slices);
+  const int64_t threads = std::bit_floor<uint64_t>(std::min(most, wanted)) / tile.slices;
+  tile.across = std::min<int64_t>(
+      {power_of_two(columns), threads <= kSliceThreads ? kAcross / 2 : kAcross, threads});
   tile.down = std::min(threads / tile.across, power_of_two(ceil_div(product.rows, tile.rows)));
   const Dims settled = k.settle({tile.rows, tile.down, tile.across, tile.slices});
   return {settled[0], settled[1], settled[2], settled[3]};
@@ -43,11 +55,11 @@ void write_sums(Writer& k, const ProductWriter& product, int64_t step, int64_t w
   const std::string_view type = register_type(sum_type(k.result().dtype));
   k.line("\n{} sum[ROWS][COLUMNS] = {{{{0}}}};", type);
   k.open("for (int tap = 0; tap < {}; ++tap)", product.taps);
-  k.unroll(2);
+  k.unroll(kUnrolledSteps);
   k.text("for (int first = slice * STEP; first < channels; first += SLICES * STEP) {");
   k.line("{} left[ROWS][STEP], right[STEP][COLUMNS];", type);
   // A Conv's padding is zeros, but a ConvTranspose has no term where a tap meets no pixel.
-  const bool sparse = k.stage.anchor.as<ConvTranspose>() != nullptr;
+  const bool sparse = product.is_transposed();
   if (sparse) k.text("bool meets[ROWS];");
   k.text("EACH(i, ROWS) {\nconst int row = min(top + i, rows - 1), channel = first;");
   const Point left = product.left(step);
@@ -91,7 +103,7 @@ void write_results(Writer& k, const ProductWriter& product, const RegisterTile& 
 }  // namespace
 
 void write_in_registers(Writer& k, const ProductWriter& product) {
-  const int64_t step = k.width("channels", product.channels, 4);
+  const int64_t step = k.width("channels", product.channels, kFloats);
   const int64_t width = k.width("columns", product.columns, kColumns);
   const RegisterTile tile = choose_tile(k, product, step);
   const int64_t threads = tile.down * tile.across * tile.slices;

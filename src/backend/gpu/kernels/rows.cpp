@@ -9,16 +9,25 @@ namespace {
 
 // How many partial results a thread combines between two barriers.
 constexpr int64_t kRadix = 32;
+// Short rows share a group until it has so many threads.
+constexpr int64_t kLeastGroupThreads = 64;
+// Where vectors run across the rows, so many neighbouring threads read neighbouring vectors.
+constexpr int64_t kLeastSlots = 4;
+// A row gets more lanes only while each has more than so many vectors of it.
+constexpr int64_t kLaneVectors = 4;
+constexpr int64_t kUnrolledPasses = 8;  // Their loads overlap.
 
 // {lanes that share a row, rows in a group}
 Dims choose_lanes(const Writer& k, int64_t rows, int64_t vectors, bool along) {
   const int64_t most = k.limits.group_threads;
   int64_t lanes = along ? std::min({power_of_two(vectors), kWarp, most}) : 1;
-  const int64_t least_slots = along ? 1 : std::min<int64_t>({power_of_two(rows), 4, most});
-  while (rows * lanes < busy_threads(k) && 4 * lanes < vectors && 2 * lanes * least_slots <= most) {
+  const int64_t least_slots =
+      along ? 1 : std::min<int64_t>({power_of_two(rows), kLeastSlots, most});
+  while (rows * lanes < busy_threads(k) && kLaneVectors * lanes < vectors &&
+         2 * lanes * least_slots <= most) {
     lanes *= 2;
   }
-  return {lanes, std::max(least_slots, std::min<int64_t>(most, 64) / lanes)};
+  return {lanes, std::max(least_slots, std::min<int64_t>(most, kLeastGroupThreads) / lanes)};
 }
 
 }  // namespace
@@ -26,7 +35,7 @@ Dims choose_lanes(const Writer& k, int64_t rows, int64_t vectors, bool along) {
 Rows::Rows(Writer& k, const std::string& name, const Dims& axes) : k_(k) {
   const Shape& shape = k.operand_shape(0);
   const Dims kept = other_axes(shape, axes);
-  const int64_t width = shape.empty() ? 1 : k.width("row", shape.back(), 4);
+  const int64_t width = shape.empty() ? 1 : k.width("row", shape.back(), kFloats);
   const int64_t rows = count_over(shape, kept), length = count_over(shape, axes);
   along_ = !axes.empty() && axes.back() == std::ssize(shape) - 1;
   point_ = {shape, {{"row", kept}, {"at", axes}}, width, "inside"};
@@ -50,7 +59,7 @@ Rows::Rows(Writer& k, const std::string& name, const Dims& axes) : k_(k) {
 
 // Every lane makes the same number of passes, so that the loop can be unrolled.
 void Rows::open_pass() {
-  k_.unroll(8);
+  k_.unroll(kUnrolledPasses);
   k_.text(R"(for (int first = 0; first < length; first += LANES * STEP) {
                const int at = first + lane * STEP;
                const bool inside = active && at < length;)");

@@ -31,8 +31,10 @@ struct Packing {
   DType dtype = DType::f32;
   Dims strides;
   int64_t size = 0;         // In elements.
-  int64_t sum_stride = 1;   // Between weights that are terms of one sum.
+  int64_t sum_stride = 1;   // Between terms of one sum, where they are rounded to halves.
   bool remainders = false;  // The second half of the elements is what halves lose of the first.
+
+  auto operator<=>(const Packing&) const = default;
 };
 
 struct Parameter {
@@ -120,8 +122,6 @@ class Writer : public KernelText {
   void pack(ValueId value, Packing packing);
   // Loads, or computes, a value. Gives an expression for element `j` of the point.
   std::string read(ValueId value, const Point& point);
-  // Has `read` give the point's elements of a virtual value from this array.
-  void hold(ValueId value, const Point& point, const std::string& array);
   // Stores `element`, an expression of `j`, as one of the anchor's results; runs the epilogue.
   void write(const Point& point, const std::string& element, size_t result = 0);
   // Evaluates a Map and stores its results.
@@ -160,6 +160,8 @@ class Writer : public KernelText {
   static int64_t vector_width(const Variable& variable, const Point& point);
   void transfer(const Variable& variable, const Point& point, const std::string& array, bool store);
   std::vector<std::string> evaluate(const Node& node, const Point& point);
+  // Has `read` give the point's elements of a value from this array.
+  void hold(ValueId value, const Point& point, const std::string& array);
 
   const Plan& plan_;
   const size_t step_, choice_;

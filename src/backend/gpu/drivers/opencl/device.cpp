@@ -11,6 +11,10 @@ namespace rabbet::gpu {
 namespace opencl {
 namespace {
 
+// The most threads that our kernels ask for in a group, whatever more a device offers.
+constexpr size_t kMostGroupThreads = 256;
+constexpr size_t kCacheLine = 64;
+
 template <class T>
 T property(cl_device_id device, cl_device_info name) {
   T value{};
@@ -56,8 +60,8 @@ class OpenClDevice final : public Device {
         mapper_(command_queue(context_.get(), id_)) {
     dialect = &kOpenCl;
     limits.units = property<cl_uint>(id, CL_DEVICE_MAX_COMPUTE_UNITS);
-    limits.group_threads = static_cast<int64_t>(
-        std::bit_floor(std::min<size_t>(256, property<size_t>(id, CL_DEVICE_MAX_WORK_GROUP_SIZE))));
+    limits.group_threads = static_cast<int64_t>(std::bit_floor(
+        std::min<size_t>(kMostGroupThreads, property<size_t>(id, CL_DEVICE_MAX_WORK_GROUP_SIZE))));
     limits.local_bytes = static_cast<int64_t>(property<cl_ulong>(id, CL_DEVICE_LOCAL_MEM_SIZE));
     limits.doubles = property<cl_device_fp_config>(id, CL_DEVICE_DOUBLE_FP_CONFIG) != 0;
     limits.cpu = is_cpu(id);
@@ -118,7 +122,8 @@ class OpenClDevice final : public Device {
            most, bytes);
     }
     // Never empty, and in whole cache lines, without which some drivers copy when they map.
-    return buffer(shared ? CL_MEM_ALLOC_HOST_PTR : 0, bytes, bytes / 64 * 64 + 64, nullptr);
+    return buffer(shared ? CL_MEM_ALLOC_HOST_PTR : 0, bytes, (bytes / kCacheLine + 1) * kCacheLine,
+                  nullptr);
   }
 
   std::shared_ptr<DeviceMemory> import(void* host, size_t bytes) override {

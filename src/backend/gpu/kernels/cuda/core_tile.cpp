@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backend/gpu/kernels/grid.h"
+#include "backend/gpu/kernels/cuda/tensor_cores.h"
 
 namespace rabbet::gpu {
 namespace {
@@ -19,30 +19,48 @@ constexpr CoreTile kShapes[] = {
     {16, 16, 64, 1, 1, 4},
 };
 
-// Leaves room for a second group on the multiprocessor: the next kernel's, or one of its own.
+// Of shared memory, so that kResidentTiles fit on an H100's multiprocessor.
 constexpr int64_t kMostBytes = 111 << 10;
+// More stages hide more of the loads' latency. To fit, a tile gives up all but the fewest.
+constexpr int64_t kMostStages = 8, kFewestStages = 3;
+constexpr int64_t kLargestCluster = 8;  // The most groups that CUDA promises.
+// Of a multiprocessor, and what a thread is taken to need beside its sums.
+constexpr int64_t kRegisters = 65536, kThreadRegisters = 48;
 
-// Nanoseconds beyond a launch, fitted to timings on an H100. A multiprocessor does its groups' work
-// one after the other, but those that are resident together wait together.
+// The cost model's nanoseconds, fitted to timings on an H100. Work, for each element:
+constexpr double kStageNs = 0.019;      // that goes into shared memory,
+constexpr double kFragmentNs = 0.0055;  // that a warp loads from there by itself,
+constexpr double kGatherNs = 0.15;      // that is gathered alone, since the channels are odd.
+// Waiting, at each step:
+constexpr double kLatencyNs = 190;   // for its loads, shared by all the steps that are loading,
+constexpr double kWarpGroupNs = 39;  // for a warp group's product.
+// Waiting for a cluster to join its sums: once, for each group, and for each sum.
+constexpr double kClusterNs = 290, kClusterGroupNs = 100, kClusterSumNs = 0.1;
+
+// Nanoseconds beyond a launch. A multiprocessor does its groups' work one after the other, but
+// those that are resident together wait together.
 double estimate(const CoreTile& tile, const ProductWriter& product, const DeviceLimits& limits) {
   const auto real = [](int64_t value) { return static_cast<double>(value); };
   const int64_t load = ceil_div(tile.groups(product), limits.units),
                 depth = tile.steps * tile.depth;
   const int64_t sums = tile.rows * tile.columns * tile.slices;
-  const int64_t resident = std::max<int64_t>(
-      1, std::min(limits.local_bytes / tile.bytes(), 65536 / (48 * tile.threads() + sums)));
+  const int64_t resident =
+      std::max<int64_t>(1, std::min(limits.local_bytes / tile.bytes(),
+                                    kRegisters / (kThreadRegisters * tile.threads() + sums)));
 
-  double work = 0.019 * real(depth * tile.lines());
-  double wait = 190 * real(tile.steps) / real(tile.stages - 1);
+  double work = kStageNs * real(depth * tile.lines());
+  double wait = kLatencyNs * real(tile.steps) / real(tile.stages - 1);
   if (tile.by_warp_groups) {
-    wait += 39 * real(tile.steps);
+    wait += kWarpGroupNs * real(tile.steps);
   } else {
-    work += 0.0055 * real(depth * (tile.rows * tile.across + tile.columns * tile.down));
+    work += kFragmentNs * real(depth * (tile.rows * tile.across + tile.columns * tile.down));
   }
   if (product.taps > 1 && product.channels % 2 == 1) {
-    work += 0.15 * real(depth * tile.rows);  // Elements are gathered one by one.
+    work += kGatherNs * real(depth * tile.rows);
   }
-  if (tile.split > 1) wait += 290 + 100 * real(tile.split) + 0.1 * real(sums);
+  if (tile.split > 1) {
+    wait += kClusterNs + kClusterGroupNs * real(tile.split) + kClusterSumNs * real(sums);
+  }
   return real(load) * work + real(ceil_div(load, resident)) * wait;
 }
 
@@ -51,12 +69,12 @@ bool fit(CoreTile& tile, const ProductWriter& product, const DeviceLimits& limit
   const int64_t depth = product.taps * product.channels;
   tile.remainders = product.exact;
   if (tile.by_warp_groups && (!limits.warp_groups || depth <= tile.depth / 2)) return false;
-  tile.depth = std::min(tile.depth, std::max<int64_t>(16, power_of_two(depth)));
+  tile.depth = std::min(tile.depth, std::max<int64_t>(kFragment, power_of_two(depth)));
   tile.steps = ceil_div(ceil_div(depth, tile.depth), tile.split);
   const int64_t most = std::min(kMostBytes, limits.local_bytes);
-  tile.stages = std::min<int64_t>(tile.steps + 1, 8);
-  while (tile.stages > 3 && tile.bytes() > most) --tile.stages;
-  return tile.depth >= 16 * tile.slices && tile.bytes() <= most &&
+  tile.stages = std::min<int64_t>(tile.steps + 1, kMostStages);
+  while (tile.stages > kFewestStages && tile.bytes() > most) --tile.stages;
+  return tile.depth >= kFragment * tile.slices && tile.bytes() <= most &&
          (tile.split - 1) * tile.steps * tile.depth < depth;
 }
 
@@ -78,7 +96,7 @@ int64_t CoreTile::bytes() const {
 CoreTile choose_core_tile(Writer& k, const ProductWriter& product) {
   std::vector<std::pair<double, Dims>> ranked;
   for (int64_t shape = 0; shape < std::ssize(kShapes); ++shape) {
-    for (int64_t split = 1; split <= (k.limits.clusters ? 8 : 1); split *= 2) {
+    for (int64_t split = 1; split <= (k.limits.clusters ? kLargestCluster : 1); split *= 2) {
       CoreTile tile = kShapes[shape];
       tile.split = split;
       if (!fit(tile, product, k.limits)) continue;

@@ -5,6 +5,10 @@
 
 namespace rabbet::gpu {
 
+// A tile leaves room for a second group on the multiprocessor: the next kernel's, or one of its
+// own.
+constexpr int64_t kResidentTiles = 2;
+
 struct CoreTile {
   int64_t rows, columns, depth;  // What a group multiplies in one step.
   int64_t down, across, slices;  // Its warps; slices split the step's depth.

@@ -13,6 +13,11 @@
 namespace rabbet::gpu {
 namespace {
 
+// With fewer channels, of a group or of two tensors, most of a fragment would be padding.
+constexpr int64_t kLeastGroupChannels = kFragment / 4, kLeastTensorChannels = kFragment;
+// The epilogue's operands load behind the products if each takes no more registers than this.
+constexpr int64_t kSpareRegisters = 16;
+
 constexpr std::string_view kInCluster =
     R"cuda(__device__ inline float* in_group(int rank, float* own) {
   float* other;
@@ -217,9 +222,11 @@ bool suits_tensor_cores(Writer& k, const ProductWriter& product) {
   const DType dtype = k.result().dtype;
   if (!k.half || !k.limits.tensor_cores || (dtype != DType::f16 && dtype != DType::f32))
     return false;
-  if (product.has_weights()) return product.channels >= (product.batches == 1 ? 1 : kHalves / 2);
+  if (product.has_weights())
+    return product.channels >= (product.batches == 1 ? 1 : kLeastGroupChannels);
   // The steps are literals, so a depth that varies would be compiled again and again.
-  return !k.varies("depth", product.taps * product.channels) && product.channels >= 2 * kHalves;
+  return !k.varies("depth", product.taps * product.channels) &&
+         product.channels >= kLeastTensorChannels;
 }
 
 void write_on_tensor_cores(Writer& k, const ProductWriter& product) {
@@ -227,7 +234,7 @@ void write_on_tensor_cores(Writer& k, const ProductWriter& product) {
   const int64_t share = tile.rows * tile.columns / tile.split / tile.threads();
   const int64_t width = k.width("columns", product.columns, std::clamp<int64_t>(share, 2, kHalves));
   k.launch(product.name, tile.groups(product), tile.threads(), tile.bytes());
-  k.keep_resident(2);
+  k.keep_resident(kResidentTiles);
   use_tensor_cores(k);
   declare_sizes(k, product, tile, width);
   if (tile.split > 1) {
@@ -237,26 +244,32 @@ void write_on_tensor_cores(Writer& k, const ProductWriter& product) {
     k.text(R"(asm volatile("barrier.cluster.arrive.relaxed;");)");
   }
   stage_operand(k, product, tile, 0);
-  product.has_weights() ? stage_weights(k, product) : stage_operand(k, product, tile, 1);
-  if (!product.has_weights()) k.wait_for_inputs();
+  if (product.has_weights()) {
+    stage_weights(k, product);
+  } else {
+    stage_operand(k, product, tile, 1);
+    k.wait_for_inputs();
+  }
   k.text("\nEACH(step, STAGES - 1) stage_weights(step);");
   if (product.has_weights()) k.wait_for_inputs();
   k.text("EACH(step, STAGES - 1) stage_inputs(step), commit();");
 
-  // The epilogue's operands load behind the products if there are registers to spare.
   const Point result = product.result(width);
   const int64_t turns = ceil_div(std::max<int64_t>(share, 1), width);
   k.constant("TURNS", turns);
   k.text(R"(const int own_column = thread * WIDTH % COLUMNS;
             const auto own_line = [&](int turn) { return (turn * THREADS + thread) * WIDTH / COLUMNS; };)");
-  if (turns * width <= 16) k.preload(result, turns, kLocateOperands);
+  if (turns * width <= kSpareRegisters) k.preload(result, turns, kLocateOperands);
   k.text(R"(
             float sum[HIGH][2 * WIDE][4] = {};
             #pragma unroll 1
             for (int step = 0; step < STEPS; ++step) {
               await_all_but<STAGES - 2>();)");
-  tile.by_warp_groups ? step_by_warp_groups(k, tile.columns / tile.across, product.exact)
-                      : step_by_warps(k, product.exact);
+  if (tile.by_warp_groups) {
+    step_by_warp_groups(k, tile.columns / tile.across, product.exact);
+  } else {
+    step_by_warps(k, product.exact);
+  }
   k.text("}\n\n");
   gather_sums(k, tile);
   k.preload(result, turns, kLocateOperands);

@@ -1,12 +1,10 @@
 // What the tensor-core kernels share. They are CUDA's alone, for compute capability 8.0 and later.
 #pragma once
 
-#include "backend/gpu/writer/writer.h"
+#include "backend/gpu/kernels/grid.h"
 
 namespace rabbet::gpu {
 
-// Halves in a 16-byte vector.
-constexpr int64_t kHalves = 8;
 // The rows and the depth that a warp multiplies in one instruction.
 constexpr int64_t kFragment = 16;
 
