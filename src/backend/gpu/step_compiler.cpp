@@ -122,22 +122,22 @@ void StepCompiler::upload_weights(const Plan& plan, std::span<CompiledStep> step
       for (const Parameter& parameter : step.written.parameters) {
         if (parameter.kind != Parameter::Kind::constant) continue;
         const Packing& packing = parameter.packing;
-        visit(step, parameter, weight_key(plan.graph.constant(parameter.value), packing),
+        visit(step, parameter, WeightKey{plan.graph.constant(parameter.value).key(), packing},
               packing.size * static_cast<int64_t>(size_of(packing.dtype)));
       }
     }
   };
   // A limit that is too low fails before any weight is made, and then knows what would do.
-  std::set<uint64_t> missing;
+  std::set<WeightKey> missing;
   int64_t wanted = plan.arena_bytes;
-  for_each_constant([&](CompiledStep&, const Parameter&, uint64_t key, int64_t bytes) {
+  for_each_constant([&](CompiledStep&, const Parameter&, const WeightKey& key, int64_t bytes) {
     if (!weights_.holds(key) && missing.insert(key).second) wanted += bytes;
   });
   charge(wanted);
 
   std::vector<std::pair<const Parameter*, std::shared_ptr<DeviceWeight>>> empty;
   for_each_constant(
-      [&](CompiledStep& step, const Parameter& parameter, uint64_t key, int64_t bytes) {
+      [&](CompiledStep& step, const Parameter& parameter, const WeightKey& key, int64_t bytes) {
         step.weights.push_back(weights_.get<DeviceWeight>(key, bytes, [&](const auto& weight) {
           weight->memory = device_.allocate(bytes);
           if (bytes > 0) empty.emplace_back(&parameter, weight);

@@ -27,7 +27,7 @@ class StepCompiler {
   int threads_;
   std::unordered_map<uint64_t, History> histories_;
   std::unordered_map<std::string, std::weak_ptr<const LoadedKernel>> kernels_;  // By source.
-  WeightCache<uint64_t> weights_;
+  WeightCache<WeightKey> weights_;
 };
 
 }  // namespace rabbet::gpu

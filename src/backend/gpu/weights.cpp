@@ -54,11 +54,6 @@ void split_remainders(float* elements, int64_t half_size) {
 
 }  // namespace
 
-uint64_t weight_key(const Constant& constant, const Packing& packing) {
-  const uint64_t key = mix(constant.key(), static_cast<uint64_t>(packing.dtype));
-  return mix(mix(key, packing.size), packing.strides);
-}
-
 std::shared_ptr<const std::byte> pack(const Constant& constant, const Packing& packing) {
   const Type& type = constant.type();
   const Constant::Strided source = constant.view();

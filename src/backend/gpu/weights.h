@@ -10,7 +10,14 @@ struct DeviceWeight : Weight {
   std::shared_ptr<DeviceMemory> memory;
 };
 
-uint64_t weight_key(const Constant& constant, const Packing& packing);
+// Equal keys mean equal bytes.
+struct WeightKey {
+  uint64_t constant;  // Its key.
+  Packing packing;
+
+  auto operator<=>(const WeightKey&) const = default;
+};
+
 // The constant's bytes as the device holds them; in place if they already lie so.
 std::shared_ptr<const std::byte> pack(const Constant& constant, const Packing& packing);
 // Lets the copy of a file drop a constant that can be read back from its uploaded weight.
