@@ -5,27 +5,17 @@
 #include <cmath>
 #include <cstring>
 
+#include "base/small_float.h"
 #include "ir/slices.h"
 
 namespace rabbet::gpu {
 namespace {
 
-// Rounds to nearest even.
-uint16_t half_bits(float value) {
-  const uint32_t bits = std::bit_cast<uint32_t>(value), magnitude = bits & 0x7fffffff;
-  const uint32_t sign = bits >> 16 & 0x8000;
-  if (magnitude >= 0x47800000) return sign | (magnitude > 0x7f800000 ? 0x7e00 : 0x7c00);
-  // Below the normal range, adding 0.5 leaves the rounded result in the low bits.
-  if (magnitude < 0x38800000) {
-    return sign | (std::bit_cast<uint32_t>(std::bit_cast<float>(magnitude) + 0.5f) - 0x3f000000);
-  }
-  return sign | (magnitude - 0x38000000 + 0xfff + (magnitude >> 13 & 1)) >> 13;
-}
-
 // Turns floats into halves, which then fill the first half of their memory. Activations are mostly
 // of one sign, so a sum suffers from the total of its weights' errors: a weight that is close to a
 // tie rounds whichever way brings that total back toward zero.
 void narrow(std::byte* elements, const Packing& packing) {
+  // A weight moves by at most an eighth of a half's step, and only within the normal range.
   constexpr float kLeeway = 0x1p-14f, kSmallest = 0x1p-14f, kLargest = 65000;
   std::vector<float> totals(packing.sum_stride);
   for (int64_t i = 0; i < packing.size;) {
@@ -35,9 +25,8 @@ void narrow(std::byte* elements, const Packing& packing) {
       const float size = std::abs(exact);
       const bool normal = size > kSmallest && size < kLargest;
       const float leeway = normal ? size * kLeeway : 0;
-      const uint16_t bits = half_bits(exact - std::clamp(total, -leeway, leeway));
-      const uint32_t widened = (bits & 0x8000u) << 16 | (((bits & 0x7fffu) << 13) + 0x38000000);
-      if (normal) total += std::bit_cast<float>(widened) - exact;
+      const uint16_t bits = encode_float<kFloat16>(exact - std::clamp(total, -leeway, leeway));
+      if (normal) total += static_cast<float>(decode_float<kFloat16>(bits)) - exact;
       std::memcpy(elements + 2 * i++, &bits, sizeof bits);
     }
   }
