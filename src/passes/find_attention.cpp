@@ -8,30 +8,30 @@ namespace rabbet {
 namespace {
 
 // What is done to the scores between their product and the Softmax.
-struct Change {
+struct ScoreChange {
   enum class Kind : uint8_t { scale, add, keep_if, drop_if } kind;
   Expr scores, operand;
   double number = 0;
 };
 
 // The changes from the last to the first, if they lead back to a MatMul.
-std::optional<std::vector<Change>> trace(const Rewriter& rewriter, Expr y, int depth = 4) {
+std::optional<std::vector<ScoreChange>> trace(const Rewriter& rewriter, Expr y, int depth = 4) {
   if (!y.is_value() || rewriter.uses(y.id()) != 1) return {};
-  if (y.as<MatMul>()) return std::vector<Change>();
-  std::vector<Change> candidates;
+  if (y.as<MatMul>()) return std::vector<ScoreChange>();
+  std::vector<ScoreChange> candidates;
   if (const auto [x, factor] = unscaled(y); x != y) {
-    if (factor > 0) candidates.push_back({Change::Kind::scale, x, {}, factor});
+    if (factor > 0) candidates.push_back({ScoreChange::Kind::scale, x, {}, factor});
   } else if (y.is(Opcode::add)) {
-    candidates = {{Change::Kind::add, y[0], y[1]}, {Change::Kind::add, y[1], y[0]}};
+    candidates = {{ScoreChange::Kind::add, y[0], y[1]}, {ScoreChange::Kind::add, y[1], y[0]}};
   } else if (y.is(Opcode::select) && y.dtype() == DType::f32) {
     if (const auto fill = y[2].number())
-      candidates.push_back({Change::Kind::keep_if, y[1], y[0], *fill});
+      candidates.push_back({ScoreChange::Kind::keep_if, y[1], y[0], *fill});
     if (const auto fill = y[1].number())
-      candidates.push_back({Change::Kind::drop_if, y[2], y[0], *fill});
+      candidates.push_back({ScoreChange::Kind::drop_if, y[2], y[0], *fill});
   }
-  for (const Change& change : candidates) {
+  for (const ScoreChange& change : candidates) {
     if (depth == 0 || !change.scores.is_value() || change.scores.shape() != y.shape()) continue;
-    if (change.kind != Change::Kind::scale && !change.operand.is_value()) continue;
+    if (change.kind != ScoreChange::Kind::scale && !change.operand.is_value()) continue;
     auto changes = trace(rewriter, change.scores, depth - 1);
     if (!changes) continue;
     changes->insert(changes->begin(), change);
@@ -41,24 +41,24 @@ std::optional<std::vector<Change>> trace(const Rewriter& rewriter, Expr y, int d
 }
 
 // All the changes at once: (choice ? product : 0) * scale + mask.
-struct Masking {
+struct CombinedChanges {
   double scale;
   Value mask, choice;
 };
 
-Masking combine(Rewriter& rewriter, const std::vector<Change>& changes, double scale) {
+CombinedChanges combine(Rewriter& rewriter, const std::vector<ScoreChange>& changes, double scale) {
   Value mask, choice;
   for (auto change = changes.rbegin(); change != changes.rend(); ++change) {
-    if (change->kind == Change::Kind::scale) {
+    if (change->kind == ScoreChange::Kind::scale) {
       scale *= change->number;
       if (mask) mask = mask * change->number;
       continue;
     }
     const Value operand = rewriter[change->operand.id()];
-    if (change->kind == Change::Kind::add) {
+    if (change->kind == ScoreChange::Kind::add) {
       mask = mask ? mask + operand : operand;
     } else {
-      const Value kept = change->kind == Change::Kind::keep_if ? operand : ~operand;
+      const Value kept = change->kind == ScoreChange::Kind::keep_if ? operand : ~operand;
       mask = where(kept, mask ? Term(mask) : Term(0), change->number);
       choice = choice ? choice & kept : kept;
     }
@@ -92,7 +92,7 @@ Value find_attention(Rewriter& rewriter, const Node& node) {
   if (k.is_constant() || v.is_constant() || !(scale > 0) || !std::isfinite(scale)) return {};
 
   ValueIds leaves{q.id(), k.id(), v.id()};
-  for (const Change& change : *changes) {
+  for (const ScoreChange& change : *changes) {
     if (change.operand) leaves.push_back(change.operand.id());
   }
   rewriter.begin(node, leaves);
@@ -102,12 +102,12 @@ Value find_attention(Rewriter& rewriter, const Node& node) {
     return with_rank(broadcast_to(rewriter[x.id()], shape), 4);
   };
   std::vector<Value> operands{heads(q), transpose(heads(k), {0, 1, 3, 2}), heads(v)};
-  const Masking masking = combine(rewriter, *changes, scale);
-  if (masking.mask) operands.push_back(with_rank(masking.mask, 4));
-  if (masking.choice) operands.push_back(broadcast_to(masking.choice, operands[3].shape()));
-  const Attention op{.scale = masking.scale,
-                     .has_mask = bool(masking.mask),
-                     .has_choice = bool(masking.choice),
+  const CombinedChanges combined = combine(rewriter, *changes, scale);
+  if (combined.mask) operands.push_back(with_rank(combined.mask, 4));
+  if (combined.choice) operands.push_back(broadcast_to(combined.choice, operands[3].shape()));
+  const Attention op{.scale = combined.scale,
+                     .has_mask = bool(combined.mask),
+                     .has_choice = bool(combined.choice),
                      .guarded = weights != y[0]};
   const Value result = rewriter.builder().add(op, operands)[0];
   return reshape(result, y.shape());

@@ -7,13 +7,13 @@
 namespace rabbet {
 namespace {
 
-struct Link {
+struct AffineStep {
   Opcode opcode;
   Expr x, constant;
 };
 
 // x with a constant that is a finite number, or that varies along the last axis alone.
-std::optional<Link> link_of(Expr y) {
+std::optional<AffineStep> affine_step(Expr y) {
   for (Opcode opcode : {Opcode::add, Opcode::mul, Opcode::sub, Opcode::div}) {
     if (!y.is(opcode)) continue;
     const bool swap = y[0].is_constant() && (opcode == Opcode::add || opcode == Opcode::mul);
@@ -22,7 +22,7 @@ std::optional<Link> link_of(Expr y) {
     const auto number = constant.number();
     const bool fits = number ? std::isfinite(*number) && *number != 0
                              : count(constant.shape()) == constant.shape().back();
-    if (fits) return Link{opcode, x, constant};
+    if (fits) return AffineStep{opcode, x, constant};
   }
   return {};
 }
@@ -38,11 +38,11 @@ Value fold_affine(Rewriter& rewriter, const Node& node) {
   if (!node.as<Map>() || std::none_of(node.inputs.begin(), node.inputs.end(), is_mapped) ||
       x.dtype() != DType::f32)
     return {};
-  std::vector<Link> chain;  // From the last.
-  while (auto link = link_of(x)) {
-    if (chain.size() == kLongestChain || rewriter.uses(link->x.id()) != 1) return {};
-    chain.push_back(*link);
-    x = link->x;
+  std::vector<AffineStep> chain;  // From the last.
+  while (auto step = affine_step(x)) {
+    if (chain.size() == kLongestChain || rewriter.uses(step->x.id()) != 1) return {};
+    chain.push_back(*step);
+    x = step->x;
   }
   const Expr product = x.is(Opcode::cast) ? x[0] : x;
   if (!product.as<Conv>() && !product.as<ConvTranspose>() && !product.as<MatMul>()) return {};
@@ -52,17 +52,17 @@ Value fold_affine(Rewriter& rewriter, const Node& node) {
 
   rewriter.begin(node, {x.id()});
   Value scale, shift;
-  for (auto link = chain.rbegin(); link != chain.rend(); ++link) {
-    const Expr& constant = link->constant;
+  for (auto step = chain.rbegin(); step != chain.rend(); ++step) {
+    const Expr& constant = step->constant;
     const Value k = constant.is_value() ? rewriter[constant.id()]
                                         : literal(rewriter[x.id()], constant.number().value_or(0));
-    if (link->opcode == Opcode::add) {
+    if (step->opcode == Opcode::add) {
       shift = shift ? shift + k : k;
-    } else if (link->opcode == Opcode::sub) {
+    } else if (step->opcode == Opcode::sub) {
       shift = shift ? shift - k : -k;
     } else {
-      if (shift) shift = map(link->opcode, {shift, k});
-      scale = map(link->opcode, {scale ? scale : literal(k, 1), k});
+      if (shift) shift = map(step->opcode, {shift, k});
+      scale = map(step->opcode, {scale ? scale : literal(k, 1), k});
     }
   }
   const Value scaled = scale ? rewriter[x.id()] * scale : rewriter[x.id()];

@@ -47,7 +47,8 @@ class Fuser {
 
  private:
   using Nodes = std::span<const Node* const>;
-  using Stack = SmallVector<std::pair<ValueId, bool>, 16>;  // With whether the operands are built.
+  using BuildStack =
+      SmallVector<std::pair<ValueId, bool>, 16>;  // With whether the operands are built.
 
   // Several Maps as one, over values of the old graph.
   struct Fused {
@@ -134,7 +135,7 @@ class Fuser {
 
   // Adds the node or group that makes `target`, after whatever that needs.
   void build(ValueId target) {
-    Stack stack{{target, false}};
+    BuildStack stack{{target, false}};
     while (!stack.empty()) {
       const auto [id, ready] = stack.back();
       stack.pop_back();
@@ -153,7 +154,7 @@ class Fuser {
     }
   }
 
-  void push_operands(const Node& node, Stack& stack) {
+  void push_operands(const Node& node, BuildStack& stack) {
     for (ValueId id : node.inputs) {
       const Node* producer = graph_.producer(id);
       if (repeats_in(id, node)) {

@@ -22,9 +22,9 @@ bool runs_along_rows(const Shape& shape, const Dims& strides) {
   return true;
 }
 
-class Folder {
+class CopyFolder {
  public:
-  Folder(Plan& plan, const Target& target)
+  CopyFolder(Plan& plan, const Target& target)
       : plan_(plan), graph_(plan.graph), target_(target), ready_(plan.places.size(), -1) {}
 
   Stages run(Stages stages) {
@@ -113,7 +113,7 @@ class Folder {
 }  // namespace
 
 void fold_copies(Plan& plan, Stages& stages, const Target& target) {
-  stages = Folder(plan, target).run(std::move(stages));
+  stages = CopyFolder(plan, target).run(std::move(stages));
 }
 
 }  // namespace rabbet

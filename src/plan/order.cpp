@@ -61,9 +61,9 @@ class Scheduler {
     std::vector<int32_t> left = touches_;
     double live = 0, most = 0;
     for (const int32_t i : order) {
-      const Change change = change_by(i, left);
-      most = std::max(most, live + change.born);
-      live += change.born - change.freed;
+      const Turnover turnover = turnover_of(i, left);
+      most = std::max(most, live + turnover.born);
+      live += turnover.born - turnover.freed;
       for (const int32_t buffer : buffers_[i]) --left[buffer];
     }
     return most;
@@ -113,8 +113,8 @@ class Scheduler {
     }
     std::vector<int32_t> left = touches_;
     const auto growth = [&](int32_t i) {
-      const Change change = change_by(i, left);
-      return change.born - change.freed;
+      const Turnover turnover = turnover_of(i, left);
+      return turnover.born - turnover.freed;
     };
     while (!ready.empty()) {
       const auto best =
@@ -131,19 +131,19 @@ class Scheduler {
   }
 
  private:
-  struct Change {
+  struct Turnover {
     double born = 0, freed = 0;
   };
 
   // `left` counts the stages that have yet to touch each buffer.
-  Change change_by(int32_t stage, const std::vector<int32_t>& left) {
-    Change change;
+  Turnover turnover_of(int32_t stage, const std::vector<int32_t>& left) {
+    Turnover turnover;
     for (const int32_t buffer : buffers_[stage]) {
       const auto size = static_cast<double>(plan_.buffers[buffer].size);
-      if (left[buffer] == touches_[buffer]) change.born += size;
-      if (left[buffer] == 1) change.freed += size;
+      if (left[buffer] == touches_[buffer]) turnover.born += size;
+      if (left[buffer] == 1) turnover.freed += size;
     }
-    return change;
+    return turnover;
   }
 
   const Plan& plan_;

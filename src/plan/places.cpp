@@ -19,9 +19,9 @@ Place moved(Place place, int64_t axis, int64_t steps) {
   return place;
 }
 
-class Placer {
+class ValuePlacer {
  public:
-  Placer(Plan& plan, Stages& stages, const Target& target, bool alias)
+  ValuePlacer(Plan& plan, Stages& stages, const Target& target, bool alias)
       : plan_(plan),
         graph_(plan.graph),
         places_(plan.places),
@@ -307,7 +307,7 @@ class Placer {
 }  // namespace
 
 void place_values(Plan& plan, Stages& stages, const Target& target, bool alias) {
-  Placer(plan, stages, target, alias).run();
+  ValuePlacer(plan, stages, target, alias).run();
 }
 
 }  // namespace rabbet

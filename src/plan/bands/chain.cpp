@@ -17,26 +17,26 @@ double miss_rate(const Cache& cache, double bytes) {
   return std::clamp(bytes / static_cast<double>(cache.bytes) - 0.5, 0.0, 1.0);
 }
 
-double with_barrier(const Flow& flow, double seconds) {
+double with_barrier(const RowFlow& flow, double seconds) {
   return flow.threads > 1 ? seconds + kBarrierSeconds : seconds;
 }
 
 }  // namespace
 
-Run whole_run(const Flow& flow, int64_t step) {
+Leg whole_leg(const RowFlow& flow, int64_t step) {
   const Cost cost = flow.cost(step, 0);
   const auto threads = static_cast<double>(flow.threads);
   const double moved = static_cast<double>(flow.links[step].moved_bytes) / threads;
-  Run run{.first = step, .last = step, .scratch_bytes = flow.threads * cost.scratch_bytes};
-  run.live_bytes = flow.links[step].live_bytes + run.scratch_bytes;
-  run.seconds = std::min(cost.seconds, with_barrier(flow, cost.seconds / threads)) +
+  Leg leg{.first = step, .last = step, .scratch_bytes = flow.threads * cost.scratch_bytes};
+  leg.live_bytes = flow.links[step].live_bytes + leg.scratch_bytes;
+  leg.seconds = std::min(cost.seconds, with_barrier(flow, cost.seconds / threads)) +
                 moved * miss_rate(flow.cache, moved) * flow.cache.seconds_per_byte;
-  return run;
+  return leg;
 }
 
-Chain::Chain(const Flow& flow, int64_t last, int64_t pixels)
+Chain::Chain(const RowFlow& flow, int64_t last, int64_t pixels)
     : flow_(flow), last_(last), pixels_(pixels), earliest_writer_(last) {
-  const Flow::Link& sink = flow.links[last];
+  const RowFlow::StepLink& sink = flow.links[last];
   if (sink.granule == 0) return;
   // Images are cut only as far as it takes to give each thread an equal share.
   if (sink.images < 4 * flow.threads) slabs_ = flow.threads / std::gcd(flow.threads, sink.images);
@@ -51,7 +51,7 @@ Chain::Demand* Chain::demand_on(int64_t root) {
 }
 
 bool Chain::make_ring(Demand& demand, int64_t granule) {
-  const Flow::Root& root = flow_.roots[demand.root];
+  const RowFlow::Root& root = flow_.roots[demand.root];
   if (!root.rolls || root.last > last_) return false;
   if (demand.is_ring) return true;
   demand.is_ring = true;
@@ -64,7 +64,7 @@ bool Chain::make_ring(Demand& demand, int64_t granule) {
 bool Chain::grow() {
   const int64_t step = first() - 1;
   if (step < 0 || members_.size() == kMostStages) return false;
-  const Flow::Link& link = flow_.links[step];
+  const RowFlow::StepLink& link = flow_.links[step];
   if (link.granule == 0 || link.images != flow_.links[last_].images) return false;
   whole_bytes_ += step == last_ ? link.live_bytes : link.dying_bytes;
 
@@ -104,7 +104,7 @@ bool Chain::grow() {
 }
 
 void Chain::add_cost(int64_t step, int64_t rows, int64_t halo) {
-  const Flow::Link& link = flow_.links[step];
+  const RowFlow::StepLink& link = flow_.links[step];
   const Cost cost = flow_.cost(step, rows);
   // One slab has no halo, and two have half of one each.
   const int64_t slab_rows =
@@ -120,16 +120,16 @@ void Chain::add_cost(int64_t step, int64_t rows, int64_t halo) {
                     rereads * static_cast<double>(cost.weight_bytes);
 }
 
-Run Chain::estimate() const {
-  Run run{.first = first(), .last = last_, .pixels = pixels_};
-  run.scratch_bytes = lanes_ * cost_.scratch_bytes;
-  run.live_bytes = whole_bytes_ + lanes_ * ring_bytes_ + run.scratch_bytes;
+Leg Chain::estimate() const {
+  Leg leg{.first = first(), .last = last_, .pixels = pixels_};
+  leg.scratch_bytes = lanes_ * cost_.scratch_bytes;
+  leg.live_bytes = whole_bytes_ + lanes_ * ring_bytes_ + leg.scratch_bytes;
   const auto inner = static_cast<double>(ring_bytes_ + cost_.weight_bytes + cost_.scratch_bytes);
   const double outer = static_cast<double>(whole_bytes_) / static_cast<double>(lanes_);
   const double missed = inner_traffic_ * miss_rate(flow_.cache, inner) +
                         outer * miss_rate(flow_.cache, outer + inner);
-  run.seconds = with_barrier(flow_, cost_.seconds + missed * flow_.cache.seconds_per_byte);
-  return run;
+  leg.seconds = with_barrier(flow_, cost_.seconds + missed * flow_.cache.seconds_per_byte);
+  return leg;
 }
 
 }  // namespace rabbet

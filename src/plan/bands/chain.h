@@ -7,7 +7,7 @@
 namespace rabbet {
 
 // One way to run the steps from `first` to `last`: whole if that is one step, or else as a chain.
-struct Run {
+struct Leg {
   int64_t first = 0, last = 0;
   int64_t pixels = 0;  // About how many a band has.
   bool frugal = false;
@@ -19,7 +19,7 @@ struct Run {
 // Grows backward from its last step, so that each stage joins after all of its readers.
 class Chain {
  public:
-  Chain(const Flow& flow, int64_t last, int64_t pixels);
+  Chain(const RowFlow& flow, int64_t last, int64_t pixels);
 
   // Takes in one more step; false if neither that nor any longer chain is possible.
   bool grow();
@@ -27,7 +27,7 @@ class Chain {
   bool is_closed() const { return !members_.empty() && earliest_writer_ >= first(); }
   int64_t first() const { return last_ + 1 - std::ssize(members_); }
   // The ring sizes here are estimates; `schedule` finds the true ones.
-  Run estimate() const;
+  Leg estimate() const;
 
   struct Member {
     int64_t rows;  // In a band.
@@ -51,7 +51,7 @@ class Chain {
   bool make_ring(Demand& demand, int64_t granule);
   void add_cost(int64_t step, int64_t rows, int64_t halo);
 
-  const Flow& flow_;
+  const RowFlow& flow_;
   int64_t last_, pixels_, slabs_ = 1, lanes_ = 1;
   std::vector<Member> members_;
   std::vector<Demand> demands_;
@@ -62,13 +62,13 @@ class Chain {
   double inner_traffic_ = 0;  // The bytes of rings and weights that one thread moves.
 };
 
-// The step's run on whole tensors, but for the bytes that it saves by working in place.
-Run whole_run(const Flow& flow, int64_t step);
+// The step's leg on whole tensors, but for the bytes that it saves by working in place.
+Leg whole_leg(const RowFlow& flow, int64_t step);
 
 struct Schedule {
   std::vector<std::vector<Band>> slabs;
   std::vector<std::pair<int64_t, int64_t>> rings;  // A root, and how many rows it must hold.
 };
-Schedule schedule(const Flow& flow, const Chain& chain);
+Schedule schedule(const RowFlow& flow, const Chain& chain);
 
 }  // namespace rabbet

@@ -37,12 +37,12 @@ bool has_adjacent_row_users(const Plan& plan, const Target& target) {
 }
 
 // Makes one step of a chain's. `homes` learns where each of its rings lies.
-Step band_step(Plan& plan, const Flow& flow, const Run& run, std::vector<Place>& homes) {
-  Chain chain(flow, run.last, run.pixels);
-  while (chain.first() > run.first) chain.grow();
+Step band_step(Plan& plan, const RowFlow& flow, const Leg& leg, std::vector<Place>& homes) {
+  Chain chain(flow, leg.last, leg.pixels);
+  while (chain.first() > leg.first) chain.grow();
   Schedule bands = schedule(flow, chain);
   Step step{.slabs = std::move(bands.slabs), .lanes = chain.lanes()};
-  for (int64_t i = run.first; i <= run.last; ++i) {
+  for (int64_t i = leg.first; i <= leg.last; ++i) {
     step.stages.push_back(std::move(plan.steps[i].stages[0]));
     step.stages.back().rows = chain.member(i).rows;
   }
@@ -67,24 +67,24 @@ class Fitter {
     if (options_.least_memory) return leanest().plan;
     const Route route = *routes_.leanest({}, seconds_ * kDefaultSlack, kLittleMemory);
     if (options_.memory_limit == 0) return follow(route, std::move(plan_));
-    Trial usual = tried(route);
+    MeasuredPlan usual = measure(route);
     if (usual.bytes <= options_.memory_limit) return std::move(usual.plan);
 
-    Trial least = leanest();
+    MeasuredPlan least = leanest();
     if (usual.bytes <= least.bytes) least = std::move(usual);
     if (options_.held_bytes == 0) check_limit(options_, least.bytes);
     return fastest_within(options_.memory_limit, std::move(least));
   }
 
  private:
-  // Routes only estimate rings, scratch and packing; a trial has the true figure.
-  struct Trial {
+  // Routes only estimate rings, scratch and packing; this has the true figure.
+  struct MeasuredPlan {
     Plan plan;
     int64_t bytes;       // All that count toward the limit; 0 if the target cannot tell.
     int64_t live_bytes;  // Its route's.
   };
 
-  Trial tried(const Route& route) const {
+  MeasuredPlan measure(const Route& route) const {
     Plan plan = follow(route, plan_);
     const std::optional<int64_t> rest = target_.measure(plan);
     const int64_t bytes = rest ? options_.held_bytes + plan.arena_bytes + *rest : 0;
@@ -93,21 +93,21 @@ class Fitter {
 
   // From here on, routes may use frugal kernels. Large scratch may find no gap in the arena, so
   // this tries ever less of it for as long as that helps.
-  Trial leanest() {
+  MeasuredPlan leanest() {
     frugal_plan_ = plan_;
     for (Step& step : frugal_plan_.steps) step.stages[0].frugal = true;
     routes_.survey(frugal_plan_, frugal_flow_.emplace(frugal_plan_, target_), true,
                    options_.fuse && options_.alias);
-    std::optional<Trial> best;
+    std::optional<MeasuredPlan> best;
     Quota quota{.frugal = true};
     for (int misses = 0; misses < 2;) {
       std::optional<Route> route = routes_.leanest(quota, seconds_ * kLittleSlack);
       if (!route || route->live_bytes > kLittleMemory)
         route = routes_.leanest(quota, seconds_ * kLeastSlack, kLittleMemory);
       if (!route) break;
-      Trial trial = tried(*route);
-      if (!best || trial.bytes < best->bytes) {
-        best = std::move(trial);
+      MeasuredPlan measured = measure(*route);
+      if (!best || measured.bytes < best->bytes) {
+        best = std::move(measured);
       } else {
         ++misses;
       }
@@ -116,13 +116,14 @@ class Fitter {
     return std::move(*best);
   }
 
-  // Starts from the room that `least` leaves, and gives up whatever a trial is over by.
-  Plan fastest_within(int64_t limit, Trial least) const {
+  // Starts from the room that `least` leaves, and gives up whatever a plan is over by.
+  Plan fastest_within(int64_t limit, MeasuredPlan least) const {
     Quota quota{.live_bytes = least.live_bytes + (limit - least.bytes), .frugal = true};
     for (int attempt = 0; attempt < 6 && quota.live_bytes > least.live_bytes; ++attempt) {
-      Trial trial = tried(*routes_.fastest(quota));
-      if (trial.bytes <= limit) return std::move(trial.plan);
-      quota.live_bytes = std::min(trial.live_bytes - 1, quota.live_bytes - (trial.bytes - limit));
+      MeasuredPlan measured = measure(*routes_.fastest(quota));
+      if (measured.bytes <= limit) return std::move(measured.plan);
+      quota.live_bytes =
+          std::min(measured.live_bytes - 1, quota.live_bytes - (measured.bytes - limit));
     }
     return std::move(least.plan);
   }
@@ -130,12 +131,12 @@ class Fitter {
   Plan follow(const Route& route, Plan plan) const {
     std::vector<Place> homes(plan.buffers.size());
     std::vector<Step> steps;
-    for (const Run& run : route.runs) {
+    for (const Leg& leg : route.legs) {
       check_watch();
-      steps.push_back(run.first == run.last
-                          ? std::move(plan.steps[run.first])
-                          : band_step(plan, run.frugal ? *frugal_flow_ : flow_, run, homes));
-      for (Stage& stage : steps.back().stages) stage.frugal = run.frugal;
+      steps.push_back(leg.first == leg.last
+                          ? std::move(plan.steps[leg.first])
+                          : band_step(plan, leg.frugal ? *frugal_flow_ : flow_, leg, homes));
+      for (Stage& stage : steps.back().stages) stage.frugal = leg.frugal;
     }
     plan.steps = std::move(steps);
     for (Place& place : plan.places) {
@@ -150,8 +151,8 @@ class Fitter {
   Plan plan_, frugal_plan_;
   const Target& target_;
   const PlanOptions& options_;
-  Flow flow_;
-  std::optional<Flow> frugal_flow_;
+  RowFlow flow_;
+  std::optional<RowFlow> frugal_flow_;
   Routes routes_;
   double seconds_;  // Of the fastest route.
 };

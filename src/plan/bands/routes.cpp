@@ -7,15 +7,15 @@
 
 namespace rabbet {
 
-void Routes::survey(const Plan& plan, const Flow& flow, bool frugal, bool bands) {
+void Routes::survey(const Plan& plan, const RowFlow& flow, bool frugal, bool bands) {
   ending_.resize(plan.steps.size());
   for (int64_t last = 0; last < std::ssize(ending_); ++last) {
     check_watch();
-    std::vector<Run>& runs = ending_[last];
-    const size_t known = runs.size();
-    runs.push_back(whole_run(flow, last));
-    runs.back().live_bytes -= overwritten_bytes(plan, last);
-    const Flow::Link& sink = flow.links[last];
+    std::vector<Leg>& legs = ending_[last];
+    const size_t known = legs.size();
+    legs.push_back(whole_leg(flow, last));
+    legs.back().live_bytes -= overwritten_bytes(plan, last);
+    const RowFlow::StepLink& sink = flow.links[last];
     int64_t tried_rows = 0;
     for (const int64_t pixels : {16, 32, 64, 128, 256, 512}) {
       if (!bands || sink.granule == 0) break;
@@ -24,10 +24,10 @@ void Routes::survey(const Plan& plan, const Flow& flow, bool frugal, bool bands)
       tried_rows = chain.member(last).rows;
       while (chain.grow()) {
         const bool feeds_others = !chain.member(chain.first()).is_sink;
-        if (feeds_others && chain.is_closed()) runs.push_back(chain.estimate());
+        if (feeds_others && chain.is_closed()) legs.push_back(chain.estimate());
       }
     }
-    for (size_t i = known; i < runs.size(); ++i) runs[i].frugal = frugal;
+    for (size_t i = known; i < legs.size(); ++i) legs[i].frugal = frugal;
   }
 }
 
@@ -36,30 +36,30 @@ std::optional<Route> Routes::fastest(const Quota& quota) const {
   check_watch();
   const size_t steps = ending_.size();
   std::vector<double> price(steps + 1, std::numeric_limits<double>::infinity());
-  std::vector<const Run*> arrival(steps + 1);
+  std::vector<const Leg*> arrival(steps + 1);
   price[0] = 0;
   for (size_t end = 1; end <= steps; ++end) {
-    for (const Run& run : ending_[end - 1]) {
-      if (run.live_bytes > quota.live_bytes || (run.frugal && !quota.frugal) ||
-          run.scratch_bytes > quota.scratch_bytes) {
+    for (const Leg& leg : ending_[end - 1]) {
+      if (leg.live_bytes > quota.live_bytes || (leg.frugal && !quota.frugal) ||
+          leg.scratch_bytes > quota.scratch_bytes) {
         continue;
       }
-      const double total = price[run.first] + run.seconds;
+      const double total = price[leg.first] + leg.seconds;
       if (total < price[end] * (1 - 1e-12)) {
         price[end] = total;
-        arrival[end] = &run;
+        arrival[end] = &leg;
       }
     }
   }
   if (steps > 0 && !arrival[steps]) return {};
   Route route;
   for (size_t end = steps; end > 0; end = arrival[end]->first) {
-    const Run& run = route.runs.emplace_back(*arrival[end]);
-    route.seconds += run.seconds;
-    route.scratch_bytes = std::max(route.scratch_bytes, run.scratch_bytes);
-    route.live_bytes = std::max(route.live_bytes, run.live_bytes);
+    const Leg& leg = route.legs.emplace_back(*arrival[end]);
+    route.seconds += leg.seconds;
+    route.scratch_bytes = std::max(route.scratch_bytes, leg.scratch_bytes);
+    route.live_bytes = std::max(route.live_bytes, leg.live_bytes);
   }
-  std::reverse(route.runs.begin(), route.runs.end());
+  std::reverse(route.legs.begin(), route.legs.end());
   return route;
 }
 

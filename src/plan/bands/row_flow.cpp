@@ -10,7 +10,7 @@ namespace {
 using Space = Place::Space;
 
 // True if each row of the value lies within the same row of its root.
-bool follows_rows(const Type& type, const Place& place, const Flow::Root& root) {
+bool follows_rows(const Type& type, const Place& place, const RowFlow::Root& root) {
   const Shape& shape = type.shape;
   if (shape[0] != root.images || shape[1] != root.height || root.height < 2) return false;
   const auto element = static_cast<int64_t>(size_of(type.dtype));
@@ -26,7 +26,7 @@ bool follows_rows(const Type& type, const Place& place, const Flow::Root& root) 
 
 }  // namespace
 
-Flow::Flow(const Plan& plan, const Target& target)
+RowFlow::RowFlow(const Plan& plan, const Target& target)
     : links(plan.steps.size()),
       threads(target.threads()),
       cache(target.cache()),
@@ -46,12 +46,12 @@ Flow::Flow(const Plan& plan, const Target& target)
   }
 }
 
-void Flow::link(int64_t step) {
+void RowFlow::link(int64_t step) {
   const Graph& graph = plan_.graph;
   const Stage& stage = plan_.steps[step].stages[0];
   const Node& tail = tail_of(stage);
   const Shape& shape = graph.shape(tail.outputs[0]);
-  Link& link = links[step];
+  StepLink& link = links[step];
   std::optional<RowUse> use;
   if (shape.size() >= 4 && count(shape) > 0) use = target_.row_use(graph, stage);
   if (use) {
@@ -91,7 +91,7 @@ void Flow::link(int64_t step) {
   }
 }
 
-Cost Flow::cost(int64_t step, int64_t rows) const {
+Cost RowFlow::cost(int64_t step, int64_t rows) const {
   for (const auto& [known_rows, cost] : costs_[step]) {
     if (known_rows == rows) return cost;
   }

@@ -5,7 +5,7 @@
 
 namespace rabbet {
 
-class Flow {
+class RowFlow {
  public:
   // The plan's buffers, and then its outputs.
   struct Root {
@@ -22,7 +22,7 @@ class Flow {
   };
 
   // A step.
-  struct Link {
+  struct StepLink {
     int64_t images = 0, height = 0, width = 0;
     int64_t granule = 0;  // 0 if it cannot run band by band.
     std::vector<Read> reads;
@@ -33,13 +33,13 @@ class Flow {
   };
 
   // Needs lifetimes.
-  Flow(const Plan& plan, const Target& target);
+  RowFlow(const Plan& plan, const Target& target);
 
   // Target::cost, remembered.
   Cost cost(int64_t step, int64_t rows) const;
 
   std::vector<Root> roots;
-  std::vector<Link> links;
+  std::vector<StepLink> links;
   int64_t threads;
   Cache cache;
 

@@ -10,7 +10,7 @@ namespace {
 
 class Puller {
  public:
-  Puller(const Flow& flow, const Chain& chain)
+  Puller(const RowFlow& flow, const Chain& chain)
       : flow_(flow), chain_(chain), cursors_(chain.last() + 1 - chain.first()) {
     for (int64_t stage = 0; stage < std::ssize(cursors_); ++stage) {
       if (is_sink(stage)) continue;
@@ -33,7 +33,7 @@ class Puller {
   }
 
  private:
-  struct Cursor {
+  struct RowCursor {
     int64_t done, end;  // Only a sink has an end of its own.
   };
   struct Ring {
@@ -42,7 +42,7 @@ class Puller {
     int64_t rows = 1;
   };
 
-  const Flow::Link& link(int64_t stage) const { return flow_.links[chain_.first() + stage]; }
+  const RowFlow::StepLink& link(int64_t stage) const { return flow_.links[chain_.first() + stage]; }
   bool is_sink(int64_t stage) const { return chain_.member(chain_.first() + stage).is_sink; }
   int64_t rows(int64_t stage) const { return chain_.member(chain_.first() + stage).rows; }
 
@@ -66,7 +66,8 @@ class Puller {
       const auto border = [&](int64_t i) {
         return std::min(height, ceil_div(height, granule) * i / chain_.slabs() * granule);
       };
-      cursors_[stage] = is_sink(stage) ? Cursor{border(slab), border(slab + 1)} : Cursor{height, 0};
+      cursors_[stage] =
+          is_sink(stage) ? RowCursor{border(slab), border(slab + 1)} : RowCursor{height, 0};
     }
     for (int64_t stage = std::ssize(cursors_); stage-- > 0;) {
       int64_t& first = cursors_[stage].done;
@@ -115,15 +116,15 @@ class Puller {
     }
   }
 
-  const Flow& flow_;
+  const RowFlow& flow_;
   const Chain& chain_;
-  std::vector<Cursor> cursors_;
+  std::vector<RowCursor> cursors_;
   std::map<int64_t, Ring> rings_;
   std::vector<Band> bands_;
 };
 
 }  // namespace
 
-Schedule schedule(const Flow& flow, const Chain& chain) { return Puller(flow, chain).run(); }
+Schedule schedule(const RowFlow& flow, const Chain& chain) { return Puller(flow, chain).run(); }
 
 }  // namespace rabbet

@@ -8,14 +8,14 @@
 namespace rabbet::packing {
 namespace {
 
-struct Range {
+struct AddressRange {
   int64_t begin, end;
 };
-using Ranges = std::vector<Range>;  // Sorted, and merged wherever they touch.
+using AddressRanges = std::vector<AddressRange>;  // Sorted, and merged wherever they touch.
 
-void add(Ranges& ranges, Range range) {
+void add(AddressRanges& ranges, AddressRange range) {
   auto first = std::partition_point(ranges.begin(), ranges.end(),
-                                    [&](Range other) { return other.end < range.begin; });
+                                    [&](AddressRange other) { return other.end < range.begin; });
   auto last = first;
   for (; last != ranges.end() && last->begin <= range.end; ++last) {
     range = {std::min(range.begin, last->begin), std::max(range.end, last->end)};
@@ -28,40 +28,40 @@ void add(Ranges& ranges, Range range) {
   }
 }
 
-// The addresses taken, in a segment tree over sections. What overlaps an item either is live in
-// the item's first section or begins during its life, so it is found in a logarithmic number of
-// nodes.
+// The addresses taken, in a segment tree over sections. What overlaps a rectangle either is live in
+// the rectangle's first section or begins during its life, so it is found in a logarithmic number
+// of nodes.
 class Occupancy {
  public:
   explicit Occupancy(size_t sections)
       : leaves_(sections), live_(2 * sections), beginning_(2 * sections) {}
 
   void clear() {
-    for (Ranges& ranges : live_) ranges.clear();
-    for (Ranges& ranges : beginning_) ranges.clear();
+    for (AddressRanges& ranges : live_) ranges.clear();
+    for (AddressRanges& ranges : beginning_) ranges.clear();
   }
 
-  int64_t place(const Problem::Item& item) {
+  int64_t place(const Problem::Rectangle& rectangle) {
     cursors_.clear();
-    const auto watch = [&](const Ranges& ranges) {
+    const auto watch = [&](const AddressRanges& ranges) {
       if (!ranges.empty()) cursors_.emplace_back(ranges);
     };
-    for_path(item, [&](int node) { watch(live_[node]); });
-    for_cover(item, [&](int node) { watch(beginning_[node]); });
-    const int64_t offset = lowest_gap(item.size);
-    const Range taken{offset, offset + item.size};
-    for_path(item, [&](int node) { add(beginning_[node], taken); });
-    for_cover(item, [&](int node) { add(live_[node], taken); });
+    for_path(rectangle, [&](int node) { watch(live_[node]); });
+    for_cover(rectangle, [&](int node) { watch(beginning_[node]); });
+    const int64_t offset = lowest_gap(rectangle.size);
+    const AddressRange taken{offset, offset + rectangle.size};
+    for_path(rectangle, [&](int node) { add(beginning_[node], taken); });
+    for_cover(rectangle, [&](int node) { add(live_[node], taken); });
     return offset;
   }
 
  private:
-  void for_path(const Problem::Item& item, auto visit) const {
-    for (int node = leaves_ + item.begin; node > 0; node /= 2) visit(node);
+  void for_path(const Problem::Rectangle& rectangle, auto visit) const {
+    for (int node = leaves_ + rectangle.begin; node > 0; node /= 2) visit(node);
   }
 
-  void for_cover(const Problem::Item& item, auto visit) const {
-    for (int l = leaves_ + item.begin, r = leaves_ + item.end; l < r; l /= 2, r /= 2) {
+  void for_cover(const Problem::Rectangle& rectangle, auto visit) const {
+    for (int l = leaves_ + rectangle.begin, r = leaves_ + rectangle.end; l < r; l /= 2, r /= 2) {
       if (l % 2) visit(l++);
       if (r % 2) visit(--r);
     }
@@ -81,22 +81,23 @@ class Occupancy {
   }
 
   int leaves_;
-  std::vector<Ranges> live_, beginning_;
-  std::vector<std::span<const Range>> cursors_;
+  std::vector<AddressRanges> live_, beginning_;
+  std::vector<std::span<const AddressRange>> cursors_;
 };
 
 Placement first_fit(const Problem& problem, std::span<const double> urgency, Occupancy& occupancy) {
-  std::vector<int> order(problem.items.size());
+  std::vector<int> order(problem.rectangles.size());
   std::iota(order.begin(), order.end(), 0);
   std::sort(order.begin(), order.end(), [&](int a, int b) {
-    return std::tuple(urgency[b], problem.items[a].begin, a) <
-           std::tuple(urgency[a], problem.items[b].begin, b);
+    return std::tuple(urgency[b], problem.rectangles[a].begin, a) <
+           std::tuple(urgency[a], problem.rectangles[b].begin, b);
   });
   occupancy.clear();
   Placement placement{std::vector<int64_t>(order.size()), 0};
   for (const int i : order) {
-    placement.offsets[i] = occupancy.place(problem.items[i]);
-    placement.height = std::max(placement.height, placement.offsets[i] + problem.items[i].size);
+    placement.offsets[i] = occupancy.place(problem.rectangles[i]);
+    placement.height =
+        std::max(placement.height, placement.offsets[i] + problem.rectangles[i].size);
   }
   return placement;
 }
@@ -104,17 +105,17 @@ Placement first_fit(const Problem& problem, std::span<const double> urgency, Occ
 }  // namespace
 
 Placement place_greedily(const Problem& problem, int64_t goal, Budget budget) {
-  const size_t count = problem.items.size();
+  const size_t count = problem.rectangles.size();
   Occupancy occupancy(problem.load.size());
   std::vector<double> urgency(count);
-  for (size_t i = 0; i < count; ++i) urgency[i] = static_cast<double>(problem.items[i].size);
+  for (size_t i = 0; i < count; ++i) urgency[i] = static_cast<double>(problem.rectangles[i].size);
   Placement best;
   do {
     const Placement placement = first_fit(problem, urgency, occupancy);
     if (placement.height < best.height) best = placement;
     // The largest go first; then whatever stuck out goes earlier in the next round.
     for (size_t i = 0; i < count; ++i) {
-      if (placement.offsets[i] + problem.items[i].size > goal) urgency[i] *= 1.7;
+      if (placement.offsets[i] + problem.rectangles[i].size > goal) urgency[i] *= 1.7;
     }
     budget.work -= static_cast<int64_t>(100 * count);
   } while (best.height > goal && !budget.spent());

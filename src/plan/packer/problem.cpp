@@ -7,7 +7,7 @@
 
 namespace rabbet::packing {
 
-Problem::Problem(std::span<const Buffer> buffers) : items(buffers.size()) {
+Problem::Problem(std::span<const Buffer> buffers) : rectangles(buffers.size()) {
   // With the total bounded, no sum of two heights overflows in the solvers.
   constexpr int64_t kMostBytes = int64_t{1} << 61;
   int64_t total = 0;
@@ -28,9 +28,9 @@ Problem::Problem(std::span<const Buffer> buffers) : items(buffers.size()) {
   for (const auto& [step, ends, i] : events) {
     if (ends && growing) load.push_back(live);
     growing = !ends;
-    items[i].size = buffers[i].size;
-    (ends ? items[i].end : items[i].begin) = static_cast<int>(load.size());
-    live += ends ? -items[i].size : items[i].size;
+    rectangles[i].size = buffers[i].size;
+    (ends ? rectangles[i].end : rectangles[i].begin) = static_cast<int>(load.size());
+    live += ends ? -rectangles[i].size : rectangles[i].size;
   }
 }
 

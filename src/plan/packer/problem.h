@@ -12,7 +12,8 @@ namespace rabbet::packing {
 // Time is cut into sections, one for each maximal set of buffers that are live together. So two
 // buffers overlap in time if and only if they share a section.
 struct Problem {
-  struct Item {
+  // A buffer, as addresses by time.
+  struct Rectangle {
     int64_t size;
     int begin, end;  // Sections, half open.
   };
@@ -20,8 +21,8 @@ struct Problem {
   explicit Problem(std::span<const Buffer> buffers);
   int64_t lower_bound() const;
 
-  std::vector<Item> items;    // One a buffer.
-  std::vector<int64_t> load;  // The bytes live in each section.
+  std::vector<Rectangle> rectangles;  // One a buffer.
+  std::vector<int64_t> load;          // The bytes live in each section.
 };
 
 struct Placement {

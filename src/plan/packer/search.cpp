@@ -1,4 +1,4 @@
-// Depth-first search over a skyline: put a piece on the floor of a valley, or else raise it.
+// Depth-first search over a skyline: put a brick on the floor of a valley, or else raise it.
 //
 // A bad early choice can cost for ever, so the search restarts with other preferences, after
 // more failures each time on average, which keeps it complete. It remembers which sections failed
@@ -13,16 +13,16 @@
 namespace rabbet::packing {
 namespace {
 
-using Piece = Skyline::Piece;
+using Brick = Skyline::Brick;
 
-class Search {
+class SkylineSearch {
  public:
-  Search(const Problem& problem, int64_t capacity, Budget budget)
+  SkylineSearch(const Problem& problem, int64_t capacity, Budget budget)
       : problem_(problem),
         capacity_(capacity),
         budget_(budget),
         skyline_(problem, capacity),
-        merit_(problem.items.size()),
+        merit_(problem.rectangles.size()),
         blame_(problem.load.size(), 1.0),
         choices_(problem.load.size()) {}
 
@@ -42,23 +42,23 @@ class Search {
 
  private:
   struct Decision {
-    Piece* piece;
+    Brick* brick;
     size_t mark;
     int begin, end;  // The sections of its group: it has no effect outside them.
   };
 
   double uniform() { return static_cast<double>(random_()) / std::minstd_rand::max(); }
 
-  // Prefers pieces that are long or large, in a new mixture and with new noise.
+  // Prefers bricks that are long or large, in a new mixture and with new noise.
   void restart() {
     if (!decisions_.empty()) skyline_.undo(decisions_.front().mark);
     decisions_.clear();
     const double mixture = uniform();
     level_by_level_ = uniform() < 0.4;
     snugness_weight_ = 3 * uniform();
-    for (size_t i = 0; const Problem::Item& item : problem_.items) {
-      const double size = std::log1p(static_cast<double>(item.size));
-      merit_[i++] = std::lerp(size, std::log(item.end - item.begin), mixture) + uniform();
+    for (size_t i = 0; const Problem::Rectangle& rectangle : problem_.rectangles) {
+      const double size = std::log1p(static_cast<double>(rectangle.size));
+      merit_[i++] = std::lerp(size, std::log(rectangle.end - rectangle.begin), mixture) + uniform();
     }
     rescale_blame();
   }
@@ -71,10 +71,10 @@ class Search {
       if (!decisions_.empty() && decisions_.front().end <= skyline_.begin()) decisions_.clear();
       const std::optional<int> failed = skyline_.propagate();
       if (!failed) {
-        // With no choice yet, raised pieces are still climbing.
-        if (Piece* piece = choose()) {
-          decisions_.push_back({piece, skyline_.mark(), skyline_.begin(), skyline_.end()});
-          skyline_.place(*piece);
+        // With no choice yet, raised bricks are still climbing.
+        if (Brick* brick = choose()) {
+          decisions_.push_back({brick, skyline_.mark(), skyline_.begin(), skyline_.end()});
+          skyline_.place(*brick);
         }
       } else if (!backtrack(*failed)) {
         return Outcome::impossible;
@@ -95,7 +95,7 @@ class Search {
       decisions_.pop_back();
       if (failed < decision.begin || failed >= decision.end) continue;
       skyline_.undo(decision.mark);
-      skyline_.raise(*decision.piece);
+      skyline_.raise(*decision.brick);
       return true;
     }
     return false;
@@ -106,31 +106,31 @@ class Search {
     next_blame_ = 1;
   }
 
-  Piece* choose() {
-    find_ready_pieces();
+  Brick* choose() {
+    find_ready_bricks();
     const std::optional<int> section = tightest_section();
-    Piece* best = nullptr;
+    Brick* best = nullptr;
     double best_score = -1;
-    for (Piece* piece : ready_) {
-      if (section && (*section < piece->begin || *section >= piece->end)) continue;
-      const double score = merit_[piece->index] + snugness_weight_ * snugness(*piece);
-      if (score > best_score) std::tie(best, best_score) = std::pair(piece, score);
+    for (Brick* brick : ready_) {
+      if (section && (*section < brick->begin || *section >= brick->end)) continue;
+      const double score = merit_[brick->index] + snugness_weight_ * snugness(*brick);
+      if (score > best_score) std::tie(best, best_score) = std::pair(brick, score);
     }
     return best;
   }
 
-  // A piece is ready if it lies on the floor all along, so that nothing can go under it.
-  void find_ready_pieces() {
+  // A brick is ready if it lies on the floor all along, so that nothing can go under it.
+  void find_ready_bricks() {
     ready_.clear();
     std::fill(choices_.begin() + skyline_.begin(), choices_.begin() + skyline_.end(), Choices{});
-    for (Piece* piece : skyline_.open()) {
-      if (piece->low != piece->rest) continue;
-      int flat = piece->begin;
-      while (flat < piece->end && skyline_.section(flat).floor == piece->low) ++flat;
-      if (flat == piece->end) ready_.push_back(piece);
-      for (int s = piece->begin; s < piece->end; ++s) {
-        if (skyline_.section(s).floor != piece->low) continue;
-        ++(flat == piece->end ? choices_[s].ready : choices_[s].waiting);
+    for (Brick* brick : skyline_.open()) {
+      if (brick->low != brick->rest) continue;
+      int flat = brick->begin;
+      while (flat < brick->end && skyline_.section(flat).floor == brick->low) ++flat;
+      if (flat == brick->end) ready_.push_back(brick);
+      for (int s = brick->begin; s < brick->end; ++s) {
+        if (skyline_.section(s).floor != brick->low) continue;
+        ++(flat == brick->end ? choices_[s].ready : choices_[s].waiting);
       }
     }
   }
@@ -150,18 +150,18 @@ class Search {
     return best;
   }
 
-  // A point for each end that meets a wall, and another if the piece's top is level with it.
-  int snugness(const Piece& piece) const {
+  // A point for each end that meets a wall, and another if the brick's top is level with it.
+  int snugness(const Brick& brick) const {
     const auto points = [&](int s) {
       if (s < skyline_.begin() || s >= skyline_.end()) return 1;
       const int64_t wall = skyline_.section(s).floor;
-      return (wall > piece.low) + (wall == piece.low + piece.size);
+      return (wall > brick.low) + (wall == brick.low + brick.size);
     };
-    return points(piece.begin - 1) + points(piece.end);
+    return points(brick.begin - 1) + points(brick.end);
   }
 
   struct Choices {
-    int ready = 0, waiting = 0;  // Pieces that could lie on a section's floor, now or later.
+    int ready = 0, waiting = 0;  // Bricks that could lie on a section's floor, now or later.
   };
 
   const Problem& problem_;
@@ -169,20 +169,20 @@ class Search {
   Budget budget_;
   Skyline skyline_;
   std::vector<Decision> decisions_;
-  std::vector<double> merit_;  // One an item.
+  std::vector<double> merit_;  // One a rectangle.
   std::vector<double> blame_;  // One a section; recent failures weigh more.
   double next_blame_ = 1;
   bool level_by_level_ = false;  // Whether to fill the lowest floor first, whatever its blame.
   double snugness_weight_ = 0;
   std::vector<Choices> choices_;
-  std::vector<Piece*> ready_;
+  std::vector<Brick*> ready_;
   std::minstd_rand random_;
 };
 
 }  // namespace
 
 Outcome search(const Problem& problem, int64_t capacity, Budget budget, Placement& found) {
-  return Search(problem, capacity, budget).run(found);
+  return SkylineSearch(problem, capacity, budget).run(found);
 }
 
 Placement place_lowest(const Problem& problem, Budget::Clock::time_point deadline) {
