@@ -65,10 +65,4 @@ class Chain {
 // The step's leg on whole tensors, but for the bytes that it saves by working in place.
 Leg whole_leg(const RowFlow& flow, int64_t step);
 
-struct Schedule {
-  std::vector<std::vector<Band>> slabs;
-  std::vector<std::pair<int64_t, int64_t>> rings;  // A root, and how many rows it must hold.
-};
-Schedule schedule(const RowFlow& flow, const Chain& chain);
-
 }  // namespace rabbet

@@ -3,6 +3,7 @@
 
 #include "base/watch.h"
 #include "plan/bands/routes.h"
+#include "plan/bands/schedule.h"
 #include "plan/phases.h"
 
 namespace rabbet {

@@ -1,9 +1,9 @@
 // Orders a chain's bands. Sinks pull: a stage makes rows only when a reader is about to need them,
 // and a ring is as large as the furthest that any reader is found to look back.
+#include "plan/bands/schedule.h"
+
 #include <algorithm>
 #include <map>
-
-#include "plan/bands/chain.h"
 
 namespace rabbet {
 namespace {
