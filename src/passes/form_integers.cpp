@@ -100,7 +100,9 @@ Value move_coded(const Node& node, const Coded& x, ValueList operands) {
     }
     return x.with(moved(node.op));
   }
-  if (const auto* op = node.as<Reduce>(); op && op->kind >= Reduce::Kind::argmax) return moved(*op);
+  if (const auto* op = node.as<Reduce>()) {
+    if (op->kind == Reduce::Kind::argmax || op->kind == Reduce::Kind::argmin) return moved(*op);
+  }
   return only_selects(node, operands) ? x.with(moved(node.op)) : Value();
 }
 
@@ -177,12 +179,16 @@ Value quantize_coded(Value x, Value scale, Value zero, bool may_split = true) {
   Expr inner = y;
   for (int i = 0; i < 2; ++i) {
     if (const auto [rest, bound] = with_number(inner, Opcode::max); rest && bound <= high) {
-      low = std::max(low, bound), inner = rest;
+      low = std::max(low, bound);
+      inner = rest;
     } else if (const auto [other, top] = with_number(inner, Opcode::min); other && top >= low) {
-      high = std::min(high, top), inner = other;
+      high = std::min(high, top);
+      inner = other;
     } else if (i == 0 && inner.is(Opcode::clamp) && inner[1].number() &&
                inner[1].number() <= inner[2].number()) {
-      low = inner[1].number().value_or(0), high = inner[2].number().value_or(0), inner = inner[0];
+      low = inner[1].number().value_or(0);
+      high = inner[2].number().value_or(0);
+      inner = inner[0];
     }
   }
   const auto sum = inner.is_value() ? coded({x.builder(), inner.id()}) : std::nullopt;

@@ -202,7 +202,10 @@ class Fuser {
         fused.program.results.push_back(slots_[id]);
       }
     }
-    for (ValueId id : touched_) slots_[id] = -1, reads_[id] = 0;
+    for (ValueId id : touched_) {
+      slots_[id] = -1;
+      reads_[id] = 0;
+    }
     touched_.clear();
     fused.program = simplify_program(fused.program);
     return fused;

@@ -14,6 +14,14 @@ using Space = Place::Space;
 // How many Views and Reshapes in a row a demand looks through.
 constexpr int kReach = 6;
 
+// The layout that suits two kernels.
+Layout stricter(Layout a, Layout b) {
+  for (const Layout layout : {Layout::dense, Layout::pitched, Layout::rows}) {
+    if (a == layout || b == layout) return layout;
+  }
+  return Layout::any;
+}
+
 Place moved(Place place, int64_t axis, int64_t steps) {
   place.offset += steps * place.strides[axis];
   return place;
@@ -75,7 +83,7 @@ class ValuePlacer {
       } else if (!is_move(stage)) {
         for_each_value(stage, [&](ValueId value) {
           if (graph_.constant(value)) return;
-          facts_[value].layout = std::min(facts_[value].layout, layout(stage, value));
+          facts_[value].layout = stricter(facts_[value].layout, layout(stage, value));
         });
       }
     }

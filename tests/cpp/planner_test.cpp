@@ -24,7 +24,9 @@ class ToyTarget : public Target {
   }
   Layout layout(const Graph&, const Stage& stage, ValueId value) const override {
     if (is_copy(stage)) return Layout::any;
-    if (seed_ != 0) return static_cast<Layout>(std::min<uint64_t>(3, draw(stage, value) % 7));
+    using enum Layout;
+    constexpr Layout kDrawn[] = {dense, pitched, rows, any, any, any, any};
+    if (seed_ != 0) return kDrawn[draw(stage, value) % std::size(kDrawn)];
     const bool multiplied = !stage.anchor.as<Map>() && value == stage.anchor.inputs[0];
     return multiplied ? Layout::pitched : Layout::any;
   }

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cmath>
 #include <random>
-#include <tuple>
+#include <utility>
 
 #include "plan/packer/skyline.h"
 
@@ -114,7 +114,10 @@ class SkylineSearch {
     for (Brick* brick : ready_) {
       if (section && (*section < brick->begin || *section >= brick->end)) continue;
       const double score = merit_[brick->index] + snugness_weight_ * snugness(*brick);
-      if (score > best_score) std::tie(best, best_score) = std::pair(brick, score);
+      if (score > best_score) {
+        best = brick;
+        best_score = score;
+      }
     }
     return best;
   }
@@ -145,7 +148,10 @@ class SkylineSearch {
       const int ways = choices_[s].ready + (section.floor + section.load < capacity_);
       if (ways == 1) return s;
       const std::pair score(level_by_level_ ? -section.floor : 0, blame_[s] / ways);
-      if (!best || score > best_score) std::tie(best, best_score) = std::pair(s, score);
+      if (!best || score > best_score) {
+        best = s;
+        best_score = score;
+      }
     }
     return best;
   }
