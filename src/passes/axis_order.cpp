@@ -47,7 +47,7 @@ Dims order_after(const View& view, const Dims& order) {
 // The shapes are cut into the shortest runs of axes with equal products. Each run lies where its
 // longest axis did, but the one with the innermost axis stays innermost if that fills a vector.
 ReshapeOrders orders_across(const Shape& from, const Dims& order, const Shape& to) {
-  constexpr int64_t kVector = 8;
+  constexpr int64_t kVector = 8;  // Floats in 256 bits.
   const Dims position = inverse(order);
   const auto innermost =
       std::find_if(order.rbegin(), order.rend(), [&](int64_t axis) { return from[axis] != 1; });

@@ -109,12 +109,14 @@ class Canceller {
     return pending_[id].base ? pending_[id].base : rewriter_[id];
   }
 
-  // The operand whose order the others take: the largest, counting one that can be written in any
-  // order for more, and of equals the latest.
+  // The operand whose order the others take: the largest, and of equals the latest.
   ValueId leader(const Node& node) {
+    // One that can be written in any order counts as so many times its size.
+    constexpr int64_t kComputedWeight = 4;
     auto weight = [&](ValueId id) {
       const Value base = pending(id).base;
-      return std::pair(is_weight(base) ? 0 : base.size() * (is_computed(base) ? 4 : 1), base.id());
+      return std::pair(
+          is_weight(base) ? 0 : base.size() * (is_computed(base) ? kComputedWeight : 1), base.id());
     };
     return *std::max_element(node.inputs.begin(), node.inputs.end(),
                              [&](ValueId a, ValueId b) { return weight(a) < weight(b); });

@@ -1,4 +1,4 @@
-// The rewrites, each in the file of its name. passes.cpp puts them in order.
+// All passes and rules, each in the file of its name. passes.cpp puts them in order.
 #pragma once
 
 #include "passes/rewriter.h"

@@ -7,6 +7,8 @@ namespace {
 
 // Floats hold the sum of this many products of bytes exactly.
 constexpr int64_t kExactDepth = 256;
+// A deeper product is cut into parts, of which each is a kernel of its own.
+constexpr int64_t kMostParts = 64;
 
 // An integer form whose result floats can give exactly.
 bool fits_floats(const Graph& graph, const Node& node) {
@@ -15,7 +17,7 @@ bool fits_floats(const Graph& graph, const Node& node) {
   };
   if (const auto* pool = node.as<Pool>()) return pool->kind == Pool::Kind::max && narrow(0, 16);
   return node.as<MatMul>() && node.inputs.size() == 4 && narrow(0, 8) && narrow(1, 8) &&
-         graph.shape(node.inputs[0]).back() <= 64 * kExactDepth;
+         graph.shape(node.inputs[0]).back() <= kMostParts * kExactDepth;
 }
 
 Value multiply_as_floats(std::span<const Value> in) {

@@ -7,6 +7,9 @@
 namespace rabbet {
 namespace {
 
+// A sum may be traced through either operand, so the search must end soon.
+constexpr int kMostChanges = 4;
+
 // What is done to the scores between their product and the Softmax.
 struct ScoreChange {
   enum class Kind : uint8_t { scale, add, keep_if, drop_if } kind;
@@ -15,7 +18,8 @@ struct ScoreChange {
 };
 
 // The changes from the last to the first, if they lead back to a MatMul.
-std::optional<std::vector<ScoreChange>> trace(const Rewriter& rewriter, Expr y, int depth = 4) {
+std::optional<std::vector<ScoreChange>> trace(const Rewriter& rewriter, Expr y,
+                                              int depth = kMostChanges) {
   if (!y.is_value() || rewriter.uses(y.id()) != 1) return {};
   if (y.as<MatMul>()) return std::vector<ScoreChange>();
   std::vector<ScoreChange> candidates;

@@ -32,7 +32,7 @@ std::optional<AffineStep> affine_step(Expr y) {
 // Only after a product, whose kernel applies both for nothing: elsewhere (x - mean) * k may be the
 // author's way to keep digits.
 Value fold_affine(Rewriter& rewriter, const Node& node) {
-  constexpr size_t kLongestChain = 8;
+  constexpr size_t kLongestChain = 8;  // Keeps matching linear in the size of the graph.
   Expr x(rewriter.graph(), node);
   const auto is_mapped = [&](ValueId id) { return Expr(rewriter.graph(), id).as<Map>(); };
   if (!node.as<Map>() || std::none_of(node.inputs.begin(), node.inputs.end(), is_mapped) ||

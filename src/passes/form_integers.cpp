@@ -148,6 +148,8 @@ bool all_zero(Value x) {
 
 // A bias in the sum's own steps is added before the sum is scaled.
 Value add_bias(const Coded& sum, const Coded& bias) {
+  // Both scales are a product rounded to float32, perhaps not in the same way.
+  constexpr double kScaleTolerance = 1e-6;
   if (!is_sum(sum) || !is_sum(bias) || sum.q.constant() || !bias.q.constant()) return {};
   const int64_t channels = sum.q.dim(-1);
   if (bias.q.size() != channels || !sum.varies_only(-1) || !bias.varies_only(-1) ||
@@ -157,7 +159,7 @@ Value add_bias(const Coded& sum, const Coded& bias) {
   const std::vector<double> a = to_reals(sum.scale.constant().load());
   const std::vector<double> b = to_reals(bias.scale.constant().load());
   for (size_t i = 0; i < std::max(a.size(), b.size()); ++i) {
-    if (!(std::abs(a[i % a.size()] / b[i % b.size()] - 1) < 1e-6)) return {};
+    if (!(std::abs(a[i % a.size()] / b[i % b.size()] - 1) < kScaleTolerance)) return {};
   }
   return Coded{sum.q + bias.q, sum.scale, sum.zero}.real();
 }
@@ -177,7 +179,8 @@ Value quantize_coded(Value x, Value scale, Value zero, bool may_split = true) {
   // Rounding keeps order, so a clamp may come after it.
   double low = -HUGE_VAL, high = HUGE_VAL;
   Expr inner = y;
-  for (int i = 0; i < 2; ++i) {
+  constexpr int kBounds = 2;  // A max and a min, in either order.
+  for (int i = 0; i < kBounds; ++i) {
     if (const auto [rest, bound] = with_number(inner, Opcode::max); rest && bound <= high) {
       low = std::max(low, bound);
       inner = rest;

@@ -72,7 +72,7 @@ class Fuser {
   // The first few steps that turn a quantized value into a wider one are repeated by each reader,
   // so that memory holds the narrow value. Gives the step's number, or 0.
   uint8_t decoding_step(const Node& node) const {
-    constexpr uint8_t kSteps = 4;
+    constexpr uint8_t kSteps = 4;  // A cast, a zero point, a scale, and one more.
     ValueId x = -1;
     for (ValueId id : node.inputs) {
       if (graph_.constant(id)) continue;
@@ -168,8 +168,11 @@ class Fuser {
 
   // Any cut of a group's nodes, which are in order, is valid.
   void add_maps(Nodes nodes) {
+    // A kernel holds an address for each, and a GPU takes each as an argument.
     constexpr size_t kMostOperands = 8, kMostResults = 4;
-    if (nodes.size() <= 2 * options_.max_instructions) {
+    // Simplifying may merge nodes, but a group of over so many an instruction is cut untried.
+    constexpr size_t kNodesOfInstruction = 2;
+    if (nodes.size() <= kNodesOfInstruction * options_.max_instructions) {
       Fused fused = fuse(nodes);
       if (nodes.size() == 1 ||
           (fused.program.code.size() <= options_.max_instructions &&

@@ -48,7 +48,7 @@ WithNumber with_number(Expr expr, Opcode commutative) {
 }
 
 WithNumber unscaled(Expr expr) {
-  constexpr int kLongestChain = 4;
+  constexpr int kLongestChain = 4;  // Keeps matching linear in the size of the graph.
   WithNumber result{expr, 1};
   for (int i = 0; i < kLongestChain; ++i) {
     if (auto [x, factor] = with_number(result.x, Opcode::mul); x) {

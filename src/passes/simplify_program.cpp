@@ -10,8 +10,17 @@ namespace {
 // Coefficients, from the constant up.
 using Cubic = std::array<double, 4>;
 
-// Exporters print these constants to float32's precision, or to six digits.
-bool near(double a, double b) { return std::abs(a - b) <= 2e-6 * std::abs(b); }
+// Exporters print a function's constants to float32's precision, or to six digits.
+constexpr double kPrintingError = 2e-6;
+// A factor this close to 1 is what rounding to float32 leaves of x * (1 / x).
+constexpr double kRoundingError = 1e-7;
+// Within this exponent, a power of two and its reciprocal are normal numbers even in float16.
+constexpr int kExponentLimit = 14;
+// Exporters write an activation in a few operations: these bound the search outside and inside its
+// function.
+constexpr int kMostGateSteps = 3, kMostPolynomialDepth = 6;
+
+bool near(double a, double b) { return std::abs(a - b) <= kPrintingError * std::abs(b); }
 bool near(const std::optional<Cubic>& a, const Cubic& b) {
   return a &&
          std::equal(a->begin(), a->end(), b.begin(), [](double x, double y) { return near(x, y); });
@@ -19,7 +28,7 @@ bool near(const std::optional<Cubic>& a, const Cubic& b) {
 
 bool is_power_of_two(double x) {
   int exponent = 0;
-  return std::abs(std::frexp(x, &exponent)) == 0.5 && std::abs(exponent) < 14;
+  return std::abs(std::frexp(x, &exponent)) == 0.5 && std::abs(exponent) < kExponentLimit;
 }
 
 std::optional<Cubic> product(const Cubic& a, const Cubic& b) {
@@ -70,7 +79,7 @@ class Simplifier {
     return program_.apply(opcode, args);
   }
   int32_t times(int32_t x, double factor) {
-    if (std::abs(factor - 1) < 1e-7) return x;
+    if (std::abs(factor - 1) < kRoundingError) return x;
     return make(Opcode::mul, {x, program_.literal(factor, at(x).dtype)});
   }
 
@@ -155,7 +164,7 @@ class Simplifier {
   // x * gate, where the gate is linear in one function of a polynomial in x.
   Better activation(Scaled scaled, int32_t gate) {
     int32_t core = gate;
-    for (int i = 0; i < 3 && is_arithmetic(at(core).opcode); ++i) {
+    for (int i = 0; i < kMostGateSteps && is_arithmetic(at(core).opcode); ++i) {
       core = at(core).args[0];
     }
     const Instruction function = at(core);
@@ -186,7 +195,7 @@ class Simplifier {
     return {};
   }
 
-  std::optional<Cubic> polynomial(int32_t v, int32_t x, int depth = 6) const {
+  std::optional<Cubic> polynomial(int32_t v, int32_t x, int depth = kMostPolynomialDepth) const {
     if (v == x) return Cubic{0, 1};
     if (auto constant = number(v)) return Cubic{*constant};
     const Instruction op = at(v);

@@ -102,7 +102,7 @@ class Scheduler {
 
   // Of the stages that became ready last, runs the one that leaves least memory live.
   Order greedy() {
-    constexpr int64_t kChoices = 8;
+    constexpr int64_t kChoices = 8;  // Looking at no more keeps the rule linear.
     std::vector<Order> readers(count_);
     std::vector<size_t> waits(count_);
     Order order, ready;

@@ -10,7 +10,7 @@ using Live = std::map<int64_t, const Buffer*>;  // By offset.
 
 // Among the lowest gaps, the first that is large enough; or else the space above all buffers.
 int64_t find_gap(const Live& live, int64_t size) {
-  constexpr int kMostGaps = 32;
+  constexpr int kMostGaps = 32;  // Bounds the work of a step, however many buffers are live.
   int64_t start = 0;
   auto next = live.begin();
   for (int i = 0; i < kMostGaps && next != live.end(); ++i, ++next) {

@@ -45,6 +45,7 @@ Node copy_node(const Graph& graph, ValueId from, ValueId to, const Names& names)
 }
 
 bool can_extend(const Stage& stage) {
+  // Each Map that joins copies the stage, so a tail must not grow without end.
   constexpr size_t kMostValues = 12, kMostInstructions = 128;
   const Node& tail = tail_of(stage);
   if (const Map* map = tail.as<Map>()) {

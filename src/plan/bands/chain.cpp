@@ -6,15 +6,21 @@
 namespace rabbet {
 namespace {
 
+// Every chain is priced, so this keeps planning linear in the number of steps.
 constexpr size_t kMostStages = 32;
+// With so many images for each thread, whole images are shared evenly enough.
+constexpr int64_t kEnoughImages = 4;
+// For all threads to meet after a step.
 constexpr double kBarrierSeconds = 2e-6;
 // Kernels lose this much by starting and stopping for each band.
 constexpr double kBandPenalty = 1.03;
+// A working set stays whole in the cache up to this share of it. Misses then rise in proportion.
+constexpr double kSafeCacheShare = 0.5;
 
 // The share of a working set that is gone from the cache when it is wanted again.
 double miss_rate(const Cache& cache, double bytes) {
   if (cache.bytes == 0) return 0;
-  return std::clamp(bytes / static_cast<double>(cache.bytes) - 0.5, 0.0, 1.0);
+  return std::clamp(bytes / static_cast<double>(cache.bytes) - kSafeCacheShare, 0.0, 1.0);
 }
 
 double with_barrier(const RowFlow& flow, double seconds) {
@@ -39,7 +45,8 @@ Chain::Chain(const RowFlow& flow, int64_t last, int64_t pixels)
   const RowFlow::StepLink& sink = flow.links[last];
   if (sink.granule == 0) return;
   // Images are cut only as far as it takes to give each thread an equal share.
-  if (sink.images < 4 * flow.threads) slabs_ = flow.threads / std::gcd(flow.threads, sink.images);
+  if (sink.images < kEnoughImages * flow.threads)
+    slabs_ = flow.threads / std::gcd(flow.threads, sink.images);
   slabs_ = std::min(slabs_, ceil_div(sink.height, sink.granule));
   lanes_ = std::min(flow.threads, sink.images * slabs_);
 }

@@ -16,6 +16,12 @@ constexpr double kDefaultSlack = 1.01;
 // there is less to gain, and small bands cost more than the model says.
 constexpr double kLeastSlack = 1.25;
 constexpr double kLittleSlack = 1.14;
+// Each try packs and measures a whole plan, so there are few. For the least memory, each has a
+// part less scratch than the last, until so many have gained nothing.
+constexpr int kMostMisses = 2;
+constexpr int64_t kScratchParts = 4;
+// For the fastest plan within a limit.
+constexpr int kMostAttempts = 6;
 
 Plan packed(Plan plan, bool alias) {
   if (alias) {
@@ -101,7 +107,7 @@ class Fitter {
                    options_.fuse && options_.alias);
     std::optional<MeasuredPlan> best;
     Quota quota{.frugal = true};
-    for (int misses = 0; misses < 2;) {
+    for (int misses = 0; misses < kMostMisses;) {
       std::optional<Route> route = routes_.leanest(quota, seconds_ * kLittleSlack);
       if (!route || route->live_bytes > kLittleMemory)
         route = routes_.leanest(quota, seconds_ * kLeastSlack, kLittleMemory);
@@ -112,7 +118,7 @@ class Fitter {
       } else {
         ++misses;
       }
-      quota.scratch_bytes = route->scratch_bytes * 3 / 4;
+      quota.scratch_bytes = route->scratch_bytes * (kScratchParts - 1) / kScratchParts;
     }
     return std::move(*best);
   }
@@ -120,7 +126,8 @@ class Fitter {
   // Starts from the room that `least` leaves, and gives up whatever a plan is over by.
   Plan fastest_within(int64_t limit, MeasuredPlan least) const {
     Quota quota{.live_bytes = least.live_bytes + (limit - least.bytes), .frugal = true};
-    for (int attempt = 0; attempt < 6 && quota.live_bytes > least.live_bytes; ++attempt) {
+    for (int attempt = 0; attempt < kMostAttempts && quota.live_bytes > least.live_bytes;
+         ++attempt) {
       MeasuredPlan measured = measure(*routes_.fastest(quota));
       if (measured.bytes <= limit) return std::move(measured.plan);
       quota.live_bytes =

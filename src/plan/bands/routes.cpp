@@ -6,6 +6,16 @@
 #include "plan/phases.h"
 
 namespace rabbet {
+namespace {
+
+// The sizes of band at which each chain is priced: small ones save memory, and large ones time.
+constexpr int64_t kBandPixels[] = {16, 32, 64, 128, 256, 512};
+// Prices closer than this differ only by the rounding of their sums.
+constexpr double kPriceRounding = 1e-12;
+// Bisecting stops once it could save no more than one part in so many of the bytes.
+constexpr int64_t kBisectionParts = 256;
+
+}  // namespace
 
 void Routes::survey(const Plan& plan, const RowFlow& flow, bool frugal, bool bands) {
   ending_.resize(plan.steps.size());
@@ -17,7 +27,7 @@ void Routes::survey(const Plan& plan, const RowFlow& flow, bool frugal, bool ban
     legs.back().live_bytes -= overwritten_bytes(plan, last);
     const RowFlow::StepLink& sink = flow.links[last];
     int64_t tried_rows = 0;
-    for (const int64_t pixels : {16, 32, 64, 128, 256, 512}) {
+    for (const int64_t pixels : kBandPixels) {
       if (!bands || sink.granule == 0) break;
       Chain chain(flow, last, pixels);
       if (!chain.grow() || chain.member(last).rows == tried_rows) continue;
@@ -45,7 +55,7 @@ std::optional<Route> Routes::fastest(const Quota& quota) const {
         continue;
       }
       const double total = price[leg.first] + leg.seconds;
-      if (total < price[end] * (1 - 1e-12)) {
+      if (total < price[end] * (1 - kPriceRounding)) {
         price[end] = total;
         arrival[end] = &leg;
       }
@@ -66,7 +76,8 @@ std::optional<Route> Routes::fastest(const Quota& quota) const {
 std::optional<Route> Routes::leanest(Quota quota, double seconds, int64_t enough) const {
   std::optional<Route> best = fastest(quota);
   if (!best || best->seconds > seconds) return {};
-  for (int64_t too_few = enough; best->live_bytes - too_few > best->live_bytes / 256 + 1;) {
+  for (int64_t too_few = enough;
+       best->live_bytes - too_few > best->live_bytes / kBisectionParts + 1;) {
     quota.live_bytes = too_few + (best->live_bytes - too_few) / 2;
     std::optional<Route> route = fastest(quota);
     if (route && route->seconds <= seconds) {

@@ -8,6 +8,11 @@
 namespace rabbet::packing {
 namespace {
 
+// What ended above the goal counts as so much larger, and so goes earlier in the next round.
+constexpr double kUrgencyGrowth = 1.7;
+// Of placing one rectangle, in the units of Budget.
+constexpr int64_t kPlacingWork = 100;
+
 struct AddressRange {
   int64_t begin, end;
 };
@@ -115,9 +120,9 @@ Placement place_greedily(const Problem& problem, int64_t goal, Budget budget) {
     if (placement.height < best.height) best = placement;
     // The largest go first; then whatever stuck out goes earlier in the next round.
     for (size_t i = 0; i < count; ++i) {
-      if (placement.offsets[i] + problem.rectangles[i].size > goal) urgency[i] *= 1.7;
+      if (placement.offsets[i] + problem.rectangles[i].size > goal) urgency[i] *= kUrgencyGrowth;
     }
-    budget.work -= static_cast<int64_t>(100 * count);
+    budget.work -= kPlacingWork * static_cast<int64_t>(count);
   } while (best.height > goal && !budget.spent());
   return best;
 }

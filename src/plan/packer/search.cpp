@@ -15,6 +15,16 @@ namespace {
 
 using Brick = Skyline::Brick;
 
+// The shortest restarts give up after so many failures; the others after a multiple of it.
+constexpr int64_t kFailuresPerRestart = 20;
+// No one preference suits all problems, so each restart draws its own: whether it fills level by
+// level, and the weight of snugness, which goes up to this beside the logarithm of a size.
+constexpr double kLevelByLevelChance = 0.4, kMostSnugnessWeight = 3;
+// Each failure weighs so much more than the one before, and a restart keeps this share of all.
+constexpr double kBlameGrowth = 1.05, kBlameKept = 0.5;
+// Blame is scaled down from here, well before it could overflow.
+constexpr double kMostBlame = 1e100;
+
 class SkylineSearch {
  public:
   SkylineSearch(const Problem& problem, int64_t capacity, Budget budget)
@@ -27,7 +37,6 @@ class SkylineSearch {
         choices_(problem.load.size()) {}
 
   Outcome run(Placement& found) {
-    constexpr int64_t kFailuresPerRestart = 20;
     // `length` follows Luby's sequence: 1 1 2 1 1 2 4 ...
     for (int64_t run = 1, length = 1; !budget_.spent();) {
       restart();
@@ -54,8 +63,8 @@ class SkylineSearch {
     if (!decisions_.empty()) skyline_.undo(decisions_.front().mark);
     decisions_.clear();
     const double mixture = uniform();
-    level_by_level_ = uniform() < 0.4;
-    snugness_weight_ = 3 * uniform();
+    level_by_level_ = uniform() < kLevelByLevelChance;
+    snugness_weight_ = kMostSnugnessWeight * uniform();
     for (size_t i = 0; const Problem::Rectangle& rectangle : problem_.rectangles) {
       const double size = std::log1p(static_cast<double>(rectangle.size));
       merit_[i++] = std::lerp(size, std::log(rectangle.end - rectangle.begin), mixture) + uniform();
@@ -88,8 +97,8 @@ class SkylineSearch {
   // Reverses the latest decision that bears on the failed section.
   bool backtrack(int failed) {
     blame_[failed] += next_blame_;
-    next_blame_ *= 1.05;
-    if (next_blame_ > 1e100) rescale_blame();
+    next_blame_ *= kBlameGrowth;
+    if (next_blame_ > kMostBlame) rescale_blame();
     while (!decisions_.empty()) {
       const Decision decision = decisions_.back();
       decisions_.pop_back();
@@ -102,7 +111,7 @@ class SkylineSearch {
   }
 
   void rescale_blame() {
-    for (double& blame : blame_) blame = 1 + 0.5 * (blame - 1) / next_blame_;
+    for (double& blame : blame_) blame = 1 + kBlameKept * (blame - 1) / next_blame_;
     next_blame_ = 1;
   }
 
