@@ -2,9 +2,9 @@
 #include <CLI/CLI.hpp>
 #include <cstring>
 
-#include "commands.h"
-#include "text.h"
-#include "values.h"
+#include "commands/commands.h"
+#include "io/messages.h"
+#include "option_values.h"
 
 namespace rabbet::cli {
 namespace {

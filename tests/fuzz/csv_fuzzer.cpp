@@ -1,7 +1,7 @@
 // The packer's table: what is read must be placed with no overlap.
 #include <rabbet/tensor.hpp>
 
-#include "pack_csv.h"
+#include "io/buffer_csv.h"
 #include "plan/packer/problem.h"
 
 using namespace rabbet;

@@ -1,7 +1,7 @@
 // .npy and .npz: what is read must come back the same after it is written.
 #include <cstring>
 
-#include "npy.h"
+#include "io/npy.h"
 
 using namespace rabbet;
 

@@ -1,4 +1,4 @@
-#include "pack_csv.h"
+#include "io/buffer_csv.h"
 
 #include <algorithm>
 #include <array>
@@ -6,7 +6,7 @@
 #include <optional>
 #include <unordered_map>
 
-#include "text.h"
+#include "io/messages.h"
 
 namespace rabbet::cli {
 namespace {

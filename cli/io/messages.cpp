@@ -1,4 +1,4 @@
-#include "text.h"
+#include "io/messages.h"
 
 #include <algorithm>
 #include <charconv>

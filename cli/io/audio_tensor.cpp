@@ -5,9 +5,9 @@
 #include <numbers>
 #include <numeric>
 
-#include "media.h"
-#include "numbers.h"
-#include "text.h"
+#include "io/media_target.h"
+#include "io/messages.h"
+#include "io/tensor_numbers.h"
 
 namespace rabbet::cli {
 namespace {

@@ -1,4 +1,4 @@
-#include "image.h"
+#include "io/image.h"
 
 namespace rabbet::cli {
 namespace {

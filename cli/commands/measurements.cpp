@@ -1,10 +1,10 @@
-#include "machine.h"
+#include "commands/measurements.h"
 
 #include <algorithm>
 #include <cstring>
 #include <vector>
 
-#include "files.h"
+#include "io/read.h"
 
 namespace rabbet::cli {
 namespace {

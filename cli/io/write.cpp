@@ -1,4 +1,4 @@
-#include "output.h"
+#include "io/write.h"
 
 #include <unistd.h>
 
@@ -6,8 +6,8 @@
 #include <cstring>
 #include <filesystem>
 
-#include "text.h"
-#include "values.h"
+#include "io/messages.h"
+#include "option_values.h"
 
 namespace rabbet::cli {
 namespace {

@@ -1,8 +1,8 @@
 // Fits pictures and sound to a model's inputs, and turns outputs into pictures.
 #pragma once
 
-#include "commands.h"
-#include "image.h"
+#include "commands/commands.h"
+#include "io/image.h"
 
 namespace rabbet::cli {
 

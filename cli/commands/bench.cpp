@@ -3,10 +3,10 @@
 
 #include <rabbet/device.hpp>
 
-#include "inputs.h"
-#include "json.h"
-#include "machine.h"
-#include "output.h"
+#include "commands/inputs.h"
+#include "commands/measurements.h"
+#include "commands/report.h"
+#include "io/write.h"
 
 namespace rabbet::cli {
 namespace {

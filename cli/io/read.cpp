@@ -1,10 +1,10 @@
-#include "files.h"
+#include "io/read.h"
 
 #include <sys/stat.h>
 
 #include <cstring>
 
-#include "text.h"
+#include "io/messages.h"
 
 namespace rabbet::cli {
 

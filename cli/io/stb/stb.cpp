@@ -14,7 +14,7 @@ static void* grow(void* buffer, size_t bytes);
 #define STBI_ONLY_BMP
 #define STBI_ONLY_JPEG
 #define STBI_ONLY_PNG
-#include "stb.h"
+#include "io/stb/stb.h"
 
 static void* grow(void* buffer, size_t bytes) {
   auto& [most_bytes, refused] = rabbet::cli::stb_growth;

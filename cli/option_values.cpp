@@ -1,10 +1,10 @@
-#include "values.h"
+#include "option_values.h"
 
 #include <algorithm>
 #include <charconv>
 #include <cmath>
 
-#include "text.h"
+#include "io/messages.h"
 
 namespace rabbet::cli {
 namespace {

@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "image.h"
-#include "media.h"
-#include "numbers.h"
-#include "text.h"
+#include "io/image.h"
+#include "io/media_target.h"
+#include "io/messages.h"
+#include "io/tensor_numbers.h"
 
 namespace rabbet::cli {
 namespace {

@@ -1,7 +1,7 @@
 #include <zip.h>
 
-#include "npy.h"
-#include "text.h"
+#include "io/messages.h"
+#include "io/npy.h"
 
 namespace rabbet::cli {
 namespace {

@@ -1,7 +1,7 @@
 // Label files, and a classifier's best answers.
 #pragma once
 
-#include "media.h"
+#include "io/media_target.h"
 
 namespace rabbet::cli {
 

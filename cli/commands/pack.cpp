@@ -1,12 +1,12 @@
 #include <algorithm>
 
-#include "commands.h"
-#include "files.h"
-#include "output.h"
-#include "pack_csv.h"
+#include "commands/commands.h"
+#include "io/buffer_csv.h"
+#include "io/messages.h"
+#include "io/read.h"
+#include "io/write.h"
+#include "option_values.h"
 #include "plan/packer/problem.h"
-#include "text.h"
-#include "values.h"
 
 namespace rabbet::cli {
 namespace {

@@ -1,4 +1,4 @@
-#include "labels.h"
+#include "io/labels.h"
 
 #include <iconv.h>
 
@@ -7,9 +7,9 @@
 #include <cmath>
 #include <map>
 
-#include "files.h"
-#include "numbers.h"
-#include "text.h"
+#include "io/messages.h"
+#include "io/read.h"
+#include "io/tensor_numbers.h"
 
 namespace rabbet::cli {
 namespace {

@@ -1,13 +1,13 @@
-#include "inputs.h"
+#include "commands/inputs.h"
 
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
 
-#include "files.h"
-#include "image.h"
-#include "npy.h"
-#include "text.h"
+#include "io/image.h"
+#include "io/messages.h"
+#include "io/npy.h"
+#include "io/read.h"
 
 namespace rabbet::cli {
 namespace {

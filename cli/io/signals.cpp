@@ -1,4 +1,4 @@
-#include "signals.h"
+#include "io/signals.h"
 
 #include <poll.h>
 #include <unistd.h>

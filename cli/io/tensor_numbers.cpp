@@ -1,11 +1,11 @@
-#include "numbers.h"
+#include "io/tensor_numbers.h"
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
 
 #include "base/small_float.h"
-#include "text.h"
+#include "io/messages.h"
 
 namespace rabbet::cli {
 namespace {

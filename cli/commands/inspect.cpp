@@ -4,9 +4,9 @@
 #include <cstring>
 #include <filesystem>
 
-#include "inputs.h"
-#include "json.h"
-#include "output.h"
+#include "commands/inputs.h"
+#include "commands/report.h"
+#include "io/write.h"
 
 namespace rabbet::cli {
 namespace {

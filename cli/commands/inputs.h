@@ -1,7 +1,7 @@
 // Turns the FILE and NAME=FILE arguments into a model's inputs.
 #pragma once
 
-#include "media.h"
+#include "io/media_target.h"
 
 namespace rabbet::cli {
 

@@ -4,12 +4,12 @@
 #include <filesystem>
 #include <numeric>
 
-#include "inputs.h"
-#include "json.h"
-#include "labels.h"
-#include "npy.h"
-#include "numbers.h"
-#include "output.h"
+#include "commands/inputs.h"
+#include "commands/report.h"
+#include "io/labels.h"
+#include "io/npy.h"
+#include "io/tensor_numbers.h"
+#include "io/write.h"
 
 namespace rabbet::cli {
 namespace {

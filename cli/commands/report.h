@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "text.h"
+#include "io/messages.h"
 
 namespace rabbet::cli {
 

@@ -1,11 +1,11 @@
-#include "image.h"
+#include "io/image.h"
 
 #include <algorithm>
 #include <cmath>
 #include <cstring>
 
-#include "stb.h"
-#include "text.h"
+#include "io/messages.h"
+#include "io/stb/stb.h"
 
 namespace rabbet::cli {
 namespace {

@@ -1,11 +1,11 @@
-#include "npy.h"
+#include "io/npy.h"
 
 #include <algorithm>
 #include <charconv>
 #include <cstring>
 
-#include "numbers.h"
-#include "text.h"
+#include "io/messages.h"
+#include "io/tensor_numbers.h"
 
 namespace rabbet::cli {
 namespace {

@@ -5,8 +5,8 @@
 #include <span>
 #include <string_view>
 
-#include "files.h"
-#include "signals.h"
+#include "io/read.h"
+#include "io/signals.h"
 
 namespace rabbet::cli {
 
