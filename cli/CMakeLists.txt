@@ -1,9 +1,10 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-# The library does not export its packer, so `rabbet pack` has its own build of it.
-file(GLOB packer CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/src/plan/packer/*.cpp")
-list(FILTER packer EXCLUDE REGEX packer.cpp)
-add_executable(rabbet_command ${sources} ${packer})
-target_include_directories(rabbet_command PRIVATE . ../src)
+# The library exports neither its packer nor its JSON writer, so the command has its own build of them.
+file(GLOB borrowed CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/src/plan/packer/*.cpp")
+list(FILTER borrowed EXCLUDE REGEX packer.cpp)
+list(APPEND borrowed "${PROJECT_SOURCE_DIR}/src/report/json.cpp")
+add_executable(rabbet_command ${sources} ${borrowed})
+target_include_directories(rabbet_command PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}" ../src)
 target_link_libraries(rabbet_command PRIVATE rabbet fmt::fmt deps::cli11 deps::json deps::sndfile deps::stb deps::zip)
 set_target_properties(rabbet_command PROPERTIES
   OUTPUT_NAME rabbet RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")

@@ -4,18 +4,21 @@
 
 #include "commands/commands.h"
 #include "io/messages.h"
+#include "io/strings.h"
 #include "option_values.h"
 
 namespace rabbet::cli {
 namespace {
 
 constexpr int kFailed = 1, kMisused = 2;
+constexpr size_t kHelpColumn = 28;  // Where the descriptions of options start.
 
 // A subcommand that is being described.
-class Command {
+class Subcommand {
  public:
-  Command(CLI::App& app, Arguments& arguments, const std::string& name, const std::string& summary,
-          void (*action)(const Arguments&), const std::string& examples)
+  Subcommand(CLI::App& app, Arguments& arguments, const std::string& name,
+             const std::string& summary, void (*action)(const Arguments&),
+             const std::string& examples)
       : app_(*app.add_subcommand(name, summary)), arguments_(arguments) {
     app_.footer("Examples:\n" + examples);
     app_.callback([&arguments, action] { action(arguments); });
@@ -23,8 +26,8 @@ class Command {
 
   // Gives each of the option's values to `take`.
   template <class Take>
-  Command& option(const std::string& name, const std::string& value, const std::string& help,
-                  Take take) {
+  Subcommand& option(const std::string& name, const std::string& value, const std::string& help,
+                     Take take) {
     const auto take_all = [take](const CLI::results_t& texts) {
       for (const std::string& text : texts) take(text);
       return true;
@@ -32,12 +35,12 @@ class Command {
     app_.add_option(name, take_all, help)->type_name(value)->take_all();
     return *this;
   }
-  Command& count(const std::string& name, const std::string& help, int& target) {
+  Subcommand& count(const std::string& name, const std::string& help, int& target) {
     return option(name, "N", help,
                   [name, &target](auto text) { target = parse_count(name, text); });
   }
-  Command& choice(const std::string& name, const std::string& choices, const std::string& help,
-                  const std::function<void(const std::string&)>& take) {
+  Subcommand& choice(const std::string& name, const std::string& choices, const std::string& help,
+                     const std::function<void(const std::string&)>& take) {
     return option(name, choices, help, [=](const std::string& text) {
       const auto allowed = split(choices, "|");
       if (std::count(allowed.begin(), allowed.end(), lower_case(text)))
@@ -45,32 +48,32 @@ class Command {
       throw UsageError(fmt::format("{}: expected {}, found '{}'", name, choices, text));
     });
   }
-  Command& path(const std::string& name, const std::string& value, const std::string& help,
-                std::string& target) {
+  Subcommand& path(const std::string& name, const std::string& value, const std::string& help,
+                   std::string& target) {
     return option(name, value, help, [name, &target](const std::string& text) {
       if (text.empty()) throw UsageError(name + ": expected a path, found nothing");
       target = text;
     });
   }
-  Command& flag(const std::string& name, const std::string& help, bool& target) {
+  Subcommand& flag(const std::string& name, const std::string& help, bool& target) {
     app_.add_flag_callback(name, [&target] { target = true; }, help);
     return *this;
   }
-  Command& operand(const std::string& name, const std::string& help, std::string& target) {
+  Subcommand& operand(const std::string& name, const std::string& help, std::string& target) {
     app_.add_option(name, target, help)->required()->type_name("");
     return *this;
   }
-  Command& json() { return flag("--json", "Print one JSON value", arguments_.json); }
+  Subcommand& json() { return flag("--json", "Print one JSON value", arguments_.json); }
 
-  Command& model();
-  Command& inputs();
+  Subcommand& model();
+  Subcommand& inputs();
 
  private:
   CLI::App& app_;
   Arguments& arguments_;
 };
 
-Command& Command::model() {
+Subcommand& Subcommand::model() {
   Options& options = arguments_.options;
   operand("MODEL", "An ONNX, TFLite, circle or nnpackage model", arguments_.model);
   return option("--backend", "NAME",
@@ -113,7 +116,7 @@ Command& Command::model() {
       .json();
 }
 
-Command& Command::inputs() {
+Subcommand& Subcommand::inputs() {
   Preparation& how = arguments_.preparation;
   app_.add_option("FILE", arguments_.files,
                   "Inputs as FILE or NAME=FILE: .npy, .npz, PNG, JPEG, BMP or WAV")
@@ -129,10 +132,10 @@ Command& Command::inputs() {
 }
 
 void describe(CLI::App& app, Arguments& arguments) {
-  Command(app, arguments, "run", "Run a model on files, or on each file of a folder", run,
-          "  rabbet run mobilenet.tflite cat.jpg --labels labels.txt\n"
-          "  rabbet run model.onnx ids=ids.npy mask=mask.npy -o out.npz\n"
-          "  rabbet run mobilenet.tflite photos/ --labels labels.txt > answers.jsonl")
+  Subcommand(app, arguments, "run", "Run a model on files, or on each file of a folder", run,
+             "  rabbet run mobilenet.tflite cat.jpg --labels labels.txt\n"
+             "  rabbet run model.onnx ids=ids.npy mask=mask.npy -o out.npz\n"
+             "  rabbet run mobilenet.tflite photos/ --labels labels.txt > answers.jsonl")
       .model()
       .inputs()
       .path("-o,--output", "FILE", "Save the outputs as .npz, .npy, .json, .png, .jpg or .bmp",
@@ -142,38 +145,41 @@ void describe(CLI::App& app, Arguments& arguments) {
       .count("--top", "How many classes to print (default: 5)", arguments.top)
       .option("--tensor", "NAME", "Give an inner tensor too",
               [&arguments](auto text) { arguments.options.extra_outputs.push_back(text); });
-  Command(app, arguments, "bench", "Time a model, making up the inputs that are not given", bench,
-          "  rabbet bench model.onnx --threads 1 --profile\n"
-          "  rabbet bench model.onnx --shape images=1x3x640x640 --backend cuda --precision f16")
+  Subcommand(app, arguments, "bench", "Time a model, making up the inputs that are not given",
+             bench,
+             "  rabbet bench model.onnx --threads 1 --profile\n"
+             "  rabbet bench model.onnx --shape images=1x3x640x640 --backend cuda --precision f16")
       .model()
       .inputs()
       .count("--runs", "Default: as many as take a second", arguments.runs)
       .flag("--profile", "Give each step's time and rates", arguments.profile)
       .path("--trace", "FILE", "Write the steps as a trace that Perfetto opens", arguments.trace);
-  Command(app, arguments, "inspect", "List a model's inputs, outputs and operators", inspect,
-          "  rabbet inspect model.onnx")
+  Subcommand(app, arguments, "inspect", "List a model's inputs, outputs and operators", inspect,
+             "  rabbet inspect model.onnx")
       .model();
-  Command(app, arguments, "plan", "Show the steps and the memory of a run", plan,
-          "  rabbet plan model.onnx --memory-limit min --html memory.html\n"
-          "  rabbet plan model.onnx --backend opencl --kernels kernels/")
+  Subcommand(app, arguments, "plan", "Show the steps and the memory of a run", plan,
+             "  rabbet plan model.onnx --memory-limit min --html memory.html\n"
+             "  rabbet plan model.onnx --backend opencl --kernels kernels/")
       .model()
       .inputs()
       .path("--html", "FILE", "Write a page that draws the memory", arguments.html)
       .path("--kernels", "DIR", "Write the source of the generated GPU kernels", arguments.kernels);
-  Command(app, arguments, "check", "Compare a backend with the reference, node by node", check,
-          "  rabbet check model.onnx input.npy --backend opencl")
+  Subcommand(app, arguments, "check", "Compare a backend with the reference, node by node", check,
+             "  rabbet check model.onnx input.npy --backend opencl")
       .model()
       .inputs();
-  Command(app, arguments, "pack", "Place buffers with known lifetimes in one address range", pack,
-          "  rabbet pack buffers.csv -o placed.csv --capacity 1MiB")
+  Subcommand(app, arguments, "pack", "Place buffers with known lifetimes in one address range",
+             pack, "  rabbet pack buffers.csv -o placed.csv --capacity 1MiB")
       .operand("BUFFERS", "A CSV file with the columns id,lower,upper,size", arguments.buffers)
       .path("-o,--output", "FILE", "Where to write them again, with offsets", arguments.output)
       .option("--capacity", "BYTES", "What they must fit in; default: as little as can be found",
               [&arguments](auto text) { arguments.capacity = parse_bytes("--capacity", text); })
-      .option("--timeout", "SECONDS", "Default: 30 with a capacity, and 3 without",
+      .option("--timeout", "SECONDS",
+              fmt::format("Default: {} with a capacity, and {} without", kSecondsToFit,
+                          kSecondsToShrink),
               [&arguments](auto text) { arguments.timeout = parse_seconds("--timeout", text); });
-  Command(app, arguments, "devices", "List the devices that can be used", devices,
-          "  rabbet devices --json")
+  Subcommand(app, arguments, "devices", "List the devices that can be used", devices,
+             "  rabbet devices --json")
       .json();
 }
 
@@ -181,7 +187,7 @@ void execute(int count, char** words) {
   CLI::App app("Runs ONNX, TFLite and circle models on this machine.", "rabbet");
   app.set_version_flag("--version", fmt::format("rabbet {}", version()));
   app.require_subcommand(0, 1);
-  app.get_formatter()->column_width(28);
+  app.get_formatter()->column_width(kHelpColumn);
   Arguments arguments;
   describe(app, arguments);
   app.footer(

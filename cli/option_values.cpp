@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "io/messages.h"
+#include "io/strings.h"
 
 namespace rabbet::cli {
 namespace {

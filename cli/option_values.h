@@ -5,12 +5,6 @@
 
 namespace rabbet::cli {
 
-// A call that is wrong whatever the model.
-class UsageError : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
-
 // Such as "50331648", "48MiB" or "1.5GB".
 int64_t parse_bytes(std::string_view option, std::string_view text);
 double parse_seconds(std::string_view option, std::string_view text);

@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <cmath>
+#include <optional>
 
 #include <rabbet/device.hpp>
 
+#include "commands/commands.h"
 #include "commands/inputs.h"
 #include "commands/measurements.h"
 #include "commands/report.h"
@@ -11,8 +13,22 @@
 namespace rabbet::cli {
 namespace {
 
-constexpr size_t kLeastRuns = 5;
+// Without --runs: how long to time, the fewest runs to time, and the most to profile.
 constexpr double kDefaultMilliseconds = 1000;
+constexpr size_t kLeastRuns = 5, kMostProfiledRuns = 200;
+
+struct BenchResult {
+  double load_ms = 0, first_run_ms = 0, median_ms = 0, p90_ms = 0;
+  int64_t peak_rss_bytes = 0;
+  size_t runs = 0;
+  std::optional<double> resident_median_ms;
+};
+
+// The library's profile, and the peaks of one core to compare its steps with.
+struct RatedProfile {
+  Report report;
+  double core_gflops, core_gbytes;
+};
 
 // Sorted times of `runs` runs, or of as many as fill the default time.
 template <class Work>
@@ -47,100 +63,129 @@ bool is_one_gpu(std::string_view backend) {
 }
 
 // The Trace Event format that Perfetto opens: each step's mean time, laid end to end.
-Json trace_of(const Json& profile) {
+Json trace_of(const Report& profile) {
   Json events = Json::array();
   double start = 0;
-  for (const Json& step : profile.at("steps")) {
+  for (const Report& step : profile.at("steps")) {
     const double microseconds = 1000 * step.at("ms").get<double>();
-    events.push_back({{"name", step.at("kind").get<std::string>() + " " + nodes_text(step)},
-                      {"cat", step.at("backend")},
-                      {"ph", "X"},
-                      {"ts", start},
-                      {"dur", microseconds},
-                      {"pid", 1},
-                      {"tid", 1},
-                      {"args", step}});
+    events.push(Json::object({{"name", step.at("kind").get<std::string>() + " " + nodes_text(step)},
+                              {"cat", json_of(step.at("backend"))},
+                              {"ph", "X"},
+                              {"ts", start},
+                              {"dur", microseconds},
+                              {"pid", 1},
+                              {"tid", 1},
+                              {"args", json_of(step)}}));
     start += microseconds;
   }
-  return {{"traceEvents", events}, {"displayTimeUnit", "ms"}};
+  return Json::object({{"traceEvents", events}, {"displayTimeUnit", "ms"}});
 }
 
-void add_rates(Json& profile) {
-  profile["core_gflops"] = peak_gflops();
-  profile["core_gbytes"] = peak_gbytes();
-  for (Json& step : profile.at("steps")) {
-    const double nanoseconds = std::max(1e6 * step.at("ms").get<double>(), 1.0);
-    step["gflops"] = step.at("flops").get<double>() / nanoseconds;
-    step["gbytes"] = step.at("bytes").get<double>() / nanoseconds;
+// A step's "flops" or "bytes", in billions a second.
+double rate_of(const Report& step, const char* amount) {
+  const double nanoseconds = std::max(1e6 * step.at("ms").get<double>(), 1.0);
+  return step.at(amount).get<double>() / nanoseconds;
+}
+
+Json profile_json(const RatedProfile& profile) {
+  Json steps = Json::array();
+  for (const Report& step : profile.report.at("steps")) {
+    Json rated = json_of(step);
+    rated.add("gflops", rate_of(step, "flops"));
+    rated.add("gbytes", rate_of(step, "bytes"));
+    steps.push(rated);
   }
+  Json json = Json::object();
+  for (const auto& [key, value] : profile.report.items()) {
+    json.add(key, key == "steps" ? steps : json_of(value));
+  }
+  json.add("core_gflops", profile.core_gflops);
+  json.add("core_gbytes", profile.core_gbytes);
+  return json;
 }
 
-void print_profile(const Json& profile) {
-  const double total = profile.at("total_ms");
-  const double peak = profile.at("core_gflops"), bandwidth = profile.at("core_gbytes");
-  fmt::print("\nOne core peaks at {:.0f} GFLOP/s, and moves {:.1f} GB/s in main memory.\n", peak,
-             bandwidth);
+Json bench_json(const BenchResult& result) {
+  Json json = Json::object({{"load_ms", result.load_ms},
+                            {"first_run_ms", result.first_run_ms},
+                            {"median_ms", result.median_ms},
+                            {"p90_ms", result.p90_ms},
+                            {"peak_rss_bytes", result.peak_rss_bytes},
+                            {"runs", result.runs}});
+  if (result.resident_median_ms) json.add("resident_median_ms", *result.resident_median_ms);
+  return json;
+}
+
+void print_profile(const RatedProfile& profile) {
+  const double total = profile.report.at("total_ms");
+  fmt::print("\nOne core peaks at {:.0f} GFLOP/s, and moves {:.1f} GB/s in main memory.\n",
+             profile.core_gflops, profile.core_gbytes);
   fmt::print("{:>9} {:>6} {:>9} {:>7} {:>8} {:>7}  {:<9} {:<14} {}\n", "ms", "share", "GFLOP/s",
              "of core", "GB/s", "of core", "backend", "kind", "nodes");
-  for (const Json& step : profile.at("steps")) {
-    const double ms = step.at("ms"), gflops = step.at("gflops"), gbytes = step.at("gbytes");
+  for (const Report& step : profile.report.at("steps")) {
+    const double ms = step.at("ms");
+    const double gflops = rate_of(step, "flops"), gbytes = rate_of(step, "bytes");
     fmt::print("{:9.4f} {:5.1f}% {:9.1f} {:6.0f}% {:8.1f} {:6.0f}%  {:<9} {:<14} {}{}\n", ms,
-               100 * ms / total, gflops, 100 * gflops / peak, gbytes, 100 * gbytes / bandwidth,
-               text_of(step.at("backend")), text_of(step.at("kind")), nodes_text(step),
+               100 * ms / total, gflops, 100 * gflops / profile.core_gflops, gbytes,
+               100 * gbytes / profile.core_gbytes, text_of(step.at("backend")),
+               text_of(step.at("kind")), nodes_text(step),
                step.value("plain", false) ? " (plain evaluator)" : "");
   }
 }
 
-void print(const Json& report) {
-  for (const auto& [key, label] : {std::pair{"load_ms", "load"},
-                                   {"first_run_ms", "first run"},
-                                   {"median_ms", "median"},
-                                   {"p90_ms", "90th percentile"},
-                                   {"resident_median_ms", "median, resident"}}) {
-    if (report.contains(key))
-      fmt::print("{:<17}{:10.3f} ms\n", label, report.at(key).get<double>());
-  }
-  fmt::print("{:<17}{:>14}\n{:<17}{:10}\n", "peak memory", size_text(report.at("peak_rss_bytes")),
-             "runs", report.at("runs").get<size_t>());
-  if (report.contains("profile")) print_profile(report.at("profile"));
+void print_bench(const BenchResult& result) {
+  const auto print_time = [](std::string_view label, double ms) {
+    fmt::print("{:<17}{:10.3f} ms\n", label, ms);
+  };
+  print_time("load", result.load_ms);
+  print_time("first run", result.first_run_ms);
+  print_time("median", result.median_ms);
+  print_time("90th percentile", result.p90_ms);
+  if (result.resident_median_ms) print_time("median, resident", *result.resident_median_ms);
+  fmt::print("{:<17}{:>14}\n{:<17}{:10}\n", "peak memory", size_text(result.peak_rss_bytes), "runs",
+             result.runs);
 }
 
 }  // namespace
 
 void bench(const Arguments& arguments) {
-  Json report;
+  BenchResult result;
   std::optional<Model> model;
-  report["load_ms"] = milliseconds([&] { model.emplace(arguments.model, arguments.options); });
+  result.load_ms = milliseconds([&] { model.emplace(arguments.model, arguments.options); });
   check_output(arguments.trace, files_read(*model, arguments));
   check_format(arguments.trace, ".json .trace");
   Notes notes;
   const Tensors inputs = filled_inputs(*model, arguments, notes);
   const auto run_once = [&] { model->run(inputs); };
-  report["first_run_ms"] = milliseconds(run_once);
+  result.first_run_ms = milliseconds(run_once);
   const std::vector<double> times = time_runs(arguments.runs, run_once);
-  report["median_ms"] = quantile(times, 0.5);
-  report["p90_ms"] = quantile(times, 0.9);
-  report["peak_rss_bytes"] = peak_rss_bytes();
-  report["runs"] = times.size();
+  result.median_ms = quantile(times, 0.5);
+  result.p90_ms = quantile(times, 0.9);
+  result.peak_rss_bytes = peak_rss_bytes();
+  result.runs = times.size();
   if (is_one_gpu(arguments.options.backend)) {
     try {
-      report["resident_median_ms"] = resident_median(*model, inputs, arguments);
+      result.resident_median_ms = resident_median(*model, inputs, arguments);
     } catch (const Error& error) {
       // Where the host has to read an input or write an output, there is no such figure.
       if (error.kind() != Error::Kind::argument) throw;
     }
   }
 
+  std::optional<RatedProfile> profile;
   if (arguments.profile || !arguments.trace.empty()) {
-    constexpr size_t kMostProfiled = 200;
-    const int runs = arguments.runs ? arguments.runs : std::min(times.size(), kMostProfiled);
-    Json profile = Json::parse(model->profile(inputs, {}, runs));
-    if (!arguments.trace.empty()) write_file(arguments.trace, json_line(trace_of(profile)));
-    if (arguments.profile) add_rates(report["profile"] = std::move(profile));
+    const int runs = arguments.runs ? arguments.runs : std::min(times.size(), kMostProfiledRuns);
+    Report report = Report::parse(model->profile(inputs, {}, runs));
+    if (!arguments.trace.empty()) write_file(arguments.trace, trace_of(report).line());
+    if (arguments.profile) profile = RatedProfile{std::move(report), peak_gflops(), peak_gbytes()};
   }
   notes.show();
-  if (arguments.json) return fmt::print("{}", json_line(report));
-  print(report);
+  if (arguments.json) {
+    Json json = bench_json(result);
+    if (profile) json.add("profile", profile_json(*profile));
+    return fmt::print("{}", json.line());
+  }
+  print_bench(result);
+  if (profile) print_profile(*profile);
 }
 
 }  // namespace rabbet::cli

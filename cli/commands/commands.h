@@ -5,14 +5,12 @@
 
 #include <rabbet/rabbet.hpp>
 
+#include "io/media_target.h"
+
 namespace rabbet::cli {
 
-// How pictures and sound become numbers. What is empty comes from the model, or is assumed.
-struct Preparation {
-  std::vector<double> mean, scale;
-  std::string channel_order;
-  int sample_rate = 0;
-};
+// How long `rabbet pack` searches unless told, with a capacity and without one.
+constexpr int kSecondsToFit = 30, kSecondsToShrink = 3;
 
 struct Arguments {
   std::string model;

@@ -4,10 +4,11 @@
 #include <filesystem>
 #include <fstream>
 
-#include "io/image.h"
-#include "io/messages.h"
+#include "io/audio_tensor.h"
+#include "io/image_tensor.h"
 #include "io/npy.h"
 #include "io/read.h"
+#include "io/strings.h"
 
 namespace rabbet::cli {
 namespace {
@@ -41,7 +42,7 @@ const TensorInfo& input_named(const Model& model, std::string_view name) {
 }
 
 // Both names and paths may hold "=".
-InputFile parse(const Model& model, const std::string& argument) {
+InputFile parse_input_file(const Model& model, const std::string& argument) {
   for (size_t at = argument.find('='); at != argument.npos; at = argument.find('=', at + 1)) {
     if (const TensorInfo* info = find_input(model, argument.substr(0, at))) {
       return {argument.substr(at + 1), info};
@@ -60,9 +61,9 @@ bool holds_only_results(const std::string& path) {
   return count == 0 ? fs::is_empty(path) : start == kStart;
 }
 
-class Binder {
+class InputBinder {
  public:
-  Binder(const Model& model, const Arguments& arguments, Notes& notes)
+  InputBinder(const Model& model, const Arguments& arguments, Notes& notes)
       : model_(model), arguments_(arguments), notes_(notes) {}
 
   Tensors inputs;
@@ -73,7 +74,7 @@ class Binder {
     inputs[info.name] = decode(content, info);
   }
 
-  void bind_archive(const TensorInfo* named, const Archive& archive) {
+  void bind_archive(const TensorInfo* named, const NpzEntries& archive) {
     std::vector<std::string> keys;
     for (const auto& [key, npy] : archive) {
       keys.push_back("'" + key + "'");
@@ -112,7 +113,7 @@ class Binder {
 
   Tensor decode(std::string_view content, const TensorInfo& info) const {
     if (content.starts_with(kNpyMagic)) return decode_npy(content, info.dtype);
-    const Destination to{info,
+    const MediaTarget to{info,
                          target_shape(info),
                          arguments_.preparation,
                          model_.metadata(),
@@ -133,20 +134,12 @@ class Binder {
 
 }  // namespace
 
-void Notes::add(const std::string& note) {
-  if (std::find(notes_.begin(), notes_.end(), note) == notes_.end()) notes_.push_back(note);
-}
-
-void Notes::show() {
-  for (; shown_ < notes_.size(); ++shown_)
-    fmt::print(stderr, "note: {}\n", printable(notes_[shown_]));
-}
-
 std::vector<InputFile> input_files(const Model& model, const Arguments& arguments) {
   for (const auto& [name, shape] : arguments.shapes) input_named(model, name);
   std::vector<InputFile> files;
   files.reserve(arguments.files.size());
-  for (const std::string& argument : arguments.files) files.push_back(parse(model, argument));
+  for (const std::string& argument : arguments.files)
+    files.push_back(parse_input_file(model, argument));
   return files;
 }
 
@@ -181,7 +174,7 @@ Tensors read_inputs(const Model& model, std::span<const InputFile> files,
   std::stable_partition(contents.begin(), contents.end(), [](const auto& entry) {
     return entry.first.input || entry.second.starts_with(kZipMagic);
   });
-  Binder binder(model, arguments, notes);
+  InputBinder binder(model, arguments, notes);
   for (const auto& [file, content] : contents) {
     try {
       if (content.starts_with(kZipMagic)) {

@@ -1,7 +1,8 @@
 // Turns the FILE and NAME=FILE arguments into a model's inputs.
 #pragma once
 
-#include "io/media_target.h"
+#include "commands/commands.h"
+#include "io/messages.h"
 
 namespace rabbet::cli {
 

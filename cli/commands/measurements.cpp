@@ -9,18 +9,21 @@
 namespace rabbet::cli {
 namespace {
 
+// Enough independent chains of sums to hide the latency, and few enough to stay in registers.
 #ifdef __aarch64__
 constexpr int kChains = 24;
 #else
 constexpr int kChains = 12;
 #endif
 constexpr int kRounds = 200'000;
+// A peak is the best of some tries, since other work can only slow one down.
+constexpr int kArithmeticTries = 20, kCopyTries = 3;
 
 using Floats4 = float __attribute__((vector_size(16)));
 using Floats8 = float __attribute__((vector_size(32)));
 using Floats16 = float __attribute__((vector_size(64)));
 
-// Enough independent chains to hide the latency. Returns the operations done.
+// Returns the operations done.
 template <class Vector>
 [[gnu::always_inline]] inline double multiply_add() {
   constexpr int kLanes = sizeof(Vector) / sizeof(float);
@@ -68,13 +71,13 @@ int64_t peak_rss_bytes() {
   return 1024 * std::stoll(status.substr(status.find(kKey)).substr(kKey.size()));
 }
 
-double peak_gflops() { return best_rate(20, widest_multiply_add); }
+double peak_gflops() { return best_rate(kArithmeticTries, widest_multiply_add); }
 
 double peak_gbytes() {
-  constexpr size_t kHalf = size_t{32} << 20;
+  constexpr size_t kHalf = size_t{32} << 20;  // Large, to get past the caches.
   std::vector<char> memory(2 * kHalf, 1);
   char* volatile opaque = memory.data();
-  return best_rate(3, [&] {
+  return best_rate(kCopyTries, [&] {
     std::memcpy(opaque, opaque + kHalf, kHalf);
     return 2.0 * kHalf;
   });

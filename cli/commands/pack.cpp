@@ -5,14 +5,12 @@
 #include "io/messages.h"
 #include "io/read.h"
 #include "io/write.h"
-#include "option_values.h"
 #include "plan/packer/problem.h"
 
 namespace rabbet::cli {
 namespace {
 
-using namespace packing;
-using Clock = Budget::Clock;
+using Clock = packing::Budget::Clock;
 
 Clock::time_point after(double seconds) {
   constexpr double kForever = 1e9;  // The clock's own range is not much longer.
@@ -20,16 +18,18 @@ Clock::time_point after(double seconds) {
   return Clock::now() + std::chrono::duration_cast<Clock::duration>(wait);
 }
 
-Placement place_within(const Problem& problem, int64_t capacity, double seconds) {
+packing::Placement place_within(const packing::Problem& problem, int64_t capacity, double seconds) {
   if (problem.lower_bound() > capacity) {
     stop("no placement fits in {} bytes: {} are live at once", capacity, problem.lower_bound());
   }
   const Clock::time_point deadline = after(seconds);
-  Placement best = place_greedily(problem, capacity, {.work = 1'000'000, .deadline = deadline});
+  constexpr int64_t kGreedyWork = 1'000'000;  // A few milliseconds; the search gets the rest.
+  packing::Placement best =
+      place_greedily(problem, capacity, {.work = kGreedyWork, .deadline = deadline});
   if (best.height <= capacity) return best;
-  const Outcome outcome = search(problem, capacity, {.deadline = deadline}, best);
-  if (outcome == Outcome::found) return best;
-  if (outcome == Outcome::impossible) {
+  const packing::Outcome outcome = search(problem, capacity, {.deadline = deadline}, best);
+  if (outcome == packing::Outcome::found) return best;
+  if (outcome == packing::Outcome::impossible) {
     stop("no placement fits in {} bytes: the search ruled out every one; {} would do", capacity,
          best.height);
   }
@@ -43,12 +43,12 @@ void pack(const Arguments& arguments) {
   if (arguments.output.empty()) throw UsageError("pack needs -o OUT.csv");
   check_output(arguments.output, {&arguments.buffers, 1});
   check_format(arguments.output, ".csv .tsv .txt");
-  BufferTable table = read_buffers(arguments.buffers, read_file(arguments.buffers));
-  const Problem problem(table.buffers);
-  const Placement placement =
+  BufferTable table = read_buffers(arguments.buffers, read_text(arguments.buffers));
+  const packing::Problem problem(table.buffers);
+  const packing::Placement placement =
       arguments.capacity
-          ? place_within(problem, *arguments.capacity, arguments.timeout.value_or(30))
-          : place_lowest(problem, after(arguments.timeout.value_or(3)));
+          ? place_within(problem, *arguments.capacity, arguments.timeout.value_or(kSecondsToFit))
+          : place_lowest(problem, after(arguments.timeout.value_or(kSecondsToShrink)));
   for (size_t i = 0; Buffer& buffer : table.buffers) buffer.offset = placement.offsets[i++];
   write_file(arguments.output,
              write_buffers(table, format_of(arguments.output) == ".tsv" ? '\t' : ','));

@@ -1,3 +1,5 @@
+#include "io/audio_tensor.h"
+
 #include <sndfile.h>
 
 #include <algorithm>
@@ -5,8 +7,8 @@
 #include <numbers>
 #include <numeric>
 
-#include "io/media_target.h"
-#include "io/messages.h"
+#include "io/read.h"
+#include "io/strings.h"
 #include "io/tensor_numbers.h"
 
 namespace rabbet::cli {
@@ -18,11 +20,11 @@ struct Sound {
 };
 
 // A file in memory, as libsndfile reads it.
-struct Cursor {
+struct SndfileStream {
   std::string_view content;
   sf_count_t at = 0;
 
-  static Cursor& of(void* self) { return *static_cast<Cursor*>(self); }
+  static SndfileStream& of(void* self) { return *static_cast<SndfileStream*>(self); }
   static sf_count_t length(void* self) { return std::ssize(of(self).content); }
   static sf_count_t tell(void* self) { return of(self).at; }
   static sf_count_t seek(sf_count_t offset, int whence, void* self) {
@@ -37,11 +39,13 @@ struct Cursor {
   }
 };
 
-// The length of the whole, less 8, follows "RIFF". Programs that stream leave 0 or 2 GB and more.
+// The length of the whole, less 8, follows "RIFF".
 void check_length(std::string_view content) {
+  constexpr uint32_t kLeastPlaceholder =
+      0x7fff0000;  // Programs that stream leave 0, or 2 GB and more.
   uint32_t length = 0;
   content.copy(reinterpret_cast<char*>(&length), sizeof length, 4);
-  if (content.starts_with("RIFF") && length < 0x7fff0000 && length > content.size()) {
+  if (content.starts_with("RIFF") && length < kLeastPlaceholder && length > content.size()) {
     stop("the WAV file is cut off: it should have {} bytes, but has {}", length + 8,
          content.size());
   }
@@ -49,11 +53,12 @@ void check_length(std::string_view content) {
 
 Sound decode_wav(std::string_view content) {
   check_length(content);
-  Cursor cursor{content};
-  SF_VIRTUAL_IO io{Cursor::length, Cursor::seek, Cursor::read, nullptr, Cursor::tell};
+  SndfileStream stream{content};
+  SF_VIRTUAL_IO io{SndfileStream::length, SndfileStream::seek, SndfileStream::read, nullptr,
+                   SndfileStream::tell};
   SF_INFO info{};
   const std::unique_ptr<SNDFILE, decltype(&sf_close)> file(
-      sf_open_virtual(&io, SFM_READ, &info, &cursor), sf_close);
+      sf_open_virtual(&io, SFM_READ, &info, &stream), sf_close);
   if (!file) stop("the WAV file cannot be read: {}", sf_strerror(nullptr));
   Sound sound{{}, info.samplerate};
   std::vector<double> frame(info.channels);
@@ -81,11 +86,13 @@ std::vector<double> resampled(const Sound& sound, int rate) {
   return result;
 }
 
-int wanted_rate(const Destination& to) {
+int wanted_rate(const MediaTarget& to) {
+  constexpr double kMostHertz = 1e6;  // Far above any rate of sound.
   const auto stated = to.metadata.find("sample_rate");
   if (to.preparation.sample_rate || stated == to.metadata.end()) return to.preparation.sample_rate;
   const auto rate = parse_numbers(stated->second);
-  if (rate && rate->size() == 1 && rate->front() >= 1 && rate->front() <= 1e6) return rate->front();
+  if (rate && rate->size() == 1 && rate->front() >= 1 && rate->front() <= kMostHertz)
+    return rate->front();
   stop("expected a rate in the model's metadata 'sample_rate', found '{}': give --sample-rate",
        stated->second);
 }
@@ -96,7 +103,7 @@ bool is_wav(std::string_view content) {
   return content.size() >= 12 && content.substr(8, 4) == "WAVE";
 }
 
-Tensor audio_input(std::string_view content, const Destination& to) {
+Tensor audio_input(std::string_view content, const MediaTarget& to) {
   Shape shape = to.shape;
   const auto time = std::find_if(shape.rbegin(), shape.rend(), [](int64_t n) { return n != 1; });
   if (time == shape.rend() ||
@@ -128,7 +135,7 @@ Tensor audio_input(std::string_view content, const Destination& to) {
   std::replace(shape.begin(), shape.end(), int64_t{-1}, int64_t{1});
 
   Quantization quantization = to.info.quantization;
-  if (quantization.scales.empty() && !is_float(to.info.dtype)) {
+  if (quantization.scales.empty() && !is_readable_float(to.info.dtype)) {
     if (to.info.dtype != DType::i16) {
       stop("input '{}' is {}, but a WAV file gives floats or int16", to.info.name,
            name_of(to.info.dtype));

@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "io/messages.h"
+#include "io/strings.h"
 
 namespace rabbet::cli {
 namespace {
@@ -14,6 +15,7 @@ namespace {
 constexpr std::array<std::string_view, 4> kColumns{"id", "lower", "upper", "size"};
 constexpr std::string_view kDigits = "0123456789";
 constexpr size_t kNowhere = std::string_view::npos;
+constexpr size_t kMostCellShown = 60;  // A message stays short, whatever the cell holds.
 
 bool skip(std::string_view& text, std::string_view prefix) {
   if (!text.starts_with(prefix)) return false;
@@ -37,9 +39,9 @@ std::string unpadded(std::string_view text) {
 }
 
 // Reads records one by one, skipping those with nothing in them.
-class Records {
+class CsvRecords {
  public:
-  Records(std::string_view file, std::string_view text, char separator)
+  CsvRecords(std::string_view file, std::string_view text, char separator)
       : file_(file), rest_(text), separator_(separator) {}
 
   // A quote that is never closed is an error, unless the separator is only being tried.
@@ -108,9 +110,14 @@ class Records {
   int64_t line_ = 0, next_line_ = 1;
 };
 
-struct Header {
-  Records records;  // Just past it.
-  std::array<size_t, kColumns.size()> columns;
+struct CsvColumn {
+  std::string_view name;
+  size_t position;
+};
+
+struct CsvHeader {
+  CsvRecords records;  // Just past it.
+  CsvColumn id, lower, upper, size;
   size_t width;
   std::vector<size_t> others;  // The user's own columns. An old 'offset' is not one.
 
@@ -123,30 +130,35 @@ struct Header {
   }
 };
 
-Header read_header(Records records) {
-  std::vector<std::string>& names = records.cells;
-  std::array<size_t, kColumns.size()> columns{};
-  for (size_t i = 0; i < kColumns.size(); ++i) {
-    const auto found = std::count(names.begin(), names.end(), kColumns[i]);
-    if (found != 1) records.reject("expected one column '{}', found {}", kColumns[i], found);
-    columns[i] = std::find(names.begin(), names.end(), kColumns[i]) - names.begin();
-  }
-  if (std::count(names.begin(), names.end(), "alignment")) {
+CsvHeader read_header(const CsvRecords& records) {
+  const std::vector<std::string>& names = records.cells;
+  const auto column = [&](std::string_view name) {
+    const auto found = std::ranges::count(names, name);
+    if (found != 1) records.reject("expected one column '{}', found {}", name, found);
+    return CsvColumn{name, static_cast<size_t>(std::ranges::find(names, name) - names.begin())};
+  };
+  CsvHeader header{.records = records,
+                   .id = column("id"),
+                   .lower = column("lower"),
+                   .upper = column("upper"),
+                   .size = column("size"),
+                   .width = names.size()};
+  if (std::ranges::count(names, "alignment") > 0) {
     records.reject("the column 'alignment' is not supported; remove it and round the sizes up");
   }
-  std::vector<size_t> others;
   for (size_t i = 0; i < names.size(); ++i) {
-    if (names[i] != "offset" && std::count(columns.begin(), columns.end(), i) == 0)
-      others.push_back(i);
+    if (names[i] != "offset" && std::ranges::count(kColumns, names[i]) == 0) {
+      header.others.push_back(i);
+    }
   }
-  return {records, columns, names.size(), others};
+  return header;
 }
 
 // The header is the first record that names two of the columns, and it settles the separator.
-Header find_header(std::string_view file, std::string_view text) {
-  constexpr int kMostTitleLines = 50;
+CsvHeader find_header(std::string_view file, std::string_view text) {
+  constexpr int kMostTitleLines = 50;  // So a wrong separator is not tried on the whole file.
   for (const char separator : {',', ';', '\t', '|'}) {
-    Records records(file, text, separator);
+    CsvRecords records(file, text, separator);
     while (records.line() < kMostTitleLines && records.next(/*trying=*/true)) {
       int known = 0;
       for (std::string& cell : records.cells) {
@@ -205,16 +217,15 @@ std::string without_exponent(std::string_view text) {
   return whole ? number[0] + number.substr(2, shift) : number;
 }
 
-int64_t read_number(const Header& header, size_t column) {
-  const Records& records = header.records;
-  const std::string& cell = records.cells[header.columns[column]];
+int64_t read_number(const CsvRecords& records, const CsvColumn& column) {
+  const std::string& cell = records.cells[column.position];
   std::string_view text = cell;
   const bool negative = !skip(text, "+") && skip(text, "-");
   const std::string digits = plain_digits(without_exponent(text), records.separator()).value_or("");
   int64_t value = 0;
   if (std::from_chars(digits.data(), digits.data() + digits.size(), value).ec != std::errc()) {
     records.reject("expected {} as a whole number of 64 bits in plain digits, found '{}'",
-                   kColumns[column], printable(cell.substr(0, 60)));
+                   column.name, printable(cell.substr(0, kMostCellShown)));
   }
   return negative ? -value : value;
 }
@@ -239,19 +250,19 @@ std::string as_cell(std::string_view text) {
 }  // namespace
 
 BufferTable read_buffers(std::string_view file, std::string_view text) {
-  skip(text, "\ufeff");
-  Header header = find_header(file, text);
-  Records& records = header.records;
-  BufferTable table{.others = {header.other_cells()}};
+  CsvHeader header = find_header(file, text);
+  CsvRecords& records = header.records;
+  BufferTable table{.other_names = header.other_cells()};
   std::unordered_map<std::string, int64_t> lines;
   while (records.next()) {
     if (records.cells.size() > header.width) {
       records.reject("expected {} cells, found {}", header.width, records.cells.size());
     }
     records.cells.resize(header.width);
-    const std::string& id = records.cells[header.columns[0]];
-    const int64_t lower = read_number(header, 1), upper = read_number(header, 2);
-    const int64_t size = read_number(header, 3);
+    const std::string& id = records.cells[header.id.position];
+    const int64_t lower = read_number(records, header.lower);
+    const int64_t upper = read_number(records, header.upper);
+    const int64_t size = read_number(records, header.size);
     if (id.empty()) records.reject("the id is empty");
     if (upper <= lower) records.reject("expected upper above lower, {}, found {}", lower, upper);
     if (size < 0) records.reject("expected a size of 0 or more, found {}", size);
@@ -263,7 +274,7 @@ BufferTable read_buffers(std::string_view file, std::string_view text) {
     }
     table.ids.push_back(id);
     table.buffers.push_back({size, lower, upper - 1});
-    table.others.push_back(header.other_cells());
+    table.other_cells.push_back(header.other_cells());
   }
   return table;
 }
@@ -275,12 +286,12 @@ std::string write_buffers(const BufferTable& table, char separator) {
     std::transform(cells.begin(), cells.end(), cells.begin(), as_cell);
     text += joined(cells, {&separator, 1}) + '\n';
   };
-  add_row({"id", "lower", "upper", "size", "offset"}, table.others[0]);
+  add_row({"id", "lower", "upper", "size", "offset"}, table.other_names);
   for (size_t i = 0; i < table.buffers.size(); ++i) {
     const Buffer& buffer = table.buffers[i];
     add_row({table.ids[i], std::to_string(buffer.first), std::to_string(buffer.last + 1),
              std::to_string(buffer.size), std::to_string(buffer.offset)},
-            table.others[i + 1]);
+            table.other_cells[i]);
   }
   return text;
 }

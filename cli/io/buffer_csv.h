@@ -12,8 +12,9 @@ namespace rabbet::cli {
 struct BufferTable {
   std::vector<std::string> ids;
   std::vector<Buffer> buffers;
-  // The user's other columns as they were written: their names, then their cells for each buffer.
-  std::vector<std::vector<std::string>> others;
+  // The user's other columns as they were written.
+  std::vector<std::string> other_names;
+  std::vector<std::vector<std::string>> other_cells;  // For each buffer.
 };
 
 // Errors begin with `file` and the line.

@@ -5,28 +5,29 @@
 #include <cstring>
 
 #include "io/messages.h"
+#include "io/read.h"
 #include "io/stb/stb.h"
 
 namespace rabbet::cli {
 namespace {
 
 // stb makes up what a file lacks, so its reads are watched.
-struct Reader {
+struct StbStream {
   std::string_view rest;
   bool overran = false;
 
   static int read(void* self, char* to, int size) {
-    auto& [rest, overran] = *static_cast<Reader*>(self);
+    auto& [rest, overran] = *static_cast<StbStream*>(self);
     overran |= rest.empty();
     const size_t count = rest.copy(to, size);
     rest.remove_prefix(count);
     return static_cast<int>(count);
   }
   static void skip(void* self, int size) {
-    std::string_view& rest = static_cast<Reader*>(self)->rest;
+    std::string_view& rest = static_cast<StbStream*>(self)->rest;
     rest.remove_prefix(std::min<size_t>(size, rest.size()));
   }
-  static int ended(void* self) { return static_cast<Reader*>(self)->rest.empty(); }
+  static int ended(void* self) { return static_cast<StbStream*>(self)->rest.empty(); }
 };
 
 // stb skips the colour and alpha masks of a BMP header of 56 bytes, which picture editors write.
@@ -81,20 +82,20 @@ bool is_image(std::string_view content) {
 
 Image decode_image(std::string_view content, int channels, int64_t unpacked_limit) {
   const std::string mended = with_longer_bmp_header(content);
-  Reader header{mended.empty() ? content : mended}, reader = header;
-  const stbi_io_callbacks callbacks{Reader::read, Reader::skip, Reader::ended};
+  StbStream header{mended.empty() ? content : mended}, stream = header;
+  const stbi_io_callbacks callbacks{StbStream::read, StbStream::skip, StbStream::ended};
   int width = 0, height = 0, stored = 0;
   const bool sized = stbi_info_from_callbacks(&callbacks, &header, &width, &height, &stored);
   const double bytes = sized ? std::abs(4.0 * sizeof(stbi_us) * width * height) : 0;
   const std::string what = fmt::format("the image of {}x{} pixels", width, height);
   check_unpacked(what, bytes, content.size(), unpacked_limit);
   // Buffers grow by doubling, and some writers leave a little more data than the pixels take.
-  constexpr double kSpareBytes = 1 << 20;
-  stb_growth = {4 * (bytes + content.size()) + kSpareBytes};
+  constexpr double kMostGrowth = 4, kSpareBytes = 1 << 20;
+  stb_growth = {kMostGrowth * (bytes + content.size()) + kSpareBytes};
   const std::unique_ptr<stbi_us, decltype(&stbi_image_free)> samples(
-      stbi_load_16_from_callbacks(&callbacks, &reader, &width, &height, &stored, 4),
+      stbi_load_16_from_callbacks(&callbacks, &stream, &width, &height, &stored, 4),
       stbi_image_free);
-  if (reader.overran) stop("the image is cut off after {} bytes", content.size());
+  if (stream.overran) stop("the image is cut off after {} bytes", content.size());
   if (stb_growth.refused) stop("{} is damaged: its data is far longer than those take", what);
   if (!samples) stop("the image is damaged, cut off or of a rare kind ({})", stbi_failure_reason());
   if (width == 0 || height == 0) stop("the image has no pixels");

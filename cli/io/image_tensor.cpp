@@ -1,16 +1,18 @@
+#include "io/image_tensor.h"
+
 #include <algorithm>
 #include <cmath>
+#include <optional>
 
-#include "io/image.h"
-#include "io/media_target.h"
-#include "io/messages.h"
+#include "io/read.h"
+#include "io/strings.h"
 #include "io/tensor_numbers.h"
 
 namespace rabbet::cli {
 namespace {
 
 // Where a tensor keeps one picture. The axes before these have extent 1.
-struct Layout {
+struct ImageLayout {
   size_t rows;       // The columns come next.
   int channel_axis;  // Negative for a grey picture with no such axis.
 
@@ -26,9 +28,9 @@ struct Layout {
   }
 };
 
-std::optional<Layout> layout_of(const Shape& shape) {
+std::optional<ImageLayout> layout_of(const Shape& shape) {
   const size_t rank = shape.size();
-  const auto fits = [&](Layout layout) {
+  const auto fits = [&](ImageLayout layout) {
     const size_t batch = std::min<size_t>(layout.rows, layout.channel_axis);
     const int64_t channels = layout.channels(shape);
     const auto is_side = [](int64_t extent) { return extent < 0 || extent > 1; };
@@ -38,28 +40,28 @@ std::optional<Layout> layout_of(const Shape& shape) {
                        [](int64_t n) { return n == 1 || n < 0; });
   };
   if (rank < 2) return std::nullopt;
-  const Layout first{rank - 2, static_cast<int>(rank) - 3},
+  const ImageLayout first{rank - 2, static_cast<int>(rank) - 3},
       last{rank - 3, static_cast<int>(rank) - 1};
   if (rank > 2 && fits(last) && !(fits(first) && shape[rank - 3] <= shape[rank - 1])) return last;
   if (rank > 2 && fits(first)) return first;
   // Two axes of which one is free are a batch of vectors.
-  const Layout grey{rank - 2, -1};
+  const ImageLayout grey{rank - 2, -1};
   if (rank <= 3 && shape[rank - 2] > 0 && shape[rank - 1] > 0 && fits(grey)) return grey;
   return std::nullopt;
 }
 
 // value = (pixel - mean) * scale, for pixels from 0 to 255.
-struct Scaling {
+struct PixelScaling {
   std::vector<double> mean, scale;
   std::string origin;
 };
 
-std::string property(const Destination& to, const std::string& key) {
+std::string property(const MediaTarget& to, const std::string& key) {
   const auto found = to.metadata.find(key);
   return found == to.metadata.end() ? "" : found->second;
 }
 
-std::vector<double> numbers_property(const Destination& to, const std::string& key) {
+std::vector<double> numbers_property(const MediaTarget& to, const std::string& key) {
   const std::string text = property(to, key);
   const auto numbers = text.empty() ? std::vector<double>() : parse_numbers(text);
   if (!numbers)
@@ -68,9 +70,9 @@ std::vector<double> numbers_property(const Destination& to, const std::string& k
   return *numbers;
 }
 
-Scaling metadata_scaling(const Destination& to) {
-  Scaling scaling{numbers_property(to, "mean"), numbers_property(to, "scale"),
-                  "from the model's metadata"};
+PixelScaling metadata_scaling(const MediaTarget& to) {
+  PixelScaling scaling{numbers_property(to, "mean"), numbers_property(to, "scale"),
+                       "from the model's metadata"};
   const std::vector<double> deviations = numbers_property(to, "std");
   if (scaling.scale.empty() && !deviations.empty()) {
     // Deviations of at most a half can only be meant for pixels from 0 to 1.
@@ -87,11 +89,12 @@ Scaling metadata_scaling(const Destination& to) {
 }
 
 // With no origin if nothing says how to scale.
-Scaling given_scaling(const Destination& to) {
+PixelScaling given_scaling(const MediaTarget& to) {
   const auto& [mean, scale, order, rate] = to.preparation;
   // Metadata speaks of real numbers, which plain integers cannot hold.
-  const bool real = is_float(to.info.dtype) || !to.info.quantization.scales.empty();
-  Scaling scaling = real && (mean.empty() || scale.empty()) ? metadata_scaling(to) : Scaling{};
+  const bool real = is_readable_float(to.info.dtype) || !to.info.quantization.scales.empty();
+  PixelScaling scaling =
+      real && (mean.empty() || scale.empty()) ? metadata_scaling(to) : PixelScaling{};
   if (!mean.empty()) scaling.mean = mean;
   if (!scale.empty()) scaling.scale = scale;
   if (!mean.empty() || !scale.empty()) scaling.origin = "as given";
@@ -105,7 +108,7 @@ std::string numbers_text(const std::vector<double>& numbers) {
   return text;
 }
 
-std::string channel_order(const Destination& to) {
+std::string channel_order(const MediaTarget& to) {
   for (const std::string& text : {to.preparation.channel_order, property(to, "channel_order"),
                                   property(to, "Image.BitmapPixelFormat")}) {
     const std::string order = lower_case(text.substr(0, 3));
@@ -116,8 +119,8 @@ std::string channel_order(const Destination& to) {
 
 }  // namespace
 
-Tensor image_input(std::string_view content, const Destination& to) {
-  const std::optional<Layout> layout = layout_of(to.shape);
+Tensor image_input(std::string_view content, const MediaTarget& to) {
+  const std::optional<ImageLayout> layout = layout_of(to.shape);
   if (!layout) {
     stop(
         "input '{}' is {}, but an image needs a height, a width, and 1, 3 or 4 channels; --shape "
@@ -142,9 +145,9 @@ Tensor image_input(std::string_view content, const Destination& to) {
   check_size(std::max(height, image.height), width);
   image = resized(std::move(image), height, width);
 
-  Scaling scaling = given_scaling(to);
+  PixelScaling scaling = given_scaling(to);
   // An integer input with no word on scaling takes the pixels over its whole range.
-  const bool raw = scaling.origin.empty() && !is_float(to.info.dtype);
+  const bool raw = scaling.origin.empty() && !is_readable_float(to.info.dtype);
   if (scaling.mean.empty()) scaling.mean = {raw && to.info.dtype == DType::i8 ? 128.0 : 0.0};
   if (scaling.scale.empty()) scaling.scale = {scaling.origin.empty() && !raw ? 1 / 255.0 : 1.0};
   if (raw && to.info.dtype == DType::i16 && !to.info.quantization.scales.empty())
@@ -179,13 +182,14 @@ bool is_image_like(const Shape& shape) { return layout_of(shape).has_value(); }
 
 Image image_output(const Tensor& tensor, const TensorInfo& info, std::string_view channel_order,
                    Notes& notes) {
-  const Layout layout = *layout_of(tensor.shape());
+  const ImageLayout layout = *layout_of(tensor.shape());
   const std::vector<double> values = to_numbers(tensor, info.quantization);
   const auto [least, most] = std::minmax_element(values.begin(), values.end());
   // The narrowest usual range that holds the values, give or take a model's overshoot.
+  constexpr double kOvershoot = 0.25;  // Of the range.
   std::pair range{*least, *most};
   for (const auto& [low, high] : {std::pair{0.0, 255.0}, {-1.0, 1.0}, {0.0, 1.0}}) {
-    const double slack = (high - low) / 4;
+    const double slack = (high - low) * kOvershoot;
     if (*least >= low - slack && *most <= high + slack) range = {low, high};
   }
   if (tensor.dtype() == DType::u8 && info.quantization.scales.empty()) range = {0, 255};

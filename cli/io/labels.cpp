@@ -1,36 +1,29 @@
 #include "io/labels.h"
 
-#include <iconv.h>
-
 #include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <map>
+#include <optional>
 
-#include "io/messages.h"
 #include "io/read.h"
+#include "io/strings.h"
 #include "io/tensor_numbers.h"
 
 namespace rabbet::cli {
 namespace {
 
-constexpr size_t kMostBytes = 16 << 20;
+// So that a wrong file, or a stream with no end, does not fill the memory.
+constexpr size_t kMostLabelBytes = 16 << 20;
+// A probability may be rounded to a little over 1.
+constexpr double kMostProbability = 1.01;
 
-// UTF-16 is known by its byte-order mark. All else must be UTF-8.
-std::string read_text(const std::string& path) {
-  std::string bytes = read_file(path, kMostBytes), text(2 * bytes.size(), '\0');
-  const bool wide = bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff");
-  const std::unique_ptr<void, decltype(&iconv_close)> converter(
-      iconv_open("UTF-8", wide ? "UTF-16" : "UTF-8"), iconv_close);
-  char *from = bytes.data(), *to = text.data();
-  size_t left = bytes.size(), room = text.size();
-  iconv(converter.get(), &from, &left, &to, &room);
-  text.resize(text.size() - room);
-  if (left > 0 || text.find('\0') != text.npos) {
-    stop("{}, line {}: expected UTF-8 text; save the labels in that encoding", path,
-         1 + std::count(text.begin(), std::find(text.begin(), text.end(), '\0'), '\n'));
+std::string read_labels(const std::string& path) {
+  std::string text = read_text(path, kMostLabelBytes);
+  if (const std::optional<int64_t> line = first_line_not_utf8(text)) {
+    stop("{}, line {}: expected UTF-8 text; save the labels in that encoding", path, *line);
   }
-  return text.starts_with("\xef\xbb\xbf") ? text.substr(3) : text;
+  return text;
 }
 
 // Without the blank lines at the end.
@@ -142,18 +135,21 @@ std::vector<std::string> by_index(std::span<const NumberedLine> lines, int64_t c
 void softmax(std::vector<double>& scores) {
   const double most = *std::max_element(scores.begin(), scores.end());
   double total = 0;
-  for (double& score : scores) total += score = std::exp(score - most);
+  for (double& score : scores) {
+    score = std::exp(score - most);
+    total += score;
+  }
   for (double& score : scores) score /= total;
 }
 
 }  // namespace
 
-Labels::Labels(const std::string& path)
-    : path_(path), lines_(split_lines(read_text(path))), numbered_(numbered_lines(lines_)) {
+LabelFile::LabelFile(const std::string& path)
+    : path_(path), lines_(split_lines(read_labels(path))), numbered_(numbered_lines(lines_)) {
   if (lines_.empty()) stop("{}: expected a label on each line, found none", path);
 }
 
-std::vector<std::string> Labels::for_classes(int64_t classes) const {
+std::vector<std::string> LabelFile::for_classes(int64_t classes) const {
   const int64_t written = std::ssize(lines_) - std::ranges::count(lines_, "");
   std::vector<std::string> labels;
   if (std::ssize(numbered_) == written) labels = by_index(numbered_, classes);
@@ -175,8 +171,9 @@ std::vector<std::string> Labels::for_classes(int64_t classes) const {
   return labels;
 }
 
-std::vector<Answer> Labels::best(std::span<const Tensor> outputs, std::span<const TensorInfo> infos,
-                                 size_t count, Notes& notes) const {
+std::vector<TopClass> LabelFile::best(std::span<const Tensor> outputs,
+                                      std::span<const TensorInfo> infos, size_t count,
+                                      Notes& notes) const {
   std::vector<std::string> found;
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Shape& shape = outputs[i].shape();
@@ -190,16 +187,17 @@ std::vector<Answer> Labels::best(std::span<const Tensor> outputs, std::span<cons
     if (std::any_of(scores.begin(), scores.end(), [](double x) { return !(x < INFINITY); })) {
       stop("expected scores in '{}', found NaN or infinity", infos[i].name);
     }
-    if (std::any_of(scores.begin(), scores.end(), [](double x) { return x < 0 || x > 1.01; })) {
+    if (std::any_of(scores.begin(), scores.end(),
+                    [](double x) { return x < 0 || x > kMostProbability; })) {
       notes.add(fmt::format("'{}': scores are the softmax of its values", infos[i].name));
       softmax(scores);
     }
-    std::vector<Answer> answers(scores.size());
-    for (int64_t c = 0; c < std::ssize(scores); ++c) answers[c] = {c, labels[c], scores[c]};
-    std::stable_sort(answers.begin(), answers.end(),
+    std::vector<TopClass> top(scores.size());
+    for (int64_t c = 0; c < std::ssize(scores); ++c) top[c] = {c, labels[c], scores[c]};
+    std::stable_sort(top.begin(), top.end(),
                      [](const auto& a, const auto& b) { return a.score > b.score; });
-    answers.resize(std::min(count, answers.size()));
-    return answers;
+    top.resize(std::min(count, top.size()));
+    return top;
   }
   stop("{} has {} labels, but no output is one list of as many scores: found {}", path_,
        lines_.size(), joined(found));

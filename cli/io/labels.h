@@ -1,11 +1,13 @@
-// Label files, and a classifier's best answers.
+// Label files, and a classifier's top classes.
 #pragma once
 
-#include "io/media_target.h"
+#include <rabbet/tensor.hpp>
+
+#include "io/messages.h"
 
 namespace rabbet::cli {
 
-struct Answer {
+struct TopClass {
   int64_t index;
   std::string label;
   double score;
@@ -20,13 +22,13 @@ struct NumberedLine {
 };
 
 // One label a line, perhaps after its index.
-class Labels {
+class LabelFile {
  public:
-  explicit Labels(const std::string& path);
+  explicit LabelFile(const std::string& path);
 
   // The best classes by the output that has a score for each label.
-  std::vector<Answer> best(std::span<const Tensor> outputs, std::span<const TensorInfo> infos,
-                           size_t count, Notes& notes) const;
+  std::vector<TopClass> best(std::span<const Tensor> outputs, std::span<const TensorInfo> infos,
+                             size_t count, Notes& notes) const;
 
  private:
   // By class; empty if these labels are not for that many classes.

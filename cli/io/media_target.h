@@ -1,24 +1,23 @@
-// Fits pictures and sound to a model's inputs, and turns outputs into pictures.
+// What a picture or a sound is fitted to.
 #pragma once
 
-#include "commands/commands.h"
-#include "io/image.h"
+#include <map>
+
+#include <rabbet/tensor.hpp>
+
+#include "io/messages.h"
 
 namespace rabbet::cli {
 
-// What was assumed, for the user to read. Each remark is made once.
-class Notes {
- public:
-  void add(const std::string& note);
-  // Writes the new ones to standard error.
-  void show();
-
- private:
-  std::vector<std::string> notes_;
-  size_t shown_ = 0;
+// How pictures and sound become numbers. What is empty comes from the model, or is assumed.
+struct Preparation {
+  std::vector<double> mean, scale;
+  std::string channel_order;
+  int sample_rate = 0;
 };
 
-struct Destination {
+// A model's input, and all else that has a say.
+struct MediaTarget {
   const TensorInfo& info;
   Shape shape;  // With -1 for the axes that the file may decide.
   const Preparation& preparation;
@@ -26,14 +25,5 @@ struct Destination {
   Notes& notes;
   int64_t unpacked_limit;
 };
-
-Tensor image_input(std::string_view content, const Destination& to);
-
-bool is_wav(std::string_view content);
-Tensor audio_input(std::string_view content, const Destination& to);
-
-bool is_image_like(const Shape& shape);
-Image image_output(const Tensor& tensor, const TensorInfo& info, std::string_view channel_order,
-                   Notes& notes);
 
 }  // namespace rabbet::cli

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "io/messages.h"
+#include "io/strings.h"
 #include "io/tensor_numbers.h"
 
 namespace rabbet::cli {
@@ -19,9 +20,8 @@ std::string type_code(DType dtype) {
 DType parse_type(std::string_view descr, DType declared) {
   const std::string_view code = descr.substr(std::min<size_t>(1, descr.size()));
   if (code == type_code(declared) || (code == "f1" && declared == DType::f8e5m2)) return declared;
-  for (int index = 0; is_readable(static_cast<DType>(index)); ++index) {
-    if (code == type_code(static_cast<DType>(index)) && code[0] != 'V')
-      return static_cast<DType>(index);
+  for (const DType dtype : kReadableTypes) {
+    if (code == type_code(dtype) && code[0] != 'V') return dtype;
   }
   stop("expected an array of {}, found NumPy's type '{}'", name_of(declared), descr);
 }

@@ -5,7 +5,7 @@
 
 namespace rabbet::cli {
 
-using Archive = std::vector<std::pair<std::string, std::string>>;  // Names and .npy contents.
+using NpzEntries = std::vector<std::pair<std::string, std::string>>;  // Names and .npy contents.
 
 constexpr std::string_view kNpyMagic = "\x93NUMPY";
 constexpr std::string_view kZipMagic = "PK";
@@ -14,7 +14,7 @@ constexpr std::string_view kZipMagic = "PK";
 Tensor decode_npy(std::string_view content, DType declared);
 std::string encode_npy(const Tensor& tensor);
 
-Archive decode_npz(std::string_view content, int64_t unpacked_limit);
-std::string encode_npz(const Archive& archive);
+NpzEntries decode_npz(std::string_view content, int64_t unpacked_limit);
+std::string encode_npz(const NpzEntries& archive);
 
 }  // namespace rabbet::cli

@@ -1,23 +1,71 @@
 #include "io/read.h"
 
+#include <iconv.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <cstring>
 
+#include "base/byte_order_mark.h"
 #include "io/messages.h"
 
 namespace rabbet::cli {
+namespace {
+
+struct Utf8Text {
+  std::string text;
+  std::optional<int64_t> bad_line;  // The first that is not text in the encoding.
+};
+
+Utf8Text to_utf8(std::string bytes, const char* encoding) {
+  const std::unique_ptr<void, decltype(&iconv_close)> converter(iconv_open("UTF-8", encoding),
+                                                                iconv_close);
+  std::string text(2 * bytes.size(), '\0');
+  char *from = bytes.data(), *to = text.data();
+  size_t left = bytes.size(), room = text.size();
+  iconv(converter.get(), &from, &left, &to, &room);
+  text.resize(text.size() - room);
+  const auto null = std::ranges::find(text, '\0');
+  if (left == 0 && null == text.end()) return {std::move(text)};
+  return {.bad_line = 1 + std::count(text.begin(), null, '\n')};
+}
+
+}  // namespace
 
 std::string read_file(const std::string& path, size_t most) {
-  const File file(std::fopen(path.c_str(), "rb"));
+  const FileHandle file(std::fopen(path.c_str(), "rb"));
   std::string content;
-  char block[1 << 16];
+  char block[kReadBlockBytes];
   while (file && !std::feof(file.get()) && !std::ferror(file.get())) {
     content.append(block, std::fread(block, 1, sizeof block, file.get()));
     if (content.size() > most) stop("{}: expected at most {} bytes, found more", path, most);
   }
   if (!file || std::ferror(file.get())) stop("cannot read {}: {}", path, std::strerror(errno));
   return content;
+}
+
+std::string read_text(const std::string& path, size_t most) {
+  std::string bytes = read_file(path, most);
+  if (!has_utf16_mark(bytes)) return std::string(without_utf8_mark(bytes));
+  const auto [text, bad_line] = to_utf8(std::move(bytes), "UTF-16");
+  if (bad_line) {
+    stop("{}, line {}: expected UTF-8 or UTF-16 text; save the file in UTF-8", path, *bad_line);
+  }
+  return std::string(without_utf8_mark(text));
+}
+
+std::optional<int64_t> first_line_not_utf8(std::string text) {
+  return to_utf8(std::move(text), "UTF-8").bad_line;
+}
+
+void check_unpacked(std::string_view what, double bytes, size_t file_bytes, int64_t limit) {
+  constexpr double kUnpackedPerFileByte = 4;  // What the library allows a model's archive.
+  if (bytes <= static_cast<double>(limit) + kUnpackedPerFileByte * static_cast<double>(file_bytes))
+    return;
+  stop(
+      "{} unpacks to {:.0f} bytes, past the limit unpacked_bytes={}; raise it with --limit "
+      "unpacked_bytes=N",
+      what, bytes, limit);
 }
 
 bool same_file(const std::string& a, const std::string& b) {

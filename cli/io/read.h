@@ -1,17 +1,32 @@
+// The files that the command reads.
 #pragma once
 
+#include <cstdint>
 #include <cstdio>
 #include <memory>
+#include <optional>
 #include <string>
+#include <string_view>
 
 namespace rabbet::cli {
 
-struct Closer {
+struct FileCloser {
   void operator()(FILE* file) const { std::fclose(file); }
 };
-using File = std::unique_ptr<FILE, Closer>;
+using FileHandle = std::unique_ptr<FILE, FileCloser>;
+
+// Reads go by blocks, since a pipe tells no size and an archive may tell a wrong one.
+constexpr size_t kReadBlockBytes = 1 << 16;
 
 std::string read_file(const std::string& path, size_t most = std::string::npos);
+
+// Without a byte-order mark. A file that has UTF-16's becomes UTF-8, and any other keeps its bytes.
+std::string read_text(const std::string& path, size_t most = std::string::npos);
+// The first line, counted from 1, that is not UTF-8 or that holds a null character.
+std::optional<int64_t> first_line_not_utf8(std::string text);
+
+// Fails if `what` grows to more than the limit unpacked_bytes allows for a file of that size.
+void check_unpacked(std::string_view what, double bytes, size_t file_bytes, int64_t limit);
 
 // Whether both lead to one file, pipe or device, by whatever links.
 bool same_file(const std::string& a, const std::string& b);

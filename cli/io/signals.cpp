@@ -17,14 +17,14 @@ std::atomic<const LastWords*> innermost_words = nullptr;
 
 }  // namespace
 
-Handled::Handled(Handler handler) {
+SignalHandlers::SignalHandlers(Handler handler) {
   for (size_t i = 0; i < kEndingSignals.size(); ++i) {
     before_[i] = std::signal(kEndingSignals[i], handler);
     if (before_[i] == SIG_IGN) std::signal(kEndingSignals[i], SIG_IGN);
   }
 }
 
-Handled::~Handled() {
+SignalHandlers::~SignalHandlers() {
   for (size_t i = 0; i < kEndingSignals.size(); ++i) std::signal(kEndingSignals[i], before_[i]);
 }
 
@@ -47,8 +47,9 @@ LastWords::~LastWords() { innermost_words = outer_; }
 void LastWords::speak(int signal) {
   for (const LastWords* words = innermost_words; words; words = words->outer_) {
     // A pipe that nobody reads must not keep the process alive.
+    constexpr int kWaitMilliseconds = 100;
     pollfd target{words->descriptor_, POLLOUT};
-    if (poll(&target, 1, 100) == 1)
+    if (poll(&target, 1, kWaitMilliseconds) == 1)
       std::ignore = write(target.fd, words->text_.data(), words->text_.size());
   }
   std::signal(signal, SIG_DFL);

@@ -7,12 +7,12 @@
 namespace rabbet::cli {
 
 // Gives those signals to a handler for as long as this lives. One that is ignored stays so.
-class Handled {
+class SignalHandlers {
  public:
   using Handler = void (*)(int);
-  explicit Handled(Handler handler);
-  Handled(const Handled&) = delete;
-  ~Handled();
+  explicit SignalHandlers(Handler handler);
+  SignalHandlers(const SignalHandlers&) = delete;
+  ~SignalHandlers();
 
  private:
   std::array<Handler, 4> before_{};
@@ -27,7 +27,7 @@ class DeferredSignals {
   struct Raiser {
     ~Raiser();
   } raiser_;  // Destroyed once the handlers are back.
-  Handled handled_;
+  SignalHandlers handled_;
 };
 
 // Text that is written if a signal ends the process while this lives. They nest, and the innermost
@@ -43,7 +43,7 @@ class LastWords {
   int descriptor_;
   std::string text_;
   const LastWords* outer_;
-  Handled handled_{speak};
+  SignalHandlers handled_{speak};
 };
 
 }  // namespace rabbet::cli

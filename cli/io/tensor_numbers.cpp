@@ -66,9 +66,9 @@ void for_each_scale(const Tensor& tensor, const Quantization& quantization, Use 
 template <class T>
 T narrowed(double value) {
   if constexpr (std::is_integral_v<T>) {
-    using Limits = std::numeric_limits<T>;
-    if (value >= static_cast<double>(Limits::max())) return Limits::max();
-    return static_cast<T>(std::fmax(std::nearbyint(value), Limits::min()));
+    constexpr T kLeast = std::numeric_limits<T>::min(), kMost = std::numeric_limits<T>::max();
+    if (value >= static_cast<double>(kMost)) return kMost;
+    return static_cast<T>(std::fmax(std::nearbyint(value), kLeast));
   } else {
     return static_cast<T>(value);
   }
@@ -76,8 +76,11 @@ T narrowed(double value) {
 
 }  // namespace
 
-bool is_readable(DType dtype) { return dtype <= DType::boolean; }
-bool is_float(DType dtype) { return dtype <= DType::f64; }
+bool is_readable(DType dtype) { return std::ranges::count(kReadableTypes, dtype) > 0; }
+
+bool is_readable_float(DType dtype) {
+  return dtype == DType::f32 || dtype == DType::f16 || dtype == DType::bf16 || dtype == DType::f64;
+}
 
 std::vector<double> to_numbers(const Tensor& tensor, const Quantization& quantization) {
   std::vector<double> numbers;

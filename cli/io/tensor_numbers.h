@@ -1,13 +1,18 @@
 // Tensors' elements as real numbers.
 #pragma once
 
+#include <array>
+
 #include <rabbet/tensor.hpp>
 
 namespace rabbet::cli {
 
-// False for the types of under 16 bits that NumPy lacks, which are only stored and loaded.
+// The others, of under 16 bits and unknown to NumPy, are only stored and loaded.
+inline constexpr std::array kReadableTypes{
+    DType::f32, DType::f16, DType::bf16, DType::f64, DType::i8,  DType::u8,     DType::i16,
+    DType::u16, DType::i32, DType::u32,  DType::i64, DType::u64, DType::boolean};
 bool is_readable(DType dtype);
-bool is_float(DType dtype);
+bool is_readable_float(DType dtype);
 
 // Dequantized, if there is a quantization.
 std::vector<double> to_numbers(const Tensor& tensor, const Quantization& quantization = {});

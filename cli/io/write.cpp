@@ -7,7 +7,7 @@
 #include <filesystem>
 
 #include "io/messages.h"
-#include "option_values.h"
+#include "io/strings.h"
 
 namespace rabbet::cli {
 namespace {
@@ -31,9 +31,9 @@ bool is_stream(const std::string& path) {
 }
 
 // Standard output is not opened anew, which would empty a file that it appends to.
-File open_stream(const std::string& path) {
-  File file(is_standard_output(path) ? fdopen(dup(STDOUT_FILENO), "wb")
-                                     : std::fopen(path.c_str(), "wb"));
+FileHandle open_stream(const std::string& path) {
+  FileHandle file(is_standard_output(path) ? fdopen(dup(STDOUT_FILENO), "wb")
+                                           : std::fopen(path.c_str(), "wb"));
   if (!file) cannot_write(path);
   return file;
 }
@@ -45,9 +45,9 @@ fs::path behind_links(fs::path path) {
 }
 
 // A new file that is to take the place of `path`, and has its permissions.
-File create(const fs::path& name, const std::string& path) {
+FileHandle create(const fs::path& name, const std::string& path) {
   const fs::file_status old = status_of(path);
-  File file(std::fopen(name.c_str(), "wbx"));
+  FileHandle file(std::fopen(name.c_str(), "wbx"));
   if (!file) cannot_write(path);
   if (std::error_code ignored; fs::exists(old)) fs::permissions(name, old.permissions(), ignored);
   return file;
@@ -63,7 +63,7 @@ fs::path part_name(const fs::path& target) {
 }
 
 // Unbuffered, so that nothing of a failed write is left to follow later.
-bool put(const File& file, std::string_view content) {
+bool put(const FileHandle& file, std::string_view content) {
   while (!content.empty()) {
     const ssize_t count = write(fileno(file.get()), content.data(), content.size());
     if (count < 0) return false;
@@ -72,21 +72,21 @@ bool put(const File& file, std::string_view content) {
   return true;
 }
 
-bool move_into_place(const File& file, const fs::path& name, const std::string& path) {
+bool move_into_place(const FileHandle& file, const fs::path& name, const std::string& path) {
   return fsync(fileno(file.get())) == 0 &&
          std::rename(name.c_str(), behind_links(path).c_str()) == 0;
 }
 
 // A hidden file beside `path`, for as long as this lives.
-struct Temporary {
-  explicit Temporary(const std::string& path)
+struct TemporaryFile {
+  explicit TemporaryFile(const std::string& path)
       : name(part_name(behind_links(path).parent_path() / fmt::format(".rabbet-{}", getpid()))),
         file(create(name, path)) {}
-  ~Temporary() { std::remove(name.c_str()); }
+  ~TemporaryFile() { std::remove(name.c_str()); }
 
   DeferredSignals deferred;
   fs::path name;
-  File file;
+  FileHandle file;
 };
 
 }  // namespace
@@ -125,16 +125,24 @@ void check_output(const std::string& path, std::span<const std::string> inputs) 
   }
   if (is_standard_output(path)) return;
   if (fs::exists(status) && access(path.c_str(), W_OK) != 0) cannot_write(path);
-  if (!is_stream(path)) const Temporary trial(path);
+  if (!is_stream(path)) const TemporaryFile trial(path);
+}
+
+void make_folder(const std::string& folder) {
+  std::error_code error;
+  fs::create_directories(folder, error);
+  if (error) stop("cannot make the folder {}: {}", folder, error.message());
+  if (access(folder.c_str(), W_OK) != 0)
+    stop("cannot write in {}: {}", folder, std::strerror(errno));
 }
 
 void write_file(const std::string& path, std::string_view content) {
   if (is_stream(path)) {
-    const File file = open_stream(path);
+    const FileHandle file = open_stream(path);
     if (!put(file, content)) cannot_write(path);
     return;
   }
-  const Temporary temporary(path);
+  const TemporaryFile temporary(path);
   if (!put(temporary.file, content) || !move_into_place(temporary.file, temporary.name, path))
     cannot_write(path);
 }

@@ -22,6 +22,8 @@ void check_format(const std::string& path, std::string_view formats);
 // Fails if the path cannot be written, or leads to one of `inputs`. An empty one passes.
 void check_output(const std::string& path, std::span<const std::string> inputs);
 
+// With its parents. Fails unless files can then be written in it.
+void make_folder(const std::string& folder);
 // The file appears whole or not at all. A device or a pipe is written directly.
 void write_file(const std::string& path, std::string_view content);
 
@@ -44,7 +46,7 @@ class Journal {
 
   std::string path_;
   bool as_list_;
-  File file_;
+  FileHandle file_;
   std::string own_;    // The file that this made, until it is finished.
   int64_t bytes_ = 0;  // Written so far.
   std::optional<LastWords> last_words_;

@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "base/allowance.h"
+#include "base/byte_order_mark.h"
 #include "base/error.h"
 #include "formats/magic.h"
 #include "formats/onnx/onnx.h"
@@ -14,8 +15,8 @@ namespace {
 
 // The first characters, past a byte-order mark and white space.
 std::string_view opening_text(std::span<const std::byte> bytes) {
-  std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-  if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
+  const std::string_view text =
+      without_utf8_mark({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
   return text.substr(std::min(text.find_first_not_of(" \t\r\n"), text.size()));
 }
 

@@ -1,3 +1,4 @@
+// How the library and the command write JSON.
 #pragma once
 
 #include <concepts>
@@ -26,6 +27,7 @@ class Json {
   void add(std::string_view key, const Json& value);  // To an object.
 
   const std::string& text() const { return text_; }
+  std::string line() const { return text_ + '\n'; }
 
  private:
   void append(const std::string& part);

@@ -1,6 +1,6 @@
 # The mutators, and the command's parsers, which are not in the library.
 add_library(fuzz_models OBJECT models.cpp mutate_onnx.cpp mutate_tflite.cpp)
-set(parsers buffer_csv.cpp messages.cpp npy.cpp npz.cpp tensor_numbers.cpp)
+set(parsers buffer_csv.cpp messages.cpp npy.cpp npz.cpp read.cpp strings.cpp tensor_numbers.cpp)
 list(TRANSFORM parsers PREPEND ../../cli/io/)
 add_library(fuzz_command OBJECT ${parsers})
 target_include_directories(fuzz_command PUBLIC ../../cli)

@@ -8,10 +8,10 @@ namespace rabbet::cli {
 
 // The reader grows its buffers for as long as a PNG file's data goes on, whatever the picture's
 // size. This is how far it may.
-struct Growth {
+struct StbGrowth {
   double most_bytes = 0;
   bool refused = false;
 };
-inline Growth stb_growth;
+inline StbGrowth stb_growth;
 
 }  // namespace rabbet::cli

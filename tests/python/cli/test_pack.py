@@ -68,6 +68,8 @@ def test_says_why_nothing_fits(pack, shared):
     "text",
     [
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace(",", "\t").encode("utf-16"),
+        ("\ufeff" + CLEAN).encode("utf-16-be"),
         CLEAN.replace("\n", "\r").rstrip(),
         "sep=;\n" + CLEAN.replace(",", ";").replace("1048576", "1.048.576,00"),
         CLEAN.replace(",", "\t").replace("1048576", "1\u00a0048\u00a0576"),
@@ -96,6 +98,12 @@ def test_other_columns_keep_their_text(cli, tmp_path, separator, suffix):
     assert sorted(int(row[4]) for row in placed[1:]) == list(range(0, 56, 8))
     cli("pack", target, "-o", again := tmp_path / f"again.{suffix}")
     assert again.read_bytes() == target.read_bytes()
+
+
+def test_text_in_a_legacy_encoding_keeps_its_bytes(cli, tmp_path):
+    (source := tmp_path / "in.csv").write_text(HEADER + "näme,0,1,8\n", "cp1252")
+    cli("pack", source, "-o", target := tmp_path / "out.csv")
+    assert target.read_text("cp1252").endswith("\nnäme,0,1,8,0\n")
 
 
 def test_reads_its_own_result_and_keeps_ids(pack):
@@ -136,7 +144,8 @@ def test_a_bad_row_is_named_by_its_line(pack, row, cause):
         ("a,0,1,4\n", "expected the header"),
         ("id,lower,upper\n", "column 'size'"),
         ("id,lower,upper,size,alignment\n", "'alignment'"),
-        (CLEAN.encode("utf-16"), "UTF-16"),
+        (CLEAN.encode("utf-16-le"), "UTF-16"),
+        (CLEAN.encode("utf-16")[:-1], "line 4"),
         (f"{HEADER}a,0,1,{2**62}\n", "add up"),
     ],
 )

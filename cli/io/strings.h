@@ -1,0 +1,20 @@
+// Cutting, joining and parsing strings.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace rabbet::cli {
+
+std::string_view trimmed(std::string_view text);
+// The pieces between any of the separators, trimmed.
+std::vector<std::string_view> split(std::string_view text, std::string_view separators);
+std::string joined(std::span<const std::string> items, std::string_view separator = ", ");
+std::string lower_case(std::string_view text);
+// Numbers or fractions between commas, such as "1/255" or "[0.485, 0.456, 0.406]".
+std::optional<std::vector<double>> parse_numbers(std::string_view text);
+
+}  // namespace rabbet::cli
