@@ -5,18 +5,48 @@
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
 #include <numpy/arrayobject.h>
 
-#include <array>
-
+#include "base/dtype.h"
 #include "device.h"
 
 namespace rabbet::python {
 namespace {
 
-// NumPy's own types, in the order of DType. The others come from ml_dtypes.
-constexpr std::array<int, 13> kTypeNumbers = {
-    NPY_FLOAT32, NPY_FLOAT16, NPY_NOTYPE, NPY_FLOAT64, NPY_INT8,   NPY_UINT8, NPY_INT16,
-    NPY_UINT16,  NPY_INT32,   NPY_UINT32, NPY_INT64,   NPY_UINT64, NPY_BOOL};
-constexpr int kDTypeCount = static_cast<int>(DType::f4e2m1) + 1;
+struct NumpyType {
+  DType dtype;
+  int number;
+};
+
+// NumPy's own types. The others come from ml_dtypes, by name.
+constexpr NumpyType kNumpyTypes[] = {
+    {DType::f32, NPY_FLOAT32}, {DType::f16, NPY_FLOAT16}, {DType::f64, NPY_FLOAT64},
+    {DType::i8, NPY_INT8},     {DType::u8, NPY_UINT8},    {DType::i16, NPY_INT16},
+    {DType::u16, NPY_UINT16},  {DType::i32, NPY_INT32},   {DType::u32, NPY_UINT32},
+    {DType::i64, NPY_INT64},   {DType::u64, NPY_UINT64},  {DType::boolean, NPY_BOOL},
+};
+
+struct DlpackType {
+  uint8_t code;  // DLPack's DLDataTypeCode.
+  const char* name;
+  bool sized = false;  // The name is to end in the number of bits.
+};
+
+constexpr DlpackType kDlpackTypes[] = {
+    {0, "int", true},
+    {1, "uint", true},
+    {2, "float", true},
+    {3, "opaque", true},
+    {4, "bfloat", true},
+    {5, "complex", true},
+    {6, "bool"},
+    {7, "float8_e3m4"},
+    {8, "float8_e4m3"},
+    {9, "float8_e4m3b11fnuz"},
+    {10, "float8_e4m3fn"},
+    {11, "float8_e4m3fnuz"},
+    {12, "float8_e5m2"},
+    {13, "float8_e5m2fnuz"},
+    {14, "float8_e8m0fnu"},
+};
 
 nb::object checked(void* result) {
   if (!result) throw nb::python_error();
@@ -57,18 +87,11 @@ nb::object array_over(void* data, nb::object dtype, std::span<const int64_t> sha
 }
 
 std::string dlpack_type_name(nb::dlpack::dtype type) {
-  // By DLPack's type code. The names before "bool" end in their bits.
-  static constexpr std::array kNames = {"int",           "uint",
-                                        "float",         "opaque",
-                                        "bfloat",        "complex",
-                                        "bool",          "float8_e3m4",
-                                        "float8_e4m3",   "float8_e4m3b11fnuz",
-                                        "float8_e4m3fn", "float8_e4m3fnuz",
-                                        "float8_e5m2",   "float8_e5m2fnuz",
-                                        "float8_e8m0fnu"};
-  if (type.code >= kNames.size() || type.lanes != 1 || type.bits < 8) return "void";
-  const bool sized = type.code < static_cast<uint8_t>(nb::dlpack::dtype_code::Bool);
-  return kNames[type.code] + (sized ? std::to_string(type.bits) : "");
+  if (type.lanes != 1 || type.bits < 8) return "void";
+  for (const auto& [code, name, sized] : kDlpackTypes) {
+    if (code == type.code) return name + (sized ? std::to_string(type.bits) : "");
+  }
+  return "void";
 }
 
 template <class... Access>
@@ -123,8 +146,8 @@ void reject(std::string_view name, const std::string& problem) {
 nb::object dlpack_dtype(nb::dlpack::dtype type) { return named_dtype(dlpack_type_name(type)); }
 
 nb::dlpack::dtype to_dlpack(DType dtype) {
-  nb::dlpack::dtype type{0, static_cast<uint8_t>(8 * size_of(dtype)), 1};
-  for (; dlpack_type_name(type) != "void"; ++type.code) {
+  for (const DlpackType& known : kDlpackTypes) {
+    const nb::dlpack::dtype type{known.code, static_cast<uint8_t>(8 * size_of(dtype)), 1};
     if (dlpack_type_name(type) == name_of(dtype)) return type;
   }
   throw nb::buffer_error(("DLPack has no type " + std::string(name_of(dtype))).c_str());
@@ -135,15 +158,16 @@ void import_numpy() {
 }
 
 nb::object to_numpy(DType dtype) {
-  const auto index = static_cast<size_t>(dtype);
-  if (index >= kTypeNumbers.size() || dtype == DType::bf16) return named_dtype(name_of(dtype));
-  return checked(PyArray_DescrFromType(kTypeNumbers[index]));
+  for (const NumpyType& known : kNumpyTypes) {
+    if (known.dtype == dtype) return checked(PyArray_DescrFromType(known.number));
+  }
+  return named_dtype(name_of(dtype));
 }
 
 DType to_dtype(nb::handle dtype, std::string_view name) {
   const int number = reinterpret_cast<PyArray_Descr*>(dtype.ptr())->type_num;
-  for (size_t index = 0; index < kTypeNumbers.size(); ++index) {
-    if (kTypeNumbers[index] == number) return static_cast<DType>(index);
+  for (const NumpyType& known : kNumpyTypes) {
+    if (known.number == number) return known.dtype;
   }
   const std::string found = nb::str(dtype.attr("name")).c_str();
   for (int index = 0; index < kDTypeCount; ++index) {

@@ -16,15 +16,15 @@ namespace {
 
 using namespace nb::literals;
 
-struct Guard {
+struct PyMapping {
   Tensor tensor;
   std::unique_ptr<Mapping> mapping;
 };
 
 Tensor from_cuda(nb::handle value, std::string_view name) {
-  // Stream 1 is the legacy default stream, which every run waits for.
+  constexpr int kLegacyDefaultStream = 1;  // Every run waits for it.
   const auto array = std::make_shared<nb::ndarray<>>();
-  const nb::object capsule = value.attr("__dlpack__")("stream"_a = 1);
+  const nb::object capsule = value.attr("__dlpack__")("stream"_a = kLegacyDefaultStream);
   if (!nb::try_cast(capsule, *array, false)) {
     reject(name, "is not a DLPack tensor");
   }
@@ -98,13 +98,13 @@ void bind_device(nb::module_& module) {
       },
       nb::call_guard<Unlocked>());
 
-  nb::class_<Guard>(module, "Mapping")
+  nb::class_<PyMapping>(module, "Mapping")
       .def("__enter__",
-           [](Guard& self) {
+           [](PyMapping& self) {
              self.mapping = std::make_unique<Mapping>(self.tensor);
              return to_array(self.mapping->host());
            })
-      .def("__exit__", [](Guard& self, const nb::args&) {
+      .def("__exit__", [](PyMapping& self, const nb::args&) {
         if (self.mapping) self.mapping->unmap();
       });
 
@@ -143,7 +143,7 @@ void bind_device(nb::module_& module) {
       .def_prop_ro("shape", [](const Tensor& self) { return nb::tuple(nb::cast(self.shape())); })
       .def_prop_ro("dtype", [](const Tensor& self) { return to_numpy(self.dtype()); })
       .def(
-          "map", [](const Tensor& self) { return Guard{self}; },
+          "map", [](const Tensor& self) { return PyMapping{self}; },
           "`with tensor.map() as array` gives the elements; the array is valid only in the block.");
 }
 

@@ -27,7 +27,8 @@ void before_fork() {
   if (polls == 0 || on_main_thread()) return;
   const Unlocked unlocked;
   // Not for ever, since the handler may be waiting for this thread.
-  for (int turn = 0; polls > 0 && turn < 1000; ++turn) {
+  constexpr int kMostMilliseconds = 1000;
+  for (int waited = 0; polls > 0 && waited < kMostMilliseconds; ++waited) {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
 }

@@ -8,6 +8,7 @@
 #include <mutex>
 #include <thread>
 
+#include "base/scope_exit.h"
 #include "device.h"
 #include "interrupt.h"
 #include "operators.h"
@@ -55,18 +56,20 @@ struct PyContext {
       : operators(source.operators), context(source.model), ports(source.ports) {}
 
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const Flag* stop) {
-    const auto turn = take_turn(stop);
+    take_turn(stop);
+    const ScopeExit turn([&] { end_turn(); });
     context.run(inputs, outputs, stop);
   }
   void reset() {
     Interrupt::during([&] {
-      const auto turn = take_turn(nullptr);
+      take_turn(nullptr);
+      const ScopeExit turn([&] { end_turn(); });
       context.reset();
     });
   }
 
   // A context has one arena: threads that share it take turns.
-  std::unique_ptr<PyContext, void (*)(PyContext*)> take_turn(const Flag* stop) {
+  void take_turn(const Flag* stop) {
     if (const int since = held_since; since != 0 && since != generation) {
       throw Error(Error::Kind::argument,
                   "the context was running when the process forked: make a new one");
@@ -74,18 +77,19 @@ struct PyContext {
     if (holder == std::this_thread::get_id()) {
       throw Error(Error::Kind::argument, "the context is already running on this thread");
     }
-    while (!mutex.try_lock() && !mutex.try_lock_for(std::chrono::milliseconds(100))) {
+    constexpr std::chrono::milliseconds kPollEvery(100);  // As often as a run polls.
+    while (!mutex.try_lock() && !mutex.try_lock_for(kPollEvery)) {
       if ((stop != nullptr && *stop) || Interrupt::poll()) {
         throw Error(Error::Kind::cancelled, "the run was cancelled");
       }
     }
     holder = std::this_thread::get_id();
     held_since = generation.load();
-    return {this, [](PyContext* self) {
-              self->held_since = 0;
-              self->holder = std::thread::id();
-              self->mutex.unlock();
-            }};
+  }
+  void end_turn() {
+    held_since = 0;
+    holder = std::thread::id();
+    mutex.unlock();
   }
 
   nb::tuple operators;
@@ -151,6 +155,26 @@ std::string plan(const PyModel& self, const nb::dict& arrays, const Shapes& shap
   return text;
 }
 
+const char* kind_name(Error::Kind kind) {
+  switch (kind) {
+    case Error::Kind::model:
+      return "model";
+    case Error::Kind::unsupported:
+      return "unsupported";
+    case Error::Kind::argument:
+      return "argument";
+    case Error::Kind::file:
+      return "file";
+    case Error::Kind::device:
+      return "device";
+    case Error::Kind::limit:
+      return "limit";
+    case Error::Kind::cancelled:
+      return "cancelled";
+  }
+  __builtin_unreachable();
+}
+
 void bind_error(nb::module_& module) {
   const nb::object type = nb::steal(PyErr_NewExceptionWithDoc(
       "rabbet.Error", "Every failure that the runtime reports. `kind` gives its category.",
@@ -159,13 +183,11 @@ void bind_error(nb::module_& module) {
   module.attr("Error") = type;
   nb::register_exception_translator(
       [](const std::exception_ptr& thrown, void* type) {
-        static constexpr const char* kKinds[] = {"model",  "unsupported", "argument", "file",
-                                                 "device", "limit",       "cancelled"};
         try {
           std::rethrow_exception(thrown);
         } catch (const Error& error) {
           const nb::object raised = nb::handle(static_cast<PyObject*>(type))(to_text(error.what()));
-          raised.attr("kind") = kKinds[static_cast<int>(error.kind())];
+          raised.attr("kind") = kind_name(error.kind());
           PyErr_SetObject(static_cast<PyObject*>(type), raised.ptr());
         }
       },
@@ -181,16 +203,21 @@ void bind_options(nb::module_& module) {
              const std::vector<std::string>& extra_outputs, const std::string& signature,
              const nb::dict& operators, std::optional<double> timeout,
              const std::map<std::string, std::string>& pins, const nb::dict& limits) {
-            Options options{backend,       threads,   half ? Precision::f16 : Precision::f32,
-                            memory_limit,  copy_file, seed,
-                            extra_outputs, signature};
-            options.timeout = timeout;
+            Options options{.backend = backend,
+                            .threads = threads,
+                            .precision = half ? Precision::f16 : Precision::f32,
+                            .memory_limit = memory_limit,
+                            .copy_file = copy_file,
+                            .seed = seed,
+                            .extra_outputs = extra_outputs,
+                            .signature = signature,
+                            .timeout = timeout,
+                            .pins = pins};
             for (auto [name, value] : limits)
               options.limits.set(nb::cast<std::string>(name), nb::cast<int64_t>(value));
             for (auto [name, definition] : operators) {
               options.operators[nb::cast<std::string>(name)] = to_operator(definition);
             }
-            options.pins = pins;
             new (self) PyOptions{std::move(options), nb::tuple(operators.values())};
           },
           "backend"_a, "threads"_a, "half"_a, "memory_limit"_a, "copy_file"_a, "seed"_a.none(),

@@ -30,17 +30,17 @@ nb::str to_text(std::string_view bytes) {
   return nb::steal<nb::str>(PyUnicode_DecodeUTF8(bytes.data(), bytes.size(), "backslashreplace"));
 }
 
-Ports::Side::Side(const char* role, std::vector<TensorInfo> infos,
-                  std::span<const std::pair<std::string, size_t>> aliases)
+Ports::PortList::PortList(const char* role, std::vector<TensorInfo> infos,
+                          std::span<const std::pair<std::string, size_t>> aliases)
     : role(role), infos(std::move(infos)) {
   for (const auto& [name, position] : aliases) positions[to_text(name)] = position;
   // Of two outputs with one name, the last is the one that a dict keeps.
   for (size_t i = 0; i < this->infos.size(); ++i) positions[to_text(this->infos[i].name)] = i;
 }
 
-size_t Ports::Side::position(nb::handle name) const {
+size_t Ports::PortList::position(nb::handle name) const {
   if (PyObject* found = PyDict_GetItem(positions.ptr(), name.ptr())) return PyLong_AsSize_t(found);
-  constexpr size_t kMostListed = 16;
+  constexpr size_t kMostListed = 16;  // Keeps the message readable.
   std::string known;
   for (size_t i = 0; i < std::min(infos.size(), kMostListed); ++i) {
     known += (i ? ", '" : "'") + infos[i].name + "'";
@@ -57,41 +57,41 @@ Ports::Ports(const Model& model)
   for (const TensorInfo& info : outputs_.infos) output_names_.push_back(to_text(info.name));
 }
 
-Ports::Call Ports::prepare(nb::handle inputs, nb::handle out) const {
-  Call call{std::vector<Tensor>(inputs_.infos.size() + outputs_.infos.size())};
+Ports::BoundArrays Ports::prepare(nb::handle inputs, nb::handle out) const {
+  BoundArrays bound{std::vector<Tensor>(inputs_.infos.size() + outputs_.infos.size())};
   const auto bind = [&](size_t slot, const TensorInfo& info, Borrowed array) {
-    if (call.tensors[slot]) {
+    if (bound.tensors[slot]) {
       throw Error(Error::Kind::argument, "'" + info.name + "' is given under two of its names");
     }
-    call.tensors[slot] = call.borrowed.emplace_back(std::move(array)).tensor();
+    bound.tensors[slot] = bound.borrowed.emplace_back(std::move(array)).tensor();
   };
   const nb::dict feeds = as_dict(inputs, inputs_.role);
-  call.borrowed.reserve(feeds.size());
+  bound.borrowed.reserve(feeds.size());
   for (auto [name, value] : feeds) {
     const size_t at = inputs_.position(name);
     bind(at, inputs_.infos[at], Borrowed::input(value, inputs_.infos[at]));
   }
-  call.input_count = call.borrowed.size();
-  if (out.is_none()) return call;
-  call.given.resize(outputs_.infos.size());
+  bound.input_count = bound.borrowed.size();
+  if (out.is_none()) return bound;
+  bound.given.resize(outputs_.infos.size());
   const nb::dict targets = as_dict(out, outputs_.role);
   for (auto [name, value] : targets) {
     const size_t at = outputs_.position(name);
     bind(inputs_.infos.size() + at, outputs_.infos[at],
          Borrowed::output(value, outputs_.infos[at]));
-    call.given[at] = nb::borrow(value);
+    bound.given[at] = nb::borrow(value);
   }
-  return call;
+  return bound;
 }
 
-nb::dict Ports::finish(Call& call) const {
-  for (const Borrowed& array : std::span(call.borrowed).subspan(call.input_count))
+nb::dict Ports::finish(BoundArrays& bound) const {
+  for (const Borrowed& array : std::span(bound.borrowed).subspan(bound.input_count))
     array.write_back();
   nb::dict results;
   for (size_t i = 0; i < output_names_.size(); ++i) {
-    const nb::object array = !call.given.empty() && call.given[i]
-                                 ? call.given[i]
-                                 : to_array(std::move(call.tensors[inputs_.infos.size() + i]));
+    const nb::object array = !bound.given.empty() && bound.given[i]
+                                 ? bound.given[i]
+                                 : to_array(std::move(bound.tensors[inputs_.infos.size() + i]));
     if (PyDict_SetItem(results.ptr(), output_names_[i].ptr(), array.ptr()) < 0) {
       throw nb::python_error();
     }

@@ -16,35 +16,37 @@ class Ports {
   // name.
   template <class Run>
   nb::dict call(nb::handle inputs, nb::handle out, Run run) const {
-    Call call = prepare(inputs, out);
+    BoundArrays bound = prepare(inputs, out);
     Interrupt::during([&] {
-      run(std::span(call.tensors).first(inputs_.infos.size()),
-          std::span(call.tensors).subspan(inputs_.infos.size()));
+      run(std::span(bound.tensors).first(inputs_.infos.size()),
+          std::span(bound.tensors).subspan(inputs_.infos.size()));
     });
-    return finish(call);
+    return finish(bound);
   }
 
  private:
-  struct Side {
+  // The inputs, or the outputs.
+  struct PortList {
     const char* role;
     std::vector<TensorInfo> infos;
     nb::dict positions;  // By tensor name and by signature name.
 
-    Side(const char* role, std::vector<TensorInfo> infos,
-         std::span<const std::pair<std::string, size_t>> aliases);
+    PortList(const char* role, std::vector<TensorInfo> infos,
+             std::span<const std::pair<std::string, size_t>> aliases);
     size_t position(nb::handle name) const;
   };
-  struct Call {
+  // The caller's arrays, for one run.
+  struct BoundArrays {
     std::vector<Tensor> tensors;  // The inputs, then the outputs.
     std::vector<Borrowed> borrowed;
     size_t input_count = 0;         // How many of `borrowed` are inputs.
     std::vector<nb::object> given;  // The caller's own outputs, by position; empty without `out`.
   };
 
-  Call prepare(nb::handle inputs, nb::handle out) const;
-  nb::dict finish(Call& call) const;
+  BoundArrays prepare(nb::handle inputs, nb::handle out) const;
+  nb::dict finish(BoundArrays& bound) const;
 
-  Side inputs_, outputs_;
+  PortList inputs_, outputs_;
   std::vector<nb::str> output_names_;
 };
 

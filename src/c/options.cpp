@@ -25,12 +25,12 @@ T number(std::string_view key, std::string_view text) {
   return value;
 }
 
-bool is_second(std::string_view key, std::string_view text, std::string_view first,
-               std::string_view second) {
+std::string_view either(std::string_view key, std::string_view text, std::string_view first,
+                        std::string_view second) {
   if (text != first && text != second) {
     fail(Error::Kind::argument, "{}: expected {} or {}, found '{}'", key, first, second, text);
   }
-  return text == second;
+  return text;
 }
 
 void set(Options& options, std::string_view key, std::string_view value) {
@@ -39,11 +39,11 @@ void set(Options& options, std::string_view key, std::string_view value) {
   } else if (key == "threads") {
     options.threads = number<int>(key, value);
   } else if (key == "precision") {
-    options.precision = is_second(key, value, "f32", "f16") ? Precision::f16 : Precision::f32;
+    options.precision = either(key, value, "f32", "f16") == "f16" ? Precision::f16 : Precision::f32;
   } else if (key == "memory_limit") {
     options.memory_limit = value == "min" ? Options::kLeastMemory : number<int64_t>(key, value);
   } else if (key == "copy_file") {
-    options.copy_file = is_second(key, value, "0", "1");
+    options.copy_file = either(key, value, "0", "1") == "1";
   } else if (key == "seed") {
     options.seed = number<uint64_t>(key, value);
   } else if (key == "signature") {

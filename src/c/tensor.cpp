@@ -1,22 +1,79 @@
 // Errors and tensors.
 #include <algorithm>
+#include <array>
 #include <cstdio>
 
+#include "base/enum_table.h"
 #include "c/handles.h"
 
 namespace rabbet::c {
 namespace {
 
 // Of a fixed size, so that keeping a message cannot fail.
-thread_local std::array<char, 4096> last_error;
+constexpr size_t kMostMessageBytes = 4096;
+thread_local std::array<char, kMostMessageBytes> last_error;
 
 rabbet_status remember(rabbet_status status, const char* message) {
   std::snprintf(last_error.data(), last_error.size(), "%s", message);
   return status;
 }
 
-static_assert(RABBET_F4E2M1 + 1 == kDTypeCount);
-static_assert(RABBET_ERROR_CANCELLED == static_cast<int>(Error::Kind::cancelled) + 1);
+rabbet_status to_status(Error::Kind kind) {
+  switch (kind) {
+    case Error::Kind::model:
+      return RABBET_ERROR_MODEL;
+    case Error::Kind::unsupported:
+      return RABBET_ERROR_UNSUPPORTED;
+    case Error::Kind::argument:
+      return RABBET_ERROR_ARGUMENT;
+    case Error::Kind::file:
+      return RABBET_ERROR_FILE;
+    case Error::Kind::device:
+      return RABBET_ERROR_DEVICE;
+    case Error::Kind::limit:
+      return RABBET_ERROR_LIMIT;
+    case Error::Kind::cancelled:
+      return RABBET_ERROR_CANCELLED;
+  }
+  return RABBET_ERROR_OTHER;
+}
+
+struct DTypeInC {
+  DType dtype;
+  rabbet_dtype in_c;
+};
+
+constexpr auto kDTypesInC =
+    enum_table<kDTypeCount>(&DTypeInC::dtype, {
+                                                  {DType::f32, RABBET_F32},
+                                                  {DType::f16, RABBET_F16},
+                                                  {DType::bf16, RABBET_BF16},
+                                                  {DType::f64, RABBET_F64},
+                                                  {DType::i8, RABBET_I8},
+                                                  {DType::u8, RABBET_U8},
+                                                  {DType::i16, RABBET_I16},
+                                                  {DType::u16, RABBET_U16},
+                                                  {DType::i32, RABBET_I32},
+                                                  {DType::u32, RABBET_U32},
+                                                  {DType::i64, RABBET_I64},
+                                                  {DType::u64, RABBET_U64},
+                                                  {DType::boolean, RABBET_BOOL},
+                                                  {DType::i4, RABBET_I4},
+                                                  {DType::u4, RABBET_U4},
+                                                  {DType::i2, RABBET_I2},
+                                                  {DType::u2, RABBET_U2},
+                                                  {DType::f8e4m3fn, RABBET_F8E4M3FN},
+                                                  {DType::f8e4m3fnuz, RABBET_F8E4M3FNUZ},
+                                                  {DType::f8e5m2, RABBET_F8E5M2},
+                                                  {DType::f8e5m2fnuz, RABBET_F8E5M2FNUZ},
+                                                  {DType::f8e8m0, RABBET_F8E8M0},
+                                                  {DType::f4e2m1, RABBET_F4E2M1},
+                                              });
+static_assert(std::ranges::all_of(kDTypesInC,
+                                  [](const DTypeInC& row) {
+                                    return static_cast<int>(row.dtype) == row.in_c;
+                                  }),
+              "the C interface casts between the two enums");
 
 }  // namespace
 
@@ -24,7 +81,7 @@ rabbet_status failure() noexcept {
   try {
     throw;
   } catch (const Error& error) {
-    return remember(static_cast<rabbet_status>(static_cast<int>(error.kind()) + 1), error.what());
+    return remember(to_status(error.kind()), error.what());
   } catch (const std::exception& error) {
     return remember(RABBET_ERROR_OTHER, error.what());
   } catch (...) {
