@@ -9,12 +9,11 @@
 namespace rabbet {
 namespace {
 
-// Empty if it cannot be read.
-std::string read_text(const std::string& path) {
+std::string read_or_empty(const std::string& path) {
   const auto close = [](FILE* file) { std::fclose(file); };
   const std::unique_ptr<FILE, decltype(close)> file(std::fopen(path.c_str(), "re"), close);
   std::string text;
-  char block[4096];
+  char block[BUFSIZ];
   for (size_t size = sizeof block; file && size == sizeof block;) {
     size = std::fread(block, 1, sizeof block, file.get());
     text.append(block, size);
@@ -62,9 +61,9 @@ std::string way_down(const std::string& top, std::string_view group) {
 
 // No quota is "max" in v2 and -1 in v1.
 std::optional<int64_t> quota_of(const std::string& folder, bool v2) {
-  const std::string text =
-      v2 ? read_text(folder + "/cpu.max")
-         : read_text(folder + "/cpu.cfs_quota_us") + read_text(folder + "/cpu.cfs_period_us");
+  const std::string text = v2 ? read_or_empty(folder + "/cpu.max")
+                              : read_or_empty(folder + "/cpu.cfs_quota_us") +
+                                    read_or_empty(folder + "/cpu.cfs_period_us");
   char* rest = nullptr;
   const int64_t quota = std::strtoll(text.c_str(), &rest, 10);
   const int64_t period = std::strtoll(rest, nullptr, 10);
@@ -79,7 +78,7 @@ struct Mount {
 
 // Those that can hold a quota. Lines are "id parent device top place ... - type source options".
 std::vector<Mount> mounts_under(const std::string& root) {
-  const std::string lines = read_text(root + "/proc/self/mountinfo");
+  const std::string lines = read_or_empty(root + "/proc/self/mountinfo");
   std::vector<Mount> mounts;
   for (const std::string_view line : parts_of(lines, '\n')) {
     if (line.find(" - cgroup") == std::string_view::npos) continue;
@@ -98,7 +97,7 @@ std::vector<Mount> mounts_under(const std::string& root) {
 }
 
 std::optional<int64_t> least_quota(const std::string& root, const std::vector<Mount>& mounts) {
-  const std::string groups = read_text(root + "/proc/self/cgroup");
+  const std::string groups = read_or_empty(root + "/proc/self/cgroup");
   std::optional<int64_t> least;
   for (const auto& [top, place, v2] : mounts) {
     std::string folder = root + place;

@@ -19,8 +19,10 @@ std::set<ForkMutex*>& registry() {
 }  // namespace
 
 ForkMutex::ForkMutex(Fork fork) : fork_(fork) {
-  [[maybe_unused]] static const int once =
-      (registry(), pthread_atfork(before_fork, in_parent, in_child));
+  [[maybe_unused]] static const int once = [] {
+    registry();  // It must exist before a fork's handlers ask for it.
+    return pthread_atfork(before_fork, in_parent, in_child);
+  }();
   const std::lock_guard lock(registry_mutex);
   registry().insert(this);
 }

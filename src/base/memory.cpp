@@ -83,7 +83,7 @@ std::shared_ptr<std::byte> allocate_charged(size_t bytes) {
 }
 
 void copy_bytes(void* to, const void* from, size_t bytes) {
-  constexpr size_t kBetweenChecks = size_t{16} << 20;
+  constexpr size_t kBetweenChecks = size_t{16} << 20;  // A long copy can be cancelled.
   for (size_t done = 0; done < bytes; done += kBetweenChecks) {
     if (done > 0) check_watch();
     std::memcpy(static_cast<std::byte*>(to) + done, static_cast<const std::byte*>(from) + done,

@@ -15,7 +15,10 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto kPollEvery = 100ms, kLockWait = 20ms;
+// Soon enough for a person who interrupts, and too seldom to cost the work anything.
+constexpr auto kPollEvery = 100ms;
+// A thread that waits for a lock looks this often at whether it has been cancelled.
+constexpr auto kLockWait = 20ms;
 
 std::chrono::nanoseconds now(clockid_t clock) {
   timespec time{};

@@ -136,7 +136,7 @@ Dims inverse(const Dims& order) {
 
 std::string text(std::span<const int64_t> dims) {
   std::string result = "[";
-  constexpr size_t kMostShown = 256;
+  constexpr size_t kMostShown = 256;  // A model may give a list of any length.
   for (const int64_t dim : dims.first(std::min(dims.size(), kMostShown))) {
     result += (result.size() > 1 ? "," : "") + std::to_string(dim);
   }
@@ -173,7 +173,7 @@ void copy_strided(void* to, const Dims& to_strides, const void* from, const Dims
                     : element_size == 4 ? copy_run<4>
                     : element_size == 2 ? copy_run<2>
                                         : copy_run<1>;
-  constexpr int64_t kLongestRun = 1 << 20;
+  constexpr int64_t kLongestRun = 1 << 20;  // A copy can be cancelled after so many elements.
   Pace pace;
   Dims index(outer);
   const auto offset = [&](const Dims& strides) {

@@ -23,10 +23,15 @@ using namespace std::chrono_literals;
 // Within a run the next job is near; after it, only a caller's tight loop is worth waiting for.
 constexpr auto kSpinInRun = 1ms;
 constexpr auto kSpinAfterRun = 50us;
+// Giving way is a system call, so it is done only now and then.
+constexpr unsigned kSpinsBetweenYields = 256;
+// What different threads write lies this far apart, so that they do not contend for a line.
+constexpr size_t kCacheLine = 64;
 
 // Changes in the child of a fork, where the workers no longer exist.
 int generation() {
-  static std::atomic<int> forks = (pthread_atfork(nullptr, nullptr, [] { ++forks; }), 1);
+  static std::atomic<int> forks = 1;
+  [[maybe_unused]] static const int once = pthread_atfork(nullptr, nullptr, [] { ++forks; });
   return forks.load(std::memory_order_relaxed);
 }
 
@@ -37,7 +42,7 @@ bool relax(unsigned& spins) {
 #else
   asm volatile("yield");
 #endif
-  if (++spins % 256 != 0) return false;
+  if (++spins % kSpinsBetweenYields != 0) return false;
   std::this_thread::yield();
   return true;
 }
@@ -146,7 +151,7 @@ class ThreadPool::Crew {
     }
   }
 
-  struct alignas(64) Share {
+  struct alignas(kCacheLine) Share {
     std::atomic<int64_t> next = 0;
     int64_t end = 0;
   };
@@ -162,7 +167,7 @@ class ThreadPool::Crew {
   std::exception_ptr failure_;
   std::atomic<bool> failed_ = false, stopping_ = false;
   std::atomic<int> sleepers_ = 0;
-  alignas(64) std::atomic<uint32_t> announced_ = 0;
+  alignas(kCacheLine) std::atomic<uint32_t> announced_ = 0;
   std::atomic<uint32_t> joined_ = 0;  // Plus kOpen while workers may join.
   Job job_{};
 };

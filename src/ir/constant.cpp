@@ -184,7 +184,7 @@ Constant::Strided Constant::view() const {
 }
 
 bool Constant::is_finite() const {
-  constexpr int64_t kSlice = 1 << 16;
+  constexpr int64_t kSlice = 1 << 16;  // So that a weight in a file is never in memory whole.
   if (only_addresses(op())) return operands()[0].is_finite();
   if (const std::optional<bool> known = state_->finite) return *known;
   const int64_t size = type().size(), step = state_->file ? kSlice : size;

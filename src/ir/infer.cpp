@@ -8,7 +8,7 @@
 namespace rabbet {
 namespace {
 
-using Types = SmallVector<Type, 1>;
+using ResultTypes = SmallVector<Type, 1>;
 
 // Keeps the arithmetic on windows far from overflow.
 constexpr int64_t kMostExtent = int64_t{1} << 30;
@@ -22,7 +22,7 @@ class Inference {
  public:
   Inference(const Op& op, std::span<const Type* const> operands) : op_(op), operands_(operands) {}
 
-  Types operator()(const Map& op) const {
+  ResultTypes operator()(const Map& op) const {
     expect(!operands_.empty(), "an operand");
     Shape result = shape(0);
     for (const Type* operand : operands_.subspan(1)) {
@@ -32,7 +32,7 @@ class Inference {
     for (const Instruction& i : op.program.code) {
       if (i.opcode == Opcode::input) expect(dtype(i.args[0]) == i.dtype, "the program's types");
     }
-    Types types;
+    ResultTypes types;
     for (const int32_t v : op.program.results) {
       types.push_back(
           {op.program.code[v].dtype, types.empty() ? std::exchange(result, {}) : types[0].shape});
@@ -43,7 +43,7 @@ class Inference {
   Type operator()(const Reduce& op) const {
     Type result = at(0);
     expect_axes(op.axes);
-    if (op.kind >= Reduce::Kind::argmax) {
+    if (op.kind == Reduce::Kind::argmax || op.kind == Reduce::Kind::argmin) {
       expect(op.axes.size() == 1 && shape(0)[op.axes[0]] > 0, "one axis that is not empty");
       result.dtype = DType::i64;
     }
@@ -56,7 +56,7 @@ class Inference {
     return at(0);
   }
 
-  Types operator()(const TopK& op) const {
+  ResultTypes operator()(const TopK& op) const {
     expect_axes({op.axis});
     Shape result = shape(0);
     if (op.k < 0 || op.k > result[op.axis])
@@ -231,7 +231,7 @@ class Inference {
     return {dtype(0), {q[0], q[1], q[2], v[3]}};
   }
 
-  Types operator()(const Recurrent& op) const {
+  ResultTypes operator()(const Recurrent& op) const {
     using enum Recurrent::Cell;
     expect_floats(op.cell == rnn ? 3 : 4);
     const Shape& x = shape(0);
@@ -240,7 +240,7 @@ class Inference {
     const int64_t gates = (op.cell == lstm ? 4 : op.cell == gru ? 3 : 1) * h[1];
     expect(x[1] == h[0] && x[2] == gates && shape(1) == Shape{gates, h[1]},
            "x[T,B,G*H], r[G*H,H] and h[B,H]");
-    Types types{{dtype(0), {x[0], h[0], h[1]}}, at(2)};
+    ResultTypes types{{dtype(0), {x[0], h[0], h[1]}}, at(2)};
     if (op.cell == gru) expect(shape(3) == Shape{h[1]}, "a bias[H]");
     if (op.cell == lstm) {
       expect(shape(3) == h, "c[B,H]");
@@ -249,7 +249,9 @@ class Inference {
     return types;
   }
 
-  Types operator()(const HostCall& op) const { return {op.results.begin(), op.results.end()}; }
+  ResultTypes operator()(const HostCall& op) const {
+    return {op.results.begin(), op.results.end()};
+  }
 
  private:
   const Type& at(size_t i) const {
@@ -359,16 +361,16 @@ class Inference {
   std::span<const Type* const> operands_;
 };
 
-Types listed(Types&& types) { return std::move(types); }
-Types listed(Type&& type) {
-  Types types;
+ResultTypes listed(ResultTypes&& types) { return std::move(types); }
+ResultTypes listed(Type&& type) {
+  ResultTypes types;
   types.push_back(std::move(type));
   return types;
 }
 
 }  // namespace
 
-Types infer(const Op& op, std::span<const Type* const> operands) {
+ResultTypes infer(const Op& op, std::span<const Type* const> operands) {
   return std::visit(
       [&](const auto& primitive) { return listed(Inference(op, operands)(primitive)); }, op);
 }

@@ -9,6 +9,7 @@
 namespace rabbet::plain {
 namespace {
 
+// A program runs on so many elements at once, which spreads the cost of interpreting it.
 constexpr int64_t kChunk = 256;
 
 // An order in which NaN is the largest.
@@ -55,7 +56,7 @@ Scalar combine(Opcode opcode, DType dtype, Scalar a, Scalar b) {
   return {.whole = info(opcode).whole(a.whole, b.whole, 0, is_signed(dtype))};
 }
 
-void run(const Map& op, Tensors in, Tensors out) {
+void run(const Map& op, TensorSpan in, TensorSpan out) {
   const auto& code = op.program.code;
   const Shape& shape = out[0].shape();
   std::vector<Tensor> spread(in.begin(), in.end());
@@ -91,7 +92,7 @@ void run(const Map& op, Tensors in, Tensors out) {
   }
 }
 
-void run(const Reduce& op, Tensors in, Tensors out) {
+void run(const Reduce& op, TensorSpan in, TensorSpan out) {
   using enum Reduce::Kind;
   const Tensor& x = in[0];
   if (op.kind == argmax || op.kind == argmin) return find_extreme(op, x, out[0]);
@@ -104,10 +105,11 @@ void run(const Reduce& op, Tensors in, Tensors out) {
   const Dims strides = broadcast_strides(out[0].shape());
   Dims index(strides.size());
   Pace pace;
-  for (int64_t i = 0; i < x.size(); ++i, advance(index, x.shape())) {
+  for (int64_t i = 0; i < x.size(); ++i) {
     pace(std::ssize(index));
     Scalar& total = totals[dot(index, strides)];
     total = combine(opcode, dtype, total, element(x, i));
+    advance(index, x.shape());
   }
   const Scalar terms = convert({.whole = x.size() / out[0].size()}, DType::i64,
                                is_float(dtype) ? DType::f64 : DType::i64);
@@ -118,7 +120,7 @@ void run(const Reduce& op, Tensors in, Tensors out) {
   }
 }
 
-void run(const Prefix& op, Tensors in, Tensors out) {
+void run(const Prefix& op, TensorSpan in, TensorSpan out) {
   const Around around(in[0].shape(), op.axis);
   const DType dtype = in[0].dtype();
   const Opcode opcode = op.product ? Opcode::mul : Opcode::add;
@@ -137,7 +139,7 @@ void run(const Prefix& op, Tensors in, Tensors out) {
   }
 }
 
-void run(const TopK& op, Tensors in, Tensors out) {
+void run(const TopK& op, TensorSpan in, TensorSpan out) {
   const Around from(in[0].shape(), op.axis);
   const Around to(out[0].shape(), op.axis);
   const DType dtype = in[0].dtype();

@@ -20,7 +20,7 @@ Scalar narrowed(uint64_t value) { return {.whole = static_cast<int64_t>(value)};
 
 // Operand i, less its zero point if it has one.
 template <class T>
-std::vector<T> factors(Tensors in, size_t i) {
+std::vector<T> factors(TensorSpan in, size_t i) {
   std::vector<T> values(in[i].size());
   Pace pace;
   for (int64_t e = 0; e < in[i].size(); ++e) {
@@ -58,7 +58,7 @@ void write(const Tensor& y, int64_t first, const std::vector<T>& sums) {
 }
 
 template <class T>
-void multiply(Tensors in, const Tensor& y) {
+void multiply(TensorSpan in, const Tensor& y) {
   const std::vector<T> a = factors<T>(in, 0);
   const std::vector<T> b = factors<T>(in, 1);
   const int64_t depth = in[0].shape().back();
@@ -104,7 +104,8 @@ void for_taps(const Window& w, bool transposed, const Dims& pixel, const Shape& 
 }
 
 template <class T>
-void convolve(const Window& window, int64_t groups, bool transposed, Tensors in, const Tensor& y) {
+void convolve(const Window& window, int64_t groups, bool transposed, TensorSpan in,
+              const Tensor& y) {
   const std::vector<T> x = factors<T>(in, 0);
   const std::vector<T> w = factors<T>(in, 1);
   const int64_t filters = y.shape().back();
@@ -129,7 +130,8 @@ void convolve(const Window& window, int64_t groups, bool transposed, Tensors in,
   }
 }
 
-void convolve(const Window& window, int64_t groups, bool transposed, Tensors in, const Tensor& y) {
+void convolve(const Window& window, int64_t groups, bool transposed, TensorSpan in,
+              const Tensor& y) {
   (is_float(y.dtype()) ? convolve<double> : convolve<uint64_t>)(window, groups, transposed, in, y);
 }
 
@@ -145,19 +147,19 @@ int64_t padded_taps(const Window& w, const Dims& pixel, const Shape& input) {
 
 }  // namespace
 
-void run(const MatMul&, Tensors in, Tensors out) {
+void run(const MatMul&, TensorSpan in, TensorSpan out) {
   (is_float(out[0].dtype()) ? multiply<double> : multiply<uint64_t>)(in, out[0]);
 }
 
-void run(const Conv& op, Tensors in, Tensors out) {
+void run(const Conv& op, TensorSpan in, TensorSpan out) {
   convolve(op.window, op.groups, false, in, out[0]);
 }
 
-void run(const ConvTranspose& op, Tensors in, Tensors out) {
+void run(const ConvTranspose& op, TensorSpan in, TensorSpan out) {
   convolve(op.window, op.groups, true, in, out[0]);
 }
 
-void run(const Pool& op, Tensors in, Tensors out) {
+void run(const Pool& op, TensorSpan in, TensorSpan out) {
   const Tensor& y = out[0];
   const DType dtype = y.dtype();
   const bool average = op.kind == Pool::Kind::average;

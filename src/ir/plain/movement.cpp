@@ -1,4 +1,5 @@
 #include <cstring>
+#include <optional>
 
 #include "base/watch.h"
 #include "ir/plain/plain.h"
@@ -53,9 +54,26 @@ void interpolate(const Tensor& x, int64_t axis, const Tensor& indices, const Ten
   }
 }
 
+// None if an update takes the place of what was there.
+std::optional<Opcode> combining_opcode(Scatter::Kind kind) {
+  switch (kind) {
+    case Scatter::Kind::add:
+      return Opcode::add;
+    case Scatter::Kind::mul:
+      return Opcode::mul;
+    case Scatter::Kind::max:
+      return Opcode::max;
+    case Scatter::Kind::min:
+      return Opcode::min;
+    case Scatter::Kind::replace:
+      break;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
-void run(const Resize& op, Tensors in, Tensors out) {
+void run(const Resize& op, TensorSpan in, TensorSpan out) {
   Tensor x = in[0];
   for (size_t i = 0; i < op.axes.size(); ++i) {
     const Tensor& indices = in[1 + 2 * i];
@@ -71,13 +89,13 @@ void run(const Resize& op, Tensors in, Tensors out) {
   }
 }
 
-void run(const View& op, Tensors in, Tensors out) {
+void run(const View& op, TensorSpan in, TensorSpan out) {
   const Dims strides = dense_strides(in[0].shape());
   copy_strided(out[0].data(), dense_strides(op.shape), address(in[0], op.offset(strides)),
                op.strides(strides), op.shape, size_of(out[0].dtype()));
 }
 
-void run(const Concat& op, Tensors in, Tensors out) {
+void run(const Concat& op, TensorSpan in, TensorSpan out) {
   const Around around(out[0].shape(), op.axis);
   int64_t start = 0;
   for (const Tensor& part : in) {
@@ -86,18 +104,17 @@ void run(const Concat& op, Tensors in, Tensors out) {
   }
 }
 
-void run(const Pad& op, Tensors in, Tensors out) {
+void run(const Pad& op, TensorSpan in, TensorSpan out) {
   const Tensor fill(out[0].dtype(), {});
   set_element(fill, 0, op.fill);
   copy_strided(out[0].data(), {1}, fill.data(), {0}, {out[0].size()}, size_of(fill.dtype()));
   place(in[0], out[0], dot(op.before, dense_strides(out[0].shape())));
 }
 
-void run(const Gather& op, Tensors in, Tensors out) { take(in[0], op.axis, in[1], out[0]); }
+void run(const Gather& op, TensorSpan in, TensorSpan out) { take(in[0], op.axis, in[1], out[0]); }
 
-void run(const Scatter& op, Tensors in, Tensors out) {
-  // In the order of Scatter::Kind, after `replace`.
-  constexpr Opcode kOpcodes[] = {Opcode::add, Opcode::mul, Opcode::max, Opcode::min};
+void run(const Scatter& op, TensorSpan in, TensorSpan out) {
+  const std::optional<Opcode> opcode = combining_opcode(op.kind);
   const Tensor& y = out[0];
   const Around around(y.shape(), 0);
   place(in[0], y, 0);
@@ -108,9 +125,7 @@ void run(const Scatter& op, Tensors in, Tensors out) {
     for (int64_t at = first; at < first + around.inner; ++at) {
       pace();
       Scalar value = element(in[2], next++);
-      if (op.kind != Scatter::Kind::replace) {
-        value = combine(kOpcodes[static_cast<int>(op.kind) - 1], y.dtype(), element(y, at), value);
-      }
+      if (opcode) value = combine(*opcode, y.dtype(), element(y, at), value);
       set_element(y, at, convert(value, y.dtype(), y.dtype()));
     }
   }

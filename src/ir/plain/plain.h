@@ -5,24 +5,24 @@
 
 namespace rabbet::plain {
 
-using Tensors = std::span<const Tensor>;
+using TensorSpan = std::span<const Tensor>;
 
-void run(const Map& op, Tensors in, Tensors out);
-void run(const Reduce& op, Tensors in, Tensors out);
-void run(const Prefix& op, Tensors in, Tensors out);
-void run(const TopK& op, Tensors in, Tensors out);
+void run(const Map& op, TensorSpan in, TensorSpan out);
+void run(const Reduce& op, TensorSpan in, TensorSpan out);
+void run(const Prefix& op, TensorSpan in, TensorSpan out);
+void run(const TopK& op, TensorSpan in, TensorSpan out);
 
-void run(const MatMul& op, Tensors in, Tensors out);
-void run(const Conv& op, Tensors in, Tensors out);
-void run(const ConvTranspose& op, Tensors in, Tensors out);
-void run(const Pool& op, Tensors in, Tensors out);
+void run(const MatMul& op, TensorSpan in, TensorSpan out);
+void run(const Conv& op, TensorSpan in, TensorSpan out);
+void run(const ConvTranspose& op, TensorSpan in, TensorSpan out);
+void run(const Pool& op, TensorSpan in, TensorSpan out);
 
-void run(const Resize& op, Tensors in, Tensors out);
-void run(const View& op, Tensors in, Tensors out);
-void run(const Concat& op, Tensors in, Tensors out);
-void run(const Pad& op, Tensors in, Tensors out);
-void run(const Gather& op, Tensors in, Tensors out);
-void run(const Scatter& op, Tensors in, Tensors out);
+void run(const Resize& op, TensorSpan in, TensorSpan out);
+void run(const View& op, TensorSpan in, TensorSpan out);
+void run(const Concat& op, TensorSpan in, TensorSpan out);
+void run(const Pad& op, TensorSpan in, TensorSpan out);
+void run(const Gather& op, TensorSpan in, TensorSpan out);
+void run(const Scatter& op, TensorSpan in, TensorSpan out);
 
 int64_t dot(const Dims& index, const Dims& strides);
 // A binary opcode at full width, not yet rounded to `dtype`.
