@@ -206,7 +206,7 @@ std::optional<std::string> plain_digits(std::string_view text, char separator) {
 // "4.096E+03" becomes "4096". With fewer digits it may have been rounded, and stays as it is.
 std::string without_exponent(std::string_view text) {
   std::string number = lower_case(text);
-  if (number == "0e+00") return "0";
+  if (!number.empty() && number.substr(1) == "e+00") return number.substr(0, 1);
   const size_t mark = number.find("e+");
   if (mark == kNowhere || mark < 2 || (number[1] != '.' && number[1] != ',')) return number;
   size_t shift = 0;

@@ -75,6 +75,7 @@ def test_says_why_nothing_fits(pack, shared):
         CLEAN.replace(",", "\t").replace("1048576", "1\u00a0048\u00a0576"),
         CLEAN.replace("1048576", '"1,048,576"').replace("4096", '"4,096"').replace("64", "64.0"),
         CLEAN.replace("1048576", "1.048576E+06").replace("4096", "4.096000000e+03"),
+        CLEAN.replace("a,0,2", "a,0E+00,2E+00"),
         "Buffers of run 7,,,\n,,,\n" + CLEAN.replace("\n", ",,\n\n"),
         CLEAN.replace(",", " , ").replace("size", '"Size"'),
         "size,Offset,upper,lower,ID\n1048576,7,2,0,a\n4096,,3,1,b\n64,,4,2,c\n",
