@@ -7,7 +7,7 @@
 #include <set>
 
 #include "formats/onnx/operators.h"
-#include "formats/tflite/operator.h"
+#include "formats/tflite/call.h"
 
 namespace rabbet {
 namespace {

@@ -1,7 +1,7 @@
 // A node's operands and options. Quantization is applied here, for all operators.
 #include <algorithm>
 
-#include "formats/tflite/operator.h"
+#include "formats/tflite/call.h"
 
 namespace rabbet::tflite {
 namespace {

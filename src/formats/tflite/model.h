@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "formats/tflite/table.h"
+#include "formats/tflite/flat_table.h"
 
 namespace rabbet::tflite {
 

@@ -1,5 +1,5 @@
 // Operators by code and by name.
-#include "formats/tflite/operator.h"
+#include "formats/tflite/call.h"
 
 namespace rabbet::tflite {
 namespace {

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "base/allowance.h"
-#include "formats/tflite/operator.h"
+#include "formats/tflite/call.h"
 #include "formats/tflite/tflite.h"
 
 namespace rabbet {

@@ -4,7 +4,8 @@
 #include <cmath>
 
 #include "base/watch.h"
-#include "formats/tflite/operator.h"
+#include "formats/common/nms.h"
+#include "formats/tflite/call.h"
 #include "ir/evaluate.h"
 #include "ops/nms.h"
 

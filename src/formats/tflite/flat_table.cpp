@@ -1,4 +1,4 @@
-#include "formats/tflite/table.h"
+#include "formats/tflite/flat_table.h"
 
 // Without this the headers need the compiled library, for a parser of numbers that is not used.
 #define FLATBUFFERS_LOCALE_INDEPENDENT 0

@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "base/allowance.h"
-#include "formats/tflite/product.h"
-#include "formats/tflite/recurrent.h"
+#include "formats/tflite/ops/weights.h"
+#include "formats/tflite/ops/recurrent.h"
 
 namespace rabbet::tflite {
 namespace {

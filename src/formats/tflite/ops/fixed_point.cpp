@@ -1,4 +1,4 @@
-#include "formats/tflite/fixed_point.h"
+#include "formats/tflite/ops/fixed_point.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,7 +1,7 @@
 // Element-wise operators.
 #include <cmath>
 
-#include "formats/tflite/operator.h"
+#include "formats/tflite/call.h"
 
 namespace rabbet::tflite {
 namespace {

@@ -1,7 +1,7 @@
 // Operators that run along axes: reductions, sorting and normalization.
 #include <algorithm>
 
-#include "formats/tflite/operator.h"
+#include "formats/tflite/call.h"
 
 namespace rabbet::tflite {
 namespace {

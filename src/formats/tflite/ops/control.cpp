@@ -1,6 +1,6 @@
 // Branches, loops, calls and variables.
 #include "base/watch.h"
-#include "formats/tflite/operator.h"
+#include "formats/tflite/call.h"
 #include "ir/evaluate.h"
 
 namespace rabbet::tflite {

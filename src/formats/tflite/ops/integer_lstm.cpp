@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "formats/tflite/fixed_point.h"
-#include "formats/tflite/recurrent.h"
+#include "formats/tflite/ops/fixed_point.h"
+#include "formats/tflite/ops/recurrent.h"
 
 namespace rabbet::tflite {
 namespace {

@@ -1,4 +1,4 @@
-#include "formats/tflite/product.h"
+#include "formats/tflite/ops/weights.h"
 
 namespace rabbet::tflite {
 namespace {

@@ -1,8 +1,8 @@
 // The Fourier transform, complex numbers and noise.
 #include <numbers>
 
-#include "formats/tflite/operator.h"
-#include "ops/random.h"
+#include "formats/common/random.h"
+#include "formats/tflite/call.h"
 
 namespace rabbet::tflite {
 namespace {

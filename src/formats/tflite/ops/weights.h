@@ -1,7 +1,7 @@
 // Products with weights, however those are stored.
 #pragma once
 
-#include "formats/tflite/operator.h"
+#include "formats/tflite/call.h"
 
 namespace rabbet::tflite {
 

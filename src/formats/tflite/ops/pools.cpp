@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "base/allowance.h"
-#include "formats/tflite/window.h"
-#include "ops/resampling.h"
+#include "formats/common/resampling.h"
+#include "formats/tflite/ops/windows.h"
 
 namespace rabbet::tflite {
 namespace {

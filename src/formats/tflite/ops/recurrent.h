@@ -1,7 +1,7 @@
 // What the float and the integer recurrent layers share.
 #pragma once
 
-#include "formats/tflite/operator.h"
+#include "formats/tflite/call.h"
 
 namespace rabbet::tflite {
 

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "base/allowance.h"
-#include "formats/tflite/operator.h"
+#include "formats/tflite/call.h"
 
 namespace rabbet::tflite {
 namespace {

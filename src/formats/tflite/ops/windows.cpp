@@ -1,4 +1,4 @@
-#include "formats/tflite/window.h"
+#include "formats/tflite/ops/windows.h"
 
 #include <algorithm>
 

@@ -1,6 +1,7 @@
 // Operators that read or write at indices given as data.
 
-#include "formats/tflite/operator.h"
+#include "formats/common/selection.h"
+#include "formats/tflite/call.h"
 #include "ir/evaluate.h"
 #include "ops/select.h"
 

@@ -1,7 +1,7 @@
 // Convolutions and matrix products.
 #include "base/allowance.h"
-#include "formats/tflite/product.h"
-#include "formats/tflite/window.h"
+#include "formats/tflite/ops/weights.h"
+#include "formats/tflite/ops/windows.h"
 #include "ir/evaluate.h"
 
 namespace rabbet::tflite {

@@ -1,7 +1,7 @@
 // The sliding windows of convolutions and pools.
 #pragma once
 
-#include "formats/tflite/operator.h"
+#include "formats/tflite/call.h"
 
 namespace rabbet::tflite {
 
