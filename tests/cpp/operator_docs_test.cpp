@@ -7,7 +7,7 @@
 #include <set>
 
 #include "formats/onnx/operators.h"
-#include "formats/tflite/call.h"
+#include "formats/tflite/operators.h"
 
 namespace rabbet {
 namespace {

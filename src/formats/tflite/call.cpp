@@ -1,7 +1,9 @@
-// A node's operands and options. Quantization is applied here, for all operators.
+#include "formats/tflite/call.h"
+
 #include <algorithm>
 
-#include "formats/tflite/call.h"
+#include "formats/tflite/lower.h"
+#include "formats/tflite/operators.h"
 
 namespace rabbet::tflite {
 namespace {
@@ -47,18 +49,18 @@ bool stays_stored(Domain domain, std::span<const TensorDef* const> tensors) {
 
 }  // namespace
 
-Operand Operand::transposed(const Dims& order) const {
+StoredValue StoredValue::transposed(const Dims& order) const {
   const auto turn = [&](Value x) { return x && x.rank() > 0 ? transpose(x, order) : x; };
   return {transpose(stored, order), turn(scale), turn(zero)};
 }
 
-Operand Operand::reshaped(const Shape& shape) const {
+StoredValue StoredValue::reshaped(const Shape& shape) const {
   if (shape == stored.shape()) return *this;
   if (scale && (scale.rank() > 0 || zero.rank() > 0)) return {reshape(real(), shape)};
   return {reshape(stored, shape), scale, zero};
 }
 
-Operand operand_of(const TensorDef& tensor, Value stored) {
+StoredValue operand_of(const TensorDef& tensor, Value stored) {
   if (!tensor.is_quantized()) return {stored};
   Builder& builder = stored.builder();
   const Value scale = builder.constant(tensor.scale), zero = builder.constant(tensor.zero);
@@ -110,10 +112,9 @@ Dims OptionReader::list(std::string_view name) const {
   return node.options.array<int32_t>(slot(name));
 }
 
-Call::Call(Lowering& lowering, const Subgraph& graph, const NodeDef& node,
-           std::vector<Value> operands)
+Call::Call(Walker& walker, const Subgraph& graph, const NodeDef& node, std::vector<Value> operands)
     : OptionReader(node),
-      lowering(lowering),
+      walker(walker),
       graph(graph),
       operands(std::move(operands)),
       stays_stored_(stays_stored(node.op->domain, tensors_of(graph, node))) {}
@@ -128,18 +129,21 @@ const TensorDef& Call::output(size_t i) const {
   return graph.tensors[node.outputs[i]];
 }
 
+Builder& Call::builder() const { return walker.builder; }
+
 Value Call::stored(size_t i) const {
   if (!has(i)) fail("input {} is missing", i);
   return operands[i];
 }
 
-Operand Call::weights(size_t i) const {
-  const Operand w = operand(i);
+StoredValue Call::weights(size_t i) const {
+  const StoredValue w = operand(i);
   const bool is_mistyped =
       w.stored.dtype() == DType::u8 && w.scale && !input(0).is_quantized() &&
       is_float(output().type.dtype) &&
       std::ranges::all_of(input(i).quantization.zero_points, std::logical_not());
-  return is_mistyped ? Operand{bitcast(w.stored, DType::i8), w.scale, cast(w.zero, DType::i8)} : w;
+  return is_mistyped ? StoredValue{bitcast(w.stored, DType::i8), w.scale, cast(w.zero, DType::i8)}
+                     : w;
 }
 
 Value Call::scaled(size_t i) const {
@@ -157,7 +161,7 @@ int64_t Call::scalar(size_t i) const {
 void Call::update(size_t i, Value value) const {
   const TensorDef& tensor = input(i);
   if (tensor.variable < 0) fail("'{}' holds state, but is not a variable tensor", tensor.name);
-  lowering.state[tensor.variable] = reshape(store(tensor, value), stored(i).shape());
+  walker.state[tensor.variable] = reshape(store(tensor, value), stored(i).shape());
 }
 
 Value Call::activated(Value x) const { return activate(x, choice("activation")); }

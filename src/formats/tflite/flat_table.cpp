@@ -20,7 +20,7 @@ flatbuffers::Verifier verifier(Bytes file) {
   return {raw(file.data()), std::min<size_t>(file.size(), FLATBUFFERS_MAX_BUFFER_SIZE - 1)};
 }
 
-void check(bool verified, Bytes file, const std::byte* where, std::string_view what) {
+void check_verified(bool verified, Bytes file, const std::byte* where, std::string_view what) {
   if (!verified) {
     fail("the file is damaged or cut off: the {} at byte {} does not fit its {} bytes", what,
          where - file.data(), file.size());
@@ -48,7 +48,7 @@ Tensor list_of(const List& list) {
   return is_real ? from_reals(DType::f32, shape, reals) : from_integers(DType::i64, shape, wholes);
 }
 
-Tensor tensor_of(flexbuffers::Reference value) {
+Tensor attribute_of(flexbuffers::Reference value) {
   if (value.IsFloat()) return from_reals(DType::f32, {}, std::array{value.AsDouble()});
   if (value.IsIntOrUint() || value.IsBool()) {
     return from_integers(DType::i64, {}, std::array{value.AsInt64()});
@@ -65,13 +65,13 @@ Tensor tensor_of(flexbuffers::Reference value) {
 
 }  // namespace
 
-void Table::fetch(int64_t offset, size_t size) const {
+void FlatTable::fetch(int64_t offset, size_t size) const {
   if (offset >= 0 && offset < std::ssize(file_))
     fetch(file_.subspan(offset, std::min(size, file_.size() - offset)));
 }
 
 // A table starts with the distance back to its list of fields, which starts with its own size.
-Table Table::at(const std::byte* table) const {
+FlatTable FlatTable::at(const std::byte* table) const {
   const int64_t start = table - file_.data();
   const auto number = [&]<class T>(int64_t offset, T value) {
     fetch(offset, sizeof value);
@@ -81,21 +81,21 @@ Table Table::at(const std::byte* table) const {
   };
   const int64_t fields = start - number(start, flatbuffers::soffset_t{});
   fetch(fields, number(fields, flatbuffers::voffset_t{}));
-  check(verifier(file_).VerifyTableStart(raw(table)), file_, table, "table");
-  Table found = *this;
+  check_verified(verifier(file_).VerifyTableStart(raw(table)), file_, table, "table");
+  FlatTable found = *this;
   found.table_ = table;
   return found;
 }
 
-Table Table::root(const File& file, Bytes buffer) {
-  Table start;
+FlatTable FlatTable::root(const File& file, Bytes buffer) {
+  FlatTable start;
   start.source_ = &file;
   start.file_ = buffer;
   start.fetch(0, sizeof(uoffset_t));
   return start.at(start.follow(buffer.data()));
 }
 
-int Table::slots() const {
+int FlatTable::slots() const {
   if (!table_) return 0;
   const uint8_t* vtable = reinterpret_cast<const flatbuffers::Table*>(table_)->GetVTable();
   int count = flatbuffers::ReadScalar<uint16_t>(vtable) / 2 - 2;
@@ -104,43 +104,45 @@ int Table::slots() const {
   return count;
 }
 
-const std::byte* Table::field(int slot, size_t size) const {
+const std::byte* FlatTable::field(int slot, size_t size) const {
   const uint16_t offset = table_ ? offset_of(table_, slot) : 0;
   if (!offset) return nullptr;
-  check(verifier(file_).VerifyFieldStruct(raw(table_), offset, size, 1), file_, table_, "table");
+  check_verified(verifier(file_).VerifyFieldStruct(raw(table_), offset, size, 1), file_, table_,
+                 "table");
   return fetch({table_ + offset, size}).data();
 }
 
-const std::byte* Table::follow(const std::byte* offset) const {
+const std::byte* FlatTable::follow(const std::byte* offset) const {
   const uoffset_t distance = verifier(file_).VerifyOffset(offset - file_.data());
-  check(distance != 0, file_, offset, "offset");
+  check_verified(distance != 0, file_, offset, "offset");
   return offset + distance;
 }
 
-Bytes Table::range(int slot, size_t element_size) const {
+Bytes FlatTable::range(int slot, size_t element_size) const {
   const std::byte* offset = field(slot, sizeof(uoffset_t));
   if (!offset) return {};
   const std::byte* vector = follow(offset);
   fetch(vector - file_.data(), sizeof(uoffset_t));
-  check(verifier(file_).VerifyVectorOrString(raw(vector), element_size), file_, vector, "vector");
+  check_verified(verifier(file_).VerifyVectorOrString(raw(vector), element_size), file_, vector,
+                 "vector");
   return {vector + sizeof(uoffset_t), flatbuffers::ReadScalar<uoffset_t>(vector) * element_size};
 }
 
-std::string_view Table::text(int slot) const {
+std::string_view FlatTable::text(int slot) const {
   const Bytes data = bytes(slot);
   spend_copied(data.size());
   return {reinterpret_cast<const char*>(data.data()), data.size()};
 }
 
-Table Table::table(int slot) const {
+FlatTable FlatTable::table(int slot) const {
   const std::byte* offset = field(slot, sizeof(uoffset_t));
-  return offset ? at(follow(offset)) : Table();
+  return offset ? at(follow(offset)) : FlatTable();
 }
 
-std::vector<Table> Table::tables(int slot) const {
+std::vector<FlatTable> FlatTable::tables(int slot) const {
   const Bytes offsets = bytes(slot, sizeof(uoffset_t));
-  spend_copied(offsets.size() / sizeof(uoffset_t) * sizeof(Table));
-  std::vector<Table> list;
+  spend_copied(offsets.size() / sizeof(uoffset_t) * sizeof(FlatTable));
+  std::vector<FlatTable> list;
   for (size_t i = 0; i < offsets.size(); i += sizeof(uoffset_t)) {
     list.push_back(at(follow(&offsets[i])));
   }
@@ -158,7 +160,7 @@ Attributes read_attributes(Bytes bytes) {
   for (size_t i = 0; i < map.size(); ++i) {
     const std::string_view key = map.Keys()[i].AsKey();
     spend_copied(key.size());
-    if (Tensor value = tensor_of(map.Values()[i])) attributes[std::string(key)] = value;
+    if (Tensor value = attribute_of(map.Values()[i])) attributes[std::string(key)] = value;
   }
   return attributes;
 }

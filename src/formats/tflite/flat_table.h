@@ -11,11 +11,11 @@ namespace rabbet::tflite {
 using Bytes = std::span<const std::byte>;
 
 // A default table stands for an absent one: all its fields are absent too.
-class Table {
+class FlatTable {
  public:
-  Table() = default;
+  FlatTable() = default;
   // Of a FlatBuffer that fills `buffer`, a range of `file`.
-  static Table root(const File& file, Bytes buffer);
+  static FlatTable root(const File& file, Bytes buffer);
 
   explicit operator bool() const { return table_ != nullptr; }
   // One past the last slot that holds a field.
@@ -42,12 +42,12 @@ class Table {
   // Where they lie; they are not fetched.
   Bytes range(int slot, size_t element_size = 1) const;
   std::string_view text(int slot) const;
-  Table table(int slot) const;
-  std::vector<Table> tables(int slot) const;
+  FlatTable table(int slot) const;
+  std::vector<FlatTable> tables(int slot) const;
 
  private:
   // Another table of the same buffer.
-  Table at(const std::byte* table) const;
+  FlatTable at(const std::byte* table) const;
   Bytes fetch(Bytes range) const { return range.empty() ? range : source_->fetch(range); }
   // As much as lies within the buffer, for the verifier to read.
   void fetch(int64_t offset, size_t size) const;

@@ -1,20 +1,33 @@
-// The FlatBuffer that model makers attach under the name TFLITE_METADATA.
-#include "formats/tflite/model.h"
+#include "formats/tflite/metadata.h"
+
+#include "base/error.h"
 
 namespace rabbet::tflite {
 namespace {
 
-namespace slot {
-enum { name, description, version, subgraphs, author, license };
-enum { inputs = 2, process_units = 4 };
-enum { mean, deviation };
-}  // namespace slot
+namespace metadata_slot {
+enum { name = 0, description = 1, version = 2, subgraphs = 3, author = 4, license = 5 };
+}
+namespace graph_metadata_slot {
+enum { inputs = 2 };
+}
+namespace tensor_metadata_slot {
+enum { process_units = 4 };
+}
+namespace process_unit_slot {
+enum { tag = 0, options = 1 };
+}
+namespace normalization_slot {
+enum { mean = 0, deviation = 1 };
+}
 
-constexpr int kNormalization = 1;
+constexpr int kNormalization = 1;  // A tag of a process unit's options.
 
-Table first(const std::vector<Table>& tables) { return tables.empty() ? Table() : tables[0]; }
+FlatTable first_of(const std::vector<FlatTable>& tables) {
+  return tables.empty() ? FlatTable() : tables[0];
+}
 
-std::string numbers(const Table& table, int slot) {
+std::string listed_numbers(const FlatTable& table, int slot) {
   std::string list;
   for (const float number : table.array<float, float>(slot)) {
     list += fmt::format("{}{}", list.empty() ? "" : ",", number);
@@ -29,17 +42,19 @@ std::map<std::string, std::string> describe(const File& file, Bytes metadata) tr
   const auto keep = [&](const char* key, std::string_view value) {
     if (!value.empty()) entries[key] = value;
   };
-  const Table root = Table::root(file, metadata);
-  keep("name", root.text(slot::name));
-  keep("summary", root.text(slot::description));
-  keep("version", root.text(slot::version));
-  keep("author", root.text(slot::author));
-  keep("license", root.text(slot::license));
-  const Table input = first(first(root.tables(slot::subgraphs)).tables(slot::inputs));
-  for (const Table& unit : input.tables(slot::process_units)) {
-    if (unit.scalar<uint8_t>(0) != kNormalization) continue;
-    keep("mean", numbers(unit.table(1), slot::mean));
-    keep("std", numbers(unit.table(1), slot::deviation));
+  const FlatTable root = FlatTable::root(file, metadata);
+  keep("name", root.text(metadata_slot::name));
+  keep("summary", root.text(metadata_slot::description));
+  keep("version", root.text(metadata_slot::version));
+  keep("author", root.text(metadata_slot::author));
+  keep("license", root.text(metadata_slot::license));
+  const FlatTable input =
+      first_of(first_of(root.tables(metadata_slot::subgraphs)).tables(graph_metadata_slot::inputs));
+  for (const FlatTable& unit : input.tables(tensor_metadata_slot::process_units)) {
+    if (unit.scalar<uint8_t>(process_unit_slot::tag) != kNormalization) continue;
+    const FlatTable normalization = unit.table(process_unit_slot::options);
+    keep("mean", listed_numbers(normalization, normalization_slot::mean));
+    keep("std", listed_numbers(normalization, normalization_slot::deviation));
   }
   return entries;
 } catch (const Error& error) {

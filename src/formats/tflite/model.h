@@ -36,16 +36,16 @@ struct NodeDef {
   const Operator* op = nullptr;
   CustomLowering user_op;
   Dims inputs, outputs, intermediates;  // An absent input is -1.
-  Table options;
+  FlatTable options;
   Bytes custom_options;
   std::string problem;  // Why it cannot run; empty if it can.
 };
 
-struct Model;
+struct ModelDef;
 
 // As a function it takes its inputs, then the model's state, and gives outputs, then state.
 struct Subgraph : Function {
-  const Model* model = nullptr;
+  const ModelDef* model = nullptr;
   std::vector<TensorDef> tensors;
   std::vector<NodeDef> nodes;
   Dims inputs, outputs;
@@ -59,7 +59,7 @@ struct SignatureDef {
   std::vector<std::pair<std::string, int64_t>> inputs, outputs;  // Names and tensors.
 };
 
-struct Model {
+struct ModelDef {
   std::shared_ptr<const File> file;
   bool is_circle = false;
   std::vector<Subgraph> subgraphs;
@@ -71,17 +71,8 @@ struct Model {
   std::map<std::pair<std::string_view, std::string_view>, int64_t> resources;
 };
 
-std::shared_ptr<const Model> parse(std::shared_ptr<const File> file, const SourceOptions& options);
-
-// The tensors of a subgraph. `buffers` holds the bytes of each of the model's buffers.
-std::vector<TensorDef> parse_tensors(const Model& model, std::span<const Table> tables,
-                                     std::span<const Bytes> buffers);
-// A tensor stored in TFLite's sparse form, with its zeros put back.
-Tensor densify(const Type& type, const Table& sparsity, const Tensor& values);
-// The text of a TFLITE_METADATA buffer, and the "mean" and "std" of the first input's pixels.
-std::map<std::string, std::string> describe(const File& file, Bytes metadata);
-// Fills in the model's `state` and `resources`.
-void find_state(Model& model);
+std::shared_ptr<const ModelDef> parse(std::shared_ptr<const File> file,
+                                      const SourceOptions& options);
 
 // Runs `body`, and puts `where()` before the text of any error.
 template <class Where, class Body>

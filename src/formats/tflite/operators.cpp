@@ -1,5 +1,4 @@
-// Operators by code and by name.
-#include "formats/tflite/call.h"
+#include "formats/tflite/operators.h"
 
 namespace rabbet::tflite {
 namespace {
@@ -61,9 +60,10 @@ std::string builtin_name(int code, bool is_circle) {
 }
 
 std::vector<Operators> all_operators() {
-  return {linear_operators(),    math_operators(),      shape_operators(),     image_operators(),
-          reduction_operators(), index_operators(),     recurrent_operators(), control_operators(),
-          signal_operators(),    detection_operators(), stablehlo_operators()};
+  return {kActivations,  kArithmetic, kAttention, kBlocks,    kCasts,          kControl,
+          kConvolutions, kDetection,  kIndexing,  kMovement,  kNormalizations, kPools,
+          kProducts,     kQuantized,  kRandom,    kRecurrent, kReductions,     kResizes,
+          kSelections,   kShapes,     kSignals,   kStablehlo, kVariables};
 }
 
 const Operator* find_operator(std::string_view name, bool is_custom) {

@@ -2,51 +2,84 @@
 #include <algorithm>
 
 #include "base/allowance.h"
-#include "formats/tflite/call.h"
+#include "formats/tflite/metadata.h"
+#include "formats/tflite/operators.h"
+#include "formats/tflite/ops/control.h"
+#include "formats/tflite/ops/variables.h"
+#include "formats/tflite/tensors.h"
 
 namespace rabbet::tflite {
 namespace {
 
 // Slot numbers, table by table.
 namespace model_slot {
-enum { version, codes, subgraphs, description, buffers, metadata = 6, signatures };
+enum {
+  version = 0,
+  codes = 1,
+  subgraphs = 2,
+  description = 3,
+  buffers = 4,
+  metadata = 6,
+  signatures = 7
+};
+}
+namespace buffer_slot {
+enum { data = 0, offset = 1, size = 2 };
 }
 namespace code_slot {
-enum { small_code, custom_name, code = 3 };
+enum { small_code = 0, custom_name = 1, code = 3 };
 }
 namespace graph_slot {
-enum { tensors, inputs, outputs, nodes, data_format = 5 };
+enum { tensors = 0, inputs = 1, outputs = 2, nodes = 3, data_format = 5 };
 }
 namespace node_slot {
-enum { code, inputs, outputs, tag, options, custom };
-enum { intermediates = 8, custom_offset, custom_size, second_tag, second_options };
-}  // namespace node_slot
+enum {
+  code = 0,
+  inputs = 1,
+  outputs = 2,
+  tag = 3,
+  options = 4,
+  custom = 5,
+  intermediates = 8,
+  custom_offset = 9,
+  custom_size = 10,
+  second_tag = 11,
+  second_options = 12
+};
+}
 namespace signature_slot {
-enum { inputs, outputs, key, subgraph = 4 };
+enum { inputs = 0, outputs = 1, key = 2, subgraph = 4 };
+}
+namespace tensor_map_slot {
+enum { name = 0, tensor = 1 };
+}
+namespace metadata_entry_slot {
+enum { name = 0, buffer = 1 };
 }
 
 constexpr int kCustomCode = 32;
 
 class Parser {
  public:
-  Parser(Model& model, const SourceOptions& options)
+  Parser(ModelDef& model, const SourceOptions& options)
       : model_(model),
         options_(options),
         file_(model.file->bytes()),
-        root_(Table::root(*model.file, file_)) {}
+        root_(FlatTable::root(*model.file, file_)) {}
 
   void parse() {
     const uint32_t version = root_.scalar<uint32_t>(model_slot::version);
     if (!model_.is_circle && version != 3) refuse("TFLite version {} is not 3", version);
     codes_ = root_.tables(model_slot::codes);
-    for (const Table& buffer : root_.tables(model_slot::buffers)) {
-      buffers_.push_back(payload(buffer, 0, 1));
+    for (const FlatTable& buffer : root_.tables(model_slot::buffers)) {
+      buffers_.push_back(
+          payload(buffer, buffer_slot::data, buffer_slot::offset, buffer_slot::size));
     }
-    for (const Table& table : root_.tables(model_slot::subgraphs)) {
+    for (const FlatTable& table : root_.tables(model_slot::subgraphs)) {
       model_.subgraphs.push_back(subgraph(table));
     }
     if (model_.subgraphs.empty()) fail("the model has no subgraph");
-    for (const Table& table : root_.tables(model_slot::signatures)) {
+    for (const FlatTable& table : root_.tables(model_slot::signatures)) {
       model_.signatures.push_back(signature(table));
     }
     read_metadata();
@@ -54,9 +87,9 @@ class Parser {
 
  private:
   // Bytes in the vector at `slot`, or, in a large file, at an offset and of a size. Not fetched.
-  Bytes payload(const Table& table, int slot, int offset_slot) const {
+  Bytes payload(const FlatTable& table, int slot, int offset_slot, int size_slot) const {
     const auto offset = table.scalar<uint64_t>(offset_slot);
-    const auto size = table.scalar<uint64_t>(offset_slot + 1);
+    const auto size = table.scalar<uint64_t>(size_slot);
     if (offset <= 1) return table.range(slot);
     if (offset > file_.size() || size > file_.size() - offset) {
       fail(
@@ -67,21 +100,20 @@ class Parser {
     return file_.subspan(offset, size);
   }
 
-  Dims tensor_list(const Table& table, int slot, const Subgraph& graph, bool optional = false) {
+  Dims tensor_list(const FlatTable& table, int slot, const Subgraph& graph, bool optional = false) {
     Dims list = table.array<int32_t>(slot);
-
     for (const int64_t index : list) {
       if (!optional || index != -1) checked(index, graph.tensors.size(), "tensor");
     }
     return list;
   }
 
-  Subgraph subgraph(const Table& table) {
+  Subgraph subgraph(const FlatTable& table) {
     if (model_.is_circle && table.flag(graph_slot::data_format)) {
       refuse("circle's channels-first data format is not supported");
     }
-    const std::vector<Table> tensors = table.tables(graph_slot::tensors);
-    const std::vector<Table> nodes = table.tables(graph_slot::nodes);
+    const std::vector<FlatTable> tensors = table.tables(graph_slot::tensors);
+    const std::vector<FlatTable> nodes = table.tables(graph_slot::nodes);
     spend_nodes(std::ssize(nodes));
     spend_copied(sizeof(Subgraph) + tensors.size() * sizeof(TensorDef));
     Subgraph graph;
@@ -101,13 +133,13 @@ class Parser {
     return graph;
   }
 
-  NodeDef node(const Table& table, const Subgraph& graph) {
+  NodeDef node(const FlatTable& table, const Subgraph& graph) {
     NodeDef node;
     node.inputs = tensor_list(table, node_slot::inputs, graph, true);
     node.outputs = tensor_list(table, node_slot::outputs, graph);
     node.intermediates = tensor_list(table, node_slot::intermediates, graph);
-    node.custom_options =
-        model_.file->fetch(payload(table, node_slot::custom, node_slot::custom_offset));
+    node.custom_options = model_.file->fetch(
+        payload(table, node_slot::custom, node_slot::custom_offset, node_slot::custom_size));
     identify(
         node,
         codes_[checked(table.scalar<uint32_t>(node_slot::code), codes_.size(), "operator code")]);
@@ -123,7 +155,7 @@ class Parser {
     return node;
   }
 
-  void identify(NodeDef& node, const Table& table) const {
+  void identify(NodeDef& node, const FlatTable& table) const {
     // Circle's own codes are negative, so the larger of the two fields is not the code.
     const int wide = table.scalar<int32_t>(code_slot::code);
     const int small = int{table.scalar<int8_t>(code_slot::small_code)};
@@ -140,7 +172,7 @@ class Parser {
     if (!node.op) node.problem = why_unsupported(node.type, is_custom);
   }
 
-  static void read_options(NodeDef& node, const Table& table) {
+  static void read_options(NodeDef& node, const FlatTable& table) {
     const Options& expected = node.op->options;
     const bool second = expected.tag > kSecondUnion;
     // A union's table is in the slot after its tag.
@@ -158,15 +190,16 @@ class Parser {
     }
   }
 
-  SignatureDef signature(const Table& table) {
+  SignatureDef signature(const FlatTable& table) {
     SignatureDef signature{std::string(table.text(signature_slot::key)),
                            checked(table.scalar<uint32_t>(signature_slot::subgraph),
                                    model_.subgraphs.size(), "subgraph")};
     const size_t tensors = model_.subgraphs[signature.subgraph].tensors.size();
     const auto read = [&](int slot, auto& names) {
-      for (const Table& entry : table.tables(slot)) {
-        names.emplace_back(entry.text(0),
-                           checked(entry.scalar<uint32_t>(1), tensors, "a signature's tensor"));
+      for (const FlatTable& entry : table.tables(slot)) {
+        names.emplace_back(entry.text(tensor_map_slot::name),
+                           checked(entry.scalar<uint32_t>(tensor_map_slot::tensor), tensors,
+                                   "a signature's tensor"));
       }
     };
     read(signature_slot::inputs, signature.inputs);
@@ -177,18 +210,19 @@ class Parser {
   void read_metadata() {
     const std::string_view description = root_.text(model_slot::description);
     if (!description.empty()) model_.metadata["description"] = description;
-    for (const Table& entry : root_.tables(model_slot::metadata)) {
-      if (entry.text(0) != "TFLITE_METADATA") continue;
-      const Bytes data = buffers_[checked(entry.scalar<uint32_t>(1), buffers_.size(), "buffer")];
+    for (const FlatTable& entry : root_.tables(model_slot::metadata)) {
+      if (entry.text(metadata_entry_slot::name) != "TFLITE_METADATA") continue;
+      const Bytes data = buffers_[checked(entry.scalar<uint32_t>(metadata_entry_slot::buffer),
+                                          buffers_.size(), "buffer")];
       model_.metadata.merge(describe(*model_.file, data));
     }
   }
 
-  Model& model_;
+  ModelDef& model_;
   const SourceOptions& options_;
   Bytes file_;
-  Table root_;
-  std::vector<Table> codes_;
+  FlatTable root_;
+  std::vector<FlatTable> codes_;
   std::vector<Bytes> buffers_;
 };
 
@@ -198,7 +232,7 @@ struct Unfolded {
   int64_t nodes = 0;
 };
 
-Unfolded unfold(const Model& model, size_t index, int depth, std::vector<Unfolded>& known) {
+Unfolded unfold(const ModelDef& model, size_t index, int depth, std::vector<Unfolded>& known) {
   if (known[index].levels < 0) fail("subgraph {} calls itself", index);
   check_nesting(depth + std::max(known[index].levels, 1));
   if (known[index].levels > 0) return known[index];
@@ -227,8 +261,9 @@ size_t checked(int64_t index, size_t size, std::string_view thing) {
   return index;
 }
 
-std::shared_ptr<const Model> parse(std::shared_ptr<const File> file, const SourceOptions& options) {
-  auto model = std::make_shared<Model>();
+std::shared_ptr<const ModelDef> parse(std::shared_ptr<const File> file,
+                                      const SourceOptions& options) {
+  auto model = std::make_shared<ModelDef>();
   model->is_circle = file->bytes()[4] == std::byte{'C'};
   model->file = std::move(file);
   Parser(*model, options).parse();

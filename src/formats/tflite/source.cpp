@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "base/allowance.h"
-#include "formats/tflite/call.h"
+#include "formats/tflite/lower.h"
 #include "formats/tflite/tflite.h"
 
 namespace rabbet {
@@ -44,7 +44,7 @@ std::vector<std::pair<std::string, size_t>> positions_in(
   return found;
 }
 
-std::vector<OperatorUse> count_operators(const Model& model) {
+std::vector<OperatorUse> count_operators(const ModelDef& model) {
   std::map<std::string_view, OperatorUse> uses;
   for (const Subgraph& graph : model.subgraphs) {
     for (const NodeDef& node : graph.nodes) {
@@ -60,10 +60,10 @@ std::vector<OperatorUse> count_operators(const Model& model) {
   return list;
 }
 
-class Entry : public Source {
+class SubgraphSource : public Source {
  public:
   // `key` picks among the signatures of `subgraph`; empty means its first.
-  Entry(std::shared_ptr<const Model> model, size_t subgraph, std::string_view key = {})
+  SubgraphSource(std::shared_ptr<const ModelDef> model, size_t subgraph, std::string_view key = {})
       : model_(std::move(model)),
         graph_(model_->subgraphs[checked(subgraph, model_->subgraphs.size(), "subgraph")]) {
     format = model_->is_circle ? "circle" : "tflite";
@@ -92,13 +92,14 @@ class Entry : public Source {
 
   std::shared_ptr<const Source> entered_by(std::string_view key) const override {
     for (const SignatureDef& signature : model_->signatures) {
-      if (signature.key == key) return std::make_shared<Entry>(model_, signature.subgraph, key);
+      if (signature.key == key)
+        return std::make_shared<SubgraphSource>(model_, signature.subgraph, key);
     }
     return Source::entered_by(key);
   }
 
  private:
-  std::shared_ptr<const Model> model_;
+  std::shared_ptr<const ModelDef> model_;
   const Subgraph& graph_;
 };
 
@@ -107,7 +108,8 @@ class Entry : public Source {
 
 std::shared_ptr<const Source> open_tflite(std::shared_ptr<const File> file,
                                           const SourceOptions& options, size_t subgraph) {
-  return std::make_shared<tflite::Entry>(tflite::parse(std::move(file), options), subgraph);
+  return std::make_shared<tflite::SubgraphSource>(tflite::parse(std::move(file), options),
+                                                  subgraph);
 }
 
 }  // namespace rabbet

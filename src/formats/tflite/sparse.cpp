@@ -1,5 +1,7 @@
-// Sparse weights. The tensor is cut into blocks, and its axes, with those of a block after them,
+// The tensor is cut into blocks, and its axes, with those of a block after them,
 // are stored one level each in some order. A level is dense or a list of the indices that it keeps.
+#include "formats/tflite/sparse.h"
+
 #include <algorithm>
 
 #include "formats/tflite/model.h"
@@ -7,10 +9,15 @@
 namespace rabbet::tflite {
 namespace {
 
-namespace slot {
-enum { order, block_map, levels };
-enum { format, dense_size, segments_type, segments, indices_type, indices };
-}  // namespace slot
+namespace sparsity_slot {
+enum { order = 0, block_map = 1, levels = 2 };
+}
+namespace level_slot {
+enum { format = 0, dense_size = 1, segments_type = 2, segments = 3, indices_type = 4, indices = 5 };
+}
+namespace index_list_slot {
+enum { values = 0 };
+}
 
 struct Level {
   bool is_sparse;
@@ -18,22 +25,23 @@ struct Level {
   Dims segments, indices;
 };
 
-Dims index_list(const Table& level, int type_slot) {
-  const Table list = level.table(type_slot + 1);
+Dims index_list(const FlatTable& level, int type_slot, int slot) {
+  constexpr int kInt32List = 1, kUint16List = 2;
+  const FlatTable list = level.table(slot);
   switch (level.scalar<uint8_t>(type_slot)) {
-    case 1:
-      return list.array<int32_t>(0);
-    case 2:
-      return list.array<uint16_t>(0);
+    case kInt32List:
+      return list.array<int32_t>(index_list_slot::values);
+    case kUint16List:
+      return list.array<uint16_t>(index_list_slot::values);
     default:
-      return list.array<uint8_t>(0);
+      return list.array<uint8_t>(index_list_slot::values);
   }
 }
 
-std::vector<Level> read_levels(const Shape& shape, const Table& sparsity) {
-  const Dims order = sparsity.array<int32_t>(slot::order);
-  const Dims block_map = sparsity.array<int32_t>(slot::block_map);
-  const std::vector<Table> tables = sparsity.tables(slot::levels);
+std::vector<Level> read_levels(const Shape& shape, const FlatTable& sparsity) {
+  const Dims order = sparsity.array<int32_t>(sparsity_slot::order);
+  const Dims block_map = sparsity.array<int32_t>(sparsity_slot::block_map);
+  const std::vector<FlatTable> tables = sparsity.tables(sparsity_slot::levels);
   const Dims axes = iota(std::ssize(shape) + std::ssize(block_map));
   if (block_map.size() > shape.size() || tables.size() != axes.size() ||
       !std::ranges::is_permutation(order, axes)) {
@@ -42,7 +50,8 @@ std::vector<Level> read_levels(const Shape& shape, const Table& sparsity) {
   Dims extents = shape, strides = dense_strides(shape);
   for (const int64_t blocked : block_map) {
     const size_t axis = checked(blocked, shape.size(), "blocked axis");
-    const int64_t block = tables[inverse(order)[extents.size()]].scalar<int32_t>(slot::dense_size);
+    const int64_t block =
+        tables[inverse(order)[extents.size()]].scalar<int32_t>(level_slot::dense_size);
     if (block <= 0 || extents[axis] % block != 0) {
       fail("sparse blocks of {} do not divide axis {} of {}", block, axis, text(shape));
     }
@@ -54,9 +63,9 @@ std::vector<Level> read_levels(const Shape& shape, const Table& sparsity) {
   std::vector<Level> levels;
   levels.reserve(tables.size());
   for (size_t i = 0; i < tables.size(); ++i) {
-    levels.push_back({tables[i].flag(slot::format), extents[order[i]], strides[order[i]],
-                      index_list(tables[i], slot::segments_type),
-                      index_list(tables[i], slot::indices_type)});
+    levels.push_back({tables[i].flag(level_slot::format), extents[order[i]], strides[order[i]],
+                      index_list(tables[i], level_slot::segments_type, level_slot::segments),
+                      index_list(tables[i], level_slot::indices_type, level_slot::indices)});
   }
   return levels;
 }
@@ -87,7 +96,7 @@ Dims descend(const Level& level, const Dims& parents) {
 
 }  // namespace
 
-Tensor densify(const Type& type, const Table& sparsity, const Tensor& values) {
+Tensor densify(const Type& type, const FlatTable& sparsity, const Tensor& values) {
   Dims offsets{0};
   for (const Level& level : read_levels(type.shape, sparsity)) offsets = descend(level, offsets);
   if (std::ssize(offsets) > values.size()) {

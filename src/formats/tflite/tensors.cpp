@@ -1,20 +1,35 @@
-// Tensors: their types, quantization and data.
+#include "formats/tflite/tensors.h"
+
 #include <algorithm>
 #include <cmath>
 
 #include "base/allowance.h"
-#include "formats/tflite/model.h"
+#include "formats/tflite/sparse.h"
 #include "ir/evaluate.h"
 #include "ir/value_ops.h"
 
 namespace rabbet::tflite {
 namespace {
 
-namespace slot {
-enum { shape, type, buffer, name, quantization, is_variable, sparsity, signature, storage = 10 };
-enum { scale = 2, zero_point, details_type, details, axis };
-enum { block_scales, block_zero_points, block_size };
-}  // namespace slot
+namespace tensor_slot {
+enum {
+  shape = 0,
+  type = 1,
+  buffer = 2,
+  name = 3,
+  quantization = 4,
+  is_variable = 5,
+  sparsity = 6,
+  signature = 7,
+  storage = 10
+};
+}
+namespace quantization_slot {
+enum { scale = 2, zero_point = 3, details_type = 4, details = 5, axis = 6 };
+}
+namespace block_slot {
+enum { scales = 0, zero_points = 1, size = 2 };
+}
 
 struct ElementType {
   std::string_view name;
@@ -57,7 +72,7 @@ Tensor widen(const Type& type, Bytes data, int bits) {
   return tensor;
 }
 
-Constant stored_array(const Model& model, const Type& type, Bytes data, int packed_bits) {
+Constant stored_array(const ModelDef& model, const Type& type, Bytes data, int packed_bits) {
   const int64_t expected = packed_bits ? ceil_div(type.size(), 8 / packed_bits) : type.bytes();
   if (std::ssize(data) != expected) {
     fail("{} takes {} bytes, but its buffer has {}", text(type), expected, data.size());
@@ -68,8 +83,8 @@ Constant stored_array(const Model& model, const Type& type, Bytes data, int pack
   });
 }
 
-Constant read_data(const Model& model, const TensorDef& tensor, const Table& sparsity, Bytes data,
-                   int packed_bits) {
+Constant read_data(const ModelDef& model, const TensorDef& tensor, const FlatTable& sparsity,
+                   Bytes data, int packed_bits) {
   const Type& type = tensor.type;
   if (sparsity) {
     check_tensor(type.dtype, type.shape);
@@ -118,10 +133,11 @@ Constant parameter(DType dtype, const std::vector<T>& values, const Shape& shape
   return Constant::of(from_reals(dtype, extents, reals));
 }
 
-void read_quantization(TensorDef& tensor, const Table& table) {
+void read_quantization(TensorDef& tensor, const FlatTable& table) {
   const auto& [dtype, shape] = tensor.type;
-  Quantization found{table.array<float, float>(slot::scale), table.array<int64_t>(slot::zero_point),
-                     table.scalar<int32_t>(slot::axis)};
+  Quantization found{table.array<float, float>(quantization_slot::scale),
+                     table.array<int64_t>(quantization_slot::zero_point),
+                     table.scalar<int32_t>(quantization_slot::axis)};
   auto& [scales, zero_points, axis] = found;
   // Converters leave scales on floats, and a scale of zero on shapes and indices.
   if (scales.empty() || !is_integer(dtype)) return;
@@ -159,14 +175,14 @@ void read_quantization(TensorDef& tensor, const Table& table) {
 }
 
 // Blocks lie along the last axis, and their scales are another tensor.
-void read_blocks(TensorDef& tensor, const Table& table, std::span<const TensorDef> tensors) {
+void read_blocks(TensorDef& tensor, const FlatTable& table, std::span<const TensorDef> tensors) {
   const auto& [dtype, shape] = tensor.type;
-  if (table.scalar<int32_t>(slot::block_zero_points) >= 0 || table.slots() > slot::block_size + 1) {
+  if (table.scalar<int32_t>(block_slot::zero_points) >= 0 || table.slots() > block_slot::size + 1) {
     refuse("blockwise quantization with zero points or a block shape is not supported");
   }
-  const int64_t size = table.scalar<int32_t>(slot::block_size);
+  const int64_t size = table.scalar<int32_t>(block_slot::size);
   const Constant scales =
-      tensors[checked(table.scalar<int32_t>(slot::block_scales), tensors.size(), "tensor")]
+      tensors[checked(table.scalar<int32_t>(block_slot::scales), tensors.size(), "tensor")]
           .constant;
   if (shape.empty() || size <= 0 || shape.back() % size != 0 || !scales ||
       scales.type().size() != count(shape) / size) {
@@ -178,23 +194,24 @@ void read_blocks(TensorDef& tensor, const Table& table, std::span<const TensorDe
   tensor.block_size = size;
 }
 
-void read_tensor(TensorDef& tensor, const Model& model, const Table& table,
+void read_tensor(TensorDef& tensor, const ModelDef& model, const FlatTable& table,
                  std::span<const Bytes> buffers) {
-  tensor.type.shape = table.array<int32_t>(slot::shape);
-  tensor.signature = table.array<int32_t>(slot::signature);
+  tensor.type.shape = table.array<int32_t>(tensor_slot::shape);
+  tensor.signature = table.array<int32_t>(tensor_slot::signature);
   check_rank(tensor.type.shape.size());
   if (tensor.signature.size() != tensor.type.shape.size()) tensor.signature = tensor.type.shape;
   // Some writers mark a free extent in the shape itself.
   std::ranges::replace(tensor.type.shape, -1, 1);
   const int64_t size = tensor.type.size();
-  if (table.flag(slot::is_variable)) tensor.variable = 0;
+  if (table.flag(tensor_slot::is_variable)) tensor.variable = 0;
 
   const auto [name, dtype, packed_bits, kind] =
-      element_type(table.scalar<int8_t>(slot::type), model.is_circle);
-  const uint32_t buffer = table.scalar<uint32_t>(slot::buffer);
+      element_type(table.scalar<int8_t>(tensor_slot::type), model.is_circle);
+  const uint32_t buffer = table.scalar<uint32_t>(tensor_slot::buffer);
   const Bytes data = buffer == 0 ? Bytes() : buffers[checked(buffer, buffers.size(), "buffer")];
-  if (model.is_circle && table.flag(slot::storage)) refuse("compressed data is not supported");
-  if (!model.is_circle && table.scalar<uint32_t>(slot::storage) != 0) {
+  if (model.is_circle && table.flag(tensor_slot::storage))
+    refuse("compressed data is not supported");
+  if (!model.is_circle && table.scalar<uint32_t>(tensor_slot::storage) != 0) {
     refuse("data in another file is not supported");
   }
   if (!dtype) refuse("type {} is not supported", name);
@@ -202,9 +219,10 @@ void read_tensor(TensorDef& tensor, const Model& model, const Table& table,
   tensor.type.dtype = *dtype;
   tensor.kind = kind;
   if (!data.empty() || size == 0) {
-    tensor.constant = read_data(model, tensor, table.table(slot::sparsity), data, packed_bits);
+    tensor.constant =
+        read_data(model, tensor, table.table(tensor_slot::sparsity), data, packed_bits);
   }
-  read_quantization(tensor, table.table(slot::quantization));
+  read_quantization(tensor, table.table(tensor_slot::quantization));
 }
 
 // What is not supported matters only if the tensor is used.
@@ -220,23 +238,23 @@ void reading(TensorDef& tensor, const Body& body) {
 
 }  // namespace
 
-std::vector<TensorDef> parse_tensors(const Model& model, std::span<const Table> tables,
+std::vector<TensorDef> parse_tensors(const ModelDef& model, std::span<const FlatTable> tables,
                                      std::span<const Bytes> buffers) {
   std::vector<TensorDef> tensors(tables.size());
   for (size_t i = 0; i < tables.size(); ++i) {
-    const std::string_view name = tables[i].text(slot::name);
+    const std::string_view name = tables[i].text(tensor_slot::name);
     tensors[i].name = name.empty() ? fmt::format("tensor_{}", i) : name;
     reading(tensors[i], [&] { read_tensor(tensors[i], model, tables[i], buffers); });
   }
   const int blockwise = model.is_circle ? 3 : 2;
   for (size_t i = 0; i < tables.size(); ++i) {
     reading(tensors[i], [&] {
-      const Table quantization = tables[i].table(slot::quantization);
-      const int details = quantization.scalar<uint8_t>(slot::details_type);
+      const FlatTable quantization = tables[i].table(tensor_slot::quantization);
+      const int details = quantization.scalar<uint8_t>(quantization_slot::details_type);
       if (details == 0) return;
       if (details != blockwise)
         refuse("quantization details of kind {} are not supported", details);
-      read_blocks(tensors[i], quantization.table(slot::details), tensors);
+      read_blocks(tensors[i], quantization.table(quantization_slot::details), tensors);
     });
   }
   return tensors;

@@ -1,68 +1,11 @@
-// Convolutions and matrix products.
+// Convolutions.
 #include "base/allowance.h"
+#include "formats/tflite/operators.h"
 #include "formats/tflite/ops/weights.h"
 #include "formats/tflite/ops/windows.h"
-#include "ir/evaluate.h"
 
 namespace rabbet::tflite {
 namespace {
-
-// An integer bias counts in steps of the product, whatever scale the file gives it.
-Value biased(const Call& call, size_t index, Value y, const Operand& x, const Operand& w) {
-  if (!call.has(index)) return y;
-  const Value bias = reshape(call.stored(index), {-1});
-  if (bias.size() != y.dim(-1) && bias.size() != 1) {
-    fail("the bias has {} elements for {} channels", bias.size(), y.dim(-1));
-  }
-  if (is_float(bias.dtype())) return y + cast(bias, y.dtype());
-  if (!x.scale || !w.scale) return y + reshape(call.scaled(index), {-1});
-  const Value step = x.scale * (w.scale.rank() > 0 ? reshape(w.scale, {-1}) : w.scale);
-  return y + dequantize(bias, step, literal(bias, 0));
-}
-
-Results fully_connected(const Call& call) {
-  Operand w = call.weights(1);
-  const int64_t units = of_rank(w.stored, 2, "the weights").dim(0), depth = w.stored.dim(1);
-  constexpr int kRowsInSixteens = 127;
-  const int format = call.choice("weights_format");
-  if (format == kRowsInSixteens && call.lowering.model.is_circle) {
-    w.stored = reshape(transpose(reshape(w.stored, {-1, depth, 16}), {0, 2, 1}), {units, depth});
-  } else if (format != 0) {
-    refuse("the weights_format {} is not supported", format);
-  }
-  Operand x = call.operand(0);
-  if (!call.flag("keep_num_dims")) x = x.reshaped({-1, depth});
-  w = w.transposed({1, 0});
-  return call.activated(biased(call, 2, product(x, w, call.flag("asymmetric")), x, w));
-}
-
-Operand matrix(const Operand& x, bool adjoint) {
-  Dims order = iota(x.stored.rank());
-  if (order.size() < 2)
-    fail("a matrix must have two axes or more, but is {}", text(x.stored.type()));
-  if (adjoint) std::swap(order.back(), order[order.size() - 2]);
-  return x.transposed(order);
-}
-
-Results batch_matmul(const Call& call) {
-  const Operand a = matrix(call.operand(0), call.flag("adj_x"));
-  const Operand b = matrix(call.operand(1), call.flag("adj_y"));
-  // Sums in int32 are those of the stored integers, whatever scales the tensors carry.
-  if (call.output().type.dtype == DType::i32 && a.stored.dtype() == DType::i8)
-    return matmul(a.stored, b.stored, literal(a.stored, 0), literal(b.stored, 0));
-  if (call.input(0).lacks_scale) fail("the scale of '{}' is zero", call.input(0).name);
-  return product(a, b, call.flag("asymmetric"));
-}
-
-// TensorFlow's own operator, as circle's converters pass it on.
-Results batch_matmul_v2(const Call& call) {
-  const Attributes options = read_attributes(call.node.custom_options);
-  const auto side = [&](size_t i, const std::string& name) {
-    return matrix(call.operand(i),
-                  options.contains(name) && to_integers(options.at(name)) == Dims{1});
-  };
-  return product(side(0, "adj_x"), side(1, "adj_y"), false);
-}
 
 // The window of weights [O,size...,I].
 Window window_of(const Call& call, Value w, bool has_dilations = true) {
@@ -75,12 +18,12 @@ Window window_of(const Call& call, Value w, bool has_dilations = true) {
 }
 
 // Each image of a batch has its own range.
-Value dynamic_conv(Value x, const Operand& w, const Window& window, int64_t groups,
+Value dynamic_conv(Value x, const StoredValue& w, const Window& window, int64_t groups,
                    bool asymmetric) {
   spend_nodes(x.dim(0), 8);
   std::vector<Value> images;
   for (int64_t n = 0; n < x.dim(0); ++n) {
-    const Operand q = quantize_now(slice(x, 0, n, 1), iota(x.rank()), asymmetric);
+    const StoredValue q = quantize_now(slice(x, 0, n, 1), iota(x.rank()), asymmetric);
     const Value sums = conv(q.stored, w.stored, window, groups, reshape(q.zero, {}),
                             w.zero.rank() > 0 ? reshape(w.zero, {-1}) : w.zero);
     images.push_back(cast(sums, DType::f32) * (q.scale * reshape(w.scale, {-1})));
@@ -88,8 +31,8 @@ Value dynamic_conv(Value x, const Operand& w, const Window& window, int64_t grou
   return concat(images, 0);
 }
 
-Results convolve(const Call& call, const Operand& w) {
-  const Operand x = call.operand(0);
+Results convolve(const Call& call, const StoredValue& w) {
+  const StoredValue x = call.operand(0);
   const Window window = padded(window_of(call, w.stored), x.stored.shape(), pads_same(call));
   const int64_t channels = x.stored.dim(-1), depth = w.stored.dim(-1);
   if (depth == 0 || channels % depth != 0) {
@@ -106,7 +49,7 @@ Results convolve(const Call& call, const Operand& w) {
   return call.activated(biased(call, 2, y, x, w));
 }
 
-Operand filter(const Call& call, const Dims& order) {
+StoredValue filter(const Call& call, const Dims& order) {
   of_rank(call.stored(1), std::ssize(order), "the weights");
   return call.weights(1).transposed(order);
 }
@@ -116,7 +59,8 @@ Results depthwise_conv_2d(const Call& call) { return convolve(call, filter(call,
 Results conv_3d(const Call& call) { return convolve(call, filter(call, {4, 0, 1, 2, 3})); }
 
 // The padding is that of the convolution from `shape` back to x.
-Value spread(const Operand& x, const Operand& w, Window window, const Shape& shape, bool same) {
+Value spread(const StoredValue& x, const StoredValue& w, Window window, const Shape& shape,
+             bool same) {
   check_tensor(x.stored.dtype(), shape);
   window = padded(std::move(window), shape, same);
   of_rank(x.stored, std::ssize(shape));
@@ -128,8 +72,8 @@ Value spread(const Operand& x, const Operand& w, Window window, const Shape& sha
   return conv_transpose(x.real(), weights_for(x.real(), w), window);
 }
 
-Results transposed(const Call& call, const Operand& w, bool has_dilations) {
-  const Operand x = call.operand(2);
+Results transposed(const Call& call, const StoredValue& w, bool has_dilations) {
+  const StoredValue x = call.operand(2);
   const Window window = window_of(call, w.stored, has_dilations);
   const Value y = spread(x, w, window, call.integers(0), pads_same(call));
   return call.activated(biased(call, 3, y, x, w));
@@ -145,7 +89,7 @@ Results conv_3d_transpose(const Call& call) {
 
 Results transpose_conv_bias(const Call& call) {
   const auto [same, strides] = StructOptions(call, 2);
-  const Operand x = call.operand(0), w = filter(call, {0, 1, 2, 3});
+  const StoredValue x = call.operand(0), w = filter(call, {0, 1, 2, 3});
   const Window window = make_window({w.stored.dim(1), w.stored.dim(2)}, {strides[1], strides[0]});
   Shape shape = of_rank(x.stored, 4).shape();
   for (const size_t i : {0, 1}) {
@@ -157,7 +101,8 @@ Results transpose_conv_bias(const Call& call) {
 
 constexpr Options kConv3d{
     106, "padding stride_d stride_w stride_h activation dilation_d dilation_w dilation_h"};
-constexpr Operator kLinearTable[] = {
+
+constexpr Operator kConvolutionsTable[] = {
     {"CONV_2D",
      conv_2d,
      {1, "padding stride_w stride_h activation dilation_w dilation_h bias_type"}},
@@ -167,16 +112,11 @@ constexpr Operator kLinearTable[] = {
     {"CONV_3D", conv_3d, kConv3d},
     {"TRANSPOSE_CONV", transpose_conv, {49, "padding stride_w stride_h activation bias_type"}},
     {"CONV_3D_TRANSPOSE", conv_3d_transpose, kConv3d},
-    {"FULLY_CONNECTED",
-     fully_connected,
-     {8, "activation weights_format keep_num_dims asymmetric bias_type"}},
-    {"BATCH_MATMUL", batch_matmul, {101, "adj_x adj_y asymmetric"}, Domain::numbers},
-    {"BatchMatMulV2", batch_matmul_v2, kCustom},
     {"Convolution2DTransposeBias", transpose_conv_bias, kCustom},
 };
 
 }  // namespace
 
-Operators linear_operators() { return kLinearTable; }
+const Operators kConvolutions = kConvolutionsTable;
 
 }  // namespace rabbet::tflite

@@ -4,8 +4,7 @@
 #include <cmath>
 
 #include "base/watch.h"
-#include "formats/common/nms.h"
-#include "formats/tflite/call.h"
+#include "formats/tflite/operators.h"
 #include "ir/evaluate.h"
 #include "ops/nms.h"
 
@@ -17,7 +16,7 @@ struct Detection {
   float score;
 };
 using Detections = std::vector<Detection>;
-using Search = std::function<Detections(std::span<const Box>, std::span<const Tensor>)>;
+using BoxSearch = std::function<Detections(std::span<const Box>, std::span<const Tensor>)>;
 
 // Each is a vector, but for `count`.
 struct Found {
@@ -25,7 +24,7 @@ struct Found {
 };
 
 // The first operand holds the boxes; `search` is given the others.
-Found detect(std::span<const Value> operands, int64_t size, Search search) {
+Found detect(std::span<const Value> operands, int64_t size, BoxSearch search) {
   if (size < 0) fail("the most detections cannot be {}", size);
   auto run = [size, search = std::move(search)](Host&, std::span<const Tensor> tensors) {
     Detections found =
@@ -108,8 +107,9 @@ Results nms_v5(const Call& call) {
   return {found.boxes, found.scores, found.count};
 }
 
-struct Settings {
-  explicit Settings(const Call& call) : attributes(read_attributes(call.node.custom_options)) {}
+struct DetectionSettings {
+  explicit DetectionSettings(const Call& call)
+      : attributes(read_attributes(call.node.custom_options)) {}
 
   double number(const std::string& name, std::optional<double> fallback = {}) const {
     const auto entry = attributes.find(name);
@@ -125,7 +125,7 @@ struct Settings {
 };
 
 // Codes and anchors are (y, x, height, width); the result holds two corners.
-Value decode_boxes(Value codes, Value anchors, const Settings& settings) {
+Value decode_boxes(Value codes, Value anchors, const DetectionSettings& settings) {
   const std::array scales{settings.number("y_scale"), settings.number("x_scale"),
                           settings.number("h_scale"), settings.number("w_scale")};
   codes = slice(codes, 1, 0, 4) / reals(codes.builder(), scales);
@@ -136,7 +136,7 @@ Value decode_boxes(Value codes, Value anchors, const Settings& settings) {
 }
 
 // scores[classes,boxes]. Suppresses within each class, and sorts what is left.
-Search by_class(const Settings& settings, int64_t per_class) {
+BoxSearch by_class(const DetectionSettings& settings, int64_t per_class) {
   const auto overlap = static_cast<float>(settings.number("nms_iou_threshold"));
   const float least =
       std::nextafter(static_cast<float>(settings.number("nms_score_threshold")), -INFINITY);
@@ -154,7 +154,7 @@ Search by_class(const Settings& settings, int64_t per_class) {
 // codes[1,boxes,4+], scores[1,boxes,(background +) classes], anchors -> boxes, classes, scores,
 // count
 Results detection_post_process(const Call& call) {
-  const Settings settings(call);
+  const DetectionSettings settings(call);
   const int64_t classes = settings.integer("num_classes"),
                 size = settings.integer("max_detections");
   const int64_t per_box = settings.integer("max_classes_per_detection");
@@ -200,6 +200,6 @@ constexpr Operator kDetectionTable[] = {
 
 }  // namespace
 
-Operators detection_operators() { return kDetectionTable; }
+const Operators kDetection = kDetectionTable;
 
 }  // namespace rabbet::tflite

@@ -1,14 +1,9 @@
-// Operators that read or write at indices given as data.
-
-#include "formats/common/selection.h"
-#include "formats/tflite/call.h"
+// Operators that read or write at positions that the data gives.
+#include "formats/tflite/operators.h"
 #include "ir/evaluate.h"
-#include "ops/select.h"
 
 namespace rabbet::tflite {
 namespace {
-
-using Kind = Scatter::Kind;
 
 Value indices(const Call& call, size_t i) {
   const Value x = call.stored(i);
@@ -39,7 +34,7 @@ Value looked_up(const Call& call, size_t table, Value at, int64_t axis) {
     if (parameter.dim(axis) > 1) return gather(parameter, at, axis);
     return gather(parameter, full(call.builder(), DType::i32, Shape(at.rank(), 1), 0), axis);
   };
-  const Operand whole = call.operand(table);
+  const StoredValue whole = call.operand(table);
   const DType dtype = call.weights(table).stored.dtype();
   return dequantize(bitcast(rows, dtype), follow(whole.scale), follow(cast(whole.zero, dtype)));
 }
@@ -78,7 +73,7 @@ Results hashtable_lookup(const Call& call) {
 Results scatter_points(const Call& call) {
   const Value zeros = full(call.builder(), call[1].dtype(), call.integers(2), 0);
   return scatter_nd(zeros, indices(call, 0), call[1],
-                    zeros.dtype() == DType::boolean ? Kind::max : Kind::add);
+                    zeros.dtype() == DType::boolean ? Scatter::Kind::max : Scatter::Kind::add);
 }
 
 // indices, shape, values, default
@@ -86,7 +81,7 @@ Results sparse_to_dense(const Call& call) {
   Value points = indices(call, 0);
   if (points.rank() < 2) points = reshape(points, {-1, 1});
   return scatter_nd(broadcast_to(reshape(call[3], {}), call.integers(1)), points,
-                    broadcast_to(call[2], {points.dim(0)}), Kind::replace);
+                    broadcast_to(call[2], {points.dim(0)}), Scatter::Kind::replace);
 }
 
 // indices, depth, on, off
@@ -118,14 +113,14 @@ Results matrix_set_diag(const Call& call) {
 }
 
 // Rows with a negative id are dropped, by way of an extra segment.
-Value segments(Value data, Value ids, int64_t size, Kind kind) {
+Value segments(Value data, Value ids, int64_t size, Scatter::Kind kind) {
   if (ids.rank() > data.rank() || size < 0) {
     fail("ids {} do not cut {} into {} segments", text(ids.shape()), text(data.shape()), size);
   }
   const DType dtype = data.dtype();
-  const double start = kind == Kind::max   ? rabbet::real(lowest(dtype), dtype)
-                       : kind == Kind::min ? rabbet::real(highest(dtype), dtype)
-                                           : kind == Kind::mul;
+  const double start = kind == Scatter::Kind::max   ? rabbet::real(lowest(dtype), dtype)
+                       : kind == Scatter::Kind::min ? rabbet::real(highest(dtype), dtype)
+                                                    : kind == Scatter::Kind::mul;
   Shape shape{checked_add(size, 1)};
   shape.insert(shape.end(), data.shape().begin() + ids.rank(), data.shape().end());
   const Value rows = unsqueeze(maximum(ids + 1, 0), -1);
@@ -135,10 +130,10 @@ Value segments(Value data, Value ids, int64_t size, Kind kind) {
 Results segment_sum(const Call& call) {
   const Value ids = of_rank(indices(call, 1), 1, "the ids");
   const int64_t last = ids.size() > 0 ? need_integers(pick(ids, 0, ids.size() - 1))[0] : -1;
-  return segments(call[0], ids, checked_add(last, 1), Kind::add);
+  return segments(call[0], ids, checked_add(last, 1), Scatter::Kind::add);
 }
 
-template <Kind kind>
+template <Scatter::Kind kind>
 Results unsorted_segments(const Call& call) {
   return segments(call[0], indices(call, 1), call.scalar(2), kind);
 }
@@ -160,54 +155,33 @@ Results dynamic_update_slice(const Call& call) {
            positions(call.builder(), update.dim(axis), axis, axes);
   }
   const int64_t width = count(x.shape(), axes, x.rank());
-  return reshape(
-      emit(Scatter{Kind::replace}, {reshape(x, {count(x.shape(), 0, axes), width}),
-                                    reshape(rows, {-1}), reshape(update, {rows.size(), width})}),
-      x.shape());
+  return reshape(emit(Scatter{Scatter::Kind::replace},
+                      {reshape(x, {count(x.shape(), 0, axes), width}), reshape(rows, {-1}),
+                       reshape(update, {rows.size(), width})}),
+                 x.shape());
 }
 
-// The coordinates of the elements that are not zero, one row each.
-Results coordinates(const Call& call) {
-  const HostFunction find = [](Host&, std::span<const Tensor> operands) {
-    return std::vector{true_coordinates(operands[0], true)};
-  };
-  return call.builder().call(find, std::array{cast(call[0], DType::boolean)});
-}
-
-// The distinct values in order of appearance, and where each element stands among them.
-Results unique(const Call& call) {
-  const HostFunction find = [](Host&, std::span<const Tensor> operands) {
-    const Distinct found = distinct_rows(operands[0].reshaped({operands[0].size(), 1}), false);
-    return std::vector{found.firsts, found.inverse};
-  };
-  const auto found = call.builder().call(find, std::array{of_rank(call[0], 1)});
-  return {gather(call[0], found[0], 0), cast(found[1], call.output(1).type.dtype)};
-}
-
-using enum Domain;
-constexpr Operator kIndexTable[] = {
-    {"GATHER", gather_slices, {23, "axis batch_dims"}, stored},
-    {"GATHER_ND", gather_points, {}, stored},
-    {"EMBEDDING_LOOKUP", embedding_lookup, {}, stored},
-    {"HASHTABLE_LOOKUP", hashtable_lookup, {}, stored},
-    {"SCATTER_ND", scatter_points, {}, numbers},
-    {"SPARSE_TO_DENSE", sparse_to_dense, {}, stored},
-    {"ONE_HOT", one_hot, {61, "axis"}, stored},
-    {"REVERSE_SEQUENCE", reverse_sequence, {87, "seq_dim batch_dim"}, stored},
-    {"MATRIX_DIAG", matrix_diag, {}, numbers},
-    {"MATRIX_SET_DIAG", matrix_set_diag, {}, stored},
+constexpr Operator kIndexingTable[] = {
+    {"GATHER", gather_slices, {23, "axis batch_dims"}, Domain::stored},
+    {"GATHER_ND", gather_points, {}, Domain::stored},
+    {"EMBEDDING_LOOKUP", embedding_lookup, {}, Domain::stored},
+    {"HASHTABLE_LOOKUP", hashtable_lookup, {}, Domain::stored},
+    {"SCATTER_ND", scatter_points, {}, Domain::numbers},
+    {"SPARSE_TO_DENSE", sparse_to_dense, {}, Domain::stored},
+    {"ONE_HOT", one_hot, {61, "axis"}, Domain::stored},
+    {"REVERSE_SEQUENCE", reverse_sequence, {87, "seq_dim batch_dim"}, Domain::stored},
+    {"MATRIX_DIAG", matrix_diag, {}, Domain::numbers},
+    {"MATRIX_SET_DIAG", matrix_set_diag, {}, Domain::stored},
     {"SEGMENT_SUM", segment_sum},
-    {"UNSORTED_SEGMENT_SUM", unsorted_segments<Kind::add>},
-    {"UNSORTED_SEGMENT_PROD", unsorted_segments<Kind::mul>},
-    {"UNSORTED_SEGMENT_MAX", unsorted_segments<Kind::max>},
-    {"UNSORTED_SEGMENT_MIN", unsorted_segments<Kind::min>},
-    {"DYNAMIC_UPDATE_SLICE", dynamic_update_slice, {}, stored},
-    {"WHERE", coordinates, {}, stored},
-    {"UNIQUE", unique, {}, stored},
+    {"UNSORTED_SEGMENT_SUM", unsorted_segments<Scatter::Kind::add>},
+    {"UNSORTED_SEGMENT_PROD", unsorted_segments<Scatter::Kind::mul>},
+    {"UNSORTED_SEGMENT_MAX", unsorted_segments<Scatter::Kind::max>},
+    {"UNSORTED_SEGMENT_MIN", unsorted_segments<Scatter::Kind::min>},
+    {"DYNAMIC_UPDATE_SLICE", dynamic_update_slice, {}, Domain::stored},
 };
 
 }  // namespace
 
-Operators index_operators() { return kIndexTable; }
+const Operators kIndexing = kIndexingTable;
 
 }  // namespace rabbet::tflite

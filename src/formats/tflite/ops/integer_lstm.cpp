@@ -40,9 +40,9 @@ class IntegerLstm {
         c_(as_int32(state_of(call, kCellState, batch).stored)),
         cells_(c_.dim(1)) {}
 
-  Value run(const Operand& x) {
-    const Operand w = joined_weights(call_, kWeights, gates_);
-    const Operand r = joined_weights(call_, kWeights + kRecurrent, gates_);
+  Value run(const StoredValue& x) {
+    const StoredValue w = joined_weights(call_, kWeights, gates_);
+    const StoredValue r = joined_weights(call_, kWeights + kRecurrentWeights, gates_);
     const Value steps = joined(gates_, [&](int64_t gate) { return step_of_sum(gate); });
     const Rescaling from_x = Rescaling::by(w.scale * x.scale / steps);
     const Rescaling from_h = Rescaling::by(r.scale * h_.scale / steps);
@@ -148,7 +148,7 @@ class IntegerLstm {
     const auto zero = static_cast<double>(intermediate(kHidden).quantization.zero_points[0]);
     const Value hidden = Rescaling::by(0x1p-30 / scale)(product);
     if (!call_.has(kWeights + kProjection)) return as_int8(hidden + zero);
-    const Operand w = joined_weights(call_, kWeights + kProjection, {0});
+    const StoredValue w = joined_weights(call_, kWeights + kProjection, {0});
     const auto projected = [&](Value x) { return matmul(x, w.stored, {}, w.zero); };
     Value bias = projected(full(call_.builder(), DType::i8, {1, cells_}, zero));
     if (call_.has(kWeights + kProjection + 1))
@@ -182,7 +182,7 @@ class IntegerLstm {
   Dims gates_;
   bool by_row_, has_peepholes_, has_norms_;
   int whole_bits_;
-  Operand h_;
+  StoredValue h_;
   Value c_;
   int64_t cells_;
 };
@@ -201,7 +201,7 @@ bool is_integer_lstm(const Call& call) {
   return intermediates == kHidden + 1 && whole_bits_of(call.input(kCellState));
 }
 
-Value integer_lstm(const Call& call, const Operand& x) {
+Value integer_lstm(const Call& call, const StoredValue& x) {
   if (call.stored(kCellState).size() == 0) fail("it has no cells");
   return IntegerLstm(call, x.stored.dim(1)).run(x);
 }

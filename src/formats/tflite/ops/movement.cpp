@@ -1,78 +1,23 @@
-// Operators that make, cut, join and reshape tensors.
+// Operators that cut, join, turn, repeat and pad tensors.
 #include <algorithm>
 #include <cmath>
 
 #include "base/allowance.h"
-#include "formats/tflite/call.h"
+#include "formats/tflite/operators.h"
 
 namespace rabbet::tflite {
 namespace {
-
-Results reshape_to(const Call& call) {
-  const bool from_input = call.has(1) && call.stored(1).rank() == 1;
-  Dims shape = from_input ? call.integers(1) : call.list("new_shape");
-  // Old converters wrote a scalar's shape as [0].
-  if (!from_input && shape == Dims{0}) shape.clear();
-  if (!from_input && !call.node.options) shape = call.output().type.shape;
-  return reshape(call[0], shape);
-}
-
-Results squeeze_axes(const Call& call) {
-  const Value x = call[0];
-  Dims axes = call.list("axes");
-  for (int64_t& axis : axes) {
-    axis = normal_axis(axis, x.rank());
-    if (x.dim(axis) != 1) fail("axis {} of {} is not 1", axis, text(x.shape()));
-  }
-  Shape shape;
-  for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    if (axes.empty() ? x.dim(axis) != 1 : !std::ranges::count(axes, axis)) {
-      shape.push_back(x.dim(axis));
-    }
-  }
-  return reshape(x, shape);
-}
-
-Results expand_dims(const Call& call) { return unsqueeze(call[0], call.scalar(1)); }
 
 Results permute(const Call& call) {
   Dims order = call.integers(1);
   for (int64_t& axis : order) axis = normal_axis(axis, call[0].rank());
   return transpose(call[0], order);
 }
-
-Results shape_of(const Call& call) {
-  return integers(call.builder(), call[0].shape(), call.output().type.dtype);
-}
-
-Results rank_of(const Call& call) {
-  return full(call.builder(), DType::i32, {}, static_cast<double>(call[0].rank()));
-}
-
-Results fill(const Call& call) { return broadcast_to(reshape(call[1], {}), call.integers(0)); }
 Results broadcast_as(const Call& call) { return broadcast_to(call[0], call.integers(1)); }
 Results repeat(const Call& call) { return tile(call[0], call.integers(1)); }
 
-Results zeros_like(const Call& call) {
-  return full(call.builder(), call[0].dtype(), call[0].shape(), 0);
-}
-
-Results broadcast_args(const Call& call) {
-  return integers(call.builder(), broadcast(call.integers(0), call.integers(1)), call[0].dtype());
-}
-
-Results range(const Call& call) {
-  const Value start = reshape(call[0], {}), delta = reshape(call[2], {});
-  const Value distance = reshape(call[1], {}) - start;
-  const DType dtype = is_float(start.dtype()) ? start.dtype() : DType::f64;
-  // Only the length is needed, so a start that varies makes no new plan.
-  const double size = need_reals(map(Opcode::ceil, cast(distance, dtype) / cast(delta, dtype)))[0];
-  if (!(size >= 0 && size < 0x1p53)) fail("the step does not lead from the start to the limit");
-  return start + positions(call.builder(), static_cast<int64_t>(size), 0, 1, start.dtype()) * delta;
-}
-
 // The operands, each in the result's quantization.
-std::vector<Value> parts(const Call& call) {
+std::vector<Value> requantized_parts(const Call& call) {
   const TensorDef& result = call.output();
   std::vector<Value> values;
   for (size_t i = 0; i < call.operands.size(); ++i) {
@@ -86,11 +31,11 @@ std::vector<Value> parts(const Call& call) {
 }
 
 Results concatenation(const Call& call) {
-  const Value y = concat(parts(call), call.integer("axis"));
+  const Value y = concat(requantized_parts(call), call.integer("axis"));
   return call.choice("activation") == 0 ? y : call.activated(operand_of(call.output(), y).real());
 }
 
-Results pack(const Call& call) { return stack(parts(call), call.integer("axis")); }
+Results pack(const Call& call) { return stack(requantized_parts(call), call.integer("axis")); }
 
 Results unpack(const Call& call) {
   const int64_t axis = call.integer("axis"), extent = call[0].dim(axis);
@@ -226,38 +171,28 @@ Results mirror_pad(const Call& call) {
   return padded_by(call, mode == 0 ? PadMode::reflect : PadMode::symmetric);
 }
 
-using enum Domain;
-constexpr Operator kShapeTable[] = {
-    {"RESHAPE", reshape_to, {17, "new_shape"}, stored},
-    {"SQUEEZE", squeeze_axes, {30, "axes"}, stored},
-    {"EXPAND_DIMS", expand_dims, {}, stored},
-    {"TRANSPOSE", permute, {}, stored},
-    {"SHAPE", shape_of, {55, "out_type"}, stored},
-    {"RANK", rank_of, {}, stored},
-    {"FILL", fill, {}, stored},
-    {"ZEROS_LIKE", zeros_like, {}, numbers},
-    {"RANGE", range},
-    {"BROADCAST_TO", broadcast_as, {}, stored},
-    {"BROADCAST_ARGS", broadcast_args},
-    {"TILE", repeat, {}, stored},
-    {"CONCATENATION", concatenation, {10, "axis activation"}, stored},
-    {"PACK", pack, {59, "values_count axis"}, stored},
-    {"UNPACK", unpack, {64, "num axis"}, stored},
-    {"SPLIT", split, {35, "num_splits"}, stored},
-    {"SPLIT_V", split_v, {79, "num_splits"}, stored},
-    {"SLICE", slice_box, {}, stored},
+constexpr Operator kMovementTable[] = {
+    {"TRANSPOSE", permute, {}, Domain::stored},
+    {"BROADCAST_TO", broadcast_as, {}, Domain::stored},
+    {"TILE", repeat, {}, Domain::stored},
+    {"CONCATENATION", concatenation, {10, "axis activation"}, Domain::stored},
+    {"PACK", pack, {59, "values_count axis"}, Domain::stored},
+    {"UNPACK", unpack, {64, "num axis"}, Domain::stored},
+    {"SPLIT", split, {35, "num_splits"}, Domain::stored},
+    {"SPLIT_V", split_v, {79, "num_splits"}, Domain::stored},
+    {"SLICE", slice_box, {}, Domain::stored},
     {"STRIDED_SLICE",
      strided_slice,
      {32, "begin_mask end_mask ellipsis_mask new_axis_mask shrink_axis_mask offset"},
-     stored},
-    {"REVERSE_V2", reverse, {}, stored},
-    {"PAD", pad_constant, {}, stored},
-    {"PADV2", pad_constant, {}, stored},
-    {"MIRROR_PAD", mirror_pad, {77, "mode"}, stored},
+     Domain::stored},
+    {"REVERSE_V2", reverse, {}, Domain::stored},
+    {"PAD", pad_constant, {}, Domain::stored},
+    {"PADV2", pad_constant, {}, Domain::stored},
+    {"MIRROR_PAD", mirror_pad, {77, "mode"}, Domain::stored},
 };
 
 }  // namespace
 
-Operators shape_operators() { return kShapeTable; }
+const Operators kMovement = kMovementTable;
 
 }  // namespace rabbet::tflite

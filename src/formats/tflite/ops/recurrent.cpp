@@ -2,8 +2,9 @@
 #include <algorithm>
 
 #include "base/allowance.h"
-#include "formats/tflite/ops/weights.h"
+#include "formats/tflite/operators.h"
 #include "formats/tflite/ops/recurrent.h"
+#include "formats/tflite/ops/weights.h"
 
 namespace rabbet::tflite {
 namespace {
@@ -20,10 +21,10 @@ struct Layout {
 
 // Both are [T,B,features]; `aux` may be absent.
 struct Sequence {
-  Operand x, aux;
+  StoredValue x, aux;
 };
 
-Value times(const Call& call, const Operand& x, const Operand& w) {
+Value times(const Call& call, const StoredValue& x, const StoredValue& w) {
   return product(x, w, call.flag("asymmetric"), true);
 }
 
@@ -41,12 +42,14 @@ Value project(const Call& call, const Sequence& in, const Layout& at, const Dims
 }
 
 // What is left of x after being stored in `tensor`.
-Operand rounded(const TensorDef& tensor, Value x) { return operand_of(tensor, store(tensor, x)); }
+StoredValue rounded(const TensorDef& tensor, Value x) {
+  return operand_of(tensor, store(tensor, x));
+}
 
 // Operands: input weights, recurrent weights, bias.
 Value rnn_layer(const Call& call, const Sequence& in, const Layout& at) {
   const Value x = project(call, in, at, {0}) + call.scaled(at.weights + 2);
-  const Operand recurrent = joined_weights(call, at.weights + 1, {0});
+  const StoredValue recurrent = joined_weights(call, at.weights + 1, {0});
   Value h = state_of(call, at.state, x.dim(1)).real();
   if (call.choice("activation") == kTanh && !recurrent.scale) {
     const auto results =
@@ -71,12 +74,13 @@ class Lstm {
         at_(at),
         gates_(call.has(at.weights) ? Dims{kInputGate, kOutputGate, kForgetGate, kCellGate}
                                     : Dims{kOutputGate, kForgetGate, kCellGate}),
-        is_diagonal_(call.stored(at.weights + kRecurrent + kCellGate).rank() == 1),
+        is_diagonal_(call.stored(at.weights + kRecurrentWeights + kCellGate).rank() == 1),
         has_norms_(call.has(at.norms + kCellGate)) {
     x_ = project(call, in, at, gates_);
     if (!has_norms_) x_ = x_ + joined_vectors(call, at.weights + kBiases, gates_);
-    recurrent_ = is_diagonal_ ? Operand{joined_vectors(call, at.weights + kRecurrent, gates_)}
-                              : joined_weights(call, at.weights + kRecurrent, gates_);
+    recurrent_ = is_diagonal_
+                     ? StoredValue{joined_vectors(call, at.weights + kRecurrentWeights, gates_)}
+                     : joined_weights(call, at.weights + kRecurrentWeights, gates_);
     h_ = state_of(call, at.state, x_.dim(1));
     c_ = state_of(call, at.state + 1, x_.dim(1)).real();
   }
@@ -135,8 +139,9 @@ class Lstm {
     Value h = sigmoid(gate(sums, kOutputGate)) * call_.activated(c_);
     if (const size_t projection = at_.weights + kProjection; call_.has(projection)) {
       const Dims& inner = call_.node.intermediates;
-      const Operand hidden =
-          inner.size() == 5 && h_.scale ? rounded(call_.graph.tensors[inner[4]], h) : Operand{h};
+      const StoredValue hidden = inner.size() == 5 && h_.scale
+                                     ? rounded(call_.graph.tensors[inner[4]], h)
+                                     : StoredValue{h};
       h = times(call_, hidden, joined_weights(call_, projection, {0}));
       h = clipped(call_.has(projection + 1) ? h + call_.scaled(projection + 1) : h, "proj_clip");
     }
@@ -148,7 +153,7 @@ class Lstm {
   Layout at_;
   Dims gates_;  // In the order of the Recurrent primitive.
   bool is_diagonal_, has_norms_;
-  Operand recurrent_, h_;
+  StoredValue recurrent_, h_;
   Value x_, c_;
 };
 
@@ -165,7 +170,7 @@ using Layer = Value (*)(const Call&, const Sequence&, const Layout&);
 // Swaps time and batch, unless time is first already.
 Dims time_order(bool time_major) { return time_major ? Dims{0, 1, 2} : Dims{1, 0, 2}; }
 
-Operand sequence(const Call& call, size_t index, bool time_major) {
+StoredValue sequence(const Call& call, size_t index, bool time_major) {
   of_rank(call.stored(index), 3);
   return call.operand(index).transposed(time_order(time_major));
 }
@@ -186,7 +191,7 @@ Results two_ways(const Call& call, Layer layer, const Layout& forward, const Lay
                  size_t aux, bool time_major) {
   Sequence first{sequence(call, 0, time_major)}, second = first;
   if (call.has(aux) && call.stored(aux).size() > 0) {
-    const Operand more = sequence(call, aux, time_major);
+    const StoredValue more = sequence(call, aux, time_major);
     const size_t weights = backward.aux_weights + (layer == lstm_layer ? 1 : 0);
     const bool has_weights = call.has(weights) && call.stored(weights).size() > 0;
     (has_weights ? second.aux : second.x) = more;
@@ -284,21 +289,23 @@ constexpr Operator kRecurrentTable[] = {
 
 }  // namespace
 
-Operand joined_weights(const Call& call, size_t first, const Dims& gates) {
+const Operators kRecurrent = kRecurrentTable;
+
+StoredValue joined_weights(const Call& call, size_t first, const Dims& gates) {
   std::vector<Value> stored, scales, zeros;
   for (const int64_t gate : gates) {
-    const Operand w = call.weights(first + gate);
+    const StoredValue w = call.weights(first + gate);
     stored.push_back(of_rank(w.stored, 2, "the weights"));
     if (!w.scale) continue;
     scales.push_back(broadcast_to(w.scale, {w.stored.dim(0), 1}));
     zeros.push_back(broadcast_to(w.zero, {w.stored.dim(0), 1}));
   }
-  Operand all{concat(stored, 0)};
+  StoredValue all{concat(stored, 0)};
   if (!scales.empty()) all = {all.stored, concat(scales, 0), concat(zeros, 0)};
   return all.transposed({1, 0});
 }
 
-Operand state_of(const Call& call, size_t index, int64_t batch) {
+StoredValue state_of(const Call& call, size_t index, int64_t batch) {
   if (const Value state = call.stored(index); state.rank() == 2 && state.dim(0) != batch) {
     fail("the state is for a batch of {}, but the input has {}", state.dim(0), batch);
   }
@@ -315,7 +322,5 @@ Value unroll(Value x, bool reverse, const std::function<Value(Value)>& step) {
   }
   return stack(outputs, 0);
 }
-
-Operators recurrent_operators() { return kRecurrentTable; }
 
 }  // namespace rabbet::tflite

@@ -1,8 +1,8 @@
-// The Fourier transform, complex numbers and noise.
+// The Fourier transform, and complex numbers.
+#include <algorithm>
 #include <numbers>
 
-#include "formats/common/random.h"
-#include "formats/tflite/call.h"
+#include "formats/tflite/operators.h"
 
 namespace rabbet::tflite {
 namespace {
@@ -41,40 +41,28 @@ Results rfft_2d(const Call& call) {
   return stack(std::array{matmul(c, re) - matmul(s, im), matmul(c, im) + matmul(s, re)}, 0);
 }
 
-Complex parts(const Call& call) {
+Complex complex_parts(const Call& call) {
   if (call.input(0).kind != TensorDef::Kind::complex) fail("the input must be complex");
   return {pick(call[0], 0, 0), pick(call[0], 0, 1)};
 }
 
-Results real_part(const Call& call) { return parts(call).real; }
-Results imaginary_part(const Call& call) { return parts(call).imaginary; }
+Results real_part(const Call& call) { return complex_parts(call).real; }
+Results imaginary_part(const Call& call) { return complex_parts(call).imaginary; }
 
 Results magnitude(const Call& call) {
-  const auto [re, im] = parts(call);
+  const auto [re, im] = complex_parts(call);
   return sqrt(re * re + im * im);
 }
 
-// The context's seed decides the numbers, not the node's.
-Results uniform(const Call& call) { return random_uniform(call.builder(), call.integers(0)); }
-Results normal(const Call& call) { return random_normal(call.builder(), call.integers(0)); }
-
-Results multinomial(const Call& call) {
-  return cast(random_classes(of_rank(call[0], 2), call.scalar(1)), call.output().type.dtype);
-}
-
-using enum Domain;
-constexpr Operator kSignalTable[] = {
+constexpr Operator kSignalsTable[] = {
     {"RFFT2D", rfft_2d},
-    {"REAL", real_part, {}, special},
-    {"IMAG", imaginary_part, {}, special},
-    {"COMPLEX_ABS", magnitude, {}, special},
-    {"RANDOM_UNIFORM", uniform},
-    {"RANDOM_STANDARD_NORMAL", normal},
-    {"MULTINOMIAL", multinomial},
+    {"REAL", real_part, {}, Domain::special},
+    {"IMAG", imaginary_part, {}, Domain::special},
+    {"COMPLEX_ABS", magnitude, {}, Domain::special},
 };
 
 }  // namespace
 
-Operators signal_operators() { return kSignalTable; }
+const Operators kSignals = kSignalsTable;
 
 }  // namespace rabbet::tflite

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "base/allowance.h"
-#include "formats/tflite/call.h"
+#include "formats/tflite/operators.h"
 
 namespace rabbet::tflite {
 namespace {
@@ -76,7 +76,7 @@ Results gather_windows(const Call& call) {
 }
 
 Scatter::Kind combination(const Call& call) {
-  const auto& subgraphs = call.lowering.model.subgraphs;
+  const auto& subgraphs = call.model().subgraphs;
   const Subgraph& body = subgraphs[checked(call.integer("body"), subgraphs.size(), "subgraph")];
   if (body.nodes.empty() && body.inputs.size() == 2 && body.outputs == Dims{body.inputs[1]}) {
     return Scatter::Kind::replace;
@@ -136,23 +136,22 @@ Results pad_with_gaps(const Call& call) {
              longs(call, "high"), PadMode::constant, fill);
 }
 
-using enum Domain;
 constexpr Operator kStablehloTable[] = {
     {"STABLEHLO_GATHER",
      gather_windows,
      {kSecondUnion + 16,
       "window_axes collapsed_axes start_axes index_vector_dim slice_sizes sorted"},
-     stored},
+     Domain::stored},
     {"STABLEHLO_SCATTER",
      scatter_windows,
      {kSecondUnion + 7,
       "sorted window_axes collapsed_axes start_axes index_vector_dim unique body"}},
-    {"STABLEHLO_PAD", pad_with_gaps, {kSecondUnion + 10, "low high interior"}, stored},
-    {"DILATE", dilate, {}, stored},
+    {"STABLEHLO_PAD", pad_with_gaps, {kSecondUnion + 10, "low high interior"}, Domain::stored},
+    {"DILATE", dilate, {}, Domain::stored},
 };
 
 }  // namespace
 
-Operators stablehlo_operators() { return kStablehloTable; }
+const Operators kStablehlo = kStablehloTable;
 
 }  // namespace rabbet::tflite

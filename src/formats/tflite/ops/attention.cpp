@@ -1,0 +1,26 @@
+// Circle's rotary embedding.
+#include "formats/tflite/operators.h"
+
+namespace rabbet::tflite {
+namespace {
+
+// x cos + turned(x) sin, where turning takes each pair (a, b) to (-b, a).
+Results rope(const Call& call) {
+  const int mode = call.choice("mode");
+  if (mode > 1) refuse("the mode {} is not supported", mode);
+  const Value x = call[0];
+  const int64_t half = x.dim(-1) / 2, axis = mode == 0 ? 1 : 2;
+  const Value pairs = reshape(x, mode == 0 ? Shape{-1, 2, half} : Shape{-1, half, 2});
+  const Value turned = concat({-slice(pairs, axis, 1, 1), slice(pairs, axis, 0, 1)}, axis);
+  return x * call[2] + reshape(turned, x.shape()) * call[1];
+}
+
+constexpr Operator kAttentionTable[] = {
+    {"ROPE", rope, {249, "mode"}},
+};
+
+}  // namespace
+
+const Operators kAttention = kAttentionTable;
+
+}  // namespace rabbet::tflite

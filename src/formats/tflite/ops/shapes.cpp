@@ -1,0 +1,80 @@
+// Operators that read a shape, change only the shape, or make a tensor from one.
+#include <algorithm>
+
+#include "formats/tflite/operators.h"
+
+namespace rabbet::tflite {
+namespace {
+
+Results reshape_to(const Call& call) {
+  const bool from_input = call.has(1) && call.stored(1).rank() == 1;
+  Dims shape = from_input ? call.integers(1) : call.list("new_shape");
+  // Old converters wrote a scalar's shape as [0].
+  if (!from_input && shape == Dims{0}) shape.clear();
+  if (!from_input && !call.node.options) shape = call.output().type.shape;
+  return reshape(call[0], shape);
+}
+
+Results squeeze_axes(const Call& call) {
+  const Value x = call[0];
+  Dims axes = call.list("axes");
+  for (int64_t& axis : axes) {
+    axis = normal_axis(axis, x.rank());
+    if (x.dim(axis) != 1) fail("axis {} of {} is not 1", axis, text(x.shape()));
+  }
+  Shape shape;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    if (axes.empty() ? x.dim(axis) != 1 : !std::ranges::count(axes, axis)) {
+      shape.push_back(x.dim(axis));
+    }
+  }
+  return reshape(x, shape);
+}
+
+Results expand_dims(const Call& call) { return unsqueeze(call[0], call.scalar(1)); }
+
+Results shape_of(const Call& call) {
+  return integers(call.builder(), call[0].shape(), call.output().type.dtype);
+}
+
+Results rank_of(const Call& call) {
+  return full(call.builder(), DType::i32, {}, static_cast<double>(call[0].rank()));
+}
+
+Results fill(const Call& call) { return broadcast_to(reshape(call[1], {}), call.integers(0)); }
+
+Results zeros_like(const Call& call) {
+  return full(call.builder(), call[0].dtype(), call[0].shape(), 0);
+}
+
+Results broadcast_args(const Call& call) {
+  return integers(call.builder(), broadcast(call.integers(0), call.integers(1)), call[0].dtype());
+}
+
+Results range(const Call& call) {
+  const Value start = reshape(call[0], {}), delta = reshape(call[2], {});
+  const Value distance = reshape(call[1], {}) - start;
+  const DType dtype = is_float(start.dtype()) ? start.dtype() : DType::f64;
+  // Only the length is needed, so a start that varies makes no new plan.
+  const double size = need_reals(map(Opcode::ceil, cast(distance, dtype) / cast(delta, dtype)))[0];
+  if (!(size >= 0 && size < 0x1p53)) fail("the step does not lead from the start to the limit");
+  return start + positions(call.builder(), static_cast<int64_t>(size), 0, 1, start.dtype()) * delta;
+}
+
+constexpr Operator kShapesTable[] = {
+    {"RESHAPE", reshape_to, {17, "new_shape"}, Domain::stored},
+    {"SQUEEZE", squeeze_axes, {30, "axes"}, Domain::stored},
+    {"EXPAND_DIMS", expand_dims, {}, Domain::stored},
+    {"SHAPE", shape_of, {55, "out_type"}, Domain::stored},
+    {"RANK", rank_of, {}, Domain::stored},
+    {"FILL", fill, {}, Domain::stored},
+    {"ZEROS_LIKE", zeros_like, {}, Domain::numbers},
+    {"RANGE", range},
+    {"BROADCAST_ARGS", broadcast_args},
+};
+
+}  // namespace
+
+const Operators kShapes = kShapesTable;
+
+}  // namespace rabbet::tflite

@@ -1,0 +1,110 @@
+#include "formats/tflite/ops/variables.h"
+
+#include "formats/tflite/lower.h"
+#include "formats/tflite/operators.h"
+
+namespace rabbet::tflite {
+namespace {
+
+std::pair<std::string_view, std::string_view> resource_name(const NodeDef& handle) {
+  const OptionReader options(handle);
+  return {handle.options.text(options.slot("container")),
+          handle.options.text(options.slot("shared_name"))};
+}
+
+Results var_handle(const Call& call) {
+  if (call.node.outputs.empty()) fail("output 0 is missing");
+  const int64_t position = call.model().resources.at(resource_name(call.node));
+  return full(call.builder(), DType::i32, {}, static_cast<double>(position));
+}
+
+// What it assigns is already in the model's first state.
+Results call_once(const Call&) { return {}; }
+
+Value& variable(const Call& call) {
+  if (call.input(0).kind != TensorDef::Kind::resource) fail("input 0 must be a resource");
+  return call.walker.state[checked(call.scalar(0), call.walker.state.size(), "variable")];
+}
+
+Results read_variable(const Call& call) { return variable(call); }
+
+Results assign_variable(const Call& call) {
+  variable(call) = call[1];
+  return {};
+}
+
+// Real zeros, or the tensor's own data.
+Constant first_value(const TensorDef& tensor) {
+  if (tensor.constant) return tensor.constant;
+  Builder builder;
+  const Value zero =
+      tensor.zero ? builder.constant(tensor.zero) : full(builder, tensor.type.dtype, {}, 0);
+  return broadcast_to(zero, tensor.type.shape).constant();
+}
+
+// A resource variable starts as zeros of the type that is read from it or assigned to it.
+void find_resources(ModelDef& model, const Subgraph& graph) {
+  std::map<int64_t, int64_t> handles;
+  for (const NodeDef& node : graph.nodes) {
+    if (is_lowered_by(node, var_handle) && !node.outputs.empty()) {
+      const auto [entry, is_new] = model.resources.emplace(resource_name(node), model.state.size());
+      if (is_new) model.state.push_back(first_value({}));
+      handles[node.outputs[0]] = entry->second;
+    }
+    const Dims& tensors = is_lowered_by(node, read_variable) ? node.outputs : node.inputs;
+    if ((is_lowered_by(node, read_variable) || is_lowered_by(node, assign_variable)) &&
+        !node.inputs.empty() && handles.contains(node.inputs[0]) && !tensors.empty() &&
+        tensors.back() >= 0) {
+      model.state[handles[node.inputs[0]]] = first_value(graph.tensors[tensors.back()]);
+    }
+  }
+}
+
+void run_once(ModelDef& model, const Subgraph& graph) {
+  Builder builder;
+  Walker walker(builder, {});
+  for (const Constant& value : model.state) walker.state.push_back(builder.constant(value));
+  walker.run(graph, {});
+  for (size_t i = 0; i < model.state.size(); ++i) {
+    if (!walker.state[i].constant()) refuse("a variable's first value must be a constant");
+    model.state[i] = walker.state[i].constant();
+  }
+}
+
+constexpr Operator kVariablesTable[] = {
+    {"CALL_ONCE", call_once, {103, "subgraph"}, Domain::special},
+    {"VAR_HANDLE", var_handle, {111, "container shared_name"}, Domain::special},
+    {"READ_VARIABLE", read_variable, {}, Domain::special},
+    {"ASSIGN_VARIABLE", assign_variable, {}, Domain::special},
+};
+
+}  // namespace
+
+const Operators kVariables = kVariablesTable;
+
+void find_state(ModelDef& model) {
+  for (Subgraph& graph : model.subgraphs) {
+    for (TensorDef& tensor : graph.tensors) {
+      if (tensor.variable < 0) continue;
+      tensor.variable = std::ssize(model.state);
+      model.state.push_back(first_value(tensor));
+    }
+  }
+  for (const Subgraph& graph : model.subgraphs) find_resources(model, graph);
+  std::map<int64_t, std::string> problems;  // Of each subgraph that has been run.
+  for (Subgraph& graph : model.subgraphs) {
+    for (NodeDef& node : graph.nodes) {
+      if (!is_lowered_by(node, call_once)) continue;
+      const auto [entry, is_new] = problems.try_emplace(OptionReader(node).integer("subgraph"));
+      try {
+        if (is_new) run_once(model, model.subgraphs[entry->first]);
+      } catch (const Error& error) {
+        if (error.kind() != Error::Kind::unsupported) throw;
+        entry->second = error.what();
+      }
+      if (node.problem.empty()) node.problem = entry->second;
+    }
+  }
+}
+
+}  // namespace rabbet::tflite
