@@ -33,7 +33,7 @@ std::string tflite_list(std::string_view heading, bool custom) {
   std::set<std::string_view> names;
   for (const tflite::Operators table : tflite::all_operators()) {
     for (const tflite::Operator& entry : table) {
-      if ((entry.options.tag == tflite::kCustom.tag) == custom) names.insert(entry.name);
+      if ((entry.code == tflite::kCustomCode) == custom) names.insert(entry.name);
     }
   }
   std::string list = fmt::format("\n## {}\n\n", heading);

@@ -82,40 +82,10 @@ Value store(const TensorDef& tensor, Value value) {
                   builder.constant(tensor.zero));
 }
 
-int OptionReader::slot(std::string_view name) const {
-  std::string_view fields = node.op->options.fields;
-  for (int slot = 0;; ++slot) {
-    const size_t end = fields.find(' ');
-    if (fields.substr(0, end) == name) return slot;
-    if (end == std::string_view::npos) fail("{} has no option {}", node.type, name);
-    fields.remove_prefix(end + 1);
-  }
-}
-
-int64_t OptionReader::integer(std::string_view name, int32_t fallback) const {
-  return node.options.scalar(slot(name), fallback);
-}
-
-int OptionReader::choice(std::string_view name) const {
-  return node.options.scalar<uint8_t>(slot(name));
-}
-
-bool OptionReader::flag(std::string_view name, bool fallback) const {
-  return node.options.flag(slot(name), fallback);
-}
-
-double OptionReader::number(std::string_view name) const {
-  return node.options.scalar<float>(slot(name));
-}
-
-Dims OptionReader::list(std::string_view name) const {
-  return node.options.array<int32_t>(slot(name));
-}
-
 Call::Call(Walker& walker, const Subgraph& graph, const NodeDef& node, std::vector<Value> operands)
-    : OptionReader(node),
-      walker(walker),
+    : walker(walker),
       graph(graph),
+      node(node),
       operands(std::move(operands)),
       stays_stored_(stays_stored(node.op->domain, tensors_of(graph, node))) {}
 
@@ -164,22 +134,20 @@ void Call::update(size_t i, Value value) const {
   walker.state[tensor.variable] = reshape(store(tensor, value), stored(i).shape());
 }
 
-Value Call::activated(Value x) const { return activate(x, choice("activation")); }
-
-Value activate(Value x, int code) {
-  switch (code) {
-    case 0:
+Value activate(Value x, FusedActivation activation) {
+  switch (activation) {
+    case FusedActivation::none:
       return x;
-    case 1:
+    case FusedActivation::relu:
       return maximum(x, 0);
-    case 2:
+    case FusedActivation::relu_n1_to_1:
       return clamp(x, -1, 1);
-    case 3:
+    case FusedActivation::relu6:
       return clamp(x, 0, 6);
-    case 4:
+    case FusedActivation::tanh:
       return tanh(x);
     default:
-      refuse("the fused activation {} is not supported", code);
+      refuse("the fused activation {} is not supported", static_cast<int>(activation));
   }
 }
 

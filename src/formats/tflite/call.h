@@ -2,6 +2,7 @@
 #pragma once
 
 #include "formats/tflite/model.h"
+#include "formats/tflite/schema_options.h"
 #include "ir/value_ops.h"
 
 namespace rabbet::tflite {
@@ -23,23 +24,8 @@ StoredValue operand_of(const TensorDef& tensor, Value stored);
 // Quantizes real numbers if `tensor` is quantized; otherwise the type must be right already.
 Value store(const TensorDef& tensor, Value value);
 
-// An option's value, by its name in the operator's table.
-class OptionReader {
- public:
-  explicit OptionReader(const NodeDef& node) : node(node) {}
-
-  int64_t integer(std::string_view name, int32_t fallback = 0) const;
-  int choice(std::string_view name) const;  // An enumeration.
-  bool flag(std::string_view name, bool fallback = false) const;
-  double number(std::string_view name) const;
-  Dims list(std::string_view name) const;
-  int slot(std::string_view name) const;
-
-  const NodeDef& node;
-};
-
 // One node being lowered.
-class Call : public OptionReader {
+class Call {
  public:
   Call(Walker& walker, const Subgraph& graph, const NodeDef& node, std::vector<Value> operands);
 
@@ -57,8 +43,10 @@ class Call : public OptionReader {
   int64_t scalar(size_t i) const;
   // Gives a variable tensor its next value.
   void update(size_t i, Value value) const;
-  // Applies the option "activation".
-  Value activated(Value x) const;
+  template <class T>
+  auto option(Option<T> field) const {
+    return node.options[field];
+  }
 
   const TensorDef& input(size_t i) const;
   const TensorDef& output(size_t i = 0) const;
@@ -67,14 +55,14 @@ class Call : public OptionReader {
 
   Walker& walker;
   const Subgraph& graph;
+  const NodeDef& node;
   std::vector<Value> operands;  // As stored.
 
  private:
   bool stays_stored_;
 };
 
-// A fused activation, by its code.
-Value activate(Value x, int code);
+Value activate(Value x, FusedActivation activation);
 // Fails unless `x` has that rank.
 Value of_rank(Value x, int64_t rank, std::string_view what = "the input");
 

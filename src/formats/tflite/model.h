@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "formats/tflite/flat_table.h"
+#include "formats/tflite/options.h"
 
 namespace rabbet::tflite {
 
@@ -36,7 +36,7 @@ struct NodeDef {
   const Operator* op = nullptr;
   CustomLowering user_op;
   Dims inputs, outputs, intermediates;  // An absent input is -1.
-  FlatTable options;
+  NodeOptions options;
   Bytes custom_options;
   std::string problem;  // Why it cannot run; empty if it can.
 };

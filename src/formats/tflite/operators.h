@@ -14,17 +14,14 @@ enum class Domain : uint8_t {
   special,  // Everything as it is held, complex tensors and resources too.
 };
 
-struct Options {
-  int tag = 0;              // In the union of options; 0 if there is nothing to read.
-  std::string_view fields;  // Their names, in order of slot.
-};
-constexpr int kSecondUnion = 256;  // Added to the tags of the schema's second union.
-constexpr Options kCustom{-1};
+// The code of every custom operator. Those are told apart by name.
+constexpr int kCustomCode = 32;
 
 struct Operator {
   std::string_view name;
+  int code;  // In the schema's BuiltinOperator.
   Results (*lower)(const Call&);
-  Options options = {};
+  const OptionsTable* options = nullptr;  // Null if there is nothing to read.
   Domain domain = Domain::real;
 };
 
@@ -36,14 +33,11 @@ extern const Operators kActivations, kArithmetic, kAttention, kBlocks, kCasts, k
     kVariables;
 
 std::vector<Operators> all_operators();
-// Null if there is none.
-const Operator* find_operator(std::string_view name, bool is_custom);
-std::string builtin_name(int code, bool is_circle);
+// These give null if there is none.
+const Operator* find_builtin(int code, bool is_circle);
+const Operator* find_custom(std::string_view name);
+std::string missing_builtin_name(int code, bool is_circle);
 std::string why_unsupported(std::string_view name, bool is_custom);
-
-inline bool is_lowered_by(const NodeDef& node, Results (*lower)(const Call&)) {
-  return node.op && node.op->lower == lower;
-}
 
 // The lowering of an operator that is one scalar function.
 template <Opcode opcode>

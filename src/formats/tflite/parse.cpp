@@ -57,7 +57,9 @@ namespace metadata_entry_slot {
 enum { name = 0, buffer = 1 };
 }
 
-constexpr int kCustomCode = 32;
+constexpr uint32_t kSchemaVersion = 3;
+// In the old field of one byte, it stands for any code that is as large or larger.
+constexpr int kLargestSmallCode = 127;
 
 class Parser {
  public:
@@ -69,7 +71,9 @@ class Parser {
 
   void parse() {
     const uint32_t version = root_.scalar<uint32_t>(model_slot::version);
-    if (!model_.is_circle && version != 3) refuse("TFLite version {} is not 3", version);
+    if (!model_.is_circle && version != kSchemaVersion) {
+      refuse("TFLite version {} is not {}", version, kSchemaVersion);
+    }
     codes_ = root_.tables(model_slot::codes);
     for (const FlatTable& buffer : root_.tables(model_slot::buffers)) {
       buffers_.push_back(
@@ -145,7 +149,7 @@ class Parser {
         codes_[checked(table.scalar<uint32_t>(node_slot::code), codes_.size(), "operator code")]);
     node.name = node.outputs.empty() ? fmt::format("{}_{}", node.type, graph.nodes.size())
                                      : graph.tensors[node.outputs[0]].name;
-    if (node.op && node.op->options.tag > 0) read_options(node, table);
+    if (node.op && node.op->options) read_options(node, table);
     for (const Dims* list : {&node.inputs, &node.outputs}) {
       for (const int64_t index : *list) {
         if (index >= 0 && node.problem.empty()) node.problem = graph.tensors[index].problem;
@@ -159,34 +163,38 @@ class Parser {
     // Circle's own codes are negative, so the larger of the two fields is not the code.
     const int wide = table.scalar<int32_t>(code_slot::code);
     const int small = int{table.scalar<int8_t>(code_slot::small_code)};
-    const int code = wide >= 127 || small == 0 ? wide : small;
+    const int code = wide >= kLargestSmallCode || small == 0 ? wide : small;
     const bool is_custom = code == kCustomCode;
-    node.type = is_custom ? std::string(table.text(code_slot::custom_name))
-                          : builtin_name(code, model_.is_circle);
-    const auto user_op = options_.operators.find(node.type);
-    if (is_custom && user_op != options_.operators.end()) {
-      node.user_op = user_op->second;
-      return;
+    if (is_custom) {
+      node.type = table.text(code_slot::custom_name);
+      if (const auto user_op = options_.operators.find(node.type);
+          user_op != options_.operators.end()) {
+        node.user_op = user_op->second;
+        return;
+      }
+      node.op = find_custom(node.type);
+    } else {
+      node.op = find_builtin(code, model_.is_circle);
+      node.type =
+          node.op ? std::string(node.op->name) : missing_builtin_name(code, model_.is_circle);
     }
-    node.op = find_operator(node.type, is_custom);
     if (!node.op) node.problem = why_unsupported(node.type, is_custom);
   }
 
   static void read_options(NodeDef& node, const FlatTable& table) {
-    const Options& expected = node.op->options;
-    const bool second = expected.tag > kSecondUnion;
-    // A union's table is in the slot after its tag.
-    const int slot = second ? int{node_slot::second_tag} : int{node_slot::tag};
-    const int tag = table.scalar<uint8_t>(slot);
-    if (tag == 0) return;
-    if (tag != expected.tag % kSecondUnion) {
-      fail("{} takes options of kind {}, but has kind {}", node.type, expected.tag % kSecondUnion,
-           tag);
+    const OptionsTable& expected = *node.op->options;
+    const bool second = expected.tag.in_union == OptionsUnion::second;
+    const int tag = table.scalar<uint8_t>(second ? node_slot::second_tag : node_slot::tag);
+    FlatTable fields;
+    if (tag == expected.tag.number) {
+      fields = table.table(second ? node_slot::second_options : node_slot::options);
+    } else if (tag != 0) {
+      fail("{} takes options of kind {}, but has kind {}", node.type, expected.tag.number, tag);
     }
-    node.options = table.table(slot + 1);
-    if (node.options.slots() > std::ranges::count(expected.fields, ' ') + 1) {
-      node.problem = fmt::format("option {} is not understood; those that are: {}",
-                                 node.options.slots() - 1, expected.fields);
+    node.options = {expected.tag, fields};
+    if (const int slots = fields.slots(); slots > expected.slots) {
+      node.problem = fmt::format("option {} is not understood; those that are: {}", slots - 1,
+                                 expected.names.data());
     }
   }
 

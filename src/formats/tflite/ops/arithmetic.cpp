@@ -14,9 +14,9 @@ Results swapped(const Call& call) {
   return map(opcode, {call[1], call[0]});
 }
 
-template <Opcode opcode>
+template <Opcode opcode, const auto& options>
 Results arithmetic(const Call& call) {
-  return call.activated(map(opcode, {call[0], call[1]}));
+  return activate(map(opcode, {call[0], call[1]}), call.option(options.activation));
 }
 Results square(const Call& call) { return call[0] * call[0]; }
 
@@ -51,62 +51,61 @@ Results select_v1(const Call& call) {
 Results select_v2(const Call& call) { return where(call[0], call[1], call[2]); }
 
 Results bucketize(const Call& call) {
-  const Value bounds =
-      reals(call.builder(), call.node.options.array<float, double>(call.slot("boundaries")));
+  const Value bounds = reals(call.builder(), call.option(kBucketizeOptions.boundaries));
   const DType dtype = call[0].dtype() == DType::f64 ? DType::f64 : DType::f32;
   const Value passed = cast(bounds, dtype) <= unsqueeze(cast(call[0], dtype), -1);
   return reduce(Reduce::Kind::sum, cast(passed, DType::i32), {-1}, false);
 }
 
 constexpr Operator kArithmeticTable[] = {
-    {"ADD", arithmetic<Opcode::add>, {11, "activation pot_scale_int16"}},
-    {"SUB", arithmetic<Opcode::sub>, {28, "activation pot_scale_int16"}},
-    {"MUL", arithmetic<Opcode::mul>, {21, "activation"}},
-    {"DIV", arithmetic<Opcode::div>, {29, "activation"}},
-    {"ADD_N", add_n},
-    {"ATAN2", binary<Opcode::atan2>},
-    {"FLOOR_DIV", floor_div, {}, Domain::numbers},
-    {"FLOOR_MOD", binary<Opcode::mod>, {}, Domain::numbers},
-    {"MAXIMUM", binary<Opcode::max>, {}, Domain::either},
-    {"MINIMUM", binary<Opcode::min>, {}, Domain::either},
-    {"POW", binary<Opcode::pow>},
-    {"SQUARED_DIFFERENCE", squared_difference},
+    {"ADD", 0, arithmetic<Opcode::add, kAddOptions>, &kAddOptions},
+    {"SUB", 41, arithmetic<Opcode::sub, kSubOptions>, &kSubOptions},
+    {"MUL", 18, arithmetic<Opcode::mul, kMulOptions>, &kMulOptions},
+    {"DIV", 42, arithmetic<Opcode::div, kDivOptions>, &kDivOptions},
+    {"ADD_N", 106, add_n},
+    {"ATAN2", 156, binary<Opcode::atan2>},
+    {"FLOOR_DIV", 90, floor_div, nullptr, Domain::numbers},
+    {"FLOOR_MOD", 95, binary<Opcode::mod>, nullptr, Domain::numbers},
+    {"MAXIMUM", 55, binary<Opcode::max>, nullptr, Domain::either},
+    {"MINIMUM", 57, binary<Opcode::min>, nullptr, Domain::either},
+    {"POW", 78, binary<Opcode::pow>},
+    {"SQUARED_DIFFERENCE", 99, squared_difference},
 
-    {"ABS", unary<Opcode::abs>, {}, Domain::numbers},
-    {"CEIL", unary<Opcode::ceil>},
-    {"COS", unary<Opcode::cos>},
-    {"EXP", unary<Opcode::exp>},
-    {"FLOOR", unary<Opcode::floor>},
-    {"LOG", unary<Opcode::log>},
-    {"NEG", unary<Opcode::neg>, {}, Domain::numbers},
-    {"ROUND", unary<Opcode::round>},
-    {"RSQRT", unary<Opcode::rsqrt>},
-    {"SIGN", unary<Opcode::sign>},
-    {"SIN", unary<Opcode::sin>},
-    {"SQRT", unary<Opcode::sqrt>},
-    {"SQUARE", square},
+    {"ABS", 101, unary<Opcode::abs>, nullptr, Domain::numbers},
+    {"CEIL", 104, unary<Opcode::ceil>},
+    {"COS", 108, unary<Opcode::cos>},
+    {"EXP", 47, unary<Opcode::exp>},
+    {"FLOOR", 8, unary<Opcode::floor>},
+    {"LOG", 73, unary<Opcode::log>},
+    {"NEG", 59, unary<Opcode::neg>, nullptr, Domain::numbers},
+    {"ROUND", 116, unary<Opcode::round>},
+    {"RSQRT", 76, unary<Opcode::rsqrt>},
+    {"SIGN", 158, unary<Opcode::sign>},
+    {"SIN", 66, unary<Opcode::sin>},
+    {"SQRT", 75, unary<Opcode::sqrt>},
+    {"SQUARE", 92, square},
 
-    {"BUCKETIZE", bucketize, {115, "boundaries"}},
-    {"EQUAL", binary<Opcode::equal>, {}, Domain::either},
-    {"NOT_EQUAL", binary<Opcode::not_equal>, {}, Domain::either},
-    {"LESS", binary<Opcode::less>, {}, Domain::either},
-    {"LESS_EQUAL", binary<Opcode::less_equal>, {}, Domain::either},
-    {"GREATER", swapped<Opcode::less>, {}, Domain::either},
-    {"GREATER_EQUAL", swapped<Opcode::less_equal>, {}, Domain::either},
-    {"LOGICAL_AND", binary<Opcode::bit_and>},
-    {"LOGICAL_OR", binary<Opcode::bit_or>},
-    {"LOGICAL_NOT", unary<Opcode::bit_not>},
-    {"BITWISE_XOR", binary<Opcode::bit_xor>, {}, Domain::stored},
-    {"RIGHT_SHIFT", right_shift, {}, Domain::stored},
-    {"SELECT", select_v1, {}, Domain::stored},
-    {"SELECT_V2", select_v2, {}, Domain::stored},
+    {"BUCKETIZE", 147, bucketize, &kBucketizeOptions},
+    {"EQUAL", 71, binary<Opcode::equal>, nullptr, Domain::either},
+    {"NOT_EQUAL", 72, binary<Opcode::not_equal>, nullptr, Domain::either},
+    {"LESS", 58, binary<Opcode::less>, nullptr, Domain::either},
+    {"LESS_EQUAL", 63, binary<Opcode::less_equal>, nullptr, Domain::either},
+    {"GREATER", 61, swapped<Opcode::less>, nullptr, Domain::either},
+    {"GREATER_EQUAL", 62, swapped<Opcode::less_equal>, nullptr, Domain::either},
+    {"LOGICAL_AND", 86, binary<Opcode::bit_and>},
+    {"LOGICAL_OR", 84, binary<Opcode::bit_or>},
+    {"LOGICAL_NOT", 87, unary<Opcode::bit_not>},
+    {"BITWISE_XOR", 160, binary<Opcode::bit_xor>, nullptr, Domain::stored},
+    {"RIGHT_SHIFT", 161, right_shift, nullptr, Domain::stored},
+    {"SELECT", 64, select_v1, nullptr, Domain::stored},
+    {"SELECT_V2", 123, select_v2, nullptr, Domain::stored},
 
-    {"STABLEHLO_ADD", binary<Opcode::add>},
-    {"STABLEHLO_MULTIPLY", binary<Opcode::mul>},
-    {"STABLEHLO_MAXIMUM", binary<Opcode::max>},
-    {"STABLEHLO_MINIMUM", binary<Opcode::min>},
-    {"STABLEHLO_AND", binary<Opcode::bit_and>},
-    {"STABLEHLO_SHIFT_LEFT", binary<Opcode::shift_left>},
+    {"STABLEHLO_ADD", 163, binary<Opcode::add>},
+    {"STABLEHLO_MULTIPLY", 165, binary<Opcode::mul>},
+    {"STABLEHLO_MAXIMUM", 166, binary<Opcode::max>},
+    {"STABLEHLO_MINIMUM", 181, binary<Opcode::min>},
+    {"STABLEHLO_AND", 176, binary<Opcode::bit_and>},
+    {"STABLEHLO_SHIFT_LEFT", 207, binary<Opcode::shift_left>},
 };
 
 }  // namespace

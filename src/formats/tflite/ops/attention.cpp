@@ -6,17 +6,20 @@ namespace {
 
 // x cos + turned(x) sin, where turning takes each pair (a, b) to (-b, a).
 Results rope(const Call& call) {
-  const int mode = call.choice("mode");
-  if (mode > 1) refuse("the mode {} is not supported", mode);
+  const RopeMode mode = call.option(kRopeOptions.mode);
+  const bool by_halves = mode == RopeMode::halves;
+  if (!by_halves && mode != RopeMode::neighbours) {
+    refuse("the mode {} is not supported", static_cast<int>(mode));
+  }
   const Value x = call[0];
-  const int64_t half = x.dim(-1) / 2, axis = mode == 0 ? 1 : 2;
-  const Value pairs = reshape(x, mode == 0 ? Shape{-1, 2, half} : Shape{-1, half, 2});
+  const int64_t half = x.dim(-1) / 2, axis = by_halves ? 1 : 2;
+  const Value pairs = reshape(x, by_halves ? Shape{-1, 2, half} : Shape{-1, half, 2});
   const Value turned = concat({-slice(pairs, axis, 1, 1), slice(pairs, axis, 0, 1)}, axis);
   return x * call[2] + reshape(turned, x.shape()) * call[1];
 }
 
 constexpr Operator kAttentionTable[] = {
-    {"ROPE", rope, {249, "mode"}},
+    {"ROPE", -7, rope, &kRopeOptions},
 };
 
 }  // namespace

@@ -11,7 +11,7 @@ int64_t blocks_in(int64_t extent, int64_t block) {
 
 Results space_to_depth(const Call& call) {
   const Value x = of_rank(call[0], 4);
-  const int64_t block = call.integer("block_size");
+  const int64_t block = call.option(kSpaceToDepthOptions.block_size);
   const int64_t height = blocks_in(x.dim(1), block), width = blocks_in(x.dim(2), block);
   const Value cut = reshape(x, {x.dim(0) * height, block, width, checked_mul(block, x.dim(3))});
   return reshape(transpose(cut, {0, 2, 1, 3}),
@@ -20,7 +20,7 @@ Results space_to_depth(const Call& call) {
 
 Results depth_to_space(const Call& call) {
   const Value x = of_rank(call[0], 4);
-  const int64_t block = call.integer("block_size");
+  const int64_t block = call.option(kDepthToSpaceOptions.block_size);
   const int64_t depth = blocks_in(blocks_in(x.dim(3), block), block);
   const Value cut = reshape(x, {x.dim(0) * x.dim(1), x.dim(2), block, block * depth});
   return reshape(transpose(cut, {0, 2, 1, 3}),
@@ -77,10 +77,10 @@ Results batch_to_space(const Call& call) {
 }
 
 constexpr Operator kBlocksTable[] = {
-    {"SPACE_TO_DEPTH", space_to_depth, {19, "block_size"}, Domain::stored},
-    {"DEPTH_TO_SPACE", depth_to_space, {94, "block_size"}, Domain::stored},
-    {"SPACE_TO_BATCH_ND", space_to_batch, {}, Domain::stored},
-    {"BATCH_TO_SPACE_ND", batch_to_space, {}, Domain::stored},
+    {"SPACE_TO_DEPTH", 26, space_to_depth, &kSpaceToDepthOptions, Domain::stored},
+    {"DEPTH_TO_SPACE", 5, depth_to_space, &kDepthToSpaceOptions, Domain::stored},
+    {"SPACE_TO_BATCH_ND", 38, space_to_batch, nullptr, Domain::stored},
+    {"BATCH_TO_SPACE_ND", 37, batch_to_space, nullptr, Domain::stored},
 };
 
 }  // namespace

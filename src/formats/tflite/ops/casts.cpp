@@ -39,8 +39,8 @@ Results reinterpret(const Call& call) {
 }
 
 constexpr Operator kCastsTable[] = {
-    {"BITCAST", reinterpret, {}, Domain::stored},
-    {"CAST", cast_to, {}, Domain::special},
+    {"BITCAST", 159, reinterpret, nullptr, Domain::stored},
+    {"CAST", 53, cast_to, nullptr, Domain::special},
 };
 
 }  // namespace

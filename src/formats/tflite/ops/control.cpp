@@ -1,5 +1,7 @@
 #include "formats/tflite/ops/control.h"
 
+#include <algorithm>
+
 #include "base/watch.h"
 #include "formats/tflite/lower.h"
 #include "formats/tflite/operators.h"
@@ -11,9 +13,7 @@ namespace {
 // A loop whose condition is known while lowering is unrolled, until so many nodes are lowered.
 constexpr int64_t kUnrolledNodes = 8192;
 
-const Subgraph& callee(const Call& call, size_t which = 0) {
-  return call.model().subgraphs[callees(call.node)[which]];
-}
+const Subgraph& callee(const Call& call, int64_t index) { return call.model().subgraphs[index]; }
 
 template <class T>
 const T& only_condition(std::span<const T> results) {
@@ -21,20 +21,26 @@ const T& only_condition(std::span<const T> results) {
   return results[0];
 }
 
-Results branch(const Call& call, size_t which) {
-  return call.walker.run(callee(call, which), std::span(call.operands).subspan(1));
+Results branch(const Call& call, int64_t subgraph) {
+  return call.walker.run(callee(call, subgraph), std::span(call.operands).subspan(1));
 }
 
-Results if_else(const Call& call) { return branch(call, call.scalar(0) ? 0 : 1); }
+Results if_else(const Call& call) {
+  return branch(call,
+                call.option(call.scalar(0) ? kIfOptions.then_branch : kIfOptions.else_branch));
+}
 
 // An index out of range takes the last branch.
 Results case_of(const Call& call) {
-  const size_t count = callees(call.node).size();
-  if (count == 0) fail("it has no branch");
-  return branch(call, std::min<size_t>(call.scalar(0), count - 1));
+  const Dims branches = call.option(kStablehloCaseOptions.branches);
+  if (branches.empty()) fail("it has no branch");
+  return branch(call, branches[std::min<size_t>(call.scalar(0), branches.size() - 1)]);
 }
 
-Results composite(const Call& call) { return call.walker.run(callee(call), call.operands); }
+Results composite(const Call& call) {
+  const Subgraph& body = callee(call, call.option(kStablehloCompositeOptions.decomposition));
+  return call.walker.run(body, call.operands);
+}
 
 // Takes and gives the loop's variables, then the model's state.
 HostFunction host_loop(const Subgraph& condition, const Subgraph& body) {
@@ -51,9 +57,8 @@ HostFunction host_loop(const Subgraph& condition, const Subgraph& body) {
   };
 }
 
-Results while_loop(const Call& call) {
+Results run_loop(const Call& call, const Subgraph& condition, const Subgraph& body) {
   Walker& walker = call.walker;
-  const Subgraph &condition = callee(call, 0), &body = callee(call, 1);
   std::vector<Value> carried = call.operands;
   if (body.outputs.size() != carried.size()) {
     fail("the body takes {} variables, but gives {}", carried.size(), body.outputs.size());
@@ -75,15 +80,19 @@ Results while_loop(const Call& call) {
   return results;
 }
 
+template <const auto& options>
+Results while_loop(const Call& call) {
+  return run_loop(call, callee(call, call.option(options.condition)),
+                  callee(call, call.option(options.body)));
+}
+
 constexpr Operator kControlTable[] = {
-    {"IF", if_else, {92, "then else"}, Domain::special},
-    {"WHILE", while_loop, {93, "condition body"}, Domain::special},
-    {"STABLEHLO_WHILE", while_loop, {kSecondUnion + 15, "condition body"}, Domain::special},
-    {"STABLEHLO_CASE", case_of, {kSecondUnion + 23, "branches"}, Domain::special},
-    {"STABLEHLO_COMPOSITE",
-     composite,
-     {kSecondUnion + 21, "name decomposition attributes attributes_format version"},
+    {"IF", 118, if_else, &kIfOptions, Domain::special},
+    {"WHILE", 119, while_loop<kWhileOptions>, &kWhileOptions, Domain::special},
+    {"STABLEHLO_WHILE", 200, while_loop<kStablehloWhileOptions>, &kStablehloWhileOptions,
      Domain::special},
+    {"STABLEHLO_CASE", 209, case_of, &kStablehloCaseOptions, Domain::special},
+    {"STABLEHLO_COMPOSITE", 206, composite, &kStablehloCompositeOptions, Domain::special},
 };
 
 }  // namespace
@@ -91,13 +100,20 @@ constexpr Operator kControlTable[] = {
 const Operators kControl = kControlTable;
 
 Dims callees(const NodeDef& node) {
-  const OptionReader options(node);
-  if (is_lowered_by(node, if_else)) return {options.integer("then"), options.integer("else")};
-  if (is_lowered_by(node, while_loop))
-    return {options.integer("condition"), options.integer("body")};
-  if (is_lowered_by(node, case_of)) return options.list("branches");
-  if (is_lowered_by(node, composite)) return {options.integer("decomposition")};
-  if (node.op && node.op->name == "CALL_ONCE") return {options.integer("subgraph")};
+  const NodeOptions& options = node.options;
+  const OptionsTable* table = node.op ? node.op->options : nullptr;
+  if (table == &kIfOptions)
+    return {options[kIfOptions.then_branch], options[kIfOptions.else_branch]};
+  if (table == &kWhileOptions)
+    return {options[kWhileOptions.condition], options[kWhileOptions.body]};
+  if (table == &kStablehloWhileOptions) {
+    return {options[kStablehloWhileOptions.condition], options[kStablehloWhileOptions.body]};
+  }
+  if (table == &kStablehloCaseOptions) return options[kStablehloCaseOptions.branches];
+  if (table == &kStablehloCompositeOptions) {
+    return {options[kStablehloCompositeOptions.decomposition]};
+  }
+  if (table == &kCallOnceOptions) return {options[kCallOnceOptions.subgraph]};
   return {};
 }
 

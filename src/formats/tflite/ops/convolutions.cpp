@@ -7,14 +7,32 @@
 namespace rabbet::tflite {
 namespace {
 
+// What the options of all convolutions come to.
+struct ConvSettings {
+  Padding padding;
+  Dims strides, dilations;  // No dilations are all 1.
+  FusedActivation activation;
+};
+
+template <class Options>
+ConvSettings settings_2d(const Call& call, const Options& options) {
+  return {call.option(options.padding),
+          {call.option(options.stride_h), call.option(options.stride_w)},
+          {call.option(options.dilation_h), call.option(options.dilation_w)},
+          call.option(options.activation)};
+}
+
+ConvSettings settings_3d(const Call& call) {
+  ConvSettings settings = settings_2d(call, kConv3DOptions);
+  settings.strides.insert(settings.strides.begin(), call.option(kConv3DOptions.stride_d));
+  settings.dilations.insert(settings.dilations.begin(), call.option(kConv3DOptions.dilation_d));
+  return settings;
+}
+
 // The window of weights [O,size...,I].
-Window window_of(const Call& call, Value w, bool has_dilations = true) {
-  Dims strides, dilations;
-  for (const char axis : std::string_view("dhw").substr(5 - w.rank())) {
-    strides.push_back(call.integer(fmt::format("stride_{}", axis)));
-    if (has_dilations) dilations.push_back(call.integer(fmt::format("dilation_{}", axis), 1));
-  }
-  return make_window({w.shape().begin() + 1, w.shape().end() - 1}, strides, dilations);
+Window window_of(Value w, const ConvSettings& settings) {
+  return make_window({w.shape().begin() + 1, w.shape().end() - 1}, settings.strides,
+                     settings.dilations);
 }
 
 // Each image of a batch has its own range.
@@ -31,9 +49,10 @@ Value dynamic_conv(Value x, const StoredValue& w, const Window& window, int64_t 
   return concat(images, 0);
 }
 
-Results convolve(const Call& call, const StoredValue& w) {
+Results convolve(const Call& call, const StoredValue& w, const ConvSettings& settings) {
   const StoredValue x = call.operand(0);
-  const Window window = padded(window_of(call, w.stored), x.stored.shape(), pads_same(call));
+  const Window window =
+      padded(window_of(w.stored, settings), x.stored.shape(), pads_same(settings.padding));
   const int64_t channels = x.stored.dim(-1), depth = w.stored.dim(-1);
   if (depth == 0 || channels % depth != 0) {
     fail("the weights take {} channels, but the input has {}", depth, channels);
@@ -46,7 +65,7 @@ Results convolve(const Call& call, const StoredValue& w) {
   const Value y = is_dynamic(x, w) && x.stored.size() > 0
                       ? dynamic_conv(x.stored, w, window, groups, per_channel || groups > 1)
                       : conv(x.real(), weights_for(x.real(), w), window, groups);
-  return call.activated(biased(call, 2, y, x, w));
+  return activate(biased(call, 2, y, x, w), settings.activation);
 }
 
 StoredValue filter(const Call& call, const Dims& order) {
@@ -54,9 +73,17 @@ StoredValue filter(const Call& call, const Dims& order) {
   return call.weights(1).transposed(order);
 }
 
-Results conv_2d(const Call& call) { return convolve(call, filter(call, {0, 1, 2, 3})); }
-Results depthwise_conv_2d(const Call& call) { return convolve(call, filter(call, {3, 1, 2, 0})); }
-Results conv_3d(const Call& call) { return convolve(call, filter(call, {4, 0, 1, 2, 3})); }
+Results conv_2d(const Call& call) {
+  return convolve(call, filter(call, {0, 1, 2, 3}), settings_2d(call, kConv2DOptions));
+}
+
+Results depthwise_conv_2d(const Call& call) {
+  return convolve(call, filter(call, {3, 1, 2, 0}), settings_2d(call, kDepthwiseConv2DOptions));
+}
+
+Results conv_3d(const Call& call) {
+  return convolve(call, filter(call, {4, 0, 1, 2, 3}), settings_3d(call));
+}
 
 // The padding is that of the convolution from `shape` back to x.
 Value spread(const StoredValue& x, const StoredValue& w, Window window, const Shape& shape,
@@ -72,25 +99,35 @@ Value spread(const StoredValue& x, const StoredValue& w, Window window, const Sh
   return conv_transpose(x.real(), weights_for(x.real(), w), window);
 }
 
-Results transposed(const Call& call, const StoredValue& w, bool has_dilations) {
+Results transposed(const Call& call, const StoredValue& w, const ConvSettings& settings) {
   const StoredValue x = call.operand(2);
-  const Window window = window_of(call, w.stored, has_dilations);
-  const Value y = spread(x, w, window, call.integers(0), pads_same(call));
-  return call.activated(biased(call, 3, y, x, w));
+  const Window window = window_of(w.stored, settings);
+  const Value y = spread(x, w, window, call.integers(0), pads_same(settings.padding));
+  return activate(biased(call, 3, y, x, w), settings.activation);
 }
 
 Results transpose_conv(const Call& call) {
-  return transposed(call, filter(call, {0, 1, 2, 3}), false);
+  const auto& options = kTransposeConvOptions;
+  return transposed(call, filter(call, {0, 1, 2, 3}),
+                    {.padding = call.option(options.padding),
+                     .strides = {call.option(options.stride_h), call.option(options.stride_w)},
+                     .activation = call.option(options.activation)});
 }
 
 Results conv_3d_transpose(const Call& call) {
-  return transposed(call, filter(call, {3, 0, 1, 2, 4}), true);
+  return transposed(call, filter(call, {3, 0, 1, 2, 4}), settings_3d(call));
 }
 
 Results transpose_conv_bias(const Call& call) {
-  const auto [same, strides] = StructOptions(call, 2);
+  struct Stored {
+    MediaPipePadding padding;
+    int32_t stride_w, stride_h;
+  };
+  const auto options = mediapipe_options<Stored>(call);
+  const bool same = pads_same(options.padding);
   const StoredValue x = call.operand(0), w = filter(call, {0, 1, 2, 3});
-  const Window window = make_window({w.stored.dim(1), w.stored.dim(2)}, {strides[1], strides[0]});
+  const Window window =
+      make_window({w.stored.dim(1), w.stored.dim(2)}, {options.stride_h, options.stride_w});
   Shape shape = of_rank(x.stored, 4).shape();
   for (const size_t i : {0, 1}) {
     shape[i + 1] = checked_mul(shape[i + 1], window.strides[i]);
@@ -99,20 +136,13 @@ Results transpose_conv_bias(const Call& call) {
   return biased(call, 2, spread(x, w, window, shape, same), x, w);
 }
 
-constexpr Options kConv3d{
-    106, "padding stride_d stride_w stride_h activation dilation_d dilation_w dilation_h"};
-
 constexpr Operator kConvolutionsTable[] = {
-    {"CONV_2D",
-     conv_2d,
-     {1, "padding stride_w stride_h activation dilation_w dilation_h bias_type"}},
-    {"DEPTHWISE_CONV_2D",
-     depthwise_conv_2d,
-     {2, "padding stride_w stride_h depth_multiplier activation dilation_w dilation_h"}},
-    {"CONV_3D", conv_3d, kConv3d},
-    {"TRANSPOSE_CONV", transpose_conv, {49, "padding stride_w stride_h activation bias_type"}},
-    {"CONV_3D_TRANSPOSE", conv_3d_transpose, kConv3d},
-    {"Convolution2DTransposeBias", transpose_conv_bias, kCustom},
+    {"CONV_2D", 3, conv_2d, &kConv2DOptions},
+    {"DEPTHWISE_CONV_2D", 4, depthwise_conv_2d, &kDepthwiseConv2DOptions},
+    {"CONV_3D", 132, conv_3d, &kConv3DOptions},
+    {"TRANSPOSE_CONV", 67, transpose_conv, &kTransposeConvOptions},
+    {"CONV_3D_TRANSPOSE", 141, conv_3d_transpose, &kConv3DOptions},
+    {"Convolution2DTransposeBias", kCustomCode, transpose_conv_bias},
 };
 
 }  // namespace

@@ -193,9 +193,9 @@ Results detection_post_process(const Call& call) {
 }
 
 constexpr Operator kDetectionTable[] = {
-    {"NON_MAX_SUPPRESSION_V4", nms_v4},
-    {"NON_MAX_SUPPRESSION_V5", nms_v5},
-    {"TFLite_Detection_PostProcess", detection_post_process, kCustom},
+    {"NON_MAX_SUPPRESSION_V4", 120, nms_v4},
+    {"NON_MAX_SUPPRESSION_V5", 121, nms_v5},
+    {"TFLite_Detection_PostProcess", kCustomCode, detection_post_process},
 };
 
 }  // namespace

@@ -41,9 +41,9 @@ Value looked_up(const Call& call, size_t table, Value at, int64_t axis) {
 
 Results gather_slices(const Call& call) {
   const Value data = call[0], at = indices(call, 1);
-  const int64_t axis = normal_axis(call.integer("axis"), data.rank());
-  const int64_t batch =
-      call.integer("batch_dims") + (call.integer("batch_dims") < 0 ? at.rank() : 0);
+  const int64_t axis = normal_axis(call.option(kGatherOptions.axis), data.rank());
+  int64_t batch = call.option(kGatherOptions.batch_dims);
+  if (batch < 0) batch += at.rank();
   if (batch == 0) return looked_up(call, 0, at, axis);
   if (batch < 0 || batch > axis || batch > at.rank()) {
     fail("batch_dims {} does not fit axis {} and indices {}", batch, axis, text(at.shape()));
@@ -86,15 +86,18 @@ Results sparse_to_dense(const Call& call) {
 
 // indices, depth, on, off
 Results one_hot(const Call& call) {
-  const int64_t rank = call[0].rank() + 1, axis = normal_axis(call.integer("axis"), rank);
+  const int64_t rank = call[0].rank() + 1;
+  const int64_t axis = normal_axis(call.option(kOneHotOptions.axis), rank);
   const Value at = unsqueeze(indices(call, 0), axis);
   const Value classes = positions(call.builder(), call.scalar(1), axis, rank, at.dtype());
   return where(equal(at, classes), reshape(call[2], {}), reshape(call[3], {}));
 }
 
 Results reverse_sequence(const Call& call) {
-  const Value x = call[0], lengths = along(indices(call, 1), call.integer("batch_dim"), x.rank());
-  const int64_t axis = call.integer("seq_dim");
+  const Value x = call[0];
+  const Value lengths =
+      along(indices(call, 1), call.option(kReverseSequenceOptions.batch_dim), x.rank());
+  const int64_t axis = call.option(kReverseSequenceOptions.seq_dim);
   const Value t = places(x, axis, lengths.dtype());
   return gather_elements(x, broadcast_to(where(t < lengths, lengths - 1 - t, t), x.shape()), axis);
 }
@@ -162,22 +165,22 @@ Results dynamic_update_slice(const Call& call) {
 }
 
 constexpr Operator kIndexingTable[] = {
-    {"GATHER", gather_slices, {23, "axis batch_dims"}, Domain::stored},
-    {"GATHER_ND", gather_points, {}, Domain::stored},
-    {"EMBEDDING_LOOKUP", embedding_lookup, {}, Domain::stored},
-    {"HASHTABLE_LOOKUP", hashtable_lookup, {}, Domain::stored},
-    {"SCATTER_ND", scatter_points, {}, Domain::numbers},
-    {"SPARSE_TO_DENSE", sparse_to_dense, {}, Domain::stored},
-    {"ONE_HOT", one_hot, {61, "axis"}, Domain::stored},
-    {"REVERSE_SEQUENCE", reverse_sequence, {87, "seq_dim batch_dim"}, Domain::stored},
-    {"MATRIX_DIAG", matrix_diag, {}, Domain::numbers},
-    {"MATRIX_SET_DIAG", matrix_set_diag, {}, Domain::stored},
-    {"SEGMENT_SUM", segment_sum},
-    {"UNSORTED_SEGMENT_SUM", unsorted_segments<Scatter::Kind::add>},
-    {"UNSORTED_SEGMENT_PROD", unsorted_segments<Scatter::Kind::mul>},
-    {"UNSORTED_SEGMENT_MAX", unsorted_segments<Scatter::Kind::max>},
-    {"UNSORTED_SEGMENT_MIN", unsorted_segments<Scatter::Kind::min>},
-    {"DYNAMIC_UPDATE_SLICE", dynamic_update_slice, {}, Domain::stored},
+    {"GATHER", 36, gather_slices, &kGatherOptions, Domain::stored},
+    {"GATHER_ND", 107, gather_points, nullptr, Domain::stored},
+    {"EMBEDDING_LOOKUP", 7, embedding_lookup, nullptr, Domain::stored},
+    {"HASHTABLE_LOOKUP", 10, hashtable_lookup, nullptr, Domain::stored},
+    {"SCATTER_ND", 122, scatter_points, nullptr, Domain::numbers},
+    {"SPARSE_TO_DENSE", 68, sparse_to_dense, nullptr, Domain::stored},
+    {"ONE_HOT", 85, one_hot, &kOneHotOptions, Domain::stored},
+    {"REVERSE_SEQUENCE", 112, reverse_sequence, &kReverseSequenceOptions, Domain::stored},
+    {"MATRIX_DIAG", 113, matrix_diag, nullptr, Domain::numbers},
+    {"MATRIX_SET_DIAG", 115, matrix_set_diag, nullptr, Domain::stored},
+    {"SEGMENT_SUM", 125, segment_sum},
+    {"UNSORTED_SEGMENT_SUM", 155, unsorted_segments<Scatter::Kind::add>},
+    {"UNSORTED_SEGMENT_PROD", 153, unsorted_segments<Scatter::Kind::mul>},
+    {"UNSORTED_SEGMENT_MAX", 154, unsorted_segments<Scatter::Kind::max>},
+    {"UNSORTED_SEGMENT_MIN", 157, unsorted_segments<Scatter::Kind::min>},
+    {"DYNAMIC_UPDATE_SLICE", 151, dynamic_update_slice, nullptr, Domain::stored},
 };
 
 }  // namespace

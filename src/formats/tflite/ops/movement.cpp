@@ -31,14 +31,18 @@ std::vector<Value> requantized_parts(const Call& call) {
 }
 
 Results concatenation(const Call& call) {
-  const Value y = concat(requantized_parts(call), call.integer("axis"));
-  return call.choice("activation") == 0 ? y : call.activated(operand_of(call.output(), y).real());
+  const Value y = concat(requantized_parts(call), call.option(kConcatenationOptions.axis));
+  const FusedActivation activation = call.option(kConcatenationOptions.activation);
+  if (activation == FusedActivation::none) return y;
+  return activate(operand_of(call.output(), y).real(), activation);
 }
 
-Results pack(const Call& call) { return stack(requantized_parts(call), call.integer("axis")); }
+Results pack(const Call& call) {
+  return stack(requantized_parts(call), call.option(kPackOptions.axis));
+}
 
 Results unpack(const Call& call) {
-  const int64_t axis = call.integer("axis"), extent = call[0].dim(axis);
+  const int64_t axis = call.option(kUnpackOptions.axis), extent = call[0].dim(axis);
   if (extent != std::ssize(call.node.outputs)) {
     fail("it lists {} outputs for an extent of {}", call.node.outputs.size(), extent);
   }
@@ -92,12 +96,13 @@ Results slice_box(const Call& call) {
   return x;
 }
 
-bool masked(const Call& call, std::string_view mask, int64_t entry) {
-  return (call.integer(mask) >> entry & 1) != 0;
+bool masked(const Call& call, Option<int32_t> mask, int64_t entry) {
+  return (call.option(mask) >> entry & 1) != 0;
 }
 
 // Entry i of a Python-style slice, applied to `axis`.
 Value slice_range(const Call& call, int64_t i, Value x, int64_t axis, int64_t step) {
+  const auto& options = kStridedSliceOptions;
   if (step == 0) fail("a stride is zero");
   const int64_t extent = x.dim(axis), low = step > 0 ? 0 : -1, high = low + extent;
   step = std::clamp(step, -extent - 1, extent + 1);
@@ -106,16 +111,17 @@ Value slice_range(const Call& call, int64_t i, Value x, int64_t axis, int64_t st
   };
   const auto given = [&](size_t operand) { return call.integers(operand)[i]; };
   const int64_t first =
-      masked(call, "begin_mask", i) ? (step > 0 ? low : high) : within_axis(given(1));
-  const int64_t last = masked(call, "end_mask", i) ? (step > 0 ? high : low)
-                       : call.flag("offset")       ? within_axis(checked_add(first, given(2)))
-                                                   : within_axis(given(2));
+      masked(call, options.begin_mask, i) ? (step > 0 ? low : high) : within_axis(given(1));
+  const int64_t last = masked(call, options.end_mask, i) ? (step > 0 ? high : low)
+                       : call.option(options.offset)     ? within_axis(checked_add(first, given(2)))
+                                                         : within_axis(given(2));
   const int64_t size =
       ceil_div(std::max<int64_t>(step > 0 ? last - first : first - last, 0), std::abs(step));
   return slice(x, axis, size > 0 ? first : 0, size, step);
 }
 
 Results strided_slice(const Call& call) {
+  const auto& options = kStridedSliceOptions;
   Value x = call[0];
   const Dims steps = call.integers(3);
   const int64_t entries = std::ssize(steps);
@@ -124,14 +130,14 @@ Results strided_slice(const Call& call) {
   }
   int64_t axis = 0;
   for (int64_t i = 0; i < entries; ++i) {
-    if (masked(call, "ellipsis_mask", i)) {
+    if (masked(call, options.ellipsis_mask, i)) {
       axis = x.rank();
       for (int64_t later = i + 1; later < entries; ++later)
-        axis -= !masked(call, "new_axis_mask", later);
-    } else if (masked(call, "new_axis_mask", i)) {
+        axis -= !masked(call, options.new_axis_mask, later);
+    } else if (masked(call, options.new_axis_mask, i)) {
       x = unsqueeze(x, axis++);
-    } else if (masked(call, "shrink_axis_mask", i)) {
-      x = masked(call, "begin_mask", i) ? pick(x, axis, 0)
+    } else if (masked(call, options.shrink_axis_mask, i)) {
+      x = masked(call, options.begin_mask, i) ? pick(x, axis, 0)
           : call[1].constant() ? pick(x, axis, normal_axis(call.integers(1)[i], x.dim(axis)))
                                : gather(x, pick(call[1], 0, i), axis);
     } else {
@@ -166,29 +172,27 @@ Results pad_constant(const Call& call) {
 }
 
 Results mirror_pad(const Call& call) {
-  const int mode = call.choice("mode");
-  if (mode > 1) refuse("the mode {} is not understood", mode);
-  return padded_by(call, mode == 0 ? PadMode::reflect : PadMode::symmetric);
+  const MirrorPadMode mode = call.option(kMirrorPadOptions.mode);
+  if (mode == MirrorPadMode::reflect) return padded_by(call, PadMode::reflect);
+  if (mode == MirrorPadMode::symmetric) return padded_by(call, PadMode::symmetric);
+  refuse("the mode {} is not understood", static_cast<int>(mode));
 }
 
 constexpr Operator kMovementTable[] = {
-    {"TRANSPOSE", permute, {}, Domain::stored},
-    {"BROADCAST_TO", broadcast_as, {}, Domain::stored},
-    {"TILE", repeat, {}, Domain::stored},
-    {"CONCATENATION", concatenation, {10, "axis activation"}, Domain::stored},
-    {"PACK", pack, {59, "values_count axis"}, Domain::stored},
-    {"UNPACK", unpack, {64, "num axis"}, Domain::stored},
-    {"SPLIT", split, {35, "num_splits"}, Domain::stored},
-    {"SPLIT_V", split_v, {79, "num_splits"}, Domain::stored},
-    {"SLICE", slice_box, {}, Domain::stored},
-    {"STRIDED_SLICE",
-     strided_slice,
-     {32, "begin_mask end_mask ellipsis_mask new_axis_mask shrink_axis_mask offset"},
-     Domain::stored},
-    {"REVERSE_V2", reverse, {}, Domain::stored},
-    {"PAD", pad_constant, {}, Domain::stored},
-    {"PADV2", pad_constant, {}, Domain::stored},
-    {"MIRROR_PAD", mirror_pad, {77, "mode"}, Domain::stored},
+    {"TRANSPOSE", 39, permute, nullptr, Domain::stored},
+    {"BROADCAST_TO", 130, broadcast_as, nullptr, Domain::stored},
+    {"TILE", 69, repeat, nullptr, Domain::stored},
+    {"CONCATENATION", 2, concatenation, &kConcatenationOptions, Domain::stored},
+    {"PACK", 83, pack, &kPackOptions, Domain::stored},
+    {"UNPACK", 88, unpack, &kUnpackOptions, Domain::stored},
+    {"SPLIT", 49, split, &kSplitOptions, Domain::stored},
+    {"SPLIT_V", 102, split_v, &kSplitVOptions, Domain::stored},
+    {"SLICE", 65, slice_box, nullptr, Domain::stored},
+    {"STRIDED_SLICE", 45, strided_slice, &kStridedSliceOptions, Domain::stored},
+    {"REVERSE_V2", 105, reverse, nullptr, Domain::stored},
+    {"PAD", 34, pad_constant, nullptr, Domain::stored},
+    {"PADV2", 60, pad_constant, nullptr, Domain::stored},
+    {"MIRROR_PAD", 100, mirror_pad, &kMirrorPadOptions, Domain::stored},
 };
 
 }  // namespace

@@ -1,5 +1,6 @@
 // Pooling.
 #include <cmath>
+#include <utility>
 
 #include "base/allowance.h"
 #include "formats/tflite/operators.h"
@@ -9,33 +10,53 @@ namespace rabbet::tflite {
 namespace {
 
 Value pooled(const Call& call, Value x, Pool::Kind kind) {
-  const Window window = make_window({call.integer("filter_h"), call.integer("filter_w")},
-                                    {call.integer("stride_h"), call.integer("stride_w")});
-  return pool(x, {kind, padded(window, x.shape(), pads_same(call))});
+  const auto& options = kPool2DOptions;
+  const Window window = make_window({call.option(options.filter_h), call.option(options.filter_w)},
+                                    {call.option(options.stride_h), call.option(options.stride_w)});
+  return pool(x, {kind, padded(window, x.shape(), pads_same(call.option(options.padding)))});
 }
 
 template <Pool::Kind kind>
 Results pool_2d(const Call& call) {
   const Value y = pooled(call, call[0], kind);
-  if (call.choice("activation") == 0) return y;
-  return call.activated(is_float(y.dtype()) ? y : operand_of(call.input(0), y).real());
+  const FusedActivation activation = call.option(kPool2DOptions.activation);
+  if (activation == FusedActivation::none) return y;
+  return activate(is_float(y.dtype()) ? y : operand_of(call.input(0), y).real(), activation);
 }
 
 Results l2_pool_2d(const Call& call) {
-  return call.activated(sqrt(pooled(call, call[0] * call[0], Pool::Kind::average)));
+  return activate(sqrt(pooled(call, call[0] * call[0], Pool::Kind::average)),
+                  call.option(kPool2DOptions.activation));
 }
 
 // MediaPipe's pair passes each maximum's row-major place in its window, as a float.
-struct StructPool : StructOptions {
-  explicit StructPool(const Call& call)
-      : StructOptions(call, 5),
-        window(make_window({fields[3], fields[2]}, {fields[1], fields[0]})) {}
-  Value activated(Value x) const { return activate(x, static_cast<int>(fields[4])); }
+struct MediaPipePool {
+  explicit MediaPipePool(const Call& call) {
+    struct Stored {
+      MediaPipePadding padding;
+      int32_t stride_w, stride_h, filter_w, filter_h, activation;
+    };
+    const auto options = mediapipe_options<Stored>(call);
+    same = pads_same(options.padding);
+    window =
+        make_window({options.filter_h, options.filter_w}, {options.stride_h, options.stride_w});
+    activation = options.activation;
+  }
+
+  Value activated(Value x) const {
+    if (!std::in_range<uint8_t>(activation)) {
+      refuse("the fused activation {} is not supported", activation);
+    }
+    return activate(x, static_cast<FusedActivation>(activation));
+  }
+
+  bool same;
   Window window;
+  int32_t activation;
 };
 
 Results max_pool_with_argmax(const Call& call) {
-  const StructPool options(call);
+  const MediaPipePool options(call);
   const Window window = padded(options.window, call[0].shape(), options.same);
   const Value y = pool(call[0], {Pool::Kind::max, window});
   const Value x =
@@ -52,7 +73,7 @@ Results max_pool_with_argmax(const Call& call) {
 }
 
 Results max_unpool(const Call& call) {
-  const Window window = StructPool(call).window;
+  const Window window = MediaPipePool(call).window;
   if (window.size != window.strides) {
     refuse("the window {} must equal the strides {}", text(window.size), text(window.strides));
   }
@@ -65,14 +86,13 @@ Results max_unpool(const Call& call) {
   return reshape(where(chosen, reshape(call[0], cells), 0),
                  {shape[0], checked_mul(shape[1], height), checked_mul(shape[2], width), shape[3]});
 }
-constexpr Options kPool{5, "padding stride_w stride_h filter_w filter_h activation"};
 
 constexpr Operator kPoolsTable[] = {
-    {"AVERAGE_POOL_2D", pool_2d<Pool::Kind::average>, kPool, Domain::either},
-    {"MAX_POOL_2D", pool_2d<Pool::Kind::max>, kPool, Domain::either},
-    {"L2_POOL_2D", l2_pool_2d, kPool},
-    {"MaxPoolingWithArgmax2D", max_pool_with_argmax, kCustom},
-    {"MaxUnpooling2D", max_unpool, kCustom},
+    {"AVERAGE_POOL_2D", 1, pool_2d<Pool::Kind::average>, &kPool2DOptions, Domain::either},
+    {"MAX_POOL_2D", 17, pool_2d<Pool::Kind::max>, &kPool2DOptions, Domain::either},
+    {"L2_POOL_2D", 12, l2_pool_2d, &kPool2DOptions},
+    {"MaxPoolingWithArgmax2D", kCustomCode, max_pool_with_argmax},
+    {"MaxUnpooling2D", kCustomCode, max_unpool},
 };
 
 }  // namespace

@@ -7,19 +7,20 @@ namespace rabbet::tflite {
 namespace {
 
 Results fully_connected(const Call& call) {
+  const auto& options = kFullyConnectedOptions;
   StoredValue w = call.weights(1);
   const int64_t units = of_rank(w.stored, 2, "the weights").dim(0), depth = w.stored.dim(1);
-  constexpr int kRowsInSixteens = 127;
-  const int format = call.choice("weights_format");
-  if (format == kRowsInSixteens && call.model().is_circle) {
+  const WeightsFormat format = call.option(options.weights_format);
+  if (format == WeightsFormat::circle_rows_in_sixteens && call.model().is_circle) {
     w.stored = reshape(transpose(reshape(w.stored, {-1, depth, 16}), {0, 2, 1}), {units, depth});
-  } else if (format != 0) {
-    refuse("the weights_format {} is not supported", format);
+  } else if (format != WeightsFormat::plain) {
+    refuse("the weights_format {} is not supported", static_cast<int>(format));
   }
   StoredValue x = call.operand(0);
-  if (!call.flag("keep_num_dims")) x = x.reshaped({-1, depth});
+  if (!call.option(options.keep_num_dims)) x = x.reshaped({-1, depth});
   w = w.transposed({1, 0});
-  return call.activated(biased(call, 2, product(x, w, call.flag("asymmetric")), x, w));
+  const Value y = biased(call, 2, product(x, w, call.option(options.asymmetric)), x, w);
+  return activate(y, call.option(options.activation));
 }
 
 StoredValue matrix(const StoredValue& x, bool adjoint) {
@@ -31,13 +32,13 @@ StoredValue matrix(const StoredValue& x, bool adjoint) {
 }
 
 Results batch_matmul(const Call& call) {
-  const StoredValue a = matrix(call.operand(0), call.flag("adj_x"));
-  const StoredValue b = matrix(call.operand(1), call.flag("adj_y"));
+  const StoredValue a = matrix(call.operand(0), call.option(kBatchMatMulOptions.adj_x));
+  const StoredValue b = matrix(call.operand(1), call.option(kBatchMatMulOptions.adj_y));
   // Sums in int32 are those of the stored integers, whatever scales the tensors carry.
   if (call.output().type.dtype == DType::i32 && a.stored.dtype() == DType::i8)
     return matmul(a.stored, b.stored, literal(a.stored, 0), literal(b.stored, 0));
   if (call.input(0).lacks_scale) fail("the scale of '{}' is zero", call.input(0).name);
-  return product(a, b, call.flag("asymmetric"));
+  return product(a, b, call.option(kBatchMatMulOptions.asymmetric));
 }
 
 // TensorFlow's own operator, as circle's converters pass it on.
@@ -51,11 +52,9 @@ Results batch_matmul_v2(const Call& call) {
 }
 
 constexpr Operator kProductsTable[] = {
-    {"FULLY_CONNECTED",
-     fully_connected,
-     {8, "activation weights_format keep_num_dims asymmetric bias_type"}},
-    {"BATCH_MATMUL", batch_matmul, {101, "adj_x adj_y asymmetric"}, Domain::numbers},
-    {"BatchMatMulV2", batch_matmul_v2, kCustom},
+    {"FULLY_CONNECTED", 9, fully_connected, &kFullyConnectedOptions},
+    {"BATCH_MATMUL", 126, batch_matmul, &kBatchMatMulOptions, Domain::numbers},
+    {"BatchMatMulV2", kCustomCode, batch_matmul_v2},
 };
 
 }  // namespace

@@ -12,10 +12,11 @@ Results converted(const Call& call) { return call.scaled(0); }
 
 // The range is moved so that zero falls on a step.
 Results fake_quant(const Call& call) {
-  const auto low = static_cast<float>(call.number("min"));
-  const auto high = static_cast<float>(call.number("max"));
-  const int64_t bits = call.integer("num_bits");
-  if (call.flag("narrow_range")) refuse("the option narrow_range is not supported");
+  const float low = call.option(kFakeQuantOptions.min);
+  const float high = call.option(kFakeQuantOptions.max);
+  const int64_t bits = call.option(kFakeQuantOptions.num_bits);
+  if (call.option(kFakeQuantOptions.narrow_range))
+    refuse("the option narrow_range is not supported");
   if (bits < 1 || bits > 24 || !(low < high)) fail("{} bits cannot span {} to {}", bits, low, high);
   const auto steps = static_cast<float>((1 << bits) - 1), scale = (high - low) / steps;
   const float zero = std::fmin(std::fmax(std::round(-low / scale), 0.0F), steps);
@@ -24,10 +25,10 @@ Results fake_quant(const Call& call) {
 }
 
 constexpr Operator kQuantizedTable[] = {
-    {"DENSIFY", same, {}, Domain::stored},
-    {"DEQUANTIZE", converted},
-    {"QUANTIZE", converted},
-    {"FAKE_QUANT", fake_quant, {58, "min max num_bits narrow_range"}},
+    {"DENSIFY", 124, same, nullptr, Domain::stored},
+    {"DEQUANTIZE", 6, converted},
+    {"QUANTIZE", 114, converted},
+    {"FAKE_QUANT", 80, fake_quant, &kFakeQuantOptions},
 };
 
 }  // namespace

@@ -14,9 +14,9 @@ Results multinomial(const Call& call) {
 }
 
 constexpr Operator kRandomTable[] = {
-    {"RANDOM_UNIFORM", uniform},
-    {"RANDOM_STANDARD_NORMAL", normal},
-    {"MULTINOMIAL", multinomial},
+    {"RANDOM_UNIFORM", 148, uniform},
+    {"RANDOM_STANDARD_NORMAL", 146, normal},
+    {"MULTINOMIAL", 149, multinomial},
 };
 
 }  // namespace

@@ -9,36 +9,64 @@
 namespace rabbet::tflite {
 namespace {
 
-constexpr int kRelu = 1, kTanh = 4;
-
-// Where one direction's operands start. Gates come in the order input, forget, cell, output.
-struct Layout {
-  size_t weights, state;
-  size_t aux_weights = kNone, norms = kNone;
-  bool reverse = false;
-  static constexpr size_t kNone = 1000;
+constexpr LstmOperands kForwardLstm{
+    .weights = {.input = 1, .forget = 2, .cell = 3, .output = 4},
+    .recurrent = {.input = 5, .forget = 6, .cell = 7, .output = 8},
+    .peepholes = {.input = 9, .forget = 10, .output = 11},
+    .biases = {.input = 12, .forget = 13, .cell = 14, .output = 15},
+    .projection = 16,
+    .projection_bias = 17,
+    .output_state = 35,
+    .cell_state = 36,
+    .aux_weights = {.input = 40, .forget = 41, .cell = 42, .output = 43},
 };
+constexpr LstmOperands kBackwardLstm{
+    .weights = {.input = 18, .forget = 19, .cell = 20, .output = 21},
+    .recurrent = {.input = 22, .forget = 23, .cell = 24, .output = 25},
+    .peepholes = {.input = 26, .forget = 27, .output = 28},
+    .biases = {.input = 29, .forget = 30, .cell = 31, .output = 32},
+    .projection = 33,
+    .projection_bias = 34,
+    .output_state = 37,
+    .cell_state = 38,
+    .aux_weights = {.input = 44, .forget = 45, .cell = 46, .output = 47},
+};
+constexpr size_t kLstmAuxInput = 39;
 
-// Both are [T,B,features]; `aux` may be absent.
-struct Sequence {
+// Which operands one direction of an RNN has.
+struct RnnOperands {
+  size_t weights, recurrent, bias, state, aux_weights = kNoOperand;
+};
+constexpr RnnOperands kOneWayRnn{.weights = 1, .recurrent = 2, .bias = 3, .state = 4};
+constexpr RnnOperands kForwardRnn{
+    .weights = 1, .recurrent = 2, .bias = 3, .state = 4, .aux_weights = 10};
+constexpr RnnOperands kBackwardRnn{
+    .weights = 5, .recurrent = 6, .bias = 7, .state = 8, .aux_weights = 11};
+constexpr size_t kRnnAuxInput = 9;
+
+// What one direction reads. Both are [T,B,features]; `aux` may be absent.
+struct LayerInput {
   StoredValue x, aux;
+  bool reverse = false;
 };
 
-Value times(const Call& call, const StoredValue& x, const StoredValue& w) {
-  return product(x, w, call.flag("asymmetric"), true);
+Value recurrent_product(const RecurrentSettings& settings, const StoredValue& x,
+                        const StoredValue& w) {
+  return product(x, w, settings.asymmetric, true);
 }
 
-Value joined_vectors(const Call& call, size_t first, const Dims& gates) {
+Value joined_vectors(const Call& call, const std::vector<size_t>& operands) {
   std::vector<Value> vectors;
-  vectors.reserve(gates.size());
-  for (const int64_t gate : gates) vectors.push_back(call.scaled(first + gate));
+  vectors.reserve(operands.size());
+  for (const size_t operand : operands) vectors.push_back(call.scaled(operand));
   return concat(vectors, 0);
 }
 
-Value project(const Call& call, const Sequence& in, const Layout& at, const Dims& gates) {
-  const Value x = times(call, in.x, joined_weights(call, at.weights, gates));
+Value project(const Call& call, const RecurrentSettings& settings, const LayerInput& in,
+              const std::vector<size_t>& weights, const std::vector<size_t>& aux_weights) {
+  const Value x = recurrent_product(settings, in.x, joined_weights(call, weights));
   if (!in.aux.stored) return x;
-  return x + times(call, in.aux, joined_weights(call, at.aux_weights, gates));
+  return x + recurrent_product(settings, in.aux, joined_weights(call, aux_weights));
 }
 
 // What is left of x after being stored in `tensor`.
@@ -46,64 +74,66 @@ StoredValue rounded(const TensorDef& tensor, Value x) {
   return operand_of(tensor, store(tensor, x));
 }
 
-// Operands: input weights, recurrent weights, bias.
-Value rnn_layer(const Call& call, const Sequence& in, const Layout& at) {
-  const Value x = project(call, in, at, {0}) + call.scaled(at.weights + 2);
-  const StoredValue recurrent = joined_weights(call, at.weights + 1, {0});
+Value rnn_layer(const Call& call, const RecurrentSettings& settings, const LayerInput& in,
+                const RnnOperands& at) {
+  const Value x =
+      project(call, settings, in, {at.weights}, {at.aux_weights}) + call.scaled(at.bias);
+  const StoredValue recurrent = joined_weights(call, {at.recurrent});
   Value h = state_of(call, at.state, x.dim(1)).real();
-  if (call.choice("activation") == kTanh && !recurrent.scale) {
+  if (settings.activation == FusedActivation::tanh && !recurrent.scale) {
     const auto results =
-        call.builder().add(Recurrent{Recurrent::Cell::rnn, at.reverse},
+        call.builder().add(Recurrent{Recurrent::Cell::rnn, in.reverse},
                            std::array{x, transpose(weights_for(x, recurrent), {1, 0}), h});
     call.update(at.state, results[1]);
     return results[0];
   }
-  const Value y = unroll(x, at.reverse, [&](Value now) {
-    return h = call.activated(now + times(call, {h}, recurrent));
+  const Value y = unroll(x, in.reverse, [&](Value now) {
+    return h = activate(now + recurrent_product(settings, {h}, recurrent), settings.activation);
   });
   call.update(at.state, h);
   return y;
 }
 
-// Operands: 4 input weights, 4 recurrent weights, 3 peepholes, 4 biases, the projection's weights
-// and bias. Without input weights, the input gate is one minus the forget gate.
+// Without input weights, the input gate is one minus the forget gate.
 class Lstm {
  public:
-  Lstm(const Call& call, const Sequence& in, const Layout& at)
+  Lstm(const Call& call, const RecurrentSettings& settings, const LayerInput& in,
+       const LstmOperands& at)
       : call_(call),
+        settings_(settings),
         at_(at),
-        gates_(call.has(at.weights) ? Dims{kInputGate, kOutputGate, kForgetGate, kCellGate}
-                                    : Dims{kOutputGate, kForgetGate, kCellGate}),
-        is_diagonal_(call.stored(at.weights + kRecurrentWeights + kCellGate).rank() == 1),
-        has_norms_(call.has(at.norms + kCellGate)) {
-    x_ = project(call, in, at, gates_);
-    if (!has_norms_) x_ = x_ + joined_vectors(call, at.weights + kBiases, gates_);
-    recurrent_ = is_diagonal_
-                     ? StoredValue{joined_vectors(call, at.weights + kRecurrentWeights, gates_)}
-                     : joined_weights(call, at.weights + kRecurrentWeights, gates_);
-    h_ = state_of(call, at.state, x_.dim(1));
-    c_ = state_of(call, at.state + 1, x_.dim(1)).real();
+        reverse_(in.reverse),
+        has_input_gate_(call.has(at.weights.input)),
+        is_diagonal_(call.stored(at.recurrent.cell).rank() == 1),
+        has_norms_(call.has(at.norms.cell)),
+        gates_(has_input_gate_ ? Gates{Gate::input, Gate::output, Gate::forget, Gate::cell}
+                               : Gates{Gate::output, Gate::forget, Gate::cell}) {
+    x_ = project(call, settings, in, at.weights.of(gates_), at.aux_weights.of(gates_));
+    if (!has_norms_) x_ = x_ + joined_vectors(call, at.biases.of(gates_));
+    recurrent_ = is_diagonal_ ? StoredValue{joined_vectors(call, at.recurrent.of(gates_))}
+                              : joined_weights(call, at.recurrent.of(gates_));
+    h_ = state_of(call, at.output_state, x_.dim(1));
+    c_ = state_of(call, at.cell_state, x_.dim(1)).real();
   }
 
   Value run() {
     const Value y =
-        is_plain() ? run_composite() : unroll(x_, at_.reverse, [&](Value x) { return step(x); });
-    call_.update(at_.state, h_.stored);
-    call_.update(at_.state + 1, c_);
-    return operand_of(call_.input(at_.state), y).real();
+        is_plain() ? run_composite() : unroll(x_, reverse_, [&](Value x) { return step(x); });
+    call_.update(at_.output_state, h_.stored);
+    call_.update(at_.cell_state, c_);
+    return operand_of(call_.input(at_.output_state), y).real();
   }
 
  private:
   bool is_plain() const {
-    return gates_.size() == 4 && !is_diagonal_ && !has_norms_ &&
-           !call_.has(at_.weights + kPeepholes + 1) && !call_.has(at_.weights + kProjection) &&
-           !recurrent_.scale && call_.choice("activation") == kTanh &&
-           call_.number("cell_clip") <= 0;
+    return has_input_gate_ && !is_diagonal_ && !has_norms_ && !call_.has(at_.peepholes.forget) &&
+           !call_.has(at_.projection) && !recurrent_.scale &&
+           settings_.activation == FusedActivation::tanh && settings_.cell_clip <= 0;
   }
 
   Value run_composite() {
     const auto results = call_.builder().add(
-        Recurrent{Recurrent::Cell::lstm, at_.reverse},
+        Recurrent{Recurrent::Cell::lstm, reverse_},
         std::array{x_, transpose(weights_for(x_, recurrent_), {1, 0}), h_.real(), c_});
     h_ = {results[1]};
     c_ = results[2];
@@ -113,59 +143,72 @@ class Lstm {
   // A gate before its activation, out of the sums of all gates.
   Value gate(Value sums, Gate which) const {
     const int64_t cells = c_.dim(1);
-    const int64_t place = std::find(gates_.begin(), gates_.end(), which) - gates_.begin();
-    Value sum = slice(sums, 1, place * cells, cells);
-    const size_t peephole = at_.weights + kPeepholes + std::min<size_t>(which, 2);
-    if (which != kCellGate && call_.has(peephole)) sum = sum + c_ * call_.weights(peephole).real();
+    Value sum = slice(sums, 1, place_of(which, gates_) * cells, cells);
+    const size_t peephole = at_.peepholes[which];
+    if (call_.has(peephole)) sum = sum + c_ * call_.weights(peephole).real();
     if (!has_norms_) return sum;
-    return norm(sum, {1}, 1e-8) * call_[at_.norms + which] +
-           call_.scaled(at_.weights + kBiases + which);
+    return norm(sum, {1}, 1e-8) * call_[at_.norms[which]] + call_.scaled(at_.biases[which]);
   }
 
-  Value clipped(Value x, std::string_view option) const {
-    const double limit = call_.number(option);
-    return limit > 0 ? clamp(x, -limit, limit) : x;
-  }
+  Value activated(Value x) const { return activate(x, settings_.activation); }
+  static Value clipped(Value x, double limit) { return limit > 0 ? clamp(x, -limit, limit) : x; }
 
   // Gives h as it is stored.
   Value step(Value x) {
     const Value sums =
         x + (is_diagonal_ ? tile(h_.real(), {1, std::ssize(gates_)}) * recurrent_.stored
-                          : times(call_, h_, recurrent_));
-    const Value forget = sigmoid(gate(sums, kForgetGate));
-    const Value input = gates_.size() == 4 ? sigmoid(gate(sums, kInputGate)) : 1 - forget;
-    const Value cell = forget * c_ + input * call_.activated(gate(sums, kCellGate));
-    c_ = rounded(call_.input(at_.state + 1), clipped(cell, "cell_clip")).real();
-    Value h = sigmoid(gate(sums, kOutputGate)) * call_.activated(c_);
-    if (const size_t projection = at_.weights + kProjection; call_.has(projection)) {
-      const Dims& inner = call_.node.intermediates;
-      const StoredValue hidden = inner.size() == 5 && h_.scale
-                                     ? rounded(call_.graph.tensors[inner[4]], h)
-                                     : StoredValue{h};
-      h = times(call_, hidden, joined_weights(call_, projection, {0}));
-      h = clipped(call_.has(projection + 1) ? h + call_.scaled(projection + 1) : h, "proj_clip");
-    }
-    h_ = rounded(call_.input(at_.state), h);
+                          : recurrent_product(settings_, h_, recurrent_));
+    const Value forget = sigmoid(gate(sums, Gate::forget));
+    const Value input = has_input_gate_ ? sigmoid(gate(sums, Gate::input)) : 1 - forget;
+    const Value cell = forget * c_ + input * activated(gate(sums, Gate::cell));
+    c_ = rounded(call_.input(at_.cell_state), clipped(cell, settings_.cell_clip)).real();
+    Value h = sigmoid(gate(sums, Gate::output)) * activated(c_);
+    if (call_.has(at_.projection)) h = projected(h);
+    h_ = rounded(call_.input(at_.output_state), h);
     return h_.stored;
   }
 
+  Value projected(Value h) const {
+    const Dims& inner = call_.node.intermediates;
+    const StoredValue hidden = inner.size() == kLstmIntermediates && h_.scale
+                                   ? rounded(call_.graph.tensors[inner[kHiddenIntermediate]], h)
+                                   : StoredValue{h};
+    h = recurrent_product(settings_, hidden, joined_weights(call_, {at_.projection}));
+    if (call_.has(at_.projection_bias)) h = h + call_.scaled(at_.projection_bias);
+    return clipped(h, settings_.projection_clip);
+  }
+
   const Call& call_;
-  Layout at_;
-  Dims gates_;  // In the order of the Recurrent primitive.
-  bool is_diagonal_, has_norms_;
+  const RecurrentSettings& settings_;
+  const LstmOperands& at_;
+  bool reverse_, has_input_gate_, is_diagonal_, has_norms_;
+  Gates gates_;  // In the order of the Recurrent primitive.
   StoredValue recurrent_, h_;
   Value x_, c_;
 };
 
-Value lstm_layer(const Call& call, const Sequence& in, const Layout& at) {
-  return Lstm(call, in, at).run();
+Value lstm_layer(const Call& call, const RecurrentSettings& settings, const LayerInput& in,
+                 const LstmOperands& at) {
+  return Lstm(call, settings, in, at).run();
 }
 
-Value one_way_lstm_layer(const Call& call, const Sequence& in, const Layout& at) {
-  return is_integer_lstm(call) ? integer_lstm(call, in.x) : lstm_layer(call, in, at);
+Value one_way_lstm_layer(const Call& call, const RecurrentSettings& settings,
+                         const LayerInput& in) {
+  return is_integer_lstm(call) ? integer_lstm(call, settings, in.x)
+                               : lstm_layer(call, settings, in, kOneWayLstm);
 }
 
-using Layer = Value (*)(const Call&, const Sequence&, const Layout&);
+template <class Options>
+RecurrentSettings recurrent_settings(const Call& call, const Options& options) {
+  RecurrentSettings settings{call.option(options.activation), call.option(options.asymmetric)};
+  if constexpr (requires { options.time_major; })
+    settings.time_major = call.option(options.time_major);
+  if constexpr (requires { options.cell_clip; }) {
+    settings.cell_clip = call.option(options.cell_clip);
+    settings.projection_clip = call.option(options.proj_clip);
+  }
+  return settings;
+}
 
 // Swaps time and batch, unless time is first already.
 Dims time_order(bool time_major) { return time_major ? Dims{0, 1, 2} : Dims{1, 0, 2}; }
@@ -175,126 +218,164 @@ StoredValue sequence(const Call& call, size_t index, bool time_major) {
   return call.operand(index).transposed(time_order(time_major));
 }
 
-Value one_step(const Call& call, Layer layer, const Layout& at) {
+// The input of a layer that takes one step in each run.
+LayerInput one_step(const Call& call) {
   const Value x = of_rank(call.stored(0), 2);
-  return squeeze(layer(call, {call.operand(0).reshaped({1, x.dim(0), x.dim(1)})}, at), 0);
+  return {call.operand(0).reshaped({1, x.dim(0), x.dim(1)})};
 }
 
-Value one_way(const Call& call, Layer layer, const Layout& at) {
-  const bool time_major = call.flag("time_major");
-  const Value y = layer(call, {sequence(call, 0, time_major)}, at);
-  return transpose(store(call.output(), y), time_order(time_major));
-}
-
-// A second input with no weights of its own is the backward direction's only input.
-Results two_ways(const Call& call, Layer layer, const Layout& forward, const Layout& backward,
-                 size_t aux, bool time_major) {
-  Sequence first{sequence(call, 0, time_major)}, second = first;
+// The forward direction's and the backward's. A second input with no weights of its own is the
+// backward direction's only input.
+std::pair<LayerInput, LayerInput> two_ways(const Call& call, bool time_major, size_t aux,
+                                           size_t aux_weights) {
+  LayerInput forward{sequence(call, 0, time_major)}, backward{.x = forward.x, .reverse = true};
   if (call.has(aux) && call.stored(aux).size() > 0) {
     const StoredValue more = sequence(call, aux, time_major);
-    const size_t weights = backward.aux_weights + (layer == lstm_layer ? 1 : 0);
-    const bool has_weights = call.has(weights) && call.stored(weights).size() > 0;
-    (has_weights ? second.aux : second.x) = more;
-    first.aux = second.aux;
+    const bool has_weights = call.has(aux_weights) && call.stored(aux_weights).size() > 0;
+    (has_weights ? backward.aux : backward.x) = more;
+    forward.aux = backward.aux;
   }
-  const Results both{transpose(layer(call, first, forward), time_order(time_major)),
-                     transpose(layer(call, second, backward), time_order(time_major))};
-  return call.flag("merge_outputs") ? Results(concat(both, 2)) : both;
+  return {forward, backward};
 }
 
-constexpr Layout kRnn{.weights = 1, .state = 4};
-constexpr Layout kLstm{.weights = 1, .state = 18, .norms = 20};
-
-Results rnn(const Call& call) { return one_step(call, rnn_layer, kRnn); }
-Results sequence_rnn(const Call& call) { return one_way(call, rnn_layer, kRnn); }
-Results sequence_lstm(const Call& call) { return one_way(call, one_way_lstm_layer, kLstm); }
+Results rnn(const Call& call) {
+  const RecurrentSettings settings = recurrent_settings(call, kRnnOptions);
+  return squeeze(rnn_layer(call, settings, one_step(call), kOneWayRnn), 0);
+}
 
 Results lstm(const Call& call) {
-  if (call.choice("kernel_type") != 0) refuse("the kernel_type BASIC is not supported");
-  return one_step(call, one_way_lstm_layer, kLstm);
+  if (call.option(kLstmOptions.kernel_type) != LstmKernel::full) {
+    refuse("the kernel_type BASIC is not supported");
+  }
+  const RecurrentSettings settings = recurrent_settings(call, kLstmOptions);
+  return squeeze(one_way_lstm_layer(call, settings, one_step(call)), 0);
+}
+
+Results sequence_rnn(const Call& call) {
+  const RecurrentSettings settings = recurrent_settings(call, kSequenceRnnOptions);
+  const Value y = rnn_layer(call, settings, {sequence(call, 0, settings.time_major)}, kOneWayRnn);
+  return transpose(store(call.output(), y), time_order(settings.time_major));
+}
+
+Results sequence_lstm(const Call& call) {
+  const RecurrentSettings settings = recurrent_settings(call, kUnidirectionalSequenceLstmOptions);
+  const Value y = one_way_lstm_layer(call, settings, {sequence(call, 0, settings.time_major)});
+  return transpose(store(call.output(), y), time_order(settings.time_major));
 }
 
 Results bidirectional_rnn(const Call& call) {
-  return two_ways(call, rnn_layer, {1, 4, 10}, {5, 8, 11, Layout::kNone, true}, 9,
-                  call.flag("time_major"));
+  const auto& options = kBidirectionalSequenceRnnOptions;
+  const RecurrentSettings settings = recurrent_settings(call, options);
+  const auto [forward, backward] =
+      two_ways(call, settings.time_major, kRnnAuxInput, kBackwardRnn.aux_weights);
+  const Dims order = time_order(settings.time_major);
+  const Results both{transpose(rnn_layer(call, settings, forward, kForwardRnn), order),
+                     transpose(rnn_layer(call, settings, backward, kBackwardRnn), order)};
+  return call.option(options.merge_outputs) ? Results(concat(both, 2)) : both;
 }
 
 Results bidirectional_lstm(const Call& call) {
-  return two_ways(call, lstm_layer, {1, 35, 40}, {18, 37, 44, Layout::kNone, true}, 39,
-                  call.flag("time_major", true));
+  const auto& options = kBidirectionalSequenceLstmOptions;
+  const RecurrentSettings settings = recurrent_settings(call, options);
+  const auto [forward, backward] =
+      two_ways(call, settings.time_major, kLstmAuxInput, kBackwardLstm.aux_weights.forget);
+  const Dims order = time_order(settings.time_major);
+  const Results both{transpose(lstm_layer(call, settings, forward, kForwardLstm), order),
+                     transpose(lstm_layer(call, settings, backward, kBackwardLstm), order)};
+  return call.option(options.merge_outputs) ? Results(concat(both, 2)) : both;
 }
 
 // Each filter remembers its last few features; `rank` filters add up to a unit.
 Results svdf(const Call& call) {
-  const Value decay = of_rank(call.weights(2).real(), 2, "the time weights");
-  const int64_t batch = of_rank(call.stored(0), 2).dim(0), filters = decay.dim(0),
+  constexpr size_t kInput = 0, kFeatureWeights = 1, kTimeWeights = 2, kBias = 3, kState = 4;
+  const RecurrentSettings settings = recurrent_settings(call, kSvdfOptions);
+  const Value decay = of_rank(call.weights(kTimeWeights).real(), 2, "the time weights");
+  const int64_t batch = of_rank(call.stored(kInput), 2).dim(0), filters = decay.dim(0),
                 memory = decay.dim(1);
-  const Value features =
-      store(call.input(4), times(call, call.operand(0), joined_weights(call, 1, {0})));
-  const Value past = slice(reshape(call.stored(4), {batch, filters, memory}), 2, 1, memory - 1);
+  const Value features = store(
+      call.input(kState),
+      recurrent_product(settings, call.operand(kInput), joined_weights(call, {kFeatureWeights})));
+  const Value past =
+      slice(reshape(call.stored(kState), {batch, filters, memory}), 2, 1, memory - 1);
   const Value state = concat({past, unsqueeze(features, 2)}, 2);
-  call.update(4, state);
-  const Value terms = operand_of(call.input(4), state).real() * decay;
-  const Shape units{batch, -1, checked_mul(call.integer("rank"), memory)};
+  call.update(kState, state);
+  const Value terms = operand_of(call.input(kState), state).real() * decay;
+  const Shape units{batch, -1, checked_mul(call.option(kSvdfOptions.rank), memory)};
   Value y = reduce(Reduce::Kind::sum, reshape(terms, units), {2}, false);
-  if (call.has(3)) {
+  if (call.has(kBias)) {
     // An integer bias counts in steps of the terms.
-    const Value bias = call.stored(3);
-    y = y + (is_float(bias.dtype())
-                 ? bias
-                 : cast(bias, DType::f32) * (call.operand(4).scale * call.operand(2).scale));
+    const Value bias = call.stored(kBias);
+    y = y + (is_float(bias.dtype()) ? bias
+                                    : cast(bias, DType::f32) * (call.operand(kState).scale *
+                                                                call.operand(kTimeWeights).scale));
   }
   // LiteRT's integer kernel leaves a ReLU to the range of the output.
-  return call.output().scale && call.choice("activation") == kRelu ? y : call.activated(y);
+  if (call.output().scale && settings.activation == FusedActivation::relu) return y;
+  return activate(y, settings.activation);
 }
 
-// Circle's GRU: x, the input's weights and bias, the recurrent weights and bias, the first state.
-// Its runtimes take time along the first axis and start from the same state in each run.
+// Circle's runtimes take time along the first axis, and start from the same state in each run.
 Results gru(const Call& call) {
-  const int activation = call.choice("activation");
-  if (activation != 0 && activation != kTanh)
-    refuse("the activation {} is not supported", activation);
-  const Value input = of_rank(call[0], 3), r = of_rank(call[3], 2, "the recurrent weights");
+  constexpr size_t kInput = 0, kWeights = 1, kBias = 2, kRecurrentWeights = 3, kRecurrentBias = 4,
+                   kFirstState = 5;
+  const FusedActivation activation = call.option(kGruOptions.activation);
+  if (activation != FusedActivation::none && activation != FusedActivation::tanh) {
+    refuse("the activation {} is not supported", static_cast<int>(activation));
+  }
+  const Value input = of_rank(call[kInput], 3);
+  const Value r = of_rank(call[kRecurrentWeights], 2, "the recurrent weights");
   const int64_t cells = r.dim(1);
-  const Value h = reshape(call[5], {-1, cells});
-  const Dims order = time_order(call.flag("time_major") || input.dim(0) != h.dim(0));
-  Value x = matmul(transpose(input, order), transpose(call[1], {1, 0}));
-  if (call.has(2)) x = x + call.scaled(2);
-  const Value bias = call.has(4) ? call.scaled(4) : full(call.builder(), x.dtype(), {3 * cells}, 0);
+  const Value h = reshape(call[kFirstState], {-1, cells});
+  const Dims order = time_order(call.option(kGruOptions.time_major) || input.dim(0) != h.dim(0));
+  Value x = matmul(transpose(input, order), transpose(call[kWeights], {1, 0}));
+  if (call.has(kBias)) x = x + call.scaled(kBias);
+  const Value bias = call.has(kRecurrentBias) ? call.scaled(kRecurrentBias)
+                                              : full(call.builder(), x.dtype(), {3 * cells}, 0);
   x = x + pad(slice(bias, 0, 0, 2 * cells), {0}, {cells});
   const auto results =
       call.builder().add(Recurrent{.cell = Recurrent::Cell::gru, .linear_before_reset = true},
                          std::array{x, r, h, slice(bias, 0, 2 * cells, cells)});
-  if (call.flag("return_sequences")) return transpose(results[0], order);
+  if (call.option(kGruOptions.return_sequences)) return transpose(results[0], order);
   const Type& declared = call.output().type;
   return declared.size() == h.size() ? reshape(results[1], declared.shape) : results[1];
 }
 
 constexpr Operator kRecurrentTable[] = {
-    {"RNN", rnn, {7, "activation asymmetric"}},
-    {"UNIDIRECTIONAL_SEQUENCE_RNN", sequence_rnn, {31, "time_major activation asymmetric"}},
-    {"BIDIRECTIONAL_SEQUENCE_RNN",
-     bidirectional_rnn,
-     {70, "time_major activation merge_outputs asymmetric"}},
-    {"LSTM", lstm, {14, "activation cell_clip proj_clip kernel_type asymmetric"}},
-    {"UNIDIRECTIONAL_SEQUENCE_LSTM",
-     sequence_lstm,
-     {71, "activation cell_clip proj_clip time_major asymmetric diagonal"}},
-    {"BIDIRECTIONAL_SEQUENCE_LSTM",
-     bidirectional_lstm,
-     {69, "activation cell_clip proj_clip merge_outputs time_major asymmetric"}},
-    {"SVDF", svdf, {6, "rank activation asymmetric"}},
-    {"GRU", gru, {251, "activation return_sequences time_major"}},
+    {"RNN", 24, rnn, &kRnnOptions},
+    {"UNIDIRECTIONAL_SEQUENCE_RNN", 35, sequence_rnn, &kSequenceRnnOptions},
+    {"BIDIRECTIONAL_SEQUENCE_RNN", 46, bidirectional_rnn, &kBidirectionalSequenceRnnOptions},
+    {"LSTM", 16, lstm, &kLstmOptions},
+    {"UNIDIRECTIONAL_SEQUENCE_LSTM", 44, sequence_lstm, &kUnidirectionalSequenceLstmOptions},
+    {"BIDIRECTIONAL_SEQUENCE_LSTM", 52, bidirectional_lstm, &kBidirectionalSequenceLstmOptions},
+    {"SVDF", 27, svdf, &kSvdfOptions},
+    {"GRU", -5, gru, &kGruOptions},
 };
 
 }  // namespace
 
 const Operators kRecurrent = kRecurrentTable;
 
-StoredValue joined_weights(const Call& call, size_t first, const Dims& gates) {
+int64_t place_of(Gate gate, const Gates& gates) {
+  return std::ranges::find(gates, gate) - gates.begin();
+}
+
+size_t GateOperands::operator[](Gate gate) const {
+  if (gate == Gate::input) return input;
+  if (gate == Gate::forget) return forget;
+  return gate == Gate::cell ? cell : output;
+}
+
+std::vector<size_t> GateOperands::of(const Gates& gates) const {
+  std::vector<size_t> operands;
+  operands.reserve(gates.size());
+  for (const Gate gate : gates) operands.push_back((*this)[gate]);
+  return operands;
+}
+
+StoredValue joined_weights(const Call& call, const std::vector<size_t>& operands) {
   std::vector<Value> stored, scales, zeros;
-  for (const int64_t gate : gates) {
-    const StoredValue w = call.weights(first + gate);
+  for (const size_t operand : operands) {
+    const StoredValue w = call.weights(operand);
     stored.push_back(of_rank(w.stored, 2, "the weights"));
     if (!w.scale) continue;
     scales.push_back(broadcast_to(w.scale, {w.stored.dim(0), 1}));

@@ -24,8 +24,8 @@ Results unique(const Call& call) {
 }
 
 constexpr Operator kSelectionsTable[] = {
-    {"WHERE", coordinates, {}, Domain::stored},
-    {"UNIQUE", unique, {}, Domain::stored},
+    {"WHERE", 109, coordinates, nullptr, Domain::stored},
+    {"UNIQUE", 103, unique, nullptr, Domain::stored},
 };
 
 }  // namespace

@@ -8,16 +8,16 @@ namespace {
 
 Results reshape_to(const Call& call) {
   const bool from_input = call.has(1) && call.stored(1).rank() == 1;
-  Dims shape = from_input ? call.integers(1) : call.list("new_shape");
+  Dims shape = from_input ? call.integers(1) : call.option(kReshapeOptions.new_shape);
   // Old converters wrote a scalar's shape as [0].
   if (!from_input && shape == Dims{0}) shape.clear();
-  if (!from_input && !call.node.options) shape = call.output().type.shape;
+  if (!from_input && !call.node.options.are_given()) shape = call.output().type.shape;
   return reshape(call[0], shape);
 }
 
 Results squeeze_axes(const Call& call) {
   const Value x = call[0];
-  Dims axes = call.list("axes");
+  Dims axes = call.option(kSqueezeOptions.axes);
   for (int64_t& axis : axes) {
     axis = normal_axis(axis, x.rank());
     if (x.dim(axis) != 1) fail("axis {} of {} is not 1", axis, text(x.shape()));
@@ -62,15 +62,15 @@ Results range(const Call& call) {
 }
 
 constexpr Operator kShapesTable[] = {
-    {"RESHAPE", reshape_to, {17, "new_shape"}, Domain::stored},
-    {"SQUEEZE", squeeze_axes, {30, "axes"}, Domain::stored},
-    {"EXPAND_DIMS", expand_dims, {}, Domain::stored},
-    {"SHAPE", shape_of, {55, "out_type"}, Domain::stored},
-    {"RANK", rank_of, {}, Domain::stored},
-    {"FILL", fill, {}, Domain::stored},
-    {"ZEROS_LIKE", zeros_like, {}, Domain::numbers},
-    {"RANGE", range},
-    {"BROADCAST_ARGS", broadcast_args},
+    {"RESHAPE", 22, reshape_to, &kReshapeOptions, Domain::stored},
+    {"SQUEEZE", 43, squeeze_axes, &kSqueezeOptions, Domain::stored},
+    {"EXPAND_DIMS", 70, expand_dims, nullptr, Domain::stored},
+    {"SHAPE", 77, shape_of, &kShapeOptions, Domain::stored},
+    {"RANK", 110, rank_of, nullptr, Domain::stored},
+    {"FILL", 94, fill, nullptr, Domain::stored},
+    {"ZEROS_LIKE", 93, zeros_like, nullptr, Domain::numbers},
+    {"RANGE", 96, range},
+    {"BROADCAST_ARGS", 145, broadcast_args},
 };
 
 }  // namespace

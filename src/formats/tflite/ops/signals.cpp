@@ -55,10 +55,10 @@ Results magnitude(const Call& call) {
 }
 
 constexpr Operator kSignalsTable[] = {
-    {"RFFT2D", rfft_2d},
-    {"REAL", real_part, {}, Domain::special},
-    {"IMAG", imaginary_part, {}, Domain::special},
-    {"COMPLEX_ABS", magnitude, {}, Domain::special},
+    {"RFFT2D", 131, rfft_2d},
+    {"REAL", 134, real_part, nullptr, Domain::special},
+    {"IMAG", 133, imaginary_part, nullptr, Domain::special},
+    {"COMPLEX_ABS", 135, magnitude, nullptr, Domain::special},
 };
 
 }  // namespace

@@ -7,9 +7,18 @@
 namespace rabbet::tflite {
 namespace {
 
-Dims longs(const Call& call, std::string_view name) {
-  return call.node.options.array<int64_t>(call.slot(name));
-}
+// The options that gather and scatter have in common.
+struct WindowAxes {
+  template <class Options>
+  WindowAxes(const Call& call, const Options& options)
+      : window(call.option(options.window_axes)),
+        collapsed(call.option(options.collapsed_axes)),
+        start(call.option(options.start_axes)),
+        index_vector(call.option(options.index_vector_dim)) {}
+
+  Dims window, collapsed, start;
+  int64_t index_vector;
+};
 
 // The axes below `rank` that `axes` lacks.
 Dims others(const Dims& axes, int64_t rank) {
@@ -23,20 +32,19 @@ Dims others(const Dims& axes, int64_t rank) {
 
 // Gather and scatter both place a window on the operand at each start that the indices hold.
 // This is the indices' axes followed by the window's; `order` takes the file's layout to it.
-class Windows {
+class PlacedWindows {
  public:
-  explicit Windows(const Call& call) : operand_(call[0]), start_axes_(longs(call, "start_axes")) {
-    const auto vector_axis = call.node.options.scalar<int64_t>(call.slot("index_vector_dim"));
+  PlacedWindows(const Call& call, const WindowAxes& axes)
+      : operand_(call[0]), start_axes_(axes.start) {
     const Value indices = cast(call[1], DType::i64);
-    starts_ = vector_axis == indices.rank() ? unsqueeze(indices, -1)
-                                            : move_axis(indices, vector_axis, -1);
-    const Dims window_axes = longs(call, "window_axes");
-    kept = others(longs(call, "collapsed_axes"), operand_.rank());
-    if (kept.size() != window_axes.size() || starts_.dim(-1) != std::ssize(start_axes_)) {
+    starts_ = axes.index_vector == indices.rank() ? unsqueeze(indices, -1)
+                                                  : move_axis(indices, axes.index_vector, -1);
+    kept = others(axes.collapsed, operand_.rank());
+    if (kept.size() != axes.window.size() || starts_.dim(-1) != std::ssize(start_axes_)) {
       fail("the axes do not fit {} and indices {}", text(operand_.shape()), text(indices.shape()));
     }
-    order = others(window_axes, starts_.rank() - 1 + std::ssize(kept));
-    order.insert(order.end(), window_axes.begin(), window_axes.end());
+    order = others(axes.window, starts_.rank() - 1 + std::ssize(kept));
+    order.insert(order.end(), axes.window.begin(), axes.window.end());
   }
 
   // Each element's coordinate on an axis of the operand. With `clamped`, windows are moved to fit.
@@ -63,8 +71,8 @@ class Windows {
 };
 
 Results gather_windows(const Call& call) {
-  const Windows windows(call);
-  const Dims sizes = longs(call, "slice_sizes");
+  const PlacedWindows windows(call, {call, kStablehloGatherOptions});
+  const Dims sizes = call.option(kStablehloGatherOptions.slice_sizes);
   if (std::ssize(sizes) != call[0].rank()) fail("slice_sizes {} lacks an axis", text(sizes));
   check_tensor(call[0].dtype(), sizes);
   std::vector<Value> coordinates;
@@ -77,7 +85,8 @@ Results gather_windows(const Call& call) {
 
 Scatter::Kind combination(const Call& call) {
   const auto& subgraphs = call.model().subgraphs;
-  const Subgraph& body = subgraphs[checked(call.integer("body"), subgraphs.size(), "subgraph")];
+  const int64_t index = call.option(kStablehloScatterOptions.body);
+  const Subgraph& body = subgraphs[checked(index, subgraphs.size(), "subgraph")];
   if (body.nodes.empty() && body.inputs.size() == 2 && body.outputs == Dims{body.inputs[1]}) {
     return Scatter::Kind::replace;
   }
@@ -91,7 +100,7 @@ Scatter::Kind combination(const Call& call) {
 
 // Updates that fall outside go to an extra element, which is dropped.
 Results scatter_windows(const Call& call) {
-  const Windows windows(call);
+  const PlacedWindows windows(call, {call, kStablehloScatterOptions});
   const Value x = call[0], updates = transpose(call[2], windows.order);
   Value flat = full(call.builder(), DType::i64, {}, 0), inside = equal(flat, 0);
   int64_t window_axis = updates.rank() - std::ssize(windows.kept);
@@ -131,23 +140,17 @@ Results dilate(const Call& call) {
 }
 
 Results pad_with_gaps(const Call& call) {
+  const auto& options = kStablehloPadOptions;
   const Value fill = reshape(call[1], {});
-  return pad(spaced(call[0], longs(call, "interior"), 0, fill), longs(call, "low"),
-             longs(call, "high"), PadMode::constant, fill);
+  return pad(spaced(call[0], call.option(options.interior), 0, fill), call.option(options.low),
+             call.option(options.high), PadMode::constant, fill);
 }
 
 constexpr Operator kStablehloTable[] = {
-    {"STABLEHLO_GATHER",
-     gather_windows,
-     {kSecondUnion + 16,
-      "window_axes collapsed_axes start_axes index_vector_dim slice_sizes sorted"},
-     Domain::stored},
-    {"STABLEHLO_SCATTER",
-     scatter_windows,
-     {kSecondUnion + 7,
-      "sorted window_axes collapsed_axes start_axes index_vector_dim unique body"}},
-    {"STABLEHLO_PAD", pad_with_gaps, {kSecondUnion + 10, "low high interior"}, Domain::stored},
-    {"DILATE", dilate, {}, Domain::stored},
+    {"STABLEHLO_GATHER", 201, gather_windows, &kStablehloGatherOptions, Domain::stored},
+    {"STABLEHLO_SCATTER", 190, scatter_windows, &kStablehloScatterOptions},
+    {"STABLEHLO_PAD", 195, pad_with_gaps, &kStablehloPadOptions, Domain::stored},
+    {"DILATE", 203, dilate, nullptr, Domain::stored},
 };
 
 }  // namespace

@@ -7,9 +7,8 @@ namespace rabbet::tflite {
 namespace {
 
 std::pair<std::string_view, std::string_view> resource_name(const NodeDef& handle) {
-  const OptionReader options(handle);
-  return {handle.options.text(options.slot("container")),
-          handle.options.text(options.slot("shared_name"))};
+  return {handle.options[kVarHandleOptions.container],
+          handle.options[kVarHandleOptions.shared_name]};
 }
 
 Results var_handle(const Call& call) {
@@ -31,6 +30,10 @@ Results read_variable(const Call& call) { return variable(call); }
 Results assign_variable(const Call& call) {
   variable(call) = call[1];
   return {};
+}
+
+bool is_lowered_by(const NodeDef& node, Results (*lower)(const Call&)) {
+  return node.op && node.op->lower == lower;
 }
 
 // Real zeros, or the tensor's own data.
@@ -72,10 +75,10 @@ void run_once(ModelDef& model, const Subgraph& graph) {
 }
 
 constexpr Operator kVariablesTable[] = {
-    {"CALL_ONCE", call_once, {103, "subgraph"}, Domain::special},
-    {"VAR_HANDLE", var_handle, {111, "container shared_name"}, Domain::special},
-    {"READ_VARIABLE", read_variable, {}, Domain::special},
-    {"ASSIGN_VARIABLE", assign_variable, {}, Domain::special},
+    {"CALL_ONCE", 129, call_once, &kCallOnceOptions, Domain::special},
+    {"VAR_HANDLE", 142, var_handle, &kVarHandleOptions, Domain::special},
+    {"READ_VARIABLE", 143, read_variable, nullptr, Domain::special},
+    {"ASSIGN_VARIABLE", 144, assign_variable, nullptr, Domain::special},
 };
 
 }  // namespace
@@ -95,7 +98,7 @@ void find_state(ModelDef& model) {
   for (Subgraph& graph : model.subgraphs) {
     for (NodeDef& node : graph.nodes) {
       if (!is_lowered_by(node, call_once)) continue;
-      const auto [entry, is_new] = problems.try_emplace(OptionReader(node).integer("subgraph"));
+      const auto [entry, is_new] = problems.try_emplace(node.options[kCallOnceOptions.subgraph]);
       try {
         if (is_new) run_once(model, model.subgraphs[entry->first]);
       } catch (const Error& error) {

@@ -22,21 +22,18 @@ Window padded(Window window, const Shape& input, bool same) {
   return same ? padded_same(std::move(window), std::span(input).subspan(1, axes)) : window;
 }
 
-bool pads_same(const Call& call) {
-  const int padding = call.choice("padding");
-  if (padding > 1) refuse("the padding {} is not understood", padding);
-  return padding == 0;
+bool pads_same(Padding padding) {
+  if (padding != Padding::same && padding != Padding::valid) {
+    refuse("the padding {} is not understood", static_cast<int>(padding));
+  }
+  return padding == Padding::same;
 }
 
-StructOptions::StructOptions(const Call& call, size_t count) {
-  const Bytes bytes = call.node.custom_options;
-  std::vector<int32_t> words(count + 1);
-  const size_t size = words.size() * sizeof(int32_t);
-  if (bytes.size() < size) fail("its options must have {} bytes, but have {}", size, bytes.size());
-  std::memcpy(words.data(), bytes.data(), size);
-  if (words[0] != 1 && words[0] != 2) refuse("the padding {} is not understood", words[0]);
-  same = words[0] == 1;
-  fields.assign(words.begin() + 1, words.end());
+bool pads_same(MediaPipePadding padding) {
+  if (padding != MediaPipePadding::same && padding != MediaPipePadding::valid) {
+    refuse("the padding {} is not understood", static_cast<int>(padding));
+  }
+  return padding == MediaPipePadding::same;
 }
 
 }  // namespace rabbet::tflite
