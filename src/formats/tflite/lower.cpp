@@ -9,6 +9,9 @@
 namespace rabbet::tflite {
 namespace {
 
+// Long lists of inputs and outputs count against the limit on nodes too.
+constexpr int64_t kOperandsPerNode = 8;
+
 // Moves the real and the imaginary parts alike.
 Results lower_by_parts(const Call& call) {
   std::array<Results, 2> parts;
@@ -38,90 +41,112 @@ Results lower_call(const Call& call) {
   return lower_by_parts(call);
 }
 
+// One subgraph being lowered.
+class Walk {
+ public:
+  Walk(Walker& walker, const Subgraph& graph, const Watcher& watch)
+      : walker_(walker),
+        graph_(graph),
+        watch_(watch),
+        values_(graph.tensors.size()),
+        liveness_(walker.builder, [this](const Dims& tensors, std::vector<Value>& live) {
+          for (const int64_t tensor : tensors) live.push_back(values_[tensor]);
+        }) {}
+
+  std::vector<Value> run(std::span<const Value> inputs) {
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      write(graph_.inputs[i], store(graph_.tensors[graph_.inputs[i]], inputs[i]));
+    }
+    Builder& builder = walker_.builder;
+    const Names caller = builder.names;
+    for (const NodeDef& node : graph_.nodes) {
+      builder.names = {node.name};
+      within([&] { return fmt::format("node '{}' ({})", node.name, node.type); },
+             [&] { lower(node); });
+      liveness_.advance();
+    }
+    builder.names = caller;
+    return read(graph_.outputs);
+  }
+
+ private:
+  Value read(int64_t tensor) const {
+    if (tensor < 0) return {};
+    if (values_[tensor]) return values_[tensor];
+    const TensorDef& def = graph_.tensors[tensor];
+    if (!def.problem.empty()) refuse("{}", def.problem);
+    if (def.variable >= 0) return walker_.state[def.variable];
+    if (!def.constant) fail("tensor '{}' has no data, and no earlier node writes it", def.name);
+    return walker_.builder.constant(def.constant);
+  }
+
+  std::vector<Value> read(const Dims& tensors) const {
+    std::vector<Value> values;
+    values.reserve(tensors.size());
+    for (const int64_t tensor : tensors) values.push_back(read(tensor));
+    return values;
+  }
+
+  void write(int64_t tensor, Value value) {
+    values_[tensor] = value;
+    liveness_.wrote(tensor, graph_.tensors[tensor].last_use);
+  }
+
+  void lower(const NodeDef& node) {
+    if (!node.problem.empty()) refuse("{}", node.problem);
+    ++walker_.node_count;
+    spend_nodes(1 + std::ssize(node.inputs) / kOperandsPerNode +
+                std::ssize(node.outputs) / kOperandsPerNode);
+    std::vector<Value> operands = read(node.inputs);
+    const Results results = node.op ? lower_call({walker_, graph_, node, std::move(operands)})
+                                    : Results(node.user_op(walker_.builder, operands,
+                                                           read_attributes(node.custom_options)));
+    if (results.size() != node.outputs.size()) {
+      fail("it lists {} outputs, but gives {}", node.outputs.size(), results.size());
+    }
+    for (size_t i = 0; i < results.size(); ++i) {
+      const TensorDef& tensor = graph_.tensors[node.outputs[i]];
+      const Value value = store(tensor, results[i]);
+      if (tensor.variable >= 0) {
+        walker_.state[tensor.variable] = value;
+      } else {
+        write(node.outputs[i], value);
+      }
+      if (watch_) watch_(node.name, tensor.name, value);
+    }
+  }
+
+  Walker& walker_;
+  const Subgraph& graph_;
+  const Watcher& watch_;
+  std::vector<Value> values_;  // One a tensor.
+  Liveness liveness_;
+};
+
 }  // namespace
 
-Walker::Walker(Builder& builder, std::vector<Value> state, Watcher watch)
+Walker::Walker(Builder& builder, std::vector<Value> state)
     : builder(builder),
       state(std::move(state)),
-      watch_(std::move(watch)),
-      outer_live_(std::exchange(builder.live, [this] { return live(); })) {}
+      live_state_(builder, [this](const Dims& /*slots*/, std::vector<Value>& live) {
+        live.insert(live.end(), this->state.begin(), this->state.end());
+      }) {}
 
-Walker::~Walker() { builder.live = std::move(outer_live_); }
-
-std::vector<Value> Walker::live() {
-  std::vector<Value> values = outer_live_ ? outer_live_() : std::vector<Value>();
-  values.insert(values.end(), state.begin(), state.end());
-  for (Walk& walk : walks_) {
-    std::erase_if(walk.written, [&](int64_t i) {
-      return !walk.values[i] || walk.graph.tensors[i].last_use < walk.position;
-    });
-    for (const int64_t i : walk.written) values.push_back(walk.values[i]);
-  }
-  return values;
-}
-
-Value Walker::read(const Walk& walk, int64_t tensor) {
-  if (tensor < 0) return {};
-  if (walk.values[tensor]) return walk.values[tensor];
-  const TensorDef& def = walk.graph.tensors[tensor];
-  if (!def.problem.empty()) refuse("{}", def.problem);
-  if (def.variable >= 0) return state[def.variable];
-  if (!def.constant) fail("tensor '{}' has no data, and no earlier node writes it", def.name);
-  return builder.constant(def.constant);
-}
-
-void Walker::lower(Walk& walk, const NodeDef& node) {
-  if (!node.problem.empty()) refuse("{}", node.problem);
-  ++node_count_;
-  spend_nodes(1 + std::ssize(node.inputs) / 8 + std::ssize(node.outputs) / 8);
-  std::vector<Value> operands;
-  operands.reserve(node.inputs.size());
-  for (const int64_t input : node.inputs) operands.push_back(read(walk, input));
-  const Results results =
-      node.op ? lower_call({*this, walk.graph, node, std::move(operands)})
-              : Results(node.user_op(builder, operands, read_attributes(node.custom_options)));
-  if (results.size() != node.outputs.size()) {
-    fail("it lists {} outputs, but gives {}", node.outputs.size(), results.size());
-  }
-  for (size_t i = 0; i < results.size(); ++i) {
-    const TensorDef& tensor = walk.graph.tensors[node.outputs[i]];
-    const Value value = store(tensor, results[i]);
-    (tensor.variable >= 0 ? state[tensor.variable] : walk.values[node.outputs[i]]) = value;
-    walk.written.push_back(node.outputs[i]);
-    if (watch_ && walks_.size() == 1) watch_(node.name, tensor.name, value);
-  }
-}
-
-std::vector<Value> Walker::run(const Subgraph& graph, std::span<const Value> inputs) {
+std::vector<Value> Walker::run(const Subgraph& graph, std::span<const Value> inputs,
+                               const Watcher& watch) {
   if (inputs.size() != graph.inputs.size()) {
     fail("a subgraph takes {} inputs, but is given {}", graph.inputs.size(), inputs.size());
   }
   spend_copied(graph.tensors.size() * sizeof(Value));
-  Walk& walk = walks_.emplace_back(Walk{graph, std::vector<Value>(graph.tensors.size())});
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    walk.values[graph.inputs[i]] = store(graph.tensors[graph.inputs[i]], inputs[i]);
-    walk.written.push_back(graph.inputs[i]);
-  }
-  const Names caller = builder.names;
-  for (const NodeDef& node : graph.nodes) {
-    builder.names = {node.name};
-    within([&] { return fmt::format("node '{}' ({})", node.name, node.type); },
-           [&] { lower(walk, node); });
-    ++walk.position;
-  }
-  builder.names = caller;
-  std::vector<Value> outputs;
-  outputs.reserve(graph.outputs.size());
-  for (const int64_t output : graph.outputs) outputs.push_back(read(walk, output));
-  walks_.pop_back();
-  return outputs;
+  return Walk(*this, graph, watch).run(inputs);
 }
 
 std::vector<Value> lower_with_state(Builder& builder, const Subgraph& graph,
                                     std::span<const Value> operands, const Watcher& watch) {
   const auto state = operands.last(graph.model->state.size());
-  Walker walker(builder, {state.begin(), state.end()}, watch);
-  std::vector<Value> results = walker.run(graph, operands.first(operands.size() - state.size()));
+  Walker walker(builder, {state.begin(), state.end()});
+  std::vector<Value> results =
+      walker.run(graph, operands.first(operands.size() - state.size()), watch);
   results.insert(results.end(), walker.state.begin(), walker.state.end());
   return results;
 }

@@ -1,42 +1,26 @@
 // The walk over a subgraph's nodes.
 #pragma once
 
-#include <deque>
-
 #include "formats/tflite/model.h"
+#include "ops/liveness.h"
 
 namespace rabbet::tflite {
 
 // Walks a subgraph and those that it calls, and carries the model's state from one to the next.
 class Walker {
  public:
-  Walker(Builder& builder, std::vector<Value> state, Watcher watch = {});
-  Walker(const Walker&) = delete;
-  Walker& operator=(const Walker&) = delete;
-  ~Walker();
+  Walker(Builder& builder, std::vector<Value> state);
 
-  std::vector<Value> run(const Subgraph& graph, std::span<const Value> inputs);
-  // The nodes lowered so far, each time that it was.
-  int64_t node_count() const { return node_count_; }
+  // `watch` sees the nodes of `graph`, but not those of the subgraphs that it calls.
+  std::vector<Value> run(const Subgraph& graph, std::span<const Value> inputs,
+                         const Watcher& watch = {});
 
   Builder& builder;
   std::vector<Value> state;
+  int64_t node_count = 0;  // The nodes lowered so far, each time that it was.
 
  private:
-  struct Walk {
-    const Subgraph& graph;
-    std::vector<Value> values;
-    std::vector<int64_t> written;  // The tensors, less those that `live` has found dead.
-    int64_t position = 0;
-  };
-  Value read(const Walk& walk, int64_t tensor);
-  void lower(Walk& walk, const NodeDef& node);
-  std::vector<Value> live();
-
-  Watcher watch_;
-  std::function<std::vector<Value>()> outer_live_;
-  std::deque<Walk> walks_;
-  int64_t node_count_ = 0;
+  Liveness live_state_;
 };
 
 // Inputs, then state -> outputs, then state.

@@ -63,7 +63,7 @@ Results run_loop(const Call& call, const Subgraph& condition, const Subgraph& bo
   if (body.outputs.size() != carried.size()) {
     fail("the body takes {} variables, but gives {}", carried.size(), body.outputs.size());
   }
-  for (int64_t turn = 0; turn + walker.node_count() < kUnrolledNodes; ++turn) {
+  for (int64_t turn = 0; turn + walker.node_count < kUnrolledNodes; ++turn) {
     const std::vector<Value> state = walker.state;
     const Value go = only_condition<Value>(walker.run(condition, carried));
     if (!go.constant()) {

@@ -1,4 +1,5 @@
 // Operators that read or write at positions that the data gives.
+#include "ops/indexing.h"
 #include "formats/tflite/operators.h"
 #include "ir/evaluate.h"
 
@@ -85,21 +86,17 @@ Results sparse_to_dense(const Call& call) {
 }
 
 // indices, depth, on, off
-Results one_hot(const Call& call) {
+Results one_hot_of(const Call& call) {
   const int64_t rank = call[0].rank() + 1;
   const int64_t axis = normal_axis(call.option(kOneHotOptions.axis), rank);
   const Value at = unsqueeze(indices(call, 0), axis);
-  const Value classes = positions(call.builder(), call.scalar(1), axis, rank, at.dtype());
-  return where(equal(at, classes), reshape(call[2], {}), reshape(call[3], {}));
+  return one_hot(at, call.scalar(1), axis, reshape(call[2], {}), reshape(call[3], {}));
 }
 
-Results reverse_sequence(const Call& call) {
+Results reverse_sequences(const Call& call) {
   const Value x = call[0];
-  const Value lengths =
-      along(indices(call, 1), call.option(kReverseSequenceOptions.batch_dim), x.rank());
-  const int64_t axis = call.option(kReverseSequenceOptions.seq_dim);
-  const Value t = places(x, axis, lengths.dtype());
-  return gather_elements(x, broadcast_to(where(t < lengths, lengths - 1 - t, t), x.shape()), axis);
+  return reverse_sequence(x, indices(call, 1), call.option(kReverseSequenceOptions.batch_dim),
+                          call.option(kReverseSequenceOptions.seq_dim));
 }
 
 Results matrix_diag(const Call& call) {
@@ -171,8 +168,8 @@ constexpr Operator kIndexingTable[] = {
     {"HASHTABLE_LOOKUP", 10, hashtable_lookup, nullptr, Domain::stored},
     {"SCATTER_ND", 122, scatter_points, nullptr, Domain::numbers},
     {"SPARSE_TO_DENSE", 68, sparse_to_dense, nullptr, Domain::stored},
-    {"ONE_HOT", 85, one_hot, &kOneHotOptions, Domain::stored},
-    {"REVERSE_SEQUENCE", 112, reverse_sequence, &kReverseSequenceOptions, Domain::stored},
+    {"ONE_HOT", 85, one_hot_of, &kOneHotOptions, Domain::stored},
+    {"REVERSE_SEQUENCE", 112, reverse_sequences, &kReverseSequenceOptions, Domain::stored},
     {"MATRIX_DIAG", 113, matrix_diag, nullptr, Domain::numbers},
     {"MATRIX_SET_DIAG", 115, matrix_set_diag, nullptr, Domain::stored},
     {"SEGMENT_SUM", 125, segment_sum},

@@ -5,6 +5,7 @@
 
 #include "formats/tflite/ops/fixed_point.h"
 #include "formats/tflite/ops/recurrent.h"
+#include "ops/recurrent.h"
 
 namespace rabbet::tflite {
 namespace {

@@ -1,10 +1,10 @@
 // Recurrent layers. Their state is in variable tensors, which they update.
 #include <algorithm>
 
-#include "base/allowance.h"
 #include "formats/tflite/operators.h"
 #include "formats/tflite/ops/recurrent.h"
 #include "formats/tflite/ops/weights.h"
+#include "ops/recurrent.h"
 
 namespace rabbet::tflite {
 namespace {
@@ -117,8 +117,7 @@ class Lstm {
   }
 
   Value run() {
-    const Value y =
-        is_plain() ? run_composite() : unroll(x_, reverse_, [&](Value x) { return step(x); });
+    const Value y = is_plain() ? run_composite() : run_unrolled();
     call_.update(at_.output_state, h_.stored);
     call_.update(at_.cell_state, c_);
     return operand_of(call_.input(at_.output_state), y).real();
@@ -140,33 +139,46 @@ class Lstm {
     return results[0];
   }
 
-  // A gate before its activation, out of the sums of all gates.
-  Value gate(Value sums, Gate which) const {
-    const int64_t cells = c_.dim(1);
-    Value sum = slice(sums, 1, place_of(which, gates_) * cells, cells);
-    const size_t peephole = at_.peepholes[which];
-    if (call_.has(peephole)) sum = sum + c_ * call_.weights(peephole).real();
-    if (!has_norms_) return sum;
-    return norm(sum, {1}, 1e-8) * call_[at_.norms[which]] + call_.scaled(at_.biases[which]);
+  Value run_unrolled() {
+    const CellVariant cell = variant();
+    return unroll(x_, reverse_, [&](Value x) {
+      const Value carried = is_diagonal_
+                                ? tile(h_.real(), {1, std::ssize(gates_)}) * recurrent_.stored
+                                : recurrent_product(settings_, h_, recurrent_);
+      const auto [h, c] = lstm_step(cell, x + carried, c_);
+      c_ = c;
+      h_ = rounded(call_.input(at_.output_state), call_.has(at_.projection) ? projected(h) : h);
+      return h_.stored;
+    });
   }
 
-  Value activated(Value x) const { return activate(x, settings_.activation); }
+  CellVariant variant() const {
+    constexpr double kNormEpsilon = 1e-8;
+    const auto activated = [this](Value x) { return activate(x, settings_.activation); };
+    const auto kept = [this](Value c) {
+      return rounded(call_.input(at_.cell_state), clipped(c, settings_.cell_clip)).real();
+    };
+    return {.candidate = activated,
+            .output = activated,
+            .keep = kept,
+            .input_gate = has_input_gate_ ? gate(Gate::input) : LstmGate(),
+            .output_gate = gate(Gate::output),
+            .forget_gate = gate(Gate::forget),
+            .candidate_gate = gate(Gate::cell),
+            .norm_epsilon = kNormEpsilon};
+  }
+
+  LstmGate gate(Gate which) const {
+    LstmGate gate{place_of(which, gates_)};
+    if (call_.has(at_.peepholes[which])) gate.peephole = call_.weights(at_.peepholes[which]).real();
+    if (has_norms_) {
+      gate.scale = call_[at_.norms[which]];
+      gate.shift = call_.scaled(at_.biases[which]);
+    }
+    return gate;
+  }
+
   static Value clipped(Value x, double limit) { return limit > 0 ? clamp(x, -limit, limit) : x; }
-
-  // Gives h as it is stored.
-  Value step(Value x) {
-    const Value sums =
-        x + (is_diagonal_ ? tile(h_.real(), {1, std::ssize(gates_)}) * recurrent_.stored
-                          : recurrent_product(settings_, h_, recurrent_));
-    const Value forget = sigmoid(gate(sums, Gate::forget));
-    const Value input = has_input_gate_ ? sigmoid(gate(sums, Gate::input)) : 1 - forget;
-    const Value cell = forget * c_ + input * activated(gate(sums, Gate::cell));
-    c_ = rounded(call_.input(at_.cell_state), clipped(cell, settings_.cell_clip)).real();
-    Value h = sigmoid(gate(sums, Gate::output)) * activated(c_);
-    if (call_.has(at_.projection)) h = projected(h);
-    h_ = rounded(call_.input(at_.output_state), h);
-    return h_.stored;
-  }
 
   Value projected(Value h) const {
     const Dims& inner = call_.node.intermediates;
@@ -391,17 +403,6 @@ StoredValue state_of(const Call& call, size_t index, int64_t batch) {
     fail("the state is for a batch of {}, but the input has {}", state.dim(0), batch);
   }
   return call.operand(index).reshaped({batch, -1});
-}
-
-Value unroll(Value x, bool reverse, const std::function<Value(Value)>& step) {
-  const int64_t steps = x.dim(0);
-  spend_nodes(steps, 16);
-  std::vector<Value> outputs(steps);
-  for (int64_t i = 0; i < steps; ++i) {
-    const int64_t t = reverse ? steps - 1 - i : i;
-    outputs[t] = step(pick(x, 0, t));
-  }
-  return stack(outputs, 0);
 }
 
 }  // namespace rabbet::tflite

@@ -57,8 +57,6 @@ constexpr size_t kHiddenIntermediate = 4, kLstmIntermediates = 5;
 StoredValue joined_weights(const Call& call, const std::vector<size_t>& operands);
 // A variable operand, as [batch,features].
 StoredValue state_of(const Call& call, size_t index, int64_t batch);
-// Stacks what `step` gives for each x[t].
-Value unroll(Value x, bool reverse, const std::function<Value(Value)>& step);
 
 // Whether a one-way LSTM has what LiteRT's integer kernel needs.
 bool is_integer_lstm(const Call& call);
