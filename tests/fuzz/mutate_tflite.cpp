@@ -10,12 +10,33 @@ namespace {
 
 using Place = size_t;  // In the file; 0 for what is absent.
 
-// Slot numbers.
-enum : uint8_t { kCodes = 1, kSubgraphs, kBuffers = 4, kSignatures = 7 };
-enum : uint8_t { kTensors, kGraphInputs, kGraphOutputs, kNodes };
-enum : uint8_t { kShape, kType, kBuffer, kQuantization = 4, kIsVariable, kSparsity, kFreeShape };
-enum : uint8_t { kCode, kInputs, kOutputs, kTag, kOptions, kCustom, kSecondOptions = 12 };
-enum : uint8_t { kScales = 2, kZeroPoints, kDetails = 5, kAxis };
+// Slot numbers: of a model, an operator code, a signature, a buffer, a subgraph, a node, a tensor,
+// its quantization, its sparsity, and a level of that.
+enum : uint8_t { kCodes = 1, kSubgraphs = 2, kBuffers = 4, kSignatures = 7 };
+enum : uint8_t { kSmallCode = 0, kWideCode = 3 };
+enum : uint8_t { kSignatureSubgraph = 4 };
+enum : uint8_t { kData = 0 };
+enum : uint8_t { kTensors = 0, kGraphInputs = 1, kGraphOutputs = 2, kNodes = 3 };
+enum : uint8_t {
+  kCode = 0,
+  kInputs = 1,
+  kOutputs = 2,
+  kTag = 3,
+  kOptions = 4,
+  kCustom = 5,
+  kSecondOptions = 12
+};
+enum : uint8_t {
+  kShape = 0,
+  kType = 1,
+  kBuffer = 2,
+  kQuantization = 4,
+  kIsVariable = 5,
+  kSparsity = 6
+};
+enum : uint8_t { kScales = 2, kZeroPoints = 3, kDetails = 5, kAxis = 6 };
+enum : uint8_t { kLevels = 2 };
+enum : uint8_t { kSegments = 3, kIndices = 5 };
 
 class Mutator {
  public:
@@ -43,13 +64,13 @@ class Mutator {
   void change_model(Place graph) {
     const size_t way = dice_.below(6);
     if (way == 0) file_.replace(4, 4, file_[4] == 'T' ? "CIR0" : "TFL3");
-    if (way == 1) change_vector(graph, kGraphInputs + static_cast<int>(dice_.below(2)), 4);
-    if (way == 2) set(any(root_, kSignatures), 4, dice_.integer(0));
+    if (way == 1) change_vector(graph, dice_.below(2) == 0 ? kGraphInputs : kGraphOutputs, 4);
+    if (way == 2) set(any(root_, kSignatures), kSignatureSubgraph, dice_.integer(0));
     if (way < 3) return;
     const Place table = any(root_, kCodes);
     const int64_t code = static_cast<int64_t>(dice_.below(220)) - 10;
-    set(table, 0, std::min<int64_t>(code, 127));
-    set(table, 3, code);
+    set(table, kSmallCode, std::min<int64_t>(code, 127));
+    set(table, kWideCode, code);
     set(any(graph, kNodes), kTag, 0);
   }
 
@@ -79,13 +100,15 @@ class Mutator {
       return follow(quantization, kDetails) ? change_any(follow(quantization, kDetails))
                                             : set(quantization, kAxis, dice_.integer(0));
     if (const Place sparsity = follow(tensor, kSparsity); sparsity && way < 10) {
-      const Place level = any(sparsity, 2);
-      return change_any(way < 3 ? sparsity : way < 6 ? level : follow(level, way < 8 ? 3 : 5));
+      const Place level = any(sparsity, kLevels);
+      return change_any(way < 3   ? sparsity
+                        : way < 6 ? level
+                                  : follow(level, way < 8 ? kSegments : kIndices));
     }
-    std::string data = vector(buffer, 0, 1);
+    std::string data = vector(buffer, kData, 1);
     constexpr uint8_t kFloat32 = 0, kInt64 = 4;
     if (way < 11 && !data.empty()) {
-      return dice_.change_element(&file_[follow(buffer, 0) + 4], data.size(),
+      return dice_.change_element(&file_[follow(buffer, kData) + 4], data.size(),
                                   type == kInt64 ? 8 : 4, type == kFloat32);
     }
     change_vector(tensor, kShape, 4);
@@ -93,7 +116,7 @@ class Mutator {
     const size_t bytes = before == 0 ? 0 : data.size() / before * count(tensor);
     if (data.empty() || bytes > 1 << 14) return;
     while (data.size() < bytes) data += data;
-    set_vector(buffer, 0, data.substr(0, bytes), 1);
+    set_vector(buffer, kData, data.substr(0, bytes), 1);
   }
 
   // For a table whose schema is not known here. A field that leads to a short vector may be one.

@@ -13,7 +13,7 @@ using nlohmann::json;
 constexpr size_t kMostDepth = 100;  // Freeing a document recurses.
 
 // Takes the parser's events.
-class Tree {
+class DocumentBuilder {
  public:
   Document& root() { return open_[0].items[0]; }
 
@@ -82,9 +82,9 @@ const std::string& Document::string() const {
 
 Document parse_json(std::span<const std::byte> bytes) {
   const auto* first = reinterpret_cast<const char*>(bytes.data());
-  Tree tree;
-  json::sax_parse(first, first + bytes.size(), &tree);
-  return std::move(tree.root());
+  DocumentBuilder builder;
+  json::sax_parse(first, first + bytes.size(), &builder);
+  return std::move(builder.root());
 }
 
 }  // namespace rabbet::package

@@ -10,8 +10,12 @@ namespace rabbet::package {
 namespace {
 
 // A subgraph of one of the models.
-using PartId = std::pair<size_t, size_t>;
-PartId part_of(const End& end) { return {end.model, end.subgraph}; }
+struct PartId {
+  size_t model, subgraph;
+  auto operator<=>(const PartId&) const = default;
+};
+
+PartId part_of(const Port& port) { return {port.model, port.subgraph}; }
 
 // One model may be quantized where the next is not, or is quantized otherwise.
 Value converted(Value x, const TensorInfo& from, const TensorInfo& to) {
@@ -65,29 +69,31 @@ class Joined : public Source {
 
   std::vector<Value> lower(Builder& builder, std::span<const Value> operands,
                            const Watcher& watch) const override {
-    std::map<End, Value> made;
+    std::map<Port, Value> made;
     std::vector<Value> next_state;
     std::span<const Value> rest = operands.subspan(inputs.size());
     for (const PartId& id : order_) {
       const Source& part = *parts_.at(id);
       std::vector<Value> given;
-      for (End end{id.first, id.second, 0}; end.position < part.inputs.size(); ++end.position) {
-        const Feed& feed = feeds_.at(end);
-        const End* from = std::get_if<End>(&feed);
-        given.push_back(from ? converted(made.at(*from), output(*from), input(end))
+      for (Port port{id.model, id.subgraph, 0}; port.position < part.inputs.size();
+           ++port.position) {
+        const Feed& feed = feeds_.at(port);
+        const Port* from = std::get_if<Port>(&feed);
+        given.push_back(from ? converted(made.at(*from), output(*from), input(port))
                              : operands[std::get<size_t>(feed)]);
-        if (from) check_fit(given.back(), input(end));
+        if (from) check_fit(given.back(), input(port));
       }
       given.insert(given.end(), rest.begin(), rest.begin() + std::ssize(part.state));
       rest = rest.subspan(part.state.size());
       const std::vector<Value> results = part.lower(builder, given, watch);
-      for (size_t i = 0; i < part.outputs.size(); ++i) made[{id.first, id.second, i}] = results[i];
+      for (size_t i = 0; i < part.outputs.size(); ++i)
+        made[{id.model, id.subgraph, i}] = results[i];
       next_state.insert(next_state.end(), results.begin() + std::ssize(part.outputs),
                         results.end());
     }
     std::vector<Value> results;
     results.reserve(outputs.size() + next_state.size());
-    for (const End& end : manifest_.outputs) results.push_back(made.at(end));
+    for (const Port& port : manifest_.outputs) results.push_back(made.at(port));
     results.insert(results.end(), next_state.begin(), next_state.end());
     return results;
   }
@@ -98,48 +104,50 @@ class Joined : public Source {
 
  private:
   // One of the package's inputs, or a model's output.
-  using Feed = std::variant<size_t, End>;
+  using Feed = std::variant<size_t, Port>;
 
   void open_parts(const ModelOpener& open) {
-    const auto part = [&](const End& end) -> const Source& {
-      auto& source = parts_[part_of(end)];
-      if (!source) source = open(end.model, end.subgraph);
+    const auto part = [&](const Port& port) -> const Source& {
+      auto& source = parts_[part_of(port)];
+      if (!source) source = open(port.model, port.subgraph);
       return *source;
     };
-    auto& [models, entries, exits, connections] = manifest_;
-    is_one_model_ = entries.empty() && exits.empty() && connections.empty();
+    std::vector<Port>& entries = manifest_.inputs;
+    std::vector<Port>& exits = manifest_.outputs;
+    is_one_model_ = entries.empty() && exits.empty() && manifest_.connections.empty();
     if (entries.empty()) {
       for (size_t i = 0; i < part({}).inputs.size(); ++i) entries.push_back({0, 0, i});
     }
     if (exits.empty()) {
       for (size_t i = 0; i < part({}).outputs.size(); ++i) exits.push_back({0, 0, i});
     }
-    for (const End& end : entries) part(end);
-    for (const End& end : exits) part(end);
-    for (const auto& [from, to] : connections) {
+    for (const Port& port : entries) part(port);
+    for (const Port& port : exits) part(port);
+    for (const auto& [from, to] : manifest_.connections) {
       part(from);
       part(to);
     }
   }
 
-  static const TensorInfo& at(const std::vector<TensorInfo>& list, const End& end,
+  static const TensorInfo& at(const std::vector<TensorInfo>& list, const Port& port,
                               const char* kind) {
-    if (end.position >= list.size()) {
-      fail("\"{}\" names {} {}, but that model has {}", text(end), kind, end.position, list.size());
+    if (port.position >= list.size()) {
+      fail("\"{}\" names {} {}, but that model has {}", text(port), kind, port.position,
+           list.size());
     }
-    return list[end.position];
+    return list[port.position];
   }
-  const TensorInfo& input(const End& end) const {
-    return at(parts_.at(part_of(end))->inputs, end, "input");
+  const TensorInfo& input(const Port& port) const {
+    return at(parts_.at(part_of(port))->inputs, port, "input");
   }
-  const TensorInfo& output(const End& end) const {
-    return at(parts_.at(part_of(end))->outputs, end, "output");
+  const TensorInfo& output(const Port& port) const {
+    return at(parts_.at(part_of(port))->outputs, port, "output");
   }
 
-  void feed(const End& end, const Feed& from) {
-    const std::string& name = input(end).name;
-    if (!feeds_.emplace(end, from).second)
-      fail("input \"{}\" ('{}') is fed twice", text(end), name);
+  void feed(const Port& port, const Feed& from) {
+    const std::string& name = input(port).name;
+    if (!feeds_.emplace(port, from).second)
+      fail("input \"{}\" ('{}') is fed twice", text(port), name);
   }
 
   // Each part comes after those that feed it.
@@ -151,9 +159,10 @@ class Joined : public Source {
       readers.emplace(part_of(from), part_of(to));
     }
     for (const auto& [id, part] : parts_) {
-      for (End end{id.first, id.second, 0}; end.position < part->inputs.size(); ++end.position) {
-        if (!feeds_.contains(end))
-          fail("nothing feeds input \"{}\" ('{}')", text(end), input(end).name);
+      for (Port port{id.model, id.subgraph, 0}; port.position < part->inputs.size();
+           ++port.position) {
+        if (!feeds_.contains(port))
+          fail("nothing feeds input \"{}\" ('{}')", text(port), input(port).name);
       }
       if (waits[id] == 0) order_.push_back(id);
     }
@@ -165,14 +174,14 @@ class Joined : public Source {
     if (order_.size() != parts_.size()) fail("'model-connect' joins the models in a cycle");
   }
 
-  // A name that two models use gets its end added, from its second use on.
-  std::vector<TensorInfo> described(const std::vector<End>& ends,
-                                    const TensorInfo& (Joined::*info)(const End&) const) const {
+  // A name that two models use gets its port added, from its second use on.
+  std::vector<TensorInfo> described(const std::vector<Port>& ports,
+                                    const TensorInfo& (Joined::*info)(const Port&) const) const {
     std::vector<TensorInfo> list;
-    std::map<std::string, End> owners;
-    for (const End& end : ends) {
-      TensorInfo& added = list.emplace_back((this->*info)(end));
-      if (owners.emplace(added.name, end).first->second != end) added.name += "@" + text(end);
+    std::map<std::string, Port> owners;
+    for (const Port& port : ports) {
+      TensorInfo& added = list.emplace_back((this->*info)(port));
+      if (owners.emplace(added.name, port).first->second != port) added.name += "@" + text(port);
     }
     return list;
   }
@@ -196,7 +205,7 @@ class Joined : public Source {
   Manifest manifest_;
   bool is_one_model_ = false;
   std::map<PartId, std::shared_ptr<const Source>> parts_;
-  std::map<End, Feed> feeds_;
+  std::map<Port, Feed> feeds_;
   std::vector<PartId> order_;
 };
 

@@ -9,18 +9,18 @@
 namespace rabbet::package {
 namespace {
 
-End read_end(const Document& value, size_t models) {
+Port read_port(const Document& value, size_t models) {
   const std::string& written = value.string();
-  End end{};
+  Port port{};
   const char *at = written.data(), *last = at + written.size();
-  for (size_t* number : {&end.model, &end.subgraph, &end.position}) {
+  for (size_t* number : {&port.model, &port.subgraph, &port.position}) {
     at = std::from_chars(at, last, *number).ptr;
     if (at != last) ++at;
   }
-  if (text(end) != written) fail("expected \"model:subgraph:position\", found \"{}\"", written);
-  if (end.model >= models)
-    fail("\"{}\" names model {}, but there are {}", written, end.model, models);
-  return end;
+  if (text(port) != written) fail("expected \"model:subgraph:position\", found \"{}\"", written);
+  if (port.model >= models)
+    fail("\"{}\" names model {}, but there are {}", written, port.model, models);
+  return port;
 }
 
 std::string read_path(const Document& value) {
@@ -40,15 +40,15 @@ Manifest read(const Document& root) {
   for (const Document& path : root.list("models")) manifest.models.push_back(read_path(path));
   const size_t models = manifest.models.size();
   if (models == 0) fail("'models' names no model");
-  for (const Document& end : root.list("pkg-inputs"))
-    manifest.inputs.push_back(read_end(end, models));
-  for (const Document& end : root.list("pkg-outputs"))
-    manifest.outputs.push_back(read_end(end, models));
+  for (const Document& port : root.list("pkg-inputs"))
+    manifest.inputs.push_back(read_port(port, models));
+  for (const Document& port : root.list("pkg-outputs"))
+    manifest.outputs.push_back(read_port(port, models));
   for (const Document& connection : root.list("model-connect")) {
     const Document* from = connection.find("from");
     if (from == nullptr) fail("a connection has no 'from'");
     for (const Document& to : connection.list("to")) {
-      manifest.connections.emplace_back(read_end(*from, models), read_end(to, models));
+      manifest.connections.emplace_back(read_port(*from, models), read_port(to, models));
     }
   }
   return manifest;
@@ -56,8 +56,8 @@ Manifest read(const Document& root) {
 
 }  // namespace
 
-std::string text(const End& end) {
-  return fmt::format("{}:{}:{}", end.model, end.subgraph, end.position);
+std::string text(const Port& port) {
+  return fmt::format("{}:{}:{}", port.model, port.subgraph, port.position);
 }
 
 Manifest read_manifest(const File& file) {

@@ -17,9 +17,9 @@ namespace {
 
 using package::kManifestPath;
 // Gives a file by its path in the package.
-using Reader = std::function<std::shared_ptr<const File>(const std::string&)>;
+using FileByPath = std::function<std::shared_ptr<const File>(const std::string&)>;
 
-std::shared_ptr<const Source> open_package(const Reader& read, const SourceOptions& options) {
+std::shared_ptr<const Source> open_package(const FileByPath& read, const SourceOptions& options) {
   const package::Manifest manifest = package::read_manifest(*read(std::string(kManifestPath)));
   std::map<std::string, std::shared_ptr<const File>> files;
   return package::join(manifest, [&](size_t model, size_t subgraph) {
@@ -38,9 +38,9 @@ std::shared_ptr<const Source> open_package(const Reader& read, const SourceOptio
   });
 }
 
-class Archive {
+class PackageZip {
  public:
-  explicit Archive(std::span<const std::byte> bytes) : size_(bytes.size()) {
+  explicit PackageZip(std::span<const std::byte> bytes) : size_(bytes.size()) {
     zip_error_t error;
     zip_error_init(&error);
     zip_source_t* source = zip_source_buffer_create(bytes.data(), bytes.size(), 0, &error);
@@ -79,7 +79,7 @@ class Archive {
     if (!file) fail("cannot unpack '{}': {}", path, zip_strerror(zip_.get()));
     // The checksum is tested only on reading past the end.
     const std::shared_ptr<std::byte> bytes = allocate(stat.size + 1);
-    constexpr zip_uint64_t kBetweenChecks = 8 << 20;
+    constexpr zip_uint64_t kBetweenChecks = 8 << 20;  // So that a long file can be cancelled.
     zip_uint64_t done = 0;
     zip_int64_t got = 0;
     do {
@@ -108,7 +108,7 @@ std::shared_ptr<const Source> open_package_folder(const std::string& path,
     fail(Error::Kind::file, "expected a model file, found a folder without an nnpackage's {}",
          kManifestPath);
   }
-  const Reader read = [&](const std::string& name) {
+  const FileByPath read = [&](const std::string& name) {
     return File::open(file_under(root, root / kManifestPath, name, "the package's file"),
                       options.copy_files);
   };
@@ -117,7 +117,7 @@ std::shared_ptr<const Source> open_package_folder(const std::string& path,
 
 std::shared_ptr<const Source> open_package_zip(const File& archive, const SourceOptions& options) {
   const std::shared_ptr<const std::byte> bytes = archive.read(archive.bytes());
-  Archive zip({bytes.get(), archive.bytes().size()});
+  PackageZip zip({bytes.get(), archive.bytes().size()});
   return open_package(
       [&, root = zip.root()](const std::string& name) { return zip.read(root + name); }, options);
 }

@@ -9,6 +9,10 @@ namespace rabbet {
 namespace tflite {
 namespace {
 
+// What a TensorInfo takes for a scale and its zero point, and for an axis of its two shapes.
+constexpr size_t kBytesPerScale = sizeof(float) + sizeof(int64_t);
+constexpr size_t kBytesPerAxis = sizeof(Dimension) + sizeof(int64_t);
+
 std::vector<TensorInfo> describe_tensors(const Subgraph& graph, const Dims& list) {
   std::vector<TensorInfo> infos;
   std::map<std::string_view, int64_t> owners;
@@ -18,8 +22,9 @@ std::vector<TensorInfo> describe_tensors(const Subgraph& graph, const Dims& list
     if (tensor.kind != TensorDef::Kind::plain) {
       refuse("tensor '{}': complex and resource inputs and outputs are not supported", tensor.name);
     }
-    spend_copied(sizeof(TensorInfo) + tensor.name.size() + 12 * tensor.quantization.scales.size() +
-                 48 * tensor.signature.size());
+    spend_copied(sizeof(TensorInfo) + tensor.name.size() +
+                 kBytesPerScale * tensor.quantization.scales.size() +
+                 kBytesPerAxis * tensor.signature.size());
     // Callers tell tensors apart by name, which the format does not demand.
     const bool owns_name = owners.emplace(tensor.name, index).first->second == index;
     TensorInfo& info = infos.emplace_back(

@@ -32,6 +32,7 @@ enum { scales = 0, zero_points = 1, size = 2 };
 }
 
 struct ElementType {
+  int code;
   std::string_view name;
   std::optional<DType> dtype;
   int packed_bits = 0;  // Several share a byte in the file; they are widened when read.
@@ -41,23 +42,43 @@ struct ElementType {
 ElementType element_type(int code, bool is_circle) {
   using enum DType;
   using enum TensorDef::Kind;
-  constexpr int kFirst = -7, kShared = 18;
-  // Negative codes are circle's alone, and those after kShared TFLite's.
-  // clang-format off
-  static constexpr ElementType kTypes[] = {
-      {"MXINT8"}, {"MXFP4"}, {"GGML_Q8_1"}, {"GGML_Q8_0"}, {"GGML_Q4_1"}, {"GGML_Q4_0"},
-      {"UINT4", u8, 4},
-      {"FLOAT32", f32}, {"FLOAT16", f16}, {"INT32", i32}, {"UINT8", u8}, {"INT64", i64}, {"STRING"},
-      {"BOOL", boolean}, {"INT16", i16}, {"COMPLEX64", f32, 0, complex}, {"INT8", i8},
-      {"FLOAT64", f64}, {"COMPLEX128", f64, 0, complex}, {"UINT64", u64},
-      {"RESOURCE", i32, 0, resource}, {"VARIANT"}, {"UINT32", u32}, {"UINT16", u16},
-      {"INT4", i8, 4}, {"BFLOAT16", bf16},
-      {"INT2", i8, 2}, {"UINT4", u8, 4}, {"FLOAT8_E4M3FN", f8e4m3fn}, {"FLOAT8_E5M2", f8e5m2}};
-  // clang-format on
-  const bool known = is_circle ? code >= kFirst && code <= kShared
-                               : code >= 0 && code - kFirst < std::ssize(kTypes);
-  if (!known) refuse("type {} is not understood", code);
-  return kTypes[code - kFirst];
+  static constexpr ElementType kShared[] = {
+      {0, "FLOAT32", f32},
+      {1, "FLOAT16", f16},
+      {2, "INT32", i32},
+      {3, "UINT8", u8},
+      {4, "INT64", i64},
+      {5, "STRING"},
+      {6, "BOOL", boolean},
+      {7, "INT16", i16},
+      {8, "COMPLEX64", f32, 0, complex},
+      {9, "INT8", i8},
+      {10, "FLOAT64", f64},
+      {11, "COMPLEX128", f64, 0, complex},
+      {12, "UINT64", u64},
+      {13, "RESOURCE", i32, 0, resource},
+      {14, "VARIANT"},
+      {15, "UINT32", u32},
+      {16, "UINT16", u16},
+      {17, "INT4", i8, 4},
+      {18, "BFLOAT16", bf16},
+  };
+  static constexpr ElementType kOnlyTflite[] = {
+      {19, "INT2", i8, 2},
+      {20, "UINT4", u8, 4},
+      {21, "FLOAT8_E4M3FN", f8e4m3fn},
+      {22, "FLOAT8_E5M2", f8e5m2},
+  };
+  static constexpr ElementType kOnlyCircle[] = {
+      {-7, "MXINT8"},    {-6, "MXFP4"},     {-5, "GGML_Q8_1"},    {-4, "GGML_Q8_0"},
+      {-3, "GGML_Q4_1"}, {-2, "GGML_Q4_0"}, {-1, "UINT4", u8, 4},
+  };
+  using Types = std::span<const ElementType>;
+  for (const Types types : {Types(kShared), is_circle ? Types(kOnlyCircle) : Types(kOnlyTflite)}) {
+    const auto found = std::ranges::find(types, code, &ElementType::code);
+    if (found != types.end()) return *found;
+  }
+  refuse("type {} is not understood", code);
 }
 
 // The first element lies in the low bits of the first byte.
@@ -205,7 +226,7 @@ void read_tensor(TensorDef& tensor, const ModelDef& model, const FlatTable& tabl
   const int64_t size = tensor.type.size();
   if (table.flag(tensor_slot::is_variable)) tensor.variable = 0;
 
-  const auto [name, dtype, packed_bits, kind] =
+  const auto [code, name, dtype, packed_bits, kind] =
       element_type(table.scalar<int8_t>(tensor_slot::type), model.is_circle);
   const uint32_t buffer = table.scalar<uint32_t>(tensor_slot::buffer);
   const Bytes data = buffer == 0 ? Bytes() : buffers[checked(buffer, buffers.size(), "buffer")];
@@ -246,7 +267,9 @@ std::vector<TensorDef> parse_tensors(const ModelDef& model, std::span<const Flat
     tensors[i].name = name.empty() ? fmt::format("tensor_{}", i) : name;
     reading(tensors[i], [&] { read_tensor(tensors[i], model, tables[i], buffers); });
   }
-  const int blockwise = model.is_circle ? 3 : 2;
+  // Tags in the union of quantization details.
+  constexpr int kTfliteBlockwise = 2, kCircleBlockwise = 3;
+  const int blockwise = model.is_circle ? kCircleBlockwise : kTfliteBlockwise;
   for (size_t i = 0; i < tables.size(); ++i) {
     reading(tensors[i], [&] {
       const FlatTable quantization = tables[i].table(tensor_slot::quantization);

@@ -11,6 +11,7 @@ namespace rabbet::tflite {
 namespace {
 
 // A loop whose condition is known while lowering is unrolled, until so many nodes are lowered.
+// From there on the host runs it, so that a long loop does not make a graph as long.
 constexpr int64_t kUnrolledNodes = 8192;
 
 const Subgraph& callee(const Call& call, int64_t index) { return call.model().subgraphs[index]; }

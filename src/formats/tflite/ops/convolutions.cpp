@@ -38,7 +38,8 @@ Window window_of(Value w, const ConvSettings& settings) {
 // Each image of a batch has its own range.
 Value dynamic_conv(Value x, const StoredValue& w, const Window& window, int64_t groups,
                    bool asymmetric) {
-  spend_nodes(x.dim(0), 8);
+  constexpr int64_t kNodesPerImage = 8;  // What counts against the limit on nodes.
+  spend_nodes(x.dim(0), kNodesPerImage);
   std::vector<Value> images;
   for (int64_t n = 0; n < x.dim(0); ++n) {
     const StoredValue q = quantize_now(slice(x, 0, n, 1), iota(x.rank()), asymmetric);

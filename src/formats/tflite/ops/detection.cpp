@@ -20,7 +20,7 @@ using BoxSearch = std::function<Detections(std::span<const Box>, std::span<const
 
 // Each is a vector, but for `count`.
 struct Found {
-  Value boxes, labels, scores, count;
+  Value boxes, scores, labels, count;
 };
 
 // The first operand holds the boxes; `search` is given the others.
@@ -48,7 +48,7 @@ Found detect(std::span<const Value> operands, int64_t size, BoxSearch search) {
       operands[0].builder().add(HostCall{std::make_shared<HostFunction>(std::move(run)),
                                          {list, {DType::f32, {size}}, list, {DType::i32, {}}}},
                                 operands);
-  return {results[0], results[2], results[1], results[3]};
+  return {.boxes = results[0], .scores = results[1], .labels = results[2], .count = results[3]};
 }
 
 void add_kept(Detections& found, const Dims& kept, std::span<const float> scores,

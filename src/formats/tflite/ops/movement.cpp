@@ -124,9 +124,11 @@ Results strided_slice(const Call& call) {
   const auto& options = kStridedSliceOptions;
   Value x = call[0];
   const Dims steps = call.integers(3);
+  constexpr int64_t kMostEntries = 31;  // Each has a bit in the masks, which are signed.
   const int64_t entries = std::ssize(steps);
-  if (entries > 31 || call[1].shape() != Shape{entries} || call[2].shape() != Shape{entries}) {
-    fail("begin, end and strides must be vectors of one length, at most 31");
+  if (entries > kMostEntries || call[1].shape() != Shape{entries} ||
+      call[2].shape() != Shape{entries}) {
+    fail("begin, end and strides must be vectors of one length, at most {}", kMostEntries);
   }
   int64_t axis = 0;
   for (int64_t i = 0; i < entries; ++i) {
@@ -162,7 +164,10 @@ Value padded_by(const Call& call, PadMode mode, Value fill = {}) {
     fail("the paddings {} do not fit {}", text(amounts), text(call[0].shape()));
   }
   Dims before, after;
-  for (size_t i = 0; i < amounts.size(); ++i) (i % 2 ? after : before).push_back(amounts[i]);
+  for (size_t i = 0; i < amounts.size(); i += 2) {
+    before.push_back(amounts[i]);
+    after.push_back(amounts[i + 1]);
+  }
   return pad(call[0], before, after, mode, fill);
 }
 

@@ -62,7 +62,8 @@ Results max_pool_with_argmax(const Call& call) {
   const Value x =
       pad(call[0], {0, window.before[0], window.before[1], 0},
           {0, window.after[0], window.after[1], 0}, PadMode::constant, literal(y, -INFINITY));
-  spend_nodes(count(window.size), 4);
+  constexpr int64_t kNodesPerTap = 4;  // Two slices, a comparison and a choice.
+  spend_nodes(count(window.size), kNodesPerTap);
   Value place = literal(y, 0);
   for (int64_t i = count(window.size) - 1; i >= 0; --i) {
     const Value rows = slice(x, 1, i / window.size[1], y.dim(1), window.strides[0]);
