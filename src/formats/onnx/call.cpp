@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "formats/onnx/frame.h"
+#include "formats/onnx/lower.h"
 #include "formats/onnx/tensors.h"
 #include "ir/evaluate.h"
 

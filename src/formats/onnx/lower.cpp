@@ -1,0 +1,141 @@
+#include "formats/onnx/lower.h"
+
+#include <utility>
+
+#include "base/allowance.h"
+#include "formats/onnx/operators.h"
+
+namespace rabbet::onnx {
+namespace {
+
+// A node may list any number of operands, so this many count as one more node against the limit.
+constexpr int64_t kOperandsPerNode = 8;
+// In nodes: those between give the memory time to answer.
+constexpr size_t kPrefetchedAhead = 2;
+
+Results call_function(const Call& call) {
+  const Body& function = *call.node.function;
+  if (call.size() > function.inputs.size()) {
+    fail("the function takes {} inputs, not {}", function.inputs.size(), call.size());
+  }
+  std::vector<Item> inputs(function.inputs.size());
+  for (size_t i = 0; i < call.size(); ++i) inputs[i] = call.item(i);
+  return call.inline_graph(function, inputs);
+}
+
+Results call_custom(const Call& call) {
+  Values operands(call.size());
+  for (size_t i = 0; i < call.size(); ++i) operands[i] = call.optional(i);
+  Attributes attributes;
+  for (const Attribute& attribute : call.node.attributes) {
+    attributes[attribute.name] = to_tensor(attribute);
+  }
+  return call.node.custom(call.builder, operands, attributes);
+}
+
+Results results_of(const Call& call) {
+  if (!call.node.problem.empty()) refuse("{}", call.node.problem);
+  if (call.node.function) return call_function(call);
+  return call.node.custom ? call_custom(call) : call.node.built_in->lower(call);
+}
+
+// A run pushes the model out of the cache, and then lowering would wait for each of these lists.
+void prefetch(const SourceNode& node) {
+  __builtin_prefetch(node.inputs.data());
+  __builtin_prefetch(node.outputs.data());
+  __builtin_prefetch(node.attributes.data());
+}
+
+}  // namespace
+
+Frame::Frame(Builder& builder, const Body& body, const Watcher& watch)
+    : builder(builder),
+      body(body),
+      watch(watch),
+      items(body.names.size()),
+      outer_names_(builder.names),
+      liveness_(builder, [this](const Dims& slots, Values& live) { collect_live(slots, live); }) {}
+
+Frame::~Frame() { builder.names = std::move(outer_names_); }
+
+void Frame::collect_live(const Dims& slots, Values& values) const {
+  const auto add = [&](const Item& item) {
+    if (item.tensor) values.push_back(item.tensor);
+    if (item.sequence) values.insert(values.end(), item.sequence->begin(), item.sequence->end());
+  };
+  for (const Item& item : kept) add(item);
+  for (const Item& item : kept_sequences) add(item);
+  for (const int64_t slot : slots) add(items[slot]);
+}
+
+void Frame::write(Slot slot, Item item) {
+  items[slot] = std::move(item);
+  liveness_.wrote(slot, body.last_read[slot]);
+}
+
+std::vector<Item> Frame::run(std::span<const Item> inputs, std::span<const Item> captures) {
+  if (inputs.size() != body.inputs.size()) {
+    fail("its graph takes {} inputs, but is given {}", body.inputs.size(), inputs.size());
+  }
+  spend_copied(items.size() * sizeof(Item));
+  foresee_nodes(std::ssize(body.nodes));
+  for (size_t i = 0; i < inputs.size(); ++i) write(body.inputs[i], inputs[i]);
+  for (size_t i = 0; i < captures.size(); ++i) write(body.captures[i].inner, captures[i]);
+  for (size_t slot = 0; slot < items.size(); ++slot) {
+    if (body.constants[slot] && !items[slot].tensor) {
+      items[slot] = builder.constant(body.constants[slot]);
+    }
+  }
+  for (size_t position = 0; position < body.nodes.size(); ++position) {
+    const SourceNode& node = body.nodes[position];
+    if (position + kPrefetchedAhead < body.nodes.size())
+      prefetch(body.nodes[position + kPrefetchedAhead]);
+    try {
+      lower(node);
+    } catch (const Error& error) {
+      if (error.kind() == Error::Kind::cancelled) throw;
+      fail(error.kind(), "node '{}' ({}): {}", node.name, node.type, error.what());
+    }
+    liveness_.advance();
+  }
+  std::vector<Item> outputs;
+  outputs.reserve(body.outputs.size());
+  for (const Slot slot : body.outputs) outputs.push_back(items[slot]);
+  return outputs;
+}
+
+Values Frame::run_to_tensors(std::span<const Item> inputs, std::span<const Item> captures) {
+  Values outputs;
+  for (const Item& item : run(inputs, captures)) {
+    if (!item.tensor)
+      refuse("output '{}' is not a tensor", body.names[body.outputs[outputs.size()]]);
+    outputs.push_back(item.tensor);
+  }
+  return outputs;
+}
+
+void Frame::lower(const SourceNode& node) {
+  spend_nodes(1 + std::ssize(node.reads) / kOperandsPerNode);
+  builder.names = {node.name};
+  Results results = results_of(Call(*this, node));
+  kept.clear();
+  kept_sequences.clear();
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    const Slot slot = node.outputs[i];
+    if (slot == kNoSlot) continue;
+    if (i >= results.size()) refuse("its output {}, '{}', is not supported", i, body.names[slot]);
+    write(slot, std::move(results[i]));
+    if (items[slot].sequence) spend_copied(items[slot].sequence->size());
+    if (watch && items[slot].tensor) watch(node.name, body.names[slot], items[slot].tensor);
+  }
+}
+
+Values Body::lower(Builder& builder, std::span<const Value> operands) const {
+  const std::vector<Item> items(operands.begin(), operands.end());
+  const Watcher unwatched;
+  return Frame(builder, *this, unwatched)
+      .run_to_tensors(std::span(items).first(inputs.size()),
+                      std::span(items).last(captures.size()));
+}
+
+}  // namespace rabbet::onnx

@@ -1,0 +1,159 @@
+// Activations, as operators and as the attributes of other operators name them.
+#include <algorithm>
+#include <cctype>
+
+#include "formats/onnx/ops/shared.h"
+
+namespace rabbet::onnx {
+namespace {
+
+struct Activation {
+  std::string_view name;
+  Value (*apply)(Value x, double alpha, double beta);
+  int parameters = 0;
+  double alpha = 0, beta = 0;
+};
+
+Value elu(Value x, double alpha, double) { return where(x < 0, (exp(x) - 1) * alpha, x); }
+
+constexpr Activation kNamed[] = {
+    {"Affine", [](Value x, double a, double b) { return x * a + b; }, 2, 1, 0},
+    {"Celu", [](Value x, double a, double) { return where(x < 0, (exp(x / a) - 1) * a, x); }, 1, 1},
+    {"Clip", [](Value x, double a, double b) { return clamp(x, a, b); }, 2},
+    {"Elu", elu, 1, 1},
+    {"HardSigmoid", [](Value x, double a, double b) { return clamp(x * a + b, 0, 1); }, 2, 0.2F,
+     0.5},
+    {"HardSwish", [](Value x, double, double) { return map(Opcode::hard_swish, x); }},
+    {"LeakyRelu", [](Value x, double a, double) { return where(x < 0, x * a, x); }, 1, 0.01F},
+    {"Mish", [](Value x, double, double) { return x * tanh(map(Opcode::softplus, x)); }},
+    {"Relu", [](Value x, double, double) { return maximum(x, 0); }},
+    {"ScaledTanh", [](Value x, double a, double b) { return tanh(x * b) * a; }, 2, 1, 1},
+    {"Sigmoid", [](Value x, double, double) { return sigmoid(x); }},
+    {"Softplus", [](Value x, double, double) { return map(Opcode::softplus, x); }},
+    {"Softsign", [](Value x, double, double) { return x / (abs(x) + 1); }},
+    {"Swish",
+     [](Value x, double a, double) { return a == 1 ? map(Opcode::silu, x) : x * sigmoid(x * a); },
+     1, 1},
+    {"Tanh", [](Value x, double, double) { return tanh(x); }},
+    {"ThresholdedRelu", [](Value x, double a, double) { return where(x > a, x, 0); }, 1, 1},
+};
+
+const Activation& find_activation(std::string_view name) {
+  for (const Activation& entry : kNamed) {
+    if (same_but_for_case(name, entry.name)) return entry;
+  }
+  refuse("the activation '{}' is not supported", name);
+}
+
+Results named(const Call& call) {
+  const Activation& entry = find_activation(call.node.type);
+  return entry.apply(call[0], call.real("alpha", entry.alpha), call.real("beta", entry.beta));
+}
+
+Results selu(const Call& call) {
+  const bool exact = call.opset >= 6;
+  return elu(call[0], call.real("alpha", exact ? 1.67326319 : 1.6732), 0) *
+         call.real("gamma", exact ? 1.05070102 : 1.0507);
+}
+
+Results gelu(const Call& call) {
+  const bool approximate = call.choice("approximate", {"none", "tanh"});
+  return map(approximate ? Opcode::gelu_tanh : Opcode::gelu, call[0]);
+}
+
+template <Opcode opcode>
+Results biased(const Call& call) {
+  return map(opcode, plus(call[0], call.optional(1)));
+}
+
+Results quick_gelu(const Call& call) {
+  return activate(call[0], "Swish", call.real("alpha", 1.702));
+}
+
+Results swiglu(const Call& call) {
+  return activate(call[0], "Swish", call.real("alpha", 1)) * call[1];
+}
+
+Results prelu(const Call& call) {
+  const Value x = call[0];
+  Value slope = call[1];
+  // Before opset 7 a vector held one slope a channel.
+  if (call.opset < 7 && slope.rank() == 1 && x.rank() > 1) slope = along(slope, 1, x.rank());
+  return where(x < 0, x * slope, x);
+}
+
+Results shrink(const Call& call) {
+  const Value x = widened(call[0]);
+  const double limit = call.real("lambd", 0.5), bias = call.real("bias", 0);
+  return cast(where(x < -limit, x + bias, where(x > limit, x - bias, 0)), call[0].dtype());
+}
+
+// Before opset 13 these worked on all the axes from `axis` on, as one.
+Results along_axis(const Call& call, Value (*apply)(Value, int64_t axis)) {
+  const Value x = call[0];
+  const int64_t axis = normal_axis(call.integer("axis", call.opset < 13 ? 1 : -1), x.rank());
+  const int64_t inner = count(x.shape(), axis, x.rank());
+  if (call.opset >= 13 || inner == x.dim(axis)) return apply(x, axis);
+  return reshape(apply(flattened(x, axis), 1), x.shape());
+}
+
+template <bool logarithm>
+Results soft_max(const Call& call) {
+  return along_axis(call, [](Value x, int64_t axis) { return softmax(x, axis, logarithm); });
+}
+
+Results hard_max(const Call& call) {
+  return along_axis(call, [](Value x, int64_t axis) {
+    if (x.size() == 0) return x;
+    const Value best = reduce(Reduce::Kind::argmax, x, {axis});
+    return cast(equal(best, positions(x.builder(), x.dim(axis), axis, x.rank())), x.dtype());
+  });
+}
+
+constexpr Operator kActivationsTable[] = {
+    {"Celu", named, 1, "alpha"},
+    {"Elu", named, 1, "alpha"},
+    {"Gelu", gelu, 1, "approximate"},
+    {"HardSigmoid", named, 1, "alpha beta"},
+    {"HardSwish", named, 1},
+    {"Hardmax", hard_max, 1, "axis"},
+    {"LeakyRelu", named, 1, "alpha"},
+    {"LogSoftmax", soft_max<true>, 1, "axis"},
+    {"Mish", named, 1},
+    {"PRelu", prelu, 2},
+    {"Relu", named, 1},
+    {"Selu", selu, 1, "alpha gamma"},
+    {"Shrink", shrink, 1, "bias lambd"},
+    {"Sigmoid", named, 1},
+    {"Softmax", soft_max<false>, 1, "axis"},
+    {"Softplus", named, 1},
+    {"Softsign", named, 1},
+    {"SwiGLU", swiglu, 2, "alpha"},
+    {"Swish", named, 1, "alpha"},
+    {"Tanh", named, 1},
+    {"ThresholdedRelu", named, 1, "alpha"},
+    {"com.microsoft.BiasGelu", biased<Opcode::gelu>, 2},
+    {"com.microsoft.FastGelu", biased<Opcode::gelu_tanh>, 2},
+    {"com.microsoft.Gelu", gelu, 1},
+    {"com.microsoft.QuickGelu", quick_gelu, 1, "alpha"},
+};
+
+}  // namespace
+
+const Family kActivations = kActivationsTable;
+
+Value activate(Value x, std::string_view name, std::optional<double> alpha,
+               std::optional<double> beta) {
+  const Activation& entry = find_activation(name);
+  return entry.apply(x, alpha.value_or(entry.alpha), beta.value_or(entry.beta));
+}
+
+bool same_but_for_case(std::string_view a, std::string_view b) {
+  return std::equal(a.begin(), a.end(), b.begin(), b.end(), [](unsigned char x, unsigned char y) {
+    return std::tolower(x) == std::tolower(y);
+  });
+}
+
+int parameter_count(std::string_view activation) { return find_activation(activation).parameters; }
+
+}  // namespace rabbet::onnx

@@ -1,0 +1,159 @@
+// Einsum, as matrix products of one pair of operands after another.
+#include <algorithm>
+#include <cctype>
+
+#include "base/allowance.h"
+#include "formats/onnx/ops/shared.h"
+
+namespace rabbet::onnx {
+namespace {
+
+// One character an axis. Those of an ellipsis count down to 1, so they align at their ends.
+using Labels = std::string;
+
+struct Operand {
+  Value value;
+  Labels labels;
+
+  int64_t axis(char label) const { return static_cast<int64_t>(labels.find(label)); }
+  Shape extents(const Labels& wanted) const {
+    Shape shape;
+    for (const char label : wanted) shape.push_back(value.dim(axis(label)));
+    return shape;
+  }
+  Value arranged(const Labels& wanted) const {
+    Dims order;
+    for (const char label : wanted) order.push_back(axis(label));
+    return transpose(value, order);
+  }
+};
+
+constexpr int64_t kMaxEllipsis = 32;
+
+bool has(const Labels& labels, char label) { return labels.find(label) != Labels::npos; }
+
+Labels ellipsis(int64_t size) {
+  Labels labels;
+  for (; size > 0; --size) labels += static_cast<char>(size);
+  return labels;
+}
+
+Labels labels_of(std::string term, int64_t ellipsis_size) {
+  const size_t dots = term.find("...");
+  if (dots != std::string::npos) term.erase(dots, 3);
+  for (const unsigned char label : term) {
+    if (!std::isalpha(label))
+      fail("the equation has '{}' where a letter should be", static_cast<char>(label));
+  }
+  if (ellipsis_size > kMaxEllipsis)
+    refuse("an ellipsis of {} axes is not supported", ellipsis_size);
+  return dots == std::string::npos ? term : term.insert(dots, ellipsis(ellipsis_size));
+}
+
+Operand without_repeats(Operand x) {
+  for (size_t i = 0; i < x.labels.size();) {
+    const size_t twin = x.labels.find(x.labels[i], i + 1);
+    if (twin == Labels::npos) {
+      ++i;
+      continue;
+    }
+    const int64_t n = x.value.dim(i);
+    expect_size(x.value.dim(twin), n, "each axis of a diagonal");
+    const Value last = move_axis(move_axis(x.value, twin, -1), i, -1);
+    const Shape merged =
+        joined({last.shape().begin(), last.shape().end() - 2}, {checked_mul(n, n)});
+    x.value = move_axis(slice(reshape(last, merged), -1, 0, n, n + 1), -1, i);
+    x.labels.erase(twin, 1);
+  }
+  return x;
+}
+
+Operand summed_but(const Operand& x, const Labels& needed) {
+  Labels kept;
+  Dims axes;
+  for (const char label : x.labels) {
+    if (has(needed, label)) {
+      kept += label;
+    } else {
+      axes.push_back(x.axis(label));
+    }
+  }
+  return {sum(x.value, axes, false), kept};
+}
+
+// `needed` holds the labels of the result and of later operands.
+Operand contract(Operand a, Operand b, const Labels& needed) {
+  a = summed_but(a, needed + b.labels);
+  b = summed_but(b, needed + a.labels);
+  Labels batch, inner, rows, columns;
+  for (const char label : a.labels)
+    (!has(b.labels, label) ? rows : (has(needed, label) ? batch : inner)) += label;
+  for (const char label : b.labels) {
+    if (!has(a.labels, label)) columns += label;
+  }
+  const Shape depth = broadcast(a.extents(inner), b.extents(inner));
+  const auto matrices = [&](const Operand& x, const Labels& outer) {
+    const Value whole =
+        broadcast_to(x.arranged(batch + outer + inner), joined(x.extents(batch + outer), depth));
+    return reshape(whole, joined(x.extents(batch), {count(x.extents(outer)), count(depth)}));
+  };
+  const Value left = matrices(a, rows), right = transposed(matrices(b, columns));
+  const Shape shape = joined(broadcast(a.extents(batch), b.extents(batch)),
+                             joined(a.extents(rows), b.extents(columns)));
+  return {reshape(inner.empty() ? left * right : matmul(left, right), shape),
+          batch + rows + columns};
+}
+
+// Without an arrow, the result has the ellipsis and then the labels that occur once, in order.
+Labels result_labels(const std::string& equation, Labels all) {
+  std::sort(all.begin(), all.end());
+  int64_t dots = 0;
+  Labels once;
+  for (const char label : all) {
+    if (label <= kMaxEllipsis) dots = static_cast<unsigned char>(label);
+    if (label > kMaxEllipsis && all.find(label) == all.rfind(label)) once += label;
+  }
+  const size_t arrow = equation.find("->");
+  if (arrow == std::string::npos) return ellipsis(dots) + once;
+  Labels result = labels_of(equation.substr(arrow + 2), dots);
+  for (const char label : result) {
+    if (!has(all, label)) fail("the result's label '{}' is in no operand", label);
+  }
+  return result;
+}
+
+Results einsum(const Call& call) {
+  std::string equation(call.string("equation"));
+  std::erase(equation, ' ');
+  const std::string terms = equation.substr(0, equation.find("->")) + ',';
+  expect_size(std::count(terms.begin(), terms.end(), ','), call.size(), "equation");
+  // Each product looks at the labels of all later operands.
+  spend_nodes(static_cast<int64_t>(call.size()), 4 + std::ssize(terms) / 64);
+  std::vector<Operand> operands;
+  Labels all;
+  size_t start = 0;
+  for (const Value x : call.tensors()) {
+    const std::string term = terms.substr(start, terms.find(',', start) - start);
+    start += term.size() + 1;
+    const Labels labels = labels_of(term, x.rank() + 3 - std::ssize(term));
+    expect_rank(x, std::ssize(labels), fmt::format("the operand '{}'", term));
+    operands.push_back(without_repeats({x, labels}));
+    all += labels;
+  }
+  const Labels wanted = result_labels(equation, all);
+  Operand result = operands[0];
+  for (size_t i = 1; i < operands.size(); ++i) {
+    Labels needed = wanted;
+    for (size_t later = i + 1; later < operands.size(); ++later) needed += operands[later].labels;
+    result = contract(result, operands[i], needed);
+  }
+  return summed_but(result, wanted).arranged(wanted);
+}
+
+constexpr Operator kEinsumTable[] = {{"Einsum", einsum, kVariadic, "equation"}};
+
+}  // namespace
+
+const Family kEinsum = kEinsumTable;
+
+}  // namespace rabbet::onnx

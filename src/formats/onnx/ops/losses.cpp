@@ -1,0 +1,39 @@
+// Classification losses.
+#include "formats/onnx/ops/shared.h"
+
+namespace rabbet::onnx {
+namespace {
+
+Value negative_likelihood(const Call& call, Value logarithms) {
+  const Value given = cast(call[1], DType::i64);
+  const Value ignored = call.has("ignore_index")
+                            ? equal(given, call.integer("ignore_index"))
+                            : full(call.builder, DType::boolean, given.shape(), 0);
+  const Value classes = where(ignored, 0, given);
+  const Value weights =
+      where(ignored, 0, call.optional(2) ? gather(call[2], classes, 0) : literal(logarithms, 1));
+  const Value picked = squeeze(gather_elements(logarithms, unsqueeze(classes, 1), 1), 1);
+  const Value losses = where(ignored, 0, -picked * weights);
+  const size_t reduction = call.choice("reduction", {"mean", "sum", "none"});
+  const auto total = [](Value x) { return sum(x, iota(x.rank()), false); };
+  if (reduction == 2) return losses;
+  return reduction == 1 ? total(losses) : total(losses) / total(weights);
+}
+
+Results likelihood_loss(const Call& call) { return negative_likelihood(call, call[0]); }
+
+Results cross_entropy_loss(const Call& call) {
+  const Value logarithms = softmax(call[0], 1, true);
+  return {negative_likelihood(call, logarithms), logarithms};
+}
+
+constexpr Operator kLossesTable[] = {
+    {"NegativeLogLikelihoodLoss", likelihood_loss, 3, "ignore_index reduction"},
+    {"SoftmaxCrossEntropyLoss", cross_entropy_loss, 3, "ignore_index reduction"},
+};
+
+}  // namespace
+
+const Family kLosses = kLossesTable;
+
+}  // namespace rabbet::onnx

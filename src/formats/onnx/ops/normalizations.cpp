@@ -1,0 +1,163 @@
+// Normalizations.
+#include "base/allowance.h"
+#include "formats/onnx/ops/shared.h"
+
+namespace rabbet::onnx {
+namespace {
+
+double epsilon_of(const Call& call, double fallback = 1e-5F) {
+  return call.real("epsilon", fallback);
+}
+
+// A parameter with one value a channel, or with `spatial` off one for each element of a sample.
+Value per_channel(Value parameter, Value x) {
+  if (x.rank() < 2) return parameter;
+  expect_min_rank(x, parameter.rank() + 1, "the input");
+  return reshape(parameter,
+                 joined(joined({1}, parameter.shape()), Dims(x.rank() - 1 - parameter.rank(), 1)));
+}
+
+Results batch_norm(const Call& call) {
+  const Value x = call[0];
+  const DType working = working_type(x.dtype());
+  const auto parameter = [&](size_t input) { return per_channel(cast(call[input], working), x); };
+  const auto normalized = [&](Value center, Value variance) {
+    const Value scale = parameter(1) / sqrt(variance + epsilon_of(call));
+    return x * cast(scale, x.dtype()) + cast(parameter(2) - center * scale, x.dtype());
+  };
+  if (!call.flag("training_mode")) return normalized(parameter(3), parameter(4));
+
+  const Dims axes = joined({0}, axes_between(2, x.rank()));
+  const Value center = mean(widened(x), axes), deviation = widened(x) - center;
+  const Value variance = mean(deviation * deviation, axes);
+  const double momentum = call.real("momentum", 0.9F);
+  const auto running = [&](size_t input, Value current) {
+    const Value next = parameter(input) * momentum + current * (1 - momentum);
+    return cast(reshape(next, call[input].shape()), call[input].dtype());
+  };
+  return {normalized(center, variance), running(3, center), running(4, variance)};
+}
+
+Results instance_norm(const Call& call) {
+  const Value x = call[0];
+  expect_min_rank(x, 3, "the input");
+  return norm(x, axes_between(2, x.rank()), epsilon_of(call)) * per_channel(call[1], x) +
+         per_channel(call[2], x);
+}
+
+Results group_norm(const Call& call) {
+  const Value x = call[0];
+  const int64_t groups = positive(call.integer("num_groups"), "num_groups");
+  if (x.dim(1) % groups != 0) fail("{} channels do not form {} groups", x.dim(1), groups);
+  const Shape grouped{x.dim(0), groups, count(x.shape(), 1, x.rank()) / groups};
+  Value y = norm(reshape(x, grouped), {2}, epsilon_of(call));
+  // Opset 18 has one scale a group, and later ones have one a channel.
+  if (call[1].size() != groups) y = reshape(y, x.shape());
+  return reshape(y * per_channel(call[1], y) + per_channel(call[2], y), x.shape());
+}
+
+// The mean and the inverse deviation, which only training wants.
+std::pair<Value, Value> statistics(Value x, int64_t axis, double epsilon, bool center) {
+  const Dims axes = axes_between(normal_axis(axis, x.rank()), x.rank());
+  const Value wide = cast(x, DType::f32), average = mean(wide, axes);
+  const Value deviation = center ? wide - average : wide;
+  return {average, 1 / sqrt(mean(deviation * deviation, axes) + epsilon)};
+}
+
+template <bool center>
+Results layer_normalization(const Call& call) {
+  const int64_t axis = call.integer("axis", -1);
+  const Value y = layer_norm(call[0], axis, epsilon_of(call), center, call[1], call.optional(2));
+  if (!call.wants(1) && !call.wants(2)) return y;
+  const auto [average, inverse] = statistics(call[0], axis, epsilon_of(call), center);
+  const DType stash = call.dtype("stash_type", DType::f32);
+  if (center) return {y, cast(average, stash), cast(inverse, stash)};
+  return {y, cast(inverse, stash)};
+}
+
+template <bool center>
+Results skip_layer_norm(const Call& call) {
+  const Value total = plus(call[0], call.optional(center ? 4 : 3)) + call[1];
+  const double epsilon = epsilon_of(call, 1e-12F);
+  const Value y =
+      layer_norm(total, -1, epsilon, center, call[2], center ? call.optional(3) : Value());
+  if (!call.wants(1) && !call.wants(2)) return {y, {}, {}, total};
+  const auto [average, inverse] = statistics(total, -1, epsilon, center);
+  return {y, average, inverse, total};
+}
+
+Results embed_layer_norm(const Call& call) {
+  const Value ids = call[0];
+  expect_rank(ids, 2, "input_ids");
+  const Value places = call.optional(8) ? call[8] : positions(call.builder, ids.dim(1), 1, 2);
+  Value total = gather(call[2], ids, 0) + gather(call[3], places, 0);
+  if (call.optional(1)) total = total + gather(call[4], call[1], 0);
+  const Value lengths = call.optional(7) ? sum(cast(equal(call[7], 1), DType::i32), {1}, false)
+                                         : full(call.builder, DType::i32, {ids.dim(0)}, 0);
+  return {layer_norm(total, -1, epsilon_of(call, 1e-12F), true, call[5], call[6]), lengths, total};
+}
+
+// Left the standard with opset 10, but begins many published image models.
+Results image_scaler(const Call& call) {
+  const Value x = call[0], bias = reals(call.builder, call.reals("bias"), x.dtype());
+  return x * call.real("scale", 1) + per_channel(bias, x);
+}
+
+Results mean_variance_norm(const Call& call) {
+  const Dims axes = call.has("axes") ? call.integers("axes") : Dims{0, 2, 3};
+  const Value deviation = call[0] - mean(call[0], axes);
+  return deviation / (sqrt(mean(deviation * deviation, axes)) + 1e-9);
+}
+
+Results lp_norm(const Call& call) {
+  const Value x = call[0];
+  const int64_t p = call.integer("p", 2), axis = call.integer("axis", -1);
+  if (p != 1 && p != 2) refuse("attribute 'p' is {}, which is not 1 or 2", p);
+  const Value length = p == 1 ? sum(abs(x), {axis}) : sqrt(sum(x * x, {axis}));
+  return where(equal(length, 0), 0, x / length);
+}
+
+// The average of squares over neighbouring channels, as shifted slices that fuse into one Map.
+Results local_response_norm(const Call& call) {
+  const Value x = channels_last(call[0]);
+  const int64_t size = positive(call.integer("size"), "size"), channels = x.dim(-1);
+  Dims before(x.rank()), after(x.rank());
+  before.back() = std::min((size - 1) / 2, channels);
+  after.back() = std::min(size / 2, channels);
+  const Value squares = pad(x * x, before, after);
+  spend_nodes(before.back() + after.back(), 2);
+  Value total;
+  for (int64_t start = 0; start <= before.back() + after.back(); ++start) {
+    total = plus(slice(squares, -1, start, channels), total);
+  }
+  const Value base = total * (call.real("alpha", 1e-4F) / size) + call.real("bias", 1);
+  return channels_first(x * exp(log(base) * -call.real("beta", 0.75)));
+}
+
+constexpr const char* kLayerNorm = "axis epsilon stash_type";
+constexpr Operator kNormalizationsTable[] = {
+    {"BatchNormalization", batch_norm, 5, "epsilon is_test momentum spatial training_mode"},
+    {"GroupNormalization", group_norm, 3, "epsilon num_groups stash_type"},
+    {"ImageScaler", image_scaler, 1, "bias scale"},
+    {"InstanceNormalization", instance_norm, 3, "epsilon"},
+    {"LRN", local_response_norm, 1, "alpha beta bias size"},
+    {"LayerNormalization", layer_normalization<true>, 3, kLayerNorm},
+    {"LpNormalization", lp_norm, 1, "axis p"},
+    {"MeanVarianceNormalization", mean_variance_norm, 1, "axes"},
+    {"RMSNormalization", layer_normalization<false>, 2, kLayerNorm},
+    {"SimplifiedLayerNormalization", layer_normalization<false>, 2, kLayerNorm},
+    {"com.microsoft.EmbedLayerNormalization", embed_layer_norm, 9, "epsilon mask_index_type"},
+    {"com.microsoft.SkipLayerNormalization", skip_layer_norm<true>, 5, "epsilon"},
+    {"com.microsoft.SkipSimplifiedLayerNormalization", skip_layer_norm<false>, 4, "epsilon"},
+};
+
+}  // namespace
+
+const Family kNormalizations = kNormalizationsTable;
+
+Value layer_norm(Value x, int64_t axis, double epsilon, bool center, Value scale, Value shift) {
+  const Value y = norm(x, axes_between(normal_axis(axis, x.rank()), x.rank()), epsilon, center);
+  return plus(cast(y, scale.dtype()) * scale, shift);
+}
+
+}  // namespace rabbet::onnx

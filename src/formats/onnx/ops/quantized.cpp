@@ -1,0 +1,234 @@
+// Quantized operators. QLinear ones are dequantize, compute, quantize, from which a pass forms
+// integer kernels.
+#include "formats/onnx/ops/shared.h"
+
+namespace rabbet::onnx {
+namespace {
+
+using Conversion = Value (*)(Value x, Value scale, Value zero);
+
+// One number, or a vector along `axis`.
+Value per_axis(Value parameter, Value x, int64_t axis) {
+  if (parameter.size() == 1) return reshape(parameter, {});
+  expect_size(parameter.size(), x.dim(axis), "the scale or zero point");
+  return along(parameter, axis, x.rank());
+}
+
+// With one scale and zero point for each `block` elements along `axis`.
+Value by_blocks(Conversion convert, Value x, Value scale, Value zero, int64_t axis, int64_t block) {
+  axis = normal_axis(axis, x.rank());
+  expect_rank(scale, x.rank(), "the scale");
+  const bool ragged = x.dim(axis) % block != 0;
+  expect_size(scale.dim(axis), x.dim(axis) / block + (ragged ? 1 : 0), "the scale's blocked axis");
+  if (zero.size() == 1) zero = with_rank(reshape(zero, {}), x.rank());
+  if (ragged) {
+    const Value blocks = positions(x.builder(), x.dim(axis)) / block;
+    return convert(x, gather(scale, blocks, axis),
+                   zero.size() == 1 ? zero : gather(zero, blocks, axis));
+  }
+  Shape shape = x.shape();
+  shape[axis] = block;
+  shape.insert(shape.begin() + axis, scale.dim(axis));
+  return reshape(convert(reshape(x, shape), unsqueeze(scale, axis + 1), unsqueeze(zero, axis + 1)),
+                 x.shape());
+}
+
+Value converted(const Call& call, Conversion convert, Value x, Value scale, Value zero) {
+  const int64_t axis = call.integer("axis", 1), block = call.integer("block_size", 0);
+  if (block == 0 || scale.size() == 1)
+    return convert(x, per_axis(scale, x, axis), per_axis(zero, x, axis));
+  return by_blocks(convert, x, scale, zero, axis, positive(block, "block_size"));
+}
+
+Value zero_point(const Call& call, size_t input, DType dtype) {
+  return call.optional(input) ? call[input] : full(call.builder, dtype, {}, 0);
+}
+
+Results quantize_linear(const Call& call) {
+  const Value zero = zero_point(call, 2, call.dtype("output_dtype", DType::u8));
+  const DType natural = call[0].dtype() == call[1].dtype() && is_float(call[0].dtype())
+                            ? call[0].dtype()
+                            : DType::f32;
+  const DType precision = call.dtype("precision", natural);
+  const Conversion overflowing = [](Value x, Value scale, Value zero) {
+    return cast(x / scale, zero.dtype());
+  };
+  const bool saturates =
+      !is_float(zero.dtype()) || bits_of(zero.dtype()) < 8 || call.flag("saturate", true);
+  return converted(call, saturates ? quantize : overflowing, cast(call[0], precision),
+                   cast(call[1], precision), zero);
+}
+
+Results dequantize_linear(const Call& call) {
+  const DType result = call.dtype("output_dtype", call[1].dtype());
+  const Value scale = call[1].dtype() == result ? call[1] : widened(call[1]);
+  return cast(converted(call, dequantize, call[0], scale, zero_point(call, 2, call[0].dtype())),
+              result);
+}
+
+// The elements as uint8, their scale and their zero point.
+Values dynamically_quantized(Value x) {
+  const Value low = minimum(reduce(Reduce::Kind::min, x, iota(x.rank()), false), 0);
+  const Value high = maximum(reduce(Reduce::Kind::max, x, iota(x.rank()), false), 0);
+  const Value scale = where(equal(high, low), 1, high - low) / 255;
+  const Value zero = saturate(map(Opcode::round, -low / scale), DType::u8);
+  return {quantize(x, scale, zero), scale, zero};
+}
+
+Results dynamic_quantize(const Call& call) { return dynamically_quantized(call[0]); }
+
+// A matrix's parameter is one number, a vector along `axis`, or has the matrix's rank.
+Value for_matrix(Value parameter, Value matrix, int64_t axis) {
+  return parameter.rank() > 1 ? parameter : per_axis(parameter, matrix, axis);
+}
+
+Value integer_product(const Call& call, Value a, Value a_zero, size_t b_zero) {
+  const Value b = call[1];
+  return matmul(a, b, for_matrix(a_zero, a, -2),
+                for_matrix(zero_point(call, b_zero, b.dtype()), b, -1));
+}
+
+Results matmul_integer(const Call& call) {
+  return integer_product(call, call[0], zero_point(call, 2, call[0].dtype()), 3);
+}
+
+Results matmul_to_float(const Call& call) {
+  const Value sums = integer_product(call, call[0], zero_point(call, 4, call[0].dtype()), 5);
+  const Value y = cast(sums, DType::f32) * (widened(call[2]) * widened(call[3]));
+  return plus(cast(y, call[2].dtype()), call.optional(6));
+}
+
+Results dynamic_matmul(const Call& call) {
+  const Values a = dynamically_quantized(call[0]);
+  const Value sums = integer_product(call, a[0], a[2], 3);
+  return plus(cast(sums, DType::f32) * (a[1] * call[2]), call.optional(4));
+}
+
+// The operand whose scale and zero point are the two inputs after it.
+Value real_input(const Call& call, size_t input, int64_t axis = -1) {
+  const Value x = call[input];
+  return dequantize(x, for_matrix(widened(call[input + 1]), x, axis),
+                    for_matrix(zero_point(call, input + 2, x.dtype()), x, axis));
+}
+
+Value quantized_result(const Call& call, Value y, size_t scale, size_t like = 0) {
+  return quantize(y, reshape(widened(call[scale]), {}),
+                  reshape(zero_point(call, scale + 1, call[like].dtype()), {}));
+}
+
+// An int32 bias counts in steps of the product of the operands' scales, inputs 1 and 4.
+Value real_bias(const Call& call, size_t input) {
+  if (!call.optional(input)) return {};
+  const Value step = reshape(widened(call[1]), {}) * widened(call[4]);
+  return dequantize(call[input], per_axis(step, call[input], -1), literal(call[input], 0));
+}
+
+Results qlinear_conv(const Call& call) {
+  return quantized_result(
+      call, convolve(call, real_input(call, 0), real_input(call, 3, 0), real_bias(call, 8)), 6);
+}
+
+Results qlinear_matmul(const Call& call) {
+  return quantized_result(call, matmul(real_input(call, 0, -2), real_input(call, 3)), 6);
+}
+
+Results qlinear_gemm(const Call& call) {
+  Value y =
+      general_product(call, real_input(call, 0), real_input(call, 3, call.flag("transB") ? 0 : 1));
+  if (call.optional(6)) y = y + scaled(real_bias(call, 6), call.real("alpha", 1));
+  return call.optional(7) ? quantized_result(call, y, 7) : y;
+}
+
+template <Opcode opcode>
+Results qlinear_binary(const Call& call) {
+  return quantized_result(call, map(opcode, {real_input(call, 0), real_input(call, 3)}), 6);
+}
+
+Results qlinear_sigmoid(const Call& call) {
+  return quantized_result(call, sigmoid(real_input(call, 0)), 3);
+}
+
+Results qlinear_leaky_relu(const Call& call) {
+  return quantized_result(call,
+                          activate(real_input(call, 0), "LeakyRelu", call.real("alpha", 0.01F)), 3);
+}
+
+Results qlinear_softmax(const Call& call) {
+  const Value x = real_input(call, 0);
+  const int64_t axis = normal_axis(call.integer("axis", -1), x.rank());
+  if (call.integer("opset") >= 13) return quantized_result(call, softmax(x, axis), 3);
+  return quantized_result(call, reshape(softmax(flattened(x, axis), 1), x.shape()), 3);
+}
+
+template <bool global>
+Results qlinear_pool(const Call& call) {
+  const bool last = call.flag("channels_last");
+  const Value x = last ? channels_first(real_input(call, 0)) : real_input(call, 0);
+  const Value y =
+      global ? mean(x, axes_between(2, x.rank())) : pooled(call, x, Pool::Kind::average);
+  return quantized_result(call, last ? channels_last(y) : y, 3);
+}
+
+Results qlinear_concat(const Call& call) {
+  Values parts;
+  for (size_t input = 2; input < call.size(); input += 3) parts.push_back(real_input(call, input));
+  return quantized_result(call, concat(parts, call.integer("axis")), 0, 2);
+}
+
+Results qlinear_where(const Call& call) {
+  return quantized_result(call, where(call[0], real_input(call, 1), real_input(call, 4)), 7, 1);
+}
+
+// The first `columns` numbers of each row, where a byte holds several from its low bits on.
+Value unpacked(Value bytes, int64_t rows, int64_t columns, int64_t bits) {
+  const Value shifts = positions(bytes.builder(), 8 / bits, 0, 1, DType::u8) * bits;
+  const Value shifted = map(Opcode::shift_right, {reshape(bytes, {rows, -1, 1}), shifts});
+  const DType dtype = bits == 8 ? DType::u8 : (bits == 4 ? DType::u4 : DType::u2);
+  return slice(reshape(cast(shifted, dtype), {rows, -1}), 1, 0, columns);
+}
+
+Results matmul_few_bits(const Call& call) {
+  const int64_t n = call.integer("N"), k = call.integer("K"), bits = call.integer("bits", 4);
+  if (bits != 2 && bits != 4 && bits != 8)
+    refuse("attribute 'bits' is {}, which is not 2, 4 or 8", bits);
+  call.without(4, "g_idx");
+  const Value w = unpacked(call[1], n, k, bits), scales = reshape(call[2], {n, -1});
+  Value zero = call.optional(3);
+  if (zero && zero.dtype() != DType::u8)
+    refuse("zero points of {} are not supported", name_of(zero.dtype()));
+  zero = zero ? unpacked(zero, n, scales.dim(1), bits) : literal(w, 1 << (bits - 1));
+  const Value weights =
+      by_blocks(dequantize, w, scales, zero, 1, positive(call.integer("block_size"), "block_size"));
+  return plus(matmul(call[0], transposed(weights)), call.optional(5));
+}
+
+constexpr Operator kQuantizedTable[] = {
+    {"DequantizeLinear", dequantize_linear, 3, "axis block_size output_dtype"},
+    {"DynamicQuantizeLinear", dynamic_quantize, 1},
+    {"MatMulInteger", matmul_integer, 4},
+    {"QLinearConv", qlinear_conv, 9, "auto_pad dilations group kernel_shape pads strides"},
+    {"QLinearMatMul", qlinear_matmul, 8},
+    {"QuantizeLinear", quantize_linear, 3, "axis block_size output_dtype precision saturate"},
+    {"com.microsoft.DequantizeLinear", dequantize_linear, 3, "axis"},
+    {"com.microsoft.DynamicQuantizeMatMul", dynamic_matmul, 5},
+    {"com.microsoft.MatMulIntegerToFloat", matmul_to_float, 7},
+    {"com.microsoft.MatMulNBits", matmul_few_bits, 6, "K N accuracy_level bits block_size"},
+    {"com.microsoft.QGemm", qlinear_gemm, 9, "alpha transA transB"},
+    {"com.microsoft.QLinearAdd", qlinear_binary<Opcode::add>, 8},
+    {"com.microsoft.QLinearAveragePool", qlinear_pool<false>, 5,
+     "auto_pad ceil_mode channels_last count_include_pad kernel_shape pads strides"},
+    {"com.microsoft.QLinearConcat", qlinear_concat, kVariadic, "axis"},
+    {"com.microsoft.QLinearGlobalAveragePool", qlinear_pool<true>, 5, "channels_last"},
+    {"com.microsoft.QLinearLeakyRelu", qlinear_leaky_relu, 5, "alpha"},
+    {"com.microsoft.QLinearMul", qlinear_binary<Opcode::mul>, 8},
+    {"com.microsoft.QLinearSigmoid", qlinear_sigmoid, 5},
+    {"com.microsoft.QLinearSoftmax", qlinear_softmax, 5, "axis opset"},
+    {"com.microsoft.QLinearWhere", qlinear_where, 9},
+    {"com.microsoft.QuantizeLinear", quantize_linear, 3, "axis"},
+};
+
+}  // namespace
+
+const Family kQuantized = kQuantizedTable;
+
+}  // namespace rabbet::onnx

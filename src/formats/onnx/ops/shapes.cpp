@@ -1,0 +1,116 @@
+// Operators that read a shape, change only the shape, or make a tensor from one.
+#include <algorithm>
+#include <cmath>
+
+#include "formats/onnx/ops/shared.h"
+
+namespace rabbet::onnx {
+namespace {
+
+// The parser turns a Constant with one result into an initializer.
+Results constant(const Call&) { fail("it must have one output"); }
+
+Results identity(const Call& call) { return call.item(0); }
+
+Results shape(const Call& call) {
+  const Value x = call[0];
+  const auto bound = [&](int64_t axis) {
+    return std::clamp<int64_t>(axis < 0 ? axis + x.rank() : axis, 0, x.rank());
+  };
+  const int64_t start = bound(call.integer("start", 0)), end = bound(call.integer("end", x.rank()));
+  return integers(call.builder, std::span(x.shape()).subspan(start, std::max(end, start) - start));
+}
+
+Results size(const Call& call) { return integer_scalar(call.builder, call[0].size()); }
+
+Results reshape_to(const Call& call) {
+  const Value x = call[0];
+  Shape shape = call.opset < 5 ? call.integers("shape") : need_integers(call[1]);
+  if (!call.flag("allowzero")) {
+    for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+      if (shape[axis] == 0) shape[axis] = x.dim(axis);
+    }
+  }
+  return reshape(x, std::move(shape));
+}
+
+Results flatten(const Call& call) {
+  const Value x = call[0];
+  int64_t axis = call.integer("axis", 1);
+  if (axis != x.rank()) axis = normal_axis(axis, x.rank());
+  return flattened(x, axis);
+}
+
+Results squeeze_axes(const Call& call) {
+  const Value x = call[0];
+  const Dims axes = call.integers("axes", 1);
+  Shape shape = x.shape();
+  for (const int64_t axis : axes) {
+    if (x.dim(axis) != 1) fail("axis {} of {} does not have extent 1", axis, text(x.type()));
+    shape[normal_axis(axis, x.rank())] = -1;
+  }
+  std::erase(shape, axes.empty() ? 1 : -1);
+  return reshape(x, std::move(shape));
+}
+
+Results unsqueeze_axes(const Call& call) {
+  const Value x = call[0];
+  const Dims axes = call.integers("axes", 1);
+  Shape shape(x.rank() + axes.size(), -1);
+  for (const int64_t axis : axes) {
+    int64_t& extent = shape[normal_axis(axis, std::ssize(shape))];
+    if (extent == 1) fail("'axes' names axis {} twice", axis);
+    extent = 1;
+  }
+  auto next = x.shape().begin();
+  for (int64_t& extent : shape) {
+    if (extent < 0) extent = *next++;
+  }
+  return reshape(x, std::move(shape));
+}
+
+Results constant_of_shape(const Call& call) {
+  const Shape shape = need_integers(call[0]);
+  const Value fill = call.tensor("value");
+  return fill ? broadcast_to(reshape(fill, {}), shape) : full(call.builder, DType::f32, shape, 0);
+}
+
+Results eye_like(const Call& call) {
+  const Value x = call[0];
+  expect_rank(x, 2, "the operand");
+  const Value diagonal =
+      positions(call.builder, x.dim(1), 1, 2) - positions(call.builder, x.dim(0), 0, 2);
+  return cast(equal(diagonal, call.integer("k", 0)), call.dtype("dtype", x.dtype()));
+}
+
+// The start is not needed now, so a range that starts elsewhere in each run keeps its plan.
+Results range(const Call& call) {
+  const DType dtype = call[0].dtype(), wide = is_float(dtype) ? working_type(dtype) : DType::i64;
+  const auto input = [&](size_t i) { return cast(reshape(call[i], {}), wide); };
+  const Value start = input(0), step = input(2);
+  const double distance = need_reals(input(1) - start)[0];
+  const double length = std::ceil(distance / need_reals(step)[0]);
+  if (!(length < 0x1p62 && std::isfinite(length))) fail("the range has no end: is 'delta' 0?");
+  const Value steps = positions(call.builder, std::llround(std::max(length, 0.0)), 0, 1, wide);
+  return cast(steps * step + start, dtype);
+}
+
+constexpr Operator kShapesTable[] = {
+    {"Constant", constant, 0, "sparse_value value value_float value_floats value_int value_ints"},
+    {"ConstantOfShape", constant_of_shape, 1, "value"},
+    {"EyeLike", eye_like, 1, "dtype k"},
+    {"Flatten", flatten, 1, "axis"},
+    {"Identity", identity, 1},
+    {"Range", range, 3, "stash_type"},
+    {"Reshape", reshape_to, 2, "allowzero shape"},
+    {"Shape", shape, 1, "end start"},
+    {"Size", size, 1},
+    {"Squeeze", squeeze_axes, 2, "axes"},
+    {"Unsqueeze", unsqueeze_axes, 2, "axes"},
+};
+
+}  // namespace
+
+const Family kShapes = kShapesTable;
+
+}  // namespace rabbet::onnx

@@ -1,0 +1,321 @@
+// ModelProto to Body. A function is parsed anew for each call, with that call's attributes.
+#include <set>
+
+#include "base/allowance.h"
+#include "base/error.h"
+#include "formats/onnx/fetch.h"
+#include "formats/onnx/fields.h"
+#include "formats/onnx/inlined_size.h"
+#include "formats/onnx/name_scope.h"
+#include "formats/onnx/node_order.h"
+#include "formats/onnx/operators.h"
+#include "formats/onnx/tensors.h"
+#include "formats/onnx/wire.h"
+#include "ir/evaluate.h"
+
+namespace rabbet::onnx {
+namespace {
+
+std::string qualified(Bytes domain, Bytes type) {
+  return plain_domain(domain).empty() ? std::string(type) : fmt::format("{}.{}", domain, type);
+}
+
+Opsets with_imports(Opsets opsets, const std::vector<Bytes>& imports) {
+  for (const Bytes entry : imports)
+    opsets[plain_domain(single(entry, 1))] = integer_field(entry, 2);
+  return opsets;
+}
+
+size_t bytes_of(const Attribute& attribute) {
+  size_t bytes = sizeof(Attribute) + 8 * (attribute.integers.size() + attribute.reals.size());
+  for (const std::string& string : attribute.strings) bytes += sizeof(std::string) + string.size();
+  return bytes;
+}
+
+class Parser {
+ public:
+  Parser(Bytes model, TensorReader tensors, const SourceOptions& options)
+      : tensors_(std::move(tensors)), options_(options) {
+    for (const Bytes message : repeated(model, model::kFunctions)) {
+      functions_[{plain_domain(single(message, function::kDomain)),
+                  single(message, function::kName), single(message, function::kOverload)}] =
+          message;
+    }
+    check_unfolded(single(model, model::kGraph), functions_);
+  }
+
+  std::shared_ptr<const Body> read_graph(Bytes message, Scope scope) {
+    Body& body = *scope.body;
+    std::string problem;  // Only the main graph is limited to tensors.
+    const std::vector<Bytes> initializers = repeated(message, graph::kInitializers);
+    // Up to IR version 3 each initializer is listed as an input too, but no node feeds it.
+    std::set<Bytes> unfed;
+    if (scope.is_nested()) {
+      for (const Bytes tensor : initializers) unfed.insert(single(tensor, tensor::kName));
+    }
+    for (const Bytes input : repeated(message, graph::kInputs)) {
+      if (unfed.contains(single(input, 1))) continue;
+      body.declared_inputs.push_back(read_value_info(input, problem));
+      body.inputs.push_back(scope.define(single(input, 1)));
+    }
+    const auto initialize = [&](Bytes name, Constant constant) {
+      const Slot slot = scope.own(name) == kNoSlot ? scope.define(name) : scope.own(name);
+      body.constants[slot] = only_one(std::move(constant));
+    };
+    for (const Bytes tensor : initializers) {
+      initialize(single(tensor, tensor::kName), tensors_.dense(tensor));
+    }
+    for (const Bytes tensor : repeated(message, graph::kSparseInitializers)) {
+      initialize(single(single(tensor, 1), tensor::kName), tensors_.sparse(tensor));
+    }
+    read_nodes(repeated(message, graph::kNodes), scope);
+    for (const Bytes output : repeated(message, graph::kOutputs)) {
+      body.declared_outputs.push_back(read_value_info(output, problem));
+      scope.add_output(single(output, 1));
+    }
+    put_in_order(body);
+    return scope.body;
+  }
+
+  std::vector<OperatorUse> take_uses() {
+    std::vector<OperatorUse> uses;
+    uses.reserve(nodes_by_use_.size());
+    for (auto& [use, nodes] : nodes_by_use_) {
+      uses.push_back({use.first, std::ssize(nodes), use.second, std::move(nodes)});
+    }
+    return uses;
+  }
+
+ private:
+  // All results are named first, since a node may stand before one that it reads.
+  void read_nodes(const std::vector<Bytes>& messages, Scope& scope) {
+    std::vector<SourceNode>& nodes = scope.body->nodes;
+    spend_nodes(std::ssize(messages));
+    spend_copied(messages.size() * scope.setting.prefix.size());
+    nodes.resize(messages.size());
+    for (size_t i = 0; i < nodes.size(); ++i) {
+      for (const Bytes name : repeated(messages[i], node::kOutputs)) {
+        nodes[i].outputs.push_back(name.empty() ? kNoSlot : scope.define(name));
+      }
+    }
+    for (size_t i = 0; i < nodes.size(); ++i) read_node(messages[i], nodes[i], scope);
+    std::erase_if(nodes, [](const SourceNode& node) { return node.outputs.empty(); });
+  }
+
+  void read_node(Bytes message, SourceNode& node, Scope& scope) {
+    const Bytes name = single(message, node::kName), type = single(message, node::kType);
+    const Bytes domain = plain_domain(single(message, node::kDomain));
+    node.name = scope.setting.prefix;
+    node.name += name.empty() ? fmt::format("{}_{}", type, node_count_) : name;
+    ++node_count_;
+    node.type = qualified(domain, type);
+    const auto opset = scope.setting.opsets.find(domain);
+    if (opset != scope.setting.opsets.end()) node.opset = opset->second;
+    for (const Bytes input : repeated(message, node::kInputs)) {
+      if (node.inputs.emplace_back(input.empty() ? kNoSlot : scope.find(input)) != kNoSlot) {
+        node.reads.push_back(node.inputs.back());
+      } else if (!input.empty()) {
+        fail("node '{}' ({}) reads '{}', which nothing gives", node.name, node.type, input);
+      }
+    }
+    while (!node.inputs.empty() && node.inputs.back() == kNoSlot) node.inputs.pop_back();
+    try {
+      for (const Bytes entry : repeated(message, node::kAttributes)) {
+        add_attribute(entry, node, scope);
+      }
+      resolve(node, {domain, type, single(message, node::kOverload)}, scope);
+    } catch (const Error& error) {
+      if (error.kind() != Error::Kind::unsupported) throw;
+      node.problem = error.what();
+    }
+    nodes_by_use_[{node.type, node.problem}].push_back(node.name);
+  }
+
+  void resolve(SourceNode& node, const FunctionKey& key, Scope& scope) {
+    if (const auto custom = options_.operators.find(node.type);
+        custom != options_.operators.end()) {
+      node.custom = custom->second;
+    } else if (const auto local = functions_.find(key); local != functions_.end()) {
+      node.function = read_function(local->second, node, scope);
+    } else {
+      node.built_in = &find_operator(node);
+    }
+    if (node.built_in && node.type == "Constant" && node.outputs.size() == 1) {
+      // It becomes an initializer, and the node goes.
+      if (node.outputs[0] != kNoSlot)
+        scope.body->constants[node.outputs[0]] = only_one(constant_of(node));
+      node.outputs = {};
+    }
+  }
+
+  // Exporters write the same few numbers hundreds of times, and each lowering would read them all.
+  Constant only_one(Constant constant) {
+    const Constant& first = constants_.try_emplace(constant.key(), constant).first->second;
+    return first.type() == constant.type() ? first : constant;
+  }
+
+  static Constant constant_of(const SourceNode& node) {
+    if (node.attributes.size() != 1) fail("node '{}' (Constant) must have one value", node.name);
+    const Attribute& value = node.attributes[0];
+    return value.tensor ? value.tensor : Constant::of(to_tensor(value));
+  }
+
+  std::shared_ptr<const Body> read_function(Bytes message, const SourceNode& call, Scope& caller) {
+    // Parsed, a message is a few times larger.
+    spend_copied(4 * message.size() + call.name.size() + 64 * caller.setting.opsets.size());
+    Setting setting{with_imports(caller.setting.opsets, repeated(message, function::kOpsets)),
+                    call.name + "/", call.attributes, caller.depth};
+    Scope scope(setting, nullptr);
+    for (const Bytes entry : repeated(message, function::kDefaults)) {
+      setting.arguments.push_back(read_attribute(entry, scope));
+    }
+    for (const Bytes name : repeated(message, function::kInputs)) {
+      scope.body->inputs.push_back(scope.define(name));
+    }
+    read_nodes(repeated(message, function::kNodes), scope);
+    for (const Bytes name : repeated(message, function::kOutputs)) scope.add_output(name);
+    put_in_order(*scope.body);
+    return scope.body;
+  }
+
+  void add_attribute(Bytes message, SourceNode& node, Scope& scope) {
+    if (const Bytes reference = single(message, attribute::kReference); !reference.empty()) {
+      const Attribute* argument = find_attribute(scope.setting.arguments, reference);
+      if (!argument) return;
+      if (argument->graph) refuse("the graph '{}' is passed to a function", reference);
+      spend_copied(bytes_of(*argument));
+      node.attributes.emplace_back(*argument).name = single(message, attribute::kName);
+    } else if (const auto& body =
+                   node.attributes.emplace_back(read_attribute(message, scope)).graph) {
+      for (const Body::Capture& capture : body->captures) node.reads.push_back(capture.outer);
+    }
+  }
+
+  Attribute read_attribute(Bytes bytes, Scope& scope) {
+    using namespace attribute;
+    spend_copied(sizeof(Attribute));
+    Attribute result;
+    for (Message message(bytes); message.next();) {
+      switch (message.field()) {
+        case delimited(kName):
+          result.name = message.bytes();
+          break;
+        case varint(kInteger):
+        case varint(kIntegers):
+        case delimited(kIntegers):
+          message.append(result.integers);
+          break;
+        case fixed32(kReal):
+        case fixed32(kReals):
+          result.reals.push_back(message.get_float());
+          break;
+        case delimited(kReals):
+          for (const float real : message.get_packed_float()) result.reals.push_back(real);
+          break;
+        case delimited(kString):
+        case delimited(kStrings):
+          result.strings.emplace_back(message.bytes());
+          break;
+        case delimited(kTensor):
+          result.tensor = tensors_.dense(message.bytes());
+          break;
+        case delimited(kSparseTensor):
+          result.tensor = tensors_.sparse(message.bytes());
+          break;
+        case delimited(kGraph):
+          result.graph = read_graph(message.bytes(), Scope(scope.setting, &scope));
+          break;
+        default:
+          message.skip();
+      }
+    }
+    settle_kind(result, integer_field(bytes, kType));
+    return result;
+  }
+
+  // Some writers leave out the type, and others a value that is zero or empty.
+  static void settle_kind(Attribute& attribute, int64_t type) {
+    enum : uint8_t { kReal = 1, kInteger, kString, kReals = 6, kIntegers, kStrings };
+    if (type == kReal) attribute.reals.resize(1);
+    if (type == kInteger) attribute.integers.resize(1);
+    if (type == kString) attribute.strings.resize(1);
+    using enum Attribute::Kind;
+    if (type == kReals || !attribute.reals.empty()) attribute.kind = reals;
+    if (type == kIntegers || !attribute.integers.empty()) attribute.kind = integers;
+    if (type == kStrings || !attribute.strings.empty()) attribute.kind = strings;
+    if (attribute.tensor) attribute.kind = tensor;
+    if (attribute.graph) attribute.kind = Attribute::Kind::graph;
+    attribute.list = type >= kReals || attribute.reals.size() + attribute.integers.size() > 1;
+  }
+
+  TensorReader tensors_;
+  std::unordered_map<uint64_t, Constant> constants_;  // By key.
+  const SourceOptions& options_;
+  Functions functions_;
+  std::map<std::pair<std::string, std::string>, std::vector<std::string>>
+      nodes_by_use_;  // By type and problem.
+  int64_t node_count_ = 0;
+};
+
+std::map<std::string, std::string> read_metadata(Bytes message, Bytes main) {
+  std::map<std::string, std::string> metadata;
+  const auto note = [&](const char* key, Bytes value) {
+    if (!value.empty()) metadata[key] = value;
+  };
+  const int64_t version = integer_field(message, model::kVersion);
+  note("onnx.model_version", version != 0 ? std::to_string(version) : "");
+  note("onnx.producer_name", single(message, model::kProducer));
+  note("onnx.domain", single(message, model::kDomain));
+  note("onnx.doc_string", single(message, model::kDoc));
+  note("onnx.graph_name", single(main, graph::kName));
+  note("onnx.graph_doc_string", single(main, graph::kDoc));
+  for (const Bytes entry : repeated(message, model::kMetadata)) {
+    metadata[std::string(single(entry, 1))] = single(entry, 2);
+  }
+  return metadata;
+}
+
+TensorInfo read_port(Bytes message, std::string_view role, const Source& source) {
+  std::string problem;
+  TensorInfo info = read_value_info(message, problem);
+  if (problem.empty()) return info;
+  for (const OperatorUse& use : source.operators) {
+    if (!use.problem.empty()) problem += fmt::format("; {}: {}", use.name, use.problem);
+  }
+  refuse("{} '{}': {}", role, info.name, problem);
+}
+
+}  // namespace
+
+std::shared_ptr<const Body> parse_model(Source& source, const std::optional<std::string>& path,
+                                        const SourceOptions& options) try {
+  const Bytes message = fetch_structure(*source.files[0]);
+  const Bytes main = single(message, model::kGraph);
+  if (main.empty()) fail("the ONNX model has no graph; is the file cut off?");
+  Setting setting{with_imports({}, repeated(message, model::kOpsets))};
+  if (setting.opsets.empty() && integer_field(message, model::kIrVersion) >= 3) {
+    fail("the ONNX model names no operator set; is the file cut off?");
+  }
+  if (setting.opsets.empty()) setting.opsets[""] = 1;
+
+  Parser parser(message, TensorReader(source.files, path, options.copy_files), options);
+  std::shared_ptr<const Body> body = parser.read_graph(main, Scope(setting, nullptr));
+  source.operators = parser.take_uses();
+  Slot slot = 0;
+  for (const Bytes input : repeated(main, graph::kInputs)) {
+    auto& list = body->constants[slot++] ? source.defaults : source.inputs;
+    list.push_back(read_port(input, "input", source));
+  }
+  for (const Bytes output : repeated(main, graph::kOutputs)) {
+    source.outputs.push_back(read_port(output, "output", source));
+  }
+  source.metadata = read_metadata(message, main);
+  return body;
+} catch (const protozero::end_of_buffer_exception&) {
+  fail("the ONNX model is cut off or damaged: a field runs past the end of its {} bytes",
+       source.files[0]->bytes().size());
+} catch (const protozero::exception& error) {
+  fail("the ONNX model is damaged: {}", error.what());
+}
+
+}  // namespace rabbet::onnx

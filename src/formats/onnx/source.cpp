@@ -1,0 +1,40 @@
+#include "formats/onnx/onnx.h"
+
+#include "formats/onnx/lower.h"
+
+namespace rabbet {
+namespace {
+
+class OnnxSource : public Source {
+ public:
+  OnnxSource(const std::shared_ptr<const File>& file, const std::optional<std::string>& path,
+             const SourceOptions& options) {
+    format = "onnx";
+    files = {file};
+    body_ = onnx::parse_model(*this, path, options);
+  }
+
+  std::vector<Value> lower(Builder& builder, std::span<const Value> operands,
+                           const Watcher& watch) const override {
+    std::vector<onnx::Item> items;
+    size_t next_input = 0, next_default = inputs.size();
+    for (const onnx::Slot slot : body_->inputs) {
+      const size_t position = body_->constants[slot] ? next_default++ : next_input++;
+      items.emplace_back(position < operands.size() ? operands[position] : Value());
+    }
+    return onnx::Frame(builder, *body_, watch).run_to_tensors(items);
+  }
+
+ private:
+  std::shared_ptr<const onnx::Body> body_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Source> open_onnx(std::shared_ptr<const File> file,
+                                        const std::optional<std::string>& path,
+                                        const SourceOptions& options) {
+  return std::make_shared<OnnxSource>(file, path, options);
+}
+
+}  // namespace rabbet
