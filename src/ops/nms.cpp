@@ -5,6 +5,7 @@
 
 #include "base/budget.h"
 #include "base/watch.h"
+#include "ir/evaluate.h"
 
 namespace rabbet {
 namespace {
@@ -15,6 +16,28 @@ float shared_length(float a1, float a2, float b1, float b2) {
 }
 
 float area(const Box& box) { return std::abs((box.y2 - box.y1) * (box.x2 - box.x1)); }
+
+// Takes corners, scores and the three limits; gives rows of (batch, class, box).
+std::vector<Tensor> suppress_on_host(Host&, std::span<const Tensor> in) {
+  const Shape& shape = in[1].shape();
+  const int64_t size = shape[2];
+  Dims rows;
+  Charge listed;
+  for (int64_t batch = 0; batch < shape[0]; ++batch) {
+    const std::span boxes(static_cast<const Box*>(in[0].data()) + batch * size, size);
+    for (int64_t kind = 0; kind < shape[1]; ++kind) {
+      const std::span scores =
+          in[1].as<const float>().subspan((batch * shape[1] + kind) * size, size);
+      for (const int64_t box : suppress(boxes, scores, in[2].as<int64_t>()[0], in[3].as<float>()[0],
+                                        in[4].as<float>()[0])) {
+        rows.insert(rows.end(), {batch, kind, box});
+      }
+      listed = {};
+      listed = charge(std::ssize(rows) * int64_t{sizeof(int64_t)});
+    }
+  }
+  return {from_integers(DType::i64, {std::ssize(rows) / 3, 3}, rows)};
+}
 
 }  // namespace
 
@@ -55,6 +78,12 @@ Dims suppress(std::span<const Box> boxes, std::span<const float> scores, int64_t
     if (std::none_of(kept.begin(), kept.end(), hides)) kept.push_back(candidates.back());
   }
   return kept;
+}
+
+Value suppress_each_class(Value boxes, Value scores, Value max_kept, Value max_overlap,
+                          Value min_score) {
+  const std::array operands{boxes, scores, max_kept, max_overlap, min_score};
+  return boxes.builder().call(suppress_on_host, operands)[0];
 }
 
 }  // namespace rabbet

@@ -1,7 +1,7 @@
-// Non-maximum suppression.
+// Non-maximum suppression. Two boxes overlap by area(intersection) / area(union).
 #pragma once
 
-#include "base/shape.h"
+#include "ir/builder.h"
 
 namespace rabbet {
 
@@ -17,5 +17,10 @@ float intersection_over_union(const Box& a, const Box& b);
 // keeps each one that overlaps no kept box by more than `max_overlap`. Gives their positions.
 Dims suppress(std::span<const Box> boxes, std::span<const float> scores, int64_t max_kept,
               float max_overlap, float min_score);
+
+// The same as a step of a graph, which ends a segment. boxes[B,N,4] and scores[B,classes,N] are
+// float32, and the limits are scalars of `suppress`'s types. Gives rows of (batch, class, box).
+Value suppress_each_class(Value boxes, Value scores, Value max_kept, Value max_overlap,
+                          Value min_score);
 
 }  // namespace rabbet

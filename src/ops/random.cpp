@@ -5,11 +5,12 @@
 
 #include "base/watch.h"
 #include "ir/host.h"
+#include "ops/host_code.h"
 
 namespace rabbet {
 
 Value random_uniform(Builder& builder, const Shape& shape, Seed seed) {
-  auto draw = std::make_shared<HostFunction>([shape, seed](Host& host, std::span<const Tensor>) {
+  const auto draw = [shape, seed](Host& host, std::span<const Tensor>) {
     std::mt19937 generator(static_cast<uint32_t>(seed ? *seed : host.random()));
     const Tensor numbers(DType::f32, shape);
     Pace pace;
@@ -19,8 +20,8 @@ Value random_uniform(Builder& builder, const Shape& shape, Seed seed) {
       if (seed) generator.discard(1);
     }
     return std::vector{numbers};
-  });
-  return builder.add(HostCall{std::move(draw), {{DType::f32, shape}}}, {})[0];
+  };
+  return call_host(builder, draw, {DType::f32, shape}, {});
 }
 
 // Box and Muller's transform.

@@ -1,4 +1,5 @@
-// The tables of the Resize primitive. Each format works out its own source coordinates.
+// The tables of the Resize primitive. Each format works out its own source coordinates, and a tap
+// weighs filter((tap - coordinate) / stretch), divided by the sum over the taps.
 #pragma once
 
 #include "ir/value_ops.h"

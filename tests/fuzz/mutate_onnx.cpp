@@ -49,12 +49,12 @@ constexpr Nesting kSchema[] = {{Kind::model, model::kGraph, Kind::graph},
                                {Kind::node, node::kAttributes, Kind::attribute},
                                {Kind::attribute, attribute::kTensor, Kind::tensor},
                                {Kind::attribute, attribute::kGraph, Kind::graph},
-                               {Kind::sparse, 1, Kind::tensor},
-                               {Kind::sparse, 2, Kind::tensor},
-                               {Kind::port, 2, Kind::type},
-                               {Kind::type, 1, Kind::tensor_type},
-                               {Kind::tensor_type, 2, Kind::shape},
-                               {Kind::shape, 1, Kind::axis}};
+                               {Kind::sparse, sparse_tensor::kValues, Kind::tensor},
+                               {Kind::sparse, sparse_tensor::kIndices, Kind::tensor},
+                               {Kind::port, value_info::kType, Kind::type},
+                               {Kind::type, value_type::kTensor, Kind::tensor_type},
+                               {Kind::tensor_type, tensor_type::kShape, Kind::shape},
+                               {Kind::shape, tensor_shape::kDimensions, Kind::axis}};
 
 struct Field {
   uint32_t number = 0;
@@ -128,7 +128,8 @@ class Mutator {
     for (const Kind kind : {message.kind, Kind::leaf}) messages_[kind].push_back(&message);
     for (Field& field : message.fields) {
       if (field.kind != Kind::leaf) collect(field);
-      const bool is_name = (message.kind == Kind::node && field.number <= node::kOutputs) ||
+      const bool is_name = (message.kind == Kind::node &&
+                            (field.number == node::kInputs || field.number == node::kOutputs)) ||
                            (message.kind == Kind::tensor && field.number == tensor::kName);
       if (is_name) names_.push_back(field.bytes);
     }
@@ -220,7 +221,7 @@ class Mutator {
     for (size_t i = dice_.below(2); i < 2; ++i)
       node.fields.push_back({.number = node::kInputs, .bytes = dice_.among(names_)});
     Field port{.number = graph::kOutputs, .kind = Kind::port};
-    node[node::kOutputs].bytes = port[1].bytes = fresh_name();
+    node[node::kOutputs].bytes = port[value_info::kName].bytes = fresh_name();
     graph.fields.insert(graph.fields.end(), {node, port});
   }
 

@@ -7,11 +7,30 @@
 #include "ir/evaluate.h"
 
 namespace rabbet::onnx {
+namespace {
 
-using Kind = Attribute::Kind;
+std::string_view description_of(Attribute::Kind kind) {
+  switch (kind) {
+    case Attribute::Kind::integers:
+      return "integers";
+    case Attribute::Kind::reals:
+      return "floats";
+    case Attribute::Kind::strings:
+      return "text";
+    case Attribute::Kind::tensor:
+      return "a tensor";
+    case Attribute::Kind::graph:
+      return "a graph";
+    case Attribute::Kind::other:
+      break;
+  }
+  return "a type";
+}
 
-Item Item::sequence_of(Values elements) {
-  Item item;
+}  // namespace
+
+AnyValue AnyValue::sequence_of(Values elements) {
+  AnyValue item;
   item.sequence = std::make_shared<const Values>(std::move(elements));
   return item;
 }
@@ -26,11 +45,13 @@ const Attribute* find_attribute(std::span<const Attribute> attributes, std::stri
 Tensor to_tensor(const Attribute& attribute) {
   const auto shape = [&](int64_t size) { return attribute.list ? Shape{size} : Shape{}; };
   const auto& [name, kind, list, integers, reals, strings, tensor, graph] = attribute;
-  if (kind == Kind::integers)
+  if (kind == Attribute::Kind::integers)
     return from_integers(DType::i64, shape(std::ssize(integers)), integers);
-  if (kind == Kind::reals) return from_reals(DType::f32, shape(std::ssize(reals)), reals);
-  if (kind == Kind::tensor) return tensor.load();
-  if (kind != Kind::strings) refuse("attribute '{}' is neither numbers, text nor a tensor", name);
+  if (kind == Attribute::Kind::reals)
+    return from_reals(DType::f32, shape(std::ssize(reals)), reals);
+  if (kind == Attribute::Kind::tensor) return tensor.load();
+  if (kind != Attribute::Kind::strings)
+    refuse("attribute '{}' is neither numbers, text nor a tensor", name);
   Dims characters;
   for (const std::string& string : strings) {
     characters.insert(characters.end(), string.begin(), string.end());
@@ -39,18 +60,18 @@ Tensor to_tensor(const Attribute& attribute) {
   return from_integers(DType::u8, {std::ssize(characters)}, characters);
 }
 
-Call::Call(Frame& frame, const SourceNode& node)
-    : builder(frame.builder), node(node), opset(node.opset), frame_(frame) {}
+Call::Call(Walk& walk, const SourceNode& node)
+    : builder(walk.builder), node(node), opset(node.opset), walk_(walk) {}
 
-const Item& Call::item(size_t input) const {
-  static const Item kAbsent;
-  return input < size() && node.inputs[input] != kNoSlot ? frame_.items[node.inputs[input]]
+const AnyValue& Call::any(size_t input) const {
+  static const AnyValue kAbsent;
+  return input < size() && node.inputs[input] != kNoSlot ? walk_.items[node.inputs[input]]
                                                          : kAbsent;
 }
 
 Value Call::optional(size_t input) const {
-  if (item(input).sequence) fail("input {} must be a tensor, not a sequence", input);
-  return item(input).tensor;
+  if (any(input).sequence) fail("input {} must be a tensor, not a sequence", input);
+  return any(input).tensor;
 }
 
 Value Call::operator[](size_t input) const {
@@ -66,8 +87,8 @@ Values Call::tensors(size_t first) const {
 }
 
 const Values& Call::sequence(size_t input) const {
-  if (!item(input).sequence) fail("input {} must be a sequence", input);
-  return *item(input).sequence;
+  if (!any(input).sequence) fail("input {} must be a sequence", input);
+  return *any(input).sequence;
 }
 
 int64_t Call::need_integer(size_t input) const {
@@ -86,18 +107,16 @@ bool Call::wants(size_t output) const {
 
 bool Call::has(std::string_view name) const { return find_attribute(node.attributes, name); }
 
-const Attribute* Call::find(std::string_view name, Kind kind) const {
-  static constexpr const char* kKinds[] = {"a type", "integers", "floats",
-                                           "text",   "a tensor", "a graph"};
+const Attribute* Call::find(std::string_view name, Attribute::Kind kind) const {
   const Attribute* attribute = find_attribute(node.attributes, name);
   if (attribute && attribute->kind != kind) {
-    fail("attribute '{}' must hold {}, not {}", name, kKinds[static_cast<int>(kind)],
-         kKinds[static_cast<int>(attribute->kind)]);
+    fail("attribute '{}' must hold {}, not {}", name, description_of(kind),
+         description_of(attribute->kind));
   }
   return attribute;
 }
 
-const Attribute* Call::find_one(std::string_view name, Kind kind, bool required) const {
+const Attribute* Call::find_one(std::string_view name, Attribute::Kind kind, bool required) const {
   const Attribute* attribute = find(name, kind);
   if (!attribute && required) fail("attribute '{}' is missing", name);
   if (attribute && attribute->list) fail("attribute '{}' must be one value, not a list", name);
@@ -105,24 +124,24 @@ const Attribute* Call::find_one(std::string_view name, Kind kind, bool required)
 }
 
 int64_t Call::integer(std::string_view name, std::optional<int64_t> fallback) const {
-  const Attribute* attribute = find_one(name, Kind::integers, !fallback);
+  const Attribute* attribute = find_one(name, Attribute::Kind::integers, !fallback);
   return attribute ? attribute->integers[0] : *fallback;
 }
 
 bool Call::flag(std::string_view name, bool fallback) const { return integer(name, fallback) != 0; }
 
 double Call::real(std::string_view name, std::optional<double> fallback) const {
-  const Attribute* attribute = find_one(name, Kind::reals, !fallback);
+  const Attribute* attribute = find_one(name, Attribute::Kind::reals, !fallback);
   return attribute ? attribute->reals[0] : *fallback;
 }
 
 std::string_view Call::string(std::string_view name, std::string_view fallback) const {
-  const Attribute* attribute = find_one(name, Kind::strings, false);
+  const Attribute* attribute = find_one(name, Attribute::Kind::strings, false);
   return attribute ? attribute->strings[0] : fallback;
 }
 
 Dims Call::integers(std::string_view name) const {
-  const Attribute* attribute = find(name, Kind::integers);
+  const Attribute* attribute = find(name, Attribute::Kind::integers);
   return attribute ? attribute->integers : Dims();
 }
 
@@ -131,52 +150,55 @@ Dims Call::integers(std::string_view name, size_t input) const {
 }
 
 std::vector<double> Call::reals(std::string_view name) const {
-  const Attribute* attribute = find(name, Kind::reals);
+  const Attribute* attribute = find(name, Attribute::Kind::reals);
   return attribute ? attribute->reals : std::vector<double>();
 }
 
 std::vector<std::string> Call::strings(std::string_view name) const {
-  const Attribute* attribute = find(name, Kind::strings);
+  const Attribute* attribute = find(name, Attribute::Kind::strings);
   return attribute ? attribute->strings : std::vector<std::string>();
 }
 
 Value Call::tensor(std::string_view name) const {
-  const Attribute* attribute = find(name, Kind::tensor);
+  const Attribute* attribute = find(name, Attribute::Kind::tensor);
   return attribute ? builder.constant(attribute->tensor) : Value();
 }
 
 const Body& Call::graph(std::string_view name) const {
-  return *find_one(name, Kind::graph, true)->graph;
+  return *find_one(name, Attribute::Kind::graph, true)->graph;
 }
 
 DType Call::dtype(std::string_view name, std::optional<DType> fallback) const {
   return fallback && integer(name, 0) == 0 ? *fallback : dtype_of(integer(name));
 }
 
-size_t Call::choice(std::string_view name, std::initializer_list<std::string_view> options) const {
-  const std::string_view given = string(name, *options.begin());
-  const auto* found = std::find(options.begin(), options.end(), given);
+size_t Call::find_choice(std::string_view name, std::span<const std::string_view> options) const {
+  const std::string_view given = string(name, options.front());
+  const auto found = std::ranges::find(options, given);
   if (found != options.end()) return found - options.begin();
   std::string known;
-  for (const std::string_view option : options) (known += known.empty() ? "" : ", ") += option;
+  for (const std::string_view option : options) {
+    if (!known.empty()) known += ", ";
+    known += option;
+  }
   refuse("attribute '{}' is '{}', which is not one of {}", name, given, known);
 }
 
-std::vector<Item> Call::captured_by(const Body& body) const {
-  std::vector<Item> items;
+std::vector<AnyValue> Call::captured_by(const Body& body) const {
+  std::vector<AnyValue> items;
   items.reserve(body.captures.size());
-  for (const Body::Capture& capture : body.captures) items.push_back(frame_.items[capture.outer]);
+  for (const Body::Capture& capture : body.captures) items.push_back(walk_.items[capture.outer]);
   return items;
 }
 
-std::vector<Item> Call::inline_graph(const Body& body, std::span<const Item> inputs) const {
-  return Frame(builder, body, frame_.watch).run(inputs, captured_by(body));
+std::vector<AnyValue> Call::inline_graph(const Body& body, std::span<const AnyValue> inputs) const {
+  return Walk(builder, body, walk_.watch).run(inputs, captured_by(body));
 }
 
-void Call::keep(std::span<const Item> items) const {
-  frame_.kept_sequences.clear();
-  for (const Item& item : items)
-    (item.sequence ? frame_.kept_sequences : frame_.kept).push_back(item);
+void Call::keep(std::span<const AnyValue> items) const {
+  walk_.kept_sequences.clear();
+  for (const AnyValue& item : items)
+    (item.sequence ? walk_.kept_sequences : walk_.kept).push_back(item);
 }
 
 }  // namespace rabbet::onnx

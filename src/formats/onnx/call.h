@@ -11,29 +11,29 @@ using Values = std::vector<Value>;
 
 // What a name stands for: a tensor, a sequence, or neither, as an absent input or an empty
 // optional.
-struct Item {
-  Item(Value tensor = {}) : tensor(tensor) {}
-  static Item sequence_of(Values elements);
+struct AnyValue {
+  AnyValue(Value tensor = {}) : tensor(tensor) {}
+  static AnyValue sequence_of(Values elements);
 
   Value tensor;
   std::shared_ptr<const Values> sequence;
 };
 
 // Results that the node does not ask for may be left off the end.
-struct Results : SmallVector<Item, 1> {
-  Results(Value value) : Results(Item(value)) {}
-  Results(const Item& item) : SmallVector(1, item) {}
+struct Results : SmallVector<AnyValue, 1> {
+  Results(Value value) : Results(AnyValue(value)) {}
+  Results(const AnyValue& item) : SmallVector(1, item) {}
   Results(std::initializer_list<Value> values) : SmallVector(values.begin(), values.end()) {}
   Results(const Values& values) : SmallVector(values.begin(), values.end()) {}
   Results(const ValueList& values) : SmallVector(values.begin(), values.end()) {}
-  Results(const std::vector<Item>& items) : SmallVector(items.begin(), items.end()) {}
+  Results(const std::vector<AnyValue>& items) : SmallVector(items.begin(), items.end()) {}
 };
 
-struct Frame;
+struct Walk;
 
 class Call {
  public:
-  Call(Frame& frame, const SourceNode& node);
+  Call(Walk& walk, const SourceNode& node);
 
   // Inputs.
   size_t size() const { return node.inputs.size(); }
@@ -41,7 +41,7 @@ class Call {
   Value optional(size_t input) const;
   Values tensors(size_t first = 0) const;
   const Values& sequence(size_t input) const;
-  const Item& item(size_t input) const;
+  const AnyValue& any(size_t input) const;
   // The one element of an input that decides a shape or a branch.
   int64_t need_integer(size_t input) const;
   // Refuses the node if it has this input.
@@ -62,17 +62,28 @@ class Call {
   Value tensor(std::string_view name) const;  // May be absent.
   const Body& graph(std::string_view name) const;
   DType dtype(std::string_view name, std::optional<DType> fallback = {}) const;
-  // The position of a string among `options`; the first is the default.
-  size_t choice(std::string_view name, std::initializer_list<std::string_view> options) const;
+  // A string that must be one of `options`; the first is the default.
+  std::string_view choice(std::string_view name,
+                          std::initializer_list<std::string_view> options) const {
+    return options.begin()[find_choice(name, options)];
+  }
+  // The same, where each string stands with its meaning.
+  template <class Meaning>
+  Meaning choice(std::string_view name,
+                 std::initializer_list<std::pair<std::string_view, Meaning>> options) const {
+    SmallVector<std::string_view> words;
+    for (const auto& option : options) words.push_back(option.first);
+    return options.begin()[find_choice(name, words)].second;
+  }
   // A list that is an attribute in older opsets and an input in newer ones.
   Dims integers(std::string_view name, size_t input) const;
 
   // Lowers one of the node's graphs in place.
-  std::vector<Item> inline_graph(const Body& body, std::span<const Item> inputs) const;
-  std::vector<Item> captured_by(const Body& body) const;
+  std::vector<AnyValue> inline_graph(const Body& body, std::span<const AnyValue> inputs) const;
+  std::vector<AnyValue> captured_by(const Body& body) const;
   // Keeps these over the ends of segments until this node is lowered; sequences, only until the
   // next call.
-  void keep(std::span<const Item> items) const;
+  void keep(std::span<const AnyValue> items) const;
 
   Builder& builder;
   const SourceNode& node;
@@ -81,8 +92,9 @@ class Call {
  private:
   const Attribute* find(std::string_view name, Attribute::Kind kind) const;
   const Attribute* find_one(std::string_view name, Attribute::Kind kind, bool required) const;
+  size_t find_choice(std::string_view name, std::span<const std::string_view> options) const;
 
-  Frame& frame_;
+  Walk& walk_;
 };
 
 const Attribute* find_attribute(std::span<const Attribute> attributes, std::string_view name);

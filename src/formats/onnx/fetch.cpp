@@ -7,46 +7,49 @@
 namespace rabbet::onnx {
 namespace {
 
-// These are fetched whole.
+// These are fetched whole: a message within a page has little to leave out, and each level of
+// nesting takes stack.
 constexpr size_t kSmallMessage = size_t{4} << 10;
 constexpr int kDeepest = 32;
 constexpr size_t kLongestHeader = 20;  // A tag, and a number or a length.
 
-enum class Kind : uint8_t { other, model, function, graph, node, attribute, tensor, elements };
+enum class Content : uint8_t { other, model, function, graph, node, attribute, tensor, elements };
 
 // The fields that lead to a tensor's elements.
-struct Link {
-  Kind message;
+struct ContentLink {
+  Content message;
   uint32_t field;
-  Kind holds;
+  Content holds;
 };
-constexpr Link kLinks[] = {
-    {Kind::model, model::kGraph, Kind::graph},
-    {Kind::model, model::kFunctions, Kind::function},
-    {Kind::function, function::kNodes, Kind::node},
-    {Kind::graph, graph::kNodes, Kind::node},
-    {Kind::graph, graph::kInitializers, Kind::tensor},
-    {Kind::node, node::kAttributes, Kind::attribute},
-    {Kind::attribute, attribute::kGraph, Kind::graph},
-    {Kind::attribute, attribute::kTensor, Kind::tensor},
-    {Kind::tensor, tensor::kRaw, Kind::elements},
-    {Kind::tensor, tensor::kFloats, Kind::elements},
-    {Kind::tensor, tensor::kDoubles, Kind::elements},
-    {Kind::tensor, tensor::kInt32s, Kind::elements},
-    {Kind::tensor, tensor::kInt64s, Kind::elements},
-    {Kind::tensor, tensor::kUint64s, Kind::elements},
+constexpr ContentLink kLinks[] = {
+    {Content::model, model::kGraph, Content::graph},
+    {Content::model, model::kFunctions, Content::function},
+    {Content::function, function::kNodes, Content::node},
+    {Content::graph, graph::kNodes, Content::node},
+    {Content::graph, graph::kInitializers, Content::tensor},
+    {Content::node, node::kAttributes, Content::attribute},
+    {Content::attribute, attribute::kGraph, Content::graph},
+    {Content::attribute, attribute::kTensor, Content::tensor},
+    {Content::tensor, tensor::kRaw, Content::elements},
+    {Content::tensor, tensor::kFloats, Content::elements},
+    {Content::tensor, tensor::kDoubles, Content::elements},
+    {Content::tensor, tensor::kInt32s, Content::elements},
+    {Content::tensor, tensor::kInt64s, Content::elements},
+    {Content::tensor, tensor::kUint64s, Content::elements},
 };
 
-Kind kind_of(Kind message, uint32_t field) {
-  const auto* link = std::ranges::find_if(
-      kLinks, [&](const Link& each) { return each.message == message && each.field == field; });
-  return link == std::end(kLinks) ? Kind::other : link->holds;
+Content content_of(Content message, uint32_t field) {
+  const auto* link = std::ranges::find_if(kLinks, [&](const ContentLink& each) {
+    return each.message == message && each.field == field;
+  });
+  return link == std::end(kLinks) ? Content::other : link->holds;
 }
 
-void fetch_message(const File& file, Bytes bytes, Kind kind, int depth) try {
+void fetch_message(const File& file, Bytes bytes, Content kind, int depth) try {
   const auto fetch = [&](Bytes range) { file.fetch(std::as_bytes(std::span(range))); };
-  if (kind == Kind::elements) return;
-  if (kind == Kind::other || bytes.size() <= kSmallMessage || depth > kDeepest) return fetch(bytes);
+  if (kind == Content::elements) return;
+  if (kind == Content::other || bytes.size() <= kSmallMessage || depth > kDeepest)
+    return fetch(bytes);
   for (Message message(bytes); message.length() > 0;) {
     fetch(bytes.substr(bytes.size() - message.length(), kLongestHeader));
     message.next();
@@ -54,7 +57,7 @@ void fetch_message(const File& file, Bytes bytes, Kind kind, int depth) try {
       message.skip();
       continue;
     }
-    const Kind inner = kind_of(kind, message.tag());
+    const Content inner = content_of(kind, message.tag());
     fetch_message(file, message.bytes(), inner, depth + 1);
   }
 } catch (const protozero::exception&) {
@@ -65,7 +68,7 @@ void fetch_message(const File& file, Bytes bytes, Kind kind, int depth) try {
 
 Bytes fetch_structure(const File& file) {
   const Bytes model(reinterpret_cast<const char*>(file.bytes().data()), file.bytes().size());
-  fetch_message(file, model, Kind::model, 0);
+  fetch_message(file, model, Content::model, 0);
   return model;
 }
 

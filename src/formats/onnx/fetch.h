@@ -1,3 +1,4 @@
+// Reading from the disk only what the parser needs.
 #pragma once
 
 #include "base/file.h"

@@ -8,71 +8,108 @@ namespace rabbet::onnx {
 namespace model {
 enum : uint8_t {
   kIrVersion = 1,
-  kProducer,
+  kProducer = 2,
   kDomain = 4,
-  kVersion,
-  kDoc,
-  kGraph,
-  kOpsets,
+  kVersion = 5,
+  kDoc = 6,
+  kGraph = 7,
+  kOpsets = 8,
   kMetadata = 14,
   kFunctions = 25
 };
 }
+namespace opset_id {
+enum : uint8_t { kDomain = 1, kVersion = 2 };
+}
+namespace string_entry {
+enum : uint8_t { kKey = 1, kValue = 2 };
+}
 namespace graph {
 enum : uint8_t {
   kNodes = 1,
-  kName,
+  kName = 2,
   kInitializers = 5,
   kDoc = 10,
-  kInputs,
-  kOutputs,
+  kInputs = 11,
+  kOutputs = 12,
   kSparseInitializers = 15
 };
 }
 namespace node {
-enum : uint8_t { kInputs = 1, kOutputs, kName, kType, kAttributes, kDomain = 7, kOverload };
+enum : uint8_t {
+  kInputs = 1,
+  kOutputs = 2,
+  kName = 3,
+  kType = 4,
+  kAttributes = 5,
+  kDomain = 7,
+  kOverload = 8
+};
 }
 namespace function {
 enum : uint8_t {
   kName = 1,
   kInputs = 4,
-  kOutputs,
+  kOutputs = 5,
   kNodes = 7,
   kOpsets = 9,
-  kDomain,
-  kDefaults,
+  kDomain = 10,
+  kDefaults = 11,
   kOverload = 13
 };
 }
 namespace attribute {
 enum : uint8_t {
   kName = 1,
-  kReal,
-  kInteger,
-  kString,
-  kTensor,
-  kGraph,
-  kReals,
-  kIntegers,
-  kStrings
+  kReal = 2,
+  kInteger = 3,
+  kString = 4,
+  kTensor = 5,
+  kGraph = 6,
+  kReals = 7,
+  kIntegers = 8,
+  kStrings = 9,
+  kType = 20,
+  kReference = 21,
+  kSparseTensor = 22
 };
-enum : uint8_t { kType = 20, kReference, kSparseTensor };
-}  // namespace attribute
+}
 namespace tensor {
 enum : uint8_t {
   kDims = 1,
-  kDataType,
-  kSegment,
-  kFloats,
-  kInt32s,
+  kDataType = 2,
+  kSegment = 3,
+  kFloats = 4,
+  kInt32s = 5,
   kInt64s = 7,
-  kName,
-  kRaw,
-  kDoubles,
-  kUint64s,
+  kName = 8,
+  kRaw = 9,
+  kDoubles = 10,
+  kUint64s = 11,
   kExternalData = 13,
-  kDataLocation
+  kDataLocation = 14
 };
+}
+namespace sparse_tensor {
+enum : uint8_t { kValues = 1, kIndices = 2, kDims = 3 };
+}
+namespace value_info {
+enum : uint8_t { kName = 1, kType = 2 };
+}
+namespace value_type {
+enum : uint8_t { kTensor = 1, kSequence = 4, kMap = 5, kSparse = 8, kOptional = 9 };
+}
+namespace optional_type {
+enum : uint8_t { kElement = 1 };
+}
+namespace tensor_type {
+enum : uint8_t { kDataType = 1, kShape = 2 };
+}
+namespace tensor_shape {
+enum : uint8_t { kDimensions = 1 };
+}
+namespace dimension {
+enum : uint8_t { kValue = 1, kName = 2 };
 }
 
 }  // namespace rabbet::onnx

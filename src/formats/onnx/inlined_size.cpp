@@ -9,9 +9,9 @@ namespace {
 
 constexpr auto kDelimited = protozero::pbf_wire_type::length_delimited;
 
-class Counter {
+class NodeCounter {
  public:
-  explicit Counter(const Functions& functions) : functions_(functions) {}
+  explicit NodeCounter(const Functions& functions) : functions_(functions) {}
 
   int64_t nodes_of(Bytes body, uint32_t field, int depth) {
     check_nesting(depth);
@@ -46,8 +46,8 @@ class Counter {
 
 }  // namespace
 
-void check_unfolded(Bytes graph, const Functions& functions) {
-  Counter(functions).nodes_of(graph, graph::kNodes, 1);
+void check_inlined_size(Bytes graph, const Functions& functions) {
+  NodeCounter(functions).nodes_of(graph, graph::kNodes, 1);
 }
 
 }  // namespace rabbet::onnx

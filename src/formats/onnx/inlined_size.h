@@ -14,6 +14,6 @@ using Functions = std::map<FunctionKey, Bytes>;
 inline Bytes plain_domain(Bytes domain) { return domain == "ai.onnx" ? "" : domain; }
 
 // Fails if the graph has too many nodes, or nests too deep.
-void check_unfolded(Bytes graph, const Functions& functions);
+void check_inlined_size(Bytes graph, const Functions& functions);
 
 }  // namespace rabbet::onnx

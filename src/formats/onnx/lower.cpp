@@ -18,8 +18,8 @@ Results call_function(const Call& call) {
   if (call.size() > function.inputs.size()) {
     fail("the function takes {} inputs, not {}", function.inputs.size(), call.size());
   }
-  std::vector<Item> inputs(function.inputs.size());
-  for (size_t i = 0; i < call.size(); ++i) inputs[i] = call.item(i);
+  std::vector<AnyValue> inputs(function.inputs.size());
+  for (size_t i = 0; i < call.size(); ++i) inputs[i] = call.any(i);
   return call.inline_graph(function, inputs);
 }
 
@@ -48,7 +48,7 @@ void prefetch(const SourceNode& node) {
 
 }  // namespace
 
-Frame::Frame(Builder& builder, const Body& body, const Watcher& watch)
+Walk::Walk(Builder& builder, const Body& body, const Watcher& watch)
     : builder(builder),
       body(body),
       watch(watch),
@@ -56,28 +56,29 @@ Frame::Frame(Builder& builder, const Body& body, const Watcher& watch)
       outer_names_(builder.names),
       liveness_(builder, [this](const Dims& slots, Values& live) { collect_live(slots, live); }) {}
 
-Frame::~Frame() { builder.names = std::move(outer_names_); }
+Walk::~Walk() { builder.names = std::move(outer_names_); }
 
-void Frame::collect_live(const Dims& slots, Values& values) const {
-  const auto add = [&](const Item& item) {
+void Walk::collect_live(const Dims& slots, Values& values) const {
+  const auto add = [&](const AnyValue& item) {
     if (item.tensor) values.push_back(item.tensor);
     if (item.sequence) values.insert(values.end(), item.sequence->begin(), item.sequence->end());
   };
-  for (const Item& item : kept) add(item);
-  for (const Item& item : kept_sequences) add(item);
+  for (const AnyValue& item : kept) add(item);
+  for (const AnyValue& item : kept_sequences) add(item);
   for (const int64_t slot : slots) add(items[slot]);
 }
 
-void Frame::write(Slot slot, Item item) {
+void Walk::write(NameSlot slot, AnyValue item) {
   items[slot] = std::move(item);
   liveness_.wrote(slot, body.last_read[slot]);
 }
 
-std::vector<Item> Frame::run(std::span<const Item> inputs, std::span<const Item> captures) {
+std::vector<AnyValue> Walk::run(std::span<const AnyValue> inputs,
+                                std::span<const AnyValue> captures) {
   if (inputs.size() != body.inputs.size()) {
     fail("its graph takes {} inputs, but is given {}", body.inputs.size(), inputs.size());
   }
-  spend_copied(items.size() * sizeof(Item));
+  spend_copied(items.size() * sizeof(AnyValue));
   foresee_nodes(std::ssize(body.nodes));
   for (size_t i = 0; i < inputs.size(); ++i) write(body.inputs[i], inputs[i]);
   for (size_t i = 0; i < captures.size(); ++i) write(body.captures[i].inner, captures[i]);
@@ -98,15 +99,15 @@ std::vector<Item> Frame::run(std::span<const Item> inputs, std::span<const Item>
     }
     liveness_.advance();
   }
-  std::vector<Item> outputs;
+  std::vector<AnyValue> outputs;
   outputs.reserve(body.outputs.size());
-  for (const Slot slot : body.outputs) outputs.push_back(items[slot]);
+  for (const NameSlot slot : body.outputs) outputs.push_back(items[slot]);
   return outputs;
 }
 
-Values Frame::run_to_tensors(std::span<const Item> inputs, std::span<const Item> captures) {
+Values Walk::run_to_tensors(std::span<const AnyValue> inputs, std::span<const AnyValue> captures) {
   Values outputs;
-  for (const Item& item : run(inputs, captures)) {
+  for (const AnyValue& item : run(inputs, captures)) {
     if (!item.tensor)
       refuse("output '{}' is not a tensor", body.names[body.outputs[outputs.size()]]);
     outputs.push_back(item.tensor);
@@ -114,14 +115,14 @@ Values Frame::run_to_tensors(std::span<const Item> inputs, std::span<const Item>
   return outputs;
 }
 
-void Frame::lower(const SourceNode& node) {
+void Walk::lower(const SourceNode& node) {
   spend_nodes(1 + std::ssize(node.reads) / kOperandsPerNode);
   builder.names = {node.name};
   Results results = results_of(Call(*this, node));
   kept.clear();
   kept_sequences.clear();
   for (size_t i = 0; i < node.outputs.size(); ++i) {
-    const Slot slot = node.outputs[i];
+    const NameSlot slot = node.outputs[i];
     if (slot == kNoSlot) continue;
     if (i >= results.size()) refuse("its output {}, '{}', is not supported", i, body.names[slot]);
     write(slot, std::move(results[i]));
@@ -131,9 +132,9 @@ void Frame::lower(const SourceNode& node) {
 }
 
 Values Body::lower(Builder& builder, std::span<const Value> operands) const {
-  const std::vector<Item> items(operands.begin(), operands.end());
+  const std::vector<AnyValue> items(operands.begin(), operands.end());
   const Watcher unwatched;
-  return Frame(builder, *this, unwatched)
+  return Walk(builder, *this, unwatched)
       .run_to_tensors(std::span(items).first(inputs.size()),
                       std::span(items).last(captures.size()));
 }

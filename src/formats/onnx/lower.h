@@ -7,26 +7,27 @@
 namespace rabbet::onnx {
 
 // One body being lowered. While it lives, it tells the builder which values are still to be read.
-struct Frame {
-  Frame(Builder& builder, const Body& body, const Watcher& watch);
-  Frame(const Frame&) = delete;
-  Frame& operator=(const Frame&) = delete;
-  ~Frame();
+struct Walk {
+  Walk(Builder& builder, const Body& body, const Watcher& watch);
+  Walk(const Walk&) = delete;
+  Walk& operator=(const Walk&) = delete;
+  ~Walk();
 
   // An absent input takes its default, if it has one.
-  std::vector<Item> run(std::span<const Item> inputs, std::span<const Item> captures = {});
+  std::vector<AnyValue> run(std::span<const AnyValue> inputs,
+                            std::span<const AnyValue> captures = {});
   // The same, where all outputs must be tensors.
-  Values run_to_tensors(std::span<const Item> inputs, std::span<const Item> captures = {});
+  Values run_to_tensors(std::span<const AnyValue> inputs, std::span<const AnyValue> captures = {});
 
   Builder& builder;
   const Body& body;
   const Watcher& watch;
-  std::vector<Item> items;                 // One a slot.
-  std::vector<Item> kept, kept_sequences;  // For the current node.
+  std::vector<AnyValue> items;                 // One a slot.
+  std::vector<AnyValue> kept, kept_sequences;  // For the current node.
 
  private:
   void collect_live(const Dims& slots, Values& values) const;
-  void write(Slot slot, Item item);
+  void write(NameSlot slot, AnyValue item);
   void lower(const SourceNode& node);
 
   Names outer_names_;

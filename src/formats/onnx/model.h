@@ -8,8 +8,8 @@ namespace rabbet::onnx {
 constexpr int64_t kNewestOpset = 28;
 
 // The place of a named value within one body.
-using Slot = int32_t;
-constexpr Slot kNoSlot = -1;
+using NameSlot = int32_t;
+constexpr NameSlot kNoSlot = -1;
 
 struct Body;
 struct Operator;
@@ -31,8 +31,8 @@ struct SourceNode {
   std::string name;
   std::string type;  // With its domain in front, unless that is the standard one.
   int64_t opset = 0;
-  std::vector<Slot> inputs, outputs;
-  std::vector<Slot> reads;  // The inputs that are present, and what its graphs capture.
+  std::vector<NameSlot> inputs, outputs;
+  std::vector<NameSlot> reads;  // The inputs that are present, and what its graphs capture.
   std::vector<Attribute> attributes;
 
   // One of these four is set.
@@ -45,14 +45,14 @@ struct SourceNode {
 // The main graph, a branch, the body of a loop, or one call of a function.
 struct Body : Function {
   struct Capture {
-    Slot outer, inner;
+    NameSlot outer, inner;
   };
 
   // Takes the inputs and then the captures, all of them tensors.
   std::vector<Value> lower(Builder& builder, std::span<const Value> operands) const override;
 
   std::vector<SourceNode> nodes;  // In an order in which they can run.
-  std::vector<Slot> inputs, outputs;
+  std::vector<NameSlot> inputs, outputs;
   std::vector<Capture> captures;
   std::vector<TensorInfo> declared_inputs, declared_outputs;
 

@@ -12,7 +12,7 @@ std::vector<int32_t> running_order(const Body& body) {
   const auto size = static_cast<int32_t>(body.nodes.size());
   std::vector<int32_t> producers(body.names.size(), -1), order;
   for (int32_t i = 0; i < size; ++i) {
-    for (const Slot slot : body.nodes[i].outputs) {
+    for (const NameSlot slot : body.nodes[i].outputs) {
       if (slot != kNoSlot) producers[slot] = i;
     }
   }
@@ -53,10 +53,10 @@ void put_in_order(Body& body) {
   body.last_read.assign(body.names.size(), -1);
   int32_t position = 0;
   for (const SourceNode& node : body.nodes) {
-    for (const Slot slot : node.reads) body.last_read[slot] = position;
+    for (const NameSlot slot : node.reads) body.last_read[slot] = position;
     ++position;
   }
-  for (const Slot slot : body.outputs) body.last_read[slot] = position;
+  for (const NameSlot slot : body.outputs) body.last_read[slot] = position;
 }
 
 }  // namespace rabbet::onnx

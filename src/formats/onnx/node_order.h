@@ -1,3 +1,4 @@
+// The order in which a body's nodes run.
 #pragma once
 
 #include "formats/onnx/model.h"

@@ -1,3 +1,4 @@
+// The way in to the ONNX importer.
 #pragma once
 
 #include "formats/source.h"

@@ -19,12 +19,12 @@ bool has_word(std::string_view words, std::string_view word) {
 const std::map<std::string_view, const Operator*>& all_operators() {
   static const auto kOperators = [] {
     std::map<std::string_view, const Operator*> operators;
-    for (const Family family :
-         {kActivations, kArithmetic,     kAttention, kCasts,    kControl,    kConvolutions,
-          kEinsum,      kFusedAttention, kIndexing,  kLosses,   kMovement,   kNormalizations,
-          kPools,       kProducts,       kQuantized, kRandom,   kRare,       kRecurrent,
-          kReductions,  kRegions,        kResizes,   kSampling, kSelections, kSequences,
-          kShapes,      kSignals}) {
+    for (const Operators family :
+         {kActivations,  kArithmetic,     kAttention,      kCasts,      kControl,
+          kConvolutions, kFusedAttention, kGrids,          kIndexing,   kLosses,
+          kMovement,     kNgrams,         kNormalizations, kPools,      kProducts,
+          kQuantized,    kRandom,         kRecurrent,      kReductions, kRegions,
+          kResizes,      kSelections,     kSequences,      kShapes,     kSignals}) {
       for (const Operator& entry : family) operators[entry.type] = &entry;
     }
     return operators;

@@ -1,4 +1,4 @@
-// The table of ONNX operators. To add one, write its lowering in operators/ and list it there.
+// The table of ONNX operators. To add one, write its lowering in ops/ and list it there.
 #pragma once
 
 #include "formats/onnx/call.h"
@@ -13,12 +13,12 @@ struct Operator {
   int max_inputs;
   const char* attributes = "";  // All that it understands, with spaces between.
 };
-using Family = std::span<const Operator>;
+using Operators = std::span<const Operator>;
 
-extern const Family kActivations, kArithmetic, kAttention, kCasts, kControl, kConvolutions, kEinsum,
-    kFusedAttention, kIndexing, kLosses, kMovement, kNormalizations, kPools, kProducts, kQuantized,
-    kRandom, kRare, kRecurrent, kReductions, kRegions, kResizes, kSampling, kSelections, kSequences,
-    kShapes, kSignals;
+extern const Operators kActivations, kArithmetic, kAttention, kCasts, kControl, kConvolutions,
+    kFusedAttention, kGrids, kIndexing, kLosses, kMovement, kNgrams, kNormalizations, kPools,
+    kProducts, kQuantized, kRandom, kRecurrent, kReductions, kRegions, kResizes, kSelections,
+    kSequences, kShapes, kSignals;
 
 // By type.
 const std::map<std::string_view, const Operator*>& all_operators();

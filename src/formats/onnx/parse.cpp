@@ -16,18 +16,24 @@
 namespace rabbet::onnx {
 namespace {
 
+// What a function counts against the limits each time that it is called: parsed, its message is a
+// few times larger, and each opset that it inherits is a node of a map.
+constexpr size_t kGrowthWhenParsed = 4, kOpsetBytes = 64;
+
 std::string qualified(Bytes domain, Bytes type) {
   return plain_domain(domain).empty() ? std::string(type) : fmt::format("{}.{}", domain, type);
 }
 
 Opsets with_imports(Opsets opsets, const std::vector<Bytes>& imports) {
   for (const Bytes entry : imports)
-    opsets[plain_domain(single(entry, 1))] = integer_field(entry, 2);
+    opsets[plain_domain(single(entry, opset_id::kDomain))] =
+        integer_field(entry, opset_id::kVersion);
   return opsets;
 }
 
 size_t bytes_of(const Attribute& attribute) {
-  size_t bytes = sizeof(Attribute) + 8 * (attribute.integers.size() + attribute.reals.size());
+  size_t bytes = sizeof(Attribute) + sizeof(int64_t) * attribute.integers.size() +
+                 sizeof(double) * attribute.reals.size();
   for (const std::string& string : attribute.strings) bytes += sizeof(std::string) + string.size();
   return bytes;
 }
@@ -41,10 +47,10 @@ class Parser {
                   single(message, function::kName), single(message, function::kOverload)}] =
           message;
     }
-    check_unfolded(single(model, model::kGraph), functions_);
+    check_inlined_size(single(model, model::kGraph), functions_);
   }
 
-  std::shared_ptr<const Body> read_graph(Bytes message, Scope scope) {
+  std::shared_ptr<const Body> read_graph(Bytes message, NameScope scope) {
     Body& body = *scope.body;
     std::string problem;  // Only the main graph is limited to tensors.
     const std::vector<Bytes> initializers = repeated(message, graph::kInitializers);
@@ -54,24 +60,25 @@ class Parser {
       for (const Bytes tensor : initializers) unfed.insert(single(tensor, tensor::kName));
     }
     for (const Bytes input : repeated(message, graph::kInputs)) {
-      if (unfed.contains(single(input, 1))) continue;
+      if (unfed.contains(single(input, value_info::kName))) continue;
       body.declared_inputs.push_back(read_value_info(input, problem));
-      body.inputs.push_back(scope.define(single(input, 1)));
+      body.inputs.push_back(scope.define(single(input, value_info::kName)));
     }
     const auto initialize = [&](Bytes name, Constant constant) {
-      const Slot slot = scope.own(name) == kNoSlot ? scope.define(name) : scope.own(name);
+      const NameSlot slot = scope.own(name) == kNoSlot ? scope.define(name) : scope.own(name);
       body.constants[slot] = only_one(std::move(constant));
     };
     for (const Bytes tensor : initializers) {
       initialize(single(tensor, tensor::kName), tensors_.dense(tensor));
     }
     for (const Bytes tensor : repeated(message, graph::kSparseInitializers)) {
-      initialize(single(single(tensor, 1), tensor::kName), tensors_.sparse(tensor));
+      initialize(single(single(tensor, sparse_tensor::kValues), tensor::kName),
+                 tensors_.sparse(tensor));
     }
     read_nodes(repeated(message, graph::kNodes), scope);
     for (const Bytes output : repeated(message, graph::kOutputs)) {
       body.declared_outputs.push_back(read_value_info(output, problem));
-      scope.add_output(single(output, 1));
+      scope.add_output(single(output, value_info::kName));
     }
     put_in_order(body);
     return scope.body;
@@ -88,7 +95,7 @@ class Parser {
 
  private:
   // All results are named first, since a node may stand before one that it reads.
-  void read_nodes(const std::vector<Bytes>& messages, Scope& scope) {
+  void read_nodes(const std::vector<Bytes>& messages, NameScope& scope) {
     std::vector<SourceNode>& nodes = scope.body->nodes;
     spend_nodes(std::ssize(messages));
     spend_copied(messages.size() * scope.setting.prefix.size());
@@ -102,7 +109,7 @@ class Parser {
     std::erase_if(nodes, [](const SourceNode& node) { return node.outputs.empty(); });
   }
 
-  void read_node(Bytes message, SourceNode& node, Scope& scope) {
+  void read_node(Bytes message, SourceNode& node, NameScope& scope) {
     const Bytes name = single(message, node::kName), type = single(message, node::kType);
     const Bytes domain = plain_domain(single(message, node::kDomain));
     node.name = scope.setting.prefix;
@@ -131,7 +138,7 @@ class Parser {
     nodes_by_use_[{node.type, node.problem}].push_back(node.name);
   }
 
-  void resolve(SourceNode& node, const FunctionKey& key, Scope& scope) {
+  void resolve(SourceNode& node, const FunctionKey& key, NameScope& scope) {
     if (const auto custom = options_.operators.find(node.type);
         custom != options_.operators.end()) {
       node.custom = custom->second;
@@ -160,12 +167,13 @@ class Parser {
     return value.tensor ? value.tensor : Constant::of(to_tensor(value));
   }
 
-  std::shared_ptr<const Body> read_function(Bytes message, const SourceNode& call, Scope& caller) {
-    // Parsed, a message is a few times larger.
-    spend_copied(4 * message.size() + call.name.size() + 64 * caller.setting.opsets.size());
-    Setting setting{with_imports(caller.setting.opsets, repeated(message, function::kOpsets)),
-                    call.name + "/", call.attributes, caller.depth};
-    Scope scope(setting, nullptr);
+  std::shared_ptr<const Body> read_function(Bytes message, const SourceNode& call,
+                                            NameScope& caller) {
+    spend_copied(kGrowthWhenParsed * message.size() + call.name.size() +
+                 kOpsetBytes * caller.setting.opsets.size());
+    CallerSetting setting{with_imports(caller.setting.opsets, repeated(message, function::kOpsets)),
+                          call.name + "/", call.attributes, caller.depth};
+    NameScope scope(setting, nullptr);
     for (const Bytes entry : repeated(message, function::kDefaults)) {
       setting.arguments.push_back(read_attribute(entry, scope));
     }
@@ -178,7 +186,7 @@ class Parser {
     return scope.body;
   }
 
-  void add_attribute(Bytes message, SourceNode& node, Scope& scope) {
+  void add_attribute(Bytes message, SourceNode& node, NameScope& scope) {
     if (const Bytes reference = single(message, attribute::kReference); !reference.empty()) {
       const Attribute* argument = find_attribute(scope.setting.arguments, reference);
       if (!argument) return;
@@ -191,7 +199,7 @@ class Parser {
     }
   }
 
-  Attribute read_attribute(Bytes bytes, Scope& scope) {
+  Attribute read_attribute(Bytes bytes, NameScope& scope) {
     using namespace attribute;
     spend_copied(sizeof(Attribute));
     Attribute result;
@@ -223,7 +231,7 @@ class Parser {
           result.tensor = tensors_.sparse(message.bytes());
           break;
         case delimited(kGraph):
-          result.graph = read_graph(message.bytes(), Scope(scope.setting, &scope));
+          result.graph = read_graph(message.bytes(), NameScope(scope.setting, &scope));
           break;
         default:
           message.skip();
@@ -235,7 +243,15 @@ class Parser {
 
   // Some writers leave out the type, and others a value that is zero or empty.
   static void settle_kind(Attribute& attribute, int64_t type) {
-    enum : uint8_t { kReal = 1, kInteger, kString, kReals = 6, kIntegers, kStrings };
+    // The codes of AttributeProto.AttributeType, where those from kReals on count as lists.
+    enum : uint8_t {
+      kReal = 1,
+      kInteger = 2,
+      kString = 3,
+      kReals = 6,
+      kIntegers = 7,
+      kStrings = 8
+    };
     if (type == kReal) attribute.reals.resize(1);
     if (type == kInteger) attribute.integers.resize(1);
     if (type == kString) attribute.strings.resize(1);
@@ -270,7 +286,7 @@ std::map<std::string, std::string> read_metadata(Bytes message, Bytes main) {
   note("onnx.graph_name", single(main, graph::kName));
   note("onnx.graph_doc_string", single(main, graph::kDoc));
   for (const Bytes entry : repeated(message, model::kMetadata)) {
-    metadata[std::string(single(entry, 1))] = single(entry, 2);
+    metadata[std::string(single(entry, string_entry::kKey))] = single(entry, string_entry::kValue);
   }
   return metadata;
 }
@@ -292,16 +308,16 @@ std::shared_ptr<const Body> parse_model(Source& source, const std::optional<std:
   const Bytes message = fetch_structure(*source.files[0]);
   const Bytes main = single(message, model::kGraph);
   if (main.empty()) fail("the ONNX model has no graph; is the file cut off?");
-  Setting setting{with_imports({}, repeated(message, model::kOpsets))};
+  CallerSetting setting{with_imports({}, repeated(message, model::kOpsets))};
   if (setting.opsets.empty() && integer_field(message, model::kIrVersion) >= 3) {
     fail("the ONNX model names no operator set; is the file cut off?");
   }
   if (setting.opsets.empty()) setting.opsets[""] = 1;
 
   Parser parser(message, TensorReader(source.files, path, options.copy_files), options);
-  std::shared_ptr<const Body> body = parser.read_graph(main, Scope(setting, nullptr));
+  std::shared_ptr<const Body> body = parser.read_graph(main, NameScope(setting, nullptr));
   source.operators = parser.take_uses();
-  Slot slot = 0;
+  NameSlot slot = 0;
   for (const Bytes input : repeated(main, graph::kInputs)) {
     auto& list = body->constants[slot++] ? source.defaults : source.inputs;
     list.push_back(read_port(input, "input", source));

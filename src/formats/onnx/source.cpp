@@ -1,6 +1,6 @@
-#include "formats/onnx/onnx.h"
-
+// An ONNX model as a Source.
 #include "formats/onnx/lower.h"
+#include "formats/onnx/onnx.h"
 
 namespace rabbet {
 namespace {
@@ -16,13 +16,13 @@ class OnnxSource : public Source {
 
   std::vector<Value> lower(Builder& builder, std::span<const Value> operands,
                            const Watcher& watch) const override {
-    std::vector<onnx::Item> items;
+    std::vector<onnx::AnyValue> items;
     size_t next_input = 0, next_default = inputs.size();
-    for (const onnx::Slot slot : body_->inputs) {
+    for (const onnx::NameSlot slot : body_->inputs) {
       const size_t position = body_->constants[slot] ? next_default++ : next_input++;
       items.emplace_back(position < operands.size() ? operands[position] : Value());
     }
-    return onnx::Frame(builder, *body_, watch).run_to_tensors(items);
+    return onnx::Walk(builder, *body_, watch).run_to_tensors(items);
   }
 
  private:

@@ -15,8 +15,6 @@
 namespace rabbet::onnx {
 namespace {
 
-using namespace tensor;
-
 // Constants up to this size are read at once, so that equal ones merge and shapes cost no page.
 constexpr int64_t kSmallBytes = 128;
 
@@ -72,24 +70,24 @@ std::string listed_bytes(Bytes tensor, size_t width) {
   };
   for (Message message(tensor); message.next();) {
     switch (message.field()) {
-      case delimited(kFloats):
-      case delimited(kDoubles):
+      case delimited(tensor::kFloats):
+      case delimited(tensor::kDoubles):
         bytes += message.bytes();
         break;
-      case fixed32(kFloats):
+      case fixed32(tensor::kFloats):
         append(message.get_fixed32());
         break;
-      case fixed64(kDoubles):
+      case fixed64(tensor::kDoubles):
         append(message.get_fixed64());
         break;
-      case varint(kInt32s):
-      case varint(kInt64s):
-      case varint(kUint64s):
+      case varint(tensor::kInt32s):
+      case varint(tensor::kInt64s):
+      case varint(tensor::kUint64s):
         append(message.get_uint64());
         break;
-      case delimited(kInt32s):
-      case delimited(kInt64s):
-      case delimited(kUint64s):
+      case delimited(tensor::kInt32s):
+      case delimited(tensor::kInt64s):
+      case delimited(tensor::kUint64s):
         for (const uint64_t bits : message.get_packed_uint64()) append(bits);
         break;
       default:
@@ -103,7 +101,7 @@ Tensor decode_listed(const Type& type, Bytes tensor) {
   try {
     return unpack(type, listed_bytes(tensor, size_of(type.dtype)));
   } catch (const protozero::exception&) {
-    fail("the elements of tensor '{}' are damaged", single(tensor, kName));
+    fail("the elements of tensor '{}' are damaged", single(tensor, tensor::kName));
   }
 }
 
@@ -117,13 +115,13 @@ uint64_t parse_number(Bytes key, Bytes digits) {
 }
 
 std::vector<Dimension> read_shape(Bytes shape) {
-  const std::vector<Bytes> axes = repeated(shape, 1);
+  const std::vector<Bytes> axes = repeated(shape, tensor_shape::kDimensions);
   check_rank(axes.size());
   std::vector<Dimension> dimensions;
   dimensions.reserve(axes.size());
   for (const Bytes dimension : axes) {
-    dimensions.push_back({std::max<int64_t>(integer_field(dimension, 1, -1), -1),
-                          std::string(single(dimension, 2))});
+    dimensions.push_back({std::max<int64_t>(integer_field(dimension, dimension::kValue, -1), -1),
+                          std::string(single(dimension, dimension::kName))});
   }
   return dimensions;
 }
@@ -147,21 +145,21 @@ DType dtype_of(int64_t code) {
 }
 
 TensorInfo read_value_info(Bytes message, std::string& problem) {
-  // Fields of TypeProto.
-  enum : uint8_t { kTensor = 1, kSequence = 4, kMap, kSparse = 8, kOptional };
-  TensorInfo info{.name = std::string(single(message, 1)), .has_rank = false};
-  Bytes type = single(message, 2);
-  if (const Bytes optional = single(type, kOptional); !optional.empty()) type = single(optional, 1);
-  if (!single(type, kSequence).empty()) problem = "it is a sequence, not a tensor";
-  if (!single(type, kMap).empty()) problem = "it is a map, not a tensor";
-  if (!single(type, kSparse).empty()) problem = "it is a sparse tensor";
-  const Bytes tensor = single(type, kTensor);
+  TensorInfo info{.name = std::string(single(message, value_info::kName)), .has_rank = false};
+  Bytes type = single(message, value_info::kType);
+  if (const Bytes optional = single(type, value_type::kOptional); !optional.empty())
+    type = single(optional, optional_type::kElement);
+  if (!single(type, value_type::kSequence).empty()) problem = "it is a sequence, not a tensor";
+  if (!single(type, value_type::kMap).empty()) problem = "it is a map, not a tensor";
+  if (!single(type, value_type::kSparse).empty()) problem = "it is a sparse tensor";
+  const Bytes tensor = single(type, value_type::kTensor);
   try {
-    if (const int64_t code = integer_field(tensor, 1)) info.dtype = dtype_of(code);
+    if (const int64_t code = integer_field(tensor, tensor_type::kDataType))
+      info.dtype = dtype_of(code);
   } catch (const Error& error) {
     problem = error.what();
   }
-  for (const Bytes shape : repeated(tensor, 2)) {
+  for (const Bytes shape : repeated(tensor, tensor_type::kShape)) {
     info.has_rank = true;
     info.shape = read_shape(shape);
   }
@@ -172,19 +170,22 @@ Constant TensorReader::dense(Bytes message) {
   try {
     return read(message);
   } catch (const Error& error) {
-    fail(error.kind(), "tensor '{}': {}", single(message, kName), error.what());
+    fail(error.kind(), "tensor '{}': {}", single(message, tensor::kName), error.what());
   }
 }
 
 Constant TensorReader::read(Bytes message) {
-  const Type type{dtype_of(integer_field(message, kDataType)), integer_fields(message, kDims)};
+  const Type type{dtype_of(integer_field(message, tensor::kDataType)),
+                  integer_fields(message, tensor::kDims)};
   check_tensor(type.dtype, type.shape);
-  if (!single(message, kSegment).empty()) refuse("tensors in segments are not supported");
-  if (integer_field(message, kDataLocation) == 1) return external(type, message);
+  if (!single(message, tensor::kSegment).empty()) refuse("tensors in segments are not supported");
+  if (integer_field(message, tensor::kDataLocation) == 1) return external(type, message);
 
   const std::shared_ptr<const File>& file = files_[0];
-  if (const Bytes raw = single(message, kRaw); !raw.empty()) return in_file(type, file, raw);
-  const Bytes floats = single(message, type.dtype == DType::f64 ? kDoubles : kFloats);
+  if (const Bytes raw = single(message, tensor::kRaw); !raw.empty())
+    return in_file(type, file, raw);
+  const Bytes floats =
+      single(message, type.dtype == DType::f64 ? tensor::kDoubles : tensor::kFloats);
   if (std::ssize(floats) == packed_size(type)) return in_file(type, file, floats);
   // No listed number takes less than a byte.
   if (type.bytes() > kSmallBytes && packed_size(type) / size_of(type.dtype) > message.size()) {
@@ -196,8 +197,9 @@ Constant TensorReader::read(Bytes message) {
 Constant TensorReader::external(const Type& type, Bytes message) {
   std::string location;
   uint64_t offset = 0, length = packed_size(type);
-  for (const Bytes entry : repeated(message, kExternalData)) {
-    const Bytes key = single(entry, 1), value = single(entry, 2);
+  for (const Bytes entry : repeated(message, tensor::kExternalData)) {
+    const Bytes key = single(entry, string_entry::kKey),
+                value = single(entry, string_entry::kValue);
     if (key == "location") location = value;
     if (key == "offset") offset = parse_number(key, value);
     // Some writers put 0 for "as long as it takes".
@@ -230,8 +232,9 @@ std::shared_ptr<const File> TensorReader::open(const std::string& location) {
 }
 
 Constant TensorReader::sparse(Bytes message) {
-  const Constant values = dense(single(message, 1)), indices = dense(single(message, 2));
-  const Type type{values.type().dtype, integer_fields(message, 3)};
+  const Constant values = dense(single(message, sparse_tensor::kValues)),
+                 indices = dense(single(message, sparse_tensor::kIndices));
+  const Type type{values.type().dtype, integer_fields(message, sparse_tensor::kDims)};
   check_tensor(type.dtype, type.shape);
   spend_folded(type.size(), size_of(type.dtype));
   // Each value has a row-major position, or one coordinate an axis.

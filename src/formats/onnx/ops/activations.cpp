@@ -1,13 +1,17 @@
 // Activations, as operators and as the attributes of other operators name them.
+#include "formats/onnx/ops/activations.h"
+
 #include <algorithm>
 #include <cctype>
 
-#include "formats/onnx/ops/shared.h"
+#include "formats/onnx/operators.h"
+#include "ops/arithmetic.h"
+#include "ops/axes.h"
 
 namespace rabbet::onnx {
 namespace {
 
-struct Activation {
+struct NamedActivation {
   std::string_view name;
   Value (*apply)(Value x, double alpha, double beta);
   int parameters = 0;
@@ -16,7 +20,7 @@ struct Activation {
 
 Value elu(Value x, double alpha, double) { return where(x < 0, (exp(x) - 1) * alpha, x); }
 
-constexpr Activation kNamed[] = {
+constexpr NamedActivation kNamedActivations[] = {
     {"Affine", [](Value x, double a, double b) { return x * a + b; }, 2, 1, 0},
     {"Celu", [](Value x, double a, double) { return where(x < 0, (exp(x / a) - 1) * a, x); }, 1, 1},
     {"Clip", [](Value x, double a, double b) { return clamp(x, a, b); }, 2},
@@ -38,15 +42,15 @@ constexpr Activation kNamed[] = {
     {"ThresholdedRelu", [](Value x, double a, double) { return where(x > a, x, 0); }, 1, 1},
 };
 
-const Activation& find_activation(std::string_view name) {
-  for (const Activation& entry : kNamed) {
+const NamedActivation& find_activation(std::string_view name) {
+  for (const NamedActivation& entry : kNamedActivations) {
     if (same_but_for_case(name, entry.name)) return entry;
   }
   refuse("the activation '{}' is not supported", name);
 }
 
-Results named(const Call& call) {
-  const Activation& entry = find_activation(call.node.type);
+Results named_activation(const Call& call) {
+  const NamedActivation& entry = find_activation(call.node.type);
   return entry.apply(call[0], call.real("alpha", entry.alpha), call.real("beta", entry.beta));
 }
 
@@ -57,7 +61,7 @@ Results selu(const Call& call) {
 }
 
 Results gelu(const Call& call) {
-  const bool approximate = call.choice("approximate", {"none", "tanh"});
+  const bool approximate = call.choice("approximate", {"none", "tanh"}) == "tanh";
   return map(approximate ? Opcode::gelu_tanh : Opcode::gelu, call[0]);
 }
 
@@ -111,27 +115,27 @@ Results hard_max(const Call& call) {
 }
 
 constexpr Operator kActivationsTable[] = {
-    {"Celu", named, 1, "alpha"},
-    {"Elu", named, 1, "alpha"},
+    {"Celu", named_activation, 1, "alpha"},
+    {"Elu", named_activation, 1, "alpha"},
     {"Gelu", gelu, 1, "approximate"},
-    {"HardSigmoid", named, 1, "alpha beta"},
-    {"HardSwish", named, 1},
+    {"HardSigmoid", named_activation, 1, "alpha beta"},
+    {"HardSwish", named_activation, 1},
     {"Hardmax", hard_max, 1, "axis"},
-    {"LeakyRelu", named, 1, "alpha"},
+    {"LeakyRelu", named_activation, 1, "alpha"},
     {"LogSoftmax", soft_max<true>, 1, "axis"},
-    {"Mish", named, 1},
+    {"Mish", named_activation, 1},
     {"PRelu", prelu, 2},
-    {"Relu", named, 1},
+    {"Relu", named_activation, 1},
     {"Selu", selu, 1, "alpha gamma"},
     {"Shrink", shrink, 1, "bias lambd"},
-    {"Sigmoid", named, 1},
+    {"Sigmoid", named_activation, 1},
     {"Softmax", soft_max<false>, 1, "axis"},
-    {"Softplus", named, 1},
-    {"Softsign", named, 1},
+    {"Softplus", named_activation, 1},
+    {"Softsign", named_activation, 1},
     {"SwiGLU", swiglu, 2, "alpha"},
-    {"Swish", named, 1, "alpha"},
-    {"Tanh", named, 1},
-    {"ThresholdedRelu", named, 1, "alpha"},
+    {"Swish", named_activation, 1, "alpha"},
+    {"Tanh", named_activation, 1},
+    {"ThresholdedRelu", named_activation, 1, "alpha"},
     {"com.microsoft.BiasGelu", biased<Opcode::gelu>, 2},
     {"com.microsoft.FastGelu", biased<Opcode::gelu_tanh>, 2},
     {"com.microsoft.Gelu", gelu, 1},
@@ -140,11 +144,11 @@ constexpr Operator kActivationsTable[] = {
 
 }  // namespace
 
-const Family kActivations = kActivationsTable;
+const Operators kActivations = kActivationsTable;
 
 Value activate(Value x, std::string_view name, std::optional<double> alpha,
                std::optional<double> beta) {
-  const Activation& entry = find_activation(name);
+  const NamedActivation& entry = find_activation(name);
   return entry.apply(x, alpha.value_or(entry.alpha), beta.value_or(entry.beta));
 }
 

@@ -1,7 +1,9 @@
 // Element-wise arithmetic, comparisons and logic.
 #include <limits>
 
-#include "formats/onnx/ops/shared.h"
+#include "formats/onnx/operators.h"
+#include "ops/arithmetic.h"
+#include "ops/axes.h"
 
 namespace rabbet::onnx {
 namespace {
@@ -52,12 +54,12 @@ Results modulo(const Call& call) {
 }
 
 Results bit_shift(const Call& call) {
-  const bool right = call.choice("direction", {"LEFT", "RIGHT"});
+  const bool right = call.choice("direction", {"LEFT", "RIGHT"}) == "RIGHT";
   return map(right ? Opcode::shift_right : Opcode::shift_left, {call[0], call[1]});
 }
 
 Results reciprocal(const Call& call) { return 1 / call[0]; }
-Results select(const Call& call) { return where(call[0], call[1], call[2]); }
+Results select_where(const Call& call) { return where(call[0], call[1], call[2]); }
 Results is_nan(const Call& call) { return not_equal(call[0], call[0]); }
 
 Results is_inf(const Call& call) {
@@ -129,12 +131,12 @@ constexpr Operator kArithmeticTable[] = {
     {"Sub", binary<Opcode::sub>, 2, kLegacy},
     {"Sum", variadic<Opcode::add>, kVariadic},
     {"Tan", unary<Opcode::tan>, 1},
-    {"Where", select, 3},
+    {"Where", select_where, 3},
     {"Xor", binary<Opcode::bit_xor>, 2, kLegacy},
 };
 
 }  // namespace
 
-const Family kArithmetic = kArithmeticTable;
+const Operators kArithmetic = kArithmeticTable;
 
 }  // namespace rabbet::onnx

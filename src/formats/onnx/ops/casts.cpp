@@ -1,17 +1,19 @@
 // Changes of element type.
 #include <cmath>
 
-#include "formats/onnx/ops/shared.h"
+#include "formats/onnx/operators.h"
+#include "ops/arithmetic.h"
 
 namespace rabbet::onnx {
 namespace {
 
 // The type holds only a biased exponent, and 255 is NaN.
 Value to_power_of_two(const Call& call, Value x) {
-  const size_t mode = call.choice("round_mode", {"up", "down", "nearest"});
-  constexpr double kCarries[] = {(1 << 23) - 1, 0, 1 << 22};
+  // What is added to the 23 bits of the fraction, so that rounding up carries into the exponent.
+  const double carry =
+      call.choice<double>("round_mode", {{"up", (1 << 23) - 1}, {"down", 0}, {"nearest", 1 << 22}});
   const Value magnitude = abs(cast(x, DType::f32));
-  Value exponent = map(Opcode::shift_right, {bitcast(magnitude, DType::u32) + kCarries[mode], 23});
+  Value exponent = map(Opcode::shift_right, {bitcast(magnitude, DType::u32) + carry, 23});
   if (call.flag("saturate", true)) {
     exponent = where(magnitude <= std::ldexp(1, -127), 0, minimum(exponent, 254));
   } else {
@@ -47,6 +49,6 @@ constexpr Operator kCastsTable[] = {
 
 }  // namespace
 
-const Family kCasts = kCastsTable;
+const Operators kCasts = kCastsTable;
 
 }  // namespace rabbet::onnx

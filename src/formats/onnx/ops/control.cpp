@@ -6,15 +6,16 @@
 #include "base/allowance.h"
 #include "base/watch.h"
 #include "formats/onnx/lower.h"
-#include "formats/onnx/ops/shared.h"
+#include "formats/onnx/operators.h"
 #include "ir/evaluate.h"
+#include "ops/arithmetic.h"
+#include "ops/axes.h"
+#include "ops/checks.h"
 
 namespace rabbet::onnx {
 namespace {
 
-using Items = std::vector<Item>;
-using Tensors = std::vector<Tensor>;
-
+// In steps. Unrolled ones share one plan with their surroundings, but each makes that plan larger.
 constexpr int64_t kShortLoop = 8;
 // Short loops inside each other multiply, so from so many nodes on they go to the host too.
 constexpr int64_t kUnrolledNodes = 1 << 16;
@@ -47,8 +48,8 @@ struct Repetition {
   }
 };
 
-Items unroll(const Call& call, const Repetition& loop, int64_t steps, Items state,
-             const Values& scanned) {
+std::vector<AnyValue> unroll_loop(const Call& call, const Repetition& loop, int64_t steps,
+                                  std::vector<AnyValue> state, const Values& scanned) {
   std::vector<Values> layers(loop.stacked_size());
   if (!loop.is_loop) foresee_nodes(steps, kNodesPerStep + std::ssize(loop.body->nodes));
   for (int64_t step = 0; step < steps; ++step) {
@@ -80,9 +81,9 @@ Tensor layer_of(const Tensor& tensor, int64_t index) {
 }
 
 // The layers of one output, side by side.
-class Stack {
+class StackedOutput {
  public:
-  Stack(int64_t most_layers, bool may_end_early, const Limits& limits)
+  StackedOutput(int64_t most_layers, bool may_end_early, const Limits& limits)
       : most_(most_layers), may_end_early_(may_end_early), limits_(limits) {}
 
   void push(const Tensor& layer) {
@@ -122,14 +123,15 @@ class Stack {
 };
 
 // Takes the number of steps, the state, the scanned inputs and the captures.
-Tensors repeat(const Repetition& loop, const Limits& limits, Host& host,
-               std::span<const Tensor> operands) {
+std::vector<Tensor> repeat_on_host(const Repetition& loop, const Limits& limits, Host& host,
+                                   std::span<const Tensor> operands) {
   const int64_t steps = element(operands[0], 0).whole;
   const std::span captures = operands.last(loop.body->captures.size());
   const std::span scanned =
       operands.first(operands.size() - captures.size()).subspan(1 + loop.state_size);
-  Tensors state(operands.begin() + 1, scanned.begin());
-  std::vector<Stack> stacks(loop.stacked_size(), Stack(steps, loop.is_loop, limits));
+  std::vector<Tensor> state(operands.begin() + 1, scanned.begin());
+  std::vector<StackedOutput> stacks(loop.stacked_size(),
+                                    StackedOutput(steps, loop.is_loop, limits));
   for (int64_t step = 0; step < steps; ++step) {
     check_watch();
     if (loop.is_loop && element(state[0].reshaped({}), 0).whole == 0) break;
@@ -146,31 +148,31 @@ Tensors repeat(const Repetition& loop, const Limits& limits, Host& host,
 
 // The types of what a step would stack, found by lowering the body aside. There are none if that
 // needs data, or if no step could be taken on these operands.
-std::vector<Type> layer_types(const Call& call, const Repetition& loop, const Items& state,
-                              const Values& scanned) try {
+std::vector<Type> layer_types(const Call& call, const Repetition& loop,
+                              const std::vector<AnyValue>& state, const Values& scanned) try {
   Builder aside;
   const auto stand_in = [&](Value x) {
     return !x ? x : x.constant() ? aside.constant(x.constant()) : aside.input(x.type());
   };
-  const auto stand_ins = [&](Items items) {
-    for (Item& item : items) {
+  const auto stand_ins = [&](std::vector<AnyValue> items) {
+    for (AnyValue& item : items) {
       item.tensor = stand_in(item.tensor);
       if (!item.sequence) continue;
       Values elements = *item.sequence;
       std::ranges::transform(elements, elements.begin(), stand_in);
-      item = Item::sequence_of(std::move(elements));
+      item = AnyValue::sequence_of(std::move(elements));
     }
     return items;
   };
-  Items inputs = stand_ins(state);
+  std::vector<AnyValue> inputs = stand_ins(state);
   if (loop.is_loop) inputs.insert(inputs.begin(), aside.input(type_of(loop.step_number(0))));
   for (const Value x : scanned)
     inputs.emplace_back(aside.input({x.dtype(), Shape(x.shape().begin() + 1, x.shape().end())}));
   const Watcher unwatched;
-  const Items outputs =
-      Frame(aside, *loop.body, unwatched).run(inputs, stand_ins(call.captured_by(*loop.body)));
+  const std::vector<AnyValue> outputs =
+      Walk(aside, *loop.body, unwatched).run(inputs, stand_ins(call.captured_by(*loop.body)));
   std::vector<Type> types;
-  for (const Item& layer : std::span(outputs).subspan(loop.state_size))
+  for (const AnyValue& layer : std::span(outputs).subspan(loop.state_size))
     types.push_back(layer.tensor.type());
   return types;
 } catch (const Error& error) {
@@ -180,34 +182,34 @@ std::vector<Type> layer_types(const Call& call, const Repetition& loop, const It
   return {};
 }
 
-Items take_steps(const Call& call, const Repetition& loop, Value steps, const Items& state,
-                 const Values& scanned) {
+std::vector<AnyValue> take_steps(const Call& call, const Repetition& loop, Value steps,
+                                 const std::vector<AnyValue>& state, const Values& scanned) {
   const Body& body = *loop.body;
   expect_size(body.inputs.size(), state.size() + scanned.size() + (loop.is_loop ? 1 : 0),
               "the body's inputs");
   if (body.outputs.size() < state.size())
     fail("its body gives {} outputs for a state of {}", body.outputs.size(), state.size());
   Values operands{steps};
-  for (const Item& item : state) operands.push_back(item.tensor);
+  for (const AnyValue& item : state) operands.push_back(item.tensor);
   operands.insert(operands.end(), scanned.begin(), scanned.end());
-  for (const Item& item : call.captured_by(body)) operands.push_back(item.tensor);
+  for (const AnyValue& item : call.captured_by(body)) operands.push_back(item.tensor);
   const bool all_tensors =
       std::all_of(operands.begin(), operands.end(), [](Value v) { return static_cast<bool>(v); });
   const bool is_short = steps.constant() && need_integers(steps)[0] <= kShortLoop;
   if (!all_tensors || (is_short && nodes_spent() < kUnrolledNodes)) {
-    return unroll(call, loop, need_integers(steps)[0], state, scanned);
+    return unroll_loop(call, loop, need_integers(steps)[0], state, scanned);
   }
   const Values results = call.builder.call(
       [loop, limits = limits()](Host& host, std::span<const Tensor> in) {
-        return repeat(loop, limits, host, in);
+        return repeat_on_host(loop, limits, host, in);
       },
       operands);
   return {results.begin(), results.end()};
 }
 
-Items lower_repetition(const Call& call, const Repetition& loop, Value steps, const Items& state,
-                       const Values& scanned) {
-  Items results = take_steps(call, loop, steps, state, scanned);
+std::vector<AnyValue> lower_repetition(const Call& call, const Repetition& loop, Value steps,
+                                       const std::vector<AnyValue>& state, const Values& scanned) {
+  std::vector<AnyValue> results = take_steps(call, loop, steps, state, scanned);
   if (loop.stacked_size() == 0 || results.back().tensor.dim(0) > 0) return results;
   auto next = results.begin() + std::ssize(state);
   for (const Type& layer : layer_types(call, loop, state, scanned))
@@ -217,15 +219,15 @@ Items lower_repetition(const Call& call, const Repetition& loop, Value steps, co
 
 // The body's condition ends the loop even if the node gives no first one: exporters write `break`
 // so.
-Results loop(const Call& call) {
+Results general_loop(const Call& call) {
   const Value limit = call.optional(0), condition = call.optional(1);
-  Items state{condition ? cast(condition, DType::boolean)
-                        : full(call.builder, DType::boolean, {}, 1)};
-  for (size_t input = 2; input < call.size(); ++input) state.push_back(call.item(input));
+  std::vector<AnyValue> state{condition ? cast(condition, DType::boolean)
+                                        : full(call.builder, DType::boolean, {}, 1)};
+  for (size_t input = 2; input < call.size(); ++input) state.push_back(call.any(input));
   const Value steps = limit ? reshape(cast(limit, DType::i64), {})
                             : integer_scalar(call.builder, std::numeric_limits<int64_t>::max());
   const Repetition loop{&call.graph("body"), state.size(), true};
-  Items results = lower_repetition(call, loop, steps, state, {});
+  std::vector<AnyValue> results = lower_repetition(call, loop, steps, state, {});
   results.erase(results.begin());
   return results;
 }
@@ -245,7 +247,7 @@ Values scan_once(const Call& call, const Values& inputs) {
       fail("attribute '{}' has only {} entries", name, list.size());
     return list.empty() ? 0 : list[i];
   };
-  const Items state(inputs.begin(), inputs.end() - scanned_size);
+  const std::vector<AnyValue> state(inputs.begin(), inputs.end() - scanned_size);
   Values scanned, results;
   for (size_t i = 0; i < scanned_size; ++i) {
     const Value x = move_axis(inputs[state.size() + i], entry("scan_input_axes", i), 0);
@@ -254,7 +256,7 @@ Values scan_once(const Call& call, const Values& inputs) {
     expect_size(x.dim(0), scanned[0].dim(0), "each scanned axis");
   }
   const Repetition loop{&call.graph("body"), state.size(), false};
-  for (const Item& item : lower_repetition(
+  for (const AnyValue& item : lower_repetition(
            call, loop, integer_scalar(call.builder, scanned[0].dim(0)), state, scanned)) {
     results.push_back(item.tensor);
   }
@@ -285,7 +287,7 @@ Results scan(const Call& call) {
 
 constexpr Operator kControlTable[] = {
     {"If", branch, 1, "else_branch then_branch"},
-    {"Loop", loop, kVariadic, "body"},
+    {"Loop", general_loop, kVariadic, "body"},
     {"Scan", scan, kVariadic,
      "body directions num_scan_inputs scan_input_axes scan_input_directions scan_output_axes "
      "scan_output_directions"},
@@ -293,6 +295,6 @@ constexpr Operator kControlTable[] = {
 
 }  // namespace
 
-const Family kControl = kControlTable;
+const Operators kControl = kControlTable;
 
 }  // namespace rabbet::onnx

@@ -1,6 +1,15 @@
 // Convolutions. The primitives are channels-last, so each stands between two permutations.
+#include "formats/onnx/ops/convolutions.h"
+
 #include "base/allowance.h"
-#include "formats/onnx/ops/shared.h"
+#include "formats/onnx/operators.h"
+#include "formats/onnx/ops/activations.h"
+#include "formats/onnx/ops/windows.h"
+#include "ops/arithmetic.h"
+#include "ops/axes.h"
+#include "ops/checks.h"
+#include "ops/pixel_sampling.h"
+#include "ops/windows.h"
 
 namespace rabbet::onnx {
 namespace {
@@ -83,7 +92,7 @@ Results causal_convolution(const Call& call) {
       call.optional(3) ? concat({call[3], x}, 2) : pad(x, {0, 0, history}, {0, 0, 0});
   expect_size(whole.dim(2) - x.dim(2), history, "past_state");
   Value y = with_bias(conv(channels_last(whole), channels_last(w), {}, x.dim(1)), call.optional(2));
-  if (call.choice("activation", {"none", "silu", "swish"})) y = map(Opcode::silu, y);
+  if (call.choice("activation", {"none", "silu", "swish"}) != "none") y = map(Opcode::silu, y);
   return {channels_first(y), slice(whole, 2, x.dim(2), history)};
 }
 
@@ -109,6 +118,39 @@ Results columns_to_image(const Call& call) {
   return reshape(transposed(slice(rows, 0, 0, pixels)), joined({n, c}, image));
 }
 
+// Each offset group is sampled as an image of its own, and the taps then meet the weights in a
+// matrix product.
+Results deformable_convolution(const Call& call) {
+  const Value x = call[0], w = call[1], offsets = widened(call[2]);
+  const Dims input = spatial_extents(x), output = spatial_extents(offsets);
+  const Window window = window_of(call, input, spatial_extents(w));
+  const int64_t n = x.dim(0), axes = std::ssize(input), taps = count(window.size),
+                points = count(output);
+  if (axes > 3) refuse("sampling along {} axes is not supported", axes);
+  expect_rank(offsets, x.rank(), "the offsets");
+  const int64_t images = checked_mul(n, positive(call.integer("offset_group", 1), "offset_group"));
+  const Value shifts = reshape(offsets, {images, taps, axes, points});
+  Values coordinates;
+  for (int64_t i = 0; i < axes; ++i) {
+    const auto index = [&](const Dims& extents, const Shape& shape) {
+      return reshape(
+          broadcast_to(positions(call.builder, extents[i], i, axes, offsets.dtype()), extents),
+          shape);
+    };
+    coordinates.push_back(index(window.size, {taps, 1}) * window.dilations[i] +
+                          index(output, {points}) * window.strides[i] - window.before[i] +
+                          pick(shifts, 2, i));
+  }
+  Value columns = channels_first(
+      sample_pixels(channels_last(reshape(x, joined({images, -1}, input))), coordinates, {}));
+  if (call.optional(4)) columns = columns * reshape(call[4], {images, 1, taps, points});
+  const int64_t groups = groups_of(call), depth = w.dim(1) * taps;
+  Value y =
+      reshape(matmul(reshape(w, {groups, -1, depth}), reshape(columns, {n, groups, depth, points})),
+              joined({n, w.dim(0)}, output));
+  return call.optional(3) ? y + along(call[3], 1, y.rank()) : y;
+}
+
 constexpr const char* kConv = "auto_pad dilations group kernel_shape pads strides";
 constexpr Operator kConvolutionsTable[] = {
     {"CausalConvWithState", causal_convolution, 4, "activation"},
@@ -117,13 +159,15 @@ constexpr Operator kConvolutionsTable[] = {
     {"ConvInteger", integer_convolution, 4, kConv},
     {"ConvTranspose", transposed_convolution, 3,
      "auto_pad dilations group kernel_shape output_padding output_shape pads strides"},
+    {"DeformConv", deformable_convolution, 5,
+     "dilations group kernel_shape offset_group pads strides"},
     {"com.microsoft.FusedConv", fused_convolution, 4,
      "activation activation_params auto_pad dilations group kernel_shape pads strides"},
 };
 
 }  // namespace
 
-const Family kConvolutions = kConvolutionsTable;
+const Operators kConvolutions = kConvolutionsTable;
 
 Value convolve(const Call& call, Value x, Value w, Value bias) {
   expect_rank(x, w.rank(), "the input");

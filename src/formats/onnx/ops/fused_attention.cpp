@@ -1,8 +1,14 @@
 // The attention operators that ONNX Runtime's optimiser and model builder leave in files.
 #include <algorithm>
 
+#include "formats/onnx/operators.h"
 #include "formats/onnx/ops/attention.h"
+#include "ops/arithmetic.h"
+#include "ops/attention.h"
+#include "ops/axes.h"
+#include "ops/checks.h"
 #include "ops/indexing.h"
+#include "ops/rotary.h"
 
 namespace rabbet::onnx {
 namespace {
@@ -28,7 +34,8 @@ Value padding_bias(const Call& call, Value mask, Value k) {
 Value attend_masked(const Call& call, Value q, Value k, Value v, Value mask) {
   const Value padding = padding_bias(call, mask, k);
   const Value bias = padding ? plus(padding, call.optional(5)) : call.optional(5);
-  return merge_heads(attend(call, q, k, v, {.bias = bias, .causal = call.flag("unidirectional")}));
+  return merge_heads(
+      attend(q, k, v, scoring_of(call), {.bias = bias, .causal = call.flag("unidirectional")}));
 }
 
 void refuse_flags(const Call& call, std::initializer_list<std::string_view> names) {
@@ -37,7 +44,7 @@ void refuse_flags(const Call& call, std::initializer_list<std::string_view> name
   }
 }
 
-Results attention(const Call& call) {
+Results projecting_attention(const Call& call) {
   refuse_flags(call, {"do_rotary", "past_present_share_buffer"});
   const int64_t heads = call.integer("num_heads");
   const Dims widths = call.has("qkv_hidden_sizes") ? call.integers("qkv_hidden_sizes")
@@ -106,8 +113,8 @@ Results group_query_attention(const Call& call) {
   if (call.flag("do_rotary")) {
     const Value ids = call.optional(9) ? call[9] : places;
     for (const size_t i : {0, 1}) {
-      qkv[i] = rotate(qkv[i], gather(call[7], ids, 0), gather(call[8], ids, 0),
-                      call.flag("rotary_interleaved"));
+      qkv[i] = rotate_pairs(qkv[i], gather(call[7], ids, 0), gather(call[8], ids, 0),
+                            call.flag("rotary_interleaved"));
     }
   }
   for (size_t i = 1; i < 3 && call.optional(3); ++i) {
@@ -117,12 +124,15 @@ Results group_query_attention(const Call& call) {
   }
   const int64_t window = call.integer("local_window_size", -1);
   const bool padded = tokens == total && tokens > 1;
-  const Visibility visible{call.optional(10), lengths, padded ? offset : Value(), true,
-                           window > 0 ? window - 1 : -1};
-  return {merge_heads(attend(call, qkv[0], qkv[1], qkv[2], visible)), qkv[1], qkv[2]};
+  const Visibility visible{.bias = call.optional(10),
+                           .lengths = lengths,
+                           .offset = padded ? offset : Value(),
+                           .causal = true,
+                           .left = window > 0 ? window - 1 : -1};
+  return {merge_heads(attend(qkv[0], qkv[1], qkv[2], scoring_of(call), visible)), qkv[1], qkv[2]};
 }
 
-Results rotary_embedding(const Call& call) {
+Results cached_rotary_embedding(const Call& call) {
   refuse_flags(call, {"is_packed_batching"});
   if (call.real("scale", 1) != 1) refuse("attribute 'scale' is supported only when it is 1");
   const bool merged = call[0].rank() == 3;
@@ -135,12 +145,12 @@ Results rotary_embedding(const Call& call) {
   const Value ids =
       call[1].size() == 1 ? reshape(call[1], {}) + positions(call.builder, x.dim(2)) : call[1];
   const auto angles = [&](size_t input) { return gather(slice(call[input], 1, 0, pairs), ids, 0); };
-  const Value y = rotate(x, angles(2), angles(3), call.flag("interleaved"));
+  const Value y = rotate_pairs(x, angles(2), angles(3), call.flag("interleaved"));
   return merged ? merge_heads(y) : y;
 }
 
 constexpr Operator kFusedAttentionTable[] = {
-    {"com.microsoft.Attention", attention, 6,
+    {"com.microsoft.Attention", projecting_attention, 6,
      "do_rotary mask_filter_value num_heads past_present_share_buffer qkv_hidden_sizes "
      "rotary_embedding_dim scale unidirectional"},
     {"com.microsoft.GroupQueryAttention", group_query_attention, 11,
@@ -148,12 +158,12 @@ constexpr Operator kFusedAttentionTable[] = {
      "smooth_softmax softcap"},
     {"com.microsoft.MultiHeadAttention", multi_head_attention, 8,
      "mask_filter_value num_heads scale unidirectional"},
-    {"com.microsoft.RotaryEmbedding", rotary_embedding, 4,
+    {"com.microsoft.RotaryEmbedding", cached_rotary_embedding, 4,
      "interleaved is_packed_batching num_heads rotary_embedding_dim scale"},
 };
 
 }  // namespace
 
-const Family kFusedAttention = kFusedAttentionTable;
+const Operators kFusedAttention = kFusedAttentionTable;
 
 }  // namespace rabbet::onnx

@@ -1,12 +1,15 @@
 // Operators that read or write at positions that the data gives.
 #include "ops/indexing.h"
-#include "formats/onnx/ops/shared.h"
+#include "formats/onnx/operators.h"
+#include "ops/arithmetic.h"
 
 namespace rabbet::onnx {
 namespace {
 
 Scatter::Kind scatter_kind(const Call& call) {
-  return static_cast<Scatter::Kind>(call.choice("reduction", {"none", "add", "mul", "max", "min"}));
+  using enum Scatter::Kind;
+  return call.choice<Scatter::Kind>(
+      "reduction", {{"none", replace}, {"add", add}, {"mul", mul}, {"max", max}, {"min", min}});
 }
 
 Results gather_slices(const Call& call) {
@@ -34,7 +37,7 @@ Results tensor_scatter(const Call& call) {
   const int64_t axis = normal_axis(call.integer("axis", -2), cache.rank());
   Value places = positions(call.builder, update.dim(axis), axis, axis + 1);
   if (call.optional(2)) places = places + along(call[2], 0, axis + 1);
-  if (call.choice("mode", {"linear", "circular"}))
+  if (call.choice("mode", {"linear", "circular"}) == "circular")
     places = map(Opcode::mod, {places, literal(places, cache.dim(axis))});
   return write_rows(cache, update, places);
 }
@@ -77,6 +80,6 @@ constexpr Operator kIndexingTable[] = {
 
 }  // namespace
 
-const Family kIndexing = kIndexingTable;
+const Operators kIndexing = kIndexingTable;
 
 }  // namespace rabbet::onnx

@@ -1,5 +1,6 @@
 // Classification losses.
-#include "formats/onnx/ops/shared.h"
+#include "formats/onnx/operators.h"
+#include "ops/arithmetic.h"
 
 namespace rabbet::onnx {
 namespace {
@@ -14,10 +15,10 @@ Value negative_likelihood(const Call& call, Value logarithms) {
       where(ignored, 0, call.optional(2) ? gather(call[2], classes, 0) : literal(logarithms, 1));
   const Value picked = squeeze(gather_elements(logarithms, unsqueeze(classes, 1), 1), 1);
   const Value losses = where(ignored, 0, -picked * weights);
-  const size_t reduction = call.choice("reduction", {"mean", "sum", "none"});
+  const std::string_view reduction = call.choice("reduction", {"mean", "sum", "none"});
   const auto total = [](Value x) { return sum(x, iota(x.rank()), false); };
-  if (reduction == 2) return losses;
-  return reduction == 1 ? total(losses) : total(losses) / total(weights);
+  if (reduction == "none") return losses;
+  return reduction == "sum" ? total(losses) : total(losses) / total(weights);
 }
 
 Results likelihood_loss(const Call& call) { return negative_likelihood(call, call[0]); }
@@ -34,6 +35,6 @@ constexpr Operator kLossesTable[] = {
 
 }  // namespace
 
-const Family kLosses = kLossesTable;
+const Operators kLosses = kLossesTable;
 
 }  // namespace rabbet::onnx

@@ -2,7 +2,9 @@
 #include <algorithm>
 
 #include "base/allowance.h"
-#include "formats/onnx/ops/shared.h"
+#include "formats/onnx/operators.h"
+#include "ops/axes.h"
+#include "ops/checks.h"
 
 namespace rabbet::onnx {
 namespace {
@@ -75,7 +77,7 @@ Results expand(const Call& call) {
   return broadcast_to(call[0], broadcast(call[0].shape(), need_integers(call[1])));
 }
 
-Results repeat(const Call& call) {
+Results tile_axes(const Call& call) {
   const Value x = call[0];
   Dims repeats = need_integers(cast(call[1], DType::i64));
   if (call.opset < 6) {
@@ -87,8 +89,10 @@ Results repeat(const Call& call) {
 }
 
 Results pad_axes(const Call& call) {
-  constexpr PadMode kModes[] = {PadMode::constant, PadMode::reflect, PadMode::edge, PadMode::wrap};
-  const PadMode mode = kModes[call.choice("mode", {"constant", "reflect", "edge", "wrap"})];
+  const PadMode mode = call.choice<PadMode>("mode", {{"constant", PadMode::constant},
+                                                     {"reflect", PadMode::reflect},
+                                                     {"edge", PadMode::edge},
+                                                     {"wrap", PadMode::wrap}});
   const Value x = call[0];
   const Dims amounts = call.integers(call.opset < 2 ? "paddings" : "pads", 1);
   const Dims axes = call.optional(3) ? need_integers(call[3]) : iota(x.rank());
@@ -125,7 +129,7 @@ Results depth_to_space(const Call& call) {
   expect_rank(x, 4, "the operand");
   const int64_t b = positive(call.integer("blocksize"), "blocksize");
   const int64_t n = x.dim(0), h = x.dim(1), w = x.dim(2), c = x.dim(3) / b / b;
-  const Value blocks = call.choice("mode", {"DCR", "CRD"})
+  const Value blocks = call.choice("mode", {"DCR", "CRD"}) == "CRD"
                            ? transpose(reshape(x, {n, h, w, c, b, b}), {0, 1, 4, 2, 5, 3})
                            : transpose(reshape(x, {n, h, w, b, b, c}), {0, 1, 3, 2, 4, 5});
   return channels_first(reshape(blocks, {n, h * b, w * b, c}));
@@ -136,8 +140,8 @@ Results space_to_depth(const Call& call) {
   expect_rank(x, 4, "the operand");
   const int64_t b = positive(call.integer("blocksize"), "blocksize");
   const int64_t n = x.dim(0), h = x.dim(1) / b, w = x.dim(2) / b, c = x.dim(3);
-  const Dims order =
-      call.choice("mode", {"DCR", "CRD"}) ? Dims{0, 1, 3, 5, 2, 4} : Dims{0, 1, 3, 2, 4, 5};
+  const Dims order = call.choice("mode", {"DCR", "CRD"}) == "CRD" ? Dims{0, 1, 3, 5, 2, 4}
+                                                                  : Dims{0, 1, 3, 2, 4, 5};
   const Value blocks = transpose(reshape(x, {n, h, b, w, b, c}), order);
   return channels_first(reshape(blocks, {n, h, w, c * b * b}));
 }
@@ -151,12 +155,12 @@ constexpr Operator kMovementTable[] = {
     {"Slice", slice_axes, 5, "axes ends starts"},
     {"SpaceToDepth", space_to_depth, 1, "blocksize mode"},
     {"Split", split, 2, "axis num_outputs split"},
-    {"Tile", repeat, 3},
+    {"Tile", tile_axes, 3},
     {"Transpose", transpose_axes, 1, "perm"},
 };
 
 }  // namespace
 
-const Family kMovement = kMovementTable;
+const Operators kMovement = kMovementTable;
 
 }  // namespace rabbet::onnx

@@ -1,47 +1,14 @@
-// Rare operators that no primitive fits, in plain code on the host.
+// Counting n-grams, in plain code on the host.
 #include <algorithm>
-#include <cmath>
 
 #include "base/watch.h"
-#include "formats/onnx/ops/shared.h"
+#include "formats/onnx/operators.h"
 #include "ir/evaluate.h"
+#include "ops/checks.h"
+#include "ops/host_code.h"
 
 namespace rabbet::onnx {
 namespace {
-
-// Gaussian elimination with partial pivoting, in place.
-double determinant_of(double* m, int64_t n) {
-  double result = 1;
-  for (int64_t column = 0; column < n; ++column) {
-    check_watch();
-    double *const row = m + column * n, *pivot = row;
-    for (double* other = row; other < m + n * n; other += n) {
-      if (std::abs(other[column]) > std::abs(pivot[column])) pivot = other;
-    }
-    if (pivot[column] == 0) return 0;
-    result *= pivot == row ? pivot[column] : -pivot[column];
-    if (pivot != row) std::swap_ranges(row, row + n, pivot);
-    for (double* other = row + n; other < m + n * n; other += n) {
-      const double factor = other[column] / row[column];
-      for (int64_t i = column; i < n; ++i) other[i] -= factor * row[i];
-    }
-  }
-  return result;
-}
-
-Results determinant(const Call& call) {
-  const Value x = call[0];
-  const int64_t n = x.dim(-1);
-  expect_size(x.dim(-2), n, "each column");
-  const Type type{x.dtype(), {x.shape().begin(), x.shape().end() - 2}};
-  const auto compute = [=](Host&, std::span<const Tensor> in) {
-    std::vector<double> matrices = to_reals(in[0]), results(type.size());
-    for (size_t i = 0; i < results.size(); ++i)
-      results[i] = determinant_of(matrices.data() + i * n * n, n);
-    return std::vector{from_reals(type.dtype, type.shape, results)};
-  };
-  return call_host(call.builder, compute, type, {x});
-}
 
 struct Vocabulary {
   std::map<Dims, int64_t> columns;  // Of each n-gram.
@@ -101,14 +68,13 @@ Results tf_idf(const Call& call) {
     }
     return std::vector{from_reals(type.dtype, type.shape, counts)};
   };
-  const size_t mode = call.choice("mode", {"TF", "IDF", "TFIDF"});
+  const std::string_view mode = call.choice("mode", {"TF", "IDF", "TFIDF"});
   Value y = call_host(call.builder, compute, type, {x});
-  if (mode == 1) y = minimum(y, 1);
-  return mode > 0 && call.has("weights") ? y * reals(call.builder, call.reals("weights")) : y;
+  if (mode == "IDF") y = minimum(y, 1);
+  return mode != "TF" && call.has("weights") ? y * reals(call.builder, call.reals("weights")) : y;
 }
 
-constexpr Operator kRareTable[] = {
-    {"Det", determinant, 1},
+constexpr Operator kNgramsTable[] = {
     {"TfIdfVectorizer", tf_idf, 1,
      "max_gram_length max_skip_count min_gram_length mode ngram_counts ngram_indexes pool_int64s "
      "weights"},
@@ -116,6 +82,6 @@ constexpr Operator kRareTable[] = {
 
 }  // namespace
 
-const Family kRare = kRareTable;
+const Operators kNgrams = kNgramsTable;
 
 }  // namespace rabbet::onnx

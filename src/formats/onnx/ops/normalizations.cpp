@@ -1,6 +1,9 @@
 // Normalizations.
-#include "base/allowance.h"
-#include "formats/onnx/ops/shared.h"
+#include "formats/onnx/operators.h"
+#include "ops/arithmetic.h"
+#include "ops/axes.h"
+#include "ops/checks.h"
+#include "ops/norms.h"
 
 namespace rabbet::onnx {
 namespace {
@@ -56,20 +59,12 @@ Results group_norm(const Call& call) {
   return reshape(y * per_channel(call[1], y) + per_channel(call[2], y), x.shape());
 }
 
-// The mean and the inverse deviation, which only training wants.
-std::pair<Value, Value> statistics(Value x, int64_t axis, double epsilon, bool center) {
-  const Dims axes = axes_between(normal_axis(axis, x.rank()), x.rank());
-  const Value wide = cast(x, DType::f32), average = mean(wide, axes);
-  const Value deviation = center ? wide - average : wide;
-  return {average, 1 / sqrt(mean(deviation * deviation, axes) + epsilon)};
-}
-
 template <bool center>
 Results layer_normalization(const Call& call) {
   const int64_t axis = call.integer("axis", -1);
   const Value y = layer_norm(call[0], axis, epsilon_of(call), center, call[1], call.optional(2));
   if (!call.wants(1) && !call.wants(2)) return y;
-  const auto [average, inverse] = statistics(call[0], axis, epsilon_of(call), center);
+  const auto [average, inverse] = norm_statistics(call[0], axis, epsilon_of(call), center);
   const DType stash = call.dtype("stash_type", DType::f32);
   if (center) return {y, cast(average, stash), cast(inverse, stash)};
   return {y, cast(inverse, stash)};
@@ -82,7 +77,7 @@ Results skip_layer_norm(const Call& call) {
   const Value y =
       layer_norm(total, -1, epsilon, center, call[2], center ? call.optional(3) : Value());
   if (!call.wants(1) && !call.wants(2)) return {y, {}, {}, total};
-  const auto [average, inverse] = statistics(total, -1, epsilon, center);
+  const auto [average, inverse] = norm_statistics(total, -1, epsilon, center);
   return {y, average, inverse, total};
 }
 
@@ -117,19 +112,10 @@ Results lp_norm(const Call& call) {
   return where(equal(length, 0), 0, x / length);
 }
 
-// The average of squares over neighbouring channels, as shifted slices that fuse into one Map.
 Results local_response_norm(const Call& call) {
   const Value x = channels_last(call[0]);
-  const int64_t size = positive(call.integer("size"), "size"), channels = x.dim(-1);
-  Dims before(x.rank()), after(x.rank());
-  before.back() = std::min((size - 1) / 2, channels);
-  after.back() = std::min(size / 2, channels);
-  const Value squares = pad(x * x, before, after);
-  spend_nodes(before.back() + after.back(), 2);
-  Value total;
-  for (int64_t start = 0; start <= before.back() + after.back(); ++start) {
-    total = plus(slice(squares, -1, start, channels), total);
-  }
+  const int64_t size = positive(call.integer("size"), "size");
+  const Value total = neighbouring_squares(x, (size - 1) / 2, size / 2);
   const Value base = total * (call.real("alpha", 1e-4F) / size) + call.real("bias", 1);
   return channels_first(x * exp(log(base) * -call.real("beta", 0.75)));
 }
@@ -153,11 +139,6 @@ constexpr Operator kNormalizationsTable[] = {
 
 }  // namespace
 
-const Family kNormalizations = kNormalizationsTable;
-
-Value layer_norm(Value x, int64_t axis, double epsilon, bool center, Value scale, Value shift) {
-  const Value y = norm(x, axes_between(normal_axis(axis, x.rank()), x.rank()), epsilon, center);
-  return plus(cast(y, scale.dtype()) * scale, shift);
-}
+const Operators kNormalizations = kNormalizationsTable;
 
 }  // namespace rabbet::onnx

@@ -1,7 +1,14 @@
 // Pooling.
+#include "formats/onnx/ops/pools.h"
+
 #include <algorithm>
 
-#include "formats/onnx/ops/shared.h"
+#include "formats/onnx/operators.h"
+#include "formats/onnx/ops/windows.h"
+#include "ops/arithmetic.h"
+#include "ops/axes.h"
+#include "ops/checks.h"
+#include "ops/windows.h"
 
 namespace rabbet::onnx {
 namespace {
@@ -98,7 +105,7 @@ constexpr Operator kPoolsTable[] = {
 
 }  // namespace
 
-const Family kPools = kPoolsTable;
+const Operators kPools = kPoolsTable;
 
 Value pooled(const Call& call, Value x, Pool::Kind kind) {
   const bool ceil = call.flag("ceil_mode") && !call.string("auto_pad").starts_with("SAME");

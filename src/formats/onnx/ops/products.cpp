@@ -1,10 +1,17 @@
 // Matrix products.
-#include "formats/onnx/ops/shared.h"
+#include "formats/onnx/ops/products.h"
+
+#include "formats/onnx/operators.h"
+#include "formats/onnx/ops/activations.h"
+#include "ops/arithmetic.h"
+#include "ops/axes.h"
+#include "ops/checks.h"
+#include "ops/einsum.h"
 
 namespace rabbet::onnx {
 namespace {
 
-Results product(const Call& call) { return matmul(call[0], call[1]); }
+Results matrix_product(const Call& call) { return matmul(call[0], call[1]); }
 
 Value gemm_result(const Call& call) {
   expect_rank(call[0], 2, "A");
@@ -35,9 +42,14 @@ Results fused_product(const Call& call) {
   return general_product(call, operand(0, "transBatchA"), operand(1, "transBatchB"));
 }
 
+Results summation(const Call& call) {
+  return einsum(std::string(call.string("equation")), call.tensors());
+}
+
 constexpr Operator kProductsTable[] = {
+    {"Einsum", summation, kVariadic, "equation"},
     {"Gemm", gemm, 3, "alpha beta broadcast transA transB"},
-    {"MatMul", product, 2},
+    {"MatMul", matrix_product, 2},
     {"com.microsoft.FusedGemm", fused_gemm, 3,
      "activation activation_alpha activation_beta alpha beta transA transB"},
     {"com.microsoft.FusedMatMul", fused_product, 2, "alpha transA transB transBatchA transBatchB"},
@@ -46,7 +58,7 @@ constexpr Operator kProductsTable[] = {
 
 }  // namespace
 
-const Family kProducts = kProductsTable;
+const Operators kProducts = kProductsTable;
 
 Value general_product(const Call& call, Value a, Value b) {
   if (call.flag("transA") && a.rank() > 1) a = transposed(a);

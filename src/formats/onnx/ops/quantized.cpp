@@ -1,39 +1,20 @@
 // Quantized operators. QLinear ones are dequantize, compute, quantize, from which a pass forms
 // integer kernels.
-#include "formats/onnx/ops/shared.h"
+#include "ops/quantized.h"
+#include "formats/onnx/operators.h"
+#include "formats/onnx/ops/activations.h"
+#include "formats/onnx/ops/convolutions.h"
+#include "formats/onnx/ops/pools.h"
+#include "formats/onnx/ops/products.h"
+#include "ops/arithmetic.h"
+#include "ops/axes.h"
+#include "ops/checks.h"
 
 namespace rabbet::onnx {
 namespace {
 
-using Conversion = Value (*)(Value x, Value scale, Value zero);
-
-// One number, or a vector along `axis`.
-Value per_axis(Value parameter, Value x, int64_t axis) {
-  if (parameter.size() == 1) return reshape(parameter, {});
-  expect_size(parameter.size(), x.dim(axis), "the scale or zero point");
-  return along(parameter, axis, x.rank());
-}
-
-// With one scale and zero point for each `block` elements along `axis`.
-Value by_blocks(Conversion convert, Value x, Value scale, Value zero, int64_t axis, int64_t block) {
-  axis = normal_axis(axis, x.rank());
-  expect_rank(scale, x.rank(), "the scale");
-  const bool ragged = x.dim(axis) % block != 0;
-  expect_size(scale.dim(axis), x.dim(axis) / block + (ragged ? 1 : 0), "the scale's blocked axis");
-  if (zero.size() == 1) zero = with_rank(reshape(zero, {}), x.rank());
-  if (ragged) {
-    const Value blocks = positions(x.builder(), x.dim(axis)) / block;
-    return convert(x, gather(scale, blocks, axis),
-                   zero.size() == 1 ? zero : gather(zero, blocks, axis));
-  }
-  Shape shape = x.shape();
-  shape[axis] = block;
-  shape.insert(shape.begin() + axis, scale.dim(axis));
-  return reshape(convert(reshape(x, shape), unsqueeze(scale, axis + 1), unsqueeze(zero, axis + 1)),
-                 x.shape());
-}
-
-Value converted(const Call& call, Conversion convert, Value x, Value scale, Value zero) {
+Value convert_with_scales(const Call& call, ScaledConversion convert, Value x, Value scale,
+                          Value zero) {
   const int64_t axis = call.integer("axis", 1), block = call.integer("block_size", 0);
   if (block == 0 || scale.size() == 1)
     return convert(x, per_axis(scale, x, axis), per_axis(zero, x, axis));
@@ -50,42 +31,30 @@ Results quantize_linear(const Call& call) {
                             ? call[0].dtype()
                             : DType::f32;
   const DType precision = call.dtype("precision", natural);
-  const Conversion overflowing = [](Value x, Value scale, Value zero) {
+  const ScaledConversion overflowing = [](Value x, Value scale, Value zero) {
     return cast(x / scale, zero.dtype());
   };
   const bool saturates =
       !is_float(zero.dtype()) || bits_of(zero.dtype()) < 8 || call.flag("saturate", true);
-  return converted(call, saturates ? quantize : overflowing, cast(call[0], precision),
-                   cast(call[1], precision), zero);
+  return convert_with_scales(call, saturates ? quantize : overflowing, cast(call[0], precision),
+                             cast(call[1], precision), zero);
 }
 
 Results dequantize_linear(const Call& call) {
   const DType result = call.dtype("output_dtype", call[1].dtype());
   const Value scale = call[1].dtype() == result ? call[1] : widened(call[1]);
-  return cast(converted(call, dequantize, call[0], scale, zero_point(call, 2, call[0].dtype())),
-              result);
+  return cast(
+      convert_with_scales(call, dequantize, call[0], scale, zero_point(call, 2, call[0].dtype())),
+      result);
 }
 
-// The elements as uint8, their scale and their zero point.
-Values dynamically_quantized(Value x) {
-  const Value low = minimum(reduce(Reduce::Kind::min, x, iota(x.rank()), false), 0);
-  const Value high = maximum(reduce(Reduce::Kind::max, x, iota(x.rank()), false), 0);
-  const Value scale = where(equal(high, low), 1, high - low) / 255;
-  const Value zero = saturate(map(Opcode::round, -low / scale), DType::u8);
-  return {quantize(x, scale, zero), scale, zero};
-}
-
-Results dynamic_quantize(const Call& call) { return dynamically_quantized(call[0]); }
-
-// A matrix's parameter is one number, a vector along `axis`, or has the matrix's rank.
-Value for_matrix(Value parameter, Value matrix, int64_t axis) {
-  return parameter.rank() > 1 ? parameter : per_axis(parameter, matrix, axis);
+Results dynamic_quantize(const Call& call) {
+  const auto [stored, scale, zero] = dynamically_quantized(call[0]);
+  return {stored, scale, zero};
 }
 
 Value integer_product(const Call& call, Value a, Value a_zero, size_t b_zero) {
-  const Value b = call[1];
-  return matmul(a, b, for_matrix(a_zero, a, -2),
-                for_matrix(zero_point(call, b_zero, b.dtype()), b, -1));
+  return integer_matmul(a, a_zero, call[1], zero_point(call, b_zero, call[1].dtype()));
 }
 
 Results matmul_integer(const Call& call) {
@@ -99,9 +68,9 @@ Results matmul_to_float(const Call& call) {
 }
 
 Results dynamic_matmul(const Call& call) {
-  const Values a = dynamically_quantized(call[0]);
-  const Value sums = integer_product(call, a[0], a[2], 3);
-  return plus(cast(sums, DType::f32) * (a[1] * call[2]), call.optional(4));
+  const QuantizedValue a = dynamically_quantized(call[0]);
+  const Value sums = integer_product(call, a.stored, a.zero, 3);
+  return plus(cast(sums, DType::f32) * (a.scale * call[2]), call.optional(4));
 }
 
 // The operand whose scale and zero point are the two inputs after it.
@@ -179,24 +148,16 @@ Results qlinear_where(const Call& call) {
   return quantized_result(call, where(call[0], real_input(call, 1), real_input(call, 4)), 7, 1);
 }
 
-// The first `columns` numbers of each row, where a byte holds several from its low bits on.
-Value unpacked(Value bytes, int64_t rows, int64_t columns, int64_t bits) {
-  const Value shifts = positions(bytes.builder(), 8 / bits, 0, 1, DType::u8) * bits;
-  const Value shifted = map(Opcode::shift_right, {reshape(bytes, {rows, -1, 1}), shifts});
-  const DType dtype = bits == 8 ? DType::u8 : (bits == 4 ? DType::u4 : DType::u2);
-  return slice(reshape(cast(shifted, dtype), {rows, -1}), 1, 0, columns);
-}
-
 Results matmul_few_bits(const Call& call) {
   const int64_t n = call.integer("N"), k = call.integer("K"), bits = call.integer("bits", 4);
   if (bits != 2 && bits != 4 && bits != 8)
     refuse("attribute 'bits' is {}, which is not 2, 4 or 8", bits);
   call.without(4, "g_idx");
-  const Value w = unpacked(call[1], n, k, bits), scales = reshape(call[2], {n, -1});
+  const Value w = unpack_bits(call[1], n, k, bits), scales = reshape(call[2], {n, -1});
   Value zero = call.optional(3);
   if (zero && zero.dtype() != DType::u8)
     refuse("zero points of {} are not supported", name_of(zero.dtype()));
-  zero = zero ? unpacked(zero, n, scales.dim(1), bits) : literal(w, 1 << (bits - 1));
+  zero = zero ? unpack_bits(zero, n, scales.dim(1), bits) : literal(w, 1 << (bits - 1));
   const Value weights =
       by_blocks(dequantize, w, scales, zero, 1, positive(call.integer("block_size"), "block_size"));
   return plus(matmul(call[0], transposed(weights)), call.optional(5));
@@ -229,6 +190,6 @@ constexpr Operator kQuantizedTable[] = {
 
 }  // namespace
 
-const Family kQuantized = kQuantizedTable;
+const Operators kQuantized = kQuantizedTable;
 
 }  // namespace rabbet::onnx

@@ -1,20 +1,20 @@
 // Random operators.
-#include "ops/random.h"
-
 #include <cmath>
 
-#include "formats/onnx/ops/shared.h"
+#include "formats/onnx/operators.h"
+#include "ops/checks.h"
+#include "ops/random.h"
 
 namespace rabbet::onnx {
 namespace {
 
-Seed seed(const Call& call) {
+Seed seed_of(const Call& call) {
   if (!call.has("seed")) return {};
   return call.node.type == "Dropout" ? call.integer("seed") : std::llround(call.real("seed"));
 }
 
-Value uniform(const Call& call, const Shape& shape) {
-  return rabbet::random_uniform(call.builder, shape, seed(call));
+Value uniform_draws(const Call& call, const Shape& shape) {
+  return rabbet::random_uniform(call.builder, shape, seed_of(call));
 }
 
 // The type that an attribute gives, or else that of the input.
@@ -26,23 +26,23 @@ Type result_type(const Call& call) {
 Results random_uniform(const Call& call) {
   const auto [dtype, shape] = result_type(call);
   const double low = call.real("low", 0);
-  return cast(uniform(call, shape) * (call.real("high", 1) - low) + low, dtype);
+  return cast(uniform_draws(call, shape) * (call.real("high", 1) - low) + low, dtype);
 }
 
 Results random_normal(const Call& call) {
   const auto [dtype, shape] = result_type(call);
-  const Value normal = rabbet::random_normal(call.builder, shape, seed(call));
+  const Value normal = rabbet::random_normal(call.builder, shape, seed_of(call));
   return cast(normal * call.real("scale", 1) + call.real("mean", 0), dtype);
 }
 
 Results bernoulli(const Call& call) {
   const auto [dtype, shape] = result_type(call);
-  return cast(uniform(call, shape) < cast(call[0], DType::f32), dtype);
+  return cast(uniform_draws(call, shape) < cast(call[0], DType::f32), dtype);
 }
 
 Results multinomial(const Call& call) {
   expect_rank(call[0], 2, "the input");
-  const Value samples = random_classes(call[0], call.integer("sample_size", 1), seed(call));
+  const Value samples = random_classes(call[0], call.integer("sample_size", 1), seed_of(call));
   return cast(samples, call.dtype("dtype", DType::i32));
 }
 
@@ -54,7 +54,7 @@ Results dropout(const Call& call) {
   }
   const Value ratio =
       call.optional(1) ? cast(call[1], DType::f32) : full(call.builder, DType::f32, {}, 0.5);
-  const Value kept = uniform(call, x.shape()) >= ratio;
+  const Value kept = uniform_draws(call, x.shape()) >= ratio;
   return {where(kept, x / cast(1 - ratio, x.dtype()), 0), kept};
 }
 
@@ -70,6 +70,6 @@ constexpr Operator kRandomTable[] = {
 
 }  // namespace
 
-const Family kRandom = kRandomTable;
+const Operators kRandom = kRandomTable;
 
 }  // namespace rabbet::onnx

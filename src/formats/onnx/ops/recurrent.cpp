@@ -1,13 +1,14 @@
 // RNN, GRU and LSTM. The usual cells are one Recurrent primitive, and any other is unrolled.
 #include <algorithm>
 
-#include "formats/onnx/ops/shared.h"
+#include "formats/onnx/operators.h"
+#include "formats/onnx/ops/activations.h"
+#include "ops/axes.h"
+#include "ops/checks.h"
 #include "ops/recurrent.h"
 
 namespace rabbet::onnx {
 namespace {
-
-using Cell = Recurrent::Cell;
 
 struct ChosenActivation {
   std::string name;
@@ -15,14 +16,15 @@ struct ChosenActivation {
 };
 
 // Those of all directions, or none if the primitive does what the node asks for.
-std::vector<ChosenActivation> unusual_activations(const Call& call, Cell cell, int64_t directions) {
+std::vector<ChosenActivation> unusual_activations(const Call& call, Recurrent::Cell cell,
+                                                  int64_t directions) {
   std::vector<std::string> usual, names = call.strings("activations");
   for (int64_t i = 0; i < directions; ++i) {
-    if (cell != Cell::rnn) usual.emplace_back("Sigmoid");
-    usual.insert(usual.end(), cell == Cell::lstm ? 2 : 1, "Tanh");
+    if (cell != Recurrent::Cell::rnn) usual.emplace_back("Sigmoid");
+    usual.insert(usual.end(), cell == Recurrent::Cell::lstm ? 2 : 1, "Tanh");
   }
   if (names.empty()) names = usual;
-  if (cell == Cell::rnn && names.size() == 2) names.resize(directions);
+  if (cell == Recurrent::Cell::rnn && names.size() == 2) names.resize(directions);
   expect_size(names.size(), usual.size(), "activations");
   if (std::equal(names.begin(), names.end(), usual.begin(), same_but_for_case) &&
       !call.has("clip") && !call.flag("input_forget") && !call.optional(7)) {
@@ -42,8 +44,9 @@ std::vector<ChosenActivation> unusual_activations(const Call& call, Cell cell, i
 }
 
 // The gates stand in the primitive's order, which is ONNX's. `peepholes` may be absent.
-CellVariant cell_variant(const Call& call, Cell cell, std::span<const ChosenActivation> activations,
-                         Value peepholes, int64_t size) {
+CellVariant cell_variant(const Call& call, Recurrent::Cell cell,
+                         std::span<const ChosenActivation> activations, Value peepholes,
+                         int64_t size) {
   const auto plain = [](const ChosenActivation& chosen) -> CellVariant::Formula {
     return [chosen](Value x) { return activate(x, chosen.name, chosen.alpha, chosen.beta); };
   };
@@ -53,9 +56,9 @@ CellVariant cell_variant(const Call& call, Cell cell, std::span<const ChosenActi
       return apply(clamp(x, -limit, limit));
     };
   };
-  if (cell == Cell::rnn) return {.candidate = clipped(activations[0])};
+  if (cell == Recurrent::Cell::rnn) return {.candidate = clipped(activations[0])};
   CellVariant variant{.gate = clipped(activations[0]), .candidate = clipped(activations[1])};
-  if (cell == Cell::gru) return variant;
+  if (cell == Recurrent::Cell::gru) return variant;
   variant.output = plain(activations[2]);
   if (call.flag("input_forget")) variant.forget_gate.block.reset();
   for (LstmGate* gate : {&variant.input_gate, &variant.output_gate, &variant.forget_gate}) {
@@ -81,7 +84,7 @@ LayerResults run_direction(const Call& call, Recurrent op,
   layer.bias = zeros({size});
   if (call.optional(3)) {
     Values biases = split_into(pick(call[3], 0, index), 0, {width, width});
-    if (op.cell == Cell::gru) {
+    if (op.cell == Recurrent::Cell::gru) {
       layer.bias = slice(biases[1], 0, 2 * size, size);
       biases[1] = pad(slice(biases[1], 0, 0, 2 * size), {0}, {size});
     }
@@ -89,17 +92,18 @@ LayerResults run_direction(const Call& call, Recurrent op,
   }
   if (!activations.empty())
     layer.variant = cell_variant(call, op.cell, activations, peepholes, size);
-  const Value c = op.cell == Cell::lstm ? initial(6) : Value(), h = initial(5);
+  const Value c = op.cell == Recurrent::Cell::lstm ? initial(6) : Value(), h = initial(5);
   if (!call.optional(4)) return run_layer(layer, projected, {h, c});
   const Dims lengths = need_integers(call[4]);
   expect_size(lengths.size(), projected.dim(1), "sequence_lens");
   return run_layer(layer, projected, {h, c}, lengths);
 }
 
-template <Cell cell>
-Results layer(const Call& call) {
-  const size_t direction = call.choice("direction", {"forward", "reverse", "bidirectional"});
-  const int64_t directions = direction == 2 ? 2 : 1;
+template <Recurrent::Cell cell>
+Results recurrent_layer(const Call& call) {
+  const std::string_view direction =
+      call.choice("direction", {"forward", "reverse", "bidirectional"});
+  const int64_t directions = direction == "bidirectional" ? 2 : 1;
   expect_rank(call[0], 3, "X");
   expect_rank(call[2], 3, "R");
   expect_size(call[2].dim(0), directions, "R's first axis");
@@ -108,7 +112,7 @@ Results layer(const Call& call) {
   const int64_t each = std::ssize(activations) / directions;
   std::vector<LayerResults> parts;
   for (int64_t i = 0; i < directions; ++i) {
-    const Recurrent op{cell, direction == 1 || i == 1, call.flag("linear_before_reset")};
+    const Recurrent op{cell, direction == "reverse" || i == 1, call.flag("linear_before_reset")};
     parts.push_back(run_direction(call, op, std::span(activations).subspan(i * each, each), i));
   }
   const auto [y, h, c] = join_layers(parts, stack);
@@ -117,19 +121,19 @@ Results layer(const Call& call) {
 }
 
 constexpr Operator kRecurrentTable[] = {
-    {"GRU", layer<Cell::gru>, 6,
+    {"GRU", recurrent_layer<Recurrent::Cell::gru>, 6,
      "activation_alpha activation_beta activations clip direction hidden_size layout "
      "linear_before_reset output_sequence"},
-    {"LSTM", layer<Cell::lstm>, 8,
+    {"LSTM", recurrent_layer<Recurrent::Cell::lstm>, 8,
      "activation_alpha activation_beta activations clip direction hidden_size input_forget layout "
      "output_sequence"},
-    {"RNN", layer<Cell::rnn>, 6,
+    {"RNN", recurrent_layer<Recurrent::Cell::rnn>, 6,
      "activation_alpha activation_beta activations clip direction hidden_size layout "
      "output_sequence"},
 };
 
 }  // namespace
 
-const Family kRecurrent = kRecurrentTable;
+const Operators kRecurrent = kRecurrentTable;
 
 }  // namespace rabbet::onnx

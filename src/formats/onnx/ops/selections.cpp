@@ -1,19 +1,13 @@
-// Operators whose results' shapes depend on the data. The host finds positions, and the graph
-// gathers by them.
-#include <algorithm>
-#include <cmath>
+// Operators whose results' shapes depend on the data.
 #include <limits>
 
-#include "base/budget.h"
-#include "formats/onnx/ops/shared.h"
-#include "ir/evaluate.h"
+#include "formats/onnx/operators.h"
+#include "ops/checks.h"
 #include "ops/nms.h"
 #include "ops/select.h"
 
 namespace rabbet::onnx {
 namespace {
-
-using Tensors = std::vector<Tensor>;
 
 Results nonzero(const Call& call) { return nonzero_coordinates(call[0], false); }
 
@@ -34,28 +28,6 @@ Results unique(const Call& call) {
   return {found.values, found.firsts, found.inverse, found.counts};
 }
 
-// Takes corners, scores and the three limits; gives rows of (batch, class, box).
-Tensors suppress_each_class(Host&, std::span<const Tensor> in) {
-  const Shape& shape = in[1].shape();
-  const int64_t size = shape[2];
-  Dims rows;
-  Charge listed;
-  for (int64_t batch = 0; batch < shape[0]; ++batch) {
-    const std::span boxes(static_cast<const Box*>(in[0].data()) + batch * size, size);
-    for (int64_t kind = 0; kind < shape[1]; ++kind) {
-      const std::span scores =
-          in[1].as<const float>().subspan((batch * shape[1] + kind) * size, size);
-      for (const int64_t box : suppress(boxes, scores, in[2].as<int64_t>()[0], in[3].as<float>()[0],
-                                        in[4].as<float>()[0])) {
-        rows.insert(rows.end(), {batch, kind, box});
-      }
-      listed = {};
-      listed = charge(std::ssize(rows) * int64_t{sizeof(int64_t)});
-    }
-  }
-  return {from_integers(DType::i64, {std::ssize(rows) / 3, 3}, rows)};
-}
-
 Results non_max_suppression(const Call& call) {
   Value boxes = cast(call[0], DType::f32);
   const Value scores = cast(call[1], DType::f32);
@@ -72,9 +44,9 @@ Results non_max_suppression(const Call& call) {
     return given && given.size() > 0 ? reshape(cast(given, dtype), {})
                                      : full(call.builder, dtype, {}, fallback);
   };
-  const Values operands{boxes, scores, limit(2, DType::i64, 0), limit(3, DType::f32, 0),
-                        limit(4, DType::f32, -std::numeric_limits<double>::infinity())};
-  return call.builder.call(suppress_each_class, operands);
+  const Value max_kept = limit(2, DType::i64, 0), max_overlap = limit(3, DType::f32, 0);
+  const Value min_score = limit(4, DType::f32, -std::numeric_limits<double>::infinity());
+  return suppress_each_class(boxes, scores, max_kept, max_overlap, min_score);
 }
 
 constexpr Operator kSelectionsTable[] = {
@@ -86,6 +58,6 @@ constexpr Operator kSelectionsTable[] = {
 
 }  // namespace
 
-const Family kSelections = kSelectionsTable;
+const Operators kSelections = kSelectionsTable;
 
 }  // namespace rabbet::onnx

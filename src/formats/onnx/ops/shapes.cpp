@@ -2,17 +2,20 @@
 #include <algorithm>
 #include <cmath>
 
-#include "formats/onnx/ops/shared.h"
+#include "formats/onnx/operators.h"
+#include "ops/arithmetic.h"
+#include "ops/axes.h"
+#include "ops/checks.h"
 
 namespace rabbet::onnx {
 namespace {
 
 // The parser turns a Constant with one result into an initializer.
-Results constant(const Call&) { fail("it must have one output"); }
+Results misplaced_constant(const Call&) { fail("it must have one output"); }
 
-Results identity(const Call& call) { return call.item(0); }
+Results identity(const Call& call) { return call.any(0); }
 
-Results shape(const Call& call) {
+Results shape_of(const Call& call) {
   const Value x = call[0];
   const auto bound = [&](int64_t axis) {
     return std::clamp<int64_t>(axis < 0 ? axis + x.rank() : axis, 0, x.rank());
@@ -21,7 +24,7 @@ Results shape(const Call& call) {
   return integers(call.builder, std::span(x.shape()).subspan(start, std::max(end, start) - start));
 }
 
-Results size(const Call& call) { return integer_scalar(call.builder, call[0].size()); }
+Results element_count(const Call& call) { return integer_scalar(call.builder, call[0].size()); }
 
 Results reshape_to(const Call& call) {
   const Value x = call[0];
@@ -96,21 +99,22 @@ Results range(const Call& call) {
 }
 
 constexpr Operator kShapesTable[] = {
-    {"Constant", constant, 0, "sparse_value value value_float value_floats value_int value_ints"},
+    {"Constant", misplaced_constant, 0,
+     "sparse_value value value_float value_floats value_int value_ints"},
     {"ConstantOfShape", constant_of_shape, 1, "value"},
     {"EyeLike", eye_like, 1, "dtype k"},
     {"Flatten", flatten, 1, "axis"},
     {"Identity", identity, 1},
     {"Range", range, 3, "stash_type"},
     {"Reshape", reshape_to, 2, "allowzero shape"},
-    {"Shape", shape, 1, "end start"},
-    {"Size", size, 1},
+    {"Shape", shape_of, 1, "end start"},
+    {"Size", element_count, 1},
     {"Squeeze", squeeze_axes, 2, "axes"},
     {"Unsqueeze", unsqueeze_axes, 2, "axes"},
 };
 
 }  // namespace
 
-const Family kShapes = kShapesTable;
+const Operators kShapes = kShapesTable;
 
 }  // namespace rabbet::onnx

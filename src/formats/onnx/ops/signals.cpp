@@ -1,9 +1,9 @@
 // Fourier transforms, and the windows and filters that go with them.
-#include <algorithm>
-#include <cmath>
 #include <numbers>
 
-#include "formats/onnx/ops/shared.h"
+#include "formats/onnx/operators.h"
+#include "ops/arithmetic.h"
+#include "ops/checks.h"
 #include "ops/fourier.h"
 
 namespace rabbet::onnx {
@@ -18,7 +18,7 @@ Complex complex_of(Value x) {
   return {pick(widened(x), -1, 0), x.dim(-1) == 2 ? pick(widened(x), -1, 1) : Value()};
 }
 
-Value result_of(const Call& call, const Complex& y) {
+Value complex_result(const Call& call, const Complex& y) {
   return cast(y.im ? stack(Values{y.re, y.im}, -1) : unsqueeze(y.re, -1), call[0].dtype());
 }
 
@@ -46,7 +46,8 @@ Results dft(const Call& call) {
   }
   Complex y = fourier(x, half && !inverse ? n / 2 + 1 : n, inverse ? 1 : -1);
   if (inverse && half) y.im = {};
-  return result_of(call, y.with([&](Value v) { return move_axis(inverse ? v / n : v, -1, axis); }));
+  return complex_result(call,
+                        y.with([&](Value v) { return move_axis(inverse ? v / n : v, -1, axis); }));
 }
 
 Results stft(const Call& call) {
@@ -64,7 +65,8 @@ Results stft(const Call& call) {
   const Complex y = fourier(frames, call.flag("onesided", true) ? n / 2 + 1 : n, -1);
   // Exporters spell a phase as atan(im / re), plus pi if im > 0 and else minus. An exact zero would
   // give NaN in silence, and -pi where atan2 gives pi, so zero is taken from above.
-  return result_of(call, {y.re, y.im + 1e-30});
+  constexpr double kJustAboveZero = 1e-30;
+  return complex_result(call, {y.re, y.im + kJustAboveZero});
 }
 
 Value cosine_window(const Call& call, double a0, double a1, double a2) {
@@ -97,18 +99,18 @@ Results mel_weights(const Call& call) {
               call.dtype("output_datatype", DType::f32));
 }
 
-constexpr const char* kWindow = "output_datatype periodic";
+constexpr const char* kCosineWindow = "output_datatype periodic";
 constexpr Operator kSignalsTable[] = {
-    {"BlackmanWindow", blackman, 1, kWindow},
+    {"BlackmanWindow", blackman, 1, kCosineWindow},
     {"DFT", dft, 3, "axis inverse onesided"},
-    {"HammingWindow", hamming, 1, kWindow},
-    {"HannWindow", hann, 1, kWindow},
+    {"HammingWindow", hamming, 1, kCosineWindow},
+    {"HannWindow", hann, 1, kCosineWindow},
     {"MelWeightMatrix", mel_weights, 5, "output_datatype"},
     {"STFT", stft, 4, "onesided"},
 };
 
 }  // namespace
 
-const Family kSignals = kSignalsTable;
+const Operators kSignals = kSignalsTable;
 
 }  // namespace rabbet::onnx

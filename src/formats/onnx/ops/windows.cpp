@@ -1,7 +1,8 @@
 // The geometry that convolutions and pools share.
-#include "base/allowance.h"
-#include "base/watch.h"
-#include "formats/onnx/ops/shared.h"
+#include "formats/onnx/ops/windows.h"
+
+#include "formats/onnx/operators.h"
+#include "ops/checks.h"
 
 namespace rabbet::onnx {
 namespace {
@@ -38,12 +39,12 @@ Window window_of(const Call& call, const Dims& input, Dims size) {
                 Dims(axes), Dims(axes)};
   for (const int64_t extent : bounded(size, "kernel_shape")) positive(extent, "kernel_shape");
 
-  const size_t mode =
+  const std::string_view mode =
       call.string("auto_pad").empty()
-          ? 0
+          ? "NOTSET"
           : call.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
-  if (mode >= 2) return padded_same(std::move(window), input, mode == 3);
-  if (const Dims pads = call.integers("pads"); mode == 0 && !pads.empty()) {
+  if (mode.starts_with("SAME")) return padded_same(std::move(window), input, mode == "SAME_LOWER");
+  if (const Dims pads = call.integers("pads"); mode == "NOTSET" && !pads.empty()) {
     expect_size(bounded(pads, "pads").size(), 2 * axes, "pads");
     window.before.assign(pads.begin(), pads.begin() + axes);
     window.after.assign(pads.begin() + axes, pads.end());
@@ -51,22 +52,9 @@ Window window_of(const Call& call, const Dims& input, Dims size) {
   return window;
 }
 
-Dims tap_positions(const Window& window, const Dims& input, const Dims& output) {
-  const size_t axes = input.size();
-  const Dims extents = joined(output, window.size);
-  spend_table(count(extents), sizeof(int64_t));
-  Dims found(count(extents)), index(2 * axes);
-  Pace pace;
-  for (int64_t& position : found) {
-    pace();
-    for (size_t i = 0; i < axes && position >= 0; ++i) {
-      const int64_t at = checked_mul(index[i], window.strides[i]) +
-                         index[axes + i] * window.dilations[i] - window.before[i];
-      position = at < 0 || at >= input[i] ? -1 : position * input[i] + at;
-    }
-    advance(index, extents);
-  }
-  return found;
+Dims spatial_extents(Value x) {
+  expect_min_rank(x, 3, "the operand");
+  return {x.shape().begin() + 2, x.shape().end()};
 }
 
 }  // namespace rabbet::onnx

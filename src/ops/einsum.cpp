@@ -1,17 +1,21 @@
-// Einsum, as matrix products of one pair of operands after another.
+#include "ops/einsum.h"
+
 #include <algorithm>
 #include <cctype>
 
 #include "base/allowance.h"
-#include "formats/onnx/ops/shared.h"
+#include "base/error.h"
+#include "ops/arithmetic.h"
+#include "ops/axes.h"
+#include "ops/checks.h"
 
-namespace rabbet::onnx {
+namespace rabbet {
 namespace {
 
 // One character an axis. Those of an ellipsis count down to 1, so they align at their ends.
 using Labels = std::string;
 
-struct Operand {
+struct LabeledValue {
   Value value;
   Labels labels;
 
@@ -28,9 +32,13 @@ struct Operand {
   }
 };
 
+// Its labels are the characters from 1 on, which must stay below the letters.
 constexpr int64_t kMaxEllipsis = 32;
+// What an operand counts against the limit on nodes: its product, which also looks at the labels of
+// all later operands.
+constexpr int64_t kNodesPerOperand = 4, kLabelsPerNode = 64;
 
-bool has(const Labels& labels, char label) { return labels.find(label) != Labels::npos; }
+bool has_label(const Labels& labels, char label) { return labels.find(label) != Labels::npos; }
 
 Labels ellipsis(int64_t size) {
   Labels labels;
@@ -50,7 +58,7 @@ Labels labels_of(std::string term, int64_t ellipsis_size) {
   return dots == std::string::npos ? term : term.insert(dots, ellipsis(ellipsis_size));
 }
 
-Operand without_repeats(Operand x) {
+LabeledValue without_repeats(LabeledValue x) {
   for (size_t i = 0; i < x.labels.size();) {
     const size_t twin = x.labels.find(x.labels[i], i + 1);
     if (twin == Labels::npos) {
@@ -68,11 +76,11 @@ Operand without_repeats(Operand x) {
   return x;
 }
 
-Operand summed_but(const Operand& x, const Labels& needed) {
+LabeledValue summed_but(const LabeledValue& x, const Labels& needed) {
   Labels kept;
   Dims axes;
   for (const char label : x.labels) {
-    if (has(needed, label)) {
+    if (has_label(needed, label)) {
       kept += label;
     } else {
       axes.push_back(x.axis(label));
@@ -82,17 +90,24 @@ Operand summed_but(const Operand& x, const Labels& needed) {
 }
 
 // `needed` holds the labels of the result and of later operands.
-Operand contract(Operand a, Operand b, const Labels& needed) {
+LabeledValue contract(LabeledValue a, LabeledValue b, const Labels& needed) {
   a = summed_but(a, needed + b.labels);
   b = summed_but(b, needed + a.labels);
   Labels batch, inner, rows, columns;
-  for (const char label : a.labels)
-    (!has(b.labels, label) ? rows : (has(needed, label) ? batch : inner)) += label;
+  for (const char label : a.labels) {
+    if (!has_label(b.labels, label)) {
+      rows += label;
+    } else if (has_label(needed, label)) {
+      batch += label;
+    } else {
+      inner += label;
+    }
+  }
   for (const char label : b.labels) {
-    if (!has(a.labels, label)) columns += label;
+    if (!has_label(a.labels, label)) columns += label;
   }
   const Shape depth = broadcast(a.extents(inner), b.extents(inner));
-  const auto matrices = [&](const Operand& x, const Labels& outer) {
+  const auto matrices = [&](const LabeledValue& x, const Labels& outer) {
     const Value whole =
         broadcast_to(x.arranged(batch + outer + inner), joined(x.extents(batch + outer), depth));
     return reshape(whole, joined(x.extents(batch), {count(x.extents(outer)), count(depth)}));
@@ -117,43 +132,37 @@ Labels result_labels(const std::string& equation, Labels all) {
   if (arrow == std::string::npos) return ellipsis(dots) + once;
   Labels result = labels_of(equation.substr(arrow + 2), dots);
   for (const char label : result) {
-    if (!has(all, label)) fail("the result's label '{}' is in no operand", label);
+    if (!has_label(all, label)) fail("the result's label '{}' is in no operand", label);
   }
   return result;
 }
 
-Results einsum(const Call& call) {
-  std::string equation(call.string("equation"));
+}  // namespace
+
+Value einsum(std::string equation, std::span<const Value> operands) {
   std::erase(equation, ' ');
   const std::string terms = equation.substr(0, equation.find("->")) + ',';
-  expect_size(std::count(terms.begin(), terms.end(), ','), call.size(), "equation");
-  // Each product looks at the labels of all later operands.
-  spend_nodes(static_cast<int64_t>(call.size()), 4 + std::ssize(terms) / 64);
-  std::vector<Operand> operands;
+  expect_size(std::count(terms.begin(), terms.end(), ','), operands.size(), "equation");
+  spend_nodes(std::ssize(operands), kNodesPerOperand + std::ssize(terms) / kLabelsPerNode);
+  std::vector<LabeledValue> labeled;
   Labels all;
   size_t start = 0;
-  for (const Value x : call.tensors()) {
+  for (const Value x : operands) {
     const std::string term = terms.substr(start, terms.find(',', start) - start);
     start += term.size() + 1;
     const Labels labels = labels_of(term, x.rank() + 3 - std::ssize(term));
     expect_rank(x, std::ssize(labels), fmt::format("the operand '{}'", term));
-    operands.push_back(without_repeats({x, labels}));
+    labeled.push_back(without_repeats({x, labels}));
     all += labels;
   }
   const Labels wanted = result_labels(equation, all);
-  Operand result = operands[0];
-  for (size_t i = 1; i < operands.size(); ++i) {
+  LabeledValue result = labeled[0];
+  for (size_t i = 1; i < labeled.size(); ++i) {
     Labels needed = wanted;
-    for (size_t later = i + 1; later < operands.size(); ++later) needed += operands[later].labels;
-    result = contract(result, operands[i], needed);
+    for (size_t later = i + 1; later < labeled.size(); ++later) needed += labeled[later].labels;
+    result = contract(result, labeled[i], needed);
   }
   return summed_but(result, wanted).arranged(wanted);
 }
 
-constexpr Operator kEinsumTable[] = {{"Einsum", einsum, kVariadic, "equation"}};
-
-}  // namespace
-
-const Family kEinsum = kEinsumTable;
-
-}  // namespace rabbet::onnx
+}  // namespace rabbet

@@ -1,0 +1,11 @@
+// Conv, for the operators that are built around it.
+#pragma once
+
+#include "formats/onnx/call.h"
+
+namespace rabbet::onnx {
+
+// Takes and gives the file's layout. `bias` may be absent.
+Value convolve(const Call& call, Value x, Value w, Value bias);
+
+}  // namespace rabbet::onnx

@@ -1,0 +1,116 @@
+#include "ops/attention.h"
+
+#include <cmath>
+#include <limits>
+
+#include "base/allowance.h"
+#include "ops/arithmetic.h"
+#include "ops/axes.h"
+#include "ops/checks.h"
+
+namespace rabbet {
+namespace {
+
+constexpr double kHidden = -std::numeric_limits<double>::infinity();
+// What one token of linear attention counts against the limit on nodes.
+constexpr int64_t kNodesPerToken = 8;
+
+Value query_positions(Value q, Value k, const Visibility& visible) {
+  const Value index = positions(q.builder(), q.dim(2), 2, 4);
+  if (visible.offset) return index + along(visible.offset, 0, 4);
+  return visible.lengths ? index + along(visible.lengths, 0, 4) - q.dim(2)
+                         : index + (k.dim(2) - q.dim(2));
+}
+
+// All of `visible` as one term for the scores; absent if it hides nothing.
+Value bias_of(Value q, Value k, const Visibility& visible) {
+  const Value key = positions(q.builder(), k.dim(2), 3, 4), query = query_positions(q, k, visible);
+  Value seen;
+  const auto require = [&](Value condition) { seen = seen ? seen & condition : condition; };
+  if (visible.lengths) require(key < along(visible.lengths, 0, 4));
+  if (visible.causal) require(key <= query);
+  if (visible.left >= 0) require(key >= query - visible.left);
+  if (visible.right >= 0) require(key <= query + visible.right);
+  const Value bias = visible.bias ? with_rank(cast(visible.bias, q.dtype()), 4) : Value();
+  return seen ? where(seen, bias ? bias : literal(q, 0), kHidden) : bias;
+}
+
+// Masks by lengths and causality alone, which the primitive does without a tensor.
+Value attend_unbiased(Value q, Value k, Value v, double scale, const Visibility& visible) {
+  const Attention op{
+      .scale = scale, .has_lengths = static_cast<bool>(visible.lengths), .causal = visible.causal};
+  if (!visible.lengths) return emit(op, {q, k, v});
+  const Value y = emit(op, {q, k, v, cast(visible.lengths, DType::i32)});
+  const Value last_seen =
+      visible.causal ? query_positions(q, k, visible) : along(visible.lengths, 0, 4) - 1;
+  return where(last_seen < 0, 0, y);
+}
+
+// One copy of each group's keys or values for each of its heads.
+Value for_each_head(Value x, int64_t heads) {
+  const Shape spread{x.dim(0), x.dim(1), heads / positive(x.dim(1), "heads"), x.dim(2), x.dim(3)};
+  return reshape(broadcast_to(unsqueeze(x, 2), spread), {x.dim(0), heads, x.dim(2), x.dim(3)});
+}
+
+Value attend_in_steps(Value q, Value k, Value v, double scale, double cap, Value bias,
+                      ScoreSteps& steps) {
+  const Value scores = matmul(widened(q), transposed(for_each_head(widened(k), q.dim(1)))) * scale;
+  const Value capped = cap > 0 ? tanh(scores / cap) * cap : scores;
+  const Value biased = bias ? capped + widened(bias) : capped;
+  const Value blind = equal(reduce(Reduce::Kind::max, biased, {3}), kHidden);
+  const Value weights = where(blind, 0, softmax(biased, 3));
+  steps = {scores, capped, biased, weights};
+  return cast(matmul(weights, for_each_head(cast(v, weights.dtype()), q.dim(1))), q.dtype());
+}
+
+}  // namespace
+
+Value split_heads(Value x, int64_t heads) {
+  expect_rank(x, 3, "an operand with merged heads");
+  return move_axis(reshape(x, {x.dim(0), x.dim(1), heads, x.dim(2) / positive(heads, "heads")}), 2,
+                   1);
+}
+
+Value merge_heads(Value x) {
+  return reshape(move_axis(x, 1, 2), {x.dim(0), x.dim(2), x.dim(1) * x.dim(3)});
+}
+
+Value attend(Value q, Value k, Value v, const Scoring& scoring, const Visibility& visible,
+             ScoreSteps* steps) {
+  for (const Value operand : {q, k, v}) expect_rank(operand, 4, "each of Q, K and V");
+  const double scale = scoring.scale != 0 ? scoring.scale : 1 / std::sqrt(q.dim(3));
+  if (steps || scoring.cap > 0 || v.dtype() != q.dtype()) {
+    ScoreSteps unwanted;
+    return attend_in_steps(q, k, v, scale, scoring.cap, bias_of(q, k, visible),
+                           steps ? *steps : unwanted);
+  }
+  if (!visible.bias && !(visible.causal && visible.offset) && visible.left < 0 &&
+      visible.right < 0) {
+    return attend_unbiased(q, k, v, scale, visible);
+  }
+  const Value bias = bias_of(q, k, visible);
+  const Value blind = equal(reduce(Reduce::Kind::max, bias, {3}), kHidden);
+  const Attention op{
+      .scale = scale, .has_mask = true, .has_lengths = static_cast<bool>(visible.lengths)};
+  if (!visible.lengths) return where(blind, 0, emit(op, {q, k, v, bias}));
+  // A cache may hold anything after its length.
+  const Value lengths = cast(visible.lengths, DType::i32);
+  return where(blind, 0, emit(op, {q, k, v, bias, lengths}));
+}
+
+Value attend_linearly(Value q, Value k, Value v, Value decay, Value rate, Value& state) {
+  const int64_t batch = k.dim(0), groups = k.dim(1), features = k.dim(3);
+  spend_nodes(k.dim(2), kNodesPerToken);
+  std::vector<Value> outputs;
+  for (int64_t t = 0; t < k.dim(2); ++t) {
+    const auto now = [t](Value x) { return slice(x, 2, t, 1); };
+    if (decay) state = state * transposed(now(decay));
+    const Value update = rate ? now(rate) * (now(v) - matmul(now(k), state)) : now(v);
+    state = state + transposed(now(k)) * update;
+    outputs.push_back(
+        reshape(matmul(reshape(now(q), {batch, groups, -1, features}), state), {batch, 1, -1}));
+  }
+  return concat(outputs, 1);
+}
+
+}  // namespace rabbet

@@ -1,0 +1,43 @@
+// Attention: softmax(cap tanh(scale q k' / cap) + bias) v, over the keys that a query sees.
+#pragma once
+
+#include "ir/value_ops.h"
+
+namespace rabbet {
+
+// [B,S,H*D] to [B,H,S,D], and back.
+Value split_heads(Value x, int64_t heads);
+Value merge_heads(Value x);
+
+// Which keys a query sees. Query s stands at position s + offset among the keys.
+struct Visibility {
+  Value bias;     // Added to the scores; may be absent.
+  Value lengths;  // int64[B], the keys that count; may be absent.
+  Value offset;  // int64, one or [B]. If absent, the last query stands at the last key that counts.
+  bool causal = false;
+  int64_t left = -1, right = -1;  // How far a query sees to each side, if not negative.
+};
+
+struct Scoring {
+  double scale = 0;  // 0 stands for 1 / sqrt(D).
+  double cap = 0;    // Without a positive one there is no tanh.
+};
+
+// The scores [B,H,S,T] after each step of the formula.
+struct ScoreSteps {
+  Value scaled, capped, biased, weights;
+};
+
+// q, k and v are [B,heads,length,D]. A query that sees nothing gives zeros. Asking for `steps`
+// rules out the Attention primitive.
+Value attend(Value q, Value k, Value v, const Scoring& scoring, const Visibility& visible,
+             ScoreSteps* steps = nullptr);
+
+// Linear attention, token by token. For each of the G groups,
+//   S = S * decay';  S = S + k' (rate (v - k S));  y = q S
+// where without a rate the update is k' v. k, v, decay and rate are [B,G,T,features], of which the
+// last two may be absent, and q holds all the queries of a group in its features. Gives y as
+// [B,T,features], and leaves the last S[B,G,Dk,Dv] in `state`.
+Value attend_linearly(Value q, Value k, Value v, Value decay, Value rate, Value& state);
+
+}  // namespace rabbet
