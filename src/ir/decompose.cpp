@@ -10,39 +10,38 @@ namespace rabbet {
 namespace {
 
 using enum Reduce::Kind;
-using Values = std::span<const Value>;
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 // Sums and exponentials overflow in the narrow float types.
 Value widen(Value x) { return x.dtype() == DType::f64 ? x : cast(x, DType::f32); }
 
-Value lower(const Quantize&, Values in) {
+Value lower(const Quantize&, std::span<const Value> in) {
   const DType dtype = in[2].dtype();
   const Value steps = widen(in[0] / in[1]);
   const Value zero = cast(in[2], steps.dtype());
   return saturate((is_float(dtype) ? steps : map(Opcode::round, steps)) + zero, dtype);
 }
 
-Value lower(const Dequantize&, Values in) {
+Value lower(const Dequantize&, std::span<const Value> in) {
   const Value scale = widen(in[1]);
   return cast((cast(in[0], scale.dtype()) - cast(in[2], scale.dtype())) * scale, in[1].dtype());
 }
 
-Value lower(const Softmax& op, Values in) {
+Value lower(const Softmax& op, std::span<const Value> in) {
   const Value x = widen(in[0]);
   const Value shifted = x - reduce(max, x, {op.axis});
   const Value total = reduce(sum, exp(shifted), {op.axis});
   return cast(op.log ? shifted - log(total) : exp(shifted) / total, in[0].dtype());
 }
 
-Value lower(const Norm& op, Values in) {
+Value lower(const Norm& op, std::span<const Value> in) {
   Value x = widen(in[0]);
   if (op.center) x = x - reduce(mean, x, op.axes);
   return cast(x / sqrt(reduce(mean, x * x, op.axes) + op.epsilon), in[0].dtype());
 }
 
-Value lower(const Attention& op, Values in) {
+Value lower(const Attention& op, std::span<const Value> in) {
   Builder& builder = in[0].builder();
   const int64_t batch = in[0].dim(0), heads = in[0].dim(1), queries = in[0].dim(2);
   const int64_t groups = in[1].dim(1), keys = in[1].dim(2);
@@ -75,7 +74,7 @@ Value lower(const Attention& op, Values in) {
 
 }  // namespace
 
-std::vector<Value> decompose(const Op& op, Values operands) {
+std::vector<Value> decompose(const Op& op, std::span<const Value> operands) {
   if (const auto* recurrent = std::get_if<Recurrent>(&op))
     return unroll_cells(*recurrent, operands);
   return {std::visit(

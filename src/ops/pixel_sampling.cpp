@@ -25,17 +25,17 @@ Value cubic_weight(Value d) {
 }
 
 std::vector<PixelTap> taps_along(Value at, int64_t extent, const PixelSampler& sampler) {
-  using enum PixelSampler::Filter;
+  using enum PixelSampler::Interpolation;
   const bool zeros = sampler.outside == PixelSampler::Outside::zeros;
-  if (!zeros && sampler.filter != cubic) at = folded_inside(at, extent, sampler);
-  const Value base = map(sampler.filter == nearest ? Opcode::round : Opcode::floor, at);
-  const int last = sampler.filter == cubic ? 2 : (sampler.filter == linear ? 1 : 0);
+  if (!zeros && sampler.interpolation != cubic) at = folded_inside(at, extent, sampler);
+  const Value base = map(sampler.interpolation == nearest ? Opcode::round : Opcode::floor, at);
+  const int last = sampler.interpolation == cubic ? 2 : (sampler.interpolation == linear ? 1 : 0);
   std::vector<PixelTap> taps;
-  for (int step = sampler.filter == cubic ? -1 : 0; step <= last; ++step) {
+  for (int step = sampler.interpolation == cubic ? -1 : 0; step <= last; ++step) {
     const Value source = base + step, distance = abs(at - source);
-    Value weight = sampler.filter == cubic
+    Value weight = sampler.interpolation == cubic
                        ? cubic_weight(distance)
-                       : (sampler.filter == linear ? 1 - distance : literal(at, 1));
+                       : (sampler.interpolation == linear ? 1 - distance : literal(at, 1));
     if (zeros) weight = where((source < 0) | (source >= extent), 0, weight);
     taps.push_back({cast(folded_inside(source, extent, sampler), DType::i32), weight,
                     zeros ? (source >= 0) & (source < extent) : Value()});

@@ -7,7 +7,11 @@
 namespace rabbet {
 
 struct PixelSampler {
-  enum class Filter : uint8_t { linear, nearest, cubic } filter = Filter::linear;
+  enum class Interpolation : uint8_t {
+    linear,
+    nearest,
+    cubic
+  } interpolation = Interpolation::linear;
   enum class Outside : uint8_t { zeros, border, reflection } outside = Outside::zeros;
   bool align_corners = false;
 };

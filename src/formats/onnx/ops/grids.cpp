@@ -14,14 +14,14 @@ Results grid_sample(const Call& call) {
   const Dims extents = spatial_extents(x);
   if (extents.size() > 3) refuse("sampling along {} axes is not supported", extents.size());
   expect_size(grid.dim(-1), extents.size(), "the grid's last axis");
-  using enum PixelSampler::Filter;
+  using enum PixelSampler::Interpolation;
   using enum PixelSampler::Outside;
   const PixelSampler sampler{
-      call.choice<PixelSampler::Filter>("mode", {{"linear", linear},
-                                                 {"nearest", nearest},
-                                                 {"cubic", cubic},
-                                                 {"bilinear", linear},
-                                                 {"bicubic", cubic}}),
+      call.choice<PixelSampler::Interpolation>("mode", {{"linear", linear},
+                                                        {"nearest", nearest},
+                                                        {"cubic", cubic},
+                                                        {"bilinear", linear},
+                                                        {"bicubic", cubic}}),
       call.choice<PixelSampler::Outside>(
           "padding_mode", {{"zeros", zeros}, {"border", border}, {"reflection", reflection}}),
       call.flag("align_corners")};
