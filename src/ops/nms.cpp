@@ -15,7 +15,7 @@ float shared_length(float a1, float a2, float b1, float b2) {
          std::max(std::min(a1, a2), std::min(b1, b2));
 }
 
-float area(const Box& box) { return std::abs((box.y2 - box.y1) * (box.x2 - box.x1)); }
+float area(const CornerBox& box) { return std::abs((box.y2 - box.y1) * (box.x2 - box.x1)); }
 
 // Takes corners, scores and the three limits; gives rows of (batch, class, box).
 std::vector<Tensor> suppress_on_host(Host&, std::span<const Tensor> in) {
@@ -24,7 +24,7 @@ std::vector<Tensor> suppress_on_host(Host&, std::span<const Tensor> in) {
   Dims rows;
   Charge listed;
   for (int64_t batch = 0; batch < shape[0]; ++batch) {
-    const std::span boxes(static_cast<const Box*>(in[0].data()) + batch * size, size);
+    const std::span boxes(static_cast<const CornerBox*>(in[0].data()) + batch * size, size);
     for (int64_t kind = 0; kind < shape[1]; ++kind) {
       const std::span scores =
           in[1].as<const float>().subspan((batch * shape[1] + kind) * size, size);
@@ -41,14 +41,14 @@ std::vector<Tensor> suppress_on_host(Host&, std::span<const Tensor> in) {
 
 }  // namespace
 
-float intersection_over_union(const Box& a, const Box& b) {
+float intersection_over_union(const CornerBox& a, const CornerBox& b) {
   const float height = shared_length(a.y1, a.y2, b.y1, b.y2);
   const float width = shared_length(a.x1, a.x2, b.x1, b.x2);
   if (height <= 0 || width <= 0) return 0;
   return height * width / (area(a) + area(b) - height * width);
 }
 
-Dims suppress(std::span<const Box> boxes, std::span<const float> scores, int64_t max_kept,
+Dims suppress(std::span<const CornerBox> boxes, std::span<const float> scores, int64_t max_kept,
               float max_overlap, float min_score) {
   check_watch();
   const int64_t size =
@@ -71,7 +71,7 @@ Dims suppress(std::span<const Box> boxes, std::span<const float> scores, int64_t
   for (; !candidates.empty() && std::ssize(kept) < max_kept; candidates.pop_back()) {
     check_watch();
     std::pop_heap(candidates.begin(), candidates.end(), worse);
-    const Box& best = boxes[candidates.back()];
+    const CornerBox& best = boxes[candidates.back()];
     const auto hides = [&](int64_t i) {
       return intersection_over_union(boxes[i], best) > max_overlap;
     };

@@ -6,16 +6,16 @@
 namespace rabbet {
 
 // Two opposite corners, in either order.
-struct Box {
+struct CornerBox {
   float y1, x1, y2, x2;
 };
 
 // 0 if either box has no area.
-float intersection_over_union(const Box& a, const Box& b);
+float intersection_over_union(const CornerBox& a, const CornerBox& b);
 
 // Takes the boxes that score above `min_score`, best first and the earlier of equals first, and
 // keeps each one that overlaps no kept box by more than `max_overlap`. Gives their positions.
-Dims suppress(std::span<const Box> boxes, std::span<const float> scores, int64_t max_kept,
+Dims suppress(std::span<const CornerBox> boxes, std::span<const float> scores, int64_t max_kept,
               float max_overlap, float min_score);
 
 // The same as a step of a graph, which ends a segment. boxes[B,N,4] and scores[B,classes,N] are

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/watch.h"
+#include "ir/evaluate.h"
 #include "ops/checks.h"
 #include "ops/host_code.h"
 

@@ -19,8 +19,6 @@ int64_t sort_key(Scalar value, DType dtype) {
 
 Tensor list_of(int64_t size) { return {DType::i64, {size}}; }
 
-}  // namespace
-
 Tensor true_coordinates(const Tensor& flags, bool row_for_each) {
   const std::span set = flags.as<const uint8_t>();
   const Shape& shape = flags.shape();
@@ -44,7 +42,8 @@ Tensor true_coordinates(const Tensor& flags, bool row_for_each) {
   return result;
 }
 
-Distinct distinct_rows(const Tensor& rows, bool sorted) {
+// Gives the firsts, the counts and the inverse. A row is all the axes after the first.
+std::vector<Tensor> distinct_rows(const Tensor& rows, bool sorted) {
   const int64_t height = rows.shape()[0], width = count(rows.shape(), 1, rows.shape().size());
   const Tensor all_keys = list_of(rows.size()), all_rows = list_of(height);
   const std::span keys = all_keys.as<int64_t>(), order = all_rows.as<int64_t>();
@@ -92,6 +91,8 @@ Distinct distinct_rows(const Tensor& rows, bool sorted) {
   return {firsts, counts, all_inverse};
 }
 
+}  // namespace
+
 Value nonzero_coordinates(Value x, bool row_for_each) {
   const Value flags = cast(x, DType::boolean);
   const auto find = [row_for_each](Host&, std::span<const Tensor> in) {
@@ -103,11 +104,10 @@ Value nonzero_coordinates(Value x, bool row_for_each) {
 DistinctSlices distinct(Value x, int64_t axis, bool sorted) {
   const Value rows = move_axis(x, axis, 0);
   const auto find = [sorted](Host&, std::span<const Tensor> in) {
-    const auto [firsts, counts, inverse] = distinct_rows(in[0], sorted);
-    return std::vector{firsts, inverse, counts};
+    return distinct_rows(in[0], sorted);
   };
   const std::vector<Value> found = x.builder().call(find, {&rows, 1});
-  const Value firsts = found[0], inverse = found[1], counts = found[2];
+  const Value firsts = found[0], counts = found[1], inverse = found[2];
   return {gather(x, firsts, axis), firsts, counts, inverse};
 }
 

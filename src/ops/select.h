@@ -19,12 +19,4 @@ struct DistinctSlices {
 // The slices along `axis`: in ascending order with NaN last, or else in order of appearance.
 DistinctSlices distinct(Value x, int64_t axis, bool sorted);
 
-// The host's part of these two.
-Tensor true_coordinates(const Tensor& flags, bool row_for_each);
-struct Distinct {
-  Tensor firsts, counts, inverse;
-};
-// A row is all the axes after the first.
-Distinct distinct_rows(const Tensor& rows, bool sorted);
-
 }  // namespace rabbet

@@ -16,7 +16,7 @@ struct Detection {
   float score;
 };
 using Detections = std::vector<Detection>;
-using BoxSearch = std::function<Detections(std::span<const Box>, std::span<const Tensor>)>;
+using BoxSearch = std::function<Detections(std::span<const CornerBox>, std::span<const Tensor>)>;
 
 // Each is a vector, but for `count`.
 struct Found {
@@ -27,9 +27,9 @@ struct Found {
 Found detect(std::span<const Value> operands, int64_t size, BoxSearch search) {
   if (size < 0) fail("the most detections cannot be {}", size);
   auto run = [size, search = std::move(search)](Host&, std::span<const Tensor> tensors) {
-    Detections found =
-        search({static_cast<const Box*>(tensors[0].data()), tensors[0].bytes() / sizeof(Box)},
-               tensors.subspan(1));
+    Detections found = search(
+        {static_cast<const CornerBox*>(tensors[0].data()), tensors[0].bytes() / sizeof(CornerBox)},
+        tensors.subspan(1));
     const Dims count{std::min(std::ssize(found), size)};
     found.resize(size);
     Dims boxes, labels;
@@ -57,8 +57,8 @@ void add_kept(Detections& found, const Dims& kept, std::span<const float> scores
 }
 
 // Each kept box lowers the scores of those that overlap it by e^(-overlap^2 / (2 sigma)).
-Detections soft_suppress(std::span<const Box> boxes, std::span<const float> given, int64_t max_kept,
-                         float max_overlap, float min_score, float sigma) {
+Detections soft_suppress(std::span<const CornerBox> boxes, std::span<const float> given,
+                         int64_t max_kept, float max_overlap, float min_score, float sigma) {
   std::vector<float> scores(given.begin(), given.end());
   Detections found;
   while (std::ssize(found) < max_kept && !scores.empty()) {
@@ -85,16 +85,18 @@ Found suppressed(const Call& call) {
   std::vector<Value> operands{call[0], call[1], reshape(call[3], {}), reshape(call[4], {})};
   operands.push_back(call.has(5) ? reshape(call[5], {}) : literal(call[1], 0));
   for (Value& operand : operands) operand = cast(operand, DType::f32);
-  return detect(operands, size, [size](std::span<const Box> corners, std::span<const Tensor> rest) {
-    const std::span<const float> scores = rest[0].as<float>();
-    const float overlap = rest[1].as<float>()[0], least = rest[2].as<float>()[0];
-    if (const float sigma = rest[3].as<float>()[0]; sigma > 0) {
-      return soft_suppress(corners, scores, size, overlap, least, sigma);
-    }
-    Detections found;
-    add_kept(found, suppress(corners, scores, size, std::nextafter(overlap, -1.0F), least), scores);
-    return found;
-  });
+  return detect(
+      operands, size, [size](std::span<const CornerBox> corners, std::span<const Tensor> rest) {
+        const std::span<const float> scores = rest[0].as<float>();
+        const float overlap = rest[1].as<float>()[0], least = rest[2].as<float>()[0];
+        if (const float sigma = rest[3].as<float>()[0]; sigma > 0) {
+          return soft_suppress(corners, scores, size, overlap, least, sigma);
+        }
+        Detections found;
+        add_kept(found, suppress(corners, scores, size, std::nextafter(overlap, -1.0F), least),
+                 scores);
+        return found;
+      });
 }
 
 Results nms_v4(const Call& call) {
@@ -140,7 +142,7 @@ BoxSearch by_class(const DetectionSettings& settings, int64_t per_class) {
   const auto overlap = static_cast<float>(settings.number("nms_iou_threshold"));
   const float least =
       std::nextafter(static_cast<float>(settings.number("nms_score_threshold")), -INFINITY);
-  return [=](std::span<const Box> boxes, std::span<const Tensor> rest) {
+  return [=](std::span<const CornerBox> boxes, std::span<const Tensor> rest) {
     Detections found;
     for (int64_t label = 0; label < rest[0].shape()[0]; ++label) {
       const auto scores = rest[0].as<const float>().subspan(label * boxes.size(), boxes.size());
