@@ -15,9 +15,9 @@ void check_support(const Graph& graph, const Stage& stage, const Target& target,
   for (const ValueId value : node.inputs) {
     operands += (operands.empty() ? "" : ", ") + text(graph.type(value));
   }
-  refuse("{}the {} backend cannot run {} of {}",
+  refuse("{}the {} backend cannot run {} of {}, giving {}",
          node.names.empty() ? "" : fmt::format("node '{}': ", node.names[0]), backend,
-         is_copy(stage) ? "a copy" : name_of(node.op), operands);
+         is_copy(stage) ? "a copy" : name_of(node.op), operands, text(graph.type(node.outputs[0])));
 }
 
 }  // namespace

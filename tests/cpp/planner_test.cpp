@@ -81,7 +81,8 @@ class Planner : public testing::Test {
 };
 
 TEST_F(Planner, RandomViews) {
-  for (uint32_t seed = 0; seed < seeds(2000) && !HasFailure(); ++seed) {
+  for (const uint32_t seed : sampled_seeds(2000)) {
+    if (HasFailure()) break;
     const Graph graph = random_views(seed);
     SCOPED_TRACE("seed " + std::to_string(seed) + "\n" + text(graph));
     const PlanOptions options{.fuse = seed % 7 != 0, .alias = seed % 11 != 0};

@@ -14,6 +14,8 @@ from support.arrays import assert_same
 from support.backends import DEVICES
 from support.drivers import under
 from support.onnx_builder import Graph, ort_run
+from support.tflite_builder import LiteRT
+from support.tflite_graphs import accumulator
 
 
 def residual():
@@ -37,6 +39,21 @@ def test_a_pin_takes_a_node_out_of_its_fusion(device):
     rest = dict.fromkeys(["first", "squash", "last"], (device, "not pinned"))
     assert places(model) == places(pickle.loads(pickle.dumps(model)))
     assert places(model) == rest | {"middle": ("cpu", "pinned")}
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("shared_with_the_cpu", [False, True])
+def test_state_lies_on_the_device_that_runs_everything(device, shared_with_the_cpu):
+    net = accumulator()
+    model = rabbet.load(net.bytes(), backend=f"{device},cpu" if shared_with_the_cpu else device)
+    homes = {buffer["backend"] for buffer in model.plan()["buffers"]}
+    assert ("host" in homes) == shared_with_the_cpu
+    context = model.context()
+    for _ in range(2):
+        expected = LiteRT(net.bytes(), "reference")
+        for seed in range(3):
+            assert_same(context.run(net.feeds(seed)), expected.run(net.feeds(seed)))
+        context.reset()
 
 
 def test_a_name_wins_over_a_type():
