@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backend/cpu/operand.h"
-#include "backend/cpu/slab.h"
+#include "backend/cpu/weight_heap.h"
 #include "backend/weight_cache.h"
 #include "base/thread_pool.h"
 

@@ -1,4 +1,4 @@
-#include "backend/cpu/slab.h"
+#include "backend/cpu/weight_heap.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
