@@ -56,7 +56,7 @@ class CpuBackend : public HostBackend {
 
  private:
   std::shared_ptr<ThreadPool> pool_;
-  WeightCache<uint64_t> weights_;
+  WeightCache<WeightKey> weights_;
 };
 
 std::unique_ptr<Backend> open_cpu(std::string_view /*name*/, const BackendOptions& options) {

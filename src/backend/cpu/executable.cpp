@@ -68,18 +68,18 @@ int64_t packed_bytes(const Plan& plan) {
 
 class CpuExecutable : public Executable {
  public:
-  CpuExecutable(std::shared_ptr<const Plan> plan, WeightCache<uint64_t>& cache,
+  CpuExecutable(std::shared_ptr<const Plan> plan, WeightCache<WeightKey>& cache,
                 std::shared_ptr<ThreadPool> pool, bool dry = false)
       : plan_(std::move(plan)), pool_(std::move(pool)) {
     std::vector<int64_t> sizes;
-    Slab slab(packed_bytes(*plan_));
+    WeightHeap heap(packed_bytes(*plan_));
     for (const Step& step : plan_->steps) {
       auto& kernels = kernels_.emplace_back();
       int64_t& each = thread_bytes_.emplace_back();
       for (const Stage& stage : step.stages) {
         check_watch();
         const Site site{*plan_, plan_->graph, stage,  pool_->threads(),
-                        cache,  weights_,     *pool_, dry ? nullptr : &slab};
+                        cache,  weights_,     *pool_, dry ? nullptr : &heap};
         const Family* family = family_of(site.graph, stage);
         const Kernel& kernel =
             *kernels.emplace_back(family != nullptr ? family->make(site) : make_plain(site));
@@ -125,7 +125,7 @@ class CpuExecutable : public Executable {
     }
   }
 
-  void run_step(size_t s, ThreadPool::Lease& lease, const Frame& first) const {
+  void run_step(size_t s, ThreadPool::Lease& lease, const Worker& first) const {
     const Step& step = plan_->steps[s];
     const auto& kernels = kernels_[s];
     if (step.slabs.empty()) {
@@ -139,15 +139,15 @@ class CpuExecutable : public Executable {
     const auto slabs = std::ssize(step.slabs);
     const int64_t images = plan_->graph.shape(step.stages.back().anchor.outputs[0])[0];
     lease.run(images * slabs, static_cast<int>(step.lanes), [&](int64_t task, int thread) {
-      Frame frame = first.after(thread * thread_bytes_[s]);
+      Worker worker = first.after(thread * thread_bytes_[s]);
       if (step.buffer >= 0)
-        frame.band = frame.bases[Operand::kArena] + plan_->buffers[step.buffer].offset +
-                     thread * step.lane_bytes;
+        worker.band = worker.bases[Operand::kArena] + plan_->buffers[step.buffer].offset +
+                      thread * step.lane_bytes;
       for (const Band& band : step.slabs[task % slabs]) {
         check_watch();
         const Kernel& kernel = *kernels[band.stage];
         const FloatMode mode(kernel.flushes_denormals);
-        kernel.run_rows(frame, task / slabs, band.first, band.end);
+        kernel.run_rows(worker, task / slabs, band.first, band.end);
       }
     });
   }
@@ -163,14 +163,14 @@ class CpuExecutable : public Executable {
 
 }  // namespace
 
-std::unique_ptr<Executable> compile(std::shared_ptr<const Plan> plan, WeightCache<uint64_t>& cache,
+std::unique_ptr<Executable> compile(std::shared_ptr<const Plan> plan, WeightCache<WeightKey>& cache,
                                     std::shared_ptr<ThreadPool> pool) {
   return std::make_unique<CpuExecutable>(std::move(plan), cache, std::move(pool));
 }
 
 int64_t measure(const Plan& plan, std::shared_ptr<ThreadPool> pool) {
   const Budget::Scope only_measured(nullptr);
-  WeightCache<uint64_t> cache;
+  WeightCache<WeightKey> cache;
   const std::shared_ptr<const Plan> borrowed(std::shared_ptr<const Plan>(), &plan);
   const Description all = CpuExecutable(borrowed, cache, std::move(pool), true).describe();
   int64_t bytes = all.scratch_bytes;

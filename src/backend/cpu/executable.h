@@ -1,11 +1,11 @@
 #pragma once
 
-#include "backend/weight_cache.h"
+#include "backend/cpu/weights.h"
 #include "base/thread_pool.h"
 
 namespace rabbet::cpu {
 
-std::unique_ptr<Executable> compile(std::shared_ptr<const Plan> plan, WeightCache<uint64_t>& cache,
+std::unique_ptr<Executable> compile(std::shared_ptr<const Plan> plan, WeightCache<WeightKey>& cache,
                                     std::shared_ptr<ThreadPool> pool);
 // Target::measure.
 int64_t measure(const Plan& plan, std::shared_ptr<ThreadPool> pool);

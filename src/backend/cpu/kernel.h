@@ -3,7 +3,7 @@
 
 #include "backend/cpu/operand.h"
 #include "backend/cpu/weight_heap.h"
-#include "backend/weight_cache.h"
+#include "backend/cpu/weights.h"
 #include "base/thread_pool.h"
 
 namespace rabbet::cpu {
@@ -15,51 +15,18 @@ class Kernel {
   virtual ~Kernel() = default;
 
   // Tasks may run at once, in any order. One may fail by throwing.
-  virtual void run(const Frame& frame, int64_t task) const = 0;
+  virtual void run(const Worker& worker, int64_t task) const = 0;
 
   // A kernel that can run band by band has both of these. The second computes rows [first, end) of
   // one image.
   static std::optional<RowUse> row_use(const Graph&, const Stage&) { return {}; }
-  virtual void run_rows(const Frame&, int64_t /*image*/, int64_t /*first*/, int64_t /*end*/) const {
-  }
+  virtual void run_rows(const Worker&, int64_t /*image*/, int64_t /*first*/,
+                        int64_t /*end*/) const {}
 
   int64_t tasks = 1;
   int64_t scratch_bytes = 0;
   bool flushes_denormals = true;  // They cost some processors a hundred cycles each.
   bool plain = false;
-};
-
-// Bytes derived from constants.
-struct Packed : Weight {
-  std::shared_ptr<const void> memory;
-
-  template <class T>
-  const T* data() const {
-    return static_cast<const T*>(memory.get());
-  }
-};
-
-// Some of a constant's elements: so many along each axis, from `starts` on.
-struct Box {
-  Dims starts;
-  Shape shape;
-};
-
-// Moves a constant's elements into their packed form, and back. Several boxes may move at once.
-struct Packer {
-  using Unpack = std::function<void(const std::byte* packed, const Box&, const Tensor& to)>;
-
-  Dims axes;  // Boxes are cut along one of these, at multiples of four bytes.
-  std::function<void(std::byte* packed, const Box&, const Constant::Strided& from)> pack;
-  // It is kept in place of a file's copy, so it must hold no Constant.
-  Unpack unpack;
-  bool rounds = false;  // Unpacked floats may differ in their last bits.
-};
-
-// A constant of which a run may read only a few rows.
-struct Table {
-  Operand operand;             // Dense, but perhaps not aligned.
-  const File* file = nullptr;  // If set, each row must be fetched from it.
 };
 
 // The stage that is being compiled.
@@ -68,23 +35,23 @@ struct Site {
   const Graph& graph;
   const Stage& stage;
   int threads;
-  WeightCache<uint64_t>& cache;
+  WeightCache<WeightKey>& cache;
   std::vector<std::shared_ptr<const Weight>>& held;
   ThreadPool& pool;
-  Slab* slab;  // Null if the kernel is only measured: weights then get sizes but no contents.
+  WeightHeap* heap;  // Null if the kernel is only measured: weights then get sizes but no contents.
 
   // A constant comes dense and aligned.
   Operand operand(ValueId id) const;
   Operand operand(const Constant& constant) const;
-  Table table(const Constant& constant, int64_t axis) const;
+  LookupTable table(const Constant& constant, int64_t axis) const;
 
   // `bytes` that `fill` writes over zeros, or has written for an equal key. They live as long as
-  // the plan. The key must cover the constants' keys and the layout, but not the inputs' shapes.
-  const std::byte* packed(uint64_t key, int64_t bytes,
+  // the plan.
+  const std::byte* packed(const WeightKey& key, int64_t bytes,
                           const std::function<void(std::byte*)>& fill) const;
   // The same for a constant that may be large, which is never in memory as a whole.
-  const std::byte* packed(uint64_t key, int64_t bytes, const Constant& source,
-                          const std::function<Packer()>& packer) const;
+  const std::byte* packed(const WeightKey& key, int64_t bytes, const Constant& source,
+                          const std::function<Packing()>& packing) const;
 
   // Into how many tasks, at most `most`, to cut work that takes one thread so long.
   int64_t split(double seconds, int64_t most) const;
@@ -92,7 +59,7 @@ struct Site {
 
 // Visits slices along one of the axes, perhaps on several threads.
 void for_each_slice(const Site& site, const Constant& constant, const Dims& axes,
-                    const std::function<void(const Constant& slice, const Box&)>& visit);
+                    const std::function<void(const Constant& slice, const Region&)>& visit);
 
 // The start of piece i when `total` is cut into `pieces` at multiples of `granule`.
 inline int64_t cut(int64_t total, int64_t pieces, int64_t i, int64_t granule = 1) {

@@ -20,9 +20,9 @@ Matrix::Matrix(const Operand& operand, const Shape& shape)
   for (int64_t i = std::ssize(shape) - 2; i >= 0; --i) {
     if (shape[i] == 1) continue;
     const bool rolls = operand.ring > 0;
-    const Axis axis{shape[i], rolls && i == 0 ? 0 : operand.strides[i] * size,
-                    rolls && i == 1 ? operand.ring : 0};
-    Axis* inner = axes_.empty() ? nullptr : &axes_.back();
+    const RowAxis axis{shape[i], rolls && i == 0 ? 0 : operand.strides[i] * size,
+                       rolls && i == 1 ? operand.ring : 0};
+    RowAxis* inner = axes_.empty() ? nullptr : &axes_.back();
     if (inner != nullptr && inner->ring == 0 && axis.stride == inner->stride * inner->extent) {
       *inner = {inner->extent * axis.extent, inner->stride, inner->extent * axis.ring};
     } else {
@@ -32,9 +32,9 @@ Matrix::Matrix(const Operand& operand, const Shape& shape)
   if (axes_.empty()) axes_.push_back({1, 0, 0});
 }
 
-Matrix::Run Matrix::run(const Frame& frame, int64_t row) const {
-  Run run{origin_.data(frame), 0};
-  for (const Axis& axis : axes_) {
+Matrix::EvenRows Matrix::rows_from(const Worker& worker, int64_t row) const {
+  EvenRows run{origin_.data(worker), 0};
+  for (const RowAxis& axis : axes_) {
     int64_t index = row;
     row = index < axis.extent ? 0 : index / axis.extent;
     index -= row * axis.extent;
@@ -49,10 +49,10 @@ Matrix::Run Matrix::run(const Frame& frame, int64_t row) const {
   return run;
 }
 
-void Matrix::list(const Frame& frame, int64_t row, int64_t count, int64_t column,
+void Matrix::list(const Worker& worker, int64_t row, int64_t count, int64_t column,
                   void* addresses) const {
   while (count > 0) {
-    auto [address, rows] = run(frame, row);
+    auto [address, rows] = rows_from(worker, row);
     rows = std::min(rows, count);
     addresses = list_addresses(addresses, address + column * step_, rows, pitch());
     row += rows;

@@ -7,15 +7,15 @@
 
 namespace rabbet::cpu {
 
-// One thread's view of one run.
-struct Frame {
+// One thread in one run: where the values and its own scratch lie.
+struct Worker {
   std::byte* const* bases;  // Indexed by Operand::base.
   std::byte* band;
   std::byte* scratch;  // Aligned, this thread's own, and holding anything.
   Host* host;
 
   // For a callee whose scratch comes after `bytes` of ours.
-  Frame after(int64_t bytes) const { return {bases, band, scratch + bytes, host}; }
+  Worker after(int64_t bytes) const { return {bases, band, scratch + bytes, host}; }
 };
 
 struct Operand {
@@ -30,15 +30,15 @@ struct Operand {
   int64_t ring = 0;    // As Place::ring.
 
   template <class T = std::byte>
-  T* data(const Frame& frame) const {
-    const std::byte* root = base == kBand ? frame.band : frame.bases[base];
+  T* data(const Worker& worker) const {
+    const std::byte* root = base == kBand ? worker.band : worker.bases[base];
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
     return reinterpret_cast<T*>(reinterpret_cast<intptr_t>(root) + offset);
   }
   // Row y (axis 1) of an image (axis 0).
   template <class T>
-  T* row(const Frame& frame, int64_t image, int64_t y) const {
-    return data<T>(frame) +
+  T* row(const Worker& worker, int64_t image, int64_t y) const {
+    return data<T>(worker) +
            (ring > 0 ? y % ring * strides[1] : image * strides[0] + y * strides[1]);
   }
   // Every `step`th element of an axis from `start` on. An axis that broadcasts stays as it is.
@@ -52,23 +52,24 @@ class Matrix {
   Matrix(const Operand& operand, const Shape& shape);
 
   // Rows that lie `pitch()` bytes apart.
-  struct Run {
+  struct EvenRows {
     std::byte* data;
     int64_t rows;
   };
-  Run run(const Frame& frame, int64_t row) const;
+  EvenRows rows_from(const Worker& worker, int64_t row) const;
   // The addresses of `count` rows.
-  void list(const Frame& frame, int64_t row, int64_t count, int64_t column, void* addresses) const;
+  void list(const Worker& worker, int64_t row, int64_t count, int64_t column,
+            void* addresses) const;
 
   int64_t pitch() const { return axes_[0].stride; }
   int64_t step() const { return step_; }  // Bytes from one column to the next.
 
  private:
-  struct Axis {
+  struct RowAxis {
     int64_t extent, stride, ring;
   };
-  Operand origin_;          // Without shape or strides.
-  std::vector<Axis> axes_;  // Innermost first, joined where they act as one.
+  Operand origin_;             // Without shape or strides.
+  std::vector<RowAxis> axes_;  // Innermost first, joined where they act as one.
   int64_t step_ = 0;
 };
 

@@ -27,10 +27,10 @@ void advise(std::byte* first, std::byte* end, int advice) {
 
 }  // namespace
 
-Slab::~Slab() { advise(next_, end_, MADV_DONTNEED); }
+WeightHeap::~WeightHeap() { advise(next_, end_, MADV_DONTNEED); }
 
 // What is left over from whole huge pages comes first, so that the last one is filled.
-void Slab::reserve() {
+void WeightHeap::reserve() {
   const int64_t huge = (expected_ - kLeastHead) / kHugePage * kHugePage;
   memory_ = allocate_zeros(expected_ + kHugePage);
   std::byte* boundary = aligned_up(memory_.get() + expected_ - huge, kHugePage);
@@ -39,7 +39,7 @@ void Slab::reserve() {
   unfetched_ = boundary;
 }
 
-void Slab::fetch_huge_pages() {
+void WeightHeap::fetch_huge_pages() {
   while (unfetched_ < next_) {
     const auto start = std::chrono::steady_clock::now();
     advise(unfetched_, unfetched_ + kHugePage, MADV_HUGEPAGE);
@@ -49,12 +49,12 @@ void Slab::fetch_huge_pages() {
   }
 }
 
-std::shared_ptr<std::byte> Slab::take(int64_t bytes) {
+std::shared_ptr<std::byte> WeightHeap::take(int64_t bytes) {
   if (!memory_ && expected_ >= kLargeModel) reserve();
   std::shared_ptr<std::byte> block;
   if (memory_ && bytes <= end_ - next_) {
     block = {next_,
-             [slab = memory_, bytes](std::byte* start) { discard_pages(start, start + bytes); }};
+             [heap = memory_, bytes](std::byte* start) { discard_pages(start, start + bytes); }};
     next_ += round_up(bytes, kAlignment);
     fetch_huge_pages();
   } else {

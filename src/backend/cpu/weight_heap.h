@@ -7,15 +7,15 @@ namespace rabbet::cpu {
 // Memory for the weights that one plan packs, side by side. Faulting in fresh pages one at a time
 // would be most of a model's first run, so they are asked for in bulk. Large models get huge
 // pages, which speed up their runs by a few percent.
-class Slab {
+class WeightHeap {
  public:
-  explicit Slab(int64_t expected_bytes) : expected_(expected_bytes) {}
+  explicit WeightHeap(int64_t expected_bytes) : expected_(expected_bytes) {}
   // Gives back the rest of the last huge page.
-  ~Slab();
-  Slab(const Slab&) = delete;
-  Slab& operator=(const Slab&) = delete;
+  ~WeightHeap();
+  WeightHeap(const WeightHeap&) = delete;
+  WeightHeap& operator=(const WeightHeap&) = delete;
 
-  // Zeros, aligned to kAlignment and about to be written. They outlive the slab.
+  // Zeros, aligned to kAlignment and about to be written. They outlive the heap.
   std::shared_ptr<std::byte> take(int64_t bytes);
   // True if holding so many bytes twice would show beside all the rest.
   bool is_large_part(int64_t bytes) const { return bytes > (4 << 20) && bytes > expected_ / 16; }

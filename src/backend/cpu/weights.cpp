@@ -1,4 +1,5 @@
-// How a kernel comes by its constants.
+#include "backend/cpu/weights.h"
+
 #include <algorithm>
 #include <numeric>
 
@@ -21,17 +22,18 @@ constexpr int64_t kLeastHandedOver = 16 << 10;
 // Each thread has a slice at hand, for which a limit leaves little room.
 constexpr int kThreadsUnderLimit = 2;
 
-using Destination = std::shared_ptr<Packed>;
+using NewWeight = std::shared_ptr<PackedWeight>;
 
-std::byte* writable(const Destination& weight) {
+std::byte* writable(const NewWeight& weight) {
   return static_cast<std::byte*>(const_cast<void*>(weight->memory.get()));
 }
 
 // `fill` gives the weight its memory, unless the kernel is only measured.
-const std::byte* held_weight(const Site& site, uint64_t key, int64_t bytes,
-                             const std::function<void(const Destination&)>& fill) {
-  const auto weight = site.cache.get<Packed>(mix(key, bytes), bytes, [&](const Destination& made) {
-    if (site.slab != nullptr) return fill(made);
+const std::byte* held_weight(const Site& site, WeightKey key, int64_t bytes,
+                             const std::function<void(const NewWeight&)>& fill) {
+  key.bytes = bytes;
+  const auto weight = site.cache.get<PackedWeight>(key, bytes, [&](const NewWeight& made) {
+    if (site.heap != nullptr) return fill(made);
     made->memory = allocate(bytes);
   });
   site.held.push_back(weight);
@@ -39,14 +41,14 @@ const std::byte* held_weight(const Site& site, uint64_t key, int64_t bytes,
 }
 
 // A constant that gives a slice's elements back from their packed form.
-Constant unpacked(const Constant& slice, const Box& box, const Destination& weight,
-                  const std::shared_ptr<const Packer>& packer) {
-  const auto unpack = [box, weight, packer, dtype = slice.type().dtype] {
-    const Tensor elements(dtype, box.shape);
-    packer->unpack(weight->data<std::byte>(), box, elements);
+Constant unpacked(const Constant& slice, const Region& region, const NewWeight& weight,
+                  const std::shared_ptr<const Packing>& packing) {
+  const auto unpack = [region, weight, packing, dtype = slice.type().dtype] {
+    const Tensor elements(dtype, region.shape);
+    packing->unpack(weight->data<std::byte>(), region, elements);
     return elements;
   };
-  if (!packer->rounds) return Constant::decoded(slice.type(), unpack);
+  if (!packing->rounds) return Constant::decoded(slice.type(), unpack);
   return Constant::decoded(slice.type(),
                            [unpack, corrections = Corrections(unpack(), slice.load())] {
                              const Tensor elements = unpack();
@@ -55,30 +57,31 @@ Constant unpacked(const Constant& slice, const Box& box, const Destination& weig
                            });
 }
 
-void pack_slices(const Site& site, const Constant& source, const Packer& packer,
-                 const Destination& weight) {
+void pack_slices(const Site& site, const Constant& source, const Packing& packing,
+                 const NewWeight& weight) {
   const bool hands_over = source.type().bytes() >= kLeastHandedOver && comes_from_copy(source);
-  const auto kept = hands_over ? std::make_shared<const Packer>(packer) : nullptr;
-  for_each_slice(site, source, packer.axes, [&](const Constant& slice, const Box& box) {
-    packer.pack(writable(weight), box, slice.view());
-    if (hands_over && comes_from_copy(slice)) hand_over(slice, unpacked(slice, box, weight, kept));
+  const auto kept = hands_over ? std::make_shared<const Packing>(packing) : nullptr;
+  for_each_slice(site, source, packing.axes, [&](const Constant& slice, const Region& region) {
+    packing.pack(writable(weight), region, slice.view());
+    if (hands_over && comes_from_copy(slice))
+      hand_over(slice, unpacked(slice, region, weight, kept));
   });
 }
 
-Packer dense_packer(const Type& type) {
+Packing dense_packing(const Type& type) {
   const size_t size = size_of(type.dtype);
   const Dims strides = dense_strides(type.shape);
-  const auto start = [=](const Box& box) {
-    return std::inner_product(strides.begin(), strides.end(), box.starts.begin(), int64_t{0}) *
+  const auto start = [=](const Region& region) {
+    return std::inner_product(strides.begin(), strides.end(), region.starts.begin(), int64_t{0}) *
            size;
   };
   return {iota(std::ssize(type.shape)),
-          [=](std::byte* to, const Box& box, const Constant::Strided& from) {
-            copy_strided(to + start(box), strides, from.data, from.strides, box.shape, size);
+          [=](std::byte* to, const Region& region, const Constant::Strided& from) {
+            copy_strided(to + start(region), strides, from.data, from.strides, region.shape, size);
           },
-          [=](const std::byte* from, const Box& box, const Tensor& to) {
-            copy_strided(to.data(), dense_strides(box.shape), from + start(box), strides, box.shape,
-                         size);
+          [=](const std::byte* from, const Region& region, const Tensor& to) {
+            copy_strided(to.data(), dense_strides(region.shape), from + start(region), strides,
+                         region.shape, size);
           }};
 }
 
@@ -90,9 +93,9 @@ Operand dense_operand(const Type& type, const std::byte* data) {
 }  // namespace
 
 void for_each_slice(const Site& site, const Constant& constant, const Dims& axes,
-                    const std::function<void(const Constant&, const Box&)>& visit) {
+                    const std::function<void(const Constant&, const Region&)>& visit) {
   const Type& type = constant.type();
-  const Box whole{Dims(type.shape.size()), type.shape};
+  const Region whole{Dims(type.shape.size()), type.shape};
   if (type.bytes() <= kSliceBytes) return visit(constant, whole);
   const Slicer slicer(constant, axes);
   const int64_t axis = slicer.axis(), extent = type.shape[axis];
@@ -104,58 +107,60 @@ void for_each_slice(const Site& site, const Constant& constant, const Dims& axes
   const int threads = limited ? kThreadsUnderLimit : site.threads;
   ThreadPool::Lease(site.pool).run(ceil_div(extent, step), threads, [&](int64_t task, int) {
     check_watch();
-    Box box = whole;
-    box.starts[axis] = task * step;
-    box.shape[axis] = std::min(step, extent - task * step);
-    visit(slicer.slice(box.starts[axis], box.shape[axis]), box);
+    Region region = whole;
+    region.starts[axis] = task * step;
+    region.shape[axis] = std::min(step, extent - task * step);
+    visit(slicer.slice(region.starts[axis], region.shape[axis]), region);
   });
 }
 
-const std::byte* Site::packed(uint64_t key, int64_t bytes,
+const std::byte* Site::packed(const WeightKey& key, int64_t bytes,
                               const std::function<void(std::byte*)>& fill) const {
-  return held_weight(*this, key, bytes, [&](const Destination& weight) {
-    weight->memory = slab->take(bytes);
+  return held_weight(*this, key, bytes, [&](const NewWeight& weight) {
+    weight->memory = heap->take(bytes);
     fill(writable(weight));
   });
 }
 
-const std::byte* Site::packed(uint64_t key, int64_t bytes, const Constant& source,
-                              const std::function<Packer()>& packer) const {
-  return held_weight(*this, key, bytes, [&](const Destination& weight) {
+const std::byte* Site::packed(const WeightKey& key, int64_t bytes, const Constant& source,
+                              const std::function<Packing()>& packing) const {
+  return held_weight(*this, key, bytes, [&](const NewWeight& weight) {
     // Its pages should come no sooner than the copy's go.
-    const bool gradual = slab->is_large_part(bytes) && comes_from_copy(source);
-    weight->memory = gradual ? allocate_sparse(bytes) : slab->take(bytes);
-    pack_slices(*this, source, packer(), weight);
+    const bool gradual = heap->is_large_part(bytes) && comes_from_copy(source);
+    weight->memory = gradual ? allocate_sparse(bytes) : heap->take(bytes);
+    pack_slices(*this, source, packing(), weight);
   });
 }
 
 Operand Site::operand(const Constant& constant) const {
   const Type& type = constant.type();
-  const auto fill = [&](const Destination& weight) {
+  const auto fill = [&](const NewWeight& weight) {
     if (constant.op() != nullptr || constant.find()) {
       weight->memory = allocate(type.bytes());
-      return pack_slices(*this, constant, dense_packer(type), weight);
+      return pack_slices(*this, constant, dense_packing(type), weight);
     }
     const Budget::Scope counted_as_the_weight(nullptr);
     const auto tensor = std::make_shared<Tensor>(constant.load());
     weight->memory = {tensor, tensor->data()};
   };
-  return dense_operand(type, held_weight(*this, mix(constant.key(), 'o'), type.bytes(), fill));
+  const WeightKey key{WeightKey::Form::dense, {constant.key()}};
+  return dense_operand(type, held_weight(*this, key, type.bytes(), fill));
 }
 
-Table Site::table(const Constant& constant, int64_t axis) const {
+LookupTable Site::table(const Constant& constant, int64_t axis) const {
   const Type& type = constant.type();
   const std::optional<Constant::Stored> stored = constant.find();
   if (!stored || type.bytes() <= kSliceBytes || !is_dense(type.shape, stored->strides) ||
       Around(type.shape, axis).outer > 1)
     return {operand(constant)};
   const bool on_disk = !stored->file->is_copy();
-  const auto fill = [&](const Destination& weight) {
+  const auto fill = [&](const NewWeight& weight) {
     const Budget::Scope counted_as_the_weight(nullptr);
     weight->memory = on_disk ? std::shared_ptr<const void>(stored->file, stored->data)
                              : stored->file->read(stored->range);
   };
-  return {dense_operand(type, held_weight(*this, mix(constant.key(), 't'), type.bytes(), fill)),
+  const WeightKey key{WeightKey::Form::table, {constant.key()}};
+  return {dense_operand(type, held_weight(*this, key, type.bytes(), fill)),
           on_disk ? stored->file.get() : nullptr};
 }
 

@@ -7,8 +7,6 @@
 namespace rabbet::cpu {
 namespace {
 
-using Form = Arrangement::Form;
-
 // As int8, which an unsigned byte becomes by losing 128.
 Dims signed_zeros(const Constant& zeros) {
   Dims values = to_integers(zeros.load());
@@ -31,15 +29,17 @@ Dims depth_offsets(const Shape& shape, const Dims& strides) {
 // Where the weights of byte filters lie, after a head with their sums or their zero points.
 template <int64_t kGroup, class T>
 struct Groups {
-  // Visits (a group of a column, its first position in the box's depth, how many of its weights
+  // Visits (a group of a column, its first position in the region's depth, how many of its weights
   // there are). Along the depth only a matrix is cut, which has one run.
   template <class Visit>
-  void for_groups(T* weights, int64_t column, const Box& box, const Visit& visit) const {
-    const int64_t panel = byte_routines().panel, depth = count(box.shape, 1, box.shape.size());
+  void for_groups(T* weights, int64_t column, const Region& region, const Visit& visit) const {
+    const int64_t panel = byte_routines().panel,
+                  depth = count(region.shape, 1, region.shape.size());
     const int64_t entry = a.entry(column), lane = entry % a.padded % panel;
     const int64_t width = std::min(panel, a.padded - (entry % a.padded - lane));
     const int64_t run = std::min(a.run, depth);
-    T* group = weights + ((entry - lane) * a.groups_deep() + lane) * kGroup + box.starts[1] * width;
+    T* group =
+        weights + ((entry - lane) * a.groups_deep() + lane) * kGroup + region.starts[1] * width;
     for (int64_t start = 0; start < depth; start += run) {
       for (int64_t k = 0; k < run; k += kGroup, group += width * kGroup)
         visit(group, start + k, run - k);
@@ -47,13 +47,13 @@ struct Groups {
   }
 
   // Where a run does not fill its last group, the weight is the zero point, which counts as 0.
-  void pack(std::byte* to, const Box& box, const Constant::Strided& from) const {
-    const Dims offsets = depth_offsets(box.shape, from.strides);
-    for (int64_t i = 0; i < box.shape[0]; ++i) {
+  void pack(std::byte* to, const Region& region, const Constant::Strided& from) const {
+    const Dims offsets = depth_offsets(region.shape, from.strides);
+    for (int64_t i = 0; i < region.shape[0]; ++i) {
       const auto* filter = reinterpret_cast<const uint8_t*>(from.data) + i * from.strides[0];
-      const int64_t column = box.starts[0] + i, zero = zero_of(column), less = taken(column);
+      const int64_t column = region.starts[0] + i, zero = zero_of(column), less = taken(column);
       int64_t sum = 0;
-      for_groups(reinterpret_cast<T*>(to + head), column, box,
+      for_groups(reinterpret_cast<T*>(to + head), column, region,
                  [&, offset = offsets.data(), flip = flip](T* group, int64_t k, int64_t left) {
 #pragma GCC unroll 4
                    for (int64_t j = 0; j < kGroup; ++j) {
@@ -63,22 +63,22 @@ struct Groups {
                      sum += weight;
                    }
                  });
-      if (a.form == Form::quads) {
+      if (a.grouping == Grouping::quads) {
         std::atomic_ref(reinterpret_cast<int32_t*>(to)[a.entry(column)]) +=
             static_cast<int32_t>(sum);
-      } else if (head > 0 && box.starts[1] == 0) {
+      } else if (head > 0 && region.starts[1] == 0) {
         std::fill_n(reinterpret_cast<int16_t*>(to) + 2 * a.entry(column), 2,
                     static_cast<int16_t>(zero));
       }
     }
   }
 
-  void unpack(const std::byte* from, const Box& box, uint8_t* to) const {
+  void unpack(const std::byte* from, const Region& region, uint8_t* to) const {
     auto* weights = reinterpret_cast<T*>(const_cast<std::byte*>(from) + head);
-    const int64_t depth = count(box.shape, 1, box.shape.size());
-    for (int64_t column = box.starts[0]; column < box.starts[0] + box.shape[0];
+    const int64_t depth = count(region.shape, 1, region.shape.size());
+    for (int64_t column = region.starts[0]; column < region.starts[0] + region.shape[0];
          ++column, to += depth) {
-      for_groups(weights, column, box, [&](const T* group, int64_t k, int64_t left) {
+      for_groups(weights, column, region, [&](const T* group, int64_t k, int64_t left) {
         for (int64_t j = 0; j < std::min(kGroup, left); ++j)
           to[k + j] = static_cast<uint8_t>((group[j] + taken(column)) ^ flip);
       });
@@ -100,25 +100,25 @@ Dims axes_to_cut(const Constant& filters) {
 }
 
 template <int64_t kGroup, class T>
-Packer byte_packer(const Arrangement& a, int64_t head, const Constant& filters,
-                   const Constant& zeros) {
+Packing byte_packing(const Arrangement& a, int64_t head, const Constant& filters,
+                     const Constant& zeros) {
   const Groups<kGroup, T> groups{a, head, filters.type().dtype == DType::u8 ? 0x80 : 0,
                                  signed_zeros(zeros)};
   return {axes_to_cut(filters), std::bind_front(&Groups<kGroup, T>::pack, groups),
-          [groups](const std::byte* from, const Box& box, const Tensor& to) {
-            groups.unpack(from, box, to.as<uint8_t>().data());
+          [groups](const std::byte* from, const Region& region, const Tensor& to) {
+            groups.unpack(from, region, to.as<uint8_t>().data());
           }};
 }
 
 }  // namespace
 
-Arrangement::Arrangement(const Convolution& geometry, Form form)
-    : form(form),
-      parts(form == Form::depthwise ? 1 : geometry.groups),
+Arrangement::Arrangement(const Convolution& geometry, Grouping grouping)
+    : grouping(grouping),
+      parts(grouping == Grouping::depthwise ? 1 : geometry.groups),
       each(geometry.columns() / parts),
-      padded(round_up(each, byte_routines().panel / (form == Form::depthwise ? 1 : 2))),
+      padded(round_up(each, byte_routines().panel / (grouping == Grouping::depthwise ? 1 : 2))),
       depth(geometry.depth()),
-      run(form == Form::depthwise ? depth : geometry.input.back() / parts) {
+      run(grouping == Grouping::depthwise ? depth : geometry.input.back() / parts) {
   const Window& window = geometry.window;
   if (geometry.groups == 1 && !window.size.empty() && window.dilations.back() == 1) {
     run *= window.size.back();
@@ -130,53 +130,52 @@ int64_t Arrangement::entry(int64_t column) const {
   return column / each * padded + (own < padded / panel * panel ? lane_of(own, panel) : own);
 }
 
-uint64_t Arrangement::key() const {
-  return mix('q', Dims{static_cast<int64_t>(form), parts, each, depth, run});
-}
-
 bool is_centred(const Constant& zeros) {
   const Dims values = signed_zeros(zeros);
   return std::all_of(values.begin(), values.end(), [](int64_t zero) { return zero == 0; });
 }
 
 bool is_small(const Site& site, const Constant& filters) {
-  struct Answer : Weight {
+  struct ByteRange : Weight {
     std::atomic<bool> small = true;
   };
   const int shift = filters.type().dtype == DType::u8 ? -64 : 64;
   const auto fits = [&](uint8_t weight) { return static_cast<uint8_t>(weight + shift) <= 128; };
-  const auto answer = site.cache.get<Answer>(mix(filters.key(), 's'), 0, [&](const auto& made) {
-    for_each_slice(site, filters, axes_to_cut(filters), [&](const Constant& slice, const Box& box) {
-      if (!made->small) return;
-      const Constant::Strided source = slice.view();
-      const Dims offsets = depth_offsets(box.shape, source.strides);
-      for (int64_t i = 0; i < box.shape[0] && made->small; ++i) {
-        const auto* filter = reinterpret_cast<const uint8_t*>(source.data) + i * source.strides[0];
-        if (!std::ranges::all_of(offsets, [&](int64_t k) { return fits(filter[k]); }))
-          made->small = false;
-      }
-    });
+  const WeightKey key{WeightKey::Form::byte_range, {filters.key()}};
+  const auto range = site.cache.get<ByteRange>(key, 0, [&](const auto& made) {
+    for_each_slice(
+        site, filters, axes_to_cut(filters), [&](const Constant& slice, const Region& region) {
+          if (!made->small) return;
+          const Constant::Strided source = slice.view();
+          const Dims offsets = depth_offsets(region.shape, source.strides);
+          for (int64_t i = 0; i < region.shape[0] && made->small; ++i) {
+            const auto* filter =
+                reinterpret_cast<const uint8_t*>(source.data) + i * source.strides[0];
+            if (!std::ranges::all_of(offsets, [&](int64_t k) { return fits(filter[k]); }))
+              made->small = false;
+          }
+        });
   });
-  site.held.push_back(answer);
-  return answer->small;
+  site.held.push_back(range);
+  return range->small;
 }
 
 ByteFilters pack_byte_filters(const Site& site, const Arrangement& a, const Constant& filters,
                               const Constant& zeros) {
-  const bool has_zeros = a.form == Form::pairs && !is_centred(zeros);
+  const bool has_zeros = a.grouping == Grouping::pairs && !is_centred(zeros);
   const int64_t head =
-      has_zeros || a.form == Form::quads ? round_up(a.parts * a.padded * 4, kAlignment) : 0;
+      has_zeros || a.grouping == Grouping::quads ? round_up(a.parts * a.padded * 4, kAlignment) : 0;
   const int64_t bytes =
-      head + a.filter_bytes() + (a.form == Form::quads && has_amx() ? kAmxOverrun : 0);
-  const uint64_t key = mix(mix(a.key(), filters.key()), zeros.key());
+      head + a.filter_bytes() + (a.grouping == Grouping::quads && has_amx() ? kAmxOverrun : 0);
+  const WeightKey key{WeightKey::Form::byte_filters, {filters.key(), zeros.key()}, a.layout()};
   const std::byte* packed = site.packed(key, bytes, filters, [&] {
-    const auto packer = a.form == Form::depthwise ? byte_packer<2, int16_t>
-                        : a.form == Form::quads   ? byte_packer<4, int8_t>
-                                                  : byte_packer<2, int8_t>;
-    return packer(a, head, filters, zeros);
+    const auto packing = a.grouping == Grouping::depthwise ? byte_packing<2, int16_t>
+                         : a.grouping == Grouping::quads   ? byte_packing<4, int8_t>
+                                                           : byte_packing<2, int8_t>;
+    return packing(a, head, filters, zeros);
   });
   return {packed + head, has_zeros ? reinterpret_cast<const int16_t*>(packed) : nullptr,
-          a.form == Form::quads ? reinterpret_cast<const int32_t*>(packed) : nullptr};
+          a.grouping == Grouping::quads ? reinterpret_cast<const int32_t*>(packed) : nullptr};
 }
 
 }  // namespace rabbet::cpu

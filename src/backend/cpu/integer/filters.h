@@ -6,23 +6,29 @@
 
 namespace rabbet::cpu {
 
+// Which weights one lane multiplies at once.
+enum class Grouping : uint8_t { pairs, quads, depthwise };
+
 // How a product's columns and depth are arranged. It does not depend on the input's extents.
 struct Arrangement {
-  enum class Form : uint8_t { pairs, quads, depthwise };
-  Arrangement(const Convolution& geometry, Form form);
+  Arrangement(const Convolution& geometry, Grouping grouping);
 
-  int64_t group_size() const { return form == Form::quads ? 4 : 2; }
+  int64_t group_size() const { return grouping == Grouping::quads ? 4 : 2; }
   // The groups of one run, and of the whole depth.
   int64_t run_groups() const { return ceil_div(run, group_size()); }
   int64_t groups_deep() const { return depth / run * run_groups(); }
   int64_t filter_bytes() const {
-    return parts * padded * groups_deep() * group_size() * (form == Form::depthwise ? 2 : 1);
+    return parts * padded * groups_deep() * group_size() *
+           (grouping == Grouping::depthwise ? 2 : 1);
   }
   // Where a column's entry lies in the arrays of a Requantize.
   int64_t entry(int64_t column) const;
-  uint64_t key() const;
+  // For a WeightKey, with one more number that the weight depends on.
+  WeightKey::Numbers layout(int64_t more = 0) const {
+    return {static_cast<int64_t>(grouping), parts, each, depth, run, more};
+  }
 
-  Form form;
+  Grouping grouping;
   int64_t parts, each, padded;  // The convolution's groups, and each one's columns.
   int64_t depth, run;           // Runs of the depth lie side by side when staged.
 };
@@ -45,8 +51,9 @@ template <class T>
 const T* pack_entries(const Site& site, const Arrangement& arrangement, const Constant& constant,
                       T otherwise) {
   const int64_t entries = arrangement.parts * arrangement.padded;
-  const uint64_t key =
-      mix(arrangement.key(), constant ? constant.key() : static_cast<uint64_t>(otherwise));
+  const WeightKey key{WeightKey::Form::byte_entries,
+                      {key_if_any(constant)},
+                      arrangement.layout(constant ? 0 : static_cast<int64_t>(otherwise))};
   return reinterpret_cast<const T*>(site.packed(key, entries * 4, [&](std::byte* memory) {
     auto* to = reinterpret_cast<T*>(memory);
     std::fill_n(to, entries, otherwise);

@@ -18,7 +18,7 @@ double seconds_of(const Convolution& c) {
 }
 
 // The taps [first, end) of one axis that lie in the input, and how many count toward an average.
-struct Taps {
+struct TapRange {
   int64_t start, first, end, counted;
 };
 
@@ -53,28 +53,28 @@ class BytePoolKernel : public Kernel {
     scratch_bytes = round_up(c.window.size[0] * int64_t{sizeof(void*)}, kAlignment);
   }
 
-  void run(const Frame& frame, int64_t task) const override {
+  void run(const Worker& worker, int64_t task) const override {
     const int64_t height = c_.output[1], lines = c_.output[0] * height;
     for (int64_t i = cut(lines, tasks, task); i < cut(lines, tasks, task + 1); ++i) {
       check_watch();
-      run_rows(frame, i / height, i % height, i % height + 1);
+      run_rows(worker, i / height, i % height, i % height + 1);
     }
   }
 
-  void run_rows(const Frame& frame, int64_t image, int64_t first, int64_t end) const override {
+  void run_rows(const Worker& worker, int64_t image, int64_t first, int64_t end) const override {
     const auto routine = pool_.kind == Pool::Kind::max ? byte_loops().max : byte_loops().average;
-    auto** lines = reinterpret_cast<const std::byte**>(frame.scratch);
+    auto** lines = reinterpret_cast<const std::byte**>(worker.scratch);
     const int64_t step = source_.strides[2] * c_.window.dilations[1];
     Pace pace;
     for (int64_t y = first; y < end; ++y) {
-      const Taps down = taps(0, y);
+      const TapRange down = taps(0, y);
       for (int64_t i = down.first; i < down.end; ++i) {
         lines[i - down.first] =
-            source_.row<std::byte>(frame, image, down.start + i * c_.window.dilations[0]);
+            source_.row<std::byte>(worker, image, down.start + i * c_.window.dilations[0]);
       }
-      auto* out = result_.row<std::byte>(frame, image, y);
+      auto* out = result_.row<std::byte>(worker, image, y);
       for (int64_t x = 0; x < c_.output[2]; ++x, out += result_.strides[2]) {
-        const Taps across = taps(1, x);
+        const TapRange across = taps(1, x);
         pace((down.end - down.first) * (across.end - across.first));
         routine({lines, down.end - down.first,
                  across.start * source_.strides[2] + across.first * step, across.end - across.first,
@@ -85,7 +85,7 @@ class BytePoolKernel : public Kernel {
   }
 
  private:
-  Taps taps(size_t axis, int64_t output) const {
+  TapRange taps(size_t axis, int64_t output) const {
     const Window& w = c_.window;
     const int64_t start = output * w.strides[axis] - w.before[axis];
     const auto below = [&](int64_t limit) {

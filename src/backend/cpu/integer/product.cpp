@@ -12,8 +12,6 @@
 namespace rabbet::cpu {
 namespace {
 
-using Form = Arrangement::Form;
-
 constexpr int64_t kMostRows = 528;
 
 // How a product is computed.
@@ -22,7 +20,7 @@ struct Method {
   ByteRoutines::Multiply multiply;
   bool amx = false;
 
-  int64_t staged_size() const { return arrangement.form == Form::quads ? 1 : 2; }
+  int64_t staged_size() const { return arrangement.grouping == Grouping::quads ? 1 : 2; }
   // The rest of an epilogue finishes so many bytes of results at once, in multiples of `tile_rows`.
   int64_t block_bytes() const { return amx ? 48 << 10 : 8 << 10; }
   int64_t tile_rows() const { return amx ? kAmxRows : 2 * kTileRows; }
@@ -37,25 +35,25 @@ Method method_of(const Graph& graph, const Stage& stage, const Convolution& c,
   const ByteRoutines& routines = byte_routines();
   const bool dots = has_dot_products();
   if (c.is_depthwise())
-    return {{c, Form::depthwise}, dots ? routines.depthwise_by_dots : routines.depthwise};
+    return {{c, Grouping::depthwise}, dots ? routines.depthwise_by_dots : routines.depthwise};
   // Quads need the same zero point in every row, and must know it beforehand to pad with it.
   const ValueId zero = stage.anchor.inputs[2];
   if (graph.type(zero).size() == 1 && (graph.constant(zero) || c.is_pointwise()) &&
       is_centred(graph.constant(stage.anchor.inputs[3]))) {
-    const Arrangement quads(c, Form::quads);
+    const Arrangement quads(c, Grouping::quads);
     if (!stage.frugal && c.rows() >= 8 && quads.groups_deep() >= 8 && has_amx())
       return {quads, routines.multiply_amx, true};
     if (dots) return {quads, routines.multiply_quads};
     if (site != nullptr && routines.multiply_small_quads != nullptr && is_small(*site, c.filters))
       return {quads, routines.multiply_small_quads};
   }
-  return {{c, Form::pairs}, dots ? routines.multiply_pairs_by_dots : routines.multiply_pairs};
+  return {{c, Grouping::pairs}, dots ? routines.multiply_pairs_by_dots : routines.multiply_pairs};
 }
 
 // Whole groups of bytes that need no change are read where they lie.
 bool reads_in_place(const Graph& graph, const Stage& stage, const Convolution& c, const Method& m) {
-  return m.arrangement.form == Form::quads && c.is_pointwise() && m.arrangement.run % 4 == 0 &&
-         c.input.back() > 4 &&
+  return m.arrangement.grouping == Grouping::quads && c.is_pointwise() &&
+         m.arrangement.run % 4 == 0 && c.input.back() > 4 &&
          flip_of(graph.dtype(stage.anchor.inputs[0])) == byte_routines().quad_flip;
 }
 
@@ -74,7 +72,7 @@ int64_t block_rows(const Convolution& c, const Stage& stage, const Method& m, bo
 double seconds_of(const Convolution& c, const Method& m) {
   const Arrangement& a = m.arrangement;
   const int64_t each =
-      a.form == Form::depthwise ? 3 * a.groups_deep() : a.groups_deep() / (m.amx ? 4 : 1);
+      a.grouping == Grouping::depthwise ? 3 * a.groups_deep() : a.groups_deep() / (m.amx ? 4 : 1);
   return multiply_seconds(static_cast<double>(std::max<int64_t>(c.rows(), 2) * a.parts * a.padded) *
                           static_cast<double>(each + 6));
 }
@@ -126,7 +124,7 @@ class ByteProductKernel : public Kernel {
       : method_(method_of(site.graph, site.stage, c, &site)),
         a_(method_.arrangement),
         in_place_(reads_in_place(site.graph, site.stage, c, method_)),
-        panel_(a_.form == Form::depthwise ? a_.padded : byte_routines().panel),
+        panel_(a_.grouping == Grouping::depthwise ? a_.padded : byte_routines().panel),
         panels_(ceil_div(a_.each, panel_)),
         channels_(c.input.back()),
         line_rows_(c.window.size.empty() ? 0 : c.rows() / (c.output[0] * c.output[1])),
@@ -160,66 +158,69 @@ class ByteProductKernel : public Kernel {
     scratch_bytes = staged_bytes_ + block_bytes_ + remainder_.scratch_bytes();
   }
 
-  void run(const Frame& frame, int64_t task) const override { compute(frame, grid_.cell(task)); }
+  void run(const Worker& worker, int64_t task) const override {
+    compute(worker, grid_.share(task));
+  }
 
-  void run_rows(const Frame& frame, int64_t image, int64_t first, int64_t end) const override {
+  void run_rows(const Worker& worker, int64_t image, int64_t first, int64_t end) const override {
     const int64_t line = image * image_lines_;
-    compute(frame, {(line + first) * line_rows_, (line + end) * line_rows_, 0, a_.parts * panels_});
+    compute(worker,
+            {(line + first) * line_rows_, (line + end) * line_rows_, 0, a_.parts * panels_});
   }
 
  private:
   // As an unsigned byte.
-  uint8_t zero(const Frame& frame, int64_t row) const {
-    return static_cast<uint8_t>(*zeros_.run(frame, row).data) ^ flip_;
+  uint8_t zero(const Worker& worker, int64_t row) const {
+    return static_cast<uint8_t>(*zeros_.rows_from(worker, row).data) ^ flip_;
   }
 
   Patches::Recoding recoding(const Site& site) const {
-    if (a_.form == Form::quads) {
+    if (a_.grouping == Grouping::quads) {
       const uint8_t flip = flip_ ^ byte_routines().quad_flip;
       const Constant& zero = site.graph.constant(site.stage.anchor.inputs[2]);
       return {1, zero ? *zero.view().data ^ std::byte{flip} : std::byte{},
-              [flip](const Frame&, int64_t, Block to, Block from, int64_t rows, int64_t columns) {
+              [flip](const Worker&, int64_t, Block to, Block from, int64_t rows, int64_t columns) {
                 byte_routines().flip(to, from, rows, columns, flip);
               }};
     }
     return {2,
             {},
-            [this](const Frame& frame, int64_t row, Block to, Block from, int64_t rows,
+            [this](const Worker& worker, int64_t row, Block to, Block from, int64_t rows,
                    int64_t columns) {
               const int64_t each = zero_varies_ ? 1 : rows;
               for (int64_t i = 0; i < rows;
                    i += each, to.data += to.pitch, from.data += from.pitch) {
                 byte_routines().widen(to, from, each, columns, flip_,
-                                      zero(frame, zero_varies_ ? row + i : 0));
+                                      zero(worker, zero_varies_ ? row + i : 0));
               }
             }};
   }
 
   void list_offsets() {
     const int32_t* staged = patches_.offsets();
-    const int64_t step = a_.form == Form::depthwise ? 1 : a_.group_size();
+    const int64_t step = a_.grouping == Grouping::depthwise ? 1 : a_.group_size();
     for (int64_t start = 0; start < a_.depth; start += a_.run) {
       for (int64_t k = start; k < start + a_.run; k += step) {
         offsets_.push_back(static_cast<int32_t>((staged ? staged[k] : k) * method_.staged_size()));
       }
     }
-    if (a_.form == Form::depthwise) offsets_.resize(2 * a_.groups_deep());
+    if (a_.grouping == Grouping::depthwise) offsets_.resize(2 * a_.groups_deep());
   }
 
-  // A cell's columns count panels, through all groups.
-  void compute(const Frame& frame, const Grid::Cell& cell) const {
+  // A share's columns count panels, through all groups.
+  void compute(const Worker& worker, const Grid::Share& share) const {
     Pace pace;
     const std::byte* a[kMostRows];
     std::byte* c[kMostRows];
-    for (int64_t row = cell.first_row; row < cell.end_row;) {
-      const int64_t rows = patches_.gather(frame, row, cell.end_row, static_cast<void*>(a));
-      if (!remainder_.rest) remainder_.out.list(frame, row, rows, 0, static_cast<void*>(c));
-      for (int64_t unit = cell.first_column; unit < cell.end_column;) {
+    for (int64_t row = share.first_row; row < share.end_row;) {
+      const int64_t rows = patches_.gather(worker, row, share.end_row, static_cast<void*>(a));
+      if (!remainder_.rest) remainder_.out.list(worker, row, rows, 0, static_cast<void*>(c));
+      for (int64_t unit = share.first_column; unit < share.end_column;) {
         const int64_t part = unit < panels_ ? 0 : unit / panels_;
         const int64_t panel = unit - part * panels_;
-        const int64_t panels = std::min({block_panels_, panels_ - panel, cell.end_column - unit});
-        const ByteProduct product = product_of(frame, part, panel * panel_, panels, rows, a, c);
-        remainder_.rest ? multiply_and_map(frame.after(staged_bytes_), row, product, c)
+        const int64_t panels = std::min({block_panels_, panels_ - panel, share.end_column - unit});
+        const ByteProduct product = product_of(worker, part, panel * panel_, panels, rows, a, c);
+        remainder_.rest ? multiply_and_map(worker.after(staged_bytes_), row, product, c)
                         : method_.multiply(product);
         unit += panels;
         pace(product.columns * (a_.depth + rows));
@@ -228,7 +229,7 @@ class ByteProductKernel : public Kernel {
     }
   }
 
-  ByteProduct product_of(const Frame& frame, int64_t part, int64_t column, int64_t panels,
+  ByteProduct product_of(const Worker& worker, int64_t part, int64_t column, int64_t panels,
                          int64_t rows, const std::byte* const* a, std::byte* const* c) const {
     const int64_t first = part * a_.padded + column, depth = a_.groups_deep();
     return {
@@ -240,26 +241,27 @@ class ByteProductKernel : public Kernel {
         .b = reinterpret_cast<const int8_t*>(filters_.weights) + first * depth * a_.group_size(),
         .b_zeros = filters_.zeros,
         .b_sums = filters_.sums,
-        .a_zero = a_.form == Form::quads ? zero(frame, 0) - byte_routines().quad_flip : 0,
+        .a_zero = a_.grouping == Grouping::quads ? zero(worker, 0) - byte_routines().quad_flip : 0,
         .c = c,
         .a_shift = part * channels_ / a_.parts * method_.staged_size(),
         .c_shift = (part * a_.each + column) * finish_.size(),
         .first = first,
         .finish = finish_,
         .run = a_.run_groups(),
-        .scratch = frame.scratch + staged_bytes_ - method_.scratch_bytes()};
+        .scratch = worker.scratch + staged_bytes_ - method_.scratch_bytes()};
   }
 
-  void multiply_and_map(const Frame& frame, int64_t row, ByteProduct product, std::byte** c) const {
+  void multiply_and_map(const Worker& worker, int64_t row, ByteProduct product,
+                        std::byte** c) const {
     const int64_t size = finish_.size(), pitch = product.columns * size;
     const int64_t column = std::exchange(product.c_shift, 0) / size, end = row + product.rows;
     for (int64_t i = 0; i < std::min(block_rows_, product.rows); ++i)
-      c[i] = frame.scratch + i * pitch;
+      c[i] = worker.scratch + i * pitch;
     for (; row < end; row += product.rows, product.a += product.rows) {
       product.rows = std::min(block_rows_, end - row);
       method_.multiply(product);
-      remainder_.rest->run(frame.after(block_bytes_), row, product.rows, column, product.columns,
-                           {frame.scratch, pitch, size});
+      remainder_.rest->run(worker.after(block_bytes_), row, product.rows, column, product.columns,
+                           {worker.scratch, pitch, size});
     }
   }
 

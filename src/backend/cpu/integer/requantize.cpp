@@ -7,8 +7,8 @@ namespace rabbet::cpu {
 namespace {
 
 // Takes round, clamp, + zero and the cast to a byte: all of them, or none.
-bool take_rounding(Walk& walk, Requantize& finish) {
-  Walk rest = walk;
+bool take_rounding(EpilogueReader& reader, Requantize& finish) {
+  EpilogueReader rest = reader;
   const Instruction* round = rest.next(Opcode::round);
   if (round == nullptr) return false;
   rest.take(round);
@@ -30,7 +30,7 @@ bool take_rounding(Walk& walk, Requantize& finish) {
   finish.zero = static_cast<int16_t>(zero);
   finish.low = static_cast<int16_t>(std::clamp(bounds.low, -zero, 255 - zero));
   finish.high = static_cast<int16_t>(std::clamp(bounds.high, -zero, 255 - zero));
-  walk.take(cast);
+  reader.take(cast);
   return true;
 }
 
@@ -40,17 +40,17 @@ int32_t take_epilogue(const Site& site, const Arrangement& a, Requantize& finish
   Constant bias;
   int32_t reached = -1;
   if (site.stage.epilogue) {
-    Walk walk(site.graph, *site.stage.epilogue, site.stage.anchor.outputs[0]);
-    bias = walk.take_per_column(Opcode::add);
-    if (const Instruction* cast = walk.next(Opcode::cast); cast && cast->dtype == DType::f32) {
-      walk.take(cast);
-      finish.scale = pack_entries(site, a, walk.take_per_column(Opcode::mul), 1.F);
-      finish.to = take_rounding(walk, finish) ? Requantize::To::bytes : Requantize::To::reals;
+    EpilogueReader reader(site.graph, *site.stage.epilogue, site.stage.anchor.outputs[0]);
+    bias = reader.take_per_column(Opcode::add);
+    if (const Instruction* cast = reader.next(Opcode::cast); cast && cast->dtype == DType::f32) {
+      reader.take(cast);
+      finish.scale = pack_entries(site, a, reader.take_per_column(Opcode::mul), 1.F);
+      finish.to = take_rounding(reader, finish) ? Requantize::To::bytes : Requantize::To::reals;
       if (finish.to == Requantize::To::reals) {
-        finish.shift = pack_entries(site, a, walk.take_per_column(Opcode::add), 0.F);
+        finish.shift = pack_entries(site, a, reader.take_per_column(Opcode::add), 0.F);
       }
     }
-    reached = walk.value;
+    reached = reader.value;
   }
   finish.bias = pack_entries(site, a, bias, int32_t{0});
   return reached;

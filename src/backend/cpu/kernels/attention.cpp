@@ -81,11 +81,11 @@ class AttentionKernel : public Kernel {
                v_.strides[3] == 1;
   }
 
-  void run(const Frame& frame, int64_t task) const override {
+  void run(const Worker& worker, int64_t task) const override {
     const int64_t units = q_.shape[0] * q_.shape[1] * parts_;
     for (int64_t unit = cut(units, tasks, task); unit < cut(units, tasks, task + 1); ++unit) {
       const int64_t head = unit / parts_, part = unit % parts_;
-      attend(frame, head / q_.shape[1], head % q_.shape[1],
+      attend(worker, head / q_.shape[1], head % q_.shape[1],
              cut(q_.shape[2], parts_, part, kTileRows),
              cut(q_.shape[2], parts_, part + 1, kTileRows));
     }
@@ -93,30 +93,30 @@ class AttentionKernel : public Kernel {
 
  private:
   template <class T = float>
-  static T* at(const Frame& frame, const Operand& x, int64_t batch, int64_t head, int64_t row) {
-    return x.data<T>(frame) + batch * x.strides[0] + head * x.strides[1] + row * x.strides[2];
+  static T* at(const Worker& worker, const Operand& x, int64_t batch, int64_t head, int64_t row) {
+    return x.data<T>(worker) + batch * x.strides[0] + head * x.strides[1] + row * x.strides[2];
   }
 
   // A head's rows lie far apart, so the processor does not foresee them. Each query asks for its
   // result's place, for a later query, and for one of the next head's keys and values.
-  void fetch_ahead(const Frame& frame, int64_t batch, int64_t head, int64_t row) const {
-    prefetch_row(at(frame, out_, batch, head, row), out_.shape[3]);
+  void fetch_ahead(const Worker& worker, int64_t batch, int64_t head, int64_t row) const {
+    prefetch_row(at(worker, out_, batch, head, row), out_.shape[3]);
     if (row + kQueries < q_.shape[2])
-      prefetch_row(at(frame, q_, batch, head, row + kQueries), q_.shape[3]);
+      prefetch_row(at(worker, q_, batch, head, row + kQueries), q_.shape[3]);
     if (head + 1 == q_.shape[1] || row >= k_.shape[2]) return;
     for (const Operand* x : {&k_, &v_})
-      prefetch_row(at(frame, *x, batch, (head + 1) / sharing_, row), x->shape[3]);
+      prefetch_row(at(worker, *x, batch, (head + 1) / sharing_, row), x->shape[3]);
   }
 
-  void attend(const Frame& frame, int64_t batch, int64_t head, int64_t first, int64_t end) const {
-    auto* scratch = reinterpret_cast<float*>(frame.scratch);
+  void attend(const Worker& worker, int64_t batch, int64_t head, int64_t first, int64_t end) const {
+    auto* scratch = reinterpret_cast<float*>(worker.scratch);
     int64_t keys = k_.shape[2];
     if (op_.has_lengths)
       keys =
-          std::clamp<int64_t>(lengths_.data<int32_t>(frame)[batch * lengths_.strides[0]], 0, keys);
+          std::clamp<int64_t>(lengths_.data<int32_t>(worker)[batch * lengths_.strides[0]], 0, keys);
     const int64_t group = head / sharing_;
     const auto start = [&](const Operand& x) {
-      return reinterpret_cast<std::byte*>(at(frame, x, batch, group, 0));
+      return reinterpret_cast<std::byte*>(at(worker, x, batch, group, 0));
     };
     pack_panels(scratch, {start(k_), k_.strides[3] * 4, k_.strides[2] * 4}, k_.shape[3], keys);
     pack_panels(scratch + room_.values, {start(v_), v_.strides[2] * 4, v_.strides[3] * 4}, keys,
@@ -130,20 +130,20 @@ class AttentionKernel : public Kernel {
       const int64_t rows = std::min(kQueries, end - row);
       pace(keys * (q_.shape[3] + v_.shape[3]));
       for (int64_t i = 0; i < rows; ++i) {
-        queries[i] = at(frame, q_, batch, head, row + i);
+        queries[i] = at(worker, q_, batch, head, row + i);
         weights[i] = scratch + room_.scores + i * room_.pitch;
-        out[i] = at(frame, out_, batch, head, row + i);
+        out[i] = at(worker, out_, batch, head, row + i);
       }
       gemm().multiply(
           {rows, round_up(keys, gemm().lanes), q_.shape[3], queries, nullptr, scratch, weights});
       for (int64_t i = 0; i < rows; ++i) {
         const int64_t seen =
             op_.causal ? std::max<int64_t>(row + i + 1 + keys - q_.shape[2], 0) : keys;
-        if (fetches_) fetch_ahead(frame, batch, head, row + i);
-        const Masking masking{
+        if (fetches_) fetch_ahead(worker, batch, head, row + i);
+        const ScoreMask masking{
             static_cast<float>(op_.scale),
-            op_.has_mask ? at(frame, mask_, batch, head, row + i) : nullptr,
-            op_.has_choice ? at<uint8_t>(frame, choice_, batch, head, row + i) : nullptr};
+            op_.has_mask ? at(worker, mask_, batch, head, row + i) : nullptr,
+            op_.has_choice ? at<uint8_t>(worker, choice_, batch, head, row + i) : nullptr};
         shares[i] = scores().weigh(weights[i], seen, keys, masking);
         if (op_.guarded && std::isnan(shares[i])) {
           std::fill_n(weights[i], keys, 0.F);

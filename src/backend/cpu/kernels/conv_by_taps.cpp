@@ -89,44 +89,47 @@ class TapsKernel : public Kernel {
     scratch_bytes = sums_bytes_ + epilogue_.scratch_bytes();
   }
 
-  void run(const Frame& frame, int64_t task) const override { compute(frame, grid_.cell(task)); }
+  void run(const Worker& worker, int64_t task) const override {
+    compute(worker, grid_.share(task));
+  }
 
-  void run_rows(const Frame& frame, int64_t image, int64_t first, int64_t end) const override {
+  void run_rows(const Worker& worker, int64_t image, int64_t first, int64_t end) const override {
     const int64_t line = image * c_.output[1];
-    compute(frame, {(line + first) * c_.output[2], (line + end) * c_.output[2], 0, panels()});
+    compute(worker, {(line + first) * c_.output[2], (line + end) * c_.output[2], 0, panels()});
   }
 
  private:
   int64_t panels() const { return ceil_div(c_.columns(), gemm().panel); }
 
-  void compute(const Frame& frame, const Grid::Cell& cell) const {
-    const int64_t rows = cell.end_row - cell.first_row;
+  void compute(const Worker& worker, const Grid::Share& share) const {
+    const int64_t rows = share.end_row - share.first_row;
     const int64_t blocks = ceil_div(rows, most_rows_);
-    const int64_t end = std::min(cell.end_column * gemm().panel, c_.columns());
+    const int64_t end = std::min(share.end_column * gemm().panel, c_.columns());
     const int64_t columns = epilogue_.rest ? kTapColumns : c_.columns();
     Pace pace;
     for (int64_t i = 0; i < blocks; ++i) {
-      for (int64_t column = cell.first_column * gemm().panel; column < end; column += columns) {
-        block(frame,
-              {cell.first_row + cut(rows, blocks, i), cell.first_row + cut(rows, blocks, i + 1)},
+      for (int64_t column = share.first_column * gemm().panel; column < end; column += columns) {
+        block(worker,
+              {share.first_row + cut(rows, blocks, i), share.first_row + cut(rows, blocks, i + 1)},
               column, std::min(columns, end - column), pace);
       }
     }
   }
 
   // The sums start as bias and residual, take each tap where they lie, and are finished there.
-  void block(const Frame& frame, Stretch rows, int64_t column, int64_t columns, Pace& pace) const {
+  void block(const Worker& worker, Stretch rows, int64_t column, int64_t columns,
+             Pace& pace) const {
     const int64_t height = rows.end - rows.first;
     float* sums[kMostTapRows];
     const float* residual[kMostTapRows];
     if (epilogue_.rest) {
       for (int64_t i = 0; i < height; ++i)
-        sums[i] = reinterpret_cast<float*>(frame.scratch) + i * columns;
+        sums[i] = reinterpret_cast<float*>(worker.scratch) + i * columns;
     } else {
-      epilogue_.out.list(frame, rows.first, height, column, static_cast<void*>(sums));
+      epilogue_.out.list(worker, rows.first, height, column, static_cast<void*>(sums));
     }
     if (epilogue_.residual)
-      epilogue_.residual->list(frame, rows.first, height, column, static_cast<void*>(residual));
+      epilogue_.residual->list(worker, rows.first, height, column, static_cast<void*>(residual));
     Finish finish = epilogue_.finish_from(column);
     const float* b = filters_ + column * c_.depth();
     gemm().multiply({height,
@@ -143,7 +146,7 @@ class TapsKernel : public Kernel {
       pace(columns * channels);
       const float* a[kMostTapRows];
       float* c[kMostTapRows];
-      if (const int64_t some = list(frame, rows, tap, sums, a, c); some > 0) {
+      if (const int64_t some = list(worker, rows, tap, sums, a, c); some > 0) {
         gemm().multiply({.rows = some,
                          .columns = columns,
                          .depth = channels,
@@ -157,12 +160,12 @@ class TapsKernel : public Kernel {
     }
     gemm().multiply({height, columns, 0, sums, nullptr, b, sums, sums, finish});
     if (epilogue_.rest)
-      epilogue_.rest->run(frame.after(sums_bytes_), rows.first, height, column, columns,
-                          {frame.scratch, columns * 4, 4});
+      epilogue_.rest->run(worker.after(sums_bytes_), rows.first, height, column, columns,
+                          {worker.scratch, columns * 4, 4});
   }
 
   // The input pixels that a tap meets, and the sums that they go to; gives how many.
-  int64_t list(const Frame& frame, Stretch rows, int64_t tap, float* const* sums, const float** a,
+  int64_t list(const Worker& worker, Stretch rows, int64_t tap, float* const* sums, const float** a,
                float** c) const {
     const Window& w = c_.window;
     const int64_t ky = tap / w.size[1], kx = tap % w.size[1], width = c_.output[2];
@@ -172,7 +175,7 @@ class TapsKernel : public Kernel {
       const int64_t y = line % c_.output[1], start = line * width;
       if (y < down.first || y >= down.end) continue;
       const float* pixels = source_.row<float>(
-          frame, line / c_.output[1], y * w.strides[0] + ky * w.dilations[0] - w.before[0]);
+          worker, line / c_.output[1], y * w.strides[0] + ky * w.dilations[0] - w.before[0]);
       for (int64_t x = std::max(across.first, rows.first - start);
            x < std::min(across.end, rows.end - start); ++x) {
         a[found] =

@@ -39,9 +39,9 @@ class ConvTransposeKernel : public Kernel {
     }
   }
 
-  void run(const Frame& frame, int64_t task) const override {
+  void run(const Worker& worker, int64_t task) const override {
     for (const auto& phase : phases_) {
-      if (task < phase->tasks) phase->run(frame, task);
+      if (task < phase->tasks) phase->run(worker, task);
     }
   }
 

@@ -113,11 +113,13 @@ class WinogradKernel : public Kernel {
     scratch_bytes = b_.end * 4 + lines_bytes_ + epilogue_.scratch_bytes();
   }
 
-  void run(const Frame& frame, int64_t task) const override { compute(frame, grid_.cell(task)); }
+  void run(const Worker& worker, int64_t task) const override {
+    compute(worker, grid_.share(task));
+  }
 
-  void run_rows(const Frame& frame, int64_t image, int64_t first, int64_t end) const override {
-    compute(frame, {(image * b_.down + first / 4) * b_.across,
-                    (image * b_.down + ceil_div(end, 4)) * b_.across, 0, panels()});
+  void run_rows(const Worker& worker, int64_t image, int64_t first, int64_t end) const override {
+    compute(worker, {(image * b_.down + first / 4) * b_.across,
+                     (image * b_.down + ceil_div(end, 4)) * b_.across, 0, panels()});
   }
 
  private:
@@ -139,8 +141,7 @@ class WinogradKernel : public Kernel {
   }
 
   const float* pack_gains(const Site& site) const {
-    const uint64_t key =
-        mix(mix(c_.filters.key(), epilogue_.scale ? epilogue_.scale.key() : 0), 'g');
+    const WeightKey key{WeightKey::Form::gains, {c_.filters.key(), key_if_any(epilogue_.scale)}};
     return reinterpret_cast<const float*>(site.packed(key, b_.channels * 4, [&](std::byte* memory) {
       auto* gains = reinterpret_cast<float*>(memory);
       for (int64_t column = 0; column < c_.columns(); column += b_.width)
@@ -149,26 +150,26 @@ class WinogradKernel : public Kernel {
     }));
   }
 
-  void compute(const Frame& frame, const Grid::Cell& cell) const {
-    auto* scratch = reinterpret_cast<float*>(frame.scratch);
+  void compute(const Worker& worker, const Grid::Share& share) const {
+    auto* scratch = reinterpret_cast<float*>(worker.scratch);
     Outliers outliers[kMostTiles];
     Pace pace;
-    for (int64_t first = cell.first_row, tiles = 0; first < cell.end_row; first += tiles) {
-      const int64_t left = cell.end_row - first;
+    for (int64_t first = share.first_row, tiles = 0; first < share.end_row; first += tiles) {
+      const int64_t left = share.end_row - first;
       tiles = std::min({left, b_.tiles, round_up(ceil_div(left, ceil_div(left, b_.tiles)), 6)});
       for (int64_t t = 0; t < tiles;) {
         const Strip s = strip(first + t, tiles - t);
-        transform_strip(frame, s, scratch + t * b_.piece, outliers + t);
+        transform_strip(worker, s, scratch + t * b_.piece, outliers + t);
         t += s.tiles;
       }
-      for (int64_t panel = cell.first_column; panel < cell.end_column; ++panel) {
+      for (int64_t panel = share.first_column; panel < share.end_column; ++panel) {
         const int64_t column = panel * b_.width;
         const int64_t columns = std::min(b_.width, c_.columns() - column);
         pace(columns * c_.depth());
         multiply(scratch, tiles, column, width_at(column));
         for (int64_t t = 0; t < tiles;) {
           const Strip s = strip(first + t, tiles - t);
-          finish_strip(frame.after(b_.end * 4), s, scratch + b_.sums + t * b_.width, outliers + t,
+          finish_strip(worker.after(b_.end * 4), s, scratch + b_.sums + t * b_.width, outliers + t,
                        column, columns);
           t += s.tiles;
         }
@@ -178,19 +179,19 @@ class WinogradKernel : public Kernel {
 
   // The input lines under a strip; null for padding.
   using Lines = std::array<const float*, 6>;
-  Lines lines_under(const Frame& frame, const Strip& s) const {
+  Lines lines_under(const Worker& worker, const Strip& s) const {
     Lines lines;
     for (int64_t i = 0; i < 6; ++i) {
       const int64_t y = s.y + i - c_.window.before[0];
-      lines[i] = y >= 0 && y < c_.input[1] ? source_.row<float>(frame, s.image, y) : nullptr;
+      lines[i] = y >= 0 && y < c_.input[1] ? source_.row<float>(worker, s.image, y) : nullptr;
     }
     return lines;
   }
 
   // The tile whose first output is at (y, x).
-  Tile tile_at(const Lines& lines, int64_t y, int64_t x) const {
+  WinogradTile tile_at(const Lines& lines, int64_t y, int64_t x) const {
     const int64_t pitch = source_.strides[2], width = c_.input[2], left = x - c_.window.before[1];
-    Tile tile;
+    WinogradTile tile;
     for (int64_t i = 0; i < 6; ++i) {
       for (int64_t j = 0, at = left; j < 6; ++j, ++at) {
         tile.pixels[i * 6 + j] =
@@ -205,10 +206,10 @@ class WinogradKernel : public Kernel {
     return tile;
   }
 
-  void transform_strip(const Frame& frame, const Strip& s, float* to, Outliers* outliers) const {
-    const Lines lines = lines_under(frame, s);
+  void transform_strip(const Worker& worker, const Strip& s, float* to, Outliers* outliers) const {
+    const Lines lines = lines_under(worker, s);
     for (int64_t t = 0; t < s.tiles; ++t, to += b_.piece) {
-      const Tile tile = tile_at(lines, s.y, s.x + 4 * t);
+      const WinogradTile tile = tile_at(lines, s.y, s.x + 4 * t);
       Energies energies;
       for (int64_t c = 0, piece = 0; c < b_.channels; c += b_.piece, ++piece) {
         winograd().input(tile, c, std::min(b_.piece, b_.channels - c),
@@ -229,7 +230,7 @@ class WinogradKernel : public Kernel {
       a[t] = scratch + t * b_.piece;
       sums[t] = scratch + b_.sums + t * b_.width;
     }
-    Product product{.rows = tiles, .columns = width, .a = a, .c = sums};
+    FloatProduct product{.rows = tiles, .columns = width, .a = a, .c = sums};
     for (int64_t c = 0; c < b_.channels; c += b_.piece) {
       product.depth = std::min(b_.piece, b_.channels - c);
       product.residual = c > 0 ? sums : nullptr;
@@ -248,8 +249,8 @@ class WinogradKernel : public Kernel {
     }
   }
 
-  void finish_strip(const Frame& frame, const Strip& s, const float* sums, const Outliers* outliers,
-                    int64_t column, int64_t columns) const {
+  void finish_strip(const Worker& worker, const Strip& s, const float* sums,
+                    const Outliers* outliers, int64_t column, int64_t columns) const {
     const int64_t lines = std::min<int64_t>(4, c_.output[1] - s.y);
     const int64_t pixels = std::min(4 * s.tiles, c_.output[2] - s.x);
     const auto row = [&](int64_t i) {
@@ -259,10 +260,10 @@ class WinogradKernel : public Kernel {
     const float* residual[4] = {};
     for (int64_t i = 0; i < lines; ++i) {
       out[i] = epilogue_.rest
-                   ? reinterpret_cast<float*>(frame.scratch) + i * pixels * columns - column
-                   : reinterpret_cast<float*>(epilogue_.out.run(frame, row(i)).data);
+                   ? reinterpret_cast<float*>(worker.scratch) + i * pixels * columns - column
+                   : reinterpret_cast<float*>(epilogue_.out.rows_from(worker, row(i)).data);
       if (epilogue_.residual)
-        residual[i] = reinterpret_cast<float*>(epilogue_.residual->run(frame, row(i)).data);
+        residual[i] = reinterpret_cast<float*>(epilogue_.residual->rows_from(worker, row(i)).data);
     }
     const int64_t out_pitch = epilogue_.rest ? columns : epilogue_.out.pitch() / 4;
     const int64_t residual_pitch = epilogue_.residual ? epilogue_.residual->pitch() / 4 : 0;
@@ -281,17 +282,17 @@ class WinogradKernel : public Kernel {
       if (outliers->outputs == 0) {
         winograd().output(sums, b_.sum_stride, outputs);
       } else {
-        finish_outliers(tile_at(lines_under(frame, s), s.y, s.x + x), *outliers, sums, outputs);
+        finish_outliers(tile_at(lines_under(worker, s), s.y, s.x + x), *outliers, sums, outputs);
       }
     }
     for (int64_t i = 0; epilogue_.rest && i < lines; ++i) {
-      epilogue_.rest->run(frame.after(lines_bytes_), row(i), pixels, column, columns,
-                          {frame.scratch + i * pixels * columns * 4, columns * 4, 4});
+      epilogue_.rest->run(worker.after(lines_bytes_), row(i), pixels, column, columns,
+                          {worker.scratch + i * pixels * columns * 4, columns * 4, 4});
     }
   }
 
   // Each output is written once, since it may lie over its residual.
-  void finish_outliers(const Tile& tile, Outliers outliers, const float* sums,
+  void finish_outliers(const WinogradTile& tile, Outliers outliers, const float* sums,
                        TileOutputs outputs) const {
     float *direct[16] = {}, *rest[16] = {};
     for (int i = 0; i < 16; ++i)

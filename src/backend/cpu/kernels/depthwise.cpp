@@ -23,7 +23,7 @@ double slide_seconds(const Convolution& c) {
 
 // As [taps][channels].
 const float* pack_depthwise(const Site& site, const Constant& filters, const Constant& scale) {
-  const uint64_t key = mix(mix(filters.key(), scale ? scale.key() : 0), 'd');
+  const WeightKey key{WeightKey::Form::depthwise, {filters.key(), key_if_any(scale)}};
   return reinterpret_cast<const float*>(
       site.packed(key, filters.type().bytes(), [&](std::byte* memory) {
         const Tensor source = filters.load();
@@ -95,17 +95,17 @@ class DepthwiseKernel : public Kernel {
     scratch_bytes = lists_bytes_ + block_bytes_ + epilogue_.scratch_bytes();
   }
 
-  void run(const Frame& frame, int64_t task) const override {
-    const Grid::Cell cell = grid_.cell(task);
-    compute(frame, cell.first_row, cell.end_row);
+  void run(const Worker& worker, int64_t task) const override {
+    const Grid::Share share = grid_.share(task);
+    compute(worker, share.first_row, share.end_row);
   }
 
-  void run_rows(const Frame& frame, int64_t image, int64_t first, int64_t end) const override {
-    compute(frame, (image * c_.output[1] + first) * width_, (image * c_.output[1] + end) * width_);
+  void run_rows(const Worker& worker, int64_t image, int64_t first, int64_t end) const override {
+    compute(worker, (image * c_.output[1] + first) * width_, (image * c_.output[1] + end) * width_);
   }
 
  private:
-  void compute(const Frame& frame, int64_t row, int64_t end) const {
+  void compute(const Worker& worker, int64_t row, int64_t end) const {
     const Window& w = c_.window;
     const int64_t channels = c_.columns();
     Slide slide{.width = c_.input[last_ + 1],
@@ -117,14 +117,14 @@ class DepthwiseKernel : public Kernel {
                 .before = w.before[last_],
                 .finish = epilogue_.finish,
                 .after = count_padding_ ? w.after[last_] : -1};
-    const Frame own = frame.after(lists_bytes_);
+    const Worker own = worker.after(lists_bytes_);
     Pace pace;
     for (; row < end; row += slide.end - slide.first) {
-      find_lines(frame, row / width_, slide);
+      find_lines(worker, row / width_, slide);
       slide.first = row % width_;
       slide.end = std::min(width_, slide.first + std::min(block_pixels_, end - row));
-      slide.out = reinterpret_cast<float*>(epilogue_.rest ? own.scratch
-                                                          : epilogue_.out.run(frame, row).data);
+      slide.out = reinterpret_cast<float*>(
+          epilogue_.rest ? own.scratch : epilogue_.out.rows_from(worker, row).data);
       slide.out_pitch = epilogue_.rest ? channels : epilogue_.out.pitch() / 4;
       routine_(slide);
       pace((slide.end - slide.first) * pixel_reads_ / 8);
@@ -135,9 +135,9 @@ class DepthwiseKernel : public Kernel {
   }
 
   // Lists the input lines under one output line.
-  void find_lines(const Frame& frame, int64_t line, Slide& slide) const {
+  void find_lines(const Worker& worker, int64_t line, Slide& slide) const {
     const Window& w = c_.window;
-    auto** lines = reinterpret_cast<const float**>(frame.scratch);
+    auto** lines = reinterpret_cast<const float**>(worker.scratch);
     const float** weights = lines + most_lines_;
     slide.lines = lines;
     slide.weights = weights;
@@ -155,7 +155,7 @@ class DepthwiseKernel : public Kernel {
         if (y < c_.input[1] + w.after[0] && (!volume || z < c_.input[2] + w.after[1]))
           ++slide.line_divisor;
         if (y < 0 || y >= c_.input[1] || z < 0 || z >= c_.input[2]) continue;
-        lines[slide.line_count] = source_.row<float>(frame, image, y) + z * source_.strides[2];
+        lines[slide.line_count] = source_.row<float>(worker, image, y) + z * source_.strides[2];
         weights[slide.line_count++] =
             weights_ != nullptr ? weights_ + tap * slide.size * slide.channels : nullptr;
       }

@@ -50,30 +50,30 @@ class GatherKernel : public RowPicker {
 
   explicit GatherKernel(const Site& site) : GatherKernel(site, table_of(site)) {}
 
-  void run(const Frame& frame, int64_t task) const override {
-    auto* checked = reinterpret_cast<int32_t*>(frame.scratch + sink_.scratch_bytes());
+  void run(const Worker& worker, int64_t task) const override {
+    auto* checked = reinterpret_cast<int32_t*>(worker.scratch + sink_.scratch_bytes());
     std::pair<int64_t, int64_t> held;  // The indices in `checked`: lines often share them.
     for_each_line(task, [&](int64_t line, int64_t first, int64_t rows) {
-      const std::byte* x = x_.data(frame);
+      const std::byte* x = x_.data(worker);
       for (int64_t axis = axis_ - 1, rest = line; axis >= 0; rest /= x_.shape[axis--]) {
         x += rest % x_.shape[axis] * x_.strides[axis] * size_;
       }
       for (int64_t i = first; i < first + rows; i += kIndexBatch) {
         const int64_t n = std::min(kIndexBatch, first + rows - i);
         if (std::exchange(held, {i, n}) != std::pair(i, n)) {
-          if (indices_.dtype == DType::i32) check(indices_.data<int32_t>(frame) + i, n, checked);
-          if (indices_.dtype == DType::i64) check(indices_.data<int64_t>(frame) + i, n, checked);
+          if (indices_.dtype == DType::i32) check(indices_.data<int32_t>(worker) + i, n, checked);
+          if (indices_.dtype == DType::i64) check(indices_.data<int64_t>(worker) + i, n, checked);
         }
         const int64_t pitch = x_.strides[axis_] * size_;
         const Picks picks{x, pitch, 0, checked, nullptr, n, 1};
-        file_ != nullptr ? write_from_file(frame, line * extent_ + i, picks)
-                         : write(frame, line * extent_ + i, picks);
+        file_ != nullptr ? write_from_file(worker, line * extent_ + i, picks)
+                         : write(worker, line * extent_ + i, picks);
       }
     });
   }
 
  private:
-  GatherKernel(const Site& site, const Table& table)
+  GatherKernel(const Site& site, const LookupTable& table)
       : RowPicker(site, table.operand, site.stage.anchor.as<Gather>()->axis,
                   site.graph.type(site.stage.anchor.inputs[1]).size()),
         file_(table.file),
@@ -85,25 +85,25 @@ class GatherKernel : public RowPicker {
   }
 
   // Rows that are fetched stay, so a process would grow with the rows that it has seen.
-  void write_from_file(const Frame& frame, int64_t row, const Picks& picks) const {
+  void write_from_file(const Worker& worker, int64_t row, const Picks& picks) const {
     static constexpr int32_t kFirst = 0;
     for (int64_t i = 0; i < picks.count; ++i) {
       const File::Range range(picks.x + picks.indices[i] * picks.pitch, inner_ * size_);
       if (spare_at_) {
-        const std::byte* found = file_->glance(range, frame.scratch + *spare_at_);
-        write(frame, row + i, {found, 0, 0, &kFirst, nullptr, 1, 1});
+        const std::byte* found = file_->glance(range, worker.scratch + *spare_at_);
+        write(worker, row + i, {found, 0, 0, &kFirst, nullptr, 1, 1});
       } else {
         file_->fetch(range);
       }
     }
-    if (!spare_at_) write(frame, row, picks);
+    if (!spare_at_) write(worker, row, picks);
   }
 
-  static Table table_of(const Site& site) {
+  static LookupTable table_of(const Site& site) {
     const ValueId id = site.stage.anchor.inputs[0];
     const Constant& constant = site.graph.constant(id);
     return constant ? site.table(constant, site.stage.anchor.as<Gather>()->axis)
-                    : Table{site.operand(id)};
+                    : LookupTable{site.operand(id)};
   }
 
   template <class T>

@@ -80,11 +80,11 @@ class MapKernel : public Kernel {
 
   explicit MapKernel(const Site& site) {
     const Node& node = site.stage.anchor;
-    Mapper::Ends operands = Mapper::ends(site, node.inputs, -1);
-    Mapper::Ends results = Mapper::ends(site, node.outputs, -1);
+    Mapper::Operands operands = Mapper::operands_of(site, node.inputs, -1);
+    Mapper::Operands results = Mapper::operands_of(site, node.outputs, -1);
     std::vector<Operand*> all;
-    for (Mapper::Ends* ends : {&operands, &results}) {
-      for (std::optional<Operand>& end : *ends) all.push_back(&*end);
+    for (Mapper::Operands* side : {&operands, &results}) {
+      for (std::optional<Operand>& operand : *side) all.push_back(&*operand);
     }
     shape_ = arrange_axes(site.graph.shape(node.outputs[0]), site.stage.rows > 0 ? 2 : 0, all);
     rows_ = count(shape_, 0, shape_.size() - 1);
@@ -97,20 +97,21 @@ class MapKernel : public Kernel {
     flushes_denormals = false;
   }
 
-  void run(const Frame& frame, int64_t task) const override {
+  void run(const Worker& worker, int64_t task) const override {
     const int64_t columns = shape_.back();
     if (rows_ >= 4 * tasks || columns < tasks * kColumnGranule) {
       const int64_t first = cut(rows_, tasks, task);
-      mapper_->run(frame, first, cut(rows_, tasks, task + 1) - first, 0, columns);
+      mapper_->run(worker, first, cut(rows_, tasks, task + 1) - first, 0, columns);
     } else {
       const int64_t first = cut(columns, tasks, task, kColumnGranule);
-      mapper_->run(frame, 0, rows_, first, cut(columns, tasks, task + 1, kColumnGranule) - first);
+      mapper_->run(worker, 0, rows_, first, cut(columns, tasks, task + 1, kColumnGranule) - first);
     }
   }
 
-  void run_rows(const Frame& frame, int64_t image, int64_t first, int64_t end) const override {
+  void run_rows(const Worker& worker, int64_t image, int64_t first, int64_t end) const override {
     const int64_t each = rows_ / (shape_[0] * shape_[1]);
-    mapper_->run(frame, (image * shape_[1] + first) * each, (end - first) * each, 0, shape_.back());
+    mapper_->run(worker, (image * shape_[1] + first) * each, (end - first) * each, 0,
+                 shape_.back());
   }
 
  private:

@@ -17,8 +17,9 @@ class PlainKernel : public Kernel {
     flushes_denormals = false;
   }
 
-  void run(const Frame& frame, int64_t) const override {
-    evaluate(plan_, stage_, *frame.host, [&](ValueId id) { return operands_.at(id).data(frame); });
+  void run(const Worker& worker, int64_t) const override {
+    evaluate(plan_, stage_, *worker.host,
+             [&](ValueId id) { return operands_.at(id).data(worker); });
   }
 
  private:

@@ -33,13 +33,13 @@ class PrefixKernel : public Kernel {
     flushes_denormals = false;
   }
 
-  void run(const Frame& frame, int64_t task) const override {
+  void run(const Worker& worker, int64_t task) const override {
     Pace pace;
     for (int64_t o = cut(shape_.outer, tasks, task); o < cut(shape_.outer, tasks, task + 1); ++o) {
       const int64_t start =
           (o * shape_.extent + (op_.reverse ? shape_.extent - 1 : 0)) * shape_.inner;
       with_scalar_type(x_.dtype, [&]<class T>(T) {
-        scan(x_.data<T>(frame) + start, y_.data<T>(frame) + start, pace);
+        scan(x_.data<T>(worker) + start, y_.data<T>(worker) + start, pace);
       });
     }
   }

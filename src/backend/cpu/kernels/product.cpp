@@ -107,11 +107,13 @@ class ProductKernel : public Kernel {
     units_ = c.groups * panels_;
   }
 
-  void run(const Frame& frame, int64_t task) const override { compute(frame, grid_.cell(task)); }
+  void run(const Worker& worker, int64_t task) const override {
+    compute(worker, grid_.share(task));
+  }
 
-  void run_rows(const Frame& frame, int64_t image, int64_t first, int64_t end) const override {
+  void run_rows(const Worker& worker, int64_t image, int64_t first, int64_t end) const override {
     const int64_t line = image * image_lines_;
-    compute(frame, {(line + first) * line_rows_, (line + end) * line_rows_, 0, units_});
+    compute(worker, {(line + first) * line_rows_, (line + end) * line_rows_, 0, units_});
   }
 
  private:
@@ -128,33 +130,33 @@ class ProductKernel : public Kernel {
     factor_ = Matrix(b, shape);
   }
 
-  // A cell's columns count panels, through all groups.
-  void compute(const Frame& frame, const Grid::Cell& cell) const {
+  // A share's columns count panels, through all groups.
+  void compute(const Worker& worker, const Grid::Share& share) const {
     const float* a[kMostProductRows];
     float* c[kMostProductRows];
     const float* residual[kMostProductRows];
-    const Frame own = frame.after(patches_.scratch_bytes());
+    const Worker own = worker.after(patches_.scratch_bytes());
     Pace pace;
-    for (int64_t row = cell.first_row; row < cell.end_row;) {
+    for (int64_t row = share.first_row; row < share.end_row;) {
       const int64_t batch = row < batch_rows_ ? 0 : row / batch_rows_;
       const int64_t rows = patches_.gather(
-          frame, row, std::min(cell.end_row, (batch + 1) * batch_rows_), static_cast<void*>(a));
+          worker, row, std::min(share.end_row, (batch + 1) * batch_rows_), static_cast<void*>(a));
       if (epilogue_.residual)
-        epilogue_.residual->list(frame, row, rows, 0, static_cast<void*>(residual));
-      if (!epilogue_.rest) epilogue_.out.list(frame, row, rows, 0, static_cast<void*>(c));
-      Product product{rows,
-                      0,
-                      depth_,
-                      a,
-                      patches_.offsets(),
-                      nullptr,
-                      c,
-                      epilogue_.residual ? residual : nullptr};
-      for (int64_t unit = cell.first_column; unit < cell.end_column;) {
+        epilogue_.residual->list(worker, row, rows, 0, static_cast<void*>(residual));
+      if (!epilogue_.rest) epilogue_.out.list(worker, row, rows, 0, static_cast<void*>(c));
+      FloatProduct product{rows,
+                           0,
+                           depth_,
+                           a,
+                           patches_.offsets(),
+                           nullptr,
+                           c,
+                           epilogue_.residual ? residual : nullptr};
+      for (int64_t unit = share.first_column; unit < share.end_column;) {
         const int64_t group = unit < panels_ ? 0 : unit / panels_;
         const int64_t first = (unit - group * panels_) * gemm().panel;
         product.columns =
-            std::min({block_columns_, each_ - first, (cell.end_column - unit) * gemm().panel});
+            std::min({block_columns_, each_ - first, (share.end_column - unit) * gemm().panel});
         product.a_shift = group * group_shift_;
         product.c_shift = group * each_ + first;
         product.finish = epilogue_.finish_from(product.c_shift);
@@ -169,20 +171,21 @@ class ProductKernel : public Kernel {
     }
   }
 
-  const float* pack(const Frame& frame, int64_t batch, const Product& product) const {
-    auto* packed = reinterpret_cast<float*>(frame.scratch);
-    std::byte* start = factor_.run(frame, batch * depth_).data + product.c_shift * factor_.step();
+  const float* pack(const Worker& worker, int64_t batch, const FloatProduct& product) const {
+    auto* packed = reinterpret_cast<float*>(worker.scratch);
+    std::byte* start =
+        factor_.rows_from(worker, batch * depth_).data + product.c_shift * factor_.step();
     pack_panels(packed, {start, factor_.pitch(), factor_.step()}, depth_, product.columns);
     return packed;
   }
 
-  void finish(const Frame& frame, int64_t row, const Product& product, float** c) const {
+  void finish(const Worker& worker, int64_t row, const FloatProduct& product, float** c) const {
     if (!epilogue_.rest) return gemm().multiply(product);
     for (int64_t i = 0; i < product.rows; ++i)
-      c[i] = reinterpret_cast<float*>(frame.scratch) + i * product.columns - product.c_shift;
+      c[i] = reinterpret_cast<float*>(worker.scratch) + i * product.columns - product.c_shift;
     gemm().multiply(product);
-    epilogue_.rest->run(frame.after(sums_bytes_), row, product.rows, product.c_shift,
-                        product.columns, {frame.scratch, product.columns * 4, 4});
+    epilogue_.rest->run(worker.after(sums_bytes_), row, product.rows, product.c_shift,
+                        product.columns, {worker.scratch, product.columns * 4, 4});
   }
 
   int64_t depth_, each_, panels_;  // The last two count one group's.

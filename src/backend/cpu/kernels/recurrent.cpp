@@ -15,31 +15,31 @@ const float* pack_recurrence(const Site& site, const Constant& r) {
   const int64_t gates = r.type().shape[0] / size;
   const int64_t lanes = cells().lanes;
   const int64_t floats = round_up(size, lanes) * size * gates;
-  // Visits (row of the box, offset of its first element); the next lies `gates * lanes` on.
-  const auto for_rows = [=](const Box& box, const auto& visit) {
-    for (int64_t row = 0; row < box.shape[0]; ++row) {
-      const int64_t gate = (box.starts[0] + row) / size, unit = (box.starts[0] + row) % size;
-      visit(row, ((unit / lanes * size + box.starts[1]) * gates + gate) * lanes + unit % lanes);
+  // Visits (row of the region, offset of its first element); the next lies `gates * lanes` on.
+  const auto for_rows = [=](const Region& region, const auto& visit) {
+    for (int64_t row = 0; row < region.shape[0]; ++row) {
+      const int64_t gate = (region.starts[0] + row) / size, unit = (region.starts[0] + row) % size;
+      visit(row, ((unit / lanes * size + region.starts[1]) * gates + gate) * lanes + unit % lanes);
     }
   };
   const Dims step{gates * lanes};
-  const auto packer = [&] {
-    return Packer{{0, 1},
-                  [=](std::byte* to, const Box& box, const Constant::Strided& from) {
-                    for_rows(box, [&](int64_t row, int64_t offset) {
-                      copy_strided(to + 4 * offset, step, from.data + 4 * row * from.strides[0],
-                                   {from.strides[1]}, {box.shape[1]}, 4);
-                    });
-                  },
-                  [=](const std::byte* from, const Box& box, const Tensor& to) {
-                    for_rows(box, [&](int64_t row, int64_t offset) {
-                      copy_strided(&to.as<float>()[row * box.shape[1]], {1}, from + 4 * offset,
-                                   step, {box.shape[1]}, 4);
-                    });
-                  }};
+  const auto packing = [&] {
+    return Packing{{0, 1},
+                   [=](std::byte* to, const Region& region, const Constant::Strided& from) {
+                     for_rows(region, [&](int64_t row, int64_t offset) {
+                       copy_strided(to + 4 * offset, step, from.data + 4 * row * from.strides[0],
+                                    {from.strides[1]}, {region.shape[1]}, 4);
+                     });
+                   },
+                   [=](const std::byte* from, const Region& region, const Tensor& to) {
+                     for_rows(region, [&](int64_t row, int64_t offset) {
+                       copy_strided(&to.as<float>()[row * region.shape[1]], {1}, from + 4 * offset,
+                                    step, {region.shape[1]}, 4);
+                     });
+                   }};
   };
-  const uint64_t key = mix(r.key(), hash(Recurrent{}));
-  return reinterpret_cast<const float*>(site.packed(key, floats * 4, r, packer));
+  const WeightKey key{WeightKey::Form::recurrence, {r.key()}};
+  return reinterpret_cast<const float*>(site.packed(key, floats * 4, r, packing));
 }
 
 class RecurrentKernel : public Kernel {
@@ -75,13 +75,13 @@ class RecurrentKernel : public Kernel {
     if (resets_first()) scratch_bytes = 2 * ceil_div(h_.shape[0], tasks) * h_.shape[1] * 4;
   }
 
-  void run(const Frame& frame, int64_t task) const override {
+  void run(const Worker& worker, int64_t task) const override {
     const int64_t first = cut(h_.shape[0], tasks, task);
     const int64_t times = x_.shape[0];
     // The task's rows of a tensor whose last axis but one is the batch.
     const auto rows_of = [&](const Operand& operand, int64_t time = 0) {
       const int64_t pitch = operand.strides[operand.strides.size() - 2];
-      return CellRows{operand.data<float>(frame) + time * operand.strides[0] + first * pitch,
+      return CellRows{operand.data<float>(worker) + time * operand.strides[0] + first * pitch,
                       pitch};
     };
     CellStep step{.rows = cut(h_.shape[0], tasks, task + 1) - first,
@@ -93,10 +93,10 @@ class RecurrentKernel : public Kernel {
       step.c = rows_of(extra_);
       step.next_c = rows_of(last_c_);
     } else if (op_.cell == Recurrent::Cell::gru) {
-      step.bias = extra_.data<float>(frame);
+      step.bias = extra_.data<float>(worker);
     }
     if (resets_first()) {
-      step.c = {reinterpret_cast<float*>(frame.scratch), step.size};
+      step.c = {reinterpret_cast<float*>(worker.scratch), step.size};
       step.next_c = {step.c.data + step.rows * step.size, step.size};
     }
     for (int64_t i = 0; i < times; ++i) {

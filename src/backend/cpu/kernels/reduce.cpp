@@ -92,7 +92,7 @@ class ReduceKernel : public Kernel {
     flushes_denormals = false;
   }
 
-  void run(const Frame& frame, int64_t task) const override {
+  void run(const Worker& worker, int64_t task) const override {
     const int64_t end = cut(results_, tasks, task + 1, granule_);
     Pace pace;
     for (int64_t first = cut(results_, tasks, task, granule_); first < end;) {
@@ -101,10 +101,10 @@ class ReduceKernel : public Kernel {
       const int64_t offset = kept_.start(first / kept_.run.extent) + within * kept_.run.stride;
       with_scalar_type(x_.dtype, [&]<class T>(T) {
         if (finds_position(op_))
-          return find(x_.data<T>(frame) + offset, n, sink_.open<int64_t>(frame, first));
-        fold(x_.data<T>(frame) + offset, n, sink_.open<T>(frame, first), pace);
+          return find(x_.data<T>(worker) + offset, n, sink_.open<int64_t>(worker, first));
+        fold(x_.data<T>(worker) + offset, n, sink_.open<T>(worker, first), pace);
       });
-      sink_.close(frame, first, n);
+      sink_.close(worker, first, n);
       first += n;
       pace(n * reduced_.run.extent);
     }

@@ -49,27 +49,27 @@ class ResizeKernel : public RowPicker {
     if (terms_ > 1) scratch_bytes += x_.shape[axis_] * inner_ * size_;
   }
 
-  void run(const Frame& frame, int64_t task) const override {
+  void run(const Worker& worker, int64_t task) const override {
     const AxisTable& last = tables_.back();
-    auto* blend = reinterpret_cast<float*>(frame.scratch + sink_.scratch_bytes());
+    auto* blend = reinterpret_cast<float*>(worker.scratch + sink_.scratch_bytes());
     for_each_line(task, [&](int64_t line, int64_t first, int64_t rows) {
       Picks picks{reinterpret_cast<std::byte*>(blend),
                   inner_ * size_,
                   0,
-                  last.indices->data<int32_t>(frame) + first * last.taps,
-                  last.weights.data<float>(frame) + first * last.taps,
+                  last.indices->data<int32_t>(worker) + first * last.taps,
+                  last.weights.data<float>(worker) + first * last.taps,
                   rows,
                   last.taps};
       if (terms_ == 1) {
-        picks.x = x_.data(frame) + source(frame, line, 0).first * size_;
+        picks.x = x_.data(worker) + source(worker, line, 0).first * size_;
         picks.pitch = x_.strides[axis_] * size_;
       }
       for (int64_t term = 0; terms_ > 1 && term < terms_; ++term) {
-        const auto [offset, weight] = source(frame, line, term);
-        sampling().accumulate(blend, x_.data<float>(frame) + offset, weight, term > 0,
+        const auto [offset, weight] = source(worker, line, term);
+        sampling().accumulate(blend, x_.data<float>(worker) + offset, weight, term > 0,
                               x_.shape[axis_], inner_, x_.strides[axis_]);
       }
-      write(frame, line * extent_ + first, picks);
+      write(worker, line * extent_ + first, picks);
     });
   }
 
@@ -81,14 +81,14 @@ class ResizeKernel : public RowPicker {
   };
 
   // Where one of the operand's lines starts that a line of the result draws on, and its weight.
-  std::pair<int64_t, float> source(const Frame& frame, int64_t line, int64_t term) const {
+  std::pair<int64_t, float> source(const Worker& worker, int64_t line, int64_t term) const {
     int64_t offset = 0;
     float weight = 1;
     for (int64_t axis = axis_ - 1; axis >= 0; --axis) {
       const AxisTable& table = tables_[axis];
       const int64_t at = line % table.extent * table.taps + term % table.taps;
-      offset += (table.indices ? table.indices->data<int32_t>(frame)[at] : at) * x_.strides[axis];
-      if (table.taps > 1) weight *= table.weights.data<float>(frame)[at];
+      offset += (table.indices ? table.indices->data<int32_t>(worker)[at] : at) * x_.strides[axis];
+      if (table.taps > 1) weight *= table.weights.data<float>(worker)[at];
       line /= table.extent;
       term /= table.taps;
     }

@@ -40,11 +40,11 @@ class ScatterKernel : public Kernel {
     flushes_denormals = false;
   }
 
-  void run(const Frame& frame, int64_t /*task*/) const override {
+  void run(const Worker& worker, int64_t /*task*/) const override {
     const int64_t bytes = shape_.inner * static_cast<int64_t>(size_of(y_.dtype));
-    std::byte* const y = y_.data(frame);
-    if (y != data_.data(frame)) copy_bytes(y, data_.data(frame), shape_.extent * bytes);
-    std::byte* update = updates_.data(frame);
+    std::byte* const y = y_.data(worker);
+    if (y != data_.data(worker)) copy_bytes(y, data_.data(worker), shape_.extent * bytes);
+    std::byte* update = updates_.data(worker);
     for (const auto [first, rows] : runs_) {
       copy_bytes(y + first * bytes, update, rows * bytes);
       update += rows * bytes;
@@ -53,8 +53,8 @@ class ScatterKernel : public Kernel {
     Pace pace;
     for (int64_t i = 0; i < indices_.shape[0]; ++i, update += bytes) {
       pace(shape_.inner);
-      int64_t index = indices_.dtype == DType::i32 ? indices_.data<int32_t>(frame)[i]
-                                                   : indices_.data<int64_t>(frame)[i];
+      int64_t index = indices_.dtype == DType::i32 ? indices_.data<int32_t>(worker)[i]
+                                                   : indices_.data<int64_t>(worker)[i];
       if (index < 0 || index >= shape_.extent) index = checked_index(index, shape_.extent);
       std::byte* const row = y + index * bytes;
       if (fold_row_) {
@@ -73,7 +73,7 @@ class ScatterKernel : public Kernel {
  private:
   // Exporters write an assignment to a slice with one index an element.
   void find_runs(const Dims& indices) {
-    std::vector<Run> runs;
+    std::vector<Assignment> runs;
     for (const int64_t index : indices) {
       const int64_t row = checked_index(index, shape_.extent);
       if (runs.empty() || runs.back().first + runs.back().rows != row) runs.push_back({row, 0});
@@ -82,10 +82,10 @@ class ScatterKernel : public Kernel {
     if (8 * runs.size() <= indices.size()) runs_ = std::move(runs);
   }
 
-  struct Run {
+  struct Assignment {
     int64_t first, rows;
   };
-  std::vector<Run> runs_;
+  std::vector<Assignment> runs_;
   Operand data_, indices_, updates_, y_;
   Around shape_;
   std::optional<RowFold> fold_row_;

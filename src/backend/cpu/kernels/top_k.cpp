@@ -36,7 +36,7 @@ class TopKKernel : public Kernel {
     flushes_denormals = false;
   }
 
-  void run(const Frame& frame, int64_t task) const override {
+  void run(const Worker& worker, int64_t task) const override {
     const int64_t lines = shape_.outer * shape_.inner;
     Pace pace;
     for (int64_t line = cut(lines, tasks, task); line < cut(lines, tasks, task + 1); ++line) {
@@ -44,12 +44,12 @@ class TopKKernel : public Kernel {
         return line / shape_.inner * extent * shape_.inner + line % shape_.inner;
       };
       with_scalar_type(x_.dtype, [&]<class T>(T) {
-        const T* x = x_.data<T>(frame) + start(shape_.extent);
-        const Candidate* best = select(x, reinterpret_cast<Candidate*>(frame.scratch), pace);
+        const T* x = x_.data<T>(worker) + start(shape_.extent);
+        const Candidate* best = select(x, reinterpret_cast<Candidate*>(worker.scratch), pace);
         for (int64_t i = 0, at = start(op_.k); i < op_.k; ++i, at += shape_.inner) {
           pace();
-          values_.data<T>(frame)[at] = x[best[i].position * shape_.inner];
-          positions_.data<int64_t>(frame)[at] = best[i].position;
+          values_.data<T>(worker)[at] = x[best[i].position * shape_.inner];
+          positions_.data<int64_t>(worker)[at] = best[i].position;
         }
       });
     }

@@ -26,7 +26,7 @@ ByteMap tabulate(const Program& program, int32_t input) {
 }
 
 // Steps back through a program along first arguments.
-struct Cursor {
+struct BackwardReader {
   const Program& program;
   int32_t value;
 
@@ -54,7 +54,7 @@ bool is_unsigned_byte(float zero) { return zero >= 0 && zero <= 255 && zero == s
 // No step with such scales gives NaN.
 bool is_tame(float scale) { return scale > 1e-15F && scale < 1e15F; }
 
-bool take_decoding(Cursor at, BytePair::Code& code, ByteMap& map) {
+bool take_decoding(BackwardReader at, BytePair::Code& code, ByteMap& map) {
   at.take(Opcode::mul, {&code.scale});
   at.take(Opcode::sub, {&code.zero});
   if (!at.take(Opcode::cast) || at.here().opcode != Opcode::input) return false;
@@ -66,7 +66,7 @@ bool take_decoding(Cursor at, BytePair::Code& code, ByteMap& map) {
 
 std::optional<ByteMap> find_pair(const Program& program) {
   BytePair pair{.low = -HUGE_VALF, .high = HUGE_VALF};
-  Cursor at{program, program.results[0]};
+  BackwardReader at{program, program.results[0]};
   pair.out.flip = flip_of(at.here().dtype);
   if (!at.take(Opcode::cast) || at.here().dtype != DType::f32) return {};
   at.take(Opcode::add, {&pair.out.zero});

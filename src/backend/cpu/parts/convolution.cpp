@@ -148,7 +148,7 @@ Grid::Grid(const Site& site, double seconds, int64_t rows, int64_t row_granule, 
   }
 }
 
-Grid::Cell Grid::cell(int64_t task) const {
+Grid::Share Grid::share(int64_t task) const {
   const int64_t row = task / column_parts_, column = task % column_parts_;
   return {cut(rows_, row_parts_, row, row_granule_), cut(rows_, row_parts_, row + 1, row_granule_),
           cut(columns_, column_parts_, column), cut(columns_, column_parts_, column + 1)};

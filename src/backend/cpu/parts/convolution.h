@@ -42,7 +42,7 @@ double band_seconds(const Convolution& c, int64_t rows, int64_t filter_bytes);
 // A matrix of results cut into tasks.
 class Grid {
  public:
-  struct Cell {
+  struct Share {
     int64_t first_row, end_row, first_column, end_column;
   };
   // What a task pays for each of its rows, counted in columns, and for each of its columns, counted
@@ -53,7 +53,7 @@ class Grid {
   Grid(const Site& site, double seconds, int64_t rows, int64_t row_granule, int64_t columns,
        Overheads overheads);
   int64_t tasks() const { return row_parts_ * column_parts_; }
-  Cell cell(int64_t task) const;
+  Share share(int64_t task) const;
 
  private:
   int64_t rows_, row_granule_, columns_, row_parts_ = 1, column_parts_ = 1;

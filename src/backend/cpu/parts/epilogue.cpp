@@ -10,12 +10,12 @@ namespace {
 
 const float* pack_bias(const Site& site, const Constant& bias, int64_t columns) {
   const int64_t padded = columns + gemm().lanes;
-  return reinterpret_cast<const float*>(
-      site.packed(mix(bias.key(), 'b'), padded * 4, [&](std::byte* memory) {
-        std::vector<float> values = column_scales(bias, columns);
-        values.resize(padded);
-        std::copy(values.begin(), values.end(), reinterpret_cast<float*>(memory));
-      }));
+  const WeightKey key{WeightKey::Form::per_column, {bias.key()}};
+  return reinterpret_cast<const float*>(site.packed(key, padded * 4, [&](std::byte* memory) {
+    std::vector<float> values = column_scales(bias, columns);
+    values.resize(padded);
+    std::copy(values.begin(), values.end(), reinterpret_cast<float*>(memory));
+  }));
 }
 
 }  // namespace
@@ -26,7 +26,7 @@ Remainder::Remainder(const Site& site, const Convolution& geometry, int32_t reac
   DType dtype = site.graph.dtype(site.stage.anchor.outputs[0]);
   Program program;
   program.results = {program.input(0, dtype)};
-  Mapper::Ends operands(1);
+  Mapper::Operands operands(1);
   const Node& last = site.stage.epilogue ? *site.stage.epilogue : site.stage.anchor;
   if (site.stage.epilogue) {
     program = last.as<Map>()->program;
@@ -41,7 +41,7 @@ Remainder::Remainder(const Site& site, const Convolution& geometry, int32_t reac
         operands[i.args[0]] = beside(last.inputs[i.args[0]]);
     }
   }
-  Mapper::Ends results;
+  Mapper::Operands results;
   for (const ValueId id : last.outputs) results.emplace_back(beside(id));
   out = Matrix(*results[0], shape);
   const Instruction& first = program.code[0];
@@ -55,26 +55,27 @@ Epilogue::Epilogue(const Site& site, const Convolution& geometry, Takes takes) {
   int32_t reached = -1;
   if (site.stage.epilogue) {
     const Shape& shape = geometry.output;
-    Walk walk(site.graph, *site.stage.epilogue, site.stage.anchor.outputs[0]);
-    if (takes.scale) scale = walk.take_per_column(Opcode::mul);
-    if (const Constant bias = walk.take_per_column(Opcode::add))
+    EpilogueReader reader(site.graph, *site.stage.epilogue, site.stage.anchor.outputs[0]);
+    if (takes.scale) scale = reader.take_per_column(Opcode::mul);
+    if (const Constant bias = reader.take_per_column(Opcode::add))
       finish.bias = pack_bias(site, bias, shape.back());
-    if (const Instruction* add = takes.residual ? walk.next(Opcode::add) : nullptr;
-        add != nullptr && walk.operand(walk.other(add)) >= 0) {
-      if (Matrix matrix(geometry.beside_output(site.operand(walk.operand(walk.other(add)))), shape);
+    if (const Instruction* add = takes.residual ? reader.next(Opcode::add) : nullptr;
+        add != nullptr && reader.operand(reader.other(add)) >= 0) {
+      if (Matrix matrix(geometry.beside_output(site.operand(reader.operand(reader.other(add)))),
+                        shape);
           matrix.step() == sizeof(float)) {
         residual = std::move(matrix);
-        walk.take(add);
+        reader.take(add);
       }
     }
-    if (const Constant slopes = takes.slopes ? walk.take_prelu() : Constant())
+    if (const Constant slopes = takes.slopes ? reader.take_prelu() : Constant())
       finish.slopes = pack_bias(site, slopes, shape.back());
-    if (const Instruction* gate = takes.hard_swish ? walk.next(Opcode::hard_swish) : nullptr) {
+    if (const Instruction* gate = takes.hard_swish ? reader.next(Opcode::hard_swish) : nullptr) {
       finish.hard_swish = true;
-      walk.take(gate);
+      reader.take(gate);
     }
-    walk.take_clamp(finish);
-    reached = walk.value;
+    reader.take_clamp(finish);
+    reached = reader.value;
   }
   Remainder::operator=({site, geometry, reached});
 }

@@ -1,3 +1,4 @@
+// Recognizes the steps of an epilogue that a kernel can do in its registers.
 #pragma once
 
 #include <algorithm>
@@ -23,10 +24,10 @@ inline int32_t prelu_slopes(const Program& program, const Instruction& select) {
   return matches ? product.args[0] + product.args[1] - x : -1;
 }
 
-// Walks an epilogue from the anchor's result on, as long as each value has one use.
-class Walk {
+// Reads an epilogue from the anchor's result on, as long as each value has one use.
+class EpilogueReader {
  public:
-  Walk(const Graph& graph, const Node& node, ValueId start)
+  EpilogueReader(const Graph& graph, const Node& node, ValueId start)
       : graph_(graph), node_(node), program_(node.as<Map>()->program) {
     for (int32_t v = 0; v < std::ssize(program_.code); ++v) {
       if (operand(v) == start) value = v;

@@ -7,7 +7,7 @@
 namespace rabbet::cpu {
 namespace {
 
-constexpr int kMostSlots = 256, kMostEnds = 48;
+constexpr int kMostSlots = 256, kMostPorts = 48;
 constexpr int64_t kChunk = 1024;  // Elements; a few registers of them stay in the first cache.
 // Without registers a chunk only bounds the time between looks at the watch.
 constexpr int64_t kLongChunk = 1 << 20;
@@ -41,8 +41,9 @@ void run_scalar(const Program& alone, const Block* blocks, int64_t rows, int64_t
 
 }  // namespace
 
-Mapper::Ends Mapper::ends(const Site& site, std::span<const ValueId> values, ValueId held) {
-  Ends result;
+Mapper::Operands Mapper::operands_of(const Site& site, std::span<const ValueId> values,
+                                     ValueId held) {
+  Operands result;
   for (const ValueId id : values)
     result.push_back(id == held ? std::nullopt : std::optional(site.operand(id)));
   return result;
@@ -51,7 +52,7 @@ Mapper::Ends Mapper::ends(const Site& site, std::span<const ValueId> values, Val
 bool Mapper::takes(const Program& program) {
   const auto inputs = std::count_if(program.code.begin(), program.code.end(),
                                     [](const Instruction& i) { return i.opcode == Opcode::input; });
-  return program.code.size() < kMostSlots && inputs + program.results.size() <= kMostEnds;
+  return program.code.size() < kMostSlots && inputs + program.results.size() <= kMostPorts;
 }
 
 double Mapper::seconds_per_element(const Program& program) {
@@ -63,25 +64,25 @@ double Mapper::seconds_per_element(const Program& program) {
 }
 
 Mapper::Mapper(const Site& site, const Node& map, ValueId held, const Shape& shape)
-    : Mapper(map.as<Map>()->program, ends(site, map.inputs, held), ends(site, map.outputs, held),
-             shape) {}
+    : Mapper(map.as<Map>()->program, operands_of(site, map.inputs, held),
+             operands_of(site, map.outputs, held), shape) {}
 
-Mapper::Mapper(const Program& program, const Ends& operands, const Ends& results,
+Mapper::Mapper(const Program& program, const Operands& operands, const Operands& results,
                const Shape& shape)
     : slots_(program.code.size()),
       chunk_(std::min(kChunk, round_up(count(shape), 16))),
       widest_(chunk_) {
-  const auto add_end = [&](const std::optional<Operand>& operand, int slot) -> End& {
-    End end{{}, slot, slots_[slot].size, true};
-    if (operand) end.direct = end.matrix.emplace(*operand, shape).step() == end.size;
+  const auto add_port = [&](const std::optional<Operand>& operand, int slot) -> Port& {
+    Port port{{}, slot, slots_[slot].size, true};
+    if (operand) port.direct = port.matrix.emplace(*operand, shape).step() == port.size;
     // A transposed operand is read in squares, which use whole cache lines both ways.
-    if (!end.direct && end.matrix->pitch() == end.size && end.matrix->step() >= 64)
+    if (!port.direct && port.matrix->pitch() == port.size && port.matrix->step() >= 64)
       widest_ = std::min<int64_t>(widest_, 32);
-    return ends_.emplace_back(std::move(end));
+    return ports_.emplace_back(std::move(port));
   };
   for (int v = 0; v < std::ssize(slots_); ++v) {
     const Instruction& instruction = program.code[v];
-    Slot& slot = slots_[v];
+    ValueSlot& slot = slots_[v];
     slot.size = static_cast<int>(size_of(instruction.dtype));
     if (instruction.opcode == Opcode::literal) {
       slot = {std::ssize(literals_), slot.size, true, true};
@@ -90,30 +91,30 @@ Mapper::Mapper(const Program& program, const Ends& operands, const Ends& results
         store(instruction.dtype, &literals_[slot.offset + i], instruction.value);
     } else if (instruction.opcode == Opcode::input) {
       const auto& operand = operands[instruction.args[0]];
-      End& end = add_end(operand, v);
-      slot.uniform = operand && !end.direct && count(operand->shape) == 1 && is_inner(program, v);
+      Port& port = add_port(operand, v);
+      slot.uniform = operand && !port.direct && count(operand->shape) == 1 && is_inner(program, v);
       // One result may be written over an operand that is itself another result.
       if (results.size() > 1 && !is_inner(program, v) &&
           std::any_of(results.begin(), results.end(),
                       [&](const auto& r) { return same_start(r, operand); })) {
-        end.direct = false;
+        port.direct = false;
       }
     }
   }
-  operands_ = ends_.size();
+  operands_ = ports_.size();
   add_actions(program);
   for (size_t r = 0; r < results.size(); ++r) {
-    End& end = add_end(results[r], program.results[r]);
-    end.direct = end.direct && results.size() == 1 && !actions_.empty() &&
-                 actions_.back().slots[0] == end.slot;
+    Port& port = add_port(results[r], program.results[r]);
+    port.direct = port.direct && results.size() == 1 && !actions_.empty() &&
+                  actions_.back().slots[0] == port.slot;
   }
   if (results.size() == 2 && results[0] && results[1] &&
       results[0]->strides == results[1]->strides) {
-    End* pair = &ends_[operands_];
+    Port* pair = &ports_[operands_];
     if (same_start(results[1], results[0], 4)) std::swap(pair[0], pair[1]);
     interleaves_ =
         (same_start(results[0], results[1], 4) || same_start(results[1], results[0], 4)) &&
-        std::all_of(pair, pair + 2, [&](const End& e) {
+        std::all_of(pair, pair + 2, [&](const Port& e) {
           return e.size == 4 && e.matrix->step() == 8 && !slots_[e.slot].literal;
         });
   }
@@ -125,11 +126,11 @@ void Mapper::assign_registers() {
   for (size_t a = 0; a < actions_.size(); ++a) {
     for (int i = 1; i <= actions_[a].arity; ++i) last_use[actions_[a].slots[i]] = a;
   }
-  for (size_t e = operands_; e < ends_.size(); ++e) last_use[ends_[e].slot] = actions_.size();
-  std::vector<Slot> free;
-  const auto assign = [&](Slot& slot) {
-    const auto fit =
-        std::find_if(free.begin(), free.end(), [&](const Slot& s) { return s.size == slot.size; });
+  for (size_t e = operands_; e < ports_.size(); ++e) last_use[ports_[e].slot] = actions_.size();
+  std::vector<ValueSlot> free;
+  const auto assign = [&](ValueSlot& slot) {
+    const auto fit = std::find_if(free.begin(), free.end(),
+                                  [&](const ValueSlot& s) { return s.size == slot.size; });
     slot.offset = fit == free.end() ? scratch_bytes_ : fit->offset;
     if (fit == free.end()) {
       scratch_bytes_ += round_up(chunk_ * slot.size, kAlignment);
@@ -138,47 +139,47 @@ void Mapper::assign_registers() {
     }
   };
   for (size_t e = 0; e < operands_; ++e) {
-    if (!ends_[e].direct) assign(slots_[ends_[e].slot]);
+    if (!ports_[e].direct) assign(slots_[ports_[e].slot]);
   }
   for (size_t a = 0; a < actions_.size(); ++a) {
     const std::array<int, 4>& slots = actions_[a].slots;
     for (int i = 1; i <= actions_[a].arity; ++i) {
-      const Slot& slot = slots_[slots[i]];
+      const ValueSlot& slot = slots_[slots[i]];
       if (last_use[slots[i]] != a || slot.offset < 0 || slot.uniform) continue;
       free.push_back(slot);
       last_use[slots[i]] = SIZE_MAX;
     }
-    if (a + 1 < actions_.size() || !ends_.back().direct) assign(slots_[slots[0]]);
+    if (a + 1 < actions_.size() || !ports_.back().direct) assign(slots_[slots[0]]);
   }
   if (scratch_bytes_ == 0 && widest_ == chunk_) chunk_ = widest_ = kLongChunk;
 }
 
-void Mapper::run(const Frame& frame, int64_t row, int64_t rows, int64_t column, int64_t columns,
+void Mapper::run(const Worker& worker, int64_t row, int64_t rows, int64_t column, int64_t columns,
                  Block block) const {
-  Block starts[kMostEnds];
-  Block memory[kMostEnds];
+  Block starts[kMostPorts];
+  Block memory[kMostPorts];
   const int64_t width = std::min(columns, widest_);
   const int64_t height = chunk_ / width;
   Pace pace;
   for (int64_t done = 0; done < rows;) {
     int64_t run_rows = rows - done;
-    for (size_t e = 0; e < ends_.size(); ++e) {
-      if (const std::optional<Matrix>& matrix = ends_[e].matrix) {
-        const Matrix::Run run = matrix->run(frame, row + done);
+    for (size_t e = 0; e < ports_.size(); ++e) {
+      if (const std::optional<Matrix>& matrix = ports_[e].matrix) {
+        const Matrix::EvenRows run = matrix->rows_from(worker, row + done);
         starts[e] = {run.data + column * matrix->step(), matrix->pitch(), matrix->step()};
         run_rows = std::min(run_rows, run.rows);
       } else {
-        starts[e] = {block.data + done * block.pitch, block.pitch, ends_[e].size};
+        starts[e] = {block.data + done * block.pitch, block.pitch, ports_[e].size};
       }
     }
     for (int64_t y = 0; y < run_rows; y += height) {
       for (int64_t x = 0; x < columns; x += width) {
-        for (size_t e = 0; e < ends_.size(); ++e) {
+        for (size_t e = 0; e < ports_.size(); ++e) {
           memory[e] = starts[e];
           memory[e].data += y * starts[e].pitch + x * starts[e].step;
         }
         const int64_t down = std::min(height, run_rows - y), across = std::min(width, columns - x);
-        run_chunk(frame, memory, down, across);
+        run_chunk(worker, memory, down, across);
         pace(down * across);
       }
     }
@@ -186,26 +187,27 @@ void Mapper::run(const Frame& frame, int64_t row, int64_t rows, int64_t column, 
   }
 }
 
-void Mapper::run_chunk(const Frame& frame, const Block* memory, int64_t rows,
+void Mapper::run_chunk(const Worker& worker, const Block* memory, int64_t rows,
                        int64_t columns) const {
   const Loops& routines = loops();
   Block blocks[kMostSlots];
   for (size_t s = 0; s < slots_.size(); ++s) {
-    const Slot& slot = slots_[s];
+    const ValueSlot& slot = slots_[s];
     if (slot.offset < 0) continue;
-    blocks[s] = slot.literal   ? Block{const_cast<std::byte*>(&literals_[slot.offset]), 0, 0}
-                : slot.uniform ? Block{frame.scratch + slot.offset, 0, 0}
-                               : Block{frame.scratch + slot.offset, columns * slot.size, slot.size};
+    blocks[s] = slot.literal ? Block{const_cast<std::byte*>(&literals_[slot.offset]), 0, 0}
+                : slot.uniform
+                    ? Block{worker.scratch + slot.offset, 0, 0}
+                    : Block{worker.scratch + slot.offset, columns * slot.size, slot.size};
   }
-  for (size_t e = 0; e < ends_.size(); ++e) {
-    const End& end = ends_[e];
-    if (end.direct) {
-      blocks[end.slot] = memory[e];
-    } else if (e < operands_ && slots_[end.slot].uniform) {
-      routines.copy({blocks[end.slot].data, 0, end.size}, {memory[e].data, 0, 0}, 1,
-                    kUniformElements, end.size);
+  for (size_t e = 0; e < ports_.size(); ++e) {
+    const Port& port = ports_[e];
+    if (port.direct) {
+      blocks[port.slot] = memory[e];
+    } else if (e < operands_ && slots_[port.slot].uniform) {
+      routines.copy({blocks[port.slot].data, 0, port.size}, {memory[e].data, 0, 0}, 1,
+                    kUniformElements, port.size);
     } else if (e < operands_) {
-      routines.copy(blocks[end.slot], memory[e], rows, columns, end.size);
+      routines.copy(blocks[port.slot], memory[e], rows, columns, port.size);
     }
   }
   for (const Action& action : actions_) {
@@ -216,7 +218,7 @@ void Mapper::run_chunk(const Frame& frame, const Block* memory, int64_t rows,
       flat = flat && args[i].pitch == columns * args[i].step;
     }
     int64_t width = flat ? rows * columns : columns;
-    if (const Slot& result = slots_[action.slots[0]]; result.uniform) {
+    if (const ValueSlot& result = slots_[action.slots[0]]; result.uniform) {
       args[0].step = result.size;
       width = kUniformElements;
     }
@@ -227,13 +229,13 @@ void Mapper::run_chunk(const Frame& frame, const Block* memory, int64_t rows,
     }
   }
   if (interleaves_) {
-    const Block args[] = {memory[operands_], blocks[ends_[operands_].slot],
-                          blocks[ends_.back().slot]};
+    const Block args[] = {memory[operands_], blocks[ports_[operands_].slot],
+                          blocks[ports_.back().slot]};
     return routines.interleave(args, rows, columns);
   }
-  for (size_t e = operands_; e < ends_.size(); ++e) {
-    if (!ends_[e].direct)
-      routines.copy(memory[e], blocks[ends_[e].slot], rows, columns, ends_[e].size);
+  for (size_t e = operands_; e < ports_.size(); ++e) {
+    if (!ports_[e].direct)
+      routines.copy(memory[e], blocks[ports_[e].slot], rows, columns, ports_[e].size);
   }
 }
 

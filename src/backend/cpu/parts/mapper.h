@@ -13,17 +13,18 @@ namespace rabbet::cpu {
 class Mapper {
  public:
   // An operand or a result that is absent is the block that `run` is given: a kernel's own values.
-  using Ends = std::vector<std::optional<Operand>>;
-  Mapper(const Program& program, const Ends& operands, const Ends& results, const Shape& shape);
+  using Operands = std::vector<std::optional<Operand>>;
+  Mapper(const Program& program, const Operands& operands, const Operands& results,
+         const Shape& shape);
   // A Map of the site's stage, in which the value `held` is absent.
   Mapper(const Site& site, const Node& map, ValueId held, const Shape& shape);
 
-  static Ends ends(const Site& site, std::span<const ValueId> values, ValueId held);
+  static Operands operands_of(const Site& site, std::span<const ValueId> values, ValueId held);
   // False if the program is too long.
   static bool takes(const Program& program);
 
   // `block` starts at (row, column) and has consecutive columns.
-  void run(const Frame& frame, int64_t row, int64_t rows, int64_t column, int64_t columns,
+  void run(const Worker& worker, int64_t row, int64_t rows, int64_t column, int64_t columns,
            Block block = {}) const;
   int64_t scratch_bytes() const { return scratch_bytes_; }
   // An estimate.
@@ -31,7 +32,7 @@ class Mapper {
 
  private:
   // An operand or a result, which slot `slot` holds.
-  struct End {
+  struct Port {
     std::optional<Matrix> matrix;
     int slot;
     int size;
@@ -43,7 +44,7 @@ class Mapper {
     int arity;
     Program scalar;
   };
-  struct Slot {
+  struct ValueSlot {
     int64_t offset = -1;  // Into the scratch for a register, into `literals_` for a literal.
     int size = 0;
     bool literal = false;
@@ -58,11 +59,11 @@ class Mapper {
   void fuse_quantize(const Program& program, const std::vector<int>& uses);
   void fuse_relu(const Program& program, const std::vector<int>& uses);
   void assign_registers();
-  void run_chunk(const Frame& frame, const Block* memory, int64_t rows, int64_t columns) const;
+  void run_chunk(const Worker& worker, const Block* memory, int64_t rows, int64_t columns) const;
 
-  std::vector<Slot> slots_;  // One an instruction.
+  std::vector<ValueSlot> slots_;  // One an instruction.
   std::vector<Action> actions_;
-  std::vector<End> ends_;  // Operands, then results.
+  std::vector<Port> ports_;  // Operands, then results.
   size_t operands_ = 0;
   bool interleaves_ = false;  // The last two results alternate in memory.
   std::vector<std::byte> literals_;

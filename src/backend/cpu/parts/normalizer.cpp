@@ -51,41 +51,41 @@ Normalizer::Normalizer(const Site& site, const Dims& axes, Normal normal, float 
   scratch_bytes = sink_.scratch_bytes() + figure_bytes(shape_);
 }
 
-void Normalizer::run(const Frame& frame, int64_t task) const {
+void Normalizer::run(const Worker& worker, int64_t task) const {
   const int64_t first = cut(shape_.outer * parts_, tasks, task);
   const int64_t end = cut(shape_.outer * parts_, tasks, task + 1);
-  if (shape_.inner == 1) return along_rows(frame, first, end);
+  if (shape_.inner == 1) return along_rows(worker, first, end);
   for (int64_t i = first; i < end; ++i) {
     const int64_t last = cut(shape_.inner, parts_, i % parts_ + 1, 16);
     for (int64_t c = cut(shape_.inner, parts_, i % parts_, 16); c < last; c += kStrip) {
-      down_columns(frame, i / parts_, c, std::min(kStrip, last - c));
+      down_columns(worker, i / parts_, c, std::min(kStrip, last - c));
     }
   }
 }
 
-void Normalizer::along_rows(const Frame& frame, int64_t first, int64_t end) const {
+void Normalizer::along_rows(const Worker& worker, int64_t first, int64_t end) const {
   const int64_t n = shape_.extent;
   const int64_t height = sink_.capacity() / n;
   for (int64_t row = first; row < end; row += height) {
-    const Floats x{x_.data<float>(frame) + row * pitch_, std::min(height, end - row), n, pitch_};
-    reductions().normalize_rows(normal_, epsilon_, x, sink_.open<float>(frame, row * n));
-    sink_.close(frame, row * n, x.rows * n);
+    const Floats x{x_.data<float>(worker) + row * pitch_, std::min(height, end - row), n, pitch_};
+    reductions().normalize_rows(normal_, epsilon_, x, sink_.open<float>(worker, row * n));
+    sink_.close(worker, row * n, x.rows * n);
   }
 }
 
-void Normalizer::down_columns(const Frame& frame, int64_t outer, int64_t column,
+void Normalizer::down_columns(const Worker& worker, int64_t outer, int64_t column,
                               int64_t columns) const {
-  auto* shifts = reinterpret_cast<float*>(frame.scratch + sink_.scratch_bytes());
+  auto* shifts = reinterpret_cast<float*>(worker.scratch + sink_.scratch_bytes());
   float* scales = shifts + kStrip;
-  const float* top = x_.data<float>(frame) + outer * shape_.extent * pitch_ + column;
+  const float* top = x_.data<float>(worker) + outer * shape_.extent * pitch_ + column;
   reductions().measure_columns(normal_, epsilon_, {top, shape_.extent, columns, pitch_}, shifts,
                                scales);
   const int64_t height = columns == shape_.inner ? sink_.capacity() / columns : 1;
   for (int64_t row = 0; row < shape_.extent; row += height) {
     const Floats x{top + row * pitch_, std::min(height, shape_.extent - row), columns, pitch_};
     const int64_t at = (outer * shape_.extent + row) * shape_.inner + column;
-    reductions().normalize_columns(normal_, x, shifts, scales, sink_.open<float>(frame, at));
-    sink_.close(frame, at, x.rows * columns);
+    reductions().normalize_columns(normal_, x, shifts, scales, sink_.open<float>(worker, at));
+    sink_.close(worker, at, x.rows * columns);
   }
 }
 

@@ -9,7 +9,7 @@ namespace rabbet::cpu {
 // and scaled by what was found.
 class Normalizer : public Kernel {
  public:
-  void run(const Frame& frame, int64_t task) const override;
+  void run(const Worker& worker, int64_t task) const override;
 
  protected:
   // The members of Family, for a stage that normalizes along `axes`.
@@ -21,8 +21,8 @@ class Normalizer : public Kernel {
   Normalizer(const Site& site, const Dims& axes, Normal normal, float epsilon = 0);
 
  private:
-  void along_rows(const Frame& frame, int64_t first, int64_t end) const;
-  void down_columns(const Frame& frame, int64_t outer, int64_t column, int64_t columns) const;
+  void along_rows(const Worker& worker, int64_t first, int64_t end) const;
+  void down_columns(const Worker& worker, int64_t outer, int64_t column, int64_t columns) const;
 
   Operand x_;
   Around shape_;

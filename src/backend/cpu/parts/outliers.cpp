@@ -23,7 +23,7 @@ void to_gains(float* largest, int64_t channels) {
   for (int64_t c = 0; c < channels; ++c) largest[c] = (largest[c] / top) * (largest[c] / top);
 }
 
-Outliers find_outliers(const Tile& tile, const Energies& energies) {
+Outliers find_outliers(const WinogradTile& tile, const Energies& energies) {
   const float total = energies.total;
   if (std::ranges::all_of(energies.probes, [&](float part) { return is_enough(part, total); }))
     return {};

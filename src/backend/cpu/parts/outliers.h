@@ -19,13 +19,13 @@ struct Outliers {
 void to_gains(float* largest, int64_t channels);
 
 // Names four pixels of the tile, one of which lies in each of its outputs' windows.
-inline void choose_probes(Tile& tile) {
+inline void choose_probes(WinogradTile& tile) {
   for (int i = 0; i < 4; ++i) {
     const int64_t y = std::min<int64_t>(2 + i / 2, tile.height);
     tile.probes[i] = tile.pixels[y * 6 + std::min<int64_t>(2 + i % 2, tile.width)];
   }
 }
 
-Outliers find_outliers(const Tile& tile, const Energies& energies);
+Outliers find_outliers(const WinogradTile& tile, const Energies& energies);
 
 }  // namespace rabbet::cpu

@@ -15,13 +15,13 @@ Block rows_of(float* panel, int64_t width) {
 }
 
 // The depth of some filters, as runs of evenly spaced elements.
-struct Runs {
+struct DepthRuns {
   Dims extents, strides;  // Of the runs' starts.
   int64_t length = 1, step = 0;
 };
 
-Runs depth_runs(const Shape& shape, const Dims& strides, bool channels_outside) {
-  Runs runs{{shape.begin() + 1, shape.end()}, {strides.begin() + 1, strides.end()}};
+DepthRuns depth_runs(const Shape& shape, const Dims& strides, bool channels_outside) {
+  DepthRuns runs{{shape.begin() + 1, shape.end()}, {strides.begin() + 1, strides.end()}};
   for (Dims* dims : {&runs.extents, &runs.strides}) {
     if (channels_outside) std::rotate(dims->begin(), dims->end() - 1, dims->end());
   }
@@ -35,30 +35,31 @@ Runs depth_runs(const Shape& shape, const Dims& strides, bool channels_outside) 
 
 // Where filters[O, ..., C] lie once they are packed.
 struct Panels {
-  // The filters of a box that lie in one panel.
-  struct Part {
-    int64_t column, columns;  // Within the box.
-    int64_t offset, width;    // Of the box's first element, and of the panel, in floats.
+  // The filters of a region that lie in one panel.
+  struct PanelPart {
+    int64_t column, columns;  // Within the region.
+    int64_t offset, width;    // Of the region's first element, and of the panel, in floats.
   };
 
   // Along the depth, only a matrix is cut.
-  std::vector<Part> parts(const Box& box) const {
-    std::vector<Part> found;
-    for (int64_t column = 0; column < box.shape[0]; column += found.back().columns) {
-      const int64_t filter = box.starts[0] + column, own = filter % each, lane = own % order.panel;
+  std::vector<PanelPart> parts(const Region& region) const {
+    std::vector<PanelPart> found;
+    for (int64_t column = 0; column < region.shape[0]; column += found.back().columns) {
+      const int64_t filter = region.starts[0] + column, own = filter % each,
+                    lane = own % order.panel;
       const int64_t columns = std::min(order.panel, each - (own - lane));
       const int64_t width = round_up(columns, gemm().lanes);
-      found.push_back({column, std::min(columns - lane, box.shape[0] - column),
+      found.push_back({column, std::min(columns - lane, region.shape[0] - column),
                        filter / each * packed_size(depth, each) + (own - lane) * depth +
-                           box.starts[1] * width + lane,
+                           region.starts[1] * width + lane,
                        width});
     }
     return found;
   }
 
-  void pack(float* to, const Box& box, const Constant::Strided& from) const {
-    const std::vector<Part> all = parts(box);
-    const Runs runs = depth_runs(box.shape, from.strides, order.channels_outside);
+  void pack(float* to, const Region& region, const Constant::Strided& from) const {
+    const std::vector<PanelPart> all = parts(region);
+    const DepthRuns runs = depth_runs(region.shape, from.strides, order.channels_outside);
     const int64_t column_stride = from.strides[0];
     // Where columns are neighbours, all panels take a few rows before the next are read.
     const int64_t most_rows = column_stride == 1 ? 16 : runs.length;
@@ -68,7 +69,7 @@ struct Panels {
       const int64_t start =
           std::inner_product(index.begin(), index.end(), runs.strides.begin(), int64_t{0});
       for (int64_t row = 0; row < runs.length; row += most_rows) {
-        for (const Part& part : all) {
+        for (const PanelPart& part : all) {
           const int64_t offset = start + row * runs.step + part.column * column_stride;
           loops().copy(rows_of(to + part.offset + (k + row) * part.width, part.width),
                        {const_cast<std::byte*>(from.data) + offset * kFloat, runs.step * kFloat,
@@ -78,30 +79,30 @@ struct Panels {
       }
     }
     if (scales.empty()) return;
-    for (const Part& part : all) {
+    for (const PanelPart& part : all) {
       const Block packed = rows_of(to + part.offset, part.width);
-      const Block blocks[] = {packed, packed,
-                              rows_of(const_cast<float*>(&scales[box.starts[0] + part.column]), 0)};
+      const Block blocks[] = {
+          packed, packed, rows_of(const_cast<float*>(&scales[region.starts[0] + part.column]), 0)};
       loops().find(Opcode::mul, DType::f32, DType::f32)(blocks, rows, part.columns);
     }
   }
 
-  void unpack(const float* from, const Box& box, float* to) const {
+  void unpack(const float* from, const Region& region, float* to) const {
     // In a panel the filters come last, and the channels perhaps first.
-    Dims axes = axes_between(1, std::ssize(box.shape));
+    Dims axes = axes_between(1, std::ssize(region.shape));
     if (order.channels_outside) std::rotate(axes.begin(), axes.end() - 1, axes.end());
     axes.push_back(0);
-    const Dims to_strides = dense_strides(box.shape);
-    for (const Part& part : parts(box)) {
-      Shape shape = permuted(box.shape, axes);
+    const Dims to_strides = dense_strides(region.shape);
+    for (const PanelPart& part : parts(region)) {
+      Shape shape = permuted(region.shape, axes);
       shape.back() = part.width;
       const Dims strides = dense_strides(shape);
       shape.back() = part.columns;
       copy_strided(to + part.column * to_strides[0], permuted(to_strides, axes), from + part.offset,
                    strides, shape, kFloat);
     }
-    for (int64_t column = 0; !scales.empty() && column < box.shape[0]; ++column) {
-      const float scale = scales[box.starts[0] + column];
+    for (int64_t column = 0; !scales.empty() && column < region.shape[0]; ++column) {
+      const float scale = scales[region.starts[0] + column];
       for (float& weight : std::span(to + column * to_strides[0], to_strides[0])) weight /= scale;
     }
   }
@@ -132,22 +133,24 @@ const float* pack_filters(const Site& site, const Constant& filters, const Const
                           FilterOrder order) {
   const Shape& shape = filters.type().shape;
   const int64_t each = shape[0] / order.groups, depth = count(shape, 1, shape.size());
-  const uint64_t key = mix(mix(mix(filters.key(), scale ? scale.key() : 0), order.groups),
-                           order.channels_outside ? -order.panel : order.panel);
-  const auto packer = [&] {
+  const WeightKey key{WeightKey::Form::panels,
+                      {filters.key(), key_if_any(scale)},
+                      {order.groups, order.panel, order.channels_outside}};
+  const auto packing = [&] {
     const Panels panels{order, each, depth,
                         scale ? column_scales(scale, shape[0]) : std::vector<float>()};
-    return Packer{shape.size() == 2 ? Dims{0, 1} : Dims{0},
-                  [panels](std::byte* to, const Box& box, const Constant::Strided& from) {
-                    panels.pack(reinterpret_cast<float*>(to), box, from);
-                  },
-                  [panels](const std::byte* from, const Box& box, const Tensor& to) {
-                    panels.unpack(reinterpret_cast<const float*>(from), box, to.as<float>().data());
-                  },
-                  bool(scale)};
+    return Packing{shape.size() == 2 ? Dims{0, 1} : Dims{0},
+                   [panels](std::byte* to, const Region& region, const Constant::Strided& from) {
+                     panels.pack(reinterpret_cast<float*>(to), region, from);
+                   },
+                   [panels](const std::byte* from, const Region& region, const Tensor& to) {
+                     panels.unpack(reinterpret_cast<const float*>(from), region,
+                                   to.as<float>().data());
+                   },
+                   bool(scale)};
   };
   return reinterpret_cast<const float*>(
-      site.packed(key, order.groups * packed_size(depth, each) * kFloat, filters, packer));
+      site.packed(key, order.groups * packed_size(depth, each) * kFloat, filters, packing));
 }
 
 }  // namespace rabbet::cpu

@@ -17,21 +17,21 @@ int64_t staging_budget(const Convolution& geometry, const Stage& stage) {
 
 }  // namespace
 
-Patches::Axes Patches::axes_of(const Convolution& geometry) {
+Patches::WindowAxes Patches::axes_of(const Convolution& geometry) {
   const Window& w = geometry.window;
-  Axes axes;
+  WindowAxes axes;
   for (size_t i = 0; i < w.size.size(); ++i) {
     axes[3 - w.size.size() + i] = {geometry.input[i + 1], geometry.output[i + 1], w.size[i],
                                    w.strides[i],          w.dilations[i],         w.before[i]};
   }
   // An image one pixel wide is staged as one line.
   if (axes[2].is_single()) {
-    return {Axis{}, axes[0], axes[1]};
+    return {WindowAxis{}, axes[0], axes[1]};
   }
   return axes;
 }
 
-Patches::Staging Patches::arrange(const Axes& axes, int64_t channels, int64_t most_rows,
+Patches::Staging Patches::arrange(const WindowAxes& axes, int64_t channels, int64_t most_rows,
                                   int64_t most_elements, bool planar) {
   const auto& [z, y, x] = axes;
   Staging s{std::clamp<int64_t>(most_rows / x.output, 1, y.output),
@@ -68,8 +68,8 @@ Patches::Patches(const Site& site, const Convolution& geometry, int64_t most_row
   const Stage& stage = site.stage;
   const ValueId input = stage.anchor.inputs[0];
   size_ = recoding_.copy ? recoding_.size : static_cast<int64_t>(size_of(site.graph.dtype(input)));
-  Mapper::Ends operands = stage.prologue ? Mapper::ends(site, stage.prologue->inputs, -1)
-                                         : Mapper::Ends{site.operand(input)};
+  Mapper::Operands operands = stage.prologue ? Mapper::operands_of(site, stage.prologue->inputs, -1)
+                                             : Mapper::Operands{site.operand(input)};
   const Window& window = geometry.window;
   const bool dense_channels = stage.prologue || channels_ == 1 || operands[0]->strides.back() == 1;
   pointwise_ = geometry.is_pointwise() && (dense_channels || recoding_.copy);
@@ -83,7 +83,7 @@ Patches::Patches(const Site& site, const Convolution& geometry, int64_t most_row
       operand = operand->sliced(i + 1, -window.before[i], shape[i + 1], window.strides[i]);
   }
   if (stage.prologue) {
-    prologue_.emplace(stage.prologue->as<Map>()->program, operands, Mapper::Ends(1), shape);
+    prologue_.emplace(stage.prologue->as<Map>()->program, operands, Mapper::Operands(1), shape);
   } else {
     source_ = Matrix(*operands[0], shape);
   }
@@ -110,36 +110,36 @@ Patches::Patches(const Site& site, const Convolution& geometry, int64_t most_row
   }
 }
 
-void Patches::copy(const Frame& frame, int64_t row, Block to, Block from, int64_t rows,
+void Patches::copy(const Worker& worker, int64_t row, Block to, Block from, int64_t rows,
                    int64_t columns) const {
-  recoding_.copy ? recoding_.copy(frame, row, to, from, rows, columns)
+  recoding_.copy ? recoding_.copy(worker, row, to, from, rows, columns)
                  : loops().copy(to, from, rows, columns, size_);
 }
 
-void Patches::fetch(const Frame& frame, int64_t row, int64_t rows, Block to) const {
-  if (prologue_) return prologue_->run(frame.after(staged_bytes_), row, rows, 0, channels_, to);
+void Patches::fetch(const Worker& worker, int64_t row, int64_t rows, Block to) const {
+  if (prologue_) return prologue_->run(worker.after(staged_bytes_), row, rows, 0, channels_, to);
   for (const int64_t end = row + rows; row < end; row += rows, to.data += rows * to.pitch) {
-    const Matrix::Run run = source_.run(frame, row);
+    const Matrix::EvenRows run = source_.rows_from(worker, row);
     rows = std::min(run.rows, end - row);
-    copy(frame, row, to, {run.data, source_.pitch(), source_.step()}, rows, channels_);
+    copy(worker, row, to, {run.data, source_.pitch(), source_.step()}, rows, channels_);
   }
 }
 
 // The lines start `step` rows apart. Where pixels lie side by side, one copy takes many lines.
-void Patches::fetch_lines(const Frame& frame, int64_t row, int64_t step, int64_t lines,
+void Patches::fetch_lines(const Worker& worker, int64_t row, int64_t step, int64_t lines,
                           int64_t pixels, std::byte* to) const {
   const bool dense =
       !prologue_ && staged_.channel == 1 && source_.pitch() == channels_ * source_.step();
   const int64_t pitch = staged_.line * size_;
   for (int64_t some = 0; lines > 0; lines -= some, row += some * step, to += some * pitch) {
-    const Matrix::Run run = dense ? source_.run(frame, row) : Matrix::Run{};
+    const Matrix::EvenRows run = dense ? source_.rows_from(worker, row) : Matrix::EvenRows{};
     if (run.rows >= pixels) {
       some = std::min(lines, (run.rows - pixels) / step + 1);
-      copy(frame, row, {to, pitch, size_}, {run.data, step * source_.pitch(), source_.step()}, some,
-           pixels * channels_);
+      copy(worker, row, {to, pitch, size_}, {run.data, step * source_.pitch(), source_.step()},
+           some, pixels * channels_);
     } else {
       some = 1;
-      fetch(frame, row, pixels, {to, staged_.pixel * size_, staged_.channel * size_});
+      fetch(worker, row, pixels, {to, staged_.pixel * size_, staged_.channel * size_});
     }
   }
 }
@@ -152,7 +152,7 @@ void Patches::pad(std::byte* to, int64_t lines, int64_t pixels) const {
   }
 }
 
-int64_t Patches::gather(const Frame& frame, int64_t row, int64_t end, void* addresses) const {
+int64_t Patches::gather(const Worker& worker, int64_t row, int64_t end, void* addresses) const {
   const auto list = [&](std::byte* address, int64_t count, int64_t step) {
     addresses = list_addresses(addresses, address, count, step);
   };
@@ -161,10 +161,10 @@ int64_t Patches::gather(const Frame& frame, int64_t row, int64_t end, void* addr
     const int64_t rows = std::min(
         {end - row, most_rows_, round_up(ceil_div(end - row, ceil_div(end - row, most_rows_)), 6)});
     if (staged_bytes_ > 0) {
-      fetch(frame, row, rows, {frame.scratch, channels_ * size_, size_});
-      list(frame.scratch, rows, channels_ * size_);
+      fetch(worker, row, rows, {worker.scratch, channels_ * size_, size_});
+      list(worker.scratch, rows, channels_ * size_);
     } else {
-      source_.list(frame, row, rows, 0, addresses);
+      source_.list(worker, row, rows, 0, addresses);
     }
     return rows;
   }
@@ -180,7 +180,7 @@ int64_t Patches::gather(const Frame& frame, int64_t row, int64_t end, void* addr
   if (z.is_single() && y.is_single() && left >= 0 && left + x.span(pixels) <= x.input &&
       !prologue_ && !recoding_.copy && source_.step() == size_ &&
       source_.pitch() == staged_.pixel * size_ && staged_.channel == 1) {
-    if (const Matrix::Run run = source_.run(frame, plane * x.input + left);
+    if (const Matrix::EvenRows run = source_.rows_from(worker, plane * x.input + left);
         run.rows >= x.span(pixels)) {
       list(run.data, pixels, x.stride * source_.pitch());
       return pixels;
@@ -198,7 +198,7 @@ int64_t Patches::gather(const Frame& frame, int64_t row, int64_t end, void* addr
                 last = std::clamp(x.input - left, first, width);
   for (int64_t kz = 0; kz < z.size; ++kz) {
     const auto at = [&](int64_t line, int64_t pixel) {
-      return frame.scratch +
+      return worker.scratch +
              (kz * staged_.plane + line * staged_.line + pixel * staged_.pixel) * size_;
     };
     const int64_t in_z = plane % z.output * z.stride + kz * z.dilation - z.before;
@@ -211,11 +211,11 @@ int64_t Patches::gather(const Frame& frame, int64_t row, int64_t end, void* addr
     pad(at(low, 0), high - low, first);
     pad(at(low, last), high - low, width - last);
     const int64_t line = (plane / z.output * z.input + in_z) * y.input + top + low * step;
-    fetch_lines(frame, line * x.input + left + first, step * x.input, high - low, last - first,
+    fetch_lines(worker, line * x.input + left + first, step * x.input, high - low, last - first,
                 at(low, first));
   }
   for (int64_t i = 0; i < lines; ++i)
-    list(frame.scratch + i * y.stride * staged_.line * size_, pixels,
+    list(worker.scratch + i * y.stride * staged_.line * size_, pixels,
          x.stride * staged_.pixel * size_);
   return lines * pixels;
 }

@@ -16,7 +16,7 @@ class Patches {
   struct Recoding {
     int64_t size;
     std::byte fill;
-    std::function<void(const Frame&, int64_t row, Block to, Block from, int64_t rows,
+    std::function<void(const Worker&, int64_t row, Block to, Block from, int64_t rows,
                        int64_t columns)>
         copy;
   };
@@ -26,7 +26,7 @@ class Patches {
                                   int64_t most_rows, int64_t element_size);
 
   // Gives the addresses of rows from `row` on, and how many: at least one, and none past `end`.
-  int64_t gather(const Frame& frame, int64_t row, int64_t end, void* addresses) const;
+  int64_t gather(const Worker& worker, int64_t row, int64_t end, void* addresses) const;
 
   // In elements from a row's address, over the window and then one group's channels. Null if they
   // are 0, 1, 2...
@@ -38,7 +38,7 @@ class Patches {
 
  private:
   // One spatial axis; an image has a first one of extent 1.
-  struct Axis {
+  struct WindowAxis {
     int64_t input = 1, output = 1, size = 1, stride = 1, dilation = 1, before = 0;
     bool is_single() const { return input == 1 && output == 1 && size == 1 && before == 0; }
     int64_t span(int64_t outputs) const {
@@ -50,19 +50,19 @@ class Patches {
     int64_t lines = 1, pixels = 1;
     int64_t plane = 0, line = 0, pixel = 0, channel = 1, size = 0;
   };
-  using Axes = std::array<Axis, 3>;
+  using WindowAxes = std::array<WindowAxis, 3>;
 
-  static Axes axes_of(const Convolution& geometry);
-  static Staging arrange(const Axes& axes, int64_t channels, int64_t most_rows,
+  static WindowAxes axes_of(const Convolution& geometry);
+  static Staging arrange(const WindowAxes& axes, int64_t channels, int64_t most_rows,
                          int64_t most_elements, bool planar);
-  void fetch(const Frame& frame, int64_t row, int64_t rows, Block to) const;
-  void copy(const Frame& frame, int64_t row, Block to, Block from, int64_t rows,
+  void fetch(const Worker& worker, int64_t row, int64_t rows, Block to) const;
+  void copy(const Worker& worker, int64_t row, Block to, Block from, int64_t rows,
             int64_t columns) const;
-  void fetch_lines(const Frame& frame, int64_t row, int64_t step, int64_t lines, int64_t pixels,
+  void fetch_lines(const Worker& worker, int64_t row, int64_t step, int64_t lines, int64_t pixels,
                    std::byte* to) const;
   void pad(std::byte* to, int64_t lines, int64_t pixels) const;
 
-  Axes axes_;
+  WindowAxes axes_;
   Staging staged_;
   Matrix source_;
   std::optional<Mapper> prologue_;

@@ -52,7 +52,7 @@ class RowPicker : public Kernel {
   }
 
   // Writes the result's rows from `row` on.
-  void write(const Frame& frame, int64_t row, const Picks& picks) const {
+  void write(const Worker& worker, int64_t row, const Picks& picks) const {
     const int64_t width = std::min(inner_, sink_.capacity());
     const int64_t height = sink_.capacity() / width;
     for (int64_t i = 0; i < picks.count; i += height) {
@@ -64,8 +64,8 @@ class RowPicker : public Kernel {
         if (picks.taps > 1) part.weights += i * picks.taps;
         part.count = std::min(height, picks.count - i);
         const int64_t at = (row + i) * inner_ + c;
-        sampling().pick(part, sink_.open<std::byte>(frame, at));
-        sink_.close(frame, at, part.count * std::min(width, inner_ - c));
+        sampling().pick(part, sink_.open<std::byte>(worker, at));
+        sink_.close(worker, at, part.count * std::min(width, inner_ - c));
       }
     }
   }

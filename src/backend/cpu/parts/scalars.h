@@ -32,9 +32,9 @@ void with_scalar_type(DType dtype, Visit visit) {
 
 template <class T>
 T identity(Fold fold) {
-  using Limits = std::numeric_limits<T>;
-  if (fold == Fold::max) return Limits::has_infinity ? -Limits::infinity() : Limits::lowest();
-  if (fold == Fold::min) return Limits::has_infinity ? Limits::infinity() : Limits::max();
+  using Extremes = std::numeric_limits<T>;
+  if (fold == Fold::max) return Extremes::has_infinity ? -Extremes::infinity() : Extremes::lowest();
+  if (fold == Fold::min) return Extremes::has_infinity ? Extremes::infinity() : Extremes::max();
   return fold == Fold::product ? 1 : 0;
 }
 

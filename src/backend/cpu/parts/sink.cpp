@@ -27,21 +27,22 @@ Sink::Sink(const Site& site, int64_t least) {
   } else if (result_ = site.operand(id); !is_dense(shape, result_.strides)) {
     Program copy;
     copy.results = {copy.input(0, dtype)};
-    mapper_.emplace(copy, Mapper::Ends(1), Mapper::Ends{result_}, shape);
+    mapper_.emplace(copy, Mapper::Operands(1), Mapper::Operands{result_}, shape);
   }
   if (mapper_) block_bytes_ = round_up(capacity_ * size_, kAlignment);
 }
 
-void Sink::close(const Frame& frame, int64_t first, int64_t count) const {
+void Sink::close(const Worker& worker, int64_t first, int64_t count) const {
   if (!mapper_) return;
-  std::byte* data = frame.scratch;
+  std::byte* data = worker.scratch;
   // The end of a row, whole rows, and the start of a row.
   while (count > 0) {
     const int64_t row = first / columns_;
     const int64_t column = first - row * columns_;
     const int64_t width = std::min(count, columns_ - column);
     const int64_t rows = width == columns_ ? count / width : 1;
-    mapper_->run(frame.after(block_bytes_), row, rows, column, width, {data, width * size_, size_});
+    mapper_->run(worker.after(block_bytes_), row, rows, column, width,
+                 {data, width * size_, size_});
     data += rows * width * size_;
     first += rows * width;
     count -= rows * width;

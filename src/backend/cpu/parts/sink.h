@@ -12,11 +12,11 @@ class Sink {
   explicit Sink(const Site& site, int64_t least = 1);
 
   template <class T>
-  T* open(const Frame& frame, int64_t first) const {
-    return reinterpret_cast<T*>(mapper_ ? frame.scratch : result_.data(frame) + first * size_);
+  T* open(const Worker& worker, int64_t first) const {
+    return reinterpret_cast<T*>(mapper_ ? worker.scratch : result_.data(worker) + first * size_);
   }
   // The range has been written.
-  void close(const Frame& frame, int64_t first, int64_t count) const;
+  void close(const Worker& worker, int64_t first, int64_t count) const;
 
   int64_t capacity() const { return capacity_; }
   int64_t scratch_bytes() const { return block_bytes_ + (mapper_ ? mapper_->scratch_bytes() : 0); }

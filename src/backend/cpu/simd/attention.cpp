@@ -10,7 +10,7 @@ namespace {
 
 // Up to n scores from i on.
 template <bool kMasked, bool kChosen>
-HWY_INLINE F score_at(const float* row, const Masking& m, int64_t i, int64_t n) {
+HWY_INLINE F score_at(const float* row, const ScoreMask& m, int64_t i, int64_t n) {
   F product = load(row + i, n);
   if constexpr (kChosen) {
     constexpr hn::Rebind<uint8_t, decltype(kF)> kBytes;
@@ -25,7 +25,7 @@ HWY_INLINE F score_at(const float* row, const Masking& m, int64_t i, int64_t n) 
 // Writes the scores that are seen, and -infinity in the rest of their last vector. Gives the
 // largest, or NaN if a later one plus -infinity is.
 template <bool kMasked, bool kChosen>
-HWY_INLINE F apply_mask(float* row, int64_t seen, int64_t size, Masking m) {
+HWY_INLINE F apply_mask(float* row, int64_t seen, int64_t size, ScoreMask m) {
   F largest = splat(-kInfinity), hidden = largest;
   for (int64_t i = seen; i < size; i += kLanes)
     hidden += score_at<kMasked, kChosen>(row, m, i, size - i);
@@ -66,7 +66,7 @@ HWY_INLINE float exponentiate(float* row, int64_t size, F largest) {
   return hn::GetLane(hn::SumOfLanes(kF, total));
 }
 
-float weigh_scores(float* row, int64_t seen, int64_t size, const Masking& m) {
+float weigh_scores(float* row, int64_t seen, int64_t size, const ScoreMask& m) {
   const F largest = m.choice != nullptr ? apply_mask<true, true>(row, seen, size, m)
                     : m.mask != nullptr ? apply_mask<true, false>(row, seen, size, m)
                                         : apply_mask<false, false>(row, seen, size, m);

@@ -6,7 +6,7 @@
 namespace rabbet::cpu {
 
 // What makes x = (choice ? product : 0) * scale + mask of a product. The last two may be null.
-struct Masking {
+struct ScoreMask {
   float scale;
   const float* mask;
   const uint8_t* choice;
@@ -15,7 +15,7 @@ struct Masking {
 struct Scores {
   // row = exp(x - max x), where minus infinity is added from `seen` on. Gives 1 / the sum of that,
   // or 0 if nothing is seen. The row has room for a whole last vector.
-  float (*weigh)(float* row, int64_t seen, int64_t size, const Masking& masking);
+  float (*weigh)(float* row, int64_t seen, int64_t size, const ScoreMask& masking);
   // rows[i] *= factors[i]
   void (*scale)(float* const* rows, int64_t count, int64_t size, const float* factors);
 };

@@ -53,7 +53,7 @@ HWY_INLINE void step_sums(F (&sums)[kRows][kWidth], const float* const (&a)[kRow
 // One piece of kRows by kWidth vectors. A single row spans several panels, to have enough sums in
 // flight.
 template <int kRows, int kWidth, bool kIndexed, bool kLong>
-HWY_INLINE void tile(const Product& p, TilePosition& at) {
+HWY_INLINE void tile(const FloatProduct& p, TilePosition& at) {
   constexpr int kStride = std::min(kWidth, kVectors) * kLanes;
   const int64_t depth = p.depth;
   const int64_t height = p.b_before + depth + p.b_after;
@@ -153,18 +153,18 @@ HWY_INLINE void tile(const Product& p, TilePosition& at) {
 }
 
 template <int kRows, int kWidth, bool kIndexed, bool kLong>
-void tiles(const Product& shared, TilePosition& position, int64_t count) {
-  const Product p = shared;
+void tiles(const FloatProduct& shared, TilePosition& position, int64_t count) {
+  const FloatProduct p = shared;
   TilePosition at = position;
   for (const int64_t end = at.row + count * kRows; at.row < end;)
     tile<kRows, kWidth, kIndexed, kLong>(p, at);
   position = at;
 }
 
-using Tiles = void (*)(const Product&, TilePosition&, int64_t);
+using Tiles = void (*)(const FloatProduct&, TilePosition&, int64_t);
 
 template <int... kIndex>
-Tiles find_tiles(const Product& p, int64_t rows, int64_t width,
+Tiles find_tiles(const FloatProduct& p, int64_t rows, int64_t width,
                  std::integer_sequence<int, kIndex...>) {
   static constexpr Tiles kAll[] = {tiles<kIndex / 4 / kVectors + 1, kIndex / 4 % kVectors + 1,
                                          (kIndex & 1) != 0, (kIndex & 2) != 0>...};
@@ -172,7 +172,7 @@ Tiles find_tiles(const Product& p, int64_t rows, int64_t width,
   return kAll[((rows - 1) * kVectors + width - 1) * 4 + kind];
 }
 
-void multiply(const Product& p) {
+void multiply(const FloatProduct& p) {
   constexpr auto kShapes = std::make_integer_sequence<int, kTileRows * kVectors * 4>();
   constexpr int kRowVectors = 8;
   HWY_ALIGN float earlier[kTileRows * kPanel];

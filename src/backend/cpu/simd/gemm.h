@@ -20,7 +20,7 @@ struct Finish {
 
 // c[i][j] = finish(sum over k of a[i][offsets[k]] * b[k][j]), summed in an order that depends on
 // `depth` alone.
-struct Product {
+struct FloatProduct {
   int64_t rows, columns, depth;
   const float* const* a;
   const int32_t* offsets;  // Null for 0, 1, 2...
@@ -39,7 +39,7 @@ struct Product {
 
 struct Gemm {
   int64_t lanes, panel;
-  void (*multiply)(const Product&);
+  void (*multiply)(const FloatProduct&);
 };
 RABBET_ROUTINES(Gemm, gemm)
 

@@ -17,10 +17,10 @@ constexpr int64_t kBlock = 8;
 template <Opcode kOpcode, class Out, class T>
 HWY_INLINE Out formula(T a, T b) {
   using enum Opcode;
-  using Natural = std::make_unsigned_t<T>;
-  constexpr Natural kBits = 8 * sizeof(T);
-  const uint64_t x = static_cast<Natural>(a);  // Sums and products wrap.
-  const uint64_t y = static_cast<Natural>(b);
+  using Unsigned = std::make_unsigned_t<T>;
+  constexpr Unsigned kBits = 8 * sizeof(T);
+  const uint64_t x = static_cast<Unsigned>(a);  // Sums and products wrap.
+  const uint64_t y = static_cast<Unsigned>(b);
   if constexpr (kOpcode == add) return x + y;
   if constexpr (kOpcode == sub) return x - y;
   if constexpr (kOpcode == mul) return x * y;
@@ -30,7 +30,7 @@ HWY_INLINE Out formula(T a, T b) {
   if constexpr (kOpcode == bit_or) return a | b;
   if constexpr (kOpcode == shift_left) return y < kBits ? x << y : 0;
   if constexpr (kOpcode == shift_right && std::is_signed_v<T>)
-    return a >> std::min<Natural>(y, kBits - 1);
+    return a >> std::min<Unsigned>(y, kBits - 1);
   if constexpr (kOpcode == shift_right && !std::is_signed_v<T>) return y < kBits ? x >> y : 0;
   if constexpr (kOpcode == equal) return a == b;
   if constexpr (kOpcode == not_equal) return a != b;

@@ -65,8 +65,8 @@ struct KeptExp {
   }
 };
 
-template <Fold kFold, class Term>
-HWY_INLINE F fold_row(const float* x, int64_t n, Term term) {
+template <Fold kFold, class Function>
+HWY_INLINE F fold_row(const float* x, int64_t n, Function term) {
   F total = identity<kFold>();
   int64_t i = 0;
   while (i + 2 * kLanes <= n) {
@@ -94,10 +94,10 @@ void fold_rows(Floats x, float* totals) {
   }
 }
 
-enum class Term : uint8_t { same, square, exp };
+enum class Summand : uint8_t { same, square, exp };
 
 // kVectors vectors of columns, of which the last has `n` lanes.
-template <Fold kFold, Term kTerm, int kVectors>
+template <Fold kFold, Summand kSummand, int kVectors>
 HWY_INLINE void fold_strip(const float* x, int64_t rows, int64_t pitch, int64_t n,
                            const float* shifts, float* totals) {
   F parts[kVectors];
@@ -105,14 +105,14 @@ HWY_INLINE void fold_strip(const float* x, int64_t rows, int64_t pitch, int64_t 
   RABBET_UNROLL
   for (int v = 0; v < kVectors; ++v) {
     parts[v] = identity<kFold>();
-    shift[v] = kTerm == Term::same ? splat(0) : load(shifts + v * kLanes, n);
+    shift[v] = kSummand == Summand::same ? splat(0) : load(shifts + v * kLanes, n);
   }
   for (int64_t row = 0; row < rows; ++row, x += pitch) {
     RABBET_UNROLL
     for (int v = 0; v < kVectors; ++v) {
       F term = load(x + v * kLanes, n);
-      if constexpr (kTerm == Term::square) term = (term - shift[v]) * (term - shift[v]);
-      if constexpr (kTerm == Term::exp) term = exp_of_negative(term - shift[v]);
+      if constexpr (kSummand == Summand::square) term = (term - shift[v]) * (term - shift[v]);
+      if constexpr (kSummand == Summand::exp) term = exp_of_negative(term - shift[v]);
       parts[v] = fold<kFold>(parts[v], term);
     }
   }
@@ -122,7 +122,7 @@ HWY_INLINE void fold_strip(const float* x, int64_t rows, int64_t pitch, int64_t 
   }
 }
 
-template <Fold kFold, Term kTerm = Term::same>
+template <Fold kFold, Summand kSummand = Summand::same>
 void fold_columns(Floats x, float* totals, const float* shifts) {
   const int64_t height = x.rows > kTallColumn ? kTerms : kFewRows;
   for (int64_t row = 0; row < x.rows; row += height) {
@@ -130,11 +130,12 @@ void fold_columns(Floats x, float* totals, const float* shifts) {
     const float* from = x.data + row * x.pitch;
     int64_t c = 0;
     for (; c + kStripVectors * kLanes <= x.columns; c += kStripVectors * kLanes) {
-      fold_strip<kFold, kTerm, kStripVectors>(from + c, rows, x.pitch, kLanes, shifts + c,
-                                              totals + c);
+      fold_strip<kFold, kSummand, kStripVectors>(from + c, rows, x.pitch, kLanes, shifts + c,
+                                                 totals + c);
     }
     for (; c < x.columns; c += kLanes) {
-      fold_strip<kFold, kTerm, 1>(from + c, rows, x.pitch, x.columns - c, shifts + c, totals + c);
+      fold_strip<kFold, kSummand, 1>(from + c, rows, x.pitch, x.columns - c, shifts + c,
+                                     totals + c);
     }
   }
 }
@@ -254,11 +255,11 @@ void measure_columns(Normal normal, float epsilon, Floats x, float* shifts, floa
   std::fill_n(scales, x.columns, 0);
   if (is_softmax(normal)) {
     fold_columns<Fold::max>(x, shifts, shifts);
-    fold_columns<Fold::sum, Term::exp>(x, scales, shifts);
+    fold_columns<Fold::sum, Summand::exp>(x, scales, shifts);
   } else {
     if (normal == Normal::layer) fold_columns<Fold::sum>(x, shifts, shifts);
     for (int64_t c = 0; c < x.columns; ++c) shifts[c] /= static_cast<float>(x.rows);
-    fold_columns<Fold::sum, Term::square>(x, scales, shifts);
+    fold_columns<Fold::sum, Summand::square>(x, scales, shifts);
   }
   for (int64_t c = 0; c < x.columns; c += kLanes) {
     const int64_t n = x.columns - c;

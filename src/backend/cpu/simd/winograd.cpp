@@ -47,7 +47,7 @@ HWY_INLINE void step_pointer(T*& pointer, int64_t stride) {
 
 HWY_INLINE float sum_of(F v) { return hn::GetLane(hn::SumOfLanes(kF, v)); }
 
-HWY_INLINE void input_vector(const Tile& tile, int64_t channel, int64_t lanes, float* to,
+HWY_INLINE void input_vector(const WinogradTile& tile, int64_t channel, int64_t lanes, float* to,
                              int64_t stride, F& total, F* probes) {
   F half[6][6], squares[2] = {hn::Zero(kF), hn::Zero(kF)};
   RABBET_UNROLL
@@ -81,8 +81,8 @@ HWY_INLINE void input_vector(const Tile& tile, int64_t channel, int64_t lanes, f
   }
 }
 
-void transform_inputs(const Tile& tile, int64_t first, int64_t channels, float* to, int64_t stride,
-                      Energies& energies) {
+void transform_inputs(const WinogradTile& tile, int64_t first, int64_t channels, float* to,
+                      int64_t stride, Energies& energies) {
   F total = hn::Zero(kF), probes[4] = {total, total, total, total};
   int64_t c = 0;
   for (; c + kLanes <= channels; c += kLanes)
@@ -255,7 +255,7 @@ void weigh_filters(const float* from, int64_t channels, int64_t width, float* la
   }
 }
 
-void measure_pixels(const Tile& tile, float* energies) {
+void measure_pixels(const WinogradTile& tile, float* energies) {
   for (const float* pixel : tile.pixels) {
     F energy = hn::Zero(kF), any = energy;
     for (int64_t c = 0; c < tile.channels; c += kLanes) {
@@ -269,7 +269,7 @@ void measure_pixels(const Tile& tile, float* energies) {
 }
 
 // Two lines of outputs, from output `top` on, and one vector of columns.
-HWY_INLINE void direct_vector(const Tile& tile, const float* filters, int64_t channels,
+HWY_INLINE void direct_vector(const WinogradTile& tile, const float* filters, int64_t channels,
                               int64_t width, const TileOutputs& to, int top, int64_t column,
                               int64_t lanes) {
   F totals[8];
@@ -297,7 +297,7 @@ HWY_INLINE void direct_vector(const Tile& tile, const float* filters, int64_t ch
   }
 }
 
-void sum_directly(const Tile& tile, const float* filters, int64_t channels, int64_t width,
+void sum_directly(const WinogradTile& tile, const float* filters, int64_t channels, int64_t width,
                   const TileOutputs& to) {
   for (int64_t c = 0; c < to.columns; c += kLanes) {
     for (int top = 0; top < 4 * tile.height; top += 8)

@@ -22,7 +22,7 @@ struct FewTiles {
 };
 
 // The pixels under one tile. Gains, probes and energies are explained in outliers.h.
-struct Tile {
+struct WinogradTile {
   const float* pixels[36];
   const float* probes[4];
   const float* gains;
@@ -45,8 +45,8 @@ struct TileOutputs {
 
 struct WinogradTransforms {
   // Channels from `first` on into to[position * stride + channel - first]. Adds their energies.
-  void (*input)(const Tile& tile, int64_t first, int64_t channels, float* to, int64_t stride,
-                Energies& energies);
+  void (*input)(const WinogradTile& tile, int64_t first, int64_t channels, float* to,
+                int64_t stride, Energies& energies);
   // filters[channels][9][width] into [channels][width] for each position of one row of the 6x6.
   void (*filters)(const float* filters, int64_t channels, int64_t width, int row, float* to,
                   int64_t stride);
@@ -57,9 +57,9 @@ struct WinogradTransforms {
   // Raises largest[channel] to the magnitudes of filters[channels][9][width]; NaN is the largest.
   void (*weigh)(const float* filters, int64_t channels, int64_t width, float* largest);
   // Each pixel's energy, which is 0 only if all its channels are.
-  void (*measure)(const Tile& tile, float* energies);
+  void (*measure)(const WinogradTile& tile, float* energies);
   // The plain sums over the first `channels` of filters[channels][9][width].
-  void (*direct)(const Tile& tile, const float* filters, int64_t channels, int64_t width,
+  void (*direct)(const WinogradTile& tile, const float* filters, int64_t channels, int64_t width,
                  const TileOutputs& to);
 };
 RABBET_ROUTINES(WinogradTransforms, winograd)
