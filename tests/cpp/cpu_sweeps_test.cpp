@@ -91,7 +91,8 @@ TEST(CpuSweeps, Scatter) {
     const Value x = c.operand(dtype, shape);
     const int64_t n = std::exchange(shape[0], c.between(1, 9));
     const Value indices = c.operand(c.one_of({DType::i32, DType::i64}), {shape[0]}, -n, n - 1);
-    const Scatter op{static_cast<Scatter::Kind>(c.between(0, 4))};
+    using enum Scatter::Kind;
+    const Scatter op{c.one_of({replace, add, mul, max, min})};
     return c.dressed(emit(op, {x, indices, c.operand(dtype, shape)}));
   });
 }
@@ -145,7 +146,7 @@ TEST(CpuSweeps, Recurrent) {
     const Recurrent op{c.one_of({rnn, lstm, gru, gru}), c.coin(), c.coin()};
     const int64_t size = c.one_of({1, 4, 16, 21, 64});
     const int64_t batch = c.one_of({1, 2, 7, 13});
-    const int64_t gates = std::array{1, 4, 3}[static_cast<int>(op.cell)] * size;
+    const int64_t gates = (op.cell == lstm ? 4 : op.cell == gru ? 3 : 1) * size;
     Values operands{c.operand(DType::f32, {c.between(1, 6), batch, gates}),
                     c.constant(c.tensor(DType::f32, {gates, size})) / 32,
                     c.operand(DType::f32, {batch, size}, -1, 1)};

@@ -10,13 +10,16 @@
 namespace rabbet::cpu {
 namespace {
 
+// An estimate for a byte that leaves the second cache between its writer and its reader.
+constexpr double kSpilledByteSeconds = 4e-11;
+
 class CpuBackend : public HostBackend {
  public:
   explicit CpuBackend(int threads) : pool_(std::make_shared<ThreadPool>(threads)) { isa(); }
 
   std::string name() const override { return "cpu"; }
   int threads() const override { return pool_->threads(); }
-  Cache cache() const override { return {cache_bytes(), 4e-11}; }
+  Cache cache() const override { return {cache_bytes(), kSpilledByteSeconds}; }
 
   // What has no kernel runs alone on the plain evaluator.
   bool supports(const Graph& graph, const Stage& stage) const override {

@@ -30,11 +30,11 @@ class FloatMode {
 
  private:
 #ifdef __x86_64__
-  static constexpr uint64_t kFlush = 0x8040;
+  static constexpr uint64_t kFlush = 0x8040;  // MXCSR: flush to zero, and denormals are zero.
   static uint64_t get() { return _mm_getcsr(); }
   static void set(uint64_t mode) { _mm_setcsr(mode); }
 #else
-  static constexpr uint64_t kFlush = 1 << 24;
+  static constexpr uint64_t kFlush = 1 << 24;  // FPCR.FZ
   static uint64_t get() {
     uint64_t mode = 0;
     asm volatile("mrs %0, fpcr" : "=r"(mode));
@@ -54,6 +54,7 @@ struct CpuWorkspace : HostWorkspace {
 
 // An estimate: the constant second factors, and a little for their biases.
 int64_t packed_bytes(const Plan& plan) {
+  constexpr int64_t kWeightsPerBias = 256;
   int64_t bytes = 0;
   for (const Step& step : plan.steps) {
     for (const Stage& stage : step.stages) {
@@ -63,7 +64,7 @@ int64_t packed_bytes(const Plan& plan) {
         bytes += plan.graph.type(node.inputs[1]).bytes();
     }
   }
-  return bytes + bytes / 256;
+  return bytes + bytes / kWeightsPerBias;
 }
 
 class CpuExecutable : public Executable {

@@ -9,7 +9,6 @@
 #endif
 
 #include <algorithm>
-#include <array>
 #include <cstdlib>
 
 #include "base/error.h"
@@ -17,7 +16,17 @@
 namespace rabbet::cpu {
 namespace {
 
-constexpr std::array<std::string_view, 4> kNames{"sse4", "avx2", "avx512", "neon"};
+struct NamedIsa {
+  Isa set;
+  std::string_view name;
+};
+// The first that is usable is chosen. RABBET_CPU_ISA says from which on to look.
+constexpr NamedIsa kPreferences[] = {
+    {Isa::neon, "neon"}, {Isa::avx512, "avx512"}, {Isa::avx2, "avx2"}, {Isa::sse4, "sse4"}};
+
+constexpr int64_t kAvx2Floats = 8, kAvx512Floats = 16;  // In one vector.
+// Arm systems do not report their cache, and get the least. Blocks grow no further than the most.
+constexpr int64_t kLeastCacheBytes = 256 << 10, kMostCacheBytes = 2 << 20;
 
 bool usable([[maybe_unused]] Isa set) {
 #ifdef RABBET_HAS_SSE4
@@ -46,38 +55,43 @@ std::string_view cap() {
 }
 
 Isa choose() {
-  const auto* highest =
-      cap().empty() ? &kNames.back()
-                    : std::find(kNames.begin(), kNames.end(), cap() == "amx" ? "avx512" : cap());
-  if (highest == kNames.end()) {
+  const std::string_view highest = cap() == "amx" ? "avx512" : cap();
+  const NamedIsa* const end = std::end(kPreferences);
+  const NamedIsa* next =
+      highest.empty() ? kPreferences : std::ranges::find(kPreferences, highest, &NamedIsa::name);
+  if (next == end) {
     fail(Error::Kind::argument,
          "RABBET_CPU_ISA: expected sse4, avx2, avx512, amx or neon, found '{}'", cap());
   }
-  for (auto set = highest - kNames.begin(); set >= 0; --set) {
-    if (usable(static_cast<Isa>(set))) return static_cast<Isa>(set);
+  for (; next != end; ++next) {
+    if (usable(next->set)) return next->set;
   }
   fail(Error::Kind::device,
        "this build has no CPU kernels that the processor and RABBET_CPU_ISA allow");
 }
 
 #ifdef __x86_64__
-// Leaf 7 of cpuid: eax, ebx, ecx and edx.
-std::array<unsigned, 4> features(unsigned subleaf) {
-  std::array<unsigned, 4> r{};
-  __get_cpuid_count(7, subleaf, r.data(), &r[1], &r[2], &r[3]);
+// Leaf 7 of cpuid.
+struct CpuidLeaf {
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+};
+
+CpuidLeaf features(unsigned subleaf) {
+  CpuidLeaf r;
+  __get_cpuid_count(7, subleaf, &r.eax, &r.ebx, &r.ecx, &r.edx);
   return r;
 }
 
 bool find_dot_products() {
   constexpr unsigned kAvxVnni = 1U << 4;
   return isa() == Isa::avx512 ? __builtin_cpu_supports("avx512vnni")
-                              : isa() == Isa::avx2 && (features(1)[0] & kAvxVnni) != 0;
+                              : isa() == Isa::avx2 && (features(1).eax & kAvxVnni) != 0;
 }
 
 bool request_amx() {
   constexpr unsigned kAmxInt8 = 1U << 25;
   constexpr long kRequestPermission = 0x1023, kTileData = 18;
-  return isa() == Isa::avx512 && cap() != "avx512" && (features(0)[3] & kAmxInt8) != 0 &&
+  return isa() == Isa::avx512 && cap() != "avx512" && (features(0).edx & kAmxInt8) != 0 &&
          syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
 }
 #else
@@ -93,11 +107,11 @@ Isa isa() {
 }
 
 Isa isa_filled_by(int64_t floats) {
-  if (floats < 8 && usable(Isa::sse4)) return Isa::sse4;
-  return floats < 16 && isa() == Isa::avx512 && usable(Isa::avx2) ? Isa::avx2 : isa();
+  if (floats < kAvx2Floats && usable(Isa::sse4)) return Isa::sse4;
+  return floats < kAvx512Floats && isa() == Isa::avx512 && usable(Isa::avx2) ? Isa::avx2 : isa();
 }
 
-std::string_view isa_name() { return kNames[static_cast<size_t>(isa())]; }
+std::string_view isa_name() { return std::ranges::find(kPreferences, isa(), &NamedIsa::set)->name; }
 
 bool has_dot_products() {
   static const bool found = find_dot_products();
@@ -110,9 +124,8 @@ bool has_amx() {
 }
 
 int64_t cache_bytes() {
-  // Arm systems do not report it.
   static const int64_t bytes =
-      std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), 256 << 10, 2 << 20);
+      std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), kLeastCacheBytes, kMostCacheBytes);
   return bytes;
 }
 

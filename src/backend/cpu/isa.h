@@ -27,19 +27,19 @@ int64_t cache_bytes();
   namespace set {                            \
   [[gnu::weak]] extern const Table k##Table; \
   }
-#define RABBET_ROUTINES(Table, name)                                                           \
-  RABBET_TABLE(sse4, Table)                                                                    \
-  RABBET_TABLE(avx2, Table)                                                                    \
-  RABBET_TABLE(avx512, Table)                                                                  \
-  RABBET_TABLE(neon, Table)                                                                    \
-  inline const Table& name(Isa set) {                                                          \
-    static const Table* const tables[] = {&sse4::k##Table, &avx2::k##Table, &avx512::k##Table, \
-                                          &neon::k##Table};                                    \
-    return *tables[static_cast<int>(set)];                                                     \
-  }                                                                                            \
-  inline const Table& name() {                                                                 \
-    static const Table& chosen = name(isa());                                                  \
-    return chosen;                                                                             \
+#define RABBET_ROUTINES(Table, name)                               \
+  RABBET_TABLE(sse4, Table)                                        \
+  RABBET_TABLE(avx2, Table)                                        \
+  RABBET_TABLE(avx512, Table)                                      \
+  RABBET_TABLE(neon, Table)                                        \
+  inline const Table& name(Isa set) {                              \
+    if (set == Isa::sse4) return sse4::k##Table;                   \
+    if (set == Isa::avx2) return avx2::k##Table;                   \
+    return set == Isa::avx512 ? avx512::k##Table : neon::k##Table; \
+  }                                                                \
+  inline const Table& name() {                                     \
+    static const Table& chosen = name(isa());                      \
+    return chosen;                                                 \
   }
 // NOLINTEND(bugprone-macro-parentheses)
 

@@ -9,9 +9,9 @@ namespace {
 // Handing work to another thread, and fetching its results, costs about this much.
 constexpr double kLeastTaskSeconds = 4e-6;
 // A few tasks a thread even out cores of unequal speed.
-constexpr double kAmpleTaskSeconds = 1e-4;
-// A run is cancelled between tasks.
-constexpr double kMostTaskSeconds = 0.05;
+constexpr double kAmpleTaskSeconds = 1e-4, kMostEvenTasks = 4;
+// A run is cancelled between tasks, so long work gets more of them, up to a bound for each thread.
+constexpr double kMostTaskSeconds = 0.05, kMostTasks = 1e4;
 
 }  // namespace
 
@@ -40,8 +40,8 @@ Operand Site::operand(ValueId id) const {
 int64_t Site::split(double seconds, int64_t most) const {
   if (stage.rows > 0) return 1;
   const double even =
-      threads == 1 ? 1 : std::clamp(seconds / threads / kAmpleTaskSeconds, 1.0, 4.0);
-  const double each = std::max(even, std::min(seconds / threads / kMostTaskSeconds, 1e4));
+      threads == 1 ? 1 : std::clamp(seconds / threads / kAmpleTaskSeconds, 1.0, kMostEvenTasks);
+  const double each = std::max(even, std::min(seconds / threads / kMostTaskSeconds, kMostTasks));
   const double tasks = std::min(seconds / kLeastTaskSeconds, threads * std::floor(each));
   return std::clamp<int64_t>(static_cast<int64_t>(tasks), 1, std::max<int64_t>(most, 1));
 }

@@ -8,6 +8,11 @@
 
 namespace rabbet::cpu {
 
+// A cache line, and the widest vector.
+constexpr int64_t kLineFloats = 16;
+// With so many equal pieces for each thread or task, it matters little that some get one more.
+constexpr int64_t kAmplePieces = 4;
+
 // One stage, ready to run. It allocates nothing when it runs, and each element that it writes has
 // the same bits however the work is cut.
 class Kernel {

@@ -17,6 +17,8 @@ constexpr auto kPatience = std::chrono::milliseconds(2);
 constexpr int64_t kLargeModel = 32 << 20;
 // A plan for a new shape packs next to nothing, and should not clear a huge page for it.
 constexpr int64_t kLeastHead = 64 << 10;
+// A smaller block has too few pages to pay for a system call.
+constexpr int64_t kLeastPopulated = 8 << 10;
 constexpr int kPopulateWrite = 23;  // MADV_POPULATE_WRITE, which older headers lack.
 
 // On the pages that start within the range. A kernel that refuses the advice is only slower.
@@ -60,7 +62,7 @@ std::shared_ptr<std::byte> WeightHeap::take(int64_t bytes) {
   } else {
     block = allocate_zeros(bytes);
   }
-  if (bytes >= 8 << 10) advise(block.get(), block.get() + bytes, kPopulateWrite);
+  if (bytes >= kLeastPopulated) advise(block.get(), block.get() + bytes, kPopulateWrite);
   return block;
 }
 

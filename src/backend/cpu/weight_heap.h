@@ -18,9 +18,14 @@ class WeightHeap {
   // Zeros, aligned to kAlignment and about to be written. They outlive the heap.
   std::shared_ptr<std::byte> take(int64_t bytes);
   // True if holding so many bytes twice would show beside all the rest.
-  bool is_large_part(int64_t bytes) const { return bytes > (4 << 20) && bytes > expected_ / 16; }
+  bool is_large_part(int64_t bytes) const {
+    return bytes > kLeastLargePart && bytes > expected_ / kSmallShare;
+  }
 
  private:
+  // A large part exceeds both so many bytes and one in so many of all.
+  static constexpr int64_t kLeastLargePart = 4 << 20, kSmallShare = 16;
+
   void reserve();
   void fetch_huge_pages();
 

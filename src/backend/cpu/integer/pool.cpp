@@ -10,11 +10,15 @@
 namespace rabbet::cpu {
 namespace {
 
+// An average divides in floats, which is exact up to this divisor.
 constexpr int64_t kLargestWindow = 1 << 15;
+// Estimates: starting an output pixel, and reading a byte.
+constexpr double kPoolPixelSeconds = 1e-8, kPoolByteSeconds = 3e-11;
 
-double seconds_of(const Convolution& c) {
+double pool_seconds(const Convolution& c) {
   return static_cast<double>(c.rows()) *
-         (1e-8 + static_cast<double>(c.columns() * count(c.window.size)) * 3e-11);
+         (kPoolPixelSeconds +
+          static_cast<double>(c.columns() * count(c.window.size)) * kPoolByteSeconds);
 }
 
 // The taps [first, end) of one axis that lie in the input, and how many count toward an average.
@@ -38,7 +42,7 @@ class BytePoolKernel : public Kernel {
 
   static Cost cost(const Graph& graph, const Stage& stage, int64_t /*rows*/) {
     const Convolution c = convolution_of(graph, stage);
-    return {seconds_of(c), round_up(c.window.size[0] * 8, kAlignment)};
+    return {pool_seconds(c), round_up(c.window.size[0] * int64_t{sizeof(void*)}, kAlignment)};
   }
 
   explicit BytePoolKernel(const Site& site)
@@ -49,7 +53,7 @@ class BytePoolKernel : public Kernel {
         pool_(*site.stage.anchor.as<Pool>()),
         source_(site.operand(site.stage.anchor.inputs[0])),
         result_(site.operand(site.stage.anchor.outputs[0])) {
-    tasks = site.split(seconds_of(c), c.output[0] * c.output[1]);
+    tasks = site.split(pool_seconds(c), c.output[0] * c.output[1]);
     scratch_bytes = round_up(c.window.size[0] * int64_t{sizeof(void*)}, kAlignment);
   }
 

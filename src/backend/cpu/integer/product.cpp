@@ -12,7 +12,28 @@
 namespace rabbet::cpu {
 namespace {
 
+// The addresses of a block's rows lie on the stack.
 constexpr int64_t kMostRows = 528;
+// With fewer rows, or fewer groups along the depth, AMX's tiles would be more than half empty.
+constexpr int64_t kLeastForAmx = 8;
+
+// The bytes that a block stages stay in the first cache; those under a window are each read several
+// times. For AMX, and for rows that are read in place, it is one part in so many of the second.
+constexpr int64_t kPointwiseStaging = 12 << 10, kWindowStaging = 48 << 10;
+constexpr int64_t kAmxCacheParts = 8, kInPlaceCacheParts = 2;
+// Results wait for the rest of an epilogue in a block of so many bytes, narrow enough to hold
+// kLeastResultRows. AMX's tiles are taller, and need a larger one.
+constexpr int64_t kResultBytes = 8 << 10, kAmxResultBytes = 48 << 10, kLeastResultRows = 24;
+
+// Estimates, in float products. One row takes as long as two, since it waits for the weights.
+constexpr int64_t kDepthwisePairCost = 3, kAmxSpeedup = 4, kLeastPaidRows = 2;
+constexpr double kRereadByteSeconds = 2e-11;
+constexpr Grid::Overheads kVectorOverheads{.row = 0.4, .column = kPanelOverhead};
+constexpr Grid::Overheads kAmxOverheads{.row = 2, .column = 2 * kAmxRows};
+// Beside its weights a column has a bias, a scale, and a sum or a shift.
+constexpr int64_t kColumnBytes = 12;
+// For the rest of an epilogue, and for reads past what is staged.
+constexpr int64_t kSpareScratchBytes = 4096;
 
 // How a product is computed.
 struct Method {
@@ -22,7 +43,7 @@ struct Method {
 
   int64_t staged_size() const { return arrangement.grouping == Grouping::quads ? 1 : 2; }
   // The rest of an epilogue finishes so many bytes of results at once, in multiples of `tile_rows`.
-  int64_t block_bytes() const { return amx ? 48 << 10 : 8 << 10; }
+  int64_t block_bytes() const { return amx ? kAmxResultBytes : kResultBytes; }
   int64_t tile_rows() const { return amx ? kAmxRows : 2 * kTileRows; }
   int64_t scratch_bytes() const {
     return amx ? kAmxRows * amx_pitch(arrangement.groups_deep()) : 0;
@@ -41,7 +62,8 @@ Method method_of(const Graph& graph, const Stage& stage, const Convolution& c,
   if (graph.type(zero).size() == 1 && (graph.constant(zero) || c.is_pointwise()) &&
       is_centred(graph.constant(stage.anchor.inputs[3]))) {
     const Arrangement quads(c, Grouping::quads);
-    if (!stage.frugal && c.rows() >= 8 && quads.groups_deep() >= 8 && has_amx())
+    if (!stage.frugal && c.rows() >= kLeastForAmx && quads.groups_deep() >= kLeastForAmx &&
+        has_amx())
       return {quads, routines.multiply_amx, true};
     if (dots) return {quads, routines.multiply_quads};
     if (site != nullptr && routines.multiply_small_quads != nullptr && is_small(*site, c.filters))
@@ -53,15 +75,15 @@ Method method_of(const Graph& graph, const Stage& stage, const Convolution& c,
 // Whole groups of bytes that need no change are read where they lie.
 bool reads_in_place(const Graph& graph, const Stage& stage, const Convolution& c, const Method& m) {
   return m.arrangement.grouping == Grouping::quads && c.is_pointwise() &&
-         m.arrangement.run % 4 == 0 && c.input.back() > 4 &&
+         m.arrangement.run % 4 == 0 && c.input.back() > kPictureChannels &&
          flip_of(graph.dtype(stage.anchor.inputs[0])) == byte_routines().quad_flip;
 }
 
 // A block stays in the near caches while all the panels pass over it. Each block reads all the
 // weights, so one that takes no scratch is made large.
 int64_t block_rows(const Convolution& c, const Stage& stage, const Method& m, bool in_place) {
-  int64_t budget = c.is_pointwise() ? 12 << 10 : 48 << 10;
-  if (m.amx || in_place) budget = cache_bytes() / (m.amx ? 8 : 2);
+  int64_t budget = c.is_pointwise() ? kPointwiseStaging : kWindowStaging;
+  if (m.amx || in_place) budget = cache_bytes() / (m.amx ? kAmxCacheParts : kInPlaceCacheParts);
   if (stage.frugal && !in_place) budget = 0;
   const int64_t rows = budget / (m.staged_size() * c.input.back());
   return std::min(
@@ -69,12 +91,14 @@ int64_t block_rows(const Convolution& c, const Stage& stage, const Method& m, bo
       c.rows());
 }
 
-double seconds_of(const Convolution& c, const Method& m) {
+double product_seconds(const Convolution& c, const Method& m) {
   const Arrangement& a = m.arrangement;
-  const int64_t each =
-      a.grouping == Grouping::depthwise ? 3 * a.groups_deep() : a.groups_deep() / (m.amx ? 4 : 1);
-  return multiply_seconds(static_cast<double>(std::max<int64_t>(c.rows(), 2) * a.parts * a.padded) *
-                          static_cast<double>(each + 6));
+  const int64_t each = a.grouping == Grouping::depthwise
+                           ? kDepthwisePairCost * a.groups_deep()
+                           : a.groups_deep() / (m.amx ? kAmxSpeedup : 1);
+  return multiply_seconds(
+      static_cast<double>(std::max<int64_t>(c.rows(), kLeastPaidRows) * a.parts * a.padded) *
+      static_cast<double>(each + kSumOverhead));
 }
 
 class ByteProductKernel : public Kernel {
@@ -85,15 +109,16 @@ class ByteProductKernel : public Kernel {
       return false;
     }
     const Type &x = graph.type(node.inputs[0]), &w = graph.type(node.inputs[1]);
-    const bool shaped =
-        node.as<Conv>() ? x.shape.size() <= 5 : count(w.shape, 0, w.shape.size() - 2) == 1;
+    const bool shaped = node.as<Conv>() ? x.shape.size() <= kMostWindowedRank
+                                        : count(w.shape, 0, w.shape.size() - 2) == 1;
     return shaped && is_byte(x.dtype) && is_byte(w.dtype) && x.size() > 0 &&
            graph.constant(node.inputs[1]) && graph.constant(node.inputs[3]) &&
            (!stage.epilogue || Mapper::takes(stage.epilogue->as<Map>()->program));
   }
 
   static Layout layout(const Graph& graph, const Stage& stage, ValueId value) {
-    const bool wide = value == stage.anchor.inputs[0] && graph.shape(value).back() > 4;
+    const bool wide =
+        value == stage.anchor.inputs[0] && graph.shape(value).back() > kPictureChannels;
     return wide ? Layout::rows : Layout::any;
   }
 
@@ -105,16 +130,17 @@ class ByteProductKernel : public Kernel {
     const Arrangement& a = m.arrangement;
     const bool in_place = reads_in_place(graph, stage, c, m);
     const int64_t each = block_rows(c, stage, m, in_place), size = in_place ? 0 : m.staged_size();
-    const int64_t weights = a.filter_bytes() + 12 * a.parts * a.padded;
+    const int64_t weights = a.filter_bytes() + kColumnBytes * a.parts * a.padded;
     // Each band reads all the filters again, and stages again the lines that it shares.
     const int64_t bands = rows > 0 ? c.output[0] * ceil_div(c.output[1], rows) : 1;
     const int64_t shared = rows > 0 ? (c.window.reach(0) - 1) * c.input[2] * c.input[3] : 0;
     const double seconds =
-        seconds_of(c, m) +
-        static_cast<double>(bands) * (2e-7 + static_cast<double>(weights + shared) * 2e-11);
+        product_seconds(c, m) +
+        static_cast<double>(bands) *
+            (kBandSeconds + static_cast<double>(weights + shared) * kRereadByteSeconds);
     const int64_t staged = c.is_pointwise() ? each * c.input.back() * size
                                             : Patches::estimate_scratch(c, stage, each, size);
-    return {seconds, staged + m.block_bytes() + m.scratch_bytes() + 4096, weights};
+    return {seconds, staged + m.block_bytes() + m.scratch_bytes() + kSpareScratchBytes, weights};
   }
 
   explicit ByteProductKernel(const Site& site)
@@ -137,10 +163,11 @@ class ByteProductKernel : public Kernel {
         remainder_(site, c, take_epilogue(site, a_, finish_)),
         patches_(site, c, block_rows(c, site.stage, method_, in_place_),
                  in_place_ ? Patches::Recoding{} : recoding(site)),
-        grid_(site, seconds_of(c, method_), c.rows(),
-              c.is_pointwise() || c.rows() < 4 * c.output.end()[-2] ? method_.tile_rows() / 2
-                                                                    : c.output.end()[-2],
-              a_.parts * panels_, method_.amx ? Grid::Overheads{2, 64} : Grid::Overheads{0.4, 12}) {
+        grid_(site, product_seconds(c, method_), c.rows(),
+              c.is_pointwise() || c.rows() < kAmplePieces * c.output.end()[-2]
+                  ? method_.tile_rows() / 2
+                  : c.output.end()[-2],
+              a_.parts * panels_, method_.amx ? kAmxOverheads : kVectorOverheads) {
     list_offsets();
     // A group or a vector may be read past the end of what is staged; its weights are 0.
     staged_bytes_ = patches_.scratch_bytes() + 2 * kAlignment + method_.scratch_bytes();
@@ -148,8 +175,8 @@ class ByteProductKernel : public Kernel {
     block_panels_ = panels_;
     if (remainder_.rest) {
       const int64_t bytes = method_.block_bytes(), tile = method_.tile_rows();
-      block_panels_ = std::clamp<int64_t>(bytes / std::max<int64_t>(tile, 24) / panel_bytes / 2 * 2,
-                                          1, panels_);
+      block_panels_ = std::clamp<int64_t>(
+          bytes / std::max<int64_t>(tile, kLeastResultRows) / panel_bytes / 2 * 2, 1, panels_);
       block_rows_ = std::max<int64_t>(bytes / (block_panels_ * panel_bytes) / tile, 1) * tile;
       block_rows_ = std::min(block_rows_, c.rows());
       block_bytes_ = round_up(block_rows_ * block_panels_ * panel_bytes, kAlignment);
@@ -220,8 +247,11 @@ class ByteProductKernel : public Kernel {
         const int64_t panel = unit - part * panels_;
         const int64_t panels = std::min({block_panels_, panels_ - panel, share.end_column - unit});
         const ByteProduct product = product_of(worker, part, panel * panel_, panels, rows, a, c);
-        remainder_.rest ? multiply_and_map(worker.after(staged_bytes_), row, product, c)
-                        : method_.multiply(product);
+        if (remainder_.rest) {
+          multiply_and_map(worker.after(staged_bytes_), row, product, c);
+        } else {
+          method_.multiply(product);
+        }
         unit += panels;
         pace(product.columns * (a_.depth + rows));
       }

@@ -11,30 +11,34 @@
 namespace rabbet::cpu {
 namespace {
 
-constexpr int64_t kQueries = 24;
+// So many queries' scores are at hand at once: whole tiles, few enough to stay in the cache.
+constexpr int64_t kQueries = 4 * kTileRows;
+// Estimates: packing a head's keys and values takes as long as so many queries, and the softmax of
+// a score as long as so many products.
+constexpr int64_t kPackingInQueries = 6, kSoftmaxInProducts = 24;
 
 // The scratch, in floats: packed keys, packed values, scores.
 struct AttentionScratch {
   AttentionScratch(const Graph& graph, const Node& node) {
     const Shape& k = graph.shape(node.inputs[1]);
     pitch = round_up(k[2], gemm().lanes);
-    values = round_up(packed_size(k[3], k[2]), 16);
-    scores = values + round_up(packed_size(k[2], graph.shape(node.inputs[2])[3]), 16);
+    values = round_up(packed_size(k[3], k[2]), kLineFloats);
+    scores = values + round_up(packed_size(k[2], graph.shape(node.inputs[2])[3]), kLineFloats);
     end = scores + kQueries * pitch;
   }
   int64_t pitch, values, scores, end;
 };
 
 void prefetch_row(const float* row, int64_t size) {
-  for (int64_t i = 0; i < size; i += 16) __builtin_prefetch(row + i, 0, 2);
+  for (int64_t i = 0; i < size; i += kLineFloats) __builtin_prefetch(row + i, 0, 2);
   asm volatile("");  // GCC drops the calls of a function that does nothing but prefetch.
 }
 
 double attention_seconds(const Graph& graph, const Node& node) {
   const Shape& q = graph.shape(node.inputs[0]);
   const Shape& v = graph.shape(node.inputs[2]);
-  return multiply_seconds(static_cast<double>(q[0] * q[1] * (q[2] + 6)) *
-                          static_cast<double>(v[2] * (q[3] + v[3] + 24)));
+  return multiply_seconds(static_cast<double>(q[0] * q[1] * (q[2] + kPackingInQueries)) *
+                          static_cast<double>(v[2] * (q[3] + v[3] + kSoftmaxInProducts)));
 }
 
 class AttentionKernel : public Kernel {
@@ -72,13 +76,14 @@ class AttentionKernel : public Kernel {
     sharing_ = q_.shape[1] / k_.shape[1];
     const int64_t heads = q_.shape[0] * q_.shape[1];
     parts_ = std::clamp<int64_t>(
-        heads % site.threads == 0 || heads >= 4 * site.threads ? 1 : site.threads, 1,
+        heads % site.threads == 0 || heads >= kAmplePieces * site.threads ? 1 : site.threads, 1,
         ceil_div(q_.shape[2], kQueries));
     tasks = site.split(attention_seconds(site.graph, node), heads * parts_);
     if (tasks > site.threads) tasks = heads * parts_;
     scratch_bytes = room_.end * 4;
-    fetches_ = 8 * (count(q_.shape) + count(k_.shape)) > 2 * cache_bytes() && k_.strides[3] == 1 &&
-               v_.strides[3] == 1;
+    // The result is about as large as the queries, and the values as the keys.
+    const int64_t all_bytes = 2 * (count(q_.shape) + count(k_.shape)) * 4;
+    fetches_ = all_bytes > 2 * cache_bytes() && k_.strides[3] == 1 && v_.strides[3] == 1;
   }
 
   void run(const Worker& worker, int64_t task) const override {

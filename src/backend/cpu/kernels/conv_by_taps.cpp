@@ -12,7 +12,14 @@
 namespace rabbet::cpu {
 namespace {
 
-constexpr int64_t kMostTapRows = 132;
+// Each tap loads and stores its sums, which only so many channels pay for.
+constexpr int64_t kLeastTapChannels = 32;
+// The kernel is chosen if its estimate is below this share of the direct product's.
+constexpr double kTapsMargin = 0.95;
+// Estimates, in products: a sum's load and store for one tap, and its first and last pass.
+constexpr int64_t kTapOverhead = 8;
+constexpr double kOuterPassesOverhead = 12;
+constexpr Grid::Overheads kTapsOverheads{.row = 0.3, .column = kPanelOverhead};
 // The columns of a block whose sums wait in the scratch for the rest of an epilogue.
 constexpr int64_t kTapColumns = 128;
 
@@ -41,15 +48,15 @@ double taps_seconds(const Convolution& c) {
     }
     pairs *= static_cast<double>(total);
   }
-  return multiply_seconds(
-      (pairs * static_cast<double>(c.input.back() + 8) + 12 * static_cast<double>(c.rows())) *
-      static_cast<double>(packed_size(1, c.columns())));
+  return multiply_seconds((pairs * static_cast<double>(c.input.back() + kTapOverhead) +
+                           kOuterPassesOverhead * static_cast<double>(c.rows())) *
+                          static_cast<double>(packed_size(1, c.columns())));
 }
 
 // A block's pixels stay in the second cache while all the panels pass over them.
 int64_t tap_block_rows(const Convolution& c) {
-  return std::min(c.rows(),
-                  std::clamp<int64_t>(cache_bytes() / 2 / (4 * c.input.back()), 54, kMostTapRows));
+  return std::min(c.rows(), std::clamp<int64_t>(cache_bytes() / 2 / (4 * c.input.back()),
+                                                kLeastBlockRows, kMostBlockRows));
 }
 
 class TapsKernel : public Kernel {
@@ -57,11 +64,12 @@ class TapsKernel : public Kernel {
   static bool supports(const Graph& graph, const Stage& stage) {
     const auto* conv = stage.anchor.as<Conv>();
     if (conv == nullptr || conv->groups != 1 || conv->window.size.size() != 2 ||
-        count(conv->window.size) == 1 || graph.shape(stage.anchor.inputs[0]).back() < 32 ||
+        count(conv->window.size) == 1 ||
+        graph.shape(stage.anchor.inputs[0]).back() < kLeastTapChannels ||
         !graph.constant(stage.anchor.inputs[1]) || stage.prologue || !is_float_stage(graph, stage))
       return false;
     const Convolution c = trimmed_convolution_of(graph, stage);
-    return taps_seconds(c) < 0.95 * direct_seconds(c);
+    return taps_seconds(c) < kTapsMargin * direct_seconds(c);
   }
 
   static constexpr auto layout = product_layout;
@@ -71,7 +79,7 @@ class TapsKernel : public Kernel {
     const Convolution c = trimmed_convolution_of(graph, stage);
     const int64_t weights = (packed_size(c.depth(), c.columns()) + c.columns()) * 4;
     return {taps_seconds(c) + neighbour_seconds(graph, stage) + band_seconds(c, rows, weights),
-            (tap_block_rows(c) * kTapColumns + 2048) * 4, weights};
+            tap_block_rows(c) * kTapColumns * 4 + Mapper::kUsualScratchBytes, weights};
   }
 
   explicit TapsKernel(const Site& site)
@@ -82,7 +90,7 @@ class TapsKernel : public Kernel {
         source_(site.operand(site.stage.anchor.inputs[0])),
         epilogue_(site, c, {.scale = true, .residual = true, .slopes = true, .hard_swish = true}),
         filters_(pack_filters(site, c.filters, epilogue_.scale, {})),
-        grid_(site, taps_seconds(c), c.rows(), kTileRows, panels(), {.row = 0.3, .column = 12}),
+        grid_(site, taps_seconds(c), c.rows(), kTileRows, panels(), kTapsOverheads),
         most_rows_(tap_block_rows(c)),
         sums_bytes_(epilogue_.rest ? most_rows_ * kTapColumns * 4 : 0) {
     tasks = grid_.tasks();
@@ -120,8 +128,8 @@ class TapsKernel : public Kernel {
   void block(const Worker& worker, Stretch rows, int64_t column, int64_t columns,
              Pace& pace) const {
     const int64_t height = rows.end - rows.first;
-    float* sums[kMostTapRows];
-    const float* residual[kMostTapRows];
+    float* sums[kMostBlockRows];
+    const float* residual[kMostBlockRows];
     if (epilogue_.rest) {
       for (int64_t i = 0; i < height; ++i)
         sums[i] = reinterpret_cast<float*>(worker.scratch) + i * columns;
@@ -144,8 +152,8 @@ class TapsKernel : public Kernel {
     const int64_t channels = c_.input.back();
     for (int64_t tap = 0; tap < c_.depth() / channels; ++tap) {
       pace(columns * channels);
-      const float* a[kMostTapRows];
-      float* c[kMostTapRows];
+      const float* a[kMostBlockRows];
+      float* c[kMostBlockRows];
       if (const int64_t some = list(worker, rows, tap, sums, a, c); some > 0) {
         gemm().multiply({.rows = some,
                          .columns = columns,

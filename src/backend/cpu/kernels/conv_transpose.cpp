@@ -16,7 +16,8 @@ class ConvTransposeKernel : public Kernel {
     const Node& node = stage.anchor;
     // A prologue would be computed again for each phase.
     return node.as<ConvTranspose>() && !stage.prologue && is_float_stage(graph, stage) &&
-           graph.shape(node.inputs[0]).size() <= 5 && graph.constant(node.inputs[1]);
+           graph.shape(node.inputs[0]).size() <= kMostWindowedRank &&
+           graph.constant(node.inputs[1]);
   }
 
   static constexpr auto layout = product_layout;
@@ -31,7 +32,8 @@ class ConvTransposeKernel : public Kernel {
 
   explicit ConvTransposeKernel(const Site& site) {
     for (const Convolution& phase : phases_of(site.graph, site.stage)) {
-      const bool slides = phase.is_depthwise() && phase.depth() > 0 && phase.columns() > 4;
+      const bool slides =
+          phase.is_depthwise() && phase.depth() > 0 && phase.columns() > kPictureChannels;
       const Kernel& kernel =
           *phases_.emplace_back(slides ? make_depthwise(site, phase) : make_product(site, phase));
       tasks = std::max(tasks, kernel.tasks);

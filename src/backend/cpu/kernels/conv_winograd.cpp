@@ -15,7 +15,22 @@
 namespace rabbet::cpu {
 namespace {
 
-constexpr int64_t kMostTiles = 72;
+// A product takes enough tiles to pay for transforming the filters, and more if they stay in the
+// cache. A map of up to kUncutTiles is not worth transforming them twice.
+constexpr int64_t kLeastTiles = 36, kMostTiles = 72, kUncutTiles = 54;
+// The channels of one product. A small map has few tiles to hold, which leaves room for more.
+constexpr int64_t kChannelPiece = 64, kSmallMapChannelPiece = 128, kSmallMapTiles = 9;
+// Extra cache lines keep the positions out of each other's cache sets.
+constexpr int64_t kFilterPadding = 11 * kLineFloats;
+int64_t odd_lines(int64_t floats) { return round_up(floats, 2 * kLineFloats) + kLineFloats; }
+
+// The kernel is chosen if its estimate is below this share of the direct product's.
+constexpr double kWinogradMargin = 0.9;
+// Estimates, in products: transforming a filter into memory, or for each tile in registers; a
+// tile's channel of inputs, or column of outputs; and starting and storing one of its 36 sums.
+constexpr double kFilterTransform = 140, kFilterTransformInRegisters = 16;
+constexpr double kInputTransform = 320, kOutputTransform = 260, kPositionOverhead = 8;
+constexpr Grid::Overheads kWinogradOverheads{.row = 0.7, .column = 6};
 
 // How the work is cut, and where its pieces lie in the scratch, in floats.
 struct WinogradBlocking {
@@ -26,20 +41,22 @@ struct WinogradBlocking {
         few(c.output[0] * across * down <= FewTiles::kTiles),
         width(few ? gemm().lanes
                   : std::min(2 * gemm().lanes, round_up(c.columns(), gemm().lanes))) {
-    const int64_t pieces = ceil_div(channels, across * down <= 9 ? 128 : 64);
+    const int64_t pieces =
+        ceil_div(channels, across * down <= kSmallMapTiles ? kSmallMapChannelPiece : kChannelPiece);
     piece = few ? FewTiles::kPiece : round_up(ceil_div(channels, pieces), gemm().lanes);
-    // Enough tiles to pay for transforming the filters; more if they stay in the cache.
     const int64_t all = across * (rows > 0 ? ceil_div(rows, 4) : down * c.output[0]);
-    const int64_t most = std::clamp(cache_bytes() * 3 / 4 / (36 * 4 * (channels + width)) / 6 * 6,
-                                    int64_t{36}, kMostTiles);
-    tiles = all <= 54 ? all : std::min(most, round_up(ceil_div(all, ceil_div(all, most)), 6));
+    // The transformed inputs and their sums may take three quarters of the cache.
+    const int64_t fitting = cache_bytes() * 3 / 4 / (36 * 4 * (channels + width));
+    const int64_t most = std::clamp(fitting / kTileRows * kTileRows, kLeastTiles, kMostTiles);
+    tiles = all <= kUncutTiles
+                ? all
+                : std::min(most, round_up(ceil_div(all, ceil_div(all, most)), kTileRows));
     if (few) tiles = FewTiles::kTiles;
-    // The extra cache lines keep the positions out of each other's cache sets.
-    input_stride = round_up(tiles * piece, 32) + 16;
-    sum_stride = round_up(tiles * width, 32) + 16;
+    input_stride = odd_lines(tiles * piece);
+    sum_stride = odd_lines(tiles * width);
     sums = ceil_div(channels, piece) * 36 * input_stride;
     filters = sums + 36 * sum_stride;
-    filter_stride = round_up(piece * width, 16) + 176;
+    filter_stride = round_up(piece * width, kLineFloats) + kFilterPadding;
     end = filters + (few ? 0 : 6 * filter_stride);
   }
 
@@ -56,9 +73,11 @@ double winograd_seconds(const Convolution& c, int64_t rows) {
   const auto tiles = static_cast<double>(c.output[0] * b.down * b.across);
   const auto columns = static_cast<double>(round_up(c.columns(), gemm().lanes));
   const auto channels = static_cast<double>(b.channels);
-  const double filters = channels * columns * (b.few ? 16 : 140 / static_cast<double>(b.tiles));
-  return multiply_seconds(
-      tiles * (36 * (channels + 8) * columns + filters + 320 * channels + 260 * columns));
+  const double filters =
+      channels * columns *
+      (b.few ? kFilterTransformInRegisters : kFilterTransform / static_cast<double>(b.tiles));
+  return multiply_seconds(tiles * (36 * (channels + kPositionOverhead) * columns + filters +
+                                   kInputTransform * channels + kOutputTransform * columns));
 }
 
 class WinogradKernel : public Kernel {
@@ -74,7 +93,8 @@ class WinogradKernel : public Kernel {
       return false;
     }
     const Convolution c = convolution_of(graph, stage);
-    return c.filters && c.input.back() > 4 && winograd_seconds(c, 0) < 0.9 * direct_seconds(c);
+    return c.filters && c.input.back() > kPictureChannels &&
+           winograd_seconds(c, 0) < kWinogradMargin * direct_seconds(c);
   }
 
   static constexpr auto layout = product_layout;
@@ -88,7 +108,8 @@ class WinogradKernel : public Kernel {
   static Cost cost(const Graph& graph, const Stage& stage, int64_t rows) {
     const Convolution c = convolution_of(graph, stage);
     const WinogradBlocking b(c, rows);
-    return {winograd_seconds(c, rows) + neighbour_seconds(graph, stage), (b.end + 2048) * 4,
+    return {winograd_seconds(c, rows) + neighbour_seconds(graph, stage),
+            b.end * 4 + Mapper::kUsualScratchBytes,
             (packed_size(c.depth(), c.columns()) + c.columns() + b.channels) * 4};
   }
 
@@ -105,7 +126,7 @@ class WinogradKernel : public Kernel {
         gains_(pack_gains(site)),
         zeros_(b_.channels),
         grid_(site, winograd_seconds(c, 0), all_tiles(), b_.few ? FewTiles::kTiles : 1, panels(),
-              {.row = 0.7, .column = 6}) {
+              kWinogradOverheads) {
     lines_bytes_ = epilogue_.rest
                        ? round_up(16 * std::min(b_.tiles, b_.across) * b_.width * 4, kAlignment)
                        : 0;
@@ -156,7 +177,8 @@ class WinogradKernel : public Kernel {
     Pace pace;
     for (int64_t first = share.first_row, tiles = 0; first < share.end_row; first += tiles) {
       const int64_t left = share.end_row - first;
-      tiles = std::min({left, b_.tiles, round_up(ceil_div(left, ceil_div(left, b_.tiles)), 6)});
+      tiles =
+          std::min({left, b_.tiles, round_up(ceil_div(left, ceil_div(left, b_.tiles)), kTileRows)});
       for (int64_t t = 0; t < tiles;) {
         const Strip s = strip(first + t, tiles - t);
         transform_strip(worker, s, scratch + t * b_.piece, outliers + t);

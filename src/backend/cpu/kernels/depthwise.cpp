@@ -15,10 +15,15 @@ namespace {
 constexpr int64_t kSlideBlock = 4096;
 // A run can be cancelled between stretches of a line that read so many floats.
 constexpr int64_t kMostSlideReads = 1 << 22;
+// An estimate: a tap loads a vector for its product, and so takes as long as two of a tile.
+constexpr int64_t kTapInProducts = 2;
+// Only one in so many reads counts toward the next look at the watch: they go by the vector.
+constexpr int64_t kReadsPerPace = 8;
 
 double slide_seconds(const Convolution& c) {
-  return multiply_seconds(static_cast<double>(count(c.output)) *
-                          static_cast<double>(2 * count(c.window.size) + 6));
+  return multiply_seconds(
+      static_cast<double>(count(c.output)) *
+      static_cast<double>(kTapInProducts * count(c.window.size) + kSumOverhead));
 }
 
 // As [taps][channels].
@@ -46,7 +51,7 @@ class DepthwiseKernel : public Kernel {
     if (stage.prologue || (conv == nullptr && !node.as<Pool>()) || !is_float_stage(graph, stage))
       return false;
     const Shape& input = graph.shape(node.inputs[0]);
-    return input.size() <= 5 &&
+    return input.size() <= kMostWindowedRank &&
            (conv == nullptr || (conv->groups > 1 && graph.constant(node.inputs[1]) &&
                                 convolution_of(graph, stage).is_depthwise()));
   }
@@ -60,7 +65,7 @@ class DepthwiseKernel : public Kernel {
   static Cost cost(const Graph& graph, const Stage& stage, int64_t) {
     const Convolution c = convolution_of(graph, stage);
     return {slide_seconds(c) + neighbour_seconds(graph, stage),
-            (std::max(kSlideBlock, 8 * c.columns()) + 2048) * 4,
+            std::max(kSlideBlock, kSlidePixels * c.columns()) * 4 + Mapper::kUsualScratchBytes,
             c.filters ? c.filters.type().bytes() + c.columns() * 4 : 0};
   }
 
@@ -74,7 +79,7 @@ class DepthwiseKernel : public Kernel {
         source_(site.operand(site.stage.anchor.inputs[0])),
         epilogue_(site, c, {.scale = bool(c.filters), .residual = false, .hard_swish = true}),
         grid_(site, slide_seconds(c) + neighbour_seconds(site.graph, site.stage), c.rows(),
-              c.rows() >= 4 * width_ ? width_ : 8, 1, {}) {
+              c.rows() >= kAmplePieces * width_ ? width_ : kSlidePixels, 1, {}) {
     const Slides& routines = slides(isa_filled_by(c.columns()));
     if (const auto* pool = site.stage.anchor.as<Pool>()) {
       routine_ = pool->kind == Pool::Kind::max ? routines.max : routines.average;
@@ -85,11 +90,14 @@ class DepthwiseKernel : public Kernel {
     }
     most_lines_ = count(c.window.size, 0, last_);
     lists_bytes_ = round_up(2 * most_lines_ * int64_t{sizeof(float*)}, kAlignment);
-    block_pixels_ = epilogue_.rest
-                        ? std::min(width_, std::max<int64_t>(kSlideBlock / c.columns() / 8, 1) * 8)
-                        : width_;
+    block_pixels_ =
+        epilogue_.rest
+            ? std::min(width_, std::max<int64_t>(kSlideBlock / c.columns() / kSlidePixels, 1) *
+                                   kSlidePixels)
+            : width_;
     pixel_reads_ = count(c.window.size) * c.columns();
-    block_pixels_ = std::min(block_pixels_, round_up(kMostSlideReads / (pixel_reads_ + 1) + 1, 8));
+    block_pixels_ =
+        std::min(block_pixels_, round_up(kMostSlideReads / (pixel_reads_ + 1) + 1, kSlidePixels));
     block_bytes_ = epilogue_.rest ? round_up(block_pixels_ * c.columns() * 4, kAlignment) : 0;
     tasks = grid_.tasks();
     scratch_bytes = lists_bytes_ + block_bytes_ + epilogue_.scratch_bytes();
@@ -127,7 +135,7 @@ class DepthwiseKernel : public Kernel {
           epilogue_.rest ? own.scratch : epilogue_.out.rows_from(worker, row).data);
       slide.out_pitch = epilogue_.rest ? channels : epilogue_.out.pitch() / 4;
       routine_(slide);
-      pace((slide.end - slide.first) * pixel_reads_ / 8);
+      pace((slide.end - slide.first) * pixel_reads_ / kReadsPerPace);
       if (epilogue_.rest)
         epilogue_.rest->run(own.after(block_bytes_), row, slide.end - slide.first, 0, channels,
                             {own.scratch, channels * 4, 4});

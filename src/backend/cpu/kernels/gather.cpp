@@ -13,23 +13,26 @@ namespace {
 
 constexpr int64_t kIndexBatch = 1024;  // So many indices are checked at once.
 
-// The bytes of a row, if the operand is a table that is too large to keep lightly; otherwise 0.
+// A table of so many bytes is too large to keep lightly, and a row up to so long fits the scratch.
+constexpr int64_t kLargeTable = 4 << 20, kLongestTableRow = 64 << 10;
+// Reading a row from a file takes as long as about 100,000 operations: a fiftieth of these.
+constexpr double kDwarfingFlops = 5e6;
+
+// The bytes of a row, if the operand is a large table; otherwise 0.
 int64_t spare_bytes(const Graph& graph, const Stage& stage) {
-  constexpr int64_t kLargeTable = 4 << 20, kLongestRow = 64 << 10;
   const ValueId id = stage.anchor.inputs[0];
   if (!graph.constant(id) || graph.type(id).bytes() < kLargeTable) return 0;
   const int64_t row = graph.type(id).bytes() / graph.shape(id)[stage.anchor.as<Gather>()->axis];
-  return row <= kLongestRow ? row : 0;
+  return row <= kLongestTableRow ? row : 0;
 }
 
-// Reading a row from a file takes as long as about 100,000 operations.
 bool dwarfs_reading(const Plan& plan, int64_t rows) {
   double flops = 0;
   for (const Step& step : plan.steps) {
     for (const Stage& stage : step.stages)
       flops += static_cast<double>(flops_of(plan.graph, stage.anchor));
   }
-  return flops > 5e6 * static_cast<double>(rows);
+  return flops > kDwarfingFlops * static_cast<double>(rows);
 }
 
 class GatherKernel : public RowPicker {
@@ -66,8 +69,11 @@ class GatherKernel : public RowPicker {
         }
         const int64_t pitch = x_.strides[axis_] * size_;
         const Picks picks{x, pitch, 0, checked, nullptr, n, 1};
-        file_ != nullptr ? write_from_file(worker, line * extent_ + i, picks)
-                         : write(worker, line * extent_ + i, picks);
+        if (file_ != nullptr) {
+          write_from_file(worker, line * extent_ + i, picks);
+        } else {
+          write(worker, line * extent_ + i, picks);
+        }
       }
     });
   }

@@ -7,6 +7,11 @@
 namespace rabbet::cpu {
 namespace {
 
+// An axis too short for the narrowest vector gives way to one that fills the widest.
+constexpr int64_t kShortAxis = 4, kLongAxis = kLineFloats;
+// A matrix of fewer elements costs more to find than to compute.
+constexpr int64_t kTinyMatrix = 32;
+
 const Program& program_of(const Stage& stage) { return stage.anchor.as<Map>()->program; }
 
 // Reorders and joins the axes after the first `fixed`, so that the loops are long and run along
@@ -45,10 +50,9 @@ Shape arrange_axes(const Shape& shape, size_t fixed, const std::vector<Operand*>
         swap(i, rank - 2);
       }
     }
-    if (joined.back() < 4 && joined[rank - 2] >= 16) swap(rank - 2, rank - 1);
-    // A tiny matrix costs more to find than to compute.
-    for (size_t i = rank - 2; i-- > fixed && joined.back() * joined[rank - 2] < 32;) {
-      if (joined[i] >= 16) swap(i, rank - 1);
+    if (joined.back() < kShortAxis && joined[rank - 2] >= kLongAxis) swap(rank - 2, rank - 1);
+    for (size_t i = rank - 2; i-- > fixed && joined.back() * joined[rank - 2] < kTinyMatrix;) {
+      if (joined[i] >= kLongAxis) swap(i, rank - 1);
     }
   }
   for (Operand* operand : all) {
@@ -75,7 +79,7 @@ class MapKernel : public Kernel {
 
   static Cost cost(const Graph& graph, const Stage& stage, int64_t /*rows*/) {
     const auto size = static_cast<double>(graph.type(stage.anchor.outputs[0]).size());
-    return {size * Mapper::seconds_per_element(program_of(stage)), 8192};
+    return {size * Mapper::seconds_per_element(program_of(stage)), Mapper::kUsualScratchBytes};
   }
 
   explicit MapKernel(const Site& site) {
@@ -99,7 +103,7 @@ class MapKernel : public Kernel {
 
   void run(const Worker& worker, int64_t task) const override {
     const int64_t columns = shape_.back();
-    if (rows_ >= 4 * tasks || columns < tasks * kColumnGranule) {
+    if (rows_ >= kAmplePieces * tasks || columns < tasks * kColumnGranule) {
       const int64_t first = cut(rows_, tasks, task);
       mapper_->run(worker, first, cut(rows_, tasks, task + 1) - first, 0, columns);
     } else {
@@ -115,6 +119,7 @@ class MapKernel : public Kernel {
   }
 
  private:
+  // Tasks that share a row get whole cache lines, even of bytes.
   static constexpr int64_t kColumnGranule = 64;
 
   Shape shape_;

@@ -9,6 +9,9 @@
 namespace rabbet::cpu {
 namespace {
 
+// An estimate, for each element.
+constexpr double kPrefixSeconds = 1e-9;
+
 class PrefixKernel : public Kernel {
  public:
   static bool supports(const Graph& graph, const Stage& stage) {
@@ -29,7 +32,7 @@ class PrefixKernel : public Kernel {
         shape_(x_.shape, op_.axis),
         fold_(op_.product ? Fold::product : Fold::sum),
         fold_row_(fold_, x_.dtype, shape_.inner) {
-    tasks = site.split(static_cast<double>(count(x_.shape)) * 1e-9, shape_.outer);
+    tasks = site.split(static_cast<double>(count(x_.shape)) * kPrefixSeconds, shape_.outer);
     flushes_denormals = false;
   }
 

@@ -12,7 +12,18 @@
 namespace rabbet::cpu {
 namespace {
 
-constexpr int64_t kMostProductRows = 132;
+// Filters are small if they take one part in so many of the second cache. They cost little to read
+// again, so a block may have few rows; pointwise ones then stay in the first cache.
+constexpr int64_t kSmallFilterParts = 4, kLeastRowsOfSmall = 4 * kTileRows,
+                  kNearRowBytes = 16 << 10;
+// A block of fewer rows is made wider, up to the size of one with so many.
+constexpr int64_t kWidenedRows = 32;
+// Tasks keep to whole lines if there are so many.
+constexpr int64_t kAmpleLines = 8;
+// Estimates. Fewer rows than these take as long, since they wait for the weights.
+constexpr int64_t kLeastPaidRows = 4;
+// Grid::Overheads::row, and the same with a prologue.
+constexpr double kRowOverhead = 0.4, kPrologueRowOverhead = 0.8;
 // The columns of a block that is finished, or packed, at once.
 constexpr int64_t kProductColumns = 64;
 // A run can be cancelled between blocks of so many weights.
@@ -21,12 +32,13 @@ constexpr int64_t kMostWeights = 1 << 22;
 // A block of rows stays in the near caches while all the panels pass over it.
 int64_t product_block_rows(const Convolution& c, const Stage& stage) {
   const int64_t row_bytes = 4 * (c.is_pointwise() ? c.input.back() : c.input.back() * 2);
-  const bool small_filters = c.depth() * c.columns() * 4 <= cache_bytes() / 4;
+  const bool small_filters = c.depth() * c.columns() * 4 <= cache_bytes() / kSmallFilterParts;
   const int64_t budget = stage.frugal                                     ? 0
-                         : small_filters && c.filters && c.is_pointwise() ? 16 << 10
+                         : small_filters && c.filters && c.is_pointwise() ? kNearRowBytes
                                                                           : cache_bytes() / 2;
-  const int64_t rows = std::clamp<int64_t>(budget / row_bytes / kTileRows * kTileRows,
-                                           small_filters ? 24 : 54, kMostProductRows);
+  const int64_t rows =
+      std::clamp<int64_t>(budget / row_bytes / kTileRows * kTileRows,
+                          small_filters ? kLeastRowsOfSmall : kLeastBlockRows, kMostBlockRows);
   return std::min(rows, c.rows());
 }
 
@@ -34,13 +46,14 @@ int64_t product_block_rows(const Convolution& c, const Stage& stage) {
 int64_t product_block_columns(const Convolution& c, bool interpreted) {
   if (!c.filters) return kProductColumns;
   if (!interpreted) return round_up(kMostWeights / (c.depth() + 1) + 1, kProductColumns);
-  return std::max<int64_t>(32 / c.rows(), 1) * kProductColumns;
+  return std::max<int64_t>(kWidenedRows / c.rows(), 1) * kProductColumns;
 }
 
 double product_seconds(const Convolution& c) {
   const int64_t columns = c.groups * round_up(c.columns() / c.groups, gemm().lanes);
-  return multiply_seconds(static_cast<double>(std::max<int64_t>(c.rows(), 4) * columns) *
-                          static_cast<double>(c.depth() + 6));
+  return multiply_seconds(
+      static_cast<double>(std::max<int64_t>(c.rows(), kLeastPaidRows) * columns) *
+      static_cast<double>(c.depth() + kSumOverhead));
 }
 
 class ProductKernel : public Kernel {
@@ -53,7 +66,7 @@ class ProductKernel : public Kernel {
     if (stage.prologue &&
         (!convolution_of(graph, stage).is_pointwise() || node.as<Conv>()->groups > 1))
       return false;
-    return graph.shape(node.inputs[0]).size() <= 5;
+    return graph.shape(node.inputs[0]).size() <= kMostWindowedRank;
   }
 
   static constexpr auto layout = product_layout;
@@ -66,7 +79,7 @@ class ProductKernel : public Kernel {
     const double seconds =
         product_seconds(c) + neighbour_seconds(graph, stage) + band_seconds(c, rows, weights);
     const int64_t scratch = Patches::estimate_scratch(c, stage, each, 4) +
-                            (each * kProductColumns + 2048) * 4 +
+                            each * kProductColumns * 4 + Mapper::kUsualScratchBytes +
                             (c.filters ? 0 : packed_size(c.depth(), kProductColumns) * 4);
     return {seconds, scratch, c.filters ? weights + c.columns() * 4 : 0};
   }
@@ -85,10 +98,12 @@ class ProductKernel : public Kernel {
                   {.scale = bool(c.filters), .residual = true, .slopes = true, .hard_swish = true}),
         patches_(site, c, product_block_rows(c, site.stage)),
         group_shift_(c.input.back() / c.groups * patches_.channel_stride()),
-        grid_(
-            site, product_seconds(c), c.rows(),
-            c.is_pointwise() || c.rows() < 8 * c.output.end()[-2] ? kTileRows : c.output.end()[-2],
-            c.groups * panels_, {.row = site.stage.prologue ? 0.8 : 0.4, .column = 12}) {
+        grid_(site, product_seconds(c), c.rows(),
+              c.is_pointwise() || c.rows() < kAmpleLines * c.output.end()[-2] ? kTileRows
+                                                                              : c.output.end()[-2],
+              c.groups * panels_,
+              {.row = site.stage.prologue ? kPrologueRowOverhead : kRowOverhead,
+               .column = kPanelOverhead}) {
     if (c.filters) {
       filters_ = pack_filters(site, c.filters, epilogue_.scale, {c.groups});
     } else {
@@ -132,9 +147,9 @@ class ProductKernel : public Kernel {
 
   // A share's columns count panels, through all groups.
   void compute(const Worker& worker, const Grid::Share& share) const {
-    const float* a[kMostProductRows];
-    float* c[kMostProductRows];
-    const float* residual[kMostProductRows];
+    const float* a[kMostBlockRows];
+    float* c[kMostBlockRows];
+    const float* residual[kMostBlockRows];
     const Worker own = worker.after(patches_.scratch_bytes());
     Pace pace;
     for (int64_t row = share.first_row; row < share.end_row;) {
@@ -205,7 +220,7 @@ Layout product_layout(const Graph& graph, const Stage& stage, ValueId value) {
   const Node& node = stage.anchor;
   if (value == node.inputs[1] && !node.as<MatMul>()) return Layout::dense;
   // The few channels of a picture are staged from any layout.
-  const bool picture = !node.as<MatMul>() && graph.shape(value).back() <= 4;
+  const bool picture = !node.as<MatMul>() && graph.shape(value).back() <= kPictureChannels;
   return value == node.inputs[0] && !picture ? Layout::rows : Layout::any;
 }
 

@@ -9,6 +9,13 @@
 namespace rabbet::cpu {
 namespace {
 
+// An estimate, for each product.
+constexpr double kRecurrentSeconds = 1e-10;
+// A run can be cancelled between steps of so many products.
+constexpr double kMostStepProducts = 1e9;
+// A task gets about so many rows at least, which share each weight that is loaded.
+constexpr int64_t kLeastBatchRows = 4;
+
 // r[G*H,H] as CellStep wants it.
 const float* pack_recurrence(const Site& site, const Constant& r) {
   const int64_t size = r.type().shape[1];
@@ -69,9 +76,10 @@ class RecurrentKernel : public Kernel {
     const auto products = static_cast<double>(count(x_.shape) * h_.shape[1]);
     // Each task reads all the weights, so there are few, unless one step would be too long to
     // cancel.
-    const int64_t wanted =
-        std::max<int64_t>(site.threads, products / std::max<int64_t>(x_.shape[0], 1) / 1e9);
-    tasks = site.split(products * 1e-10, std::min(wanted, ceil_div(h_.shape[0], 4)));
+    const int64_t wanted = std::max<int64_t>(
+        site.threads, products / std::max<int64_t>(x_.shape[0], 1) / kMostStepProducts);
+    tasks = site.split(products * kRecurrentSeconds,
+                       std::min(wanted, ceil_div(h_.shape[0], kLeastBatchRows)));
     if (resets_first()) scratch_bytes = 2 * ceil_div(h_.shape[0], tasks) * h_.shape[1] * 4;
   }
 

@@ -12,11 +12,21 @@
 namespace rabbet::cpu {
 namespace {
 
+// An estimate, for each element of the operand.
+constexpr double kReduceSeconds = 1e-10;
+
 // A run can be cancelled between so many terms of a sum.
 constexpr int64_t kLongestRun = 1 << 20;
 
 bool finds_position(const Reduce& op) {
   return op.kind == Reduce::Kind::argmax || op.kind == Reduce::Kind::argmin;
+}
+
+// For any kind that finds no position.
+Fold fold_of(const Reduce& op) {
+  if (op.kind == Reduce::Kind::sum || op.kind == Reduce::Kind::mean) return Fold::sum;
+  if (op.kind == Reduce::Kind::product) return Fold::product;
+  return op.kind == Reduce::Kind::max ? Fold::max : Fold::min;
 }
 
 // Axes that are walked together, innermost first.
@@ -86,8 +96,9 @@ class ReduceKernel : public Kernel {
       (reduces ? reduced_ : kept_).add(x_.shape[axis], x_.strides[axis]);
     }
     results_ = kept_.runs() * kept_.run.extent;
-    granule_ = along_rows_ ? 1 : 16;
-    tasks = site.split(static_cast<double>(count(x_.shape)) * 1e-10, ceil_div(results_, granule_));
+    granule_ = along_rows_ ? 1 : kLineFloats;
+    tasks = site.split(static_cast<double>(count(x_.shape)) * kReduceSeconds,
+                       ceil_div(results_, granule_));
     scratch_bytes = sink_.scratch_bytes();
     flushes_denormals = false;
   }
@@ -118,8 +129,7 @@ class ReduceKernel : public Kernel {
 
   template <class T>
   void fold(const T* x, int64_t n, T* y, Pace& pace) const {
-    constexpr Fold kFolds[] = {Fold::sum, Fold::sum, Fold::product, Fold::max, Fold::min};
-    const Fold kind = kFolds[static_cast<int>(op_.kind)];
+    const Fold kind = fold_of(op_);
     const auto [extent, stride] = reduced_.run;
     const int64_t runs = reduced_.runs();
     std::fill_n(y, n, identity<T>(kind));
@@ -153,7 +163,7 @@ class ReduceKernel : public Kernel {
     } else if constexpr (sizeof(T) == 1) {
       const auto [extent, stride] = reduced_.run;
       if (const Isa set = isa_filled_by(extent);
-          stride == 1 && extent >= gemm(set).lanes && extent < 1 << 23) {
+          stride == 1 && extent >= gemm(set).lanes && extent < kByteSearchLimit) {
         const Block rows{reinterpret_cast<std::byte*>(const_cast<T*>(x)), kept_.run.stride, 1};
         return byte_loops(set).find_in_rows(largest, op_.last, flip_of(x_.dtype), rows, n, extent,
                                             y);

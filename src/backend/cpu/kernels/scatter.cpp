@@ -10,6 +10,16 @@
 namespace rabbet::cpu {
 namespace {
 
+// Constant indices become whole copies if so many follow each other on average.
+constexpr size_t kLeastMeanAssignment = 8;
+
+// For any kind but `replace`.
+Fold fold_of(Scatter::Kind kind) {
+  if (kind == Scatter::Kind::add) return Fold::sum;
+  if (kind == Scatter::Kind::mul) return Fold::product;
+  return kind == Scatter::Kind::max ? Fold::max : Fold::min;
+}
+
 class ScatterKernel : public Kernel {
  public:
   static bool supports(const Graph& graph, const Stage& stage) {
@@ -31,11 +41,10 @@ class ScatterKernel : public Kernel {
         updates_(site.operand(site.stage.anchor.inputs[2])),
         y_(site.operand(site.stage.anchor.outputs[0])),
         shape_(data_.shape, 0) {
-    constexpr Fold kFolds[] = {Fold::sum, Fold::product, Fold::max, Fold::min};
-    if (const int kind = static_cast<int>(site.stage.anchor.as<Scatter>()->kind); kind > 0) {
-      fold_row_.emplace(kFolds[kind - 1], data_.dtype, shape_.inner);
+    if (const auto kind = site.stage.anchor.as<Scatter>()->kind; kind != Scatter::Kind::replace) {
+      fold_row_.emplace(fold_of(kind), data_.dtype, shape_.inner);
     } else if (const Constant& indices = site.graph.constant(site.stage.anchor.inputs[1])) {
-      find_runs(to_integers(indices.load()));
+      find_assignments(to_integers(indices.load()));
     }
     flushes_denormals = false;
   }
@@ -45,11 +54,11 @@ class ScatterKernel : public Kernel {
     std::byte* const y = y_.data(worker);
     if (y != data_.data(worker)) copy_bytes(y, data_.data(worker), shape_.extent * bytes);
     std::byte* update = updates_.data(worker);
-    for (const auto [first, rows] : runs_) {
+    for (const auto [first, rows] : assignments_) {
       copy_bytes(y + first * bytes, update, rows * bytes);
       update += rows * bytes;
     }
-    if (!runs_.empty()) return;
+    if (!assignments_.empty()) return;
     Pace pace;
     for (int64_t i = 0; i < indices_.shape[0]; ++i, update += bytes) {
       pace(shape_.inner);
@@ -72,20 +81,22 @@ class ScatterKernel : public Kernel {
 
  private:
   // Exporters write an assignment to a slice with one index an element.
-  void find_runs(const Dims& indices) {
-    std::vector<Assignment> runs;
+  void find_assignments(const Dims& indices) {
+    std::vector<Assignment> assignments;
     for (const int64_t index : indices) {
       const int64_t row = checked_index(index, shape_.extent);
-      if (runs.empty() || runs.back().first + runs.back().rows != row) runs.push_back({row, 0});
-      ++runs.back().rows;
+      if (assignments.empty() || assignments.back().first + assignments.back().rows != row)
+        assignments.push_back({row, 0});
+      ++assignments.back().rows;
     }
-    if (8 * runs.size() <= indices.size()) runs_ = std::move(runs);
+    if (kLeastMeanAssignment * assignments.size() <= indices.size())
+      assignments_ = std::move(assignments);
   }
 
   struct Assignment {
     int64_t first, rows;
   };
-  std::vector<Assignment> runs_;
+  std::vector<Assignment> assignments_;
   Operand data_, indices_, updates_, y_;
   Around shape_;
   std::optional<RowFold> fold_row_;

@@ -10,6 +10,15 @@
 namespace rabbet::cpu {
 namespace {
 
+// An estimate, for each element of the operand.
+constexpr double kTopKSeconds = 3e-9;
+
+// The list holds k and as many again, and some more, so that it seldom fills even for a small k.
+int64_t most_candidates(const TopK& op) {
+  constexpr int64_t kSpare = 16;
+  return 2 * op.k + kSpare;
+}
+
 // Candidates gather in a short list; each time that it fills, the best k stay and raise the bar.
 class TopKKernel : public Kernel {
  public:
@@ -21,7 +30,8 @@ class TopKKernel : public Kernel {
   static Layout layout(const Graph&, const Stage&, ValueId) { return Layout::dense; }
 
   static Cost cost(const Graph& graph, const Stage& stage, int64_t /*rows*/) {
-    return {0, (2 * stage.anchor.as<TopK>()->k + 16) * 16, constant_bytes(graph, stage)};
+    return {0, most_candidates(*stage.anchor.as<TopK>()) * int64_t{sizeof(Candidate)},
+            constant_bytes(graph, stage)};
   }
 
   explicit TopKKernel(const Site& site)
@@ -30,8 +40,9 @@ class TopKKernel : public Kernel {
         values_(site.operand(site.stage.anchor.outputs[0])),
         positions_(site.operand(site.stage.anchor.outputs[1])),
         shape_(x_.shape, op_.axis),
-        room_(std::min(shape_.extent + 1, 2 * op_.k + 16)) {
-    tasks = site.split(static_cast<double>(count(x_.shape)) * 3e-9, shape_.outer * shape_.inner);
+        room_(std::min(shape_.extent + 1, most_candidates(op_))) {
+    tasks = site.split(static_cast<double>(count(x_.shape)) * kTopKSeconds,
+                       shape_.outer * shape_.inner);
     scratch_bytes = room_ * static_cast<int64_t>(sizeof(Candidate));
     flushes_denormals = false;
   }
@@ -56,6 +67,7 @@ class TopKKernel : public Kernel {
   }
 
  private:
+  // A run can be cancelled between so many elements.
   static constexpr int64_t kStretch = 1 << 14;
 
   struct Candidate {

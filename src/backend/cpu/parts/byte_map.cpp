@@ -52,7 +52,8 @@ struct BackwardReader {
 
 bool is_unsigned_byte(float zero) { return zero >= 0 && zero <= 255 && zero == std::round(zero); }
 // No step with such scales gives NaN.
-bool is_tame(float scale) { return scale > 1e-15F && scale < 1e15F; }
+constexpr float kLeastTameScale = 1e-15F, kMostTameScale = 1e15F;
+bool is_tame(float scale) { return scale > kLeastTameScale && scale < kMostTameScale; }
 
 bool take_decoding(BackwardReader at, BytePair::Code& code, ByteMap& map) {
   at.take(Opcode::mul, {&code.scale});

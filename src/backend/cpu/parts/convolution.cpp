@@ -9,6 +9,11 @@
 namespace rabbet::cpu {
 namespace {
 
+// An estimate for reading a byte of filters again.
+constexpr double kFilterByteSeconds = 1.5e-11;
+// More tasks even out the threads, which is worth this factor in work.
+constexpr double kPriceOfEvenness = 1.04;
+
 const Window* window_of(const Node& node) {
   if (const auto* conv = node.as<Conv>()) return &conv->window;
   const auto* pool = node.as<Pool>();
@@ -117,7 +122,8 @@ double direct_seconds(const Convolution& c) {
 
 double band_seconds(const Convolution& c, int64_t rows, int64_t filter_bytes) {
   const int64_t bands = rows > 0 ? c.output[0] * ceil_div(c.output[1], rows) : 1;
-  return static_cast<double>(bands) * (2e-7 + static_cast<double>(filter_bytes) * 1.5e-11);
+  return static_cast<double>(bands) *
+         (kBandSeconds + static_cast<double>(filter_bytes) * kFilterByteSeconds);
 }
 
 Grid::Grid(const Site& site, double seconds, int64_t rows, int64_t row_granule, int64_t columns,
@@ -141,7 +147,7 @@ Grid::Grid(const Site& site, double seconds, int64_t rows, int64_t row_granule, 
   // Several tasks a thread, where that costs next to nothing.
   for (int64_t each = tasks / busy; each > 1; --each) {
     if (static_cast<double>(each) * largest_task(each * row_parts_, column_parts_) <
-        1.04 * largest_task(row_parts_, column_parts_)) {
+        kPriceOfEvenness * largest_task(row_parts_, column_parts_)) {
       row_parts_ *= each;
       break;
     }

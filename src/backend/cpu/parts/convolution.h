@@ -5,6 +5,15 @@
 
 namespace rabbet::cpu {
 
+// The kernels take a batch, up to three spatial axes, and channels.
+constexpr size_t kMostWindowedRank = 5;
+// A picture has at most so many channels, too few for loops along them.
+constexpr int64_t kPictureChannels = 4;
+// An estimate for starting a band.
+constexpr double kBandSeconds = 2e-7;
+// Grid::Overheads::column for a panel that is read as it lies: it costs as much as two tiles.
+constexpr double kPanelOverhead = 12;
+
 // A Conv or a Pool, a MatMul (with no window), or one phase of a ConvTranspose.
 struct Convolution {
   Shape input, output;

@@ -8,6 +8,9 @@
 namespace rabbet::cpu {
 namespace {
 
+// Beside a kernel, a Map finds its block in the cache, and is taken to cost this share of its own.
+constexpr double kFusedShare = 0.5;
+
 const float* pack_bias(const Site& site, const Constant& bias, int64_t columns) {
   const int64_t padded = columns + gemm().lanes;
   const WeightKey key{WeightKey::Form::per_column, {bias.key()}};
@@ -94,7 +97,7 @@ double neighbour_seconds(const Graph& graph, const Stage& stage) {
   for (const std::optional<Node>* map : {&stage.prologue, &stage.epilogue}) {
     if (!*map) continue;
     seconds += static_cast<double>(graph.type((*map)->outputs[0]).size()) *
-               Mapper::seconds_per_element((*map)->as<Map>()->program) / 2;
+               Mapper::seconds_per_element((*map)->as<Map>()->program) * kFusedShare;
   }
   return seconds;
 }

@@ -7,11 +7,17 @@
 namespace rabbet::cpu {
 namespace {
 
+// Their blocks lie on the stack.
 constexpr int kMostSlots = 256, kMostPorts = 48;
 constexpr int64_t kChunk = 1024;  // Elements; a few registers of them stay in the first cache.
 // Without registers a chunk only bounds the time between looks at the watch.
 constexpr int64_t kLongChunk = 1 << 20;
+// What is the same everywhere fills the widest vector.
 constexpr int64_t kLiteralBytes = 64, kUniformElements = 16;
+// A transposed operand is read in squares of one chunk, which use whole cache lines both ways.
+constexpr int64_t kSquareSide = 32;
+// Estimates: one loop over one element, and the loops that a heavy opcode counts as.
+constexpr double kPassSeconds = 6e-11, kHeavyPasses = 7;
 
 bool same_start(const std::optional<Operand>& a, const std::optional<Operand>& b,
                 int64_t shift = 0) {
@@ -58,9 +64,9 @@ bool Mapper::takes(const Program& program) {
 double Mapper::seconds_per_element(const Program& program) {
   double passes = 1;
   for (const Instruction& i : program.code) {
-    if (!is_leaf(i.opcode)) passes += is_heavy(i.opcode) ? 7 : 1;
+    if (!is_leaf(i.opcode)) passes += is_heavy(i.opcode) ? kHeavyPasses : 1;
   }
-  return passes * 6e-11;
+  return passes * kPassSeconds;
 }
 
 Mapper::Mapper(const Site& site, const Node& map, ValueId held, const Shape& shape)
@@ -70,14 +76,13 @@ Mapper::Mapper(const Site& site, const Node& map, ValueId held, const Shape& sha
 Mapper::Mapper(const Program& program, const Operands& operands, const Operands& results,
                const Shape& shape)
     : slots_(program.code.size()),
-      chunk_(std::min(kChunk, round_up(count(shape), 16))),
+      chunk_(std::min(kChunk, round_up(count(shape), kUniformElements))),
       widest_(chunk_) {
   const auto add_port = [&](const std::optional<Operand>& operand, int slot) -> Port& {
     Port port{{}, slot, slots_[slot].size, true};
     if (operand) port.direct = port.matrix.emplace(*operand, shape).step() == port.size;
-    // A transposed operand is read in squares, which use whole cache lines both ways.
-    if (!port.direct && port.matrix->pitch() == port.size && port.matrix->step() >= 64)
-      widest_ = std::min<int64_t>(widest_, 32);
+    if (!port.direct && port.matrix->pitch() == port.size && port.matrix->step() >= kLineFloats * 4)
+      widest_ = std::min<int64_t>(widest_, kSquareSide);
     return ports_.emplace_back(std::move(port));
   };
   for (int v = 0; v < std::ssize(slots_); ++v) {

@@ -27,7 +27,8 @@ class Mapper {
   void run(const Worker& worker, int64_t row, int64_t rows, int64_t column, int64_t columns,
            Block block = {}) const;
   int64_t scratch_bytes() const { return scratch_bytes_; }
-  // An estimate.
+  // Estimates. The scratch is that of two registers of floats.
+  static constexpr int64_t kUsualScratchBytes = 8192;
   static double seconds_per_element(const Program& program);
 
  private:

@@ -6,6 +6,10 @@ namespace rabbet::cpu {
 namespace {
 
 constexpr int64_t kStrip = 512;  // The most columns that are measured at once.
+// Threads share the columns in runs of about so many at least, so that they share few cache lines.
+constexpr int64_t kLeastStrip = 2 * kLineFloats;
+// An estimate, for each element.
+constexpr double kNormalizeSeconds = 5e-10;
 
 Around around_axes(const Graph& graph, const Stage& stage, const Dims& axes) {
   return Around(graph.shape(stage.anchor.inputs[0]), axes.front(), axes.back());
@@ -45,8 +49,9 @@ Normalizer::Normalizer(const Site& site, const Dims& axes, Normal normal, float 
       normal_(normal),
       epsilon_(epsilon) {
   if (pitch_ == x_.shape.back()) pitch_ = Matrix(x_, x_.shape).pitch() / 4;
-  const int64_t strips = shape_.inner == 1 ? 1 : ceil_div(shape_.inner, 32);
-  tasks = site.split(static_cast<double>(count(x_.shape)) * 5e-10, shape_.outer * strips);
+  const int64_t strips = shape_.inner == 1 ? 1 : ceil_div(shape_.inner, kLeastStrip);
+  tasks =
+      site.split(static_cast<double>(count(x_.shape)) * kNormalizeSeconds, shape_.outer * strips);
   parts_ = std::min(strips, ceil_div(tasks, shape_.outer));
   scratch_bytes = sink_.scratch_bytes() + figure_bytes(shape_);
 }
@@ -56,8 +61,8 @@ void Normalizer::run(const Worker& worker, int64_t task) const {
   const int64_t end = cut(shape_.outer * parts_, tasks, task + 1);
   if (shape_.inner == 1) return along_rows(worker, first, end);
   for (int64_t i = first; i < end; ++i) {
-    const int64_t last = cut(shape_.inner, parts_, i % parts_ + 1, 16);
-    for (int64_t c = cut(shape_.inner, parts_, i % parts_, 16); c < last; c += kStrip) {
+    const int64_t last = cut(shape_.inner, parts_, i % parts_ + 1, kLineFloats);
+    for (int64_t c = cut(shape_.inner, parts_, i % parts_, kLineFloats); c < last; c += kStrip) {
       down_columns(worker, i / parts_, c, std::min(kStrip, last - c));
     }
   }

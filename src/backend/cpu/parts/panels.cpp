@@ -8,6 +8,9 @@
 namespace rabbet::cpu {
 namespace {
 
+// Where columns are neighbours, all panels take so many rows before the next are read.
+constexpr int64_t kRowsPackedAtOnce = 16;
+
 constexpr int64_t kFloat = sizeof(float);
 
 Block rows_of(float* panel, int64_t width) {
@@ -61,8 +64,7 @@ struct Panels {
     const std::vector<PanelPart> all = parts(region);
     const DepthRuns runs = depth_runs(region.shape, from.strides, order.channels_outside);
     const int64_t column_stride = from.strides[0];
-    // Where columns are neighbours, all panels take a few rows before the next are read.
-    const int64_t most_rows = column_stride == 1 ? 16 : runs.length;
+    const int64_t most_rows = column_stride == 1 ? kRowsPackedAtOnce : runs.length;
     const int64_t rows = count(runs.extents) * runs.length;
     Dims index(runs.extents.size());
     for (int64_t k = 0; k < rows; k += runs.length, advance(index, runs.extents)) {

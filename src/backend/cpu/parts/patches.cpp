@@ -2,15 +2,21 @@
 
 #include <algorithm>
 
+#include "backend/cpu/simd/gemm.h"
 #include "base/error.h"
 
 namespace rabbet::cpu {
 namespace {
 
+// The bytes that a frugal stage aims to stage: they fit the first cache.
+constexpr int64_t kFrugalStaging = 24 << 10;
+// A block so narrow is not halved again, since each one reads all the filters.
+constexpr int64_t kFewPixels = 4 * kTileRows;
+
 // Each block reads all the filters, so for a wide, dilated window large filters are worth a block
 // that leaves the cache.
 int64_t staging_budget(const Convolution& geometry, const Stage& stage) {
-  return stage.frugal ? 24 << 10
+  return stage.frugal ? kFrugalStaging
                       : std::max(cache_bytes() / 2, geometry.depth() * geometry.columns() *
                                                         (geometry.window.dilations[0] > 1 ? 2 : 0));
 }
@@ -42,7 +48,7 @@ Patches::Staging Patches::arrange(const WindowAxes& axes, int64_t channels, int6
     return checked_mul(axes[0].size * lines(), checked_mul(axes[2].span(s.pixels), channels));
   };
   while (s.lines > 1 && size() > most_elements) --s.lines;
-  while (s.pixels > 24 && size() > most_elements) s.pixels = ceil_div(s.pixels, 2);
+  while (s.pixels > kFewPixels && size() > most_elements) s.pixels = ceil_div(s.pixels, 2);
   s.pixel = planar ? 1 : channels;
   s.channel = planar ? x.span(s.pixels) : 1;
   s.line = x.span(s.pixels) * channels;
@@ -55,7 +61,7 @@ int64_t Patches::estimate_scratch(const Convolution& geometry, const Stage& stag
                                   int64_t most_rows, int64_t element_size) {
   const int64_t channels = geometry.input.back();
   if (geometry.is_pointwise())
-    return stage.prologue ? (most_rows * channels + 2048) * element_size : 0;
+    return stage.prologue ? most_rows * channels * element_size + Mapper::kUsualScratchBytes : 0;
   return arrange(axes_of(geometry), channels, most_rows,
                  staging_budget(geometry, stage) / element_size, false)
              .size *
@@ -112,8 +118,8 @@ Patches::Patches(const Site& site, const Convolution& geometry, int64_t most_row
 
 void Patches::copy(const Worker& worker, int64_t row, Block to, Block from, int64_t rows,
                    int64_t columns) const {
-  recoding_.copy ? recoding_.copy(worker, row, to, from, rows, columns)
-                 : loops().copy(to, from, rows, columns, size_);
+  if (recoding_.copy) return recoding_.copy(worker, row, to, from, rows, columns);
+  loops().copy(to, from, rows, columns, size_);
 }
 
 void Patches::fetch(const Worker& worker, int64_t row, int64_t rows, Block to) const {
@@ -158,8 +164,9 @@ int64_t Patches::gather(const Worker& worker, int64_t row, int64_t end, void* ad
   };
   if (pointwise_) {
     // Blocks of nearly equal size, in whole tiles.
-    const int64_t rows = std::min(
-        {end - row, most_rows_, round_up(ceil_div(end - row, ceil_div(end - row, most_rows_)), 6)});
+    const int64_t rows =
+        std::min({end - row, most_rows_,
+                  round_up(ceil_div(end - row, ceil_div(end - row, most_rows_)), kTileRows)});
     if (staged_bytes_ > 0) {
       fetch(worker, row, rows, {worker.scratch, channels_ * size_, size_});
       list(worker.scratch, rows, channels_ * size_);

@@ -9,8 +9,7 @@ namespace rabbet::cpu {
 class RowFold {
  public:
   RowFold(Fold fold, DType dtype, int64_t n) : fold_(fold), n_(n) {
-    constexpr Opcode kOpcodes[] = {Opcode::add, Opcode::mul, Opcode::max, Opcode::min};
-    if (n >= 8) loop_ = loops().find(kOpcodes[static_cast<int>(fold)], dtype, dtype);
+    if (n >= kLeastForVectors) loop_ = loops().find(opcode_of(fold), dtype, dtype);
   }
 
   template <class T>
@@ -26,6 +25,14 @@ class RowFold {
   }
 
  private:
+  static constexpr int64_t kLeastForVectors = 8;
+
+  static Opcode opcode_of(Fold fold) {
+    if (fold == Fold::sum) return Opcode::add;
+    if (fold == Fold::product) return Opcode::mul;
+    return fold == Fold::max ? Opcode::max : Opcode::min;
+  }
+
   Fold fold_;
   int64_t n_;
   Loop loop_ = nullptr;

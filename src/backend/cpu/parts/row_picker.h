@@ -30,8 +30,9 @@ class RowPicker : public Kernel {
         sink_(site) {
     const Type& y = site.graph.type(site.stage.anchor.outputs[0]);
     rows_ = y.size() / inner_;
-    tasks = site.split(static_cast<double>(y.bytes()) * 1e-10 + static_cast<double>(rows_) * 1e-9,
-                       rows_);
+    tasks = site.split(
+        static_cast<double>(y.bytes()) * kByteSeconds + static_cast<double>(rows_) * kRowSeconds,
+        rows_);
     scratch_bytes = sink_.scratch_bytes();
     flushes_denormals = false;
   }
@@ -72,6 +73,8 @@ class RowPicker : public Kernel {
 
   // A run can be cancelled between stretches of a line that read so many elements.
   static constexpr int64_t kMostReads = 1 << 25;
+  // Estimates: writing a byte, and finding a row.
+  static constexpr double kByteSeconds = 1e-10, kRowSeconds = 1e-9;
 
   Operand x_;
   int64_t axis_, size_, extent_, inner_, rows_;

@@ -7,7 +7,10 @@
 namespace rabbet::cpu {
 namespace {
 
+// A block stays in the first cache on its way to the epilogue.
 constexpr int64_t kBlockBytes = 8192;
+// One estimate serves all kernels with a sink.
+constexpr double kResultElementSeconds = 3e-10;
 
 bool has_elements(const Graph& graph, const Node& node) {
   return std::all_of(node.inputs.begin(), node.inputs.end(),
@@ -64,8 +67,8 @@ Layout Sink::layout(const Stage& stage, ValueId value, Layout first_operand) {
 Cost Sink::cost(const Graph& graph, const Stage& stage, int64_t least, int64_t more) {
   const Type& result = graph.type(stage.anchor.outputs[0]);
   const int64_t block = std::max(least * 4, std::min(kBlockBytes, result.bytes()));
-  return {static_cast<double>(result.size()) * 3e-10,
-          round_up(block, kAlignment) + (stage.epilogue ? kBlockBytes : 0) + more,
+  return {static_cast<double>(result.size()) * kResultElementSeconds,
+          round_up(block, kAlignment) + (stage.epilogue ? Mapper::kUsualScratchBytes : 0) + more,
           constant_bytes(graph, stage)};
 }
 

@@ -7,6 +7,7 @@
 
 namespace rabbet::cpu {
 
+// With a panel's width, the sums of so many rows nearly fill the registers.
 constexpr int64_t kTileRows = 6;
 
 // What happens to a sum while it is in a register: + bias, + residual, PRelu, HardSwish, clamp.
@@ -43,9 +44,13 @@ struct Gemm {
 };
 RABBET_ROUTINES(Gemm, gemm)
 
-// An estimate: a core does two vector multiply-adds a cycle.
+// Estimates. A core does two vector multiply-adds a cycle, and starting and finishing a sum takes
+// as long as a few of its products.
+constexpr double kVectorProductsPerSecond = 5.4e9;
+constexpr int64_t kSumOverhead = 6;
+
 inline double multiply_seconds(double products) {
-  return products / (5.4e9 * static_cast<double>(gemm().lanes));
+  return products / (kVectorProductsPerSecond * static_cast<double>(gemm().lanes));
 }
 
 }  // namespace rabbet::cpu

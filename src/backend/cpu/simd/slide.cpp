@@ -89,7 +89,7 @@ void slide_any(const Slide& shared);
 
 template <Sliding kKind, int kSize, int kStride>
 void slide_fixed(const Slide& s) {
-  constexpr int kPixels = 8;
+  constexpr int kPixels = kSlidePixels;
   for (int64_t x = s.first; x < s.end; x += kPixels) {
     const int64_t start = x * kStride - s.before;
     const bool inside =

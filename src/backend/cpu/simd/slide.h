@@ -5,6 +5,9 @@
 
 namespace rabbet::cpu {
 
+// So many neighbouring pixels are computed at once, each in a register.
+constexpr int kSlidePixels = 8;
+
 struct Slide {
   // The input lines under the window that are not padding, and each one's weights [size][channels].
   const float* const* lines;
