@@ -56,7 +56,7 @@ struct Site {
                           const std::function<void(std::byte*)>& fill) const;
   // The same for a constant that may be large, which is never in memory as a whole.
   const std::byte* packed(const WeightKey& key, int64_t bytes, const Constant& source,
-                          const std::function<Packing()>& packing) const;
+                          const std::function<WeightPacker()>& packer) const;
 
   // Into how many tasks, at most `most`, to cut work that takes one thread so long.
   int64_t split(double seconds, int64_t most) const;

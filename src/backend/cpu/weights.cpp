@@ -42,13 +42,13 @@ const std::byte* held_weight(const Site& site, WeightKey key, int64_t bytes,
 
 // A constant that gives a slice's elements back from their packed form.
 Constant unpacked(const Constant& slice, const Region& region, const NewWeight& weight,
-                  const std::shared_ptr<const Packing>& packing) {
-  const auto unpack = [region, weight, packing, dtype = slice.type().dtype] {
+                  const std::shared_ptr<const WeightPacker>& packer) {
+  const auto unpack = [region, weight, packer, dtype = slice.type().dtype] {
     const Tensor elements(dtype, region.shape);
-    packing->unpack(weight->data<std::byte>(), region, elements);
+    packer->unpack(weight->data<std::byte>(), region, elements);
     return elements;
   };
-  if (!packing->rounds) return Constant::decoded(slice.type(), unpack);
+  if (!packer->rounds) return Constant::decoded(slice.type(), unpack);
   return Constant::decoded(slice.type(),
                            [unpack, corrections = Corrections(unpack(), slice.load())] {
                              const Tensor elements = unpack();
@@ -57,18 +57,18 @@ Constant unpacked(const Constant& slice, const Region& region, const NewWeight& 
                            });
 }
 
-void pack_slices(const Site& site, const Constant& source, const Packing& packing,
+void pack_slices(const Site& site, const Constant& source, const WeightPacker& packer,
                  const NewWeight& weight) {
   const bool hands_over = source.type().bytes() >= kLeastHandedOver && comes_from_copy(source);
-  const auto kept = hands_over ? std::make_shared<const Packing>(packing) : nullptr;
-  for_each_slice(site, source, packing.axes, [&](const Constant& slice, const Region& region) {
-    packing.pack(writable(weight), region, slice.view());
+  const auto kept = hands_over ? std::make_shared<const WeightPacker>(packer) : nullptr;
+  for_each_slice(site, source, packer.axes, [&](const Constant& slice, const Region& region) {
+    packer.pack(writable(weight), region, slice.view());
     if (hands_over && comes_from_copy(slice))
       hand_over(slice, unpacked(slice, region, weight, kept));
   });
 }
 
-Packing dense_packing(const Type& type) {
+WeightPacker dense_packer(const Type& type) {
   const size_t size = size_of(type.dtype);
   const Dims strides = dense_strides(type.shape);
   const auto start = [=](const Region& region) {
@@ -123,12 +123,12 @@ const std::byte* Site::packed(const WeightKey& key, int64_t bytes,
 }
 
 const std::byte* Site::packed(const WeightKey& key, int64_t bytes, const Constant& source,
-                              const std::function<Packing()>& packing) const {
+                              const std::function<WeightPacker()>& packer) const {
   return held_weight(*this, key, bytes, [&](const NewWeight& weight) {
     // Its pages should come no sooner than the copy's go.
     const bool gradual = heap->is_large_part(bytes) && comes_from_copy(source);
     weight->memory = gradual ? allocate_sparse(bytes) : heap->take(bytes);
-    pack_slices(*this, source, packing(), weight);
+    pack_slices(*this, source, packer(), weight);
   });
 }
 
@@ -137,7 +137,7 @@ Operand Site::operand(const Constant& constant) const {
   const auto fill = [&](const NewWeight& weight) {
     if (constant.op() != nullptr || constant.find()) {
       weight->memory = allocate(type.bytes());
-      return pack_slices(*this, constant, dense_packing(type), weight);
+      return pack_slices(*this, constant, dense_packer(type), weight);
     }
     const Budget::Scope counted_as_the_weight(nullptr);
     const auto tensor = std::make_shared<Tensor>(constant.load());

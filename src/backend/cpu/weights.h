@@ -57,7 +57,7 @@ struct Region {
 };
 
 // Moves a constant's elements into their packed form, and back. Several regions may move at once.
-struct Packing {
+struct WeightPacker {
   using Unpack = std::function<void(const std::byte* packed, const Region&, const Tensor& to)>;
 
   Dims axes;  // Regions are cut along one of these, at multiples of four bytes.

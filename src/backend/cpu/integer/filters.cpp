@@ -63,7 +63,7 @@ struct Groups {
                      sum += weight;
                    }
                  });
-      if (a.grouping == Grouping::quads) {
+      if (a.form == ByteForm::quads) {
         std::atomic_ref(reinterpret_cast<int32_t*>(to)[a.entry(column)]) +=
             static_cast<int32_t>(sum);
       } else if (head > 0 && region.starts[1] == 0) {
@@ -100,8 +100,8 @@ Dims axes_to_cut(const Constant& filters) {
 }
 
 template <int64_t kGroup, class T>
-Packing byte_packing(const Arrangement& a, int64_t head, const Constant& filters,
-                     const Constant& zeros) {
+WeightPacker byte_packer(const Arrangement& a, int64_t head, const Constant& filters,
+                         const Constant& zeros) {
   const Groups<kGroup, T> groups{a, head, filters.type().dtype == DType::u8 ? 0x80 : 0,
                                  signed_zeros(zeros)};
   return {axes_to_cut(filters), std::bind_front(&Groups<kGroup, T>::pack, groups),
@@ -112,13 +112,13 @@ Packing byte_packing(const Arrangement& a, int64_t head, const Constant& filters
 
 }  // namespace
 
-Arrangement::Arrangement(const Convolution& geometry, Grouping grouping)
-    : grouping(grouping),
-      parts(grouping == Grouping::depthwise ? 1 : geometry.groups),
+Arrangement::Arrangement(const Convolution& geometry, ByteForm form)
+    : form(form),
+      parts(form == ByteForm::depthwise ? 1 : geometry.groups),
       each(geometry.columns() / parts),
-      padded(round_up(each, byte_routines().panel / (grouping == Grouping::depthwise ? 1 : 2))),
+      padded(round_up(each, byte_routines().panel / (form == ByteForm::depthwise ? 1 : 2))),
       depth(geometry.depth()),
-      run(grouping == Grouping::depthwise ? depth : geometry.input.back() / parts) {
+      run(form == ByteForm::depthwise ? depth : geometry.input.back() / parts) {
   const Window& window = geometry.window;
   if (geometry.groups == 1 && !window.size.empty() && window.dilations.back() == 1) {
     run *= window.size.back();
@@ -162,20 +162,20 @@ bool is_small(const Site& site, const Constant& filters) {
 
 ByteFilters pack_byte_filters(const Site& site, const Arrangement& a, const Constant& filters,
                               const Constant& zeros) {
-  const bool has_zeros = a.grouping == Grouping::pairs && !is_centred(zeros);
+  const bool has_zeros = a.form == ByteForm::pairs && !is_centred(zeros);
   const int64_t head =
-      has_zeros || a.grouping == Grouping::quads ? round_up(a.parts * a.padded * 4, kAlignment) : 0;
+      has_zeros || a.form == ByteForm::quads ? round_up(a.parts * a.padded * 4, kAlignment) : 0;
   const int64_t bytes =
-      head + a.filter_bytes() + (a.grouping == Grouping::quads && has_amx() ? kAmxOverrun : 0);
+      head + a.filter_bytes() + (a.form == ByteForm::quads && has_amx() ? kAmxOverrun : 0);
   const WeightKey key{WeightKey::Form::byte_filters, {filters.key(), zeros.key()}, a.layout()};
   const std::byte* packed = site.packed(key, bytes, filters, [&] {
-    const auto packing = a.grouping == Grouping::depthwise ? byte_packing<2, int16_t>
-                         : a.grouping == Grouping::quads   ? byte_packing<4, int8_t>
-                                                           : byte_packing<2, int8_t>;
-    return packing(a, head, filters, zeros);
+    const auto packer = a.form == ByteForm::depthwise ? byte_packer<2, int16_t>
+                        : a.form == ByteForm::quads   ? byte_packer<4, int8_t>
+                                                      : byte_packer<2, int8_t>;
+    return packer(a, head, filters, zeros);
   });
   return {packed + head, has_zeros ? reinterpret_cast<const int16_t*>(packed) : nullptr,
-          a.grouping == Grouping::quads ? reinterpret_cast<const int32_t*>(packed) : nullptr};
+          a.form == ByteForm::quads ? reinterpret_cast<const int32_t*>(packed) : nullptr};
 }
 
 }  // namespace rabbet::cpu

@@ -7,28 +7,27 @@
 namespace rabbet::cpu {
 
 // Which weights one lane multiplies at once.
-enum class Grouping : uint8_t { pairs, quads, depthwise };
+enum class ByteForm : uint8_t { pairs, quads, depthwise };
 
 // How a product's columns and depth are arranged. It does not depend on the input's extents.
 struct Arrangement {
-  Arrangement(const Convolution& geometry, Grouping grouping);
+  Arrangement(const Convolution& geometry, ByteForm form);
 
-  int64_t group_size() const { return grouping == Grouping::quads ? 4 : 2; }
+  int64_t group_size() const { return form == ByteForm::quads ? 4 : 2; }
   // The groups of one run, and of the whole depth.
   int64_t run_groups() const { return ceil_div(run, group_size()); }
   int64_t groups_deep() const { return depth / run * run_groups(); }
   int64_t filter_bytes() const {
-    return parts * padded * groups_deep() * group_size() *
-           (grouping == Grouping::depthwise ? 2 : 1);
+    return parts * padded * groups_deep() * group_size() * (form == ByteForm::depthwise ? 2 : 1);
   }
   // Where a column's entry lies in the arrays of a Requantize.
   int64_t entry(int64_t column) const;
   // For a WeightKey, with one more number that the weight depends on.
   WeightKey::Numbers layout(int64_t more = 0) const {
-    return {static_cast<int64_t>(grouping), parts, each, depth, run, more};
+    return {static_cast<int64_t>(form), parts, each, depth, run, more};
   }
 
-  Grouping grouping;
+  ByteForm form;
   int64_t parts, each, padded;  // The convolution's groups, and each one's columns.
   int64_t depth, run;           // Runs of the depth lie side by side when staged.
 };

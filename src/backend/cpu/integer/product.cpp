@@ -41,7 +41,7 @@ struct Method {
   ByteRoutines::Multiply multiply;
   bool amx = false;
 
-  int64_t staged_size() const { return arrangement.grouping == Grouping::quads ? 1 : 2; }
+  int64_t staged_size() const { return arrangement.form == ByteForm::quads ? 1 : 2; }
   // The rest of an epilogue finishes so many bytes of results at once, in multiples of `tile_rows`.
   int64_t block_bytes() const { return amx ? kAmxResultBytes : kResultBytes; }
   int64_t tile_rows() const { return amx ? kAmxRows : 2 * kTileRows; }
@@ -56,12 +56,12 @@ Method method_of(const Graph& graph, const Stage& stage, const Convolution& c,
   const ByteRoutines& routines = byte_routines();
   const bool dots = has_dot_products();
   if (c.is_depthwise())
-    return {{c, Grouping::depthwise}, dots ? routines.depthwise_by_dots : routines.depthwise};
+    return {{c, ByteForm::depthwise}, dots ? routines.depthwise_by_dots : routines.depthwise};
   // Quads need the same zero point in every row, and must know it beforehand to pad with it.
   const ValueId zero = stage.anchor.inputs[2];
   if (graph.type(zero).size() == 1 && (graph.constant(zero) || c.is_pointwise()) &&
       is_centred(graph.constant(stage.anchor.inputs[3]))) {
-    const Arrangement quads(c, Grouping::quads);
+    const Arrangement quads(c, ByteForm::quads);
     if (!stage.frugal && c.rows() >= kLeastForAmx && quads.groups_deep() >= kLeastForAmx &&
         has_amx())
       return {quads, routines.multiply_amx, true};
@@ -69,13 +69,13 @@ Method method_of(const Graph& graph, const Stage& stage, const Convolution& c,
     if (site != nullptr && routines.multiply_small_quads != nullptr && is_small(*site, c.filters))
       return {quads, routines.multiply_small_quads};
   }
-  return {{c, Grouping::pairs}, dots ? routines.multiply_pairs_by_dots : routines.multiply_pairs};
+  return {{c, ByteForm::pairs}, dots ? routines.multiply_pairs_by_dots : routines.multiply_pairs};
 }
 
 // Whole groups of bytes that need no change are read where they lie.
 bool reads_in_place(const Graph& graph, const Stage& stage, const Convolution& c, const Method& m) {
-  return m.arrangement.grouping == Grouping::quads && c.is_pointwise() &&
-         m.arrangement.run % 4 == 0 && c.input.back() > kPictureChannels &&
+  return m.arrangement.form == ByteForm::quads && c.is_pointwise() && m.arrangement.run % 4 == 0 &&
+         c.input.back() > kPictureChannels &&
          flip_of(graph.dtype(stage.anchor.inputs[0])) == byte_routines().quad_flip;
 }
 
@@ -93,9 +93,8 @@ int64_t block_rows(const Convolution& c, const Stage& stage, const Method& m, bo
 
 double product_seconds(const Convolution& c, const Method& m) {
   const Arrangement& a = m.arrangement;
-  const int64_t each = a.grouping == Grouping::depthwise
-                           ? kDepthwisePairCost * a.groups_deep()
-                           : a.groups_deep() / (m.amx ? kAmxSpeedup : 1);
+  const int64_t each = a.form == ByteForm::depthwise ? kDepthwisePairCost * a.groups_deep()
+                                                     : a.groups_deep() / (m.amx ? kAmxSpeedup : 1);
   return multiply_seconds(
       static_cast<double>(std::max<int64_t>(c.rows(), kLeastPaidRows) * a.parts * a.padded) *
       static_cast<double>(each + kSumOverhead));
@@ -150,7 +149,7 @@ class ByteProductKernel : public Kernel {
       : method_(method_of(site.graph, site.stage, c, &site)),
         a_(method_.arrangement),
         in_place_(reads_in_place(site.graph, site.stage, c, method_)),
-        panel_(a_.grouping == Grouping::depthwise ? a_.padded : byte_routines().panel),
+        panel_(a_.form == ByteForm::depthwise ? a_.padded : byte_routines().panel),
         panels_(ceil_div(a_.each, panel_)),
         channels_(c.input.back()),
         line_rows_(c.window.size.empty() ? 0 : c.rows() / (c.output[0] * c.output[1])),
@@ -202,7 +201,7 @@ class ByteProductKernel : public Kernel {
   }
 
   Patches::Recoding recoding(const Site& site) const {
-    if (a_.grouping == Grouping::quads) {
+    if (a_.form == ByteForm::quads) {
       const uint8_t flip = flip_ ^ byte_routines().quad_flip;
       const Constant& zero = site.graph.constant(site.stage.anchor.inputs[2]);
       return {1, zero ? *zero.view().data ^ std::byte{flip} : std::byte{},
@@ -225,13 +224,13 @@ class ByteProductKernel : public Kernel {
 
   void list_offsets() {
     const int32_t* staged = patches_.offsets();
-    const int64_t step = a_.grouping == Grouping::depthwise ? 1 : a_.group_size();
+    const int64_t step = a_.form == ByteForm::depthwise ? 1 : a_.group_size();
     for (int64_t start = 0; start < a_.depth; start += a_.run) {
       for (int64_t k = start; k < start + a_.run; k += step) {
         offsets_.push_back(static_cast<int32_t>((staged ? staged[k] : k) * method_.staged_size()));
       }
     }
-    if (a_.grouping == Grouping::depthwise) offsets_.resize(2 * a_.groups_deep());
+    if (a_.form == ByteForm::depthwise) offsets_.resize(2 * a_.groups_deep());
   }
 
   // A share's columns count panels, through all groups.
@@ -271,7 +270,7 @@ class ByteProductKernel : public Kernel {
         .b = reinterpret_cast<const int8_t*>(filters_.weights) + first * depth * a_.group_size(),
         .b_zeros = filters_.zeros,
         .b_sums = filters_.sums,
-        .a_zero = a_.grouping == Grouping::quads ? zero(worker, 0) - byte_routines().quad_flip : 0,
+        .a_zero = a_.form == ByteForm::quads ? zero(worker, 0) - byte_routines().quad_flip : 0,
         .c = c,
         .a_shift = part * channels_ / a_.parts * method_.staged_size(),
         .c_shift = (part * a_.each + column) * finish_.size(),

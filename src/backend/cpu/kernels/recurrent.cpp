@@ -30,23 +30,24 @@ const float* pack_recurrence(const Site& site, const Constant& r) {
     }
   };
   const Dims step{gates * lanes};
-  const auto packing = [&] {
-    return Packing{{0, 1},
-                   [=](std::byte* to, const Region& region, const Constant::Strided& from) {
-                     for_rows(region, [&](int64_t row, int64_t offset) {
-                       copy_strided(to + 4 * offset, step, from.data + 4 * row * from.strides[0],
-                                    {from.strides[1]}, {region.shape[1]}, 4);
-                     });
-                   },
-                   [=](const std::byte* from, const Region& region, const Tensor& to) {
-                     for_rows(region, [&](int64_t row, int64_t offset) {
-                       copy_strided(&to.as<float>()[row * region.shape[1]], {1}, from + 4 * offset,
-                                    step, {region.shape[1]}, 4);
-                     });
-                   }};
+  const auto packer = [&] {
+    return WeightPacker{{0, 1},
+                        [=](std::byte* to, const Region& region, const Constant::Strided& from) {
+                          for_rows(region, [&](int64_t row, int64_t offset) {
+                            copy_strided(to + 4 * offset, step,
+                                         from.data + 4 * row * from.strides[0], {from.strides[1]},
+                                         {region.shape[1]}, 4);
+                          });
+                        },
+                        [=](const std::byte* from, const Region& region, const Tensor& to) {
+                          for_rows(region, [&](int64_t row, int64_t offset) {
+                            copy_strided(&to.as<float>()[row * region.shape[1]], {1},
+                                         from + 4 * offset, step, {region.shape[1]}, 4);
+                          });
+                        }};
   };
   const WeightKey key{WeightKey::Form::recurrence, {r.key()}};
-  return reinterpret_cast<const float*>(site.packed(key, floats * 4, r, packing));
+  return reinterpret_cast<const float*>(site.packed(key, floats * 4, r, packer));
 }
 
 class RecurrentKernel : public Kernel {

@@ -8,7 +8,7 @@ namespace rabbet::cpu {
 namespace {
 
 // Their blocks lie on the stack.
-constexpr int kMostSlots = 256, kMostPorts = 48;
+constexpr int kMostSlots = 256, kMostTerminals = 48;
 constexpr int64_t kChunk = 1024;  // Elements; a few registers of them stay in the first cache.
 // Without registers a chunk only bounds the time between looks at the watch.
 constexpr int64_t kLongChunk = 1 << 20;
@@ -58,7 +58,7 @@ Mapper::Operands Mapper::operands_of(const Site& site, std::span<const ValueId> 
 bool Mapper::takes(const Program& program) {
   const auto inputs = std::count_if(program.code.begin(), program.code.end(),
                                     [](const Instruction& i) { return i.opcode == Opcode::input; });
-  return program.code.size() < kMostSlots && inputs + program.results.size() <= kMostPorts;
+  return program.code.size() < kMostSlots && inputs + program.results.size() <= kMostTerminals;
 }
 
 double Mapper::seconds_per_element(const Program& program) {
@@ -78,12 +78,13 @@ Mapper::Mapper(const Program& program, const Operands& operands, const Operands&
     : slots_(program.code.size()),
       chunk_(std::min(kChunk, round_up(count(shape), kUniformElements))),
       widest_(chunk_) {
-  const auto add_port = [&](const std::optional<Operand>& operand, int slot) -> Port& {
-    Port port{{}, slot, slots_[slot].size, true};
-    if (operand) port.direct = port.matrix.emplace(*operand, shape).step() == port.size;
-    if (!port.direct && port.matrix->pitch() == port.size && port.matrix->step() >= kLineFloats * 4)
+  const auto add_terminal = [&](const std::optional<Operand>& operand, int slot) -> Terminal& {
+    Terminal terminal{{}, slot, slots_[slot].size, true};
+    if (operand) terminal.direct = terminal.matrix.emplace(*operand, shape).step() == terminal.size;
+    if (!terminal.direct && terminal.matrix->pitch() == terminal.size &&
+        terminal.matrix->step() >= kLineFloats * 4)
       widest_ = std::min<int64_t>(widest_, kSquareSide);
-    return ports_.emplace_back(std::move(port));
+    return terminals_.emplace_back(std::move(terminal));
   };
   for (int v = 0; v < std::ssize(slots_); ++v) {
     const Instruction& instruction = program.code[v];
@@ -96,30 +97,31 @@ Mapper::Mapper(const Program& program, const Operands& operands, const Operands&
         store(instruction.dtype, &literals_[slot.offset + i], instruction.value);
     } else if (instruction.opcode == Opcode::input) {
       const auto& operand = operands[instruction.args[0]];
-      Port& port = add_port(operand, v);
-      slot.uniform = operand && !port.direct && count(operand->shape) == 1 && is_inner(program, v);
+      Terminal& terminal = add_terminal(operand, v);
+      slot.uniform =
+          operand && !terminal.direct && count(operand->shape) == 1 && is_inner(program, v);
       // One result may be written over an operand that is itself another result.
       if (results.size() > 1 && !is_inner(program, v) &&
           std::any_of(results.begin(), results.end(),
                       [&](const auto& r) { return same_start(r, operand); })) {
-        port.direct = false;
+        terminal.direct = false;
       }
     }
   }
-  operands_ = ports_.size();
+  operands_ = terminals_.size();
   add_actions(program);
   for (size_t r = 0; r < results.size(); ++r) {
-    Port& port = add_port(results[r], program.results[r]);
-    port.direct = port.direct && results.size() == 1 && !actions_.empty() &&
-                  actions_.back().slots[0] == port.slot;
+    Terminal& terminal = add_terminal(results[r], program.results[r]);
+    terminal.direct = terminal.direct && results.size() == 1 && !actions_.empty() &&
+                      actions_.back().slots[0] == terminal.slot;
   }
   if (results.size() == 2 && results[0] && results[1] &&
       results[0]->strides == results[1]->strides) {
-    Port* pair = &ports_[operands_];
+    Terminal* pair = &terminals_[operands_];
     if (same_start(results[1], results[0], 4)) std::swap(pair[0], pair[1]);
     interleaves_ =
         (same_start(results[0], results[1], 4) || same_start(results[1], results[0], 4)) &&
-        std::all_of(pair, pair + 2, [&](const Port& e) {
+        std::all_of(pair, pair + 2, [&](const Terminal& e) {
           return e.size == 4 && e.matrix->step() == 8 && !slots_[e.slot].literal;
         });
   }
@@ -131,7 +133,8 @@ void Mapper::assign_registers() {
   for (size_t a = 0; a < actions_.size(); ++a) {
     for (int i = 1; i <= actions_[a].arity; ++i) last_use[actions_[a].slots[i]] = a;
   }
-  for (size_t e = operands_; e < ports_.size(); ++e) last_use[ports_[e].slot] = actions_.size();
+  for (size_t e = operands_; e < terminals_.size(); ++e)
+    last_use[terminals_[e].slot] = actions_.size();
   std::vector<ValueSlot> free;
   const auto assign = [&](ValueSlot& slot) {
     const auto fit = std::find_if(free.begin(), free.end(),
@@ -144,7 +147,7 @@ void Mapper::assign_registers() {
     }
   };
   for (size_t e = 0; e < operands_; ++e) {
-    if (!ports_[e].direct) assign(slots_[ports_[e].slot]);
+    if (!terminals_[e].direct) assign(slots_[terminals_[e].slot]);
   }
   for (size_t a = 0; a < actions_.size(); ++a) {
     const std::array<int, 4>& slots = actions_[a].slots;
@@ -154,32 +157,32 @@ void Mapper::assign_registers() {
       free.push_back(slot);
       last_use[slots[i]] = SIZE_MAX;
     }
-    if (a + 1 < actions_.size() || !ports_.back().direct) assign(slots_[slots[0]]);
+    if (a + 1 < actions_.size() || !terminals_.back().direct) assign(slots_[slots[0]]);
   }
   if (scratch_bytes_ == 0 && widest_ == chunk_) chunk_ = widest_ = kLongChunk;
 }
 
 void Mapper::run(const Worker& worker, int64_t row, int64_t rows, int64_t column, int64_t columns,
                  Block block) const {
-  Block starts[kMostPorts];
-  Block memory[kMostPorts];
+  Block starts[kMostTerminals];
+  Block memory[kMostTerminals];
   const int64_t width = std::min(columns, widest_);
   const int64_t height = chunk_ / width;
   Pace pace;
   for (int64_t done = 0; done < rows;) {
     int64_t run_rows = rows - done;
-    for (size_t e = 0; e < ports_.size(); ++e) {
-      if (const std::optional<Matrix>& matrix = ports_[e].matrix) {
+    for (size_t e = 0; e < terminals_.size(); ++e) {
+      if (const std::optional<Matrix>& matrix = terminals_[e].matrix) {
         const Matrix::EvenRows run = matrix->rows_from(worker, row + done);
         starts[e] = {run.data + column * matrix->step(), matrix->pitch(), matrix->step()};
         run_rows = std::min(run_rows, run.rows);
       } else {
-        starts[e] = {block.data + done * block.pitch, block.pitch, ports_[e].size};
+        starts[e] = {block.data + done * block.pitch, block.pitch, terminals_[e].size};
       }
     }
     for (int64_t y = 0; y < run_rows; y += height) {
       for (int64_t x = 0; x < columns; x += width) {
-        for (size_t e = 0; e < ports_.size(); ++e) {
+        for (size_t e = 0; e < terminals_.size(); ++e) {
           memory[e] = starts[e];
           memory[e].data += y * starts[e].pitch + x * starts[e].step;
         }
@@ -204,15 +207,15 @@ void Mapper::run_chunk(const Worker& worker, const Block* memory, int64_t rows,
                     ? Block{worker.scratch + slot.offset, 0, 0}
                     : Block{worker.scratch + slot.offset, columns * slot.size, slot.size};
   }
-  for (size_t e = 0; e < ports_.size(); ++e) {
-    const Port& port = ports_[e];
-    if (port.direct) {
-      blocks[port.slot] = memory[e];
-    } else if (e < operands_ && slots_[port.slot].uniform) {
-      routines.copy({blocks[port.slot].data, 0, port.size}, {memory[e].data, 0, 0}, 1,
-                    kUniformElements, port.size);
+  for (size_t e = 0; e < terminals_.size(); ++e) {
+    const Terminal& terminal = terminals_[e];
+    if (terminal.direct) {
+      blocks[terminal.slot] = memory[e];
+    } else if (e < operands_ && slots_[terminal.slot].uniform) {
+      routines.copy({blocks[terminal.slot].data, 0, terminal.size}, {memory[e].data, 0, 0}, 1,
+                    kUniformElements, terminal.size);
     } else if (e < operands_) {
-      routines.copy(blocks[port.slot], memory[e], rows, columns, port.size);
+      routines.copy(blocks[terminal.slot], memory[e], rows, columns, terminal.size);
     }
   }
   for (const Action& action : actions_) {
@@ -234,13 +237,13 @@ void Mapper::run_chunk(const Worker& worker, const Block* memory, int64_t rows,
     }
   }
   if (interleaves_) {
-    const Block args[] = {memory[operands_], blocks[ports_[operands_].slot],
-                          blocks[ports_.back().slot]};
+    const Block args[] = {memory[operands_], blocks[terminals_[operands_].slot],
+                          blocks[terminals_.back().slot]};
     return routines.interleave(args, rows, columns);
   }
-  for (size_t e = operands_; e < ports_.size(); ++e) {
-    if (!ports_[e].direct)
-      routines.copy(memory[e], blocks[ports_[e].slot], rows, columns, ports_[e].size);
+  for (size_t e = operands_; e < terminals_.size(); ++e) {
+    if (!terminals_[e].direct)
+      routines.copy(memory[e], blocks[terminals_[e].slot], rows, columns, terminals_[e].size);
   }
 }
 

@@ -33,7 +33,7 @@ class Mapper {
 
  private:
   // An operand or a result, which slot `slot` holds.
-  struct Port {
+  struct Terminal {
     std::optional<Matrix> matrix;
     int slot;
     int size;
@@ -64,7 +64,7 @@ class Mapper {
 
   std::vector<ValueSlot> slots_;  // One an instruction.
   std::vector<Action> actions_;
-  std::vector<Port> ports_;  // Operands, then results.
+  std::vector<Terminal> terminals_;  // Operands, then results.
   size_t operands_ = 0;
   bool interleaves_ = false;  // The last two results alternate in memory.
   std::vector<std::byte> literals_;

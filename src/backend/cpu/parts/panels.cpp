@@ -138,21 +138,21 @@ const float* pack_filters(const Site& site, const Constant& filters, const Const
   const WeightKey key{WeightKey::Form::panels,
                       {filters.key(), key_if_any(scale)},
                       {order.groups, order.panel, order.channels_outside}};
-  const auto packing = [&] {
+  const auto packer = [&] {
     const Panels panels{order, each, depth,
                         scale ? column_scales(scale, shape[0]) : std::vector<float>()};
-    return Packing{shape.size() == 2 ? Dims{0, 1} : Dims{0},
-                   [panels](std::byte* to, const Region& region, const Constant::Strided& from) {
-                     panels.pack(reinterpret_cast<float*>(to), region, from);
-                   },
-                   [panels](const std::byte* from, const Region& region, const Tensor& to) {
-                     panels.unpack(reinterpret_cast<const float*>(from), region,
-                                   to.as<float>().data());
-                   },
-                   bool(scale)};
+    return WeightPacker{
+        shape.size() == 2 ? Dims{0, 1} : Dims{0},
+        [panels](std::byte* to, const Region& region, const Constant::Strided& from) {
+          panels.pack(reinterpret_cast<float*>(to), region, from);
+        },
+        [panels](const std::byte* from, const Region& region, const Tensor& to) {
+          panels.unpack(reinterpret_cast<const float*>(from), region, to.as<float>().data());
+        },
+        bool(scale)};
   };
   return reinterpret_cast<const float*>(
-      site.packed(key, order.groups * packed_size(depth, each) * kFloat, filters, packing));
+      site.packed(key, order.groups * packed_size(depth, each) * kFloat, filters, packer));
 }
 
 }  // namespace rabbet::cpu
