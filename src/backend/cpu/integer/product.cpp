@@ -17,7 +17,7 @@ constexpr int64_t kMostRows = 528;
 // With fewer rows, or fewer groups along the depth, AMX's tiles would be more than half empty.
 constexpr int64_t kLeastForAmx = 8;
 
-// The bytes that a block stages stay in the first cache; those under a window are each read several
+// The bytes that a block stages stay in the near caches; those under a window are each read several
 // times. For AMX, and for rows that are read in place, it is one part in so many of the second.
 constexpr int64_t kPointwiseStaging = 12 << 10, kWindowStaging = 48 << 10;
 constexpr int64_t kAmxCacheParts = 8, kInPlaceCacheParts = 2;

@@ -17,7 +17,7 @@ constexpr int64_t kSlideBlock = 4096;
 constexpr int64_t kMostSlideReads = 1 << 22;
 // An estimate: a tap loads a vector for its product, and so takes as long as two of a tile.
 constexpr int64_t kTapInProducts = 2;
-// Only one in so many reads counts toward the next look at the watch: they go by the vector.
+// Floats are read by the vector, so this many count as one step toward a look at the watch.
 constexpr int64_t kReadsPerPace = 8;
 
 double slide_seconds(const Convolution& c) {

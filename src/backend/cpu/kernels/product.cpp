@@ -12,10 +12,11 @@
 namespace rabbet::cpu {
 namespace {
 
-// Filters are small if they take one part in so many of the second cache. They cost little to read
-// again, so a block may have few rows; pointwise ones then stay in the first cache.
-constexpr int64_t kSmallFilterParts = 4, kLeastRowsOfSmall = 4 * kTileRows,
-                  kNearRowBytes = 16 << 10;
+// Filters are small if they take one part in so many of the second cache.
+constexpr int64_t kSmallFilterParts = 4;
+// Small filters cost little to read again, so a block may have few rows: if they are pointwise,
+// only as many as stay in the first cache.
+constexpr int64_t kLeastRowsOfSmall = 4 * kTileRows, kNearRowBytes = 16 << 10;
 // A block of fewer rows is made wider, up to the size of one with so many.
 constexpr int64_t kWidenedRows = 32;
 // Tasks keep to whole lines if there are so many.
