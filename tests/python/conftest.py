@@ -53,18 +53,18 @@ def hub():
 
 
 @pytest.fixture(scope="session")
-def redrawn():
-    """redrawn(name) is the path of a model of the benchmark. One of PyTorch's has new weights."""
-    from support import weightless
+def stand_in():
+    """stand_in(name) is the path of a benchmark model that needs no PyTorch to build."""
+    from support import networks
 
     with tempfile.TemporaryDirectory() as folder:
 
         @cache
         def path_of(name):
-            if name not in weightless.NAMES:
+            if name not in networks.STAND_INS:
                 return benchmark_model(name)
             path = Path(folder) / f"{name}.onnx"
-            path.write_bytes(weightless.with_new_weights(name).SerializeToString())
+            path.write_bytes(networks.build(name))
             return path
 
         yield path_of

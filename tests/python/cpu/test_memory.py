@@ -35,10 +35,10 @@ def kinds(plan):
 
 
 @pytest.fixture
-def zoo_plan(redrawn):
+def zoo_plan(stand_in):
     def plan(name, **options):
         shapes = {key: value.shape for key, value in catalogue.inputs(name).items()}
-        return rabbet.load(redrawn(name), threads=1, **options).plan(shapes)
+        return rabbet.load(stand_in(name), threads=1, **options).plan(shapes)
 
     return plan
 

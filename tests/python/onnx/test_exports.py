@@ -15,10 +15,10 @@ DECODERS = [name for name in models.EXPORTED if name.startswith("distilgpt2")]
 ENCODERS = [name for name in models.EXPORTED if name not in DETECTORS + DECODERS]
 
 
-@pytest.fixture(params=["redrawn", pytest.param("exported", marks=pytest.mark.all_only)])
-def path_of(request, redrawn):
-    """The stored graph with new weights, or what the installed PyTorch exports."""
-    return redrawn if request.param == "redrawn" else benchmark_model
+@pytest.fixture(params=["stand_in", pytest.param("exported", marks=pytest.mark.all_only)])
+def path_of(request, stand_in):
+    """The model of support.networks, or what the installed PyTorch exports."""
+    return stand_in if request.param == "stand_in" else benchmark_model
 
 
 def assert_agrees_twice(name, path, backend="cpu"):
@@ -40,8 +40,8 @@ def test_agrees_with_onnx_runtime(name, path_of):
 @pytest.mark.all_only  # One network may take minutes on `reference` or on PoCL.
 @pytest.mark.parametrize("backend", ["reference", "opencl", *CUDA])
 @pytest.mark.parametrize("name", models.ZOO)
-def test_the_zoo_agrees_on_other_backends(name, backend, redrawn):
-    assert_agrees_twice(name, redrawn(name), backend)
+def test_the_zoo_agrees_on_other_backends(name, backend, stand_in):
+    assert_agrees_twice(name, stand_in(name), backend)
 
 
 @pytest.mark.parametrize("name", DETECTORS)
@@ -58,14 +58,15 @@ def test_a_detector_finds_its_best_boxes_or_nothing(name, path_of):
             assert_same(found, expected(feeds))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", DECODERS)
 def test_decodes_with_a_growing_cache(name, path_of):
     model, expected = rabbet.load(path := path_of(name)), ort_model(path)
-    ours = theirs = {i.name: np.zeros((1, 12, 0, 64), np.float32) for i in model.inputs[2:]}
+    caches = model.inputs[2:]
+    ours = theirs = {i.name: np.zeros((1, i.shape[1], 0, 64), np.float32) for i in caches}
     tokens = np.array([[464, 3797, 3332]])
     for total in range(3, 3 + 64):
         feeds = {"input_ids": tokens, "attention_mask": np.ones((1, total), np.int64)}
+        feeds["attention_mask"][0, 1] = 0  # Ones alone would not show that the mask is read.
         found, wanted = model.run(feeds | ours), expected(feeds | theirs)
         assert_same(found, wanted)
         tokens = found["logits"][:, -1:].argmax(-1)
