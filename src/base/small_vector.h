@@ -92,14 +92,17 @@ class SmallVector {
     T* block = std::allocator<T>().allocate(capacity);
     std::uninitialized_move(begin(), end(), block);
     release();
-    data_ = block, size_ = size, capacity_ = capacity;
+    data_ = block;
+    size_ = size;
+    capacity_ = capacity;
   }
 
   // Leaves it empty and inline.
   void release() {
     clear();
     if (data_ != inline_) std::allocator<T>().deallocate(data_, capacity_);
-    data_ = inline_, capacity_ = kInline;
+    data_ = inline_;
+    capacity_ = kInline;
   }
 
   // This one must be empty and inline, and the other is left so.
@@ -109,8 +112,11 @@ class SmallVector {
       for (size_t i = 0; i < size_; ++i) std::construct_at(data_ + i, std::move(other[i]));
       other.clear();
     } else {
-      data_ = other.data_, capacity_ = other.capacity_;
-      other.data_ = other.inline_, other.size_ = 0, other.capacity_ = kInline;
+      data_ = other.data_;
+      capacity_ = other.capacity_;
+      other.data_ = other.inline_;
+      other.size_ = 0;
+      other.capacity_ = kInline;
     }
   }
 
