@@ -10,7 +10,7 @@
 namespace rabbet::cli {
 namespace {
 
-using Clock = packing::Budget::Clock;
+using Clock = packing::WorkLimit::Clock;
 
 Clock::time_point after(double seconds) {
   constexpr double kForever = 1e9;  // The clock's own range is not much longer.

@@ -116,7 +116,7 @@ std::optional<size_t> Partitioner::pin_of(const Node& node) const {
 }
 
 // Takes out one backend's nodes at a time, before any pass fuses them with their neighbours.
-void Partitioner::place_pinned(Subgraph subgraph, const Job& job) {
+void Partitioner::place_pinned(Subgraph subgraph, const Destination& to) {
   const Graph& graph = subgraph.graph;
   std::optional<size_t> pinned;
   std::vector<Side> sides;
@@ -130,66 +130,66 @@ void Partitioner::place_pinned(Subgraph subgraph, const Job& job) {
     });
   }
   if (!pinned) {
-    if (auto_placement_) return place_measured(std::move(subgraph), job);
-    return place_on(std::move(subgraph), list_, first_reason_, job);
+    if (auto_placement_) return place_measured(std::move(subgraph), to);
+    return place_on(std::move(subgraph), list_, first_reason_, to);
   }
   const Side on_device = backends[*pinned]->has_own_memory() ? Side::accepted
                          : backends[0]->has_own_memory()     ? Side::rejected
                                                              : Side::either;
-  for (auto& [side, each] : split(subgraph, sides, job.segment, on_device)) {
+  for (auto& [side, each] : split(subgraph, sides, to.segment, on_device)) {
     if (side == Side::accepted) {
-      place_on(std::move(each), Fallbacks{*pinned, list_.back()}, "pinned", job);
+      place_on(std::move(each), Fallbacks{*pinned, list_.back()}, "pinned", to);
     } else {
-      place_pinned(std::move(each), job);
+      place_pinned(std::move(each), to);
     }
   }
 }
 
 // Host code is taken out first, since it must not run on made-up data.
-void Partitioner::place_measured(Subgraph subgraph, const Job& job) {
+void Partitioner::place_measured(Subgraph subgraph, const Destination& to) {
   const std::vector<Side> calls = sides_by(subgraph.graph, [&](size_t n) {
     return subgraph.graph.nodes[n].as<HostCall>() ? Side::rejected : Side::accepted;
   });
   if (has(calls, Side::rejected)) {
-    for (auto& [side, each] : split(subgraph, calls, job.segment)) {
+    for (auto& [side, each] : split(subgraph, calls, to.segment)) {
       if (side == Side::accepted) {
-        place_measured(std::move(each), job);
+        place_measured(std::move(each), to);
       } else {
-        place_on(std::move(each), Fallbacks{list_.back()}, std::string(kHostCode), job);
+        place_on(std::move(each), Fallbacks{list_.back()}, std::string(kHostCode), to);
       }
     }
     return;
   }
   const auto compile = [&](const Subgraph& trial, std::span<const Side> sides, Segment& segment) {
     const Slot first = segment.next_slot();
-    place_sides(trial, sides, "", {segment, job.add});
+    place_sides(trial, sides, "", {segment, to.add});
     keep_on_devices(segment, first);
   };
   const AutoPlacement::Result result = auto_placement_->run(subgraph.graph, backends, compile);
-  place_sides(subgraph, result.sides, result.reason, job);
+  place_sides(subgraph, result.sides, result.reason, to);
 }
 
 // Accepted nodes go to the list, and rejected ones to all but its first.
 void Partitioner::place_sides(const Subgraph& subgraph, std::span<const Side> wanted,
-                              const std::string& reason, const Job& job) {
+                              const std::string& reason, const Destination& to) {
   const auto fallbacks = [&](Side side) {
     return std::span(list_).subspan(side == Side::rejected);
   };
   if (!has(wanted, Side::accepted) || !has(wanted, Side::rejected)) {
-    return place_on(subgraph, fallbacks(wanted[0]), reason, job);
+    return place_on(subgraph, fallbacks(wanted[0]), reason, to);
   }
   const std::vector<Side> sides = sides_by(subgraph.graph, [&](size_t n) { return wanted[n]; });
-  for (auto& [side, each] : split(subgraph, sides, job.segment, Side::accepted)) {
-    place_on(std::move(each), fallbacks(side), reason, job);
+  for (auto& [side, each] : split(subgraph, sides, to.segment, Side::accepted)) {
+    place_on(std::move(each), fallbacks(side), reason, to);
   }
 }
 
 void Partitioner::place_on(Subgraph subgraph, std::span<const size_t> fallbacks,
-                           const std::string& reason, const Job& job) {
+                           const std::string& reason, const Destination& to) {
   const Backend& backend = *backends[fallbacks[0]];
   const auto add = [&](Subgraph accepted) {
-    job.add(std::move(accepted), fallbacks[0], job.segment);
-    job.segment.pieces.back().reason = reason;
+    to.add(std::move(accepted), fallbacks[0], to.segment);
+    to.segment.pieces.back().reason = reason;
   };
   subgraph.graph = backend.prepare(std::move(subgraph.graph));
 
@@ -201,12 +201,12 @@ void Partitioner::place_on(Subgraph subgraph, std::span<const size_t> fallbacks,
   }
   if (!has(sides, Side::rejected)) return add(std::move(subgraph));
   const Side on_device = backend.has_own_memory() ? Side::accepted : Side::either;
-  for (auto& [side, each] : split(subgraph, sides, job.segment, on_device)) {
+  for (auto& [side, each] : split(subgraph, sides, to.segment, on_device)) {
     if (side == Side::accepted) {
       add(std::move(each));
     } else {
       const std::string why = refusal(each.graph, backend);
-      place_on(std::move(each), fallbacks.subspan(1), why, job);
+      place_on(std::move(each), fallbacks.subspan(1), why, to);
     }
   }
 }

@@ -27,7 +27,7 @@ class Partitioner {
   bool is_on_one_backend() const { return list_.size() == 2 && pins_.empty(); }
 
  private:
-  struct Job {
+  struct Destination {
     Segment& segment;
     const AddPiece& add;
   };
@@ -36,12 +36,12 @@ class Partitioner {
 
   size_t backend_named(const std::string& name, const BackendOptions& options);
   std::optional<size_t> pin_of(const Node& node) const;
-  void place_pinned(Subgraph subgraph, const Job& job);
-  void place_measured(Subgraph subgraph, const Job& job);
+  void place_pinned(Subgraph subgraph, const Destination& to);
+  void place_measured(Subgraph subgraph, const Destination& to);
   void place_sides(const Subgraph& subgraph, std::span<const Side> sides, const std::string& reason,
-                   const Job& job);
+                   const Destination& to);
   void place_on(Subgraph subgraph, std::span<const size_t> fallbacks, const std::string& reason,
-                const Job& job);
+                const Destination& to);
   void keep_on_devices(Segment& segment, Slot first) const;
 
   Fallbacks list_;

@@ -150,7 +150,8 @@ class Case : public Function {
 inline void check_cases(Case::Formula formula, uint32_t cases = 120) {
   Compiler one_thread({.threads = 1});
   Compiler three_threads({.threads = 3});
-  for (uint32_t seed = 0; seed < seeds(cases) && !testing::Test::HasFailure(); ++seed) {
+  for (const uint32_t seed : sampled_seeds(cases)) {
+    if (testing::Test::HasFailure()) break;
     Case(formula, seed).check(one_thread, three_threads);
   }
 }

@@ -8,7 +8,7 @@
 namespace rabbet::tflite {
 namespace {
 
-std::vector<const TensorDef*> tensors_of(const Subgraph& graph, const NodeDef& node) {
+std::vector<const TensorDef*> tensors_of(const SubgraphDef& graph, const NodeDef& node) {
   std::vector<const TensorDef*> tensors;
   for (const Dims* list : {&node.inputs, &node.outputs}) {
     for (const int64_t index : *list) {
@@ -82,7 +82,8 @@ Value store(const TensorDef& tensor, Value value) {
                   builder.constant(tensor.zero));
 }
 
-Call::Call(Walker& walker, const Subgraph& graph, const NodeDef& node, std::vector<Value> operands)
+Call::Call(Walker& walker, const SubgraphDef& graph, const NodeDef& node,
+           std::vector<Value> operands)
     : walker(walker),
       graph(graph),
       node(node),

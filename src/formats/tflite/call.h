@@ -27,7 +27,7 @@ Value store(const TensorDef& tensor, Value value);
 // One node being lowered.
 class Call {
  public:
-  Call(Walker& walker, const Subgraph& graph, const NodeDef& node, std::vector<Value> operands);
+  Call(Walker& walker, const SubgraphDef& graph, const NodeDef& node, std::vector<Value> operands);
 
   bool has(size_t i) const { return i < operands.size() && operands[i]; }
   // Operand i, in the operator's domain.
@@ -54,7 +54,7 @@ class Call {
   const ModelDef& model() const { return *graph.model; }
 
   Walker& walker;
-  const Subgraph& graph;
+  const SubgraphDef& graph;
   const NodeDef& node;
   std::vector<Value> operands;  // As stored.
 

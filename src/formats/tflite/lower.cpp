@@ -44,7 +44,7 @@ Results lower_call(const Call& call) {
 // One subgraph being lowered.
 class Walk {
  public:
-  Walk(Walker& walker, const Subgraph& graph, const Watcher& watch)
+  Walk(Walker& walker, const SubgraphDef& graph, const Watcher& watch)
       : walker_(walker),
         graph_(graph),
         watch_(watch),
@@ -117,7 +117,7 @@ class Walk {
   }
 
   Walker& walker_;
-  const Subgraph& graph_;
+  const SubgraphDef& graph_;
   const Watcher& watch_;
   std::vector<Value> values_;  // One a tensor.
   Liveness liveness_;
@@ -132,7 +132,7 @@ Walker::Walker(Builder& builder, std::vector<Value> state)
         live.insert(live.end(), this->state.begin(), this->state.end());
       }) {}
 
-std::vector<Value> Walker::run(const Subgraph& graph, std::span<const Value> inputs,
+std::vector<Value> Walker::run(const SubgraphDef& graph, std::span<const Value> inputs,
                                const Watcher& watch) {
   if (inputs.size() != graph.inputs.size()) {
     fail("a subgraph takes {} inputs, but is given {}", graph.inputs.size(), inputs.size());
@@ -141,7 +141,7 @@ std::vector<Value> Walker::run(const Subgraph& graph, std::span<const Value> inp
   return Walk(*this, graph, watch).run(inputs);
 }
 
-std::vector<Value> lower_with_state(Builder& builder, const Subgraph& graph,
+std::vector<Value> lower_with_state(Builder& builder, const SubgraphDef& graph,
                                     std::span<const Value> operands, const Watcher& watch) {
   const auto state = operands.last(graph.model->state.size());
   Walker walker(builder, {state.begin(), state.end()});
@@ -151,7 +151,7 @@ std::vector<Value> lower_with_state(Builder& builder, const Subgraph& graph,
   return results;
 }
 
-std::vector<Value> Subgraph::lower(Builder& builder, std::span<const Value> operands) const {
+std::vector<Value> SubgraphDef::lower(Builder& builder, std::span<const Value> operands) const {
   return lower_with_state(builder, *this, operands, {});
 }
 

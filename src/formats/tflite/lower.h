@@ -12,7 +12,7 @@ class Walker {
   Walker(Builder& builder, std::vector<Value> state);
 
   // `watch` sees the nodes of `graph`, but not those of the subgraphs that it calls.
-  std::vector<Value> run(const Subgraph& graph, std::span<const Value> inputs,
+  std::vector<Value> run(const SubgraphDef& graph, std::span<const Value> inputs,
                          const Watcher& watch = {});
 
   Builder& builder;
@@ -24,7 +24,7 @@ class Walker {
 };
 
 // Inputs, then state -> outputs, then state.
-std::vector<Value> lower_with_state(Builder& builder, const Subgraph& graph,
+std::vector<Value> lower_with_state(Builder& builder, const SubgraphDef& graph,
                                     std::span<const Value> operands, const Watcher& watch);
 
 }  // namespace rabbet::tflite

@@ -44,7 +44,7 @@ struct NodeDef {
 struct ModelDef;
 
 // As a function it takes its inputs, then the model's state, and gives outputs, then state.
-struct Subgraph : Function {
+struct SubgraphDef : Function {
   const ModelDef* model = nullptr;
   std::vector<TensorDef> tensors;
   std::vector<NodeDef> nodes;
@@ -62,7 +62,7 @@ struct SignatureDef {
 struct ModelDef {
   std::shared_ptr<const File> file;
   bool is_circle = false;
-  std::vector<Subgraph> subgraphs;
+  std::vector<SubgraphDef> subgraphs;
   std::vector<SignatureDef> signatures;
   std::map<std::string, std::string> metadata;
   // Variable tensors, then resource variables, as a fresh context has them.

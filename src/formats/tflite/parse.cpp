@@ -104,7 +104,8 @@ class Parser {
     return file_.subspan(offset, size);
   }
 
-  Dims tensor_list(const FlatTable& table, int slot, const Subgraph& graph, bool optional = false) {
+  Dims tensor_list(const FlatTable& table, int slot, const SubgraphDef& graph,
+                   bool optional = false) {
     Dims list = table.array<int32_t>(slot);
     for (const int64_t index : list) {
       if (!optional || index != -1) checked(index, graph.tensors.size(), "tensor");
@@ -112,15 +113,15 @@ class Parser {
     return list;
   }
 
-  Subgraph subgraph(const FlatTable& table) {
+  SubgraphDef subgraph(const FlatTable& table) {
     if (model_.is_circle && table.flag(graph_slot::data_format)) {
       refuse("circle's channels-first data format is not supported");
     }
     const std::vector<FlatTable> tensors = table.tables(graph_slot::tensors);
     const std::vector<FlatTable> nodes = table.tables(graph_slot::nodes);
     spend_nodes(std::ssize(nodes));
-    spend_copied(sizeof(Subgraph) + tensors.size() * sizeof(TensorDef));
-    Subgraph graph;
+    spend_copied(sizeof(SubgraphDef) + tensors.size() * sizeof(TensorDef));
+    SubgraphDef graph;
     graph.model = &model_;
     graph.tensors = parse_tensors(model_, tensors, buffers_);
     const auto place = [&] { return fmt::format("subgraph {}", model_.subgraphs.size()); };
@@ -137,7 +138,7 @@ class Parser {
     return graph;
   }
 
-  NodeDef node(const FlatTable& table, const Subgraph& graph) {
+  NodeDef node(const FlatTable& table, const SubgraphDef& graph) {
     NodeDef node;
     node.inputs = tensor_list(table, node_slot::inputs, graph, true);
     node.outputs = tensor_list(table, node_slot::outputs, graph);

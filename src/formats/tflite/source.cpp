@@ -13,7 +13,7 @@ namespace {
 constexpr size_t kBytesPerScale = sizeof(float) + sizeof(int64_t);
 constexpr size_t kBytesPerAxis = sizeof(Dimension) + sizeof(int64_t);
 
-std::vector<TensorInfo> describe_tensors(const Subgraph& graph, const Dims& list) {
+std::vector<TensorInfo> describe_tensors(const SubgraphDef& graph, const Dims& list) {
   std::vector<TensorInfo> infos;
   std::map<std::string_view, int64_t> owners;
   for (const int64_t index : list) {
@@ -51,7 +51,7 @@ std::vector<std::pair<std::string, size_t>> positions_in(
 
 std::vector<OperatorUse> count_operators(const ModelDef& model) {
   std::map<std::string_view, OperatorUse> uses;
-  for (const Subgraph& graph : model.subgraphs) {
+  for (const SubgraphDef& graph : model.subgraphs) {
     for (const NodeDef& node : graph.nodes) {
       OperatorUse& use = uses.try_emplace(node.type, OperatorUse{node.type}).first->second;
       ++use.count;
@@ -105,7 +105,7 @@ class SubgraphSource : public Source {
 
  private:
   std::shared_ptr<const ModelDef> model_;
-  const Subgraph& graph_;
+  const SubgraphDef& graph_;
 };
 
 }  // namespace

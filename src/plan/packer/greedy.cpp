@@ -10,7 +10,7 @@ namespace {
 
 // What ended above the goal counts as so much larger, and so goes earlier in the next round.
 constexpr double kUrgencyGrowth = 1.7;
-// Of placing one rectangle, in the units of Budget.
+// Of placing one rectangle, in the units of WorkLimit.
 constexpr int64_t kPlacingWork = 100;
 
 struct AddressRange {
@@ -109,7 +109,7 @@ Placement first_fit(const Problem& problem, std::span<const double> urgency, Occ
 
 }  // namespace
 
-Placement place_greedily(const Problem& problem, int64_t goal, Budget budget) {
+Placement place_greedily(const Problem& problem, int64_t goal, WorkLimit limit) {
   const size_t count = problem.rectangles.size();
   Occupancy occupancy(problem.load.size());
   std::vector<double> urgency(count);
@@ -122,8 +122,8 @@ Placement place_greedily(const Problem& problem, int64_t goal, Budget budget) {
     for (size_t i = 0; i < count; ++i) {
       if (placement.offsets[i] + problem.rectangles[i].size > goal) urgency[i] *= kUrgencyGrowth;
     }
-    budget.work -= kPlacingWork * static_cast<int64_t>(count);
-  } while (best.height > goal && !budget.spent());
+    limit.work -= kPlacingWork * static_cast<int64_t>(count);
+  } while (best.height > goal && !limit.spent());
   return best;
 }
 

@@ -31,7 +31,7 @@ struct Placement {
 };
 
 // A unit of work takes a few nanoseconds. With no deadline, results repeat exactly.
-struct Budget {
+struct WorkLimit {
   using Clock = std::chrono::steady_clock;
 
   bool spent() const { return work <= 0 || Clock::now() >= deadline; }
@@ -41,14 +41,14 @@ struct Budget {
 };
 
 // The lowest of some first-fit placements, at least one. Stops early on reaching `goal`.
-Placement place_greedily(const Problem& problem, int64_t goal, Budget budget);
+Placement place_greedily(const Problem& problem, int64_t goal, WorkLimit limit);
 
-enum class Outcome : uint8_t { found, impossible, out_of_budget };
+enum class Outcome : uint8_t { found, impossible, out_of_work };
 
 // A complete search for a placement no higher than `capacity`. Writes `found` only on success.
-Outcome search(const Problem& problem, int64_t capacity, Budget budget, Placement& found);
+Outcome search(const Problem& problem, int64_t capacity, WorkLimit limit, Placement& found);
 
 // The lowest placement that first fit and then the search can find in the time.
-Placement place_lowest(const Problem& problem, Budget::Clock::time_point deadline);
+Placement place_lowest(const Problem& problem, WorkLimit::Clock::time_point deadline);
 
 }  // namespace rabbet::packing

@@ -27,10 +27,10 @@ constexpr double kMostBlame = 1e100;
 
 class SkylineSearch {
  public:
-  SkylineSearch(const Problem& problem, int64_t capacity, Budget budget)
+  SkylineSearch(const Problem& problem, int64_t capacity, WorkLimit limit)
       : problem_(problem),
         capacity_(capacity),
-        budget_(budget),
+        limit_(limit),
         skyline_(problem, capacity),
         merit_(problem.rectangles.size()),
         blame_(problem.load.size(), 1.0),
@@ -38,15 +38,15 @@ class SkylineSearch {
 
   Outcome run(Placement& found) {
     // `length` follows Luby's sequence: 1 1 2 1 1 2 4 ...
-    for (int64_t run = 1, length = 1; !budget_.spent();) {
+    for (int64_t run = 1, length = 1; !limit_.spent();) {
       restart();
       const Outcome outcome = descend(kFailuresPerRestart * length);
       if (outcome == Outcome::found) found = skyline_.placement();
-      if (outcome != Outcome::out_of_budget) return outcome;
+      if (outcome != Outcome::out_of_work) return outcome;
       length = (run & -run) == length ? 1 : 2 * length;
       run += length == 1;
     }
-    return Outcome::out_of_budget;
+    return Outcome::out_of_work;
   }
 
  private:
@@ -74,8 +74,8 @@ class SkylineSearch {
 
   Outcome descend(int64_t failures) {
     while (skyline_.open_group()) {
-      budget_.work -= skyline_.take_work();
-      if (budget_.spent()) return Outcome::out_of_budget;
+      limit_.work -= skyline_.take_work();
+      if (limit_.spent()) return Outcome::out_of_work;
       // Once the first decision's whole group is placed, it is never opened again.
       if (!decisions_.empty() && decisions_.front().end <= skyline_.begin()) decisions_.clear();
       const std::optional<int> failed = skyline_.propagate();
@@ -88,7 +88,7 @@ class SkylineSearch {
       } else if (!backtrack(*failed)) {
         return Outcome::impossible;
       } else if (--failures == 0) {
-        return Outcome::out_of_budget;
+        return Outcome::out_of_work;
       }
     }
     return Outcome::found;
@@ -181,7 +181,7 @@ class SkylineSearch {
 
   const Problem& problem_;
   int64_t capacity_;
-  Budget budget_;
+  WorkLimit limit_;
   Skyline skyline_;
   std::vector<Decision> decisions_;
   std::vector<double> merit_;  // One a rectangle.
@@ -196,8 +196,8 @@ class SkylineSearch {
 
 }  // namespace
 
-Outcome search(const Problem& problem, int64_t capacity, Budget budget, Placement& found) {
-  return SkylineSearch(problem, capacity, budget).run(found);
+Outcome search(const Problem& problem, int64_t capacity, WorkLimit limit, Placement& found) {
+  return SkylineSearch(problem, capacity, limit).run(found);
 }
 
 }  // namespace rabbet::packing

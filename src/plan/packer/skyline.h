@@ -45,7 +45,7 @@ class Skyline {
   int begin() const { return begin_; }
   int end() const { return end_; }
   const Section& section(int s) const { return sections_[s]; }
-  // The work done since the last call, in the units of Budget.
+  // The work done since the last call, in the units of WorkLimit.
   int64_t take_work();
 
  private:

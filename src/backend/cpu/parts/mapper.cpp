@@ -110,15 +110,18 @@ Mapper::Mapper(const Program& program, const Operands& operands, const Operands&
   }
   operands_ = terminals_.size();
   add_actions(program);
-  for (size_t r = 0; r < results.size(); ++r) {
+  // Of two results that may interleave, the one at the lower address comes first.
+  const bool paired =
+      results.size() == 2 && results[0] && results[1] && results[0]->strides == results[1]->strides;
+  const bool swapped = paired && same_start(results[1], results[0], 4);
+  for (size_t i = 0; i < results.size(); ++i) {
+    const size_t r = swapped ? 1 - i : i;
     Terminal& terminal = add_terminal(results[r], program.results[r]);
     terminal.direct = terminal.direct && results.size() == 1 && !actions_.empty() &&
                       actions_.back().slots[0] == terminal.slot;
   }
-  if (results.size() == 2 && results[0] && results[1] &&
-      results[0]->strides == results[1]->strides) {
-    Terminal* pair = &terminals_[operands_];
-    if (same_start(results[1], results[0], 4)) std::swap(pair[0], pair[1]);
+  if (paired) {
+    const Terminal* pair = &terminals_[operands_];
     interleaves_ =
         (same_start(results[0], results[1], 4) || same_start(results[1], results[0], 4)) &&
         std::all_of(pair, pair + 2, [&](const Terminal& e) {

@@ -14,7 +14,7 @@ namespace {
 // From there on the host runs it, so that a long loop does not make a graph as long.
 constexpr int64_t kUnrolledNodes = 8192;
 
-const Subgraph& callee(const Call& call, int64_t index) { return call.model().subgraphs[index]; }
+const SubgraphDef& callee(const Call& call, int64_t index) { return call.model().subgraphs[index]; }
 
 template <class T>
 const T& only_condition(std::span<const T> results) {
@@ -39,12 +39,12 @@ Results case_of(const Call& call) {
 }
 
 Results composite(const Call& call) {
-  const Subgraph& body = callee(call, call.option(kStablehloCompositeOptions.decomposition));
+  const SubgraphDef& body = callee(call, call.option(kStablehloCompositeOptions.decomposition));
   return call.walker.run(body, call.operands);
 }
 
 // Takes and gives the loop's variables, then the model's state.
-HostFunction host_loop(const Subgraph& condition, const Subgraph& body) {
+HostFunction host_loop(const SubgraphDef& condition, const SubgraphDef& body) {
   return [&condition, &body](Host& host, std::span<const Tensor> operands) {
     const auto states = std::ssize(body.model->state);
     std::vector<Tensor> carried(operands.begin(), operands.end());
@@ -58,7 +58,7 @@ HostFunction host_loop(const Subgraph& condition, const Subgraph& body) {
   };
 }
 
-Results run_loop(const Call& call, const Subgraph& condition, const Subgraph& body) {
+Results run_loop(const Call& call, const SubgraphDef& condition, const SubgraphDef& body) {
   Walker& walker = call.walker;
   std::vector<Value> carried = call.operands;
   if (body.outputs.size() != carried.size()) {

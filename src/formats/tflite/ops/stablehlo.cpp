@@ -86,7 +86,7 @@ Results gather_windows(const Call& call) {
 Scatter::Kind combination(const Call& call) {
   const auto& subgraphs = call.model().subgraphs;
   const int64_t index = call.option(kStablehloScatterOptions.body);
-  const Subgraph& body = subgraphs[checked(index, subgraphs.size(), "subgraph")];
+  const SubgraphDef& body = subgraphs[checked(index, subgraphs.size(), "subgraph")];
   if (body.nodes.empty() && body.inputs.size() == 2 && body.outputs == Dims{body.inputs[1]}) {
     return Scatter::Kind::replace;
   }

@@ -46,7 +46,7 @@ Constant first_value(const TensorDef& tensor) {
 }
 
 // A resource variable starts as zeros of the type that is read from it or assigned to it.
-void find_resources(ModelDef& model, const Subgraph& graph) {
+void find_resources(ModelDef& model, const SubgraphDef& graph) {
   std::map<int64_t, int64_t> handles;
   for (const NodeDef& node : graph.nodes) {
     if (is_lowered_by(node, var_handle) && !node.outputs.empty()) {
@@ -63,7 +63,7 @@ void find_resources(ModelDef& model, const Subgraph& graph) {
   }
 }
 
-void run_once(ModelDef& model, const Subgraph& graph) {
+void run_once(ModelDef& model, const SubgraphDef& graph) {
   Builder builder;
   Walker walker(builder, {});
   for (const Constant& value : model.state) walker.state.push_back(builder.constant(value));
@@ -86,16 +86,16 @@ constexpr Operator kVariablesTable[] = {
 const Operators kVariables = kVariablesTable;
 
 void find_state(ModelDef& model) {
-  for (Subgraph& graph : model.subgraphs) {
+  for (SubgraphDef& graph : model.subgraphs) {
     for (TensorDef& tensor : graph.tensors) {
       if (tensor.variable < 0) continue;
       tensor.variable = std::ssize(model.state);
       model.state.push_back(first_value(tensor));
     }
   }
-  for (const Subgraph& graph : model.subgraphs) find_resources(model, graph);
+  for (const SubgraphDef& graph : model.subgraphs) find_resources(model, graph);
   std::map<int64_t, std::string> problems;  // Of each subgraph that has been run.
-  for (Subgraph& graph : model.subgraphs) {
+  for (SubgraphDef& graph : model.subgraphs) {
     for (NodeDef& node : graph.nodes) {
       if (!is_lowered_by(node, call_once)) continue;
       const auto [entry, is_new] = problems.try_emplace(node.options[kCallOnceOptions.subgraph]);
