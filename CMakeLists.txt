@@ -72,6 +72,16 @@ foreach(part ${parts} registries)
 endforeach()
 target_link_libraries(rabbet_parts INTERFACE rabbet_internal)
 include(cmake/simd.cmake)
+
+# The headers of others that most units include, compiled once.
+target_precompile_headers(rabbet_base PRIVATE <algorithm> <array> <atomic> <chrono> <cmath> <cstring>
+  <deque> <functional> <map> <memory> <mutex> <numeric> <optional> <set> <span> <string>
+  <unordered_map> <variant> <vector> <fmt/format.h>)
+foreach(part ${parts})
+  if(NOT part STREQUAL base)
+    target_precompile_headers(rabbet_${part} REUSE_FROM rabbet_base)
+  endif()
+endforeach()
 target_compile_definitions(rabbet_runtime PRIVATE RABBET_VERSION="${PROJECT_VERSION}")
 
 add_library(rabbet SHARED)

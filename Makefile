@@ -45,12 +45,15 @@ export CCACHE_SLOPPINESS := pch_defines,time_macros,include_file_mtime,include_f
 # An idle worker takes tests from a busy one, since the slow tests lie side by side.
 PYTEST = $(VENV)/bin/pytest -n $(JOBS) --dist worksteal -ra
 
-.PHONY: build build-tests build-fuzzers fuzz deps demo lint test-cpp test-arm test test-all bench gpu wheel
+.DEFAULT_GOAL := build
+.PHONY: configure build build-tests build-fuzzers fuzz deps demo lint test-cpp test-arm test test-all bench gpu wheel
 .NOTPARALLEL:
 
-build: $(VENV)/build.installed
+configure: $(VENV)/build.installed
 	@test -f $(BUILD)/build.ninja || cmake -S . -B $(BUILD) -G Ninja \
 	  -DRABBET_TESTS=ON -DRABBET_PYTHON=ON -DPython_EXECUTABLE=$(VENV)/bin/python
+
+build: configure
 	cmake --build $(BUILD) -j $(JOBS) --target rabbet_command rabbet_python
 
 install = test "$$(dpkg-query -Wf '$${db:Status-Status}\n' $(1) 2>/dev/null | grep -cx installed)" \
@@ -75,7 +78,7 @@ $(VENV)/bench.installed: bench/requirements.txt | $(VENV)/bin/pip
 demo: build $(VENV)/examples.installed
 	@$(VENV)/bin/python examples/embed.py
 
-build-tests: build
+build-tests: configure
 	cmake --build $(BUILD) -j $(JOBS)
 
 build-fuzzers: deps
@@ -96,8 +99,8 @@ fuzz: build build-fuzzers $(VENV)/test.installed
 SHARDS = seq 0 $$(($(JOBS) - 1)) | xargs -P0 -I% env GTEST_TOTAL_SHARDS=$(JOBS) GTEST_SHARD_INDEX=%
 
 test-cpp: build-tests
-	for isa in $(or $(ISAS),''); do \
-	  $(SHARDS) RABBET_CPU_ISA=$$isa $(BUILD)/tests/cpp/rabbet_tests --gtest_brief=1 || exit; done
+	for isa in $(or $(ISAS),''); do seq -f "RABBET_CPU_ISA=$$isa GTEST_SHARD_INDEX=%g" 0 $$(($(JOBS) - 1)); done \
+	  | xargs -P$(JOBS) -I% sh -c 'GTEST_TOTAL_SHARDS=$(JOBS) % $(BUILD)/tests/cpp/rabbet_tests --gtest_brief=1'
 
 # A Cortex-A53 has no dot products, and a Cortex-A76 has. Only the byte kernels tell them apart.
 # Left out: the test that reads model files, and the one that makes thousands of plans.

@@ -41,7 +41,7 @@ Value encoded(Case& c, Value x) {
 }
 
 // The sums themselves, reals, bytes, or bytes with a residual. Scales of few bits make ties.
-Values finished(Case& c, Value sums) {
+Values requantized(Case& c, Value sums) {
   const int64_t form = c.between(0, 4);
   if (form == 0) return c.dressed(sums - cast(cast(sums / 4096, f32), i32) * 4096);
   if (c.coin()) sums = sums + c.constant(c.tensor(i32, {sums.dim(-1)}, -9000, 9000));
@@ -75,7 +75,7 @@ TEST(CpuBytes, MatMul) {
                   depth = c.one_of({1, 3, 16, 37, 128, 300});
     const int64_t columns = c.one_of({1, 4, 8, 12, 16, 24, 33, 48, 61, 400});
     const DType a = any_byte(c), b = any_byte(c);
-    return finished(
+    return requantized(
         c, matmul(byte_operand(c, a, {rows, depth}), weights(c, b, {depth, columns}),
                   input_zero(c, a, {c.coin() ? rows : 1, 1}), filter_zeros(c, b, columns)));
   });
@@ -85,7 +85,8 @@ TEST(CpuBytes, MatMulOfTwoInputs) {
   check_cases([](Case& c) {
     const int64_t depth = c.one_of({5, 256, 700});
     const DType a = any_byte(c), b = any_byte(c);
-    return finished(c, matmul(byte_operand(c, a, {2, 3, depth}), byte_operand(c, b, {2, depth, 9}),
+    return requantized(c,
+                       matmul(byte_operand(c, a, {2, 3, depth}), byte_operand(c, b, {2, depth, 9}),
                               input_zero(c, a, {}), input_zero(c, b, {})));
   });
 }
@@ -102,13 +103,13 @@ TEST(CpuBytes, SumsDoNotSaturate) {
 TEST(CpuBytes, Conv) {
   check_cases([](Case& c) {
     const int64_t inputs = c.one_of({1, 3, 8, 17}), outputs = c.one_of({2, 8, 21, 32, 53});
-    return finished(c, convolved(c, c.one_of({1, 1, 2}), inputs, outputs));
+    return requantized(c, convolved(c, c.one_of({1, 1, 2}), inputs, outputs));
   });
 }
 
 TEST(CpuBytes, Depthwise) {
   check_cases(
-      [](Case& c) { return finished(c, convolved(c, c.one_of({2, 8, 24, 33, 64}), 1, 1)); });
+      [](Case& c) { return requantized(c, convolved(c, c.one_of({2, 8, 24, 33, 64}), 1, 1)); });
 }
 
 TEST(CpuBytes, Pool) {

@@ -16,7 +16,7 @@ from support.backends import DEVICES, on_the_host
 from support.onnx_builder import ort_run
 
 SUITES = ["node", "pytorch-converted", "pytorch-operator", "simple"]
-SHARDS = 40
+SHARDS = 80
 # Their expected values hold NumPy's own rounding errors, beyond the suite's tolerance: the exact 0
 # of a Nyquist bin as 2e-7, and a softmax that is summed in float16.
 ROUNDED = {"test_dft_inverse", "test_dft_inverse_opset19", "test_attention_4d_causal_fp16_expanded"}
@@ -114,7 +114,7 @@ def has_tiny_floats(case):
     return any(onnx.TensorProto.DataType.Name(x).startswith(("FLOAT8", "FLOAT4")) for x in codes)
 
 
-@pytest.mark.slow(share=1 / SHARDS)  # PoCL takes a minute to compile the kernels of one shard.
+@pytest.mark.slow(share=1 / SHARDS)  # PoCL compiles for half a minute for one shard.
 @pytest.mark.parametrize("shard", range(SHARDS))
 @pytest.mark.parametrize("device", DEVICES)
 def test_the_gpu_alone_passes_all_but_tiny_floats(runnable, device, shard):
