@@ -62,12 +62,18 @@ void expect_same_float(double found, double expected) {
       << found << " against " << expected;
 }
 
+#ifdef __aarch64__
+using CompilersHalf = __fp16;
+#elif defined(__FLT16_MAX__)
+using CompilersHalf = _Float16;
+#endif
+
 TEST(SmallFloat, DecodesAsTheCompilerDoes) {
   for (uint32_t code = 0; code <= 0xffff; ++code) {
     expect_same_float(decode_float<kBFloat16>(code), std::bit_cast<float>(code << 16));
 #ifdef __FLT16_MAX__
     expect_same_float(decode_float<kFloat16>(code),
-                      std::bit_cast<_Float16>(static_cast<uint16_t>(code)));
+                      std::bit_cast<CompilersHalf>(static_cast<uint16_t>(code)));
 #endif
   }
 }
