@@ -1,4 +1,4 @@
-// The compiled half of the Python module. rabbet/model.py gives it its public form.
+// The compiled half of the Python module. rabbet/_model.py gives it its public form.
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>

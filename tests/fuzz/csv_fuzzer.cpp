@@ -10,9 +10,9 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   try {
     cli::BufferTable table = cli::read_buffers("table", {data, size});
     const packing::Problem problem(table.buffers);
-    const packing::Budget budget{.work = 20'000};
-    packing::Placement best = place_greedily(problem, problem.lower_bound(), budget);
-    if (best.height > problem.lower_bound()) search(problem, best.height - 1, budget, best);
+    const packing::WorkLimit limit{.work = 20'000};
+    packing::Placement best = place_greedily(problem, problem.lower_bound(), limit);
+    if (best.height > problem.lower_bound()) search(problem, best.height - 1, limit, best);
     for (size_t i = 0; i < table.buffers.size(); ++i) {
       Buffer& a = table.buffers[i];
       a.offset = best.offsets[i];
