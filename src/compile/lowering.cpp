@@ -1,7 +1,6 @@
 #include "compile/lowering.h"
 
-#include <algorithm>
-
+#include "backend/memory_space.h"
 #include "ir/evaluate.h"
 
 namespace rabbet {
@@ -55,8 +54,7 @@ Tensor Segmenter::value_of(Value value) {
     // A copy, since plans may keep it as a constant.
     const Tensor& found = run_.on_host(ask(Segment::End::need, {&value, 1}).operands[0]);
     answer = Tensor(found.dtype(), found.shape());
-    std::copy_n(static_cast<const std::byte*>(found.data()), found.bytes(),
-                static_cast<std::byte*>(answer.data()));
+    copy_tensor(found, answer);
   }
   return answer;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backend/memory_space.h"
 #include "ir/evaluate.h"
 #include "runtime/runner.h"
 
@@ -123,8 +124,7 @@ class Checker {
     for (const Tensor& input : inputs_) {
       // A copy is aligned.
       operands.push_back(input ? Tensor(input.dtype(), input.shape()) : Tensor());
-      std::copy_n(static_cast<const std::byte*>(input.data()), input.bytes(),
-                  static_cast<std::byte*>(operands.back().data()));
+      if (input) copy_tensor(input, operands.back());
     }
     for (const Constant& first : signature_.source().state) operands.push_back(first.load());
     PlanCache cache;

@@ -3,6 +3,7 @@
 
 #include "base/watch.h"
 #include "ir/plain/plain.h"
+#include "ir/scatter.h"
 
 namespace rabbet::plain {
 namespace {
@@ -52,23 +53,6 @@ void interpolate(const Tensor& x, int64_t axis, const Tensor& indices, const Ten
       }
     }
   }
-}
-
-// None if an update takes the place of what was there.
-std::optional<Opcode> combining_opcode(Scatter::Kind kind) {
-  switch (kind) {
-    case Scatter::Kind::add:
-      return Opcode::add;
-    case Scatter::Kind::mul:
-      return Opcode::mul;
-    case Scatter::Kind::max:
-      return Opcode::max;
-    case Scatter::Kind::min:
-      return Opcode::min;
-    case Scatter::Kind::replace:
-      break;
-  }
-  return std::nullopt;
 }
 
 }  // namespace

@@ -3,25 +3,15 @@
 
 #include "backend/gpu/kernels/grid.h"
 #include "backend/gpu/kernels/kernels.h"
+#include "ir/scatter.h"
 
 namespace rabbet::gpu {
 namespace {
 
 // Empty if the update replaces the element.
 std::optional<Opcode> combiner_of(const Scatter& op, DType dtype) {
-  switch (op.kind) {
-    case Scatter::Kind::replace:
-      return {};
-    case Scatter::Kind::add:
-      return dtype == DType::boolean ? Opcode::max : Opcode::add;
-    case Scatter::Kind::mul:
-      return Opcode::mul;
-    case Scatter::Kind::max:
-      return Opcode::max;
-    case Scatter::Kind::min:
-      return Opcode::min;
-  }
-  return {};
+  if (op.kind == Scatter::Kind::add && dtype == DType::boolean) return Opcode::max;
+  return combining_opcode(op.kind);
 }
 
 }  // namespace
