@@ -17,6 +17,19 @@ Footprint footprint_so_far(const Segment& segment, const Beside& beside, const C
   return footprint_of(path, compiler, beside.host);
 }
 
+// Another piece might still read what one has updated.
+std::vector<Slot> updated_slots(const Segment& segment, const Backends& backends) {
+  if (segment.end != Segment::End::results || segment.pieces.size() != 1) return {};
+  const Piece& piece = segment.pieces[0];
+  if (backends[piece.backend]->has_own_memory()) return {};
+  std::vector<Slot> updated(segment.types.size(), -1);
+  const std::vector<int64_t> inputs = updated_inputs(*piece.plan);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i] >= 0) updated[piece.outputs[i] - segment.first_slot] = piece.inputs[inputs[i]];
+  }
+  return updated;
+}
+
 // A GPU's driver may itself fork while it compiles, and does not work in a child anyway.
 ForkMutex::Fork fork_rule(const Backends& backends) {
   const bool has_driver = std::ranges::any_of(backends, &Backend::has_own_memory);
@@ -65,6 +78,7 @@ void Compiler::compile(Subgraph subgraph, Segment& segment, const Beside& beside
                      [&](Subgraph each, size_t position, Segment& to) {
                        add_piece(std::move(each), position, to, beside);
                      });
+  segment.updated = updated_slots(segment, backends());
   if (memory_limit() == 0) return;
   const Footprint all = footprint_so_far(segment, beside, *this);
   check_limit(planning_for(*backends()[0]), all.weight_bytes + all.arena_bytes + all.scratch_bytes);

@@ -48,6 +48,9 @@ struct Segment {
   std::unordered_map<Slot, size_t>
       resident;  // Those that lie in one backend's own memory, and its position.
 
+  // For each result, the slot whose very memory it may be given, or -1. Empty if none may.
+  std::vector<Slot> updated;
+
   mutable std::atomic<int64_t> last_used = 0;
 
   Slot next_slot() const { return first_slot + static_cast<Slot>(types.size() + constants.size()); }

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "base/error.h"
+#include "ir/blocks.h"
 #include "ir/cell.h"
 #include "ir/value_ops.h"
 
@@ -70,6 +71,29 @@ Value lower(const Attention& op, std::span<const Value> in) {
   Value weights = softmax(scores, 3);
   if (op.guarded) weights = where(equal(weights, weights), weights, 0);
   return cast(apart(matmul(grouped(weights), values)), in[0].dtype());
+}
+
+Value lower(const CacheAttention& op, std::span<const Value> in) {
+  const Value q = widen(in[0]), k = cast(in[1], q.dtype()), v = cast(in[2], q.dtype());
+  const Value length = minimum(along(in[3], 0, 4), static_cast<double>(k.dim(2)));
+  const Value query = positions(q.builder(), q.dim(2), 2, 4, DType::i32);
+  const Value last = op.causal ? query + length - static_cast<double>(q.dim(2)) : length - 1;
+  if (!op.has_mask && op.window == 0) {
+    const Attention plain{.scale = op.scale, .has_lengths = true, .causal = op.causal};
+    return cast(where(last < 0, 0, emit(plain, {q, k, v, in[3]})), in[0].dtype());
+  }
+  const Value key = positions(q.builder(), k.dim(2), 3, 4, DType::i32);
+  Value seen = key <= last;
+  if (op.window > 0)
+    seen = seen & (key > last - static_cast<double>(std::min(op.window, k.dim(2))));
+  const Value mask = where(seen, op.has_mask ? widen(in[4]) : literal(q, 0), -kInfinity);
+  const Attention masked{.scale = op.scale, .has_mask = true, .has_lengths = true};
+  const Value blind = equal(reduce(max, mask, {3}), -kInfinity);
+  return cast(where(blind, 0, emit(masked, {q, k, v, mask, in[3]})), in[0].dtype());
+}
+
+Value lower(const BlockMatMul& op, std::span<const Value> in) {
+  return decode_and_multiply(op, in);
 }
 
 }  // namespace

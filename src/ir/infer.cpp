@@ -217,18 +217,38 @@ class Inference {
 
   Type operator()(const Attention& op) const {
     expect_floats(op.has_mask ? 4 : 3);
-    const Shape& q = shape(0);
-    const Shape& k = shape(1);
-    const Shape& v = shape(2);
-    expect(q.size() == 4 && k.size() == 4 && v.size() == 4 && k[0] == q[0] && k[3] == q[3] &&
-               k[1] > 0 && q[1] % k[1] == 0 && std::equal(k.begin(), k.end() - 1, v.begin()),
-           "q[B,H,S,D], k[B,G,T,D] and v[B,G,T,E]");
-    if (op.has_mask) expect(broadcasts_to(shape(3), {q[0], q[1], q[2], k[2]}), "a mask [B,H,S,T]");
+    const Type result = attended(op.has_mask ? 3 : 0);
     if (op.has_choice)
       expect(op.has_mask && at(4) == Type{DType::boolean, shape(3)}, "a choice for each of a mask");
-    if (op.has_lengths)
-      expect(at(3 + op.has_mask + op.has_choice) == Type{DType::i32, {q[0]}}, "int32 lengths[B]");
-    return {dtype(0), {q[0], q[1], q[2], v[3]}};
+    if (op.has_lengths) expect_lengths(3 + op.has_mask + op.has_choice);
+    return result;
+  }
+
+  Type operator()(const CacheAttention& op) const {
+    expect(is_float(dtype(0)) && is_float(dtype(1)) && dtype(2) == dtype(1) &&
+               (!op.has_mask || dtype(4) == dtype(0)),
+           "floats");
+    expect(op.window == 0 || (op.window > 0 && op.causal), "a window only if it is causal");
+    const Type result = attended(op.has_mask ? 4 : 0);
+    expect_lengths(3);
+    return result;
+  }
+
+  Type operator()(const BlockMatMul& op) const {
+    const BlockFormat& format = *op.format;
+    Type result = at(0);
+    expect(is_float(dtype(0)) && !shape(0).empty(), "float rows");
+    const int64_t depth = shape(0).back();
+    expect(is_integer(dtype(1)) && size_of(dtype(1)) == 1 && shape(1).size() == 2 &&
+               shape(1)[1] % format.bytes == 0 &&
+               shape(1)[1] / format.bytes >= ceil_div(depth, format.values),
+           "a row of whole blocks for each column");
+    expect(format.scale ? operands_.size() == 2 : op.group > 0 && is_float(dtype(2)),
+           "scales, unless the blocks hold them");
+    for (size_t i = 2; i < operands_.size(); ++i)
+      expect(shape(i) == Shape{shape(1)[0], ceil_div(depth, op.group)}, "a number for each group");
+    result.shape.back() = shape(1)[0];
+    return result;
   }
 
   ResultTypes operator()(const Recurrent& op) const {
@@ -355,6 +375,22 @@ class Inference {
              "small integers, each with its zero point");
     }
     return DType::i32;
+  }
+
+  // `mask` is its position, or 0 if there is none.
+  Type attended(size_t mask) const {
+    const Shape& q = shape(0);
+    const Shape& k = shape(1);
+    const Shape& v = shape(2);
+    expect(q.size() == 4 && k.size() == 4 && v.size() == 4 && k[0] == q[0] && k[3] == q[3] &&
+               k[1] > 0 && q[1] % k[1] == 0 && std::equal(k.begin(), k.end() - 1, v.begin()),
+           "q[B,H,S,D], k[B,G,T,D] and v[B,G,T,E]");
+    if (mask > 0) expect(broadcasts_to(shape(mask), {q[0], q[1], q[2], k[2]}), "a mask [B,H,S,T]");
+    return {dtype(0), {q[0], q[1], q[2], v[3]}};
+  }
+
+  void expect_lengths(size_t i) const {
+    expect(at(i) == Type{DType::i32, {shape(0)[0]}}, "int32 lengths[B]");
   }
 
   const Op& op_;

@@ -30,6 +30,8 @@ Traits traits(const Dequantize&) { return {.name = "dequantize", .composite = tr
 Traits traits(const Softmax&) { return {.name = "softmax", .composite = true}; }
 Traits traits(const Norm&) { return {.name = "norm", .composite = true}; }
 Traits traits(const Attention&) { return {.name = "attention", .composite = true}; }
+Traits traits(const CacheAttention&) { return {.name = "cache_attention", .composite = true}; }
+Traits traits(const BlockMatMul&) { return {.name = "block_matmul", .composite = true}; }
 Traits traits(const Recurrent&) { return {.name = "recurrent", .composite = true}; }
 Traits traits(const HostCall&) { return {.name = "host_call"}; }
 
@@ -80,6 +82,10 @@ struct Hasher {
   void operator()(const Norm& op) { add(op.axes, op.epsilon, op.center); }
   void operator()(const Attention& op) {
     add(op.scale, op.has_mask, op.has_lengths, op.causal, op.has_choice, op.guarded);
+  }
+  void operator()(const CacheAttention& op) { add(op.scale, op.causal, op.has_mask, op.window); }
+  void operator()(const BlockMatMul& op) {
+    add(reinterpret_cast<uintptr_t>(op.format), op.group, op.int8);
   }
   void operator()(const Recurrent& op) { add(op.cell, op.reverse, op.linear_before_reset); }
   void operator()(const HostCall& op) { add(reinterpret_cast<uintptr_t>(op.function.get())); }

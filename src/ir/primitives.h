@@ -5,6 +5,7 @@
 #include <variant>
 
 #include "base/shape.h"
+#include "ir/block_format.h"
 #include "ir/program.h"
 
 namespace rabbet {
@@ -52,6 +53,18 @@ struct TopK {
 // The integer form takes 8- or 16-bit a and b and two more operands, their zero points, which
 // broadcast to a and b and do not vary along K. It gives the int32 sum of (a - za) * (b - zb).
 struct MatMul {};
+
+// x[...,K], bytes[N,n] -> x w', [...,N]. Each row of bytes is whole blocks, whose first K values
+// are a row of w; they may have any integer type of one byte. Bare codes are followed by float
+// scales[N,ceil(K/group)], and perhaps by zero points of that shape: w = (code - zero) * scale.
+// With `int8`, x is first rounded to multiples of 1/127 of the largest magnitude in its block.
+struct BlockMatMul {
+  static constexpr int64_t kInt8Block = 32;
+
+  const BlockFormat* format;
+  int64_t group = 0;
+  bool int8 = false;
+};
 
 // One entry a spatial axis.
 struct Window {
@@ -164,6 +177,16 @@ struct Attention {
   bool guarded = false;  // A softmax that is NaN counts as 0.
 };
 
+// Attention over the first lengths[b] rows of a cache, which may hold anything after them:
+// q[B,H,S,D], k[B,G,T,D], v[B,G,T,E], int32 lengths[B], and if flagged Attention's mask. k and v
+// have one float type, which need not be q's. Query s stands at key s + length - S. If `causal` it
+// sees no later key, and with a `window` only so many. A query that sees nothing gives zeros.
+struct CacheAttention {
+  double scale;
+  bool causal = true, has_mask = false;
+  int64_t window = 0;
+};
+
 // The sequential part of a recurrent layer; the inputs' projection is a MatMul before it.
 // x[T,B,G*H], r[G*H,H], h[B,H], extra -> y[T,B,H], the last h, and for lstm the last c.
 // With a = x[t] + h r', cut into its G gates:
@@ -190,7 +213,7 @@ struct HostCall {
 
 using Op = std::variant<Map, Reduce, Prefix, TopK, MatMul, Conv, ConvTranspose, Pool, Resize, View,
                         Reshape, Concat, Pad, Gather, Scatter, Quantize, Dequantize, Softmax, Norm,
-                        Attention, Recurrent, HostCall>;
+                        Attention, CacheAttention, BlockMatMul, Recurrent, HostCall>;
 
 // "conv", "matmul", ...
 std::string_view name_of(const Op& op);

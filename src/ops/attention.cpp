@@ -7,6 +7,7 @@
 #include "ops/arithmetic.h"
 #include "ops/axes.h"
 #include "ops/checks.h"
+#include "ops/indexing.h"
 
 namespace rabbet {
 namespace {
@@ -35,15 +36,20 @@ Value bias_of(Value q, Value k, const Visibility& visible) {
   return seen ? where(seen, bias ? bias : literal(q, 0), kHidden) : bias;
 }
 
-// Masks by lengths and causality alone, which the primitive does without a tensor.
-Value attend_unbiased(Value q, Value k, Value v, double scale, const Visibility& visible) {
-  const Attention op{
-      .scale = scale, .has_lengths = static_cast<bool>(visible.lengths), .causal = visible.causal};
-  if (!visible.lengths) return emit(op, {q, k, v});
-  const Value y = emit(op, {q, k, v, cast(visible.lengths, DType::i32)});
-  const Value last_seen =
-      visible.causal ? query_positions(q, k, visible) : along(visible.lengths, 0, 4) - 1;
-  return where(last_seen < 0, 0, y);
+// True if CacheAttention sees the same keys.
+bool reads_cache(const Visibility& visible) {
+  return visible.lengths && visible.right < 0 &&
+         (visible.causal ? !visible.offset : visible.left < 0);
+}
+
+Value attend_to_cache(Value q, Value k, Value v, double scale, const Visibility& visible) {
+  const CacheAttention op{.scale = scale,
+                          .causal = visible.causal,
+                          .has_mask = static_cast<bool>(visible.bias),
+                          .window = visible.left < 0 ? 0 : std::min(visible.left, k.dim(2)) + 1};
+  const Value lengths = cast(visible.lengths, DType::i32);
+  if (!visible.bias) return emit(op, {q, k, v, lengths});
+  return emit(op, {q, k, v, lengths, with_rank(cast(visible.bias, q.dtype()), 4)});
 }
 
 // One copy of each group's keys or values for each of its heads.
@@ -79,14 +85,16 @@ Value attend(Value q, Value k, Value v, const Scoring& scoring, const Visibility
              ScoreSteps* steps) {
   for (const Value operand : {q, k, v}) expect_rank(operand, 4, "each of Q, K and V");
   const double scale = scoring.scale != 0 ? scoring.scale : 1 / std::sqrt(q.dim(3));
+  if (!steps && scoring.cap <= 0 && reads_cache(visible) && k.dtype() == v.dtype())
+    return attend_to_cache(q, k, v, scale, visible);
   if (steps || scoring.cap > 0 || v.dtype() != q.dtype()) {
     ScoreSteps unwanted;
     return attend_in_steps(q, k, v, scale, scoring.cap, bias_of(q, k, visible),
                            steps ? *steps : unwanted);
   }
   if (!visible.bias && !(visible.causal && visible.offset) && visible.left < 0 &&
-      visible.right < 0) {
-    return attend_unbiased(q, k, v, scale, visible);
+      visible.right < 0 && !visible.lengths) {
+    return emit(Attention{.scale = scale, .causal = visible.causal}, {q, k, v});
   }
   const Value bias = bias_of(q, k, visible);
   const Value blind = equal(reduce(Reduce::Kind::max, bias, {3}), kHidden);
@@ -96,6 +104,14 @@ Value attend(Value q, Value k, Value v, const Scoring& scoring, const Visibility
   // A cache may hold anything after its length.
   const Value lengths = cast(visible.lengths, DType::i32);
   return where(blind, 0, emit(op, {q, k, v, bias, lengths}));
+}
+
+KeyValueCache append_to_cache(const KeyValueCache& cache, Value k, Value v, Value starts) {
+  const Value places = along(starts, 0, 3) + positions(k.builder(), k.dim(2));
+  const auto written = [&](Value old, Value rows) {
+    return write_rows(old, cast(rows, old.dtype()), places);
+  };
+  return {written(cache.keys, k), written(cache.values, v)};
 }
 
 Value attend_linearly(Value q, Value k, Value v, Value decay, Value rate, Value& state) {

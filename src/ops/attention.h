@@ -33,6 +33,13 @@ struct ScoreSteps {
 Value attend(Value q, Value k, Value v, const Scoring& scoring, const Visibility& visible,
              ScoreSteps* steps = nullptr);
 
+// The keys and values so far, each [B,G,capacity,D].
+struct KeyValueCache {
+  Value keys, values;
+};
+// Writes k and v [B,G,S,D], in the cache's type, to its rows from int64 starts[B] on.
+KeyValueCache append_to_cache(const KeyValueCache& cache, Value k, Value v, Value starts);
+
 // Linear attention, token by token. For each of the G groups,
 //   S = S * decay';  S = S + k' (rate (v - k S));  y = q S
 // where without a rate the update is k' v. k, v, decay and rate are [B,G,T,features], of which the

@@ -33,14 +33,29 @@ Program widened(const Program& old) {
 // These work on whatever type they are given, so an embedding table is gathered before its cast.
 bool only_picks(const Node& node) { return is_view(node) || node.as<Gather>(); }
 
+// Caches and the scales of weights are read as they lie.
+bool stays_narrow(const Node& node, std::span<const Value> operands, size_t i) {
+  if (node.as<BlockMatMul>()) return i > 0;
+  return node.as<CacheAttention>() && (i == 1 || i == 2) &&
+         operands[1].dtype() == operands[2].dtype();
+}
+
+// Rows that are written to a cache take its type.
+bool writes_halves(const Node& node, std::span<const Value> operands) {
+  const auto* scatter = node.as<Scatter>();
+  return scatter != nullptr && scatter->kind == Scatter::Kind::replace &&
+         is_half(operands[0].dtype());
+}
+
 void widen_node(Rewriter& rewriter, const Node& node) {
   if (only_picks(node)) return rewriter.copy(node);
   Builder& builder = rewriter.builder();
   builder.names = node.names;
   ValueList operands = rewriter.operands(node);
   // Host code wants its own types, and which step Quantize lands on depends on its rounding.
-  const bool exact = node.as<HostCall>() || node.as<Quantize>();
+  const bool exact = node.as<HostCall>() || node.as<Quantize>() || writes_halves(node, operands);
   for (size_t i = 0; i < operands.size(); ++i) {
+    if (stays_narrow(node, operands, i)) continue;
     operands[i] =
         exact ? cast(operands[i], rewriter.graph().dtype(node.inputs[i])) : widened(operands[i]);
   }

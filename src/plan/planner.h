@@ -34,4 +34,8 @@ bool is_copy(const Stage& stage);
 std::string_view kind_of(const Step& step);
 Names names_of(const Step& step);
 
+// For each output, the input whose very memory it may be given, or -1. That is so if it is the
+// input with some rows replaced, and nothing reads the input afterwards.
+std::vector<int64_t> updated_inputs(const Plan& plan);
+
 }  // namespace rabbet

@@ -53,6 +53,7 @@ std::span<const Tensor* const> Binding::operands(const SignatureFunction& signat
 
 std::span<const Tensor* const> Binding::results(const SignatureFunction& signature,
                                                 std::span<const Type> types,
+                                                std::span<const Slot> updated,
                                                 std::span<const Tensor> outputs, State& state) {
   output_copies_.resize(outputs.size());
   made_.resize(outputs.size());
@@ -70,8 +71,9 @@ std::span<const Tensor* const> Binding::results(const SignatureFunction& signatu
            signature.outputs()[i].name, text(type), text(type_of(output)));
     }
     check_data(output, signature.outputs()[i]);
-    results_.push_back(can_write(output) ? &output
-                                         : &output_copies_[i].fit(type.dtype, type.shape));
+    results_.push_back(can_write(output, i < updated.size() ? updated[i] : -1)
+                           ? &output
+                           : &output_copies_[i].fit(type.dtype, type.shape));
   }
   for (size_t i = 0; i < state.size(); ++i) {
     results_.push_back(&state.next(i, types[outputs.size() + i]));
@@ -91,7 +93,7 @@ void Binding::commit(std::span<Tensor> outputs) {
 
 void Binding::abandon() noexcept { std::fill(made_.begin(), made_.end(), Tensor()); }
 
-bool Binding::can_write(const Tensor& output) const {
+bool Binding::can_write(const Tensor& output, Slot updated) const {
   const uintptr_t first = address(output);
   const uintptr_t end = first + output.bytes();
   const auto overlaps = [&](const Tensor* other) {
@@ -100,8 +102,11 @@ bool Binding::can_write(const Tensor& output) const {
     }
     return first != 0 && address(*other) < end && first < address(*other) + other->bytes();
   };
-  return is_aligned(output) && std::none_of(operands_.begin(), operands_.end(), overlaps) &&
-         std::none_of(results_.begin(), results_.end(), overlaps);
+  for (Slot slot = 0; slot < std::ssize(operands_); ++slot) {
+    const Tensor* operand = operands_[slot];
+    if (overlaps(operand) && (slot != updated || address(*operand) != first)) return false;
+  }
+  return is_aligned(output) && std::none_of(results_.begin(), results_.end(), overlaps);
 }
 
 }  // namespace rabbet

@@ -1,6 +1,7 @@
 // Between the caller's tensors, wherever they lie, and those that a frame may read and write.
 #pragma once
 
+#include "compile/segment.h"
 #include "runtime/signature.h"
 #include "runtime/state.h"
 
@@ -12,9 +13,10 @@ class Binding {
   // The signature's operands: the inputs, aligned, and then the state.
   std::span<const Tensor* const> operands(const SignatureFunction& signature,
                                           std::span<const Tensor> inputs, const State& state);
-  // Where its results of these `types` go. None overlaps another, or an operand.
+  // Where its results of these `types` go. None overlaps another, or an operand but for the one
+  // that `Segment::updated` names.
   std::span<const Tensor* const> results(const SignatureFunction& signature,
-                                         std::span<const Type> types,
+                                         std::span<const Type> types, std::span<const Slot> updated,
                                          std::span<const Tensor> outputs, State& state);
 
   // After a run that has succeeded: the caller gets the results that did not go straight there.
@@ -23,7 +25,7 @@ class Binding {
   void abandon() noexcept;
 
  private:
-  bool can_write(const Tensor& output) const;
+  bool can_write(const Tensor& output, Slot updated) const;
 
   std::vector<const Tensor*> operands_, results_;
   // Stand-ins for tensors that are not aligned, or that overlap others.

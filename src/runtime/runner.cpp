@@ -63,7 +63,8 @@ void Runner::run(const SignatureFunction& signature, std::span<const Tensor> inp
   const uint64_t random_before = random_;
   try {
     const auto types = outermost_.start(signature, binding_.operands(signature, inputs, state));
-    outermost_.finish(binding_.results(signature, types, outputs, state));
+    outermost_.finish(
+        binding_.results(signature, types, outermost_.path().back()->updated, outputs, state));
   } catch (...) {
     random_ = random_before;
     binding_.abandon();

@@ -87,8 +87,10 @@ class CpuExecutable : public Executable {
         each = std::max(each, round_up(kernel.scratch_bytes, kAlignment));
         if (kernel.plain) plain_bytes_ = std::max(plain_bytes_, evaluation_bytes(*plan_, stage));
       }
-      const int64_t threads = kernels[0]->tasks > 1 ? pool_->threads() : 1;
-      sizes.push_back(each * (step.slabs.empty() ? threads : step.lanes));
+      const Kernel& first = *kernels[0];
+      const int64_t threads = std::max(first.tasks, first.early_tasks) > 1 ? pool_->threads() : 1;
+      sizes.push_back(round_up(first.shared_bytes, kAlignment) +
+                      each * (step.slabs.empty() ? threads : step.lanes));
     }
     scratch_ = place_scratch(*plan_, sizes);
   }
@@ -131,11 +133,17 @@ class CpuExecutable : public Executable {
     const auto& kernels = kernels_[s];
     if (step.slabs.empty()) {
       const Kernel& kernel = *kernels[0];
-      return lease.run(kernel.tasks, pool_->threads(), [&](int64_t task, int thread) {
-        check_watch();
-        const FloatMode mode(kernel.flushes_denormals);
-        kernel.run(first.after(thread * thread_bytes_[s]), task);
-      });
+      Worker sharing = first.after(round_up(kernel.shared_bytes, kAlignment));
+      sharing.shared = first.scratch;
+      const auto run_all = [&](int64_t tasks, auto work) {
+        lease.run(tasks, pool_->threads(), [&](int64_t task, int thread) {
+          check_watch();
+          const FloatMode mode(kernel.flushes_denormals);
+          (kernel.*work)(sharing.after(thread * thread_bytes_[s]), task);
+        });
+      };
+      if (kernel.early_tasks > 0) run_all(kernel.early_tasks, &Kernel::run_early);
+      return run_all(kernel.tasks, &Kernel::run);
     }
     const auto slabs = std::ssize(step.slabs);
     const int64_t images = plan_->graph.shape(step.stages.back().anchor.outputs[0])[0];

@@ -22,14 +22,17 @@ class Kernel {
   // Tasks may run at once, in any order. One may fail by throwing.
   virtual void run(const Worker& worker, int64_t task) const = 0;
 
+  // Tasks that all end before any other starts. They leave their results in `Worker::shared`.
+  virtual void run_early(const Worker&, int64_t /*task*/) const {}
+
   // A kernel that can run band by band has both of these. The second computes rows [first, end) of
   // one image.
   static std::optional<RowUse> row_use(const Graph&, const Stage&) { return {}; }
   virtual void run_rows(const Worker&, int64_t /*image*/, int64_t /*first*/,
                         int64_t /*end*/) const {}
 
-  int64_t tasks = 1;
-  int64_t scratch_bytes = 0;
+  int64_t tasks = 1, early_tasks = 0;
+  int64_t scratch_bytes = 0, shared_bytes = 0;
   bool flushes_denormals = true;  // They cost some processors a hundred cycles each.
   bool plain = false;
 };

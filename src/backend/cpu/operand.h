@@ -13,9 +13,10 @@ struct Worker {
   std::byte* band;
   std::byte* scratch;  // Aligned, this thread's own, and holding anything.
   Host* host;
+  std::byte* shared = nullptr;  // Aligned scratch that all tasks of the step have in common.
 
   // For a callee whose scratch comes after `bytes` of ours.
-  Worker after(int64_t bytes) const { return {bases, band, scratch + bytes, host}; }
+  Worker after(int64_t bytes) const { return {bases, band, scratch + bytes, host, shared}; }
 };
 
 struct Operand {

@@ -22,6 +22,7 @@ struct WeightKey {
     depthwise,     // The same as [taps][channels].
     gains,         // For Winograd's outliers.
     recurrence,    // As CellStep wants it.
+    blocks,        // Quantized weights, as a BlockLayout says.
     byte_filters,  // As ByteProduct wants them.
     byte_entries,  // One array of a Requantize.
     byte_range,    // No bytes: only whether all weights are small.

@@ -1,0 +1,131 @@
+#include "ir/blocks.h"
+
+#include <limits>
+
+#include "base/error.h"
+
+namespace rabbet {
+namespace {
+
+// One number for each range, from blocks[N,B,bytes].
+Value read_ranges(Value blocks, std::span<const BitRange> ranges) {
+  Dims bytes, shifts, masks;
+  for (const BitRange& range : ranges) {
+    bytes.push_back(range.byte);
+    shifts.push_back(range.shift);
+    masks.push_back(range.mask());
+  }
+  const auto table = [&](const Dims& dims) { return integers(blocks.builder(), dims, DType::i32); };
+  const Value picked = cast(gather(blocks, table(bytes), 2), DType::i32);
+  return map(Opcode::shift_right, {picked, table(shifts)}) & table(masks);
+}
+
+// The first `count` numbers of each block, as int32 [N,B,count].
+Value read_numbers(Value blocks, int64_t count, const std::function<SplitNumber(int64_t)>& number,
+                   Bias bias = {}) {
+  std::vector<BitRange> lows, highs;
+  Dims places;
+  bool split = false;
+  for (int64_t i = 0; i < count; ++i) {
+    const auto [low, high] = number(i);
+    lows.push_back(low);
+    highs.push_back(high);
+    places.push_back(1 << low.width);
+    split = split || high.width > 0;
+  }
+  Value x = read_ranges(blocks, lows);
+  if (split) x = x + read_ranges(blocks, highs) * integers(x.builder(), places, DType::i32);
+  if (bias.flip != 0) x = map(Opcode::bit_xor, {x, static_cast<double>(bias.flip)});
+  return bias.zero != 0 ? x - static_cast<double>(bias.zero) : x;
+}
+
+// As float32 [N,B,1].
+Value read_half(Value blocks, int64_t first) {
+  const auto two_bytes = [first](int64_t) { return SplitNumber{{first, 0, 8}, {first + 1, 0, 8}}; };
+  const Value bits = cast(read_numbers(blocks, 1, two_bytes), DType::u16);
+  return cast(bitcast(bits, DType::f16), DType::f32);
+}
+
+// [N,B,groups,group]
+Value block_values(const BlockFormat& format, Value blocks) {
+  const int64_t groups = format.values / format.group;
+  const auto code = [&](int64_t i) { return SplitNumber{format.low.at(i), format.high.at(i)}; };
+  Value codes = read_numbers(blocks, format.values, code, format.code_bias);
+  if (!format.levels.empty()) {
+    const Dims levels(format.levels.begin(), format.levels.end());
+    codes = gather(integers(blocks.builder(), levels, DType::i32), codes, 0);
+  }
+  const auto factor = [&](int64_t first, SplitNumber (*number)(int64_t), Bias bias) {
+    Value x = read_half(blocks, first);
+    if (number != nullptr) x = x * cast(read_numbers(blocks, groups, number, bias), DType::f32);
+    return unsqueeze(x, 3);
+  };
+  Value x = reshape(cast(codes, DType::f32), {blocks.dim(0), blocks.dim(1), groups, format.group});
+  if (format.scale) x = x * factor(*format.scale, format.multiplier, format.multiplier_bias);
+  if (!format.offset) return x;
+  return x + factor(*format.offset, format.minimum, {}) * static_cast<double>(format.offset_sign);
+}
+
+// x[rows,n] as [rows,groups,group], cut short or filled with zeros.
+Value in_groups(Value x, int64_t groups, int64_t group) {
+  return reshape(pad(x, {0, 0}, {0, groups * group - x.dim(1)}), {x.dim(0), groups, group});
+}
+
+Value first_of_rows(Value x, int64_t columns) {
+  return slice(reshape(x, {x.dim(0), count(x.shape(), 1, x.rank())}), 1, 0, columns);
+}
+
+Value rounded_to_int8(Value x) {
+  constexpr int64_t kBlock = BlockMatMul::kInt8Block;
+  const Value blocks = in_groups(x, ceil_div(x.dim(1), kBlock), kBlock);
+  const Value step = reduce(Reduce::Kind::max, abs(blocks), {2}) / 127;
+  const Value divisor = maximum(step, std::numeric_limits<float>::min());
+  return first_of_rows(map(Opcode::round, blocks / divisor) * step, x.dim(1));
+}
+
+Value as_matrix(Value x) { return reshape(x, {count(x.shape(), 0, x.rank() - 1), x.dim(-1)}); }
+
+Value with_rows_of(Value matrix, Shape rows) {
+  rows.push_back(matrix.dim(1));
+  return reshape(matrix, std::move(rows));
+}
+
+}  // namespace
+
+Value decode_blocks(const BlockWeights& w) {
+  const BlockFormat& format = *w.format;
+  const Value blocks = in_groups(w.bytes, w.bytes.dim(1) / format.bytes, format.bytes);
+  Value x = first_of_rows(block_values(format, blocks), w.depth);
+  if (!w.scales) return x;
+  x = in_groups(x, w.scales.dim(1), w.group);
+  if (w.zeros) x = x - unsqueeze(cast(w.zeros, DType::f32), 2);
+  return first_of_rows(x * unsqueeze(cast(w.scales, DType::f32), 2), w.depth);
+}
+
+Value gather_blocks(const BlockWeights& w, Value indices) {
+  BlockWeights rows = w;
+  for (Value* part : {&rows.bytes, &rows.scales, &rows.zeros}) {
+    if (*part) *part = gather(*part, reshape(indices, {indices.size()}), 0);
+  }
+  return with_rows_of(decode_blocks(rows), indices.shape());
+}
+
+Value block_matmul(Value x, const BlockWeights& w, bool int8) {
+  if (x.dim(-1) != w.depth) fail("rows of {} cannot multiply weights of {}", x.dim(-1), w.depth);
+  ValueList operands{x, w.bytes};
+  if (w.scales) operands.push_back(w.scales);
+  if (w.zeros) operands.push_back(w.zeros);
+  return x.builder().add(BlockMatMul{w.format, w.group, int8}, operands)[0];
+}
+
+Value decode_and_multiply(const BlockMatMul& op, std::span<const Value> operands) {
+  const Value x = operands[0];
+  const auto optional = [&](size_t i) { return i < operands.size() ? operands[i] : Value(); };
+  const Value w =
+      decode_blocks({op.format, operands[1], x.dim(-1), optional(2), optional(3), op.group});
+  const Value rows = as_matrix(cast(x, DType::f32));
+  const Value y = matmul(op.int8 ? rounded_to_int8(rows) : rows, transpose(w, {1, 0}));
+  return cast(with_rows_of(y, {x.shape().begin(), x.shape().end() - 1}), x.dtype());
+}
+
+}  // namespace rabbet
