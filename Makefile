@@ -21,8 +21,8 @@ VENV := $(CURDIR)/.venv
 JOBS ?= $(shell env -u OMP_NUM_THREADS nproc)
 
 PACKAGES := g++ ccache cmake ninja-build pkg-config ca-certificates python3-dev python3-venv \
-  libcli11-dev libflatbuffers-dev libfmt-dev libgtest-dev libhwy-dev libprotozero-dev \
-  libsndfile1-dev libstb-dev libzip-dev nlohmann-json3-dev opencl-c-headers \
+  libcli11-dev libflatbuffers-dev libfmt-dev libgtest-dev libhwy-dev libpcre2-dev libprotozero-dev \
+  libsndfile1-dev libstb-dev libutf8proc-dev libzip-dev nlohmann-json3-dev opencl-c-headers \
   iproute2 ocl-icd-libopencl1 oclgrind pocl-opencl-icd
 FUZZ_PACKAGES := clang-16 libclang-rt-16-dev
 ARM_PACKAGES := g++-aarch64-linux-gnu googletest qemu-user
@@ -112,7 +112,7 @@ test-arm: deps
 	@$(call install,$(ARM_PACKAGES))
 	@test -f build/arm/build.ninja || cmake -S . -B build/arm -G Ninja --toolchain cmake/aarch64.cmake \
 	  -DCMAKE_BUILD_TYPE=Emulated -DRABBET_TESTS=ON -DRABBET_googletest_SOURCES=/usr/src/googletest \
-	  -DRABBET_ONNX=OFF -DRABBET_TFLITE=OFF -DRABBET_GPU=OFF -DRABBET_COMMAND=OFF
+	  -DRABBET_ONNX=OFF -DRABBET_TFLITE=OFF -DRABBET_LANGUAGE=OFF -DRABBET_GPU=OFF -DRABBET_COMMAND=OFF
 	cmake --build build/arm -j $(JOBS) --target rabbet_tests
 	$(call ARM_TESTS,cortex-a76,'-ModelPlans.*:Runtime.OldPlansAreDropped')
 	$(call ARM_TESTS,cortex-a53,'CpuBytes.*')
@@ -152,7 +152,7 @@ wheel: $(VENV)/build.installed
 test-all: test-races
 test-races: build $(VENV)/test.installed
 	@test -f build/races/build.ninja || cmake -S . -B build/races -G Ninja -DCMAKE_BUILD_TYPE=None \
-	  -DRABBET_SANITIZE=thread -DRABBET_TESTS=ON -DRABBET_GPU=OFF -DRABBET_COMMAND=OFF \
+	  -DRABBET_SANITIZE=thread -DRABBET_TESTS=ON -DRABBET_LANGUAGE=OFF -DRABBET_GPU=OFF -DRABBET_COMMAND=OFF \
 	  -DRABBET_ISAS=$(if $(ISAS),avx2,neon)
 	cmake --build build/races -j $(JOBS) --target rabbet_contexts
 	ldd build/races/librabbet.so | grep -q libtsan

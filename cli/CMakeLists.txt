@@ -1,4 +1,9 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+if(RABBET_LANGUAGE)
+  add_compile_definitions(RABBET_HAS_LANGUAGE)
+else()
+  list(FILTER sources EXCLUDE REGEX "/cli/commands/(generate|language)[^/]*$")
+endif()
 # The library exports neither its packer nor its JSON writer, so the command has its own build of them.
 file(GLOB borrowed CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/src/plan/packer/*.cpp")
 list(FILTER borrowed EXCLUDE REGEX packer.cpp)

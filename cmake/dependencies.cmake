@@ -32,17 +32,17 @@ function(rabbet_build repository tag package sha256)
   add_subdirectory("${sources}" "${PROJECT_BINARY_DIR}/deps/${package}.build" EXCLUDE_FROM_ALL)
 endfunction()
 
-# Defines deps::NAME for a C library, whose CMake target has that name too.
-function(rabbet_library name package repository tag sha256)
+# Defines deps::NAME for a C library. A release builds it as `target`.
+function(rabbet_library name header target package repository tag sha256)
   find_library(RABBET_${name}_LIBRARY ${name})
-  find_path(RABBET_${name}_INCLUDE ${name}.h)
+  find_path(RABBET_${name}_INCLUDE ${header})
   add_library(deps::${name} INTERFACE IMPORTED)
   if(RABBET_${name}_LIBRARY AND RABBET_${name}_INCLUDE)
     target_link_libraries(deps::${name} INTERFACE "${RABBET_${name}_LIBRARY}")
     target_include_directories(deps::${name} INTERFACE "${RABBET_${name}_INCLUDE}")
   else()
     rabbet_build(${repository} ${tag} ${package} ${sha256} ${ARGN})
-    target_link_libraries(deps::${name} INTERFACE ${name})
+    target_link_libraries(deps::${name} INTERFACE ${target})
   endif()
 endfunction()
 
@@ -72,12 +72,20 @@ if(RABBET_TFLITE)
   rabbet_headers(flatbuffers flatbuffers/flatbuffers.h libflatbuffers-dev google/flatbuffers v2.0.8 include
     f97965a727d26386afaefff950badef2db3ab6af9afe23ed6d94bfb65f95f37e)
 endif()
+if(RABBET_LANGUAGE)
+  set(PCRE2_SUPPORT_JIT ON CACHE BOOL "Compile the patterns that split text to machine code")
+  rabbet_library(pcre2-8 pcre2.h pcre2-8-static libpcre2-dev PCRE2Project/pcre2 pcre2-10.42
+    a8e52a9bd1bca8f51c5c24823adc2a99acb12288e289a6507090c1a4a4815010
+    PCRE2_BUILD_PCRE2GREP PCRE2_BUILD_TESTS PCRE2_SHOW_REPORT)
+  rabbet_library(utf8proc utf8proc.h utf8proc libutf8proc-dev JuliaStrings/utf8proc v2.8.0
+    a0a60a79fe6f6d54e7d411facbfcc867a6e198608f2cd992490e46f04b1bcecc UTF8PROC_INSTALL)
+endif()
 if(RABBET_GPU)
   rabbet_headers(opencl CL/cl.h opencl-c-headers KhronosGroup/OpenCL-Headers v2023.02.06 .
     464d1b04a5e185739065b2d86e4cebf02c154c416d63e6067a5060d7c053c79a)
 endif()
 if(RABBET_TFLITE OR RABBET_COMMAND)
-  rabbet_library(zip libzip-dev nih-at/libzip v1.10.1
+  rabbet_library(zip zip.h zip libzip-dev nih-at/libzip v1.10.1
     d56d857d1c3ad4a7f3a4c01a51c6a6e5530e35ab93503f62276e8ba2b306186a
     ENABLE_COMMONCRYPTO ENABLE_GNUTLS ENABLE_MBEDTLS ENABLE_OPENSSL ENABLE_BZIP2 ENABLE_LZMA ENABLE_ZSTD
     BUILD_TOOLS BUILD_REGRESS BUILD_OSSFUZZ BUILD_EXAMPLES BUILD_DOC LIBZIP_DO_INSTALL)
@@ -87,7 +95,7 @@ if(RABBET_COMMAND)
     26291377e892ba0e5b4972cdfd4a2ab3bf53af8dac1f4ea8fe0d1376b625c8cb)
   rabbet_headers(stb stb_image.h libstb-dev nothings/stb 8b5f1f37b5b75829fc72d38e7b5d4bcbf8a26d55 .
     c47cf5abe21e1d620afccd159c23fe71dfa86eb270015a7646a4f79e9bfd5503)
-  rabbet_library(sndfile libsndfile1-dev libsndfile/libsndfile 1.2.2
+  rabbet_library(sndfile sndfile.h sndfile libsndfile1-dev libsndfile/libsndfile 1.2.2
     ffe12ef8add3eaca876f04087734e6e8e029350082f3251f565fa9da55b52121
     ENABLE_EXTERNAL_LIBS ENABLE_MPEG ENABLE_CPACK ENABLE_PACKAGE_CONFIG BUILD_PROGRAMS BUILD_EXAMPLES)
 endif()

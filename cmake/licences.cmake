@@ -4,7 +4,7 @@
 # Takes them from a release's `sources` or, if that is empty, from Debian's package.
 function(rabbet_licence package sources)
   if(sources)
-    file(GLOB files LIST_DIRECTORIES false "${sources}/LICENSE*" "${sources}/COPYING*")
+    file(GLOB files LIST_DIRECTORIES false "${sources}/LICEN[CS]E*" "${sources}/COPYING*")
   else()
     file(GLOB files "/usr/share/doc/${package}/copyright")
   endif()

@@ -4,6 +4,11 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+if(RABBET_LANGUAGE)
+  add_compile_definitions(RABBET_HAS_LANGUAGE)
+else()
+  list(FILTER sources EXCLUDE REGEX "/language[^/]*$")
+endif()
 nanobind_add_module(rabbet_python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
 rabbet_unite(rabbet_python)
 target_include_directories(rabbet_python PRIVATE ../src)

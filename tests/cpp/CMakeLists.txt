@@ -2,6 +2,9 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 if(NOT RABBET_ONNX OR NOT RABBET_TFLITE)
   list(FILTER sources EXCLUDE REGEX operator_docs_test)
 endif()
+if(NOT RABBET_LANGUAGE)
+  list(FILTER sources EXCLUDE REGEX "/language[^/]*$")
+endif()
 add_executable(rabbet_tests ${sources})
 target_link_libraries(rabbet_tests PRIVATE rabbet_parts GTest::gtest_main)
 target_compile_definitions(rabbet_tests PRIVATE RABBET_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
@@ -11,7 +14,8 @@ if(CMAKE_BUILD_TYPE STREQUAL Release)
 endif()
 rabbet_unite(rabbet_tests)
 
-# The library as it is with every optional format and backend left out.
+# The library with every optional format and backend left out of its registries. The objects for
+# language models stay, since the C API is compiled as one with its calls to them.
 list(TRANSFORM registries PREPEND "${PROJECT_SOURCE_DIR}/")
 string(REPLACE / [/_] optional "(${folders_ONNX}|${folders_TFLITE}|${folders_GPU}|rabbet_registries)")
 add_library(rabbet_bare SHARED ${registries}

@@ -1,5 +1,8 @@
 # Programs over the public interface, which the Python tests run on their models.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+if(NOT RABBET_LANGUAGE)
+  list(FILTER sources EXCLUDE REGEX "/language[^/]*$")
+endif()
 foreach(source ${sources})
   cmake_path(GET source STEM name)
   add_executable(rabbet_${name} ${source})
