@@ -4,7 +4,7 @@
 #include <filesystem>
 
 #include "base/error.h"
-#include "formats/package/document.h"
+#include "formats/document.h"
 
 namespace rabbet::package {
 namespace {

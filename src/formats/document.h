@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-namespace rabbet::package {
+namespace rabbet {
 
 struct Document {
   // The last member of this name, or null.
@@ -18,10 +18,10 @@ struct Document {
 
   std::string_view kind;
   std::string key;   // In the object that holds it.
-  std::string text;  // Of a string or a number.
+  std::string text;  // Of a string, a number or a boolean.
   std::vector<Document> items;
 };
 
 Document parse_json(std::span<const std::byte> bytes);
 
-}  // namespace rabbet::package
+}  // namespace rabbet

@@ -1,11 +1,12 @@
-#include "formats/package/document.h"
+#include "formats/document.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <utility>
 
 #include "base/error.h"
 
-namespace rabbet::package {
+namespace rabbet {
 namespace {
 
 using nlohmann::json;
@@ -18,7 +19,7 @@ class DocumentBuilder {
   Document& root() { return open_[0].items[0]; }
 
   bool null() { return add("null"); }
-  bool boolean(bool /*value*/) { return add("boolean"); }
+  bool boolean(bool value) { return add("boolean", value ? "true" : "false"); }
   bool number_integer(int64_t value) { return add("number", std::to_string(value)); }
   bool number_unsigned(uint64_t value) { return add("number", std::to_string(value)); }
   bool number_float(double value, const std::string& /*text*/) {
@@ -87,4 +88,4 @@ Document parse_json(std::span<const std::byte> bytes) {
   return std::move(builder.root());
 }
 
-}  // namespace rabbet::package
+}  // namespace rabbet

@@ -1,0 +1,20 @@
+// A language model's folder, as Hugging Face's libraries and the ONNX exporters write it.
+#pragma once
+
+#include "formats/decoder/config.h"
+
+namespace rabbet::decoder {
+
+struct ModelFolder {
+  bool has(const std::string& name) const;
+  // The path of a file whose name is a convention. As with any model, it may link anywhere.
+  std::string path_of(const std::string& name) const;
+  // Empty if there is no such file.
+  Config config(const std::string& name) const;
+  // The "eos_token_id" of config.json, generation_config.json and genai_config.json.
+  Dims stop_tokens() const;
+
+  std::string path;
+};
+
+}  // namespace rabbet::decoder
