@@ -75,6 +75,14 @@ constexpr BlockFormat kBareCodes[] = {
     bare(2, false, 1), bare(2, true, 1),  bare(2, false, 4), bare(2, true, 4),  bare(4, false, 1),
     bare(4, true, 1),  bare(4, false, 2), bare(4, true, 2),  bare(8, false, 1), bare(8, true, 1)};
 
+constexpr BlockFormat centered(int64_t bits) {
+  BlockFormat format = bare(bits, false, 8 / bits);
+  format.code_bias.zero = 1 << (bits - 1);
+  return format;
+}
+
+constexpr BlockFormat kCenteredCodes[] = {centered(2), centered(4), centered(8)};
+
 }  // namespace
 
 BitRange BitField::at(int64_t index) const {
@@ -93,6 +101,13 @@ const BlockFormat& bare_codes(int64_t bits, bool is_signed, bool packed) {
     if (format.low.width == bits && (format.code_bias.flip != 0) == is_signed &&
         format.values == (packed ? 8 / bits : 1))
       return format;
+  }
+  refuse("weights of {} bits are not supported", bits);
+}
+
+const BlockFormat& centered_codes(int64_t bits) {
+  for (const BlockFormat& format : kCenteredCodes) {
+    if (format.low.width == bits) return format;
   }
   refuse("weights of {} bits are not supported", bits);
 }

@@ -62,5 +62,7 @@ const BlockFormat* find_block_format(std::string_view name);
 
 // Codes alone, of 2, 4 or 8 bits. A byte holds one in its low bits or, if `packed`, all that fit.
 const BlockFormat& bare_codes(int64_t bits, bool is_signed, bool packed);
+// Packed codes without a sign, whose zero point is the middle of their range.
+const BlockFormat& centered_codes(int64_t bits);
 
 }  // namespace rabbet

@@ -1,13 +1,17 @@
 #include "ir/blocks.h"
 
+#include <algorithm>
+#include <array>
+#include <cstring>
 #include <limits>
 
 #include "base/error.h"
+#include "base/watch.h"
 
 namespace rabbet {
 namespace {
 
-// One number for each range, from blocks[N,B,bytes].
+// One number for each range, from uint8 blocks[N,B,bytes].
 Value read_ranges(Value blocks, std::span<const BitRange> ranges) {
   Dims bytes, shifts, masks;
   for (const BitRange& range : ranges) {
@@ -15,14 +19,17 @@ Value read_ranges(Value blocks, std::span<const BitRange> ranges) {
     shifts.push_back(range.shift);
     masks.push_back(range.mask());
   }
-  const auto table = [&](const Dims& dims) { return integers(blocks.builder(), dims, DType::i32); };
-  const Value picked = cast(gather(blocks, table(bytes), 2), DType::i32);
+  const auto table = [&](const Dims& dims) { return integers(blocks.builder(), dims, DType::u8); };
+  const Value picked =
+      blocks.dim(2) == 1 ? blocks : gather(blocks, integers(blocks.builder(), bytes), 2);
+  if (ranges[0].width == 8) return picked;
   return map(Opcode::shift_right, {picked, table(shifts)}) & table(masks);
 }
 
-// The first `count` numbers of each block, as int32 [N,B,count].
+// The first `count` numbers of each block, as [N,B,count] of `dtype`. They stay bytes for as long
+// as they can, since a backend without the kernel folds each step for all weights.
 Value read_numbers(Value blocks, int64_t count, const std::function<SplitNumber(int64_t)>& number,
-                   Bias bias = {}) {
+                   Bias bias = {}, DType dtype = DType::f32) {
   std::vector<BitRange> lows, highs;
   Dims places;
   bool split = false;
@@ -34,33 +41,36 @@ Value read_numbers(Value blocks, int64_t count, const std::function<SplitNumber(
     split = split || high.width > 0;
   }
   Value x = read_ranges(blocks, lows);
-  if (split) x = x + read_ranges(blocks, highs) * integers(x.builder(), places, DType::i32);
-  if (bias.flip != 0) x = map(Opcode::bit_xor, {x, static_cast<double>(bias.flip)});
+  if (split) x = x + read_ranges(blocks, highs) * integers(x.builder(), places, DType::u8);
+  // The same as flipping the top bit, in operations that have vector loops.
+  const auto flip = static_cast<double>(bias.flip);
+  if (flip != 0) x = map(Opcode::bit_and, {x + flip, 2 * flip - 1});
+  x = cast(x, dtype);
   return bias.zero != 0 ? x - static_cast<double>(bias.zero) : x;
 }
 
 // As float32 [N,B,1].
 Value read_half(Value blocks, int64_t first) {
-  const auto two_bytes = [first](int64_t) { return SplitNumber{{first, 0, 8}, {first + 1, 0, 8}}; };
-  const Value bits = cast(read_numbers(blocks, 1, two_bytes), DType::u16);
-  return cast(bitcast(bits, DType::f16), DType::f32);
+  const auto byte = [&](int64_t i) { return cast(slice(blocks, 2, first + i, 1), DType::i32); };
+  return cast(bitcast(cast(byte(0) + byte(1) * 256, DType::u16), DType::f16), DType::f32);
 }
 
 // [N,B,groups,group]
 Value block_values(const BlockFormat& format, Value blocks) {
   const int64_t groups = format.values / format.group;
   const auto code = [&](int64_t i) { return SplitNumber{format.low.at(i), format.high.at(i)}; };
-  Value codes = read_numbers(blocks, format.values, code, format.code_bias);
+  const DType dtype = format.levels.empty() ? DType::f32 : DType::i32;
+  Value codes = read_numbers(blocks, format.values, code, format.code_bias, dtype);
   if (!format.levels.empty()) {
     const Dims levels(format.levels.begin(), format.levels.end());
-    codes = gather(integers(blocks.builder(), levels, DType::i32), codes, 0);
+    codes = gather(integers(blocks.builder(), levels, DType::f32), codes, 0);
   }
   const auto factor = [&](int64_t first, SplitNumber (*number)(int64_t), Bias bias) {
     Value x = read_half(blocks, first);
-    if (number != nullptr) x = x * cast(read_numbers(blocks, groups, number, bias), DType::f32);
+    if (number != nullptr) x = x * read_numbers(blocks, groups, number, bias);
     return unsqueeze(x, 3);
   };
-  Value x = reshape(cast(codes, DType::f32), {blocks.dim(0), blocks.dim(1), groups, format.group});
+  Value x = reshape(codes, {blocks.dim(0), blocks.dim(1), groups, format.group});
   if (format.scale) x = x * factor(*format.scale, format.multiplier, format.multiplier_bias);
   if (!format.offset) return x;
   return x + factor(*format.offset, format.minimum, {}) * static_cast<double>(format.offset_sign);
@@ -90,14 +100,40 @@ Value with_rows_of(Value matrix, Shape rows) {
   return reshape(matrix, std::move(rows));
 }
 
+// Packed bare codes, a byte for each.
+Tensor unpack_codes(const Type& type, const BlockFormat& format, const Tensor& packed) {
+  constexpr int kMostInAByte = 4, kBytes = 256;
+  std::array<std::array<uint8_t, kMostInAByte>, kBytes> codes{};
+  for (int byte = 0; byte < kBytes; ++byte) {
+    for (int64_t i = 0; i < format.values; ++i) {
+      const BitRange range = format.low.at(i);
+      const int64_t number = (byte >> range.shift & range.mask()) ^ format.code_bias.flip;
+      store(type.dtype, &codes[byte][i], {.whole = number - format.code_bias.zero});
+    }
+  }
+  Tensor tensor(type.dtype, type.shape);
+  const auto* from = static_cast<const uint8_t*>(packed.data());
+  auto* to = static_cast<uint8_t*>(tensor.data());
+  const int64_t size = type.size(), step = format.values;
+  int64_t i = 0;
+  Pace pace;
+  for (; i + kMostInAByte <= size; i += step) {
+    pace();
+    std::memcpy(to + i, codes[*from++].data(), kMostInAByte);
+  }
+  for (; i < size; i += step) std::memcpy(to + i, codes[*from++].data(), std::min(step, size - i));
+  return tensor;
+}
+
 }  // namespace
 
 Value decode_blocks(const BlockWeights& w) {
   const BlockFormat& format = *w.format;
-  const Value blocks = in_groups(w.bytes, w.bytes.dim(1) / format.bytes, format.bytes);
+  const Value blocks =
+      in_groups(cast(w.bytes, DType::u8), w.bytes.dim(1) / format.bytes, format.bytes);
   Value x = first_of_rows(block_values(format, blocks), w.depth);
   if (!w.scales) return x;
-  x = in_groups(x, w.scales.dim(1), w.group);
+  x = in_groups(x, w.scales.dim(1), std::min(w.group, w.depth));
   if (w.zeros) x = x - unsqueeze(cast(w.zeros, DType::f32), 2);
   return first_of_rows(x * unsqueeze(cast(w.scales, DType::f32), 2), w.depth);
 }
@@ -118,14 +154,24 @@ Value block_matmul(Value x, const BlockWeights& w, bool int8) {
   return x.builder().add(BlockMatMul{w.format, w.group, int8}, operands)[0];
 }
 
+Constant from_blocks(const Type& type, const BlockFormat& format, const Constant& bytes) {
+  const auto decode = [type, bytes, &format] {
+    if (!format.scale) return unpack_codes(type, format, bytes.load());
+    Builder builder;
+    const Value blocks = reshape(builder.constant(bytes), {-1, format.bytes});
+    return decode_blocks({&format, blocks, format.values}).constant().load().reshaped(type.shape);
+  };
+  return Constant::decoded(type, decode, format, bytes);
+}
+
 Value decode_and_multiply(const BlockMatMul& op, std::span<const Value> operands) {
   const Value x = operands[0];
   const auto optional = [&](size_t i) { return i < operands.size() ? operands[i] : Value(); };
   const Value w =
       decode_blocks({op.format, operands[1], x.dim(-1), optional(2), optional(3), op.group});
-  const Value rows = as_matrix(cast(x, DType::f32));
-  const Value y = matmul(op.int8 ? rounded_to_int8(rows) : rows, transpose(w, {1, 0}));
-  return cast(with_rows_of(y, {x.shape().begin(), x.shape().end() - 1}), x.dtype());
+  Value rows = cast(x, DType::f32);
+  if (op.int8) rows = reshape(rounded_to_int8(as_matrix(rows)), x.shape());
+  return cast(matmul(rows, transpose(w, {1, 0})), x.dtype());
 }
 
 }  // namespace rabbet

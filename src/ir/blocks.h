@@ -22,6 +22,10 @@ Value gather_blocks(const BlockWeights& w, Value indices);
 // x[...,K] times the transposed matrix. `int8` is BlockMatMul's.
 Value block_matmul(Value x, const BlockWeights& w, bool int8);
 
+// The constant whose elements, in order, are the first values of the blocks in `bytes`: float32, or
+// bare codes as integers. Products and lookups read the bytes; what else reads it decodes it whole.
+Constant from_blocks(const Type& type, const BlockFormat& format, const Constant& bytes);
+
 // For `decompose`.
 Value decode_and_multiply(const BlockMatMul& op, std::span<const Value> operands);
 

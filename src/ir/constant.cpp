@@ -86,6 +86,8 @@ struct Constant::State {
   std::shared_ptr<const File> file;
   const std::byte* address = nullptr;  // In the file.
   std::function<Tensor()> decode;
+  const BlockFormat* block_format = nullptr;
+  Constant block_bytes;
   std::optional<Op> op;
   SmallVector<Constant, 2> operands;
   size_t result = 0;
@@ -103,6 +105,17 @@ Constant Constant::stored(Type type, std::shared_ptr<const File> file, const std
 Constant Constant::decoded(Type type, std::function<Tensor()> decode) {
   auto state = std::make_shared<State>(share(std::move(type)), fresh_key());
   state->decode = std::move(decode);
+  return Constant(std::move(state));
+}
+
+Constant Constant::decoded(Type type, std::function<Tensor()> decode, const BlockFormat& format,
+                           Constant bytes) {
+  uint64_t key = mix(bytes.key(), reinterpret_cast<uintptr_t>(&format));
+  key = mix(mix(key, static_cast<uint64_t>(type.dtype)), type.shape);
+  auto state = std::make_shared<State>(share(std::move(type)), key);
+  state->decode = std::move(decode);
+  state->block_format = &format;
+  state->block_bytes = std::move(bytes);
   return Constant(std::move(state));
 }
 
@@ -153,6 +166,8 @@ const SharedType& Constant::shared_type() const { return state_->type; }
 uint64_t Constant::key() const { return state_->key; }
 const Op* Constant::op() const { return state_->op ? &*state_->op : nullptr; }
 std::span<const Constant> Constant::operands() const { return state_->operands; }
+const BlockFormat* Constant::block_format() const { return state_->block_format; }
+const Constant& Constant::block_bytes() const { return state_->block_bytes; }
 
 std::optional<Constant::Stored> Constant::find() const {
   std::optional<Stored> found;

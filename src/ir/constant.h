@@ -17,6 +17,9 @@ class Constant {
   static Constant stored(Type type, std::shared_ptr<const File> file, const std::byte* data);
   // Bytes that `decode` gives each time they are wanted. Each call gives a new key.
   static Constant decoded(Type type, std::function<Tensor()> decode);
+  // The same for the values of the blocks in `bytes`, which give it its key. See `from_blocks`.
+  static Constant decoded(Type type, std::function<Tensor()> decode, const BlockFormat& format,
+                          Constant bytes);
   // Keyed by its content.
   static Constant of(Tensor tensor);
   // The results of `op`, computed at once if they are small.
@@ -35,6 +38,9 @@ class Constant {
   // Null unless it is a recipe.
   const Op* op() const;
   std::span<const Constant> operands() const;
+  // Null and empty unless it is decoded from blocks.
+  const BlockFormat* block_format() const;
+  const Constant& block_bytes() const;
 
   // For float32: true if neither it nor what it is a view of holds NaN or an infinity. A constant
   // that was parsed is read for this only once.

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/file.h"
+#include "ir/narrow.h"
 
 namespace rabbet {
 namespace {
@@ -61,13 +62,6 @@ std::optional<View> undoing(const View& view, const Shape& operand) {
     back.steps[axis] = 1;
   }
   return back;
-}
-
-bool widens_exactly(const Map& map) {
-  const auto& code = map.program.code;
-  return code.size() == 2 && code[0].opcode == Opcode::input && code[1].opcode == Opcode::cast &&
-         (code[0].dtype == DType::f16 || code[0].dtype == DType::bf16) &&
-         code[1].dtype == DType::f32 && map.program.results.size() == 1;
 }
 
 Constant narrowed(const Constant& constant, DType dtype) {
@@ -150,6 +144,7 @@ Constant Slicer::slice(int64_t first, int64_t size) const {
     if (from < to) parts.push_back(operand.slice(from, to - from));
     first -= extent;
   }
+  if (concat != nullptr && parts.size() == 1) return parts[0];
   return Constant::fold(op, parts, shape, constant_.type().dtype);
 }
 

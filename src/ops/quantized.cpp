@@ -1,5 +1,9 @@
 #include "ops/quantized.h"
 
+#include <algorithm>
+
+#include "ir/blocks.h"
+#include "ops/axes.h"
 #include "ops/checks.h"
 
 namespace rabbet {
@@ -14,19 +18,43 @@ Value by_blocks(ScaledConversion convert, Value x, Value scale, Value zero, int6
                 int64_t block) {
   axis = normal_axis(axis, x.rank());
   expect_rank(scale, x.rank(), "the scale");
-  const bool ragged = x.dim(axis) % block != 0;
-  expect_size(scale.dim(axis), x.dim(axis) / block + (ragged ? 1 : 0), "the scale's blocked axis");
+  const int64_t extent = x.dim(axis);
+  block = std::min(block, std::max<int64_t>(extent, 1));
+  const int64_t blocks = ceil_div(extent, block);
+  expect_size(scale.dim(axis), blocks, "the scale's blocked axis");
   if (zero.size() == 1) zero = with_rank(reshape(zero, {}), x.rank());
-  if (ragged) {
-    const Value blocks = positions(x.builder(), x.dim(axis)) / block;
-    return convert(x, gather(scale, blocks, axis),
-                   zero.size() == 1 ? zero : gather(zero, blocks, axis));
-  }
+  Dims filling(x.rank());
+  filling[axis] = blocks * block - extent;
+  x = pad(x, Dims(x.rank()), filling);
   Shape shape = x.shape();
   shape[axis] = block;
-  shape.insert(shape.begin() + axis, scale.dim(axis));
-  return reshape(convert(reshape(x, shape), unsqueeze(scale, axis + 1), unsqueeze(zero, axis + 1)),
-                 x.shape());
+  shape.insert(shape.begin() + axis, blocks);
+  const Value y = convert(reshape(x, shape), unsqueeze(scale, axis + 1), unsqueeze(zero, axis + 1));
+  return slice(reshape(y, x.shape()), axis, 0, extent);
+}
+
+Value gather_dequantized(const BlockedTable& table, Value indices, int64_t axis) {
+  const int64_t rank = table.stored.rank(), block_axis = normal_axis(table.block_axis, rank);
+  axis = normal_axis(axis, rank);
+  const Value rows = gather(table.stored, indices, axis);
+  Value places = indices;
+  if (axis == block_axis) {
+    const Value wide = cast(indices, DType::i64);
+    const int64_t extent = table.stored.dim(axis);
+    places = where(wide < 0, wide + static_cast<double>(extent), wide) /
+             static_cast<double>(std::min(table.block, extent));
+  }
+  const auto follow = [&](Value parameter) {
+    parameter = with_rank(parameter, rank);
+    if (parameter.dim(axis) != 1) return gather(parameter, places, axis);
+    Shape shape = parameter.shape();
+    shape.insert(shape.erase(shape.begin() + axis), indices.rank(), 1);
+    return reshape(parameter, shape);
+  };
+  const Value scale = cast(follow(table.scale), DType::f32), zero = follow(table.zero);
+  if (axis == block_axis) return dequantize(rows, scale, zero);
+  const int64_t moved = block_axis < axis ? block_axis : block_axis + indices.rank() - 1;
+  return by_blocks(dequantize, rows, scale, zero, moved, table.block);
 }
 
 QuantizedValue dynamically_quantized(Value x) {
@@ -45,11 +73,17 @@ Value integer_matmul(Value a, Value a_zero, Value b, Value b_zero) {
   return matmul(a, b, for_matrix(a_zero, a, -2), for_matrix(b_zero, b, -1));
 }
 
-Value unpack_bits(Value bytes, int64_t rows, int64_t columns, int64_t bits) {
-  const Value shifts = positions(bytes.builder(), 8 / bits, 0, 1, DType::u8) * bits;
-  const Value shifted = map(Opcode::shift_right, {reshape(bytes, {rows, -1, 1}), shifts});
-  const DType dtype = bits == 8 ? DType::u8 : (bits == 4 ? DType::u4 : DType::u2);
-  return slice(reshape(cast(shifted, dtype), {rows, -1}), 1, 0, columns);
+Value unpack_bits(Value bytes, int64_t bits) {
+  if (bits == 8) return bytes;
+  const BlockFormat& format = bare_codes(bits, false, true);
+  const int64_t columns = checked_mul(bytes.dim(-1), format.values);
+  Shape shape = bytes.shape();
+  shape.back() = columns;
+  if (bytes.constant())
+    return bytes.builder().constant(from_blocks({DType::u8, shape}, format, bytes.constant()));
+  return reshape(
+      cast(decode_blocks({&format, flattened(bytes, bytes.rank() - 1), columns}), DType::u8),
+      shape);
 }
 
 }  // namespace rabbet

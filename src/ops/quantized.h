@@ -16,6 +16,14 @@ using ScaledConversion = Value (*)(Value x, Value scale, Value zero);
 Value by_blocks(ScaledConversion convert, Value x, Value scale, Value zero, int64_t axis,
                 int64_t block);
 
+// A Gather of what `by_blocks` dequantizes, as float32, which decodes no other elements. Outside
+// `block_axis`, the scale and zero point may have one element for a whole axis.
+struct BlockedTable {
+  Value stored, scale, zero;
+  int64_t block_axis, block;
+};
+Value gather_dequantized(const BlockedTable& table, Value indices, int64_t axis);
+
 struct QuantizedValue {
   Value stored, scale, zero;
 };
@@ -25,8 +33,7 @@ QuantizedValue dynamically_quantized(Value x);
 // The int32 sums of (a - a_zero) (b - b_zero). Zero points may vary by a's rows and b's columns.
 Value integer_matmul(Value a, Value a_zero, Value b, Value b_zero);
 
-// The first `columns` numbers of each row, where a byte holds several from its low bits on. `bits`
-// is 2, 4 or 8.
-Value unpack_bits(Value bytes, int64_t rows, int64_t columns, int64_t bits);
+// The uint8 numbers that the last axis holds, each byte from its low bits on. `bits` is 2, 4 or 8.
+Value unpack_bits(Value bytes, int64_t bits);
 
 }  // namespace rabbet

@@ -11,7 +11,9 @@ Graph widen(Graph graph);
 Graph cancel_permutations(Graph graph);
 // Turns what lies between a Dequantize and a Quantize into work on integers.
 Graph form_integers(Graph graph, const PassOptions& options);
-// Makes one MatMul of those that project the same value.
+// Makes products and lookups read quantized weights as they are packed.
+Graph form_blocks(Graph graph, const PassOptions& options);
+// Makes one MatMul or BlockMatMul of those that project the same value.
 Graph merge_siblings(Graph graph);
 // Spells out the composites and integer forms that the backend does not keep.
 Graph decompose_composites(Graph graph, const PassOptions& options);

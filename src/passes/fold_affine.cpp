@@ -45,7 +45,9 @@ Value fold_affine(Rewriter& rewriter, const Node& node) {
     x = step->x;
   }
   const Expr product = x.is(Opcode::cast) ? x[0] : x;
-  if (!product.as<Conv>() && !product.as<ConvTranspose>() && !product.as<MatMul>()) return {};
+  if (!product.as<Conv>() && !product.as<ConvTranspose>() && !product.as<MatMul>() &&
+      !product.as<BlockMatMul>())
+    return {};
   const bool canonical =
       chain.size() == 2 && chain[1].opcode == Opcode::mul && chain[0].opcode == Opcode::add;
   if (chain.size() < 2 || canonical) return {};

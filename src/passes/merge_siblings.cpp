@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <unordered_map>
 
 #include "passes/catalog.h"
 #include "passes/pattern_matching.h"
@@ -6,74 +7,133 @@
 namespace rabbet {
 namespace {
 
-// x w + bias, where no other Map follows that could have been the epilogue.
+// More would be live at once for little gain.
+constexpr size_t kLargestFamily = 4;
+
+// A product with constant weights, and perhaps a bias.
 struct Projection {
-  const Node* last;
-  ValueId x, w, bias = -1;
+  const Node *product, *last;
+  ValueId bias = -1;
 };
 
-std::optional<Projection> projection_at(const Rewriter& rewriter, const Node& node) {
-  const Expr y(rewriter.graph(), node);
-  Expr product = y, bias;
-  if (y.is(Opcode::add)) {
-    const size_t side = y[0].is_constant() ? 1 : 0;
-    product = y[side];
-    bias = y[1 - side];
-    if (!bias.is_value() || !bias.is_constant() || count(bias.shape()) != bias.shape().back() ||
-        !product.as<MatMul>() || rewriter.uses(product.id()) != 1) {
-      return {};
+bool has_constant_weights(const Graph& graph, const Node& node) {
+  if (!node.as<MatMul>() && !node.as<BlockMatMul>()) return false;
+  const auto is_constant = [&](ValueId id) { return bool(graph.constant(id)); };
+  const Shape& w = graph.shape(node.inputs[1]);
+  return is_float(graph.dtype(node.outputs[0])) && count(w, 0, w.size() - 2) == 1 &&
+         std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_constant);
+}
+
+// One for each product, in their order.
+std::vector<Projection> find_projections(const Rewriter& rewriter) {
+  const Graph& graph = rewriter.graph();
+  std::vector<Projection> all;
+  std::unordered_map<ValueId, size_t> by_result;
+  for (const Node& node : graph.nodes) {
+    if (has_constant_weights(graph, node)) {
+      by_result[node.outputs[0]] = all.size();
+      all.push_back({&node, &node});
     }
+    const Expr y(graph, node);
+    if (!y.is(Opcode::add)) continue;
+    const size_t side = y[0].is_constant() ? 1 : 0;
+    const Expr product = y[side], bias = y[1 - side];
+    if (product.is_value() && by_result.contains(product.id()) && product.shape() == y.shape() &&
+        rewriter.uses(product.id()) == 1 && bias.is_value() && bias.is_constant() &&
+        count(bias.shape()) == bias.shape().back())
+      all[by_result[product.id()]] = {product.node(), &node, bias.id()};
   }
-  if (!product.as<MatMul>() || !is_float(y.dtype()) || product.shape() != y.shape()) return {};
-  const Expr w = product[1];
-  if (!w.is_constant() || count(w.shape(), 0, w.shape().size() - 2) != 1) return {};
-  return Projection{&node, product[0].id(), w.id(), bias ? bias.id() : -1};
+  return all;
+}
+
+// The values that a Map reads, which could be their kernel's epilogue.
+std::vector<bool> mapped_values(const Graph& graph) {
+  std::vector<bool> mapped(graph.values.size());
+  for (const Node& node : graph.nodes) {
+    for (ValueId id : node.inputs) mapped[id] = mapped[id] || node.as<Map>() || node.as<Quantize>();
+  }
+  return mapped;
+}
+
+// The values that reach an activation through Maps and views alone. Unlike `mapped_values` this
+// does not change with the number of rows, which decides which views exist.
+std::vector<bool> activated_values(const Graph& graph) {
+  const auto bends = [](const Instruction& step) {
+    return !is_trivial(step.opcode) && step.opcode != Opcode::div;
+  };
+  std::vector<bool> activated(graph.values.size());
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    const auto* map = node->as<Map>();
+    if (map == nullptr && !is_view(*node)) continue;
+    if (!activated[node->outputs[0]] && !(map && std::ranges::any_of(map->program.code, bends)))
+      continue;
+    for (ValueId id : node->inputs) activated[id] = true;
+  }
+  return activated;
+}
+
+// Equal for products of one value whose weights can be joined.
+uint64_t family_key(const Graph& graph, const Node& product) {
+  uint64_t key = mix(hash(product.op), product.inputs[0]);
+  for (size_t i = 1; product.as<BlockMatMul>() && i < product.inputs.size(); ++i) {
+    const Type& type = graph.type(product.inputs[i]);
+    key = mix(mix(key, static_cast<uint64_t>(type.dtype)), type.shape[1]);
+  }
+  return key;
+}
+
+int64_t columns_of(const Graph& graph, const Projection& projection) {
+  return graph.shape(projection.product->outputs[0]).back();
 }
 
 Value merged(Rewriter& rewriter, std::span<const Projection> family) {
-  std::vector<Value> weights, biases;
-  bool biased = false;
-  for (const auto& [last, x, w, bias] : family) {
-    weights.push_back(rewriter[w]);
-    Shape row(weights.back().rank(), 1);
-    row.back() = weights.back().dim(-1);
-    biases.push_back(broadcast_to(bias < 0 ? literal(weights.back(), 0) : rewriter[bias], row));
-    biased = biased || bias >= 0;
+  const Node& first = *family[0].product;
+  ValueList operands{rewriter[first.inputs[0]]};
+  for (size_t i = 1; i < first.inputs.size(); ++i) {
+    ValueList parts;
+    for (const Projection& sibling : family) parts.push_back(rewriter[sibling.product->inputs[i]]);
+    operands.push_back(concat(parts, first.as<MatMul>() ? -1 : 0));
   }
-  const Value product = matmul(rewriter[family[0].x], concat(weights, -1));
-  return biased ? product + concat(biases, -1) : product;
+  const Value product = rewriter.builder().add(first.op, operands)[0];
+  if (std::ranges::all_of(family, [](const Projection& sibling) { return sibling.bias < 0; }))
+    return product;
+  ValueList biases;
+  for (const Projection& sibling : family) {
+    Shape row(product.rank(), 1);
+    row.back() = columns_of(rewriter.graph(), sibling);
+    biases.push_back(
+        broadcast_to(sibling.bias < 0 ? literal(product, 0) : rewriter[sibling.bias], row));
+  }
+  return product + concat(biases, -1);
 }
 
 }  // namespace
 
 Graph merge_siblings(Graph graph) {
   Rewriter rewriter(graph);
-  std::vector<bool> mapped(graph.values.size());
-  for (const Node& node : graph.nodes) {
-    for (ValueId id : node.inputs) mapped[id] = mapped[id] || node.as<Map>() || node.as<Quantize>();
-  }
-  std::unordered_map<ValueId, std::vector<Projection>> families;
-  std::vector<Projection> all;
-  for (const Node& node : graph.nodes) {
-    if (mapped[node.outputs[0]]) continue;
-    if (const auto projection = projection_at(rewriter, node)) {
-      all.push_back(*projection);
-      families[projection->x].push_back(*projection);
-    }
-  }
+  std::vector<Projection> all = find_projections(rewriter);
+  const std::vector<bool> mapped = mapped_values(graph), activated = activated_values(graph);
+  // Blocks are packed once for all shapes, so their families must be the same in every plan.
+  std::erase_if(all, [&](const Projection& projection) {
+    const auto& keeps_epilogue = projection.product->as<BlockMatMul>() ? activated : mapped;
+    return keeps_epilogue[projection.last->outputs[0]];
+  });
+  std::unordered_map<uint64_t, std::vector<Projection>> families;
+  for (const Projection& projection : all)
+    families[family_key(graph, *projection.product)].push_back(projection);
 
-  constexpr size_t kLargestFamily = 4;  // More would be live at once for little gain.
+  std::ranges::sort(
+      all, {}, [&](const Projection& projection) { return projection.last - graph.nodes.data(); });
   for (const Projection& projection : all) {
-    const auto& family = families[projection.x];
+    const auto& family = families[family_key(graph, *projection.product)];
     if (family.size() < 2 || family.size() > kLargestFamily) continue;
-    rewriter.begin(*projection.last, {projection.x});
+    rewriter.begin(*projection.last, {projection.product->inputs[0]});
     int64_t start = 0;
-    for (size_t i = 0; family[i].last != projection.last; ++i) {
-      start += graph.shape(family[i].w).back();
-    }
+    for (size_t i = 0; family[i].last != projection.last; ++i)
+      start += columns_of(graph, family[i]);
     // The builder finds that each sibling makes the same product, and joins their names.
     rewriter.set(projection.last->outputs[0],
-                 slice(merged(rewriter, family), -1, start, graph.shape(projection.w).back()));
+                 slice(merged(rewriter, family), -1, start, columns_of(graph, projection)));
   }
   return rewriter.patch(std::move(graph));
 }

@@ -7,6 +7,7 @@ Graph optimize(Graph graph, const PassOptions& options) {
   graph = apply_rules(std::move(graph), {find_norm, find_attention, find_lookup});
   graph = cancel_permutations(std::move(graph));
   graph = form_integers(std::move(graph), options);
+  graph = form_blocks(std::move(graph), options);
   graph = apply_rules(std::move(graph), {fold_pad, global_pool, narrow_upsampling, fold_affine});
   graph = merge_siblings(std::move(graph));
   graph = decompose_composites(std::move(graph), options);

@@ -10,6 +10,7 @@
 #include "formats/folder.h"
 #include "formats/onnx/fields.h"
 #include "formats/onnx/wire.h"
+#include "ir/blocks.h"
 #include "ir/evaluate.h"
 
 namespace rabbet::onnx {
@@ -57,9 +58,13 @@ Constant decoded(const Type& type, const std::shared_ptr<const File>& file, Byte
 
 Constant in_file(const Type& type, const std::shared_ptr<const File>& file, Bytes packed) {
   check_size(type, packed.size());
-  if (type.bytes() <= kSmallBytes || packed_bits(type.dtype) < 8)
+  const int bits = packed_bits(type.dtype);
+  if (type.bytes() <= kSmallBytes || (bits < 8 && is_float(type.dtype)))
     return decoded(type, file, packed, unpack);
-  return Constant::stored(type, file, reinterpret_cast<const std::byte*>(packed.data()));
+  const auto* data = reinterpret_cast<const std::byte*>(packed.data());
+  if (bits >= 8) return Constant::stored(type, file, data);
+  return from_blocks(type, bare_codes(bits, is_signed(type.dtype), true),
+                     Constant::stored({DType::u8, {std::ssize(packed)}}, file, data));
 }
 
 // The typed fields of a tensor, as the bytes that `raw_data` would hold.

@@ -4,6 +4,7 @@
 
 #include "formats/tflite/lower.h"
 #include "formats/tflite/operators.h"
+#include "ops/quantized.h"
 
 namespace rabbet::tflite {
 namespace {
@@ -65,8 +66,7 @@ StoredValue operand_of(const TensorDef& tensor, Value stored) {
   Builder& builder = stored.builder();
   const Value scale = builder.constant(tensor.scale), zero = builder.constant(tensor.zero);
   if (tensor.block_size == 0) return {stored, scale, zero};
-  return {
-      reshape(dequantize(reshape(stored, {-1, tensor.block_size}), scale, zero), stored.shape())};
+  return {by_blocks(dequantize, stored, cast(scale, DType::f32), zero, -1, tensor.block_size)};
 }
 
 Value store(const TensorDef& tensor, Value value) {

@@ -16,7 +16,7 @@ struct TensorDef {
   Type type;
   Dims signature;  // The shape, with -1 for a free extent.
   Quantization quantization;
-  // These broadcast to the tensor, or with a block size to the tensor's blocks.
+  // These broadcast to the tensor, or with a block size to the blocks along its last axis.
   Constant scale, zero;
   // A scale of zero stands where it is needed: the tensor serves only as plain integers.
   bool lacks_scale = false;

@@ -5,8 +5,8 @@
 
 #include "base/allowance.h"
 #include "formats/tflite/sparse.h"
+#include "ir/blocks.h"
 #include "ir/evaluate.h"
-#include "ir/value_ops.h"
 
 namespace rabbet::tflite {
 namespace {
@@ -35,8 +35,9 @@ struct ElementType {
   int code;
   std::string_view name;
   std::optional<DType> dtype;
-  int packed_bits = 0;  // Several share a byte in the file; they are widened when read.
+  int packed_bits = 0;  // Several share a byte in the file.
   TensorDef::Kind kind = TensorDef::Kind::plain;
+  std::string_view ggml_format;  // If not empty, the file holds the floats in such blocks.
 };
 
 ElementType element_type(int code, bool is_circle) {
@@ -70,8 +71,13 @@ ElementType element_type(int code, bool is_circle) {
       {22, "FLOAT8_E5M2", f8e5m2},
   };
   static constexpr ElementType kOnlyCircle[] = {
-      {-7, "MXINT8"},    {-6, "MXFP4"},     {-5, "GGML_Q8_1"},    {-4, "GGML_Q8_0"},
-      {-3, "GGML_Q4_1"}, {-2, "GGML_Q4_0"}, {-1, "UINT4", u8, 4},
+      {-7, "MXINT8"},
+      {-6, "MXFP4"},
+      {-5, "GGML_Q8_1", f32, 0, plain, "Q8_1"},
+      {-4, "GGML_Q8_0", f32, 0, plain, "Q8_0"},
+      {-3, "GGML_Q4_1", f32, 0, plain, "Q4_1"},
+      {-2, "GGML_Q4_0", f32, 0, plain, "Q4_0"},
+      {-1, "UINT4", u8, 4},
   };
   using Types = std::span<const ElementType>;
   for (const Types types : {Types(kShared), is_circle ? Types(kOnlyCircle) : Types(kOnlyTflite)}) {
@@ -81,16 +87,8 @@ ElementType element_type(int code, bool is_circle) {
   refuse("type {} is not understood", code);
 }
 
-// The first element lies in the low bits of the first byte.
-Tensor widen(const Type& type, Bytes data, int bits) {
-  Tensor tensor(type.dtype, type.shape);
-  const int mask = (1 << bits) - 1, sign = is_signed(type.dtype) ? 1 << (bits - 1) : 0;
-  int64_t at = 0;
-  for (uint8_t& element : tensor.as<uint8_t>()) {
-    element = (((static_cast<int>(data[at / 8]) >> (at % 8)) & mask) ^ sign) - sign;
-    at += bits;
-  }
-  return tensor;
+Constant all_bytes(const ModelDef& model, Bytes data) {
+  return Constant::stored({DType::u8, {std::ssize(data)}}, model.file, data.data());
 }
 
 Constant stored_array(const ModelDef& model, const Type& type, Bytes data, int packed_bits) {
@@ -99,9 +97,21 @@ Constant stored_array(const ModelDef& model, const Type& type, Bytes data, int p
     fail("{} takes {} bytes, but its buffer has {}", text(type), expected, data.size());
   }
   if (!packed_bits) return Constant::stored(type, model.file, data.data());
-  return Constant::decoded(type, [type, data, packed_bits, file = model.file] {
-    return widen(type, {file->read(data).get(), data.size()}, packed_bits);
-  });
+  return from_blocks(type, bare_codes(packed_bits, is_signed(type.dtype), true),
+                     all_bytes(model, data));
+}
+
+// The tensor's shape counts values, and its last axis is whole blocks.
+Constant ggml_array(const ModelDef& model, const Type& type, Bytes data,
+                    const BlockFormat& format) {
+  if (type.shape.empty() || type.shape.back() % format.values != 0)
+    fail("the rows of {} are not whole blocks of {}", text(type.shape), format.values);
+  const int64_t expected = checked_mul(type.size() / format.values, format.bytes);
+  if (std::ssize(data) != expected) {
+    fail("{}{} takes {} bytes, but its buffer has {}", format.name, text(type.shape), expected,
+         data.size());
+  }
+  return from_blocks(type, format, all_bytes(model, data));
 }
 
 Constant read_data(const ModelDef& model, const TensorDef& tensor, const FlatTable& sparsity,
@@ -206,11 +216,13 @@ void read_blocks(TensorDef& tensor, const FlatTable& table, std::span<const Tens
       tensors[checked(table.scalar<int32_t>(block_slot::scales), tensors.size(), "tensor")]
           .constant;
   if (shape.empty() || size <= 0 || shape.back() % size != 0 || !scales ||
-      scales.type().size() != count(shape) / size) {
+      !is_float(scales.type().dtype) || scales.type().size() != count(shape) / size) {
     fail("its scales do not match blocks of {} in {}", size, text(shape));
   }
   Builder builder;
-  tensor.scale = cast(reshape(builder.constant(scales), {-1, 1}), DType::f32).constant();
+  Shape blocks = shape;
+  blocks.back() /= size;
+  tensor.scale = reshape(builder.constant(scales), blocks).constant();
   tensor.zero = full(builder, dtype, {}, 0).constant();
   tensor.block_size = size;
 }
@@ -226,7 +238,7 @@ void read_tensor(TensorDef& tensor, const ModelDef& model, const FlatTable& tabl
   const int64_t size = tensor.type.size();
   if (table.flag(tensor_slot::is_variable)) tensor.variable = 0;
 
-  const auto [code, name, dtype, packed_bits, kind] =
+  const auto [code, name, dtype, packed_bits, kind, ggml_format] =
       element_type(table.scalar<int8_t>(tensor_slot::type), model.is_circle);
   const uint32_t buffer = table.scalar<uint32_t>(tensor_slot::buffer);
   const Bytes data = buffer == 0 ? Bytes() : buffers[checked(buffer, buffers.size(), "buffer")];
@@ -236,10 +248,15 @@ void read_tensor(TensorDef& tensor, const ModelDef& model, const FlatTable& tabl
     refuse("data in another file is not supported");
   }
   if (!dtype) refuse("type {} is not supported", name);
-  if (packed_bits && data.empty()) refuse("type {} is supported for weights only", name);
+  const BlockFormat* blocks = find_block_format(ggml_format);
+  if ((packed_bits || blocks) && data.empty())
+    refuse("type {} is supported for weights only", name);
   tensor.type.dtype = *dtype;
   tensor.kind = kind;
-  if (!data.empty() || size == 0) {
+  if (blocks) {
+    if (table.table(tensor_slot::sparsity)) refuse("sparse tensors of {} are not supported", name);
+    tensor.constant = ggml_array(model, tensor.type, data, *blocks);
+  } else if (!data.empty() || size == 0) {
     tensor.constant =
         read_data(model, tensor, table.table(tensor_slot::sparsity), data, packed_bits);
   }

@@ -148,21 +148,6 @@ Results qlinear_where(const Call& call) {
   return quantized_result(call, where(call[0], real_input(call, 1), real_input(call, 4)), 7, 1);
 }
 
-Results matmul_few_bits(const Call& call) {
-  const int64_t n = call.integer("N"), k = call.integer("K"), bits = call.integer("bits", 4);
-  if (bits != 2 && bits != 4 && bits != 8)
-    refuse("attribute 'bits' is {}, which is not 2, 4 or 8", bits);
-  call.without(4, "g_idx");
-  const Value w = unpack_bits(call[1], n, k, bits), scales = reshape(call[2], {n, -1});
-  Value zero = call.optional(3);
-  if (zero && zero.dtype() != DType::u8)
-    refuse("zero points of {} are not supported", name_of(zero.dtype()));
-  zero = zero ? unpack_bits(zero, n, scales.dim(1), bits) : literal(w, 1 << (bits - 1));
-  const Value weights =
-      by_blocks(dequantize, w, scales, zero, 1, positive(call.integer("block_size"), "block_size"));
-  return plus(matmul(call[0], transposed(weights)), call.optional(5));
-}
-
 constexpr Operator kQuantizedTable[] = {
     {"DequantizeLinear", dequantize_linear, 3, "axis block_size output_dtype"},
     {"DynamicQuantizeLinear", dynamic_quantize, 1},
@@ -173,7 +158,6 @@ constexpr Operator kQuantizedTable[] = {
     {"com.microsoft.DequantizeLinear", dequantize_linear, 3, "axis"},
     {"com.microsoft.DynamicQuantizeMatMul", dynamic_matmul, 5},
     {"com.microsoft.MatMulIntegerToFloat", matmul_to_float, 7},
-    {"com.microsoft.MatMulNBits", matmul_few_bits, 6, "K N accuracy_level bits block_size"},
     {"com.microsoft.QGemm", qlinear_gemm, 9, "alpha transA transB"},
     {"com.microsoft.QLinearAdd", qlinear_binary<Opcode::add>, 8},
     {"com.microsoft.QLinearAveragePool", qlinear_pool<false>, 5,

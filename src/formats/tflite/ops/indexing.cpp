@@ -2,6 +2,7 @@
 #include "ops/indexing.h"
 #include "formats/tflite/operators.h"
 #include "ir/evaluate.h"
+#include "ops/quantized.h"
 
 namespace rabbet::tflite {
 namespace {
@@ -24,11 +25,8 @@ Value looked_up(const Call& call, size_t table, Value at, int64_t axis) {
   const Value rows = gather(stored, at, axis);
   if (!tensor.scale || call.output().type.dtype == stored.dtype()) return rows;
   if (tensor.block_size > 0) {
-    if (axis != 0) refuse("a table quantized in blocks can be read along axis 0 only");
-    const Value scales = reshape(call.builder().constant(tensor.scale), {stored.dim(0), -1});
-    const Value blocks = dequantize(reshape(rows, {-1, tensor.block_size}),
-                                    reshape(gather(scales, at, 0), {-1, 1}), literal(rows, 0));
-    return reshape(blocks, rows.shape());
+    const Value scale = call.builder().constant(tensor.scale);
+    return gather_dequantized({stored, scale, literal(stored, 0), -1, tensor.block_size}, at, axis);
   }
   const auto follow = [&](Value parameter) {
     if (parameter.rank() == 0) return parameter;

@@ -20,6 +20,13 @@ StoredValue quantize_rows(Value x, bool asymmetric) {
   return {nearest_int8(x * (1 / scale) - -cast(zero, DType::f32)), scale, zero};
 }
 
+// Whether the file holds several of these integers in a byte.
+bool is_packed(Value stored) {
+  Constant constant = stored.constant();
+  while (constant && constant.operands().size() == 1) constant = Constant(constant.operands()[0]);
+  return constant && constant.block_format() != nullptr;
+}
+
 }  // namespace
 
 Value weights_for(Value x, const StoredValue& w) {
@@ -48,6 +55,9 @@ Value product(const StoredValue& x, const StoredValue& w, bool asymmetric, bool 
   }
   const StoredValue q =
       recurrent ? quantize_rows(x.stored, asymmetric) : quantize_now(x.stored, {-1}, asymmetric);
+  // The integer kernels would hold a byte for each weight.
+  if (!recurrent && is_packed(w.stored))
+    return matmul(cast(q.stored, DType::f32) - cast(q.zero, DType::f32), w.real()) * q.scale;
   return cast(matmul(q.stored, w.stored, q.zero, w.zero), DType::f32) * q.scale * w.scale;
 }
 
