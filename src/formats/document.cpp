@@ -12,6 +12,8 @@ namespace {
 using nlohmann::json;
 
 constexpr size_t kMostDepth = 100;  // Freeing a document recurses.
+// Enough to list 100,000 tensors. A document can take fifty times the memory of its text.
+constexpr size_t kLargestObject = size_t{16} << 20;
 
 // Takes the parser's events.
 class DocumentBuilder {
@@ -86,6 +88,15 @@ Document parse_json(std::span<const std::byte> bytes) {
   DocumentBuilder builder;
   json::sax_parse(first, first + bytes.size(), &builder);
   return std::move(builder.root());
+}
+
+Document read_json_object(const File& file, File::Range range) {
+  if (range.size() > kLargestObject) {
+    refuse("{} bytes of JSON are more than the {} that are read", range.size(), kLargestObject);
+  }
+  Document root = parse_json({file.read(range).get(), range.size()});
+  if (root.kind != "object") fail("expected a JSON object, found a {}", root.kind);
+  return root;
 }
 
 }  // namespace rabbet

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "base/file.h"
+
 namespace rabbet {
 
 struct Document {
@@ -23,5 +25,7 @@ struct Document {
 };
 
 Document parse_json(std::span<const std::byte> bytes);
+// A range of a file, which must hold one object of no more than a few MiB.
+Document read_json_object(const File& file, File::Range range);
 
 }  // namespace rabbet

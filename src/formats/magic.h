@@ -20,4 +20,12 @@ inline bool is_gguf(std::span<const std::byte> bytes) { return has_magic(bytes, 
 
 inline bool is_zip(std::span<const std::byte> bytes) { return has_magic(bytes, 0, "PK\3\4"); }
 
+// A length of less than 4 GiB, and then JSON.
+inline bool is_safetensors(std::span<const std::byte> bytes) {
+  return has_magic(bytes, 4, {"\0\0\0\0{\"", 6});
+}
+
+// Fails if the bytes are what people most often have when they think that they have a model.
+void refuse_lookalike(std::span<const std::byte> bytes, std::string_view expected);
+
 }  // namespace rabbet

@@ -3,8 +3,8 @@
 #include <filesystem>
 
 #include "base/allowance.h"
-#include "base/byte_order_mark.h"
 #include "base/error.h"
+#include "formats/decoder/open.h"
 #include "formats/magic.h"
 #include "formats/onnx/onnx.h"
 #include "formats/package/package.h"
@@ -13,27 +13,7 @@
 namespace rabbet {
 namespace {
 
-// The first characters, past a byte-order mark and white space.
-std::string_view opening_text(std::span<const std::byte> bytes) {
-  const std::string_view text =
-      without_utf8_mark({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
-  return text.substr(std::min(text.find_first_not_of(" \t\r\n"), text.size()));
-}
-
-// What people most often have when they think that they have a model; empty if it is none of it.
-std::string_view mistaken_for_a_model(std::span<const std::byte> bytes) {
-  if (bytes.empty()) return "an empty file";
-  const std::string_view text = opening_text(bytes);
-  if (text.starts_with("version https://git-lfs")) {
-    return "a Git LFS pointer; run 'git lfs pull' to get the file that it stands for";
-  }
-  for (const std::string_view tag :
-       {"<!DOCTYPE", "<!doctype", "<html", "<HTML", "<head", "<?xml"}) {
-    if (text.starts_with(tag)) return "an HTML or XML page; download the raw file instead";
-  }
-  if (text.starts_with("\x1f\x8b")) return "a gzip archive; unpack it first";
-  return {};
-}
+namespace fs = std::filesystem;
 
 using Opened = std::shared_ptr<const Source>;
 
@@ -68,20 +48,60 @@ const Reader kTfliteReader{
 #endif
     .if_absent = "this build reads no TFLite, circle or nnpackage models (RABBET_TFLITE is off)"};
 
-// ONNX has no magic number, so it takes what is left.
-const Reader& reader_of(const File* file) {
-  if (!file) return kTfliteReader;
-  const File::Range head = file->head();
-  if (is_tflite(head) || is_zip(head)) return kTfliteReader;
-  if (const std::string_view found = mistaken_for_a_model(head); !found.empty()) {
-    fail("expected an ONNX, TFLite or circle model, found {}", found);
+const Reader kDecoderReader{
+#ifdef RABBET_HAS_LANGUAGE
+    .open =
+        [](const Given& given) {
+          if (!given.file) return open_hugging_face_folder(*given.path, given.options);
+          return open_gguf(given.file, given.path, given.options);
+        },
+#endif
+    .if_absent = "this build reads no GGUF files or Hugging Face folders (RABBET_LANGUAGE is off)"};
+
+const Reader kExportedReader{
+    .if_absent =
+        "this build reads no language models in ONNX (RABBET_LANGUAGE or RABBET_ONNX is off)"};
+
+bool holds_file_ending(const fs::path& folder, std::string_view extension) {
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; entry != end; entry.increment(error)) {
+    if (entry->path().extension() == extension) return true;
   }
+  return false;
+}
+
+const Reader& reader_of(const fs::path& folder) {
+  const auto has = [&](std::string_view name) {
+    std::error_code ignored;
+    return exists(symlink_status(folder / name, ignored));
+  };
+  if (has("metadata/MANIFEST")) return kTfliteReader;
+  if (has("genai_config.json")) return kExportedReader;
+  if (!has("config.json")) {
+    fail(Error::Kind::file,
+         "expected a model file, found a folder without an nnpackage's metadata/MANIFEST or a "
+         "language model's config.json");
+  }
+  const bool has_onnx =
+      holds_file_ending(folder, ".onnx") || holds_file_ending(folder / "onnx", ".onnx");
+  return has_onnx && !holds_file_ending(folder, ".safetensors") ? kExportedReader : kDecoderReader;
+}
+
+// ONNX has no magic number, so it takes what is left.
+const Reader& reader_of(const File& file) {
+  const File::Range head = file.head();
+  if (is_gguf(head)) return kDecoderReader;
+  if (is_tflite(head) || is_zip(head)) return kTfliteReader;
+  if (is_safetensors(head)) {
+    fail("a safetensors file holds only weights; open the folder that has it and its config.json");
+  }
+  refuse_lookalike(head, "an ONNX, TFLite or circle model");
   return kOnnxReader;
 }
 
 Opened open_given(const Given& given) {
   if (given.file) credit_file(given.file->bytes().size());
-  const Reader& reader = reader_of(given.file.get());
+  const Reader& reader = given.file ? reader_of(*given.file) : reader_of(*given.path);
   if (!reader.open) refuse("{}", reader.if_absent);
   return reader.open(given);
 }
@@ -90,7 +110,7 @@ Opened open_given(const Given& given) {
 
 std::shared_ptr<const Source> open_source(const std::string& path, const SourceOptions& options) {
   std::error_code ignored;
-  const bool is_folder = std::filesystem::is_directory(path, ignored);
+  const bool is_folder = fs::is_directory(path, ignored);
   auto file = is_folder ? nullptr : File::open(path, options.copy_files);
   try {
     return open_given({std::move(file), path, options});

@@ -46,7 +46,7 @@ class Source {
   // The same file entered through another of its signatures. The two have the same `state`.
   virtual std::shared_ptr<const Source> entered_by(std::string_view signature) const;
 
-  std::string format;  // "onnx", "tflite", "circle" or "nnpackage"
+  std::string format;  // Such as "onnx", "tflite" or "gguf".
   std::vector<TensorInfo> inputs, outputs;
   std::vector<TensorInfo> defaults;   // Inputs that the file has a value for.
   std::vector<Constant> state;        // What a fresh context starts from.

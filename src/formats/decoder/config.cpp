@@ -21,13 +21,12 @@ double real_of(const Document& number) { return number_in<double>(number.text).v
 
 }  // namespace
 
-Config::Config(std::span<const std::byte> json, const std::string& name) : prefix_(name + ": '") {
+Config::Config(const File& file, const std::string& name) : prefix_(name + ": '") {
   try {
-    object_ = std::make_shared<const Document>(parse_json(json));
+    object_ = std::make_shared<const Document>(read_json_object(file, file.bytes()));
   } catch (const Error& error) {
     fail(error.kind(), "{}: {}", name, error.what());
   }
-  if (object_->kind != "object") fail("{}: expected an object, found a {}", name, object_->kind);
 }
 
 std::string Config::name_of(std::string_view key) const {

@@ -15,7 +15,7 @@ class Config {
  public:
   Config() = default;
   // `name` is for errors.
-  Config(std::span<const std::byte> json, const std::string& name);
+  Config(const File& file, const std::string& name);
 
   bool has(std::string_view key) const { return member(key) != nullptr; }
   // Unlike an absent member, a null one may switch a default off.

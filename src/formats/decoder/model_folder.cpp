@@ -19,8 +19,7 @@ std::string ModelFolder::path_of(const std::string& name) const {
 
 Config ModelFolder::config(const std::string& name) const {
   if (!has(name)) return {};
-  const auto file = File::open(path_of(name), /*copy=*/true);
-  return {file->fetch(file->bytes()), name};
+  return {*File::open(path_of(name)), name};
 }
 
 Dims ModelFolder::stop_tokens() const {

@@ -1,0 +1,199 @@
+#include "formats/decoder/lower.h"
+
+#include <cmath>
+
+#include "base/scope_exit.h"
+#include "base/watch.h"
+#include "ir/blocks.h"
+#include "ops/arithmetic.h"
+#include "ops/attention.h"
+#include "ops/norms.h"
+#include "ops/rotary.h"
+
+namespace rabbet::decoder {
+namespace {
+
+// Each [S,pairs].
+struct Angles {
+  Value cos, sin;
+};
+
+// One pass of some tokens through the layers. Activations are matrices with a row for each token,
+// so that a weight has the same recipe whatever the signature, and is packed once.
+class DecoderPass {
+ public:
+  // Without `feed`, the tokens are all that there is.
+  DecoderPass(const Settings& settings, const Weights& weights, Value ids, const Feed* feed,
+              const Watcher& watch)
+      : settings_(settings),
+        weights_(weights),
+        ids_(ids),
+        feed_(feed),
+        watch_(watch),
+        builder_(ids.builder()),
+        batch_(ids.dim(0)),
+        tokens_(ids.dim(1)) {}
+
+  // The logits as a matrix, and then the caches.
+  std::vector<Value> run() {
+    const ScopeExit restore([&, caller = builder_.names] { builder_.names = caller; });
+    Value x = embed();
+    place_tokens();
+    for (size_t layer = 0; layer < weights_.layers.size(); ++layer) {
+      check_watch();
+      x = through_layer(x, layer);
+    }
+    results_[0] = linear(weights_.head, normalized(weights_.final_norm, x));
+    return results_;
+  }
+
+ private:
+  Value embed() {
+    const Module& table = weights_.embedding;
+    builder_.names = {table.name};
+    const Value ids = reshape(ids_, {ids_.size()});
+    const Value x = table.weight.format != nullptr
+                        ? gather_blocks(blocks_of(table.weight), ids)
+                        : cast(gather(builder_.constant(table.weight.data), ids, 0), DType::f32);
+    const bool is_scaled = settings_.architecture->scaled_embedding;
+    return watched(table.name, is_scaled ? x * std::sqrt(settings_.width) : x);
+  }
+
+  void place_tokens() {
+    builder_.names = {weights_.layers[0].attention_name};
+    const Value first = feed_ != nullptr ? feed_->position : full(builder_, DType::i64, {1}, 0);
+    lengths_ = broadcast_to(first + static_cast<double>(tokens_), {batch_});
+    const Value places = cast(first + positions(builder_, tokens_, 0, 2), DType::f32);
+    angles_ = angles_at(places, settings_.rotary);
+    window_angles_ = angles_at(places, settings_.window_rotary);
+  }
+
+  Angles angles_at(Value places, const Rotary& rotary) const {
+    // By the room for tokens and not by their number, or a later token would change earlier keys.
+    const int64_t context = feed_ != nullptr ? feed_->caches[0].dim(2) : tokens_;
+    const bool is_long = !rotary.long_frequencies.empty() && context > rotary.original_context;
+    const Value angles =
+        places * reals(builder_, is_long ? rotary.long_frequencies : rotary.frequencies);
+    return {scaled(map(Opcode::cos, angles), rotary.amplitude),
+            scaled(map(Opcode::sin, angles), rotary.amplitude)};
+  }
+
+  Value through_layer(Value x, size_t index) {
+    const LayerWeights& layer = weights_.layers[index];
+    Value attended = attention(normalized(layer.attention_norm, x), index);
+    // The other tokens have left their keys and values, and nothing more of them is wanted.
+    if (feed_ != nullptr && index + 1 == weights_.layers.size()) {
+      x = gather(x, feed_->rows, 0);
+      attended = gather(attended, feed_->rows, 0);
+    }
+    x = x + normalized(layer.attention_output_norm, linear(layer.attention_output, attended));
+    const ValueList gate_up = projections(layer.gate_up, normalized(layer.feed_forward_norm, x),
+                                          {settings_.inner_width, settings_.inner_width});
+    const Value gated = map(settings_.activation, gate_up[0]) * gate_up[1];
+    return x + normalized(layer.feed_forward_output_norm, linear(layer.down, gated));
+  }
+
+  Value attention(Value x, size_t index) {
+    const LayerWeights& layer = weights_.layers[index];
+    const int64_t queries = settings_.heads * settings_.head_size;
+    const int64_t keys = settings_.groups * settings_.head_size;
+    const ValueList qkv = projections(layer.qkv, x, {queries, keys, keys});
+    const Value q = in_heads(qkv[0], layer.q_norm), k = in_heads(qkv[1], layer.k_norm);
+
+    builder_.names = {layer.attention_name};
+    const bool windowed = settings_.windowed[index];
+    const auto turned = [&](Value heads) {
+      const Angles& angles = windowed ? window_angles_ : angles_;
+      return rotate_pairs(heads, angles.cos, angles.sin, settings_.interleaved);
+    };
+    KeyValueCache seen{turned(k), in_heads(qkv[2], {})};
+    if (feed_ != nullptr) {
+      const KeyValueCache past{feed_->caches[2 * index], feed_->caches[2 * index + 1]};
+      seen = append_to_cache(past, seen.keys, seen.values, feed_->position);
+      results_.insert(results_.end(), {seen.keys, seen.values});
+    }
+    const Visibility visible{
+        .lengths = lengths_, .causal = true, .left = windowed ? settings_.window - 1 : -1};
+    const Value y =
+        attend(turned(q), seen.keys, seen.values, {.scale = settings_.score_scale}, visible);
+    return watched(layer.attention_name, reshape(merge_heads(y), {x.dim(0), queries}));
+  }
+
+  // As [B,heads,S,D].
+  Value in_heads(Value x, const Module& norm) {
+    const int64_t size = settings_.head_size;
+    return move_axis(normalized(norm, reshape(x, {batch_, tokens_, x.dim(1) / size, size})), 2, 1);
+  }
+
+  // One result of each width, from as many matrices or from one.
+  ValueList projections(std::span<const Module> matrices, Value x, const Dims& widths) {
+    ValueList results;
+    for (const Module& matrix : matrices) results.push_back(linear(matrix, x));
+    if (results.size() == widths.size()) return results;
+    ValueList parts;
+    int64_t start = 0;
+    for (const int64_t width : widths) {
+      parts.push_back(slice(results[0], 1, start, width));
+      start += width;
+    }
+    return parts;
+  }
+
+  Value linear(const Module& matrix, Value x) {
+    builder_.names = {matrix.name};
+    const Value y = matrix.weight.format != nullptr
+                        ? block_matmul(x, blocks_of(matrix.weight), /*int8=*/true)
+                        : matmul(x, transpose(floats_of(matrix.weight), {1, 0}));
+    return watched(matrix.name, matrix.bias.data ? y + floats_of(matrix.bias) : y);
+  }
+
+  // An absent norm changes nothing.
+  Value normalized(const Module& norm, Value x) {
+    if (!norm) return x;
+    builder_.names = {norm.name};
+    const Value stored = floats_of(norm.weight);
+    const Value scale = settings_.norms_less_one ? stored + 1 : stored;
+    return watched(norm.name, layer_norm(x, -1, settings_.epsilon, /*center=*/false, scale, {}));
+  }
+
+  BlockWeights blocks_of(const StoredTensor& tensor) const {
+    return {tensor.format, with_rank(builder_.constant(tensor.data), 2), tensor.shape.back()};
+  }
+
+  Value floats_of(const StoredTensor& tensor) const {
+    return tensor.format != nullptr ? reshape(decode_blocks(blocks_of(tensor)), tensor.shape)
+                                    : cast(builder_.constant(tensor.data), DType::f32);
+  }
+
+  Value watched(std::string_view name, Value value) const {
+    if (watch_) watch_(name, name, value);
+    return value;
+  }
+
+  const Settings& settings_;
+  const Weights& weights_;
+  Value ids_;
+  const Feed* feed_;
+  const Watcher& watch_;
+  Builder& builder_;
+  int64_t batch_, tokens_;
+
+  Value lengths_;
+  Angles angles_, window_angles_;
+  std::vector<Value> results_{Value()};
+};
+
+}  // namespace
+
+std::vector<Value> lower_whole(const Settings& settings, const Weights& weights, Value ids,
+                               const Watcher& watch) {
+  const Value logits = DecoderPass(settings, weights, ids, nullptr, watch).run()[0];
+  return {reshape(logits, {ids.dim(0), ids.dim(1), settings.vocabulary})};
+}
+
+std::vector<Value> lower_feed(const Settings& settings, const Weights& weights, const Feed& feed,
+                              const Watcher& watch) {
+  return DecoderPass(settings, weights, feed.ids, &feed, watch).run();
+}
+
+}  // namespace rabbet::decoder

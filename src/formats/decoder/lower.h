@@ -1,0 +1,17 @@
+// The one decoder. Each layer adds two things to the residual x:
+//   x += output(attention(turn(q(norm x)), turn(k(norm x)), v(norm x)))
+//   x += down(activation(gate(norm x)) * up(norm x))
+#pragma once
+
+#include "formats/decoder/language_source.h"
+#include "formats/decoder/weights.h"
+
+namespace rabbet::decoder {
+
+// The results of the main signature, and of a feed.
+std::vector<Value> lower_whole(const Settings& settings, const Weights& weights, Value ids,
+                               const Watcher& watch);
+std::vector<Value> lower_feed(const Settings& settings, const Weights& weights, const Feed& feed,
+                              const Watcher& watch);
+
+}  // namespace rabbet::decoder

@@ -1,0 +1,199 @@
+#include "formats/decoder/weights.h"
+
+#include <algorithm>
+
+#include "base/allowance.h"
+#include "base/error.h"
+
+namespace rabbet::decoder {
+namespace {
+
+// What a format calls each module. Those of a layer come after `layers`, its number and a dot.
+struct ModuleNames {
+  std::string embedding, final_norm, head, layers;
+  std::string_view attention_norm, q, k, v, qkv, q_norm, k_norm, attention_output;
+  std::string_view attention_output_norm, feed_forward_norm, gate, up, gate_up, down;
+  std::string_view feed_forward_output_norm;
+};
+
+// Takes tensors out of those of a file.
+class ModuleFinder {
+ public:
+  ModuleFinder(const Settings& settings, TensorsByName stored, ModuleNames names)
+      : settings_(settings), left_(std::move(stored)), names_(std::move(names)) {}
+
+  Weights take_all() {
+    Weights weights;
+    // Of two tied matrices a file may have either, or both.
+    const bool has_head = has(names_.head);
+    const bool shares = settings_.tied && !(has_head && has(names_.embedding));
+    const Shape table{settings_.vocabulary, settings_.width};
+    weights.embedding =
+        take("Embedding", shares && has_head ? names_.head : names_.embedding, table);
+    for (size_t i = 0; i < settings_.windowed.size(); ++i) {
+      weights.layers.push_back(take_layer(fmt::format("{}{}.", names_.layers, i)));
+    }
+    weights.final_norm = take("RMSNorm", names_.final_norm, {settings_.width});
+    if (shares) {
+      weights.head = {.name = "logits", .weight = weights.embedding.weight};
+      count_use("Linear", weights.head.name);
+    } else {
+      weights.head = take("Linear", names_.head, table);
+    }
+    if (!left_.empty()) {
+      refuse("tensor '{}' is no part of the architecture '{}' with these settings",
+             left_.begin()->first, settings_.architecture->name);
+    }
+    for (auto& [kind, use] : uses_) weights.operators.push_back(std::move(use));
+    return weights;
+  }
+
+ private:
+  LayerWeights take_layer(const std::string& prefix) {
+    const Settings& s = settings_;
+    const auto norm = [&](std::string_view name, int64_t size) {
+      return take("RMSNorm", prefix + std::string(name), {size});
+    };
+    const auto linear = [&](std::string_view name, const Shape& shape, bool biased) {
+      return take("Linear", prefix + std::string(name), shape, biased);
+    };
+    const int64_t queries = s.heads * s.head_size, keys = s.groups * s.head_size;
+    LayerWeights layer{
+        .attention_name = prefix + "attention",
+        .attention_norm = norm(names_.attention_norm, s.width),
+        .attention_output = linear(names_.attention_output, {s.width, queries}, s.output_bias),
+        .feed_forward_norm = norm(names_.feed_forward_norm, s.width),
+        .down = linear(names_.down, {s.width, s.inner_width}, s.feed_forward_bias)};
+    count_use("Attention", layer.attention_name);
+
+    if (has(prefix + std::string(names_.qkv))) {
+      layer.qkv = {linear(names_.qkv, {queries + 2 * keys, s.width}, s.qkv_bias)};
+    } else {
+      layer.qkv = {linear(names_.q, {queries, s.width}, s.qkv_bias),
+                   linear(names_.k, {keys, s.width}, s.qkv_bias),
+                   linear(names_.v, {keys, s.width}, s.qkv_bias)};
+    }
+    if (s.architecture->fused) {
+      layer.gate_up = {linear(names_.gate_up, {2 * s.inner_width, s.width}, s.feed_forward_bias)};
+    } else {
+      layer.gate_up = {linear(names_.gate, {s.inner_width, s.width}, s.feed_forward_bias),
+                       linear(names_.up, {s.inner_width, s.width}, s.feed_forward_bias)};
+    }
+    if (s.architecture->head_norms) {
+      layer.q_norm = norm(names_.q_norm, s.head_size);
+      layer.k_norm = norm(names_.k_norm, s.head_size);
+    }
+    if (s.architecture->output_norms) {
+      layer.attention_output_norm = norm(names_.attention_output_norm, s.width);
+      layer.feed_forward_output_norm = norm(names_.feed_forward_output_norm, s.width);
+    }
+    return layer;
+  }
+
+  bool has(const std::string& module) const { return left_.contains(module + ".weight"); }
+
+  Module take(std::string_view kind, const std::string& name, const Shape& shape,
+              bool biased = false) {
+    count_use(kind, name);
+    return {.name = name,
+            .weight = take_tensor(name + ".weight", shape),
+            .bias = biased ? take_tensor(name + ".bias", {shape[0]}) : StoredTensor()};
+  }
+
+  StoredTensor take_tensor(const std::string& name, const Shape& shape) {
+    const auto taken = left_.extract(name);
+    if (!taken) fail("tensor '{}' is missing", name);
+    if (taken.mapped().shape != shape) {
+      fail("tensor '{}' has the shape {}, but the settings ask for {}", name,
+           text(taken.mapped().shape), text(shape));
+    }
+    return taken.mapped();
+  }
+
+  void count_use(std::string_view kind, const std::string& name) {
+    spend_nodes(1);
+    OperatorUse& use = uses_.try_emplace(kind, OperatorUse{std::string(kind)}).first->second;
+    ++use.count;
+    use.nodes.push_back(name);
+  }
+
+  const Settings& settings_;
+  TensorsByName left_;
+  ModuleNames names_;
+  std::map<std::string_view, OperatorUse> uses_;
+};
+
+// Where the decoder's modules and its head lie: alone, or in either layout of a model that also
+// sees.
+struct Nesting {
+  std::string_view decoder, head;
+};
+constexpr Nesting kNestings[] = {{"model.", "lm_head"},
+                                 {"language_model.model.", "language_model.lm_head"},
+                                 {"model.language_model.", "lm_head"},
+                                 {"", "lm_head"}};
+
+// Parts for pictures, and tables that old versions of transformers saved but no version reads.
+bool is_beside_the_decoder(std::string_view name) {
+  if (name.starts_with("model.")) name = name.substr(name.find('.') + 1);
+  return name.starts_with("vision_tower.") || name.starts_with("multi_modal_projector.") ||
+         name.ends_with("rotary_emb.inv_freq");
+}
+
+}  // namespace
+
+Weights gguf_weights(const Settings& settings, TensorsByName stored) {
+  const ModuleNames names{.embedding = "token_embd",
+                          .final_norm = "output_norm",
+                          .head = "output",
+                          .layers = "blk.",
+                          .attention_norm = "attn_norm",
+                          .q = "attn_q",
+                          .k = "attn_k",
+                          .v = "attn_v",
+                          .qkv = "attn_qkv",
+                          .q_norm = "attn_q_norm",
+                          .k_norm = "attn_k_norm",
+                          .attention_output = "attn_output",
+                          .attention_output_norm = "post_attention_norm",
+                          .feed_forward_norm = "ffn_norm",
+                          .gate = "ffn_gate",
+                          .up = "ffn_up",
+                          .gate_up = "ffn_up",
+                          .down = "ffn_down",
+                          .feed_forward_output_norm = "post_ffw_norm"};
+  return ModuleFinder(settings, std::move(stored), names).take_all();
+}
+
+Weights hugging_face_weights(const Settings& settings, TensorsByName stored) {
+  std::erase_if(stored, [](const auto& entry) { return is_beside_the_decoder(entry.first); });
+  const Nesting* found = std::ranges::find_if(kNestings, [&](const Nesting& nesting) {
+    return stored.contains(fmt::format("{}norm.weight", nesting.decoder));
+  });
+  const Nesting& nesting = found != std::end(kNestings) ? *found : kNestings[0];
+  const std::string root(nesting.decoder);
+  const ModuleNames names{.embedding = root + "embed_tokens",
+                          .final_norm = root + "norm",
+                          .head = std::string(nesting.head),
+                          .layers = root + "layers.",
+                          .attention_norm = "input_layernorm",
+                          .q = "self_attn.q_proj",
+                          .k = "self_attn.k_proj",
+                          .v = "self_attn.v_proj",
+                          .qkv = "self_attn.qkv_proj",
+                          .q_norm = "self_attn.q_norm",
+                          .k_norm = "self_attn.k_norm",
+                          .attention_output = "self_attn.o_proj",
+                          .attention_output_norm = "post_attention_layernorm",
+                          .feed_forward_norm = settings.architecture->output_norms
+                                                   ? "pre_feedforward_layernorm"
+                                                   : "post_attention_layernorm",
+                          .gate = "mlp.gate_proj",
+                          .up = "mlp.up_proj",
+                          .gate_up = "mlp.gate_up_proj",
+                          .down = "mlp.down_proj",
+                          .feed_forward_output_norm = "post_feedforward_layernorm"};
+  return ModuleFinder(settings, std::move(stored), names).take_all();
+}
+
+}  // namespace rabbet::decoder

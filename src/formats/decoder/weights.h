@@ -1,0 +1,36 @@
+// A decoder's tensors by their roles, with their shapes checked.
+#pragma once
+
+#include "formats/decoder/settings.h"
+#include "formats/named_tensors.h"
+#include "formats/source.h"
+
+namespace rabbet::decoder {
+
+// A matrix or a norm, named as the file names its tensors. Its weight is empty if it is absent.
+struct Module {
+  explicit operator bool() const { return static_cast<bool>(weight.data); }
+
+  std::string name;
+  StoredTensor weight, bias;
+};
+
+struct LayerWeights {
+  std::string attention_name;
+  Module attention_norm, q_norm, k_norm, attention_output, attention_output_norm;
+  Module feed_forward_norm, down, feed_forward_output_norm;
+  std::vector<Module> qkv;      // Three matrices, or one that has the rows of all.
+  std::vector<Module> gate_up;  // Two, or one.
+};
+
+struct Weights {
+  Module embedding, final_norm, head;
+  std::vector<LayerWeights> layers;
+  std::vector<OperatorUse> operators;  // The modules, by their kinds.
+};
+
+// These fail if a tensor is missing, has another shape, or is left over.
+Weights gguf_weights(const Settings& settings, TensorsByName stored);
+Weights hugging_face_weights(const Settings& settings, TensorsByName stored);
+
+}  // namespace rabbet::decoder

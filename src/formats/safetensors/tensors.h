@@ -1,0 +1,13 @@
+// The tensors of safetensors files, which stay there.
+#pragma once
+
+#include "formats/named_tensors.h"
+
+namespace rabbet::safetensors {
+
+NamedTensors read_tensors(const std::shared_ptr<const File>& file);
+
+// Those of all the shards that the index at this path names.
+NamedTensors read_shards(const std::string& index, bool copy_files);
+
+}  // namespace rabbet::safetensors
