@@ -24,6 +24,66 @@ TEST(CpuFloats, MatMul) {
   });
 }
 
+// Weights of either half type, as they are stored or transposed.
+Value halves(Case& c, DType dtype, const Shape& shape) {
+  if (shape.size() > 2 || c.coin()) return cast(c.constant(c.tensor(dtype, shape)), f32);
+  return transpose(cast(c.constant(c.tensor(dtype, {shape[1], shape[0]})), f32), {1, 0});
+}
+
+Value scaled(Case& c, Value y) { return c.coin() ? y * c.constant(c.tensor(f32, {y.dim(-1)})) : y; }
+
+TEST(CpuFloats, MatMulByHalves) {
+  check_cases(
+      [](Case& c) {
+        const DType dtype = c.one_of({f16, bf16});
+        const int64_t depth = c.one_of({1, 3, 16, 37, 193, 520});
+        Value b = halves(c, dtype, {depth, c.one_of({1, 4, 13, 16, 40, 133})});
+        if (c.coin()) b = concat({b, halves(c, c.one_of({dtype, dtype, f16}), {depth, 9})}, 1);
+        return finished(c,
+                        scaled(c, matmul(c.wild({c.one_of({1, 1, 2, 6, 7, 11, 14}), depth}), b)));
+      },
+      60);
+}
+
+TEST(CpuFloats, HalvesThatAreNoFilters) {
+  check_cases(
+      [](Case& c) {
+        const DType dtype = c.one_of({f16, bf16});
+        const int64_t rows = c.between(1, 14), depth = c.one_of({1, 37}),
+                      columns = c.one_of({1, 70});
+        if (c.coin())
+          return finished(
+              c, matmul(halves(c, dtype, {rows, depth}), c.operand(f32, {2, depth, columns})));
+        return finished(
+            c, matmul(c.operand(f32, {2, rows, depth}), halves(c, dtype, {2, depth, columns})));
+      },
+      30);
+}
+
+TEST(CpuFloats, ConvByHalves) {
+  check_cases(
+      [](Case& c) {
+        const int64_t groups = c.one_of({1, 1, 2}), inputs = c.one_of({3, 8, 32});
+        const Window w = c.window(2);
+        const Value x = c.operand(f32, {1, c.between(5, 7), c.between(5, 9), groups * inputs});
+        const Shape shape{groups * c.one_of({2, 8, 21}), w.size[0], w.size[1], inputs};
+        return finished(c, scaled(c, conv(x, halves(c, c.one_of({f16, bf16}), shape), w, groups)));
+      },
+      40);
+}
+
+// Winograd's method, with the filters transformed in registers and in memory.
+TEST(CpuFloats, ThreeByThreeOfHalves) {
+  check_cases(
+      [](Case& c) {
+        const int64_t side = c.one_of({8, 12});
+        const Window w{{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}};
+        const Value filters = halves(c, c.one_of({f16, bf16}), {32, 3, 3, 40});
+        return c.dressed(scaled(c, conv(c.operand(f32, {1, side, side, 40}), filters, w)));
+      },
+      4);
+}
+
 // Added one after another in float32, these tenths come out 1e-4 short.
 TEST(CpuFloats, LongSumsStayAccurate) {
   check_cases(

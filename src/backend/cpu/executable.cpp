@@ -12,6 +12,7 @@
 #include "backend/host_backend.h"
 #include "backend/reference/reference.h"
 #include "base/watch.h"
+#include "ir/narrow.h"
 #include "plan/scratch.h"
 
 namespace rabbet::cpu {
@@ -61,7 +62,7 @@ int64_t packed_bytes(const Plan& plan) {
       const Node& node = stage.anchor;
       if ((node.as<MatMul>() || node.as<Conv>() || node.as<ConvTranspose>()) &&
           plan.graph.constant(node.inputs[1]))
-        bytes += plan.graph.type(node.inputs[1]).bytes();
+        bytes += narrow_bytes(plan.graph.constant(node.inputs[1]));
     }
   }
   return bytes + bytes / kWeightsPerBias;

@@ -17,8 +17,8 @@ struct WeightKey {
   enum class Form : uint8_t {
     dense,         // A constant as it is, dense and aligned.
     table,         // The same, left in its file.
-    per_column,    // A bias, or the slopes of a PRelu.
-    panels,        // Filters times their scale, for Gemm.
+    per_column,    // A bias, the slopes of a PRelu, or the scale of halves.
+    panels,        // Filters, floats times their scale or halves, for Gemm.
     depthwise,     // The same as [taps][channels].
     gains,         // For Winograd's outliers.
     recurrence,    // As CellStep wants it.

@@ -59,6 +59,10 @@ int64_t tap_block_rows(const Convolution& c) {
                                                 kLeastBlockRows, kMostBlockRows));
 }
 
+int64_t taps_widened_bytes(const Convolution& c, const Stage& stage) {
+  return widened_bytes(stage, c.filters, c.rows(), c.input.back(), c.columns());
+}
+
 class TapsKernel : public Kernel {
  public:
   static bool supports(const Graph& graph, const Stage& stage) {
@@ -77,9 +81,12 @@ class TapsKernel : public Kernel {
 
   static Cost cost(const Graph& graph, const Stage& stage, int64_t rows) {
     const Convolution c = trimmed_convolution_of(graph, stage);
-    const int64_t weights = (packed_size(c.depth(), c.columns()) + c.columns()) * 4;
+    const int64_t weights =
+        packed_size(c.depth(), c.columns()) * packed_element_bytes(c.filters) + c.columns() * 4;
     return {taps_seconds(c) + neighbour_seconds(graph, stage) + band_seconds(c, rows, weights),
-            tap_block_rows(c) * kTapColumns * 4 + Mapper::kUsualScratchBytes, weights};
+            tap_block_rows(c) * kTapColumns * 4 + taps_widened_bytes(c, stage) +
+                Mapper::kUsualScratchBytes,
+            weights};
   }
 
   explicit TapsKernel(const Site& site)
@@ -92,9 +99,10 @@ class TapsKernel : public Kernel {
         filters_(pack_filters(site, c.filters, epilogue_.scale, {})),
         grid_(site, taps_seconds(c), c.rows(), kTileRows, panels(), kTapsOverheads),
         most_rows_(tap_block_rows(c)),
-        sums_bytes_(epilogue_.rest ? most_rows_ * kTapColumns * 4 : 0) {
+        sums_bytes_(epilogue_.rest ? most_rows_ * kTapColumns * 4 : 0),
+        widened_bytes_(taps_widened_bytes(c, site.stage)) {
     tasks = grid_.tasks();
-    scratch_bytes = sums_bytes_ + epilogue_.scratch_bytes();
+    scratch_bytes = sums_bytes_ + widened_bytes_ + epilogue_.scratch_bytes();
   }
 
   void run(const Worker& worker, int64_t task) const override {
@@ -139,13 +147,15 @@ class TapsKernel : public Kernel {
     if (epilogue_.residual)
       epilogue_.residual->list(worker, rows.first, height, column, static_cast<void*>(residual));
     Finish finish = epilogue_.finish_from(column);
-    const float* b = filters_ + column * c_.depth();
+    const PackedFloats b = filters_.after(column * c_.depth(), column);
+    auto* widened =
+        widened_bytes_ > 0 ? reinterpret_cast<float*>(worker.scratch + sums_bytes_) : nullptr;
     gemm().multiply({height,
                      columns,
                      0,
                      sums,
                      nullptr,
-                     b,
+                     nullptr,
                      sums,
                      epilogue_.residual ? residual : nullptr,
                      {.bias = std::exchange(finish.bias, nullptr)}});
@@ -163,13 +173,14 @@ class TapsKernel : public Kernel {
                          .c = c,
                          .residual = c,
                          .b_before = tap * channels,
-                         .b_after = c_.depth() - (tap + 1) * channels});
+                         .b_after = c_.depth() - (tap + 1) * channels,
+                         .widened = widened});
       }
     }
-    gemm().multiply({height, columns, 0, sums, nullptr, b, sums, sums, finish});
+    gemm().multiply({height, columns, 0, sums, nullptr, nullptr, sums, sums, finish});
     if (epilogue_.rest)
-      epilogue_.rest->run(worker.after(sums_bytes_), rows.first, height, column, columns,
-                          {worker.scratch, columns * 4, 4});
+      epilogue_.rest->run(worker.after(sums_bytes_ + widened_bytes_), rows.first, height, column,
+                          columns, {worker.scratch, columns * 4, 4});
   }
 
   // The input pixels that a tap meets, and the sums that they go to; gives how many.
@@ -197,9 +208,9 @@ class TapsKernel : public Kernel {
   Convolution c_;
   Operand source_;
   Epilogue epilogue_;
-  const float* filters_;
+  PackedFloats filters_;
   Grid grid_;
-  int64_t most_rows_, sums_bytes_;
+  int64_t most_rows_, sums_bytes_, widened_bytes_;
 };
 
 }  // namespace

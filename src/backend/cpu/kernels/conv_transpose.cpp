@@ -5,6 +5,7 @@
 #include "backend/cpu/kernels/depthwise.h"
 #include "backend/cpu/kernels/product.h"
 #include "backend/cpu/parts/epilogue.h"
+#include "ir/narrow.h"
 
 namespace rabbet::cpu {
 namespace {
@@ -23,11 +24,11 @@ class ConvTransposeKernel : public Kernel {
   static constexpr auto layout = product_layout;
 
   static Cost cost(const Graph& graph, const Stage& stage, int64_t /*rows*/) {
-    const Type& filters = graph.type(stage.anchor.inputs[1]);
+    const Constant& filters = graph.constant(stage.anchor.inputs[1]);
     const Shape& input = graph.shape(stage.anchor.inputs[0]);
     return {multiply_seconds(static_cast<double>(count(input, 0, input.size() - 1)) *
-                             static_cast<double>(filters.size())),
-            cache_bytes() / 2, filters.bytes()};
+                             static_cast<double>(filters.type().size())),
+            cache_bytes() / 2, narrow_bytes(filters)};
   }
 
   explicit ConvTransposeKernel(const Site& site) {

@@ -57,7 +57,9 @@ struct WinogradBlocking {
     sums = ceil_div(channels, piece) * 36 * input_stride;
     filters = sums + 36 * sum_stride;
     filter_stride = round_up(piece * width, kLineFloats) + kFilterPadding;
-    end = filters + (few ? 0 : 6 * filter_stride);
+    widened = filters + (few ? 0 : 6 * filter_stride);
+    end = widened +
+          (packed_element_bytes(c.filters) < 4 ? round_up(9 * piece * width, kLineFloats) : 0);
   }
 
   int64_t channels, across, down;
@@ -65,7 +67,7 @@ struct WinogradBlocking {
   int64_t width;  // Of a panel: narrow, so that its transformed filters stay in the first cache.
   int64_t piece, tiles;  // The channels and the tiles of one product.
   int64_t input_stride, sum_stride, filter_stride;
-  int64_t sums, filters, end;
+  int64_t sums, filters, widened, end;
 };
 
 double winograd_seconds(const Convolution& c, int64_t rows) {
@@ -110,7 +112,8 @@ class WinogradKernel : public Kernel {
     const WinogradBlocking b(c, rows);
     return {winograd_seconds(c, rows) + neighbour_seconds(graph, stage),
             b.end * 4 + Mapper::kUsualScratchBytes,
-            (packed_size(c.depth(), c.columns()) + c.columns() + b.channels) * 4};
+            packed_size(c.depth(), c.columns()) * packed_element_bytes(c.filters) +
+                (c.columns() + b.channels) * 4};
   }
 
   explicit WinogradKernel(const Site& site)
@@ -156,7 +159,9 @@ class WinogradKernel : public Kernel {
     return {line / b_.down, line % b_.down * 4, x * 4, std::min(most, b_.across - x)};
   }
 
-  const float* panel_at(int64_t column) const { return filters_ + column * 9 * b_.channels; }
+  PackedFloats panel_at(int64_t column) const {
+    return filters_.after(column * 9 * b_.channels, column);
+  }
   int64_t width_at(int64_t column) const {
     return round_up(std::min(b_.width, c_.columns() - column), gemm().lanes);
   }
@@ -242,10 +247,10 @@ class WinogradKernel : public Kernel {
   }
 
   void multiply(float* scratch, int64_t tiles, int64_t column, int64_t width) const {
-    const float* raw = panel_at(column);
+    PackedFloats packed = panel_at(column);
     if (b_.few)
-      return winograd().multiply_few(
-          {b_.channels, raw, scratch, scratch + b_.sums, b_.input_stride, b_.sum_stride});
+      return winograd().multiply_few({b_.channels, packed, scratch + b_.widened, scratch,
+                                      scratch + b_.sums, b_.input_stride, b_.sum_stride});
     const float* a[kMostTiles];
     float* sums[kMostTiles];
     for (int64_t t = 0; t < tiles; ++t) {
@@ -257,17 +262,19 @@ class WinogradKernel : public Kernel {
       product.depth = std::min(b_.piece, b_.channels - c);
       product.residual = c > 0 ? sums : nullptr;
       const int64_t size = product.depth * width;
-      product.ahead_bytes = size;
+      const float* raw = winograd().widen(packed, product.depth, width, scratch + b_.widened);
+      packed = packed.after(9 * size, 0);
+      // Each position fetches its share of the next piece.
+      product.ahead_bytes = 9 * size * packed.element_bytes() / 36;
       for (int64_t position = 0; position < 36; ++position, product.a_shift += b_.input_stride) {
         if (position % 6 == 0)
           winograd().filters(raw, product.depth, width, static_cast<int>(position / 6),
                              scratch + b_.filters, b_.filter_stride);
         product.b = scratch + b_.filters + position % 6 * b_.filter_stride;
         product.c_shift = position * b_.sum_stride;
-        product.ahead = raw + 9 * size + position * size / 4;
+        product.ahead = packed.as<std::byte>() + position * product.ahead_bytes;
         gemm().multiply(product);
       }
-      raw += 9 * size;
     }
   }
 
@@ -330,7 +337,7 @@ class WinogradKernel : public Kernel {
   WinogradBlocking b_;
   Operand source_;
   Epilogue epilogue_;
-  const float* filters_;
+  PackedFloats filters_;
   const float* gains_;
   std::vector<float> zeros_;
   Grid grid_;

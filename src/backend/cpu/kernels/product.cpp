@@ -8,6 +8,7 @@
 #include "backend/cpu/parts/panels.h"
 #include "backend/cpu/parts/patches.h"
 #include "base/watch.h"
+#include "ir/narrow.h"
 
 namespace rabbet::cpu {
 namespace {
@@ -50,11 +51,35 @@ int64_t product_block_columns(const Convolution& c, bool interpreted) {
   return std::max<int64_t>(kWidenedRows / c.rows(), 1) * kProductColumns;
 }
 
+int64_t product_widened_bytes(const Convolution& c, const Stage& stage) {
+  return widened_bytes(stage, c.filters, c.rows(), c.depth(), c.columns() / c.groups);
+}
+
 double product_seconds(const Convolution& c) {
   const int64_t columns = c.groups * round_up(c.columns() / c.groups, gemm().lanes);
   return multiply_seconds(
       static_cast<double>(std::max<int64_t>(c.rows(), kLeastPaidRows) * columns) *
       static_cast<double>(c.depth() + kSumOverhead));
+}
+
+// A MatMul's factor as halves, if it is a constant of those; otherwise empty.
+Constant narrow_factor(const Graph& graph, const Stage& stage, size_t side) {
+  const Constant& factor = graph.constant(stage.anchor.inputs[side]);
+  const bool narrow = stage.anchor.as<MatMul>() && factor && narrow_dtype(factor) != DType::f32;
+  return narrow ? narrow_source(factor) : Constant();
+}
+
+// A first factor of halves is widened a block of rows at a time.
+Patches::Recoding widening(const Site& site) {
+  const Constant halves = narrow_factor(site.graph, site.stage, 0);
+  if (!halves) return {};
+  const Loop widen = loops().find(Opcode::cast, halves.type().dtype, DType::f32);
+  const auto copy = [widen](const Worker&, int64_t /*row*/, Block to, Block from, int64_t rows,
+                            int64_t columns) {
+    const Block blocks[] = {to, from};
+    widen(blocks, rows, columns);
+  };
+  return {.size = sizeof(float), .copy = copy, .source = halves};
 }
 
 class ProductKernel : public Kernel {
@@ -76,12 +101,15 @@ class ProductKernel : public Kernel {
   static Cost cost(const Graph& graph, const Stage& stage, int64_t rows) {
     const Convolution c = trimmed_convolution_of(graph, stage);
     const int64_t each = product_block_rows(c, stage);
-    const int64_t weights = c.groups * packed_size(c.depth(), c.columns() / c.groups) * 4;
+    const int64_t weights =
+        c.groups * packed_size(c.depth(), c.columns() / c.groups) * packed_element_bytes(c.filters);
     const double seconds =
         product_seconds(c) + neighbour_seconds(graph, stage) + band_seconds(c, rows, weights);
-    const int64_t scratch = Patches::estimate_scratch(c, stage, each, 4) +
-                            each * kProductColumns * 4 + Mapper::kUsualScratchBytes +
-                            (c.filters ? 0 : packed_size(c.depth(), kProductColumns) * 4);
+    const int64_t scratch =
+        Patches::estimate_scratch(c, stage, each, 4) +
+        (narrow_factor(graph, stage, 0) ? each * c.depth() * 4 : 0) + each * kProductColumns * 4 +
+        Mapper::kUsualScratchBytes +
+        (c.filters ? product_widened_bytes(c, stage) : packed_size(c.depth(), kProductColumns) * 4);
     return {seconds, scratch, c.filters ? weights + c.columns() * 4 : 0};
   }
 
@@ -97,7 +125,7 @@ class ProductKernel : public Kernel {
         batch_rows_(c.rows()),
         epilogue_(site, c,
                   {.scale = bool(c.filters), .residual = true, .slopes = true, .hard_swish = true}),
-        patches_(site, c, product_block_rows(c, site.stage)),
+        patches_(site, c, product_block_rows(c, site.stage), widening(site)),
         group_shift_(c.input.back() / c.groups * patches_.channel_stride()),
         grid_(site, product_seconds(c), c.rows(),
               c.is_pointwise() || c.rows() < kAmpleLines * c.output.end()[-2] ? kTileRows
@@ -112,8 +140,8 @@ class ProductKernel : public Kernel {
     }
     block_columns_ =
         std::min(product_block_columns(c, bool(epilogue_.rest)), round_up(each_, gemm().panel));
-    packed_bytes_ =
-        filters_ != nullptr ? 0 : round_up(packed_size(depth_, block_columns_) * 4, kAlignment);
+    packed_bytes_ = c.filters ? product_widened_bytes(c, site.stage)
+                              : round_up(packed_size(depth_, block_columns_) * 4, kAlignment);
     sums_bytes_ = epilogue_.rest
                       ? round_up(product_block_rows(c, site.stage) * block_columns_ * 4, kAlignment)
                       : 0;
@@ -133,9 +161,12 @@ class ProductKernel : public Kernel {
   }
 
  private:
-  // The second factor is known only in a run: it is read as matrices of [depth, columns].
+  // The second factor is known only in a run, or is several matrices: it is read as matrices of
+  // [depth, columns].
   void bind_factor(const Site& site, const Convolution& c) {
-    Operand b = site.operand(site.stage.anchor.inputs[1]);
+    const Constant halves = narrow_factor(site.graph, site.stage, 1);
+    Operand b = halves ? site.operand(halves) : site.operand(site.stage.anchor.inputs[1]);
+    factor_dtype_ = b.dtype;
     Shape shape{depth_, c.columns()};
     if (c.window.size.empty()) {
       shape.insert(shape.begin(), c.output.begin(), c.output.end() - 2);
@@ -168,6 +199,7 @@ class ProductKernel : public Kernel {
                            nullptr,
                            c,
                            epilogue_.residual ? residual : nullptr};
+      if (filters_ && packed_bytes_ > 0) product.widened = reinterpret_cast<float*>(own.scratch);
       for (int64_t unit = share.first_column; unit < share.end_column;) {
         const int64_t group = unit < panels_ ? 0 : unit / panels_;
         const int64_t first = (unit - group * panels_) * gemm().panel;
@@ -176,9 +208,9 @@ class ProductKernel : public Kernel {
         product.a_shift = group * group_shift_;
         product.c_shift = group * each_ + first;
         product.finish = epilogue_.finish_from(product.c_shift);
-        product.b = filters_ != nullptr
-                        ? filters_ + group * packed_size(depth_, each_) + first * depth_
-                        : pack(own, batch, product);
+        product.b = filters_ ? filters_->after(group * packed_size(depth_, each_) + first * depth_,
+                                               product.c_shift)
+                             : pack(own, batch, product);
         finish(own.after(packed_bytes_), row, product, c);
         unit += ceil_div(product.columns, gemm().panel);
         pace(product.columns * (depth_ + rows));
@@ -187,11 +219,12 @@ class ProductKernel : public Kernel {
     }
   }
 
-  const float* pack(const Worker& worker, int64_t batch, const FloatProduct& product) const {
-    auto* packed = reinterpret_cast<float*>(worker.scratch);
+  PackedFloats pack(const Worker& worker, int64_t batch, const FloatProduct& product) const {
+    const PackedFloats packed(worker.scratch, factor_dtype_, nullptr);
     std::byte* start =
         factor_.rows_from(worker, batch * depth_).data + product.c_shift * factor_.step();
-    pack_panels(packed, {start, factor_.pitch(), factor_.step()}, depth_, product.columns);
+    pack_panels(worker.scratch, {start, factor_.pitch(), factor_.step()}, depth_, product.columns,
+                packed.element_bytes());
     return packed;
   }
 
@@ -210,9 +243,11 @@ class ProductKernel : public Kernel {
   Patches patches_;
   int64_t group_shift_;
   Grid grid_;
-  const float* filters_ = nullptr;
+  std::optional<PackedFloats> filters_;
   Matrix factor_;
-  int64_t units_, block_columns_, packed_bytes_, sums_bytes_;
+  DType factor_dtype_ = DType::f32;
+  int64_t units_, block_columns_, sums_bytes_;
+  int64_t packed_bytes_;  // Of scratch, for a factor that is packed or widened in the run.
 };
 
 }  // namespace

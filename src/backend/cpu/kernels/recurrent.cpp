@@ -5,6 +5,7 @@
 #include "backend/cpu/parts/sink.h"
 #include "backend/cpu/simd/cells.h"
 #include "base/watch.h"
+#include "ir/narrow.h"
 
 namespace rabbet::cpu {
 namespace {
@@ -17,11 +18,13 @@ constexpr double kMostStepProducts = 1e9;
 constexpr int64_t kLeastBatchRows = 4;
 
 // r[G*H,H] as CellStep wants it.
-const float* pack_recurrence(const Site& site, const Constant& r) {
+PackedFloats pack_recurrence(const Site& site, const Constant& recurrence) {
+  const Constant r = narrow_source(recurrence);
+  const auto bytes = static_cast<int64_t>(size_of(r.type().dtype));
   const int64_t size = r.type().shape[1];
   const int64_t gates = r.type().shape[0] / size;
   const int64_t lanes = cells().lanes;
-  const int64_t floats = round_up(size, lanes) * size * gates;
+  const int64_t elements = round_up(size, lanes) * size * gates;
   // Visits (row of the region, offset of its first element); the next lies `gates * lanes` on.
   const auto for_rows = [=](const Region& region, const auto& visit) {
     for (int64_t row = 0; row < region.shape[0]; ++row) {
@@ -31,23 +34,23 @@ const float* pack_recurrence(const Site& site, const Constant& r) {
   };
   const Dims step{gates * lanes};
   const auto packer = [&] {
-    return WeightPacker{{0, 1},
-                        [=](std::byte* to, const Region& region, const Constant::Strided& from) {
-                          for_rows(region, [&](int64_t row, int64_t offset) {
-                            copy_strided(to + 4 * offset, step,
-                                         from.data + 4 * row * from.strides[0], {from.strides[1]},
-                                         {region.shape[1]}, 4);
-                          });
-                        },
-                        [=](const std::byte* from, const Region& region, const Tensor& to) {
-                          for_rows(region, [&](int64_t row, int64_t offset) {
-                            copy_strided(&to.as<float>()[row * region.shape[1]], {1},
-                                         from + 4 * offset, step, {region.shape[1]}, 4);
-                          });
-                        }};
+    return WeightPacker{
+        {0, 1},
+        [=](std::byte* to, const Region& region, const Constant::Strided& from) {
+          for_rows(region, [&](int64_t row, int64_t offset) {
+            copy_strided(to + bytes * offset, step, from.data + bytes * row * from.strides[0],
+                         {from.strides[1]}, {region.shape[1]}, bytes);
+          });
+        },
+        [=](const std::byte* from, const Region& region, const Tensor& to) {
+          for_rows(region, [&](int64_t row, int64_t offset) {
+            copy_strided(static_cast<std::byte*>(to.data()) + bytes * row * region.shape[1], {1},
+                         from + bytes * offset, step, {region.shape[1]}, bytes);
+          });
+        }};
   };
   const WeightKey key{WeightKey::Form::recurrence, {r.key()}};
-  return reinterpret_cast<const float*>(site.packed(key, floats * 4, r, packer));
+  return {site.packed(key, elements * bytes, r, packer), r.type().dtype, nullptr};
 }
 
 class RecurrentKernel : public Kernel {
@@ -61,7 +64,8 @@ class RecurrentKernel : public Kernel {
   static Layout layout(const Graph&, const Stage&, ValueId) { return Layout::rows; }
 
   static Cost cost(const Graph& graph, const Stage& stage, int64_t /*rows*/) {
-    return {.weight_bytes = constant_bytes(graph, stage)};
+    const Constant& r = graph.constant(stage.anchor.inputs[1]);
+    return {.weight_bytes = constant_bytes(graph, stage) - r.type().bytes() + narrow_bytes(r)};
   }
 
   explicit RecurrentKernel(const Site& site)
@@ -129,7 +133,7 @@ class RecurrentKernel : public Kernel {
   bool resets_first() const { return op_.cell == Recurrent::Cell::gru && !op_.linear_before_reset; }
 
   const Recurrent& op_;
-  const float* weights_;
+  PackedFloats weights_;
   Operand x_, h_, extra_, y_, last_h_, last_c_;
 };
 

@@ -11,16 +11,6 @@ namespace {
 // Beside a kernel, a Map finds its block in the cache, and is taken to cost this share of its own.
 constexpr double kFusedShare = 0.5;
 
-const float* pack_bias(const Site& site, const Constant& bias, int64_t columns) {
-  const int64_t padded = columns + gemm().lanes;
-  const WeightKey key{WeightKey::Form::per_column, {bias.key()}};
-  return reinterpret_cast<const float*>(site.packed(key, padded * 4, [&](std::byte* memory) {
-    std::vector<float> values = column_scales(bias, columns);
-    values.resize(padded);
-    std::copy(values.begin(), values.end(), reinterpret_cast<float*>(memory));
-  }));
-}
-
 }  // namespace
 
 Remainder::Remainder(const Site& site, const Convolution& geometry, int32_t reached) {
@@ -61,7 +51,7 @@ Epilogue::Epilogue(const Site& site, const Convolution& geometry, Takes takes) {
     EpilogueReader reader(site.graph, *site.stage.epilogue, site.stage.anchor.outputs[0]);
     if (takes.scale) scale = reader.take_per_column(Opcode::mul);
     if (const Constant bias = reader.take_per_column(Opcode::add))
-      finish.bias = pack_bias(site, bias, shape.back());
+      finish.bias = pack_per_column(site, bias, shape.back());
     if (const Instruction* add = takes.residual ? reader.next(Opcode::add) : nullptr;
         add != nullptr && reader.operand(reader.other(add)) >= 0) {
       if (Matrix matrix(geometry.beside_output(site.operand(reader.operand(reader.other(add)))),
@@ -72,7 +62,7 @@ Epilogue::Epilogue(const Site& site, const Convolution& geometry, Takes takes) {
       }
     }
     if (const Constant slopes = takes.slopes ? reader.take_prelu() : Constant())
-      finish.slopes = pack_bias(site, slopes, shape.back());
+      finish.slopes = pack_per_column(site, slopes, shape.back());
     if (const Instruction* gate = takes.hard_swish ? reader.next(Opcode::hard_swish) : nullptr) {
       finish.hard_swish = true;
       reader.take(gate);
@@ -108,6 +98,16 @@ std::vector<float> column_scales(const Constant& scale, int64_t columns) {
   const Tensor tensor = scale.load();
   for (int64_t i = 0; i < columns; ++i) scales[i] = tensor.as<float>()[tensor.size() == 1 ? 0 : i];
   return scales;
+}
+
+const float* pack_per_column(const Site& site, const Constant& row, int64_t columns) {
+  const int64_t padded = columns + gemm().lanes;
+  const WeightKey key{WeightKey::Form::per_column, {row.key()}};
+  return reinterpret_cast<const float*>(site.packed(key, padded * 4, [&](std::byte* memory) {
+    std::vector<float> values = column_scales(row, columns);
+    values.resize(padded);
+    std::copy(values.begin(), values.end(), reinterpret_cast<float*>(memory));
+  }));
 }
 
 }  // namespace rabbet::cpu

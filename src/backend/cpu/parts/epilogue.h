@@ -43,5 +43,7 @@ bool is_float_stage(const Graph& graph, const Stage& stage);
 double neighbour_seconds(const Graph& graph, const Stage& stage);
 // The scale of each of `columns`.
 std::vector<float> column_scales(const Constant& scale, int64_t columns);
+// One float for each of `columns`, as Finish wants its bias.
+const float* pack_per_column(const Site& site, const Constant& row, int64_t columns);
 
 }  // namespace rabbet::cpu

@@ -1,9 +1,11 @@
 #include "backend/cpu/parts/panels.h"
 
 #include <algorithm>
+#include <functional>
 #include <numeric>
 
 #include "backend/cpu/parts/epilogue.h"
+#include "ir/narrow.h"
 
 namespace rabbet::cpu {
 namespace {
@@ -13,8 +15,8 @@ constexpr int64_t kRowsPackedAtOnce = 16;
 
 constexpr int64_t kFloat = sizeof(float);
 
-Block rows_of(float* panel, int64_t width) {
-  return {reinterpret_cast<std::byte*>(panel), width * kFloat, kFloat};
+Block rows_of(void* panel, int64_t width, int64_t size = kFloat) {
+  return {static_cast<std::byte*>(panel), width * size, size};
 }
 
 // The depth of some filters, as runs of evenly spaced elements.
@@ -41,7 +43,7 @@ struct Panels {
   // The filters of a region that lie in one panel.
   struct PanelPart {
     int64_t column, columns;  // Within the region.
-    int64_t offset, width;    // Of the region's first element, and of the panel, in floats.
+    int64_t offset, width;    // Of the region's first element, and of the panel, in elements.
   };
 
   // Along the depth, only a matrix is cut.
@@ -60,7 +62,7 @@ struct Panels {
     return found;
   }
 
-  void pack(float* to, const Region& region, const Constant::Strided& from) const {
+  void pack(std::byte* to, const Region& region, const Constant::Strided& from) const {
     const std::vector<PanelPart> all = parts(region);
     const DepthRuns runs = depth_runs(region.shape, from.strides, order.channels_outside);
     const int64_t column_stride = from.strides[0];
@@ -73,23 +75,24 @@ struct Panels {
       for (int64_t row = 0; row < runs.length; row += most_rows) {
         for (const PanelPart& part : all) {
           const int64_t offset = start + row * runs.step + part.column * column_stride;
-          loops().copy(rows_of(to + part.offset + (k + row) * part.width, part.width),
-                       {const_cast<std::byte*>(from.data) + offset * kFloat, runs.step * kFloat,
-                        column_stride * kFloat},
-                       std::min(most_rows, runs.length - row), part.columns, kFloat);
+          loops().copy(
+              rows_of(to + (part.offset + (k + row) * part.width) * size, part.width, size),
+              {const_cast<std::byte*>(from.data) + offset * size, runs.step * size,
+               column_stride * size},
+              std::min(most_rows, runs.length - row), part.columns, size);
         }
       }
     }
     if (scales.empty()) return;
     for (const PanelPart& part : all) {
-      const Block packed = rows_of(to + part.offset, part.width);
+      const Block packed = rows_of(to + part.offset * size, part.width);
       const Block blocks[] = {
           packed, packed, rows_of(const_cast<float*>(&scales[region.starts[0] + part.column]), 0)};
       loops().find(Opcode::mul, DType::f32, DType::f32)(blocks, rows, part.columns);
     }
   }
 
-  void unpack(const float* from, const Region& region, float* to) const {
+  void unpack(const std::byte* from, const Region& region, const Tensor& to) const {
     // In a panel the filters come last, and the channels perhaps first.
     Dims axes = axes_between(1, std::ssize(region.shape));
     if (order.channels_outside) std::rotate(axes.begin(), axes.end() - 1, axes.end());
@@ -100,18 +103,20 @@ struct Panels {
       shape.back() = part.width;
       const Dims strides = dense_strides(shape);
       shape.back() = part.columns;
-      copy_strided(to + part.column * to_strides[0], permuted(to_strides, axes), from + part.offset,
-                   strides, shape, kFloat);
+      copy_strided(static_cast<std::byte*>(to.data()) + part.column * to_strides[0] * size,
+                   permuted(to_strides, axes), from + part.offset * size, strides, shape, size);
     }
     for (int64_t column = 0; !scales.empty() && column < region.shape[0]; ++column) {
       const float scale = scales[region.starts[0] + column];
-      for (float& weight : std::span(to + column * to_strides[0], to_strides[0])) weight /= scale;
+      for (float& weight : to.as<float>().subspan(column * to_strides[0], to_strides[0]))
+        weight /= scale;
     }
   }
 
   FilterOrder order;
   int64_t each, depth;        // Of one group.
-  std::vector<float> scales;  // Empty for ones.
+  int64_t size;               // Of an element.
+  std::vector<float> scales;  // Empty for ones, and for halves.
 };
 
 }  // namespace
@@ -120,39 +125,50 @@ int64_t packed_size(int64_t depth, int64_t columns) {
   return depth * round_up(columns, gemm().lanes);
 }
 
-void pack_panels(float* to, Block from, int64_t depth, int64_t columns) {
+void pack_panels(void* to, Block from, int64_t depth, int64_t columns, int64_t size) {
   for (int64_t column = 0; column < columns; column += gemm().panel) {
     const int64_t some = std::min(gemm().panel, columns - column);
     const int64_t width = round_up(some, gemm().lanes);
-    float* panel = to + column * depth;
-    if (width > some) std::fill_n(panel, depth * width, 0.F);
-    loops().copy(rows_of(panel, width), {from.data + column * from.step, from.pitch, from.step},
-                 depth, some, kFloat);
+    std::byte* panel = static_cast<std::byte*>(to) + column * depth * size;
+    if (width > some) std::fill_n(panel, depth * width * size, std::byte{0});
+    loops().copy(rows_of(panel, width, size),
+                 {from.data + column * from.step, from.pitch, from.step}, depth, some, size);
   }
 }
 
-const float* pack_filters(const Site& site, const Constant& filters, const Constant& scale,
+PackedFloats pack_filters(const Site& site, const Constant& filters, const Constant& scale,
                           FilterOrder order) {
-  const Shape& shape = filters.type().shape;
+  const Constant source = narrow_source(filters);
+  const auto& [dtype, shape] = source.type();
+  const auto size = static_cast<int64_t>(size_of(dtype));
   const int64_t each = shape[0] / order.groups, depth = count(shape, 1, shape.size());
+  const Constant packed_scale = dtype == DType::f32 ? scale : Constant();
   const WeightKey key{WeightKey::Form::panels,
-                      {filters.key(), key_if_any(scale)},
+                      {source.key(), key_if_any(packed_scale)},
                       {order.groups, order.panel, order.channels_outside}};
   const auto packer = [&] {
-    const Panels panels{order, each, depth,
-                        scale ? column_scales(scale, shape[0]) : std::vector<float>()};
-    return WeightPacker{
-        shape.size() == 2 ? Dims{0, 1} : Dims{0},
-        [panels](std::byte* to, const Region& region, const Constant::Strided& from) {
-          panels.pack(reinterpret_cast<float*>(to), region, from);
-        },
-        [panels](const std::byte* from, const Region& region, const Tensor& to) {
-          panels.unpack(reinterpret_cast<const float*>(from), region, to.as<float>().data());
-        },
-        bool(scale)};
+    const Shape& extents = source.type().shape;
+    const Panels panels{
+        order, each, depth, size,
+        packed_scale ? column_scales(packed_scale, extents[0]) : std::vector<float>()};
+    return WeightPacker{extents.size() == 2 ? Dims{0, 1} : Dims{0},
+                        std::bind_front(&Panels::pack, panels),
+                        std::bind_front(&Panels::unpack, panels), bool(packed_scale)};
   };
-  return reinterpret_cast<const float*>(
-      site.packed(key, order.groups * packed_size(depth, each) * kFloat, filters, packer));
+  return {site.packed(key, order.groups * packed_size(depth, each) * size, source, packer), dtype,
+          scale && !packed_scale ? pack_per_column(site, scale, shape[0]) : nullptr};
+}
+
+int64_t packed_element_bytes(const Constant& filters) {
+  return filters ? static_cast<int64_t>(size_of(narrow_dtype(filters))) : kFloat;
+}
+
+// A panel that leaves the second cache is better read again as halves.
+int64_t widened_bytes(const Stage& stage, const Constant& filters, int64_t rows, int64_t depth,
+                      int64_t columns) {
+  if (stage.frugal || rows <= kTileRows || packed_element_bytes(filters) == kFloat) return 0;
+  const int64_t bytes = packed_size(depth, std::min(columns, gemm().panel)) * kFloat;
+  return bytes <= cache_bytes() / 2 ? round_up(bytes, kAlignment) : 0;
 }
 
 }  // namespace rabbet::cpu

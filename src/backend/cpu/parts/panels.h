@@ -7,19 +7,28 @@
 
 namespace rabbet::cpu {
 
-// The floats that `columns` take.
+// The elements that `columns` take.
 int64_t packed_size(int64_t depth, int64_t columns);
 
-// Packs a block of `depth` rows and `columns` columns, at any alignment.
-void pack_panels(float* to, Block from, int64_t depth, int64_t columns);
+// Packs a block of `depth` rows and `columns` columns, at any alignment. Elements have `size`
+// bytes.
+void pack_panels(void* to, Block from, int64_t depth, int64_t columns,
+                 int64_t size = sizeof(float));
 
 struct FilterOrder {
   int64_t groups = 1, panel = gemm().panel;
   // The depth runs over the channels and then the window, not the other way.
   bool channels_outside = false;
 };
-// Packs filters[O, ..., C], each times its `scale`, group after group.
-const float* pack_filters(const Site& site, const Constant& filters, const Constant& scale,
+// Packs filters[O, ..., C], each times its `scale`, group after group. Those that were halves
+// stay so.
+PackedFloats pack_filters(const Site& site, const Constant& filters, const Constant& scale,
                           FilterOrder order);
+
+// The bytes of one element of these filters, or of a run's second factor if they are empty.
+int64_t packed_element_bytes(const Constant& filters);
+// The scratch for FloatProduct::widened, in a product of so many rows; 0 if it does better without.
+int64_t widened_bytes(const Stage& stage, const Constant& filters, int64_t rows, int64_t depth,
+                      int64_t columns);
 
 }  // namespace rabbet::cpu

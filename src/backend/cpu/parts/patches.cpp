@@ -74,8 +74,10 @@ Patches::Patches(const Site& site, const Convolution& geometry, int64_t most_row
   const Stage& stage = site.stage;
   const ValueId input = stage.anchor.inputs[0];
   size_ = recoding_.copy ? recoding_.size : static_cast<int64_t>(size_of(site.graph.dtype(input)));
-  Mapper::Operands operands = stage.prologue ? Mapper::operands_of(site, stage.prologue->inputs, -1)
-                                             : Mapper::Operands{site.operand(input)};
+  Mapper::Operands operands =
+      stage.prologue ? Mapper::operands_of(site, stage.prologue->inputs, -1)
+                     : Mapper::Operands{recoding_.source ? site.operand(recoding_.source)
+                                                         : site.operand(input)};
   const Window& window = geometry.window;
   const bool dense_channels = stage.prologue || channels_ == 1 || operands[0]->strides.back() == 1;
   pointwise_ = geometry.is_pointwise() && (dense_channels || recoding_.copy);

@@ -19,6 +19,7 @@ class Patches {
     std::function<void(const Worker&, int64_t row, Block to, Block from, int64_t rows,
                        int64_t columns)>
         copy;
+    Constant source;  // If not empty, it is read in the input's place.
   };
   Patches(const Site& site, const Convolution& geometry, int64_t most_rows, Recoding recoding = {});
   // The scratch that `Patches` would take, about.

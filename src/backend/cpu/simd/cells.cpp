@@ -1,5 +1,6 @@
 #include "backend/cpu/simd/cells.h"
 
+#include "backend/cpu/simd/halves.h"
 #include "backend/cpu/simd/math.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -65,19 +66,26 @@ HWY_INLINE void units_tile(const CellStep& s, int64_t row, int64_t unit) {
   constexpr Gates kGates = gates_of(kPass);
   const CellRows from = kPass == Pass::update ? s.next_c : s.h;
   const float* h = unit_at(from, row, 0);
-  const float* w = s.weights + unit * s.size * kGates.stored + kGates.first * kLanes;
+  const PackedFloats w = s.weights.after(unit * s.size * kGates.stored + kGates.first * kLanes, 0);
   F sums[kRows][kGates.count];
   RABBET_UNROLL
   for (int i = 0; i < kRows * kGates.count; ++i)
     sums[i / kGates.count][i % kGates.count] = splat(0);
-  for (int64_t k = 0; k < s.size; ++k, w += kGates.stored * kLanes) {
+  for (int64_t k = 0; k < s.size; ++k) {
+    const int64_t start = k * kGates.stored * kLanes;
+    F weights[kGates.count];
+    if (w.is_narrow()) {
+      load_halves(w.dtype, weights, [&](int g) { return w.as<uint16_t>() + start + g * kLanes; });
+    } else {
+      RABBET_UNROLL
+      for (int g = 0; g < kGates.count; ++g) weights[g] = load(w.as<float>() + start + g * kLanes);
+    }
     RABBET_UNROLL
     for (int r = 0; r < kRows; ++r) {
       const F element = splat(h[r * from.pitch + k]);
       RABBET_UNROLL
-      for (int g = 0; g < kGates.count; ++g) {
-        sums[r][g] = hn::MulAdd(element, load(w + g * kLanes), sums[r][g]);
-      }
+      for (int g = 0; g < kGates.count; ++g)
+        sums[r][g] = hn::MulAdd(element, weights[g], sums[r][g]);
     }
   }
   F products[kRows][kGates.count];

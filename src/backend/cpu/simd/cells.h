@@ -1,7 +1,7 @@
 // The vector routine of a recurrent layer.
 #pragma once
 
-#include "backend/cpu/isa.h"
+#include "backend/cpu/simd/gemm.h"
 #include "ir/primitives.h"
 
 namespace rabbet::cpu {
@@ -15,7 +15,7 @@ struct CellRows {
 struct CellStep {
   int64_t rows, size;
   // For each `lanes` hidden units, for each element of h, for each gate: one vector.
-  const float* weights;
+  PackedFloats weights;
   const float* bias;
   CellRows x, h, next_h;
   CellRows c, next_c;  // A gru that resets first keeps z in `c`, and the reset h in `next_c`.

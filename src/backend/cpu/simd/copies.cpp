@@ -1,5 +1,6 @@
 #include "backend/cpu/simd/copies.h"
 
+#include <bit>
 #include <utility>
 
 #include "backend/cpu/simd/vectors.h"
@@ -19,26 +20,34 @@ void copy_elements(Block to, Block from, int64_t rows, int64_t columns) {
   }
 }
 
-// `to` has consecutive columns, and `from` consecutive rows.
+// `to` has consecutive columns, and `from` consecutive rows. A square of 16-byte vectors is
+// transposed by shuffling its halves together, once for each bit of an index.
+template <class T>
 void transpose(Block to, Block from, int64_t rows, int64_t columns) {
-  constexpr hn::FixedTag<float, 4> kFour;
-  const int64_t whole_rows = rows / 4 * 4;
-  const int64_t whole_columns = columns / 4 * 4;
-  for (int64_t row = 0; row < whole_rows; row += 4) {
-    for (int64_t column = 0; column < whole_columns; column += 4) {
-      hn::Vec<decltype(kFour)> v[4];
+  constexpr int kSide = 16 / sizeof(T);
+  constexpr int kIndexBits = std::countr_zero(unsigned{kSide});
+  constexpr hn::FixedTag<T, kSide> kLine;
+  const int64_t whole_rows = rows / kSide * kSide;
+  const int64_t whole_columns = columns / kSide * kSide;
+  for (int64_t row = 0; row < whole_rows; row += kSide) {
+    for (int64_t column = 0; column < whole_columns; column += kSide) {
+      hn::Vec<decltype(kLine)> v[kSide], shuffled[kSide];
       RABBET_UNROLL
-      for (int i = 0; i < 4; ++i)
-        v[i] = hn::LoadU(
-            kFour, reinterpret_cast<const float*>(from.data + (column + i) * from.step) + row);
-      const auto a = hn::InterleaveLower(kFour, v[0], v[2]),
-                 b = hn::InterleaveLower(kFour, v[1], v[3]);
-      const auto c = hn::InterleaveUpper(kFour, v[0], v[2]),
-                 d = hn::InterleaveUpper(kFour, v[1], v[3]);
-      hn::StoreU(hn::InterleaveLower(kFour, a, b), kFour, row_of<float>(to, row) + column);
-      hn::StoreU(hn::InterleaveUpper(kFour, a, b), kFour, row_of<float>(to, row + 1) + column);
-      hn::StoreU(hn::InterleaveLower(kFour, c, d), kFour, row_of<float>(to, row + 2) + column);
-      hn::StoreU(hn::InterleaveUpper(kFour, c, d), kFour, row_of<float>(to, row + 3) + column);
+      for (int i = 0; i < kSide; ++i)
+        v[i] = hn::LoadU(kLine,
+                         reinterpret_cast<const T*>(from.data + (column + i) * from.step) + row);
+      RABBET_UNROLL
+      for (int bit = 0; bit < kIndexBits; ++bit) {
+        RABBET_UNROLL
+        for (int i = 0; i < kSide / 2; ++i) {
+          shuffled[2 * i] = hn::InterleaveLower(kLine, v[i], v[i + kSide / 2]);
+          shuffled[2 * i + 1] = hn::InterleaveUpper(kLine, v[i], v[i + kSide / 2]);
+        }
+        RABBET_UNROLL
+        for (int i = 0; i < kSide; ++i) v[i] = shuffled[i];
+      }
+      RABBET_UNROLL
+      for (int i = 0; i < kSide; ++i) hn::StoreU(v[i], kLine, row_of<T>(to, row + i) + column);
     }
   }
   const auto rest = [&](int64_t row, int64_t column, int64_t rest_rows, int64_t rest_columns) {
@@ -46,7 +55,7 @@ void transpose(Block to, Block from, int64_t rows, int64_t columns) {
       return Block{b.data + row * b.pitch + column * b.step, b.pitch, b.step};
     };
     if (rest_columns > 0)
-      copy_elements<4>(from_corner(to), from_corner(from), rest_rows, rest_columns);
+      copy_elements<sizeof(T)>(from_corner(to), from_corner(from), rest_rows, rest_columns);
   };
   rest(0, whole_columns, whole_rows, columns - whole_columns);
   rest(whole_rows, 0, rows - whole_rows, columns);
@@ -94,7 +103,9 @@ void copy(Block to, Block from, int64_t rows, int64_t columns, int64_t size) {
         store(value, row_of<float>(to, row) + i, columns - i);
     }
   } else if (size == 4 && to.step == 4 && from.pitch == 4) {
-    transpose(to, from, rows, columns);
+    transpose<float>(to, from, rows, columns);
+  } else if (size == 2 && to.step == 2 && from.pitch == 2) {
+    transpose<uint16_t>(to, from, rows, columns);
   } else {
     (size == 4   ? copy_elements<4>
      : size == 1 ? copy_elements<1>

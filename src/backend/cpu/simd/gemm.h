@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "backend/cpu/isa.h"
+#include "base/dtype.h"
 
 namespace rabbet::cpu {
 
@@ -19,6 +20,31 @@ struct Finish {
   bool hard_swish = false;
 };
 
+// Packed weights: floats, or float16 or bfloat16 that are widened as they are loaded.
+struct PackedFloats {
+  PackedFloats(const float* floats = nullptr)
+      : data(floats) {}  // NOLINT(google-explicit-constructor)
+  PackedFloats(const void* data, DType dtype, const float* scales)
+      : data(data), dtype(dtype), scales(scales) {}
+
+  bool is_narrow() const { return dtype != DType::f32; }
+  int64_t element_bytes() const { return is_narrow() ? 2 : 4; }
+  template <class T>
+  const T* as() const {
+    return static_cast<const T*>(data);
+  }
+  // So many elements on, where so many columns have passed.
+  PackedFloats after(int64_t elements, int64_t columns) const {
+    return {as<std::byte>() + elements * element_bytes(), dtype,
+            scales != nullptr ? scales + columns : nullptr};
+  }
+
+  const void* data;
+  DType dtype = DType::f32;
+  // Of halves alone, which cannot hold their products with a scale. Laid out as a bias.
+  const float* scales = nullptr;
+};
+
 // c[i][j] = finish(sum over k of a[i][offsets[k]] * b[k][j]), summed in an order that depends on
 // `depth` alone.
 struct FloatProduct {
@@ -27,7 +53,7 @@ struct FloatProduct {
   const int32_t* offsets;  // Null for 0, 1, 2...
   // Panels of `Gemm::panel` columns, each [depth][panel]. The last is only as many whole vectors
   // wide as it needs.
-  const float* b;
+  PackedFloats b;
   float* const* c;
   const float* const* residual = nullptr;
   Finish finish;
@@ -36,6 +62,8 @@ struct FloatProduct {
   // Memory to fetch meanwhile; by default, each panel fetches the next.
   const void* ahead = nullptr;
   int64_t ahead_bytes = 0;
+  // Room for `depth` rows of one panel, where halves are widened once and not for each tile.
+  float* widened = nullptr;
 };
 
 struct Gemm {

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "backend/cpu/simd/copies.h"
+#include "backend/cpu/simd/halves.h"
 #include "backend/cpu/simd/integers.h"
 #include "backend/cpu/simd/math.h"
 // After the other Highway headers.
@@ -119,19 +120,6 @@ HWY_INLINE V<T> from_float(F a) {
   }
 }
 
-// By integer arithmetic, which flushing denormals does not disturb.
-HWY_INLINE F from_half(V<uint16_t> a) {
-  const I bits = hn::PromoteTo(kI, a);
-  const I magnitude = hn::And(bits, hn::Set(kI, 0x7fff));
-  const I normal =
-      hn::ShiftLeft<13>(magnitude) + hn::IfThenElse(magnitude < hn::Set(kI, 0x7c00),
-                                                    hn::Set(kI, 112 << 23), hn::Set(kI, 224 << 23));
-  const F value =
-      hn::IfThenElse(hn::RebindMask(kF, magnitude < hn::Set(kI, 0x400)),
-                     hn::ConvertTo(kF, magnitude) * splat(0x1p-24F), hn::BitCast(kF, normal));
-  return hn::CopySignToAbs(value, hn::BitCast(kF, hn::ShiftLeft<16>(bits)));
-}
-
 Loop find_cast(DType from, DType to) {
   using enum DType;
   if (to == f32 && (from == u8 || from == boolean))
@@ -139,7 +127,8 @@ Loop find_cast(DType from, DType to) {
   if (to == f32 && from == i8) return vectors<to_float<int8_t>, float, int8_t>;
   if (to == f32 && from == i16) return vectors<to_float<int16_t>, float, int16_t>;
   if (to == f32 && from == i32) return vectors<to_float<int32_t>, float, int32_t>;
-  if (to == f32 && from == f16) return vectors<from_half, float, uint16_t>;
+  if (to == f32 && from == f16) return vectors<from_float16, float, uint16_t>;
+  if (to == f32 && from == bf16) return vectors<from_bfloat16, float, uint16_t>;
   if (from == f32 && to == u8) return vectors<from_float<uint8_t>, uint8_t, float>;
   if (from == f32 && to == i8) return vectors<from_float<int8_t>, int8_t, float>;
   if (from == f32 && to == i16) return vectors<from_float<int16_t>, int16_t, float>;

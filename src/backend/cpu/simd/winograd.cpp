@@ -3,7 +3,7 @@
 #include <bit>
 #include <limits>
 
-#include "backend/cpu/simd/vectors.h"
+#include "backend/cpu/simd/halves.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace rabbet::cpu::RABBET_ISA {
@@ -93,6 +93,21 @@ void transform_inputs(const WinogradTile& tile, int64_t first, int64_t channels,
   for (int i = 0; i < 4; ++i) energies.probes[i] += sum_of(probes[i]);
 }
 
+const float* widen_filters(PackedFloats from, int64_t channels, int64_t width, float* room) {
+  if (!from.is_narrow()) return from.as<float>();
+  for (int64_t j = 0; j < width; j += kLanes) {
+    const F scale = from.scales != nullptr ? load(from.scales + j) : splat(1);
+    for (int64_t start = j; start < channels * 9 * width; start += 9 * width) {
+      F taps[9];
+      load_halves(from.dtype, taps,
+                  [&](int tap) { return from.as<uint16_t>() + start + tap * width; });
+      RABBET_UNROLL
+      for (int tap = 0; tap < 9; ++tap) store(taps[tap] * scale, room + start + tap * width);
+    }
+  }
+  return room;
+}
+
 // The rows of the 6x6 at 0 and infinity are a filter's own first and last.
 constexpr float kPoints[] = {0, kPointA, -kPointA, kPointB, -kPointB, 0};
 constexpr bool is_outer(int row) { return row == 0 || row == 5; }
@@ -134,9 +149,15 @@ constexpr int kTiles = FewTiles::kTiles;
 // With 16 registers, a row of the 6x6 is taken in halves.
 constexpr int kRowPart = kRegisters == 32 ? 6 : 3;
 
+// Filters that are fetched meanwhile: so many bytes for each three positions of a channel.
+struct Prefetch {
+  const char* next;
+  int64_t step;
+};
+
 // Part of a row of the 6x6, from kFirst on, for one piece of the channels.
 template <bool kOuter, int kFirst>
-HWY_NOINLINE void multiply_part(const FewTiles& p, float point, bool fresh, const char*& shared) {
+HWY_NOINLINE void multiply_part(const FewTiles& p, float point, bool fresh, Prefetch& shared) {
   F totals[kRowPart][kTiles];
   const float* inputs[kRowPart];
   float* const sums = p.sums + kFirst * p.sum_stride;
@@ -147,10 +168,11 @@ HWY_NOINLINE void multiply_part(const FewTiles& p, float point, bool fresh, cons
     for (int t = 0; t < kTiles; ++t)
       totals[x][t] = fresh ? hn::Zero(kF) : load(sums + x * p.sum_stride + t * kLanes);
   }
-  const char* ahead = shared;
-  const float* from = p.filters;
+  const char* ahead = shared.next;
+  const auto* from = p.filters.as<float>();
+  const int64_t ahead_step = shared.step;
   for (int64_t c = 0, end = p.channels; c < end; ++c, from += 9 * kLanes) {
-    for (int i = 0; i < kRowPart / 3; ++i, ahead += 3 * kLanes) __builtin_prefetch(ahead, 0, 2);
+    for (int i = 0; i < kRowPart / 3; ++i, ahead += ahead_step) __builtin_prefetch(ahead, 0, 2);
     const auto use = [&](int x, F filter) HWY_ATTR __attribute__((always_inline)) {
       RABBET_UNROLL
       for (int t = 0; t < kTiles; ++t)
@@ -169,7 +191,7 @@ HWY_NOINLINE void multiply_part(const FewTiles& p, float point, bool fresh, cons
       use(x + 1, minus);
     }
   }
-  shared = ahead;
+  shared.next = ahead;
   const int64_t stride = p.sum_stride;
   RABBET_UNROLL
   for (int x = 0; x < kRowPart; ++x) {
@@ -179,7 +201,7 @@ HWY_NOINLINE void multiply_part(const FewTiles& p, float point, bool fresh, cons
 }
 
 template <bool kOuter>
-void multiply_row(const FewTiles& p, float point, bool fresh, const char*& ahead) {
+void multiply_row(const FewTiles& p, float point, bool fresh, Prefetch& ahead) {
   multiply_part<kOuter, 0>(p, point, fresh, ahead);
   if constexpr (kRowPart < 6) multiply_part<kOuter, 6 - kRowPart>(p, point, fresh, ahead);
 }
@@ -190,9 +212,11 @@ void multiply_few(const FewTiles& p) {
   for (int64_t c = 0; c < p.channels; c += kPiece) {
     FewTiles part = p;
     part.channels = std::min(kPiece, p.channels - c);
-    const float* filters = p.filters + c * 9 * kLanes;
+    const PackedFloats piece = p.filters.after(c * 9 * kLanes, 0);
+    const float* filters = widen_filters(piece, part.channels, kLanes, p.widened);
     // Each piece fetches the next one's filters.
-    const char* ahead = reinterpret_cast<const char*>(filters + part.channels * 9 * kLanes);
+    Prefetch ahead{piece.after(part.channels * 9 * kLanes, 0).as<char>(),
+                   9 * kLanes * piece.element_bytes() / 12};
     for (int row = 0; row < 6; ++row) {
       part.filters = filters + (row == 5 ? 6 * kLanes : 0);
       part.inputs = p.inputs + (c / kPiece * 6 + row) * 6 * p.input_stride;
@@ -246,11 +270,13 @@ void transform_outputs(const float* from, int64_t stride, const TileOutputs& to)
 }
 
 // The bits of magnitudes have their order.
-void weigh_filters(const float* from, int64_t channels, int64_t width, float* largest) {
+void weigh_filters(PackedFloats from, int64_t channels, int64_t width, float* largest) {
   for (int64_t c = 0; c < channels; ++c) {
     I bits = hn::Set(kI, std::bit_cast<int32_t>(largest[c]));
-    for (const float* end = from + 9 * width; from < end; from += kLanes)
-      bits = hn::Max(bits, hn::BitCast(kI, hn::Abs(load(from))));
+    for (int64_t row = c * 9; row < (c + 1) * 9; ++row) {
+      for (int64_t j = 0; j < width; j += kLanes)
+        bits = hn::Max(bits, hn::BitCast(kI, hn::Abs(load_packed(from.after(row * width + j, j)))));
+    }
     largest[c] = std::bit_cast<float>(hn::GetLane(hn::MaxOfLanes(kI, bits)));
   }
 }
@@ -269,7 +295,7 @@ void measure_pixels(const WinogradTile& tile, float* energies) {
 }
 
 // Two lines of outputs, from output `top` on, and one vector of columns.
-HWY_INLINE void direct_vector(const WinogradTile& tile, const float* filters, int64_t channels,
+HWY_INLINE void direct_vector(const WinogradTile& tile, PackedFloats filters, int64_t channels,
                               int64_t width, const TileOutputs& to, int top, int64_t column,
                               int64_t lanes) {
   F totals[8];
@@ -281,7 +307,7 @@ HWY_INLINE void direct_vector(const WinogradTile& tile, const float* filters, in
     RABBET_UNROLL
     for (F& sum : sums) sum = hn::Zero(kF);
     for (int64_t c = 0; c < channels; ++c) {
-      const F filter = load(filters + (c * 9 + tap) * width);
+      const F filter = load_packed(filters.after((c * 9 + tap) * width, 0));
       RABBET_UNROLL
       for (int i = 0; i < 8; ++i)
         sums[i] = hn::MulAdd(splat(pixels[i / 4 * 6 + i % 4][c]), filter, sums[i]);
@@ -297,17 +323,19 @@ HWY_INLINE void direct_vector(const WinogradTile& tile, const float* filters, in
   }
 }
 
-void sum_directly(const WinogradTile& tile, const float* filters, int64_t channels, int64_t width,
+void sum_directly(const WinogradTile& tile, PackedFloats filters, int64_t channels, int64_t width,
                   const TileOutputs& to) {
   for (int64_t c = 0; c < to.columns; c += kLanes) {
     for (int top = 0; top < 4 * tile.height; top += 8)
-      direct_vector(tile, filters + c, channels, width, to, top, to.first + c, to.columns - c);
+      direct_vector(tile, filters.after(c, c), channels, width, to, top, to.first + c,
+                    to.columns - c);
   }
 }
 
 }  // namespace
 
 const WinogradTransforms kWinogradTransforms{.input = transform_inputs,
+                                             .widen = widen_filters,
                                              .filters = transform_filters,
                                              .output = transform_outputs,
                                              .multiply_few = multiply_few,

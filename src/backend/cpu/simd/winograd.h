@@ -13,7 +13,8 @@ struct FewTiles {
   static constexpr int64_t kPiece = 32, kTiles = 4;
 
   int64_t channels;
-  const float* filters;  // [channels][9][lanes]
+  PackedFloats filters;  // [channels][9][lanes]
+  float* widened;        // For halves: room for one piece of the channels.
   // Each is [36] with its stride. Of inputs, [kTiles][kPiece], once for each piece of the channels;
   // of sums, [kTiles][lanes].
   const float* inputs;
@@ -47,6 +48,8 @@ struct WinogradTransforms {
   // Channels from `first` on into to[position * stride + channel - first]. Adds their energies.
   void (*input)(const WinogradTile& tile, int64_t first, int64_t channels, float* to,
                 int64_t stride, Energies& energies);
+  // filters[channels][9][width] as floats: where they lie, or widened into `room`.
+  const float* (*widen)(PackedFloats filters, int64_t channels, int64_t width, float* room);
   // filters[channels][9][width] into [channels][width] for each position of one row of the 6x6.
   void (*filters)(const float* filters, int64_t channels, int64_t width, int row, float* to,
                   int64_t stride);
@@ -55,11 +58,11 @@ struct WinogradTransforms {
   void (*multiply_few)(const FewTiles&);
 
   // Raises largest[channel] to the magnitudes of filters[channels][9][width]; NaN is the largest.
-  void (*weigh)(const float* filters, int64_t channels, int64_t width, float* largest);
+  void (*weigh)(PackedFloats filters, int64_t channels, int64_t width, float* largest);
   // Each pixel's energy, which is 0 only if all its channels are.
   void (*measure)(const WinogradTile& tile, float* energies);
   // The plain sums over the first `channels` of filters[channels][9][width].
-  void (*direct)(const WinogradTile& tile, const float* filters, int64_t channels, int64_t width,
+  void (*direct)(const WinogradTile& tile, PackedFloats filters, int64_t channels, int64_t width,
                  const TileOutputs& to);
 };
 RABBET_ROUTINES(WinogradTransforms, winograd)
