@@ -1,7 +1,6 @@
 #include "ops/attention.h"
 
 #include <cmath>
-#include <limits>
 
 #include "base/allowance.h"
 #include "ops/arithmetic.h"
@@ -12,9 +11,12 @@
 namespace rabbet {
 namespace {
 
-constexpr double kHidden = -std::numeric_limits<double>::infinity();
 // What one token of linear attention counts against the limit on nodes.
 constexpr int64_t kNodesPerToken = 8;
+
+double scale_of(const Scoring& scoring, Value q) {
+  return scoring.scale != 0 ? scoring.scale : 1 / std::sqrt(q.dim(3));
+}
 
 Value query_positions(Value q, Value k, const Visibility& visible) {
   const Value index = positions(q.builder(), q.dim(2), 2, 4);
@@ -33,7 +35,7 @@ Value bias_of(Value q, Value k, const Visibility& visible) {
   if (visible.left >= 0) require(key >= query - visible.left);
   if (visible.right >= 0) require(key <= query + visible.right);
   const Value bias = visible.bias ? with_rank(cast(visible.bias, q.dtype()), 4) : Value();
-  return seen ? where(seen, bias ? bias : literal(q, 0), kHidden) : bias;
+  return seen ? where(seen, bias ? bias : literal(q, 0), kHiddenScore) : bias;
 }
 
 // True if CacheAttention sees the same keys.
@@ -58,15 +60,30 @@ Value for_each_head(Value x, int64_t heads) {
   return reshape(broadcast_to(unsqueeze(x, 2), spread), {x.dim(0), heads, x.dim(2), x.dim(3)});
 }
 
-Value attend_in_steps(Value q, Value k, Value v, double scale, double cap, Value bias,
+Value softmax_with_sinks(Value scores, Value sinks) {
+  if (!sinks) return softmax(scores, 3);
+  const Value column = broadcast_to(along(cast(sinks, scores.dtype()), 1, 4),
+                                    {scores.dim(0), scores.dim(1), scores.dim(2), 1});
+  return slice(softmax(concat({scores, column}, 3), 3), 3, 0, scores.dim(3));
+}
+
+Value attend_in_steps(Value q, Value k, Value v, const Scoring& scoring, const Visibility& visible,
                       ScoreSteps& steps) {
-  const Value scores = matmul(widened(q), transposed(for_each_head(widened(k), q.dim(1)))) * scale;
-  const Value capped = cap > 0 ? tanh(scores / cap) * cap : scores;
-  const Value biased = bias ? capped + widened(bias) : capped;
-  const Value blind = equal(reduce(Reduce::Kind::max, biased, {3}), kHidden);
-  const Value weights = where(blind, 0, softmax(biased, 3));
+  // A cache may hold anything after its length. `axis` is that of the keys.
+  const auto within_length = [&](Value x, int64_t axis) {
+    if (!visible.lengths) return x;
+    return where(positions(q.builder(), k.dim(2), axis, 4) < along(visible.lengths, 0, 4), x, 0);
+  };
+  const Value scores =
+      matmul(widened(q), transposed(for_each_head(widened(k), q.dim(1)))) * scale_of(scoring, q);
+  const Value capped = scoring.cap > 0 ? tanh(scores / scoring.cap) * scoring.cap : scores;
+  const Value bias = bias_of(q, k, visible);
+  const Value biased = bias ? within_length(capped, 3) + widened(bias) : capped;
+  const Value blind = equal(reduce(Reduce::Kind::max, biased, {3}), kHiddenScore);
+  const Value weights = where(blind, 0, softmax_with_sinks(biased, scoring.sinks));
   steps = {scores, capped, biased, weights};
-  return cast(matmul(weights, for_each_head(cast(v, weights.dtype()), q.dim(1))), q.dtype());
+  const Value values = within_length(cast(v, weights.dtype()), 2);
+  return cast(matmul(weights, for_each_head(values, q.dim(1))), q.dtype());
 }
 
 }  // namespace
@@ -84,20 +101,20 @@ Value merge_heads(Value x) {
 Value attend(Value q, Value k, Value v, const Scoring& scoring, const Visibility& visible,
              ScoreSteps* steps) {
   for (const Value operand : {q, k, v}) expect_rank(operand, 4, "each of Q, K and V");
-  const double scale = scoring.scale != 0 ? scoring.scale : 1 / std::sqrt(q.dim(3));
-  if (!steps && scoring.cap <= 0 && reads_cache(visible) && k.dtype() == v.dtype())
+  const double scale = scale_of(scoring, q);
+  const bool is_plain = !steps && scoring.cap <= 0 && !scoring.sinks;
+  if (is_plain && reads_cache(visible) && k.dtype() == v.dtype())
     return attend_to_cache(q, k, v, scale, visible);
-  if (steps || scoring.cap > 0 || v.dtype() != q.dtype()) {
+  if (!is_plain || v.dtype() != q.dtype()) {
     ScoreSteps unwanted;
-    return attend_in_steps(q, k, v, scale, scoring.cap, bias_of(q, k, visible),
-                           steps ? *steps : unwanted);
+    return attend_in_steps(q, k, v, scoring, visible, steps ? *steps : unwanted);
   }
   if (!visible.bias && !(visible.causal && visible.offset) && visible.left < 0 &&
       visible.right < 0 && !visible.lengths) {
     return emit(Attention{.scale = scale, .causal = visible.causal}, {q, k, v});
   }
   const Value bias = bias_of(q, k, visible);
-  const Value blind = equal(reduce(Reduce::Kind::max, bias, {3}), kHidden);
+  const Value blind = equal(reduce(Reduce::Kind::max, bias, {3}), kHiddenScore);
   const Attention op{
       .scale = scale, .has_mask = true, .has_lengths = static_cast<bool>(visible.lengths)};
   if (!visible.lengths) return where(blind, 0, emit(op, {q, k, v, bias}));

@@ -1,9 +1,14 @@
 // Attention: softmax(cap tanh(scale q k' / cap) + bias) v, over the keys that a query sees.
 #pragma once
 
+#include <limits>
+
 #include "ir/value_ops.h"
 
 namespace rabbet {
+
+// The bias of a key that is not seen.
+constexpr double kHiddenScore = -std::numeric_limits<double>::infinity();
 
 // [B,S,H*D] to [B,H,S,D], and back.
 Value split_heads(Value x, int64_t heads);
@@ -21,6 +26,7 @@ struct Visibility {
 struct Scoring {
   double scale = 0;  // 0 stands for 1 / sqrt(D).
   double cap = 0;    // Without a positive one there is no tanh.
+  Value sinks;  // [H] or one: a further score for each softmax, which has no value. May be absent.
 };
 
 // The scores [B,H,S,T] after each step of the formula.

@@ -1,5 +1,6 @@
 #include "ops/indexing.h"
 
+#include "base/error.h"
 #include "ops/checks.h"
 
 namespace rabbet {
@@ -17,16 +18,30 @@ Value reverse_sequence(Value x, Value lengths, int64_t batch_axis, int64_t time_
   return gather_elements(x, broadcast_to(source, x.shape()), time_axis);
 }
 
+Value unwrapped(Value indices, int64_t extent) {
+  return where(indices < 0, static_cast<double>(extent), indices);
+}
+
 Value write_rows(Value cache, Value update, Value places) {
-  expect_min_rank(update, places.rank(), "the update");
-  const Shape rows(update.shape().begin(), update.shape().begin() + places.rank());
-  std::vector<Value> coordinates;
-  for (int64_t axis = 0; axis + 1 < places.rank(); ++axis) {
-    coordinates.push_back(
-        broadcast_to(positions(cache.builder(), rows[axis], axis, places.rank()), rows));
+  const int64_t axis = places.rank() - 1;
+  Shape expected = cache.shape();
+  expect_min_rank(cache, places.rank(), "the cache");
+  expect_rank(update, cache.rank(), "the update");
+  expected[axis] = update.dim(axis);
+  if (update.shape() != expected) {
+    fail("the update {} does not fit the cache {}", text(update.type()), text(cache.type()));
   }
-  coordinates.push_back(broadcast_to(places, rows));
-  return scatter_nd(cache, stack(coordinates, -1), update, Scatter::Kind::replace);
+  const Shape outer(expected.begin(), expected.begin() + axis);
+  const int64_t lines = count(outer), capacity = cache.dim(axis);
+  const int64_t width = count(expected, axis + 1, cache.rank());
+  const Value first = unsqueeze(reshape(positions(cache.builder(), lines), outer), axis) * capacity;
+  // A place beyond its line must not land in the next, so it is sent beyond them all.
+  const Value at = where((places >= 0) & (places < capacity), first + places, lines * capacity);
+  const int64_t rows = lines * update.dim(axis);
+  const Value written =
+      emit(Scatter{Scatter::Kind::replace}, {reshape(cache, {lines * capacity, width}),
+                                             reshape(at, {rows}), reshape(update, {rows, width})});
+  return reshape(written, cache.shape());
 }
 
 }  // namespace rabbet

@@ -20,11 +20,12 @@ const std::map<std::string_view, const Operator*>& all_operators() {
   static const auto kOperators = [] {
     std::map<std::string_view, const Operator*> operators;
     for (const Operators family :
-         {kActivations,  kArithmetic,     kAttention, kBlocks,   kCasts,      kControl,
-          kConvolutions, kFusedAttention, kGrids,     kIndexing, kLosses,     kMovement,
-          kNgrams,       kNormalizations, kPools,     kProducts, kQuantized,  kRandom,
-          kRecurrent,    kReductions,     kRegions,   kResizes,  kSelections, kSequences,
-          kShapes,       kSignals}) {
+         {kActivations, kArithmetic,   kAttention,      kBlocks,     kCasts,
+          kControl,     kConvolutions, kFusedAttention, kGrids,      kGroupQueryAttention,
+          kIndexing,    kLosses,       kMovement,       kNgrams,     kNormalizations,
+          kPools,       kProducts,     kQuantized,      kRandom,     kRecurrent,
+          kReductions,  kRegions,      kResizes,        kSelections, kSequences,
+          kShapes,      kSignals}) {
       for (const Operator& entry : family) operators[entry.type] = &entry;
     }
     return operators;

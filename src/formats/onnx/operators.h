@@ -16,9 +16,9 @@ struct Operator {
 using Operators = std::span<const Operator>;
 
 extern const Operators kActivations, kArithmetic, kAttention, kBlocks, kCasts, kControl,
-    kConvolutions, kFusedAttention, kGrids, kIndexing, kLosses, kMovement, kNgrams, kNormalizations,
-    kPools, kProducts, kQuantized, kRandom, kRecurrent, kReductions, kRegions, kResizes,
-    kSelections, kSequences, kShapes, kSignals;
+    kConvolutions, kFusedAttention, kGrids, kGroupQueryAttention, kIndexing, kLosses, kMovement,
+    kNgrams, kNormalizations, kPools, kProducts, kQuantized, kRandom, kRecurrent, kReductions,
+    kRegions, kResizes, kSelections, kSequences, kShapes, kSignals;
 
 // By type.
 const std::map<std::string_view, const Operator*>& all_operators();

@@ -2,7 +2,6 @@
 #include "formats/onnx/ops/attention.h"
 
 #include <cmath>
-#include <limits>
 
 #include "formats/onnx/operators.h"
 #include "ops/arithmetic.h"
@@ -15,12 +14,11 @@ namespace {
 
 // A mask that is shorter than the keys hides the rest.
 Value mask_as_bias(Value mask, Value q, int64_t keys) {
-  constexpr double kHidden = -std::numeric_limits<double>::infinity();
   if (!mask) return mask;
-  if (mask.dtype() == DType::boolean) mask = where(mask, literal(q, 0), kHidden);
+  if (mask.dtype() == DType::boolean) mask = where(mask, literal(q, 0), kHiddenScore);
   mask = with_rank(cast(mask, q.dtype()), 4);
   return pad(mask, Dims(4), {0, 0, 0, std::max<int64_t>(keys - mask.dim(3), 0)}, PadMode::constant,
-             literal(q, kHidden));
+             literal(q, kHiddenScore));
 }
 
 Value wanted_scores(const Call& call, const ScoreSteps& steps) {

@@ -1,13 +1,10 @@
 // The attention operators that ONNX Runtime's optimiser and model builder leave in files.
-#include <algorithm>
-
 #include "formats/onnx/operators.h"
 #include "formats/onnx/ops/attention.h"
 #include "ops/arithmetic.h"
 #include "ops/attention.h"
 #include "ops/axes.h"
 #include "ops/checks.h"
-#include "ops/indexing.h"
 #include "ops/rotary.h"
 
 namespace rabbet::onnx {
@@ -95,43 +92,6 @@ Results multi_head_attention(const Call& call) {
   return {attend_masked(call, qkv[0], qkv[1], qkv[2], call.optional(4)), qkv[1], qkv[2]};
 }
 
-Results group_query_attention(const Call& call) {
-  refuse_flags(call, {"smooth_softmax", "qk_output"});
-  const int64_t heads = positive(call.integer("num_heads"), "num_heads"),
-                groups = positive(call.integer("kv_num_heads"), "kv_num_heads");
-  Values qkv{call[0], call.optional(1), call.optional(2)};
-  if (!qkv[1]) {
-    const int64_t width = call[0].dim(2) / checked_add(heads, checked_mul(2, groups));
-    qkv = split_into(call[0], 2, {heads * width, groups * width, groups * width});
-  }
-  for (size_t i = 0; i < 3; ++i) qkv[i] = split_heads(qkv[i], i == 0 ? heads : groups);
-  const int64_t tokens = qkv[0].dim(2), total = call.need_integer(6);
-  const Value lengths = reshape(cast(call[5], DType::i64), {-1}) + 1;
-  // A first prompt starts at 0 and may be padded at its end.
-  const Value offset = tokens == total ? lengths * 0 : lengths - tokens;
-  const Value places = along(offset, 0, 2) + positions(call.builder, tokens);
-  if (call.flag("do_rotary")) {
-    const Value ids = call.optional(9) ? call[9] : places;
-    for (const size_t i : {0, 1}) {
-      qkv[i] = rotate_pairs(qkv[i], gather(call[7], ids, 0), gather(call[8], ids, 0),
-                            call.flag("rotary_interleaved"));
-    }
-  }
-  for (size_t i = 1; i < 3 && call.optional(3); ++i) {
-    const Value past = call[2 + i];
-    const Value cache = pad(past, Dims(4), {0, 0, std::max(total, past.dim(2)) - past.dim(2), 0});
-    qkv[i] = write_rows(cache, qkv[i], unsqueeze(places, 1));
-  }
-  const int64_t window = call.integer("local_window_size", -1);
-  const bool padded = tokens == total && tokens > 1;
-  const Visibility visible{.bias = call.optional(10),
-                           .lengths = lengths,
-                           .offset = padded ? offset : Value(),
-                           .causal = true,
-                           .left = window > 0 ? window - 1 : -1};
-  return {merge_heads(attend(qkv[0], qkv[1], qkv[2], scoring_of(call), visible)), qkv[1], qkv[2]};
-}
-
 Results cached_rotary_embedding(const Call& call) {
   refuse_flags(call, {"is_packed_batching"});
   if (call.real("scale", 1) != 1) refuse("attribute 'scale' is supported only when it is 1");
@@ -153,9 +113,6 @@ constexpr Operator kFusedAttentionTable[] = {
     {"com.microsoft.Attention", projecting_attention, 6,
      "do_rotary mask_filter_value num_heads past_present_share_buffer qkv_hidden_sizes "
      "rotary_embedding_dim scale unidirectional"},
-    {"com.microsoft.GroupQueryAttention", group_query_attention, 11,
-     "do_rotary kv_num_heads local_window_size num_heads qk_output rotary_interleaved scale "
-     "smooth_softmax softcap"},
     {"com.microsoft.MultiHeadAttention", multi_head_attention, 8,
      "mask_filter_value num_heads scale unidirectional"},
     {"com.microsoft.RotaryEmbedding", cached_rotary_embedding, 4,
