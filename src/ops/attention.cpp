@@ -54,12 +54,6 @@ Value attend_to_cache(Value q, Value k, Value v, double scale, const Visibility&
   return emit(op, {q, k, v, lengths, with_rank(cast(visible.bias, q.dtype()), 4)});
 }
 
-// One copy of each group's keys or values for each of its heads.
-Value for_each_head(Value x, int64_t heads) {
-  const Shape spread{x.dim(0), x.dim(1), heads / positive(x.dim(1), "heads"), x.dim(2), x.dim(3)};
-  return reshape(broadcast_to(unsqueeze(x, 2), spread), {x.dim(0), heads, x.dim(2), x.dim(3)});
-}
-
 Value softmax_with_sinks(Value scores, Value sinks) {
   if (!sinks) return softmax(scores, 3);
   const Value column = broadcast_to(along(cast(sinks, scores.dtype()), 1, 4),
@@ -96,6 +90,11 @@ Value split_heads(Value x, int64_t heads) {
 
 Value merge_heads(Value x) {
   return reshape(move_axis(x, 1, 2), {x.dim(0), x.dim(2), x.dim(1) * x.dim(3)});
+}
+
+Value for_each_head(Value x, int64_t heads) {
+  const Shape spread{x.dim(0), x.dim(1), heads / positive(x.dim(1), "heads"), x.dim(2), x.dim(3)};
+  return reshape(broadcast_to(unsqueeze(x, 2), spread), {x.dim(0), heads, x.dim(2), x.dim(3)});
 }
 
 Value attend(Value q, Value k, Value v, const Scoring& scoring, const Visibility& visible,

@@ -13,6 +13,8 @@ constexpr double kHiddenScore = -std::numeric_limits<double>::infinity();
 // [B,S,H*D] to [B,H,S,D], and back.
 Value split_heads(Value x, int64_t heads);
 Value merge_heads(Value x);
+// [B,G,T,D] to [B,H,T,D]: one copy of each group's keys or values for each of its heads.
+Value for_each_head(Value x, int64_t heads);
 
 // Which keys a query sees. Query s stands at position s + offset among the keys.
 struct Visibility {

@@ -70,13 +70,6 @@ CombinedChanges combine(Rewriter& rewriter, const std::vector<ScoreChange>& chan
   return {scale, mask, choice};
 }
 
-// p for where(isnan(p), 0, p), which is how exporters give a wholly masked row no weight.
-Expr unguarded(Expr y) {
-  const bool guards = y.is(Opcode::select) && y[1].number() == 0 && y[0].is(Opcode::not_equal) &&
-                      y[0][0] == y[2] && y[0][1] == y[2];
-  return guards ? y[2] : y;
-}
-
 }  // namespace
 
 Value find_attention(Rewriter& rewriter, const Node& node) {

@@ -62,4 +62,10 @@ WithNumber unscaled(Expr expr) {
   return result;
 }
 
+Expr unguarded(Expr y) {
+  const bool guards = y.is(Opcode::select) && y[1].number() == 0 && y[0].is(Opcode::not_equal) &&
+                      y[0][0] == y[2] && y[0][1] == y[2];
+  return guards ? y[2] : y;
+}
+
 }  // namespace rabbet

@@ -51,5 +51,7 @@ struct WithNumber {
 WithNumber with_number(Expr expr, Opcode commutative);
 // x and k such that `expr` is x * k, through any products and quotients with numbers.
 WithNumber unscaled(Expr expr);
+// p for where(isnan(p), 0, p), which is how exporters give a wholly masked row no weight.
+Expr unguarded(Expr y);
 
 }  // namespace rabbet

@@ -192,7 +192,7 @@ std::vector<AnyValue> Call::captured_by(const Body& body) const {
 }
 
 std::vector<AnyValue> Call::inline_graph(const Body& body, std::span<const AnyValue> inputs) const {
-  return Walk(builder, body, walk_.watch).run(inputs, captured_by(body));
+  return Walk(builder, body, walk_.watch, walk_.amend).run(inputs, captured_by(body));
 }
 
 void Call::keep(std::span<const AnyValue> items) const {

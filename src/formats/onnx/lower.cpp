@@ -48,10 +48,11 @@ void prefetch(const SourceNode& node) {
 
 }  // namespace
 
-Walk::Walk(Builder& builder, const Body& body, const Watcher& watch)
+Walk::Walk(Builder& builder, const Body& body, const Watcher& watch, Amender amend)
     : builder(builder),
       body(body),
       watch(watch),
+      amend(std::move(amend)),
       items(body.names.size()),
       outer_names_(builder.names),
       liveness_(builder, [this](const Dims& slots, Values& live) { collect_live(slots, live); }) {}
@@ -118,7 +119,13 @@ Values Walk::run_to_tensors(std::span<const AnyValue> inputs, std::span<const An
 void Walk::lower(const SourceNode& node) {
   spend_nodes(1 + std::ssize(node.reads) / kOperandsPerNode);
   builder.names = {node.name};
-  Results results = results_of(Call(*this, node));
+  const Call call(*this, node);
+  Results results = results_of(call);
+  if (amend && results.size() == 1 && results[0].tensor) {
+    ValueList operands;
+    for (size_t i = 0; i < call.size(); ++i) operands.push_back(call.any(i).tensor);
+    results[0] = amend(node.type, operands, results[0].tensor);
+  }
   kept.clear();
   kept_sequences.clear();
   for (size_t i = 0; i < node.outputs.size(); ++i) {

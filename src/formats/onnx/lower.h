@@ -2,13 +2,14 @@
 #pragma once
 
 #include "formats/onnx/call.h"
+#include "formats/onnx/onnx.h"
 #include "ops/liveness.h"
 
 namespace rabbet::onnx {
 
 // One body being lowered. While it lives, it tells the builder which values are still to be read.
 struct Walk {
-  Walk(Builder& builder, const Body& body, const Watcher& watch);
+  Walk(Builder& builder, const Body& body, const Watcher& watch, Amender amend = {});
   Walk(const Walk&) = delete;
   Walk& operator=(const Walk&) = delete;
   ~Walk();
@@ -22,6 +23,7 @@ struct Walk {
   Builder& builder;
   const Body& body;
   const Watcher& watch;
+  const Amender amend;
   std::vector<AnyValue> items;                 // One a slot.
   std::vector<AnyValue> kept, kept_sequences;  // For the current node.
 

@@ -5,6 +5,32 @@
 
 namespace rabbet {
 
+namespace onnx {
+struct Body;
+
+// Sees each node that has one tensor as its result, and gives what is to stand for that result.
+using Amender =
+    std::function<Value(std::string_view type, std::span<const Value> operands, Value result)>;
+}  // namespace onnx
+
+class OnnxSource : public Source {
+ public:
+  // The arguments are those of `open_onnx`.
+  OnnxSource(const std::shared_ptr<const File>& file, const std::optional<std::string>& path,
+             const SourceOptions& options);
+
+  std::vector<Value> lower(Builder& builder, std::span<const Value> operands,
+                           const Watcher& watch) const override {
+    return lower_amended(builder, operands, watch, {});
+  }
+  // `amend` may be empty.
+  std::vector<Value> lower_amended(Builder& builder, std::span<const Value> operands,
+                                   const Watcher& watch, const onnx::Amender& amend) const;
+
+ private:
+  std::shared_ptr<const onnx::Body> body_;
+};
+
 // `path` is where the file lies. Without one, weights in other files are refused.
 std::shared_ptr<const Source> open_onnx(std::shared_ptr<const File> file,
                                         const std::optional<std::string>& path,

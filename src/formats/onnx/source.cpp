@@ -3,33 +3,25 @@
 #include "formats/onnx/onnx.h"
 
 namespace rabbet {
-namespace {
 
-class OnnxSource : public Source {
- public:
-  OnnxSource(const std::shared_ptr<const File>& file, const std::optional<std::string>& path,
-             const SourceOptions& options) {
-    format = "onnx";
-    files = {file};
-    body_ = onnx::parse_model(*this, path, options);
+OnnxSource::OnnxSource(const std::shared_ptr<const File>& file,
+                       const std::optional<std::string>& path, const SourceOptions& options) {
+  format = "onnx";
+  files = {file};
+  body_ = onnx::parse_model(*this, path, options);
+}
+
+std::vector<Value> OnnxSource::lower_amended(Builder& builder, std::span<const Value> operands,
+                                             const Watcher& watch,
+                                             const onnx::Amender& amend) const {
+  std::vector<onnx::AnyValue> items;
+  size_t next_input = 0, next_default = inputs.size();
+  for (const onnx::NameSlot slot : body_->inputs) {
+    const size_t position = body_->constants[slot] ? next_default++ : next_input++;
+    items.emplace_back(position < operands.size() ? operands[position] : Value());
   }
-
-  std::vector<Value> lower(Builder& builder, std::span<const Value> operands,
-                           const Watcher& watch) const override {
-    std::vector<onnx::AnyValue> items;
-    size_t next_input = 0, next_default = inputs.size();
-    for (const onnx::NameSlot slot : body_->inputs) {
-      const size_t position = body_->constants[slot] ? next_default++ : next_input++;
-      items.emplace_back(position < operands.size() ? operands[position] : Value());
-    }
-    return onnx::Walk(builder, *body_, watch).run_to_tensors(items);
-  }
-
- private:
-  std::shared_ptr<const onnx::Body> body_;
-};
-
-}  // namespace
+  return onnx::Walk(builder, *body_, watch, amend).run_to_tensors(items);
+}
 
 std::shared_ptr<const Source> open_onnx(std::shared_ptr<const File> file,
                                         const std::optional<std::string>& path,

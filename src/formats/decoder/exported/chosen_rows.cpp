@@ -1,0 +1,49 @@
+#include "formats/decoder/exported/chosen_rows.h"
+
+#include "formats/decoder/exported/replay.h"
+
+namespace rabbet::decoder {
+namespace {
+
+// After the last product come at most a bias, a scale, a mask, a soft cap and casts.
+constexpr size_t kMostStepsAfterProduct = 16;
+
+Value gathered_rows(Value x, Value rows) { return gather(reshape(x, {-1, x.dim(-1)}), rows, 0); }
+
+bool is_product(const Node& node) {
+  return node.as<BlockMatMul>() || (node.as<MatMul>() && node.inputs.size() == 2);
+}
+
+// The operand of which each row gives the same row of `y`, where the others serve all rows.
+std::optional<size_t> row_operand(Value y) {
+  const Node* node = y.producer();
+  if (node == nullptr || node->outputs.size() != 1) return {};
+  const std::optional<size_t> varying = is_product(*node) ? 0 : only_varying_operand(y);
+  if (!varying || (!is_product(*node) && !node->as<Map>() && !node->as<Reshape>())) return {};
+  for (size_t i = 0; i < node->inputs.size(); ++i) {
+    const Value x = operand_of(y, i);
+    if (x.rank() == 0) return {};
+    const int64_t rows = x.size() / x.dim(-1);
+    if (i == *varying ? rows != y.size() / y.dim(-1) : node->as<Map>() && rows != 1) return {};
+  }
+  return varying;
+}
+
+}  // namespace
+
+Value chosen_rows(Value logits, Value rows) {
+  std::vector<Link> links;
+  Value x = logits;
+  while (links.size() < kMostStepsAfterProduct) {
+    const std::optional<size_t> operand = row_operand(x);
+    if (!operand) break;
+    const bool at_product = is_product(*x.producer());
+    if (!x.producer()->as<Reshape>()) links.push_back({x, *operand});
+    x = operand_of(x, *operand);
+    if (at_product) break;
+  }
+  const Value y = replay(links, gathered_rows(x, rows));
+  return reshape(y, {rows.size(), logits.dim(-1)});
+}
+
+}  // namespace rabbet::decoder

@@ -1,0 +1,225 @@
+// An exporter's graph behind the signatures of a language model. Its mask and positions are
+// computed from `position`, in shapes that depend on the capacity alone.
+#include "formats/decoder/exported/exported.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "formats/decoder/exported/chosen_rows.h"
+#include "formats/decoder/exported/export_folder.h"
+#include "formats/decoder/exported/growing_caches.h"
+
+namespace rabbet {
+namespace decoder {
+namespace {
+
+// Two queries show both edges of a mask, and how they move.
+constexpr int64_t kTriedTokens = 2;
+// Masks are tried at this capacity as the model opens. Each plan for a larger one tries them again.
+constexpr int64_t kMostTriedAtFirst = 8192;
+
+// What a graph is given, by role.
+struct ExportedOperands {
+  Value ids, attention_mask, position_ids;
+  bool uses_cache;
+  std::function<Value(size_t cache, DType declared)> past;
+};
+
+std::vector<Value> in_graph_order(const Export& model, const ExportedOperands& given) {
+  const auto operand = [&](const ExportedInput& input, DType dtype) -> Value {
+    switch (input.role) {
+      case ExportedInput::Role::ids:
+        // Saturated, so that no id wraps around into the vocabulary.
+        return dtype == given.ids.dtype() ? given.ids : saturate(given.ids, dtype);
+      case ExportedInput::Role::attention_mask:
+        return cast(given.attention_mask, dtype);
+      case ExportedInput::Role::position_ids:
+        return cast(given.position_ids, dtype);
+      case ExportedInput::Role::use_cache:
+        return full(given.ids.builder(), dtype, {1}, given.uses_cache ? 1 : 0);
+      case ExportedInput::Role::past:
+        break;
+    }
+    return given.past(input.cache, dtype);
+  };
+  std::vector<Value> operands;
+  operands.reserve(model.inputs.size());
+  for (size_t i = 0; i < model.inputs.size(); ++i)
+    operands.push_back(operand(model.inputs[i], model.graph->inputs[i].dtype));
+  return operands;
+}
+
+// GroupQueryAttention writes to a cache of any length and float type. Other graphs make theirs
+// grow.
+bool has_fixed_caches(const Export& model) {
+  return std::ranges::any_of(model.graph->operators, [](const OperatorUse& use) {
+    return use.name.ends_with("GroupQueryAttention");
+  });
+}
+
+Shape cache_shape(const Export& model, size_t cache, int64_t batch, int64_t length) {
+  const auto [groups, features] = model.traits.layers[cache / 2];
+  return {batch, groups, length, features};
+}
+
+Value logits_of(const Export& model, std::span<const Value> results, Value ids) {
+  const Value logits = results[model.logits];
+  const Shape expected{ids.dim(0), ids.dim(1), model.traits.vocabulary};
+  if (logits.shape() != expected)
+    fail("expected logits of {}, found {}", text(expected), text(logits.shape()));
+  return cast(logits, DType::f32);
+}
+
+Value token_positions(const Feed& feed) {
+  return feed.position + positions(feed.ids.builder(), feed.ids.dim(1), 1, 2);
+}
+
+// The rule of each layer of a graph whose caches grow, which holds up to this capacity.
+struct TriedRules {
+  int64_t capacity = 0;
+  std::vector<ScoreRule> layers;
+};
+
+TriedRules try_rules(const Export& model, int64_t capacity) {
+  Builder builder;
+  std::vector<Value> operands{builder.input({DType::i64, {1, kTriedTokens}}),
+                              builder.input({DType::i64, {1}}), builder.input({DType::i64, {1}})};
+  TriedRules rules{.capacity = std::max(capacity, kTriedTokens)};
+  for (size_t cache = 0; cache < model.presents.size(); ++cache)
+    operands.push_back(builder.input({DType::f32, cache_shape(model, cache, 1, rules.capacity)}));
+  const Feed feed(operands);
+  ScoreRuleFinder finder;
+  GrowingCaches caches(feed, [&](size_t /*layer*/, Value product, Value weights) {
+    return rules.layers.emplace_back(finder.find(product, weights));
+  });
+  const ExportedOperands given{.ids = feed.ids,
+                               .attention_mask = full(builder, DType::i64, {1, rules.capacity}, 1),
+                               .position_ids = token_positions(feed),
+                               .uses_cache = true,
+                               .past = std::bind_front(&GrowingCaches::past, &caches)};
+  model.graph->lower_amended(builder, in_graph_order(model, given), {},
+                             std::bind_front(&GrowingCaches::amend, &caches));
+  caches.presents();
+  return rules;
+}
+
+class ExportedSource : public Source {
+ public:
+  ExportedSource(Export model, TriedRules rules, std::optional<DType> cache)
+      : model_(std::move(model)), rules_(std::move(rules)), cache_(cache) {
+    format = model_.graph->format;
+    operators = model_.graph->operators;
+    metadata = model_.graph->metadata;
+    files = model_.graph->files;
+    describe_language_model(*this, model_.traits, cache_);
+  }
+
+  std::vector<Value> lower(Builder& builder, std::span<const Value> operands,
+                           const Watcher& watch) const override {
+    if (!cache_) return {lower_whole(builder, operands[0], watch)};
+    const Feed feed(operands);
+    const int64_t tokens = feed.ids.dim(1), capacity = feed.caches[0].dim(2);
+    if (tokens < 1 || tokens > capacity) {
+      fail(Error::Kind::argument, "expected 1 to {} tokens, the caches' capacity, found {}",
+           capacity, tokens);
+    }
+    std::vector<Value> results = has_fixed_caches(model_) ? feed_fixed(builder, feed, watch)
+                                                          : feed_growing(builder, feed, watch);
+    results[0] = chosen_rows(results[0], feed.rows);
+    return results;
+  }
+
+  std::shared_ptr<const Source> entered_by(std::string_view signature) const override {
+    return std::make_shared<ExportedSource>(model_, rules_, cache_type_of(signature));
+  }
+
+ private:
+  Value lower_whole(Builder& builder, Value ids, const Watcher& watch) const {
+    const int64_t length = has_fixed_caches(model_) ? ids.dim(1) : 0;
+    const ExportedOperands given{
+        .ids = ids,
+        .attention_mask = full(builder, DType::i64, ids.shape(), 1),
+        .position_ids = broadcast_to(positions(builder, ids.dim(1)), ids.shape()),
+        .uses_cache = false,
+        .past = [&](size_t cache, DType dtype) {
+          return full(builder, dtype, cache_shape(model_, cache, ids.dim(0), length), 0);
+        }};
+    return logits_of(model_, model_.graph->lower(builder, in_graph_order(model_, given), watch),
+                     ids);
+  }
+
+  // These two give the logits of all tokens, and then the caches.
+  std::vector<Value> feed_fixed(Builder& builder, const Feed& feed, const Watcher& watch) const {
+    const int64_t tokens = feed.ids.dim(1), capacity = feed.caches[0].dim(2);
+    // The graph counts the mask's ones. Where the tokens do not fit it finds none, and fails.
+    const Value fits = (feed.position >= 0) & (feed.position <= capacity - tokens);
+    const Value length = where(fits, feed.position + tokens, 0);
+    const ExportedOperands given{
+        .ids = feed.ids,
+        .attention_mask = positions(builder, capacity, 1, 2) < length,
+        .position_ids = token_positions(feed),
+        .uses_cache = true,
+        .past = [&](size_t cache, DType /*declared*/) { return feed.caches[cache]; }};
+    const std::vector<Value> all =
+        model_.graph->lower(builder, in_graph_order(model_, given), watch);
+    std::vector<Value> results{logits_of(model_, all, feed.ids)};
+    for (size_t cache = 0; cache < feed.caches.size(); ++cache) {
+      results.push_back(all[model_.presents[cache]]);
+      if (results.back().type() != feed.caches[cache].type())
+        refuse("'{}' is not its past with rows replaced",
+               model_.graph->outputs[model_.presents[cache]].name);
+    }
+    return results;
+  }
+
+  std::vector<Value> feed_growing(Builder& builder, const Feed& feed, const Watcher& watch) const {
+    const int64_t tokens = feed.ids.dim(1), capacity = feed.caches[0].dim(2);
+    const int64_t past = capacity - tokens;
+    const TriedRules rules = capacity <= rules_.capacity ? rules_ : try_rules(model_, capacity);
+    GrowingCaches caches(feed, [&](size_t layer, Value, Value) { return rules.layers.at(layer); });
+    // To the graph, the past is padded on its left.
+    const ExportedOperands given{
+        .ids = feed.ids,
+        .attention_mask = positions(builder, capacity, 1, 2) + feed.position >= past,
+        .position_ids = token_positions(feed),
+        .uses_cache = true,
+        .past = std::bind_front(&GrowingCaches::past, &caches)};
+    // A graph that takes no positions counts them on from the length of its past.
+    const bool counts_on = past > 0 && !model_.takes(ExportedInput::Role::position_ids);
+    const auto amend = [&](std::string_view type, std::span<const Value> operands, Value result) {
+      if (counts_on && type == "Range" && result.constant() && result.size() == tokens &&
+          need_reals(operands[0])[0] == past)
+        return cast(reshape(given.position_ids, {tokens}), result.dtype());
+      return caches.amend(type, operands, result);
+    };
+    const std::vector<Value> all =
+        model_.graph->lower_amended(builder, in_graph_order(model_, given), watch, amend);
+    std::vector<Value> results = caches.presents();
+    if (counts_on && !caches.keys_depend_on(feed.position))
+      refuse("the graph takes no 'position_ids', and how it finds positions is not understood");
+    results.insert(results.begin(), logits_of(model_, all, feed.ids));
+    return results;
+  }
+
+  Export model_;
+  TriedRules rules_;
+  std::optional<DType> cache_;
+};
+
+}  // namespace
+}  // namespace decoder
+
+std::shared_ptr<const Source> open_exported_decoder(const std::string& folder,
+                                                    const SourceOptions& options) {
+  using namespace decoder;
+  Export model = read_export(folder, options);
+  // A graph with operators that cannot run still opens, so that they can be listed.
+  const bool runs = std::ranges::all_of(model.graph->operators,
+                                        [](const OperatorUse& use) { return use.problem.empty(); });
+  TriedRules rules;
+  if (runs && !has_fixed_caches(model))
+    rules = try_rules(model, std::min(model.traits.trained_context, kMostTriedAtFirst));
+  return std::make_shared<ExportedSource>(std::move(model), std::move(rules), std::nullopt);
+}
+
+}  // namespace rabbet
