@@ -44,7 +44,7 @@ target_link_libraries(rabbet_internal INTERFACE fmt::fmt Threads::Threads ${CMAK
   $<TARGET_NAME_IF_EXISTS:deps::pcre2-8> $<TARGET_NAME_IF_EXISTS:deps::utf8proc>)
 
 # The folders that each option builds. Only the registries know which of them are there.
-set(folders_ONNX formats/onnx)
+set(folders_ONNX formats/onnx|formats/decoder/exported)
 set(folders_TFLITE formats/tflite|formats/package)
 set(folders_LANGUAGE formats/gguf|formats/safetensors|formats/decoder|language)
 set(folders_GPU backend/gpu)

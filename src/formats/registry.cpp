@@ -4,6 +4,7 @@
 
 #include "base/allowance.h"
 #include "base/error.h"
+#include "formats/decoder/exported/exported.h"
 #include "formats/decoder/open.h"
 #include "formats/magic.h"
 #include "formats/onnx/onnx.h"
@@ -59,6 +60,9 @@ const Reader kDecoderReader{
     .if_absent = "this build reads no GGUF files or Hugging Face folders (RABBET_LANGUAGE is off)"};
 
 const Reader kExportedReader{
+#if defined(RABBET_HAS_LANGUAGE) && defined(RABBET_HAS_ONNX)
+    .open = [](const Given& given) { return open_exported_decoder(*given.path, given.options); },
+#endif
     .if_absent =
         "this build reads no language models in ONNX (RABBET_LANGUAGE or RABBET_ONNX is off)"};
 
