@@ -1,10 +1,12 @@
 #include "formats/document.h"
 
 #include <algorithm>
+#include <istream>
 #include <nlohmann/json.hpp>
 #include <utility>
 
 #include "base/error.h"
+#include "base/watch.h"
 
 namespace rabbet {
 namespace {
@@ -18,6 +20,8 @@ constexpr size_t kLargestObject = size_t{16} << 20;
 // Takes the parser's events.
 class DocumentBuilder {
  public:
+  explicit DocumentBuilder(TakeValue take = {}) : take_(std::move(take)) {}
+
   Document& root() { return open_[0].items[0]; }
 
   bool null() { return add("null"); }
@@ -45,8 +49,7 @@ class DocumentBuilder {
 
  private:
   bool add(std::string_view kind, std::string text = {}) {
-    open_.back().items.push_back({kind, std::exchange(key_, {}), std::move(text)});
-    return true;
+    return put({kind, std::exchange(key_, {}), std::move(text)});
   }
   bool open(std::string_view kind) {
     if (open_.size() > kMostDepth) fail("it is nested more than {} deep", kMostDepth);
@@ -54,13 +57,44 @@ class DocumentBuilder {
     return true;
   }
   bool close() {
-    open_[open_.size() - 2].items.push_back(std::move(open_.back()));
+    Document closed = std::move(open_.back());
     open_.pop_back();
+    return put(std::move(closed));
+  }
+  bool put(Document&& value) {
+    const auto around = std::span(open_).subspan(1);
+    if (take_ && !around.empty() && take_(around, value)) return true;
+    open_.back().items.push_back(std::move(value));
     return true;
   }
 
+  TakeValue take_;
   std::vector<Document> open_{1};  // The first holds the root.
   std::string key_;
+};
+
+// Holds a little of a file at a time.
+class FileWindow : public std::streambuf {
+ public:
+  explicit FileWindow(const File& file) : file_(file), rest_(file.bytes()) {}
+
+ protected:
+  int_type underflow() override {
+    if (rest_.empty()) return traits_type::eof();
+    check_watch();
+    const size_t size = std::min(kBytes, rest_.size());
+    text_.assign(reinterpret_cast<const char*>(file_.read(rest_.first(size)).get()), size);
+    rest_ = rest_.subspan(size);
+    setg(text_.data(), text_.data(), text_.data() + size);
+    return traits_type::to_int_type(text_[0]);
+  }
+
+ private:
+  static constexpr size_t kBytes = size_t{64} << 10;  // Stays in the cache.
+
+  const File& file_;
+  File::Range rest_;
+  std::string text_;
 };
 
 }  // namespace
@@ -97,6 +131,14 @@ Document read_json_object(const File& file, File::Range range) {
   Document root = parse_json({file.read(range).get(), range.size()});
   if (root.kind != "object") fail("expected a JSON object, found a {}", root.kind);
   return root;
+}
+
+Document parse_json(const File& file, const TakeValue& take) {
+  FileWindow window(file);
+  std::istream stream(&window);
+  DocumentBuilder builder(take);
+  json::sax_parse(stream, &builder);
+  return std::move(builder.root());
 }
 
 }  // namespace rabbet

@@ -2,6 +2,7 @@
 // memory.
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string>
 #include <vector>
@@ -25,6 +26,12 @@ struct Document {
 };
 
 Document parse_json(std::span<const std::byte> bytes);
+
+// Sees each value as it ends, after the lists and objects that are open around it, the root first.
+// What it takes stays out of the document.
+using TakeValue = std::function<bool(std::span<const Document> around, Document& value)>;
+// For a file that is too large to hold.
+Document parse_json(const File& file, const TakeValue& take);
 // A range of a file, which must hold one object of no more than a few MiB.
 Document read_json_object(const File& file, File::Range range);
 

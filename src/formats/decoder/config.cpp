@@ -29,6 +29,12 @@ Config::Config(const File& file, const std::string& name) : prefix_(name + ": '"
   }
 }
 
+Config::Config(Document object, const std::string& name)
+    : object_(std::make_shared<const Document>(std::move(object))), prefix_(name + ": '") {
+  if (object_->kind != "object")
+    fail("{}: expected a JSON object, found a {}", name, object_->kind);
+}
+
 std::string Config::name_of(std::string_view key) const {
   return fmt::format("{}{}'", prefix_, key);
 }
@@ -118,6 +124,16 @@ std::vector<std::string> Config::strings(std::string_view key) const {
   std::vector<std::string> texts;
   for (const Document& item : items(key, "string")) texts.push_back(item.text);
   return texts;
+}
+
+std::vector<Config> Config::objects(std::string_view key) const {
+  std::vector<Config> list;
+  for (const Document& item : items(key, "object")) {
+    Config& inner = list.emplace_back();
+    inner.object_ = {object_, &item};
+    inner.prefix_ = fmt::format("{}{}.{}.", prefix_, key, list.size() - 1);
+  }
+  return list;
 }
 
 }  // namespace rabbet::decoder

@@ -16,6 +16,7 @@ class Config {
   Config() = default;
   // `name` is for errors.
   Config(const File& file, const std::string& name);
+  Config(Document object, const std::string& name);
 
   bool has(std::string_view key) const { return member(key) != nullptr; }
   // Unlike an absent member, a null one may switch a default off.
@@ -32,6 +33,7 @@ class Config {
   Dims integers(std::string_view key) const;
   std::vector<double> reals(std::string_view key) const;
   std::vector<std::string> strings(std::string_view key) const;
+  std::vector<Config> objects(std::string_view key) const;
 
   // Such as "config.json: 'text_config.head_dim'".
   std::string name_of(std::string_view key) const;
