@@ -10,7 +10,9 @@
 
 namespace rabbet {
 
-struct TokenizerDefinition;
+namespace tokenizing {
+struct Definition;
+}
 
 // Safe from many threads.
 class Tokenizer {
@@ -18,13 +20,13 @@ class Tokenizer {
   // `path` is a GGUF file (the first of its parts) or a folder with a tokenizer.json. Null if the
   // model has no tokenizer. Errors name the file.
   static std::shared_ptr<const Tokenizer> open(const std::string& path);
-  explicit Tokenizer(TokenizerDefinition definition);
+  explicit Tokenizer(tokenizing::Definition definition);
   ~Tokenizer();
 
   // Adds nothing. Without `special`, what spells a control token stays text. Fails unless `text` is
   // UTF-8.
   std::vector<int32_t> encode(std::string_view text, bool special) const;
-  // Control tokens are spelled out. Bytes that are no UTF-8 become U+FFFD.
+  // Control tokens are spelled out. Bytes that are no UTF-8 become U+FFFD. Fails on a negative id.
   std::string decode(std::span<const int32_t> ids) const;
 
   // Models pad their vocabularies, so ids from here on are no error: they have no text.
@@ -38,7 +40,7 @@ class Tokenizer {
  private:
   friend class Detokenizer;
 
-  std::unique_ptr<const TokenizerDefinition> definition_;
+  std::unique_ptr<const tokenizing::Definition> definition_;
 };
 
 // Decodes a token at a time, and never cuts a character. Its pieces add up to `decode`'s text.
@@ -54,8 +56,8 @@ class Detokenizer {
   std::string finish();
 
  private:
-  const TokenizerDefinition* definition_;
-  bool at_start_;
+  const tokenizing::Definition* definition_;
+  bool at_start_;  // No token has had any text yet.
   std::string unfinished_;
 };
 
