@@ -99,7 +99,7 @@ const Reader& reader_of(const File& file) {
   if (is_safetensors(head)) {
     fail("a safetensors file holds only weights; open the folder that has it and its config.json");
   }
-  refuse_lookalike(head, "an ONNX, TFLite or circle model");
+  refuse_lookalike(head, "an ONNX, TFLite, circle or GGUF model");
   return kOnnxReader;
 }
 

@@ -21,6 +21,7 @@ double blended(double frequency, double factor, double share) {
 Frequencies plain_frequencies(double base, int64_t features) {
   if (features < 2 || features % 2 != 0)
     fail("{} features of a head cannot turn in pairs", features);
+  if (base <= 1) fail("the rotary base must be more than 1, not {}", base);
   // In float32, whose rounding is part of what the model was trained with.
   Frequencies frequencies;
   for (int64_t i = 0; i < features; i += 2) {

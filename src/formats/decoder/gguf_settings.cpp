@@ -69,9 +69,10 @@ class OwnKeys {
 
   void refuse_others() const {
     for (const auto& [key, entry] : metadata_.entries()) {
-      if ((key.starts_with(prefix_) && !asked_.contains(key)) || key.starts_with(kRotatedWeights)) {
-        refuse("key '{}' is not supported", key);
-      }
+      const bool is_for_pictures =
+          key.starts_with(prefix_ + "vision.") || key.starts_with(prefix_ + "mm.");
+      const bool is_unknown = key.starts_with(prefix_) && !asked_.contains(key) && !is_for_pictures;
+      if (is_unknown || key.starts_with(kRotatedWeights)) refuse("key '{}' is not supported", key);
     }
   }
 

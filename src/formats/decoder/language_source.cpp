@@ -15,7 +15,7 @@ struct Entrance {
 constexpr Entrance kEntrances[] = {
     {"main", std::nullopt}, {"feed_f16", DType::f16}, {"feed_f32", DType::f32}};
 
-// What `plan` and `bench` take when they are given no shapes: a short prompt, or one more token.
+// What `plan` and `bench` take when they are given no shapes: a short prompt.
 constexpr int64_t kStoredTokens = 16, kStoredCapacity = 512;
 
 TensorInfo port(std::string name, DType dtype, std::vector<Dimension> shape, Shape stored = {}) {
@@ -33,7 +33,7 @@ void describe_main(Source& source, const LanguageTraits& traits) {
 
 void describe_feed(Source& source, const LanguageTraits& traits, DType cache) {
   const Dimension one{1}, tokens{.name = "tokens"}, rows{.name = "rows"};
-  source.inputs = {port("input_ids", DType::i64, {one, tokens}, {1, 1}),
+  source.inputs = {port("input_ids", DType::i64, {one, tokens}, {1, kStoredTokens}),
                    port("position", DType::i64, {one}), port("rows", DType::i64, {rows}, {1})};
   source.outputs = {port("logits", DType::f32, {rows, {traits.vocabulary}})};
   for (size_t layer = 0; layer < traits.layers.size(); ++layer) {

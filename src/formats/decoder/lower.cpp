@@ -61,11 +61,17 @@ class DecoderPass {
 
   void place_tokens() {
     builder_.names = {weights_.layers[0].attention_name};
-    const Value first = feed_ != nullptr ? feed_->position : full(builder_, DType::i64, {1}, 0);
+    const Value first = feed_ != nullptr ? feed_->position : zero_in_the_run();
     lengths_ = broadcast_to(first + static_cast<double>(tokens_), {batch_});
     const Value places = cast(first + positions(builder_, tokens_, 0, 2), DType::f32);
     angles_ = angles_at(places, settings_.rotary);
     window_angles_ = angles_at(places, settings_.window_rotary);
+  }
+
+  // Angles from a constant would be folded into a table, and rounded otherwise than in a feed.
+  Value zero_in_the_run() const {
+    if (ids_.size() == 0) return full(builder_, DType::i64, {1}, 0);
+    return clamp(slice(reshape(ids_, {ids_.size()}), 0, 0, 1), 0, 0);
   }
 
   Angles angles_at(Value places, const Rotary& rotary) const {

@@ -1,7 +1,5 @@
 #include "formats/decoder/open.h"
 
-#include <filesystem>
-
 #include "base/allowance.h"
 #include "base/error.h"
 #include "formats/decoder/config_settings.h"
@@ -69,12 +67,9 @@ NamedTensors safetensors_in(const ModelFolder& folder, bool copy_files) {
     fail(Error::Kind::file, "the folder has neither {} nor {}; weights in other files are not read",
          whole, index);
   }
-  const std::string path = folder.path_of(name);
   try {
-    // Shards lie beside the index as it is named, wherever a link leads.
-    if (name == index)
-      return safetensors::read_shards(std::filesystem::path(folder.path) / index, copy_files);
-    const auto file = File::open(path, copy_files);
+    if (name == index) return safetensors::read_shards(folder.path, index, copy_files);
+    const auto file = File::open(folder.path_of(whole), copy_files);
     credit_file(file->bytes().size());
     return safetensors::read_tensors(file);
   } catch (const Error& error) {

@@ -143,6 +143,10 @@ bool is_beside_the_decoder(std::string_view name) {
 }  // namespace
 
 Weights gguf_weights(const Settings& settings, TensorsByName stored) {
+  // The parts for pictures.
+  std::erase_if(stored, [](const auto& entry) {
+    return entry.first.starts_with("v.") || entry.first.starts_with("mm.");
+  });
   const ModuleNames names{.embedding = "token_embd",
                           .final_norm = "output_norm",
                           .head = "output",

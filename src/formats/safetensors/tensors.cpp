@@ -97,17 +97,17 @@ NamedTensors read_tensors(const std::shared_ptr<const File>& file) {
   return all;
 }
 
-NamedTensors read_shards(const std::string& index, bool copy_files) {
-  const auto listing = File::open(index);
+NamedTensors read_shards(const std::string& folder, const std::string& index, bool copy_files) {
+  const std::string anchor = std::filesystem::path(folder) / index;
+  const auto listing = File::open(file_under(folder, anchor, index, "the index"));
   const Document root = read_json_object(*listing, listing->bytes());
   const Document& places = member(root, "weight_map");
   std::set<std::string> names;
   for (const Document& place : places.items) names.insert(place.string());
 
   NamedTensors all;
-  const std::string folder = std::filesystem::path(index).parent_path();
   for (const std::string& name : names) {
-    const auto file = File::open(file_under(folder, index, name, "the shard"), copy_files);
+    const auto file = File::open(file_under(folder, anchor, name, "the shard"), copy_files);
     credit_file(file->bytes().size());
     try {
       add_file(all, file);

@@ -7,7 +7,7 @@ namespace rabbet::safetensors {
 
 NamedTensors read_tensors(const std::shared_ptr<const File>& file);
 
-// Those of all the shards that the index at this path names.
-NamedTensors read_shards(const std::string& index, bool copy_files);
+// Those of all the shards that the file `index` in a folder names.
+NamedTensors read_shards(const std::string& folder, const std::string& index, bool copy_files);
 
 }  // namespace rabbet::safetensors

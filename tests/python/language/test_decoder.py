@@ -99,6 +99,12 @@ def test_a_batch(tmp_path):
     assert_allclose(logits, [model.logits(row) for row in ids], **CLOSE)
 
 
+@pytest.mark.parametrize("kind", ["F32", "Q4_0"])
+def test_both_signatures_give_the_same_bits(kind, tmp_path):
+    loaded = load_gguf(case("phi3-window", kind), tmp_path)
+    assert_array_equal(Feeder(loaded, capacity=len(IDS)).feed(IDS), whole(loaded))
+
+
 def test_only_the_rows_that_are_asked_for(tmp_path):
     model = case("llama")
     feeder, expected = Feeder(load_gguf(model, tmp_path)), model.logits(IDS)

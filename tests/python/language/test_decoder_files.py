@@ -100,6 +100,7 @@ def test_the_command(llama, tmp_path, cli):
         assert counts == {"Attention": 1, "Embedding": 1, "Linear": 8, "RMSNorm": 3}
     for signature in "main", "feed_f16":
         assert "ffn_down" in cli("plan", paths["gguf"], "--signature", signature, "--json").stdout
+        assert "median" in cli("bench", paths["gguf"], "--signature", signature, "--runs", 1).stdout
 
 
 # GGUF.
@@ -116,6 +117,14 @@ def test_gguf_with_another_alignment_and_a_long_header(llama, alignment, tmp_pat
         writer.add_custom_alignment(alignment)
         writer.add_token_list([f"token {i}" for i in range(20_000)])
         writer.add_array("nested", [[1, 2], ["a"]])
+
+    assert_answers_as(llama.write_gguf(tmp_path / "a.gguf", add), llama)
+
+
+def test_gguf_with_parts_for_pictures(llama, tmp_path):
+    def add(writer):
+        writer.add_uint32("llama.vision.block_count", 1)
+        writer.add_tensor("v.patch_embd.weight", np.ones(3, np.float32))
 
     assert_answers_as(llama.write_gguf(tmp_path / "a.gguf", add), llama)
 
@@ -177,6 +186,7 @@ def test_the_largest_gemma_scales_its_scores_by_its_width(tmp_path):
         ({"llama__rope__dimension_count": 18}, "exceeds the size of a head"),
         ({"llama__rope__dimension_count": 7}, "7 features of a head cannot turn"),
         ({"llama__rope__freq_base": float("nan")}, "'llama.rope.freq_base' must be positive"),
+        ({"llama__rope__freq_base": 1.0}, "base must be more than 1"),
         ({"llama__feed_forward_length": [96, 64]}, "differs between layers"),
         ({"llama__feed_forward_length": 32}, r"'blk.0.ffn_down.weight' has the shape \[64,96\]"),
         ({"llama__attention__head_count": 0}, "'llama.attention.head_count' must be from 1"),

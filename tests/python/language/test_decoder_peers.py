@@ -1,5 +1,6 @@
 """The decoder against transformers, and the tests' GGUF files against llama.cpp."""
 
+import json
 from importlib.util import find_spec
 
 import numpy as np
@@ -80,8 +81,6 @@ def test_gemma_with_its_part_for_pictures(tmp_path):
 def test_the_defaults_of_absent_keys(model_type, tmp_path):
     """Only the sizes that would make the model large are given."""
     need_package("transformers")
-    import json
-
     from transformers import AutoConfig, AutoModelForCausalLM
 
     given = {"hidden_size": 64, "intermediate_size": 8, "num_hidden_layers": 6, "vocab_size": 96}

@@ -49,7 +49,10 @@ IN_GGUF = PORTABLE | {
 }
 CASES = IN_GGUF | {
     "mistral-window": ("mistral", {"sliding_window": 6}),
-    "mistral-layer-types": ("mistral", {"sliding_window": 6, "layer_types": [SLIDING, FULL]}),
+    "mistral-layer-types": (
+        "mistral",
+        {"sliding_window": 6, "layer_types": [SLIDING, FULL], "head_dim": 16},
+    ),
     "qwen2-window": (
         "qwen2",
         {"sliding_window": 5, "use_sliding_window": True, "max_window_layers": 1},
