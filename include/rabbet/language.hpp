@@ -1,0 +1,163 @@
+// Language models: tokens in and logits out, or text in and text out. A build with RABBET_LANGUAGE
+// off has none of this.
+#pragma once
+
+#include <iterator>
+
+#include <rabbet/rabbet.hpp>
+
+namespace rabbet {
+
+/// Of the inherited options, `memory_limit` also covers one sequence's full cache, `timeout` is for
+/// one feed, and `signature` and `extra_outputs` must stay empty.
+struct LanguageOptions : Options {
+  /// The most tokens that a sequence can hold.
+  int64_t context = 4096;
+  /// The type of the keys and values that a sequence keeps: f16 or f32.
+  DType cache = DType::f16;
+};
+
+/// How text is generated. The rules for sampling apply in this order.
+struct GenerateOptions {
+  /// Without a value, the text goes on until it ends or the context is full.
+  std::optional<int64_t> max_tokens = 128;
+  /// Divides the positive logits of the tokens so far, the prompt's too, and multiplies the others.
+  double repetition_penalty = 1;
+  /// Divides the logits. 0 takes the likeliest token.
+  double temperature = 0;
+  /// Keeps so many of the likeliest tokens, and those that tie with the last. 0 keeps all.
+  int64_t top_k = 0;
+  /// Keeps the fewest likeliest tokens whose probabilities add up to this.
+  double top_p = 1;
+  /// Keeps the tokens that have at least this share of the likeliest one's probability.
+  double min_p = 0;
+  /// Without a value, each generation draws other numbers.
+  std::optional<uint64_t> seed;
+  /// Tokens that end the text, beside those that the model's files name.
+  std::vector<int32_t> stop_tokens;
+  /// Strings that end the text. They are no part of it.
+  std::vector<std::string> stop;
+  /// Reads control tokens in a prompt's text as such.
+  bool special = false;
+};
+
+class Sequence;
+class Generation;
+
+/// Whether a LanguageModel can be loaded from the same files.
+RABBET_EXPORT bool is_language_model(const Model& model);
+
+/// A loaded language model. Copies share it, and every method is safe from many threads.
+class RABBET_EXPORT LanguageModel {
+ public:
+  /// The work for one token as an ordinary model with its inputs, for the reports of Model.
+  struct DecodingStep {
+    Model model;
+    Tensors inputs;
+  };
+
+  /// A GGUF file, a Hugging Face folder, or an ONNX folder from onnxruntime-genai or optimum. One
+  /// without a tokenizer loads too; then only the calls that take or give text fail.
+  explicit LanguageModel(const std::string& path, const LanguageOptions& options = {});
+
+  /// The number of logits for a token.
+  int64_t vocabulary() const;
+  int64_t context() const;
+  /// Of one sequence that is full. It takes this memory as it fills.
+  int64_t cache_bytes() const;
+  const std::map<std::string, std::string>& metadata() const;
+
+  /// Adds nothing. Without `special`, what spells a control token stays text.
+  std::vector<int32_t> encode(std::string_view text, bool special = false) const;
+  /// Control tokens are spelled out, and bytes that are no UTF-8 become U+FFFD.
+  std::string decode(std::span<const int32_t> ids) const;
+
+  /// A new, empty one.
+  Sequence sequence() const;
+  /// Puts in front of the text what the files ask for, such as a BOS token, unless it is there.
+  Generation generate(std::string_view prompt, const GenerateOptions& options = {}) const;
+  /// Takes the ids as they are.
+  Generation generate(std::span<const int32_t> prompt, const GenerateOptions& options = {}) const;
+
+  /// For the token at this position, after a cache of zeros.
+  DecodingStep decoding_step(int64_t position = 0) const;
+
+ private:
+  friend class Sequence;
+  friend class Generation;
+  struct Impl;
+  std::shared_ptr<const Impl> impl_;
+};
+
+/// Tokens that a model has read, held as their keys and values. It keeps its model alive. Different
+/// sequences may run on different threads; each takes one call at a time, and fails a second.
+class RABBET_EXPORT Sequence {
+ public:
+  Sequence(Sequence&&) noexcept;
+  Sequence& operator=(Sequence&&) noexcept;
+  ~Sequence();
+
+  /// Appends the tokens. Gives the float32 logits after the last one, [vocabulary], or with
+  /// `all_logits` after each, [ids.size(), vocabulary]. If it fails, the sequence stays as it was.
+  Tensor feed(std::span<const int32_t> ids, bool all_logits = false);
+  /// Forgets what came after the first `length` tokens.
+  void truncate(int64_t length);
+  /// The number of tokens. Safe from any thread.
+  int64_t size() const noexcept;
+  /// Makes the feed in progress, if any, fail soon. Safe from any thread and from a signal handler.
+  void cancel() noexcept;
+
+ private:
+  friend class LanguageModel;
+  struct Impl;
+  explicit Sequence(std::unique_ptr<Impl> impl);
+  std::unique_ptr<Impl> impl_;
+};
+
+/// A text that is made as its pieces are asked for: `for (const std::string& piece : generation)`.
+/// It keeps its model alive.
+class RABBET_EXPORT Generation {
+ public:
+  enum class StopReason : uint8_t { none, max_tokens, stop_token, stop_string };
+
+  struct Iterator {
+    const std::string& operator*() const { return *piece; }
+    void operator++() { piece = generation->next(); }
+    bool operator==(std::default_sentinel_t /*end*/) const { return !piece; }
+
+    Generation* generation;
+    std::optional<std::string> piece;
+  };
+
+  Generation(Generation&&) noexcept;
+  Generation& operator=(Generation&&) noexcept;
+  ~Generation();
+
+  /// One or more whole UTF-8 characters, or nothing once the text has ended. If the context fills
+  /// first, it gives the text so far and then fails.
+  std::optional<std::string> next();
+  Iterator begin() { return {this, next()}; }
+  static std::default_sentinel_t end() { return {}; }
+
+  // These are safe from any thread.
+
+  /// `none` until the text has ended.
+  StopReason stop_reason() const noexcept;
+  /// The prompt's tokens, with those that were put in front.
+  int64_t prompt_size() const noexcept;
+  /// Those that were generated so far. A stop token is not among them.
+  std::vector<int32_t> tokens() const;
+  /// Makes `next` fail, now and from now on. Also safe from a signal handler.
+  void cancel() noexcept;
+
+ private:
+  friend class LanguageModel;
+  struct Impl;
+  explicit Generation(std::unique_ptr<Impl> impl);
+  std::unique_ptr<Impl> impl_;
+};
+
+/// Such as "max_tokens".
+RABBET_EXPORT std::string_view name_of(Generation::StopReason reason);
+
+}  // namespace rabbet
