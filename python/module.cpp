@@ -11,7 +11,9 @@
 #include "base/scope_exit.h"
 #include "device.h"
 #include "interrupt.h"
+#include "language.h"
 #include "operators.h"
+#include "options.h"
 #include "ports.h"
 
 namespace rabbet::python {
@@ -21,11 +23,6 @@ using namespace nb::literals;
 
 // Changes in the child of a fork.
 std::atomic<int> generation = 1;
-
-struct PyOptions {
-  Options options;
-  nb::tuple operators;
-};
 
 // Whatever can run a Python operator holds it, in `operators`, and shows that to the collector.
 template <class Self>
@@ -260,12 +257,7 @@ void bind_model(nb::module_& module) {
            [](const PyModel& self) { return describe(self.model.optional_inputs()); })
       .def("_outputs", [](const PyModel& self) { return describe(self.model.outputs()); })
       .def("_signatures", [](const PyModel& self) { return describe(self.model.signatures()); })
-      .def("_metadata", [](const PyModel& self) {
-        nb::dict metadata;
-        for (const auto& [key, value] : self.model.metadata())
-          metadata[to_text(key)] = to_text(value);
-        return metadata;
-      });
+      .def("_metadata", [](const PyModel& self) { return to_dict(self.model.metadata()); });
 }
 
 void bind_context(nb::module_& module) {
@@ -292,6 +284,9 @@ NB_MODULE(_core, module) {
   bind_model(module);
   bind_context(module);
   bind_device(module);
+#ifdef RABBET_HAS_LANGUAGE
+  bind_language(module);
+#endif
   module.def("devices", rabbet::devices, nb::call_guard<Unlocked>());
   module.attr("__version__") = rabbet::version();
 }

@@ -30,6 +30,12 @@ nb::str to_text(std::string_view bytes) {
   return nb::steal<nb::str>(PyUnicode_DecodeUTF8(bytes.data(), bytes.size(), "backslashreplace"));
 }
 
+nb::dict to_dict(const std::map<std::string, std::string>& texts) {
+  nb::dict dict;
+  for (const auto& [key, value] : texts) dict[to_text(key)] = to_text(value);
+  return dict;
+}
+
 Ports::PortList::PortList(const char* role, std::vector<TensorInfo> infos,
                           std::span<const std::pair<std::string, size_t>> aliases)
     : role(role), infos(std::move(infos)) {

@@ -52,5 +52,6 @@ class Ports {
 
 // Names in a model are bytes, which need not be UTF-8.
 nb::str to_text(std::string_view bytes);
+nb::dict to_dict(const std::map<std::string, std::string>& texts);
 
 }  // namespace rabbet::python

@@ -90,7 +90,7 @@ rabbet_status rabbet_tensor_unmap(rabbet_mapping* mapping);
 /* Keys: "backend", "threads", "precision" ("f32", "f16"), "memory_limit" (bytes, or "min"),
    "copy_file" ("0", "1"), "seed", "signature", "timeout" (seconds for a run), and "extra_output"
    and "pin" ("NODE=BACKEND"), which add one each time. "limits.nodes" and the like set the fields
-   of limits.hpp. */
+   of limits.hpp. language.h has two more. */
 rabbet_status rabbet_options_create(rabbet_options** options);
 void rabbet_options_destroy(rabbet_options* options);
 rabbet_status rabbet_options_set(rabbet_options* options, const char* key, const char* value);

@@ -1,4 +1,4 @@
-"""Runs ONNX, TFLite and circle models on the device, fast and in little memory.
+"""Runs ONNX, TFLite, circle and language models on the device, fast and in little memory.
 
 model = rabbet.load("model.onnx")
 outputs = model.run({"x": x})
@@ -6,6 +6,7 @@ outputs = model.run({"x": x})
 
 from importlib import import_module
 
+from rabbet import _core
 from rabbet._core import DeviceTensor, Error, __version__
 from rabbet._model import Context, Model, devices, load
 from rabbet._operator import Operator, TensorType
@@ -24,6 +25,11 @@ __all__ = [
     "devices",
     "load",
 ]
+
+if hasattr(_core, "LanguageModel"):  # A build may leave it out.
+    from rabbet._language import Generation, LanguageModel, Sequence, load_language_model
+
+    __all__ += ["Generation", "LanguageModel", "Sequence", "load_language_model"]
 
 
 def __getattr__(name: str) -> object:

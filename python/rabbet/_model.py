@@ -129,7 +129,7 @@ def load(
     pins: Mapping[str, str] | None = None,
     limits: Mapping[str, int] | None = None,
 ) -> Model:
-    """Opens an ONNX, TFLite, circle or nnpackage model. The format is known by content.
+    """Opens an ONNX, TFLite, circle, nnpackage or language model. The format is known by content.
 
     Args:
         path_or_bytes: The model's path, or its content.
@@ -152,44 +152,66 @@ def load(
     Raises:
         Error: The file cannot be read or understood, or an option cannot be met.
     """
-    if precision not in ("f32", "f16"):
-        raise Error(f"precision must be 'f32' or 'f16', not {precision!r}")
-    if threads is not None and not 0 <= operator.index(threads) < 2**31:
-        raise Error(f"threads must be a positive number or None, not {threads}")
     if isinstance(path_or_bytes, bytes | bytearray | memoryview):
         path, content = b"", bytes(path_or_bytes)
     else:
         path, content = os.fsencode(path_or_bytes) or b"./", b""
-    shared: dict[str, Any] = {
+    options: dict[str, Any] = {
         "backend": backend,
+        "threads": threads,
+        "precision": precision,
+        "memory_limit": memory_limit,
         "copy_file": copy_file,
         "seed": seed,
         "extra_outputs": extra_outputs,
         "signature": signature,
         "operators": dict(operators or {}),
-        "timeout": None if timeout is None else float(timeout),
+        "timeout": timeout,
         "pins": dict(pins or {}),
-        "limits": {
-            name: max(0, min(operator.index(value), _core.NO_LIMIT))
-            for name, value in (limits or {}).items()
-        },
+        "limits": dict(limits or {}),
     }
-    options = _core.Options(
+    model = Model(path, content, make_options(**options))
+    model._reload = partial(load, content or os.fsdecode(os.path.abspath(path)), **options)
+    return model
+
+
+def make_options(
+    *,
+    backend: str,
+    threads: int | None,
+    precision: str,
+    memory_limit: int | str | None,
+    copy_file: bool,
+    timeout: float | None,
+    pins: dict[str, str],
+    limits: dict[str, int],
+    seed: int | None = None,
+    extra_outputs: Sequence[str] = (),
+    signature: str = "",
+    operators: dict[str, Operator] | None = None,
+) -> _core.Options:
+    """The options of `load`, as the compiled half takes them."""
+    if precision not in ("f32", "f16"):
+        raise Error(f"precision must be 'f32' or 'f16', not {precision!r}")
+    if threads is not None and not 0 <= operator.index(threads) < 2**31:
+        raise Error(f"threads must be a positive number or None, not {threads}")
+    return _core.Options(
+        backend=backend,
         threads=int(threads or 0),
         half=precision == "f16",
         memory_limit=_limit(memory_limit),
-        **shared,
+        copy_file=copy_file,
+        seed=seed,
+        extra_outputs=extra_outputs,
+        signature=signature,
+        operators=operators or {},
+        timeout=None if timeout is None else float(timeout),
+        pins=pins,
+        limits={
+            name: max(0, min(operator.index(value), _core.NO_LIMIT))
+            for name, value in limits.items()
+        },
     )
-    model = Model(path, content, options)
-    model._reload = partial(
-        load,
-        content or os.fsdecode(os.path.abspath(path)),
-        threads=threads,
-        precision=precision,
-        memory_limit=memory_limit,
-        **shared,
-    )
-    return model
 
 
 def devices() -> list[dict[str, str]]:

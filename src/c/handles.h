@@ -3,11 +3,13 @@
 
 #include <rabbet/rabbet.h>
 
+#include <rabbet/language.hpp>
+
 #include "base/dtype.h"
 #include "runtime/model.h"
 
 // NOLINTBEGIN(readability-identifier-naming): the C interface names these.
-struct rabbet_options : rabbet::Options {};
+struct rabbet_options : rabbet::LanguageOptions {};
 struct rabbet_model : rabbet::Model {
   using Model::Model;
 };
@@ -30,6 +32,11 @@ T* given(T* pointer, const char* name) {
 }
 
 TensorType checked_type(rabbet_dtype dtype, const int64_t* shape, size_t rank);
+
+// Null if there is no such key.
+const char* text_at(const std::map<std::string, std::string>& texts, const char* key);
+// A copy, for rabbet_text_destroy.
+char* new_text(std::string_view text);
 
 // Keeps the text of the exception that is being handled for rabbet_last_error.
 rabbet_status failure() noexcept;

@@ -32,6 +32,19 @@ Tensors by_name(const rabbet_model* model, rabbet_tensor* const* inputs, size_t 
 
 }  // namespace
 
+const char* c::text_at(const std::map<std::string, std::string>& texts, const char* key) {
+  for (const auto& [name, value] : texts) {
+    if (name == key) return value.c_str();
+  }
+  return nullptr;
+}
+
+char* c::new_text(std::string_view text) {
+  char* const copy = new char[text.size() + 1]();
+  text.copy(copy, text.size());
+  return copy;
+}
+
 rabbet_status rabbet_model_load(const char* path, const rabbet_options* options,
                                 rabbet_model** model) {
   return status_of([&] { load(std::string(given(path, "path")), options, model); });
@@ -61,19 +74,14 @@ const rabbet_info* rabbet_model_output(const rabbet_model* model, size_t index) 
 }
 
 const char* rabbet_model_metadata(const rabbet_model* model, const char* key) {
-  for (const auto& [name, value] : model->metadata()) {
-    if (name == key) return value.c_str();
-  }
-  return nullptr;
+  return text_at(model->metadata(), key);
 }
 
 rabbet_status rabbet_model_plan(const rabbet_model* model, rabbet_tensor* const* inputs,
                                 size_t input_count, char** json) {
   return status_of([&] {
     given(json, "json");
-    const std::string plan = given(model, "model")->plan(by_name(model, inputs, input_count));
-    *json = new char[plan.size() + 1]();
-    plan.copy(*json, plan.size());
+    *json = new_text(given(model, "model")->plan(by_name(model, inputs, input_count)));
   });
 }
 

@@ -1,7 +1,6 @@
 // Options, and the operators that they may hold.
-#include <charconv>
-
 #include "c/handles.h"
+#include "c/option_text.h"
 
 using namespace rabbet;
 using namespace rabbet::c;
@@ -14,26 +13,7 @@ struct rabbet_call {  // NOLINT(readability-identifier-naming)
 
 namespace {
 
-template <class T>
-T number(std::string_view key, std::string_view text) {
-  T value = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-  if (error != std::errc() || end != text.end() || text.starts_with('-')) {
-    fail(Error::Kind::argument, "{}: expected a {}, found '{}'", key,
-         std::is_integral_v<T> ? "whole number" : "positive number", text);
-  }
-  return value;
-}
-
-std::string_view either(std::string_view key, std::string_view text, std::string_view first,
-                        std::string_view second) {
-  if (text != first && text != second) {
-    fail(Error::Kind::argument, "{}: expected {} or {}, found '{}'", key, first, second, text);
-  }
-  return text;
-}
-
-void set(Options& options, std::string_view key, std::string_view value) {
+void set(LanguageOptions& options, std::string_view key, std::string_view value) {
   if (key == "backend") {
     options.backend = value;
   } else if (key == "threads") {
@@ -50,6 +30,10 @@ void set(Options& options, std::string_view key, std::string_view value) {
     options.signature = value;
   } else if (key == "timeout") {
     options.timeout = number<double>(key, value);
+  } else if (key == "context") {
+    options.context = number<int64_t>(key, value);
+  } else if (key == "cache") {
+    options.cache = either(key, value, "f16", "f32") == "f16" ? DType::f16 : DType::f32;
   } else if (key == "extra_output") {
     options.extra_outputs.emplace_back(value);
   } else if (key == "pin") {

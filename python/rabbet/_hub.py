@@ -1,0 +1,118 @@
+"""Tells a path from a name on the Hugging Face hub, and downloads what a model needs."""
+
+import json
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from rabbet._core import Error
+
+_NAME = re.compile(r"(?P<repo>(?P<owner>\w[\w.-]*)/\w[\w.-]*)(?::(?P<tag>[\w./-]+))?", re.ASCII)
+_FILE_ENDINGS = (".gguf", ".safetensors", ".onnx", ".json", ".bin", ".tflite", ".pt", ".pth")
+_SETTINGS = (
+    "config.json",
+    "generation_config.json",
+    "genai_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+)
+_INDEX = "model.safetensors.index.json"
+_PART = re.compile(r"-\d{5}-of-\d{5}(?=\.gguf$)")
+
+
+def local_path(model: str | os.PathLike[str]) -> str:
+    """`model` itself, unless it is a name on the hub: then its place in the hub's cache."""
+    path = os.fsdecode(model) or "./"
+    name = _NAME.fullmatch(model) if isinstance(model, str) else None
+    # A mistyped path is nobody else's business.
+    if not name or os.path.lexists(name["owner"]) or name["repo"].lower().endswith(_FILE_ENDINGS):
+        return path
+    try:
+        import huggingface_hub
+    except ImportError:
+        raise _error(
+            f"'{path}' is no file or folder, and a name on the hub needs a package: "
+            "pip install huggingface_hub"
+        ) from None
+    try:
+        return _download(huggingface_hub, name["repo"], name["tag"])
+    except Error:
+        raise
+    except Exception as error:
+        raise _error(f"'{path}' is no file or folder, and the hub says: {error}") from error
+
+
+def _download(hub: Any, repo: str, tag: str | None) -> str:
+    try:
+        files, offline = hub.list_repo_files(repo), False
+    except Exception as error:
+        files, offline = _cached_files(hub, repo), True
+        if not files:
+            raise error
+
+    def fetch(file: str) -> Path:
+        return Path(hub.hf_hub_download(repo, file, local_files_only=offline))
+
+    weights = [] if tag or "config.json" not in files else _folder_weights(files, fetch)
+    if weights:
+        for file in [*(file for file in _SETTINGS if file in files), *weights]:
+            fetch(file)
+        return str(fetch("config.json").parent)
+    parts = [fetch(file) for file in _gguf_parts(repo, files, tag)]
+    return str(parts[0])
+
+
+def _cached_files(hub: Any, repo: str) -> list[str]:
+    """Those that earlier downloads have left, for when the hub does not answer."""
+    try:
+        folder = Path(hub.snapshot_download(repo, local_files_only=True, allow_patterns=[]))
+    except OSError:
+        return []
+    return [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
+
+
+def _folder_weights(files: list[str], fetch: Callable[[str], Path]) -> list[str]:
+    """One form of the weights, though a repository may hold several."""
+
+    def read(file: str) -> Any:
+        return json.loads(fetch(file).read_bytes())
+
+    if "genai_config.json" in files:
+        graph = read("genai_config.json")["model"]["decoder"]["filename"]
+    elif "model.safetensors" in files:
+        return ["model.safetensors"]
+    elif _INDEX in files:
+        return sorted(set(read(_INDEX)["weight_map"].values()))
+    else:
+        graph = "model.onnx" if "model.onnx" in files else "onnx/model.onnx"
+    # Its external data is named after it: model.onnx.data, model.onnx_data.
+    return [file for file in files if file.startswith(graph)]
+
+
+def _gguf_parts(repo: str, files: list[str], tag: str | None) -> list[str]:
+    """The files of the one GGUF model whose name is, or ends in, the tag."""
+    models: dict[str, list[str]] = {}
+    for file in sorted(files):
+        # An mmproj file holds the image encoder that goes with a model.
+        if file.endswith(".gguf") and not PurePosixPath(file).name.startswith("mmproj"):
+            models.setdefault(_PART.sub("", file), []).append(file)
+    if not models:
+        wanted = "GGUF file" if tag else "GGUF file, and no config.json with safetensors or ONNX"
+        raise _error(f"'{repo}' on the hub has no {wanted}")
+    ending = re.compile(rf"(^|[-._/]){re.escape(tag or '')}(\.gguf)?$", re.IGNORECASE)
+    chosen = [name for name in models if not tag or ending.search(name)]
+    if len(chosen) != 1:
+        raise _error(
+            f"choose one GGUF file, as '{repo}:ENDING' with the end of its name: "
+            f"{', '.join(chosen or models)}"
+        )
+    return models[chosen[0]]
+
+
+def _error(message: str) -> Error:
+    error = Error(message)
+    error.kind = "file"
+    return error
