@@ -4,7 +4,6 @@
 
 #include "commands/commands.h"
 #include "io/messages.h"
-#include "io/strings.h"
 #include "option_values.h"
 
 namespace rabbet::cli {
@@ -12,6 +11,12 @@ namespace {
 
 constexpr int kFailed = 1, kMisused = 2;
 constexpr size_t kHelpColumn = 28;  // Where the descriptions of options start.
+
+#ifdef RABBET_HAS_LANGUAGE
+constexpr bool kHasLanguage = true;
+#else
+constexpr bool kHasLanguage = false;
+#endif
 
 // A subcommand that is being described.
 class Subcommand {
@@ -41,12 +46,8 @@ class Subcommand {
   }
   Subcommand& choice(const std::string& name, const std::string& choices, const std::string& help,
                      const std::function<void(const std::string&)>& take) {
-    return option(name, choices, help, [=](const std::string& text) {
-      const auto allowed = split(choices, "|");
-      if (std::count(allowed.begin(), allowed.end(), lower_case(text)))
-        return take(lower_case(text));
-      throw UsageError(fmt::format("{}: expected {}, found '{}'", name, choices, text));
-    });
+    return option(name, choices, help,
+                  [=](const std::string& text) { take(parse_choice(name, choices, text)); });
   }
   Subcommand& path(const std::string& name, const std::string& value, const std::string& help,
                    std::string& target) {
@@ -66,6 +67,19 @@ class Subcommand {
   Subcommand& json() { return flag("--json", "Print one JSON value", arguments_.json); }
 
   Subcommand& model();
+  // As `model`, with the options that only a graph of tensors has.
+  Subcommand& graph();
+  // One that only language models take. A build without those has no such option.
+  Subcommand& language_option(
+      const std::string& name, const std::string& value, const std::string& help,
+      const std::function<void(const std::string& name, const std::string& text)>& take) {
+    if (!kHasLanguage) return *this;
+    return option(name, value, help, [name, take, &given = arguments_.language_options](auto text) {
+      given.insert(name);
+      take(name, text);
+    });
+  }
+  Subcommand& cache();
   Subcommand& inputs();
 
  private:
@@ -75,7 +89,7 @@ class Subcommand {
 
 Subcommand& Subcommand::model() {
   Options& options = arguments_.options;
-  operand("MODEL", "An ONNX, TFLite, circle or nnpackage model", arguments_.model);
+  operand("MODEL", "An ONNX, TFLite, circle or GGUF file, or a model's folder", arguments_.model);
   return option("--backend", "NAME",
                 "cpu (default), opencl[:N], cuda[:N], reference, a list of them, or auto",
                 [&options](auto text) { options.backend = parse_backend(text); })
@@ -98,6 +112,18 @@ Subcommand& Subcommand::model() {
       .option("--limit", "NAME=N",
               "Change nesting, rank, nodes, tensor_bytes, folded_bytes or unpacked_bytes",
               [&options](auto text) { parse_limit(text, options.limits); })
+      .option("--timeout", "SECONDS", "Fail a run that takes longer",
+              [&options](auto text) {
+                options.timeout = parse_seconds("--timeout", text);
+                if (options.timeout == 0)
+                  throw UsageError("--timeout: expected more than 0 seconds");
+              })
+      .json();
+}
+
+Subcommand& Subcommand::graph() {
+  Options& options = arguments_.options;
+  return model()
       .option("--shape", "NAME=1x3x224x224", "The shape of an input with free axes",
               [&shapes = arguments_.shapes](auto text) {
                 const auto [name, shape] = parse_named_shape(text);
@@ -106,14 +132,20 @@ Subcommand& Subcommand::model() {
       .option("--signature", "KEY", "The TFLite signature to enter by",
               [&options](auto text) { options.signature = text; })
       .option("--seed", "N", "For random operators",
-              [&options](auto text) { options.seed = parse_seed(text); })
-      .option("--timeout", "SECONDS", "Fail a run that takes longer",
-              [&options](auto text) {
-                options.timeout = parse_seconds("--timeout", text);
-                if (options.timeout == 0)
-                  throw UsageError("--timeout: expected more than 0 seconds");
-              })
-      .json();
+              [&options](auto text) { options.seed = parse_seed(text); });
+}
+
+Subcommand& Subcommand::cache() {
+  LanguageOptions& options = arguments_.options;
+  return language_option(
+             "--context", "N", "Language models: the most tokens (default: 4096)",
+             [&options](auto name, auto text) { options.context = parse_count(name, text); })
+      .language_option("--cache", "f16|f32",
+                       "Language models: the type of keys and values (default: f16)",
+                       [&options](auto name, auto text) {
+                         const bool half = parse_choice(name, "f16|f32", text) == "f16";
+                         options.cache = half ? DType::f16 : DType::f32;
+                       });
 }
 
 Subcommand& Subcommand::inputs() {
@@ -131,12 +163,56 @@ Subcommand& Subcommand::inputs() {
       .count("--sample-rate", "WAV: the rate that the model takes, in Hz", how.sample_rate);
 }
 
+#ifdef RABBET_HAS_LANGUAGE
+void describe_generate(CLI::App& app, Arguments& arguments) {
+  GenerateOptions& how = arguments.generating;
+  const auto real = [](double& target, const char* expected, bool (*is_valid)(double)) {
+    return [=, &target](const std::string& name, const std::string& text) {
+      target = parse_real(name, text, expected, is_valid);
+    };
+  };
+  const auto is_share = [](double number) { return number <= 1; };
+  Subcommand(app, arguments, "generate", "Continue a text with a language model", generate,
+             "  rabbet generate model.gguf 'Once upon a time' --temperature 0.8 --seed 1\n"
+             "  rabbet generate model.gguf --max-tokens 20 -- '- apples'")
+      .model()
+      .operand("PROMPT", "The text; after -- it may begin with a hyphen", arguments.prompt)
+      .cache()
+      .language_option("--max-tokens", "N|none", "Default: 128",
+                       [&how](auto name, auto text) {
+                         how.max_tokens.reset();
+                         if (text != "none") how.max_tokens = parse_whole(name, text);
+                       })
+      .language_option("--temperature", "T", "Default: 0, which takes the likeliest token",
+                       real(how.temperature, "0 or more", [](double) { return true; }))
+      .language_option("--top-k", "N", "Sample among so many of the likeliest tokens",
+                       [&how](auto name, auto text) { how.top_k = parse_whole(name, text); })
+      .language_option("--top-p", "P", "Sample among the likeliest tokens that add up to this",
+                       real(how.top_p, "0 to 1", is_share))
+      .language_option("--min-p", "P", "Leave out tokens below this share of the likeliest",
+                       real(how.min_p, "0 to 1", is_share))
+      .language_option("--repetition-penalty", "R", "Above 1, earlier tokens are less likely",
+                       real(how.repetition_penalty, "more than 0", [](double r) { return r > 0; }))
+      .option("--seed", "N", "The same seed gives the same text",
+              [&how](auto text) { how.seed = parse_seed(text); })
+      .option("--stop", "TEXT", "End before this text; may be repeated",
+              [&how](auto text) {
+                if (text.empty()) throw UsageError("--stop: expected text, found nothing");
+                how.stop.push_back(text);
+              })
+      .language_option(
+          "--stop-token", "ID", "End at this token too; may be repeated",
+          [&how](auto name, auto text) { how.stop_tokens.push_back(parse_whole(name, text)); })
+      .flag("--special", "Read control tokens in the prompt as such", how.special);
+}
+#endif
+
 void describe(CLI::App& app, Arguments& arguments) {
   Subcommand(app, arguments, "run", "Run a model on files, or on each file of a folder", run,
              "  rabbet run mobilenet.tflite cat.jpg --labels labels.txt\n"
              "  rabbet run model.onnx ids=ids.npy mask=mask.npy -o out.npz\n"
              "  rabbet run mobilenet.tflite photos/ --labels labels.txt > answers.jsonl")
-      .model()
+      .graph()
       .inputs()
       .path("-o,--output", "FILE", "Save the outputs as .npz, .npy, .json, .png, .jpg or .bmp",
             arguments.output)
@@ -145,28 +221,43 @@ void describe(CLI::App& app, Arguments& arguments) {
       .count("--top", "How many classes to print (default: 5)", arguments.top)
       .option("--tensor", "NAME", "Give an inner tensor too",
               [&arguments](auto text) { arguments.options.extra_outputs.push_back(text); });
+#ifdef RABBET_HAS_LANGUAGE
+  describe_generate(app, arguments);
+#endif
   Subcommand(app, arguments, "bench", "Time a model, making up the inputs that are not given",
              bench,
              "  rabbet bench model.onnx --threads 1 --profile\n"
-             "  rabbet bench model.onnx --shape images=1x3x640x640 --backend cuda --precision f16")
-      .model()
+             "  rabbet bench model.onnx --shape images=1x3x640x640 --backend cuda --precision f16\n"
+             "  rabbet bench model.gguf --prompt 512 --generate 128")
+      .graph()
       .inputs()
+      .cache()
+      .language_option(
+          "--prompt", "N", "Language models: tokens fed at once (default: 512)",
+          [&arguments](auto name, auto text) { arguments.prompt_tokens = parse_count(name, text); })
+      .language_option("--generate", "N",
+                       "Language models: tokens fed one by one after those (default: 128)",
+                       [&arguments](auto name, auto text) {
+                         arguments.generate_tokens = parse_count(name, text);
+                       })
       .count("--runs", "Default: as many as take a second", arguments.runs)
       .flag("--profile", "Give each step's time and rates", arguments.profile)
       .path("--trace", "FILE", "Write the steps as a trace that Perfetto opens", arguments.trace);
   Subcommand(app, arguments, "inspect", "List a model's inputs, outputs and operators", inspect,
              "  rabbet inspect model.onnx")
-      .model();
+      .graph()
+      .cache();
   Subcommand(app, arguments, "plan", "Show the steps and the memory of a run", plan,
              "  rabbet plan model.onnx --memory-limit min --html memory.html\n"
              "  rabbet plan model.onnx --backend opencl --kernels kernels/")
-      .model()
+      .graph()
       .inputs()
+      .cache()
       .path("--html", "FILE", "Write a page that draws the memory", arguments.html)
       .path("--kernels", "DIR", "Write the source of the generated GPU kernels", arguments.kernels);
   Subcommand(app, arguments, "check", "Compare a backend with the reference, node by node", check,
              "  rabbet check model.onnx input.npy --backend opencl")
-      .model()
+      .graph()
       .inputs();
   Subcommand(app, arguments, "pack", "Place buffers with known lifetimes in one address range",
              pack, "  rabbet pack buffers.csv -o placed.csv --capacity 1MiB")
@@ -184,7 +275,7 @@ void describe(CLI::App& app, Arguments& arguments) {
 }
 
 void execute(int count, char** words) {
-  CLI::App app("Runs ONNX, TFLite and circle models on this machine.", "rabbet");
+  CLI::App app("Runs ONNX, TFLite, circle and language models on this machine.", "rabbet");
   app.set_version_flag("--version", fmt::format("rabbet {}", version()));
   app.require_subcommand(0, 1);
   app.get_formatter()->column_width(kHelpColumn);

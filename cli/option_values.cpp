@@ -71,6 +71,29 @@ int parse_count(std::string_view option, std::string_view text) {
   return static_cast<int>(count);
 }
 
+int parse_whole(std::string_view option, std::string_view text) {
+  const int64_t number = whole_number(text);
+  if (number < 0 || number > std::numeric_limits<int>::max())
+    misuse(option, "a whole number from 0 up", text);
+  return static_cast<int>(number);
+}
+
+double parse_real(std::string_view option, std::string_view text, std::string_view expected,
+                  bool (*is_valid)(double)) {
+  double number = -1;
+  const bool is_whole_text = std::from_chars(text.begin(), text.end(), number).ptr == text.end();
+  if (!is_whole_text || !std::isfinite(number) || number < 0 || !is_valid(number)) {
+    misuse(option, expected, text);
+  }
+  return number;
+}
+
+std::string parse_choice(std::string_view option, std::string_view choices, std::string_view text) {
+  std::string choice = lower_case(text);
+  if (std::ranges::count(split(choices, "|"), choice) == 0) misuse(option, choices, text);
+  return choice;
+}
+
 uint64_t parse_seed(std::string_view text) {
   uint64_t seed = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), seed);

@@ -9,6 +9,13 @@ namespace rabbet::cli {
 int64_t parse_bytes(std::string_view option, std::string_view text);
 double parse_seconds(std::string_view option, std::string_view text);
 int parse_count(std::string_view option, std::string_view text);
+// Unlike a count, it may be 0.
+int parse_whole(std::string_view option, std::string_view text);
+// Finite and not negative. `expected` says which others are refused.
+double parse_real(std::string_view option, std::string_view text, std::string_view expected,
+                  bool (*is_valid)(double));
+// One of `choices`, such as "f16|f32", in lower case.
+std::string parse_choice(std::string_view option, std::string_view choices, std::string_view text);
 uint64_t parse_seed(std::string_view text);
 std::vector<double> parse_list(std::string_view option, std::string_view text);
 // "NAME=1x3x224x224".

@@ -1,20 +1,19 @@
 #include <algorithm>
-#include <cmath>
 #include <optional>
 
 #include <rabbet/device.hpp>
 
 #include "commands/commands.h"
 #include "commands/inputs.h"
+#include "commands/language.h"
 #include "commands/measurements.h"
-#include "commands/report.h"
+#include "commands/profile.h"
 #include "io/write.h"
 
 namespace rabbet::cli {
 namespace {
 
-// Without --runs: how long to time, the fewest runs to time, and the most to profile.
-constexpr double kDefaultMilliseconds = 1000;
+// Without --runs: the fewest runs to time, and the most to profile.
 constexpr size_t kLeastRuns = 5, kMostProfiledRuns = 200;
 
 struct BenchResult {
@@ -24,29 +23,6 @@ struct BenchResult {
   std::optional<double> resident_median_ms;
 };
 
-// The library's profile, and the peaks of one core to compare its steps with.
-struct RatedProfile {
-  Report report;
-  double core_gflops, core_gbytes;
-};
-
-// Sorted times of `runs` runs, or of as many as fill the default time.
-template <class Work>
-std::vector<double> time_runs(size_t runs, Work work) {
-  std::vector<double> times;
-  double total = 0;
-  while (runs ? times.size() < runs : times.size() < kLeastRuns || total < kDefaultMilliseconds) {
-    total += times.emplace_back(milliseconds(work));
-  }
-  std::sort(times.begin(), times.end());
-  return times;
-}
-
-double quantile(const std::vector<double>& sorted, double share) {
-  const double at = share * (sorted.size() - 1);
-  return std::lerp(sorted[std::floor(at)], sorted[std::ceil(at)], at - std::floor(at));
-}
-
 // Inputs and outputs stay on the device, so nothing is timed but the launch and the kernels.
 double resident_median(const Model& model, const Tensors& inputs, const Arguments& arguments) {
   const auto uploaded = [&](Tensors tensors) {
@@ -54,54 +30,13 @@ double resident_median(const Model& model, const Tensors& inputs, const Argument
     return tensors;
   };
   const Tensors outputs = uploaded(model.run(inputs)), resident = uploaded(inputs);
-  return quantile(time_runs(arguments.runs, [&] { model.run(resident, outputs); }), 0.5);
+  return quantile(time_runs(arguments.runs, kLeastRuns, [&] { model.run(resident, outputs); }),
+                  0.5);
 }
 
 bool is_one_gpu(std::string_view backend) {
   return (backend.starts_with("opencl") || backend.starts_with("cuda")) &&
          backend.find(',') == std::string_view::npos;
-}
-
-// The Trace Event format that Perfetto opens: each step's mean time, laid end to end.
-Json trace_of(const Report& profile) {
-  Json events = Json::array();
-  double start = 0;
-  for (const Report& step : profile.at("steps")) {
-    const double microseconds = 1000 * step.at("ms").get<double>();
-    events.push(Json::object({{"name", step.at("kind").get<std::string>() + " " + nodes_text(step)},
-                              {"cat", json_of(step.at("backend"))},
-                              {"ph", "X"},
-                              {"ts", start},
-                              {"dur", microseconds},
-                              {"pid", 1},
-                              {"tid", 1},
-                              {"args", json_of(step)}}));
-    start += microseconds;
-  }
-  return Json::object({{"traceEvents", events}, {"displayTimeUnit", "ms"}});
-}
-
-// A step's "flops" or "bytes", in billions a second.
-double rate_of(const Report& step, const char* amount) {
-  const double nanoseconds = std::max(1e6 * step.at("ms").get<double>(), 1.0);
-  return step.at(amount).get<double>() / nanoseconds;
-}
-
-Json profile_json(const RatedProfile& profile) {
-  Json steps = Json::array();
-  for (const Report& step : profile.report.at("steps")) {
-    Json rated = json_of(step);
-    rated.add("gflops", rate_of(step, "flops"));
-    rated.add("gbytes", rate_of(step, "bytes"));
-    steps.push(rated);
-  }
-  Json json = Json::object();
-  for (const auto& [key, value] : profile.report.items()) {
-    json.add(key, key == "steps" ? steps : json_of(value));
-  }
-  json.add("core_gflops", profile.core_gflops);
-  json.add("core_gbytes", profile.core_gbytes);
-  return json;
 }
 
 Json bench_json(const BenchResult& result) {
@@ -113,23 +48,6 @@ Json bench_json(const BenchResult& result) {
                             {"runs", result.runs}});
   if (result.resident_median_ms) json.add("resident_median_ms", *result.resident_median_ms);
   return json;
-}
-
-void print_profile(const RatedProfile& profile) {
-  const double total = profile.report.at("total_ms");
-  fmt::print("\nOne core peaks at {:.0f} GFLOP/s, and moves {:.1f} GB/s in main memory.\n",
-             profile.core_gflops, profile.core_gbytes);
-  fmt::print("{:>9} {:>6} {:>9} {:>7} {:>8} {:>7}  {:<9} {:<14} {}\n", "ms", "share", "GFLOP/s",
-             "of core", "GB/s", "of core", "backend", "kind", "nodes");
-  for (const Report& step : profile.report.at("steps")) {
-    const double ms = step.at("ms");
-    const double gflops = rate_of(step, "flops"), gbytes = rate_of(step, "bytes");
-    fmt::print("{:9.4f} {:5.1f}% {:9.1f} {:6.0f}% {:8.1f} {:6.0f}%  {:<9} {:<14} {}{}\n", ms,
-               100 * ms / total, gflops, 100 * gflops / profile.core_gflops, gbytes,
-               100 * gbytes / profile.core_gbytes, text_of(step.at("backend")),
-               text_of(step.at("kind")), nodes_text(step),
-               step.value("plain", false) ? " (plain evaluator)" : "");
-  }
 }
 
 void print_bench(const BenchResult& result) {
@@ -153,11 +71,17 @@ void bench(const Arguments& arguments) {
   result.load_ms = milliseconds([&] { model.emplace(arguments.model, arguments.options); });
   check_output(arguments.trace, files_read(*model, arguments));
   check_format(arguments.trace, ".json .trace");
+#ifdef RABBET_HAS_LANGUAGE
+  if (is_taken_as_language(*model, arguments)) {
+    model.reset();
+    return bench_language(arguments);
+  }
+#endif
   Notes notes;
   const Tensors inputs = filled_inputs(*model, arguments, notes);
   const auto run_once = [&] { model->run(inputs); };
   result.first_run_ms = milliseconds(run_once);
-  const std::vector<double> times = time_runs(arguments.runs, run_once);
+  const std::vector<double> times = time_runs(arguments.runs, kLeastRuns, run_once);
   result.median_ms = quantile(times, 0.5);
   result.p90_ms = quantile(times, 0.9);
   result.peak_rss_bytes = peak_rss_bytes();
@@ -171,13 +95,8 @@ void bench(const Arguments& arguments) {
     }
   }
 
-  std::optional<RatedProfile> profile;
-  if (arguments.profile || !arguments.trace.empty()) {
-    const int runs = arguments.runs ? arguments.runs : std::min(times.size(), kMostProfiledRuns);
-    Report report = Report::parse(model->profile(inputs, {}, runs));
-    if (!arguments.trace.empty()) write_file(arguments.trace, trace_of(report).line());
-    if (arguments.profile) profile = RatedProfile{std::move(report), peak_gflops(), peak_gbytes()};
-  }
+  const std::optional<RatedProfile> profile =
+      profile_if_asked(*model, inputs, arguments, std::min(times.size(), kMostProfiledRuns));
   notes.show();
   if (arguments.json) {
     Json json = bench_json(result);

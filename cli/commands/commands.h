@@ -2,8 +2,9 @@
 #pragma once
 
 #include <optional>
+#include <set>
 
-#include <rabbet/rabbet.hpp>
+#include <rabbet/language.hpp>
 
 #include "io/media_target.h"
 
@@ -14,8 +15,9 @@ constexpr int kSecondsToFit = 30, kSecondsToShrink = 3;
 
 struct Arguments {
   std::string model;
-  Options options;
-  std::vector<std::string> files;  // FILE or NAME=FILE.
+  LanguageOptions options;
+  std::set<std::string> language_options;  // The names of those that were given.
+  std::vector<std::string> files;          // FILE or NAME=FILE.
   Shapes shapes;
   Preparation preparation;
   bool json = false;
@@ -26,6 +28,10 @@ struct Arguments {
   int runs = 0;  // bench; 0 for as many as take a second.
   bool profile = false;
   std::string trace;
+  int prompt_tokens = 512, generate_tokens = 128;
+
+  std::string prompt;  // generate
+  GenerateOptions generating;
 
   std::string html, kernels;  // plan
 
@@ -35,6 +41,7 @@ struct Arguments {
 };
 
 void run(const Arguments& arguments);
+void generate(const Arguments& arguments);
 void bench(const Arguments& arguments);
 void inspect(const Arguments& arguments);
 void plan(const Arguments& arguments);

@@ -1,4 +1,5 @@
 #include "commands/commands.h"
+#include "commands/language.h"
 #include "commands/report.h"
 #include "io/messages.h"
 #include "io/strings.h"
@@ -59,6 +60,31 @@ void print_model(const Report& model) {
   print_operators(model.at("operators"));
 }
 
+// What is told of a language model beyond its report. Both are empty for other models.
+struct LanguageFacts {
+  std::optional<Json> json;
+  std::string text;
+};
+
+LanguageFacts language_facts([[maybe_unused]] const Report& report,
+                             [[maybe_unused]] const Arguments& arguments) {
+#ifdef RABBET_HAS_LANGUAGE
+  if (!report.at("metadata").contains("trained_context") || !arguments.options.signature.empty()) {
+    return {};
+  }
+  try {
+    const LanguageModel model(arguments.model, arguments.options);
+    Json json = Json::object();
+    add_cache(json, model, arguments);
+    return {json, "cache: " + cache_text(model, arguments)};
+  } catch (const Error& error) {
+    return {Json::object({{"problem", error.what()}}), "does not load: " + printable(error.what())};
+  }
+#else
+  return {};
+#endif
+}
+
 }  // namespace
 
 void inspect(const Arguments& arguments) {
@@ -70,12 +96,15 @@ void inspect(const Arguments& arguments) {
     const Model model(arguments.model, arguments.options);
     steps = Report::parse(model.plan({}, arguments.shapes)).at("steps");
   }
+  const LanguageFacts language = language_facts(report, arguments);
   if (arguments.json) {
     Json json = json_of(report);
+    if (language.json) json.add("language", *language.json);
     if (!steps.is_null()) json.add("steps", json_of(steps));
     return fmt::print("{}", json.line());
   }
   print_model(report);
+  if (language.json) fmt::print("\nlanguage model\n  {}\n", language.text);
   if (steps.is_null()) return;
   fmt::print("\n");
   print_steps(steps);

@@ -1,6 +1,7 @@
 #include "commands/measurements.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <vector>
 
@@ -64,6 +65,22 @@ double best_rate(int tries, Work work) {
 }
 
 }  // namespace
+
+std::vector<double> time_runs(size_t runs, size_t least, const std::function<void()>& work) {
+  constexpr double kSecond = 1000;
+  std::vector<double> times;
+  double total = 0;
+  while (runs ? times.size() < runs : times.size() < least || total < kSecond) {
+    total += times.emplace_back(milliseconds(std::cref(work)));
+  }
+  std::sort(times.begin(), times.end());
+  return times;
+}
+
+double quantile(const std::vector<double>& sorted, double share) {
+  const double at = share * (sorted.size() - 1);
+  return std::lerp(sorted[std::floor(at)], sorted[std::ceil(at)], at - std::floor(at));
+}
 
 int64_t peak_rss_bytes() {
   constexpr std::string_view kKey = "VmHWM:";

@@ -2,6 +2,7 @@
 
 #include "commands/commands.h"
 #include "commands/inputs.h"
+#include "commands/language.h"
 #include "commands/report.h"
 #include "io/write.h"
 
@@ -26,6 +27,31 @@ void write_kernels(const std::map<std::string, std::string>& kernels,
   for (const auto& [name, source] : kernels) write_file(folder / name, source);
 }
 
+// Writes the files that are asked for, and gives the report.
+Report plan_with_files(const Model& model, const Tensors& inputs, const Arguments& arguments,
+                       std::span<const std::string> read) {
+  Report report = Report::parse(model.plan(inputs));
+  if (!arguments.kernels.empty()) write_kernels(model.kernels(inputs), arguments.kernels, read);
+  if (!arguments.html.empty()) write_file(arguments.html, model.picture(inputs));
+  return report;
+}
+
+#ifdef RABBET_HAS_LANGUAGE
+void plan_language(const Arguments& arguments, std::span<const std::string> read) {
+  const LanguageModel model(arguments.model, arguments.options);
+  const auto [step, inputs] = model.decoding_step();
+  const Report report = plan_with_files(step, inputs, arguments, read);
+  if (arguments.json) {
+    Json json = json_of(report);
+    add_cache(json, model, arguments);
+    return fmt::print("{}", json.line());
+  }
+  fmt::print("Decoding one token:\n");
+  print_plan(report);
+  fmt::print("cache    {}\n", cache_text(model, arguments));
+}
+#endif
+
 }  // namespace
 
 void plan(const Arguments& arguments) {
@@ -34,14 +60,15 @@ void plan(const Arguments& arguments) {
   if (!arguments.kernels.empty()) make_folder(arguments.kernels);
   check_output(arguments.html, read);
   check_format(arguments.html, ".html .htm");
+#ifdef RABBET_HAS_LANGUAGE
+  if (is_taken_as_language(model, arguments)) return plan_language(arguments, read);
+#endif
   Notes notes;
-  const Tensors inputs = filled_inputs(model, arguments, notes);
-  const std::string report = model.plan(inputs);
-  if (!arguments.kernels.empty()) write_kernels(model.kernels(inputs), arguments.kernels, read);
-  if (!arguments.html.empty()) write_file(arguments.html, model.picture(inputs));
+  const Report report =
+      plan_with_files(model, filled_inputs(model, arguments, notes), arguments, read);
   notes.show();
-  if (arguments.json) return fmt::print("{}\n", report);
-  print_plan(Report::parse(report));
+  if (arguments.json) return fmt::print("{}", json_of(report).line());
+  print_plan(report);
 }
 
 }  // namespace rabbet::cli

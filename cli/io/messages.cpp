@@ -5,9 +5,8 @@
 #include "io/strings.h"
 
 namespace rabbet::cli {
-namespace {
 
-std::string escaped(std::string_view text, std::string_view kept) {
+std::string printable(std::string_view text, std::string_view kept) {
   std::string result;
   for (const char c : text) {
     const auto code = static_cast<unsigned char>(c);
@@ -17,10 +16,8 @@ std::string escaped(std::string_view text, std::string_view kept) {
   return result;
 }
 
-}  // namespace
-
 void complain(std::string_view message) {
-  std::fputs(fmt::format("rabbet: {}\n", escaped(message, "\n")).c_str(), stderr);
+  std::fputs(fmt::format("rabbet: {}\n", printable(message, "\n")).c_str(), stderr);
 }
 
 void Notes::add(const std::string& note) {
@@ -31,8 +28,6 @@ void Notes::show() {
   for (; shown_ < notes_.size(); ++shown_)
     fmt::print(stderr, "note: {}\n", printable(notes_[shown_]));
 }
-
-std::string printable(std::string_view text) { return escaped(text, ""); }
 
 std::string shape_text(const Shape& shape) {
   std::vector<std::string> axes(shape.size());

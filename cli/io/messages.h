@@ -33,8 +33,8 @@ class Notes {
   size_t shown_ = 0;
 };
 
-// With control characters escaped, so that a name from a file cannot steer the terminal.
-std::string printable(std::string_view text);
+// With control characters escaped, but for those `kept`, so that a file cannot steer the terminal.
+std::string printable(std::string_view text, std::string_view kept = "");
 std::string shape_text(const Shape& shape);
 std::string shape_text(const TensorInfo& info);
 std::string size_text(int64_t bytes);
