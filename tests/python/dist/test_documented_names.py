@@ -37,15 +37,19 @@ def test_the_options_of_load():
 
 def test_c_and_cpp_names():
     headers = "".join(path.read_text() for path in (ROOT / "include/rabbet").iterdir())
-    names = named(r"\brabbet_(?:model|context|tensor|options|info|call)\w*")
+    names = named(
+        r"\brabbet_(?:model|context|tensor|options|info|call|language|sequence|generat)\w*"
+    )
     names |= named(r"\b(?:rabbet|Model|Context|Options|Precision)::(\w+)")
     assert names - set(re.findall(r"\w+", headers)) == set()
 
 
 def test_the_commands_flags(cli):
-    subcommands = "run", "bench", "inspect", "plan", "check", "pack", "devices"
+    subcommands = "run", "generate", "bench", "inspect", "plan", "check", "pack", "devices"
     helps = "".join(cli(subcommand, "--help").stdout for subcommand in subcommands)
-    shown = named(r"`(--[\w-]+)", [ROOT / "docs/command.md", ROOT / "docs/options.md"])
+    shown = named(
+        r"`(--[\w-]+)", [ROOT / f"docs/{page}.md" for page in ("command", "options", "language")]
+    )
     for call in named(r"`rabbet ([^`]*)`"):
         shown.update(re.findall(r"--[\w-]+", call))
     assert shown - set(re.findall(r"--[\w-]+", helps)) == set()

@@ -1,0 +1,54 @@
+"""The C and C++ interfaces, which give the text that Python and the command give."""
+
+import subprocess
+
+import pytest
+import rabbet
+from support.language_models import tiny_model
+from support.paths import ROOT
+from support.scripted_models import VOCABULARY, llama_tokenizer
+
+# The programs have the same.
+SETTINGS = {
+    "max_tokens": 20,
+    "temperature": 0.9,
+    "top_k": 50,
+    "top_p": 0.95,
+    "min_p": 0.01,
+    "repetition_penalty": 1.2,
+    "seed": 7,
+}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    model = tiny_model(vocab_size=VOCABULARY)
+    return model.write_folder(tmp_path_factory.mktemp("model"), tokenizer=llama_tokenizer())
+
+
+@pytest.fixture(scope="module")
+def text(folder):
+    generation = rabbet.load_language_model(folder, context=32).generate("a b", **SETTINGS)
+    text = "".join(generation)
+    assert len(set(generation.tokens)) > 15
+    return text
+
+
+def test_a_c_program(folder, text, tmp_path, link_flags):
+    flags = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
+    source, program = ROOT / "tests/c/language_test.c", tmp_path / "language_test"
+    subprocess.run(["cc", *flags, source, *link_flags, "-o", program], check=True)
+    done = subprocess.run([program, folder], capture_output=True)
+    assert (done.returncode, done.stderr, done.stdout.decode()) == (0, b"", text)
+
+
+def test_a_cpp_program(folder, text, program):
+    assert program("language_text", folder) == text
+
+
+def test_the_command(folder, text, command):
+    options = [f"--{name.replace('_', '-')}={value}" for name, value in SETTINGS.items()]
+    printed = subprocess.check_output(
+        [command, "generate", folder, "a b", "--context=32", *options]
+    )
+    assert printed.decode() == text + "\n"
