@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import rabbet
 from numpy.testing import assert_allclose, assert_array_equal
-from support.decoder_cases import CASES, IDS, IN_GGUF, Feeder, case, whole
+from support.decoder_cases import CASES, IDS, IN_GGUF, Feeder, case, whole, with_a_detour
 from support.language_models import BLOCK_KINDS, mean_divergence, tiny_model
 
 # Logits are about 1.5 in size, and float32 rounds at every step.
@@ -31,21 +31,17 @@ def test_a_gguf_file(name, tmp_path):
 @pytest.mark.slow(share=0.2)
 @pytest.mark.parametrize("backend", ["cpu", "reference"])
 @pytest.mark.parametrize("name", CASES)
-def test_chunks_of_odd_sizes_and_going_back(name, backend, tmp_path):
+def test_chunks_of_odd_sizes_and_truncating(name, backend, tmp_path):
     model = case(name)
-    feeder = Feeder(rabbet.load(model.write_folder(tmp_path), backend, threads=1))
-    assert_allclose(feeder.in_chunks(), model.logits(IDS), **CLOSE)
-    feeder.position = 11
-    other = np.concatenate([IDS[:11], IDS[:9]])
-    assert_allclose(feeder.feed(other[11:]), model.logits(other)[11:], **CLOSE)
+    found = with_a_detour(model.write_folder(tmp_path), "f32", backend)
+    assert_allclose(found, model.logits(IDS), **CLOSE)
 
 
 @pytest.mark.all_only
 @pytest.mark.parametrize("kind", ["F16", "Q8_0"])
 def test_opencl(kind, tmp_path):
     model = case("phi3-window", kind)
-    loaded = load_gguf(model, tmp_path, backend="opencl")
-    found = Feeder(loaded, "f16").in_chunks(sizes=(22, 1))
+    found = with_a_detour(model.write_gguf(tmp_path / "model.gguf"), "f16", "opencl")
     assert mean_divergence(model.logits(IDS), found) < (2e-4 if kind == "F16" else 1e-2)
 
 

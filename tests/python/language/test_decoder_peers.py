@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import rabbet
 from numpy.testing import assert_allclose
-from support.decoder_cases import CASES, IDS, IN_GGUF, PORTABLE, Feeder, case, whole
+from support.decoder_cases import CASES, IDS, IN_GGUF, PORTABLE, Feeder, case, whole, with_a_detour
 from support.language_models import BLOCK_KINDS, mean_divergence
 from support.needs import need_package
 
@@ -45,9 +45,8 @@ def test_each_case(name, tmp_path):
     if name in IN_GGUF:
         paths.append(model.write_gguf(tmp_path / "model.gguf"))
     for path in paths:
-        loaded = rabbet.load(path, threads=1)
-        assert_allclose(Feeder(loaded).in_chunks(), expected, **CLOSE)
-    assert mean_divergence(expected, Feeder(loaded, "f16").in_chunks()) < 2e-4
+        assert_allclose(with_a_detour(path, "f32"), expected, **CLOSE)
+    assert mean_divergence(expected, with_a_detour(paths[-1], "f16")) < 2e-4
 
 
 @pytest.mark.parametrize(
@@ -58,8 +57,8 @@ def test_each_case(name, tmp_path):
 def test_quantized(name, kind, tmp_path):
     model = case(name, kind)
     expected = logits_of(in_transformers(model.write_folder(tmp_path / "folder")))
-    loaded = rabbet.load(model.write_gguf(tmp_path / "model.gguf"), threads=1)
-    assert mean_divergence(expected, Feeder(loaded, "f16").in_chunks()) < 1e-2
+    path = model.write_gguf(tmp_path / "model.gguf")
+    assert mean_divergence(expected, with_a_detour(path, "f16")) < 1e-2
 
 
 def test_gemma_with_its_part_for_pictures(tmp_path):

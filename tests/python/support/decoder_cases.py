@@ -1,6 +1,7 @@
 """A small model for each way in which decoders differ, and ways to run one."""
 
 import numpy as np
+import rabbet
 
 from support.language_models import tiny_model
 
@@ -79,6 +80,16 @@ def case(name, kind="F32"):
 def whole(model, ids=IDS):
     """The logits of each token, by the main signature."""
     return model.run({"input_ids": np.asarray(ids)[None]})["logits"][0]
+
+
+def with_a_detour(path, cache, backend="cpu"):
+    """The logits of IDS from a sequence, which takes other tokens midway and forgets them again."""
+    lm = rabbet.load_language_model(path, backend, threads=1, context=32, cache=cache)
+    sequence = lm.sequence()
+    first = sequence.feed(IDS[:9], all_logits=True)
+    sequence.feed(IDS[:13])
+    sequence.truncate(9)
+    return np.vstack([first, sequence.feed(IDS[9:10]), sequence.feed(IDS[10:], all_logits=True)])
 
 
 class Feeder:
