@@ -63,6 +63,8 @@ int64_t packed_bytes(const Plan& plan) {
       if ((node.as<MatMul>() || node.as<Conv>() || node.as<ConvTranspose>()) &&
           plan.graph.constant(node.inputs[1]))
         bytes += narrow_bytes(plan.graph.constant(node.inputs[1]));
+      if (node.as<BlockMatMul>() && kBlockProductFamily.supports(plan.graph, stage))
+        bytes += kBlockProductFamily.cost(plan.graph, stage, 0).weight_bytes;
     }
   }
   return bytes + bytes / kWeightsPerBias;

@@ -5,11 +5,11 @@ namespace {
 
 // The more particular come first.
 const Family* const kFamilies[] = {
-    &kMapFamily,       &kDepthwiseFamily,     &kWinogradFamily,    &kTapsFamily,
-    &kProductFamily,   &kConvTransposeFamily, &kByteProductFamily, &kBytePoolFamily,
-    &kAttentionFamily, &kSoftmaxFamily,       &kNormFamily,        &kReduceFamily,
-    &kGatherFamily,    &kResizeFamily,        &kPrefixFamily,      &kTopKFamily,
-    &kScatterFamily,   &kRecurrentFamily,
+    &kMapFamily,       &kDepthwiseFamily,     &kWinogradFamily,     &kTapsFamily,
+    &kProductFamily,   &kConvTransposeFamily, &kByteProductFamily,  &kBytePoolFamily,
+    &kAttentionFamily, &kSoftmaxFamily,       &kNormFamily,         &kReduceFamily,
+    &kGatherFamily,    &kResizeFamily,        &kPrefixFamily,       &kTopKFamily,
+    &kScatterFamily,   &kRecurrentFamily,     &kBlockProductFamily, &kCacheAttentionFamily,
 };
 
 }  // namespace

@@ -94,7 +94,10 @@ bool request_amx() {
   return isa() == Isa::avx512 && cap() != "avx512" && (features(0).edx & kAmxInt8) != 0 &&
          syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
 }
+
+bool find_matrix_products() { return false; }
 #else
+bool find_matrix_products() { return (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0; }
 bool find_dot_products() { return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0; }
 bool request_amx() { return false; }
 #endif
@@ -115,6 +118,11 @@ std::string_view isa_name() { return std::ranges::find(kPreferences, isa(), &Nam
 
 bool has_dot_products() {
   static const bool found = find_dot_products();
+  return found;
+}
+
+bool has_matrix_products() {
+  static const bool found = find_matrix_products();
   return found;
 }
 

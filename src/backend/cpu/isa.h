@@ -15,6 +15,8 @@ Isa isa_filled_by(int64_t floats);
 std::string_view isa_name();
 // Whether the chosen set can sum four products of bytes in one instruction: VNNI, or Arm's sdot.
 bool has_dot_products();
+// Whether it can multiply two rows of bytes by two columns in one: Arm's i8mm.
+bool has_matrix_products();
 // Asks the system for the use of AMX's tiles, the first time.
 bool has_amx();
 // The second-level cache of one core.

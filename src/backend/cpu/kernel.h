@@ -67,7 +67,8 @@ struct Site {
 
 // Visits slices along one of the axes, perhaps on several threads.
 void for_each_slice(const Site& site, const Constant& constant, const Dims& axes,
-                    const std::function<void(const Constant& slice, const Region&)>& visit);
+                    const std::function<void(const Constant& slice, const Region&)>& visit,
+                    int64_t granule = 1);
 
 // The start of piece i when `total` is cut into `pieces` at multiples of `granule`.
 inline int64_t cut(int64_t total, int64_t pieces, int64_t i, int64_t granule = 1) {

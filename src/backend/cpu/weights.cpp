@@ -59,13 +59,17 @@ Constant unpacked(const Constant& slice, const Region& region, const NewWeight& 
 
 void pack_slices(const Site& site, const Constant& source, const WeightPacker& packer,
                  const NewWeight& weight) {
-  const bool hands_over = source.type().bytes() >= kLeastHandedOver && comes_from_copy(source);
-  const auto kept = hands_over ? std::make_shared<const WeightPacker>(packer) : nullptr;
-  for_each_slice(site, source, packer.axes, [&](const Constant& slice, const Region& region) {
+  const bool hands_over =
+      packer.unpack && source.type().bytes() >= kLeastHandedOver && comes_from_copy(source);
+  const auto kept = hands_over ? std::make_shared<const WeightPacker>(
+                                     WeightPacker{.unpack = packer.unpack, .rounds = packer.rounds})
+                               : nullptr;
+  const auto pack = [&](const Constant& slice, const Region& region) {
     packer.pack(writable(weight), region, slice.view());
     if (hands_over && comes_from_copy(slice))
       hand_over(slice, unpacked(slice, region, weight, kept));
-  });
+  };
+  for_each_slice(site, source, packer.axes, pack, packer.granule);
 }
 
 WeightPacker dense_packer(const Type& type) {
@@ -93,7 +97,8 @@ Operand dense_operand(const Type& type, const std::byte* data) {
 }  // namespace
 
 void for_each_slice(const Site& site, const Constant& constant, const Dims& axes,
-                    const std::function<void(const Constant&, const Region&)>& visit) {
+                    const std::function<void(const Constant&, const Region&)>& visit,
+                    int64_t least_granule) {
   const Type& type = constant.type();
   const Region whole{Dims(type.shape.size()), type.shape};
   if (type.bytes() <= kSliceBytes) return visit(constant, whole);
@@ -101,8 +106,9 @@ void for_each_slice(const Site& site, const Constant& constant, const Dims& axes
   const int64_t axis = slicer.axis(), extent = type.shape[axis];
   const bool limited = Budget::current() != nullptr;
   const int64_t ideal = kSliceBytes / (type.bytes() / extent);
-  const int64_t granule =
-      limited && ideal < kGranule ? ceil_div(kGroupBytes, size_of(type.dtype)) : kGranule;
+  const int64_t granule = limited && ideal < kGranule
+                              ? std::max(least_granule, ceil_div(kGroupBytes, size_of(type.dtype)))
+                              : kGranule;
   const int64_t step = std::max<int64_t>(ideal / granule, 1) * granule;
   const int threads = limited ? kThreadsUnderLimit : site.threads;
   ThreadPool::Lease(site.pool).run(ceil_div(extent, step), threads, [&](int64_t task, int) {

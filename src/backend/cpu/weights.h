@@ -30,7 +30,7 @@ struct WeightKey {
   using Numbers = std::array<int64_t, 6>;
 
   Form form;
-  std::array<std::optional<uint64_t>, 2> sources;  // The constants' keys.
+  std::array<std::optional<uint64_t>, 3> sources;  // The constants' keys.
   Numbers layout = {};
   int64_t bytes = 0;  // Site fills it in.
 
@@ -63,9 +63,10 @@ struct WeightPacker {
 
   Dims axes;  // Regions are cut along one of these, at multiples of four bytes.
   std::function<void(std::byte* packed, const Region&, const Constant::Strided& from)> pack;
-  // It is kept in place of a file's copy, so it must hold no Constant.
+  // It is kept in place of a file's copy, so it must hold no Constant. Empty if bits are lost.
   Unpack unpack;
   bool rounds = false;  // Unpacked floats may differ in their last bits.
+  int64_t granule = 1;  // Regions start at multiples of this too, which is at most 16.
 };
 
 // A constant of which a run may read only a few rows.

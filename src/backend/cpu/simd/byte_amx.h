@@ -3,43 +3,14 @@
 // all 16 groups deep. The weights are packed as for the vector tiles.
 #pragma once
 
+#include "backend/cpu/simd/amx.h"
 #include "backend/cpu/simd/byte_finish.h"
 
 #if HWY_TARGET == HWY_AVX3
 HWY_BEFORE_NAMESPACE();
 namespace rabbet::cpu::RABBET_ISA::amx {
 
-constexpr int64_t kSide = 16, kBytes = 64;  // Of a tile, and of one of its rows.
 static_assert(kAmxRows == 2 * kSide);
-
-struct alignas(64) Configuration {
-  uint8_t palette = 1, reserved[15] = {};
-  uint16_t bytes[16] = {kBytes, kBytes, kBytes, kBytes, kBytes, kBytes, kBytes, kBytes};
-  uint8_t rows[16] = {kSide, kSide, kSide, kSide, kSide, kSide, kSide, kSide};
-};
-
-// Assembly needs no compiler flag, and unlike GCC's intrinsics it says that it touches memory.
-HWY_INLINE void configure() {
-  static constexpr Configuration kWholeTiles;
-  asm volatile("ldtilecfg %0" : : "m"(kWholeTiles));
-}
-HWY_INLINE void release() { asm volatile("tilerelease"); }
-template <int kTile>
-HWY_INLINE void clear() {
-  asm volatile("tilezero %%tmm%c0" : : "i"(kTile));
-}
-template <int kTile>
-HWY_INLINE void load(const void* from, int64_t pitch) {
-  asm volatile("tileloadd (%0,%1), %%tmm%c2" : : "r"(from), "r"(pitch), "i"(kTile) : "memory");
-}
-template <int kTile>
-HWY_INLINE void store(void* to, int64_t pitch) {
-  asm volatile("tilestored %%tmm%c2, (%0,%1)" : : "r"(to), "r"(pitch), "i"(kTile) : "memory");
-}
-template <int kSums, int kA, int kB>
-HWY_INLINE void accumulate() {
-  asm volatile("tdpbusd %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(kSums), "i"(kA), "i"(kB));
-}
 
 // A tile's rows must lie evenly apart, so each row's runs are copied together. The zeros after them
 // cancel the weights that the last tile reads past the panel.
@@ -107,7 +78,8 @@ HWY_NOINLINE void finish_rows(const ByteProduct& product, const Sums& sums, int6
 
 inline void multiply(const ByteProduct& product) {
   HWY_ALIGN Sums sums;
-  configure();
+  static constexpr Configuration kWholeTiles;
+  configure(kWholeTiles);
   for (int64_t row = 0; row < product.rows; row += kAmxRows) {
     const int64_t rows = std::min(kAmxRows, product.rows - row);
     const auto wide = [&](int64_t column) { return product.columns - column > kLanes; };

@@ -1,0 +1,58 @@
+// Products of float rows with the weights of block_layout.h. For each piece, a sum first loses the
+// offsets' terms and then gains each group's, in order: its bits do not depend on how many rows or
+// columns are computed with it.
+#pragma once
+
+#include "backend/cpu/isa.h"
+#include "backend/cpu/simd/block_layout.h"
+
+namespace rabbet::cpu {
+
+// A block of a row that is rounded to int8. The arrays have one entry for each group.
+struct RoundedBlock {
+  int8_t codes[kBlockValues];
+  float sums[2];
+  float step;
+  int32_t starts[2];  // -zero * the sum of the codes, for products that take unsigned weights.
+};
+
+// The same of a row that stays as it is.
+struct FloatBlock {
+  float values[kBlockValues];
+  float sums[2];
+};
+
+// Block b of row r is at b * pitch + r.
+struct BlockRows {
+  std::byte* blocks;
+  int64_t pitch;
+  bool rounded;
+
+  int64_t block_bytes() const { return rounded ? sizeof(RoundedBlock) : sizeof(FloatBlock); }
+  std::byte* at(int64_t row, int64_t block = 0) const {
+    return blocks + (block * pitch + row) * block_bytes();
+  }
+};
+
+struct BlockProduct {
+  const BlockLayout& layout;
+  const std::byte* panels;
+  BlockRows x;
+  int64_t rows;
+  float* sums;  // Aligned; [rows][the panels' columns].
+};
+
+// `tiles` reads and writes whole multiples of so many rows, and takes so many panels.
+constexpr int64_t kBlockTileRows = 16, kBlockTilePanels = 2;
+
+struct BlockProducts {
+  // Turns the `size` floats of a row into its blocks.
+  void (*prepare)(const BlockLayout&, const float* from, int64_t size, BlockRows to);
+  // For few rows: the codes go from memory straight into the products.
+  void (*stream)(const BlockProduct&, int64_t panels);
+  // For many: each piece is first unpacked into the scratch.
+  void (*tiles)(const BlockProduct&, std::byte* scratch);
+};
+RABBET_ROUTINES(BlockProducts, block_products)
+
+}  // namespace rabbet::cpu
