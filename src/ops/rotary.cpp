@@ -3,19 +3,30 @@
 #include "ops/checks.h"
 
 namespace rabbet {
+namespace {
+
+Value rotate_neighbours(Value x, Value cos, Value sin) {
+  const int64_t pairs = cos.dim(3);
+  const Value a = slice(x, 3, 0, pairs, 2), b = slice(x, 3, 1, pairs, 2);
+  return stack(std::array{a * cos - b * sin, a * sin + b * cos}, 4);
+}
+
+// (a, b) cos + (b, a) (-sin, sin), which is one Map.
+Value rotate_halves(Value x, Value cos, Value sin) {
+  const Value halves = reshape(x, {x.dim(0), x.dim(1), x.dim(2), 2, cos.dim(3)});
+  const Value swapped = slice(halves, 3, 1, 2, -1);
+  return halves * unsqueeze(cos, 3) + swapped * stack(std::array{-sin, sin}, 3);
+}
+
+}  // namespace
 
 Value rotate_pairs(Value x, Value cos, Value sin, bool interleaved) {
   expect_rank(x, 4, "the input");
-  const int64_t pairs = cos.dim(-1);
-  cos = unsqueeze(with_rank(cos, 3), 1);
-  sin = unsqueeze(with_rank(sin, 3), 1);
-  const Value a = slice(x, 3, 0, pairs, interleaved ? 2 : 1);
-  const Value b = interleaved ? slice(x, 3, 1, pairs, 2) : slice(x, 3, pairs, pairs);
-  const std::vector<Value> halves{a * cos - b * sin, a * sin + b * cos};
-  const Value turned = interleaved
-                           ? reshape(stack(halves, 4), {x.dim(0), x.dim(1), x.dim(2), 2 * pairs})
-                           : concat(halves, 3);
-  return concat({turned, slice(x, 3, 2 * pairs, x.dim(3) - 2 * pairs)}, 3);
+  const int64_t turned = 2 * cos.dim(-1);
+  const auto rotate = interleaved ? rotate_neighbours : rotate_halves;
+  const Value front = slice(x, 3, 0, turned);
+  const Value y = rotate(front, unsqueeze(with_rank(cos, 3), 1), unsqueeze(with_rank(sin, 3), 1));
+  return concat({reshape(y, front.shape()), slice(x, 3, turned, x.dim(3) - turned)}, 3);
 }
 
 }  // namespace rabbet
