@@ -151,7 +151,9 @@ def test_a_windowed_cache_drops_its_oldest_rows(capacity, tokens):
         expected = peer(feeds | theirs)
         theirs = {name: expected[f"new_{name}!"] for name in theirs}
         found = model.run(feeds | ours, out={f"new_{name}!": x for name, x in ours.items()})
-        held = length if length <= capacity else window + (length - window) % (capacity - window + 1)
+        held = (
+            length if length <= capacity else window + (length - window) % (capacity - window + 1)
+        )
         assert_same(specified(found, [held]), specified(expected, [held]))
 
 
@@ -310,7 +312,8 @@ def test_a_cache_is_neither_copied_nor_read_to_its_end(kind, dtype, runner):
     shape, _ = cache_type(capacity, dtype)
     size = np.prod(shape) * np.dtype(dtype).itemsize
     large = {
-        name: np.frombuffer(mmap.mmap(-1, size), dtype).reshape(shape) for name in ("keys", "values")
+        name: np.frombuffer(mmap.mmap(-1, size), dtype).reshape(shape)
+        for name in ("keys", "values")
     }
     small, decoder = empty_caches(8, dtype), kind(capacity, dtype)
     run, peer = runner(build(decoder.graph, dtype)), ort_model(build(kind(8, dtype).graph, dtype))

@@ -10,6 +10,8 @@ constexpr size_t kMostStepsAfterProduct = 16;
 
 Value gathered_rows(Value x, Value rows) { return gather(reshape(x, {-1, x.dim(-1)}), rows, 0); }
 
+int64_t row_count(Value x) { return count(x.shape(), 0, x.rank() - 1); }
+
 bool is_product(const Node& node) {
   return node.as<BlockMatMul>() || (node.as<MatMul>() && node.inputs.size() == 2);
 }
@@ -23,8 +25,8 @@ std::optional<size_t> row_operand(Value y) {
   for (size_t i = 0; i < node->inputs.size(); ++i) {
     const Value x = operand_of(y, i);
     if (x.rank() == 0) return {};
-    const int64_t rows = x.size() / x.dim(-1);
-    if (i == *varying ? rows != y.size() / y.dim(-1) : node->as<Map>() && rows != 1) return {};
+    if (i == *varying && row_count(x) != row_count(y)) return {};
+    if (i != *varying && node->as<Map>() && row_count(x) != 1) return {};
   }
   return varying;
 }
