@@ -16,13 +16,13 @@ from support.onnx_builder import ort_run
 pytestmark = pytest.mark.all_only
 
 BYTES = 256
-# The builder takes a window only from "layer_types".
-WINDOWED = {"sliding_window": 5, "layer_types": [SLIDING] * 2}
+# The builder takes a window only from "layer_types", which Mistral does not have.
+WINDOWED = {"sliding_window": 5, "use_sliding_window": True, "layer_types": [FULL, SLIDING]}
 LONG = {"original_max_position_embeddings": 16, "rope_scaling": long_rope(8) | {"type": "longrope"}}
 MODELS = {
     "llama": ("llama", {"tie_word_embeddings": True}),
-    "mistral": ("mistral", WINDOWED),
-    "qwen2": ("qwen2", {}),
+    "mistral": ("mistral", {}),
+    "qwen2": ("qwen2", WINDOWED),
     "qwen3": ("qwen3", {}),
     "gemma3": ("gemma3_text", {}),
     "phi3": ("phi3", {}),

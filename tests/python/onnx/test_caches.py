@@ -11,10 +11,10 @@ from support.arrays import assert_same, random_array
 from support.onnx_builder import Graph, ort_model, ort_run
 
 HEADS, GROUPS, FEATURES, POSITIONS = 4, 2, 16, 40
-INPUTS = (
-    "q k v keys values seqlens_k total cos sin position_ids attention_bias head_sink k_scale "
-    "v_scale q_norm k_norm query_seqlens"
-).split()
+INPUTS = [
+    *("q", "k", "v", "keys", "values", "seqlens_k", "total", "cos", "sin", "position_ids"),
+    *("attention_bias", "head_sink", "k_scale", "v_scale", "q_norm", "k_norm", "query_seqlens"),
+]
 OUTPUTS = ["y", "new_keys", "new_values"]
 ANGLES = random_array([POSITIONS, FEATURES // 2])
 TABLES = {"cos": np.cos(ANGLES), "sin": np.sin(ANGLES)}
