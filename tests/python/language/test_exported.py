@@ -144,7 +144,7 @@ class Tiled(Optimum):
         return self.Tile(x, [1, self.heads // self.groups, 1, 1])
 
 
-class SlicesItsPositions(Optimum):
+class SlicesItsPositions(Eager):
     def angle_rows(self, table):
         start = self.Shape("past_key_values.0.key", start=2, end=3)
         return self.Unsqueeze(self.Slice(table, start, self.Unsqueeze(self.total, [0])), [0])

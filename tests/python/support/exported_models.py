@@ -133,12 +133,17 @@ class Optimum(Exporter):
         window = numpy_decoder.window_of(self.config, layer)
         return self.And(seen, self.Less(self.back, window)) if window else seen
 
-    def angle_rows(self, table):
-        return self.Gather(table, self.positions or self.Unsqueeze(self.places, [0]))
+    def position_ids(self):
+        return self.positions or self.Unsqueeze(self.places, [0])
+
+    def cos_and_sin(self):
+        frequencies = np.float32(np.tile(numpy_decoder.rotary_of(self.config, 0, 1)[0], 2))
+        ids = self.Cast(self.Unsqueeze(self.position_ids(), [2]), to=TensorProto.FLOAT)
+        angles = self.MatMul(ids, frequencies[None])
+        return self.Cos(angles), self.Sin(angles)
 
     def turned(self, x):
-        tables = self.tables(self.config["max_position_embeddings"])
-        cos, sin = (self.Unsqueeze(self.angle_rows(np.tile(table, 2)), [1]) for table in tables)
+        cos, sin = (self.Unsqueeze(table, [1]) for table in self.cos_and_sin())
         a, b = self.Split(x, axis=-1, num_outputs=2, outputs=2)
         return self.Add(self.Mul(x, cos), self.Mul(self.Concat(self.Neg(b), a, axis=-1), sin))
 
@@ -186,7 +191,12 @@ class Eager(Optimum):
     """As older versions of transformers wrote it, with rotary tables cut to the total length."""
 
     def angle_rows(self, table):
-        return super().angle_rows(self.Slice(table, [0], self.Unsqueeze(self.total, [0])))
+        cut = self.Slice(table, [0], self.Unsqueeze(self.total, [0]))
+        return self.Gather(cut, self.position_ids())
+
+    def cos_and_sin(self):
+        tables = self.tables(self.config["max_position_embeddings"])
+        return [self.angle_rows(np.tile(table, 2)) for table in tables]
 
     def scores(self, layer, q, columns):
         product = self.Div(self.MatMul(q, columns), self.size**0.5)

@@ -185,7 +185,7 @@ class ExportedSource : public Source {
         .uses_cache = true,
         .past = std::bind_front(&GrowingCaches::past, &caches)};
     // A graph that takes no positions counts them on from the length of its past.
-    const bool counts_on = past > 0 && !model_.takes(ExportedInput::Role::position_ids);
+    const bool counts_on = !model_.takes(ExportedInput::Role::position_ids);
     const auto amend = [&](std::string_view type, std::span<const Value> operands, Value result) {
       if (counts_on && type == "Range" && result.constant() && result.size() == tokens &&
           need_reals(operands[0])[0] == past)
