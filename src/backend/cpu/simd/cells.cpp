@@ -61,6 +61,28 @@ HWY_INLINE void finish_units(const CellStep& s, int64_t row, int64_t unit, const
   }
 }
 
+// sums += h w. T is float, or uint16_t for halves, and each row of w has kStored vectors.
+template <class T, int kStored, int kRows, int kCount>
+HWY_INLINE void add_gate_products(F (&sums)[kRows][kCount], const float* h, int64_t pitch,
+                                  int64_t size, PackedFloats w) {
+  const T* next = w.as<T>();
+  for (int64_t k = 0; k < size; ++k, next += kStored * kLanes) {
+    F weights[kCount];
+    if constexpr (sizeof(T) == 2) {
+      load_halves(w.dtype, weights, [&](int g) { return next + g * kLanes; });
+    } else {
+      RABBET_UNROLL
+      for (int g = 0; g < kCount; ++g) weights[g] = load(next + g * kLanes);
+    }
+    RABBET_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      const F element = splat(h[r * pitch + k]);
+      RABBET_UNROLL
+      for (int g = 0; g < kCount; ++g) sums[r][g] = hn::MulAdd(element, weights[g], sums[r][g]);
+    }
+  }
+}
+
 template <Pass kPass, int kRows>
 HWY_INLINE void units_tile(const CellStep& s, int64_t row, int64_t unit) {
   constexpr Gates kGates = gates_of(kPass);
@@ -71,22 +93,10 @@ HWY_INLINE void units_tile(const CellStep& s, int64_t row, int64_t unit) {
   RABBET_UNROLL
   for (int i = 0; i < kRows * kGates.count; ++i)
     sums[i / kGates.count][i % kGates.count] = splat(0);
-  for (int64_t k = 0; k < s.size; ++k) {
-    const int64_t start = k * kGates.stored * kLanes;
-    F weights[kGates.count];
-    if (w.is_narrow()) {
-      load_halves(w.dtype, weights, [&](int g) { return w.as<uint16_t>() + start + g * kLanes; });
-    } else {
-      RABBET_UNROLL
-      for (int g = 0; g < kGates.count; ++g) weights[g] = load(w.as<float>() + start + g * kLanes);
-    }
-    RABBET_UNROLL
-    for (int r = 0; r < kRows; ++r) {
-      const F element = splat(h[r * from.pitch + k]);
-      RABBET_UNROLL
-      for (int g = 0; g < kGates.count; ++g)
-        sums[r][g] = hn::MulAdd(element, weights[g], sums[r][g]);
-    }
+  if (w.is_narrow()) {
+    add_gate_products<uint16_t, kGates.stored>(sums, h, from.pitch, s.size, w);
+  } else {
+    add_gate_products<float, kGates.stored>(sums, h, from.pitch, s.size, w);
   }
   F products[kRows][kGates.count];
   RABBET_UNROLL

@@ -26,9 +26,9 @@ constexpr int64_t kMostAheadStep = 64;
 constexpr int64_t kStreamDistance = 1024, kLineBytes = 64;
 // A single row spans several panels, to have so many sums in flight.
 constexpr int kRowVectors = 8;
-// But memory gives one stream a tenth faster than two. So a panel of so many bytes goes alone, if
+// But memory gives one stream a tenth faster than two. So a panel of this depth goes alone, if
 // its rows are long enough for its own sums to keep up.
-constexpr int64_t kLeastStreamBytes = 64 << 10, kLeastStreamRowBytes = 128;
+constexpr int64_t kLeastStreamDepth = 512, kLeastStreamRowBytes = 128;
 
 struct TilePosition {
   int64_t row, column;
@@ -250,7 +250,7 @@ const void* panel_start(const FloatProduct& p, int64_t column, int64_t width) {
 void multiply(const FloatProduct& p) {
   HWY_ALIGN float earlier[kTileRows * kPanel];
   const int64_t row_bytes = kPanel * p.b.element_bytes(), panel_bytes = p.depth * row_bytes;
-  const bool streams = panel_bytes >= kLeastStreamBytes && row_bytes >= kLeastStreamRowBytes;
+  const bool streams = p.depth >= kLeastStreamDepth && row_bytes >= kLeastStreamRowBytes;
   const bool spans = p.rows == 1 && p.offsets == nullptr && !streams;
   int64_t column = 0;
   for (; spans && column + kRowVectors * kLanes <= p.columns; column += kRowVectors * kLanes) {
