@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "ir/narrow.h"
 #include "passes/catalog.h"
 
 namespace rabbet {
@@ -47,7 +48,23 @@ bool writes_halves(const Node& node, std::span<const Value> operands) {
          is_half(operands[0].dtype());
 }
 
+// The same for a table that the model itself casts.
+bool gathers_cast_halves(const Graph& graph, const Node& node) {
+  if (!node.as<Gather>()) return false;
+  const Constant& table = graph.constant(node.inputs[0]);
+  return table && narrow_dtype(table) != table.type().dtype;
+}
+
+void gather_before_cast(Rewriter& rewriter, const Node& node) {
+  Builder& builder = rewriter.builder();
+  builder.names = node.names;
+  ValueList operands = rewriter.operands(node);
+  operands[0] = builder.constant(narrow_source(operands[0].constant()));
+  rewriter.set(node.outputs[0], widened(builder.add(node.op, operands)[0]));
+}
+
 void widen_node(Rewriter& rewriter, const Node& node) {
+  if (gathers_cast_halves(rewriter.graph(), node)) return gather_before_cast(rewriter, node);
   if (only_picks(node)) return rewriter.copy(node);
   Builder& builder = rewriter.builder();
   builder.names = node.names;

@@ -142,7 +142,7 @@ TEST(CpuFloats, Maps) {
   check_cases([](Case& c) {
     const Value x = c.wild({3, 19});
     Values results{maximum(x, c.wild({19})), minimum(x, c.wild({})), clamp(x, -1, 2),
-                   cast(x * 100, c.one_of({i8, u8, i16, i32, i64}))};
+                   cast(x * 100, c.one_of({i8, u8, i16, i32, i64})), cast(x * 1111, f16)};
     using enum Opcode;
     for (const Opcode opcode :
          {round, floor, sign, sqrt, exp, log, sin, tanh, erf, sigmoid, softplus})

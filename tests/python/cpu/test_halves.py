@@ -31,6 +31,11 @@ def several_matrices(g, weight):
     return [g.MatMul(g.input("x", [3, 8, 100]), weight(3, 100, 70))]
 
 
+def embedding(g, weight):
+    ids = g.Mod(g.input("ids", [7], np.int64), g.constant(500, np.int64))
+    return [g.Gather(weight(500, 64), ids)]
+
+
 def convolution(side, window, groups=1, outlier=0.0):
     def make(g, weight):
         spot = np.zeros((side, side), np.float32)
@@ -61,6 +66,7 @@ MODELS = {
     "siblings": siblings,
     "first factor": first_factor,
     "several matrices": several_matrices,
+    "embedding": embedding,
     "pointwise": convolution(9, 1),
     "groups": convolution(9, 3, groups=2),
     "taps": convolution(4, 5),
@@ -107,6 +113,19 @@ def test_every_float16_widens_exactly(rows):
     content = g.build(g.MatMul(g.input("x", [rows, 1]), g.Cast(every, to=1)))
     (found,) = rabbet.load(content).run({"x": np.ones((rows, 1), np.float32)}).values()
     np.testing.assert_array_equal(found, every.astype(np.float32).repeat(rows, 0))
+
+
+def test_a_cast_to_float16_rounds_as_numpy_does():
+    finite = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float32)
+    ties = (finite + np.append(finite[1:], np.float32(65536))) / 2
+    near = [finite, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf)]
+    x = np.concatenate([*near, np.float32([1e-40, 1e30, np.inf, np.nan])])
+    x = np.concatenate([x, -x])
+    g = Graph()
+    content = g.build(g.Cast(g.input("x", x.shape), to=10))
+    (found,) = rabbet.load(content).run({"x": x}).values()
+    with np.errstate(over="ignore"):
+        np.testing.assert_array_equal(found, x.astype(np.float16))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])

@@ -146,7 +146,7 @@ class TapsKernel : public Kernel {
     }
     if (epilogue_.residual)
       epilogue_.residual->list(worker, rows.first, height, column, static_cast<void*>(residual));
-    Finish finish = epilogue_.finish_from(column);
+    Finish finish = epilogue_.finish.from(column);
     const PackedFloats b = filters_.after(column * c_.depth(), column);
     auto* widened =
         widened_bytes_ > 0 ? reinterpret_cast<float*>(worker.scratch + sums_bytes_) : nullptr;

@@ -207,7 +207,7 @@ class ProductKernel : public Kernel {
             std::min({block_columns_, each_ - first, (share.end_column - unit) * gemm().panel});
         product.a_shift = group * group_shift_;
         product.c_shift = group * each_ + first;
-        product.finish = epilogue_.finish_from(product.c_shift);
+        product.finish = epilogue_.finish.from(product.c_shift);
         product.b = filters_ ? filters_->after(group * packed_size(depth_, each_) + first * depth_,
                                                product.c_shift)
                              : pack(own, batch, product);

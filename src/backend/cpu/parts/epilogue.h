@@ -27,11 +27,6 @@ struct Epilogue : Remainder {
   };
   Epilogue(const Site& site, const Convolution& geometry, Takes takes);
 
-  Finish finish_from(int64_t column) const {
-    const auto from = [&](const float* row) { return row != nullptr ? row + column : nullptr; };
-    return {from(finish.bias), finish.low, finish.high, from(finish.slopes), finish.hard_swish};
-  }
-
   Constant scale;  // One element, or one a column; empty for none.
   Finish finish;
   std::optional<Matrix> residual;

@@ -1,5 +1,6 @@
 #include "backend/cpu/simd/gemm.h"
 
+#include <type_traits>
 #include <utility>
 
 #include "backend/cpu/simd/halves.h"
@@ -22,8 +23,10 @@ constexpr int kMostSumsForTwoSteps = 20;
 // Fetching ahead skips no cache line.
 constexpr int64_t kMostAheadStep = 64;
 
-// Halves are read once, often from memory, and are fetched so many bytes before their use.
-constexpr int64_t kStreamDistance = 1024, kLineBytes = 64;
+// So many halves before their use, they are fetched into the first cache, or into the second. The
+// processor follows one steady stream best by itself, and far fetches disturb it. They pay where a
+// tile reads several panels, or where other tiles interrupt the stream.
+constexpr int64_t kNearHalves = 256, kFarHalves = 2048, kLineHalves = 32;
 // A single row spans several panels, to have so many sums in flight.
 constexpr int kRowVectors = 8;
 // But memory gives one stream a tenth faster than two. So a panel of this depth goes alone, if
@@ -32,69 +35,46 @@ constexpr int64_t kLeastStreamDepth = 512, kLeastStreamRowBytes = 128;
 
 struct TilePosition {
   int64_t row, column;
-  const void* panel;  // From the row at which the sum starts.
-  float* earlier;     // A tile's sums over the pieces so far.
+  float* earlier;  // A tile's sums over the pieces so far.
   const char* ahead;
   int64_t ahead_step;        // For each two steps along the depth.
   float* widened = nullptr;  // Where a tile of halves leaves them as floats, if anywhere.
   int64_t k = 0;
 };
 
-// Rows of b, each of kWidth vectors, one after another. T is float, or uint16_t for halves.
-template <class T, int kWidth>
-class PanelRows {
- public:
-  static constexpr bool kNarrow = sizeof(T) == 2;
+// Where vector j of a row lies, in panels of `height` rows.
+template <class T>
+HWY_INLINE const T* vector_at(const T* row, int j, int64_t height) {
+  return row + j / kVectors * kPanel * height + j % kVectors * kLanes;
+}
 
-  HWY_INLINE PanelRows(const FloatProduct& p, const TilePosition& at, int64_t first)
-      : next_(static_cast<const T*>(at.panel) + first * kStride),
-        panel_size_((p.b_before + p.depth + p.b_after) * kPanel),
-        dtype_(p.b.dtype),
-        scales_(p.b.after(0, at.column).scales),
-        widened_(at.widened != nullptr ? at.widened + first * kStride : nullptr) {}
-
-  HWY_INLINE void read(F (&row)[kWidth]) {
-    const auto address = [&](int j) __attribute__((always_inline)) {
-      return next_ + j / kVectors * panel_size_ + j % kVectors * kLanes;
-    };
-    if constexpr (kNarrow) {
-      constexpr int kEvery = std::min<int>(kVectors, kLineBytes / (kLanes * sizeof(T)));
-      RABBET_UNROLL
-      for (int j = 0; j < kWidth; j += kEvery)
-        __builtin_prefetch(address(j) + kStreamDistance / sizeof(T), 0, 2);
-      load_halves(dtype_, row, address);
-      if (HWY_UNLIKELY(scales_ != nullptr)) {
-        RABBET_UNROLL
-        for (int j = 0; j < kWidth; ++j) row[j] *= load(scales_ + j * kLanes);
-      }
-      if (kWidth <= kVectors && widened_ != nullptr) {
-        RABBET_UNROLL
-        for (int j = 0; j < kWidth; ++j) store(row[j], widened_ + j * kLanes);
-        widened_ += kStride;
-      }
+// Row k of a tile's halves, which lies at `b`, as floats.
+template <int kWidth>
+HWY_INLINE void widen_row(F (&row)[kWidth], const uint16_t* b, int64_t height, int64_t k,
+                          const FloatProduct& p, const TilePosition& at) {
+  constexpr int kLineVectors = std::min<int>(kVectors, kLineHalves / kLanes);
+  RABBET_UNROLL
+  for (int j = 0; j < kWidth; j += kLineVectors) {
+    if (kWidth > kVectors || at.widened != nullptr) {
+      __builtin_prefetch(vector_at(b, j, height) + kFarHalves, 0, 2);
     } else {
-      RABBET_UNROLL
-      for (int j = 0; j < kWidth; ++j) row[j] = load(address(j));
+      __builtin_prefetch(vector_at(b, j, height) + kNearHalves, 0, 3);
     }
-    next_ += kStride;
   }
+  load_halves(p.b.dtype, row, [&](int j) { return vector_at(b, j, height); });
+  if (HWY_UNLIKELY(p.b.scales != nullptr)) {
+    RABBET_UNROLL
+    for (int j = 0; j < kWidth; ++j) row[j] *= load(p.b.scales + at.column + j * kLanes);
+  }
+  if (kWidth <= kVectors && at.widened != nullptr) {
+    RABBET_UNROLL
+    for (int j = 0; j < kWidth; ++j) store(row[j], at.widened + (k * kWidth + j) * kLanes);
+  }
+}
 
- private:
-  static constexpr int64_t kStride = std::min(kWidth, kVectors) * kLanes;
-
-  const T* next_;
-  int64_t panel_size_;
-  DType dtype_;
-  const float* scales_;
-  float* widened_;
-};
-
-// One step along the depth, which `b` follows.
-template <int kRows, int kWidth, class T>
-HWY_INLINE void step_sums(F (&sums)[kRows][kWidth], const float* const (&a)[kRows], int64_t offset,
-                          PanelRows<T, kWidth>& b) {
-  F row[kWidth];
-  b.read(row);
+template <int kRows, int kWidth>
+HWY_INLINE void add_row_products(F (&sums)[kRows][kWidth], const float* const (&a)[kRows],
+                                 int64_t offset, const F (&row)[kWidth]) {
   RABBET_UNROLL
   for (int i = 0; i < kRows; ++i) {
     const float value = a[i][offset];
@@ -107,14 +87,27 @@ HWY_INLINE void step_sums(F (&sums)[kRows][kWidth], const float* const (&a)[kRow
   }
 }
 
-// One piece of kRows by kWidth vectors. With kIndexed, a tile of halves may still have no offsets.
+// One step along the depth, which `b` follows.
+template <int kRows, int kWidth>
+HWY_INLINE void step_sums(F (&sums)[kRows][kWidth], const float* const (&a)[kRows], int64_t offset,
+                          const float*& b, int64_t height) {
+  F row[kWidth];
+  RABBET_UNROLL
+  for (int j = 0; j < kWidth; ++j) row[j] = load(vector_at(b, j, height));
+  add_row_products(sums, a, offset, row);
+  b += (kWidth < kVectors ? kWidth : kVectors) * kLanes;
+}
+
+// One piece of kRows by kWidth vectors. T is float, or uint16_t for halves, whose tiles look for
+// offsets as they run.
 template <class T, int kRows, int kWidth, bool kIndexed, bool kLong>
 HWY_INLINE void tile(const FloatProduct& p, TilePosition& at) {
+  constexpr int kStride = std::min(kWidth, kVectors) * kLanes;
   const int64_t depth = p.depth;
+  const int64_t height = p.b_before + depth + p.b_after;
   const int64_t first = kLong ? at.k : 0;
   const int64_t end = kLong ? std::min(depth, first + kDepthPiece) : depth;
-  PanelRows<T, kWidth> b(p, at, first);
-  const bool indexed = kIndexed && (!b.kNarrow || p.offsets != nullptr);
+  const T* b = p.b.as<T>() + at.column * height + (p.b_before + first) * kStride;
   const int64_t shift = p.c_shift + at.column;
   const float* bias = first == 0 ? p.finish.bias : nullptr;
   const float* a[kRows];
@@ -134,17 +127,25 @@ HWY_INLINE void tile(const FloatProduct& p, TilePosition& at) {
       if (p.residual != nullptr) __builtin_prefetch(p.residual[at.row + i] + shift, 0, 2);
     }
   }
-  const char* ahead = at.ahead;
-  constexpr int kSteps = b.kNarrow || kRows * kWidth > kMostSumsForTwoSteps ? 1 : 2;
-  const int64_t ahead_step = (at.ahead_step * kSteps + 1) / 2;
-  int64_t k = first;
-  for (; k + kSteps <= end; k += kSteps, ahead += ahead_step) {
-    if (!b.kNarrow && kWidth <= kVectors) __builtin_prefetch(ahead, 0, 2);
-    step_sums(sums, a, indexed ? p.offsets[k] : k, b);
-    if (kSteps == 2) step_sums(sums, a, indexed ? p.offsets[k + 1] : k + 1, b);
+  if constexpr (std::is_same_v<T, float>) {
+    const char* ahead = at.ahead;
+    constexpr int kSteps = kRows * kWidth > kMostSumsForTwoSteps ? 1 : 2;
+    const int64_t ahead_step = (at.ahead_step * kSteps + 1) / 2;
+    int64_t k = first;
+    for (; k + kSteps <= end; k += kSteps, ahead += ahead_step) {
+      if (kWidth <= kVectors) __builtin_prefetch(ahead, 0, 2);
+      step_sums(sums, a, kIndexed ? p.offsets[k] : k, b, height);
+      if (kSteps == 2) step_sums(sums, a, kIndexed ? p.offsets[k + 1] : k + 1, b, height);
+    }
+    if (kSteps == 2 && k < end) step_sums(sums, a, kIndexed ? p.offsets[k] : k, b, height);
+    at.ahead = ahead;
+  } else {
+    for (int64_t k = first; k < end; ++k, b += kStride) {
+      F row[kWidth];
+      widen_row(row, b, height, k, p, at);
+      add_row_products(sums, a, kIndexed && p.offsets != nullptr ? p.offsets[k] : k, row);
+    }
   }
-  if (kSteps == 2 && k < end) step_sums(sums, a, indexed ? p.offsets[k] : k, b);
-  if (!b.kNarrow) at.ahead = ahead;
   if (first > 0) {
     RABBET_UNROLL
     for (int i = 0; i < kRows; ++i) {
@@ -234,17 +235,21 @@ Tiles half_tiles(int64_t shape, std::integer_sequence<int, kShape...>) {
   return kAll[shape];
 }
 
-Tiles find_tiles(const FloatProduct& p, bool narrow, int64_t rows, int64_t width) {
+Tiles find_tiles(const FloatProduct& p, int64_t rows, int64_t width) {
   constexpr int kShapes = kTileRows * kVectors;
   const int64_t shape = (rows - 1) * kVectors + width - 1;
-  return narrow ? half_tiles(shape, std::make_integer_sequence<int, kShapes>())
-                : float_tiles(p, shape, std::make_integer_sequence<int, kShapes * 4>());
+  return p.b.is_narrow() ? half_tiles(shape, std::make_integer_sequence<int, kShapes>())
+                         : float_tiles(p, shape, std::make_integer_sequence<int, kShapes * 4>());
 }
 
-// The row at which the sums start, in the panel of `column`, which has `width` vectors.
-const void* panel_start(const FloatProduct& p, int64_t column, int64_t width) {
-  const int64_t height = p.b_before + p.depth + p.b_after;
-  return p.b.after(column * height + p.b_before * width * kLanes, column).data;
+// The product with the one panel at `column`, whose halves have been widened.
+FloatProduct with_widened_panel(FloatProduct p, int64_t column) {
+  p.b = p.widened;
+  p.b_before = p.b_after = 0;
+  p.columns -= column;
+  p.c_shift += column;
+  p.finish = p.finish.from(column);
+  return p;
 }
 
 void multiply(const FloatProduct& p) {
@@ -254,7 +259,7 @@ void multiply(const FloatProduct& p) {
   const bool spans = p.rows == 1 && p.offsets == nullptr && !streams;
   int64_t column = 0;
   for (; spans && column + kRowVectors * kLanes <= p.columns; column += kRowVectors * kLanes) {
-    TilePosition at{0, column, panel_start(p, column, kVectors), earlier};
+    TilePosition at{0, column, earlier};
     (p.b.is_narrow() ? tiles<uint16_t, 1, kRowVectors, false, true>
                      : tiles<float, 1, kRowVectors, false, true>)(p, at, 1);
   }
@@ -269,22 +274,24 @@ void multiply(const FloatProduct& p) {
               static_cast<float>(p.ahead != nullptr ? p.ahead_bytes : panel_bytes) / steps));
   for (; column < p.columns; column += kPanel) {
     const int64_t width = (std::min(kPanel, p.columns - column) + kLanes - 1) / kLanes;
-    const void* ahead = p.ahead != nullptr ? p.ahead : panel_start(p, column + kPanel, kVectors);
-    TilePosition at{
-        0,         column, panel_start(p, column, width), earlier, static_cast<const char*>(ahead),
-        ahead_step};
-    bool narrow = p.b.is_narrow();
-    int64_t done = 0;
-    // The first tile leaves its halves widened, in stores that its products hide.
-    if (narrow && p.widened != nullptr && count > 1) {
-      at.widened = p.widened;
-      find_tiles(p, narrow, taller > 0 ? height + 1 : height, width)(p, at, ++done);
-      at.panel = p.widened;
-      narrow = false;
+    const int64_t next =
+        (column + kPanel) * (p.b_before + p.depth + p.b_after) + p.b_before * kPanel;
+    const void* ahead = p.ahead != nullptr ? p.ahead : p.b.after(next, 0).data;
+    TilePosition at{0, column, earlier, static_cast<const char*>(ahead), ahead_step};
+    const auto tiles_from = [&](const FloatProduct& product, int64_t first) {
+      if (first < taller) find_tiles(product, height + 1, width)(product, at, taller - first);
+      const int64_t lower = count - std::max(first, taller);
+      if (lower > 0) find_tiles(product, height, width)(product, at, lower);
+    };
+    if (p.widened == nullptr || !p.b.is_narrow() || count == 1) {
+      tiles_from(p, 0);
+      continue;
     }
-    if (done < taller) find_tiles(p, narrow, height + 1, width)(p, at, taller - done);
-    done = std::max(done, taller);
-    if (done < count) find_tiles(p, narrow, height, width)(p, at, count - done);
+    // The first tile leaves its halves widened, in stores that its products hide.
+    at.widened = p.widened;
+    find_tiles(p, taller > 0 ? height + 1 : height, width)(p, at, 1);
+    at.column = 0;
+    tiles_from(with_widened_panel(p, column), 1);
   }
 }
 

@@ -18,6 +18,12 @@ struct Finish {
   float high = std::numeric_limits<float>::infinity();
   const float* slopes = nullptr;  // Of negative sums; laid out as the bias. For Gemm alone.
   bool hard_swish = false;
+
+  // For the columns from this one on.
+  Finish from(int64_t column) const {
+    const auto rest = [&](const float* row) { return row != nullptr ? row + column : nullptr; };
+    return {rest(bias), low, high, rest(slopes), hard_swish};
+  }
 };
 
 // Packed weights: floats, or float16 or bfloat16 that are widened as they are loaded.

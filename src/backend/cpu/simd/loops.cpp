@@ -120,6 +120,16 @@ HWY_INLINE V<T> from_float(F a) {
   }
 }
 
+// SSE4 has no instruction for it, and leaves it to the scalar loop.
+#if HWY_TARGET != HWY_SSE4
+HWY_INLINE HalfBits to_float16(F a) {
+  return hn::BitCast(kHalfBits, hn::DemoteTo(Tag<hwy::float16_t>(), a));
+}
+constexpr Loop kToFloat16 = vectors<to_float16, uint16_t, float>;
+#else
+constexpr Loop kToFloat16 = nullptr;
+#endif
+
 Loop find_cast(DType from, DType to) {
   using enum DType;
   if (to == f32 && (from == u8 || from == boolean))
@@ -129,6 +139,7 @@ Loop find_cast(DType from, DType to) {
   if (to == f32 && from == i32) return vectors<to_float<int32_t>, float, int32_t>;
   if (to == f32 && from == f16) return vectors<from_float16, float, uint16_t>;
   if (to == f32 && from == bf16) return vectors<from_bfloat16, float, uint16_t>;
+  if (from == f32 && to == f16) return kToFloat16;
   if (from == f32 && to == u8) return vectors<from_float<uint8_t>, uint8_t, float>;
   if (from == f32 && to == i8) return vectors<from_float<int8_t>, int8_t, float>;
   if (from == f32 && to == i16) return vectors<from_float<int16_t>, int16_t, float>;
