@@ -17,7 +17,7 @@ uint64_t pair_key(int32_t left, int32_t right) { return static_cast<uint64_t>(le
 
 }  // namespace
 
-MergeList::MergeList(const Vocabulary& vocabulary, const StringList& halves)
+MergeList::MergeList(const Vocabulary& vocabulary, const StringList& halves, IfNoToken if_no_token)
     : index_(halves.size() / 2) {
   merges_.reserve(halves.size() / 2);
   Pace pace;
@@ -25,13 +25,14 @@ MergeList::MergeList(const Vocabulary& vocabulary, const StringList& halves)
     const std::string_view left = halves[i], right = halves[i + 1];
     const auto id_of = [&](std::string_view text) {
       const int32_t id = vocabulary.find(text);
-      if (id == kNone) fail("the merge of '{}' and '{}' needs a token '{}'", left, right, text);
-      return id;
+      if (id != kNone || if_no_token == IfNoToken::skip) return id;
+      fail("the merge of '{}' and '{}' needs a token '{}'", left, right, text);
     };
     // The halves lie side by side.
     const std::string_view joined(left.begin(), right.end());
     pace(joined.size());
     const Merge merge{.left = id_of(left), .right = id_of(right), .result = id_of(joined)};
+    if (merge.left == kNone || merge.right == kNone || merge.result == kNone) continue;
     if (vocabulary.kind(merge.result) == TokenKind::control) continue;
     index_.slot(pair_key(merge.left, merge.right), [&](int32_t rank) {
       return merges_[rank].left == merge.left && merges_[rank].right == merge.right;

@@ -17,9 +17,12 @@ class MergeList {
     int32_t left, right, result;
   };
 
+  // `tokenizers` refuses a merge that needs a token which there is not, and GGUF allows it.
+  enum class IfNoToken : uint8_t { fail, skip };
+
   MergeList() = default;
   // `halves` has the left and the right text of each.
-  MergeList(const Vocabulary& vocabulary, const StringList& halves);
+  MergeList(const Vocabulary& vocabulary, const StringList& halves, IfNoToken if_no_token);
 
   // A pair's place in the list, or kNone.
   int32_t find(int32_t left, int32_t right) const;

@@ -104,7 +104,9 @@ class Translator {
   }
 
   void add_code_point(std::string_view digits) {
-    if (caseless_.back()) refuse_item();
+    const bool is_hex =
+        digits.find_first_not_of("0123456789abcdefABCDEF") == std::string_view::npos;
+    if (!is_hex || caseless_.back()) refuse_item();
     result_ += fmt::format(R"(\x{{{}}})", digits);
   }
 

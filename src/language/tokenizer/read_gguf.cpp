@@ -149,8 +149,9 @@ class GgufReader {
     const auto name = metadata_.string(ggml_key("pre"));
     if (!name) refuse("the tokenizer names no splitting rule (tokenizer.ggml.pre)");
     const SplitRule rule = split_rule(*name);
-    for (const char* setting : {"add_space_prefix", "remove_extra_whitespaces"}) {
-      if (flag(setting)) refuse("key '{}' is not supported with gpt2", ggml_key(setting));
+    // Not so add_space_prefix: the converter copies it from a setting that these do not follow.
+    if (flag("remove_extra_whitespaces")) {
+      refuse("key '{}' is not supported with gpt2", ggml_key("remove_extra_whitespaces"));
     }
     std::vector<AddedToken> added = tokens_of(TokenKind::control);
     std::ranges::move(tokens_of(TokenKind::literal), std::back_inserter(added));
@@ -160,7 +161,7 @@ class GgufReader {
       result_.splitter.emplace_back(Split{Pattern::regex(std::string(pattern))});
     }
     result_.splitter.emplace_back(ToByteAlphabet{});
-    result_.bpe = {.pairs = MergeList(vocabulary_, merge_halves()),
+    result_.bpe = {.pairs = MergeList(vocabulary_, merge_halves(), MergeList::IfNoToken::skip),
                    .whole_words = rule.whole_words};
     result_.spelling.byte_alphabet = true;
     read_bos(rule.adds_bos, std::nullopt);

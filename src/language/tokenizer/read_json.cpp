@@ -200,7 +200,7 @@ class JsonReader {
 
   void read_bpe(const Config& model) {
     const auto flag = [&](std::string_view key) { return model.boolean(key).value_or(false); };
-    result_.bpe = {.pairs = MergeList(vocabulary_, halves_),
+    result_.bpe = {.pairs = MergeList(vocabulary_, halves_, MergeList::IfNoToken::fail),
                    .whole_words = flag("ignore_merges"),
                    .unknown = find_token(model.string("unk_token")),
                    .fuse_unknown = flag("fuse_unk")};
