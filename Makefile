@@ -14,7 +14,7 @@
 PYTHON ?= python3
 BUILD := build/release
 FUZZ := build/fuzz
-FUZZERS := onnx tflite package npy csv
+FUZZERS := onnx tflite package gguf safetensors tokenizer npy csv
 MINUTES := 15
 SEED := $(shell test -e .git && git rev-parse HEAD | cut -c1-8)
 VENV := $(CURDIR)/.venv
@@ -31,6 +31,7 @@ APT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive
 ISAS := $(shell grep -m1 ^flags /proc/cpuinfo | grep -owE 'sse4_2|avx2|avx512f|amx_int8' | sed 's/_.*//; s/f$$//')
 
 export RABBET_TEST_SEED := $(SEED)
+export ORT_DISABLE_TELEMETRY := 1
 export PATH := $(VENV)/bin:$(PATH)
 export PYTHONPATH := $(CURDIR)/$(BUILD)/python
 # Another clone, and the wheel's build, then find their objects in the cache.

@@ -9,8 +9,6 @@
 namespace rabbet::fuzz {
 namespace {
 
-using Bytes = std::span<const std::byte>;
-
 // So low that whatever they let through is quick.
 constexpr Limits kSmall{.nesting = 8,
                         .nodes = 2000,
@@ -55,9 +53,10 @@ void run_twice(const Model& model, size_t seed) {
 }
 
 // Large shapes cannot be run in the time, but the arithmetic on them can be.
-void lower_large(Bytes bytes, Options options) {
+template <class File>
+void lower_large(const File& file, Options options) {
   options.limits.tensor_bytes = Options::kNoLimit;
-  const auto source = open_model(bytes, options);
+  const auto source = open_model(file, options);
   const Allowance allowance(options.limits);
   Builder builder;
   std::vector<Value> operands;
@@ -69,26 +68,26 @@ void lower_large(Bytes bytes, Options options) {
   source->lower(builder, operands, {});
 }
 
-void try_backends(const char* data, size_t size) {
-  const Bytes bytes = std::as_bytes(std::span(data, size));
-  const size_t seed = std::hash<std::string_view>()({data, size});
+// `file` is the model's bytes or its path.
+template <class File>
+void try_backends(const File& file, size_t seed) {
   Options options{.threads = 1, .seed = 0, .timeout = 0.5, .limits = kSmall};
   if (seed % 8 == 1) options.memory_limit = Options::kLeastMemory;
-  if (seed % 8 == 2) attempt([&] { inspect(bytes, options); });
+  if (seed % 8 == 2) attempt([&] { inspect(file, options); });
   try {
     for (const char* backend : {"cpu", "reference"}) {
       options.backend = backend;
-      const Model model(bytes, options);
+      const Model model(file, options);
       run_twice(model, seed);
       if (model.signatures().size() > 1)
         run_twice(model.signature(model.signatures()[1].key), seed);
     }
   } catch (const Error& error) {
     if (error.kind() == Error::Kind::cancelled) throw;
-    if (error.kind() == Error::Kind::limit) attempt([&] { lower_large(bytes, options); });
+    if (error.kind() == Error::Kind::limit) attempt([&] { lower_large(file, options); });
     if (error.kind() == Error::Kind::argument && options.backend == "cpu") {
       options.backend = "reference";
-      attempt([&] { run_twice(Model(bytes, options), seed); });
+      attempt([&] { run_twice(Model(file, options), seed); });
     }
   }
 }
@@ -96,7 +95,14 @@ void try_backends(const char* data, size_t size) {
 }  // namespace
 
 int exercise(const char* data, size_t size) try {
-  try_backends(data, size);
+  try_backends(std::as_bytes(std::span(data, size)), std::hash<std::string_view>()({data, size}));
+  return 0;
+} catch (const Error&) {
+  return -1;
+}
+
+int exercise_folder(const std::string& path, size_t seed) try {
+  try_backends(path, seed);
   return 0;
 } catch (const Error&) {
   return -1;

@@ -12,10 +12,13 @@ namespace rabbet::fuzz {
 // Loads, plans and runs. Any end but a result or a rabbet::Error is a finding. Gives libFuzzer's
 // verdict: -1 keeps a model that ran out of time from the corpus, where it would take all of ours.
 int exercise(const char* data, size_t size);
+int exercise_folder(const std::string& path, size_t seed);
 
 // Each changes one thing, and leaves a file that still parses.
 void mutate_onnx(std::string& file, Dice& dice);
 void mutate_tflite(std::string& file, Dice& dice);
+void mutate_gguf(std::string& file, Dice& dice);
+void mutate_json(std::string& text, Dice& dice);
 
 // libFuzzer's own change of bytes.
 inline void mutate_bytes(std::string& bytes) {

@@ -1,6 +1,6 @@
 """Writes the fuzzers' first inputs: `python tests/fuzz/seeds.py FOLDER`.
 
-The models are those that the tests load, and ONNX's own node tests.
+The models are those that the tests load, ONNX's own node tests, and tiny language models.
 """
 
 import hashlib
@@ -68,8 +68,19 @@ def save_arrays():
                 save("npy", file.getvalue())
 
 
+def save_language_seeds():
+    sys.path += [str(TESTS), str(TESTS.parents[1])]
+    from language_seeds import SEEDS
+
+    with tempfile.TemporaryDirectory() as folder:
+        for target, seeds in SEEDS.items():
+            for _, content in seeds(Path(folder)):
+                save(target, content)
+
+
 if __name__ == "__main__":
     save_arrays()
+    save_language_seeds()
     save_node_tests()
     rabbet.load = save_model
     files = [str(TESTS / name) for name in MODEL_TESTS]

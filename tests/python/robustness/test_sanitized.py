@@ -12,7 +12,7 @@ from support.paths import ROOT
 pytestmark = pytest.mark.all_only
 
 CASES = ROOT / "tests/fuzz/cases"
-TARGETS = ["onnx", "tflite", "package", "npy", "csv"]
+TARGETS = ["onnx", "tflite", "package", "gguf", "safetensors", "tokenizer", "npy", "csv"]
 BOUNDS = ["-timeout=60", "-malloc_limit_mb=256", "-max_len=16384", "-entropic=0"]
 
 
