@@ -23,7 +23,7 @@ Value gather_blocks(const BlockWeights& w, Value indices);
 Value block_matmul(Value x, const BlockWeights& w, bool int8);
 
 // The constant whose elements, in order, are the first values of the blocks in `bytes`: float32, or
-// bare codes as integers. Products and lookups read the bytes; what else reads it decodes it whole.
+// bare codes as integers. Products and lookups read the bytes; what else reads it decodes it.
 Constant from_blocks(const Type& type, const BlockFormat& format, const Constant& bytes);
 
 // For `decompose`.

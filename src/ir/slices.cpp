@@ -1,9 +1,11 @@
 #include "ir/slices.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "base/file.h"
+#include "ir/blocks.h"
 #include "ir/narrow.h"
 
 namespace rabbet {
@@ -78,10 +80,39 @@ Constant held(const Constant& constant) {
   return Constant::fold(*op, std::array{held(constant.operands()[0])}, constant.type().shape);
 }
 
+// The bytes of a constant in blocks as a matrix, each of whose rows runs along all of `axis`. Empty
+// if those are not whole blocks.
+Constant rows_of_bytes(const Constant& constant, int64_t axis) {
+  const Around around(constant.type().shape, axis);
+  const BlockFormat& format = *constant.block_format();
+  const int64_t values = around.extent * around.inner;
+  if (values % format.values != 0) return {};
+  const Shape shape{around.outer, values / format.values * format.bytes};
+  return Constant::fold(Reshape{shape}, {&constant.block_bytes(), 1}, shape);
+}
+
+// Decodes only the blocks that hold the slice. `bytes` cuts the rows of `rows_of_bytes`.
+Constant sliced_blocks(const Constant& constant, const Slicer& bytes, int64_t axis, int64_t first,
+                       int64_t size) {
+  const BlockFormat& format = *constant.block_format();
+  Type type = constant.type();
+  const int64_t inner = Around(type.shape, axis).inner;
+  const int64_t granule = format.values / std::gcd(format.values, inner);
+  const int64_t start = first / granule * granule;
+  type.shape[axis] = round_up(first + size, granule) - start;
+  const auto in_bytes = [&](int64_t steps) { return steps * inner / format.values * format.bytes; };
+  const Constant blocks = bytes.slice(in_bytes(start), in_bytes(type.shape[axis]));
+  return sliced(from_blocks(type, format, blocks), axis, first - start, size);
+}
+
 }  // namespace
 
 Slicer::Slicer(const Constant& constant, int64_t axis) : constant_(constant), axis_(axis) {
   if (axis < 0 || constant.find()) return;
+  if (constant.block_format() != nullptr) {
+    if (const Constant bytes = rows_of_bytes(constant, axis)) operands_.push_back({bytes, 1});
+    return;
+  }
   const Dims axes = operand_axes(constant, axis);
   for (size_t i = 0; i < axes.size(); ++i) operands_.push_back({constant.operands()[i], axes[i]});
 }
@@ -124,6 +155,8 @@ void Slicer::hold_wholes() {
 Constant Slicer::slice(int64_t first, int64_t size) const {
   if (axis_ < 0) return constant_;
   if (operands_.empty()) return sliced(constant_, axis_, first, size);
+  if (constant_.block_format() != nullptr)
+    return sliced_blocks(constant_, operands_[0], axis_, first, size);
   Shape shape = constant_.type().shape;
   shape[axis_] = size;
   Op op = *constant_.op();

@@ -73,6 +73,17 @@ Value integer_matmul(Value a, Value a_zero, Value b, Value b_zero) {
   return matmul(a, b, for_matrix(a_zero, a, -2), for_matrix(b_zero, b, -1));
 }
 
+void retype_packed(Value& stored, Value& zero) {
+  const auto is_packed = [](Value x) { return x.constant() && x.constant().block_format(); };
+  if (!is_packed(stored) || bits_of(stored.dtype()) >= 8 || zero.dtype() != stored.dtype()) return;
+  for (Value* x : {&stored, &zero}) {
+    const Constant old = x->constant();
+    *x = is_packed(*x) ? x->builder().constant(from_blocks({DType::i8, x->shape()},
+                                                           *old.block_format(), old.block_bytes()))
+                       : cast(*x, DType::i8);
+  }
+}
+
 Value unpack_bits(Value bytes, int64_t bits) {
   if (bits == 8) return bytes;
   const BlockFormat& format = bare_codes(bits, false, true);

@@ -33,6 +33,10 @@ QuantizedValue dynamically_quantized(Value x);
 // The int32 sums of (a - a_zero) (b - b_zero). Zero points may vary by a's rows and b's columns.
 Value integer_matmul(Value a, Value a_zero, Value b, Value b_zero);
 
+// Weights of fewer than eight bits, and their zero points, become int8, which every backend and
+// vector loop takes. They stay packed. Other operands are left as they are.
+void retype_packed(Value& stored, Value& zero);
+
 // The uint8 numbers that the last axis holds, each byte from its low bits on. `bits` is 2, 4 or 8.
 Value unpack_bits(Value bytes, int64_t bits);
 

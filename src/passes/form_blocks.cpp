@@ -76,6 +76,31 @@ Value product_of_blocks(Rewriter& rewriter, const Node& node, const PassOptions&
   return {};
 }
 
+bool is_pointwise(const Conv& op) {
+  const auto all = [](const Dims& dims, int64_t n) {
+    return std::ranges::count(dims, n) == std::ssize(dims);
+  };
+  const Window& window = op.window;
+  return op.groups == 1 && all(window.size, 1) && all(window.strides, 1) && all(window.before, 0) &&
+         all(window.after, 0);
+}
+
+// Only with scales in blocks. Other filters are mostly those of small networks over large images,
+// where a Conv is faster and runs in bands.
+Value convolution_of_blocks(Rewriter& rewriter, const Node& node, const PassOptions& options) {
+  const Graph& graph = rewriter.graph();
+  const ValueId x = node.inputs[0];
+  if (graph.dtype(node.outputs[0]) != DType::f32 || graph.constant(x) ||
+      !is_pointwise(*node.as<Conv>()))
+    return {};
+  std::optional<QuantizedTensor> w = find_quantized(graph, node.inputs[1]);
+  const Shape& filters = graph.shape(node.inputs[1]);
+  if (!w || !w->elements.follow(Reshape{{filters.front(), filters.back()}})) return {};
+  rewriter.begin(node, {x});
+  const Value y = multiply_blocks(rewriter[x], *w, options);
+  return y && y.producer()->as<BlockMatMul>()->group < filters.back() ? y : Value();
+}
+
 // The rows that indices[m] name.
 Value rows_of_blocks(const QuantizedMatrix& matrix, Value indices) {
   BlockWeights w = matrix.weights;
@@ -125,6 +150,7 @@ Graph form_blocks(Graph graph, const PassOptions& options) {
   for (const Node& node : graph.nodes) {
     Value y;
     if (node.as<MatMul>()) y = product_of_blocks(rewriter, node, options);
+    if (node.as<Conv>()) y = convolution_of_blocks(rewriter, node, options);
     if (node.as<Gather>()) y = lookup_in_blocks(rewriter, node);
     if (y) rewriter.set(node.outputs[0], y);
   }

@@ -103,7 +103,8 @@ BlockWeights unpacked_rows(Value codes) {
   Moves moves;
   const BlockFormat* format = viewed_constant(codes.constant(), moves).block_format();
   const int64_t bits = format ? format->code_bits() : bits_of(codes.dtype());
-  return {&bare_codes(bits, is_signed(codes.dtype()), false), codes, codes.dim(1)};
+  const bool has_sign = format ? format->code_bias.flip != 0 : is_signed(codes.dtype());
+  return {&bare_codes(bits, has_sign, false), codes, codes.dim(1)};
 }
 
 // Zero points for each block are not read, since this runs for each new shape.

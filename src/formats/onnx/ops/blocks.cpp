@@ -105,7 +105,9 @@ BlockedTable blocked_table(const Call& call) {
            block, axis, text(stored.shape()));
     }
   }
-  return {stored, scale, zero ? zero : literal(stored, 0), axis, block};
+  if (!zero) zero = literal(stored, 0);
+  retype_packed(stored, zero);
+  return {stored, scale, zero, axis, block};
 }
 
 Results gather_block_quantized(const Call& call) {

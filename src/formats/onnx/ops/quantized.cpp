@@ -43,9 +43,9 @@ Results quantize_linear(const Call& call) {
 Results dequantize_linear(const Call& call) {
   const DType result = call.dtype("output_dtype", call[1].dtype());
   const Value scale = call[1].dtype() == result ? call[1] : widened(call[1]);
-  return cast(
-      convert_with_scales(call, dequantize, call[0], scale, zero_point(call, 2, call[0].dtype())),
-      result);
+  Value stored = call[0], zero = zero_point(call, 2, stored.dtype());
+  retype_packed(stored, zero);
+  return cast(convert_with_scales(call, dequantize, stored, scale, zero), result);
 }
 
 Results dynamic_quantize(const Call& call) {
