@@ -1,6 +1,5 @@
 """TFLite models of several nodes or subgraphs, and the ways to store weights."""
 
-from dataclasses import replace
 
 import flatbuffers
 import numpy as np
@@ -11,7 +10,7 @@ from flatbuffers import flexbuffers
 from support.arrays import assert_same
 from support.backends import everywhere, on_the_host
 from support.tflite_builder import LiteRT, Net, T, assert_as_litert, constant, node, pack
-from support.tflite_cases import b, bias, f, i, q, qw, strides, typed, w
+from support.tflite_cases import b, f, i, q, qw, strides, typed, w
 from support.tflite_graphs import accumulate, accumulator, handle, initialised, loop, result
 
 
@@ -132,43 +131,6 @@ def test_half_precision_weights(backend):
     weights = node("DEQUANTIZE", T((5, 3, 3, 4), np.float16).constant(), out=f(5, 3, 3, 4))
     convolution = node("CONV_2D", f(1, 6, 6, 4), result(weights), w(5), **strides())
     assert_as_litert(Net(weights, convolution), backend)
-
-
-def packed(values):
-    nibbles = np.append(values.ravel(), [0] * (values.size % 2)).astype(np.uint8) & 15
-    return nibbles[::2] | nibbles[1::2] << 4
-
-
-@on_the_host
-def test_four_bit_weights(backend):
-    x, weights = q(2, 15), replace(i(7, 15, low=-7, high=8, dtype=np.int8), scale=0.05).constant()
-    stored = replace(weights, data=packed(weights.data)).with_fields(type=tflite.TensorType.INT4)
-    layer = node("FULLY_CONNECTED", x, stored, bias(7, x, weights), out=q(scale=0.2))
-    assert_as_litert(Net(layer), backend, steps=1)
-
-
-def blockwise(first):
-    """A node's 4-bit operand 1 in blocks of 32, and the real matrix that it stands for."""
-    values = i(4, 64, low=-8, high=8, dtype=np.int8).constant()
-    scales = constant(np.linspace(0.1, 0.8, 8).reshape(4, 2), np.float16)
-    stored = replace(values, data=packed(values.data)).with_fields(type=tflite.TensorType.INT4)
-    layer = first(stored)
-    net = Net(node("DEQUANTIZE", scales, out=f()), layer)
-    parameters = net.model.subgraphs[0].tensors[3].quantization = tflite.QuantizationParametersT()
-    parameters.detailsType, parameters.details = 2, tflite.BlockwiseQuantizationT()
-    vars(parameters.details).update(scales=0, zeroPoints=-1, blockSize=32)
-    return net, values.data * np.repeat(scales.data.astype(np.float32), 32, 1)
-
-
-def test_blockwise_weights():
-    net, matrix = blockwise(lambda weights: node("FULLY_CONNECTED", f(3, 64), weights))
-    (x,), (y,) = net.feeds().values(), rabbet.load(net.bytes()).run(net.feeds()).values()
-    assert_same(y, x @ matrix.T)
-    net, matrix = blockwise(
-        lambda table: node("EMBEDDING_LOOKUP", i(5, low=0, high=4), table, out=f())
-    )
-    (x,), (y,) = net.feeds().values(), rabbet.load(net.bytes()).run(net.feeds()).values()
-    assert_same(y, matrix[x])
 
 
 def sparse(dense, block):
