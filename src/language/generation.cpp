@@ -1,5 +1,6 @@
 // From a prompt to text: feed, choose a token, decode it, and again.
 #include <algorithm>
+#include <exception>
 
 #include "base/fork_mutex.h"
 #include "base/watch.h"
@@ -15,8 +16,9 @@ struct Generation::Impl {
   Impl(const LanguageModel& language_model, std::span<const int32_t> prompt,
        const GenerateOptions& options);
 
-  // Generates one token, and gives the text that this releases.
-  std::string advance();
+  std::optional<std::string> next();
+  // Chooses one token, and gives the text that this releases.
+  std::string take_token(std::span<float> logits);
   // The rest of the text, up to and with `piece`.
   std::string finish(std::string piece, StopReason reason);
 
@@ -29,6 +31,7 @@ struct Generation::Impl {
   StopStrings stop_strings;
   std::optional<Sequence> sequence;  // Its memory goes when the text ends.
   std::vector<int32_t> unfed;        // The prompt, and later the last token.
+  std::exception_ptr failure;        // One from which the text cannot go on.
 
   ForkMutex tokens_mutex;
   std::vector<int32_t> tokens;
@@ -67,16 +70,27 @@ Generation::Impl::Impl(const LanguageModel& language_model, std::span<const int3
   }
 }
 
-std::string Generation::Impl::advance() {
-  const int64_t length = sequence->size();
-  const Tensor logits = sequence->feed(unfed);
-  int32_t id = 0;
-  try {
-    id = sampler.choose(logits.as<float>());
-  } catch (...) {
-    sequence->truncate(length);  // So that another call fails alike.
-    throw;
+std::optional<std::string> Generation::Impl::next() {
+  while (sequence) {
+    // A feed that fails has changed nothing, and can be tried again.
+    const Tensor logits = sequence->feed(unfed);
+    try {
+      if (std::string piece = take_token(logits.as<float>()); !piece.empty()) return piece;
+    } catch (...) {
+      failure = std::current_exception();
+      sequence.reset();
+    }
   }
+  if (failure) std::rethrow_exception(failure);
+  if (stop_reason != StopReason::none) return std::nullopt;
+  fail(Error::Kind::limit,
+       "the context of {} tokens is full before the text has ended: the prompt has {}, and {} were "
+       "generated",
+       model->options.context, prompt_size, tokens.size());
+}
+
+std::string Generation::Impl::take_token(std::span<float> logits) {
+  const int32_t id = sampler.choose(logits);
   if (std::ranges::count(stop_tokens, id) > 0) return finish("", StopReason::stop_token);
 
   sampler.note(id);
@@ -127,17 +141,10 @@ Generation& Generation::operator=(Generation&&) noexcept = default;
 Generation::~Generation() = default;
 
 std::optional<std::string> Generation::next() {
-  return guarded([&]() -> std::optional<std::string> {
+  return guarded([&] {
     const SoleUse use(impl_->busy, "generation");
     const Watch watch(&impl_->cancelled);
-    while (impl_->sequence) {
-      if (std::string piece = impl_->advance(); !piece.empty()) return piece;
-    }
-    if (stop_reason() != StopReason::none) return std::nullopt;
-    fail(Error::Kind::limit,
-         "the context of {} tokens is full before the text has ended: the prompt has {}, and {} "
-         "were generated",
-         impl_->model->options.context, prompt_size(), impl_->tokens.size());
+    return impl_->next();
   });
 }
 
