@@ -11,15 +11,21 @@ from rabbet._core import Error
 
 _NAME = re.compile(r"(?P<repo>(?P<owner>\w[\w.-]*)/\w[\w.-]*)(?::(?P<tag>[\w./-]+))?", re.ASCII)
 _FILE_ENDINGS = (".gguf", ".safetensors", ".onnx", ".json", ".bin", ".tflite", ".pt", ".pth")
+_GENAI = "genai_config.json"
 _SETTINGS = (
     "config.json",
     "generation_config.json",
-    "genai_config.json",
+    _GENAI,
     "tokenizer.json",
     "tokenizer_config.json",
-    "special_tokens_map.json",
 )
 _INDEX = "model.safetensors.index.json"
+_OPTIMUM_GRAPHS = (
+    "model.onnx",
+    "decoder_model_merged.onnx",
+    "decoder_with_past_model.onnx",
+    "decoder_model.onnx",
+)
 _PART = re.compile(r"-\d{5}-of-\d{5}(?=\.gguf$)")
 
 
@@ -56,11 +62,12 @@ def _download(hub: Any, repo: str, tag: str | None) -> str:
     def fetch(file: str) -> Path:
         return Path(hub.hf_hub_download(repo, file, local_files_only=offline))
 
-    weights = [] if tag or "config.json" not in files else _folder_weights(files, fetch)
-    if weights:
-        for file in [*(file for file in _SETTINGS if file in files), *weights]:
-            fetch(file)
-        return str(fetch("config.json").parent)
+    is_folder = not tag and ("config.json" in files or _GENAI in files)
+    if is_folder and (weights := _folder_weights(files, fetch)):
+        fetched = [
+            fetch(file) for file in [*(file for file in _SETTINGS if file in files), *weights]
+        ]
+        return str(fetched[0].parent)
     parts = [fetch(file) for file in _gguf_parts(repo, files, tag)]
     return str(parts[0])
 
@@ -80,14 +87,15 @@ def _folder_weights(files: list[str], fetch: Callable[[str], Path]) -> list[str]
     def read(file: str) -> Any:
         return json.loads(fetch(file).read_bytes())
 
-    if "genai_config.json" in files:
-        graph = read("genai_config.json")["model"]["decoder"]["filename"]
+    if _GENAI in files:
+        graph = read(_GENAI)["model"]["decoder"]["filename"]
     elif "model.safetensors" in files:
         return ["model.safetensors"]
     elif _INDEX in files:
-        return sorted(set(read(_INDEX)["weight_map"].values()))
+        return sorted(set(read(_INDEX)["weight_map"].values()) & set(files))
     else:
-        graph = "model.onnx" if "model.onnx" in files else "onnx/model.onnx"
+        graphs = [place + name for place in ("", "onnx/") for name in _OPTIMUM_GRAPHS]
+        graph = next((each for each in graphs if each in files), graphs[0])
     # Its external data is named after it: model.onnx.data, model.onnx_data.
     return [file for file in files if file.startswith(graph)]
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import rabbet
+from rabbet._hub import local_path
 from support.language_models import tiny_model
 
 
@@ -61,6 +62,19 @@ def test_only_the_needed_files_are_fetched_and_then_serve_offline(hub, shards):
     assert files_in(hub.cache) == needed
     hub.is_online = False
     assert rabbet.load_language_model("owner/name").vocabulary == 96
+
+
+@pytest.mark.parametrize(
+    "needed",
+    [
+        ["genai_config.json", "int4.onnx", "int4.onnx.data", "tokenizer.json"],
+        ["config.json", "onnx/model.onnx", "onnx/model.onnx_data"],
+    ],
+)
+def test_of_an_exported_model_one_graph_is_fetched(hub, needed):
+    hub.add(*needed, "onnx/model_q4.onnx", "vocab.json")
+    (hub.served / needed[0]).write_text('{"model": {"decoder": {"filename": "int4.onnx"}}}')
+    assert (local_path("owner/name"), files_in(hub.cache)) == (str(hub.cache), needed)
 
 
 def test_a_tag_chooses_among_gguf_files(hub):
