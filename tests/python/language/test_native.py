@@ -46,6 +46,11 @@ def test_a_cpp_program(folder, text, program):
     assert program("language_text", folder) == text
 
 
+def test_a_token_allocates_next_to_nothing(folder, program):
+    """A plan would take thousands."""
+    assert int(program("language_allocations", folder)) <= 6
+
+
 def test_the_command(folder, text, command):
     options = [f"--{name.replace('_', '-')}={value}" for name, value in SETTINGS.items()]
     printed = subprocess.check_output(

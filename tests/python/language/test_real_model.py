@@ -5,7 +5,10 @@ import rabbet
 from support.needs import need_package
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
-CHAT = "<|im_start|>user\nWhat is the capital of France?<|im_end|>\n<|im_start|>assistant\n"
+CHAT = (
+    "<|im_start|>system\nAnswer briefly.<|im_end|>\n"
+    "<|im_start|>user\nWhat is the capital of France?<|im_end|>\n<|im_start|>assistant\n"
+)
 
 pytestmark = pytest.mark.all_only
 

@@ -7,6 +7,7 @@ import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -61,6 +62,12 @@ def test_chunks_and_threads_change_no_bit(kind, tmp_path):
     assert_same_bits(in_chunks(one, [1] * 150), whole)
     assert_same_bits(in_chunks(three, [3, 33, 1, 7, 101, 5]), whole)
     assert_same_bits(three.sequence().feed(IDS[:139]), whole[138])
+
+
+@pytest.mark.all_only
+def test_each_backend_keeps_the_cache(tiny, path, backend):
+    lm = rabbet.load_language_model(path, backend, context=9)
+    assert mean_divergence(tiny.logits(IDS[:9]), in_chunks(lm, [3, 1, 4, 1])) < 1e-5
 
 
 def test_truncating_forgets(lm):
@@ -198,6 +205,17 @@ def test_the_timeout_is_for_a_whole_feed(path):
     with pytest.raises(rabbet.Error, match="timeout"):
         sequence.feed([1] * LONG)
     assert len(sequence) == 0
+
+
+def test_a_cache_takes_memory_as_it_fills(path):
+    def resident():
+        return 1024 * int(re.search(r"VmRSS:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+    lm = rabbet.load_language_model(path, context=4_000_000)
+    before = resident()
+    sequence = lm.sequence()
+    sequence.feed(IDS[:4])
+    assert resident() - before < lm.cache_bytes / 50
 
 
 def least_limit(load):
