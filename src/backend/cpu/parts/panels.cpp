@@ -13,6 +13,10 @@ namespace {
 // Where columns are neighbours, all panels take so many rows before the next are read.
 constexpr int64_t kRowsPackedAtOnce = 16;
 
+// Fewer halves are packed as floats: they would save a page at most, and widening them for each
+// block of rows would cost several percent.
+constexpr int64_t kLeastNarrow = 2048;
+
 constexpr int64_t kFloat = sizeof(float);
 
 Block rows_of(void* panel, int64_t width, int64_t size = kFloat) {
@@ -138,7 +142,7 @@ void pack_panels(void* to, Block from, int64_t depth, int64_t columns, int64_t s
 
 PackedFloats pack_filters(const Site& site, const Constant& filters, const Constant& scale,
                           FilterOrder order) {
-  const Constant source = narrow_source(filters);
+  const Constant source = packed_element_bytes(filters) < kFloat ? narrow_source(filters) : filters;
   const auto& [dtype, shape] = source.type();
   const auto size = static_cast<int64_t>(size_of(dtype));
   const int64_t each = shape[0] / order.groups, depth = count(shape, 1, shape.size());
@@ -160,7 +164,8 @@ PackedFloats pack_filters(const Site& site, const Constant& filters, const Const
 }
 
 int64_t packed_element_bytes(const Constant& filters) {
-  return filters ? static_cast<int64_t>(size_of(narrow_dtype(filters))) : kFloat;
+  if (!filters || filters.type().size() < kLeastNarrow) return kFloat;
+  return static_cast<int64_t>(size_of(narrow_dtype(filters)));
 }
 
 // A panel that leaves the second cache is better read again as halves.

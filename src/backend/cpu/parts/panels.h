@@ -21,7 +21,7 @@ struct FilterOrder {
   bool channels_outside = false;
 };
 // Packs filters[O, ..., C], each times its `scale`, group after group. Those that were halves
-// stay so.
+// stay so, unless they are tiny.
 PackedFloats pack_filters(const Site& site, const Constant& filters, const Constant& scale,
                           FilterOrder order);
 
