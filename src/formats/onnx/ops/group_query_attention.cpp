@@ -131,14 +131,14 @@ void rotate_heads(const GroupQueryInputs& in, Value starts, Value is_first, Quer
   if (qkv.k.dim(2) > 0) qkv.k = rotate_pairs(qkv.k, cos, sin, interleaved);
 }
 
-// The length of the caches that a step gives, unless they are windowed.
-int64_t present_length(const GroupQueryInputs& in, int64_t past, int64_t new_keys) {
-  const int64_t length = need_integers(maximum(in.total, past))[0];
-  if (length != past && length != past + new_keys && !in.query_lengths) {
-    fail("'total_sequence_length' is {}, but there are {} past keys and {} new ones", length, past,
+// The length of caches that were too short for this step.
+int64_t grown_length(const GroupQueryInputs& in, int64_t past, int64_t new_keys) {
+  const int64_t total = need_integers(in.total)[0];
+  if (total != past + new_keys && !in.query_lengths) {
+    fail("'total_sequence_length' is {}, but there are {} past keys and {} new ones", total, past,
          new_keys);
   }
-  return length;
+  return total;
 }
 
 // x with `length` rows on its `axis`.
@@ -201,11 +201,13 @@ Results group_query_attention(const Call& call) {
     if (!is_float(past.dtype())) refuse("a cache of {} is not supported", name_of(past.dtype()));
   }
 
-  // These questions come first, since only the last segment writes in place.
+  // Only the last segment writes in place. So this question comes first, and all layers whose
+  // caches have one length ask the same.
   const int64_t past = cache.keys.dim(2), window = call.integer("local_window_size", -1);
-  const bool windowed = call.flag("sliding_window_cache");
-  const bool evicts = windowed && need_integers(cast(in.total > past, DType::i64))[0] != 0;
-  const int64_t length = evicts ? past + tokens : present_length(in, past, new_keys);
+  const bool overflows = need_integers(cast(in.total > past, DType::i64))[0] != 0;
+  const bool evicts = overflows && call.flag("sliding_window_cache");
+  int64_t length = past;
+  if (overflows) length = evicts ? past + tokens : grown_length(in, past, new_keys);
   if (evicts && past < window) fail("a cache of {} rows cannot hold a window of {}", past, window);
   if (evicts && in.bias) refuse("'attention_bias' is not supported with 'sliding_window_cache'");
   if (evicts && new_keys == 0) refuse("empty keys are not supported with 'sliding_window_cache'");
