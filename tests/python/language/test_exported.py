@@ -81,12 +81,25 @@ def test_tokens_that_do_not_fit_fail(form, position, tmp_path):
         feeder.feed(IDS[:3])
 
 
+class JoinedTables(Genai):
+    """As built for devices without If: the largest position moves all to the second table."""
+
+    def __init__(self, model):
+        super().__init__(model, position_ids=True)
+        short = self.config["original_max_position_embeddings"]
+        tables = zip(self.tables(short), self.tables(2 * short), strict=True)
+        self.angles = [np.concatenate(pair) for pair in tables]
+        is_long = self.GreaterOrEqual(self.ReduceMax(self.positions), short)
+        self.positions = self.Add(self.positions, self.Where(is_long, short, 0))
+
+
+@pytest.mark.parametrize("form", [Genai, JoinedTables])
 @pytest.mark.parametrize("capacity", [24, 32])
-def test_long_rope_goes_by_the_capacity(capacity, tmp_path):
+def test_long_rope_goes_by_the_capacity(form, capacity, tmp_path):
     factors = {"short_factor": [1.5] * 8, "long_factor": list(range(2, 10))}
     scaling = {"rope_scaling": {"rope_type": "longrope"} | factors}
     tiny = tiny_model(original_max_position_embeddings=24, **scaling)
-    found = Feeder(load(Genai(tiny), tmp_path), capacity=capacity).feed(IDS[:20])
+    found = Feeder(load(form(tiny), tmp_path), capacity=capacity).feed(IDS[:20])
     assert_allclose(found, tiny.logits(IDS[:20], capacity), **CLOSE)
 
 

@@ -74,6 +74,15 @@ Value token_positions(const Feed& feed) {
   return feed.position + positions(feed.ids.builder(), feed.ids.dim(1), 1, 2);
 }
 
+// An onnx::Amender. Some graphs choose LongRoPE's factors by the largest position. The keys in a
+// cache must all have the same, so they are told the largest that it can hold.
+Value with_largest_position(const Feed& feed, std::string_view type,
+                            std::span<const Value> operands, Value result) {
+  if (type != "ReduceMax" || cast(token_positions(feed), result.dtype()).id() != operands[0].id())
+    return result;
+  return full(result.builder(), result.dtype(), result.shape(), feed.caches[0].dim(2) - 1);
+}
+
 // The rule of each layer of a graph whose caches grow, which holds up to this capacity.
 struct TriedRules {
   int64_t capacity = 0;
@@ -97,9 +106,16 @@ TriedRules try_rules(const Export& model, int64_t capacity) {
                                .position_ids = token_positions(feed),
                                .uses_cache = true,
                                .past = std::bind_front(&GrowingCaches::past, &caches)};
-  model.graph->lower_amended(builder, in_graph_order(model, given), {},
-                             std::bind_front(&GrowingCaches::amend, &caches));
-  caches.presents();
+  const auto amend = [&](std::string_view type, std::span<const Value> read, Value result) {
+    return caches.amend(type, read, with_largest_position(feed, type, read, result));
+  };
+  try {
+    model.graph->lower_amended(builder, in_graph_order(model, given), {}, amend);
+    caches.presents();
+  } catch (const Error& error) {
+    if (error.kind() != Error::Kind::model && error.kind() != Error::Kind::unsupported) throw;
+    refuse("the graph's attention cannot be moved to a cache of fixed capacity: {}", error.what());
+  }
   return rules;
 }
 
@@ -161,7 +177,8 @@ class ExportedSource : public Source {
         .uses_cache = true,
         .past = [&](size_t cache, DType /*declared*/) { return feed.caches[cache]; }};
     const std::vector<Value> all =
-        model_.graph->lower(builder, in_graph_order(model_, given), watch);
+        model_.graph->lower_amended(builder, in_graph_order(model_, given), watch,
+                                    std::bind_front(with_largest_position, feed));
     std::vector<Value> results{logits_of(model_, all, feed.ids)};
     for (size_t cache = 0; cache < feed.caches.size(); ++cache) {
       results.push_back(all[model_.presents[cache]]);
@@ -190,7 +207,7 @@ class ExportedSource : public Source {
       if (counts_on && type == "Range" && result.constant() && result.size() == tokens &&
           need_reals(operands[0])[0] == past)
         return cast(reshape(given.position_ids, {tokens}), result.dtype());
-      return caches.amend(type, operands, result);
+      return caches.amend(type, operands, with_largest_position(feed, type, operands, result));
     };
     const std::vector<Value> all =
         model_.graph->lower_amended(builder, in_graph_order(model_, given), watch, amend);
