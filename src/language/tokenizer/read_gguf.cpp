@@ -19,10 +19,6 @@ enum class GgufTokenType : uint8_t {
   byte = 6,
 };
 
-// A file has one key for the end of a text, and often none for the end of a turn.
-constexpr std::string_view kEndTexts[] = {"<|endoftext|>", "<|end_of_text|>", "<|im_end|>",
-                                          "<|eot_id|>",    "<|eom_id|>",      "<|end|>",
-                                          "<end_of_turn>"};
 // SentencePiece's, for a file that names none.
 constexpr int32_t kSentencePieceBos = 1, kSentencePieceEos = 2;
 
@@ -59,14 +55,6 @@ class GgufReader {
     refuse_other_settings();
     read_vocabulary();
     model == "gpt2" ? read_byte_level() : read_sentencepiece();
-    for (const char* name : {"eos_token_id", "eot_token_id", "eom_token_id"}) {
-      if (const auto id = token(name)) result_.end_tokens.push_back(*id);
-    }
-    for (const std::string_view text : kEndTexts) {
-      const int32_t id = vocabulary_.find(text);
-      if (id != kNone && vocabulary_.kind(id) != TokenKind::normal)
-        result_.end_tokens.push_back(id);
-    }
     return std::move(result_);
   }
 

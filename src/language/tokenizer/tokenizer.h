@@ -34,7 +34,7 @@ class Tokenizer {
   bool is_control(int32_t id) const;
   // What the file asks to put in front of a prompt, such as a BOS token.
   std::span<const int32_t> prompt_prefix() const;
-  // The tokens that the tokenizer's files name as ending a text or a turn.
+  // The tokens that end a text or a turn, beyond the model's own "stop_tokens".
   std::span<const int32_t> end_tokens() const;
 
  private:
