@@ -29,7 +29,7 @@ bool only_views(const Constant& constant) {
 using Moves = SmallVector<const Op*>;  // From the last.
 
 // The constant that `constant` is a view of. Adds the moves between them.
-const Constant& viewed_constant(const Constant& constant, Moves& moves) {
+Constant viewed_constant(const Constant& constant, Moves& moves) {
   if (!only_views(constant)) return constant;
   moves.push_back(constant.op());
   return viewed_constant(constant.operands()[0], moves);
@@ -85,7 +85,7 @@ Value codes_in(const Rectangle& rectangle, Value codes) {
 // The file's own bytes, if the rows of codes[N,K] are runs of its blocks.
 std::optional<BlockWeights> packed_rows(Value codes) {
   Moves moves;
-  const Constant& source = viewed_constant(codes.constant(), moves);
+  const Constant source = viewed_constant(codes.constant(), moves);
   const BlockFormat* format = source.block_format();
   const auto addresses = format ? addresses_after(source.type().shape, moves) : std::nullopt;
   auto rows = addresses ? rectangle_of(*addresses, source.type().size()) : std::nullopt;

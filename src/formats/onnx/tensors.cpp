@@ -56,15 +56,24 @@ Constant decoded(const Type& type, const std::shared_ptr<const File>& file, Byte
   return type.bytes() <= kSmallBytes ? Constant::of(read()) : Constant::decoded(type, read);
 }
 
+// Large tensors of integers that share their bytes are read from those wherever they can be.
+bool stays_packed(const Type& type) {
+  return is_integer(type.dtype) && packed_bits(type.dtype) < 8 && type.bytes() > kSmallBytes;
+}
+
+Type packed_type(const Type& type) { return {DType::u8, {packed_size(type)}}; }
+
+Constant from_packed(const Type& type, const Constant& bytes) {
+  return from_blocks(type, bare_codes(bits_of(type.dtype), is_signed(type.dtype), true), bytes);
+}
+
 Constant in_file(const Type& type, const std::shared_ptr<const File>& file, Bytes packed) {
   check_size(type, packed.size());
-  const int bits = packed_bits(type.dtype);
-  if (type.bytes() <= kSmallBytes || (bits < 8 && is_float(type.dtype)))
-    return decoded(type, file, packed, unpack);
   const auto* data = reinterpret_cast<const std::byte*>(packed.data());
-  if (bits >= 8) return Constant::stored(type, file, data);
-  return from_blocks(type, bare_codes(bits, is_signed(type.dtype), true),
-                     Constant::stored({DType::u8, {std::ssize(packed)}}, file, data));
+  if (stays_packed(type)) return from_packed(type, Constant::stored(packed_type(type), file, data));
+  if (type.bytes() <= kSmallBytes || packed_bits(type.dtype) < 8)
+    return decoded(type, file, packed, unpack);
+  return Constant::stored(type, file, data);
 }
 
 // The typed fields of a tensor, as the bytes that `raw_data` would hold.
@@ -196,6 +205,8 @@ Constant TensorReader::read(Bytes message) {
   if (type.bytes() > kSmallBytes && packed_size(type) / size_of(type.dtype) > message.size()) {
     fail("the file holds too few elements for {}", text(type));
   }
+  if (stays_packed(type))
+    return from_packed(type, decoded(packed_type(type), file, message, decode_listed));
   return decoded(type, file, message, decode_listed);
 }
 

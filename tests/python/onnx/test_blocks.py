@@ -305,6 +305,14 @@ def test_gather_of_packed_bytes(backend, bits, zeros):
     check(g, gather_quantized(g, *operands, bits=bits, block_size=32), feeds=feeds, backend=backend)
 
 
+def test_a_table_that_is_listed_as_numbers():
+    g, table = Graph(), codes((64, 256), int4)
+    ids, feeds = indices(g, 64)
+    g.constants.append(onnx.helper.make_tensor("table", onnx.TensorProto.INT4, table.shape, table))
+    y = gather_quantized(g, "table", ids, scales((64, 2)), block_size=128)
+    assert check(g, y, feeds=feeds)["weight_bytes"] < 0.6 * table.size
+
+
 def test_gather_of_small_floats():
     g = Graph()
     ids, feeds = indices(g, 30)
