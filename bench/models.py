@@ -70,7 +70,7 @@ def _built(builder: str, name: str) -> Path:
     return file
 
 
-def _published(repository: str, file: str) -> Path:
+def published(repository: str, file: str) -> Path:
     try:
         import huggingface_hub
 
@@ -161,7 +161,7 @@ def _zoo(name: str, side: int = 224, batch: int = 1) -> Model:
 
 
 def _minilm(batch: int, length: int, file: str = "model") -> Model:
-    locate = partial(_published, "Xenova/all-MiniLM-L6-v2", f"onnx/{file}.onnx")
+    locate = partial(published, "Xenova/all-MiniLM-L6-v2", f"onnx/{file}.onnx")
     return Model(locate, partial(tokens, batch=batch, length=length))
 
 
@@ -273,14 +273,14 @@ PUBLISHED = {
     "minilm_quantized": _minilm(1, 128, "model_quantized"),
     "piper": Model(
         partial(
-            _published,
+            published,
             "rhasspy/piper-voices",
             "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx",
         ),
         _piper_phonemes,
     ),
     "kokoro": Model(
-        partial(_published, "onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
+        partial(published, "onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
         _kokoro_phonemes,
     ),
 }

@@ -10,7 +10,7 @@ import os
 import signal
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
@@ -85,23 +85,22 @@ def _serve(pipe: Connection, runtime: Runtime, name: str, path: str, threads: in
         pipe.send(1000 * statistics.median(times))
 
 
-def _serve_or_report(pipe: Connection, runtime: Runtime, *job: Any) -> None:
+def _serve_or_report(pipe: Connection, title: str, serve: Callable[..., None], *job: Any) -> None:
     os.dup2(2, 1)  # Standard output is for the tables alone.
     try:
-        _serve(pipe, runtime, *job)
+        serve(pipe, *job)
     except Exception as error:
-        pipe.send(Failed(f"{runtime.title}: {error}"))
+        pipe.send(Failed(f"{title}: {error}"))
 
 
-class _Runner:
+class Runner:
     """A process that holds one loaded model, and is stopped except while it answers."""
 
-    def __init__(self, runtime: Runtime, name: str, path: Path, threads: int) -> None:
-        self._title = runtime.title
+    def __init__(self, title: str, serve: Callable[..., None], *job: Any) -> None:
+        self._title = title
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
-        job = (theirs, runtime, name, str(path), threads)
-        self._process = context.Process(target=_serve_or_report, args=job)
+        self._process = context.Process(target=_serve_or_report, args=(theirs, title, serve, *job))
         self._process.start()
         theirs.close()
 
@@ -115,9 +114,9 @@ class _Runner:
         self._signal(signal.SIGSTOP)
         return answer
 
-    def turn(self) -> float:
+    def turn(self, request: Any = True) -> float:
         self._signal(signal.SIGCONT)
-        self._pipe.send(True)
+        self._pipe.send(request)
         return float(self.answer())
 
     def close(self) -> None:
@@ -137,7 +136,8 @@ def race(runtimes: Sequence[Runtime], name: str, threads: int, effort: Effort) -
         with ExitStack() as stack:
             runners = []
             for runtime, result in zip(runtimes, results, strict=True):
-                runners.append(stack.enter_context(closing(_Runner(runtime, name, path, threads))))
+                runner = Runner(runtime.title, _serve, runtime, name, str(path), threads)
+                runners.append(stack.enter_context(closing(runner)))
                 first_ms, growth, result.outputs = runners[-1].answer()
                 result.first_ms = min(result.first_ms, first_ms)
                 result.growth_bytes = max(result.growth_bytes, growth)

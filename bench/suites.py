@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bench import graphs, growth, models, pacing, probes
+from bench import graphs, growth, language, language_files, models, pacing, probes
 from bench.race import Effort, Failed, Timings, race
 from bench.runtimes import PEERS, RABBET, RABBET_MIN, Runtime
 from bench.table import MIB, Ratio, Row, Table
@@ -187,6 +187,27 @@ def _frames(choice: Choice) -> Iterator[Table]:
     yield Table(f"At 30 frames a second, on {threads} threads", choice.each(names, probe))
 
 
+def _language(choice: Choice) -> Iterator[Table]:
+    turns = language.Turns(1, 1, 3) if choice.quick else language.Turns(3, 3, 9)
+    for threads in choice.threads:
+        rate = probes.apart(language.read_rate, threads)
+        measure = partial(language.measure, threads=threads, turns=turns, bandwidth=rate)
+        results = choice.each(language_files.NAMES, measure).items()
+        title = f"Language models on {threads} thread{'s' * (threads > 1)}"
+        speed = {name: rows[0] for name, rows in results}
+        genai = {name: speed.pop(name) for name in [language_files.GENAI] if name in speed}
+        yield Table(f"{title}, reading {rate / 1e9:.0f} GB/s: against llama.cpp", speed)
+        yield Table(f"{title}: against onnxruntime-genai", genai)
+        yield Table(f"{title}: start and memory", {name: rows[1] for name, rows in results})
+
+
+def _long_context(choice: Choice) -> Iterator[Table]:
+    for threads in choice.threads:
+        measure = partial(language.measure_long, threads=threads, decodings=5)
+        title = f"Decoding at a context of {language.LONG:,} on {threads} thread"
+        yield Table(title + "s" * (threads > 1), choice.each(language_files.GGUF, measure))
+
+
 SUITES: dict[str, Callable[[Choice], Iterator[Table]]] = {
     "zoo": _zoo,
     "tflite-float": partial(_compare, "TFLite, float", models.TFLITE_FLOAT, ["litert"], FULL),
@@ -200,6 +221,8 @@ SUITES: dict[str, Callable[[Choice], Iterator[Table]]] = {
     "batches": partial(
         _compare, "Batches and lengths", models.BATCHES, ["onnxruntime", "openvino"], PATIENT
     ),
+    "language": _language,
+    "long-context": _long_context,
     "frames": _frames,
     "real": _real,
     "shapes": _shapes,
