@@ -18,8 +18,6 @@ namespace {
 constexpr size_t kSmallFile = size_t{256} << 10;
 // Shapes and scalars are read for each new plan, so they stay.
 constexpr size_t kSmallRange = size_t{4} << 10;
-// The rows of a table that are asked for most tend to come first.
-constexpr size_t kMostGlanced = size_t{2} << 20;
 // A load or a run can be cancelled after so many bytes.
 constexpr size_t kLongestRead = size_t{32} << 20;
 

@@ -32,7 +32,8 @@ class File {
   Range bytes() const { return {memory_.get(), size_}; }
   // Brings a range to its address, for good, and gives it back.
   Range fetch(Range range) const;
-  // The same for the first few MiB that are asked for. Later ranges are read to `spare`.
+  // The same for the first bytes that are asked for. Later ranges are read to `spare`.
+  static constexpr size_t kMostGlanced = size_t{2} << 20;
   const std::byte* glance(Range range, std::byte* spare) const;
   // Enough to know its format by.
   Range head() const { return fetch(bytes().first(std::min<size_t>(size_, 512))); }

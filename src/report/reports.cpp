@@ -1,6 +1,7 @@
 // The reports of the public header.
 #include <chrono>
 
+#include "backend/memory_space.h"
 #include "base/watch.h"
 #include "report/check.h"
 #include "report/json.h"
@@ -183,18 +184,28 @@ std::string Model::profile(const Tensors& inputs, const Shapes& shapes, int runs
       dry.state.reset();
       dry.runner->reseed(0);
     };
+    // A cache is timed as it is used: in place, here in a copy.
+    std::vector<Tensor> operands = dry.inputs, updated(outputs().size());
+    const std::vector<Slot> sources = dry.frame().path().back()->updated;
+    std::chrono::duration<double, std::milli> total{};
     const auto run = [&] {
       rewind();
-      std::vector<Tensor> results(outputs().size());
-      dry.runner->run(impl_->signature, dry.inputs, results, dry.state);
+      for (size_t i = 0; i < std::min(updated.size(), sources.size()); ++i) {
+        if (sources[i] < 0 || sources[i] >= std::ssize(operands)) continue;
+        const Tensor& given = dry.inputs[sources[i]];
+        if (!updated[i]) operands[sources[i]] = updated[i] = Tensor(given.dtype(), given.shape());
+        copy_tensor(given, updated[i]);
+      }
+      std::vector<Tensor> results = updated;
+      const auto begin = std::chrono::steady_clock::now();
+      dry.runner->run(impl_->signature, operands, results, dry.state);
+      total += std::chrono::steady_clock::now() - begin;
     };
     run();
     std::vector<double> seconds;
     dry.frame().seconds = &seconds;
-    const auto begin = std::chrono::steady_clock::now();
+    total = {};
     for (int i = 0; i < runs; ++i) run();
-    const std::chrono::duration<double, std::milli> total =
-        std::chrono::steady_clock::now() - begin;
 
     // Under a memory limit, a run forgets its path.
     dry.frame().seconds = nullptr;

@@ -51,7 +51,8 @@ struct Site {
   // A constant comes dense and aligned.
   Operand operand(ValueId id) const;
   Operand operand(const Constant& constant) const;
-  LookupTable table(const Constant& constant, int64_t axis) const;
+  // With `glances`, rows from a disk are not kept, so they count for no more than a file keeps.
+  LookupTable table(const Constant& constant, int64_t axis, bool glances) const;
 
   // `bytes` that `fill` writes over zeros, or has written for an equal key. They live as long as
   // the plan.

@@ -153,7 +153,7 @@ Operand Site::operand(const Constant& constant) const {
   return dense_operand(type, held_weight(*this, key, type.bytes(), fill));
 }
 
-LookupTable Site::table(const Constant& constant, int64_t axis) const {
+LookupTable Site::table(const Constant& constant, int64_t axis, bool glances) const {
   const Type& type = constant.type();
   const std::optional<Constant::Stored> stored = constant.find();
   if (!stored || type.bytes() <= kSliceBytes || !is_dense(type.shape, stored->strides) ||
@@ -166,7 +166,8 @@ LookupTable Site::table(const Constant& constant, int64_t axis) const {
                              : stored->file->read(stored->range);
   };
   const WeightKey key{WeightKey::Form::table, {constant.key()}};
-  return {dense_operand(type, held_weight(*this, key, type.bytes(), fill)),
+  const int64_t bytes = on_disk && glances ? File::kMostGlanced : type.bytes();
+  return {dense_operand(type, held_weight(*this, key, bytes, fill)),
           on_disk ? stored->file.get() : nullptr};
 }
 

@@ -7,7 +7,7 @@ from support.paths import ROOT
 
 SOURCES = ROOT / "src"
 CORE = "base ir"
-CPU, GPU = "backend/cpu", "backend/gpu"
+CPU, GPU, DECODER = "backend/cpu", "backend/gpu", "formats/decoder"
 # For each folder of src/, the others that it may include from. A subfolder inherits nothing.
 MAY_INCLUDE = {
     "base": "",
@@ -20,6 +20,10 @@ MAY_INCLUDE = {
     "formats/tflite": f"{CORE} ops formats formats/tflite/ops",
     "formats/tflite/ops": f"{CORE} ops formats/tflite",
     "formats/package": f"{CORE} formats formats/tflite",
+    "formats/gguf": f"{CORE} formats",
+    "formats/safetensors": f"{CORE} formats",
+    DECODER: f"{CORE} ops formats formats/gguf formats/safetensors",
+    f"{DECODER}/exported": f"{CORE} ops passes formats {DECODER} formats/onnx",
     "passes": CORE,
     "plan": f"{CORE} plan/packer",
     "plan/bands": f"{CORE} plan",
@@ -41,11 +45,14 @@ MAY_INCLUDE = {
     "compile": f"{CORE} formats plan backend",
     "runtime": f"{CORE} formats backend compile",
     "report": f"{CORE} formats plan backend compile runtime",
+    "language": "base runtime language/tokenizer",
+    "language/tokenizer": f"base formats formats/gguf {DECODER}",
     "c": "base runtime",
 }
 # Only these know which formats and backends there are, each by its one public header.
 REGISTERED = {
-    "formats/registry.cpp": "formats/onnx/onnx.h formats/tflite/tflite.h formats/package/package.h",
+    "formats/registry.cpp": "formats/onnx/onnx.h formats/tflite/tflite.h formats/package/package.h"
+    f" {DECODER}/open.h {DECODER}/exported/exported.h",
     "backend/registry.cpp": f"{CPU}/cpu.h {GPU}/gpu.h backend/reference/reference.h",
 }
 # All else that the command and the module need is in the public headers.

@@ -26,7 +26,11 @@ int64_t spare_bytes(const Graph& graph, const Stage& stage) {
   return row <= kLongestTableRow ? row : 0;
 }
 
-bool dwarfs_reading(const Plan& plan, int64_t rows) {
+// True if a table's rows are read anew each time, since the rest of the run dwarfs that.
+bool glances_at_rows(const Site& site) {
+  if (spare_bytes(site.graph, site.stage) == 0) return false;
+  const Plan& plan = site.plan;
+  const int64_t rows = site.graph.type(site.stage.anchor.inputs[1]).size();
   double flops = 0;
   for (const Step& step : plan.steps) {
     for (const Stage& stage : step.stages)
@@ -85,9 +89,8 @@ class GatherKernel : public RowPicker {
         file_(table.file),
         indices_(site.operand(site.stage.anchor.inputs[1])) {
     scratch_bytes += std::min(extent_, kIndexBatch) * 4;
-    const int64_t spare = spare_bytes(site.graph, site.stage);
-    if (file_ != nullptr && spare > 0 && dwarfs_reading(site.plan, rows_))
-      spare_at_ = std::exchange(scratch_bytes, scratch_bytes + spare);
+    if (file_ != nullptr && glances_at_rows(site))
+      spare_at_ = std::exchange(scratch_bytes, scratch_bytes + spare_bytes(site.graph, site.stage));
   }
 
   // Rows that are fetched stay, so a process would grow with the rows that it has seen.
@@ -108,8 +111,9 @@ class GatherKernel : public RowPicker {
   static LookupTable table_of(const Site& site) {
     const ValueId id = site.stage.anchor.inputs[0];
     const Constant& constant = site.graph.constant(id);
-    return constant ? site.table(constant, site.stage.anchor.as<Gather>()->axis)
-                    : LookupTable{site.operand(id)};
+    return constant
+               ? site.table(constant, site.stage.anchor.as<Gather>()->axis, glances_at_rows(site))
+               : LookupTable{site.operand(id)};
   }
 
   template <class T>
