@@ -76,6 +76,12 @@ $(VENV)/bench.installed: bench/requirements.txt | $(VENV)/bin/pip
 	$(VENV)/bin/pip install --quiet --no-deps openvino
 	@touch $@
 
+# From source, since a wheel is not built for this processor.
+$(VENV)/llama.installed: | $(VENV)/bin/pip
+	CMAKE_ARGS="-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF" \
+	  $(VENV)/bin/pip install --quiet --no-binary llama-cpp-python llama-cpp-python
+	@touch $@
+
 demo: build $(VENV)/examples.installed
 	@$(VENV)/bin/python examples/embed.py
 
@@ -103,7 +109,8 @@ test-cpp: build-tests
 	for isa in $(or $(ISAS),''); do seq -f "RABBET_CPU_ISA=$$isa GTEST_SHARD_INDEX=%g" 0 $$(($(JOBS) - 1)); done \
 	  | xargs -P$(JOBS) -I% sh -c 'GTEST_TOTAL_SHARDS=$(JOBS) % $(BUILD)/tests/cpp/rabbet_tests --gtest_brief=1'
 
-# A Cortex-A53 has no dot products, and a Cortex-A76 has. Only the byte kernels tell them apart.
+# A Cortex-A53 has no dot products, a Cortex-A76 has, and `max` has i8mm too. Only the kernels
+# for bytes and blocks tell them apart.
 # Left out: the test that reads model files, and the one that makes thousands of plans.
 ARM_TESTS = $(SHARDS) RABBET_TEST_PERCENT=$(PERCENT) \
   qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu $(1) \
@@ -116,7 +123,8 @@ test-arm: deps
 	  -DRABBET_ONNX=OFF -DRABBET_TFLITE=OFF -DRABBET_LANGUAGE=OFF -DRABBET_GPU=OFF -DRABBET_COMMAND=OFF
 	cmake --build build/arm -j $(JOBS) --target rabbet_tests
 	$(call ARM_TESTS,cortex-a76,'-ModelPlans.*:Runtime.OldPlansAreDropped')
-	$(call ARM_TESTS,cortex-a53,'CpuBytes.*')
+	$(call ARM_TESTS,cortex-a53,'CpuBytes.*:CpuBlocks.*')
+	$(call ARM_TESTS,max,'CpuBlocks.*')
 
 lint: build-tests $(VENV)/test.installed
 	git ls-files -co --exclude-standard '*.[ch]' '*.[ch]pp' | xargs clang-format --dry-run --Werror
@@ -135,7 +143,7 @@ test-all: $(VENV)/test-all.installed $(VENV)/bench.installed test-arm build-fuzz
 test: test-cpp lint $(VENV)/examples.installed
 	@$(PYTEST) $(SAMPLE) $(ARGS)
 
-bench: build $(VENV)/bench.installed
+bench: build $(VENV)/bench.installed $(VENV)/llama.installed
 	$(VENV)/bin/python -m bench $(ARGS)
 
 gpu: build $(VENV)/test.installed $(VENV)/bench.installed

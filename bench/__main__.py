@@ -2,6 +2,7 @@
 
 import argparse
 import importlib.metadata
+import importlib.util
 import json
 import os
 import platform
@@ -34,7 +35,11 @@ def _arguments() -> argparse.Namespace:
 
 def _machine(peers: list[str]) -> str:
     name = Path("/proc/cpuinfo").read_text().partition("model name\t: ")[2].partition("\n")[0]
-    versions = (f"{PEERS[p].title} {importlib.metadata.version(PEERS[p].package)}" for p in peers)
+    packages = {PEERS[peer].title: PEERS[peer].package for peer in peers}
+    for module, package in (("llama_cpp", "llama-cpp-python"), ("onnxruntime_genai", "onnxruntime-genai")):
+        if importlib.util.find_spec(module):
+            packages[package] = package
+    versions = (f"{title} {importlib.metadata.version(name)}" for title, name in packages.items())
     cores = len(os.sched_getaffinity(0))
     return "; ".join([f"{name or platform.machine()}, {cores} logical cores", *versions])
 

@@ -22,7 +22,7 @@ from bench.race import Runner, memory_bytes
 from bench.table import MIB, Ratio, Row
 
 FIRST, PROMPT, LONG = 16, 512, 4000  # Tokens before the first answer, and before decoding.
-DECODED = 16  # In one turn.
+DECODED, READS = 16, 4  # In one turn: tokens, and passes over memory.
 IDS: list[int] = np.random.default_rng(0).integers(100, 49000, CONTEXT).tolist()
 
 
@@ -56,17 +56,18 @@ def _serve(pipe: Connection, runtime: LanguageRuntime, path: str, threads: int) 
             pipe.send(memory_bytes("VmHWM") - before)
 
 
-def read_rate(threads: int) -> float:
-    """Bytes a second that so many threads read from memory, at best."""
-    parts = [np.ones(256 * MIB // 4, np.float32) for _ in range(threads)]
+class MemoryReader:
+    """Reads more than any cache holds, on so many threads."""
 
-    def seconds() -> float:
-        start = time.perf_counter()
-        list(pool.map(np.max, parts))
-        return time.perf_counter() - start
+    def __init__(self, threads: int) -> None:
+        self._parts = np.array_split(np.ones(512 * MIB // 4, np.float32), threads)
 
-    with ThreadPoolExecutor(threads) as pool:
-        return threads * parts[0].nbytes / min(seconds() for _ in range(20))
+    def rate(self) -> float:
+        """Bytes a second."""
+        with ThreadPoolExecutor(len(self._parts)) as pool:
+            start = time.perf_counter()
+            list(pool.map(lambda part: [part.max() for _ in range(READS)], self._parts))
+            return READS * 512 * MIB / (time.perf_counter() - start)
 
 
 def _race(name: str, threads: int, length: int, turns: Turns) -> list[dict[str, list[float]]]:
@@ -77,6 +78,7 @@ def _race(name: str, threads: int, length: int, turns: Turns) -> list[dict[str, 
     path = str(language_files.path(name))
     language_files.weight_file(name).read_bytes()  # So that no runtime pays for the disk.
     results: list[dict[str, list[float]]] = [defaultdict(list) for _ in runtimes]
+    reader = MemoryReader(threads)
     with ExitStack() as stack:
         for _ in range(turns.loads):
             stack.close()
@@ -86,6 +88,8 @@ def _race(name: str, threads: int, length: int, turns: Turns) -> list[dict[str, 
                 runners.append(stack.enter_context(closing(runner)))
                 result["first"].append(runner.answer())
         for request in ["prompt"] * turns.prompts + ["decode"] * turns.decodings + ["growth"]:
+            if request == "decode":
+                results[0]["read rate"].append(reader.rate())
             for runner, result in zip(runners, results, strict=True):
                 result[request].append(runner.turn((request, length)))
     return results
@@ -101,14 +105,16 @@ def _rates(results: Sequence[dict[str, list[float]]], measure: str, tokens: int)
     }
 
 
-def measure(name: str, threads: int, turns: Turns, bandwidth: float) -> tuple[Row, Row]:
+def measure(name: str, threads: int, turns: Turns) -> tuple[Row, Row]:
     """A prompt and the decoding after it; and the start and the memory."""
     ours, *peers = results = _race(name, threads, PROMPT, turns)
     size = language_files.weight_file(name).stat().st_size
     model = rabbet.load_language_model(language_files.path(name), context=CONTEXT)
     cache = model.cache_bytes * (PROMPT + DECODED) / CONTEXT
     speed = _rates(results, "prompt", PROMPT) | _rates(results, "decode", 1)
-    speed["% of memory bandwidth"] = 100 * (size + cache) / median(ours["decode"]) / bandwidth
+    readable = median(np.multiply(ours["read rate"], ours["decode"]))
+    speed["memory GB/s"] = median(ours["read rate"]) / 1e9
+    speed["% of that"] = 100 * (size + cache) / readable
     first = min(median(peer["first"]) for peer in peers)
     return speed, {
         "first token ms": 1000 * median(ours["first"]),

@@ -190,13 +190,12 @@ def _frames(choice: Choice) -> Iterator[Table]:
 def _language(choice: Choice) -> Iterator[Table]:
     turns = language.Turns(1, 1, 3) if choice.quick else language.Turns(3, 3, 9)
     for threads in choice.threads:
-        rate = probes.apart(language.read_rate, threads)
-        measure = partial(language.measure, threads=threads, turns=turns, bandwidth=rate)
+        measure = partial(language.measure, threads=threads, turns=turns)
         results = choice.each(language_files.NAMES, measure).items()
         title = f"Language models on {threads} thread{'s' * (threads > 1)}"
         speed = {name: rows[0] for name, rows in results}
         genai = {name: speed.pop(name) for name in [language_files.GENAI] if name in speed}
-        yield Table(f"{title}, reading {rate / 1e9:.0f} GB/s: against llama.cpp", speed)
+        yield Table(f"{title}: against llama.cpp", speed)
         yield Table(f"{title}: against onnxruntime-genai", genai)
         yield Table(f"{title}: start and memory", {name: rows[1] for name, rows in results})
 

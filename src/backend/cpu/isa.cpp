@@ -27,6 +27,7 @@ constexpr NamedIsa kPreferences[] = {
 constexpr int64_t kAvx2Floats = 8, kAvx512Floats = 16;  // In one vector.
 // Arm systems do not report their cache, and get the least. Blocks grow no further than the most.
 constexpr int64_t kLeastCacheBytes = 256 << 10, kMostCacheBytes = 2 << 20;
+[[maybe_unused]] constexpr int64_t kNearStreamBytes = 128, kFarStreamBytes = 8192;
 
 bool usable([[maybe_unused]] Isa set) {
 #ifdef RABBET_HAS_SSE4
@@ -129,6 +130,15 @@ bool has_matrix_products() {
 bool has_amx() {
   static const bool granted = request_amx();
   return granted;
+}
+
+// A Zen 4 follows a stream at the full rate by itself, and loses a fifth to far requests. A Zen 5
+// and a Xeon gain a fifth from them. Family 19h is Zen 3 and 4.
+int64_t stream_ahead_bytes() {
+#ifdef __x86_64__
+  if (__builtin_cpu_is("amdfam19h")) return kNearStreamBytes;
+#endif
+  return kFarStreamBytes;
 }
 
 int64_t cache_bytes() {

@@ -21,6 +21,8 @@ bool has_matrix_products();
 bool has_amx();
 // The second-level cache of one core.
 int64_t cache_bytes();
+// How far before its use a long stream of weights is asked for.
+int64_t stream_ahead_bytes();
 
 // Declares `name()`, which gives a table of routines, and the table `k##Table` that a file in simd/
 // defines for each instruction set. A set that the build leaves out is a null weak symbol.

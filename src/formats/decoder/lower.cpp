@@ -103,14 +103,15 @@ class DecoderPass {
     const LayerWeights& layer = weights_.layers[index];
     const int64_t queries = settings_.heads * settings_.head_size;
     const int64_t keys = settings_.groups * settings_.head_size;
-    const ValueList qkv = projections(layer.qkv, x, {queries, keys, keys});
+    const ValueList qkv = projections(layer.qkv, x, {queries, keys, keys},
+                                      settings_.interleaved ? queries + keys : 0);
     const Value q = in_heads(qkv[0], layer.q_norm), k = in_heads(qkv[1], layer.k_norm);
 
     builder_.names = {layer.attention_name};
     const bool windowed = settings_.windowed[index];
     const auto turned = [&](Value heads) {
       const Angles& angles = windowed ? window_angles_ : angles_;
-      return rotate_pairs(heads, angles.cos, angles.sin, settings_.interleaved);
+      return rotate_pairs(heads, angles.cos, angles.sin, /*interleaved=*/false);
     };
     KeyValueCache seen{turned(k), in_heads(qkv[2], {})};
     if (feed_ != nullptr) {
@@ -132,9 +133,14 @@ class DecoderPass {
   }
 
   // One result of each width, from as many matrices or from one.
-  ValueList projections(std::span<const Module> matrices, Value x, const Dims& widths) {
+  ValueList projections(std::span<const Module> matrices, Value x, const Dims& widths,
+                        int64_t paired = 0) {
     ValueList results;
-    for (const Module& matrix : matrices) results.push_back(linear(matrix, x));
+    for (const Module& matrix : matrices) {
+      const int64_t own = std::min(paired, matrix.weight.shape[0]);
+      results.push_back(linear(matrix, x, own));
+      paired -= own;
+    }
     if (results.size() == widths.size()) return results;
     ValueList parts;
     int64_t start = 0;
@@ -145,12 +151,37 @@ class DecoderPass {
     return parts;
   }
 
-  Value linear(const Module& matrix, Value x) {
+  // The first `paired` rows are heads whose neighbours turn together. Queries and keys may have any
+  // common order, and halves turn in one pass along memory, so the pairs are parted in the weights.
+  Value linear(const Module& matrix, Value x, int64_t paired = 0) {
     builder_.names = {matrix.name};
-    const Value y = matrix.weight.format != nullptr
-                        ? block_matmul(x, blocks_of(matrix.weight), /*int8=*/true)
-                        : matmul(x, transpose(floats_of(matrix.weight), {1, 0}));
-    return watched(matrix.name, matrix.bias.data ? y + floats_of(matrix.bias) : y);
+    const int64_t pairs = std::ssize(settings_.rotary.frequencies);
+    const auto parted = [&](Value rows) { return regrouped(rows, paired, pairs, 2); };
+    Value y;
+    if (matrix.weight.format != nullptr) {
+      BlockWeights weights = blocks_of(matrix.weight);
+      weights.bytes = parted(weights.bytes);
+      y = block_matmul(x, weights, /*int8=*/true);
+    } else {
+      y = matmul(x, transpose(parted(floats_of(matrix.weight)), {1, 0}));
+    }
+    if (matrix.bias.data) y = y + parted(floats_of(matrix.bias));
+    if (watch_)
+      watched(matrix.name, move_axis(regrouped(move_axis(y, 1, 0), paired, 2, pairs), 0, 1));
+    return y;
+  }
+
+  // Within the first `count` rows, each head's first a * b are transposed as a matrix [a, b].
+  Value regrouped(Value rows, int64_t count, int64_t a, int64_t b) const {
+    if (count == 0) return rows;
+    const int64_t size = settings_.head_size, each = rows.size() / rows.dim(0);
+    const Value leading = slice(rows, 0, 0, count);
+    const Value heads = reshape(leading, {count / size, size, each});
+    const Value front = slice(heads, 1, 0, a * b);
+    const Value moved = move_axis(reshape(front, {count / size, a, b, each}), 2, 1);
+    const Value whole =
+        concat({reshape(moved, front.shape()), slice(heads, 1, a * b, size - a * b)}, 1);
+    return concat({reshape(whole, leading.shape()), slice(rows, 0, count, rows.dim(0) - count)}, 0);
   }
 
   // An absent norm changes nothing.

@@ -19,7 +19,7 @@ struct Settings {
   std::vector<bool> windowed;  // For each layer.
   int64_t window = 0;          // The tokens that such a layer sees, its own among them.
   Rotary rotary, window_rotary;
-  bool interleaved = false;  // Neighbours turn together, and not the two halves of a head.
+  bool interleaved = false;  // In the file, neighbours turn together, and not the halves of a head.
 
   bool tied = false;  // One matrix may serve as both the embedding and the head.
   bool qkv_bias = false, output_bias = false, feed_forward_bias = false;

@@ -7,6 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support.decoder_cases import CASES, IDS, IN_GGUF, Feeder, case, whole, with_a_detour
 from support.language_models import BLOCK_KINDS, mean_divergence, tiny_model
 
+from bench import gguf_writer
+
 # Logits are about 1.5 in size, and float32 rounds at every step.
 CLOSE = {"atol": 1e-4, "rtol": 0}
 
@@ -66,6 +68,30 @@ def test_blocks_decode_as_in_the_gguf_package(kind, tmp_path):
     logits, rows = loaded.run({"input_ids": IDS[None]}).values()
     assert_allclose(rows, model.weights["model.embed_tokens.weight"][IDS], atol=1e-7, rtol=1e-6)
     assert mean_divergence(model.logits(IDS), logits[0]) < 1e-2
+
+
+def test_joined_matrices_whose_neighbours_turn(monkeypatch, tmp_path):
+    apart = gguf_writer.converted
+
+    def joined(config, stored):
+        tensors = dict(apart(config, stored))
+        for name in [name for name in tensors if ".attn_q." in name]:
+            parts = [tensors.pop(name.replace("_q.", f"_{role}.")) for role in "qkv"]
+            tensors[name.replace("_q.", "_qkv.")] = np.concatenate(parts)
+        return tensors.items()
+
+    monkeypatch.setattr(gguf_writer, "converted", joined)
+    model = case("llama-biases")
+    assert_allclose(whole(load_gguf(model, tmp_path)), model.logits(IDS), **CLOSE)
+
+
+def test_queries_are_shown_in_the_order_of_their_file(tmp_path):
+    model, inputs = case("llama-biases"), {"input_ids": IDS[None]}
+    name = "model.layers.0.self_attn.q_proj"
+    halves = rabbet.load(model.write_folder(tmp_path), extra_outputs=[name]).run(inputs)[name]
+    pairs = load_gguf(model, tmp_path, extra_outputs=["blk.0.attn_q"]).run(inputs)["blk.0.attn_q"]
+    expected = halves.reshape(len(IDS), -1, 2, 16).swapaxes(2, 3).reshape(pairs.shape)
+    assert_allclose(pairs, expected, **CLOSE)
 
 
 @pytest.mark.parametrize("capacity", [16, 17])

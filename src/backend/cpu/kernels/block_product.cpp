@@ -119,11 +119,8 @@ class BlockProductKernel : public Kernel {
       const int64_t rows = std::min(work_.unit_rows, work_.rows - row);
       const int64_t units =
           work_.streams ? std::min(end - unit, kStreamedColumns / work_.unit_columns) : 1;
-      const BlockProduct product{work_.layout,
-                                 panels_ + column * work_.layout.column_bytes(),
-                                 {x.at(row), x.pitch, x.rounded},
-                                 rows,
-                                 sums};
+      const BlockProduct product{work_.layout, panels_ + column * work_.layout.column_bytes(),
+                                 x.from(row), rows, sums};
       if (work_.streams) {
         block_products().stream(product, units);
       } else {
@@ -151,7 +148,7 @@ class BlockProductKernel : public Kernel {
   void prepare(const Worker& worker, const BlockRows& to, int64_t first, int64_t end) const {
     for (int64_t row = first; row < end; ++row) {
       const auto* from = reinterpret_cast<const float*>(x_.rows_from(worker, row).data);
-      block_products().prepare(work_.layout, from, work_.depth, {to.at(row), to.pitch, to.rounded});
+      block_products().prepare(work_.layout, from, work_.depth, to.from(row));
     }
   }
 

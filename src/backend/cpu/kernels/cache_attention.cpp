@@ -16,6 +16,9 @@ namespace {
 // share the packing of a span.
 constexpr int64_t kScoredRows = 4 * kTileRows, kMostSharingRows = 8 * kScoredRows;
 
+// Up to so many rows, packing a span costs more than it saves.
+constexpr int64_t kMostDirectRows = 8;
+
 // The work is cut into units: some queries of one group. If there are few, threads share the spans.
 struct CacheWork {
   CacheWork(const Graph& graph, const Node& node, int threads) {
@@ -208,7 +211,11 @@ class CacheAttentionKernel : public Kernel {
     auto* const scores = reinterpret_cast<float*>(worker.scratch + work_.scores_at());
     const int64_t start = span * kSpanKeys;
     const int64_t count = std::min(kSpanKeys, seen_by(unit, unit.rows - 1).end - start);
-    routines.pack_keys(cached(worker, k_, unit, start, count), keys);
+    const bool direct = unit.rows <= kMostDirectRows && work_.depth % gemm().lanes == 0 &&
+                        work_.width % gemm().lanes == 0;
+    const CacheRows k = cached(worker, k_, unit, start, count),
+                    v = cached(worker, v_, unit, start, count);
+    if (!direct) routines.pack_keys(k, keys);
     bool has_values = false;
     const float* queries[kScoredRows];
     float *weights[kScoredRows], *sums[kScoredRows];
@@ -223,19 +230,23 @@ class CacheAttentionKernel : public Kernel {
       }
       // Whole panels, as they were packed.
       const int64_t columns = std::min(round_up(used, gemm().panel), round_up(count, gemm().lanes));
-      gemm().multiply({rows, columns, work_.depth, queries, nullptr, keys, weights});
+      direct ? routines.score_directly(k, rows, queries, weights)
+             : gemm().multiply({rows, columns, work_.depth, queries, nullptr, keys, weights});
       for (int64_t i = 0; i < rows; ++i) {
         const Keys seen = seen_by(unit, row + i);
         const float* mask = op_.has_mask ? row_in(worker, mask_, unit, row + i) + start : nullptr;
         routines.weigh(weights[i], seen.first - start, std::min(seen.end - start, used), used,
                        static_cast<float>(op_.scale), mask, partial(parts, i));
       }
-      if (!std::exchange(has_values, true))
-        routines.pack_values(cached(worker, v_, unit, start, count), values);
-      FloatProduct weighed{
-          rows, round_up(work_.width, gemm().lanes), used, weights, nullptr, values, sums};
-      weighed.b_after = count - used;
-      gemm().multiply(weighed);
+      if (direct) {
+        routines.sum_directly(v, rows, weights, sums);
+      } else {
+        if (!std::exchange(has_values, true)) routines.pack_values(v, values);
+        FloatProduct weighed{
+            rows, round_up(work_.width, gemm().lanes), used, weights, nullptr, values, sums};
+        weighed.b_after = count - used;
+        gemm().multiply(weighed);
+      }
       if (wholes != nullptr) merge(wholes + row * work_.partial_bytes(), parts, rows);
     }
   }

@@ -42,7 +42,7 @@ HWY_INLINE void end_group(GroupDots& dots) {
 // The tiles multiply one group and store the one before, while the vectors scale the one before
 // that.
 inline void add_blocks(F* sums, const BlockRows& rows, const Quads* codes,
-                       const GroupFactors* factors, int64_t blocks, int64_t group) {
+                       const PieceFactors& factors, bool subtracts, int64_t blocks, int64_t group) {
   const int64_t halves = group == kBlockValues ? 0 : 1, groups = blocks << halves;
   const auto* const first = reinterpret_cast<const RoundedBlock*>(rows.blocks);
   const int64_t pitch = rows.pitch;
@@ -56,16 +56,20 @@ inline void add_blocks(F* sums, const BlockRows& rows, const Quads* codes,
     if (g >= 1 && g <= groups) even ? end_group<1>(dots[1]) : end_group<0>(dots[0]);
     if (g < 2) continue;
     const RoundedBlock* x = first + ((g - 2) >> halves) * pitch;
-    const F scales[] = {factors[0].scales[g - 2], factors[1].scales[g - 2]};
-    RABBET_UNROLL
-    for (int r = 0; r < kSide; ++r) {
-      const F step = splat(x[r].step);
-      RABBET_UNROLL
-      for (int v = 0; v < kBlockTilePanels; ++v) {
-        F& sum = sums[r * kBlockTilePanels + v];
-        sum = hn::MulAdd(hn::ConvertTo(kF, dots[g % 2][r][v]), scales[v] * step, sum);
+    const GroupFactors group_factors[] = {factors[g - 2][0], factors[g - 2][1]};
+    const auto add = [&](bool with_offsets) __attribute__((always_inline)) {
+      _Pragma("GCC unroll 4") for (int r = 0; r < kSide; ++r) {
+        const F step = splat(x[r].step);
+        const float x_sum = x[r].sums[g & halves];
+        RABBET_UNROLL
+        for (int v = 0; v < kBlockTilePanels; ++v) {
+          F& sum = sums[r * kBlockTilePanels + v];
+          sum = with_group(sum, hn::ConvertTo(kF, dots[g % 2][r][v]), group_factors[v].scale * step,
+                           with_offsets, x_sum, group_factors[v].offset);
+        }
       }
-    }
+    };
+    subtracts ? add(true) : add(false);
   }
 }
 

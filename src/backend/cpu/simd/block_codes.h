@@ -1,9 +1,7 @@
 // Reads the codes and factors of block_layout.h.
 #pragma once
 
-#include <bit>
-
-#include "backend/cpu/simd/block_layout.h"
+#include "backend/cpu/simd/block_products.h"
 #include "backend/cpu/simd/halves.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -68,37 +66,81 @@ HWY_INLINE F code_as_float(Quads quads, int i) {
   return hn::ConvertTo(kF, hn::ShiftRight<24>(as_integers(quads << (24 - 8 * i))));
 }
 
-// For each group of one panel's piece: scale * multiplier, and offset * minimum.
+// Of one group: scale * multiplier, and offset * minimum if there is such a term.
 struct GroupFactors {
-  F scales[kMostPieceGroups], offsets[kMostPieceGroups];
+  // Spelled out, since an implicit constructor is not compiled for the vectors' target on Arm.
+  HWY_INLINE GroupFactors() {}  // NOLINT(modernize-use-equals-default)
+  HWY_INLINE GroupFactors(F scale, F offset) : scale(scale), offset(offset) {}
+
+  F scale, offset;
 };
 
-inline void read_factors(const BlockLayout& layout, const BlockLayout::Planes& planes,
-                         const std::byte* piece, GroupFactors& to) {
-  const bool halves = layout.scale_bytes == 2, in_nibbles = layout.in_nibbles;
-  const auto real = [=](int64_t plane, int64_t i) {
-    const std::byte* first = piece + plane * kLanes;
-    return halves ? from_float16(
-                        hn::LoadU(kHalfBits, reinterpret_cast<const uint16_t*>(first) + i * kLanes))
-                  : load(reinterpret_cast<const float*>(first) + i * kLanes);
-  };
-  const auto whole = [=](int64_t plane, int64_t i, int nibble) {
-    const I number = hn::PromoteTo(
-        kI, hn::LoadU(kLaneBytes, reinterpret_cast<const int8_t*>(piece) + (plane + i) * kLanes));
-    return hn::ConvertTo(kF,
-                         in_nibbles ? as_integers(as_quads(number) >> (4 * nibble) & 15) : number);
-  };
-  const int64_t groups = layout.group == kBlockValues ? planes.blocks : 2 * planes.blocks;
-  const int sharing =
-      std::countr_zero<uint64_t>(layout.span) - std::countr_zero<uint64_t>(layout.group);
-  const auto fill = [&](F* factors, int64_t reals, bool has_wholes, int64_t wholes, int nibble) {
-    for (int64_t g = 0; g < groups; ++g)
-      factors[g] = has_wholes ? real(reals, g >> sharing) * whole(wholes, g, nibble)
-                              : real(reals, g >> sharing);
-  };
-  fill(to.scales, 0, layout.has_multipliers, planes.multipliers, 0);
-  if (layout.subtracts())
-    fill(to.offsets, layout.has_offsets ? planes.offsets : 0, layout.has_minima, planes.minima, 1);
+// Which factors a kernel is compiled for. Looking at the layout for each group slows a stream,
+// so the common cases have their own.
+enum class Factors : uint8_t { any, half_scales, float_scales };
+
+inline Factors factors_of(const BlockLayout& layout) {
+  if (layout.subtracts() || layout.has_multipliers || layout.span != layout.group)
+    return Factors::any;
+  return layout.scale_bytes == 2 ? Factors::half_scales : Factors::float_scales;
+}
+
+// The factors of one panel's piece, for its groups in order.
+template <Factors kFactors>
+class FactorReader {
+ public:
+  HWY_INLINE FactorReader(const BlockLayout& layout, const BlockLayout::Planes& planes,
+                          const std::byte* piece)
+      : layout_(layout),
+        scales_(piece),
+        offsets_(piece + (layout.has_offsets ? planes.offsets : 0) * kLanes),
+        multipliers_(piece + planes.multipliers * kLanes),
+        minima_(piece + planes.minima * kLanes) {}
+
+  HWY_INLINE bool subtracts() const { return kFactors == Factors::any && layout_.subtracts(); }
+
+  HWY_INLINE GroupFactors operator()(int64_t g) {
+    if constexpr (kFactors != Factors::any) return {real(scales_, g), hn::Zero(kF)};
+    if (g == next_span_) {
+      shared_ = {real(scales_, spans_), real(offsets_, spans_)};
+      ++spans_;
+      next_span_ += layout_.span_groups;
+    }
+    GroupFactors factors = shared_;
+    if (layout_.has_multipliers) factors.scale *= whole(multipliers_, g, 0);
+    if (layout_.has_minima) factors.offset *= whole(minima_, g, 1);
+    return factors;
+  }
+
+ private:
+  HWY_INLINE F real(const std::byte* plane, int64_t i) const {
+    if (kFactors == Factors::any ? layout_.scale_bytes == 2 : kFactors == Factors::half_scales)
+      return from_float16(
+          hn::LoadU(kHalfBits, reinterpret_cast<const uint16_t*>(plane) + i * kLanes));
+    return load(reinterpret_cast<const float*>(plane) + i * kLanes);
+  }
+
+  HWY_INLINE F whole(const std::byte* plane, int64_t i, int nibble) const {
+    I number = hn::PromoteTo(
+        kI, hn::LoadU(kLaneBytes, reinterpret_cast<const int8_t*>(plane) + i * kLanes));
+    if (HWY_UNLIKELY(layout_.in_nibbles))
+      number = as_integers(as_quads(number) >> (4 * nibble) & 15);
+    return hn::ConvertTo(kF, number);
+  }
+
+  const BlockLayout& layout_;
+  const std::byte *scales_, *offsets_, *multipliers_, *minima_;
+  GroupFactors shared_{hn::Zero(kF), hn::Zero(kF)};
+  int64_t spans_ = 0, next_span_ = 0;
+};
+
+// Those that have been read for a tile, of one group and then of each panel.
+using PieceFactors = GroupFactors[kMostPieceGroups][kBlockTilePanels];
+
+// One group's share of a sum. `dot` is that of the codes, and x's `sum` that of its values.
+HWY_INLINE F with_group(F sum, F dot, F scale, bool subtracts, float x_sum, F offset) {
+  sum = hn::MulAdd(dot, scale, sum);
+  return subtracts ? hn::NegMulAdd(splat(x_sum), offset, sum) : sum;
 }
 
 }  // namespace rabbet::cpu::RABBET_ISA

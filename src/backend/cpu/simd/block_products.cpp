@@ -4,6 +4,7 @@
 
 #include "backend/cpu/simd/block_amx.h"
 #include "backend/cpu/simd/block_dots.h"
+#include "backend/cpu/simd/stream.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace rabbet::cpu::RABBET_ISA {
@@ -13,9 +14,6 @@ constexpr int kPanels = kBlockTilePanels;
 // With a tile's panels, the dots of so many rows take half of the registers.
 constexpr int kDotRows = kRegisters / 2 / kPanels;
 constexpr int kBlockVectors = kBlockValues / kLanes;
-constexpr int64_t kLine = 64;
-// Memory answers within the time that so many bytes take.
-constexpr int64_t kStreamAhead = 2048;
 
 void prepare_block(const BlockLayout& layout, const F (&x)[kBlockVectors], RoundedBlock& to) {
   // As integers, so that a NaN is the largest.
@@ -68,81 +66,23 @@ void prepare_row(const BlockLayout& layout, const float* from, int64_t size, Blo
 template <Dot kDot>
 using BlockFor = std::conditional_t<kDot == Dot::floats, FloatBlock, RoundedBlock>;
 
-// Some rows by one piece of some panels.
-struct PieceWork {
-  const BlockLayout& layout;
-  const Quads* codes;
-  const GroupFactors* factors;  // For each panel.
-  BlockRows x;
-  int64_t blocks;
-  F* sums;  // [rows][panels]
-  const std::byte* ahead;
-  int64_t ahead_step;  // For each block.
-};
-using PieceRoutine = void (*)(const PieceWork&);
-
-template <int kRows, int kWidth>
-HWY_INLINE void subtract_offsets(const PieceWork& work) {
-  F sums[kRows * kWidth];
-  RABBET_UNROLL
-  for (int i = 0; i < kRows * kWidth; ++i) sums[i] = work.sums[i];
-  const int64_t pitch = work.x.block_bytes(), halves = kBlockValues == work.layout.group ? 0 : 1;
-  const int64_t member = work.x.rounded ? offsetof(RoundedBlock, sums) : offsetof(FloatBlock, sums);
-  for (int64_t g = 0; g < work.blocks << halves; ++g) {
-    const std::byte* x = work.x.at(0, g >> halves) + member + (g & halves) * sizeof(float);
-    RABBET_UNROLL
-    for (int i = 0; i < kRows * kWidth; ++i) {
-      const F total = splat(*reinterpret_cast<const float*>(x + i / kWidth * pitch));
-      sums[i] = hn::NegMulAdd(total, work.factors[i % kWidth].offsets[g], sums[i]);
-    }
-  }
-  RABBET_UNROLL
-  for (int i = 0; i < kRows * kWidth; ++i) work.sums[i] = sums[i];
-}
-
-// `codes(q, v)` gives quad q of panel v.
+// The dots of one group of a block. `codes(i, v)` gives quad i of panel v or, for floats, its code
+// i.
 template <Dot kDot, int kGroup, int kRows, int kWidth, class Codes>
-HWY_INLINE void add_block(F* sums, const RoundedBlock* x, const GroupFactors* factors,
-                          int64_t block, const Codes& codes) {
-  constexpr int kGroups = kBlockValues / kGroup;
-  RABBET_UNROLL
-  for (int g = 0; g < kGroups; ++g) {
-    I dots[kRows][kWidth];
-    sum_group<kDot, kGroup / 4>(dots, x, g * kGroup / 4, codes);
-    F scales[kWidth];
+HWY_INLINE void group_dots(F (&dots)[kRows][kWidth], const BlockFor<kDot>* x, int g,
+                           const Codes& codes) {
+  if constexpr (kDot == Dot::floats) {
     RABBET_UNROLL
-    for (int v = 0; v < kWidth; ++v) scales[v] = factors[v].scales[block * kGroups + g];
-    RABBET_UNROLL
-    for (int r = 0; r < kRows; ++r) {
-      const F step = splat(x[r].step);
-      RABBET_UNROLL
-      for (int v = 0; v < kWidth; ++v) {
-        F& sum = sums[r * kWidth + v];
-        sum = hn::MulAdd(hn::ConvertTo(kF, dots[r][v]), scales[v] * step, sum);
-      }
-    }
-  }
-}
-
-// `codes(k, v)` gives code k of panel v.
-template <int kGroup, int kRows, int kWidth, class Codes>
-HWY_INLINE void add_float_block(F* sums, const FloatBlock* x, const GroupFactors* factors,
-                                int64_t block, const Codes& codes) {
-  constexpr int kGroups = kBlockValues / kGroup;
-  RABBET_UNROLL
-  for (int g = 0; g < kGroups; ++g) {
-    F dots[kRows * kWidth];
-    RABBET_UNROLL
-    for (F& dot : dots) dot = hn::Zero(kF);
+    for (int i = 0; i < kRows * kWidth; ++i) dots[i / kWidth][i % kWidth] = hn::Zero(kF);
     const auto add = [&](int k) __attribute__((always_inline)) {
       F w[kWidth];
       RABBET_UNROLL
       for (int v = 0; v < kWidth; ++v) w[v] = codes(k, v);
       RABBET_UNROLL
       for (int i = 0; i < kRows * kWidth; ++i) {
-        F dot = dots[i];
+        F dot = dots[i / kWidth][i % kWidth];
         add_product(dot, x[i / kWidth].values[k], w[i % kWidth]);
-        dots[i] = dot;
+        dots[i / kWidth][i % kWidth] = dot;
       }
     };
     if constexpr (kRows == 1) {
@@ -151,54 +91,105 @@ HWY_INLINE void add_float_block(F* sums, const FloatBlock* x, const GroupFactors
     } else {
       _Pragma("GCC unroll 2") for (int k = 0; k < kGroup; ++k) add(g * kGroup + k);
     }
+  } else {
+    I wholes[kRows][kWidth];
+    sum_group<kDot, kGroup / 4>(wholes, x, g * kGroup / 4, codes);
     RABBET_UNROLL
     for (int i = 0; i < kRows * kWidth; ++i)
-      sums[i] = hn::MulAdd(dots[i], factors[i % kWidth].scales[block * kGroups + g], sums[i]);
+      dots[i / kWidth][i % kWidth] = hn::ConvertTo(kF, wholes[i / kWidth][i % kWidth]);
   }
 }
 
-template <Dot kDot, int kBits, bool kLevels, int kGroup>
-void stream_piece(const PieceWork& shared) {
-  const PieceWork work = shared;
-  const CodeReader<kBits, kLevels, takes_signed(kDot)> read(work.layout);
-  const auto* x = reinterpret_cast<const BlockFor<kDot>*>(work.x.blocks);
-  F sum = *work.sums;
-  for (int64_t b = 0; b < work.blocks; ++b, x += work.x.pitch) {
-    // Two vectors more cover the block's share of the factors.
-    RABBET_UNROLL
-    for (int64_t i = 0; i < (kBits + 2) * kVectorBytes; i += kLine)
-      __builtin_prefetch(work.ahead + b * work.ahead_step + i, 0, 2);
-    const Quads* block = work.codes + b * kBits;
-    if constexpr (kDot == Dot::floats) {
-      add_float_block<kGroup, 1, 1>(&sum, x, work.factors, b,
-                                    [&](int k, int) __attribute__((always_inline)) {
-                                      return code_as_float(read(block, k / 4), k % 4);
-                                    });
-    } else {
-      add_block<kDot, kGroup, 1, 1>(&sum, x, work.factors, b,
-                                    [&](int q, int)
-                                        __attribute__((always_inline)) { return read(block, q); });
+HWY_INLINE F scale_for(const RoundedBlock& x, F scale) { return scale * splat(x.step); }
+HWY_INLINE F scale_for(const FloatBlock& /*x*/, F scale) { return scale; }
+
+// One row, whose blocks are `pitch` apart, by whole panels.
+template <Dot kDot, int kBits, bool kLevels, int kGroup, Factors kFactors>
+void stream_row(const BlockLayout& shared, const std::byte* piece, int64_t panels,
+                const BlockRows& row, F* sums) {
+  constexpr int kGroups = kBlockValues / kGroup;
+  const BlockLayout layout = shared;
+  const CodeReader<kBits, kLevels, takes_signed(kDot)> read(layout);
+  const int64_t pitch = row.pitch;
+  InOrder stream{piece};
+  for (int64_t panel = 0; panel < panels; ++panel) {
+    const auto* x = reinterpret_cast<const BlockFor<kDot>*>(row.blocks);
+    F sum = hn::Zero(kF);
+    for (int64_t left = layout.depth; left > 0; left -= kPieceValues) {
+      const BlockLayout::Planes& planes = left > kPieceValues ? shared.whole : shared.last;
+      FactorReader<kFactors> factors_of(layout, planes, piece);
+      const auto* block = reinterpret_cast<const Quads*>(piece + planes.codes * kLanes);
+      for (int64_t b = 0, blocks = planes.blocks; b < blocks; ++b, x += pitch, block += kBits) {
+        stream.reach(block + kBits);
+        RABBET_UNROLL
+        for (int g = 0; g < kGroups; ++g) {
+          F dot[1][1];
+          group_dots<kDot, kGroup>(dot, x, g, [&](int i, int) __attribute__((always_inline)) {
+            if constexpr (kDot == Dot::floats) {
+              return code_as_float(read(block, i / 4), i % 4);
+            } else {
+              return read(block, i);
+            }
+          });
+          const GroupFactors factors = factors_of(b * kGroups + g);
+          sum = with_group(sum, dot[0][0], scale_for(*x, factors.scale), factors_of.subtracts(),
+                           x->sums[g], factors.offset);
+        }
+      }
+      piece = reinterpret_cast<const std::byte*>(block);
     }
+    sums[panel] = sum;
   }
-  *work.sums = sum;
 }
+
+// Some rows by one unpacked piece of a tile's panels.
+struct TileWork {
+  const Quads* codes;
+  const PieceFactors& factors;
+  bool subtracts;
+  BlockRows x;
+  int64_t blocks, group;
+  F* sums;  // [rows][panels]
+  const std::byte* ahead;
+  int64_t ahead_step;  // For each block.
+};
 
 template <Dot kDot, int kGroup>
-void tile_piece(const PieceWork& shared) {
-  const PieceWork work = shared;
+void tile_piece(const TileWork& shared) {
+  constexpr int kGroups = kBlockValues / kGroup;
+  const TileWork work = shared;
   const auto* x = reinterpret_cast<const BlockFor<kDot>*>(work.x.blocks);
+  const Quads* block = work.codes;
   const std::byte *ahead = work.ahead, *end = ahead;
   for (int64_t b = 0; b < work.blocks; ++b, x += work.x.pitch) {
-    for (end += work.ahead_step; ahead < end; ahead += kLine) __builtin_prefetch(ahead, 0, 2);
-    if constexpr (kDot == Dot::floats) {
-      const F* block = reinterpret_cast<const F*>(work.codes) + b * kBlockValues * kPanels;
-      add_float_block<kGroup, kDotRows, kPanels>(
-          work.sums, x, work.factors, b, [&](int k, int v) { return block[k * kPanels + v]; });
-    } else {
-      const Quads* block = work.codes + b * kBlockQuads * kPanels;
-      add_block<kDot, kGroup, kDotRows, kPanels>(
-          work.sums, x, work.factors, b, [&](int q, int v) { return block[q * kPanels + v]; });
+    for (end += work.ahead_step; ahead < end; ahead += kLineBytes) __builtin_prefetch(ahead, 0, 2);
+    RABBET_UNROLL
+    for (int g = 0; g < kGroups; ++g) {
+      F dots[kDotRows][kPanels];
+      group_dots<kDot, kGroup>(dots, x, g, [&](int i, int v) {
+        if constexpr (kDot == Dot::floats) {
+          return hn::BitCast(kF, as_integers(block[i * kPanels + v]));
+        } else {
+          return block[i * kPanels + v];
+        }
+      });
+      const GroupFactors factors[] = {work.factors[b * kGroups + g][0],
+                                      work.factors[b * kGroups + g][1]};
+      const auto add = [&](bool subtracts) __attribute__((always_inline)) {
+        RABBET_UNROLL
+        for (int r = 0; r < kDotRows; ++r) {
+          const F scales[] = {scale_for(x[r], factors[0].scale), scale_for(x[r], factors[1].scale)};
+          const float x_sum = x[r].sums[g];
+          RABBET_UNROLL
+          for (int v = 0; v < kPanels; ++v) {
+            F& sum = work.sums[r * kPanels + v];
+            sum = with_group(sum, dots[r][v], scales[v], subtracts, x_sum, factors[v].offset);
+          }
+        }
+      };
+      work.subtracts ? add(true) : add(false);
     }
+    block += (kDot == Dot::floats ? kBlockValues : kBlockQuads) * kPanels;
   }
 }
 
@@ -229,98 +220,88 @@ void widen_quads(Quads* quads, int64_t count) {
 }
 
 // The routines for one way to multiply one form of codes.
-struct PieceRoutines {
-  PieceRoutine stream, tile;
+struct CodeRoutines {
+  void (*stream)(const BlockLayout&, const std::byte*, int64_t, const BlockRows&, F*);
+  void (*tile)(const TileWork&);
   void (*unpack)(const BlockLayout&, const Quads*, int64_t, Quads*);
   void (*unpack_signed)(const BlockLayout&, const Quads*, int64_t, Quads*);
 };
 
 template <Dot kDot, int kBits, bool kLevels, int kGroup>
-constexpr PieceRoutines kPieceRoutines{
-    stream_piece<kDot, kBits, kLevels, kGroup>, tile_piece<kDot, kGroup>,
-    unpack_piece<kBits, kLevels, takes_signed(kDot)>, unpack_piece<kBits, kLevels, true>};
+CodeRoutines routines_with(const BlockLayout& layout) {
+  CodeRoutines routines{stream_row<kDot, kBits, kLevels, kGroup, Factors::any>,
+                        tile_piece<kDot, kGroup>, unpack_piece<kBits, kLevels, takes_signed(kDot)>,
+                        unpack_piece<kBits, kLevels, true>};
+  if constexpr (kDot != Dot::floats && kGroup == kBlockValues && kBits >= 4) {
+    if (factors_of(layout) == Factors::half_scales)
+      routines.stream = stream_row<kDot, kBits, kLevels, kGroup, Factors::half_scales>;
+    if constexpr (kBits == 4 && !kLevels) {
+      if (factors_of(layout) == Factors::float_scales)
+        routines.stream = stream_row<kDot, kBits, kLevels, kGroup, Factors::float_scales>;
+    }
+  }
+  return routines;
+}
 
 template <int kBits, int kGroup, bool kLevels = false>
-const PieceRoutines& routines_for(bool rounded) {
-  if (!rounded) return kPieceRoutines<Dot::floats, kBits, kLevels, kGroup>;
+CodeRoutines routines_for(const BlockProduct& p) {
+  if (!p.x.rounded) return routines_with<Dot::floats, kBits, kLevels, kGroup>(p.layout);
   if constexpr (HWY_TARGET != HWY_SSE4) {
-    if (has_dot_products()) return kPieceRoutines<Dot::quads, kBits, kLevels, kGroup>;
+    if (has_dot_products()) return routines_with<Dot::quads, kBits, kLevels, kGroup>(p.layout);
   }
-  return kPieceRoutines<pairs_for(kLevels ? 8 : kBits), kBits, kLevels, kGroup>;
+  return routines_with<pairs_for(kLevels ? 8 : kBits), kBits, kLevels, kGroup>(p.layout);
 }
 
 // Only the pairs of bits and group that `block_layout` gives.
-const PieceRoutines& routines_of(const BlockProduct& p) {
-  const bool small = p.layout.group == kSmallestGroup, rounded = p.x.rounded;
-  if (p.layout.levels != nullptr) return routines_for<4, 32, true>(rounded);
+CodeRoutines routines_of(const BlockProduct& p) {
+  const bool small = p.layout.group == kSmallestGroup;
+  if (p.layout.levels != nullptr) return routines_for<4, 32, true>(p);
   switch (p.layout.bits) {
     case 2:
-      return small ? routines_for<2, 16>(rounded) : routines_for<2, 32>(rounded);
+      return small ? routines_for<2, 16>(p) : routines_for<2, 32>(p);
     case 3:
-      return routines_for<3, 16>(rounded);
+      return routines_for<3, 16>(p);
     case 4:
-      return small ? routines_for<4, 16>(rounded) : routines_for<4, 32>(rounded);
+      return small ? routines_for<4, 16>(p) : routines_for<4, 32>(p);
     case 5:
-      return routines_for<5, 32>(rounded);
+      return routines_for<5, 32>(p);
     case 6:
-      return routines_for<6, 16>(rounded);
+      return routines_for<6, 16>(p);
     default:
-      return small ? routines_for<8, 16>(rounded) : routines_for<8, 32>(rounded);
+      return small ? routines_for<8, 16>(p) : routines_for<8, 32>(p);
   }
 }
 
-BlockRows rows_from(const BlockRows& x, int64_t row, int64_t piece) {
-  return {x.at(row, piece * kPieceBlocks), x.pitch, x.rounded};
-}
-
+// Several rows take turns on each panel, while it is in the cache.
 void stream_panels(const BlockProduct& p, int64_t panels) {
-  const BlockLayout& layout = p.layout;
-  const PieceRoutine routine = routines_of(p).stream;
-  const std::byte* piece = p.panels;
-  F* const sums = reinterpret_cast<F*>(p.sums);
-  std::fill_n(p.sums, p.rows * panels * kLanes, 0.F);
-  const int64_t pieces = layout.pieces(), ahead_step = layout.whole.end * kLanes / kPieceBlocks;
-  GroupFactors factors;
-  for (int64_t panel = 0; panel < panels; ++panel) {
-    for (int64_t i = 0; i < pieces; ++i) {
-      const BlockLayout::Planes& planes = layout.piece(i);
-      read_factors(layout, planes, piece, factors);
-      const auto* codes = reinterpret_cast<const Quads*>(piece + planes.codes * kLanes);
-      for (int64_t row = 0; row < p.rows; ++row) {
-        const PieceWork work{layout,
-                             codes,
-                             &factors,
-                             rows_from(p.x, row, i),
-                             planes.blocks,
-                             sums + row * panels + panel,
-                             piece + kStreamAhead,
-                             ahead_step};
-        if (layout.subtracts()) subtract_offsets<1, 1>(work);
-        routine(work);
-      }
-      piece += planes.end * kLanes;
-    }
+  const auto stream = routines_of(p).stream;
+  const int64_t step = p.rows == 1 ? panels : 1, panel_bytes = p.layout.column_bytes() * kLanes;
+  for (int64_t panel = 0; panel < panels; panel += step) {
+    for (int64_t row = 0; row < p.rows; ++row)
+      stream(p.layout, p.panels + panel * panel_bytes, step, p.x.from(row),
+             reinterpret_cast<F*>(p.sums) + row * panels + panel);
   }
 }
 
 // How a piece is unpacked, and the tile that then takes so many rows of it.
 struct TileChoice {
-  decltype(PieceRoutines::unpack) unpack;
-  PieceRoutine tile;
+  decltype(CodeRoutines::unpack) unpack;
+  decltype(CodeRoutines::tile) tile;
   int64_t rows = kDotRows;
   bool on_amx = false, zipped = false;
 };
 
 #if HWY_TARGET == HWY_AVX3
-void amx_piece(const PieceWork& work) {
-  for (int64_t i = 0; i < work.blocks * work.ahead_step; i += kLine)
+void amx_piece(const TileWork& work) {
+  for (int64_t i = 0; i < work.blocks * work.ahead_step; i += kLineBytes)
     __builtin_prefetch(work.ahead + i, 0, 2);
-  amx::add_blocks(work.sums, work.x, work.codes, work.factors, work.blocks, work.layout.group);
+  amx::add_blocks(work.sums, work.x, work.codes, work.factors, work.subtracts, work.blocks,
+                  work.group);
 }
 #endif
 
 TileChoice choose_tile(const BlockProduct& p) {
-  const PieceRoutines& routines = routines_of(p);
+  const CodeRoutines routines = routines_of(p);
 #if HWY_TARGET == HWY_AVX3
   if (p.x.rounded && p.rows > kDotRows && has_amx())
     return {routines.unpack_signed, amx_piece, amx::kSide, true};
@@ -345,7 +326,7 @@ void tile_panels(const BlockProduct& p, std::byte* scratch) {
   const int64_t turns = layout.depth / kBlockValues * (rows / choice.rows);
   const int64_t ahead_step = ceil_div(kPanels * panel_bytes, turns);
   auto* const unpacked = reinterpret_cast<Quads*>(scratch);
-  GroupFactors factors[kPanels];
+  PieceFactors factors;
 #if HWY_TARGET == HWY_AVX3
   if (choice.on_amx) amx::configure_for_groups(layout.group);
 #endif
@@ -353,7 +334,9 @@ void tile_panels(const BlockProduct& p, std::byte* scratch) {
     const BlockLayout::Planes& planes = layout.piece(i);
     for (int v = 0; v < kPanels; ++v) {
       const std::byte* piece = p.panels + v * panel_bytes + i * layout.whole.end * kLanes;
-      read_factors(layout, planes, piece, factors[v]);
+      FactorReader<Factors::any> factors_of(layout, planes, piece);
+      for (int64_t g = 0; g * layout.group < planes.blocks * kBlockValues; ++g)
+        factors[g][v] = factors_of(g);
       choice.unpack(layout, reinterpret_cast<const Quads*>(piece + planes.codes * kLanes),
                     planes.blocks, unpacked + v);
     }
@@ -365,15 +348,9 @@ void tile_panels(const BlockProduct& p, std::byte* scratch) {
         zip_for_squares(unpacked[q * kPanels + v], unpacked[(q + 1) * kPanels + v]);
     }
 #endif
-    const auto work_from = [&](int64_t row) {
-      return PieceWork{
-          layout, unpacked,  factors, rows_from(p.x, row, i), planes.blocks, sums + row * kPanels,
-          ahead,  ahead_step};
-    };
     for (int64_t row = 0; row < rows; row += choice.rows) {
-      for (int64_t r = 0; layout.subtracts() && r < choice.rows; r += kDotRows)
-        subtract_offsets<kDotRows, kPanels>(work_from(row + r));
-      choice.tile(work_from(row));
+      choice.tile({unpacked, factors, layout.subtracts(), p.x.from(row, i * kPieceBlocks),
+                   planes.blocks, layout.group, sums + row * kPanels, ahead, ahead_step});
       ahead += planes.blocks * ahead_step;
     }
   }

@@ -1,6 +1,5 @@
-// Products of float rows with the weights of block_layout.h. For each piece, a sum first loses the
-// offsets' terms and then gains each group's, in order: its bits do not depend on how many rows or
-// columns are computed with it.
+// Products of float rows with the weights of block_layout.h. A sum gains its groups' shares in
+// order, so its bits do not depend on how many rows or columns are computed with it.
 #pragma once
 
 #include "backend/cpu/isa.h"
@@ -32,6 +31,7 @@ struct BlockRows {
   std::byte* at(int64_t row, int64_t block = 0) const {
     return blocks + (block * pitch + row) * block_bytes();
   }
+  BlockRows from(int64_t row, int64_t block = 0) const { return {at(row, block), pitch, rounded}; }
 };
 
 struct BlockProduct {

@@ -1,10 +1,13 @@
 #include "backend/cpu/simd/cache_attention.h"
 
+#include <array>
+#include <bit>
 #include <cfloat>
 
 #include "backend/cpu/simd/gemm.h"
 #include "backend/cpu/simd/halves.h"
 #include "backend/cpu/simd/math.h"
+#include "backend/cpu/simd/stream.h"
 #include "backend/cpu/simd/transpose.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -12,7 +15,16 @@ namespace rabbet::cpu::RABBET_ISA {
 namespace {
 
 // Memory answers within the time that so many bytes of a cache take.
-constexpr int64_t kCacheAhead = 4096;
+constexpr int64_t kCacheAhead = 8192;
+
+template <DType kType>
+constexpr int64_t kCachedVectorBytes = kLanes * (kType == DType::f32 ? 4 : 2);
+
+template <int64_t kBytes>
+HWY_INLINE void fetch_ahead(const std::byte* now) {
+  RABBET_UNROLL
+  for (int64_t i = 0; i < kBytes; i += kLineBytes) __builtin_prefetch(now + kCacheAhead + i);
+}
 
 // Up to n elements of a row, from i on.
 template <DType kType>
@@ -44,10 +56,7 @@ void pack_keys_of(const CacheRows& shared, float* to) {
     for (int64_t d = 0; d < k.width; d += kLanes) {
       F square[kLanes];
       if (HWY_LIKELY(key + kLanes <= k.count && d + kLanes <= k.width)) {
-        constexpr int64_t kSquareBytes = kLanes * kLanes * (kType == DType::f32 ? 4 : 2);
-        RABBET_UNROLL
-        for (int64_t i = 0; i < kSquareBytes; i += 64)
-          __builtin_prefetch(rows + kCacheAhead + d / kLanes * kSquareBytes + i);
+        fetch_ahead<kLanes * kCachedVectorBytes<kType>>(rows + d * kCachedVectorBytes<kType>);
         RABBET_UNROLL
         for (int i = 0; i < kLanes; ++i)
           square[i] = load_cached<kType>(rows + i * k.pitch, d, kLanes);
@@ -91,6 +100,100 @@ void pack_cached_keys(const CacheRows& k, float* to) {
 void pack_cached_values(const CacheRows& v, float* to) {
   if (v.dtype == DType::f16) return pack_values_of<DType::f16>(v, to);
   v.dtype == DType::bf16 ? pack_values_of<DType::bf16>(v, to) : pack_values_of<DType::f32>(v, to);
+}
+
+// Each key has a lane, and is summed in the order and the pieces of a Gemm.
+template <DType kType, int kRows>
+void score_rows(const CacheRows& shared, const float* const* queries, float* const* scores) {
+  const CacheRows k = shared;
+  for (int64_t key = 0; key < k.count; key += kLanes) {
+    const std::byte* const first = k.data + key * k.pitch;
+    const std::byte* rows[kLanes];
+    RABBET_UNROLL
+    for (int i = 0; i < kLanes; ++i)
+      rows[i] = first + std::min<int64_t>(i, k.count - key - 1) * k.pitch;
+    for (int64_t piece = 0; piece < k.width; piece += kDepthPiece) {
+      F sums[kRows];
+      RABBET_UNROLL
+      for (F& sum : sums) sum = hn::Zero(kF);
+      for (int64_t d = piece; d < std::min(k.width, piece + kDepthPiece); d += kLanes) {
+        fetch_ahead<kLanes * kCachedVectorBytes<kType>>(first + d * kCachedVectorBytes<kType>);
+        F square[kLanes];
+        RABBET_UNROLL
+        for (int i = 0; i < kLanes; ++i) square[i] = load_cached<kType>(rows[i], d, kLanes);
+        transpose_square(square);
+        RABBET_UNROLL
+        for (int i = 0; i < kLanes; ++i) {
+          RABBET_UNROLL
+          for (int r = 0; r < kRows; ++r) {
+            F sum = sums[r];
+            add_product(sum, queries[r][d + i], square[i]);
+            sums[r] = sum;
+          }
+        }
+      }
+      RABBET_UNROLL
+      for (int r = 0; r < kRows; ++r)
+        store(piece > 0 ? sums[r] + load(scores[r] + key) : sums[r], scores[r] + key);
+    }
+  }
+}
+
+template <DType kType, int kRows, int kWidth>
+HWY_INLINE void sum_columns(const CacheRows& v, int64_t column, const float* const* weights,
+                            float* const* to) {
+  F sums[kRows][kWidth];
+  RABBET_UNROLL
+  for (int i = 0; i < kRows * kWidth; ++i) sums[i / kWidth][i % kWidth] = hn::Zero(kF);
+  for (int64_t key = 0; key < v.count; ++key) {
+    const std::byte* const row = v.data + key * v.pitch;
+    fetch_ahead<kWidth * kCachedVectorBytes<kType>>(row +
+                                                    column / kLanes * kCachedVectorBytes<kType>);
+    RABBET_UNROLL
+    for (int j = 0; j < kWidth; ++j) {
+      const F value = load_cached<kType>(row, column + j * kLanes, kLanes);
+      RABBET_UNROLL
+      for (int r = 0; r < kRows; ++r) {
+        F sum = sums[r][j];
+        add_product(sum, weights[r][key], value);
+        sums[r][j] = sum;
+      }
+    }
+  }
+  RABBET_UNROLL
+  for (int i = 0; i < kRows * kWidth; ++i)
+    store(sums[i / kWidth][i % kWidth], to[i / kWidth] + column + i % kWidth * kLanes);
+}
+
+template <DType kType, int kRows>
+void sum_rows(const CacheRows& shared, const float* const* weights, float* const* sums) {
+  // The sums take at most three quarters of the registers.
+  constexpr int kWidth =
+      std::bit_floor<unsigned>(std::min<int>(kRegisters * 3 / 4 / kRows, 64 / kLanes));
+  const CacheRows v = shared;
+  int64_t column = 0;
+  for (; column + kWidth * kLanes <= v.width; column += kWidth * kLanes)
+    sum_columns<kType, kRows, kWidth>(v, column, weights, sums);
+  for (; column < v.width; column += kLanes) sum_columns<kType, kRows, 1>(v, column, weights, sums);
+}
+
+template <bool kScores, DType kType>
+void multiply_rows(const CacheRows& cache, int64_t rows, const float* const* a, float* const* c) {
+  static constexpr std::array kAll = kScores
+                                         ? std::array{score_rows<kType, 1>, score_rows<kType, 2>,
+                                                      score_rows<kType, 3>, score_rows<kType, 4>}
+                                         : std::array{sum_rows<kType, 1>, sum_rows<kType, 2>,
+                                                      sum_rows<kType, 3>, sum_rows<kType, 4>};
+  for (int64_t row = 0; row < rows; row += kAll.size())
+    kAll[std::min<int64_t>(rows - row, kAll.size()) - 1](cache, a + row, c + row);
+}
+
+template <bool kScores>
+void multiply_directly(const CacheRows& cache, int64_t rows, const float* const* a,
+                       float* const* c) {
+  if (cache.dtype == DType::f16) return multiply_rows<kScores, DType::f16>(cache, rows, a, c);
+  if (cache.dtype == DType::bf16) return multiply_rows<kScores, DType::bf16>(cache, rows, a, c);
+  multiply_rows<kScores, DType::f32>(cache, rows, a, c);
 }
 
 // A hidden key weighs exactly 0, and each key has its own lane, so `size` changes no bit.
@@ -141,6 +244,8 @@ void finish_attention(PartialAttention& whole, int64_t width, float* to) {
 
 const CacheAttentionRoutines kCacheAttentionRoutines{.pack_keys = pack_cached_keys,
                                                      .pack_values = pack_cached_values,
+                                                     .score_directly = multiply_directly<true>,
+                                                     .sum_directly = multiply_directly<false>,
                                                      .weigh = weigh_span,
                                                      .merge = merge_span,
                                                      .finish = finish_attention};

@@ -30,6 +30,12 @@ struct CacheAttentionRoutines {
   // As the panels of a Gemm, with zeros up to whole vectors. Keys become columns.
   void (*pack_keys)(const CacheRows&, float* to);
   void (*pack_values)(const CacheRows&, float* to);
+  // The same two products, to the bit, for a few rows and straight from the cache, whose width is
+  // whole vectors. Scores are written in whole vectors.
+  void (*score_directly)(const CacheRows& keys, int64_t rows, const float* const* queries,
+                         float* const* scores);
+  void (*sum_directly)(const CacheRows& values, int64_t rows, const float* const* weights,
+                       float* const* sums);
   // Turns `size` products, in whole vectors, into weights. Only [first, end) are seen; the mask may
   // be null.
   void (*weigh)(float* row, int64_t first, int64_t end, int64_t size, float scale,

@@ -14,8 +14,6 @@ namespace {
 constexpr int kVectors = kRegisters == 32 ? 4 : 2;
 constexpr int64_t kPanel = kVectors * kLanes;
 
-// A long sum is made in pieces of this depth, so that most products are added to something small.
-constexpr int64_t kDepthPiece = 192;
 // A sum so long hides the wait for its place.
 constexpr int64_t kLeastPrefetchDepth = 96;
 // A tile of more sums hides the loop's own instructions, and with two steps GCC would spill them.
@@ -23,10 +21,9 @@ constexpr int kMostSumsForTwoSteps = 20;
 // Fetching ahead skips no cache line.
 constexpr int64_t kMostAheadStep = 64;
 
-// So many halves before their use, they are fetched into the first cache, or into the second. The
-// processor follows one steady stream best by itself, and far fetches disturb it. They pay where a
-// tile reads several panels, or where other tiles interrupt the stream.
-constexpr int64_t kNearHalves = 256, kFarHalves = 2048, kLineHalves = 32;
+// Where a tile reads several panels, or other tiles interrupt its stream, halves are fetched into
+// the second cache so many before their use.
+constexpr int64_t kFarHalves = 2048, kLineHalves = 32;
 // A single row spans several panels, to have so many sums in flight.
 constexpr int kRowVectors = 8;
 // But memory gives one stream a tenth faster than two. So a panel of this depth goes alone, if
@@ -40,6 +37,7 @@ struct TilePosition {
   int64_t ahead_step;        // For each two steps along the depth.
   float* widened = nullptr;  // Where a tile of halves leaves them as floats, if anywhere.
   int64_t k = 0;
+  int64_t stream_ahead = 0;  // In halves.
 };
 
 // Where vector j of a row lies, in panels of `height` rows.
@@ -58,7 +56,7 @@ HWY_INLINE void widen_row(F (&row)[kWidth], const uint16_t* b, int64_t height, i
     if (kWidth > kVectors || at.widened != nullptr) {
       __builtin_prefetch(vector_at(b, j, height) + kFarHalves, 0, 2);
     } else {
-      __builtin_prefetch(vector_at(b, j, height) + kNearHalves, 0, 3);
+      __builtin_prefetch(vector_at(b, j, height) + at.stream_ahead, 0, 3);
     }
   }
   load_halves(p.b.dtype, row, [&](int j) { return vector_at(b, j, height); });
@@ -278,6 +276,7 @@ void multiply(const FloatProduct& p) {
         (column + kPanel) * (p.b_before + p.depth + p.b_after) + p.b_before * kPanel;
     const void* ahead = p.ahead != nullptr ? p.ahead : p.b.after(next, 0).data;
     TilePosition at{0, column, earlier, static_cast<const char*>(ahead), ahead_step};
+    if (p.b.is_narrow()) at.stream_ahead = stream_ahead_bytes() / 2 + 2 * kLineHalves;
     const auto tiles_from = [&](const FloatProduct& product, int64_t first) {
       if (first < taller) find_tiles(product, height + 1, width)(product, at, taller - first);
       const int64_t lower = count - std::max(first, taller);

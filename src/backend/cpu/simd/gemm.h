@@ -10,6 +10,8 @@ namespace rabbet::cpu {
 
 // With a panel's width, the sums of so many rows nearly fill the registers.
 constexpr int64_t kTileRows = 6;
+// A long sum is made in pieces of this depth, so that most products are added to something small.
+constexpr int64_t kDepthPiece = 192;
 
 // What happens to a sum while it is in a register: + bias, + residual, PRelu, HardSwish, clamp.
 struct Finish {
