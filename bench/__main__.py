@@ -36,7 +36,10 @@ def _arguments() -> argparse.Namespace:
 def _machine(peers: list[str]) -> str:
     name = Path("/proc/cpuinfo").read_text().partition("model name\t: ")[2].partition("\n")[0]
     packages = {PEERS[peer].title: PEERS[peer].package for peer in peers}
-    for module, package in (("llama_cpp", "llama-cpp-python"), ("onnxruntime_genai", "onnxruntime-genai")):
+    for module, package in (
+        ("llama_cpp", "llama-cpp-python"),
+        ("onnxruntime_genai", "onnxruntime-genai"),
+    ):
         if importlib.util.find_spec(module):
             packages[package] = package
     versions = (f"{title} {importlib.metadata.version(name)}" for title, name in packages.items())

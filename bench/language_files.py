@@ -68,9 +68,9 @@ def _write_random(target: Path) -> None:
     shapes = {"embed_tokens": (size, width), "norm": (width,)}
     for i in range(config["num_hidden_layers"]):
         shapes |= {f"layers.{i}.{name}": shape for name, shape in layer.items()}
-    normal = partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
+    rng = np.random.default_rng(0)
     tensors = {
-        f"model.{name}.weight": (0.02 * normal(shape) + (len(shape) == 1)).astype(np.float16)
+        f"model.{name}.weight": rng.normal(len(shape) == 1, 0.02, shape).astype(np.float16)
         for name, shape in shapes.items()
     }
     add = partial(gguf_writer.add_byte_level_tokenizer, folder=_smollm2(), size=size, rule="smollm")

@@ -122,12 +122,12 @@ struct CacheCase {
       : op{.scale = 0.125, .causal = c.between(0, 3) > 0, .has_mask = c.between(0, 3) == 0} {
     const int64_t batch = c.between(1, 2), groups = c.between(1, 2),
                   capacity = c.one_of({9, 140, 270});
-    const int64_t depth = c.one_of({3, 16, 40}), queries = c.one_of({1, 1, 5, 30});
+    const int64_t depth = c.one_of({3, 16, 40, 208}), queries = c.one_of({1, 1, 5, 30});
     const DType dtype = c.one_of({DType::f32, DType::f16, DType::bf16});
     if (op.causal) op.window = c.one_of({0, 0, 4, 130});
-    operands = {c.operand(DType::f32, {batch, groups * c.between(1, 3), queries, depth}),
+    operands = {c.operand(DType::f32, {batch, groups * c.one_of({1, 2, 3, 7}), queries, depth}),
                 c.operand(dtype, {batch, groups, capacity, depth}),
-                c.operand(dtype, {batch, groups, capacity, c.one_of({5, 16, 70})}),
+                c.operand(dtype, {batch, groups, capacity, c.one_of({5, 16, 70, 80})}),
                 c.input(c.tensor(DType::i32, {batch}, c.coin() ? 0 : capacity - 5, capacity))};
     if (op.has_mask) operands.push_back(c.operand(DType::f32, {batch, 1, queries, capacity}));
   }

@@ -1,6 +1,5 @@
 """TFLite models of several nodes or subgraphs, and the ways to store weights."""
 
-
 import flatbuffers
 import numpy as np
 import pytest
