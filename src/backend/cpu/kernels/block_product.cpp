@@ -11,7 +11,7 @@ namespace rabbet::cpu {
 namespace {
 
 // Up to so many rows, reading the codes for each costs less than unpacking them for a whole tile.
-constexpr int64_t kMostStreamedRows = 5;
+constexpr int64_t kMostStreamedRoundedRows = 5, kMostStreamedFloatRows = 3;
 // So many rows share the unpacking of a piece, and so many streamed sums go to the epilogue at
 // once.
 constexpr int64_t kMostTiledRows = 128, kStreamedColumns = 1024;
@@ -27,7 +27,7 @@ struct BlockWork {
         depth(graph.shape(node.inputs[0]).back()),
         rows(graph.type(node.inputs[0]).size() / depth),
         columns(graph.shape(node.outputs[0]).back()),
-        streams(rows <= kMostStreamedRows),
+        streams(rows <= (rounded ? kMostStreamedRoundedRows : kMostStreamedFloatRows)),
         unit_rows(std::min(rows, kMostTiledRows)),
         unit_columns(gemm().lanes * (streams ? 1 : kBlockTilePanels)) {
     while (unit_rows > 2 * kBlockTileRows && threads > 1 && units() < kAmplePieces * threads)

@@ -89,7 +89,7 @@ HWY_INLINE void group_dots(F (&dots)[kRows][kWidth], const BlockFor<kDot>* x, in
       RABBET_UNROLL
       for (int k = 0; k < kGroup; ++k) add(g * kGroup + k);
     } else {
-      _Pragma("GCC unroll 2") for (int k = 0; k < kGroup; ++k) add(g * kGroup + k);
+      _Pragma("GCC unroll 1") for (int k = 0; k < kGroup; ++k) add(g * kGroup + k);
     }
   } else {
     I wholes[kRows][kWidth];
@@ -188,6 +188,8 @@ void tile_piece(const TileWork& shared) {
         }
       };
       work.subtracts ? add(true) : add(false);
+      // GCC would hold the sums in registers, and spill the dots.
+      if constexpr (kDot == Dot::floats) asm volatile("" ::: "memory");
     }
     block += (kDot == Dot::floats ? kBlockValues : kBlockQuads) * kPanels;
   }
