@@ -62,6 +62,8 @@ def test_chunks_and_threads_change_no_bit(kind, tmp_path):
     assert_same_bits(in_chunks(one, [1] * 150), whole)
     assert_same_bits(in_chunks(three, [3, 33, 1, 7, 101, 5]), whole)
     assert_same_bits(three.sequence().feed(IDS[:139]), whole[138])
+    frugal = rabbet.load_language_model(path, threads=2, context=150, memory_limit="min")
+    assert_same_bits(in_chunks(frugal, [9, 141]), whole)
 
 
 @pytest.mark.all_only
