@@ -21,8 +21,8 @@ constexpr int kMostSumsForTwoSteps = 20;
 // Fetching ahead skips no cache line.
 constexpr int64_t kMostAheadStep = 64;
 
-// Where a tile reads several panels, or other tiles interrupt its stream, halves are fetched into
-// the second cache so many before their use.
+// Where other tiles interrupt a stream, halves are fetched into the second cache so many before
+// their use.
 constexpr int64_t kFarHalves = 2048, kLineHalves = 32;
 // A single row spans several panels, to have so many sums in flight.
 constexpr int kRowVectors = 8;
@@ -50,13 +50,16 @@ HWY_INLINE const T* vector_at(const T* row, int j, int64_t height) {
 template <int kWidth>
 HWY_INLINE void widen_row(F (&row)[kWidth], const uint16_t* b, int64_t height, int64_t k,
                           const FloatProduct& p, const TilePosition& at) {
-  constexpr int kLineVectors = std::min<int>(kVectors, kLineHalves / kLanes);
+  // A row that spans panels asks for the next span, which then comes as one stream.
+  const uint16_t* next_span = b - k * kPanel + (height + k) * kWidth * kLanes;
   RABBET_UNROLL
-  for (int j = 0; j < kWidth; j += kLineVectors) {
-    if (kWidth > kVectors || at.widened != nullptr) {
-      __builtin_prefetch(vector_at(b, j, height) + kFarHalves, 0, 2);
+  for (int i = 0; i < kWidth * kLanes; i += kLineHalves) {
+    if (kWidth > kVectors) {
+      __builtin_prefetch(next_span + i, 0, 3);
+    } else if (at.widened != nullptr) {
+      __builtin_prefetch(b + i + kFarHalves, 0, 2);
     } else {
-      __builtin_prefetch(vector_at(b, j, height) + at.stream_ahead, 0, 3);
+      __builtin_prefetch(b + i + at.stream_ahead, 0, 3);
     }
   }
   load_halves(p.b.dtype, row, [&](int j) { return vector_at(b, j, height); });
