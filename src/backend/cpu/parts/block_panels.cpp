@@ -139,7 +139,7 @@ class BareFactors {
         zeros && is_signed(zeros.dtype()) ? 1 << (bits_of(zeros.dtype()) - 1) : 0;
     for (int64_t i = 0; i < layout_.pieces(); ++i) {
       const BlockLayout::Planes& planes = layout_.piece(i);
-      const int64_t values = planes.blocks * kBlockValues, sharing = layout_.span_groups;
+      const int64_t values = planes.blocks * kBlockValues, sharing = layout_.span / layout_.group;
       for (int64_t s = 0; s * layout_.span < values; ++s) {
         const int64_t group = std::min((i * kPieceValues + s * layout_.span) / group_, groups - 1);
         const int64_t end = std::min((s + 1) * sharing, values / layout_.group);
@@ -245,7 +245,6 @@ std::optional<BlockLayout> block_layout(const Graph& graph, const Node& node) {
   layout.in_nibbles = layout.has_minima && format.minimum(0).low.width <= 4;
   if (!format.scale) add_bare_factors(graph, node, layout);
   if (layout.depth == 0 || layout.group < kSmallestGroup) return {};
-  layout.span_groups = layout.span / layout.group;
   layout.whole = layout.planes_for(kPieceValues);
   layout.last = layout.planes_for(layout.depth - (layout.pieces() - 1) * kPieceValues);
   return layout;

@@ -101,10 +101,9 @@ class FactorReader {
 
   HWY_INLINE GroupFactors operator()(int64_t g) {
     if constexpr (kFactors != Factors::any) return {real(scales_, g), hn::Zero(kF)};
-    if (g == next_span_) {
+    if (g * layout_.group == spans_ * layout_.span) {
       shared_ = {real(scales_, spans_), real(offsets_, spans_)};
       ++spans_;
-      next_span_ += layout_.span_groups;
     }
     GroupFactors factors = shared_;
     if (layout_.has_multipliers) factors.scale *= whole(multipliers_, g, 0);
@@ -131,7 +130,7 @@ class FactorReader {
   const BlockLayout& layout_;
   const std::byte *scales_, *offsets_, *multipliers_, *minima_;
   GroupFactors shared_{hn::Zero(kF), hn::Zero(kF)};
-  int64_t spans_ = 0, next_span_ = 0;
+  int64_t spans_ = 0;  // Read so far.
 };
 
 // Those that have been read for a tile, of one group and then of each panel.

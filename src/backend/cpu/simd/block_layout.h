@@ -36,7 +36,6 @@ struct BlockLayout {
   // An absent offset is the scale, and other absent factors are 1. Multipliers and minima are int8.
   bool has_offsets = false, has_multipliers = false, has_minima = false;
   bool in_nibbles = false;  // A multiplier and a minimum share a byte, in that order.
-  int64_t span_groups = 0;
   Planes whole = {}, last = {};
 
   bool subtracts() const { return has_offsets || has_minima; }

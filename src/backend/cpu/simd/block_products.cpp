@@ -117,7 +117,7 @@ void stream_row(const BlockLayout& shared, const std::byte* piece, int64_t panel
     F sum = hn::Zero(kF);
     for (int64_t left = layout.depth; left > 0; left -= kPieceValues) {
       const BlockLayout::Planes& planes = left > kPieceValues ? shared.whole : shared.last;
-      FactorReader<kFactors> factors_of(layout, planes, piece);
+      FactorReader<kFactors> read_factors(layout, planes, piece);
       const auto* block = reinterpret_cast<const Quads*>(piece + planes.codes * kLanes);
       for (int64_t b = 0, blocks = planes.blocks; b < blocks; ++b, x += pitch, block += kBits) {
         stream.reach(block + kBits);
@@ -131,8 +131,8 @@ void stream_row(const BlockLayout& shared, const std::byte* piece, int64_t panel
               return read(block, i);
             }
           });
-          const GroupFactors factors = factors_of(b * kGroups + g);
-          sum = with_group(sum, dot[0][0], scale_for(*x, factors.scale), factors_of.subtracts(),
+          const GroupFactors factors = read_factors(b * kGroups + g);
+          sum = with_group(sum, dot[0][0], scale_for(*x, factors.scale), read_factors.subtracts(),
                            x->sums[g], factors.offset);
         }
       }
@@ -336,9 +336,9 @@ void tile_panels(const BlockProduct& p, std::byte* scratch) {
     const BlockLayout::Planes& planes = layout.piece(i);
     for (int v = 0; v < kPanels; ++v) {
       const std::byte* piece = p.panels + v * panel_bytes + i * layout.whole.end * kLanes;
-      FactorReader<Factors::any> factors_of(layout, planes, piece);
+      FactorReader<Factors::any> read_factors(layout, planes, piece);
       for (int64_t g = 0; g * layout.group < planes.blocks * kBlockValues; ++g)
-        factors[g][v] = factors_of(g);
+        factors[g][v] = read_factors(g);
       choice.unpack(layout, reinterpret_cast<const Quads*>(piece + planes.codes * kLanes),
                     planes.blocks, unpacked + v);
     }

@@ -84,7 +84,8 @@ void pack_values_of(const CacheRows& shared, float* to) {
     for (int64_t key = 0; key < v.count; ++key) {
       const std::byte* const row = v.data + key * v.pitch;
       for (int64_t i = 0; i < place.pitch; i += kLanes) {
-        __builtin_prefetch(row + kCacheAhead + (first + i) * (kType == DType::f32 ? 4 : 2));
+        fetch_ahead<kCachedVectorBytes<kType>>(row +
+                                               (first + i) / kLanes * kCachedVectorBytes<kType>);
         store(load_cached<kType>(row, first + i, v.width - first - i),
               place.data + key * place.pitch + i);
       }
