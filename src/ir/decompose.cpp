@@ -4,7 +4,9 @@
 
 #include "base/error.h"
 #include "ir/blocks.h"
+#include "ir/cache_step.h"
 #include "ir/cell.h"
+#include "ir/sample.h"
 #include "ir/value_ops.h"
 
 namespace rabbet {
@@ -74,7 +76,11 @@ Value lower(const Attention& op, std::span<const Value> in) {
 }
 
 Value lower(const CacheAttention& op, std::span<const Value> in) {
-  const Value q = widen(in[0]), k = cast(in[1], q.dtype()), v = cast(in[2], q.dtype());
+  const Value q = widen(in[0]);
+  const auto own = [&](Value x) {
+    return cast(op.has_slots ? gather(x, in.back(), 0) : x, q.dtype());
+  };
+  const Value k = own(in[1]), v = own(in[2]);
   const Value length = minimum(along(in[3], 0, 4), static_cast<double>(k.dim(2)));
   const Value query = positions(q.builder(), q.dim(2), 2, 4, DType::i32);
   const Value last = op.causal ? query + length - static_cast<double>(q.dim(2)) : length - 1;
@@ -96,11 +102,29 @@ Value lower(const BlockMatMul& op, std::span<const Value> in) {
   return decode_and_multiply(op, in);
 }
 
+Value lower(const Projection& op, std::span<const Value> in) {
+  using Scaling = Projection::Scaling;
+  Value x = reduce(sum, widen(in[0]), {0}, false);
+  if (op.scaling == Scaling::norm) x = norm(x, {1}, op.epsilon, false);
+  if (op.scaling != Scaling::none) x = x * in.back();
+  ValueList operands{x};
+  operands.append(in.begin() + 1, in.end() - (op.scaling == Scaling::none ? 0 : 1));
+  const Value y = op.blocks.format != nullptr
+                      ? decode_and_multiply({op.blocks.format, op.blocks.group}, operands)
+                      : matmul(x, transpose(widen(in[1]), {1, 0}));
+  if (!op.gate) return y;
+  const int64_t half = y.dim(1) / 2;
+  return emit(Map{*op.gate}, {slice(y, 1, 0, half), slice(y, 1, half, half)});
+}
+
+Value lower(const Sample&, std::span<const Value> in) { return sort_and_draw(in[0], in[1]); }
+
 }  // namespace
 
 std::vector<Value> decompose(const Op& op, std::span<const Value> operands) {
   if (const auto* recurrent = std::get_if<Recurrent>(&op))
     return unroll_cells(*recurrent, operands);
+  if (const auto* step = std::get_if<CacheStep>(&op)) return write_and_attend(*step, operands);
   return {std::visit(
       [&](const auto& composite) -> Value {
         if constexpr (requires { lower(composite, operands); }) return lower(composite, operands);

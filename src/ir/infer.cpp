@@ -229,26 +229,64 @@ class Inference {
                (!op.has_mask || dtype(4) == dtype(0)),
            "floats");
     expect(op.window == 0 || (op.window > 0 && op.causal), "a window only if it is causal");
-    const Type result = attended(op.has_mask ? 4 : 0);
+    const Type result = attended(op.has_mask ? 4 : 0, op.has_slots);
     expect_lengths(3);
+    if (op.has_slots)
+      expect(at(4 + op.has_mask) == Type{DType::i64, {shape(0)[0]}}, "int64 slots[B]");
     return result;
   }
 
+  ResultTypes operator()(const CacheStep& op) const {
+    using enum CacheStep::Operand;
+    expect_floats(3);
+    const Type result = attended(0);
+    const Shape& q = shape(kQ);
+    expect(shape(kK)[2] == q[2] && op.window >= 0, "a key for each query");
+    const Shape& keys = shape(kKeys);
+    expect(is_float(dtype(kKeys)) && keys.size() == 4 && keys[1] == shape(kK)[1] &&
+               keys[3] == q[3] &&
+               at(kValues) == Type{dtype(kKeys), {keys[0], keys[1], keys[2], shape(kV)[3]}},
+           "keys[P,G,T,D] and values[P,G,T,E] of one float type");
+    expect(at(kSlots) == Type{DType::i64, {q[0]}} && at(kStarts) == at(kSlots),
+           "int64 slots[B] and starts[B]");
+    if (op.turns) {
+      const Shape& cos = shape(kCos);
+      expect(cos.size() == 3 && at(kCos) == Type{dtype(kQ), {q[0], q[2], cos[2]}} &&
+                 at(kSin) == at(kCos) && 2 * cos[2] <= q[3],
+             "cos and sin[B,S,n]");
+    }
+    return {result, at(kKeys), at(kValues)};
+  }
+
   Type operator()(const BlockMatMul& op) const {
-    const BlockFormat& format = *op.format;
     Type result = at(0);
     expect(is_float(dtype(0)) && !shape(0).empty(), "float rows");
-    const int64_t depth = shape(0).back();
-    expect(is_integer(dtype(1)) && size_of(dtype(1)) == 1 && shape(1).size() == 2 &&
-               shape(1)[1] % format.bytes == 0 &&
-               shape(1)[1] / format.bytes >= ceil_div(depth, format.values),
-           "a row of whole blocks for each column");
-    expect(format.scale ? operands_.size() == 2 : op.group > 0 && is_float(dtype(2)),
-           "scales, unless the blocks hold them");
-    for (size_t i = 2; i < operands_.size(); ++i)
-      expect(shape(i) == Shape{shape(1)[0], ceil_div(depth, op.group)}, "a number for each group");
+    expect_blocks(op, operands_.size());
     result.shape.back() = shape(1)[0];
     return result;
+  }
+
+  Type operator()(const Projection& op) const {
+    using enum Projection::Scaling;
+    const Shape& x = shape(0);
+    expect(is_float(dtype(0)) && x.size() == 3, "floats [P,R,K]");
+    const size_t end = operands_.size() - (op.scaling == none ? 0 : 1);
+    if (op.blocks.format != nullptr) {
+      expect_blocks(op.blocks, end);
+    } else {
+      expect(is_float(dtype(1)) && shape(1).size() == 2 && shape(1)[1] == x[2], "weights [N,K]");
+    }
+    if (op.scaling == rows) expect(at(end) == Type{DType::f32, {x[1], 1}}, "a factor for each row");
+    if (op.scaling == norm) expect(at(end) == Type{DType::f32, {1, x[2]}}, "a gain [1,K]");
+    expect(!op.gate || shape(1)[0] % 2 == 0, "pairs of columns");
+    return {DType::f32, {x[1], shape(1)[0] / (op.gate ? 2 : 1)}};
+  }
+
+  Type operator()(const Sample&) const {
+    expect(dtype(0) == DType::f32 && shape(0).size() == 2 && shape(0)[1] > 0 &&
+               at(1) == Type{DType::f32, {shape(0)[0], Sample::kSettings}},
+           "float32 logits and settings for each row");
+    return {DType::i32, {shape(0)[0]}};
   }
 
   ResultTypes operator()(const Recurrent& op) const {
@@ -377,13 +415,28 @@ class Inference {
     return DType::i32;
   }
 
+  // The weights are the operands from 1 to `end`.
+  void expect_blocks(const BlockMatMul& op, size_t end) const {
+    const BlockFormat& format = *op.format;
+    const int64_t depth = shape(0).back();
+    expect(is_integer(dtype(1)) && size_of(dtype(1)) == 1 && shape(1).size() == 2 &&
+               shape(1)[1] % format.bytes == 0 &&
+               shape(1)[1] / format.bytes >= ceil_div(depth, format.values),
+           "a row of whole blocks for each column");
+    expect(format.scale ? end == 2 : op.group > 0 && is_float(dtype(2)),
+           "scales, unless the blocks hold them");
+    for (size_t i = 2; i < end; ++i)
+      expect(shape(i) == Shape{shape(1)[0], ceil_div(depth, op.group)}, "a number for each group");
+  }
+
   // `mask` is its position, or 0 if there is none.
-  Type attended(size_t mask) const {
+  Type attended(size_t mask, bool has_slots = false) const {
     const Shape& q = shape(0);
     const Shape& k = shape(1);
     const Shape& v = shape(2);
-    expect(q.size() == 4 && k.size() == 4 && v.size() == 4 && k[0] == q[0] && k[3] == q[3] &&
-               k[1] > 0 && q[1] % k[1] == 0 && std::equal(k.begin(), k.end() - 1, v.begin()),
+    expect(q.size() == 4 && k.size() == 4 && v.size() == 4 && (has_slots || k[0] == q[0]) &&
+               k[3] == q[3] && k[1] > 0 && q[1] % k[1] == 0 &&
+               std::equal(k.begin(), k.end() - 1, v.begin()),
            "q[B,H,S,D], k[B,G,T,D] and v[B,G,T,E]");
     if (mask > 0) expect(broadcasts_to(shape(mask), {q[0], q[1], q[2], k[2]}), "a mask [B,H,S,T]");
     return {dtype(0), {q[0], q[1], q[2], v[3]}};

@@ -32,6 +32,9 @@ Traits traits(const Norm&) { return {.name = "norm", .composite = true}; }
 Traits traits(const Attention&) { return {.name = "attention", .composite = true}; }
 Traits traits(const CacheAttention&) { return {.name = "cache_attention", .composite = true}; }
 Traits traits(const BlockMatMul&) { return {.name = "block_matmul", .composite = true}; }
+Traits traits(const CacheStep&) { return {.name = "cache_step", .composite = true}; }
+Traits traits(const Projection&) { return {.name = "projection", .composite = true}; }
+Traits traits(const Sample&) { return {.name = "sample", .composite = true}; }
 Traits traits(const Recurrent&) { return {.name = "recurrent", .composite = true}; }
 Traits traits(const HostCall&) { return {.name = "host_call"}; }
 
@@ -53,15 +56,16 @@ struct Hasher {
   void one(double number) { one(std::bit_cast<uint64_t>(number)); }
   void one(const Dims& dims) { state = mix(state, dims); }
   void one(const Window& w) { add(w.size, w.strides, w.dilations, w.before, w.after); }
-
-  void operator()(const Map& op) {
-    for (const Instruction& i : op.program.code) {
+  void one(const Program& program) {
+    for (const Instruction& i : program.code) {
       // A literal has no arguments, and nothing else has a value.
       add(uint64_t(i.opcode) << 40 | uint64_t(i.dtype) << 32 | uint32_t(i.args[0]),
           (uint64_t(i.args[1]) << 32 | uint32_t(i.args[2])) ^ i.value.whole);
     }
-    for (const int32_t result : op.program.results) one(result);
+    for (const int32_t result : program.results) one(result);
   }
+
+  void operator()(const Map& op) { one(op.program); }
   void operator()(const Reduce& op) { add(op.kind, op.axes, op.last); }
   void operator()(const Prefix& op) { add(op.axis, op.product, op.exclusive, op.reverse); }
   void operator()(const TopK& op) { add(op.axis, op.k, op.largest); }
@@ -83,10 +87,19 @@ struct Hasher {
   void operator()(const Attention& op) {
     add(op.scale, op.has_mask, op.has_lengths, op.causal, op.has_choice, op.guarded);
   }
-  void operator()(const CacheAttention& op) { add(op.scale, op.causal, op.has_mask, op.window); }
+  void operator()(const CacheAttention& op) {
+    add(op.scale, op.causal, op.has_mask, op.has_slots, op.window);
+  }
+  void operator()(const CacheStep& op) { add(op.scale, op.turns, op.window); }
   void operator()(const BlockMatMul& op) {
     add(reinterpret_cast<uintptr_t>(op.format), op.group, op.int8);
   }
+  void operator()(const Projection& op) {
+    (*this)(op.blocks);
+    add(op.scaling, op.epsilon);
+    if (op.gate) one(*op.gate);
+  }
+  void operator()(const Sample&) {}
   void operator()(const Recurrent& op) { add(op.cell, op.reverse, op.linear_before_reset); }
   void operator()(const HostCall& op) { add(reinterpret_cast<uintptr_t>(op.function.get())); }
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <variant>
 
 #include "base/shape.h"
@@ -64,6 +65,23 @@ struct BlockMatMul {
   const BlockFormat* format;
   int64_t group = 0;
   bool int8 = false;
+};
+
+// A product with weights and the work around it, which a backend may prefer as one kernel.
+// x[P,R,K], w[N,K], and what `scaling` names -> [R,N]. The P parts of x add up to its rows. With a
+// format in `blocks`, the operands after x are BlockMatMul's, and `int8` only allows rounding.
+// A `gate` joins column n with column N/2 + n, and leaves [R,N/2].
+struct Projection {
+  enum class Scaling : uint8_t {
+    none,
+    rows,  // Each is multiplied by its factor, of [R,1].
+    norm,  // Each goes through an RMS norm, and is multiplied by gain[1,K].
+  };
+
+  BlockMatMul blocks{};
+  Scaling scaling = Scaling::none;
+  double epsilon = 0;
+  std::optional<Program> gate;
 };
 
 // One entry a spatial axis.
@@ -181,10 +199,33 @@ struct Attention {
 // q[B,H,S,D], k[B,G,T,D], v[B,G,T,E], int32 lengths[B], and if flagged Attention's mask. k and v
 // have one float type, which need not be q's. Query s stands at key s + length - S. If `causal` it
 // sees no later key, and with a `window` only so many. A query that sees nothing gives zeros.
+// With int64 slots[B], which come last, k and v hold any number of caches, and b reads slots[b].
+// They are indices as Gather's.
 struct CacheAttention {
   double scale;
-  bool causal = true, has_mask = false;
+  bool causal = true, has_mask = false, has_slots = false;
   int64_t window = 0;
+};
+
+// What a decoder's layer does with its caches: q[B,H,S,D], k[B,G,S,D], v[B,G,S,E], keys[P,G,T,D],
+// values[P,G,T,E], int64 slots[B] and starts[B] -> y[B,H,S,E], keys, values. k and v replace the
+// rows of cache slots[b] from starts[b] on, and y is the causal CacheAttention over what results.
+// The slots differ from each other, and a slot or row that does not exist fails the run.
+// If it `turns`, cos and sin[B,S,n] first rotate feature i of q and k with feature n + i.
+struct CacheStep {
+  enum Operand : uint8_t { kQ, kK, kV, kKeys, kValues, kSlots, kStarts, kCos, kSin };
+
+  double scale;
+  bool turns = false;
+  int64_t window = 0;
+};
+
+// logits[R,V], float32 settings[R,kSettings] -> int32[R], a token for each row: at temperature 0
+// the first of the likeliest. Otherwise top-k (0 keeps all), top-p and min-p keep the likeliest
+// tokens and those that tie with the last, and it is the first at which their running probability
+// passes the draw, which lies in [0, 1). Gives -1 for a NaN, or if the largest logit is infinite.
+struct Sample {
+  enum Setting : uint8_t { kTemperature, kTopK, kTopP, kMinP, kDraw, kSettings };
 };
 
 // The sequential part of a recurrent layer; the inputs' projection is a MatMul before it.
@@ -213,7 +254,8 @@ struct HostCall {
 
 using Op = std::variant<Map, Reduce, Prefix, TopK, MatMul, Conv, ConvTranspose, Pool, Resize, View,
                         Reshape, Concat, Pad, Gather, Scatter, Quantize, Dequantize, Softmax, Norm,
-                        Attention, CacheAttention, BlockMatMul, Recurrent, HostCall>;
+                        Attention, CacheAttention, CacheStep, BlockMatMul, Projection, Sample,
+                        Recurrent, HostCall>;
 
 // "conv", "matmul", ...
 std::string_view name_of(const Op& op);

@@ -11,7 +11,7 @@ namespace {
 constexpr size_t kLargestFamily = 4;
 
 // A product with constant weights, and perhaps a bias.
-struct Projection {
+struct Sibling {
   const Node *product, *last;
   ValueId bias = -1;
 };
@@ -25,9 +25,9 @@ bool has_constant_weights(const Graph& graph, const Node& node) {
 }
 
 // One for each product, in their order.
-std::vector<Projection> find_projections(const Rewriter& rewriter) {
+std::vector<Sibling> find_siblings(const Rewriter& rewriter) {
   const Graph& graph = rewriter.graph();
-  std::vector<Projection> all;
+  std::vector<Sibling> all;
   std::unordered_map<ValueId, size_t> by_result;
   for (const Node& node : graph.nodes) {
     if (has_constant_weights(graph, node)) {
@@ -82,23 +82,23 @@ uint64_t family_key(const Graph& graph, const Node& product) {
   return key;
 }
 
-int64_t columns_of(const Graph& graph, const Projection& projection) {
-  return graph.shape(projection.product->outputs[0]).back();
+int64_t columns_of(const Graph& graph, const Sibling& each) {
+  return graph.shape(each.product->outputs[0]).back();
 }
 
-Value merged(Rewriter& rewriter, std::span<const Projection> family) {
+Value merged(Rewriter& rewriter, std::span<const Sibling> family) {
   const Node& first = *family[0].product;
   ValueList operands{rewriter[first.inputs[0]]};
   for (size_t i = 1; i < first.inputs.size(); ++i) {
     ValueList parts;
-    for (const Projection& sibling : family) parts.push_back(rewriter[sibling.product->inputs[i]]);
+    for (const Sibling& sibling : family) parts.push_back(rewriter[sibling.product->inputs[i]]);
     operands.push_back(concat(parts, first.as<MatMul>() ? -1 : 0));
   }
   const Value product = rewriter.builder().add(first.op, operands)[0];
-  if (std::ranges::all_of(family, [](const Projection& sibling) { return sibling.bias < 0; }))
+  if (std::ranges::all_of(family, [](const Sibling& sibling) { return sibling.bias < 0; }))
     return product;
   ValueList biases;
-  for (const Projection& sibling : family) {
+  for (const Sibling& sibling : family) {
     Shape row(product.rank(), 1);
     row.back() = columns_of(rewriter.graph(), sibling);
     biases.push_back(
@@ -111,29 +111,26 @@ Value merged(Rewriter& rewriter, std::span<const Projection> family) {
 
 Graph merge_siblings(Graph graph) {
   Rewriter rewriter(graph);
-  std::vector<Projection> all = find_projections(rewriter);
+  std::vector<Sibling> all = find_siblings(rewriter);
   const std::vector<bool> mapped = mapped_values(graph), activated = activated_values(graph);
   // Blocks are packed once for all shapes, so their families must be the same in every plan.
-  std::erase_if(all, [&](const Projection& projection) {
-    const auto& keeps_epilogue = projection.product->as<BlockMatMul>() ? activated : mapped;
-    return keeps_epilogue[projection.last->outputs[0]];
+  std::erase_if(all, [&](const Sibling& each) {
+    const auto& keeps_epilogue = each.product->as<BlockMatMul>() ? activated : mapped;
+    return keeps_epilogue[each.last->outputs[0]];
   });
-  std::unordered_map<uint64_t, std::vector<Projection>> families;
-  for (const Projection& projection : all)
-    families[family_key(graph, *projection.product)].push_back(projection);
+  std::unordered_map<uint64_t, std::vector<Sibling>> families;
+  for (const Sibling& each : all) families[family_key(graph, *each.product)].push_back(each);
 
-  std::ranges::sort(
-      all, {}, [&](const Projection& projection) { return projection.last - graph.nodes.data(); });
-  for (const Projection& projection : all) {
-    const auto& family = families[family_key(graph, *projection.product)];
+  std::ranges::sort(all, {}, [&](const Sibling& each) { return each.last - graph.nodes.data(); });
+  for (const Sibling& each : all) {
+    const auto& family = families[family_key(graph, *each.product)];
     if (family.size() < 2 || family.size() > kLargestFamily) continue;
-    rewriter.begin(*projection.last, {projection.product->inputs[0]});
+    rewriter.begin(*each.last, {each.product->inputs[0]});
     int64_t start = 0;
-    for (size_t i = 0; family[i].last != projection.last; ++i)
-      start += columns_of(graph, family[i]);
+    for (size_t i = 0; family[i].last != each.last; ++i) start += columns_of(graph, family[i]);
     // The builder finds that each sibling makes the same product, and joins their names.
-    rewriter.set(projection.last->outputs[0],
-                 slice(merged(rewriter, family), -1, start, columns_of(graph, projection)));
+    rewriter.set(each.last->outputs[0],
+                 slice(merged(rewriter, family), -1, start, columns_of(graph, each)));
   }
   return rewriter.patch(std::move(graph));
 }

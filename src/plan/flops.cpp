@@ -10,10 +10,12 @@ int64_t flops_of(const Graph& graph, const Node& node) {
   const int64_t results = graph.type(node.outputs[0]).size();
   if (results == 0) return 0;
   if (node.as<MatMul>() || node.as<BlockMatMul>()) return 2 * results * shape(0).back();
+  if (node.as<Projection>()) return 2 * size(0) * shape(1)[0];
   if (node.as<Conv>()) return 2 * results * (size(1) / shape(1)[0]);
   if (node.as<ConvTranspose>()) return 2 * count(shape(0), 0, shape(0).size() - 1) * size(1);
   if (node.as<Attention>() || node.as<CacheAttention>())
     return 2 * (size(0) + results) * shape(1)[2];
+  if (node.as<CacheStep>()) return 2 * (size(0) + results) * shape(CacheStep::kKeys)[2];
   if (node.as<Recurrent>()) return 2 * results * shape(1)[0];
   return node.inputs.empty() ? results : std::max(results, size(0));
 }

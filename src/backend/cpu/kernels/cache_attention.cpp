@@ -79,7 +79,7 @@ class CacheAttentionKernel : public Kernel {
     const Type& k = graph.type(node.inputs[1]);
     return graph.dtype(node.inputs[0]) == DType::f32 && k.size() > 0 &&
            (k.dtype == DType::f32 || k.dtype == DType::f16 || k.dtype == DType::bf16) &&
-           (!op->has_mask || graph.shape(node.inputs[4])[3] == k.shape[2]);
+           !op->has_slots && (!op->has_mask || graph.shape(node.inputs[4])[3] == k.shape[2]);
   }
 
   static Layout layout(const Graph&, const Stage&, ValueId) { return Layout::rows; }
