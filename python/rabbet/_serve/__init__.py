@@ -1,0 +1,1 @@
+"""`rabbet serve`: OpenAI's API for one model."""
