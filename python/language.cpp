@@ -1,6 +1,7 @@
 #include "language.h"
 
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
@@ -86,6 +87,20 @@ void bind_language_model(nb::module_& module) {
              const std::string_view text = view_of(bytes);
              return result_of([&] { return self.encode(text, special); });
            })
+      .def("_encode_around",
+           [](const LanguageModel& self, const nb::bytes& bytes,
+              const std::vector<LanguageModel::TextRange>& plain) {
+             const std::string_view text = view_of(bytes);
+             return result_of([&] { return self.encode_around(text, plain); });
+           })
+      .def("_token_bytes",
+           [](const LanguageModel& self, int32_t id) {
+             const std::string bytes = self.token_bytes(id);
+             return nb::bytes(bytes.data(), bytes.size());
+           })
+      .def("_control_tokens", &LanguageModel::control_tokens)
+      .def("_chat_settings",
+           [](const LanguageModel& self) { return to_dict(self.chat_settings()); })
       .def("_decode", [](const LanguageModel& self,
                          const Ids& ids) { return result_of([&] { return self.decode(ids); }); })
       .def("_plan", [](const LanguageModel& self) {

@@ -55,6 +55,8 @@ class RABBET_EXPORT LanguageModel {
     Model model;
     Tensors inputs;
   };
+  /// The offsets of a text's first byte, and of the one after its last.
+  using TextRange = std::pair<size_t, size_t>;
 
   /// A GGUF file, a Hugging Face folder, or an ONNX folder from onnxruntime-genai or optimum. One
   /// without a tokenizer loads too; then only the calls that take or give text fail.
@@ -69,8 +71,18 @@ class RABBET_EXPORT LanguageModel {
 
   /// Adds nothing. Without `special`, what spells a control token stays text.
   std::vector<int32_t> encode(std::string_view text, bool special = false) const;
+  /// As `encode` with `special`, but no byte of the `plain` ranges becomes part of a control token.
+  /// They are in order, and neither overlap nor cut a character.
+  std::vector<int32_t> encode_around(std::string_view text, std::span<const TextRange> plain) const;
   /// Control tokens are spelled out, and bytes that are no UTF-8 become U+FFFD.
   std::string decode(std::span<const int32_t> ids) const;
+  /// What the token adds to a text, which may be a part of a character. Padding adds nothing.
+  std::string token_bytes(int32_t id) const;
+  /// Those that a text gives only with `special`.
+  std::vector<int32_t> control_tokens() const;
+  /// The Jinja source of "chat_template" and "chat_template.NAME", and the tokens that these know
+  /// by name, such as "bos_token", as far as the files have them.
+  const std::map<std::string, std::string>& chat_settings() const;
 
   /// A new, empty one.
   Sequence sequence() const;

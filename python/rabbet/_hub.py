@@ -12,12 +12,19 @@ from rabbet._core import Error
 _NAME = re.compile(r"(?P<repo>(?P<owner>\w[\w.-]*)/\w[\w.-]*)(?::(?P<tag>[\w./-]+))?", re.ASCII)
 _FILE_ENDINGS = (".gguf", ".safetensors", ".onnx", ".json", ".bin", ".tflite", ".pt", ".pth")
 _GENAI = "genai_config.json"
+_MODULES = "modules.json"  # What sentence-transformers does after an encoder.
 _SETTINGS = (
     "config.json",
     "generation_config.json",
     _GENAI,
     "tokenizer.json",
     "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "additional_chat_templates/tool_use.jinja",
+    _MODULES,
+    "sentence_bert_config.json",
+    "config_sentence_transformers.json",
 )
 _INDEX = "model.safetensors.index.json"
 _OPTIMUM_GRAPHS = (
@@ -41,7 +48,7 @@ def local_path(model: str | os.PathLike[str]) -> str:
     except ImportError:
         raise _error(
             f"'{path}' is no file or folder, and a name on the hub needs a package: "
-            "pip install huggingface_hub"
+            "pip install huggingface_hub, or pip install 'rabbet[chat]'"
         ) from None
     try:
         return _download(huggingface_hub, name["repo"], name["tag"])
@@ -64,9 +71,8 @@ def _download(hub: Any, repo: str, tag: str | None) -> str:
 
     is_folder = not tag and ("config.json" in files or _GENAI in files)
     if is_folder and (weights := _folder_weights(files, fetch)):
-        fetched = [
-            fetch(file) for file in [*(file for file in _SETTINGS if file in files), *weights]
-        ]
+        settings = [file for file in _SETTINGS if file in files]
+        fetched = [fetch(file) for file in [*settings, *_module_files(files, fetch), *weights]]
         return str(fetched[0].parent)
     parts = [fetch(file) for file in _gguf_parts(repo, files, tag)]
     return str(parts[0])
@@ -79,6 +85,14 @@ def _cached_files(hub: Any, repo: str) -> list[str]:
     except OSError:
         return []
     return [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
+
+
+def _module_files(files: list[str], fetch: Callable[[str], Path]) -> list[str]:
+    """The settings and weights of an encoder's later modules, such as its pooling."""
+    modules = json.loads(fetch(_MODULES).read_bytes()) if _MODULES in files else []
+    folders = {"1_Pooling", *(module["path"] for module in modules)}
+    wanted = {f"{each}/{name}" for each in folders for name in ("config.json", "model.safetensors")}
+    return [file for file in files if file in wanted]
 
 
 def _folder_weights(files: list[str], fetch: Callable[[str], Path]) -> list[str]:

@@ -69,6 +69,7 @@ class LanguageModel(_core.LanguageModel):
     """
 
     _reload: Callable[[], LanguageModel]
+    _name: str  # As it was given, for messages.
 
     @cached_property
     def metadata(self) -> dict[str, str]:
@@ -82,6 +83,15 @@ class LanguageModel(_core.LanguageModel):
     def decode(self, ids: Iterable[int]) -> str:
         """The tokens' text. Control tokens are spelled out."""
         return self._decode(_ids("ids", ids))
+
+    def token_bytes(self, id: int) -> bytes:
+        """What the token adds to a text, which may be a part of a character, or nothing."""
+        return self._token_bytes(_id("id", id))
+
+    @cached_property
+    def control_tokens(self) -> dict[str, int]:
+        """The ids that a text gives only with `special`, by their spelling."""
+        return {self._token_bytes(id).decode(errors="replace"): id for id in self._control_tokens()}
 
     def sequence(self) -> Sequence:
         """A new, empty sequence with a cache of its own. The weights are shared."""
@@ -139,6 +149,32 @@ class LanguageModel(_core.LanguageModel):
             return Generation(self, _utf8("prompt", prompt), options)
         return Generation(self, _ids("prompt", prompt), options)
 
+    def chat(
+        self,
+        messages: Iterable[Mapping[str, Any]],
+        max_tokens: int | None = 128,
+        temperature: float = 0,
+        *,
+        tools: Iterable[Mapping[str, Any]] | None = None,
+        variables: Mapping[str, Any] | None = None,
+        **settings: Any,
+    ) -> Generation:
+        """The answer to the messages, through the model's chat template. It needs `rabbet[chat]`.
+
+        Args:
+            messages: Such as [{"role": "user", "content": "Hi"}]. Their text stays text.
+            tools: Functions that the model may call, as JSON schemas in OpenAI's form.
+            variables: Further ones for the template, such as {"enable_thinking": False}.
+            settings: Those of `generate`.
+
+        Raises:
+            Error: The model has no template, or that refuses the messages.
+        """
+        from rabbet._chat.template import ChatTemplate
+
+        prompt = ChatTemplate(self).encode(messages, tools, **(variables or {}))
+        return self.generate(prompt, max_tokens, temperature, **settings)
+
     def plan(self) -> dict[str, Any]:
         """The steps and the memory of decoding one token, and the `cache_bytes`."""
         return {**json.loads(self._plan()), "cache_bytes": self.cache_bytes}
@@ -193,6 +229,7 @@ def load_language_model(
     loaded = LanguageModel(os.fsencode(path), options, context, cache == "f16")
     origin = os.path.abspath(path) if os.path.lexists(model) else model
     loaded._reload = partial(load_language_model, origin, context=context, cache=cache, **shared)
+    loaded._name = os.fsdecode(model)
     return loaded
 
 

@@ -159,19 +159,6 @@ const std::map<std::string, std::string>& LanguageModel::metadata() const {
   return impl_->feed.metadata();
 }
 
-std::vector<int32_t> LanguageModel::encode(std::string_view text, bool special) const {
-  return guarded([&] { return impl_->tokenizer().encode(text, special); });
-}
-
-std::string LanguageModel::decode(std::span<const int32_t> ids) const {
-  return guarded([&] {
-    const Tokenizer& tokenizer = impl_->tokenizer();
-    // Either may be the larger.
-    check_ids(ids, std::max<int64_t>(impl_->vocabulary, tokenizer.size()));
-    return tokenizer.decode(ids);
-  });
-}
-
 LanguageModel::DecodingStep LanguageModel::decoding_step(int64_t position) const {
   return guarded([&] {
     if (position < 0 || position >= context()) {

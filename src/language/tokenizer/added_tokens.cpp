@@ -62,6 +62,7 @@ AddedTokens::AddedTokens(std::vector<AddedToken> tokens) : tokens_(std::move(tok
       fail("added token {} is not UTF-8", token.id);
     }
     first_bytes_[static_cast<uint8_t>(token.text[0])] = true;
+    has_control_ |= token.is_control;
     if (token.single_word && !word_character_) word_character_ = word_character();
   }
 }
@@ -79,7 +80,7 @@ const AddedToken* AddedTokens::longest_at_start(std::string_view text) const {
   return longest;
 }
 
-void AddedTokens::split(Piece piece, bool special, std::vector<int32_t>& ids,
+void AddedTokens::split(Piece piece, std::span<const TextRange> plain, std::vector<int32_t>& ids,
                         const PieceVisit& visit) const {
   const std::string_view text = piece.text;
   size_t done = 0;       // What lies before has been given out.
@@ -89,13 +90,23 @@ void AddedTokens::split(Piece piece, bool special, std::vector<int32_t>& ids,
     const bool may_start = first_bytes_[static_cast<uint8_t>(text[at])];
     pace(may_start ? kLongestAddedToken : 0);
     const AddedToken* token = may_start ? longest_at_start(text.substr(at)) : nullptr;
+    if (token != nullptr && token->is_control) {
+      while (!plain.empty() && plain[0].second <= at) plain = plain.subspan(1);
+      const auto [first, last] = plain.empty() ? TextRange(text.size(), text.size()) : plain[0];
+      const size_t end = at + token->text.size();
+      if (first <= at && end <= last) {
+        at = end;
+        continue;
+      }
+      // One that lies partly in the range must not hide another that lies outside.
+      if (first < end) token = longest_at_start(text.substr(at, std::max(first, at) - at));
+    }
     if (token == nullptr) {
       ++at;
       continue;
     }
     size_t start = at, end = at + token->text.size();
     at = end;
-    if (token->is_control && !special) continue;
     if (token->single_word &&
         touches_a_word(*word_character_, text.substr(0, start), text.substr(end))) {
       continue;

@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "language/tokenizer/added_tokens.h"
 #include "language/tokenizer/bpe.h"
+#include "language/tokenizer/chat_settings.h"
 
 namespace rabbet::tokenizing {
 
@@ -29,6 +30,7 @@ struct Definition {
   Spelling spelling;
 
   std::vector<int32_t> prompt_prefix, end_tokens;
+  ChatSettings chat_settings;
 };
 
 // Empty if the file has no tokenizer.

@@ -8,7 +8,7 @@ namespace {
 
 constexpr std::string_view kReplacementCharacter = "\ufffd";
 
-std::string token_bytes(const tokenizing::Definition& rules, int32_t id) {
+std::string spelled_bytes(const tokenizing::Definition& rules, int32_t id) {
   const std::string_view text = rules.vocabulary.text(id);
   const tokenizing::Spelling& spelling = rules.spelling;
   if (spelling.byte_alphabet && rules.vocabulary.kind(id) == tokenizing::TokenKind::normal) {
@@ -45,18 +45,25 @@ std::string take_characters(std::string& bytes, const tokenizing::Spelling& spel
   return text;
 }
 
+bool has_text(const tokenizing::Vocabulary& vocabulary, int32_t id) {
+  if (id < 0) fail(Error::Kind::argument, "{} is not the id of a token", id);
+  return id < vocabulary.size() && vocabulary.kind(id) != tokenizing::TokenKind::unused;
+}
+
 }  // namespace
+
+std::string Tokenizer::token_bytes(int32_t id) const {
+  if (!has_text(definition_->vocabulary, id)) return {};
+  return (definition_->spelling.spaces_between ? " " : "") + spelled_bytes(*definition_, id);
+}
 
 Detokenizer::Detokenizer(const Tokenizer& tokenizer, bool start_text)
     : definition_(tokenizer.definition_.get()), at_start_(start_text) {}
 
 std::string Detokenizer::push(int32_t id) {
   const tokenizing::Definition& rules = *definition_;
-  if (id < 0) fail(Error::Kind::argument, "{} is not the id of a token", id);
-  if (id >= rules.vocabulary.size() || rules.vocabulary.kind(id) == tokenizing::TokenKind::unused) {
-    return {};
-  }
-  std::string bytes = token_bytes(rules, id);
+  if (!has_text(rules.vocabulary, id)) return {};
+  std::string bytes = spelled_bytes(rules, id);
   if (at_start_ && rules.spelling.drops_first_space && bytes.starts_with(' ')) bytes.erase(0, 1);
   if (!at_start_ && rules.spelling.spaces_between) unfinished_ += ' ';
   at_start_ = false;

@@ -55,6 +55,7 @@ class GgufReader {
     refuse_other_settings();
     read_vocabulary();
     model == "gpt2" ? read_byte_level() : read_sentencepiece();
+    result_.chat_settings = read_chat_settings(metadata_, vocabulary_);
     return std::move(result_);
   }
 

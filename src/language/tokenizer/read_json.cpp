@@ -72,6 +72,7 @@ class JsonReader {
       result_.prompt_prefix.push_back(id);
     }
     read_settings(settings);
+    result_.chat_settings = read_chat_settings(settings);
     return std::move(result_);
   }
 

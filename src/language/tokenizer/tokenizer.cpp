@@ -9,6 +9,8 @@
 namespace rabbet {
 namespace {
 
+using tokenizing::Piece, tokenizing::PieceVisit, tokenizing::TextRange;
+
 std::optional<tokenizing::Definition> read_definition(const std::string& path) {
   std::error_code ignored;
   if (!std::filesystem::is_directory(path, ignored)) return tokenizing::read_gguf(File::open(path));
@@ -18,7 +20,53 @@ std::optional<tokenizing::Definition> read_definition(const std::string& path) {
   };
   const auto file = open("tokenizer.json");
   if (!file) return std::nullopt;
-  return tokenizing::read_json(*file, open("tokenizer_config.json").get());
+  auto definition = tokenizing::read_json(*file, open("tokenizer_config.json").get());
+  tokenizing::add_chat_files(folder, definition.chat_settings);
+  return definition;
+}
+
+void check_text(std::string_view text, std::span<const TextRange> plain) {
+  if (const size_t at = find_invalid_utf8(text); at != std::string_view::npos) {
+    fail(Error::Kind::argument, "the text is not UTF-8: byte {} is 0x{:02x}", at,
+         static_cast<uint8_t>(text[at]));
+  }
+  const auto is_bound = [&](size_t at) {
+    return at == text.size() || (at < text.size() && !is_continuation(text[at]));
+  };
+  size_t done = 0;
+  for (const auto& [start, end] : plain) {
+    if (start < done || end < start || !is_bound(start) || !is_bound(end)) {
+      fail(Error::Kind::argument,
+           "the range from {} to {} is out of order, cuts a character or leaves the text", start,
+           end);
+    }
+    done = end;
+  }
+}
+
+// Normalizes the piece's ranges, and what lies between them, each by itself, so that it is known
+// where they lie in the result. `ranges` count from `offset` bytes before the piece.
+std::string normalize_apart(const tokenizing::TextSteps& steps, Piece piece, size_t offset,
+                            std::span<const TextRange> ranges, std::vector<TextRange>& moved) {
+  tokenizing::TextSteps later_steps;
+  for (const tokenizing::TextStep& step : steps) {
+    if (!std::holds_alternative<tokenizing::Prepend>(step)) later_steps.push_back(step);
+  }
+  std::string text;
+  size_t done = 0;
+  const auto add_until = [&](size_t bound) {
+    const size_t end = std::min(std::max(bound, offset) - offset, piece.text.size());
+    text += rewritten(done == 0 ? steps : later_steps, piece.part(done, end).text);
+    done = end;
+    return text.size();
+  };
+  for (const auto& [start, end] : ranges) {
+    if (done == piece.text.size()) break;
+    const size_t first = add_until(start);
+    if (first < add_until(end)) moved.emplace_back(first, text.size());
+  }
+  add_until(offset + piece.text.size());
+  return text;
 }
 
 }  // namespace
@@ -36,21 +84,34 @@ Tokenizer::Tokenizer(tokenizing::Definition definition)
 Tokenizer::~Tokenizer() = default;
 
 std::vector<int32_t> Tokenizer::encode(std::string_view text, bool special) const {
-  using tokenizing::Piece, tokenizing::PieceVisit;
-  if (const size_t at = find_invalid_utf8(text); at != std::string_view::npos) {
-    fail(Error::Kind::argument, "the text is not UTF-8: byte {} is 0x{:02x}", at,
-         static_cast<uint8_t>(text[at]));
-  }
+  const TextRange all(0, text.size());
+  return encode_around(text, {&all, special ? 0U : 1U});
+}
+
+std::vector<int32_t> Tokenizer::encode_around(std::string_view text,
+                                              std::span<const TextRange> plain) const {
+  check_text(text, plain);
   const tokenizing::Definition& rules = *definition_;
   std::vector<int32_t> ids;
   tokenizing::WordEncoder encoder(rules.vocabulary, rules.bpe, ids);
   const PieceVisit on_word = [&](Piece word) { encoder.encode(word.text); };
   const PieceVisit on_words = [&](Piece words) { for_each_piece(rules.splitter, words, on_word); };
-  const PieceVisit on_normalized = [&](Piece normalized) {
-    rules.normalized_tokens.split(normalized, special, ids, on_words);
-  };
-  rules.raw_tokens.split({text}, special, ids,
-                         [&](Piece raw) { for_each_piece(rules.normalizer, raw, on_normalized); });
+  std::span<const TextRange> ahead = plain;
+  rules.raw_tokens.split({text}, plain, ids, [&](Piece raw) {
+    const size_t start = raw.text.data() - text.data(), end = start + raw.text.size();
+    while (!ahead.empty() && ahead[0].second <= start) ahead = ahead.subspan(1);
+    const bool has_plain = !ahead.empty() && ahead[0].first < end;
+    const bool is_mixed = has_plain && (ahead[0].first > start || ahead[0].second < end);
+    if (is_mixed && rules.normalized_tokens.has_control()) {
+      std::vector<TextRange> moved;
+      const std::string normalized = normalize_apart(rules.normalizer, raw, start, ahead, moved);
+      return rules.normalized_tokens.split({normalized, raw.is_first}, moved, ids, on_words);
+    }
+    for_each_piece(rules.normalizer, raw, [&](Piece normalized) {
+      const TextRange all(0, normalized.text.size());
+      rules.normalized_tokens.split(normalized, {&all, has_plain ? 1U : 0U}, ids, on_words);
+    });
+  });
   return ids;
 }
 
@@ -70,6 +131,10 @@ int32_t Tokenizer::size() const { return definition_->vocabulary.size(); }
 bool Tokenizer::is_control(int32_t id) const {
   return id >= 0 && id < size() &&
          definition_->vocabulary.kind(id) == tokenizing::TokenKind::control;
+}
+
+const std::map<std::string, std::string>& Tokenizer::chat_settings() const {
+  return definition_->chat_settings;
 }
 
 std::span<const int32_t> Tokenizer::prompt_prefix() const { return definition_->prompt_prefix; }

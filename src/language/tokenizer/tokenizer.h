@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -26,12 +27,18 @@ class Tokenizer {
   // Adds nothing. Without `special`, what spells a control token stays text. Fails unless `text` is
   // UTF-8.
   std::vector<int32_t> encode(std::string_view text, bool special) const;
+  // Control tokens count unless they touch one of these ranges of bytes, which are in order.
+  std::vector<int32_t> encode_around(std::string_view text,
+                                     std::span<const std::pair<size_t, size_t>> plain) const;
   // Control tokens are spelled out. Bytes that are no UTF-8 become U+FFFD. Fails on a negative id.
   std::string decode(std::span<const int32_t> ids) const;
 
   // Models pad their vocabularies, so ids from here on are no error: they have no text.
   int32_t size() const;
   bool is_control(int32_t id) const;
+  // What the token adds within a text.
+  std::string token_bytes(int32_t id) const;
+  const std::map<std::string, std::string>& chat_settings() const;
   // What the file asks to put in front of a prompt, such as a BOS token.
   std::span<const int32_t> prompt_prefix() const;
   // The tokens that end a text or a turn, beyond the model's own "stop_tokens".
