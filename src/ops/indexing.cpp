@@ -1,6 +1,7 @@
 #include "ops/indexing.h"
 
 #include "base/error.h"
+#include "ir/cache_step.h"
 #include "ops/checks.h"
 
 namespace rabbet {
@@ -32,16 +33,8 @@ Value write_rows(Value cache, Value update, Value places) {
     fail("the update {} does not fit the cache {}", text(update.type()), text(cache.type()));
   }
   const Shape outer(expected.begin(), expected.begin() + axis);
-  const int64_t lines = count(outer), capacity = cache.dim(axis);
-  const int64_t width = count(expected, axis + 1, cache.rank());
-  const Value first = unsqueeze(reshape(positions(cache.builder(), lines), outer), axis) * capacity;
-  // A place beyond its line must not land in the next, so it is sent beyond them all.
-  const Value at = where((places >= 0) & (places < capacity), first + places, lines * capacity);
-  const int64_t rows = lines * update.dim(axis);
-  const Value written =
-      emit(Scatter{Scatter::Kind::replace}, {reshape(cache, {lines * capacity, width}),
-                                             reshape(at, {rows}), reshape(update, {rows, width})});
-  return reshape(written, cache.shape());
+  const Value lines = reshape(positions(cache.builder(), count(outer)), outer);
+  return replace_rows(cache, update, unsqueeze(lines, axis), places);
 }
 
 }  // namespace rabbet

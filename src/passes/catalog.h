@@ -17,6 +17,8 @@ Graph form_blocks(Graph graph, const PassOptions& options);
 Graph merge_siblings(Graph graph);
 // Spells out the composites and integer forms that the backend does not keep.
 Graph decompose_composites(Graph graph, const PassOptions& options);
+// The same for CacheStep alone. It comes early, since its parts fuse with what lies around them.
+Graph decompose_steps(Graph graph, const PassOptions& options);
 // Splices Maps into as few as is good for the kernels around them.
 Graph fuse_maps(const Graph& graph, const PassOptions& options);
 // Drops identities and recovers the functions that exporters write out.

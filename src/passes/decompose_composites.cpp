@@ -60,4 +60,11 @@ Graph decompose_composites(Graph graph, const PassOptions& options) {
   return graph;
 }
 
+Graph decompose_steps(Graph graph, const PassOptions& options) {
+  return decompose_composites(std::move(graph),
+                              {.keeps = [&](const Graph& current, const Node& node) {
+                                return !node.as<CacheStep>() || options.keeps(current, node);
+                              }});
+}
+
 }  // namespace rabbet

@@ -2,9 +2,12 @@
 //   main                 input_ids[batch,tokens] -> logits[batch,tokens,vocabulary]
 //   feed_f16, feed_f32   input_ids[1,S], position[1], rows[R], caches
 //                            -> logits[R,vocabulary], caches
-// `position` is that of the first token, and `rows` are the tokens whose logits are wanted. Each
-// cache is [1,G,capacity,D], and comes back with the rows from `position` to `position` + S
-// replaced. Later rows may hold anything. The graph never depends on the position.
+//   batch_f16, batch_f32 input_ids[B,S], position[B], slots[B], caches, and if wanted rows[R] and
+//                        sampling[R,5] -> logits[R,vocabulary], tokens[R], caches
+// `position` is that of a sequence's first token, and `rows` are the tokens whose logits are
+// wanted. Each cache is [P,G,capacity,D], of which a feed has one and sequence b uses slots[b]. It
+// comes back with the rows from `position` to `position` + S replaced. Later rows may hold
+// anything. The graph never depends on the position.
 #pragma once
 
 #include "formats/source.h"
@@ -22,20 +25,32 @@ struct LanguageTraits {
   std::vector<CacheShape> layers;  // Each has two caches: its keys, then its values.
 };
 
-// The operands of a feed signature.
-struct Feed {
-  explicit Feed(std::span<const Value> operands);
-
-  Value ids, position, rows;
-  std::span<const Value> caches;
+struct Entrance {
+  std::string_view key = "main";
+  std::optional<DType> cache;
+  bool is_batch = false;
 };
 
-// The type of a signature's caches; empty for the main one. Fails if there is no such signature.
-std::optional<DType> cache_type_of(std::string_view signature);
+// Fails if there is no such signature.
+Entrance entrance_of(std::string_view signature);
 
-// Sets `inputs`, `outputs` and `signatures`, and adds to `metadata`, for the signature whose caches
-// have this type.
+// The operands of a signature with caches.
+struct Feed {
+  static Feed of(const Entrance& entrance, std::span<const Value> operands);
+
+  // Of a matrix with a row for each token, those whose logits are wanted.
+  Value wanted_rows(Value x) const;
+  // The signature's results.
+  std::vector<Value> results(Value logits, std::span<const Value> presents) const;
+
+  Value ids, position, slots;
+  std::span<const Value> caches;
+  Value rows, sampling;  // These may be absent.
+  bool is_batch = false;
+};
+
+// Sets `inputs`, `defaults`, `outputs` and `signatures`, and adds to `metadata`.
 void describe_language_model(Source& source, const LanguageTraits& traits,
-                             std::optional<DType> cache);
+                             const Entrance& entrance);
 
 }  // namespace rabbet::decoder

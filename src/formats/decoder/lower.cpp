@@ -5,15 +5,15 @@
 #include "base/scope_exit.h"
 #include "base/watch.h"
 #include "ir/blocks.h"
+#include "ir/rotary.h"
 #include "ops/arithmetic.h"
 #include "ops/attention.h"
 #include "ops/norms.h"
-#include "ops/rotary.h"
 
 namespace rabbet::decoder {
 namespace {
 
-// Each [S,pairs].
+// Each [B,S,pairs].
 struct Angles {
   Value cos, sin;
 };
@@ -34,7 +34,7 @@ class DecoderPass {
         batch_(ids.dim(0)),
         tokens_(ids.dim(1)) {}
 
-  // The logits as a matrix, and then the caches.
+  // The logits as a matrix, and then the rest of a feed's results.
   std::vector<Value> run() {
     const ScopeExit restore([&, caller = builder_.names] { builder_.names = caller; });
     Value x = embed();
@@ -43,8 +43,8 @@ class DecoderPass {
       check_watch();
       x = through_layer(x, layer);
     }
-    results_[0] = linear(weights_.head, normalized(weights_.final_norm, x));
-    return results_;
+    const Value logits = linear(weights_.head, normalized(weights_.final_norm, x));
+    return feed_ != nullptr ? feed_->results(logits, presents_) : std::vector{logits};
   }
 
  private:
@@ -62,10 +62,9 @@ class DecoderPass {
   void place_tokens() {
     builder_.names = {weights_.layers[0].attention_name};
     const Value first = feed_ != nullptr ? feed_->position : zero_in_the_run();
-    lengths_ = broadcast_to(first + static_cast<double>(tokens_), {batch_});
-    const Value places = cast(first + positions(builder_, tokens_, 0, 2), DType::f32);
-    angles_ = angles_at(places, settings_.rotary);
-    window_angles_ = angles_at(places, settings_.window_rotary);
+    if (feed_ == nullptr) lengths_ = broadcast_to(first + static_cast<double>(tokens_), {batch_});
+    angles_ = angles_at(first, settings_.rotary);
+    window_angles_ = angles_at(first, settings_.window_rotary);
   }
 
   // Angles from a constant would be folded into a table, and rounded otherwise than in a feed.
@@ -74,12 +73,17 @@ class DecoderPass {
     return clamp(slice(reshape(ids_, {ids_.size()}), 0, 0, 1), 0, 0);
   }
 
-  Angles angles_at(Value places, const Rotary& rotary) const {
+  Angles angles_at(Value first, const Rotary& rotary) const {
     // By the room for tokens and not by their number, or a later token would change earlier keys.
     const int64_t context = feed_ != nullptr ? feed_->caches[0].dim(2) : tokens_;
     const bool is_long = !rotary.long_frequencies.empty() && context > rotary.original_context;
+    const Value frequencies =
+        reals(builder_, is_long ? rotary.long_frequencies : rotary.frequencies);
+    // With one shape throughout, all of this is one Map.
+    const Value starts =
+        broadcast_to(along(first, 0, 3), {first.size(), tokens_, frequencies.size()});
     const Value angles =
-        places * reals(builder_, is_long ? rotary.long_frequencies : rotary.frequencies);
+        cast(starts + positions(builder_, tokens_, 1, 3), DType::f32) * frequencies;
     return {scaled(map(Opcode::cos, angles), rotary.amplitude),
             scaled(map(Opcode::sin, angles), rotary.amplitude)};
   }
@@ -89,8 +93,8 @@ class DecoderPass {
     Value attended = attention(normalized(layer.attention_norm, x), index);
     // The other tokens have left their keys and values, and nothing more of them is wanted.
     if (feed_ != nullptr && index + 1 == weights_.layers.size()) {
-      x = gather(x, feed_->rows, 0);
-      attended = gather(attended, feed_->rows, 0);
+      x = feed_->wanted_rows(x);
+      attended = feed_->wanted_rows(attended);
     }
     x = x + normalized(layer.attention_output_norm, linear(layer.attention_output, attended));
     const ValueList gate_up = projections(layer.gate_up, normalized(layer.feed_forward_norm, x),
@@ -108,22 +112,25 @@ class DecoderPass {
     const Value q = in_heads(qkv[0], layer.q_norm), k = in_heads(qkv[1], layer.k_norm);
 
     builder_.names = {layer.attention_name};
-    const bool windowed = settings_.windowed[index];
-    const auto turned = [&](Value heads) {
-      const Angles& angles = windowed ? window_angles_ : angles_;
-      return rotate_pairs(heads, angles.cos, angles.sin, /*interleaved=*/false);
-    };
-    KeyValueCache seen{turned(k), in_heads(qkv[2], {})};
-    if (feed_ != nullptr) {
-      const KeyValueCache past{feed_->caches[2 * index], feed_->caches[2 * index + 1]};
-      seen = append_to_cache(past, seen.keys, seen.values, feed_->position);
-      results_.insert(results_.end(), {seen.keys, seen.values});
-    }
-    const Visibility visible{
-        .lengths = lengths_, .causal = true, .left = windowed ? settings_.window - 1 : -1};
-    const Value y =
-        attend(turned(q), seen.keys, seen.values, {.scale = settings_.score_scale}, visible);
+    const Value y = attend_in_layer(q, k, in_heads(qkv[2], {}), index);
     return watched(layer.attention_name, reshape(merge_heads(y), {x.dim(0), queries}));
+  }
+
+  Value attend_in_layer(Value q, Value k, Value v, size_t index) {
+    const int64_t window = settings_.windowed[index] ? settings_.window : 0;
+    const auto [cos, sin] = settings_.windowed[index] ? window_angles_ : angles_;
+    if (feed_ == nullptr) {
+      return attend(rotate_pairs(q, cos, sin, /*interleaved=*/false),
+                    rotate_pairs(k, cos, sin, /*interleaved=*/false), v,
+                    {.scale = settings_.score_scale},
+                    {.lengths = lengths_, .causal = true, .left = window - 1});
+    }
+    const ValueList results =
+        builder_.add(CacheStep{.scale = settings_.score_scale, .turns = true, .window = window},
+                     std::array{q, k, v, feed_->caches[2 * index], feed_->caches[2 * index + 1],
+                                feed_->slots, feed_->position, cos, sin});
+    presents_.insert(presents_.end(), results.begin() + 1, results.end());
+    return results[0];
   }
 
   // As [B,heads,S,D].
@@ -217,7 +224,7 @@ class DecoderPass {
 
   Value lengths_;
   Angles angles_, window_angles_;
-  std::vector<Value> results_{Value()};
+  std::vector<Value> presents_;
 };
 
 }  // namespace

@@ -24,8 +24,8 @@ struct Decoder {
 
 class DecoderSource : public Source {
  public:
-  DecoderSource(std::shared_ptr<const Decoder> decoder, std::optional<DType> cache)
-      : decoder_(std::move(decoder)), is_feed_(cache.has_value()) {
+  DecoderSource(std::shared_ptr<const Decoder> decoder, const Entrance& entrance)
+      : decoder_(std::move(decoder)), entrance_(entrance) {
     format = decoder_->format;
     operators = decoder_->weights.operators;
     files = decoder_->files;
@@ -37,27 +37,27 @@ class DecoderSource : public Source {
         .stop_tokens = decoder_->stop_tokens,
         .layers = std::vector(decoder_->weights.layers.size(),
                               CacheShape{settings.groups, settings.head_size})};
-    describe_language_model(*this, traits, cache);
+    describe_language_model(*this, traits, entrance);
   }
 
   std::vector<Value> lower(Builder& /*builder*/, std::span<const Value> operands,
                            const Watcher& watch) const override {
-    return is_feed_ ? lower_feed(decoder_->settings, decoder_->weights, Feed(operands), watch)
-                    : lower_whole(decoder_->settings, decoder_->weights, operands[0], watch);
+    if (!entrance_.cache)
+      return lower_whole(decoder_->settings, decoder_->weights, operands[0], watch);
+    return lower_feed(decoder_->settings, decoder_->weights, Feed::of(entrance_, operands), watch);
   }
 
   std::shared_ptr<const Source> entered_by(std::string_view signature) const override {
-    return std::make_shared<DecoderSource>(decoder_, cache_type_of(signature));
+    return std::make_shared<DecoderSource>(decoder_, entrance_of(signature));
   }
 
  private:
   std::shared_ptr<const Decoder> decoder_;
-  bool is_feed_;
+  Entrance entrance_;
 };
 
 std::shared_ptr<const Source> main_signature_of(Decoder decoder) {
-  return std::make_shared<DecoderSource>(std::make_shared<Decoder>(std::move(decoder)),
-                                         std::nullopt);
+  return std::make_shared<DecoderSource>(std::make_shared<Decoder>(std::move(decoder)), Entrance());
 }
 
 NamedTensors safetensors_in(const ModelFolder& folder, bool copy_files) {

@@ -65,7 +65,7 @@ def test_signatures_and_metadata(llama, tmp_path):
         "trained_context": "256",
         "stop_tokens": "2,7",
     }
-    assert model.signatures == ["main", "feed_f16", "feed_f32"]
+    assert model.signatures == ["main", "feed_f16", "feed_f32", "batch_f16", "batch_f32"]
     assert [(i.name, i.shape) for i in model.outputs] == [("logits", ("batch", "tokens", 96))]
     assert [(i.name, i.dtype, i.shape) for i in model.signature("feed_f16").inputs] == [
         ("input_ids", np.int64, (1, "tokens")),

@@ -116,3 +116,23 @@ class Feeder:
 
     def in_chunks(self, ids=IDS, sizes=ODD_CHUNKS):
         return np.concatenate([self.feed(chunk) for chunk in np.split(ids, np.cumsum(sizes[:-1]))])
+
+
+class BatchFeeder:
+    """The same for several sequences at once, each in a slot of the caches."""
+
+    def __init__(self, model, cache="f32", capacity=32, slots=4):
+        self.model = model.signature(f"batch_{cache}")
+        self.caches = {
+            info.name: np.full((slots, info.shape[1], capacity, info.shape[3]), np.nan, info.dtype)
+            for info in self.model.inputs[3:]
+        }
+        self.positions = np.zeros(slots, np.int64)
+
+    def feed(self, ids, slots, **optional):
+        slots = np.array(slots)
+        inputs = {"input_ids": np.array(ids), "position": self.positions[slots], "slots": slots}
+        logits, self.tokens, *caches = self.model.run(inputs | self.caches | optional).values()
+        self.caches = dict(zip(self.caches, caches, strict=True))
+        self.positions[slots] += len(ids[0])
+        return logits

@@ -8,6 +8,7 @@
 #include "backend/cpu/families.h"
 #include "backend/cpu/simd/gemm.h"
 #include "base/watch.h"
+#include "ir/evaluate.h"
 
 namespace rabbet::cpu {
 namespace {
@@ -79,7 +80,7 @@ class CacheAttentionKernel : public Kernel {
     const Type& k = graph.type(node.inputs[1]);
     return graph.dtype(node.inputs[0]) == DType::f32 && k.size() > 0 &&
            (k.dtype == DType::f32 || k.dtype == DType::f16 || k.dtype == DType::bf16) &&
-           !op->has_slots && (!op->has_mask || graph.shape(node.inputs[4])[3] == k.shape[2]);
+           (!op->has_mask || graph.shape(node.inputs[4])[3] == k.shape[2]);
   }
 
   static Layout layout(const Graph&, const Stage&, ValueId) { return Layout::rows; }
@@ -98,6 +99,7 @@ class CacheAttentionKernel : public Kernel {
     v_ = site.operand(node.inputs[2]);
     lengths_ = site.operand(node.inputs[3]);
     if (op_.has_mask) mask_ = site.operand(node.inputs[4]);
+    if (op_.has_slots) slots_ = site.operand(node.inputs.back());
     out_ = site.operand(node.outputs[0]);
     scratch_bytes = work_.scratch_bytes();
     const int64_t most = site.split(work_.seconds(), work_.units() * work_.spans());
@@ -144,7 +146,7 @@ class CacheAttentionKernel : public Kernel {
 
  private:
   struct Unit {
-    int64_t batch, group, first_query, rows, length;
+    int64_t batch, slot, group, first_query, rows, length;
     int64_t first_span = 0, end_span = 0;  // Of the keys that any of its queries sees.
 
     int64_t spans() const { return end_span - first_span; }
@@ -160,11 +162,19 @@ class CacheAttentionKernel : public Kernel {
     return {op_.window > 0 ? std::max<int64_t>(end - op_.window, 0) : 0, end};
   }
 
+  int64_t slot_of(const Worker& worker, int64_t batch) const {
+    if (!op_.has_slots) return batch;
+    return checked_index(slots_.data<int64_t>(worker)[batch * slots_.strides[0]], k_.shape[0]);
+  }
+
   Unit unit_at(const Worker& worker, int64_t i) const {
     const int64_t group = i / work_.parts(), batch = group / k_.shape[1];
     const int64_t query = i % work_.parts() * work_.unit_queries;
     const int64_t length = lengths_.data<int32_t>(worker)[batch * lengths_.strides[0]];
-    Unit unit{batch, group % k_.shape[1], query,
+    Unit unit{batch,
+              slot_of(worker, batch),
+              group % k_.shape[1],
+              query,
               std::min(work_.unit_queries, work_.queries - query) * work_.sharing,
               std::clamp<int64_t>(length, 0, work_.capacity)};
     unit.first_span = seen_by(unit, 0).first / kSpanKeys;
@@ -183,7 +193,7 @@ class CacheAttentionKernel : public Kernel {
                           int64_t count) {
     const auto size = static_cast<int64_t>(size_of(x.dtype));
     const int64_t start =
-        unit.batch * x.strides[0] + unit.group * x.strides[1] + first * x.strides[2];
+        unit.slot * x.strides[0] + unit.group * x.strides[1] + first * x.strides[2];
     return {x.data(worker) + start * size, x.strides[2] * size, x.dtype, count, x.shape[3]};
   }
 
@@ -253,7 +263,7 @@ class CacheAttentionKernel : public Kernel {
 
   CacheAttention op_;
   CacheWork work_;
-  Operand q_, k_, v_, lengths_, mask_, out_;
+  Operand q_, k_, v_, lengths_, mask_, slots_, out_;
 };
 
 }  // namespace

@@ -96,7 +96,7 @@ TriedRules try_rules(const Export& model, int64_t capacity) {
   TriedRules rules{.capacity = std::max(capacity, kTriedTokens)};
   for (size_t cache = 0; cache < model.presents.size(); ++cache)
     operands.push_back(builder.input({DType::f32, cache_shape(model, cache, 1, rules.capacity)}));
-  const Feed feed(operands);
+  const Feed feed = Feed::of({}, operands);
   ScoreRuleFinder finder;
   GrowingCaches caches(feed, [&](size_t /*layer*/, Value product, Value weights) {
     return rules.layers.emplace_back(finder.find(product, weights));
@@ -121,19 +121,20 @@ TriedRules try_rules(const Export& model, int64_t capacity) {
 
 class ExportedSource : public Source {
  public:
-  ExportedSource(Export model, TriedRules rules, std::optional<DType> cache)
-      : model_(std::move(model)), rules_(std::move(rules)), cache_(cache) {
+  ExportedSource(Export model, TriedRules rules, const Entrance& entrance)
+      : model_(std::move(model)), rules_(std::move(rules)), entrance_(entrance) {
     format = model_.graph->format;
     operators = model_.graph->operators;
     metadata = model_.graph->metadata;
     files = model_.graph->files;
-    describe_language_model(*this, model_.traits, cache_);
+    describe_language_model(*this, model_.traits, entrance_);
   }
 
   std::vector<Value> lower(Builder& builder, std::span<const Value> operands,
                            const Watcher& watch) const override {
-    if (!cache_) return {lower_whole(builder, operands[0], watch)};
-    const Feed feed(operands);
+    if (!entrance_.cache) return {lower_whole(builder, operands[0], watch)};
+    const Feed feed = Feed::of(entrance_, operands);
+    if (feed.is_batch) refuse("an exported model takes no batches");
     const int64_t tokens = feed.ids.dim(1), capacity = feed.caches[0].dim(2);
     if (tokens < 1 || tokens > capacity) {
       fail(Error::Kind::argument, "expected 1 to {} tokens, the caches' capacity, found {}",
@@ -146,7 +147,7 @@ class ExportedSource : public Source {
   }
 
   std::shared_ptr<const Source> entered_by(std::string_view signature) const override {
-    return std::make_shared<ExportedSource>(model_, rules_, cache_type_of(signature));
+    return std::make_shared<ExportedSource>(model_, rules_, entrance_of(signature));
   }
 
  private:
@@ -220,7 +221,7 @@ class ExportedSource : public Source {
 
   Export model_;
   TriedRules rules_;
-  std::optional<DType> cache_;
+  Entrance entrance_;
 };
 
 }  // namespace
@@ -236,7 +237,7 @@ std::shared_ptr<const Source> open_exported_decoder(const std::string& folder,
   TriedRules rules;
   if (runs && !has_fixed_caches(model))
     rules = try_rules(model, std::min(model.traits.trained_context, kMostTriedAtFirst));
-  return std::make_shared<ExportedSource>(std::move(model), std::move(rules), std::nullopt);
+  return std::make_shared<ExportedSource>(std::move(model), std::move(rules), Entrance());
 }
 
 }  // namespace rabbet

@@ -4,10 +4,10 @@
 #include <cmath>
 
 #include "formats/onnx/operators.h"
+#include "ir/rotary.h"
 #include "ops/arithmetic.h"
 #include "ops/attention.h"
 #include "ops/checks.h"
-#include "ops/rotary.h"
 
 namespace rabbet::onnx {
 namespace {

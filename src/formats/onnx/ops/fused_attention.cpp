@@ -1,11 +1,11 @@
 // The attention operators that ONNX Runtime's optimiser and model builder leave in files.
 #include "formats/onnx/operators.h"
 #include "formats/onnx/ops/attention.h"
+#include "ir/rotary.h"
 #include "ops/arithmetic.h"
 #include "ops/attention.h"
 #include "ops/axes.h"
 #include "ops/checks.h"
-#include "ops/rotary.h"
 
 namespace rabbet::onnx {
 namespace {

@@ -5,12 +5,12 @@
 
 #include "formats/onnx/operators.h"
 #include "formats/onnx/ops/attention.h"
+#include "ir/rotary.h"
 #include "ops/arithmetic.h"
 #include "ops/axes.h"
 #include "ops/checks.h"
 #include "ops/indexing.h"
 #include "ops/norms.h"
-#include "ops/rotary.h"
 
 namespace rabbet::onnx {
 namespace {

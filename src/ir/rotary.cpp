@@ -1,6 +1,6 @@
-#include "ops/rotary.h"
+#include "ir/rotary.h"
 
-#include "ops/checks.h"
+#include "base/error.h"
 
 namespace rabbet {
 namespace {
@@ -21,7 +21,7 @@ Value rotate_halves(Value x, Value cos, Value sin) {
 }  // namespace
 
 Value rotate_pairs(Value x, Value cos, Value sin, bool interleaved) {
-  expect_rank(x, 4, "the input");
+  if (x.rank() != 4) fail("the input must have 4 axes, but is {}", text(x.type()));
   const int64_t turned = 2 * cos.dim(-1);
   const auto rotate = interleaved ? rotate_neighbours : rotate_halves;
   const Value front = slice(x, 3, 0, turned);

@@ -1,0 +1,101 @@
+"""Several sequences in one pass, each at its own position and in its own slot."""
+
+import numpy as np
+import pytest
+import rabbet
+from numpy.testing import assert_allclose, assert_array_equal
+from support.decoder_cases import IDS, BatchFeeder, Feeder, case
+from support.language_models import tiny_model
+
+CLOSE = {"atol": 1e-4, "rtol": 0}
+TEXTS = np.random.default_rng(2).integers(0, 96, (13, 32))
+
+
+def load(model, tmp_path, backend="cpu", threads=1):
+    return rabbet.load(model.write_gguf(tmp_path / "model.gguf"), backend, threads=threads)
+
+
+def expect_own_answers(tiny, model):
+    """Three texts start apart, and then go on together, in another order than their slots'."""
+    feeder, slots = BatchFeeder(model), [3, 0, 2]
+    starts = [7, 2, 0]
+    expected = [tiny.logits(text) for text in TEXTS[:3]]
+    for text, slot, start in zip(TEXTS, slots, starts[:2], strict=False):
+        feeder.feed([text[:start]], [slot])
+    for first, size in (0, 3), (3, 1):
+        ids = [text[start + first :][:size] for text, start in zip(TEXTS, starts, strict=False)]
+        last = [own[start + first + size - 1] for own, start in zip(expected, starts, strict=True)]
+        assert_allclose(feeder.feed(ids, slots), last, **CLOSE)
+    for cache in feeder.caches.values():
+        written = np.arange(32) < np.array([6, 0, 4, 11])[:, None]
+        assert_array_equal(~np.isnan(cache).any((1, 3)), written)
+
+
+def expect_same_bits(model, cache, sizes):
+    """Each pass takes the next token of some texts, which so come to have different lengths."""
+    alone = [Feeder(model, cache).feed(text) for text in TEXTS]
+    rng = np.random.default_rng(3)
+    feeder, slots = BatchFeeder(model, cache, slots=16), rng.permutation(16)
+    for size in sizes:
+        texts = rng.permutation(len(TEXTS))[:size]
+        at = feeder.positions[slots[texts]]
+        found = feeder.feed(TEXTS[texts, at][:, None], slots[texts])
+        assert_array_equal(found, [alone[text][i] for text, i in zip(texts, at, strict=True)])
+
+
+@pytest.mark.parametrize(
+    "backend", ["cpu", "reference", pytest.param("opencl", marks=pytest.mark.all_only)]
+)
+@pytest.mark.parametrize("name", ["gemma3-layer-types", "phi3-window"])
+def test_each_sequence_gets_its_own_answers(name, backend, tmp_path):
+    tiny = case(name)
+    expect_own_answers(tiny, rabbet.load(tiny.write_folder(tmp_path), backend, threads=1))
+
+
+@pytest.mark.parametrize(("cache", "threads"), [("f16", 1), ("f32", 3)])
+@pytest.mark.parametrize("kind", ["F32", "F16", "BF16", "Q4_0", "Q8_0", "Q4_K", "Q6_K"])
+def test_logits_do_not_depend_on_the_other_sequences(kind, cache, threads, tmp_path):
+    model = load(tiny_model("qwen2", kind), tmp_path, threads=threads)
+    expect_same_bits(model, cache, [13, *range(1, 14)])
+
+
+def test_rows_count_through_all_sequences(tmp_path):
+    tiny = tiny_model()
+    ids, feeder = IDS[:10].reshape(2, 5), BatchFeeder(load(tiny, tmp_path))
+    expected = np.vstack([tiny.logits(row) for row in ids])
+    assert_allclose(feeder.feed(ids, [1, 0], rows=[6, 0, 9]), expected[[6, 0, 9]], **CLOSE)
+    assert feeder.tokens.shape == (0,)
+
+
+def test_a_batch_may_be_padded_with_a_repeated_sequence(tmp_path):
+    model = load(tiny_model(), tmp_path)
+    plain, padded = BatchFeeder(model), BatchFeeder(model)
+    for ids in TEXTS[:2, :3], TEXTS[:2, 3:4]:
+        expected = plain.feed(ids, [2, 1])
+        assert_array_equal(padded.feed(ids[[0, 1, 1]], [2, 1, 1]), expected[[0, 1, 1]])
+
+
+def test_tokens_are_sampled_by_the_settings_of_their_row(tmp_path):
+    feeder = BatchFeeder(load(tiny_model(), tmp_path))
+    sampling = np.float32([[0, 0, 1, 0, 0.5], [1, 0, 1, 0, 0.5]])
+    logits = feeder.feed(TEXTS[:2, :3], [0, 1], sampling=sampling)
+    passed = np.exp(logits[1]).cumsum()
+    assert list(feeder.tokens) == [logits[0].argmax(), np.searchsorted(passed, passed[-1] / 2)]
+
+
+@pytest.mark.parametrize(("slot", "position"), [(4, 0), (-1, 0), (2**62, 0), (0, 32), (1, -1)])
+def test_slots_and_positions_out_of_range(slot, position, tmp_path):
+    feeder = BatchFeeder(load(tiny_model(), tmp_path))
+    inputs = {"input_ids": [[1], [2]], "position": [0, position], "slots": [2, slot]}
+    with pytest.raises(rabbet.Error, match="out of range"):
+        feeder.model.run(inputs | feeder.caches)
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"position": [0]}, {"slots": [0, 1, 2]}, {"sampling": np.zeros((1, 5), np.float32)}]
+)
+def test_inputs_of_other_lengths_are_named(wrong, tmp_path):
+    feeder = BatchFeeder(load(tiny_model(), tmp_path))
+    inputs = {"input_ids": [[1], [2]], "position": [0, 0], "slots": [0, 1]}
+    with pytest.raises(rabbet.Error, match=f"'{next(iter(wrong))}' has .* expected 2"):
+        feeder.model.run(inputs | feeder.caches | wrong)
