@@ -130,6 +130,7 @@ class RABBET_EXPORT Model {
 
  private:
   friend class Context;
+  friend class TensorHome;
   struct Impl;
   explicit Model(std::shared_ptr<Impl> impl);
   std::shared_ptr<Impl> impl_;

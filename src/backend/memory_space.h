@@ -12,6 +12,11 @@ constexpr int64_t kDeviceAlignment = 16;
 
 class MemorySpace;
 
+// So many bytes, from one offset to another.
+struct ByteCopy {
+  size_t bytes, to = 0, from = 0;
+};
+
 // One block. A tensor on a device has one to itself.
 class DeviceMemory {
  public:
@@ -46,6 +51,9 @@ class MemorySpace {
   // Each has finished when it returns.
   virtual void upload(const DeviceMemory& to, const void* from, size_t bytes) = 0;
   virtual void download(void* to, const DeviceMemory& from, size_t bytes) = 0;
+  // The two may be one block, if no copy overlaps itself.
+  virtual void copy(const DeviceMemory& to, const DeviceMemory& from,
+                    std::span<const ByteCopy> parts) = 0;
 
   // For sharing the device with other libraries. These fail where the driver has no way to.
   virtual std::shared_ptr<DeviceMemory> adopt(void* address, size_t bytes,
@@ -55,7 +63,10 @@ class MemorySpace {
   std::string name;  // "opencl:0"
 };
 
-// Between two tensors of one type, of which one at least is in host memory.
+// Of the same type and in the same memory, but not initialised.
+Tensor allocate_beside(const Tensor& other);
+
+// Between two tensors of one type, which are not on two different devices.
 void copy_tensor(const Tensor& from, const Tensor& to);
 
 }  // namespace rabbet

@@ -63,10 +63,14 @@ Backend& Compiler::state_home() const {
   return partitioner_.is_on_one_backend() ? *backends().front() : *backends().back();
 }
 
+int64_t Compiler::memory_limit() const {
+  return memory_limit_ == 0 ? 0 : std::max<int64_t>(memory_limit_ - reserved, 1);
+}
+
 PlanOptions Compiler::planning_for(const Backend& backend) const {
   PlanOptions options = backend.planning();
   options.backend = backend.name();
-  options.memory_limit = memory_limit_;
+  options.memory_limit = memory_limit();
   options.least_memory = least_memory_;
   return options;
 }

@@ -32,11 +32,14 @@ class Compiler {
   const Backends& backends() const { return partitioner_.backends; }
   // The backend that holds a context's state: the one that runs everything, or else host code's.
   Backend& state_home() const;
-  // In bytes; 0 if there is none.
-  int64_t memory_limit() const { return memory_limit_; }
+  // In bytes, less those that are `reserved`; 0 if there is none.
+  int64_t memory_limit() const;
   // A context's state, which it holds twice.
   int64_t state_bytes() const { return state_bytes_; }
   const std::set<std::shared_ptr<const File>>& files() const { return files_; }
+
+  // The part of the memory limit that is set aside for a caller's tensors.
+  std::atomic<int64_t> reserved = 0;
 
  private:
   PlanOptions planning_for(const Backend& backend) const;

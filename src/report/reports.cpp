@@ -193,7 +193,7 @@ std::string Model::profile(const Tensors& inputs, const Shapes& shapes, int runs
       for (size_t i = 0; i < std::min(updated.size(), sources.size()); ++i) {
         if (sources[i] < 0 || sources[i] >= std::ssize(operands)) continue;
         const Tensor& given = dry.inputs[sources[i]];
-        if (!updated[i]) operands[sources[i]] = updated[i] = Tensor(given.dtype(), given.shape());
+        if (!updated[i]) operands[sources[i]] = updated[i] = allocate_beside(given);
         copy_tensor(given, updated[i]);
       }
       std::vector<Tensor> results = updated;

@@ -21,6 +21,7 @@ Ledger::Ledger(const Compiler& compiler, PlanCache& cache, Owner owner)
       limit_(compiler.memory_limit()) {}
 
 Ledger::Open::Open(Ledger& ledger) : ledger_(ledger), scope_(ledger.running()) {
+  ledger.limit_ = ledger.compiler_.memory_limit();
   ledger.idle_copy_bytes_.reset();
   ledger.run_start_ = ledger.limit_ > 0 ? ledger.cache_.tick() : 0;
   ++ledger.cache_.runs;

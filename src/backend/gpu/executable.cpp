@@ -187,7 +187,7 @@ class GpuExecutable final : public Executable {
       const DeviceMemory& buffer = *space.buffers.inputs[i];
       if (input.size() == 0 || input.device() == &buffer) continue;
       if (input.device()) {
-        queue.copy(buffer, *input.device(), input.bytes());
+        queue.copy(buffer, *input.device(), {input.bytes()});
       } else {
         queue.upload(buffer, input.data(), input.bytes());
       }
@@ -203,7 +203,7 @@ class GpuExecutable final : public Executable {
       const DeviceMemory& buffer = *space.buffers.outputs[i];
       if (output.size() == 0 || output.device() == &buffer) continue;
       if (output.device()) {
-        queue.copy(*output.device(), buffer, output.bytes());
+        queue.copy(*output.device(), buffer, {output.bytes()});
       } else {
         queue.download(output.data(), buffer, output.bytes());
       }

@@ -68,7 +68,7 @@ class Queue {
   virtual ~Queue() = default;
   virtual void upload(const DeviceMemory& to, const void* from, size_t bytes) = 0;
   virtual void download(void* to, const DeviceMemory& from, size_t bytes) = 0;
-  virtual void copy(const DeviceMemory& to, const DeviceMemory& from, size_t bytes) = 0;
+  virtual void copy(const DeviceMemory& to, const DeviceMemory& from, ByteCopy part) = 0;
   virtual std::unique_ptr<Recording> record(std::span<const Launch> launches) = 0;
   virtual void finish() = 0;
 };
@@ -85,6 +85,8 @@ class Device : public MemorySpace {
 
   void upload(const DeviceMemory& to, const void* from, size_t bytes) final;
   void download(void* to, const DeviceMemory& from, size_t bytes) final;
+  void copy(const DeviceMemory& to, const DeviceMemory& from,
+            std::span<const ByteCopy> parts) final;
 
   const Dialect* dialect = nullptr;
   DeviceLimits limits;

@@ -114,8 +114,8 @@ class Stream final : public Queue {
   void download(void* to, const DeviceMemory& from, size_t bytes) override {
     transfer(reinterpret_cast<Address>(to), from.identity, bytes);
   }
-  void copy(const DeviceMemory& to, const DeviceMemory& from, size_t bytes) override {
-    transfer(to.identity, from.identity, bytes);
+  void copy(const DeviceMemory& to, const DeviceMemory& from, ByteCopy part) override {
+    transfer(to.identity + part.to, from.identity + part.from, part.bytes);
   }
   std::unique_ptr<Recording> record(std::span<const Launch> launches) override {
     return std::make_unique<GraphRecording>(context_, stream_.get(), launches, edge_);

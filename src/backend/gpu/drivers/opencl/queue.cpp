@@ -23,9 +23,9 @@ class InOrderQueue final : public Queue {
                                  nullptr),
           "copying from the device");
   }
-  void copy(const DeviceMemory& to, const DeviceMemory& from, size_t bytes) override {
-    check(cl().EnqueueCopyBuffer(queue.get(), buffer_of(from), buffer_of(to), 0, 0, bytes, 0,
-                                 nullptr, nullptr),
+  void copy(const DeviceMemory& to, const DeviceMemory& from, ByteCopy part) override {
+    check(cl().EnqueueCopyBuffer(queue.get(), buffer_of(from), buffer_of(to), part.from, part.to,
+                                 part.bytes, 0, nullptr, nullptr),
           "copying on the device");
   }
   std::unique_ptr<Recording> record(std::span<const Launch> launches) override;
