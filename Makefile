@@ -149,6 +149,8 @@ bench: build $(VENV)/bench.installed $(VENV)/llama.installed
 gpu: build $(VENV)/test.installed $(VENV)/bench.installed
 	$(PYTEST) --all -k 'gpu or cuda or opencl'
 	$(VENV)/bin/python -m bench.gpu $(ARGS)
+	$(VENV)/bin/python -m bench.gpu_language
+	$(VENV)/bin/python -m bench.serve --backend cuda --precision f16
 
 wheel: $(VENV)/build.installed
 	rm -rf dist build/unrepaired build/repaired

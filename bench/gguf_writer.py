@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import gguf
-import ml_dtypes  # noqa: F401  It teaches NumPy the bfloat16 that safetensors asks for.
 import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load_file
@@ -124,23 +123,24 @@ def write_model(
     path: Path,
     config: Config,
     tensors: Mapping[str, NDArray[Any]],
-    kind: str,
+    kind: str | Callable[[str], str],
     add_keys: AddKeys,
     tensors_per_part: int = 0,
 ) -> Path:
     """Writes the tensors of a Hugging Face model, and gives the path of the first part.
 
-    `config` spells its scaling as `rope_scaling`. Matrices become the type `kind`, such as "Q8_0";
-    those of uint8 are its blocks already. `add_keys` adds the tokenizer.
+    `config` spells its scaling as `rope_scaling`. Matrices become the type `kind`, such as "Q8_0",
+    or what it gives for their name; those of uint8 are blocks already. `add_keys` adds the
+    tokenizer.
     """
-    matrix_type = gguf.GGMLQuantizationType[kind]
     architecture = gguf.MODEL_ARCH_NAMES[ARCHITECTURES[config["model_type"]]]
     writer = gguf.GGUFWriter(path, architecture, split_max_tensors=tensors_per_part)
     writer.add_type("model")
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     add_settings(writer, config)
-    for name, tensor in converted(config, tensors):
-        stored_type = matrix_type if tensor.ndim == 2 else gguf.GGMLQuantizationType.F32
+    for original, (name, tensor) in zip(tensors, converted(config, tensors), strict=True):
+        matrix_type = kind if isinstance(kind, str) else kind(original)
+        stored_type = gguf.GGMLQuantizationType[matrix_type if tensor.ndim == 2 else "F32"]
         if tensor.dtype != np.uint8:
             tensor = gguf.quantize(tensor.astype(np.float32), stored_type)
         writer.add_tensor(name, tensor, raw_dtype=stored_type)
@@ -172,6 +172,8 @@ def add_byte_level_tokenizer(writer: gguf.GGUFWriter, folder: Path, size: int, r
 
 def convert(folder: Path, path: Path, kind: str = "F16", rule: str = "smollm") -> Path:
     """Writes a Hugging Face folder whose tokenizer is byte-level BPE."""
+    import ml_dtypes  # noqa: F401  It teaches NumPy the bfloat16 that safetensors asks for.
+
     config = json.loads((folder / "config.json").read_text(encoding="utf-8"))
     tensors: dict[str, NDArray[Any]] = {}
     for shard in sorted(folder.glob("model*.safetensors")):

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from bench.models import CACHE, Unavailable, published
+from bench.random_language import tensor_shapes
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FILES = "model.safetensors", "tokenizer.json", "tokenizer_config.json", "generation_config.json"
@@ -52,26 +53,11 @@ def _write_random(target: Path) -> None:
     from bench import gguf_writer
 
     config: dict[str, Any] = RANDOM
-    width, inner, size = config["hidden_size"], config["intermediate_size"], config["vocab_size"]
-    keys = config["num_key_value_heads"] * gguf_writer.head_size(config)
-    layer = {
-        "input_layernorm": (width,),
-        "self_attn.q_proj": (width, width),
-        "self_attn.k_proj": (keys, width),
-        "self_attn.v_proj": (keys, width),
-        "self_attn.o_proj": (width, width),
-        "post_attention_layernorm": (width,),
-        "mlp.gate_proj": (inner, width),
-        "mlp.up_proj": (inner, width),
-        "mlp.down_proj": (width, inner),
-    }
-    shapes = {"embed_tokens": (size, width), "norm": (width,)}
-    for i in range(config["num_hidden_layers"]):
-        shapes |= {f"layers.{i}.{name}": shape for name, shape in layer.items()}
+    size = config["vocab_size"]
     rng = np.random.default_rng(0)
     tensors = {
-        f"model.{name}.weight": rng.normal(len(shape) == 1, 0.02, shape).astype(np.float16)
-        for name, shape in shapes.items()
+        name: rng.normal(len(shape) == 1, 0.02, shape).astype(np.float16)
+        for name, shape in tensor_shapes(config).items()
     }
     add = partial(gguf_writer.add_byte_level_tokenizer, folder=_smollm2(), size=size, rule="smollm")
     gguf_writer.write_model(target, config, tensors, "F16", add)

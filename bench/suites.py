@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bench import graphs, growth, language, language_files, models, pacing, probes
+from bench import graphs, growth, language, language_files, models, pacing, probes, serve
 from bench.race import Effort, Failed, Timings, race
 from bench.runtimes import PEERS, RABBET, RABBET_MIN, Runtime
 from bench.table import MIB, Ratio, Row, Table
@@ -207,6 +207,16 @@ def _long_context(choice: Choice) -> Iterator[Table]:
         yield Table(title + "s" * (threads > 1), choice.each(language_files.GGUF, measure))
 
 
+def _serve(choice: Choice) -> Iterator[Table]:
+    threads = max(choice.threads)
+    ways, turns = (["greedy-streamed"], 1) if choice.quick else (list(serve.WAYS), 3)
+
+    def measure(name: str) -> dict[str, Row]:
+        return serve.measure(language_files.path(name), [f"--threads={threads}"], ways, 128, turns)
+
+    yield serve.table(f"Serving on {threads} threads", choice.each(language_files.NAMES, measure))
+
+
 SUITES: dict[str, Callable[[Choice], Iterator[Table]]] = {
     "zoo": _zoo,
     "tflite-float": partial(_compare, "TFLite, float", models.TFLITE_FLOAT, ["litert"], FULL),
@@ -222,6 +232,7 @@ SUITES: dict[str, Callable[[Choice], Iterator[Table]]] = {
     ),
     "language": _language,
     "long-context": _long_context,
+    "serve": _serve,
     "frames": _frames,
     "real": _real,
     "shapes": _shapes,
