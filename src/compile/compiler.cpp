@@ -17,15 +17,19 @@ Footprint footprint_so_far(const Segment& segment, const Beside& beside, const C
   return footprint_of(path, compiler, beside.host);
 }
 
-// Another piece might still read what one has updated.
-std::vector<Slot> updated_slots(const Segment& segment, const Backends& backends) {
-  if (segment.end != Segment::End::results || segment.pieces.size() != 1) return {};
-  const Piece& piece = segment.pieces[0];
-  if (backends[piece.backend]->has_own_memory()) return {};
+// A later piece must not read what one has updated.
+std::vector<Slot> updated_slots(const Segment& segment) {
+  if (segment.end != Segment::End::results) return {};
   std::vector<Slot> updated(segment.types.size(), -1);
-  const std::vector<int64_t> inputs = updated_inputs(*piece.plan);
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (inputs[i] >= 0) updated[piece.outputs[i] - segment.first_slot] = piece.inputs[inputs[i]];
+  std::set<Slot> read_later;
+  for (size_t position = segment.pieces.size(); position-- > 0;) {
+    const Piece& piece = segment.pieces[position];
+    const std::vector<int64_t> inputs = updated_inputs(*piece.plan);
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (inputs[i] < 0 || read_later.contains(piece.inputs[inputs[i]])) continue;
+      updated[piece.outputs[i] - segment.first_slot] = piece.inputs[inputs[i]];
+    }
+    read_later.insert(piece.inputs.begin(), piece.inputs.end());
   }
   return updated;
 }
@@ -82,7 +86,7 @@ void Compiler::compile(Subgraph subgraph, Segment& segment, const Beside& beside
                      [&](Subgraph each, size_t position, Segment& to) {
                        add_piece(std::move(each), position, to, beside);
                      });
-  segment.updated = updated_slots(segment, backends());
+  segment.updated = updated_slots(segment);
   if (memory_limit() == 0) return;
   const Footprint all = footprint_so_far(segment, beside, *this);
   check_limit(planning_for(*backends()[0]), all.weight_bytes + all.arena_bytes + all.scratch_bytes);

@@ -27,14 +27,20 @@ std::vector<int64_t> updated_inputs(const Plan& plan) {
       });
     }
     const Stage& stage = plan.steps[s].stages[0];
+    if (stage.prologue || stage.epilogue) continue;
+    const auto pair = [&](size_t operand, size_t position) {
+      const ValueId data = stage.anchor.inputs[operand], result = stage.anchor.outputs[position];
+      if (is_all_of(plan, data, Place::Space::input, graph.inputs) &&
+          is_all_of(plan, result, Place::Space::output, graph.outputs) &&
+          later_reads[plan.places[data].root] == 1)
+        sources[plan.places[result].root] = plan.places[data].root;
+    };
     const auto* scatter = stage.anchor.as<Scatter>();
-    if (!scatter || scatter->kind != Scatter::Kind::replace || stage.prologue || stage.epilogue)
-      continue;
-    const ValueId data = stage.anchor.inputs[0], result = stage.anchor.outputs[0];
-    if (is_all_of(plan, data, Place::Space::input, graph.inputs) &&
-        is_all_of(plan, result, Place::Space::output, graph.outputs) &&
-        later_reads[plan.places[data].root] == 1)
-      sources[plan.places[result].root] = plan.places[data].root;
+    if (scatter != nullptr && scatter->kind == Scatter::Kind::replace) pair(0, 0);
+    if (stage.anchor.as<CacheStep>()) {
+      pair(CacheStep::kKeys, 1);
+      pair(CacheStep::kValues, 2);
+    }
   }
   return sources;
 }

@@ -24,6 +24,13 @@ bool is_aligned(const Tensor& tensor) {
   return (address(tensor) & (size_of(tensor.dtype()) - 1)) == 0;
 }
 
+bool overlap(const Tensor& a, const Tensor& b) {
+  if (a.device() && b.device()) {
+    return &a.device()->space == &b.device()->space && a.device()->identity == b.device()->identity;
+  }
+  return address(b) < address(a) + a.bytes() && address(a) < address(b) + b.bytes();
+}
+
 void check_data(const Tensor& tensor, const TensorInfo& info) {
   if (tensor.size() > 0 && !tensor.data() && !tensor.device()) {
     fail(Error::Kind::argument, "the tensor given for '{}' has no data", info.name);
@@ -94,19 +101,15 @@ void Binding::commit(std::span<Tensor> outputs) {
 void Binding::abandon() noexcept { std::fill(made_.begin(), made_.end(), Tensor()); }
 
 bool Binding::can_write(const Tensor& output, Slot updated) const {
-  const uintptr_t first = address(output);
-  const uintptr_t end = first + output.bytes();
-  const auto overlaps = [&](const Tensor* other) {
-    if (output.device() && output.device() == other->device()) {
-      fail(Error::Kind::argument, "a tensor on a device is given as an output and again");
-    }
-    return first != 0 && address(*other) < end && first < address(*other) + other->bytes();
-  };
   for (Slot slot = 0; slot < std::ssize(operands_); ++slot) {
-    const Tensor* operand = operands_[slot];
-    if (overlaps(operand) && (slot != updated || address(*operand) != first)) return false;
+    const Tensor& operand = *operands_[slot];
+    if (overlap(output, operand) && (slot != updated || address(operand) != address(output))) {
+      return false;
+    }
   }
-  return is_aligned(output) && std::none_of(results_.begin(), results_.end(), overlaps);
+  return is_aligned(output) && std::ranges::none_of(results_, [&](const Tensor* other) {
+           return overlap(output, *other);
+         });
 }
 
 }  // namespace rabbet

@@ -33,27 +33,6 @@ struct Recorded {
 struct GpuWorkspace final : Workspace {
   explicit GpuWorkspace(Device& device) : device(device), queue(device.queue()) {}
 
-  const DeviceMemory& at_least(std::shared_ptr<DeviceMemory>& memory, size_t bytes) {
-    if (!memory || memory->bytes < bytes) {
-      memory.reset();
-      memory = device.allocate(bytes);
-    }
-    return *memory;
-  }
-
-  // Where kernels find the caller's tensor: where it lies, or else in a stand-in.
-  const DeviceMemory& buffer_for(const Tensor& tensor, size_t position) {
-    const DeviceMemory* memory = tensor.device();
-    if (memory && &memory->space != &device) {
-      fail(Error::Kind::argument, "a tensor lies on {}, but the model runs on {}",
-           memory->space.name, device.name);
-    }
-    if (memory) memory->expect_unmapped();
-    if (memory && memory->aligned) return *memory;
-    if (stand_ins.size() <= position) stand_ins.resize(position + 1);
-    return at_least(stand_ins[position], tensor.bytes());
-  }
-
   // Gives what kernels have reported, and clears it.
   Status take_status() {
     void* const host = status->map();
@@ -66,7 +45,7 @@ struct GpuWorkspace final : Workspace {
   Device& device;
   std::unique_ptr<Queue> queue;
   std::shared_ptr<DeviceMemory> arena, status;
-  std::vector<std::shared_ptr<DeviceMemory>> stand_ins;
+  StandIns stand_ins;
   std::vector<Recorded> recorded;
   Buffers buffers;
   bool status_is_clear = false;
@@ -75,7 +54,7 @@ struct GpuWorkspace final : Workspace {
 class GpuExecutable final : public Executable {
  public:
   GpuExecutable(Device& device, std::shared_ptr<const Plan> plan, std::vector<CompiledStep> steps)
-      : device_(device), plan_(std::move(plan)), steps_(std::move(steps)) {
+      : device_(device), plan_(std::move(plan)), ports_(device, *plan_), steps_(std::move(steps)) {
     for (const CompiledStep& step : steps_) {
       for (const Parameter& parameter : step.written.parameters) {
         checks_indices_ |= parameter.kind == Parameter::Kind::status;
@@ -96,6 +75,7 @@ class GpuExecutable final : public Executable {
       throw;
     }
     space.queue->finish();
+    ports_.hand_out(given, space.buffers, space.stand_ins);
     if (!checks_indices_) return;
     if (const Status status = space.take_status(); status.step > 0) {
       fail(Error::Kind::argument, "{}: index {} is out of range for an axis of {}",
@@ -127,18 +107,9 @@ class GpuExecutable final : public Executable {
       if (!space.status_is_clear) space.take_status();
       space.status_is_clear = false;
     }
-    Buffers& buffers = space.buffers;
-    buffers.arena = &space.at_least(space.arena, plan_->arena_bytes);
-    buffers.status = space.status.get();
-    buffers.inputs.clear();
-    buffers.outputs.clear();
-    size_t position = 0;
-    for (const Tensor* input : given.inputs) {
-      buffers.inputs.push_back(&space.buffer_for(*input, position++));
-    }
-    for (const Tensor* output : given.outputs) {
-      buffers.outputs.push_back(&space.buffer_for(*output, position++));
-    }
+    space.buffers.arena = &at_least(device_, space.arena, plan_->arena_bytes);
+    space.buffers.status = space.status.get();
+    ports_.locate(given, space.buffers, space.stand_ins);
   }
 
   // A recording holds addresses, so the launches that use a changed buffer are updated.
@@ -160,8 +131,8 @@ class GpuExecutable final : public Executable {
       }
     };
     compare(buffers.arena);
-    std::for_each(buffers.inputs.begin(), buffers.inputs.end(), compare);
-    std::for_each(buffers.outputs.begin(), buffers.outputs.end(), compare);
+    for (const Location& input : buffers.inputs) compare(input.memory);
+    for (const Location& output : buffers.outputs) compare(output.memory);
     if (found->recording && changed.empty()) return *found;
 
     std::unique_ptr<Recording> recording = std::move(found->recording);
@@ -182,36 +153,19 @@ class GpuExecutable final : public Executable {
 
   void enqueue(GpuWorkspace& space, const Recorded& recorded, const RunArguments& given) const {
     Queue& queue = *space.queue;
-    for (size_t i = 0; i < given.inputs.size(); ++i) {
-      const Tensor& input = *given.inputs[i];
-      const DeviceMemory& buffer = *space.buffers.inputs[i];
-      if (input.size() == 0 || input.device() == &buffer) continue;
-      if (input.device()) {
-        queue.copy(buffer, *input.device(), {input.bytes()});
-      } else {
-        queue.upload(buffer, input.data(), input.bytes());
-      }
-    }
+    ports_.send(queue, given, space.buffers, space.stand_ins);
     if (given.step_seconds.empty()) {
       recorded.pacer->run(queue, *recorded.recording);
     } else {
       const std::vector<double> seconds = recorded.pacer->time(queue, *recorded.recording);
       for (size_t i = 0; i < steps_.size(); ++i) given.step_seconds[steps_[i].step] += seconds[i];
     }
-    for (size_t i = 0; i < given.outputs.size(); ++i) {
-      const Tensor& output = *given.outputs[i];
-      const DeviceMemory& buffer = *space.buffers.outputs[i];
-      if (output.size() == 0 || output.device() == &buffer) continue;
-      if (output.device()) {
-        queue.copy(*output.device(), buffer, {output.bytes()});
-      } else {
-        queue.download(output.data(), buffer, output.bytes());
-      }
-    }
+    ports_.fetch(queue, given, space.buffers, space.stand_ins);
   }
 
   Device& device_;
   std::shared_ptr<const Plan> plan_;
+  Ports ports_;
   std::vector<CompiledStep> steps_;
   bool checks_indices_ = false;
 };
@@ -221,15 +175,19 @@ class GpuExecutable final : public Executable {
 Launch bind(const Plan& plan, const CompiledStep& step, const Buffers& buffers) {
   Launch launch{step.kernel, step.written.groups};
   auto weight = step.weights.begin();
+  int32_t shift = 0;  // A tensor's offset is the parameter after it.
   for (const Parameter& parameter : step.written.parameters) {
-    Argument& argument = launch.arguments.emplace_back(nullptr, parameter.number);
+    Argument& argument =
+        launch.arguments.emplace_back(nullptr, parameter.number + std::exchange(shift, 0));
     if (parameter.kind == Parameter::Kind::constant) argument.memory = (*weight++)->memory.get();
     if (parameter.kind == Parameter::Kind::status) argument.memory = buffers.status;
     if (parameter.kind != Parameter::Kind::tensor) continue;
     const Place& place = plan.places[parameter.value];
-    argument.memory = place.space == Place::Space::input    ? buffers.inputs[place.root]
-                      : place.space == Place::Space::output ? buffers.outputs[place.root]
-                                                            : buffers.arena;
+    const Location root = place.space == Place::Space::input    ? buffers.inputs[place.root]
+                          : place.space == Place::Space::output ? buffers.outputs[place.root]
+                                                                : Location{buffers.arena};
+    argument.memory = root.memory;
+    shift = static_cast<int32_t>(root.offset / size_of(plan.graph.dtype(parameter.value)));
   }
   return launch;
 }

@@ -1,6 +1,7 @@
 // A plan as a list of launches, and the memory that they run in.
 #pragma once
 
+#include "backend/gpu/ports.h"
 #include "backend/gpu/weights.h"
 
 namespace rabbet::gpu {
@@ -12,11 +13,6 @@ struct CompiledStep {
   std::vector<std::shared_ptr<const DeviceWeight>> weights;  // One for each constant parameter.
 };
 
-// The buffers of one run.
-struct Buffers {
-  const DeviceMemory *arena = nullptr, *status = nullptr;
-  std::vector<const DeviceMemory*> inputs, outputs;
-};
 Launch bind(const Plan& plan, const CompiledStep& step, const Buffers& buffers);
 
 std::unique_ptr<Executable> make_executable(Device& device, std::shared_ptr<const Plan> plan,

@@ -45,8 +45,9 @@ class Bench {
     };
     const Graph& graph = plan.graph;
     buffers_.arena = add(plan.arena_bytes);
-    for (const ValueId id : graph.inputs) buffers_.inputs.push_back(add(graph.type(id).bytes()));
-    for (const ValueId id : graph.outputs) buffers_.outputs.push_back(add(graph.type(id).bytes()));
+    for (const ValueId id : graph.inputs) buffers_.inputs.push_back({add(graph.type(id).bytes())});
+    for (const ValueId id : graph.outputs)
+      buffers_.outputs.push_back({add(graph.type(id).bytes())});
   }
 
   size_t fastest(std::span<const CompiledStep> trials) {

@@ -251,8 +251,6 @@ def test_misused_device_tensors_are_refused():
     x = DeviceTensor.import_host("opencl", memory[:4])
     with pytest.raises(rabbet.Error, match="overlaps"):
         DeviceTensor.import_host("opencl", memory[2:6])
-    with pytest.raises(rabbet.Error, match="output and again"):
-        model.run({"x": x}, out={"y": DeviceTensor.import_host("opencl", memory[:4])})
     with x.map(), pytest.raises(rabbet.Error, match="mapped"):
         model.run({"x": x})
 

@@ -14,6 +14,43 @@ std::optional<Opcode> combiner_of(const Scatter& op, DType dtype) {
   return combining_opcode(op.kind);
 }
 
+// A group owns every `owners`th row, or one part of their columns. It finds the last update of
+// each, and writes only those.
+void replace_in_place(Writer& k) {
+  constexpr int64_t kMostOwned = 2048, kThreads = 256, kPartVectors = 4 * kThreads;
+  const Shape &shape = k.result().shape, &updates = k.operand_shape(2);
+  const Coordinate inner{"inner", axes_between(1, std::ssize(shape))};
+  const int64_t width = shape.size() > 1 ? k.width("row", shape.back(), kHalves) : 1;
+  const int64_t vectors = count_over(shape, inner.axes) / width;
+  const int64_t parts = ceil_div(vectors, kPartVectors);
+  const int64_t owners =
+      std::max(ceil_div(shape[0], kMostOwned), std::min(shape[0], ceil_div(k.limits.units, parts)));
+  const int64_t threads = std::min(k.limits.group_threads, kThreads);
+  k.launch("replace_rows", owners * parts, threads);
+  k.constant("THREADS", threads);
+  k.extent("owners", owners);
+  k.extent("owned", ceil_div(shape[0], owners));
+  k.extent("vectors", vectors);
+  k.extent("span", ceil_div(vectors, parts));
+  k.local_array("int", "last", kMostOwned);
+  k.text(R"(const int owner = group % owners, part = group / owners;
+            for (int own = thread; own < owned; own += THREADS) last[own] = -1;)");
+  k.barrier();
+  k.open("for (int update = thread; update < {}; update += THREADS)",
+         k.number("updates", updates[0]));
+  k.read_index("row", k.operand(1), {k.operand_shape(1), {{"update", {0}}}}, shape[0]);
+  k.line("if (row_exists && row % owners == owner) {}(&last[row / owners], update);\n}}",
+         k.dialect.atomic_max);
+  k.barrier();
+  k.text(R"(for (int item = thread; item < owned * span; item += THREADS) {
+              const int update = last[item / span], vector = part * span + item % span;
+              if (update < 0 || vector >= vectors) continue;)");
+  k.line("const int row = item / span * owners + owner, inner = vector * {};", width);
+  k.write({shape, {{"row", {0}}, inner}, width},
+          k.read(k.operand(2), {updates, {{"update", {0}}, inner}, width}));
+  k.close();
+}
+
 }  // namespace
 
 void write(Writer& k, const Gather& op) {
@@ -33,6 +70,7 @@ void write(Writer& k, const Gather& op) {
 // A thread owns one column of every `owners`th row. It copies them, then applies their updates in
 // order, so no two threads meet.
 void write(Writer& k, const Scatter& op) {
+  if (k.is_in_place(0)) return replace_in_place(k);
   const Shape &shape = k.result().shape, &updates = k.operand_shape(2);
   const Coordinate inner{"inner", axes_between(1, std::ssize(shape))};
   Shape grid = shape;

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "plan/planner.h"
 
 namespace rabbet::gpu {
 namespace {
@@ -161,24 +162,38 @@ const Writer::Variable& Writer::declare_variable(ValueId value, Packing packing)
   return variables_.emplace(value, std::move(variable)).first->second;
 }
 
-void Writer::read_index(const std::string& name, ValueId indices, const Point& point,
-                        int64_t extent) {
+std::string Writer::refusal(std::string_view index, std::string_view extent) {
   if (!std::exchange(checks_, true)) {
     parameter(fmt::format("{}long* status", dialect.global), {Parameter::Kind::status});
     parameter("int step", {Parameter::Kind::number, as_index(static_cast<int64_t>(step_) + 1)});
   }
-  function("int", "checked_index",
+  function("int", "refuse_index",
            fmt::format("long index, int extent, {}long* status, int step", dialect.global),
-           R"(if (index >= -extent && index < extent) return index < 0 ? index + extent : index;
-              if (status[0] == 0) {
+           R"(if (status[0] == 0) {
                 status[0] = step;
                 status[1] = index;
                 status[2] = extent;
               }
               return 0;)");
-  const std::string index = read(indices, point);
-  line("const int {} = checked_index({}, {}, status, step);", name, index,
-       number(name + "_limit", extent));
+  return fmt::format("refuse_index({}, {}, status, step)", index, extent);
+}
+
+void Writer::read_index(const std::string& name, ValueId indices, const Point& point,
+                        int64_t extent) {
+  const std::string index = read(indices, point), limit = number(name + "_limit", extent);
+  line("const bool {0}_exists = {1} >= -{2} && {1} < {2};", name, index, limit);
+  line("const int {0} = {0}_exists ? {1} + ({1} < 0 ? {2} : 0) : {3};", name, index, limit,
+       refusal(index, limit));
+}
+
+bool Writer::is_given(ValueId value) const {
+  const Place::Space space = plan_.places[value].space;
+  return space == Place::Space::input || space == Place::Space::constant;
+}
+
+bool Writer::is_in_place(size_t result) const {
+  const Place& place = plan_.places[stage.anchor.outputs[result]];
+  return place.space == Place::Space::output && updated_inputs(plan_)[place.root] >= 0;
 }
 
 WrittenKernel Writer::finish() {

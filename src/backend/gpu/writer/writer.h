@@ -127,8 +127,15 @@ class Writer : public KernelText {
   // Evaluates a Map and stores its results.
   void map(const Node& node, const Point& point);
   // Reads an index, declares it as `name`, counted from the start, and fails the run if it is out
-  // of range; it is then 0.
+  // of range; it is then 0, and `name`_exists is false.
   void read_index(const std::string& name, ValueId indices, const Point& point, int64_t extent);
+  // An expression that fails the run for an index, and is 0.
+  std::string refusal(std::string_view index, std::string_view extent);
+
+  // True if no kernel before this one writes the value, so that it can be read before the wait.
+  bool is_given(ValueId value) const;
+  // True if a result is one of `updated_inputs`. It then holds its operand when the run starts.
+  bool is_in_place(size_t result) const;
 
   // True if the value lies in memory as `dtype`, so that the point is one aligned vector.
   bool is_vector(ValueId value, const Point& point, DType dtype);
