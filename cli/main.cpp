@@ -164,6 +164,10 @@ Subcommand& Subcommand::inputs() {
 }
 
 #ifdef RABBET_HAS_LANGUAGE
+constexpr std::pair<const char*, const char*> kPythonSubcommands[] = {
+    {"chat", "Chat with a language model"},
+    {"serve", "Serve a language model or an encoder through OpenAI's API"}};
+
 void describe_generate(CLI::App& app, Arguments& arguments) {
   GenerateOptions& how = arguments.generating;
   const auto real = [](double& target, const char* expected, bool (*is_valid)(double)) {
@@ -223,6 +227,7 @@ void describe(CLI::App& app, Arguments& arguments) {
               [&arguments](auto text) { arguments.options.extra_outputs.push_back(text); });
 #ifdef RABBET_HAS_LANGUAGE
   describe_generate(app, arguments);
+  for (const auto& [name, summary] : kPythonSubcommands) app.add_subcommand(name, summary);
 #endif
   Subcommand(app, arguments, "bench", "Time a model, making up the inputs that are not given",
              bench,
@@ -275,6 +280,12 @@ void describe(CLI::App& app, Arguments& arguments) {
 }
 
 void execute(int count, char** words) {
+#ifdef RABBET_HAS_LANGUAGE
+  for (const auto& [name, summary] : kPythonSubcommands) {
+    if (count > 1 && std::strcmp(words[1], name) == 0)
+      hand_over_to_python({words + 1, words + count});
+  }
+#endif
   CLI::App app("Runs ONNX, TFLite, circle and language models on this machine.", "rabbet");
   app.set_version_flag("--version", fmt::format("rabbet {}", version()));
   app.require_subcommand(0, 1);

@@ -48,5 +48,7 @@ void plan(const Arguments& arguments);
 void check(const Arguments& arguments);
 void pack(const Arguments& arguments);
 void devices(const Arguments& arguments);
+// For chat and serve: `words` are the subcommand and all after it.
+[[noreturn]] void hand_over_to_python(std::span<char* const> words);
 
 }  // namespace rabbet::cli

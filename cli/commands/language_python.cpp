@@ -12,7 +12,7 @@ namespace {
 
 // Its first argument takes the working folder's place on Python's path.
 constexpr char kPythonProgram[] = R"py(import sys
-sys.path[:0 if getattr(sys.flags, "safe_path", False) else 1] = [sys.argv.pop(1)]
+sys.path[:] = [sys.argv.pop(1), *filter(None, sys.path)]
 try:
     from rabbet.__main__ import main
 except ImportError as error:
@@ -25,7 +25,8 @@ main()
 
 void hand_over_to_python(std::span<char* const> words) {
   // A build folder has the package there.
-  const std::string package = std::filesystem::read_symlink("/proc/self/exe").parent_path() / "python";
+  const std::string package =
+      std::filesystem::read_symlink("/proc/self/exe").parent_path() / "python";
   std::vector<const char*> command{"python3", "-c", kPythonProgram, package.c_str()};
   command.insert(command.end(), words.begin(), words.end());
   command.push_back(nullptr);
