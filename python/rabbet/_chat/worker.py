@@ -30,15 +30,16 @@ def main() -> None:
     with Connection(0) as parent:
         try:
             while True:
-                reply = _answer(parent.recv_bytes(), pages * resource.getpagesize())
+                reply = _answer(json.loads(parent.recv_bytes()), pages * resource.getpagesize())
                 parent.send_bytes(json.dumps(reply).encode())
         except (EOFError, ConnectionError):
             return
 
 
-def _answer(request: bytes, idle_bytes: int) -> dict[str, Any]:
+def _answer(request: dict[str, Any], idle_bytes: int) -> dict[str, Any]:
     """The "text" and the "own" ranges of its characters, or an error's "kind" and "message"."""
-    size = len(request)
+    # Limits grow with the messages, but with nothing that the model brings.
+    size = len(json.dumps(request["variables"], ensure_ascii=False))
     soft, hard = resource.getrlimit(resource.RLIMIT_AS)
     most_bytes = idle_bytes + 128 * _MIB + 128 * size
     if soft != resource.RLIM_INFINITY:
@@ -46,7 +47,7 @@ def _answer(request: bytes, idle_bytes: int) -> dict[str, Any]:
     resource.setrlimit(resource.RLIMIT_AS, (most_bytes, hard))
     signal.setitimer(signal.ITIMER_PROF, 2 + 10 * size / _MIB)
     try:
-        text = render(**json.loads(request))
+        text = render(**request)
         if len(text) > _MIB + 16 * size:
             return _failure("limit", f"writes too much: {len(text)} characters")
         return {"text": text, "own": [run.span() for run in re.finditer(b"\1+", mask_of(text))]}
