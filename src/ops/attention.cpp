@@ -130,6 +130,21 @@ KeyValueCache append_to_cache(const KeyValueCache& cache, Value k, Value v, Valu
   return {written(cache.keys, k), written(cache.values, v)};
 }
 
+Value append_and_attend(const NewTokens& tokens, KeyValueCache& cache, double scale,
+                        int64_t window) {
+  const auto [q, k, v, slots, starts, angles] = tokens;
+  ValueList operands{q, k, v, cache.keys, cache.values, slots, starts};
+  for (const Value x : {angles.cos, angles.sin}) {
+    if (x) operands.push_back(broadcast_to(x, {q.dim(0), q.dim(2), x.dim(-1)}));
+  }
+  const CacheStep op{.scale = scale_of({.scale = scale}, q),
+                     .turns = static_cast<bool>(angles.cos),
+                     .window = std::min(window, cache.keys.dim(2))};
+  const ValueList results = q.builder().add(op, operands);
+  cache = {results[1], results[2]};
+  return results[0];
+}
+
 Value attend_linearly(Value q, Value k, Value v, Value decay, Value rate, Value& state) {
   const int64_t batch = k.dim(0), groups = k.dim(1), features = k.dim(3);
   spend_nodes(k.dim(2), kNodesPerToken);

@@ -48,6 +48,19 @@ struct KeyValueCache {
 // Writes k and v [B,G,S,D], in the cache's type, to its rows from int64 starts[B] on.
 KeyValueCache append_to_cache(const KeyValueCache& cache, Value k, Value v, Value starts);
 
+// Of a rotation of halves. Each broadcasts to [B,S,pairs], or is absent if nothing turns.
+struct Angles {
+  Value cos, sin;
+};
+// What a CacheStep is given beside its caches.
+struct NewTokens {
+  Value q, k, v, slots, starts;
+  Angles angles;
+};
+// Gives the CacheStep's attention, and leaves the new rows in `cache`. A scale of 0 is Scoring's.
+Value append_and_attend(const NewTokens& tokens, KeyValueCache& cache, double scale,
+                        int64_t window);
+
 // Linear attention, token by token. For each of the G groups,
 //   S = S * decay';  S = S + k' (rate (v - k S));  y = q S
 // where without a rate the update is k' v. k, v, decay and rate are [B,G,T,features], of which the

@@ -37,9 +37,9 @@ bool only_picks(const Node& node) { return is_view(node) || node.as<Gather>(); }
 // Caches and the scales of weights are read as they lie.
 bool stays_narrow(const Node& node, std::span<const Value> operands, size_t i) {
   if (node.as<BlockMatMul>()) return i > 0;
-  if (node.as<CacheStep>()) return i == CacheStep::kKeys || i == CacheStep::kValues;
-  return node.as<CacheAttention>() && (i == 1 || i == 2) &&
-         operands[1].dtype() == operands[2].dtype();
+  if (!node.as<CacheStep>() && !node.as<CacheAttention>()) return false;
+  const size_t keys = node.as<CacheStep>() ? CacheStep::kKeys : 1;
+  return (i == keys || i == keys + 1) && operands[keys].dtype() == operands[keys + 1].dtype();
 }
 
 // Rows that are written to a cache take its type.

@@ -4,7 +4,6 @@
 #include <set>
 
 #include "base/error.h"
-#include "ir/value_ops.h"
 
 namespace rabbet::decoder {
 namespace {
@@ -117,6 +116,10 @@ Feed Feed::of(const Entrance& entrance, std::span<const Value> operands) {
   expect(feed.sampling, "sampling", rows, "row of logits");
   if (feed.ids.size() == 0) fail(Error::Kind::argument, "input 'input_ids' holds no tokens");
   return feed;
+}
+
+Value Feed::token_positions() const {
+  return along(position, 0, 2) + positions(ids.builder(), ids.dim(1), 1, 2);
 }
 
 Value Feed::wanted_rows(Value x) const {

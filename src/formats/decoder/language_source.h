@@ -11,6 +11,7 @@
 #pragma once
 
 #include "formats/source.h"
+#include "ir/value_ops.h"
 
 namespace rabbet::decoder {
 
@@ -38,6 +39,10 @@ Entrance entrance_of(std::string_view signature);
 struct Feed {
   static Feed of(const Entrance& entrance, std::span<const Value> operands);
 
+  // A cache as [B,G,capacity,D], with each sequence's own. For a batch that is a copy.
+  Value by_sequence(Value cache) const { return gather(cache, slots, 0); }
+  // The position of each token, [B,S].
+  Value token_positions() const;
   // Of a matrix with a row for each token, those whose logits are wanted.
   Value wanted_rows(Value x) const;
   // The signature's results.

@@ -13,11 +13,6 @@
 namespace rabbet::decoder {
 namespace {
 
-// Each [B,S,pairs].
-struct Angles {
-  Value cos, sin;
-};
-
 // One pass of some tokens through the layers. Activations are matrices with a row for each token,
 // so that a weight has the same recipe whatever the signature, and is packed once.
 class DecoderPass {
@@ -118,19 +113,19 @@ class DecoderPass {
 
   Value attend_in_layer(Value q, Value k, Value v, size_t index) {
     const int64_t window = settings_.windowed[index] ? settings_.window : 0;
-    const auto [cos, sin] = settings_.windowed[index] ? window_angles_ : angles_;
+    const Angles& angles = settings_.windowed[index] ? window_angles_ : angles_;
     if (feed_ == nullptr) {
-      return attend(rotate_pairs(q, cos, sin, /*interleaved=*/false),
-                    rotate_pairs(k, cos, sin, /*interleaved=*/false), v,
-                    {.scale = settings_.score_scale},
+      const auto turned = [&](Value x) {
+        return rotate_pairs(x, angles.cos, angles.sin, /*interleaved=*/false);
+      };
+      return attend(turned(q), turned(k), v, {.scale = settings_.score_scale},
                     {.lengths = lengths_, .causal = true, .left = window - 1});
     }
-    const ValueList results =
-        builder_.add(CacheStep{.scale = settings_.score_scale, .turns = true, .window = window},
-                     std::array{q, k, v, feed_->caches[2 * index], feed_->caches[2 * index + 1],
-                                feed_->slots, feed_->position, cos, sin});
-    presents_.insert(presents_.end(), results.begin() + 1, results.end());
-    return results[0];
+    KeyValueCache cache{feed_->caches[2 * index], feed_->caches[2 * index + 1]};
+    const Value y = append_and_attend({q, k, v, feed_->slots, feed_->position, angles}, cache,
+                                      settings_.score_scale, window);
+    presents_.insert(presents_.end(), {cache.keys, cache.values});
+    return y;
   }
 
   // As [B,heads,S,D].

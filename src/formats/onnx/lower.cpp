@@ -121,10 +121,12 @@ void Walk::lower(const SourceNode& node) {
   builder.names = {node.name};
   const Call call(*this, node);
   Results results = results_of(call);
-  if (amend && results.size() == 1 && results[0].tensor) {
+  if (amend) {
     ValueList operands;
     for (size_t i = 0; i < call.size(); ++i) operands.push_back(call.any(i).tensor);
-    results[0] = amend(node.type, operands, results[0].tensor);
+    for (AnyValue& result : results) {
+      if (result.tensor) result.tensor = amend(node.type, operands, result.tensor);
+    }
   }
   kept.clear();
   kept_sequences.clear();

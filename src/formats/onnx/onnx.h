@@ -8,7 +8,7 @@ namespace rabbet {
 namespace onnx {
 struct Body;
 
-// Sees each node that has one tensor as its result, and gives what is to stand for that result.
+// Sees each tensor that a node gives, and gives what is to stand for it.
 using Amender =
     std::function<Value(std::string_view type, std::span<const Value> operands, Value result)>;
 }  // namespace onnx

@@ -5,6 +5,7 @@ import pytest
 import rabbet
 from numpy.testing import assert_allclose, assert_array_equal
 from support.decoder_cases import IDS, BatchFeeder, Feeder, case
+from support.exported_models import FORMS, WINDOWED, Eager, Genai, Optimum
 from support.language_models import tiny_model
 
 CLOSE = {"atol": 1e-4, "rtol": 0}
@@ -13,6 +14,13 @@ TEXTS = np.random.default_rng(2).integers(0, 96, (13, 32))
 
 def load(model, tmp_path, backend="cpu", threads=1):
     return rabbet.load(model.write_gguf(tmp_path / "model.gguf"), backend, threads=threads)
+
+
+def plan_of(model, slots, tokens=1, capacity=32):
+    """For two sequences."""
+    batch = model.signature("batch_f16")
+    shapes = {x.name: [slots, x.shape[1], capacity, x.shape[3]] for x in batch.inputs[3:]}
+    return batch.plan(shapes | {"input_ids": [2, tokens], "position": [2], "slots": [2]})
 
 
 def expect_own_answers(tiny, model):
@@ -57,6 +65,61 @@ def test_each_sequence_gets_its_own_answers(name, backend, tmp_path):
 def test_logits_do_not_depend_on_the_other_sequences(kind, cache, threads, tmp_path):
     model = load(tiny_model("qwen2", kind), tmp_path, threads=threads)
     expect_same_bits(model, cache, [13, *range(1, 14)])
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_an_exported_form(name, tmp_path):
+    form, position_ids = FORMS[name]
+    tiny = tiny_model("mistral", **WINDOWED)
+    form(tiny, position_ids).write(tmp_path)
+    model = rabbet.load(tmp_path, threads=1)
+    expect_own_answers(tiny, model)
+    expect_same_bits(model, "f16", [13, 2, 1, 8, 8, 5])
+
+
+class CountsItsMask(Eager):
+    """As OPT does."""
+
+    def position_ids(self):
+        counts = self.Sub(self.CumSum(self.mask, 1), 1)
+        start = self.Shape("past_key_values.0.key", start=2, end=3)
+        return self.Slice(counts, start, [2**31], [1])
+
+
+class SharesItsRange(Optimum):
+    def position_ids(self):
+        return self.Expand(self.Unsqueeze(self.places, [0]), self.Shape(self.ids))
+
+
+@pytest.mark.parametrize("form", [CountsItsMask, SharesItsRange])
+def test_exports_that_find_their_own_positions(form, tmp_path):
+    tiny = tiny_model()
+    form(tiny, position_ids=False).write(tmp_path)
+    expect_own_answers(tiny, rabbet.load(tmp_path, threads=1))
+
+
+@pytest.mark.parametrize(
+    "setting", [{"softcap": 2.0}, {"smooth_softmax": 1}, {"rotary_interleaved": 1}]
+)
+def test_exports_whose_attention_is_more_than_a_step(setting, tmp_path):
+    exporter = Genai(tiny_model())
+    exporter.more_settings = setting
+    exporter.write(tmp_path)
+    model = rabbet.load(tmp_path, threads=1)
+    assert not np.allclose(Feeder(model).feed(IDS), tiny_model().logits(IDS), **CLOSE)
+    expect_same_bits(model, "f32", [13, 2, 1, 8, 8, 5])
+    # No cache of 1,000 slots is copied.
+    assert plan_of(model, slots=1000)["arena_bytes"] == plan_of(model, slots=8)["arena_bytes"]
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_an_export_copies_no_cache_and_multiplies_only_the_last_rows(name, tmp_path):
+    form, position_ids = FORMS[name]
+    form(tiny_model(vocab_size=4096), position_ids).write(tmp_path)
+    plan = plan_of(rabbet.load(tmp_path, threads=1), slots=8, tokens=64, capacity=2**12)
+    assert plan["segments"] == 1
+    # Less than one cache of the two sequences, and than the logits of all tokens.
+    assert plan["arena_bytes"] < 2**19
 
 
 def test_rows_count_through_all_sequences(tmp_path):

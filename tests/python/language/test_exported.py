@@ -8,21 +8,11 @@ import pytest
 import rabbet
 from numpy.testing import assert_allclose, assert_array_equal
 from support.decoder_cases import IDS, Feeder
-from support.exported_models import Dynamo, Eager, Genai, Merged, Optimum
+from support.exported_models import FORMS, WINDOWED, Eager, Genai, Optimum
 from support.language_models import mean_divergence, tiny_model
 from support.onnx_builder import ort_run
 
 CLOSE = {"atol": 1e-4, "rtol": 0}
-WINDOWED = {"sliding_window": 5, "layer_types": ["sliding_attention", "full_attention"]}
-FORMS = {
-    "genai": (Genai, False),
-    "genai with positions": (Genai, True),
-    "optimum": (Optimum, True),
-    "optimum without positions": (Optimum, False),
-    "optimum by dynamo": (Dynamo, True),
-    "optimum, eager": (Eager, True),
-    "optimum, merged": (Merged, True),
-}
 both = pytest.mark.parametrize("form", [Genai, Optimum])
 
 

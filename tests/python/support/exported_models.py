@@ -60,6 +60,8 @@ class Exporter(Graph):
 
 
 class Genai(Exporter):
+    more_settings = ()
+
     def __init__(self, model, position_ids=False):
         super().__init__(model, position_ids)
         lengths = self.Sub(self.ReduceSum(self.mask, [1], keepdims=0), [1])
@@ -76,6 +78,7 @@ class Genai(Exporter):
 
     def attend(self, layer, q, k, v):
         settings = {"num_heads": self.heads, "kv_num_heads": self.groups} | MICROSOFT
+        settings.update(self.more_settings)
         if window := numpy_decoder.window_of(self.config, layer):
             settings |= {"local_window_size": window, "sliding_window_cache": 1}
         if self.positions:
@@ -137,9 +140,10 @@ class Optimum(Exporter):
         return self.positions or self.Unsqueeze(self.places, [0])
 
     def cos_and_sin(self):
-        frequencies = np.float32(np.tile(numpy_decoder.rotary_of(self.config, 0, 1)[0], 2))
+        frequencies = np.float32(numpy_decoder.rotary_of(self.config, 0, 1)[0])
         ids = self.Cast(self.Unsqueeze(self.position_ids(), [2]), to=TensorProto.FLOAT)
-        angles = self.MatMul(ids, frequencies[None])
+        half = self.MatMul(ids, frequencies[None])
+        angles = self.Concat(half, half, axis=-1)
         return self.Cos(angles), self.Sin(angles)
 
     def turned(self, x):
@@ -223,3 +227,15 @@ class Merged(Optimum):
 
     def write(self, folder):
         return super().write(folder, "onnx/decoder_model_merged.onnx")
+
+
+WINDOWED = {"sliding_window": 5, "layer_types": ["sliding_attention", "full_attention"]}
+FORMS = {
+    "genai": (Genai, False),
+    "genai with positions": (Genai, True),
+    "optimum": (Optimum, True),
+    "optimum without positions": (Optimum, False),
+    "optimum by dynamo": (Dynamo, True),
+    "optimum, eager": (Eager, True),
+    "optimum, merged": (Merged, True),
+}

@@ -8,8 +8,6 @@ namespace {
 // After the last product come at most a bias, a scale, a mask, a soft cap and casts.
 constexpr size_t kMostStepsAfterProduct = 16;
 
-Value gathered_rows(Value x, Value rows) { return gather(reshape(x, {-1, x.dim(-1)}), rows, 0); }
-
 int64_t row_count(Value x) { return count(x.shape(), 0, x.rank() - 1); }
 
 bool is_product(const Node& node) {
@@ -33,7 +31,7 @@ std::optional<size_t> row_operand(Value y) {
 
 }  // namespace
 
-Value chosen_rows(Value logits, Value rows) {
+Value chosen_rows(Value logits, const Feed& feed) {
   std::vector<Link> links;
   Value x = logits;
   while (links.size() < kMostStepsAfterProduct) {
@@ -44,8 +42,8 @@ Value chosen_rows(Value logits, Value rows) {
     x = operand_of(x, *operand);
     if (at_product) break;
   }
-  const Value y = replay(links, gathered_rows(x, rows));
-  return reshape(y, {rows.size(), logits.dim(-1)});
+  const Value rows = feed.wanted_rows(reshape(x, {-1, x.dim(-1)}));
+  return reshape(replay(links, rows), {rows.dim(0), logits.dim(-1)});
 }
 
 }  // namespace rabbet::decoder

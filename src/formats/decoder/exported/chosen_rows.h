@@ -1,11 +1,11 @@
 #pragma once
 
-#include "ir/value_ops.h"
+#include "formats/decoder/language_source.h"
 
 namespace rabbet::decoder {
 
-// The `rows` of logits[1,S,vocabulary], as [R,vocabulary]. They are chosen before the last product
-// where that can be found, so that it is not worked out for the other tokens.
-Value chosen_rows(Value logits, Value rows);
+// The wanted rows of logits[B,S,vocabulary], as [R,vocabulary]. They are chosen before the last
+// product where that can be found, so that it is not worked out for the other tokens.
+Value chosen_rows(Value logits, const Feed& feed);
 
 }  // namespace rabbet::decoder

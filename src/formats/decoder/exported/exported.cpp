@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "formats/decoder/exported/chosen_rows.h"
 #include "formats/decoder/exported/export_folder.h"
+#include "formats/decoder/exported/fixed_caches.h"
 #include "formats/decoder/exported/growing_caches.h"
 
 namespace rabbet {
@@ -70,16 +71,13 @@ Value logits_of(const Export& model, std::span<const Value> results, Value ids) 
   return cast(logits, DType::f32);
 }
 
-Value token_positions(const Feed& feed) {
-  return feed.position + positions(feed.ids.builder(), feed.ids.dim(1), 1, 2);
-}
-
 // An onnx::Amender. Some graphs choose LongRoPE's factors by the largest position. The keys in a
 // cache must all have the same, so they are told the largest that it can hold.
 Value with_largest_position(const Feed& feed, std::string_view type,
                             std::span<const Value> operands, Value result) {
-  if (type != "ReduceMax" || cast(token_positions(feed), result.dtype()).id() != operands[0].id())
-    return result;
+  if (type != "ReduceMax" || operands[0].size() != feed.ids.size()) return result;
+  const Value all = reshape(feed.token_positions(), operands[0].shape());
+  if (!is_same(cast(all, result.dtype()), operands[0])) return result;
   return full(result.builder(), result.dtype(), result.shape(), feed.caches[0].dim(2) - 1);
 }
 
@@ -98,12 +96,12 @@ TriedRules try_rules(const Export& model, int64_t capacity) {
     operands.push_back(builder.input({DType::f32, cache_shape(model, cache, 1, rules.capacity)}));
   const Feed feed = Feed::of({}, operands);
   ScoreRuleFinder finder;
-  GrowingCaches caches(feed, [&](size_t /*layer*/, Value product, Value weights) {
+  GrowingCaches caches(feed, feed.ids, [&](size_t /*layer*/, Value product, Value weights) {
     return rules.layers.emplace_back(finder.find(product, weights));
   });
   const ExportedOperands given{.ids = feed.ids,
                                .attention_mask = full(builder, DType::i64, {1, rules.capacity}, 1),
-                               .position_ids = token_positions(feed),
+                               .position_ids = feed.token_positions(),
                                .uses_cache = true,
                                .past = std::bind_front(&GrowingCaches::past, &caches)};
   const auto amend = [&](std::string_view type, std::span<const Value> read, Value result) {
@@ -134,16 +132,14 @@ class ExportedSource : public Source {
                            const Watcher& watch) const override {
     if (!entrance_.cache) return {lower_whole(builder, operands[0], watch)};
     const Feed feed = Feed::of(entrance_, operands);
-    if (feed.is_batch) refuse("an exported model takes no batches");
     const int64_t tokens = feed.ids.dim(1), capacity = feed.caches[0].dim(2);
     if (tokens < 1 || tokens > capacity) {
       fail(Error::Kind::argument, "expected 1 to {} tokens, the caches' capacity, found {}",
            capacity, tokens);
     }
-    std::vector<Value> results = has_fixed_caches(model_) ? feed_fixed(builder, feed, watch)
-                                                          : feed_growing(builder, feed, watch);
-    results[0] = chosen_rows(results[0], feed.rows);
-    return results;
+    const Pass pass = has_fixed_caches(model_) ? feed_fixed(builder, feed, watch)
+                                               : feed_growing(builder, feed, watch);
+    return feed.results(chosen_rows(pass.logits, feed), pass.presents);
   }
 
   std::shared_ptr<const Source> entered_by(std::string_view signature) const override {
@@ -151,6 +147,11 @@ class ExportedSource : public Source {
   }
 
  private:
+  struct Pass {
+    Value logits;  // Of all tokens.
+    std::vector<Value> presents;
+  };
+
   Value lower_whole(Builder& builder, Value ids, const Watcher& watch) const {
     const int64_t length = has_fixed_caches(model_) ? ids.dim(1) : 0;
     const ExportedOperands given{
@@ -165,58 +166,76 @@ class ExportedSource : public Source {
                      ids);
   }
 
-  // These two give the logits of all tokens, and then the caches.
-  std::vector<Value> feed_fixed(Builder& builder, const Feed& feed, const Watcher& watch) const {
+  Pass feed_fixed(Builder& builder, const Feed& feed, const Watcher& watch) const {
     const int64_t tokens = feed.ids.dim(1), capacity = feed.caches[0].dim(2);
     // The graph counts the mask's ones. Where the tokens do not fit it finds none, and fails.
     const Value fits = (feed.position >= 0) & (feed.position <= capacity - tokens);
     const Value length = where(fits, feed.position + tokens, 0);
+    FixedCaches caches(feed);
     const ExportedOperands given{
         .ids = feed.ids,
-        .attention_mask = positions(builder, capacity, 1, 2) < length,
-        .position_ids = token_positions(feed),
+        .attention_mask = positions(builder, capacity, 1, 2) < along(length, 0, 2),
+        .position_ids = feed.token_positions(),
         .uses_cache = true,
-        .past = [&](size_t cache, DType /*declared*/) { return feed.caches[cache]; }};
+        .past = [&](size_t cache, DType /*declared*/) { return caches.past(cache); }};
+    const auto amend = [&](std::string_view type, std::span<const Value> operands, Value result) {
+      return caches.amend(type, with_largest_position(feed, type, operands, result));
+    };
     const std::vector<Value> all =
-        model_.graph->lower_amended(builder, in_graph_order(model_, given), watch,
-                                    std::bind_front(with_largest_position, feed));
-    std::vector<Value> results{logits_of(model_, all, feed.ids)};
+        model_.graph->lower_amended(builder, in_graph_order(model_, given), watch, amend);
+    Pass pass{logits_of(model_, all, feed.ids)};
     for (size_t cache = 0; cache < feed.caches.size(); ++cache) {
-      results.push_back(all[model_.presents[cache]]);
-      if (results.back().type() != feed.caches[cache].type())
-        refuse("'{}' is not its past with rows replaced",
-               model_.graph->outputs[model_.presents[cache]].name);
+      const size_t output = model_.presents[cache];
+      if (all[output].type() != caches.past(cache).type())
+        refuse("'{}' is not its past with rows replaced", model_.graph->outputs[output].name);
+      pass.presents.push_back(caches.present(cache, all[output]));
     }
-    return results;
+    return pass;
   }
 
-  std::vector<Value> feed_growing(Builder& builder, const Feed& feed, const Watcher& watch) const {
-    const int64_t tokens = feed.ids.dim(1), capacity = feed.caches[0].dim(2);
-    const int64_t past = capacity - tokens;
+  // A graph may count one range of positions for all its sequences. It then sees them in one row.
+  Pass feed_growing(Builder& builder, const Feed& feed, const Watcher& watch) const {
+    const int64_t capacity = feed.caches[0].dim(2);
     const TriedRules rules = capacity <= rules_.capacity ? rules_ : try_rules(model_, capacity);
-    GrowingCaches caches(feed, [&](size_t layer, Value, Value) { return rules.layers.at(layer); });
+    for (const Value ids : {feed.ids, reshape(feed.ids, {1, -1})}) {
+      if (auto pass = try_growing(builder, feed, ids, rules, watch)) return *pass;
+    }
+    refuse("the graph finds positions both by counting and from its mask, so it takes no batch");
+  }
+
+  // Empty if a sequence would be given another's positions.
+  std::optional<Pass> try_growing(Builder& builder, const Feed& feed, Value ids,
+                                  const TriedRules& rules, const Watcher& watch) const {
+    GrowingCaches caches(feed, ids,
+                         [&](size_t layer, Value, Value) { return rules.layers.at(layer); });
+    const int64_t tokens = ids.dim(1), past = caches.total() - tokens;
     // To the graph, the past is padded on its left.
+    const Value starts = along(slice(feed.position, 0, 0, ids.dim(0)), 0, 2);
     const ExportedOperands given{
-        .ids = feed.ids,
-        .attention_mask = positions(builder, capacity, 1, 2) + feed.position >= past,
-        .position_ids = token_positions(feed),
+        .ids = ids,
+        .attention_mask = positions(builder, caches.total(), 1, 2) + starts >= past,
+        .position_ids = reshape(feed.token_positions(), ids.shape()),
         .uses_cache = true,
         .past = std::bind_front(&GrowingCaches::past, &caches)};
     // A graph that takes no positions counts them on from the length of its past.
     const bool counts_on = !model_.takes(ExportedInput::Role::position_ids);
+    // With several rows this only stands in, as a node of its own, to show who reads it.
+    const Value counted =
+        ids.dim(0) > 1 ? reduce(Reduce::Kind::max, given.position_ids, {0}) : given.position_ids;
     const auto amend = [&](std::string_view type, std::span<const Value> operands, Value result) {
       if (counts_on && type == "Range" && result.constant() && result.size() == tokens &&
           need_reals(operands[0])[0] == past)
-        return cast(reshape(given.position_ids, {tokens}), result.dtype());
+        return cast(reshape(counted, {tokens}), result.dtype());
       return caches.amend(type, operands, with_largest_position(feed, type, operands, result));
     };
     const std::vector<Value> all =
         model_.graph->lower_amended(builder, in_graph_order(model_, given), watch, amend);
-    std::vector<Value> results = caches.presents();
+    const Pass pass{logits_of(model_, all, ids), caches.presents()};
     if (counts_on && !caches.keys_depend_on(feed.position))
       refuse("the graph takes no 'position_ids', and how it finds positions is not understood");
-    results.insert(results.begin(), logits_of(model_, all, feed.ids));
-    return results;
+    const Value shared = ids.dim(0) > 1 ? counted : given.attention_mask;
+    if (feed.ids.dim(0) > 1 && depends_on(pass.logits, shared)) return {};
+    return pass;
   }
 
   Export model_;

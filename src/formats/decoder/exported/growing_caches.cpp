@@ -1,24 +1,20 @@
 #include "formats/decoder/exported/growing_caches.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "base/error.h"
-#include "ops/attention.h"
+#include "formats/decoder/exported/turned_halves.h"
 #include "ops/axes.h"
 #include "passes/pattern_matching.h"
 
 namespace rabbet::decoder {
 namespace {
 
-// The builder merges duplicates, so a value is a formula's if making that formula gives it again.
-bool is_same(Value a, Value b) { return a && b && a.id() == b.id(); }
-
 bool is_transposed(Value columns, Value keys) {
   if (is_same(columns, transposed(keys))) return true;
   // The dynamo exporter swaps the axes in three dimensions.
   const Value flat = transposed(reshape(keys, {-1, keys.dim(2), keys.dim(3)}));
-  return is_same(columns, with_rank(flat, 4));
+  return is_same(columns, reshape(flat, {keys.dim(0), keys.dim(1), keys.dim(3), keys.dim(2)}));
 }
 
 // True if `x` has so many heads that `cache` could have been repeated for them.
@@ -37,21 +33,31 @@ Factored factored(Value y) {
   return {{y.builder(), x.id()}, factor};
 }
 
+// Tokens that lie in one row, with a row for each sequence.
+NewTokens parted(NewTokens tokens) {
+  const int64_t batch = tokens.slots.size();
+  for (Value* x : {&tokens.q, &tokens.k, &tokens.v})
+    *x = move_axis(reshape(*x, {x->dim(1), batch, -1, x->dim(3)}), 1, 0);
+  for (Value* x : {&tokens.angles.cos, &tokens.angles.sin}) {
+    if (*x) *x = reshape(*x, {batch, -1, x->dim(2)});
+  }
+  return tokens;
+}
+
 }  // namespace
 
-GrowingCaches::GrowingCaches(const Feed& feed, RuleOfLayer rule_of)
-    : feed_(feed), rule_of_(std::move(rule_of)), caches_(feed.caches.size()) {}
+GrowingCaches::GrowingCaches(const Feed& feed, Value ids, RuleOfLayer rule_of)
+    : feed_(feed), ids_(ids), rule_of_(std::move(rule_of)), caches_(feed.caches.size()) {}
 
 Value GrowingCaches::past(size_t cache, DType dtype) {
-  const Value whole = feed_.caches[cache];
-  caches_[cache].past = cast(slice(whole, 2, 0, whole.dim(2) - feed_.ids.dim(1)), dtype);
+  const Value own = slice(feed_.by_sequence(feed_.caches[cache]), 0, 0, ids_.dim(0));
+  caches_[cache].past = cast(slice(own, 2, 0, total() - ids_.dim(1)), dtype);
   return caches_[cache].past;
 }
 
 Value GrowingCaches::amend(std::string_view type, std::span<const Value> operands, Value result) {
   if (type == "Concat") note_join(operands, result);
-  if (type == "Softmax" && !scores_ && result.rank() == 4 &&
-      result.dim(3) == feed_.caches[0].dim(2))
+  if (type == "Softmax" && !scores_ && result.rank() == 4 && result.dim(3) == total())
     refuse("its scores are no product of queries with the next layer's past and new keys");
   if (type != "MatMul" || 2 * layer_ == caches_.size()) return result;
   if (scores_ && are_values(operands[1])) return attend_to_layer(operands[0]);
@@ -61,7 +67,7 @@ Value GrowingCaches::amend(std::string_view type, std::span<const Value> operand
 
 void GrowingCaches::note_join(std::span<const Value> parts, Value joined) {
   for (size_t i = 0; parts.size() == 2 && i < caches_.size(); ++i) {
-    if (!is_same(parts[0], caches_[i].past) || joined.shape() != feed_.caches[i].shape()) continue;
+    if (!is_same(parts[0], caches_[i].past) || joined.dim(2) != total()) continue;
     caches_[i].rows = parts[1];
     caches_[i].joined = joined;
   }
@@ -84,16 +90,18 @@ Value GrowingCaches::attend_to_layer(Value weights) {
   const Scores scores = *std::exchange(scores_, std::nullopt);
   const ScoreRule rule = rule_of_(layer_, scores.product, weights);
   const size_t keys = 2 * layer_, values = keys + 1;
-  const KeyValueCache cache =
-      append_to_cache({feed_.caches[keys], feed_.caches[values]}, caches_[keys].rows,
-                      caches_[values].rows, feed_.position);
+  const auto like_q = [&](Value x) { return cast(x, scores.q.dtype()); };
+  const NewTokens tokens =
+      before_turning({scores.q, like_q(caches_[keys].rows), like_q(caches_[values].rows),
+                      feed_.slots, feed_.position});
+  const bool in_one_row = ids_.shape() != feed_.ids.shape();
+  KeyValueCache cache{feed_.caches[keys], feed_.caches[values]};
+  const Value y = append_and_attend(in_one_row ? parted(tokens) : tokens, cache,
+                                    scores.scale * rule.scale, rule.window);
   caches_[keys].present = cache.keys;
   caches_[values].present = cache.values;
   ++layer_;
-  return attend(scores.q, cache.keys, cache.values, {.scale = scores.scale * rule.scale},
-                {.lengths = feed_.position + feed_.ids.dim(1),
-                 .causal = true,
-                 .left = rule.window > 0 ? rule.window - 1 : -1});
+  return in_one_row ? reshape(move_axis(y, 0, 1), {1, y.dim(1), -1, y.dim(3)}) : y;
 }
 
 std::vector<Value> GrowingCaches::presents() const {
@@ -107,18 +115,6 @@ std::vector<Value> GrowingCaches::presents() const {
   presents.reserve(caches_.size());
   for (const Cache& cache : caches_) presents.push_back(cache.present);
   return presents;
-}
-
-bool GrowingCaches::keys_depend_on(Value x) const {
-  const Graph& graph = x.builder().graph();
-  std::vector<bool> depends(graph.values.size());
-  depends[x.id()] = true;
-  for (const Node& node : graph.nodes) {
-    const bool reads =
-        std::ranges::any_of(node.inputs, [&](ValueId id) { return bool(depends[id]); });
-    for (const ValueId id : node.outputs) depends[id] = depends[id] || reads;
-  }
-  return depends[caches_[0].rows.id()];
 }
 
 }  // namespace rabbet::decoder

@@ -1,6 +1,20 @@
 #include "formats/decoder/exported/replay.h"
 
+#include <algorithm>
+
 namespace rabbet::decoder {
+
+bool depends_on(Value y, Value x) {
+  const Graph& graph = x.builder().graph();
+  std::vector<bool> depends(graph.values.size());
+  depends[x.id()] = true;
+  for (const Node& node : graph.nodes) {
+    const bool reads =
+        std::ranges::any_of(node.inputs, [&](ValueId id) { return bool(depends[id]); });
+    for (const ValueId id : node.outputs) depends[id] = depends[id] || reads;
+  }
+  return depends[y.id()];
+}
 
 Value operand_of(Value y, size_t operand) { return {y.builder(), y.producer()->inputs[operand]}; }
 

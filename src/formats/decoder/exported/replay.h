@@ -7,6 +7,11 @@
 
 namespace rabbet::decoder {
 
+// The builder merges duplicates, so a value is a formula's if making that formula gives it again.
+inline bool is_same(Value a, Value b) { return a && b && a.id() == b.id(); }
+// True if `y` is computed from `x`.
+bool depends_on(Value y, Value x);
+
 // Of the node that gives `y`.
 Value operand_of(Value y, size_t operand);
 // Empty unless exactly one of that node's operands is no constant.

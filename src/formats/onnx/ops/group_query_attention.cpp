@@ -2,6 +2,7 @@
 // The lengths stay data, so while the caches keep their size, one plan serves every token.
 #include <algorithm>
 #include <cctype>
+#include <utility>
 
 #include "formats/onnx/operators.h"
 #include "formats/onnx/ops/attention.h"
@@ -107,10 +108,9 @@ StepPlaces places_of_step(const GroupQueryInputs& in, int64_t tokens, Value is_f
   return {where(valid, starts, -1), counts};
 }
 
-void rotate_heads(const GroupQueryInputs& in, Value starts, Value is_first, QueryKeyValue& qkv) {
-  if (!in.call.flag("do_rotary")) return;
+Angles angles_of_step(const GroupQueryInputs& in, int64_t tokens, Value starts, Value is_first) {
+  if (!in.call.flag("do_rotary")) return {};
   if (!in.cos || !in.sin) fail("'do_rotary' needs the inputs 'cos_cache' and 'sin_cache'");
-  const int64_t tokens = qkv.q.dim(2);
   const Value steps = positions(in.call.builder, tokens, 1, 2);
   Value ids = along(starts, 0, 2) + steps;
   if (in.position_ids) {
@@ -125,10 +125,13 @@ void rotate_heads(const GroupQueryInputs& in, Value starts, Value is_first, Quer
   if (in.query_lengths)
     ids = where(steps < along(cast(in.query_lengths, DType::i64), 0, 2), ids, 0);
   ids = unwrapped(ids, in.cos.dim(0));
-  const Value cos = gather(in.cos, ids, 0), sin = gather(in.sin, ids, 0);
-  const bool interleaved = in.call.flag("rotary_interleaved");
-  qkv.q = rotate_pairs(qkv.q, cos, sin, interleaved);
-  if (qkv.k.dim(2) > 0) qkv.k = rotate_pairs(qkv.k, cos, sin, interleaved);
+  return {gather(in.cos, ids, 0), gather(in.sin, ids, 0)};
+}
+
+void rotate_heads(const Angles& angles, bool interleaved, QueryKeyValue& qkv) {
+  if (!angles.cos) return;
+  qkv.q = rotate_pairs(qkv.q, angles.cos, angles.sin, interleaved);
+  if (qkv.k.dim(2) > 0) qkv.k = rotate_pairs(qkv.k, angles.cos, angles.sin, interleaved);
 }
 
 // The length of caches that were too short for this step.
@@ -187,6 +190,14 @@ Value attend_to_rows(const GroupQueryInputs& in, Value q, const KeyValueCache& c
   return merge_heads(attend(q, cache.keys, cache.values, scoring, visible));
 }
 
+// True if these caches and scores are a CacheStep's.
+bool is_cache_step(const GroupQueryInputs& in, const QueryKeyValue& qkv) {
+  return in.past.keys && in.past.keys.type() == in.past.values.type() &&
+         in.past.keys.dim(0) == qkv.q.dim(0) && qkv.k.size() > 0 && in.call.flag("causal", true) &&
+         !in.bias && !in.sinks && in.call.integer("smooth_softmax", 0) != 1 &&
+         scoring_of(in.call).cap <= 0;
+}
+
 Results group_query_attention(const Call& call) {
   refuse_unsupported_settings(call);
   const GroupQueryInputs in(call);
@@ -216,7 +227,16 @@ Results group_query_attention(const Call& call) {
   StepPlaces places =
       places_of_step(in, tokens, is_first, evicts ? std::nullopt : std::optional(length));
   normalize_heads(in, qkv);
-  rotate_heads(in, places.starts, is_first, qkv);
+  Angles angles = angles_of_step(in, tokens, places.starts, is_first);
+  const bool may_be_padded = is_first && tokens > 1, interleaved = call.flag("rotary_interleaved");
+  const bool is_step = !overflows && !may_be_padded && is_cache_step(in, qkv);
+  if (!is_step || interleaved) rotate_heads(std::exchange(angles, {}), interleaved, qkv);
+  if (is_step) {
+    const Value slots = positions(call.builder, qkv.q.dim(0));
+    const Value y = append_and_attend({qkv.q, qkv.k, qkv.v, slots, places.starts, angles}, cache,
+                                      scoring_of(call).scale, std::max<int64_t>(window, 0));
+    return {merge_heads(y), cache.keys, cache.values};
+  }
   if (evicts) places.starts = resident_rows(places.starts, past, window);
   if (new_keys > 0) {
     cache = {lengthened(cache.keys, 2, length), lengthened(cache.values, 2, length)};
@@ -225,7 +245,7 @@ Results group_query_attention(const Call& call) {
     // The cache is another layer's. With nothing to write, this is what fails on bad lengths.
     places.starts = gather(positions(call.builder, length), unwrapped(places.starts, length), 0);
   }
-  const Value y = attend_to_rows(in, qkv.q, cache, places, is_first && tokens > 1);
+  const Value y = attend_to_rows(in, qkv.q, cache, places, may_be_padded);
   if (!evicts) return {y, cache.keys, cache.values};
   const Value first = places.starts + places.counts - resident_rows(in.lengths, past, window);
   return {y, rows_from(cache.keys, first, past), rows_from(cache.values, first, past)};
