@@ -8,6 +8,7 @@
 
 #include <rabbet/language.hpp>
 
+#include "callback.h"
 #include "interrupt.h"
 #include "options.h"
 #include "ports.h"
@@ -41,30 +42,41 @@ nb::object feed(Sequence& self, const Ids& ids, bool all_logits) {
   }
 }
 
+// The function is held weakly, so that the garbage collector sees any cycle through it.
+auto to_allowed(nb::handle function) {
+  const std::shared_ptr<nb::weakref> weak(new nb::weakref(function), [](nb::weakref* reference) {
+    const nb::gil_scoped_acquire locked;
+    delete reference;
+  });
+  return [weak](std::optional<int32_t> last_token) {
+    return in_python([&] {
+      const auto mask = nb::cast<nb::bytes>((*weak)()(last_token));
+      const auto* const first = static_cast<const uint8_t*>(mask.data());
+      return std::vector<uint8_t>(first, first + mask.size());
+    });
+  };
+}
+
 void bind_generate_options(nb::module_& module) {
-  nb::class_<GenerateOptions>(module, "GenerateOptions")
-      .def(
-          "__init__",
-          [](GenerateOptions* self, std::optional<int64_t> max_tokens, double repetition_penalty,
-             double temperature, int64_t top_k, double top_p, double min_p,
-             std::optional<uint64_t> seed, const Ids& stop_tokens, const nb::list& stop,
-             bool special) {
-            GenerateOptions options{.max_tokens = max_tokens,
-                                    .repetition_penalty = repetition_penalty,
-                                    .temperature = temperature,
-                                    .top_k = top_k,
-                                    .top_p = top_p,
-                                    .min_p = min_p,
-                                    .seed = seed,
-                                    .stop_tokens = stop_tokens,
-                                    .special = special};
-            for (const nb::handle each : stop) {
-              options.stop.emplace_back(view_of(nb::cast<nb::bytes>(each)));
-            }
-            new (self) GenerateOptions(std::move(options));
-          },
-          "max_tokens"_a.none(), "repetition_penalty"_a, "temperature"_a, "top_k"_a, "top_p"_a,
-          "min_p"_a, "seed"_a.none(), "stop_tokens"_a, "stop"_a, "special"_a);
+  using Self = GenerateOptions;
+  nb::class_<Self>(module, "GenerateOptions")
+      .def(nb::init())
+      .def_rw("max_tokens", &Self::max_tokens, nb::arg().none())
+      .def_rw("repetition_penalty", &Self::repetition_penalty)
+      .def_rw("presence_penalty", &Self::presence_penalty)
+      .def_rw("frequency_penalty", &Self::frequency_penalty)
+      .def_rw("temperature", &Self::temperature)
+      .def_rw("top_k", &Self::top_k)
+      .def_rw("top_p", &Self::top_p)
+      .def_rw("min_p", &Self::min_p)
+      .def_rw("seed", &Self::seed, nb::arg().none())
+      .def_rw("logprobs", &Self::logprobs, nb::arg().none())
+      .def_rw("stop_tokens", &Self::stop_tokens)
+      .def_rw("special", &Self::special)
+      .def("add_stop",
+           [](Self& self, const nb::bytes& text) { self.stop.emplace_back(view_of(text)); })
+      .def("add_bias", [](Self& self, int32_t id, double bias) { self.logit_bias[id] = bias; })
+      .def("allow", [](Self& self, nb::handle function) { self.allowed = to_allowed(function); });
 }
 
 void bind_language_model(nb::module_& module) {
@@ -81,6 +93,8 @@ void bind_language_model(nb::module_& module) {
       .def_prop_ro("vocabulary", &LanguageModel::vocabulary, "The number of logits for a token.")
       .def_prop_ro("context", &LanguageModel::context, "The most tokens that a sequence can hold.")
       .def_prop_ro("cache_bytes", &LanguageModel::cache_bytes, "Of one sequence that is full.")
+      .def_prop_ro("stop_tokens", &LanguageModel::stop_tokens,
+                   "The ids that the files name as ending a text or a turn.")
       .def("_metadata", [](const LanguageModel& self) { return to_dict(self.metadata()); })
       .def("_encode",
            [](const LanguageModel& self, const nb::bytes& bytes, bool special) {
@@ -122,19 +136,42 @@ void bind_sequence(nb::module_& module) {
            "Makes the feed in progress, if any, fail soon. Call it from another thread.");
 }
 
+void bind_batch(nb::module_& module) {
+  nb::class_<Batch>(module, "Batch")
+      .def("__init__",
+           [](Batch* self, const LanguageModel& model, int64_t size) {
+             new (self) Batch(result_of([&] { return model.batch(size); }));
+           })
+      .def_prop_ro("size", &Batch::size, "The number of places.")
+      .def_prop_ro("free", &Batch::free, "The places that no generation has. Safe from any thread.")
+      .def("_advance",
+           [](Batch& self, double seconds) { Interrupt::during([&] { self.advance(seconds); }); });
+}
+
+nb::list logprobs(const Generation& self, int64_t start) {
+  nb::list tokens;
+  for (const auto& [id, logprob, alternatives] : self.logprobs(start)) {
+    tokens.append(nb::make_tuple(id, logprob, alternatives));
+  }
+  return tokens;
+}
+
 void bind_generation(nb::module_& module) {
   nb::class_<Generation>(module, "Generation")
       .def("__init__",
-           [](Generation* self, const LanguageModel& model, const nb::bytes& prompt,
+           [](Generation* self, Batch& batch, const nb::bytes& prompt,
               const GenerateOptions& options) {
              const std::string_view text = view_of(prompt);
-             new (self) Generation(result_of([&] { return model.generate(text, options); }));
+             new (self) Generation(result_of([&] { return batch.generate(text, options); }));
            })
       .def("__init__",
-           [](Generation* self, const LanguageModel& model, const Ids& prompt,
-              const GenerateOptions& options) {
-             new (self) Generation(result_of([&] { return model.generate(prompt, options); }));
+           [](Generation* self, Batch& batch, const Ids& prompt, const GenerateOptions& options) {
+             new (self) Generation(result_of([&] { return batch.generate(prompt, options); }));
            })
+      .def("_take", &Generation::take)
+      .def("_logprobs", logprobs)
+      .def_prop_ro("cached_size", &Generation::cached_size,
+                   "The number of the prompt's tokens that were not computed again.")
       .def("_next", [](Generation& self) { return result_of([&] { return self.next(); }); })
       .def("_stop_reason", [](const Generation& self) { return name_of(self.stop_reason()); })
       .def_prop_ro("prompt_size", &Generation::prompt_size,
@@ -150,6 +187,7 @@ void bind_language(nb::module_& module) {
   bind_generate_options(module);
   bind_language_model(module);
   bind_sequence(module);
+  bind_batch(module);
   bind_generation(module);
 }
 

@@ -2,6 +2,7 @@
 
 #include <nanobind/stl/vector.h>
 
+#include "callback.h"
 #include "ports.h"
 
 namespace rabbet::python {
@@ -24,22 +25,6 @@ nb::dict describe(const Tensors& tensors) {
   nb::dict described;
   for (const auto& [name, tensor] : tensors) described[to_text(name)] = describe(tensor);
   return described;
-}
-
-// The runtime adds the node's name to an Error, and may pass it between threads.
-template <class Body>
-auto in_python(Body body) {
-  const nb::gil_scoped_acquire locked;
-  try {
-    return body();
-  } catch (const nb::python_error& error) {
-    if (nb::cast<bool>(
-            nb::module_::import_("rabbet._interrupts").attr("is_interrupt")(error.value()))) {
-      Interrupt::raise_later(std::current_exception());
-      throw Error(Error::Kind::cancelled, "the run was interrupted");
-    }
-    throw Error(Error::Kind::argument, error.what());
-  }
 }
 
 }  // namespace

@@ -42,11 +42,11 @@ void time_feeds(Sequence& sequence, std::span<const int32_t> ids, const Argument
                 LanguageTimes& times) {
   const auto feed_prompt = [&] {
     sequence.truncate(0);
-    sequence.feed(ids.first(arguments.prompt_tokens));
+    sequence.predict(ids.first(arguments.prompt_tokens));
   };
   const auto feed_each = [&] {
     sequence.truncate(arguments.prompt_tokens);
-    for (const int32_t& id : ids.last(arguments.generate_tokens)) sequence.feed({&id, 1});
+    for (const int32_t& id : ids.last(arguments.generate_tokens)) sequence.predict({&id, 1});
   };
   feed_prompt();  // It makes the plans.
   const std::vector<double> prompt_ms = time_runs(arguments.runs, 1, feed_prompt);
@@ -90,7 +90,7 @@ void bench_language(const Arguments& arguments) {
 
   const std::vector<int32_t> ids = made_up_ids(tokens, model->vocabulary());
   Sequence sequence = model->sequence();
-  times.first_token_ms = times.load_ms + milliseconds([&] { sequence.feed({ids.data(), 1}); });
+  times.first_token_ms = times.load_ms + milliseconds([&] { sequence.predict({ids.data(), 1}); });
   time_feeds(sequence, ids, arguments, times);
   times.peak_rss_bytes = peak_rss_bytes();
   times.used_cache_bytes = model->cache_bytes() / model->context() * tokens;

@@ -56,8 +56,9 @@ int64_t rabbet_sequence_size(const rabbet_sequence* sequence);
 /* Makes the feed in progress, if any, fail soon. Safe from any thread and from a signal handler. */
 void rabbet_sequence_cancel(rabbet_sequence* sequence);
 
-/* Keys: "max_tokens" (a number, or "none"), "repetition_penalty", "temperature", "top_k", "top_p",
-   "min_p", "seed", "special" ("0", "1"), and "stop" and "stop_token", which add one each time. */
+/* Keys: "max_tokens" (a number, or "none"), "logit_bias.ID" for a token's id, "repetition_penalty",
+   "presence_penalty", "frequency_penalty", "temperature", "top_k", "top_p", "min_p", "seed",
+   "logprobs", "special" ("0", "1"), and "stop" and "stop_token", which add one each time. */
 rabbet_status rabbet_generate_options_create(rabbet_generate_options** options);
 void rabbet_generate_options_destroy(rabbet_generate_options* options);
 rabbet_status rabbet_generate_options_set(rabbet_generate_options* options, const char* key,
@@ -81,6 +82,10 @@ rabbet_stop_reason rabbet_generation_stop_reason(const rabbet_generation* genera
 int64_t rabbet_generation_prompt_size(const rabbet_generation* generation);
 /* Gives a new tensor of the RABBET_I32 ids that were generated so far. */
 rabbet_status rabbet_generation_tokens(const rabbet_generation* generation, rabbet_tensor** ids);
+/* Gives a new RABBET_F64 tensor [n, 3] for the tokens from `start` on. A row holds a token's index,
+   an id and its log-probability. Each token's own row is followed by those of its alternatives. */
+rabbet_status rabbet_generation_logprobs(const rabbet_generation* generation, int64_t start,
+                                         rabbet_tensor** rows);
 /* Makes _next fail, now and from now on. Safe from any thread and from a signal handler. */
 void rabbet_generation_cancel(rabbet_generation* generation);
 

@@ -8,8 +8,8 @@
 
 namespace rabbet {
 
-/// Of the inherited options, `memory_limit` also covers one sequence's full cache, `timeout` is for
-/// one feed, and `signature` and `extra_outputs` must stay empty.
+/// Of the inherited options, `memory_limit` also covers one sequence's full cache, or a batch's,
+/// `timeout` is for one feed, and `signature` and `extra_outputs` must stay empty.
 struct LanguageOptions : Options {
   /// The most tokens that a sequence can hold.
   int64_t context = 4096;
@@ -17,7 +17,8 @@ struct LanguageOptions : Options {
   DType cache = DType::f16;
 };
 
-/// How text is generated. The rules for sampling apply in this order.
+/// How text is generated. The rules apply in this order: `logit_bias`, the repetition penalty and
+/// the other two, `allowed`, `temperature`, `top_k`, `top_p`, `min_p`.
 struct GenerateOptions {
   /// Without a value, the text goes on until it ends or the context is full.
   std::optional<int64_t> max_tokens = 128;
@@ -39,9 +40,29 @@ struct GenerateOptions {
   std::vector<std::string> stop;
   /// Reads control tokens in a prompt's text as such.
   bool special = false;
+  /// Is taken from the logit of each token that has been generated.
+  double presence_penalty = 0;
+  /// The same, once for each time.
+  double frequency_penalty = 0;
+  /// Is added to these tokens' logits. It may be minus infinity.
+  std::map<int32_t, double> logit_bias;
+  /// With a value, Generation::logprobs has each token, and so many alternatives.
+  std::optional<int64_t> logprobs;
+  /// Gives the tokens that may come next, as bit id % 8 of byte id / 8. It is called once before
+  /// each choice, with the token chosen before. What it throws ends this generation alone.
+  std::function<std::vector<uint8_t>(std::optional<int32_t> last_token)> allowed;
+};
+
+/// Natural logarithms of probabilities, from the model's own logits, before any rule.
+struct TokenLogprobs {
+  int32_t id = 0;
+  double logprob = 0;
+  /// The likeliest tokens in its place, the likeliest first. It may be among them.
+  std::vector<std::pair<int32_t, double>> alternatives;
 };
 
 class Sequence;
+class Batch;
 class Generation;
 
 /// Whether a LanguageModel can be loaded from the same files.
@@ -68,6 +89,8 @@ class RABBET_EXPORT LanguageModel {
   /// Of one sequence that is full. It takes this memory as it fills.
   int64_t cache_bytes() const;
   const std::map<std::string, std::string>& metadata() const;
+  /// Those that the files name as ending a text or a turn.
+  const std::vector<int32_t>& stop_tokens() const;
 
   /// Adds nothing. Without `special`, what spells a control token stays text.
   std::vector<int32_t> encode(std::string_view text, bool special = false) const;
@@ -86,17 +109,17 @@ class RABBET_EXPORT LanguageModel {
 
   /// A new, empty one.
   Sequence sequence() const;
+  /// Places for so many generations at a time, each with a cache of `context` tokens.
+  Batch batch(int64_t size) const;
   /// Puts in front of the text what the files ask for, such as a BOS token, unless it is there.
   Generation generate(std::string_view prompt, const GenerateOptions& options = {}) const;
   /// Takes the ids as they are.
   Generation generate(std::span<const int32_t> prompt, const GenerateOptions& options = {}) const;
 
-  /// For the token at this position, after a cache of zeros.
+  /// For the token at this position, after a new cache, which lies where a sequence's would.
   DecodingStep decoding_step(int64_t position = 0) const;
 
  private:
-  friend class Sequence;
-  friend class Generation;
   struct Impl;
   std::shared_ptr<const Impl> impl_;
 };
@@ -112,6 +135,9 @@ class RABBET_EXPORT Sequence {
   /// Appends the tokens. Gives the float32 logits after the last one, [vocabulary], or with
   /// `all_logits` after each, [ids.size(), vocabulary]. If it fails, the sequence stays as it was.
   Tensor feed(std::span<const int32_t> ids, bool all_logits = false);
+  /// As `feed`, but gives only the likeliest next token, so that a GPU keeps the logits to itself.
+  /// That is -1 if a logit is NaN, or the largest is infinite.
+  int32_t predict(std::span<const int32_t> ids);
   /// Forgets what came after the first `length` tokens.
   void truncate(int64_t length);
   /// The number of tokens. Safe from any thread.
@@ -126,8 +152,31 @@ class RABBET_EXPORT Sequence {
   std::unique_ptr<Impl> impl_;
 };
 
+/// Generations that share each pass over the weights, and the starts of their prompts. Copies share
+/// it. It takes one call at a time, `Generation::next` included, and fails a second.
+class RABBET_EXPORT Batch {
+ public:
+  /// These two are safe from any thread. A place is free once its generation has ended, was
+  /// cancelled or is destroyed.
+  int64_t size() const noexcept;
+  int64_t free() const noexcept;
+
+  /// As LanguageModel's. It takes a free place, or fails, and runs no pass.
+  Generation generate(std::string_view prompt, const GenerateOptions& options = {});
+  Generation generate(std::span<const int32_t> prompt, const GenerateOptions& options = {});
+  /// Runs passes, one at least, until `seconds` have gone by or a generation has ended. With none
+  /// running it does nothing. A pass that fails leaves all as they were.
+  void advance(double seconds = 0);
+
+ private:
+  friend class LanguageModel;
+  struct Impl;
+  explicit Batch(std::shared_ptr<Impl> impl);
+  std::shared_ptr<Impl> impl_;
+};
+
 /// A text that is made as its pieces are asked for: `for (const std::string& piece : generation)`.
-/// It keeps its model alive.
+/// It keeps its model and its batch alive.
 class RABBET_EXPORT Generation {
  public:
   enum class StopReason : uint8_t { none, max_tokens, stop_token, stop_string };
@@ -146,24 +195,31 @@ class RABBET_EXPORT Generation {
   ~Generation();
 
   /// One or more whole UTF-8 characters, or nothing once the text has ended. If the context fills
-  /// first, it gives the text so far and then fails.
+  /// first, it gives the text so far and then fails. It advances the batch until it has a piece.
   std::optional<std::string> next();
   Iterator begin() { return {this, next()}; }
   static std::default_sentinel_t end() { return {}; }
 
   // These are safe from any thread.
 
+  /// The text that has come and was not yet given, with no work on the model. If there is none and
+  /// the generation has failed, it throws that failure.
+  std::string take();
   /// `none` until the text has ended.
   StopReason stop_reason() const noexcept;
   /// The prompt's tokens, with those that were put in front.
   int64_t prompt_size() const noexcept;
+  /// Those of them that were not computed again. It may grow until the prompt's turn comes.
+  int64_t cached_size() const noexcept;
   /// Those that were generated so far. A stop token is not among them.
   std::vector<int32_t> tokens() const;
-  /// Makes `next` fail, now and from now on. Also safe from a signal handler.
+  /// For the tokens from `start` on. Empty without the option `logprobs`.
+  std::vector<TokenLogprobs> logprobs(int64_t start = 0) const;
+  /// Ends the text as a failure, unless it has ended. Also safe from a signal handler.
   void cancel() noexcept;
 
  private:
-  friend class LanguageModel;
+  friend class Batch;
   struct Impl;
   explicit Generation(std::unique_ptr<Impl> impl);
   std::unique_ptr<Impl> impl_;

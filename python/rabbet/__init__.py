@@ -27,9 +27,9 @@ __all__ = [
 ]
 
 if hasattr(_core, "LanguageModel"):  # A build may leave it out.
-    from rabbet._language import Generation, LanguageModel, Sequence, load_language_model
+    from rabbet._language import Batch, Generation, LanguageModel, Sequence, load_language_model
 
-    __all__ += ["Generation", "LanguageModel", "Sequence", "load_language_model"]
+    __all__ += ["Batch", "Generation", "LanguageModel", "Sequence", "load_language_model"]
 
 
 def __getattr__(name: str) -> object:

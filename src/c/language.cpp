@@ -39,11 +39,21 @@ Tensor tensor_of_ids(const std::vector<int32_t>& ids) {
 }
 
 void set_for_generating(GenerateOptions& options, std::string_view key, std::string_view value) {
+  constexpr std::string_view kBiasKey = "logit_bias.";
   if (key == "max_tokens") {
     options.max_tokens =
         value == "none" ? std::nullopt : std::optional(number<int64_t>(key, value));
   } else if (key == "repetition_penalty") {
     options.repetition_penalty = number<double>(key, value);
+  } else if (key == "presence_penalty") {
+    options.presence_penalty = number<double>(key, value);
+  } else if (key == "frequency_penalty") {
+    options.frequency_penalty = number<double>(key, value);
+  } else if (key.starts_with(kBiasKey)) {
+    options.logit_bias[number<int32_t>(key, key.substr(kBiasKey.size()))] =
+        number<double>(key, value);
+  } else if (key == "logprobs") {
+    options.logprobs = number<int64_t>(key, value);
   } else if (key == "temperature") {
     options.temperature = number<double>(key, value);
   } else if (key == "top_k") {
@@ -210,6 +220,23 @@ int64_t rabbet_generation_prompt_size(const rabbet_generation* generation) {
 
 rabbet_status rabbet_generation_tokens(const rabbet_generation* generation, rabbet_tensor** ids) {
   return make_tensor(ids, [&] { return tensor_of_ids(given(generation, "generation")->tokens()); });
+}
+
+rabbet_status rabbet_generation_logprobs(const rabbet_generation* generation, int64_t start,
+                                         rabbet_tensor** rows) {
+  return make_tensor(rows, [&] {
+    std::vector<double> cells;
+    for (const TokenLogprobs& token : given(generation, "generation")->logprobs(start)) {
+      const auto add = [&, index = start++](int32_t id, double logprob) {
+        cells.insert(cells.end(), {static_cast<double>(index), static_cast<double>(id), logprob});
+      };
+      add(token.id, token.logprob);
+      for (const auto& [id, logprob] : token.alternatives) add(id, logprob);
+    }
+    Tensor tensor(DType::f64, {std::ssize(cells) / 3, 3});
+    std::ranges::copy(cells, tensor.as<double>().begin());
+    return tensor;
+  });
 }
 
 void rabbet_generation_cancel(rabbet_generation* generation) { generation->cancel(); }

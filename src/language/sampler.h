@@ -1,22 +1,29 @@
-// Chooses the next token from a model's logits, by the definitions that transformers has.
+// Draws the next token from logits, by the definitions that transformers has.
 #pragma once
 
 #include <random>
-#include <unordered_set>
 
 #include <rabbet/language.hpp>
 
-namespace rabbet {
+#include "language/logits.h"
+
+namespace rabbet::language {
+
+// A row of the signature's `sampling` input, by which a device draws. This one is greedy.
+struct Sampling {
+  float temperature = 0, top_k = 0, top_p = 1, min_p = 0, draw = 0;
+};
 
 class Sampler {
  public:
-  // Fails if a setting is out of range.
+  // Fails if a setting is out of range. The options must outlive it.
   explicit Sampler(const GenerateOptions& options);
 
-  // From now on, the repetition penalty applies to this token.
-  void note(int32_t id);
-  // It may change the logits. Fails if they describe no distribution.
-  int32_t choose(std::span<float> logits);
+  // Both use the same random number until `draw_anew`.
+  Sampling for_device() const;
+  // Fails if the logits describe no distribution.
+  int32_t choose(Logits logits) const;
+  void draw_anew();
 
  private:
   struct Candidate {
@@ -24,15 +31,13 @@ class Sampler {
     int32_t id;
   };
 
-  float top_k_floor(std::span<const float> logits) const;
-  void keep_top_p(double total_weight);
-  int32_t draw();
+  int32_t choose_among_likeliest(Logits logits, float largest) const;
+  void keep_top_p(std::vector<Candidate>& candidates, double total) const;
 
-  GenerateOptions options_;
-  std::unordered_set<int32_t> seen_;
-  std::vector<Candidate> candidates_;
+  const GenerateOptions& options_;
   // The standard fixes this engine's numbers, but not those of its distributions.
   std::mt19937_64 random_;
+  double draw_ = 0;  // In [0, 1).
 };
 
-}  // namespace rabbet
+}  // namespace rabbet::language

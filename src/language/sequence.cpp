@@ -3,63 +3,72 @@
 #include "base/memory.h"
 #include "base/shape.h"
 #include "base/watch.h"
-#include "language/model.h"
+#include "language/pass.h"
 #include "language/sole_use.h"
 #include "runtime/guarded.h"
 
 namespace rabbet {
 
+using language::Pass;
+
 struct Sequence::Impl {
-  explicit Impl(std::shared_ptr<const LanguageModel::Impl> shared)
-      : model(std::move(shared)), chunk(model->feed, model->options.context) {}
+  explicit Impl(std::shared_ptr<const language::LoadedModel> shared)
+      : model(std::move(shared)), pass(*model, 1) {}
 
-  Tensor feed(std::span<const int32_t> ids, bool all_logits);
-  // Runs the first of the ids, and gives their number: 0 if the memory limit wants a smaller chunk.
-  int64_t feed_chunk(std::span<const int32_t> ids, int64_t position, bool all_logits,
-                     float* logits);
+  // Does `work` as one feed of the ids, which count only if it succeeds.
+  template <class Work>
+  auto feeding(std::span<const int32_t> ids, const Work& work) {
+    return guarded([&] {
+      const SoleUse use(busy, "sequence");
+      cancelled = false;
+      const Watch watch(&cancelled, model->options.timeout);
+      model->check_feed(ids, length);
+      auto result = work();
+      length += std::ssize(ids);
+      return result;
+    });
+  }
+  Tensor new_logits(int64_t tokens, bool all_logits) const;
+  // `logits` is null for `Wanted::tokens`.
+  void run_chunks(std::span<const int32_t> ids, Pass::Wanted wanted, float* logits);
 
-  std::shared_ptr<const LanguageModel::Impl> model;
-  Chunk chunk;
+  std::shared_ptr<const language::LoadedModel> model;
+  Pass pass;
   // The caches' rows from here on mean nothing, so a feed may write them and then fail.
   std::atomic<int64_t> length = 0;
   std::atomic_flag busy;
   std::atomic<bool> cancelled = false;
 };
 
-Tensor Sequence::Impl::feed(std::span<const int32_t> ids, bool all_logits) {
-  model->check_feed(ids, length);
-  const int64_t tokens = std::ssize(ids), vocabulary = model->vocabulary;
-  // The last chunk's padding has logits too. It is shorter than the tokens, and than a chunk.
-  const int64_t rows = all_logits ? tokens + std::min(tokens, kChunkSizes.back()) : 1;
+Tensor Sequence::Impl::new_logits(int64_t tokens, bool all_logits) const {
+  const int64_t vocabulary = model->vocabulary;
+  // The last chunk's padding has logits too.
+  const int64_t rows =
+      all_logits ? tokens + model->sizes.chunk_for(tokens, language::kMiddlingChunk) : 1;
   const size_t bytes = count(Shape{rows, vocabulary}) * sizeof(float);
   const std::shared_ptr<std::byte> block = all_logits ? allocate(bytes) : allocate_on_heap(bytes);
-  Tensor logits(DType::f32, all_logits ? Shape{tokens, vocabulary} : Shape{vocabulary}, block.get(),
-                block);
-
-  for (int64_t done = 0; done < tokens;) {
-    float* const first_row = logits.as<float>().data() + (all_logits ? done * vocabulary : 0);
-    done += feed_chunk(ids.subspan(done), length + done, all_logits, first_row);
-    check_watch();
-  }
-  length += tokens;
-  return logits;
+  return {DType::f32, all_logits ? Shape{tokens, vocabulary} : Shape{vocabulary}, block.get(),
+          block};
 }
 
-int64_t Sequence::Impl::feed_chunk(std::span<const int32_t> ids, int64_t position, bool all_logits,
-                                   float* logits) {
-  const int64_t room = model->options.context - position;
-  const int64_t size = chunk_size(std::ssize(ids), std::min(room, model->largest_chunk.load()));
-  const int64_t taken = std::min(size, std::ssize(ids));
-  chunk.fill(ids.first(taken), size, position, all_logits);
-  try {
-    chunk.run(model->feed, Tensor(DType::f32, {all_logits ? size : 1, model->vocabulary}, logits));
-  } catch (const Error& error) {
-    const std::optional<Error> too_low = model->limit_with_cache(error);
-    if (!too_low || size == 1) throw too_low.value_or(error);
-    model->largest_chunk = size - 1;
-    return 0;
+void Sequence::Impl::run_chunks(std::span<const int32_t> ids, Pass::Wanted wanted, float* logits) {
+  const bool all_logits = wanted == Pass::Wanted::all_logits;
+  // The logits of a device's largest chunks would take gigabytes there.
+  const int64_t most = all_logits ? language::kMiddlingChunk : model->sizes.chunks.back();
+  const int64_t vocabulary = model->vocabulary;
+  for (int64_t position = length; !ids.empty();) {
+    const int64_t size = pass.chunk_for(std::ssize(ids), position, most);
+    const int64_t taken = std::min(size, std::ssize(ids));
+    pass.fill(std::array{Pass::Part{0, position, ids.first(taken)}}, size, wanted);
+    const bool has_run =
+        logits ? pass.run(Tensor(DType::f32, {all_logits ? size : 1, vocabulary}, logits))
+               : pass.run();
+    check_watch();
+    if (!has_run) continue;
+    ids = ids.subspan(taken);
+    position += taken;
+    if (all_logits) logits += taken * vocabulary;
   }
-  return taken;
 }
 
 Sequence LanguageModel::sequence() const {
@@ -72,11 +81,20 @@ Sequence& Sequence::operator=(Sequence&&) noexcept = default;
 Sequence::~Sequence() = default;
 
 Tensor Sequence::feed(std::span<const int32_t> ids, bool all_logits) {
-  return guarded([&] {
-    const SoleUse use(impl_->busy, "sequence");
-    impl_->cancelled = false;
-    const Watch watch(&impl_->cancelled, impl_->model->options.timeout);
-    return impl_->feed(ids, all_logits);
+  return impl_->feeding(ids, [&] {
+    Tensor logits = impl_->new_logits(std::ssize(ids), all_logits);
+    impl_->run_chunks(ids, all_logits ? Pass::Wanted::all_logits : Pass::Wanted::last_logits,
+                      logits.as<float>().data());
+    return logits;
+  });
+}
+
+int32_t Sequence::predict(std::span<const int32_t> ids) {
+  return impl_->feeding(ids, [&] {
+    impl_->run_chunks(ids, Pass::Wanted::tokens, nullptr);
+    Pass& pass = impl_->pass;
+    return impl_->model->home.is_device() ? pass.token(0)
+                                          : language::likeliest(pass.fetch_logits(1));
   });
 }
 

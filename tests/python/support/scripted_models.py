@@ -70,3 +70,12 @@ def write_script_model(folder, *scripts):
         for token, following in pairwise(script):
             table[token, following] = 2
     return write_table_model(folder, table)
+
+
+def endless_model():
+    """Random weights, so that every earlier token counts, and no stop token."""
+    return tiny_model(vocab_size=VOCABULARY, eos_token_id=None)
+
+
+def write_endless_model(folder):
+    return endless_model().write_folder(folder, tokenizer=llama_tokenizer())
