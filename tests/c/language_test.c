@@ -82,6 +82,32 @@ static void cancel(const rabbet_language_model* model) {
   rabbet_generation_destroy(generation);
 }
 
+/* The biases call for 5 and then 6, once each penalty has counted 5. */
+static void rules_and_logprobs(const rabbet_language_model* model) {
+  static const char* const settings[][2] = {{"max_tokens", "2"},         {"logit_bias.5", "300"},
+                                            {"logit_bias.6", "200"},     {"presence_penalty", "70"},
+                                            {"frequency_penalty", "70"}, {"logprobs", "1"}};
+  rabbet_generate_options* options = NULL;
+  rabbet_generation* generation = NULL;
+  rabbet_tensor* rows = NULL;
+  const char* piece = "";
+  const double* cells = NULL;
+  OK(rabbet_generate_options_create(&options));
+  for (size_t i = 0; i < sizeof settings / sizeof *settings; ++i) {
+    OK(rabbet_generate_options_set(options, settings[i][0], settings[i][1]));
+  }
+  FAILS(rabbet_generate_options_set(options, "logit_bias.x", "1"), RABBET_ERROR_ARGUMENT, "bias.x");
+  OK(rabbet_language_model_generate(model, "a", 1, options, &generation));
+  while (piece) OK(rabbet_generation_next(generation, &piece, NULL));
+  OK(rabbet_generation_logprobs(generation, 1, &rows));
+  cells = rabbet_tensor_data(rows);
+  CHECK(rabbet_tensor_shape(rows)[0] == 2 && cells[0] == 1 && cells[1] == 6 && cells[3] == 1);
+  CHECK(cells[2] < cells[5] && cells[5] < 0);
+  rabbet_tensor_destroy(rows);
+  rabbet_generation_destroy(generation);
+  rabbet_generate_options_destroy(options);
+}
+
 static rabbet_generation* start(const rabbet_language_model* model) {
   static const char* const settings[][2] = {
       {"max_tokens", "none"}, {"max_tokens", "20"}, {"temperature", "0.9"},
@@ -109,6 +135,7 @@ int main(int count, char** words) {
   text_may_hold_nul(model);
   feed(model);
   cancel(model);
+  rules_and_logprobs(model);
   rabbet_language_model_destroy(model);
 
   do {

@@ -98,7 +98,8 @@ def test_stop_tokens_are_the_users_and_the_files(lm, tmp_path):
     (tmp_path / "generation_config.json").write_text(json.dumps(settings))
     assert "".join(rabbet.load_language_model(tmp_path, context=20).generate("a")) == " b€ cxy"
     (tmp_path / "tokenizer_config.json").write_text(json.dumps({"eos_token": "x"}))
-    assert "".join(rabbet.load_language_model(tmp_path, context=20).generate("a")) == " b€ c"
+    lm = rabbet.load_language_model(tmp_path, context=20)
+    assert ("".join(lm.generate("a")), lm.stop_tokens) == (" b€ c", ids_of(EOS, "x", "z"))
 
 
 def test_a_full_context_fails_after_the_text_so_far(folder):
@@ -137,6 +138,15 @@ def test_a_cancelled_generation_stays_so(lm):
         ({"top_p": 1.5}, "top_p: expected 0 to 1"),
         ({"min_p": -1}, "min_p"),
         ({"repetition_penalty": 0}, "repetition_penalty"),
+        ({"presence_penalty": np.inf}, "presence_penalty: expected a finite number"),
+        ({"frequency_penalty": np.nan}, "frequency_penalty"),
+        ({"logit_bias": {VOCABULARY: 1}}, "logit_bias: token 320 is outside"),
+        ({"logit_bias": {1: np.inf}}, "logit_bias: expected a finite number or -inf"),
+        ({"logit_bias": {"1": 1}}, "logit_bias .* holds a str"),
+        ({"logit_bias": [1]}, "logit_bias must map"),
+        ({"logprobs": -1}, "logprobs: expected 0 or more"),
+        ({"logprobs": True}, "logprobs must be a whole number"),
+        ({"allowed": b"a"}, "allowed must be a function"),
         ({"seed": -1}, "seed"),
         ({"stop": ""}, "empty string"),
         ({"stop": [3]}, "stop must be a str"),
