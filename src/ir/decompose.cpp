@@ -105,7 +105,7 @@ Value lower(const BlockMatMul& op, std::span<const Value> in) {
 Value lower(const Projection& op, std::span<const Value> in) {
   using Scaling = Projection::Scaling;
   Value x = reduce(sum, widen(in[0]), {0}, false);
-  if (op.scaling == Scaling::norm) x = norm(x, {1}, op.epsilon, false);
+  if (op.scaling == Scaling::norm) x = norm(x, {-1}, op.epsilon, false);
   if (op.scaling != Scaling::none) x = x * in.back();
   ValueList operands{x};
   operands.append(in.begin() + 1, in.end() - (op.scaling == Scaling::none ? 0 : 1));
@@ -113,8 +113,8 @@ Value lower(const Projection& op, std::span<const Value> in) {
                       ? decode_and_multiply({op.blocks.format, op.blocks.group}, operands)
                       : matmul(x, transpose(widen(in[1]), {1, 0}));
   if (!op.gate) return y;
-  const int64_t half = y.dim(1) / 2;
-  return emit(Map{*op.gate}, {slice(y, 1, 0, half), slice(y, 1, half, half)});
+  const int64_t half = y.dim(-1) / 2;
+  return emit(Map{*op.gate}, {slice(y, -1, 0, half), slice(y, -1, half, half)});
 }
 
 Value lower(const Sample&, std::span<const Value> in) { return sort_and_draw(in[0], in[1]); }

@@ -269,17 +269,21 @@ class Inference {
   Type operator()(const Projection& op) const {
     using enum Projection::Scaling;
     const Shape& x = shape(0);
-    expect(is_float(dtype(0)) && x.size() == 3, "floats [P,R,K]");
+    expect(is_float(dtype(0)) && x.size() >= 2, "floats [P,...,K]");
+    Shape result(x.begin() + 1, x.end());
+    result.back() = 1;
     const size_t end = operands_.size() - (op.scaling == none ? 0 : 1);
     if (op.blocks.format != nullptr) {
       expect_blocks(op.blocks, end);
     } else {
-      expect(is_float(dtype(1)) && shape(1).size() == 2 && shape(1)[1] == x[2], "weights [N,K]");
+      expect(is_float(dtype(1)) && shape(1).size() == 2 && shape(1)[1] == x.back(),
+             "weights [N,K]");
     }
-    if (op.scaling == rows) expect(at(end) == Type{DType::f32, {x[1], 1}}, "a factor for each row");
-    if (op.scaling == norm) expect(at(end) == Type{DType::f32, {1, x[2]}}, "a gain [1,K]");
+    if (op.scaling == rows) expect(at(end) == Type{DType::f32, result}, "a factor for each row");
+    if (op.scaling == norm) expect(at(end) == Type{DType::f32, {1, x.back()}}, "a gain [1,K]");
     expect(!op.gate || shape(1)[0] % 2 == 0, "pairs of columns");
-    return {DType::f32, {x[1], shape(1)[0] / (op.gate ? 2 : 1)}};
+    result.back() = shape(1)[0] / (op.gate ? 2 : 1);
+    return {DType::f32, result};
   }
 
   Type operator()(const Sample&) const {

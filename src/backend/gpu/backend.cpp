@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "backend/gpu/form_projections.h"
 #include "backend/gpu/kernels/kernels.h"
 #include "backend/gpu/kernels/precision.h"
 #include "backend/gpu/step_compiler.h"
@@ -55,10 +56,16 @@ class GpuBackend final : public Backend {
 
   Graph prepare(Graph graph) const override {
     PassOptions options;
-    options.keeps = [&](const Graph&, const Node& node) {
+    options.keeps = [&](const Graph& graph, const Node& node) {
+      if (node.as<BlockMatMul>()) return fits_spans(graph, node);
       return has_kernel(node.op) && (device_.limits.fused_attention || !node.as<Attention>());
     };
+    const bool decoder =
+        std::getenv("DEC") || std::ranges::any_of(graph.nodes, [](const Node& node) {
+          return node.as<CacheStep>() || node.as<CacheAttention>();
+        });
     graph = optimize(std::move(graph), options);
+    graph = form_projections(std::move(graph), decoder, half_, device_.limits, options);
     if (half_) store_as_half(graph, [&](const Node& node) { return accepts(graph, node); });
     return graph;
   }
@@ -83,6 +90,10 @@ class GpuBackend final : public Backend {
     Cost cost;
     for_each_operand(stage, [&](ValueId value, const Node& node) {
       if (!graph.constant(value)) return;
+      if (node.as<Projection>()) {
+        if (value == node.inputs[1]) cost.weight_bytes += span_layout(graph, node, half_).bytes();
+        return;
+      }
       const Type& type = graph.type(value);
       const bool halved = half_ && type.dtype == DType::f32 && is_product(node) &&
                           value == node.inputs[1] && !is_exact(graph, node);

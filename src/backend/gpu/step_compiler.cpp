@@ -6,6 +6,7 @@
 
 #include "backend/gpu/disk_cache.h"
 #include "backend/gpu/kernels/kernels.h"
+#include "backend/gpu/span_packer.h"
 #include "base/error.h"
 #include "base/thread_pool.h"
 #include "base/watch.h"
@@ -135,29 +136,54 @@ void StepCompiler::upload_weights(const Plan& plan, std::span<CompiledStep> step
   });
   charge(wanted);
 
-  std::vector<std::pair<const Parameter*, std::shared_ptr<DeviceWeight>>> empty;
+  std::vector<EmptyWeight> empty;
   for_each_constant(
       [&](CompiledStep& step, const Parameter& parameter, const WeightKey& key, int64_t bytes) {
         step.weights.push_back(weights_.get<DeviceWeight>(key, bytes, [&](const auto& weight) {
           weight->memory = device_.allocate(bytes);
-          if (bytes > 0) empty.emplace_back(&parameter, weight);
+          if (bytes > 0)
+            empty.push_back({&plan.steps[step.step].stages[0].anchor, &parameter, weight});
         }));
       });
-  if (empty.empty()) return;
+  if (!empty.empty()) fill(plan.graph, empty);
+}
+
+void StepCompiler::fill(const Graph& graph, std::span<const EmptyWeight> weights) {
+  // Records go in pieces, so that all threads share a large matrix and the host holds little of it.
+  constexpr int64_t kPieceBytes = 2 << 20;
   const std::unique_ptr<Queue> queue = device_.queue();
   std::mutex mutex;
-  // Each thread has one weight on the host, which is no part of the device's memory.
+  // What each thread has on the host is no part of the device's memory.
   const int threads = Budget::current() != nullptr ? 1 : threads_;
   const Budget::Scope uncounted(nullptr);
-  in_parallel(std::ssize(empty), threads, [&](size_t i) {
-    const auto& [parameter, weight] = empty[i];
-    const Constant& constant = plan.graph.constant(parameter->value);
-    const std::shared_ptr<const std::byte> bytes = pack(constant, parameter->packing);
-    const std::lock_guard lock(mutex);
-    queue->upload(*weight->memory, bytes.get(), weight->bytes);
-    queue->finish();
-    hand_over(constant, parameter->packing, weight);
-  });
+  std::vector<std::function<void()>> tasks;
+  for (const auto& [node, parameter, weight] : weights) {
+    const auto upload = [&, &memory = *weight->memory](const std::byte* bytes, int64_t size,
+                                                       int64_t at) {
+      const std::lock_guard lock(mutex);
+      queue->upload(memory, bytes, size, at);
+      queue->finish();
+    };
+    if (!parameter->packing.spans) {
+      tasks.emplace_back([upload, &constant = graph.constant(parameter->value),
+                          &packing = parameter->packing, &weight = weight] {
+        upload(pack(constant, packing).get(), weight->bytes, 0);
+        hand_over(constant, packing, weight);
+      });
+      continue;
+    }
+    const SpanLayout& layout = *parameter->packing.spans;
+    const auto packer = std::make_shared<SpanPacker>(graph, *node, layout);
+    const int64_t each = layout.bytes() / layout.tiles(), most = ceil_div(kPieceBytes, each);
+    for (int64_t first = 0; first < layout.tiles(); first += most) {
+      tasks.emplace_back([=, tiles = std::min(most, layout.tiles() - first)] {
+        const std::shared_ptr<std::byte> records = allocate_on_heap(tiles * each);
+        packer->pack(first, tiles, records.get());
+        upload(records.get(), tiles * each, first * each);
+      });
+    }
+  }
+  in_parallel(std::ssize(tasks), threads, [&](size_t i) { std::exchange(tasks[i], {})(); });
 }
 
 }  // namespace rabbet::gpu

@@ -66,7 +66,7 @@ class Recording {
 class Queue {
  public:
   virtual ~Queue() = default;
-  virtual void upload(const DeviceMemory& to, const void* from, size_t bytes) = 0;
+  virtual void upload(const DeviceMemory& to, const void* from, size_t bytes, size_t at = 0) = 0;
   virtual void download(void* to, const DeviceMemory& from, size_t bytes) = 0;
   virtual void copy(const DeviceMemory& to, const DeviceMemory& from, ByteCopy part) = 0;
   virtual std::unique_ptr<Recording> record(std::span<const Launch> launches) = 0;

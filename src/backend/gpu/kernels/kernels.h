@@ -10,6 +10,7 @@ void write(Writer& k, const Reduce& op);
 void write(Writer& k, const Prefix& op);
 void write(Writer& k, const TopK& op);
 void write(Writer& k, const MatMul& op);
+void write(Writer& k, const Projection& op);
 void write(Writer& k, const Conv& op);
 void write(Writer& k, const ConvTranspose& op);
 void write(Writer& k, const Pool& op);

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "backend/gpu/kernels/projection.h"
+
 namespace rabbet::gpu {
 namespace {
 
@@ -75,6 +77,9 @@ void store_as_half(Graph& graph, const std::function<bool(const Node&)>& runs_he
       if (is_product(node) && !(light && is_thin(graph.shape(value)))) wanted[heads[value]] = true;
       if (!light && after[value].product) wanted[heads[value]] = true;
     }
+    // What follows a Projection is mostly a decoder's residual, which needs the range.
+    if (node.as<Projection>() && has_many_rows(graph.shape(node.outputs[0])))
+      wanted[heads[node.inputs[0]]] = true;
     if (is_product(node)) latest = {.product = true, .heavy_product = !light};
     for (const ValueId value : node.outputs) {
       if (!is_float(graph.dtype(value)) || !latest.product) continue;

@@ -150,15 +150,25 @@ void Writer::hold(ValueId value, const Point& point, const std::string& array) {
   registers_[value] = array + lane(point);
 }
 
-// Gives an array for each result.
+std::string Writer::apply(const Program& program, std::span<const std::string> inputs,
+                          int64_t width) {
+  return evaluate(program, {.width = width}, [&](int32_t i) { return inputs[i]; })[0] + "[j]";
+}
+
 std::vector<std::string> Writer::evaluate(const Node& node, const Point& point) {
-  const Program& program = node.as<Map>()->program;
+  return evaluate(node.as<Map>()->program, point,
+                  [&](int32_t i) { return read(node.inputs[i], point); });
+}
+
+// Gives an array for each result.
+std::vector<std::string> Writer::evaluate(const Program& program, const Point& point,
+                                          const std::function<std::string(int32_t)>& input) {
   std::vector<std::string> values(program.code.size()), results;
   for (size_t i = 0; i < values.size(); ++i) {
     const Instruction& instruction = program.code[i];
     if (instruction.dtype == DType::f64) declare(dialect.enable_doubles);
     if (instruction.opcode == Opcode::input) {
-      values[i] = read(node.inputs[instruction.args[0]], point);
+      values[i] = input(instruction.args[0]);
     } else if (instruction.opcode == Opcode::literal) {
       values[i] = literal(instruction.value, instruction.dtype);
     }

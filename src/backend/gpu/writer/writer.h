@@ -7,6 +7,7 @@
 
 #include "backend/gpu/drivers/device.h"
 #include "backend/gpu/writer/scalars.h"
+#include "backend/gpu/writer/span_layout.h"
 #include "plan/plan.h"
 
 namespace rabbet::gpu {
@@ -33,6 +34,7 @@ struct Packing {
   int64_t size = 0;         // In elements.
   int64_t sum_stride = 1;   // Between terms of one sum, where they are rounded to halves.
   bool remainders = false;  // The second half of the elements is what halves lose of the first.
+  std::optional<SpanLayout> spans;  // Then the elements are the words of its records.
 
   auto operator<=>(const Packing&) const = default;
 };
@@ -124,6 +126,8 @@ class Writer : public KernelText {
   std::string read(ValueId value, const Point& point);
   // Stores `element`, an expression of `j`, as one of the anchor's results; runs the epilogue.
   void write(const Point& point, const std::string& element, size_t result = 0);
+  // The first result of a program, for `width` elements of each of its inputs.
+  std::string apply(const Program& program, std::span<const std::string> inputs, int64_t width);
   // Evaluates a Map and stores its results.
   void map(const Node& node, const Point& point);
   // Reads an index, declares it as `name`, counted from the start, and fails the run if it is out
@@ -167,6 +171,8 @@ class Writer : public KernelText {
   static int64_t vector_width(const Variable& variable, const Point& point);
   void transfer(const Variable& variable, const Point& point, const std::string& array, bool store);
   std::vector<std::string> evaluate(const Node& node, const Point& point);
+  std::vector<std::string> evaluate(const Program& program, const Point& point,
+                                    const std::function<std::string(int32_t)>& input);
   // Has `read` give the point's elements of a value from this array.
   void hold(ValueId value, const Point& point, const std::string& array);
 

@@ -108,8 +108,8 @@ class Stream final : public Queue {
         edge_(edge),
         stream_(create("making a stream", {context, cu().StreamDestroy}, cu().StreamCreate, 0)) {}
 
-  void upload(const DeviceMemory& to, const void* from, size_t bytes) override {
-    transfer(to.identity, reinterpret_cast<Address>(from), bytes);
+  void upload(const DeviceMemory& to, const void* from, size_t bytes, size_t at) override {
+    transfer(to.identity + at, reinterpret_cast<Address>(from), bytes);
   }
   void download(void* to, const DeviceMemory& from, size_t bytes) override {
     transfer(reinterpret_cast<Address>(to), from.identity, bytes);

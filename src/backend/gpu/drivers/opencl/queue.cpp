@@ -13,8 +13,8 @@ class InOrderQueue final : public Queue {
   InOrderQueue(cl_context context, cl_device_id device)
       : context(context), device(device), queue(command_queue(context, device)) {}
 
-  void upload(const DeviceMemory& to, const void* from, size_t bytes) override {
-    check(cl().EnqueueWriteBuffer(queue.get(), buffer_of(to), CL_FALSE, 0, bytes, from, 0, nullptr,
+  void upload(const DeviceMemory& to, const void* from, size_t bytes, size_t at) override {
+    check(cl().EnqueueWriteBuffer(queue.get(), buffer_of(to), CL_FALSE, at, bytes, from, 0, nullptr,
                                   nullptr),
           "copying to the device");
   }

@@ -56,19 +56,19 @@ void use_tensor_cores(Writer& k) {
 }
 
 void stage(Writer& k, ValueId value, std::string_view to, int64_t width,
-           const std::function<Point()>& locate, bool remainders) {
+           const std::function<Point()>& locate, bool remainders, DType dtype) {
   const std::string_view vectors =
       remainders ? "Vector<ushort, 8> halves, lost;" : "Vector<ushort, 8> halves;";
   const bool whole = width == kHalves;
   if (!whole) k.line("{}\nEACH(part, {}) {{", vectors, kHalves / width);
   const Point point = locate();
-  if (whole && !remainders && k.is_vector(value, point, DType::f16)) {
+  if (whole && !remainders && k.is_vector(value, point, dtype)) {
     return k.line("copy_async({}, {}, {});", to, k.address(value, point), point.guard);
   }
   if (whole) k.text(vectors);
   const std::string at = whole ? "part[j]" : fmt::format("part[part * {} + j]", width);
   const std::string element = fmt::format("{} ? {} : 0", point.guard, k.read(value, point));
-  k.line("EACH(j, {}) halves.{} = {};", width, at, packed(k, DType::f16, element));
+  k.line("EACH(j, {}) halves.{} = {};", width, at, packed(k, dtype, element));
   if (remainders) {
     const std::string kept = unpacked(k, DType::f16, "halves." + at);
     k.line("EACH(j, {}) lost.{} = {};", width, at,

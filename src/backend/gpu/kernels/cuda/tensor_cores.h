@@ -15,6 +15,6 @@ void use_tensor_cores(Writer& k);
 // are there after `commit` and `await_all_but`. `locate` declares and gives the point of each
 // `part` of `width` elements. With `remainders`, what the halves lose goes LOW elements further.
 void stage(Writer& k, ValueId value, std::string_view to, int64_t width,
-           const std::function<Point()>& locate, bool remainders = false);
+           const std::function<Point()>& locate, bool remainders = false, DType dtype = DType::f16);
 
 }  // namespace rabbet::gpu

@@ -1,0 +1,118 @@
+"""Products with weights in their packed form, for few rows and for many, on every GPU device."""
+
+import numpy as np
+import pytest
+import rabbet
+from support.arrays import assert_same, random_array
+from support.backends import CUDA, DEVICES
+from support.decoder_cases import case, whole
+from support.language_models import BLOCK_KINDS, tiny_model
+from support.onnx_builder import Graph, ort_run
+
+MS = {"domain": "com.microsoft"}
+# A CPU's driver takes half a second for each kernel.
+ROWS = [1, 2, 3, 8, 13, 17, 70, 300] if CUDA else [1, 17]
+each_device = pytest.mark.parametrize("device", DEVICES)
+each_precision = pytest.mark.parametrize("precision", ["f32", "f16"])
+
+
+def few_bits(g, x, n, k, bits=4, block=32, zeros=False, **more):
+    blocks, seed = -(-k // block), len(g.constants)
+    codes = random_array((n, blocks, block * bits // 8), np.uint8, seed)
+    scales = np.random.default_rng(seed).uniform(0.01, 0.03, (n, blocks)).astype(np.float32)
+    zero = random_array((n, -(-blocks * bits // 8)), np.uint8, seed + 1) if zeros else None
+    return g.MatMulNBits(
+        x, codes, scales, zero, K=k, N=n, bits=bits, block_size=block, **MS, **more
+    )
+
+
+def gated_layer(k, n, bits=4, block=32, zeros=False, **more):
+    """A norm, a gate, a bias and a residual around three products."""
+    g = Graph(opset=23)
+    x = g.input("x", [1, "rows", k])
+    normed = g.RMSNormalization(x, g.weight(k), epsilon=1e-3)
+    gate, up = (few_bits(g, normed, n, k, bits, block, zeros, **more) for _ in range(2))
+    inner = g.Mul(g.Mul(gate, g.Sigmoid(gate)), up)
+    y = g.Add(g.Add(few_bits(g, inner, k, n, bits, block, zeros, **more), g.weight(k)), x)
+    return g.build(y), g.feeds
+
+
+LAYERS = [
+    (200, 37, 4, 64, True),
+    pytest.param(77, 130, 2, 16, True, marks=pytest.mark.slow),
+    pytest.param(40, 72, 8, 128, False, marks=pytest.mark.slow),
+    pytest.param(2112, 4608, 4, 32, False, marks=pytest.mark.all_only),
+]
+
+
+@each_device
+@each_precision
+@pytest.mark.parametrize(("k", "n", "bits", "block", "zeros"), LAYERS)
+def test_a_gated_layer_of_few_bits(device, precision, k, n, bits, block, zeros):
+    source, feeds = gated_layer(k, n, bits, block, zeros)
+    model = rabbet.load(source, backend=device, precision=precision)
+    held = set()
+    for rows in ROWS:
+        assert_same(model.run(feeds(rows=rows)), ort_run(source, feeds(rows=rows)), precision)
+        plan = model.plan(feeds(rows=rows))
+        assert plan["launches"] == (2 if rows <= 16 else 3)
+        held.add(plan["weight_bytes"])
+    assert len(held) == 1
+    assert held.pop() < 3 * (k + 63) * (n + 63) * (bits + 4) / 8
+
+
+def logits_agree(model, path, device, precision, tolerance):
+    loaded = rabbet.load(path, backend=device, precision=precision)
+    for rows in ROWS:
+        ids = np.random.default_rng(rows).integers(0, model.config["vocab_size"], rows)
+        expected = model.logits(ids)
+        assert np.abs(whole(loaded, ids) - expected).max() < tolerance * np.abs(expected).max(), (
+            rows
+        )
+
+
+@each_device
+@pytest.mark.all_only
+@pytest.mark.parametrize("kind", BLOCK_KINDS)
+def test_each_block_format(device, kind, tmp_path):
+    model = tiny_model("llama", kind, num_hidden_layers=1, vocab_size=101)
+    logits_agree(model, model.write_gguf(tmp_path / "model.gguf"), device, "f32", 5e-3)
+
+
+@each_device
+@each_precision
+@pytest.mark.all_only
+@pytest.mark.parametrize(("family", "kind"), [("qwen2", "F32"), ("phi3", "F16"), ("qwen3", "BF16")])
+def test_each_type_of_float(device, precision, family, kind, tmp_path):
+    model = tiny_model(family, kind, num_hidden_layers=1, intermediate_size=203, vocab_size=101)
+    tolerance = 1e-4 if precision == "f32" else 2e-2
+    logits_agree(model, model.write_folder(tmp_path), device, precision, tolerance)
+
+
+@each_device
+@pytest.mark.slow
+@pytest.mark.parametrize("size", [1e-12, 1e12])
+def test_rows_far_beyond_the_range_of_halves(device, size):
+    def product(level):
+        g = Graph()
+        y = few_bits(g, g.input("x", ["rows", 192]), 24, 192, accuracy_level=level)
+        return g.build(y), g.feeds
+
+    (rounded, feeds), (exact, _) = product(4), product(0)
+    model = rabbet.load(rounded, backend=device)
+    for rows in ROWS:
+        given = {"x": feeds(rows=rows)["x"] * np.float32(size)}
+        assert_same(model.run(given), ort_run(exact, given), "f16")
+
+
+@each_device
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "kind"), [("llama", "Q4_0"), ("qwen2", "F16"), ("phi3", "Q8_0")])
+def test_a_decoded_layer_is_five_launches(device, name, kind, tmp_path):
+    def launches(layers):
+        family = case(name).config["model_type"]
+        model = tiny_model(family, kind, num_hidden_layers=layers)
+        path = model.write_gguf(tmp_path / f"{layers}.gguf")
+        return rabbet.load_language_model(path, device, context=32).plan()["launches"]
+
+    assert launches(3) - launches(2) == 5
