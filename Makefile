@@ -1,6 +1,6 @@
 # Each target does its own set-up on Debian or Ubuntu, and is quick the second time.
 #
-#   make demo       run a model from the Hugging Face hub
+#   make demo       run two models from the Hugging Face hub
 #   make test       linters, type checker and tests, with a sample of the slow ones; SEED repeats one
 #   make test-all   the same with every slow test, and Arm, the sanitizers and the wheel
 #   make test-arm   the C++ tests, cross-built for aarch64 and emulated; PERCENT of their seeds
@@ -82,8 +82,11 @@ $(VENV)/llama.installed: | $(VENV)/bin/pip
 	  $(VENV)/bin/pip install --quiet --no-binary llama-cpp-python llama-cpp-python
 	@touch $@
 
+demo: QUESTION := What is the capital of France?
 demo: build $(VENV)/examples.installed
 	@$(VENV)/bin/python examples/embed.py
+	@printf '\n%s\n\n' '$(QUESTION)'
+	@echo '$(QUESTION)' | $(VENV)/bin/python -m rabbet chat HuggingFaceTB/SmolLM2-135M-Instruct --max-tokens 128
 
 build-tests: configure
 	cmake --build $(BUILD) -j $(JOBS)

@@ -231,6 +231,7 @@ def test_bad_messages(messages, message, model_of):
     assert raised.value.kind == "argument"
 
 
+@pytest.mark.slow
 def test_long_chats_lie_within_the_limits(model_of):
     template = ChatTemplate(model_of("llama3"))
     assert len(template.render([user("a"), assistant("b")] * 5000)) > 500_000

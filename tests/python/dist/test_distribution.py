@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 from support.arrays import assert_same
+from support.chat_templates import STYLES, write_chat_model
 from support.needs import missing, need_path
 from support.onnx_builder import ort_run
 from support.paths import ROOT
@@ -198,6 +199,12 @@ def test_the_wheel_runs_a_model_in_a_clean_environment(dist, models, seven, tmp_
     installed = output_of(sys.executable, "-m", "pip", "--python", python, "freeze")
     assert re.findall(r"^\w+", installed, re.MULTILINE) == ["numpy", "rabbet"]
     assert_runs_a_model(python, models, seven, tmp_path)
+    model = write_chat_model(tmp_path / "model", STYLES["chatml"])
+    chat = python.with_name("rabbet"), "chat", model, "--max-tokens=4"
+    with pytest.raises(AssertionError, match=r"pip install 'rabbet\[chat\]'"):
+        output_of(*chat, input=b"")
+    output_of(sys.executable, "-m", "pip", "--python", python, "install", f"{wheel}[chat]")
+    assert output_of(*chat, input=b"Hi") and output_of(chat[0], "serve", "--help")
 
 
 @pytest.mark.all_only

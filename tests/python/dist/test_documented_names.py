@@ -46,9 +46,10 @@ def test_c_and_cpp_names():
 
 def test_the_commands_flags(cli):
     subcommands = "run", "generate", "bench", "inspect", "plan", "check", "pack", "devices"
+    subcommands += "chat", "serve"
     helps = "".join(cli(subcommand, "--help").stdout for subcommand in subcommands)
     shown = named(
-        r"`(--[\w-]+)", [ROOT / f"docs/{page}.md" for page in ("command", "options", "language")]
+        r"`(--[\w-]+)", [ROOT / f"docs/{page}.md" for page in ("command", "options", "language", "chat")]
     )
     for call in named(r"`rabbet ([^`]*)`"):
         shown.update(re.findall(r"--[\w-]+", call))

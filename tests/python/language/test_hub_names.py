@@ -77,6 +77,14 @@ def test_of_an_exported_model_one_graph_is_fetched(hub, needed):
     assert (local_path("owner/name"), files_in(hub.cache)) == (str(hub.cache), needed)
 
 
+def test_templates_and_an_encoders_modules_are_fetched(hub):
+    needed = ["1_Pooling/config.json", "2_Dense/config.json", "2_Dense/model.safetensors"]
+    needed += ["chat_template.jinja", "config.json", "model.safetensors", "modules.json"]
+    hub.add(*needed, "2_Dense/pytorch_model.bin", "other/config.json")
+    (hub.served / "modules.json").write_text('[{"path": ""}, {"path": "2_Dense"}, {"path": ".."}]')
+    assert (local_path("owner/name"), files_in(hub.cache)) == (str(hub.cache), needed)
+
+
 def test_a_tag_chooses_among_gguf_files(hub):
     tiny_model().write_gguf(hub.served / "tiny-F16.gguf", tensors_per_part=12)
     needed = files_in(hub.served)

@@ -152,12 +152,12 @@ STYLES = {
 }
 
 
-def tokenizer_of(style):
+def tokenizer_of(style, literals=("<tool_call>", "</tool_call>")):
     is_marked = style.tokenizer in tokenizer_files.MARKED_FORMS
     make = tokenizer_files.marked if is_marked else tokenizer_files.byte_level
     tokenizer = make(style.tokenizer)
     tokenizer.add_special_tokens(style.controls)
-    tokenizer.add_tokens([AddedToken(t, normalized=False) for t in ("<tool_call>", "</tool_call>")])
+    tokenizer.add_tokens([AddedToken(t, normalized=False) for t in literals])
     return tokenizer
 
 
