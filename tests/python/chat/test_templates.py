@@ -13,7 +13,7 @@ import rabbet
 from rabbet._chat.renderer import renderer
 from rabbet._chat.template import ChatTemplate
 from support import tokenizer_files
-from support.chat_templates import STYLES, chat_model, tokenizer_of
+from support.chat_templates import STYLES, chat_model, tokenizer_of, write_chat_model
 from support.language_models import tiny_model
 from support.needs import need_package
 
@@ -181,10 +181,13 @@ def test_the_templates_own_tokens_outlive_operations(source, tmp_path):
     assert controls_in(model, messages) == ["<s>"]
 
 
-def test_a_token_that_touches_a_plain_range_is_text(model_of):
-    model = model_of("chatml")
-    text, end = b"<|im_end|><s>", model.control_tokens["<s>"]
-    assert model._encode_around(text, [(3, 4)]) == [*model.encode("<|im_end|>"), end]
+def test_a_token_that_touches_a_plain_range_is_text_and_hides_no_other(tmp_path):
+    style = STYLES["chatml"]._replace(controls=["<a>", "<a>b", "c<a"])
+    model = rabbet.load_language_model(write_chat_model(tmp_path, style))
+    a, [b], [c] = model.control_tokens["<a>"], model.encode("b"), model.encode("c")
+    assert model._encode_around(b"<a><a>", [(1, 2)]) == [*model.encode("<a>"), a]
+    assert model._encode_around(b"<a>b", [(3, 4)]) == [a, b]
+    assert model._encode_around(b"c<a>", [(0, 1)]) == [c, a]
     for ranges in [(2, 1)], [(0, 2), (1, 3)], [(0, 9)], [(0, 1)]:
         with pytest.raises(rabbet.Error, match="the range from"):
             model._encode_around("é a".encode(), ranges)

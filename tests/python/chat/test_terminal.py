@@ -26,7 +26,7 @@ SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 def scripted(tmp_path_factory):
     """The answer depends on a message's last letter: it has an escape, or it never ends."""
     folder = tmp_path_factory.mktemp("scripted")
-    scripts = ids_of("h", "▁a", "y"), ids_of("e", b"\x1b[2J\xc2\x9b", "z"), ids_of("l", "o", "o")
+    scripts = ids_of("h", "▁a", "y"), ids_of("k", b"\x1b[2J\xc2\x9b", "z"), ids_of("l", "o", "o")
     write_script_model(folder, *scripts)
     (folder / "chat_template.jinja").write_text(
         "{% for m in messages %}{{ raise_exception('Not ' + m.content) if '!' in m.content }}"
@@ -70,7 +70,7 @@ def test_the_answers_are_those_of_the_whole_history_which_is_not_computed_again(
 
 
 def test_a_message_that_fails_is_left_out(scripted):
-    answers, rest = chat(scripted, "--context=32", input=f"h\n\x1b!\n{'a' * 40}\n\udcffe", status=1)
+    answers, rest = chat(scripted, "--context=32", input=f"h\n\x1b!\n{'a' * 40}\n\udcffk", status=1)
     assert answers == "ay\n\x1b[2J\x9bz\n"
     assert "refuses the messages: Not \\x1b!" in rest and "no room in the context of 32" in rest
 
@@ -134,14 +134,14 @@ def test_on_a_terminal(scripted):
         terminal.after("", "> ")
         # Ctrl-A and Ctrl-K, which only a line editor knows, erase the line.
         assert "\nay\r\n" in terminal.after("!\x01\x0bh\r", done)
-        shown = terminal.after("e\r", done)
+        shown = terminal.after("k\r", done)
         assert r"\x1b[2J\x9bz" in shown and "\x1b" not in shown
-        terminal.after("l\r", "ooo")
-        shown = terminal.after("\x03", done)
+        shown = terminal.after("l\r", "ooo") + terminal.after("\x03", done)
         [(new, cached, _)] = reports(shown)
-        assert "interrupted" in shown
-        [(_, kept, _)] = reports(terminal.after("h\r", done))
-        assert kept >= new + cached + 2
+        partial = re.search(r"(?s)(.*)\[interrupted", shown)[1].count("o")
+        [(later_new, later_cached, _)] = reports(terminal.after("h\r", done))
+        # Ctrl-C also makes the terminal drop what it has not shown yet.
+        assert later_new + later_cached >= new + cached + partial + len(["<s>", "▁"] * 2 + ["h"])
         terminal.after("\x04", "\n")
         assert terminal.process.wait(120) == 0
     finally:

@@ -1,6 +1,7 @@
 """A template shows how its model writes calls. These are then read, or forced by a grammar."""
 
 import json
+import re
 from functools import cache
 
 import llguidance
@@ -47,7 +48,8 @@ def read(format, text):
     results = []
     for size in 1, 3, len(text):
         reader = CallReader(format, TOOLS)
-        shown = "".join(reader.push(text[at : at + size]) for at in range(0, len(text), size))
+        pieces = re.findall(rf"<\|python_tag\|>|.{{1,{size}}}", text, re.DOTALL)
+        shown = "".join(map(reader.push, pieces))
         rest, calls = reader.finish()
         results.append((shown + rest, [(name, json.loads(spelled)) for name, spelled in calls]))
     assert results[1:] == results[:-1]
@@ -132,7 +134,7 @@ def test_the_grammar_takes_valid_calls_and_no_others(style, format_of):
     tokens = llguidance.LLTokenizer(tokenizer.to_str(), eos_token=tokenizer.token_to_id("</s>"))
 
     def accepts(text, parallel=True):
-        matcher = llguidance.LLMatcher(tokens, format_of(style).grammar(TOOLS, parallel), 0)
+        matcher = llguidance.LLMatcher(tokens, format_of(style).grammar(TOOLS, parallel))
         assert not matcher.is_error(), matcher.get_error()
         ids = tokenizer.encode(text, add_special_tokens=False).ids
         return matcher.consume_tokens(ids) and matcher.is_accepting()

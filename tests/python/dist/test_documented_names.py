@@ -49,7 +49,8 @@ def test_the_commands_flags(cli):
     subcommands += "chat", "serve"
     helps = "".join(cli(subcommand, "--help").stdout for subcommand in subcommands)
     shown = named(
-        r"`(--[\w-]+)", [ROOT / f"docs/{page}.md" for page in ("command", "options", "language", "chat")]
+        r"`(--[\w-]+)",
+        [ROOT / f"docs/{page}.md" for page in ("command", "options", "language", "chat")],
     )
     for call in named(r"`rabbet ([^`]*)`"):
         shown.update(re.findall(r"--[\w-]+", call))
