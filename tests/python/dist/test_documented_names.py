@@ -1,8 +1,10 @@
 """What the user docs name exists. test_examples.py runs the programs that they show."""
 
 import inspect
+import os
 import pkgutil
 import re
+import sys
 from importlib.util import find_spec
 
 import rabbet
@@ -47,7 +49,8 @@ def test_c_and_cpp_names():
 def test_the_commands_flags(cli):
     subcommands = "run", "generate", "bench", "inspect", "plan", "check", "pack", "devices"
     subcommands += "chat", "serve"
-    helps = "".join(cli(subcommand, "--help").stdout for subcommand in subcommands)
+    with_python = os.environ | {"PATH": os.path.dirname(sys.executable)}
+    helps = "".join(cli(subcommand, "--help", env=with_python).stdout for subcommand in subcommands)
     shown = named(
         r"`(--[\w-]+)",
         [ROOT / f"docs/{page}.md" for page in ("command", "options", "language", "chat")],

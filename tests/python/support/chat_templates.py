@@ -18,7 +18,7 @@ class Style(NamedTuple):
 
 CHATML = """\
 {% for m in messages %}
-{% if loop.first and m.role != 'system' %}{{ '<|im_start|>system\nBe kind.<|im_end|>\n' }}{% endif %}
+{% if loop.first and m.role != 'system' %}{{ '<|im_start|>system\nBe so.<|im_end|>\n' }}{% endif %}
 {{ '<|im_start|>' + m['role'] + '\n' + m['content'] + '<|im_end|>' }}
 {% endfor %}
 {% if add_generation_prompt %}<|im_start|>assistant
