@@ -24,7 +24,7 @@ set_target_properties(rabbet_python PROPERTIES
 file(MAKE_DIRECTORY "${package}/bin")
 file(CREATE_LINK "${PROJECT_BINARY_DIR}/rabbet" "${package}/bin/rabbet" SYMBOLIC)
 file(GLOB entries CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/rabbet"
-  rabbet/*.py rabbet/*.pyi rabbet/py.typed rabbet/compat rabbet/_chat rabbet/_serve)
+  rabbet/*.py rabbet/*.pyi rabbet/py.typed rabbet/compat rabbet/_chat rabbet/_encoder rabbet/_serve)
 foreach(entry ${entries})
   file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/rabbet/${entry}" "${package}/${entry}" SYMBOLIC)
 endforeach()

@@ -10,7 +10,7 @@ namespace rabbet {
 
 struct StoredTensor {
   Shape shape;
-  // Floats of that shape or, with a format, bytes: the last axis holds a row's blocks.
+  // Numbers of that shape or, with a format, bytes: the last axis holds a row's blocks.
   Constant data;
   const BlockFormat* format = nullptr;
 };

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "formats/decoder/exported/exported.h"
 #include "formats/decoder/open.h"
+#include "formats/encoder/encoder.h"
 #include "formats/magic.h"
 #include "formats/onnx/onnx.h"
 #include "formats/package/package.h"
@@ -49,12 +50,13 @@ const Reader kTfliteReader{
 #endif
     .if_absent = "this build reads no TFLite, circle or nnpackage models (RABBET_TFLITE is off)"};
 
-const Reader kDecoderReader{
+const Reader kWeightsReader{
 #ifdef RABBET_HAS_LANGUAGE
     .open =
         [](const Given& given) {
-          if (!given.file) return open_hugging_face_folder(*given.path, given.options);
-          return open_gguf(given.file, given.path, given.options);
+          if (given.file) return open_gguf(given.file, given.path, given.options);
+          const Opened encoder = open_encoder_folder(*given.path, given.options);
+          return encoder ? encoder : open_hugging_face_folder(*given.path, given.options);
         },
 #endif
     .if_absent = "this build reads no GGUF files or Hugging Face folders (RABBET_LANGUAGE is off)"};
@@ -88,13 +90,13 @@ const Reader& reader_of(const fs::path& folder) {
   }
   const bool has_onnx =
       holds_file_ending(folder, ".onnx") || holds_file_ending(folder / "onnx", ".onnx");
-  return has_onnx && !holds_file_ending(folder, ".safetensors") ? kExportedReader : kDecoderReader;
+  return has_onnx && !holds_file_ending(folder, ".safetensors") ? kExportedReader : kWeightsReader;
 }
 
 // ONNX has no magic number, so it takes what is left.
 const Reader& reader_of(const File& file) {
   const File::Range head = file.head();
-  if (is_gguf(head)) return kDecoderReader;
+  if (is_gguf(head)) return kWeightsReader;
   if (is_tflite(head) || is_zip(head)) return kTfliteReader;
   if (is_safetensors(head)) {
     fail("a safetensors file holds only weights; open the folder that has it and its config.json");

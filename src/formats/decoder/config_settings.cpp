@@ -66,10 +66,7 @@ double factor_in(const Config& config, std::string_view key, std::optional<doubl
 
 Opcode activation_in(const Config& config, const Architecture& architecture) {
   const auto name = config.string(architecture.activation_key);
-  if (!name) return architecture.activation;
-  const ActivationName* found = std::ranges::find(kActivations, *name, &ActivationName::name);
-  if (found == std::end(kActivations)) refuse("the activation '{}' is not supported", *name);
-  return found->opcode;
+  return name ? activation_named(*name) : architecture.activation;
 }
 
 int64_t window_in(const Config& config, const Architecture& architecture) {
@@ -236,6 +233,12 @@ Settings text_settings(const Config& config, const Architecture& architecture) {
 }
 
 }  // namespace
+
+Opcode activation_named(std::string_view name) {
+  const ActivationName* found = std::ranges::find(kActivations, name, &ActivationName::name);
+  if (found == std::end(kActivations)) refuse("the activation '{}' is not supported", name);
+  return found->opcode;
+}
 
 Settings read_settings(const Config& file) {
   const auto type = file.string("model_type");

@@ -7,5 +7,7 @@
 namespace rabbet::decoder {
 
 Settings read_settings(const Config& file);
+// By transformers' name for it.
+Opcode activation_named(std::string_view name);
 
 }  // namespace rabbet::decoder

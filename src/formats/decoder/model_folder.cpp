@@ -2,8 +2,11 @@
 
 #include <filesystem>
 
+#include "base/allowance.h"
+#include "base/error.h"
 #include "base/file.h"
 #include "formats/folder.h"
+#include "formats/safetensors/tensors.h"
 
 namespace rabbet::decoder {
 
@@ -20,6 +23,23 @@ std::string ModelFolder::path_of(const std::string& name) const {
 Config ModelFolder::config(const std::string& name) const {
   if (!has(name)) return {};
   return {*File::open(path_of(name)), name};
+}
+
+NamedTensors ModelFolder::safetensors(bool copy_files) const {
+  const std::string whole = "model.safetensors", index = whole + ".index.json";
+  const std::string& name = has(whole) ? whole : index;
+  if (!has(name)) {
+    fail(Error::Kind::file, "the folder has neither {} nor {}; weights in other files are not read",
+         whole, index);
+  }
+  try {
+    if (name == index) return safetensors::read_shards(path, index, copy_files);
+    const auto file = File::open(path_of(whole), copy_files);
+    credit_file(file->bytes().size());
+    return safetensors::read_tensors(file);
+  } catch (const Error& error) {
+    fail(error.kind(), "{}: {}", name, error.what());
+  }
 }
 
 Dims ModelFolder::stop_tokens() const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "formats/decoder/config.h"
+#include "formats/named_tensors.h"
 
 namespace rabbet::decoder {
 
@@ -11,6 +12,8 @@ struct ModelFolder {
   std::string path_of(const std::string& name) const;
   // Empty if there is no such file.
   Config config(const std::string& name) const;
+  // The tensors of model.safetensors, or of its shards.
+  NamedTensors safetensors(bool copy_files) const;
   // The "eos_token_id" of config.json, generation_config.json and genai_config.json.
   Dims stop_tokens() const;
 

@@ -1,13 +1,10 @@
 #include "formats/decoder/open.h"
 
-#include "base/allowance.h"
-#include "base/error.h"
 #include "formats/decoder/config_settings.h"
 #include "formats/decoder/gguf_settings.h"
 #include "formats/decoder/lower.h"
 #include "formats/decoder/model_folder.h"
 #include "formats/gguf/tensors.h"
-#include "formats/safetensors/tensors.h"
 
 namespace rabbet {
 namespace decoder {
@@ -60,23 +57,6 @@ std::shared_ptr<const Source> main_signature_of(Decoder decoder) {
   return std::make_shared<DecoderSource>(std::make_shared<Decoder>(std::move(decoder)), Entrance());
 }
 
-NamedTensors safetensors_in(const ModelFolder& folder, bool copy_files) {
-  const std::string whole = "model.safetensors", index = whole + ".index.json";
-  const std::string& name = folder.has(whole) ? whole : index;
-  if (!folder.has(name)) {
-    fail(Error::Kind::file, "the folder has neither {} nor {}; weights in other files are not read",
-         whole, index);
-  }
-  try {
-    if (name == index) return safetensors::read_shards(folder.path, index, copy_files);
-    const auto file = File::open(folder.path_of(whole), copy_files);
-    credit_file(file->bytes().size());
-    return safetensors::read_tensors(file);
-  } catch (const Error& error) {
-    fail(error.kind(), "{}: {}", name, error.what());
-  }
-}
-
 }  // namespace
 }  // namespace decoder
 
@@ -100,7 +80,7 @@ std::shared_ptr<const Source> open_hugging_face_folder(const std::string& path,
                                                        const SourceOptions& options) {
   const decoder::ModelFolder folder{path};
   const decoder::Settings settings = decoder::read_settings(folder.config("config.json"));
-  const NamedTensors stored = decoder::safetensors_in(folder, options.copy_files);
+  const NamedTensors stored = folder.safetensors(options.copy_files);
   return decoder::main_signature_of(
       {.format = "safetensors",
        .settings = settings,

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/allowance.h"
 #include "base/error.h"
 
 namespace rabbet::decoder {
@@ -16,11 +15,10 @@ struct ModuleNames {
   std::string_view feed_forward_output_norm;
 };
 
-// Takes tensors out of those of a file.
-class ModuleFinder {
+class ModuleFinder : Modules {
  public:
   ModuleFinder(const Settings& settings, TensorsByName stored, ModuleNames names)
-      : settings_(settings), left_(std::move(stored)), names_(std::move(names)) {}
+      : Modules(std::move(stored)), settings_(settings), names_(std::move(names)) {}
 
   Weights take_all() {
     Weights weights;
@@ -40,11 +38,7 @@ class ModuleFinder {
     } else {
       weights.head = take("Linear", names_.head, table);
     }
-    if (!left_.empty()) {
-      refuse("tensor '{}' is no part of the architecture '{}' with these settings",
-             left_.begin()->first, settings_.architecture->name);
-    }
-    for (auto& [kind, use] : uses_) weights.operators.push_back(std::move(use));
+    weights.operators = finish(settings_.architecture->name);
     return weights;
   }
 
@@ -90,37 +84,8 @@ class ModuleFinder {
     return layer;
   }
 
-  bool has(const std::string& module) const { return left_.contains(module + ".weight"); }
-
-  Module take(std::string_view kind, const std::string& name, const Shape& shape,
-              bool biased = false) {
-    count_use(kind, name);
-    return {.name = name,
-            .weight = take_tensor(name + ".weight", shape),
-            .bias = biased ? take_tensor(name + ".bias", {shape[0]}) : StoredTensor()};
-  }
-
-  StoredTensor take_tensor(const std::string& name, const Shape& shape) {
-    const auto taken = left_.extract(name);
-    if (!taken) fail("tensor '{}' is missing", name);
-    if (taken.mapped().shape != shape) {
-      fail("tensor '{}' has the shape {}, but the settings ask for {}", name,
-           text(taken.mapped().shape), text(shape));
-    }
-    return taken.mapped();
-  }
-
-  void count_use(std::string_view kind, const std::string& name) {
-    spend_nodes(1);
-    OperatorUse& use = uses_.try_emplace(kind, OperatorUse{std::string(kind)}).first->second;
-    ++use.count;
-    use.nodes.push_back(name);
-  }
-
   const Settings& settings_;
-  TensorsByName left_;
   ModuleNames names_;
-  std::map<std::string_view, OperatorUse> uses_;
 };
 
 // Where the decoder's modules and its head lie: alone, or in either layout of a model that also

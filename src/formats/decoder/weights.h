@@ -1,19 +1,10 @@
 // A decoder's tensors by their roles, with their shapes checked.
 #pragma once
 
+#include "formats/decoder/modules.h"
 #include "formats/decoder/settings.h"
-#include "formats/named_tensors.h"
-#include "formats/source.h"
 
 namespace rabbet::decoder {
-
-// A matrix or a norm, named as the file names its tensors. Its weight is empty if it is absent.
-struct Module {
-  explicit operator bool() const { return static_cast<bool>(weight.data); }
-
-  std::string name;
-  StoredTensor weight, bias;
-};
 
 struct LayerWeights {
   std::string attention_name;

@@ -20,8 +20,11 @@ struct ElementType {
   std::string_view name;
   DType dtype;
 };
-constexpr ElementType kElementTypes[] = {
-    {"F32", DType::f32}, {"F16", DType::f16}, {"BF16", DType::bf16}, {"F64", DType::f64}};
+constexpr ElementType kElementTypes[] = {{"F32", DType::f32},
+                                         {"F16", DType::f16},
+                                         {"BF16", DType::bf16},
+                                         {"F64", DType::f64},
+                                         {"I64", DType::i64}};
 
 const Document& member(const Document& object, std::string_view name) {
   const Document* found = object.find(name);

@@ -24,6 +24,7 @@ MAY_INCLUDE = {
     "formats/safetensors": f"{CORE} formats",
     DECODER: f"{CORE} ops formats formats/gguf formats/safetensors",
     f"{DECODER}/exported": f"{CORE} ops passes formats {DECODER} formats/onnx",
+    "formats/encoder": f"{CORE} ops formats {DECODER}",
     "passes": CORE,
     "plan": f"{CORE} plan/packer",
     "plan/bands": f"{CORE} plan",
@@ -52,7 +53,7 @@ MAY_INCLUDE = {
 # Only these know which formats and backends there are, each by its one public header.
 REGISTERED = {
     "formats/registry.cpp": "formats/onnx/onnx.h formats/tflite/tflite.h formats/package/package.h"
-    f" {DECODER}/open.h {DECODER}/exported/exported.h",
+    f" {DECODER}/open.h {DECODER}/exported/exported.h formats/encoder/encoder.h",
     "backend/registry.cpp": f"{CPU}/cpu.h {GPU}/gpu.h backend/reference/reference.h",
 }
 # All else that the command and the module need is in the public headers.
