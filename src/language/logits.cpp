@@ -1,9 +1,11 @@
 #include "language/logits.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <numbers>
 #include <numeric>
 
 #include "base/error.h"
@@ -50,17 +52,24 @@ void visit_above(Logits logits, const float& floor, const Visit& visit) {
   }
 }
 
-// For x <= 0: 2^n exp(r), where x = n log(2) + r, by Taylor's series. It gives no denormals.
-inline Floats exp_of(Floats x) {
-  constexpr float kRounder =
-      0x1.8p23F + 127;  // It leaves n, with the exponent's bias, in the low bits.
-  const Floats rounded = x * 1.44269504F + kRounder, n = rounded - kRounder;
-  const Floats r = x - n * 0.693359375F + n * 2.12194440e-4F, square = r * r;
-  const Floats low = 1.0F / 2 + r * (1.0F / 6), middle = 1.0F / 24 + r * (1.0F / 120);
-  const Floats high = 1.0F / 720 + r * (1.0F / 5040);
-  const Floats series = 1 + (r + square * (low + square * (middle + square * high)));
-  const Bits result = std::bit_cast<Bits>(series) + ((std::bit_cast<Bits>(rounded) - 127) << 23);
-  return x > -86 ? std::bit_cast<Floats>(result) : Floats{};
+// log(2)^k / k!
+constexpr float taylor(int k) {
+  double term = 1;
+  for (int i = 1; i <= k; ++i) term *= std::numbers::ln2 / i;
+  return static_cast<float>(term);
+}
+
+// For x <= 0: 2^n 2^r, where n is the nearest whole number. It gives no denormals.
+inline Floats two_to_the(Floats x) {
+  constexpr float kRounder = 0x1.8p23F;  // Adding it leaves n in the low bits.
+  constexpr std::array kTerms{taylor(0), taylor(1), taylor(2), taylor(3),
+                              taylor(4), taylor(5), taylor(6)};
+  const Floats rounded = x + kRounder, r = x - (rounded - kRounder), square = r * r;
+  const auto pair = [&](int k) { return kTerms[k] + r * kTerms[k + 1]; };
+  const Floats series =
+      pair(0) + square * pair(2) + square * square * (pair(4) + square * kTerms[6]);
+  const Bits result = std::bit_cast<Bits>(series) + (std::bit_cast<Bits>(rounded) << 23);
+  return x > -125 ? std::bit_cast<Floats>(result) : Floats{};
 }
 
 // Weights are summed in float over so many tokens, and those sums in double.
@@ -70,9 +79,7 @@ struct Weights {
   Weights(Logits logits, float largest, double temperature)
       : logits(logits),
         largest(largest),
-        scale(static_cast<float>(std::clamp<double>(1 / temperature,
-                                                    std::numeric_limits<float>::min(),
-                                                    std::numeric_limits<float>::max()))),
+        scale(static_cast<float>(std::clamp(std::numbers::log2e / temperature, 1e-37, 1e37))),
         sums((logits.size() + kSummed - 1) / kSummed) {
     for (size_t i = 0; i < sums.size(); ++i) {
       Floats sum{};
@@ -80,7 +87,7 @@ struct Weights {
       sums[i] = double{sum[0]} + sum[1] + sum[2] + sum[3];
     }
   }
-  Floats at(size_t first) const { return exp_of((lanes_at(logits, first) - largest) * scale); }
+  Floats at(size_t first) const { return two_to_the((lanes_at(logits, first) - largest) * scale); }
   double total() const { return std::accumulate(sums.begin(), sums.end(), 0.0); }
 
   Logits logits;

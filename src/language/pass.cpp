@@ -1,7 +1,6 @@
 #include "language/pass.h"
 
 #include <algorithm>
-#include <cstring>
 #include <numeric>
 
 #include "base/allowance.h"
