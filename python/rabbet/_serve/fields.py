@@ -1,4 +1,4 @@
-"""Reads a request's JSON. Each refusal names the field, and a field that nobody reads is refused."""
+"""Reads a request's JSON. Each refusal names the field, and one that nobody reads is refused."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ import math
 import re
 from typing import Any
 
+from rabbet._serve import limits
 from rabbet._serve.errors import ApiError
 
-MOST_DEPTH = 64
+
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _REPEATED = object()  # In the place of the values of a key that is given twice.
 
@@ -22,15 +23,15 @@ class Field:
         self._read: set[str] = set()
 
     @classmethod
-    def parse(cls, text: bytes | str, path: str = "") -> Field:
+    def parse(cls, text: bytearray | str, path: str = "") -> Field:
         """Its strings are Unicode, its numbers finite, its keys unique and its depth bounded."""
         try:
-            text = text.decode("utf-8-sig") if isinstance(text, bytes) else text
+            text = text if isinstance(text, str) else text.decode("utf-8-sig")
             value = json.loads(text, object_pairs_hook=_mark_repeated)
         except ValueError as error:
             raise cls(None, path).error(f"is not valid JSON: {error}") from None
         except RecursionError:
-            raise cls(None, path).error(f"is nested deeper than {MOST_DEPTH} levels") from None
+            raise cls(None, path).error(f"is nested deeper than {limits.DEPTH} levels") from None
         field = cls(value, path)
         field._check(0)
         return field
@@ -124,8 +125,8 @@ class Field:
 
     def _check(self, depth: int) -> None:
         value = self.value
-        if depth > MOST_DEPTH:
-            raise self.error(f"is nested deeper than {MOST_DEPTH} levels")
+        if depth > limits.DEPTH:
+            raise self.error(f"is nested deeper than {limits.DEPTH} levels")
         if value is _REPEATED:
             raise self.error("is given twice")
         if isinstance(value, float) and not math.isfinite(value):

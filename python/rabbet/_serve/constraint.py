@@ -1,0 +1,103 @@
+"""Holds a text to a grammar: llguidance says before each token which ones may come."""
+
+from __future__ import annotations
+
+import time
+
+from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
+
+from rabbet._language import LanguageModel
+from rabbet._serve import limits
+from rabbet._serve.errors import ApiError
+
+_LIMITS = LLParserLimits(verbose_errors=False)
+
+
+class Complete(Exception):
+    """Ends a text to which nothing can be added. A model may have no token for that."""
+
+
+class Vocabulary:
+    """A model's tokens, with the names that llguidance looks for."""
+
+    bos_token_id = None
+
+    def __init__(self, lm: LanguageModel) -> None:
+        self._lm = lm
+        # The one beyond the model's stands in if that has no stop token.
+        self.tokens = [*map(lm.token_bytes, range(lm.vocabulary)), b"<end>"]
+        self.stops = lm.stop_tokens or [lm.vocabulary]
+        self.eos_token_id = self.stops[0]
+        controls = [id for id in lm.control_tokens.values() if id < lm.vocabulary]
+        special = {*controls, *self.stops, lm.vocabulary}
+        self.special_token_ids = sorted(special)
+        self._plain = {data: id for id, data in enumerate(self.tokens) if id not in special}
+        self._longest = max(map(len, self._plain))
+
+    def __call__(self, data: bytes) -> list[int]:
+        """Tokens for what a grammar forces. They must spell exactly that."""
+        ids = self._lm.encode(data.decode(errors="replace"))
+        spelled = [self.tokens[id] for id in ids if id < self._lm.vocabulary]
+        if b"".join(spelled) == data and all(each in self._plain for each in spelled):
+            return ids
+        return self._longest_first(data)  # The tokenizer put a space in front, or normalized.
+
+    def _longest_first(self, data: bytes) -> list[int]:
+        ids, start = [], 0
+        while start < len(data):
+            ends = range(min(len(data), start + self._longest), start, -1)
+            end = next((end for end in ends if data[start:end] in self._plain), None)
+            if end is None:
+                break
+            ids.append(self._plain[data[start:end]])
+            start = end
+        return ids
+
+
+def tokenizer_of(lm: LanguageModel) -> LLTokenizer:
+    vocabulary = Vocabulary(lm)
+    return LLTokenizer(TokenizerWrapper(vocabulary), eos_token=vocabulary.stops)
+
+
+def fault_of(grammar: str, tokenizer: LLTokenizer) -> str:
+    """Why it cannot be compiled, or nothing."""
+    return LLMatcher.validate_grammar(grammar, tokenizer, limits=_LIMITS)
+
+
+class Constraint:
+    """The `allowed` of one generation. `param` is the field that the grammar came from."""
+
+    def __init__(self, matcher: LLMatcher, param: str) -> None:
+        self._matcher, self._param = matcher, param
+        self._seconds_left = limits.MASK_SECONDS
+
+    @classmethod
+    def compile(cls, grammar: str, tokenizer: LLTokenizer, param: str) -> Constraint:
+        constraint = cls(LLMatcher(tokenizer, grammar, log_level=0, limits=_LIMITS), param)
+        constraint(None)  # The first mask is often the hardest, and shows more faults.
+        return constraint
+
+    def copy(self) -> Constraint:
+        return Constraint(self._matcher.deep_copy(), self._param)
+
+    def __call__(self, last_token: int | None) -> bytes:
+        matcher, start = self._matcher, time.thread_time()
+        if last_token is not None:
+            matcher.consume_token(last_token)
+        mask = matcher.compute_bitmask()
+        if matcher.is_error():
+            raise unenforceable(matcher.get_error(), self._param)
+        if matcher.is_stopped():
+            if not matcher.is_accepting():
+                raise unenforceable("no token of this model can go on from here", self._param)
+            raise Complete
+        self._seconds_left += limits.MASK_SECONDS_PER_TOKEN - (time.thread_time() - start)
+        if self._seconds_left < 0:
+            raise unenforceable("it takes too much time for each token", self._param)
+        self._seconds_left = min(self._seconds_left, limits.MASK_SECONDS)
+        return mask
+
+
+def unenforceable(reason: str, param: str) -> ApiError:
+    reason = " ".join(reason.replace("<non-verbose/>", "").split())[:500]
+    return ApiError(f"the schema cannot be enforced: {reason}", param, code="invalid_json_schema")
