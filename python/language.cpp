@@ -101,6 +101,11 @@ void bind_language_model(nb::module_& module) {
              const std::string_view text = view_of(bytes);
              return result_of([&] { return self.encode(text, special); });
            })
+      .def("_encode_prompt",
+           [](const LanguageModel& self, const nb::bytes& bytes) {
+             const std::string_view text = view_of(bytes);
+             return result_of([&] { return self.encode_prompt(text); });
+           })
       .def("_encode_around",
            [](const LanguageModel& self, const nb::bytes& bytes,
               const std::vector<LanguageModel::TextRange>& plain) {

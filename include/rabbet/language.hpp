@@ -94,6 +94,8 @@ class RABBET_EXPORT LanguageModel {
 
   /// Adds nothing. Without `special`, what spells a control token stays text.
   std::vector<int32_t> encode(std::string_view text, bool special = false) const;
+  /// The tokens that `generate` makes of a text.
+  std::vector<int32_t> encode_prompt(std::string_view text, bool special = false) const;
   /// As `encode` with `special`, but no byte of the `plain` ranges becomes part of a control token.
   /// They are in order, and neither overlap nor cut a character.
   std::vector<int32_t> encode_around(std::string_view text, std::span<const TextRange> plain) const;

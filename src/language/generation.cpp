@@ -1,6 +1,4 @@
 // Batch and Generation, the handles to a scheduler and to one of its texts.
-#include <algorithm>
-
 #include "language/scheduler.h"
 #include "language/sole_use.h"
 #include "runtime/guarded.h"
@@ -63,13 +61,7 @@ Generation Batch::generate(std::span<const int32_t> prompt, const GenerateOption
 
 Generation Batch::generate(std::string_view prompt, const GenerateOptions& options) {
   return guarded([&] {
-    const Tokenizer& tokenizer = impl_->model().tokenizer();
-    std::vector<int32_t> ids = tokenizer.encode(prompt, options.special);
-    const std::span<const int32_t> prefix = tokenizer.prompt_prefix();
-    if (std::ranges::mismatch(prefix, ids).in1 != prefix.end()) {
-      ids.insert(ids.begin(), prefix.begin(), prefix.end());
-    }
-    return generate(ids, options);
+    return generate(impl_->model().tokenizer().encode_prompt(prompt, options.special), options);
   });
 }
 

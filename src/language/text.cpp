@@ -10,6 +10,10 @@ std::vector<int32_t> LanguageModel::encode(std::string_view text, bool special) 
   return guarded([&] { return impl_->tokenizer().encode(text, special); });
 }
 
+std::vector<int32_t> LanguageModel::encode_prompt(std::string_view text, bool special) const {
+  return guarded([&] { return impl_->tokenizer().encode_prompt(text, special); });
+}
+
 std::vector<int32_t> LanguageModel::encode_around(std::string_view text,
                                                   std::span<const TextRange> plain) const {
   return guarded([&] { return impl_->tokenizer().encode_around(text, plain); });

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from rabbet._chat.call_format import ATOM, CallFormat, function_of
 
-__all__ = ["CallFormat", "CallReader", "ToolCall"]
+__all__ = ["CallFormat", "CallReader", "ToolCall", "marker_of"]
 
 # Models mix these up, whichever their templates use.
 _ARGUMENT_KEYS = ("arguments", "parameters")
@@ -35,7 +35,7 @@ class CallReader:
         self._format = format
         self._names = [function_of(tool)["name"] for tool in tools]
         self._held = ""
-        self._marker = _marker(format.opening)
+        self._marker = marker_of(format.opening)
         self._may_call = True
         # Without a marker, only a whole answer is a call. A control token may announce it.
         announced = "|".join(map(re.escape, format.controls)) or "(?!)"
@@ -114,7 +114,7 @@ class CallReader:
         return found[1], *_read_json(text, found.end())
 
 
-def _marker(opening: str) -> str:
+def marker_of(opening: str) -> str:
     """What shows within a text that calls begin. A lone sign, such as "[", would not."""
     atoms = ATOM.findall(opening)
     return atoms[0] if atoms and len(atoms[0]) > 1 else ""

@@ -13,10 +13,12 @@ import uvicorn
 
 from rabbet._chat.options import add_model_options, count, load_options
 from rabbet._core import Error
+from rabbet._language import load_language_model
 from rabbet._serve.app import make_app
 from rabbet._serve.connection import Connection
+from rabbet._serve.generating import Generating
 from rabbet._serve.guard import Guard
-from rabbet._serve.service import open_service
+from rabbet._serve.service import Service
 
 _KEY_VARIABLE = "RABBET_API_KEY"
 
@@ -72,7 +74,7 @@ def _serve(args: argparse.Namespace) -> None:
     # The socket comes first, so that its faults are known before a long load.
     with (
         _listen(args.host, args.port, args.api_key is not None) as listener,
-        closing(open_service(args.model, args.parallel, load_options(args))) as service,
+        closing(_open(args)) as service,
     ):
         address, port = listener.getsockname()[:2]
         local_name = args.host if ipaddress.ip_address(address).is_loopback else None
@@ -94,6 +96,10 @@ def _serve(args: argparse.Namespace) -> None:
         host = f"[{address}]" if ":" in address else address
         print(f"Serving {name!a} at http://{host}:{port}/v1", flush=True)
         _Server(config).run([listener])
+
+
+def _open(args: argparse.Namespace) -> Service:
+    return Generating(load_language_model(args.model, **load_options(args)), args.parallel)
 
 
 def _listen(host: str, port: int, has_key: bool) -> socket.socket:

@@ -10,8 +10,8 @@ from typing import Any
 from rabbet._serve import limits
 from rabbet._serve.errors import ApiError
 
-
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_CONTAINERS: dict[type, str] = {dict: "an object", list: "a list"}
 _REPEATED = object()  # In the place of the values of a key that is given twice.
 
 
@@ -117,7 +117,7 @@ class Field:
         return type(self.value) in (int, float) and least <= self.value <= most
 
     def _expected(self, what: str) -> ApiError:
-        found = {dict: "an object", list: "a list"}.get(type(self.value)) or json.dumps(self.value)
+        found = _CONTAINERS.get(type(self.value)) or json.dumps(self.value)
         return self.error(f"must be {what}, not {_short(found)}")
 
     def _path_of(self, name: str) -> str:

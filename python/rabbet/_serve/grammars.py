@@ -69,7 +69,7 @@ class Grammars:
         return Constraint.compile(json.dumps({"grammars": parts}), self._tokenizer, param)
 
     def _bound(self, format: CallFormat, tool: Tool) -> dict[str, Any]:
-        """Its arguments fit its schema. If it is not strict, any object will do where that fails."""
+        """Held to its schema. If that cannot be and it is not strict, any object will do."""
         try:
             function = {"name": tool.name, "parameters": enforceable(tool.parameters)}
             if fault := fault_of(format.grammar([function], False), self._tokenizer):

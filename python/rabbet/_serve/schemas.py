@@ -13,7 +13,10 @@ _EXACT = 2**53  # It holds numbers as doubles.
 _BY_NAME = ("properties", "patternProperties", "$defs", "definitions")
 _NOTES = ("default", "examples", "description", "title")
 _UPPER, _LOWER = ("maximum", "exclusiveMaximum"), ("minimum", "exclusiveMinimum")
-_NO_RULES = {"uniqueItems": [False], "propertyNames": [True, {}, {"type": "string"}]}
+_NO_RULES: dict[str, list[Any]] = {
+    "uniqueItems": [False],
+    "propertyNames": [True, {}, {"type": "string"}],
+}
 
 
 def enforceable(schema: Field) -> dict[str, Any]:

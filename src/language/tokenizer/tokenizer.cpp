@@ -1,5 +1,6 @@
 #include "language/tokenizer/tokenizer.h"
 
+#include <algorithm>
 #include <filesystem>
 
 #include "formats/decoder/model_folder.h"
@@ -86,6 +87,15 @@ Tokenizer::~Tokenizer() = default;
 std::vector<int32_t> Tokenizer::encode(std::string_view text, bool special) const {
   const TextRange all(0, text.size());
   return encode_around(text, {&all, special ? 0U : 1U});
+}
+
+std::vector<int32_t> Tokenizer::encode_prompt(std::string_view text, bool special) const {
+  std::vector<int32_t> ids = encode(text, special);
+  const std::span<const int32_t> prefix = prompt_prefix();
+  if (std::ranges::mismatch(prefix, ids).in1 != prefix.end()) {
+    ids.insert(ids.begin(), prefix.begin(), prefix.end());
+  }
+  return ids;
 }
 
 std::vector<int32_t> Tokenizer::encode_around(std::string_view text,

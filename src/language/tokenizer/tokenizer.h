@@ -27,6 +27,8 @@ class Tokenizer {
   // Adds nothing. Without `special`, what spells a control token stays text. Fails unless `text` is
   // UTF-8.
   std::vector<int32_t> encode(std::string_view text, bool special) const;
+  // With the `prompt_prefix` in front, unless it is there.
+  std::vector<int32_t> encode_prompt(std::string_view text, bool special) const;
   // Control tokens count unless they touch one of these ranges of bytes, which are in order.
   std::vector<int32_t> encode_around(std::string_view text,
                                      std::span<const std::pair<size_t, size_t>> plain) const;

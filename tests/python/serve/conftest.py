@@ -3,10 +3,9 @@
 from functools import partial
 
 import pytest
+import rabbet
 from support import served_models
 from support.servers import serving
-
-import rabbet
 
 SCRIPTS = {
     "call": ["Let me see. <ca", 'll>{"name": "add", "argu', 'ments": {"a": 1, "b": 2}}</call>'],

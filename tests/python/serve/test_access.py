@@ -7,11 +7,10 @@ import subprocess
 from contextlib import closing
 
 import pytest
-from starlette.responses import Response
-from support.servers import HOST, command_of, serving
-
 from rabbet._serve import main
 from rabbet._serve.guard import Guard
+from starlette.responses import Response
+from support.servers import HOST, command_of, serving
 
 COMPLETIONS, BODY = "/v1/completions", {"prompt": "a", "max_tokens": 1}
 

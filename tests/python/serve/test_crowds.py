@@ -8,14 +8,13 @@ from contextlib import ExitStack, closing
 import numpy as np
 import openai
 import pytest
-from support.served_models import STOP, babbler, byte_tokenizer
-from support.servers import SECONDS, read, serving
-
 import rabbet
 from rabbet._serve.driver import Driver, Job
 from rabbet._serve.errors import ApiError
 from rabbet._serve.fields import Field
 from rabbet._serve.order import read_order
+from support.served_models import STOP, babbler, byte_tokenizer
+from support.servers import SECONDS, read, serving
 
 PATH, KEY = "/v1/completions", "sesame"
 POISON = 0  # After this token the logits are NaN.
