@@ -64,6 +64,8 @@ class ChatReader:
             raise body["stop"].error(
                 "could cut the JSON that response_format or tool_choice asks for"
             )
+        if tools and tools.is_required:
+            schema = None  # The answer has no content.
         if schema or (tools and tools.need_grammar):
             order.compile = partial(self._grammars.compile, schema, tools)
 

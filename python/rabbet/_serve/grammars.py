@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from llguidance import LLMatcher, LLTokenizer
+from llguidance import LLTokenizer
 
 from rabbet._chat.tools import CallFormat, marker_of
 from rabbet._language import LanguageModel
@@ -47,26 +47,24 @@ class Grammars:
 
     def compile(self, schema: Field | None, tools: Tools | None) -> Constraint:
         """With both, the answer is either JSON or calls."""
-        content = None
+        parts: dict[str, dict[str, Any]] = {}
         if schema is not None:
-            content = {**enforceable(schema), "x-guidance": _JSON_OPTIONS}
-        if tools is None:
-            grammar = LLMatcher.grammar_from_json_schema(json.dumps(content))
-            return Constraint.compile(grammar, self._tokenizer, "response_format")
-
-        format = tools.format
-        if tools.is_required:
-            start = "start: @calls"
-        elif content is not None:
-            start = f"start: @calls | content\ncontent: %json {json.dumps(content)}"
-        else:
-            start, format = _text_or_calls(format)
-        calls = format.grammar(
-            [self._bound(format, each) for each in tools.allowed], tools.parallel
-        )
-        parts = [{"lark_grammar": start}, {"name": "calls", "lark_grammar": calls}]
-        param = "tools" if content is None or tools.is_required else "response_format"
-        return Constraint.compile(json.dumps({"grammars": parts}), self._tokenizer, param)
+            parts["json"] = {"json_schema": enforceable(schema) | {"x-guidance": _JSON_OPTIONS}}
+        start = "start: @json"
+        if tools is not None:
+            format = tools.format
+            if schema is not None:
+                start = "start: @json | @calls"
+            elif tools.is_required:
+                start = "start: @calls"
+            else:
+                start, format = _text_or_calls(format)
+            functions = [self._bound(format, tool) for tool in tools.allowed]
+            parts["calls"] = {"lark_grammar": format.grammar(functions, tools.parallel)}
+        named = [{"name": name, **part} for name, part in parts.items()]
+        grammar = json.dumps({"grammars": [{"lark_grammar": start}, *named]})
+        param = "tools" if schema is None else "response_format"
+        return Constraint.compile(grammar, self._tokenizer, param)
 
     def _bound(self, format: CallFormat, tool: Tool) -> dict[str, Any]:
         """Held to its schema. If that cannot be and it is not strict, any object will do."""

@@ -1,5 +1,6 @@
 """The servers that these tests share."""
 
+import warnings
 from functools import partial
 
 import pytest
@@ -17,6 +18,12 @@ SCRIPTS = {
     "stranger": ['<call>{"name": "rm", "arguments": {}}</call>'],
     "talk": ["One,", " two,", " three."],
 }
+
+
+@pytest.fixture(autouse=True)
+def _take_completions():
+    """The openai package calls that endpoint deprecated."""
+    warnings.filterwarnings("ignore", "deprecated$", DeprecationWarning)
 
 
 @pytest.fixture(scope="session")

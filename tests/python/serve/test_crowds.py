@@ -112,7 +112,7 @@ def test_a_failure_is_answered_and_logged_without_the_prompt(narrow):
     poisoned = {"prompt": "a secret", "logit_bias": {POISON: 100}}
     response = narrow.post(PATH + "?q=secret", poisoned)
     assert (response.status, response.error["type"]) == (500, "server_error")
-    with pytest.raises(openai.APIError, match="NaN"):
+    with pytest.raises(openai.APIError, match="is nan"):
         list(narrow.client.completions.create(model="", stream=True, **poisoned))
     assert narrow.post(PATH, SHORT).json()["choices"] == before
     assert "a request failed" in narrow.log()

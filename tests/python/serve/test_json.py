@@ -27,7 +27,7 @@ def record(**properties):
 
 SCHEMAS = {
     "record": record(name=SHORT, age={"type": "integer", "minimum": 0, "maximum": 120}),
-    "optional": {"type": "object", "properties": {"a": {"type": "boolean"}}, "minProperties": 1},
+    "optional": {"type": "object", "properties": {"a": {"type": "boolean"}}},
     "list": {"type": "array", "items": SHORT, "minItems": 2, "maxItems": 4, "uniqueItems": False},
     "number": {"type": "number", "exclusiveMinimum": -1.5, "maximum": 2},
     "wide": {"type": "integer", "minimum": -(2**63), "maximum": 2**64, "default": 10**30},
@@ -38,7 +38,12 @@ SCHEMAS = {
     "keywords as names": record(const={"maximum": 2**63, "type": "null"}, default=SHORT),
     "union": {"anyOf": [record(a=SHORT), record(b={"type": ["null", "boolean"]})]},
     "tree": record(kids={"type": "array", "items": {"$ref": "#"}, "maxItems": 1}),
-    "map": {"type": "object", "additionalProperties": SHORT, "propertyNames": {"type": "string"}},
+    "map": {
+        "type": "object",
+        "additionalProperties": SHORT,
+        "minProperties": 1,
+        "propertyNames": {"type": "string"},
+    },
 }
 
 

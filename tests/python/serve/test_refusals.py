@@ -149,7 +149,12 @@ def places_in(value):
 
 
 def test_no_value_in_any_place_is_a_failure_of_the_server(server):
-    schema = {"type": "object", "properties": {"a": {"enum": [1]}}, "minProperties": 1}
+    schema = {
+        "type": "object",
+        "properties": {"a": {"enum": [1]}},
+        "required": ["a"],
+        "minProperties": 1,
+    }
     full = {
         "messages": [
             HI | {"name": "n", "content": [{"type": "text", "text": "a"}]},

@@ -45,16 +45,14 @@ def said(server, cue, **settings):
     return whole
 
 
-@pytest.mark.parametrize("tools", [TOOLS, STRICT])
-def test_calls_come_back_parsed(scripted, tools):
-    ask = partial(said, scripted, tools=tools)
+def test_calls_come_back_parsed(scripted):
+    ask = partial(said, scripted)
     add, say = ("add", {"a": 3, "b": 4}), ("say", {"text": "é"})
     assert summary(ask("talk")) == ("One, two, three.", [], "stop")
-    if tools is TOOLS:  # A grammar would not let the script's long tokens through.
-        assert summary(ask("call")) == ("Let me see.", [("add", {"a": 1, "b": 2})], "tool_calls")
-        assert summary(ask("two")) == (None, [add, say], "tool_calls")
-        assert summary(ask("two", parallel_tool_calls=False)) == (None, [add], "tool_calls")
-        assert len({call.id for call in ask("two").message.tool_calls}) == 2
+    assert summary(ask("call")) == ("Let me see.", [("add", {"a": 1, "b": 2})], "tool_calls")
+    assert summary(ask("two")) == (None, [add, say], "tool_calls")
+    assert summary(ask("two", parallel_tool_calls=False)) == (None, [add], "tool_calls")
+    assert len({call.id for call in ask("two").message.tool_calls}) == 2
 
 
 def test_what_is_no_call_stays_content(scripted):
@@ -65,6 +63,7 @@ def test_what_is_no_call_stays_content(scripted):
 
 def test_strict_binds_a_call_that_the_model_chose_to_make(scripted):
     assert summary(said(scripted, "unfit"))[1] == [("add", {"a": "x"})]
+    assert summary(said(scripted, "talk", tools=STRICT)) == ("One, two, three.", [], "stop")
     choice = said(scripted, "unfit", tools=STRICT)
     assert (choice.message.content, valid_names(choice)) == ("Well", ["add"])
 
@@ -110,6 +109,7 @@ def test_forced_calls(forced):
 
 def test_json_or_a_call(forced):
     ask, _ = forced
+    ask = partial(ask, logit_bias={byte_tokenizer().token_to_id("<"): 2})
     schema = {"type": "object", "properties": {"x": DIGIT}, "additionalProperties": False}
     either = {"type": "json_schema", "json_schema": {"name": "s", "schema": schema}}
     choices = ask(tools=TOOLS, response_format=either, parallel_tool_calls=False, n=48).choices
