@@ -13,9 +13,12 @@ import uvicorn
 
 from rabbet._chat.options import add_model_options, count, load_options
 from rabbet._core import Error
+from rabbet._encoder import Encoder, is_encoder
+from rabbet._hub import local_path
 from rabbet._language import load_language_model
 from rabbet._serve.app import make_app
 from rabbet._serve.connection import Connection
+from rabbet._serve.encoding import Encoding
 from rabbet._serve.generating import Generating
 from rabbet._serve.guard import Guard
 from rabbet._serve.service import Service
@@ -99,7 +102,11 @@ def _serve(args: argparse.Namespace) -> None:
 
 
 def _open(args: argparse.Namespace) -> Service:
-    return Generating(load_language_model(args.model, **load_options(args)), args.parallel)
+    path, options = local_path(args.model), load_options(args)
+    if not is_encoder(path):
+        return Generating(load_language_model(path, **options), args.parallel)
+    shared = {name: value for name, value in options.items() if name not in ("context", "cache")}
+    return Encoding(Encoder(path, **shared))
 
 
 def _listen(host: str, port: int, has_key: bool) -> socket.socket:

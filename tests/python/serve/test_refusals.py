@@ -148,7 +148,9 @@ def places_in(value):
             yield from ((key, *rest) for rest in places_in(inner))
 
 
-def test_no_value_in_any_place_is_a_failure_of_the_server(server):
+@pytest.mark.slow(share=0.25)
+@pytest.mark.parametrize("odd", [None, True, 0, 5e-324, -(10**30), "\0", [[]], {"": {}}], ids=repr)
+def test_no_value_in_any_place_is_a_failure_of_the_server(server, odd):
     schema = {
         "type": "object",
         "properties": {"a": {"enum": [1]}},
@@ -177,13 +179,12 @@ def test_no_value_in_any_place_is_a_failure_of_the_server(server):
     full = json.loads(json.dumps(full))  # No part is shared.
     assert server.post(CHAT, full | {"max_tokens": 1}).status == 200
     for *way, last in places_in(full):
-        for odd in None, True, 0, 5e-324, -(10**30), "\0", [[]], {"": {}}:
-            body = inner = copy.deepcopy(full)
-            for key in way:
-                inner = inner[key]
-            inner[last] = odd
-            response = server.post(CHAT, body | {"max_tokens": 1})
-            assert response.status == 200 or response.error["param"], (way, last, odd)
+        body = inner = copy.deepcopy(full)
+        for key in way:
+            inner = inner[key]
+        inner[last] = odd
+        response = server.post(CHAT, body | {"max_tokens": 1})
+        assert response.status == 200 or response.error["param"], (way, last)
     assert server.log() == ""
 
 

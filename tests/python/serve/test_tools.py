@@ -109,14 +109,18 @@ def test_forced_calls(forced):
 
 def test_json_or_a_call(forced):
     ask, _ = forced
-    ask = partial(ask, logit_bias={byte_tokenizer().token_to_id("<"): 2})
     schema = {"type": "object", "properties": {"x": DIGIT}, "additionalProperties": False}
     either = {"type": "json_schema", "json_schema": {"name": "s", "schema": schema}}
-    choices = ask(tools=TOOLS, response_format=either, parallel_tool_calls=False, n=48).choices
-    assert {each.finish_reason for each in choices} == {"stop", "tool_calls"}
-    for each in choices:
-        if not valid_names(each):
-            jsonschema.validate(json.loads(each.message.content), schema)
+
+    def urged(*tokens):
+        biases = dict.fromkeys(map(byte_tokenizer().token_to_id, tokens), 50)
+        biases[byte_tokenizer().token_to_id('{"')] = 25
+        settings = {"response_format": either, "parallel_tool_calls": False, "logit_bias": biases}
+        return ask(tools=TOOLS, **settings).choices
+
+    assert all(valid_names(each) for each in urged("<", "<|begin|>", "n"))
+    for each in urged("x"):
+        jsonschema.validate(json.loads(each.message.content), schema)
 
 
 def test_a_strict_call_that_has_begun_is_finished(forced):
