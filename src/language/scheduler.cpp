@@ -152,16 +152,22 @@ void Scheduler::feed(std::span<Job* const> jobs, int64_t size) {
   const Logits logits = pass_.fetch_logits(rows);
   const int64_t vocabulary = model_->vocabulary;
   for (int64_t i = 0; i < std::ssize(jobs); ++i) {
-    Job& job = *jobs[i];
-    job.place->length = std::ssize(job.place->tokens);
-    if (job.progress->ended()) continue;
-    try {
-      const Logits own = i < rows ? logits.subspan(i * vocabulary, vocabulary) : Logits();
-      job.place->tokens.push_back(job.add_token(own, pass_.token(i)));
-    } catch (...) {
-      if (!std::current_exception()) throw;  // The thread itself is being ended.
-      job.progress->fail_with(std::current_exception());
-    }
+    const Logits own = i < rows ? logits.subspan(i * vocabulary, vocabulary) : Logits();
+    add_token(*jobs[i], own, pass_.token(i));
+  }
+}
+
+void Scheduler::add_token(Job& job, Logits logits, int32_t drawn) {
+  Places::Place& place = *job.place;
+  place.length = std::ssize(place.tokens);
+  if (job.progress->ended()) return;
+  try {
+    place.tokens.push_back(job.add_token(logits, drawn));
+  } catch (...) {
+    if (!std::current_exception()) throw;  // The thread itself is being ended.
+    job.progress->fail_with(std::current_exception());
+    // On a GPU a NaN may have reached the earlier tokens of its pass, so none is fit for reuse.
+    if (!logits.empty() && likeliest(logits) < 0) place.length = 0;
   }
 }
 

@@ -37,6 +37,8 @@ class Scheduler {
   // One pass, over at most `size` tokens of each. It may do nothing, and leave them for the next.
   void feed(std::span<Job* const> jobs, int64_t size);
   bool run_for(std::span<Job* const> jobs);
+  // After a pass that has fed all of its tokens. A failure ends only this job.
+  static void add_token(Job& job, Logits logits, int32_t drawn);
 
   std::shared_ptr<const LoadedModel> model_;
   int64_t size_;

@@ -75,6 +75,7 @@ def test_nans_end_one_generation_and_harm_no_other_then_or_later(tiny, lm):
     for generation in [batch.generate([POISON] * 120) for _ in range(4)]:
         with pytest.raises(rabbet.Error, match="logit of 0 is -?nan"):
             next(generation)
+    assert batch.generate([POISON] * 120).cached_size == 0
     prompts = [IDS[:1], IDS[10:15], IDS[20:60]]
     sick, *healthy = [batch.generate(prompt, 6) for prompt in [[POISON], *prompts]]
     for prompt, generation in zip(prompts, healthy, strict=True):
