@@ -12,10 +12,10 @@ import pytest
 import rabbet
 from PIL import Image
 from rabbet import DeviceTensor
-from support import drivers, gpu_cases
+from support import gpu_cases
 from support.arrays import assert_same, random_array
 from support.backends import CUDA, DEVICES
-from support.needs import benchmark_model, missing, need_package, need_tool
+from support.needs import benchmark_model, missing, need_tool
 from support.onnx_builder import Graph, ort_run
 
 from bench import models as known
@@ -258,21 +258,6 @@ def test_misused_device_tensors_are_refused():
 def test_bench_reports_the_resident_time(device, cli, tmp_path):
     done = cli("bench", saved(tmp_path, affine()), "--backend", device, "--runs", 3, "--json")
     assert json.loads(done.stdout)["resident_median_ms"] > 0
-
-
-@pytest.fixture(scope="session")
-def idle_cuda(tmp_path_factory, command):
-    """An environment in which `cuda` is a driver that runs nothing, under NVRTC from its wheel."""
-    need_package("nvidia")
-    import nvidia
-
-    site = tmp_path_factory.mktemp("site")
-    (site / "nvidia").symlink_to(next(iter(nvidia.__path__)))
-    (folder := site / "rabbet" / "lib").mkdir(parents=True)
-    for library in command.resolve().parent.glob("librabbet.so*"):
-        (folder / library.name).symlink_to(library)
-    drivers.build("idle_cuda.c", folder / "libcuda.so.1")
-    return os.environ | {"LD_LIBRARY_PATH": f"{folder}:{os.environ.get('LD_LIBRARY_PATH', '')}"}
 
 
 def test_finds_nvrtc_in_its_wheel(idle_cuda, cli, tmp_path):

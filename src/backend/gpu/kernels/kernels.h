@@ -20,6 +20,7 @@ void write(Writer& k, const Scatter& op);
 void write(Writer& k, const Softmax& op);
 void write(Writer& k, const Norm& op);
 void write(Writer& k, const Attention& op);
+void write(Writer& k, const Sample& op);
 
 // For argmax and argmin, which find a position and not a value.
 void write_arg_reduce(Writer& k, const Reduce& op);
