@@ -12,18 +12,20 @@ Value sort_and_draw(Value logits, Value settings) {
   const Value temperature = setting(Sample::kTemperature), top_k = setting(Sample::kTopK);
   const Value sorted = emit(TopK{1, size}, {logits}), peak = slice(sorted, 1, 0, 1);
   const Value place = positions(logits.builder(), size, 1, 2, DType::f32);
-  const auto weight = [&](Value x) { return exp((x - peak) / temperature); };
+  // A running sum of floats would lose the smallest weights.
+  const auto wide = [](Value x) { return cast(x, DType::f64); };
+  const auto weight = [&](Value x) { return wide(exp((x - peak) / temperature)); };
   const auto least = [&](Value kept) { return reduce(min, where(kept, sorted, kEndless), {1}); };
 
   const Value among_k = sorted >= least((top_k <= 0) | (place < top_k));
   const Value ranked = where(among_k, weight(sorted), 0);
   const Value before = emit(Prefix{.axis = 1, .exclusive = true}, {ranked});
-  const Value top_p = setting(Sample::kTopP);
+  const Value top_p = wide(setting(Sample::kTopP));
   const Value among_p = (top_p >= 1) | (place < 1) | (before < top_p * reduce(sum, ranked, {1}));
   const Value kept =
-      (logits >= least(among_k & among_p)) & (weight(logits) >= setting(Sample::kMinP));
+      (logits >= least(among_k & among_p)) & (weight(logits) >= wide(setting(Sample::kMinP)));
   const Value passed = emit(Prefix{1}, {where(kept, weight(logits), 0)});
-  const Value target = setting(Sample::kDraw) * slice(passed, 1, size - 1, 1);
+  const Value target = wide(setting(Sample::kDraw)) * slice(passed, 1, size - 1, 1);
   const Value drawn = reduce(argmax, cast(passed > target, DType::f32), {1});
 
   const Value odd = reduce(max, cast(not_equal(logits, logits), DType::f32), {1});
