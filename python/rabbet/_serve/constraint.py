@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import time
+from dataclasses import dataclass, replace
+from functools import reduce
 
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
@@ -64,38 +66,68 @@ def fault_of(grammar: str, tokenizer: LLTokenizer) -> str:
     return LLMatcher.validate_grammar(grammar, tokenizer, limits=_LIMITS)
 
 
-class Constraint:
-    """The `allowed` of one generation. `param` is the field that the grammar came from."""
+@dataclass
+class _Way:
+    """A grammar that the text fits so far, and the field that it came from."""
 
-    def __init__(self, matcher: LLMatcher, param: str) -> None:
-        self._matcher, self._param = matcher, param
+    matcher: LLMatcher
+    param: str
+    mask: bytes = b""
+
+    def has(self, token: int) -> bool:
+        return bool(self.mask[token // 8] >> token % 8 & 1)
+
+    def go_on(self, token: int | None) -> None:
+        if token is not None:
+            self.matcher.consume_token(token)
+        self.mask = self.matcher.compute_bitmask()
+        if self.matcher.is_error():
+            raise unenforceable(self.matcher.get_error(), self.param)
+        if self.matcher.is_stopped() and not self.matcher.is_accepting():
+            raise unenforceable("no token of this model can go on from here", self.param)
+
+
+class Constraint:
+    """The `allowed` of one generation, whose text must fit one of several grammars.
+
+    They are not joined, since one lexer would take the start of one for that of another.
+    """
+
+    def __init__(self, ways: list[_Way]) -> None:
+        self._ways = ways
         self._seconds_left = limits.MASK_SECONDS
 
     @classmethod
-    def compile(cls, grammar: str, tokenizer: LLTokenizer, param: str) -> Constraint:
-        constraint = cls(LLMatcher(tokenizer, grammar, log_level=0, limits=_LIMITS), param)
-        constraint(None)  # The first mask is often the hardest, and shows more faults.
-        return constraint
+    def compile(cls, grammars: dict[str, str], tokenizer: LLTokenizer) -> Constraint:
+        """Each is under the name of its field."""
+        ways = [
+            _Way(LLMatcher(tokenizer, grammar, log_level=0, limits=_LIMITS), param)
+            for param, grammar in grammars.items()
+        ]
+        for way in ways:
+            way.go_on(None)  # The first mask is often the hardest, and shows more faults.
+        return cls(ways)
 
     def copy(self) -> Constraint:
-        return Constraint(self._matcher.deep_copy(), self._param)
+        return Constraint([replace(way, matcher=way.matcher.deep_copy()) for way in self._ways])
 
     def __call__(self, last_token: int | None) -> bytes:
-        matcher, start = self._matcher, time.thread_time()
+        start = time.thread_time()
         if last_token is not None:
-            matcher.consume_token(last_token)
-        mask = matcher.compute_bitmask()
-        if matcher.is_error():
-            raise unenforceable(matcher.get_error(), self._param)
-        if matcher.is_stopped():
-            if not matcher.is_accepting():
-                raise unenforceable("no token of this model can go on from here", self._param)
+            self._ways = [way for way in self._ways if way.has(last_token)]
+            for way in self._ways:
+                way.go_on(last_token)
+        if all(way.matcher.is_stopped() for way in self._ways):
             raise Complete
         self._seconds_left += limits.MASK_SECONDS_PER_TOKEN - (time.thread_time() - start)
         if self._seconds_left < 0:
-            raise unenforceable("it takes too much time for each token", self._param)
+            raise unenforceable("it takes too much time for each token", self._ways[0].param)
         self._seconds_left = min(self._seconds_left, limits.MASK_SECONDS)
-        return mask
+        return reduce(_either, (way.mask for way in self._ways))
+
+
+def _either(one: bytes, other: bytes) -> bytes:
+    return (int.from_bytes(one) | int.from_bytes(other)).to_bytes(len(one))
 
 
 def unenforceable(reason: str, param: str) -> ApiError:

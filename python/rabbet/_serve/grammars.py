@@ -47,24 +47,20 @@ class Grammars:
 
     def compile(self, schema: Field | None, tools: Tools | None) -> Constraint:
         """With both, the answer is either JSON or calls."""
-        parts: dict[str, dict[str, Any]] = {}
+        grammars = {}
         if schema is not None:
-            parts["json"] = {"json_schema": enforceable(schema) | {"x-guidance": _JSON_OPTIONS}}
-        start = "start: @json"
+            content = enforceable(schema) | {"x-guidance": _JSON_OPTIONS}
+            grammars["response_format"] = json.dumps({"grammars": [{"json_schema": content}]})
         if tools is not None:
-            format = tools.format
-            if schema is not None:
-                start = "start: @json | @calls"
-            elif tools.is_required:
-                start = "start: @calls"
-            else:
+            start, format = "start: @calls", tools.format
+            if schema is None and not tools.is_required:
                 start, format = _text_or_calls(format)
-            functions = [self._bound(format, tool) for tool in tools.allowed]
-            parts["calls"] = {"lark_grammar": format.grammar(functions, tools.parallel)}
-        named = [{"name": name, **part} for name, part in parts.items()]
-        grammar = json.dumps({"grammars": [{"lark_grammar": start}, *named]})
-        param = "tools" if schema is None else "response_format"
-        return Constraint.compile(grammar, self._tokenizer, param)
+            calls = format.grammar(
+                [self._bound(format, each) for each in tools.allowed], tools.parallel
+            )
+            parts = [{"lark_grammar": start}, {"name": "calls", "lark_grammar": calls}]
+            grammars["tools"] = json.dumps({"grammars": parts})
+        return Constraint.compile(grammars, self._tokenizer)
 
     def _bound(self, format: CallFormat, tool: Tool) -> dict[str, Any]:
         """Held to its schema. If that cannot be and it is not strict, any object will do."""
