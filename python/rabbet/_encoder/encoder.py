@@ -48,6 +48,8 @@ class Encoder:
             raise failure("model", f"'{path}': a limit of {self.most_tokens} tokens is too low")
 
         probes = self.read(["a", "Quick, 12 zebras vex him!"], truncate=True)
+        if not all(len(probe.ids) for probe in probes):
+            raise failure("model", f"'{path}': the tokenizer gives no tokens for plain text")
         self._network.keep_texts_apart(*probes)
         ((_, output),) = self._network.run(probes[:1], _go_on)
         is_score = self._network.output == "logits" or output.shape in ((), (1,))

@@ -41,12 +41,13 @@ class Network:
 
     def keep_texts_apart(self, short: Tokens, other: Tokens) -> None:
         """Dynamic quantization takes its scales from the whole batch. Such a network runs each
-        text alone and unpadded. It shows in that `short` changes with its neighbour."""
+        text alone and unpadded. It shows in that `short` changes with what surrounds it."""
         if self._fixed_batch == 1 or not self._is_batched:
             self._is_padded = False
             return
         length = self._length_for(len(other.ids))
-        first, second = (self._run([short, each], length)[0] for each in (short, other))
+        first = self._run([short, short], length, self._padding)[0]
+        second = self._run([short, other], length, other.ids[len(other.ids) // 2])[0]
         self._is_batched = self._is_padded = np.array_equal(first, second)
 
     def run(
@@ -61,9 +62,8 @@ class Network:
                 check()
                 count = self._batch_for(len(indices), length)
                 batch, indices = indices[:count], indices[count:]
-                rows = self._run([texts[index] for index in batch], length)
-                for index, row in zip(batch, rows, strict=False):
-                    yield index, row[: len(texts[index].ids)] if row.ndim == 2 else row
+                rows = self._run([texts[index] for index in batch], length, self._padding)
+                yield from zip(batch, rows, strict=True)
 
     def _length_for(self, tokens: int) -> int:
         """8, 16, 24, 32, 48, 64, 96, 128 and so on."""
@@ -76,13 +76,14 @@ class Network:
         most = max(1, min(texts, _BATCH_TOKENS // length))
         return self._fixed_batch or next(size for size in _BATCHES if size <= most)
 
-    def _run(self, texts: list[Tokens], length: int) -> Floats:
-        texts = texts + texts[:1] * (self._fixed_batch - len(texts))
-        ids = np.full((len(texts), length), self._padding)
+    def _run(self, texts: list[Tokens], length: int, padding: int) -> list[Floats]:
+        ids = np.full((self._fixed_batch or len(texts), length), padding)
         mask, types = np.zeros_like(ids), np.zeros_like(ids)
         for row, text in enumerate(texts):
             own = row, slice(len(text.ids))
             ids[own], mask[own], types[own] = text.ids, 1, text.types
         arrays = dict(zip(_INPUTS, (ids, mask, types), strict=True))
         inputs = {info.name: arrays[info.name].astype(info.dtype) for info in self._model.inputs}
-        return np.asarray(self._model.run(inputs)[self.output], np.float32)
+        output = np.asarray(self._model.run(inputs)[self.output], np.float32)
+        rows = zip(output, texts, strict=False)
+        return [row[: len(text.ids)] if row.ndim == 2 else row for row, text in rows]
