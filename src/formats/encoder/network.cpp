@@ -12,7 +12,7 @@ using decoder::Config;
 
 // What only pretraining uses.
 constexpr std::string_view kPretrainingParts[] = {"cls.", "lm_head.", "vocab_",
-                                                  "discriminator_predictions."};
+                                                  "discriminator_predictions.", "generator_"};
 // Rows of 0, 1, 2, ... and of zeros, which old versions of transformers saved.
 constexpr std::string_view kSavedTables[] = {".position_ids", ".token_type_ids"};
 
