@@ -101,17 +101,25 @@ def _folder_weights(files: list[str], fetch: Callable[[str], Path]) -> list[str]
     def read(file: str) -> Any:
         return json.loads(fetch(file).read_bytes())
 
+    graphs = [place + name for place in ("", "onnx/") for name in _OPTIMUM_GRAPHS]
+    graph = next((each for each in graphs if each in files), graphs[0])
+    has_tensors = "model.safetensors" in files or _INDEX in files
     if _GENAI in files:
         graph = read(_GENAI)["model"]["decoder"]["filename"]
-    elif "model.safetensors" in files:
-        return ["model.safetensors"]
-    elif _INDEX in files:
+    elif has_tensors and not (graph in files and _needs_its_export(fetch("config.json"), files)):
+        if "model.safetensors" in files:
+            return ["model.safetensors"]
         return sorted(set(read(_INDEX)["weight_map"].values()) & set(files))
-    else:
-        graphs = [place + name for place in ("", "onnx/") for name in _OPTIMUM_GRAPHS]
-        graph = next((each for each in graphs if each in files), graphs[0])
     # Its external data is named after it: model.onnx.data, model.onnx_data.
     return [file for file in files if file.startswith(graph)]
+
+
+def _needs_its_export(config: Path, files: list[str]) -> bool:
+    """Whether it is an encoder that does not run from safetensors."""
+    from rabbet._encoder.folder import Settings, is_built_in, is_encoder
+
+    is_one = _MODULES in files or is_encoder(config.parent)
+    return is_one and not is_built_in(Settings(config))
 
 
 def _gguf_parts(repo: str, files: list[str], tag: str | None) -> list[str]:

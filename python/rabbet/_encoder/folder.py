@@ -65,7 +65,7 @@ class Settings:
         return failure("unsupported", f"'{self.path}': {key!r} is not supported as {value:.200}")
 
 
-def is_encoder(path: str) -> bool:
+def is_encoder(path: str | Path) -> bool:
     """Whether a model's path is for `Encoder`, and not for a language model."""
     folder = Path(path)
     if not folder.is_dir():
@@ -77,9 +77,14 @@ def is_encoder(path: str) -> bool:
     if (folder / "genai_config.json").exists() or any(n.endswith(_GENERATING) for n in classes):
         return False
     model_type = config.get("model_type", "")
-    # An exported language model has a head, or else a folder has no settings at all.
+    # An export is a language model only with a head, which its class would have named.
     is_exported = _graph_in(folder) is not None and (bool(classes) or not config.values)
     return model_type in ARCHITECTURES or "bert" in model_type or is_exported
+
+
+def is_built_in(config: Settings) -> bool:
+    """Whether the encoder runs from its safetensors."""
+    return config.get("model_type", "") in ARCHITECTURES and not config.values.get("auto_map")
 
 
 def _graph_in(folder: Path) -> Path | None:
@@ -145,8 +150,7 @@ class Folder:
 
     def _network(self) -> Path:
         model_type = self.config.get("model_type", "")
-        is_known = model_type in ARCHITECTURES and not self.config.values.get("auto_map")
-        if is_known and any(self.path.glob("model.safetensors*")):
+        if is_built_in(self.config) and any(self.path.glob("model.safetensors*")):
             return self.path
         if graph := _graph_in(self.path):
             return graph

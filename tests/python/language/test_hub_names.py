@@ -85,6 +85,16 @@ def test_templates_and_an_encoders_modules_are_fetched(hub):
     assert (local_path("owner/name"), files_in(hub.cache)) == (str(hub.cache), needed)
 
 
+@pytest.mark.parametrize(
+    ("model_type", "weights"), [("bert", "model.safetensors"), ("modernbert", "onnx/model.onnx")]
+)
+def test_an_encoder_comes_in_a_form_that_runs(hub, model_type, weights):
+    hub.add("model.safetensors", "onnx/model.onnx")
+    (hub.served / "config.json").write_text(f'{{"model_type": "{model_type}"}}')
+    local_path("owner/name")
+    assert files_in(hub.cache) == ["config.json", weights]
+
+
 def test_a_tag_chooses_among_gguf_files(hub):
     tiny_model().write_gguf(hub.served / "tiny-F16.gguf", tensors_per_part=12)
     needed = files_in(hub.served)
