@@ -88,7 +88,7 @@ def _serve(args: argparse.Namespace) -> None:
             ws="none",
             lifespan="off",
             proxy_headers=False,
-            timeout_keep_alive=60,
+            timeout_keep_alive=30,  # Longer than most clients', so that none sends as it closes.
             # Its lines would hold URLs and the messages of exceptions, and so perhaps prompts.
             log_config=None,
             log_level="critical",

@@ -35,7 +35,8 @@ class Connection(H11Protocol):
             timer.cancel()
 
     def _time_request(self) -> None:
-        is_arriving = self.conn.their_state in (h11.IDLE, h11.SEND_BODY)
+        is_kept_alive = self.timeout_keep_alive_task is not None  # That has its own limit.
+        is_arriving = self.conn.their_state in (h11.IDLE, h11.SEND_BODY) and not is_kept_alive
         if is_arriving and not self._deadline:
             self._deadline = self.loop.call_later(limits.PATIENCE_SECONDS, self.transport.close)
         elif self._deadline and not is_arriving:

@@ -38,11 +38,13 @@ class Vocabulary:
 
     def __call__(self, data: bytes) -> list[int]:
         """Tokens for what a grammar forces. They must spell exactly that."""
-        ids = self._lm.encode(data.decode(errors="replace"))
-        spelled = [self.tokens[id] for id in ids if id < self._lm.vocabulary]
-        if b"".join(spelled) == data and all(each in self._plain for each in spelled):
-            return ids
-        return self._longest_first(data)  # The tokenizer put a space in front, or normalized.
+        text, encode = data.decode(errors="replace"), self._lm.encode
+        for lead in "", "\n":  # Some tokenizers put a space in front of a text.
+            ids = encode(lead + text)[len(encode(lead)) :]
+            spelled = [self.tokens[id] for id in ids if id < self._lm.vocabulary]
+            if b"".join(spelled) == data and all(each in self._plain for each in spelled):
+                return ids
+        return self._longest_first(data)  # The tokenizer has normalized it.
 
     def _longest_first(self, data: bytes) -> list[int]:
         ids, start = [], 0

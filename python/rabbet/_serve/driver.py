@@ -151,12 +151,12 @@ class Driver:
         is_awaited = any(each.job.order.stream and not each.has_spoken for each in self._running)
         try:
             self._batch.advance(0 if is_awaited else _SLICE_SECONDS)
+            told = {each.job for each in self._running if self._collect(each)}
         except Exception as error:
             for job in {each.job for each in self._running}:
                 self._fail(job, error)
             return
         # The loop is woken last, so that it takes the GIL while the next pass runs.
-        told = {each.job for each in self._running if self._collect(each)}
         if told:
             _wake(list(told))
 

@@ -33,7 +33,10 @@ class Field:
         except RecursionError:
             raise cls(None, path).error(f"is nested deeper than {limits.DEPTH} levels") from None
         field = cls(value, path)
-        field._check(0)
+        if fault := _first_fault(value, 0):
+            for key in fault[0]:
+                field = field.get(key) if isinstance(key, str) else field._item(key)
+            raise field.error(fault[1])
         return field
 
     def __bool__(self) -> bool:
@@ -85,7 +88,7 @@ class Field:
             raise self._expected("a list")
         if not least <= len(self.value) <= most:
             raise self.error(f"must have {least} to {most} items, but has {len(self.value)}")
-        return [Field(item, f"{self.path}[{i}]") for i, item in enumerate(self.value)]
+        return [self._item(index) for index in range(len(self.value))]
 
     def text(self) -> str:
         if not isinstance(self.value, str):
@@ -113,6 +116,9 @@ class Field:
             raise self._expected(f"a number from {least} to {most}")
         return float(self.value)
 
+    def _item(self, index: int) -> Field:
+        return Field(self.value[index], f"{self.path}[{index}]")
+
     def _is_within(self, least: float, most: float) -> bool:
         return type(self.value) in (int, float) and least <= self.value <= most
 
@@ -123,24 +129,24 @@ class Field:
     def _path_of(self, name: str) -> str:
         return f"{self.path}.{_short(name)}" if self.path else _short(name) or '""'
 
-    def _check(self, depth: int) -> None:
-        value = self.value
-        if depth > limits.DEPTH:
-            raise self.error(f"is nested deeper than {limits.DEPTH} levels")
-        if value is _REPEATED:
-            raise self.error("is given twice")
-        if isinstance(value, float) and not math.isfinite(value):
-            raise self.error("must be a finite number")
-        if isinstance(value, str) and not value.isascii() and _SURROGATE.search(value):
-            raise self.error("holds half of a surrogate pair, which is no text")
-        if isinstance(value, dict):
-            for name, member in value.items():
-                Field(name, self.path)._check(depth)
-                Field(member, self._path_of(name))._check(depth + 1)
-        if isinstance(value, list):
-            for i, item in enumerate(value):
-                if type(item) is not int:  # Token ids come by the million.
-                    Field(item, f"{self.path}[{i}]")._check(depth + 1)
+
+def _first_fault(value: Any, depth: int) -> tuple[list[str | int], str] | None:
+    """The keys that lead to it, and what is wrong."""
+    if depth > limits.DEPTH:
+        return [], f"is nested deeper than {limits.DEPTH} levels"
+    if value is _REPEATED:
+        return [], "is given twice"
+    if isinstance(value, float) and not math.isfinite(value):
+        return [], "must be a finite number"
+    text = "".join(value) if isinstance(value, dict) else value
+    if isinstance(text, str) and _SURROGATE.search(text):
+        return [], "holds half of a surrogate pair, which is no text"
+    if isinstance(value, dict | list):
+        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            # Token ids come by the million.
+            if inner and type(inner) is not int and (fault := _first_fault(inner, depth + 1)):
+                return [key, *fault[0]], fault[1]
+    return None
 
 
 def _mark_repeated(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

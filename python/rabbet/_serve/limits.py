@@ -9,6 +9,7 @@ CHARACTERS_PER_TOKEN = 64  # A text that is longer than this times the context i
 CHOICES = 128
 STOP_STRINGS = 64
 STOP_CHARACTERS = 1024
+BIASES = 16_384
 ALTERNATIVES = 20
 TOOLS = 256
 PARTS = 10_000  # Of one message.

@@ -76,6 +76,8 @@ def read_order(body: Field, lm: LanguageModel) -> Order:
 
 
 def _logit_bias(biases: Field, vocabulary: int) -> dict[int, float]:
+    if len(biases.object()) > limits.BIASES:
+        raise biases.error(f"must have at most {limits.BIASES} tokens")
     by_id = {}
     for key, value in biases.object().items():
         is_id = len(key) < 10 and key.isdecimal() and key == str(int(key))

@@ -7,6 +7,10 @@ import jsonschema
 import openai
 import pydantic
 import pytest
+from rabbet._serve import limits
+from rabbet._serve.errors import ApiError
+from rabbet._serve.fields import Field
+from rabbet._serve.grammars import Grammars
 from support.served_models import STOP, byte_tokenizer, template, write_babbler
 from support.servers import serving
 
@@ -97,6 +101,14 @@ def test_the_clients_own_parsing_with_a_tokenizer_that_adds_spaces(scripted):
     assert isinstance(whole, Owner)
 
 
+def test_forced_text_that_the_tokenizer_would_change(scripted):
+    schema = {"const": "a ▁b </s>"}  # It reads the mark as a space.
+    answer = scripted.client.chat.completions.create(
+        model="", messages=HI, response_format=format_of(schema)
+    )
+    assert_fit(answer, schema)
+
+
 def test_a_model_without_a_stop_token(tmp_path):
     folder = write_babbler(tmp_path, template("", ""), eos_token_id=None)
     schema = SCHEMAS["record"]
@@ -105,6 +117,14 @@ def test_a_model_without_a_stop_token(tmp_path):
             model="", messages=HI, response_format=format_of(schema), logit_bias={STOP: 100}
         )
     assert_fit(answer, schema)
+
+
+def test_masks_may_take_only_so_much_of_the_others_time(lm, monkeypatch):
+    monkeypatch.setattr(limits, "MASK_SECONDS", 0)
+    monkeypatch.setattr(limits, "MASK_SECONDS_PER_TOKEN", 0)
+    allowed = Grammars(lm).compile(Field({"type": "string"}), None)
+    with pytest.raises(ApiError, match="too much time"):
+        list(lm.generate("a", allowed=allowed))
 
 
 def chain(length, link):

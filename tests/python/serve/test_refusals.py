@@ -134,6 +134,7 @@ def test_what_asks_for_nothing_is_taken(chat):
         ("prompt", b'{"prompt": "a", "prompt": "b"}'),
         *(("top_p", b'{"prompt": "a", "top_p": %b}' % each) for each in (b"NaN", b"1e999")),
         ("user" + "[0]" * 64, b'{"user": ' + b"[" * 100 + b"]" * 100 + b"}"),
+        ("user.a[1]", b'{"user": {"a": [0, -Infinity]}}'),
     ],
     ids=lambda value: ascii(value)[:30],
 )
