@@ -4,6 +4,7 @@ Each client is a process, so that none waits for another's interpreter.
 """
 
 import argparse
+import importlib.util
 import itertools
 import os
 import socket
@@ -97,7 +98,10 @@ def measure(
 ) -> dict[str, Row]:
     """One client and eight take turns. An untimed turn lets the server make its plans."""
     numbers, rows = itertools.count(), {}
-    with get_context("spawn").Pool(CLIENTS) as pool, _server(model, options) as port:
+    if not importlib.util.find_spec("openai"):
+        raise Failed("openai is not installed")
+    pool = get_context("spawn").Pool(CLIENTS, importlib.import_module, ["openai"])
+    with pool, _server(model, options) as port:
 
         def rate(way: str, clients: int) -> float:
             ask, start = partial(_ask, port, tokens, way), time.perf_counter()

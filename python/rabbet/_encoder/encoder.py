@@ -16,6 +16,7 @@ from rabbet._encoder.tokens import Ids, Tokenizer, Tokens, cut_longest_first
 Check = Callable[[], None]
 
 CHARACTERS_PER_TOKEN = 64  # No more of a text is tokenized than this times the limit.
+_PROBES = "a", "Quick, 12 zebras vex him!"  # Their answers show what the network is.
 
 
 class TooLong(Error):
@@ -47,7 +48,7 @@ class Encoder:
         if self.most_tokens <= self._tokenizer.added(2):
             raise failure("model", f"'{path}': a limit of {self.most_tokens} tokens is too low")
 
-        probes = self.read(["a", "Quick, 12 zebras vex him!"], truncate=True)
+        probes = self.read(_PROBES, truncate=True)
         if not all(len(probe.ids) for probe in probes):
             raise failure("model", f"'{path}': the tokenizer gives no tokens for plain text")
         self._network.keep_texts_apart(*probes)

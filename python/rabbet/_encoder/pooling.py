@@ -32,7 +32,7 @@ def unit(x: Floats) -> Floats:
 def later_modules(folder: Folder) -> list[tuple[str, Path]]:
     """The class and the folder of each module after the network."""
     listing = folder.path / "modules.json"
-    modules = []
+    modules: list[tuple[str, Path]] = []
     for entry in read_json(listing, list):
         module = Settings(listing, entry if isinstance(entry, dict) else {})
         kind, place = module.get("type", ""), PurePosixPath(module.get("path", ""))

@@ -58,12 +58,12 @@ class Tokenizer:
         types = np.repeat([kind for _, _, kind in frame], [len(piece) for piece in pieces])
         return Tokens(np.concatenate(pieces, dtype=np.int32), types.astype(np.int32))
 
-    def _frame(self, *texts: str) -> list[tuple[int | None, int, int]]:
+    def _frame(self, text: str, second: str | None = None) -> list[tuple[int | None, int, int]]:
         """For each control token and each text: the text's number, the id and the type.
 
         The package's own joining would cut long texts into many windows, and pair all of those.
         """
-        encoding = self._tokenizer.encode(*texts)
+        encoding = self._tokenizer.encode(text, second)
         frame: list[tuple[int | None, int, int]] = []
         for token in zip(encoding.sequence_ids, encoding.ids, encoding.type_ids, strict=True):
             if token[0] is None or not frame or frame[-1][0] != token[0]:
