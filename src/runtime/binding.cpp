@@ -24,13 +24,6 @@ bool is_aligned(const Tensor& tensor) {
   return (address(tensor) & (size_of(tensor.dtype()) - 1)) == 0;
 }
 
-bool overlap(const Tensor& a, const Tensor& b) {
-  if (a.device() && b.device()) {
-    return &a.device()->space == &b.device()->space && a.device()->identity == b.device()->identity;
-  }
-  return address(b) < address(a) + a.bytes() && address(a) < address(b) + b.bytes();
-}
-
 void check_data(const Tensor& tensor, const TensorInfo& info) {
   if (tensor.size() > 0 && !tensor.data() && !tensor.device()) {
     fail(Error::Kind::argument, "the tensor given for '{}' has no data", info.name);
@@ -65,6 +58,8 @@ std::span<const Tensor* const> Binding::results(const SignatureFunction& signatu
   output_copies_.resize(outputs.size());
   made_.resize(outputs.size());
   results_.clear();
+  taken_.clear();
+  for (const Tensor* operand : operands_) taken_.emplace_back(*operand);
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Tensor& output = outputs[i];
     const Type& type = types[i];
@@ -78,9 +73,9 @@ std::span<const Tensor* const> Binding::results(const SignatureFunction& signatu
            signature.outputs()[i].name, text(type), text(type_of(output)));
     }
     check_data(output, signature.outputs()[i]);
-    results_.push_back(can_write(output, i < updated.size() ? updated[i] : -1)
-                           ? &output
-                           : &output_copies_[i].fit(type.dtype, type.shape));
+    const bool direct =
+        is_aligned(output) && take(Extent(output), i < updated.size() ? updated[i] : -1);
+    results_.push_back(direct ? &output : &output_copies_[i].fit(type.dtype, type.shape));
   }
   for (size_t i = 0; i < state.size(); ++i) {
     results_.push_back(&state.next(i, types[outputs.size() + i]));
@@ -100,16 +95,20 @@ void Binding::commit(std::span<Tensor> outputs) {
 
 void Binding::abandon() noexcept { std::fill(made_.begin(), made_.end(), Tensor()); }
 
-bool Binding::can_write(const Tensor& output, Slot updated) const {
-  for (Slot slot = 0; slot < std::ssize(operands_); ++slot) {
-    const Tensor& operand = *operands_[slot];
-    if (overlap(output, operand) && (slot != updated || address(operand) != address(output))) {
-      return false;
-    }
+Binding::Extent::Extent(const Tensor& tensor)
+    : space(tensor.device() ? &tensor.device()->space : nullptr),
+      first(tensor.device() ? tensor.device()->identity : address(tensor)),
+      end(first + (tensor.device() ? 1 : tensor.bytes())) {}
+
+bool Binding::take(Extent output, Slot updated) {
+  for (Slot i = 0; i < std::ssize(taken_); ++i) {
+    const Extent& other = taken_[i];
+    const bool overlaps =
+        other.first < output.end && output.first < other.end && other.space == output.space;
+    if (overlaps && (i != updated || other.first != output.first)) return false;
   }
-  return is_aligned(output) && std::ranges::none_of(results_, [&](const Tensor* other) {
-           return overlap(output, *other);
-         });
+  taken_.push_back(output);
+  return true;
 }
 
 }  // namespace rabbet

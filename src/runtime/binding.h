@@ -25,8 +25,18 @@ class Binding {
   void abandon() noexcept;
 
  private:
-  bool can_write(const Tensor& output, Slot updated) const;
+  // The addresses of a tensor on the host, or the identity of one on a device.
+  struct Extent {
+    explicit Extent(const Tensor& tensor);
 
+    const void* space;
+    uint64_t first, end;
+  };
+
+  // False if something else of the run lies there, other than the input that it updates.
+  bool take(Extent output, Slot updated);
+
+  std::vector<Extent> taken_;  // By the operands, and then by the results so far.
   std::vector<const Tensor*> operands_, results_;
   // Stand-ins for tensors that are not aligned, or that overlap others.
   std::vector<TensorStore> input_copies_, output_copies_;

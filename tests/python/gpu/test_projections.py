@@ -1,5 +1,7 @@
 """Products with weights in their packed form, for few rows and for many, on every GPU device."""
 
+import subprocess
+
 import numpy as np
 import pytest
 import rabbet
@@ -7,6 +9,7 @@ from support.arrays import assert_same, random_array
 from support.backends import CUDA, DEVICES
 from support.decoder_cases import case, whole
 from support.language_models import BLOCK_KINDS, tiny_model
+from support.needs import need_tool
 from support.onnx_builder import Graph, ort_run
 
 MS = {"domain": "com.microsoft"}
@@ -116,3 +119,31 @@ def test_a_decoded_layer_is_five_launches(device, name, kind, tmp_path):
         return rabbet.load_language_model(path, device, context=32).plan()["launches"]
 
     assert launches(3) - launches(2) == 5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rows", [1, 3, 17])
+def test_has_no_races_or_stray_accesses(rows, tmp_path, command, monkeypatch):
+    need_tool("oclgrind")
+    monkeypatch.setenv("RABBET_CACHE_DIR", str(tmp_path / "cache"))
+    source, feeds = gated_layer(300, 37, zeros=True)
+    (tmp_path / "model.onnx").write_bytes(source)
+    np.save(tmp_path / "x.npy", feeds(rows=rows)["x"])
+    arguments = ["run", "model.onnx", "x.npy", "--backend", "opencl", "-o", "out.npz"]
+    oclgrind = ["oclgrind", "--data-races", "--log", "log"]
+    subprocess.run([*oclgrind, command, *arguments], cwd=tmp_path, check=True)
+    assert (tmp_path / "log").read_text()[:2000] == ""
+    assert_same(dict(np.load(tmp_path / "out.npz")), ort_run(source, feeds(rows=rows)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "rows"), [("Q5_1", 3), ("BF16", 1), ("F16", 17), ("IQ4_NL", 2048)]
+)
+def test_nvrtc_compiles_them_for_tensor_cores(kind, rows, idle_cuda, cli, tmp_path):
+    path = tiny_model("llama", kind, num_hidden_layers=1).write_gguf(tmp_path / "model.gguf")
+    options = ["--shape", f"input_ids=1x{rows}", "--kernels", tmp_path / "kernels"]
+    cli("plan", path, "--backend", "cuda", *options, env=idle_cuda)
+    kernels = list((tmp_path / "kernels").glob("*projection.cu"))
+    assert len(kernels) == 5
+    assert all("two_weights(&w" in kernel.read_text() for kernel in kernels)
