@@ -8,7 +8,7 @@ import rabbet
 from support.arrays import assert_same, random_array
 from support.backends import CUDA, DEVICES
 from support.decoder_cases import case, whole
-from support.language_models import BLOCK_KINDS, tiny_model
+from support.language_models import BLOCK_KINDS, mean_divergence, tiny_model
 from support.needs import need_tool
 from support.onnx_builder import Graph, ort_run
 
@@ -64,14 +64,8 @@ def test_a_gated_layer_of_few_bits(device, precision, k, n, bits, block, zeros):
     assert held.pop() < 3 * (k + 63) * (n + 63) * (bits + 4) / 8
 
 
-def logits_agree(model, path, device, precision, tolerance):
-    loaded = rabbet.load(path, backend=device, precision=precision)
-    for rows in ROWS:
-        ids = np.random.default_rng(rows).integers(0, model.config["vocab_size"], rows)
-        expected = model.logits(ids)
-        assert np.abs(whole(loaded, ids) - expected).max() < tolerance * np.abs(expected).max(), (
-            rows
-        )
+def prompts(model):
+    return [np.random.default_rng(n).integers(0, model.config["vocab_size"], n) for n in ROWS]
 
 
 @each_device
@@ -79,7 +73,14 @@ def logits_agree(model, path, device, precision, tolerance):
 @pytest.mark.parametrize("kind", BLOCK_KINDS)
 def test_each_block_format(device, kind, tmp_path):
     model = tiny_model("llama", kind, num_hidden_layers=1, vocab_size=101)
-    logits_agree(model, model.write_gguf(tmp_path / "model.gguf"), device, "f32", 5e-3)
+    path = model.write_gguf(tmp_path / "model.gguf")
+    ours, cpu = rabbet.load(path, backend=device), rabbet.load(path)
+    for ids in prompts(model):
+        # The format allows rounding to int8, as the CPU does. Halves must lose far less.
+        expected = model.logits(ids)
+        assert 4 * mean_divergence(expected, whole(ours, ids)) < mean_divergence(
+            expected, whole(cpu, ids)
+        )
 
 
 @each_device
@@ -88,8 +89,9 @@ def test_each_block_format(device, kind, tmp_path):
 @pytest.mark.parametrize(("family", "kind"), [("qwen2", "F32"), ("phi3", "F16"), ("qwen3", "BF16")])
 def test_each_type_of_float(device, precision, family, kind, tmp_path):
     model = tiny_model(family, kind, num_hidden_layers=1, intermediate_size=203, vocab_size=101)
-    tolerance = 1e-4 if precision == "f32" else 2e-2
-    logits_agree(model, model.write_folder(tmp_path), device, precision, tolerance)
+    loaded = rabbet.load(model.write_folder(tmp_path), backend=device, precision=precision)
+    for ids in prompts(model):
+        assert_same(whole(loaded, ids), np.float32(model.logits(ids)), precision)
 
 
 @each_device
