@@ -58,7 +58,7 @@ class GpuBackend final : public Backend {
     PassOptions options;
     options.keeps = [&](const Graph& graph, const Node& node) {
       if (node.as<BlockMatMul>()) return fits_spans(graph, node);
-      return has_kernel(node.op) && (device_.limits.fused_attention || !node.as<Attention>());
+      return has_kernel(node.op) && suits_kernel(graph, node, device_.limits, half_);
     };
     const bool decoder =
         std::getenv("DEC") || std::ranges::any_of(graph.nodes, [](const Node& node) {

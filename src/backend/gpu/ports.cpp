@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "plan/stage.h"
 
 namespace rabbet::gpu {
 namespace {
@@ -14,12 +15,27 @@ bool lies_in(const Tensor& tensor, const DeviceMemory& memory) {
   return tensor.device() && tensor.device()->identity == memory.identity;
 }
 
+// The outputs that a kernel reads, as a Scatter does its own result.
+std::set<int64_t> outputs_read_back(const Plan& plan) {
+  std::set<int64_t> outputs;
+  const auto note = [&](ValueId value, const Node&) {
+    if (plan.places[value].space == Place::Space::output) outputs.insert(plan.places[value].root);
+  };
+  for (const Step& step : plan.steps) {
+    const Node& anchor = step.stages[0].anchor;
+    for_each_operand(step.stages[0], note);
+    if (anchor.as<Scatter>()) note(anchor.outputs[0], anchor);
+  }
+  return outputs;
+}
+
 }  // namespace
 
-const DeviceMemory& at_least(Device& device, std::shared_ptr<DeviceMemory>& memory, size_t bytes) {
+const DeviceMemory& at_least(Device& device, std::shared_ptr<DeviceMemory>& memory, size_t bytes,
+                             bool shared) {
   if (!memory || memory->bytes < bytes) {
     memory.reset();
-    memory = device.allocate(bytes);
+    memory = device.allocate(bytes, shared);
   }
   return *memory;
 }
@@ -30,15 +46,17 @@ Ports::Ports(Device& device, const Plan& plan) : device_(device) {
     if (input >= 0) inputs_.ports[input].partner = std::ssize(outputs_.ports);
     outputs_.ports.push_back({input});
   }
-  inputs_.pack(plan.graph, plan.graph.inputs);
-  outputs_.pack(plan.graph, plan.graph.outputs);
+  outputs_.on_host = device.limits.writes_to_host;
+  inputs_.pack(plan.graph, plan.graph.inputs, {});
+  outputs_.pack(plan.graph, plan.graph.outputs,
+                outputs_.on_host ? outputs_read_back(plan) : std::set<int64_t>());
 }
 
-void Ports::Side::pack(const Graph& graph, const ValueIds& values) {
+void Ports::Side::pack(const Graph& graph, const ValueIds& values, const std::set<int64_t>& apart) {
   for (size_t i = 0; i < ports.size(); ++i) {
     const int64_t bytes = round_up(graph.type(values[i]).bytes(), kVectorBytes);
-    if (ports[i].partner >= 0 || bytes > kMostPackedBytes ||
-        parcel_bytes + bytes > kMostParcelBytes) {
+    if (ports[i].partner >= 0 || apart.contains(static_cast<int64_t>(i)) ||
+        bytes > kMostPackedBytes || parcel_bytes + bytes > kMostParcelBytes) {
       continue;
     }
     ports[i].offset = parcel_bytes;
@@ -61,7 +79,7 @@ Location Ports::location(const Tensor& tensor, size_t position, const Side& side
   if (tensor.device() && tensor.device()->aligned) return {tensor.device()};
   if (const auto offset = side.ports[position].offset; offset && !tensor.device()) {
     stand_ins.parcel.host.resize(side.parcel_bytes);
-    return {&at_least(device_, stand_ins.parcel.memory, side.parcel_bytes), *offset};
+    return {&at_least(device_, stand_ins.parcel.memory, side.parcel_bytes, side.on_host), *offset};
   }
   if (stand_ins.others.size() <= position) stand_ins.others.resize(position + 1);
   return {&at_least(device_, stand_ins.others[position], tensor.bytes())};
@@ -116,17 +134,19 @@ void Ports::fetch(Queue& queue, const RunArguments& given, const Buffers& buffer
       queue.download(output.data(), memory, output.bytes());
     }
   }
-  if (!host.empty()) queue.download(host.data(), *parcel, host.size());
+  if (!host.empty() && !outputs_.on_host) queue.download(host.data(), *parcel, host.size());
 }
 
 void Ports::hand_out(const RunArguments& given, const Buffers& buffers,
                      const StandIns& stand_ins) const {
   const auto& [parcel, host] = stand_ins.outputs.parcel;
+  if (host.empty()) return;
+  const auto* const bytes = outputs_.on_host ? static_cast<std::byte*>(parcel->map()) : host.data();
   for (size_t i = 0; i < given.outputs.size(); ++i) {
     const Tensor& output = *given.outputs[i];
     const auto& [memory, offset] = buffers.outputs[i];
     if (memory == parcel.get() && output.size() > 0) {
-      std::memcpy(output.data(), &host[offset], output.bytes());
+      std::memcpy(output.data(), bytes + offset, output.bytes());
     }
   }
 }

@@ -1,6 +1,8 @@
 // Where kernels find a run's inputs and outputs, and the copies that bring them there and back.
 #pragma once
 
+#include <set>
+
 #include "backend/backend.h"
 #include "backend/gpu/drivers/device.h"
 
@@ -31,7 +33,8 @@ struct StandIns {
   Side inputs, outputs;
 };
 
-const DeviceMemory& at_least(Device& device, std::shared_ptr<DeviceMemory>& memory, size_t bytes);
+const DeviceMemory& at_least(Device& device, std::shared_ptr<DeviceMemory>& memory, size_t bytes,
+                             bool shared = false);
 
 // An input of `updated_inputs` shares its output's buffer, so that kernels only write the new rows.
 class Ports {
@@ -55,8 +58,9 @@ class Ports {
   struct Side {
     std::vector<Port> ports;
     size_t parcel_bytes = 0;
+    bool on_host = false;  // Kernels write the parcel in the host's memory, which saves its copy.
 
-    void pack(const Graph& graph, const ValueIds& values);
+    void pack(const Graph& graph, const ValueIds& values, const std::set<int64_t>& apart);
   };
 
   void check(const Tensor& tensor) const;

@@ -52,9 +52,10 @@ std::vector<CompiledStep> StepCompiler::compile(const Plan& plan) {
     steps.clear();
     for (size_t step = 0; step < plan.steps.size(); ++step) {
       check_watch();
+      steps.push_back({step, write_prelude(plan, step, options_)});
       steps.push_back(write(plan, step, *histories[step]));
-      if (steps.back().written.groups == 0) steps.pop_back();
     }
+    std::erase_if(steps, [](const CompiledStep& each) { return each.written.groups == 0; });
   } while (!build(steps));
   upload_weights(plan, steps);
   tune(plan, steps, histories);

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 
@@ -15,7 +14,11 @@ from rabbet import DeviceTensor
 from support import gpu_cases
 from support.arrays import assert_same, random_array
 from support.backends import CUDA, DEVICES
+<<<<<<< HEAD
 from support.needs import benchmark_model, missing, need_tool
+=======
+from support.needs import benchmark_model, missing
+>>>>>>> ee5b764 (Attend over a cache on a GPU: one launch for a token, tensor cores for a prompt)
 from support.onnx_builder import Graph, ort_run
 
 from bench import models as known
@@ -81,22 +84,9 @@ SIMULATED = list(filter(is_small_enough_to_simulate, gpu_cases.CASES))
     "name", slow_but({"conv_padded", "softmax_last", "attention_odd"}, SIMULATED)
 )
 def test_has_no_races_or_stray_accesses(name, tmp_path, command):
-    need_tool("oclgrind")
     source, feeds = gpu_cases.make(name)
-    arguments = [command, "run", saved(tmp_path, source), "--backend", "opencl"]
-    for key, array in feeds().items():
-        np.save(tmp_path / key, array)
-        arguments.append(f"{key}={tmp_path / key}.npy")
-    done = subprocess.run(
-        ["oclgrind", "--data-races", "--log", tmp_path / "log", *arguments, "-o", "out.npz"],
-        env=with_cache(tmp_path),
-        cwd=tmp_path,
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr
-    assert (tmp_path / "log").read_text()[:2000] == ""
-    assert_same(dict(np.load(tmp_path / "out.npz")), ort_run(source, feeds()))
+    found = drivers.simulate(command, saved(tmp_path, source), feeds(), tmp_path)
+    assert_same(found, ort_run(source, feeds()))
 
 
 VISION = product([*known.TFLITE_FLOAT, *known.TFLITE_QUANTIZED, *ONNX_VISION], ["f32", "f16"])
@@ -260,6 +250,14 @@ def test_bench_reports_the_resident_time(device, cli, tmp_path):
     assert json.loads(done.stdout)["resident_median_ms"] > 0
 
 
+<<<<<<< HEAD
+=======
+@pytest.fixture(scope="session")
+def idle_cuda(tmp_path_factory, command):
+    return drivers.idle_cuda(tmp_path_factory.mktemp("site"), command)
+
+
+>>>>>>> ee5b764 (Attend over a cache on a GPU: one launch for a token, tensor cores for a prompt)
 def test_finds_nvrtc_in_its_wheel(idle_cuda, cli, tmp_path):
     environment = idle_cuda | {"LD_DEBUG": "files", "RABBET_CACHE_DIR": str(tmp_path)}
     log = cli("plan", saved(tmp_path, affine()), "--backend", "cuda", env=environment).stderr

@@ -6,7 +6,7 @@ import rabbet
 from rabbet import DeviceTensor
 from support.arrays import random_array
 from support.backends import DEVICES
-from support.drivers import under
+from support.drivers import simulate, under
 from support.onnx_builder import Graph
 
 on_each_device = pytest.mark.parametrize("device", DEVICES)
@@ -71,8 +71,16 @@ def test_what_reads_the_input_later_sees_the_old_rows(device, pinned):
     np.testing.assert_array_equal(both.numpy(), new)
 
 
-def count_transfers(driver, pins):
-    model = rabbet.load(table(), backend="opencl", pins=pins)
+@pytest.mark.slow
+def test_has_no_races_or_stray_accesses(command, tmp_path):
+    (tmp_path / "model.onnx").write_bytes(table())
+    old, feeds, new = update((9, 8), 300)
+    found = simulate(command, tmp_path / "model.onnx", {"old": old, **feeds}, tmp_path)
+    np.testing.assert_array_equal(found["new"], new)
+
+
+def count_transfers(driver):
+    model = rabbet.load(table(), backend="opencl")
     old, feeds, _ = update((9, 8), 4)
     both = DeviceTensor.upload("opencl", old)
     before = driver.transfers
@@ -82,4 +90,4 @@ def count_transfers(driver, pins):
 
 @pytest.mark.skipif("opencl:0" not in DEVICES, reason="there is no OpenCL device")
 def test_small_inputs_travel_together_and_the_table_not_at_all(tmp_path):
-    assert under("opencl", tmp_path, count_transfers, {}) == 2
+    assert under("opencl", tmp_path, count_transfers) == 2

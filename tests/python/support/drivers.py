@@ -7,6 +7,10 @@ import subprocess
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import numpy as np
+
+from support.needs import need_package, need_tool
+
 HERE = Path(__file__).parent
 CUDA_LIBRARIES = ["libcuda.so.1", "libnvrtc.so.13"]
 
@@ -14,6 +18,38 @@ CUDA_LIBRARIES = ["libcuda.so.1", "libnvrtc.so.13"]
 def build(source, library, *flags):
     subprocess.run(["cc", "-shared", "-fPIC", *flags, HERE / source, "-o", library], check=True)
     return str(library)
+
+
+def idle_cuda(site, command, major=9):
+    """An environment in which `cuda` is a driver that runs nothing, under NVRTC from its wheel."""
+    need_package("nvidia")
+    import nvidia
+
+    (site / "nvidia").symlink_to(next(iter(nvidia.__path__)))
+    (folder := site / "rabbet" / "lib").mkdir(parents=True)
+    for library in command.resolve().parent.glob("librabbet.so*"):
+        (folder / library.name).symlink_to(library)
+    build("idle_cuda.c", folder / "libcuda.so.1", f"-DMAJOR={major}")
+    return os.environ | {"LD_LIBRARY_PATH": f"{folder}:{os.environ.get('LD_LIBRARY_PATH', '')}"}
+
+
+def simulate(command, path, feeds, folder, *options):
+    """A model's outputs under Oclgrind, which must find no race and no stray access."""
+    need_tool("oclgrind")
+    arguments = [command, "run", path, "--backend", "opencl", *options]
+    for key, array in feeds.items():
+        np.save(folder / f"{key}.npy", array)
+        arguments.append(f"{key}={folder / key}.npy")
+    done = subprocess.run(
+        ["oclgrind", "--data-races", "--log", folder / "log", *arguments, "-o", "out.npz"],
+        env=os.environ | {"RABBET_CACHE_DIR": str(folder)},
+        cwd=folder,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    assert (log := (folder / "log").read_text()) == "", log[:2000]
+    return dict(np.load(folder / "out.npz"))
 
 
 def under(kind, folder, function, *arguments):

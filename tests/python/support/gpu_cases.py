@@ -166,6 +166,21 @@ def attention(g, queries, keys, size, masked=False, sources=2, **attributes):
     return g.Attention(q, k, v, g.input("mask", [queries, keys]) if masked else None, **attributes)
 
 
+@case(
+    token=dict(tokens=1, local_window_size=70),
+    masked=dict(tokens=9, masked=True),
+    window=dict(tokens=40, local_window_size=20),
+)
+def cached_attention(g, tokens, masked=False, **attributes):
+    q, k, v = (g.input(name, [1, tokens, size]) for name, size in dict(q=96, k=32, v=32).items())
+    past = [g.input(name, [1, 1, 90, 32]) for name in ("keys", "values")]
+    total = 90 + tokens
+    bias = [None, None, None, g.input("bias", [1, 3, tokens, total])] if masked else []
+    operands = [q, k, v, *past, np.int32([total - 1]), np.array(total, np.int32), *bias]
+    sizes = {"num_heads": 3, "kv_num_heads": 1, "domain": "com.microsoft"}
+    return g.GroupQueryAttention(*operands, outputs=["y", "all_k", "all_v"], **sizes, **attributes)
+
+
 @case()
 def attention_chosen(g):
     q, k, v = (g.input(name, [2, 70, 32]) for name in "qkv")

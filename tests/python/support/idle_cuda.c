@@ -3,8 +3,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#ifndef MAJOR
+#define MAJOR 9
+#endif
+
 // Set by the test.
-int major = 9, driver_version = 13000;
+int major = MAJOR, driver_version = 13000;
 // A copy of one float that another library has put on a stream. It is made when someone waits.
 struct {
   void* stream;

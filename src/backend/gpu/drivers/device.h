@@ -22,6 +22,7 @@ struct DeviceLimits {
   bool tensor_cores = false, clusters = false, dependent_launch = false;
   bool warp_groups = false;     // Four warps multiply straight from shared memory.
   bool partial_launch = false;  // A launch can run some of its groups alone.
+  bool writes_to_host = false;  // Shared memory is the host's, and mapping it does nothing.
   bool fused_attention = true;  // Otherwise it runs as products and a softmax.
 };
 

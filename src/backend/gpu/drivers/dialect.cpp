@@ -20,6 +20,7 @@ const Dialect kOpenCl{
     .float_to_half = "ushort bits;\nvstore_half_rte(a, 0, (half*)&bits);\nreturn bits;",
     .quick_exp = "return exp(a);",
     .quick_reciprocal = "return 1 / a;",
+    .power_of_two = "return exp2(a);",
     .shuffle = "",
 };
 
@@ -51,6 +52,8 @@ return bits;)",
     .quick_exp = R"(asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(a) : "f"(a * 1.442695f));
 return a;)",
     .quick_reciprocal = "return __fdividef(1, a);",
+    .power_of_two = R"(asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(a));
+return a;)",
     .shuffle = "__shfl_xor_sync(0xffffffff, {0}, {1})",
 };
 

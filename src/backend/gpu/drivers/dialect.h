@@ -14,7 +14,7 @@ struct Dialect {
   std::string_view atomic_max;  // Of an int in local memory.
   std::string_view enable_doubles;
   // Bodies of functions of `a`.
-  std::string_view half_to_float, float_to_half, quick_exp, quick_reciprocal;
+  std::string_view half_to_float, float_to_half, quick_exp, quick_reciprocal, power_of_two;
   // The value {0} of the thread whose number differs by the bits {1}; empty if there are no warps.
   std::string_view shuffle;
 };

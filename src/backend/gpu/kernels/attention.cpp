@@ -17,7 +17,7 @@ constexpr int64_t kLeastSpan = 8;
 constexpr int64_t kUnrolledFeatures = 4, kUnrolledKeys = 8;
 
 // Each thread scores one key of the chunk against all the group's queries.
-void score_keys(Writer& k, Heads& heads, const Attention& op, DType dtype) {
+void score_keys(Writer& k, Heads& heads, DType dtype) {
   const int64_t step = k.width("key", heads.key_size(), kFloats);
   k.line("{} dot[QUERIES] = {{0}};", register_type(dtype));
   k.unroll(kUnrolledFeatures);
@@ -31,11 +31,13 @@ void score_keys(Writer& k, Heads& heads, const Attention& op, DType dtype) {
   k.text("EACH(i, QUERIES) {\nconst int query = top + i, key = first + thread;");
   const auto [chosen, bias] = heads.masking();
   k.line("scores[i * CHUNK + thread] = ({} ? dot[i] : 0) * {} + ({});\n}}", chosen,
-         literal(op.scale, dtype), bias);
+         literal(heads.op.scale, dtype), bias);
 }
 
+}  // namespace
+
 // SPAN threads share a query, each with one vector of its result.
-void write_plain(Writer& k, Heads& heads, const Attention& op) {
+void write_plain(Writer& k, Heads& heads) {
   const DType dtype = sum_type(k.result().dtype);
   const std::string_view type = register_type(dtype);
   const int64_t width = k.width("value", heads.value_size(), kFloats),
@@ -53,7 +55,7 @@ void write_plain(Writer& k, Heads& heads, const Attention& op) {
   k.extent("value_size", heads.value_size());
   k.local_array(type, "scores", threads / span * threads);
   heads.locate("group / PARTS");
-  if (heads.skips()) {
+  if (heads.inspects()) {
     heads.inspect_skipped(threads);
     k.text("scores[thread] = odd;");
     k.barrier();
@@ -65,8 +67,8 @@ void write_plain(Writer& k, Heads& heads, const Attention& op) {
   k.text("// Keeps huge values from overflowing before a later peak takes their weight away.");
   k.line("const {0} small = ({0})0.5f / keys;", type);
 
-  k.text("\nfor (int first = 0; first < end; first += CHUNK) {");
-  score_keys(k, heads, op, dtype);
+  k.text("\nfor (int first = begin; first < end; first += CHUNK) {");
+  score_keys(k, heads, dtype);
   k.barrier();
   k.line("const {} before = peak;", type);
   k.text("for (int i = 0; i < CHUNK; ++i) peak = fmax(peak, scores[own * CHUNK + i]);");
@@ -88,12 +90,10 @@ void write_plain(Writer& k, Heads& heads, const Attention& op) {
   heads.write(width, "sum[j]");
 }
 
-}  // namespace
-
 void write(Writer& k, const Attention& op) {
   Heads heads(k, op);
-  if (suits_tensor_cores(k, heads)) return write_on_tensor_cores(k, heads, op);
-  write_plain(k, heads, op);
+  if (suits_tensor_cores(k, heads)) return write_on_tensor_cores(k, heads);
+  write_plain(k, heads);
 }
 
 }  // namespace rabbet::gpu

@@ -1,24 +1,61 @@
 #include "backend/gpu/kernels/heads.h"
 
 #include "backend/gpu/kernels/grid.h"
+#include "backend/gpu/kernels/new_rows.h"
 
 namespace rabbet::gpu {
+
+Heads::Heads(Writer& k, const CacheAttention& cached)
+    : op{.scale = cached.scale, .has_mask = cached.has_mask, .causal = cached.causal},
+      k_(k),
+      shape_(k.result().shape),
+      cached_(true),
+      has_slots_(cached.has_slots),
+      window_(cached.window) {}
+
+Heads::Heads(Writer& k, const CacheStep& step)
+    : Heads(k, CacheAttention{.scale = step.scale, .window = step.window}) {}
+
+ValueId Heads::value(size_t operand) const {
+  const Node& anchor = k_.stage.anchor;
+  return operand > 0 && anchor.as<CacheStep>() ? anchor.outputs[operand] : anchor.inputs[operand];
+}
+
+int64_t Heads::window() const {
+  constexpr int64_t kEndless = 1 << 30;
+  return window_ > 0 ? std::min(window_, kEndless) : kEndless;
+}
+
+void Heads::find_keys() {
+  if (k_.stage.anchor.as<CacheStep>()) {
+    locate_new_rows(k_);
+    return k_.text("const int length = exist ? start + queries : 0;");
+  }
+  const Point point{{shape_[0]}, {{"batch", {0}}}};
+  const ValueId last = k_.stage.anchor.inputs.back();
+  k_.extent("keys", k_.operand_shape(1)[2]);
+  if (has_slots_) {
+    k_.read_index("slot", last, point, k_.operand_shape(1)[0]);
+  } else {
+    k_.text("const int slot = batch;");
+  }
+  k_.line("const int length = {};",
+          cached_          ? fmt::format("max(min({}, keys), 0)", k_.read(k_.operand(3), point))
+          : op.has_lengths ? fmt::format("min({}, keys)", k_.read(last, point))
+                           : "keys");
+}
 
 void Heads::locate(std::string_view tile) {
   k_.extent("heads", shape_[1]);
   k_.extent("queries", queries());
-  k_.extent("keys", k_.operand_shape(1)[2]);
   k_.text("const int tiles = (queries - 1) / QUERIES + 1;");
   k_.line("const int top = {0} % tiles * QUERIES, head = {0} / tiles % heads;", tile);
-  k_.line("const int batch = {} / tiles / heads, source = head / {};", tile,
-          shape_[1] / k_.operand_shape(1)[1]);
-  std::string length = "keys";
-  if (op_.has_lengths) {
-    const Point point{{shape_[0]}, {{"batch", {0}}}};
-    length = fmt::format("min({}, keys)", k_.read(k_.stage.anchor.inputs.back(), point));
-  }
-  k_.line("const int length = {};\nint end = {};", length,
-          skips() ? "min(length, top + QUERIES + length - queries)" : "length");
+  k_.line("const int batch = {} / tiles / heads, source = head / {};", tile, shape_[1] / sources());
+  find_keys();
+  const bool skips = inspects() || (cached_ && op.causal);
+  k_.line("const int begin = {};\nint end = {};",
+          window_ > 0 ? fmt::format("max(top + length - queries - {}, 0)", window() - 1) : "0",
+          skips ? "min(length, top + QUERIES + length - queries)" : "length");
 }
 
 void Heads::inspect_skipped(int64_t threads) {
@@ -36,8 +73,8 @@ void Heads::inspect_skipped(int64_t threads) {
 }
 
 Point Heads::point(size_t operand, int64_t width, const std::string& guard) const {
-  return {k_.operand_shape(operand),
-          {{"batch", {0}},
+  return {k_.graph.shape(value(operand)),
+          {{operand == 0 ? "batch" : "slot", {0}},
            {operand == 0 ? "head" : "source", {1}},
            {operand == 0 ? "query" : "key", {2}},
            {"feature", {3}}},
@@ -45,22 +82,35 @@ Point Heads::point(size_t operand, int64_t width, const std::string& guard) cons
           guard};
 }
 
+Point Heads::score_point() const {
+  return {{shape_[0], shape_[1], queries(), k_.operand_shape(1)[2]},
+          {{"batch", {0}}, {"head", {1}}, {"query", {2}}, {"key", {3}}},
+          1,
+          "inside"};
+}
+
+std::string Heads::given_bias() {
+  return op.has_mask ? k_.read(k_.operand(cached_ ? 4 : 3), score_point()) : "0";
+}
+
 Heads::ScoreMask Heads::masking() {
-  k_.text("const bool inside = query < queries && key < end;");
-  const Point point{{shape_[0], shape_[1], queries(), k_.operand_shape(1)[2]},
-                    {{"batch", {0}}, {"head", {1}}, {"query", {2}}, {"key", {3}}},
-                    1,
-                    "inside"};
-  std::string bias = op_.has_mask ? k_.read(k_.operand(3), point) : "0";
-  if (op_.causal)
+  std::string inside = "query < queries && key < end";
+  if (cached_ && op.causal) {
+    inside += fmt::format(" && (uint)(query + length - queries - key) < {}", window());
+  }
+  k_.line("const bool inside = {};", inside);
+  std::string bias = given_bias();
+  if (op.causal && !cached_)
     bias = fmt::format("(key <= query + length - queries ? 0 : -INFINITY){}",
-                       op_.has_mask ? " + " + bias : "");
-  return {op_.has_choice ? "inside && " + k_.read(k_.operand(4), point) : "inside",
+                       op.has_mask ? " + " + bias : "");
+  return {op.has_choice ? "inside && " + k_.read(k_.operand(4), score_point()) : "inside",
           fmt::format("inside ? {} : -INFINITY", bias)};
 }
 
 void Heads::write(int64_t width, std::string_view sum) {
-  if (!op_.guarded) return k_.write(result(width), fmt::format("{} * share", sum));
+  if (cached_)
+    return k_.write(result(width), fmt::format("share == INFINITY ? 0 : {} * share", sum));
+  if (!op.guarded) return k_.write(result(width), fmt::format("{} * share", sum));
   k_.line("EACH(j, {0}) {1} = share < INFINITY ? {1} * share : 0;", width, sum);
   k_.unroll(1);
   k_.text("for (int key = share < INFINITY ? length : 0; key < length; ++key) {");

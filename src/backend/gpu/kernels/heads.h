@@ -8,19 +8,32 @@ namespace rabbet::gpu {
 
 class Heads {
  public:
-  Heads(Writer& k, const Attention& op) : k_(k), op_(op), shape_(k.result().shape) {}
+  Heads(Writer& k, const Attention& op) : op(op), k_(k), shape_(k.result().shape) {}
+  Heads(Writer& k, const CacheAttention& cached);
+  // Once the new rows have been written.
+  Heads(Writer& k, const CacheStep& step);
 
+  const Attention op;  // For a cache, what the two have in common.
+
+  // The queries, keys or values: 0, 1 or 2.
+  ValueId value(size_t operand) const;
+  int64_t sources() const { return k_.operand_shape(1)[1]; }
+  // The most keys that a query sees.
+  int64_t window() const;
   int64_t queries() const { return shape_[2]; }
   int64_t key_size() const { return k_.operand_shape(0)[3]; }
   int64_t value_size() const { return shape_[3]; }
   int64_t tiles(int64_t size) const { return shape_[0] * shape_[1] * ceil_div(queries(), size); }
 
   // Declares which queries `tile` has: QUERIES of them from `top`, in one `batch` and `head`.
-  // They see the keys before `end`.
+  // They see the keys from `begin` to `end`.
   void locate(std::string_view tile);
+  // A part of that: declares the `length` of the keys of `batch`, and the `slot` that they lie in.
+  void find_keys();
 
-  // Whether keys that all the queries' causal masks hide are left out.
-  bool skips() const { return op_.causal && !op_.has_mask; }
+  // Whether keys that all the queries' causal masks hide are left out after `inspect_skipped`.
+  // Those of a cache always are.
+  bool inspects() const { return op.causal && !op.has_mask && !cached_; }
 
   // Declares `odd`: whether this thread finds a key or value after `end` that may give NaN even
   // when hidden. If any thread does, nothing may be left out.
@@ -35,15 +48,23 @@ class Heads {
     std::string chosen, bias;
   };
   ScoreMask masking();
+  // The mask's part of that, where they are `inside`.
+  std::string given_bias();
 
   // Writes `sum` times `share`, which is 1 / the total weight. Where a guard takes a softmax for 0,
   // values that are not finite still give NaN.
   void write(int64_t width, std::string_view sum);
 
  private:
+  Point score_point() const;
+
   Writer& k_;
-  const Attention& op_;
   const Shape& shape_;
+  bool cached_ = false, has_slots_ = false;
+  int64_t window_ = 0;
 };
+
+// The skeleton for every device and type.
+void write_plain(Writer& k, Heads& heads);
 
 }  // namespace rabbet::gpu

@@ -21,11 +21,19 @@ void write(Writer& k, const Softmax& op);
 void write(Writer& k, const Norm& op);
 void write(Writer& k, const Attention& op);
 void write(Writer& k, const Sample& op);
+void write(Writer& k, const CacheAttention& op);
+void write(Writer& k, const CacheStep& op);
 
 // For argmax and argmin, which find a position and not a value.
 void write_arg_reduce(Writer& k, const Reduce& op);
+// For a CacheStep of one token in each sequence.
+void write_next_token(Writer& k, const CacheStep& op);
 
 bool has_kernel(const Op& op);
+// False for the attention that has to be decomposed on this device.
+bool suits_kernel(const Graph& graph, const Node& node, const DeviceLimits& limits, bool half);
+// What has to run before a step's own kernel. For most steps it has no groups.
+WrittenKernel write_prelude(const Plan& plan, size_t step, const WriterOptions& options);
 // Has no groups if the step has no results to write.
 WrittenKernel write_kernel(const Plan& plan, size_t step, const WriterOptions& options,
                            History& history);

@@ -47,6 +47,10 @@ bool is_light(const Graph& graph, const Node& node) {
   return weights.back() <= kPictureChannels || count(weights, 1, weights.size() - 1) == 1;
 }
 
+bool attends_to_prompt(const Graph& graph, const Node& node) {
+  return (node.as<CacheStep>() || node.as<CacheAttention>()) && graph.shape(node.inputs[0])[2] > 1;
+}
+
 }  // namespace
 
 bool is_exact(const Graph& graph, const Node& node) {
@@ -80,6 +84,9 @@ void store_as_half(Graph& graph, const std::function<bool(const Node&)>& runs_he
     // What follows a Projection is mostly a decoder's residual, which needs the range.
     if (node.as<Projection>() && has_many_rows(graph.shape(node.outputs[0])))
       wanted[heads[node.inputs[0]]] = true;
+    if (attends_to_prompt(graph, node)) {
+      wanted[heads[node.inputs[0]]] = wanted[heads[node.outputs[0]]] = true;
+    }
     if (is_product(node)) latest = {.product = true, .heavy_product = !light};
     for (const ValueId value : node.outputs) {
       if (!is_float(graph.dtype(value)) || !latest.product) continue;

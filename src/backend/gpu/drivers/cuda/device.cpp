@@ -35,7 +35,8 @@ class CudaDevice final : public Device {
               .tensor_cores = architecture >= 80,
               .clusters = architecture >= 90,
               .dependent_launch = architecture >= 90,
-              .warp_groups = architecture == 90};
+              .warp_groups = architecture == 90,
+              .writes_to_host = true};
     // The primary context is the one that PyTorch and the like use too.
     check(cu().DevicePrimaryCtxRetain(&context_, device), "opening the device");
   }

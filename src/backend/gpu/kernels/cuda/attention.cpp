@@ -95,7 +95,8 @@ bool suits_tensor_cores(const Writer& k, const Heads& heads) {
 
 // Four warps take 16 queries each; if groups are few, a second slice of four shares the keys. One
 // chunk loads while the one before is multiplied.
-void write_on_tensor_cores(Writer& k, Heads& heads, const Attention& op) {
+void write_on_tensor_cores(Writer& k, Heads& heads) {
+  const Attention& op = heads.op;
   const bool shared = heads.tiles(kChunk) <= k.limits.units && k.operand_shape(1)[2] > kChunk &&
                       2 * core_bytes(heads, 2) <= k.limits.local_bytes;
   const int64_t slices = k.settle({shared ? 2 : 1})[0];
@@ -110,7 +111,7 @@ void write_on_tensor_cores(Writer& k, Heads& heads, const Attention& op) {
   use_tensor_cores(k);
   k.function("float", "quick_exp", "float a", k.dialect.quick_exp);
   heads.locate("group");
-  if (heads.skips()) {
+  if (heads.inspects()) {
     heads.inspect_skipped(4 * kWarp * slices);
     k.text("if (__syncthreads_or(odd)) end = length;");
   }

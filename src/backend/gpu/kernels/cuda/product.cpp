@@ -158,9 +158,7 @@ void step_by_warp_groups(Writer& k, int64_t columns, bool exact) {
                                      : ", ",
                         i / 4, i % 4);
   }
-  k.function("ulong", "describe", "const ushort* tile",
-             "// Lines of 128 bytes, permuted as `place` does it, in blocks of eight.\n"
-             "return shared_address(tile) / 16 | 1ul << 16 | 64ul << 32 | 1ul << 62;");
+  declare_describe(k);
   k.function("void", "multiply_add_together", "float (*sum)[4], ulong a, ulong b",
              fmt::format("asm volatile(\"wgmma.mma_async.sync.aligned.m64n{}k16.f32.f16.f16 \"\n"
                          "\"{{{}}}, %{}, %{}, 1, 1, 1, 0, 0;\"\n: {}\n: \"l\"(a), \"l\"(b));",

@@ -55,6 +55,14 @@ void use_tensor_cores(Writer& k) {
       "thread % 32;");
 }
 
+void declare_two_terms(Writer& k) {
+  k.function(
+      "void", "two_terms", "uint& halves, uint& lost, const float* two",
+      fmt::format("halves = two_halves(two[0], two[1]);\n"
+                  "lost = two_halves(two[0] - {}, two[1] - {});",
+                  unpacked(k, DType::f16, "halves"), unpacked(k, DType::f16, "halves >> 16")));
+}
+
 void stage(Writer& k, ValueId value, std::string_view to, int64_t width,
            const std::function<Point()>& locate, bool remainders, DType dtype) {
   const std::string_view vectors =

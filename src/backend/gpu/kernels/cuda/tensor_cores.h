@@ -10,6 +10,11 @@ constexpr int64_t kFragment = 16;
 
 // Declares `memory`, `warp`, `lane`, and the helpers over PTX.
 void use_tensor_cores(Writer& k);
+// Declares `two_terms`, which gives two floats as halves, and what those lose of them.
+void declare_two_terms(Writer& k);
+// For warp groups: `describe`, which names a tile in shared memory, and products with panels.
+void declare_describe(Writer& k);
+void use_panel_products(Writer& k);
 
 // Puts a vector of halves at `to` in shared memory, or zeros where the point's guard fails. They
 // are there after `commit` and `await_all_but`. `locate` declares and gives the point of each
