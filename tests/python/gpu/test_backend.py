@@ -14,11 +14,7 @@ from rabbet import DeviceTensor
 from support import gpu_cases
 from support.arrays import assert_same, random_array
 from support.backends import CUDA, DEVICES
-<<<<<<< HEAD
-from support.needs import benchmark_model, missing, need_tool
-=======
 from support.needs import benchmark_model, missing
->>>>>>> ee5b764 (Attend over a cache on a GPU: one launch for a token, tensor cores for a prompt)
 from support.onnx_builder import Graph, ort_run
 
 from bench import models as known
@@ -250,14 +246,6 @@ def test_bench_reports_the_resident_time(device, cli, tmp_path):
     assert json.loads(done.stdout)["resident_median_ms"] > 0
 
 
-<<<<<<< HEAD
-=======
-@pytest.fixture(scope="session")
-def idle_cuda(tmp_path_factory, command):
-    return drivers.idle_cuda(tmp_path_factory.mktemp("site"), command)
-
-
->>>>>>> ee5b764 (Attend over a cache on a GPU: one launch for a token, tensor cores for a prompt)
 def test_finds_nvrtc_in_its_wheel(idle_cuda, cli, tmp_path):
     environment = idle_cuda | {"LD_DEBUG": "files", "RABBET_CACHE_DIR": str(tmp_path)}
     log = cli("plan", saved(tmp_path, affine()), "--backend", "cuda", env=environment).stderr
