@@ -11,7 +11,7 @@ import pytest
 import rabbet
 from PIL import Image
 from rabbet import DeviceTensor
-from support import gpu_cases
+from support import drivers, gpu_cases
 from support.arrays import assert_same, random_array
 from support.backends import CUDA, DEVICES
 from support.needs import benchmark_model, missing
