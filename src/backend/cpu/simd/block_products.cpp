@@ -103,18 +103,20 @@ HWY_INLINE void group_dots(F (&dots)[kRows][kWidth], const BlockFor<kDot>* x, in
 HWY_INLINE F scale_for(const RoundedBlock& x, F scale) { return scale * splat(x.step); }
 HWY_INLINE F scale_for(const FloatBlock& /*x*/, F scale) { return scale; }
 
-// One row, whose blocks are `pitch` apart, by whole panels.
-template <Dot kDot, int kBits, bool kLevels, int kGroup, Factors kFactors>
-void stream_row(const BlockLayout& shared, const std::byte* piece, int64_t panels,
-                const BlockRows& row, F* sums) {
+// kRows rows by whole panels. The sums are [kRows][panels].
+template <int kRows, Dot kDot, int kBits, bool kLevels, int kGroup, Factors kFactors>
+void stream_rows(const BlockLayout& shared, const std::byte* piece, int64_t panels,
+                 const BlockRows& rows, F* to) {
   constexpr int kGroups = kBlockValues / kGroup;
   const BlockLayout layout = shared;
   const CodeReader<kBits, kLevels, takes_signed(kDot)> read(layout);
-  const int64_t pitch = row.pitch;
+  const int64_t pitch = rows.pitch;
   InOrder stream{piece};
   for (int64_t panel = 0; panel < panels; ++panel) {
-    const auto* x = reinterpret_cast<const BlockFor<kDot>*>(row.blocks);
-    F sum = hn::Zero(kF);
+    const auto* x = reinterpret_cast<const BlockFor<kDot>*>(rows.blocks);
+    F sums[kRows];
+    RABBET_UNROLL
+    for (F& sum : sums) sum = hn::Zero(kF);
     for (int64_t left = layout.depth; left > 0; left -= kPieceValues) {
       const BlockLayout::Planes& planes = left > kPieceValues ? shared.whole : shared.last;
       FactorReader<kFactors> read_factors(layout, planes, piece);
@@ -123,8 +125,8 @@ void stream_row(const BlockLayout& shared, const std::byte* piece, int64_t panel
         stream.reach(block + kBits);
         RABBET_UNROLL
         for (int g = 0; g < kGroups; ++g) {
-          F dot[1][1];
-          group_dots<kDot, kGroup>(dot, x, g, [&](int i, int) __attribute__((always_inline)) {
+          F dots[kRows][1];
+          group_dots<kDot, kGroup>(dots, x, g, [&](int i, int) __attribute__((always_inline)) {
             if constexpr (kDot == Dot::floats) {
               return code_as_float(read(block, i / 4), i % 4);
             } else {
@@ -132,13 +134,17 @@ void stream_row(const BlockLayout& shared, const std::byte* piece, int64_t panel
             }
           });
           const GroupFactors factors = read_factors(b * kGroups + g);
-          sum = with_group(sum, dot[0][0], scale_for(*x, factors.scale), read_factors.subtracts(),
-                           x->sums[g], factors.offset);
+          RABBET_UNROLL
+          for (int r = 0; r < kRows; ++r) {
+            sums[r] = with_group(sums[r], dots[r][0], scale_for(x[r], factors.scale),
+                                 read_factors.subtracts(), x[r].sums[g], factors.offset);
+          }
         }
       }
       piece = reinterpret_cast<const std::byte*>(block);
     }
-    sums[panel] = sum;
+    RABBET_UNROLL
+    for (int r = 0; r < kRows; ++r) to[r * panels + panel] = sums[r];
   }
 }
 
@@ -223,25 +229,34 @@ void widen_quads(Quads* quads, int64_t count) {
 
 // The routines for one way to multiply one form of codes.
 struct CodeRoutines {
-  void (*stream)(const BlockLayout&, const std::byte*, int64_t, const BlockRows&, F*);
+  using Stream = void (*)(const BlockLayout&, const std::byte*, int64_t, const BlockRows&, F*);
+  Stream stream;
+  Stream stream_tile;  // Of kDotRows rows; absent where unpacking is little of their time.
   void (*tile)(const TileWork&);
   void (*unpack)(const BlockLayout&, const Quads*, int64_t, Quads*);
   void (*unpack_signed)(const BlockLayout&, const Quads*, int64_t, Quads*);
 };
 
-template <Dot kDot, int kBits, bool kLevels, int kGroup>
-CodeRoutines routines_with(const BlockLayout& layout) {
-  CodeRoutines routines{stream_row<kDot, kBits, kLevels, kGroup, Factors::any>,
-                        tile_piece<kDot, kGroup>, unpack_piece<kBits, kLevels, takes_signed(kDot)>,
-                        unpack_piece<kBits, kLevels, true>};
+template <int kRows, Dot kDot, int kBits, bool kLevels, int kGroup>
+CodeRoutines::Stream stream_with(const BlockLayout& layout) {
   if constexpr (kDot != Dot::floats && kGroup == kBlockValues && kBits >= 4) {
     if (factors_of(layout) == Factors::half_scales)
-      routines.stream = stream_row<kDot, kBits, kLevels, kGroup, Factors::half_scales>;
+      return stream_rows<kRows, kDot, kBits, kLevels, kGroup, Factors::half_scales>;
     if constexpr (kBits == 4 && !kLevels) {
       if (factors_of(layout) == Factors::float_scales)
-        routines.stream = stream_row<kDot, kBits, kLevels, kGroup, Factors::float_scales>;
+        return stream_rows<kRows, kDot, kBits, kLevels, kGroup, Factors::float_scales>;
     }
   }
+  return stream_rows<kRows, kDot, kBits, kLevels, kGroup, Factors::any>;
+}
+
+template <Dot kDot, int kBits, bool kLevels, int kGroup>
+CodeRoutines routines_with(const BlockLayout& layout) {
+  CodeRoutines routines{stream_with<1, kDot, kBits, kLevels, kGroup>(layout), nullptr,
+                        tile_piece<kDot, kGroup>, unpack_piece<kBits, kLevels, takes_signed(kDot)>,
+                        unpack_piece<kBits, kLevels, true>};
+  if constexpr (kDot == Dot::quads && HWY_TARGET == HWY_AVX3)
+    routines.stream_tile = stream_with<kDotRows, kDot, kBits, kLevels, kGroup>(layout);
   return routines;
 }
 
@@ -319,9 +334,11 @@ TileChoice choose_tile(const BlockProduct& p) {
 
 void tile_panels(const BlockProduct& p, std::byte* scratch) {
   const BlockLayout& layout = p.layout;
+  F* const sums = reinterpret_cast<F*>(p.sums);
+  if (const auto stream = p.rows <= kDotRows ? routines_of(p).stream_tile : nullptr)
+    return stream(layout, p.panels, kPanels, p.x, sums);
   const TileChoice choice = choose_tile(p);
   const int64_t rows = round_up(p.rows, choice.rows), panel_bytes = layout.column_bytes() * kLanes;
-  F* const sums = reinterpret_cast<F*>(p.sums);
   std::fill_n(p.sums, rows * kPanels * kLanes, 0.F);
   // The next panels arrive meanwhile.
   const std::byte* ahead = p.panels + kPanels * panel_bytes;

@@ -50,7 +50,7 @@ struct BlockProducts {
   void (*prepare)(const BlockLayout&, const float* from, int64_t size, BlockRows to);
   // For few rows: the codes go from memory straight into the products.
   void (*stream)(const BlockProduct&, int64_t panels);
-  // For many: each piece is first unpacked into the scratch.
+  // For many: each piece is first unpacked into the scratch, unless one tile takes them all.
   void (*tiles)(const BlockProduct&, std::byte* scratch);
 };
 RABBET_ROUTINES(BlockProducts, block_products)

@@ -37,7 +37,8 @@ struct TilePosition {
   int64_t ahead_step;        // For each two steps along the depth.
   float* widened = nullptr;  // Where a tile of halves leaves them as floats, if anywhere.
   int64_t k = 0;
-  int64_t stream_ahead = 0;  // In halves.
+  int64_t stream_ahead = 0;    // In halves.
+  bool shares_stream = false;  // A tile of halves fetches its part of what is `ahead`.
 };
 
 // Where vector j of a row lies, in panels of `height` rows.
@@ -142,6 +143,10 @@ HWY_INLINE void tile(const FloatProduct& p, TilePosition& at) {
     at.ahead = ahead;
   } else {
     for (int64_t k = first; k < end; ++k, b += kStride) {
+      if (kRows >= kTileRows / 2 && at.shares_stream) {
+        __builtin_prefetch(at.ahead, 0, 2);
+        at.ahead += at.ahead_step / 2;
+      }
       F row[kWidth];
       widen_row(row, b, height, k, p, at);
       add_row_products(sums, a, kIndexed && p.offsets != nullptr ? p.offsets[k] : k, row);
@@ -285,7 +290,12 @@ void multiply(const FloatProduct& p) {
       const int64_t lower = count - std::max(first, taller);
       if (lower > 0) find_tiles(product, height, width)(product, at, lower);
     };
-    if (p.widened == nullptr || !p.b.is_narrow() || count == 1) {
+    if (p.b.is_narrow() && count == 2) {
+      // Two tiles widen their halves for themselves, and each fetches half of the next panel.
+      at.shares_stream = true;
+      at.ahead_step = row_bytes;
+    }
+    if (p.widened == nullptr || !p.b.is_narrow() || count <= 2) {
       tiles_from(p, 0);
       continue;
     }
