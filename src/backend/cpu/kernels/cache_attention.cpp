@@ -116,9 +116,9 @@ class CacheAttentionKernel : public Kernel {
     for (int64_t i = 0; i < work_.groups; ++i) all += unit_at(worker, i).spans();
     int64_t first = cut(all, early_tasks, task), end = cut(all, early_tasks, task + 1);
     for (int64_t i = 0; end > 0; ++i) {
-      const Unit unit = unit_at(worker, i);
+      const Unit unit = unit_at(worker, i), next = unit_at(worker, (i + 1) % work_.units());
       for (int64_t s = std::max<int64_t>(first, 0); s < std::min(end, unit.spans()); ++s)
-        attend(worker, unit, unit.first_span + s, shared_parts(worker, i, s), nullptr);
+        attend(worker, unit, next, unit.first_span + s, shared_parts(worker, i, s), nullptr);
       first -= unit.spans();
       end -= unit.spans();
     }
@@ -128,14 +128,15 @@ class CacheAttentionKernel : public Kernel {
     std::byte* const wholes = worker.scratch + work_.wholes_at();
     for (int64_t i = cut(work_.units(), tasks, task); i < cut(work_.units(), tasks, task + 1);
          ++i) {
-      const Unit unit = unit_at(worker, i);
+      const Unit unit = unit_at(worker, i), next = unit_at(worker, (i + 1) % work_.units());
       std::fill_n(wholes, unit.rows * work_.partial_bytes(), std::byte{0});
       for (int64_t row = 0; row < unit.rows; ++row) partial(wholes, row).largest = -FLT_MAX;
       for (int64_t s = 0; s < unit.spans(); ++s) {
         if (early_tasks > 0) {
           merge(wholes, shared_parts(worker, i, s), unit.rows);
         } else {
-          attend(worker, unit, unit.first_span + s, worker.scratch + work_.parts_at(), wholes);
+          attend(worker, unit, next, unit.first_span + s, worker.scratch + work_.parts_at(),
+                 wholes);
         }
       }
       for (int64_t row = 0; row < unit.rows; ++row)
@@ -189,12 +190,21 @@ class CacheAttentionKernel : public Kernel {
            query * x.strides[2];
   }
 
-  static CacheRows cached(const Worker& worker, const Operand& x, const Unit& unit, int64_t first,
-                          int64_t count) {
+  CacheRows cached(const Worker& worker, const Operand& x, const Unit& unit, const Unit& next,
+                   int64_t span) const {
     const auto size = static_cast<int64_t>(size_of(x.dtype));
-    const int64_t start =
-        unit.slot * x.strides[0] + unit.group * x.strides[1] + first * x.strides[2];
-    return {x.data(worker) + start * size, x.strides[2] * size, x.dtype, count, x.shape[3]};
+    const auto at = [&](const Unit& of, int64_t key) {
+      return x.data(worker) +
+             (of.slot * x.strides[0] + of.group * x.strides[1] + key * x.strides[2]) * size;
+    };
+    const int64_t first = span * kSpanKeys, end = seen_by(unit, unit.rows - 1).end;
+    return {at(unit, first),
+            x.strides[2] * size,
+            x.dtype,
+            std::min(kSpanKeys, end - first),
+            x.shape[3],
+            at(unit, end),
+            at(next, next.first_span * kSpanKeys)};
   }
 
   PartialAttention& partial(std::byte* partials, int64_t row) const {
@@ -212,19 +222,18 @@ class CacheAttentionKernel : public Kernel {
   }
 
   // Leaves one span's partial results in `parts`, or merges them into `wholes` if there are any.
-  void attend(const Worker& worker, const Unit& unit, int64_t span, std::byte* parts,
-              std::byte* wholes) const {
+  void attend(const Worker& worker, const Unit& unit, const Unit& next, int64_t span,
+              std::byte* parts, std::byte* wholes) const {
     check_watch();
     const CacheAttentionRoutines& routines = cache_attention();
     auto* const keys = reinterpret_cast<float*>(worker.scratch);
     auto* const values = reinterpret_cast<float*>(worker.scratch + work_.values_at());
     auto* const scores = reinterpret_cast<float*>(worker.scratch + work_.scores_at());
-    const int64_t start = span * kSpanKeys;
-    const int64_t count = std::min(kSpanKeys, seen_by(unit, unit.rows - 1).end - start);
+    const CacheRows k = cached(worker, k_, unit, next, span),
+                    v = cached(worker, v_, unit, next, span);
+    const int64_t start = span * kSpanKeys, count = k.count;
     const bool direct = unit.rows <= kMostDirectRows && work_.depth % gemm().lanes == 0 &&
                         work_.width % gemm().lanes == 0;
-    const CacheRows k = cached(worker, k_, unit, start, count),
-                    v = cached(worker, v_, unit, start, count);
     if (!direct) routines.pack_keys(k, keys);
     bool has_values = false;
     const float* queries[kScoredRows];

@@ -21,9 +21,11 @@ template <DType kType>
 constexpr int64_t kCachedVectorBytes = kLanes * (kType == DType::f32 ? 4 : 2);
 
 template <int64_t kBytes>
-HWY_INLINE void fetch_ahead(const std::byte* now) {
+HWY_INLINE void fetch_ahead(const CacheRows& rows, const std::byte* now) {
+  const std::byte* ahead = now + kCacheAhead;
+  if (ahead >= rows.end) ahead = rows.next + (ahead - rows.end);
   RABBET_UNROLL
-  for (int64_t i = 0; i < kBytes; i += kLineBytes) __builtin_prefetch(now + kCacheAhead + i);
+  for (int64_t i = 0; i < kBytes; i += kLineBytes) __builtin_prefetch(ahead + i);
 }
 
 // Up to n elements of a row, from i on.
@@ -56,7 +58,7 @@ void pack_keys_of(const CacheRows& shared, float* to) {
     for (int64_t d = 0; d < k.width; d += kLanes) {
       F square[kLanes];
       if (HWY_LIKELY(key + kLanes <= k.count && d + kLanes <= k.width)) {
-        fetch_ahead<kLanes * kCachedVectorBytes<kType>>(rows + d * kCachedVectorBytes<kType>);
+        fetch_ahead<kLanes * kCachedVectorBytes<kType>>(k, rows + d * kCachedVectorBytes<kType>);
         RABBET_UNROLL
         for (int i = 0; i < kLanes; ++i)
           square[i] = load_cached<kType>(rows + i * k.pitch, d, kLanes);
@@ -84,8 +86,8 @@ void pack_values_of(const CacheRows& shared, float* to) {
     for (int64_t key = 0; key < v.count; ++key) {
       const std::byte* const row = v.data + key * v.pitch;
       for (int64_t i = 0; i < place.pitch; i += kLanes) {
-        fetch_ahead<kCachedVectorBytes<kType>>(row +
-                                               (first + i) / kLanes * kCachedVectorBytes<kType>);
+        fetch_ahead<kCachedVectorBytes<kType>>(
+            v, row + (first + i) / kLanes * kCachedVectorBytes<kType>);
         store(load_cached<kType>(row, first + i, v.width - first - i),
               place.data + key * place.pitch + i);
       }
@@ -118,7 +120,7 @@ void score_rows(const CacheRows& shared, const float* const* queries, float* con
       RABBET_UNROLL
       for (F& sum : sums) sum = hn::Zero(kF);
       for (int64_t d = piece; d < std::min(k.width, piece + kDepthPiece); d += kLanes) {
-        fetch_ahead<kLanes * kCachedVectorBytes<kType>>(first + d * kCachedVectorBytes<kType>);
+        fetch_ahead<kLanes * kCachedVectorBytes<kType>>(k, first + d * kCachedVectorBytes<kType>);
         F square[kLanes];
         RABBET_UNROLL
         for (int i = 0; i < kLanes; ++i) square[i] = load_cached<kType>(rows[i], d, kLanes);
@@ -148,8 +150,8 @@ HWY_INLINE void sum_columns(const CacheRows& v, int64_t column, const float* con
   for (int i = 0; i < kRows * kWidth; ++i) sums[i / kWidth][i % kWidth] = hn::Zero(kF);
   for (int64_t key = 0; key < v.count; ++key) {
     const std::byte* const row = v.data + key * v.pitch;
-    fetch_ahead<kWidth * kCachedVectorBytes<kType>>(row +
-                                                    column / kLanes * kCachedVectorBytes<kType>);
+    fetch_ahead<kWidth * kCachedVectorBytes<kType>>(
+        v, row + column / kLanes * kCachedVectorBytes<kType>);
     RABBET_UNROLL
     for (int j = 0; j < kWidth; ++j) {
       const F value = load_cached<kType>(row, column + j * kLanes, kLanes);

@@ -16,6 +16,8 @@ struct CacheRows {
   int64_t pitch;  // In bytes.
   DType dtype;
   int64_t count, width;
+  // For fetching ahead: where the rows in use end, and where those that are read next begin.
+  const std::byte *end, *next;
 };
 
 // Of the keys so far: the largest score m, and the sum of e^(score - m). The values' sums with
