@@ -6,7 +6,7 @@ import rabbet
 from numpy.testing import assert_allclose, assert_array_equal
 from support.decoder_cases import IDS, BatchFeeder, Feeder, case
 from support.exported_models import FORMS, WINDOWED, Eager, Genai, Optimum
-from support.language_models import tiny_model
+from support.language_models import BLOCK_KINDS, tiny_model
 
 CLOSE = {"atol": 1e-4, "rtol": 0}
 TEXTS = np.random.default_rng(2).integers(0, 96, (13, 32))
@@ -61,7 +61,7 @@ def test_each_sequence_gets_its_own_answers(name, backend, tmp_path):
 
 
 @pytest.mark.parametrize(("cache", "threads"), [("f16", 1), ("f32", 3)])
-@pytest.mark.parametrize("kind", ["F32", "F16", "BF16", "Q4_0", "Q8_0", "Q4_K", "Q6_K"])
+@pytest.mark.parametrize("kind", ["F32", "F16", "BF16", *BLOCK_KINDS])
 def test_logits_do_not_depend_on_the_other_sequences(kind, cache, threads, tmp_path):
     model = load(tiny_model("qwen2", kind), tmp_path, threads=threads)
     expect_same_bits(model, cache, [13, *range(1, 14)])
@@ -120,6 +120,15 @@ def test_an_export_copies_no_cache_and_multiplies_only_the_last_rows(name, tmp_p
     assert plan["segments"] == 1
     # Less than one cache of the two sequences, and than the logits of all tokens.
     assert plan["arena_bytes"] < 2**19
+
+
+@pytest.mark.all_only
+@pytest.mark.parametrize("form", [Genai, Optimum])
+def test_a_gpu_turns_and_attends_for_an_export_in_one_step(form, tmp_path):
+    form(tiny_model()).write(tmp_path)
+    kinds = [step["kind"] for step in plan_of(rabbet.load(tmp_path, "opencl"), slots=4)["steps"]]
+    assert kinds.count("cache_step") == 2
+    assert not {"map", "gather", "scatter"} & set(kinds[kinds.index("cache_step") :])
 
 
 def test_rows_count_through_all_sequences(tmp_path):
