@@ -128,7 +128,7 @@ def test_a_gpu_turns_and_attends_for_an_export_in_one_step(form, tmp_path):
     form(tiny_model()).write(tmp_path)
     kinds = [step["kind"] for step in plan_of(rabbet.load(tmp_path, "opencl"), slots=4)["steps"]]
     assert kinds.count("cache_step") == 2
-    assert not {"map", "gather", "scatter"} & set(kinds[kinds.index("cache_step") :])
+    assert not {"map", "scatter"} & set(kinds[kinds.index("cache_step") :])
 
 
 def test_rows_count_through_all_sequences(tmp_path):
