@@ -1,5 +1,7 @@
 """The decoder's answers, against a decoder in NumPy."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import rabbet
@@ -71,18 +73,14 @@ def test_blocks_decode_as_in_the_gguf_package(kind, tmp_path):
 
 
 def test_joined_matrices_whose_neighbours_turn(monkeypatch, tmp_path):
-    apart = gguf_writer.converted
-
-    def joined(config, stored):
-        tensors = dict(apart(config, stored))
-        for name in [name for name in tensors if ".attn_q." in name]:
-            parts = [tensors.pop(name.replace("_q.", f"_{role}.")) for role in "qkv"]
-            tensors[name.replace("_q.", "_qkv.")] = np.concatenate(parts)
-        return tensors.items()
-
-    monkeypatch.setattr(gguf_writer, "converted", joined)
     model = case("llama-biases")
-    assert_allclose(whole(load_gguf(model, tmp_path)), model.logits(IDS), **CLOSE)
+    tensors = dict(gguf_writer.converted(model.config, model.stored))
+    for name in [name for name in tensors if ".attn_q." in name]:
+        parts = [tensors.pop(name.replace("_q.", f"_{role}.")) for role in "qkv"]
+        tensors[name.replace("_q.", "_qkv.")] = np.concatenate(parts)
+    monkeypatch.setattr(gguf_writer, "converted", lambda config, stored: stored.items())
+    joined = load_gguf(replace(model, stored=tensors), tmp_path)
+    assert_allclose(whole(joined), model.logits(IDS), **CLOSE)
 
 
 def test_queries_are_shown_in_the_order_of_their_file(tmp_path):

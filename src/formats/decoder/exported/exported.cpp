@@ -230,7 +230,7 @@ class ExportedSource : public Source {
     };
     const std::vector<Value> all =
         model_.graph->lower_amended(builder, in_graph_order(model_, given), watch, amend);
-    const Pass pass{logits_of(model_, all, ids), caches.presents()};
+    Pass pass{logits_of(model_, all, ids), caches.presents()};
     if (counts_on && !caches.keys_depend_on(feed.position))
       refuse("the graph takes no 'position_ids', and how it finds positions is not understood");
     const Value shared = ids.dim(0) > 1 ? counted : given.attention_mask;
