@@ -44,6 +44,14 @@ def layer(name, folder):
     return tiny, tiny.write_folder(folder / "model")
 
 
+def on_device(path, device, cache, precision="f32"):
+    """A CPU's driver takes seconds for each product, so only the attention goes there."""
+    if CUDA:
+        return rabbet.load(path, device, precision=precision).signature(f"batch_{cache}")
+    model = rabbet.load(path, threads=1, precision=precision, pins={"Attention": device})
+    return model.signature(f"batch_{cache}")
+
+
 def begun(path, cache, lengths):
     """A feeder whose caches hold the start of each text, and NaN elsewhere."""
     feeder = BatchFeeder(rabbet.load(path, threads=1), cache, CAPACITY)
@@ -63,13 +71,12 @@ def is_written(cache):
 
 
 def each_case():
-    """A CPU's driver takes half a second for each kernel."""
     for device in DEVICES:
         for name in LAYERS:
             for precision, cache in TOLERANCES:
                 quick = (name, precision, cache) == ("odd", "f32", "f16")
-                if quick or CUDA or precision == cache:
-                    marks = () if quick or CUDA else pytest.mark.all_only
+                if quick or device.startswith("cuda") or precision == cache:
+                    marks = () if quick else pytest.mark.all_only
                     yield pytest.param(device, name, precision, cache, marks=marks)
 
 
@@ -79,7 +86,7 @@ def test_each_sequence_sees_its_own_rows(device, name, precision, cache, tokens,
     """The first text fills its cache to the last row, and the third starts at the first."""
     tiny, path = layer(name, tmp_path)
     feeder = begun(path, cache, [CAPACITY - 2 * tokens, 37])
-    model = rabbet.load(path, device, precision=precision).signature(f"batch_{cache}")
+    model = on_device(path, device, cache, precision)
     caches = {key: DeviceTensor.upload(device, x) for key, x in feeder.caches.items()}
     presents = {key.replace("past", "present"): x for key, x in caches.items()}
     expected = np.array([tiny.logits(text) for text in TEXTS])[TEXT_OF]
@@ -101,7 +108,7 @@ def test_each_sequence_sees_its_own_rows(device, name, precision, cache, tokens,
 def test_a_slot_or_row_that_does_not_exist_changes_nothing(device, tokens, tmp_path):
     _, path = layer("odd", tmp_path)
     feeder = begun(path, "f16", [9])
-    model = rabbet.load(path, device).signature("batch_f16")
+    model = on_device(path, device, "f16")
     caches = {key: DeviceTensor.upload(device, x) for key, x in feeder.caches.items()}
     presents = {key.replace("past", "present"): x for key, x in caches.items()}
     inputs = next_inputs(feeder, tokens) | {"rows": np.arange(4 * tokens)} | caches

@@ -39,10 +39,10 @@ void Heads::find_keys() {
   } else {
     k_.text("const int slot = batch;");
   }
-  k_.line("const int length = {};",
-          cached_          ? fmt::format("max(min({}, keys), 0)", k_.read(k_.operand(3), point))
-          : op.has_lengths ? fmt::format("min({}, keys)", k_.read(last, point))
-                           : "keys");
+  std::string length = "keys";
+  if (cached_) length = fmt::format("max(min({}, keys), 0)", k_.read(k_.operand(3), point));
+  if (op.has_lengths) length = fmt::format("min({}, keys)", k_.read(last, point));
+  k_.line("const int length = {}{};", has_slots_ ? "!slot_exists ? 0 : " : "", length);
 }
 
 void Heads::locate(std::string_view tile) {

@@ -143,26 +143,31 @@ class NextToken {
 
   // Opens a block in which a thread merges one `part` of head `h`, over `count` records of `size`
   // sums, which lie `pitch` apart.
-  void merge(std::string_view array, std::string_view count, std::string_view size,
-             std::string_view pitch) {
+  void merge(std::string_view array, int64_t count, std::string_view size, std::string_view pitch) {
     k_.line(R"(
-      EACH(pass, (HEADS * {2} - 1) / THREADS + 1) {{
-        const int h = (uint)(pass * THREADS + thread) / {2}, part = (uint)(pass * THREADS + thread) % {2};
+      EACH(pass, (HEADS * {0} - 1) / THREADS + 1) {{
+        const int h = (uint)(pass * THREADS + thread) / {0}, part = (uint)(pass * THREADS + thread) % {0};
         if (h >= HEADS) break;
-        float highest = no_peak, weights = 0, weighted = 0;
-        EACH(i, {1}) highest = fmax(highest, {0}[(i * HEADS + h) * {3} + {2}]);
-        EACH(i, {1}) {{
-          const int at = (i * HEADS + h) * {3};
-          const float decay = power_of_two({0}[at + {2}] - highest);
-          weights += decay * {0}[at + {2} + 1];
-          weighted += decay * {0}[at + part];
-        }})",
-            array, count, size, pitch);
+        float highest = no_peak, weights = 0, weighted = 0;)",
+            size);
+    const auto open_records = [&] {
+      k_.unroll(count);
+      k_.line("for (int i = 0; i < {}; ++i) {{\nconst int at = (i * HEADS + h) * {};", count,
+              pitch);
+    };
+    open_records();
+    k_.line("highest = fmax(highest, {}[at + {}]);\n}}", array, size);
+    open_records();
+    k_.line(R"(const float decay = power_of_two({0}[at + {1}] - highest);
+        weights += decay * {0}[at + {1} + 1];
+        weighted += decay * {0}[at + part];
+      }})",
+            array, size);
   }
 
   // Each group of a cluster owns some of the features.
   void join() {
-    merge("partials", "READERS", "SIZE", "RECORD");
+    merge("partials", readers_.count, "SIZE", "RECORD");
     if (split_ > 1) {
       k_.text(R"(float* const record = posted + (rank * HEADS + h) * (OWNED + 2);
           post(part / OWNED, &mailbox, record + part % OWNED, weighted);
@@ -170,7 +175,7 @@ class NextToken {
         })");
       keep_new_rows();
       k_.text("await_post(&mailbox);");
-      merge("posted", "SPLIT", "OWNED", "(OWNED + 2)");
+      merge("posted", split_, "OWNED", "(OWNED + 2)");
     }
     k_.text(R"(const int head = source * RATIO + first_head + h, feature = rank * OWNED + part;
       if (first_head + h >= RATIO) break;)");

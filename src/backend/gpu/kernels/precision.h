@@ -12,7 +12,7 @@ inline bool is_product(const Node& node) {
 // Stores as float16 the float32 values that a product reads, and those that follow from one, unless
 // they are thin. Masks and coordinates, which need the range, are not among those. Kernels still
 // compute in float32, so the nodes stay as they are; `runs_here` says which of them will be
-// kernels.
+// kernels. The queries and the result of a prompt's attention are halves too.
 void store_as_half(Graph& graph, const std::function<bool(const Node&)>& runs_here);
 
 // True for a short convolution of a float32 value: neither that nor the weights are rounded.

@@ -28,11 +28,12 @@ std::string fetched(Writer& k, std::string_view what) {
 }
 
 void fetch_by_lanes(Writer& k) {
-  constexpr int64_t kWordsOnTheirWay = 16;
+  // A CPU gains nothing from more, and its driver is slow to compile them.
+  const int64_t words_on_their_way = k.limits.cpu ? 8 : 16;
   const int64_t words = 2 * static_cast<int64_t>(size_of(k.operand_dtype(CacheStep::kKeys)));
   k.constant("LANES", lanes_of_reader(k));
   k.constant("WORDS", words);
-  k.constant("TURNS", kWordsOnTheirWay / words);
+  k.constant("TURNS", words_on_their_way / words);
   k.function("void", "load_words",
              fmt::format("uint* to, {}const void* from, bool wanted", k.dialect.global),
              fmt::format(R"(uint4 v = {{0, 0, 0, 0}};
@@ -58,11 +59,12 @@ void add_over_lanes(Writer& k, std::string_view array, std::string_view count) {
   }
   k.line("EACH(i, {}) partials[i * THREADS + thread] = {}[i];", count, array);
   k.barrier();
-  k.line(R"(EACH(i, {0}) {{
-    {1}[i] = 0;
-    EACH(j, LANES) {1}[i] += partials[i * THREADS + reader * LANES + j];
-  }})",
-         count, array);
+  k.line("EACH(i, {}) {}[i] = 0;", count, array);
+  k.unroll(lanes_of_reader(k));
+  k.line(
+      "for (int j = 0; j < LANES; ++j) EACH(i, {}) {}[i] += partials[i * THREADS + reader * LANES "
+      "+ j];",
+      count, array);
   k.barrier();
 }
 

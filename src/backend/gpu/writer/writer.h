@@ -97,7 +97,7 @@ class Writer : public KernelText {
   void keep_resident(int64_t groups) { resident_ = groups; }
   void attribute(std::string_view text) { attributes_.append(text).append(" "); }
   // Where the kernel waits for the one before it, if not at its very start. Until then it may
-  // touch only constants.
+  // read only what `is_given`.
   void wait_for_inputs();
 
   // Declares a number that is always a literal.
