@@ -211,12 +211,15 @@ class IOBinding:
         given = {name: x for name, x in self._targets.items() if not isinstance(x, str)}
         shapes = [np.shape(x) for x in self._inputs.values()]
         made, self._made = self._made if shapes == self._made_for else {}, {}
+        # A result that is now an input must stay as it is.
+        read = {x._address for x in self._inputs.values() if isinstance(x, DeviceTensor)}
+        made = {name: x for name, x in made.items() if x._address not in read}
         try:
             results = run(given | made)
         except InvalidArgument:
             if not made:
                 raise
-            results = run(given)  # A shape depends on the data, or a result is now an input.
+            results = run(given)  # A shape depends on the data.
         self._results, self._made_for = [], shapes
         for (name, target), result in zip(self._targets.items(), results, strict=True):
             if isinstance(target, str) and target != "cpu":
