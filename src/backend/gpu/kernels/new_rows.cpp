@@ -49,7 +49,7 @@ std::string read_turned(Writer& k, CacheStep::Operand operand, const std::string
   const std::string other = at("partner");
   const std::string cos = k.read(k.operand(CacheStep::kCos), angle);
   const std::string sin = k.read(k.operand(CacheStep::kSin), angle);
-  const std::string turned =
+  std::string turned =
       fmt::format("({0} * {1} + (feature < {4} ? -{2} : {2}) * {3})", own, cos, other, sin, pairs);
   if (2 * pairs == k.operand_shape(operand)[3]) return turned;
   return fmt::format("(feature < {} ? {} : {})", 2 * pairs, turned, own);
