@@ -49,11 +49,11 @@ def test_the_last_update_of_a_row_wins_wherever_the_tensors_lie(device):
 
 @on_each_device
 def test_an_index_out_of_range_changes_no_row(device):
-    old, feeds, _ = update((9, 8), 1)
+    old, feeds, _ = update((9, 8), 2)
     both = DeviceTensor.upload(device, old)
     with pytest.raises(rabbet.Error, match="out of range"):
         rabbet.load(table(), backend=device).run(
-            {**feeds, "old": both, "at": np.array([[9]])}, out={"new": both}
+            {**feeds, "old": both, "at": np.array([[3], [9]])}, out={"new": both}
         )
     np.testing.assert_array_equal(both.numpy(), old)
 

@@ -15,7 +15,7 @@ std::optional<Opcode> combiner_of(const Scatter& op, DType dtype) {
 }
 
 // A group owns every `owners`th row, or one part of their columns. It finds the last update of
-// each, and writes only those.
+// each, and writes only those. A run that has failed, here or before, changes no row.
 void replace_in_place(Writer& k) {
   constexpr int64_t kMostOwned = 2048, kThreads = 256, kPartVectors = 4 * kThreads;
   const Shape &shape = k.result().shape, &updates = k.operand_shape(2);
@@ -33,16 +33,20 @@ void replace_in_place(Writer& k) {
   k.extent("vectors", vectors);
   k.extent("span", ceil_div(vectors, parts));
   k.local_array("int", "last", kMostOwned);
+  k.local_array("int", "failed", 1);
   k.text(R"(const int owner = group % owners, part = group / owners;
-            for (int own = thread; own < owned; own += THREADS) last[own] = -1;)");
+            for (int own = thread; own < owned; own += THREADS) last[own] = -1;
+            if (thread == 0) failed[0] = status[0] != 0;)");
   k.barrier();
   k.open("for (int update = thread; update < {}; update += THREADS)",
          k.number("updates", updates[0]));
   k.read_index("row", k.operand(1), {k.operand_shape(1), {{"update", {0}}}}, shape[0]);
-  k.line("if (row_exists && row % owners == owner) {}(&last[row / owners], update);\n}}",
-         k.dialect.atomic_max);
+  k.line(
+      "if (!row_exists) {0}(failed, 1);\nif (row % owners == owner) {0}(&last[row / owners], "
+      "update);\n}}",
+      k.dialect.atomic_max);
   k.barrier();
-  k.text(R"(for (int item = thread; item < owned * span; item += THREADS) {
+  k.text(R"(for (int item = thread; !failed[0] && item < owned * span; item += THREADS) {
               const int update = last[item / span], vector = part * span + item % span;
               if (update < 0 || vector >= vectors) continue;)");
   k.line("const int row = item / span * owners + owner, inner = vector * {};", width);
