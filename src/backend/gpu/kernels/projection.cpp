@@ -131,14 +131,20 @@ void ProjectionWriter::declare_pairs() {
       (layout.factor_dtype == DType::f32 || !layout.format->levels.empty())) {
     body = "return two_halves(weight(w, pair, 0), weight(w, pair, 1));";
   } else if (layout.format != nullptr) {
-    body = fmt::format(R"cuda(// In the last digits of 1024, a code needs no conversion.
-      uint both = {} | 0x64006400;
-      asm("sub.f16x2 %0, %0, %1;" : "+r"(both) : "r"({:#x}));
+    // Codes that share a byte need only one shift.
+    const int64_t bits = layout.low_bits, in_word = SpanLayout::kPairs / bits;
+    body = layout.high_bits > 0
+               ? fmt::format("const uint up = 0, codes = {}, mask = ~0;\n", codes_of_pair())
+               : fmt::format("const uint at = pair % {0} * {1}, up = at % 8, codes = w->low[pair / {0}] >> at - up, mask = {2:#x} << up;\n",
+                             in_word, bits, ((1 << bits) - 1) * 0x10001);
+    body += fmt::format(R"cuda(// Among the digits of a power of two, a code needs no conversion.
+      const uint power = (25 - up << 10) * 0x10001;
+      uint both;
+      asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(both) : "r"(codes), "r"(mask), "r"(power));
+      asm("sub.f16x2 %0, %0, %1;" : "+r"(both) : "r"(power + ({:#x} << up)));
       asm("{{.reg .b32 a, b; mov.b32 a, {{%1, %1}}; mov.b32 b, {{%2, %2}}; fma.rn.f16x2 %0, %0, a, b;}}"
       : "+r"(both) : "h"({}), "h"({}));
-      return both;)cuda",
-                       codes_of_pair(), (0x6400 + layout.zero) * 0x10001, factor(0),
-                       layout.kinds > 1 ? factor(1) : "(ushort)0");
+      return both;)cuda", layout.zero * 0x10001, factor(0), layout.kinds > 1 ? factor(1) : "(ushort)0");
   }
   k_.function("uint", "two_weights", "const Weights* w, int pair", body);
 }
@@ -171,10 +177,10 @@ void ProjectionWriter::write_result(const Point& point, std::string_view sum) {
   if (!factor.empty()) k_.line("const float factor = {};", factor);
   const int64_t sides = op.gate ? 2 : 1;
   k_.line("float total[{}][{}];", sides, point.width);
-  k_.line("EACH(side, {}) EACH(j, {}) {{\ntotal[side][j] = 0;", sides, point.width);
-  k_.line("const int line = {} + j;\n{}", op.gate ? "own / 8 * 16 + own % 8 + 8 * side" : "own",
+  k_.line("EACH(which, {}) EACH(j, {}) {{\ntotal[which][j] = 0;", sides, point.width);
+  k_.line("const int line = {} + j;\n{}", op.gate ? "own / 8 * 16 + own % 8 + 8 * which" : "own",
           sum);
-  if (!factor.empty()) k_.text("total[side][j] *= factor;");
+  if (!factor.empty()) k_.text("total[which][j] *= factor;");
   k_.close();
   const std::string_view j = point.width > 1 ? "j" : "0";
   const std::array totals{fmt::format("total[0][{}]", j), fmt::format("total[1][{}]", j)};

@@ -110,7 +110,7 @@ void write_in_registers(Writer& k, ProjectionWriter& projection) {
   }
   projection.write_result(
       projection.result(1),
-      "EACH(from, SLICES) total[side][j] += staged[(from * ROWS + own_row) * LINES + line];");
+      "EACH(from, SLICES) total[which][j] += staged[(from * ROWS + own_row) * LINES + line];");
   k.close();
 }
 

@@ -11,7 +11,6 @@ namespace rabbet::gpu {
 bool suits_tensor_cores(Writer& k, const ProductWriter& product);
 void write_on_tensor_cores(Writer& k, const ProductWriter& product);
 
-void declare_core_terms(Writer& k, ProjectionWriter& projection);
 void write_for_few_rows(Writer& k, ProjectionWriter& projection);
 void write_for_many_rows(Writer& k, ProjectionWriter& projection);
 

@@ -30,14 +30,14 @@ __device__ inline void load_transposed(uint* to, const ushort* row) {
 
 // sum[16x8] += a[16x16] b[16x8]. A lane has columns lane % 4 * 2 and the next, of rows lane / 4 and 8 below.
 __device__ inline void multiply_add(float* sum, const uint* a, const uint* b) {
-  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." HALF "." HALF ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
   : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
   : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
 }
 
 __device__ inline uint two_halves(float low, float high) {
   uint bits;
-  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+  asm("cvt.rn." HALF "x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
   return bits;
 }
 
@@ -48,7 +48,8 @@ struct alignas(sizeof(T) * kCount < 16 ? sizeof(T) * kCount : 16) Vector {
 
 }  // namespace
 
-void use_tensor_cores(Writer& k) {
+void use_tensor_cores(Writer& k, DType halves) {
+  k.declare(fmt::format("#define HALF \"{}\"", suffix(halves)));
   k.declare(kHelpers);
   k.text(
       "extern __shared__ __align__(1024) uint4 memory[];\nconst int warp = thread / 32, lane = "

@@ -8,8 +8,8 @@ namespace rabbet::gpu {
 // The rows and the depth that a warp multiplies in one instruction.
 constexpr int64_t kFragment = 16;
 
-// Declares `memory`, `warp`, `lane`, and the helpers over PTX.
-void use_tensor_cores(Writer& k);
+// Declares `memory`, `warp`, `lane`, and the helpers over PTX, whose halves may be bfloat16.
+void use_tensor_cores(Writer& k, DType halves = DType::f16);
 // Declares `two_terms`, which gives two floats as halves, and what those lose of them.
 void declare_two_terms(Writer& k);
 // For warp groups: `describe`, which names a tile in shared memory, and products with panels.
