@@ -36,7 +36,11 @@ def token_ids(name: str, ids: Any) -> list[int]:
     items = ids.tolist() if hasattr(ids, "tolist") else ids
     if isinstance(items, str | bytes | bytearray) or not isinstance(items, Iterable):
         raise Error(f"{name} must be a list of token ids, not {type(items).__name__}")
-    return [token_id(name, item) for item in items]
+    listed = list(items)
+    # One by one, a prompt's ids would take a twentieth of its time on a GPU.
+    if set(map(type, listed)) == {int} and min(listed) in _INT32 and max(listed) in _INT32:
+        return listed
+    return [token_id(name, item) for item in listed]
 
 
 def token_id(name: str, item: Any) -> int:

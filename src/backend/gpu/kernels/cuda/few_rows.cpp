@@ -50,7 +50,7 @@ FewRowsTile choose_few_rows_tile(const ProjectionWriter& projection, const Devic
   const SpanLayout& layout = projection.layout;
   FewRowsTile tile{power_of_two(projection.rows)};
   while (tile.across < kMostAcross && ceil_div(layout.tiles(), tile.across) > limits.units) tile.across *= 2;
-  const bool alone = ceil_div(layout.tiles(), tile.across) <= limits.units * knob("U", 1) && tile.across * layout.spans() >= knob("H", 100);
+  const bool alone = ceil_div(layout.tiles(), tile.across) <= limits.units * knob("U", 1) && tile.across * layout.spans() >= knob("H", 60);
   const int64_t most = alone ? knob("B", 200) << 10 : limits.local_bytes / 2 - kHalfOfSome;
   tile.steps = ceil_div(layout.spans(), std::max<int64_t>((alone ? knob("W", 16) : knob("V", 16)) / tile.across, 1));
   tile.slices = ceil_div(layout.spans(), tile.steps);
@@ -60,7 +60,7 @@ FewRowsTile choose_few_rows_tile(const ProjectionWriter& projection, const Devic
     tile.round = ceil_div(tile.steps, rounds++);
     tile.memory = memory_of(tile, projection);
     room = most - tile.memory.ring * kVectorBytes;
-  } while (tile.round > 1 && room < std::min<int64_t>(tile.steps, 2) * stage);
+  } while (tile.round > 1 && room < std::min<int64_t>(tile.steps, alone ? knob("S", 4) : 2) * stage);
   tile.stages = std::clamp<int64_t>(room / stage, 1, std::min(tile.steps, kMostStages));
   tile.bytes = std::max(tile.memory.ring * kVectorBytes + tile.stages * stage, alone ? limits.local_bytes / 2 + 1024 : 0);
   return tile;
@@ -109,17 +109,14 @@ void stage_round(Writer& k, const ProjectionWriter& projection) {
         })");
 }
 
-// Weights are read once, so they are the first to leave the cache.
-constexpr std::string_view kFewRowsFetch = R"cuda(ulong once;
-asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(once));
-const auto fetch = [&](int step) {
+// A hint that weights leave the cache first gains a little, but NVRTC 13.0 miscompiles it.
+constexpr std::string_view kFewRowsFetch = R"(const auto fetch = [&](int step) {
   const int span = step * SLICES + slice;
   EACH(i, (RECORD + 127) / 128) if (const int word = i * 128 + lane * 4; span < SPANS && word < RECORD) {
-    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;"
-    ::"r"(shared_address(ring + step % STAGES * RECORD + word)), "l"(records + span * RECORD + word), "l"(once));
+    copy_async((ushort*)(ring + step % STAGES * RECORD + word), (const ushort*)(records + span * RECORD + word), true);
   }
   commit();
-};)cuda";
+};)";
 
 constexpr std::string_view kFewRowsStep = R"(for (int step = first; step < min(first + ROUND, STEPS); ++step) {
   if (SPANS % SLICES != 0 && step * SLICES + slice >= SPANS) break;
