@@ -23,6 +23,7 @@ import numpy as np
 import rabbet
 
 from bench import random_language
+from bench.gpu import median_ms
 from bench.models import CACHE
 from bench.race import Failed, Runner
 from bench.table import Row, Table
@@ -68,10 +69,8 @@ def _token_ms(lm: rabbet.LanguageModel, name: str, part: str) -> float:
 
 
 def _prompt_ms(sequence: rabbet.Sequence, ids: list[int]) -> float:
-    sequence.truncate(0)
-    start = time.perf_counter()
-    sequence.feed(ids)
-    return 1000 * (time.perf_counter() - start)
+    """As the peer's is taken: for long enough that the card's power limit tells."""
+    return median_ms(lambda: (sequence.truncate(0), sequence.feed(ids)))
 
 
 def _checked_logits(sequence: rabbet.Sequence, ids: list[int]) -> list[Any]:

@@ -25,7 +25,7 @@ class Workspace {
 
 // Tensors are dense, have the plan's types, and lie where the backend reaches them. Those on the
 // host are aligned to their element size, and outputs overlap neither inputs nor each other.
-// Only a backend without memory of its own may be given the pairs of `updated_inputs` as one.
+// Only the pairs of `updated_inputs` may be given as one.
 struct RunArguments {
   std::span<const Tensor* const> inputs, outputs;
   Host& host;

@@ -68,13 +68,13 @@ struct BlockMatMul {
 };
 
 // A product with weights and the work around it, which a backend may prefer as one kernel.
-// x[P,R,K], w[N,K], and what `scaling` names -> [R,N]. The P parts of x add up to its rows. With a
-// format in `blocks`, the operands after x are BlockMatMul's, and `int8` only allows rounding.
-// A `gate` joins column n with column N/2 + n, and leaves [R,N/2].
+// x[P,...,K], w[N,K], and what `scaling` names -> [...,N]. The P parts of x add up to its rows.
+// With a format in `blocks`, the operands after x are BlockMatMul's, and `int8` only allows
+// rounding. A `gate` joins column n with column N/2 + n, and leaves [...,N/2].
 struct Projection {
   enum class Scaling : uint8_t {
     none,
-    rows,  // Each is multiplied by its factor, of [R,1].
+    rows,  // Each is multiplied by its factor, of [...,1].
     norm,  // Each goes through an RMS norm, and is multiplied by gain[1,K].
   };
 
@@ -210,7 +210,7 @@ struct CacheAttention {
 // What a decoder's layer does with its caches: q[B,H,S,D], k[B,G,S,D], v[B,G,S,E], keys[P,G,T,D],
 // values[P,G,T,E], int64 slots[B] and starts[B] -> y[B,H,S,E], keys, values. k and v replace the
 // rows of cache slots[b] from starts[b] on, and y is the causal CacheAttention over what results.
-// The slots differ from each other, and a slot or row that does not exist fails the run.
+// Two b may share a slot if they are alike in all else. A slot or row that is absent fails the run.
 // If it `turns`, cos and sin[B,S,n] first rotate feature i of q and k with feature n + i.
 struct CacheStep {
   enum Operand : uint8_t { kQ, kK, kV, kKeys, kValues, kSlots, kStarts, kCos, kSin };

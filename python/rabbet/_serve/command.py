@@ -104,7 +104,9 @@ def _serve(args: argparse.Namespace) -> None:
 def _open(args: argparse.Namespace) -> Service:
     path, options = local_path(args.model), load_options(args)
     if not is_encoder(path):
-        return Generating(load_language_model(path, **options), args.parallel)
+        # Elsewhere a plan takes a few milliseconds, or a long prompt takes too long.
+        rehearse = options.get("backend", "").startswith("cuda")
+        return Generating(load_language_model(path, **options), args.parallel, rehearse)
     shared = {name: value for name, value in options.items() if name not in ("context", "cache")}
     return Encoding(Encoder(path, **shared))
 

@@ -8,7 +8,7 @@ from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from rabbet._generation import Generation
+from rabbet._generation import Batch, Generation
 from rabbet._language import LanguageModel
 from rabbet._serve.constraint import Complete
 from rabbet._serve.errors import ApiError, as_api_error
@@ -16,6 +16,7 @@ from rabbet._serve.order import Order
 
 # Python sees a text once in this time, however many tokens have come.
 _SLICE_SECONDS = 0.01
+_LONGEST_PASS = 2048  # Tokens.
 
 Logprob = tuple[int, float, list[tuple[int, float]]]
 
@@ -82,10 +83,12 @@ class _Running:
 
 
 class Driver:
-    def __init__(self, lm: LanguageModel, parallel: int) -> None:
+    def __init__(self, lm: LanguageModel, parallel: int, rehearse: bool = False) -> None:
         self._batch = lm.batch(parallel)
         # This reads the weights, and shows now what would fail every request.
         list(self._batch.generate(lm.encode("~")[-1:] or [0], max_tokens=1))
+        if rehearse:
+            _rehearse(lm, self._batch)
         self._waiting: deque[Job] = deque()
         self._running: list[_Running] = []
         self._is_closed = False
@@ -196,6 +199,15 @@ class Driver:
             job.failure = as_api_error(error)
             self.withdraw(job)
             _wake([job])
+
+
+def _rehearse(lm: LanguageModel, batch: Batch) -> None:
+    """Runs each size of prompt and of batch once, so that no client waits for their kernels."""
+    for power in range(min(lm.context - 1, _LONGEST_PASS).bit_length()):
+        list(batch.generate([power % lm.vocabulary] * 2**power, max_tokens=1))
+    for power in range(1, (batch.free - 1).bit_length() + 1):
+        for generation in [batch.generate([0], 1) for _ in range(min(2**power, batch.free))]:
+            list(generation)
 
 
 def _wake(jobs: list[Job]) -> None:

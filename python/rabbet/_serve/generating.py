@@ -19,13 +19,13 @@ _MOST_LOGPROBS_ON_LOOP = 64
 
 
 class Generating(Service):
-    def __init__(self, lm: LanguageModel, parallel: int) -> None:
+    def __init__(self, lm: LanguageModel, parallel: int, rehearse: bool) -> None:
         super().__init__("a language model", CHAT, COMPLETIONS)
         threading.stack_size(_STACK_BYTES)
         self._lm = lm
         self._chat = ChatReader(lm)
         self._compilers = ThreadPoolExecutor(2, "compiler")
-        self._driver = Driver(lm, parallel)
+        self._driver = Driver(lm, parallel, rehearse)
 
     def close(self) -> None:
         self._driver.close()

@@ -1,15 +1,13 @@
 """Products with weights in their packed form, for few rows and for many, on every GPU device."""
 
-import subprocess
-
 import numpy as np
 import pytest
 import rabbet
 from support.arrays import assert_same, random_array
 from support.backends import CUDA, DEVICES
 from support.decoder_cases import case, whole
+from support.drivers import simulate
 from support.language_models import BLOCK_KINDS, mean_divergence, tiny_model
-from support.needs import need_tool
 from support.onnx_builder import Graph, ort_run
 
 MS = {"domain": "com.microsoft"}
@@ -44,6 +42,7 @@ LAYERS = [
     (200, 37, 4, 64, True),
     pytest.param(77, 130, 2, 16, True, marks=pytest.mark.slow),
     pytest.param(40, 72, 8, 128, False, marks=pytest.mark.slow),
+    pytest.param(192, 1344, 4, 32, False, marks=pytest.mark.all_only),
     pytest.param(2112, 4608, 4, 32, False, marks=pytest.mark.all_only),
 ]
 
@@ -125,17 +124,11 @@ def test_a_decoded_layer_is_five_launches(device, name, kind, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("rows", [1, 3, 17])
-def test_has_no_races_or_stray_accesses(rows, tmp_path, command, monkeypatch):
-    need_tool("oclgrind")
-    monkeypatch.setenv("RABBET_CACHE_DIR", str(tmp_path / "cache"))
+def test_has_no_races_or_stray_accesses(rows, tmp_path, command):
     source, feeds = gated_layer(300, 37, zeros=True)
-    (tmp_path / "model.onnx").write_bytes(source)
-    np.save(tmp_path / "x.npy", feeds(rows=rows)["x"])
-    arguments = ["run", "model.onnx", "x.npy", "--backend", "opencl", "-o", "out.npz"]
-    oclgrind = ["oclgrind", "--data-races", "--log", "log"]
-    subprocess.run([*oclgrind, command, *arguments], cwd=tmp_path, check=True)
-    assert (tmp_path / "log").read_text()[:2000] == ""
-    assert_same(dict(np.load(tmp_path / "out.npz")), ort_run(source, feeds(rows=rows)))
+    (path := tmp_path / "model.onnx").write_bytes(source)
+    found = simulate(command, path, feeds(rows=rows), tmp_path)
+    assert_same(found, ort_run(source, feeds(rows=rows)))
 
 
 @pytest.mark.slow

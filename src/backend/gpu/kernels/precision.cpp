@@ -51,6 +51,23 @@ bool attends_to_prompt(const Graph& graph, const Node& node) {
   return (node.as<CacheStep>() || node.as<CacheAttention>()) && graph.shape(node.inputs[0])[2] > 1;
 }
 
+// One or two rows are too few to be worth rounding, and a norm's may need the range.
+bool reads_halves(const Graph& graph, const Node& node) {
+  const auto* const projection = node.as<Projection>();
+  if (projection == nullptr || projection->scaling == Projection::Scaling::norm) return false;
+  const Shape& x = graph.shape(node.inputs[0]);
+  return count(x, 0, x.size() - 1) > 2;
+}
+
+// Not a Projection's own result: Gemma's overflows, and goes to a norm.
+bool follows_many_rows(const Graph& graph, const Node& node) {
+  return node.as<Map>() && std::ranges::any_of(node.inputs, [&](ValueId value) {
+           const Node* const producer = graph.producer(value);
+           return producer != nullptr && producer->as<Projection>() &&
+                  has_many_rows(graph.shape(value));
+         });
+}
+
 }  // namespace
 
 bool is_exact(const Graph& graph, const Node& node) {
@@ -81,9 +98,10 @@ void store_as_half(Graph& graph, const std::function<bool(const Node&)>& runs_he
       if (is_product(node) && !(light && is_thin(graph.shape(value)))) wanted[heads[value]] = true;
       if (!light && after[value].product) wanted[heads[value]] = true;
     }
-    // What follows a Projection is mostly a decoder's residual, which needs the range.
-    if (node.as<Projection>() && has_many_rows(graph.shape(node.outputs[0])))
-      wanted[heads[node.inputs[0]]] = true;
+    if (reads_halves(graph, node)) wanted[heads[node.inputs[0]]] = true;
+    for (const ValueId value : node.outputs) {
+      if (follows_many_rows(graph, node)) wanted[heads[value]] = true;
+    }
     if (attends_to_prompt(graph, node)) {
       wanted[heads[node.inputs[0]]] = wanted[heads[node.outputs[0]]] = true;
     }

@@ -135,16 +135,20 @@ void ProjectionWriter::declare_pairs() {
     const int64_t bits = layout.low_bits, in_word = SpanLayout::kPairs / bits;
     body = layout.high_bits > 0
                ? fmt::format("const uint up = 0, codes = {}, mask = ~0;\n", codes_of_pair())
-               : fmt::format("const uint at = pair % {0} * {1}, up = at % 8, codes = w->low[pair / {0}] >> at - up, mask = {2:#x} << up;\n",
-                             in_word, bits, ((1 << bits) - 1) * 0x10001);
-    body += fmt::format(R"cuda(// Among the digits of a power of two, a code needs no conversion.
+               : fmt::format(
+                     "const uint at = pair % {0} * {1}, up = at % 8, codes = w->low[pair / {0}] >> "
+                     "at - up, mask = {2:#x} << up;\n",
+                     in_word, bits, ((1 << bits) - 1) * 0x10001);
+    body +=
+        fmt::format(R"cuda(// Among the digits of a power of two, a code needs no conversion.
       const uint power = (25 - up << 10) * 0x10001;
       uint both;
       asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(both) : "r"(codes), "r"(mask), "r"(power));
       asm("sub.f16x2 %0, %0, %1;" : "+r"(both) : "r"(power + ({:#x} << up)));
       asm("{{.reg .b32 a, b; mov.b32 a, {{%1, %1}}; mov.b32 b, {{%2, %2}}; fma.rn.f16x2 %0, %0, a, b;}}"
       : "+r"(both) : "h"({}), "h"({}));
-      return both;)cuda", layout.zero * 0x10001, factor(0), layout.kinds > 1 ? factor(1) : "(ushort)0");
+      return both;)cuda",
+                    layout.zero * 0x10001, factor(0), layout.kinds > 1 ? factor(1) : "(ushort)0");
   }
   k_.function("uint", "two_weights", "const Weights* w, int pair", body);
 }

@@ -37,8 +37,9 @@ class ProjectionWriter {
   int64_t results() const { return k_.result().shape.back(); }
   // At `row` and `column`.
   Point result(int64_t width) const;
-  // Writes that point. The statement `sum` adds to total[which][j] the sums of `line` of the group's
-  // tiles, and `own` is `column` less the group's first. With a norm, `squares` is the row's sum.
+  // Writes that point. The statement `sum` adds to total[which][j] the sums of `line` of the
+  // group's tiles, and `own` is `column` less the group's first. With a norm, `squares` is the
+  // row's sum.
   void write_result(const Point& point, std::string_view sum);
 
   const Projection& op;

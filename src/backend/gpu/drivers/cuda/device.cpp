@@ -60,9 +60,6 @@ class CudaDevice final : public Device {
     check(cu().ModuleGetFunction(&kernel->function, kernel->module.get(), code.name.c_str()),
           kDoing);
     check(cu().FuncSetAttribute(kernel->function, kDynamicBytes, code.dynamic_bytes), kDoing);
-    if (std::getenv("CARVE") && std::getenv("CARVE")[0] == 49)
-      check(cu().FuncSetAttribute(kernel->function, static_cast<decltype(kDynamicBytes)>(9), 100),
-            kDoing);
     int limit = 0;
     check(cu().FuncGetAttribute(&limit, kThreadLimit, kernel->function), kDoing);
     kernel->thread_limit = limit;

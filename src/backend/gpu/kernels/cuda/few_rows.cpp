@@ -11,10 +11,14 @@
 namespace rabbet::gpu {
 namespace {
 
-int64_t knob(const char* name, int64_t value) {
-  const char* const text = std::getenv(name);
-  return text != nullptr ? std::atoll(text) : value;
-}
+// Of a group: its warps, those that lie across the tiles, and the records in a warp's ring.
+constexpr int64_t kMostStreams = 16, kMostAcross = 8, kMostRecords = 16;
+// A group with so many records in all is better alone on its multiprocessor.
+constexpr int64_t kLongWork = 64;
+// Of shared memory, a group leaves so much for what the driver adds to it and to its neighbours.
+constexpr int64_t kSpareBytes = 4 << 10;
+// So many vectors of terms are loading in each thread.
+constexpr int64_t kMostSweeps = 4;
 
 // Where a group's arrays start in shared memory, in vectors. The terms come first.
 struct FewRowsMemory {
@@ -28,6 +32,7 @@ struct FewRowsTile {
   int64_t stages = 0;  // Records in a warp's ring.
   FewRowsMemory memory{};
   int64_t bytes = 0;
+  bool alone = false;
 
   int64_t warps() const { return across * slices; }
 };
@@ -35,10 +40,14 @@ struct FewRowsTile {
 FewRowsMemory memory_of(const FewRowsTile& tile, const ProjectionWriter& projection) {
   const auto vectors = [](int64_t floats) { return ceil_div(floats, kFloats); };
   const int64_t spans = tile.round * tile.slices;
-  FewRowsMemory memory{projection.terms.parts * tile.rows * (spans * SpanLayout::kSpan / kHalves + 1)};
+  FewRowsMemory memory{projection.terms.parts * tile.rows *
+                       (spans * SpanLayout::kSpan / kHalves + 1)};
   memory.sums = memory.scales + vectors(2 * spans * std::max<int64_t>(tile.rows, 2));
-  memory.gains = memory.sums + vectors(tile.slices * tile.rows * (tile.across * SpanLayout::kTile + 1));
-  memory.ring = memory.gains + (projection.is_normed() ? vectors(projection.layout.spans() * SpanLayout::kSpan) : 0);
+  memory.gains =
+      memory.sums + vectors(tile.slices * tile.rows * (tile.across * SpanLayout::kTile + 1));
+  memory.ring =
+      memory.gains +
+      (projection.is_normed() ? vectors(projection.layout.spans() * SpanLayout::kSpan) : 0);
   return memory;
 }
 
@@ -46,13 +55,15 @@ FewRowsMemory memory_of(const FewRowsTile& tile, const ProjectionWriter& project
 // take twice as long. Those with much to do take more than half of the shared memory to be alone.
 // The others leave half to the kernels before and after.
 FewRowsTile choose_few_rows_tile(const ProjectionWriter& projection, const DeviceLimits& limits) {
-  constexpr int64_t kMostAcross = 8, kMostStages = 16, kHalfOfSome = 4 << 10;
   const SpanLayout& layout = projection.layout;
   FewRowsTile tile{power_of_two(projection.rows)};
-  while (tile.across < kMostAcross && ceil_div(layout.tiles(), tile.across) > limits.units) tile.across *= 2;
-  const bool alone = ceil_div(layout.tiles(), tile.across) <= limits.units * knob("U", 1) && tile.across * layout.spans() >= knob("H", 60);
-  const int64_t most = alone ? knob("B", 200) << 10 : limits.local_bytes / 2 - kHalfOfSome;
-  tile.steps = ceil_div(layout.spans(), std::max<int64_t>((alone ? knob("W", 16) : knob("V", 16)) / tile.across, 1));
+  while (tile.across < kMostAcross && ceil_div(layout.tiles(), tile.across) > limits.units)
+    tile.across *= 2;
+  tile.alone = ceil_div(layout.tiles(), tile.across) <= limits.units &&
+               tile.across * layout.spans() >= kLongWork;
+  const int64_t half = limits.local_bytes / 2,
+                most = (tile.alone ? limits.local_bytes * 9 / 10 : half) - kSpareBytes;
+  tile.steps = ceil_div(layout.spans(), kMostStreams / tile.across);
   tile.slices = ceil_div(layout.spans(), tile.steps);
   const int64_t stage = tile.warps() * layout.record_bytes();
   int64_t rounds = 1, room = 0;
@@ -60,9 +71,10 @@ FewRowsTile choose_few_rows_tile(const ProjectionWriter& projection, const Devic
     tile.round = ceil_div(tile.steps, rounds++);
     tile.memory = memory_of(tile, projection);
     room = most - tile.memory.ring * kVectorBytes;
-  } while (tile.round > 1 && room < std::min<int64_t>(tile.steps, alone ? knob("S", 4) : 2) * stage);
-  tile.stages = std::clamp<int64_t>(room / stage, 1, std::min(tile.steps, kMostStages));
-  tile.bytes = std::max(tile.memory.ring * kVectorBytes + tile.stages * stage, alone ? limits.local_bytes / 2 + 1024 : 0);
+  } while (tile.round > 1 && room < std::min<int64_t>(tile.steps, 2) * stage);
+  tile.stages = std::clamp<int64_t>(room / stage, 1, std::min(tile.steps, kMostRecords));
+  tile.bytes =
+      std::max(tile.memory.ring * kVectorBytes + tile.stages * stage, tile.alone ? half + 1 : 0);
   return tile;
 }
 
@@ -72,8 +84,29 @@ void read_eight(Writer& k, const ProjectionWriter& projection, std::string_view 
   const bool whole = depth % SpanLayout::kSpan == 0;
   k.open("EACH(piece, {})", kHalves / width);
   k.line("const int part = 0, term = min(start + piece * {}, {});", width, depth - width);
-  const std::string x = gain ? k.read(k.stage.anchor.inputs.back(), projection.gain(width, "")) : k.read(k.operand(0), projection.input(width, ""));
-  k.line("EACH(j, {0}) {1}[piece * {0} + j] = {2};\n}}", width, to, whole ? x : fmt::format("start + piece * {} < {} ? {} : 0", width, depth, x));
+  const std::string x = gain ? k.read(k.stage.anchor.inputs.back(), projection.gain(width, ""))
+                             : k.read(k.operand(0), projection.input(width, ""));
+  k.line("EACH(j, {0}) {1}[piece * {0} + j] = {2};\n}}", width, to,
+         whole ? x : fmt::format("start + piece * {} < {} ? {} : 0", width, depth, x));
+}
+
+// Terms that are halves already need no scale.
+bool takes_terms_as_they_are(Writer& k, const ProjectionWriter& projection) {
+  return k.half && !projection.is_normed() && projection.layout.depth % SpanLayout::kSpan == 0 &&
+         k.is_vector(k.operand(0), projection.input(kHalves, ""), DType::f16);
+}
+
+void copy_round(Writer& k, const ProjectionWriter& projection) {
+  k.line(R"(#pragma unroll 8
+            for (int sweep = 0; sweep <= (ITEMS - 1) / THREADS; ++sweep) {{
+              const int item = sweep * THREADS + thread;
+              if (ITEMS % THREADS != 0 && item >= ITEMS) break;
+              const int line = item / (DEPTH / 8), at = item % (DEPTH / 8) * 8;
+              const int part = 0, row = min(line, rows - 1), term = min(first * SLICES * 64 + at, SPANS * 64 - 8);
+              *(uint4*)(terms + line * PITCH + at) = *(const uint4*){};
+              if (lane % 8 == 0) scales[at / 64 * PAIRED + line] = {{1, 0}};
+            }})",
+         k.address(k.operand(0), projection.input(kHalves, "")));
 }
 
 // The loads of SWEEPS are under way before the first is used.
@@ -82,7 +115,9 @@ void stage_round(Writer& k, const ProjectionWriter& projection) {
     if (done + sweep * THREADS + warp * 32 >= ITEMS) break;
     const int item = done + sweep * THREADS + thread, line = item / (DEPTH / 8), at = item % (DEPTH / 8) * 8;
     const int row = min(line, rows - 1), start = first * SLICES * 64 + at;)";
-  k.text("#pragma unroll 1\nfor (int done = 0; done < ITEMS; done += SWEEPS * THREADS) {\nfloat all[SWEEPS][8];");
+  k.text(
+      "#pragma unroll 1\nfor (int done = 0; done < ITEMS; done += SWEEPS * THREADS) {\nfloat "
+      "all[SWEEPS][8];");
   k.text(kLocate);
   read_eight(k, projection, "all[sweep]", false);
   k.close();
@@ -118,7 +153,8 @@ constexpr std::string_view kFewRowsFetch = R"(const auto fetch = [&](int step) {
   commit();
 };)";
 
-constexpr std::string_view kFewRowsStep = R"(for (int step = first; step < min(first + ROUND, STEPS); ++step) {
+constexpr std::string_view kFewRowsStep =
+    R"(for (int step = first; step < min(first + ROUND, STEPS); ++step) {
   if (SPANS % SLICES != 0 && step * SLICES + slice >= SPANS) break;
   await_all_but<STAGES - 1>();
   __syncwarp();
@@ -146,7 +182,8 @@ void write_few_results(Writer& k, ProjectionWriter& projection) {
             EACH(n, WIDE) EACH(j, 2) if (const int row = n * 8 + lane % 4 * 2 + j; row < ROWS) {
               float* const to = sums + (slice * ROWS + row) * LINES;
               EACH(lower, 2) to[warp % ACROSS * 16 + lower * 8 + lane / 4] = sum[n][2 * lower + j];)");
-  if (projection.is_normed()) k.text("if (warp % ACROSS == 0 && lane < 4) to[LINES - 1] = own_squares[n][j];");
+  if (projection.is_normed())
+    k.text("if (warp % ACROSS == 0 && lane < 4) to[LINES - 1] = own_squares[n][j];");
   k.text(R"(}
             __syncthreads();
             EACH(turn, TURNS) {
@@ -156,7 +193,9 @@ void write_few_results(Writer& k, ProjectionWriter& projection) {
     k.text(R"(float squares = 0;
               EACH(from, SLICES) squares += sums[(from * ROWS + row) * LINES + LINES - 1];)");
   }
-  projection.write_result(projection.result(1), "EACH(from, SLICES) total[which][j] += sums[(from * ROWS + row) * LINES + line];");
+  projection.write_result(
+      projection.result(1),
+      "EACH(from, SLICES) total[which][j] += sums[(from * ROWS + row) * LINES + line];");
   k.close();
 }
 
@@ -168,13 +207,15 @@ void write_for_few_rows(Writer& k, ProjectionWriter& projection) {
   const int64_t threads = tile.warps() * kWarp, results = tile.across * projection.tile_results();
   const int64_t turns = ceil_div(tile.rows * results, threads);
   k.launch("projection", ceil_div(layout.tiles(), tile.across), threads, tile.bytes);
-  k.keep_resident(2 * tile.bytes > k.limits.local_bytes ? knob("R", 2) : 2);
+  k.keep_resident(tile.alone ? 1 : 2);
   use_tensor_cores(k, projection.terms.dtype);
   const std::string weights = projection.declare_weights();
   projection.declare_pairs();
   k.function("uint", "take_two", "float* x",
-             fmt::format("// Rounds two terms, and leaves what that loses.\nconst uint both = two_halves(x[0], x[1]);\n"
-                         "EACH(j, 2) x[j] -= {};\nreturn both;", unpacked(k, projection.terms.dtype, "(ushort)(both >> 16 * j)")));
+             fmt::format("// Rounds two terms, and leaves what that loses.\nconst uint both = "
+                         "two_halves(x[0], x[1]);\n"
+                         "EACH(j, 2) x[j] -= {};\nreturn both;",
+                         unpacked(k, projection.terms.dtype, "(ushort)(both >> 16 * j)")));
   k.constant("ROWS", tile.rows);
   k.constant("PARTS", projection.terms.parts);
   k.constant("ACROSS", tile.across);
@@ -186,10 +227,12 @@ void write_for_few_rows(Writer& k, ProjectionWriter& projection) {
   k.constant("STAGES", tile.stages);
   k.constant("RESULTS", results);
   k.constant("TURNS", turns);
-  k.constant("SWEEPS", std::min(ceil_div(tile.rows * tile.round * kHalves, tile.across * kWarp), knob("X", 4)));
+  k.constant("SWEEPS", std::min(ceil_div(tile.rows * tile.round * kHalves, tile.across * kWarp),
+                                kMostSweeps));
   k.constant("columns", projection.results());
   tile.rows == projection.rows ? k.constant("rows", tile.rows) : k.extent("rows", projection.rows);
-  k.line(R"(enum {{ THREADS = 32 * ACROSS * SLICES, DEPTH = 64 * ROUND * SLICES, PITCH = DEPTH + 8, LINES = ACROSS * 16 + 1 }};
+  k.line(
+      R"(enum {{ THREADS = 32 * ACROSS * SLICES, DEPTH = 64 * ROUND * SLICES, PITCH = DEPTH + 8, LINES = ACROSS * 16 + 1 }};
             enum {{ ITEMS = ROWS * DEPTH / 8, WIDE = (ROWS + 7) / 8, PAIRED = ROWS + ROWS % 2 }};
             const int slice = warp / ACROSS;
             const uint* const records = {} + min(group * ACROSS + warp % ACROSS, TILES - 1) * SPANS * RECORD;
@@ -197,7 +240,7 @@ void write_for_few_rows(Writer& k, ProjectionWriter& projection) {
             float2* const scales = (float2*)(memory + {});
             float *const sums = (float*)(memory + {}), *const gains = (float*)(memory + {});
             uint* const ring = (uint*)(memory + {}) + warp * STAGES * RECORD;)",
-         weights, tile.memory.scales, tile.memory.sums, tile.memory.gains, tile.memory.ring);
+      weights, tile.memory.scales, tile.memory.sums, tile.memory.gains, tile.memory.ring);
   k.text(kFewRowsFetch);
   if (projection.is_normed()) {
     // Asked for before the weights, so that they do not wait behind those.
@@ -210,7 +253,8 @@ void write_for_few_rows(Writer& k, ProjectionWriter& projection) {
   }
   k.text("EACH(step, STAGES) fetch(step);");
   if (projection.is_normed()) {
-    k.text(R"(EACH(i, GAINS) if (i * THREADS + thread < SPANS * 8) ((Vector<float, 8>*)gains)[i * THREADS + thread] = own_gains[i];
+    k.text(
+        R"(EACH(i, GAINS) if (i * THREADS + thread < SPANS * 8) ((Vector<float, 8>*)gains)[i * THREADS + thread] = own_gains[i];
               __syncthreads();)");
   }
   k.wait_for_inputs();
@@ -221,7 +265,7 @@ void write_for_few_rows(Writer& k, ProjectionWriter& projection) {
             #pragma unroll 1
             for (int first = 0; first < STEPS; first += ROUND) {
               if (first > 0) __syncthreads();)");
-  stage_round(k, projection);
+  takes_terms_as_they_are(k, projection) ? copy_round(k, projection) : stage_round(k, projection);
   k.barrier();
   k.unroll(2);
   k.text(kFewRowsStep);

@@ -27,8 +27,9 @@ struct ManyRowsTile {
   int64_t sums_bytes() const { return chunk() * (warps * SpanLayout::kTile + 4) * 4; }
 };
 
-constexpr ManyRowsTile kManyRowsTiles[] = {{256, 8, true}, {192, 8, true}, {128, 8, true}, {128, 4, true},
-    {64, 4, true}, {128, 8}, {64, 4}, {32, 4}};
+constexpr ManyRowsTile kManyRowsTiles[] = {{256, 8, true}, {192, 8, true}, {128, 8, true},
+                                           {128, 4, true}, {64, 4, true},  {128, 8},
+                                           {64, 4},        {32, 4}};
 // Two stages are in use, and the others load.
 constexpr int64_t kUsedRowStages = 2, kMostRowStages = 8;
 
@@ -36,8 +37,11 @@ constexpr int64_t kUsedRowStages = 2, kMostRowStages = 8;
 int64_t cycles_of(const ManyRowsTile& tile, const ProjectionWriter& projection, int64_t units) {
   constexpr int64_t kBytesOfCycle = 48, kStepLatency = 300;
   const int64_t sums = tile.rows * tile.warps;
-  const int64_t step = std::max({sums / (tile.by_warp_groups ? 2 : 1), tile.stage_bytes(projection.layout) / kBytesOfCycle, kStepLatency});
-  return ceil_div(tile.jobs(projection), units) * (step * projection.parts * projection.layout.spans() + 2 * sums);
+  const int64_t step =
+      std::max({sums / (tile.by_warp_groups ? 2 : 1),
+                tile.stage_bytes(projection.layout) / kBytesOfCycle, kStepLatency});
+  return ceil_div(tile.jobs(projection), units) *
+         (step * projection.parts * projection.layout.spans() + 2 * sums);
 }
 
 ManyRowsTile choose_many_rows_tile(Writer& k, const ProjectionWriter& projection) {
@@ -47,29 +51,22 @@ ManyRowsTile choose_many_rows_tile(Writer& k, const ProjectionWriter& projection
     tile.stages = std::min({(k.limits.local_bytes - tile.sums_bytes()) / tile.stage_bytes(layout),
                             kUsedRowStages + projection.parts * layout.spans(), kMostRowStages});
     if (tile.stages <= kUsedRowStages || (tile.by_warp_groups && !k.limits.warp_groups)) continue;
-    const auto cycles = [&](const ManyRowsTile& each) { return cycles_of(each, projection, k.limits.units); };
+    const auto cycles = [&](const ManyRowsTile& each) {
+      return cycles_of(each, projection, k.limits.units);
+    };
     tiles.insert(std::ranges::upper_bound(tiles, cycles(tile), {}, cycles), tile);
   }
   return tiles[k.choose(tiles.size())];
 }
 
 // Four warps multiply at once, and each gets the same sums as it would by itself.
-void multiply_by_warp_groups(Writer& k, int64_t rows, DType dtype) {
-  std::string places, sums;
-  for (int64_t i = 0; i < rows / 2; ++i) {
-    places += fmt::format("{}%{}", i > 0 ? ", " : "", i);
-    sums += fmt::format("{}\"+f\"(sum[{}][{}])",
-                        i == 0       ? ""
-                        : i % 4 == 0 ? ",\n"
-                                     : ", ",
-                        i / 4, i % 4);
-  }
+// The weights' registers are not wanted again, which matters: NVRTC 13.0 may overwrite them.
+void multiply_by_warp_groups(Writer& k, int64_t rows) {
+  const int64_t a = rows / 2;
   k.function("void", "multiply_add_together", "float (*sum)[4], const uint* a, ulong b",
-             fmt::format("asm volatile(\"wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} \"\n"
-                         "\"{{{2}}}, {{%{3}, %{4}, %{5}, %{6}}}, %{7}, 1, 1, 1, 0;\"\n: {8}\n"
-                         ": \"r\"(a[0]), \"r\"(a[1]), \"r\"(a[2]), \"r\"(a[3]), \"l\"(b));",
-                         rows, suffix(dtype), places, rows / 2, rows / 2 + 1, rows / 2 + 2,
-                         rows / 2 + 3, rows / 2 + 4, sums));
+             warp_group_product(rows, fmt::format("{{%{}, %{}, %{}, %{}}}, %{}, 1, 1, 1, 0", a,
+                                                  a + 1, a + 2, a + 3, a + 4)) +
+                 R"("r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));)");
   declare_describe(k);
   k.text(R"(const ulong b = describe(place(passed, 0, 0));
     EACH(pair, 16) asm volatile("" : "+r"(a[pair]));
@@ -79,8 +76,10 @@ void multiply_by_warp_groups(Writer& k, int64_t rows, DType dtype) {
 }
 
 // Each loads a step of a job into the stage that comes after so many have passed.
-void declare_row_stagers(Writer& k, const ProjectionWriter& projection, const std::string& weights) {
-  k.line(R"(// A line's vectors are permuted by its number, so that a column of them covers all banks.
+void declare_row_stagers(Writer& k, const ProjectionWriter& projection,
+                         const std::string& weights) {
+  k.line(
+      R"(// A line's vectors are permuted by its number, so that a column of them covers all banks.
             const auto place = [&](uint passed, int line, int inner) {{
               return (ushort*)memory + (passed % STAGES * ROWS + line) * 64 + (inner ^ line % 8 * 8);
             }};
@@ -96,11 +95,14 @@ void declare_row_stagers(Writer& k, const ProjectionWriter& projection, const st
             const auto stage_terms = [&](uint passed, int top, int step) {{
               EACH(sweep, ROWS * 8 / THREADS) {{
                 const int line = sweep * (THREADS / 8) + thread / 8, inner = thread % 8 * 8;
-                ushort* const to = place(passed, thread / 8, inner) + sweep * THREADS * 8;)", weights);
+                ushort* const to = place(passed, thread / 8, inner) + sweep * THREADS * 8;)",
+      weights);
   const int64_t depth = projection.layout.depth, width = std::gcd(depth, kHalves);
   const auto locate = [&] {
-    k.line("const int row = min(top + line, rows - 1), term = step / PARTS * 64 + inner{};", width < kHalves ? fmt::format(" + part * {}", width) : "");
-    k.line("const bool wanted = {};", depth % SpanLayout::kSpan == 0 ? "true" : fmt::format("term < {}", depth));
+    k.line("const int row = min(top + line, rows - 1), term = step / PARTS * 64 + inner{};",
+           width < kHalves ? fmt::format(" + part * {}", width) : "");
+    k.line("const bool wanted = {};",
+           depth % SpanLayout::kSpan == 0 ? "true" : fmt::format("term < {}", depth));
     Point point = projection.input(width, "wanted");
     point.coordinates[0].text = "(step % PARTS)";
     return point;
@@ -113,11 +115,12 @@ void multiply_job(Writer& k, const ProjectionWriter& projection, const ManyRowsT
   k.text(R"(float sum[ROWS / 8][4] = {};
             const auto multiply = [&](int step, uint* a) {
               await_all_but<AHEAD - 1>();)");
-  if (tile.by_warp_groups) k.text(R"(asm volatile("fence.proxy.async.shared::cta;" ::: "memory");)");
+  if (tile.by_warp_groups)
+    k.text(R"(asm volatile("fence.proxy.async.shared::cta;" ::: "memory");)");
   k.text(R"(__syncthreads();
             const Weights w = load_weights(record(passed), lane);
             EACH(pair, 16) a[pair] = two_weights(&w, pair);)");
-  if (tile.by_warp_groups) multiply_by_warp_groups(k, tile.rows, projection.terms.dtype);
+  if (tile.by_warp_groups) multiply_by_warp_groups(k, tile.rows);
   k.text(R"(if (const bool same = step + AHEAD < STEPS; same || job + groups < jobs) {
               stage_weights(passed + AHEAD, same ? side : next_side, step + AHEAD - (same ? 0 : STEPS));
               stage_terms(passed + AHEAD, same ? top : next_top, step + AHEAD - (same ? 0 : STEPS));
@@ -146,7 +149,8 @@ void write_job(Writer& k, ProjectionWriter& projection, int64_t width, int64_t t
   k.text(R"(
             #pragma unroll 1
             for (int first = 0; first < ROWS; first += CHUNK) {)");
-  k.preload(projection.result(width), turns, R"(const int row = min(top + first + own_row(turn), rows - 1);
+  k.preload(projection.result(width), turns,
+            R"(const int row = min(top + first + own_row(turn), rows - 1);
                                                 const int column = min(side * RESULTS + own, columns - WIDTH);)");
   k.text(R"(if (first > 0) __syncthreads();
             EACH(chunk, ROWS / CHUNK) if (chunk * CHUNK == first) EACH(n, CHUNK / 8) EACH(i, 4) {
@@ -156,7 +160,9 @@ void write_job(Writer& k, ProjectionWriter& projection, int64_t width, int64_t t
   k.open("EACH(turn, {})", turns);
   k.text(R"(const int row = top + first + own_row(turn), column = side * RESULTS + own;
             if (row >= rows || column >= columns) continue;)");
-  projection.write_result(projection.result(width), "total[which][j] = ((const Vector<float, WIDTH>*)(sums + own_row(turn) * LINES + line - j))->part[j];");
+  projection.write_result(projection.result(width),
+                          "total[which][j] = ((const Vector<float, WIDTH>*)(sums + own_row(turn) * "
+                          "LINES + line - j))->part[j];");
   k.close(2);
 }
 
@@ -166,8 +172,10 @@ void write_for_many_rows(Writer& k, ProjectionWriter& projection) {
   const SpanLayout& layout = projection.layout;
   const ManyRowsTile tile = choose_many_rows_tile(k, projection);
   const int64_t results = tile.warps * projection.tile_results(), threads = tile.warps * kWarp;
-  const int64_t width = std::gcd(projection.results(), kFloats), ring = tile.stages * tile.stage_bytes(layout);
-  k.launch("projection", std::min(tile.jobs(projection), k.limits.units), threads, ring + tile.sums_bytes());
+  const int64_t width = std::gcd(projection.results(), kFloats),
+                ring = tile.stages * tile.stage_bytes(layout);
+  k.launch("projection", std::min(tile.jobs(projection), k.limits.units), threads,
+           ring + tile.sums_bytes());
   use_tensor_cores(k, projection.terms.dtype);
   const std::string weights = projection.declare_weights();
   projection.declare_pairs();
@@ -182,11 +190,13 @@ void write_for_many_rows(Writer& k, ProjectionWriter& projection) {
   k.constant("WIDTH", width);
   k.constant("columns", projection.results());
   k.extent("rows", projection.rows);
-  k.line(R"(enum {{ THREADS = 32 * WARPS, STEPS = PARTS * SPANS, AHEAD = STAGES - 2, LINES = WARPS * 16 + 4 }};
+  k.line(
+      R"(enum {{ THREADS = 32 * WARPS, STEPS = PARTS * SPANS, AHEAD = STAGES - 2, LINES = WARPS * 16 + 4 }};
             const int tops = (rows - 1) / ROWS + 1, jobs = tops * ((TILES - 1) / WARPS + 1), groups = gridDim.x;
             const int own = thread * WIDTH % RESULTS;
             const auto own_row = [&](int turn) {{ return (turn * THREADS + thread) * WIDTH / RESULTS; }};
-            float* const sums = (float*)(memory + {});)", ring / kVectorBytes);
+            float* const sums = (float*)(memory + {});)",
+      ring / kVectorBytes);
   declare_row_stagers(k, projection, weights);
   k.text("\nEACH(step, AHEAD) stage_weights(step, group / tops, step);");
   k.wait_for_inputs();

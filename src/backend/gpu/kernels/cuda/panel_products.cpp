@@ -39,6 +39,23 @@ void declare_describe(Writer& k) {
              "return shared_address(tile) / 16 | 1ul << 16 | 64ul << 32 | 1ul << 62;");
 }
 
+std::string warp_group_product(int64_t columns, std::string_view operands) {
+  std::string places, sums;
+  for (int64_t i = 0; i < columns / 2; ++i) {
+    places += fmt::format("{}%{}", i > 0 ? ", " : "", i);
+    sums += fmt::format("{}\"+f\"(sum[{}][{}])",
+                        i == 0       ? ""
+                        : i % 4 == 0 ? ",\n"
+                                     : ", ",
+                        i / 4, i % 4);
+  }
+  return fmt::format(R"cuda(asm volatile("wgmma.mma_async.sync.aligned.m64n{}k16.f32." HALF "." HALF
+    " {{{}}}, {};"
+    : {}
+    : )cuda",
+                     columns, places, operands, sums);
+}
+
 void use_panel_products(Writer& k) {
   declare_describe(k);
   k.declare(kPanelProducts);

@@ -149,20 +149,11 @@ void step_by_warps(Writer& k, bool exact) {
 
 // Four warps multiply 64 rows, and each gets the same sums as it would by itself.
 void step_by_warp_groups(Writer& k, int64_t columns, bool exact) {
-  std::string places, sums;
-  for (int64_t i = 0; i < columns / 2; ++i) {
-    places += fmt::format("{}%{}", i > 0 ? ", " : "", i);
-    sums += fmt::format("{}\"+f\"(sum[{}][{}])",
-                        i == 0       ? ""
-                        : i % 4 == 0 ? ",\n"
-                                     : ", ",
-                        i / 4, i % 4);
-  }
   declare_describe(k);
   k.function("void", "multiply_add_together", "float (*sum)[4], ulong a, ulong b",
-             fmt::format("asm volatile(\"wgmma.mma_async.sync.aligned.m64n{}k16.f32.f16.f16 \"\n"
-                         "\"{{{}}}, %{}, %{}, 1, 1, 1, 0, 0;\"\n: {}\n: \"l\"(a), \"l\"(b));",
-                         columns, places, columns / 2, columns / 2 + 1, sums));
+             warp_group_product(
+                 columns, fmt::format("%{}, %{}, 1, 1, 1, 0, 0", columns / 2, columns / 2 + 1)) +
+                 R"("l"(a), "l"(b));)");
   k.text(R"(asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
     __syncthreads();
     const ulong a = describe(place(step, warp_top / 64 * 64, 0)), b = describe(place(step, ROWS + warp_side, 0));

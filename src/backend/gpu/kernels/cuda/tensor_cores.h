@@ -15,6 +15,9 @@ void declare_two_terms(Writer& k);
 // For warp groups: `describe`, which names a tile in shared memory, and products with panels.
 void declare_describe(Writer& k);
 void use_panel_products(Writer& k);
+// The start of a warp group's instruction, for sum[64 x columns]. `operands` follow in its text,
+// numbered from `columns` / 2 on, and the inputs follow all that.
+std::string warp_group_product(int64_t columns, std::string_view operands);
 
 // Puts a vector of halves at `to` in shared memory, or zeros where the point's guard fails. They
 // are there after `commit` and `await_all_but`. `locate` declares and gives the point of each
