@@ -27,7 +27,8 @@ function(rabbet_unite target)
     list(APPEND compiled "${unity}/${group}.cpp")
     # These mostly put text together, which gains nothing from being inlined.
     if(group MATCHES "^src_(backend_gpu_kernels|report|formats_encoder|formats_decoder_exported)")
-      set_property(SOURCE "${unity}/${group}.cpp" PROPERTY COMPILE_OPTIONS "$<$<CONFIG:Release>:-Os>")
+      set_source_files_properties("${unity}/${group}.cpp" PROPERTIES
+        COMPILE_OPTIONS "$<$<CONFIG:Release>:-Os>" SKIP_PRECOMPILE_HEADERS ON)
     endif()
   endforeach()
   set_property(TARGET ${target} PROPERTY SOURCES ${compiled})

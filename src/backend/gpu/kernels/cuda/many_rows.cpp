@@ -111,7 +111,7 @@ void declare_row_stagers(Writer& k, const ProjectionWriter& projection,
   k.text("}\n};");
 }
 
-void multiply_job(Writer& k, const ProjectionWriter& projection, const ManyRowsTile& tile) {
+void multiply_job(Writer& k, const ManyRowsTile& tile) {
   k.text(R"(float sum[ROWS / 8][4] = {};
             const auto multiply = [&](int step, uint* a) {
               await_all_but<AHEAD - 1>();)");
@@ -206,7 +206,7 @@ void write_for_many_rows(Writer& k, ProjectionWriter& projection) {
             for (int job = group; job < jobs; job += groups) {
               const int top = job % tops * ROWS, side = job / tops;
               const int next_top = (job + groups) % tops * ROWS, next_side = (job + groups) / tops;)");
-  multiply_job(k, projection, tile);
+  multiply_job(k, tile);
   write_job(k, projection, width, tile.chunk() * results / (threads * width));
   k.close();
 }
