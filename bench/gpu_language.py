@@ -70,7 +70,12 @@ def _token_ms(lm: rabbet.LanguageModel, name: str, part: str) -> float:
 
 def _prompt_ms(sequence: rabbet.Sequence, ids: list[int]) -> float:
     """As the peer's is taken: for long enough that the card's power limit tells."""
-    return median_ms(lambda: (sequence.truncate(0), sequence.feed(ids)))
+
+    def feed() -> None:
+        sequence.truncate(0)
+        sequence.feed(ids)
+
+    return median_ms(feed)
 
 
 def _checked_logits(sequence: rabbet.Sequence, ids: list[int]) -> list[Any]:
