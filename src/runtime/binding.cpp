@@ -59,6 +59,7 @@ std::span<const Tensor* const> Binding::results(const SignatureFunction& signatu
   made_.resize(outputs.size());
   results_.clear();
   taken_.clear();
+  taken_.reserve(operands_.size() + outputs.size());
   for (const Tensor* operand : operands_) taken_.emplace_back(*operand);
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Tensor& output = outputs[i];

@@ -72,6 +72,7 @@ SpanPacker::SpanPacker(const Graph& graph, const Node& projection, const SpanLay
 void SpanPacker::pack(int64_t first, int64_t tiles, std::byte* records) {
   std::call_once(sliced_, [&] {
     std::vector<Slicer> all;
+    all.reserve(constants_.size());
     for (const Constant& constant : constants_) all.emplace_back(constant, Dims{0});
     operands_ = std::move(all);
   });
