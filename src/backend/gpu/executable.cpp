@@ -187,6 +187,10 @@ Launch bind(const Plan& plan, const CompiledStep& step, const Buffers& buffers) 
                           : place.space == Place::Space::output ? buffers.outputs[place.root]
                                                                 : Location{buffers.arena};
     argument.memory = root.memory;
+    if ((argument.boxes = parameter.boxes)) {
+      argument.boxes->offset += root.offset;
+      continue;
+    }
     shift = static_cast<int32_t>(root.offset / size_of(plan.graph.dtype(parameter.value)));
   }
   return launch;

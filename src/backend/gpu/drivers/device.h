@@ -1,6 +1,7 @@
 // All that the GPU backend needs of a driver.
 #pragma once
 
+#include <array>
 #include <mutex>
 #include <optional>
 
@@ -38,10 +39,20 @@ class LoadedKernel {
   int64_t thread_limit = 0;  // The largest group that it can run in.
 };
 
+// Matrices of halves in a buffer, from which Hopper's copy engine takes boxes of so many lines of
+// 128 bytes, permuted as warp groups read them. What lies outside is zero.
+struct BoxSource {
+  std::array<uint64_t, 3> extents;  // Terms, lines, matrices.
+  std::array<uint64_t, 2> pitches;  // In bytes, as is the offset.
+  uint64_t offset;
+  uint32_t lines;
+};
+
 // A buffer, or else a number.
 struct Argument {
   const DeviceMemory* memory = nullptr;
   int32_t number = 0;
+  std::optional<BoxSource> boxes;  // Then the kernel gets the driver's description of them.
 };
 
 struct Launch {

@@ -194,8 +194,10 @@ void ProjectionWriter::write_result(const Point& point, std::string_view sum) {
 void write(Writer& k, const Projection& op) {
   ProjectionWriter projection(k, op);
   if (projection.terms.parts == 0) return write_in_registers(k, projection);
-  has_many_rows(k.result().shape) ? write_for_many_rows(k, projection)
-                                  : write_for_few_rows(k, projection);
+  if (!has_many_rows(k.result().shape)) return write_for_few_rows(k, projection);
+  const std::optional<BoxSource> boxes =
+      k.limits.warp_groups ? k.as_boxes(k.operand(0)) : std::nullopt;
+  boxes ? write_by_warp_groups(k, projection, *boxes) : write_for_many_rows(k, projection);
 }
 
 }  // namespace rabbet::gpu

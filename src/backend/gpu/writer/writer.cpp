@@ -196,6 +196,31 @@ bool Writer::is_in_place(size_t result) const {
   return place.space == Place::Space::output && updated_inputs(plan_)[place.root] >= 0;
 }
 
+std::optional<BoxSource> Writer::as_boxes(ValueId value) const {
+  const Place& place = plan_.places[value];
+  const auto& [dtype, shape] = graph.type(value);
+  const Shape matrix(shape.begin() + 1, shape.end());
+  if (size_of(dtype) != 2 || graph.constant(value) ||
+      !is_dense(matrix, Dims(place.strides.begin() + 1, place.strides.end())))
+    return {};
+  const int64_t pitch = 2 * shape.back(),
+                further = 2 * (shape[0] > 1 ? place.strides[0] : count(matrix));
+  const int64_t offset =
+      2 * place.offset +
+      (place.space == Place::Space::arena ? plan_.buffers[place.root].offset : 0);
+  if ((pitch | further | offset) % kVectorBytes != 0 || further <= 0) return {};
+  const auto wide = [](int64_t number) { return static_cast<uint64_t>(number); };
+  return BoxSource{{wide(shape.back()), wide(count(matrix) / shape.back()), wide(shape[0])},
+                   {wide(pitch), wide(further)},
+                   wide(offset)};
+}
+
+void Writer::take_boxes(ValueId value, const BoxSource& source) {
+  declare("struct alignas(64) Boxes {\nulong words[16];\n};");
+  parameter("const __grid_constant__ Boxes boxes",
+            {.kind = Parameter::Kind::tensor, .value = value, .boxes = source});
+}
+
 WrittenKernel Writer::finish() {
   std::string& out = kernel_.code.source;
   out = fmt::format("{}{}\n{}{}\n{}void {}(", dialect.preamble, kEach, helpers_,

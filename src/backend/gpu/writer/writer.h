@@ -44,6 +44,7 @@ struct Parameter {
   int32_t number = 0;
   ValueId value = -1;
   Packing packing;
+  std::optional<BoxSource> boxes;  // Of a tensor, which then has no offset after it.
 };
 
 // What a kernel leaves in the status buffer when an index is out of range.
@@ -143,6 +144,10 @@ class Writer : public KernelText {
 
   // True if the value lies in memory as `dtype`, so that the point is one aligned vector.
   bool is_vector(ValueId value, const Point& point, DType dtype);
+  // How the copy engine finds a value [P,...,K] of halves; empty if it lies otherwise.
+  std::optional<BoxSource> as_boxes(ValueId value) const;
+  // Declares the parameter `boxes`, through which that happens.
+  void take_boxes(ValueId value, const BoxSource& source);
   // The address of a value that lies in memory.
   std::string address(ValueId value, const Point& point);
   // Loads the epilogue's operands ahead of `write`, for each `turn` of a loop of `turns`. The lines

@@ -16,6 +16,10 @@ struct KernelNode {
   Handle kernel = nullptr, context = nullptr;
 };
 
+struct alignas(64) TensorMap {
+  uint64_t words[16];
+};
+
 struct Edge {
   uint8_t from_port = 0, to_port = 0, type = 0, reserved[5] = {};
 };
@@ -70,7 +74,11 @@ struct Api {
   RABBET_FIND(GraphExecDestroy, "", Handle);
   RABBET_FIND(GraphDestroy, "", Handle);
 #undef RABBET_FIND
-  // Models run without it.
+  // Most models run without these.
+  using Encode = int(TensorMap*, int type, unsigned rank, Address, const uint64_t* extents,
+                     const uint64_t* pitches, const uint32_t* box, const uint32_t* steps,
+                     int interleave, int swizzle, int promotion, int fill);
+  Encode* TensorMapEncodeTiled = library.find_optional<Encode>("cuTensorMapEncodeTiled");
   int (*DriverGetVersion)(int*) = library.find_optional<int(int*)>("cuDriverGetVersion");
 };
 

@@ -3,6 +3,20 @@
 namespace rabbet::gpu::cuda {
 namespace {
 
+std::unique_ptr<TensorMap> describe(const BoxSource& source, Address buffer) {
+  constexpr int kTwoBytes = 1, kSwizzle128 = 3, kPromote128 = 2;
+  const uint32_t box[] = {64, source.lines, 1}, steps[] = {1, 1, 1};
+  auto map = std::make_unique<TensorMap>();
+  if (!cu().TensorMapEncodeTiled)
+    fail(Error::Kind::device, "CUDA's driver lacks cuTensorMapEncodeTiled");
+  check(
+      cu().TensorMapEncodeTiled(map.get(), kTwoBytes, source.extents.size(), buffer + source.offset,
+                                source.extents.data(), source.pitches.data(), box, steps, 0,
+                                kSwizzle128, kPromote128, 0),
+      "describing a tensor");
+  return map;
+}
+
 // A launch in the driver's form. Each argument has a word, whose low bytes hold a number.
 class DriverLaunch {
  public:
@@ -10,7 +24,11 @@ class DriverLaunch {
     for (const Argument& argument : launch.arguments) {
       words_.push_back(argument.memory ? argument.memory->identity : argument.number);
     }
-    for (uint64_t& word : words_) pointers_.push_back(&word);
+    for (size_t i = 0; i < words_.size(); ++i) {
+      const std::optional<BoxSource>& boxes = launch.arguments[i].boxes;
+      pointers_.push_back(boxes ? maps_.emplace_back(describe(*boxes, words_[i]))->words
+                                : &words_[i]);
+    }
     const auto& kernel = static_cast<const CudaKernel&>(*launch.kernel);
     parameters = {kernel.function,
                   {static_cast<unsigned>(launch.groups), 1, 1},
@@ -25,6 +43,7 @@ class DriverLaunch {
 
  private:
   std::vector<uint64_t> words_;
+  std::vector<std::unique_ptr<TensorMap>> maps_;
   std::vector<void*> pointers_;
 };
 
@@ -34,9 +53,9 @@ class GraphRecording final : public Recording {
       : context_(context),
         stream_(stream),
         graph_(create("making a graph", {context, cu().GraphDestroy}, cu().GraphCreate, 0)),
-        nodes_(launches.begin(), launches.end()),
         handles_(launches.size()) {
     const InContext current(context_);
+    nodes_ = std::vector<DriverLaunch>(launches.begin(), launches.end());
     for (size_t i = 0; i < nodes_.size(); ++i) {
       check(cu().GraphAddKernelNode(&handles_[i], graph_.get(), nullptr, 0, &nodes_[i].parameters),
             "adding a kernel to a graph");

@@ -13,6 +13,7 @@ void write_on_tensor_cores(Writer& k, const ProductWriter& product);
 
 void write_for_few_rows(Writer& k, ProjectionWriter& projection);
 void write_for_many_rows(Writer& k, ProjectionWriter& projection);
+void write_by_warp_groups(Writer& k, ProjectionWriter& projection, BoxSource rows);
 
 bool suits_tensor_cores(const Writer& k, const Heads& heads);
 void write_on_tensor_cores(Writer& k, Heads& heads);
