@@ -57,12 +57,13 @@ class GpuBackend final : public Backend {
   Graph prepare(Graph graph) const override {
     PassOptions options;
     options.keeps = [&](const Graph& graph, const Node& node) {
-      if (node.as<BlockMatMul>()) return fits_spans(graph, node);
+      if (node.as<BlockMatMul>()) return device_.limits.barrier_loops && fits_spans(graph, node);
       return has_kernel(node.op) && suits_kernel(graph, node, device_.limits, half_);
     };
-    const bool decoder = std::ranges::any_of(graph.nodes, [](const Node& node) {
-      return node.as<CacheStep>() || node.as<CacheAttention>();
-    });
+    const bool decoder =
+        device_.limits.barrier_loops && std::ranges::any_of(graph.nodes, [](const Node& node) {
+          return node.as<CacheStep>() || node.as<CacheAttention>();
+        });
     graph = optimize(std::move(graph), options);
     graph = form_projections(std::move(graph), decoder, half_, device_.limits, options);
     if (half_) store_as_half(graph, [&](const Node& node) { return accepts(graph, node); });

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import rabbet
 from support.arrays import assert_same, random_array
-from support.backends import CUDA, DEVICES
+from support.backends import CUDA, DEVICES, need_fused_kernels
 from support.decoder_cases import case, whole
 from support.drivers import simulate
 from support.language_models import BLOCK_KINDS, mean_divergence, tiny_model
@@ -13,8 +13,13 @@ from support.onnx_builder import Graph, ort_run
 MS = {"domain": "com.microsoft"}
 # A CPU's driver takes half a second for each kernel.
 ROWS = [1, 2, 3, 8, 13, 17, 70, 300] if CUDA else [1, 17]
-each_device = pytest.mark.parametrize("device", DEVICES)
 each_precision = pytest.mark.parametrize("precision", ["f32", "f16"])
+
+
+@pytest.fixture(scope="module", params=DEVICES)
+def device(request):
+    need_fused_kernels(request.param)
+    return request.param
 
 
 def few_bits(g, x, n, k, bits=4, block=32, zeros=False, **more):
@@ -47,7 +52,6 @@ LAYERS = [
 ]
 
 
-@each_device
 @each_precision
 @pytest.mark.parametrize(("k", "n", "bits", "block", "zeros"), LAYERS)
 def test_a_gated_layer_of_few_bits(device, precision, k, n, bits, block, zeros):
@@ -67,7 +71,6 @@ def prompts(model):
     return [np.random.default_rng(n).integers(0, model.config["vocab_size"], n) for n in ROWS]
 
 
-@each_device
 @pytest.mark.all_only
 @pytest.mark.parametrize("kind", BLOCK_KINDS)
 def test_each_block_format(device, kind, tmp_path):
@@ -82,7 +85,6 @@ def test_each_block_format(device, kind, tmp_path):
         )
 
 
-@each_device
 @each_precision
 @pytest.mark.all_only
 @pytest.mark.parametrize(("family", "kind"), [("qwen2", "F32"), ("phi3", "F16"), ("qwen3", "BF16")])
@@ -93,7 +95,6 @@ def test_each_type_of_float(device, precision, family, kind, tmp_path):
         assert_same(whole(loaded, ids), np.float32(model.logits(ids)), precision)
 
 
-@each_device
 @pytest.mark.slow
 @pytest.mark.parametrize("size", [1e-12, 1e12])
 def test_rows_far_beyond_the_range_of_halves(device, size):
@@ -109,7 +110,6 @@ def test_rows_far_beyond_the_range_of_halves(device, size):
         assert_same(model.run(given), ort_run(exact, given), "f16")
 
 
-@each_device
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "kind"), [("llama", "Q4_0"), ("qwen2", "F16"), ("phi3", "Q8_0")])
 def test_a_decoded_layer_is_five_launches(device, name, kind, tmp_path):

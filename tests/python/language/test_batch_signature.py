@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import rabbet
 from numpy.testing import assert_allclose, assert_array_equal
+from support.backends import need_fused_kernels
 from support.decoder_cases import IDS, BatchFeeder, Feeder, case
 from support.exported_models import FORMS, WINDOWED, Eager, Genai, Optimum
 from support.language_models import BLOCK_KINDS, tiny_model
@@ -126,6 +127,7 @@ def test_an_export_copies_no_cache_and_multiplies_only_the_last_rows(name, tmp_p
 @pytest.mark.parametrize("form", [Genai, Optimum])
 def test_a_gpu_turns_and_attends_for_an_export_in_one_step(form, tmp_path):
     form(tiny_model()).write(tmp_path)
+    need_fused_kernels("opencl")
     kinds = [step["kind"] for step in plan_of(rabbet.load(tmp_path, "opencl"), slots=4)["steps"]]
     assert kinds.count("cache_step") == 2
     assert not {"map", "scatter"} & set(kinds[kinds.index("cache_step") :])

@@ -3,6 +3,8 @@
 import pytest
 import rabbet
 
+from support import gpu_cases
+
 DEVICES = [d["backend"] for d in rabbet.devices() if d["backend"].startswith(("opencl", "cuda"))]
 CUDA = ["cuda"] if "cuda:0" in DEVICES else []
 
@@ -11,3 +13,12 @@ on_the_host = pytest.mark.parametrize("backend", ["reference", "cpu"])
 everywhere = pytest.mark.parametrize(
     "backend", ["reference", "cpu", pytest.param("opencl", marks=pytest.mark.slow)]
 )
+
+
+def need_fused_kernels(device):
+    """PoCL 4 to 6 get their parts, as they do for plain attention."""
+    source, feeds = gpu_cases.make("attention_odd")
+    if any(
+        step["kind"] == "softmax" for step in rabbet.load(source, device).plan(feeds())["steps"]
+    ):
+        pytest.skip("this driver miscompiles loops with barriers")

@@ -20,8 +20,9 @@ atomic_int held;
 atomic_long transfers, compilations;
 
 // Every argument of every function is an integer or a pointer.
-#define WORDS long a, long b, long c, long d, long e, long f, long g, long h, long i, long j, long k
-#define PASSED a, b, c, d, e, f, g, h, i, j, k
+#define WORDS \
+  long a, long b, long c, long d, long e, long f, long g, long h, long i, long j, long k, long l
+#define PASSED a, b, c, d, e, f, g, h, i, j, k, l
 
 static long real(const char* name, WORDS) {
   void* function = dlsym(libraries[0], name);
@@ -126,6 +127,7 @@ PLAIN(cuGraphAddDependencies_v2)
 PLAIN(cuGraphAddKernelNode_v2)
 PLAIN(cuGraphExecKernelNodeSetParams_v2)
 PLAIN(cuGraphLaunch)
+PLAIN(cuTensorMapEncodeTiled)
 PLAIN(cuInit)
 PLAIN(cuLaunchKernel)
 PLAIN(cuModuleGetFunction)

@@ -56,6 +56,7 @@ IDLE(cuGraphAddKernelNode_v2)
 IDLE(cuGraphAddDependencies_v2)
 IDLE(cuGraphExecKernelNodeSetParams_v2)
 IDLE(cuGraphLaunch)
+IDLE(cuTensorMapEncodeTiled)
 IDLE(cuGraphExecDestroy)
 IDLE(cuGraphDestroy)
 

@@ -24,7 +24,9 @@ struct DeviceLimits {
   bool warp_groups = false;     // Four warps multiply straight from shared memory.
   bool partial_launch = false;  // A launch can run some of its groups alone.
   bool writes_to_host = false;  // Shared memory is the host's, and mapping it does nothing.
-  bool fused_attention = true;  // Otherwise it runs as products and a softmax.
+  // False if the compiler gets loops with barriers wrong. Attention and Projections then run in
+  // parts.
+  bool barrier_loops = true;
 };
 
 struct KernelCode {

@@ -34,8 +34,8 @@ bool fuses_step(const Graph& graph, const Node& node, const DeviceLimits& limits
 }  // namespace
 
 bool suits_kernel(const Graph& graph, const Node& node, const DeviceLimits& limits, bool half) {
-  if (node.as<CacheStep>()) return limits.fused_attention && fuses_step(graph, node, limits, half);
-  return limits.fused_attention || !(node.as<Attention>() || node.as<CacheAttention>());
+  if (node.as<CacheStep>()) return limits.barrier_loops && fuses_step(graph, node, limits, half);
+  return limits.barrier_loops || !(node.as<Attention>() || node.as<CacheAttention>());
 }
 
 void write(Writer& k, const CacheAttention& op) {

@@ -192,9 +192,8 @@ void draw_token(Writer& k, int64_t width, const std::string& weight) {
 void write(Writer& k, const Sample&) {
   const Shape& shape = k.operand_shape(0);
   const int64_t width = row_width(k, shape);
-  // A compiler that gets attention's loops of barriers wrong is not trusted with these.
   const int64_t threads =
-      k.limits.fused_attention ? std::min(k.limits.group_threads, kSampleParts * kSampleParts) : 1;
+      k.limits.barrier_loops ? std::min(k.limits.group_threads, kSampleParts * kSampleParts) : 1;
   const int64_t teams = std::min(threads, kSampleParts), lanes = threads / teams;
   k.launch("sample", shape[0], threads);
   k.constant("THREADS", threads);

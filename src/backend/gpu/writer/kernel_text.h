@@ -30,7 +30,6 @@ class KernelText {
   void close(int blocks = 1) {
     while (blocks-- > 0) text("}");
   }
-  void barrier() { text(dialect.barrier); }
 
   // Puts `lines` before the kernel, once.
   void declare(std::string_view lines);

@@ -118,6 +118,10 @@ class Writer : public KernelText {
   void unroll(int64_t times) {
     if (!limits.cpu) line("#pragma unroll {}", times);
   }
+  // A lone thread needs none, and so gets past a compiler that fails on them.
+  void barrier() {
+    if (kernel_.code.threads > 1) text(dialect.barrier);
+  }
   // Declares a local array at the kernel's top, where OpenCL wants it.
   void local_array(std::string_view type, std::string_view name, int64_t size);
 

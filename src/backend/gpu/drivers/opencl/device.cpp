@@ -44,8 +44,8 @@ std::vector<cl_device_id> device_ids() {
   return devices;
 }
 
-// PoCL 5 and 6 give that kernel wrong results, where 3 and 7 do not. Version 4 is untried.
-bool miscompiles_attention(cl_device_id id) {
+// PoCL 5 and 6 give such kernels wrong results, where 3 and 7 do not. Version 4 is untried.
+bool miscompiles_barrier_loops(cl_device_id id) {
   const std::string driver = text_of(cl().GetDeviceInfo, id, CL_DRIVER_VERSION);
   return text_of(cl().GetDeviceInfo, id, CL_DEVICE_VERSION).find("PoCL") != std::string::npos &&
          (driver.starts_with("4.") || driver.starts_with("5.") || driver.starts_with("6."));
@@ -66,7 +66,7 @@ class OpenClDevice final : public Device {
     limits.doubles = property<cl_device_fp_config>(id, CL_DEVICE_DOUBLE_FP_CONFIG) != 0;
     limits.cpu = is_cpu(id);
     limits.partial_launch = true;
-    limits.fused_attention = !miscompiles_attention(id);
+    limits.barrier_loops = !miscompiles_barrier_loops(id);
     // A division that is 2.5 ulp off moves the ties of quantization.
     if (property<cl_device_fp_config>(id, CL_DEVICE_SINGLE_FP_CONFIG) &
         CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) {
