@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import threading
+import time
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,6 +17,9 @@ from rabbet._serve.order import Order
 
 # Python sees a text once in this time, however many tokens have come.
 _SLICE_SECONDS = 0.01
+# Between a stream's events: so long for each running answer, up to a limit. Clients on this machine
+# that each parsed every token would take the cores from the model.
+_EVENT_SECONDS, _LONGEST_SILENCE = 0.008, 0.05
 _LONGEST_PASS = 2048  # Tokens.
 
 Logprob = tuple[int, float, list[tuple[int, float]]]
@@ -91,6 +95,7 @@ class Driver:
             _rehearse(lm, self._batch)
         self._waiting: deque[Job] = deque()
         self._running: list[_Running] = []
+        self._last_events = 0.0
         self._is_closed = False
         self._changed = threading.Condition()  # For `_waiting` and `_is_closed`.
         self._thread = threading.Thread(target=self._run, name="driver", daemon=True)
@@ -154,7 +159,10 @@ class Driver:
         is_awaited = any(each.job.order.stream and not each.has_spoken for each in self._running)
         try:
             self._batch.advance(0 if is_awaited else _SLICE_SECONDS)
-            told = {each.job for each in self._running if self._collect(each)}
+            pause = min(_EVENT_SECONDS * len(self._running), _LONGEST_SILENCE)
+            if is_due := time.monotonic() >= self._last_events + pause:
+                self._last_events = time.monotonic()
+            told = {each.job for each in self._running if self._collect(each, is_due)}
         except Exception as error:
             for job in {each.job for each in self._running}:
                 self._fail(job, error)
@@ -163,7 +171,7 @@ class Driver:
         if told:
             _wake(list(told))
 
-    def _collect(self, running: _Running) -> bool:
+    def _collect(self, running: _Running, is_due: bool) -> bool:
         """Whether its job has news to read."""
         job, generation = running.job, running.generation
         news = News(running.index)
@@ -184,12 +192,12 @@ class Driver:
         if news.finish_reason:
             news.size, news.cached_size = len(generation.tokens), generation.cached_size
             self._drop(running)
-        elif not news.text and not news.logprobs:
+        if news.text or news.logprobs or news.finish_reason:
+            running.unsent.append(news)
+        is_event = job.order.stream and (is_due or not running.has_spoken)
+        if not running.unsent or not (is_event or news.finish_reason):
             return False
         running.has_spoken = True
-        running.unsent.append(news)
-        if not job.order.stream and not news.finish_reason:
-            return False
         job.unread.append(_joined(running.unsent))
         running.unsent.clear()
         return True
