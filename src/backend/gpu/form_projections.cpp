@@ -14,6 +14,9 @@ namespace {
 // What a row's largest magnitude is scaled to, so that halves neither overflow nor lose digits.
 constexpr double kScaledPeak = 1 << 14;
 
+// Of a norm that a kernel takes in, which holds them all in shared memory.
+constexpr int64_t kMostGains = 16384;
+
 // Looks through the reshapes that leave each row as it is.
 Expr rows_of(Expr x) {
   while (x.as<Reshape>() && !x[0].shape().empty() && x[0].shape().back() == x.shape().back())
@@ -162,7 +165,8 @@ class ProjectionFormer {
       normed = rows_of(normed);
     }
     const Norm* const norm = normed.as<Norm>();
-    if (norm == nullptr || norm->center || norm->axes != Dims{std::ssize(normed.shape()) - 1})
+    if (norm == nullptr || norm->center || x.dim(-1) > kMostGains ||
+        norm->axes != Dims{std::ssize(normed.shape()) - 1})
       return;
     op.scaling = Projection::Scaling::norm;
     op.epsilon = norm->epsilon;

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 import rabbet
+from support import drivers
 from support.arrays import assert_same, random_array
 from support.backends import CUDA, DEVICES, need_fused_kernels
 from support.decoder_cases import case, whole
-from support.drivers import simulate
 from support.language_models import BLOCK_KINDS, mean_divergence, tiny_model
 from support.onnx_builder import Graph, ort_run
 
@@ -127,7 +127,7 @@ def test_a_decoded_layer_is_five_launches(device, name, kind, tmp_path):
 def test_has_no_races_or_stray_accesses(rows, tmp_path, command):
     source, feeds = gated_layer(300, 37, zeros=True)
     (path := tmp_path / "model.onnx").write_bytes(source)
-    found = simulate(command, path, feeds(rows=rows), tmp_path)
+    found = drivers.simulate(command, path, feeds(rows=rows), tmp_path)
     assert_same(found, ort_run(source, feeds(rows=rows)))
 
 
@@ -142,3 +142,15 @@ def test_nvrtc_compiles_them_for_tensor_cores(kind, rows, idle_cuda, cli, tmp_pa
     kernels = list((tmp_path / "kernels").glob("*projection.cu"))
     assert len(kernels) == 5
     assert all("two_weights(&w" in kernel.read_text() for kernel in kernels)
+
+
+@pytest.mark.all_only
+@pytest.mark.parametrize("rows", [16, 300])
+def test_they_fit_a_device_with_little_shared_memory(rows, command, cli, tmp_path):
+    sizes = {"hidden_size": 1024, "intermediate_size": 1024, "num_attention_heads": 8}
+    path = tiny_model("llama", "BF16", num_hidden_layers=1, **sizes).write_folder(
+        tmp_path / "model"
+    )
+    options = ["--backend", "cuda", "--shape", f"input_ids=1x{rows}"]
+    done = cli("plan", path, *options, env=drivers.idle_cuda(tmp_path, command, major=12))
+    assert done.stdout.count("projection") == 5

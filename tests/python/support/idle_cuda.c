@@ -46,7 +46,6 @@ IDLE(cuCtxPushCurrent_v2)
 IDLE(cuCtxPopCurrent_v2)
 IDLE(cuModuleUnload)
 IDLE(cuModuleGetFunction)
-IDLE(cuFuncSetAttribute)
 IDLE(cuStreamDestroy_v2)
 IDLE(cuLaunchKernel)
 IDLE(cuEventRecord)
@@ -68,11 +67,15 @@ int cuCtxSynchronize(void) { return cuStreamSynchronize(pending.stream); }
 
 int cuMemcpyAsync(void* to, const void* from, size_t bytes) { return memcpy(to, from, bytes), 0; }
 
+static int shared_bytes(void) { return (major == 8 ? 163 : major == 9 ? 227 : 99) << 10; }
+
+int cuFuncSetAttribute(void* function, int attribute, int bytes) { return bytes > shared_bytes(); }
+
 int cuDeviceGetAttribute(int* result, int attribute) {
   enum { kUnits = 16, kMajor = 75, kSharedBytes = 97 };
   *result = attribute == kUnits         ? 132
             : attribute == kMajor       ? major
-            : attribute == kSharedBytes ? 227 << 10
+            : attribute == kSharedBytes ? shared_bytes()
                                         : 0;
   return 0;
 }

@@ -54,7 +54,8 @@ FewRowsMemory memory_of(const FewRowsTile& tile, const ProjectionWriter& project
 // Groups start wherever the kernel before leaves room, so some multiprocessors would get two, and
 // take twice as long. Those with much to do take more than half of the shared memory to be alone.
 // The others leave half to the kernels before and after.
-FewRowsTile choose_few_rows_tile(const ProjectionWriter& projection, const DeviceLimits& limits) {
+FewRowsTile choose_few_rows_tile(const ProjectionWriter& projection, const DeviceLimits& limits,
+                                 int64_t warps = kMostStreams) {
   const SpanLayout& layout = projection.layout;
   FewRowsTile tile{power_of_two(projection.rows)};
   while (tile.across < kMostAcross && ceil_div(layout.tiles(), tile.across) > limits.units)
@@ -63,7 +64,7 @@ FewRowsTile choose_few_rows_tile(const ProjectionWriter& projection, const Devic
                tile.across * layout.spans() >= kLongWork;
   const int64_t half = limits.local_bytes / 2,
                 most = (tile.alone ? limits.local_bytes * 9 / 10 : half) - kSpareBytes;
-  tile.steps = ceil_div(layout.spans(), kMostStreams / tile.across);
+  tile.steps = ceil_div(layout.spans(), warps / tile.across);
   tile.slices = ceil_div(layout.spans(), tile.steps);
   const int64_t stage = tile.warps() * layout.record_bytes();
   int64_t rounds = 1, room = 0;
@@ -75,7 +76,9 @@ FewRowsTile choose_few_rows_tile(const ProjectionWriter& projection, const Devic
   tile.stages = std::clamp<int64_t>(room / stage, 1, std::min(tile.steps, kMostRecords));
   tile.bytes =
       std::max(tile.memory.ring * kVectorBytes + tile.stages * stage, tile.alone ? half + 1 : 0);
-  return tile;
+  // Fewer slices need fewer terms at a time.
+  const bool fits = tile.bytes <= limits.local_bytes || warps == tile.across;
+  return fits ? tile : choose_few_rows_tile(projection, limits, warps / 2);
 }
 
 // Fills `to` with the terms or the gains from `start` on. Those beyond the depth count as 0.
