@@ -187,7 +187,8 @@ Launch bind(const Plan& plan, const CompiledStep& step, const Buffers& buffers) 
                           : place.space == Place::Space::output ? buffers.outputs[place.root]
                                                                 : Location{buffers.arena};
     argument.memory = root.memory;
-    if ((argument.boxes = parameter.boxes)) {
+    if (parameter.boxes) {
+      argument.boxes = parameter.boxes;
       argument.boxes->offset += root.offset;
       continue;
     }
