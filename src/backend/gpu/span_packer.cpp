@@ -33,9 +33,8 @@ Tensor as_floats(const Constant& constant) {
   return cast(builder.constant(constant), DType::f32).constant().load();
 }
 
-// Two neighbouring weights as halves.
+// Two neighbouring float32 or bfloat16 weights as halves.
 uint32_t pair_of_halves(const std::byte* from, DType dtype) {
-  if (dtype == DType::f16) return read_bytes<uint32_t>(from);
   const auto bits = read_bytes<uint32_t>(from);
   const bool wide = dtype == DType::f32;
   const auto first = std::bit_cast<float>(wide ? bits : bits << 16);

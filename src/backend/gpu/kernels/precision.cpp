@@ -99,8 +99,8 @@ void store_as_half(Graph& graph, const std::function<bool(const Node&)>& runs_he
       if (!light && after[value].product) wanted[heads[value]] = true;
     }
     if (reads_halves(graph, node)) wanted[heads[node.inputs[0]]] = true;
-    for (const ValueId value : node.outputs) {
-      if (follows_many_rows(graph, node)) wanted[heads[value]] = true;
+    if (follows_many_rows(graph, node)) {
+      for (const ValueId value : node.outputs) wanted[heads[value]] = true;
     }
     if (attends_to_prompt(graph, node)) {
       wanted[heads[node.inputs[0]]] = wanted[heads[node.outputs[0]]] = true;

@@ -28,6 +28,12 @@ int32_t as_index(int64_t value) {
   return static_cast<int32_t>(value);
 }
 
+// Where a place starts, in elements of the buffer that a kernel is given for it.
+int64_t first_element(const Plan& plan, const Place& place, DType dtype) {
+  if (place.space != Place::Space::arena) return place.offset;
+  return place.offset + plan.buffers[place.root].offset / static_cast<int64_t>(size_of(dtype));
+}
+
 }  // namespace
 
 Writer::Writer(const Plan& plan, size_t step, const WriterOptions& options, History& history)
@@ -138,11 +144,7 @@ const Writer::Variable& Writer::declare_variable(ValueId value, Packing packing)
         {Parameter::Kind::constant, 0, value, std::move(packing)});
   } else {
     variable.strides = place.strides;
-    variable.offset = place.offset;
-    if (place.space == Place::Space::arena) {
-      variable.offset +=
-          plan_.buffers[place.root].offset / static_cast<int64_t>(size_of(variable.dtype));
-    }
+    variable.offset = first_element(plan_, place, variable.dtype);
     const bool written = variable.name.starts_with("output");
     parameter(
         fmt::format("{}{}{}* {}", dialect.global, written ? "" : "const ", type, variable.name),
@@ -205,9 +207,7 @@ std::optional<BoxSource> Writer::as_boxes(ValueId value) const {
     return {};
   const int64_t pitch = 2 * shape.back(),
                 further = 2 * (shape[0] > 1 ? place.strides[0] : count(matrix));
-  const int64_t offset =
-      2 * place.offset +
-      (place.space == Place::Space::arena ? plan_.buffers[place.root].offset : 0);
+  const int64_t offset = 2 * first_element(plan_, place, dtype);
   if ((pitch | further | offset) % kVectorBytes != 0 || further <= 0) return {};
   const auto wide = [](int64_t number) { return static_cast<uint64_t>(number); };
   return BoxSource{{wide(shape.back()), wide(count(matrix) / shape.back()), wide(shape[0])},
