@@ -17,7 +17,7 @@ def _vit(path: Path, exporter: Exporter) -> None:
     config = transformers.ViTConfig(
         hidden_size=192, num_attention_heads=3, intermediate_size=768, num_labels=1000
     )
-    network = _FirstOutput(transformers.ViTForImageClassification(config))
+    network = FirstOutput(transformers.ViTForImageClassification(config))
     export(network, {"input": torch.randn(1, 3, 224, 224)}, ["output"], path, exporter)
 
 
@@ -28,7 +28,7 @@ def _convnext(path: Path, exporter: Exporter) -> None:
 
 
 def _whisper_encoder(path: Path, exporter: Exporter) -> None:
-    network = _FirstOutput(transformers.WhisperModel.from_pretrained("openai/whisper-tiny").encoder)
+    network = FirstOutput(transformers.WhisperModel.from_pretrained("openai/whisper-tiny").encoder)
     export(network, {"input": torch.rand(1, 80, 3000) - 0.5}, ["output"], path, exporter)
 
 
@@ -40,9 +40,16 @@ def _detector(path: Path, exporter: Exporter) -> None:
 
 
 def _distilgpt2(path: Path, exporter: Exporter) -> None:
-    network = _Decoder(transformers.GPT2LMHeadModel.from_pretrained("distilbert/distilgpt2"))
-    caches = [f"{layer}.{kind}" for layer in range(6) for kind in ("key", "value")]
-    past = {f"past.{cache}": torch.randn(1, 12, 5, 64) for cache in caches}
+    network = transformers.GPT2LMHeadModel.from_pretrained("distilbert/distilgpt2")
+    export_decoder(network, 6, 12, path, exporter)
+
+
+def export_decoder(
+    network: nn.Module, layers: int, heads: int, path: Path, exporter: Exporter
+) -> None:
+    """With a cache that grows by Concat. Its heads are 64 wide."""
+    caches = [f"{layer}.{kind}" for layer in range(layers) for kind in ("key", "value")]
+    past = {f"past.{cache}": torch.randn(1, heads, 5, 64) for cache in caches}
     inputs = {
         "input_ids": torch.tensor([[464, 3797, 3332]]),
         "attention_mask": torch.ones(1, 8, dtype=torch.int64),
@@ -50,10 +57,10 @@ def _distilgpt2(path: Path, exporter: Exporter) -> None:
     free = {"input_ids": {1: "length"}, "attention_mask": {1: "total"}}
     free |= {name: {2: "past"} for name in past}
     outputs = ["logits", *(f"present.{cache}" for cache in caches)]
-    export(network, inputs | past, outputs, path, exporter, free)
+    export(_Decoder(network), inputs | past, outputs, path, exporter, free)
 
 
-class _FirstOutput(nn.Module):
+class FirstOutput(nn.Module):
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
         self.network = network

@@ -128,14 +128,27 @@ def _onnx(graph: Graph, output: int) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def _tflite(graph: Graph, output: int) -> bytes:
-    import flatbuffers
+def table(kind: str, **fields: Any) -> Any:
+    """One of TFLite's schema."""
     from ai_edge_litert import schema_py_generated as schema
 
-    def table(kind: str, **fields: Any) -> Any:
-        made = getattr(schema, f"{kind}T")()
-        vars(made).update(fields)
-        return made
+    made = getattr(schema, f"{kind}T")()
+    vars(made).update(fields)
+    return made
+
+
+def tflite_file(codes: list[int], subgraphs: list[Any], buffers: list[Any]) -> bytes:
+    import flatbuffers
+
+    rows = [table("OperatorCode", builtinCode=n, deprecatedBuiltinCode=n) for n in codes]
+    model = table("Model", version=3, operatorCodes=rows, subgraphs=subgraphs, buffers=buffers)
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), b"TFL3")
+    return bytes(builder.Output())
+
+
+def _tflite(graph: Graph, output: int) -> bytes:
+    from ai_edge_litert import schema_py_generated as schema
 
     # Each operator's name, the kind of its options, and those.
     operators: dict[str, tuple[str, str, dict[str, Any]]] = {
@@ -175,12 +188,8 @@ def _tflite(graph: Graph, output: int) -> bytes:
         for op, reads, y in graph.nodes
     ]
     numbers = [getattr(schema.BuiltinOperator, name) for name, _, _ in operators.values()]
-    codes = [table("OperatorCode", builtinCode=n, deprecatedBuiltinCode=n) for n in numbers]
     body = table("SubGraph", tensors=tensors, inputs=[0], outputs=[output], operators=nodes)
-    model = table("Model", version=3, operatorCodes=codes, subgraphs=[body], buffers=buffers)
-    builder = flatbuffers.Builder()
-    builder.Finish(model.Pack(builder), b"TFL3")
-    return bytes(builder.Output())
+    return tflite_file(numbers, [body], buffers)
 
 
 FORMATS = {"onnx": _onnx, "tflite": _tflite}

@@ -57,7 +57,7 @@ def tokens(random: Generator, batch: int = 1, length: int = 128) -> Feed:
     }
 
 
-def _built(builder: str, name: str) -> Path:
+def built(builder: str, name: str) -> Path:
     file = CACHE / builder / f"{name}.onnx"
     if not file.exists():
         if not importlib.util.find_spec("torchvision"):
@@ -136,9 +136,9 @@ def _decoding_step(random: Generator) -> Feed:
     return feed
 
 
-def _piper_phonemes(random: Generator) -> Feed:
-    """Twenty letters between a start and an end mark, each followed by a pad; no noise."""
-    marked = np.concatenate([[1], random.integers(14, 39, 20), [2]])
+def piper_phonemes(random: Generator, letters: int = 20) -> Feed:
+    """Letters between a start and an end mark, each followed by a pad; no noise."""
+    marked = np.concatenate([[1], random.integers(14, 39, letters), [2]])
     ids = np.stack([marked, np.zeros_like(marked)], axis=1).reshape(1, -1)[:, :-1]
     scales = np.array([0, 1, 0], np.float32)
     return {"input": ids, "input_lengths": np.array([ids.shape[1]]), "scales": scales}
@@ -157,7 +157,7 @@ def _file(file: str, make: Inputs, state: Mapping[str, str] | None = None) -> Mo
 
 
 def _zoo(name: str, side: int = 224, batch: int = 1) -> Model:
-    return Model(partial(_built, "zoo", name), _normal(batch, 3, side, side))
+    return Model(partial(built, "zoo", name), _normal(batch, 3, side, side))
 
 
 def _minilm(batch: int, length: int, file: str = "model") -> Model:
@@ -187,7 +187,7 @@ BATCHES = {
 }
 
 ONNX_QUANTIZED = {
-    f"{name}_qdq": Model(partial(_built, "quantized", name), ZOO[name].inputs)
+    f"{name}_qdq": Model(partial(built, "quantized", name), ZOO[name].inputs)
     for name in ("mobilenet_v2", "squeezenet1_1", "googlenet", "resnet18", "resnet50")
 }
 
@@ -261,7 +261,7 @@ _EXPORTED_INPUTS: dict[str, Inputs] = {
 }
 
 EXPORTED = {
-    f"{name}_{exporter}": Model(partial(_built, "exported", f"{name}_{exporter}"), make)
+    f"{name}_{exporter}": Model(partial(built, "exported", f"{name}_{exporter}"), make)
     for name, make in _EXPORTED_INPUTS.items()
     for exporter in ("dynamo", "script")
 }
@@ -277,7 +277,7 @@ PUBLISHED = {
             "rhasspy/piper-voices",
             "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx",
         ),
-        _piper_phonemes,
+        piper_phonemes,
     ),
     "kokoro": Model(
         partial(published, "onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),

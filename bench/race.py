@@ -52,6 +52,17 @@ class Timings:
         return statistics.median(theirs / ours for ours, theirs in pairs)
 
 
+def difference(ours: Sequence[Any], theirs: Sequence[Any]) -> float:
+    """The largest difference, relative to its output's largest magnitude."""
+    worst = [0.0]
+    for found, expected in zip(ours, theirs, strict=True):
+        if found.shape != expected.shape:
+            return float("inf")
+        scale = np.abs(expected.astype(float)).max(initial=0) or 1
+        worst.append(np.abs(found.astype(float) - expected).max(initial=0) / scale)
+    return float(np.max(worst))
+
+
 def memory_bytes(key: str) -> int:
     """A figure of /proc/self/status, such as VmRSS."""
     status = Path("/proc/self/status").read_text()
@@ -114,10 +125,13 @@ class Runner:
         self._signal(signal.SIGSTOP)
         return answer
 
-    def turn(self, request: Any = True) -> float:
+    def ask(self, request: Any) -> Any:
         self._signal(signal.SIGCONT)
         self._pipe.send(request)
-        return float(self.answer())
+        return self.answer()
+
+    def turn(self, request: Any = True) -> float:
+        return float(self.ask(request))
 
     def close(self) -> None:
         self._process.kill()

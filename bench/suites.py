@@ -8,8 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from bench import graphs, growth, language, language_files, models, pacing, probes, serve
-from bench.race import Effort, Failed, Timings, race
+from bench import (
+    changing_race,
+    changing_rows,
+    graphs,
+    growth,
+    language,
+    language_files,
+    models,
+    pacing,
+    probes,
+    serve,
+)
+from bench.race import Effort, Failed, Timings, difference, race
 from bench.runtimes import PEERS, RABBET, RABBET_MIN, Runtime
 from bench.table import MIB, Ratio, Row, Table
 
@@ -57,17 +68,6 @@ class Choice:
         return self.each(names, partial(self.race, runtimes, threads, effort))
 
 
-def _difference(ours: Timings, theirs: Timings) -> float:
-    """The largest difference, relative to its output's largest magnitude."""
-    worst = [0.0]
-    for found, expected in zip(ours.outputs, theirs.outputs, strict=True):
-        if found.shape != expected.shape:
-            return float("inf")
-        scale = np.abs(expected.astype(float)).max(initial=0) or 1
-        worst.append(np.abs(found.astype(float) - expected).max(initial=0) / scale)
-    return float(np.max(worst))
-
-
 def _latency(title: str, threads: int, races: dict[str, Results]) -> Table:
     table = Table(f"{title}: latency on {threads} thread{'s' * (threads > 1)}")
     for name, results in races.items():
@@ -75,7 +75,7 @@ def _latency(title: str, threads: int, races: dict[str, Results]) -> Table:
         row: Row = {f"{runtime.title} ms": timings.ms for runtime, timings in results.items()}
         if peers:
             row["speed-up"] = Ratio(min(ours.speedup_over(peer) for peer in peers))
-            row["difference"] = _difference(ours, peers[0])
+            row["difference"] = difference(ours.outputs, peers[0].outputs)
         table.rows[name] = row
     return table
 
@@ -138,6 +138,17 @@ def _real(choice: Choice) -> Iterator[Table]:
 def _shapes(choice: Choice) -> Iterator[Table]:
     probe = partial(probes.new_shapes, count=200 if choice.quick else 1000)
     yield Table("New shapes", choice.each(["minilm_l6"], partial(probes.apart, probe)))
+
+
+def _changing(choice: Choice) -> Iterator[Table]:
+    def measure(name: str) -> Row:
+        peer = changing_rows.ROWS[name].peer
+        runtimes = [RABBET, *([PEERS[peer]] if peer in choice.peers else [])]
+        return changing_race.measure(runtimes, name, QUICK if choice.quick else FULL)
+
+    yield Table("Inputs never seen before, on 1 thread", choice.each(changing_rows.ROWS, measure))
+    probe = partial(probes.apart, changing_race.extra_time)
+    yield Table("The first run at a length, less a repeat", choice.each(["short_texts"], probe))
 
 
 def _memory(choice: Choice) -> Iterator[Table]:
@@ -235,6 +246,7 @@ SUITES: dict[str, Callable[[Choice], Iterator[Table]]] = {
     "serve": _serve,
     "frames": _frames,
     "real": _real,
+    "changing": _changing,
     "shapes": _shapes,
     "memory": _memory,
     "growth": _growth,
