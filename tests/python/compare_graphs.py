@@ -13,16 +13,20 @@ from pathlib import Path
 import numpy as np
 from support.random_graphs.check import Checker, instruction_sets
 from support.random_graphs.generate import HAS_LITERT
-
-checker = cache(Checker)  # One for each process.
-
+from support.random_graphs.series import SeriesChecker
 
 local = threading.local()
 
 
+@cache
+def checker(series, backends, precision):
+    """One for each process."""
+    return SeriesChecker(backends) if series else Checker(backends, precision)
+
+
 def check(options, seed):
     """Whether the graph fails."""
-    failure = checker(tuple(options.backends), options.precision).check(seed)
+    failure = checker(options.series, tuple(options.backends), options.precision).check(seed)
     if not failure:
         return False
     report, model = failure
@@ -55,6 +59,7 @@ def seeds(text):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("seeds", type=seeds, nargs="+", help="a seed, or FIRST:END")
+    parser.add_argument("--series", action="store_true", help="run each over a series of shapes")
     parser.add_argument("--backends", nargs="*", default=["cpu"], help="besides reference")
     parser.add_argument("--precision", choices=["f32", "f16"], default="f32", help="on a GPU")
     parser.add_argument("--processes", "-j", type=int, default=1)
@@ -68,7 +73,8 @@ def main():
             if done % 500 == 499:
                 print(f"{done + 1} done", file=sys.stderr)
     formats = "ONNX and TFLite" if HAS_LITERT else "ONNX"
-    ways = ", ".join(["reference", *options.backends, *instruction_sets()])
+    ways = ["reference", *options.backends, *instruction_sets()]
+    ways = ", ".join(["series of shapes", *options.backends] if options.series else ways)
     print(f"{len(wanted)} {formats} graphs ({ways}): {len(failed)} failed", *failed)
     return bool(failed)
 

@@ -11,13 +11,14 @@ from support.needs import need_package
 from support.onnx_builder import Graph
 from support.random_graphs.check import Checker
 from support.random_graphs.generate import generate
+from support.random_graphs.series import SeriesChecker
 from support.random_graphs.shrink import shrink
 
 
-def assert_agree(seeds, backend):
+def assert_agree(seeds, backend, kind=Checker):
     for package in "ai_edge_litert", "circle_schema":  # Without them, every graph is ONNX.
         need_package(package)
-    with closing(Checker([backend])) as checker:
+    with closing(kind([backend])) as checker:
         reports = [failure[0] for failure in map(checker.check, seeds) if failure]
     assert not reports, "\n\n".join(reports)
 
@@ -27,6 +28,14 @@ def assert_agree(seeds, backend):
 )
 def test_the_cpu_agrees(first):
     assert_agree(range(first, first + 80), "cpu")
+
+
+@pytest.mark.parametrize(
+    "first",
+    [0, *(pytest.param(n, marks=pytest.mark.slow(group="series")) for n in range(12, 48, 12))],
+)
+def test_no_answer_depends_on_earlier_shapes(first):
+    assert_agree(range(first, first + 12), "cpu", SeriesChecker)
 
 
 # Small graphs, since each kernel takes half a second to compile.

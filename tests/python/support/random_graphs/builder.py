@@ -10,9 +10,9 @@ import numpy as np
 
 from .conditioning import Conditioner
 from .peer_faults import PEER_FAULTS
-from .recipes import RECIPES
+from .recipes import RECIPES, SHAPE_RECIPES
 from .slips import Slips
-from .values import Node, Reject, Value, at_run, fixed, require
+from .values import Node, Reject, Value, at_run, extent, fixed, require
 
 EXTENTS = [1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 9, 12, 13, 16, 17]
 CHANNELS = [1, 2, 3, 4, 5, 7, 8, 8, 12, 15, 16, 16, 17, 24, 31, 32, 33, 40, 48, 64, 65]
@@ -27,7 +27,12 @@ class Builder:
     def __init__(self, rng, theme, runs, most, half):
         self.rng, self.arrays = rng, np.random.default_rng(rng.getrandbits(64))
         self.runs, self.most = runs, most
-        listed = [each[:2] for each in RECIPES[theme] if each[2] in (None, self.FORMAT)]
+        listed = RECIPES[theme]
+        self.series, self.free_axes = runs > 2, []
+        if self.series:
+            self.least_extent = self.one_of(0, 1, 1, 1, 3)
+            listed = listed + SHAPE_RECIPES * self.one_of(1, 2, 4)
+        listed = [each[:2] for each in listed if each[2] in (None, self.FORMAT)]
         self.recipes, self.odds = zip(*listed, strict=True)
         self.slips = Slips(self, 0.7 if theme == "rewrites" else 0.1)
         self.conditioner = Conditioner(rng, half)
@@ -63,9 +68,25 @@ class Builder:
         choices = CHANNELS + WIDE * self.chance(0.3)
         return self.one_of(*(n for n in choices if n == 1 or n * pixels <= self.most))
 
+    def free(self, n):
+        """An axis that is n in the first run. In a series it meets 0, 1, 2 and the other axes."""
+        if not self.series:
+            other = self.one_of(*[self.between(1, n + 3)] * 12, 0)
+            return extent([n, other][: self.runs]) if self.chance(0.6) else n
+        if self.free_axes and self.chance(0.15):
+            return self.one_of(*self.free_axes)
+        counts = [n]
+        for run in range(1, self.runs - 2):
+            others = [axis[run] for axis in self.free_axes[-2:]]
+            special = self.one_of(0, 1, 1, 2, 2, 2 * n, self.extent(), *others, *others)
+            usual = self.one_of(counts[-1] + 1, self.between(2, n + 6), self.between(2, n + 6))
+            counts.append(max(special if self.chance(0.4) else usual, self.least_extent))
+        self.free_axes.append((*counts, counts[1], counts[-1]))  # Known shapes with other data.
+        return extent(self.free_axes[-1])
+
     def attempt(self, make):
         """Adds what `make` gives to the results, or leaves the graph as it was."""
-        nodes, values = len(self.nodes), len(self.values)
+        nodes, values, results = len(self.nodes), len(self.values), len(self.results)
         self.slips.arm()
         try:
             made = make(self)
@@ -73,7 +94,7 @@ class Builder:
             made = made if isinstance(made, list) else [made]
             self.results += [self.finish(y, first) for y in made]
         except Reject:
-            del self.nodes[nodes:], self.values[values:]
+            del self.nodes[nodes:], self.values[values:], self.results[results:]
             return False
         return True
 
@@ -82,7 +103,7 @@ class Builder:
         for make in self.rng.choices(self.recipes, self.odds, k=3 * wanted):
             before()
             wanted -= any(self.attempt(make) for _ in range(3))
-            if not wanted or len(self.nodes) > 50:
+            if not wanted or len(self.nodes) > (120 if self.series else 50):
                 break
 
     def pick(self, suits=lambda x: True, real=True):

@@ -11,7 +11,7 @@ from support.arrays import TOLERANCE
 
 from .bad_values import bad_difference, bad_feeds, sound_outputs
 from .generate import generate
-from .runner import Runner
+from .runner import Runner, answer
 from .shrink import pruned, shrink
 from .values import largest
 
@@ -122,7 +122,7 @@ class Checker:
             if setting.backend not in ("cpu", "reference"):
                 options["precision"] = self.precision
             runner, feeds = self.runners[setting.isa], model.feeds()
-            known[setting] = runner(model.content, feeds, bad_feeds(feeds[0]), options)
+            known[setting] = runner(answer, model.content, feeds, bad_feeds(feeds[0]), options)
         return known[setting]
 
     def fault(self, model, setting, known):

@@ -21,6 +21,7 @@ SELECTS = names("""
     minimum mirrorpad neg pack pad padv2 reducemax reducemin relu relu6 relun1to1 reshape
     resizenearestneighbor reversesequence reversev2 selectv2 shape slice spacetobatchnd spacetodepth
     split splitv squeeze stridedslice tile transpose trilu unpack unsqueeze where constantofshape
+    concatfromsequence fill sequenceat sequenceconstruct sequenceinsert splittosequence
 """)
 SUMS = names("add addn cumsum reducesum sub sum")
 PRODUCTS = names("""
@@ -32,7 +33,8 @@ ARITHMETIC = names("add dequantizelinear dequantize div mul sub")
 MONOTONE = names("cast ceil floor greater less quantizelinear round sign")
 JUMPY = names("""
     argmax argmin dynamicquantizelinear equal floordiv floormod greaterequal greaterorequal hardmax
-    lessequal lessorequal mod nonzero notequal shrink thresholdedrelu topk topkv2
+    lessequal lessorequal mod nonmaxsuppression nonzero notequal shrink thresholdedrelu topk topkv2
+    unique
 """)
 
 NOISE = np.random.default_rng(0).uniform(-1, 1, 1 << 21).astype(np.float32)

@@ -87,7 +87,7 @@ def condition(g):
 
 
 @recipe(3, 3, 4, 0.3, 3)
-def branch(g):
+def branch(g, condition=condition):
     """The branches may differ in shape."""
     starts = [g.pick(real=g.chance(0.8)) for _ in range(g.one_of(1, 1, 2))]
     test = condition(g)
@@ -156,10 +156,10 @@ def count(g):
 
 
 @recipe(3, 3, 4, 0, 3, only="onnx")
-def loop(g):
+def loop(g, turns=None):
     """It ends by its count, by its condition, or by whichever comes first."""
-    x, most, limit = small(g), count(g), count(g)
-    most, limit = g.one_of((most, None), (most, None), (None, limit), (most, limit))
+    x, most, limit = small(g), turns or count(g), count(g)
+    most, limit = g.one_of((most, None), (most, None), (turns, limit), (most, limit))
     ends = [each.data for each in (most, limit) if each]
     trips = [int(min(counts)) for counts in zip(*ends, strict=True)]
     go = g.Less(0, limit) if limit else g.constant(True)
@@ -176,6 +176,7 @@ def loop(g):
         def arguments(step, state):
             return [g.constant(step), *state, *captures]
 
+        require(not most or operands[0].data == most.data)
         outputs = history(body, max(trips), [go, *operands[2:]], arguments)
         return last(outputs, trips)[1:] + ([stacked(outputs, trips)] if stacks else [])
 
@@ -217,9 +218,9 @@ def scan(g):
 
 
 @recipe(3, 3, 4, 0, 3, only="tflite")
-def while_loop(g):
+def while_loop(g, turns=None):
     """What the subgraphs capture is carried too."""
-    x, limit = small(g), count(g)
+    x, limit = small(g), turns or count(g)
     trips = [int(n) for n in limit.data]
     state = [g.constant(0), x, g.source(x.shape, x) if x.floating else x]
     ports, tested = ([port(g, y) for y in state] for _ in "bc")
@@ -227,6 +228,13 @@ def while_loop(g):
     test = enclosed(g, tested, lambda: [g.Less(tested[0], limit)])
 
     def compute(operands, captures):
+        require(
+            all(
+                y.data == limit.data
+                for x, y in zip(test.captures, captures, strict=True)
+                if x is limit
+            )
+        )
         outputs = history(body, max(trips), operands + captures, lambda _, state: state)
         return last(outputs, trips)
 

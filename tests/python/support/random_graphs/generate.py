@@ -6,9 +6,9 @@ from importlib.util import find_spec
 
 import numpy as np
 
-from . import arithmetic, control, layers, movement, only_onnx, only_tflite  # noqa: F401 (they list their recipes)
+from . import arithmetic, control, layers, movement, only_onnx, only_tflite, selections  # noqa: F401 (they list their recipes)
 from .onnx_dialect import OnnxBuilder
-from .values import Model, Reject, at_run, extent
+from .values import Model, Reject, at_run, fixed
 
 if HAS_LITERT := bool(find_spec("ai_edge_litert") and find_spec("circle_schema")):
     from .tflite_dialect import TfliteBuilder
@@ -18,12 +18,10 @@ THEMES = {"image": 24, "sequence": 16, "any": 24, "bands": 10, "rewrites": 26}
 
 
 def first_shape(g, theme):
-    def free(n):
-        other = g.one_of(*[g.between(1, n + 3)] * 12, 0)
-        return extent([n, other][: g.runs]) if g.chance(0.6) else n
-
+    free = g.free
     if theme == "rewrites":
-        return [free(g.between(1, 2))] + [g.between(2, 8) for _ in range(g.one_of(1, 2, 3, 3))]
+        shape = [free(g.between(1, 2))] + [g.between(2, 8) for _ in range(g.one_of(1, 2, 3, 3))]
+        return [free(n) if g.series and fixed(n) and g.chance(0.3) else n for n in shape]
     if theme == "any":
         shape = [g.extent() for _ in range(g.one_of(0, 1, 2, 2, 3, 3, 3, 4, 4, 5))]
         if shape and g.chance(0.3):
@@ -50,17 +48,20 @@ def outputs_of(g):
 
 
 @np.errstate(all="ignore")
-def generate(seed, half=False):
-    """Every fourth graph is TFLite's, if LiteRT is there. `half` suits it to float16 products."""
+def generate(seed, half=False, runs=None):
+    """Every fourth graph is TFLite's, if LiteRT is there. `half` suits it to float16 products.
+
+    With more than two `runs` it is made for a series of shapes, and computes with extents.
+    """
     rng = random.Random(seed)
     (theme,) = rng.choices(list(THEMES), THEMES.values())
     most = rng.choice([30_000, 30_000, 200_000] if theme == "bands" else [10_000] * 9 + [100_000])
     dialect = TfliteBuilder if seed % 4 == 3 and HAS_LITERT else OnnxBuilder
-    g = dialect(rng, theme, 2 if rng.random() < 0.3 else 1, most, half)
+    g = dialect(rng, theme, runs or (2 if rng.random() < 0.3 else 1), most, half)
 
     def start(g):
         x = g.start(first_shape(g, theme))
-        if x.size > most or x.steps:
+        if x.size > most or x.steps or (g.series and fixed(*x.shape)):
             raise Reject
         return x
 

@@ -8,12 +8,22 @@ import onnxruntime as ort
 from onnx import helper, numpy_helper
 
 from .builder import Builder
-from .values import Reject, fixed, require
+from .values import Reject, Value, fixed, require
 
 OPTIONS = ort.SessionOptions()
 OPTIONS.intra_op_num_threads, OPTIONS.log_severity_level = 1, 4
 OPTIONS.enable_cpu_mem_arena = OPTIONS.enable_mem_pattern = False
 OPTIONS.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+
+# A session of one node would need sequences at its edges, so NumPy works on their tensors, stacked.
+ON_SEQUENCES = {
+    "SequenceConstruct": lambda *items: np.stack(items),
+    "SplitToSequence": lambda x: x,
+    "SequenceInsert": lambda items, x: np.concatenate([items, x[None]]),
+    "SequenceAt": lambda items, place: items[place],
+    "SequenceLength": lambda items: np.int64(len(items)),
+    "ConcatFromSequence": lambda items: items,
+}
 
 
 def type_of(dtype):
@@ -26,6 +36,8 @@ def port(name, dtype, shape=None):
 
 def make_node(op, operands, results, attributes):
     domain, _, op = op.rpartition(".")
+    if op == "ConstantOfShape" and attributes:
+        attributes = {"value": numpy_helper.from_array(np.array(*attributes["value"], ndmin=1))}
     return helper.make_node(op, operands, results, domain=domain, **attributes)
 
 
@@ -50,6 +62,11 @@ def write_graph(model, inputs, declared):
         [port(y.name, y.dtype) for y in model.outputs],
         [numpy_helper.from_array(x.data[0], x.name) for x in constants],
     )
+
+
+def declared(n):
+    """A free axis has a name of its own, none, or one that axes of other extents have too."""
+    return n if fixed(n) else [f"n{hash(n) % 997}", f"n{hash(n) % 997}", None, "n"][hash(n) % 4]
 
 
 def serialize(opset, graph):
@@ -86,14 +103,13 @@ class OnnxBuilder(Builder):
             self.float, self.code = np.float16, None
         elif self.chance(0.02) and not half:
             self.float, self.code = np.float64, None
-        self.opset = self.one_of(13 if self.code else 11, 17, 21, 21, 23, 23)
+        self.opset = self.one_of(13 if self.code or self.series else 11, 17, 21, 21, 23, 23)
 
     def __str__(self):
         return f"ONNX, opset {self.opset}"
 
     def write(self, model):
-        graph = write_graph(model, model.inputs, lambda n: n if fixed(n) else f"n{n}")
-        return serialize(self.opset, graph)
+        return serialize(self.opset, write_graph(model, model.inputs, declared))
 
     def run(self, model, feeds):
         """The peer's outputs by name, for each of the feeds."""
@@ -102,6 +118,8 @@ class OnnxBuilder(Builder):
         return [dict(zip(names, peer.run(names, each), strict=True)) for each in feeds]
 
     def peer(self, node, count):
+        if node.op in ON_SEQUENCES:
+            return lambda arrays: [np.asarray(ON_SEQUENCES[node.op](*arrays))]
         attributes = [
             (k, tuple(v) if isinstance(v, list) else v) for k, v in node.attributes.items()
         ]
@@ -302,7 +320,7 @@ class OnnxBuilder(Builder):
             attributes["count_include_pad"] = self.between(0, 1)
         return self.emit(f"{kind}Pool", x, **attributes)
 
-    def resize(self, x, factors):
+    def resampling(self):
         mode = self.one_of("nearest", "nearest", "linear", "linear", "cubic")
         attributes = {
             "mode": mode,
@@ -315,6 +333,10 @@ class OnnxBuilder(Builder):
             attributes |= {"nearest_mode": ties, "roughness": 0}
         elif self.opset >= 18 and self.chance(0.1):
             attributes["antialias"] = 1
+        return attributes
+
+    def resize(self, x, factors):
+        attributes = self.resampling()
         none = np.zeros(0, np.float32) if self.opset < 13 else None
         if fixed(*x.shape) and self.chance(0.4):
             sizes = [max(1, round(n * f)) for n, f in zip(x.shape[2:], factors, strict=True)]
@@ -325,3 +347,61 @@ class OnnxBuilder(Builder):
         if to_space:
             return self.DepthToSpace(x, blocksize=size, mode=self.one_of("DCR", "CRD"))
         return self.SpaceToDepth(x, blocksize=size)
+
+    # The rest take extents as values: scalars, or Python's numbers.
+
+    def shape_of(self, x):
+        return self.Shape(x)
+
+    def length(self, x, axis):
+        form = self.between(0, 3)
+        if form == 0 and self.opset >= 15:
+            return self.squeeze(self.Shape(x, start=axis, end=axis + 1), [0])
+        if form == 1:
+            return self.squeeze(self.Slice(self.Shape(x), [axis], [axis + 1]), [0])
+        if form == 2 and x.rank == 1:
+            return self.Size(x)
+        return self.Gather(self.Shape(x), self.one_of(axis, axis - x.rank))
+
+    def vector(self, numbers):
+        parts = [self.unsqueeze(n, 0) if isinstance(n, Value) else [n] for n in numbers]
+        return self.Concat(*parts, axis=0)
+
+    def quotient(self, a, b):
+        return self.Div(a, b)
+
+    def remainder(self, a, b):
+        return self.Mod(a, b)
+
+    def filled(self, shape, value):
+        return self.ConstantOfShape(self.vector(shape), value=(value.data[0].item(), value.dtype))
+
+    def broadcast(self, x, shape):
+        return self.Expand(x, shape)
+
+    def slice_axis(self, x, axis, first, end, step=1):
+        return self.Slice(x, self.vector([first]), self.vector([end]), [axis], [step])
+
+    def pad_axis(self, x, axis, before, after):
+        amounts = [n if i == axis else 0 for n in (before, after) for i in range(x.rank)]
+        mode = "edge" if not x.empty and self.chance(0.2) else None
+        return self.Pad(x, self.vector(amounts), mode=mode)
+
+    def split_by(self, x, sizes, axis):
+        return self.Split(x, self.vector(sizes), axis=axis, outputs=len(sizes))
+
+    def resize_to(self, x, sizes):
+        shape = self.Concat(self.Slice(self.Shape(x), [0], [2]), self.vector(sizes), axis=0)
+        return self.Resize(x, None, None, shape, **self.resampling())
+
+    def top_of(self, x, count):
+        return self.TopK(x, self.vector([count]), outputs=2)
+
+    def true_places(self, mask):
+        return self.Transpose(self.NonZero(mask))
+
+    def sequence(self, op, *operands, **attributes):
+        """No other recipe may pick it."""
+        items = self.emit(op, *operands, **attributes)
+        items.sequence = True
+        return self.values.pop()

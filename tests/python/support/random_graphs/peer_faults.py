@@ -14,7 +14,8 @@ def tie_misplaced(node):
         return False
     if (mode := node.attributes["coordinate_transformation_mode"]) == "align_corners":
         return False
-    for old, new in zip(node.operands[0].data[0].shape, node.results[0].data[0].shape, strict=True):
+    runs = zip(node.operands[0].data, node.results[0].data, strict=True)
+    for old, new in {pair for x, y in runs for pair in zip(x.shape, y.shape, strict=True)}:
         halves = 2 * np.arange(new) + (mode != "asymmetric")
         found = halves.astype(np.float32) / (np.float32(new) / np.float32(old))
         if ((halves * old % new == 0) & (found != halves * old // new)).any():

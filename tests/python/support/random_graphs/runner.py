@@ -8,6 +8,8 @@ import re
 import signal
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import numpy as np
@@ -70,11 +72,41 @@ def answer(content, feeds, bad_feeds, options):
             limit = int(int(least[1]) * room)
 
 
+def in_series(content, feeds, options):
+    """For each of the feeds, the outputs or the error of a fresh model, of one that has run those
+    before, and of one that several threads run them on, each from another start.
+    """
+
+    def attempt(model, inputs):
+        try:
+            return model.run(inputs)
+        except rabbet.Error as error:
+            return f"{error.kind}: {error}"
+
+    def from_start(first):
+        ready.wait()
+        order = [*range(first, len(feeds)), *range(first)]
+        return {place: attempt(shared, feeds[place]) for place in order}
+
+    feeds = [{name: fenced(x) for name, x in each.items()} for each in feeds]
+    try:
+        used, shared = (rabbet.load(content, **options) for _ in "us")
+    except rabbet.Error as error:
+        return str(error)
+    answers = [[attempt(rabbet.load(content, **options), x), attempt(used, x)] for x in feeds]
+    starts = 0, 0, len(feeds) // 2
+    ready = threading.Barrier(len(starts))
+    with ThreadPoolExecutor(len(starts)) as pool:
+        by_thread = list(pool.map(from_start, starts))
+    return [each + [found[place] for found in by_thread] for place, each in enumerate(answers)]
+
+
 class Runner:
     def __init__(self, isa):
         self.isa, self.process = isa, None
 
-    def __call__(self, *request):
+    def __call__(self, function, *arguments):
+        """Calls a function of this file there."""
         self.process = self.process or subprocess.Popen(
             [sys.executable, __file__],
             stdin=subprocess.PIPE,
@@ -82,7 +114,7 @@ class Runner:
             env=os.environ | {"RABBET_CPU_ISA": self.isa},
         )
         try:
-            pickle.dump(request, self.process.stdin)
+            pickle.dump((function.__name__, arguments), self.process.stdin)
             self.process.stdin.flush()
             return pickle.load(self.process.stdout)
         except (EOFError, BrokenPipeError):
@@ -100,6 +132,7 @@ if __name__ == "__main__":
     os.dup2(2, 1)  # A driver may print.
     while sys.stdin.buffer.peek(1):
         signal.alarm(SECONDS)
-        pickle.dump(answer(*pickle.load(sys.stdin.buffer)), replies)
+        name, arguments = pickle.load(sys.stdin.buffer)
+        pickle.dump(globals()[name](*arguments), replies)
         replies.flush()
         signal.alarm(0)

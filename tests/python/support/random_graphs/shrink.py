@@ -14,8 +14,10 @@ def pruned(model, outputs, without=None):
 
 
 def smaller(model):
-    for run in model.runs:
-        yield replace(model, runs=[run])
+    for length in range(1, len(model.runs)):
+        yield replace(model, runs=model.runs[:length])
+    for place in range(len(model.runs)):
+        yield replace(model, runs=model.runs[:place] + model.runs[place + 1 :])
     for y in [y for node in model.nodes for y in node.results]:
         yield pruned(model, [y])
     for place in range(len(model.outputs)):
@@ -28,9 +30,14 @@ def size(model):
     return len(model.nodes), len(model.outputs), len(model.runs)
 
 
+def is_whole(model):
+    edges = model.inputs + model.outputs
+    return model.outputs and model.runs and not any(x.sequence for x in edges)
+
+
 def shrink(model, text, fault):
     """The least model found for which `fault` gives a text, and that text."""
     for candidate in smaller(model):
-        if candidate.outputs and size(candidate) < size(model) and (found := fault(candidate)):
+        if is_whole(candidate) and size(candidate) < size(model) and (found := fault(candidate)):
             return shrink(candidate, found, fault)
     return model, text

@@ -356,3 +356,53 @@ class TfliteBuilder(Builder):
 
     def blocks(self, x, size, to_space):
         return self.emit("DEPTH_TO_SPACE" if to_space else "SPACE_TO_DEPTH", x, blockSize=size)
+
+    # The rest take extents as values: scalars, or Python's numbers.
+
+    def shape_of(self, x):
+        return self.SHAPE(x, outType=2, types=[self.constant(0)])
+
+    def length(self, x, axis):
+        if self.chance(0.3):
+            return self.GATHER(self.shape_of(x), axis, axis=0)
+        return self.STRIDED_SLICE(self.shape_of(x), [axis], [axis + 1], [1], shrinkAxisMask=1)
+
+    def vector(self, numbers):
+        return self.PACK(*numbers, valuesCount=len(numbers), axis=0)
+
+    def quotient(self, a, b):
+        return self.FLOOR_DIV(a, b)
+
+    def remainder(self, a, b):
+        return self.FLOOR_MOD(a, b)
+
+    def filled(self, shape, value):
+        return self.FILL(self.vector(shape), value, types=[value])
+
+    def broadcast(self, x, shape):
+        return self.BROADCAST_TO(x, shape, version=2)
+
+    def slice_axis(self, x, axis, first, end, step=1):
+        whole = 2**x.rank - 1 - 2**axis
+        bounds = (self.vector([n if i == axis else 0 for i in range(x.rank)]) for n in (first, end))
+        steps = [step if i == axis else 1 for i in range(x.rank)]
+        return self.STRIDED_SLICE(x, *bounds, steps, beginMask=whole, endMask=whole)
+
+    def pad_axis(self, x, axis, before, after):
+        amounts = [n if i == axis else 0 for i in range(x.rank) for n in (before, after)]
+        return self.PAD(x, self.RESHAPE(self.vector(amounts), [x.rank, 2]))
+
+    def split_by(self, x, sizes, axis):
+        parts = len(sizes)
+        return self.SPLIT_V(x, self.vector(sizes), axis, numSplits=parts, types=[x] * parts)
+
+    def resize_to(self, x, sizes):
+        options = self.one_of({}, {"alignCorners": True}, {"halfPixelCenters": True})
+        op = self.one_of("RESIZE_NEAREST_NEIGHBOR", "RESIZE_BILINEAR")
+        return self.emit(op, x, self.vector(sizes), **options)
+
+    def top_of(self, x, count):
+        return self.top(x, count)
+
+    def true_places(self, mask):
+        return self.cast(self.WHERE(mask, types=[self.constant(0, np.int64)]), np.int32)

@@ -46,6 +46,7 @@ class Value:
     zero: object = 0
     axis: int = 0
     name: str = ""
+    sequence: bool = False  # An ONNX sequence, whose data is its tensors stacked.
 
     @property
     def dtype(self):
