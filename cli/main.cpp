@@ -124,10 +124,12 @@ Subcommand& Subcommand::model() {
 Subcommand& Subcommand::graph() {
   Options& options = arguments_.options;
   return model()
-      .option("--shape", "NAME=1x3x224x224", "The shape of an input with free axes",
+      .option("--shape", "NAME=1x3x224x224",
+              "The shape of an input, or the extent of a named axis, as in batch=1",
               [&shapes = arguments_.shapes](auto text) {
                 const auto [name, shape] = parse_named_shape(text);
-                shapes[name] = shape;
+                if (shapes.try_emplace(name, shape).first->second != shape)
+                  throw UsageError("--shape: '" + name + "' is given twice, and differently");
               })
       .option("--signature", "KEY", "The TFLite signature to enter by",
               [&options](auto text) { options.signature = text; })
@@ -233,6 +235,7 @@ void describe(CLI::App& app, Arguments& arguments) {
              bench,
              "  rabbet bench model.onnx --threads 1 --profile\n"
              "  rabbet bench model.onnx --shape images=1x3x640x640 --backend cuda --precision f16\n"
+             "  rabbet bench model.onnx --shape batch=1 --shape sequence=128\n"
              "  rabbet bench model.gguf --prompt 512 --generate 128")
       .graph()
       .inputs()

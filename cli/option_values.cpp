@@ -118,7 +118,7 @@ std::pair<std::string, Shape> parse_named_shape(std::string_view text) {
   if (equals + 1 == text.size()) shape.clear();
   if (equals == text.npos ||
       std::any_of(shape.begin(), shape.end(), [](int64_t n) { return n < 0; })) {
-    misuse("--shape", "NAME=1x3x224x224", text);
+    misuse("--shape", "NAME=1x3x224x224 for an input, or NAME=128 for an axis", text);
   }
   return {std::string(text.substr(0, equals)), shape};
 }

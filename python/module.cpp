@@ -42,6 +42,7 @@ struct PyModel {
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const Flag* stop) const {
     model.run(inputs, outputs, stop);
   }
+  void prepare(const Shapes& shapes, const Tensors& inputs) const { model.prepare(shapes, inputs); }
 
   nb::tuple operators;
   Model model;
@@ -56,6 +57,11 @@ struct PyContext {
     take_turn(stop);
     const ScopeExit turn([&] { end_turn(); });
     context.run(inputs, outputs, stop);
+  }
+  void prepare(const Shapes& shapes, const Tensors& inputs) {
+    take_turn(nullptr);
+    const ScopeExit turn([&] { end_turn(); });
+    context.prepare(shapes, inputs);
   }
   void reset() {
     Interrupt::during([&] {
@@ -140,16 +146,43 @@ nb::list describe(const std::vector<Model::Signature>& signatures) {
   return described;
 }
 
-std::string plan(const PyModel& self, const nb::dict& arrays, const Shapes& shapes) {
+// Calls `work` on the arrays, without the GIL.
+void with_tensors(const nb::dict& arrays, const std::function<void(const Tensors&)>& work) {
   std::vector<Borrowed> borrowed;
   Tensors inputs;
   for (auto [key, value] : arrays) {
     const auto name = nb::cast<std::string>(key);
     inputs[name] = borrowed.emplace_back(Borrowed::input(value, {name})).tensor();
   }
-  std::string text;
-  Interrupt::during([&] { text = self.model.plan(inputs, shapes); });
-  return text;
+  Interrupt::during([&] { work(inputs); });
+}
+
+template <auto report, class... More>
+std::string report_on(const PyModel& self, const nb::dict& arrays, const Shapes& shapes,
+                      More... more) {
+  std::string json;
+  with_tensors(
+      arrays, [&](const Tensors& inputs) { json = (self.model.*report)(inputs, shapes, more...); });
+  return json;
+}
+
+template <class Self>
+void prepare(Self& self, const nb::dict& arrays, const Shapes& shapes) {
+  with_tensors(arrays, [&](const Tensors& inputs) { self.prepare(shapes, inputs); });
+}
+
+template <class Self>
+bool has_input(const Self& self, nb::handle name) {
+  return self.ports.has_input(name);
+}
+
+std::string inspect_model(const nb::bytes& path, const nb::bytes& content, const PyOptions& given) {
+  const std::string file(path.c_str(), path.size());
+  const std::span bytes(static_cast<const std::byte*>(content.data()), content.size());
+  std::string json;
+  Interrupt::during(
+      [&] { json = file.empty() ? inspect(bytes, given.options) : inspect(file, given.options); });
+  return json;
 }
 
 const char* kind_name(Error::Kind kind) {
@@ -251,7 +284,11 @@ void bind_model(nb::module_& module) {
              Interrupt::during([&] { self.model.reset(first, count); });
            })
       .def("_run_until", run_until<PyModel>, "inputs"_a, "out"_a.none(), "stop"_a.none())
-      .def("_plan", plan)
+      .def("_prepare", prepare<PyModel>)
+      .def("_has_input", has_input<PyModel>)
+      .def("_plan", report_on<&Model::plan>)
+      .def("_profile", report_on<&Model::profile, int>)
+      .def("_check", report_on<&Model::check>)
       .def("_inputs", [](const PyModel& self) { return describe(self.model.inputs()); })
       .def("_optional_inputs",
            [](const PyModel& self) { return describe(self.model.optional_inputs()); })
@@ -265,6 +302,8 @@ void bind_context(nb::module_& module) {
   nb::class_<PyContext>(module, "Context", nb::type_slots(kHoldsOperators<PyContext>))
       .def(nb::init<const PyModel&>())
       .def("_run_until", run_until<PyContext>, "inputs"_a, "out"_a.none(), "stop"_a.none())
+      .def("_prepare", prepare<PyContext>)
+      .def("_has_input", has_input<PyContext>)
       .def("reset", &PyContext::reset, "Returns the state to what the file gives.")
       .def(
           "cancel", [](PyContext& self) { self.context.cancel(); },
@@ -287,6 +326,7 @@ NB_MODULE(_core, module) {
 #ifdef RABBET_HAS_LANGUAGE
   bind_language(module);
 #endif
+  module.def("inspect", inspect_model);
   module.def("devices", rabbet::devices, nb::call_guard<Unlocked>());
   module.attr("__version__") = rabbet::version();
 }

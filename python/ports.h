@@ -24,6 +24,8 @@ class Ports {
     return finish(bound);
   }
 
+  bool has_input(nb::handle name) const { return inputs_.positions.contains(name); }
+
  private:
   // The inputs, or the outputs.
   struct PortList {

@@ -41,6 +41,16 @@ const TensorInfo& input_named(const Model& model, std::string_view name) {
   return *info;
 }
 
+// The name of an axis may be a formula of others.
+bool may_be_axis(const Model& model, std::string_view name) {
+  for (const TensorInfo& info : model.inputs()) {
+    for (const Dimension& axis : info.shape) {
+      if (axis.name.find(name) != axis.name.npos) return true;
+    }
+  }
+  return false;
+}
+
 // Both names and paths may hold "=".
 InputFile parse_input_file(const Model& model, const std::string& argument) {
   for (size_t at = argument.find('='); at != argument.npos; at = argument.find('=', at + 1)) {
@@ -102,11 +112,12 @@ class InputBinder {
     }
     Shape shape;
     for (size_t axis = 0; axis < info.shape.size(); ++axis) {
+      const auto& [fixed, name] = info.shape[axis];
+      const auto named = arguments_.shapes.find(name);
+      const bool is_given = named != arguments_.shapes.end() && named->second.size() == 1;
       // Converters store 1 for an axis that they know nothing of.
       const int64_t stored = axis < info.stored_shape.size() ? info.stored_shape[axis] : 1;
-      shape.push_back(info.shape[axis].extent >= 0 ? info.shape[axis].extent
-                      : stored > 1                 ? stored
-                                                   : -1);
+      shape.push_back(fixed >= 0 ? fixed : is_given ? named->second[0] : stored > 1 ? stored : -1);
     }
     return shape;
   }
@@ -135,7 +146,11 @@ class InputBinder {
 }  // namespace
 
 std::vector<InputFile> input_files(const Model& model, const Arguments& arguments) {
-  for (const auto& [name, shape] : arguments.shapes) input_named(model, name);
+  for (const auto& named : arguments.shapes) {
+    // The library refuses such a name, and lists those that there are, before any file is read.
+    if (!find_input(model, named.first) && !may_be_axis(model, named.first))
+      model.fill_inputs({}, {named});
+  }
   std::vector<InputFile> files;
   files.reserve(arguments.files.size());
   for (const std::string& argument : arguments.files)

@@ -24,7 +24,12 @@ struct Predictor {
   Notes notes;
 
   Prediction predict(std::span<const InputFile> files) {
-    const Tensors outputs = model.run(read_inputs(model, files, arguments, notes));
+    const Tensors inputs = read_inputs(model, files, arguments, notes);
+    const bool is_complete = std::ranges::all_of(
+        model.inputs(), [&](const TensorInfo& info) { return inputs.contains(info.name); });
+    // Nothing is left to make up, so this only holds the files to --shape.
+    if (is_complete && !arguments.shapes.empty()) model.fill_inputs(inputs, arguments.shapes);
+    const Tensors outputs = model.run(inputs);
     Prediction prediction;
     for (const TensorInfo& info : model.outputs())
       prediction.outputs.push_back(outputs.at(info.name));

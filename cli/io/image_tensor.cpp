@@ -131,8 +131,7 @@ Tensor image_input(std::string_view content, const MediaTarget& to) {
   Image image = decode_image(content, static_cast<int>(channels), to.unpacked_limit);
   Shape shape = to.shape;
   int64_t &height = shape[layout->rows], &width = shape[layout->rows + 1];
-  const std::string size =
-      height < 0 && width < 0 ? "at its own size" : "stretched to " + shape_text(to.info);
+  const bool keeps_size = height < 0 && width < 0;
   const auto check_size = [&](double rows, double columns) {
     check_unpacked("the stretched image", rows * columns * sizeof(double), content.size(),
                    to.unpacked_limit);
@@ -142,6 +141,7 @@ Tensor image_input(std::string_view content, const MediaTarget& to) {
     height = width < 0 ? image.height : std::max<int64_t>(1, image.height * width / image.width);
   if (width < 0) width = std::max<int64_t>(1, image.width * height / image.height);
   std::replace(shape.begin(), shape.end(), int64_t{-1}, int64_t{1});
+  const std::string size = keeps_size ? "at its own size" : "stretched to " + shape_text(shape);
   check_size(std::max(height, image.height), width);
   image = resized(std::move(image), height, width);
 

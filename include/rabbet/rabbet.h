@@ -59,6 +59,13 @@ typedef struct rabbet_model rabbet_model;
 typedef struct rabbet_info rabbet_info;
 typedef struct rabbet_context rabbet_context;
 
+/* The shape of an input, or with a rank of 1 the extent of a named axis. */
+typedef struct rabbet_named_shape {
+  const char* name;
+  const int64_t* extents;
+  size_t rank;
+} rabbet_named_shape;
+
 const char* rabbet_version(void);
 /* The text of this thread's last failure, valid until its next. */
 const char* rabbet_last_error(void);
@@ -122,6 +129,16 @@ size_t rabbet_model_output_count(const rabbet_model* model);
 const rabbet_info* rabbet_model_input(const rabbet_model* model, size_t index);
 const rabbet_info* rabbet_model_output(const rabbet_model* model, size_t index);
 const char* rabbet_model_metadata(const rabbet_model* model, const char* key);
+/* Replaces each NULL among the `inputs` that a run needs by a made-up tensor, of the `shapes` given
+   or else of the file's. The caller destroys those. */
+rabbet_status rabbet_model_fill_inputs(const rabbet_model* model, const rabbet_named_shape* shapes,
+                                       size_t shape_count, rabbet_tensor** inputs,
+                                       size_t input_count);
+/* Plans, packs and compiles for a run on such inputs ahead, for all contexts. Give `inputs` only
+   where their values decide the plan. */
+rabbet_status rabbet_model_prepare(const rabbet_model* model, const rabbet_named_shape* shapes,
+                                   size_t shape_count, rabbet_tensor* const* inputs,
+                                   size_t input_count);
 /* The plan as JSON, for inputs as a run takes them; those that are left out are made up. */
 rabbet_status rabbet_model_plan(const rabbet_model* model, rabbet_tensor* const* inputs,
                                 size_t input_count, char** json);
@@ -149,6 +166,11 @@ rabbet_status rabbet_context_create_in(const rabbet_model* model, void* arena, s
                                        rabbet_context** context);
 /* Cancels a run that was started, and waits for it. */
 void rabbet_context_destroy(rabbet_context* context);
+/* As rabbet_model_prepare, and makes this context's arena ready too. Its state and its random
+   numbers stay as they are. */
+rabbet_status rabbet_context_prepare(rabbet_context* context, const rabbet_named_shape* shapes,
+                                     size_t shape_count, rabbet_tensor* const* inputs,
+                                     size_t input_count);
 /* Tensors in the model's order. A given output is written in place; a NULL one is replaced, if the
    run succeeds, by a new tensor that the caller destroys. */
 rabbet_status rabbet_context_run(rabbet_context* context, rabbet_tensor* const* inputs,

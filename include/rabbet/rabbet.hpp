@@ -14,6 +14,7 @@
 namespace rabbet {
 
 using Tensors = std::map<std::string, Tensor>;
+/// The shapes of inputs and the extents of named axes, mixed: `{{"x", {1, 3}}, {"length", {128}}}`.
 using Shapes = std::map<std::string, Shape>;
 
 struct TensorType {
@@ -102,6 +103,9 @@ class RABBET_EXPORT Model {
   Tensors run(const Tensors& inputs, const Tensors& outputs = {}) const;
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
            const std::atomic<bool>* cancel = nullptr) const;
+  /// Does the work of the first such `run` ahead, by running on the inputs that `fill_inputs`
+  /// gives. The state and the random numbers to come stay as they are.
+  void prepare(const Shapes& shapes = {}, const Tensors& inputs = {}) const;
   /// Clears the state that `run` keeps.
   void reset() const;
   /// Clears `count` of its tensors, from `first` on. A TFLite model's are its variable tensors in
@@ -155,6 +159,8 @@ class RABBET_EXPORT Context {
            const std::atomic<bool>* cancel = nullptr);
   /// By name. Gives all outputs; those in `outputs` are written in place.
   Tensors run(const Tensors& inputs, const Tensors& outputs = {});
+  /// As Model::prepare, with this context's arena.
+  void prepare(const Shapes& shapes = {}, const Tensors& inputs = {});
 
   /// Returns the state to what the file gives. A run that fails leaves the state, and the random
   /// numbers to come, as they were.

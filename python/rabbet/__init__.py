@@ -8,7 +8,7 @@ from importlib import import_module
 
 from rabbet import _core
 from rabbet._core import DeviceTensor, Error, __version__
-from rabbet._model import Context, Model, devices, load
+from rabbet._model import Context, Model, devices, inspect, load
 from rabbet._operator import Operator, TensorType
 from rabbet._tensors import Quantization, TensorInfo
 
@@ -23,6 +23,7 @@ __all__ = [
     "TensorType",
     "__version__",
     "devices",
+    "inspect",
     "load",
 ]
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 
-# These two are methods of both classes. Being Python's own, they can be pickled with their model.
+# These three are methods of both classes. Being Python's own, they can be pickled with their model.
 def run(
     self: Model | Context, inputs: Mapping[str, Any], out: Mapping[str, Any] | None = None
 ) -> dict[str, NDArray[Any]]:
@@ -44,11 +44,22 @@ async def run_async(
         return await asyncio.to_thread(self._run_until, inputs, out, stop)
 
 
+def prepare(self: Model | Context, shapes: Mapping[str, Any] | None = None) -> None:
+    """Does the work of the first run on such inputs ahead, so that it costs what a later one does.
+
+    `shapes` holds the shapes of inputs and the extents of named axes, such as {"batch": 1}. Give an
+    array in place of a shape where the plan depends on an input's values. The model runs once, on
+    made-up inputs; its state and its random numbers stay as they are.
+    """
+    self._prepare(*_arrays_and_shapes(self, shapes))
+
+
 class Context(_core.Context):
     """Memory and state of its own for running a model. `Model.context` makes one."""
 
     run = run
     run_async = run_async
+    prepare = prepare
 
 
 class Model(_core.Model):
@@ -61,6 +72,7 @@ class Model(_core.Model):
 
     run = run
     run_async = run_async
+    prepare = prepare
 
     @cached_property
     def inputs(self) -> list[TensorInfo]:
@@ -100,14 +112,25 @@ class Model(_core.Model):
     def plan(self, shapes: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """The steps and the memory of a run on inputs of these shapes.
 
-        Give an array in place of a shape where the plan depends on an input's values.
+        `shapes` is as for `prepare`.
         """
-        arrays = {name: x for name, x in (shapes or {}).items() if hasattr(x, "dtype")}
-        extents = {
-            name: _shape(name, x) for name, x in (shapes or {}).items() if name not in arrays
-        }
-        plan: dict[str, Any] = json.loads(self._plan(arrays, extents))
-        return plan
+        return _report(self._plan(*_arrays_and_shapes(self, shapes)))
+
+    def profile(self, shapes: Mapping[str, Any] | None = None, runs: int = 10) -> dict[str, Any]:
+        """Each step's mean time over that many runs, with its operations and bytes.
+
+        `shapes` is as for `prepare`.
+        """
+        if not 0 < operator.index(runs) < 2**31:
+            raise Error(f"runs must be a positive number, not {runs}")
+        return _report(self._profile(*_arrays_and_shapes(self, shapes), int(runs)))
+
+    def check(self, shapes: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """Whether the backend agrees with `reference`, and the first node at which they part.
+
+        `shapes` is as for `prepare`.
+        """
+        return _report(self._check(*_arrays_and_shapes(self, shapes)))
 
     def __reduce__(self) -> tuple[Callable[[], Model], tuple[()]]:
         return self._reload, ()
@@ -152,10 +175,7 @@ def load(
     Raises:
         Error: The file cannot be read or understood, or an option cannot be met.
     """
-    if isinstance(path_or_bytes, bytes | bytearray | memoryview):
-        path, content = b"", bytes(path_or_bytes)
-    else:
-        path, content = os.fsencode(path_or_bytes) or b"./", b""
+    path, content = _path_and_content(path_or_bytes)
     options: dict[str, Any] = {
         "backend": backend,
         "threads": threads,
@@ -173,6 +193,32 @@ def load(
     model = Model(path, content, make_options(**options))
     model._reload = partial(load, content or os.fsdecode(os.path.abspath(path)), **options)
     return model
+
+
+def inspect(
+    path_or_bytes: str | os.PathLike[str] | bytes | bytearray | memoryview,
+    *,
+    signature: str = "",
+    operators: Mapping[str, Operator] | None = None,
+    limits: Mapping[str, int] | None = None,
+) -> dict[str, Any]:
+    """A model's format, inputs, outputs, metadata, signatures and operators.
+
+    It also describes one whose operators keep it from loading. The arguments are `load`'s.
+    """
+    options = make_options(
+        backend="cpu",
+        threads=None,
+        precision="f32",
+        memory_limit=None,
+        copy_file=False,
+        timeout=None,
+        pins={},
+        limits=dict(limits or {}),
+        signature=signature,
+        operators=dict(operators or {}),
+    )
+    return _report(_core.inspect(*_path_and_content(path_or_bytes), options))
 
 
 def make_options(
@@ -220,11 +266,43 @@ def devices() -> list[dict[str, str]]:
     return found
 
 
+def _report(text: str) -> dict[str, Any]:
+    report: dict[str, Any] = json.loads(text)
+    return report
+
+
+def _path_and_content(
+    source: str | os.PathLike[str] | bytes | bytearray | memoryview,
+) -> tuple[bytes, bytes]:
+    if isinstance(source, bytes | bytearray | memoryview):
+        return b"", bytes(source)
+    return os.fsencode(source) or b"./", b""
+
+
+def _arrays_and_shapes(
+    owner: Model | Context, given: Mapping[str, Any] | None
+) -> tuple[dict[str, Any], dict[str, list[int]]]:
+    arrays, shapes = {}, {}
+    for name, x in (given or {}).items():
+        if not isinstance(name, str):
+            raise Error(f"expected the name of an input or an axis, found {name!r}")
+        # An axis may be given as one of NumPy's integers.
+        if hasattr(x, "dtype") and (owner._has_input(name) or getattr(x, "shape", None) != ()):
+            arrays[name] = x
+        else:
+            shapes[name] = _shape(name, x)
+    return arrays, shapes
+
+
 def _shape(name: str, shape: Any) -> list[int]:
+    is_number = hasattr(shape, "__index__")
     try:
-        return [operator.index(extent) for extent in shape]
+        extents = [operator.index(extent) for extent in ([shape] if is_number else shape)]
     except TypeError:
         raise Error(f"the shape of '{name}' must be whole numbers, not {shape!r}") from None
+    if any(abs(extent) >= 2**63 for extent in extents):
+        raise Error(f"the shape of '{name}' is too large: {shape!r}")
+    return extents
 
 
 def _limit(limit: int | str | None) -> int:

@@ -1,13 +1,15 @@
 // Runs, on the caller's thread or on another.
 #include <future>
 
+#include "base/watch.h"
 #include "c/handles.h"
 
 using namespace rabbet;
 using namespace rabbet::c;
 
 struct rabbet_context {  // NOLINT(readability-identifier-naming)
-  explicit rabbet_context(Context made) : context(std::move(made)) {}
+  rabbet_context(const rabbet_model& model, Context made)
+      : model(model), context(std::move(made)) {}
 
   // Makes ready for a run, on the caller's thread.
   void take(std::span<rabbet_tensor* const> given_inputs,
@@ -39,6 +41,7 @@ struct rabbet_context {  // NOLINT(readability-identifier-naming)
       tensors[i] = handles[i] ? unwrap(handles[i]) : absent;
   }
 
+  rabbet_model model;
   Context context;
   std::vector<Tensor> inputs, outputs;  // Kept, so that a run allocates nothing.
   std::atomic<bool> cancelled = false;
@@ -48,7 +51,8 @@ struct rabbet_context {  // NOLINT(readability-identifier-naming)
 rabbet_status rabbet_context_create(const rabbet_model* model, rabbet_context** context) {
   return status_of([&] {
     given(context, "context");
-    *context = new rabbet_context(Context(*given(model, "model")));
+    given(model, "model");
+    *context = new rabbet_context(*model, Context(*model));
   });
 }
 
@@ -57,14 +61,25 @@ rabbet_status rabbet_context_create_in(const rabbet_model* model, void* arena, s
   return status_of([&] {
     given(context, "context");
     if (size > 0) given(arena, "arena");
-    *context =
-        new rabbet_context(Context(*given(model, "model"), {static_cast<std::byte*>(arena), size}));
+    given(model, "model");
+    *context = new rabbet_context(*model, Context(*model, {static_cast<std::byte*>(arena), size}));
   });
 }
 
 void rabbet_context_destroy(rabbet_context* context) {
   if (context) rabbet_context_cancel(context);
   delete context;
+}
+
+rabbet_status rabbet_context_prepare(rabbet_context* context, const rabbet_named_shape* shapes,
+                                     size_t shape_count, rabbet_tensor* const* inputs,
+                                     size_t input_count) {
+  return status_of([&] {
+    given(context, "context")->take({}, {});
+    const Watch watch(&context->cancelled);
+    context->context.prepare(by_name(shapes, shape_count),
+                             by_name(&context->model, inputs, input_count));
+  });
 }
 
 rabbet_status rabbet_context_run(rabbet_context* context, rabbet_tensor* const* inputs,

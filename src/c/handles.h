@@ -33,6 +33,10 @@ T* given(T* pointer, const char* name) {
 
 TensorType checked_type(rabbet_dtype dtype, const int64_t* shape, size_t rank);
 
+// The caller's arrays. Inputs that are NULL are left out.
+Tensors by_name(const rabbet_model* model, rabbet_tensor* const* inputs, size_t count);
+Shapes by_name(const rabbet_named_shape* shapes, size_t count);
+
 // Null if there is no such key.
 const char* text_at(const std::map<std::string, std::string>& texts, const char* key);
 // A copy, for rabbet_text_destroy.

@@ -20,17 +20,29 @@ void load(const From& from, const rabbet_options* options, rabbet_model** model)
   *model = new rabbet_model(from, options ? *options : rabbet_options());
 }
 
-Tensors by_name(const rabbet_model* model, rabbet_tensor* const* inputs, size_t count) {
+}  // namespace
+
+Tensors c::by_name(const rabbet_model* model, rabbet_tensor* const* inputs, size_t count) {
   Tensors named;
   for (size_t i = 0; i < count; ++i) {
     const rabbet_info* info = rabbet_model_input(model, i);
     if (!info) fail(Error::Kind::argument, "expected {} inputs, found {}", i, count);
-    if (given(inputs, "inputs")[i]) named[unwrap(info).name] = c::unwrap(inputs[i]);
+    if (given(inputs, "inputs")[i]) named[::unwrap(info).name] = c::unwrap(inputs[i]);
   }
   return named;
 }
 
-}  // namespace
+Shapes c::by_name(const rabbet_named_shape* shapes, size_t count) {
+  Shapes named;
+  for (size_t i = 0; i < count; ++i) {
+    const auto& [name, extents, rank] = given(shapes, "shapes")[i];
+    if (rank > 0) given(extents, "extents");
+    if (!named.try_emplace(given(name, "name"), extents, extents + rank).second) {
+      fail(Error::Kind::argument, "the shape of '{}' is given twice", name);
+    }
+  }
+  return named;
+}
 
 const char* c::text_at(const std::map<std::string, std::string>& texts, const char* key) {
   for (const auto& [name, value] : texts) {
@@ -75,6 +87,34 @@ const rabbet_info* rabbet_model_output(const rabbet_model* model, size_t index) 
 
 const char* rabbet_model_metadata(const rabbet_model* model, const char* key) {
   return text_at(model->metadata(), key);
+}
+
+rabbet_status rabbet_model_fill_inputs(const rabbet_model* model, const rabbet_named_shape* shapes,
+                                       size_t shape_count, rabbet_tensor** inputs,
+                                       size_t input_count) {
+  return status_of([&] {
+    const Tensors filled =
+        given(model, "model")
+            ->fill_inputs(by_name(model, inputs, input_count), by_name(shapes, shape_count));
+    std::vector<std::unique_ptr<Tensor>> made(input_count);
+    for (size_t i = 0; i < input_count; ++i) {
+      const auto found = filled.find(rabbet_info_name(rabbet_model_input(model, i)));
+      if (!inputs[i] && found != filled.end()) made[i] = std::make_unique<Tensor>(found->second);
+    }
+    for (size_t i = 0; i < input_count; ++i) {
+      if (made[i]) inputs[i] = wrap(made[i].release());
+    }
+  });
+}
+
+rabbet_status rabbet_model_prepare(const rabbet_model* model, const rabbet_named_shape* shapes,
+                                   size_t shape_count, rabbet_tensor* const* inputs,
+                                   size_t input_count) {
+  return status_of([&] {
+    // Only contexts run here, so an arena of the model's own would lie idle.
+    Context(*given(model, "model"))
+        .prepare(by_name(shapes, shape_count), by_name(model, inputs, input_count));
+  });
 }
 
 rabbet_status rabbet_model_plan(const rabbet_model* model, rabbet_tensor* const* inputs,

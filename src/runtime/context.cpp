@@ -60,6 +60,16 @@ Tensors Context::run(const Tensors& inputs, const Tensors& outputs) {
                      [this](auto given, auto results) { run(given, results); });
 }
 
+void Context::prepare(const Shapes& shapes, const Tensors& inputs) {
+  guarded([&] {
+    const Claim claim(impl_->busy);
+    impl_->cancelled.store(false, std::memory_order_relaxed);
+    const Watch watch(&impl_->cancelled, impl_->model->options.timeout);
+    const SignatureFunction& signature = impl_->model->signature;
+    impl_->runner->rehearse(signature, signature.fill_inputs(inputs, shapes), impl_->state);
+  });
+}
+
 void Context::reset() {
   guarded([&] {
     const Claim claim(impl_->busy);

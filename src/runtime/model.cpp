@@ -1,7 +1,6 @@
 #include "runtime/model.h"
 
 #include "base/poll.h"
-#include "base/scope_exit.h"
 #include "base/watch.h"
 #include "formats/folder.h"
 
@@ -55,6 +54,26 @@ void Model::Impl::Admission::note(int64_t run_bytes) const {
   int64_t largest = shared_.largest_run;
   while (largest < run_bytes && !shared_.largest_run.compare_exchange_weak(largest, run_bytes)) {
   }
+}
+
+Model::Impl::Loan::Loan(Impl& model, const std::atomic<bool>* cancel)
+    : model_(model), admission_(*model.shared), stateful_(!model.signature.source().state.empty()) {
+  if (stateful_ || !admission_.has_room) {
+    const Watch watch(cancel);
+    turn_ = lock_watched(model.shared->turn);
+  }
+  if (const std::lock_guard lock(model.pool_mutex); !model.pool.empty()) {
+    taken_.splice(taken_.begin(), model.pool, model.pool.begin());
+  }
+  if (taken_.empty()) taken_.push_back(model.new_runner());
+}
+
+Model::Impl::Loan::~Loan() {
+  admission_.note(runner().ledger().peak_bytes());
+  // Each signature has a pool of its own, and there may be no room for them all.
+  if (!admission_.has_room && model_.shared.use_count() > 1) runner().outermost().shed(true);
+  const std::lock_guard lock(model_.pool_mutex);
+  model_.pool.splice(model_.pool.begin(), taken_);
 }
 
 Model::Impl::Impl(std::shared_ptr<const Source> source, const Options& options,
@@ -127,31 +146,17 @@ Tensors Model::run(const Tensors& inputs, const Tensors& outputs) const {
 void Model::run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
                 const std::atomic<bool>* cancel) const {
   guarded([&] {
-    Impl& model = *impl_;
-    Impl::Shared& shared = *model.shared;
-    const Impl::Admission admission(shared);
-    std::unique_lock<std::mutex> turn;
-    State none;
-    const bool stateful = !model.signature.source().state.empty();
-    if (stateful || !admission.has_room) {
-      const Watch watch(cancel);
-      turn = lock_watched(shared.turn);
-    }
+    Impl::Loan loan(*impl_, cancel);
+    loan.runner().run(impl_->signature, inputs, outputs, loan.state(), cancel);
+  });
+}
 
-    std::list<std::unique_ptr<Runner>> taken;
-    if (const std::lock_guard lock(model.pool_mutex); !model.pool.empty()) {
-      taken.splice(taken.begin(), model.pool, model.pool.begin());
-    }
-    if (taken.empty()) taken.push_back(model.new_runner());
-    Runner& runner = *taken.front();
-    const ScopeExit give_back([&] {
-      admission.note(runner.ledger().peak_bytes());
-      // Each signature has a pool of its own, and there may be no room for them all.
-      if (!admission.has_room && model.shared.use_count() > 1) runner.outermost().shed(true);
-      const std::lock_guard lock(model.pool_mutex);
-      model.pool.splice(model.pool.begin(), taken);
-    });
-    runner.run(model.signature, inputs, outputs, stateful ? shared.state : none, cancel);
+void Model::prepare(const Shapes& shapes, const Tensors& inputs) const {
+  guarded([&] {
+    const Watch watch(nullptr, impl_->options.timeout);
+    const std::vector<Tensor> operands = impl_->signature.fill_inputs(inputs, shapes);
+    Impl::Loan loan(*impl_, nullptr);
+    loan.runner().rehearse(impl_->signature, operands, loan.state());
   });
 }
 

@@ -40,6 +40,26 @@ struct Model::Impl {
     Shared& shared_;
   };
 
+  // A free runner for one call, with the state that it is to use.
+  class Loan {
+   public:
+    Loan(Impl& model, const std::atomic<bool>* cancel);
+    ~Loan();
+    Loan(const Loan&) = delete;
+    Loan& operator=(const Loan&) = delete;
+
+    Runner& runner() const { return *taken_.front(); }
+    State& state() { return stateful_ ? model_.shared->state : none_; }
+
+   private:
+    Impl& model_;
+    Admission admission_;
+    bool stateful_;
+    std::unique_lock<std::mutex> turn_;
+    State none_;
+    std::list<std::unique_ptr<Runner>> taken_;
+  };
+
   // Makes a `Shared` of its own unless it is given one.
   Impl(std::shared_ptr<const Source> source, const Options& options,
        std::shared_ptr<Shared> shared = {});

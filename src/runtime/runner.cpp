@@ -62,7 +62,7 @@ void Runner::run(const SignatureFunction& signature, std::span<const Tensor> inp
   const Accounting accounting(*this, false);
   const uint64_t random_before = random_;
   try {
-    const auto types = outermost_.start(signature, binding_.operands(signature, inputs, state));
+    const auto types = start(signature, inputs, state);
     outermost_.finish(
         binding_.results(signature, types, outermost_.path().back()->updated, outputs, state));
   } catch (...) {
@@ -74,11 +74,40 @@ void Runner::run(const SignatureFunction& signature, std::span<const Tensor> inp
   state.commit();
 }
 
+void Runner::rehearse(const SignatureFunction& signature, std::span<const Tensor> inputs,
+                      State& state) {
+  const Watch watch(nullptr, timeout_);
+  const Accounting accounting(*this, false);
+  const ScopeExit undo([this, random_before = random_] {
+    random_ = random_before;
+    binding_.abandon();
+  });
+  const auto types = start(signature, inputs, state);
+  const std::vector<Tensor> outputs(signature.outputs().size());
+  try {
+    outermost_.finish(
+        binding_.results(signature, types, outermost_.path().back()->updated, outputs, state));
+  } catch (const Error& error) {
+    // A made-up index may be out of range. All is planned and allocated by then.
+    if (error.kind() != Error::Kind::argument) throw;
+  }
+}
+
 void Runner::plan(const SignatureFunction& signature, std::span<const Tensor> inputs,
                   const State& state) {
   const Watch watch(nullptr, timeout_);
   const Accounting accounting(*this, true);
-  outermost_.start(signature, binding_.operands(signature, inputs, state));
+  start(signature, inputs, state);
+}
+
+std::span<const Type> Runner::start(const SignatureFunction& signature,
+                                    std::span<const Tensor> inputs, const State& state) {
+  try {
+    return outermost_.start(signature, binding_.operands(signature, inputs, state));
+  } catch (const Error& error) {
+    signature.blame_named_axes(inputs, error);
+    throw;
+  }
 }
 
 void Runner::shed() {

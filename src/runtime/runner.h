@@ -17,6 +17,8 @@ class Runner : public Host {
   // As Context::run.
   void run(const SignatureFunction& signature, std::span<const Tensor> inputs,
            std::span<Tensor> outputs, State& state, const std::atomic<bool>* cancel = nullptr);
+  // Does the work of a run, but changes neither the state nor the random numbers.
+  void rehearse(const SignatureFunction& signature, std::span<const Tensor> inputs, State& state);
   // Goes as far as the last segment, so that the outermost frame knows the whole plan.
   void plan(const SignatureFunction& signature, std::span<const Tensor> inputs, const State& state);
 
@@ -33,6 +35,8 @@ class Runner : public Host {
  private:
   class Accounting;
 
+  std::span<const Type> start(const SignatureFunction& signature, std::span<const Tensor> inputs,
+                              const State& state);
   void shed();
   int64_t weight_bytes() const;
 

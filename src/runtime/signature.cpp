@@ -17,47 +17,31 @@ void refuse_unsupported(const Source& source) {
   if (!list.empty()) refuse("the model has unsupported operators: {}", list);
 }
 
-std::string names_of(std::span<const TensorInfo> tensors) {
-  std::string list;
-  for (const TensorInfo& info : tensors) {
-    list += fmt::format("{}'{}'", list.empty() ? "" : ", ", info.name);
-  }
-  return list.empty() ? "none" : list;
-}
-
 void check_input(const TensorInfo& info, const Type& found) {
-  const auto fits = [](const Dimension& axis, int64_t extent) {
-    return axis.extent < 0 || axis.extent == extent;
-  };
-  const bool same_shape =
-      !info.has_rank || std::equal(info.shape.begin(), info.shape.end(), found.shape.begin(),
-                                   found.shape.end(), fits);
-  if (info.dtype != found.dtype || !same_shape) {
+  if (info.dtype != found.dtype || !admits(info, found.shape)) {
     fail(Error::Kind::argument, "input '{}' has the wrong {}: expected {}, found {}", info.name,
          info.dtype != found.dtype ? "type" : "shape", text(info), text(found));
   }
 }
 
-// Files often give one name to axes that need not agree, so this only explains a failure.
-void blame_named_axes(std::span<const TensorInfo> inputs, std::span<const Value> operands,
-                      const Error& failure) {
-  std::map<std::string_view, std::pair<std::string_view, int64_t>> seen;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (!operands[i]) continue;
-    for (size_t axis = 0; axis < inputs[i].shape.size(); ++axis) {
-      const std::string& name = inputs[i].shape[axis].name;
-      if (name.empty()) continue;
-      const int64_t extent = operands[i].shape()[axis];
-      const auto [first, expected] = seen.try_emplace(name, inputs[i].name, extent).first->second;
-      if (expected != extent) {
-        fail(Error::Kind::argument, "the axis '{}' is {} in input '{}' but {} in input '{}': {}",
-             name, expected, first, extent, inputs[i].name, failure.what());
-      }
-    }
-  }
+}  // namespace
+
+bool admits(const TensorInfo& info, const Shape& shape) {
+  const auto fits = [](const Dimension& axis, int64_t extent) {
+    return axis.extent < 0 || axis.extent == extent;
+  };
+  return !info.has_rank ||
+         std::equal(info.shape.begin(), info.shape.end(), shape.begin(), shape.end(), fits);
 }
 
-}  // namespace
+std::string names_of(std::span<const TensorInfo> tensors) {
+  constexpr size_t kMostListed = 16;  // A decoder has dozens.
+  std::string list;
+  for (const TensorInfo& info : tensors.first(std::min(tensors.size(), kMostListed))) {
+    list += fmt::format("{}'{}'", list.empty() ? "" : ", ", info.name);
+  }
+  return list.empty() ? "none" : tensors.size() > kMostListed ? list + ", ..." : list;
+}
 
 std::string text(const TensorInfo& info) {
   std::string axes;
@@ -105,11 +89,24 @@ std::vector<Value> SignatureFunction::lower(Builder& builder,
            text(inputs_[i]));
     }
   }
-  try {
-    return lower_with_extras(builder, operands);
-  } catch (const Error& error) {
-    if (error.kind() == Error::Kind::model) blame_named_axes(inputs_, operands, error);
-    throw;
+  return lower_with_extras(builder, operands);
+}
+
+// Files often give one name to axes that need not agree, so this only explains a failure.
+void SignatureFunction::blame_named_axes(std::span<const Tensor> inputs,
+                                         const Error& failure) const {
+  if (failure.kind() != Error::Kind::model) return;
+  std::map<std::string_view, std::pair<std::string_view, int64_t>> seen;
+  for (size_t i = 0; i < std::min(inputs.size(), inputs_.size()); ++i) {
+    const TensorInfo& info = inputs_[i];
+    for (size_t axis = 0; axis < std::min(info.shape.size(), inputs[i].shape().size()); ++axis) {
+      const std::string& name = info.shape[axis].name;
+      const int64_t extent = inputs[i].shape()[axis];
+      const auto [first, expected] = seen.try_emplace(name, info.name, extent).first->second;
+      if (name.empty() || expected == extent) continue;
+      fail(Error::Kind::argument, "the axis '{}' is {} in input '{}' but {} in input '{}': {}",
+           name, expected, first, extent, info.name, failure.what());
+    }
   }
 }
 
@@ -132,7 +129,7 @@ std::vector<Value> SignatureFunction::lower_with_extras(Builder& builder,
   return results;
 }
 
-size_t SignatureFunction::position(const std::string& name, bool input) const {
+std::optional<size_t> SignatureFunction::find(const std::string& name, bool input) const {
   const std::vector<TensorInfo>& tensors = input ? inputs_ : outputs_;
   for (size_t i = 0; i < tensors.size(); ++i) {
     if (tensors[i].name == name) return i;
@@ -143,6 +140,11 @@ size_t SignatureFunction::position(const std::string& name, bool input) const {
       if (alias == name) return i;
     }
   }
+  return {};
+}
+
+size_t SignatureFunction::position(const std::string& name, bool input) const {
+  if (const std::optional<size_t> i = find(name, input)) return *i;
   fail(Error::Kind::argument, "the model has no {} '{}': expected {}", input ? "input" : "output",
        name, names_of(input ? source_->inputs : outputs_));
 }

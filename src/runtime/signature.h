@@ -18,6 +18,9 @@ class SignatureFunction : public Function {
   // Inputs are checked here, so a run that finds its plan pays nothing for it.
   std::vector<Value> lower(Builder& builder, std::span<const Value> operands) const override;
 
+  // If a run failed on inputs that give one axis name two extents, throws an error that says so.
+  void blame_named_axes(std::span<const Tensor> inputs, const Error& failure) const;
+
   // From now on, each axis of an input takes any extent.
   void free_inputs();
 
@@ -34,6 +37,7 @@ class SignatureFunction : public Function {
   std::vector<Tensor> fill_inputs(const Tensors& tensors, const Shapes& shapes) const;
 
  private:
+  std::optional<size_t> find(const std::string& name, bool input) const;
   size_t position(const std::string& name, bool input) const;
   std::vector<Value> lower_with_extras(Builder& builder, std::span<const Value> operands) const;
 
@@ -44,5 +48,9 @@ class SignatureFunction : public Function {
 
 // "float32[batch,3,?,?]"
 std::string text(const TensorInfo& info);
+// "'a', 'b'"
+std::string names_of(std::span<const TensorInfo> tensors);
+// Whether a tensor that is declared so may have the shape.
+bool admits(const TensorInfo& info, const Shape& shape);
 
 }  // namespace rabbet

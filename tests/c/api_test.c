@@ -101,6 +101,20 @@ static void describe(const rabbet_model* model) {
   rabbet_text_destroy(plan);
 }
 
+static void name_an_axis(const rabbet_model* model, rabbet_context* context) {
+  const int64_t five = 5;
+  const rabbet_named_shape shapes[] = {{"n", &five, 1}, {"n", &five, 1}, {"m", &five, 1}};
+  rabbet_tensor* input = NULL;
+  OK(rabbet_model_fill_inputs(model, shapes, 1, &input, 1));
+  CHECK(rabbet_tensor_shape(input)[0] == 5 && rabbet_tensor_shape(input)[1] == 2);
+  OK(rabbet_model_prepare(model, shapes, 1, NULL, 0));
+  OK(rabbet_context_prepare(context, NULL, 0, &input, 1));
+  FAILS(rabbet_context_prepare(context, shapes, 2, NULL, 0), RABBET_ERROR_ARGUMENT, "twice");
+  FAILS(rabbet_model_prepare(model, shapes + 2, 1, NULL, 0), RABBET_ERROR_ARGUMENT, "axes are 'n'");
+  FAILS(rabbet_model_prepare(model, NULL, 1, NULL, 0), RABBET_ERROR_ARGUMENT, "shapes");
+  rabbet_tensor_destroy(input);
+}
+
 static void use_a_device(const rabbet_tensor* host) {
   rabbet_tensor* tensor = NULL;
   rabbet_mapping* mapping = NULL;
@@ -143,6 +157,7 @@ int main(int count, char** arguments) {
   describe(model);
   pin_and_limit(arguments[count - 1]);
   OK(rabbet_context_create(model, &context));
+  name_an_axis(model, context);
 
   const int64_t shape[] = {2, 2};
   float x[] = {1, 2, 3, 4};

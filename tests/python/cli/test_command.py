@@ -165,6 +165,10 @@ def test_a_file_that_is_no_model_is_named(cli, folder, content, word):
         ("run m.onnx a.npy b.npy --tensor nowhere", 1, "nowhere"),
         ("run m.onnx . -o OUT.NPZ", 1, "JSON Lines"),
         ("plan m.onnx --shape z=1", 1, "no input 'z'"),
+        ("plan m.onnx --shape n=1 --shape n=2", 2, "twice"),
+        ("bench m.onnx --shape n=1x2", 1, "one number"),
+        ("run m.onnx . --shape z=1", 1, "its axes are 'n'"),
+        ("run m.onnx a.npy b.npy --shape n=5", 1, "given as 5, but is 2"),
         ("plan m.onnx a.npy b.npy --shape a=5x3x4", 1, "[5,3,4]"),
     ],
 )

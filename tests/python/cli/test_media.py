@@ -47,6 +47,12 @@ def test_each_kind_of_image_reads_as_pillow_reads_it(fitted, mode, suffix):
     assert np.abs(found - expected).max() <= (2 if suffix == "jpg" else 0)
 
 
+def test_an_image_takes_the_extents_of_named_axes(fitted):
+    shape = ["batch", 3, "height", "width"]
+    assert fitted("photo.png", shape, "--shape=height=4", "--shape=width=5").shape == (1, 3, 4, 5)
+    assert fitted("photo.png", shape, "--shape=height=12").shape == (1, 3, 12, 18)
+
+
 def write_transparent(form):
     """Gives the file, and its pixels as RGBA from 0 to 1."""
     rgba = random_array((6, 9, 4), np.uint8, seed=1)

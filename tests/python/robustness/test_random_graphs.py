@@ -11,7 +11,8 @@ from support.needs import need_package
 from support.onnx_builder import Graph
 from support.random_graphs.check import Checker
 from support.random_graphs.generate import generate
-from support.random_graphs.series import SeriesChecker
+from support.random_graphs.runner import in_series
+from support.random_graphs.series import SeriesChecker, unlike
 from support.random_graphs.shrink import shrink
 
 
@@ -32,7 +33,7 @@ def test_the_cpu_agrees(first):
 
 @pytest.mark.parametrize(
     "first",
-    [0, *(pytest.param(n, marks=pytest.mark.slow(group="series")) for n in range(12, 48, 12))],
+    [0, *(pytest.param(n, marks=pytest.mark.slow(group="series")) for n in range(12, 240, 12))],
 )
 def test_no_answer_depends_on_earlier_shapes(first):
     assert_agree(range(first, first + 12), "cpu", SeriesChecker)
@@ -68,6 +69,13 @@ def test_a_wrong_node_is_found_and_shrunk_to():
         least, text = shrink(model, fault(model), fault)
     assert least.nodes == [wrong]
     assert f"{node.results[0].name} differs" in text
+
+
+def test_an_answer_that_depends_on_earlier_runs_is_found():
+    g = Graph()
+    content = g.build(g.RandomNormalLike(g.input("x", ["n"])))
+    first, second = in_series(content, [g.feeds(n=3)] * 2, {"seed": 1})
+    assert not unlike(first[1], first[0]) and "differs" in unlike(second[1], second[0])
 
 
 def test_pairs_of_bytes_are_summed_as_by_numpy():
