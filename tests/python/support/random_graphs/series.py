@@ -1,6 +1,7 @@
 """Runs one loaded model over a series of shapes: no answer may depend on those that came before."""
 
 import random
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -60,11 +61,15 @@ def generate_series(seed):
     return Series(model.dialect, model.nodes, model.outputs, runs)
 
 
+def cause(answer):
+    """An error also names the nodes that were being lowered, which a used model may not lower."""
+    return re.sub(r"node '[^']*' \(\w+\): ", "", answer) if isinstance(answer, str) else "an answer"
+
+
 def unlike(found, fresh):
     """Each is the outputs, or the text of an error."""
     if isinstance(found, str) or isinstance(fresh, str):
-        ours, theirs = (each if isinstance(each, str) else "an answer" for each in (found, fresh))
-        return ours != theirs and f"gives '{ours}' for '{theirs}'"
+        return cause(found) != cause(fresh) and f"gives '{cause(found)}' for '{cause(fresh)}'"
     for name, y in fresh.items():
         if (found[name].shape, found[name].tobytes()) != (y.shape, y.tobytes()):
             return f"{name} {difference(found[name], y, 0, 0) or 'differs in the sign of a zero'}"
