@@ -23,6 +23,9 @@ constexpr size_t kLongestRead = size_t{32} << 20;
 
 const int kPageBits = std::countr_zero(static_cast<unsigned>(getpagesize()));
 
+// A fork waits for this, so that its child finds each table of recalls whole.
+ForkMutex& recalls_changing = *new ForkMutex;
+
 uintptr_t page_at(const std::byte* address) {
   return reinterpret_cast<uintptr_t>(address) >> kPageBits;
 }
@@ -182,6 +185,7 @@ void File::hand_over(Range range, Recall recall) const {
   older = recalls_of(range);
   if (!older.empty() && (older.begin()->first.first < first || older.rbegin()->first.second > end))
     return;
+  const std::lock_guard whole(recalls_changing);
   const auto at = recalls_.insert_or_assign({first, end}, std::move(recall)).first;
   for (const auto& [covered, write] : older) {
     if (covered != at->first) recalls_.erase(covered);

@@ -34,17 +34,11 @@ std::vector<Slot> updated_slots(const Segment& segment) {
   return updated;
 }
 
-// A GPU's driver may itself fork while it compiles, and does not work in a child anyway.
-ForkMutex::Fork fork_rule(const Backends& backends) {
-  const bool has_driver = std::ranges::any_of(backends, &Backend::has_own_memory);
-  return has_driver ? ForkMutex::Fork::passes : ForkMutex::Fork::waits;
-}
-
 }  // namespace
 
 Compiler::Compiler(const Options& options, const Source* source)
     : partitioner_(options, source != nullptr ? source->operators : std::span<const OperatorUse>()),
-      mutex_(fork_rule(backends())),
+      mutex_(ForkMutex::Fork::passes),
       limits_(options.limits),
       least_memory_(options.memory_limit == Options::kLeastMemory),
       memory_limit_(
