@@ -4,8 +4,9 @@
 #include <cmath>
 
 #include "base/budget.h"
+#include "base/error.h"
 #include "base/watch.h"
-#include "ir/evaluate.h"
+#include "ops/lanes.h"
 
 namespace rabbet {
 namespace {
@@ -16,6 +17,68 @@ float shared_length(float a1, float a2, float b1, float b2) {
 }
 
 float area(const CornerBox& box) { return std::abs((box.y2 - box.y1) * (box.x2 - box.x1)); }
+
+// The boxes that were kept, a vector of them at a time.
+class KeptBoxes {
+ public:
+  void add(const CornerBox& box) {
+    const int64_t lane = size_++ % kLanes;
+    // A group starts as copies of its first box.
+    if (lane == 0) return groups_.push_back(spread(box));
+    const Group one = spread(box);
+    for (size_t field = 0; field < one.size(); ++field) groups_.back()[field][lane] = one[field][0];
+  }
+
+  // True if `intersection_over_union` with any of them is above `most`.
+  bool hide(const CornerBox& box, float most) const {
+    const auto [top, left, bottom, right, size] = spread(box);
+    const auto shared = [](FloatLanes low, FloatLanes high, FloatLanes from, FloatLanes to) {
+      return (to < high ? to : high) - (low < from ? from : low);
+    };
+    for (const auto& [tops, lefts, bottoms, rights, sizes] : groups_) {
+      const FloatLanes height = shared(tops, bottoms, top, bottom);
+      const FloatLanes width = shared(lefts, rights, left, right), both = height * width;
+      const MaskLanes apart = (height <= 0) | (width <= 0);
+      if (any_lane((apart ? 0 : both / (sizes + size - both)) > most)) return true;
+    }
+    return false;
+  }
+
+ private:
+  using Group = std::array<FloatLanes, 5>;
+
+  static Group spread(const CornerBox& box) {
+    const auto all = [](float x) { return FloatLanes{x, x, x, x}; };
+    return {all(std::min(box.y1, box.y2)), all(std::min(box.x1, box.x2)),
+            all(std::max(box.y1, box.y2)), all(std::max(box.x1, box.x2)), all(area(box))};
+  }
+
+  std::vector<Group> groups_;
+  int64_t size_ = 0;
+};
+
+// Calls visit(i) for each score above `least`. Few are, so it passes over many at a time.
+void for_each_above(std::span<const float> scores, float least, auto visit) {
+  constexpr int64_t kBlock = 4 * kLanes;
+  Pace pace;
+  for (int64_t first = 0; first < std::ssize(scores); first += kBlock) {
+    pace(kBlock);
+    const int64_t end = std::min(first + kBlock, std::ssize(scores));
+    const auto above = [&](int64_t i) { return load_lanes(&scores[first + i * kLanes]) > least; };
+    if (end - first == kBlock && !any_lane(above(0) | above(1) | above(2) | above(3))) continue;
+    for (int64_t i = first; i < end; ++i) {
+      if (scores[i] > least) visit(i);
+    }
+  }
+}
+
+// Larger for a higher score, and among equals for an earlier box. ~position is its low half.
+uint64_t priority(float score, int64_t position) {
+  constexpr uint32_t kSign = 1U << 31;
+  const auto bits = std::bit_cast<uint32_t>(score + 0.0F);
+  return uint64_t{(bits & kSign) != 0 ? ~bits : bits | kSign} << 32 |
+         ~static_cast<uint32_t>(position);
+}
 
 // Takes corners, scores and the three limits; gives rows of (batch, class, box).
 std::vector<Tensor> suppress_on_host(Host&, std::span<const Tensor> in) {
@@ -36,7 +99,9 @@ std::vector<Tensor> suppress_on_host(Host&, std::span<const Tensor> in) {
       listed = charge(std::ssize(rows) * int64_t{sizeof(int64_t)});
     }
   }
-  return {from_integers(DType::i64, {std::ssize(rows) / 3, 3}, rows)};
+  const Tensor result(DType::i64, {std::ssize(rows) / 3, 3});
+  std::ranges::copy(rows, result.as<int64_t>().begin());
+  return {result};
 }
 
 }  // namespace
@@ -51,31 +116,32 @@ float intersection_over_union(const CornerBox& a, const CornerBox& b) {
 Dims suppress(std::span<const CornerBox> boxes, std::span<const float> scores, int64_t max_kept,
               float max_overlap, float min_score) {
   check_watch();
-  const int64_t size =
-      std::ranges::count_if(scores, [&](float score) { return score > min_score; });
-  const Charge lists =
-      charge((size + std::clamp<int64_t>(max_kept, 0, size)) * int64_t{sizeof size});
-  Dims candidates, kept;
+  if (scores.size() > UINT32_MAX) refuse("{} boxes are too many", scores.size());
+  int64_t size = 0;
+  for_each_above(scores, min_score, [&](int64_t /*box*/) { ++size; });
+  constexpr int64_t kKeptBytes = sizeof(int64_t) + 5 * sizeof(float);
+  const Charge lists = charge(size * int64_t{sizeof(uint64_t)} +
+                              std::clamp<int64_t>(max_kept, 0, size) * kKeptBytes);
+  std::vector<uint64_t> candidates;
   candidates.reserve(size);
-  Pace pace;
-  for (int64_t i = 0; i < std::ssize(scores); ++i) {
-    pace();
-    if (scores[i] > min_score) candidates.push_back(i);
-  }
+  for_each_above(scores, min_score,
+                 [&](int64_t box) { candidates.push_back(priority(scores[box], box)); });
   // A heap, since most candidates are never looked at.
-  const auto worse = [&](int64_t a, int64_t b) {
+  Pace pace;
+  const auto worse = [&](uint64_t a, uint64_t b) {
     pace();
-    return scores[a] != scores[b] ? scores[a] < scores[b] : a > b;
+    return a < b;
   };
   std::make_heap(candidates.begin(), candidates.end(), worse);
+  Dims kept;
+  KeptBoxes kept_boxes;
   for (; !candidates.empty() && std::ssize(kept) < max_kept; candidates.pop_back()) {
-    check_watch();
+    pace(std::ssize(kept));
     std::pop_heap(candidates.begin(), candidates.end(), worse);
-    const CornerBox& best = boxes[candidates.back()];
-    const auto hides = [&](int64_t i) {
-      return intersection_over_union(boxes[i], best) > max_overlap;
-    };
-    if (std::none_of(kept.begin(), kept.end(), hides)) kept.push_back(candidates.back());
+    const uint32_t best = ~static_cast<uint32_t>(candidates.back());
+    if (kept_boxes.hide(boxes[best], max_overlap)) continue;
+    kept.push_back(best);
+    kept_boxes.add(boxes[best]);
   }
   return kept;
 }

@@ -9,6 +9,7 @@
 #include "ir/evaluate.h"
 #include "ops/checks.h"
 #include "ops/host_code.h"
+#include "ops/lanes.h"
 
 namespace rabbet {
 namespace {
@@ -27,37 +28,96 @@ using BinTaps = std::vector<BinTap>;
 struct BinPooling {
   int64_t height, width;
   bool max;
-  std::function<BinTaps(float start, float end, int64_t bin, int64_t bins, int64_t extent)> taps;
+  // Appends those of one bin.
+  std::function<void(float start, float end, int64_t bin, int64_t bins, int64_t extent, BinTaps&)>
+      taps;
 };
 
-// `image` is [H,W,C], and `bin` has C elements.
-void pool_bin(const float* image, int64_t width, const BinTaps& rows, const BinTaps& columns,
-              bool max, std::span<float> bin) {
-  const bool empty = rows.empty() || columns.empty();
-  std::fill(bin.begin(), bin.end(), max && !empty ? std::numeric_limits<float>::lowest() : 0);
-  for (const BinTap& row : rows) {
-    check_watch();
-    for (const BinTap& column : columns) {
-      const bool inside = row.index >= 0 && column.index >= 0;
-      const float* pixel = image + (inside ? row.index * width + column.index : 0) * bin.size();
-      const float weight = row.weight * column.weight;
-      for (size_t c = 0; c < bin.size(); ++c) {
-        const float term = inside ? weight * pixel[c] : 0;
-        if (!max) {
-          bin[c] += term;
-        } else if (term > bin[c] || std::isnan(term)) {
-          bin[c] = term;
+// The taps of all the bins of a region along one axis.
+class RegionTaps {
+ public:
+  void find(const BinPooling& op, float start, float end, int64_t bins, int64_t extent) {
+    taps_.clear();
+    starts_.assign(1, 0);
+    for (int64_t bin = 0; bin < bins; ++bin) {
+      op.taps(start, end, bin, bins, extent, taps_);
+      starts_.push_back(std::ssize(taps_));
+    }
+  }
+  std::span<const BinTap> operator[](int64_t bin) const {
+    return {taps_.begin() + starts_[bin], taps_.begin() + starts_[bin + 1]};
+  }
+
+ private:
+  BinTaps taps_;
+  Dims starts_;
+};
+
+// One bin of an image of [H,width,channels].
+struct RegionBin {
+  const float* image;
+  int64_t width, channels;
+  std::span<const BinTap> rows, columns;
+
+  // Sums as many channels as `Lanes[kCount]` holds, from `first` on, and gives their end.
+  template <class Lanes, size_t kCount>
+  int64_t sum(int64_t first, float* bin) const {
+    constexpr int64_t kEach = sizeof(Lanes) / sizeof(float);
+    std::array<Lanes, kCount> sums{};
+    for (const BinTap& row : rows) {
+      for (const BinTap& column : columns) {
+        const float* pixel = image + (row.index * width + column.index) * channels + first;
+#pragma GCC unroll 8
+        for (size_t i = 0; i < kCount; ++i) {
+          Lanes term;
+          std::memcpy(&term, pixel + i * kEach, sizeof term);
+          sums[i] += row.weight * column.weight * term;
         }
       }
     }
+    std::memcpy(bin + first, sums.data(), sizeof sums);
+    return first + kEach * int64_t{kCount};
   }
-}
+
+  // No tap lies outside.
+  void sum(float* bin) const {
+    constexpr int64_t kVectors = 8;
+    int64_t c = 0;
+    while (c + kVectors * kLanes <= channels) c = sum<FloatLanes, kVectors>(c, bin);
+    while (c + kLanes <= channels) c = sum<FloatLanes, 1>(c, bin);
+    while (c < channels) c = sum<float, 1>(c, bin);
+  }
+
+  void max(float* bin) const {
+    const bool empty = rows.empty() || columns.empty();
+    std::fill_n(bin, channels, empty ? 0 : std::numeric_limits<float>::lowest());
+    // NOLINTNEXTLINE(misc-redundant-expression): true for a NaN.
+    const auto larger = [](auto term, auto most) {
+      return term > most || term != term ? term : most;
+    };
+    for (const BinTap& row : rows) {
+      for (const BinTap& column : columns) {
+        const bool inside = row.index >= 0 && column.index >= 0;
+        const float* pixel = image + (inside ? row.index * width + column.index : 0) * channels;
+        const float weight = row.weight * column.weight;
+        int64_t c = 0;
+        for (; inside && c + kLanes <= channels; c += kLanes) {
+          const FloatLanes most = larger(weight * load_lanes(pixel + c), load_lanes(bin + c));
+          std::memcpy(bin + c, &most, sizeof most);
+        }
+        for (; c < channels; ++c) bin[c] = larger(inside ? weight * pixel[c] : 0, bin[c]);
+      }
+    }
+  }
+};
 
 // Takes x[N,H,W,C], corners[R,4] as x1, y1, x2, y2, and images[R].
 Tensor pool_regions(const BinPooling& op, std::span<const Tensor> in) {
   const Shape& shape = in[0].shape();
   const Tensor result(DType::f32, {in[2].size(), op.height, op.width, shape[3]});
   float* next = result.as<float>().data();
+  RegionTaps rows, columns;
+  Pace pace;
   for (int64_t region = 0; region < in[2].size(); ++region) {
     const std::span box = in[1].as<const float>().subspan(4 * region, 4);
     for (const float corner : box) {
@@ -66,11 +126,13 @@ Tensor pool_regions(const BinPooling& op, std::span<const Tensor> in) {
     }
     const float* image = in[0].as<float>().data() +
                          checked_index(in[2].as<int64_t>()[region], shape[0]) * count(shape, 1, 4);
+    rows.find(op, box[1], box[3], op.height, shape[1]);
+    columns.find(op, box[0], box[2], op.width, shape[2]);
     for (int64_t y = 0; y < op.height; ++y) {
-      const BinTaps rows = op.taps(box[1], box[3], y, op.height, shape[1]);
       for (int64_t x = 0; x < op.width; ++x, next += shape[3]) {
-        pool_bin(image, shape[2], rows, op.taps(box[0], box[2], x, op.width, shape[2]), op.max,
-                 std::span(next, shape[3]));
+        const RegionBin bin{image, shape[2], shape[3], rows[y], columns[x]};
+        pace(std::ssize(bin.rows) * std::ssize(bin.columns) * shape[3]);
+        op.max ? bin.max(next) : bin.sum(next);
       }
     }
   }
@@ -92,19 +154,19 @@ Value pool_on_host(Value x, const Regions& regions, const BinPooling& op) {
 }  // namespace
 
 Value align_regions(Value x, const Regions& regions, const BinSampling& sampling) {
-  const auto taps = [sampling](float start, float end, int64_t bin, int64_t bins, int64_t extent) {
+  const auto taps = [sampling](float start, float end, int64_t bin, int64_t bins, int64_t extent,
+                               BinTaps& found) {
     const float size = (sampling.centered ? end - start : std::max(end - start, 1.0F)) / bins;
     const int64_t samples = sampling.samples > 0 ? sampling.samples : std::llround(std::ceil(size));
     if (samples > std::max(kMostBinSamples, kLargestOverhang * extent)) {
       fail(Error::Kind::argument, "a region of {} pixels is far larger than the image's {}",
            end - start, extent);
     }
-    BinTaps found;
     for (int64_t i = 0; i < samples; ++i) {
       const float at =
           start - (sampling.centered ? 0.5F : 0) + bin * size + (i + 0.5F) * size / samples;
       if (at < -1 || at > extent) {
-        found.push_back({-1, 0});
+        if (sampling.max) found.push_back({-1, 0});
         continue;
       }
       const float share = 1.0F / (sampling.max ? 1 : samples);
@@ -113,21 +175,19 @@ Value align_regions(Value x, const Regions& regions, const BinSampling& sampling
       found.push_back({low, share * (1 - (inside - low))});
       found.push_back({std::min(low + 1, extent - 1), share * (inside - low)});
     }
-    return found;
   };
   return pool_on_host(x, regions, {regions.height, regions.width, sampling.max, taps});
 }
 
 Value max_pool_regions(Value x, const Regions& regions) {
-  const auto taps = [](float start, float end, int64_t bin, int64_t bins, int64_t extent) {
+  const auto taps = [](float start, float end, int64_t bin, int64_t bins, int64_t extent,
+                       BinTaps& found) {
     const float size = std::max(std::round(end) - std::round(start) + 1, 1.0F) / bins;
     const auto edge = [&](float offset) {
       return std::clamp<int64_t>(std::llround(start) + std::llround(offset), 0, extent);
     };
-    BinTaps found;
     for (int64_t i = edge(std::floor(bin * size)); i < edge(std::ceil((bin + 1) * size)); ++i)
       found.push_back({i, 1});
-    return found;
   };
   return pool_on_host(x, regions, {regions.height, regions.width, true, taps});
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <cstring>
 
 #include "base/watch.h"
 #include "ir/evaluate.h"
@@ -19,25 +20,58 @@ int64_t sort_key(Scalar value, DType dtype) {
 
 Tensor list_of(int64_t size) { return {DType::i64, {size}}; }
 
+constexpr int64_t kWordFlags = sizeof(uint64_t);
+constexpr uint64_t kLowBits = 0x0101010101010101;
+
+// The flags from `first` on, each as the low bit of its byte.
+uint64_t flag_word(std::span<const uint8_t> flags, int64_t first) {
+  constexpr uint64_t kSevenBits = 0x7f * kLowBits;
+  uint64_t word = 0;
+  if (first + kWordFlags <= std::ssize(flags)) {
+    std::memcpy(&word, &flags[first], sizeof word);
+  } else {
+    std::memcpy(&word, &flags[first], flags.size() - first);
+  }
+  return (((word & kSevenBits) + kSevenBits) | word) >> 7 & kLowBits;
+}
+
 Tensor true_coordinates(const Tensor& flags, bool row_for_each) {
   const std::span set = flags.as<const uint8_t>();
   const Shape& shape = flags.shape();
   const int64_t rank = std::ssize(shape);
   Pace pace;
   int64_t found = 0;
-  for (const uint8_t flag : set) {
-    pace();
-    found += flag != 0;
+  for (int64_t first = 0; first < std::ssize(set); first += kWordFlags) {
+    pace(kWordFlags);
+    found += static_cast<int64_t>(flag_word(set, first) * kLowBits >> 56);  // The sum of its bytes.
   }
   const Tensor result(DType::i64, row_for_each ? Shape{found, rank} : Shape{rank, found});
-  const int64_t axis_step = row_for_each ? 1 : found;
-  int64_t* next = result.as<int64_t>().data();
-  for (int64_t position = 0; position < std::ssize(set); ++position) {
-    pace();
-    if (set[position] == 0) continue;
-    for (int64_t axis = rank - 1, rest = position; axis >= 0; rest /= shape[axis--])
-      next[axis * axis_step] = rest % shape[axis];
-    next += row_for_each ? rank : 1;
+  if (result.size() == 0) return result;
+
+  // The flat positions first stand where the last coordinates will.
+  const int64_t axis_step = row_for_each ? 1 : found, point_step = row_for_each ? rank : 1;
+  int64_t* const lasts = result.as<int64_t>().data() + (rank - 1) * axis_step;
+  int64_t filled = 0;
+  for (int64_t first = 0; first < std::ssize(set); first += kWordFlags) {
+    pace(kWordFlags);
+    for (uint64_t word = flag_word(set, first); word != 0; word &= word - 1)
+      lasts[filled++ * point_step] = first + std::countr_zero(word) / 8;
+  }
+  // Then each axis splits off its coordinate. Neighbours mostly share the rest, which saves
+  // dividing.
+  for (int64_t axis = rank - 1; axis > 0; --axis) {
+    int64_t* const own = result.as<int64_t>().data() + axis * axis_step;
+    int64_t* const outer = own - axis_step;
+    const int64_t extent = shape[axis];
+    for (int64_t i = 0, line = 0, start = 0; i < found * point_step; i += point_step) {
+      pace();
+      if (own[i] - start >= extent) {
+        line = own[i] / extent;
+        start = line * extent;
+      }
+      own[i] -= start;
+      outer[i] = line;
+    }
   }
   return result;
 }

@@ -38,13 +38,15 @@ Summary summarize(Path path, const Compiler& compiler, const HostUse& host) {
       const std::string backend = compiler.backends()[piece.backend]->name();
       summary.launches += description.launches;
       for (size_t i = 0; i < plan.steps.size(); ++i) {
-        const bool plain = i < description.plain.size() && description.plain[i];
+        // The plain evaluator only hands host code its operands.
+        const bool is_host_code = plan.steps[i].stages[0].anchor.as<HostCall>() != nullptr;
+        const bool plain = !is_host_code && i < description.plain.size() && description.plain[i];
         summary.steps.push_back(summarize(plan, plan.steps[i], backend, plain));
-        summary.steps.back().reason = piece.reason;
+        summary.steps.back().reason = is_host_code ? std::string(kHostCode) : piece.reason;
       }
     }
     if (segment->end == Segment::End::call) {
-      summary.steps.push_back({"host", "reference", segment->names, true});
+      summary.steps.push_back({"host", "host", segment->names});
       summary.steps.back().reason = kHostCode;
     }
   }

@@ -125,7 +125,7 @@ def test_an_operator_of_the_users_runs_on_the_host(backend):
     e = np.exp((feeds := g.feeds())["x"])
     assert_same(model.run(feeds)["y"], e + e.sum(0))
     (step,) = [step for step in model.plan()["steps"] if "total" in step["nodes"]]
-    assert step["plain"]
+    assert step["reason"] == "host code"
     assert not step["backend"].startswith("opencl")
 
 
