@@ -25,7 +25,7 @@ constexpr int64_t kSmallTransfer = 64, kLargeTransfer = 1 << 20;
 constexpr double kLeastKernelShare = 0.125;
 
 struct NoHost final : Host {
-  std::vector<Tensor> run(const Function&, std::span<const Tensor>) override { return {}; }
+  void run(const Function&, Tensors, const Placer&) override {}
   uint64_t random() override { return 0; }
 };
 

@@ -8,16 +8,6 @@
 #include "compile/footprint.h"
 
 namespace rabbet {
-namespace {
-
-std::vector<const Tensor*> addresses(std::span<const Tensor> tensors) {
-  std::vector<const Tensor*> result;
-  result.reserve(tensors.size());
-  for (const Tensor& tensor : tensors) result.push_back(&tensor);
-  return result;
-}
-
-}  // namespace
 
 // Surrounds a run of the outermost frame. With a memory limit the ledger holds the run to it, and
 // afterwards no plan stays alive through this runner. A run that `measures` keeps its path.
@@ -123,7 +113,7 @@ int64_t Runner::weight_bytes() const {
   return footprint_of(all, compiler_).weight_bytes;
 }
 
-std::vector<Tensor> Runner::run(const Function& function, std::span<const Tensor> inputs) {
+void Runner::run(const Function& function, Tensors inputs, const Placer& place) {
   check_watch();
   if (depth_ == inner_.size()) inner_.emplace_back(compiler_, cache_, *this);
   Frame& frame = inner_[depth_];
@@ -132,11 +122,20 @@ std::vector<Tensor> Runner::run(const Function& function, std::span<const Tensor
   ++depth_;
   const ScopeExit leave([this] { --depth_; });
 
+  const auto types = frame.start(function, inputs);
+  frame.finish(place(types, frame.path().back()->updated));
+}
+
+std::vector<Tensor> Runner::run(const Function& function, std::span<const Tensor> inputs) {
   std::vector<Tensor> results;
-  for (const Type& type : frame.start(function, addresses(inputs))) {
-    results.emplace_back(type.dtype, type.shape);
-  }
-  frame.finish(addresses(results));
+  std::vector<const Tensor*> given, made;
+  given.reserve(inputs.size());
+  for (const Tensor& input : inputs) given.push_back(&input);
+  run(function, given, [&](std::span<const Type> types, std::span<const Slot> /*updated*/) {
+    for (const Type& type : types) results.emplace_back(type.dtype, type.shape);
+    for (const Tensor& result : results) made.push_back(&result);
+    return Tensors(made);
+  });
   return results;
 }
 

@@ -29,7 +29,9 @@ class Runner : public Host {
   Frame& outermost() { return outermost_; }
   const Ledger& ledger() const { return ledger_; }
 
-  std::vector<Tensor> run(const Function& function, std::span<const Tensor> inputs) override;
+  void run(const Function& function, Tensors inputs, const Placer& place) override;
+  // The same, into new tensors.
+  std::vector<Tensor> run(const Function& function, std::span<const Tensor> inputs);
   uint64_t random() override;
 
  private:

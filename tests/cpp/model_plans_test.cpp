@@ -87,7 +87,7 @@ TEST(ModelPlans, HoldEveryElement) {
 }
 
 struct NoHost : Host {
-  std::vector<Tensor> run(const Function&, std::span<const Tensor>) override { return {}; }
+  void run(const Function&, Tensors, const Placer&) override {}
   uint64_t random() override { return 0; }
 };
 

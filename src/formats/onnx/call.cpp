@@ -29,11 +29,8 @@ std::string_view description_of(Attribute::Kind kind) {
 
 }  // namespace
 
-AnyValue AnyValue::sequence_of(Values elements) {
-  AnyValue item;
-  item.sequence = std::make_shared<const Values>(std::move(elements));
-  return item;
-}
+AnyValue::AnyValue(Sequence elements)
+    : sequence(std::make_shared<const Sequence>(std::move(elements))) {}
 
 const Attribute* find_attribute(std::span<const Attribute> attributes, std::string_view name) {
   for (const Attribute& attribute : attributes) {
@@ -86,7 +83,7 @@ Values Call::tensors(size_t first) const {
   return values;
 }
 
-const Values& Call::sequence(size_t input) const {
+const Sequence& Call::sequence(size_t input) const {
   if (!any(input).sequence) fail("input {} must be a sequence", input);
   return *any(input).sequence;
 }

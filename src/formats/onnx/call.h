@@ -3,20 +3,18 @@
 
 #include "base/error.h"
 #include "formats/onnx/model.h"
-#include "ir/value_ops.h"
+#include "formats/onnx/sequence.h"
 
 namespace rabbet::onnx {
-
-using Values = std::vector<Value>;
 
 // What a name stands for: a tensor, a sequence, or neither, as an absent input or an empty
 // optional.
 struct AnyValue {
   AnyValue(Value tensor = {}) : tensor(tensor) {}
-  static AnyValue sequence_of(Values elements);
+  explicit AnyValue(Sequence elements);
 
   Value tensor;
-  std::shared_ptr<const Values> sequence;
+  std::shared_ptr<const Sequence> sequence;
 };
 
 // Results that the node does not ask for may be left off the end.
@@ -40,7 +38,7 @@ class Call {
   Value operator[](size_t input) const;  // Fails unless it is a tensor.
   Value optional(size_t input) const;
   Values tensors(size_t first = 0) const;
-  const Values& sequence(size_t input) const;
+  const Sequence& sequence(size_t input) const;
   const AnyValue& any(size_t input) const;
   // The one element of an input that decides a shape or a branch.
   int64_t need_integer(size_t input) const;

@@ -62,7 +62,8 @@ Walk::~Walk() { builder.names = std::move(outer_names_); }
 void Walk::collect_live(const Dims& slots, Values& values) const {
   const auto add = [&](const AnyValue& item) {
     if (item.tensor) values.push_back(item.tensor);
-    if (item.sequence) values.insert(values.end(), item.sequence->begin(), item.sequence->end());
+    if (!item.sequence) return;
+    for (const Sequence::Part& part : item.sequence->parts) values.push_back(part.tensor);
   };
   for (const AnyValue& item : kept) add(item);
   for (const AnyValue& item : kept_sequences) add(item);
@@ -106,9 +107,9 @@ std::vector<AnyValue> Walk::run(std::span<const AnyValue> inputs,
   return outputs;
 }
 
-Values Walk::run_to_tensors(std::span<const AnyValue> inputs, std::span<const AnyValue> captures) {
+Values Walk::run_to_tensors(std::span<const AnyValue> inputs) {
   Values outputs;
-  for (const AnyValue& item : run(inputs, captures)) {
+  for (const AnyValue& item : run(inputs)) {
     if (!item.tensor)
       refuse("output '{}' is not a tensor", body.names[body.outputs[outputs.size()]]);
     outputs.push_back(item.tensor);
@@ -135,17 +136,9 @@ void Walk::lower(const SourceNode& node) {
     if (slot == kNoSlot) continue;
     if (i >= results.size()) refuse("its output {}, '{}', is not supported", i, body.names[slot]);
     write(slot, std::move(results[i]));
-    if (items[slot].sequence) spend_copied(items[slot].sequence->size());
+    if (items[slot].sequence) spend_copied(items[slot].sequence->parts.size());
     if (watch && items[slot].tensor) watch(node.name, body.names[slot], items[slot].tensor);
   }
-}
-
-Values Body::lower(Builder& builder, std::span<const Value> operands) const {
-  const std::vector<AnyValue> items(operands.begin(), operands.end());
-  const Watcher unwatched;
-  return Walk(builder, *this, unwatched)
-      .run_to_tensors(std::span(items).first(inputs.size()),
-                      std::span(items).last(captures.size()));
 }
 
 }  // namespace rabbet::onnx

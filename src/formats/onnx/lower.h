@@ -18,7 +18,7 @@ struct Walk {
   std::vector<AnyValue> run(std::span<const AnyValue> inputs,
                             std::span<const AnyValue> captures = {});
   // The same, where all outputs must be tensors.
-  Values run_to_tensors(std::span<const AnyValue> inputs, std::span<const AnyValue> captures = {});
+  Values run_to_tensors(std::span<const AnyValue> inputs);
 
   Builder& builder;
   const Body& body;

@@ -43,14 +43,12 @@ struct SourceNode {
 };
 
 // The main graph, a branch, the body of a loop, or one call of a function.
-struct Body : Function {
+struct Body {
   struct Capture {
     NameSlot outer, inner;
   };
 
-  // Takes the inputs and then the captures, all of them tensors.
-  std::vector<Value> lower(Builder& builder, std::span<const Value> operands) const override;
-
+  int64_t id = new_function_id();
   std::vector<SourceNode> nodes;  // In an order in which they can run.
   std::vector<NameSlot> inputs, outputs;
   std::vector<Capture> captures;

@@ -94,7 +94,7 @@ class Walk {
 
   void lower(const NodeDef& node) {
     if (!node.problem.empty()) refuse("{}", node.problem);
-    ++walker_.node_count;
+    if (node.is_absorbed) return;
     spend_nodes(1 + std::ssize(node.inputs) / kOperandsPerNode +
                 std::ssize(node.outputs) / kOperandsPerNode);
     std::vector<Value> operands = read(node.inputs);
@@ -149,10 +149,6 @@ std::vector<Value> lower_with_state(Builder& builder, const SubgraphDef& graph,
       walker.run(graph, operands.first(operands.size() - state.size()), watch);
   results.insert(results.end(), walker.state.begin(), walker.state.end());
   return results;
-}
-
-std::vector<Value> SubgraphDef::lower(Builder& builder, std::span<const Value> operands) const {
-  return lower_with_state(builder, *this, operands, {});
 }
 
 }  // namespace rabbet::tflite

@@ -17,7 +17,6 @@ class Walker {
 
   Builder& builder;
   std::vector<Value> state;
-  int64_t node_count = 0;  // The nodes lowered so far, each time that it was.
 
  private:
   Liveness live_state_;

@@ -39,18 +39,18 @@ struct NodeDef {
   NodeOptions options;
   Bytes custom_options;
   std::string problem;  // Why it cannot run; empty if it can.
+  Dims absorbed;        // The positions of earlier nodes that are lowered as part of this one.
+  bool is_absorbed = false;
 };
 
 struct ModelDef;
 
-// As a function it takes its inputs, then the model's state, and gives outputs, then state.
-struct SubgraphDef : Function {
+struct SubgraphDef {
+  int64_t id = new_function_id();
   const ModelDef* model = nullptr;
   std::vector<TensorDef> tensors;
   std::vector<NodeDef> nodes;
   Dims inputs, outputs;
-
-  std::vector<Value> lower(Builder& builder, std::span<const Value> operands) const override;
 };
 
 struct SignatureDef {

@@ -5,6 +5,7 @@
 #include "formats/tflite/metadata.h"
 #include "formats/tflite/operators.h"
 #include "formats/tflite/ops/control.h"
+#include "formats/tflite/ops/splices.h"
 #include "formats/tflite/ops/variables.h"
 #include "formats/tflite/tensors.h"
 
@@ -135,6 +136,7 @@ class Parser {
       }
     }
     for (const int64_t output : graph.outputs) graph.tensors[output].last_use = std::ssize(nodes);
+    find_splices(graph);
     return graph;
   }
 

@@ -52,8 +52,15 @@ def growing_sequence(condition):
         n = Constant<value_int = 1000000000>() go = Constant<value = bool {{1}}>()
         empty = SequenceEmpty()
         all = Loop(n, {condition}, empty) <body = step (i, c, s) => (c, t) {{
-            t = SequenceInsert(s, x) }}>
+            front = Constant<value_int = 0>() t = SequenceInsert(s, x, front) }}>
         y = ConcatFromSequence<axis = 0>(all)""")
+
+
+def long_sequence():
+    return onnx_text("""
+        size = Constant<value_ints = [2000000]>() long = Expand(x, size)
+        all = SplitToSequence(long) fewer = SequenceErase(all)
+        y = ConcatFromSequence<axis = 0>(fewer)""")
 
 
 def one_node(op, *operands, shape=(1,), **attributes):
@@ -118,7 +125,7 @@ BOMBS = {
     "doubling subgraphs": ("nodes", lambda: subgraph_calls(60, 2)),
     "counted sequence": ("nodes", lambda: growing_sequence('""')),
     "endless sequence": ("nodes", lambda: growing_sequence("go")),
-    "split": ("nodes", lambda: one_node("SplitToSequence", "x", shape=[2_000_000])),
+    "split": ("nodes", long_sequence),
     "unrolled layer": ("nodes", lambda: rnn(1_000_000)),
     "shared tables": ("nodes", shared_tables),
     "shared lists": ("nodes", lambda: shared_tables(1)),

@@ -71,7 +71,7 @@ def test_stablehlo_while_is_while():
     assert_same(rabbet.load(net.bytes()).run(net.feeds()), LiteRT(twin.bytes()).run(twin.feeds()))
 
 
-def test_long_while_goes_on_after_unrolling():
+def test_long_while():
     assert_as_litert(loop(0, lambda _, x: [node("ADD", x, 0.5, out=f(3))], stop=4000), runs=1)
 
 

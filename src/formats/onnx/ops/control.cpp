@@ -1,5 +1,5 @@
-// If, Loop and Scan. A loop is unrolled if it is short or carries sequences, and otherwise the host
-// runs its body's own plan.
+// If, Loop and Scan. The host runs a loop's body as a plan of its own, unless the loop is short or
+// has sequences that cannot be handed to the host as tensors; then it is unrolled.
 #include <algorithm>
 #include <limits>
 
@@ -7,18 +7,14 @@
 #include "base/watch.h"
 #include "formats/onnx/lower.h"
 #include "formats/onnx/operators.h"
-#include "ir/evaluate.h"
 #include "ops/arithmetic.h"
 #include "ops/axes.h"
 #include "ops/checks.h"
+#include "ops/loop.h"
 
 namespace rabbet::onnx {
 namespace {
 
-// In steps. Unrolled ones share one plan with their surroundings, but each makes that plan larger.
-constexpr int64_t kShortLoop = 8;
-// Short loops inside each other multiply, so from so many nodes on they go to the host too.
-constexpr int64_t kUnrolledNodes = 1 << 16;
 constexpr int64_t kNodesPerStep = 16;  // What a step costs besides its body.
 
 Results branch(const Call& call) {
@@ -35,186 +31,198 @@ struct Repetition {
   size_t stacked_size() const { return body->outputs.size() - state_size; }
 
   // A stack of no layers, as the file declares them.
-  Type empty_stack(size_t output) const {
+  Value empty_stack(Builder& builder, size_t output) const {
     const TensorInfo& info = body->declared_outputs[state_size + output];
-    Type type{info.dtype, {0}};
-    for (const Dimension& axis : info.shape)
-      type.shape.push_back(std::max<int64_t>(axis.extent, 0));
-    return type;
+    Shape shape{0};
+    for (const Dimension& axis : info.shape) shape.push_back(std::max<int64_t>(axis.extent, 0));
+    return full(builder, info.dtype, shape, 0);
   }
 
-  Tensor step_number(int64_t step) const {
-    return from_integers(DType::i64, Shape(body->declared_inputs[0].shape.size(), 1), {&step, 1});
+  // `step` is a scalar, and `layers` are those of the scanned inputs.
+  std::vector<AnyValue> inputs(Value step, std::vector<AnyValue> state,
+                               const Values& layers) const {
+    if (is_loop)
+      state.insert(state.begin(), with_rank(step, std::ssize(body->declared_inputs[0].shape)));
+    state.insert(state.end(), layers.begin(), layers.end());
+    return state;
   }
 };
 
+// These two give the last state and then the stacked outputs, which are absent if no step is taken.
 std::vector<AnyValue> unroll_loop(const Call& call, const Repetition& loop, int64_t steps,
                                   std::vector<AnyValue> state, const Values& scanned) {
-  std::vector<Values> layers(loop.stacked_size());
+  std::vector<Values> stacks(loop.stacked_size());
   if (!loop.is_loop) foresee_nodes(steps, kNodesPerStep + std::ssize(loop.body->nodes));
   for (int64_t step = 0; step < steps; ++step) {
     check_watch();
     if (loop.is_loop && need_integers(reshape(state[0].tensor, {}))[0] == 0) break;
     spend_nodes(kNodesPerStep);
-    if (loop.is_loop)
-      state.insert(state.begin(), call.builder.constant(Constant::of(loop.step_number(step))));
-    for (const Value input : scanned) state.emplace_back(pick(input, 0, step));
-    state = call.inline_graph(*loop.body, state);
+    Values layers = scanned;
+    for (Value& layer : layers) layer = pick(layer, 0, step);
+    state = call.inline_graph(
+        *loop.body, loop.inputs(integer_scalar(call.builder, step), std::move(state), layers));
     call.keep(state);
-    for (size_t i = 0; i < layers.size(); ++i)
-      layers[i].push_back(state[loop.state_size + i].tensor);
+    for (size_t i = 0; i < stacks.size(); ++i)
+      stacks[i].push_back(state[loop.state_size + i].tensor);
     state.resize(loop.state_size);
   }
-  for (size_t i = 0; i < layers.size(); ++i) {
-    const Type none = loop.empty_stack(i);
-    state.emplace_back(layers[i].empty() ? full(call.builder, none.dtype, none.shape, 0)
-                                         : stack(layers[i], 0));
-  }
+  for (const Values& layers : stacks)
+    state.emplace_back(layers.empty() ? Value() : stack(layers, 0));
   return state;
 }
 
-Tensor layer_of(const Tensor& tensor, int64_t index) {
-  const Tensor layer(tensor.dtype(), Shape(tensor.shape().begin() + 1, tensor.shape().end()));
-  std::copy_n(static_cast<const std::byte*>(tensor.data()) + index * layer.bytes(), layer.bytes(),
-              static_cast<std::byte*>(layer.data()));
-  return layer;
-}
-
-// The layers of one output, side by side.
-class StackedOutput {
- public:
-  StackedOutput(int64_t most_layers, bool may_end_early, const Limits& limits)
-      : most_(most_layers), may_end_early_(may_end_early), limits_(limits) {}
-
-  void push(const Tensor& layer) {
-    if (size_ == 0) layer_ = type_of(layer);
-    if (type_of(layer) != layer_) {
-      fail("a loop's steps gave both {} and {} for one output", text(layer_), text(type_of(layer)));
-    }
-    const int64_t each = layer_.bytes();
-    check_tensor_bytes((size_ + 1) * each, "a loop's stacked output", limits_);
-    if (size_ == room_) grow();
-    copy_bytes(memory_.get() + size_++ * each, layer.data(), each);
-  }
-
-  Tensor finish(const Type& if_none) const {
-    if (size_ == 0) return {if_none.dtype, if_none.shape};
-    return {layer_.dtype, joined({size_}, layer_.shape), memory_.get(), memory_};
-  }
-
- private:
-  // The room doubles toward all the steps, so a loop that takes them wastes none.
-  void grow() {
-    const int64_t each = layer_.bytes();
-    int64_t room = std::min(most_, limits_.tensor_bytes / std::max<int64_t>(each, 1));
-    while (may_end_early_ && room > 1 && room - room / 2 > size_) room -= room / 2;
-    const std::shared_ptr<std::byte> larger = allocate_charged(room * each);
-    copy_bytes(larger.get(), memory_.get(), size_ * each);
-    memory_ = larger;
-    room_ = room;
-  }
-
-  int64_t most_;
-  bool may_end_early_;
-  Limits limits_;
-  Type layer_;
-  int64_t size_ = 0, room_ = 0;
-  std::shared_ptr<std::byte> memory_;
+// How a part of the state, or a capture, gets to the host.
+enum class Passage : uint8_t {
+  condition,  // It is true in every step, so it is fixed, and its next value ends the loop.
+  carried,
+  appended,  // A step starts from an empty sequence, and what it appends is stacked.
+  fixed,
+  fixed_stack,  // A sequence, as one tensor.
 };
 
-// Takes the number of steps, the state, the scanned inputs and the captures.
-std::vector<Tensor> repeat_on_host(const Repetition& loop, const Limits& limits, Host& host,
-                                   std::span<const Tensor> operands) {
-  const int64_t steps = element(operands[0], 0).whole;
-  const std::span captures = operands.last(loop.body->captures.size());
-  const std::span scanned =
-      operands.first(operands.size() - captures.size()).subspan(1 + loop.state_size);
-  std::vector<Tensor> state(operands.begin() + 1, scanned.begin());
-  std::vector<StackedOutput> stacks(loop.stacked_size(),
-                                    StackedOutput(steps, loop.is_loop, limits));
-  for (int64_t step = 0; step < steps; ++step) {
-    check_watch();
-    if (loop.is_loop && element(state[0].reshaped({}), 0).whole == 0) break;
-    if (loop.is_loop) state.insert(state.begin(), loop.step_number(step));
-    for (const Tensor& input : scanned) state.push_back(layer_of(input, step));
-    state.insert(state.end(), captures.begin(), captures.end());
-    state = host.run(*loop.body, state);
-    for (size_t i = 0; i < stacks.size(); ++i) stacks[i].push(state[loop.state_size + i]);
-    state.resize(loop.state_size);
+// One step on the host.
+LoopResults lower_step(const Repetition& loop, std::span<const Passage> passages, Builder& builder,
+                       const LoopOperands& given) {
+  std::vector<AnyValue> items;
+  auto carried = given.carried.begin(), fixed = given.fixed.begin();
+  for (const Passage passage : passages) {
+    if (passage == Passage::appended) {
+      items.emplace_back(Sequence());
+    } else if (passage == Passage::fixed_stack) {
+      items.emplace_back(Sequence{{{*fixed++, true}}});
+    } else {
+      items.emplace_back(passage == Passage::carried ? *carried++ : *fixed++);
+    }
   }
-  for (size_t i = 0; i < stacks.size(); ++i) state.push_back(stacks[i].finish(loop.empty_stack(i)));
+  const auto captures = std::span(items).subspan(loop.state_size);
+  const Watcher unwatched;
+  const std::vector<AnyValue> outputs =
+      Walk(builder, *loop.body, unwatched)
+          .run(loop.inputs(given.turns, {items.begin(), items.end() - std::ssize(captures)},
+                           given.scanned),
+               captures);
+  LoopResults results;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const auto& [tensor, sequence] = outputs[i];
+    if (i < loop.state_size && passages[i] == Passage::appended) {
+      results.stacks.push_back(sequence->stacks());
+    } else if (!tensor) {
+      refuse("output '{}' is not a tensor", loop.body->names[loop.body->outputs[i]]);
+    } else if (i >= loop.state_size) {
+      results.stacks.push_back({unsqueeze(tensor, 0)});
+    } else if (passages[i] == Passage::condition) {
+      results.go = tensor;
+    } else {
+      results.carried.push_back(tensor);
+    }
+  }
+  return results;
+}
+
+// Gives nothing if the host cannot run the loop.
+std::optional<std::vector<AnyValue>> repeat_on_host(const Call& call, const Repetition& loop,
+                                                    Value steps, std::vector<AnyValue> state,
+                                                    const Values& scanned) {
+  const Body& body = *loop.body;
+  LoopOperands operands{.turns = steps, .scanned = scanned};
+  std::vector<Passage> passages;
+  for (size_t i = 0; i < state.size(); ++i) {
+    if (loop.is_loop && i == 0) {
+      operands.go = state[0].tensor;
+      operands.fixed.push_back(full(call.builder, DType::boolean, Shape(operands.go.rank(), 1), 1));
+      passages.push_back(Passage::condition);
+    } else if (state[i].tensor) {
+      operands.carried.push_back(state[i].tensor);
+      passages.push_back(Passage::carried);
+    } else if (state[i].sequence && appended_output(body, body.inputs[i + 1]) == i) {
+      passages.push_back(Passage::appended);
+    } else {
+      return {};
+    }
+  }
+  for (const auto& [tensor, sequence] : call.captured_by(body)) {
+    const Values whole = sequence ? sequence->stacks() : Values{tensor};
+    if (whole.size() != 1 || !whole[0]) return {};
+    operands.fixed.push_back(whole[0]);
+    passages.push_back(sequence ? Passage::fixed_stack : Passage::fixed);
+  }
+  uint64_t key = mix(0, body.id);
+  for (const Passage passage : passages) key = mix(key, static_cast<uint64_t>(passage));
+  const auto step = [loop, passages](Builder& builder, const LoopOperands& given) {
+    return lower_step(loop, passages, builder, given);
+  };
+  const size_t stacks = loop.stacked_size() + std::ranges::count(passages, Passage::appended);
+  const LoopResults results = loop_on_host(call.builder, {key, step, stacks}, operands);
+
+  auto carried = results.carried.begin();
+  auto stacked = results.stacks.begin();
+  for (size_t i = 0; i < state.size(); ++i) {
+    if (passages[i] == Passage::carried) state[i] = *carried++;
+    if (passages[i] != Passage::appended) continue;
+    Sequence longer = *state[i].sequence;
+    for (const Value layers : *stacked++) longer.parts.push_back({layers, true});
+    state[i] = AnyValue(std::move(longer));
+  }
+  for (; stacked != results.stacks.end(); ++stacked) {
+    if (stacked->size() > 1) {
+      fail("a loop's steps gave both {} and {} for one output",
+           text(pick((*stacked)[0], 0, 0).type()), text(pick((*stacked)[1], 0, 0).type()));
+    }
+    state.emplace_back(stacked->empty() ? Value() : stacked->front());
+  }
   return state;
 }
 
-// The types of what a step would stack, found by lowering the body aside. There are none if that
-// needs data, or if no step could be taken on these operands.
-std::vector<Type> layer_types(const Call& call, const Repetition& loop,
-                              const std::vector<AnyValue>& state, const Values& scanned) try {
-  Builder aside;
-  const auto stand_in = [&](Value x) {
-    return !x ? x : x.constant() ? aside.constant(x.constant()) : aside.input(x.type());
-  };
-  const auto stand_ins = [&](std::vector<AnyValue> items) {
-    for (AnyValue& item : items) {
-      item.tensor = stand_in(item.tensor);
-      if (!item.sequence) continue;
-      Values elements = *item.sequence;
-      std::ranges::transform(elements, elements.begin(), stand_in);
-      item = AnyValue::sequence_of(std::move(elements));
-    }
-    return items;
-  };
-  std::vector<AnyValue> inputs = stand_ins(state);
-  if (loop.is_loop) inputs.insert(inputs.begin(), aside.input(type_of(loop.step_number(0))));
-  for (const Value x : scanned)
-    inputs.emplace_back(aside.input({x.dtype(), Shape(x.shape().begin() + 1, x.shape().end())}));
-  const Watcher unwatched;
-  const std::vector<AnyValue> outputs =
-      Walk(aside, *loop.body, unwatched).run(inputs, stand_ins(call.captured_by(*loop.body)));
-  std::vector<Type> types;
-  for (const AnyValue& layer : std::span(outputs).subspan(loop.state_size))
-    types.push_back(layer.tensor.type());
-  return types;
-} catch (const Error& error) {
-  if (error.kind() == Error::Kind::limit || error.kind() == Error::Kind::cancelled ||
-      error.kind() == Error::Kind::file)
-    throw;
-  return {};
+std::vector<AnyValue> item_stand_ins(Builder& aside, std::vector<AnyValue> items) {
+  for (AnyValue& item : items) {
+    item.tensor = stand_in(aside, item.tensor);
+    if (!item.sequence) continue;
+    Sequence elements = *item.sequence;
+    for (Sequence::Part& part : elements.parts) part.tensor = stand_in(aside, part.tensor);
+    item = AnyValue(std::move(elements));
+  }
+  return items;
 }
 
-std::vector<AnyValue> take_steps(const Call& call, const Repetition& loop, Value steps,
-                                 const std::vector<AnyValue>& state, const Values& scanned) {
+// The stacked outputs of no steps. Their layers have the types that a step would give, unless that
+// needs data, or no step could be taken on these operands.
+Values empty_stacks(const Call& call, const Repetition& loop, const std::vector<AnyValue>& state,
+                    const Values& scanned) {
+  Values stacks(loop.stacked_size());
+  for (size_t i = 0; i < stacks.size(); ++i) stacks[i] = loop.empty_stack(call.builder, i);
+  lower_aside([&](Builder& aside) {
+    Values layers = scanned;
+    for (Value& x : layers)
+      x = aside.input({x.dtype(), Shape(x.shape().begin() + 1, x.shape().end())});
+    const Watcher unwatched;
+    const std::vector<AnyValue> outputs =
+        Walk(aside, *loop.body, unwatched)
+            .run(loop.inputs(aside.input({DType::i64}), item_stand_ins(aside, state), layers),
+                 item_stand_ins(aside, call.captured_by(*loop.body)));
+    for (size_t i = 0; i < stacks.size(); ++i) {
+      const Value layer = outputs[loop.state_size + i].tensor;
+      stacks[i] = full(call.builder, layer.dtype(), joined({0}, layer.shape()), 0);
+    }
+  });
+  return stacks;
+}
+
+std::vector<AnyValue> lower_repetition(const Call& call, const Repetition& loop, Value steps,
+                                       const std::vector<AnyValue>& state, const Values& scanned) {
   const Body& body = *loop.body;
   expect_size(body.inputs.size(), state.size() + scanned.size() + (loop.is_loop ? 1 : 0),
               "the body's inputs");
   if (body.outputs.size() < state.size())
     fail("its body gives {} outputs for a state of {}", body.outputs.size(), state.size());
-  Values operands{steps};
-  for (const AnyValue& item : state) operands.push_back(item.tensor);
-  operands.insert(operands.end(), scanned.begin(), scanned.end());
-  for (const AnyValue& item : call.captured_by(body)) operands.push_back(item.tensor);
-  const bool all_tensors =
-      std::all_of(operands.begin(), operands.end(), [](Value v) { return static_cast<bool>(v); });
-  const bool is_short = steps.constant() && need_integers(steps)[0] <= kShortLoop;
-  if (!all_tensors || (is_short && nodes_spent() < kUnrolledNodes)) {
-    return unroll_loop(call, loop, need_integers(steps)[0], state, scanned);
+  std::optional<std::vector<AnyValue>> results;
+  if (!steps.constant() || need_integers(steps)[0] > kShortLoop || !may_unroll())
+    results = repeat_on_host(call, loop, steps, state, scanned);
+  if (!results) results = unroll_loop(call, loop, need_integers(steps)[0], state, scanned);
+  if (loop.stacked_size() > 0 && !results->back().tensor) {
+    std::ranges::copy(empty_stacks(call, loop, state, scanned),
+                      results->begin() + std::ssize(state));
   }
-  const Values results = call.builder.call(
-      [loop, limits = limits()](Host& host, std::span<const Tensor> in) {
-        return repeat_on_host(loop, limits, host, in);
-      },
-      operands);
-  return {results.begin(), results.end()};
-}
-
-std::vector<AnyValue> lower_repetition(const Call& call, const Repetition& loop, Value steps,
-                                       const std::vector<AnyValue>& state, const Values& scanned) {
-  std::vector<AnyValue> results = take_steps(call, loop, steps, state, scanned);
-  if (loop.stacked_size() == 0 || results.back().tensor.dim(0) > 0) return results;
-  auto next = results.begin() + std::ssize(state);
-  for (const Type& layer : layer_types(call, loop, state, scanned))
-    *next++ = full(call.builder, layer.dtype, joined({0}, layer.shape), 0);
-  return results;
+  return *std::move(results);
 }
 
 // The body's condition ends the loop even if the node gives no first one: exporters write `break`

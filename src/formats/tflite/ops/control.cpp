@@ -2,25 +2,14 @@
 
 #include <algorithm>
 
-#include "base/watch.h"
 #include "formats/tflite/lower.h"
 #include "formats/tflite/operators.h"
-#include "ir/evaluate.h"
+#include "ops/loop.h"
 
 namespace rabbet::tflite {
 namespace {
 
-// A loop whose condition is known while lowering is unrolled, until so many nodes are lowered.
-// From there on the host runs it, so that a long loop does not make a graph as long.
-constexpr int64_t kUnrolledNodes = 8192;
-
 const SubgraphDef& callee(const Call& call, int64_t index) { return call.model().subgraphs[index]; }
-
-template <class T>
-const T& only_condition(std::span<const T> results) {
-  if (results.size() != 1 || results[0].size() != 1) fail("the condition must be one boolean");
-  return results[0];
-}
 
 Results branch(const Call& call, int64_t subgraph) {
   return call.walker.run(callee(call, subgraph), std::span(call.operands).subspan(1));
@@ -43,48 +32,99 @@ Results composite(const Call& call) {
   return call.walker.run(body, call.operands);
 }
 
-// Takes and gives the loop's variables, then the model's state.
-HostFunction host_loop(const SubgraphDef& condition, const SubgraphDef& body) {
-  return [&condition, &body](Host& host, std::span<const Tensor> operands) {
-    const auto states = std::ssize(body.model->state);
-    std::vector<Tensor> carried(operands.begin(), operands.end());
-    for (;; carried = host.run(body, carried)) {
-      check_watch();
-      const std::vector<Tensor> tested = host.run(condition, carried);
-      std::copy(tested.end() - states, tested.end(), carried.end() - states);
-      const Tensor& go = only_condition(std::span(tested).first(tested.size() - states));
-      if (!to_integers(go)[0]) return carried;
+struct WhileLoop {
+  const SubgraphDef &condition, &body;
+
+  Value test(Walker& walker, std::span<const Value> variables) const {
+    const std::vector<Value> results = walker.run(condition, variables);
+    if (results.size() != 1 || results[0].size() != 1) fail("the condition must be one boolean");
+    return cast(results[0], DType::boolean);
+  }
+
+  // Gives the variables at its end, unless it is long or its condition depends on data.
+  std::optional<std::vector<Value>> unroll(Walker& walker, std::vector<Value> variables) const {
+    for (int64_t turn = 0;; ++turn) {
+      const Value go = test(walker, variables);
+      if (!go.constant()) return {};
+      if (need_integers(go)[0] == 0) return variables;
+      if (turn == kShortLoop) return {};
+      variables = walker.run(body, variables);
     }
+  }
+
+  bool is_short(const Call& call) const {
+    bool ends = false;
+    lower_aside([&](Builder& aside) {
+      Walker walker(aside, stand_ins(aside, call.walker.state));
+      ends = unroll(walker, stand_ins(aside, call.operands)).has_value();
+    });
+    return ends;
+  }
+
+  bool passes_on(size_t variable) const {
+    const int64_t tensor = body.inputs[variable];
+    return body.outputs[variable] == tensor &&
+           std::ranges::none_of(body.nodes, [&](const NodeDef& node) {
+             return std::ranges::count(node.outputs, tensor) > 0;
+           });
+  }
+};
+
+// Constants that the body passes on, such as weights, are fixed. The other variables are carried,
+// and after them the model's state. A turn is the body and then the condition.
+Results while_on_host(const Call& call, const WhileLoop& loop) {
+  LoopOperands operands{.go = loop.test(call.walker, call.operands)};
+  uint64_t key = mix(mix(0, loop.condition.id), loop.body.id);
+  std::vector<bool> is_fixed;
+  for (size_t i = 0; i < call.operands.size(); ++i) {
+    is_fixed.push_back(call.operands[i].constant() && loop.passes_on(i));
+    (is_fixed[i] ? operands.fixed : operands.carried).push_back(call.operands[i]);
+    key = mix(key, is_fixed[i]);
+  }
+  std::vector<Value>& state = call.walker.state;
+  operands.carried.insert(operands.carried.end(), state.begin(), state.end());
+
+  const auto unpack = [is_fixed](const std::vector<Value>& carried, const std::vector<Value>& fixed,
+                                 std::vector<Value>& state_after) {
+    std::vector<Value> variables(is_fixed.size());
+    auto next_carried = carried.begin(), next_fixed = fixed.begin();
+    for (size_t i = 0; i < variables.size(); ++i)
+      variables[i] = is_fixed[i] ? *next_fixed++ : *next_carried++;
+    state_after.assign(next_carried, carried.end());
+    return variables;
   };
+  const auto turn = [loop, is_fixed, unpack](Builder& builder, const LoopOperands& given) {
+    Walker walker(builder, {});
+    const std::vector<Value> next =
+        walker.run(loop.body, unpack(given.carried, given.fixed, walker.state));
+    LoopResults results;
+    for (size_t i = 0; i < next.size(); ++i) {
+      if (!is_fixed[i]) results.carried.push_back(next[i]);
+    }
+    const Liveness variables(builder, [&](const Dims& /*slots*/, std::vector<Value>& live) {
+      live.insert(live.end(), next.begin(), next.end());
+    });
+    results.go = loop.test(walker, next);
+    results.carried.insert(results.carried.end(), walker.state.begin(), walker.state.end());
+    return results;
+  };
+  return unpack(loop_on_host(call.builder(), {key, turn}, operands).carried, operands.fixed, state);
 }
 
-Results run_loop(const Call& call, const SubgraphDef& condition, const SubgraphDef& body) {
-  Walker& walker = call.walker;
-  std::vector<Value> carried = call.operands;
-  if (body.outputs.size() != carried.size()) {
-    fail("the body takes {} variables, but gives {}", carried.size(), body.outputs.size());
+Results run_loop(const Call& call, const WhileLoop& loop) {
+  const size_t variables = call.operands.size();
+  if (loop.body.inputs.size() != variables || loop.body.outputs.size() != variables) {
+    fail("the body takes {} of {} variables, and gives {}", loop.body.inputs.size(), variables,
+         loop.body.outputs.size());
   }
-  for (int64_t turn = 0; turn + walker.node_count < kUnrolledNodes; ++turn) {
-    const std::vector<Value> state = walker.state;
-    const Value go = only_condition<Value>(walker.run(condition, carried));
-    if (!go.constant()) {
-      walker.state = state;
-      break;
-    }
-    if (!need_integers(go)[0]) return carried;
-    carried = walker.run(body, carried);
-  }
-  carried.insert(carried.end(), walker.state.begin(), walker.state.end());
-  std::vector<Value> results = call.builder().call(host_loop(condition, body), carried);
-  walker.state.assign(results.begin() + std::ssize(call.operands), results.end());
-  results.resize(call.operands.size());
-  return results;
+  if (!may_unroll() || !loop.is_short(call)) return while_on_host(call, loop);
+  return loop.unroll(call.walker, call.operands).value();
 }
 
 template <const auto& options>
 Results while_loop(const Call& call) {
-  return run_loop(call, callee(call, call.option(options.condition)),
-                  callee(call, call.option(options.body)));
+  return run_loop(call, {callee(call, call.option(options.condition)),
+                         callee(call, call.option(options.body))});
 }
 
 constexpr Operator kControlTable[] = {

@@ -1,9 +1,12 @@
 // Operators that cut, join, turn, repeat and pad tensors.
+#include "formats/tflite/ops/movement.h"
+
 #include <algorithm>
 #include <cmath>
 
 #include "base/allowance.h"
 #include "formats/tflite/operators.h"
+#include "ops/arithmetic.h"
 
 namespace rabbet::tflite {
 namespace {
@@ -16,17 +19,9 @@ Results permute(const Call& call) {
 Results broadcast_as(const Call& call) { return broadcast_to(call[0], call.integers(1)); }
 Results repeat(const Call& call) { return tile(call[0], call.integers(1)); }
 
-// The operands, each in the result's quantization.
 std::vector<Value> requantized_parts(const Call& call) {
-  const TensorDef& result = call.output();
-  std::vector<Value> values;
-  for (size_t i = 0; i < call.operands.size(); ++i) {
-    const TensorDef& part = call.input(i);
-    const bool differs =
-        part.is_quantized() && result.is_quantized() &&
-        (part.scale.key() != result.scale.key() || part.zero.key() != result.zero.key());
-    values.push_back(differs ? store(result, call.operand(i).real()) : call[i]);
-  }
+  std::vector<Value> values(call.operands.size());
+  for (size_t i = 0; i < values.size(); ++i) values[i] = requantized_part(call, i);
   return values;
 }
 
@@ -72,28 +67,32 @@ Results split(const Call& call) {
 
 Results split_v(const Call& call) { return cut(call[0], call.scalar(2), call.integers(1)); }
 
-// A start that only a run can give becomes a gather, so that one plan serves every start.
-Value slice_from(Value x, int64_t axis, Value start, int64_t extent) {
-  if (start.constant()) return slice(x, axis, need_integers(start)[0], extent);
-  if (extent == x.dim(axis)) return x;
-  return gather(x, start + positions(x.builder(), extent, 0, 1, start.dtype()), axis);
-}
+bool has_constant_bounds(const Call& call) { return call[1].constant() && call[2].constant(); }
 
-Results slice_box(const Call& call) {
+// A size of -1 stands for the rest of the axis.
+PendingSlice box_of(const Call& call) {
   Value x = call[0];
-  const Dims sizes = call.integers(2);
-  if (std::ssize(sizes) != x.rank())
-    fail("the size {} does not fit {}", text(sizes), text(x.shape()));
-  for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    const Value start = reshape(pick(call[1], 0, axis), {});
-    if (sizes[axis] != -1) {
-      x = slice_from(x, axis, start, sizes[axis]);
-    } else {
-      const int64_t first = call.integers(1)[axis];
-      x = slice(x, axis, first, checked_add(x.dim(axis), checked_mul(first, -1)));
+  if (call[1].size() != x.rank() || call[2].size() != x.rank())
+    fail("begin and size must have an entry for each axis of {}", text(x.shape()));
+  if (has_constant_bounds(call)) {
+    const Dims firsts = call.integers(1), sizes = call.integers(2);
+    for (int64_t axis = 0; axis < x.rank(); ++axis) {
+      const int64_t first = firsts[axis], size = sizes[axis];
+      x = slice(x, axis, first,
+                size != -1 ? size : checked_add(x.dim(axis), checked_mul(first, -1)));
     }
+    return {x};
   }
-  return x;
+  std::vector<AxisRange> ranges;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    const Value n = extent_of(x, axis), first = entry_of(call[1], axis);
+    Value size = entry_of(call[2], axis);
+    if (!size.constant() || need_integers(size)[0] == -1)
+      size = where(equal(size, -1), n - first, size);
+    // A negative start must fail, where Gather would count from the end.
+    ranges.push_back({axis, where(first < 0, n, first), size});
+  }
+  return {x, ranges};
 }
 
 bool masked(const Call& call, Option<int32_t> mask, int64_t entry) {
@@ -120,9 +119,23 @@ Value slice_range(const Call& call, int64_t i, Value x, int64_t axis, int64_t st
   return slice(x, axis, size > 0 ? first : 0, size, step);
 }
 
-Results strided_slice(const Call& call) {
+// The same, where the bounds are data.
+AxisRange range_by_data(const Call& call, int64_t i, Value x, int64_t axis, int64_t step) {
+  const auto& options = kStridedSliceOptions;
+  const Value n = extent_of(x, axis), low = literal(n, step > 0 ? 0 : -1), high = low + n;
+  const Value first = masked(call, options.begin_mask, i)
+                          ? (step > 0 ? low : high)
+                          : bound_within(entry_of(call[1], i), n, low, high);
+  if (masked(call, options.end_mask, i))
+    return range_between(axis, first, step > 0 ? high : low, step);
+  const Value end = plus(entry_of(call[2], i), call.option(options.offset) ? first : Value());
+  return range_between(axis, first, bound_within(end, n, low, high), step);
+}
+
+PendingSlice strided_box_of(const Call& call) {
   const auto& options = kStridedSliceOptions;
   Value x = call[0];
+  std::vector<AxisRange> ranges;
   const Dims steps = call.integers(3);
   constexpr int64_t kMostEntries = 31;  // Each has a bit in the masks, which are signed.
   const int64_t entries = std::ssize(steps);
@@ -141,13 +154,17 @@ Results strided_slice(const Call& call) {
     } else if (masked(call, options.shrink_axis_mask, i)) {
       x = masked(call, options.begin_mask, i) ? pick(x, axis, 0)
           : call[1].constant() ? pick(x, axis, normal_axis(call.integers(1)[i], x.dim(axis)))
-                               : gather(x, pick(call[1], 0, i), axis);
-    } else {
+                               : gather(x, entry_of(call[1], i), axis);
+    } else if (has_constant_bounds(call)) {
       x = slice_range(call, i, x, axis++, steps[i]);
+    } else {
+      ranges.push_back(range_by_data(call, i, x, axis++, steps[i]));
     }
   }
-  return x;
+  return {x, ranges};
 }
+
+Results take_slice(const Call& call) { return pending_slice(call).taken(); }
 
 Results reverse(const Call& call) {
   Value x = call[0];
@@ -192,8 +209,8 @@ constexpr Operator kMovementTable[] = {
     {"UNPACK", 88, unpack, &kUnpackOptions, Domain::stored},
     {"SPLIT", 49, split, &kSplitOptions, Domain::stored},
     {"SPLIT_V", 102, split_v, &kSplitVOptions, Domain::stored},
-    {"SLICE", 65, slice_box, nullptr, Domain::stored},
-    {"STRIDED_SLICE", 45, strided_slice, &kStridedSliceOptions, Domain::stored},
+    {"SLICE", 65, take_slice, nullptr, Domain::stored},
+    {"STRIDED_SLICE", 45, take_slice, &kStridedSliceOptions, Domain::stored},
     {"REVERSE_V2", 105, reverse, nullptr, Domain::stored},
     {"PAD", 34, pad_constant, nullptr, Domain::stored},
     {"PADV2", 60, pad_constant, nullptr, Domain::stored},
@@ -203,5 +220,21 @@ constexpr Operator kMovementTable[] = {
 }  // namespace
 
 const Operators kMovement = kMovementTable;
+
+bool is_slice(const NodeDef& node) { return node.op != nullptr && node.op->lower == take_slice; }
+
+PendingSlice pending_slice(const Call& call) {
+  return call.node.op->options == &kStridedSliceOptions ? strided_box_of(call) : box_of(call);
+}
+
+bool needs_requantizing(const TensorDef& from, const TensorDef& to) {
+  return from.is_quantized() && to.is_quantized() &&
+         (from.scale.key() != to.scale.key() || from.zero.key() != to.zero.key());
+}
+
+Value requantized_part(const Call& call, size_t i) {
+  if (!needs_requantizing(call.input(i), call.output())) return call[i];
+  return store(call.output(), call.operand(i).real());
+}
 
 }  // namespace rabbet::tflite

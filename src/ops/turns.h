@@ -1,0 +1,25 @@
+// A loop as it runs. A turn whose types are the last one's allocates only when a stack doubles.
+#pragma once
+
+#include <rabbet/limits.hpp>
+
+#include "ir/host.h"
+
+namespace rabbet {
+
+// A blank is the result bool[0,0,0]. It costs a plan nothing, and being a type it is known from the
+// plan alone. It stands for what has not changed, and it ends the list of a stack's tensors.
+constexpr int64_t kBlankRank = 3;
+
+struct TurnLayout {
+  size_t carried, scanned, stacks;
+  bool may_end_early;
+};
+
+// operands:  the most turns, the first condition, carried..., scanned..., fixed...
+// `turn`:    its number, carried..., layers..., fixed... -> the condition, carried..., stacks...
+// Gives carried..., stacks...; none of them shares memory with an operand.
+std::vector<Tensor> take_turns(Host& host, const Function& turn, const TurnLayout& layout,
+                               const Limits& limits, std::span<const Tensor> operands);
+
+}  // namespace rabbet
