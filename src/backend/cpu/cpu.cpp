@@ -27,6 +27,8 @@ class CpuBackend : public HostBackend {
   }
 
   Layout layout(const Graph& graph, const Stage& stage, ValueId value) const override {
+    // Host code takes dense tensors, which kernels make faster than the plain evaluator would.
+    if (stage.anchor.as<HostCall>()) return Layout::dense;
     const Family* family = family_of(graph, stage);
     return family != nullptr ? family->layout(graph, stage, value) : Layout::any;
   }

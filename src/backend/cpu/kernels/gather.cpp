@@ -12,6 +12,8 @@ namespace rabbet::cpu {
 namespace {
 
 constexpr int64_t kIndexBatch = 1024;  // So many indices are checked at once.
+// Lines of fewer elements cost more to find than to copy.
+constexpr int64_t kShortLine = 32;
 
 // A table of so many bytes is too large to keep lightly, and a row up to so long fits the scratch.
 constexpr int64_t kLargeTable = 4 << 20, kLongestTableRow = 64 << 10;
@@ -59,6 +61,7 @@ class GatherKernel : public RowPicker {
 
   void run(const Worker& worker, int64_t task) const override {
     auto* checked = reinterpret_cast<int32_t*>(worker.scratch + sink_.scratch_bytes());
+    if (joins_lines_) return run_joined(worker, task, checked);
     std::pair<int64_t, int64_t> held;  // The indices in `checked`: lines often share them.
     for_each_line(task, [&](int64_t line, int64_t first, int64_t rows) {
       const std::byte* x = x_.data(worker);
@@ -67,10 +70,7 @@ class GatherKernel : public RowPicker {
       }
       for (int64_t i = first; i < first + rows; i += kIndexBatch) {
         const int64_t n = std::min(kIndexBatch, first + rows - i);
-        if (std::exchange(held, {i, n}) != std::pair(i, n)) {
-          if (indices_.dtype == DType::i32) check(indices_.data<int32_t>(worker) + i, n, checked);
-          if (indices_.dtype == DType::i64) check(indices_.data<int64_t>(worker) + i, n, checked);
-        }
+        if (std::exchange(held, {i, n}) != std::pair(i, n)) check(worker, i, n, checked);
         const int64_t pitch = x_.strides[axis_] * size_;
         const Picks picks{x, pitch, 0, checked, nullptr, n, 1};
         if (file_ != nullptr) {
@@ -88,9 +88,30 @@ class GatherKernel : public RowPicker {
                   site.graph.type(site.stage.anchor.inputs[1]).size()),
         file_(table.file),
         indices_(site.operand(site.stage.anchor.inputs[1])) {
-    scratch_bytes += std::min(extent_, kIndexBatch) * 4;
+    const Shape lines(x_.shape.begin(), x_.shape.begin() + axis_ + 1);
+    joins_lines_ = file_ == nullptr && rows_ > extent_ && extent_ * inner_ < kShortLine &&
+                   lines.back() > 1 && count(lines) <= INT32_MAX &&
+                   reshaped_strides(lines, Dims(x_.strides.begin(), x_.strides.begin() + axis_ + 1),
+                                    {count(lines)});
+    scratch_bytes += std::min(joins_lines_ ? rows_ : extent_, kIndexBatch) * 4;
     if (file_ != nullptr && glances_at_rows(site))
       spare_at_ = std::exchange(scratch_bytes, scratch_bytes + spare_bytes(site.graph, site.stage));
+  }
+
+  // Takes all the lines as one, since each starts where the last one ends.
+  void run_joined(const Worker& worker, int64_t task, int32_t* picked) const {
+    int32_t checked[kShortLine];
+    check(worker, 0, extent_, checked);
+    const int64_t end = cut(rows_, tasks, task + 1), pitch = x_.strides[axis_] * size_;
+    const int64_t extent = extent_, length = x_.shape[axis_];
+    for (int64_t row = cut(rows_, tasks, task); row < end; row += kIndexBatch) {
+      const int64_t n = std::min(kIndexBatch, end - row);
+      for (int64_t i = 0; i < std::min(extent, n); ++i) {
+        int64_t at = (row + i) / extent * length + checked[(row + i) % extent];
+        for (int64_t j = i; j < n; j += extent, at += length) picked[j] = static_cast<int32_t>(at);
+      }
+      write(worker, row, {x_.data(worker), pitch, 0, picked, nullptr, n, 1});
+    }
   }
 
   // Rows that are fetched stay, so a process would grow with the rows that it has seen.
@@ -116,6 +137,11 @@ class GatherKernel : public RowPicker {
                : LookupTable{site.operand(id)};
   }
 
+  void check(const Worker& worker, int64_t first, int64_t n, int32_t* checked) const {
+    if (indices_.dtype == DType::i32) check(indices_.data<int32_t>(worker) + first, n, checked);
+    if (indices_.dtype == DType::i64) check(indices_.data<int64_t>(worker) + first, n, checked);
+  }
+
   template <class T>
   void check(const T* indices, int64_t n, int32_t* checked) const {
     const int64_t extent = x_.shape[axis_];
@@ -128,6 +154,7 @@ class GatherKernel : public RowPicker {
 
   const File* file_;
   Operand indices_;
+  bool joins_lines_ = false;
   std::optional<int64_t> spare_at_;  // In the scratch, if rows are read anew each time.
 };
 
