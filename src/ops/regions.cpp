@@ -20,7 +20,7 @@ constexpr int64_t kLargestOverhang = 4;
 
 // The pixels that one bin reads along one axis.
 struct BinTap {
-  int64_t index;  // Negative for a sample outside the image, which is 0.
+  int64_t index;  // Negative for a sample outside the image, which is 0. A sum omits those.
   float weight;
 };
 using BinTaps = std::vector<BinTap>;
@@ -53,61 +53,43 @@ class RegionTaps {
   Dims starts_;
 };
 
-// One bin of an image of [H,width,channels].
+// One bin of an image of [H,width,channels], whose channels fill whole vectors.
 struct RegionBin {
   const float* image;
   int64_t width, channels;
   std::span<const BinTap> rows, columns;
 
-  // Sums as many channels as `Lanes[kCount]` holds, from `first` on, and gives their end.
-  template <class Lanes, size_t kCount>
-  int64_t sum(int64_t first, float* bin) const {
-    constexpr int64_t kEach = sizeof(Lanes) / sizeof(float);
-    std::array<Lanes, kCount> sums{};
+  // Pools so many vectors of channels, from `first` on.
+  template <bool kMax, size_t kVectors>
+  void pool(int64_t first, float* bin) const {
+    std::array<FloatLanes, kVectors> pooled;
+    const bool is_empty = rows.empty() || columns.empty();
+    pooled.fill(FloatLanes{} + (kMax && !is_empty ? std::numeric_limits<float>::lowest() : 0));
     for (const BinTap& row : rows) {
       for (const BinTap& column : columns) {
-        const float* pixel = image + (row.index * width + column.index) * channels + first;
-#pragma GCC unroll 8
-        for (size_t i = 0; i < kCount; ++i) {
-          Lanes term;
-          std::memcpy(&term, pixel + i * kEach, sizeof term);
-          sums[i] += row.weight * column.weight * term;
-        }
-      }
-    }
-    std::memcpy(bin + first, sums.data(), sizeof sums);
-    return first + kEach * int64_t{kCount};
-  }
-
-  // No tap lies outside.
-  void sum(float* bin) const {
-    constexpr int64_t kVectors = 8;
-    int64_t c = 0;
-    while (c + kVectors * kLanes <= channels) c = sum<FloatLanes, kVectors>(c, bin);
-    while (c + kLanes <= channels) c = sum<FloatLanes, 1>(c, bin);
-    while (c < channels) c = sum<float, 1>(c, bin);
-  }
-
-  void max(float* bin) const {
-    const bool empty = rows.empty() || columns.empty();
-    std::fill_n(bin, channels, empty ? 0 : std::numeric_limits<float>::lowest());
-    // NOLINTNEXTLINE(misc-redundant-expression): true for a NaN.
-    const auto larger = [](auto term, auto most) {
-      return term > most || term != term ? term : most;
-    };
-    for (const BinTap& row : rows) {
-      for (const BinTap& column : columns) {
-        const bool inside = row.index >= 0 && column.index >= 0;
-        const float* pixel = image + (inside ? row.index * width + column.index : 0) * channels;
+        const bool inside = !kMax || (row.index >= 0 && column.index >= 0);
+        const int64_t at = (row.index * width + column.index) * channels + first;
         const float weight = row.weight * column.weight;
-        int64_t c = 0;
-        for (; inside && c + kLanes <= channels; c += kLanes) {
-          const FloatLanes most = larger(weight * load_lanes(pixel + c), load_lanes(bin + c));
-          std::memcpy(bin + c, &most, sizeof most);
+#pragma GCC unroll 8
+        for (size_t i = 0; i < kVectors; ++i) {
+          const FloatLanes term =
+              inside ? weight * load_lanes(image + at + i * kLanes) : FloatLanes{};
+          // NOLINTNEXTLINE(misc-redundant-expression): a NaN differs from itself.
+          pooled[i] = !kMax                                 ? pooled[i] + term
+                      : (term > pooled[i]) | (term != term) ? term
+                                                            : pooled[i];
         }
-        for (; c < channels; ++c) bin[c] = larger(inside ? weight * pixel[c] : 0, bin[c]);
       }
     }
+    std::memcpy(bin + first, pooled.data(), sizeof pooled);
+  }
+
+  template <bool kMax>
+  void pool(float* bin) const {
+    int64_t c = 0;
+    for (; c + 8 * kLanes <= channels; c += 8 * kLanes) pool<kMax, 8>(c, bin);
+    for (; c + 2 * kLanes <= channels; c += 2 * kLanes) pool<kMax, 2>(c, bin);
+    if (c < channels) pool<kMax, 1>(c, bin);
   }
 };
 
@@ -132,7 +114,7 @@ Tensor pool_regions(const BinPooling& op, std::span<const Tensor> in) {
       for (int64_t x = 0; x < op.width; ++x, next += shape[3]) {
         const RegionBin bin{image, shape[2], shape[3], rows[y], columns[x]};
         pace(std::ssize(bin.rows) * std::ssize(bin.columns) * shape[3]);
-        op.max ? bin.max(next) : bin.sum(next);
+        op.max ? bin.pool<true>(next) : bin.pool<false>(next);
       }
     }
   }
@@ -143,12 +125,14 @@ Value pool_on_host(Value x, const Regions& regions, const BinPooling& op) {
   const int64_t size = regions.images.size();
   positive(count(x.shape(), 2, x.rank()), "the image's size");
   const Value corners = reshape(cast(regions.corners, DType::f32), {size, 4}) * regions.scale;
+  const int64_t channels = x.dim(1), spare = round_up(channels, kLanes) - channels;
+  const Value image = pad(channels_last(cast(x, DType::f32)), {0, 0, 0, 0}, {0, 0, 0, spare});
   const Value y = call_host(
       x.builder(),
       [op](Host&, std::span<const Tensor> in) { return std::vector{pool_regions(op, in)}; },
-      {DType::f32, {size, op.height, op.width, x.dim(1)}},
-      {channels_last(cast(x, DType::f32)), corners, cast(regions.images, DType::i64)});
-  return cast(channels_first(y), x.dtype());
+      {DType::f32, {size, op.height, op.width, channels + spare}},
+      {image, corners, cast(regions.images, DType::i64)});
+  return cast(channels_first(slice(y, 3, 0, channels)), x.dtype());
 }
 
 }  // namespace
