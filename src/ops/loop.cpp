@@ -60,7 +60,7 @@ class Turn : public Function {
       constants.push_back(x.constant() && x.size() > 0 ? x.constant() : Constant());
       key = mix(key, constants.back() ? constants.back().key() : 0);
     }
-    id = static_cast<int64_t>(key);
+    id = static_cast<int64_t>(key >> 1);
   }
 
   std::vector<Value> lower(Builder& builder, std::span<const Value> inputs) const override {
