@@ -76,41 +76,6 @@ bool is_dense(const Dims& shape, const Dims& strides) {
   return true;
 }
 
-std::optional<Dims> reshaped_strides(const Dims& shape, const Dims& strides, const Dims& to) {
-  if (count(shape) == 0) return dense_strides(to);
-  // From the last axis on, new axes are cut from a run of `left` elements that lie `stride` apart.
-  Dims result(to.size());
-  size_t source = shape.size();
-  int64_t left = 1;
-  int64_t stride = 1;
-  for (size_t i = to.size(); i-- > 0;) {
-    while (left % to[i] != 0) {
-      if (source-- == 0) return {};
-      if (shape[source] == 1) continue;
-      if (left == 1) stride = strides[source];
-      if (strides[source] != stride * left) return {};
-      left *= shape[source];
-    }
-    result[i] = stride;
-    stride *= to[i];
-    left /= to[i];
-  }
-  return result;
-}
-
-Dims broadcast(const Dims& a, const Dims& b) {
-  Dims result = a.size() >= b.size() ? a : b;
-  const Dims& other = a.size() >= b.size() ? b : a;
-  for (size_t i = 0; i < other.size(); ++i) {
-    int64_t& extent = result[result.size() - other.size() + i];
-    if (extent == 1) extent = other[i];
-    if (other[i] != 1 && other[i] != extent) {
-      fail("the shapes {} and {} do not broadcast", text(a), text(b));
-    }
-  }
-  return result;
-}
-
 int64_t normal_axis(int64_t axis, int64_t rank) {
   if (axis < -rank || axis >= rank) fail("axis {} is out of range for rank {}", axis, rank);
   return axis < 0 ? axis + rank : axis;

@@ -44,11 +44,7 @@ inline Dims broadcast_strides(const Dims& shape) {
 }
 // Axes of extent 1 may have any stride.
 bool is_dense(const Dims& shape, const Dims& strides);
-// Strides under which the same memory reads as `to`, if there are any.
-std::optional<Dims> reshaped_strides(const Dims& shape, const Dims& strides, const Dims& to);
 
-// NumPy's rule.
-Dims broadcast(const Dims& a, const Dims& b);
 // Counts a negative axis from the end; fails if it is out of range.
 int64_t normal_axis(int64_t axis, int64_t rank);
 

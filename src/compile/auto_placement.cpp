@@ -9,6 +9,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "base/poll.h"
 
 namespace rabbet {
 namespace {
@@ -33,16 +34,17 @@ struct NoHost final : Host {
 class Contender {
  public:
   Contender(const Graph& graph, std::span<const Side> sides, const Backends& backends,
-            const AutoPlacement::Compile& compile)
-      : segment(std::make_shared<Segment>()), workspaces_(backends.size()) {
+            const AutoPlacement::TryOut& compile)
+      : workspaces_(backends.size()) {
+    const auto outline = std::make_shared<Outline>();
     Subgraph subgraph{graph};
     for (const ValueId id : graph.inputs)
-      subgraph.inputs.push_back(segment->add_slot(graph.type(id)));
+      subgraph.inputs.push_back(outline->add_slot(graph.form(id)));
     for (const ValueId id : graph.outputs)
-      subgraph.outputs.push_back(segment->add_slot(graph.type(id)));
-    compile(subgraph, sides, *segment);
+      subgraph.outputs.push_back(outline->add_slot(graph.form(id)));
+    segment = compile(subgraph, sides, outline);
     for (const Type& type : segment->types) {
-      if (segment->resident.contains(static_cast<Slot>(slots_.size()))) {
+      if (outline->resident.contains(static_cast<Slot>(slots_.size()))) {
         slots_.push_back(backends[0]->allocate(type));
       } else {
         const Tensor& tensor = slots_.emplace_back(type.dtype, type.shape);
@@ -112,7 +114,7 @@ std::vector<Side> all_on(const Graph& graph, Side side) {
   return std::vector(std::max<size_t>(graph.nodes.size(), 1), side);
 }
 
-double round_trip(int64_t bytes, const Backends& backends, const AutoPlacement::Compile& compile) {
+double round_trip(int64_t bytes, const Backends& backends, const AutoPlacement::TryOut& compile) {
   Builder builder;
   const Value x = builder.input({DType::f32, {bytes / 4}});
   const Graph graph = builder.finish({&x, 1});
@@ -130,8 +132,10 @@ std::vector<double> live_bytes(const Graph& graph) {
   const std::vector<bool> varying = varying_nodes(graph);
   std::vector<double> bytes(count + 2);
   for (size_t id = 0; id < last_read.size(); ++id) {
-    const auto& [type, producer, constant] = graph.values[id];
-    if (constant || last_read[id] < 0 || (producer >= 0 && !varying[producer])) continue;
+    const int32_t producer = graph.values[id].producer;
+    const SharedType& type = graph.values[id].type;
+    if (graph.values[id].constant || last_read[id] < 0 || (producer >= 0 && !varying[producer]))
+      continue;
     bytes[producer + 1] += static_cast<double>(type->bytes());
     bytes[last_read[id] + 1] -= static_cast<double>(type->bytes());
   }
@@ -166,22 +170,25 @@ std::vector<Side> cheapest_sides(std::span<const double> on_gpu, std::span<const
 }  // namespace
 
 AutoPlacement::Result AutoPlacement::run(const Graph& graph, const Backends& backends,
-                                         const Compile& compile) {
-  uint64_t key = graph.nodes.size(), bytes = 0;
+                                         const TryOut& compile) {
+  uint64_t key = graph.nodes.size();
+  Extent bytes = 0;
   for (const Node& node : graph.nodes) {
     if (!node.names.empty()) key = mix(key, std::hash<std::string_view>()(node.names[0]));
-    bytes += graph.type(node.outputs[0]).bytes();
+    bytes += graph.form(node.outputs[0]).bytes();
   }
-  key = mix(key, std::bit_width(bytes));
+  // The comparisons are guards, so a graph of another size is placed anew.
+  for (int64_t most = 1; bytes >= most && most < INT64_MAX / 2; most *= 2) key = mix(key, most);
+  const auto lock = lock_watched(mutex_);
   if (const auto known = results_.find(key); known != results_.end()) return known->second;
-  Result result = measure(graph, backends, compile);
+  Result result = measure(at_present(graph), backends, compile);
   if (results_.size() == kMostResults) results_.clear();
   results_[key] = {result.sides, result.reason};
   return result;
 }
 
 AutoPlacement::Result AutoPlacement::measure(const Graph& graph, const Backends& backends,
-                                             const Compile& compile) {
+                                             const TryOut& compile) {
   const std::string gpu = backends[0]->name();
   Result result{all_on(graph, Side::rejected), "auto:"};
   double best = HUGE_VAL;

@@ -19,7 +19,7 @@ Footprint footprint_so_far(const Segment& segment, const Beside& beside, const C
 
 // A later piece must not read what one has updated.
 std::vector<Slot> updated_slots(const Segment& segment) {
-  if (segment.end != Segment::End::results) return {};
+  if (segment.outline->end != Outline::End::results) return {};
   std::vector<Slot> updated(segment.types.size(), -1);
   std::set<Slot> read_later;
   for (size_t position = segment.pieces.size(); position-- > 0;) {
@@ -27,7 +27,7 @@ std::vector<Slot> updated_slots(const Segment& segment) {
     const std::vector<int64_t> inputs = updated_inputs(*piece.plan);
     for (size_t i = 0; i < inputs.size(); ++i) {
       if (inputs[i] < 0 || read_later.contains(piece.inputs[inputs[i]])) continue;
-      updated[piece.outputs[i] - segment.first_slot] = piece.inputs[inputs[i]];
+      updated[piece.outputs[i] - segment.outline->first_slot] = piece.inputs[inputs[i]];
     }
     read_later.insert(piece.inputs.begin(), piece.inputs.end());
   }
@@ -38,7 +38,6 @@ std::vector<Slot> updated_slots(const Segment& segment) {
 
 Compiler::Compiler(const Options& options, const Source* source)
     : partitioner_(options, source != nullptr ? source->operators : std::span<const OperatorUse>()),
-      mutex_(ForkMutex::Fork::passes),
       limits_(options.limits),
       least_memory_(options.memory_limit == Options::kLeastMemory),
       memory_limit_(
@@ -73,33 +72,64 @@ PlanOptions Compiler::planning_for(const Backend& backend) const {
   return options;
 }
 
-void Compiler::compile(Subgraph subgraph, Segment& segment, const Beside& beside) {
-  if (subgraph.outputs.empty()) return;
-  const auto lock = lock_watched(mutex_);
-  partitioner_.place(std::move(subgraph), segment,
-                     [&](Subgraph each, size_t position, Segment& to) {
-                       add_piece(std::move(each), position, to, beside);
-                     });
-  segment.updated = updated_slots(segment);
-  if (memory_limit() == 0) return;
-  const Footprint all = footprint_so_far(segment, beside, *this);
-  check_limit(planning_for(*backends()[0]), all.weight_bytes + all.arena_bytes + all.scratch_bytes);
+std::shared_ptr<const void> Compiler::draft(Subgraph subgraph, Outline& outline) {
+  if (subgraph.outputs.empty()) return nullptr;
+  const auto add = [&](Subgraph each, size_t position, Outline& to) {
+    const Backend& backend = *backends()[position];
+    check_watch();
+    Draft made = make_draft(std::move(each.graph), backend, planning_for(backend));
+    to.pieces.push_back({position, std::make_unique<const Draft>(std::move(made)),
+                         std::move(each.inputs), std::move(each.outputs)});
+  };
+  const auto compile_trial = [&](const std::shared_ptr<Outline>& trial) {
+    return compile(trial, {}, {{}, HostUse()});
+  };
+  return partitioner_.place(std::move(subgraph), outline, add, compile_trial);
 }
 
-void Compiler::add_piece(Subgraph subgraph, size_t position, Segment& segment,
+std::shared_ptr<Segment> Compiler::compile(std::shared_ptr<const Outline> outline,
+                                           const Valuation& valuation, const Beside& beside) {
+  const auto type_at = [&](const Form& form) {
+    Type type{form.dtype, valuation(form.shape)};
+    check_tensor(type.dtype, type.shape);
+    return type;
+  };
+  auto made = std::make_shared<Segment>();
+  Segment& segment = *made;
+  segment.outline = std::move(outline);
+  const Formulas& formulas = segment.outline->formulas;
+  if (segment.outline->end == Outline::End::need || segment.outline->end == Outline::End::call)
+    segment.values.assign(valuation.values.data() + formulas.first,
+                          valuation.values.data() + formulas.kept);
+  for (const auto& [tensor, derived, form] : segment.outline->presets) {
+    segment.presets.push_back(derived ? derived->made(type_at(form), valuation(derived->numbers))
+                                      : tensor);
+  }
+  segment.types.reserve(segment.outline->forms.size());
+  for (const Form& form : segment.outline->forms) segment.types.push_back(type_at(form));
+  for (const Outline::Piece& piece : segment.outline->pieces)
+    add_piece(piece, valuation, segment, beside);
+  segment.updated = updated_slots(segment);
+  if (memory_limit() == 0 || segment.pieces.empty()) return made;
+  const Footprint all = footprint_so_far(segment, beside, *this);
+  check_limit(planning_for(*backends()[0]), all.weight_bytes + all.arena_bytes + all.scratch_bytes);
+  return made;
+}
+
+void Compiler::add_piece(const Outline::Piece& piece, const Valuation& valuation, Segment& segment,
                          const Beside& beside) {
-  Backend& backend = *backends()[position];
+  Backend& backend = *backends()[piece.backend];
   check_watch();
   PlanOptions options = planning_for(backend);
   if (options.memory_limit > 0) {
     const Footprint before = footprint_so_far(segment, beside, *this);
     options.held_bytes = before.weight_bytes + before.crossing_bytes + beside.outer_bytes;
   }
-  auto plan = std::make_shared<const Plan>(make_plan(std::move(subgraph.graph), backend, options));
+  auto plan = std::make_shared<const Plan>(make_plan(*piece.draft, valuation, backend, options));
   std::unique_ptr<Executable> executable = backend.compile(plan);
   const int64_t working_bytes = plan->arena_bytes + executable->describe().scratch_bytes;
-  segment.pieces.push_back({position, plan, std::move(executable), std::move(subgraph.inputs),
-                            std::move(subgraph.outputs), working_bytes});
+  segment.pieces.push_back({piece.backend, piece.inputs, piece.outputs, piece.reason, plan,
+                            std::move(executable), working_bytes});
 }
 
 }  // namespace rabbet

@@ -16,7 +16,7 @@ struct Beside {
   int64_t outer_bytes = 0;  // At most, of the functions that it runs inside.
 };
 
-// Safe from many threads.
+// Safe from many threads, none of which waits for another's plan.
 class Compiler {
  public:
   // Pins name nodes of the `source`.
@@ -25,8 +25,10 @@ class Compiler {
   // For making one plan.
   Allowance allowance() const { return Allowance(limits_, file_bytes_); }
 
-  // Appends to `segment` the pieces that compute `subgraph`.
-  void compile(Subgraph subgraph, Segment& segment, const Beside& beside);
+  // Appends to `outline` the pieces that compute `subgraph`. Keep the result until it is compiled.
+  std::shared_ptr<const void> draft(Subgraph subgraph, Outline& outline);
+  std::shared_ptr<Segment> compile(std::shared_ptr<const Outline> outline,
+                                   const Valuation& valuation, const Beside& beside);
 
   // Pieces name theirs by its position here.
   const Backends& backends() const { return partitioner_.backends; }
@@ -43,10 +45,11 @@ class Compiler {
 
  private:
   PlanOptions planning_for(const Backend& backend) const;
-  void add_piece(Subgraph subgraph, size_t position, Segment& segment, const Beside& beside);
+  void add_piece(const Outline::Piece& piece, const Valuation& valuation, Segment& segment,
+                 const Beside& beside);
 
   Partitioner partitioner_;
-  ForkMutex mutex_;
+
   Limits limits_;
   std::set<std::shared_ptr<const File>> files_;
   bool least_memory_;

@@ -1,10 +1,12 @@
 #include "compile/lowering.h"
 
-#include "backend/memory_space.h"
-#include "ir/evaluate.h"
+#include "compile/observed.h"
+#include "ir/trace.h"
 
 namespace rabbet {
 namespace {
+
+using End = Outline::End;
 
 std::vector<ValueId> ids_of(std::span<const Value> values) {
   std::vector<ValueId> ids;
@@ -14,127 +16,183 @@ std::vector<ValueId> ids_of(std::span<const Value> values) {
   return ids;
 }
 
+// What varies in this stretch varies in the next, and what is known stays known.
+Sight sight_of(Value value) {
+  if (!value) return {};
+  const ValueInfo& info = value.builder().graph().values[value.id()];
+  const bool listed = info.constant || (info.derived && !info.derived->make);
+  const bool known = listed && info.type->size() > 0 && info.type->size() <= kMostVarying;
+  const Extents numbers = known ? value.builder().elements(value) : value.shape();
+  Sight sight{0, known};
+  // Marking 0 and 1 too keeps their plans from multiplying those of the later stretches.
+  for (size_t i = 0; i < std::min<size_t>(numbers.size(), 64); ++i) {
+    if (numbers[i].varies() || numbers[i] == 0 || numbers[i] == 1) sight.varies |= uint64_t{1} << i;
+  }
+  if (known && is_float(value.dtype()) && !numbers.varies()) sight.varies = 0;
+  return sight;
+}
+
 class Segmenter : public Oracle {
  public:
   Segmenter(Compiler& compiler, RunSoFar& run) : compiler_(compiler), run_(run), builder_(this) {}
 
-  void lower(const Function& function, size_t input_count);
-
-  Tensor value_of(Value value) override;
+  void lower(const Function& function, std::span<const Sight> inputs,
+             std::optional<std::span<const int32_t>> readers);
+  Extents elements_of(Value value) override;
   std::vector<Value> call(Builder& builder, const HostFunction& function,
                           std::span<const Value> operands) override;
 
  private:
-  const Segment& ask(Segment::End end, std::span<const Value> operands,
-                     const HostFunction& function = {});
-  void add_segment(Segment::End end, std::span<const Value> operands, const HostFunction& function);
-  Subgraph whole(std::span<const Value> results);
-  Value input(Slot slot);
+  const Outline& ask(End end, std::span<const Value> operands, const HostFunction& function = {});
+  void add_segment(End end, std::span<const Value> operands, const HostFunction& function);
+  Slots add_presets(Outline& outline, std::span<const ValueId> values,
+                    std::span<const Value> operands);
+  Value input(Slot slot, Sight sight);
 
   Compiler& compiler_;
   RunSoFar& run_;
+  Trace trace_;
+  Trace::Mark start_;  // Of the segment that is being lowered.
   Builder builder_;
   Slots known_;
-  std::unordered_map<ValueId, Tensor> answers_;
+  std::span<const int32_t> readers_;
   size_t asked_ = 0;
 };
 
-void Segmenter::lower(const Function& function, size_t input_count) {
+void Segmenter::lower(const Function& function, std::span<const Sight> inputs,
+                      std::optional<std::span<const int32_t>> readers) {
   std::vector<Value> operands;
-  operands.reserve(input_count);
-  for (size_t slot = 0; slot < input_count; ++slot) {
-    operands.push_back(input(static_cast<Slot>(slot)));
-  }
-  ask(Segment::End::results, function.lower(builder_, operands));
+  operands.reserve(inputs.size());
+  for (const Sight sight : inputs) operands.push_back(input(std::ssize(operands), sight));
+  if (readers) readers_ = *readers;
+  ask(readers ? End::pause : End::results, function.lower(builder_, operands));
 }
 
-Tensor Segmenter::value_of(Value value) {
-  Tensor& answer = answers_[value.id()];
-  if (!answer) {
-    // A copy, since plans may keep it as a constant.
-    const Tensor& found = run_.on_host(ask(Segment::End::need, {&value, 1}).operands[0]);
-    answer = Tensor(found.dtype(), found.shape());
-    copy_tensor(found, answer);
-  }
-  return answer;
+Extents Segmenter::elements_of(Value value) {
+  Extents elements;
+  const Tensor& found = run_.on_host(ask(End::need, {&value, 1}).operands[0]);
+  for_each_element(found, Sight().varies, [&](int64_t number, bool varies, DType dtype) {
+    elements.push_back(trace_.observe(number, varies, dtype));
+  });
+  return elements;
 }
 
 std::vector<Value> Segmenter::call(Builder& /*builder*/, const HostFunction& function,
                                    std::span<const Value> operands) {
-  const Slot first = ask(Segment::End::call, operands, function).next_slot();
-  const Path path = run_.path();
-  const Slot end =
-      asked_ < path.size() ? path[asked_]->first_slot : static_cast<Slot>(run_.slots().size());
+  const Slot first = ask(End::call, operands, function).next_slot();
+  const Path path = run_.own_path();
+  const Outline* next = asked_ < path.size() ? path[asked_]->outline.get() : nullptr;
+  const int64_t end =
+      next ? next->first_slot - std::ssize(next->presets) : std::ssize(run_.slots());
   std::vector<Value> results;
-  for (Slot slot = first; slot < end; ++slot) results.push_back(input(slot));
+  for (Slot slot = first; slot < end; ++slot) results.push_back(input(slot, {}));
   return results;
 }
 
-const Segment& Segmenter::ask(Segment::End end, std::span<const Value> operands,
+const Outline& Segmenter::ask(End end, std::span<const Value> operands,
                               const HostFunction& function) {
-  if (asked_ == run_.path().size()) add_segment(end, operands, function);
-  const Segment& segment = *run_.path()[asked_++];
-  known_.insert(segment.kept.begin(), segment.kept.end());
-  return segment;
+  if (asked_ == run_.own_path().size()) add_segment(end, operands, function);
+  start_ = trace_.mark();
+  const Outline& outline = *run_.own_path()[asked_++]->outline;
+  known_.insert(outline.kept.begin(), outline.kept.end());
+  return outline;
 }
 
-void Segmenter::add_segment(Segment::End end, std::span<const Value> operands,
+void Segmenter::add_segment(End end, std::span<const Value> operands,
                             const HostFunction& function) {
-  const auto segment = std::make_shared<Segment>();
-  segment->end = end;
-  segment->function = function;
-  segment->names = builder_.names;
-  segment->first_slot = static_cast<Slot>(run_.slots().size());
+  // A later lowering passes over all from here on.
+  const Trace::Mark lowered = trace_.mark();
+  const Graph& graph = builder_.graph();
+  const auto outline = std::make_shared<Outline>();
+  outline->end = end;
+  outline->function = function;
+  outline->names = builder_.names;
+  for (size_t i = 0; i < readers_.size() && end == End::pause; ++i)
+    outline->carried.push_back({sight_of(operands[i]), readers_[i]});
 
-  const bool last = end == Segment::End::results;
+  const bool last = end == End::results;
   std::vector<ValueId> values = ids_of(operands);
   if (!last) {
-    const auto live = builder_.live ? ids_of(builder_.live()) : std::vector<ValueId>();
-    values = worth_keeping(builder_.graph(), known_, values, live);
+    const bool goes_on = end != End::pause && builder_.live;
+    values = worth_keeping(graph, known_, values, goes_on ? ids_of(builder_.live()) : values);
   }
+  const Slots presets = add_presets(*outline, values, last ? std::span<const Value>() : operands);
+  known_.insert(presets.begin(), presets.end());
+  if (!last) outline->kept = presets;
+
   std::vector<Slot> outputs;
   for (const ValueId id : values) {
-    outputs.push_back(segment->add_slot(builder_.graph().type(id)));
-    if (!last) segment->kept.emplace(id, outputs.back());
+    outputs.push_back(outline->add_slot(graph.form(id)));
+    if (!last) outline->kept.emplace(id, outputs.back());
   }
-  if (last) segment->operands = outputs;
-  Subgraph subgraph = last && asked_ == 0 ? whole(operands) : cut(builder_.graph(), known_, values);
-  subgraph.outputs = std::move(outputs);
-  compiler_.compile(std::move(subgraph), *segment, run_.beside());
-
   for (const Value& operand : last ? std::span<const Value>() : operands) {
-    if (!operand || (operand.constant() && !known_.contains(operand.id()))) {
-      segment->operands.push_back(segment->next_slot());
-      segment->constants.push_back(operand ? operand.constant().load() : Tensor());
-    } else {
-      const Slots& slots = known_.contains(operand.id()) ? known_ : segment->kept;
-      segment->operands.push_back(slots.at(operand.id()));
-    }
+    const ValueId id = operand ? operand.id() : -1;
+    outline->operands.push_back((known_.contains(id) ? known_ : outline->kept).at(id));
   }
-  run_.advance(segment);
+  if (last) outline->operands = outputs;
+  // Later segments fold constants in as before.
+  for (const auto& [id, slot] : presets) {
+    if (id >= 0 && !graph.constant(id)) continue;
+    known_.erase(id);
+    outline->kept.erase(id);
+  }
+
+  Subgraph subgraph = cut(graph, known_, values);
+  subgraph.outputs = std::move(outputs);
+  if (last) builder_.finish({});  // It would hold all that was folded on the way.
+  const std::shared_ptr<const void> trials = compiler_.draft(std::move(subgraph), *outline);
+  const Valuation valuation = trace_.valuation();
+  outline->formulas = trace_.take(start_, lowered);
+  const std::shared_ptr<Segment> segment = compiler_.compile(outline, valuation, run_.beside());
+  for (Outline::Piece& piece : outline->pieces) {
+    if (!outline->formulas.varies) piece.draft = nullptr;
+  }
+  run_.advance(segment, *outline);
 }
 
-// Unlike `cut`, this copies nothing.
-Subgraph Segmenter::whole(std::span<const Value> results) {
-  Subgraph subgraph;
-  for (const ValueId id : builder_.graph().inputs) subgraph.inputs.push_back(known_.at(id));
-  subgraph.graph = builder_.finish(results);
-  return subgraph;
+// The derived values that `values` read, and the operands that no piece gives. An absent one is -1.
+Slots Segmenter::add_presets(Outline& outline, std::span<const ValueId> values,
+                             std::span<const Value> operands) {
+  const Graph& graph = builder_.graph();
+  std::vector<ValueId> ids = derived_sources(graph, known_, values);
+  for (const Value& operand : operands) {
+    if (!operand || !operand.producer()) ids.push_back(operand ? operand.id() : -1);
+  }
+  Slots slots;
+  outline.first_slot = static_cast<Slot>(run_.slots().size());
+  for (const ValueId id : ids) {
+    if (known_.contains(id) || !slots.emplace(id, outline.first_slot).second) continue;
+    ++outline.first_slot;
+    Outline::Preset& preset = outline.presets.emplace_back();
+    if (id < 0) continue;
+    preset = {.derived = graph.values[id].derived, .form = graph.form(id)};
+    if (graph.constant(id)) preset.tensor = graph.constant(id).load();
+  }
+  return slots;
 }
 
-Value Segmenter::input(Slot slot) {
+Value Segmenter::input(Slot slot, Sight sight) {
   const Tensor& tensor = *run_.slots()[slot];
+  Extents numbers;
+  for_each_number(tensor, sight, [&](int64_t number, bool varies, DType dtype) {
+    numbers.push_back(trace_.observe(number, varies, dtype));
+  });
   if (!tensor) return {};
-  const Value value = builder_.input(type_of(tensor));
+  const size_t end = kHeaderNumbers + tensor.shape().size();
+  const Form form{tensor.dtype(), numbers.part(kHeaderNumbers, end)};
+  if (sight.known) return builder_.derive(form, {numbers.part(end, numbers.size())});
+  const Value value = builder_.input(form);
   known_.emplace(value.id(), slot);
   return value;
 }
 
 }  // namespace
 
-void lower_rest(const Function& function, size_t input_count, Compiler& compiler, RunSoFar& run) {
+void lower_rest(const Function& function, std::span<const Sight> inputs,
+                std::optional<std::span<const int32_t>> readers, Compiler& compiler,
+                RunSoFar& run) {
   const auto allowance = compiler.allowance();
-  Segmenter(compiler, run).lower(function, input_count);
+  Segmenter(compiler, run).lower(function, inputs, readers);
 }
 
 }  // namespace rabbet

@@ -102,10 +102,14 @@ size_t Partitioner::backend_named(const std::string& name, const BackendOptions&
   return backends.size() - 1;
 }
 
-void Partitioner::place(Subgraph subgraph, Segment& segment, const AddPiece& add) {
-  const Slot first = segment.next_slot();
-  place_pinned(std::move(subgraph), {segment, add});
-  keep_on_devices(segment, first);
+std::shared_ptr<const void> Partitioner::place(Subgraph subgraph, Outline& outline,
+                                               const AddPiece& add,
+                                               const AutoPlacement::Compile& compile) {
+  auto winners = std::make_shared<std::vector<std::shared_ptr<const Segment>>>();
+  const Slot first = outline.next_slot();
+  place_pinned(std::move(subgraph), {outline, add, compile, *winners});
+  keep_on_devices(outline, first);
+  return winners;
 }
 
 std::optional<size_t> Partitioner::pin_of(const Node& node) const {
@@ -136,7 +140,7 @@ void Partitioner::place_pinned(Subgraph subgraph, const Destination& to) {
   const Side on_device = backends[*pinned]->has_own_memory() ? Side::accepted
                          : backends[0]->has_own_memory()     ? Side::rejected
                                                              : Side::either;
-  for (auto& [side, each] : split(subgraph, sides, to.segment, on_device)) {
+  for (auto& [side, each] : split(subgraph, sides, to.outline, on_device)) {
     if (side == Side::accepted) {
       place_on(std::move(each), Fallbacks{*pinned, list_.back()}, "pinned", to);
     } else {
@@ -151,7 +155,7 @@ void Partitioner::place_measured(Subgraph subgraph, const Destination& to) {
     return subgraph.graph.nodes[n].as<HostCall>() ? Side::rejected : Side::accepted;
   });
   if (has(calls, Side::rejected)) {
-    for (auto& [side, each] : split(subgraph, calls, to.segment)) {
+    for (auto& [side, each] : split(subgraph, calls, to.outline)) {
       if (side == Side::accepted) {
         place_measured(std::move(each), to);
       } else {
@@ -160,12 +164,15 @@ void Partitioner::place_measured(Subgraph subgraph, const Destination& to) {
     }
     return;
   }
-  const auto compile = [&](const Subgraph& trial, std::span<const Side> sides, Segment& segment) {
-    const Slot first = segment.next_slot();
-    place_sides(trial, sides, "", {segment, to.add});
-    keep_on_devices(segment, first);
+  const auto try_out = [&](const Subgraph& trial, std::span<const Side> sides,
+                           const std::shared_ptr<Outline>& outline) {
+    const Slot first = outline->next_slot();
+    place_sides(trial, sides, "", {*outline, to.add, to.compile, to.winners});
+    keep_on_devices(*outline, first);
+    return to.compile(outline);
   };
-  const AutoPlacement::Result result = auto_placement_->run(subgraph.graph, backends, compile);
+  const AutoPlacement::Result result = auto_placement_->run(subgraph.graph, backends, try_out);
+  to.winners.push_back(result.winner);
   place_sides(subgraph, result.sides, result.reason, to);
 }
 
@@ -179,7 +186,7 @@ void Partitioner::place_sides(const Subgraph& subgraph, std::span<const Side> wa
     return place_on(subgraph, fallbacks(wanted[0]), reason, to);
   }
   const std::vector<Side> sides = sides_by(subgraph.graph, [&](size_t n) { return wanted[n]; });
-  for (auto& [side, each] : split(subgraph, sides, to.segment, Side::accepted)) {
+  for (auto& [side, each] : split(subgraph, sides, to.outline, Side::accepted)) {
     place_on(std::move(each), fallbacks(side), reason, to);
   }
 }
@@ -188,8 +195,8 @@ void Partitioner::place_on(Subgraph subgraph, std::span<const size_t> fallbacks,
                            const std::string& reason, const Destination& to) {
   const Backend& backend = *backends[fallbacks[0]];
   const auto add = [&](Subgraph accepted) {
-    to.add(std::move(accepted), fallbacks[0], to.segment);
-    to.segment.pieces.back().reason = reason;
+    to.add(std::move(accepted), fallbacks[0], to.outline);
+    to.outline.pieces.back().reason = reason;
   };
   subgraph.graph = backend.prepare(std::move(subgraph.graph));
 
@@ -201,7 +208,7 @@ void Partitioner::place_on(Subgraph subgraph, std::span<const size_t> fallbacks,
   }
   if (!has(sides, Side::rejected)) return add(std::move(subgraph));
   const Side on_device = backend.has_own_memory() ? Side::accepted : Side::either;
-  for (auto& [side, each] : split(subgraph, sides, to.segment, on_device)) {
+  for (auto& [side, each] : split(subgraph, sides, to.outline, on_device)) {
     if (side == Side::accepted) {
       add(std::move(each));
     } else {
@@ -212,17 +219,17 @@ void Partitioner::place_on(Subgraph subgraph, std::span<const size_t> fallbacks,
 }
 
 // Of the slots from `first` on, which only the segment's own pieces touch.
-void Partitioner::keep_on_devices(Segment& segment, Slot first) const {
-  for (const Piece& piece : segment.pieces) {
+void Partitioner::keep_on_devices(Outline& outline, Slot first) const {
+  for (const Outline::Piece& piece : outline.pieces) {
     for (const Slot slot : piece.inputs) {
-      const auto home = segment.resident.find(slot);
-      if (home != segment.resident.end() && home->second != piece.backend) {
-        segment.resident.erase(home);
+      const auto home = outline.resident.find(slot);
+      if (home != outline.resident.end() && home->second != piece.backend) {
+        outline.resident.erase(home);
       }
     }
     for (const Slot slot : piece.outputs) {
       if (slot >= first && backends[piece.backend]->has_own_memory())
-        segment.resident[slot] = piece.backend;
+        outline.resident[slot] = piece.backend;
     }
   }
 }

@@ -14,12 +14,14 @@ constexpr std::string_view kHostCode = "host code";
 
 class Partitioner {
  public:
-  // Appends to a segment the piece that runs a prepared subgraph on one of the backends.
-  using AddPiece = std::function<void(Subgraph, size_t backend, Segment&)>;
+  // Appends to an outline the piece that runs a prepared subgraph on one of the backends.
+  using AddPiece = std::function<void(Subgraph, size_t backend, Outline&)>;
 
   Partitioner(const Options& options, std::span<const OperatorUse> operators);
 
-  void place(Subgraph subgraph, Segment& segment, const AddPiece& add);
+  // While its result lives, compiling the outline makes no kernel or weight that a trial has made.
+  std::shared_ptr<const void> place(Subgraph subgraph, Outline& outline, const AddPiece& add,
+                                    const AutoPlacement::Compile& compile);
 
   // Those of the list, in order; those that only pins name; and last the one that runs host code.
   Backends backends;
@@ -28,8 +30,10 @@ class Partitioner {
 
  private:
   struct Destination {
-    Segment& segment;
+    Outline& outline;
     const AddPiece& add;
+    const AutoPlacement::Compile& compile;
+    std::vector<std::shared_ptr<const Segment>>& winners;
   };
   // Positions among the backends. What the first refuses goes to the second, and so on.
   using Fallbacks = std::vector<size_t>;
@@ -42,7 +46,7 @@ class Partitioner {
                    const Destination& to);
   void place_on(Subgraph subgraph, std::span<const size_t> fallbacks, const std::string& reason,
                 const Destination& to);
-  void keep_on_devices(Segment& segment, Slot first) const;
+  void keep_on_devices(Outline& outline, Slot first) const;
 
   Fallbacks list_;
   std::string first_reason_;

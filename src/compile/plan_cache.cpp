@@ -5,16 +5,20 @@
 namespace rabbet {
 namespace {
 
-// However large a model is, the plans for this many shapes stay. Older ones share the budget.
+// However large a model is, the plans for this many shapes stay. Older ones share a budget, and
+// older outlines another.
 constexpr int64_t kAlwaysKept = 4;
 constexpr int64_t kBudgetBytes = int64_t{6} << 20;
-
+// So many outlines of each function are outside that budget: one that is seldom wanted, as for an
+// expert that gets one token, would otherwise have its weights packed again and again.
+constexpr int kMostSettled = 16;
 // The heap that each takes beside what is counted exactly: its nodes, kernels and names.
 constexpr size_t kSegmentBytes = 2048, kStageBytes = 2048, kValueBytes = 256;
 
 // Roughly what its plans take, weights apart.
 int64_t estimated_bytes(const Segment& segment) {
-  size_t bytes = kSegmentBytes + segment.key.size() * 2 * sizeof(int64_t);
+  size_t bytes = kSegmentBytes;
+  for (const Tensor& preset : segment.presets) bytes += preset.bytes();
   for (const Piece& piece : segment.pieces) {
     bytes += kValueBytes * piece.plan->places.size();
     for (const Step& step : piece.plan->steps) {
@@ -37,42 +41,94 @@ std::vector<const Weight*> weights_of(const Segment& segment) {
 
 }  // namespace
 
-std::shared_ptr<const Segment> PlanCache::find(const SegmentKey& key) {
+PlanCache::Found PlanCache::find(const SegmentKey& key, const Lineage& lineage,
+                                 Valuation& valuation) {
   const std::lock_guard lock(mutex_);
-  const auto found = entries_.find(key);
-  return found == entries_.end() ? nullptr : found->second.segment;
+  if (const auto found = by_key_.find(key); found != by_key_.end())
+    return {found->second->segment, true};
+  for (auto [at, end] = outlines_.equal_range(lineage.parent); at != end; ++at) {
+    const std::shared_ptr<const Segment>& segment = at->second.segment;
+    const Formulas& formulas = segment->outline->formulas;
+    if (!formulas.evaluate(std::span(key).subspan(1), valuation)) continue;
+    if (!formulas.varies) add_key(key, segment, 0);
+    return {segment, !formulas.varies};
+  }
+  return {};
 }
 
-void PlanCache::insert(const std::shared_ptr<Segment>& segment) {
+void PlanCache::insert_lowered(const SegmentKey& key, const Lineage& lineage,
+                               const std::shared_ptr<Segment>& segment, Outline& outline) {
   const std::vector<const Weight*> weights = weights_of(*segment);
-  Cached entry{segment, estimated_bytes(*segment)};
+  const bool varies = outline.formulas.varies;
+  // A draft takes about as much as a plan.
+  const size_t code_bytes = outline.formulas.code.size() * (sizeof(Formula) + sizeof(Guard));
+  Lowered entry{segment, lineage.function,
+                estimated_bytes(*segment) * (varies ? 2 : 1) + static_cast<int64_t>(code_bytes)};
   entry.weights.reserve(weights.size());
+
   const std::lock_guard lock(mutex_);
-  segment->id = next_id_++;
+  segment->id = outline.id = next_id_++;
   touch(*segment);
   // All that may fail comes before anything is counted.
   for (const Weight* weight : weights)
     entry.weights.push_back(&*holders_.try_emplace(weight).first);
-  if (const auto [at, fresh] = entries_.emplace(segment->key, std::move(entry)); fresh) {
-    for (auto* held : at->second.weights) ++held->second;
-    plan_bytes_ += at->second.bytes;
-  }
-  if (segment->end != Segment::End::results) return;
+  int& settled = settled_[lineage.function];
+  entry.is_settled = (varies || lineage.is_stretch) && settled < kMostSettled;
+  const Lowered& added = outlines_.emplace(lineage.parent, std::move(entry))->second;
+  for (auto* held : added.weights) ++held->second;
+  settled += added.is_settled ? 1 : 0;
+  lowered_bytes_ += added.bytes;
+  add_key(key, segment, 0);
+  if (outline.end != Outline::End::results) return;
   ++now_;
-  trim();
+  trim_keyed();
+  trim_lowered();
 }
 
-void PlanCache::trim() {
+void PlanCache::insert(const SegmentKey& key, const std::shared_ptr<Segment>& segment) {
+  const int64_t bytes = estimated_bytes(*segment);
+  const std::lock_guard lock(mutex_);
+  segment->id = next_id_++;
+  touch(*segment);
+  add_key(key, segment, bytes);
+  if (segment->outline->end != Outline::End::results) return;
+  ++now_;
+  trim_keyed();
+}
+
+void PlanCache::add_key(const SegmentKey& key, std::shared_ptr<const Segment> segment,
+                        int64_t bytes) {
+  bytes += static_cast<int64_t>(kValueBytes + 2 * key.size() * sizeof(int64_t));
+  std::list<Keyed> one{{key, std::move(segment), bytes, now_}};
+  if (!by_key_.emplace(key, one.begin()).second) return;
+  queue_.splice(queue_.end(), one);
+  keyed_bytes_ += bytes;
+}
+
+// One that has been used since it joined the queue joins it again.
+void PlanCache::trim_keyed() {
+  while (keyed_bytes_ > kBudgetBytes && queue_.front().queued + kAlwaysKept < now_) {
+    Keyed& first = queue_.front();
+    if (first.segment->last_used > first.queued) {
+      first.queued = now_;
+      queue_.splice(queue_.end(), queue_, queue_.begin());
+    } else {
+      erase(queue_.begin());
+    }
+  }
+}
+
+void PlanCache::trim_lowered() {
   struct Old {
     int64_t last_used, bytes;
-    decltype(entries_)::iterator entry;
+    Outlines::iterator entry;
   };
   std::vector<Old> old;
   int64_t total = 0;
-  for (auto at = entries_.begin(); at != entries_.end(); ++at) {
-    Old each{at->second.segment->last_used, at->second.bytes, at};
-    if (each.last_used + kAlwaysKept >= now_) continue;
-    // Such as position embeddings that were cut to one length.
+  for (auto at = outlines_.begin(); at != outlines_.end(); ++at) {
+    Old each{at->second.segment->outline->last_used, at->second.bytes, at};
+    if (at->second.is_settled || each.last_used + kAlwaysKept >= now_) continue;
+    // Such as a table that was folded for one pinned length.
     for (const auto* held : at->second.weights) {
       if (held->second == 1) each.bytes += held->first->bytes;
     }
@@ -88,22 +144,44 @@ void PlanCache::trim() {
   }
 }
 
+// An outline is never older than its segments, so it goes after those.
 bool PlanCache::drop_oldest(int64_t time) {
   const std::lock_guard lock(mutex_);
-  const auto last_used = [](const auto& entry) { return entry.second.segment->last_used.load(); };
-  const auto oldest = std::ranges::min_element(entries_, {}, last_used);
-  if (oldest == entries_.end() || last_used(*oldest) >= time) return false;
-  erase(oldest);
+  const auto keyed_use = [](const Keyed& entry) { return entry.segment->last_used.load(); };
+  const auto lowered_use = [](const Outlines::value_type& entry) {
+    return entry.second.segment->outline->last_used.load();
+  };
+  const auto keyed = std::ranges::min_element(queue_, {}, keyed_use);
+  const auto lowered = std::ranges::min_element(outlines_, {}, lowered_use);
+  if (lowered != outlines_.end()) time = std::min(time, lowered_use(*lowered) + 1);
+  if (keyed != queue_.end() && keyed_use(*keyed) < time) {
+    erase(keyed);
+  } else if (lowered != outlines_.end() && lowered_use(*lowered) < time) {
+    erase(lowered);
+  } else {
+    return false;
+  }
   return true;
 }
 
-void PlanCache::erase(std::map<SegmentKey, Cached>::iterator entry) {
-  for (auto* held : entry->second.weights) {
+void PlanCache::erase(std::list<Keyed>::iterator entry) {
+  keyed_bytes_ -= entry->bytes;
+  by_key_.erase(entry->key);
+  queue_.erase(entry);
+}
+
+void PlanCache::erase(Outlines::iterator entry) {
+  const Lowered& lowered = entry->second;
+  for (auto* held : lowered.weights) {
     const Weight* weight = held->first;
     if (--held->second == 0) holders_.erase(weight);
   }
-  plan_bytes_ -= entry->second.bytes;
-  entries_.erase(entry);
+  for (auto at = queue_.begin(); at != queue_.end();) {
+    if (const auto each = at++; each->segment->outline == lowered.segment->outline) erase(each);
+  }
+  if (lowered.is_settled) --settled_[lowered.function];
+  lowered_bytes_ -= lowered.bytes;
+  outlines_.erase(entry);
 }
 
 }  // namespace rabbet

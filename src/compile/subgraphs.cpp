@@ -80,6 +80,17 @@ Subgraph cut(const Graph& graph, const Slots& known, std::span<const ValueId> va
   return subgraph;
 }
 
+std::vector<ValueId> derived_sources(const Graph& graph, const Slots& known,
+                                     std::span<const ValueId> values) {
+  std::vector<ValueId> sources;
+  walk_back(graph, values, [&](ValueId id) {
+    if (known.contains(id)) return false;
+    if (graph.values[id].derived && !graph.producer(id)) sources.push_back(id);
+    return true;
+  });
+  return sources;
+}
+
 std::vector<ValueId> worth_keeping(const Graph& graph, const Slots& known,
                                    std::span<const ValueId> asked, std::span<const ValueId> live) {
   std::set<ValueId> kept;
@@ -123,7 +134,7 @@ std::vector<bool> varying_nodes(const Graph& graph) {
 }
 
 std::vector<std::pair<Side, Subgraph>> split(const Subgraph& whole, std::span<const Side> sides,
-                                             Segment& segment, Side on_device) {
+                                             Outline& outline, Side on_device) {
   const Graph& graph = whole.graph;
   std::array order{Side::accepted, Side::rejected};
   std::vector<int> levels = levels_from(graph, sides, order[0]);
@@ -151,7 +162,7 @@ std::vector<std::pair<Side, Subgraph>> split(const Subgraph& whole, std::span<co
       if (!graph.producer(id) || levels[id] == kAnywhere || levels[id] >= level) continue;
       const bool stays = (level - levels[id]) % 2 == 0 && order[level % 2] == on_device;
       Slots& homes = stays ? resident : shared;
-      if (!homes.contains(id)) homes.emplace(id, place(id, segment.add_slot(graph.type(id))));
+      if (!homes.contains(id)) homes.emplace(id, place(id, outline.add_slot(graph.form(id))));
     }
   }
 

@@ -1,7 +1,7 @@
 // Cuts graphs into subgraphs that hand values to each other through slots.
 #pragma once
 
-#include "compile/segment.h"
+#include "compile/outline.h"
 
 namespace rabbet {
 
@@ -14,6 +14,10 @@ struct Subgraph {
 // caller.
 Subgraph cut(const Graph& graph, const Slots& known, std::span<const ValueId> values);
 
+// The derived values that computing `values` reads, and that are not `known`.
+std::vector<ValueId> derived_sources(const Graph& graph, const Slots& known,
+                                     std::span<const ValueId> values);
+
 // What to keep of the work that `asked` takes, so that `live` needs none of it done again.
 std::vector<ValueId> worth_keeping(const Graph& graph, const Slots& known,
                                    std::span<const ValueId> asked, std::span<const ValueId> live);
@@ -24,9 +28,9 @@ enum class Side : uint8_t { accepted, rejected, either };
 std::vector<bool> varying_nodes(const Graph& graph);
 
 // The fewest consecutive subgraphs whose nodes are all on one side. Values that cross between them
-// get new slots of `segment`. On the side `on_device`, a value has a slot of its own for that
+// get new slots of `outline`. On the side `on_device`, a value has a slot of its own for that
 // side's readers, so that it need not come back from the host.
 std::vector<std::pair<Side, Subgraph>> split(const Subgraph& whole, std::span<const Side> sides,
-                                             Segment& segment, Side on_device = Side::either);
+                                             Outline& outline, Side on_device = Side::either);
 
 }  // namespace rabbet

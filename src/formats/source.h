@@ -48,7 +48,10 @@ class Source {
 
   std::string format;  // Such as "onnx", "tflite" or "gguf".
   std::vector<TensorInfo> inputs, outputs;
-  std::vector<TensorInfo> defaults;   // Inputs that the file has a value for.
+  std::vector<TensorInfo> defaults;  // Inputs that the file has a value for.
+  Stretches stretches;               // Of `lower` with no watcher; may be empty.
+  // Its callers bring only a few shapes, so each is worth a lowering of its own.
+  bool has_few_shapes = false;
   std::vector<Constant> state;        // What a fresh context starts from.
   std::vector<Signature> signatures;  // This entry's first; the others have only their keys.
   std::vector<OperatorUse> operators;

@@ -95,7 +95,7 @@ Value rounded_to_int8(Value x) {
 
 Value as_matrix(Value x) { return reshape(x, {count(x.shape(), 0, x.rank() - 1), x.dim(-1)}); }
 
-Value with_rows_of(Value matrix, Shape rows) {
+Value with_rows_of(Value matrix, Extents rows) {
   rows.push_back(matrix.dim(1));
   return reshape(matrix, std::move(rows));
 }

@@ -5,7 +5,9 @@
 #include "base/allowance.h"
 #include "base/error.h"
 #include "base/watch.h"
+#include "ir/elements.h"
 #include "ir/evaluate.h"
+#include "ir/value_ops.h"
 
 namespace rabbet {
 namespace {
@@ -15,7 +17,7 @@ constexpr int64_t kMostDequantized = 1;
 
 // `second` of `first`, as one view.
 View compose(const View& first, View second) {
-  Dims starts = first.starts;
+  Extents starts = first.starts;
   for (size_t axis = 0; axis < first.axes.size(); ++axis) {
     if (first.axes[axis] >= 0) starts[first.axes[axis]] += second.starts[axis] * first.steps[axis];
   }
@@ -29,32 +31,45 @@ View compose(const View& first, View second) {
   return second;
 }
 
-bool is_empty(const Type& type) {
+// Its guards also keep extents from being negative.
+bool is_empty(const Form& form) {
   bool empty = false;
-  for (const int64_t extent : type.shape) empty |= extent == 0;
+  for (const Extent extent : form.shape) empty |= extent < 1;
   return empty;
 }
 
-Constant zeros(const Type& type) {
-  return Constant::decoded(type, [type] {
-    Tensor tensor(type.dtype, type.shape);
-    std::fill_n(static_cast<std::byte*>(tensor.data()), tensor.bytes(), std::byte{0});
-    return tensor;
-  });
+bool always_equal(const Form& a, const Form& b) {
+  const auto same = [](Extent x, Extent y) { return always_equal(x, y); };
+  return &a == &b || (a.dtype == b.dtype && std::ranges::equal(a.shape, b.shape, same));
 }
 
-bool changes_nothing(const Op& op, std::span<const Value> operands, const Type& result) {
-  if (operands.size() != 1 || operands[0].type() != result) return false;
+bool changes_nothing(const Op& op, std::span<const Value> operands, const Form& result) {
+  const bool moves = std::holds_alternative<View>(op) || std::holds_alternative<Reshape>(op) ||
+                     std::holds_alternative<Concat>(op) || std::holds_alternative<Pad>(op);
+  if (!moves || operands.size() != 1) return false;
   if (const auto* view = std::get_if<View>(&op)) {
-    return view->permutes(result.shape) && std::is_sorted(view->axes.begin(), view->axes.end());
+    return std::ranges::is_sorted(view->axes) && view->permutes(operands[0].shape());
   }
-  return std::holds_alternative<Reshape>(op) || std::holds_alternative<Concat>(op) ||
-         std::holds_alternative<Pad>(op);
+  return operands[0].form() == result;
+}
+
+// Puts its extents in their simplest form; true if any still varies.
+bool settle(Op& op) {
+  bool varies = false;
+  for_each_extent(op, [&](Extent& extent) { varies |= (extent = extent.settled()).varies(); });
+  return varies;
+}
+
+bool is_dequantized_constant(Value value) {
+  const Node* producer = value.producer();
+  const auto is_constant = [&](ValueId id) { return bool(value.builder().graph().constant(id)); };
+  return producer != nullptr && producer->as<Dequantize>() &&
+         std::ranges::all_of(producer->inputs, is_constant);
 }
 
 // A value that is known although not all operands are: sums over nothing, and pads around nothing.
 bool reads_nothing(const Op& op, std::span<const Value> operands) {
-  return !operands.empty() && is_empty(operands[0].type()) &&
+  return !operands.empty() && is_empty(operands[0].form()) &&
          (std::holds_alternative<MatMul>(op) || std::holds_alternative<Conv>(op) ||
           std::holds_alternative<ConvTranspose>(op));
 }
@@ -63,48 +78,74 @@ bool reads_nothing(const Op& op, std::span<const Value> operands) {
 
 void Value::fail_as_absent() { fail("a required operand is missing"); }
 
-Value Builder::define(SharedType type, int32_t producer, Constant constant) {
-  graph_.values.push_back({std::move(type), producer, std::move(constant)});
+bool Value::is_known() const { return constant() || builder().graph().values[id_].derived; }
+
+Value Builder::define(ValueInfo value) {
+  graph_.values.push_back(std::move(value));
   return {*this, static_cast<ValueId>(graph_.values.size() - 1)};
 }
 
-Value Builder::input(Type type) {
-  check_tensor(type.dtype, type.shape);
-  const Value value = define(share(std::move(type)));
+Value Builder::input(Form form) {
+  ValueInfo info = value_of_form(std::move(form));
+  check_tensor(info.type->dtype, info.type->shape);
+
+  const Value value = define(std::move(info));
   graph_.inputs.push_back(value.id());
   return value;
 }
 
 Value Builder::constant(Constant constant) {
   ValueId& id = constants_[constant.key()];
-  if (id == KeyTable::kNone || graph_.type(id) != constant.type()) {
-    SharedType type = constant.shared_type();
+  if (id == KeyTable::kNone || *graph_.values[id].type != constant.type()) {
+    const SharedType type = constant.shared_type();
     check_tensor(type->dtype, type->shape);
-    id = define(std::move(type), -1, std::move(constant)).id();
+    id = define({type, -1, std::move(constant), std::make_shared<const Form>(*type)}).id();
+  }
+  return {*this, id};
+}
+
+Value Builder::derive(Form form, Derived derived, uint64_t kind) {
+  ValueInfo info = value_of_form(std::move(form));
+  check_tensor(info.type->dtype, info.type->shape);
+  if (!info.varies && !derived.numbers.varies())
+    return constant(Constant::of(derived.made(*info.type, derived.numbers.present())));
+  const uint64_t key =
+      mix(mix(mix(mix(0, kind), static_cast<uint64_t>(info.form->dtype)), info.form->shape),
+          derived.numbers);
+  ValueId& id = constants_[key];
+  if (id == KeyTable::kNone) {
+    info.derived = std::make_shared<const Derived>(std::move(derived));
+    id = define(std::move(info)).id();
   }
   return {*this, id};
 }
 
 ValueList Builder::add(Op op, std::span<const Value> operands) {
-  SmallVector<const Type*> given;
-  for (const Value v : operands) given.push_back(&v.type());
-  Types types;
-  for (Type& type : infer(op, given)) {
-    check_tensor(type.dtype, type.shape);
-    const bool same = !given.empty() && type == *given[0];
-    types.push_back(same ? graph_.values[operands[0].id()].type : share(std::move(type)));
+  SmallVector<const Form*> given;
+  for (const Value v : operands) given.push_back(&v.form());
+  Results results;
+  for (Form& form : infer(op, given)) {
+    if (!given.empty() && always_equal(form, *given[0])) {
+      const ValueInfo& like = graph_.values[operands[0].id()];
+      results.push_back({.type = like.type, .form = like.form, .varies = like.varies});
+    } else {
+      results.push_back(value_of_form(std::move(form)));
+      check_tensor(results.back().type->dtype, results.back().type->shape);
+    }
   }
-  return add_typed(std::move(op), operands, std::move(types));
+  return add_typed(std::move(op), operands, std::move(results));
 }
 
 ValueList Builder::copy(const Graph& from, const Node& node, std::span<const Value> operands) {
   for (size_t i = 0; i < operands.size(); ++i) {
-    const Type &now = operands[i].type(), &before = from.type(node.inputs[i]);
-    if (&now != &before && now != before) return add(node.op, operands);
+    if (!always_equal(operands[i].form(), from.form(node.inputs[i]))) return add(node.op, operands);
   }
-  Types types;
-  for (const ValueId id : node.outputs) types.push_back(from.values[id].type);
-  return add_typed(Op(node.op), operands, std::move(types));
+  Results results;
+  for (const ValueId id : node.outputs) {
+    const ValueInfo& like = from.values[id];
+    results.push_back({.type = like.type, .form = like.form, .varies = like.varies});
+  }
+  return add_typed(Op(node.op), operands, std::move(results));
 }
 
 void Builder::reserve_like(const Graph& graph) {
@@ -113,20 +154,20 @@ void Builder::reserve_like(const Graph& graph) {
   constants_.reserve(graph.nodes.size());
 }
 
-ValueList Builder::add_typed(Op&& op, std::span<const Value> operands, Types&& types) {
+ValueList Builder::add_typed(Op&& op, std::span<const Value> operands, Results&& results) {
   check_watch();
-  const bool empty =
-      std::all_of(types.begin(), types.end(), [](const SharedType& t) { return is_empty(*t); });
-  if (empty || reads_nothing(op, operands)) {
-    ValueList results;
-    for (const SharedType& type : types) results.push_back(constant(zeros(*type)));
-    return results;
+  const auto has_nothing = [](const ValueInfo& result) { return is_empty(*result.form); };
+  if (std::ranges::all_of(results, has_nothing) || reads_nothing(op, operands)) {
+    ValueList all;
+    for (const ValueInfo& result : results) all.push_back(zeros(*result.form));
+    return all;
   }
-  if (changes_nothing(op, operands, *types[0])) return {operands[0]};
+  if (changes_nothing(op, operands, *results[0].form)) return {operands[0]};
+
   if (std::holds_alternative<Concat>(op)) {
     ValueList parts;
     std::copy_if(operands.begin(), operands.end(), std::back_inserter(parts),
-                 [](Value v) { return !is_empty(v.type()); });
+                 [](Value v) { return !is_empty(v.form()); });
     if (parts.size() < operands.size()) return add(std::move(op), parts);
   }
   if (const Node* producer = operands.size() == 1 ? operands[0].producer() : nullptr) {
@@ -138,17 +179,44 @@ ValueList Builder::add_typed(Op&& op, std::span<const Value> operands, Types&& t
     }
   }
 
-  // An empty input has no data to wait for.
-  const auto known = [](Value v) { return v.constant() || is_empty(v.type()); };
-  if (!std::holds_alternative<HostCall>(op) &&
-      std::all_of(operands.begin(), operands.end(), known) &&
-      !(std::holds_alternative<Dequantize>(op) && types[0]->size() > kMostDequantized)) {
-    return fold(op, operands, types);
+  if (std::holds_alternative<HostCall>(op) ||
+      (std::holds_alternative<Dequantize>(op) && results[0].form->size() > kMostDequantized))
+    return add_node(std::move(op), operands, std::move(results));
+
+  const auto varies = [](const ValueInfo& result) { return result.form->shape.varies(); };
+  const bool fixed = !settle(op) && std::ranges::none_of(results, varies);
+  // An empty operand has no data to wait for, and no kernel expects one in place of all others.
+  const auto is_blank = [](Value v) { return is_empty(v.form()); };
+  const auto is_given = [&](Value v) { return v.constant() || is_blank(v); };
+  if (std::ranges::all_of(operands, is_given) && (fixed || std::ranges::any_of(operands, is_blank)))
+    return fold(op, operands, results);
+  if (fixed && results.size() == 1 && std::ranges::all_of(operands, &Value::is_known)) {
+    if (std::optional<Extents> found = fold_elements(op, operands, *results[0].type))
+      return {derive(*results[0].form, {*std::move(found)})};
   }
-  return add_node(std::move(op), operands, std::move(types));
+  return add_node(std::move(op), operands, std::move(results));
 }
 
-ValueList Builder::fold(const Op& op, std::span<const Value> operands, const Types& types) {
+Value Builder::zeros(const Form& form) {
+  const auto make = [](const Type& type, std::span<const int64_t> /*numbers*/ = {}) {
+    Tensor tensor(type.dtype, type.shape);
+    std::fill_n(static_cast<std::byte*>(tensor.data()), tensor.bytes(), std::byte{0});
+    return tensor;
+  };
+  if (form.shape.varies()) {
+    if (is_empty(form) && oracle_ != nullptr) return derive(form, {{}, make});
+    if (!is_empty(form)) return full(*this, form.dtype, form.shape, 0);
+  }
+  const Type type{form.dtype, form.shape};
+  return constant(Constant::decoded(type, [=] { return make(type); }));
+}
+
+ValueList Builder::fold(Op& op, std::span<const Value> operands, const Results& typed) {
+  for_each_extent(op, [](Extent& extent) { extent = static_cast<int64_t>(extent); });
+  SmallVector<SharedType, 2> types;
+  for (const ValueInfo& result : typed)
+    types.push_back(result.varies ? share({result.form->dtype, result.form->shape}) : result.type);
+
   // Exporters repeat the same arithmetic on shapes in every layer.
   uint64_t key = hash(op);
   for (const Value v : operands) key = mix(key, v.id());
@@ -157,7 +225,8 @@ ValueList Builder::fold(const Op& op, std::span<const Value> operands, const Typ
   }
   SmallVector<Constant> constants;
   for (const Value v : operands) {
-    constants.push_back(v.constant() ? v.constant() : Constant::of(Tensor(v.dtype(), v.shape())));
+    constants.push_back(v.constant() ? v.constant()
+                                     : Constant::of(Tensor(v.dtype(), v.shape().present())));
   }
   // A view costs nothing until it repeats elements, and a fold that is known costs nothing again.
   const bool in_place = (std::holds_alternative<View>(op) || std::holds_alternative<Reshape>(op)) &&
@@ -172,7 +241,7 @@ ValueList Builder::fold(const Op& op, std::span<const Value> operands, const Typ
   return results;
 }
 
-ValueList Builder::add_node(Op&& op, std::span<const Value> operands, Types&& types) {
+ValueList Builder::add_node(Op&& op, std::span<const Value> operands, Results&& typed) {
   ValueIds inputs;
   uint64_t key = hash(op);
   for (const Value v : operands) {
@@ -193,24 +262,33 @@ ValueList Builder::add_node(Op&& op, std::span<const Value> operands, Types&& ty
   node.op = std::move(op);
   node.inputs = std::move(inputs);
   node.names = names;
-  for (SharedType& type : types) {
-    results.push_back(define(std::move(type), position));
+  for (ValueInfo& result : typed) {
+    result.producer = position;
+    results.push_back(define(std::move(result)));
     node.outputs.push_back(results.back().id());
   }
   return results;
 }
 
+Extents Builder::elements(Value value) {
+  const std::shared_ptr<const Derived> derived = graph_.values[value.id()].derived;
+  if (derived && !derived->make) return derived->numbers;
+  if (value.is_known() || is_empty(value.form()) || is_dequantized_constant(value))
+    return elements_of(need(value));
+  if (oracle_ == nullptr) refuse("a shape depends on data, which is not known here");
+  Extents answer = oracle_->elements_of(value);
+  graph_.values[value.id()].derived = std::make_shared<const Derived>(Derived{answer});
+  return answer;
+}
+
 Tensor Builder::need(Value value) {
   if (value.constant()) return value.constant().load();
-  if (value.size() == 0) return {value.dtype(), value.shape()};
-  const Node* producer = value.producer();
-  if (producer != nullptr && producer->as<Dequantize>() &&
-      std::all_of(producer->inputs.begin(), producer->inputs.end(),
-                  [&](ValueId id) { return bool(graph_.constant(id)); })) {
+  if (is_empty(value.form())) return {value.dtype(), value.shape()};
+  if (is_dequantized_constant(value))
     return evaluate(extract(graph_, {}, std::array{value.id()}), {})[0];
-  }
-  if (oracle_ == nullptr) refuse("a shape depends on data, which is not known here");
-  return oracle_->value_of(value);
+  if (!value.is_known()) elements(value);
+  const Derived& derived = *graph_.values[value.id()].derived;
+  return derived.made(value.type(), Dims(derived.numbers));
 }
 
 std::vector<Value> Builder::call(const HostFunction& function, std::span<const Value> operands) {

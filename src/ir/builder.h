@@ -22,13 +22,17 @@ class Value {
     return *builder_;
   }
   ValueId id() const { return id_; }
-  inline const Type& type() const;
-  DType dtype() const { return type().dtype; }
-  const Shape& shape() const { return type().shape; }
+  inline const Form& form() const;
+  inline const Type& type() const;  // Pins its extents.
+  DType dtype() const { return form().dtype; }
+  const Extents& shape() const { return form().shape; }
   int64_t rank() const { return static_cast<int64_t>(shape().size()); }
-  int64_t size() const { return type().size(); }
+  Extent size() const { return form().size(); }
   // A negative axis counts from the end.
-  int64_t dim(int64_t axis) const { return shape()[normal_axis(axis, rank())]; }
+  Extent dim(int64_t axis) const { return shape()[normal_axis(axis, rank())]; }
+
+  // True if no run is needed for its elements: it is a constant, or derived.
+  bool is_known() const;
   inline const Constant& constant() const;  // Empty unless it is one.
   inline const Node* producer() const;      // Valid until the next node is added.
 
@@ -45,21 +49,25 @@ using ValueList = SmallVector<Value>;
 class Oracle {
  public:
   virtual ~Oracle() = default;
-  virtual Tensor value_of(Value value) = 0;
+  // As Formula holds them.
+  virtual Extents elements_of(Value value) = 0;
   virtual std::vector<Value> call(Builder& builder, const HostFunction& function,
                                   std::span<const Value> operands) = 0;
 };
 
 // The one way to make a graph. It checks types, folds constants, merges duplicates, joins chains of
-// views and of reshapes, and turns every empty result into a constant.
+// views and of reshapes, and makes every empty result known. Nothing whose shape varies is folded.
 class Builder {
  public:
   explicit Builder(Oracle* oracle = nullptr) : oracle_(oracle) {}
   Builder(const Builder&) = delete;
   Builder& operator=(const Builder&) = delete;
 
-  Value input(Type type);
+  Value input(Form form);
   Value constant(Constant constant);
+  // It is a constant if nothing about it varies. Values with equal `kind`, form and numbers are
+  // taken to be equal.
+  Value derive(Form form, Derived derived, uint64_t kind = 0);
   ValueList add(Op op, std::span<const Value> operands);
   // Adds a node of another graph. If its operands have the types that they had, so have its
   // results.
@@ -67,8 +75,10 @@ class Builder {
   // Makes room for about as much as is in `graph`.
   void reserve_like(const Graph& graph);
 
-  // The elements of a value that decides a shape or a branch. Unless it is a constant this ends a
-  // segment, and the elements become part of the key of every later plan.
+  // The elements of a value that decides a shape or a branch. Unless it is known this ends a
+  // segment. A few elements may vary like extents, and more are pinned.
+  Extents elements(Value value);
+  // The same, pinned.
   Tensor need(Value value);
   // Runs host code whose results' shapes depend on the data. This ends a segment, and only those
   // shapes become part of the key. `function` is kept for later runs: it must hold no Value.
@@ -85,18 +95,20 @@ class Builder {
   std::function<std::vector<Value>()> live;
 
  private:
-  using Types = SmallVector<SharedType, 2>;
+  using Results = SmallVector<ValueInfo, 1>;  // Only their forms and types are set.
 
-  Value define(SharedType type, int32_t producer = -1, Constant constant = {});
-  ValueList add_typed(Op&& op, std::span<const Value> operands, Types&& types);
-  ValueList fold(const Op& op, std::span<const Value> operands, const Types& types);
-  ValueList add_node(Op&& op, std::span<const Value> operands, Types&& types);
+  Value define(ValueInfo value);
+  ValueList add_typed(Op&& op, std::span<const Value> operands, Results&& results);
+  Value zeros(const Form& form);
+  ValueList fold(Op& op, std::span<const Value> operands, const Results& results);
+  ValueList add_node(Op&& op, std::span<const Value> operands, Results&& results);
 
   Oracle* oracle_;
   Graph graph_;
   KeyTable constants_, nodes_;
 };
 
+const Form& Value::form() const { return builder().graph().form(id_); }
 const Type& Value::type() const { return builder().graph().type(id_); }
 const Constant& Value::constant() const { return builder().graph().constant(id_); }
 const Node* Value::producer() const { return builder().graph().producer(id_); }

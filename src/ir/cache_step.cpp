@@ -5,9 +5,10 @@
 namespace rabbet {
 
 Value replace_rows(Value cache, Value update, Value lines, Value places) {
-  const int64_t axis = places.rank() - 1, capacity = cache.dim(axis);
-  const int64_t all = count(cache.shape(), 0, axis + 1), rows = count(update.shape(), 0, axis + 1);
-  const int64_t width = count(cache.shape(), axis + 1, cache.rank());
+  const int64_t axis = places.rank() - 1;
+  const Extent capacity = cache.dim(axis);
+  const Extent all = count(cache.shape(), 0, axis + 1), rows = count(update.shape(), 0, axis + 1);
+  const Extent width = count(cache.shape(), axis + 1, cache.rank());
   // A place beyond its line must not land in the next, so it is sent beyond them all.
   const Value at = where((places >= 0) & (places < capacity), lines * capacity + places, all);
   const Value written =
@@ -18,7 +19,7 @@ Value replace_rows(Value cache, Value update, Value lines, Value places) {
 
 Value append_rows(Value cache, Value rows, Value slots, Value starts) {
   Builder& builder = cache.builder();
-  const int64_t caches = cache.dim(0), groups = cache.dim(1);
+  const Extent caches = cache.dim(0), groups = cache.dim(1);
   const Value slot = along(where((slots >= 0) & (slots < caches), slots, caches), 0, 3);
   return replace_rows(cache, cast(rows, cache.dtype()),
                       slot * groups + positions(builder, groups, 1, 3),

@@ -50,7 +50,7 @@ std::vector<Tensor> compute(const Op& op, std::span<const Constant> operands) {
 // Turns the operand's first element and strides into those of a View or Reshape, if there are any.
 bool follow(const Op& op, const Type& operand, const std::byte*& data, Dims& strides) {
   if (const auto* view = std::get_if<View>(&op)) {
-    data += view->offset(strides) * static_cast<int64_t>(size_of(operand.dtype));
+    data += int64_t{view->offset(strides)} * static_cast<int64_t>(size_of(operand.dtype));
     strides = view->strides(strides);
     return true;
   }

@@ -46,8 +46,8 @@ Value lower(const Norm& op, std::span<const Value> in) {
 
 Value lower(const Attention& op, std::span<const Value> in) {
   Builder& builder = in[0].builder();
-  const int64_t batch = in[0].dim(0), heads = in[0].dim(1), queries = in[0].dim(2);
-  const int64_t groups = in[1].dim(1), keys = in[1].dim(2);
+  const Extent batch = in[0].dim(0), heads = in[0].dim(1), queries = in[0].dim(2);
+  const Extent groups = in[1].dim(1), keys = in[1].dim(2);
   // The heads of a group become more rows of its queries.
   const auto grouped = [&](Value x) {
     return reshape(x, {batch, groups, heads / groups * queries, x.dim(3)});
@@ -59,7 +59,7 @@ Value lower(const Attention& op, std::span<const Value> in) {
   if (op.has_choice) scores = where(in[4], scores, 0);
   if (op.has_mask) scores = scores + widen(in[3]);
   const Value key = positions(builder, keys, 3, 4, DType::i32);
-  Value length = literal(key, static_cast<double>(keys));
+  Value length = integer_scalar(builder, keys, DType::i32);
   if (op.has_lengths) {
     length = minimum(along(in.back(), 0, 4), length);
     scores = where(key < length, scores, -kInfinity);
@@ -67,7 +67,7 @@ Value lower(const Attention& op, std::span<const Value> in) {
   }
   if (op.causal) {
     const Value query = positions(builder, queries, 2, 4, DType::i32);
-    const Value seen = key <= query + length - static_cast<double>(queries);
+    const Value seen = key <= query + length - queries;
     scores = scores + where(seen, literal(scores, 0), -kInfinity);
   }
   Value weights = softmax(scores, 3);
@@ -81,17 +81,16 @@ Value lower(const CacheAttention& op, std::span<const Value> in) {
     return cast(op.has_slots ? gather(x, in.back(), 0) : x, q.dtype());
   };
   const Value k = own(in[1]), v = own(in[2]);
-  const Value length = minimum(along(in[3], 0, 4), static_cast<double>(k.dim(2)));
+  const Value length = minimum(along(in[3], 0, 4), k.dim(2));
   const Value query = positions(q.builder(), q.dim(2), 2, 4, DType::i32);
-  const Value last = op.causal ? query + length - static_cast<double>(q.dim(2)) : length - 1;
+  const Value last = op.causal ? query + length - q.dim(2) : length - 1;
   if (!op.has_mask && op.window == 0) {
     const Attention plain{.scale = op.scale, .has_lengths = true, .causal = op.causal};
     return cast(where(last < 0, 0, emit(plain, {q, k, v, in[3]})), in[0].dtype());
   }
   const Value key = positions(q.builder(), k.dim(2), 3, 4, DType::i32);
   Value seen = key <= last;
-  if (op.window > 0)
-    seen = seen & (key > last - static_cast<double>(std::min(op.window, k.dim(2))));
+  if (op.window > 0) seen = seen & (key > last - std::min<Extent>(op.window, k.dim(2)));
   const Value mask = where(seen, op.has_mask ? widen(in[4]) : literal(q, 0), -kInfinity);
   const Attention masked{.scale = op.scale, .has_mask = true, .has_lengths = true};
   const Value blind = equal(reduce(max, mask, {3}), -kInfinity);

@@ -10,10 +10,10 @@
 namespace rabbet {
 namespace {
 
-Graph decomposed(const Op& op, std::span<const Type> operands) {
+Graph decomposed(const Op& op, std::span<const Form> operands) {
   Builder builder;
   std::vector<Value> inputs;
-  for (const Type& operand : operands) inputs.push_back(builder.input(operand));
+  for (const Form& operand : operands) inputs.push_back(builder.input(operand));
   return builder.finish(decompose(op, inputs));
 }
 
@@ -36,7 +36,7 @@ std::vector<Tensor> call(const HostCall& op, std::span<const Tensor> operands, H
   if (results.size() != op.results.size())
     fail("expected {} results, found {}", op.results.size(), results.size());
   for (size_t i = 0; i < results.size(); ++i) {
-    if (type_of(results[i]) != op.results[i]) {
+    if (type_of(results[i]) != op.results[i].present()) {
       fail("expected {} as result {}, found {}", text(op.results[i]), i, text(type_of(results[i])));
     }
   }
@@ -64,12 +64,12 @@ std::vector<Tensor> evaluate(const Op& op, std::span<const Tensor> operands, Hos
   if (const auto* host_call = std::get_if<HostCall>(&op)) return call(*host_call, operands, host);
   if (const auto* reshape = std::get_if<Reshape>(&op))
     return {operands[0].reshaped(reshape->shape)};
-  SmallVector<Type> types(operands.size());
-  SmallVector<const Type*> pointers(operands.size());
+  SmallVector<Form> types(operands.size());
+  SmallVector<const Form*> pointers(operands.size());
   for (size_t i = 0; i < operands.size(); ++i) pointers[i] = &(types[i] = type_of(operands[i]));
   if (is_composite(op)) return evaluate(decomposed(op, types), operands);
   std::vector<Tensor> results;
-  for (Type& type : infer(op, pointers)) results.emplace_back(type.dtype, std::move(type.shape));
+  for (const Form& form : infer(op, pointers)) results.emplace_back(form.dtype, form.shape);
   if (results[0].size() == 0) return results;
   std::visit(
       [&](const auto& primitive) {
@@ -106,7 +106,8 @@ int64_t evaluation_bytes(const Graph& graph, const Node& node) {
   constexpr int64_t kWide = sizeof(Scalar);
   SmallVector<Type> in;
   for (const ValueId id : node.inputs) in.push_back(graph.type(id));
-  if (is_composite(node.op)) return evaluation_bytes(decomposed(node.op, in));
+  if (is_composite(node.op))
+    return evaluation_bytes(decomposed(node.op, SmallVector<Form>(in.begin(), in.end())));
   int64_t bytes = 0;
   for (const ValueId id : node.outputs) bytes += graph.type(id).bytes();
   const Type& out = graph.type(node.outputs[0]);

@@ -3,15 +3,45 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "ir/evaluate.h"
 
 namespace rabbet {
+
+Tensor Derived::made(const Type& type, std::span<const int64_t> values) const {
+  if (make) return make(type, values);
+  const Tensor tensor(type.dtype, type.shape);
+  for (int64_t i = 0; i < tensor.size(); ++i) set_element(tensor, i, {.whole = values[i]});
+  return tensor;
+}
+
+ValueInfo value_of_form(Form form) {
+  for (Extent& extent : form.shape) extent = extent.settled();
+  ValueInfo value{.type = share(form.present()), .varies = form.shape.varies()};
+  value.form = std::make_shared<const Form>(std::move(form));
+  return value;
+}
+
+const Type& Graph::pinned(ValueId id) const {
+  for (const Extent extent : extents(id)) static_cast<void>(static_cast<int64_t>(extent));
+  return *values[id].type;
+}
+
+Extent Graph::dim(ValueId id, int64_t axis) const {
+  if (axis < 0) axis += rank(id);
+  return values[id].varies ? extents(id)[axis] : Extent(values[id].type->shape[axis]);
+}
+
+Extent Graph::size(ValueId id) const {
+  return values[id].varies ? form(id).size() : Extent(values[id].type->size());
+}
 
 Graph extract(const Graph& graph, std::span<const ValueId> inputs,
               std::span<const ValueId> outputs) {
   Graph part;
   std::vector<ValueId> moved(graph.values.size(), -1);
   const auto define = [&](ValueId id, int32_t producer, Constant constant = {}) {
-    part.values.push_back({graph.values[id].type, producer, std::move(constant)});
+    const ValueInfo& old = graph.values[id];
+    part.values.push_back({old.type, producer, std::move(constant), old.form, old.varies});
     return static_cast<ValueId>(part.values.size() - 1);
   };
   for (const ValueId id : inputs) part.inputs.push_back(moved[id] = define(id, -1));
@@ -53,6 +83,18 @@ Graph extract(const Graph& graph, std::span<const ValueId> inputs,
   return part;
 }
 
+Graph at_present(Graph graph) {
+  for (ValueInfo& value : graph.values) {
+    value.form = std::make_shared<const Form>(*value.type);
+    value.varies = false;
+  }
+  for (Node& node : graph.nodes) {
+    for_each_extent(node.op, [](Extent& extent) { extent = extent.present(); });
+    if (Window* window = window_of(node.op)) window->same = Window::Same::no;
+  }
+  return graph;
+}
+
 std::vector<int32_t> count_uses(const Graph& graph) {
   std::vector<int32_t> uses(graph.values.size());
   for (const Node& node : graph.nodes) {
@@ -75,7 +117,8 @@ std::string text(const Graph& graph) {
   std::string result;
   const auto list = [&](const ValueIds& ids) {
     for (const ValueId id : ids) {
-      result += fmt::format(" {}{}:{}", graph.constant(id) ? '#' : '%', id, text(graph.type(id)));
+      result +=
+          fmt::format(" {}{}:{}", graph.constant(id) ? '#' : '%', id, text(*graph.values[id].type));
     }
   };
   for (const Node& node : graph.nodes) {

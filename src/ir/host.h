@@ -10,6 +10,8 @@ inline int64_t new_function_id() {
   static std::atomic<int64_t> last = 0;
   return ++last;
 }
+class Stretch;
+using Stretches = std::vector<std::shared_ptr<const Stretch>>;
 
 // Something that can be lowered for any input types: a model, or the body of a loop.
 // Given the same types and the same answers from the builder, it must do exactly the same.
@@ -18,8 +20,25 @@ class Function {
   virtual ~Function() = default;
   virtual std::vector<Value> lower(Builder& builder, std::span<const Value> inputs) const = 0;
 
+  // A bit for each axis of that input which other runs may give another extent.
+  virtual uint64_t varying_axes(size_t /*input*/) const { return ~uint64_t{0}; }
+  // Fails unless it takes such inputs. It is not asked about those that a plan was found for.
+  virtual void check(std::span<const Tensor* const> /*inputs*/) const {}
+  // If there are any, a run takes them in turn, in place of `lower`.
+  virtual std::span<const Stretches::value_type> stretches() const { return {}; }
+
   // Its plans are cached by this, since they may outlive its address.
   int64_t id = new_function_id();
+};
+
+// A part of a function that is lowered by itself, so that its plans depend only on what it reads.
+// Otherwise each question to the data would multiply the plans of all that follows.
+class Stretch : public Function {
+ public:
+  // Positions in a table whose first entries are the function's inputs. The last stretch has no
+  // outputs: its results are the function's.
+  std::vector<int32_t> inputs, outputs;
+  std::vector<int32_t> readers;  // For each output, so many stretches on is the last that reads it.
 };
 
 // What the running context offers to host code.

@@ -8,24 +8,24 @@
 namespace rabbet {
 namespace {
 
-using ResultTypes = SmallVector<Type, 1>;
+using ResultTypes = SmallVector<Form, 1>;
 
 // Keeps the arithmetic on windows far from overflow.
 constexpr int64_t kMostExtent = int64_t{1} << 30;
 
-bool broadcasts_to(const Shape& from, const Shape& to) {
+bool broadcasts_to(const Extents& from, const Extents& to) {
   return std::equal(from.begin(), from.end(), to.begin(), to.end(),
-                    [](int64_t a, int64_t b) { return a == b || a == 1; });
+                    [](Extent a, Extent b) { return a == 1 || a == b; });
 }
 
 class Inference {
  public:
-  Inference(const Op& op, std::span<const Type* const> operands) : op_(op), operands_(operands) {}
+  Inference(const Op& op, std::span<const Form* const> operands) : op_(op), operands_(operands) {}
 
   ResultTypes operator()(const Map& op) const {
     expect(!operands_.empty(), "an operand");
-    Shape result = shape(0);
-    for (const Type* operand : operands_.subspan(1)) {
+    Extents result = shape(0);
+    for (const Form* operand : operands_.subspan(1)) {
       expect(operand->shape.size() == result.size(), "equal ranks");
       if (!broadcasts_to(operand->shape, result)) result = broadcast(result, operand->shape);
     }
@@ -40,8 +40,8 @@ class Inference {
     return types;
   }
 
-  Type operator()(const Reduce& op) const {
-    Type result = at(0);
+  Form operator()(const Reduce& op) const {
+    Form result = at(0);
     expect_axes(op.axes);
     if (op.kind == Reduce::Kind::argmax || op.kind == Reduce::Kind::argmin) {
       expect(op.axes.size() == 1 && shape(0)[op.axes[0]] > 0, "one axis that is not empty");
@@ -51,26 +51,26 @@ class Inference {
     return result;
   }
 
-  Type operator()(const Prefix& op) const {
+  Form operator()(const Prefix& op) const {
     expect_axes({op.axis});
     return at(0);
   }
 
   ResultTypes operator()(const TopK& op) const {
     expect_axes({op.axis});
-    Shape result = shape(0);
+    Extents result = shape(0);
     if (op.k < 0 || op.k > result[op.axis])
       fail("cannot take the top {} of {}", op.k, result[op.axis]);
     result[op.axis] = op.k;
     return {{dtype(0), result}, {DType::i64, result}};
   }
 
-  Type operator()(const MatMul&) const {
-    const Shape& a = shape(0);
-    const Shape& b = shape(1);
+  Form operator()(const MatMul&) const {
+    const Extents& a = shape(0);
+    const Extents& b = shape(1);
     const size_t rank = a.size();
     expect(rank >= 2 && b.size() == rank && a[rank - 1] == b[rank - 2], "[...,M,K] and [...,K,N]");
-    Shape result = broadcast({a.begin(), a.end() - 2}, {b.begin(), b.end() - 2});
+    Extents result = broadcast(a.part(0, rank - 2), b.part(0, rank - 2));
     result.insert(result.end(), {a[rank - 2], b[rank - 1]});
     const DType sum = sum_type();
     if (operands_.size() == 4) {
@@ -80,8 +80,8 @@ class Inference {
     return {sum, std::move(result)};
   }
 
-  Type operator()(const Conv& op) const {
-    Shape result = slide(op.window, false);
+  Form operator()(const Conv& op) const {
+    Extents result = slide(op.window, false);
     result.back() = filters(op.window, op.groups);
     const DType sum = sum_type();
     if (operands_.size() == 4) {
@@ -91,11 +91,11 @@ class Inference {
     return {sum, std::move(result)};
   }
 
-  Type operator()(const ConvTranspose& op) const {
+  Form operator()(const ConvTranspose& op) const {
     const Window& w = op.window;
     expect_window(w, -kMostExtent);
     expect(operands_.size() == 2, "two operands");
-    Shape result = shape(0);
+    Extents result = shape(0);
     for (size_t i = 0; i < w.size.size(); ++i) {
       result[i + 1] =
           checked_mul(result[i + 1] - 1, w.strides[i]) + w.reach(i) - w.before[i] - w.after[i];
@@ -104,15 +104,15 @@ class Inference {
     return {sum_type(), std::move(result)};
   }
 
-  Type operator()(const Pool& op) const { return {dtype(0), slide(op.window, op.ceil)}; }
+  Form operator()(const Pool& op) const { return {dtype(0), slide(op.window, op.ceil)}; }
 
-  Type operator()(const Resize& op) const {
+  Form operator()(const Resize& op) const {
     expect_axes(op.axes);
-    Type result = at(0);
+    Form result = at(0);
     for (size_t i = 0; i < op.axes.size(); ++i) {
-      const Shape& table = shape(1 + 2 * i);
+      const Extents& table = shape(1 + 2 * i);
       expect(table.size() == 2 && dtype(1 + 2 * i) == DType::i32 &&
-                 at(2 + 2 * i) == Type{DType::f32, table},
+                 at(2 + 2 * i) == Form{DType::f32, table},
              "int32 indices and float32 weights");
       expect(table[1] == 1 || (table[1] > 1 && is_float(result.dtype)), "floats to interpolate");
       result.shape[op.axes[i]] = table[0];
@@ -120,13 +120,13 @@ class Inference {
     return result;
   }
 
-  Type operator()(const View& op) const {
-    const Shape& from = shape(0);
+  Form operator()(const View& op) const {
+    const Extents& from = shape(0);
     expect(op.starts.size() == from.size() && op.axes.size() == op.shape.size() &&
                op.steps.size() == op.shape.size(),
            "a view of the same rank");
     if (count(op.shape) == 0) return {dtype(0), op.shape};
-    const auto inside = [&](size_t axis, int64_t index) {
+    const auto inside = [&](size_t axis, Extent index) {
       if (index < 0 || index >= from[axis]) {
         fail("index {} is out of range on axis {} of {}", index, axis, text(from));
       }
@@ -142,17 +142,17 @@ class Inference {
     return {dtype(0), op.shape};
   }
 
-  Type operator()(const Reshape& op) const {
+  Form operator()(const Reshape& op) const {
     if (count(op.shape) != at(0).size())
       fail("cannot reshape {} to {}", text(shape(0)), text(op.shape));
     return {dtype(0), op.shape};
   }
 
-  Type operator()(const Concat& op) const {
+  Form operator()(const Concat& op) const {
     expect_axes({op.axis});
-    Type result = at(0);
-    int64_t total = 0;
-    for (const Type* part : operands_) {
+    Form result = at(0);
+    Extent total = 0;
+    for (const Form* part : operands_) {
       expect(part->shape.size() == result.shape.size(), "equal ranks");
       result.shape[op.axis] = part->shape[op.axis];
       expect(*part == result, "parts that differ only along the axis");
@@ -162,8 +162,8 @@ class Inference {
     return result;
   }
 
-  Type operator()(const Pad& op) const {
-    Type result = at(0);
+  Form operator()(const Pad& op) const {
+    Form result = at(0);
     expect(op.before.size() == result.shape.size() && op.after.size() == result.shape.size(),
            "amounts for each axis");
     for (size_t i = 0; i < result.shape.size(); ++i) {
@@ -173,104 +173,104 @@ class Inference {
     return result;
   }
 
-  Type operator()(const Gather& op) const {
+  Form operator()(const Gather& op) const {
     expect_axes({op.axis});
     expect_indices();
-    Shape result = shape(0);
+    Extents result = shape(0);
     expect(result[op.axis] > 0 || at(1).size() == 0, "elements to gather from");
     result.insert(result.erase(result.begin() + op.axis), shape(1).begin(), shape(1).end());
     return {dtype(0), std::move(result)};
   }
 
-  Type operator()(const Scatter&) const {
+  Form operator()(const Scatter&) const {
     expect_indices();
     expect(!shape(0).empty() && shape(1).size() == 1, "data[n,...] and indices[m]");
-    Type updates = at(0);
+    Form updates = at(0);
     updates.shape[0] = shape(1)[0];
     expect(at(2) == updates, "one update for each index");
     return at(0);
   }
 
-  Type operator()(const Quantize&) const {
+  Form operator()(const Quantize&) const {
     expect_scales();
     expect(dtype(0) == dtype(1), "values of the scale's type");
     return {dtype(2), shape(0)};
   }
 
-  Type operator()(const Dequantize&) const {
+  Form operator()(const Dequantize&) const {
     expect_scales();
     expect(dtype(0) == dtype(2), "values of the zero point's type");
     return {dtype(1), shape(0)};
   }
 
-  Type operator()(const Softmax& op) const {
+  Form operator()(const Softmax& op) const {
     expect_axes({op.axis});
     expect_floats(1);
     return at(0);
   }
 
-  Type operator()(const Norm& op) const {
+  Form operator()(const Norm& op) const {
     expect_axes(op.axes);
     expect_floats(1);
     return at(0);
   }
 
-  Type operator()(const Attention& op) const {
+  Form operator()(const Attention& op) const {
     expect_floats(op.has_mask ? 4 : 3);
-    const Type result = attended(op.has_mask ? 3 : 0);
+    const Form result = attended(op.has_mask ? 3 : 0);
     if (op.has_choice)
-      expect(op.has_mask && at(4) == Type{DType::boolean, shape(3)}, "a choice for each of a mask");
+      expect(op.has_mask && at(4) == Form{DType::boolean, shape(3)}, "a choice for each of a mask");
     if (op.has_lengths) expect_lengths(3 + op.has_mask + op.has_choice);
     return result;
   }
 
-  Type operator()(const CacheAttention& op) const {
+  Form operator()(const CacheAttention& op) const {
     expect(is_float(dtype(0)) && is_float(dtype(1)) && dtype(2) == dtype(1) &&
                (!op.has_mask || dtype(4) == dtype(0)),
            "floats");
     expect(op.window == 0 || (op.window > 0 && op.causal), "a window only if it is causal");
-    const Type result = attended(op.has_mask ? 4 : 0, op.has_slots);
+    const Form result = attended(op.has_mask ? 4 : 0, op.has_slots);
     expect_lengths(3);
     if (op.has_slots)
-      expect(at(4 + op.has_mask) == Type{DType::i64, {shape(0)[0]}}, "int64 slots[B]");
+      expect(at(4 + op.has_mask) == Form{DType::i64, {shape(0)[0]}}, "int64 slots[B]");
     return result;
   }
 
   ResultTypes operator()(const CacheStep& op) const {
     using enum CacheStep::Operand;
     expect_floats(3);
-    const Type result = attended(0);
-    const Shape& q = shape(kQ);
+    const Form result = attended(0);
+    const Extents& q = shape(kQ);
     expect(shape(kK)[2] == q[2] && op.window >= 0, "a key for each query");
-    const Shape& keys = shape(kKeys);
+    const Extents& keys = shape(kKeys);
     expect(is_float(dtype(kKeys)) && keys.size() == 4 && keys[1] == shape(kK)[1] &&
                keys[3] == q[3] &&
-               at(kValues) == Type{dtype(kKeys), {keys[0], keys[1], keys[2], shape(kV)[3]}},
+               at(kValues) == Form{dtype(kKeys), {keys[0], keys[1], keys[2], shape(kV)[3]}},
            "keys[P,G,T,D] and values[P,G,T,E] of one float type");
-    expect(at(kSlots) == Type{DType::i64, {q[0]}} && at(kStarts) == at(kSlots),
+    expect(at(kSlots) == Form{DType::i64, {q[0]}} && at(kStarts) == at(kSlots),
            "int64 slots[B] and starts[B]");
     if (op.turns) {
-      const Shape& cos = shape(kCos);
-      expect(cos.size() == 3 && at(kCos) == Type{dtype(kQ), {q[0], q[2], cos[2]}} &&
+      const Extents& cos = shape(kCos);
+      expect(cos.size() == 3 && at(kCos) == Form{dtype(kQ), {q[0], q[2], cos[2]}} &&
                  at(kSin) == at(kCos) && 2 * cos[2] <= q[3],
              "cos and sin[B,S,n]");
     }
     return {result, at(kKeys), at(kValues)};
   }
 
-  Type operator()(const BlockMatMul& op) const {
-    Type result = at(0);
+  Form operator()(const BlockMatMul& op) const {
+    Form result = at(0);
     expect(is_float(dtype(0)) && !shape(0).empty(), "float rows");
     expect_blocks(op, operands_.size());
     result.shape.back() = shape(1)[0];
     return result;
   }
 
-  Type operator()(const Projection& op) const {
+  Form operator()(const Projection& op) const {
     using enum Projection::Scaling;
-    const Shape& x = shape(0);
+    const Extents& x = shape(0);
     expect(is_float(dtype(0)) && x.size() >= 2, "floats [P,...,K]");
-    Shape result(x.begin() + 1, x.end());
+    Extents result(x.begin() + 1, x.end());
     result.back() = 1;
     const size_t end = operands_.size() - (op.scaling == none ? 0 : 1);
     if (op.blocks.format != nullptr) {
@@ -279,16 +279,16 @@ class Inference {
       expect(is_float(dtype(1)) && shape(1).size() == 2 && shape(1)[1] == x.back(),
              "weights [N,K]");
     }
-    if (op.scaling == rows) expect(at(end) == Type{DType::f32, result}, "a factor for each row");
-    if (op.scaling == norm) expect(at(end) == Type{DType::f32, {1, x.back()}}, "a gain [1,K]");
+    if (op.scaling == rows) expect(at(end) == Form{DType::f32, result}, "a factor for each row");
+    if (op.scaling == norm) expect(at(end) == Form{DType::f32, {1, x.back()}}, "a gain [1,K]");
     expect(!op.gate || shape(1)[0] % 2 == 0, "pairs of columns");
     result.back() = shape(1)[0] / (op.gate ? 2 : 1);
     return {DType::f32, result};
   }
 
-  Type operator()(const Sample&) const {
+  Form operator()(const Sample&) const {
     expect(dtype(0) == DType::f32 && shape(0).size() == 2 && shape(0)[1] > 0 &&
-               at(1) == Type{DType::f32, {shape(0)[0], Sample::kSettings}},
+               at(1) == Form{DType::f32, {shape(0)[0], Sample::kSettings}},
            "float32 logits and settings for each row");
     return {DType::i32, {shape(0)[0]}};
   }
@@ -296,14 +296,14 @@ class Inference {
   ResultTypes operator()(const Recurrent& op) const {
     using enum Recurrent::Cell;
     expect_floats(op.cell == rnn ? 3 : 4);
-    const Shape& x = shape(0);
-    const Shape& h = shape(2);
+    const Extents& x = shape(0);
+    const Extents& h = shape(2);
     expect(x.size() == 3 && h.size() == 2, "x[T,B,G*H] and h[B,H]");
     const int64_t gates = (op.cell == lstm ? 4 : op.cell == gru ? 3 : 1) * h[1];
-    expect(x[1] == h[0] && x[2] == gates && shape(1) == Shape{gates, h[1]},
+    expect(x[1] == h[0] && x[2] == gates && shape(1) == Extents{gates, h[1]},
            "x[T,B,G*H], r[G*H,H] and h[B,H]");
     ResultTypes types{{dtype(0), {x[0], h[0], h[1]}}, at(2)};
-    if (op.cell == gru) expect(shape(3) == Shape{h[1]}, "a bias[H]");
+    if (op.cell == gru) expect(shape(3) == Extents{h[1]}, "a bias[H]");
     if (op.cell == lstm) {
       expect(shape(3) == h, "c[B,H]");
       types.push_back(at(2));
@@ -316,11 +316,11 @@ class Inference {
   }
 
  private:
-  const Type& at(size_t i) const {
+  const Form& at(size_t i) const {
     expect(i < operands_.size(), "more operands");
     return *operands_[i];
   }
-  const Shape& shape(size_t i) const { return at(i).shape; }
+  const Extents& shape(size_t i) const { return at(i).shape; }
   DType dtype(size_t i) const { return at(i).dtype; }
 
   void expect(bool holds, const char* what) const {
@@ -329,7 +329,7 @@ class Inference {
 
   [[noreturn]] void mismatch(const char* what) const {
     std::string found;
-    for (const Type* operand : operands_) found += (found.empty() ? "" : ", ") + text(*operand);
+    for (const Form* operand : operands_) found += (found.empty() ? "" : ", ") + text(*operand);
     fail("{}: expected {}, found {}", name_of(op_), what, found);
   }
 
@@ -375,26 +375,30 @@ class Inference {
   }
 
   // The operand's shape with the number of window positions on each spatial axis.
-  Shape slide(const Window& w, bool ceil) const {
+  Extents slide(const Window& w, bool ceil) const {
     expect_window(w, 0);
-    Shape result = shape(0);
+    Extents result = shape(0);
     for (size_t i = 0; i < w.size.size(); ++i) {
-      const int64_t extent = result[i + 1];
-      const int64_t spare =
+      const Extent extent = result[i + 1];
+      if (w.same != Window::Same::no) {
+        result[i + 1] = ceil_div(extent, w.strides[i]);
+        continue;
+      }
+      const Extent spare =
           extent + w.before[i] + w.after[i] - w.reach(i) + (ceil ? w.strides[i] - 1 : 0);
       if (spare + w.strides[i] < 0) {
         fail("{}: a window of {} does not fit {}", name_of(op_), text(w.size), text(at(0)));
       }
-      int64_t positions = (spare + w.strides[i]) / w.strides[i];
+      Extent positions = (spare + w.strides[i]) / w.strides[i];
       if (ceil && positions > 0 && (positions - 1) * w.strides[i] >= extent + w.before[i])
-        --positions;
+        positions -= 1;
       result[i + 1] = positions;
     }
     return result;
   }
 
-  int64_t filters(const Window& window, int64_t groups) const {
-    const Shape& w = shape(1);
+  Extent filters(const Window& window, int64_t groups) const {
+    const Extents& w = shape(1);
     expect(w.size() == shape(0).size() &&
                std::equal(window.size.begin(), window.size.end(), w.begin() + 1),
            "filters of the window's size");
@@ -430,14 +434,15 @@ class Inference {
     expect(format.scale ? end == 2 : op.group > 0 && is_float(dtype(2)),
            "scales, unless the blocks hold them");
     for (size_t i = 2; i < end; ++i)
-      expect(shape(i) == Shape{shape(1)[0], ceil_div(depth, op.group)}, "a number for each group");
+      expect(shape(i) == Extents{shape(1)[0], ceil_div(depth, op.group)},
+             "a number for each group");
   }
 
   // `mask` is its position, or 0 if there is none.
-  Type attended(size_t mask, bool has_slots = false) const {
-    const Shape& q = shape(0);
-    const Shape& k = shape(1);
-    const Shape& v = shape(2);
+  Form attended(size_t mask, bool has_slots = false) const {
+    const Extents& q = shape(0);
+    const Extents& k = shape(1);
+    const Extents& v = shape(2);
     expect(q.size() == 4 && k.size() == 4 && v.size() == 4 && (has_slots || k[0] == q[0]) &&
                k[3] == q[3] && k[1] > 0 && q[1] % k[1] == 0 &&
                std::equal(k.begin(), k.end() - 1, v.begin()),
@@ -447,15 +452,15 @@ class Inference {
   }
 
   void expect_lengths(size_t i) const {
-    expect(at(i) == Type{DType::i32, {shape(0)[0]}}, "int32 lengths[B]");
+    expect(at(i) == Form{DType::i32, {shape(0)[0]}}, "int32 lengths[B]");
   }
 
   const Op& op_;
-  std::span<const Type* const> operands_;
+  std::span<const Form* const> operands_;
 };
 
 ResultTypes listed(ResultTypes&& types) { return std::move(types); }
-ResultTypes listed(Type&& type) {
+ResultTypes listed(Form&& type) {
   ResultTypes types;
   types.push_back(std::move(type));
   return types;
@@ -463,7 +468,7 @@ ResultTypes listed(Type&& type) {
 
 }  // namespace
 
-ResultTypes infer(const Op& op, std::span<const Type* const> operands) {
+ResultTypes infer(const Op& op, std::span<const Form* const> operands) {
   return std::visit(
       [&](const auto& primitive) { return listed(Inference(op, operands)(primitive)); }, op);
 }

@@ -55,7 +55,9 @@ struct Hasher {
   }
   void one(double number) { one(std::bit_cast<uint64_t>(number)); }
   void one(const Dims& dims) { state = mix(state, dims); }
-  void one(const Window& w) { add(w.size, w.strides, w.dilations, w.before, w.after); }
+  void one(Extent extent) { one(extent.key()); }
+  void one(const Extents& extents) { state = mix(state, extents); }
+  void one(const Window& w) { add(w.size, w.strides, w.dilations, w.before, w.after, w.same); }
   void one(const Program& program) {
     for (const Instruction& i : program.code) {
       // A literal has no arguments, and nothing else has a value.
@@ -117,11 +119,43 @@ uint64_t hash(const Op& op) {
   return hasher.state;
 }
 
-View View::permutation(const Shape& operand, const Dims& order) {
-  return {permuted(operand, order), order, Dims(order.size(), 1), Dims(operand.size(), 0)};
+void Window::pad_same(std::span<const int64_t> input) {
+  for (size_t i = 0; i < size.size(); ++i) {
+    const int64_t covered = (input[i] + strides[i] - 1) % strides[i] + 1;
+    const int64_t total = std::max<int64_t>(0, reach(i) - covered);
+    before[i] = (total + (same == Same::odd_before ? 1 : 0)) / 2;
+    after[i] = total - before[i];
+  }
 }
 
-bool View::permutes(const Shape& operand) const {
+Window* window_of(Op& op) {
+  if (auto* conv = std::get_if<Conv>(&op)) return &conv->window;
+  auto* pool = std::get_if<Pool>(&op);
+  return pool != nullptr ? &pool->window : nullptr;
+}
+
+void for_each_extent(Op& op, const std::function<void(Extent&)>& visit) {
+  const auto all = [&](Extents& extents) { std::ranges::for_each(extents, std::cref(visit)); };
+  if (auto* top = std::get_if<TopK>(&op)) {
+    visit(top->k);
+  } else if (auto* view = std::get_if<View>(&op)) {
+    all(view->shape);
+    all(view->starts);
+  } else if (auto* reshape = std::get_if<Reshape>(&op)) {
+    all(reshape->shape);
+  } else if (auto* pad = std::get_if<Pad>(&op)) {
+    all(pad->before);
+    all(pad->after);
+  } else if (auto* call = std::get_if<HostCall>(&op)) {
+    for (Form& result : call->results) all(result.shape);
+  }
+}
+
+View View::permutation(const Extents& operand, const Dims& order) {
+  return {permuted(operand, order), order, Dims(order.size(), 1), Extents(operand.size())};
+}
+
+bool View::permutes(const Extents& operand) const {
   if (shape.size() != operand.size()) return false;
   for (size_t i = 0; i < shape.size(); ++i) {
     if (axes[i] < 0 || shape[i] != operand[axes[i]] || (steps[i] != 1 && shape[i] > 1))
@@ -130,16 +164,16 @@ bool View::permutes(const Shape& operand) const {
   return true;
 }
 
-int64_t View::offset(const Dims& operand_strides) const {
-  int64_t result = 0;
+Extent View::offset(const Extents& operand_strides) const {
+  Extent result = 0;
   for (size_t i = 0; i < starts.size(); ++i) result += starts[i] * operand_strides[i];
   return result;
 }
 
-Dims View::strides(const Dims& operand_strides) const {
-  Dims result(shape.size());
+Extents View::strides(const Extents& operand_strides) const {
+  Extents result(shape.size());
   for (size_t i = 0; i < shape.size(); ++i) {
-    result[i] = axes[i] < 0 ? 0 : steps[i] * operand_strides[axes[i]];
+    if (axes[i] >= 0) result[i] = steps[i] * operand_strides[axes[i]];
   }
   return result;
 }

@@ -7,6 +7,7 @@
 
 #include "base/shape.h"
 #include "ir/block_format.h"
+#include "ir/extent.h"
 #include "ir/program.h"
 
 namespace rabbet {
@@ -22,8 +23,23 @@ struct Type {
 // A type that constants, values and their copies in later graphs hold in common.
 using SharedType = std::shared_ptr<const Type>;
 inline SharedType share(Type type) { return std::make_shared<const Type>(std::move(type)); }
+// A type whose extents may vary. Graphs have these, and plans have Types.
+struct Form {
+  Form(DType dtype = DType::f32, Extents shape = {}) : dtype(dtype), shape(std::move(shape)) {}
+  Form(const Type& type) : Form(type.dtype, type.shape) {}
+
+  Extent size() const { return count(shape); }
+  Extent bytes() const { return size() * static_cast<int64_t>(size_of(dtype)); }
+  Type present() const { return {dtype, shape.present()}; }
+  bool operator==(const Form&) const = default;
+
+  DType dtype;
+  Extents shape;
+};
+
 // "float32[1,3]"
 std::string text(const Type& type);
+inline std::string text(const Form& form) { return text(form.present()); }
 
 // Every operand has the results' rank, and on each axis their extent or 1.
 struct Map {
@@ -46,7 +62,8 @@ struct Prefix {
 
 // x -> sorted values, int64 indices. Of equal values the earlier comes first.
 struct TopK {
-  int64_t axis, k;
+  int64_t axis;
+  Extent k;
   bool largest = true;
 };
 
@@ -87,6 +104,12 @@ struct Projection {
 // One entry a spatial axis.
 struct Window {
   Dims size, strides, dilations, before, after;
+  // For a Conv or a Pool whose input varies: each plan pads so that an output extent is
+  // ceil(input / stride), and until then the amounts are those of the present shape.
+  enum class Same : uint8_t { no, odd_after, odd_before } same = Same::no;
+
+  // Sets the amounts for `same`, from the first spatial extent on.
+  void pad_same(std::span<const int64_t> input);
 
   // The input extent that one output reads.
   int64_t reach(size_t axis) const { return (size[axis] - 1) * dilations[axis] + 1; }
@@ -128,20 +151,20 @@ struct Resize {
 // Transposes, slices and broadcasts. A step along result axis i moves by steps[i] along operand
 // axis axes[i], from the element at `starts`. A broadcast has axes[i] = -1 and steps[i] = 0.
 struct View {
-  Shape shape;
+  Extents shape;
   Dims axes, steps;
-  Dims starts;  // One an operand axis.
+  Extents starts;  // One an operand axis.
 
-  static View permutation(const Shape& operand, const Dims& order);
+  static View permutation(const Extents& operand, const Dims& order);
   // True if it only reorders the axes of `operand`; `axes` is then the order.
-  bool permutes(const Shape& operand) const;
+  bool permutes(const Extents& operand) const;
   // Where the result lies, given the operand's strides.
-  int64_t offset(const Dims& operand_strides) const;
-  Dims strides(const Dims& operand_strides) const;
+  Extent offset(const Extents& operand_strides) const;
+  Extents strides(const Extents& operand_strides) const;
 };
 
 struct Reshape {
-  Shape shape;
+  Extents shape;
 };
 
 struct Concat {
@@ -150,7 +173,7 @@ struct Concat {
 
 // Amounts are not negative.
 struct Pad {
-  Dims before, after;
+  Extents before, after;
   Scalar fill{.whole = 0};
 };
 
@@ -249,7 +272,7 @@ using HostFunction = std::function<std::vector<Tensor>(Host&, std::span<const Te
 // it may be random. For results whose shapes depend on the data, see Builder::call.
 struct HostCall {
   std::shared_ptr<const HostFunction> function;
-  std::vector<Type> results;
+  std::vector<Form> results;
 };
 
 using Op = std::variant<Map, Reduce, Prefix, TopK, MatMul, Conv, ConvTranspose, Pool, Resize, View,
@@ -263,7 +286,11 @@ std::string_view name_of(const Op& op);
 bool is_composite(const Op& op);
 // Covers every field.
 uint64_t hash(const Op& op);
+// Of a Conv or a Pool; otherwise null.
+Window* window_of(Op& op);
+// Visits the fields that may vary.
+void for_each_extent(Op& op, const std::function<void(Extent&)>& visit);
 // The types of the results; fails if the operands do not fit.
-SmallVector<Type, 1> infer(const Op& op, std::span<const Type* const> operands);
+SmallVector<Form, 1> infer(const Op& op, std::span<const Form* const> operands);
 
 }  // namespace rabbet

@@ -238,6 +238,12 @@ void Program::prune() {
   for (int32_t& result : results) result = moved[result];
 }
 
+Scalar interpret(const Instruction& instruction, DType from, Scalar a, Scalar b, Scalar c) {
+  Scalar result{};
+  interpret(instruction, from, 1, &a, &b, &c, &result);
+  return result;
+}
+
 void interpret(const Program& program, int64_t count, Scalar* registers) {
   for (size_t v = 0; v < program.code.size(); ++v) {
     const Instruction& instruction = program.code[v];

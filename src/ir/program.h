@@ -143,5 +143,7 @@ struct Program {
 // Runs `count` elements at once. Value v of element i is registers[v * count + i]; the caller has
 // filled those of the inputs.
 void interpret(const Program& program, int64_t count, Scalar* registers);
+// One instruction, whose first argument has the type `from`.
+Scalar interpret(const Instruction& instruction, DType from, Scalar a, Scalar b, Scalar c);
 
 }  // namespace rabbet

@@ -9,6 +9,14 @@
 namespace rabbet {
 namespace {
 
+// In elements.
+constexpr int64_t kMostViewedWhole = 1024;
+
+Value evenly_spaced(Builder& builder, Extent start, Extent extent, int64_t step) {
+  const Value steps = positions(builder, extent);
+  return start == 0 && step == 1 ? steps : steps * Extent(step) + start;
+}
+
 View whole(Value x) { return View::permutation(x.shape(), iota(x.rank())); }
 
 // The element that position i, which may lie outside 0..n, stands for.
@@ -21,21 +29,32 @@ int64_t padding_source(int64_t i, int64_t n, PadMode mode) {
   return phase < n ? phase : period - phase - (mode == PadMode::symmetric ? 1 : 0);
 }
 
-// `amount` elements of padding that start at position `first` of an axis.
-Value margin(Value x, int64_t axis, int64_t first, int64_t amount, PadMode mode, Value fill) {
-  Shape shape = x.shape();
+// `amount` elements of padding before an axis, or after it.
+Value margin(Value x, int64_t axis, bool after, Extent amount, PadMode mode, Value fill) {
+  Extents shape = x.shape();
   shape[axis] = amount;
   if (amount == 0) return full(x.builder(), x.dtype(), shape, 0);
   if (mode == PadMode::constant) return broadcast_to(reshape(fill, {}), shape);
-  const int64_t n = x.dim(axis);
+  const Extent n = x.dim(axis);
   if (n == 0) fail("cannot pad an empty axis of {} with its own elements", text(x.type()));
-  const int64_t start = padding_source(first, n, mode);
-  if (mode == PadMode::edge) return broadcast_to(slice(x, axis, start, 1), shape);
-  if (amount < n) return slice(x, axis, start, amount, mode == PadMode::wrap ? 1 : -1);
+  if (mode == PadMode::edge)
+    return broadcast_to(slice(x, axis, after ? n - 1 : Extent(0), 1), shape);
+  if (amount < n) {
+    if (mode == PadMode::wrap) return slice(x, axis, after ? Extent(0) : n - amount, amount);
+    const int64_t skipped = mode == PadMode::reflect ? 1 : 0;
+    return slice(x, axis, after ? n - 1 - skipped : amount - 1 + skipped, amount, -1);
+  }
   spend_table(amount, sizeof(int64_t));
   Dims sources(count(Dims{amount}));
-  for (int64_t i = 0; i < amount; ++i) sources[i] = padding_source(first + i, n, mode);
+  const int64_t first = after ? n : -amount;
+  for (int64_t i = 0; i < std::ssize(sources); ++i) sources[i] = padding_source(first + i, n, mode);
   return gather(x, integers(x.builder(), sources), axis);
+}
+
+// Counts a negative index from the end; fails if it is out of range.
+Extent checked_place(Extent index, Extent extent) {
+  if (index < -extent || index >= extent) checked_index(index, extent);
+  return index < 0 ? index + extent : index;
 }
 
 // The flat position in `data` of each element of `indices`.
@@ -44,12 +63,20 @@ Value element_positions(Value data, Value indices, int64_t axis) {
     fail("expected indices of rank {}, found {}", data.rank(), text(indices.type()));
   }
   axis = normal_axis(axis, data.rank());
-  std::vector<Value> coordinates(data.rank());
+  if (data.rank() == 1) return indices;
+  // What the other axes add is worked out once for each line of indices.
+  const Extents strides = dense_strides(data.shape());
+  Value line = integer_scalar(data.builder(), 0);
   for (int64_t i = 0; i < data.rank(); ++i) {
-    coordinates[i] =
-        i == axis ? indices : positions(data.builder(), indices.dim(i), i, data.rank());
+    if (i == axis || indices.dim(i) == 1) continue;
+    if (indices.size() > 0) checked_place(indices.dim(i) - 1, data.dim(i));
+    line = line + positions(data.builder(), indices.dim(i), i, data.rank()) * strides[i];
   }
-  return flat_index(coordinates, data.shape());
+  const Extent extent = data.dim(axis);
+  Value place = cast(indices, DType::i64);
+  place = where(place < 0, place + extent, place);
+  // As in `flat_index`.
+  return where((place >= 0) & (place < extent), place * strides[axis] + line, data.size());
 }
 
 // `data` with its indexed axes as one, and the row of that which each point names.
@@ -63,18 +90,18 @@ std::pair<Value, Value> point_rows(Value data, Value indices, int64_t batch) {
     coordinates[i] = i < batch ? positions(data.builder(), indices.dim(i), i, indices.rank() - 1)
                                : pick(indices, -1, i - batch);
   }
-  const Dims extents(data.shape().begin(), data.shape().begin() + batch + depth);
-  Shape rows(data.shape().begin() + batch + depth - 1, data.shape().end());
+  const Extents extents = data.shape().part(0, batch + depth);
+  Extents rows = data.shape().part(batch + depth - 1, data.rank());
   rows[0] = count(extents);
   return {reshape(data, rows), flat_index(coordinates, extents)};
 }
 
 }  // namespace
 
-Value reshape(Value x, Shape shape) {
-  if (const auto open = std::find(shape.begin(), shape.end(), -1); open != shape.end()) {
+Value reshape(Value x, Extents shape) {
+  if (const auto open = std::ranges::find(shape, Extent(-1)); open != shape.end()) {
     *open = 1;
-    const int64_t rest = count(shape);
+    const Extent rest = count(shape);
     *open = -1;
     if (rest == 0 || x.size() % rest != 0)
       fail("cannot reshape {} to {}", text(x.shape()), text(shape));
@@ -86,26 +113,26 @@ Value reshape(Value x, Shape shape) {
 Value with_rank(Value x, int64_t rank) {
   if (x.rank() == rank) return x;
   if (x.rank() > rank) fail("expected at most {} axes, found {}", rank, text(x.type()));
-  Shape shape(rank - x.rank(), 1);
+  Extents shape(rank - x.rank(), 1);
   shape.insert(shape.end(), x.shape().begin(), x.shape().end());
   return reshape(x, std::move(shape));
 }
 
 Value along(Value x, int64_t axis, int64_t rank) {
-  Shape shape(rank, 1);
+  Extents shape(rank, 1);
   shape[normal_axis(axis, rank)] = x.size();
   return reshape(x, std::move(shape));
 }
 
 Value squeeze(Value x, int64_t axis) {
   if (x.dim(axis) != 1) fail("cannot squeeze axis {} of {}", axis, text(x.shape()));
-  Shape shape = x.shape();
+  Extents shape = x.shape();
   shape.erase(shape.begin() + normal_axis(axis, x.rank()));
   return reshape(x, std::move(shape));
 }
 
 Value unsqueeze(Value x, int64_t axis) {
-  Shape shape = x.shape();
+  Extents shape = x.shape();
   shape.insert(shape.begin() + normal_axis(axis, x.rank() + 1), 1);
   return reshape(x, std::move(shape));
 }
@@ -127,8 +154,15 @@ Value move_axis(Value x, int64_t from, int64_t to) {
   return transpose(x, order);
 }
 
-Value slice(Value x, int64_t axis, int64_t start, int64_t extent, int64_t step) {
+Value slice(Value x, int64_t axis, Extent start, Extent extent, int64_t step) {
   axis = normal_axis(axis, x.rank());
+  // A view that varies would have all of a constant copied in each run.
+  if (x.constant() && x.size() > kMostViewedWhole && (start.varies() || extent.varies()) &&
+      extent > 0 && start >= 0) {
+    const Extent last = start + (extent - 1) * step;
+    if (start < x.dim(axis) && last >= 0 && last < x.dim(axis))
+      return gather(x, evenly_spaced(x.builder(), start, extent, step), axis);
+  }
   View view = whole(x);
   view.starts[axis] = start;
   view.shape[axis] = extent;
@@ -136,11 +170,11 @@ Value slice(Value x, int64_t axis, int64_t start, int64_t extent, int64_t step) 
   return emit(std::move(view), {x});
 }
 
-Value pick(Value x, int64_t axis, int64_t index) {
-  return squeeze(slice(x, axis, checked_index(index, x.dim(axis)), 1), axis);
+Value pick(Value x, int64_t axis, Extent index) {
+  return squeeze(slice(x, axis, checked_place(index, x.dim(axis)), 1), axis);
 }
 
-Value broadcast_to(Value x, const Shape& shape) {
+Value broadcast_to(Value x, const Extents& shape) {
   x = with_rank(x, std::ssize(shape));
   if (x.shape() == shape) return x;
   View view = whole(x);
@@ -154,12 +188,12 @@ Value broadcast_to(Value x, const Shape& shape) {
   return emit(std::move(view), {x});
 }
 
-Value tile(Value x, const Dims& repeats) {
+Value tile(Value x, const Extents& repeats) {
   if (std::ssize(repeats) != x.rank())
     fail("cannot repeat {} by {}", text(x.shape()), text(repeats));
-  Shape spread;
-  Shape repeated;
-  Shape result;
+  Extents spread;
+  Extents repeated;
+  Extents result;
   for (int64_t i = 0; i < x.rank(); ++i) {
     if (repeats[i] != 1) {
       spread.push_back(1);
@@ -183,15 +217,15 @@ Value stack(std::span<const Value> parts, int64_t axis) {
   return concat(layers, axis);
 }
 
-Value pad(Value x, const Dims& before, const Dims& after, PadMode mode, Value fill) {
+Value pad(Value x, const Extents& before, const Extents& after, PadMode mode, Value fill) {
   if (std::ssize(before) != x.rank() || std::ssize(after) != x.rank()) {
     fail("cannot pad {} by {} and {}", text(x.shape()), text(before), text(after));
   }
   if (fill && fill.size() != 1) fail("expected one padding value, found {}", text(fill.type()));
   Pad op{before, after};
   for (int64_t i = 0; i < x.rank(); ++i) {
-    const int64_t head = std::min<int64_t>(before[i], 0);
-    const int64_t tail = std::min<int64_t>(after[i], 0);
+    const Extent head = std::min<Extent>(before[i], 0);
+    const Extent tail = std::min<Extent>(after[i], 0);
     if (head < 0 || tail < 0) {
       x = slice(x, i, checked_mul(head, -1), checked_add(checked_add(x.dim(i), head), tail));
     }
@@ -202,10 +236,10 @@ Value pad(Value x, const Dims& before, const Dims& after, PadMode mode, Value fi
     if (fill) op.fill = element(cast(fill, x.dtype()).constant().load(), 0);
     return emit(std::move(op), {x});
   }
-  check_tensor(x.dtype(), infer(op, std::array{&x.type()})[0].shape);
+  check_tensor(x.dtype(), infer(op, std::array{&x.form()})[0].shape.present());
   for (int64_t i = 0; i < x.rank(); ++i) {
-    x = concat({margin(x, i, -op.before[i], op.before[i], mode, fill), x,
-                margin(x, i, x.dim(i), op.after[i], mode, fill)},
+    x = concat({margin(x, i, false, op.before[i], mode, fill), x,
+                margin(x, i, true, op.after[i], mode, fill)},
                i);
   }
   return x;
@@ -221,35 +255,41 @@ Value gather(Value data, Value indices, int64_t axis) {
   }
   // Known indices that are evenly spaced are a slice.
   Dims at = need_integers(indices);
-  for (int64_t& index : at) index = checked_index(index, data.dim(axis));
+  const auto [lowest, highest] = std::ranges::minmax(at);
+  for (const int64_t index : {lowest, highest}) checked_place(index, data.dim(axis));
+  if (lowest < 0 && highest >= 0) {
+    if (data.dim(axis).varies()) return emit(Gather{axis}, {data, indices});
+    for (int64_t& index : at) index = checked_index(index, data.dim(axis));
+  }
   const int64_t step = at.size() > 1 ? at[1] - at[0] : 1;
   if (step == 0 || std::adjacent_find(at.begin(), at.end(), [&](int64_t a, int64_t b) {
                      return b - a != step;
                    }) != at.end()) {
     return emit(Gather{axis}, {data, indices});
   }
-  Shape shape = data.shape();
+  Extents shape = data.shape();
   shape.insert(shape.erase(shape.begin() + axis), indices.shape().begin(), indices.shape().end());
-  return reshape(slice(data, axis, at[0], std::ssize(at), step), std::move(shape));
+  const Extent start = checked_place(at[0], data.dim(axis));
+  return reshape(slice(data, axis, start, std::ssize(at), step), std::move(shape));
 }
 
-Value flat_index(std::span<const Value> coordinates, const Dims& extents) {
+Value flat_index(std::span<const Value> coordinates, const Extents& extents) {
   if (coordinates.empty()) fail("a scalar cannot be indexed");
   if (coordinates.size() == 1) return coordinates[0];
   // A point outside the tensor is sent to the first position beyond it, which fails the run.
-  const Dims strides = dense_strides(extents);
+  const Extents strides = dense_strides(extents);
   Value flat;
   Value valid;
   for (size_t i = 0; i < coordinates.size(); ++i) {
-    const auto extent = static_cast<double>(extents[i]);
+    const Extent extent = extents[i];
     Value c = cast(coordinates[i], DType::i64);
     c = where(c < 0, c + extent, c);
     const Value inside = (c >= 0) & (c < extent);
-    const Value term = c * static_cast<double>(strides[i]);
+    const Value term = c * strides[i];
     flat = flat ? flat + term : term;
     valid = valid ? valid & inside : inside;
   }
-  return where(valid, flat, static_cast<double>(count(extents)));
+  return where(valid, flat, count(extents));
 }
 
 Value gather_elements(Value data, Value indices, int64_t axis) {
@@ -273,7 +313,7 @@ Value gather_nd(Value data, Value indices, int64_t batch) {
 
 Value scatter_nd(Value data, Value indices, Value updates, Scatter::Kind kind) {
   const auto [rows, at] = point_rows(data, indices, 0);
-  Shape shape = rows.shape();
+  Extents shape = rows.shape();
   shape[0] = at.size();
   return reshape(emit(Scatter{kind}, {rows, reshape(at, {at.size()}), reshape(updates, shape)}),
                  data.shape());

@@ -10,6 +10,9 @@
 namespace rabbet {
 namespace {
 
+// Kinds of derived value. Each table of a Resize has one of its own, from the second on.
+constexpr uint64_t kPositions = 1, kTables = 2;
+
 Value convert(Opcode opcode, Value x, DType dtype) {
   if (x.dtype() == dtype) return x;
   Program program;
@@ -33,12 +36,13 @@ void complete(Window& window, size_t axes) {
 
 // Kernels stage the padding and step over it, so it counts as part of the tensor.
 Value within_limits(Value y, Value x, const Window& window) {
-  Shape padded = x.shape();
+  Extents padded = x.shape();
   for (size_t i = 0; i < window.size.size(); ++i) {
-    const int64_t extent = padded[i + 1] + std::abs(window.before[i]) + std::abs(window.after[i]);
-    padded[i + 1] = std::max({extent, window.reach(i), window.strides[i]});
+    const Extent extent = padded[i + 1] + std::abs(window.before[i]) + std::abs(window.after[i]);
+    padded[i + 1] = extent + std::max(window.reach(i), window.strides[i]);
   }
-  check_tensor(x.dtype(), padded);
+  const Form whole{x.dtype(), padded};
+  if (whole.bytes() > limits().tensor_bytes) refuse_size(padded.present());
   return y;
 }
 
@@ -65,7 +69,7 @@ Value emit(Op op, std::initializer_list<Value> operands) {
   return operands.begin()->builder().add(std::move(op), operands)[0];
 }
 
-Value full(Builder& builder, DType dtype, const Shape& shape, double fill) {
+Value full(Builder& builder, DType dtype, const Extents& shape, double fill) {
   const Value one =
       builder.constant(Constant::of(from_reals(dtype, Shape(shape.size(), 1), {&fill, 1})));
   return broadcast_to(one, shape);
@@ -79,9 +83,29 @@ Value reals(Builder& builder, std::span<const double> elements, DType dtype) {
   return builder.constant(Constant::of(from_reals(dtype, {std::ssize(elements)}, elements)));
 }
 
-Value positions(Builder& builder, int64_t extent, int64_t axis, int64_t rank, DType dtype) {
-  spend_table(extent, sizeof(int64_t));
-  return along(integers(builder, iota(count(Dims{extent})), dtype), axis, rank);
+Value extents_value(Builder& builder, Extents elements, DType dtype) {
+  const Form form{DType::i64, {std::ssize(elements)}};
+  return cast(builder.derive(form, {std::move(elements)}), dtype);
+}
+
+Value integer_scalar(Builder& builder, Extent number, DType dtype) {
+  return cast(builder.derive({DType::i64, {}}, {{number}}), dtype);
+}
+
+Value positions(Builder& builder, Extent extent, int64_t axis, int64_t rank, DType dtype) {
+  const auto make = [](const Type& type, std::span<const int64_t>) {
+    spend_table(type.size(), sizeof(int64_t));
+    return from_integers(type.dtype, type.shape, iota(type.size()));
+  };
+  if (!extent.varies()) spend_table(extent, sizeof(int64_t));
+  return along(builder.derive({dtype, {extent}}, {{}, make}, kPositions), axis, rank);
+}
+
+Extents need_extents(Value x) {
+  spend_table(x.size(), sizeof(Extent));
+  // A cast of what is not known would be one more step of the run.
+  const bool whole = !is_float(x.dtype());
+  return x.builder().elements(whole ? x : cast(x, DType::i64));
 }
 
 Dims need_integers(Value x) {
@@ -93,6 +117,8 @@ std::vector<double> need_reals(Value x) {
   spend_table(x.size(), sizeof(double));
   return to_reals(x.builder().need(x));
 }
+
+Term::Term(Extent extent) : number(static_cast<double>(extent.present())), extent(extent) {}
 
 Value map(Opcode opcode, std::initializer_list<Term> terms) {
   // A constant of one element becomes a literal, unless nothing else would be left.
@@ -112,9 +138,12 @@ Value map(Opcode opcode, std::initializer_list<Term> terms) {
   Program program;
   ValueList operands;
   SmallVector<int32_t> args;
-  for (const auto& [value, number] : terms) {
+  for (const Term& term : terms) {
+    const Value value = term.extent.varies()
+                            ? cast(integer_scalar(typed.builder(), term.extent), dtype)
+                            : term.value;
     if (!value) {
-      args.push_back(program.literal(number, dtype));
+      args.push_back(program.literal(term.number, dtype));
     } else if (!all_single && single(value)) {
       args.push_back(
           program.add({Opcode::literal, value.dtype(), {}, element(value.constant().load(), 0)}));
@@ -154,7 +183,7 @@ Value reduce(Reduce::Kind kind, Value x, Dims axes, bool keep_axes) {
   if (axes.empty()) return x;
   const Value result = emit(Reduce{kind, axes}, {x});
   if (keep_axes) return result;
-  Shape shape = result.shape();
+  Extents shape = result.shape();
   for (size_t i = axes.size(); i-- > 0;) shape.erase(shape.begin() + axes[i]);
   return reshape(result, std::move(shape));
 }
@@ -206,7 +235,7 @@ Value pool(Value x, Pool op) {
   });
 }
 
-Window padded_same(Window window, std::span<const int64_t> input, bool odd_before) {
+Window padded_same(Window window, const Extents& input, bool odd_before) {
   const size_t axes = input.size();
   window.before.assign(axes, 0);
   window.after.assign(axes, 0);
@@ -218,30 +247,45 @@ Window padded_same(Window window, std::span<const int64_t> input, bool odd_befor
            text(*dims));
     }
   }
-  for (size_t i = 0; i < axes; ++i) {
-    const int64_t stride = window.strides[i];
-    const int64_t total = std::max<int64_t>(
-        0, (ceil_div(input[i], stride) - 1) * stride + window.reach(i) - input[i]);
-    window.before[i] = (total + (odd_before ? 1 : 0)) / 2;
-    window.after[i] = total - window.before[i];
-  }
+  window.same = odd_before ? Window::Same::odd_before : Window::Same::odd_after;
+  window.pad_same(input.present());
+  bool varies = false;
+  for (size_t i = 0; i < axes; ++i)
+    varies |= window.reach(i) > 1 && (input[i] % window.strides[i]).varies();
+  if (!varies) window.same = Window::Same::no;
   return window;
 }
 
-Value resize(Value x, std::span<const Resampling> axes) {
+Window with_fixed_padding(Window window, const Extents& input) {
+  if (std::exchange(window.same, Window::Same::no) == Window::Same::no) return window;
+  for (size_t i = 0; i < input.size(); ++i)
+    static_cast<void>(int64_t{input[i] % window.strides[i]});
+  return window;
+}
+
+Value resize(Value x, std::span<const ResizedAxis> axes) {
   Builder& builder = x.builder();
   Resize op;
   std::vector<Value> operands{x};
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    for (const Resampling& table : axes) {
-      if (normal_axis(table.axis, x.rank()) != axis) continue;
-      for (const int64_t index : table.indices) {
-        if (index < 0 || index >= x.dim(axis))
-          fail("cannot resize from index {} of {}", index, text(x.type()));
-      }
+    for (const ResizedAxis& each : axes) {
+      if (normal_axis(each.axis, x.rank()) != axis) continue;
+      Extents numbers = each.numbers;
+      numbers.push_back(x.dim(axis));
+      const auto make = [table = each.table](const Type& type, std::span<const int64_t> all) {
+        const Resampling made = table(all.first(all.size() - 1));
+        if (type.dtype == DType::f32) return from_reals(type.dtype, type.shape, made.weights);
+        for (const int64_t index : made.indices) {
+          if (index < 0 || index >= all.back())
+            fail("cannot resize from index {} of {} elements", index, all.back());
+        }
+        return from_integers(type.dtype, type.shape, made.indices);
+      };
       op.axes.push_back(axis);
-      operands.push_back(reshape(integers(builder, table.indices, DType::i32), {-1, table.taps}));
-      operands.push_back(reshape(reals(builder, table.weights), {-1, table.taps}));
+      for (const DType dtype : {DType::i32, DType::f32}) {
+        operands.push_back(builder.derive({dtype, {each.output, each.taps}}, {numbers, make},
+                                          kTables + builder.graph().values.size()));
+      }
     }
   }
   return op.axes.empty() ? x : builder.add(op, operands)[0];

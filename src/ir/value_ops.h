@@ -9,16 +9,21 @@ namespace rabbet {
 Value emit(Op op, std::initializer_list<Value> operands);
 
 // Constants.
-Value full(Builder& builder, DType dtype, const Shape& shape, double fill);
+Value full(Builder& builder, DType dtype, const Extents& shape, double fill);
 Value integers(Builder& builder, std::span<const int64_t> elements, DType dtype = DType::i64);
+// A vector of them, and a scalar.
+Value extents_value(Builder& builder, Extents elements, DType dtype = DType::i64);
+Value integer_scalar(Builder& builder, Extent number, DType dtype = DType::i64);
 Value reals(Builder& builder, std::span<const double> elements, DType dtype = DType::f32);
 // 0, 1, ... along `axis`, with extent 1 on the other axes of that rank.
-Value positions(Builder& builder, int64_t extent, int64_t axis = 0, int64_t rank = 1,
+Value positions(Builder& builder, Extent extent, int64_t axis = 0, int64_t rank = 1,
                 DType dtype = DType::i64);
 inline Value literal(Value like, double value) {
   return full(like.builder(), like.dtype(), {}, value);
 }
 
+// Builder::elements, as whole numbers.
+Extents need_extents(Value x);
 // Builder::need, as numbers.
 Dims need_integers(Value x);
 std::vector<double> need_reals(Value x);
@@ -27,8 +32,10 @@ std::vector<double> need_reals(Value x);
 struct Term {
   Term(Value value) : value(value) {}
   Term(double number) : number(number) {}
+  Term(Extent extent);
   Value value;
   double number = 0;
+  Extent extent;  // Stands in place of `number` if it varies.
 };
 Value map(Opcode opcode, std::initializer_list<Term> terms);
 inline Value map(Opcode opcode, Value x) { return map(opcode, {Term(x)}); }
@@ -64,7 +71,7 @@ Value saturate(Value x, DType dtype);
 Value bitcast(Value x, DType dtype);
 
 // Movement.
-Value reshape(Value x, Shape shape);               // One extent may be -1.
+Value reshape(Value x, Extents shape);             // One extent may be -1.
 Value with_rank(Value x, int64_t rank);            // Adds leading axes.
 Value along(Value x, int64_t axis, int64_t rank);  // A vector laid along one axis of that rank.
 Value squeeze(Value x, int64_t axis);
@@ -74,11 +81,11 @@ Value move_axis(Value x, int64_t from, int64_t to);
 inline Value channels_last(Value x) { return move_axis(x, 1, -1); }
 inline Value channels_first(Value x) { return move_axis(x, -1, 1); }
 // `extent` elements from `start` on, which must all exist; `step` may be negative.
-Value slice(Value x, int64_t axis, int64_t start, int64_t extent, int64_t step = 1);
+Value slice(Value x, int64_t axis, Extent start, Extent extent, int64_t step = 1);
 // Element `index` of an axis, which is dropped.
-Value pick(Value x, int64_t axis, int64_t index);
-Value broadcast_to(Value x, const Shape& shape);
-Value tile(Value x, const Dims& repeats);
+Value pick(Value x, int64_t axis, Extent index);
+Value broadcast_to(Value x, const Extents& shape);
+Value tile(Value x, const Extents& repeats);
 Value concat(std::span<const Value> parts, int64_t axis);
 inline Value concat(std::initializer_list<Value> parts, int64_t axis) {
   return concat(std::span(parts), axis);
@@ -86,13 +93,13 @@ inline Value concat(std::initializer_list<Value> parts, int64_t axis) {
 Value stack(std::span<const Value> parts, int64_t axis);
 // `reflect` mirrors about the edge element, `symmetric` repeats it. Negative amounts crop first.
 enum class PadMode : uint8_t { constant, reflect, symmetric, edge, wrap };
-Value pad(Value x, const Dims& before, const Dims& after, PadMode mode = PadMode::constant,
+Value pad(Value x, const Extents& before, const Extents& after, PadMode mode = PadMode::constant,
           Value fill = {});
 
 // Indexing. Negative indices count from the end; one out of range fails the run.
 Value gather(Value data, Value indices, int64_t axis);
 // The row-major position in `extents` of each point, given one coordinate tensor an axis.
-Value flat_index(std::span<const Value> coordinates, const Dims& extents);
+Value flat_index(std::span<const Value> coordinates, const Extents& extents);
 // result[..., i, ...] = data[..., indices[..., i, ...], ...]
 Value gather_elements(Value data, Value indices, int64_t axis);
 Value scatter_elements(Value data, Value indices, Value updates, int64_t axis, Scatter::Kind kind);
@@ -115,16 +122,23 @@ Value conv(Value x, Value w, Window window, int64_t groups = 1, Value x_zero = {
 Value conv_transpose(Value x, Value w, Window window, int64_t groups = 1);
 Value pool(Value x, Pool op);
 // Pads so that each output extent is ceil(input / stride); an odd element goes after, or before.
-Window padded_same(Window window, std::span<const int64_t> input, bool odd_before = false);
+Window padded_same(Window window, const Extents& input, bool odd_before = false);
+// For all but `conv` and `pool`: it pins what the amounts depend on.
+Window with_fixed_padding(Window window, const Extents& input);
 
 // How one axis is resampled: `taps` indices and weights for each output.
 struct Resampling {
-  int64_t axis, taps;
   Dims indices;
   std::vector<double> weights;
 };
-Value resize(Value x, std::span<const Resampling> axes);
-
+// One axis of a Resize, whose table depends on nothing that varies but `numbers`.
+struct ResizedAxis {
+  int64_t axis, taps;
+  Extent output;
+  Extents numbers;
+  std::function<Resampling(std::span<const int64_t> numbers)> table;
+};
+Value resize(Value x, std::span<const ResizedAxis> axes);
 // `scale` and `zero` broadcast to x.
 Value quantize(Value x, Value scale, Value zero);
 Value dequantize(Value x, Value scale, Value zero);

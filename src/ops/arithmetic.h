@@ -16,8 +16,4 @@ inline Value sum(Value x, Dims axes, bool keep_axes = true) {
 }
 inline Value mean(Value x, Dims axes) { return reduce(Reduce::Kind::mean, x, std::move(axes)); }
 
-inline Value integer_scalar(Builder& builder, int64_t number) {
-  return reshape(integers(builder, {&number, 1}), {});
-}
-
 }  // namespace rabbet

@@ -14,8 +14,11 @@ namespace {
 // What one token of linear attention counts against the limit on nodes.
 constexpr int64_t kNodesPerToken = 8;
 
+// A window of more keys hides none.
+constexpr int64_t kLongestWindow = 1 << 30;
+
 double scale_of(const Scoring& scoring, Value q) {
-  return scoring.scale != 0 ? scoring.scale : 1 / std::sqrt(q.dim(3));
+  return scoring.scale != 0 ? scoring.scale : 1 / std::sqrt(int64_t{q.dim(3)});
 }
 
 Value query_positions(Value q, Value k, const Visibility& visible) {
@@ -45,10 +48,11 @@ bool reads_cache(const Visibility& visible) {
 }
 
 Value attend_to_cache(Value q, Value k, Value v, double scale, const Visibility& visible) {
-  const CacheAttention op{.scale = scale,
-                          .causal = visible.causal,
-                          .has_mask = static_cast<bool>(visible.bias),
-                          .window = visible.left < 0 ? 0 : std::min(visible.left, k.dim(2)) + 1};
+  const CacheAttention op{
+      .scale = scale,
+      .causal = visible.causal,
+      .has_mask = static_cast<bool>(visible.bias),
+      .window = visible.left < 0 ? 0 : std::min(visible.left, kLongestWindow) + 1};
   const Value lengths = cast(visible.lengths, DType::i32);
   if (!visible.bias) return emit(op, {q, k, v, lengths});
   return emit(op, {q, k, v, lengths, with_rank(cast(visible.bias, q.dtype()), 4)});
@@ -93,7 +97,7 @@ Value merge_heads(Value x) {
 }
 
 Value for_each_head(Value x, int64_t heads) {
-  const Shape spread{x.dim(0), x.dim(1), heads / positive(x.dim(1), "heads"), x.dim(2), x.dim(3)};
+  const Extents spread{x.dim(0), x.dim(1), heads / positive(x.dim(1), "heads"), x.dim(2), x.dim(3)};
   return reshape(broadcast_to(unsqueeze(x, 2), spread), {x.dim(0), heads, x.dim(2), x.dim(3)});
 }
 
@@ -139,7 +143,7 @@ Value append_and_attend(const NewTokens& tokens, KeyValueCache& cache, double sc
   }
   const CacheStep op{.scale = scale_of({.scale = scale}, q),
                      .turns = static_cast<bool>(angles.cos),
-                     .window = std::min(window, cache.keys.dim(2))};
+                     .window = std::min(window, kLongestWindow)};
   const ValueList results = q.builder().add(op, operands);
   cache = {results[1], results[2]};
   return results[0];

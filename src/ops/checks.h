@@ -7,8 +7,8 @@ namespace rabbet {
 
 void expect_rank(Value x, int64_t rank, std::string_view what);
 void expect_min_rank(Value x, int64_t rank, std::string_view what);
-void expect_size(size_t size, size_t expected, std::string_view what);
+void expect_size(Extent size, Extent expected, std::string_view what);
 // Gives `number` back if it is at least 1.
-int64_t positive(int64_t number, std::string_view what);
+Extent positive(Extent number, std::string_view what);
 
 }  // namespace rabbet

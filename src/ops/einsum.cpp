@@ -20,8 +20,8 @@ struct LabeledValue {
   Labels labels;
 
   int64_t axis(char label) const { return static_cast<int64_t>(labels.find(label)); }
-  Shape extents(const Labels& wanted) const {
-    Shape shape;
+  Extents extents(const Labels& wanted) const {
+    Extents shape;
     for (const char label : wanted) shape.push_back(value.dim(axis(label)));
     return shape;
   }
@@ -68,8 +68,7 @@ LabeledValue without_repeats(LabeledValue x) {
     const int64_t n = x.value.dim(i);
     expect_size(x.value.dim(twin), n, "each axis of a diagonal");
     const Value last = move_axis(move_axis(x.value, twin, -1), i, -1);
-    const Shape merged =
-        joined({last.shape().begin(), last.shape().end() - 2}, {checked_mul(n, n)});
+    const Extents merged = joined(last.shape().part(0, last.rank() - 2), {checked_mul(n, n)});
     x.value = move_axis(slice(reshape(last, merged), -1, 0, n, n + 1), -1, i);
     x.labels.erase(twin, 1);
   }
@@ -106,15 +105,15 @@ LabeledValue contract(LabeledValue a, LabeledValue b, const Labels& needed) {
   for (const char label : b.labels) {
     if (!has_label(a.labels, label)) columns += label;
   }
-  const Shape depth = broadcast(a.extents(inner), b.extents(inner));
+  const Extents depth = broadcast(a.extents(inner), b.extents(inner));
   const auto matrices = [&](const LabeledValue& x, const Labels& outer) {
     const Value whole =
         broadcast_to(x.arranged(batch + outer + inner), joined(x.extents(batch + outer), depth));
     return reshape(whole, joined(x.extents(batch), {count(x.extents(outer)), count(depth)}));
   };
   const Value left = matrices(a, rows), right = transposed(matrices(b, columns));
-  const Shape shape = joined(broadcast(a.extents(batch), b.extents(batch)),
-                             joined(a.extents(rows), b.extents(columns)));
+  const Extents shape = joined(broadcast(a.extents(batch), b.extents(batch)),
+                               joined(a.extents(rows), b.extents(columns)));
   return {reshape(inner.empty() ? left * right : matmul(left, right), shape),
           batch + rows + columns};
 }

@@ -59,12 +59,13 @@ Complex fourier(const Complex& x, int64_t bins, double sign) {
 }
 
 Complex real_fourier_2d(Value x, int64_t rows, int64_t columns) {
-  const int64_t height = std::min(x.dim(-2), rows), width = std::min(x.dim(-1), columns);
+  const int64_t height = std::min<Extent>(x.dim(-2), rows),
+                width = std::min<Extent>(x.dim(-1), columns);
   x = slice(slice(x, -2, 0, height), -1, 0, width);
   const auto matrix = [&](int64_t down, int64_t across, int64_t n) {
     return twiddles(twiddle_steps(x.builder(), down, across, n), n, -1, DType::f32);
   };
-  Shape shape = x.shape();
+  Extents shape = x.shape();
   shape.back() = columns / 2 + 1;
   // Frames become rows of one product, however many axes hold them.
   const Complex y = matrix(width, shape.back(), columns).with([&](Value part) {

@@ -6,7 +6,7 @@
 
 namespace rabbet {
 
-Value one_hot(Value indices, int64_t depth, int64_t axis, Value on, Value off) {
+Value one_hot(Value indices, Extent depth, int64_t axis, Value on, Value off) {
   const Value classes = positions(indices.builder(), depth, axis, indices.rank(), indices.dtype());
   return where(equal(indices, classes), on, off);
 }
@@ -19,20 +19,18 @@ Value reverse_sequence(Value x, Value lengths, int64_t batch_axis, int64_t time_
   return gather_elements(x, broadcast_to(source, x.shape()), time_axis);
 }
 
-Value unwrapped(Value indices, int64_t extent) {
-  return where(indices < 0, static_cast<double>(extent), indices);
-}
+Value unwrapped(Value indices, Extent extent) { return where(indices < 0, extent, indices); }
 
 Value write_rows(Value cache, Value update, Value places) {
   const int64_t axis = places.rank() - 1;
-  Shape expected = cache.shape();
+  Extents expected = cache.shape();
   expect_min_rank(cache, places.rank(), "the cache");
   expect_rank(update, cache.rank(), "the update");
   expected[axis] = update.dim(axis);
   if (update.shape() != expected) {
     fail("the update {} does not fit the cache {}", text(update.type()), text(cache.type()));
   }
-  const Shape outer(expected.begin(), expected.begin() + axis);
+  const Extents outer = expected.part(0, axis);
   const Value lines = reshape(positions(cache.builder(), count(outer)), outer);
   return replace_rows(cache, update, unsqueeze(lines, axis), places);
 }

@@ -7,13 +7,13 @@ namespace rabbet {
 
 // `on` where the position along `axis` equals the index, and `off` elsewhere. That axis has extent
 // 1 in `indices`, and `depth` in the result.
-Value one_hot(Value indices, int64_t depth, int64_t axis, Value on, Value off);
+Value one_hot(Value indices, Extent depth, int64_t axis, Value on, Value off);
 
 // y[t] = x[length - 1 - t] for t < length, and x[t] after; one length for each entry of the batch.
 Value reverse_sequence(Value x, Value lengths, int64_t batch_axis, int64_t time_axis);
 
 // Indices that fail the run if they are negative, where Gather would count from the end.
-Value unwrapped(Value indices, int64_t extent);
+Value unwrapped(Value indices, Extent extent);
 
 // `cache` with each row of `update` written at the position that `places` has for it. `places`
 // has an axis for each of the cache's up to that of the positions, and broadcasts. A place that

@@ -19,8 +19,8 @@ class Liveness {
 
   // `slot` is the walk's own number for a value, and `last_read` the position of a node.
   void wrote(int64_t slot, int64_t last_read) { written_.push_back({slot, last_read}); }
-  // The walk starts at position 0, and this moves it to the next node.
-  void advance() { ++position_; }
+  // The node that the walk is at.
+  void move_to(int64_t position) { position_ = position; }
 
  private:
   struct Written {

@@ -156,7 +156,7 @@ void lower_aside(const std::function<void(Builder&)>& lower) try {
 
 Value stand_in(Builder& aside, Value x) {
   if (!x) return x;
-  return x.constant() ? aside.constant(x.constant()) : aside.input(x.type());
+  return x.constant() ? aside.constant(x.constant()) : aside.input(x.form());
 }
 
 std::vector<Value> stand_ins(Builder& aside, std::vector<Value> values) {

@@ -11,10 +11,12 @@ struct PixelTap {
   Value inside;  // If absent, it always is.
 };
 
-Value folded_inside(Value at, int64_t extent, const PixelSampler& sampler) {
+Value folded_inside(Value at, Extent extent, const PixelSampler& sampler) {
   if (sampler.outside == PixelSampler::Outside::reflection && extent > 1) {
-    const double low = sampler.align_corners ? 0 : -0.5, span = extent - 1 - 2 * low;
-    at = low + span - abs(map(Opcode::mod, {at - low, 2 * span}) - span);
+    const double low = sampler.align_corners ? 0 : -0.5;
+    const Extent span = sampler.align_corners ? extent - 1 : extent;
+    const Value far = cast(integer_scalar(at.builder(), span), at.dtype()) + low;
+    at = far - abs(map(Opcode::mod, {at - low, 2 * span}) - span);
   }
   return clamp(at, 0, extent - 1);
 }
@@ -24,7 +26,7 @@ Value cubic_weight(Value d) {
   return where(d <= 1, (d * (kA + 2) - (kA + 3)) * d * d + 1, (((d - 5) * d + 8) * d - 4) * kA);
 }
 
-std::vector<PixelTap> taps_along(Value at, int64_t extent, const PixelSampler& sampler) {
+std::vector<PixelTap> taps_along(Value at, Extent extent, const PixelSampler& sampler) {
   using enum PixelSampler::Interpolation;
   const bool zeros = sampler.outside == PixelSampler::Outside::zeros;
   if (!zeros && sampler.interpolation != cubic) at = folded_inside(at, extent, sampler);
@@ -49,7 +51,7 @@ Value sample_pixels(Value x, std::span<const Value> coordinates, const PixelSamp
   std::vector<PixelTap> taps{
       {positions(x.builder(), x.dim(0), 0, coordinates[0].rank(), DType::i32), {}}};
   for (int64_t axis = 0; axis < std::ssize(coordinates); ++axis) {
-    const int64_t extent = x.dim(axis + 1);
+    const Extent extent = x.dim(axis + 1);
     std::vector<PixelTap> crossed;
     for (const PixelTap& inner : taps_along(coordinates[axis], extent, sampler)) {
       for (const PixelTap& outer : taps) {

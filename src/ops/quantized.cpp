@@ -26,7 +26,7 @@ Value by_blocks(ScaledConversion convert, Value x, Value scale, Value zero, int6
   Dims filling(x.rank());
   filling[axis] = blocks * block - extent;
   x = pad(x, Dims(x.rank()), filling);
-  Shape shape = x.shape();
+  Extents shape = x.shape();
   shape[axis] = block;
   shape.insert(shape.begin() + axis, blocks);
   const Value y = convert(reshape(x, shape), unsqueeze(scale, axis + 1), unsqueeze(zero, axis + 1));
@@ -47,7 +47,7 @@ Value gather_dequantized(const BlockedTable& table, Value indices, int64_t axis)
   const auto follow = [&](Value parameter) {
     parameter = with_rank(parameter, rank);
     if (parameter.dim(axis) != 1) return gather(parameter, places, axis);
-    Shape shape = parameter.shape();
+    Extents shape = parameter.shape();
     shape.insert(shape.erase(shape.begin() + axis), indices.rank(), 1);
     return reshape(parameter, shape);
   };
@@ -88,7 +88,7 @@ Value unpack_bits(Value bytes, int64_t bits) {
   if (bits == 8) return bytes;
   const BlockFormat& format = bare_codes(bits, false, true);
   const int64_t columns = checked_mul(bytes.dim(-1), format.values);
-  Shape shape = bytes.shape();
+  Extents shape = bytes.shape();
   shape.back() = columns;
   if (bytes.constant())
     return bytes.builder().constant(from_blocks({DType::u8, shape}, format, bytes.constant()));

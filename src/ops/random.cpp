@@ -4,15 +4,16 @@
 #include <random>
 
 #include "base/watch.h"
+#include "ir/evaluate.h"
 #include "ir/host.h"
 #include "ops/host_code.h"
 
 namespace rabbet {
 
-Value random_uniform(Builder& builder, const Shape& shape, Seed seed) {
-  const auto draw = [shape, seed](Host& host, std::span<const Tensor>) {
+Value random_uniform(Builder& builder, const Extents& shape, Seed seed) {
+  const auto draw = [seed](Host& host, std::span<const Tensor> in) {
     std::mt19937 generator(static_cast<uint32_t>(seed ? *seed : host.random()));
-    const Tensor numbers(DType::f32, shape);
+    const Tensor numbers(DType::f32, to_integers(in[0]));
     Pace pace;
     for (float& number : numbers.as<float>()) {
       pace();
@@ -21,11 +22,11 @@ Value random_uniform(Builder& builder, const Shape& shape, Seed seed) {
     }
     return std::vector{numbers};
   };
-  return call_host(builder, draw, {DType::f32, shape}, {});
+  return call_host(builder, draw, {DType::f32, shape}, {extents_value(builder, shape)});
 }
 
 // Box and Muller's transform.
-Value random_normal(Builder& builder, const Shape& shape, Seed seed) {
+Value random_normal(Builder& builder, const Extents& shape, Seed seed) {
   const Value pairs = random_uniform(builder, {2, count(shape)}, seed);
   const Value radius = sqrt(log(1 - pick(pairs, 0, 0)) * -2);
   return reshape(radius * map(Opcode::cos, pick(pairs, 0, 1) * (2 * std::numbers::pi)), shape);

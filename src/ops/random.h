@@ -9,9 +9,9 @@ namespace rabbet {
 using Seed = std::optional<int64_t>;
 
 // float32 in [0, 1).
-Value random_uniform(Builder& builder, const Shape& shape, Seed seed = {});
+Value random_uniform(Builder& builder, const Extents& shape, Seed seed = {});
 // float32 with mean 0 and deviation 1.
-Value random_normal(Builder& builder, const Shape& shape, Seed seed = {});
+Value random_normal(Builder& builder, const Extents& shape, Seed seed = {});
 // logits[batch,classes] -> int64 classes[batch,samples]
 Value random_classes(Value logits, int64_t samples, Seed seed = {});
 

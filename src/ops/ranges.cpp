@@ -45,14 +45,17 @@ Value slice_ranges(Value x, std::span<const AxisRange> ranges) {
     for (const AxisRange& range : ranges) live.push_back(range.first);
   });
   std::vector<Value> unknown;
+  std::vector<bool> asked;
   for (const AxisRange& range : ranges) {
-    if (!range.extent.constant()) unknown.push_back(range.extent);
+    asked.push_back(!range.extent.is_known());
+    if (asked.back()) unknown.push_back(range.extent);
   }
   // One question ends one segment.
-  const Dims answers = unknown.empty() ? Dims() : need_integers(stack(unknown, 0));
+  const Extents answers = unknown.empty() ? Extents() : need_extents(stack(unknown, 0));
   auto answer = answers.begin();
-  for (const auto& [axis, first, size, step] : ranges) {
-    const auto extent = size.constant() ? need_integers(size)[0] : *answer++;
+  for (size_t i = 0; i < ranges.size(); ++i) {
+    const auto& [axis, first, size, step] = ranges[i];
+    const Extent extent = asked[i] ? *answer++ : need_extents(size)[0];
     if (extent < 0 || extent > x.dim(axis))
       fail("cannot take {} elements of axis {} of {}", extent, axis, text(x.type()));
     if (extent == 0) {

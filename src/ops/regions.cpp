@@ -122,7 +122,7 @@ Tensor pool_regions(const BinPooling& op, std::span<const Tensor> in) {
 }
 
 Value pool_on_host(Value x, const Regions& regions, const BinPooling& op) {
-  const int64_t size = regions.images.size();
+  const Extent size = regions.images.size();
   positive(count(x.shape(), 2, x.rank()), "the image's size");
   const Value corners = reshape(cast(regions.corners, DType::f32), {size, 4}) * regions.scale;
   const int64_t channels = x.dim(1), spare = round_up(channels, kLanes) - channels;

@@ -32,17 +32,19 @@ void redirect_unweighted(std::span<int64_t> indices, std::span<double> weights) 
 
 }  // namespace
 
-Resampling resampling(int64_t axis, int64_t extent, std::span<const double> coordinates,
-                      const Filter& filter) {
-  if (extent == 0 && !coordinates.empty()) fail("axis {} is empty, and cannot be resized", axis);
+int64_t taps_of(const Filter& filter) {
   const double radius = filter.stretch * (filter.kind == Filter::Kind::cubic ? 2 : 1);
-  const int64_t taps = filter.kind == Filter::Kind::nearest
-                           ? 1
-                           : 2 * std::llround(std::ceil(std::min(radius, kFar)));
+  return filter.kind == Filter::Kind::nearest ? 1
+                                              : 2 * std::llround(std::ceil(std::min(radius, kFar)));
+}
+
+Resampling resampling(int64_t extent, std::span<const double> coordinates, const Filter& filter) {
+  if (extent == 0 && !coordinates.empty()) fail("an empty axis cannot be resized");
+  const int64_t taps = taps_of(filter);
   spend_table(checked_mul(taps, std::ssize(coordinates)), sizeof(int64_t) + sizeof(double));
-  Resampling table{axis, taps};
+  Resampling table;
   for (const double coordinate : coordinates) {
-    if (!(std::abs(coordinate) < kFar)) fail("a coordinate on axis {} is {}", axis, coordinate);
+    if (!(std::abs(coordinate) < kFar)) fail("a coordinate is {}", coordinate);
     const int64_t first = std::llround(std::floor(coordinate)) - (taps - 1) / 2;
     double total = 0;
     for (int64_t source = first; source < first + taps; ++source) {

@@ -14,8 +14,8 @@ struct Filter {
   bool skips_unweighted = false;  // A tap with no weight is not read, so its NaN does not spread.
 };
 
+int64_t taps_of(const Filter& filter);
 // Output i samples an axis of `extent` elements at coordinates[i]. `nearest` rounds down.
-Resampling resampling(int64_t axis, int64_t extent, std::span<const double> coordinates,
-                      const Filter& filter);
+Resampling resampling(int64_t extent, std::span<const double> coordinates, const Filter& filter);
 
 }  // namespace rabbet

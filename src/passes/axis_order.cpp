@@ -27,7 +27,7 @@ Dims order_by(Dims places) {
 
 }  // namespace
 
-bool same_layout(const Shape& shape, const Dims& a, const Dims& b) {
+bool same_layout(const Extents& shape, const Dims& a, const Dims& b) {
   auto next = b.begin();
   for (int64_t axis : a) {
     if (shape[axis] == 1) continue;
@@ -46,15 +46,15 @@ Dims order_after(const View& view, const Dims& order) {
 
 // The shapes are cut into the shortest runs of axes with equal products. Each run lies where its
 // longest axis did, but the one with the innermost axis stays innermost if that fills a vector.
-ReshapeOrders orders_across(const Shape& from, const Dims& order, const Shape& to) {
+ReshapeOrders orders_across(const Extents& from, const Dims& order, const Extents& to) {
   constexpr int64_t kVector = 8;  // Floats in 256 bits.
   const Dims position = inverse(order);
   const auto innermost =
       std::find_if(order.rbegin(), order.rend(), [&](int64_t axis) { return from[axis] != 1; });
   auto weight = [&](size_t axis) {
-    return std::pair(static_cast<int64_t>(axis) == *innermost && from[axis] >= kVector, from[axis]);
+    const int64_t extent = from[axis].typical();
+    return std::pair(static_cast<int64_t>(axis) == *innermost && extent >= kVector, extent);
   };
-
   Dims from_places(from.size(), kUnplaced), to_places(to.size(), kUnplaced);
   for (size_t i = 0, j = 0; i < from.size();) {
     if (from[i] == 1) {
@@ -63,12 +63,14 @@ ReshapeOrders orders_across(const Shape& from, const Dims& order, const Shape& t
     }
     const size_t first_i = i, first_j = j;
     size_t leader = i;
-    for (int64_t left = from[i++], right = 1; left != right;) {
-      if (left > right) {
+    for (Extent left = from[i++], right = 1; !always_equal(left, right);) {
+      if (j < to.size() && (i == from.size() || always_divides(right, left))) {
         right *= to[j++];
-      } else {
+      } else if (i < from.size()) {
         if (weight(i) > weight(leader)) leader = i;
         left *= from[i++];
+      } else {
+        break;
       }
     }
     for (size_t k = first_i; k < i; ++k) from_places[k] = position[leader];
@@ -77,10 +79,12 @@ ReshapeOrders orders_across(const Shape& from, const Dims& order, const Shape& t
   return {order_by(std::move(from_places)), order_by(std::move(to_places))};
 }
 
-std::optional<Shape> broadcast_across(const Shape& operand, const Shape& from, const Shape& to) {
-  Shape result(to.size(), 1);
+std::optional<Extents> broadcast_across(const Extents& operand, const Extents& from,
+                                        const Extents& to) {
+  Extents result(to.size(), 1);
+  if (count(operand) == 1) return result;
   size_t i = 0;
-  int64_t run = 1;  // What is left of the current run of axes that all vary, or all broadcast.
+  Extent run = 1;  // What is left of the current run of axes that all vary, or all broadcast.
   bool varies = false;
   for (size_t j = 0; j < to.size(); ++j) {
     if (to[j] == 1) continue;
@@ -90,8 +94,8 @@ std::optional<Shape> broadcast_across(const Shape& operand, const Shape& from, c
       if (varies != (operand[i] != 1)) break;
       run *= from[i];
     }
-    if (run % to[j] != 0) return {};
-    run /= to[j];
+    if (!always_divides(to[j], run)) return {};
+    run = run / to[j];
     if (varies) result[j] = to[j];
   }
   return result;

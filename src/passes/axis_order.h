@@ -7,7 +7,7 @@
 namespace rabbet {
 
 // Whether both orders lay the elements out alike.
-bool same_layout(const Shape& shape, const Dims& a, const Dims& b);
+bool same_layout(const Extents& shape, const Dims& a, const Dims& b);
 
 // An order of the view's result that keeps the order of its operand.
 Dims order_after(const View& view, const Dims& order);
@@ -16,9 +16,10 @@ Dims order_after(const View& view, const Dims& order);
 struct ReshapeOrders {
   Dims from, to;
 };
-ReshapeOrders orders_across(const Shape& from, const Dims& order, const Shape& to);
+ReshapeOrders orders_across(const Extents& from, const Dims& order, const Extents& to);
 
 // The shape in which an operand that broadcasts to `from` broadcasts to its reshape `to`, if any.
-std::optional<Shape> broadcast_across(const Shape& operand, const Shape& from, const Shape& to);
+std::optional<Extents> broadcast_across(const Extents& operand, const Extents& from,
+                                        const Extents& to);
 
 }  // namespace rabbet

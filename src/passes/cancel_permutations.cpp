@@ -36,13 +36,14 @@ Value transposed(Value x, const Dims& order) {
   if (!node || !node->as<Concat>()) return transpose(x, order);
 
   const ValueIds ids = node->inputs;
-  const Shape& first = graph.shape(ids[0]);
-  const int64_t outer = count(first, 0, node->as<Concat>()->axis);
-  Shape part = x.shape();
+  const Extents& first = graph.extents(ids[0]);
+  const Extent outer = count(first, 0, node->as<Concat>()->axis);
+  Extents part = x.shape();
   size_t axis = 0;
-  while (axis < part.size() && count(part, 0, axis + 1) <= outer) ++axis;
-  if (axis == part.size() || count(part, 0, axis) != outer || part[axis] != std::ssize(ids) ||
-      std::any_of(ids.begin(), ids.end(), [&](ValueId id) { return graph.shape(id) != first; })) {
+  while (axis < part.size() && always_divides(count(part, 0, axis + 1), outer)) ++axis;
+  if (axis == part.size() || !always_equal(count(part, 0, axis), outer) ||
+      !always_equal(part[axis], std::ssize(ids)) ||
+      std::any_of(ids.begin(), ids.end(), [&](ValueId id) { return graph.extents(id) != first; })) {
     return transpose(x, order);
   }
   part[axis] = 1;
@@ -78,13 +79,13 @@ class Canceller {
   }
 
  private:
-  Dims identity(ValueId id) const { return iota(std::ssize(graph_.shape(id))); }
+  Dims identity(ValueId id) const { return iota(std::ssize(graph_.extents(id))); }
 
   // True if nothing is put off.
   bool is_settled(ValueId id) const {
     const auto& [base, order] = pending_[id];
     return !base ||
-           (std::is_sorted(order.begin(), order.end()) && base.shape() == graph_.shape(id));
+           (std::is_sorted(order.begin(), order.end()) && base.shape() == graph_.extents(id));
   }
 
   const Pending& pending(ValueId id) {
@@ -95,14 +96,14 @@ class Canceller {
   // The elements of `id` as they lie in `order`, under any shape.
   Value laid(ValueId id, const Dims& order) {
     const Pending& from = pending(id);
-    const Shape& shape = graph_.shape(id);
+    const Extents& shape = graph_.extents(id);
     if (same_layout(shape, from.order, order)) return from.base;
     return transposed(reshape(from.base, permuted(shape, from.order)),
                       permuted(inverse(from.order), order));
   }
   // transpose(id, order)
   Value ordered(ValueId id, const Dims& order) {
-    return reshape(laid(id, order), permuted(graph_.shape(id), order));
+    return reshape(laid(id, order), permuted(graph_.extents(id), order));
   }
   Value plain(ValueId id) {
     if (!is_settled(id)) return ordered(id, identity(id));
@@ -116,7 +117,8 @@ class Canceller {
     auto weight = [&](ValueId id) {
       const Value base = pending(id).base;
       return std::pair(
-          is_weight(base) ? 0 : base.size() * (is_computed(base) ? kComputedWeight : 1), base.id());
+          is_weight(base) ? 0 : base.size().typical() * (is_computed(base) ? kComputedWeight : 1),
+          base.id());
     };
     return *std::max_element(node.inputs.begin(), node.inputs.end(),
                              [&](ValueId a, ValueId b) { return weight(a) < weight(b); });
@@ -142,7 +144,7 @@ class Canceller {
   void add_elementwise(const Node& node) {
     if (node.inputs.empty()) return add_plain(node);
     const Pending lead = pending(leader(node));
-    const Shape shape = permuted(graph_.shape(node.outputs[0]), lead.order);
+    const Extents shape = permuted(graph_.extents(node.outputs[0]), lead.order);
     if (shape == lead.base.shape() || count(shape) != lead.base.size() || !is_computed(lead.base) ||
         lead.base.producer()->as<Concat>()) {
       return add_ordered(node, node.op, lead.order);
@@ -150,7 +152,7 @@ class Canceller {
     ValueList operands;
     for (ValueId id : node.inputs) {
       const auto fitted =
-          broadcast_across(permuted(graph_.shape(id), lead.order), shape, lead.base.shape());
+          broadcast_across(permuted(graph_.extents(id), lead.order), shape, lead.base.shape());
       if (!fitted) return add_ordered(node, node.op, lead.order);
       operands.push_back(reshape(laid(id, lead.order), *fitted));
     }
@@ -161,7 +163,7 @@ class Canceller {
     const ValueId x = node.inputs[0];
     const Pending from = pending(x);
     const Dims order = order_after(view, from.order);
-    if (view.permutes(graph_.shape(x))) {
+    if (view.permutes(graph_.extents(x))) {
       pending_[node.outputs[0]] = {from.base, order};
       return;
     }
@@ -174,7 +176,7 @@ class Canceller {
 
   void carry(const Node& node, const Reshape& op) {
     const ValueId x = node.inputs[0];
-    auto [from, to] = orders_across(graph_.shape(x), pending(x).order, op.shape);
+    auto [from, to] = orders_across(graph_.extents(x), pending(x).order, op.shape);
     pending_[node.outputs[0]] = {laid(x, from), std::move(to)};
   }
 
@@ -185,9 +187,9 @@ class Canceller {
 
   void carry(const Node& node, const Resize& op) {
     // Axes of extent 1 that grow go before the others, so that the innermost stays innermost.
-    const Shape& shape = graph_.shape(node.inputs[0]);
+    const Extents& shape = graph_.extents(node.inputs[0]);
     Dims order = pending(node.inputs[0]).order;
-    if (count(shape) == *std::max_element(shape.begin(), shape.end())) {
+    if (std::ranges::count_if(shape, [](Extent extent) { return extent != 1; }) <= 1) {
       std::stable_partition(order.begin(), order.end(), [&](int64_t a) { return shape[a] == 1; });
     }
     Resize physical;

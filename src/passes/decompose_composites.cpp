@@ -17,7 +17,7 @@ bool fits_floats(const Graph& graph, const Node& node) {
   };
   if (const auto* pool = node.as<Pool>()) return pool->kind == Pool::Kind::max && narrow(0, 16);
   return node.as<MatMul>() && node.inputs.size() == 4 && narrow(0, 8) && narrow(1, 8) &&
-         graph.shape(node.inputs[0]).back() <= kMostParts * kExactDepth;
+         graph.extents(node.inputs[0]).back() <= kMostParts * kExactDepth;
 }
 
 Value multiply_as_floats(std::span<const Value> in) {
@@ -25,7 +25,7 @@ Value multiply_as_floats(std::span<const Value> in) {
   const Value b = cast(in[1], DType::f32) - cast(in[3], DType::f32);
   Value sum;
   for (int64_t k = 0; k < a.dim(-1); k += kExactDepth) {
-    const int64_t depth = std::min(kExactDepth, a.dim(-1) - k);
+    const Extent depth = std::min<Extent>(kExactDepth, a.dim(-1) - k);
     const Value part = cast(matmul(slice(a, -1, k, depth), slice(b, -2, k, depth)), DType::i32);
     sum = sum ? sum + part : part;
   }

@@ -94,7 +94,7 @@ Value find_attention(Rewriter& rewriter, const Node& node) {
   }
   rewriter.begin(node, leaves);
   auto heads = [&](Expr x) {
-    Shape shape = y.shape();
+    Extents shape = y.shape();
     std::copy(x.shape().end() - 2, x.shape().end(), shape.end() - 2);
     return with_rank(broadcast_to(rewriter[x.id()], shape), 4);
   };

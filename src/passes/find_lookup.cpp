@@ -12,10 +12,10 @@ Value find_lookup(Rewriter& rewriter, const Node& node) {
   if (!test.is(Opcode::equal) || !table.is_constant()) return {};
   const size_t side = test[0].is_constant() ? 1 : 0;
   const Expr index = test[side], classes = test[1 - side];
+  if (!classes.is_value() || !classes.is_constant()) return {};
   const int64_t rows = test.shape().back(), columns = y.shape().back();
-  if (!classes.is_value() || !classes.is_constant() || !is_integer(index.dtype()) ||
-      count(table.shape()) != rows * columns || index.shape().back() != 1 ||
-      count(classes.shape()) != rows ||
+  if (!is_integer(index.dtype()) || count(table.shape()) != rows * columns ||
+      index.shape().back() != 1 || count(classes.shape()) != rows ||
       to_integers(rewriter.graph().constant(classes.id()).load()) != iota(rows) ||
       !rewriter.graph().constant(table.id()).is_finite()) {
     return {};

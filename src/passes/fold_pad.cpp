@@ -16,10 +16,13 @@ Value fold_pad(Rewriter& rewriter, const Node& node) {
   const auto zero = node.inputs.size() == 4 ? y[2].number() : 0;
   if (real(pad->fill, padded.dtype()) != zero) return {};
   const Dims order = view ? view->axes : iota(std::ssize(padded.shape()));
-  const Dims before = permuted(pad->before, order), after = permuted(pad->after, order);
-  if (before[0] || after[0] || before.back() || after.back()) return {};
+  const Extents before = permuted(pad->before, order), after = permuted(pad->after, order);
+  // A window's padding is pinned.
+  if (before.varies() || after.varies()) return {};
+  if (before[0] != 0 || after[0] != 0 || before.back() != 0 || after.back() != 0) return {};
 
   Window window = conv ? conv->window : pool->window;
+  if (window.same != Window::Same::no) return {};
   for (size_t axis = 0; axis < window.size.size(); ++axis) {
     // A Pool counts all of its padding or none, and `ceil` drops a window that starts in it.
     const bool has_own = window.before[axis] || window.after[axis];

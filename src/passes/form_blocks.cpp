@@ -140,7 +140,7 @@ Value lookup_in_blocks(Rewriter& rewriter, const Node& node) {
   const Value apart = around.outer == 1
                           ? rows
                           : transpose(reshape(rows, {-1, around.outer, around.inner}), {1, 0, 2});
-  return reshape(apart, graph.shape(node.outputs[0]));
+  return reshape(apart, graph.extents(node.outputs[0]));
 }
 
 }  // namespace

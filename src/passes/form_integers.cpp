@@ -56,7 +56,7 @@ Value viewed(View view, Value parameter) {
 
 Value gathered(Value parameter, Value indices, int64_t axis) {
   if (parameter.dim(axis) != 1) return gather(parameter, indices, axis);
-  Shape shape = parameter.shape();
+  Extents shape = parameter.shape();
   shape.insert(shape.erase(shape.begin() + axis), indices.rank(), 1);
   return reshape(parameter, shape);
 }

@@ -63,7 +63,7 @@ class Fuser {
   }
   bool is_member(const Node& node) const { return node.as<Map>() && !decoding_[node.outputs[0]]; }
   bool same_shape(ValueId id, const Node& node) const {
-    return graph_.shape(id) == graph_.shape(node.outputs[0]);
+    return graph_.extents(id) == graph_.extents(node.outputs[0]);
   }
   bool repeats_in(ValueId id, const Node& reader) const {
     return decoding_[id] && reader.as<Map>() && same_shape(id, reader);
@@ -228,7 +228,7 @@ class Fuser {
 
   int32_t read(ValueId id, Fused& fused) const {
     const DType dtype = graph_.dtype(id);
-    if (graph_.constant(id) && graph_.type(id).size() == 1) {
+    if (graph_.constant(id) && graph_.size(id) == 1) {
       const Scalar value = load(dtype, graph_.constant(id).view().data);
       return fused.program.add({Opcode::literal, dtype, {}, value});
     }

@@ -19,7 +19,7 @@ struct Sibling {
 bool has_constant_weights(const Graph& graph, const Node& node) {
   if (!node.as<MatMul>() && !node.as<BlockMatMul>()) return false;
   const auto is_constant = [&](ValueId id) { return bool(graph.constant(id)); };
-  const Shape& w = graph.shape(node.inputs[1]);
+  const Extents& w = graph.extents(node.inputs[1]);
   return is_float(graph.dtype(node.outputs[0])) && count(w, 0, w.size() - 2) == 1 &&
          std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_constant);
 }
@@ -83,7 +83,7 @@ uint64_t family_key(const Graph& graph, const Node& product) {
 }
 
 int64_t columns_of(const Graph& graph, const Sibling& each) {
-  return graph.shape(each.product->outputs[0]).back();
+  return graph.extents(each.product->outputs[0]).back();
 }
 
 Value merged(Rewriter& rewriter, std::span<const Sibling> family) {
@@ -99,7 +99,7 @@ Value merged(Rewriter& rewriter, std::span<const Sibling> family) {
     return product;
   ValueList biases;
   for (const Sibling& sibling : family) {
-    Shape row(product.rank(), 1);
+    Extents row(product.rank(), 1);
     row.back() = columns_of(rewriter.graph(), sibling);
     biases.push_back(
         broadcast_to(sibling.bias < 0 ? literal(product, 0) : rewriter[sibling.bias], row));

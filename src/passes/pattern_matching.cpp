@@ -35,7 +35,7 @@ Expr Expr::operator[](size_t i) const {
 
 std::optional<double> Expr::number() const {
   if (!graph_) return literal_;
-  if (!is_constant() || graph_->type(id_).size() != 1) return {};
+  if (!is_constant() || graph_->size(id_) != 1) return {};
   return real(load(dtype(), graph_->constant(id_).view().data), dtype());
 }
 

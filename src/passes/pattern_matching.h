@@ -18,7 +18,7 @@ class Expr {
   bool is_constant() const { return literal_ || (graph_ && graph_->constant(id_)); }
   // These three need a value.
   ValueId id() const { return id_; }
-  const Shape& shape() const { return graph_->shape(id_); }
+  const Extents& shape() const { return graph_->extents(id_); }
   DType dtype() const { return graph_->dtype(id_); }
 
   const Node* node() const { return graph_ ? graph_->producer(id_) : nullptr; }

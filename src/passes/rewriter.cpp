@@ -24,13 +24,13 @@ Rewriter::Rewriter(const Graph& graph)
       values_(graph.values.size()),
       uses_(count_uses(graph)),
       originals_(graph.inputs.begin(), graph.inputs.end()) {
-  for (ValueId id : graph.inputs) values_[id] = builder_.input(graph.type(id));
+  for (ValueId id : graph.inputs) values_[id] = builder_.input(graph.form(id));
 }
 
 Value Rewriter::operator[](ValueId id) {
   if (!values_[id] && graph_.constant(id)) values_[id] = builder_.constant(graph_.constant(id));
   if (!values_[id] && !splices_.empty()) {
-    values_[id] = builder_.input(graph_.type(id));
+    values_[id] = builder_.input(graph_.form(id));
     originals_.push_back(id);
   }
   return values_[id];

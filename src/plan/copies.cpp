@@ -12,20 +12,21 @@ constexpr int64_t kWindow = 4;
 
 // False if neighbours along the last axis lie further apart than those along another. A kernel of
 // its own transposes in tiles, which an epilogue cannot.
-bool runs_along_rows(const Shape& shape, const Dims& strides) {
+bool runs_along_rows(const Extents& shape, const Extents& strides) {
   int64_t last = -1;
   for (size_t axis = shape.size(); axis-- > 0;) {
-    if (shape[axis] == 1 || strides[axis] == 0) continue;
-    if (std::abs(strides[axis]) < last) return false;
-    if (last < 0) last = std::abs(strides[axis]);
+    const int64_t stride = strides[axis].typical();
+    if (shape[axis] == 1 || stride == 0) continue;
+    if (stride < last) return false;
+    if (last < 0) last = stride;
   }
   return true;
 }
 
 class CopyFolder {
  public:
-  CopyFolder(Plan& plan, const Target& target)
-      : plan_(plan), graph_(plan.graph), target_(target), ready_(plan.places.size(), -1) {}
+  CopyFolder(Draft& draft, const Target& target)
+      : draft_(draft), graph_(draft.graph), target_(target), ready_(draft.places.size(), -1) {}
 
   Stages run(Stages stages) {
     kept_.reserve(stages.size());
@@ -52,58 +53,58 @@ class CopyFolder {
     for (int64_t i = count - 1; i > writer && i >= count - kWindow; --i) {
       if (join(kept_[i], copy, false)) return i;
     }
-    const bool to_output = plan_.places[copy.outputs[0]].space == Place::Space::output;
+    const bool to_output = draft_.places[copy.outputs[0]].space == Place::Space::output;
     const bool near = writer >= 0 && (to_output || writer >= count - kWindow);
     return near && join(kept_[writer], copy, true) ? writer : -1;
   }
 
   // Where the value's elements lie when read as `shape`.
-  std::optional<Place> place_as(ValueId value, const Shape& shape) const {
-    const Place& place = plan_.places[value];
-    std::optional<Dims> strides = reshaped_strides(graph_.shape(value), place.strides, shape);
+  std::optional<Spot> place_as(ValueId value, const Extents& shape) const {
+    const Spot& place = draft_.places[value];
+    std::optional<Extents> strides = reshaped_strides(graph_.extents(value), place.strides, shape);
     if (!strides || !runs_along_rows(shape, *strides)) return {};
-    return Place{place.space, place.root, place.offset, std::move(*strides)};
+    return Spot{place.space, place.root, place.offset, std::move(*strides)};
   }
 
-  ValueId define(Type type, Place place) {
-    plan_.places.push_back(std::move(place));
+  ValueId define(Form type, Spot place) {
+    draft_.places.push_back(std::move(place));
     return add_value(graph_, std::move(type));
   }
 
   // The value that the host would copy, or -1. If the host writes it, it is one of its results.
-  ValueId source_for(const Stage& host, const Node& copy, const Type& type, bool written) {
+  ValueId source_for(const Stage& host, const Node& copy, const Form& type, bool written) {
     const ValueId from = copy.inputs[0];
-    if (graph_.constant(from)) return graph_.shape(copy.outputs[0]) == type.shape ? from : -1;
-    if (graph_.type(from).size() != type.size()) return -1;
-    const std::optional<Place> place = place_as(from, type.shape);
+    if (graph_.constant(from)) return graph_.extents(copy.outputs[0]) == type.shape ? from : -1;
+    if (!always_equal(graph_.size(from), type.size())) return -1;
+    const std::optional<Spot> place = place_as(from, type.shape);
     if (!place) return -1;
     if (!written) return define(type, *place);
     for (const ValueId result : tail_of(host).outputs) {
-      if (coincide(type.shape, plan_.places[result], *place)) return result;
+      if (coincide(type.shape, draft_.places[result], *place)) return result;
     }
     return -1;
   }
 
   bool join(Stage& host, const Node& copy, bool written) {
     const ValueId result = tail_of(host).outputs[0], to = copy.outputs[0];
-    if (!can_extend(host) || graph_.type(result).size() != graph_.type(to).size()) return false;
-    const Type type{graph_.dtype(to), graph_.shape(result)};
-    const std::optional<Place> place = place_as(to, type.shape);
+    if (!can_extend(host) || !always_equal(graph_.size(result), graph_.size(to))) return false;
+    const Form type{graph_.dtype(to), graph_.extents(result)};
+    const std::optional<Spot> place = place_as(to, type.shape);
     const ValueId from = place ? source_for(host, copy, type, written) : -1;
     if (from < 0) return false;
 
     Stage stage = extended(graph_, host, copy_node(graph_, from, define(type, *place), copy.names));
-    plan_.places.resize(graph_.values.size());
+    draft_.places.resize(graph_.values.size());
     bool fits = target_.supports(graph_, stage);
     for_each_value(stage, [&](ValueId value) {
-      fits = fits && satisfies(target_.layout(graph_, stage, value), graph_.shape(value),
-                               plan_.places[value].strides);
+      fits = fits && satisfies(target_.layout(graph_, stage, value), graph_.extents(value),
+                               draft_.places[value].strides);
     });
     if (fits) host = std::move(stage);
     return fits;
   }
 
-  Plan& plan_;
+  Draft& draft_;
   Graph& graph_;
   const Target& target_;
   std::vector<int64_t> ready_;  // For each value, the last of `kept_` that writes any of it.
@@ -112,8 +113,8 @@ class CopyFolder {
 
 }  // namespace
 
-void fold_copies(Plan& plan, Stages& stages, const Target& target) {
-  stages = CopyFolder(plan, target).run(std::move(stages));
+void fold_copies(Draft& draft, const Target& target) {
+  draft.stages = CopyFolder(draft, target).run(std::move(draft.stages));
 }
 
 }  // namespace rabbet

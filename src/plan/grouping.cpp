@@ -63,7 +63,7 @@ class Grouping {
     for (const ValueId value : map.inputs) {
       const int32_t host = writers_[value];
       if (host >= 0 && !stages_[host].anchor.as<Map>() && can_extend(stages_[host]) &&
-          graph_.shape(value) == graph_.shape(map.outputs[0])) {
+          graph_.extents(value) == graph_.extents(map.outputs[0])) {
         hosts.push_back(host);
       }
     }

@@ -6,21 +6,19 @@
 
 namespace rabbet {
 
-// Stages, always in an order in which they can run. Moves stay among them, to carry dependencies,
-// until `fold_copies`.
-using Stages = std::vector<Stage>;
-
 // Takes the graph's nodes and, with `fuse`, joins Maps to the kernels before or after them.
 Stages group(Graph& graph, const Target& target, bool fuse);
 
 // Gives each value a place and each root buffer a size, and adds the copies that this takes.
-void place_values(Plan& plan, Stages& stages, const Target& target, bool alias);
+void place_values(Draft& draft, const Target& target, bool alias);
 
 // Reorders the stages if that lowers the peak.
-void lower_peak(const Plan& plan, Stages& stages);
+void lower_peak(Draft& draft);
 
 // Makes copies part of neighbouring kernels where it can.
-void fold_copies(Plan& plan, Stages& stages, const Target& target);
+void fold_copies(Draft& draft, const Target& target);
+
+// The rest is done for each set of shapes.
 
 // Sets each buffer's first and last step, and drops those that no step touches.
 void set_lifetimes(Plan& plan);
@@ -31,6 +29,10 @@ int64_t overwritten_bytes(const Plan& plan, int64_t step);
 void overwrite_operands(Plan& plan);
 
 // Chooses bands and kernels within the options' limit, and then packs the arena. Needs lifetimes.
-Plan fit(Plan plan, const Target& target, const PlanOptions& options);
+// It follows the `precedent` as far as that serves, and otherwise puts a new one in its place.
+Plan fit(Plan plan, const Target& target, const PlanOptions& options,
+         std::shared_ptr<const Precedent>& precedent);
+// True if bands are worth looking for.
+bool has_adjacent_row_users(const Plan& plan, const Target& target);
 
 }  // namespace rabbet

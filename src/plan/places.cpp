@@ -22,18 +22,18 @@ Layout stricter(Layout a, Layout b) {
   return Layout::any;
 }
 
-Place moved(Place place, int64_t axis, int64_t steps) {
+Spot moved(Spot place, int64_t axis, Extent steps) {
   place.offset += steps * place.strides[axis];
   return place;
 }
 
 class ValuePlacer {
  public:
-  ValuePlacer(Plan& plan, Stages& stages, const Target& target, bool alias)
-      : plan_(plan),
-        graph_(plan.graph),
-        places_(plan.places),
-        stages_(stages),
+  ValuePlacer(Draft& draft, const Target& target, bool alias)
+      : draft_(draft),
+        graph_(draft.graph),
+        places_(draft.places),
+        stages_(draft.stages),
         target_(target),
         alias_(alias),
         facts_(graph_.values.size()) {}
@@ -43,7 +43,7 @@ class ValuePlacer {
     std::vector<int64_t> copied_outputs;
     for (int64_t i = 0; i < std::ssize(graph_.outputs); ++i) {
       const ValueId value = graph_.outputs[i];
-      if (graph_.type(value).size() > 0 && !claim(value, output_place(i))) {
+      if (graph_.form(value).size() > 0 && !claim(value, output_place(i))) {
         copied_outputs.push_back(i);
       }
     }
@@ -93,52 +93,53 @@ class ValuePlacer {
     return alias_ ? target_.layout(graph_, stage, value) : Layout::dense;
   }
   bool has_home(ValueId value) const { return places_[value].space != Space::none; }
-  Place dense(Space space, int64_t root, ValueId value) const {
-    return {space, root, 0, dense_strides(graph_.shape(value))};
+  Spot dense(Space space, int64_t root, ValueId value) const {
+    return {space, root, 0, dense_strides(graph_.extents(value))};
   }
-  Place output_place(int64_t i) const { return dense(Space::output, i, graph_.outputs[i]); }
+  Spot output_place(int64_t i) const { return dense(Space::output, i, graph_.outputs[i]); }
   // A buffer that stays unused is dropped when lifetimes are set.
-  Place new_buffer(ValueId value) {
-    plan_.buffers.push_back({.size = graph_.type(value).bytes()});
-    return dense(Space::arena, std::ssize(plan_.buffers) - 1, value);
+  Spot new_buffer(ValueId value) {
+    draft_.buffer_bytes.push_back(graph_.form(value).bytes());
+    return dense(Space::arena, std::ssize(draft_.buffer_bytes) - 1, value);
   }
 
   // The strides of a View's or Reshape's result, given its operand's.
-  std::optional<Dims> forward(const Node& node, const Dims& strides) const {
+  std::optional<Extents> forward(const Node& node, const Extents& strides) const {
     if (const View* view = node.as<View>()) return view->strides(strides);
-    return reshaped_strides(graph_.shape(node.inputs[0]), strides, graph_.shape(node.outputs[0]));
+    return reshaped_strides(graph_.extents(node.inputs[0]), strides,
+                            graph_.extents(node.outputs[0]));
   }
   // The reverse, if the result holds each of the operand's elements once.
-  std::optional<Dims> backward(const Node& node, const Dims& strides) const {
-    const Shape& operand = graph_.shape(node.inputs[0]);
+  std::optional<Extents> backward(const Node& node, const Extents& strides) const {
+    const Extents& operand = graph_.extents(node.inputs[0]);
     const View* view = node.as<View>();
-    if (!view) return reshaped_strides(graph_.shape(node.outputs[0]), strides, operand);
+    if (!view) return reshaped_strides(graph_.extents(node.outputs[0]), strides, operand);
     if (!view->permutes(operand)) return {};
     return permuted(strides, inverse(view->axes));
   }
 
   // The strides that a value gets if no more is demanded; none if a Reshape has to copy.
-  std::optional<Dims> natural_strides(ValueId value, int reach = kReach) const {
+  std::optional<Extents> natural_strides(ValueId value, int reach = kReach) const {
     if (has_home(value)) return places_[value].strides;
     const Node& writer = *facts_[value].writer;
-    if (reach == 0 || !is_view(writer)) return dense_strides(graph_.shape(value));
+    if (reach == 0 || !is_view(writer)) return dense_strides(graph_.extents(value));
     const ValueId operand = writer.inputs[0];
-    const std::optional<Dims> strides = natural_strides(operand, reach - 1);
-    return forward(writer, strides ? *strides : dense_strides(graph_.shape(operand)));
+    const std::optional<Extents> strides = natural_strides(operand, reach - 1);
+    return forward(writer, strides ? *strides : dense_strides(graph_.extents(operand)));
   }
 
-  bool suits_kernels(ValueId value, const Dims& strides) const {
-    return satisfies(facts_[value].layout, graph_.shape(value), strides);
+  bool suits_kernels(ValueId value, const Extents& strides) const {
+    return satisfies(facts_[value].layout, graph_.extents(value), strides);
   }
 
   // False if a view that could read a dense value in place could not read these strides.
-  bool suits_views(ValueId value, const Dims& strides) const {
-    if (facts_[value].first_view < 0 || is_dense(graph_.shape(value), strides)) return true;
-    const auto in_place = [&](ValueId view, const Dims& from) {
-      const std::optional<Dims> to = forward(*facts_[view].writer, from);
+  bool suits_views(ValueId value, const Extents& strides) const {
+    if (facts_[value].first_view < 0 || is_dense(graph_.extents(value), strides)) return true;
+    const auto in_place = [&](ValueId view, const Extents& from) {
+      const std::optional<Extents> to = forward(*facts_[view].writer, from);
       return to && suits_kernels(view, *to);
     };
-    const Dims plain = dense_strides(graph_.shape(value));
+    const Extents plain = dense_strides(graph_.extents(value));
     ValueId view = facts_[value].first_view;
     for (int seen = 0; view >= 0 && seen < kReach; ++seen, view = facts_[view].next_view) {
       if (!in_place(view, strides) && in_place(view, plain)) return false;
@@ -147,14 +148,14 @@ class ValuePlacer {
   }
 
   // Makes `place` the home of `value` and of what it is a rearrangement of, or changes nothing.
-  bool claim(ValueId value, const Place& place, int reach = kReach) {
+  bool claim(ValueId value, const Spot& place, int reach = kReach) {
     if (has_home(value) || !suits_kernels(value, place.strides) ||
         !suits_views(value, place.strides)) {
       return false;
     }
     if (const Node& writer = *facts_[value].writer; is_view(writer)) {
       if (reach == 0 || !alias_) return false;
-      std::optional<Dims> strides = backward(writer, place.strides);
+      std::optional<Extents> strides = backward(writer, place.strides);
       if (!strides ||
           !claim(writer.inputs[0], {place.space, place.root, place.offset, *strides}, reach - 1)) {
         return false;
@@ -165,31 +166,31 @@ class ValuePlacer {
   }
 
   // Visits each operand of a Concat or Pad with its place in the result.
-  void for_each_part(Node& node, Place place, auto visit) {
+  void for_each_part(Node& node, Spot place, auto visit) {
     const Pad* pad = node.as<Pad>();
     for (int64_t axis = 0; pad && axis < std::ssize(pad->before); ++axis) {
       place.offset += pad->before[axis] * place.strides[axis];
     }
     for (ValueId& part : node.inputs) {
-      if (graph_.type(part).size() == 0) continue;
+      if (graph_.form(part).size() == 0) continue;
       visit(part, place);
       if (const Concat* concat = node.as<Concat>()) {
-        place.offset += graph_.shape(part)[concat->axis] * place.strides[concat->axis];
+        place.offset += graph_.extents(part)[concat->axis] * place.strides[concat->axis];
       }
     }
   }
 
-  bool lies_at(ValueId value, const Place& place) const {
-    return coincide(graph_.shape(value), places_[value], place);
+  bool lies_at(ValueId value, const Spot& place) const {
+    return coincide(graph_.extents(value), places_[value], place);
   }
 
   // True if a later Concat has already put this one's operands side by side.
   bool is_assembled(Node& concat) {
-    const Place& first = places_[concat.inputs[0]];
+    const Spot& first = places_[concat.inputs[0]];
     bool assembled = first.space == Space::arena || first.space == Space::output;
     if (!assembled) return false;
     for_each_part(concat, first,
-                  [&](ValueId part, const Place& place) { assembled &= lies_at(part, place); });
+                  [&](ValueId part, const Spot& place) { assembled &= lies_at(part, place); });
     return assembled;
   }
 
@@ -197,7 +198,7 @@ class ValuePlacer {
     if (is_view(node)) {
       const ValueId result = node.outputs[0];
       if (has_home(result)) return;
-      const std::optional<Dims> strides = natural_strides(result);
+      const std::optional<Extents> strides = natural_strides(result);
       if (!strides || !suits_kernels(result, *strides)) claim(result, new_buffer(result));
     } else if (node.as<Concat>() || node.as<Pad>()) {
       const ValueId result = node.outputs[0];
@@ -206,11 +207,11 @@ class ValuePlacer {
         places_[result] = is_part ? places_[node.inputs[0]] : new_buffer(result);
       }
       for_each_part(node, places_[result],
-                    [&](ValueId part, const Place& place) { claim(part, place); });
+                    [&](ValueId part, const Spot& place) { claim(part, place); });
     }
   }
 
-  ValueId define(Type type, Place place) {
+  ValueId define(Form type, Spot place) {
     places_.push_back(std::move(place));
     facts_.emplace_back();
     return add_value(graph_, std::move(type));
@@ -227,8 +228,8 @@ class ValuePlacer {
     return facts_[value].position < 0 ? Names{} : tail_of(placed_[facts_[value].position]).names;
   }
 
-  ValueId copy(ValueId from, Place place, const Names& names) {
-    const ValueId to = define(graph_.type(from), std::move(place));
+  ValueId copy(ValueId from, Spot place, const Names& names) {
+    const ValueId to = define(graph_.form(from), std::move(place));
     emit({.anchor = copy_node(graph_, from, to, names)});
     return to;
   }
@@ -251,15 +252,15 @@ class ValuePlacer {
       if (!has_home(value)) places_[value] = new_buffer(value);
     }
     if (is_move(stage)) {
-      for_each_part(node, places_[node.outputs[0]], [&](ValueId& part, const Place& place) {
+      for_each_part(node, places_[node.outputs[0]], [&](ValueId& part, const Spot& place) {
         if (!lies_at(part, place)) part = copy(part, place, node.names);
       });
       if (node.as<Pad>()) fill_borders(node);
     } else {
       for_each_operand(stage, [&](ValueId& value, const Node&) {
-        const Dims& strides = places_[value].strides;
+        const Extents& strides = places_[value].strides;
         if (!suits_kernels(value, strides) &&
-            !satisfies(layout(stage, value), graph_.shape(value), strides)) {
+            !satisfies(layout(stage, value), graph_.extents(value), strides)) {
           value = dense_copy(value);
         }
       });
@@ -269,29 +270,29 @@ class ValuePlacer {
 
   void settle_view(Node& node) {
     ValueId& operand = node.inputs[0];
-    std::optional<Dims> strides = forward(node, places_[operand].strides);
+    std::optional<Extents> strides = forward(node, places_[operand].strides);
     if (!strides || graph_.constant(operand)) {
       operand = dense_copy(operand);
       strides = forward(node, places_[operand].strides);
     }
-    const Place& from = places_[operand];
-    const int64_t shift = node.as<View>() ? node.as<View>()->offset(from.strides) : 0;
+    const Spot& from = places_[operand];
+    const Extent shift = node.as<View>() ? node.as<View>()->offset(from.strides) : Extent(0);
     places_[node.outputs[0]] = {from.space, from.root, from.offset + shift, std::move(*strides)};
   }
 
   // Peels a slab off each padded side, outermost axis first. The slabs join the Pad's operands.
   void fill_borders(Node& node) {
     const Pad& pad = *node.as<Pad>();
-    Type rest = graph_.type(node.outputs[0]);
-    Place corner = places_[node.outputs[0]];
+    Form rest = graph_.form(node.outputs[0]);
+    Spot corner = places_[node.outputs[0]];
     const Tensor element(rest.dtype, Shape(rest.shape.size(), 1));
     set_element(element, 0, pad.fill);
     const ValueId fill = define(type_of(element), {Space::constant, 0, 0, element.shape()});
     graph_.values[fill].constant = Constant::of(element);
 
     for (int64_t axis = 0; axis < std::ssize(rest.shape); ++axis) {
-      const int64_t before = pad.before[axis], after = pad.after[axis], extent = rest.shape[axis];
-      for (const auto& [start, width] : {std::pair(int64_t{0}, before), {extent - after, after}}) {
+      const Extent before = pad.before[axis], after = pad.after[axis], extent = rest.shape[axis];
+      for (const auto& [start, width] : {std::pair(Extent(0), before), {extent - after, after}}) {
         rest.shape[axis] = width;
         if (rest.size() == 0) continue;
         node.inputs.push_back(define(rest, moved(corner, axis, start)));
@@ -302,9 +303,9 @@ class ValuePlacer {
     }
   }
 
-  Plan& plan_;
+  Draft& draft_;
   Graph& graph_;
-  std::vector<Place>& places_;
+  std::vector<Spot>& places_;
   Stages& stages_;
   const Target& target_;
   bool alias_;
@@ -314,8 +315,8 @@ class ValuePlacer {
 
 }  // namespace
 
-void place_values(Plan& plan, Stages& stages, const Target& target, bool alias) {
-  ValuePlacer(plan, stages, target, alias).run();
+void place_values(Draft& draft, const Target& target, bool alias) {
+  ValuePlacer(draft, target, alias).run();
 }
 
 }  // namespace rabbet

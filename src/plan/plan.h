@@ -60,6 +60,9 @@ struct Plan {
   std::vector<Step> steps;
   std::vector<Buffer> buffers;  // In the order of their first steps.
   int64_t arena_bytes = 0;
+  // Equal for plans of one draft, which differ only in their numbers and bands. 0 if it has no
+  // others.
+  int64_t kin = 0;
 };
 
 }  // namespace rabbet

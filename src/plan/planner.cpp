@@ -1,8 +1,10 @@
 #include "plan/planner.h"
 
 #include "base/error.h"
+#include "base/fork_mutex.h"
 #include "base/watch.h"
 #include "plan/phases.h"
+#include "plan/precedent.h"
 
 namespace rabbet {
 namespace {
@@ -13,33 +15,66 @@ void check_support(const Graph& graph, const Stage& stage, const Target& target,
   const Node& node = stage.anchor;
   std::string operands;
   for (const ValueId value : node.inputs) {
-    operands += (operands.empty() ? "" : ", ") + text(graph.type(value));
+    operands += (operands.empty() ? "" : ", ") + text(graph.form(value));
   }
   refuse("{}the {} backend cannot run {} of {}, giving {}",
          node.names.empty() ? "" : fmt::format("node '{}': ", node.names[0]), backend,
          is_copy(stage) ? "a copy" : name_of(node.op), operands, text(graph.type(node.outputs[0])));
 }
 
+// Within one, the same bands are about as good. Two classes make an octave.
+int size_class(const Plan& plan) {
+  double bytes = 1;
+  for (const Buffer& buffer : plan.buffers) bytes += static_cast<double>(buffer.size);
+  return static_cast<int>(2 * std::log2(bytes));
+}
+
+ForkMutex& precedents_mutex() {
+  static auto* const mutex = new ForkMutex;
+  return *mutex;
+}
+
 }  // namespace
 
-Plan make_plan(Graph graph, const Target& target, const PlanOptions& options) {
-  Plan plan{std::move(graph)};
-  Stages stages = group(plan.graph, target, options.fuse);
+Draft make_draft(Graph graph, const Target& target, const PlanOptions& options) {
+  Draft draft{std::move(graph)};
+  draft.stages = group(draft.graph, target, options.fuse);
   check_watch();
-  place_values(plan, stages, target, options.alias);
+  place_values(draft, target, options.alias);
   check_watch();
-  if (options.alias) lower_peak(plan, stages);
+  if (options.alias) lower_peak(draft);
   check_watch();
-  if (options.fuse && options.alias) fold_copies(plan, stages, target);
-  plan.steps.reserve(stages.size());
-  for (Stage& stage : stages) {
+  if (options.fuse && options.alias) fold_copies(draft, target);
+  std::erase_if(draft.stages, [](const Stage& stage) { return is_move(stage); });
+  for (const Stage& stage : draft.stages) {
     check_watch();
-    if (is_move(stage)) continue;
-    check_support(plan.graph, stage, target, options.backend);
-    plan.steps.emplace_back().stages.push_back(std::move(stage));
+    check_support(draft.graph, stage, target, options.backend);
   }
+  seal(draft);
+  return draft;
+}
+
+Plan make_plan(const Draft& draft, const Valuation& valuation, const Target& target,
+               const PlanOptions& options) {
+  Plan plan = plan_at(draft, valuation);
   set_lifetimes(plan);
-  return fit(std::move(plan), target, options);
+  std::shared_ptr<const Precedent> precedent;
+  // Under a limit the route chooses kernels, so it must not depend on earlier shapes.
+  if (draft.kin == 0 || options.memory_limit > 0 || options.least_memory)
+    return fit(std::move(plan), target, options, precedent);
+
+  const int size = options.fuse && has_adjacent_row_users(plan, target) ? size_class(plan) : -1;
+  if (const std::lock_guard lock(precedents_mutex()); !draft.precedents.empty()) {
+    const auto found = draft.precedents.find(size);
+    precedent = found != draft.precedents.end() ? found->second : std::make_shared<Precedent>();
+  }
+  const std::shared_ptr<const Precedent> before = precedent;
+  plan = fit(std::move(plan), target, options, precedent);
+  if (precedent != before) {
+    const std::lock_guard lock(precedents_mutex());
+    draft.precedents[size] = std::move(precedent);
+  }
+  return plan;
 }
 
 void check_limit(const PlanOptions& options, int64_t least_bytes) {

@@ -20,10 +20,14 @@ struct PlanOptions {
   bool least_memory = false;
 };
 
+// The draft's graph keeps the inputs' and outputs' positions and may have more values.
+Draft make_draft(Graph graph, const Target& target, const PlanOptions& options = {});
+
 // The fastest plan within the limit. If there is none it fails; or, where the target cannot measure
 // or bytes are held, it gives the smallest plan, and the caller checks what that compiles to.
-// The plan's graph keeps the inputs' and outputs' positions and may have more values.
-Plan make_plan(Graph graph, const Target& target, const PlanOptions& options = {});
+// Safe from many threads.
+Plan make_plan(const Draft& draft, const Valuation& valuation, const Target& target,
+               const PlanOptions& options = {});
 
 // Fails if `least_bytes` are over the limit, and says that they would do.
 void check_limit(const PlanOptions& options, int64_t least_bytes);

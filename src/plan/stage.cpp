@@ -33,8 +33,8 @@ void append(Graph& graph, Node& tail, const Node& map) {
 
 bool is_move(const Stage& stage) { return is_move(stage.anchor); }
 
-ValueId add_value(Graph& graph, Type type) {
-  graph.values.push_back({share(std::move(type))});
+ValueId add_value(Graph& graph, Form form) {
+  graph.values.push_back(value_of_form(std::move(form)));
   return static_cast<ValueId>(graph.values.size() - 1);
 }
 
@@ -62,7 +62,7 @@ Stage extended(Graph& graph, Stage stage, const Node& map, std::span<const Value
       return stage;
     }
     const ValueId raw = stage.anchor.outputs[0];
-    stage.anchor.outputs[0] = add_value(graph, graph.type(raw));
+    stage.anchor.outputs[0] = add_value(graph, graph.form(raw));
     stage.epilogue = copy_node(graph, stage.anchor.outputs[0], raw, {});
   }
   Node& tail = tail_of(stage);
@@ -76,25 +76,18 @@ Stage extended(Graph& graph, Stage stage, const Node& map, std::span<const Value
   return stage;
 }
 
-bool satisfies(Layout layout, const Shape& shape, const Dims& strides) {
+bool satisfies(Layout layout, const Extents& shape, const Extents& strides) {
   if (layout == Layout::any || shape.empty()) return true;
-  if (shape.back() != 1 && strides.back() != 1) return false;
+  if (shape.back() != 1 && !always_equal(strides.back(), 1)) return false;
   if (layout == Layout::rows) return true;
-  int64_t expected = shape.back();
+  Extent expected = shape.back();
   bool pitch_is_free = layout == Layout::pitched;
   for (size_t axis = shape.size() - 1; axis-- > 0;) {
     if (shape[axis] == 1) continue;
-    if (pitch_is_free ? strides[axis] < expected : strides[axis] != expected) return false;
+    if (pitch_is_free ? strides[axis] < expected : !always_equal(strides[axis], expected))
+      return false;
     pitch_is_free = false;
     expected = strides[axis] * shape[axis];
-  }
-  return true;
-}
-
-bool coincide(const Shape& shape, const Place& a, const Place& b) {
-  if (a.space != b.space || a.root != b.root || a.offset != b.offset) return false;
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (shape[axis] != 1 && a.strides[axis] != b.strides[axis]) return false;
   }
   return true;
 }

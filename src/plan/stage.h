@@ -44,7 +44,7 @@ void for_each_value(const Stage& stage, Visit visit) {
 // A View, Reshape, Concat or Pad. Once values have places it does no work.
 bool is_move(const Stage& stage);
 
-ValueId add_value(Graph& graph, Type type);
+ValueId add_value(Graph& graph, Form form);
 Node copy_node(const Graph& graph, ValueId from, ValueId to, const Names& names);
 
 // True if the stage has one shape of results and room for another Map of that shape.
@@ -52,8 +52,15 @@ bool can_extend(const Stage& stage);
 // The stage with `map` after it. Those of its own results that are `dropped` become virtual.
 Stage extended(Graph& graph, Stage stage, const Node& map, std::span<const ValueId> dropped = {});
 
-bool satisfies(Layout layout, const Shape& shape, const Dims& strides);
+bool satisfies(Layout layout, const Extents& shape, const Extents& strides);
 // True if each index of `shape` has the same address in both.
-bool coincide(const Shape& shape, const Place& a, const Place& b);
+template <class Sizes, class Where>
+bool coincide(const Sizes& shape, const Where& a, const Where& b) {
+  if (a.space != b.space || a.root != b.root || a.offset != b.offset) return false;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] != 1 && a.strides[axis] != b.strides[axis]) return false;
+  }
+  return true;
+}
 
 }  // namespace rabbet

@@ -1,7 +1,7 @@
 // All that the planner knows of a backend.
 #pragma once
 
-#include "plan/plan.h"
+#include "plan/draft.h"
 
 namespace rabbet {
 
@@ -34,6 +34,8 @@ struct Cache {
   double seconds_per_byte = 0;
 };
 
+// `supports` and `layout` are asked of a graph whose extents may vary, so they should read those
+// through `Graph::dim` and `Graph::size`: `Graph::shape` would pin them.
 class Target {
  public:
   virtual ~Target() = default;

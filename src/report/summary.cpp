@@ -45,8 +45,8 @@ Summary summarize(Path path, const Compiler& compiler, const HostUse& host) {
         summary.steps.back().reason = is_host_code ? std::string(kHostCode) : piece.reason;
       }
     }
-    if (segment->end == Segment::End::call) {
-      summary.steps.push_back({"host", "host", segment->names});
+    if (segment->outline->end == Outline::End::call) {
+      summary.steps.push_back({"host", "host", segment->outline->names});
       summary.steps.back().reason = kHostCode;
     }
   }

@@ -75,7 +75,7 @@ std::span<const Tensor* const> Binding::results(const SignatureFunction& signatu
     }
     check_data(output, signature.outputs()[i]);
     const bool direct =
-        is_aligned(output) && take(Extent(output), i < updated.size() ? updated[i] : -1);
+        is_aligned(output) && take(Occupied(output), i < updated.size() ? updated[i] : -1);
     results_.push_back(direct ? &output : &output_copies_[i].fit(type.dtype, type.shape));
   }
   for (size_t i = 0; i < state.size(); ++i) {
@@ -96,14 +96,14 @@ void Binding::commit(std::span<Tensor> outputs) {
 
 void Binding::abandon() noexcept { std::fill(made_.begin(), made_.end(), Tensor()); }
 
-Binding::Extent::Extent(const Tensor& tensor)
+Binding::Occupied::Occupied(const Tensor& tensor)
     : space(tensor.device() ? &tensor.device()->space : nullptr),
       first(tensor.device() ? tensor.device()->identity : address(tensor)),
       end(first + (tensor.device() ? 1 : tensor.bytes())) {}
 
-bool Binding::take(Extent output, Slot updated) {
+bool Binding::take(Occupied output, Slot updated) {
   for (Slot i = 0; i < std::ssize(taken_); ++i) {
-    const Extent& other = taken_[i];
+    const Occupied& other = taken_[i];
     const bool overlaps =
         other.first < output.end && output.first < other.end && other.space == output.space;
     if (overlaps && (i != updated || other.first != output.first)) return false;

@@ -26,17 +26,17 @@ class Binding {
 
  private:
   // The addresses of a tensor on the host, or the identity of one on a device.
-  struct Extent {
-    explicit Extent(const Tensor& tensor);
+  struct Occupied {
+    explicit Occupied(const Tensor& tensor);
 
     const void* space;
     uint64_t first, end;
   };
 
   // False if something else of the run lies there, other than the input that it updates.
-  bool take(Extent output, Slot updated);
+  bool take(Occupied output, Slot updated);
 
-  std::vector<Extent> taken_;  // By the operands, and then by the results so far.
+  std::vector<Occupied> taken_;  // By the operands, and then by the results so far.
   std::vector<const Tensor*> operands_, results_;
   // Stand-ins for tensors that are not aligned, or that overlap others.
   std::vector<TensorStore> input_copies_, output_copies_;

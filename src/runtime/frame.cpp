@@ -6,22 +6,16 @@
 #include "backend/memory_space.h"
 #include "base/watch.h"
 #include "compile/footprint.h"
+#include "compile/observed.h"
 #include "ir/evaluate.h"
 
 namespace rabbet {
 namespace {
 
-void append_type(SegmentKey& key, const Tensor& tensor) {
-  const auto rank = static_cast<int64_t>(tensor.shape().size());
-  key.push_back(tensor ? rank << 8 | static_cast<int64_t>(tensor.dtype()) : -1);
-  for (const int64_t extent : tensor.shape()) key.push_back(extent);
-}
+using End = Outline::End;
 
-void append_elements(SegmentKey& key, const Tensor& tensor) {
-  if (tensor.size() == 0) return;
-  const size_t start = key.size();
-  key.resize(start + (tensor.bytes() + sizeof(int64_t) - 1) / sizeof(int64_t));
-  std::memcpy(&key[start], tensor.data(), tensor.bytes());
+auto appending_to(SegmentKey& key) {
+  return [&key](int64_t number, bool /*varies*/, DType) { key.push_back(number); };
 }
 
 }  // namespace
@@ -33,22 +27,20 @@ std::span<const Type> Frame::start(const Function& function,
                                    std::span<const Tensor* const> inputs) {
   reached_ = timed_ = 0;
   host_use_.calls.clear();
+  stores_.start_run();
   slots_.assign(inputs.begin(), inputs.end());
-  key_.assign({0, function.id});
-  for (const Tensor* input : inputs) append_type(key_, *input);
-
-  while (reached_ == 0 || path_[reached_ - 1]->end != Segment::End::results) {
-    if (reached_ < path_.size() && path_[reached_]->key == key_) {
-      enter_again();
-    } else if (auto found = cache_.find(key_)) {
-      enter(std::move(found));
-    } else {
-      const Budget::Scope planning(ledger != nullptr ? ledger->planning() : nullptr);
-      lower_rest(function, inputs.size(), compiler_, *this);
-    }
+  homes_.assign(inputs.size(), SlotStores::kNone);
+  sights_.clear();
+  for (size_t i = 0; i < inputs.size(); ++i) sights_.push_back({function.varying_axes(i)});
+  in_stretch_ = !function.stretches().empty();
+  if (in_stretch_) {
+    function.check(inputs);
+    take_stretches(function.stretches());
+  } else {
+    go_through(function, {});
   }
   const Segment& last = *path_[reached_ - 1];
-  return std::span(last.types).first(last.operands.size());
+  return std::span(last.types).first(last.outline->operands.size());
 }
 
 void Frame::finish(std::span<const Tensor* const> results) {
@@ -57,9 +49,12 @@ void Frame::finish(std::span<const Tensor* const> results) {
 
 void Frame::shed(bool all) {
   for (Held& held : workspaces_) held = {};
-  if (all) reached_ = 0;
+  if (all) {
+    reached_ = 0;
+    stores_.start_run();
+  }
   path_.resize(reached_);
-  for (size_t slot = all ? 0 : slots_.size(); slot < stores_.size(); ++slot) stores_[slot] = {};
+  stores_.shed();
 }
 
 void Frame::forget_path() {
@@ -67,20 +62,93 @@ void Frame::forget_path() {
   reached_ = 0;
 }
 
-void Frame::advance(const std::shared_ptr<Segment>& segment) {
-  segment->key = key_;
-  cache_.insert(segment);
+void Frame::take_stretches(std::span<const Stretches::value_type> stretches) {
+  table_.clear();
+  for (size_t i = 0; i < slots_.size(); ++i) table_.push_back({slots_[i], sights_[i], homes_[i]});
+  for (const auto& stretch : stretches) {
+    slots_.clear();
+    homes_.clear();
+    sights_.clear();
+    for (const int32_t place : stretch->inputs) {
+      add_slot(*table_[place].tensor, table_[place].home);
+      sights_.push_back(table_[place].sight);
+    }
+    if (stretch == stretches.back()) return go_through(*stretch, {});
+    go_through(*stretch, stretch->readers);
+    const Outline& pause = *path_[reached_ - 1]->outline;
+    for (size_t i = 0; i < pause.operands.size(); ++i) {
+      const Slot slot = pause.operands[i];
+      const size_t place = stretch->outputs[i];
+      if (place >= table_.size()) table_.resize(place + 1);
+      table_[place] = {slots_[slot], pause.carried[i].sight, homes_[slot]};
+      stores_.keep(homes_[slot], stretch->readers[i]);
+    }
+    stores_.end_stretch();
+  }
+}
+
+void Frame::go_through(const Function& function, std::optional<std::span<const int32_t>> readers) {
+  function_ = &function;
+  own_first_ = reached_;
+  key_.assign({-function.id});
+  for (size_t i = 0; i < sights_.size(); ++i)
+    for_each_number(*slots_[i], sights_[i], appending_to(key_));
+  const End last = readers ? End::pause : End::results;
+  while (reached_ == own_first_ || path_[reached_ - 1]->outline->end != last) {
+    if (reached_ < path_.size() && keys_[reached_] == key_) {
+      enter_again();
+    } else if (std::shared_ptr<const Segment> found = find_segment()) {
+      enter(std::move(found));
+    } else {
+      function.check(std::span(slots_).first(sights_.size()));
+      const Budget::Scope planning(ledger != nullptr ? ledger->planning() : nullptr);
+      lower_rest(function, sights_, readers, compiler_, *this);
+    }
+  }
+}
+
+Lineage Frame::lineage() const {
+  const bool first = reached_ == own_first_;
+  return {function_->id, in_stretch_, first ? -function_->id : path_[reached_ - 1]->outline->id};
+}
+
+std::shared_ptr<const Segment> Frame::find_segment() {
+  const auto [like, exact] = cache_.find(key_, lineage(), valuation_);
+  if (!like || exact) return like;
+  const Budget::Scope planning(ledger != nullptr ? ledger->planning() : nullptr);
+  const auto allowance = compiler_.allowance();
+  std::shared_ptr<Segment> segment;
+  try {
+    segment = compiler_.compile(like->outline, valuation_, beside());
+  } catch (const Error& error) {
+    // Lowering meets the same fault, and names its node.
+    if (error.kind() != Error::Kind::limit && error.kind() != Error::Kind::model) throw;
+    return nullptr;
+  }
+  if (in_stretch_) segment->updated.clear();  // It names the stretch's slots.
+  cache_.insert(key_, segment);
+  return segment;
+}
+
+void Frame::advance(const std::shared_ptr<Segment>& segment, Outline& outline) {
+  if (in_stretch_) segment->updated.clear();  // It names the stretch's slots.
+  cache_.insert_lowered(key_, lineage(), segment, outline);
   enter(segment);
 }
 
 void Frame::enter(std::shared_ptr<const Segment> segment) {
-  path_.resize(reached_);
-  path_.push_back(std::move(segment));
+  // Later stretches may well meet their last segments again, so those stay.
+  path_.resize(in_stretch_ ? std::max(path_.size(), reached_ + 1) : reached_ + 1);
+  keys_.resize(std::max(keys_.size(), path_.size()));
+  keys_[reached_].clear();
+  path_[reached_] = std::move(segment);
+  keys_[reached_] = key_;
   enter_again();
 }
 
 void Frame::enter_again() {
   const Segment& segment = *path_[reached_++];
+  const Outline& outline = *segment.outline;
   cache_.touch(segment);
   Frame* outermost = this;
   while (outermost->outer != nullptr) outermost = outermost->outer;
@@ -90,24 +158,25 @@ void Frame::enter_again() {
       outermost->host_use_.weights.insert(description.weights.begin(), description.weights.end());
     }
   }
-  if (segment.end == Segment::End::results) return;
+  if (outline.end == End::results) return;
   const Budget::Scope running(ledger != nullptr ? ledger->running() : nullptr);
   run_pieces(segment, {});
+  if (outline.end == End::pause) return;
+  Dims& values = valuation_.values;
+  values.resize(outline.formulas.first);
+  values.insert(values.end(), segment.values.begin(), segment.values.end());
   key_.assign({segment.id});
-  if (segment.end == Segment::End::need) {
-    append_elements(key_, on_host(segment.operands[0]));
+  if (outline.end == End::need) {
+    for_each_element(on_host(outline.operands[0]), 0, appending_to(key_));
   } else {
-    run_call(segment);
+    run_call(outline);
   }
 }
 
 void Frame::run_pieces(const Segment& segment, std::span<const Tensor* const> results) {
-  slots_.insert(slots_.end(), results.begin(), results.end());
-  for (size_t i = results.size(); i < segment.types.size(); ++i) {
-    slots_.push_back(&fit(segment, static_cast<Slot>(slots_.size())));
-  }
-  for (const Tensor& constant : segment.constants) slots_.push_back(&constant);
-
+  for (const Tensor& preset : segment.presets) add_slot(preset);
+  for (const Tensor* result : results) add_slot(*result);
+  for (size_t i = results.size(); i < segment.types.size(); ++i) add_result_slot(segment);
   for (const Piece& piece : segment.pieces) run_piece(piece);
 }
 
@@ -144,24 +213,25 @@ Workspace& Frame::workspace(const Piece& piece) {
   return *held.workspace;
 }
 
-void Frame::run_call(const Segment& segment) {
+void Frame::run_call(const Outline& outline) {
   const auto begin = std::chrono::steady_clock::now();
   std::vector<Tensor> operands;
-  operands.reserve(segment.operands.size());
-  for (const Slot slot : segment.operands) operands.push_back(on_host(slot));
+  operands.reserve(outline.operands.size());
+  for (const Slot slot : outline.operands) operands.push_back(on_host(slot));
   if (measures) {
     ledger->owner().shed();
     ledger->restart_peak();
   }
   const int64_t before = measures ? ledger->run_bytes() : 0;
   HostUse::Each use;
-  for (Tensor& result : segment.function(host_, operands)) {
-    append_type(key_, result);
+  for (Tensor& result : outline.function(host_, operands)) {
+    for_each_number(result, {}, appending_to(key_));
     use.result_bytes += static_cast<int64_t>(result.bytes());
-    TensorStore& home = store(static_cast<Slot>(slots_.size()));
+    const SlotStores::Id id = stores_.take();
+    TensorStore& home = stores_[id];
     home = {};
     home.tensor = std::move(result);
-    slots_.push_back(&home.tensor);
+    add_slot(home.tensor, id);
   }
   if (measures) {
     const int64_t peak = ledger->peak_bytes() - before;
@@ -176,16 +246,26 @@ void Frame::run_call(const Segment& segment) {
   }
 }
 
-const Tensor& Frame::fit(const Segment& segment, Slot slot) {
-  const Type& type = segment.types[slot - segment.first_slot];
-  TensorStore& held = store(slot);
+void Frame::add_slot(const Tensor& tensor, SlotStores::Id home) {
+  slots_.push_back(&tensor);
+  homes_.push_back(home);
+}
+
+void Frame::add_result_slot(const Segment& segment) {
+  const auto slot = static_cast<Slot>(slots_.size());
+  const Outline& outline = *segment.outline;
+  const Type& type = segment.types[slot - outline.first_slot];
+  const SlotStores::Id id = stores_.take();
+  TensorStore& held = stores_[id];
   if (ledger != nullptr && held.charge.bytes() != type.bytes()) {
     held = {};
     held.charge = charge(type.bytes());
   }
-  const auto home = segment.resident.find(slot);
-  if (home == segment.resident.end()) return held.fit(type.dtype, type.shape);
-  return held.fit(type, *compiler_.backends()[home->second]);
+  const auto home = outline.resident.find(slot);
+  const bool on_host = home == outline.resident.end();
+  add_slot(on_host ? held.fit(type.dtype, type.shape)
+                   : held.fit(type, *compiler_.backends()[home->second]),
+           id);
 }
 
 const Tensor& Frame::stand_in(Slot slot) {
@@ -198,11 +278,6 @@ const Tensor& Frame::on_host(Slot slot) {
   const Tensor& copy = stand_in(slot);
   copy_tensor(tensor, copy);
   return copy;
-}
-
-TensorStore& Frame::store(Slot slot) {
-  if (static_cast<size_t>(slot) >= stores_.size()) stores_.resize(slot + 1);
-  return stores_[slot];
 }
 
 // Their workspaces can be shed, and their weights may be this function's too.

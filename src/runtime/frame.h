@@ -1,10 +1,8 @@
 #pragma once
 
-#include <deque>
-
 #include "compile/lowering.h"
 #include "runtime/ledger.h"
-#include "runtime/tensor_store.h"
+#include "runtime/slot_stores.h"
 
 namespace rabbet {
 
@@ -19,7 +17,7 @@ class Frame final : private RunSoFar {
   void finish(std::span<const Tensor* const> results);
 
   // The segments that this run has reached.
-  Path path() const override { return {path_.data(), reached_}; }
+  Path path() const { return {path_.data(), reached_}; }
 
   const HostUse& host_use() const { return host_use_; }
 
@@ -40,22 +38,31 @@ class Frame final : private RunSoFar {
   LentBlock lent;
 
  private:
+  Path own_path() const override { return path().subspan(own_first_); }
   std::span<const Tensor* const> slots() const override { return slots_; }
   const Tensor& on_host(Slot slot) override;
   Beside beside() const override { return {path(), host_use_, outer_bytes()}; }
-  void advance(const std::shared_ptr<Segment>& segment) override;
+  void advance(const std::shared_ptr<Segment>& segment, Outline& outline) override;
 
-  // Unless it is the last, runs the segment and leaves in `key_` what must follow it.
+  void take_stretches(std::span<const Stretches::value_type> stretches);
+  // Up to the function's last segment, given its inputs in `slots_` and `sights_`. That is a pause
+  // if there are `readers`, and has then been run.
+  void go_through(const Function& function, std::optional<std::span<const int32_t>> readers);
+  // The next segment, from the cache or from an outline there; null if it must be lowered.
+  std::shared_ptr<const Segment> find_segment();
+  Lineage lineage() const;
+  // Unless it gives the results, runs the segment and leaves in `key_` what must follow it.
   void enter(std::shared_ptr<const Segment> segment);
   void enter_again();
   void run_pieces(const Segment& segment, std::span<const Tensor* const> results);
   void run_piece(const Piece& piece);
-  void run_call(const Segment& segment);
+  void run_call(const Outline& outline);
   Workspace& workspace(const Piece& piece);
-  const Tensor& fit(const Segment& segment, Slot slot);
+  void add_slot(const Tensor& tensor, SlotStores::Id home = SlotStores::kNone);
+  void add_result_slot(const Segment& segment);
   // In host memory, and of the type of the slot's tensor.
   const Tensor& stand_in(Slot slot);
-  TensorStore& store(Slot slot);
+
   int64_t outer_bytes() const;
   std::span<double> next_timers(size_t count);
 
@@ -71,10 +78,26 @@ class Frame final : private RunSoFar {
 
   // Past `reached_` lie the last run's segments: meeting them again takes no lock.
   std::vector<std::shared_ptr<const Segment>> path_;
+  std::vector<SegmentKey> keys_;  // By which they were found.
   size_t reached_ = 0, timed_ = 0;
   SegmentKey key_;
+
+  // Of the function, or the stretch, that is running.
+  const Function* function_ = nullptr;
+  bool in_stretch_ = false;
+  size_t own_first_ = 0;  // In `path_`.
+  Valuation valuation_;
+  std::vector<Sight> sights_;  // Of its inputs.
   std::vector<const Tensor*> slots_, arguments_;
-  std::deque<TensorStore> stores_;
+  std::vector<SlotStores::Id> homes_;  // One a slot.
+  SlotStores stores_;
+  // What stretches hand on.
+  struct Passed {
+    const Tensor* tensor;
+    Sight sight;
+    SlotStores::Id home;
+  };
+  std::vector<Passed> table_;
   std::unordered_map<Slot, TensorStore> stand_ins_;
 };
 

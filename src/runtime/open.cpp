@@ -42,7 +42,9 @@ std::vector<Value> lower_operator(const std::shared_ptr<const Operator>& op, Bui
     op->kernel(inputs, outputs, attributes);
     return outputs;
   };
-  return builder.add(HostCall{std::make_shared<const HostFunction>(function), types}, given);
+  return builder.add(
+      HostCall{std::make_shared<const HostFunction>(function), {types.begin(), types.end()}},
+      given);
 }
 
 SourceOptions source_options(const Options& options) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "ir/evaluate.h"
 
 namespace rabbet {
 namespace {
@@ -17,10 +18,17 @@ void refuse_unsupported(const Source& source) {
   if (!list.empty()) refuse("the model has unsupported operators: {}", list);
 }
 
-void check_input(const TensorInfo& info, const Type& found) {
-  if (info.dtype != found.dtype || !admits(info, found.shape)) {
+uint64_t free_axes(const TensorInfo& info) {
+  uint64_t free = info.has_rank ? 0 : ~uint64_t{0};
+  for (size_t axis = 0; axis < std::min<size_t>(info.shape.size(), 64); ++axis)
+    free |= uint64_t{info.shape[axis].extent < 0} << axis;
+  return free;
+}
+
+void check_input(const TensorInfo& info, const Tensor& found) {
+  if (info.dtype != found.dtype() || !admits(info, found.shape())) {
     fail(Error::Kind::argument, "input '{}' has the wrong {}: expected {}, found {}", info.name,
-         info.dtype != found.dtype ? "type" : "shape", text(info), text(found));
+         info.dtype != found.dtype() ? "type" : "shape", text(info), text(type_of(found)));
   }
 }
 
@@ -65,6 +73,8 @@ SignatureFunction::SignatureFunction(std::shared_ptr<const Source> source,
       limits_(limits) {
   refuse_unsupported(*source_);
   inputs_.insert(inputs_.end(), source_->defaults.begin(), source_->defaults.end());
+  for (const TensorInfo& info : inputs_)
+    varying_.push_back(source_->has_few_shapes ? 0 : free_axes(info));
   for (const std::string& name : extra_outputs) {
     const auto same = [&](const TensorInfo& output) { return output.name == name; };
     if (std::none_of(outputs_.begin(), outputs_.end(), same)) {
@@ -77,19 +87,23 @@ void SignatureFunction::free_inputs() {
   for (TensorInfo& info : inputs_) {
     for (Dimension& axis : info.shape) axis.extent = -1;
   }
+  std::ranges::fill(varying_, ~uint64_t{0});
 }
 
-std::vector<Value> SignatureFunction::lower(Builder& builder,
-                                            std::span<const Value> operands) const {
+std::span<const Stretches::value_type> SignatureFunction::stretches() const {
+  if (outputs_.size() > source_->outputs.size()) return {};
+  return source_->stretches;
+}
+
+void SignatureFunction::check(std::span<const Tensor* const> inputs) const {
   for (size_t i = 0; i < inputs_.size(); ++i) {
-    if (operands[i]) {
-      check_input(inputs_[i], operands[i].type());
+    if (*inputs[i]) {
+      check_input(inputs_[i], *inputs[i]);
     } else if (i < source_->inputs.size()) {
       fail(Error::Kind::argument, "input '{}' is missing: expected {}", inputs_[i].name,
            text(inputs_[i]));
     }
   }
-  return lower_with_extras(builder, operands);
 }
 
 // Files often give one name to axes that need not agree, so this only explains a failure.
@@ -110,8 +124,8 @@ void SignatureFunction::blame_named_axes(std::span<const Tensor> inputs,
   }
 }
 
-std::vector<Value> SignatureFunction::lower_with_extras(Builder& builder,
-                                                        std::span<const Value> operands) const {
+std::vector<Value> SignatureFunction::lower(Builder& builder,
+                                            std::span<const Value> operands) const {
   const size_t own = source_->outputs.size();
   if (outputs_.size() == own) return source_->lower(builder, operands, {});
 

@@ -15,11 +15,15 @@ class SignatureFunction : public Function {
   SignatureFunction(std::shared_ptr<const Source> source,
                     const std::vector<std::string>& extra_outputs, const Limits& limits = {});
 
-  // Inputs are checked here, so a run that finds its plan pays nothing for it.
   std::vector<Value> lower(Builder& builder, std::span<const Value> operands) const override;
 
   // If a run failed on inputs that give one axis name two extents, throws an error that says so.
   void blame_named_axes(std::span<const Tensor> inputs, const Error& failure) const;
+  uint64_t varying_axes(size_t input) const override {
+    return input < varying_.size() ? varying_[input] : 0;
+  }
+  void check(std::span<const Tensor* const> inputs) const override;
+  std::span<const Stretches::value_type> stretches() const override;
 
   // From now on, each axis of an input takes any extent.
   void free_inputs();
@@ -39,10 +43,10 @@ class SignatureFunction : public Function {
  private:
   std::optional<size_t> find(const std::string& name, bool input) const;
   size_t position(const std::string& name, bool input) const;
-  std::vector<Value> lower_with_extras(Builder& builder, std::span<const Value> operands) const;
 
   std::shared_ptr<const Source> source_;
   std::vector<TensorInfo> inputs_, outputs_;
+  std::vector<uint64_t> varying_;  // One an input.
   Limits limits_;
 };
 

@@ -129,12 +129,13 @@ TEST(CpuSweeps, Resize) {
   check_cases([](Case& c) {
     const DType dtype = any_number(c);
     const Value x = c.operand(dtype, c.shape());
-    std::vector<Resampling> axes;
+    std::vector<ResizedAxis> axes;
     for (const int64_t axis : some_axes(c, x.rank())) {
       const int64_t taps = dtype == DType::f32 ? c.one_of({1, 2, 2, 4}) : 1;
       const Shape table{c.between(1, 2 * x.dim(axis)), taps};
-      axes.push_back({axis, taps, to_integers(c.tensor(DType::i64, table, 0, x.dim(axis) - 1)),
-                      to_reals(c.tensor(DType::f32, table, -1, 1))});
+      const Resampling made{to_integers(c.tensor(DType::i64, table, 0, x.dim(axis) - 1)),
+                            to_reals(c.tensor(DType::f32, table, -1, 1))};
+      axes.push_back({axis, taps, table[0], {}, [made](auto) { return made; }});
     }
     return c.dressed(resize(x, axes));
   });

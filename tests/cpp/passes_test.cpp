@@ -130,7 +130,10 @@ Value Passes::random_step(const std::vector<Value>& pool) {
     case 11:
       return emit(Prefix{axis}, {x}) / static_cast<double>(extent);
     case 12:
-      return resize(x, std::array{Resampling{axis, 2, {0, extent - 1, 0, 0}, {.5, .5, 1, 0}}});
+      return resize(x, std::array{ResizedAxis{axis, 2, 2, {extent}, [](std::span<const int64_t> n) {
+                                                return Resampling{{0, n[0] - 1, 0, 0},
+                                                                  {.5, .5, 1, 0}};
+                                              }}});
     case 13:
     case 14:
       return concat({x, like}, axis);

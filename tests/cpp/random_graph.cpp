@@ -18,8 +18,8 @@ class Maker {
     return tensor;
   }
 
-  Graph views() {
-    const Shape shape{between(1, 2), between(1, 4), between(1, 4), between(1, 4)};
+  Graph views(Extents shape) {
+    if (shape.empty()) shape = {between(1, 2), between(1, 4), between(1, 4), between(1, 4)};
     values_ = {builder_.input({DType::f32, shape}), builder_.input({DType::f32, shape})};
     for (int64_t n = between(2, 30); n > 0; --n) {
       const Value made = chance(2) ? move(recent()) : compute(recent());
@@ -30,8 +30,9 @@ class Maker {
     return builder_.finish(outputs);
   }
 
-  Graph network() {
-    Value x = builder_.input({DType::f32, {between(1, 3), between(5, 40), between(2, 9), 3}});
+  Graph network(Extents shape) {
+    if (shape.empty()) shape = {between(1, 3), between(5, 40), between(2, 9), 3};
+    Value x = builder_.input({DType::f32, shape});
     std::vector<Value> outputs;
     for (int64_t n = between(2, 6); n > 0; --n) {
       x = block(x);
@@ -45,6 +46,8 @@ class Maker {
   int64_t between(int64_t low, int64_t high) {
     return low + static_cast<int64_t>(random_() % (high - low + 1));
   }
+  // From 0 to below `limit`, with one draw whatever that is.
+  Extent below(Extent limit) { return between(0, 11) % limit; }
   bool chance(int64_t one_in) { return between(1, one_in) == 1; }
   Value constant(const Shape& shape) { return builder_.constant(Constant::of(noise(shape))); }
   Value any() { return values_[between(0, std::ssize(values_) - 1)]; }
@@ -54,32 +57,34 @@ class Maker {
   Value partner(Value x, int64_t axis = -1) {
     for (int tries = 0; tries < 20; ++tries) {
       const Value other = any();
-      Shape shape = other.shape();
+      Extents shape = other.shape();
       if (axis >= 0) shape[axis] = x.dim(axis);
       if (shape == x.shape()) return other;
     }
-    return chance(3) ? constant(x.shape()) : tanh(x);
+    return chance(3) && !x.shape().varies() ? constant(x.shape()) : tanh(x);
   }
 
-  Dims shuffled(Dims dims) {
+  template <class List = Dims>
+  List shuffled(List dims) {
     for (int64_t i = 1; i < std::ssize(dims); ++i) std::swap(dims[i], dims[between(0, i)]);
     return dims;
   }
 
   Value move(Value x) {
-    const int64_t axis = between(0, 3), extent = x.dim(axis), start = between(0, extent - 1);
+    const int64_t axis = between(0, 3);
+    const Extent extent = x.dim(axis), start = below(extent);
     switch (between(0, 8)) {
       case 0:
         return transpose(x, shuffled(iota(4)));
       case 1:
         return reshape(x, shuffled(x.shape()));
       case 2:
-        return slice(x, axis, start, between(1, extent - start));
+        return slice(x, axis, start, 1 + below(extent - start));
       case 3:
         return chance(2) ? slice(x, axis, start, start + 1, -1)
                          : slice(x, axis, 0, ceil_div(extent, 2), 2);
       case 4:
-        return pad(x, shuffled({0, 0, 1, 2}), shuffled({0, 0, 0, 1}), PadMode::constant,
+        return pad(x, shuffled(Extents{0, 0, 1, start}), shuffled({0, 0, 0, 1}), PadMode::constant,
                    literal(x, 3));
       case 5:
         return broadcast_to(slice(x, axis, start, 1), x.shape());
@@ -100,7 +105,7 @@ class Maker {
   Value compute(Value x) {
     switch (between(0, 6)) {
       case 0:
-        return convolved(x, x.dim(3), chance(2) ? 1 : 3);
+        return x.dim(3).varies() ? tanh(x) : convolved(x, x.dim(3), chance(2) ? 1 : 3);
       case 1:
         return softmax(x, between(0, 3));
       case 2:
@@ -117,8 +122,9 @@ class Maker {
   Value convolved(Value x, int64_t channels, int64_t size, int64_t stride = 1, int64_t groups = 1) {
     const int64_t dilation = chance(6) ? 2 : 1, padding = size / 2 * dilation;
     const Dims both{padding, padding};
-    return conv(x, constant({channels, size, size, x.dim(3) / groups}),
-                {{size, size}, {stride, stride}, {dilation, dilation}, both, both}, groups);
+    Window window{{size, size}, {stride, stride}, {dilation, dilation}, both, both};
+    if (chance(3)) window = padded_same(window, x.shape().part(1, 3), chance(2));
+    return conv(x, constant({channels, size, size, x.dim(3) / groups}), window, groups);
   }
 
   Value block(Value x) {
@@ -161,8 +167,8 @@ class Maker {
 
 }  // namespace
 
-Graph random_views(uint32_t seed) { return Maker(seed).views(); }
-Graph random_network(uint32_t seed) { return Maker(seed).network(); }
+Graph random_views(uint32_t seed, const Extents& shape) { return Maker(seed).views(shape); }
+Graph random_network(uint32_t seed, const Extents& shape) { return Maker(seed).network(shape); }
 
 std::vector<Tensor> random_inputs(const Graph& graph) {
   Maker maker(1);

@@ -6,9 +6,10 @@
 namespace rabbet {
 
 // Small tensors that are sliced, permuted, reshaped, joined and padded between a few kernels.
-Graph random_views(uint32_t seed);
+// Both take the input's shape, of four axes, or draw one.
+Graph random_views(uint32_t seed, const Extents& shape = {});
 // Convolutions, pools and Maps over images, with residual and concatenated branches.
-Graph random_network(uint32_t seed);
+Graph random_network(uint32_t seed, const Extents& shape = {});
 
 std::vector<Tensor> random_inputs(const Graph& graph);
 

@@ -15,11 +15,11 @@
 namespace rabbet {
 namespace {
 
-using Formula = std::function<std::vector<Value>(Builder&, std::span<const Value>)>;
+using Lowering = std::function<std::vector<Value>(Builder&, std::span<const Value>)>;
 
 // One float input of any shape, and one output.
-struct FormulaSource : Source {
-  FormulaSource(Formula formula, std::vector<Constant> first) : formula(std::move(formula)) {
+struct LoweringSource : Source {
+  LoweringSource(Lowering lowering, std::vector<Constant> first) : lowering(std::move(lowering)) {
     inputs = {{.name = "x", .has_rank = false}};
     outputs = {{.name = "y"}};
     state = std::move(first);
@@ -27,16 +27,16 @@ struct FormulaSource : Source {
   std::vector<Value> lower(Builder& builder, std::span<const Value> operands,
                            const Watcher& /*watch*/) const override {
     ++lowerings;
-    return formula(builder, operands);
+    return lowering(builder, operands);
   }
 
-  Formula formula;
+  Lowering lowering;
   mutable int lowerings = 0;
 };
 
 struct Rig {
-  explicit Rig(Formula formula, std::vector<Constant> first = {}, int threads = 1)
-      : source(std::make_shared<FormulaSource>(std::move(formula), std::move(first))),
+  explicit Rig(Lowering lowering, std::vector<Constant> first = {}, int threads = 1)
+      : source(std::make_shared<LoweringSource>(std::move(lowering), std::move(first))),
         compiler({.threads = threads}) {}
 
   Tensor run(const Tensor& x, Tensor y = {}) {
@@ -45,7 +45,7 @@ struct Rig {
   }
   Footprint footprint() { return footprint_of(runner.outermost().path(), compiler); }
 
-  std::shared_ptr<FormulaSource> source;
+  std::shared_ptr<LoweringSource> source;
   SignatureFunction signature{source, {}};
   Compiler compiler;
   PlanCache cache;
@@ -65,7 +65,7 @@ Tensor noise(const Shape& shape) {
 }
 
 // A small network with a branch that the data decides.
-Formula network() {
+Lowering network() {
   const Constant filter = Constant::of(noise({64, 3, 3, 64}));
   const Constant matrix = Constant::of(noise({64, 4096}));
   return [=](Builder& builder, std::span<const Value> in) {
@@ -146,8 +146,36 @@ TEST(Runtime, EachAnswerIsLoweredOnce) {
   EXPECT_EQ(rig.source->lowerings, 3);
 }
 
-TEST(Runtime, OldPlansAreDropped) {
+TEST(Runtime, ShapesAndAnswersThatPassTheGuardsAreNotLoweredAgain) {
+  Rig rig([](Builder& /*builder*/, std::span<const Value> in) {
+    const Extent kept = need_extents(cast(pick(in[0], 0, 0), DType::i64))[0];
+    return std::vector{slice(in[0], 0, in[0].dim(0) - kept, kept) * in[0].dim(0)};
+  });
+  EXPECT_EQ(to_reals(rig.run(vector_of({2, 5, 7}))), (std::vector<double>{15, 21}));
+  EXPECT_EQ(to_reals(rig.run(vector_of({3, 1, 2, 3}))), (std::vector<double>{4, 8, 12}));
+  EXPECT_EQ(to_reals(rig.run(vector_of({2, 0, 0, 1, 2}))), (std::vector<double>{5, 10}));
+  EXPECT_EQ(rig.source->lowerings, 1);
+  EXPECT_EQ(to_reals(rig.run(vector_of({1, 5, 7}))), (std::vector<double>{21}));
+  EXPECT_EQ(rig.source->lowerings, 2);
+  EXPECT_THROW(rig.run(vector_of({4, 5, 7})), Error);
+}
+
+TEST(Runtime, OldSegmentsAreDroppedAndTheirOutlineStays) {
   Rig rig([](Builder& /*builder*/, std::span<const Value> in) { return std::vector{-in[0]}; });
+  const auto run_sizes = [&](int first, int end) {
+    for (int size = first; size < end; ++size)
+      rig.run(Tensor(DType::f32, {size % 64 + 2, size / 64 + 2}));
+    return rig.cache.plan_bytes();
+  };
+  const int64_t full = run_sizes(0, 2000);
+  EXPECT_LE(run_sizes(2000, 4000), full * 101 / 100);
+  EXPECT_EQ(rig.source->lowerings, 1);
+}
+
+TEST(Runtime, OldPlansAreDropped) {
+  Rig rig([](Builder& /*builder*/, std::span<const Value> in) {
+    return std::vector{-reshape(in[0], Shape(in[0].shape()))};
+  });
   constexpr int kShapes = 4000;
   const Tensor often = noise({1});
   for (int size = 1; size <= kShapes; ++size) {
@@ -200,9 +228,9 @@ TEST(Runtime, ASplitTakesTheFewestSubgraphs) {
   for (const Node& node : whole.graph.nodes) {
     sides.push_back(node.as<Prefix>() ? Side::rejected : Side::accepted);
   }
-  Segment segment;
-  segment.first_slot = 3;
-  const auto parts = split(whole, sides, segment);
+  Outline outline;
+  outline.first_slot = 3;
+  const auto parts = split(whole, sides, outline);
   ASSERT_EQ(parts.size(), 2);
   EXPECT_EQ(parts[0].first, Side::rejected);
   EXPECT_EQ(parts[0].second.outputs, (std::vector<Slot>{2, 3}));

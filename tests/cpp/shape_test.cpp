@@ -1,4 +1,4 @@
-#include "base/shape.h"
+#include "ir/extent.h"
 
 #include <gtest/gtest.h>
 
@@ -16,7 +16,7 @@ TEST(Shape, ReshapeKeepsStridesOnlyWhereAxesAreAdjacent) {
   // The first 4 of 10 channels of a 2x3 image.
   const Dims shape{2, 3, 4};
   const Dims strides{30, 10, 1};
-  EXPECT_EQ(reshaped_strides(shape, strides, {6, 2, 2}), (Dims{10, 2, 1}));
+  EXPECT_EQ(reshaped_strides(shape, strides, {6, 2, 2}), (Extents{10, 2, 1}));
   EXPECT_FALSE(reshaped_strides(shape, strides, {2, 12}));
 }
 

@@ -23,13 +23,13 @@ class CpuBackend : public HostBackend {
 
   // What has no kernel runs alone on the plain evaluator.
   bool supports(const Graph& graph, const Stage& stage) const override {
-    return (!stage.prologue && !stage.epilogue) || family_of(graph, stage) != nullptr;
+    return (!stage.prologue && !stage.epilogue) || general_family_of(graph, stage) != nullptr;
   }
 
   Layout layout(const Graph& graph, const Stage& stage, ValueId value) const override {
     // Host code takes dense tensors, which kernels make faster than the plain evaluator would.
     if (stage.anchor.as<HostCall>()) return Layout::dense;
-    const Family* family = family_of(graph, stage);
+    const Family* family = general_family_of(graph, stage);
     return family != nullptr ? family->layout(graph, stage, value) : Layout::any;
   }
 
@@ -49,7 +49,7 @@ class CpuBackend : public HostBackend {
 
   Graph prepare(Graph graph) const override {
     return optimize(std::move(graph), {.keeps = [](const Graph& current, const Node& node) {
-                      return family_of(current, {.anchor = node}) != nullptr;
+                      return general_family_of(current, {.anchor = node}) != nullptr;
                     }});
   }
 

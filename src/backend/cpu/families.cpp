@@ -14,6 +14,14 @@ const Family* const kFamilies[] = {
 
 }  // namespace
 
+const Family* general_family_of(const Graph& graph, const Stage& stage) {
+  for (const Family* family : kFamilies) {
+    if (family != &kWinogradFamily && family != &kTapsFamily && family->supports(graph, stage))
+      return family;
+  }
+  return nullptr;
+}
+
 const Family* family_of(const Graph& graph, const Stage& stage) {
   for (const Family* family : kFamilies) {
     if (family->supports(graph, stage)) return family;

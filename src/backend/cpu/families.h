@@ -28,6 +28,10 @@ extern const Family kRecurrentFamily;
 
 // The first family that supports the stage, or null.
 const Family* family_of(const Graph& graph, const Stage& stage);
+// The same for extents that may vary. It passes over those that only take some of a later family's
+// sizes, with its layouts.
+const Family* general_family_of(const Graph& graph, const Stage& stage);
+
 // Runs any stage on the plain evaluator.
 std::unique_ptr<Kernel> make_plain(const Site& site);
 

@@ -29,14 +29,15 @@ bool repeats_prologue(const Graph& graph, const Stage& stage) {
     return false;
   }
   // Each tile of columns, and each tap of a window, reads the operand again.
-  const Shape& result = graph.shape(anchor.outputs[0]);
-  int64_t reads = 0;
+  const ValueId result = anchor.outputs[0];
+  Extent reads = 0;
   if (const Conv* conv = anchor.as<Conv>()) {
-    reads = count(conv->window.size) * ceil_div(result.back() / conv->groups, kColumnsOfRead);
+    reads =
+        count(conv->window.size) * ceil_div(graph.dim(result, -1) / conv->groups, kColumnsOfRead);
   } else if (const Pool* pool = anchor.as<Pool>()) {
     reads = ceil_div(count(pool->window.size), count(pool->window.strides));
   } else if (anchor.as<MatMul>()) {
-    reads = ceil_div(result.back(), kColumnsOfRead);
+    reads = ceil_div(graph.dim(result, -1), kColumnsOfRead);
   } else {
     return true;
   }

@@ -54,7 +54,7 @@ class ProjectionFormer {
     if (node.as<BlockMatMul>()) return true;
     if (!decoder_ || !node.as<MatMul>() || graph_.dtype(node.outputs[0]) != DType::f32)
       return false;
-    const Shape& w = graph_.shape(node.inputs[1]);
+    const Extents& w = graph_.extents(node.inputs[1]);
     return graph_.constant(node.inputs[1]) && count(w, 0, w.size() - 2) == 1 && count(w) > 0;
   }
 
@@ -88,7 +88,7 @@ class ProjectionFormer {
   Value gated(const Node& node) {
     const Map* const map = node.as<Map>();
     if (map == nullptr || node.inputs.size() != 2 || node.outputs.size() != 1) return {};
-    const Type& type = graph_.type(node.outputs[0]);
+    const Form& type = graph_.form(node.outputs[0]);
     std::array<ProductColumns, 2> sides;
     std::array<ValueList, 2> weights;
     Program gate;
@@ -104,7 +104,7 @@ class ProjectionFormer {
         terms[i] = gate.splice(own->as<Map>()->program, std::array{terms[i]})[0];
         merge(rewriter_.builder().names, own->names);
       }
-      if (graph_.type(side.id()) != type) return {};
+      if (graph_.form(side.id()) != type) return {};
       sides[i] = columns_of(side);
       if (sides[i].product == nullptr) return {};
       for (const Value w : weights_of(*sides[i].product)) {
@@ -128,8 +128,8 @@ class ProjectionFormer {
                 const Node& last) {
     const BlockMatMul* const blocks = product.as<BlockMatMul>();
     Projection op{.blocks = blocks != nullptr ? *blocks : BlockMatMul{}, .gate = std::move(gate)};
-    Shape rows = graph_.shape(last.outputs[0]);
-    rows.back() = graph_.shape(product.inputs[0]).back();
+    Extents rows = graph_.extents(last.outputs[0]);
+    rows.back() = graph_.dim(product.inputs[0], -1);
     Value x = reshape(rewriter_[product.inputs[0]], rows), scaling;
     std::vector<Value> parts{x};
     if (!has_many_rows(rows)) {

@@ -104,7 +104,7 @@ Feed Feed::of(const Entrance& entrance, std::span<const Value> operands) {
   feed.caches = feed.caches.first(feed.caches.size() - 2);
   feed.rows = operands[operands.size() - 2];
   feed.sampling = operands.back();
-  const int64_t batch = feed.ids.dim(0), rows = feed.rows ? feed.rows.size() : batch;
+  const Extent batch = feed.ids.dim(0), rows = feed.rows ? feed.rows.size() : batch;
   const auto expect = [](Value x, std::string_view name, int64_t extent, std::string_view each) {
     if (x && x.dim(0) != extent) {
       fail(Error::Kind::argument, "input '{}' has {} entries: expected {}, one for each {}", name,
@@ -139,6 +139,7 @@ std::vector<Value> Feed::results(Value logits, std::span<const Value> presents) 
 
 void describe_language_model(Source& source, const LanguageTraits& traits,
                              const Entrance& entrance) {
+  source.has_few_shapes = true;
   if (entrance.cache) {
     entrance.is_batch ? describe_batch(source, traits) : describe_feed(source, traits);
     describe_caches(source, traits, entrance);

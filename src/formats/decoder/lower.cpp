@@ -70,7 +70,7 @@ class DecoderPass {
 
   Angles angles_at(Value first, const Rotary& rotary) const {
     // By the room for tokens and not by their number, or a later token would change earlier keys.
-    const int64_t context = feed_ != nullptr ? feed_->caches[0].dim(2) : tokens_;
+    const int64_t context = feed_ != nullptr ? feed_->caches[0].dim(2) : Extent(tokens_);
     const bool is_long = !rotary.long_frequencies.empty() && context > rotary.original_context;
     const Value frequencies =
         reals(builder_, is_long ? rotary.long_frequencies : rotary.frequencies);

@@ -67,7 +67,7 @@ class EncoderPass {
 
   // What is added to the scores. It is finite, so that a row of padding alone gives no NaN.
   Value bias_of(Value mask) {
-    const int64_t tokens = mask.dim(1);
+    const Extent tokens = mask.dim(1);
     builder_.names = {network_.layers[0].attention_name};
     const Value padded = equal(reshape(mask, {mask.dim(0), 1, 1, tokens}), 0);
     const Value hidden = cast(padded, DType::f32) * std::numeric_limits<float>::lowest();
@@ -84,7 +84,7 @@ class EncoderPass {
     const Value k = split_heads(linear(layer.k, x), network_.heads);
     const Value v = split_heads(linear(layer.v, x), network_.heads);
     builder_.names = {layer.attention_name};
-    const Attention op{.scale = 1 / std::sqrt(q.dim(3)), .has_mask = true};
+    const Attention op{.scale = 1 / std::sqrt(int64_t{q.dim(3)}), .has_mask = true};
     return watched(layer.attention_name, merge_heads(emit(op, {q, k, v, bias})));
   }
 

@@ -88,10 +88,10 @@ const Sequence& Call::sequence(size_t input) const {
   return *any(input).sequence;
 }
 
-int64_t Call::need_integer(size_t input) const {
+Extent Call::need_integer(size_t input) const {
   const Value value = (*this)[input];
   if (value.size() != 1) fail("input {} must be one number, not {}", input, text(value.type()));
-  return need_integers(cast(value, DType::i64))[0];
+  return need_extents(value)[0];
 }
 
 void Call::without(size_t input, std::string_view name) const {
@@ -142,8 +142,8 @@ Dims Call::integers(std::string_view name) const {
   return attribute ? attribute->integers : Dims();
 }
 
-Dims Call::integers(std::string_view name, size_t input) const {
-  return optional(input) ? need_integers(optional(input)) : integers(name);
+Extents Call::integers(std::string_view name, size_t input) const {
+  return optional(input) ? need_extents(optional(input)) : Extents(integers(name));
 }
 
 std::vector<double> Call::reals(std::string_view name) const {

@@ -41,7 +41,7 @@ class Call {
   const Sequence& sequence(size_t input) const;
   const AnyValue& any(size_t input) const;
   // The one element of an input that decides a shape or a branch.
-  int64_t need_integer(size_t input) const;
+  Extent need_integer(size_t input) const;
   // Refuses the node if it has this input.
   void without(size_t input, std::string_view name) const;
 
@@ -74,7 +74,7 @@ class Call {
     return options.begin()[find_choice(name, words)].second;
   }
   // A list that is an attribute in older opsets and an input in newer ones.
-  Dims integers(std::string_view name, size_t input) const;
+  Extents integers(std::string_view name, size_t input) const;
 
   // Lowers one of the node's graphs in place.
   std::vector<AnyValue> inline_graph(const Body& body, std::span<const AnyValue> inputs) const;

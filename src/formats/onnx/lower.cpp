@@ -10,8 +10,6 @@ namespace {
 
 // A node may list any number of operands, so this many count as one more node against the limit.
 constexpr int64_t kOperandsPerNode = 8;
-// In nodes: those between give the memory time to answer.
-constexpr size_t kPrefetchedAhead = 2;
 
 Results call_function(const Call& call) {
   const Body& function = *call.node.function;
@@ -37,13 +35,6 @@ Results results_of(const Call& call) {
   if (!call.node.problem.empty()) refuse("{}", call.node.problem);
   if (call.node.function) return call_function(call);
   return call.node.custom ? call_custom(call) : call.node.built_in->lower(call);
-}
-
-// A run pushes the model out of the cache, and then lowering would wait for each of these lists.
-void prefetch(const SourceNode& node) {
-  __builtin_prefetch(node.inputs.data());
-  __builtin_prefetch(node.outputs.data());
-  __builtin_prefetch(node.attributes.data());
 }
 
 }  // namespace
@@ -84,37 +75,50 @@ std::vector<AnyValue> Walk::run(std::span<const AnyValue> inputs,
   foresee_nodes(std::ssize(body.nodes));
   for (size_t i = 0; i < inputs.size(); ++i) write(body.inputs[i], inputs[i]);
   for (size_t i = 0; i < captures.size(); ++i) write(body.captures[i].inner, captures[i]);
-  for (size_t slot = 0; slot < items.size(); ++slot) {
-    if (body.constants[slot] && !items[slot].tensor) {
-      items[slot] = builder.constant(body.constants[slot]);
-    }
-  }
-  for (size_t position = 0; position < body.nodes.size(); ++position) {
-    const SourceNode& node = body.nodes[position];
-    if (position + kPrefetchedAhead < body.nodes.size())
-      prefetch(body.nodes[position + kPrefetchedAhead]);
-    try {
-      lower(node);
-    } catch (const Error& error) {
-      if (error.kind() == Error::Kind::cancelled) throw;
-      fail(error.kind(), "node '{}' ({}): {}", node.name, node.type, error.what());
-    }
-    liveness_.advance();
-  }
+  for (size_t position = 0; position < body.nodes.size(); ++position) visit(position);
   std::vector<AnyValue> outputs;
   outputs.reserve(body.outputs.size());
-  for (const NameSlot slot : body.outputs) outputs.push_back(items[slot]);
+  for (const NameSlot slot : body.outputs) outputs.push_back(read(slot));
   return outputs;
 }
 
 Values Walk::run_to_tensors(std::span<const AnyValue> inputs) {
-  Values outputs;
-  for (const AnyValue& item : run(inputs)) {
-    if (!item.tensor)
-      refuse("output '{}' is not a tensor", body.names[body.outputs[outputs.size()]]);
-    outputs.push_back(item.tensor);
+  run(inputs);
+  return tensors_of(body.outputs);
+}
+
+Values Walk::run_some(std::span<const int32_t> nodes, std::span<const NameSlot> read,
+                      std::span<const Value> values, std::span<const NameSlot> written) {
+  for (size_t i = 0; i < read.size(); ++i) write(read[i], values[i]);
+  for (const int32_t position : nodes) visit(position);
+  return tensors_of(written);
+}
+
+const AnyValue& Walk::read(NameSlot slot) {
+  if (body.constants[slot] && !items[slot].tensor)
+    items[slot] = builder.constant(body.constants[slot]);
+  return items[slot];
+}
+
+Values Walk::tensors_of(std::span<const NameSlot> slots) {
+  Values tensors;
+  for (const NameSlot slot : slots) {
+    tensors.push_back(read(slot).tensor);
+    if (!tensors.back()) refuse("output '{}' is not a tensor", body.names[slot]);
   }
-  return outputs;
+  return tensors;
+}
+
+void Walk::visit(size_t position) {
+  const SourceNode& node = body.nodes[position];
+  liveness_.move_to(static_cast<int64_t>(position));
+  for (const NameSlot slot : node.reads) read(slot);
+  try {
+    lower(node);
+  } catch (const Error& error) {
+    if (error.kind() == Error::Kind::cancelled) throw;
+    fail(error.kind(), "node '{}' ({}): {}", node.name, node.type, error.what());
+  }
 }
 
 void Walk::lower(const SourceNode& node) {

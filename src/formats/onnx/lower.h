@@ -20,6 +20,10 @@ struct Walk {
   // The same, where all outputs must be tensors.
   Values run_to_tensors(std::span<const AnyValue> inputs);
 
+  // Only those `nodes`, given the values of the names that are `read`; gives those `written`.
+  Values run_some(std::span<const int32_t> nodes, std::span<const NameSlot> read,
+                  std::span<const Value> values, std::span<const NameSlot> written);
+
   Builder& builder;
   const Body& body;
   const Watcher& watch;
@@ -30,6 +34,9 @@ struct Walk {
  private:
   void collect_live(const Dims& slots, Values& values) const;
   void write(NameSlot slot, AnyValue item);
+  const AnyValue& read(NameSlot slot);
+  Values tensors_of(std::span<const NameSlot> slots);
+  void visit(size_t position);
   void lower(const SourceNode& node);
 
   Names outer_names_;

@@ -29,6 +29,7 @@ class OnnxSource : public Source {
 
  private:
   std::shared_ptr<const onnx::Body> body_;
+  Dims operands_;  // For each of the body's inputs, its position among `lower`'s.
 };
 
 // `path` is where the file lies. Without one, weights in other files are refused.

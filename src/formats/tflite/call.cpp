@@ -55,7 +55,7 @@ StoredValue StoredValue::transposed(const Dims& order) const {
   return {transpose(stored, order), turn(scale), turn(zero)};
 }
 
-StoredValue StoredValue::reshaped(const Shape& shape) const {
+StoredValue StoredValue::reshaped(const Extents& shape) const {
   if (shape == stored.shape()) return *this;
   if (scale && (scale.rank() > 0 || zero.rank() > 0)) return {reshape(real(), shape)};
   return {reshape(stored, shape), scale, zero};
@@ -123,8 +123,8 @@ Value Call::scaled(size_t i) const {
   return dequantize(stored(i), builder().constant(tensor.scale), builder().constant(tensor.zero));
 }
 
-int64_t Call::scalar(size_t i) const {
-  const Dims values = integers(i);
+Extent Call::scalar(size_t i) const {
+  const Extents values = integers(i);
   if (values.size() != 1) fail("input {} must hold one number, but holds {}", i, values.size());
   return values[0];
 }

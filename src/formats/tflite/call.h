@@ -16,7 +16,7 @@ struct StoredValue {
   Value real() const { return scale ? dequantize(stored, scale, zero) : stored; }
   // These move the integers, so that Dequantize stays beside the operator that reads it.
   StoredValue transposed(const Dims& order) const;
-  StoredValue reshaped(const Shape& shape) const;
+  StoredValue reshaped(const Extents& shape) const;
 };
 
 // `stored`, with the quantization of `tensor`. Integers of 32 bits or more are plain numbers.
@@ -39,8 +39,8 @@ class Call {
   // Real numbers, also from wide integers: their scale counts in a bias, and in a conversion.
   Value scaled(size_t i) const;
   // An operand that decides a shape.
-  Dims integers(size_t i) const { return need_integers(stored(i)); }
-  int64_t scalar(size_t i) const;
+  Extents integers(size_t i) const { return need_extents(stored(i)); }
+  Extent scalar(size_t i) const;
   // Gives a variable tensor its next value.
   void update(size_t i, Value value) const;
   template <class T>

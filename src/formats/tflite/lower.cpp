@@ -63,7 +63,7 @@ class Walk {
       builder.names = {node.name};
       within([&] { return fmt::format("node '{}' ({})", node.name, node.type); },
              [&] { lower(node); });
-      liveness_.advance();
+      liveness_.move_to(&node + 1 - graph_.nodes.data());
     }
     builder.names = caller;
     return read(graph_.outputs);

@@ -5,6 +5,7 @@
 #include "plan/bands/routes.h"
 #include "plan/bands/schedule.h"
 #include "plan/phases.h"
+#include "plan/precedent.h"
 
 namespace rabbet {
 namespace {
@@ -23,24 +24,50 @@ constexpr int64_t kScratchParts = 4;
 // For the fastest plan within a limit.
 constexpr int kMostAttempts = 6;
 
-Plan packed(Plan plan, bool alias) {
+// An arena may be this share above the bound, to spare a shape that is not the first any search.
+constexpr double kMostWaste = 0.08;
+
+void share_buffers(Plan& plan, bool alias) {
   if (alias) {
     overwrite_operands(plan);
     set_lifetimes(plan);
   }
   for (Buffer& buffer : plan.buffers) buffer.size = round_up(buffer.size, kAlignment);
-  plan.arena_bytes = pack(plan.buffers);
+}
+
+// False if the buffers do not stack well as they did in the precedent.
+bool stack_like(Plan& plan, const Precedent& precedent) {
+  if (precedent.stacking.size() != plan.buffers.size()) return false;
+  const auto [height, bound] = stack(plan.buffers, precedent.stacking);
+  plan.arena_bytes = height;
+  return static_cast<double>(height - bound) <=
+         static_cast<double>(bound) * std::max(kMostWaste, precedent.waste);
+}
+
+Plan packed(Plan plan, std::vector<Leg> legs, std::shared_ptr<const Precedent>& precedent) {
+  if (precedent && legs.size() == precedent->legs.size() && stack_like(plan, *precedent))
+    return plan;
+  plan.arena_bytes = pack(plan.buffers, precedent ? kMostWaste : 0);
+  if (plan.kin == 0) return plan;
+  const auto bound = static_cast<double>(std::max<int64_t>(lower_bound(plan.buffers), 1));
+  Precedent made{std::move(legs), std::vector<int32_t>(plan.buffers.size()),
+                 static_cast<double>(plan.arena_bytes) / bound - 1};
+  std::iota(made.stacking.begin(), made.stacking.end(), 0);
+  std::ranges::stable_sort(made.stacking, {}, [&](int32_t i) { return plan.buffers[i].offset; });
+  precedent = std::make_shared<const Precedent>(std::move(made));
   return plan;
 }
 
-bool has_adjacent_row_users(const Plan& plan, const Target& target) {
-  const auto uses_rows = [&](const Step& step) {
-    return plan.graph.shape(tail_of(step.stages[0]).outputs[0]).size() >= 4 &&
-           target.row_use(plan.graph, step.stages[0]);
-  };
-  return std::adjacent_find(plan.steps.begin(), plan.steps.end(), [&](auto& a, auto& b) {
-           return uses_rows(a) && uses_rows(b);
-         }) != plan.steps.end();
+// True if each leg is still a chain.
+bool can_follow(const RowFlow& flow, std::span<const Leg> legs) {
+  return !legs.empty() && std::ranges::all_of(legs, [&](const Leg& leg) {
+    if (leg.first == leg.last) return true;
+    Chain chain(flow, leg.last, leg.pixels);
+    while (chain.first() > leg.first) {
+      if (!chain.grow()) return false;
+    }
+    return chain.is_closed() && !chain.member(chain.first()).is_sink;
+  });
 }
 
 // Makes one step of a chain's. `homes` learns where each of its rings lies.
@@ -65,15 +92,20 @@ Step band_step(Plan& plan, const RowFlow& flow, const Leg& leg, std::vector<Plac
 class Fitter {
  public:
   Fitter(Plan plan, const Target& target, const PlanOptions& options)
-      : plan_(std::move(plan)), target_(target), options_(options), flow_(plan_, target) {
-    routes_.survey(plan_, flow_, false, options.fuse && options.alias);
-    seconds_ = routes_.fastest({})->seconds;
-  }
+      : plan_(std::move(plan)), target_(target), options_(options), flow_(plan_, target) {}
 
-  Plan run() {
+  Plan run(std::shared_ptr<const Precedent>& precedent) {
+    if (precedent && can_follow(flow_, precedent->legs)) {
+      const std::vector<Leg> legs = precedent->legs;
+      return packed(follow(legs, std::move(plan_)), legs, precedent);
+    }
+    if (precedent) precedent = std::make_shared<Precedent>();
+    routes_.survey(plan_, flow_, false, options_.fuse && options_.alias);
+    seconds_ = routes_.fastest({})->seconds;
     if (options_.least_memory) return leanest().plan;
     const Route route = *routes_.leanest({}, seconds_ * kDefaultSlack, kLittleMemory);
-    if (options_.memory_limit == 0) return follow(route, std::move(plan_));
+    if (options_.memory_limit == 0)
+      return packed(follow(route.legs, std::move(plan_)), route.legs, precedent);
     MeasuredPlan usual = measure(route);
     if (usual.bytes <= options_.memory_limit) return std::move(usual.plan);
 
@@ -92,7 +124,8 @@ class Fitter {
   };
 
   MeasuredPlan measure(const Route& route) const {
-    Plan plan = follow(route, plan_);
+    Plan plan = follow(route.legs, plan_);
+    plan.arena_bytes = pack(plan.buffers);
     const std::optional<int64_t> rest = target_.measure(plan);
     const int64_t bytes = rest ? options_.held_bytes + plan.arena_bytes + *rest : 0;
     return {std::move(plan), bytes, route.live_bytes};
@@ -136,10 +169,11 @@ class Fitter {
     return std::move(least.plan);
   }
 
-  Plan follow(const Route& route, Plan plan) const {
+  // All but the packing.
+  Plan follow(std::span<const Leg> legs, Plan plan) const {
     std::vector<Place> homes(plan.buffers.size());
     std::vector<Step> steps;
-    for (const Leg& leg : route.legs) {
+    for (const Leg& leg : legs) {
       check_watch();
       steps.push_back(leg.first == leg.last
                           ? std::move(plan.steps[leg.first])
@@ -153,7 +187,8 @@ class Fitter {
       place = {home.space, home.root, place.offset, std::move(place.strides), home.ring};
     }
     set_lifetimes(plan);
-    return packed(std::move(plan), options_.alias);
+    share_buffers(plan, options_.alias);
+    return plan;
   }
 
   Plan plan_, frugal_plan_;
@@ -162,17 +197,29 @@ class Fitter {
   RowFlow flow_;
   std::optional<RowFlow> frugal_flow_;
   Routes routes_;
-  double seconds_;  // Of the fastest route.
+  double seconds_ = 0;  // Of the fastest route.
 };
 
 }  // namespace
 
-Plan fit(Plan plan, const Target& target, const PlanOptions& options) {
+bool has_adjacent_row_users(const Plan& plan, const Target& target) {
+  const auto uses_rows = [&](const Step& step) {
+    return plan.graph.rank(tail_of(step.stages[0]).outputs[0]) >= 4 &&
+           target.row_use(plan.graph, step.stages[0]);
+  };
+  return std::adjacent_find(plan.steps.begin(), plan.steps.end(), [&](auto& a, auto& b) {
+           return uses_rows(a) && uses_rows(b);
+         }) != plan.steps.end();
+}
+
+Plan fit(Plan plan, const Target& target, const PlanOptions& options,
+         std::shared_ptr<const Precedent>& precedent) {
   const bool limited = options.memory_limit > 0 || options.least_memory;
   if (!limited && !(options.fuse && has_adjacent_row_users(plan, target))) {
-    return packed(std::move(plan), options.alias);
+    share_buffers(plan, options.alias);
+    return packed(std::move(plan), {}, precedent);
   }
-  return Fitter(std::move(plan), target, options).run();
+  return Fitter(std::move(plan), target, options).run(precedent);
 }
 
 }  // namespace rabbet

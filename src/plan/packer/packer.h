@@ -17,6 +17,13 @@ int64_t lower_bound(std::span<const Buffer> buffers);
 
 // Sets each offset to a sum of sizes, so that aligned sizes give aligned offsets. Returns the
 // height. The effort is bounded by a count, not a clock, so the result repeats.
-int64_t pack(std::span<Buffer> buffers);
+// It looks no further once the height is within `waste`, as a share of the bound.
+int64_t pack(std::span<Buffer> buffers, double waste = 0);
+
+// Lays each buffer in turn on top of those that are live with it. That takes no search.
+struct Stacked {
+  int64_t height, bound;
+};
+Stacked stack(std::span<Buffer> buffers, std::span<const int32_t> order);
 
 }  // namespace rabbet

@@ -31,8 +31,8 @@ class BytePoolKernel : public Kernel {
   static bool supports(const Graph& graph, const Stage& stage) {
     const auto* pool = stage.anchor.as<Pool>();
     if (pool == nullptr || stage.prologue || stage.epilogue) return false;
-    const Type& input = graph.type(stage.anchor.inputs[0]);
-    return is_byte(input.dtype) && input.size() > 0 && pool->window.size.size() == 2 &&
+    const ValueId input = stage.anchor.inputs[0];
+    return is_byte(graph.dtype(input)) && graph.size(input) > 0 && pool->window.size.size() == 2 &&
            count(pool->window.size) <= kLargestWindow;
   }
 

@@ -107,17 +107,16 @@ class ByteProductKernel : public Kernel {
     if (!(node.as<MatMul>() || node.as<Conv>()) || node.inputs.size() != 4 || stage.prologue) {
       return false;
     }
-    const Type &x = graph.type(node.inputs[0]), &w = graph.type(node.inputs[1]);
-    const bool shaped = node.as<Conv>() ? x.shape.size() <= kMostWindowedRank
-                                        : count(w.shape, 0, w.shape.size() - 2) == 1;
-    return shaped && is_byte(x.dtype) && is_byte(w.dtype) && x.size() > 0 &&
-           graph.constant(node.inputs[1]) && graph.constant(node.inputs[3]) &&
+    const ValueId x = node.inputs[0], w = node.inputs[1];
+    if (!graph.constant(w) || !graph.constant(node.inputs[3])) return false;
+    const bool shaped = node.as<Conv>() ? graph.rank(x) <= int64_t{kMostWindowedRank}
+                                        : count(graph.shape(w), 0, graph.rank(w) - 2) == 1;
+    return shaped && is_byte(graph.dtype(x)) && is_byte(graph.dtype(w)) && graph.size(x) > 0 &&
            (!stage.epilogue || Mapper::takes(stage.epilogue->as<Map>()->program));
   }
 
   static Layout layout(const Graph& graph, const Stage& stage, ValueId value) {
-    const bool wide =
-        value == stage.anchor.inputs[0] && graph.shape(value).back() > kPictureChannels;
+    const bool wide = value == stage.anchor.inputs[0] && graph.dim(value, -1) > kPictureChannels;
     return wide ? Layout::rows : Layout::any;
   }
 

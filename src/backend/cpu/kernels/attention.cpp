@@ -47,8 +47,8 @@ class AttentionKernel : public Kernel {
     const Node& node = stage.anchor;
     const auto* op = node.as<Attention>();
     return op != nullptr && !stage.prologue && !stage.epilogue &&
-           graph.dtype(node.inputs[0]) == DType::f32 && graph.type(node.inputs[1]).size() > 0 &&
-           (!op->has_mask || graph.shape(node.inputs[3])[3] == graph.shape(node.inputs[1])[2]);
+           graph.dtype(node.inputs[0]) == DType::f32 && graph.size(node.inputs[1]) > 0 &&
+           (!op->has_mask || graph.dim(node.inputs[3], 3) == graph.dim(node.inputs[1], 2));
   }
 
   static Layout layout(const Graph&, const Stage& stage, ValueId value) {

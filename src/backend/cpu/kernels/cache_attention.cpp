@@ -77,10 +77,11 @@ class CacheAttentionKernel : public Kernel {
     const Node& node = stage.anchor;
     const auto* op = node.as<CacheAttention>();
     if (op == nullptr || stage.prologue || stage.epilogue) return false;
-    const Type& k = graph.type(node.inputs[1]);
-    return graph.dtype(node.inputs[0]) == DType::f32 && k.size() > 0 &&
-           (k.dtype == DType::f32 || k.dtype == DType::f16 || k.dtype == DType::bf16) &&
-           (!op->has_mask || graph.shape(node.inputs[4])[3] == k.shape[2]);
+    const ValueId k = node.inputs[1];
+    const DType held = graph.dtype(k);
+    return graph.dtype(node.inputs[0]) == DType::f32 && graph.size(k) > 0 &&
+           (held == DType::f32 || held == DType::f16 || held == DType::bf16) &&
+           (!op->has_mask || graph.dim(node.inputs[4], 3) == graph.dim(k, 2));
   }
 
   static Layout layout(const Graph&, const Stage&, ValueId) { return Layout::rows; }

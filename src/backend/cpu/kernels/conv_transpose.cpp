@@ -17,7 +17,7 @@ class ConvTransposeKernel : public Kernel {
     const Node& node = stage.anchor;
     // A prologue would be computed again for each phase.
     return node.as<ConvTranspose>() && !stage.prologue && is_float_stage(graph, stage) &&
-           graph.shape(node.inputs[0]).size() <= kMostWindowedRank &&
+           graph.rank(node.inputs[0]) <= int64_t{kMostWindowedRank} &&
            graph.constant(node.inputs[1]);
   }
 

@@ -50,10 +50,10 @@ class DepthwiseKernel : public Kernel {
     const auto* conv = node.as<Conv>();
     if (stage.prologue || (conv == nullptr && !node.as<Pool>()) || !is_float_stage(graph, stage))
       return false;
-    const Shape& input = graph.shape(node.inputs[0]);
-    return input.size() <= kMostWindowedRank &&
+    return graph.rank(node.inputs[0]) <= int64_t{kMostWindowedRank} &&
            (conv == nullptr || (conv->groups > 1 && graph.constant(node.inputs[1]) &&
-                                convolution_of(graph, stage).is_depthwise()));
+                                graph.dim(node.inputs[0], -1) == conv->groups &&
+                                graph.dim(node.outputs[0], -1) == conv->groups));
   }
 
   static Layout layout(const Graph&, const Stage& stage, ValueId value) {

@@ -46,7 +46,7 @@ class GatherKernel : public RowPicker {
   static bool supports(const Graph& graph, const Stage& stage) {
     const Gather* op = stage.anchor.as<Gather>();
     return op != nullptr && Sink::takes(graph, stage) &&
-           graph.shape(stage.anchor.inputs[0])[op->axis] <= INT32_MAX;
+           graph.dim(stage.anchor.inputs[0], op->axis) <= INT32_MAX;
   }
 
   static Layout layout(const Graph& graph, const Stage& stage, ValueId value) {

@@ -82,6 +82,13 @@ Patches::Recoding widening(const Site& site) {
   return {.size = sizeof(float), .copy = copy, .source = halves};
 }
 
+bool reads_one_pixel(const Conv& op) {
+  const Window& window = op.window;
+  const auto is_zero = [](int64_t amount) { return amount == 0; };
+  return op.groups == 1 && count(window.size) == 1 && std::ranges::all_of(window.before, is_zero) &&
+         std::ranges::all_of(window.after, is_zero);
+}
+
 class ProductKernel : public Kernel {
  public:
   static bool supports(const Graph& graph, const Stage& stage) {
@@ -89,10 +96,8 @@ class ProductKernel : public Kernel {
     if (!(node.as<MatMul>() || node.as<Conv>()) || !is_float_stage(graph, stage)) return false;
     if (node.as<MatMul>()) return true;
     // A prologue would be computed again for each line that reads it.
-    if (stage.prologue &&
-        (!convolution_of(graph, stage).is_pointwise() || node.as<Conv>()->groups > 1))
-      return false;
-    return graph.shape(node.inputs[0]).size() <= kMostWindowedRank;
+    if (stage.prologue && !reads_one_pixel(*node.as<Conv>())) return false;
+    return graph.rank(node.inputs[0]) <= int64_t{kMostWindowedRank};
   }
 
   static constexpr auto layout = product_layout;
@@ -256,7 +261,7 @@ Layout product_layout(const Graph& graph, const Stage& stage, ValueId value) {
   const Node& node = stage.anchor;
   if (value == node.inputs[1] && !node.as<MatMul>()) return Layout::dense;
   // The few channels of a picture are staged from any layout.
-  const bool picture = !node.as<MatMul>() && graph.shape(value).back() <= kPictureChannels;
+  const bool picture = !node.as<MatMul>() && graph.dim(value, -1) <= kPictureChannels;
   return value == node.inputs[0] && !picture ? Layout::rows : Layout::any;
 }
 

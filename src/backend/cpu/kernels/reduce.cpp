@@ -68,17 +68,18 @@ class ReduceKernel : public Kernel {
   static bool supports(const Graph& graph, const Stage& stage) {
     const Reduce* op = stage.anchor.as<Reduce>();
     if (op == nullptr || !Sink::takes(graph, stage)) return false;
-    const Type& x = graph.type(stage.anchor.inputs[0]);
-    if (finds_position(*op) && x.shape[op->axes[0]] > INT32_MAX / 2) return false;
+    const DType dtype = graph.dtype(stage.anchor.inputs[0]);
+    if (finds_position(*op) && graph.dim(stage.anchor.inputs[0], op->axes[0]) > INT32_MAX / 2)
+      return false;
     const bool sums = op->kind == Reduce::Kind::sum || op->kind == Reduce::Kind::mean;
-    return has_scalar_type(x.dtype) && !(x.dtype == DType::boolean && sums) &&
-           (x.dtype == DType::f32 || op->kind != Reduce::Kind::mean);
+    return has_scalar_type(dtype) && !(dtype == DType::boolean && sums) &&
+           (dtype == DType::f32 || op->kind != Reduce::Kind::mean);
   }
 
   static Layout layout(const Graph& graph, const Stage& stage, ValueId value) {
-    const Shape& shape = graph.shape(stage.anchor.inputs[0]);
+    const ValueId x = stage.anchor.inputs[0];
     return Sink::layout(stage, value,
-                        !shape.empty() && shape.back() > 1 ? Layout::rows : Layout::dense);
+                        graph.rank(x) > 0 && graph.dim(x, -1) > 1 ? Layout::rows : Layout::dense);
   }
 
   static Cost cost(const Graph& graph, const Stage& stage, int64_t /*rows*/) {

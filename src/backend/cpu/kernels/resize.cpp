@@ -14,7 +14,7 @@ class ResizeKernel : public RowPicker {
   static bool supports(const Graph& graph, const Stage& stage) {
     const Node& node = stage.anchor;
     if (node.as<Resize>() == nullptr || node.inputs.size() == 1) return false;
-    const auto copies = [&](ValueId table) { return graph.shape(table)[1] == 1; };
+    const auto copies = [&](ValueId table) { return graph.dim(table, 1) == 1; };
     return Sink::takes(graph, stage) &&
            (graph.dtype(node.inputs[0]) == DType::f32 ||
             std::all_of(node.inputs.begin() + 1, node.inputs.end(), copies));

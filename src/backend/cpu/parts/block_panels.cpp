@@ -233,7 +233,7 @@ std::optional<BlockLayout> block_layout(const Graph& graph, const Node& node) {
     if (!graph.constant(node.inputs[i])) return {};
   }
   const BlockFormat& format = *node.as<BlockMatMul>()->format;
-  BlockLayout layout{.depth = round_up(graph.shape(node.inputs[0]).back(), kBlockValues),
+  BlockLayout layout{.depth = round_up(graph.dim(node.inputs[0], -1), kBlockValues),
                      .bits = format.code_bits(),
                      .zero = format.code_bias.zero,
                      .levels = format.levels.empty() ? nullptr : format.levels.data(),

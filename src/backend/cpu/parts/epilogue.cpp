@@ -78,7 +78,7 @@ bool is_float_stage(const Graph& graph, const Stage& stage) {
     return !map || Mapper::takes(map->as<Map>()->program);
   };
   const ValueIds& inputs = stage.anchor.inputs;
-  return graph.dtype(inputs[0]) == DType::f32 && graph.type(inputs[0]).size() > 0 &&
+  return graph.dtype(inputs[0]) == DType::f32 && graph.size(inputs[0]) > 0 &&
          fits(stage.prologue) && fits(stage.epilogue);
 }
 

@@ -22,17 +22,22 @@ int64_t figure_bytes(const Around& x) { return x.inner == 1 ? 0 : 2 * kStrip * 4
 }  // namespace
 
 bool Normalizer::supports_along(const Graph& graph, const Stage& stage, const Dims& axes) {
-  const auto& [dtype, shape] = graph.type(stage.anchor.inputs[0]);
-  return dtype == DType::f32 && !axes.empty() && Sink::takes(graph, stage) &&
-         count(permuted(shape, axes)) == around_axes(graph, stage, axes).extent;
+  const ValueId x = stage.anchor.inputs[0];
+  if (graph.dtype(x) != DType::f32 || axes.empty() || !Sink::takes(graph, stage)) return false;
+  for (int64_t axis = axes.front(); axis < axes.back(); ++axis) {
+    if (std::ranges::count(axes, axis) == 0 && graph.dim(x, axis) != 1) return false;
+  }
+  return true;
 }
 
 // Rows may lie apart where they are the last axis.
 Layout Normalizer::layout_along(const Graph& graph, const Stage& stage, ValueId value,
                                 const Dims& axes) {
-  const Around x = around_axes(graph, stage, axes);
-  const bool pitched =
-      (x.inner == 1 ? x.extent : x.inner) == graph.shape(stage.anchor.inputs[0]).back();
+  const ValueId x = stage.anchor.inputs[0];
+  Extent extent = 1, inner = 1;
+  for (int64_t axis = axes.front(); axis < graph.rank(x); ++axis)
+    (axis <= axes.back() ? extent : inner) *= graph.dim(x, axis);
+  const bool pitched = always_equal(inner == 1 ? extent : inner, graph.dim(x, -1));
   return Sink::layout(stage, value, pitched ? Layout::pitched : Layout::dense);
 }
 

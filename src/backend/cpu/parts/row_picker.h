@@ -17,7 +17,7 @@ class RowPicker : public Kernel {
  protected:
   // The axes after `axis` must be dense; if that is just the last one, the others may lie anyhow.
   static Layout layout_around(const Graph& graph, const Stage& stage, ValueId value, int64_t axis) {
-    const bool rows = axis + 2 >= std::ssize(graph.shape(stage.anchor.inputs[0]));
+    const bool rows = axis + 2 >= graph.rank(stage.anchor.inputs[0]);
     return Sink::layout(stage, value, rows ? Layout::rows : Layout::dense);
   }
 

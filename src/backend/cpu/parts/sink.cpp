@@ -14,7 +14,7 @@ constexpr double kResultElementSeconds = 3e-10;
 
 bool has_elements(const Graph& graph, const Node& node) {
   return std::all_of(node.inputs.begin(), node.inputs.end(),
-                     [&](ValueId id) { return graph.type(id).size() > 0; });
+                     [&](ValueId id) { return graph.size(id) > 0; });
 }
 
 }  // namespace

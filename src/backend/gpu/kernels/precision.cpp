@@ -33,7 +33,7 @@ std::vector<ValueId> families(const Graph& graph) {
 }
 
 // A value that is pooled to one pixel costs nothing to hold.
-bool is_thin(const Shape& shape) {
+bool is_thin(const Extents& shape) {
   if (shape.size() < 4) return false;
   const bool pooled = count(shape, 1, shape.size() - 1) == 1;
   return shape.back() <= (pooled ? kMostExactTerms : kThinChannels);
@@ -48,14 +48,14 @@ bool is_light(const Graph& graph, const Node& node) {
 }
 
 bool attends_to_prompt(const Graph& graph, const Node& node) {
-  return (node.as<CacheStep>() || node.as<CacheAttention>()) && graph.shape(node.inputs[0])[2] > 1;
+  return (node.as<CacheStep>() || node.as<CacheAttention>()) && graph.dim(node.inputs[0], 2) > 1;
 }
 
 // One or two rows are too few to be worth rounding, and a norm's may need the range.
 bool reads_halves(const Graph& graph, const Node& node) {
   const auto* const projection = node.as<Projection>();
   if (projection == nullptr || projection->scaling == Projection::Scaling::norm) return false;
-  const Shape& x = graph.shape(node.inputs[0]);
+  const Extents& x = graph.extents(node.inputs[0]);
   return count(x, 0, x.size() - 1) > 2;
 }
 
@@ -64,7 +64,7 @@ bool follows_many_rows(const Graph& graph, const Node& node) {
   return node.as<Map>() && std::ranges::any_of(node.inputs, [&](ValueId value) {
            const Node* const producer = graph.producer(value);
            return producer != nullptr && producer->as<Projection>() &&
-                  has_many_rows(graph.shape(value));
+                  has_many_rows(graph.extents(value));
          });
 }
 
@@ -95,7 +95,8 @@ void store_as_half(Graph& graph, const std::function<bool(const Node&)>& runs_he
     for (const ValueId value : node.inputs) {
       latest.product |= after[value].product;
       latest.heavy_product |= after[value].heavy_product;
-      if (is_product(node) && !(light && is_thin(graph.shape(value)))) wanted[heads[value]] = true;
+      if (is_product(node) && !(light && is_thin(graph.extents(value))))
+        wanted[heads[value]] = true;
       if (!light && after[value].product) wanted[heads[value]] = true;
     }
     if (reads_halves(graph, node)) wanted[heads[node.inputs[0]]] = true;
@@ -109,7 +110,7 @@ void store_as_half(Graph& graph, const std::function<bool(const Node&)>& runs_he
     for (const ValueId value : node.outputs) {
       if (!is_float(graph.dtype(value)) || !latest.product) continue;
       after[value] = latest;
-      if (latest.heavy_product || !(is_move(node) || is_thin(graph.shape(value)))) {
+      if (latest.heavy_product || !(is_move(node) || is_thin(graph.extents(value)))) {
         wanted[heads[value]] = true;
       }
     }
@@ -123,7 +124,9 @@ void store_as_half(Graph& graph, const std::function<bool(const Node&)>& runs_he
   }
   for (ValueId value = 0; value < std::ssize(heads); ++value) {
     if (graph.dtype(value) == DType::f32 && wanted[heads[value]] && !fixed[heads[value]]) {
-      graph.values[value].type = share({DType::f16, graph.shape(value)});
+      const int32_t producer = graph.values[value].producer;
+      graph.values[value] = value_of_form({DType::f16, graph.extents(value)});
+      graph.values[value].producer = producer;
     }
   }
 }

@@ -35,7 +35,7 @@ std::string level_function(KernelText& k, std::span<const int8_t> levels) {
 
 }  // namespace
 
-bool has_many_rows(const Shape& x) {
+bool has_many_rows(const Extents& x) {
   constexpr int64_t kFewRows = 16;
   return count(x, 0, x.size() - 1) > kFewRows;
 }

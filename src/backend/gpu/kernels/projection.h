@@ -8,7 +8,7 @@ namespace rabbet::gpu {
 
 // Up to some number of rows, reading the weights takes longer than multiplying by them. The kernel
 // then has time to prepare the rows itself.
-bool has_many_rows(const Shape& x);
+bool has_many_rows(const Extents& x);
 
 // How tensor cores take a row: as the sum of so many parts. With none, they would be too coarse.
 struct CoreTerms {

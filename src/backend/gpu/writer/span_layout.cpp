@@ -16,7 +16,7 @@ int64_t run_of(const BlockMatMul& op, int64_t depth) {
 bool fits_spans(const Graph& graph, const Node& product) {
   // A tensor core's instruction sums so many terms.
   constexpr int64_t kLeastRun = 16;
-  const int64_t depth = graph.shape(product.inputs[0]).back();
+  const int64_t depth = graph.dim(product.inputs[0], -1);
   return graph.dtype(product.inputs[0]) == DType::f32 && depth > 0 &&
          run_of(*product.as<BlockMatMul>(), depth) >= kLeastRun &&
          std::all_of(product.inputs.begin() + 1, product.inputs.end(),

@@ -153,7 +153,7 @@ class ExportedSource : public Source {
   };
 
   Value lower_whole(Builder& builder, Value ids, const Watcher& watch) const {
-    const int64_t length = has_fixed_caches(model_) ? ids.dim(1) : 0;
+    const int64_t length = has_fixed_caches(model_) ? ids.dim(1) : Extent(0);
     const ExportedOperands given{
         .ids = ids,
         .attention_mask = full(builder, DType::i64, ids.shape(), 1),

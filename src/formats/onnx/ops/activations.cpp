@@ -96,8 +96,7 @@ Results shrink(const Call& call) {
 Results along_axis(const Call& call, Value (*apply)(Value, int64_t axis)) {
   const Value x = call[0];
   const int64_t axis = normal_axis(call.integer("axis", call.opset < 13 ? 1 : -1), x.rank());
-  const int64_t inner = count(x.shape(), axis, x.rank());
-  if (call.opset >= 13 || inner == x.dim(axis)) return apply(x, axis);
+  if (call.opset >= 13 || count(x.shape(), axis + 1, x.rank()) == 1) return apply(x, axis);
   return reshape(apply(flattened(x, axis), 1), x.shape());
 }
 

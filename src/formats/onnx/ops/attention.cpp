@@ -13,11 +13,11 @@ namespace rabbet::onnx {
 namespace {
 
 // A mask that is shorter than the keys hides the rest.
-Value mask_as_bias(Value mask, Value q, int64_t keys) {
+Value mask_as_bias(Value mask, Value q, Extent keys) {
   if (!mask) return mask;
   if (mask.dtype() == DType::boolean) mask = where(mask, literal(q, 0), kHiddenScore);
   mask = with_rank(cast(mask, q.dtype()), 4);
-  return pad(mask, Dims(4), {0, 0, 0, std::max<int64_t>(keys - mask.dim(3), 0)}, PadMode::constant,
+  return pad(mask, Dims(4), {0, 0, 0, std::max<Extent>(keys - mask.dim(3), 0)}, PadMode::constant,
              literal(q, kHiddenScore));
 }
 
@@ -37,7 +37,7 @@ Results attention(const Call& call) {
   };
   const Value q = heads(0, "q_num_heads");
   Value k = heads(1, "kv_num_heads"), v = heads(2, "kv_num_heads");
-  const int64_t past = call.optional(4) ? call[4].dim(2) : 0;
+  const Extent past = call.optional(4) ? call[4].dim(2) : Extent(0);
   if (call.optional(4)) {
     k = concat({call[4], k}, 2);
     v = concat({call[5], v}, 2);
@@ -60,7 +60,7 @@ Results rotary_embedding(const Call& call) {
   const Value x = merged ? split_heads(call[0], call.integer("num_heads")) : call[0];
   const int64_t turned = call.integer("rotary_embedding_dim", 0);
   const auto angles = [&](size_t input) {
-    const Value cache = slice(call[input], -1, 0, (turned != 0 ? turned : x.dim(3)) / 2);
+    const Value cache = slice(call[input], -1, 0, (turned != 0 ? Extent(turned) : x.dim(3)) / 2);
     return call.optional(3) ? gather(cache, call[3], 0) : cache;
   };
   const Value y = rotate_pairs(x, angles(1), angles(2), call.flag("interleaved"));

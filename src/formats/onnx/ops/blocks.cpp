@@ -63,7 +63,7 @@ Results matmul_few_bits(const Call& call) {
   const Value bias = call.optional(5);
   if (bias) expect_size(bias.size(), n, "the bias");
   // An empty B stands for a projection that is left out.
-  Shape shape = x.shape();
+  Extents shape = x.shape();
   shape.back() = n;
   const bool int8 = call.integer("accuracy_level", 0) == kInt8Accuracy;
   const Value y = call[1].size() == 0 ? full(call.builder, x.dtype(), shape, 0)
@@ -96,7 +96,8 @@ BlockedTable blocked_table(const Call& call) {
 
   const int64_t extent = std::max<int64_t>(stored.dim(axis), 1);
   const int64_t asked = call.integer("block_size", 128);
-  const int64_t block = asked == 0 ? extent : std::min(positive(asked, "block_size"), extent);
+  const int64_t block =
+      asked == 0 ? extent : std::min<int64_t>(positive(asked, "block_size"), extent);
   for (int64_t i = 0; i < stored.rank(); ++i) {
     const bool fits = i == axis ? scale.dim(i) == ceil_div(stored.dim(i), block)
                                 : scale.dim(i) == stored.dim(i) || scale.dim(i) == 1;
@@ -120,7 +121,7 @@ Results gather_block_quantized(const Call& call) {
   const auto extent = static_cast<double>(table.stored.dim(axis));
   const Value inside = (indices >= -extent) & (indices < extent);
   const Value rows = gather_dequantized(table, where(inside, indices, 0), axis);
-  Shape shape = inside.shape();
+  Extents shape = inside.shape();
   shape.insert(shape.end(), table.stored.rank() - 1 - axis, 1);
   return cast(where(reshape(inside, shape), rows, 0), table.scale.dtype());
 }

@@ -192,12 +192,11 @@ Values empty_stacks(const Call& call, const Repetition& loop, const std::vector<
   for (size_t i = 0; i < stacks.size(); ++i) stacks[i] = loop.empty_stack(call.builder, i);
   lower_aside([&](Builder& aside) {
     Values layers = scanned;
-    for (Value& x : layers)
-      x = aside.input({x.dtype(), Shape(x.shape().begin() + 1, x.shape().end())});
+    for (Value& x : layers) x = aside.input({x.dtype(), x.shape().part(1, x.rank())});
     const Watcher unwatched;
     const std::vector<AnyValue> outputs =
         Walk(aside, *loop.body, unwatched)
-            .run(loop.inputs(aside.input({DType::i64}), item_stand_ins(aside, state), layers),
+            .run(loop.inputs(aside.input(DType::i64), item_stand_ins(aside, state), layers),
                  item_stand_ins(aside, call.captured_by(*loop.body)));
     for (size_t i = 0; i < stacks.size(); ++i) {
       const Value layer = outputs[loop.state_size + i].tensor;

@@ -44,8 +44,9 @@ Results integer_convolution(const Call& call) {
 }
 
 // The crops come from `output_shape` if there is one, else from `auto_pad`, else from `pads`.
-Window transposed_window(const Call& call, const Dims& input, const Dims& size) {
+Window transposed_window(const Call& call, const Extents& input, const Dims& size) {
   Window window = window_of(call, input, size);
+  window.same = Window::Same::no;  // The amounts are set below.
   Dims extra = call.integers("output_padding"), output = call.integers("output_shape");
   if (extra.empty()) extra.resize(input.size());
   if (output.size() == input.size() + 2) output.erase(output.begin(), output.begin() + 2);
@@ -54,8 +55,8 @@ Window transposed_window(const Call& call, const Dims& input, const Dims& size) 
   const std::string_view mode = call.string("auto_pad");
   for (size_t i = 0; i < input.size(); ++i) {
     if (!output.empty() || mode.starts_with("SAME")) {
-      const int64_t strided = checked_mul(input[i], window.strides[i]);
-      const int64_t whole =
+      const Extent strided = checked_mul(input[i], window.strides[i]);
+      const Extent whole =
           checked_add(strided - window.strides[i], checked_add(window.reach(i), extra[i]));
       const int64_t total =
           checked_add(whole, -(output.empty() ? strided : positive(output[i], "output_shape")));

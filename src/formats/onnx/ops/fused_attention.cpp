@@ -13,7 +13,7 @@ namespace {
 // The mask is the keys' lengths [B], their ends and then starts [2B], or flags [B,T] or [B,S,T].
 Value padding_bias(const Call& call, Value mask, Value k) {
   if (!mask) return mask;
-  const int64_t batch = k.dim(0);
+  const Extent batch = k.dim(0);
   Value seen;
   if (mask.rank() == 1 && (mask.size() == batch || mask.size() == 2 * batch)) {
     const Value key = positions(call.builder, k.dim(2), 3, 4, mask.dtype());
@@ -45,7 +45,7 @@ Results projecting_attention(const Call& call) {
   refuse_flags(call, {"do_rotary", "past_present_share_buffer"});
   const int64_t heads = call.integer("num_heads");
   const Dims widths = call.has("qkv_hidden_sizes") ? call.integers("qkv_hidden_sizes")
-                                                   : Dims(3, call[1].dim(1) / 3);
+                                                   : Dims(3, int64_t{call[1].dim(1) / 3});
   expect_size(widths.size(), 3, "qkv_hidden_sizes");
   Values qkv = split_into(plus(matmul(call[0], call[1]), call.optional(2)), 2, widths);
   for (Value& part : qkv) part = split_heads(part, heads);
@@ -73,7 +73,7 @@ Values separate_inputs(const Call& call) {
 
 Results multi_head_attention(const Call& call) {
   Values qkv = separate_inputs(call);
-  int64_t start = 0;
+  Extent start = 0;
   for (Value& part : qkv) {
     // Keys and values that come as [B,H,T,D] were projected, with their bias, in an earlier run.
     if (part.rank() == 4) continue;
@@ -97,10 +97,12 @@ Results cached_rotary_embedding(const Call& call) {
   if (call.real("scale", 1) != 1) refuse("attribute 'scale' is supported only when it is 1");
   const bool merged = call[0].rank() == 3;
   const int64_t stated = call.integer("rotary_embedding_dim", 0);
-  const int64_t pairs = positive(stated != 0 ? stated / 2 : call[2].dim(1), "the cache's width");
+  const int64_t pairs =
+      positive(stated != 0 ? Extent(stated / 2) : call[2].dim(1), "the cache's width");
   const int64_t heads = call.integer("num_heads", 0);
   const Value x =
-      merged ? split_heads(call[0], heads != 0 ? heads : call[0].dim(2) / 2 / pairs) : call[0];
+      merged ? split_heads(call[0], heads != 0 ? Extent(heads) : call[0].dim(2) / 2 / pairs)
+             : call[0];
   // One number is the position of the first token.
   const Value ids =
       call[1].size() == 1 ? reshape(call[1], {}) + positions(call.builder, x.dim(2)) : call[1];

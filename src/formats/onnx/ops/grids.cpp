@@ -11,7 +11,7 @@ namespace {
 
 Results grid_sample(const Call& call) {
   const Value x = call[0], grid = widened(call[1]);
-  const Dims extents = spatial_extents(x);
+  const Extents extents = spatial_extents(x);
   if (extents.size() > 3) refuse("sampling along {} axes is not supported", extents.size());
   expect_size(grid.dim(-1), extents.size(), "the grid's last axis");
   using enum PixelSampler::Interpolation;
@@ -26,7 +26,7 @@ Results grid_sample(const Call& call) {
           "padding_mode", {{"zeros", zeros}, {"border", border}, {"reflection", reflection}}),
       call.flag("align_corners")};
   Values coordinates;
-  for (const int64_t extent : extents) {
+  for (const Extent extent : extents) {
     const Value unit = pick(grid, -1, -1 - std::ssize(coordinates)) + 1;
     coordinates.push_back(sampler.align_corners ? unit / 2 * (extent - 1)
                                                 : (unit * extent - 1) / 2);

@@ -84,18 +84,18 @@ void normalize_heads(const GroupQueryInputs& in, QueryKeyValue& qkv) {
 
 // True in the step of a first prompt, which starts at 0 and may be padded at its end. Absent if
 // this is known to be none.
-Value first_prompt_flag(const GroupQueryInputs& in, int64_t tokens) {
+Value first_prompt_flag(const GroupQueryInputs& in, Extent tokens) {
   if (in.query_lengths) return {};
-  if (in.total.constant() && need_integers(in.total)[0] != tokens) return {};
+  if (in.total.is_known() && need_extents(in.total)[0] != tokens) return {};
   return equal(in.total, tokens);
 }
 
 // A start is negative, which fails the run, if the lengths are not possible.
-StepPlaces places_of_step(const GroupQueryInputs& in, int64_t tokens, Value is_first,
-                          std::optional<int64_t> capacity) {
+StepPlaces places_of_step(const GroupQueryInputs& in, Extent tokens, Value is_first,
+                          std::optional<Extent> capacity) {
   Value valid = in.lengths > 0;
   if (capacity) valid = valid & (in.lengths <= *capacity);
-  Value counts = literal(in.lengths, tokens);
+  Value counts = integer_scalar(in.call.builder, tokens, in.lengths.dtype());
   if (in.query_lengths) {
     counts = reshape(cast(in.query_lengths, DType::i64), in.lengths.shape());
     valid = valid & (counts >= 0) & (counts <= tokens);
@@ -108,7 +108,7 @@ StepPlaces places_of_step(const GroupQueryInputs& in, int64_t tokens, Value is_f
   return {where(valid, starts, -1), counts};
 }
 
-Angles angles_of_step(const GroupQueryInputs& in, int64_t tokens, Value starts, Value is_first) {
+Angles angles_of_step(const GroupQueryInputs& in, Extent tokens, Value starts, Value is_first) {
   if (!in.call.flag("do_rotary")) return {};
   if (!in.cos || !in.sin) fail("'do_rotary' needs the inputs 'cos_cache' and 'sin_cache'");
   const Value steps = positions(in.call.builder, tokens, 1, 2);
@@ -135,8 +135,8 @@ void rotate_heads(const Angles& angles, bool interleaved, QueryKeyValue& qkv) {
 }
 
 // The length of caches that were too short for this step.
-int64_t grown_length(const GroupQueryInputs& in, int64_t past, int64_t new_keys) {
-  const int64_t total = need_integers(in.total)[0];
+Extent grown_length(const GroupQueryInputs& in, Extent past, Extent new_keys) {
+  const Extent total = need_extents(in.total)[0];
   if (total != past + new_keys && !in.query_lengths) {
     fail("'total_sequence_length' is {}, but there are {} past keys and {} new ones", total, past,
          new_keys);
@@ -145,8 +145,8 @@ int64_t grown_length(const GroupQueryInputs& in, int64_t past, int64_t new_keys)
 }
 
 // x with `length` rows on its `axis`.
-Value lengthened(Value x, int64_t axis, int64_t length) {
-  Dims after(x.rank());
+Value lengthened(Value x, int64_t axis, Extent length) {
+  Extents after(x.rank());
   after[axis] = length - x.dim(axis);
   return pad(x, Dims(x.rank()), after);
 }
@@ -161,7 +161,7 @@ Value resident_rows(Value tokens, int64_t capacity, int64_t window) {
 // The `capacity` rows from `first` on, for each entry of the batch.
 Value rows_from(Value cache, Value first, int64_t capacity) {
   Builder& builder = cache.builder();
-  const int64_t batch = cache.dim(0), groups = cache.dim(1), length = cache.dim(2);
+  const Extent batch = cache.dim(0), groups = cache.dim(1), length = cache.dim(2);
   const Value lines = reshape(positions(builder, batch * groups), {batch, groups, 1});
   const Value rows = minimum(along(first, 0, 3) + positions(builder, capacity), length - 1);
   return gather(reshape(cache, {-1, cache.dim(3)}), lines * length + rows, 0);
@@ -169,7 +169,8 @@ Value rows_from(Value cache, Value first, int64_t capacity) {
 
 Value attend_to_rows(const GroupQueryInputs& in, Value q, const KeyValueCache& cache,
                      const StepPlaces& places, bool may_be_padded) {
-  const int64_t window = in.call.integer("local_window_size", -1), length = cache.keys.dim(2);
+  const int64_t window = in.call.integer("local_window_size", -1);
+  const Extent length = cache.keys.dim(2);
   const Value ends = places.starts + places.counts;
   Visibility visible{.lengths = ends,
                      .causal = in.call.flag("causal", true),
@@ -192,7 +193,7 @@ Value attend_to_rows(const GroupQueryInputs& in, Value q, const KeyValueCache& c
 
 // True if these caches and scores are a CacheStep's.
 bool is_cache_step(const GroupQueryInputs& in, const QueryKeyValue& qkv) {
-  return in.past.keys && in.past.keys.type() == in.past.values.type() &&
+  return in.past.keys && in.past.keys.form() == in.past.values.form() &&
          in.past.keys.dim(0) == qkv.q.dim(0) && qkv.k.size() > 0 && in.call.flag("causal", true) &&
          !in.bias && !in.sinks && in.call.integer("smooth_softmax", 0) != 1 &&
          scoring_of(in.call).cap <= 0;
@@ -202,7 +203,7 @@ Results group_query_attention(const Call& call) {
   refuse_unsupported_settings(call);
   const GroupQueryInputs in(call);
   QueryKeyValue qkv = split_into_heads(in);
-  const int64_t tokens = qkv.q.dim(2), new_keys = qkv.k.dim(2);
+  const Extent tokens = qkv.q.dim(2), new_keys = qkv.k.dim(2);
   if (new_keys != tokens && (new_keys != 0 || !in.past.keys))
     fail("there are {} new keys for {} queries", new_keys, tokens);
   KeyValueCache cache = in.past;
@@ -214,10 +215,11 @@ Results group_query_attention(const Call& call) {
 
   // Only the last segment writes in place. So this question comes first, and all layers whose
   // caches have one length ask the same.
-  const int64_t past = cache.keys.dim(2), window = call.integer("local_window_size", -1);
+  const Extent past = cache.keys.dim(2);
+  const int64_t window = call.integer("local_window_size", -1);
   const bool overflows = need_integers(cast(in.total > past, DType::i64))[0] != 0;
   const bool evicts = overflows && call.flag("sliding_window_cache");
-  int64_t length = past;
+  Extent length = past;
   if (overflows) length = evicts ? past + tokens : grown_length(in, past, new_keys);
   if (evicts && past < window) fail("a cache of {} rows cannot hold a window of {}", past, window);
   if (evicts && in.bias) refuse("'attention_bias' is not supported with 'sliding_window_cache'");

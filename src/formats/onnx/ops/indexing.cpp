@@ -38,12 +38,13 @@ Results tensor_scatter(const Call& call) {
   Value places = positions(call.builder, update.dim(axis), axis, axis + 1);
   if (call.optional(2)) places = places + along(call[2], 0, axis + 1);
   if (call.choice("mode", {"linear", "circular"}) == "circular")
-    places = map(Opcode::mod, {places, literal(places, cache.dim(axis))});
+    places = map(Opcode::mod, {places, cache.dim(axis)});
   return write_rows(cache, update, places);
 }
 
 Results one_hot(const Call& call) {
-  const int64_t depth = call.need_integer(1), rank = call[0].rank() + 1;
+  const Extent depth = call.need_integer(1);
+  const int64_t rank = call[0].rank() + 1;
   const int64_t axis = normal_axis(call.integer("axis", -1), rank);
   Value hot = unsqueeze(cast(call[0], DType::i64), axis);
   if (call.opset >= 11) hot = where(hot < 0, hot + depth, hot);

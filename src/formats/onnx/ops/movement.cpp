@@ -22,17 +22,18 @@ Results concatenate(const Call& call) {
   Values parts = call.tensors();
   const int64_t axis = call.opset < 4 ? call.integer("axis", 1) : call.integer("axis");
   // PyTorch starts a growing cache with a tensor of shape [0], whatever the rank of the rest.
-  const auto shapeless = [](Value part) { return part.shape() == Shape{0}; };
+  const auto shapeless = [](Value part) { return part.shape() == Extents{0}; };
   if (!std::all_of(parts.begin(), parts.end(), shapeless)) std::erase_if(parts, shapeless);
   return concat(parts, axis);
 }
 
 Results split(const Call& call) {
   const Value x = call[0];
-  const int64_t axis = call.integer("axis", 0), total = x.dim(axis);
+  const int64_t axis = call.integer("axis", 0);
+  const Extent total = x.dim(axis);
   const int64_t parts = std::ssize(call.node.outputs);
   expect_size(call.integer("num_outputs", parts), parts, "num_outputs");
-  Dims extents = call.integers("split", 1);
+  Extents extents = call.integers("split", 1);
   if (extents.empty()) {
     if (call.opset < 18 && total % parts != 0)
       fail("{} does not split into {} equal parts", total, parts);
@@ -44,16 +45,16 @@ Results split(const Call& call) {
 }
 
 // Python's rule, where bounds may lie anywhere.
-Value slice_between(Value x, int64_t axis, int64_t start, int64_t end, int64_t step) {
-  const int64_t n = x.dim(axis);
+Value slice_between(Value x, int64_t axis, Extent start, Extent end, int64_t step) {
+  const Extent n = x.dim(axis);
   if (step == 0) fail("the step on axis {} is 0", axis);
   if (n == 0) return x;
-  step = std::clamp(step, -n, n);
+  step = std::clamp<int64_t>(step, -INT32_MAX, INT32_MAX);
   if (start < 0) start += n;
   if (end < 0) end += n;
-  start = std::clamp<int64_t>(start, 0, step > 0 ? n : n - 1);
-  end = step > 0 ? std::clamp<int64_t>(end, 0, n) : std::clamp<int64_t>(end, -1, n - 1);
-  const int64_t distance = step > 0 ? end - start : start - end;
+  start = std::clamp<Extent>(start, 0, step > 0 ? n : n - 1);
+  end = step > 0 ? std::clamp<Extent>(end, 0, n) : std::clamp<Extent>(end, -1, n - 1);
+  const Extent distance = step > 0 ? end - start : start - end;
   if (distance <= 0) return slice(x, axis, 0, 0);
   return slice(x, axis, start, ceil_div(distance, std::abs(step)), step);
 }
@@ -80,8 +81,8 @@ Value slice_by_data(const Call& call) {
 }
 
 Results slice_axes(const Call& call) {
-  if (call.optional(1) && !(call[1].constant() && call[2].constant())) return slice_by_data(call);
-  const Dims starts = call.integers("starts", 1), ends = call.integers("ends", 2);
+  if (call.optional(1) && !(call[1].is_known() && call[2].is_known())) return slice_by_data(call);
+  const Extents starts = call.integers("starts", 1), ends = call.integers("ends", 2);
   Dims axes = call.integers("axes", 3), steps = call.integers("steps", 4);
   check_rank(starts.size());
   if (axes.empty()) axes = iota(std::ssize(starts));
@@ -97,12 +98,12 @@ Results slice_axes(const Call& call) {
 }
 
 Results expand(const Call& call) {
-  return broadcast_to(call[0], broadcast(call[0].shape(), need_integers(call[1])));
+  return broadcast_to(call[0], broadcast(call[0].shape(), need_extents(call[1])));
 }
 
 Results tile_axes(const Call& call) {
   const Value x = call[0];
-  Dims repeats = need_integers(cast(call[1], DType::i64));
+  Extents repeats = need_extents(call[1]);
   if (call.opset < 6) {
     repeats.assign(x.rank(), 1);
     repeats[normal_axis(call.need_integer(2), x.rank())] = call.need_integer(1);
@@ -117,10 +118,10 @@ Results pad_axes(const Call& call) {
                                                      {"edge", PadMode::edge},
                                                      {"wrap", PadMode::wrap}});
   const Value x = call[0];
-  const Dims amounts = call.integers(call.opset < 2 ? "paddings" : "pads", 1);
+  const Extents amounts = call.integers(call.opset < 2 ? "paddings" : "pads", 1);
   const Dims axes = call.optional(3) ? need_integers(call[3]) : iota(x.rank());
   expect_size(amounts.size(), 2 * axes.size(), "pads");
-  Dims before(x.rank()), after(x.rank());
+  Extents before(x.rank()), after(x.rank());
   for (size_t i = 0; i < axes.size(); ++i) {
     before[normal_axis(axes[i], x.rank())] = amounts[i];
     after[normal_axis(axes[i], x.rank())] = amounts[i + axes.size()];
@@ -133,13 +134,13 @@ Results pad_axes(const Call& call) {
 
 Results center_crop_pad(const Call& call) {
   const Value x = call[0];
-  const Dims extents = need_integers(call[1]);
+  const Extents extents = need_extents(call[1]);
   const Dims axes = call.has("axes") ? call.integers("axes") : iota(x.rank());
   expect_size(extents.size(), axes.size(), "shape");
-  Dims before(x.rank()), after(x.rank());
+  Extents before(x.rank()), after(x.rank());
   for (size_t i = 0; i < axes.size(); ++i) {
     const int64_t axis = normal_axis(axes[i], x.rank());
-    const int64_t growth = checked_add(extents[i], -x.dim(axis));
+    const Extent growth = checked_add(extents[i], -x.dim(axis));
     before[axis] = growth / 2;
     after[axis] = growth - growth / 2;
   }
@@ -151,7 +152,7 @@ Results depth_to_space(const Call& call) {
   const Value x = channels_last(call[0]);
   expect_rank(x, 4, "the operand");
   const int64_t b = positive(call.integer("blocksize"), "blocksize");
-  const int64_t n = x.dim(0), h = x.dim(1), w = x.dim(2), c = x.dim(3) / b / b;
+  const Extent n = x.dim(0), h = x.dim(1), w = x.dim(2), c = x.dim(3) / b / b;
   const Value blocks = call.choice("mode", {"DCR", "CRD"}) == "CRD"
                            ? transpose(reshape(x, {n, h, w, c, b, b}), {0, 1, 4, 2, 5, 3})
                            : transpose(reshape(x, {n, h, w, b, b, c}), {0, 1, 3, 2, 4, 5});
@@ -162,7 +163,7 @@ Results space_to_depth(const Call& call) {
   const Value x = channels_last(call[0]);
   expect_rank(x, 4, "the operand");
   const int64_t b = positive(call.integer("blocksize"), "blocksize");
-  const int64_t n = x.dim(0), h = x.dim(1) / b, w = x.dim(2) / b, c = x.dim(3);
+  const Extent n = x.dim(0), h = x.dim(1) / b, w = x.dim(2) / b, c = x.dim(3);
   const Dims order = call.choice("mode", {"DCR", "CRD"}) == "CRD" ? Dims{0, 1, 3, 5, 2, 4}
                                                                   : Dims{0, 1, 3, 2, 4, 5};
   const Value blocks = transpose(reshape(x, {n, h, b, w, b, c}), order);

@@ -69,7 +69,7 @@ Results tf_idf(const Call& call) {
     return std::vector{from_reals(type.dtype, type.shape, counts)};
   };
   const std::string_view mode = call.choice("mode", {"TF", "IDF", "TFIDF"});
-  Value y = call_host(call.builder, compute, type, {x});
+  Value y = call_host(call.builder, compute, Form(type), {x});
   if (mode == "IDF") y = minimum(y, 1);
   return mode != "TF" && call.has("weights") ? y * reals(call.builder, call.reals("weights")) : y;
 }

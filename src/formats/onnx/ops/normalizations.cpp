@@ -52,7 +52,7 @@ Results group_norm(const Call& call) {
   const Value x = call[0];
   const int64_t groups = positive(call.integer("num_groups"), "num_groups");
   if (x.dim(1) % groups != 0) fail("{} channels do not form {} groups", x.dim(1), groups);
-  const Shape grouped{x.dim(0), groups, count(x.shape(), 1, x.rank()) / groups};
+  const Extents grouped{x.dim(0), groups, count(x.shape(), 1, x.rank()) / groups};
   Value y = norm(reshape(x, grouped), {2}, epsilon_of(call));
   // Opset 18 has one scale a group, and later ones have one a channel.
   if (call[1].size() != groups) y = reshape(y, x.shape());

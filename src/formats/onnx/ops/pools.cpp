@@ -48,14 +48,14 @@ Results max_pool(const Call& call) {
 // The indices count within `output_shape`, which exporters give as the shape that was pooled.
 Results max_unpool(const Call& call) {
   const Value x = call[0];
-  Dims extents = spatial_extents(x);
-  const Window window = window_of(call, extents);
+  Extents extents = spatial_extents(x);
+  const Window window = with_fixed_padding(window_of(call, extents), extents);
   for (size_t i = 0; i < extents.size(); ++i) {
     extents[i] = checked_add(checked_mul(extents[i] - 1, window.strides[i]),
                              window.size[i] - window.before[i] - window.after[i]);
   }
-  const Shape shape =
-      call.optional(2) ? need_integers(call[2]) : joined({x.dim(0), x.dim(1)}, extents);
+  const Extents shape =
+      call.optional(2) ? need_extents(call[2]) : joined({x.dim(0), x.dim(1)}, extents);
   expect_size(shape.size(), x.rank(), "output_shape");
   return reshape(
       emit(Scatter{Scatter::Kind::replace}, {full(call.builder, x.dtype(), {count(shape)}, 0),
@@ -109,14 +109,14 @@ const Operators kPools = kPoolsTable;
 
 Value pooled(const Call& call, Value x, Pool::Kind kind) {
   const bool ceil = call.flag("ceil_mode") && !call.string("auto_pad").starts_with("SAME");
-  const Dims input = spatial_extents(x);
+  const Extents input = spatial_extents(x);
   Window window = window_of(call, input);
   // Exporters and ONNX Runtime count positions with a division that rounds toward zero. So a window
   // that overhangs the padded input by less than a stride has one, as if there were more padding.
   double counted = 1;  // The share of its taps that lie in the file's own padded input.
-  for (size_t i = 0; i < input.size() && !ceil; ++i) {
-    const int64_t padded = window.before[i] + input[i] + window.after[i];
-    const int64_t overhang = window.reach(i) - padded;
+  for (size_t i = 0; i < input.size() && !ceil && window.same == Window::Same::no; ++i) {
+    const Extent padded = window.before[i] + input[i] + window.after[i];
+    const Extent overhang = window.reach(i) - padded;
     if (input[i] == 0 || overhang <= 0 || overhang >= window.strides[i]) continue;
     window.after[i] += overhang;
     counted *= static_cast<double>(ceil_div(padded, window.dilations[i])) / window.size[i];

@@ -13,12 +13,12 @@ Seed seed_of(const Call& call) {
   return call.node.type == "Dropout" ? call.integer("seed") : std::llround(call.real("seed"));
 }
 
-Value uniform_draws(const Call& call, const Shape& shape) {
+Value uniform_draws(const Call& call, const Extents& shape) {
   return rabbet::random_uniform(call.builder, shape, seed_of(call));
 }
 
 // The type that an attribute gives, or else that of the input.
-Type result_type(const Call& call) {
+Form result_type(const Call& call) {
   if (call.size() == 0) return {call.dtype("dtype", DType::f32), call.integers("shape")};
   return {call.dtype("dtype", call[0].dtype()), call[0].shape()};
 }

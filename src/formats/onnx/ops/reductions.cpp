@@ -64,7 +64,7 @@ Results determinants(const Call& call) { return determinant(call[0]); }
 Results top_k(const Call& call) {
   const Value x = call[0];
   const TopK op{normal_axis(call.integer("axis", -1), x.rank()),
-                call.opset < 10 ? call.integer("k") : call.need_integer(1),
+                call.opset < 10 ? Extent(call.integer("k")) : call.need_integer(1),
                 call.flag("largest", true)};
   return call.builder.add(op, {&x, 1});
 }

@@ -28,7 +28,8 @@ struct Fraction {
   double value() const { return static_cast<double>(over) / static_cast<double>(under); }
 };
 
-struct ResizedAxis {
+// With plain numbers, for working out coordinates.
+struct ScaledAxis {
   int64_t axis, input, output;
   float scale = 1;
   double length;                  // The output's extent before it is rounded.
@@ -36,9 +37,39 @@ struct ResizedAxis {
   float start = 0, end = 1;
 };
 
+// What the node asks of one axis. Its scale is a float32 scalar if it gives one, or else a
+// fraction.
+struct AskedAxis {
+  int64_t axis;
+  Extent input, output;
+  Value scale;
+  Extent over = 1, under = 1;
+  float start = 0, end = 1;
+
+  // All that may vary, for `scaled_axis`. A fraction over 0 stands for a float's bits.
+  Extents numbers() const {
+    if (!scale) return {input, output, over, under};
+    return {input, output, scale.builder().elements(scale)[0], 0};
+  }
+};
+
+ScaledAxis scaled_axis(ScaledAxis a, std::span<const int64_t> numbers) {
+  a.input = numbers[0];
+  a.output = numbers[1];
+  if (numbers[3] == 0) {
+    a.scale = std::bit_cast<double>(numbers[2]);
+    a.length = static_cast<double>(a.scale) * a.input;
+  } else {
+    a.exact = {numbers[2], numbers[3]};
+    a.scale = a.exact->value();
+    a.length = Fraction{checked_mul(numbers[2], a.input), numbers[3]}.value();
+  }
+  return a;
+}
+
 // In float32, as exporters and ONNX Runtime have it. Like them, it aligns corners to the rounded
 // length, where the standard's text has the fraction.
-float source_of(int64_t index, const ResizedAxis& a, CoordinateMode transform) {
+float source_of(int64_t index, const ScaledAxis& a, CoordinateMode transform) {
   const float x = index, last = a.input - 1, span = a.output - 1;
   switch (transform) {
     case CoordinateMode::symmetric:
@@ -59,7 +90,7 @@ float source_of(int64_t index, const ResizedAxis& a, CoordinateMode transform) {
 }
 
 // One division of whole numbers, so a tie stays a tie.
-double exact_source_of(int64_t index, const ResizedAxis& a, CoordinateMode transform) {
+double exact_source_of(int64_t index, const ScaledAxis& a, CoordinateMode transform) {
   const double x = index, last = a.input - 1, over = a.exact->over, under = a.exact->under;
   if (transform == CoordinateMode::pytorch && a.output == 1) return 0;
   switch (transform) {
@@ -97,56 +128,62 @@ float inverse_of_factor(float scale) {
 
 bool is_given(Value input) { return input && input.size() > 0; }
 
-void set_scales(std::vector<ResizedAxis>& axes, const std::vector<double>& scales) {
+bool holds(Value condition) { return need_extents(condition)[0] != 0; }
+
+void set_scales(std::vector<AskedAxis>& axes, Value scales) {
   expect_size(scales.size(), axes.size(), "scales");
+  scales.builder().elements(scales);
   for (size_t i = 0; i < axes.size(); ++i) {
-    ResizedAxis& a = axes[i];
-    a.scale = scales[i];
-    a.length = scales[i] * a.input;
-    if (!(a.scale > 0 && a.length < 0x1p31 && std::isfinite(a.scale)))
-      fail("axis {} cannot be scaled by {}", a.axis, a.scale);
-    a.output = static_cast<int64_t>(a.scale * a.input);
+    AskedAxis& a = axes[i];
+    a.scale = cast(pick(reshape(scales, {-1}), 0, i), DType::f32);
+    if (!holds((a.scale > 0) & (a.scale < HUGE_VAL) &
+               (cast(a.scale, DType::f64) * a.input < 0x1p31)))
+      fail("axis {} cannot be scaled by {}", a.axis, static_cast<float>(need_reals(a.scale)[0]));
+    a.output = holds(equal(a.scale, 1)) ? a.input : need_extents(a.scale * a.input)[0];
   }
 }
 
-void set_sizes(const Call& call, std::vector<ResizedAxis>& axes, const Dims& sizes) {
+void set_sizes(const Call& call, std::vector<AskedAxis>& axes, const Extents& sizes) {
   expect_size(sizes.size(), axes.size(), "sizes");
   const std::string_view policy =
       call.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
-  std::vector<Fraction> scales(axes.size(), {1, 1});
   for (size_t i = 0; i < axes.size(); ++i) {
-    if (sizes[i] < 0 || sizes[i] > INT32_MAX || (axes[i].input == 0 && sizes[i] > 0)) {
-      fail("axis {} cannot go from {} to {} elements", axes[i].axis, axes[i].input, sizes[i]);
-    }
-    if (axes[i].input > 0) scales[i] = {sizes[i], axes[i].input};
+    AskedAxis& a = axes[i];
+    if (sizes[i] < 0 || sizes[i] > INT32_MAX || (a.input == 0 && sizes[i] > 0))
+      fail("axis {} cannot go from {} to {} elements", a.axis, a.input, sizes[i]);
+    a.output = sizes[i];
+    if (a.input > 0) std::tie(a.over, a.under) = std::pair(sizes[i], a.input);
   }
-  const auto [least, most] = std::ranges::minmax_element(scales, {}, &Fraction::value);
-  for (size_t i = 0; i < axes.size(); ++i) {
-    const Fraction scale =
-        policy == "stretch" ? scales[i] : (policy == "not_larger" ? *least : *most);
-    axes[i].exact = scale;
-    axes[i].scale = scale.value();
-    axes[i].length = Fraction{checked_mul(scale.over, axes[i].input), scale.under}.value();
-    axes[i].output = std::llround(axes[i].length);
+  if (policy == "stretch" || axes.empty()) return;
+  const auto is_smaller = [](const AskedAxis& a, const AskedAxis& b) {
+    return checked_mul(a.over, b.under) < checked_mul(b.over, a.under);
+  };
+  const auto [least, most] = std::ranges::minmax(axes, is_smaller);
+  const AskedAxis& chosen = policy == "not_larger" ? least : most;
+  for (AskedAxis& a : axes) {
+    a.over = chosen.over;
+    a.under = chosen.under;
+    a.output = checked_add(checked_mul(2 * a.over, a.input), a.under) / (2 * a.under);
   }
 }
 
 // The axes that change, in ascending order.
-std::vector<ResizedAxis> changed_axes(const Call& call, CoordinateMode transform) {
+std::vector<AskedAxis> changed_axes(const Call& call, CoordinateMode transform) {
   const Value x = call[0], scales = call.optional(call.opset < 11 ? 1 : 2);
-  std::vector<ResizedAxis> axes;
+  std::vector<AskedAxis> axes;
   for (const int64_t axis : call.has("axes") ? call.integers("axes") : iota(x.rank())) {
     const int64_t normal = normal_axis(axis, x.rank());
-    if (std::ranges::count(axes, normal, &ResizedAxis::axis))
+    if (std::ranges::count(axes, normal, &AskedAxis::axis))
       fail("'axes' names axis {} twice", axis);
     axes.push_back({normal, x.dim(axis)});
   }
   if (is_given(call.optional(3))) {
-    set_sizes(call, axes, need_integers(call[3]));
+    set_sizes(call, axes, need_extents(call[3]));
   } else if (call.has("height_scale")) {
-    set_scales(axes, {1, 1, call.real("height_scale"), call.real("width_scale")});
+    set_scales(axes, reals(call.builder, std::array{1.0, 1.0, call.real("height_scale"),
+                                                    call.real("width_scale")}));
   } else {
-    set_scales(axes, is_given(scales) ? need_reals(scales) : call.reals("scales"));
+    set_scales(axes, is_given(scales) ? scales : reals(call.builder, call.reals("scales")));
   }
   if (transform == CoordinateMode::crop) {
     const std::vector<double> region = need_reals(call[1]);
@@ -158,58 +195,78 @@ std::vector<ResizedAxis> changed_axes(const Call& call, CoordinateMode transform
   }
   // Exporters and ONNX Runtime also pass over a scale that is too near 1 to add an element: each
   // such axis when they antialias, and otherwise if all are such. Only PyTorch's cubic does not.
-  const auto same_extent = [](const ResizedAxis& a) { return a.output == a.input; };
+  const auto same_extent = [](const AskedAxis& a) { return a.output == a.input; };
   const bool passes_over = call.flag("antialias") || (call.string("mode") != "cubic" &&
                                                       std::ranges::all_of(axes, same_extent));
-  std::erase_if(axes, [&](const ResizedAxis& a) {
-    return a.start == 0 && a.end == 1 && (a.scale == 1 || (passes_over && same_extent(a)));
+  std::erase_if(axes, [&](const AskedAxis& a) {
+    const bool unscaled = a.scale ? holds(equal(a.scale, 1)) : a.over == a.under;
+    return a.start == 0 && a.end == 1 && (unscaled || (passes_over && same_extent(a)));
   });
-  std::sort(axes.begin(), axes.end(),
-            [](const ResizedAxis& a, const ResizedAxis& b) { return a.axis < b.axis; });
+  std::ranges::sort(axes, {}, &AskedAxis::axis);
   return axes;
 }
 
-Filter filter_for(const Call& call, const ResizedAxis& a) {
+// The node's attributes, for making tables after it has been lowered.
+struct Sampling {
+  CoordinateMode transform;
+  Filter filter;
+  bool antialias;
+  std::optional<NearestMode> rounding;  // Before opset 11 it depends on the scale.
+
+  Filter filter_for(const ScaledAxis& a) const {
+    Filter own = filter;
+    if (antialias && a.scale < 1 && a.output > 0) own.stretch = 1.0 / a.scale;
+    return own;
+  }
+
+  std::vector<double> coordinates(const ScaledAxis& a) const {
+    spend_table(a.output, sizeof(double));
+    std::vector<double> all(a.output);
+    for (int64_t i = 0; i < a.output; ++i) all[i] = source_of(i, a, transform);
+    return all;
+  }
+
+  Resampling table_for(const ScaledAxis& a) const {
+    std::vector<double> at = coordinates(a);
+    if (filter.kind == Filter::Kind::nearest) {
+      const NearestMode mode = rounding.value_or(a.scale < 1 ? NearestMode::up : NearestMode::down);
+      const bool as_pytorch = transform == CoordinateMode::asymmetric && mode == NearestMode::down;
+      const float step = inverse_of_factor(a.scale);
+      for (int64_t i = 0; i < a.output; ++i) {
+        const double inexact = as_pytorch ? static_cast<float>(i) * step : at[i];
+        at[i] = rounded(a.exact ? exact_source_of(i, a, transform) : inexact, mode);
+      }
+    }
+    return resampling(a.input, at, filter_for(a));
+  }
+};
+
+Sampling sampling_of(const Call& call, CoordinateMode transform) {
   using enum Filter::Kind;
-  Filter filter{
+  using enum NearestMode;
+  const Filter filter{
       .kind = call.choice<Filter::Kind>(
           "mode",
           {{"nearest", nearest}, {"linear", linear}, {"cubic", cubic}, {"bilinear", linear}}),
       .cubic_a = call.real("cubic_coeff_a", -0.75),
-      .exclude_outside = call.flag("exclude_outside")};
-  if (call.flag("antialias") && a.scale < 1 && a.output > 0) filter.stretch = 1.0 / a.scale;
-  filter.skips_unweighted = call.flag("antialias");
-  return filter;
+      .exclude_outside = call.flag("exclude_outside"),
+      .skips_unweighted = call.flag("antialias")};
+  Sampling sampling{transform, filter, call.flag("antialias")};
+  if (filter.kind != nearest || call.opset < 11) return sampling;
+  sampling.rounding = call.choice<NearestMode>("nearest_mode", {{"round_prefer_floor", half_down},
+                                                                {"round_prefer_ceil", half_up},
+                                                                {"floor", down},
+                                                                {"ceil", up}});
+  return sampling;
 }
 
-Resampling table_for(const Call& call, const ResizedAxis& a, CoordinateMode transform,
-                     std::vector<double> coordinates) {
-  const Filter filter = filter_for(call, a);
-  if (filter.kind == Filter::Kind::nearest) {
-    NearestMode rounding =
-        call.choice<NearestMode>("nearest_mode", {{"round_prefer_floor", NearestMode::half_down},
-                                                  {"round_prefer_ceil", NearestMode::half_up},
-                                                  {"floor", NearestMode::down},
-                                                  {"ceil", NearestMode::up}});
-    if (call.opset < 11) rounding = a.scale < 1 ? NearestMode::up : NearestMode::down;
-    const bool as_pytorch =
-        transform == CoordinateMode::asymmetric && rounding == NearestMode::down;
-    const float step = inverse_of_factor(a.scale);
-    for (int64_t i = 0; i < a.output; ++i) {
-      const double inexact = as_pytorch ? static_cast<float>(i) * step : coordinates[i];
-      coordinates[i] = rounded(a.exact ? exact_source_of(i, a, transform) : inexact, rounding);
-    }
-  }
-  return resampling(a.axis, a.input, coordinates, filter);
-}
-
-Value resampled(Value x, std::vector<Resampling> tables) {
+Value resampled(Value x, std::vector<ResizedAxis> tables) {
   if (tables.empty()) return x;
   if (!is_float(x.dtype()) && tables[0].taps > 1) {
     return saturate(map(Opcode::round, resampled(widened(x), std::move(tables))), x.dtype());
   }
   if (x.rank() < 4 || tables[0].axis < 2) return resize(x, tables);
-  for (Resampling& table : tables) --table.axis;
+  for (ResizedAxis& table : tables) --table.axis;
   return channels_first(resize(channels_last(x), tables));
 }
 
@@ -223,18 +280,24 @@ Results resize_axes(const Call& call) {
                                          {"tf_half_pixel_for_nn", CoordinateMode::shifted},
                                          {"tf_crop_and_resize", CoordinateMode::crop}});
   if (call.opset < 11) transform = CoordinateMode::asymmetric;
-  std::vector<Resampling> tables;
+  std::vector<ResizedAxis> tables;
   Value outside;
-  for (const ResizedAxis& a : changed_axes(call, transform)) {
-    spend_table(a.output, sizeof(double));
-    std::vector<double> coordinates(a.output);
-    for (int64_t i = 0; i < a.output; ++i) coordinates[i] = source_of(i, a, transform);
+  const Sampling sampling = sampling_of(call, transform);
+  for (const AskedAxis& asked : changed_axes(call, transform)) {
+    const Extents numbers = asked.numbers();
+    const ScaledAxis blank{.axis = asked.axis, .start = asked.start, .end = asked.end};
+    // These two depend on the very numbers.
+    const bool pinned = sampling.antialias || transform == CoordinateMode::crop;
+    const ScaledAxis a = scaled_axis(blank, pinned ? Dims(numbers) : numbers.present());
     if (transform == CoordinateMode::crop) {
-      const Value at = along(reals(call.builder, coordinates), a.axis, call[0].rank());
+      const Value at = along(reals(call.builder, sampling.coordinates(a)), a.axis, call[0].rank());
       const Value beyond = (at < 0) | (at > a.input - 1);
       outside = outside ? outside | beyond : beyond;
     }
-    tables.push_back(table_for(call, a, transform, std::move(coordinates)));
+    const auto table = [sampling, blank](std::span<const int64_t> now) {
+      return sampling.table_for(scaled_axis(blank, now));
+    };
+    tables.push_back({asked.axis, taps_of(sampling.filter_for(a)), asked.output, numbers, table});
   }
   const Value y = resampled(call[0], std::move(tables));
   return outside ? where(outside, call.real("extrapolation_value", 0), y) : y;

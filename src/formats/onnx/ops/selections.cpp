@@ -32,7 +32,7 @@ Results non_max_suppression(const Call& call) {
   Value boxes = cast(call[0], DType::f32);
   const Value scores = cast(call[1], DType::f32);
   expect_rank(scores, 3, "the scores");
-  if (boxes.shape() != Shape{scores.dim(0), scores.dim(2), 4}) {
+  if (boxes.shape() != Extents{scores.dim(0), scores.dim(2), 4}) {
     fail("boxes of {} do not go with scores of {}", text(boxes.shape()), text(scores.shape()));
   }
   if (call.flag("center_point_box")) {

@@ -15,7 +15,7 @@ namespace {
 // A negative position counts from the end. `beyond` is 1 where the end itself may be named.
 int64_t position_in(const Values& elements, const Call& call, size_t input, int64_t beyond = 0) {
   const int64_t size = std::ssize(elements);
-  const int64_t given = call.optional(input) ? call.need_integer(input) : size + beyond - 1;
+  const int64_t given = call.optional(input) ? call.need_integer(input) : Extent(size + beyond - 1);
   if (given < -size || given >= size + beyond)
     fail("position {} is outside a sequence of {}", given, size);
   return given < 0 ? given + size : given;
@@ -89,8 +89,8 @@ Results join_sequence(const Call& call) {
 Results split_to_sequence(const Call& call) {
   const Value x = call[0], given = call.optional(1);
   const int64_t axis = normal_axis(call.integer("axis", 0), x.rank());
-  if (given && given.rank() > 0) return sequence_of(split_into(x, axis, need_integers(given)));
-  const int64_t extent = given ? positive(call.need_integer(1), "split") : 1;
+  if (given && given.rank() > 0) return sequence_of(split_into(x, axis, need_extents(given)));
+  const int64_t extent = given ? positive(call.need_integer(1), "split") : Extent(1);
   // PyTorch writes `unbind` with a split of 1, and counts on `keepdims` all the same.
   const bool keeps_axis = extent > 1 || call.flag("keepdims", true);
   Sequence pieces;

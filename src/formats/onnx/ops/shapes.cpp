@@ -21,14 +21,14 @@ Results shape_of(const Call& call) {
     return std::clamp<int64_t>(axis < 0 ? axis + x.rank() : axis, 0, x.rank());
   };
   const int64_t start = bound(call.integer("start", 0)), end = bound(call.integer("end", x.rank()));
-  return integers(call.builder, std::span(x.shape()).subspan(start, std::max(end, start) - start));
+  return extents_value(call.builder, x.shape().part(start, std::max(end, start)));
 }
 
 Results element_count(const Call& call) { return integer_scalar(call.builder, call[0].size()); }
 
 Results reshape_to(const Call& call) {
   const Value x = call[0];
-  Shape shape = call.opset < 5 ? call.integers("shape") : need_integers(call[1]);
+  Extents shape = call.opset < 5 ? Extents(call.integers("shape")) : need_extents(call[1]);
   if (!call.flag("allowzero")) {
     for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
       if (shape[axis] == 0) shape[axis] = x.dim(axis);
@@ -47,33 +47,33 @@ Results flatten(const Call& call) {
 Results squeeze_axes(const Call& call) {
   const Value x = call[0];
   const Dims axes = call.integers("axes", 1);
-  Shape shape = x.shape();
+  Extents shape = x.shape();
   for (const int64_t axis : axes) {
     if (x.dim(axis) != 1) fail("axis {} of {} does not have extent 1", axis, text(x.type()));
     shape[normal_axis(axis, x.rank())] = -1;
   }
-  std::erase(shape, axes.empty() ? 1 : -1);
+  std::erase_if(shape, [&](Extent extent) { return extent == (axes.empty() ? 1 : -1); });
   return reshape(x, std::move(shape));
 }
 
 Results unsqueeze_axes(const Call& call) {
   const Value x = call[0];
   const Dims axes = call.integers("axes", 1);
-  Shape shape(x.rank() + axes.size(), -1);
+  Extents shape(x.rank() + axes.size(), -1);
   for (const int64_t axis : axes) {
-    int64_t& extent = shape[normal_axis(axis, std::ssize(shape))];
+    Extent& extent = shape[normal_axis(axis, std::ssize(shape))];
     if (extent == 1) fail("'axes' names axis {} twice", axis);
     extent = 1;
   }
   auto next = x.shape().begin();
-  for (int64_t& extent : shape) {
+  for (Extent& extent : shape) {
     if (extent < 0) extent = *next++;
   }
   return reshape(x, std::move(shape));
 }
 
 Results constant_of_shape(const Call& call) {
-  const Shape shape = need_integers(call[0]);
+  const Extents shape = need_extents(call[0]);
   const Value fill = call.tensor("value");
   return fill ? broadcast_to(reshape(fill, {}), shape) : full(call.builder, DType::f32, shape, 0);
 }
@@ -91,10 +91,11 @@ Results range(const Call& call) {
   const DType dtype = call[0].dtype(), wide = is_float(dtype) ? working_type(dtype) : DType::i64;
   const auto input = [&](size_t i) { return cast(reshape(call[i], {}), wide); };
   const Value start = input(0), step = input(2);
-  const double distance = need_reals(input(1) - start)[0];
-  const double length = std::ceil(distance / need_reals(step)[0]);
-  if (!(length < 0x1p62 && std::isfinite(length))) fail("the range has no end: is 'delta' 0?");
-  const Value steps = positions(call.builder, std::llround(std::max(length, 0.0)), 0, 1, wide);
+  const Value distance = input(1) - start;
+
+  const Value steps = positions(call.builder, range_length(distance, step), 0, 1, wide);
+  if (step.constant() && start.constant() && need_reals(step)[0] == 1 && need_reals(start)[0] == 0)
+    return cast(steps, dtype);
   return cast(steps * step + start, dtype);
 }
 

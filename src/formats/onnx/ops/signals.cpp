@@ -24,18 +24,18 @@ Value complex_result(const Call& call, const Complex& y) {
 
 // Cut short, or padded with zeros.
 Value fitted(Value x, int64_t length) {
-  Dims after(x.rank());
+  Extents after(x.rank());
   after.back() = length - x.dim(-1);
   return pad(x, Dims(x.rank()), after);
 }
 
 Results dft(const Call& call) {
-  const int64_t given =
-      call.opset < 20 ? call.integer("axis", 1) : (call.optional(2) ? call.need_integer(2) : -2);
+  const int64_t given = call.opset < 20 ? call.integer("axis", 1)
+                                        : (call.optional(2) ? int64_t{call.need_integer(2)} : -2);
   const int64_t axis = normal_axis(given, call[0].rank());
   const bool inverse = call.flag("inverse"), half = call.flag("onesided");
   Complex x = complex_of(call[0]).with([&](Value v) { return move_axis(v, axis, -1); });
-  const int64_t natural = inverse && half ? 2 * (x.re.dim(-1) - 1) : x.re.dim(-1);
+  const Extent natural = inverse && half ? 2 * (x.re.dim(-1) - 1) : x.re.dim(-1);
   const int64_t n = positive(call.optional(1) ? call.need_integer(1) : natural, "dft_length");
   x = x.with([&](Value v) { return fitted(v, n); });
   if (inverse && half) {
@@ -54,7 +54,7 @@ Results stft(const Call& call) {
   const Value signal = call[0].rank() == 2 ? unsqueeze(call[0], 2) : call[0],
               window = call.optional(2);
   expect_rank(signal, 3, "the signal");
-  const int64_t hop = positive(call.need_integer(1), "frame_step"), length = signal.dim(1);
+  const Extent hop = positive(call.need_integer(1), "frame_step"), length = signal.dim(1);
   const int64_t n = call.optional(3) ? call.need_integer(3) : (window ? window.size() : length);
   if (n < 1 || n > length) fail("a frame of {} does not fit a signal of {}", n, length);
   const Value samples =

@@ -27,7 +27,7 @@ Dims one_an_axis(const Call& call, std::string_view name, size_t axes) {
 
 }  // namespace
 
-Window window_of(const Call& call, const Dims& input, Dims size) {
+Window window_of(const Call& call, const Extents& input, Dims size) {
   const size_t axes = input.size();
   const Dims stated = call.integers("kernel_shape");
   if (size.empty()) size = stated;
@@ -52,7 +52,7 @@ Window window_of(const Call& call, const Dims& input, Dims size) {
   return window;
 }
 
-Dims spatial_extents(Value x) {
+Extents spatial_extents(Value x) {
   expect_min_rank(x, 3, "the operand");
   return {x.shape().begin() + 2, x.shape().end()};
 }

@@ -87,13 +87,14 @@ Results conv_3d(const Call& call) {
 }
 
 // The padding is that of the convolution from `shape` back to x.
-Value spread(const StoredValue& x, const StoredValue& w, Window window, const Shape& shape,
+Value spread(const StoredValue& x, const StoredValue& w, Window window, const Extents& shape,
              bool same) {
-  check_tensor(x.stored.dtype(), shape);
+  check_tensor(x.stored.dtype(), shape.present());
   window = padded(std::move(window), shape, same);
+  window = with_fixed_padding(std::move(window), shape.part(1, shape.size() - 1));
   of_rank(x.stored, std::ssize(shape));
   for (size_t i = 0; i < window.size.size(); ++i) {
-    const int64_t whole =
+    const Extent whole =
         checked_add(checked_mul(x.stored.shape()[i + 1] - 1, window.strides[i]), window.reach(i));
     window.after[i] = whole - window.before[i] - shape[i + 1];
   }
@@ -129,7 +130,7 @@ Results transpose_conv_bias(const Call& call) {
   const StoredValue x = call.operand(0), w = filter(call, {0, 1, 2, 3});
   const Window window =
       make_window({w.stored.dim(1), w.stored.dim(2)}, {options.stride_h, options.stride_w});
-  Shape shape = of_rank(x.stored, 4).shape();
+  Extents shape = of_rank(x.stored, 4).shape();
   for (const size_t i : {0, 1}) {
     shape[i + 1] = checked_mul(shape[i + 1], window.strides[i]);
     if (!same) shape[i + 1] += window.size[i] - window.strides[i];

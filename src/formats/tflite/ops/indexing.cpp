@@ -47,12 +47,12 @@ Results gather_slices(const Call& call) {
   if (batch < 0 || batch > axis || batch > at.rank()) {
     fail("batch_dims {} does not fit axis {} and indices {}", batch, axis, text(at.shape()));
   }
-  const Shape& from = data.shape();
-  const int64_t batches = count(from, 0, batch);
+  const Extents& from = data.shape();
+  const Extent batches = count(from, 0, batch);
   const Value rows = reshape(
       data, {batches, count(from, batch, axis), from[axis], count(from, axis + 1, from.size())});
   const Value points = reshape(at, {batches, count(at.shape(), batch, at.rank()), 1});
-  Shape shape(from.begin(), from.begin() + axis);
+  Extents shape = from.part(0, axis);
   shape.insert(shape.end(), at.shape().begin() + batch, at.shape().end());
   shape.insert(shape.end(), from.begin() + axis + 1, from.end());
   return reshape(move_axis(gather_nd(move_axis(rows, 2, 1), points, 1), 1, 2), shape);
@@ -104,14 +104,14 @@ Results matrix_diag(const Call& call) {
 
 Results matrix_set_diag(const Call& call) {
   const Value x = call[0], diagonal = unsqueeze(call[1], -1);
-  Dims none(diagonal.rank()), after = none;
+  Extents none(diagonal.rank()), after = none;
   after[normal_axis(-2, diagonal.rank())] = x.dim(-2) - diagonal.dim(-2);
   return where(equal(places(x, -2, DType::i32), places(x, -1, DType::i32)),
                pad(diagonal, none, after), x);
 }
 
 // Rows with a negative id are dropped, by way of an extra segment.
-Value segments(Value data, Value ids, int64_t size, Scatter::Kind kind) {
+Value segments(Value data, Value ids, Extent size, Scatter::Kind kind) {
   if (ids.rank() > data.rank() || size < 0) {
     fail("ids {} do not cut {} into {} segments", text(ids.shape()), text(data.shape()), size);
   }
@@ -119,7 +119,7 @@ Value segments(Value data, Value ids, int64_t size, Scatter::Kind kind) {
   const double start = kind == Scatter::Kind::max   ? rabbet::real(lowest(dtype), dtype)
                        : kind == Scatter::Kind::min ? rabbet::real(highest(dtype), dtype)
                                                     : kind == Scatter::Kind::mul;
-  Shape shape{checked_add(size, 1)};
+  Extents shape{checked_add(size, 1)};
   shape.insert(shape.end(), data.shape().begin() + ids.rank(), data.shape().end());
   const Value rows = unsqueeze(maximum(ids + 1, 0), -1);
   return slice(scatter_nd(full(data.builder(), dtype, shape, start), rows, data, kind), 0, 1, size);
@@ -127,7 +127,7 @@ Value segments(Value data, Value ids, int64_t size, Scatter::Kind kind) {
 
 Results segment_sum(const Call& call) {
   const Value ids = of_rank(indices(call, 1), 1, "the ids");
-  const int64_t last = ids.size() > 0 ? need_integers(pick(ids, 0, ids.size() - 1))[0] : -1;
+  const Extent last = ids.size() > 0 ? need_extents(pick(ids, 0, ids.size() - 1))[0] : Extent(-1);
   return segments(call[0], ids, checked_add(last, 1), Scatter::Kind::add);
 }
 

@@ -87,7 +87,8 @@ class IntegerLstm {
   // LiteRT takes the number of outputs for that of the cells. So under a narrower projection it
   // lays only so many weights, once for each row, over the rows that it computes together.
   Value peepholes(Value weights) const {
-    const int64_t outputs = std::min(h_.stored.dim(1), cells_), rows = by_row_ ? 1 : c_.dim(0);
+    const Extent outputs = std::min<Extent>(h_.stored.dim(1), cells_),
+                 rows = by_row_ ? Extent(1) : c_.dim(0);
     const Value laid = tile(slice(of_rank(weights, 1, "a peephole"), 0, 0, outputs), {rows});
     return reshape(pad(as_int32(laid), {0}, {rows * (cells_ - outputs)}), {rows, cells_});
   }

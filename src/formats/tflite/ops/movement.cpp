@@ -47,12 +47,12 @@ Results unpack(const Call& call) {
 }
 
 // One size may be -1, for what the others leave.
-Results cut(Value x, int64_t axis, const Dims& sizes) {
+Results cut(Value x, int64_t axis, const Extents& sizes) {
   spend_nodes(std::ssize(sizes));
-  int64_t rest = x.dim(axis), start = 0;
-  for (const int64_t size : sizes) rest = checked_add(rest, -std::max<int64_t>(size, 0));
+  Extent rest = x.dim(axis), start = 0;
+  for (const Extent size : sizes) rest = checked_add(rest, -std::max<Extent>(size, 0));
   Results pieces;
-  for (const int64_t size : sizes) {
+  for (const Extent size : sizes) {
     pieces.push_back(slice(x, axis, start, size == -1 ? rest : size));
     start += pieces.back().dim(axis);
   }
@@ -62,22 +62,22 @@ Results cut(Value x, int64_t axis, const Dims& sizes) {
 
 Results split(const Call& call) {
   const int64_t axis = call.scalar(0), pieces = std::max<int64_t>(std::ssize(call.node.outputs), 1);
-  return cut(call[1], axis, Dims(pieces, call[1].dim(axis) / pieces));
+  return cut(call[1], axis, Extents(pieces, call[1].dim(axis) / pieces));
 }
 
 Results split_v(const Call& call) { return cut(call[0], call.scalar(2), call.integers(1)); }
 
-bool has_constant_bounds(const Call& call) { return call[1].constant() && call[2].constant(); }
+bool has_known_bounds(const Call& call) { return call[1].is_known() && call[2].is_known(); }
 
 // A size of -1 stands for the rest of the axis.
 PendingSlice box_of(const Call& call) {
   Value x = call[0];
   if (call[1].size() != x.rank() || call[2].size() != x.rank())
     fail("begin and size must have an entry for each axis of {}", text(x.shape()));
-  if (has_constant_bounds(call)) {
-    const Dims firsts = call.integers(1), sizes = call.integers(2);
+  if (has_known_bounds(call)) {
+    const Extents firsts = call.integers(1), sizes = call.integers(2);
     for (int64_t axis = 0; axis < x.rank(); ++axis) {
-      const int64_t first = firsts[axis], size = sizes[axis];
+      const Extent first = firsts[axis], size = sizes[axis];
       x = slice(x, axis, first,
                 size != -1 ? size : checked_add(x.dim(axis), checked_mul(first, -1)));
     }
@@ -103,20 +103,20 @@ bool masked(const Call& call, Option<int32_t> mask, int64_t entry) {
 Value slice_range(const Call& call, int64_t i, Value x, int64_t axis, int64_t step) {
   const auto& options = kStridedSliceOptions;
   if (step == 0) fail("a stride is zero");
-  const int64_t extent = x.dim(axis), low = step > 0 ? 0 : -1, high = low + extent;
-  step = std::clamp(step, -extent - 1, extent + 1);
-  const auto within_axis = [&](int64_t at) {
+  const Extent extent = x.dim(axis), low = step > 0 ? 0 : -1, high = low + extent;
+  step = std::clamp<int64_t>(step, -INT32_MAX, INT32_MAX);
+  const auto within_axis = [&](Extent at) {
     return std::clamp(at < 0 ? at + extent : at, low, high);
   };
   const auto given = [&](size_t operand) { return call.integers(operand)[i]; };
-  const int64_t first =
+  const Extent first =
       masked(call, options.begin_mask, i) ? (step > 0 ? low : high) : within_axis(given(1));
-  const int64_t last = masked(call, options.end_mask, i) ? (step > 0 ? high : low)
-                       : call.option(options.offset)     ? within_axis(checked_add(first, given(2)))
-                                                         : within_axis(given(2));
-  const int64_t size =
-      ceil_div(std::max<int64_t>(step > 0 ? last - first : first - last, 0), std::abs(step));
-  return slice(x, axis, size > 0 ? first : 0, size, step);
+  const Extent last = masked(call, options.end_mask, i) ? (step > 0 ? high : low)
+                      : call.option(options.offset)     ? within_axis(checked_add(first, given(2)))
+                                                        : within_axis(given(2));
+  const Extent size =
+      ceil_div(std::max<Extent>(step > 0 ? last - first : first - last, 0), std::abs(step));
+  return slice(x, axis, size > 0 ? first : Extent(0), size, step);
 }
 
 // The same, where the bounds are data.
@@ -139,8 +139,8 @@ PendingSlice strided_box_of(const Call& call) {
   const Dims steps = call.integers(3);
   constexpr int64_t kMostEntries = 31;  // Each has a bit in the masks, which are signed.
   const int64_t entries = std::ssize(steps);
-  if (entries > kMostEntries || call[1].shape() != Shape{entries} ||
-      call[2].shape() != Shape{entries}) {
+  if (entries > kMostEntries || call[1].shape() != Extents{entries} ||
+      call[2].shape() != Extents{entries}) {
     fail("begin, end and strides must be vectors of one length, at most {}", kMostEntries);
   }
   int64_t axis = 0;
@@ -153,9 +153,9 @@ PendingSlice strided_box_of(const Call& call) {
       x = unsqueeze(x, axis++);
     } else if (masked(call, options.shrink_axis_mask, i)) {
       x = masked(call, options.begin_mask, i) ? pick(x, axis, 0)
-          : call[1].constant() ? pick(x, axis, normal_axis(call.integers(1)[i], x.dim(axis)))
-                               : gather(x, entry_of(call[1], i), axis);
-    } else if (has_constant_bounds(call)) {
+          : call[1].constant()                ? pick(x, axis, call.integers(1)[i])
+                                              : gather(x, entry_of(call[1], i), axis);
+    } else if (has_known_bounds(call)) {
       x = slice_range(call, i, x, axis++, steps[i]);
     } else {
       ranges.push_back(range_by_data(call, i, x, axis++, steps[i]));
@@ -176,11 +176,11 @@ Results reverse(const Call& call) {
 }
 
 Value padded_by(const Call& call, PadMode mode, Value fill = {}) {
-  const Dims amounts = call.integers(1);
+  const Extents amounts = call.integers(1);
   if (std::ssize(amounts) != 2 * call[0].rank()) {
     fail("the paddings {} do not fit {}", text(amounts), text(call[0].shape()));
   }
-  Dims before, after;
+  Extents before, after;
   for (size_t i = 0; i < amounts.size(); i += 2) {
     before.push_back(amounts[i]);
     after.push_back(amounts[i + 1]);

@@ -57,7 +57,8 @@ struct MediaPipePool {
 
 Results max_pool_with_argmax(const Call& call) {
   const MediaPipePool options(call);
-  const Window window = padded(options.window, call[0].shape(), options.same);
+  Window window = padded(options.window, call[0].shape(), options.same);
+  window = with_fixed_padding(std::move(window), call[0].shape().part(1, 3));
   const Value y = pool(call[0], {Pool::Kind::max, window});
   const Value x =
       pad(call[0], {0, window.before[0], window.before[1], 0},
@@ -78,9 +79,9 @@ Results max_unpool(const Call& call) {
   if (window.size != window.strides) {
     refuse("the window {} must equal the strides {}", text(window.size), text(window.strides));
   }
-  const Shape shape = of_rank(call[0], 4).shape();
+  const Extents shape = of_rank(call[0], 4).shape();
   const int64_t height = window.size[0], width = window.size[1];
-  const Shape cells{shape[0] * shape[1], 1, shape[2], 1, shape[3]};
+  const Extents cells{shape[0] * shape[1], 1, shape[2], 1, shape[3]};
   const Value places =
       reshape(positions(call.builder(), height * width, 0, 1, DType::i32), {height, 1, width, 1});
   const Value chosen = equal(reshape(cast(call[1], DType::i32), cells), places);

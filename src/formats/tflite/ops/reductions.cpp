@@ -6,7 +6,9 @@
 namespace rabbet::tflite {
 namespace {
 
-Dims reduced_axes(const Call& call) { return call[0].rank() == 0 ? Dims() : call.integers(1); }
+Dims reduced_axes(const Call& call) {
+  return call[0].rank() == 0 ? Dims() : Dims(call.integers(1));
+}
 
 template <Reduce::Kind kind>
 Results reduction(const Call& call) {
@@ -19,8 +21,8 @@ Results mean(const Call& call) {
   if (is_float(x.dtype())) return reduction<Reduce::Kind::mean>(call);
   const Value sum = reduce(Reduce::Kind::sum, cast(x, DType::i64), reduced_axes(call),
                            call.option(kReducerOptions.keep_dims));
-  const int64_t terms = x.size() / std::max<int64_t>(sum.size(), 1);
-  return cast(sum / static_cast<double>(terms), x.dtype());
+  const Extent terms = x.size() / std::max<Extent>(sum.size(), 1);
+  return cast(sum / terms, x.dtype());
 }
 
 template <Reduce::Kind kind>

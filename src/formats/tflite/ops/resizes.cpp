@@ -15,10 +15,8 @@ struct Resizing {
 };
 
 // Coordinates are worked out in float32, which decides where ties fall.
-Resampling sampled(Value x, int64_t axis, int64_t size, Resizing resizing) {
+Resampling table_for(int64_t extent, int64_t size, Resizing resizing) {
   const auto [kind, corners, half_pixel_centers] = resizing;
-  const int64_t extent = x.dim(axis);
-  if (size < 1 || extent < 1) fail("cannot resize an extent of {} to {}", extent, size);
   const int64_t ends = corners && size > 1 ? 1 : 0;
   const float step = static_cast<float>(extent - ends) / static_cast<float>(size - ends);
   const float half = half_pixel_centers ? 0.5F : 0.0F;
@@ -28,14 +26,23 @@ Resampling sampled(Value x, int64_t axis, int64_t size, Resizing resizing) {
     const float at = (static_cast<float>(i) + half) * step;
     coordinates[i] = kind == Filter::Kind::linear ? at - half : corners ? std::round(at) : at;
   }
-  return resampling(axis, extent, coordinates, {.kind = kind, .skips_unweighted = true});
+  return resampling(extent, coordinates, {.kind = kind, .skips_unweighted = true});
+}
+
+ResizedAxis sampled(Value x, int64_t axis, Extent size, Resizing resizing) {
+  const Extent extent = x.dim(axis);
+  if (size < 1 || extent < 1) fail("cannot resize an extent of {} to {}", extent, size);
+  const auto table = [resizing](std::span<const int64_t> now) {
+    return table_for(now[0], now[1], resizing);
+  };
+  return {axis, taps_of({.kind = resizing.kind}), size, {extent, size}, table};
 }
 
 Value resize_image(const Call& call, Resizing resizing) {
   const Value x = of_rank(call[0], 4);
-  const Dims size = call.integers(1);
+  const Extents size = call.integers(1);
   if (size.size() != 2) fail("the size must be a height and a width, but is {}", text(size));
-  if (size == Dims{x.dim(1), x.dim(2)}) return x;
+  if (size == Extents{x.dim(1), x.dim(2)}) return x;
   const std::array axes{sampled(x, 1, size[0], resizing), sampled(x, 2, size[1], resizing)};
   if (resizing.kind == Filter::Kind::nearest || is_float(x.dtype())) return resize(x, axes);
   return saturate(map(Opcode::round, resize(cast(x, DType::f32), axes)), x.dtype());

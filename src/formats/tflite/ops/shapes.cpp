@@ -2,15 +2,16 @@
 #include <algorithm>
 
 #include "formats/tflite/operators.h"
+#include "ops/axes.h"
 
 namespace rabbet::tflite {
 namespace {
 
 Results reshape_to(const Call& call) {
   const bool from_input = call.has(1) && call.stored(1).rank() == 1;
-  Dims shape = from_input ? call.integers(1) : call.option(kReshapeOptions.new_shape);
+  Extents shape = from_input ? call.integers(1) : Extents(call.option(kReshapeOptions.new_shape));
   // Old converters wrote a scalar's shape as [0].
-  if (!from_input && shape == Dims{0}) shape.clear();
+  if (!from_input && shape == Extents{0}) shape.clear();
   if (!from_input && !call.node.options.are_given()) shape = call.output().type.shape;
   return reshape(call[0], shape);
 }
@@ -22,7 +23,7 @@ Results squeeze_axes(const Call& call) {
     axis = normal_axis(axis, x.rank());
     if (x.dim(axis) != 1) fail("axis {} of {} is not 1", axis, text(x.shape()));
   }
-  Shape shape;
+  Extents shape;
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
     if (axes.empty() ? x.dim(axis) != 1 : !std::ranges::count(axes, axis)) {
       shape.push_back(x.dim(axis));
@@ -34,7 +35,7 @@ Results squeeze_axes(const Call& call) {
 Results expand_dims(const Call& call) { return unsqueeze(call[0], call.scalar(1)); }
 
 Results shape_of(const Call& call) {
-  return integers(call.builder(), call[0].shape(), call.output().type.dtype);
+  return extents_value(call.builder(), call[0].shape(), call.output().type.dtype);
 }
 
 Results rank_of(const Call& call) {
@@ -48,7 +49,8 @@ Results zeros_like(const Call& call) {
 }
 
 Results broadcast_args(const Call& call) {
-  return integers(call.builder(), broadcast(call.integers(0), call.integers(1)), call[0].dtype());
+  return extents_value(call.builder(), broadcast(call.integers(0), call.integers(1)),
+                       call[0].dtype());
 }
 
 Results range(const Call& call) {
@@ -56,9 +58,13 @@ Results range(const Call& call) {
   const Value distance = reshape(call[1], {}) - start;
   const DType dtype = is_float(start.dtype()) ? start.dtype() : DType::f64;
   // Only the length is needed, so a start that varies makes no new plan.
-  const double size = need_reals(map(Opcode::ceil, cast(distance, dtype) / cast(delta, dtype)))[0];
-  if (!(size >= 0 && size < 0x1p53)) fail("the step does not lead from the start to the limit");
-  return start + positions(call.builder(), static_cast<int64_t>(size), 0, 1, start.dtype()) * delta;
+  for (const Value x : {distance, delta}) call.builder().elements(x);
+  const Value steps = map(Opcode::ceil, cast(distance, dtype) / cast(delta, dtype));
+  if (need_extents((steps >= 0) & (steps < 0x1p53))[0] == 0)
+    fail("the step does not lead from the start to the limit");
+  const Extent size =
+      is_float(start.dtype()) ? need_extents(steps)[0] : range_length(distance, delta);
+  return start + positions(call.builder(), size, 0, 1, start.dtype()) * delta;
 }
 
 constexpr Operator kShapesTable[] = {

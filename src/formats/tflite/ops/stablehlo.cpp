@@ -105,7 +105,8 @@ Results scatter_windows(const Call& call) {
   Value flat = full(call.builder(), DType::i64, {}, 0), inside = equal(flat, 0);
   int64_t window_axis = updates.rank() - std::ssize(windows.kept);
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    const int64_t extent = std::ranges::count(windows.kept, axis) ? updates.dim(window_axis++) : 1;
+    const int64_t extent =
+        std::ranges::count(windows.kept, axis) ? updates.dim(window_axis++) : Extent(1);
     const Value at = windows.coordinate(axis, extent, false);
     inside = inside & (at >= 0) & (at < static_cast<double>(x.dim(axis)));
     flat = flat * static_cast<double>(x.dim(axis)) + at;

@@ -16,10 +16,10 @@ Window make_window(Dims size, Dims strides, Dims dilations) {
   return {std::move(size), std::move(strides), std::move(dilations), none, none};
 }
 
-Window padded(Window window, const Shape& input, bool same) {
+Window padded(Window window, const Extents& input, bool same) {
   const size_t axes = window.size.size();
   if (input.size() != axes + 2) fail("expected {} axes, but found {}", axes + 2, text(input));
-  return same ? padded_same(std::move(window), std::span(input).subspan(1, axes)) : window;
+  return same ? padded_same(std::move(window), input.part(1, axes + 1)) : window;
 }
 
 bool pads_same(Padding padding) {

@@ -8,7 +8,7 @@ namespace rabbet::tflite {
 // Without its padding. Empty `dilations` are all 1.
 Window make_window(Dims size, Dims strides, Dims dilations = {});
 // With the padding that it needs on the channels-last shape `input`.
-Window padded(Window window, const Shape& input, bool same);
+Window padded(Window window, const Extents& input, bool same);
 bool pads_same(Padding padding);
 
 // MediaPipe's custom options are C structs of 32-bit numbers. Their padding has codes of its own.
