@@ -1,4 +1,4 @@
-"""The zoo on an NVIDIA GPU, beside PyTorch: `python -m bench.gpu [--alone]` prints the tables."""
+"""The zoo on an NVIDIA GPU, beside PyTorch: `python -m bench.gpu` prints the tables."""
 
 import argparse
 import json
@@ -8,10 +8,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from timeit import timeit
 from typing import Literal
 from unittest.mock import patch
 
@@ -21,7 +23,7 @@ import rabbet
 from bench import models
 from bench.table import Ratio, Row, Table
 
-Work = tuple[str, int]  # A model and its batch.
+Work = tuple[str, int]  # A model and its batch, or FREE.
 Figures = dict[str, float]
 
 MAIN: list[Work] = [
@@ -39,6 +41,10 @@ COMPARED = (
     MAIN + [(name, 32) for name in ("resnet50", "minilm_l6")] + [(name, 1) for name in OTHERS]
 )
 ALL = COMPARED + [(name, 1) for name in models.ZOO if (name, 1) not in COMPARED]
+FREE = 0  # A batch of one, with a length, or a picture's sides, that the file leaves open.
+SIZES = {"minilm_l6": range(8, 513), "resnet18": range(64, 513, 2)}
+REPEATED = (64, 128, 512)
+TABLES = ("cuda", "opencl", "sizes")
 
 
 def median_ms(run: Callable[[], object]) -> float:
@@ -77,10 +83,60 @@ def measure(work: Work, device: str, precision: Literal["f32", "f16"]) -> Figure
     return {"ms": milliseconds, "launches": launches, "error": error, "warm cache s": first}
 
 
-def on_cuda(work: Work) -> Figures:
+@contextmanager
+def _empty_cache() -> Iterator[str]:
     with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, RABBET_CACHE_DIR=cache):
+        yield cache
+
+
+def on_cuda(work: Work) -> Figures:
+    with _empty_cache():
         cold = measure(work, "cuda", "f16")["warm cache s"]
         return measure(work, "cuda", "f16") | {"empty cache s": cold}
+
+
+def sized(name: str, size: int) -> dict[str, np.ndarray]:
+    random = np.random.default_rng(size)
+    if name == "minilm_l6":
+        return models.tokens(random, 1, size)
+    return {"input": random.standard_normal((1, 3, size, size), np.float32)}
+
+
+def _through(name: str, sizes: Sequence[int], answers: dict[int, bytes]) -> Row:
+    """A fresh model meets each size once, and then repeats a few, which must give the `answers`."""
+    model = rabbet.load(exported((name, FREE)), backend="cuda", precision="f16")
+
+    def run_for(size: int) -> tuple[Callable[[], object], rabbet.DeviceTensor]:
+        inputs = {key: rabbet.DeviceTensor.upload("cuda", x) for key, x in sized(name, size).items()}
+        shape = (1, size, 384) if name == "minilm_l6" else (1, 1000)
+        output = rabbet.DeviceTensor.upload("cuda", np.zeros(shape, np.float32))
+        return partial(model.run, inputs, out={"output": output}), output
+
+    row: Row = {}
+    with _empty_cache() as cache:
+        times = [timeit(run_for(size)[0], number=1) for size in sizes]
+        if len(sizes) > 1:
+            row |= {"kernels": len(os.listdir(cache)), "all s": sum(times)}
+            row["new size ms"] = 1000 * statistics.median(times)
+        for size in (size for size in REPEATED if size in sizes):
+            run, output = run_for(size)
+            row[f"{size} ms"] = median_ms(run)
+            if answers.setdefault(size, found := output.numpy().tobytes()) != found:
+                print(f"{name} at {size} depends on the sizes before it", file=sys.stderr)
+    return row
+
+
+def _sizes_table(baselines: dict[Work, Figures]) -> Table:
+    table = Table("Changing sizes on CUDA, float16")
+    for name, sizes in SIZES.items():
+        answers: dict[int, bytes] = {}
+        shuffled = np.random.default_rng(0).permutation(sizes).tolist()
+        alone = [_through(name, [size], answers) for size in REPEATED]
+        for title, order in {"rising": sizes, "falling": sizes[::-1], "shuffled": shuffled}.items():
+            table.rows[f"{name}, {title}"] = _through(name, order, answers)
+        table.rows[f"{name}, shuffled"] |= baselines.get((name, FREE), {})
+        table.rows[f"{name}, one size alone"] = {key: ms for row in alone for key, ms in row.items()}
+    return table
 
 
 def _pytorch(*arguments: object) -> list[str]:
@@ -120,20 +176,33 @@ def _table(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--alone", action="store_true", help="do not time PyTorch")
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES, help="default: all")
+    arguments = parser.parse_args()
+    tables = arguments.tables
     # NVIDIA's driver has a cache of its own, which would hide the time to compile.
     os.environ["CUDA_CACHE_DISABLE"] = "1"
+    fixed = ALL if "cuda" in tables or "opencl" in tables else []
+    free = [(name, FREE) for name in SIZES if "sizes" in tables]
     pipe = subprocess.PIPE
     workers = {
         work: subprocess.Popen(_pytorch("time", *work), stdin=pipe, stdout=pipe, bufsize=0)
-        for work in ([] if parser.parse_args().alone else COMPARED)
+        for work in fixed + free
+        if not arguments.alone and work in COMPARED + free
     }
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(_prepare, ALL))
+        jobs = [pool.submit(exported, work) for work in free]
+        jobs += [pool.submit(_prepare if "opencl" in tables else exported, work) for work in fixed]
+    for job in jobs:
+        job.result()
     baselines = _baselines(workers)
-    on_opencl = partial(measure, device="opencl", precision="f32")
     print(*(f"{device['backend']}: {device['name']}\n" for device in rabbet.devices()), sep="")
-    print(_table("CUDA, float16", on_cuda, "torch.compile", baselines).markdown(), flush=True)
-    print(_table("OpenCL, float32", on_opencl, "eager", baselines).markdown())
+    if "cuda" in tables:
+        print(_table("CUDA, float16", on_cuda, "torch.compile", baselines).markdown(), flush=True)
+    if "opencl" in tables:
+        on_opencl = partial(measure, device="opencl", precision="f32")
+        print(_table("OpenCL, float32", on_opencl, "eager", baselines).markdown(), flush=True)
+    if "sizes" in tables:
+        print(_sizes_table(baselines).markdown())
 
 
 if __name__ == "__main__":

@@ -6,9 +6,11 @@
 
 import copy
 import json
+import statistics
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from timeit import timeit
 
 import numpy as np
 import torch
@@ -17,7 +19,7 @@ from torch import nn
 
 from bench import models, zoo
 from bench.export import calibrate, export
-from bench.gpu import median_ms
+from bench.gpu import FREE, SIZES, median_ms, sized
 
 Inputs = dict[str, torch.Tensor]
 
@@ -91,11 +93,13 @@ def _build(name: str, batch: int) -> tuple[nn.Module, Inputs]:
 
 
 def _export(name: str, batch: int, path: Path) -> None:
-    network, inputs = _build(name, batch)
+    network, inputs = _build(name, max(batch, 1))
     output = network(*inputs.values()).numpy()
     path.parent.mkdir(parents=True, exist_ok=True)
     np.savez(path.with_suffix(".npz"), output=output, **{k: v.numpy() for k, v in inputs.items()})
-    export(network, inputs, ["output"], path)
+    axes = {1: "length"} if name == "minilm_l6" else {2: "height", 3: "width"}
+    free = dict.fromkeys(inputs, axes) if batch == FREE else None
+    export(network, inputs, ["output"], path, free=free)
 
 
 def _on_device(
@@ -106,6 +110,22 @@ def _on_device(
     operands = [x.to("cuda", dtype) if x.is_floating_point() else x.cuda() for x in inputs.values()]
     operands = [x.contiguous(memory_format=layout) if x.ndim == 4 else x for x in operands]
     return lambda: network(*operands)
+
+
+def _time_sizes(name: str) -> None:
+    """The eager mode in float16, which has met the first size only."""
+    network = _build(name, 1)[0]
+
+    def seconds_for(size: int) -> float:
+        inputs = {key: torch.from_numpy(x) for key, x in sized(name, size).items()}
+        run = _on_device(network, inputs, torch.float16)
+        torch.cuda.synchronize()
+        return timeit(lambda: (run(), torch.cuda.synchronize()), number=1)
+
+    seconds_for(SIZES[name][0])
+    print("compiled", flush=True)
+    input()
+    print(json.dumps({"eager ms": 1000 * statistics.median(map(seconds_for, SIZES[name][1::9]))}))
 
 
 def _time(name: str, batch: int) -> None:
@@ -140,5 +160,7 @@ if __name__ == "__main__":
     with torch.no_grad():
         if sys.argv[1] == "export":
             _export(sys.argv[2], int(sys.argv[3]), Path(sys.argv[4]))
+        elif int(sys.argv[3]) == FREE:
+            _time_sizes(sys.argv[2])
         else:
             _time(sys.argv[2], int(sys.argv[3]))
