@@ -107,7 +107,9 @@ def _through(name: str, sizes: Sequence[int], answers: dict[int, bytes]) -> Row:
     model = rabbet.load(exported((name, FREE)), backend="cuda", precision="f16")
 
     def run_for(size: int) -> tuple[Callable[[], object], rabbet.DeviceTensor]:
-        inputs = {key: rabbet.DeviceTensor.upload("cuda", x) for key, x in sized(name, size).items()}
+        inputs = {
+            key: rabbet.DeviceTensor.upload("cuda", x) for key, x in sized(name, size).items()
+        }
         shape = (1, size, 384) if name == "minilm_l6" else (1, 1000)
         output = rabbet.DeviceTensor.upload("cuda", np.zeros(shape, np.float32))
         return partial(model.run, inputs, out={"output": output}), output
@@ -134,8 +136,11 @@ def _sizes_table(baselines: dict[Work, Figures]) -> Table:
         alone = [_through(name, [size], answers) for size in REPEATED]
         for title, order in {"rising": sizes, "falling": sizes[::-1], "shuffled": shuffled}.items():
             table.rows[f"{name}, {title}"] = _through(name, order, answers)
+            print(name, title, table.rows[f"{name}, {title}"], file=sys.stderr)
         table.rows[f"{name}, shuffled"] |= baselines.get((name, FREE), {})
-        table.rows[f"{name}, one size alone"] = {key: ms for row in alone for key, ms in row.items()}
+        table.rows[f"{name}, one size alone"] = {
+            key: ms for row in alone for key, ms in row.items()
+        }
     return table
 
 

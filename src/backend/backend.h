@@ -45,7 +45,6 @@ struct Description {
   // The size of a lent block that it can work in; 0 if it uses none.
   int64_t lent_bytes = 0;
   std::vector<bool> plain;  // For each step, true if it runs on the plain evaluator; may be empty.
-  std::vector<KernelSource> kernels;
 };
 
 // Several threads may run one executable at once, each with its own workspace.
@@ -55,6 +54,8 @@ class Executable {
   // Grows the workspace if it is too small; allocates nothing otherwise.
   virtual void run(Workspace& workspace, const RunArguments& arguments) const = 0;
   virtual Description describe() const = 0;
+  // Of the kernels that it has generated.
+  virtual std::vector<KernelSource> sources() const { return {}; }
 };
 
 // One for each model. The runtime calls `prepare` and `compile` from one thread at a time.

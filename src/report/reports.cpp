@@ -165,7 +165,7 @@ std::map<std::string, std::string> Model::kernels(const Tensors& inputs,
     std::map<std::string, std::string> files;
     for (const auto& segment : dry.frame().path()) {
       for (const Piece& piece : segment->pieces) {
-        for (const auto& [name, code] : piece.executable->describe().kernels) {
+        for (const auto& [name, code] : piece.executable->sources()) {
           if (files.try_emplace(name, code).first->second == code) continue;
           files.emplace(fmt::format("{}_{}", files.size(), name), code);
         }

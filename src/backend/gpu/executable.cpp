@@ -90,14 +90,21 @@ class GpuExecutable final : public Executable {
       for (const auto& weight : step.weights) {
         if (seen.insert(weight.get()).second) description.weights.push_back(weight);
       }
-      const KernelCode& code = step.written.code;
-      description.kernels.push_back(
+    }
+    return description;
+  }
+
+  std::vector<KernelSource> sources() const override {
+    std::vector<KernelSource> sources;
+    for (const CompiledStep& step : steps_) {
+      const KernelCode& code = step.kernel->code;
+      sources.push_back(
           {fmt::format("{:03}_{}.{}", step.step, code.name, device_.dialect->extension),
            fmt::format("// Nodes: {}.\n// Groups: {} of {} threads.\n\n{}",
                        plain_names(plan_->steps[step.step]), step.written.groups, code.threads,
                        code.source)});
     }
-    return description;
+    return sources;
   }
 
  private:
@@ -173,7 +180,8 @@ class GpuExecutable final : public Executable {
 }  // namespace
 
 Launch bind(const Plan& plan, const CompiledStep& step, const Buffers& buffers) {
-  Launch launch{step.kernel, step.written.groups};
+  Launch launch{step.kernel->loaded, step.written.groups};
+  launch.arguments.reserve(step.written.parameters.size());
   auto weight = step.weights.begin();
   int32_t shift = 0;  // A tensor's offset is the parameter after it.
   for (const Parameter& parameter : step.written.parameters) {

@@ -1,6 +1,7 @@
 // A plan as a list of launches, and the memory that they run in.
 #pragma once
 
+#include "backend/gpu/kernel_cache.h"
 #include "backend/gpu/ports.h"
 #include "backend/gpu/weights.h"
 
@@ -8,8 +9,8 @@ namespace rabbet::gpu {
 
 struct CompiledStep {
   size_t step = 0;
-  WrittenKernel written;
-  std::shared_ptr<const LoadedKernel> kernel;
+  WrittenKernel written;  // Its code has gone to the kernel.
+  std::shared_ptr<Kernel> kernel;
   std::vector<std::shared_ptr<const DeviceWeight>> weights;  // One for each constant parameter.
 };
 

@@ -21,7 +21,7 @@ double work_of(const Graph& graph, const Node& node) {
   const Pool* const pool = node.as<Pool>();
   const auto results = static_cast<double>(graph.type(node.outputs[0]).size());
   const double taps = pool ? static_cast<double>(count(pool->window.size)) : 0;
-  return std::max(static_cast<double>(flops_of(graph, node)), results * taps);
+  return std::max({static_cast<double>(flops_of(graph, node)), results * taps, results});
 }
 
 template <class Enqueue>
@@ -39,11 +39,14 @@ double seconds_for(Queue& queue, const Enqueue& enqueue) {
 LaunchPacer::LaunchPacer(const Plan& plan, std::span<const CompiledStep> steps,
                          const DeviceLimits& limits)
     : limits_(limits) {
-  // A CPU's driver compiles at the first launch.
-  const double least = limits.cpu ? kSliceSeconds : kLaunchSeconds;
+  launches_.reserve(steps.size());
   for (const CompiledStep& step : steps) {
     const double work = work_of(plan.graph, plan.steps[step.step].stages[0].anchor);
-    launches_.push_back({step.written.groups, std::max(work / kSlowFlops, least)});
+    const double known = step.kernel->seconds;
+    // A CPU's driver compiles at the first launch.
+    const double least = limits.cpu && known == 0 ? kSliceSeconds : kLaunchSeconds;
+    const double seconds = known > 0 ? work * known : work / kSlowFlops;
+    launches_.push_back({step.written.groups, std::max(seconds, least), work, step.kernel});
   }
   quick_ = is_quick();
 }
@@ -59,14 +62,14 @@ void LaunchPacer::run(Queue& queue, Recording& recording) {
     while (end < launches_.size() && (seconds += launches_[end].seconds) <= kSliceSeconds) ++end;
     run_together(queue, recording, first, end);
   }
-  quick_ = is_quick();
+  end_timing();
 }
 
 std::vector<double> LaunchPacer::time(Queue& queue, Recording& recording) {
   if (quick_) return recording.time();
   std::vector<double> seconds(launches_.size());
   for (size_t i = 0; i < seconds.size(); ++i) seconds[i] = run_in_parts(queue, recording, i);
-  quick_ = is_quick();
+  end_timing();
   return seconds;
 }
 
@@ -83,7 +86,8 @@ void LaunchPacer::run_together(Queue& queue, Recording& recording, size_t first,
 
 // Each part's time gives the size of the next. None leaves a unit of the device without a group.
 double LaunchPacer::run_in_parts(Queue& queue, Recording& recording, size_t position) {
-  auto& [groups, seconds] = launches_[position];
+  const int64_t groups = launches_[position].groups;
+  double& seconds = launches_[position].seconds;
   double total = 0;
   for (int64_t done = 0; done < groups;) {
     const double share = limits_.partial_launch ? std::min(1.0, kSliceSeconds / seconds) : 1;
@@ -95,6 +99,11 @@ double LaunchPacer::run_in_parts(Queue& queue, Recording& recording, size_t posi
     done += part;
   }
   return total;
+}
+
+void LaunchPacer::end_timing() {
+  for (const Estimate& launch : launches_) launch.kernel->seconds = launch.seconds / launch.work;
+  quick_ = is_quick();
 }
 
 bool LaunchPacer::is_quick() const {

@@ -8,7 +8,7 @@ namespace rabbet::gpu {
 
 class LaunchPacer {
  public:
-  // Until a run has measured them, it takes the device to be slow.
+  // Until a run of any plan has measured a kernel, it is taken to be slow.
   LaunchPacer(const Plan& plan, std::span<const CompiledStep> steps, const DeviceLimits& limits);
 
   // The work may still be under way when this returns.
@@ -19,12 +19,15 @@ class LaunchPacer {
  private:
   struct Estimate {
     int64_t groups;
-    double seconds;
+    double seconds, work;
+    std::shared_ptr<Kernel> kernel;
   };
 
   void run_together(Queue& queue, Recording& recording, size_t first, size_t end);
   // Gives the seconds that it took.
   double run_in_parts(Queue& queue, Recording& recording, size_t position);
+  // Tells the kernels how long they took, for the plans of other sizes.
+  void end_timing();
   bool is_quick() const;
 
   const DeviceLimits& limits_;

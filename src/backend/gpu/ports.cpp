@@ -1,5 +1,6 @@
 #include "backend/gpu/ports.h"
 
+#include <bit>
 #include <cstring>
 
 #include "base/error.h"
@@ -79,7 +80,9 @@ Location Ports::location(const Tensor& tensor, size_t position, const Side& side
   if (tensor.device() && tensor.device()->aligned) return {tensor.device()};
   if (const auto offset = side.ports[position].offset; offset && !tensor.device()) {
     stand_ins.parcel.host.resize(side.parcel_bytes);
-    return {&at_least(device_, stand_ins.parcel.memory, side.parcel_bytes, side.on_host), *offset};
+    // The host's pinned memory takes a millisecond to make, so it grows seldom.
+    const size_t room = std::bit_ceil(side.parcel_bytes);
+    return {&at_least(device_, stand_ins.parcel.memory, room, side.on_host), *offset};
   }
   if (stand_ins.others.size() <= position) stand_ins.others.resize(position + 1);
   return {&at_least(device_, stand_ins.others[position], tensor.bytes())};

@@ -4,38 +4,24 @@
 #include <mutex>
 #include <set>
 
-#include "backend/gpu/disk_cache.h"
+#include "backend/gpu/in_parallel.h"
 #include "backend/gpu/kernels/kernels.h"
 #include "backend/gpu/span_packer.h"
+#include "backend/gpu/writer/twins.h"
 #include "base/error.h"
-#include "base/thread_pool.h"
-#include "base/watch.h"
+#include "base/poll.h"
 #include "plan/planner.h"
 
 namespace rabbet::gpu {
-
 namespace {
 
-// The threads end with the work, since a GPU run has no use for them.
-template <class Work>
-void in_parallel(int64_t count, int threads, const Work& work) {
-  if (count == 0) return;
-  ThreadPool pool(static_cast<int>(std::min<int64_t>(count, threads)));
-  ThreadPool::Lease(pool).run(count, threads, [&](int64_t task, int) {
-    check_watch();
-    work(task);
-  });
-}
-
-// Null if there is none, or if the driver refuses it, as one that has changed may.
-std::shared_ptr<const LoadedKernel> load_cached(Device& device, const KernelCode& code,
-                                                const std::string& key) {
-  const std::optional<std::string> binary = read_cache(key);
-  try {
-    return binary ? device.load(code, *binary) : nullptr;
-  } catch (const Error&) {
-    return nullptr;
+// A step is known again in another plan by its primitive and its source nodes.
+uint64_t origin_of(const Step& step) {
+  uint64_t key = step.stages[0].anchor.op.index();
+  for (const std::string_view name : names_of(step)) {
+    key = mix(key, std::hash<std::string_view>()(name));
   }
+  return key;
 }
 
 }  // namespace
@@ -43,79 +29,80 @@ std::shared_ptr<const LoadedKernel> load_cached(Device& device, const KernelCode
 StepCompiler::StepCompiler(Device& device, const BackendOptions& options)
     : device_(device),
       options_{device.dialect, device.limits, options.half},
-      threads_(options.threads > 0 ? options.threads : available_threads()) {}
+      threads_(options.threads > 0 ? options.threads : available_threads()),
+      kernels_(device, threads_) {}
 
 std::vector<CompiledStep> StepCompiler::compile(const Plan& plan) {
-  const std::vector<History*> histories = histories_of(plan);
-  std::vector<CompiledStep> steps;
-  do {
-    steps.clear();
-    for (size_t step = 0; step < plan.steps.size(); ++step) {
-      check_watch();
-      steps.push_back({step, write_prelude(plan, step, options_)});
-      steps.push_back(write(plan, step, *histories[step]));
-    }
-    std::erase_if(steps, [](const CompiledStep& each) { return each.written.groups == 0; });
-  } while (!build(steps));
-  upload_weights(plan, steps);
-  tune(plan, steps, histories);
+  device_.toolchain();  // The child of a fork fails here, before a lock that its parent held.
+  std::vector<WriterOptions> options(plan.steps.size(), options_);
+  std::vector<CompiledStep> steps = compile(plan, options);
+  if (tune(plan, steps, options)) steps = compile(plan, options);
   return steps;
 }
 
-// A step is known again in another plan by its primitive and its source nodes.
-std::vector<History*> StepCompiler::histories_of(const Plan& plan) {
-  std::vector<History*> histories;
+std::vector<CompiledStep> StepCompiler::compile(const Plan& plan,
+                                                std::span<WriterOptions> options) {
+  std::vector<CompiledStep> steps = write(plan, options);
+  while (!load(kernels_, steps, options)) steps = write(plan, options);
+  upload_weights(plan, steps);
+  return steps;
+}
+
+std::vector<CompiledStep> StepCompiler::write(const Plan& plan,
+                                              std::span<const WriterOptions> options) {
+  const std::vector<size_t> twins = first_twins(plan);
   std::unordered_map<uint64_t, uint64_t> repeats;
-  for (const Step& step : plan.steps) {
-    uint64_t key = step.stages[0].anchor.op.index();
-    for (const std::string_view name : names_of(step)) {
-      key = mix(key, std::hash<std::string_view>()(name));
+  std::vector<CompiledStep> steps;
+  std::vector<size_t> starts;  // Of each step's kernels.
+  for (size_t step = 0; step < twins.size(); ++step) {
+    check_watch();
+    starts.push_back(steps.size());
+    if (const size_t twin = twins[step]; twin != step) {
+      for (size_t i = starts[twin]; i < starts[twin + 1]; ++i) {
+        steps.push_back({step, steps[i].written, steps[i].kernel});
+        adapt_to_twin(steps.back().written.parameters, plan, twin, step, options_.half);
+      }
+      continue;
     }
-    histories.push_back(&histories_[mix(key, repeats[key]++)]);
+    const auto add = [&](WrittenKernel written) {
+      if (written.groups == 0) return;
+      std::shared_ptr<Kernel> kernel = kernels_.find(std::move(written.code));
+      steps.push_back({step, std::move(written), std::move(kernel)});
+    };
+    const uint64_t origin = origin_of(plan.steps[step]);
+    auto& [history, mutex] = history_of(mix(origin, repeats[origin]++));
+    const std::lock_guard lock(mutex);
+    add(write_prelude(plan, step, options[step]));
+    add(write_kernel(plan, step, options[step], history));
   }
-  return histories;
+  return steps;
 }
 
-CompiledStep StepCompiler::write(const Plan& plan, size_t step, History& history,
-                                 size_t choice) const {
-  WriterOptions options = options_;
-  options.choice = choice;
-  return {step, write_kernel(plan, step, options, history)};
+StepCompiler::SharedHistory& StepCompiler::history_of(uint64_t key) {
+  const std::lock_guard lock(histories_mutex_);
+  return histories_[key];
 }
 
-bool StepCompiler::build(std::span<CompiledStep> steps) {
-  std::erase_if(kernels_, [](const auto& entry) { return entry.second.expired(); });
-  std::vector<CompiledStep*> missing;
-  for (CompiledStep& step : steps) {
-    if (kernels_.try_emplace(step.written.code.source).second) missing.push_back(&step);
-  }
-  std::atomic<bool> cache_grew = false;
-  in_parallel(std::ssize(missing), threads_, [&](size_t i) {
-    const KernelCode& code = missing[i]->written.code;
-    const std::string key = device_.toolchain() + '\n' + code.source;
-    missing[i]->kernel = load_cached(device_, code, key);
-    if (missing[i]->kernel) return;
-    const std::string binary = device_.compile(code);
-    missing[i]->kernel = device_.load(code, binary);
-    write_cache(key, binary);
-    cache_grew = true;
-  });
-  if (cache_grew) trim_cache();
+bool StepCompiler::load(KernelCache& kernels, std::span<const CompiledStep> steps,
+                        std::span<WriterOptions> options) const {
+  std::vector<Kernel*> wanted;
+  wanted.reserve(steps.size());
+  for (const CompiledStep& step : steps) wanted.push_back(step.kernel.get());
+  kernels.load(wanted);
 
-  for (const CompiledStep* step : missing) kernels_[step->written.code.source] = step->kernel;
-  for (CompiledStep& step : steps) {
-    step.kernel = kernels_[step.written.code.source].lock();
-    const int64_t threads = step.written.code.threads;
-    if (threads <= step.kernel->thread_limit) continue;
-    if (threads > options_.limits.group_threads || threads == 1) {
+  std::map<size_t, int64_t> smaller;
+  for (const CompiledStep& step : steps) {
+    const KernelCode& code = step.kernel->code;
+    const int64_t most = step.kernel->loaded->thread_limit;
+    if (code.threads <= most) continue;
+    if (code.threads > options[step.step].limits.group_threads || code.threads == 1) {
       fail(Error::Kind::device, "{} runs the kernel {} in groups of at most {}, but it needs {}",
-           device_.name, step.written.code.name, step.kernel->thread_limit, threads);
+           device_.name, code.name, most, code.threads);
     }
-    options_.limits.group_threads = threads / 2;
-    for (auto& [key, history] : histories_) history.tile.clear();
-    return false;
+    smaller[step.step] = code.threads / 2;
   }
-  return true;
+  for (const auto& [step, threads] : smaller) options[step].limits.group_threads = threads;
+  return smaller.empty();
 }
 
 void StepCompiler::upload_weights(const Plan& plan, std::span<CompiledStep> steps) {
@@ -138,15 +125,23 @@ void StepCompiler::upload_weights(const Plan& plan, std::span<CompiledStep> step
   charge(wanted);
 
   std::vector<EmptyWeight> empty;
-  for_each_constant(
-      [&](CompiledStep& step, const Parameter& parameter, const WeightKey& key, int64_t bytes) {
-        step.weights.push_back(weights_.get<DeviceWeight>(key, bytes, [&](const auto& weight) {
-          weight->memory = device_.allocate(bytes);
-          if (bytes > 0)
-            empty.push_back({&plan.steps[step.step].stages[0].anchor, &parameter, weight});
-        }));
-      });
-  if (!empty.empty()) fill(plan.graph, empty);
+  for_each_constant([&](CompiledStep& step, const Parameter& parameter, const WeightKey& key,
+                        int64_t bytes) {
+    step.weights.push_back(weights_.get<DeviceWeight>(
+        key, bytes, [&](const auto& weight) { weight->memory = device_.allocate(bytes); }));
+    if (bytes > 0 && !step.weights.back()->is_filled)
+      empty.push_back({&plan.steps[step.step].stages[0].anchor, &parameter, step.weights.back()});
+  });
+  if (empty.empty()) return;
+
+  // Another thread may have been at these, and may have failed.
+  const auto turn = lock_watched(filling_);
+  std::set<const DeviceWeight*> seen;
+  std::erase_if(empty, [&](const EmptyWeight& each) {
+    return each.weight->is_filled || !seen.insert(each.weight.get()).second;
+  });
+  fill(plan.graph, empty);
+  for (const EmptyWeight& each : empty) each.weight->is_filled = true;
 }
 
 void StepCompiler::fill(const Graph& graph, std::span<const EmptyWeight> weights) {
@@ -169,6 +164,7 @@ void StepCompiler::fill(const Graph& graph, std::span<const EmptyWeight> weights
       tasks.emplace_back([upload, &constant = graph.constant(parameter->value),
                           &packing = parameter->packing, &weight = weight] {
         upload(pack(constant, packing).get(), weight->bytes, 0);
+        weight->is_filled = true;
         hand_over(constant, packing, weight);
       });
       continue;

@@ -1,4 +1,5 @@
-// Turns a model's plans into kernels and weights on a device, which the plans share.
+// Turns a model's plans into kernels and weights on a device, which the plans share. Safe from many
+// threads.
 #pragma once
 
 #include <unordered_map>
@@ -19,23 +20,35 @@ class StepCompiler {
   struct EmptyWeight {
     const Node* anchor;
     const Parameter* parameter;
-    std::shared_ptr<DeviceWeight> weight;
+    std::shared_ptr<const DeviceWeight> weight;
+  };
+  struct SharedHistory {
+    History history;
+    std::mutex mutex;
   };
 
-  std::vector<History*> histories_of(const Plan& plan);
-  CompiledStep write(const Plan& plan, size_t step, History& history, size_t choice = 0) const;
-  // False if a kernel cannot run in groups as large as it was written for.
-  bool build(std::span<CompiledStep> steps);
+  // These have options for each step.
+  std::vector<CompiledStep> compile(const Plan& plan, std::span<WriterOptions> options);
+  std::vector<CompiledStep> write(const Plan& plan, std::span<const WriterOptions> options);
+  // False if a kernel cannot run in groups as large as it was written for; its step's options then
+  // ask for smaller ones.
+  bool load(KernelCache& kernels, std::span<const CompiledStep> steps,
+            std::span<WriterOptions> options) const;
+  // True if it has made other choices in the options.
+  bool tune(const Plan& plan, std::span<const CompiledStep> steps,
+            std::span<WriterOptions> options);
+
+  SharedHistory& history_of(uint64_t key);
   void upload_weights(const Plan& plan, std::span<CompiledStep> steps);
   void fill(const Graph& graph, std::span<const EmptyWeight> weights);
-  void tune(const Plan& plan, std::span<CompiledStep> steps, std::span<History* const> histories);
 
   Device& device_;
-  WriterOptions options_;
-  int threads_;
-  std::unordered_map<uint64_t, History> histories_;
-  std::unordered_map<std::string, std::weak_ptr<const LoadedKernel>> kernels_;  // By source.
+  const WriterOptions options_;
+  const int threads_;
+  KernelCache kernels_;
   WeightCache<WeightKey> weights_;
+  std::mutex filling_, histories_mutex_;
+  std::unordered_map<uint64_t, SharedHistory> histories_;
 };
 
 }  // namespace rabbet::gpu

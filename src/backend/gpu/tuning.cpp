@@ -4,6 +4,8 @@
 #include <limits>
 
 #include "backend/gpu/disk_cache.h"
+#include "backend/gpu/kernels/grid.h"
+#include "backend/gpu/kernels/kernels.h"
 #include "backend/gpu/step_compiler.h"
 #include "base/watch.h"
 
@@ -65,32 +67,46 @@ class Bench {
   Buffers buffers_;
 };
 
+// The same for all of a step's sizes that are of one class, so that they share a choice.
+std::string task_of(const Plan& plan, size_t step, const WriterOptions& options) {
+  History varied{.varied = true};
+  std::string task = write_kernel(plan, step, options, varied).code.source;
+  for (const ValueId value : plan.steps[step].stages[0].anchor.inputs) {
+    for (const int64_t extent : plan.graph.shape(value))
+      task += fmt::format(" {}", size_class(extent));
+  }
+  return task;
+}
+
 }  // namespace
 
-void StepCompiler::tune(const Plan& plan, std::span<CompiledStep> steps,
-                        std::span<History* const> histories) {
+bool StepCompiler::tune(const Plan& plan, std::span<const CompiledStep> steps,
+                        std::span<WriterOptions> options) {
   const char* const wanted = std::getenv("RABBET_GPU_TUNE");
-  if (!wanted || std::string_view(wanted) != "1") return;
-  Bench bench(device_, plan);
-  for (CompiledStep& step : steps) {
-    History& history = *histories[step.step];
-    if (step.written.choices == 1 || history.varied) continue;
-    const std::string key = "tuning\n" + device_.toolchain() + '\n' + step.written.code.source;
+  if (!wanted || std::string_view(wanted) != "1") return false;
+  std::optional<Bench> bench;
+  for (const CompiledStep& step : steps) {
+    if (step.written.choices == 1) continue;
+    WriterOptions& own = options[step.step];
+    const std::string key = "tuning\n" + device_.toolchain() + '\n' + task_of(plan, step.step, own);
     std::optional<std::string> choice = read_cache(key);
     if (!choice) {
+      KernelCache kernels(device_, threads_);
       std::vector<CompiledStep> trials;
-      while (trials.size() < std::min(step.written.choices, kChoicesTried)) {
-        trials.push_back(write(plan, step.step, history, trials.size()));
+      for (WriterOptions trial = own; trial.choice < std::min(step.written.choices, kChoicesTried);
+           ++trial.choice) {
+        History none;
+        const WrittenKernel written = write_kernel(plan, step.step, trial, none);
+        trials.push_back({step.step, written, kernels.find(written.code)});
       }
-      if (!build(trials)) continue;
+      if (!load(kernels, trials, options)) continue;
       upload_weights(plan, trials);
-      write_cache(key, choice.emplace(std::to_string(bench.fastest(trials))));
+      if (!bench) bench.emplace(device_, plan);
+      write_cache(key, choice.emplace(std::to_string(bench->fastest(trials))));
     }
-    CompiledStep tuned = write(plan, step.step, history, std::stoul(*choice));
-    if (!build({&tuned, 1})) continue;
-    upload_weights(plan, {&tuned, 1});
-    step = std::move(tuned);
+    own.choice = std::stoul(*choice);
   }
+  return true;
 }
 
 }  // namespace rabbet::gpu

@@ -8,6 +8,7 @@ namespace rabbet::gpu {
 
 struct DeviceWeight : Weight {
   std::shared_ptr<DeviceMemory> memory;
+  mutable std::atomic<bool> is_filled = false;  // All that a plan lacks are filled together.
 };
 
 // Equal keys mean equal bytes.

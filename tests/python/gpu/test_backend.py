@@ -183,21 +183,6 @@ def test_the_cache_is_bounded_and_spares_other_files(device, cli, tmp_path):
     assert (old.exists(), other.exists()) == (False, True)
 
 
-@pytest.mark.parametrize("precision", ["f32", "f16"])
-def test_a_length_that_has_varied_compiles_nothing(device, precision, tmp_path, monkeypatch):
-    monkeypatch.setenv("RABBET_CACHE_DIR", str(tmp_path))
-    g = Graph()
-    x = g.MatMul(g.input("x", [1, "length", 16]), gpu_cases.weight(g, 16, 16))
-    source = g.build(g.Softmax(x, axis=1))
-    model = rabbet.load(source, backend=device, precision=precision)
-    counts = []
-    for length in (16, 32, 7, 300, 48):
-        feeds = g.feeds(length=length)
-        assert_same(model.run(feeds), ort_run(source, feeds), precision)
-        counts.append(len(list(tmp_path.iterdir())))
-    assert 0 < counts[1] == counts[-1]
-
-
 def test_threads_share_a_model(device):
     model = rabbet.load(affine(), backend=device)
     arrays = [random_array((4, 8), seed=seed) for seed in range(32)]

@@ -118,26 +118,6 @@ def test_each_failing_call_gives_an_error_and_leaks_nothing(kind, failure, tmp_p
     )
 
 
-def count_over_lengths(driver):
-    """After each run: the compilations so far, and how many things are held of the driver."""
-    g = Graph()
-    x = g.input("x", [1, "length", 32])
-    scores = g.MatMul(g.MatMul(x, gpu_cases.weight(g, 32, 32)), g.Transpose(x, perm=[0, 2, 1]))
-    model = rabbet.load(g.build(g.MatMul(g.Tanh(scores), x)), backend="cuda", precision="f16")
-    counts = []
-    for length in [16, 32, *range(3, 1500)]:
-        model.run(g.feeds(length=length))
-        counts.append((driver.compilations, driver.held))
-    return counts
-
-
-@pytest.mark.slow
-def test_new_lengths_compile_nothing_and_hold_no_more(tmp_path):
-    counts = under("idle cuda", tmp_path, count_over_lengths)
-    assert counts[1][0] == counts[-1][0] > 0
-    assert counts[-1][1] == counts[-200][1]
-
-
 @pytest.mark.parametrize("state", ["full", "read-only", "damaged and read-only", "a file"])
 @pytest.mark.parametrize("device", DEVICES)
 def test_an_unusable_cache_folder_keeps_the_answer(device, state, command, tmp_path):

@@ -79,7 +79,8 @@ def _call(function, arguments):
 class Faulty:
     """faulty_driver.c in front of "opencl" or "cuda". Its variables are attributes."""
 
-    TYPES = {"failed": ctypes.c_char_p, "transfers": ctypes.c_long, "compilations": ctypes.c_long}
+    LONGS = ("transfers", "compilations", "grids", "tiles")
+    TYPES = {"failed": ctypes.c_char_p} | dict.fromkeys(LONGS, ctypes.c_long)
 
     def __init__(self, kind, folder):
         names = ["libOpenCL.so.1"] if kind == "opencl" else CUDA_LIBRARIES

@@ -2,9 +2,11 @@
 // Built with -DOPENCL or -DCUDA, and loaded with RTLD_GLOBAL after the libraries that it wraps.
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <limits.h>
 #include <stdatomic.h>
 #include <stddef.h>
 #include <string.h>
+#include <unistd.h>
 
 // Set by the test.
 void* libraries[2];
@@ -14,10 +16,12 @@ int lost;              // and, if this is set, so do all later ones until `faile
 int is_gpu;            // An OpenCL device says that it is one.
 int lacks;             // It has no compiler (1), no 64-bit integers (2), or OpenCL C 1.1 (3).
 int pocl;              // It says that it is this major version of PoCL.
+atomic_int stalled;    // NVRTC does not return while this is set.
 // Read by the test.
 const char* _Atomic failed;
 atomic_int held;
 atomic_long transfers, compilations;
+long grids, tiles;  // Digests of a graph's groups, and of their threads and local memory.
 
 // Every argument of every function is an integer or a pointer.
 #define WORDS \
@@ -102,8 +106,20 @@ WAITS(clFinish)
 #endif
 
 #ifdef CUDA
+static void note_node(const unsigned* node) {
+  enum { kGroups = 2, kThreads = 5, kSharedBytes = 8, kPrime = 1000003 };
+  grids = (grids * kPrime + node[kGroups]) % INT_MAX;
+  tiles = ((tiles * kPrime + node[kThreads]) % INT_MAX * kPrime + node[kSharedBytes]) % INT_MAX;
+}
+
+static void note_compilation(void) {
+  ++compilations;
+  while (stalled) usleep(1000);
+}
+
+CALLS(cuGraphAddKernelNode_v2, note_node((const unsigned*)e))
 CALLS(cuMemcpyAsync, ++transfers)
-CALLS(nvrtcCompileProgram, ++compilations)
+CALLS(nvrtcCompileProgram, note_compilation())
 CREATES(cuDevicePrimaryCtxRetain)
 CREATES(cuEventCreate)
 CREATES(cuGraphCreate)
@@ -124,7 +140,6 @@ PLAIN(cuEventRecord)
 PLAIN(cuFuncGetAttribute)
 PLAIN(cuFuncSetAttribute)
 PLAIN(cuGraphAddDependencies_v2)
-PLAIN(cuGraphAddKernelNode_v2)
 PLAIN(cuGraphExecKernelNodeSetParams_v2)
 PLAIN(cuGraphLaunch)
 PLAIN(cuTensorMapEncodeTiled)

@@ -4,7 +4,7 @@ namespace rabbet::gpu {
 
 const Dialect kOpenCl{
     .extension = "cl",
-    .preamble = "",
+    .preamble = "#pragma OPENCL FP_CONTRACT OFF\n",
     .kernel = "kernel __attribute__((reqd_work_group_size({0}, 1, 1)))",
     .function = "static inline",
     .global = "global ",
@@ -32,6 +32,7 @@ typedef unsigned int uint;
 typedef unsigned long ulong;
 #define INFINITY __int_as_float(0x7f800000)
 #define NAN __int_as_float(0x7fc00000)
+#define mad fma
 )",
     .kernel = R"(extern "C" __global__ __launch_bounds__({0}, {1}))",
     .function = "__device__ inline",

@@ -18,7 +18,7 @@ constexpr int64_t kUnrolledFeatures = 4, kUnrolledKeys = 8;
 
 // Each thread scores one key of the chunk against all the group's queries.
 void score_keys(Writer& k, Heads& heads, DType dtype) {
-  const int64_t step = k.width("key", heads.key_size(), kFloats);
+  const int64_t step = widest(heads.key_size(), kFloats);
   k.line("{} dot[QUERIES] = {{0}};", register_type(dtype));
   k.unroll(kUnrolledFeatures);
   k.open("for (int feature = 0; feature < {}; feature += {})",
@@ -26,7 +26,8 @@ void score_keys(Writer& k, Heads& heads, DType dtype) {
   k.text("const int key = min(first + thread, end - 1);");
   const std::string key = k.read(k.operand(1), heads.point(1, step));
   k.text("EACH(i, QUERIES) {\nconst int query = min(top + i, queries - 1);");
-  k.line("EACH(j, {}) dot[i] += {} * {};", step, k.read(k.operand(0), heads.point(0, step)), key);
+  k.line("EACH(j, {}) dot[i] = mad({}, {}, dot[i]);", step,
+         k.read(k.operand(0), heads.point(0, step)), key);
   k.close(2);
   k.text("EACH(i, QUERIES) {\nconst int query = top + i, key = first + thread;");
   const auto [chosen, bias] = heads.masking();
@@ -40,8 +41,7 @@ void score_keys(Writer& k, Heads& heads, DType dtype) {
 void write_plain(Writer& k, Heads& heads) {
   const DType dtype = sum_type(k.result().dtype);
   const std::string_view type = register_type(dtype);
-  const int64_t width = k.width("value", heads.value_size(), kFloats),
-                vectors = heads.value_size() / width;
+  const int64_t width = widest(heads.value_size(), kFloats), vectors = heads.value_size() / width;
   const int64_t threads = std::min<int64_t>(k.limits.group_threads, kChunkThreads);
   const int64_t span = std::min(threads, std::max<int64_t>(kLeastSpan, power_of_two(vectors)));
   const int64_t parts = ceil_div(vectors, span);
@@ -50,11 +50,11 @@ void write_plain(Writer& k, Heads& heads) {
   k.constant("CHUNK", threads);
   k.constant("SPAN", span);
   k.constant("QUERIES", threads / span);
-  k.constant("PARTS", parts);
+  k.extent("parts", parts);
   k.constant("WIDTH", width);
   k.extent("value_size", heads.value_size());
   k.local_array(type, "scores", threads / span * threads);
-  heads.locate("group / PARTS");
+  heads.locate("group / parts");
   if (heads.inspects()) {
     heads.inspect_skipped(threads);
     k.text("scores[thread] = odd;");
@@ -62,10 +62,11 @@ void write_plain(Writer& k, Heads& heads) {
     k.text("for (int i = 0; i < CHUNK; ++i) end = scores[i] != 0 ? length : end;");
     k.barrier();
   }
-  k.text("const int own = thread / SPAN, wanted = (group % PARTS * SPAN + thread % SPAN) * WIDTH;");
+  k.text("const int own = thread / SPAN, wanted = (group % parts * SPAN + thread % SPAN) * WIDTH;");
   k.line("{} peak = -INFINITY, total = 0, sum[WIDTH] = {{0}};", type);
   k.text("// Keeps huge values from overflowing before a later peak takes their weight away.");
-  k.line("const {0} small = ({0})0.5f / keys;", type);
+  k.argument("most_keys", k.operand_shape(1)[2]);
+  k.line("const {0} small = ({0})0.5f / most_keys;", type);
 
   k.text("\nfor (int first = begin; first < end; first += CHUNK) {");
   score_keys(k, heads, dtype);
@@ -79,7 +80,8 @@ void write_plain(Writer& k, Heads& heads) {
               const int feature = min(wanted, value_size - WIDTH);)");
   k.line("const {} weight = {} * small;\ntotal += weight;", type,
          exp("scores[own * CHUNK + key - first] - base"));
-  k.line("EACH(j, WIDTH) sum[j] += weight * {};\n}}", k.read(k.operand(2), heads.point(2, width)));
+  k.line("EACH(j, WIDTH) sum[j] = mad(weight, {}, sum[j]);\n}}",
+         k.read(k.operand(2), heads.point(2, width)));
   k.barrier();
   k.close();
 

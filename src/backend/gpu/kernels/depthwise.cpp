@@ -13,21 +13,21 @@ constexpr int64_t kResidentStrips = 4;  // Groups.
 // Whole windows are unrolled up to this size. Beyond it, so many taps are: a line of a 7x7 window.
 constexpr int64_t kMostUnrolledLines = 3, kMostUnrolledTaps = 25, kTapsOfTurn = 7;
 
-bool suits_strips(Writer& k) {
+bool suits_strips(const Writer& k) {
   const Conv* conv = k.stage.anchor.as<Conv>();
   if (!conv || conv->window.size.size() != 2 || conv->window.dilations[1] != 1) return false;
   const Window& window = conv->window;
   if (window.size[1] <= window.strides[1] || window.size[1] > kWidestFilter) return false;
-  const int64_t size = k.result().size();
-  return k.varies("size", size) || size >= kLeastResultsOfThread * busy_threads(k);
+  return k.result().size() >= kLeastResultsOfThread * busy_threads(k);
 }
 
 // A thread sums the windows of PIXELS neighbours in a line, and loads each of their inputs once.
 void write_strips(Writer& k, const ProductWriter& product) {
   const Window& window = k.stage.anchor.as<Conv>()->window;
   const Shape &input = k.operand_shape(0), &output = k.result().shape;
-  const int64_t width = k.width("row", output[3], kFloats);
-  const std::string_view type = register_type(sum_type(k.result().dtype));
+  const int64_t width = widest(output[3], kFloats);
+  const DType dtype = sum_type(k.result().dtype);
+  const std::string_view type = register_type(dtype);
   each_item(k, "depthwise_" + product.name,
             {output[0], output[1], ceil_div(output[2], kPixels), output[3]},
             {{"image", {0}}, {"y", {1}}, {"strip", {2}}, {"column", {3}}}, width);
@@ -58,7 +58,9 @@ void write_strips(Writer& k, const ProductWriter& product) {
       input, {{"image", {0}}, {"at1", {1}}, {"at2", {2}}, {"column", {3}}}, width, "inside"};
   const std::string x = product.read(0, in);
   k.text("EACH(pixel, PIXELS) if ((uint)(i - pixel * STRIDE) < ACROSS) {");
-  k.line("EACH(j, WIDTH) sum[pixel][j] += (inside ? {} : 0) * filter[i - pixel * STRIDE][j];", x);
+  k.line("EACH(j, WIDTH) {}",
+         add_product(dtype, "sum[pixel][j]", fmt::format("(inside ? {} : 0)", x),
+                     "filter[i - pixel * STRIDE][j]"));
   k.close(3);
 
   k.text("EACH(pixel, PIXELS) {\nconst int x = strip * PIXELS + pixel;");
@@ -72,16 +74,16 @@ void write_strips(Writer& k, const ProductWriter& product) {
 void write_windows(Writer& k, const ProductWriter& product) {
   const Point out = each_vector(k, "depthwise_" + product.name);
   k.pack(k.operand(1), product.by_depth());
-  k.line("{} sum[{}] = {{0}};", register_type(sum_type(k.result().dtype)), out.width);
+  const DType dtype = sum_type(k.result().dtype);
+  k.line("{} sum[{}] = {{0}};", register_type(dtype), out.width);
   k.unroll(product.taps <= kMostUnrolledTaps ? product.taps : kTapsOfTurn);
   k.open("for (int tap = 0; tap < {}; ++tap)", product.taps);
   Point in = product.left(out.width), weights = product.right(out.width);
   in.coordinates.back().text = weights.coordinates.back().text = "column";
   const bool padded = !in.guard.empty();
   const std::string x = product.read(0, in), w = product.read(1, weights);
-  k.line("{}EACH(j, {}) sum[j] += {} * {};\n}}",
-         product.is_transposed() && padded ? "if (inside) " : "", out.width,
-         padded ? fmt::format("(inside ? {} : 0)", x) : x, w);
+  k.line("{}EACH(j, {}) {}\n}}", product.is_transposed() && padded ? "if (inside) " : "", out.width,
+         add_product(dtype, "sum[j]", padded ? fmt::format("(inside ? {} : 0)", x) : x, w));
   k.write(out, "sum[j]");
 }
 

@@ -36,11 +36,11 @@ std::string extreme(DType dtype, bool for_max) {
   return literal(for_max ? lowest(dtype) : highest(dtype), dtype);
 }
 
-int64_t row_width(Writer& k, const Shape& shape) {
+int64_t row_width(const Writer& k, const Shape& shape) {
   if (shape.empty()) return 1;
   // Eight halves fill a vector, but a small tensor gains more from twice the threads.
-  const bool large = k.varies("size", count(shape)) || count(shape) >= kHalves * busy_threads(k);
-  return k.width("row", shape.back(), k.half && large ? kHalves : kFloats);
+  const bool large = count(shape) >= kHalves * busy_threads(k);
+  return widest(shape.back(), k.half && large ? kHalves : kFloats);
 }
 
 Point each_item(Writer& k, const std::string& name, const Shape& shape,
@@ -50,7 +50,7 @@ Point each_item(Writer& k, const std::string& name, const Shape& shape,
   const int64_t threads = std::min<int64_t>(k.limits.group_threads, kItemThreads);
   k.launch(name, ceil_div(items / width, threads), threads);
   const bool many = items / width > kManyRounds * busy_threads(k);
-  k.keep_resident(k.settle({many ? kResidentOfMany : 1})[0]);
+  k.keep_resident(many ? kResidentOfMany : 1);
   k.extent("items", items);
   k.line("const int item = {};", times(fmt::format("(group * {} + thread)", threads), width));
   k.text("if (item >= items) return;");

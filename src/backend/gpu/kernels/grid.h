@@ -2,6 +2,7 @@
 #pragma once
 
 #include <bit>
+#include <numeric>
 
 #include "backend/gpu/writer/writer.h"
 
@@ -10,6 +11,16 @@ namespace rabbet::gpu {
 inline int64_t power_of_two(int64_t at_least) {
   return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(at_least)));
 }
+
+// The top of an extent's class. Tiles are chosen for that, so that a range of sizes takes few. The
+// tops are 2^n and 25 * 2^n, which the pixels of pictures of 224 and 320 nearly fill.
+inline int64_t size_class(int64_t extent) {
+  const int64_t top = power_of_two(extent), middle = top * 25 / 32;
+  return extent <= middle ? middle : top;
+}
+
+// The widest vector that divides an extent, of at most `most` elements, a power of two.
+inline int64_t widest(int64_t extent, int64_t most) { return std::gcd(extent, most); }
 
 // Elements in the widest load or store.
 constexpr int64_t kFloats = kVectorBytes / 4, kHalves = kVectorBytes / 2;
@@ -30,7 +41,7 @@ DType sum_type(DType dtype);
 std::string extreme(DType dtype, bool for_max);
 
 // The widest vector that suits the last axis of `shape`.
-int64_t row_width(Writer& k, const Shape& shape);
+int64_t row_width(const Writer& k, const Shape& shape);
 
 // Launches one thread for each `width` elements, and declares the coordinates, outermost first.
 Point each_item(Writer& k, const std::string& name, const Shape& shape,

@@ -62,7 +62,7 @@ void Heads::inspect_skipped(int64_t threads) {
   k_.text("bool odd = false;");
   for (const size_t operand : {1, 2}) {
     const std::string name = operand == 1 ? "key" : "value";
-    const int64_t size = k_.operand_shape(operand)[3], width = k_.width(name, size, kFloats);
+    const int64_t size = k_.operand_shape(operand)[3], width = widest(size, kFloats);
     const std::string vectors = k_.number(name + "_vectors", size / width);
     k_.open("for (int item = max(end, 0) * {0} + thread; item < length * {0}; item += {1})",
             vectors, threads);

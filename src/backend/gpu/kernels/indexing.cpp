@@ -20,7 +20,7 @@ void replace_in_place(Writer& k) {
   constexpr int64_t kMostOwned = 2048, kThreads = 256, kPartVectors = 4 * kThreads;
   const Shape &shape = k.result().shape, &updates = k.operand_shape(2);
   const Coordinate inner{"inner", axes_between(1, std::ssize(shape))};
-  const int64_t width = shape.size() > 1 ? k.width("row", shape.back(), kFloats) : 1;
+  const int64_t width = shape.size() > 1 ? widest(shape.back(), kFloats) : 1;
   const int64_t vectors = count_over(shape, inner.axes) / width;
   const int64_t parts = ceil_div(vectors, kPartVectors);
   const int64_t owners =

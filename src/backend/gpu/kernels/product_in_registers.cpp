@@ -26,7 +26,7 @@ struct RegisterTile {
   int64_t down = 1, across = 1, slices = 1;  // Threads of a group.
 };
 
-RegisterTile choose_tile(Writer& k, const ProductWriter& product, int64_t step) {
+RegisterTile choose_tile(const Writer& k, const ProductWriter& product, int64_t step) {
   const int64_t columns = ceil_div(product.columns, kColumns), busy = busy_threads(k);
   const int64_t outputs = product.batches * product.rows * columns;
   const bool large = outputs >= kManyRows * busy && !k.limits.cpu;
@@ -46,13 +46,13 @@ RegisterTile choose_tile(Writer& k, const ProductWriter& product, int64_t step) 
   tile.across = std::min<int64_t>(
       {power_of_two(columns), threads <= kSliceThreads ? kAcross / 2 : kAcross, threads});
   tile.down = std::min(threads / tile.across, power_of_two(ceil_div(product.rows, tile.rows)));
-  const Dims settled = k.settle({tile.rows, tile.down, tile.across, tile.slices});
-  return {settled[0], settled[1], settled[2], settled[3]};
+  return tile;
 }
 
 // Rows and columns beyond the edge repeat the last ones, and are not written.
 void write_sums(Writer& k, const ProductWriter& product, int64_t step, int64_t width) {
-  const std::string_view type = register_type(sum_type(k.result().dtype));
+  const DType dtype = sum_type(k.result().dtype);
+  const std::string_view type = register_type(dtype);
   k.line("\n{} sum[ROWS][COLUMNS] = {{{{0}}}};", type);
   k.open("for (int tap = 0; tap < {}; ++tap)", product.taps);
   k.unroll(kUnrolledSteps);
@@ -70,8 +70,8 @@ void write_sums(Writer& k, const ProductWriter& product, int64_t step, int64_t w
               const int channel = first + i, column = min(side + part * WIDTH, columns - WIDTH);)");
   k.line("EACH(j, WIDTH) right[i][part * WIDTH + j] = {};\n}}",
          product.read(1, product.right(width)));
-  k.line("EACH(s, STEP) EACH(i, ROWS) {}EACH(j, COLUMNS) sum[i][j] += left[i][s] * right[s][j];",
-         sparse ? "if (meets[i]) " : "");
+  k.line("EACH(s, STEP) EACH(i, ROWS) {}EACH(j, COLUMNS) {}", sparse ? "if (meets[i]) " : "",
+         add_product(dtype, "sum[i][j]", "left[i][s]", "right[s][j]"));
   k.close(2);
 }
 
@@ -103,8 +103,8 @@ void write_results(Writer& k, const ProductWriter& product, const RegisterTile& 
 }  // namespace
 
 void write_in_registers(Writer& k, const ProductWriter& product) {
-  const int64_t step = k.width("channels", product.channels, kFloats);
-  const int64_t width = k.width("columns", product.columns, kColumns);
+  const int64_t step = widest(product.channels, kFloats);
+  const int64_t width = widest(product.columns, kColumns);
   const RegisterTile tile = choose_tile(k, product, step);
   const int64_t threads = tile.down * tile.across * tile.slices;
   k.launch(product.name,

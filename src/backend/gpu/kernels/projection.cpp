@@ -115,9 +115,11 @@ std::string ProjectionWriter::declare_weights() {
             ? fmt::format("({} - {}.0f)", real(DType::f32, "0x4b000000 | code"),
                           (1 << 23) + layout.zero)
             : level_function(k_, layout.format->levels) + "(code)";
-    body = fmt::format("const uint code = (ushort)(({}) >> 16 * j);\nreturn {} * {}{};",
-                       codes_of_pair(), code, real(layout.factor_dtype, factor(0)),
-                       layout.kinds > 1 ? " + " + real(layout.factor_dtype, factor(1)) : "");
+    const std::string scale = real(layout.factor_dtype, factor(0));
+    body = fmt::format("const uint code = (ushort)(({}) >> 16 * j);\nreturn {};", codes_of_pair(),
+                       layout.kinds > 1 ? fmt::format("mad((float){}, {}, {})", code, scale,
+                                                      real(layout.factor_dtype, factor(1)))
+                                        : fmt::format("{} * {}", code, scale));
   }
   k_.function("float", "weight", "const Weights* w, int pair, int j", body);
   k_.constant("RECORD", layout.record_bytes() / 4);

@@ -81,7 +81,7 @@ void write_in_registers(Writer& k, ProjectionWriter& projection) {
               const int at = (span - first) * 64 + both * 8 + lane % 4 * 2 + j;
               EACH(i, HIGH) EACH(lower, 2) {
                 const float factor = weight(&w[i], 2 * both + lower, j);
-                EACH(row, ROWS) sum[i][lower][row] += factor * staged[row * DEPTH + at];
+                EACH(row, ROWS) sum[i][lower][row] = mad(factor, staged[row * DEPTH + at], sum[i][lower][row]);
               }
             }
           })");

@@ -74,7 +74,7 @@ void read_by_lanes(Writer& k) {
     float query[HEADS][8], peak[HEADS] = {0}, total[HEADS], sum[HEADS][8];
     EACH(h, HEADS) EACH(j, 8) {
       query[h][j] = active ? new_queries[h * PITCH + own + j] : 0;
-      peak[h] += query[h][j] * new_key[own + j];
+      peak[h] = mad(query[h][j], new_key[own + j], peak[h]);
       sum[h][j] = has_new ? new_value[own + j] : 0;
     })");
   add_over_lanes(k, "peak", "HEADS");
@@ -82,7 +82,7 @@ void read_by_lanes(Writer& k) {
   k.unroll(1);
   k.line(R"(for (int first = begin + rank * READERS; first < start; first += STEP) {{
     float score[HEADS * TURNS] = {{0}};
-    EACH(turn, TURNS) EACH(j, 8) EACH(h, HEADS) score[h * TURNS + turn] += query[h][j] * {};)",
+    EACH(turn, TURNS) EACH(j, 8) EACH(h, HEADS) score[h * TURNS + turn] = mad(query[h][j], {}, score[h * TURNS + turn]);)",
          fetched(k, "key"));
   fetch_words(k, "key", "first + STEP");
   add_over_lanes(k, "score", "HEADS * TURNS");
@@ -96,7 +96,7 @@ void read_by_lanes(Writer& k) {
       EACH(j, 8) sum[h][j] *= decay;
       EACH(turn, TURNS) total[h] += scores[turn] = power_of_two(scores[turn] - peak[h]);
     }}
-    EACH(turn, TURNS) EACH(j, 8) EACH(h, HEADS) sum[h][j] += score[h * TURNS + turn] * {};)",
+    EACH(turn, TURNS) EACH(j, 8) EACH(h, HEADS) sum[h][j] = mad(score[h * TURNS + turn], {}, sum[h][j]);)",
          fetched(k, "value"));
   fetch_words(k, "value", "first + STEP");
   k.text(R"(}

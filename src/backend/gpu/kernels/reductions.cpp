@@ -20,8 +20,9 @@ void write(Writer& k, const Reduce& op) {
     rows.reduce("total", dtype, is_product ? Opcode::mul : Opcode::add, is_product ? "1" : "0",
                 "x[j]");
   }
-  rows.write_one(op.kind == Kind::mean ? spell(k, Opcode::div, dtype, {"total[j]", "length"})
-                                       : "total[j]");
+  if (op.kind != Kind::mean) return rows.write_one("total[j]");
+  k.argument("terms", count_over(k.operand_shape(0), op.axes));
+  rows.write_one(spell(k, Opcode::div, dtype, {"total[j]", "terms"}));
 }
 
 void write(Writer& k, const Softmax& op) {
@@ -38,7 +39,8 @@ void write(Writer& k, const Norm& op) {
   const DType dtype = sum_type(k.operand_dtype(0));
   const std::string centered = op.center ? "(x[j] - mean[j])" : "x[j]";
   Rows rows(k, op.center ? "layer_norm" : "rms_norm", op.axes);
-  k.line("const {0} share = ({0})1 / length;", register_type(dtype));
+  k.argument("terms", count_over(k.operand_shape(0), op.axes));
+  k.line("const {0} share = ({0})1 / terms;", register_type(dtype));
   if (op.center) {
     rows.reduce("mean", dtype, Opcode::add, "0", "x[j]");
     k.text("EACH(j, WIDTH) mean[j] *= share;");

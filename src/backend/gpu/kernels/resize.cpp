@@ -23,7 +23,8 @@ void write(Writer& k, const Resize& op) {
     const int64_t axis = op.axes[i], taps = k.operand_shape(1 + 2 * i)[1];
     const std::string tap = fmt::format("tap{}", axis);
     const Point entry{k.operand_shape(1 + 2 * i), {{coordinates[axis].text, {0}}, {tap, {1}}}};
-    k.open("for (int {0} = 0; {0} < {1}; ++{0})", tap, taps);
+    k.open("for (int {0} = 0; {0} < {1}; ++{0})", tap,
+           taps == 1 ? "1" : k.number(tap + "_count", taps));
     in.coordinates[axis].text = k.read(k.operand(1 + 2 * i), entry);
     if (taps != 1) weight += k.read(k.operand(2 + 2 * i), entry) + " * ";
   }

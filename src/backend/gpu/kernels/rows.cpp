@@ -1,6 +1,7 @@
 #include "backend/gpu/kernels/rows.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "backend/gpu/kernels/grid.h"
 
@@ -18,7 +19,8 @@ constexpr int64_t kLaneVectors = 4;
 constexpr int64_t kUnrolledPasses = 8;  // Their loads overlap.
 
 // {lanes that share a row, rows in a group}
-Dims choose_lanes(const Writer& k, int64_t rows, int64_t vectors, bool along) {
+std::pair<int64_t, int64_t> choose_lanes(const Writer& k, int64_t rows, int64_t vectors,
+                                         bool along) {
   const int64_t most = k.limits.group_threads;
   int64_t lanes = along ? std::min({power_of_two(vectors), kWarp, most}) : 1;
   const int64_t least_slots =
@@ -35,14 +37,12 @@ Dims choose_lanes(const Writer& k, int64_t rows, int64_t vectors, bool along) {
 Rows::Rows(Writer& k, const std::string& name, const Dims& axes) : k_(k) {
   const Shape& shape = k.operand_shape(0);
   const Dims kept = other_axes(shape, axes);
-  const int64_t width = shape.empty() ? 1 : k.width("row", shape.back(), kFloats);
+  const int64_t width = shape.empty() ? 1 : widest(shape.back(), kFloats);
   const int64_t rows = count_over(shape, kept), length = count_over(shape, axes);
   along_ = !axes.empty() && axes.back() == std::ssize(shape) - 1;
   point_ = {shape, {{"row", kept}, {"at", axes}}, width, "inside"};
   const int64_t items = along_ ? rows : rows / width;
-  const Dims tile = k.settle(choose_lanes(k, items, along_ ? length / width : length, along_));
-  lanes_ = tile[0];
-  slots_ = tile[1];
+  std::tie(lanes_, slots_) = choose_lanes(k, items, along_ ? length / width : length, along_);
 
   k.launch(name, ceil_div(items, slots_), lanes_ * slots_);
   k.constant("WIDTH", width);

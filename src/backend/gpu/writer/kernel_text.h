@@ -1,4 +1,4 @@
-// Indented lines of a kernel, and the helpers that they call.
+// The lines of a kernel, and the helpers that they call.
 #pragma once
 
 #include <fmt/core.h>
@@ -9,15 +9,16 @@
 
 namespace rabbet::gpu {
 
-// Appends lines to `out`, indented by their braces from `depth` on.
-void indent(std::string& out, std::string_view lines, int& depth);
+// Lines indented by their braces, and those that start with a tab further. Only the kernels that
+// are compiled need that.
+std::string indented(std::string_view lines);
 
 class KernelText {
  public:
   explicit KernelText(const Dialect& dialect) : dialect(dialect) {}
 
   // Lines as they stand.
-  void text(std::string_view lines) { indent(body_, lines, depth_); }
+  void text(std::string_view lines);
   template <class... Args>
   void line(fmt::format_string<const Args&...> pattern, const Args&... args) {
     text(fmt::vformat(pattern, fmt::make_format_args(args...)));
@@ -43,8 +44,7 @@ class KernelText {
   std::string helpers_, body_;
 
  private:
-  std::set<std::string, std::less<>> declared_;
-  int depth_ = 1;
+  std::set<std::string, std::less<>> declared_;  // Lines, and the names of helpers.
 };
 
 }  // namespace rabbet::gpu

@@ -77,15 +77,14 @@ constexpr auto kSpellings = enum_table<kOpcodeCount>(
          "return a / (1 + exp(-a));",
          {},
          "return a * quick_reciprocal(1 + quick_exp(-a));"},
-        {Opcode::hard_swish, "return a * fmin(fmax(a * (1.0{f} / 6) + 0.5{f}, 0.0{f}), 1.0{f});"},
+        {Opcode::hard_swish, "return a * fmin(fmax(mad(a, 1.0{f} / 6, 0.5{f}), 0.0{f}), 1.0{f});"},
         {Opcode::gelu,
          "return 0.5{f} * a * (1 + erf(a * 0.7071067811865476{f}));",
          {},
          // The normal distribution's tail, within 1e-7 (Abramowitz and Stegun, 26.2.17).
-         "const float t = quick_reciprocal(1 + 0.2316419f * fabs(a));\n"
-         "const float series = 0.1274148f + t * (-0.1422484f + t * (0.7107069f + t * (-0.726576f + "
-         "t * "
-         "0.5307027f)));\n"
+         "const float t = quick_reciprocal(mad(0.2316419f, fabs(a), 1.0f));\n"
+         "const float high = mad(t, mad(t, 0.5307027f, -0.726576f), 0.7107069f);\n"
+         "const float series = mad(t, mad(t, high, -0.1422484f), 0.1274148f);\n"
          "const float tail = t * series * quick_exp(-0.5f * a * a);\n"
          "return a * (a > 0 ? 1 - tail : tail);"},
         // (1 + tanh(u)) / 2 = sigmoid(2 u)
@@ -114,6 +113,11 @@ std::string_view pattern_of(KernelText& source, Opcode opcode, DType dtype, bool
 }
 
 }  // namespace
+
+std::string add_product(DType dtype, std::string_view sum, std::string_view a, std::string_view b) {
+  return fmt::format(
+      fmt::runtime(is_float(dtype) ? "{0} = mad({1}, {2}, {0});" : "{0} += {1} * {2};"), sum, a, b);
+}
 
 std::string spell(KernelText& source, Opcode opcode, DType dtype,
                   const std::vector<std::string>& args, bool quick) {

@@ -26,6 +26,10 @@ std::string packed(KernelText& source, DType dtype, const std::string& value);
 std::string cast(KernelText& source, const std::string& value, DType from, DType to);
 std::string bitcast(KernelText& source, const std::string& value, DType from, DType to);
 
+// A statement that adds a * b to `sum`. Compilers may not fuse the two by themselves, since where
+// they do depends on which numbers are literals; for floats, kernels say `mad`.
+std::string add_product(DType dtype, std::string_view sum, std::string_view a, std::string_view b);
+
 // Any opcode but the leaves and the two casts; `dtype` is that of the last argument. With `quick`,
 // float16's accuracy is enough.
 std::string spell(KernelText& source, Opcode opcode, DType dtype,

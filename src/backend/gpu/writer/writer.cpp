@@ -18,6 +18,8 @@ constexpr std::string_view kEach =
 constexpr std::string_view kWait = R"(asm volatile("griddepcontrol.wait;" ::: "memory");
 asm volatile("griddepcontrol.launch_dependents;");)";
 
+}  // namespace
+
 // Leaves room for the threads that the last group has beyond the end.
 int32_t as_index(int64_t value) {
   constexpr int64_t kMost = std::numeric_limits<int32_t>::max() - (1 << 16);
@@ -28,13 +30,12 @@ int32_t as_index(int64_t value) {
   return static_cast<int32_t>(value);
 }
 
-// Where a place starts, in elements of the buffer that a kernel is given for it.
-int64_t first_element(const Plan& plan, const Place& place, DType dtype) {
+int64_t first_element(const Plan& plan, ValueId value) {
+  const Place& place = plan.places[value];
   if (place.space != Place::Space::arena) return place.offset;
-  return place.offset + plan.buffers[place.root].offset / static_cast<int64_t>(size_of(dtype));
+  const auto size = static_cast<int64_t>(size_of(plan.graph.dtype(value)));
+  return place.offset + plan.buffers[place.root].offset / size;
 }
-
-}  // namespace
 
 Writer::Writer(const Plan& plan, size_t step, const WriterOptions& options, History& history)
     : KernelText(*options.dialect),
@@ -45,8 +46,7 @@ Writer::Writer(const Plan& plan, size_t step, const WriterOptions& options, Hist
       plan_(plan),
       step_(step),
       choice_(options.choice),
-      history_(history),
-      settled_(history.varied) {}
+      history_(history) {}
 
 void Writer::launch(std::string name, int64_t groups, int64_t threads, int64_t dynamic_bytes) {
   kernel_.code = {std::move(name), {}, threads, dynamic_bytes};
@@ -59,7 +59,7 @@ void Writer::wait_for_inputs() {
 }
 
 void Writer::constant(std::string_view name, int64_t value) {
-  head_ += fmt::format("  enum {{ {} = {} }};\n", name, as_index(value));
+  head_ += fmt::format("enum {{ {} = {} }};\n", name, as_index(value));
 }
 
 bool Writer::varies(const std::string& name, int64_t value) {
@@ -73,28 +73,21 @@ std::string Writer::number(std::string name, int64_t value) {
   while (numbers_.contains(name) && numbers_[name] != value) name += '_';
   const bool is_new = numbers_.emplace(name, as_index(value)).second;
   if (!varies(name, value) && !limits.cpu) return std::to_string(value);
-  if (is_new) parameter("int " + name, {Parameter::Kind::number, as_index(value)});
+  if (is_new) argument(name, value);
   return name;
 }
 
 void Writer::extent(const std::string& name, int64_t value) {
   const std::string spelled = number(name, value);
-  if (spelled != name) head_ += fmt::format("  const int {} = {};\n", name, spelled);
+  if (spelled != name) head_ += fmt::format("const int {} = {};\n", name, spelled);
 }
 
-Dims Writer::settle(Dims best) {
-  if (!settled_ || history_.tile.size() != best.size()) history_.tile = std::move(best);
-  return history_.tile;
-}
-
-int64_t Writer::width(const std::string& name, int64_t extent, int64_t most) {
-  if (varies(name + " width", extent)) return 1;
-  while (extent % most != 0) most /= 2;
-  return most;
+void Writer::argument(const std::string& name, int64_t value) {
+  parameter("int " + name, {Parameter::Kind::number, as_index(value)});
 }
 
 void Writer::local_array(std::string_view type, std::string_view name, int64_t size) {
-  const std::string declaration = fmt::format("  {} {} {}[{}];\n", dialect.local, type, name, size);
+  const std::string declaration = fmt::format("{} {} {}[{}];\n", dialect.local, type, name, size);
   if (head_.find(declaration) == std::string::npos) head_ += declaration;
 }
 
@@ -144,14 +137,13 @@ const Writer::Variable& Writer::declare_variable(ValueId value, Packing packing)
         {Parameter::Kind::constant, 0, value, std::move(packing)});
   } else {
     variable.strides = place.strides;
-    variable.offset = first_element(plan_, place, variable.dtype);
+    variable.offset = first_element(plan_, value);
     const bool written = variable.name.starts_with("output");
     parameter(
         fmt::format("{}{}{}* {}", dialect.global, written ? "" : "const ", type, variable.name),
         {Parameter::Kind::tensor, 0, value});
-    parameter(fmt::format("int {}_offset", variable.name),
-              {Parameter::Kind::number, as_index(variable.offset)});
-    offsets_ += fmt::format("  {0} += {0}_offset;\n", variable.name);
+    argument(variable.name + "_offset", variable.offset);
+    offsets_ += fmt::format("{0} += {0}_offset;\n", variable.name);
   }
   const Shape& shape = graph.shape(value);
   variable.strides.resize(shape.size());
@@ -167,7 +159,7 @@ const Writer::Variable& Writer::declare_variable(ValueId value, Packing packing)
 std::string Writer::refusal(std::string_view index, std::string_view extent) {
   if (!std::exchange(checks_, true)) {
     parameter(fmt::format("{}long* status", dialect.global), {Parameter::Kind::status});
-    parameter("int step", {Parameter::Kind::number, as_index(static_cast<int64_t>(step_) + 1)});
+    argument("step", static_cast<int64_t>(step_) + 1);
   }
   function("int", "refuse_index",
            fmt::format("long index, int extent, {}long* status, int step", dialect.global),
@@ -207,7 +199,7 @@ std::optional<BoxSource> Writer::as_boxes(ValueId value) const {
     return {};
   const int64_t pitch = 2 * shape.back(),
                 further = 2 * (shape[0] > 1 ? place.strides[0] : count(matrix));
-  const int64_t offset = 2 * first_element(plan_, place, dtype);
+  const int64_t offset = 2 * first_element(plan_, value);
   if ((pitch | further | offset) % kVectorBytes != 0 || further <= 0) return {};
   const auto wide = [](int64_t number) { return static_cast<uint64_t>(number); };
   return BoxSource{{wide(shape.back()), wide(count(matrix) / shape.back()), wide(shape[0])},
@@ -228,13 +220,13 @@ WrittenKernel Writer::finish() {
                     attributes_, kernel_.code.name);
   for (size_t i = 0; i < declarations_.size(); ++i) {
     const bool is_offset = declarations_[i].ends_with("_offset");
-    out += (i == 0 ? "\n    " : is_offset ? ", " : ",\n    ") + declarations_[i];
+    out += i == 0 ? "\n\t" : is_offset ? ", " : ",\n\t";
+    out += declarations_[i];
   }
-  out += fmt::format(") {{\n{}  const int group = {}, thread = {};\n{}", head_, dialect.group,
+  out += fmt::format(") {{\n{}const int group = {}, thread = {};\n{}", head_, dialect.group,
                      dialect.thread, offsets_);
-  int depth = 1;
-  if (limits.dependent_launch && !waited_) indent(out, kWait, depth);
-  out += "\n" + body_ + "}\n";
+  if (limits.dependent_launch && !waited_) out.append(kWait).append("\n");
+  out.append("\n").append(body_).append("}\n");
   return std::move(kernel_);
 }
 

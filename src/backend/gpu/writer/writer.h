@@ -60,7 +60,8 @@ struct WrittenKernel {
   size_t choices = 1;  // How many ways the skeleton has to write it.
 };
 
-// What earlier plans of the model have shown of one step.
+// What earlier plans of the model have shown of one step. It decides which numbers are literals,
+// and must decide nothing that changes a result.
 struct History {
   struct Number {
     int64_t value;
@@ -68,7 +69,6 @@ struct History {
   };
   std::map<std::string, Number, std::less<>> numbers;
   bool varied = false;
-  Dims tile;
 };
 
 struct WriterOptions {
@@ -107,13 +107,11 @@ class Writer : public KernelText {
   void extent(const std::string& name, int64_t value);
   // The same, as an expression.
   std::string number(std::string name, int64_t value);
-  bool varies(const std::string& name, int64_t value);
+  // Declares a number that is always an argument, since a compiler may divide floats by a literal
+  // in another way.
+  void argument(const std::string& name, int64_t value);
   // Which of so many ways to take.
   size_t choose(size_t choices) { return choice_ % (kernel_.choices = choices); }
-  // The tile to use. Once the step's shapes vary it stays as it is, so that nothing is compiled.
-  Dims settle(Dims best);
-  // The widest vector, of at most `most` elements, that divides an extent now and in later plans.
-  int64_t width(const std::string& name, int64_t extent, int64_t most);
   // Asks for the next loop to be unrolled, unless that would only slow the compiler down.
   void unroll(int64_t times) {
     if (!limits.cpu) line("#pragma unroll {}", times);
@@ -171,6 +169,7 @@ class Writer : public KernelText {
 
   const Variable& variable(ValueId value);
   const Variable& declare_variable(ValueId value, Packing packing);
+  bool varies(const std::string& name, int64_t value);
   std::string role(ValueId value);
   void parameter(const std::string& declaration, Parameter parameter);
   std::string fresh(const std::string& name);
@@ -188,7 +187,6 @@ class Writer : public KernelText {
   const Plan& plan_;
   const size_t step_, choice_;
   History& history_;
-  const bool settled_;
   std::map<ValueId, Variable> variables_;
   std::map<ValueId, std::string> registers_;  // Values that are loaded or computed already.
   std::map<std::string, int64_t> numbers_;
@@ -199,6 +197,11 @@ class Writer : public KernelText {
   bool waited_ = false, checks_ = false;
   WrittenKernel kernel_;
 };
+
+// Fails if kernels cannot count so far.
+int32_t as_index(int64_t value);
+// Where a value starts, in elements of the buffer that a kernel is given for it.
+int64_t first_element(const Plan& plan, ValueId value);
 
 // `position`'s coordinate on one of the axes that it runs over, row-major.
 std::string digit(const std::string& position, const std::string& below, const std::string& extent);

@@ -135,7 +135,8 @@ std::string compile_cubin(const KernelCode& code, CubinTarget target) {
   // The "a" admits the instructions that only this architecture has.
   const std::string architecture = fmt::format("--gpu-architecture=sm_{}{}", target.architecture,
                                                target.architecture == 90 ? "a" : "");
-  const char* options[] = {architecture.c_str(), "--std=c++17", "--disable-warnings"};
+  const char* options[] = {architecture.c_str(), "--std=c++17", "--fmad=false",
+                           "--disable-warnings"};
   void* program = nullptr;
   check_nvrtc(nvrtc.CreateProgram(&program, code.source.c_str(), "kernel.cu", 0, nullptr, nullptr));
   const ScopeExit destroy([&] { nvrtc.DestroyProgram(&program); });

@@ -43,7 +43,7 @@ EACH(inner, KEY_SIZE / 16) {
 })";
 
 constexpr std::string_view kCoreSums =
-    R"(EACH(n, CHUNK / 8) EACH(i, 4) score[n][i] = score[n][i] * scale + bias[n][i];
+    R"(EACH(n, CHUNK / 8) EACH(i, 4) score[n][i] = mad(score[n][i], scale, bias[n][i]);
 EACH(lower, 2) {
   const float before = peak[lower];
   EACH(n, CHUNK / 8) EACH(j, 2) peak[lower] = fmaxf(peak[lower], score[n][2 * lower + j]);
@@ -99,7 +99,7 @@ void write_on_tensor_cores(Writer& k, Heads& heads) {
   const Attention& op = heads.op;
   const bool shared = heads.tiles(kChunk) <= k.limits.units && k.operand_shape(1)[2] > kChunk &&
                       2 * core_bytes(heads, 2) <= k.limits.local_bytes;
-  const int64_t slices = k.settle({shared ? 2 : 1})[0];
+  const int64_t slices = shared ? 2 : 1;
   k.launch("attention", heads.tiles(kChunk), 4 * kWarp * slices, core_bytes(heads, slices));
   k.keep_resident(slices);
   k.constant("SLICES", slices);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backend/gpu/kernels/cuda/tensor_cores.h"
+#include "backend/gpu/kernels/grid.h"
 
 namespace rabbet::gpu {
 namespace {
@@ -70,7 +71,7 @@ bool fit(CoreTile& tile, const ProductWriter& product, const DeviceLimits& limit
   tile.remainders = product.exact;
   if (tile.by_warp_groups && (!limits.warp_groups || depth <= tile.depth / 2)) return false;
   tile.depth = std::min(tile.depth, std::max<int64_t>(kFragment, power_of_two(depth)));
-  tile.steps = ceil_div(ceil_div(depth, tile.depth), tile.split);
+  tile.steps = tile.steps_for(product);
   const int64_t most = std::min(kMostBytes, limits.local_bytes);
   tile.stages = std::min<int64_t>(tile.steps + 1, kMostStages);
   while (tile.stages > kFewestStages && tile.bytes() > most) --tile.stages;
@@ -78,11 +79,23 @@ bool fit(CoreTile& tile, const ProductWriter& product, const DeviceLimits& limit
          (tile.split - 1) * tile.steps * tile.depth < depth;
 }
 
+// The largest product of its class. The sizes of weights never change.
+ProductWriter largest_like(ProductWriter product) {
+  product.rows = size_class(product.rows);
+  if (product.has_weights()) return product;
+  for (int64_t* size : {&product.batches, &product.columns, &product.channels})
+    *size = size_class(*size);
+  return product;
+}
+
 }  // namespace
 
 int64_t CoreTile::groups(const ProductWriter& product) const {
   return product.batches * ceil_div(product.rows, rows) * ceil_div(product.columns, columns) *
          split;
+}
+int64_t CoreTile::steps_for(const ProductWriter& product) const {
+  return ceil_div(ceil_div(product.taps * product.channels, depth), split);
 }
 int64_t CoreTile::stage_bytes() const { return lines() * depth * 2; }
 int64_t CoreTile::sums_bytes() const { return slices * rows * (columns + 8) * 4; }
@@ -94,21 +107,19 @@ int64_t CoreTile::bytes() const {
 }
 
 CoreTile choose_core_tile(Writer& k, const ProductWriter& product) {
-  std::vector<std::pair<double, Dims>> ranked;
-  for (int64_t shape = 0; shape < std::ssize(kShapes); ++shape) {
-    for (int64_t split = 1; split <= (k.limits.clusters ? kLargestCluster : 1); split *= 2) {
-      CoreTile tile = kShapes[shape];
-      tile.split = split;
-      if (!fit(tile, product, k.limits)) continue;
-      ranked.push_back({estimate(tile, product, k.limits), {shape, split}});
+  const ProductWriter largest = largest_like(product);
+  std::vector<CoreTile> tiles;
+  std::vector<std::pair<double, size_t>> ranked;
+  for (CoreTile tile : kShapes) {
+    for (tile.split = 1; tile.split <= (k.limits.clusters ? kLargestCluster : 1); tile.split *= 2) {
+      if (!fit(tile, largest, k.limits)) continue;
+      ranked.emplace_back(estimate(tile, largest, k.limits), tiles.size());
+      tiles.push_back(tile);
     }
   }
-  std::sort(ranked.begin(), ranked.end());
-  const Dims chosen = k.settle(ranked[k.choose(ranked.size())].second);
-  CoreTile tile = kShapes[chosen[0]];
-  tile.split = chosen[1];
-  fit(tile, product, k.limits);
-  return tile;
+  const auto chosen = ranked.begin() + static_cast<ptrdiff_t>(k.choose(ranked.size()));
+  std::nth_element(ranked.begin(), chosen, ranked.end());
+  return tiles[chosen->second];
 }
 
 }  // namespace rabbet::gpu

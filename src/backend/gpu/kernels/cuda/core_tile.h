@@ -14,11 +14,12 @@ struct CoreTile {
   int64_t down, across, slices;  // Its warps; slices split the step's depth.
   bool by_warp_groups;
   int64_t split;          // Groups of a cluster, which split the steps.
-  int64_t steps, stages;  // Of each group; stages - 1 steps are loading at a time.
+  int64_t steps, stages;  // Of each group, at most; stages - 1 steps are loading at a time.
 
   bool remainders;  // Each line of an operand has a second, with what halves lose of it.
 
   int64_t groups(const ProductWriter& product) const;
+  int64_t steps_for(const ProductWriter& product) const;
   int64_t lines() const { return (remainders ? 2 : 1) * (rows + columns); }
   int64_t threads() const { return kWarp * down * across * slices; }
   int64_t stage_bytes() const;
@@ -28,6 +29,7 @@ struct CoreTile {
   int64_t bytes() const;
 };
 
+// It depends only on the classes of the product's sizes.
 CoreTile choose_core_tile(Writer& k, const ProductWriter& product);
 
 }  // namespace rabbet::gpu

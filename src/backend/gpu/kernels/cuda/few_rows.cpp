@@ -128,7 +128,7 @@ void stage_round(Writer& k, const ProjectionWriter& projection) {
   k.text("float *const x = all[sweep], peak = 0, squares = 0;");
   if (projection.is_normed()) {
     k.text(R"(const auto gain = *(const Vector<float, 8>*)(gains + min(start, SPANS * 64 - 8));
-              EACH(j, 8) squares += x[j] * x[j], x[j] *= gain.part[j];
+              EACH(j, 8) squares = mad(x[j], x[j], squares), x[j] *= gain.part[j];
               EACH(bit, 3) squares += __shfl_xor_sync(0xffffffff, squares, 1 << bit);)");
   }
   k.text(R"(EACH(j, 8) peak = fmaxf(peak, fabsf(x[j]));
@@ -175,7 +175,7 @@ constexpr std::string_view kFewRowsStep =
       EACH(j, 2) multiply_add(some[half], a + 8 * half + 4 * j, b + 2 * j);
     }
     const float4 two = *(const float4*)(scales + span * PAIRED + (n * 8 + lane % 4 * 2) % PAIRED);
-    EACH(i, 4) sum[n][i] += (some[0][i] + some[1][i]) * (i % 2 ? two.z : two.x);
+    EACH(i, 4) sum[n][i] = mad(some[0][i] + some[1][i], i % 2 ? two.z : two.x, sum[n][i]);
     own_squares[n][0] += two.y, own_squares[n][1] += two.w;
   }
 })";

@@ -8,7 +8,7 @@
 
 namespace rabbet::gpu {
 
-bool suits_tensor_cores(Writer& k, const ProductWriter& product);
+bool suits_tensor_cores(const Writer& k, const ProductWriter& product);
 void write_on_tensor_cores(Writer& k, const ProductWriter& product);
 
 void write_for_few_rows(Writer& k, ProjectionWriter& projection);

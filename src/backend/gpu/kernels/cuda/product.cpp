@@ -33,7 +33,6 @@ void declare_sizes(Writer& k, const ProductWriter& product, const CoreTile& tile
   k.constant("ACROSS", tile.across);
   k.constant("SLICES", tile.slices);
   k.constant("SPLIT", tile.split);
-  k.constant("STEPS", tile.steps);
   k.constant("STAGES", tile.stages);
   k.constant("WIDTH", width);
   k.constant("LINES", tile.lines());
@@ -41,6 +40,7 @@ void declare_sizes(Writer& k, const ProductWriter& product, const CoreTile& tile
   k.extent("rows", product.rows);
   k.extent("columns", product.columns);
   k.extent("channels", product.channels);
+  k.extent("steps", tile.steps_for(product));
   k.extent("depth", product.taps * product.channels);
   k.text(
       R"(enum { THREADS = 32 * DOWN * ACROSS * SLICES, SWEEP = THREADS / (DEPTH / 8) };
@@ -74,7 +74,7 @@ void open_stager(Writer& k, std::string_view name, std::string_view lines, std::
                 : "const int line = sweep * SWEEP + thread / (DEPTH / 8), inner = thread % (DEPTH "
                   "/ 8) * 8;");
   k.line("if ({0} % SWEEP != 0 && line >= {0}) break;", lines);
-  k.text("const int start = (rank * STEPS + step) * DEPTH + inner;");
+  k.text("const int start = (rank * steps + step) * DEPTH + inner;");
   k.line("ushort* const to = place(step, {}line, inner);", first);
 }
 
@@ -94,7 +94,7 @@ void stage_weights(Writer& k, const ProductWriter& product) {
 
 // Operand 0 has a line for each row, and operand 1 one for each column.
 void stage_operand(Writer& k, const ProductWriter& product, const CoreTile& tile, size_t operand) {
-  const int64_t width = k.width("channels", product.channels, kHalves);
+  const int64_t width = widest(product.channels, kHalves);
   const bool left = operand == 0;
   const bool across =
       left ? width == 1 && product.taps > 1
@@ -107,7 +107,7 @@ void stage_operand(Writer& k, const ProductWriter& product, const CoreTile& tile
     // Where a step lies within one tap, all threads share the work of finding it.
     const std::string_view tap = product.taps == 1 ? "0"
                                  : product.channels % tile.depth == 0
-                                     ? "(rank * STEPS + step) / (channels / DEPTH)"
+                                     ? "(rank * steps + step) / (channels / DEPTH)"
                                      : "position / channels";
     k.line("const int tap = {}, channel = position - tap * channels;", tap);
     Point point = left ? product.left(width) : product.right_by_depth(width);
@@ -120,7 +120,7 @@ void stage_operand(Writer& k, const ProductWriter& product, const CoreTile& tile
   k.text("}\n};");
 }
 
-constexpr std::string_view kStageAhead = R"(if (STAGES <= STEPS && step + STAGES - 1 < STEPS) {
+constexpr std::string_view kStageAhead = R"(if (STAGES <= steps && step + STAGES - 1 < steps) {
     stage_weights(step + STAGES - 1);
     stage_inputs(step + STAGES - 1);
   }
@@ -207,21 +207,19 @@ void write_results(Writer& k, const Point& result, const CoreTile& tile) {
 
 }  // namespace
 
-bool suits_tensor_cores(Writer& k, const ProductWriter& product) {
+bool suits_tensor_cores(const Writer& k, const ProductWriter& product) {
   const DType dtype = k.result().dtype;
   if (!k.half || !k.limits.tensor_cores || (dtype != DType::f16 && dtype != DType::f32))
     return false;
   if (product.has_weights())
     return product.channels >= (product.batches == 1 ? 1 : kLeastGroupChannels);
-  // The steps are literals, so a depth that varies would be compiled again and again.
-  return !k.varies("depth", product.taps * product.channels) &&
-         product.channels >= kLeastTensorChannels;
+  return product.channels >= kLeastTensorChannels;
 }
 
 void write_on_tensor_cores(Writer& k, const ProductWriter& product) {
   const CoreTile tile = choose_core_tile(k, product);
   const int64_t share = tile.rows * tile.columns / tile.split / tile.threads();
-  const int64_t width = k.width("columns", product.columns, std::clamp<int64_t>(share, 2, kHalves));
+  const int64_t width = widest(product.columns, std::clamp<int64_t>(share, 2, kHalves));
   k.launch(product.name, tile.groups(product), tile.threads(), tile.bytes());
   k.keep_resident(kResidentTiles);
   use_tensor_cores(k);
@@ -252,7 +250,7 @@ void write_on_tensor_cores(Writer& k, const ProductWriter& product) {
   k.text(R"(
             float sum[HIGH][2 * WIDE][4] = {};
             #pragma unroll 1
-            for (int step = 0; step < STEPS; ++step) {
+            for (int step = 0; step < steps; ++step) {
               await_all_but<STAGES - 2>();)");
   if (tile.by_warp_groups) {
     step_by_warp_groups(k, tile.columns / tile.across, product.exact);
@@ -260,6 +258,8 @@ void write_on_tensor_cores(Writer& k, const ProductWriter& product) {
     step_by_warps(k, product.exact);
   }
   k.text("}\n\n");
+  // A depth at the bottom of its class may have fewer steps than were staged.
+  if (!product.has_weights()) k.text("await_all_but<0>();");
   gather_sums(k, tile);
   k.preload(result, turns, kLocateOperands);
   write_results(k, result, tile);

@@ -28,7 +28,7 @@ float peak = no_peak, total = 0, sum[SIZE / 8][4] = {};
 // The reader with the fewest old rows starts from the new one.
 if (rank == SPLIT - 1 && warp == READERS - 1) {
   peak = 0, total = column == 0;
-  EACH(n, SIZE / 8) EACH(j, 2) peak += own_query[n * 8 + j] * new_key[n * 8 + column + j];
+  EACH(n, SIZE / 8) EACH(j, 2) peak = mad(own_query[n * 8 + j], new_key[n * 8 + column + j], peak);
   EACH(n, SIZE / 8) EACH(j, 2) sum[n][j] = new_value[n * 8 + column + j];
   EACH(bit, 2) peak += __shfl_xor_sync(0xffffffff, peak, 1 << bit);
 }
