@@ -95,7 +95,8 @@ def gated(g):
             core = g.Tanh(g.Mul(inner, g.number(math.sqrt(2 / math.pi), x)))
         gate, factor = either_way(g, "Add", core, g.number(1, x)), 0.5
     a, b, c = g.rng.sample([x, gate, g.number(factor, x)], 3)
-    return either_way(g, "Mul", g.Mul(a, b), c)
+    # Even where each step is exact, the one function that they may become is not.
+    return either_way(g, "Mul", g.Mul(a, b, roughness=1), c)
 
 
 @recipe(0.7, 1, 3)

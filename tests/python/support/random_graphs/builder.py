@@ -30,7 +30,7 @@ class Builder:
         listed = RECIPES[theme]
         self.series, self.free_axes = runs > 2, []
         if self.series:
-            self.least_extent = self.one_of(0, 1, 1, 1, 3)
+            self.least_extent, self.spread = self.one_of(0, 1, 1, 1, 3), self.one_of(0, 0, 0, 70)
             listed = listed + SHAPE_RECIPES * self.one_of(1, 2, 4)
         listed = [each[:2] for each in listed if each[2] in (None, self.FORMAT)]
         self.recipes, self.odds = zip(*listed, strict=True)
@@ -80,6 +80,7 @@ class Builder:
             others = [axis[run] for axis in self.free_axes[-2:]]
             special = self.one_of(0, 1, 1, 2, 2, 2 * n, self.extent(), *others, *others)
             usual = self.one_of(counts[-1] + 1, self.between(2, n + 6), self.between(2, n + 6))
+            usual += round(self.spread ** self.rng.uniform(0.3, 1)) * self.chance(0.5)
             counts.append(max(special if self.chance(0.4) else usual, self.least_extent))
         self.free_axes.append((*counts, counts[1], counts[-1]))  # Known shapes with other data.
         return extent(self.free_axes[-1])

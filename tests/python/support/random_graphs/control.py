@@ -108,7 +108,7 @@ def port(g, x):
     return replace(x, constant=False, shadow=x.shadow or shadow)
 
 
-def turn(g, a, b):
+def turn(g, a, b, counter=None):
     """The next a and b: they change, grow, swap places or pass through."""
 
     def is_no_smaller(y):
@@ -156,7 +156,7 @@ def count(g):
 
 
 @recipe(3, 3, 4, 0, 3, only="onnx")
-def loop(g, turns=None):
+def loop(g, turns=None, turn=turn):
     """It ends by its count, by its condition, or by whichever comes first."""
     x, most, limit = small(g), turns or count(g), count(g)
     most, limit = g.one_of((most, None), (most, None), (turns, limit), (most, limit))
@@ -169,7 +169,7 @@ def loop(g, turns=None):
     def make():
         on = g.Less(g.Add(i, 1), limit) if limit else ports[0]
         a = g.Add(ports[1], g.cast(i, x.dtype)) if g.chance(0.2) else ports[1]
-        carried = turn(g, a, ports[2])
+        carried = turn(g, a, ports[2], i)
         return [on, *carried] + [g.one_of(*carried, a)] * stacks
 
     def compute(operands, captures):
@@ -218,13 +218,13 @@ def scan(g):
 
 
 @recipe(3, 3, 4, 0, 3, only="tflite")
-def while_loop(g, turns=None):
+def while_loop(g, turns=None, turn=turn):
     """What the subgraphs capture is carried too."""
     x, limit = small(g), turns or count(g)
     trips = [int(n) for n in limit.data]
     state = [g.constant(0), x, g.source(x.shape, x) if x.floating else x]
     ports, tested = ([port(g, y) for y in state] for _ in "bc")
-    body = enclosed(g, ports, lambda: [g.Add(ports[0], 1), *turn(g, *ports[1:])])
+    body = enclosed(g, ports, lambda: [g.Add(ports[0], 1), *turn(g, *ports[1:], ports[0])])
     test = enclosed(g, tested, lambda: [g.Less(tested[0], limit)])
 
     def compute(operands, captures):

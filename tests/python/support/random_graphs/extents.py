@@ -68,7 +68,7 @@ def computed(g, n, least=None):
             n = g.one_of(g.Abs, g.Neg, lambda n: g.cast(g.cast(n, np.int32), g.INDEX))(n)
         else:
             n = through_floats(g, n)
-    require(n.top <= 5000, "too large")
+    require(n.rank == 0 and n.top <= 5000)  # A slip may have broadcast it.
     return g.Max(n, least) if least is not None and min(n.data) < least else n
 
 
@@ -397,3 +397,43 @@ def branch_on_extent(g):
 def loop_over_extent(g):
     n = g.Min(computed(g, any_length(g), 0), g.one_of(3, 4, 10))
     return (loop if g.FORMAT == "onnx" else while_loop)(g, n)
+
+
+def on_a_row(g, a, b, counter):
+    """A turn that reads rows by its counter and writes one. The old tensor may be wanted later."""
+    require(a.floating and a.rank and a.shape == b.shape)
+    n = g.length(a, 0)
+    place, other = (g.remainder(g.Add(counter, ahead), n) for ahead in (0, g.between(0, 2)))
+    source, form = g.one_of(a, b), g.between(0, 2)
+    if form == 0:
+        row = g.unsqueeze(g.gather(source, other, 0), 0)
+    elif form == 1:
+        row = g.slice_axis(source, 0, other, g.Add(other, 1))
+    else:
+        row = g.reduce("Max", g.slice_axis(source, 0, g.Min(place, other), FAR), [0], True)
+    y = g.with_row(a, place, touched(g, row))
+    return g.one_of([y, b], [y, b], [y, a], [b, y], [y, y], [y, g.Max(a, b)])
+
+
+@shape_recipe(3)
+def loop_over_rows(g):
+    n = g.Min(any_length(g), g.one_of(5, 12))
+    return (loop if g.FORMAT == "onnx" else while_loop)(g, n, on_a_row)
+
+
+@shape_recipe(2, only="onnx")
+def fused_decoder(g):
+    """The standard's operators for a layer with a cache."""
+    x = g.pick(lambda x: x.floating and x.rank == 4 and not x.empty and fixed(*x.shape[1::2]))
+    require(g.opset >= 23)
+    past = g.free(g.extent())
+    require(np.min(past) > 0)
+    keys, values = (g.input(with_axis(x.shape, 2, past), x.dtype) for _ in "kv")
+    fits(g, *x.shape[:3], int(np.max(past) + np.max(x.shape[2])))
+    q, first = g.Mul(x, g.number(g.gain(x, 8), x)), g.length(keys, 2)
+    if x.shape[3] % 2 == 0:
+        end = g.Add(first, g.length(x, 2))
+        places = g.Expand(g.Range(first, end, 1), g.vector([g.length(x, 0), 1]))
+        tables = (g.input([int(end.top), x.shape[3] // 2], x.dtype, constant=True) for _ in "cs")
+        q = g.RotaryEmbedding(q, *tables, places, interleaved=g.between(0, 1))
+    return g.Attention(q, q, x, None, keys, values, is_causal=g.between(0, 1), outputs=3)[::-1]

@@ -387,6 +387,9 @@ class OnnxBuilder(Builder):
         mode = "edge" if not x.empty and self.chance(0.2) else None
         return self.Pad(x, self.vector(amounts), mode=mode)
 
+    def with_row(self, x, place, row):
+        return self.ScatterND(x, self.Reshape(place, [1, 1]), row, roughness=0)
+
     def split_by(self, x, sizes, axis):
         return self.Split(x, self.vector(sizes), axis=axis, outputs=len(sizes))
 

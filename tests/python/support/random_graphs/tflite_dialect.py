@@ -392,6 +392,10 @@ class TfliteBuilder(Builder):
         amounts = [n if i == axis else 0 for i in range(x.rank) for n in (before, after)]
         return self.PAD(x, self.RESHAPE(self.vector(amounts), [x.rank, 2]))
 
+    def with_row(self, x, place, row):
+        starts = self.vector([place] + [0] * (x.rank - 1))
+        return self.DYNAMIC_UPDATE_SLICE(x, row, starts, roughness=0)
+
     def split_by(self, x, sizes, axis):
         parts = len(sizes)
         return self.SPLIT_V(x, self.vector(sizes), axis, numSplits=parts, types=[x] * parts)
