@@ -12,6 +12,8 @@ constexpr int64_t kBudgetBytes = int64_t{6} << 20;
 // So many outlines of each function are outside that budget: one that is seldom wanted, as for an
 // expert that gets one token, would otherwise have its weights packed again and again.
 constexpr int kMostSettled = 16;
+// So many segments are known again after their trial.
+constexpr size_t kMostTried = 1024;
 // The heap that each takes beside what is counted exactly: its nodes, kernels and names.
 constexpr size_t kSegmentBytes = 2048, kStageBytes = 2048, kValueBytes = 256;
 
@@ -37,6 +39,11 @@ std::vector<const Weight*> weights_of(const Segment& segment) {
   std::sort(weights.begin(), weights.end());
   weights.erase(std::unique(weights.begin(), weights.end()), weights.end());
   return weights;
+}
+
+// A segment that is made again has the same, so those after it are still found.
+int64_t id_of(const Outline& outline, const SegmentKey& key) {
+  return static_cast<int64_t>(mix(mix(0, outline.id), key) >> 1);
 }
 
 }  // namespace
@@ -67,7 +74,8 @@ void PlanCache::insert_lowered(const SegmentKey& key, const Lineage& lineage,
   entry.weights.reserve(weights.size());
 
   const std::lock_guard lock(mutex_);
-  segment->id = outline.id = next_id_++;
+  outline.id = next_id_++;
+  segment->id = id_of(outline, key);
   touch(*segment);
   // All that may fail comes before anything is counted.
   for (const Weight* weight : weights)
@@ -79,30 +87,46 @@ void PlanCache::insert_lowered(const SegmentKey& key, const Lineage& lineage,
   settled += added.is_settled ? 1 : 0;
   lowered_bytes_ += added.bytes;
   add_key(key, segment, 0);
-  if (outline.end != Outline::End::results) return;
-  ++now_;
-  trim_keyed();
-  trim_lowered();
+  has_new_outlines_ = true;
 }
 
-void PlanCache::insert(const SegmentKey& key, const std::shared_ptr<Segment>& segment) {
+void PlanCache::insert(const SegmentKey& key, const std::shared_ptr<Segment>& segment,
+                       bool wanted) {
   const int64_t bytes = estimated_bytes(*segment);
+  segment->id = id_of(*segment->outline, key);
   const std::lock_guard lock(mutex_);
-  segment->id = next_id_++;
   touch(*segment);
-  add_key(key, segment, bytes);
-  if (segment->outline->end != Outline::End::results) return;
+  tried_.resize(kMostTried);
+  const bool known = std::exchange(tried_[segment->id % kMostTried], segment->id) == segment->id;
+  add_key(key, segment, bytes, !wanted && !known);
+}
+
+void PlanCache::trim() {
+  const std::lock_guard lock(mutex_);
   ++now_;
   trim_keyed();
+  if (std::exchange(has_new_outlines_, false)) trim_lowered();
+}
+
+void PlanCache::end_trials() {
+  std::list<Keyed> ended;  // Freed without the lock.
+  const std::lock_guard lock(mutex_);
+  while (!trials_.empty() && trials_.front().queued + kAlwaysKept <= now_) {
+    trial_bytes_ -= trials_.front().bytes;
+    by_key_.erase(trials_.front().key);
+    ended.splice(ended.end(), trials_, trials_.begin());
+  }
 }
 
 void PlanCache::add_key(const SegmentKey& key, std::shared_ptr<const Segment> segment,
-                        int64_t bytes) {
+                        int64_t bytes, bool on_trial) {
   bytes += static_cast<int64_t>(kValueBytes + 2 * key.size() * sizeof(int64_t));
-  std::list<Keyed> one{{key, std::move(segment), bytes, now_}};
+  std::list<Keyed> one;
+  one.push_back({on_trial, key, std::move(segment), bytes, now_});
   if (!by_key_.emplace(key, one.begin()).second) return;
-  queue_.splice(queue_.end(), one);
-  keyed_bytes_ += bytes;
+  std::list<Keyed>& list = on_trial ? trials_ : queue_;
+  list.splice(list.end(), one);
+  (on_trial ? trial_bytes_ : keyed_bytes_) += bytes;
 }
 
 // One that has been used since it joined the queue joins it again.
@@ -151,10 +175,11 @@ bool PlanCache::drop_oldest(int64_t time) {
   const auto lowered_use = [](const Outlines::value_type& entry) {
     return entry.second.segment->outline->last_used.load();
   };
-  const auto keyed = std::ranges::min_element(queue_, {}, keyed_use);
+  const bool tries = !trials_.empty() && keyed_use(trials_.front()) < time;
+  const auto keyed = tries ? trials_.begin() : std::ranges::min_element(queue_, {}, keyed_use);
   const auto lowered = std::ranges::min_element(outlines_, {}, lowered_use);
   if (lowered != outlines_.end()) time = std::min(time, lowered_use(*lowered) + 1);
-  if (keyed != queue_.end() && keyed_use(*keyed) < time) {
+  if (tries || (!queue_.empty() && keyed_use(*keyed) < time)) {
     erase(keyed);
   } else if (lowered != outlines_.end() && lowered_use(*lowered) < time) {
     erase(lowered);
@@ -165,9 +190,9 @@ bool PlanCache::drop_oldest(int64_t time) {
 }
 
 void PlanCache::erase(std::list<Keyed>::iterator entry) {
-  keyed_bytes_ -= entry->bytes;
+  (entry->on_trial ? trial_bytes_ : keyed_bytes_) -= entry->bytes;
   by_key_.erase(entry->key);
-  queue_.erase(entry);
+  (entry->on_trial ? trials_ : queue_).erase(entry);
 }
 
 void PlanCache::erase(Outlines::iterator entry) {
@@ -176,8 +201,10 @@ void PlanCache::erase(Outlines::iterator entry) {
     const Weight* weight = held->first;
     if (--held->second == 0) holders_.erase(weight);
   }
-  for (auto at = queue_.begin(); at != queue_.end();) {
-    if (const auto each = at++; each->segment->outline == lowered.segment->outline) erase(each);
+  for (std::list<Keyed>* list : {&trials_, &queue_}) {
+    for (auto at = list->begin(); at != list->end();) {
+      if (const auto each = at++; each->segment->outline == lowered.segment->outline) erase(each);
+    }
   }
   if (lowered.is_settled) --settled_[lowered.function];
   lowered_bytes_ -= lowered.bytes;

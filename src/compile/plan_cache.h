@@ -2,7 +2,6 @@
 // outlines.
 #pragma once
 
-#include <deque>
 #include <list>
 #include <map>
 
@@ -31,11 +30,18 @@ class PlanCache {
   };
   Found find(const SegmentKey& key, const Lineage& lineage, Valuation& valuation);
 
-  // Both give it its id. Older segments go only now, so the weights that they share stay packed.
-  // A segment that was lowered stays as long as its outline, and holds the weights for it.
+  // Both give it its id. One that was lowered stays as long as its outline, and holds the weights
+  // for it.
   void insert_lowered(const SegmentKey& key, const Lineage& lineage,
                       const std::shared_ptr<Segment>& segment, Outline& outline);
-  void insert(const SegmentKey& key, const std::shared_ptr<Segment>& segment);
+  // Most shapes never come again, so any other is only on trial, unless it has been here before or
+  // is `wanted`.
+  void insert(const SegmentKey& key, const std::shared_ptr<Segment>& segment, bool wanted);
+  // Ends the trials that have lasted long enough. The next segment then reuses their memory while
+  // that is in the cache.
+  void end_trials();
+  // After a run that has added segments. Older ones go only now, so shared weights stay packed.
+  void trim();
 
   void touch(const Segment& segment) const {
     const int64_t now = now_.load(std::memory_order_relaxed);
@@ -48,7 +54,7 @@ class PlanCache {
   // Drops the segment that has gone unused the longest. False if all were used from `time` on.
   bool drop_oldest(int64_t time);
   // Roughly what the segments take, weights apart.
-  int64_t plan_bytes() const { return keyed_bytes_ + lowered_bytes_; }
+  int64_t plan_bytes() const { return trial_bytes_ + keyed_bytes_ + lowered_bytes_; }
 
   // Kept by the ledgers: the weights that are alive, and the runs that are in progress.
   const Meter weight_bytes = std::make_shared<std::atomic<int64_t>>(0);
@@ -56,6 +62,7 @@ class PlanCache {
 
  private:
   struct Keyed {
+    bool on_trial;
     SegmentKey key;
     std::shared_ptr<const Segment> segment;
     int64_t bytes, queued;
@@ -72,21 +79,24 @@ class PlanCache {
   };
   using Outlines = std::multimap<int64_t, Lowered>;  // By parent.
 
-  void add_key(const SegmentKey& key, std::shared_ptr<const Segment> segment, int64_t bytes);
+  void add_key(const SegmentKey& key, std::shared_ptr<const Segment> segment, int64_t bytes,
+               bool on_trial = false);
   void trim_keyed();
   void trim_lowered();
   void erase(std::list<Keyed>::iterator entry);
   void erase(Outlines::iterator entry);
 
   ForkMutex mutex_;
-  std::list<Keyed> queue_;  // The oldest first.
+  std::list<Keyed> trials_, queue_;  // The oldest first.
+  std::vector<int64_t> tried_;  // Ids, each at a place that it gives, until another takes that.
   std::unordered_map<SegmentKey, std::list<Keyed>::iterator, KeyHash> by_key_;
   Outlines outlines_;
   Holders holders_;
   std::unordered_map<int64_t, int> settled_;  // For each function, so many outlines are.
   int64_t next_id_ = 1;
-  std::atomic<int64_t> keyed_bytes_ = 0, lowered_bytes_ = 0;
-  // Counts the ticks, and the new paths that have reached their end.
+  bool has_new_outlines_ = false;
+  std::atomic<int64_t> trial_bytes_ = 0, keyed_bytes_ = 0, lowered_bytes_ = 0;
+  // Counts the ticks and the trims.
   std::atomic<int64_t> now_ = 0;
 };
 

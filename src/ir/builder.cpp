@@ -53,13 +53,6 @@ bool changes_nothing(const Op& op, std::span<const Value> operands, const Form& 
   return operands[0].form() == result;
 }
 
-// Puts its extents in their simplest form; true if any still varies.
-bool settle(Op& op) {
-  bool varies = false;
-  for_each_extent(op, [&](Extent& extent) { varies |= (extent = extent.settled()).varies(); });
-  return varies;
-}
-
 bool is_dequantized_constant(Value value) {
   const Node* producer = value.producer();
   const auto is_constant = [&](ValueId id) { return bool(value.builder().graph().constant(id)); };

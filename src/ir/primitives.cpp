@@ -151,6 +151,12 @@ void for_each_extent(Op& op, const std::function<void(Extent&)>& visit) {
   }
 }
 
+bool settle(Op& op) {
+  bool varies = false;
+  for_each_extent(op, [&](Extent& extent) { varies |= (extent = extent.settled()).varies(); });
+  return varies;
+}
+
 View View::permutation(const Extents& operand, const Dims& order) {
   return {permuted(operand, order), order, Dims(order.size(), 1), Extents(operand.size())};
 }

@@ -290,6 +290,8 @@ uint64_t hash(const Op& op);
 Window* window_of(Op& op);
 // Visits the fields that may vary.
 void for_each_extent(Op& op, const std::function<void(Extent&)>& visit);
+// Puts those in their simplest form; true if any still varies.
+bool settle(Op& op);
 // The types of the results; fails if the operands do not fit.
 SmallVector<Form, 1> infer(const Op& op, std::span<const Form* const> operands);
 

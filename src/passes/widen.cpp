@@ -84,8 +84,10 @@ void widen_node(Rewriter& rewriter, const Node& node) {
 }  // namespace
 
 Graph widen(Graph graph) {
-  if (std::none_of(graph.values.begin(), graph.values.end(),
-                   [](const ValueInfo& value) { return is_half(value.type->dtype); })) {
+  const auto holds_halves = [](const ValueInfo& value) { return is_half(value.type->dtype); };
+  const auto gathers = [&](const Node& node) { return gathers_cast_halves(graph, node); };
+  if (std::ranges::none_of(graph.values, holds_halves) &&
+      std::ranges::none_of(graph.nodes, gathers)) {
     return graph;
   }
   Rewriter rewriter(graph);

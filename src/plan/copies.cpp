@@ -25,8 +25,8 @@ bool runs_along_rows(const Extents& shape, const Extents& strides) {
 
 class CopyFolder {
  public:
-  CopyFolder(Draft& draft, const Target& target)
-      : draft_(draft), graph_(draft.graph), target_(target), ready_(draft.places.size(), -1) {}
+  CopyFolder(Sketch& sketch, const Target& target)
+      : sketch_(sketch), graph_(sketch.graph), target_(target), ready_(sketch.places.size(), -1) {}
 
   Stages run(Stages stages) {
     kept_.reserve(stages.size());
@@ -53,21 +53,21 @@ class CopyFolder {
     for (int64_t i = count - 1; i > writer && i >= count - kWindow; --i) {
       if (join(kept_[i], copy, false)) return i;
     }
-    const bool to_output = draft_.places[copy.outputs[0]].space == Place::Space::output;
+    const bool to_output = sketch_.places[copy.outputs[0]].space == Place::Space::output;
     const bool near = writer >= 0 && (to_output || writer >= count - kWindow);
     return near && join(kept_[writer], copy, true) ? writer : -1;
   }
 
   // Where the value's elements lie when read as `shape`.
   std::optional<Spot> place_as(ValueId value, const Extents& shape) const {
-    const Spot& place = draft_.places[value];
+    const Spot& place = sketch_.places[value];
     std::optional<Extents> strides = reshaped_strides(graph_.extents(value), place.strides, shape);
     if (!strides || !runs_along_rows(shape, *strides)) return {};
     return Spot{place.space, place.root, place.offset, std::move(*strides)};
   }
 
   ValueId define(Form type, Spot place) {
-    draft_.places.push_back(std::move(place));
+    sketch_.places.push_back(std::move(place));
     return add_value(graph_, std::move(type));
   }
 
@@ -80,7 +80,7 @@ class CopyFolder {
     if (!place) return -1;
     if (!written) return define(type, *place);
     for (const ValueId result : tail_of(host).outputs) {
-      if (coincide(type.shape, draft_.places[result], *place)) return result;
+      if (coincide(type.shape, sketch_.places[result], *place)) return result;
     }
     return -1;
   }
@@ -94,17 +94,17 @@ class CopyFolder {
     if (from < 0) return false;
 
     Stage stage = extended(graph_, host, copy_node(graph_, from, define(type, *place), copy.names));
-    draft_.places.resize(graph_.values.size());
+    sketch_.places.resize(graph_.values.size());
     bool fits = target_.supports(graph_, stage);
     for_each_value(stage, [&](ValueId value) {
       fits = fits && satisfies(target_.layout(graph_, stage, value), graph_.extents(value),
-                               draft_.places[value].strides);
+                               sketch_.places[value].strides);
     });
     if (fits) host = std::move(stage);
     return fits;
   }
 
-  Draft& draft_;
+  Sketch& sketch_;
   Graph& graph_;
   const Target& target_;
   std::vector<int64_t> ready_;  // For each value, the last of `kept_` that writes any of it.
@@ -113,8 +113,8 @@ class CopyFolder {
 
 }  // namespace
 
-void fold_copies(Draft& draft, const Target& target) {
-  draft.stages = CopyFolder(draft, target).run(std::move(draft.stages));
+void fold_copies(Sketch& sketch, const Target& target) {
+  sketch.stages = CopyFolder(sketch, target).run(std::move(sketch.stages));
 }
 
 }  // namespace rabbet

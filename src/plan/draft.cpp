@@ -4,7 +4,7 @@
 
 #include "base/allowance.h"
 #include "base/key_table.h"
-#include "plan/stage.h"
+#include "plan/phases.h"
 
 namespace rabbet {
 namespace {
@@ -13,64 +13,89 @@ std::atomic<int64_t> last_kin = 0;
 
 }  // namespace
 
-void seal(Draft& draft) {
-  bool varies = false;
-  const auto settle = [&](Extent& extent) { varies |= (extent = extent.settled()).varies(); };
-  KeyTable firsts;
-  for (ValueId id = 0; id < std::ssize(draft.graph.values); ++id) {
-    ValueInfo& value = draft.graph.values[id];
-    value.derived = nullptr;
-    ValueId first = id;
-    if (value.varies) {
-      ValueId& known =
-          firsts[mix(mix(0, value.form->shape), static_cast<uint64_t>(value.form->dtype))];
-      first = known == KeyTable::kNone ? known = id : known;
-      value.varies = value.form->shape.varies();
-      varies |= value.varies;
-    }
-    if (!value.varies) value.form = nullptr;
-    draft.typed_like.push_back(first);
-  }
-  for (Spot& spot : draft.places) {
-    settle(spot.offset);
-    std::ranges::for_each(spot.strides, settle);
-  }
-  std::ranges::for_each(draft.buffer_bytes, settle);
-  for (Stage& stage : draft.stages) for_each_extent(stage.anchor.op, settle);
-  if (varies) draft.kin = ++last_kin;
+Draft::Draft(Sketch sketch) {
+  take_values(std::move(sketch.graph));
+  take_places(sketch.places);
+  take_stages(std::move(sketch.stages));
+  // Setting lifetimes numbers the buffers anew, so for now their sizes tell them apart.
+  for (int64_t i = 0; i < std::ssize(sketch.buffer_bytes); ++i)
+    plan_.buffers.push_back({.size = i});
+  set_lifetimes(plan_);
+  for (const Buffer& buffer : plan_.buffers)
+    buffer_bytes_.push_back(sketch.buffer_bytes[buffer.size]);
+  std::erase_if(places_, [&](const Placed& each) {
+    return plan_.places[each.value].space == Place::Space::none;
+  });
+  if (!types_.empty() || !places_.empty() || !steps_.empty()) plan_.kin = ++last_kin;
 }
 
-Plan plan_at(const Draft& draft, const Valuation& valuation) {
-  Plan plan{.graph = {.inputs = draft.graph.inputs, .outputs = draft.graph.outputs},
-            .kin = draft.kin};
-  std::deque<ValueInfo>& values = plan.graph.values;
-  for (const ValueInfo& value : draft.graph.values) {
-    SharedType type;
-    if (!value.varies) {
-      type = value.type;
-    } else if (const size_t first = draft.typed_like[values.size()]; first < values.size()) {
-      type = values[first].type;
-    } else {
-      type = share({value.form->dtype, valuation(value.form->shape)});
-      check_tensor(type->dtype, type->shape);
+void Draft::take_values(Graph graph) {
+  KeyTable positions;
+  for (ValueId id = 0; id < std::ssize(graph.values); ++id) {
+    ValueInfo& value = graph.values[id];
+    if (value.varies && value.form->shape.varies()) {
+      int32_t& at =
+          positions[mix(mix(0, value.form->shape), static_cast<uint64_t>(value.form->dtype))];
+      if (at == KeyTable::kNone) {
+        at = static_cast<int32_t>(types_.size());
+        types_.push_back({*value.form});
+      }
+      types_[at].values.push_back(id);
+      value.type = nullptr;
     }
-    values.push_back({.type = std::move(type), .constant = value.constant});
+    value = {.type = std::move(value.type), .constant = std::move(value.constant)};
   }
-  plan.places.reserve(draft.places.size());
-  for (const Spot& spot : draft.places)
-    plan.places.push_back({spot.space, spot.root, valuation(spot.offset), valuation(spot.strides)});
-  plan.buffers.reserve(draft.buffer_bytes.size());
-  for (const Extent bytes : draft.buffer_bytes) plan.buffers.push_back({.size = valuation(bytes)});
+  plan_.graph = std::move(graph);
+}
 
-  plan.steps.resize(draft.stages.size());
-  for (size_t i = 0; i < draft.stages.size(); ++i) {
-    Node& anchor = plan.steps[i].stages.emplace_back(draft.stages[i]).anchor;
-    for_each_extent(anchor.op, [&](Extent& extent) { extent = valuation(extent); });
-    if (Window* window = window_of(anchor.op); window && window->same != Window::Same::no) {
-      const Shape& input = plan.graph.shape(anchor.inputs[0]);
-      window->pad_same(std::span(input).subspan(1));
+void Draft::take_places(std::span<const Spot> spots) {
+  plan_.places.reserve(spots.size());
+  for (const Spot& spot : spots) {
+    const auto id = static_cast<ValueId>(plan_.places.size());
+    const auto take = [&](Extent number, int32_t axis) {
+      if (number.varies()) places_.push_back({id, axis, number});
+      return number.present();
+    };
+    Place place{spot.space, spot.root, take(spot.offset, Placed::kOffset)};
+    for (const Extent stride : spot.strides)
+      place.strides.push_back(take(stride, static_cast<int32_t>(place.strides.size())));
+    plan_.places.push_back(std::move(place));
+  }
+}
+
+void Draft::take_stages(Stages stages) {
+  stages.shrink_to_fit();
+  const auto all = std::make_shared<Stages>(std::move(stages));
+  plan_.steps.reserve(all->size());
+  for (Stage& stage : *all) {
+    const Window* window = window_of(stage.anchor.op);
+    if (settle(stage.anchor.op) || (window != nullptr && window->same != Window::Same::no))
+      steps_.push_back(plan_.steps.size());
+    plan_.steps.push_back({StageList(all, plan_.steps.size())});
+  }
+}
+
+Plan Draft::at(const Valuation& valuation) const {
+  Plan plan = plan_;
+  for (const auto& [form, values] : types_) {
+    const SharedType type = share({form.dtype, valuation(form.shape)});
+    check_tensor(type->dtype, type->shape);
+    for (const ValueId id : values) plan.graph.values[id].type = type;
+  }
+  for (const auto& [value, axis, number] : places_) {
+    Place& place = plan.places[value];
+    (axis == Placed::kOffset ? place.offset : place.strides[axis]) = valuation(number);
+  }
+  for (size_t i = 0; i < buffer_bytes_.size(); ++i)
+    plan.buffers[i].size = valuation(buffer_bytes_[i]);
+  for (const size_t step : steps_) {
+    Stage stage = plan.steps[step].stages[0];
+    for_each_extent(stage.anchor.op, [&](Extent& extent) { extent = valuation(extent); });
+    if (Window* window = window_of(stage.anchor.op)) {
+      window->pad_same(std::span(plan.graph.shape(stage.anchor.inputs[0])).subspan(1));
       window->same = Window::Same::no;
     }
+    plan.steps[step].stages = StageList({std::move(stage)});
   }
   return plan;
 }

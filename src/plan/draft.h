@@ -4,41 +4,45 @@
 #include <map>
 
 #include "ir/formulas.h"
-#include "plan/plan.h"
+#include "plan/sketch.h"
 
 namespace rabbet {
 
-// A Place whose numbers may vary.
-struct Spot {
-  Place::Space space = Place::Space::none;
-  int64_t root = 0;
-  Extent offset;
-  Extents strides;
-};
-
-// Stages, always in an order in which they can run. Moves stay among them, to carry dependencies,
-// until `fold_copies`.
-using Stages = std::vector<Stage>;
-
 struct Precedent;
 
-struct Draft {
-  Graph graph;  // As Plan's.
-  std::vector<Spot> places;
-  std::vector<Extent> buffer_bytes;
-  Stages stages;
+// A run pushes it out of the cache, so it is a plan to copy and a few flat lists of what differs.
+class Draft {
+ public:
+  // While its extents can still be read. It must have no moves left.
+  explicit Draft(Sketch sketch);
 
-  int64_t kin = 0;  // As Plan's.
-  // For each value, the first one that always has its type.
-  std::vector<ValueId> typed_like;
+  // With one step for each stage, and buffers that have sizes and lifetimes.
+  Plan at(const Valuation& valuation) const;
+
   // By class of size. A plan starts from what an earlier one has chosen.
   mutable std::map<int, std::shared_ptr<const Precedent>> precedents;
+
+ private:
+  struct Typed {
+    Form form;
+    std::vector<ValueId> values;
+  };
+  struct Placed {
+    static constexpr int32_t kOffset = -1;
+    ValueId value;
+    int32_t axis;  // Of its stride.
+    Extent number;
+  };
+
+  void take_values(Graph graph);
+  void take_places(std::span<const Spot> spots);
+  void take_stages(Stages stages);
+
+  Plan plan_;
+  std::vector<Typed> types_;
+  std::vector<Placed> places_;
+  std::vector<Extent> buffer_bytes_;
+  std::vector<size_t> steps_;  // Those whose primitive varies.
 };
-
-// Ends its making, while its extents can still be read.
-void seal(Draft& draft);
-
-// With one step for each stage, and buffers that have only their sizes.
-Plan plan_at(const Draft& draft, const Valuation& valuation);
 
 }  // namespace rabbet

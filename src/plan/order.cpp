@@ -31,18 +31,18 @@ class Lists {
 
 class Scheduler {
  public:
-  Scheduler(const Draft& draft, const Stages& stages)
-      : draft_(draft),
+  Scheduler(const Sketch& sketch, const Stages& stages)
+      : sketch_(sketch),
         count_(static_cast<int32_t>(stages.size())),
-        touches_(draft.buffer_bytes.size()),
+        touches_(sketch.buffer_bytes.size()),
         result_bytes_(count_) {
-    std::vector<int32_t> writers(draft.places.size(), -1);
+    std::vector<int32_t> writers(sketch.places.size(), -1);
     for (int32_t i = 0; i < count_; ++i) {
       for_each_operand(stages[i], [&](ValueId value, const Node&) {
         if (writers[value] >= 0) sources_.add(writers[value]);
       });
       for_each_value(stages[i], [&](ValueId value) {
-        const Spot& place = draft.places[value];
+        const Spot& place = sketch.places[value];
         if (place.space == Place::Space::arena && !is_move(stages[i])) {
           buffers_.add(static_cast<int32_t>(place.root));
         }
@@ -52,7 +52,7 @@ class Scheduler {
       for (const int32_t buffer : buffers_[i]) ++touches_[buffer];
       for (const ValueId value : tail_of(stages[i]).outputs) {
         writers[value] = i;
-        result_bytes_[i] += static_cast<double>(draft.graph.values[value].type->bytes());
+        result_bytes_[i] += static_cast<double>(sketch.graph.values[value].type->bytes());
       }
     }
   }
@@ -139,14 +139,14 @@ class Scheduler {
   Turnover turnover_of(int32_t stage, const std::vector<int32_t>& left) {
     Turnover turnover;
     for (const int32_t buffer : buffers_[stage]) {
-      const auto size = static_cast<double>(draft_.buffer_bytes[buffer].present());
+      const auto size = static_cast<double>(sketch_.buffer_bytes[buffer].present());
       if (left[buffer] == touches_[buffer]) turnover.born += size;
       if (left[buffer] == 1) turnover.freed += size;
     }
     return turnover;
   }
 
-  const Draft& draft_;
+  const Sketch& sketch_;
   int32_t count_;
   Lists sources_, buffers_;  // For each stage, those that it waits for and the roots it touches.
   std::vector<int32_t> touches_;
@@ -156,9 +156,9 @@ class Scheduler {
 }  // namespace
 
 // It goes by the present sizes, since the order cannot change a result.
-void lower_peak(Draft& draft) {
-  Stages& stages = draft.stages;
-  Scheduler scheduler(draft, stages);
+void lower_peak(Sketch& sketch) {
+  Stages& stages = sketch.stages;
+  Scheduler scheduler(sketch, stages);
   Order best(stages.size());
   std::iota(best.begin(), best.end(), 0);
   for (const Order& order : {scheduler.depth_first(), scheduler.greedy()}) {

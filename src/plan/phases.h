@@ -10,13 +10,13 @@ namespace rabbet {
 Stages group(Graph& graph, const Target& target, bool fuse);
 
 // Gives each value a place and each root buffer a size, and adds the copies that this takes.
-void place_values(Draft& draft, const Target& target, bool alias);
+void place_values(Sketch& sketch, const Target& target, bool alias);
 
 // Reorders the stages if that lowers the peak.
-void lower_peak(Draft& draft);
+void lower_peak(Sketch& sketch);
 
 // Makes copies part of neighbouring kernels where it can.
-void fold_copies(Draft& draft, const Target& target);
+void fold_copies(Sketch& sketch, const Target& target);
 
 // The rest is done for each set of shapes.
 

@@ -29,11 +29,11 @@ Spot moved(Spot place, int64_t axis, Extent steps) {
 
 class ValuePlacer {
  public:
-  ValuePlacer(Draft& draft, const Target& target, bool alias)
-      : draft_(draft),
-        graph_(draft.graph),
-        places_(draft.places),
-        stages_(draft.stages),
+  ValuePlacer(Sketch& sketch, const Target& target, bool alias)
+      : sketch_(sketch),
+        graph_(sketch.graph),
+        places_(sketch.places),
+        stages_(sketch.stages),
         target_(target),
         alias_(alias),
         facts_(graph_.values.size()) {}
@@ -99,8 +99,8 @@ class ValuePlacer {
   Spot output_place(int64_t i) const { return dense(Space::output, i, graph_.outputs[i]); }
   // A buffer that stays unused is dropped when lifetimes are set.
   Spot new_buffer(ValueId value) {
-    draft_.buffer_bytes.push_back(graph_.form(value).bytes());
-    return dense(Space::arena, std::ssize(draft_.buffer_bytes) - 1, value);
+    sketch_.buffer_bytes.push_back(graph_.form(value).bytes());
+    return dense(Space::arena, std::ssize(sketch_.buffer_bytes) - 1, value);
   }
 
   // The strides of a View's or Reshape's result, given its operand's.
@@ -303,7 +303,7 @@ class ValuePlacer {
     }
   }
 
-  Draft& draft_;
+  Sketch& sketch_;
   Graph& graph_;
   std::vector<Spot>& places_;
   Stages& stages_;
@@ -315,8 +315,8 @@ class ValuePlacer {
 
 }  // namespace
 
-void place_values(Draft& draft, const Target& target, bool alias) {
-  ValuePlacer(draft, target, alias).run();
+void place_values(Sketch& sketch, const Target& target, bool alias) {
+  ValuePlacer(sketch, target, alias).run();
 }
 
 }  // namespace rabbet

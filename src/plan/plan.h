@@ -22,6 +22,29 @@ struct Stage {
   int64_t rows = 0;
 };
 
+using Stages = std::vector<Stage>;
+
+// Those of one step. Plans share them.
+class StageList {
+ public:
+  explicit StageList(Stages stages) : size_(stages.size()) {
+    const auto all = std::make_shared<const Stages>(std::move(stages));
+    first_ = {all, all->data()};
+  }
+  StageList(const std::shared_ptr<const Stages>& all, size_t only) : first_(all, &(*all)[only]) {}
+
+  size_t size() const { return size_; }
+  const Stage* begin() const { return first_.get(); }
+  const Stage* end() const { return begin() + size_; }
+  const Stage& operator[](size_t i) const { return begin()[i]; }
+  const Stage& front() const { return *first_; }
+  const Stage& back() const { return end()[-1]; }
+
+ private:
+  std::shared_ptr<const Stage> first_;
+  size_t size_ = 1;
+};
+
 // Rows [first, end) of one stage's results, in one image.
 struct Band {
   int64_t stage, first, end;
@@ -29,7 +52,7 @@ struct Band {
 
 // One stage on whole tensors, or several that run band by band.
 struct Step {
-  std::vector<Stage> stages;
+  StageList stages;
 
   // Each slab of each image is a task that waits for no other: its bands, in order.
   std::vector<std::vector<Band>> slabs;
@@ -49,7 +72,7 @@ struct Place {
   } space = Space::none;
   int64_t root = 0;
   int64_t offset = 0;
-  Dims strides;
+  SmallVector<int64_t> strides;
   // In band memory, row y (axis 1) of the current image (axis 0) lies where row y % ring would.
   int64_t ring = 0;
 };

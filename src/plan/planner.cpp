@@ -37,30 +37,28 @@ ForkMutex& precedents_mutex() {
 }  // namespace
 
 Draft make_draft(Graph graph, const Target& target, const PlanOptions& options) {
-  Draft draft{std::move(graph)};
-  draft.stages = group(draft.graph, target, options.fuse);
+  Sketch sketch{std::move(graph)};
+  sketch.stages = group(sketch.graph, target, options.fuse);
   check_watch();
-  place_values(draft, target, options.alias);
+  place_values(sketch, target, options.alias);
   check_watch();
-  if (options.alias) lower_peak(draft);
+  if (options.alias) lower_peak(sketch);
   check_watch();
-  if (options.fuse && options.alias) fold_copies(draft, target);
-  std::erase_if(draft.stages, [](const Stage& stage) { return is_move(stage); });
-  for (const Stage& stage : draft.stages) {
+  if (options.fuse && options.alias) fold_copies(sketch, target);
+  std::erase_if(sketch.stages, [](const Stage& stage) { return is_move(stage); });
+  for (const Stage& stage : sketch.stages) {
     check_watch();
-    check_support(draft.graph, stage, target, options.backend);
+    check_support(sketch.graph, stage, target, options.backend);
   }
-  seal(draft);
-  return draft;
+  return Draft(std::move(sketch));
 }
 
 Plan make_plan(const Draft& draft, const Valuation& valuation, const Target& target,
                const PlanOptions& options) {
-  Plan plan = plan_at(draft, valuation);
-  set_lifetimes(plan);
+  Plan plan = draft.at(valuation);
   std::shared_ptr<const Precedent> precedent;
   // Under a limit the route chooses kernels, so it must not depend on earlier shapes.
-  if (draft.kin == 0 || options.memory_limit > 0 || options.least_memory)
+  if (plan.kin == 0 || options.memory_limit > 0 || options.least_memory)
     return fit(std::move(plan), target, options, precedent);
 
   const int size = options.fuse && has_adjacent_row_users(plan, target) ? size_class(plan) : -1;

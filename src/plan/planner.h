@@ -1,6 +1,7 @@
 // Turns a graph into a plan: stages, their order, and a place for every value.
 #pragma once
 
+#include "plan/draft.h"
 #include "plan/target.h"
 
 namespace rabbet {

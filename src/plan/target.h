@@ -1,7 +1,7 @@
 // All that the planner knows of a backend.
 #pragma once
 
-#include "plan/draft.h"
+#include "plan/sketch.h"
 
 namespace rabbet {
 

@@ -25,6 +25,7 @@ Frame::Frame(Compiler& compiler, PlanCache& cache, Host& host)
 
 std::span<const Type> Frame::start(const Function& function,
                                    std::span<const Tensor* const> inputs) {
+  if (std::exchange(has_added_, false)) cache_.trim();  // After a run that failed.
   reached_ = timed_ = 0;
   host_use_.calls.clear();
   stores_.start_run();
@@ -39,6 +40,7 @@ std::span<const Type> Frame::start(const Function& function,
   } else {
     go_through(function, {});
   }
+  if (std::exchange(has_added_, false)) cache_.trim();
   const Segment& last = *path_[reached_ - 1];
   return std::span(last.types).first(last.outline->operands.size());
 }
@@ -115,6 +117,7 @@ Lineage Frame::lineage() const {
 std::shared_ptr<const Segment> Frame::find_segment() {
   const auto [like, exact] = cache_.find(key_, lineage(), valuation_);
   if (!like || exact) return like;
+  cache_.end_trials();
   const Budget::Scope planning(ledger != nullptr ? ledger->planning() : nullptr);
   const auto allowance = compiler_.allowance();
   std::shared_ptr<Segment> segment;
@@ -125,22 +128,29 @@ std::shared_ptr<const Segment> Frame::find_segment() {
     if (error.kind() != Error::Kind::limit && error.kind() != Error::Kind::model) throw;
     return nullptr;
   }
-  if (in_stretch_) segment->updated.clear();  // It names the stretch's slots.
-  cache_.insert(key_, segment);
+  note_new(*segment);
+  // A device's segment costs more to make again.
+  const bool on_device = std::ranges::any_of(compiler_.backends(), &Backend::has_own_memory);
+  cache_.insert(key_, segment, keeps_segments || on_device);
   return segment;
 }
 
+void Frame::note_new(Segment& segment) {
+  has_added_ = true;
+  if (in_stretch_) segment.updated.clear();  // It names the stretch's slots.
+}
+
 void Frame::advance(const std::shared_ptr<Segment>& segment, Outline& outline) {
-  if (in_stretch_) segment->updated.clear();  // It names the stretch's slots.
+  note_new(*segment);
   cache_.insert_lowered(key_, lineage(), segment, outline);
   enter(segment);
 }
 
 void Frame::enter(std::shared_ptr<const Segment> segment) {
+  keys_.resize(std::max(keys_.size(), reached_ + 1));
+  keys_[reached_].clear();
   // Later stretches may well meet their last segments again, so those stay.
   path_.resize(in_stretch_ ? std::max(path_.size(), reached_ + 1) : reached_ + 1);
-  keys_.resize(std::max(keys_.size(), path_.size()));
-  keys_[reached_].clear();
   path_[reached_] = std::move(segment);
   keys_[reached_] = key_;
   enter_again();

@@ -32,6 +32,8 @@ class Frame final : private RunSoFar {
   Frame* outer = nullptr;
   // If set on the outermost frame, `host_use` is whole; otherwise it has only the results' sizes.
   bool measures = false;
+  // If set, the shapes that it meets are expected again.
+  bool keeps_segments = false;
   // If set, each step's time is added here, and after a segment's steps that of its call.
   std::vector<double>* seconds = nullptr;
   // If set before the first run, the backends that can do so work in it, one after another.
@@ -51,6 +53,7 @@ class Frame final : private RunSoFar {
   // The next segment, from the cache or from an outline there; null if it must be lowered.
   std::shared_ptr<const Segment> find_segment();
   Lineage lineage() const;
+  void note_new(Segment& segment);
   // Unless it gives the results, runs the segment and leaves in `key_` what must follow it.
   void enter(std::shared_ptr<const Segment> segment);
   void enter_again();
@@ -81,6 +84,7 @@ class Frame final : private RunSoFar {
   std::vector<SegmentKey> keys_;  // By which they were found.
   size_t reached_ = 0, timed_ = 0;
   SegmentKey key_;
+  bool has_added_ = false;  // To the cache, since that was last trimmed.
 
   // Of the function, or the stretch, that is running.
   const Function* function_ = nullptr;

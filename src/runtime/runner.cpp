@@ -68,7 +68,9 @@ void Runner::rehearse(const SignatureFunction& signature, std::span<const Tensor
                       State& state) {
   const Watch watch(nullptr, timeout_);
   const Accounting accounting(*this, false);
+  outermost_.keeps_segments = true;
   const ScopeExit undo([this, random_before = random_] {
+    outermost_.keeps_segments = false;
     random_ = random_before;
     binding_.abandon();
   });

@@ -163,8 +163,11 @@ TEST(Runtime, ShapesAndAnswersThatPassTheGuardsAreNotLoweredAgain) {
 TEST(Runtime, OldSegmentsAreDroppedAndTheirOutlineStays) {
   Rig rig([](Builder& /*builder*/, std::span<const Value> in) { return std::vector{-in[0]}; });
   const auto run_sizes = [&](int first, int end) {
-    for (int size = first; size < end; ++size)
-      rig.run(Tensor(DType::f32, {size % 64 + 2, size / 64 + 2}));
+    // A shape that comes again after its trial is kept longer.
+    for (int size = first; size < end; ++size) {
+      for (const int each : {size, size + 8})
+        rig.run(Tensor(DType::f32, {each % 64 + 2, each / 64 + 2}));
+    }
     return rig.cache.plan_bytes();
   };
   const int64_t full = run_sizes(0, 2000);

@@ -28,7 +28,7 @@ struct Traced {
   }
 
   Graph graph;
-  Draft draft;
+  std::optional<Draft> draft;
   Formulas formulas;
 };
 
@@ -45,11 +45,11 @@ int check_series(const Recipe& recipe, std::span<const Shape> shapes, size_t var
     const auto found = std::ranges::find_if(known, fits);
     if (found == known.end()) {
       EXPECT_TRUE(fits(fresh));
-      EXPECT_NO_THROW(check_plan(fresh.graph, make_plan(fresh.draft, valuation, *backend)));
+      EXPECT_NO_THROW(check_plan(fresh.graph, make_plan(*fresh.draft, valuation, *backend)));
       known.push_back(std::move(fresh));
       continue;
     }
-    const Plan plan = make_plan(found->draft, valuation, *backend);
+    const Plan plan = make_plan(*found->draft, valuation, *backend);
     EXPECT_NO_THROW(check_plan(fresh.graph, plan)) << text(fresh.graph);
     EXPECT_LE(plan.arena_bytes, lower_bound(plan.buffers) * 11 / 10);
     ++served;

@@ -75,11 +75,14 @@ Step band_step(Plan& plan, const RowFlow& flow, const Leg& leg, std::vector<Plac
   Chain chain(flow, leg.last, leg.pixels);
   while (chain.first() > leg.first) chain.grow();
   Schedule bands = schedule(flow, chain);
-  Step step{.slabs = std::move(bands.slabs), .lanes = chain.lanes()};
+  Stages stages;
+  stages.reserve(leg.last + 1 - leg.first);
   for (int64_t i = leg.first; i <= leg.last; ++i) {
-    step.stages.push_back(std::move(plan.steps[i].stages[0]));
-    step.stages.back().rows = chain.member(i).rows;
+    stages.push_back(plan.steps[i].stages[0]);
+    stages.back().rows = chain.member(i).rows;
+    stages.back().frugal = leg.frugal;
   }
+  Step step{StageList(std::move(stages)), std::move(bands.slabs), chain.lanes()};
   for (const auto& [root, rows] : bands.rings) {
     homes[root] = {.space = Place::Space::band, .root = step.lane_bytes, .ring = rows};
     step.lane_bytes += round_up(rows * flow.roots[root].row_bytes(), kAlignment);
@@ -135,7 +138,11 @@ class Fitter {
   // this tries ever less of it for as long as that helps.
   MeasuredPlan leanest() {
     frugal_plan_ = plan_;
-    for (Step& step : frugal_plan_.steps) step.stages[0].frugal = true;
+    for (Step& step : frugal_plan_.steps) {
+      Stage stage = step.stages[0];
+      stage.frugal = true;
+      step.stages = StageList({std::move(stage)});
+    }
     routes_.survey(frugal_plan_, frugal_flow_.emplace(frugal_plan_, target_), true,
                    options_.fuse && options_.alias);
     std::optional<MeasuredPlan> best;
@@ -176,9 +183,8 @@ class Fitter {
     for (const Leg& leg : legs) {
       check_watch();
       steps.push_back(leg.first == leg.last
-                          ? std::move(plan.steps[leg.first])
+                          ? (leg.frugal ? frugal_plan_ : plan).steps[leg.first]
                           : band_step(plan, leg.frugal ? *frugal_flow_ : flow_, leg, homes));
-      for (Stage& stage : steps.back().stages) stage.frugal = leg.frugal;
     }
     plan.steps = std::move(steps);
     for (Place& place : plan.places) {

@@ -36,7 +36,7 @@ uint64_t likeness(const Plan& plan, const Step& step, std::span<const int64_t> u
                               bool(plan.graph.constant(value)),
                               place.space == Place::Space::output && updated[place.root] >= 0,
                               first_element(plan, value) % kVectorBytes};
-    key = mix(mix(mix(key, traits), shape), place.strides);
+    key = mix(mix(mix(key, traits), shape), std::span(place.strides));
   }
   return key;
 }
