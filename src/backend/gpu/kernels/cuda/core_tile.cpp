@@ -71,7 +71,7 @@ bool fit(CoreTile& tile, const ProductWriter& product, const DeviceLimits& limit
   tile.remainders = product.exact;
   if (tile.by_warp_groups && (!limits.warp_groups || depth <= tile.depth / 2)) return false;
   tile.depth = std::min(tile.depth, std::max<int64_t>(kFragment, power_of_two(depth)));
-  tile.steps = tile.steps_for(product);
+  tile.steps = ceil_div(depth, tile.depth * tile.split);
   const int64_t most = std::min(kMostBytes, limits.local_bytes);
   tile.stages = std::min<int64_t>(tile.steps + 1, kMostStages);
   while (tile.stages > kFewestStages && tile.bytes() > most) --tile.stages;
@@ -93,9 +93,6 @@ ProductWriter largest_like(ProductWriter product) {
 int64_t CoreTile::groups(const ProductWriter& product) const {
   return product.batches * ceil_div(product.rows, rows) * ceil_div(product.columns, columns) *
          split;
-}
-int64_t CoreTile::steps_for(const ProductWriter& product) const {
-  return ceil_div(ceil_div(product.taps * product.channels, depth), split);
 }
 int64_t CoreTile::stage_bytes() const { return lines() * depth * 2; }
 int64_t CoreTile::sums_bytes() const { return slices * rows * (columns + 8) * 4; }

@@ -19,7 +19,6 @@ struct CoreTile {
   bool remainders;  // Each line of an operand has a second, with what halves lose of it.
 
   int64_t groups(const ProductWriter& product) const;
-  int64_t steps_for(const ProductWriter& product) const;
   int64_t lines() const { return (remainders ? 2 : 1) * (rows + columns); }
   int64_t threads() const { return kWarp * down * across * slices; }
   int64_t stage_bytes() const;

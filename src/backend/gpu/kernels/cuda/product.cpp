@@ -40,11 +40,11 @@ void declare_sizes(Writer& k, const ProductWriter& product, const CoreTile& tile
   k.extent("rows", product.rows);
   k.extent("columns", product.columns);
   k.extent("channels", product.channels);
-  k.extent("steps", tile.steps_for(product));
   k.extent("depth", product.taps * product.channels);
   k.text(
       R"(enum { THREADS = 32 * DOWN * ACROSS * SLICES, SWEEP = THREADS / (DEPTH / 8) };
             enum { HIGH = ROWS / DOWN / 16, WIDE = COLUMNS / ACROSS / 16, OWNED = ROWS / SPLIT };
+            const int steps = (depth - 1) / (DEPTH * SPLIT) + 1;
             const int rank = group % SPLIT, tiles = (columns - 1) / COLUMNS + 1;
             const int slice = warp / (DOWN * ACROSS);
             const int warp_top = warp % DOWN * HIGH * 16, warp_side = warp / DOWN % ACROSS * WIDE * 16;
