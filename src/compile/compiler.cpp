@@ -88,7 +88,8 @@ std::shared_ptr<const void> Compiler::draft(Subgraph subgraph, Outline& outline)
 }
 
 std::shared_ptr<Segment> Compiler::compile(std::shared_ptr<const Outline> outline,
-                                           const Valuation& valuation, const Beside& beside) {
+                                           const Valuation& valuation, const Beside& beside,
+                                           const Segment* like) {
   const auto type_at = [&](const Form& form) {
     Type type{form.dtype, valuation(form.shape)};
     check_tensor(type.dtype, type.shape);
@@ -107,8 +108,16 @@ std::shared_ptr<Segment> Compiler::compile(std::shared_ptr<const Outline> outlin
   }
   segment.types.reserve(segment.outline->forms.size());
   for (const Form& form : segment.outline->forms) segment.types.push_back(type_at(form));
-  for (const Outline::Piece& piece : segment.outline->pieces)
-    add_piece(piece, valuation, segment, beside);
+  for (const Outline::Piece& piece : segment.outline->pieces) {
+    // Under a limit, a plan depends on what is held beside it.
+    const Piece* const same =
+        like != nullptr && memory_limit() == 0 ? &like->pieces[segment.pieces.size()] : nullptr;
+    if (same != nullptr && same->plan->kin == 0) {
+      segment.pieces.push_back(*same);
+    } else {
+      add_piece(piece, valuation, segment, beside);
+    }
+  }
   segment.updated = updated_slots(segment);
   if (memory_limit() == 0 || segment.pieces.empty()) return made;
   const Footprint all = footprint_so_far(segment, beside, *this);

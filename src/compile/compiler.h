@@ -27,8 +27,10 @@ class Compiler {
 
   // Appends to `outline` the pieces that compute `subgraph`. Keep the result until it is compiled.
   std::shared_ptr<const void> draft(Subgraph subgraph, Outline& outline);
+  // It shares the pieces in which nothing varies with `like`, another segment of that outline.
   std::shared_ptr<Segment> compile(std::shared_ptr<const Outline> outline,
-                                   const Valuation& valuation, const Beside& beside);
+                                   const Valuation& valuation, const Beside& beside,
+                                   const Segment* like = nullptr);
 
   // Pieces name theirs by its position here.
   const Backends& backends() const { return partitioner_.backends; }

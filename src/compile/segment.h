@@ -14,7 +14,7 @@ struct Piece {
   std::span<const Slot> inputs, outputs;
   std::string_view reason;
   std::shared_ptr<const Plan> plan;
-  std::unique_ptr<Executable> executable;
+  std::shared_ptr<const Executable> executable;
   int64_t working_bytes;  // Its arena and scratch.
 };
 

@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "base/memory.h"
 #include "ir/builder.h"
 
 namespace rabbet {
@@ -53,6 +54,9 @@ class Host {
   virtual ~Host() = default;
   // Plans `function` for these inputs, or finds the plan, and runs it.
   virtual void run(const Function& function, Tensors inputs, const Placer& place) = 0;
+
+  // Memory that may hold anything. It counts toward the limit until it is let go of.
+  virtual std::shared_ptr<std::byte> allocate(int64_t bytes) { return allocate_charged(bytes); }
 
   // The next of the context's random numbers.
   virtual uint64_t random() = 0;

@@ -48,6 +48,19 @@ Value with_one_scatter(Value x) {
       x.shape());
 }
 
+// What `x` has after `old`, if it is that with more behind it in memory; otherwise absent. Its
+// first axis is the one that grows.
+Value appended_to(Value old, Value x) {
+  const Node* node = x.producer();
+  if (node == nullptr || !node->as<Concat>() || node->inputs[0] != old.id()) return {};
+  const int64_t axis = node->as<Concat>()->axis;
+  if (count(x.shape(), 0, axis) != 1) return {};
+  std::vector<Value> parts;
+  for (const ValueId id : std::span(node->inputs).subspan(1)) parts.emplace_back(x.builder(), id);
+  const Value more = concat(parts, axis);
+  return reshape(more, more.shape().part(axis, more.rank()));
+}
+
 // The body as `take_turns` wants it.
 class Turn : public Function {
  public:
@@ -75,16 +88,21 @@ class Turn : public Function {
     const Value blank = full(builder, DType::boolean, Shape(kBlankRank), 0);
     const Value more = go ? reshape(cast(go, DType::boolean), {}) : Value();
     const bool goes_on = !more || (more.constant() && need_integers(more)[0] != 0);
-    std::vector<Value> results{goes_on ? blank : more};
+    std::vector<Value> results{goes_on ? blank : more}, appended;
+    bool appends = false;
     for (size_t i = 0; i < carried.size(); ++i) {
       const bool stays = carried[i].id() == given.carried[i].id();
       if (!stays && is_blank(carried[i])) refuse("a loop cannot carry {}", text(blank.type()));
-      results.push_back(stays ? blank : with_one_scatter(carried[i]));
+      const Value tail = appended_to(given.carried[i], carried[i]);
+      results.push_back(stays || tail ? blank : with_one_scatter(carried[i]));
+      appended.push_back(tail ? tail : blank);
+      appends |= bool(tail);
     }
     for (const std::vector<Value>& layers : stacks) {
       results.insert(results.end(), layers.begin(), layers.end());
       results.push_back(blank);
     }
+    if (appends) results.insert(results.end(), appended.begin(), appended.end());
     return results;
   }
 

@@ -21,21 +21,33 @@ void point_at(Tensor& view, void* data) {
 // Memory for one tensor after another.
 class TurnBuffer {
  public:
+  explicit TurnBuffer(Host& host) : host_(&host) {}
+
   const Tensor& fit(const Type& type) {
     if (has_type(tensor, type)) return tensor;
     tensor = {};
-    if (!memory_ || type.bytes() > room_) {
+    if (!has_room(type)) {
       memory_.reset();
       // What has grown once tends to grow in every turn.
-      room_ = std::max(type.bytes(), room_ + room_ / 4);
-      memory_ = allocate_charged(room_);
+      room_ = std::max(type.bytes(), room_ + room_ / 2);
+      memory_ = host_->allocate(room_);
     }
     return tensor = Tensor(type.dtype, type.shape, memory_.get(), memory_);
+  }
+
+  bool has_room(const Type& type) const { return memory_ && type.bytes() <= room_; }
+  // The next block is to be larger than the other's.
+  void outgrow(const TurnBuffer& other) {
+    memory_.reset();
+    tensor = {};
+    room_ = std::max(room_, other.room_);
   }
 
   Tensor tensor;
 
  private:
+  Host* host_;
+
   std::shared_ptr<std::byte> memory_;
   int64_t room_ = 0;
 };
@@ -106,12 +118,14 @@ class LayerStack {
 // A carried tensor has the same position among a turn's inputs and among its results.
 class Turns {
  public:
-  Turns(const TurnLayout& layout, const Limits& limits, std::span<const Tensor> operands)
-      : most_(operands[0].as<int64_t>()[0]),
+  Turns(Host& host, const TurnLayout& layout, const Limits& limits,
+        std::span<const Tensor> operands)
+      : limits_(limits),
+        most_(operands[0].as<int64_t>()[0]),
         go_(operands[1].as<uint8_t>()[0]),
         first_carried_(operands.subspan(2, layout.carried)),
         scanned_(operands.subspan(2 + layout.carried, layout.scanned)),
-        buffers_(layout.carried),
+        buffers_(layout.carried, {TurnBuffer(host), TurnBuffer(host)}),
         stacks_(layout.stacks, LayerStack(layout.may_end_early, limits)) {
     inputs_.push_back(&number_view_);
     for (const Tensor& operand : operands.subspan(2)) inputs_.push_back(&operand);
@@ -132,6 +146,10 @@ class Turns {
       host.run(turn, inputs_, placer);
       for (size_t i = 1; i <= buffers_.size(); ++i) {
         if (results_[i] != &blank_) inputs_[i] = results_[i];
+      }
+      for (; !grown_.empty(); grown_.pop_back()) {
+        const auto& [i, buffer, type] = grown_.back();
+        inputs_[i] = &buffer->fit(type);
       }
     }
   }
@@ -155,7 +173,11 @@ class Turns {
     if (views_.size() < types.size()) views_.resize(types.size());
     LayerStack* stack = stacks_.data();
     for (size_t i = 0; i < types.size(); ++i) {
-      if (has_type(blank_, types[i])) {
+      if (i > buffers_.size() && stack == stacks_.data() + stacks_.size()) {
+        const size_t carried = i + 1 + buffers_.size() - types.size();
+        results_[i] =
+            has_type(blank_, types[i]) ? &blank_ : &view(i, types[i], append(carried, types[i]));
+      } else if (has_type(blank_, types[i])) {
         results_[i] = &blank_;
         if (i > buffers_.size()) ++stack;
       } else if (i == 0) {
@@ -164,13 +186,35 @@ class Turns {
         const bool in_place = i < updated.size() && std::cmp_equal(updated[i], i);
         results_[i] = &place_carried(i, types[i], in_place);
       } else {
-        if (!has_type(views_[i], types[i]))
-          views_[i] = Tensor(types[i].dtype, types[i].shape, static_cast<void*>(nullptr));
-        point_at(views_[i], stack->extend(types[i], most_ - number_));
-        results_[i] = &views_[i];
+        results_[i] = &view(i, types[i], stack->extend(types[i], most_ - number_));
       }
     }
     return results_;
+  }
+
+  const Tensor& view(size_t i, const Type& type, std::byte* data) {
+    if (!has_type(views_[i], type))
+      views_[i] = Tensor(type.dtype, type.shape, static_cast<void*>(nullptr));
+    point_at(views_[i], data);
+    return views_[i];
+  }
+
+  // The place for `more` after a carried tensor, which moves only if its buffer is full.
+  std::byte* append(size_t i, const Type& more) {
+    const Tensor& old = *inputs_[i];
+    Type whole = type_of(old);
+    whole.shape[whole.shape.size() - more.shape.size()] += more.shape[0];
+    check_tensor_bytes(whole.bytes(), "a loop's carried tensor", limits_);
+    auto& [one, other] = buffers_[i - 1];
+    TurnBuffer* home = &old == &one.tensor ? &one : &other;
+    if (is_operand(i) || !home->has_room(whole)) {
+      TurnBuffer* const fresh = home == &one ? &other : &one;
+      fresh->outgrow(*home);
+      copy_bytes(fresh->fit(whole).data(), old.data(), old.bytes());
+      home = fresh;
+    }
+    grown_.push_back({i, home, std::move(whole)});
+    return static_cast<std::byte*>(home->tensor.data()) + old.bytes();
   }
 
   // Otherwise than in place, two buffers take turns.
@@ -180,6 +224,14 @@ class Turns {
     return (inputs_[i] == &one.tensor ? other : one).fit(type);
   }
 
+  struct Grown {
+    size_t position;
+    TurnBuffer* buffer;
+    Type type;
+  };
+
+  const Limits& limits_;
+  std::vector<Grown> grown_;  // In this turn, which still reads them as they were.
   int64_t most_, number_ = 0;
   uint8_t go_;
   const Tensor number_view_{DType::i64, {}, &number_}, go_view_{DType::boolean, {}, &go_};
@@ -195,7 +247,7 @@ class Turns {
 
 std::vector<Tensor> take_turns(Host& host, const Function& turn, const TurnLayout& layout,
                                const Limits& limits, std::span<const Tensor> operands) {
-  Turns turns(layout, limits, operands);
+  Turns turns(host, layout, limits, operands);
   turns.take(host, turn);
   return turns.finish();
 }

@@ -18,6 +18,8 @@ struct TurnLayout {
 
 // operands:  the most turns, the first condition, carried..., scanned..., fixed...
 // `turn`:    its number, carried..., layers..., fixed... -> the condition, carried..., stacks...
+// A turn may then give one more for each carried tensor: a blank, or what to append to that along
+// the first axis that the two have in common, counted from the end. Those before have extent 1.
 // Gives carried..., stacks...; none of them shares memory with an operand.
 std::vector<Tensor> take_turns(Host& host, const Function& turn, const TurnLayout& layout,
                                const Limits& limits, std::span<const Tensor> operands);

@@ -122,7 +122,7 @@ std::shared_ptr<const Segment> Frame::find_segment() {
   const auto allowance = compiler_.allowance();
   std::shared_ptr<Segment> segment;
   try {
-    segment = compiler_.compile(like->outline, valuation_, beside());
+    segment = compiler_.compile(like->outline, valuation_, beside(), like.get());
   } catch (const Error& error) {
     // Lowering meets the same fault, and names its node.
     if (error.kind() != Error::Kind::limit && error.kind() != Error::Kind::model) throw;

@@ -94,6 +94,7 @@ void Runner::plan(const SignatureFunction& signature, std::span<const Tensor> in
 
 std::span<const Type> Runner::start(const SignatureFunction& signature,
                                     std::span<const Tensor> inputs, const State& state) {
+  blocks_.start_run();
   try {
     return outermost_.start(signature, binding_.operands(signature, inputs, state));
   } catch (const Error& error) {
@@ -139,6 +140,13 @@ std::vector<Tensor> Runner::run(const Function& function, std::span<const Tensor
     return Tensors(made);
   });
   return results;
+}
+
+std::shared_ptr<std::byte> Runner::allocate(int64_t bytes) {
+  // The heap recycles smaller ones, and larger ones are too much to hold between runs.
+  constexpr int64_t kLeastPooled = 64 << 10, kMostPooled = 8 << 20;
+  const bool pooled = outermost_.ledger == nullptr && bytes >= kLeastPooled && bytes <= kMostPooled;
+  return pooled ? blocks_.take(bytes) : allocate_charged(bytes);
 }
 
 // SplitMix64.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/binding.h"
+#include "runtime/block_pool.h"
 #include "runtime/frame.h"
 
 namespace rabbet {
@@ -32,6 +33,7 @@ class Runner : public Host {
   void run(const Function& function, Tensors inputs, const Placer& place) override;
   // The same, into new tensors.
   std::vector<Tensor> run(const Function& function, std::span<const Tensor> inputs);
+  std::shared_ptr<std::byte> allocate(int64_t bytes) override;
   uint64_t random() override;
 
  private:
@@ -52,6 +54,7 @@ class Runner : public Host {
   size_t depth_ = 0;
   uint64_t random_;
   Binding binding_;
+  BlockPool blocks_;
 };
 
 }  // namespace rabbet

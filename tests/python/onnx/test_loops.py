@@ -57,6 +57,14 @@ LOOPS = {
         h = Tanh(row) u = ScatterND(s, at, h) mirror = Neg(next) t = ScatterND(u, mirror, row)"""),
     "one row twice": looping("h = Tanh(row) u = ScatterND(s, at, row) t = ScatterND(u, at, h)"),
     "added row": looping('t = ScatterND<reduction = "add">(s, at, row)'),
+    "grown": looping("h = Unsqueeze(row, zero) t = Concat<axis = 0>(s, h)"),
+    "grown by what it holds": looping("""
+        sum = ReduceSum(s, zero) h = Tanh(sum) g = Unsqueeze(row, zero)
+        t = Concat<axis = 0>(s, h, g)"""),
+    "grown along a later axis": looping(
+        "h = Unsqueeze(row, zero) t = Concat<axis = 1>(s, h)", "top", "top = Slice(x, zero, one)"
+    ),
+    "grown between its rows": looping("h = Slice(x, zero, one, two) t = Concat<axis = 2>(s, h)"),
     "unchanged": looping("t = Identity(s)"),
     "window over the end": looping("""
         end = Add(next, two) window = Slice(x, at, end)
