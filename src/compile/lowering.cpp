@@ -92,8 +92,11 @@ std::vector<Value> Segmenter::call(Builder& /*builder*/, const HostFunction& fun
 const Outline& Segmenter::ask(End end, std::span<const Value> operands,
                               const HostFunction& function) {
   if (asked_ == run_.own_path().size()) add_segment(end, operands, function);
-  start_ = trace_.mark();
   const Outline& outline = *run_.own_path()[asked_++]->outline;
+  // Later segments name these formulas by their positions, and would give wrong answers.
+  if (!trace_.repeats(start_, outline.formulas))
+    refuse("lowering for these shapes went another way than for earlier ones");
+  start_ = trace_.mark();
   known_.insert(outline.kept.begin(), outline.kept.end());
   return outline;
 }

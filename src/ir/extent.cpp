@@ -33,7 +33,11 @@ bool are_equal(Extent a, Extent b) {
 
 bool is_less(Extent a, Extent b) { return Trace::combine(Opcode::less, a, b).present() != 0; }
 
-bool always_equal(Extent a, Extent b) { return a.present() == b.present() && a.key() == b.key(); }
+// Settling may enter formulas, so the present values must not decide whether it happens.
+bool always_equal(Extent a, Extent b) {
+  const uint64_t key = a.key();
+  return key == b.key();
+}
 
 bool always_divides(Extent factor, Extent multiple) { return always_equal(multiple % factor, 0); }
 
@@ -54,7 +58,7 @@ Extents Extents::part(size_t first, size_t last) const { return {data() + first,
 bool operator==(const Extents& a, const Extents& b) {
   if (a.size() != b.size()) return false;
   for (size_t i = 0; i < a.size(); ++i) {
-    if (a[i].present() != b[i].present() && !a[i].varies() && !b[i].varies()) return false;
+    if (!a[i].varies() && !b[i].varies() && a[i].present() != b[i].present()) return false;
   }
   return std::equal(a.begin(), a.end(), b.begin(), are_equal);
 }

@@ -133,6 +133,14 @@ Formulas Trace::take(Mark first, Mark kept) {
   return part;
 }
 
+bool Trace::repeats(Mark first, const Formulas& part) const {
+  if (first.formulas != part.first || entries_.size() != part.kept) return false;
+  for (size_t i = part.first; i < part.kept; ++i) {
+    if (hash_of(entries_[i].formula) != hash_of(part.code[i - part.first])) return false;
+  }
+  return true;
+}
+
 Valuation Trace::valuation() const {
   Valuation valuation{Dims(entries_.size())};
   std::ranges::transform(entries_, valuation.values.begin(), &Entry::present);

@@ -37,6 +37,8 @@ class Trace {
   Mark mark() const { return {entries_.size(), guards_.size(), changes_.size()}; }
   // All since `first`. What came after `kept` is forgotten here.
   Formulas take(Mark first, Mark kept);
+  // Whether all since `first` is what `part` has kept, as when its segment is lowered again.
+  bool repeats(Mark first, const Formulas& part) const;
   // At the present values.
   Valuation valuation() const;
 

@@ -38,7 +38,11 @@ void complete(Window& window, size_t axes) {
 Value within_limits(Value y, Value x, const Window& window) {
   Extents padded = x.shape();
   for (size_t i = 0; i < window.size.size(); ++i) {
-    const Extent extent = padded[i + 1] + std::abs(window.before[i]) + std::abs(window.after[i]);
+    // SAME's amounts are those of the present shape, which no formula may hold.
+    const Extent extent =
+        window.same == Window::Same::no
+            ? padded[i + 1] + std::abs(window.before[i]) + std::abs(window.after[i])
+            : padded[i + 1] + window.reach(i);
     padded[i + 1] = extent + std::max(window.reach(i), window.strides[i]);
   }
   const Form whole{x.dtype(), padded};

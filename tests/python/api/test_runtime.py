@@ -103,6 +103,19 @@ def test_extents_from_data(backend):
     assert sum("MatMul_0" in step["nodes"] for step in plan["steps"]) == 1
 
 
+def test_a_later_segment_is_lowered_for_another_shape_than_an_earlier_one():
+    """SAME pads these widths differently, and the count asks for a new second segment."""
+    g = Graph()
+    x, count = g.input("x", [1, 1, "width"]), g.input("count", [1], np.int64)
+    pooled = g.MaxPool(x, kernel_shape=[3], strides=[2], auto_pad="SAME_LOWER")
+    third = g.Div(g.Shape(x, start=2), 3)
+    content = g.build(pooled, g.Mul(third, 7), g.Expand(1.0, count), g.ConstantOfShape(third))
+    model = rabbet.load(content)
+    for width, times in (7, 2), (8, 1), (9, 1), (10, 3), (11, 0), (12, 0):
+        feeds = g.feeds(width=width) | {"count": np.int64([times])}
+        assert_same(model.run(feeds), ort_run(content, feeds))
+
+
 def test_many_threads_on_one_model():
     g, content = selecting_model()
     model = rabbet.load(content, threads=2)

@@ -41,6 +41,7 @@ def through_floats(g, n):
         y = g.Mul(y, g.one_of(0.5, 0.1, 0.7, 1 / 3, 1.5, 2.0), roughness=0)
     elif form == 2:
         y = g.Div(y, g.one_of(2.0, 3.0, 7.0, 0.6), roughness=0)
+    require(y.rank == 0)  # A slip may have broadcast it.
     return g.cast(g.one_of(g.Floor, g.Ceil, g.Round, lambda y: y)(y), g.INDEX)
 
 
@@ -68,7 +69,7 @@ def computed(g, n, least=None):
             n = g.one_of(g.Abs, g.Neg, lambda n: g.cast(g.cast(n, np.int32), g.INDEX))(n)
         else:
             n = through_floats(g, n)
-    require(n.rank == 0 and n.top <= 5000)  # A slip may have broadcast it.
+    require(n.top <= 5000, "too large")
     return g.Max(n, least) if least is not None and min(n.data) < least else n
 
 
