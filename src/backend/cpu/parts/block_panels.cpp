@@ -216,7 +216,7 @@ void add_bare_factors(const Graph& graph, const Node& node, BlockLayout& layout)
   const int64_t group = node.as<BlockMatMul>()->group;
   const bool has_zeros = node.inputs.size() > 3;
   layout.span =
-      group >= graph.shape(node.inputs[0]).back() ? kPieceValues : std::gcd(group, kPieceValues);
+      group >= graph.dim(node.inputs[0], -1) ? kPieceValues : std::gcd(group, kPieceValues);
   layout.group = std::min(layout.span, kBlockValues);
   const int64_t centre = 1 << (layout.bits - 1);
   layout.has_offsets = has_zeros && !(is_integer(graph.dtype(node.inputs[3])) &&

@@ -145,14 +145,12 @@ Results dynamic_update_slice(const Call& call) {
   if (axes == 0) return update;
   Value rows = full(call.builder(), DType::i64, {}, 0);
   for (int64_t axis = 0; axis < axes; ++axis) {
-    const int64_t room = x.dim(axis) - update.dim(axis);
+    const Extent room = x.dim(axis) - update.dim(axis);
     if (room < 0) fail("the update {} does not fit {}", text(update.shape()), text(x.shape()));
-    const Value start =
-        clamp(cast(pick(call[2], 0, axis), DType::i64), 0, static_cast<double>(room));
-    rows = rows * static_cast<double>(x.dim(axis)) + start +
-           positions(call.builder(), update.dim(axis), axis, axes);
+    const Value start = clamp(cast(pick(call[2], 0, axis), DType::i64), 0, room);
+    rows = rows * x.dim(axis) + start + positions(call.builder(), update.dim(axis), axis, axes);
   }
-  const int64_t width = count(x.shape(), axes, x.rank());
+  const Extent width = count(x.shape(), axes, x.rank());
   return reshape(emit(Scatter{Scatter::Kind::replace},
                       {reshape(x, {count(x.shape(), 0, axes), width}), reshape(rows, {-1}),
                        reshape(update, {rows.size(), width})}),
