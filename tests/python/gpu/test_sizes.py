@@ -41,7 +41,7 @@ def picture(g):
     x = g.Conv(g.input("x", [1, 8, 24, "length"]), weight(g, 128, 8, 3, 3), pads=[1] * 4)
     x = g.Conv(g.Gelu(x), weight(g, 128, 1, 3, 3), group=128, pads=[1] * 4)
     x = g.InstanceNormalization(x, g.weight(128), g.weight(128))
-    return g.Conv(x, weight(g, 128, 128, 3, 3), pads=[1] * 4), g.GlobalAveragePool(x)
+    return g.Add(g.Conv(x, weight(g, 128, 128, 3, 3), pads=[1] * 4), g.GlobalAveragePool(g.Abs(x)))
 
 
 def built(build):
@@ -122,7 +122,7 @@ def test_earlier_lengths_change_no_bit_in_any_class(device, build, precision):
 def test_threads_plan_lengths_at_once(device):
     source, feeds = built(linear)
     model = rabbet.load(source, backend=device)
-    inputs = [feeds(length=length) for length in range(33, 65)]
+    inputs = [feeds(length=length) for length in range(64, 512, 4)]
     with ThreadPoolExecutor(8) as pool:
         for each, found in zip(inputs, pool.map(model.run, inputs), strict=True):
             assert_same(found, ort_run(source, each))

@@ -44,10 +44,14 @@ std::vector<cl_device_id> device_ids() {
   return devices;
 }
 
+bool is_pocl(cl_device_id id) {
+  return text_of(cl().GetDeviceInfo, id, CL_DEVICE_VERSION).find("PoCL") != std::string::npos;
+}
+
 // PoCL 5 and 6 give such kernels wrong results, where 3 and 7 do not. Version 4 is untried.
 bool miscompiles_barrier_loops(cl_device_id id) {
   const std::string driver = text_of(cl().GetDeviceInfo, id, CL_DRIVER_VERSION);
-  return text_of(cl().GetDeviceInfo, id, CL_DEVICE_VERSION).find("PoCL") != std::string::npos &&
+  return is_pocl(id) &&
          (driver.starts_with("4.") || driver.starts_with("5.") || driver.starts_with("6."));
 }
 
@@ -57,7 +61,8 @@ class OpenClDevice final : public Device {
       : id_(id),
         context_(
             create("opening the device", cl().CreateContext, nullptr, 1, &id_, nullptr, nullptr)),
-        mapper_(command_queue(context_.get(), id_)) {
+        mapper_(command_queue(context_.get(), id_)),
+        runs_alone_(is_pocl(id)) {
     dialect = &kOpenCl;
     limits.units = property<cl_uint>(id, CL_DEVICE_MAX_COMPUTE_UNITS);
     limits.group_threads = static_cast<int64_t>(std::bit_floor(
@@ -130,7 +135,9 @@ class OpenClDevice final : public Device {
     return buffer(CL_MEM_USE_HOST_PTR, bytes, bytes, host);
   }
 
-  std::unique_ptr<Queue> queue() override { return make_queue(context_.get(), id_); }
+  std::unique_ptr<Queue> queue() override {
+    return make_queue(context_.get(), id_, runs_alone_ ? &running_ : nullptr);
+  }
 
  private:
   std::unique_lock<std::mutex> take_turn() {
@@ -157,6 +164,9 @@ class OpenClDevice final : public Device {
   cl_device_id id_;
   Owned<cl_context> context_;
   Owned<cl_command_queue> mapper_;
+  // PoCL aborts if one kernel runs on grids of two sizes at once. Each takes all its cores anyway.
+  bool runs_alone_;
+  std::mutex running_;
   std::string options_ = "-cl-std=CL1.2 -w";
 };
 

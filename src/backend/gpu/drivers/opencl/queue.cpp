@@ -1,4 +1,5 @@
 #include "backend/gpu/drivers/opencl/queue.h"
+#include "base/poll.h"
 #include "base/scope_exit.h"
 
 namespace rabbet::gpu::opencl {
@@ -10,8 +11,8 @@ cl_mem buffer_of(const DeviceMemory& memory) {
 
 class InOrderQueue final : public Queue {
  public:
-  InOrderQueue(cl_context context, cl_device_id device)
-      : context(context), device(device), queue(command_queue(context, device)) {}
+  InOrderQueue(cl_context context, cl_device_id device, std::mutex* running)
+      : context(context), device(device), running(running), queue(command_queue(context, device)) {}
 
   void upload(const DeviceMemory& to, const void* from, size_t bytes, size_t at) override {
     check(cl().EnqueueWriteBuffer(queue.get(), buffer_of(to), CL_FALSE, at, bytes, from, 0, nullptr,
@@ -31,8 +32,14 @@ class InOrderQueue final : public Queue {
   std::unique_ptr<Recording> record(std::span<const Launch> launches) override;
   void finish() override { check(cl().Finish(queue.get()), "running kernels"); }
 
+  std::unique_lock<std::mutex> take_turn() const {
+    cl();  // The child of a fork fails here, before a lock that its parent held.
+    return running ? lock_watched(*running) : std::unique_lock<std::mutex>();
+  }
+
   cl_context context;
   cl_device_id device;
+  std::mutex* running;
   Owned<cl_command_queue> queue;
 };
 
@@ -61,19 +68,24 @@ class KernelList final : public Recording {
   }
 
   void replay() override {
+    const auto turn = queue_.take_turn();
     for (const BoundKernel& bound : kernels_) enqueue(queue_.queue.get(), bound, nullptr);
+    if (turn) queue_.finish();
   }
 
   void launch(size_t position, int64_t first, int64_t groups) override {
     const BoundKernel& bound = kernels_[position];
     const size_t offset = first, threads = groups * bound.group_threads;
+    const auto turn = queue_.take_turn();
     check(cl().EnqueueNDRangeKernel(queue_.queue.get(), bound.kernel.get(), 1, &offset, &threads,
                                     &bound.group_threads, 0, nullptr, nullptr),
           "launching a kernel");
+    if (turn) queue_.finish();
   }
 
   std::vector<double> time() override {
     queue_.finish();
+    const auto turn = queue_.take_turn();
     const auto timed = command_queue(queue_.context, queue_.device, CL_QUEUE_PROFILING_ENABLE);
     // Also after a failure, no kernel may outlast the call.
     const ScopeExit drain([&] { cl().Finish(timed.get()); });
@@ -149,8 +161,8 @@ Owned<cl_command_queue> command_queue(cl_context context, cl_device_id device,
       create("making a queue", cl().CreateCommandQueue, context, device, properties));
 }
 
-std::unique_ptr<Queue> make_queue(cl_context context, cl_device_id device) {
-  return std::make_unique<InOrderQueue>(context, device);
+std::unique_ptr<Queue> make_queue(cl_context context, cl_device_id device, std::mutex* running) {
+  return std::make_unique<InOrderQueue>(context, device, running);
 }
 
 }  // namespace rabbet::gpu::opencl

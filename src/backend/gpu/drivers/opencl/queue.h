@@ -30,6 +30,7 @@ struct OpenClKernel final : LoadedKernel {
 
 Owned<cl_command_queue> command_queue(cl_context context, cl_device_id device,
                                       cl_command_queue_properties properties = 0);
-std::unique_ptr<Queue> make_queue(cl_context context, cl_device_id device);
+// Kernels run to their end under the mutex `running`, if there is one.
+std::unique_ptr<Queue> make_queue(cl_context context, cl_device_id device, std::mutex* running);
 
 }  // namespace rabbet::gpu::opencl
