@@ -44,7 +44,7 @@ ALL = COMPARED + [(name, 1) for name in models.ZOO if (name, 1) not in COMPARED]
 FREE = 0  # A batch of one, with a length, or a picture's sides, that the file leaves open.
 SIZES = {"minilm_l6": range(8, 513), "resnet18": range(64, 513, 2)}
 REPEATED = (64, 128, 512)
-TABLES = ("cuda", "opencl", "sizes")
+TABLES = ("cuda", "sizes", "opencl")
 
 
 def median_ms(run: Callable[[], object]) -> float:
@@ -124,7 +124,7 @@ def _through(name: str, sizes: Sequence[int], answers: dict[int, bytes]) -> Row:
             run, output = run_for(size)
             row[f"{size} ms"] = median_ms(run)
             if answers.setdefault(size, found := output.numpy().tobytes()) != found:
-                print(f"{name} at {size} depends on the sizes before it", file=sys.stderr)
+                raise RuntimeError(f"the answer of {name} at {size} depends on the sizes before")
     return row
 
 
@@ -136,7 +136,6 @@ def _sizes_table(baselines: dict[Work, Figures]) -> Table:
         alone = [_through(name, [size], answers) for size in REPEATED]
         for title, order in {"rising": sizes, "falling": sizes[::-1], "shuffled": shuffled}.items():
             table.rows[f"{name}, {title}"] = _through(name, order, answers)
-            print(name, title, table.rows[f"{name}, {title}"], file=sys.stderr)
         table.rows[f"{name}, shuffled"] |= baselines.get((name, FREE), {})
         table.rows[f"{name}, one size alone"] = {
             key: ms for row in alone for key, ms in row.items()
@@ -203,11 +202,11 @@ def main() -> None:
     print(*(f"{device['backend']}: {device['name']}\n" for device in rabbet.devices()), sep="")
     if "cuda" in tables:
         print(_table("CUDA, float16", on_cuda, "torch.compile", baselines).markdown(), flush=True)
+    if "sizes" in tables:
+        print(_sizes_table(baselines).markdown(), flush=True)
     if "opencl" in tables:
         on_opencl = partial(measure, device="opencl", precision="f32")
         print(_table("OpenCL, float32", on_opencl, "eager", baselines).markdown(), flush=True)
-    if "sizes" in tables:
-        print(_sizes_table(baselines).markdown())
 
 
 if __name__ == "__main__":

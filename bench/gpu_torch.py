@@ -125,7 +125,11 @@ def _time_sizes(name: str) -> None:
     seconds_for(SIZES[name][0])
     print("compiled", flush=True)
     input()
-    print(json.dumps({"eager ms": 1000 * statistics.median(map(seconds_for, SIZES[name][1::9]))}))
+    print(
+        json.dumps(
+            {"eager, new size ms": 1000 * statistics.median(map(seconds_for, SIZES[name][1::9]))}
+        )
+    )
 
 
 def _time(name: str, batch: int) -> None:
