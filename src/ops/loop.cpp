@@ -6,7 +6,6 @@
 #include "base/allowance.h"
 #include "base/error.h"
 #include "ops/arithmetic.h"
-#include "ops/turns.h"
 
 namespace rabbet {
 namespace {
@@ -68,21 +67,28 @@ class Turn : public Function {
       : layout{operands.carried.size(), operands.scanned.size(), body.stacks, bool(operands.go)},
         body_(std::move(body)) {
     uint64_t key = body_.key;
+    std::vector<size_t> inputs;  // The position of each fixed operand, if it is passed.
+    size_t next = 1 + layout.carried + layout.scanned;
     for (const Value x : operands.fixed) {
       // An empty constant has a new key in every lowering.
       constants.push_back(x.constant() && x.size() > 0 ? x.constant() : Constant());
       key = mix(key, constants.back() ? constants.back().key() : 0);
+      inputs.push_back(constants.back() ? 0 : next++);
     }
     id = static_cast<int64_t>(key >> 1);
+    bounds_.id = id ^ 1;
+    layout.bounds = &bounds_;
+    for (const auto [operand, axis] : body_.windows)
+      layout.windows.push_back({inputs[operand], axis});
+    for (const size_t operand : body_.unread) {
+      if (!constants[operand]) layout.unread.push_back(inputs[operand]);
+    }
   }
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
 
   std::vector<Value> lower(Builder& builder, std::span<const Value> inputs) const override {
-    LoopOperands given{inputs[0]};
-    auto next = inputs.begin() + 1;
-    while (given.carried.size() < layout.carried) given.carried.push_back(*next++);
-    while (given.scanned.size() < layout.scanned) given.scanned.push_back(*next++);
-    for (const Constant& constant : constants)
-      given.fixed.push_back(constant ? builder.constant(constant) : *next++);
+    const LoopOperands given = operands_of(builder, inputs);
     const auto [go, carried, stacks] = body_.lower(builder, given);
 
     const Value blank = full(builder, DType::boolean, Shape(kBlankRank), 0);
@@ -106,11 +112,32 @@ class Turn : public Function {
     return results;
   }
 
-  const TurnLayout layout;
+  TurnLayout layout;
   std::vector<Constant> constants;  // One for each fixed operand; empty for those that are passed.
 
  private:
+  struct Bounds : Function {
+    explicit Bounds(const Turn& turn) : turn(turn) {}
+    std::vector<Value> lower(Builder& builder, std::span<const Value> inputs) const override {
+      return turn.body_.bounds(builder, turn.operands_of(builder, inputs));
+    }
+
+    const Turn& turn;
+  };
+
+  LoopOperands operands_of(Builder& builder, std::span<const Value> inputs) const {
+    LoopOperands given{inputs[0]};
+    auto next = inputs.begin() + 1;
+    while (given.carried.size() < layout.carried) given.carried.push_back(*next++);
+    while (given.scanned.size() < layout.scanned) given.scanned.push_back(*next++);
+    for (const Constant& constant : constants)
+      given.fixed.push_back(constant ? builder.constant(constant) : *next++);
+    given.windows.assign(next, inputs.end());
+    return given;
+  }
+
   LoopBody body_;
+  Bounds bounds_{*this};
 };
 
 }  // namespace

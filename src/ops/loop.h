@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ir/value_ops.h"
+#include "ops/turns.h"
 
 namespace rabbet {
 
@@ -17,6 +18,7 @@ struct LoopOperands {
   std::vector<Value> carried;
   std::vector<Value> scanned;  // The body gets one layer of each, along the first axis.
   std::vector<Value> fixed;    // Constants among these are constants in the body.
+  std::vector<Value> windows;  // Only the body has these.
 };
 
 // What one turn gives, and what the loop does.
@@ -33,6 +35,13 @@ struct LoopBody {
   // It is kept for later runs: it must hold no Value.
   std::function<LoopResults(Builder&, const LoopOperands&)> lower;
   size_t stacks = 0;
+
+  // Slices of fixed operands, which the host takes before each turn; `bounds` gives the first
+  // element and the extent of each. `lower` gets the `unread` operands as absent, so that its plans
+  // depend on the slices' extents and not on those of what they are cut from.
+  std::vector<LoopWindow> windows;
+  std::function<std::vector<Value>(Builder&, const LoopOperands&)> bounds;
+  std::vector<size_t> unread;
 };
 
 // Ends a segment. The operands are never written.

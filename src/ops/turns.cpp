@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/allowance.h"
+#include "base/watch.h"
 #include "ir/evaluate.h"
 
 namespace rabbet {
@@ -16,6 +17,15 @@ bool has_type(const Tensor& tensor, const Type& type) {
 // The shape's memory passes to the new tensor, so this allocates nothing.
 void point_at(Tensor& view, void* data) {
   view = Tensor(view.dtype(), std::move(const_cast<Shape&>(view.shape())), data);
+}
+
+const Tensor& point_at(Tensor& view, const Type& type, void* data) {
+  if (has_type(view, type)) {
+    point_at(view, data);
+  } else {
+    view = Tensor(type.dtype, type.shape, data);
+  }
+  return view;
 }
 
 // Memory for one tensor after another.
@@ -50,6 +60,36 @@ class TurnBuffer {
 
   std::shared_ptr<std::byte> memory_;
   int64_t room_ = 0;
+};
+
+// A window is read where it lies if it is all in one piece.
+class WindowCutter {
+ public:
+  WindowCutter(Host& host, const Tensor& source, int64_t axis)
+      : source_(&source),
+        axis_(axis),
+        around_(source.shape(), axis),
+        type_(type_of(source)),
+        buffer_(host) {}
+
+  const Tensor& cut(int64_t first, int64_t extent) {
+    type_.shape[axis_] = extent;
+    const int64_t row = around_.inner * static_cast<int64_t>(size_of(type_.dtype));
+    auto* const from = static_cast<std::byte*>(source_->data()) + first * row;
+    if (around_.outer == 1) return point_at(buffer_.tensor, type_, from);
+    auto* const to = static_cast<std::byte*>(buffer_.fit(type_).data());
+    Pace pace;
+    for (int64_t line = 0; line < around_.outer; ++line, pace(extent * row))
+      copy_bytes(to + line * extent * row, from + line * around_.extent * row, extent * row);
+    return buffer_.tensor;
+  }
+
+ private:
+  const Tensor* source_;
+  int64_t axis_;
+  Around around_;
+  Type type_;
+  TurnBuffer buffer_;
 };
 
 // The layers of one output: a tensor for each run of layers of one type.
@@ -134,15 +174,24 @@ class Turns {
       layers_.emplace_back(x.dtype(), Shape(x.shape().begin() + 1, x.shape().end()), x.data());
       inputs_[layout.carried + layers_.size()] = &layers_.back();
     }
+    if (layout.windows.empty()) return;
+    bound_inputs_ = inputs_;
+    for (const auto [input, axis] : layout.windows)
+      cutters_.emplace_back(host, *inputs_[input], axis);
+    for (const size_t input : layout.unread) inputs_[input] = &absent_;
+    inputs_.resize(inputs_.size() + cutters_.size());
+    while (bounds_.size() < 2 * cutters_.size()) bounds_.emplace_back(DType::i64, Shape());
+    for (const Tensor& bound : bounds_) bound_results_.push_back(&bound);
   }
 
-  void take(Host& host, const Function& turn) {
+  void take(Host& host, const Function& turn, const Function* bounds) {
     const Host::Placer placer = [this](auto types, auto updated) { return place(types, updated); };
     for (; number_ < most_ && go_ != 0; ++number_) {
       for (size_t i = 0; i < layers_.size(); ++i) {
         point_at(layers_[i],
                  static_cast<std::byte*>(scanned_[i].data()) + number_ * layers_[i].bytes());
       }
+      if (!cutters_.empty()) cut_windows(host, *bounds);
       host.run(turn, inputs_, placer);
       for (size_t i = 1; i <= buffers_.size(); ++i) {
         if (results_[i] != &blank_) inputs_[i] = results_[i];
@@ -168,6 +217,14 @@ class Turns {
  private:
   bool is_operand(size_t i) const { return inputs_[i] == &first_carried_[i - 1]; }
 
+  void cut_windows(Host& host, const Function& bounds) {
+    std::copy_n(inputs_.begin(), 1 + buffers_.size(), bound_inputs_.begin());
+    host.run(bounds, bound_inputs_, [this](auto, auto) { return Host::Tensors(bound_results_); });
+    const auto bound = [&](size_t i) { return bounds_[i].as<int64_t>()[0]; };
+    for (size_t i = 0; i < cutters_.size(); ++i)
+      inputs_[bound_inputs_.size() + i] = &cutters_[i].cut(bound(2 * i), bound(2 * i + 1));
+  }
+
   Host::Tensors place(std::span<const Type> types, std::span<const int32_t> updated) {
     results_.resize(types.size());
     if (views_.size() < types.size()) views_.resize(types.size());
@@ -175,8 +232,9 @@ class Turns {
     for (size_t i = 0; i < types.size(); ++i) {
       if (i > buffers_.size() && stack == stacks_.data() + stacks_.size()) {
         const size_t carried = i + 1 + buffers_.size() - types.size();
-        results_[i] =
-            has_type(blank_, types[i]) ? &blank_ : &view(i, types[i], append(carried, types[i]));
+        results_[i] = has_type(blank_, types[i])
+                          ? &blank_
+                          : &point_at(views_[i], types[i], append(carried, types[i]));
       } else if (has_type(blank_, types[i])) {
         results_[i] = &blank_;
         if (i > buffers_.size()) ++stack;
@@ -186,17 +244,10 @@ class Turns {
         const bool in_place = i < updated.size() && std::cmp_equal(updated[i], i);
         results_[i] = &place_carried(i, types[i], in_place);
       } else {
-        results_[i] = &view(i, types[i], stack->extend(types[i], most_ - number_));
+        results_[i] = &point_at(views_[i], types[i], stack->extend(types[i], most_ - number_));
       }
     }
     return results_;
-  }
-
-  const Tensor& view(size_t i, const Type& type, std::byte* data) {
-    if (!has_type(views_[i], type))
-      views_[i] = Tensor(type.dtype, type.shape, static_cast<void*>(nullptr));
-    point_at(views_[i], data);
-    return views_[i];
   }
 
   // The place for `more` after a carried tensor, which moves only if its buffer is full.
@@ -235,12 +286,15 @@ class Turns {
   int64_t most_, number_ = 0;
   uint8_t go_;
   const Tensor number_view_{DType::i64, {}, &number_}, go_view_{DType::boolean, {}, &go_};
-  const Tensor blank_{DType::boolean, Shape(kBlankRank)};
+  const Tensor blank_{DType::boolean, Shape(kBlankRank)}, absent_;
   std::span<const Tensor> first_carried_, scanned_;
   std::vector<std::array<TurnBuffer, 2>> buffers_;
   std::vector<LayerStack> stacks_;
   std::vector<Tensor> layers_, views_;  // Into the scanned operands, and into the stacks.
   std::vector<const Tensor*> inputs_, results_;
+  std::vector<WindowCutter> cutters_;
+  std::vector<Tensor> bounds_;
+  std::vector<const Tensor*> bound_inputs_, bound_results_;
 };
 
 }  // namespace
@@ -248,7 +302,7 @@ class Turns {
 std::vector<Tensor> take_turns(Host& host, const Function& turn, const TurnLayout& layout,
                                const Limits& limits, std::span<const Tensor> operands) {
   Turns turns(host, layout, limits, operands);
-  turns.take(host, turn);
+  turns.take(host, turn, layout.bounds);
   return turns.finish();
 }
 

@@ -11,13 +11,24 @@ namespace rabbet {
 // plan alone. It stands for what has not changed, and it ends the list of a stack's tensors.
 constexpr int64_t kBlankRank = 3;
 
+// A slice of an operand, whose bounds differ from turn to turn.
+struct LoopWindow {
+  size_t operand;
+  int64_t axis;
+};
+
 struct TurnLayout {
   size_t carried, scanned, stacks;
   bool may_end_early;
+  // Both name positions among a turn's inputs. Those that are `unread` it gets as no tensor.
+  std::vector<LoopWindow> windows;
+  std::vector<size_t> unread;
+  const Function* bounds = nullptr;
 };
 
 // operands:  the most turns, the first condition, carried..., scanned..., fixed...
-// `turn`:    its number, carried..., layers..., fixed... -> the condition, carried..., stacks...
+// `turn`:    its number, carried..., layers..., fixed..., windows... -> go, carried..., stacks...
+// `bounds`:  the same without windows -> the first element and the extent of each, which all exist
 // A turn may then give one more for each carried tensor: a blank, or what to append to that along
 // the first axis that the two have in common, counted from the end. Those before have extent 1.
 // Gives carried..., stacks...; none of them shares memory with an operand.

@@ -75,7 +75,9 @@ std::vector<AnyValue> Walk::run(std::span<const AnyValue> inputs,
   foresee_nodes(std::ssize(body.nodes));
   for (size_t i = 0; i < inputs.size(); ++i) write(body.inputs[i], inputs[i]);
   for (size_t i = 0; i < captures.size(); ++i) write(body.captures[i].inner, captures[i]);
-  for (size_t position = 0; position < body.nodes.size(); ++position) visit(position);
+  for (size_t position = 0; position < body.nodes.size(); ++position) {
+    if (skipped.empty() || !skipped[position]) visit(position);
+  }
   std::vector<AnyValue> outputs;
   outputs.reserve(body.outputs.size());
   for (const NameSlot slot : body.outputs) outputs.push_back(read(slot));

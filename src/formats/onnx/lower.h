@@ -24,17 +24,19 @@ struct Walk {
   Values run_some(std::span<const int32_t> nodes, std::span<const NameSlot> read,
                   std::span<const Value> values, std::span<const NameSlot> written);
 
+  const AnyValue& read(NameSlot slot);
+
   Builder& builder;
   const Body& body;
   const Watcher& watch;
   const Amender amend;
   std::vector<AnyValue> items;                 // One a slot.
   std::vector<AnyValue> kept, kept_sequences;  // For the current node.
+  std::vector<bool> skipped;                   // The nodes that `run` leaves out; may be empty.
 
  private:
   void collect_live(const Dims& slots, Values& values) const;
   void write(NameSlot slot, AnyValue item);
-  const AnyValue& read(NameSlot slot);
   Values tensors_of(std::span<const NameSlot> slots);
   void visit(size_t position);
   void lower(const SourceNode& node);

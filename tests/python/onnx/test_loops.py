@@ -69,6 +69,13 @@ LOOPS = {
     "window over the end": looping("""
         end = Add(next, two) window = Slice(x, at, end)
         sum = ReduceSum(window, zero) t = Add(s, sum)"""),
+    "windows of two axes": looping("""
+        back = Neg(next) column = Slice(x, back, two, one) sum = ReduceSum(column)
+        part = Slice(x, at, next) u = Add(s, part) t = Add(u, sum)"""),
+    "window from the state": looping("""
+        most = ReduceMax<keepdims = 0>(s) whole = Cast<to = 7>(most) start = Unsqueeze(whole, zero)
+        window = Slice(x, start, next) sum = ReduceSum(window, zero)
+        small = Tanh(sum) t = Add(s, small)"""),
     "captured product": looping(
         "t = MatMul(s, w)",
         before="v = Constant<value = float[3,3] {0,1,0,0,0,1,1,0,0}>() w = Transpose(v)",
@@ -155,6 +162,23 @@ def test_a_body_is_lowered_once(name):
     for turns in 100, 60:
         model.run(feeds_of(100, turns))
     assert len(lowered) == 1
+
+
+@on_the_host
+def test_bags_of_any_size_as_pytorch_writes_them(backend):
+    source = parsed("""main (float[9,3] table, int64[?] x, int64[?] offsets) => (float[] y)
+      <int64[1] zero = {0}, int64[1] one = {1}> {
+      size = Shape(x) bags = Size(offsets) starts = Concat<axis = 0>(offsets, size)
+      y = Loop(bags, "") <body = step (int64 i, bool c) => (bool more, sum) {
+        more = Identity(c) at = Unsqueeze(i, zero) next = Add(at, one)
+        start = Gather(starts, at) end = Gather(starts, next) bag = Slice(x, start, end, zero)
+        rows = Gather(table, bag) sum = ReduceSum<keepdims = 0>(rows, zero) }> }""")
+    ours, theirs, random = rabbet.load(source, backend), ort_model(source), np.random.default_rng(0)
+    for bags in 30, 1, 12:
+        sizes = random.integers(0, 6, bags)
+        feeds = {"table": random_array((9, 3)), "x": random.integers(0, 9, sizes.sum())}
+        feeds["offsets"] = sizes.cumsum() - sizes
+        assert_same(ours.run(feeds), theirs(feeds))
 
 
 def test_layers_of_two_shapes_are_not_stacked():

@@ -7,6 +7,7 @@
 #include "base/watch.h"
 #include "formats/onnx/lower.h"
 #include "formats/onnx/operators.h"
+#include "formats/onnx/ops/sliced_captures.h"
 #include "ops/arithmetic.h"
 #include "ops/axes.h"
 #include "ops/checks.h"
@@ -80,9 +81,41 @@ enum class Passage : uint8_t {
   fixed_stack,  // A sequence, as one tensor.
 };
 
-// One step on the host.
-LoopResults lower_step(const Repetition& loop, std::span<const Passage> passages, Builder& builder,
-                       const LoopOperands& given) {
+std::vector<AnyValue> item_stand_ins(Builder& aside, std::vector<AnyValue> items) {
+  for (AnyValue& item : items) {
+    item.tensor = stand_in(aside, item.tensor);
+    if (!item.sequence) continue;
+    Sequence elements = *item.sequence;
+    for (Sequence::Part& part : elements.parts) part.tensor = stand_in(aside, part.tensor);
+    item = AnyValue(std::move(elements));
+  }
+  return items;
+}
+
+// Calls `lower` with stand-ins for the inputs and the captures of a step.
+void lower_step_aside(const Call& call, const Repetition& loop, const std::vector<AnyValue>& state,
+                      const Values& scanned,
+                      const std::function<void(Builder&, const StepOperands&)>& lower) {
+  lower_aside([&](Builder& aside) {
+    Values layers = scanned;
+    for (Value& x : layers) x = aside.input({x.dtype(), x.shape().part(1, x.rank())});
+    lower(aside, {loop.inputs(aside.input(DType::i64), item_stand_ins(aside, state), layers),
+                  item_stand_ins(aside, call.captured_by(*loop.body))});
+  });
+}
+
+// A step as the host takes it.
+struct HostStep {
+  StepOperands operands(const LoopOperands& given) const;
+  Values lower_bounds(Builder& builder, const LoopOperands& given) const;
+  LoopResults lower(Builder& builder, const LoopOperands& given) const;
+
+  Repetition loop;
+  std::vector<Passage> passages;
+  SlicedCaptures sliced;
+};
+
+StepOperands HostStep::operands(const LoopOperands& given) const {
   std::vector<AnyValue> items;
   auto carried = given.carried.begin(), fixed = given.fixed.begin();
   for (const Passage passage : passages) {
@@ -94,13 +127,21 @@ LoopResults lower_step(const Repetition& loop, std::span<const Passage> passages
       items.emplace_back(passage == Passage::carried ? *carried++ : *fixed++);
     }
   }
-  const auto captures = std::span(items).subspan(loop.state_size);
+  const auto captures = items.begin() + static_cast<int64_t>(loop.state_size);
+  return {loop.inputs(given.turns, {items.begin(), captures}, given.scanned),
+          {captures, items.end()}};
+}
+
+Values HostStep::lower_bounds(Builder& builder, const LoopOperands& given) const {
   const Watcher unwatched;
-  const std::vector<AnyValue> outputs =
-      Walk(builder, *loop.body, unwatched)
-          .run(loop.inputs(given.turns, {items.begin(), items.end() - std::ssize(captures)},
-                           given.scanned),
-               captures);
+  Walk walk(builder, *loop.body, unwatched);
+  return sliced.lower_bounds(walk, operands(given));
+}
+
+LoopResults HostStep::lower(Builder& builder, const LoopOperands& given) const {
+  const Watcher unwatched;
+  Walk walk(builder, *loop.body, unwatched);
+  const std::vector<AnyValue> outputs = sliced.lower_rest(walk, operands(given), given.windows);
   LoopResults results;
   for (size_t i = 0; i < outputs.size(); ++i) {
     const auto& [tensor, sequence] = outputs[i];
@@ -117,6 +158,25 @@ LoopResults lower_step(const Repetition& loop, std::span<const Passage> passages
     }
   }
   return results;
+}
+
+// The captures are the last of so many `fixed` operands.
+LoopBody body_of(const std::shared_ptr<const HostStep>& step, size_t fixed) {
+  const Body& source = *step->loop.body;
+  LoopBody body{
+      .key = mix(mix(0, source.id), step->sliced.nodes),
+      .lower = [step](Builder& builder,
+                      const LoopOperands& given) { return step->lower(builder, given); },
+      .stacks = step->loop.stacked_size() + std::ranges::count(step->passages, Passage::appended),
+      .windows = step->sliced.windows,
+      .bounds = [step](Builder& builder,
+                       const LoopOperands& given) { return step->lower_bounds(builder, given); },
+      .unread = step->sliced.unread};
+  for (const Passage passage : step->passages)
+    body.key = mix(body.key, static_cast<uint64_t>(passage));
+  for (LoopWindow& window : body.windows) window.operand += fixed - source.captures.size();
+  for (size_t& operand : body.unread) operand += fixed - source.captures.size();
+  return body;
 }
 
 // Gives nothing if the host cannot run the loop.
@@ -146,13 +206,14 @@ std::optional<std::vector<AnyValue>> repeat_on_host(const Call& call, const Repe
     operands.fixed.push_back(whole[0]);
     passages.push_back(sequence ? Passage::fixed_stack : Passage::fixed);
   }
-  uint64_t key = mix(0, body.id);
-  for (const Passage passage : passages) key = mix(key, static_cast<uint64_t>(passage));
-  const auto step = [loop, passages](Builder& builder, const LoopOperands& given) {
-    return lower_step(loop, passages, builder, given);
-  };
-  const size_t stacks = loop.stacked_size() + std::ranges::count(passages, Passage::appended);
-  const LoopResults results = loop_on_host(call.builder, {key, step, stacks}, operands);
+  const auto step = std::make_shared<HostStep>(HostStep{loop, passages});
+  // The condition stands in as the constant that it is in a step.
+  if (loop.is_loop) state[0] = operands.fixed[0];
+  lower_step_aside(call, loop, state, scanned, [&](Builder& aside, const StepOperands& given) {
+    step->sliced = find_sliced_captures(aside, body, given);
+  });
+  const LoopResults results =
+      loop_on_host(call.builder, body_of(step, operands.fixed.size()), operands);
 
   auto carried = results.carried.begin();
   auto stacked = results.stacks.begin();
@@ -173,31 +234,16 @@ std::optional<std::vector<AnyValue>> repeat_on_host(const Call& call, const Repe
   return state;
 }
 
-std::vector<AnyValue> item_stand_ins(Builder& aside, std::vector<AnyValue> items) {
-  for (AnyValue& item : items) {
-    item.tensor = stand_in(aside, item.tensor);
-    if (!item.sequence) continue;
-    Sequence elements = *item.sequence;
-    for (Sequence::Part& part : elements.parts) part.tensor = stand_in(aside, part.tensor);
-    item = AnyValue(std::move(elements));
-  }
-  return items;
-}
-
 // The stacked outputs of no steps. Their layers have the types that a step would give, unless that
 // needs data, or no step could be taken on these operands.
 Values empty_stacks(const Call& call, const Repetition& loop, const std::vector<AnyValue>& state,
                     const Values& scanned) {
   Values stacks(loop.stacked_size());
   for (size_t i = 0; i < stacks.size(); ++i) stacks[i] = loop.empty_stack(call.builder, i);
-  lower_aside([&](Builder& aside) {
-    Values layers = scanned;
-    for (Value& x : layers) x = aside.input({x.dtype(), x.shape().part(1, x.rank())});
+  lower_step_aside(call, loop, state, scanned, [&](Builder& aside, const StepOperands& given) {
     const Watcher unwatched;
     const std::vector<AnyValue> outputs =
-        Walk(aside, *loop.body, unwatched)
-            .run(loop.inputs(aside.input(DType::i64), item_stand_ins(aside, state), layers),
-                 item_stand_ins(aside, call.captured_by(*loop.body)));
+        Walk(aside, *loop.body, unwatched).run(given.inputs, given.captures);
     for (size_t i = 0; i < stacks.size(); ++i) {
       const Value layer = outputs[loop.state_size + i].tensor;
       stacks[i] = full(call.builder, layer.dtype(), joined({0}, layer.shape()), 0);

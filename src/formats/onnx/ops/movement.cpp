@@ -1,11 +1,12 @@
 // Operators that move elements to places that are known before the run.
+#include "formats/onnx/ops/movement.h"
+
 #include <algorithm>
 
 #include "base/allowance.h"
 #include "formats/onnx/operators.h"
 #include "ops/axes.h"
 #include "ops/checks.h"
-#include "ops/ranges.h"
 
 namespace rabbet::onnx {
 namespace {
@@ -59,29 +60,8 @@ Value slice_between(Value x, int64_t axis, Extent start, Extent end, int64_t ste
   return slice(x, axis, start, ceil_div(distance, std::abs(step)), step);
 }
 
-// The same, where the bounds are data.
-Value slice_by_data(const Call& call) {
-  const Value x = call[0];
-  const int64_t entries = call[1].size();
-  check_rank(entries);
-  Dims axes = call.integers("axes", 3), steps = call.integers("steps", 4);
-  if (axes.empty()) axes = iota(entries);
-  if (steps.empty()) steps.assign(entries, 1);
-  expect_size(call[2].size(), entries, "ends");
-  expect_size(axes.size(), entries, "axes");
-  expect_size(steps.size(), entries, "steps");
-  std::vector<AxisRange> ranges;
-  for (int64_t i = 0; i < entries; ++i) {
-    const Value n = extent_of(x, axes[i]), high = steps[i] > 0 ? n : n - 1;
-    const Value start = bound_within(entry_of(call[1], i), n, 0, high);
-    const Value end = bound_within(entry_of(call[2], i), n, steps[i] > 0 ? 0 : -1, high);
-    ranges.push_back(range_between(axes[i], start, end, steps[i]));
-  }
-  return slice_ranges(x, ranges);
-}
-
 Results slice_axes(const Call& call) {
-  if (call.optional(1) && !(call[1].is_known() && call[2].is_known())) return slice_by_data(call);
+  if (const auto ranges = ranges_by_data(call)) return slice_ranges(call[0], *ranges);
   const Extents starts = call.integers("starts", 1), ends = call.integers("ends", 2);
   Dims axes = call.integers("axes", 3), steps = call.integers("steps", 4);
   check_rank(starts.size());
@@ -186,5 +166,26 @@ constexpr Operator kMovementTable[] = {
 }  // namespace
 
 const Operators kMovement = kMovementTable;
+
+std::optional<std::vector<AxisRange>> ranges_by_data(const Call& call) {
+  if (!call.optional(1) || (call[1].is_known() && call[2].is_known())) return {};
+  const Value x = call[0];
+  const int64_t entries = call[1].size();
+  check_rank(entries);
+  Dims axes = call.integers("axes", 3), steps = call.integers("steps", 4);
+  if (axes.empty()) axes = iota(entries);
+  if (steps.empty()) steps.assign(entries, 1);
+  expect_size(call[2].size(), entries, "ends");
+  expect_size(axes.size(), entries, "axes");
+  expect_size(steps.size(), entries, "steps");
+  std::vector<AxisRange> ranges;
+  for (int64_t i = 0; i < entries; ++i) {
+    const Value n = extent_of(x, axes[i]), high = steps[i] > 0 ? n : n - 1;
+    const Value start = bound_within(entry_of(call[1], i), n, 0, high);
+    const Value end = bound_within(entry_of(call[2], i), n, steps[i] > 0 ? 0 : -1, high);
+    ranges.push_back(range_between(axes[i], start, end, steps[i]));
+  }
+  return ranges;
+}
 
 }  // namespace rabbet::onnx
