@@ -17,6 +17,7 @@ class Walker {
 
   Builder& builder;
   std::vector<Value> state;
+  std::vector<const NodeDef*> hoisted;  // Products whose operand is already their result.
 
  private:
   Liveness live_state_;

@@ -8,7 +8,7 @@ import rabbet
 from support.arrays import assert_same
 from support.backends import on_the_host
 from support.tflite_builder import LiteRT, Net, T, assert_as_litert, given, node
-from support.tflite_cases import b, f, i, w
+from support.tflite_cases import RELU, b, f, i, w
 from support.tflite_graphs import result
 
 
@@ -70,6 +70,27 @@ def test_a_loop_writes_rows(steps, axis, op, backend):
 def test_rows_are_written_in_place(axis, op):
     plan = rabbet.load(recurrence(5000, axis, op).bytes()).plan()
     assert plan["arena_bytes"] < 1.1 * 5000 * 4 * 4
+
+
+@pytest.mark.parametrize("keeps_axes", [False, True])
+@pytest.mark.parametrize("read_again", [False, True])
+def test_a_product_of_each_row_is_made_before_the_loop(keeps_axes, read_again):
+    def variables():
+        return [i(), f(12, 2, 3), f(2, 3)]
+
+    outputs, tested, (at, x, h) = variables(), variables(), variables()
+    first = [0, f(12, 2, 3), f(2, 3)]
+    loop = node("WHILE", *first, out=outputs, condSubgraphIndex=1, bodySubgraphIndex=2)
+    net = Net(loop).subgraph(node("LESS", tested[0], 11, out=b()), inputs=tested)
+    row, after = node("GATHER", x, at, out=f(2, 3)), node("ADD", at, 1)
+    options = {"keepNumDims": keeps_axes, "fusedActivationFunction": RELU, "version": 5}
+    product = node("FULLY_CONNECTED", result(row), w(3, 3), w(3), out=f(2, 3), **options)
+    total = node("SUB", result(product), result(row) if read_again else h, out=f(2, 3))
+    nexts = [result(after), x, result(total)]
+    net.subgraph(row, after, product, total, inputs=[at, x, h], outputs=nexts)
+    assert_as_litert(net)
+    kinds = [step["kind"] for step in rabbet.load(net.bytes()).plan()["steps"]]
+    assert ("matmul" in kinds) != read_again
 
 
 @pytest.mark.parametrize(("steps", "segments"), [(8, 1), (9, 2)])

@@ -4,6 +4,7 @@
 
 #include "formats/tflite/lower.h"
 #include "formats/tflite/operators.h"
+#include "formats/tflite/ops/hoisting.h"
 #include "ops/loop.h"
 
 namespace rabbet::tflite {
@@ -60,26 +61,29 @@ struct WhileLoop {
     });
     return ends;
   }
-
-  bool passes_on(size_t variable) const {
-    const int64_t tensor = body.inputs[variable];
-    return body.outputs[variable] == tensor &&
-           std::ranges::none_of(body.nodes, [&](const NodeDef& node) {
-             return std::ranges::count(node.outputs, tensor) > 0;
-           });
-  }
 };
 
-// Constants that the body passes on, such as weights, are fixed. The other variables are carried,
-// and after them the model's state. A turn is the body and then the condition.
+// Variables that the body passes on are fixed, so weights among them stay constants. The others are
+// carried, and after them the model's state. A turn is the body and then the condition.
 Results while_on_host(const Call& call, const WhileLoop& loop) {
   LoopOperands operands{.go = loop.test(call.walker, call.operands)};
   uint64_t key = mix(mix(0, loop.condition.id), loop.body.id);
+  const std::vector<TensorUse> uses = tensor_uses(loop.body);
   std::vector<bool> is_fixed;
+  std::vector<Value> unchanged;
+  std::vector<const NodeDef*> hoisted;
   for (size_t i = 0; i < call.operands.size(); ++i) {
-    is_fixed.push_back(call.operands[i].constant() && loop.passes_on(i));
-    (is_fixed[i] ? operands.fixed : operands.carried).push_back(call.operands[i]);
-    key = mix(key, is_fixed[i]);
+    const Value x = call.stored(i);
+    const int64_t tensor = loop.body.inputs[i];
+    is_fixed.push_back(loop.body.outputs[i] == tensor && uses[tensor].writes == 1);
+    std::optional<HoistedProduct> product;
+    if (is_fixed[i] && !x.constant() &&
+        loop.condition.tensors[loop.condition.inputs[i]].last_use < 0)
+      product = hoist_product(call.walker, loop.body, uses, tensor, x);
+    if (product) hoisted.push_back(product->node);
+    if (is_fixed[i]) unchanged.push_back(x);
+    (is_fixed[i] ? operands.fixed : operands.carried).push_back(product ? product->rows : x);
+    key = mix(key, product.has_value());
   }
   std::vector<Value>& state = call.walker.state;
   operands.carried.insert(operands.carried.end(), state.begin(), state.end());
@@ -93,10 +97,12 @@ Results while_on_host(const Call& call, const WhileLoop& loop) {
     state_after.assign(next_carried, carried.end());
     return variables;
   };
-  const auto turn = [loop, is_fixed, unpack](Builder& builder, const LoopOperands& given) {
+  const auto turn = [loop, is_fixed, unpack, hoisted](Builder& builder, const LoopOperands& given) {
     Walker walker(builder, {});
+    walker.hoisted = hoisted;
     const std::vector<Value> next =
         walker.run(loop.body, unpack(given.carried, given.fixed, walker.state));
+    walker.hoisted.clear();
     LoopResults results;
     for (size_t i = 0; i < next.size(); ++i) {
       if (!is_fixed[i]) results.carried.push_back(next[i]);
@@ -108,7 +114,7 @@ Results while_on_host(const Call& call, const WhileLoop& loop) {
     results.carried.insert(results.carried.end(), walker.state.begin(), walker.state.end());
     return results;
   };
-  return unpack(loop_on_host(call.builder(), {key, turn}, operands).carried, operands.fixed, state);
+  return unpack(loop_on_host(call.builder(), {key, turn}, operands).carried, unchanged, state);
 }
 
 Results run_loop(const Call& call, const WhileLoop& loop) {

@@ -1,4 +1,7 @@
 // Matrix products.
+#include <algorithm>
+
+#include "formats/tflite/lower.h"
 #include "formats/tflite/operators.h"
 #include "formats/tflite/ops/weights.h"
 #include "ir/evaluate.h"
@@ -10,6 +13,8 @@ Results fully_connected(const Call& call) {
   const auto& options = kFullyConnectedOptions;
   StoredValue w = call.weights(1);
   const int64_t units = of_rank(w.stored, 2, "the weights").dim(0), depth = w.stored.dim(1);
+  if (std::ranges::count(call.walker.hoisted, &call.node) > 0)
+    return call.option(options.keep_num_dims) ? call[0] : reshape(call[0], {-1, units});
   const WeightsFormat format = call.option(options.weights_format);
   if (format == WeightsFormat::circle_rows_in_sixteens && call.model().is_circle) {
     w.stored = reshape(transpose(reshape(w.stored, {-1, depth, 16}), {0, 2, 1}), {units, depth});

@@ -4,6 +4,7 @@
 
 #include "formats/tflite/operators.h"
 #include "formats/tflite/ops/movement.h"
+#include "formats/tflite/tensor_uses.h"
 #include "ops/indexing.h"
 
 namespace rabbet::tflite {
@@ -52,26 +53,6 @@ Results splice(const Call& call) {
 }
 
 constexpr Operator kSplice{"CONCATENATION", 2, splice, &kConcatenationOptions, Domain::stored};
-
-struct TensorUse {
-  int64_t writer = -1, writes = 0, reads = 0;
-};
-
-std::vector<TensorUse> tensor_uses(const SubgraphDef& graph) {
-  std::vector<TensorUse> uses(graph.tensors.size());
-  for (const int64_t tensor : graph.inputs) ++uses[tensor].writes;
-  for (const int64_t tensor : graph.outputs) ++uses[tensor].reads;
-  for (int64_t position = 0; position < std::ssize(graph.nodes); ++position) {
-    for (const int64_t tensor : graph.nodes[position].inputs) {
-      if (tensor >= 0) ++uses[tensor].reads;
-    }
-    for (const int64_t tensor : graph.nodes[position].outputs) {
-      uses[tensor].writer = position;
-      ++uses[tensor].writes;
-    }
-  }
-  return uses;
-}
 
 // True if `part` comes from a slice that can as well be lowered with the node at `position`.
 bool can_absorb(const SubgraphDef& graph, std::span<const TensorUse> uses, int64_t position,
