@@ -51,7 +51,7 @@ class WeightCache {
 
   std::shared_ptr<ForkMutex> making_of(const Key& key) {
     // Making or destroying one takes a lock, which `mutex_`'s holder must not.
-    const auto fresh = std::make_shared<ForkMutex>(ForkMutex::Fork::passes);
+    auto fresh = std::make_shared<ForkMutex>(ForkMutex::Fork::passes);
     const std::lock_guard lock(mutex_);
     std::weak_ptr<ForkMutex>& making = entries_[key].making;
     if (auto present = making.lock()) return present;
