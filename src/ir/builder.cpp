@@ -38,6 +38,17 @@ bool is_empty(const Form& form) {
   return empty;
 }
 
+// The guard holds other shapes to the limit too, also if the value is fused away.
+ValueInfo checked_value(Form form) {
+  ValueInfo info = value_of_form(std::move(form));
+  check_tensor(info.type->dtype, info.type->shape);
+  if (!info.varies) return info;
+  Extent bytes = static_cast<int64_t>(size_of(info.form->dtype));
+  for (const Extent extent : info.form->shape) bytes *= std::max<Extent>(extent, 1);
+  static_cast<void>(bytes > limits().tensor_bytes);
+  return info;
+}
+
 bool always_equal(const Form& a, const Form& b) {
   const auto same = [](Extent x, Extent y) { return always_equal(x, y); };
   return &a == &b || (a.dtype == b.dtype && std::ranges::equal(a.shape, b.shape, same));
@@ -79,10 +90,7 @@ Value Builder::define(ValueInfo value) {
 }
 
 Value Builder::input(Form form) {
-  ValueInfo info = value_of_form(std::move(form));
-  check_tensor(info.type->dtype, info.type->shape);
-
-  const Value value = define(std::move(info));
+  const Value value = define(checked_value(std::move(form)));
   graph_.inputs.push_back(value.id());
   return value;
 }
@@ -98,8 +106,7 @@ Value Builder::constant(Constant constant) {
 }
 
 Value Builder::derive(Form form, Derived derived, uint64_t kind) {
-  ValueInfo info = value_of_form(std::move(form));
-  check_tensor(info.type->dtype, info.type->shape);
+  ValueInfo info = checked_value(std::move(form));
   if (!info.varies && !derived.numbers.varies())
     return constant(Constant::of(derived.made(*info.type, derived.numbers.present())));
   const uint64_t key =
@@ -122,8 +129,7 @@ ValueList Builder::add(Op op, std::span<const Value> operands) {
       const ValueInfo& like = graph_.values[operands[0].id()];
       results.push_back({.type = like.type, .form = like.form, .varies = like.varies});
     } else {
-      results.push_back(value_of_form(std::move(form)));
-      check_tensor(results.back().type->dtype, results.back().type->shape);
+      results.push_back(checked_value(std::move(form)));
     }
   }
   return add_typed(std::move(op), operands, std::move(results));

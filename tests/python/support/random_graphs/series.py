@@ -98,7 +98,10 @@ class SeriesChecker:
         if isinstance(answers, str):
             return answers
         for run, (fresh, used, *threads) in zip(model.runs, answers, strict=True):
-            if not isinstance(run, Stray) and (text := unlike_peer(model, run, fresh)):
+            too_large = "limits" in options and "tensor_bytes" in cause(fresh)
+            if not (isinstance(run, Stray) or too_large) and (
+                text := unlike_peer(model, run, fresh)
+            ):
                 return f"in run {run}, a fresh model against the peer: {text}"
             if text := unlike(used, fresh):
                 return f"in run {run}, a used model against a fresh one: {text}"
@@ -112,6 +115,9 @@ class SeriesChecker:
         for backend in self.backends:
             options = {"backend": backend, "threads": rng.choice([1, 1, 1, 2])}
             options["memory_limit"] = rng.choice([None, None, None, None, "min", "1GiB"])
+            if rng.random() < 0.15:  # Some of the runs pass it.
+                sizes = [max(x.data[run].nbytes for x in model.values) for run in range(RUNS)]
+                options["limits"] = {"tensor_bytes": max(sorted(sizes)[RUNS // 2], 64)}
             if text := self.fault(model, options):
                 least, text = shrink(model, text, lambda m, o=options: self.fault(m, o))
                 return f"series {seed}, {options}: {text}\n{least}", least
