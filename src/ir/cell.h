@@ -1,48 +1,53 @@
-// The cells of recurrent layers, step by step. With a = x[t] + h r', cut into its gates:
-//   rnn    h = candidate(a)
-//   lstm   c = keep(gate(a_f) c + gate(a_i) candidate(a_g));  h = gate(a_o) output(c)
-//   gru    h = (1 - gate(a_z)) candidate(n) + gate(a_z) h, with n as in `Recurrent`
+// One step of a recurrent layer for one sequence, as a short program over vectors.
 #pragma once
 
-#include "ir/value_ops.h"
+#include <vector>
+
+#include "ir/program.h"
 
 namespace rabbet {
 
-// One of an LSTM's gates. Before its activation it is norm(a + c * peephole) * scale + shift.
-struct LstmGate {
-  // Which block of `a` is its own. If the input or the forget gate has none, it is 1 - the other.
-  std::optional<int64_t> block;
-  Value peephole;      // May be absent. The output gate's sees the new c.
-  Value scale, shift;  // Without them there is no norm.
+// Single assignment: a line's position names its vector. It holds no extent of time or batch.
+struct Cell {
+  // Neighbouring elements of an earlier line.
+  struct Part {
+    int32_t line;
+    int64_t start, size;
+  };
+
+  struct Line {
+    enum class Kind : uint8_t {
+      operand,  // A row of x, a state as the step before left it, or a vector.
+      literal,  // One element, `value`.
+      map,      // `opcode` of each element of the arguments. One of a single element broadcasts.
+      product,  // args[0] w', with w[size,K]: of one float type, or int16 by int8 to int32.
+      fold,     // One element: all of args[0], combined by `opcode`, which is add, max or min.
+      lookup,   // The entries of an int16 table at the int32 indices args[0], clamped to its ends.
+    };
+
+    Kind kind;
+    DType dtype;
+    int64_t size;
+    SmallVector<Part, 3> args;
+    Opcode opcode = Opcode::input;
+    int32_t operand = -1;  // Of the primitive: the vector, the weights or the table.
+    Scalar value{.whole = 0};
+  };
+
+  // The first lines are the primitive's first operands: x, and then the states.
+  std::vector<Line> lines;
+  // For each state, the line that replaces it after a step: a map of its own, or the state itself.
+  SmallVector<int32_t> next;
+
+  int32_t states() const { return static_cast<int32_t>(next.size()); }
+  Part whole(int32_t line) const { return {line, 0, lines[line].size}; }
+  // A map as a scalar program: an input for each argument, and one instruction.
+  Program program(const Line& map) const;
+  // The products and the other operations on elements in one step.
+  int64_t work() const;
 };
 
-// How a cell may differ from that of the Recurrent primitive, which the defaults describe.
-struct CellVariant {
-  using Formula = std::function<Value(Value)>;
-
-  Formula gate = [](Value x) { return sigmoid(x); };
-  Formula candidate = [](Value x) { return tanh(x); };
-
-  // The rest is for an LSTM.
-  Formula output = [](Value x) { return tanh(x); };
-  Formula keep = [](Value c) { return c; };  // May clip the new c, or round it as it is stored.
-  LstmGate input_gate{0}, output_gate{1}, forget_gate{2}, candidate_gate{3};
-  double norm_epsilon = 0;
-};
-
-// Only an LSTM has a `c`.
-struct CellState {
-  Value h, c;
-};
-
-// One step, from a[B,gates*H] and c[B,H]. A layer that projects h does so to the result.
-CellState lstm_step(const CellVariant& cell, Value a, Value c);
-
-// Stacks what `step` gives for each x[t], of which there must be some.
-Value stack_steps(Value x, bool reverse, const std::function<Value(Value)>& step);
-
-// The results of the primitive on these operands, as one cell a step.
-std::vector<Value> unroll_cells(const Recurrent& op, std::span<const Value> operands,
-                                const CellVariant& cell = {});
+// Fails the run unless a sequence of so many steps can have that length.
+int64_t checked_length(int64_t length, int64_t steps);
 
 }  // namespace rabbet

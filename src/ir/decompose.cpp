@@ -5,7 +5,6 @@
 #include "base/error.h"
 #include "ir/blocks.h"
 #include "ir/cache_step.h"
-#include "ir/cell.h"
 #include "ir/sample.h"
 #include "ir/value_ops.h"
 
@@ -121,8 +120,6 @@ Value lower(const Sample&, std::span<const Value> in) { return sort_and_draw(in[
 }  // namespace
 
 std::vector<Value> decompose(const Op& op, std::span<const Value> operands) {
-  if (const auto* recurrent = std::get_if<Recurrent>(&op))
-    return unroll_cells(*recurrent, operands);
   if (const auto* step = std::get_if<CacheStep>(&op)) return write_and_attend(*step, operands);
   return {std::visit(
       [&](const auto& composite) -> Value {

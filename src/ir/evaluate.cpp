@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/watch.h"
+#include "ir/cell.h"
 #include "ir/plain/plain.h"
 #include "ir/value_ops.h"
 
@@ -120,6 +121,9 @@ int64_t evaluation_bytes(const Graph& graph, const Node& node) {
   if (node.as<MatMul>()) bytes += kWide * (in[0].size() + in[1].size());
   if (node.as<Conv>() || node.as<ConvTranspose>())
     bytes += kWide * (in[0].size() + 2 * in[1].size());
+  if (const auto* recurrent = node.as<Recurrent>()) {
+    for (const Cell::Line& line : recurrent->cell->lines) bytes += 2 * kWide * line.size;
+  }
   if (node.as<Reduce>()) bytes += kWide * out.size();
   if (node.as<Gather>() || node.as<Scatter>()) bytes += kWide * in[1].size();
   if (const auto* top = node.as<TopK>()) bytes += 2 * kWide * in[0].shape[top->axis];

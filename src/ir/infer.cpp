@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "ir/cell.h"
 #include "ir/primitives.h"
 
 namespace rabbet {
@@ -294,20 +295,33 @@ class Inference {
   }
 
   ResultTypes operator()(const Recurrent& op) const {
-    using enum Recurrent::Cell;
-    expect_floats(op.cell == rnn ? 3 : 4);
-    const Extents& x = shape(0);
-    const Extents& h = shape(2);
-    expect(x.size() == 3 && h.size() == 2, "x[T,B,G*H] and h[B,H]");
-    const int64_t gates = (op.cell == lstm ? 4 : op.cell == gru ? 3 : 1) * h[1];
-    expect(x[1] == h[0] && x[2] == gates && shape(1) == Extents{gates, h[1]},
-           "x[T,B,G*H], r[G*H,H] and h[B,H]");
-    ResultTypes types{{dtype(0), {x[0], h[0], h[1]}}, at(2)};
-    if (op.cell == gru) expect(shape(3) == Extents{h[1]}, "a bias[H]");
-    if (op.cell == lstm) {
-      expect(shape(3) == h, "c[B,H]");
-      types.push_back(at(2));
+    const Cell& cell = *op.cell;
+    expect(shape(0).size() == 3 && shape(1).size() == 2, "x[T,B,m] and states [B,n]");
+    const Extent steps = shape(0)[0], batch = shape(0)[1];
+    for (const Cell::Line& line : cell.lines) {
+      if (line.operand < 0) continue;
+      const Form& given = at(line.operand);
+      if (line.kind == Cell::Line::Kind::product) {
+        const DType weights = is_float(line.dtype) ? line.dtype : DType::i8;
+        expect(given == Form{weights, {line.size, line.args[0].size}}, "float or int8 weights");
+      } else if (line.kind == Cell::Line::Kind::lookup) {
+        expect(given.dtype == DType::i16 && given.shape.size() == 1, "a table of int16");
+      } else {
+        Form wanted{line.dtype, {line.size}};
+        if (line.operand <= cell.states()) wanted.shape = {batch, line.size};
+        if (line.operand == 0) wanted.shape = {steps, batch, line.size};
+        expect(given == wanted, "x[T,B,m] and states [B,n]");
+      }
     }
+    if (op.has_lengths)
+      expect(at(operands_.size() - 1) == Form{DType::i32, {batch}}, "int32 lengths[B]");
+    ResultTypes types{{dtype(1), {steps, batch, shape(1)[1]}}};
+    for (int32_t s = 1; s <= cell.states(); ++s) {
+      const int32_t next = cell.next[s - 1];
+      expect(next == s || cell.lines[next].kind == Cell::Line::Kind::map, "a step for each state");
+      types.push_back(at(s));
+    }
+    if (op.room > 0) types.push_back({DType::i64, {batch, op.room}});
     return types;
   }
 

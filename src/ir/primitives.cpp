@@ -2,6 +2,8 @@
 
 #include <bit>
 
+#include "ir/cell.h"
+
 namespace rabbet {
 namespace {
 
@@ -35,7 +37,7 @@ Traits traits(const BlockMatMul&) { return {.name = "block_matmul", .composite =
 Traits traits(const CacheStep&) { return {.name = "cache_step", .composite = true}; }
 Traits traits(const Projection&) { return {.name = "projection", .composite = true}; }
 Traits traits(const Sample&) { return {.name = "sample", .composite = true}; }
-Traits traits(const Recurrent&) { return {.name = "recurrent", .composite = true}; }
+Traits traits(const Recurrent&) { return {.name = "recurrent"}; }
 Traits traits(const HostCall&) { return {.name = "host_call"}; }
 
 Traits traits_of(const Op& op) {
@@ -102,7 +104,14 @@ struct Hasher {
     if (op.gate) one(*op.gate);
   }
   void operator()(const Sample&) {}
-  void operator()(const Recurrent& op) { add(op.cell, op.reverse, op.linear_before_reset); }
+  void operator()(const Recurrent& op) {
+    add(op.reverse, op.has_lengths, op.room);
+    for (const Cell::Line& line : op.cell->lines) {
+      add(line.kind, line.dtype, line.size, line.opcode, line.operand, line.value.whole);
+      for (const Cell::Part& part : line.args) add(part.line, part.start, part.size);
+    }
+    for (const int32_t line : op.cell->next) one(line);
+  }
   void operator()(const HostCall& op) { add(reinterpret_cast<uintptr_t>(op.function.get())); }
 };
 

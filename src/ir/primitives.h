@@ -251,18 +251,17 @@ struct Sample {
   enum Setting : uint8_t { kTemperature, kTopK, kTopP, kMinP, kDraw, kSettings };
 };
 
+struct Cell;
+
 // The sequential part of a recurrent layer; the inputs' projection is a MatMul before it.
-// x[T,B,G*H], r[G*H,H], h[B,H], extra -> y[T,B,H], the last h, and for lstm the last c.
-// With a = x[t] + h r', cut into its G gates:
-//   rnn   (no extra)   h = tanh(a)
-//   lstm  (c[B,H])     gates i, o, f, g:  c = sigmoid(f) c + sigmoid(i) tanh(g);
-//                      h = sigmoid(o) tanh(c)
-//   gru   (bias[H])    gates z, s, n:     h = (1 - sigmoid(z)) tanh(n) + sigmoid(z) h, where
-//                      n = x_n + sigmoid(s) (h r_n' + bias) with `linear_before_reset`,
-//                      and otherwise x_n + (sigmoid(s) h) r_n' + bias
+// x[T,B,m], the first states [B,n], then what else the cell reads -> y[T,B,n], the last states.
+// Each of the B sequences takes a step of the cell (`cell.h`) for each t; y[t] is its first state.
+// With int32 lengths[B], which come last, a sequence has only that many of the first steps, and
+// zeros after them; at a length of 0 its last states are zeros. One beyond [0, T] fails the run.
 struct Recurrent {
-  enum class Cell : uint8_t { rnn, lstm, gru } cell;
-  bool reverse = false, linear_before_reset = false;
+  std::shared_ptr<const Cell> cell;
+  bool reverse = false, has_lengths = false;
+  int64_t room = 0;  // If positive, a further result int64[B,room] holds whatever a kernel likes.
 };
 
 class Host;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/cell.h"
+
 namespace rabbet {
 
 int64_t flops_of(const Graph& graph, const Node& node) {
@@ -16,7 +18,8 @@ int64_t flops_of(const Graph& graph, const Node& node) {
   if (node.as<Attention>() || node.as<CacheAttention>())
     return 2 * (size(0) + results) * shape(1)[2];
   if (node.as<CacheStep>()) return 2 * (size(0) + results) * shape(CacheStep::kKeys)[2];
-  if (node.as<Recurrent>()) return 2 * results * shape(1)[0];
+  if (const auto* recurrent = node.as<Recurrent>())
+    return 2 * count(shape(0), 0, 2) * recurrent->cell->work();
   return node.inputs.empty() ? results : std::max(results, size(0));
 }
 

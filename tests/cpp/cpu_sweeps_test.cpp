@@ -1,5 +1,6 @@
 // The CPU kernels that reduce, normalize, sample or recur, beside the plain evaluator.
 #include "cpu_case.h"
+#include "ops/cells.h"
 
 namespace rabbet {
 namespace {
@@ -143,20 +144,28 @@ TEST(CpuSweeps, Resize) {
 
 TEST(CpuSweeps, Recurrent) {
   check_cases([](Case& c) {
-    using enum Recurrent::Cell;
-    const Recurrent op{c.one_of({rnn, lstm, gru, gru}), c.coin(), c.coin()};
-    const int64_t size = c.one_of({1, 4, 16, 21, 64});
-    const int64_t batch = c.one_of({1, 2, 7, 13});
-    const int64_t gates = (op.cell == lstm ? 4 : op.cell == gru ? 3 : 1) * size;
-    Values operands{c.operand(DType::f32, {c.between(1, 6), batch, gates}),
-                    c.constant(c.tensor(DType::f32, {gates, size})) / 32,
-                    c.operand(DType::f32, {batch, size}, -1, 1)};
-    if (op.cell != rnn) {
-      operands.push_back(c.operand(DType::f32, op.cell == gru ? Shape{size} : Shape{batch, size}));
-    }
-    Values results = operands[0].builder().add(op, operands);
-    results[0] = c.dressed(results[0])[0];
-    return results;
+    const int64_t gates = c.one_of({1, 3, 3, 4, 4}), size = c.one_of({1, 4, 16, 21, 80});
+    const int64_t steps = c.between(1, 6), batch = c.one_of({1, 2, 7, 13, 50});
+    const Shape weights{size, gates * size};
+    const Value x = c.operand(DType::f32, {steps, batch, gates * size});
+    const Value r =
+        (c.coin() ? c.constant(c.tensor(DType::f32, weights)) : c.operand(DType::f32, weights)) /
+        32;
+    const bool usual = c.coin();
+    const Activation gate = [&](Value a) { return usual ? sigmoid(a) : clamp(a + 0.5, 0, 1); };
+    const Activation squash = [&](Value a) { return usual ? tanh(a) : a / (abs(a) + 1); };
+    LstmCell lstm{gate, squash, squash};
+    if (c.coin()) lstm.output_gate.peephole = c.operand(DType::f32, {size});
+    States first{c.operand(DType::f32, {batch, size}, -1, 1)};
+    if (gates == 4) first.push_back(c.operand(DType::f32, {batch, size}));
+    StepFormula step = [&](Value now, const States& states) {
+      const Value a = now + matmul(states[0], r);
+      return gates == 1 ? States{squash(a)} : lstm.step(a, states[0], states[1]);
+    };
+    if (gates == 3) step = GruCell{gate, squash, r, c.operand(DType::f32, {size}), c.coin()};
+    const Value lengths = c.coin() ? c.constant(c.tensor(DType::i32, {batch}, 0, steps)) : Value();
+    const auto [y, last] = recur(x, first, step, c.coin(), lengths);
+    return Values{c.dressed(y)[0], last.front(), last.back()};
   });
 }
 

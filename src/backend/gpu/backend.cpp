@@ -67,6 +67,7 @@ class GpuBackend final : public Backend {
         });
     graph = optimize(std::move(graph), options);
     graph = form_projections(std::move(graph), decoder, half_, device_.limits, options);
+    add_recurrent_room(graph, device_.limits);
     if (half_) store_as_half(graph, [&](const Node& node) { return accepts(graph, node); });
     return graph;
   }
@@ -80,8 +81,10 @@ class GpuBackend final : public Backend {
       if (!accepts(graph, **map) || tensors > kMostTensors) return false;
     }
     if (stage.prologue && repeats_prologue(graph, stage)) return false;
-    // Scatter reads its result back.
-    return !stage.epilogue || !(stage.anchor.as<Scatter>() || stage.anchor.as<TopK>());
+    // Scatter and Recurrent read their results back.
+    const Node& anchor = stage.anchor;
+    return !stage.epilogue ||
+           !(anchor.as<Scatter>() || anchor.as<TopK>() || anchor.as<Recurrent>());
   }
 
   Layout layout(const Graph&, const Stage&, ValueId) const override { return Layout::any; }

@@ -7,6 +7,7 @@
 #include "backend/gpu/launch_pacer.h"
 #include "base/error.h"
 #include "base/watch.h"
+#include "ir/cell.h"
 #include "plan/planner.h"
 
 namespace rabbet::gpu {
@@ -78,6 +79,8 @@ class GpuExecutable final : public Executable {
     ports_.hand_out(given, space.buffers, space.stand_ins);
     if (!checks_indices_) return;
     if (const Status status = space.take_status(); status.step > 0) {
+      if (plan_->steps[status.step - 1].stages[0].anchor.as<Recurrent>())
+        checked_length(status.index, status.extent);
       fail(Error::Kind::argument, "{}: index {} is out of range for an axis of {}",
            plain_names(plan_->steps[status.step - 1]), status.index, status.extent);
     }

@@ -41,7 +41,9 @@ LaunchPacer::LaunchPacer(const Plan& plan, std::span<const CompiledStep> steps,
     : limits_(limits) {
   launches_.reserve(steps.size());
   for (const CompiledStep& step : steps) {
-    const double work = work_of(plan.graph, plan.steps[step.step].stages[0].anchor);
+    double work = work_of(plan.graph, plan.steps[step.step].stages[0].anchor);
+    if (step.written.total > step.written.stretch)
+      work *= static_cast<double>(step.written.stretch) / static_cast<double>(step.written.total);
     const double known = step.kernel->seconds;
     // A CPU's driver compiles at the first launch.
     const double least = limits.cpu && known == 0 ? kSliceSeconds : kLaunchSeconds;

@@ -24,6 +24,22 @@ uint64_t origin_of(const Step& step) {
   return key;
 }
 
+// Repeats a step for each of its stretches.
+std::vector<CompiledStep> with_stretches(std::vector<CompiledStep> steps) {
+  std::vector<CompiledStep> launches;
+  for (CompiledStep& step : steps) {
+    WrittenKernel& written = step.written;
+    for (int64_t first = 0; first < written.total; first += written.stretch) {
+      written.parameters[0].number = static_cast<int32_t>(first);
+      if (first + written.stretch >= written.total) break;
+      launches.push_back(step);
+      launches.back().written.parameters[1].number = static_cast<int32_t>(first + written.stretch);
+    }
+    launches.push_back(std::move(step));
+  }
+  return launches;
+}
+
 }  // namespace
 
 StepCompiler::StepCompiler(Device& device, const BackendOptions& options)
@@ -37,7 +53,7 @@ std::vector<CompiledStep> StepCompiler::compile(const Plan& plan) {
   std::vector<WriterOptions> options(plan.steps.size(), options_);
   std::vector<CompiledStep> steps = compile(plan, options);
   if (tune(plan, steps, options)) steps = compile(plan, options);
-  return steps;
+  return with_stretches(std::move(steps));
 }
 
 std::vector<CompiledStep> StepCompiler::compile(const Plan& plan,

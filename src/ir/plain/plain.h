@@ -16,6 +16,7 @@ void run(const MatMul& op, TensorSpan in, TensorSpan out);
 void run(const Conv& op, TensorSpan in, TensorSpan out);
 void run(const ConvTranspose& op, TensorSpan in, TensorSpan out);
 void run(const Pool& op, TensorSpan in, TensorSpan out);
+void run(const Recurrent& op, TensorSpan in, TensorSpan out);
 
 void run(const Resize& op, TensorSpan in, TensorSpan out);
 void run(const View& op, TensorSpan in, TensorSpan out);

@@ -110,9 +110,10 @@ def package(model, stated=None):
     return archive({"metadata/MANIFEST": json.dumps({"models": ["m"]}), "m": model}, stated)
 
 
-def rnn(steps):
+def phases(stride):
+    """Each phase of the stride counts as a node."""
     w = np.ones((1, 1, 1), np.float32)
-    return one_node("RNN", "x", w, w, shape=(steps, 1, 1), activations=["Relu"])
+    return one_node("ConvTranspose", "x", w, shape=(1, 1, 2), strides=[stride])
 
 
 BOMBS = {
@@ -126,7 +127,6 @@ BOMBS = {
     "counted sequence": ("nodes", lambda: growing_sequence('""')),
     "endless sequence": ("nodes", lambda: growing_sequence("go")),
     "split": ("nodes", long_sequence),
-    "unrolled layer": ("nodes", lambda: rnn(1_000_000)),
     "shared tables": ("nodes", shared_tables),
     "shared lists": ("nodes", lambda: shared_tables(1)),
     "input": ("tensor_bytes", lambda: identity_model([1 << 20, 1 << 20])),
@@ -167,7 +167,7 @@ def test_a_model_past_a_limit_is_refused(cli, tmp_path, name):
         ("nesting", lambda: calls(120, 1), 121, 122),
         ("nesting", lambda: subgraph_calls(120, 1), 120, 121),
         ("rank", lambda: identity_model([1] * 70), 69, 70),
-        ("nodes", lambda: rnn(10), 160, 161),
+        ("nodes", lambda: phases(160), 160, 161),
         ("tensor_bytes", lambda: one_node("Expand", "x", [1000]), 3999, 4000),
         ("folded_bytes", lambda: one_node("ConstantOfShape", [100_000]), 300_000, 400_000),
         (

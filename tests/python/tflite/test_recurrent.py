@@ -1,63 +1,15 @@
-"""Quantized recurrent layers against LiteRT, over streams that let a small error grow."""
-
-from dataclasses import replace
+"""Recurrent layers against LiteRT; quantized ones over streams that let a small error grow."""
 
 import numpy as np
 import pytest
 import rabbet
 from support.backends import DEVICES, everywhere, on_the_host
-from support.tflite_builder import LiteRT, Net, T, assert_as_litert, node, variable
-from support.tflite_cases import RELU, TANH, f, i, lstm_weights, next_seed, q, qw, w
+from support.plans import step_kinds
+from support.tflite_builder import LiteRT, Net, assert_as_litert, node, variable
+from support.tflite_cases import RELU, TANH, f, q, qw, w
+from support.tflite_layers import CELLS, FEATURES, LAYERS, hybrid, integer_lstm, lstm, whole
 
 FRAMES = 300
-FEATURES, CELLS = 9, 21
-
-
-def whole(shape, dtype, scale, most):
-    numbers = i(*shape, low=-most, high=most + 1, dtype=np.int32).constant(next_seed()).data
-    return T(shape, dtype, scale, data=numbers.astype(dtype))
-
-
-def integer_lstm(
-    shape=(2, 1),
-    coupled=False,
-    peepholes=False,
-    norms=False,
-    outputs=None,
-    cell_bits=4,
-    loudness=0.05,
-    **options,
-):
-    """`shape` is what comes before the features; `outputs` asks for a projection."""
-
-    def gates(make, count=4):
-        return [None if coupled and gate == 0 else make(1 + gate / 7) for gate in range(count)]
-
-    batch, width = shape[1 if options.get("timeMajor") else 0], outputs or CELLS
-    x, h = q(*shape, FEATURES, scale=loudness, zero=-20), q(batch, width, scale=0.0077, zero=-4)
-    operands = [
-        *gates(lambda k: whole((CELLS, FEATURES), np.int8, 0.007 * k, 127)),
-        *gates(lambda k: whole((CELLS, width), np.int8, 0.011 / k, 127)),
-        *gates(lambda k: whole((CELLS,), np.int16, 2e-5 * k, 32767) if peepholes else None, 3),
-        *gates(lambda k: whole((CELLS,), np.int32, 1e-4, 10**7 if norms else 5000)),
-        whole((width, CELLS), np.int8, 0.004, 127) if outputs else None,
-        whole((width,), np.int32, 1e-4, 5000) if outputs else None,
-        h.with_fields(isVariable=True),
-        variable(batch, CELLS, dtype=np.int16, scale=2.0 ** (cell_bits - 15)),
-        *gates(lambda k: whole((CELLS,), np.int16, 4e-5 * k, 32767) if norms else None),
-    ]
-    sums = [T((0,), np.int16, 0.0007 + gate / 1e4) for gate in range(4)]
-    hidden = replace(h, shape=(0,), **({"scale": 0.009, "zero": 5} if outputs else {}))
-    return node(
-        "LSTM" if len(shape) == 1 else "UNIDIRECTIONAL_SEQUENCE_LSTM",
-        x,
-        *operands,
-        out=replace(h, shape=()),
-        intermediates=[*sums, hidden],
-        fusedActivationFunction=TANH,
-        **options,
-    )
-
 
 INTEGER_LSTMS = {
     "plain": {},
@@ -113,25 +65,6 @@ def test_integer_svdf(zero, backend):
     assert_as_litert(Net(layer), backend, runs=FRAMES, steps=1)
 
 
-def hybrid(operands, dtype):
-    """Matrices and peepholes become int8, which the first converters called uint8."""
-
-    def stored(x):
-        weights = qw(*x.shape)
-        return replace(weights, dtype=dtype, data=weights.data.view(dtype))
-
-    is_lstm = len(operands) > 10
-    return [
-        stored(x) if x and x.data is not None and (len(x.shape) == 2 or is_lstm and k < 11) else x
-        for k, x in enumerate(operands)
-    ]
-
-
-def lstm(outputs=CELLS, **more):
-    state = [variable(2, outputs), variable(2, CELLS)]
-    return [*lstm_weights(FEATURES, CELLS, outputs, **more), *state]
-
-
 HYBRIDS = {
     "rnn": ("RNN", [w(8, FEATURES), w(8, 8), w(8), variable(2, 8)], {}),
     "svdf": ("SVDF", [w(12, FEATURES), w(12, 7), w(4), variable(2, 84)], {"rank": 3}),
@@ -156,3 +89,16 @@ def test_hybrid_layer_does_not_drift(name, dtype, asymmetric, backend):
         [found], [expected] = (each.run(net.feeds(seed)).values() for each in (ours, theirs))
         errors.append(np.abs(found - expected).max())
     assert np.median(errors) < 1e-5 and max(errors) < 2 / 127
+
+
+@on_the_host
+@pytest.mark.parametrize("name", LAYERS)
+def test_layer(name, backend):
+    assert_as_litert(Net(LAYERS[name](7)), backend)
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_long_layer_is_one_step_on_the_kernel(name):
+    short, long = (rabbet.load(Net(LAYERS[name](n)).bytes()).plan() for n in (7, 100_000))
+    assert step_kinds(short) == step_kinds(long)
+    assert [step["plain"] for step in long["steps"] if step["kind"] == "recurrent"] == [False]

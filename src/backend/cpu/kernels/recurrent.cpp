@@ -1,9 +1,9 @@
-// Recurrent, with constant weights. The rows of a batch do not depend on each other.
+// Recurrent. The sequences of a batch do not depend on each other, and a task takes some of them.
 #include <algorithm>
 
 #include "backend/cpu/families.h"
+#include "backend/cpu/parts/cell_runner.h"
 #include "backend/cpu/parts/sink.h"
-#include "backend/cpu/simd/cells.h"
 #include "base/watch.h"
 #include "ir/narrow.h"
 
@@ -17,124 +17,133 @@ constexpr double kMostStepProducts = 1e9;
 // A task gets about so many rows at least, which share each weight that is loaded.
 constexpr int64_t kLeastBatchRows = 4;
 
-// r[G*H,H] as CellStep wants it.
-PackedFloats pack_recurrence(const Site& site, const Constant& recurrence) {
-  const Constant r = narrow_source(recurrence);
-  const auto bytes = static_cast<int64_t>(size_of(r.type().dtype));
-  const int64_t size = r.type().shape[1];
-  const int64_t gates = r.type().shape[0] / size;
-  const int64_t lanes = cells().lanes;
-  const int64_t elements = round_up(size, lanes) * size * gates;
-  // Visits (row of the region, offset of its first element); the next lies `gates * lanes` on.
-  const auto for_rows = [=](const Region& region, const auto& visit) {
-    for (int64_t row = 0; row < region.shape[0]; ++row) {
-      const int64_t gate = (region.starts[0] + row) / size, unit = (region.starts[0] + row) % size;
-      visit(row, ((unit / lanes * size + region.starts[1]) * gates + gate) * lanes + unit % lanes);
-    }
-  };
-  const Dims step{gates * lanes};
-  const auto packer = [&] {
-    return WeightPacker{
-        {0, 1},
-        [=](std::byte* to, const Region& region, const Constant::Strided& from) {
-          for_rows(region, [&](int64_t row, int64_t offset) {
-            copy_strided(to + bytes * offset, step, from.data + bytes * row * from.strides[0],
-                         {from.strides[1]}, {region.shape[1]}, bytes);
-          });
-        },
-        [=](const std::byte* from, const Region& region, const Tensor& to) {
-          for_rows(region, [&](int64_t row, int64_t offset) {
-            copy_strided(static_cast<std::byte*>(to.data()) + bytes * row * region.shape[1], {1},
-                         from + bytes * offset, step, {region.shape[1]}, bytes);
-          });
-        }};
-  };
-  const WeightKey key{WeightKey::Form::recurrence, {r.key()}};
-  return {site.packed(key, elements * bytes, r, packer), r.type().dtype, nullptr};
+// Each task reads all the weights in each step, so there are few.
+int64_t recurrent_tasks(const Site& site) {
+  const Shape& x = site.graph.shape(site.stage.anchor.inputs[0]);
+  const double step = static_cast<double>(x[1]) *
+                      static_cast<double>(site.stage.anchor.as<Recurrent>()->cell->work());
+  const int64_t wanted = std::max<int64_t>(site.threads, step / kMostStepProducts);
+  const int64_t tasks = site.split(static_cast<double>(x[0]) * step * kRecurrentSeconds,
+                                   std::min(wanted, ceil_div(x[1], kLeastBatchRows)));
+  return round_up(ceil_div(x[1], CellRunner::kMostRows), tasks);
 }
+
+// The rows of a tensor whose last axis but one is the batch, from sequence `first` on.
+struct SequenceRows {
+  SequenceRows(const Worker& worker, const Operand& of, int64_t first) {
+    const auto size = static_cast<int64_t>(size_of(of.dtype));
+    bytes = of.shape.back() * size;
+    pitch = of.strides.end()[-2] * size;
+    time_pitch = of.strides[0] * size;
+    data = of.data(worker) + first * pitch;
+  }
+  std::byte* at(int64_t row, int64_t time = 0) const {
+    return data + time * time_pitch + row * pitch;
+  }
+
+  std::byte* data;
+  int64_t bytes, pitch, time_pitch;
+};
 
 class RecurrentKernel : public Kernel {
  public:
   static bool supports(const Graph& graph, const Stage& stage) {
-    const Node& node = stage.anchor;
-    return node.as<Recurrent>() != nullptr && is_bare(graph, stage) &&
-           graph.dtype(node.inputs[0]) == DType::f32 && graph.constant(node.inputs[1]);
+    const auto* op = stage.anchor.as<Recurrent>();
+    return op != nullptr && is_bare(graph, stage) && CellRunner::takes(*op->cell);
   }
 
   static Layout layout(const Graph&, const Stage&, ValueId) { return Layout::rows; }
 
   static Cost cost(const Graph& graph, const Stage& stage, int64_t /*rows*/) {
-    const Constant& r = graph.constant(stage.anchor.inputs[1]);
-    return {.weight_bytes = constant_bytes(graph, stage) - r.type().bytes() + narrow_bytes(r)};
+    Cost cost;
+    for (const ValueId id : stage.anchor.inputs) {
+      if (graph.constant(id)) cost.weight_bytes += narrow_bytes(graph.constant(id));
+    }
+    return cost;
   }
 
-  explicit RecurrentKernel(const Site& site)
+  explicit RecurrentKernel(const Site& site) : RecurrentKernel(site, recurrent_tasks(site)) {}
+
+  RecurrentKernel(const Site& site, int64_t count)
       : op_(*site.stage.anchor.as<Recurrent>()),
-        weights_(pack_recurrence(site, site.graph.constant(site.stage.anchor.inputs[1]))) {
+        x_(site.operand(site.stage.anchor.inputs[0])),
+        y_(site.operand(site.stage.anchor.outputs[0])),
+        runner_(site, ceil_div(x_.shape[1], count)),
+        work_(op_.cell->work()) {
     const Node& node = site.stage.anchor;
-    x_ = site.operand(node.inputs[0]);
-    h_ = site.operand(node.inputs[2]);
-    if (node.inputs.size() > 3) extra_ = site.operand(node.inputs[3]);
-    y_ = site.operand(node.outputs[0]);
-    last_h_ = site.operand(node.outputs[1]);
-    if (node.outputs.size() > 2) last_c_ = site.operand(node.outputs[2]);
-    const auto products = static_cast<double>(count(x_.shape) * h_.shape[1]);
-    // Each task reads all the weights, so there are few, unless one step would be too long to
-    // cancel.
-    const int64_t wanted = std::max<int64_t>(
-        site.threads, products / std::max<int64_t>(x_.shape[0], 1) / kMostStepProducts);
-    tasks = site.split(products * kRecurrentSeconds,
-                       std::min(wanted, ceil_div(h_.shape[0], kLeastBatchRows)));
-    if (resets_first()) scratch_bytes = 2 * ceil_div(h_.shape[0], tasks) * h_.shape[1] * 4;
+    for (int32_t s = 1; s <= op_.cell->states(); ++s) {
+      first_.push_back(site.operand(node.inputs[s]));
+      last_.push_back(site.operand(node.outputs[s]));
+    }
+    if (op_.has_lengths) lengths_ = site.operand(node.inputs.back());
+    tasks = count;
+    scratch_bytes = runner_.scratch_bytes();
+    shared_bytes = runner_.shared_bytes();
+    early_tasks = shared_bytes > 0 ? 1 : 0;
   }
 
+  void run_early(const Worker& worker, int64_t /*task*/) const override {
+    runner_.pack_weights(worker);
+  }
+
+  // All rows step through the same times. One outside its sequence gives what is never used.
   void run(const Worker& worker, int64_t task) const override {
-    const int64_t first = cut(h_.shape[0], tasks, task);
-    const int64_t times = x_.shape[0];
-    // The task's rows of a tensor whose last axis but one is the batch.
-    const auto rows_of = [&](const Operand& operand, int64_t time = 0) {
-      const int64_t pitch = operand.strides[operand.strides.size() - 2];
-      return CellRows{operand.data<float>(worker) + time * operand.strides[0] + first * pitch,
-                      pitch};
-    };
-    CellStep step{.rows = cut(h_.shape[0], tasks, task + 1) - first,
-                  .size = h_.shape[1],
-                  .weights = weights_,
-                  .h = rows_of(h_)};
-    const bool lstm = op_.cell == Recurrent::Cell::lstm;
-    if (lstm) {
-      step.c = rows_of(extra_);
-      step.next_c = rows_of(last_c_);
-    } else if (op_.cell == Recurrent::Cell::gru) {
-      step.bias = extra_.data<float>(worker);
+    const int64_t steps = x_.shape[0], first = cut(x_.shape[1], tasks, task);
+    const int64_t rows = cut(x_.shape[1], tasks, task + 1) - first;
+    int64_t lengths[CellRunner::kMostRows];
+    runner_.bind(worker);
+    for (int64_t row = 0; row < rows; ++row) {
+      lengths[row] = op_.has_lengths
+                         ? checked_length(lengths_.data<int32_t>(worker)[first + row], steps)
+                         : steps;
+      load_states(worker, first, row);
+      for (const Operand& last : last_) {
+        const SequenceRows to(worker, last, first);
+        std::memset(to.at(row), 0, to.bytes);
+      }
     }
-    if (resets_first()) {
-      step.c = {reinterpret_cast<float*>(worker.scratch), step.size};
-      step.next_c = {step.c.data + step.rows * step.size, step.size};
-    }
-    for (int64_t i = 0; i < times; ++i) {
-      check_watch();
-      const int64_t time = op_.reverse ? times - 1 - i : i;
-      step.x = rows_of(x_, time);
-      step.next_h = rows_of(y_, time);
-      // What was read last is still in the cache, even if not all the weights fit.
-      step.backward = i % 2 == 1;
-      cells().step(op_, step);
-      step.h = step.next_h;
-      if (lstm) step.c = step.next_c;
-    }
-    const CellRows last = rows_of(last_h_);
-    for (int64_t row = 0; row < step.rows; ++row) {
-      std::copy_n(step.h.data + row * step.h.pitch, step.size, last.data + row * last.pitch);
+    const SequenceRows x(worker, x_, first), y(worker, y_, first);
+    Pace pace;
+    for (int64_t i = 0; i < steps; ++i) {
+      const int64_t time = op_.reverse ? steps - 1 - i : i;
+      int64_t active = 0;
+      for (int64_t row = 0; row < rows; ++row) {
+        if (time < lengths[row]) active = row + 1;
+        if (op_.reverse && time == lengths[row] - 1) load_states(worker, first, row);
+      }
+      if (active > 0) runner_.step(worker, x.at(0, time), active, i % 2 == 1);
+      for (int64_t row = 0; row < rows; ++row) {
+        if (time >= lengths[row]) {
+          std::memset(y.at(row, time), 0, y.bytes);
+          continue;
+        }
+        std::memcpy(y.at(row, time), row_of<void>(runner_.state(worker, 0), row), y.bytes);
+        if (time == (op_.reverse ? 0 : lengths[row] - 1)) store_states(worker, first, row);
+      }
+      pace(rows * work_);
     }
   }
 
  private:
-  bool resets_first() const { return op_.cell == Recurrent::Cell::gru && !op_.linear_before_reset; }
+  void load_states(const Worker& worker, int64_t first, int64_t row) const {
+    for (int32_t s = 0; s < std::ssize(first_); ++s) {
+      const SequenceRows from(worker, first_[s], first);
+      std::memcpy(row_of<void>(runner_.state(worker, s), row), from.at(row), from.bytes);
+    }
+  }
+
+  void store_states(const Worker& worker, int64_t first, int64_t row) const {
+    for (int32_t s = 0; s < std::ssize(last_); ++s) {
+      const SequenceRows to(worker, last_[s], first);
+      std::memcpy(to.at(row), row_of<void>(runner_.state(worker, s), row), to.bytes);
+    }
+  }
 
   const Recurrent& op_;
-  PackedFloats weights_;
-  Operand x_, h_, extra_, y_, last_h_, last_c_;
+  Operand x_, y_, lengths_;
+  std::vector<Operand> first_, last_;
+  CellRunner runner_;
+  int64_t work_;
 };
 
 }  // namespace

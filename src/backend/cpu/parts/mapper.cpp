@@ -24,6 +24,8 @@ bool same_start(const std::optional<Operand>& a, const std::optional<Operand>& b
   return a && b && a->base == b->base && a->offset + shift == b->offset;
 }
 
+}  // namespace
+
 void run_scalar(const Program& alone, const Block* blocks, int64_t rows, int64_t columns) {
   constexpr int64_t kPiece = 64;
   Scalar registers[4 * kPiece];
@@ -44,8 +46,6 @@ void run_scalar(const Program& alone, const Block* blocks, int64_t rows, int64_t
     }
   }
 }
-
-}  // namespace
 
 Mapper::Operands Mapper::operands_of(const Site& site, std::span<const ValueId> values,
                                      ValueId held) {

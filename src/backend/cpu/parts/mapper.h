@@ -7,6 +7,9 @@
 
 namespace rabbet::cpu {
 
+// What a Loop would do, for a program of inputs and then one instruction.
+void run_scalar(const Program& alone, const Block* blocks, int64_t rows, int64_t columns);
+
 // Interprets a scalar program over cache-sized chunks of a matrix, one vector loop an instruction.
 // The matrix is `shape`: its last axis by all the others. At each index, every operand is read
 // before any result is written.

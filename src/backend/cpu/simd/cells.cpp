@@ -10,63 +10,58 @@ namespace {
 // A gru that resets h before the product takes two passes: `reset`, then `update`.
 enum class Pass : uint8_t { rnn, lstm, gru, reset, update };
 
-// Of a cell's `stored` gates, a pass takes `count` from `first` on.
-struct Gates {
-  int stored, first, count;
-};
-consteval Gates gates_of(Pass pass) {
-  if (pass == Pass::rnn) return {1, 0, 1};
-  if (pass == Pass::lstm) return {4, 0, 4};
-  if (pass == Pass::gru) return {3, 0, 3};
-  return pass == Pass::reset ? Gates{3, 0, 2} : Gates{3, 2, 1};
+consteval int gates_of(Pass pass) {
+  return pass == Pass::lstm ? 4 : pass == Pass::gru ? 3 : pass == Pass::reset ? 2 : 1;
 }
 
 // The sums of so many rows, at four gates each, take half the registers.
 constexpr int kMostCellRows = kRegisters == 32 ? 4 : 2;
 
-HWY_INLINE float* unit_at(CellRows rows, int64_t row, int64_t unit) {
-  return rows.data + row * rows.pitch + unit;
-}
-
 // From the products h r' of one row and one vector of units, to their next state.
 template <Pass kPass>
-HWY_INLINE void finish_units(const CellStep& s, int64_t row, int64_t unit, const F* products) {
-  constexpr Gates kGates = gates_of(kPass);
-  const int64_t n = s.size - unit;
-  F x[kGates.count];
-  RABBET_UNROLL
-  for (int g = 0; g < kGates.count; ++g) {
-    x[g] = load(unit_at(s.x, row, (kGates.first + g) * s.size + unit), n);
-  }
-  const F a = x[0] + products[0];
-  const F h = load(unit_at(s.h, row, unit), n);
-  float* next_h = unit_at(s.next_h, row, unit);
+HWY_INLINE void finish_units(const CellStep& s, const CellRows& r, int64_t row, int64_t unit,
+                             const F* products) {
+  const int64_t n = s.size - unit, at = row * r.pitch + unit;
+  const float* const x = r.x + row * r.x_pitch + unit;
+  const auto clipped = [&](F a, float limit) __attribute__((always_inline)) {
+    return s.varied ? clamp(a, splat(-limit), splat(limit)) : a;
+  };
+  const auto sum = [&](int gate, F product, F c = splat(0)) __attribute__((always_inline)) {
+    F a = load(x + gate * s.size, n) + product;
+    if (kPass == Pass::lstm && s.varied && s.peepholes[gate] != nullptr)
+      a = hn::MulAdd(c, load(s.peepholes[gate] + unit, n), a);
+    return clipped(a, s.clips[gate]);
+  };
+  const auto blend = [&](F update, F fresh) __attribute__((always_inline)) {
+    return hn::MulAdd(splat(1) - update, fresh, update * load(r.h + at));
+  };
   if constexpr (kPass == Pass::rnn) {
-    store(tanh(a), next_h, n);
+    store(tanh(sum(0, products[0])), r.next_h + at);
   } else if constexpr (kPass == Pass::lstm) {
-    const F c = hn::MulAdd(sigmoid(x[2] + products[2]), load(unit_at(s.c, row, unit), n),
-                           sigmoid(a) * tanh(x[3] + products[3]));
-    store(c, unit_at(s.next_c, row, unit), n);
-    store(sigmoid(x[1] + products[1]) * tanh(c), next_h, n);
+    F c = load(r.c + at);
+    const F input = sigmoid(sum(0, products[0], c));
+    const F forget = s.coupled ? splat(1) - input : sigmoid(sum(2, products[2], c));
+    c = clipped(hn::MulAdd(forget, c, input * tanh(sum(3, products[3]))), s.cell_clip);
+    store(c, r.next_c + at);
+    store(sigmoid(sum(1, products[1], c)) * tanh(c), r.next_h + at);
   } else if constexpr (kPass == Pass::gru) {
-    const F fresh =
-        tanh(hn::MulAdd(sigmoid(x[1] + products[1]), products[2] + load(s.bias + unit, n), x[2]));
-    store(hn::MulAdd(sigmoid(a), h - fresh, fresh), next_h, n);
+    const F carried = s.bias != nullptr ? products[2] + load(s.bias + unit, n) : products[2];
+    const F fresh = tanh(sum(2, sigmoid(sum(1, products[1])) * carried));
+    store(blend(sigmoid(sum(0, products[0])), fresh), r.next_h + at);
   } else if constexpr (kPass == Pass::reset) {
-    store(sigmoid(a), unit_at(s.c, row, unit), n);
-    store(sigmoid(x[1] + products[1]) * h, unit_at(s.next_c, row, unit), n);
+    store(sigmoid(sum(0, products[0])), r.next_h + at);
+    store(sigmoid(sum(1, products[1])) * load(r.h + at), r.next_c + at);
   } else {
-    const F fresh = tanh(a + load(s.bias + unit, n));
-    store(hn::MulAdd(load(unit_at(s.c, row, unit), n), h - fresh, fresh), next_h, n);
+    store(blend(load(r.next_h + at), tanh(sum(2, products[0]))), r.next_h + at);
   }
 }
 
-// sums += h w. T is float, or uint16_t for halves, and each row of w has kStored vectors.
-template <class T, int kStored, int kRows, int kCount>
+// sums += h w. T is float, or uint16_t for halves, and each row of w has kCount vectors.
+template <class T, int kRows, int kCount>
 HWY_INLINE void add_gate_products(F (&sums)[kRows][kCount], const float* h, int64_t pitch,
                                   int64_t size, PackedFloats w) {
   const T* next = w.as<T>();
-  for (int64_t k = 0; k < size; ++k, next += kStored * kLanes) {
+  for (int64_t k = 0; k < size; ++k, next += kCount * kLanes) {
     F weights[kCount];
     if constexpr (sizeof(T) == 2) {
       load_halves(w.dtype, weights, [&](int g) { return next + g * kLanes; });
@@ -84,51 +79,84 @@ HWY_INLINE void add_gate_products(F (&sums)[kRows][kCount], const float* h, int6
 }
 
 template <Pass kPass, int kRows>
-HWY_INLINE void units_tile(const CellStep& s, int64_t row, int64_t unit) {
-  constexpr Gates kGates = gates_of(kPass);
-  const CellRows from = kPass == Pass::update ? s.next_c : s.h;
-  const float* h = unit_at(from, row, 0);
-  const PackedFloats w = s.weights.after(unit * s.size * kGates.stored + kGates.first * kLanes, 0);
-  F sums[kRows][kGates.count];
+HWY_INLINE void units_tile(const CellStep& s, const CellRows& r, int64_t row, int64_t unit) {
+  constexpr int kGates = gates_of(kPass);
+  const float* h = (kPass == Pass::update ? r.next_c : r.h) + row * r.pitch;
+  const PackedFloats w = s.weights[kPass == Pass::update].after(unit * s.size * kGates, 0);
+  F sums[kRows][kGates];
   RABBET_UNROLL
-  for (int i = 0; i < kRows * kGates.count; ++i)
-    sums[i / kGates.count][i % kGates.count] = splat(0);
+  for (int i = 0; i < kRows * kGates; ++i) sums[i / kGates][i % kGates] = splat(0);
   if (w.is_narrow()) {
-    add_gate_products<uint16_t, kGates.stored>(sums, h, from.pitch, s.size, w);
+    add_gate_products<uint16_t>(sums, h, r.pitch, s.size, w);
   } else {
-    add_gate_products<float, kGates.stored>(sums, h, from.pitch, s.size, w);
+    add_gate_products<float>(sums, h, r.pitch, s.size, w);
   }
-  F products[kRows][kGates.count];
+  F products[kRows][kGates];
   RABBET_UNROLL
-  for (int i = 0; i < kRows * kGates.count; ++i) {
-    products[i / kGates.count][i % kGates.count] = sums[i / kGates.count][i % kGates.count];
-  }
-  for (int r = 0; r < kRows; ++r) finish_units<kPass>(s, row + r, unit, products[r]);
+  for (int i = 0; i < kRows * kGates; ++i)
+    products[i / kGates][i % kGates] = sums[i / kGates][i % kGates];
+  for (int i = 0; i < kRows; ++i) finish_units<kPass>(s, r, row + i, unit, products[i]);
 }
 
 template <Pass kPass>
-void pass(const CellStep& s) {
+void pass(const CellStep& s, const CellRows& r) {
   const int64_t last = (s.size - 1) / kLanes * kLanes;
   for (int64_t i = 0; i <= last; i += kLanes) {
-    const int64_t unit = s.backward ? last - i : i;
+    const int64_t unit = r.backward ? last - i : i;
     int64_t row = 0;
-    for (; row + kMostCellRows <= s.rows; row += kMostCellRows)
-      units_tile<kPass, kMostCellRows>(s, row, unit);
-    for (; row < s.rows; ++row) units_tile<kPass, 1>(s, row, unit);
+    for (; row + kMostCellRows <= r.rows; row += kMostCellRows)
+      units_tile<kPass, kMostCellRows>(s, r, row, unit);
+    for (; row < r.rows; ++row) units_tile<kPass, 1>(s, r, row, unit);
   }
 }
 
-void step_cells(const Recurrent& op, const CellStep& s) {
-  if (op.cell == Recurrent::Cell::rnn) return pass<Pass::rnn>(s);
-  if (op.cell == Recurrent::Cell::lstm) return pass<Pass::lstm>(s);
-  if (op.linear_before_reset) return pass<Pass::gru>(s);
-  pass<Pass::reset>(s);
-  pass<Pass::update>(s);
+void step_cells(const CellStep& s, const CellRows& r) {
+  if (s.kind == CellStep::Kind::rnn) return pass<Pass::rnn>(s, r);
+  if (s.kind == CellStep::Kind::lstm) return pass<Pass::lstm>(s, r);
+  if (s.kind == CellStep::Kind::gru) return pass<Pass::gru>(s, r);
+  pass<Pass::reset>(s, r);
+  pass<Pass::update>(s, r);
+}
+
+template <int kColumns>
+HWY_INLINE void sum_byte_rows(const int16_t* x, Block weights, int64_t depth, int64_t first,
+                              int32_t* sums) {
+  constexpr hn::ScalableTag<int16_t> kShorts;
+  constexpr hn::Rebind<int8_t, decltype(kShorts)> kBytes;
+  I low[kColumns], high[kColumns];
+  RABBET_UNROLL
+  for (int n = 0; n < kColumns; ++n) low[n] = high[n] = hn::Zero(kI);
+  int64_t k = 0;
+  for (; k + 2 * kLanes <= depth; k += 2 * kLanes) {
+    const auto terms = hn::LoadU(kShorts, x + k);
+    RABBET_UNROLL
+    for (int n = 0; n < kColumns; ++n) {
+      const auto row = hn::LoadU(kBytes, row_of<int8_t>(weights, first + n) + k);
+      low[n] =
+          hn::ReorderWidenMulAccumulate(kI, terms, hn::PromoteTo(kShorts, row), low[n], high[n]);
+    }
+  }
+  RABBET_UNROLL
+  for (int n = 0; n < kColumns; ++n) {
+    // Sums wrap.
+    auto sum = static_cast<uint32_t>(hn::GetLane(hn::SumOfLanes(kI, low[n] + high[n])));
+    for (int64_t i = k; i < depth; ++i) sum += x[i] * row_of<int8_t>(weights, first + n)[i];
+    sums[first + n] = static_cast<int32_t>(sum);
+  }
+}
+
+void multiply_byte_rows(const int16_t* x, Block weights, int64_t depth, int64_t columns,
+                        int32_t* sums) {
+  constexpr int kTogether = 4;
+  int64_t n = 0;
+  for (; n + kTogether <= columns; n += kTogether)
+    sum_byte_rows<kTogether>(x, weights, depth, n, sums);
+  for (; n < columns; ++n) sum_byte_rows<1>(x, weights, depth, n, sums);
 }
 
 }  // namespace
 
-const Cells kCells{.lanes = kLanes, .step = step_cells};
+const Cells kCells{.lanes = kLanes, .step = step_cells, .multiply = multiply_byte_rows};
 
 }  // namespace rabbet::cpu::RABBET_ISA
 HWY_AFTER_NAMESPACE();

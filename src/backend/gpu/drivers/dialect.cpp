@@ -14,6 +14,7 @@ const Dialect kOpenCl{
     // A launch of some groups gives the first one's number as its offset.
     .group = "get_group_id(0) + get_global_offset(0)",
     .barrier = "barrier(CLK_LOCAL_MEM_FENCE);",
+    .global_barrier = "barrier(CLK_GLOBAL_MEM_FENCE);",
     .atomic_max = "atomic_max",
     .enable_doubles = "#pragma OPENCL EXTENSION cl_khr_fp64 : enable",
     .half_to_float = "return vload_half(0, (const half*)&a);",
@@ -42,6 +43,7 @@ typedef unsigned long ulong;
     .thread = "threadIdx.x",
     .group = "blockIdx.x",
     .barrier = "__syncthreads();",
+    .global_barrier = "__syncthreads();",
     .atomic_max = "atomicMax",
     .enable_doubles = "",
     .half_to_float = R"(float real;

@@ -11,7 +11,8 @@ struct Dialect {
   std::string_view function;  // Before a helper.
   std::string_view global, local, restricted;
   std::string_view thread, group, barrier;
-  std::string_view atomic_max;  // Of an int in local memory.
+  std::string_view global_barrier;  // The group's writes to global memory are seen after it.
+  std::string_view atomic_max;      // Of an int in local memory.
   std::string_view enable_doubles;
   // Bodies of functions of `a`.
   std::string_view half_to_float, float_to_half, quick_exp, quick_reciprocal, power_of_two;

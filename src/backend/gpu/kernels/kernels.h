@@ -23,11 +23,15 @@ void write(Writer& k, const Attention& op);
 void write(Writer& k, const Sample& op);
 void write(Writer& k, const CacheAttention& op);
 void write(Writer& k, const CacheStep& op);
+void write(Writer& k, const Recurrent& op);
 
 // For argmax and argmin, which find a position and not a value.
 void write_arg_reduce(Writer& k, const Reduce& op);
 // For a CacheStep of one token in each sequence.
 void write_next_token(Writer& k, const CacheStep& op);
+
+// Gives each Recurrent whose vectors would crowd local memory a result to keep them in.
+void add_recurrent_room(Graph& graph, const DeviceLimits& limits);
 
 bool has_kernel(const Op& op);
 // False for the attention that has to be decomposed on this device.

@@ -114,6 +114,7 @@ void store_as_half(Graph& graph, const std::function<bool(const Node&)>& runs_he
         wanted[heads[value]] = true;
       }
     }
+    if (node.as<Recurrent>()) fix(node.outputs);  // They carry its state from launch to launch.
     if (!is_move(node) && !runs_here(node)) {
       fix(node.inputs);
       fix(node.outputs);

@@ -43,15 +43,17 @@ std::string expression(KernelText& source, const Program& program, const Instruc
     args.push_back(values[instruction.args[i]]);
     from = program.code[instruction.args[i]].dtype;
   }
-  if (instruction.opcode == Opcode::cast) return cast(source, args[0], from, instruction.dtype);
-  if (instruction.opcode == Opcode::bitcast) {
-    return bitcast(source, args[0], from, instruction.dtype);
-  }
-  const std::string exact = spell(source, instruction.opcode, from, args, quick);
-  return unpacked(source, instruction.dtype, packed(source, instruction.dtype, exact));
+  return spell_instruction(source, instruction.opcode, from, instruction.dtype, args, quick);
 }
 
 }  // namespace
+
+std::string spell_instruction(KernelText& source, Opcode opcode, DType from, DType to,
+                              const std::vector<std::string>& args, bool quick) {
+  if (opcode == Opcode::cast) return cast(source, args[0], from, to);
+  if (opcode == Opcode::bitcast) return bitcast(source, args[0], from, to);
+  return unpacked(source, to, packed(source, to, spell(source, opcode, from, args, quick)));
+}
 
 std::string digit(const std::string& position, const std::string& below,
                   const std::string& extent) {

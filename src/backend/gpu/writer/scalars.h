@@ -34,5 +34,8 @@ std::string add_product(DType dtype, std::string_view sum, std::string_view a, s
 // float16's accuracy is enough.
 std::string spell(KernelText& source, Opcode opcode, DType dtype,
                   const std::vector<std::string>& args, bool quick = false);
+// Any opcode but the leaves, from the type of its last argument, rounded to that of its result.
+std::string spell_instruction(KernelText& source, Opcode opcode, DType from, DType to,
+                              const std::vector<std::string>& args, bool quick = false);
 
 }  // namespace rabbet::gpu

@@ -53,6 +53,12 @@ void Writer::launch(std::string name, int64_t groups, int64_t threads, int64_t d
   kernel_.groups = as_index(groups);
 }
 
+void Writer::in_stretches(int64_t total, int64_t stretch) {
+  kernel_.total = total;
+  kernel_.stretch = stretch;
+  for (const char* name : {"first", "end", "total"}) argument(name, total);
+}
+
 void Writer::wait_for_inputs() {
   waited_ = true;
   if (limits.dependent_launch) text(kWait);

@@ -57,7 +57,8 @@ struct WrittenKernel {
   KernelCode code;
   int64_t groups = 0;
   std::vector<Parameter> parameters;
-  size_t choices = 1;  // How many ways the skeleton has to write it.
+  int64_t total = 0, stretch = 0;  // See `Writer::in_stretches`.
+  size_t choices = 1;              // How many ways the skeleton has to write it.
 };
 
 // What earlier plans of the model have shown of one step. It decides which numbers are literals,
@@ -94,6 +95,9 @@ class Writer : public KernelText {
 
   // Names the kernel and sizes its grid. The skeleton sees `group` and `thread`.
   void launch(std::string name, int64_t groups, int64_t threads, int64_t dynamic_bytes = 0);
+  // Has the kernel launched for one stretch of [0, total) after another, so that a run can be
+  // cancelled between them. Declares `first`, `end` and `total`, before any other parameter.
+  void in_stretches(int64_t total, int64_t stretch);
   // Has the compiler leave enough registers for so many groups on each multiprocessor.
   void keep_resident(int64_t groups) { resident_ = groups; }
   void attribute(std::string_view text) { attributes_.append(text).append(" "); }

@@ -118,15 +118,14 @@ Rescaling by_inverse_root(Value x) {
   return {where(x > 1, high(y, kRootOfHalf), INT32_MAX), where(x > 1, shift, 31)};
 }
 
-Constant gate_tables() {
-  static const Constant tables = [] {
-    const Tensor entries(DType::i16, {2 * kTableSize});
+Constant sigmoid_table() {
+  static const Constant table = [] {
+    const Tensor entries(DType::i16, {kTableSize});
     tabulate(entries.as<int16_t>(), 1 << 14, kOne,
-             [](int x) { return 2 * twice_inverse(decay(x, 12)); });
-    tabulate_tanh(entries.as<int16_t>().subspan(kTableSize), 3);
+             [](int x) { return 2 * twice_inverse(decay(x, 15 - kGateWholeBits)); });
     return Constant::of(entries);
   }();
-  return tables;
+  return table;
 }
 
 Constant tanh_table(int whole_bits) {

@@ -27,8 +27,9 @@ Rescaling by_inverse_root(Value x);
 // Tables of int16 in steps of 2^-15. An int16 argument's entry is at kTableMiddle + argument.
 constexpr int64_t kTableSize = 1 << 16, kTableMiddle = kTableSize / 2;
 constexpr int kMostWholeBits = 6;
-// The sigmoid's table and then tanh's, for arguments in steps of 2^-12.
-Constant gate_tables();
+// A gate's arguments have so many bits before the point.
+constexpr int kGateWholeBits = 3;
+Constant sigmoid_table();
 // For arguments that have so many bits before the point.
 Constant tanh_table(int whole_bits);
 

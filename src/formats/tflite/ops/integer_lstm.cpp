@@ -21,6 +21,9 @@ std::optional<int> whole_bits_of(const TensorDef& cell) {
 Value as_int32(Value x) { return cast(x, DType::i32); }
 Value within_int16(Value x) { return as_int32(clamp(x, INT16_MIN, INT16_MAX)); }
 Value as_int8(Value x) { return cast(clamp(x, INT8_MIN, INT8_MAX), DType::i8); }
+Value looked_up(const Constant& table, Value x) {
+  return as_int32(gather(x.builder().constant(table), x + kTableMiddle, 0));
+}
 
 // Values are held as int32 between steps. Gates lie side by side on the last axis.
 class IntegerLstm {
@@ -29,8 +32,8 @@ class IntegerLstm {
       : call_(call),
         settings_(settings),
         has_input_gate_(call.has(at_.weights.input)),
-        gates_(has_input_gate_ ? Gates{Gate::input, Gate::forget, Gate::cell, Gate::output}
-                               : Gates{Gate::forget, Gate::cell, Gate::output}),
+        gates_(has_input_gate_ ? Gates{Gate::input, Gate::forget, Gate::output, Gate::cell}
+                               : Gates{Gate::forget, Gate::output, Gate::cell}),
         by_row_(call.stored(0).rank() == 3 && !settings.time_major),
         has_peepholes_(call.has(at_.peepholes.output)),
         has_norms_(call.has(at_.norms.forget)),
@@ -39,19 +42,25 @@ class IntegerLstm {
         c_(as_int32(state_of(call, at_.cell_state, batch).stored)),
         cells_(c_.dim(1)) {}
 
-  Value run(const StoredValue& x) {
+  Value run(const StoredValue& x) const {
     const StoredValue w = joined_weights(call_, at_.weights.of(gates_));
     const StoredValue r = joined_weights(call_, at_.recurrent.of(gates_));
-    const Value steps = joined(gates_, [&](Gate gate) { return step_of_sum(gate); });
+    const Value steps = joined([&](Gate gate) { return step_of_sum(gate); });
     const Rescaling from_x = Rescaling::by(w.scale * x.scale / steps);
     const Rescaling from_h = Rescaling::by(r.scale * h_.scale / steps);
     Value sums = matmul(x.stored, w.stored, x.zero, w.zero);
-    if (!has_norms_) sums = sums + stored(at_.biases, gates_);
-    const Value y = unroll(within_int16(from_x(sums)), false, [&](Value now) {
-      return step(added(now, from_h(matmul(h_.stored, r.stored, h_.zero, r.zero))));
-    });
-    call_.update(at_.output_state, h_.stored);
-    call_.update(at_.cell_state, cast(c_, DType::i16));
+    if (!has_norms_) sums = sums + joined([&](Gate gate) { return stored(at_.biases, gate); });
+    // Peepholes may differ between the rows of a batch, so they go along as states.
+    States first{h_.stored, c_};
+    for (const Gate gate : gates_) {
+      if (peeps(gate)) first.push_back(peepholes(call_.stored(at_.peepholes[gate])));
+    }
+    const auto [y, last] =
+        recur(within_int16(from_x(sums)), first, [&](Value now, const States& states) {
+          return step(added(now, from_h(matmul(states[0], r.stored, h_.zero, r.zero))), states);
+        });
+    call_.update(at_.output_state, last[0]);
+    call_.update(at_.cell_state, cast(last[1], DType::i16));
     return y;
   }
 
@@ -60,14 +69,15 @@ class IntegerLstm {
   Value number(double value, DType dtype) const { return full(call_.builder(), dtype, {}, value); }
 
   // What `part` gives for each gate, spread over that gate's cells.
-  Value joined(const Gates& gates, const std::function<Value(Gate)>& part) const {
+  Value joined(const std::function<Value(Gate)>& part) const {
     std::vector<Value> parts;
-    for (const Gate gate : gates) parts.push_back(broadcast_to(part(gate), {cells_}));
+    for (const Gate gate : gates_) parts.push_back(broadcast_to(part(gate), {cells_}));
     return concat(parts, 0);
   }
-  Value stored(const GateOperands& operands, const Gates& gates) const {
-    return joined(gates, [&](Gate gate) { return as_int32(call_.stored(operands[gate])); });
+  Value stored(const GateOperands& operands, Gate gate) const {
+    return as_int32(call_.stored(operands[gate]));
   }
+  bool peeps(Gate gate) const { return has_peepholes_ && gate != Gate::cell; }
 
   const Quantization& quantization_of(const TensorDef& tensor) const {
     if (tensor.quantization.scales.size() != 1) fail("'{}' must have one scale", tensor.name);
@@ -90,50 +100,36 @@ class IntegerLstm {
     const Extent outputs = std::min<Extent>(h_.stored.dim(1), cells_),
                  rows = by_row_ ? Extent(1) : c_.dim(0);
     const Value laid = tile(slice(of_rank(weights, 1, "a peephole"), 0, 0, outputs), {rows});
-    return reshape(pad(as_int32(laid), {0}, {rows * (cells_ - outputs)}), {rows, cells_});
-  }
-
-  Value peeped(Value sums, const Gates& gates) const {
-    // The cell gate has no peephole. It borrows the output gate's, under a factor of zero.
-    const auto place = [&](Gate gate) {
-      return at_.peepholes[gate == Gate::cell ? Gate::output : gate];
-    };
-    std::vector<Value> weights;
-    for (const Gate gate : gates) weights.push_back(peepholes(call_.stored(place(gate))));
-    const Value factors = joined(gates, [&](Gate gate) {
-      if (gate == Gate::cell) return number(0, DType::f32);
-      return scale_of(call_.input(place(gate))) * std::ldexp(1, whole_bits_ - 15) /
-             step_of_sum(gate);
-    });
-    const Value terms = tile(c_, {1, std::ssize(gates)}) * concat(weights, 1);
-    return added(sums, Rescaling::by(factors)(terms));
+    const Value all = pad(as_int32(laid), {0}, {rows * (cells_ - outputs)});
+    return broadcast_to(reshape(all, {rows, cells_}), c_.shape());
   }
 
   // The mean and the normalized values have 10 more bits than the sums.
-  Value normalized(Value sums, const Gates& gates) const {
-    const auto by_gate = [&](Value x) { return reshape(x, {-1, std::ssize(gates), cells_}); };
-    const Value scales =
-        by_gate(joined(gates, [&](Gate gate) { return scale_of(call_.input(at_.norms[gate])); }));
-    const Value x = cast(by_gate(sums), DType::i64);
-    const Value mean = reduce(Reduce::Kind::sum, x, {2}) * 1024 / cells_;
+  Value normalized(Value sums, Gate gate) const {
+    const Value scale = scale_of(call_.input(at_.norms[gate]));
+    const Value x = cast(sums, DType::i64);
+    const Value mean = reduce(Reduce::Kind::sum, x, {1}) * 1024 / cells_;
     const int64_t share = (1 << 20) / cells_;
-    const Value squares = reduce(Reduce::Kind::sum, x * x, {2}) * share;
+    const Value squares = reduce(Reduce::Kind::sum, x * x, {1}) * share;
     const Value variance = map(Opcode::shift_right, {squares - mean * mean, 20});
-    const Value least = clamp(cast(slice(scales, 2, 0, 1) * 10000, DType::i64), 1, INT32_MAX);
+    const Value least = clamp(cast(scale * 10000, DType::i64), 1, INT32_MAX);
     const Value unit = by_inverse_root(where(variance < 1, least, variance))(x * 1024 - mean);
-    const Value weighted = unit * cast(by_gate(stored(at_.norms, gates)), DType::i64) +
-                           cast(by_gate(stored(at_.biases, gates)), DType::i64);
-    const Value y = Rescaling::by(scales * 0x1p12)(shifted_down(weighted, 10));
-    return reshape(within_int16(y), sums.shape());
+    const Value weighted = unit * cast(stored(at_.norms, gate), DType::i64) +
+                           cast(stored(at_.biases, gate), DType::i64);
+    return within_int16(Rescaling::by(scale * 0x1p12)(shifted_down(weighted, 10)));
   }
 
-  Value activated(Value sums, const Gates& gates) const {
-    if (has_peepholes_) sums = peeped(sums, gates);
-    if (has_norms_) sums = normalized(sums, gates);
-    const Value middles = joined(gates, [&](Gate gate) {
-      return number(kTableMiddle + (gate == Gate::cell ? kTableSize : 0), DType::i32);
-    });
-    return gather(call_.builder().constant(gate_tables()), sums + middles, 0);
+  // One gate, from the sums of all. `states` are h, c and the peepholes.
+  Value activated(Value all, Gate gate, const States& states) const {
+    const int64_t place = place_of(gate, gates_);
+    Value sums = slice(all, 1, place * cells_, cells_);
+    if (peeps(gate)) {
+      const Value factor = scale_of(call_.input(at_.peepholes[gate])) *
+                           std::ldexp(1, whole_bits_ - 15) / step_of_sum(gate);
+      sums = added(sums, Rescaling::by(factor)(states[1] * states[2 + place]));
+    }
+    if (has_norms_) sums = normalized(sums, gate);
+    return looked_up(gate == Gate::cell ? tanh_table(kGateWholeBits) : sigmoid_table(), sums);
   }
 
   // `clip` in whole steps of the tensor's scale; `most` if that is none.
@@ -159,30 +155,23 @@ class IntegerLstm {
     return as_int8(clipped(y, settings_.projection_clip, call_.output(), INT8_MAX));
   }
 
-  // Gives h as it is stored. The output gate's peephole must wait for the new cell.
-  Value step(Value sums) {
-    const Gates early(gates_.begin(), gates_.end() - (has_peepholes_ ? 1 : 0));
-    const Value values = activated(slice(sums, 1, 0, std::ssize(early) * cells_), early);
-    const auto part = [&](Value all, Gate gate) {
-      return slice(all, 1, place_of(gate, gates_) * cells_, cells_);
-    };
-    const Value forget = as_int32(part(values, Gate::forget));
-    const Value input = has_input_gate_ ? as_int32(part(values, Gate::input)) : INT16_MAX - forget;
-    const Value news = shifted_down(input * as_int32(part(values, Gate::cell)), 15 + whole_bits_);
-    c_ = clipped(within_int16(shifted_down(forget * c_, 15) + news), settings_.cell_clip,
-                 call_.input(at_.cell_state), INT16_MAX);
-    const Value open = has_peepholes_ ? activated(part(sums, Gate::output), {Gate::output})
-                                      : part(values, Gate::output);
-    const Value squashed =
-        gather(call_.builder().constant(tanh_table(whole_bits_)), c_ + kTableMiddle, 0);
-    return h_.stored = output(as_int32(open) * as_int32(squashed));
+  // The output gate's peephole sees the new cell.
+  States step(Value sums, States states) const {
+    const Value forget = activated(sums, Gate::forget, states);
+    const Value input = has_input_gate_ ? activated(sums, Gate::input, states) : INT16_MAX - forget;
+    const Value news = shifted_down(input * activated(sums, Gate::cell, states), 15 + whole_bits_);
+    states[1] = clipped(within_int16(shifted_down(forget * states[1], 15) + news),
+                        settings_.cell_clip, call_.input(at_.cell_state), INT16_MAX);
+    states[0] = output(activated(sums, Gate::output, states) *
+                       looked_up(tanh_table(whole_bits_), states[1]));
+    return states;
   }
 
   static constexpr const LstmOperands& at_ = kOneWayLstm;
   const Call& call_;
   const RecurrentSettings& settings_;
   bool has_input_gate_;
-  Gates gates_;
+  Gates gates_;  // The cell gate, which has no peephole, is the last.
   bool by_row_, has_peepholes_, has_norms_;
   int whole_bits_;
   StoredValue h_;

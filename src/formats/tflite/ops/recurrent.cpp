@@ -4,7 +4,7 @@
 #include "formats/tflite/operators.h"
 #include "formats/tflite/ops/recurrent.h"
 #include "formats/tflite/ops/weights.h"
-#include "ops/recurrent.h"
+#include "ops/cells.h"
 
 namespace rabbet::tflite {
 namespace {
@@ -79,18 +79,11 @@ Value rnn_layer(const Call& call, const RecurrentSettings& settings, const Layer
   const Value x =
       project(call, settings, in, {at.weights}, {at.aux_weights}) + call.scaled(at.bias);
   const StoredValue recurrent = joined_weights(call, {at.recurrent});
-  Value h = state_of(call, at.state, x.dim(1)).real();
-  if (settings.activation == FusedActivation::tanh && !recurrent.scale) {
-    const auto results =
-        call.builder().add(Recurrent{Recurrent::Cell::rnn, in.reverse},
-                           std::array{x, transpose(weights_for(x, recurrent), {1, 0}), h});
-    call.update(at.state, results[1]);
-    return results[0];
-  }
-  const Value y = unroll(x, in.reverse, [&](Value now) {
-    return h = activate(now + recurrent_product(settings, {h}, recurrent), settings.activation);
-  });
-  call.update(at.state, h);
+  const auto step = [&](Value now, const States& h) -> States {
+    return {activate(now + recurrent_product(settings, {h[0]}, recurrent), settings.activation)};
+  };
+  const auto [y, last] = recur(x, {state_of(call, at.state, x.dim(1)).real()}, step, in.reverse);
+  call.update(at.state, last[0]);
   return y;
 }
 
@@ -110,66 +103,49 @@ class Lstm {
                                : Gates{Gate::output, Gate::forget, Gate::cell}) {
     x_ = project(call, settings, in, at.weights.of(gates_), at.aux_weights.of(gates_));
     if (!has_norms_) x_ = x_ + joined_vectors(call, at.biases.of(gates_));
-    recurrent_ = is_diagonal_ ? StoredValue{joined_vectors(call, at.recurrent.of(gates_))}
-                              : joined_weights(call, at.recurrent.of(gates_));
+    if (!is_diagonal_) recurrent_ = joined_weights(call, at.recurrent.of(gates_));
     h_ = state_of(call, at.output_state, x_.dim(1));
-    c_ = state_of(call, at.cell_state, x_.dim(1)).real();
   }
 
-  Value run() {
-    const Value y = is_plain() ? run_composite() : run_unrolled();
-    call_.update(at_.output_state, h_.stored);
-    call_.update(at_.cell_state, c_);
+  Value run() const {
+    const LstmCell cell = formula();
+    const auto step = [&](Value x, const States& states) -> States {
+      const StoredValue h{states[0], h_.scale, h_.zero};
+      const Value a = is_diagonal_ ? x : x + recurrent_product(settings_, h, recurrent_);
+      const States next = cell.step(a, h.real(), states[1]);
+      const Value output = call_.has(at_.projection) ? projected(next[0]) : next[0];
+      return {store(call_.input(at_.output_state), output), next[1]};
+    };
+    const Value c = state_of(call_, at_.cell_state, x_.dim(1)).real();
+    if (x_.dim(2) != std::ssize(gates_) * c.dim(1))
+      fail("its {} gates have {} rows for {} cells", gates_.size(), x_.dim(2), c.dim(1));
+    const auto [y, last] = recur(x_, {h_.stored, c}, step, reverse_);
+    call_.update(at_.output_state, last[0]);
+    call_.update(at_.cell_state, last[1]);
     return operand_of(call_.input(at_.output_state), y).real();
   }
 
  private:
-  bool is_plain() const {
-    return has_input_gate_ && !is_diagonal_ && !has_norms_ && !call_.has(at_.peepholes.forget) &&
-           !call_.has(at_.projection) && !recurrent_.scale &&
-           settings_.activation == FusedActivation::tanh && settings_.cell_clip <= 0;
-  }
-
-  Value run_composite() {
-    const auto results = call_.builder().add(
-        Recurrent{Recurrent::Cell::lstm, reverse_},
-        std::array{x_, transpose(weights_for(x_, recurrent_), {1, 0}), h_.real(), c_});
-    h_ = {results[1]};
-    c_ = results[2];
-    return results[0];
-  }
-
-  Value run_unrolled() {
-    const CellVariant cell = variant();
-    return unroll(x_, reverse_, [&](Value x) {
-      const Value carried = is_diagonal_
-                                ? tile(h_.real(), {1, std::ssize(gates_)}) * recurrent_.stored
-                                : recurrent_product(settings_, h_, recurrent_);
-      const auto [h, c] = lstm_step(cell, x + carried, c_);
-      c_ = c;
-      h_ = rounded(call_.input(at_.output_state), call_.has(at_.projection) ? projected(h) : h);
-      return h_.stored;
-    });
-  }
-
-  CellVariant variant() const {
+  LstmCell formula() const {
     constexpr double kNormEpsilon = 1e-8;
     const auto activated = [this](Value x) { return activate(x, settings_.activation); };
     const auto kept = [this](Value c) {
       return rounded(call_.input(at_.cell_state), clipped(c, settings_.cell_clip)).real();
     };
-    return {.candidate = activated,
+    return {.gate = sigmoid,
+            .candidate = activated,
             .output = activated,
             .keep = kept,
             .input_gate = has_input_gate_ ? gate(Gate::input) : LstmGate(),
             .output_gate = gate(Gate::output),
             .forget_gate = gate(Gate::forget),
-            .candidate_gate = gate(Gate::cell),
+            .cell_gate = gate(Gate::cell),
             .norm_epsilon = kNormEpsilon};
   }
 
   LstmGate gate(Gate which) const {
     LstmGate gate{place_of(which, gates_)};
+    if (is_diagonal_) gate.diagonal = call_.scaled(at_.recurrent[which]);
     if (call_.has(at_.peepholes[which])) gate.peephole = call_.weights(at_.peepholes[which]).real();
     if (has_norms_) {
       gate.scale = call_[at_.norms[which]];
@@ -194,9 +170,9 @@ class Lstm {
   const RecurrentSettings& settings_;
   const LstmOperands& at_;
   bool reverse_, has_input_gate_, is_diagonal_, has_norms_;
-  Gates gates_;  // In the order of the Recurrent primitive.
+  Gates gates_;  // The cell gate is the last.
   StoredValue recurrent_, h_;
-  Value x_, c_;
+  Value x_;
 };
 
 Value lstm_layer(const Call& call, const RecurrentSettings& settings, const LayerInput& in,
@@ -337,6 +313,7 @@ Results gru(const Call& call) {
   const Value input = of_rank(call[kInput], 3);
   const Value r = of_rank(call[kRecurrentWeights], 2, "the recurrent weights");
   const int64_t cells = r.dim(1);
+  if (r.dim(0) != 3 * cells) fail("its 3 gates have {} rows for {} cells", r.dim(0), cells);
   const Value h = reshape(call[kFirstState], {-1, cells});
   const Dims order = time_order(call.option(kGruOptions.time_major) || input.dim(0) != h.dim(0));
   Value x = matmul(transpose(input, order), transpose(call[kWeights], {1, 0}));
@@ -344,12 +321,15 @@ Results gru(const Call& call) {
   const Value bias = call.has(kRecurrentBias) ? call.scaled(kRecurrentBias)
                                               : full(call.builder(), x.dtype(), {3 * cells}, 0);
   x = x + pad(slice(bias, 0, 0, 2 * cells), {0}, {cells});
-  const auto results =
-      call.builder().add(Recurrent{.cell = Recurrent::Cell::gru, .linear_before_reset = true},
-                         std::array{x, r, h, slice(bias, 0, 2 * cells, cells)});
-  if (call.option(kGruOptions.return_sequences)) return transpose(results[0], order);
+  const GruCell cell{.gate = sigmoid,
+                     .candidate = [](Value a) { return tanh(a); },
+                     .r = transpose(r, {1, 0}),
+                     .bias = slice(bias, 0, 2 * cells, cells),
+                     .linear_before_reset = true};
+  const auto [y, last] = recur(x, {h}, cell);
+  if (call.option(kGruOptions.return_sequences)) return transpose(y, order);
   const Type& declared = call.output().type;
-  return declared.size() == h.size() ? reshape(results[1], declared.shape) : results[1];
+  return declared.size() == h.size() ? reshape(last[0], declared.shape) : last[0];
 }
 
 constexpr Operator kRecurrentTable[] = {
