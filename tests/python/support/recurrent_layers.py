@@ -33,6 +33,7 @@ VARIANTS = {
     "gru_clip": dict(op="GRU", clip=0.6),
     "gru_linear_clip": dict(op="GRU", linear_before_reset=1, clip=0.6, bias=False),
     "gru_hard": dict(op="GRU", activations=["HardSigmoid", "Softsign"], **HARD),
+    "gru_hard_tanh": dict(op="GRU", activations=["HardSigmoid", "Tanh"], clip=2.0, **HARD),
     "gru_lengths": dict(op="GRU", linear_before_reset=1, lengths=True, states=True, **BOTH),
     "gru_fed": dict(op="GRU", fed_weights=True),
     "rnn": dict(op="RNN", clip=0.8),

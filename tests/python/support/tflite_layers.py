@@ -99,6 +99,9 @@ LAYERS = {
     "norms": over_time("LSTM", lstm(10, peephole=True) + NORMS, projClip=0.9),
     "diagonal": over_time("LSTM", diagonal(lstm()), diagonalRecurrentTensors=True),
     "many cells": over_time("LSTM", MANY_CELLS, projClip=0.3),
+    "wide hybrid": over_time(
+        "RNN", hybrid([w(70, FEATURES), w(70, 70), w(70), variable(2, 70)], np.int8)
+    ),
     "hybrid": over_time("LSTM", hybrid(lstm(10), np.int8), asymmetricQuantizeInputs=True),
     "integer": lambda steps: integer_lstm((2, steps), cellClip=0.8),
     "integer, all": lambda steps: integer_lstm((steps, 2), timeMajor=True, **EVERYTHING),

@@ -103,22 +103,24 @@ class RecurrentKernel : public Kernel {
       }
     }
     const SequenceRows x(worker, x_, first), y(worker, y_, first);
+    const int64_t shortest = *std::min_element(lengths, lengths + rows);
     Pace pace;
     for (int64_t i = 0; i < steps; ++i) {
       const int64_t time = op_.reverse ? steps - 1 - i : i;
-      int64_t active = 0;
-      for (int64_t row = 0; row < rows; ++row) {
+      const bool ragged = time >= shortest - 1;
+      int64_t active = ragged ? 0 : rows;
+      for (int64_t row = 0; ragged && row < rows; ++row) {
         if (time < lengths[row]) active = row + 1;
         if (op_.reverse && time == lengths[row] - 1) load_states(worker, first, row);
       }
-      if (active > 0) runner_.step(worker, x.at(0, time), active, i % 2 == 1);
-      for (int64_t row = 0; row < rows; ++row) {
+      if (active > 0)
+        runner_.step(worker, x.at(0, time), {y.at(0, time), y.pitch}, active, i % 2 == 1);
+      for (int64_t row = 0; (ragged || time == 0) && row < rows; ++row) {
         if (time >= lengths[row]) {
           std::memset(y.at(row, time), 0, y.bytes);
-          continue;
+        } else if (time == (op_.reverse ? 0 : lengths[row] - 1)) {
+          store_states(worker, first, row);
         }
-        std::memcpy(y.at(row, time), row_of<void>(runner_.state(worker, 0), row), y.bytes);
-        if (time == (op_.reverse ? 0 : lengths[row] - 1)) store_states(worker, first, row);
       }
       pace(rows * work_);
     }

@@ -213,31 +213,34 @@ void CellRunner::bind(const Worker& worker) const {
   bases[literal_base()] = const_cast<std::byte*>(literals_.data());
 }
 
-void CellRunner::step(const Worker& worker, std::byte* x, int64_t rows, bool backward) const {
+void CellRunner::step(const Worker& worker, std::byte* x, Block y, int64_t rows,
+                      bool backward) const {
   std::byte** const bases = table(worker);
   bases[0] = x;
-  fused_ ? step_fused(bases, rows, backward) : interpret(worker, rows, backward);
+  fused_ ? step_fused(bases, y, rows, backward) : interpret(worker, y, rows, backward);
   for (int32_t s = 0; s < cell_.states(); ++s) {
     if (cell_.next[s] != 1 + s) std::swap(bases[1 + s], bases[other_base(s)]);
   }
 }
 
-void CellRunner::step_fused(std::byte* const* bases, int64_t rows, bool backward) const {
+void CellRunner::step_fused(std::byte* const* bases, Block y, int64_t rows, bool backward) const {
   const auto floats = [&](int64_t base) { return reinterpret_cast<float*>(bases[base]); };
   const bool has_c = cell_.states() == 2;
   cells().step(*fused_, {.rows = rows,
                          .pitch = slots_[1].pitch / 4,
                          .x_pitch = slots_[0].pitch / 4,
+                         .y_pitch = y.pitch / 4,
                          .x = floats(0),
                          .h = floats(1),
                          .c = has_c ? floats(2) : nullptr,
                          .next_h = floats(other_base(0)),
                          .next_c = has_c ? floats(other_base(1))
                                          : floats(scratch_base()) + spare_.offset / 4,
+                         .y = row_of<float>(y, 0),
                          .backward = backward});
 }
 
-void CellRunner::interpret(const Worker& worker, int64_t rows, bool backward) const {
+void CellRunner::interpret(const Worker& worker, Block y, int64_t rows, bool backward) const {
   std::byte* const* const bases = table(worker);
   for (const Action& action : actions_) {
     Block blocks[4];
@@ -257,6 +260,9 @@ void CellRunner::interpret(const Worker& worker, int64_t rows, bool backward) co
       for (int64_t row = 0; row < rows; ++row) compute(worker, action, blocks, row);
     }
   }
+  const Block h = block(worker, slots_[cell_.next[0]]);
+  for (int64_t row = 0; row < rows; ++row)
+    std::memcpy(row_of<void>(y, row), row_of<void>(h, row), h.pitch);
 }
 
 void CellRunner::multiply(const Worker& worker, const Action& action, const Block* blocks,

@@ -24,8 +24,9 @@ class CellRunner {
   Block state(const Worker& worker, int32_t state) const {
     return block(worker, slots_[1 + state]);
   }
-  // `backward` is the order in which weights are read; it changes no result.
-  void step(const Worker& worker, std::byte* x, int64_t rows, bool backward) const;
+  // y gets the first state. `backward` is the order in which weights are read; it changes no
+  // result.
+  void step(const Worker& worker, std::byte* x, Block y, int64_t rows, bool backward) const;
 
   int64_t scratch_bytes() const { return scratch_bytes_; }
   int64_t shared_bytes() const { return shared_bytes_; }
@@ -70,8 +71,8 @@ class CellRunner {
   Slot argument(const Cell::Part& part, bool broadcasts);
   void add_action(const Site& site, const Work& work);
 
-  void step_fused(std::byte* const* bases, int64_t rows, bool backward) const;
-  void interpret(const Worker& worker, int64_t rows, bool backward) const;
+  void step_fused(std::byte* const* bases, Block y, int64_t rows, bool backward) const;
+  void interpret(const Worker& worker, Block y, int64_t rows, bool backward) const;
   void multiply(const Worker& worker, const Action& action, const Block* blocks, int64_t rows,
                 bool backward) const;
   void compute(const Worker& worker, const Action& action, const Block* blocks, int64_t row) const;

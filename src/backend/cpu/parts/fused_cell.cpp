@@ -110,7 +110,7 @@ class CellPattern {
       step_.weights[i] = pack_recurrence(site_, constant(cell_.lines[products_[i]]));
     step_.varied = std::ranges::any_of(step_.clips, [](float clip) { return clip < kNoClip; }) ||
                    std::ranges::any_of(step_.peepholes, std::identity()) ||
-                   step_.cell_clip < kNoClip || step_.coupled;
+                   step_.cell_clip < kNoClip || step_.coupled || step_.hard;
     return step_;
   }
 
@@ -164,9 +164,28 @@ class CellPattern {
     return arg(term, Opcode::clamp, 0);
   }
 
+  // The first gate that is asked for says whether all have a hard sigmoid, and which.
+  Term under_sigmoid(const Term& term) {
+    const Term affine = arg(term, Opcode::clamp, 0), scaled = arg(affine, Opcode::add, 0);
+    const auto slope = static_cast<float>(number(arg(scaled, Opcode::mul, 1)));
+    const auto shift = static_cast<float>(number(arg(affine, Opcode::add, 1)));
+    if (products_[0] < 0 && affine) {
+      step_.hard = true;
+      step_.slope = slope;
+      step_.shift = shift;
+    }
+    if (!step_.hard) return arg(term, Opcode::sigmoid, 0);
+    const bool fits = slope == step_.slope && shift == step_.shift &&
+                      number(arg(term, Opcode::clamp, 1)) == 0 &&
+                      number(arg(term, Opcode::clamp, 2)) == 1;
+    return fits ? arg(scaled, Opcode::mul, 0) : Term();
+  }
+
   // activation(clip(x + h r' + c * peephole)), on the gate's block of x and of the first product.
   bool is_gate(const Term& term, Opcode activation, int64_t gate, const Term& c = {}) {
-    Term sum = unclipped(arg(term, activation, 0), step_.clips[gate]);
+    Term sum =
+        unclipped(activation == Opcode::sigmoid ? under_sigmoid(term) : arg(term, activation, 0),
+                  step_.clips[gate]);
     if (const Term peep = arg(sum, Opcode::add, 1); same(arg(peep, Opcode::mul, 0), c)) {
       step_.peepholes[gate] = vector(arg(peep, Opcode::mul, 1));
       if (step_.peepholes[gate] != nullptr) sum = arg(sum, Opcode::add, 0);

@@ -23,15 +23,18 @@ struct CellStep {
 
   bool varied = false;   // Whether any of the following differs from its default.
   bool coupled = false;  // sigmoid(f) is 1 - sigmoid(i).
+  bool hard = false;     // In place of each sigmoid stands clamp(a * slope + shift, 0, 1).
+  float slope = 0, shift = 0;
   float clips[4] = {kNoClip, kNoClip, kNoClip, kNoClip}, cell_clip = kNoClip;
   const float* peepholes[4] = {};  // The output gate's sees the new c.
 };
 
 // Some rows of a batch at one time. Those of a state are whole vectors, `pitch` floats apart.
 struct CellRows {
-  int64_t rows, pitch, x_pitch;
+  int64_t rows, pitch, x_pitch, y_pitch;
   const float *x, *h, *c;
   float *next_h, *next_c;  // A GRU that resets first keeps the reset h in `next_c`.
+  float* y;                // Gets the next h too.
   bool backward;           // The order in which the weights are read; it changes no result.
 };
 
