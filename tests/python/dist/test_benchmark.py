@@ -25,6 +25,15 @@ def test_compares_the_same_work(shared, tmp_path):
     assert table["dtln"]["difference"] < 1e-4
 
 
+def test_compares_inputs_that_were_never_seen(tmp_path):
+    options = "--suites", "changing", "--models", "keras_loop", "--json", tmp_path / "out.json"
+    done = benchmark(*options, RABBET_BENCH_CACHE=tmp_path)
+    assert done.returncode == 0, done.stderr
+    (table,) = json.loads((tmp_path / "out.json").read_text())["tables"].values()
+    assert {"speed-up", "at a repeated shape"} < set(table["keras_loop"])
+    assert table["keras_loop"]["difference"] < 1e-4
+
+
 def test_names_models_that_are_absent_or_fail(tmp_path):
     (tmp_path / "models" / "dtln").mkdir(parents=True)
     (tmp_path / "models" / "dtln" / "model_1.onnx").touch()
