@@ -57,26 +57,69 @@ Extent checked_place(Extent index, Extent extent) {
   return index < 0 ? index + extent : index;
 }
 
-// The flat position in `data` of each element of `indices`.
-Value element_positions(Value data, Value indices, int64_t axis) {
+// x with an extent of 1 along the axes over which it is only repeated.
+Value unrepeated(Value x) {
+  const Node* node = x.producer();
+  if (node == nullptr || node->as<View>() == nullptr) return x;
+  View view = *node->as<View>();
+  for (size_t i = 0; i < view.axes.size(); ++i) {
+    if (view.axes[i] < 0) view.shape[i] = 1;
+  }
+  return emit(std::move(view), {Value(x.builder(), node->inputs[0])});
+}
+
+// The flat position, in a tensor of some `extents`, of each element of `indices` at this `shape`.
+Value element_positions(const Extents& extents, Value indices, const Extents& shape, int64_t axis) {
+  const int64_t rank = indices.rank();
+  if (rank == 1) return broadcast_to(indices, shape);
+  // What the other axes add is worked out once for each line of indices.
+  const Extents strides = dense_strides(extents);
+  Value line = integer_scalar(indices.builder(), 0);
+  for (int64_t i = 0; i < rank; ++i) {
+    if (i == axis || shape[i] == 1) continue;
+    if (count(shape) > 0) checked_place(shape[i] - 1, extents[i]);
+    line = line + positions(indices.builder(), shape[i], i, rank) * strides[i];
+  }
+  const Extent extent = extents[axis], size = count(extents);
+  Value place = cast(indices, DType::i64);
+  place = where(place < 0, place + extent, place);
+  // As in `flat_index`.
+  const Value flat = where((place >= 0) & (place < extent), place * strides[axis] + line, size);
+  return broadcast_to(size <= INT32_MAX ? cast(flat, DType::i32) : flat, shape);
+}
+
+// Elements that are indexed along one axis, as the rows of a Gather or a Scatter.
+struct IndexedRows {
+  Value data, at;
+  int64_t axis;
+};
+
+// The last axes stay whole where the indices only repeat along them, and with `outer` the first.
+IndexedRows element_rows(Value data, Value indices, int64_t axis, bool outer) {
   if (indices.rank() != data.rank()) {
     fail("expected indices of rank {}, found {}", data.rank(), text(indices.type()));
   }
   axis = normal_axis(axis, data.rank());
-  if (data.rank() == 1) return indices;
-  // What the other axes add is worked out once for each line of indices.
-  const Extents strides = dense_strides(data.shape());
-  Value line = integer_scalar(data.builder(), 0);
-  for (int64_t i = 0; i < data.rank(); ++i) {
-    if (i == axis || indices.dim(i) == 1) continue;
-    if (indices.size() > 0) checked_place(indices.dim(i) - 1, data.dim(i));
-    line = line + positions(data.builder(), indices.dim(i), i, data.rank()) * strides[i];
-  }
-  const Extent extent = data.dim(axis);
-  Value place = cast(indices, DType::i64);
-  place = where(place < 0, place + extent, place);
-  // As in `flat_index`.
-  return where((place >= 0) & (place < extent), place * strides[axis] + line, data.size());
+  const Value few = unrepeated(indices);
+  const auto stays = [&](int64_t i) { return few.dim(i) == 1 && indices.dim(i) == data.dim(i); };
+  int64_t first = 0, end = data.rank();
+  while (outer && first < axis && stays(first)) ++first;
+  while (end - 1 > axis && stays(end - 1)) --end;
+  const Extents extents = data.shape().part(first, end);
+  Extents rows = data.shape();
+  rows.erase(rows.begin() + first + 1, rows.begin() + end);
+  rows[first] = count(extents);
+  return {reshape(data, rows),
+          element_positions(extents, reshape(few, few.shape().part(first, end)),
+                            indices.shape().part(first, end), axis - first),
+          first};
+}
+
+// `rows` with those that `at` names combined with `updates`.
+Value scatter_rows(Value rows, Value at, Value updates, Scatter::Kind kind) {
+  Extents shape = rows.shape();
+  shape[0] = at.size();
+  return emit(Scatter{kind}, {rows, reshape(at, {at.size()}), reshape(updates, shape)});
 }
 
 // `data` with its indexed axes as one, and the row of that which each point names.
@@ -293,17 +336,16 @@ Value flat_index(std::span<const Value> coordinates, const Extents& extents) {
 }
 
 Value gather_elements(Value data, Value indices, int64_t axis) {
-  return gather(reshape(data, {data.size()}), element_positions(data, indices, axis), 0);
+  const IndexedRows rows = element_rows(data, indices, axis, true);
+  return gather(rows.data, rows.at, rows.axis);
 }
 
 Value scatter_elements(Value data, Value indices, Value updates, int64_t axis, Scatter::Kind kind) {
   if (indices.shape() != updates.shape()) {
     fail("expected updates of shape {}, found {}", text(indices.shape()), text(updates.shape()));
   }
-  const auto flat = [](Value v) { return reshape(v, {v.size()}); };
-  return reshape(emit(Scatter{kind},
-                      {flat(data), flat(element_positions(data, indices, axis)), flat(updates)}),
-                 data.shape());
+  const IndexedRows rows = element_rows(data, indices, axis, false);
+  return reshape(scatter_rows(rows.data, rows.at, updates, kind), data.shape());
 }
 
 Value gather_nd(Value data, Value indices, int64_t batch) {
@@ -313,10 +355,7 @@ Value gather_nd(Value data, Value indices, int64_t batch) {
 
 Value scatter_nd(Value data, Value indices, Value updates, Scatter::Kind kind) {
   const auto [rows, at] = point_rows(data, indices, 0);
-  Extents shape = rows.shape();
-  shape[0] = at.size();
-  return reshape(emit(Scatter{kind}, {rows, reshape(at, {at.size()}), reshape(updates, shape)}),
-                 data.shape());
+  return reshape(scatter_rows(rows, at, updates, kind), data.shape());
 }
 
 }  // namespace rabbet

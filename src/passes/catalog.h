@@ -30,6 +30,8 @@ Value find_norm(Rewriter& rewriter, const Node& node);
 Value find_attention(Rewriter& rewriter, const Node& node);
 // A product of one-hot rows with a table becomes a Gather.
 Value find_lookup(Rewriter& rewriter, const Node& node);
+// The transpose of a Gather of single elements becomes a Gather by transposed indices.
+Value permute_indices(Rewriter& rewriter, const Node& node);
 // A zero Pad becomes the padding of a Conv or of an average Pool.
 Value fold_pad(Rewriter& rewriter, const Node& node);
 // A Pool over the whole image becomes a Reduce.

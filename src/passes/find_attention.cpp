@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "passes/catalog.h"
 #include "passes/pattern_matching.h"
@@ -70,6 +71,49 @@ CombinedChanges combine(Rewriter& rewriter, const std::vector<ScoreChange>& chan
   return {scale, mask, choice};
 }
 
+// Keys or values whose groups are each repeated for several heads: a View of them, and its axis
+// that counts those.
+struct Repeated {
+  Expr view;
+  size_t axis = 0;
+
+  Extent heads() const { return view.shape()[axis]; }
+  // As [B,G,T,D], for a `shape` of [B,H,T,D].
+  Value groups(Rewriter& rewriter, Extents shape) const {
+    View once = *view.as<View>();
+    shape[1] = shape[1] / std::exchange(once.shape[axis], 1);
+    return reshape(emit(std::move(once), {rewriter[view[0].id()]}), shape);
+  }
+};
+
+// For an x whose last two axes are one head's.
+std::optional<Repeated> repeated(Expr x) {
+  const View* view = x.as<Reshape>() ? x[0].as<View>() : nullptr;
+  if (view == nullptr || x.shape().size() < 2) return {};
+  const Extent head = x.shape().back() * x.shape().end()[-2];
+  for (size_t axis = 0; axis < view->axes.size(); ++axis) {
+    if (view->axes[axis] < 0 &&
+        always_equal(count(view->shape, axis + 1, view->shape.size()), head))
+      return Repeated{x[0], axis};
+  }
+  return {};
+}
+
+// The same for keys that have then become columns, which some exporters do in three axes.
+std::optional<Repeated> repeated_columns(Expr k) {
+  const Expr columns = k.as<Reshape>() ? k[0] : k;
+  const View* view = columns.as<View>();
+  if (view == nullptr || view->axes.size() < 2) return {};
+  Dims swapped = iota(std::ssize(view->axes));
+  std::swap(swapped.back(), swapped.end()[-2]);
+  const auto same = [&](int64_t i) {
+    return always_equal(view->shape.end()[i], k.shape().end()[i]);
+  };
+  if (view->axes != swapped || !same(-1) || !same(-2) || !view->permutes(columns[0].shape()))
+    return {};
+  return repeated(columns[0]);
+}
+
 }  // namespace
 
 Value find_attention(Rewriter& rewriter, const Node& node) {
@@ -88,7 +132,13 @@ Value find_attention(Rewriter& rewriter, const Node& node) {
   const double scale = q_factor * k_factor;
   if (k.is_constant() || v.is_constant() || !(scale > 0) || !std::isfinite(scale)) return {};
 
-  ValueIds leaves{q.id(), k.id(), v.id()};
+  const std::optional keys = repeated_columns(k), values = repeated(v);
+  const auto has_all_heads = [&](Expr x) { return x.shape().part(0, 2) == y.shape().part(0, 2); };
+  const bool grouped = rank == 4 && keys && values && has_all_heads(k) && has_all_heads(v) &&
+                       always_equal(keys->heads(), values->heads()) &&
+                       always_divides(keys->heads(), y.shape()[1]);
+
+  ValueIds leaves{q.id(), (grouped ? keys->view[0] : k).id(), (grouped ? values->view[0] : v).id()};
   for (const ScoreChange& change : *changes) {
     if (change.operand) leaves.push_back(change.operand.id());
   }
@@ -98,7 +148,11 @@ Value find_attention(Rewriter& rewriter, const Node& node) {
     std::copy(x.shape().end() - 2, x.shape().end(), shape.end() - 2);
     return with_rank(broadcast_to(rewriter[x.id()], shape), 4);
   };
-  std::vector<Value> operands{heads(q), transpose(heads(k), {0, 1, 3, 2}), heads(v)};
+  const Dims swap{0, 1, 3, 2};
+  std::vector<Value> operands{
+      heads(q),
+      grouped ? keys->groups(rewriter, permuted(k.shape(), swap)) : transpose(heads(k), swap),
+      grouped ? values->groups(rewriter, v.shape()) : heads(v)};
   const CombinedChanges combined = combine(rewriter, *changes, scale);
   if (combined.mask) operands.push_back(with_rank(combined.mask, 4));
   if (combined.choice) operands.push_back(broadcast_to(combined.choice, operands[3].shape()));
