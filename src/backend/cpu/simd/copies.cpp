@@ -102,6 +102,9 @@ void copy(Block to, Block from, int64_t rows, int64_t columns, int64_t size) {
       for (int64_t i = 0; i < columns; i += kLanes)
         store(value, row_of<float>(to, row) + i, columns - i);
     }
+  } else if (size == 1 && to.step == 1 && from.step == 0) {
+    for (int64_t row = 0; row < rows; ++row)
+      std::memset(row_of<uint8_t>(to, row), *row_of<uint8_t>(from, row), columns);
   } else if (size == 4 && to.step == 4 && from.pitch == 4) {
     transpose<float>(to, from, rows, columns);
   } else if (size == 2 && to.step == 2 && from.pitch == 2) {

@@ -24,6 +24,12 @@ HWY_INLINE Out formula(T a, T b) {
   if constexpr (kOpcode == add) return x + y;
   if constexpr (kOpcode == sub) return x - y;
   if constexpr (kOpcode == mul) return x * y;
+  if constexpr (kOpcode == div) return b == 0 ? 0 : b == -1 ? -x : a / b;
+  if constexpr (kOpcode == rem) return b == 0 || b == -1 ? 0 : a % b;
+  if constexpr (kOpcode == mod) {
+    const T rest = formula<rem, T>(a, b);
+    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+  }
   if constexpr (kOpcode == min) return a < b ? a : b;
   if constexpr (kOpcode == max) return a < b ? b : a;
   if constexpr (kOpcode == bit_and) return a & b;
@@ -36,6 +42,14 @@ HWY_INLINE Out formula(T a, T b) {
   if constexpr (kOpcode == not_equal) return a != b;
   if constexpr (kOpcode == less) return a < b;
   if constexpr (kOpcode == less_equal) return a <= b;
+}
+
+template <Opcode kOpcode, class T>
+HWY_INLINE T of_one(T a) {
+  const T negated = formula<Opcode::sub, T, T>(0, a);
+  if constexpr (kOpcode == Opcode::neg) return negated;
+  if constexpr (kOpcode == Opcode::abs) return a < 0 ? negated : a;
+  if constexpr (kOpcode == Opcode::sign) return std::clamp<T>(a, -1, 1);
 }
 
 // A `bool` is a byte that is written as 0 or 1.
@@ -58,7 +72,8 @@ HWY_INLINE T clamped(T a, T low, T high) {
   return formula<Opcode::min, T>(formula<Opcode::max, T>(a, low), high);
 }
 
-HWY_INLINE int64_t chosen(uint8_t condition, int64_t a, int64_t b) {
+template <class T>
+HWY_INLINE T chosen(uint8_t condition, T a, T b) {
   return condition != 0 ? a : b;
 }
 
@@ -114,6 +129,12 @@ Loop find_typed(Opcode opcode, DType to) {
   using enum Opcode;
   if (opcode == cast) return find_integer_cast<T>(to);
   if (opcode == clamp) return integer_loop<clamped<T>, T, T, T>;
+  if constexpr (sizeof(T) >= 4) {  // Positions and sizes have these types.
+    if (opcode == neg) return integer_loop<of_one<neg, T>, T>;
+    if (opcode == abs) return integer_loop<of_one<abs, T>, T>;
+    if (opcode == sign) return integer_loop<of_one<sign, T>, T>;
+    if (const Loop loop = find_among<T, T, div, rem, mod>(opcode)) return loop;
+  }
   if (is_comparison(opcode))
     return find_among<T, uint8_t, equal, not_equal, less, less_equal>(opcode);
   return find_among<T, T, add, sub, mul, min, max, bit_and, bit_or, shift_left, shift_right>(
@@ -125,8 +146,11 @@ Loop find_typed(Opcode opcode, DType to) {
 Loop find_integer(Opcode opcode, DType from, DType to) {
   using enum DType;
   if (opcode == Opcode::select) {
-    return size_of(to) == 8 ? integer_loop<chosen, uint8_t, int64_t, int64_t> : nullptr;
+    if (size_of(to) == 1) return integer_loop<chosen<uint8_t>, uint8_t, uint8_t, uint8_t>;
+    return size_of(to) == 8 ? integer_loop<chosen<int64_t>, uint8_t, int64_t, int64_t> : nullptr;
   }
+  if (from == boolean && (is_comparison(opcode) || opcode == Opcode::bit_xor))
+    return find_typed<uint8_t>(opcode == Opcode::bit_xor ? Opcode::not_equal : opcode, to);
   if (opcode == Opcode::cast) {
     if (from == f32) return find_integer_cast<float>(to);
     if (from == boolean) return find_integer_cast<uint8_t>(to);
