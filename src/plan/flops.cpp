@@ -8,7 +8,9 @@ namespace rabbet {
 
 int64_t flops_of(const Graph& graph, const Node& node) {
   const auto size = [&](size_t operand) { return graph.type(node.inputs[operand]).size(); };
-  const auto shape = [&](size_t operand) { return graph.shape(node.inputs[operand]); };
+  const auto shape = [&](size_t operand) -> const Shape& {
+    return graph.shape(node.inputs[operand]);
+  };
   const int64_t results = graph.type(node.outputs[0]).size();
   if (results == 0) return 0;
   if (node.as<MatMul>() || node.as<BlockMatMul>()) return 2 * results * shape(0).back();

@@ -137,6 +137,20 @@ TEST(CpuFloats, Attention) {
   });
 }
 
+// Up to eight queries of a group read whole vectors in place; the keys pass one piece of a sum.
+TEST(CpuFloats, AttentionOfFewQueries) {
+  check_cases([](Case& c) {
+    const int64_t keys = c.one_of({1, 19, 200}), depth = c.one_of({16, 32}),
+                  groups = c.between(1, 2);
+    const Value q = c.operand(f32, {1, groups * c.between(1, 3), c.one_of({1, 1, 2, 5}), depth});
+    const Value k = c.operand(f32, {1, groups, keys, depth});
+    const Value v = c.operand(f32, {1, groups, keys, c.one_of({16, 80})});
+    const Value mask = c.operand(f32, {1, q.dim(1), q.dim(2), keys});
+    const Attention op{.scale = 0.125, .has_mask = true, .causal = keys > 1 && c.coin()};
+    return Values{emit(op, {q, k, v, mask})};
+  });
+}
+
 // Processors differ in what their minimum and their conversions make of NaN and infinity.
 TEST(CpuFloats, Maps) {
   check_cases([](Case& c) {

@@ -75,22 +75,28 @@ class CpuExecutable : public Executable {
   CpuExecutable(std::shared_ptr<const Plan> plan, WeightCache<WeightKey>& cache,
                 std::shared_ptr<ThreadPool> pool, bool dry = false)
       : plan_(std::move(plan)), pool_(std::move(pool)) {
+    const size_t steps = plan_->steps.size();
     std::vector<int64_t> sizes;
-    WeightHeap heap(packed_bytes(*plan_));
+    sizes.reserve(steps);
+    kernels_.reserve(steps);
+    firsts_.reserve(steps);
+    thread_bytes_.reserve(steps);
+    WeightHeap heap([this] { return packed_bytes(*plan_); });
+    std::optional<double> flops;
     for (const Step& step : plan_->steps) {
-      auto& kernels = kernels_.emplace_back();
+      firsts_.push_back(kernels_.size());
       int64_t& each = thread_bytes_.emplace_back();
       for (const Stage& stage : step.stages) {
         check_watch();
-        const Site site{*plan_, plan_->graph, stage,  pool_->threads(),
-                        cache,  weights_,     *pool_, dry ? nullptr : &heap};
+        const Site site{*plan_, plan_->graph,          stage, pool_->threads(), cache, weights_,
+                        *pool_, dry ? nullptr : &heap, flops};
         const Family* family = family_of(site.graph, stage);
         const Kernel& kernel =
-            *kernels.emplace_back(family != nullptr ? family->make(site) : make_plain(site));
+            *kernels_.emplace_back(family != nullptr ? family->make(site) : make_plain(site));
         each = std::max(each, round_up(kernel.scratch_bytes, kAlignment));
         if (kernel.plain) plain_bytes_ = std::max(plain_bytes_, evaluation_bytes(*plan_, stage));
       }
-      const Kernel& first = *kernels[0];
+      const Kernel& first = *kernels_[firsts_.back()];
       const int64_t threads = std::max(first.tasks, first.early_tasks) > 1 ? pool_->threads() : 1;
       sizes.push_back(round_up(first.shared_bytes, kAlignment) +
                       each * (step.slabs.empty() ? threads : step.lanes));
@@ -103,7 +109,7 @@ class CpuExecutable : public Executable {
     bind(space, given);
     ThreadPool::Lease lease(*pool_);
     const bool timed = !given.step_seconds.empty();
-    for (size_t s = 0; s < kernels_.size(); ++s) {
+    for (size_t s = 0; s < firsts_.size(); ++s) {
       const auto start =
           timed ? std::chrono::steady_clock::now() : std::chrono::steady_clock::time_point();
       run_step(s, lease,
@@ -118,7 +124,7 @@ class CpuExecutable : public Executable {
   Description describe() const override {
     Description description{weights_, scratch_.extra_bytes + plain_bytes_};
     description.lent_bytes = HostWorkspace::padded(plan_->arena_bytes + description.scratch_bytes);
-    for (const auto& kernels : kernels_) description.plain.push_back(kernels[0]->plain);
+    for (const size_t first : firsts_) description.plain.push_back(kernels_[first]->plain);
     return description;
   }
 
@@ -133,7 +139,7 @@ class CpuExecutable : public Executable {
 
   void run_step(size_t s, ThreadPool::Lease& lease, const Worker& first) const {
     const Step& step = plan_->steps[s];
-    const auto& kernels = kernels_[s];
+    const auto* kernels = &kernels_[firsts_[s]];
     if (step.slabs.empty()) {
       const Kernel& kernel = *kernels[0];
       Worker sharing = first.after(round_up(kernel.shared_bytes, kAlignment));
@@ -167,8 +173,9 @@ class CpuExecutable : public Executable {
   std::shared_ptr<const Plan> plan_;
   std::shared_ptr<ThreadPool> pool_;
   std::vector<std::shared_ptr<const Weight>> weights_;
-  std::vector<std::vector<std::unique_ptr<Kernel>>> kernels_;  // For each stage of each step.
-  std::vector<int64_t> thread_bytes_;                          // Of scratch, for each step.
+  std::vector<std::unique_ptr<Kernel>> kernels_;  // For each stage.
+  std::vector<size_t> firsts_;                    // Each step's first among those.
+  std::vector<int64_t> thread_bytes_;             // Of scratch, for each step.
   ScratchPlaces scratch_;
   int64_t plain_bytes_ = 0;
 };

@@ -18,13 +18,10 @@ constexpr double kMostTaskSeconds = 0.05, kMostTasks = 1e4;
 Operand Site::operand(ValueId id) const {
   if (graph.constant(id)) return operand(graph.constant(id));
   const Place& place = plan.places[id];
-  const auto& [dtype, shape] = graph.type(id);
-  Operand result{dtype,
-                 shape,
-                 broadcast_strides(shape, place.strides),
-                 Operand::kArena,
-                 place.offset * static_cast<int64_t>(size_of(dtype)),
-                 place.ring};
+  const Type& type = graph.type(id);
+  Operand result(type, place.strides, Operand::kArena,
+                 place.offset * static_cast<int64_t>(size_of(type.dtype)));
+  result.ring = place.ring;
   if (place.space == Place::Space::arena) {
     result.offset += plan.buffers[place.root].offset;
   } else if (place.space == Place::Space::band) {

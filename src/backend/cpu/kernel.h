@@ -47,6 +47,7 @@ struct Site {
   std::vector<std::shared_ptr<const Weight>>& held;
   ThreadPool& pool;
   WeightHeap* heap;  // Null if the kernel is only measured: weights then get sizes but no contents.
+  std::optional<double>& plan_flops;  // Once a kernel has counted them.
 
   // A constant comes dense and aligned.
   Operand operand(ValueId id) const;
@@ -60,6 +61,10 @@ struct Site {
                           const std::function<void(std::byte*)>& fill) const;
   // The same for a constant that may be large, which is never in memory as a whole.
   const std::byte* packed(const WeightKey& key, int64_t bytes, const Constant& source,
+                          const std::function<WeightPacker()>& packer) const;
+  // The same for one that costs something to name.
+  const std::byte* packed(const WeightKey& key, int64_t bytes,
+                          const std::function<Constant()>& source,
                           const std::function<WeightPacker()>& packer) const;
 
   // Into how many tasks, at most `most`, to cut work that takes one thread so long.

@@ -5,6 +5,22 @@
 
 namespace rabbet::cpu {
 
+Operand::Operand(const Type& type, std::span<const int64_t> strides, int base, int64_t offset)
+    : dtype(type.dtype),
+      shape(type.shape.begin(), type.shape.end()),
+      strides(shape.size()),
+      base(base),
+      offset(offset) {
+  int64_t dense = 1;
+  for (size_t axis = shape.size(); axis-- > 0; dense *= std::max<int64_t>(shape[axis], 1)) {
+    if (shape[axis] != 1) this->strides[axis] = strides.empty() ? dense : strides[axis];
+  }
+}
+
+Operand::Operand(const Operand& other) = default;
+Operand& Operand::operator=(const Operand& other) = default;
+Operand::~Operand() = default;
+
 Operand Operand::sliced(size_t axis, int64_t start, int64_t extent, int64_t step) const {
   Operand part = *this;
   part.offset += start * strides[axis] * static_cast<int64_t>(size_of(dtype));
@@ -13,8 +29,8 @@ Operand Operand::sliced(size_t axis, int64_t start, int64_t extent, int64_t step
   return part;
 }
 
-Matrix::Matrix(const Operand& operand, const Shape& shape)
-    : origin_{.base = operand.base, .offset = operand.offset} {
+Matrix::Matrix(const Operand& operand, std::span<const int64_t> shape)
+    : base_(operand.base), offset_(operand.offset) {
   const auto size = static_cast<int64_t>(size_of(operand.dtype));
   step_ = shape.empty() || shape.back() == 1 ? size : operand.strides.back() * size;
   for (int64_t i = std::ssize(shape) - 2; i >= 0; --i) {
@@ -33,7 +49,7 @@ Matrix::Matrix(const Operand& operand, const Shape& shape)
 }
 
 Matrix::EvenRows Matrix::rows_from(const Worker& worker, int64_t row) const {
-  EvenRows run{origin_.data(worker), 0};
+  EvenRows run{Operand::address(worker, base_, offset_), 0};
   for (const RowAxis& axis : axes_) {
     int64_t index = row;
     row = index < axis.extent ? 0 : index / axis.extent;

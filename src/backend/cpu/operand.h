@@ -20,21 +20,35 @@ struct Worker {
 };
 
 struct Operand {
+  // Each new shape makes every kernel again, which is quick only if these need no allocation.
+  using Axes = SmallVector<int64_t, 5>;
+
   // The inputs follow these, then the outputs. A constant's offset is its address.
   static constexpr int kBand = -1, kConstant = 0, kArena = 1, kFirstInput = 2;
 
+  Operand() = default;
+  // Without strides it is dense.
+  Operand(const Type& type, std::span<const int64_t> strides, int base, int64_t offset);
+  // Out of line, since kernels make many.
+  Operand(const Operand& other);
+  Operand& operator=(const Operand& other);
+  ~Operand();
+
   DType dtype = DType::f32;
-  Shape shape;
-  Dims strides;  // In elements; 0 along an axis of extent 1, so that it broadcasts.
+  Axes shape;
+  Axes strides;  // In elements; 0 along an axis of extent 1, so that it broadcasts.
   int base = kConstant;
   int64_t offset = 0;  // In bytes.
   int64_t ring = 0;    // As Place::ring.
 
   template <class T = std::byte>
   T* data(const Worker& worker) const {
+    return reinterpret_cast<T*>(address(worker, base, offset));
+  }
+  static std::byte* address(const Worker& worker, int base, int64_t offset) {
     const std::byte* root = base == kBand ? worker.band : worker.bases[base];
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    return reinterpret_cast<T*>(reinterpret_cast<intptr_t>(root) + offset);
+    return reinterpret_cast<std::byte*>(reinterpret_cast<intptr_t>(root) + offset);
   }
   // Row y (axis 1) of an image (axis 0).
   template <class T>
@@ -46,11 +60,14 @@ struct Operand {
   Operand sliced(size_t axis, int64_t start, int64_t extent, int64_t step = 1) const;
 };
 
+using rabbet::count;
+inline int64_t count(const Operand::Axes& shape) { return count(std::span(shape)); }
+
 // An operand broadcast to some shape, seen as a matrix: the last axis by all the others.
 class Matrix {
  public:
   Matrix() = default;
-  Matrix(const Operand& operand, const Shape& shape);
+  Matrix(const Operand& operand, std::span<const int64_t> shape);
 
   // Rows that lie `pitch()` bytes apart.
   struct EvenRows {
@@ -69,8 +86,9 @@ class Matrix {
   struct RowAxis {
     int64_t extent, stride, ring;
   };
-  Operand origin_;             // Without shape or strides.
-  std::vector<RowAxis> axes_;  // Innermost first, joined where they act as one.
+  int base_ = Operand::kConstant;
+  int64_t offset_ = 0;
+  SmallVector<RowAxis, 2> axes_;  // Innermost first, joined where they act as one.
   int64_t step_ = 0;
 };
 

@@ -52,7 +52,7 @@ void WeightHeap::fetch_huge_pages() {
 }
 
 std::shared_ptr<std::byte> WeightHeap::take(int64_t bytes) {
-  if (!memory_ && expected_ >= kLargeModel) reserve();
+  if (!memory_ && expected() >= kLargeModel) reserve();
   std::shared_ptr<std::byte> block;
   if (memory_ && bytes <= end_ - next_) {
     block = {next_,

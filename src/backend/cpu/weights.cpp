@@ -32,12 +32,13 @@ std::byte* writable(const NewWeight& weight) {
 const std::byte* held_weight(const Site& site, WeightKey key, int64_t bytes,
                              const std::function<void(const NewWeight&)>& fill) {
   key.bytes = bytes;
-  const auto weight = site.cache.get<PackedWeight>(key, bytes, [&](const NewWeight& made) {
+  auto weight = site.cache.get<PackedWeight>(key, bytes, [&](const NewWeight& made) {
     if (site.heap != nullptr) return fill(made);
     made->memory = allocate(bytes);
   });
-  site.held.push_back(weight);
-  return weight->data<std::byte>();
+  const auto* data = weight->data<std::byte>();
+  site.held.push_back(std::move(weight));
+  return data;
 }
 
 // A constant that gives a slice's elements back from their packed form.
@@ -90,8 +91,7 @@ WeightPacker dense_packer(const Type& type) {
 }
 
 Operand dense_operand(const Type& type, const std::byte* data) {
-  return {type.dtype, type.shape, broadcast_strides(type.shape), Operand::kConstant,
-          reinterpret_cast<intptr_t>(data)};
+  return {type, {}, Operand::kConstant, reinterpret_cast<intptr_t>(data)};
 }
 
 }  // namespace
@@ -122,20 +122,30 @@ void for_each_slice(const Site& site, const Constant& constant, const Dims& axes
 
 const std::byte* Site::packed(const WeightKey& key, int64_t bytes,
                               const std::function<void(std::byte*)>& fill) const {
-  return held_weight(*this, key, bytes, [&](const NewWeight& weight) {
+  const auto write = [&](const NewWeight& weight) {
     weight->memory = heap->take(bytes);
     fill(writable(weight));
-  });
+  };
+  return held_weight(*this, key, bytes, std::cref(write));
 }
 
 const std::byte* Site::packed(const WeightKey& key, int64_t bytes, const Constant& source,
                               const std::function<WeightPacker()>& packer) const {
-  return held_weight(*this, key, bytes, [&](const NewWeight& weight) {
+  const auto same = [&] { return source; };
+  return packed(key, bytes, same, packer);
+}
+
+const std::byte* Site::packed(const WeightKey& key, int64_t bytes,
+                              const std::function<Constant()>& source,
+                              const std::function<WeightPacker()>& packer) const {
+  const auto fill = [&](const NewWeight& weight) {
+    const Constant constant = source();
     // Its pages should come no sooner than the copy's go.
-    const bool gradual = heap->is_large_part(bytes) && comes_from_copy(source);
+    const bool gradual = heap->is_large_part(bytes) && comes_from_copy(constant);
     weight->memory = gradual ? allocate_sparse(bytes) : heap->take(bytes);
-    pack_slices(*this, source, packer(), weight);
-  });
+    pack_slices(*this, constant, packer(), weight);
+  };
+  return held_weight(*this, key, bytes, std::cref(fill));
 }
 
 Operand Site::operand(const Constant& constant) const {
@@ -150,7 +160,7 @@ Operand Site::operand(const Constant& constant) const {
     weight->memory = {tensor, tensor->data()};
   };
   const WeightKey key{WeightKey::Form::dense, {constant.key()}};
-  return dense_operand(type, held_weight(*this, key, type.bytes(), fill));
+  return dense_operand(type, held_weight(*this, key, type.bytes(), std::cref(fill)));
 }
 
 LookupTable Site::table(const Constant& constant, int64_t axis, bool glances) const {

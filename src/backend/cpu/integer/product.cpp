@@ -50,6 +50,10 @@ struct Method {
   }
 };
 
+Constant filters_of(const Convolution& c) {
+  return c.window.size.empty() ? as_filters(c.filters) : c.filters;
+}
+
 // Without a site it is an estimate, which does not read the weights.
 Method method_of(const Graph& graph, const Stage& stage, const Convolution& c,
                  const Site* site = nullptr) {
@@ -66,7 +70,8 @@ Method method_of(const Graph& graph, const Stage& stage, const Convolution& c,
         has_amx())
       return {quads, routines.multiply_amx, true};
     if (dots) return {quads, routines.multiply_quads};
-    if (site != nullptr && routines.multiply_small_quads != nullptr && is_small(*site, c.filters))
+    if (site != nullptr && routines.multiply_small_quads != nullptr &&
+        is_small(*site, filters_of(c)))
       return {quads, routines.multiply_small_quads};
   }
   return {{c, ByteForm::pairs}, dots ? routines.multiply_pairs_by_dots : routines.multiply_pairs};
@@ -156,7 +161,7 @@ class ByteProductKernel : public Kernel {
         flip_(flip_of(site.graph.dtype(site.stage.anchor.inputs[0]))),
         zeros_(site.operand(site.stage.anchor.inputs[2]), c.output),
         zero_varies_(site.graph.type(site.stage.anchor.inputs[2]).size() > 1),
-        filters_(pack_byte_filters(site, a_, c.filters,
+        filters_(pack_byte_filters(site, a_, filters_of(c),
                                    site.graph.constant(site.stage.anchor.inputs[3]))),
         remainder_(site, c, take_epilogue(site, a_, finish_)),
         patches_(site, c, block_rows(c, site.stage, method_, in_place_),
@@ -224,6 +229,7 @@ class ByteProductKernel : public Kernel {
   void list_offsets() {
     const int32_t* staged = patches_.offsets();
     const int64_t step = a_.form == ByteForm::depthwise ? 1 : a_.group_size();
+    offsets_.reserve(a_.depth / step);
     for (int64_t start = 0; start < a_.depth; start += a_.run) {
       for (int64_t k = start; k < start + a_.run; k += step) {
         offsets_.push_back(static_cast<int32_t>((staged ? staged[k] : k) * method_.staged_size()));

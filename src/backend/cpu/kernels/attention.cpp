@@ -5,7 +5,9 @@
 #include "backend/cpu/families.h"
 #include "backend/cpu/parts/panels.h"
 #include "backend/cpu/simd/attention.h"
+#include "backend/cpu/simd/cache_attention.h"
 #include "backend/cpu/simd/gemm.h"
+#include "backend/cpu/simd/sampling.h"
 #include "base/watch.h"
 
 namespace rabbet::cpu {
@@ -13,6 +15,8 @@ namespace {
 
 // So many queries' scores are at hand at once: whole tiles, few enough to stay in the cache.
 constexpr int64_t kQueries = 4 * kTileRows;
+// So few read keys and values where they lie, since packing those would take longer.
+constexpr int64_t kMostDirectQueries = 8;
 // Estimates: packing a head's keys and values takes as long as so many queries, and the softmax of
 // a score as long as so many products.
 constexpr int64_t kPackingInQueries = 6, kSoftmaxInProducts = 24;
@@ -74,25 +78,30 @@ class AttentionKernel : public Kernel {
     if (op_.has_lengths) lengths_ = site.operand(node.inputs.back());
     out_ = site.operand(node.outputs[0]);
     sharing_ = q_.shape[1] / k_.shape[1];
-    const int64_t heads = q_.shape[0] * q_.shape[1];
+    queries_ = sharing_ * q_.shape[2];
+    const auto in_vectors = [](const Operand& x) {
+      return x.strides[3] == 1 && x.shape[3] % gemm().lanes == 0;
+    };
+    direct_ = queries_ <= kMostDirectQueries && in_vectors(k_) && in_vectors(v_);
+    const int64_t groups = k_.shape[0] * k_.shape[1];
     parts_ = std::clamp<int64_t>(
-        heads % site.threads == 0 || heads >= kAmplePieces * site.threads ? 1 : site.threads, 1,
-        ceil_div(q_.shape[2], kQueries));
-    tasks = site.split(attention_seconds(site.graph, node), heads * parts_);
-    if (tasks > site.threads) tasks = heads * parts_;
+        groups % site.threads == 0 || groups >= kAmplePieces * site.threads ? 1 : site.threads, 1,
+        ceil_div(queries_, kQueries));
+    tasks = site.split(attention_seconds(site.graph, node), groups * parts_);
+    if (tasks > site.threads) tasks = groups * parts_;
     scratch_bytes = room_.end * 4;
     // The result is about as large as the queries, and the values as the keys.
     const int64_t all_bytes = 2 * (count(q_.shape) + count(k_.shape)) * 4;
-    fetches_ = all_bytes > 2 * cache_bytes() && k_.strides[3] == 1 && v_.strides[3] == 1;
+    fetches_ =
+        !direct_ && all_bytes > 2 * cache_bytes() && k_.strides[3] == 1 && v_.strides[3] == 1;
   }
 
   void run(const Worker& worker, int64_t task) const override {
-    const int64_t units = q_.shape[0] * q_.shape[1] * parts_;
+    const int64_t units = k_.shape[0] * k_.shape[1] * parts_;
     for (int64_t unit = cut(units, tasks, task); unit < cut(units, tasks, task + 1); ++unit) {
-      const int64_t head = unit / parts_, part = unit % parts_;
-      attend(worker, head / q_.shape[1], head % q_.shape[1],
-             cut(q_.shape[2], parts_, part, kTileRows),
-             cut(q_.shape[2], parts_, part + 1, kTileRows));
+      const int64_t group = unit / parts_, part = unit % parts_;
+      attend(worker, group / k_.shape[1], group % k_.shape[1],
+             cut(queries_, parts_, part, kTileRows), cut(queries_, parts_, part + 1, kTileRows));
     }
   }
 
@@ -103,59 +112,101 @@ class AttentionKernel : public Kernel {
   }
 
   // A head's rows lie far apart, so the processor does not foresee them. Each query asks for its
-  // result's place, for a later query, and for one of the next head's keys and values.
+  // result's place, for a later query, and for one of the next group's keys and values.
   void fetch_ahead(const Worker& worker, int64_t batch, int64_t head, int64_t row) const {
     prefetch_row(at(worker, out_, batch, head, row), out_.shape[3]);
     if (row + kQueries < q_.shape[2])
       prefetch_row(at(worker, q_, batch, head, row + kQueries), q_.shape[3]);
-    if (head + 1 == q_.shape[1] || row >= k_.shape[2]) return;
+    if (head + 1 == q_.shape[1] || (head + 1) % sharing_ != 0 || row >= k_.shape[2]) return;
     for (const Operand* x : {&k_, &v_})
       prefetch_row(at(worker, *x, batch, (head + 1) / sharing_, row), x->shape[3]);
   }
 
-  void attend(const Worker& worker, int64_t batch, int64_t head, int64_t first, int64_t end) const {
+  // The first `keys` rows of a group's keys or values, after which `next` is read.
+  static CacheRows rows_of(const Operand& x, const std::byte* data, int64_t keys,
+                           const std::byte* next) {
+    const int64_t pitch = x.strides[2] * 4;
+    return {data, pitch, DType::f32, keys, x.shape[3], data + keys * pitch, next};
+  }
+
+  // In pieces, as a Gemm sums. All but the first pass through `spare`.
+  static void sum_directly(CacheRows values, int64_t rows, float* const* weights, float* const* out,
+                           float* spare) {
+    const float* rest[kMostDirectQueries];
+    float* sums[kMostDirectQueries];
+    const int64_t keys = values.count, width = values.width;
+    for (int64_t key = 0; key == 0 || key < keys; key += kDepthPiece) {
+      for (int64_t i = 0; i < rows; ++i) {
+        rest[i] = weights[i] + key;
+        sums[i] = key == 0 ? out[i] : spare + i * width;
+      }
+      values.count = std::min(kDepthPiece, keys - key);
+      cache_attention().sum_directly(values, rows, rest, sums);
+      values.data += values.count * values.pitch;
+      for (int64_t i = 0; key > 0 && i < rows; ++i)
+        sampling().accumulate(out[i], sums[i], 1, true, 1, width, width);
+    }
+  }
+
+  // A group's queries are those of its first head, then those of the second, and so on.
+  void attend(const Worker& worker, int64_t batch, int64_t group, int64_t first,
+              int64_t end) const {
     auto* scratch = reinterpret_cast<float*>(worker.scratch);
     int64_t keys = k_.shape[2];
     if (op_.has_lengths)
       keys =
           std::clamp<int64_t>(lengths_.data<int32_t>(worker)[batch * lengths_.strides[0]], 0, keys);
-    const int64_t group = head / sharing_;
-    const auto start = [&](const Operand& x) {
-      return reinterpret_cast<std::byte*>(at(worker, x, batch, group, 0));
-    };
-    pack_panels(scratch, {start(k_), k_.strides[3] * 4, k_.strides[2] * 4}, k_.shape[3], keys);
-    pack_panels(scratch + room_.values, {start(v_), v_.strides[2] * 4, v_.strides[3] * 4}, keys,
-                v_.shape[3]);
+    auto* const k = reinterpret_cast<std::byte*>(at(worker, k_, batch, group, 0));
+    auto* const v = reinterpret_cast<std::byte*>(at(worker, v_, batch, group, 0));
+    if (!direct_) {
+      pack_panels(scratch, {k, k_.strides[3] * 4, k_.strides[2] * 4}, k_.shape[3], keys);
+      pack_panels(scratch + room_.values, {v, v_.strides[2] * 4, v_.strides[3] * 4}, keys,
+                  v_.shape[3]);
+    }
     const float* queries[kQueries];
     float* weights[kQueries];
     float* out[kQueries];
     float shares[kQueries];
+    std::pair<int64_t, int64_t> places[kQueries];  // A head, and a row of it.
+    const int64_t length = q_.shape[2];
+    std::pair next(group * sharing_ + first / length, first % length);
     Pace pace;
-    for (int64_t row = first; row < end; row += kQueries) {
-      const int64_t rows = std::min(kQueries, end - row);
+    for (int64_t query = first; query < end; query += kQueries) {
+      const int64_t rows = std::min(kQueries, end - query);
       pace(keys * (q_.shape[3] + v_.shape[3]));
       for (int64_t i = 0; i < rows; ++i) {
-        queries[i] = at(worker, q_, batch, head, row + i);
+        const auto [head, row] = places[i] = next;
+        next = row + 1 < length ? std::pair(head, row + 1) : std::pair(head + 1, int64_t{0});
+        queries[i] = at(worker, q_, batch, head, row);
         weights[i] = scratch + room_.scores + i * room_.pitch;
-        out[i] = at(worker, out_, batch, head, row + i);
+        out[i] = at(worker, out_, batch, head, row);
       }
-      gemm().multiply(
-          {rows, round_up(keys, gemm().lanes), q_.shape[3], queries, nullptr, scratch, weights});
+      if (direct_) {
+        cache_attention().score_directly(rows_of(k_, k, keys, v), rows, queries, weights);
+      } else {
+        gemm().multiply(
+            {rows, round_up(keys, gemm().lanes), q_.shape[3], queries, nullptr, scratch, weights});
+      }
       for (int64_t i = 0; i < rows; ++i) {
-        const int64_t seen =
-            op_.causal ? std::max<int64_t>(row + i + 1 + keys - q_.shape[2], 0) : keys;
-        if (fetches_) fetch_ahead(worker, batch, head, row + i);
+        const auto [head, row] = places[i];
+        const int64_t seen = op_.causal ? std::max<int64_t>(row + 1 + keys - length, 0) : keys;
+        if (fetches_) fetch_ahead(worker, batch, head, row);
         const ScoreMask masking{
             static_cast<float>(op_.scale),
-            op_.has_mask ? at(worker, mask_, batch, head, row + i) : nullptr,
-            op_.has_choice ? at<uint8_t>(worker, choice_, batch, head, row + i) : nullptr};
+            op_.has_mask ? at(worker, mask_, batch, head, row) : nullptr,
+            op_.has_choice ? at<uint8_t>(worker, choice_, batch, head, row) : nullptr};
         shares[i] = scores().weigh(weights[i], seen, keys, masking);
         if (op_.guarded && std::isnan(shares[i])) {
           std::fill_n(weights[i], keys, 0.F);
           shares[i] = 1;
         }
       }
-      gemm().multiply({rows, v_.shape[3], keys, weights, nullptr, scratch + room_.values, out});
+      if (direct_) {
+        sum_directly(rows_of(v_, v, keys, k + k_.strides[1] * 4), rows, weights, out,
+                     scratch + room_.values);
+      } else {
+        gemm().multiply({rows, v_.shape[3], keys, weights, nullptr, scratch + room_.values, out});
+      }
       scores().scale(out, rows, v_.shape[3], shares);
     }
   }
@@ -163,9 +214,10 @@ class AttentionKernel : public Kernel {
   Attention op_;
   AttentionScratch room_;
   Operand q_, k_, v_, mask_, choice_, lengths_, out_;
-  int64_t parts_;    // Of one head's queries.
-  int64_t sharing_;  // The heads of one group.
-  bool fetches_;     // The operands do not fit the cache.
+  int64_t sharing_, queries_;  // The heads of one group, and all their queries.
+  int64_t parts_;              // Of those queries.
+  bool direct_;
+  bool fetches_;  // The operands do not fit the cache.
 };
 
 }  // namespace

@@ -31,14 +31,15 @@ int64_t spare_bytes(const Graph& graph, const Stage& stage) {
 // True if a table's rows are read anew each time, since the rest of the run dwarfs that.
 bool glances_at_rows(const Site& site) {
   if (spare_bytes(site.graph, site.stage) == 0) return false;
-  const Plan& plan = site.plan;
-  const int64_t rows = site.graph.type(site.stage.anchor.inputs[1]).size();
-  double flops = 0;
-  for (const Step& step : plan.steps) {
-    for (const Stage& stage : step.stages)
-      flops += static_cast<double>(flops_of(plan.graph, stage.anchor));
+  if (!site.plan_flops) {
+    double& flops = site.plan_flops.emplace();
+    for (const Step& step : site.plan.steps) {
+      for (const Stage& stage : step.stages)
+        flops += static_cast<double>(flops_of(site.graph, stage.anchor));
+    }
   }
-  return flops > kDwarfingFlops * static_cast<double>(rows);
+  const int64_t rows = site.graph.type(site.stage.anchor.inputs[1]).size();
+  return *site.plan_flops > kDwarfingFlops * static_cast<double>(rows);
 }
 
 class GatherKernel : public RowPicker {
@@ -144,8 +145,21 @@ class GatherKernel : public RowPicker {
 
   template <class T>
   void check(const T* indices, int64_t n, int32_t* checked) const {
+    constexpr int64_t kBlock = 32;  // The compiler makes vectors of a fixed count.
     const int64_t extent = x_.shape[axis_];
-    for (int64_t i = 0; i < n; ++i) {
+    int64_t i = 0;
+    for (; i + kBlock <= n; i += kBlock) {
+      int32_t block[kBlock];
+      T signs = 0;
+      for (int64_t j = 0; j < kBlock; ++j) {
+        const T index = indices[i + j];
+        signs |= index | static_cast<T>(static_cast<std::make_unsigned_t<T>>(extent - 1) - index);
+        block[j] = static_cast<int32_t>(index);
+      }
+      if (signs < 0) break;
+      std::memcpy(checked + i, block, sizeof block);
+    }
+    for (; i < n; ++i) {
       const int64_t index = indices[i];
       checked[i] =
           static_cast<int32_t>(index >= 0 && index < extent ? index : checked_index(index, extent));

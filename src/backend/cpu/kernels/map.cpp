@@ -16,16 +16,17 @@ const Program& program_of(const Stage& stage) { return stage.anchor.as<Map>()->p
 
 // Reorders and joins the axes after the first `fixed`, so that the loops are long and run along
 // memory. `all` holds the operands, then the results.
-Shape arrange_axes(const Shape& shape, size_t fixed, const std::vector<Operand*>& all) {
-  Dims order;
+Shape arrange_axes(const Shape& shape, size_t fixed, std::span<Operand* const> all) {
+  Operand::Axes order;
   for (size_t i = 0; i < shape.size(); ++i) {
     if (i < fixed || shape[i] != 1) order.push_back(static_cast<int64_t>(i));
   }
-  const Dims& lead = all.back()->strides;
-  std::stable_sort(order.begin() + fixed, order.end(),
-                   [&](int64_t a, int64_t b) { return std::abs(lead[a]) > std::abs(lead[b]); });
+  const Operand::Axes& lead = all.back()->strides;
+  std::sort(order.begin() + fixed, order.end(), [&](int64_t a, int64_t b) {
+    return std::pair(std::abs(lead[b]), a) < std::pair(std::abs(lead[a]), b);
+  });
   Shape joined;
-  Dims kept;  // The innermost axis of each joined one.
+  Operand::Axes kept;  // The innermost axis of each joined one.
   for (const int64_t axis : order) {
     if (kept.size() > fixed && std::all_of(all.begin(), all.end(), [&](const Operand* o) {
           return o->strides[kept.back()] == o->strides[axis] * shape[axis];
@@ -56,7 +57,9 @@ Shape arrange_axes(const Shape& shape, size_t fixed, const std::vector<Operand*>
     }
   }
   for (Operand* operand : all) {
-    operand->strides = permuted(operand->strides, kept);
+    Operand::Axes strides = kept;
+    for (int64_t& stride : strides) stride = operand->strides[stride];
+    operand->strides = strides;
     if (kept.size() == fixed) operand->strides.push_back(0);
   }
   if (kept.size() == fixed) joined.push_back(1);
@@ -86,7 +89,7 @@ class MapKernel : public Kernel {
     const Node& node = site.stage.anchor;
     Mapper::Operands operands = Mapper::operands_of(site, node.inputs, -1);
     Mapper::Operands results = Mapper::operands_of(site, node.outputs, -1);
-    std::vector<Operand*> all;
+    SmallVector<Operand*, 8> all;
     for (Mapper::Operands* side : {&operands, &results}) {
       for (std::optional<Operand>& operand : *side) all.push_back(&*operand);
     }

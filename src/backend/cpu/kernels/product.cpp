@@ -139,7 +139,8 @@ class ProductKernel : public Kernel {
               {.row = site.stage.prologue ? kPrologueRowOverhead : kRowOverhead,
                .column = kPanelOverhead}) {
     if (c.filters) {
-      filters_ = pack_filters(site, c.filters, epilogue_.scale, {c.groups});
+      filters_ = pack_filters(site, c.filters, epilogue_.scale,
+                              {.groups = c.groups, .is_factor = c.window.size.empty()});
     } else {
       bind_factor(site, c);
     }

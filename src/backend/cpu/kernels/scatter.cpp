@@ -24,7 +24,7 @@ class ScatterKernel : public Kernel {
  public:
   static bool supports(const Graph& graph, const Stage& stage) {
     const Scatter* op = stage.anchor.as<Scatter>();
-    return op != nullptr && is_bare(graph, stage) &&
+    return op != nullptr && !stage.prologue && !stage.epilogue &&
            (op->kind == Scatter::Kind::replace ||
             is_scalar_number(graph.dtype(stage.anchor.inputs[0])));
   }

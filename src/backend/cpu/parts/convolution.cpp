@@ -38,6 +38,13 @@ Operand Convolution::beside_output(Operand operand) const {
   return operand;
 }
 
+Constant as_filters(const Constant& factor) {
+  const Shape& shape = factor.type().shape;
+  const auto rank = std::ssize(shape);
+  return factor.viewed(
+      {{shape[rank - 1], shape[rank - 2]}, {rank - 1, rank - 2}, {1, 1}, Dims(rank)});
+}
+
 Convolution convolution_of(const Graph& graph, const Stage& stage) {
   const Node& node = stage.anchor;
   Convolution result{graph.shape(node.inputs[0]), graph.shape(node.outputs[0])};
@@ -49,9 +56,7 @@ Convolution convolution_of(const Graph& graph, const Stage& stage) {
     result.groups = result.columns();
   } else if (const Constant& b = graph.constant(node.inputs[1]);
              b && b.type().size() == result.depth() * result.columns()) {
-    const auto rank = std::ssize(result.output);
-    result.filters =
-        b.viewed({{result.columns(), result.depth()}, {rank - 1, rank - 2}, {1, 1}, Dims(rank)});
+    result.filters = b;
   }
   return result;
 }

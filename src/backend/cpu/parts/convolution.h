@@ -1,6 +1,8 @@
 // The geometry that convolutions, pools and matrix products have in common.
 #pragma once
 
+#include <numeric>
+
 #include "backend/cpu/kernel.h"
 
 namespace rabbet::cpu {
@@ -19,19 +21,29 @@ struct Convolution {
   Shape input, output;
   Window window;  // `before` may be negative, and `after` is unused.
   int64_t groups = 1;
-  Constant filters;  // [O, size..., C / groups]; empty unless they are constant.
+  // [O, size..., C / groups], or a MatMul's factor as it lies; empty unless they are constant.
+  Constant filters;
   // Where the output lies in the stage's results: from `phase` on, every `spacing` pixels.
   Dims phase, spacing;
 
-  int64_t rows() const { return count(output, 0, output.size() - 1); }
+  int64_t rows() const { return product(std::span(output).first(output.size() - 1)); }
   int64_t columns() const { return output.back(); }
-  int64_t depth() const { return count(window.size) * input.back() / groups; }
+  int64_t depth() const { return product(window.size) * input.back() / groups; }
   bool is_depthwise() const { return groups == input.back() && groups == columns() && groups > 1; }
   // Each output pixel reads one input pixel.
   bool is_pointwise() const;
   // The part of a result, or of an epilogue's operand, that lies beside the output.
   Operand beside_output(Operand operand) const;
+
+ private:
+  // Of extents that have been checked.
+  static int64_t product(std::span<const int64_t> extents) {
+    return std::accumulate(extents.begin(), extents.end(), int64_t{1}, std::multiplies());
+  }
 };
+
+// A MatMul's factor [..., K, N] as filters [N, K].
+Constant as_filters(const Constant& factor);
 
 // For a stage whose anchor is a Conv, Pool or MatMul.
 Convolution convolution_of(const Graph& graph, const Stage& stage);

@@ -13,21 +13,24 @@ constexpr double kFusedShare = 0.5;
 
 }  // namespace
 
-Remainder::Remainder(const Site& site, const Convolution& geometry, int32_t reached) {
+void Remainder::bind(const Site& site, const Convolution& geometry, int32_t reached) {
   const Shape& shape = geometry.output;
   const auto beside = [&](ValueId id) { return geometry.beside_output(site.operand(id)); };
   DType dtype = site.graph.dtype(site.stage.anchor.outputs[0]);
+  const Node& last = site.stage.epilogue ? *site.stage.epilogue : site.stage.anchor;
+  const Map* map = site.stage.epilogue ? last.as<Map>() : nullptr;
+  out = Matrix(beside(last.outputs[0]), shape);
+  const bool is_done = map == nullptr || map->program.results == SmallVector<int32_t>{reached};
+  if (map != nullptr && reached >= 0) dtype = map->program.code[reached].dtype;
+  if (is_done && out.step() == static_cast<int64_t>(size_of(dtype))) return;
+
   Program program;
   program.results = {program.input(0, dtype)};
-  Mapper::Operands operands(1);
-  const Node& last = site.stage.epilogue ? *site.stage.epilogue : site.stage.anchor;
-  if (site.stage.epilogue) {
-    program = last.as<Map>()->program;
-    operands.resize(last.inputs.size() + 1);
-    if (reached >= 0) {
-      dtype = program.code[reached].dtype;
+  Mapper::Operands operands(map != nullptr ? last.inputs.size() + 1 : 1);
+  if (map != nullptr) {
+    program = map->program;
+    if (reached >= 0)
       program.code[reached] = {Opcode::input, dtype, {static_cast<int32_t>(last.inputs.size())}};
-    }
     program.prune();
     for (const Instruction& i : program.code) {
       if (i.opcode == Opcode::input && i.args[0] < std::ssize(last.inputs))
@@ -36,12 +39,7 @@ Remainder::Remainder(const Site& site, const Convolution& geometry, int32_t reac
   }
   Mapper::Operands results;
   for (const ValueId id : last.outputs) results.emplace_back(beside(id));
-  out = Matrix(*results[0], shape);
-  const Instruction& first = program.code[0];
-  const bool nothing_left = program.code.size() == 1 && results.size() == 1 &&
-                            first.opcode == Opcode::input && !operands[first.args[0]];
-  if (!nothing_left || out.step() != static_cast<int64_t>(size_of(dtype)))
-    rest.emplace(program, operands, results, shape);
+  rest.emplace(program, operands, results, shape);
 }
 
 Epilogue::Epilogue(const Site& site, const Convolution& geometry, Takes takes) {
@@ -70,7 +68,7 @@ Epilogue::Epilogue(const Site& site, const Convolution& geometry, Takes takes) {
     reader.take_clamp(finish);
     reached = reader.value;
   }
-  Remainder::operator=({site, geometry, reached});
+  bind(site, geometry, reached);
 }
 
 bool is_float_stage(const Graph& graph, const Stage& stage) {
@@ -104,9 +102,7 @@ const float* pack_per_column(const Site& site, const Constant& row, int64_t colu
   const int64_t padded = columns + gemm().lanes;
   const WeightKey key{WeightKey::Form::per_column, {row.key()}};
   return reinterpret_cast<const float*>(site.packed(key, padded * 4, [&](std::byte* memory) {
-    std::vector<float> values = column_scales(row, columns);
-    values.resize(padded);
-    std::copy(values.begin(), values.end(), reinterpret_cast<float*>(memory));
+    std::ranges::copy(column_scales(row, columns), reinterpret_cast<float*>(memory));
   }));
 }
 

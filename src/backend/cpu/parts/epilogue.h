@@ -9,13 +9,18 @@ namespace rabbet::cpu {
 // What is left of a stage's epilogue when its kernel has computed the instruction `reached`.
 struct Remainder {
   Remainder() = default;
-  Remainder(const Site& site, const Convolution& geometry, int32_t reached);
+  Remainder(const Site& site, const Convolution& geometry, int32_t reached) {
+    bind(site, geometry, reached);
+  }
 
   int64_t scratch_bytes() const { return rest ? rest->scratch_bytes() : 0; }
 
   // Either the kernel writes to `out`, or `rest` does.
   Matrix out;
   std::optional<Mapper> rest;
+
+ protected:
+  void bind(const Site& site, const Convolution& geometry, int32_t reached);
 };
 
 // A stage's epilogue over float sums. Its leading `* scale + bias + residual`, PRelu, HardSwish and

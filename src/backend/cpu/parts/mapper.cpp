@@ -49,9 +49,10 @@ void run_scalar(const Program& alone, const Block* blocks, int64_t rows, int64_t
 
 Mapper::Operands Mapper::operands_of(const Site& site, std::span<const ValueId> values,
                                      ValueId held) {
-  Operands result;
-  for (const ValueId id : values)
-    result.push_back(id == held ? std::nullopt : std::optional(site.operand(id)));
+  Operands result(values.size());
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (values[i] != held) result[i] = site.operand(values[i]);
+  }
   return result;
 }
 
@@ -78,13 +79,14 @@ Mapper::Mapper(const Program& program, const Operands& operands, const Operands&
     : slots_(program.code.size()),
       chunk_(std::min(kChunk, round_up(count(shape), kUniformElements))),
       widest_(chunk_) {
+  terminals_.reserve(operands.size() + results.size());
   const auto add_terminal = [&](const std::optional<Operand>& operand, int slot) -> Terminal& {
-    Terminal terminal{{}, slot, slots_[slot].size, true};
+    Terminal& terminal = terminals_.emplace_back(Terminal{{}, slot, slots_[slot].size, true});
     if (operand) terminal.direct = terminal.matrix.emplace(*operand, shape).step() == terminal.size;
     if (!terminal.direct && terminal.matrix->pitch() == terminal.size &&
         terminal.matrix->step() >= kLineFloats * 4)
       widest_ = std::min<int64_t>(widest_, kSquareSide);
-    return terminals_.emplace_back(std::move(terminal));
+    return terminal;
   };
   for (int v = 0; v < std::ssize(slots_); ++v) {
     const Instruction& instruction = program.code[v];
@@ -132,13 +134,13 @@ Mapper::Mapper(const Program& program, const Operands& operands, const Operands&
 }
 
 void Mapper::assign_registers() {
-  std::vector<size_t> last_use(slots_.size());
+  SmallVector<size_t, 32> last_use(slots_.size());
   for (size_t a = 0; a < actions_.size(); ++a) {
     for (int i = 1; i <= actions_[a].arity; ++i) last_use[actions_[a].slots[i]] = a;
   }
   for (size_t e = operands_; e < terminals_.size(); ++e)
     last_use[terminals_[e].slot] = actions_.size();
-  std::vector<ValueSlot> free;
+  SmallVector<ValueSlot, 8> free;
   const auto assign = [&](ValueSlot& slot) {
     const auto fit = std::find_if(free.begin(), free.end(),
                                   [&](const ValueSlot& s) { return s.size == slot.size; });
@@ -236,7 +238,7 @@ void Mapper::run_chunk(const Worker& worker, const Block* memory, int64_t rows,
     if (action.loop != nullptr) {
       action.loop(args, flat ? 1 : rows, width);
     } else {
-      run_scalar(action.scalar, args, flat ? 1 : rows, width);
+      run_scalar(scalars_[action.scalar], args, flat ? 1 : rows, width);
     }
   }
   if (interleaves_) {

@@ -46,7 +46,7 @@ class Mapper {
     Loop loop;  // Null for an instruction that has only its scalar meaning.
     std::array<int, 4> slots;
     int arity;
-    Program scalar;
+    int scalar;  // Then its place in `scalars_`.
   };
   struct ValueSlot {
     int64_t offset = -1;  // Into the scratch for a register, into `literals_` for a literal.
@@ -60,13 +60,14 @@ class Mapper {
     return std::count(program.results.begin(), program.results.end(), value) == 0;
   }
   void add_actions(const Program& program);
-  void fuse_quantize(const Program& program, const std::vector<int>& uses);
-  void fuse_relu(const Program& program, const std::vector<int>& uses);
+  void fuse_quantize(const Program& program, std::span<const int> uses);
+  void fuse_relu(const Program& program, std::span<const int> uses);
   void assign_registers();
   void run_chunk(const Worker& worker, const Block* memory, int64_t rows, int64_t columns) const;
 
   std::vector<ValueSlot> slots_;  // One an instruction.
   std::vector<Action> actions_;
+  std::vector<Program> scalars_;
   std::vector<Terminal> terminals_;  // Operands, then results.
   size_t operands_ = 0;
   bool interleaves_ = false;  // The last two results alternate in memory.

@@ -32,9 +32,10 @@ void Mapper::add_actions(const Program& program) {
     action.slots[++action.arity] = static_cast<int>(slots_.size());
     slots_.push_back({std::ssize(literals_), 1, true, true});
     literals_.insert(literals_.end(), whole->parameters.begin(), whole->parameters.end());
-    return actions_.push_back(std::move(action));
+    return actions_.push_back(action);
   }
-  std::vector<int> uses(slots_.size());
+  actions_.reserve(slots_.size() - operands_);
+  SmallVector<int, 32> uses(slots_.size());
   for (const Instruction& instruction : program.code) {
     for (int i = 0; i < info(instruction.opcode).arity; ++i) ++uses[instruction.args[i]];
   }
@@ -50,7 +51,10 @@ void Mapper::add_actions(const Program& program) {
     slots_[v].uniform =
         is_inner(program, v) && std::all_of(args.begin(), args.begin() + arity,
                                             [&](int32_t a) { return slots_[a].uniform; });
-    if (action.loop == nullptr) action.scalar = isolate(program, instruction);
+    if (action.loop == nullptr) {
+      action.scalar = static_cast<int>(scalars_.size());
+      scalars_.push_back(isolate(program, instruction));
+    }
     if (opcode == Opcode::add && dtype == DType::f32 && !actions_.empty()) {
       const auto [product, a, b, unused] = actions_.back().slots;
       if (program.code[product].opcode == Opcode::mul && uses[product] == 1 &&
@@ -60,14 +64,14 @@ void Mapper::add_actions(const Program& program) {
       }
     }
 
-    actions_.push_back(std::move(action));
+    actions_.push_back(action);
     if (opcode == Opcode::cast && is_byte(dtype)) fuse_quantize(program, uses);
     if (dtype == DType::f32) fuse_relu(program, uses);
   }
 }
 
 // Makes one action of the last cast and its steps, if they are cast(round(x / scale) + zero).
-void Mapper::fuse_quantize(const Program& program, const std::vector<int>& uses) {
+void Mapper::fuse_quantize(const Program& program, std::span<const int> uses) {
   const int result = actions_.back().slots[0];
   const auto step_before = [&](int v, Opcode opcode) {
     const int step = v < 0 ? v : program.code[v].args[0];
@@ -89,7 +93,7 @@ void Mapper::fuse_quantize(const Program& program, const std::vector<int>& uses)
 }
 
 // Joins the last actions into max(a * b + c, 0), or into x < 0 ? x * slope : x.
-void Mapper::fuse_relu(const Program& program, const std::vector<int>& uses) {
+void Mapper::fuse_relu(const Program& program, std::span<const int> uses) {
   const auto [result, a, b, c] = actions_.back().slots;
   // Whether the action so far from the end gives v, for the last one alone.
   const auto feeds = [&](int64_t back, int v) {

@@ -142,25 +142,30 @@ void pack_panels(void* to, Block from, int64_t depth, int64_t columns, int64_t s
 
 PackedFloats pack_filters(const Site& site, const Constant& filters, const Constant& scale,
                           FilterOrder order) {
-  const Constant source = packed_element_bytes(filters) < kFloat ? narrow_source(filters) : filters;
-  const auto& [dtype, shape] = source.type();
+  const Type& type = filters.type();
+  const DType dtype = type.size() < kLeastNarrow ? DType::f32 : narrow_dtype(filters);
   const auto size = static_cast<int64_t>(size_of(dtype));
-  const int64_t each = shape[0] / order.groups, depth = count(shape, 1, shape.size());
+  const size_t rank = type.shape.size();
+  const int64_t columns = type.shape[order.is_factor ? rank - 1 : 0], each = columns / order.groups;
+  const int64_t depth = order.is_factor ? type.shape[rank - 2] : count(type.shape, 1, rank);
   const Constant packed_scale = dtype == DType::f32 ? scale : Constant();
   const WeightKey key{WeightKey::Form::panels,
-                      {source.key(), key_if_any(packed_scale)},
-                      {order.groups, order.panel, order.channels_outside}};
+                      {filters.key(), key_if_any(packed_scale)},
+                      {order.groups, order.panel, order.channels_outside, order.is_factor}};
+  const auto source = [&] {
+    const Constant ordered = order.is_factor ? as_filters(filters) : filters;
+    return dtype == DType::f32 ? ordered : narrow_source(ordered);
+  };
   const auto packer = [&] {
-    const Shape& extents = source.type().shape;
-    const Panels panels{
-        order, each, depth, size,
-        packed_scale ? column_scales(packed_scale, extents[0]) : std::vector<float>()};
-    return WeightPacker{extents.size() == 2 ? Dims{0, 1} : Dims{0},
+    const Panels panels{order, each, depth, size,
+                        packed_scale ? column_scales(packed_scale, columns) : std::vector<float>()};
+    return WeightPacker{order.is_factor || rank == 2 ? Dims{0, 1} : Dims{0},
                         std::bind_front(&Panels::pack, panels),
                         std::bind_front(&Panels::unpack, panels), bool(packed_scale)};
   };
-  return {site.packed(key, order.groups * packed_size(depth, each) * size, source, packer), dtype,
-          scale && !packed_scale ? pack_per_column(site, scale, shape[0]) : nullptr};
+  const int64_t bytes = order.groups * packed_size(depth, each) * size;
+  return {site.packed(key, bytes, std::cref(source), std::cref(packer)), dtype,
+          scale && !packed_scale ? pack_per_column(site, scale, columns) : nullptr};
 }
 
 int64_t packed_element_bytes(const Constant& filters) {

@@ -19,6 +19,7 @@ struct FilterOrder {
   int64_t groups = 1, panel = gemm().panel;
   // The depth runs over the channels and then the window, not the other way.
   bool channels_outside = false;
+  bool is_factor = false;  // They lie as a MatMul's do, [..., C, O].
 };
 // Packs filters[O, ..., C], each times its `scale`, group after group. Those that were halves
 // stay so, unless they are tiny.

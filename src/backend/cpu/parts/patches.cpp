@@ -75,9 +75,9 @@ Patches::Patches(const Site& site, const Convolution& geometry, int64_t most_row
   const ValueId input = stage.anchor.inputs[0];
   size_ = recoding_.copy ? recoding_.size : static_cast<int64_t>(size_of(site.graph.dtype(input)));
   Mapper::Operands operands =
-      stage.prologue ? Mapper::operands_of(site, stage.prologue->inputs, -1)
-                     : Mapper::Operands{recoding_.source ? site.operand(recoding_.source)
-                                                         : site.operand(input)};
+      stage.prologue ? Mapper::operands_of(site, stage.prologue->inputs, -1) : Mapper::Operands(1);
+  if (!stage.prologue)
+    operands[0] = recoding_.source ? site.operand(recoding_.source) : site.operand(input);
   const Window& window = geometry.window;
   const bool dense_channels = stage.prologue || channels_ == 1 || operands[0]->strides.back() == 1;
   pointwise_ = geometry.is_pointwise() && (dense_channels || recoding_.copy);
@@ -109,12 +109,14 @@ Patches::Patches(const Site& site, const Convolution& geometry, int64_t most_row
     fail(Error::Kind::limit, "a window of {} is too large", text(window.size));
   staged_bytes_ = round_up(staged_.size * size_, kAlignment);
   const int64_t line_step = staged_.line * (staged_.lines == 1 ? 1 : y.dilation);
-  for (int64_t tap = 0; tap < z.size * y.size * x.size; ++tap) {
+  const int64_t taps = z.size * y.size * x.size, each = channels_ / geometry.groups;
+  offsets_.resize(taps * each);
+  for (int64_t tap = 0; tap < taps; ++tap) {
     const int64_t start = tap / x.size / y.size * staged_.plane +
                           tap / x.size % y.size * line_step +
                           tap % x.size * x.dilation * staged_.pixel;
-    for (int64_t c = 0; c < channels_ / geometry.groups; ++c)
-      offsets_.push_back(static_cast<int32_t>(start + c * staged_.channel));
+    for (int64_t c = 0; c < each; ++c)
+      offsets_[tap * each + c] = static_cast<int32_t>(start + c * staged_.channel);
   }
 }
 

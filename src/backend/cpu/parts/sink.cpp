@@ -27,7 +27,7 @@ Sink::Sink(const Site& site, int64_t least) {
   capacity_ = std::max(least, std::min(kBlockBytes / size_, count(shape)));
   if (site.stage.epilogue) {
     mapper_.emplace(site, *site.stage.epilogue, id, shape);
-  } else if (result_ = site.operand(id); !is_dense(shape, result_.strides)) {
+  } else if (result_ = site.operand(id); !is_dense(shape, site.plan.places[id].strides)) {
     Program copy;
     copy.results = {copy.input(0, dtype)};
     mapper_.emplace(copy, Mapper::Operands(1), Mapper::Operands{result_}, shape);
