@@ -270,7 +270,7 @@ void CellRunner::multiply(const Worker& worker, const Action& action, const Bloc
   const int64_t depth = action.line->args[0].size, columns = action.line->size;
   float* addresses[3][kMostRows];
   for (size_t i = 0; i < action.slots.size(); ++i)
-    list_addresses(addresses[i], blocks[i].data, rows, blocks[i].pitch);
+    list_addresses(static_cast<void*>(addresses[i]), blocks[i].data, rows, blocks[i].pitch);
   const PackedFloats weights =
       action.shared < 0 ? action.weights : reinterpret_cast<float*>(worker.shared + action.shared);
   FloatProduct product{.rows = rows,
