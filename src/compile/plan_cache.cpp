@@ -14,6 +14,8 @@ constexpr int64_t kBudgetBytes = int64_t{6} << 20;
 constexpr int kMostSettled = 16;
 // So many segments are known again after their trial.
 constexpr size_t kMostTried = 1024;
+// Trials end a little faster than they begin, so the heap hands out what has just been freed.
+constexpr size_t kEndedAtOnce = 2;
 // The heap that each takes beside what is counted exactly: its nodes, kernels and names.
 constexpr size_t kSegmentBytes = 2048, kStageBytes = 2048, kValueBytes = 256;
 
@@ -72,6 +74,7 @@ void PlanCache::insert_lowered(const SegmentKey& key, const Lineage& lineage,
   Lowered entry{segment, lineage.function,
                 estimated_bytes(*segment) * (varies ? 2 : 1) + static_cast<int64_t>(code_bytes)};
   entry.weights.reserve(weights.size());
+  for (const Weight* weight : weights) entry.room += weight->bytes;
 
   const std::lock_guard lock(mutex_);
   outline.id = next_id_++;
@@ -101,6 +104,26 @@ void PlanCache::insert(const SegmentKey& key, const std::shared_ptr<Segment>& se
   add_key(key, segment, bytes, !wanted && !known);
 }
 
+void PlanCache::keep_weights(const Segment& segment, const Lineage& lineage) {
+  std::vector<std::shared_ptr<const Weight>> fresh;
+  for (const Piece& piece : segment.pieces) {
+    for (const auto& weight : piece.executable->describe().weights) {
+      if (weight.use_count() == 2) fresh.push_back(weight);  // The piece, and this description.
+    }
+  }
+  if (fresh.empty()) return;
+  const std::lock_guard lock(mutex_);
+  for (auto [at, end] = outlines_.equal_range(lineage.parent); at != end; ++at) {
+    Lowered& entry = at->second;
+    if (entry.segment->outline != segment.outline) continue;
+    for (const auto& weight : fresh) {
+      if (weight->bytes > entry.room) continue;
+      entry.other_forms.push_back(weight);
+      entry.room -= weight->bytes;
+    }
+  }
+}
+
 void PlanCache::trim() {
   const std::lock_guard lock(mutex_);
   ++now_;
@@ -111,7 +134,8 @@ void PlanCache::trim() {
 void PlanCache::end_trials() {
   std::list<Keyed> ended;  // Freed without the lock.
   const std::lock_guard lock(mutex_);
-  while (!trials_.empty() && trials_.front().queued + kAlwaysKept <= now_) {
+  while (ended.size() < kEndedAtOnce && !trials_.empty() &&
+         trials_.front().queued + kAlwaysKept <= now_) {
     trial_bytes_ -= trials_.front().bytes;
     by_key_.erase(trials_.front().key);
     ended.splice(ended.end(), trials_, trials_.begin());

@@ -37,7 +37,9 @@ class PlanCache {
   // Most shapes never come again, so any other is only on trial, unless it has been here before or
   // is `wanted`.
   void insert(const SegmentKey& key, const std::shared_ptr<Segment>& segment, bool wanted);
-  // Ends the trials that have lasted long enough. The next segment then reuses their memory while
+  // Lets its outline hold the weights that it alone has: forms for the kernels of other sizes.
+  void keep_weights(const Segment& segment, const Lineage& lineage);
+  // Ends some trials that have lasted long enough. The next segment then reuses their memory while
   // that is in the cache.
   void end_trials();
   // After a run that has added segments. Older ones go only now, so shared weights stay packed.
@@ -76,6 +78,8 @@ class PlanCache {
     int64_t function, bytes;
     bool is_settled;                            // Only a memory limit drops it.
     std::vector<Holders::value_type*> weights;  // Each with the number of entries that hold it.
+    std::vector<std::shared_ptr<const Weight>> other_forms;
+    int64_t room = 0;  // For those, which may take as much again.
   };
   using Outlines = std::multimap<int64_t, Lowered>;  // By parent.
 

@@ -129,6 +129,7 @@ std::shared_ptr<const Segment> Frame::find_segment() {
     return nullptr;
   }
   note_new(*segment);
+  if (compiler_.memory_limit() == 0) cache_.keep_weights(*segment, lineage());
   // A device's segment costs more to make again.
   const bool on_device = std::ranges::any_of(compiler_.backends(), &Backend::has_own_memory);
   cache_.insert(key_, segment, keeps_segments || on_device);

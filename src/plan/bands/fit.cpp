@@ -44,13 +44,14 @@ bool stack_like(Plan& plan, const Precedent& precedent) {
          static_cast<double>(bound) * std::max(kMostWaste, precedent.waste);
 }
 
-Plan packed(Plan plan, std::vector<Leg> legs, std::shared_ptr<const Precedent>& precedent) {
+Plan packed(Plan plan, std::span<const Leg> legs, std::shared_ptr<const Precedent>& precedent) {
   if (precedent && legs.size() == precedent->legs.size() && stack_like(plan, *precedent))
     return plan;
   plan.arena_bytes = pack(plan.buffers, precedent ? kMostWaste : 0);
   if (plan.kin == 0) return plan;
   const auto bound = static_cast<double>(std::max<int64_t>(lower_bound(plan.buffers), 1));
-  Precedent made{std::move(legs), std::vector<int32_t>(plan.buffers.size()),
+  Precedent made{{legs.begin(), legs.end()},
+                 std::vector<int32_t>(plan.buffers.size()),
                  static_cast<double>(plan.arena_bytes) / bound - 1};
   std::iota(made.stacking.begin(), made.stacking.end(), 0);
   std::ranges::stable_sort(made.stacking, {}, [&](int32_t i) { return plan.buffers[i].offset; });
@@ -99,8 +100,7 @@ class Fitter {
 
   Plan run(std::shared_ptr<const Precedent>& precedent) {
     if (precedent && can_follow(flow_, precedent->legs)) {
-      const std::vector<Leg> legs = precedent->legs;
-      return packed(follow(legs, std::move(plan_)), legs, precedent);
+      return packed(follow(precedent->legs, std::move(plan_)), precedent->legs, precedent);
     }
     if (precedent) precedent = std::make_shared<Precedent>();
     routes_.survey(plan_, flow_, false, options_.fuse && options_.alias);
@@ -221,9 +221,11 @@ bool has_adjacent_row_users(const Plan& plan, const Target& target) {
 Plan fit(Plan plan, const Target& target, const PlanOptions& options,
          std::shared_ptr<const Precedent>& precedent) {
   const bool limited = options.memory_limit > 0 || options.least_memory;
-  if (!limited && !(options.fuse && has_adjacent_row_users(plan, target))) {
+  const bool is_whole = precedent && precedent->legs.size() == plan.steps.size();
+  if (is_whole || (!limited && !(options.fuse && has_adjacent_row_users(plan, target)))) {
     share_buffers(plan, options.alias);
-    return packed(std::move(plan), {}, precedent);
+    return packed(std::move(plan), is_whole ? std::span(precedent->legs) : std::span<const Leg>(),
+                  precedent);
   }
   return Fitter(std::move(plan), target, options).run(precedent);
 }
