@@ -25,8 +25,8 @@ function(rabbet_unite target)
   foreach(group ${groups})
     file(CONFIGURE OUTPUT "${unity}/${group}.cpp" CONTENT "${text_${group}}")
     list(APPEND compiled "${unity}/${group}.cpp")
-    # These mostly put text together, which gains nothing from being inlined.
-    if(group MATCHES "^src_(backend_gpu_kernels|report|formats_encoder|formats_decoder_exported)")
+    # These mostly put text or graphs together, which gains nothing from being inlined.
+    if(group MATCHES "^src_(backend_gpu|report|c$|formats_(.*_ops|tflite|decoder|encoder|package))")
       set_source_files_properties("${unity}/${group}.cpp" PROPERTIES
         COMPILE_OPTIONS "$<$<CONFIG:Release>:-Os>" SKIP_PRECOMPILE_HEADERS ON)
     endif()

@@ -2,7 +2,9 @@
 // change a result.
 #pragma once
 
-#include "plan/bands/chain.h"
+#include <vector>
+
+#include "plan/leg.h"
 
 namespace rabbet {
 
