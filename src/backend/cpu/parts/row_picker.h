@@ -3,7 +3,6 @@
 #pragma once
 
 #include <algorithm>
-#include <utility>
 
 #include "backend/cpu/parts/sink.h"
 #include "backend/cpu/simd/sampling.h"
@@ -21,8 +20,8 @@ class RowPicker : public Kernel {
     return Sink::layout(stage, value, rows ? Layout::rows : Layout::dense);
   }
 
-  RowPicker(const Site& site, Operand x, int64_t axis, int64_t extent)
-      : x_(std::move(x)),
+  RowPicker(const Site& site, const Operand& x, int64_t axis, int64_t extent)
+      : x_(x),
         axis_(axis),
         size_(static_cast<int64_t>(size_of(x_.dtype))),
         extent_(extent),
