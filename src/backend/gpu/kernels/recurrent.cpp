@@ -216,8 +216,8 @@ class RecurrentWriter {
     k_.unroll(kTermsAtOnce);
     k_.open("for (int n = 0; n < {}; ++n)", x.size);
     const std::string term = element(x, "n");
-    k_.line("{} += {} * {};\n}}", name, term,
-            k_.read(operand, {given.shape, {{"u", {0}}, {"n", {1}}}}));
+    const std::string weight = k_.read(operand, {given.shape, {{"u", {0}}, {"n", {1}}}});
+    k_.line("{}\n}}", add_product(line.dtype, name, term, weight));
   }
 
   std::string formula(const Cell::Line& map) {
