@@ -1,6 +1,6 @@
 #pragma once
 
-#include <map>
+#include <unordered_map>
 
 #include "backend/backend.h"
 #include "base/fork_mutex.h"
@@ -37,6 +37,14 @@ class WeightCache {
   // Dead entries go each time that the table has doubled.
   static constexpr size_t kFirstSweep = 64;
 
+  struct Hash {
+    size_t operator()(const Key& key) const {
+      if constexpr (std::is_integral_v<Key>)
+        return key;
+      else
+        return key.hash();
+    }
+  };
   struct Entry {
     std::weak_ptr<const Weight> weight;
     // Held while the weight is made. The child of a fork finds it free, and starts again.
@@ -66,7 +74,7 @@ class WeightCache {
   }
 
   ForkMutex mutex_;
-  std::map<Key, Entry> entries_;
+  std::unordered_map<Key, Entry, Hash> entries_;
   size_t sweep_at_ = kFirstSweep;
 };
 

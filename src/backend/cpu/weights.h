@@ -34,7 +34,12 @@ struct WeightKey {
   Numbers layout = {};
   int64_t bytes = 0;  // Site fills it in.
 
-  auto operator<=>(const WeightKey&) const = default;
+  bool operator==(const WeightKey&) const = default;
+  uint64_t hash() const {
+    uint64_t all = mix(static_cast<uint64_t>(form), static_cast<uint64_t>(bytes));
+    for (const auto& source : sources) all = mix(all, source.value_or(0));
+    return all;
+  }
 };
 
 inline std::optional<uint64_t> key_if_any(const Constant& constant) {

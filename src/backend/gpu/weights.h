@@ -17,6 +17,7 @@ struct WeightKey {
   Packing packing;
 
   auto operator<=>(const WeightKey&) const = default;
+  uint64_t hash() const { return constant; }
 };
 
 // The constant's bytes as the device holds them; in place if they already lie so.

@@ -145,20 +145,9 @@ class GatherKernel : public RowPicker {
 
   template <class T>
   void check(const T* indices, int64_t n, int32_t* checked) const {
-    constexpr int64_t kBlock = 32;  // The compiler makes vectors of a fixed count.
     const int64_t extent = x_.shape[axis_];
-    int64_t i = 0;
-    for (; i + kBlock <= n; i += kBlock) {
-      int32_t block[kBlock];
-      T signs = 0;
-      for (int64_t j = 0; j < kBlock; ++j) {
-        const T index = indices[i + j];
-        signs |= index | static_cast<T>(static_cast<std::make_unsigned_t<T>>(extent - 1) - index);
-        block[j] = static_cast<int32_t>(index);
-      }
-      if (signs < 0) break;
-      std::memcpy(checked + i, block, sizeof block);
-    }
+    const auto narrow = sizeof(T) == 4 ? sampling().take_int32 : sampling().take_int64;
+    int64_t i = n < kShortLine ? 0 : narrow(indices, n, extent, checked);
     for (; i < n; ++i) {
       const int64_t index = indices[i];
       checked[i] =
