@@ -12,8 +12,9 @@ constexpr int64_t kBudgetBytes = int64_t{6} << 20;
 // So many outlines of each function are outside that budget: one that is seldom wanted, as for an
 // expert that gets one token, would otherwise have its weights packed again and again.
 constexpr int kMostSettled = 16;
-// So many segments are known again after their trial.
-constexpr size_t kMostTried = 1024;
+// So many segments are known again after their trial. A stretch meets so many shapes by chance that
+// only a quick return counts.
+constexpr size_t kMostTried = 1024, kMostTriedStretches = 64;
 // Trials end a little faster than they begin, so the heap hands out what has just been freed.
 constexpr size_t kEndedAtOnce = 2;
 // The heap that each takes beside what is counted exactly: its nodes, kernels and names.
@@ -94,14 +95,15 @@ void PlanCache::insert_lowered(const SegmentKey& key, const Lineage& lineage,
 }
 
 void PlanCache::insert(const SegmentKey& key, const std::shared_ptr<Segment>& segment,
-                       bool wanted) {
-  const int64_t bytes = estimated_bytes(*segment);
+                       const Lineage& lineage, bool wanted) {
   segment->id = id_of(*segment->outline, key);
   const std::lock_guard lock(mutex_);
   touch(*segment);
   tried_.resize(kMostTried);
-  const bool known = std::exchange(tried_[segment->id % kMostTried], segment->id) == segment->id;
-  add_key(key, segment, bytes, !wanted && !known);
+  int64_t& tried = tried_[segment->id % (lineage.is_stretch ? kMostTriedStretches : kMostTried)];
+  const bool on_trial = std::exchange(tried, segment->id) != segment->id && !wanted;
+  // A stretch's stays in its frame until the next run, which is trial enough.
+  if (!on_trial || !lineage.is_stretch) add_key(key, segment, estimated_bytes(*segment), on_trial);
 }
 
 void PlanCache::keep_weights(const Segment& segment, const Lineage& lineage) {

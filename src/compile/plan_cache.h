@@ -36,7 +36,8 @@ class PlanCache {
                       const std::shared_ptr<Segment>& segment, Outline& outline);
   // Most shapes never come again, so any other is only on trial, unless it has been here before or
   // is `wanted`.
-  void insert(const SegmentKey& key, const std::shared_ptr<Segment>& segment, bool wanted);
+  void insert(const SegmentKey& key, const std::shared_ptr<Segment>& segment,
+              const Lineage& lineage, bool wanted);
   // Lets its outline hold the weights that it alone has: forms for the kernels of other sizes.
   void keep_weights(const Segment& segment, const Lineage& lineage);
   // Ends some trials that have lasted long enough. The next segment then reuses their memory while

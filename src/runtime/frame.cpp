@@ -132,7 +132,7 @@ std::shared_ptr<const Segment> Frame::find_segment() {
   if (compiler_.memory_limit() == 0) cache_.keep_weights(*segment, lineage());
   // A device's segment costs more to make again.
   const bool on_device = std::ranges::any_of(compiler_.backends(), &Backend::has_own_memory);
-  cache_.insert(key_, segment, keeps_segments || on_device);
+  cache_.insert(key_, segment, lineage(), keeps_segments || on_device);
   return segment;
 }
 
