@@ -102,6 +102,15 @@ void copy(Block to, Block from, int64_t rows, int64_t columns, int64_t size) {
       for (int64_t i = 0; i < columns; i += kLanes)
         store(value, row_of<float>(to, row) + i, columns - i);
     }
+  } else if (size == 8 && to.step == 8 && from.step == 0) {
+    constexpr hn::ScalableTag<int64_t> kPairs;
+    for (int64_t row = 0; row < rows; ++row) {
+      int64_t element = 0;
+      std::memcpy(&element, row_of<std::byte>(from, row), sizeof element);
+      const F value = hn::BitCast(kF, hn::Set(kPairs, element));
+      for (int64_t i = 0; i < 2 * columns; i += kLanes)
+        store(value, row_of<float>(to, row) + i, 2 * columns - i);
+    }
   } else if (size == 1 && to.step == 1 && from.step == 0) {
     for (int64_t row = 0; row < rows; ++row)
       std::memset(row_of<uint8_t>(to, row), *row_of<uint8_t>(from, row), columns);

@@ -72,8 +72,7 @@ HWY_INLINE T clamped(T a, T low, T high) {
   return formula<Opcode::min, T>(formula<Opcode::max, T>(a, low), high);
 }
 
-template <class T>
-HWY_INLINE T chosen(uint8_t condition, T a, T b) {
+HWY_INLINE uint8_t chosen(uint8_t condition, uint8_t a, uint8_t b) {
   return condition != 0 ? a : b;
 }
 
@@ -103,6 +102,55 @@ HWY_INLINE void sweep_integers(const Block* blocks, int64_t rows, int64_t column
 template <auto kFormula, class... In>
 void integer_loop(const Block* blocks, int64_t rows, int64_t columns) {
   sweep_integers<kFormula, In...>(blocks, rows, columns, std::index_sequence_for<In...>());
+}
+
+// The compiler makes no vectors of what mixes bytes with 64 bits, so those two kinds are spelt out.
+constexpr hn::ScalableTag<int64_t> kWide;
+constexpr hn::Rebind<uint8_t, decltype(kWide)> kWideTruths;
+constexpr int64_t kWideLanes = hn::MaxLanes(kWide);
+
+HWY_INLINE auto load_wide(const Block& block, int64_t row, int64_t column) {
+  return hn::LoadU(kWide, reinterpret_cast<const int64_t*>(block.data + row * block.pitch +
+                                                           column * block.step));
+}
+
+template <Opcode kOpcode>
+void compare_wide(const Block* blocks, int64_t rows, int64_t columns) {
+  constexpr hn::RebindToUnsigned<decltype(kWide)> kBits;
+  const Block to = blocks[0], a = blocks[1], b = blocks[2];
+  for (int64_t row = 0; row < rows; ++row) {
+    auto* out = row_of<uint8_t>(to, row);
+    int64_t c = 0;
+    for (; c + kWideLanes <= columns; c += kWideLanes) {
+      const auto x = load_wide(a, row, c), y = load_wide(b, row, c);
+      const auto holds = kOpcode == Opcode::equal       ? x == y
+                         : kOpcode == Opcode::not_equal ? hn::Not(x == y)
+                         : kOpcode == Opcode::less      ? x < y
+                                                        : hn::Not(y < x);
+      const auto ones = hn::BitCast(kBits, hn::IfThenElseZero(holds, hn::Set(kWide, 1)));
+      hn::StoreU(hn::TruncateTo(kWideTruths, ones), kWideTruths, out + c);
+    }
+    for (; c < columns; ++c)
+      out[c] =
+          formula<kOpcode, uint8_t>(element<int64_t>(a, row, c, 0), element<int64_t>(b, row, c, 0));
+  }
+}
+
+void select_wide(const Block* blocks, int64_t rows, int64_t columns) {
+  constexpr hn::Rebind<int32_t, decltype(kWide)> kHalves;
+  const Block to = blocks[0], test = blocks[1], a = blocks[2], b = blocks[3];
+  for (int64_t row = 0; row < rows; ++row) {
+    auto* out = row_of<int64_t>(to, row);
+    const auto* truths = row_of<uint8_t>(test, row);
+    int64_t c = 0;
+    for (; c + kWideLanes <= columns; c += kWideLanes) {
+      const auto bytes = hn::LoadU(kWideTruths, truths + c * test.step);
+      const auto fails = hn::PromoteTo(kWide, hn::PromoteTo(kHalves, bytes)) == hn::Zero(kWide);
+      hn::StoreU(hn::IfThenElse(fails, load_wide(b, row, c), load_wide(a, row, c)), kWide, out + c);
+    }
+    for (; c < columns; ++c)
+      out[c] = element<int64_t>(truths[c * test.step] != 0 ? a : b, row, c, 0);
+  }
 }
 
 template <class T, class Out, Opcode... kOpcodes>
@@ -135,8 +183,14 @@ Loop find_typed(Opcode opcode, DType to) {
     if (opcode == sign) return integer_loop<of_one<sign, T>, T>;
     if (const Loop loop = find_among<T, T, div, rem, mod>(opcode)) return loop;
   }
-  if (is_comparison(opcode))
+  if constexpr (sizeof(T) == 8) {
+    if (opcode == equal) return compare_wide<equal>;
+    if (opcode == not_equal) return compare_wide<not_equal>;
+    if (opcode == less) return compare_wide<less>;
+    if (opcode == less_equal) return compare_wide<less_equal>;
+  } else if (is_comparison(opcode)) {
     return find_among<T, uint8_t, equal, not_equal, less, less_equal>(opcode);
+  }
   return find_among<T, T, add, sub, mul, min, max, bit_and, bit_or, shift_left, shift_right>(
       opcode);
 }
@@ -146,8 +200,8 @@ Loop find_typed(Opcode opcode, DType to) {
 Loop find_integer(Opcode opcode, DType from, DType to) {
   using enum DType;
   if (opcode == Opcode::select) {
-    if (size_of(to) == 1) return integer_loop<chosen<uint8_t>, uint8_t, uint8_t, uint8_t>;
-    return size_of(to) == 8 ? integer_loop<chosen<int64_t>, uint8_t, int64_t, int64_t> : nullptr;
+    if (size_of(to) == 1) return integer_loop<chosen, uint8_t, uint8_t, uint8_t>;
+    return size_of(to) == 8 ? select_wide : nullptr;
   }
   if (from == boolean && (is_comparison(opcode) || opcode == Opcode::bit_xor))
     return find_typed<uint8_t>(opcode == Opcode::bit_xor ? Opcode::not_equal : opcode, to);
