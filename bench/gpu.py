@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -194,8 +194,9 @@ def main() -> None:
         if not arguments.alone and work in COMPARED + free
     }
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        jobs = [pool.submit(exported, work) for work in free]
-        jobs += [pool.submit(_prepare if "opencl" in tables else exported, work) for work in fixed]
+        prepared = fixed if "opencl" in tables else []
+        jobs: list[Future[Path | None]] = [pool.submit(_prepare, work) for work in prepared]
+        jobs += [pool.submit(exported, work) for work in fixed + free if work not in prepared]
     for job in jobs:
         job.result()
     baselines = _baselines(workers)

@@ -54,7 +54,14 @@ def selected_rows(g, x):
     return g.Tanh(g.Compress(rows, g.Greater(g.Gather(rows, np.array(0), axis=1), -1.0), axis=0))
 
 
-NETWORKS = [relative_positions, tables_cut_to_length, heads, down_and_up, mean_by_hand, selected_rows]
+NETWORKS = [
+    relative_positions,
+    tables_cut_to_length,
+    heads,
+    down_and_up,
+    mean_by_hand,
+    selected_rows,
+]
 
 
 def made(network, marked=False):
