@@ -109,6 +109,11 @@ Value Builder::derive(Form form, Derived derived, uint64_t kind) {
   ValueInfo info = checked_value(std::move(form));
   if (!info.varies && !derived.numbers.varies())
     return constant(Constant::of(derived.made(*info.type, derived.numbers.present())));
+  // A rewrite has nobody to give it one more input.
+  if (oracle_ == nullptr) {
+    const Type pinned{info.form->dtype, Shape(info.form->shape)};
+    return constant(Constant::of(derived.made(pinned, Dims(derived.numbers))));
+  }
   const uint64_t key =
       mix(mix(mix(mix(0, kind), static_cast<uint64_t>(info.form->dtype)), info.form->shape),
           derived.numbers);

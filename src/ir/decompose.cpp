@@ -43,6 +43,22 @@ Value lower(const Norm& op, std::span<const Value> in) {
   return cast(x / sqrt(reduce(mean, x * x, op.axes) + op.epsilon), in[0].dtype());
 }
 
+// A rewrite would pin a derived value, so for an extent that varies these two count ones in the
+// run.
+Value ones(Builder& builder, Extent extent) {
+  return broadcast_to(integer_scalar(builder, 1, DType::i32), {extent});
+}
+
+Value counted_positions(Builder& builder, Extent extent, int64_t axis) {
+  if (!extent.varies()) return positions(builder, extent, axis, 4, DType::i32);
+  return along(emit(Prefix{.axis = 0, .exclusive = true}, {ones(builder, extent)}), axis, 4);
+}
+
+Value counted(Builder& builder, Extent extent) {
+  return extent.varies() ? reduce(sum, ones(builder, extent), {0}, false)
+                         : integer_scalar(builder, extent, DType::i32);
+}
+
 Value lower(const Attention& op, std::span<const Value> in) {
   Builder& builder = in[0].builder();
   const Extent batch = in[0].dim(0), heads = in[0].dim(1), queries = in[0].dim(2);
@@ -57,16 +73,16 @@ Value lower(const Attention& op, std::span<const Value> in) {
   Value values = widen(in[2]);
   if (op.has_choice) scores = where(in[4], scores, 0);
   if (op.has_mask) scores = scores + widen(in[3]);
-  const Value key = positions(builder, keys, 3, 4, DType::i32);
-  Value length = integer_scalar(builder, keys, DType::i32);
+  const Value key = counted_positions(builder, keys, 3);
+  Value length = counted(builder, keys);
   if (op.has_lengths) {
     length = minimum(along(in.back(), 0, 4), length);
     scores = where(key < length, scores, -kInfinity);
     values = where(along(key, 2, 4) < length, values, 0);
   }
   if (op.causal) {
-    const Value query = positions(builder, queries, 2, 4, DType::i32);
-    const Value seen = key <= query + length - queries;
+    const Value query = counted_positions(builder, queries, 2);
+    const Value seen = key <= query + length - counted(builder, queries);
     scores = scores + where(seen, literal(scores, 0), -kInfinity);
   }
   Value weights = softmax(scores, 3);
@@ -80,16 +96,18 @@ Value lower(const CacheAttention& op, std::span<const Value> in) {
     return cast(op.has_slots ? gather(x, in.back(), 0) : x, q.dtype());
   };
   const Value k = own(in[1]), v = own(in[2]);
-  const Value length = minimum(along(in[3], 0, 4), k.dim(2));
-  const Value query = positions(q.builder(), q.dim(2), 2, 4, DType::i32);
-  const Value last = op.causal ? query + length - q.dim(2) : length - 1;
+  Builder& builder = q.builder();
+  const Value length = minimum(along(in[3], 0, 4), counted(builder, k.dim(2)));
+  const Value query = counted_positions(builder, q.dim(2), 2);
+  const Value last = op.causal ? query + length - counted(builder, q.dim(2)) : length - 1;
   if (!op.has_mask && op.window == 0) {
     const Attention plain{.scale = op.scale, .has_lengths = true, .causal = op.causal};
     return cast(where(last < 0, 0, emit(plain, {q, k, v, in[3]})), in[0].dtype());
   }
-  const Value key = positions(q.builder(), k.dim(2), 3, 4, DType::i32);
+  const Value key = counted_positions(builder, k.dim(2), 3);
   Value seen = key <= last;
-  if (op.window > 0) seen = seen & (key > last - std::min<Extent>(op.window, k.dim(2)));
+  if (op.window > 0)
+    seen = seen & (key > last - counted(builder, std::min<Extent>(op.window, k.dim(2))));
   const Value mask = where(seen, op.has_mask ? widen(in[4]) : literal(q, 0), -kInfinity);
   const Attention masked{.scale = op.scale, .has_mask = true, .has_lengths = true};
   const Value blind = equal(reduce(max, mask, {3}), -kInfinity);

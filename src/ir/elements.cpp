@@ -158,6 +158,7 @@ std::optional<Extents> fold_elements(const Op& op, std::span<const Value> operan
   if (indexes && !operands[1].constant()) return {};
   Numbered numbered;
   std::vector<Tensor> positions;
+  positions.reserve(operands.size());
   for (size_t i = 0; i < operands.size(); ++i)
     positions.push_back(indexes && i == 1 ? operands[i].constant().load()
                                           : numbered.add(operands[i]));

@@ -42,7 +42,7 @@ Summary summarize(Path path, const Compiler& compiler, const HostUse& host) {
         const bool is_host_code = plan.steps[i].stages[0].anchor.as<HostCall>() != nullptr;
         const bool plain = !is_host_code && i < description.plain.size() && description.plain[i];
         summary.steps.push_back(summarize(plan, plan.steps[i], backend, plain));
-        summary.steps.back().reason = is_host_code ? std::string(kHostCode) : piece.reason;
+        summary.steps.back().reason = is_host_code ? kHostCode : piece.reason;
       }
     }
     if (segment->outline->end == Outline::End::call) {

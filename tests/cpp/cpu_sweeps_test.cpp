@@ -144,7 +144,7 @@ TEST(CpuSweeps, Resize) {
       const Shape table{c.between(1, 2 * x.dim(axis)), taps};
       const Resampling made{to_integers(c.tensor(DType::i64, table, 0, x.dim(axis) - 1)),
                             to_reals(c.tensor(DType::f32, table, -1, 1))};
-      axes.push_back({axis, taps, table[0], {}, [made](auto) { return made; }});
+      axes.push_back({axis, taps, table[0], {}, [made](auto) { return Resampling(made); }});
     }
     return c.dressed(resize(x, axes));
   });

@@ -30,7 +30,7 @@ class Passes : public testing::Test {
     }
     return from_reals(type.dtype, type.shape, elements);
   }
-  Value input(Shape shape, DType dtype = f32) { return builder_->input({dtype, std::move(shape)}); }
+  Value input(const Shape& shape, DType dtype = f32) { return builder_->input({dtype, shape}); }
   Value weight(Shape shape, DType dtype = f32) {
     return builder_->constant(Constant::of(noise({dtype, std::move(shape)})));
   }

@@ -189,6 +189,16 @@ BAD_STEPS = {
 }
 
 
+@pytest.mark.parametrize("form", FORMS)
+def test_free_axes_change_nothing(form):
+    feeds, attributes = FORMS[form]
+    g = attention_graph(feeds, **attributes)
+    for name, (shape, dtype) in g.inputs.items():
+        g.inputs[name] = [f"{name}{axis}" for axis in range(len(shape))], dtype
+    fixed = rabbet.load(attention_model(feeds, **attributes))
+    assert_same(rabbet.load(build(g, feeds["q"].dtype.type)).run(feeds), fixed.run(feeds))
+
+
 @pytest.mark.parametrize("case", BAD_STEPS)
 def test_bad_lengths_fail_and_write_nothing(case):
     feeds = BAD_STEPS[case]

@@ -38,6 +38,12 @@ def heads(g, x):
     return g.Reshape(g.Transpose(y, perm=[0, 2, 1, 3]), g.Shape(x))
 
 
+def causal_doubles(g, x):
+    """No kernel takes doubles, so this attention is decomposed."""
+    q = g.Cast(g.Unsqueeze(x, [1]), to=11)
+    return g.Cast(g.Attention(q, q, q, is_causal=1), **FLOAT)
+
+
 def down_and_up(g, x):
     y = image = g.Unsqueeze(g.Transpose(x, perm=[2, 0, 1]), [0])
     for _ in range(2):
@@ -66,7 +72,7 @@ NETWORKS = [
 
 def made(network, marked=False):
     """With `marked`, it has one more output, whose operator sees each lowering."""
-    g = Graph()
+    g = Graph(opset=23)
     x, mark = g.input("x", ["batch", "length", 8]), g.input("mark", [1])
     marks = [g.Same(mark, domain="my")] if marked else []
     return g, g.build(network(g, x), *marks)
@@ -86,6 +92,18 @@ def test_one_lowering_serves_all_lengths(network):
         feeds = g.feeds(batch=3, length=length)
         assert_same(ours.run(feeds), theirs(feeds))
         marked.run(feeds)
+    assert len(lowerings) == 1
+
+
+def test_a_decomposed_attention_takes_all_lengths():
+    (g, source), lowerings = made(causal_doubles, marked=True), []
+    model = load_marked(source, lambda: lowerings.append(1))
+    for length in 9, 30, 17:
+        feeds = g.feeds(batch=3, length=length)
+        x = feeds["x"][:, None].astype(np.float64)
+        weights = np.tril(np.exp(x @ x.swapaxes(2, 3) / np.sqrt(8)))
+        expected = weights / weights.sum(-1, keepdims=True) @ x
+        assert_same(next(iter(model.run(feeds).values())), expected.astype(np.float32))
     assert len(lowerings) == 1
 
 
