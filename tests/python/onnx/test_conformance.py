@@ -1,5 +1,6 @@
 """ONNX's own suites, through `rabbet.onnx_backend`: each case is right, or is refused by name."""
 
+import copy
 import warnings
 from pathlib import Path
 
@@ -105,6 +106,20 @@ def runnable(cases):
 def test_every_numeric_case_passes(runnable, backend):
     assert len(runnable) > 1900
     assert failures(runnable, backend) == {}
+
+
+def with_free_axes(case):
+    case = copy.copy(case)
+    case.model = copy.deepcopy(case.model)
+    for port in case.model.graph.input:
+        for axis, extent in enumerate(port.type.tensor_type.shape.dim):
+            extent.dim_param = f"{port.name}{axis}"
+    return case
+
+
+@on_the_host
+def test_they_pass_with_every_axis_free(runnable, backend):
+    assert failures(map(with_free_axes, runnable), backend) == {}
 
 
 def has_tiny_floats(case):
