@@ -19,7 +19,8 @@ foreach(isa ${RABBET_ISAS})
   rabbet_unite(rabbet_${isa})
   target_link_libraries(rabbet_${isa} PRIVATE rabbet_internal)
   target_compile_definitions(rabbet_${isa} PRIVATE RABBET_ISA=${isa}
-    HWY_BASELINE_TARGETS=${highway_${isa}} HWY_COMPILE_ONLY_STATIC HWY_DISABLE_PCLMUL_AES)
+    HWY_BASELINE_TARGETS=${highway_${isa}} HWY_COMPILE_ONLY_STATIC HWY_DISABLE_PCLMUL_AES
+    HWY_IS_DEBUG_BUILD=0)  # Its assertions need its library, and only the headers are used.
   # A row's tail must round like its body, so products and sums are fused only where written so.
   target_compile_options(rabbet_${isa} PRIVATE ${kernel_level} -ffp-contract=off -fno-math-errno)
   # Or a short loop's speed would depend on where the linker puts its function, by up to 40%.

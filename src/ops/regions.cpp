@@ -75,9 +75,9 @@ struct RegionBin {
           const FloatLanes term =
               inside ? weight * load_lanes(image + at + i * kLanes) : FloatLanes{};
           // NOLINTNEXTLINE(misc-redundant-expression): a NaN differs from itself.
-          pooled[i] = !kMax                                 ? pooled[i] + term
-                      : (term > pooled[i]) | (term != term) ? term
-                                                            : pooled[i];
+          pooled[i] = !kMax                                   ? pooled[i] + term
+                      : ((term > pooled[i]) | (term != term)) ? term
+                                                              : pooled[i];
         }
       }
     }

@@ -99,7 +99,10 @@ int64_t take(const void* indices, int64_t count, int64_t extent, int32_t* taken)
 
 }  // namespace
 
-const Sampling kSampling{.pick = pick, .accumulate = accumulate, .take_int32 = take<uint32_t>, .take_int64 = take<uint64_t>};
+const Sampling kSampling{.pick = pick,
+                         .accumulate = accumulate,
+                         .take_int32 = take<uint32_t>,
+                         .take_int64 = take<uint64_t>};
 
 }  // namespace rabbet::cpu::RABBET_ISA
 HWY_AFTER_NAMESPACE();
