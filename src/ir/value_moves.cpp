@@ -9,8 +9,8 @@
 namespace rabbet {
 namespace {
 
-// In elements.
-constexpr int64_t kMostViewedWhole = 1024;
+// In elements. So few may be a shape, whose arithmetic is folded.
+constexpr int64_t kMostViewedWhole = 64;
 
 Value evenly_spaced(Builder& builder, Extent start, Extent extent, int64_t step) {
   const Value steps = positions(builder, extent);
