@@ -12,7 +12,9 @@ struct Weight {
   virtual ~Weight() = default;
   int64_t bytes = 0;
   Charge charge;
+  mutable std::atomic<bool> has_outline = false;  // The plan cache has offered it to one.
 };
+using WeightVisitor = std::function<void(const std::shared_ptr<const Weight>&)>;
 
 // Host memory of the caller's, to serve as an arena.
 using LentBlock = std::optional<std::span<std::byte>>;
@@ -36,9 +38,8 @@ struct KernelSource {
   std::string file_name, code;
 };
 
-// What a compiled plan holds and does.
+// What a compiled plan needs and does.
 struct Description {
-  std::vector<std::shared_ptr<const Weight>> weights;
   // All threads together, with band memory and what the plain evaluator allocates.
   int64_t scratch_bytes = 0;
   int64_t launches = 0;
@@ -54,6 +55,8 @@ class Executable {
   // Grows the workspace if it is too small; allocates nothing otherwise.
   virtual void run(Workspace& workspace, const RunArguments& arguments) const = 0;
   virtual Description describe() const = 0;
+  // One may come several times.
+  virtual void for_each_weight(const WeightVisitor& visit) const = 0;
   // Of the kernels that it has generated.
   virtual std::vector<KernelSource> sources() const { return {}; }
 };

@@ -112,7 +112,7 @@ std::shared_ptr<Segment> Compiler::compile(std::shared_ptr<const Outline> outlin
     // Under a limit, a plan depends on what is held beside it.
     const Piece* const same =
         like != nullptr && memory_limit() == 0 ? &like->pieces[segment.pieces.size()] : nullptr;
-    if (same != nullptr && same->plan->kin == 0) {
+    if (same != nullptr && !same->plan->varies) {
       segment.pieces.push_back(*same);
     } else {
       add_piece(piece, valuation, segment, beside);
@@ -134,7 +134,7 @@ void Compiler::add_piece(const Outline::Piece& piece, const Valuation& valuation
     const Footprint before = footprint_so_far(segment, beside, *this);
     options.held_bytes = before.weight_bytes + before.crossing_bytes + beside.outer_bytes;
   }
-  auto plan = std::make_shared<const Plan>(make_plan(*piece.draft, valuation, backend, options));
+  const auto plan = share(make_plan(*piece.draft, valuation, backend, options));
   std::unique_ptr<Executable> executable = backend.compile(plan);
   const int64_t working_bytes = plan->arena_bytes + executable->describe().scratch_bytes;
   segment.pieces.push_back({piece.backend, piece.inputs, piece.outputs, piece.reason, plan,

@@ -44,7 +44,7 @@ Footprint footprint_of(Path path, const Compiler& compiler, const HostUse& host)
       const Plan& plan = *piece.plan;
       const Description description = piece.executable->describe();
       const std::string backend = backends[piece.backend]->name();
-      weights.insert(description.weights.begin(), description.weights.end());
+      piece.executable->for_each_weight([&](const auto& weight) { weights.insert(weight); });
       arenas[piece.backend] = std::max(arenas[piece.backend], plan.arena_bytes);
       scratches[piece.backend] = std::max(scratches[piece.backend], description.scratch_bytes);
       for (const Buffer& buffer : plan.buffers) {

@@ -37,7 +37,7 @@ int64_t estimated_bytes(const Segment& segment) {
 std::vector<const Weight*> weights_of(const Segment& segment) {
   std::vector<const Weight*> weights;
   for (const Piece& piece : segment.pieces) {
-    for (const auto& weight : piece.executable->describe().weights) weights.push_back(weight.get());
+    piece.executable->for_each_weight([&](const auto& weight) { weights.push_back(weight.get()); });
   }
   std::sort(weights.begin(), weights.end());
   weights.erase(std::unique(weights.begin(), weights.end()), weights.end());
@@ -75,7 +75,10 @@ void PlanCache::insert_lowered(const SegmentKey& key, const Lineage& lineage,
   Lowered entry{segment, lineage.function,
                 estimated_bytes(*segment) * (varies ? 2 : 1) + static_cast<int64_t>(code_bytes)};
   entry.weights.reserve(weights.size());
-  for (const Weight* weight : weights) entry.room += weight->bytes;
+  for (const Weight* weight : weights) {
+    entry.room += weight->bytes;
+    weight->has_outline = true;
+  }
 
   const std::lock_guard lock(mutex_);
   outline.id = next_id_++;
@@ -109,9 +112,9 @@ void PlanCache::insert(const SegmentKey& key, const std::shared_ptr<Segment>& se
 void PlanCache::keep_weights(const Segment& segment, const Lineage& lineage) {
   std::vector<std::shared_ptr<const Weight>> fresh;
   for (const Piece& piece : segment.pieces) {
-    for (const auto& weight : piece.executable->describe().weights) {
-      if (weight.use_count() == 2) fresh.push_back(weight);  // The piece, and this description.
-    }
+    piece.executable->for_each_weight([&](const auto& weight) {
+      if (!weight->has_outline && !weight->has_outline.exchange(true)) fresh.push_back(weight);
+    });
   }
   if (fresh.empty()) return;
   const std::lock_guard lock(mutex_);

@@ -38,7 +38,7 @@ class PlanCache {
   // is `wanted`.
   void insert(const SegmentKey& key, const std::shared_ptr<Segment>& segment,
               const Lineage& lineage, bool wanted);
-  // Lets its outline hold the weights that it alone has: forms for the kernels of other sizes.
+  // Lets its outline hold the weights that are new: forms for the kernels of other sizes.
   void keep_weights(const Segment& segment, const Lineage& lineage);
   // Ends some trials that have lasted long enough. The next segment then reuses their memory while
   // that is in the cache.

@@ -7,6 +7,7 @@
 #include "base/allowance.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "base/prefetch.h"
 #include "base/watch.h"
 #include "ir/evaluate.h"
 
@@ -164,6 +165,7 @@ Constant Constant::fold(const Op& op, std::span<const Constant> operands, Shape 
 
 const SharedType& Constant::shared_type() const { return state_->type; }
 uint64_t Constant::key() const { return state_->key; }
+void Constant::prefetch() const { rabbet::prefetch(&state_->key, sizeof state_->key); }
 const Op* Constant::op() const { return state_->op ? &*state_->op : nullptr; }
 std::span<const Constant> Constant::operands() const { return state_->operands; }
 const BlockFormat* Constant::block_format() const { return state_->block_format; }

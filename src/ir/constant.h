@@ -35,6 +35,8 @@ class Constant {
   const SharedType& shared_type() const;
   // Equal keys mean equal tensors, across all lowerings of a model.
   uint64_t key() const;
+  // Brings what `type` and `key` read into the cache.
+  void prefetch() const;
   // Null unless it is a recipe.
   const Op* op() const;
   std::span<const Constant> operands() const;

@@ -1,15 +1,29 @@
 #include "plan/draft.h"
 
-#include <atomic>
-
 #include "base/allowance.h"
 #include "base/key_table.h"
+#include "base/prefetch.h"
 #include "plan/phases.h"
 
 namespace rabbet {
 namespace {
 
-std::atomic<int64_t> last_kin = 0;
+// What packing and making kernels will read. Each pass finds its addresses through the one before.
+void prefetch_contents(const Plan& plan) {
+  for (const Step& step : plan.steps) prefetch(step.stages.begin(), sizeof(Stage));
+  for (const ValueInfo& value : plan.graph.values) {
+    if (value.constant) value.constant.prefetch();
+    if (value.type) prefetch(value.type.get(), sizeof(Type));
+  }
+  for (const ValueInfo& value : plan.graph.values) {
+    if (value.type) prefetch(std::span(value.type->shape));
+  }
+  for (const Step& step : plan.steps) {
+    for_each_node(step.stages[0], [](const Node& node) {
+      if (const Map* map = node.as<Map>()) prefetch(std::span(map->program.code));
+    });
+  }
+}
 
 }  // namespace
 
@@ -26,7 +40,8 @@ Draft::Draft(Sketch sketch) {
   std::erase_if(places_, [&](const Placed& each) {
     return plan_.places[each.value].space == Place::Space::none;
   });
-  if (!types_.empty() || !places_.empty() || !steps_.empty()) plan_.kin = ++last_kin;
+  plan_.varies = !types_.empty() || !places_.empty() || !steps_.empty();
+  if (plan_.varies) plan_.spares = std::make_shared<Spares>();
 }
 
 void Draft::take_values(Graph graph) {
@@ -75,8 +90,20 @@ void Draft::take_stages(Stages stages) {
   }
 }
 
+// But for the types that vary.
+Plan Draft::copy() const {
+  const std::unique_ptr<Plan> spare = plan_.varies ? plan_.spares->plan.take() : nullptr;
+  if (!spare) return plan_;
+  spare->places = plan_.places;
+  spare->steps = plan_.steps;
+  spare->buffers = plan_.buffers;
+  spare->spares = plan_.spares;
+  return std::move(*spare);
+}
+
 Plan Draft::at(const Valuation& valuation) const {
-  Plan plan = plan_;
+  Plan plan = copy();
+  prefetch_contents(plan);
   for (const auto& [form, values] : types_) {
     const SharedType type = share({form.dtype, valuation(form.shape)});
     check_tensor(type->dtype, type->shape);

@@ -37,6 +37,7 @@ class Draft {
   void take_values(Graph graph);
   void take_places(std::span<const Spot> spots);
   void take_stages(Stages stages);
+  Plan copy() const;
 
   Plan plan_;
   std::vector<Typed> types_;

@@ -32,7 +32,5 @@ void overwrite_operands(Plan& plan);
 // It follows the `precedent` as far as that serves, and otherwise puts a new one in its place.
 Plan fit(Plan plan, const Target& target, const PlanOptions& options,
          std::shared_ptr<const Precedent>& precedent);
-// True if bands are worth looking for.
-bool has_adjacent_row_users(const Plan& plan, const Target& target);
 
 }  // namespace rabbet

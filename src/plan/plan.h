@@ -1,6 +1,7 @@
 // A graph with its steps in order and every value in its place.
 #pragma once
 
+#include "base/spare.h"
 #include "ir/graph.h"
 #include "plan/packer/packer.h"
 
@@ -77,15 +78,26 @@ struct Place {
   int64_t ring = 0;
 };
 
+struct Spares;
+
 struct Plan {
   Graph graph;  // For the types and constants of its values; the steps hold the nodes.
   std::vector<Place> places;  // One a value.
   std::vector<Step> steps;
   std::vector<Buffer> buffers;  // In the order of their first steps.
   int64_t arena_bytes = 0;
-  // Equal for plans of one draft, which differ only in their numbers and bands. 0 if it has no
-  // others.
-  int64_t kin = 0;
+  bool varies = false;             // Its draft has others, with other numbers and bands.
+  std::shared_ptr<Spares> spares;  // Null if it is to leave nothing behind.
+};
+
+// What a dropped plan leaves for the next of its draft. A run pushes all this out of the cache, and
+// changing it then touches far less memory than freeing it and making it anew.
+struct Spares {
+  struct Kernels {
+    virtual ~Kernels() = default;
+  };
+  Spare<Plan> plan;
+  Spare<Kernels> kernels;  // As the backend has them.
 };
 
 }  // namespace rabbet

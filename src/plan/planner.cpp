@@ -22,6 +22,9 @@ void check_support(const Graph& graph, const Stage& stage, const Target& target,
          is_copy(stage) ? "a copy" : name_of(node.op), operands, text(graph.type(node.outputs[0])));
 }
 
+// The one class of a draft in which no stages could take turns.
+constexpr int kAnySize = -1;
+
 // Within one, the same bands are about as good. Two classes make an octave.
 int size_class(const Plan& plan) {
   double bytes = 1;
@@ -57,22 +60,32 @@ Plan make_plan(const Draft& draft, const Valuation& valuation, const Target& tar
                const PlanOptions& options) {
   Plan plan = draft.at(valuation);
   std::shared_ptr<const Precedent> precedent;
-  // Under a limit the route chooses kernels, so it must not depend on earlier shapes.
-  if (plan.kin == 0 || options.memory_limit > 0 || options.least_memory)
-    return fit(std::move(plan), target, options, precedent);
+  // Under a limit the route chooses kernels, so it must not depend on earlier shapes. Nor is there
+  // room for spares.
+  if (options.memory_limit > 0 || options.least_memory) plan.spares = nullptr;
+  if (!plan.spares) return fit(std::move(plan), target, options, precedent);
 
-  const int size = options.fuse && has_adjacent_row_users(plan, target) ? size_class(plan) : -1;
+  const int size = size_class(plan);
   if (const std::lock_guard lock(precedents_mutex()); !draft.precedents.empty()) {
-    const auto found = draft.precedents.find(size);
+    auto found = draft.precedents.find(kAnySize);
+    if (found == draft.precedents.end()) found = draft.precedents.find(size);
     precedent = found != draft.precedents.end() ? found->second : std::make_shared<Precedent>();
   }
   const std::shared_ptr<const Precedent> before = precedent;
   plan = fit(std::move(plan), target, options, precedent);
   if (precedent != before) {
     const std::lock_guard lock(precedents_mutex());
-    draft.precedents[size] = std::move(precedent);
+    draft.precedents[precedent->legs.empty() ? kAnySize : size] = precedent;
   }
   return plan;
+}
+
+std::shared_ptr<const Plan> share(Plan plan) {
+  const auto drop = [](Plan* dropped) {
+    std::unique_ptr<Plan> used(dropped);
+    if (const auto spares = std::move(used->spares)) spares->plan.put(std::move(used));
+  };
+  return {new Plan(std::move(plan)), drop};
 }
 
 void check_limit(const PlanOptions& options, int64_t least_bytes) {

@@ -30,6 +30,9 @@ Draft make_draft(Graph graph, const Target& target, const PlanOptions& options =
 Plan make_plan(const Draft& draft, const Valuation& valuation, const Target& target,
                const PlanOptions& options = {});
 
+// It becomes a spare when it is dropped.
+std::shared_ptr<const Plan> share(Plan plan);
+
 // Fails if `least_bytes` are over the limit, and says that they would do.
 void check_limit(const PlanOptions& options, int64_t least_bytes);
 

@@ -18,6 +18,11 @@ bool is_all_of(const Plan& plan, ValueId value, Place::Space space, const ValueI
 std::vector<int64_t> updated_inputs(const Plan& plan) {
   const Graph& graph = plan.graph;
   std::vector<int64_t> sources(graph.outputs.size(), -1);
+  const auto may_update = [](const Step& step) {
+    const Node& node = step.stages[0].anchor;
+    return node.as<Scatter>() || node.as<CacheStep>();
+  };
+  if (std::ranges::none_of(plan.steps, may_update)) return sources;
   std::vector<int64_t> later_reads(graph.inputs.size());
   for (size_t s = plan.steps.size(); s-- > 0;) {
     for (const Stage& stage : plan.steps[s].stages) {

@@ -165,8 +165,8 @@ void Frame::enter_again() {
   while (outermost->outer != nullptr) outermost = outermost->outer;
   if (outermost != this && outermost->measures) {
     for (const Piece& piece : segment.pieces) {
-      const Description description = piece.executable->describe();
-      outermost->host_use_.weights.insert(description.weights.begin(), description.weights.end());
+      piece.executable->for_each_weight(
+          [&](const auto& weight) { outermost->host_use_.weights.insert(weight); });
     }
   }
   if (outline.end == End::results) return;

@@ -9,6 +9,7 @@
 #endif
 
 #include "backend/cpu/families.h"
+#include "backend/cpu/made_kernels.h"
 #include "backend/host_backend.h"
 #include "backend/reference/reference.h"
 #include "base/watch.h"
@@ -74,34 +75,35 @@ class CpuExecutable : public Executable {
  public:
   CpuExecutable(std::shared_ptr<const Plan> plan, WeightCache<WeightKey>& cache,
                 std::shared_ptr<ThreadPool> pool, bool dry = false)
-      : plan_(std::move(plan)), pool_(std::move(pool)) {
+      : plan_(std::move(plan)), pool_(std::move(pool)), kernels_(MadeKernels::take(*plan_)) {
     const size_t steps = plan_->steps.size();
     std::vector<int64_t> sizes;
     sizes.reserve(steps);
-    kernels_.reserve(steps);
     firsts_.reserve(steps);
     thread_bytes_.reserve(steps);
     WeightHeap heap([this] { return packed_bytes(*plan_); });
-    std::optional<double> flops;
+    MadeKernel* made = kernels_->all.data();
     for (const Step& step : plan_->steps) {
-      firsts_.push_back(kernels_.size());
+      firsts_.push_back(made);
       int64_t& each = thread_bytes_.emplace_back();
       for (const Stage& stage : step.stages) {
         check_watch();
-        const Site site{*plan_, plan_->graph,          stage, pool_->threads(), cache, weights_,
-                        *pool_, dry ? nullptr : &heap, flops};
-        const Family* family = family_of(site.graph, stage);
-        const Kernel& kernel =
-            *kernels_.emplace_back(family != nullptr ? family->make(site) : make_plain(site));
+        const Site site{*plan_, plan_->graph,  stage,  pool_->threads(),
+                        cache,  made->weights, *pool_, dry ? nullptr : &heap};
+        const Kernel& kernel = made++->fit(site);
         each = std::max(each, round_up(kernel.scratch_bytes, kAlignment));
         if (kernel.plain) plain_bytes_ = std::max(plain_bytes_, evaluation_bytes(*plan_, stage));
       }
-      const Kernel& first = *kernels_[firsts_.back()];
+      const Kernel& first = *firsts_.back()->kernel;
       const int64_t threads = std::max(first.tasks, first.early_tasks) > 1 ? pool_->threads() : 1;
       sizes.push_back(round_up(first.shared_bytes, kAlignment) +
                       each * (step.slabs.empty() ? threads : step.lanes));
     }
     scratch_ = place_scratch(*plan_, sizes);
+  }
+
+  ~CpuExecutable() override {
+    if (plan_->spares) plan_->spares->kernels.put(std::move(kernels_));
   }
 
   void run(Workspace& workspace, const RunArguments& given) const override {
@@ -122,10 +124,16 @@ class CpuExecutable : public Executable {
   }
 
   Description describe() const override {
-    Description description{weights_, scratch_.extra_bytes + plain_bytes_};
+    Description description{.scratch_bytes = scratch_.extra_bytes + plain_bytes_};
     description.lent_bytes = HostWorkspace::padded(plan_->arena_bytes + description.scratch_bytes);
-    for (const size_t first : firsts_) description.plain.push_back(kernels_[first]->plain);
+    for (const auto* first : firsts_) description.plain.push_back(first->kernel->plain);
     return description;
+  }
+
+  void for_each_weight(const WeightVisitor& visit) const override {
+    for (const MadeKernel& made : kernels_->all) {
+      for (const HeldWeight& held : made.weights) visit(held.weight);
+    }
   }
 
  private:
@@ -139,9 +147,9 @@ class CpuExecutable : public Executable {
 
   void run_step(size_t s, ThreadPool::Lease& lease, const Worker& first) const {
     const Step& step = plan_->steps[s];
-    const auto* kernels = &kernels_[firsts_[s]];
+    const MadeKernel* made = firsts_[s];
     if (step.slabs.empty()) {
-      const Kernel& kernel = *kernels[0];
+      const Kernel& kernel = *made->kernel;
       Worker sharing = first.after(round_up(kernel.shared_bytes, kAlignment));
       sharing.shared = first.scratch;
       const auto run_all = [&](int64_t tasks, auto work) {
@@ -163,7 +171,7 @@ class CpuExecutable : public Executable {
                       thread * step.lane_bytes;
       for (const Band& band : step.slabs[task % slabs]) {
         check_watch();
-        const Kernel& kernel = *kernels[band.stage];
+        const Kernel& kernel = *made[band.stage].kernel;
         const FloatMode mode(kernel.flushes_denormals);
         kernel.run_rows(worker, task / slabs, band.first, band.end);
       }
@@ -172,10 +180,9 @@ class CpuExecutable : public Executable {
 
   std::shared_ptr<const Plan> plan_;
   std::shared_ptr<ThreadPool> pool_;
-  std::vector<std::shared_ptr<const Weight>> weights_;
-  std::vector<std::unique_ptr<Kernel>> kernels_;  // For each stage.
-  std::vector<size_t> firsts_;                    // Each step's first among those.
-  std::vector<int64_t> thread_bytes_;             // Of scratch, for each step.
+  std::unique_ptr<MadeKernels> kernels_;
+  std::vector<const MadeKernel*> firsts_;  // Each step's first among those.
+  std::vector<int64_t> thread_bytes_;      // Of scratch, for each step.
   ScratchPlaces scratch_;
   int64_t plain_bytes_ = 0;
 };
@@ -191,10 +198,12 @@ int64_t measure(const Plan& plan, std::shared_ptr<ThreadPool> pool) {
   const Budget::Scope only_measured(nullptr);
   WeightCache<WeightKey> cache;
   const std::shared_ptr<const Plan> borrowed(std::shared_ptr<const Plan>(), &plan);
-  const Description all = CpuExecutable(borrowed, cache, std::move(pool), true).describe();
-  int64_t bytes = all.scratch_bytes;
-  for (const auto& weight : std::set(all.weights.begin(), all.weights.end()))
-    bytes += weight->bytes;
+  const CpuExecutable dry(borrowed, cache, std::move(pool), true);
+  int64_t bytes = dry.describe().scratch_bytes;
+  std::set<const Weight*> seen;
+  dry.for_each_weight([&](const auto& weight) {
+    if (seen.insert(weight.get()).second) bytes += weight->bytes;
+  });
   return bytes;
 }
 

@@ -13,11 +13,17 @@ constexpr int64_t kLineFloats = 16;
 // With so many equal pieces for each thread or task, it matters little that some get one more.
 constexpr int64_t kAmplePieces = 4;
 
+struct Site;
+
 // One stage, ready to run. It allocates nothing when it runs, and each element that it writes has
 // the same bits however the work is cut.
 class Kernel {
  public:
   virtual ~Kernel() = default;
+
+  // Becomes what would be made for the same stage in another plan of the draft, with the weights
+  // that it has. After false it must not be run.
+  virtual bool refit(const Site&) { return false; }
 
   // Tasks may run at once, in any order. One may fail by throwing.
   virtual void run(const Worker& worker, int64_t task) const = 0;
@@ -44,10 +50,9 @@ struct Site {
   const Stage& stage;
   int threads;
   WeightCache<WeightKey>& cache;
-  std::vector<std::shared_ptr<const Weight>>& held;
+  HeldWeights& held;  // The kernel's.
   ThreadPool& pool;
   WeightHeap* heap;  // Null if the kernel is only measured: weights then get sizes but no contents.
-  std::optional<double>& plan_flops;  // Once a kernel has counted them.
 
   // A constant comes dense and aligned.
   Operand operand(ValueId id) const;
@@ -89,7 +94,7 @@ struct Family {
     const auto make = [](const Site& site) -> std::unique_ptr<Kernel> {
       return std::make_unique<K>(site);
     };
-    return {K::supports, K::layout, K::row_use, K::cost, make};
+    return {K::supports, K::layout, K::row_use, K::cost, make, sizeof(K)};
   }
 
   bool (*supports)(const Graph&, const Stage&);
@@ -97,6 +102,7 @@ struct Family {
   std::optional<RowUse> (*row_use)(const Graph&, const Stage&);
   Cost (*cost)(const Graph&, const Stage&, int64_t rows);
   std::unique_ptr<Kernel> (*make)(const Site&);
+  size_t kernel_bytes;
 };
 
 }  // namespace rabbet::cpu

@@ -32,12 +32,16 @@ std::byte* writable(const NewWeight& weight) {
 const std::byte* held_weight(const Site& site, WeightKey key, int64_t bytes,
                              const std::function<void(const NewWeight&)>& fill) {
   key.bytes = bytes;
+  const uint64_t hash = key.hash();
+  for (const HeldWeight& held : site.held) {
+    if (held.hash == hash) return held.data;
+  }
   auto weight = site.cache.get<PackedWeight>(key, bytes, [&](const NewWeight& made) {
     if (site.heap != nullptr) return fill(made);
     made->memory = allocate(bytes);
   });
   const auto* data = weight->data<std::byte>();
-  site.held.push_back(std::move(weight));
+  site.held.push_back({std::move(weight), hash, data});
   return data;
 }
 

@@ -38,6 +38,7 @@ struct WeightKey {
   uint64_t hash() const {
     uint64_t all = mix(static_cast<uint64_t>(form), static_cast<uint64_t>(bytes));
     for (const auto& source : sources) all = mix(all, source.value_or(0));
+    for (const int64_t number : layout) all = mix(all, static_cast<uint64_t>(number));
     return all;
   }
 };
@@ -55,6 +56,14 @@ struct PackedWeight : Weight {
     return static_cast<const T*>(memory.get());
   }
 };
+
+// What a kernel needs of a weight is here, so that refitting it touches no other memory.
+struct HeldWeight {
+  std::shared_ptr<const Weight> weight;
+  uint64_t hash = 0;  // Of its key.
+  const std::byte* data = nullptr;
+};
+using HeldWeights = SmallVector<HeldWeight, 2>;
 
 // Some of a constant's elements: so many along each axis, from `starts` on.
 struct Region {

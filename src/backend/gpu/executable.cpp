@@ -86,15 +86,12 @@ class GpuExecutable final : public Executable {
     }
   }
 
-  Description describe() const override {
-    Description description{.launches = std::ssize(steps_)};
-    std::set<const Weight*> seen;
+  Description describe() const override { return {.launches = std::ssize(steps_)}; }
+
+  void for_each_weight(const WeightVisitor& visit) const override {
     for (const CompiledStep& step : steps_) {
-      for (const auto& weight : step.weights) {
-        if (seen.insert(weight.get()).second) description.weights.push_back(weight);
-      }
+      for (const auto& weight : step.weights) visit(weight);
     }
-    return description;
   }
 
   std::vector<KernelSource> sources() const override {

@@ -55,7 +55,7 @@ class ReferenceExecutable : public Executable {
             made->tensor = constant.load();
           });
       constants_[id] = static_cast<std::byte*>(weight->tensor.data());
-      description_.weights.push_back(weight);
+      weights_.push_back(weight);
     }
   }
 
@@ -73,6 +73,10 @@ class ReferenceExecutable : public Executable {
 
   Description describe() const override { return description_; }
 
+  void for_each_weight(const WeightVisitor& visit) const override {
+    for (const auto& weight : weights_) visit(weight);
+  }
+
  private:
   std::byte* address(ValueId id, std::byte* arena, const RunArguments& given) const {
     if (plan_->graph.constant(id)) return constants_[id];
@@ -87,6 +91,7 @@ class ReferenceExecutable : public Executable {
 
   std::shared_ptr<const Plan> plan_;
   Description description_;
+  std::vector<std::shared_ptr<const Weight>> weights_;
   std::vector<std::byte*> constants_;  // One a value.
 };
 

@@ -48,7 +48,7 @@ Plan packed(Plan plan, std::span<const Leg> legs, std::shared_ptr<const Preceden
   if (precedent && legs.size() == precedent->legs.size() && stack_like(plan, *precedent))
     return plan;
   plan.arena_bytes = pack(plan.buffers, precedent ? kMostWaste : 0);
-  if (plan.kin == 0) return plan;
+  if (!plan.varies) return plan;
   const auto bound = static_cast<double>(std::max<int64_t>(lower_bound(plan.buffers), 1));
   Precedent made{{legs.begin(), legs.end()},
                  std::vector<int32_t>(plan.buffers.size()),
@@ -59,22 +59,25 @@ Plan packed(Plan plan, std::span<const Leg> legs, std::shared_ptr<const Preceden
   return plan;
 }
 
+// It starts too late if the leg is no longer a chain.
+Chain chain_of(const RowFlow& flow, const Leg& leg) {
+  Chain chain(flow, leg.last, leg.pixels);
+  while (chain.first() > leg.first && chain.grow()) continue;
+  return chain;
+}
+
 // True if each leg is still a chain.
 bool can_follow(const RowFlow& flow, std::span<const Leg> legs) {
   return !legs.empty() && std::ranges::all_of(legs, [&](const Leg& leg) {
     if (leg.first == leg.last) return true;
-    Chain chain(flow, leg.last, leg.pixels);
-    while (chain.first() > leg.first) {
-      if (!chain.grow()) return false;
-    }
-    return chain.is_closed() && !chain.member(chain.first()).is_sink;
+    const Chain chain = chain_of(flow, leg);
+    return chain.first() == leg.first && chain.is_closed() && !chain.member(chain.first()).is_sink;
   });
 }
 
 // Makes one step of a chain's. `homes` learns where each of its rings lies.
 Step band_step(Plan& plan, const RowFlow& flow, const Leg& leg, std::vector<Place>& homes) {
-  Chain chain(flow, leg.last, leg.pixels);
-  while (chain.first() > leg.first) chain.grow();
+  const Chain chain = chain_of(flow, leg);
   Schedule bands = schedule(flow, chain);
   Stages stages;
   stages.reserve(leg.last + 1 - leg.first);
@@ -91,6 +94,17 @@ Step band_step(Plan& plan, const RowFlow& flow, const Leg& leg, std::vector<Plac
   step.buffer = std::ssize(plan.buffers);
   plan.buffers.push_back({.size = step.lanes * step.lane_bytes});
   return step;
+}
+
+// True if bands are worth looking for.
+bool has_adjacent_row_users(const Plan& plan, const Target& target) {
+  const auto uses_rows = [&](const Step& step) {
+    return plan.graph.rank(tail_of(step.stages[0]).outputs[0]) >= 4 &&
+           target.row_use(plan.graph, step.stages[0]);
+  };
+  return std::adjacent_find(plan.steps.begin(), plan.steps.end(), [&](auto& a, auto& b) {
+           return uses_rows(a) && uses_rows(b);
+         }) != plan.steps.end();
 }
 
 class Fitter {
@@ -208,20 +222,12 @@ class Fitter {
 
 }  // namespace
 
-bool has_adjacent_row_users(const Plan& plan, const Target& target) {
-  const auto uses_rows = [&](const Step& step) {
-    return plan.graph.rank(tail_of(step.stages[0]).outputs[0]) >= 4 &&
-           target.row_use(plan.graph, step.stages[0]);
-  };
-  return std::adjacent_find(plan.steps.begin(), plan.steps.end(), [&](auto& a, auto& b) {
-           return uses_rows(a) && uses_rows(b);
-         }) != plan.steps.end();
-}
-
 Plan fit(Plan plan, const Target& target, const PlanOptions& options,
          std::shared_ptr<const Precedent>& precedent) {
   const bool limited = options.memory_limit > 0 || options.least_memory;
-  const bool is_whole = precedent && precedent->legs.size() == plan.steps.size();
+  // No legs say that the draft has nothing to band.
+  const bool is_whole = precedent && !precedent->stacking.empty() &&
+                        (precedent->legs.empty() || precedent->legs.size() == plan.steps.size());
   if (is_whole || (!limited && !(options.fuse && has_adjacent_row_users(plan, target)))) {
     share_buffers(plan, options.alias);
     return packed(std::move(plan), is_whole ? std::span(precedent->legs) : std::span<const Leg>(),

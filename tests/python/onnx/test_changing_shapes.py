@@ -60,6 +60,29 @@ def selected_rows(g, x):
     return g.Tanh(g.Compress(rows, g.Greater(g.Gather(rows, np.array(0), axis=1), -1.0), axis=0))
 
 
+def residual_block(g, x):
+    y = g.Erf(g.Add(g.MatMul(g.LayerNormalization(x, g.weight(8)), g.weight(8, 24)), g.weight(24)))
+    return g.Softmax(g.Add(g.MatMul(y, g.weight(24, 8)), x))
+
+
+def dynamic_bytes(g, x):
+    q, scale, zero = g.DynamicQuantizeLinear(g.Concat(x, x, x, x, axis=2), outputs=3)
+    sums = g.MatMulInteger(q, random_array((32, 20), np.int8), zero)
+    return g.Tanh(g.Mul(g.Cast(sums, **FLOAT), scale))
+
+
+def four_bits(g, x):
+    codes, sizes = random_array((16, 1, 16), np.uint8), {"K": 32, "N": 16, "block_size": 32}
+    rows = g.Concat(x, x, x, x, axis=2)
+    return g.Tanh(g.MatMulNBits(rows, codes, g.weight(16), domain="com.microsoft", **sizes))
+
+
+def dilated_window(g, x):
+    """On short signals some of its taps meet only padding."""
+    signal = g.Transpose(x, perm=[0, 2, 1])
+    return g.Add(g.Conv(signal, g.weight(8, 8, 5), dilations=[9], pads=[18, 18]), signal)
+
+
 NETWORKS = [
     relative_positions,
     tables_cut_to_length,
@@ -93,6 +116,20 @@ def test_one_lowering_serves_all_lengths(network):
         assert_same(ours.run(feeds), theirs(feeds))
         marked.run(feeds)
     assert len(lowerings) == 1
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize(
+    "network", [*NETWORKS, residual_block, dynamic_bytes, four_bits, dilated_window]
+)
+def test_kernels_taken_over_from_other_lengths_give_the_same_bits(network, threads):
+    g, source = made(network)
+    used = rabbet.load(source, threads=threads)
+    for length in np.random.default_rng(0).permutation([*range(2, 24), *range(30, 600, 57)]):
+        feeds = g.feeds(batch=2, length=length)
+        fresh = rabbet.load(source, threads=threads).run(feeds)
+        for name, found in used.run(feeds).items():
+            np.testing.assert_array_equal(found, fresh[name])
 
 
 def test_a_decomposed_attention_takes_all_lengths():

@@ -156,7 +156,7 @@ bool is_small(const Site& site, const Constant& filters) {
           }
         });
   });
-  site.held.push_back(range);
+  site.held.push_back({range});
   return range->small;
 }
 

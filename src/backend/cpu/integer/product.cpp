@@ -54,6 +54,17 @@ Constant filters_of(const Convolution& c) {
   return c.window.size.empty() ? as_filters(c.filters) : c.filters;
 }
 
+// All that the method depends on, of what differs between the plans of a draft.
+struct Conditions {
+  Conditions(const Graph& graph, const Stage& stage, const Convolution& c)
+      : many_rows(c.rows() >= kLeastForAmx),
+        pointwise(c.is_pointwise()),
+        one_zero(graph.type(stage.anchor.inputs[2]).size() == 1) {}
+  bool operator==(const Conditions&) const = default;
+
+  bool many_rows, pointwise, one_zero;
+};
+
 // Without a site it is an estimate, which does not read the weights.
 Method method_of(const Graph& graph, const Stage& stage, const Convolution& c,
                  const Site* site = nullptr) {
@@ -62,12 +73,11 @@ Method method_of(const Graph& graph, const Stage& stage, const Convolution& c,
   if (c.is_depthwise())
     return {{c, ByteForm::depthwise}, dots ? routines.depthwise_by_dots : routines.depthwise};
   // Quads need the same zero point in every row, and must know it beforehand to pad with it.
-  const ValueId zero = stage.anchor.inputs[2];
-  if (graph.type(zero).size() == 1 && (graph.constant(zero) || c.is_pointwise()) &&
+  const auto [many_rows, pointwise, one_zero] = Conditions(graph, stage, c);
+  if (one_zero && (graph.constant(stage.anchor.inputs[2]) || pointwise) &&
       is_centred(graph.constant(stage.anchor.inputs[3]))) {
     const Arrangement quads(c, ByteForm::quads);
-    if (!stage.frugal && c.rows() >= kLeastForAmx && quads.groups_deep() >= kLeastForAmx &&
-        has_amx())
+    if (!stage.frugal && many_rows && quads.groups_deep() >= kLeastForAmx && has_amx())
       return {quads, routines.multiply_amx, true};
     if (dots) return {quads, routines.multiply_quads};
     if (site != nullptr && routines.multiply_small_quads != nullptr &&
@@ -150,42 +160,24 @@ class ByteProductKernel : public Kernel {
       : ByteProductKernel(site, convolution_of(site.graph, site.stage)) {}
 
   ByteProductKernel(const Site& site, const Convolution& c)
-      : method_(method_of(site.graph, site.stage, c, &site)),
+      : conditions_(site.graph, site.stage, c),
+        method_(method_of(site.graph, site.stage, c, &site)),
         a_(method_.arrangement),
-        in_place_(reads_in_place(site.graph, site.stage, c, method_)),
         panel_(a_.form == ByteForm::depthwise ? a_.padded : byte_routines().panel),
         panels_(ceil_div(a_.each, panel_)),
         channels_(c.input.back()),
-        line_rows_(c.window.size.empty() ? 0 : c.rows() / (c.output[0] * c.output[1])),
-        image_lines_(c.output[1]),
         flip_(flip_of(site.graph.dtype(site.stage.anchor.inputs[0]))),
-        zeros_(site.operand(site.stage.anchor.inputs[2]), c.output),
-        zero_varies_(site.graph.type(site.stage.anchor.inputs[2]).size() > 1),
         filters_(pack_byte_filters(site, a_, filters_of(c),
                                    site.graph.constant(site.stage.anchor.inputs[3]))),
-        remainder_(site, c, take_epilogue(site, a_, finish_)),
-        patches_(site, c, block_rows(c, site.stage, method_, in_place_),
-                 in_place_ ? Patches::Recoding{} : recoding(site)),
-        grid_(site, product_seconds(c, method_), c.rows(),
-              c.is_pointwise() || c.rows() < kAmplePieces * c.output.end()[-2]
-                  ? method_.tile_rows() / 2
-                  : c.output.end()[-2],
-              a_.parts * panels_, method_.amx ? kAmxOverheads : kVectorOverheads) {
-    list_offsets();
-    // A group or a vector may be read past the end of what is staged; its weights are 0.
-    staged_bytes_ = patches_.scratch_bytes() + 2 * kAlignment + method_.scratch_bytes();
-    const int64_t panel_bytes = panel_ * finish_.size();
-    block_panels_ = panels_;
-    if (remainder_.rest) {
-      const int64_t bytes = method_.block_bytes(), tile = method_.tile_rows();
-      block_panels_ = std::clamp<int64_t>(
-          bytes / std::max<int64_t>(tile, kLeastResultRows) / panel_bytes / 2 * 2, 1, panels_);
-      block_rows_ = std::max<int64_t>(bytes / (block_panels_ * panel_bytes) / tile, 1) * tile;
-      block_rows_ = std::min(block_rows_, c.rows());
-      block_bytes_ = round_up(block_rows_ * block_panels_ * panel_bytes, kAlignment);
-    }
-    tasks = grid_.tasks();
-    scratch_bytes = staged_bytes_ + block_bytes_ + remainder_.scratch_bytes();
+        remainder_(take_epilogue(site, a_, finish_)) {
+    fit(site, c);
+  }
+
+  bool refit(const Site& site) override {
+    const Convolution c = convolution_of(site.graph, site.stage);
+    if (Conditions(site.graph, site.stage, c) != conditions_) return false;
+    fit(site, c);
+    return true;
   }
 
   void run(const Worker& worker, int64_t task) const override {
@@ -199,6 +191,36 @@ class ByteProductKernel : public Kernel {
   }
 
  private:
+  void fit(const Site& site, const Convolution& c) {
+    const bool in_place = reads_in_place(site.graph, site.stage, c, method_);
+    const int64_t rows = c.rows(), line = c.output.end()[-2];
+    line_rows_ = c.window.size.empty() ? 0 : rows / (c.output[0] * c.output[1]);
+    image_lines_ = c.output[1];
+    zeros_ = Matrix(site.operand(site.stage.anchor.inputs[2]), c.output);
+    remainder_.fit(site, c);
+    patches_ = Patches(site, c, block_rows(c, site.stage, method_, in_place),
+                       in_place ? Patches::Recoding{} : recoding(site));
+    grid_ = Grid(site, product_seconds(c, method_), rows,
+                 c.is_pointwise() || rows < kAmplePieces * line ? method_.tile_rows() / 2 : line,
+                 a_.parts * panels_, method_.amx ? kAmxOverheads : kVectorOverheads);
+    list_offsets();
+    // A group or a vector may be read past the end of what is staged; its weights are 0.
+    staged_bytes_ = patches_.scratch_bytes() + 2 * kAlignment + method_.scratch_bytes();
+    const int64_t panel_bytes = panel_ * finish_.size();
+    block_panels_ = panels_;
+    block_rows_ = block_bytes_ = 0;
+    if (remainder_.rest) {
+      const int64_t bytes = method_.block_bytes(), tile = method_.tile_rows();
+      block_panels_ = std::clamp<int64_t>(
+          bytes / std::max<int64_t>(tile, kLeastResultRows) / panel_bytes / 2 * 2, 1, panels_);
+      block_rows_ = std::max<int64_t>(bytes / (block_panels_ * panel_bytes) / tile, 1) * tile;
+      block_rows_ = std::min(block_rows_, c.rows());
+      block_bytes_ = round_up(block_rows_ * block_panels_ * panel_bytes, kAlignment);
+    }
+    tasks = grid_.tasks();
+    scratch_bytes = staged_bytes_ + block_bytes_ + remainder_.scratch_bytes();
+  }
+
   // As an unsigned byte.
   uint8_t zero(const Worker& worker, int64_t row) const {
     return static_cast<uint8_t>(*zeros_.rows_from(worker, row).data) ^ flip_;
@@ -217,11 +239,11 @@ class ByteProductKernel : public Kernel {
             {},
             [this](const Worker& worker, int64_t row, Block to, Block from, int64_t rows,
                    int64_t columns) {
-              const int64_t each = zero_varies_ ? 1 : rows;
+              const int64_t each = conditions_.one_zero ? rows : 1;
               for (int64_t i = 0; i < rows;
                    i += each, to.data += to.pitch, from.data += from.pitch) {
                 byte_routines().widen(to, from, each, columns, flip_,
-                                      zero(worker, zero_varies_ ? row + i : 0));
+                                      zero(worker, conditions_.one_zero ? 0 : row + i));
               }
             }};
   }
@@ -229,6 +251,7 @@ class ByteProductKernel : public Kernel {
   void list_offsets() {
     const int32_t* staged = patches_.offsets();
     const int64_t step = a_.form == ByteForm::depthwise ? 1 : a_.group_size();
+    offsets_.clear();
     offsets_.reserve(a_.depth / step);
     for (int64_t start = 0; start < a_.depth; start += a_.run) {
       for (int64_t k = start; k < start + a_.run; k += step) {
@@ -299,21 +322,20 @@ class ByteProductKernel : public Kernel {
     }
   }
 
+  Conditions conditions_;
   Method method_;
   const Arrangement& a_;
-  bool in_place_;
   int64_t panel_, panels_;  // Of one group. A depthwise window takes all its channels at once.
   int64_t channels_, line_rows_, image_lines_;
   uint8_t flip_;
   Matrix zeros_;
-  bool zero_varies_;
   ByteFilters filters_;
   Requantize finish_;
   Remainder remainder_;
   Patches patches_;
   Grid grid_;
   std::vector<int32_t> offsets_;
-  int64_t staged_bytes_, block_panels_, block_rows_ = 0, block_bytes_ = 0;
+  int64_t staged_bytes_, block_panels_, block_rows_, block_bytes_;
 };
 
 }  // namespace

@@ -69,7 +69,12 @@ class AttentionKernel : public Kernel {
 
   explicit AttentionKernel(const Site& site)
       : op_(*site.stage.anchor.as<Attention>()), room_(site.graph, site.stage.anchor) {
+    refit(site);
+  }
+
+  bool refit(const Site& site) final {
     const Node& node = site.stage.anchor;
+    room_ = AttentionScratch(site.graph, node);
     q_ = site.operand(node.inputs[0]);
     k_ = site.operand(node.inputs[1]);
     v_ = site.operand(node.inputs[2]);
@@ -94,6 +99,7 @@ class AttentionKernel : public Kernel {
     const int64_t all_bytes = 2 * (count(q_.shape) + count(k_.shape)) * 4;
     fetches_ =
         !direct_ && all_bytes > 2 * cache_bytes() && k_.strides[3] == 1 && v_.strides[3] == 1;
+    return true;
   }
 
   void run(const Worker& worker, int64_t task) const override {

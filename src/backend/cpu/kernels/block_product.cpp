@@ -22,7 +22,9 @@ constexpr double kStreamedByteSeconds = 1e-10, kPreparedValueSeconds = 2e-10, kR
 // How the work is cut: into units of so many rows and columns.
 struct BlockWork {
   BlockWork(const Graph& graph, const Node& node, int threads)
-      : layout(*block_layout(graph, node)),
+      : BlockWork(graph, node, threads, *block_layout(graph, node)) {}
+  BlockWork(const Graph& graph, const Node& node, int threads, const BlockLayout& layout)
+      : layout(layout),
         rounded(node.as<BlockMatMul>()->int8),
         depth(graph.shape(node.inputs[0]).back()),
         rows(graph.type(node.inputs[0]).size() / depth),
@@ -85,16 +87,21 @@ class BlockProductKernel : public Kernel {
 
   explicit BlockProductKernel(const Site& site)
       : work_(site.graph, site.stage.anchor, site.threads),
-        panels_(pack_block_panels(site, work_.layout)),
-        x_(site.operand(site.stage.anchor.inputs[0]),
-           site.graph.shape(site.stage.anchor.inputs[0])),
-        finish_(finisher(site)) {
+        panels_(pack_block_panels(site, work_.layout)) {
+    refit(site);
+  }
+
+  bool refit(const Site& site) final {
+    const Node& node = site.stage.anchor;
+    work_ = BlockWork(site.graph, node, site.threads, work_.layout);
+    x_ = Matrix(site.operand(node.inputs[0]), site.graph.shape(node.inputs[0]));
+    fit_finish(site);
     tasks = site.split(work_.seconds(), work_.units());
-    scratch_bytes = work_.sums_bytes() + work_.own_bytes() + finish_.scratch_bytes();
-    if (work_.streams) return;
-    early_tasks = site.split(static_cast<double>(work_.rows * work_.depth) * kPreparedValueSeconds,
-                             ceil_div(work_.rows, kBlockTileRows));
-    shared_bytes = work_.rows_bytes();
+    scratch_bytes = work_.sums_bytes() + work_.own_bytes() + finish_->scratch_bytes();
+    const double preparing = static_cast<double>(work_.rows * work_.depth) * kPreparedValueSeconds;
+    early_tasks = work_.streams ? 0 : site.split(preparing, ceil_div(work_.rows, kBlockTileRows));
+    shared_bytes = work_.streams ? 0 : work_.rows_bytes();
+    return true;
   }
 
   void run_early(const Worker& worker, int64_t task) const override {
@@ -127,8 +134,8 @@ class BlockProductKernel : public Kernel {
         block_products().tiles(product, own);
       }
       const int64_t width = units * work_.unit_columns;
-      finish_.run(finishing, row, rows, column, std::min(width, work_.columns - column),
-                  {worker.scratch, width * 4, 4});
+      finish_->run(finishing, row, rows, column, std::min(width, work_.columns - column),
+                   {worker.scratch, width * 4, 4});
       pace(width * work_.depth);
       unit += units;
     }
@@ -136,13 +143,13 @@ class BlockProductKernel : public Kernel {
 
  private:
   // The epilogue, or else a copy.
-  static Mapper finisher(const Site& site) {
+  void fit_finish(const Site& site) {
     const ValueId sums = site.stage.anchor.outputs[0];
     const Shape& shape = site.graph.shape(sums);
-    if (site.stage.epilogue) return {site, *site.stage.epilogue, sums, shape};
+    if (site.stage.epilogue) return Mapper::fit(finish_, site, *site.stage.epilogue, sums, shape);
     Program copy;
     copy.results = {copy.input(0, DType::f32)};
-    return {copy, Mapper::Operands(1), {site.operand(sums)}, shape};
+    Mapper::fit(finish_, copy, Mapper::Operands(1), {site.operand(sums)}, shape);
   }
 
   void prepare(const Worker& worker, const BlockRows& to, int64_t first, int64_t end) const {
@@ -155,7 +162,7 @@ class BlockProductKernel : public Kernel {
   BlockWork work_;
   const std::byte* panels_;
   Matrix x_;
-  Mapper finish_;
+  std::optional<Mapper> finish_;
 };
 
 }  // namespace

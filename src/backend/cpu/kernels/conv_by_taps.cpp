@@ -60,7 +60,8 @@ int64_t tap_block_rows(const Convolution& c) {
 }
 
 int64_t taps_widened_bytes(const Convolution& c, const Stage& stage) {
-  return widened_bytes(stage, c.filters, c.rows(), c.input.back(), c.columns());
+  return widened_bytes(stage, packed_element_bytes(c.filters), c.rows(), c.input.back(),
+                       c.columns());
 }
 
 class TapsKernel : public Kernel {

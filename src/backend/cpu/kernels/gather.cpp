@@ -31,15 +31,14 @@ int64_t spare_bytes(const Graph& graph, const Stage& stage) {
 // True if a table's rows are read anew each time, since the rest of the run dwarfs that.
 bool glances_at_rows(const Site& site) {
   if (spare_bytes(site.graph, site.stage) == 0) return false;
-  if (!site.plan_flops) {
-    double& flops = site.plan_flops.emplace();
-    for (const Step& step : site.plan.steps) {
-      for (const Stage& stage : step.stages)
-        flops += static_cast<double>(flops_of(site.graph, stage.anchor));
-    }
-  }
   const int64_t rows = site.graph.type(site.stage.anchor.inputs[1]).size();
-  return *site.plan_flops > kDwarfingFlops * static_cast<double>(rows);
+  double flops = 0;
+  for (const Step& step : site.plan.steps) {
+    for (const Stage& stage : step.stages)
+      flops += static_cast<double>(flops_of(site.graph, stage.anchor));
+    if (flops > kDwarfingFlops * static_cast<double>(rows)) return true;
+  }
+  return false;
 }
 
 class GatherKernel : public RowPicker {
@@ -58,7 +57,32 @@ class GatherKernel : public RowPicker {
     return Sink::cost(graph, stage, 1, kIndexBatch * 4 + spare_bytes(graph, stage));
   }
 
-  explicit GatherKernel(const Site& site) : GatherKernel(site, table_of(site)) {}
+  explicit GatherKernel(const Site& site)
+      : RowPicker(site.stage.anchor.as<Gather>()->axis), glances_(glances_at_rows(site)) {
+    if (const Constant& constant = site.graph.constant(site.stage.anchor.inputs[0])) {
+      const LookupTable table = site.table(constant, axis_, glances_);
+      x_ = table.operand;
+      file_ = table.file;
+    }
+    refit(site);
+  }
+
+  bool refit(const Site& site) final {
+    if (glances_at_rows(site) != glances_) return false;
+    const ValueId x = site.stage.anchor.inputs[0];
+    indices_ = site.operand(site.stage.anchor.inputs[1]);
+    fit(site, site.graph.constant(x) ? x_ : site.operand(x), count(indices_.shape));
+    const Shape lines(x_.shape.begin(), x_.shape.begin() + axis_ + 1);
+    joins_lines_ = file_ == nullptr && rows_ > extent_ && extent_ * inner_ < kShortLine &&
+                   lines.back() > 1 && count(lines) <= INT32_MAX &&
+                   reshaped_strides(lines, Dims(x_.strides.begin(), x_.strides.begin() + axis_ + 1),
+                                    {count(lines)});
+    scratch_bytes += std::min(joins_lines_ ? rows_ : extent_, kIndexBatch) * 4;
+    spare_at_.reset();
+    if (file_ != nullptr && glances_)
+      spare_at_ = std::exchange(scratch_bytes, scratch_bytes + spare_bytes(site.graph, site.stage));
+    return true;
+  }
 
   void run(const Worker& worker, int64_t task) const override {
     auto* checked = reinterpret_cast<int32_t*>(worker.scratch + sink_.scratch_bytes());
@@ -84,21 +108,6 @@ class GatherKernel : public RowPicker {
   }
 
  private:
-  GatherKernel(const Site& site, const LookupTable& table)
-      : RowPicker(site, table.operand, site.stage.anchor.as<Gather>()->axis,
-                  site.graph.type(site.stage.anchor.inputs[1]).size()),
-        file_(table.file),
-        indices_(site.operand(site.stage.anchor.inputs[1])) {
-    const Shape lines(x_.shape.begin(), x_.shape.begin() + axis_ + 1);
-    joins_lines_ = file_ == nullptr && rows_ > extent_ && extent_ * inner_ < kShortLine &&
-                   lines.back() > 1 && count(lines) <= INT32_MAX &&
-                   reshaped_strides(lines, Dims(x_.strides.begin(), x_.strides.begin() + axis_ + 1),
-                                    {count(lines)});
-    scratch_bytes += std::min(joins_lines_ ? rows_ : extent_, kIndexBatch) * 4;
-    if (file_ != nullptr && glances_at_rows(site))
-      spare_at_ = std::exchange(scratch_bytes, scratch_bytes + spare_bytes(site.graph, site.stage));
-  }
-
   // Takes all the lines as one, since each starts where the last one ends.
   void run_joined(const Worker& worker, int64_t task, int32_t* picked) const {
     int32_t checked[kShortLine];
@@ -130,14 +139,6 @@ class GatherKernel : public RowPicker {
     if (!spare_at_) write(worker, row, picks);
   }
 
-  static LookupTable table_of(const Site& site) {
-    const ValueId id = site.stage.anchor.inputs[0];
-    const Constant& constant = site.graph.constant(id);
-    return constant
-               ? site.table(constant, site.stage.anchor.as<Gather>()->axis, glances_at_rows(site))
-               : LookupTable{site.operand(id)};
-  }
-
   void check(const Worker& worker, int64_t first, int64_t n, int32_t* checked) const {
     if (indices_.dtype == DType::i32) check(indices_.data<int32_t>(worker) + first, n, checked);
     if (indices_.dtype == DType::i64) check(indices_.data<int64_t>(worker) + first, n, checked);
@@ -155,7 +156,8 @@ class GatherKernel : public RowPicker {
     }
   }
 
-  const File* file_;
+  bool glances_;
+  const File* file_ = nullptr;
   Operand indices_;
   bool joins_lines_ = false;
   std::optional<int64_t> spare_at_;  // In the scratch, if rows are read anew each time.

@@ -85,7 +85,9 @@ class MapKernel : public Kernel {
     return {size * Mapper::seconds_per_element(program_of(stage)), Mapper::kUsualScratchBytes};
   }
 
-  explicit MapKernel(const Site& site) {
+  explicit MapKernel(const Site& site) { refit(site); }
+
+  bool refit(const Site& site) final {
     const Node& node = site.stage.anchor;
     Mapper::Operands operands = Mapper::operands_of(site, node.inputs, -1);
     Mapper::Operands results = Mapper::operands_of(site, node.outputs, -1);
@@ -95,13 +97,14 @@ class MapKernel : public Kernel {
     }
     shape_ = arrange_axes(site.graph.shape(node.outputs[0]), site.stage.rows > 0 ? 2 : 0, all);
     rows_ = count(shape_, 0, shape_.size() - 1);
-    mapper_.emplace(program_of(site.stage), operands, results, shape_);
+    Mapper::fit(mapper_, program_of(site.stage), operands, results, shape_);
     const int64_t size = count(shape_);
     tasks =
         site.split(static_cast<double>(size) * Mapper::seconds_per_element(program_of(site.stage)),
                    std::max(rows_, shape_.back() / kColumnGranule));
     scratch_bytes = mapper_->scratch_bytes();
     flushes_denormals = false;
+    return true;
   }
 
   void run(const Worker& worker, int64_t task) const override {
@@ -126,7 +129,7 @@ class MapKernel : public Kernel {
   static constexpr int64_t kColumnGranule = 64;
 
   Shape shape_;
-  int64_t rows_;
+  int64_t rows_ = 0;
   std::optional<Mapper> mapper_;
 };
 

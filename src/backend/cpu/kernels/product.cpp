@@ -51,8 +51,8 @@ int64_t product_block_columns(const Convolution& c, bool interpreted) {
   return std::max<int64_t>(kWidenedRows / c.rows(), 1) * kProductColumns;
 }
 
-int64_t product_widened_bytes(const Convolution& c, const Stage& stage) {
-  return widened_bytes(stage, c.filters, c.rows(), c.depth(), c.columns() / c.groups);
+int64_t product_widened_bytes(const Convolution& c, const Stage& stage, int64_t element_bytes) {
+  return widened_bytes(stage, element_bytes, c.rows(), c.depth(), c.columns() / c.groups);
 }
 
 double product_seconds(const Convolution& c) {
@@ -106,15 +106,15 @@ class ProductKernel : public Kernel {
   static Cost cost(const Graph& graph, const Stage& stage, int64_t rows) {
     const Convolution c = trimmed_convolution_of(graph, stage);
     const int64_t each = product_block_rows(c, stage);
-    const int64_t weights =
-        c.groups * packed_size(c.depth(), c.columns() / c.groups) * packed_element_bytes(c.filters);
+    const int64_t size = packed_element_bytes(c.filters);
+    const int64_t weights = c.groups * packed_size(c.depth(), c.columns() / c.groups) * size;
     const double seconds =
         product_seconds(c) + neighbour_seconds(graph, stage) + band_seconds(c, rows, weights);
-    const int64_t scratch =
-        Patches::estimate_scratch(c, stage, each, 4) +
-        (narrow_factor(graph, stage, 0) ? each * c.depth() * 4 : 0) + each * kProductColumns * 4 +
-        Mapper::kUsualScratchBytes +
-        (c.filters ? product_widened_bytes(c, stage) : packed_size(c.depth(), kProductColumns) * 4);
+    const int64_t scratch = Patches::estimate_scratch(c, stage, each, 4) +
+                            (narrow_factor(graph, stage, 0) ? each * c.depth() * 4 : 0) +
+                            each * kProductColumns * 4 + Mapper::kUsualScratchBytes +
+                            (c.filters ? product_widened_bytes(c, stage, size)
+                                       : packed_size(c.depth(), kProductColumns) * 4);
     return {seconds, scratch, c.filters ? weights + c.columns() * 4 : 0};
   }
 
@@ -125,36 +125,25 @@ class ProductKernel : public Kernel {
       : depth_(c.depth()),
         each_(c.columns() / c.groups),
         panels_(ceil_div(each_, gemm().panel)),
-        line_rows_(c.window.size.empty() ? 0 : c.rows() / (c.output[0] * c.output[1])),
-        image_lines_(c.output[1]),
-        batch_rows_(c.rows()),
-        epilogue_(site, c,
-                  {.scale = bool(c.filters), .residual = true, .slopes = true, .hard_swish = true}),
-        patches_(site, c, product_block_rows(c, site.stage), widening(site)),
-        group_shift_(c.input.back() / c.groups * patches_.channel_stride()),
-        grid_(site, product_seconds(c), c.rows(),
-              c.is_pointwise() || c.rows() < kAmpleLines * c.output.end()[-2] ? kTileRows
-                                                                              : c.output.end()[-2],
-              c.groups * panels_,
-              {.row = site.stage.prologue ? kPrologueRowOverhead : kRowOverhead,
-               .column = kPanelOverhead}) {
+        units_(c.groups * panels_),
+        filters_key_(key_if_any(c.filters)),
+        epilogue_(
+            site, c,
+            {.scale = bool(c.filters), .residual = true, .slopes = true, .hard_swish = true}) {
     if (c.filters) {
       filters_ = pack_filters(site, c.filters, epilogue_.scale,
                               {.groups = c.groups, .is_factor = c.window.size.empty()});
-    } else {
-      bind_factor(site, c);
     }
-    block_columns_ =
-        std::min(product_block_columns(c, bool(epilogue_.rest)), round_up(each_, gemm().panel));
-    packed_bytes_ = c.filters ? product_widened_bytes(c, site.stage)
-                              : round_up(packed_size(depth_, block_columns_) * 4, kAlignment);
-    sums_bytes_ = epilogue_.rest
-                      ? round_up(product_block_rows(c, site.stage) * block_columns_ * 4, kAlignment)
-                      : 0;
-    tasks = grid_.tasks();
-    scratch_bytes =
-        patches_.scratch_bytes() + packed_bytes_ + sums_bytes_ + epilogue_.scratch_bytes();
-    units_ = c.groups * panels_;
+    fit(site, c);
+  }
+
+  // The filters fix the depth and the columns.
+  bool refit(const Site& site) override {
+    if (!filters_) return false;
+    const Convolution c = trimmed_convolution_of(site.graph, site.stage);
+    if (key_if_any(c.filters) != filters_key_ || !epilogue_.refit(site, c)) return false;
+    fit(site, c);
+    return true;
   }
 
   void run(const Worker& worker, int64_t task) const override {
@@ -167,6 +156,29 @@ class ProductKernel : public Kernel {
   }
 
  private:
+  void fit(const Site& site, const Convolution& c) {
+    const int64_t rows = c.rows(), line = c.output.end()[-2];
+    const int64_t block_rows = product_block_rows(c, site.stage);
+    line_rows_ = c.window.size.empty() ? 0 : rows / (c.output[0] * c.output[1]);
+    image_lines_ = c.output[1];
+    batch_rows_ = rows;
+    patches_ = Patches(site, c, block_rows, widening(site));
+    group_shift_ = c.input.back() / c.groups * patches_.channel_stride();
+    grid_ = Grid(site, product_seconds(c), rows,
+                 c.is_pointwise() || rows < kAmpleLines * line ? kTileRows : line, units_,
+                 {.row = site.stage.prologue ? kPrologueRowOverhead : kRowOverhead,
+                  .column = kPanelOverhead});
+    if (!c.filters) bind_factor(site, c);
+    block_columns_ =
+        std::min(product_block_columns(c, bool(epilogue_.rest)), round_up(each_, gemm().panel));
+    packed_bytes_ = c.filters ? product_widened_bytes(c, site.stage, filters_->element_bytes())
+                              : round_up(packed_size(depth_, block_columns_) * 4, kAlignment);
+    sums_bytes_ = epilogue_.rest ? round_up(block_rows * block_columns_ * 4, kAlignment) : 0;
+    tasks = grid_.tasks();
+    scratch_bytes =
+        patches_.scratch_bytes() + packed_bytes_ + sums_bytes_ + epilogue_.scratch_bytes();
+  }
+
   // The second factor is known only in a run, or is several matrices: it is read as matrices of
   // [depth, columns].
   void bind_factor(const Site& site, const Convolution& c) {
@@ -244,15 +256,17 @@ class ProductKernel : public Kernel {
   }
 
   int64_t depth_, each_, panels_;  // The last two count one group's.
-  int64_t line_rows_, image_lines_, batch_rows_;
+  int64_t units_;                  // The panels of all groups.
+  std::optional<uint64_t> filters_key_;
   Epilogue epilogue_;
+  int64_t line_rows_, image_lines_, batch_rows_;
   Patches patches_;
   int64_t group_shift_;
   Grid grid_;
   std::optional<PackedFloats> filters_;
   Matrix factor_;
   DType factor_dtype_ = DType::f32;
-  int64_t units_, block_columns_, sums_bytes_;
+  int64_t block_columns_, sums_bytes_;
   int64_t packed_bytes_;  // Of scratch, for a factor that is packed or widened in the run.
 };
 

@@ -32,11 +32,9 @@ class ResizeKernel : public RowPicker {
   }
 
   explicit ResizeKernel(const Site& site)
-      : RowPicker(site, site.operand(site.stage.anchor.inputs[0]),
-                  site.stage.anchor.as<Resize>()->axes.back(),
-                  site.graph.shape(site.stage.anchor.inputs.back())[0]),
-        tables_(axis_ + 1) {
+      : RowPicker(site.stage.anchor.as<Resize>()->axes.back()), tables_(axis_ + 1) {
     const Node& node = site.stage.anchor;
+    fit(site, site.operand(node.inputs[0]), site.graph.shape(node.inputs.back())[0]);
     for (int64_t axis = 0; axis <= axis_; ++axis) tables_[axis].extent = x_.shape[axis];
     for (size_t i = 0; i < node.as<Resize>()->axes.size(); ++i) {
       const Operand indices = site.operand(node.inputs[1 + 2 * i]);

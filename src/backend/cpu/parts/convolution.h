@@ -73,11 +73,12 @@ class Grid {
   };
   Grid(const Site& site, double seconds, int64_t rows, int64_t row_granule, int64_t columns,
        Overheads overheads);
+  Grid() = default;
   int64_t tasks() const { return row_parts_ * column_parts_; }
   Share share(int64_t task) const;
 
  private:
-  int64_t rows_, row_granule_, columns_, row_parts_ = 1, column_parts_ = 1;
+  int64_t rows_ = 0, row_granule_ = 1, columns_ = 0, row_parts_ = 1, column_parts_ = 1;
 };
 
 }  // namespace rabbet::cpu

@@ -11,53 +11,60 @@ namespace {
 // Beside a kernel, a Map finds its block in the cache, and is taken to cost this share of its own.
 constexpr double kFusedShare = 0.5;
 
+// The program from the instruction `reached` on, which becomes its operand at `position`.
+Program program_after(const Map* map, int32_t reached, DType dtype, int32_t position) {
+  Program program;
+  if (map == nullptr) {
+    program.results = {program.input(position, dtype)};
+    return program;
+  }
+  program = map->program;
+  if (reached >= 0) program.code[reached] = {Opcode::input, dtype, {position}};
+  program.prune();
+  return program;
+}
+
+std::optional<Matrix> residual_of(const Site& site, const Convolution& geometry, ValueId addend) {
+  if (addend < 0) return {};
+  Matrix matrix(geometry.beside_output(site.operand(addend)), geometry.output);
+  return matrix.step() == sizeof(float) ? std::optional(std::move(matrix)) : std::nullopt;
+}
+
 }  // namespace
 
-void Remainder::bind(const Site& site, const Convolution& geometry, int32_t reached) {
+void Remainder::fit(const Site& site, const Convolution& geometry) {
   const Shape& shape = geometry.output;
   const auto beside = [&](ValueId id) { return geometry.beside_output(site.operand(id)); };
   DType dtype = site.graph.dtype(site.stage.anchor.outputs[0]);
   const Node& last = site.stage.epilogue ? *site.stage.epilogue : site.stage.anchor;
   const Map* map = site.stage.epilogue ? last.as<Map>() : nullptr;
   out = Matrix(beside(last.outputs[0]), shape);
-  const bool is_done = map == nullptr || map->program.results == SmallVector<int32_t>{reached};
-  if (map != nullptr && reached >= 0) dtype = map->program.code[reached].dtype;
-  if (is_done && out.step() == static_cast<int64_t>(size_of(dtype))) return;
+  const bool is_done = map == nullptr || map->program.results == SmallVector<int32_t>{reached_};
+  if (map != nullptr && reached_ >= 0) dtype = map->program.code[reached_].dtype;
+  if (is_done && out.step() == static_cast<int64_t>(size_of(dtype))) return rest.reset();
 
-  Program program;
-  program.results = {program.input(0, dtype)};
-  Mapper::Operands operands(map != nullptr ? last.inputs.size() + 1 : 1);
-  if (map != nullptr) {
-    program = map->program;
-    if (reached >= 0)
-      program.code[reached] = {Opcode::input, dtype, {static_cast<int32_t>(last.inputs.size())}};
-    program.prune();
-    for (const Instruction& i : program.code) {
-      if (i.opcode == Opcode::input && i.args[0] < std::ssize(last.inputs))
-        operands[i.args[0]] = beside(last.inputs[i.args[0]]);
-    }
+  const auto own = static_cast<int32_t>(map != nullptr ? last.inputs.size() : 0);
+  if (!rest) program_ = program_after(map, reached_, dtype, own);
+  Mapper::Operands operands(own + 1), results;
+  for (const Instruction& i : program_.code) {
+    if (i.opcode == Opcode::input && i.args[0] < own)
+      operands[i.args[0]] = beside(last.inputs[i.args[0]]);
   }
-  Mapper::Operands results;
-  for (const ValueId id : last.outputs) results.emplace_back(beside(id));
-  rest.emplace(program, operands, results, shape);
+  for (const ValueId id : last.outputs) results.push_back(beside(id));
+  Mapper::fit(rest, program_, operands, results, shape);
 }
 
 Epilogue::Epilogue(const Site& site, const Convolution& geometry, Takes takes) {
-  int32_t reached = -1;
   if (site.stage.epilogue) {
     const Shape& shape = geometry.output;
     EpilogueReader reader(site.graph, *site.stage.epilogue, site.stage.anchor.outputs[0]);
     if (takes.scale) scale = reader.take_per_column(Opcode::mul);
     if (const Constant bias = reader.take_per_column(Opcode::add))
       finish.bias = pack_per_column(site, bias, shape.back());
-    if (const Instruction* add = takes.residual ? reader.next(Opcode::add) : nullptr;
-        add != nullptr && reader.operand(reader.other(add)) >= 0) {
-      if (Matrix matrix(geometry.beside_output(site.operand(reader.operand(reader.other(add)))),
-                        shape);
-          matrix.step() == sizeof(float)) {
-        residual = std::move(matrix);
-        reader.take(add);
-      }
+    if (const Instruction* add = takes.residual ? reader.next(Opcode::add) : nullptr) {
+      addend_ = reader.operand(reader.other(add));
+      residual = residual_of(site, geometry, addend_);
+      if (residual) reader.take(add);
     }
     if (const Constant slopes = takes.slopes ? reader.take_prelu() : Constant())
       finish.slopes = pack_per_column(site, slopes, shape.back());
@@ -66,9 +73,17 @@ Epilogue::Epilogue(const Site& site, const Convolution& geometry, Takes takes) {
       reader.take(gate);
     }
     reader.take_clamp(finish);
-    reached = reader.value;
+    reached_ = reader.value;
   }
-  bind(site, geometry, reached);
+  fit(site, geometry);
+}
+
+bool Epilogue::refit(const Site& site, const Convolution& geometry) {
+  const bool had_residual = residual.has_value();
+  residual = residual_of(site, geometry, addend_);
+  if (residual.has_value() != had_residual) return false;
+  fit(site, geometry);
+  return true;
 }
 
 bool is_float_stage(const Graph& graph, const Stage& stage) {

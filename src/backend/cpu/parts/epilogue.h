@@ -8,10 +8,9 @@ namespace rabbet::cpu {
 
 // What is left of a stage's epilogue when its kernel has computed the instruction `reached`.
 struct Remainder {
-  Remainder() = default;
-  Remainder(const Site& site, const Convolution& geometry, int32_t reached) {
-    bind(site, geometry, reached);
-  }
+  explicit Remainder(int32_t reached = -1) : reached_(reached) {}
+  // Needed before a run, and again for other shapes.
+  void fit(const Site& site, const Convolution& geometry);
 
   int64_t scratch_bytes() const { return rest ? rest->scratch_bytes() : 0; }
 
@@ -20,7 +19,10 @@ struct Remainder {
   std::optional<Mapper> rest;
 
  protected:
-  void bind(const Site& site, const Convolution& geometry, int32_t reached);
+  int32_t reached_;
+
+ private:
+  Program program_;  // That of `rest`. Its last operand is what the kernel has computed.
 };
 
 // A stage's epilogue over float sums. Its leading `* scale + bias + residual`, PRelu, HardSwish and
@@ -31,10 +33,15 @@ struct Epilogue : Remainder {
     bool scale, residual, slopes = false, hard_swish = false;
   };
   Epilogue(const Site& site, const Convolution& geometry, Takes takes);
+  // As Kernel::refit, for as many columns.
+  bool refit(const Site& site, const Convolution& geometry);
 
   Constant scale;  // One element, or one a column; empty for none.
   Finish finish;
   std::optional<Matrix> residual;
+
+ private:
+  ValueId addend_ = -1;  // The residual, if its columns are consecutive.
 };
 
 // For Family::supports: the anchor's operands and result are float32, and its neighbours fit.

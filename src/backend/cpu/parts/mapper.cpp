@@ -19,6 +19,10 @@ constexpr int64_t kSquareSide = 32;
 // Estimates: one loop over one element, and the loops that a heavy opcode counts as.
 constexpr double kPassSeconds = 6e-11, kHeavyPasses = 7;
 
+int64_t elements_of_register(const Shape& shape) {
+  return std::min(kChunk, round_up(count(shape), kUniformElements));
+}
+
 bool same_start(const std::optional<Operand>& a, const std::optional<Operand>& b,
                 int64_t shift = 0) {
   return a && b && a->base == b->base && a->offset + shift == b->offset;
@@ -70,22 +74,47 @@ double Mapper::seconds_per_element(const Program& program) {
   return passes * kPassSeconds;
 }
 
-Mapper::Mapper(const Site& site, const Node& map, ValueId held, const Shape& shape)
-    : Mapper(map.as<Map>()->program, operands_of(site, map.inputs, held),
-             operands_of(site, map.outputs, held), shape) {}
+void Mapper::fit(std::optional<Mapper>& mapper, const Site& site, const Node& map, ValueId held,
+                 const Shape& shape) {
+  fit(mapper, map.as<Map>()->program, operands_of(site, map.inputs, held),
+      operands_of(site, map.outputs, held), shape);
+}
+
+void Mapper::fit(std::optional<Mapper>& mapper, const Program& program, const Operands& operands,
+                 const Operands& results, const Shape& shape) {
+  if (!mapper || !mapper->rebind(operands, results, shape))
+    mapper.emplace(program, operands, results, shape);
+}
+
+Mapper::Access Mapper::Terminal::bind(const Operand& operand, const Shape& shape) {
+  const int64_t step = matrix.emplace(operand, shape).step();
+  return {step == size, matrix->pitch() == size && step >= kLineFloats * 4,
+          count(operand.shape) == 1};
+}
+
+// What several results need depends on their very addresses.
+bool Mapper::rebind(const Operands& operands, const Operands& results, const Shape& shape) {
+  if (results.size() > 1 || elements_of_register(shape) != register_elements_) return false;
+  for (size_t e = 0; e < terminals_.size(); ++e) {
+    Terminal& terminal = terminals_[e];
+    const std::optional<Operand>& operand = (e < operands_ ? operands : results)[terminal.position];
+    if (operand && terminal.bind(*operand, shape) != terminal.access) return false;
+  }
+  return true;
+}
 
 Mapper::Mapper(const Program& program, const Operands& operands, const Operands& results,
                const Shape& shape)
     : slots_(program.code.size()),
-      chunk_(std::min(kChunk, round_up(count(shape), kUniformElements))),
+      register_elements_(elements_of_register(shape)),
+      chunk_(register_elements_),
       widest_(chunk_) {
   terminals_.reserve(operands.size() + results.size());
-  const auto add_terminal = [&](const std::optional<Operand>& operand, int slot) -> Terminal& {
-    Terminal& terminal = terminals_.emplace_back(Terminal{{}, slot, slots_[slot].size, true});
-    if (operand) terminal.direct = terminal.matrix.emplace(*operand, shape).step() == terminal.size;
-    if (!terminal.direct && terminal.matrix->pitch() == terminal.size &&
-        terminal.matrix->step() >= kLineFloats * 4)
-      widest_ = std::min<int64_t>(widest_, kSquareSide);
+  const auto add_terminal = [&](const Operands& side, int position, int slot) -> Terminal& {
+    Terminal& terminal = terminals_.emplace_back(Terminal{{}, position, slot, slots_[slot].size});
+    if (side[position]) terminal.access = terminal.bind(*side[position], shape);
+    terminal.direct = terminal.access.consecutive;
+    if (terminal.access.transposed) widest_ = std::min<int64_t>(widest_, kSquareSide);
     return terminal;
   };
   for (int v = 0; v < std::ssize(slots_); ++v) {
@@ -99,9 +128,8 @@ Mapper::Mapper(const Program& program, const Operands& operands, const Operands&
         store(instruction.dtype, &literals_[slot.offset + i], instruction.value);
     } else if (instruction.opcode == Opcode::input) {
       const auto& operand = operands[instruction.args[0]];
-      Terminal& terminal = add_terminal(operand, v);
-      slot.uniform =
-          operand && !terminal.direct && count(operand->shape) == 1 && is_inner(program, v);
+      Terminal& terminal = add_terminal(operands, instruction.args[0], v);
+      slot.uniform = !terminal.direct && terminal.access.single && is_inner(program, v);
       // One result may be written over an operand that is itself another result.
       if (results.size() > 1 && !is_inner(program, v) &&
           std::any_of(results.begin(), results.end(),
@@ -117,8 +145,8 @@ Mapper::Mapper(const Program& program, const Operands& operands, const Operands&
       results.size() == 2 && results[0] && results[1] && results[0]->strides == results[1]->strides;
   const bool swapped = paired && same_start(results[1], results[0], 4);
   for (size_t i = 0; i < results.size(); ++i) {
-    const size_t r = swapped ? 1 - i : i;
-    Terminal& terminal = add_terminal(results[r], program.results[r]);
+    const auto r = static_cast<int>(swapped ? 1 - i : i);
+    Terminal& terminal = add_terminal(results, r, program.results[r]);
     terminal.direct = terminal.direct && results.size() == 1 && !actions_.empty() &&
                       actions_.back().slots[0] == terminal.slot;
   }

@@ -16,11 +16,15 @@ void run_scalar(const Program& alone, const Block* blocks, int64_t rows, int64_t
 class Mapper {
  public:
   // An operand or a result that is absent is the block that `run` is given: a kernel's own values.
-  using Operands = std::vector<std::optional<Operand>>;
+  using Operands = SmallVector<std::optional<Operand>>;
   Mapper(const Program& program, const Operands& operands, const Operands& results,
          const Shape& shape);
   // A Map of the site's stage, in which the value `held` is absent.
-  Mapper(const Site& site, const Node& map, ValueId held, const Shape& shape);
+  static void fit(std::optional<Mapper>& mapper, const Site& site, const Node& map, ValueId held,
+                  const Shape& shape);
+  // As `mapper.emplace(...)`. If there is one already, it must be for this program.
+  static void fit(std::optional<Mapper>& mapper, const Program& program, const Operands& operands,
+                  const Operands& results, const Shape& shape);
 
   static Operands operands_of(const Site& site, std::span<const ValueId> values, ValueId held);
   // False if the program is too long.
@@ -35,12 +39,21 @@ class Mapper {
   static double seconds_per_element(const Program& program);
 
  private:
+  // All that the actions and registers depend on, of how an operand or a result lies.
+  struct Access {
+    bool consecutive = true, transposed = false, single = false;
+    bool operator==(const Access&) const = default;
+  };
   // An operand or a result, which slot `slot` holds.
   struct Terminal {
+    Access bind(const Operand& operand, const Shape& shape);
+
     std::optional<Matrix> matrix;
+    int position;  // Among the operands or the results.
     int slot;
     int size;
     bool direct;  // The slot is the memory itself, not a register.
+    Access access;
   };
   struct Action {
     Loop loop;  // Null for an instruction that has only its scalar meaning.
@@ -59,6 +72,7 @@ class Mapper {
   static bool is_inner(const Program& program, int32_t value) {
     return std::count(program.results.begin(), program.results.end(), value) == 0;
   }
+  bool rebind(const Operands& operands, const Operands& results, const Shape& shape);
   void add_actions(const Program& program);
   void fuse_quantize(const Program& program, std::span<const int> uses);
   void fuse_relu(const Program& program, std::span<const int> uses);
@@ -72,7 +86,7 @@ class Mapper {
   size_t operands_ = 0;
   bool interleaves_ = false;  // The last two results alternate in memory.
   std::vector<std::byte> literals_;
-  int64_t chunk_ = 0, widest_ = 0, scratch_bytes_ = 0;
+  int64_t register_elements_, chunk_ = 0, widest_ = 0, scratch_bytes_ = 0;
 };
 
 }  // namespace rabbet::cpu

@@ -47,18 +47,27 @@ Cost Normalizer::cost_along(const Graph& graph, const Stage& stage, const Dims& 
 }
 
 Normalizer::Normalizer(const Site& site, const Dims& axes, Normal normal, float epsilon)
-    : x_(site.operand(site.stage.anchor.inputs[0])),
+    : first_axis_(axes.front()),
+      last_axis_(axes.back()),
       shape_(around_axes(site.graph, site.stage, axes)),
-      pitch_(shape_.inner == 1 ? shape_.extent : shape_.inner),
-      sink_(site, least_block(shape_)),
       normal_(normal),
       epsilon_(epsilon) {
+  refit(site);
+}
+
+bool Normalizer::refit(const Site& site) {
+  const ValueId x = site.stage.anchor.inputs[0];
+  x_ = site.operand(x);
+  shape_ = Around(site.graph.shape(x), first_axis_, last_axis_);
+  sink_.fit(site, least_block(shape_));
+  pitch_ = shape_.inner == 1 ? shape_.extent : shape_.inner;
   if (pitch_ == x_.shape.back()) pitch_ = Matrix(x_, x_.shape).pitch() / 4;
   const int64_t strips = shape_.inner == 1 ? 1 : ceil_div(shape_.inner, kLeastStrip);
   tasks =
       site.split(static_cast<double>(count(x_.shape)) * kNormalizeSeconds, shape_.outer * strips);
   parts_ = std::min(strips, ceil_div(tasks, shape_.outer));
   scratch_bytes = sink_.scratch_bytes() + figure_bytes(shape_);
+  return true;
 }
 
 void Normalizer::run(const Worker& worker, int64_t task) const {

@@ -9,6 +9,7 @@ namespace rabbet::cpu {
 // and scaled by what was found.
 class Normalizer : public Kernel {
  public:
+  bool refit(const Site& site) final;
   void run(const Worker& worker, int64_t task) const override;
 
  protected:
@@ -24,13 +25,14 @@ class Normalizer : public Kernel {
   void along_rows(const Worker& worker, int64_t first, int64_t end) const;
   void down_columns(const Worker& worker, int64_t outer, int64_t column, int64_t columns) const;
 
+  int64_t first_axis_, last_axis_;
   Operand x_;
   Around shape_;
-  int64_t pitch_;
+  int64_t pitch_ = 0;
   Sink sink_;
   Normal normal_;
   float epsilon_;
-  int64_t parts_;  // Into which each outer index's columns are cut.
+  int64_t parts_ = 1;  // Into which each outer index's columns are cut.
 };
 
 }  // namespace rabbet::cpu

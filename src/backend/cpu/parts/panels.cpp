@@ -174,9 +174,9 @@ int64_t packed_element_bytes(const Constant& filters) {
 }
 
 // A panel that leaves the second cache is better read again as halves.
-int64_t widened_bytes(const Stage& stage, const Constant& filters, int64_t rows, int64_t depth,
+int64_t widened_bytes(const Stage& stage, int64_t element_bytes, int64_t rows, int64_t depth,
                       int64_t columns) {
-  if (stage.frugal || rows <= 2 * kTileRows || packed_element_bytes(filters) == kFloat) return 0;
+  if (stage.frugal || rows <= 2 * kTileRows || element_bytes == kFloat) return 0;
   const int64_t bytes = packed_size(depth, std::min(columns, gemm().panel)) * kFloat;
   return bytes <= cache_bytes() / 2 ? round_up(bytes, kAlignment) : 0;
 }

@@ -29,7 +29,7 @@ PackedFloats pack_filters(const Site& site, const Constant& filters, const Const
 // The bytes of one element of these filters, or of a run's second factor if they are empty.
 int64_t packed_element_bytes(const Constant& filters);
 // The scratch for FloatProduct::widened, in a product of so many rows; 0 if it does better without.
-int64_t widened_bytes(const Stage& stage, const Constant& filters, int64_t rows, int64_t depth,
+int64_t widened_bytes(const Stage& stage, int64_t element_bytes, int64_t rows, int64_t depth,
                       int64_t columns);
 
 }  // namespace rabbet::cpu

@@ -22,6 +22,7 @@ class Patches {
     Constant source;  // If not empty, it is read in the input's place.
   };
   Patches(const Site& site, const Convolution& geometry, int64_t most_rows, Recoding recoding = {});
+  Patches() = default;
   // The scratch that `Patches` would take, about.
   static int64_t estimate_scratch(const Convolution& geometry, const Stage& stage,
                                   int64_t most_rows, int64_t element_size);
@@ -68,9 +69,9 @@ class Patches {
   Matrix source_;
   std::optional<Mapper> prologue_;
   std::vector<int32_t> offsets_;
-  int64_t channels_, size_, most_rows_, staged_bytes_ = 0;
+  int64_t channels_ = 0, size_ = 0, most_rows_ = 0, staged_bytes_ = 0;
   Recoding recoding_;
-  bool pointwise_;
+  bool pointwise_ = false;
 };
 
 }  // namespace rabbet::cpu

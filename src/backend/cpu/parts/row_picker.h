@@ -20,13 +20,14 @@ class RowPicker : public Kernel {
     return Sink::layout(stage, value, rows ? Layout::rows : Layout::dense);
   }
 
-  RowPicker(const Site& site, const Operand& x, int64_t axis, int64_t extent)
-      : x_(x),
-        axis_(axis),
-        size_(static_cast<int64_t>(size_of(x_.dtype))),
-        extent_(extent),
-        inner_(Around(x_.shape, axis).inner),
-        sink_(site) {
+  explicit RowPicker(int64_t axis) : axis_(axis) {}
+
+  void fit(const Site& site, const Operand& x, int64_t extent) {
+    x_ = x;
+    size_ = static_cast<int64_t>(size_of(x_.dtype));
+    extent_ = extent;
+    inner_ = count(std::span(x_.shape).subspan(axis_ + 1));
+    sink_.fit(site);
     const Type& y = site.graph.type(site.stage.anchor.outputs[0]);
     rows_ = y.size() / inner_;
     tasks = site.split(
@@ -76,7 +77,7 @@ class RowPicker : public Kernel {
   static constexpr double kByteSeconds = 1e-10, kRowSeconds = 1e-9;
 
   Operand x_;
-  int64_t axis_, size_, extent_, inner_, rows_;
+  int64_t axis_, size_ = 0, extent_ = 0, inner_ = 0, rows_ = 0;
   int64_t reads_ = 1;  // For each element of the result.
   Sink sink_;
 };

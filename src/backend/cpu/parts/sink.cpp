@@ -19,20 +19,22 @@ bool has_elements(const Graph& graph, const Node& node) {
 
 }  // namespace
 
-Sink::Sink(const Site& site, int64_t least) {
+void Sink::fit(const Site& site, int64_t least) {
   const ValueId id = site.stage.anchor.outputs[0];
   const auto& [dtype, shape] = site.graph.type(id);
   size_ = static_cast<int64_t>(size_of(dtype));
   columns_ = shape.empty() ? 1 : shape.back();
   capacity_ = std::max(least, std::min(kBlockBytes / size_, count(shape)));
   if (site.stage.epilogue) {
-    mapper_.emplace(site, *site.stage.epilogue, id, shape);
+    Mapper::fit(mapper_, site, *site.stage.epilogue, id, shape);
   } else if (result_ = site.operand(id); !is_dense(shape, site.plan.places[id].strides)) {
     Program copy;
     copy.results = {copy.input(0, dtype)};
-    mapper_.emplace(copy, Mapper::Operands(1), Mapper::Operands{result_}, shape);
+    Mapper::fit(mapper_, copy, Mapper::Operands(1), Mapper::Operands{result_}, shape);
+  } else {
+    mapper_.reset();
   }
-  if (mapper_) block_bytes_ = round_up(capacity_ * size_, kAlignment);
+  block_bytes_ = mapper_ ? round_up(capacity_ * size_, kAlignment) : 0;
 }
 
 void Sink::close(const Worker& worker, int64_t first, int64_t count) const {

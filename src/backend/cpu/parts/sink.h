@@ -9,7 +9,9 @@ namespace rabbet::cpu {
 class Sink {
  public:
   // A range holds `capacity()` elements at most: a cacheful, and at least `least`.
-  explicit Sink(const Site& site, int64_t least = 1);
+  explicit Sink(const Site& site, int64_t least = 1) { fit(site, least); }
+  Sink() = default;
+  void fit(const Site& site, int64_t least = 1);
 
   template <class T>
   T* open(const Worker& worker, int64_t first) const {
@@ -30,7 +32,7 @@ class Sink {
  private:
   Operand result_;
   std::optional<Mapper> mapper_;
-  int64_t size_, columns_, capacity_, block_bytes_ = 0;
+  int64_t size_ = 0, columns_ = 0, capacity_ = 0, block_bytes_ = 0;
 };
 
 // True if the stage is its anchor alone, and no operand is empty.
