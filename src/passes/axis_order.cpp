@@ -47,13 +47,12 @@ Dims order_after(const View& view, const Dims& order) {
 // The shapes are cut into the shortest runs of axes with equal products. Each run lies where its
 // longest axis did, but the one with the innermost axis stays innermost if that fills a vector.
 ReshapeOrders orders_across(const Extents& from, const Dims& order, const Extents& to) {
-  constexpr int64_t kVector = 8;  // Floats in 256 bits.
   const Dims position = inverse(order);
   const auto innermost =
       std::find_if(order.rbegin(), order.rend(), [&](int64_t axis) { return from[axis] != 1; });
   auto weight = [&](size_t axis) {
     const int64_t extent = from[axis].typical();
-    return std::pair(static_cast<int64_t>(axis) == *innermost && extent >= kVector, extent);
+    return std::pair(static_cast<int64_t>(axis) == *innermost && extent >= kVectorFloats, extent);
   };
   Dims from_places(from.size(), kUnplaced), to_places(to.size(), kUnplaced);
   for (size_t i = 0, j = 0; i < from.size();) {

@@ -6,6 +6,8 @@
 
 namespace rabbet {
 
+constexpr int64_t kVectorFloats = 8;  // In 256 bits.
+
 // Whether both orders lay the elements out alike.
 bool same_layout(const Extents& shape, const Dims& a, const Dims& b);
 

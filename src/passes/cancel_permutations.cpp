@@ -192,6 +192,15 @@ class Canceller {
     if (std::ranges::count_if(shape, [](Extent extent) { return extent != 1; }) <= 1) {
       std::stable_partition(order.begin(), order.end(), [&](int64_t a) { return shape[a] == 1; });
     }
+    // Vectors lie across an axis that is kept. What was computed can be written that way at once.
+    const auto fills_vectors = [&](int64_t axis) {
+      return shape[axis].typical() >= kVectorFloats && std::ranges::count(op.axes, axis) == 0;
+    };
+    if (const auto across = std::find_if(order.rbegin(), order.rend(), fills_vectors);
+        across != order.rend() && std::ranges::count(op.axes, order.back()) > 0 &&
+        is_computed(pending(node.inputs[0]).base)) {
+      std::rotate(order.rbegin(), across, std::next(across));
+    }
     Resize physical;
     std::vector<Value> operands{ordered(node.inputs[0], order)};
     for (int64_t i = 0; i < std::ssize(order); ++i) {

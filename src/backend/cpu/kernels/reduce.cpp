@@ -86,10 +86,13 @@ class ReduceKernel : public Kernel {
     return Sink::cost(graph, stage);
   }
 
-  explicit ReduceKernel(const Site& site)
-      : op_(*site.stage.anchor.as<Reduce>()),
-        x_(site.operand(site.stage.anchor.inputs[0])),
-        sink_(site) {
+  explicit ReduceKernel(const Site& site) : op_(*site.stage.anchor.as<Reduce>()) { refit(site); }
+
+  bool refit(const Site& site) final {
+    x_ = site.operand(site.stage.anchor.inputs[0]);
+    sink_.fit(site);
+    kept_ = reduced_ = {};
+    along_rows_ = false;
     for (int64_t axis = std::ssize(x_.shape) - 1; axis >= 0; --axis) {
       if (x_.shape[axis] == 1) continue;
       const bool reduces = std::binary_search(op_.axes.begin(), op_.axes.end(), axis);
@@ -102,6 +105,7 @@ class ReduceKernel : public Kernel {
                        ceil_div(results_, granule_));
     scratch_bytes = sink_.scratch_bytes();
     flushes_denormals = false;
+    return true;
   }
 
   void run(const Worker& worker, int64_t task) const override {
@@ -192,7 +196,7 @@ class ReduceKernel : public Kernel {
     }
   }
 
-  const Reduce& op_;
+  Reduce op_;
   Operand x_;
   Sink sink_;
   JoinedAxes kept_, reduced_;

@@ -9,8 +9,6 @@ namespace rabbet::cpu {
 class Sink {
  public:
   // A range holds `capacity()` elements at most: a cacheful, and at least `least`.
-  explicit Sink(const Site& site, int64_t least = 1) { fit(site, least); }
-  Sink() = default;
   void fit(const Site& site, int64_t least = 1);
 
   template <class T>
