@@ -8,6 +8,12 @@ namespace {
 
 using End = Outline::End;
 
+// Carries a segment's error past the readers, which would blame the node that they are lowering.
+struct RunFailure : std::exception {
+  explicit RunFailure(Error error) : error(std::move(error)) {}
+  Error error;
+};
+
 std::vector<ValueId> ids_of(std::span<const Value> values) {
   std::vector<ValueId> ids;
   for (const Value& value : values) {
@@ -150,7 +156,11 @@ void Segmenter::add_segment(End end, std::span<const Value> operands,
   for (Outline::Piece& piece : outline->pieces) {
     if (!outline->formulas.varies) piece.draft = nullptr;
   }
-  run_.advance(segment, *outline);
+  try {
+    run_.advance(segment, *outline);
+  } catch (const Error& error) {
+    throw RunFailure(error);
+  }
 }
 
 // The derived values that `values` read, and the operands that no piece gives. An absent one is -1.
@@ -195,7 +205,11 @@ void lower_rest(const Function& function, std::span<const Sight> inputs,
                 std::optional<std::span<const int32_t>> readers, Compiler& compiler,
                 RunSoFar& run) {
   const auto allowance = compiler.allowance();
-  Segmenter(compiler, run).lower(function, inputs, readers);
+  try {
+    Segmenter(compiler, run).lower(function, inputs, readers);
+  } catch (const RunFailure& failure) {
+    throw failure.error;
+  }
 }
 
 }  // namespace rabbet

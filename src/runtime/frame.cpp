@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "backend/memory_space.h"
+#include "base/error.h"
 #include "base/watch.h"
 #include "compile/footprint.h"
 #include "compile/observed.h"
@@ -16,6 +17,15 @@ using End = Outline::End;
 
 auto appending_to(SegmentKey& key) {
   return [&key](int64_t number, bool /*varies*/, DType) { key.push_back(number); };
+}
+
+std::vector<Tensor> call(const Outline& outline, Host& host, std::span<const Tensor> operands) {
+  try {
+    return outline.function(host, operands);
+  } catch (const Error& error) {
+    if (outline.names.empty() || error.kind() == Error::Kind::cancelled) throw;
+    fail(error.kind(), "node '{}': {}", outline.names[0], error.what());
+  }
 }
 
 }  // namespace
@@ -235,7 +245,7 @@ void Frame::run_call(const Outline& outline) {
   }
   const int64_t before = measures ? ledger->run_bytes() : 0;
   HostUse::Each use;
-  for (Tensor& result : outline.function(host_, operands)) {
+  for (Tensor& result : call(outline, host_, operands)) {
     for_each_number(result, {}, appending_to(key_));
     use.result_bytes += static_cast<int64_t>(result.bytes());
     const SlotStores::Id id = stores_.take();

@@ -1,7 +1,6 @@
 """Runs one loaded model over a series of shapes: no answer may depend on those that came before."""
 
 import random
-import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -62,8 +61,7 @@ def generate_series(seed):
 
 
 def cause(answer):
-    """An error also names the nodes that were being lowered, which a used model may not lower."""
-    return re.sub(r"node '[^']*' \(\w+\): ", "", answer) if isinstance(answer, str) else "an answer"
+    return answer if isinstance(answer, str) else "an answer"
 
 
 def unlike(found, fresh):
