@@ -18,13 +18,14 @@ Footprint footprint_so_far(const Segment& segment, const Beside& beside, const C
 }
 
 // A later piece must not read what one has updated.
-std::vector<Slot> updated_slots(const Segment& segment) {
+std::vector<Slot> updated_slots(const Segment& segment, const Compiler& compiler) {
   if (segment.outline->end != Outline::End::results) return {};
   std::vector<Slot> updated(segment.types.size(), -1);
   std::set<Slot> read_later;
   for (size_t position = segment.pieces.size(); position-- > 0;) {
     const Piece& piece = segment.pieces[position];
-    const std::vector<int64_t> inputs = updated_inputs(*piece.plan);
+    const bool on_host = !compiler.backends()[piece.backend]->has_own_memory();
+    const std::vector<int64_t> inputs = updated_inputs(*piece.plan, on_host);
     for (size_t i = 0; i < inputs.size(); ++i) {
       if (inputs[i] < 0 || read_later.contains(piece.inputs[inputs[i]])) continue;
       updated[piece.outputs[i] - segment.outline->first_slot] = piece.inputs[inputs[i]];
@@ -118,7 +119,7 @@ std::shared_ptr<Segment> Compiler::compile(std::shared_ptr<const Outline> outlin
       add_piece(piece, valuation, segment, beside);
     }
   }
-  segment.updated = updated_slots(segment);
+  segment.updated = updated_slots(segment, *this);
   if (memory_limit() == 0 || segment.pieces.empty()) return made;
   const Footprint all = footprint_so_far(segment, beside, *this);
   check_limit(planning_for(*backends()[0]), all.weight_bytes + all.arena_bytes + all.scratch_bytes);

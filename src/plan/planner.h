@@ -43,7 +43,7 @@ std::string_view kind_of(const Step& step);
 Names names_of(const Step& step);
 
 // For each output, the input whose very memory it may be given, or -1. That is so if it is the
-// input with some rows replaced, and nothing reads the input afterwards.
-std::vector<int64_t> updated_inputs(const Plan& plan);
+// input with some rows replaced, or if allowed `combined`, and nothing reads the input afterwards.
+std::vector<int64_t> updated_inputs(const Plan& plan, bool combined = false);
 
 }  // namespace rabbet

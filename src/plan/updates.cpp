@@ -15,7 +15,7 @@ bool is_all_of(const Plan& plan, ValueId value, Place::Space space, const ValueI
 
 }  // namespace
 
-std::vector<int64_t> updated_inputs(const Plan& plan) {
+std::vector<int64_t> updated_inputs(const Plan& plan, bool combined) {
   const Graph& graph = plan.graph;
   std::vector<int64_t> sources(graph.outputs.size(), -1);
   const auto may_update = [](const Step& step) {
@@ -41,7 +41,7 @@ std::vector<int64_t> updated_inputs(const Plan& plan) {
         sources[plan.places[result].root] = plan.places[data].root;
     };
     const auto* scatter = stage.anchor.as<Scatter>();
-    if (scatter != nullptr && scatter->kind == Scatter::Kind::replace) pair(0, 0);
+    if (scatter != nullptr && (combined || scatter->kind == Scatter::Kind::replace)) pair(0, 0);
     if (stage.anchor.as<CacheStep>()) {
       pair(CacheStep::kKeys, 1);
       pair(CacheStep::kValues, 2);

@@ -12,6 +12,7 @@
 #include "backend/cpu/made_kernels.h"
 #include "backend/host_backend.h"
 #include "backend/reference/reference.h"
+#include "base/error.h"
 #include "base/watch.h"
 #include "ir/narrow.h"
 #include "plan/scratch.h"
@@ -145,7 +146,7 @@ class CpuExecutable : public Executable {
     }
   }
 
-  void run_step(size_t s, ThreadPool::Lease& lease, const Worker& first) const {
+  void run_step(size_t s, ThreadPool::Lease& lease, const Worker& first) const try {
     const Step& step = plan_->steps[s];
     const MadeKernel* made = firsts_[s];
     if (step.slabs.empty()) {
@@ -176,6 +177,10 @@ class CpuExecutable : public Executable {
         kernel.run_rows(worker, task / slabs, band.first, band.end);
       }
     });
+  } catch (const Error& error) {
+    const Node& node = plan_->steps[s].stages[0].anchor;
+    if (error.kind() != Error::Kind::argument || node.as<HostCall>() || node.names.empty()) throw;
+    fail(error.kind(), "node '{}': {}", node.names[0], error.what());
   }
 
   std::shared_ptr<const Plan> plan_;

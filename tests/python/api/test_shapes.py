@@ -114,7 +114,7 @@ def test_a_failure_does_not_blame_the_node_that_asks_for_a_result():
     picked = g.Gather(g.input("x", [3]), g.input("at", ["n"], np.int64))
     model = rabbet.load(g.build(g.NonZero(picked)))
     for _ in range(2):
-        with pytest.raises(rabbet.Error, match=r"^index 7 is out of range"):
+        with pytest.raises(rabbet.Error, match=r"^node 'Gather\w*': index 7 is out of range"):
             model.run({"x": [1, 2, 3], "at": [0, 7]})
 
 

@@ -156,7 +156,7 @@ def test_old_bodies_list_their_initializers_as_inputs(n):
 
 def test_an_error_in_a_body_names_both_nodes():
     model = rabbet.load(parsed(SEQUENCE_LOOP))
-    with pytest.raises(rabbet.Error, match=r"\(Loop\).*\(SequenceAt\): index 12 .* of 12"):
+    with pytest.raises(rabbet.Error, match=r"'Loop_3'.*'SequenceAt_\d': index 12 .* of 12"):
         model.run({"x": X, "n": np.array(13)})
 
 

@@ -40,6 +40,12 @@ def appending(body, before="empty = SequenceEmpty<dtype = 1>()", axis="axis = 0"
     return looping(body, "empty", before, f"y = ConcatFromSequence<{axis}>(last)")
 
 
+def continuing(body):
+    """The sequence s starts with one row. `old` is its last."""
+    first = "top = Gather(x, unit) empty = SequenceConstruct(top) back = Neg(unit)"
+    return appending(f"old = SequenceAt(s, back) {body}", first)
+
+
 APPEND_TO_SOME = """
     parity = Mod(at, two)
     even = Equal(parity, zero)
@@ -98,6 +104,20 @@ LOOPS = {
             e = Identity(d) other = Gather(x, j) b = SequenceInsert(a, other) }> }>"""),
     "read while it grows": appending("""
         u = SequenceInsert(s, row) old = SequenceAt(u, i) t = SequenceInsert(u, old)"""),
+    "continued from its last": continuing("h = Add(old, row) t = SequenceInsert(s, h)"),
+    "continued twice": continuing("""
+        u = SequenceInsert(s, row) new = SequenceAt(u, back) early = SequenceAt(u, i)
+        h = Sum(old, new, early) g = Tanh(h) t = SequenceInsert(u, g)"""),
+    "a queue": continuing("""
+        h = Add(old, row) u = SequenceInsert(s, h) front = Sub(unit, unit)
+        t = SequenceErase(u, front)"""),
+    "continued with ever longer elements": continuing(
+        "h = Concat<axis = 0>(old, row) t = SequenceInsert(s, h)"
+    ),
+    "continued with a row for each element": continuing("""
+        size = SequenceLength(s) end = Unsqueeze(size, zero) three = Add(one, two)
+        most = Add(end, three) all = ConcatFromSequence<axis = 0>(s) h = Slice(all, zero, most)
+        t = SequenceInsert(s, h)"""),
     "unbound": appending(
         "back = Neg(i) h = SequenceAt(rows, back) t = SequenceInsert(s, h)",
         "rows = SplitToSequence<keepdims = 0>(x, unit) empty = SequenceEmpty<dtype = 1>()",
@@ -138,7 +158,7 @@ def test_a_turn_that_fails_changes_nothing(backend):
     assert_same(ours.run(good), ort_model(LOOPS["row"])(good))
 
 
-@pytest.mark.parametrize("name", ["row", "row from the last", "two rows"])
+@pytest.mark.parametrize("name", ["row", "row from the last", "two rows", "added row"])
 def test_rows_are_written_in_place(name):
     feeds = feeds_of(20_000, 5)
     assert rabbet.load(LOOPS[name]).plan(feeds)["arena_bytes"] < 1.1 * feeds["x"].nbytes
@@ -162,6 +182,13 @@ def test_a_body_is_lowered_once(name):
     for turns in 100, 60:
         model.run(feeds_of(100, turns))
     assert len(lowered) == 1
+
+
+def test_a_sequence_that_is_read_is_not_unrolled():
+    source = continuing("h = Add(old, row) t = SequenceInsert(s, h)")
+    feeds = feeds_of(2000, 2000)
+    found = rabbet.load(source, limits={"nodes": 500}).run(feeds)
+    assert_same(found, ort_model(source)(feeds))
 
 
 @on_the_host

@@ -76,10 +76,19 @@ std::vector<AnyValue> unroll_loop(const Call& call, const Repetition& loop, int6
 enum class Passage : uint8_t {
   condition,  // It is true in every step, so it is fixed, and its next value ends the loop.
   carried,
-  appended,  // A step starts from an empty sequence, and what it appends is stacked.
+  carried_stack,  // A sequence, as one tensor.
+  appended,       // A step starts from an empty sequence, and what it appends is stacked.
   fixed,
-  fixed_stack,  // A sequence, as one tensor.
+  fixed_stack,
 };
+
+AnyValue sequence_in(Value stack) { return AnyValue(Sequence{{{stack, true}}}); }
+
+// Absent unless it is a sequence whose elements have one type.
+Value whole_stack(const AnyValue& item) {
+  const Values stacks = item.sequence ? item.sequence->stacks() : Values();
+  return stacks.size() == 1 ? stacks[0] : Value();
+}
 
 std::vector<AnyValue> item_stand_ins(Builder& aside, std::vector<AnyValue> items) {
   for (AnyValue& item : items) {
@@ -104,6 +113,39 @@ void lower_step_aside(const Call& call, const Repetition& loop, const std::vecto
   });
 }
 
+// True if a step leaves all types of the state as they are, except that carried stacks may grow.
+// Their lengths are tried far apart, so that an element whose shape follows one shows.
+bool keeps_types(const Call& call, const Repetition& loop, const std::vector<AnyValue>& state,
+                 std::span<const Passage> passages) {
+  constexpr int64_t kMore = 101;
+  int kept = 0;
+  for (const int64_t more : {int64_t{0}, kMore}) {
+    lower_step_aside(call, loop, state, {}, [&](Builder& aside, StepOperands given) {
+      const std::span before = std::span(given.inputs).subspan(1);
+      std::vector<Form> forms(state.size());
+      for (size_t i = 1; i < state.size(); ++i) {
+        if (passages[i] == Passage::appended) continue;
+        const bool is_stack = passages[i] == Passage::carried_stack;
+        forms[i] = (is_stack ? whole_stack(before[i]) : before[i].tensor).form();
+        if (is_stack) forms[i].shape[0] = forms[i].shape[0] + more;
+        before[i] = is_stack ? sequence_in(aside.input(forms[i])) : aside.input(forms[i]);
+      }
+      const Watcher unwatched;
+      const auto after = Walk(aside, *loop.body, unwatched).run(given.inputs, given.captures);
+      for (size_t i = 1; i < state.size(); ++i) {
+        if (passages[i] == Passage::appended) continue;
+        const bool is_stack = passages[i] == Passage::carried_stack;
+        const Value x = is_stack ? whole_stack(after[i]) : after[i].tensor;
+        if (!x || x.rank() != std::ssize(forms[i].shape)) return;
+        if (is_stack && x.dim(0) > forms[i].shape[0]) forms[i].shape[0] = x.dim(0);
+        if (x.dtype() != forms[i].dtype || x.shape() != forms[i].shape) return;
+      }
+      ++kept;
+    });
+  }
+  return kept == 2;
+}
+
 // A step as the host takes it.
 struct HostStep {
   StepOperands operands(const LoopOperands& given) const;
@@ -121,11 +163,12 @@ StepOperands HostStep::operands(const LoopOperands& given) const {
   for (const Passage passage : passages) {
     if (passage == Passage::appended) {
       items.emplace_back(Sequence());
-    } else if (passage == Passage::fixed_stack) {
-      items.emplace_back(Sequence{{{*fixed++, true}}});
-    } else {
-      items.emplace_back(passage == Passage::carried ? *carried++ : *fixed++);
+      continue;
     }
+    const bool is_carried = passage == Passage::carried || passage == Passage::carried_stack;
+    const Value x = is_carried ? *carried++ : *fixed++;
+    const bool is_stack = passage == Passage::carried_stack || passage == Passage::fixed_stack;
+    items.push_back(is_stack ? sequence_in(x) : x);
   }
   const auto captures = items.begin() + static_cast<int64_t>(loop.state_size);
   return {loop.inputs(given.turns, {items.begin(), captures}, given.scanned),
@@ -147,6 +190,11 @@ LoopResults HostStep::lower(Builder& builder, const LoopOperands& given) const {
     const auto& [tensor, sequence] = outputs[i];
     if (i < loop.state_size && passages[i] == Passage::appended) {
       results.stacks.push_back(sequence->stacks());
+    } else if (i < loop.state_size && passages[i] == Passage::carried_stack) {
+      results.carried.push_back(whole_stack(outputs[i]));
+      if (!results.carried.back())
+        refuse("output '{}' has elements of several shapes",
+               loop.body->names[loop.body->outputs[i]]);
     } else if (!tensor) {
       refuse("output '{}' is not a tensor", loop.body->names[loop.body->outputs[i]]);
     } else if (i >= loop.state_size) {
@@ -196,19 +244,24 @@ std::optional<std::vector<AnyValue>> repeat_on_host(const Call& call, const Repe
       passages.push_back(Passage::carried);
     } else if (state[i].sequence && appended_output(body, body.inputs[i + 1]) == i) {
       passages.push_back(Passage::appended);
+    } else if (const Value stack = whole_stack(state[i]); stack && loop.is_loop) {
+      operands.carried.push_back(stack);
+      passages.push_back(Passage::carried_stack);
     } else {
       return {};
     }
   }
-  for (const auto& [tensor, sequence] : call.captured_by(body)) {
-    const Values whole = sequence ? sequence->stacks() : Values{tensor};
-    if (whole.size() != 1 || !whole[0]) return {};
-    operands.fixed.push_back(whole[0]);
-    passages.push_back(sequence ? Passage::fixed_stack : Passage::fixed);
+  for (const AnyValue& capture : call.captured_by(body)) {
+    operands.fixed.push_back(capture.sequence ? whole_stack(capture) : capture.tensor);
+    if (!operands.fixed.back()) return {};
+    passages.push_back(capture.sequence ? Passage::fixed_stack : Passage::fixed);
   }
   const auto step = std::make_shared<HostStep>(HostStep{loop, passages});
   // The condition stands in as the constant that it is in a step.
   if (loop.is_loop) state[0] = operands.fixed[0];
+  if (std::ranges::count(passages, Passage::carried_stack) > 0 &&
+      !keeps_types(call, loop, state, passages))
+    return {};
   lower_step_aside(call, loop, state, scanned, [&](Builder& aside, const StepOperands& given) {
     step->sliced = find_sliced_captures(aside, body, given);
   });
@@ -219,6 +272,7 @@ std::optional<std::vector<AnyValue>> repeat_on_host(const Call& call, const Repe
   auto stacked = results.stacks.begin();
   for (size_t i = 0; i < state.size(); ++i) {
     if (passages[i] == Passage::carried) state[i] = *carried++;
+    if (passages[i] == Passage::carried_stack) state[i] = sequence_in(*carried++);
     if (passages[i] != Passage::appended) continue;
     Sequence longer = *state[i].sequence;
     for (const Value layers : *stacked++) longer.parts.push_back({layers, true});

@@ -28,6 +28,9 @@ Results construct_sequence(const Call& call) { return sequence_of(call.tensors()
 Results sequence_at(const Call& call) {
   const Sequence& sequence = call.sequence(0);
   if (std::ranges::any_of(sequence.parts, &Sequence::Part::is_stack)) {
+    // What has just been appended is read without joining it to the rest.
+    if (!sequence.parts.back().is_stack && call[1].constant() && call.need_integer(1) == -1)
+      return sequence.parts.back().tensor;
     const Values stacks = sequence.stacks();
     if (stacks.size() == 1) return gather(stacks[0], reshape(call[1], {}), 0);
   }
