@@ -51,6 +51,7 @@ def control(g, op, operands, compute, **attributes):
 
     def evaluate(node):
         node.results = compute(node.operands[: len(operands)], node.operands[len(operands) :])
+        require(all(x.ndim == y.rank for y in node.results for x in y.data))
         return node
 
     node = evaluate(Node(op, operands + captures, attributes, evaluate=evaluate))
