@@ -24,8 +24,9 @@ std::vector<Slot> updated_slots(const Segment& segment, const Compiler& compiler
   std::set<Slot> read_later;
   for (size_t position = segment.pieces.size(); position-- > 0;) {
     const Piece& piece = segment.pieces[position];
-    const bool on_host = !compiler.backends()[piece.backend]->has_own_memory();
-    const std::vector<int64_t> inputs = updated_inputs(*piece.plan, on_host);
+    const bool combined =
+        !segment.outline->keeps_inputs && !compiler.backends()[piece.backend]->has_own_memory();
+    const std::vector<int64_t> inputs = updated_inputs(*piece.plan, combined);
     for (size_t i = 0; i < inputs.size(); ++i) {
       if (inputs[i] < 0 || read_later.contains(piece.inputs[inputs[i]])) continue;
       updated[piece.outputs[i] - segment.outline->first_slot] = piece.inputs[inputs[i]];

@@ -63,6 +63,7 @@ class Segmenter : public Oracle {
   Slots known_;
   std::span<const int32_t> readers_;
   size_t asked_ = 0;
+  bool keeps_inputs_ = true;
 };
 
 void Segmenter::lower(const Function& function, std::span<const Sight> inputs,
@@ -71,6 +72,7 @@ void Segmenter::lower(const Function& function, std::span<const Sight> inputs,
   operands.reserve(inputs.size());
   for (const Sight sight : inputs) operands.push_back(input(std::ssize(operands), sight));
   if (readers) readers_ = *readers;
+  keeps_inputs_ = function.keeps_inputs();
   ask(readers ? End::pause : End::results, function.lower(builder_, operands));
 }
 
@@ -116,6 +118,7 @@ void Segmenter::add_segment(End end, std::span<const Value> operands,
   outline->end = end;
   outline->function = function;
   outline->names = builder_.names;
+  outline->keeps_inputs = keeps_inputs_;
   for (size_t i = 0; i < readers_.size() && end == End::pause; ++i)
     outline->carried.push_back({sight_of(operands[i]), readers_[i]});
 

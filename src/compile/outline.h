@@ -28,7 +28,8 @@ struct Outline {
   } end = End::results;
   std::vector<Slot> operands;
   HostFunction function;
-  Names names;  // Of the source nodes that ask.
+  Names names;               // Of the source nodes that ask.
+  bool keeps_inputs = true;  // As the function says.
   // For each operand of a pause.
   struct Carried {
     Sight sight;

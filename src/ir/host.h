@@ -25,6 +25,8 @@ class Function {
   virtual uint64_t varying_axes(size_t /*input*/) const { return ~uint64_t{0}; }
   // Fails unless it takes such inputs. It is not asked about those that a plan was found for.
   virtual void check(std::span<const Tensor* const> /*inputs*/) const {}
+  // False if a run that fails may leave a sum half done in an input that is also its result.
+  virtual bool keeps_inputs() const { return true; }
   // If there are any, a run takes them in turn, in place of `lower`.
   virtual std::span<const Stretches::value_type> stretches() const { return {}; }
 

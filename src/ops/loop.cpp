@@ -112,6 +112,8 @@ class Turn : public Function {
     return results;
   }
 
+  bool keeps_inputs() const override { return false; }
+
   TurnLayout layout;
   std::vector<Constant> constants;  // One for each fixed operand; empty for those that are passed.
 

@@ -158,6 +158,16 @@ def test_a_turn_that_fails_changes_nothing(backend):
     assert_same(ours.run(good), ort_model(LOOPS["row"])(good))
 
 
+def test_a_sum_that_fails_outside_a_loop_leaves_its_input():
+    g = Graph()
+    at = g.input("at", [2, 1], np.int64)
+    y = g.ScatterND(g.input("x", [4, 3]), at, g.weight(2, 3), reduction="add")
+    x = np.zeros((4, 3), np.float32)
+    with pytest.raises(rabbet.Error, match="out of range"):
+        rabbet.load(g.build(y)).run({"x": x, "at": np.array([[1], [4]])}, out={y: x})
+    assert not x.any()
+
+
 @pytest.mark.parametrize("name", ["row", "row from the last", "two rows", "added row"])
 def test_rows_are_written_in_place(name):
     feeds = feeds_of(20_000, 5)
