@@ -132,6 +132,21 @@ def test_kernels_taken_over_from_other_lengths_give_the_same_bits(network, threa
             np.testing.assert_array_equal(found, fresh[name])
 
 
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+def test_antialiasing_is_lowered_once_for_each_number_of_taps(mode):
+    def shrunk(g, x):
+        return g.Resize(g.Unsqueeze(x, [0]), None, None, [1, 3, 20, 8], mode=mode, antialias=1)
+
+    (g, source), lowerings = made(shrunk), []
+    ours, theirs = rabbet.load(source), ort_model(source)
+    marked = load_marked(made(shrunk, marked=True)[1], lambda: lowerings.append(1))
+    for length in np.random.default_rng(0).permutation(range(21, 61)):
+        feeds = g.feeds(batch=3, length=length)
+        assert_same(ours.run(feeds), theirs(feeds))
+        marked.run(feeds)
+    assert len(lowerings) == (2 if mode == "linear" else 4)
+
+
 def test_a_decomposed_attention_takes_all_lengths():
     (g, source), lowerings = made(causal_doubles, marked=True), []
     model = load_marked(source, lambda: lowerings.append(1))

@@ -260,6 +260,16 @@ Sampling sampling_of(const Call& call, CoordinateMode transform) {
   return sampling;
 }
 
+// Of a filter that is stretched against aliasing, as `filter_for` and `taps_of` work them out.
+void pin_taps(Builder& builder, const AskedAxis& a, const Filter& filter) {
+  if (filter.kind == Filter::Kind::nearest) return;
+  const Value scale =
+      a.scale ? a.scale
+              : cast(cast(integer_scalar(builder, a.over), DType::f64) / a.under, DType::f32);
+  const Value stretch = maximum(1 / cast(scale, DType::f64), 1);
+  need_integers(map(Opcode::ceil, stretch * (filter.kind == Filter::Kind::cubic ? 2 : 1)));
+}
+
 Value resampled(Value x, std::vector<ResizedAxis> tables) {
   if (tables.empty()) return x;
   if (!is_float(x.dtype()) && tables[0].taps > 1) {
@@ -286,8 +296,8 @@ Results resize_axes(const Call& call) {
   for (const AskedAxis& asked : changed_axes(call, transform)) {
     const Extents numbers = asked.numbers();
     const ScaledAxis blank{.axis = asked.axis, .start = asked.start, .end = asked.end};
-    // These two depend on the very numbers.
-    const bool pinned = sampling.antialias || transform == CoordinateMode::crop;
+    const bool pinned = transform == CoordinateMode::crop;  // It depends on the very numbers.
+    if (sampling.antialias && asked.output > 0) pin_taps(call.builder, asked, sampling.filter);
     const ScaledAxis a = scaled_axis(blank, pinned ? Dims(numbers) : numbers.present());
     if (transform == CoordinateMode::crop) {
       const Value at = along(reals(call.builder, sampling.coordinates(a)), a.axis, call[0].rank());
