@@ -3,6 +3,7 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from statistics import median
 
 import pytest
 from support.servers import serving
@@ -49,10 +50,12 @@ def test_memory_is_flat_over_ten_thousand_requests(folder):
         serving(folder, "--threads", 1, "--context", 1024) as server,
         ThreadPoolExecutor(8) as pool,
     ):
-        list(pool.map(partial(ask, server), range(2000)))
-        before = server.resident_bytes()
-        list(pool.map(partial(ask, server), range(2000, 12_000)))
-        assert server.resident_bytes() - before < 4 * 2**20
+        resident = []
+        for first in range(0, 12_500, 500):
+            list(pool.map(partial(ask, server), range(first, first + 500)))
+            resident.append(server.resident_bytes())
+        # One reading is off by up to 2 MiB either way, as the heap gives pages back.
+        assert median(resident[22:25]) - median(resident[2:5]) < 4 * 2**20
         assert server.log() == ""
 
 
