@@ -103,7 +103,7 @@ Plan Draft::copy() const {
 
 Plan Draft::at(const Valuation& valuation) const {
   Plan plan = copy();
-  prefetch_contents(plan);
+  if (plan.varies) prefetch_contents(plan);
   for (const auto& [form, values] : types_) {
     const SharedType type = share({form.dtype, valuation(form.shape)});
     check_tensor(type->dtype, type->shape);

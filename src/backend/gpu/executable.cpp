@@ -1,7 +1,6 @@
 #include "backend/gpu/executable.h"
 
 #include <algorithm>
-#include <set>
 #include <utility>
 
 #include "backend/gpu/launch_pacer.h"
