@@ -20,7 +20,7 @@ struct Worker {
 };
 
 struct Operand {
-  // Each new shape makes every kernel again, which is quick only if these need no allocation.
+  // Each new shape makes or refits every kernel, which is quick only if these need no allocation.
   using Axes = SmallVector<int64_t, 5>;
 
   // The inputs follow these, then the outputs. A constant's offset is its address.

@@ -185,17 +185,14 @@ class ByteProductKernel : public Kernel {
   }
 
   void run_rows(const Worker& worker, int64_t image, int64_t first, int64_t end) const override {
-    const int64_t line = image * image_lines_;
-    compute(worker,
-            {(line + first) * line_rows_, (line + end) * line_rows_, 0, a_.parts * panels_});
+    compute(worker, lines_.band(image, first, end, a_.parts * panels_));
   }
 
  private:
   void fit(const Site& site, const Convolution& c) {
     const bool in_place = reads_in_place(site.graph, site.stage, c, method_);
     const int64_t rows = c.rows(), line = c.output.end()[-2];
-    line_rows_ = c.window.size.empty() ? 0 : rows / (c.output[0] * c.output[1]);
-    image_lines_ = c.output[1];
+    lines_ = ImageLines(c);
     zeros_ = Matrix(site.operand(site.stage.anchor.inputs[2]), c.output);
     remainder_.fit(site, c);
     patches_ = Patches(site, c, block_rows(c, site.stage, method_, in_place),
@@ -326,7 +323,7 @@ class ByteProductKernel : public Kernel {
   Method method_;
   const Arrangement& a_;
   int64_t panel_, panels_;  // Of one group. A depthwise window takes all its channels at once.
-  int64_t channels_, line_rows_, image_lines_;
+  int64_t channels_;
   uint8_t flip_;
   Matrix zeros_;
   ByteFilters filters_;
@@ -334,6 +331,7 @@ class ByteProductKernel : public Kernel {
   Remainder remainder_;
   Patches patches_;
   Grid grid_;
+  ImageLines lines_;
   std::vector<int32_t> offsets_;
   int64_t staged_bytes_, block_panels_, block_rows_, block_bytes_;
 };

@@ -95,7 +95,7 @@ class BlockProductKernel : public Kernel {
     const Node& node = site.stage.anchor;
     work_ = BlockWork(site.graph, node, site.threads, work_.layout);
     x_ = Matrix(site.operand(node.inputs[0]), site.graph.shape(node.inputs[0]));
-    fit_finish(site);
+    Mapper::fit_finish(finish_, site);
     tasks = site.split(work_.seconds(), work_.units());
     scratch_bytes = work_.sums_bytes() + work_.own_bytes() + finish_->scratch_bytes();
     const double preparing = static_cast<double>(work_.rows * work_.depth) * kPreparedValueSeconds;
@@ -142,16 +142,6 @@ class BlockProductKernel : public Kernel {
   }
 
  private:
-  // The epilogue, or else a copy.
-  void fit_finish(const Site& site) {
-    const ValueId sums = site.stage.anchor.outputs[0];
-    const Shape& shape = site.graph.shape(sums);
-    if (site.stage.epilogue) return Mapper::fit(finish_, site, *site.stage.epilogue, sums, shape);
-    Program copy;
-    copy.results = {copy.input(0, DType::f32)};
-    Mapper::fit(finish_, copy, Mapper::Operands(1), {site.operand(sums)}, shape);
-  }
-
   void prepare(const Worker& worker, const BlockRows& to, int64_t first, int64_t end) const {
     for (int64_t row = first; row < end; ++row) {
       const auto* from = reinterpret_cast<const float*>(x_.rows_from(worker, row).data);

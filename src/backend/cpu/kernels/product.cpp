@@ -151,16 +151,14 @@ class ProductKernel : public Kernel {
   }
 
   void run_rows(const Worker& worker, int64_t image, int64_t first, int64_t end) const override {
-    const int64_t line = image * image_lines_;
-    compute(worker, {(line + first) * line_rows_, (line + end) * line_rows_, 0, units_});
+    compute(worker, lines_.band(image, first, end, units_));
   }
 
  private:
   void fit(const Site& site, const Convolution& c) {
     const int64_t rows = c.rows(), line = c.output.end()[-2];
     const int64_t block_rows = product_block_rows(c, site.stage);
-    line_rows_ = c.window.size.empty() ? 0 : rows / (c.output[0] * c.output[1]);
-    image_lines_ = c.output[1];
+    lines_ = ImageLines(c);
     batch_rows_ = rows;
     patches_ = Patches(site, c, block_rows, widening(site));
     group_shift_ = c.input.back() / c.groups * patches_.channel_stride();
@@ -259,10 +257,11 @@ class ProductKernel : public Kernel {
   int64_t units_;                  // The panels of all groups.
   std::optional<uint64_t> filters_key_;
   Epilogue epilogue_;
-  int64_t line_rows_, image_lines_, batch_rows_;
+  int64_t batch_rows_;
   Patches patches_;
   int64_t group_shift_;
   Grid grid_;
+  ImageLines lines_;
   std::optional<PackedFloats> filters_;
   Matrix factor_;
   DType factor_dtype_ = DType::f32;

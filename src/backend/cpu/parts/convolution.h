@@ -81,4 +81,21 @@ class Grid {
   int64_t rows_ = 0, row_granule_ = 1, columns_ = 0, row_parts_ = 1, column_parts_ = 1;
 };
 
+// Where the lines of a convolution's images lie among the rows of its results.
+class ImageLines {
+ public:
+  ImageLines() = default;
+  explicit ImageLines(const Convolution& c)
+      : rows_(c.window.size.empty() ? 0 : c.rows() / (c.output[0] * c.output[1])),
+        lines_(c.output[1]) {}
+
+  // Lines [first, end) of one image, across all `columns`.
+  Grid::Share band(int64_t image, int64_t first, int64_t end, int64_t columns) const {
+    return {(image * lines_ + first) * rows_, (image * lines_ + end) * rows_, 0, columns};
+  }
+
+ private:
+  int64_t rows_ = 0, lines_ = 0;  // Of one line, and of one image.
+};
+
 }  // namespace rabbet::cpu

@@ -74,10 +74,16 @@ double Mapper::seconds_per_element(const Program& program) {
   return passes * kPassSeconds;
 }
 
-void Mapper::fit(std::optional<Mapper>& mapper, const Site& site, const Node& map, ValueId held,
-                 const Shape& shape) {
-  fit(mapper, map.as<Map>()->program, operands_of(site, map.inputs, held),
-      operands_of(site, map.outputs, held), shape);
+void Mapper::fit_finish(std::optional<Mapper>& mapper, const Site& site) {
+  const ValueId held = site.stage.anchor.outputs[0];
+  const auto& [dtype, shape] = site.graph.type(held);
+  if (const std::optional<Node>& map = site.stage.epilogue) {
+    return fit(mapper, map->as<Map>()->program, operands_of(site, map->inputs, held),
+               operands_of(site, map->outputs, held), shape);
+  }
+  Program copy;
+  copy.results = {copy.input(0, dtype)};
+  fit(mapper, copy, Operands(1), {site.operand(held)}, shape);
 }
 
 void Mapper::fit(std::optional<Mapper>& mapper, const Program& program, const Operands& operands,

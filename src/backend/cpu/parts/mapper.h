@@ -19,9 +19,8 @@ class Mapper {
   using Operands = SmallVector<std::optional<Operand>>;
   Mapper(const Program& program, const Operands& operands, const Operands& results,
          const Shape& shape);
-  // A Map of the site's stage, in which the value `held` is absent.
-  static void fit(std::optional<Mapper>& mapper, const Site& site, const Node& map, ValueId held,
-                  const Shape& shape);
+  // From the anchor's result to the stage's: its epilogue, or else a copy.
+  static void fit_finish(std::optional<Mapper>& mapper, const Site& site);
   // As `mapper.emplace(...)`. If there is one already, it must be for this program.
   static void fit(std::optional<Mapper>& mapper, const Program& program, const Operands& operands,
                   const Operands& results, const Shape& shape);

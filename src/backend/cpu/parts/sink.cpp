@@ -25,13 +25,10 @@ void Sink::fit(const Site& site, int64_t least) {
   size_ = static_cast<int64_t>(size_of(dtype));
   columns_ = shape.empty() ? 1 : shape.back();
   capacity_ = std::max(least, std::min(kBlockBytes / size_, count(shape)));
-  if (site.stage.epilogue) {
-    Mapper::fit(mapper_, site, *site.stage.epilogue, id, shape);
-  } else if (result_ = site.operand(id); !is_dense(shape, site.plan.places[id].strides)) {
-    Program copy;
-    copy.results = {copy.input(0, dtype)};
-    Mapper::fit(mapper_, copy, Mapper::Operands(1), Mapper::Operands{result_}, shape);
+  if (site.stage.epilogue || !is_dense(shape, site.plan.places[id].strides)) {
+    Mapper::fit_finish(mapper_, site);
   } else {
+    result_ = site.operand(id);
     mapper_.reset();
   }
   block_bytes_ = mapper_ ? round_up(capacity_ * size_, kAlignment) : 0;
