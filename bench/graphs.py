@@ -1,6 +1,6 @@
 """Graphs of any number of nodes, each of which strains another part of loading, in both formats."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -137,10 +137,20 @@ def table(kind: str, **fields: Any) -> Any:
     return made
 
 
-def tflite_file(codes: list[int], subgraphs: list[Any], buffers: list[Any]) -> bytes:
+def _operator_code(code: int | str) -> Any:
+    """A custom operator is given by its name."""
+    from ai_edge_litert.schema_py_generated import BuiltinOperator as Codes
+
+    number, name = (Codes.CUSTOM, code) if isinstance(code, str) else (code, None)
+    short = min(number, Codes.PLACEHOLDER_FOR_GREATER_OP_CODES)
+    fields = {"builtinCode": number, "deprecatedBuiltinCode": short, "customCode": name}
+    return table("OperatorCode", **fields, version=2 if number == Codes.BROADCAST_TO else 1)
+
+
+def tflite_file(codes: Sequence[int | str], subgraphs: list[Any], buffers: list[Any]) -> bytes:
     import flatbuffers
 
-    rows = [table("OperatorCode", builtinCode=n, deprecatedBuiltinCode=n) for n in codes]
+    rows = [_operator_code(code) for code in codes]
     model = table("Model", version=3, operatorCodes=rows, subgraphs=subgraphs, buffers=buffers)
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), b"TFL3")

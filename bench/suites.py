@@ -20,6 +20,7 @@ from bench import (
     probes,
     serve,
 )
+from bench.operators import suite as operators
 from bench.race import Effort, Failed, Timings, difference, race
 from bench.runtimes import PEERS, RABBET, RABBET_MIN, Runtime
 from bench.table import MIB, Ratio, Row, Table
@@ -151,6 +152,15 @@ def _changing(choice: Choice) -> Iterator[Table]:
     yield Table("The first run at a length, less a repeat", choice.each(["short_texts"], probe))
 
 
+def _operators(choice: Choice) -> Iterator[Table]:
+    def measure(name: str) -> list[operators.Result]:
+        draws = 1 if choice.quick else operators.DRAWS
+        return list(operators.measure(name, operators.FORMATS[name].generators.rows, 0, draws))
+
+    names = [name for name, format in operators.FORMATS.items() if format.peer in choice.peers]
+    yield from operators.tables(choice.each(names, measure))
+
+
 def _memory(choice: Choice) -> Iterator[Table]:
     def measure(name: str) -> Row:
         row: Row = probes.apart(probes.planned_memory, name)
@@ -247,6 +257,7 @@ SUITES: dict[str, Callable[[Choice], Iterator[Table]]] = {
     "frames": _frames,
     "real": _real,
     "changing": _changing,
+    "operators": _operators,
     "shapes": _shapes,
     "memory": _memory,
     "growth": _growth,

@@ -2,10 +2,14 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
+import pytest
 from support.paths import ROOT
+
+from bench.operators import suite as operators
 
 
 def benchmark(*options, **variables):
@@ -41,3 +45,26 @@ def test_names_models_that_are_absent_or_fail(tmp_path):
     assert done.returncode == 1
     assert "left out gtcrn" in done.stderr
     assert "failed: dtln\n" in done.stderr
+
+
+def documented_operators():
+    _, onnx, microsoft, *tflite = (ROOT / "docs" / "operators.md").read_text().split("\n## ")
+
+    def names(section):
+        return set(re.findall(r"^[|-] `(\w+)`", section, re.MULTILINE))
+
+    with_prefix = {f"ms.{name}" for name in names(microsoft)}
+    return {"onnx": names(onnx) | with_prefix, "tflite": names("".join(tflite))}
+
+
+@pytest.mark.parametrize("name", operators.FORMATS)
+def test_every_operator_is_drawn_or_has_a_reason(name):
+    generators = operators.FORMATS[name].generators
+    assert sorted([*generators.rows, *generators.reasons]) == sorted(documented_operators()[name])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", operators.FORMATS)
+def test_a_draw_of_each_operator_gives_the_peers_answer(name):
+    results = operators.measure(name, operators.FORMATS[name].generators.rows, seed=0, draws=1)
+    assert [f"{result.draw}: {result.fault}" for result in results if result.fault] == []
