@@ -100,10 +100,8 @@ Subcommand& Subcommand::model() {
               })
       .count("--threads", "Default: what the affinity mask and the cgroup quota allow",
              options.threads)
-      .choice("--precision", "f32|f16", "Default: f32",
-              [&options](auto text) {
-                options.precision = text == "f16" ? Precision::f16 : Precision::f32;
-              })
+      .choice("--precision", "f32|f16|bf16", "Default: f32",
+              [&options](auto text) { options.precision = precision_named(text); })
       .option("--memory-limit", "BYTES", "For all that the model holds (48MiB), or min",
               [&options](auto text) {
                 options.memory_limit =

@@ -1,3 +1,12 @@
+# These mostly put text or graphs together, and are a third smaller where nothing is inlined for speed.
+set(rabbet_small_sources
+  "(backend/gpu|c|passes|report)/"
+  "formats/[a-z]+/"
+  "ir/(block_format|blocks|builder|cache_step|cell|decompose|elements|infer|rotary|sample|value_[a-z]+)[.]"
+  "ops/(attention|axes|cells|checks|einsum|indexing|norms|pixel_sampling|quantized|ranges|recurrent|turns|windows)[.]"
+  "language/tokenizer/(chat_settings|json_components|pattern_dialect|read_[a-z]+|split_rules)[.]")
+list(JOIN rabbet_small_sources | rabbet_small_sources)
+
 # Compiles the sources of each of a target's folders as one. Most sources are short, and alone each
 # would spend its time on headers. So no two sources of a folder may declare the same name.
 # CMake's own unity files hold absolute paths, with which no other clone would find them in ccache.
@@ -18,6 +27,10 @@ function(rabbet_unite target)
     file(RELATIVE_PATH folder "${PROJECT_SOURCE_DIR}" "${folder}")
     file(RELATIVE_PATH include "${unity}" "${source}")
     string(REPLACE / _ group "${folder}")
+    file(RELATIVE_PATH path "${PROJECT_SOURCE_DIR}" "${source}")
+    if(path MATCHES "^src/(${rabbet_small_sources})")
+      string(APPEND group _small)
+    endif()
     string(APPEND text_${group} "#include \"${include}\"\n")
     list(APPEND groups ${group})
   endforeach()
@@ -25,8 +38,7 @@ function(rabbet_unite target)
   foreach(group ${groups})
     file(CONFIGURE OUTPUT "${unity}/${group}.cpp" CONTENT "${text_${group}}")
     list(APPEND compiled "${unity}/${group}.cpp")
-    # These mostly put text or graphs together, which gains nothing from being inlined.
-    if(group MATCHES "^src_(backend_gpu|report|c$|formats_(.*_ops|tflite|decoder|encoder|package))")
+    if(group MATCHES "_small$")
       set_source_files_properties("${unity}/${group}.cpp" PROPERTIES
         COMPILE_OPTIONS "$<$<CONFIG:Release>:-Os>" SKIP_PRECOMPILE_HEADERS ON)
     endif()

@@ -228,14 +228,14 @@ void bind_options(nb::module_& module) {
   nb::class_<PyOptions>(module, "Options")
       .def(
           "__init__",
-          [](PyOptions* self, const std::string& backend, int threads, bool half,
+          [](PyOptions* self, const std::string& backend, int threads, const std::string& precision,
              int64_t memory_limit, bool copy_file, std::optional<uint64_t> seed,
              const std::vector<std::string>& extra_outputs, const std::string& signature,
              const nb::dict& operators, std::optional<double> timeout,
              const std::map<std::string, std::string>& pins, const nb::dict& limits) {
             Options options{.backend = backend,
                             .threads = threads,
-                            .precision = half ? Precision::f16 : Precision::f32,
+                            .precision = precision_named(precision),
                             .memory_limit = memory_limit,
                             .copy_file = copy_file,
                             .seed = seed,
@@ -250,7 +250,7 @@ void bind_options(nb::module_& module) {
             }
             new (self) PyOptions{std::move(options), nb::tuple(operators.values())};
           },
-          "backend"_a, "threads"_a, "half"_a, "memory_limit"_a, "copy_file"_a, "seed"_a.none(),
+          "backend"_a, "threads"_a, "precision"_a, "memory_limit"_a, "copy_file"_a, "seed"_a.none(),
           "extra_outputs"_a, "signature"_a, "operators"_a, "timeout"_a.none(), "pins"_a,
           "limits"_a);
   module.attr("NO_LIMIT") = Options::kNoLimit;

@@ -94,7 +94,7 @@ rabbet_status rabbet_tensor_map(const rabbet_tensor* tensor, rabbet_mapping** ma
 /* Also destroys the mapping. */
 rabbet_status rabbet_tensor_unmap(rabbet_mapping* mapping);
 
-/* Keys: "backend", "threads", "precision" ("f32", "f16"), "memory_limit" (bytes, or "min"),
+/* Keys: "backend", "threads", "precision" ("f32", "f16", "bf16"), "memory_limit" (bytes, or "min"),
    "copy_file" ("0", "1"), "seed", "signature", "timeout" (seconds for a run), and "extra_output"
    and "pin" ("NODE=BACKEND"), which add one each time. "limits.nodes" and the like set the fields
    of limits.hpp. language.h has two more. */

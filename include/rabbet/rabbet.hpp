@@ -33,8 +33,6 @@ struct Operator {
       kernel;
 };
 
-enum class Precision : uint8_t { f32, f16 };
-
 struct Options {
   static constexpr int64_t kNoLimit = std::numeric_limits<int64_t>::max();
   static constexpr int64_t kLeastMemory = -1;

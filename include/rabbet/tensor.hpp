@@ -61,6 +61,11 @@ enum class DType : uint8_t {
   f4e2m1,
 };
 
+/// The narrower type that a backend may use for float32 weights and values. Sums stay float32.
+enum class Precision : uint8_t { f32, f16, bf16 };
+/// From "f32", "f16" or "bf16".
+RABBET_EXPORT Precision precision_named(std::string_view name);
+
 /// The type's name in NumPy or ml_dtypes, such as "float32".
 RABBET_EXPORT std::string_view name_of(DType dtype);
 /// Bytes an element.

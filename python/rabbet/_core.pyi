@@ -18,7 +18,7 @@ class Options:
         self,
         backend: str,
         threads: int,
-        half: bool,
+        precision: str,
         memory_limit: int,
         copy_file: bool,
         seed: int | None,

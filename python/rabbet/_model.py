@@ -159,7 +159,7 @@ def load(
         backend: "cpu", "opencl[:N]", "cuda[:N]", "reference", a list such as "opencl,cpu" in order
             of preference, or "auto".
         threads: By default, what the affinity mask and the cgroup quota allow.
-        precision: "f16" lets a GPU compute in half precision.
+        precision: "f16" lets a GPU round to float16, and "bf16" the CPU or a GPU to bfloat16.
         memory_limit: Bytes for all that the model holds (50331648 or "48MiB"), or "min"
             for the least arena plus scratch.
         copy_file: Reads the files at once, so that runs go on after those are overwritten.
@@ -237,14 +237,12 @@ def make_options(
     operators: dict[str, Operator] | None = None,
 ) -> _core.Options:
     """The options of `load`, as the compiled half takes them."""
-    if precision not in ("f32", "f16"):
-        raise Error(f"precision must be 'f32' or 'f16', not {precision!r}")
     if threads is not None and not 0 <= operator.index(threads) < 2**31:
         raise Error(f"threads must be a positive number or None, not {threads}")
     return _core.Options(
         backend=backend,
         threads=int(threads or 0),
-        half=precision == "f16",
+        precision=str(precision),
         memory_limit=_limit(memory_limit),
         copy_file=copy_file,
         seed=seed,

@@ -83,8 +83,8 @@ class Backend : public Target {
 };
 
 struct BackendOptions {
-  int threads = 0;    // 0: what the affinity mask and the cgroup quota allow.
-  bool half = false;  // Float16 storage and arithmetic are allowed.
+  int threads = 0;  // 0: what the affinity mask and the cgroup quota allow.
+  Precision precision = Precision::f32;
 };
 
 }  // namespace rabbet

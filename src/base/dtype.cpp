@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "base/enum_table.h"
+#include "base/error.h"
 #include "base/small_float.h"
 
 namespace rabbet {
@@ -162,6 +163,13 @@ Scalar convert(Scalar value, DType from, DType to) {
   if (to == DType::f64) return {.real = wide};
   if (to == DType::f32) return {.real = static_cast<float>(wide)};
   return {.real = row_of(to).decode(row_of(to).encode(wide))};
+}
+
+Precision precision_named(std::string_view name) {
+  if (name == "f32") return Precision::f32;
+  if (name == "f16") return Precision::f16;
+  if (name == "bf16") return Precision::bf16;
+  fail(Error::Kind::argument, "precision must be 'f32', 'f16' or 'bf16', not '{}'", name);
 }
 
 }  // namespace rabbet

@@ -19,7 +19,7 @@ void set(LanguageOptions& options, std::string_view key, std::string_view value)
   } else if (key == "threads") {
     options.threads = number<int>(key, value);
   } else if (key == "precision") {
-    options.precision = either(key, value, "f32", "f16") == "f16" ? Precision::f16 : Precision::f32;
+    options.precision = precision_named(value);
   } else if (key == "memory_limit") {
     options.memory_limit = value == "min" ? Options::kLeastMemory : number<int64_t>(key, value);
   } else if (key == "copy_file") {

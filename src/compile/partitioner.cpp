@@ -56,7 +56,7 @@ bool has(std::span<const Side> sides, Side side) {
 }  // namespace
 
 Partitioner::Partitioner(const Options& options, std::span<const OperatorUse> operators) {
-  const BackendOptions shared{options.threads, options.precision == Precision::f16};
+  const BackendOptions shared{options.threads, options.precision};
   OpenedBackends opened = open_backends(options.backend, shared);
   backends = std::move(opened.backends);
   while (list_.size() < backends.size()) list_.push_back(list_.size());

@@ -142,7 +142,7 @@ class Checker {
 
 Verdict check(const SignatureFunction& signature, Compiler& compiler, Precision precision,
               std::span<const Tensor> inputs) {
-  Checker checker(signature, compiler, precision == Precision::f16, inputs);
+  Checker checker(signature, compiler, precision != Precision::f32, inputs);
   Verdict verdict{checker.outputs()};
   const auto wrong = std::find_if(verdict.outputs.begin(), verdict.outputs.end(),
                                   [](const Difference& output) { return !output.agree; });

@@ -24,7 +24,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         type=count,
         help="Default: what the affinity mask and the cgroup quota allow",
     )
-    add("--precision", choices=["f32", "f16"], help="Default: f32")
+    add("--precision", choices=["f32", "f16", "bf16"], help="Default: f32")
     add("--context", metavar="N", type=count, help="The most tokens (default: 4096)")
     add("--cache", choices=["f16", "f32"], help="The type of keys and values (default: f16)")
     add("--memory-limit", metavar="BYTES", help="For all that the model holds (2GiB), or min")

@@ -51,7 +51,7 @@ bool repeats_prologue(const Graph& graph, const Stage& stage) {
 class GpuBackend final : public Backend {
  public:
   GpuBackend(Device& device, const BackendOptions& options)
-      : device_(device), half_(options.half), compiler_(device, options) {}
+      : device_(device), half_(options.precision == Precision::f16), compiler_(device, options) {}
 
   std::string name() const override { return device_.name; }
 

@@ -44,7 +44,7 @@ std::vector<CompiledStep> with_stretches(std::vector<CompiledStep> steps) {
 
 StepCompiler::StepCompiler(Device& device, const BackendOptions& options)
     : device_(device),
-      options_{device.dialect, device.limits, options.half},
+      options_{device.dialect, device.limits, options.precision == Precision::f16},
       threads_(options.threads > 0 ? options.threads : available_threads()),
       kernels_(device, threads_) {}
 
