@@ -192,6 +192,22 @@ class Inference {
     return at(0);
   }
 
+  Form operator()(const GatherElements& op) const {
+    expect_axes({op.axis});
+    expect_indices();
+    expect(shape(1).size() == shape(0).size(), "indices of the data's rank");
+    expect(shape(0)[op.axis] > 0 || at(1).size() == 0, "elements to gather from");
+    for (int64_t i = 0; i < std::ssize(shape(0)); ++i)
+      expect(i == op.axis || shape(1)[i] <= shape(0)[i],
+             "indices that are no longer than the data");
+    return {dtype(0), shape(1)};
+  }
+
+  Form operator()(const ScatterElements& op) const {
+    expect(at(2) == (*this)(GatherElements{op.axis}), "one update for each index");
+    return at(0);
+  }
+
   Form operator()(const Quantize&) const {
     expect_scales();
     expect(dtype(0) == dtype(1), "values of the scale's type");

@@ -27,6 +27,8 @@ Traits traits(const Concat&) { return {.name = "concat"}; }
 Traits traits(const Pad&) { return {.name = "pad"}; }
 Traits traits(const Gather&) { return {.name = "gather"}; }
 Traits traits(const Scatter&) { return {.name = "scatter"}; }
+Traits traits(const GatherElements&) { return {.name = "gather_elements", .composite = true}; }
+Traits traits(const ScatterElements&) { return {.name = "scatter_elements", .composite = true}; }
 Traits traits(const Quantize&) { return {.name = "quantize", .composite = true}; }
 Traits traits(const Dequantize&) { return {.name = "dequantize", .composite = true}; }
 Traits traits(const Softmax&) { return {.name = "softmax", .composite = true}; }
@@ -84,6 +86,8 @@ struct Hasher {
   void operator()(const Pad& op) { add(op.before, op.after, op.fill.whole); }
   void operator()(const Gather& op) { add(op.axis); }
   void operator()(const Scatter& op) { add(op.kind); }
+  void operator()(const GatherElements& op) { add(op.axis); }
+  void operator()(const ScatterElements& op) { add(op.axis, op.kind); }
   void operator()(const Quantize&) {}
   void operator()(const Dequantize&) {}
   void operator()(const Softmax& op) { add(op.axis, op.log); }

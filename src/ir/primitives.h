@@ -189,6 +189,19 @@ struct Scatter {
   enum class Kind : uint8_t { replace, add, mul, max, min } kind;
 };
 
+// data, indices -> y[..., i, ...] = data[..., indices[..., i, ...], ...], of the indices' shape.
+// They are as Gather's, have data's rank, and are no longer than it on any other axis.
+struct GatherElements {
+  int64_t axis;
+};
+
+// data, indices, updates -> data, with each element that GatherElements would read combined with
+// its update, in row-major order.
+struct ScatterElements {
+  int64_t axis;
+  Scatter::Kind kind;
+};
+
 // x, scale, zero point; they broadcast like Map's operands, and x has the result's shape.
 // Quantize gives saturate(round(x / scale) + zero) in the zero point's type.
 struct Quantize {};
@@ -275,9 +288,9 @@ struct HostCall {
 };
 
 using Op = std::variant<Map, Reduce, Prefix, TopK, MatMul, Conv, ConvTranspose, Pool, Resize, View,
-                        Reshape, Concat, Pad, Gather, Scatter, Quantize, Dequantize, Softmax, Norm,
-                        Attention, CacheAttention, CacheStep, BlockMatMul, Projection, Sample,
-                        Recurrent, HostCall>;
+                        Reshape, Concat, Pad, Gather, Scatter, GatherElements, ScatterElements,
+                        Quantize, Dequantize, Softmax, Norm, Attention, CacheAttention, CacheStep,
+                        BlockMatMul, Projection, Sample, Recurrent, HostCall>;
 
 // "conv", "matmul", ...
 std::string_view name_of(const Op& op);
