@@ -1,6 +1,8 @@
 # These mostly put text or graphs together, and are a third smaller where nothing is inlined for speed.
 set(rabbet_small_sources
-  "(backend/gpu|c|passes|report)/"
+  "(backend/(gpu|reference)|c|passes|report)/"
+  "compile/(auto_placement|footprint|lowering|partitioner|subgraphs)[.]"
+  "plan/(copies|grouping|order|places|updates)[.]"
   "formats/[a-z]+/"
   "ir/(block_format|blocks|builder|cache_step|cell|decompose|elements|infer|rotary|sample|value_[a-z]+)[.]"
   "ops/(attention|axes|cells|checks|einsum|indexing|norms|pixel_sampling|quantized|ranges|recurrent|turns|windows)[.]"
