@@ -1,4 +1,4 @@
-// The discrete Fourier transform, as matrix products:
+// The discrete Fourier transform, as about log n products with small matrices:
 //   y[k] = sum over j of x[j] exp(sign 2 pi i j k / n)
 #pragma once
 
@@ -15,8 +15,9 @@ struct Complex {
   }
 };
 
-// The first `bins` of the transform along the last axis. `sign` is -1 forward, and 1 backward.
-Complex fourier(const Complex& x, int64_t bins, double sign);
+// The first `bins` of the transform along the last axis, which is cropped or padded with zeros to
+// the length n. `sign` is -1 forward, and 1 backward. The numbers are float32 or float64.
+Complex fourier(const Complex& x, int64_t n, int64_t bins, double sign);
 
 // Forward, over the last two axes of real float32 numbers, which are cropped or padded with zeros
 // to those lengths: [..., rows, columns / 2 + 1].

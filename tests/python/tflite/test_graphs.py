@@ -117,7 +117,7 @@ def test_signatures_share_state():
 
 
 @pytest.mark.parametrize("op", ["COMPLEX_ABS", "REAL", "IMAG", "CAST"])
-@pytest.mark.parametrize("length", [[1, 64], [4, 16]])
+@pytest.mark.parametrize("length", [[1, 64], [4, 16], [2, 512]])
 @on_the_host
 def test_fourier_transform(backend, op, length):
     spectrum = node("RFFT2D", f(2, 3, 50), length, out=typed(np.complex64))

@@ -1,5 +1,6 @@
 // Fourier transforms, and the windows and filters that go with them.
 #include <numbers>
+#include <numeric>
 
 #include "formats/onnx/operators.h"
 #include "ops/arithmetic.h"
@@ -22,13 +23,6 @@ Value complex_result(const Call& call, const Complex& y) {
   return cast(y.im ? stack(Values{y.re, y.im}, -1) : unsqueeze(y.re, -1), call[0].dtype());
 }
 
-// Cut short, or padded with zeros.
-Value fitted(Value x, int64_t length) {
-  Extents after(x.rank());
-  after.back() = length - x.dim(-1);
-  return pad(x, Dims(x.rank()), after);
-}
-
 Results dft(const Call& call) {
   const int64_t given = call.opset < 20 ? call.integer("axis", 1)
                                         : (call.optional(2) ? int64_t{call.need_integer(2)} : -2);
@@ -37,14 +31,14 @@ Results dft(const Call& call) {
   Complex x = complex_of(call[0]).with([&](Value v) { return move_axis(v, axis, -1); });
   const Extent natural = inverse && half ? 2 * (x.re.dim(-1) - 1) : x.re.dim(-1);
   const int64_t n = positive(call.optional(1) ? call.need_integer(1) : natural, "dft_length");
-  x = x.with([&](Value v) { return fitted(v, n); });
   if (inverse && half) {
     // Each inner bin also stands for its mirror image, and the result is the real part.
-    const Value bin = positions(call.builder, n), ends = equal(bin, 0) | equal(bin * 2, n);
-    const Value weights = cast(where(ends, 1, where(bin * 2 < n, 2, 0)), x.re.dtype());
-    x = x.with([&](Value v) { return v * weights; });
+    const Extent given = std::min<Extent>(x.re.dim(-1), n / 2 + 1);
+    const Value bin = positions(call.builder, given), ends = equal(bin, 0) | equal(bin * 2, n);
+    const Value weights = 2 - cast(ends, x.re.dtype());
+    x = x.with([&](Value v) { return slice(v, -1, 0, given) * weights; });
   }
-  Complex y = fourier(x, half && !inverse ? n / 2 + 1 : n, inverse ? 1 : -1);
+  Complex y = fourier(x, n, half && !inverse ? n / 2 + 1 : n, inverse ? 1 : -1);
   if (inverse && half) y.im = {};
   return complex_result(call,
                         y.with([&](Value v) { return move_axis(inverse ? v / n : v, -1, axis); }));
@@ -54,15 +48,21 @@ Results stft(const Call& call) {
   const Value signal = call[0].rank() == 2 ? unsqueeze(call[0], 2) : call[0],
               window = call.optional(2);
   expect_rank(signal, 3, "the signal");
-  const Extent hop = positive(call.need_integer(1), "frame_step"), length = signal.dim(1);
+  const int64_t hop = positive(call.need_integer(1), "frame_step");
+  const Extent length = signal.dim(1);
   const int64_t n = call.optional(3) ? call.need_integer(3) : (window ? window.size() : length);
   if (n < 1 || n > length) fail("a frame of {} does not fit a signal of {}", n, length);
-  const Value samples =
-      positions(call.builder, (length - n) / hop + 1, 0, 2) * hop + positions(call.builder, n);
+  // Frames overlap, and are gathered from the longest runs that none of them cuts.
+  const int64_t run = std::gcd(hop, n);
+  const Extent count = (length - n) / hop + 1, runs = length / run;
+  const Value firsts = positions(call.builder, count, 0, 2) * Extent(hop / run);
+  const Value picks = firsts + positions(call.builder, n / run);
   const Complex frames = complex_of(signal).with([&](Value v) {
-    return window ? gather(v, samples, 1) * widened(window) : gather(v, samples, 1);
+    v = gather(reshape(slice(v, 1, 0, runs * run), {v.dim(0), runs, run}), picks, 1);
+    v = reshape(v, {v.dim(0), count, n});
+    return window ? v * widened(window) : v;
   });
-  const Complex y = fourier(frames, call.flag("onesided", true) ? n / 2 + 1 : n, -1);
+  const Complex y = fourier(frames, n, call.flag("onesided", true) ? n / 2 + 1 : n, -1);
   // Exporters spell a phase as atan(im / re), plus pi if im > 0 and else minus. An exact zero would
   // give NaN in silence, and -pi where atan2 gives pi, so zero is taken from above.
   constexpr double kJustAboveZero = 1e-30;
