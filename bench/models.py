@@ -227,6 +227,25 @@ TFLITE_QUANTIZED = {
     ),
 }
 
+# A run takes microseconds, so the cost of the calls around it counts.
+TFLITE_TINY = {
+    "ad01_int8": TFLITE_QUANTIZED["ad01_int8"],
+    "kws_ref_model": TFLITE_QUANTIZED["kws_ref_model"],
+    "dtln_dynamic": _file(
+        "dtln/model_quant_1.tflite",
+        _with(_uniform("input_2", (1, 1, 257), 0, 1), input_3=_zeros(1, 2, 128, 2)),
+    ),
+    "okay_nabu": _file(
+        "micro-wake-word/okay_nabu.tflite",
+        _uniform("serving_default_input_audio:0", (1, 3, 40), -128, 127, np.int8),
+    ),
+    "mnist_lstm": _file(
+        "tflm-lstm/trained_lstm.tflite",
+        _uniform("serving_default_fixed_input:0", (1, 28, 28), 0, 1),
+    ),
+}
+WITH_SIGNATURES = "okay_nabu", "mnist_lstm"
+
 STREAMING = {
     "silero_vad": _file(
         "silero-vad/silero_vad.onnx",
@@ -286,7 +305,7 @@ PUBLISHED = {
 }
 
 MODELS = ZOO | BATCHES | TFLITE_FLOAT | TFLITE_QUANTIZED | STREAMING | EXPORTED | PUBLISHED
-MODELS |= ONNX_QUANTIZED
+MODELS |= ONNX_QUANTIZED | TFLITE_TINY
 
 if __name__ == "__main__":
     for wanted in sys.argv[1:]:

@@ -71,10 +71,24 @@ def _litert(litert: Any, path: str, threads: int, _: Feed) -> Run:
     return run
 
 
+def _signature_runner(litert: Any, path: str, threads: int, _: Feed) -> Run:
+    runner = litert.Interpreter(path, num_threads=threads).get_signature_runner()
+    names = {name: tensor["name"] for name, tensor in runner.get_input_details().items()}
+    return lambda feed: runner(**{name: feed[tensor] for name, tensor in names.items()})
+
+
 RABBET = Runtime("rabbet", "rabbet", _rabbet)
 RABBET_MIN = Runtime("rabbet at min", "rabbet", partial(_rabbet, limit="min"))
 PEERS = {
     "onnxruntime": Runtime("ONNX Runtime", "onnxruntime", _onnxruntime),
     "openvino": Runtime("OpenVINO", "openvino", _openvino),
     "litert": Runtime("LiteRT", "ai_edge_litert.interpreter", _litert),
+}
+# The same program on rabbet's stand-in for LiteRT, and on LiteRT.
+DROP_INS = {
+    way: (
+        Runtime("rabbet", "rabbet.compat.litert", load),
+        Runtime("LiteRT", PEERS["litert"].module, load),
+    )
+    for way, load in [("tensors", _litert), ("a signature", _signature_runner)]
 }

@@ -22,7 +22,7 @@ from bench import (
 )
 from bench.operators import suite as operators
 from bench.race import Effort, Failed, Timings, difference, race
-from bench.runtimes import PEERS, RABBET, RABBET_MIN, Runtime
+from bench.runtimes import DROP_INS, PEERS, RABBET, RABBET_MIN, Runtime
 from bench.table import MIB, Ratio, Row, Table
 
 FULL = Effort(sets=2, turns=15, seconds=5)
@@ -134,6 +134,13 @@ def _real(choice: Choice) -> Iterator[Table]:
     for name, share in choice.each(races, partial(probes.apart, probes.plain_share)).items():
         table.rows[name]["% on the plain evaluator"] = 100 * share
     yield table
+
+
+def _drop_in(choice: Choice) -> Iterator[Table]:
+    for way, names in ("tensors", models.TFLITE_TINY), ("a signature", models.WITH_SIGNATURES):
+        runtimes = DROP_INS[way][: 1 + ("litert" in choice.peers)]
+        races = choice.each(names, partial(choice.race, runtimes, 1, FULL))
+        yield _latency(f"Tiny models through LiteRT's interface, by {way}", 1, races)
 
 
 def _shapes(choice: Choice) -> Iterator[Table]:
@@ -248,6 +255,7 @@ SUITES: dict[str, Callable[[Choice], Iterator[Table]]] = {
         _compare, "ONNX, quantized", models.ONNX_QUANTIZED, ["onnxruntime"], FULL
     ),
     "streaming": partial(_compare, "Streaming, a frame", models.STREAMING, ["onnxruntime"], FULL),
+    "drop-in": _drop_in,
     "batches": partial(
         _compare, "Batches and lengths", models.BATCHES, ["onnxruntime", "openvino"], PATIENT
     ),

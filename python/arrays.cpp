@@ -2,6 +2,9 @@
 
 #include <nanobind/stl/string_view.h>
 
+#include <algorithm>
+#include <cstring>
+
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
 #include <numpy/arrayobject.h>
 
@@ -183,6 +186,15 @@ nb::object to_array(Tensor tensor) {
                     std::move(owner));
 }
 
+nb::object copy_to_array(const Tensor& tensor) {
+  const Shape& shape = tensor.shape();
+  nb::object array = checked(PyArray_NewFromDescr(&PyArray_Type, give(to_numpy(tensor.dtype())),
+                                                  static_cast<int>(shape.size()), shape.data(),
+                                                  nullptr, nullptr, 0, nullptr));
+  std::copy_n(static_cast<const char*>(tensor.data()), tensor.bytes(), PyArray_BYTES(raw(array)));
+  return array;
+}
+
 Borrowed::Borrowed(nb::object array, std::string_view name)
     : array_(std::move(array)),
       dense_(array_),
@@ -223,6 +235,22 @@ Tensor Borrowed::tensor() const {
 
 void Borrowed::write_back() const {
   if (is_copy() && PyArray_CopyInto(raw(array_), raw(dense_)) < 0) throw nb::python_error();
+}
+
+bool Borrowed::fill_from(nb::handle value) const {
+  if (resident_ || !PyArray_Check(value.ptr())) return false;
+  PyArrayObject *const from = raw(value), *const to = raw(dense_);
+  const auto extents = [](PyArrayObject* array) {
+    return std::span(PyArray_DIMS(array), PyArray_NDIM(array));
+  };
+  if (PyArray_TYPE(from) != PyArray_TYPE(to) || !PyArray_ISCARRAY_RO(from) ||
+      !std::ranges::equal(extents(from), extents(to))) {
+    return false;
+  }
+  size_t bytes = size_of(dtype_);
+  for (const npy_intp extent : extents(to)) bytes *= extent;
+  std::memmove(PyArray_DATA(to), PyArray_DATA(from), bytes);
+  return true;
 }
 
 }  // namespace rabbet::python

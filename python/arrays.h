@@ -24,6 +24,7 @@ DType to_dtype(nb::handle dtype, std::string_view name);
 
 // An array that shares the tensor's memory and keeps it alive.
 nb::object to_array(Tensor tensor);
+nb::object copy_to_array(const Tensor& tensor);
 
 // A caller's array, held in the dense form that the runtime takes for as long as this lives.
 class Borrowed {
@@ -36,6 +37,8 @@ class Borrowed {
   bool is_copy() const { return !dense_.is(array_); }
   // Brings what was written to `tensor()` into the caller's array, if that is not dense.
   void write_back() const;
+  // Copies `value` in, if it is a dense array of the same type and shape. False if it is not.
+  bool fill_from(nb::handle value) const;
 
  private:
   Borrowed(nb::object array, std::string_view name);

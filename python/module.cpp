@@ -10,6 +10,7 @@
 
 #include "base/scope_exit.h"
 #include "device.h"
+#include "held_run.h"
 #include "interrupt.h"
 #include "language.h"
 #include "operators.h"
@@ -297,6 +298,20 @@ void bind_model(nb::module_& module) {
       .def("_metadata", [](const PyModel& self) { return to_dict(self.model.metadata()); });
 }
 
+void bind_held_run(nb::module_& module) {
+  nb::class_<HeldRun>(module, "HeldRun")
+      .def(
+          "__init__",
+          [](HeldRun* self, const PyModel& source, std::vector<int64_t> inputs,
+             const nb::list& arrays, std::vector<int64_t> outputs) {
+            new (self) HeldRun(source.model, std::move(inputs), arrays, std::move(outputs));
+          },
+          nb::keep_alive<1, 2>())
+      .def("set", &HeldRun::set)
+      .def("run", &HeldRun::run)
+      .def("output", &HeldRun::output);
+}
+
 void bind_context(nb::module_& module) {
   pthread_atfork(nullptr, nullptr, [] { ++generation; });
   nb::class_<PyContext>(module, "Context", nb::type_slots(kHoldsOperators<PyContext>))
@@ -321,6 +336,7 @@ NB_MODULE(_core, module) {
   bind_error(module);
   bind_options(module);
   bind_model(module);
+  bind_held_run(module);
   bind_context(module);
   bind_device(module);
 #ifdef RABBET_HAS_LANGUAGE

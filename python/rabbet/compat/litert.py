@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 import rabbet
+from rabbet._core import HeldRun
 from rabbet.compat import _tflite
 from rabbet.compat._tflite_file import ModelBytes, ModelFile
 
@@ -46,7 +47,6 @@ class _Graph:
         self.layout, self.model = layouts[index], model
         self.results = self.layout.outputs + inner
         self.inputs = {index: self.zeros(index) for index in self.layout.inputs}
-        self.outputs: dict[int, NDArray[Any]] = {}
         self.allocated = self.resized = False
         # Where its variable tensors lie in the model's state.
         *earlier, count = (layout.variable_count for layout in layouts[: index + 1])
@@ -54,11 +54,10 @@ class _Graph:
         self._bind()
 
     def _bind(self) -> None:
-        """Pairs ports with tensors once, since a small model's run takes microseconds."""
-        inputs = zip(self.model.inputs, self.layout.inputs, strict=True)
-        self._feed = {port.name: self.inputs[index] for port, index in inputs}
-        results = zip(self.model.outputs, self.results, strict=True)
-        self._targets = [(port.name, index) for port, index in results]
+        """For inputs of new shapes. Until the next run, the outputs are stand-ins."""
+        arrays = [self.inputs[index] for index in self.layout.inputs]
+        self.bound = HeldRun(self.model, self.layout.inputs, arrays, self.results)
+        self._stand_ins: dict[int, NDArray[Any]] = {}
 
     def allocate(self) -> None:
         if not self.allocated:
@@ -75,7 +74,7 @@ class _Graph:
         fits = all(axis in (extent, -1) for extent, axis in zip(shape, signature, strict=False))
         if len(shape) != held.ndim or (strict and not fits):
             raise RuntimeError(f"Cannot resize input {index} from {signature} to {list(shape)}")
-        self.inputs[index], self.outputs = np.zeros(shape, held.dtype), {}
+        self.inputs[index] = np.zeros(shape, held.dtype)
         self._bind()
         self.allocated, self.resized = False, True
 
@@ -83,22 +82,24 @@ class _Graph:
         details = self.layout.details(index)
         return np.zeros(np.abs(details["shape"]), details["dtype"])
 
-    def run(self, runner: rabbet.Model | rabbet.Context) -> dict[int, NDArray[Any]]:
-        found, outputs = runner.run(self._feed), {}
-        for name, index in self._targets:
-            outputs[index] = found[name]
-        return outputs
-
     def held(self, index: int) -> NDArray[Any] | None:
         if index in self.inputs or index not in self.results:
             return self.inputs.get(index)
-        if not self.outputs:
-            self.outputs = {result: self.zeros(result) for result in self.results}
+        if (array := self.bound.output(index, False)) is not None:
+            return array
+        if not self._stand_ins:
+            self._stand_ins = {result: self.zeros(result) for result in self.results}
             if self.resized:
                 # Only a run tells the new shapes, and zeros may be no valid input.
                 with suppress(rabbet.Error):
-                    self.outputs = self.run(self.model.context())
-        return self.outputs[index]
+                    self._stand_ins = self._run_aside()
+        return self._stand_ins[index]
+
+    def _run_aside(self) -> dict[int, NDArray[Any]]:
+        inputs = zip(self.model.inputs, self.layout.inputs, strict=True)
+        found = self.model.context().run({port.name: self.inputs[index] for port, index in inputs})
+        results = zip(self.model.outputs, self.results, strict=True)
+        return {index: found[port.name] for port, index in results}
 
     def details(self, index: int) -> dict[str, Any]:
         array = self.held(index) if self.allocated or index in self.inputs else None
@@ -201,12 +202,14 @@ class Interpreter:
 
     def set_tensor(self, tensor_index: int, value: ArrayLike) -> None:
         """Copies `value` into an input."""
-        self._main.assign(tensor_index, value)
+        graph = self._main
+        if not (graph.allocated and graph.bound.set(tensor_index, value)):
+            graph.assign(tensor_index, value)
 
     def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> NDArray[Any]:
         """A copy of an input, an output, a constant or a preserved tensor."""
-        if not subgraph_index and tensor_index in self._main.outputs:
-            return self._main.outputs[tensor_index].copy()
+        if not subgraph_index and (y := self._main.bound.output(tensor_index, True)) is not None:
+            return y
         if subgraph_index not in self._graphs:
             raise ValueError(f"Subgraph {subgraph_index} has not been entered by a signature")
         return self._graphs[subgraph_index].array(tensor_index).copy()
@@ -225,7 +228,7 @@ class Interpreter:
         graph = self._main
         if not graph.allocated:
             raise RuntimeError("Invoke called on model that is not ready. Call allocate_tensors()")
-        graph.outputs = graph.run(graph.model)
+        graph.bound.run()
 
     def reset_all_variables(self) -> None:
         """Clears variable tensors. As in LiteRT, resource variables are kept."""
@@ -280,13 +283,23 @@ class SignatureRunner:
         if inputs.keys() != self._inputs.keys():
             raise ValueError(f"The signature takes {list(self._inputs)}, not {list(inputs)}")
         graph = self._graph
-        for name, value in inputs.items():
-            graph.resize(self._inputs[name], np.shape(value), strict=False)
         graph.allocate()
         for name, value in inputs.items():
-            graph.assign(self._inputs[name], value)
-        graph.outputs = graph.run(graph.model)
-        return {name: graph.outputs[index].copy() for name, index in self._outputs.items()}
+            if not graph.bound.set(self._inputs[name], value):
+                self._resize_and_assign(inputs)
+                break
+        graph.bound.run()
+        outputs: dict[str, Any] = {}
+        for name, index in self._outputs.items():
+            outputs[name] = graph.bound.output(index, True)
+        return outputs
+
+    def _resize_and_assign(self, inputs: dict[str, NDArray[Any]]) -> None:
+        for name, value in inputs.items():
+            self._graph.resize(self._inputs[name], np.shape(value), strict=False)
+        self._graph.allocate()
+        for name, value in inputs.items():
+            self._graph.assign(self._inputs[name], value)
 
     def get_input_details(self) -> dict[str, dict[str, Any]]:
         return {name: self._graph.details(index) for name, index in self._inputs.items()}
