@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "ir/blocks.h"
 #include "ir/cache_step.h"
+#include "ir/counted.h"
 #include "ir/sample.h"
 #include "ir/value_ops.h"
 
@@ -43,20 +44,35 @@ Value lower(const Norm& op, std::span<const Value> in) {
   return cast(x / sqrt(reduce(mean, x * x, op.axes) + op.epsilon), in[0].dtype());
 }
 
-// A rewrite would pin a derived value, so for an extent that varies these two count ones in the
-// run.
-Value ones(Builder& builder, Extent extent) {
-  return broadcast_to(integer_scalar(builder, 1, DType::i32), {extent});
+// The flat position in `data` of each element that `indices` name. One that is out of range is sent
+// to the first position beyond the tensor, which fails the run.
+Value flat_places(Value data, Value indices, int64_t axis) {
+  Builder& builder = data.builder();
+  const auto wide = [](Value x) { return cast(x, DType::i64); };
+  Value line = integer_scalar(builder, 0), stride = integer_scalar(builder, 1), place, exists;
+  for (int64_t i = data.rank() - 1; i >= 0; --i) {
+    const Value extent = wide(counted(builder, data.dim(i)));
+    if (i == axis) {
+      const Value index = where(indices < 0, wide(indices) + extent, wide(indices));
+      exists = (index >= 0) & (index < extent);
+      place = index * stride;
+    } else {
+      line = line + wide(counted_positions(builder, indices.dim(i), i, data.rank())) * stride;
+    }
+    stride = stride * extent;
+  }
+  const Value flat = where(exists, place + line, stride);
+  return data.size() <= INT32_MAX ? cast(flat, DType::i32) : flat;
 }
 
-Value counted_positions(Builder& builder, Extent extent, int64_t axis) {
-  if (!extent.varies()) return positions(builder, extent, axis, 4, DType::i32);
-  return along(emit(Prefix{.axis = 0, .exclusive = true}, {ones(builder, extent)}), axis, 4);
+Value lower(const GatherElements& op, std::span<const Value> in) {
+  return emit(Gather{0}, {reshape(in[0], {in[0].size()}), flat_places(in[0], in[1], op.axis)});
 }
 
-Value counted(Builder& builder, Extent extent) {
-  return extent.varies() ? reduce(sum, ones(builder, extent), {0}, false)
-                         : integer_scalar(builder, extent, DType::i32);
+Value lower(const ScatterElements& op, std::span<const Value> in) {
+  const auto flat = [](Value x) { return reshape(x, {x.size()}); };
+  const Value places = flat_places(in[0], in[1], op.axis);
+  return reshape(emit(Scatter{op.kind}, {flat(in[0]), flat(places), flat(in[2])}), in[0].shape());
 }
 
 Value lower(const Attention& op, std::span<const Value> in) {

@@ -6,6 +6,13 @@
 
 namespace rabbet {
 
+// Of a Scatter or a ScatterElements; none for other primitives.
+inline std::optional<Scatter::Kind> scatter_kind(const Op& op) {
+  if (const auto* rows = std::get_if<Scatter>(&op)) return rows->kind;
+  if (const auto* elements = std::get_if<ScatterElements>(&op)) return elements->kind;
+  return std::nullopt;
+}
+
 // None if an update takes the place of what was there.
 inline std::optional<Opcode> combining_opcode(Scatter::Kind kind) {
   switch (kind) {

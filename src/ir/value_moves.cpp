@@ -115,6 +115,20 @@ IndexedRows element_rows(Value data, Value indices, int64_t axis, bool outer) {
           first};
 }
 
+// Whether there are so many indices, each for an element of its own, that their flat positions
+// would cost more than the move.
+bool are_many_and_distinct(Value data, Value indices) {
+  constexpr int64_t kMany = 256;
+  const auto few = [](Extent extent) { return always_equal(extent, 1); };
+  if (indices.rank() != data.rank() || indices.rank() < 2 || indices.is_known() ||
+      (indices.dtype() != DType::i32 && indices.dtype() != DType::i64) || data.size() > INT32_MAX ||
+      indices.size().typical() < kMany) {
+    return false;
+  }
+  const Value once = unrepeated(indices);
+  return std::ranges::equal(once.shape(), indices.shape(), {}, few, few);
+}
+
 // `rows` with those that `at` names combined with `updates`.
 Value scatter_rows(Value rows, Value at, Value updates, Scatter::Kind kind) {
   Extents shape = rows.shape();
@@ -336,6 +350,8 @@ Value flat_index(std::span<const Value> coordinates, const Extents& extents) {
 }
 
 Value gather_elements(Value data, Value indices, int64_t axis) {
+  if (are_many_and_distinct(data, indices))
+    return emit(GatherElements{normal_axis(axis, data.rank())}, {data, indices});
   const IndexedRows rows = element_rows(data, indices, axis, true);
   return gather(rows.data, rows.at, rows.axis);
 }
@@ -344,6 +360,8 @@ Value scatter_elements(Value data, Value indices, Value updates, int64_t axis, S
   if (indices.shape() != updates.shape()) {
     fail("expected updates of shape {}, found {}", text(indices.shape()), text(updates.shape()));
   }
+  if (are_many_and_distinct(data, indices))
+    return emit(ScatterElements{normal_axis(axis, data.rank()), kind}, {data, indices, updates});
   const IndexedRows rows = element_rows(data, indices, axis, false);
   return reshape(scatter_rows(rows.data, rows.at, updates, kind), data.shape());
 }

@@ -67,9 +67,10 @@ LabeledValue without_repeats(LabeledValue x) {
     }
     const int64_t n = x.value.dim(i);
     expect_size(x.value.dim(twin), n, "each axis of a diagonal");
-    const Value last = move_axis(move_axis(x.value, twin, -1), i, -1);
-    const Extents merged = joined(last.shape().part(0, last.rank() - 2), {checked_mul(n, n)});
-    x.value = move_axis(slice(reshape(last, merged), -1, 0, n, n + 1), -1, i);
+    Extents merged = x.value.shape();
+    merged.erase(merged.begin() + static_cast<ptrdiff_t>(twin));
+    merged[i] = checked_mul(n, n);
+    x.value = slice(reshape(move_axis(x.value, twin, i + 1), merged), i, 0, n, n + 1);
     x.labels.erase(twin, 1);
   }
   return x;
@@ -105,6 +106,12 @@ LabeledValue contract(LabeledValue a, LabeledValue b, const Labels& needed) {
   for (const char label : b.labels) {
     if (!has_label(a.labels, label)) columns += label;
   }
+  // A vector goes first where that lets a matrix be read along its last axis.
+  if (columns.empty() && !inner.empty() && has_label(rows, a.labels.back()))
+    return contract(b, a, needed);
+  // With the batch last, the matrices would be single columns that lie across the memory.
+  if (rows.empty() && columns.empty() && !inner.empty() && has_label(batch, a.labels.back()))
+    return summed_but({a.value * b.arranged(a.labels), a.labels}, needed);
   const Extents depth = broadcast(a.extents(inner), b.extents(inner));
   const auto matrices = [&](const LabeledValue& x, const Labels& outer) {
     const Value whole =

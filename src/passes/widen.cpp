@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "ir/narrow.h"
+#include "ir/scatter.h"
 #include "passes/catalog.h"
 
 namespace rabbet {
@@ -32,7 +33,9 @@ Program widened(const Program& old) {
 }
 
 // These work on whatever type they are given, so an embedding table is gathered before its cast.
-bool only_picks(const Node& node) { return is_view(node) || node.as<Gather>(); }
+bool only_picks(const Node& node) {
+  return is_view(node) || node.as<Gather>() || node.as<GatherElements>();
+}
 
 // Caches and the scales of weights are read as they lie.
 bool stays_narrow(const Node& node, std::span<const Value> operands, size_t i) {
@@ -44,9 +47,7 @@ bool stays_narrow(const Node& node, std::span<const Value> operands, size_t i) {
 
 // Rows that are written to a cache take its type.
 bool writes_halves(const Node& node, std::span<const Value> operands) {
-  const auto* scatter = node.as<Scatter>();
-  return scatter != nullptr && scatter->kind == Scatter::Kind::replace &&
-         is_half(operands[0].dtype());
+  return scatter_kind(node.op) == Scatter::Kind::replace && is_half(operands[0].dtype());
 }
 
 // The same for a table that the model itself casts.

@@ -1,4 +1,5 @@
 // Outputs that are inputs with some rows replaced, such as a cache of keys.
+#include "ir/scatter.h"
 #include "plan/planner.h"
 #include "plan/stage.h"
 
@@ -20,7 +21,7 @@ std::vector<int64_t> updated_inputs(const Plan& plan, bool combined) {
   std::vector<int64_t> sources(graph.outputs.size(), -1);
   const auto may_update = [](const Step& step) {
     const Node& node = step.stages[0].anchor;
-    return node.as<Scatter>() || node.as<CacheStep>();
+    return scatter_kind(node.op) || node.as<CacheStep>();
   };
   if (std::ranges::none_of(plan.steps, may_update)) return sources;
   std::vector<int64_t> later_reads(graph.inputs.size());
@@ -40,8 +41,8 @@ std::vector<int64_t> updated_inputs(const Plan& plan, bool combined) {
           later_reads[plan.places[data].root] == 1)
         sources[plan.places[result].root] = plan.places[data].root;
     };
-    const auto* scatter = stage.anchor.as<Scatter>();
-    if (scatter != nullptr && (combined || scatter->kind == Scatter::Kind::replace)) pair(0, 0);
+    const std::optional<Scatter::Kind> kind = scatter_kind(stage.anchor.op);
+    if (kind && (combined || kind == Scatter::Kind::replace)) pair(0, 0);
     if (stage.anchor.as<CacheStep>()) {
       pair(CacheStep::kKeys, 1);
       pair(CacheStep::kValues, 2);

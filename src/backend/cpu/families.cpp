@@ -5,18 +5,20 @@ namespace {
 
 // The more particular come first.
 const Family* const kFamilies[] = {
-    &kMapFamily,       &kDepthwiseFamily,     &kWinogradFamily,     &kTapsFamily,
-    &kProductFamily,   &kConvTransposeFamily, &kByteProductFamily,  &kBytePoolFamily,
-    &kAttentionFamily, &kSoftmaxFamily,       &kNormFamily,         &kReduceFamily,
-    &kGatherFamily,    &kResizeFamily,        &kPrefixFamily,       &kTopKFamily,
-    &kScatterFamily,   &kRecurrentFamily,     &kBlockProductFamily, &kCacheAttentionFamily,
+    &kMapFamily,         &kDepthwiseFamily,    &kWinogradFamily,       &kTapsFamily,
+    &kOddProductFamily,  &kProductFamily,      &kDirectProductFamily,  &kConvTransposeFamily,
+    &kByteProductFamily, &kBytePoolFamily,     &kAttentionFamily,      &kSoftmaxFamily,
+    &kNormFamily,        &kReduceFamily,       &kGatherFamily,         &kGatherElementsFamily,
+    &kResizeFamily,      &kPrefixFamily,       &kTopKFamily,           &kScatterFamily,
+    &kRecurrentFamily,   &kBlockProductFamily, &kCacheAttentionFamily,
 };
 
 }  // namespace
 
 const Family* general_family_of(const Graph& graph, const Stage& stage) {
   for (const Family* family : kFamilies) {
-    if (family != &kWinogradFamily && family != &kTapsFamily && family->supports(graph, stage))
+    if (family != &kWinogradFamily && family != &kTapsFamily && family != &kOddProductFamily &&
+        family->supports(graph, stage))
       return family;
   }
   return nullptr;

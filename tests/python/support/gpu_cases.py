@@ -207,6 +207,14 @@ def gather(g, axis):
     return g.Gather(g.input("x", [8, 12]), g.Sub(indices, 4), axis=axis)
 
 
+@case()
+def indexed_elements(g):
+    indices = g.Sub(g.Mod(g.input("indices", [3, 20, 7], np.int64), 18), 9)
+    x = g.input("x", [4, 9, 8])
+    picked = g.GatherElements(x, indices, axis=1)
+    return g.ScatterElements(x, indices, g.Neg(picked), axis=1, reduction="add")
+
+
 @case(replace=dict(reduction="none"), add=dict(reduction="add"))
 def scatter(g, reduction):
     indices = [[4], [0], [4 if reduction == "add" else 2]]

@@ -3,15 +3,14 @@
 #include <utility>
 
 #include "backend/cpu/families.h"
+#include "backend/cpu/parts/index_reader.h"
 #include "backend/cpu/parts/row_picker.h"
 #include "base/file.h"
-#include "ir/evaluate.h"
 #include "plan/flops.h"
 
 namespace rabbet::cpu {
 namespace {
 
-constexpr int64_t kIndexBatch = 1024;  // So many indices are checked at once.
 // Lines of fewer elements cost more to find than to copy.
 constexpr int64_t kShortLine = 32;
 
@@ -70,8 +69,9 @@ class GatherKernel : public RowPicker {
   bool refit(const Site& site) final {
     if (glances_at_rows(site) != glances_) return false;
     const ValueId x = site.stage.anchor.inputs[0];
-    indices_ = site.operand(site.stage.anchor.inputs[1]);
-    fit(site, site.graph.constant(x) ? x_ : site.operand(x), count(indices_.shape));
+    const Operand indices = site.operand(site.stage.anchor.inputs[1]);
+    fit(site, site.graph.constant(x) ? x_ : site.operand(x), count(indices.shape));
+    indices_ = IndexReader(indices, x_.shape[axis_]);
     const Shape lines(x_.shape.begin(), x_.shape.begin() + axis_ + 1);
     joins_lines_ = file_ == nullptr && rows_ > extent_ && extent_ * inner_ < kShortLine &&
                    lines.back() > 1 && count(lines) <= INT32_MAX &&
@@ -95,7 +95,7 @@ class GatherKernel : public RowPicker {
       }
       for (int64_t i = first; i < first + rows; i += kIndexBatch) {
         const int64_t n = std::min(kIndexBatch, first + rows - i);
-        if (std::exchange(held, {i, n}) != std::pair(i, n)) check(worker, i, n, checked);
+        if (std::exchange(held, {i, n}) != std::pair(i, n)) indices_.read(worker, i, n, checked);
         const int64_t pitch = x_.strides[axis_] * size_;
         const Picks picks{x, pitch, 0, checked, nullptr, n, 1};
         if (file_ != nullptr) {
@@ -111,7 +111,7 @@ class GatherKernel : public RowPicker {
   // Takes all the lines as one, since each starts where the last one ends.
   void run_joined(const Worker& worker, int64_t task, int32_t* picked) const {
     int32_t checked[kShortLine];
-    check(worker, 0, extent_, checked);
+    indices_.read(worker, 0, extent_, checked);
     const int64_t end = cut(rows_, tasks, task + 1), pitch = x_.strides[axis_] * size_;
     const int64_t extent = extent_, length = x_.shape[axis_];
     for (int64_t row = cut(rows_, tasks, task); row < end; row += kIndexBatch) {
@@ -139,26 +139,9 @@ class GatherKernel : public RowPicker {
     if (!spare_at_) write(worker, row, picks);
   }
 
-  void check(const Worker& worker, int64_t first, int64_t n, int32_t* checked) const {
-    if (indices_.dtype == DType::i32) check(indices_.data<int32_t>(worker) + first, n, checked);
-    if (indices_.dtype == DType::i64) check(indices_.data<int64_t>(worker) + first, n, checked);
-  }
-
-  template <class T>
-  void check(const T* indices, int64_t n, int32_t* checked) const {
-    const int64_t extent = x_.shape[axis_];
-    const auto narrow = sizeof(T) == 4 ? sampling().take_int32 : sampling().take_int64;
-    int64_t i = n < kShortLine ? 0 : narrow(indices, n, extent, checked);
-    for (; i < n; ++i) {
-      const int64_t index = indices[i];
-      checked[i] =
-          static_cast<int32_t>(index >= 0 && index < extent ? index : checked_index(index, extent));
-    }
-  }
-
   bool glances_;
   const File* file_ = nullptr;
-  Operand indices_;
+  IndexReader indices_;
   bool joins_lines_ = false;
   std::optional<int64_t> spare_at_;  // In the scratch, if rows are read anew each time.
 };

@@ -1,17 +1,55 @@
-// Scatter, on one thread: where indices repeat, their order matters.
+// Scatter and ScatterElements, on one thread: where indices repeat, their order matters.
+#include <array>
+#include <bit>
 #include <cstring>
 
 #include "backend/cpu/families.h"
+#include "backend/cpu/parts/index_reader.h"
 #include "backend/cpu/parts/row_fold.h"
 #include "backend/cpu/parts/sink.h"
 #include "base/watch.h"
 #include "ir/evaluate.h"
+#include "ir/scatter.h"
 
 namespace rabbet::cpu {
 namespace {
 
 // Constant indices become whole copies if so many follow each other on average.
 constexpr size_t kLeastMeanAssignment = 8;
+// A row of so many elements pays for a call, and a run can be cancelled between the second number.
+constexpr int64_t kLeastFoldedRow = 8, kMostBatchElements = 1 << 20;
+
+// Combines row places[i] of y with row i of the updates, in order. A row has `width` elements.
+struct Updates {
+  std::byte *y, *rows;
+  const int32_t* places;
+  int64_t count, width;
+};
+
+// A row of from kBytes to twice as many is two moves, which may overlap. 0 stands for any number.
+template <int64_t kBytes>
+void replace_rows_of(const Updates u, int64_t bytes) {
+  const int64_t each = kBytes > 0 ? kBytes : bytes, rest = bytes - each;
+  for (int64_t i = 0; i < u.count; ++i) {
+    std::byte *const to = u.y + u.places[i] * bytes, *const from = u.rows + i * bytes;
+    std::memcpy(to, from, each);
+    if (rest > 0) std::memcpy(to + rest, from + rest, each);
+  }
+}
+
+template <Fold kFold>
+void fold_short_rows(const Updates u, DType dtype) {
+  with_scalar_type(dtype, [u]<class T>(T) {
+    const T* update = reinterpret_cast<T*>(u.rows);
+    for (int64_t i = 0; i < u.count; ++i) {
+      T* to = reinterpret_cast<T*>(u.y) + u.places[i] * u.width;
+      const T* const end = to + u.width;
+      do {
+        *to = folded(kFold, *to, *update++);
+      } while (++to != end);
+    }
+  });
+}
 
 // For any kind but `replace`.
 Fold fold_of(Scatter::Kind kind) {
@@ -23,10 +61,11 @@ Fold fold_of(Scatter::Kind kind) {
 class ScatterKernel : public Kernel {
  public:
   static bool supports(const Graph& graph, const Stage& stage) {
-    const Scatter* op = stage.anchor.as<Scatter>();
-    return op != nullptr && !stage.prologue && !stage.epilogue &&
-           (op->kind == Scatter::Kind::replace ||
-            is_scalar_number(graph.dtype(stage.anchor.inputs[0])));
+    const std::optional<Scatter::Kind> kind = scatter_kind(stage.anchor.op);
+    if (!kind || stage.prologue || stage.epilogue) return false;
+    const ValueId data = stage.anchor.inputs[0];
+    return (kind == Scatter::Kind::replace || is_scalar_number(graph.dtype(data))) &&
+           (stage.anchor.as<Scatter>() ? graph.dim(data, 0) : graph.size(data)) <= INT32_MAX;
   }
 
   static Layout layout(const Graph&, const Stage&, ValueId) { return Layout::dense; }
@@ -36,55 +75,75 @@ class ScatterKernel : public Kernel {
   }
 
   explicit ScatterKernel(const Site& site)
-      : data_(site.operand(site.stage.anchor.inputs[0])),
-        indices_(site.operand(site.stage.anchor.inputs[1])),
+      : kind_(scatter_kind(site.stage.anchor.op).value_or(Scatter::Kind::replace)),
+        data_(site.operand(site.stage.anchor.inputs[0])),
         updates_(site.operand(site.stage.anchor.inputs[2])),
-        y_(site.operand(site.stage.anchor.outputs[0])),
-        shape_(data_.shape, 0) {
-    if (const auto kind = site.stage.anchor.as<Scatter>()->kind; kind != Scatter::Kind::replace) {
-      fold_row_.emplace(fold_of(kind), data_.dtype, shape_.inner);
-    } else if (const Constant& indices = site.graph.constant(site.stage.anchor.inputs[1])) {
-      find_assignments(to_integers(indices.load()));
+        y_(site.operand(site.stage.anchor.outputs[0])) {
+    const Node& node = site.stage.anchor;
+    const Operand indices = site.operand(node.inputs[1]);
+    rows_ = count(indices.shape);
+    if (const auto* op = node.as<ScatterElements>()) {
+      indices_ = IndexReader(indices, site.graph.shape(node.inputs[0]), op->axis);
+    } else {
+      indices_ = IndexReader(indices, data_.shape[0]);
+      width_ = count(std::span(data_.shape).subspan(1));
+      const Constant& known = site.graph.constant(node.inputs[1]);
+      if (known && kind_ == Scatter::Kind::replace) find_assignments(to_integers(known.load()));
     }
+    if (kind_ != Scatter::Kind::replace && width_ >= kLeastFoldedRow)
+      fold_row_.emplace(fold_of(kind_), data_.dtype, width_);
     flushes_denormals = false;
   }
 
   void run(const Worker& worker, int64_t /*task*/) const override {
-    const int64_t bytes = shape_.inner * static_cast<int64_t>(size_of(y_.dtype));
+    const auto size = static_cast<int64_t>(size_of(y_.dtype));
+    const int64_t bytes = width_ * size;
     std::byte* const y = y_.data(worker);
-    if (y != data_.data(worker)) copy_bytes(y, data_.data(worker), shape_.extent * bytes);
+    if (y != data_.data(worker)) copy_bytes(y, data_.data(worker), count(data_.shape) * size);
     std::byte* update = updates_.data(worker);
     for (const auto [first, rows] : assignments_) {
       copy_bytes(y + first * bytes, update, rows * bytes);
       update += rows * bytes;
     }
     if (!assignments_.empty()) return;
+    const int64_t batch = std::clamp<int64_t>(kMostBatchElements / width_, 1, kIndexBatch);
+    int32_t places[kIndexBatch];
     Pace pace;
-    for (int64_t i = 0; i < indices_.shape[0]; ++i, update += bytes) {
-      pace(shape_.inner);
-      int64_t index = indices_.dtype == DType::i32 ? indices_.data<int32_t>(worker)[i]
-                                                   : indices_.data<int64_t>(worker)[i];
-      if (index < 0 || index >= shape_.extent) index = checked_index(index, shape_.extent);
-      std::byte* const row = y + index * bytes;
-      if (fold_row_) {
-        with_scalar_type(y_.dtype, [&]<class T>(T) {
-          (*fold_row_)(reinterpret_cast<T*>(row), reinterpret_cast<T*>(row),
-                       reinterpret_cast<T*>(update));
-        });
-      } else if (bytes == 4) {
-        std::memcpy(row, update, 4);
-      } else {
-        std::memcpy(row, update, bytes);
-      }
+    for (int64_t first = 0; first < rows_; first += batch) {
+      const int64_t n = std::min(batch, rows_ - first);
+      indices_.read(worker, first, n, places);
+      apply({y, update + first * bytes, places, n, width_}, bytes);
+      pace(n * width_);
     }
   }
 
  private:
+  void apply(const Updates& u, int64_t bytes) const {
+    using enum Scatter::Kind;
+    if (kind_ == replace) {
+      constexpr std::array kByWidth{replace_rows_of<1>, replace_rows_of<2>,  replace_rows_of<4>,
+                                    replace_rows_of<8>, replace_rows_of<16>, replace_rows_of<0>};
+      const size_t bits = std::bit_width(static_cast<uint64_t>(bytes));
+      return kByWidth[std::min(bits, kByWidth.size()) - 1](u, bytes);
+    }
+    if (!fold_row_) {
+      if (kind_ == add) return fold_short_rows<Fold::sum>(u, y_.dtype);
+      if (kind_ == mul) return fold_short_rows<Fold::product>(u, y_.dtype);
+      return (kind_ == max ? fold_short_rows<Fold::max> : fold_short_rows<Fold::min>)(u, y_.dtype);
+    }
+    with_scalar_type(y_.dtype, [&]<class T>(T) {
+      for (int64_t i = 0; i < u.count; ++i) {
+        T* const row = reinterpret_cast<T*>(u.y + u.places[i] * bytes);
+        (*fold_row_)(row, row, reinterpret_cast<T*>(u.rows + i * bytes));
+      }
+    });
+  }
+
   // Exporters write an assignment to a slice with one index an element.
   void find_assignments(const Dims& indices) {
     std::vector<Assignment> assignments;
     for (const int64_t index : indices) {
-      const int64_t row = checked_index(index, shape_.extent);
+      const int64_t row = checked_index(index, data_.shape[0]);
       if (assignments.empty() || assignments.back().first + assignments.back().rows != row)
         assignments.push_back({row, 0});
       ++assignments.back().rows;
@@ -97,8 +156,10 @@ class ScatterKernel : public Kernel {
     int64_t first, rows;
   };
   std::vector<Assignment> assignments_;
-  Operand data_, indices_, updates_, y_;
-  Around shape_;
+  Scatter::Kind kind_;
+  Operand data_, updates_, y_;
+  IndexReader indices_;
+  int64_t rows_, width_ = 1;  // Of the updates.
   std::optional<RowFold> fold_row_;
 };
 

@@ -1,119 +1,163 @@
 // The k largest or smallest elements along an axis.
 #include <algorithm>
-#include <bit>
 
 #include "backend/cpu/families.h"
-#include "backend/cpu/parts/scalars.h"
 #include "backend/cpu/parts/sink.h"
+#include "backend/cpu/simd/indices.h"
+#include "base/radix_sort.h"
 #include "base/watch.h"
 
 namespace rabbet::cpu {
 namespace {
 
-// An estimate, for each element of the operand.
-constexpr double kTopKSeconds = 3e-9;
+// Estimates, for each element of the operand and of the result.
+constexpr double kTopKSeconds = 3e-10, kTopKResultSeconds = 2e-8;
+// So many candidates are worth a sort, however small k is.
+constexpr int64_t kFewCandidates = 16;
+// Elements are held against the bar at most so many at a time.
+constexpr int64_t kMostFiltered = 512;
+// Lines that lie across the last axis are first copied out, as many as fit in so many bytes.
+constexpr int64_t kCopiedLineBytes = 32 << 10;
 
-// The list holds k and as many again, and some more, so that it seldom fills even for a small k.
-int64_t most_candidates(const TopK& op) {
-  constexpr int64_t kSpare = 16;
-  return 2 * op.k + kSpare;
-}
+// The scratch holds two lists of candidates, and then the copied lines.
+struct TopKRoom {
+  TopKRoom(const Type& x, const TopK& op) : shape(x.shape, op.axis), k(op.k) {
+    const int64_t line_bytes = shape.extent * static_cast<int64_t>(size_of(x.dtype));
+    candidates = std::min(shape.extent, 2 * k + kMostFiltered);
+    lines = std::clamp<int64_t>(kCopiedLineBytes / line_bytes, 1, shape.inner);
+    bytes = 2 * candidates * int64_t{sizeof(Keyed)} + (shape.inner > 1 ? lines * line_bytes : 0);
+  }
 
-// Candidates gather in a short list; each time that it fills, the best k stay and raise the bar.
+  Around shape;
+  int64_t k, candidates, lines, bytes;
+};
+
+// Candidates gather in a short list; each time that it has doubled, the best k stay and raise the
+// bar.
 class TopKKernel : public Kernel {
  public:
   static bool supports(const Graph& graph, const Stage& stage) {
-    return stage.anchor.as<TopK>() && is_bare(graph, stage) &&
-           is_scalar_number(graph.dtype(stage.anchor.inputs[0]));
+    const TopK* op = stage.anchor.as<TopK>();
+    return op != nullptr && is_bare(graph, stage) &&
+           indices().filter_of(graph.dtype(stage.anchor.inputs[0])) != nullptr;
   }
 
   static Layout layout(const Graph&, const Stage&, ValueId) { return Layout::dense; }
 
   static Cost cost(const Graph& graph, const Stage& stage, int64_t /*rows*/) {
-    return {0, most_candidates(*stage.anchor.as<TopK>()) * int64_t{sizeof(Candidate)},
-            constant_bytes(graph, stage)};
+    const TopKRoom room(graph.type(stage.anchor.inputs[0]), *stage.anchor.as<TopK>());
+    return {0, room.bytes, constant_bytes(graph, stage)};
   }
 
   explicit TopKKernel(const Site& site)
-      : op_(*site.stage.anchor.as<TopK>()),
+      : largest_(site.stage.anchor.as<TopK>()->largest),
         x_(site.operand(site.stage.anchor.inputs[0])),
         values_(site.operand(site.stage.anchor.outputs[0])),
         positions_(site.operand(site.stage.anchor.outputs[1])),
-        shape_(x_.shape, op_.axis),
-        room_(std::min(shape_.extent + 1, most_candidates(op_))) {
-    tasks = site.split(static_cast<double>(count(x_.shape)) * kTopKSeconds,
-                       shape_.outer * shape_.inner);
-    scratch_bytes = room_ * static_cast<int64_t>(sizeof(Candidate));
+        room_(site.graph.type(site.stage.anchor.inputs[0]), *site.stage.anchor.as<TopK>()),
+        filter_(indices().filter_of(x_.dtype)) {
+    tasks = site.split(static_cast<double>(count(x_.shape)) * kTopKSeconds +
+                           static_cast<double>(count(values_.shape)) * kTopKResultSeconds,
+                       room_.shape.outer * room_.shape.inner);
+    scratch_bytes = room_.bytes;
     flushes_denormals = false;
   }
 
   void run(const Worker& worker, int64_t task) const override {
-    const int64_t lines = shape_.outer * shape_.inner;
-    Pace pace;
-    for (int64_t line = cut(lines, tasks, task); line < cut(lines, tasks, task + 1); ++line) {
-      const auto start = [&](int64_t extent) {
-        return line / shape_.inner * extent * shape_.inner + line % shape_.inner;
-      };
-      with_scalar_type(x_.dtype, [&]<class T>(T) {
-        const T* x = x_.data<T>(worker) + start(shape_.extent);
-        const Candidate* best = select(x, reinterpret_cast<Candidate*>(worker.scratch), pace);
-        for (int64_t i = 0, at = start(op_.k); i < op_.k; ++i, at += shape_.inner) {
-          pace();
-          values_.data<T>(worker)[at] = x[best[i].position * shape_.inner];
-          positions_.data<int64_t>(worker)[at] = best[i].position;
-        }
-      });
-    }
+    using enum DType;
+    if (x_.dtype == f32) return run_as<float>(worker, task);
+    if (x_.dtype == f64) return run_as<double>(worker, task);
+    if (x_.dtype == i32) return run_as<int32_t>(worker, task);
+    if (x_.dtype == i64) return run_as<int64_t>(worker, task);
+    if (x_.dtype == i16) return run_as<int16_t>(worker, task);
+    x_.dtype == i8 ? run_as<int8_t>(worker, task) : run_as<uint8_t>(worker, task);
   }
 
  private:
-  // A run can be cancelled between so many elements.
-  static constexpr int64_t kStretch = 1 << 14;
-
-  struct Candidate {
-    int64_t rank, position;  // The lowest is the best.
-    auto operator<=>(const Candidate&) const = default;
-  };
-
-  // NaN is the largest, and the two zeros are equal.
   template <class T>
-  static int64_t order_of(T x) {
-    if constexpr (std::is_integral_v<T>) {
-      return x;
-    } else {
-      const int32_t magnitude = std::bit_cast<int32_t>(x) & INT32_MAX;
-      return std::isnan(x) ? INT32_MAX : (x < 0 ? -magnitude : magnitude);
+  void run_as(const Worker& worker, int64_t task) const {
+    constexpr int64_t kSize = sizeof(T);
+    const auto [outer, extent, inner] = room_.shape;
+    auto* const list = reinterpret_cast<Keyed*>(worker.scratch);
+    auto* const copies = reinterpret_cast<std::byte*>(list + 2 * room_.candidates);
+    const int64_t k = room_.k, end = cut(outer * inner, tasks, task + 1);
+    Pace pace;
+    for (int64_t line = cut(outer * inner, tasks, task); line < end;) {
+      const int64_t o = line / inner, first = line % inner;
+      const int64_t lines =
+          inner == 1 ? end - line : std::min({room_.lines, inner - first, end - line});
+      std::byte* from = x_.data(worker) + room_.shape.at(o, 0, first) * kSize;
+      if (inner > 1) {
+        loops().copy({copies, extent * kSize, kSize}, {from, kSize, inner * kSize}, lines, extent,
+                     kSize);
+        from = copies;
+      }
+      for (int64_t i = 0; i < lines; ++i) {
+        const T* const x = reinterpret_cast<const T*>(from) + i * extent;
+        select(x, list, pace);
+        const int64_t start = o * k * inner + first + i * (inner == 1 ? k : 1);
+        T* const values = values_.data<T>(worker) + start;
+        int64_t* const positions = positions_.data<int64_t>(worker) + start;
+        for (int64_t j = 0; j < k; ++j) {
+          values[j * inner] = x[list[j].position];
+          positions[j * inner] = list[j].position;
+        }
+      }
+      line += lines;
     }
   }
 
+  // Leaves the best k at the start of the list, in order.
   template <class T>
-  const Candidate* select(const T* x, Candidate* list, Pace& pace) const {
-    const auto better = [&](const Candidate& a, const Candidate& b) {
-      pace();
-      return a < b;
-    };
-    const int64_t flip = op_.largest ? -1 : 0;
-    int64_t held = 0;
-    int64_t bar = INT64_MAX;
-    for (int64_t e = 0; e < shape_.extent; ++e) {
-      if (e % kStretch == kStretch - 1) pace(kStretch);
-      const int64_t rank = order_of(x[e * shape_.inner]) ^ flip;
-      if (rank >= bar && e >= room_) continue;
-      list[held++] = {rank, e};
-      if (held < room_) continue;
-      held = op_.k;
-      std::nth_element(list, list + held - 1, list + room_, better);
-      bar = list[held - 1].rank;
+  void select(const T* x, Keyed* list, Pace& pace) const {
+    const int64_t extent = room_.shape.extent, k = room_.k, flip = largest_ ? -1 : 0;
+    const auto candidate = [&](int64_t at) { return Keyed{sort_key(x[at]) ^ flip, at}; };
+    int64_t seen = std::min(extent, std::max(2 * k, kFewCandidates)), held = 0;
+    for (; held < seen; ++held) list[held] = candidate(held);
+    while (true) {
+      pace(held);
+      sort(list, held);
+      if (seen == extent) return;
+      const T bar = x[list[k - 1].position];
+      for (held = k; seen < extent && held < 2 * k;) {
+        // About k of as many elements again will pass.
+        const int64_t more = std::max(seen, seen * (kFewCandidates / 2) / k);
+        const int64_t n = std::min({extent - seen, more, kMostFiltered});
+        int32_t passed[kMostFiltered];
+        for (const int32_t at : std::span(passed, filter_(x + seen, n, &bar, largest_, passed)))
+          list[held++] = candidate(seen + at);
+        seen += n;
+        pace(n);
+      }
+      if (held == k) return;
     }
-    std::nth_element(list, list + op_.k - 1, list + held, better);
-    std::sort(list, list + op_.k, better);
-    return list;
   }
 
-  const TopK& op_;
+  // Only the first k have to be right.
+  void sort(Keyed* list, int64_t n) const {
+    if (room_.k == 1) {
+      int64_t best = 0, lowest = list[0].key;
+      for (int64_t i = 1; i < n; ++i) {
+        best += (i - best) * int64_t{list[i].key < lowest};
+        lowest = std::min(lowest, list[i].key);
+      }
+      list[0] = list[best];
+      return;
+    }
+    if (n > kMostRanked) return sort_by_key({list, list + n}, list + room_.candidates);
+    int64_t keys[kMostRanked], positions[kMostRanked], ranks[kMostRanked];
+    for (int64_t i = 0; i < n; ++i) {
+      keys[i] = list[i].key;
+      positions[i] = list[i].position;
+    }
+    indices().count_ranks(keys, n, ranks);
+    for (int64_t i = 0; i < n; ++i) list[ranks[i]] = {keys[i], positions[i]};
+  }
+
+  bool largest_;
   Operand x_, values_, positions_;
-  Around shape_;
-  int64_t room_;
+  TopKRoom room_;
+  Indices::Filter filter_;
 };
 
 }  // namespace

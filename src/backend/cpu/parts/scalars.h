@@ -1,6 +1,7 @@
 // For kernels whose work is sequential or rare enough to be a plain typed loop.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -44,7 +45,9 @@ T folded(Fold fold, T a, T b) {
   using Wide = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
   if (fold == Fold::sum) return static_cast<T>(static_cast<Wide>(a) + static_cast<Wide>(b));
   if (fold == Fold::product) return static_cast<T>(static_cast<Wide>(a) * static_cast<Wide>(b));
-  return (fold == Fold::max ? b > a : b < a) || std::isnan(b) ? b : a;
+  if (std::isnan(b)) [[unlikely]]
+    return b;
+  return fold == Fold::max ? std::max(a, b) : std::min(a, b);
 }
 
 }  // namespace rabbet::cpu

@@ -78,31 +78,9 @@ void accumulate(float* y, const float* x, float weight, bool add, int64_t rows, 
   }
 }
 
-template <class T>
-int64_t take(const void* indices, int64_t count, int64_t extent, int32_t* taken) {
-  const hn::ScalableTag<T> d;
-  const hn::Rebind<uint32_t, decltype(d)> narrow;
-  const auto lanes = static_cast<int64_t>(hn::Lanes(d));
-  int64_t i = 0;
-  for (; i + lanes <= count; i += lanes) {
-    const auto some = hn::LoadU(d, static_cast<const T*>(indices) + i);
-    if (!hn::AllTrue(d, hn::Lt(some, hn::Set(d, static_cast<T>(extent))))) break;
-    auto* to = reinterpret_cast<uint32_t*>(taken + i);
-    if constexpr (sizeof(T) == 4) {
-      hn::StoreU(some, d, to);
-    } else {
-      hn::StoreU(hn::TruncateTo(narrow, some), narrow, to);
-    }
-  }
-  return i;
-}
-
 }  // namespace
 
-const Sampling kSampling{.pick = pick,
-                         .accumulate = accumulate,
-                         .take_int32 = take<uint32_t>,
-                         .take_int64 = take<uint64_t>};
+const Sampling kSampling{.pick = pick, .accumulate = accumulate};
 
 }  // namespace rabbet::cpu::RABBET_ISA
 HWY_AFTER_NAMESPACE();

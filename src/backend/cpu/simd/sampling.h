@@ -23,9 +23,6 @@ struct Sampling {
   // y += weight * x, or without `add`, y = weight * x. The rows of y are dense.
   void (*accumulate)(float* y, const float* x, float weight, bool add, int64_t rows,
                      int64_t columns, int64_t pitch);
-  // Copy whole vectors of indices for as long as all lie in [0, extent), and say how many that was.
-  int64_t (*take_int32)(const void* indices, int64_t count, int64_t extent, int32_t* taken);
-  int64_t (*take_int64)(const void* indices, int64_t count, int64_t extent, int32_t* taken);
 };
 RABBET_ROUTINES(Sampling, sampling)
 

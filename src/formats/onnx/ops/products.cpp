@@ -61,9 +61,12 @@ constexpr Operator kProductsTable[] = {
 const Operators kProducts = kProductsTable;
 
 Value general_product(const Call& call, Value a, Value b) {
-  if (call.flag("transA") && a.rank() > 1) a = transposed(a);
   if (call.flag("transB") && b.rank() > 1) b = transposed(b);
-  return scaled(matmul(a, b), call.real("alpha", 1));
+  const double alpha = call.real("alpha", 1);
+  if (!call.flag("transA") || a.rank() < 2) return scaled(matmul(a, b), alpha);
+  // A single column goes first, so that the matrix is read as it lies.
+  const bool column = b.rank() > 1 && b.dim(-1) == 1;
+  return scaled(column ? transposed(matmul(transposed(b), a)) : matmul(transposed(a), b), alpha);
 }
 
 }  // namespace rabbet::onnx
