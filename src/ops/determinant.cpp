@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "base/watch.h"
 #include "ir/evaluate.h"
@@ -11,22 +12,54 @@
 namespace rabbet {
 namespace {
 
-// Gaussian elimination with partial pivoting, in place.
-double determinant_of(double* m, int64_t n) {
+using TwoReals = double __attribute__((vector_size(2 * sizeof(double))));
+
+// Clears a row's kRows elements from `first` on, with the finished rows of those numbers.
+template <int64_t kRows>
+void eliminate(double* row, const double* m, int64_t first, int64_t n) {
+  const double* const others = m + first * n;
+  double factors[kRows];
+  const auto subtract = [&]<class T>(T left, int64_t column, int64_t rows) {
+    std::memcpy(&left, row + column, sizeof left);
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < rows; ++i) {
+      T other;
+      std::memcpy(&other, others + i * n + column, sizeof other);
+      left -= factors[i] * other;
+    }
+    return left;
+  };
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < kRows; ++i) factors[i] = subtract(0.0, first + i, i);
+  int64_t column = first + kRows;
+  for (; column + 2 <= n; column += 2) {
+    const TwoReals left = subtract(TwoReals{}, column, kRows);
+    std::memcpy(row + column, &left, sizeof left);
+  }
+  if (column < n) row[column] = subtract(0.0, column, kRows);
+}
+
+// Gaussian elimination in place, a row at a time, with its largest element as the pivot. A finished
+// row has been divided by that.
+double determinant_of(double* m, int64_t n, Pace& pace) {
+  constexpr int64_t kRowsAtOnce = 4;
   double result = 1;
-  for (int64_t column = 0; column < n; ++column) {
-    check_watch();
-    double *const row = m + column * n, *pivot = row;
-    for (double* other = row; other < m + n * n; other += n) {
-      if (std::abs(other[column]) > std::abs(pivot[column])) pivot = other;
+  for (int64_t i = 0; i < n; ++i) {
+    pace(i * n);
+    double* const row = m + i * n;
+    int64_t done = 0, largest = i;
+    for (; done + kRowsAtOnce <= i; done += kRowsAtOnce) eliminate<kRowsAtOnce>(row, m, done, n);
+    for (; done < i; ++done) eliminate<1>(row, m, done, n);
+    double size = std::abs(row[i]);
+    for (int64_t j = i + 1; j < n; ++j) {
+      largest = std::abs(row[j]) > size ? j : largest;
+      size = std::max(size, std::abs(row[j]));
     }
-    if (pivot[column] == 0) return 0;
-    result *= pivot == row ? pivot[column] : -pivot[column];
-    if (pivot != row) std::swap_ranges(row, row + n, pivot);
-    for (double* other = row + n; other < m + n * n; other += n) {
-      const double factor = other[column] / row[column];
-      for (int64_t i = column; i < n; ++i) other[i] -= factor * row[i];
-    }
+    const double pivot = row[largest];
+    if (pivot == 0) return 0;
+    result *= largest == i ? pivot : -pivot;
+    for (double* each = m; each < m + n * n; each += n) std::swap(each[i], each[largest]);
+    for (int64_t j = i + 1; j < n; ++j) row[j] /= pivot;
   }
   return result;
 }
@@ -39,8 +72,9 @@ Value determinant(Value x) {
   const Type type{x.dtype(), {x.shape().begin(), x.shape().end() - 2}};
   const auto compute = [=](Host&, std::span<const Tensor> in) {
     std::vector<double> matrices = to_reals(in[0]), results(type.size());
+    Pace pace;
     for (size_t i = 0; i < results.size(); ++i)
-      results[i] = determinant_of(matrices.data() + i * n * n, n);
+      results[i] = determinant_of(matrices.data() + i * n * n, n, pace);
     return std::vector{from_reals(type.dtype, type.shape, results)};
   };
   return call_host(x.builder(), compute, type, {x});

@@ -19,6 +19,21 @@ Value reverse_sequence(Value x, Value lengths, int64_t batch_axis, int64_t time_
   return gather_elements(x, broadcast_to(source, x.shape()), time_axis);
 }
 
+// A binary search. The answer lies between `first` and `first + left`.
+Value count_below(Value sorted, Value x, bool strictly) {
+  Value first = full(x.builder(), DType::i32, Shape(x.rank(), 1), 0);
+  for (int64_t left = sorted.dim(-1); left > 0;) {
+    const int64_t step = std::max<int64_t>(left / 2, 1);
+    const Value at = first + Extent(step - 1);
+    const Value found = sorted.rank() == 1
+                            ? gather(sorted, at, 0)
+                            : gather_elements(sorted, broadcast_to(at, x.shape()), 1);
+    first = where(strictly ? found < x : found <= x, first + Extent(step), first);
+    left -= step;
+  }
+  return broadcast_to(first, x.shape());
+}
+
 Value unwrapped(Value indices, Extent extent) { return where(indices < 0, extent, indices); }
 
 Value write_rows(Value cache, Value update, Value places) {

@@ -12,6 +12,10 @@ Value one_hot(Value indices, Extent depth, int64_t axis, Value on, Value off);
 // y[t] = x[length - 1 - t] for t < length, and x[t] after; one length for each entry of the batch.
 Value reverse_sequence(Value x, Value lengths, int64_t batch_axis, int64_t time_axis);
 
+// How many elements of `sorted` are at most x, or with `strictly` less, as int32. They ascend along
+// its last axis. It is a vector, or a matrix with a row for each of x's.
+Value count_below(Value sorted, Value x, bool strictly = false);
+
 // Indices that fail the run if they are negative, where Gather would count from the end.
 Value unwrapped(Value indices, Extent extent);
 

@@ -117,15 +117,21 @@ Dims suppress(std::span<const CornerBox> boxes, std::span<const float> scores, i
               float max_overlap, float min_score) {
   check_watch();
   if (scores.size() > UINT32_MAX) refuse("{} boxes are too many", scores.size());
-  int64_t size = 0;
-  for_each_above(scores, min_score, [&](int64_t /*box*/) { ++size; });
-  constexpr int64_t kKeptBytes = sizeof(int64_t) + 5 * sizeof(float);
-  const Charge lists = charge(size * int64_t{sizeof(uint64_t)} +
-                              std::clamp<int64_t>(max_kept, 0, size) * kKeptBytes);
+  constexpr int64_t kKeptBytes = sizeof(int64_t) + 5 * sizeof(float), kFirstRoom = 256;
   std::vector<uint64_t> candidates;
-  candidates.reserve(size);
-  for_each_above(scores, min_score,
-                 [&](int64_t box) { candidates.push_back(priority(scores[box], box)); });
+  Charge listed;
+  for_each_above(scores, min_score, [&](int64_t box) {
+    if (candidates.size() == candidates.capacity()) {
+      const int64_t room =
+          std::min(std::ssize(scores), std::max(kFirstRoom, 4 * std::ssize(candidates)));
+      Charge more = charge(room * int64_t{sizeof(uint64_t)});
+      candidates.reserve(room);
+      listed = std::move(more);
+    }
+    candidates.push_back(priority(scores[box], box));
+  });
+  const Charge lists =
+      charge(std::clamp<int64_t>(max_kept, 0, std::ssize(candidates)) * kKeptBytes);
   // A heap, since most candidates are never looked at.
   Pace pace;
   const auto worse = [&](uint64_t a, uint64_t b) {

@@ -5,21 +5,46 @@
 
 #include "base/watch.h"
 #include "ir/evaluate.h"
-#include "ir/host.h"
 #include "ops/host_code.h"
+#include "ops/indexing.h"
 
 namespace rabbet {
+namespace {
+
+constexpr int kRandomBits = 24;  // As many as a float holds.
+constexpr uint32_t kRandomMask = (1 << kRandomBits) - 1;
+
+float fraction(uint64_t bits) { return static_cast<int32_t>(bits & kRandomMask) * 0x1p-24F; }
+
+// NumPy makes a double of two draws, whose leading bits these are.
+void draw_as_numpy(std::span<float> numbers, int64_t seed) {
+  std::mt19937 generator(static_cast<uint32_t>(seed));
+  Pace pace;
+  for (float& number : numbers) {
+    pace();
+    number = fraction(generator() >> (32 - kRandomBits));
+    generator.discard(1);
+  }
+}
+
+// Two numbers from each hash of a counter.
+void draw_by_hashes(std::span<float> numbers, uint64_t key) {
+  Pace pace;
+  for (size_t i = 0; i < numbers.size(); i += 2) {
+    pace();
+    const uint64_t bits = mix(0, key + i);
+    numbers[std::min(i + 1, numbers.size() - 1)] = fraction(bits >> 32);
+    numbers[i] = fraction(bits);
+  }
+}
+
+}  // namespace
 
 Value random_uniform(Builder& builder, const Extents& shape, Seed seed) {
   const auto draw = [seed](Host& host, std::span<const Tensor> in) {
-    std::mt19937 generator(static_cast<uint32_t>(seed ? *seed : host.random()));
-    const Tensor numbers(DType::f32, to_integers(in[0]));
-    Pace pace;
-    for (float& number : numbers.as<float>()) {
-      pace();
-      number = static_cast<float>(generator() >> 8) * 0x1p-24F;
-      if (seed) generator.discard(1);
-    }
+    const Tensor numbers = tensor_on(host, DType::f32, to_integers(in[0]));
+    seed ? draw_as_numpy(numbers.as<float>(), *seed)
+         : draw_by_hashes(numbers.as<float>(), host.random());
     return std::vector{numbers};
   };
   return call_host(builder, draw, {DType::f32, shape}, {extents_value(builder, shape)});
@@ -35,10 +60,10 @@ Value random_normal(Builder& builder, const Extents& shape, Seed seed) {
 // A sample is the number of cumulative probabilities that do not exceed a uniform draw.
 Value random_classes(Value logits, int64_t samples, Seed seed) {
   const int64_t last = logits.dim(1) - 1;
-  const Value bounds = unsqueeze(emit(Prefix{1}, {softmax(cast(logits, DType::f32), 1)}), 1);
-  const Value draws = random_uniform(logits.builder(), {logits.dim(0), samples, 1}, seed);
-  const Value passed = slice(bounds, 2, 0, last) <= draws * slice(bounds, 2, last, 1);
-  return reduce(Reduce::Kind::sum, cast(passed, DType::i64), {2}, false);
+  const Value bounds = emit(Prefix{1}, {softmax(cast(logits, DType::f32), 1)});
+  const Value draws = random_uniform(logits.builder(), {logits.dim(0), samples}, seed);
+  const Value passed = count_below(bounds, draws * slice(bounds, 1, last, 1));
+  return cast(minimum(passed, Extent(last)), DType::i64);
 }
 
 }  // namespace rabbet

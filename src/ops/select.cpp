@@ -2,23 +2,20 @@
 
 #include <algorithm>
 #include <bit>
-#include <cmath>
 #include <cstring>
 
+#include "base/radix_sort.h"
 #include "base/watch.h"
 #include "ir/evaluate.h"
+#include "ops/host_code.h"
 
 namespace rabbet {
 namespace {
 
-// A whole number that sorts as the element does. NaN is the largest, and the two zeros are equal.
-int64_t sort_key(Scalar value, DType dtype) {
-  if (!is_float(dtype)) return dtype == DType::u64 ? value.whole ^ INT64_MIN : value.whole;
-  const int64_t magnitude = std::bit_cast<int64_t>(std::abs(value.real));
-  return std::isnan(value.real) ? INT64_MAX : value.real < 0 ? -magnitude : magnitude;
+int64_t key_of(Scalar value, DType dtype) {
+  if (is_float(dtype)) return sort_key(value.real);
+  return dtype == DType::u64 ? sort_key(static_cast<uint64_t>(value.whole)) : value.whole;
 }
-
-Tensor list_of(int64_t size) { return {DType::i64, {size}}; }
 
 constexpr int64_t kWordFlags = sizeof(uint64_t);
 constexpr uint64_t kLowBits = 0x0101010101010101;
@@ -35,7 +32,7 @@ uint64_t flag_word(std::span<const uint8_t> flags, int64_t first) {
   return (((word & kSevenBits) + kSevenBits) | word) >> 7 & kLowBits;
 }
 
-Tensor true_coordinates(const Tensor& flags, bool row_for_each) {
+Tensor true_coordinates(Host& host, const Tensor& flags, bool row_for_each) {
   const std::span set = flags.as<const uint8_t>();
   const Shape& shape = flags.shape();
   const int64_t rank = std::ssize(shape);
@@ -45,7 +42,8 @@ Tensor true_coordinates(const Tensor& flags, bool row_for_each) {
     pace(kWordFlags);
     found += static_cast<int64_t>(flag_word(set, first) * kLowBits >> 56);  // The sum of its bytes.
   }
-  const Tensor result(DType::i64, row_for_each ? Shape{found, rank} : Shape{rank, found});
+  Tensor result =
+      tensor_on(host, DType::i64, row_for_each ? Shape{found, rank} : Shape{rank, found});
   if (result.size() == 0) return result;
 
   // The flat positions first stand where the last coordinates will.
@@ -76,43 +74,55 @@ Tensor true_coordinates(const Tensor& flags, bool row_for_each) {
   return result;
 }
 
-// Gives the firsts, the counts and the inverse. A row is all the axes after the first.
-std::vector<Tensor> distinct_rows(const Tensor& rows, bool sorted) {
-  const int64_t height = rows.shape()[0], width = count(rows.shape(), 1, rows.shape().size());
-  const Tensor all_keys = list_of(rows.size()), all_rows = list_of(height);
-  const std::span keys = all_keys.as<int64_t>(), order = all_rows.as<int64_t>();
+// Sorts one column at a time, among the rows that are equal so far. `order` gets their positions,
+// and `is_new` says which differ from the one before.
+void sort_rows(const Tensor& rows, std::span<Keyed> order, Keyed* spare, std::span<bool> is_new) {
+  const int64_t height = std::ssize(order), width = count(rows.shape(), 1, rows.shape().size());
   Pace pace;
-  for (int64_t i = 0; i < rows.size(); ++i) {
-    pace();
-    keys[i] = sort_key(element(rows, i), rows.dtype());
+  for (int64_t i = 0; i < height; ++i, pace()) {
+    order[i].position = i;
+    is_new[i] = i == 0;
   }
-  const auto compare = [&](int64_t a, int64_t b) {
-    pace(width);
-    const std::span x = keys.subspan(a * width, width), y = keys.subspan(b * width, width);
-    return std::lexicographical_compare_three_way(x.begin(), x.end(), y.begin(), y.end());
-  };
-  for (int64_t row = 0; row < height; ++row) {
-    pace();
-    order[row] = row;
+  for (int64_t column = 0; column < width; ++column) {
+    for (int64_t first = 0, end = 1; first < height; first = end++) {
+      while (end < height && !is_new[end]) ++end;
+      pace();
+      if (end - first == 1) continue;
+      const std::span equals = order.subspan(first, end - first);
+      for (Keyed& row : equals) {
+        pace();
+        row.key = key_of(element(rows, row.position * width + column), rows.dtype());
+      }
+      sort_by_key(equals, spare);
+      for (int64_t i = first + 1; i < end; ++i) is_new[i] = order[i].key != order[i - 1].key;
+    }
   }
-  std::ranges::sort(order, [&](int64_t a, int64_t b) {
-    const std::strong_ordering sign = compare(a, b);
-    return sign != 0 ? sign < 0 : a < b;
-  });
+}
+
+// Gives the firsts, the counts and the inverse. A row is all the axes after the first.
+std::vector<Tensor> distinct_rows(Host& host, const Tensor& rows, bool sorted) {
+  const int64_t height = rows.shape()[0];
+  const Tensor lists = tensor_on(host, DType::i64, {2, height, sizeof(Keyed) / sizeof(int64_t)});
+  const Tensor flags(DType::boolean, {height});
+  const std::span order(static_cast<Keyed*>(lists.data()), height);
+  const std::span is_new(static_cast<bool*>(flags.data()), height);
+  sort_rows(rows, order, order.data() + height, is_new);
 
   // Each row first learns where its equal first stands, and from that row its number.
-  const Tensor all_inverse = list_of(height);
+  const Tensor all_inverse = tensor_on(host, DType::i64, {height});
   const std::span inverse = all_inverse.as<int64_t>();
   int64_t size = 0;
-  for (int64_t i = 0; i < height; ++i) {
-    const bool is_new = i == 0 || compare(order[i - 1], order[i]) != 0;
-    inverse[order[i]] = is_new ? order[i] : inverse[order[i - 1]];
-    size += is_new;
+  Pace pace;
+  for (int64_t i = 0, first = 0; i < height; ++i, pace()) {
+    if (is_new[i]) first = order[i].position;
+    inverse[order[i].position] = first;
+    size += is_new[i];
   }
-  const Tensor firsts = list_of(size), counts = list_of(size);
+  const Tensor firsts = tensor_on(host, DType::i64, {size}),
+               counts = tensor_on(host, DType::i64, {size});
   for (int64_t i = 0, next = 0; i < height; ++i) {
     pace();
-    const int64_t row = sorted ? order[i] : i;
+    const int64_t row = sorted ? order[i].position : i;
     if (inverse[row] == row) {
       firsts.as<int64_t>()[next] = row;
       counts.as<int64_t>()[next] = 0;
@@ -129,16 +139,16 @@ std::vector<Tensor> distinct_rows(const Tensor& rows, bool sorted) {
 
 Value nonzero_coordinates(Value x, bool row_for_each) {
   const Value flags = cast(x, DType::boolean);
-  const auto find = [row_for_each](Host&, std::span<const Tensor> in) {
-    return std::vector{true_coordinates(in[0], row_for_each)};
+  const auto find = [row_for_each](Host& host, std::span<const Tensor> in) {
+    return std::vector{true_coordinates(host, in[0], row_for_each)};
   };
   return x.builder().call(find, {&flags, 1})[0];
 }
 
 DistinctSlices distinct(Value x, int64_t axis, bool sorted) {
   const Value rows = move_axis(x, axis, 0);
-  const auto find = [sorted](Host&, std::span<const Tensor> in) {
-    return distinct_rows(in[0], sorted);
+  const auto find = [sorted](Host& host, std::span<const Tensor> in) {
+    return distinct_rows(host, in[0], sorted);
   };
   const std::vector<Value> found = x.builder().call(find, {&rows, 1});
   const Value firsts = found[0], counts = found[1], inverse = found[2];

@@ -95,8 +95,8 @@ class WindowCutter {
 // The layers of one output: a tensor for each run of layers of one type.
 class LayerStack {
  public:
-  LayerStack(bool may_end_early, const Limits& limits)
-      : may_end_early_(may_end_early), limits_(&limits) {}
+  LayerStack(Host& host, bool may_end_early, const Limits& limits)
+      : host_(&host), may_end_early_(may_end_early), limits_(&limits) {}
 
   // The place for more layers, which the first axis of `layers` counts. `turns` includes this one.
   std::byte* extend(const Type& layers, int64_t turns) {
@@ -140,12 +140,16 @@ class LayerStack {
     int64_t room = std::max(needed, size + std::min(turns, (most - size) / more) * more);
     while ((may_end_early_ || !runs_.empty()) && room > needed && room - room / 2 >= needed)
       room -= room / 2;
-    const std::shared_ptr<std::byte> larger = allocate_charged(room * layer_bytes_);
+    // The host would also keep the blocks that are outgrown.
+    const bool is_last = !may_end_early_ && runs_.empty();
+    const int64_t bytes = room * layer_bytes_;
+    const auto larger = is_last ? host_->allocate(bytes) : allocate_charged(bytes);
     copy_bytes(larger.get(), memory_.get(), size * layer_bytes_);
     memory_ = larger;
     room_ = room;
   }
 
+  Host* host_;
   bool may_end_early_;
   const Limits* limits_;
   std::vector<Tensor> runs_;  // Those that have ended.
@@ -166,7 +170,7 @@ class Turns {
         first_carried_(operands.subspan(2, layout.carried)),
         scanned_(operands.subspan(2 + layout.carried, layout.scanned)),
         buffers_(layout.carried, {TurnBuffer(host), TurnBuffer(host)}),
-        stacks_(layout.stacks, LayerStack(layout.may_end_early, limits)) {
+        stacks_(layout.stacks, LayerStack(host, layout.may_end_early, limits)) {
     inputs_.push_back(&number_view_);
     for (const Tensor& operand : operands.subspan(2)) inputs_.push_back(&operand);
     layers_.reserve(scanned_.size());

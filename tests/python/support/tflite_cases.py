@@ -119,6 +119,7 @@ def element_wise():
     case("SELECT", b(4), f(4, 4), f(4, 4), out=f())
     case("SELECT_V2", b(4), f(3, 4), f(), out=f())
     case("BUCKETIZE", i(30), boundaries=[-4.0, 0.0, 2.5], out=i())
+    case("BUCKETIZE", f(9, 40), boundaries=np.linspace(-2, 2, 37).tolist(), out=i())
     case("FAKE_QUANT", f(50), min=-1.1, max=2.0, numBits=6)
     for x, dtype in [(f(20), np.int32), (i(20), np.float32), (f(9), bool), (b(9), np.int64)]:
         case("CAST", x, out=typed(dtype))
@@ -283,6 +284,7 @@ def indexing():
     for table in (w(6, 8), qw(6, 8), qw(6, 8, axis=0)):
         case("EMBEDDING_LOOKUP", i(5, low=0, high=6), table, out=f())
     case("HASHTABLE_LOOKUP", i(9, low=0), [1, 4, 5, 8], w(4, 3), out=[f(), typed(np.uint8)])
+    case("HASHTABLE_LOOKUP", i(99), list(range(-7, 7, 2)), w(7, 3), out=[f(), typed(np.uint8)])
     case("SCATTER_ND", i(7, 1, low=0, high=4), f(7, 3), [4, 3], out=f())
     case("SPARSE_TO_DENSE", given([[0, 1], [2, 2]]), [3, 4], f(2), -1.0, out=f())
     case("SPARSE_TO_DENSE", given([1, 3]), [5], f(), 0.0, out=f())

@@ -1,5 +1,6 @@
 // Element-wise arithmetic, comparisons and logic.
 #include "formats/tflite/operators.h"
+#include "ops/indexing.h"
 
 namespace rabbet::tflite {
 namespace {
@@ -51,10 +52,10 @@ Results select_v1(const Call& call) {
 Results select_v2(const Call& call) { return where(call[0], call[1], call[2]); }
 
 Results bucketize(const Call& call) {
-  const Value bounds = reals(call.builder(), call.option(kBucketizeOptions.boundaries));
+  const std::vector<double> bounds = call.option(kBucketizeOptions.boundaries);
+  if (!std::ranges::is_sorted(bounds)) fail("the boundaries must ascend");
   const DType dtype = call[0].dtype() == DType::f64 ? DType::f64 : DType::f32;
-  const Value passed = cast(bounds, dtype) <= unsqueeze(cast(call[0], dtype), -1);
-  return reduce(Reduce::Kind::sum, cast(passed, DType::i32), {-1}, false);
+  return count_below(cast(reals(call.builder(), bounds), dtype), cast(call[0], dtype));
 }
 
 constexpr Operator kArithmeticTable[] = {

@@ -56,21 +56,38 @@ void add_kept(Detections& found, const Dims& kept, std::span<const float> scores
   for (const int64_t box : kept) found.push_back({box, label, scores[box]});
 }
 
-// Each kept box lowers the scores of those that overlap it by e^(-overlap^2 / (2 sigma)).
-Detections soft_suppress(std::span<const CornerBox> boxes, std::span<const float> given,
+// Each kept box lowers the scores of those that overlap it by e^(-overlap^2 / (2 sigma)). That is
+// put off until a box seems the best.
+Detections soft_suppress(std::span<const CornerBox> boxes, std::span<const float> scores,
                          int64_t max_kept, float max_overlap, float min_score, float sigma) {
-  std::vector<float> scores(given.begin(), given.end());
+  struct Waiting {
+    float score;
+    int64_t box, lowered_by;  // So many of the kept ones.
+  };
+  const auto worse = [](const Waiting& a, const Waiting& b) {
+    return a.score < b.score || (a.score == b.score && a.box > b.box);
+  };
+  std::vector<Waiting> heap;
+  for (int64_t box = 0; box < std::ssize(scores); ++box) {
+    if (scores[box] > min_score) heap.push_back({scores[box], box, 0});
+  }
+  std::ranges::make_heap(heap, worse);
   Detections found;
-  while (std::ssize(found) < max_kept && !scores.empty()) {
-    check_watch();
-    const int64_t best = std::ranges::max_element(scores) - scores.begin();
-    if (!(scores[best] > min_score)) break;
-    found.push_back({best, 0, scores[best]});
-    scores[best] = -INFINITY;
-    for (size_t i = 0; i < scores.size(); ++i) {
-      const float overlap = intersection_over_union(boxes[best], boxes[i]);
-      scores[i] = overlap >= max_overlap ? -INFINITY
-                                         : scores[i] * std::exp(-overlap * overlap / (2 * sigma));
+  for (Pace pace; std::ssize(found) < max_kept && !heap.empty(); pace(std::ssize(found))) {
+    std::ranges::pop_heap(heap, worse);
+    Waiting& next = heap.back();
+    const float before = next.score;
+    for (; next.lowered_by < std::ssize(found) && next.score > min_score; ++next.lowered_by) {
+      const float overlap =
+          intersection_over_union(boxes[found[next.lowered_by].box], boxes[next.box]);
+      if (overlap > 0) next.score *= std::exp(-overlap * overlap / (2 * sigma));
+      if (overlap >= max_overlap) next.score = -INFINITY;
+    }
+    if (next.score == before) found.push_back({next.box, 0, before});
+    if (next.score != before && next.score > min_score) {
+      std::ranges::push_heap(heap, worse);
+    } else {
+      heap.pop_back();
     }
   }
   return found;

@@ -63,10 +63,12 @@ Results gather_points(const Call& call) { return gather_nd(call[0], indices(call
 
 // lookups, keys, values -> the rows that were found, or zeros; and 1 for each hit.
 Results hashtable_lookup(const Call& call) {
-  const Value matches = cast(equal(unsqueeze(call[0], -1), call[1]), DType::i32);
-  const Value hits = reduce(Reduce::Kind::max, matches, {-1}, false);
-  const Value rows = gather(call[2], reduce(Reduce::Kind::argmax, matches, {-1}, false), 0);
-  return {where(along(hits > 0, 0, rows.rank()), rows, 0), cast(hits, DType::u8)};
+  const Value given = of_rank(call[1], 1, "the keys");
+  const ValueList keys = call.builder().add(TopK{0, given.size(), false}, {&given, 1});
+  const Value place = minimum(count_below(keys[0], call[0], true), given.size() - 1);
+  const Value hits = equal(gather(keys[0], place, 0), call[0]);
+  const Value rows = gather(call[2], gather(keys[1], place, 0), 0);
+  return {where(along(hits, 0, rows.rank()), rows, 0), cast(hits, DType::u8)};
 }
 
 Results scatter_points(const Call& call) {
