@@ -2,6 +2,7 @@
 set(rabbet_small_sources
   "(backend/(gpu|reference)|c|passes|report)/"
   "compile/(auto_placement|footprint|lowering|partitioner|subgraphs)[.]"
+  "backend/cpu/planes/(convolution|tiling)[.]"
   "plan/(copies|grouping|order|places|updates)[.]"
   "formats/[a-z]+/"
   "ir/(block_format|blocks|builder|cache_step|cell|decompose|elements|infer|rotary|sample|value_[a-z]+)[.]"

@@ -5,12 +5,13 @@ namespace {
 
 // The more particular come first.
 const Family* const kFamilies[] = {
-    &kMapFamily,         &kDepthwiseFamily,    &kWinogradFamily,       &kTapsFamily,
-    &kOddProductFamily,  &kProductFamily,      &kDirectProductFamily,  &kConvTransposeFamily,
-    &kByteProductFamily, &kBytePoolFamily,     &kAttentionFamily,      &kSoftmaxFamily,
-    &kNormFamily,        &kReduceFamily,       &kGatherFamily,         &kGatherElementsFamily,
-    &kResizeFamily,      &kPrefixFamily,       &kTopKFamily,           &kScatterFamily,
-    &kRecurrentFamily,   &kBlockProductFamily, &kCacheAttentionFamily,
+    &kMapFamily,          &kPlaneConvFamily,      &kPlanePoolFamily,      &kPlaneResizeFamily,
+    &kDepthwiseFamily,    &kWinogradFamily,       &kTapsFamily,           &kOddProductFamily,
+    &kProductFamily,      &kDirectProductFamily,  &kConvTransposeFamily,  &kByteProductFamily,
+    &kBytePoolFamily,     &kAttentionFamily,      &kSoftmaxFamily,        &kNormFamily,
+    &kReduceFamily,       &kGatherFamily,         &kGatherElementsFamily, &kResizeFamily,
+    &kPrefixFamily,       &kTopKFamily,           &kScatterFamily,        &kRecurrentFamily,
+    &kBlockProductFamily, &kCacheAttentionFamily,
 };
 
 }  // namespace

@@ -1,4 +1,5 @@
-// The list of kernels. Each has its file in kernels/, or in integer/ if it is for bytes.
+// The list of kernels. Each has its file in kernels/, in integer/ if it is for bytes, or in planes/
+// if its vectors lie along the row.
 #pragma once
 
 #include "backend/cpu/kernel.h"
@@ -6,6 +7,9 @@
 namespace rabbet::cpu {
 
 extern const Family kMapFamily;
+extern const Family kPlaneConvFamily;
+extern const Family kPlanePoolFamily;
+extern const Family kPlaneResizeFamily;
 extern const Family kDepthwiseFamily;
 extern const Family kWinogradFamily;
 extern const Family kTapsFamily;

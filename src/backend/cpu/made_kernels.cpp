@@ -7,10 +7,11 @@ namespace rabbet::cpu {
 
 const Kernel& MadeKernel::fit(const Site& site) {
   const Family* const before = family;
-  // Only a convolution's is chosen by cost, and that of a product without weights by size. The
+  // Only a window's is chosen by cost, and that of a product without weights by size. The
   // draft's guards settle any other.
   const Node& node = site.stage.anchor;
-  if (!kernel || node.as<Conv>() || (node.as<MatMul>() && !site.graph.constant(node.inputs[1])))
+  if (!kernel || node.as<Conv>() || node.as<ConvTranspose>() || node.as<Pool>() ||
+      (node.as<MatMul>() && !site.graph.constant(node.inputs[1])))
     family = family_of(site.graph, site.stage);
   if (kernel && family == before && kernel->refit(site)) return *kernel;
   const HeldWeights still_packed = std::move(weights);
