@@ -6,6 +6,8 @@
 namespace rabbet {
 namespace {
 
+constexpr int64_t kAmpleChannels = 8;
+
 struct PixelTap {
   Value index, weight;
   Value inside;  // If absent, it always is.
@@ -45,9 +47,59 @@ std::vector<PixelTap> taps_along(Value at, Extent extent, const PixelSampler& sa
   return taps;
 }
 
+// Pixels of x[N,spatial...,C], by their row-major position after the first `skipped` of `spare`.
+// Few channels are taken one at a time, so that vectors lie along the points.
+Value pixels_at(Value x, Value index, Extent skipped = 0, Extent spare = 0) {
+  const Extent pixels = count(x.shape(), 0, x.rank() - 1) - spare;
+  if (x.dim(-1).typical() >= kAmpleChannels)
+    return gather(slice(flattened(x, x.rank() - 1), 0, skipped, pixels), index, 0);
+  const Value planes = slice(flattened(move_axis(x, -1, 0), 1), 1, skipped, pixels);
+  return move_axis(gather(planes, index, 1), 0, -1);
+}
+
+// Linear, with zeros outside. In an image with a border of those, one index finds all the taps.
+Value sample_within_border(Value x, std::span<const Value> coordinates) {
+  constexpr int64_t kBorder = 2;  // Both taps of a point that lies far outside.
+  Dims border(x.rank(), kBorder);
+  border.front() = border.back() = 0;
+  const Value padded = pad(x, border, border);
+  struct Corner {
+    Extent offset;
+    Value weight;
+  };
+  std::vector<Corner> corners{{0, {}}};
+  Value index = positions(x.builder(), x.dim(0), 0, coordinates[0].rank(), DType::i32);
+  for (int64_t axis = 0; axis < std::ssize(coordinates); ++axis) {
+    const Extent extent = padded.dim(axis + 1);
+    const Value at = clamp(coordinates[axis], -kBorder, x.dim(axis + 1));
+    const Value base = map(Opcode::floor, at), weights[] = {1 - (at - base), at - base};
+    index = index * extent + cast(base + kBorder, DType::i32);
+    std::vector<Corner> crossed;
+    for (const auto& [offset, weight] : corners) {
+      for (const int step : {0, 1})
+        crossed.push_back(
+            {offset * extent + step, weight ? weight * weights[step] : weights[step]});
+    }
+    corners = std::move(crossed);
+  }
+  Value total;
+  for (const auto& [offset, weight] : corners) {
+    const Value pixel =
+        cast(pixels_at(padded, index, offset, corners.back().offset), weight.dtype());
+    total = plus(pixel * unsqueeze(weight, -1), total);
+  }
+  return cast(total, x.dtype());
+}
+
 }  // namespace
 
 Value sample_pixels(Value x, std::span<const Value> coordinates, const PixelSampler& sampler) {
+  // The border takes a copy of the image, which few points would not pay for.
+  if (sampler.interpolation == PixelSampler::Interpolation::linear &&
+      sampler.outside == PixelSampler::Outside::zeros &&
+      2 * coordinates[0].size().typical() >= count(x.shape(), 0, x.rank() - 1).typical()) {
+    return sample_within_border(x, coordinates);
+  }
   std::vector<PixelTap> taps{
       {positions(x.builder(), x.dim(0), 0, coordinates[0].rank(), DType::i32), {}}};
   for (int64_t axis = 0; axis < std::ssize(coordinates); ++axis) {
@@ -62,10 +114,9 @@ Value sample_pixels(Value x, std::span<const Value> coordinates, const PixelSamp
     }
     taps = std::move(crossed);
   }
-  const Value pixels = flattened(x, x.rank() - 1);
   Value total;
   for (const auto& [index, weight, inside] : taps) {
-    Value pixel = cast(gather(pixels, index, 0), weight.dtype());
+    Value pixel = cast(pixels_at(x, index), weight.dtype());
     // The edge's pixel stands in for one outside, and a weight of 0 would not stop its NaN.
     if (inside) pixel = where(unsqueeze(inside, -1), pixel, 0);
     total = plus(pixel * unsqueeze(weight, -1), total);

@@ -216,6 +216,13 @@ class Canceller {
   void carry(const Node& node, const Gather& op) {
     const Value indices = plain(node.inputs[1]);
     const Dims from = pending(node.inputs[0]).order;
+    // Rows that fill vectors are worth putting together, if most of them are then read.
+    const Extents& shape = graph_.extents(node.inputs[0]);
+    if (from.back() == op.axis && op.axis + 1 < std::ssize(shape) &&
+        shape.back().typical() >= kVectorFloats &&
+        indices.size().typical() >= shape[op.axis].typical() / 2) {
+      return add_plain(node);
+    }
     Dims order;
     for (int64_t axis : from) {
       if (axis != op.axis) order.push_back(axis < op.axis ? axis : axis + indices.rank() - 1);

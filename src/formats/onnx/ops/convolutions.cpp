@@ -8,8 +8,8 @@
 #include "ops/arithmetic.h"
 #include "ops/axes.h"
 #include "ops/checks.h"
+#include "ops/overlap_add.h"
 #include "ops/pixel_sampling.h"
-#include "ops/windows.h"
 
 namespace rabbet::onnx {
 namespace {
@@ -102,6 +102,7 @@ Results columns_to_image(const Call& call) {
   expect_rank(x, 3, "the input");
   const Dims image = need_integers(call[1]);
   check_tensor(x.dtype(), image);
+  positive(std::ssize(image), "the image's rank");
   const Window window = window_of(call, image, need_integers(call[2]));
   Dims blocks;
   for (size_t i = 0; i < image.size(); ++i) {
@@ -109,14 +110,10 @@ Results columns_to_image(const Call& call) {
     blocks.push_back((padded - window.reach(i)) / window.strides[i] + 1);
   }
   expect_size(x.dim(2), count(blocks), "the last axis");
-  const int64_t taps = count(window.size), n = x.dim(0), c = x.dim(1) / taps, pixels = count(image);
-  const Value columns = transpose(reshape(x, {n * c, taps, x.dim(2)}), {2, 1, 0});
-  // What falls on the padding goes to row -1, a spare one.
-  const Value rows = emit(Scatter{Scatter::Kind::add},
-                          {full(call.builder, x.dtype(), {pixels + 1, n * c}, 0),
-                           integers(call.builder, tap_positions(window, image, blocks)),
-                           reshape(columns, {x.dim(2) * taps, n * c})});
-  return reshape(transposed(slice(rows, 0, 0, pixels)), joined({n, c}, image));
+  const int64_t taps = count(window.size);
+  const Extent n = x.dim(0), c = x.dim(1) / taps;
+  return reshape(overlap_add(reshape(x, {n * c, taps, x.dim(2)}), window, blocks, image),
+                 joined({n, c}, image));
 }
 
 // Each offset group is sampled as an image of its own, and the taps then meet the weights in a

@@ -38,18 +38,31 @@ Results affine_grid(const Call& call) {
   const Dims size = need_integers(call[1]);
   expect_rank(call[0], 3, "theta");
   expect_size(size.size(), call[0].dim(1) + 2, "size");
+  expect_size(call[0].dim(2), call[0].dim(1) + 1, "a row of theta");
+  positive(call[0].dim(1), "the grid's rank");
+  const Value theta = widened(call[0]);
   const Shape extents(size.begin() + 2, size.end());
   const int64_t axes = std::ssize(extents);
-  Values columns;  // x, y, perhaps z, and 1.
-  for (int64_t axis = axes - 1; axis >= 0; --axis) {
+  const auto coordinate = [&](int64_t axis, int64_t rank) {
     const double n = extents[axis], span = call.flag("align_corners") && n > 1 ? n - 1 : n;
-    const Value index = positions(call.builder, extents[axis], axis, axes, DType::f64);
-    columns.push_back(broadcast_to((index * 2 - (n - 1)) / span, extents));
+    const Value index = positions(call.builder, extents[axis], axis, rank, DType::f64);
+    return cast((index * 2 - (n - 1)) / span, theta.dtype());
+  };
+  // A line of the grid is y, perhaps z, and 1, times a matrix of whole lines.
+  const Shape lines(extents.begin(), extents.end() - 1);
+  Values columns, rows;
+  const auto factor = [&](int64_t i) { return unsqueeze(pick(theta, 2, i), 1); };
+  const Value first =
+      reshape(coordinate(axes - 1, axes), {extents.back(), 1}) * factor(0) + factor(axes);
+  for (int64_t axis = 0; axis < axes - 1; ++axis) {
+    columns.push_back(broadcast_to(coordinate(axis, axes - 1), lines));
+    rows.push_back(broadcast_to(factor(axes - 1 - axis), first.shape()));
   }
-  columns.push_back(full(call.builder, DType::f64, extents, 1));
-  const Value points = cast(flattened(stack(columns, -1), axes), call[0].dtype());
-  return reshape(matmul(points, transposed(call[0])),
-                 joined(joined({call[0].dim(0)}, extents), {axes}));
+  columns.push_back(full(call.builder, theta.dtype(), lines, 1));
+  rows.push_back(first);
+  const Value grid = matmul(reshape(stack(columns, -1), {count(lines), axes}),
+                            reshape(stack(rows, 1), {theta.dim(0), axes, extents.back() * axes}));
+  return cast(reshape(grid, joined(joined({theta.dim(0)}, extents), {axes})), call[0].dtype());
 }
 
 constexpr Operator kGridsTable[] = {

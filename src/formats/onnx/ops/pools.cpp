@@ -26,11 +26,13 @@ Value max_positions(const Call& call, Value x, Value y) {
   for (auto row = table.begin(); row != table.end(); row += taps) {
     std::fill(std::remove(row, row + taps, -1), row + taps, *std::max_element(row, row + taps));
   }
-  const Value places = integers(call.builder, table);
-  const Value windows =
-      reshape(gather(reshape(x, {planes, pixels}), places, 1), {planes, count(output), taps});
-  const Value tap = reduce(Reduce::Kind::argmax, windows, {2}, false);
-  Value found = gather(places, tap + positions(call.builder, count(output)) * taps, 0);
+  // With the taps outermost, vectors lie along the outputs.
+  const int64_t outputs = count(output);
+  const Value places = transposed(reshape(integers(call.builder, table), {outputs, taps}));
+  const Value windows = gather(reshape(x, {planes, pixels}), places, 1);
+  const Value tap = reduce(Reduce::Kind::argmax, windows, {1}, false);
+  Value found = gather(reshape(places, {taps * outputs}),
+                       tap * outputs + positions(call.builder, outputs), 0);
   if (call.flag("storage_order")) {
     Dims reversed = iota(std::ssize(input));
     std::reverse(reversed.begin(), reversed.end());

@@ -1,0 +1,108 @@
+#include "ops/overlap_add.h"
+
+#include <algorithm>
+
+#include "base/watch.h"
+#include "ops/arithmetic.h"
+#include "ops/axes.h"
+#include "ops/host_code.h"
+#include "ops/lanes.h"
+
+namespace rabbet {
+namespace {
+
+// The blocks whose tap lies in the image, along one axis. Places count elements.
+struct Overlap {
+  int64_t from, from_step, to, to_step, count;
+};
+
+template <class T>
+void add_line(T* y, int64_t step, const T* x, int64_t count) {
+  int64_t i = 0;
+  if constexpr (std::is_same_v<T, float>) {
+    for (; step == 1 && i + kLanes <= count; i += kLanes) {
+      const FloatLanes sum = load_lanes(y + i) + load_lanes(x + i);
+      std::memcpy(y + i, &sum, sizeof sum);
+    }
+    for (; step == 2 && i + kLanes < count; i += kLanes) {
+      const FloatLanes some = load_lanes(x + i), none{};
+      const FloatLanes low =
+          load_lanes(y + 2 * i) + __builtin_shufflevector(some, none, 0, 4, 1, 5);
+      const FloatLanes high =
+          load_lanes(y + 2 * i + kLanes) + __builtin_shufflevector(some, none, 2, 6, 3, 7);
+      std::memcpy(y + 2 * i, &low, sizeof low);
+      std::memcpy(y + 2 * i + kLanes, &high, sizeof high);
+    }
+  }
+#pragma GCC unroll 4
+  for (; i < count; ++i) y[i * step] += x[i];
+}
+
+template <class T>
+void add_tap(T* y, const T* x, std::span<const Overlap> axes) {
+  const auto [from, from_step, to, to_step, count] = axes[0];
+  if (axes.size() == 1) return add_line(y + to, to_step, x + from, count);
+  const Overlap line = axes[1];
+  for (int64_t i = 0; i < count; ++i) {
+    T* image = y + to + i * to_step;
+    const T* blocks = x + from + i * from_step;
+    if (axes.size() == 2) {
+      add_line(image + line.to, line.to_step, blocks + line.from, line.count);
+    } else {
+      add_tap(image, blocks, axes.subspan(1));
+    }
+  }
+}
+
+template <class T>
+void add_planes(const Tensor& result, const Tensor& columns, const Window& w, const Dims& blocks) {
+  const Dims image(result.shape().begin() + 1, result.shape().end());
+  const Dims from_strides = dense_strides(blocks), to_strides = dense_strides(image);
+  const size_t axes = image.size();
+  std::vector<Overlap> overlaps;  // Of each tap and axis.
+  Dims tap(axes);
+  Pace pace;
+  do {
+    for (size_t i = 0; i < axes; ++i) {
+      const int64_t start = tap[i] * w.dilations[i] - w.before[i];
+      const auto below = [&](int64_t limit) {
+        return std::clamp<int64_t>(ceil_div(limit - start, w.strides[i]), 0, blocks[i]);
+      };
+      const int64_t first = below(0), count = below(image[i]) - first;
+      overlaps.push_back({first * from_strides[i], from_strides[i],
+                          count > 0 ? (start + first * w.strides[i]) * to_strides[i] : 0,
+                          w.strides[i] * to_strides[i], count});
+    }
+    pace();
+  } while (advance(tap, w.size));
+
+  const int64_t pixels = count(image), each = count(blocks);
+  const T* x = static_cast<const T*>(columns.data());
+  for (int64_t plane = 0; plane < result.shape()[0]; ++plane) {
+    T* y = static_cast<T*>(result.data()) + plane * pixels;
+    std::fill_n(y, pixels, T{});
+    for (size_t at = 0; at < overlaps.size(); at += axes, x += each) {
+      add_tap(y, x, std::span(overlaps).subspan(at, axes));
+      pace(each);
+    }
+  }
+}
+
+}  // namespace
+
+Value overlap_add(Value x, const Window& window, const Dims& blocks, const Dims& image) {
+  const DType dtype = is_float(x.dtype()) ? working_type(x.dtype()) : DType::i64;
+  const auto compute = [=](Host&, std::span<const Tensor> in) {
+    Shape shape = image;
+    shape.insert(shape.begin(), in[0].shape()[0]);
+    const Tensor y(dtype, shape);
+    (dtype == DType::f32   ? add_planes<float>
+     : dtype == DType::f64 ? add_planes<double>
+                           : add_planes<uint64_t>)(y, in[0], window, blocks);
+    return std::vector{y};
+  };
+  return cast(call_host(x.builder(), compute, {dtype, joined({x.dim(0)}, image)}, {cast(x, dtype)}),
+              x.dtype());
+}
+
+}  // namespace rabbet
