@@ -28,7 +28,7 @@ FUZZ_PACKAGES := clang-16 libclang-rt-16-dev
 ARM_PACKAGES := g++-aarch64-linux-gnu googletest qemu-user
 APT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive apt-get -q
 # The instruction sets that this processor has kernels for.
-ISAS := $(shell grep -m1 ^flags /proc/cpuinfo | grep -owE 'sse4_2|avx2|avx512f|amx_int8' | sed 's/_.*//; s/f$$//')
+ISAS := $(shell grep -m1 ^flags /proc/cpuinfo | grep -owE 'sse4_2|avx2|avx_vnni|avx512f|amx_int8' | sed 's/_v/v/; s/_.*//; s/f$$//')
 
 export RABBET_TEST_SEED := $(SEED)
 export ORT_DISABLE_TELEMETRY := 1

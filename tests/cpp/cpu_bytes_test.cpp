@@ -107,6 +107,34 @@ TEST(CpuBytes, Conv) {
   });
 }
 
+// Without dot products these take Winograd's method.
+TEST(CpuBytes, ConvOf3x3) {
+  check_cases(
+      [](Case& c) {
+        const int64_t inputs = c.one_of({16, 18, 40}), outputs = c.one_of({16, 31, 40, 70});
+        const Shape image{c.between(1, 2), c.between(6, 9), c.one_of({7, 8, 13, 40}), inputs};
+        const Window w{.before = {c.between(0, 1), 1}, .after = {1, c.between(0, 2)}};
+        const DType x = any_byte(c), k = any_byte(c);
+        return requantized(
+            c, conv(byte_operand(c, x, image), weights(c, k, {outputs, 3, 3, inputs}), w, 1,
+                    input_zero(c, x, {}), filter_zeros(c, k, outputs)));
+      },
+      40);
+}
+
+TEST(CpuBytes, TheLargestSumsOf3x3AreExact) {
+  check_cases(
+      [](Case& c) {
+        const int64_t channels = c.one_of({896, 920}), zero = c.one_of({0, 255});
+        const auto all = [&](const Shape& shape, int64_t n) { return c.tensor(u8, shape, n, n); };
+        const Value sums = conv(c.input(all({1, 8, 8, channels}, 255)),
+                                c.constant(all({16, 3, 3, channels}, 255 - zero)), {}, 1,
+                                c.constant(all({}, 0)), c.constant(all({}, zero)));
+        return Values{equal(sums, static_cast<double>(9 * channels * 255 * (255 - 2 * zero)))};
+      },
+      6);
+}
+
 TEST(CpuBytes, Depthwise) {
   check_cases(
       [](Case& c) { return requantized(c, convolved(c, c.one_of({2, 8, 24, 33, 64}), 1, 1)); });

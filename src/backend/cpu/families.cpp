@@ -5,13 +5,13 @@ namespace {
 
 // The more particular come first.
 const Family* const kFamilies[] = {
-    &kMapFamily,          &kPlaneConvFamily,      &kPlanePoolFamily,      &kPlaneResizeFamily,
-    &kDepthwiseFamily,    &kWinogradFamily,       &kTapsFamily,           &kOddProductFamily,
-    &kProductFamily,      &kDirectProductFamily,  &kConvTransposeFamily,  &kByteProductFamily,
-    &kBytePoolFamily,     &kAttentionFamily,      &kSoftmaxFamily,        &kNormFamily,
-    &kReduceFamily,       &kGatherFamily,         &kGatherElementsFamily, &kResizeFamily,
-    &kPrefixFamily,       &kTopKFamily,           &kScatterFamily,        &kRecurrentFamily,
-    &kBlockProductFamily, &kCacheAttentionFamily,
+    &kMapFamily,         &kPlaneConvFamily,     &kPlanePoolFamily,      &kPlaneResizeFamily,
+    &kDepthwiseFamily,   &kWinogradFamily,      &kTapsFamily,           &kOddProductFamily,
+    &kProductFamily,     &kDirectProductFamily, &kConvTransposeFamily,  &kByteWinogradFamily,
+    &kByteProductFamily, &kBytePoolFamily,      &kAttentionFamily,      &kSoftmaxFamily,
+    &kNormFamily,        &kReduceFamily,        &kGatherFamily,         &kGatherElementsFamily,
+    &kResizeFamily,      &kPrefixFamily,        &kTopKFamily,           &kScatterFamily,
+    &kRecurrentFamily,   &kBlockProductFamily,  &kCacheAttentionFamily,
 };
 
 }  // namespace
@@ -19,7 +19,7 @@ const Family* const kFamilies[] = {
 const Family* general_family_of(const Graph& graph, const Stage& stage) {
   for (const Family* family : kFamilies) {
     if (family != &kWinogradFamily && family != &kTapsFamily && family != &kOddProductFamily &&
-        family->supports(graph, stage))
+        family != &kByteWinogradFamily && family->supports(graph, stage))
       return family;
   }
   return nullptr;

@@ -49,20 +49,20 @@ bool usable([[maybe_unused]] Isa set) {
   return false;
 }
 
-// The sets go up to "amx", which is AVX-512 with the tiles.
+// Beside the sets, "amx" is AVX-512 with the tiles, and "avxvnni" is AVX2 with dot products.
 std::string_view cap() {
   const char* name = std::getenv("RABBET_CPU_ISA");
   return name == nullptr ? "" : name;
 }
 
 Isa choose() {
-  const std::string_view highest = cap() == "amx" ? "avx512" : cap();
+  const std::string_view highest = cap() == "amx" ? "avx512" : cap() == "avxvnni" ? "avx2" : cap();
   const NamedIsa* const end = std::end(kPreferences);
   const NamedIsa* next =
       highest.empty() ? kPreferences : std::ranges::find(kPreferences, highest, &NamedIsa::name);
   if (next == end) {
     fail(Error::Kind::argument,
-         "RABBET_CPU_ISA: expected sse4, avx2, avx512, amx or neon, found '{}'", cap());
+         "RABBET_CPU_ISA: expected sse4, avx2, avxvnni, avx512, amx or neon, found '{}'", cap());
   }
   for (; next != end; ++next) {
     if (usable(next->set)) return next->set;
@@ -85,8 +85,9 @@ CpuidLeaf features(unsigned subleaf) {
 
 bool find_dot_products() {
   constexpr unsigned kAvxVnni = 1U << 4;
-  return isa() == Isa::avx512 ? __builtin_cpu_supports("avx512vnni")
-                              : isa() == Isa::avx2 && (features(1).eax & kAvxVnni) != 0;
+  return isa() == Isa::avx512
+             ? __builtin_cpu_supports("avx512vnni")
+             : isa() == Isa::avx2 && cap() != "avx2" && (features(1).eax & kAvxVnni) != 0;
 }
 
 bool request_amx() {
