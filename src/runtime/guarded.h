@@ -12,13 +12,25 @@ class DefaultFloatMode {
  public:
   DefaultFloatMode() {
     fegetmode(&found_);
-    fesetmode(FE_DFL_MODE);
+    if (!was_default()) fesetmode(FE_DFL_MODE);
   }
-  ~DefaultFloatMode() { fesetmode(&found_); }
+  ~DefaultFloatMode() {
+    if (!was_default()) fesetmode(&found_);
+  }
   DefaultFloatMode(const DefaultFloatMode&) = delete;
   DefaultFloatMode& operator=(const DefaultFloatMode&) = delete;
 
  private:
+  // Setting a mode stalls the processor, which a tiny model's run notices.
+  bool was_default() const {
+#ifdef __x86_64__
+    constexpr unsigned kRaised = 0x3f, kVectorDefault = 0x1f80, kScalarDefault = 0x37f;
+    return (found_.__mxcsr & ~kRaised) == kVectorDefault && found_.__control_word == kScalarDefault;
+#else
+    return found_ == 0;
+#endif
+  }
+
   femode_t found_{};
 };
 
