@@ -5,7 +5,6 @@
 #include <cstring>
 
 #include "base/watch.h"
-#include "ir/evaluate.h"
 #include "ops/checks.h"
 #include "ops/host_code.h"
 
@@ -59,7 +58,9 @@ double determinant_of(double* m, int64_t n, Pace& pace) {
     if (pivot == 0) return 0;
     result *= largest == i ? pivot : -pivot;
     for (double* each = m; each < m + n * n; each += n) std::swap(each[i], each[largest]);
-    for (int64_t j = i + 1; j < n; ++j) row[j] /= pivot;
+    const double inverse = 1 / pivot;
+    for (int64_t j = i + 1; j < n; ++j)
+      row[j] = std::isinf(inverse) ? row[j] / pivot : row[j] * inverse;
   }
   return result;
 }
@@ -69,15 +70,21 @@ double determinant_of(double* m, int64_t n, Pace& pace) {
 Value determinant(Value x) {
   const int64_t n = x.dim(-1);
   expect_size(x.dim(-2), n, "each column");
-  const Type type{x.dtype(), {x.shape().begin(), x.shape().end() - 2}};
-  const auto compute = [=](Host&, std::span<const Tensor> in) {
-    std::vector<double> matrices = to_reals(in[0]), results(type.size());
+  const Shape shape(x.shape().begin(), x.shape().end() - 2);
+  const auto compute = [=](Host& host, std::span<const Tensor> in) {
+    const Tensor results = tensor_on(host, DType::f64, shape);
+    const Tensor room = tensor_on(host, DType::f64, {n, n});
+    const double* matrix = in[0].as<const double>().data();
     Pace pace;
-    for (size_t i = 0; i < results.size(); ++i)
-      results[i] = determinant_of(matrices.data() + i * n * n, n, pace);
-    return std::vector{from_reals(type.dtype, type.shape, results)};
+    for (double& result : results.as<double>()) {
+      copy_bytes(room.data(), matrix, room.bytes());
+      result = determinant_of(room.as<double>().data(), n, pace);
+      matrix += n * n;
+    }
+    return std::vector{results};
   };
-  return call_host(x.builder(), compute, type, {x});
+  const Value wide = cast(x, DType::f64);
+  return cast(call_host(x.builder(), compute, {DType::f64, shape}, {wide}), x.dtype());
 }
 
 }  // namespace rabbet

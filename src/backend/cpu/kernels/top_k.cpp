@@ -94,7 +94,7 @@ class TopKKernel : public Kernel {
       }
       for (int64_t i = 0; i < lines; ++i) {
         const T* const x = reinterpret_cast<const T*>(from) + i * extent;
-        select(x, list, pace);
+        k == 1 ? select_one(x, *list, pace) : select(x, list, pace);
         const int64_t start = o * k * inner + first + i * (inner == 1 ? k : 1);
         T* const values = values_.data<T>(worker) + start;
         int64_t* const positions = positions_.data<int64_t>(worker) + start;
@@ -105,6 +105,33 @@ class TopKKernel : public Kernel {
       }
       line += lines;
     }
+  }
+
+  // How many to filter next. About k of as many elements again will pass.
+  int64_t more_after(int64_t seen) const {
+    const int64_t more = std::max(seen, seen * (kFewCandidates / 2) / room_.k);
+    return std::min({room_.shape.extent - seen, more, kMostFiltered});
+  }
+
+  template <class T>
+  [[gnu::always_inline]] void select_one(const T* x, Keyed& result, Pace& pace) const {
+    const int64_t extent = room_.shape.extent, flip = largest_ ? -1 : 0;
+    int64_t best = 0, lowest = sort_key(x[0]) ^ flip, seen = 1;
+    const auto consider = [&](int64_t at) {
+      const int64_t key = sort_key(x[at]) ^ flip;
+      best += (at - best) * int64_t{key < lowest};  // A branch could not be guessed.
+      lowest = std::min(lowest, key);
+    };
+    for (; seen < std::min(extent, kFewCandidates); ++seen) consider(seen);
+    for (pace(seen); seen < extent;) {
+      const int64_t n = more_after(seen);
+      int32_t passed[kMostFiltered];
+      for (const int32_t at : std::span(passed, filter_(x + seen, n, x + best, largest_, passed)))
+        consider(seen + at);
+      seen += n;
+      pace(n);
+    }
+    result = {lowest, best};
   }
 
   // Leaves the best k at the start of the list, in order.
@@ -120,9 +147,7 @@ class TopKKernel : public Kernel {
       if (seen == extent) return;
       const T bar = x[list[k - 1].position];
       for (held = k; seen < extent && held < 2 * k;) {
-        // About k of as many elements again will pass.
-        const int64_t more = std::max(seen, seen * (kFewCandidates / 2) / k);
-        const int64_t n = std::min({extent - seen, more, kMostFiltered});
+        const int64_t n = more_after(seen);
         int32_t passed[kMostFiltered];
         for (const int32_t at : std::span(passed, filter_(x + seen, n, &bar, largest_, passed)))
           list[held++] = candidate(seen + at);
@@ -133,17 +158,7 @@ class TopKKernel : public Kernel {
     }
   }
 
-  // Only the first k have to be right.
   void sort(Keyed* list, int64_t n) const {
-    if (room_.k == 1) {
-      int64_t best = 0, lowest = list[0].key;
-      for (int64_t i = 1; i < n; ++i) {
-        best += (i - best) * int64_t{list[i].key < lowest};
-        lowest = std::min(lowest, list[i].key);
-      }
-      list[0] = list[best];
-      return;
-    }
     if (n > kMostRanked) return sort_by_key({list, list + n}, list + room_.candidates);
     int64_t keys[kMostRanked], positions[kMostRanked], ranks[kMostRanked];
     for (int64_t i = 0; i < n; ++i) {
