@@ -120,7 +120,7 @@ def test_elements_at_many_indices(backend, seed):
 
 
 @pytest.mark.parametrize("width", [1, 3, 7, 20, 45])
-@pytest.mark.parametrize(("dtype", "reduction"), [("B", "none"), ("f", "min"), ("l", "add")])
+@pytest.mark.parametrize(("dtype", "reduction"), [("B", "none"), ("f", "min"), ("h", "add")])
 def test_scattered_rows(width, dtype, reduction):
     g, at = Graph(), np.random.default_rng(0).integers(-50, 50, (1500, 1))
     x, updates = g.input("x", [50, width], dtype), g.input("updates", [1500, width], dtype)

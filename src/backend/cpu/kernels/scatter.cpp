@@ -5,7 +5,7 @@
 
 #include "backend/cpu/families.h"
 #include "backend/cpu/parts/index_reader.h"
-#include "backend/cpu/parts/row_fold.h"
+#include "backend/cpu/parts/scalars.h"
 #include "backend/cpu/parts/sink.h"
 #include "base/watch.h"
 #include "ir/evaluate.h"
@@ -37,25 +37,44 @@ void replace_rows_of(const Updates u, int64_t bytes) {
   }
 }
 
-template <Fold kFold>
-void fold_short_rows(const Updates u, DType dtype) {
-  with_scalar_type(dtype, [u]<class T>(T) {
-    const T* update = reinterpret_cast<T*>(u.rows);
-    for (int64_t i = 0; i < u.count; ++i) {
-      T* to = reinterpret_cast<T*>(u.y) + u.places[i] * u.width;
-      const T* const end = to + u.width;
-      do {
-        *to = folded(kFold, *to, *update++);
-      } while (++to != end);
-    }
-  });
+template <Fold kFold, class T>
+void fold_rows_of(const Updates u, int64_t /*bytes*/) {
+  const T* update = reinterpret_cast<T*>(u.rows);
+  for (int64_t i = 0; i < u.count; ++i) {
+    T* to = reinterpret_cast<T*>(u.y) + u.places[i] * u.width;
+    const T* const end = to + u.width;
+    do {
+      *to = folded(kFold, *to, *update++);
+    } while (++to != end);
+  }
 }
 
-// For any kind but `replace`.
-Fold fold_of(Scatter::Kind kind) {
-  if (kind == Scatter::Kind::add) return Fold::sum;
-  if (kind == Scatter::Kind::mul) return Fold::product;
-  return kind == Scatter::Kind::max ? Fold::max : Fold::min;
+using Apply = void (*)(Updates, int64_t row_bytes);
+
+template <class T>
+Apply folder_of(Scatter::Kind kind) {
+  if (kind == Scatter::Kind::add) return fold_rows_of<Fold::sum, T>;
+  if (kind == Scatter::Kind::mul) return fold_rows_of<Fold::product, T>;
+  return kind == Scatter::Kind::max ? fold_rows_of<Fold::max, T> : fold_rows_of<Fold::min, T>;
+}
+
+// For any kind but `replace`. Null if there is none.
+Apply folder_of(Scatter::Kind kind, DType dtype) {
+  using enum DType;
+  if (dtype == f32) return folder_of<float>(kind);
+  if (dtype == f64) return folder_of<double>(kind);
+  if (dtype == i32) return folder_of<int32_t>(kind);
+  if (dtype == i64) return folder_of<int64_t>(kind);
+  if (dtype == i16) return folder_of<int16_t>(kind);
+  if (dtype == i8) return folder_of<int8_t>(kind);
+  return dtype == u8 ? folder_of<uint8_t>(kind) : nullptr;
+}
+
+Apply replacer_of(int64_t row_bytes) {
+  constexpr std::array kByWidth{replace_rows_of<1>, replace_rows_of<2>,  replace_rows_of<4>,
+                                replace_rows_of<8>, replace_rows_of<16>, replace_rows_of<0>};
+  const size_t bits = std::bit_width(static_cast<uint64_t>(row_bytes));
+  return kByWidth[std::min(bits, kByWidth.size()) - 1];
 }
 
 class ScatterKernel : public Kernel {
@@ -64,7 +83,7 @@ class ScatterKernel : public Kernel {
     const std::optional<Scatter::Kind> kind = scatter_kind(stage.anchor.op);
     if (!kind || stage.prologue || stage.epilogue) return false;
     const ValueId data = stage.anchor.inputs[0];
-    return (kind == Scatter::Kind::replace || is_scalar_number(graph.dtype(data))) &&
+    return (kind == Scatter::Kind::replace || folder_of(*kind, graph.dtype(data)) != nullptr) &&
            (stage.anchor.as<Scatter>() ? graph.dim(data, 0) : graph.size(data)) <= INT32_MAX;
   }
 
@@ -75,11 +94,11 @@ class ScatterKernel : public Kernel {
   }
 
   explicit ScatterKernel(const Site& site)
-      : kind_(scatter_kind(site.stage.anchor.op).value_or(Scatter::Kind::replace)),
-        data_(site.operand(site.stage.anchor.inputs[0])),
+      : data_(site.operand(site.stage.anchor.inputs[0])),
         updates_(site.operand(site.stage.anchor.inputs[2])),
         y_(site.operand(site.stage.anchor.outputs[0])) {
     const Node& node = site.stage.anchor;
+    const Scatter::Kind kind = scatter_kind(node.op).value_or(Scatter::Kind::replace);
     const Operand indices = site.operand(node.inputs[1]);
     rows_ = count(indices.shape);
     if (const auto* op = node.as<ScatterElements>()) {
@@ -88,10 +107,12 @@ class ScatterKernel : public Kernel {
       indices_ = IndexReader(indices, data_.shape[0]);
       width_ = count(std::span(data_.shape).subspan(1));
       const Constant& known = site.graph.constant(node.inputs[1]);
-      if (known && kind_ == Scatter::Kind::replace) find_assignments(to_integers(known.load()));
+      if (known && kind == Scatter::Kind::replace) find_assignments(to_integers(known.load()));
     }
-    if (kind_ != Scatter::Kind::replace && width_ >= kLeastFoldedRow)
-      fold_row_.emplace(fold_of(kind_), data_.dtype, width_);
+    const std::optional<Opcode> opcode = combining_opcode(kind);
+    apply_ = opcode ? folder_of(kind, y_.dtype)
+                    : replacer_of(width_ * static_cast<int64_t>(size_of(y_.dtype)));
+    if (opcode && width_ >= kLeastFoldedRow) loop_ = loops().find(*opcode, y_.dtype, y_.dtype);
     flushes_denormals = false;
   }
 
@@ -112,31 +133,19 @@ class ScatterKernel : public Kernel {
     for (int64_t first = 0; first < rows_; first += batch) {
       const int64_t n = std::min(batch, rows_ - first);
       indices_.read(worker, first, n, places);
-      apply({y, update + first * bytes, places, n, width_}, bytes);
+      const Updates updates{y, update + first * bytes, places, n, width_};
+      loop_ != nullptr ? fold_in_vectors(updates, size) : apply_(updates, bytes);
       pace(n * width_);
     }
   }
 
  private:
-  void apply(const Updates& u, int64_t bytes) const {
-    using enum Scatter::Kind;
-    if (kind_ == replace) {
-      constexpr std::array kByWidth{replace_rows_of<1>, replace_rows_of<2>,  replace_rows_of<4>,
-                                    replace_rows_of<8>, replace_rows_of<16>, replace_rows_of<0>};
-      const size_t bits = std::bit_width(static_cast<uint64_t>(bytes));
-      return kByWidth[std::min(bits, kByWidth.size()) - 1](u, bytes);
+  void fold_in_vectors(const Updates& u, int64_t size) const {
+    for (int64_t i = 0; i < u.count; ++i) {
+      const Block row{u.y + u.places[i] * u.width * size, 0, size};
+      const Block blocks[] = {row, row, {u.rows + i * u.width * size, 0, size}};
+      loop_(blocks, 1, u.width);
     }
-    if (!fold_row_) {
-      if (kind_ == add) return fold_short_rows<Fold::sum>(u, y_.dtype);
-      if (kind_ == mul) return fold_short_rows<Fold::product>(u, y_.dtype);
-      return (kind_ == max ? fold_short_rows<Fold::max> : fold_short_rows<Fold::min>)(u, y_.dtype);
-    }
-    with_scalar_type(y_.dtype, [&]<class T>(T) {
-      for (int64_t i = 0; i < u.count; ++i) {
-        T* const row = reinterpret_cast<T*>(u.y + u.places[i] * bytes);
-        (*fold_row_)(row, row, reinterpret_cast<T*>(u.rows + i * bytes));
-      }
-    });
   }
 
   // Exporters write an assignment to a slice with one index an element.
@@ -156,11 +165,11 @@ class ScatterKernel : public Kernel {
     int64_t first, rows;
   };
   std::vector<Assignment> assignments_;
-  Scatter::Kind kind_;
   Operand data_, updates_, y_;
   IndexReader indices_;
   int64_t rows_, width_ = 1;  // Of the updates.
-  std::optional<RowFold> fold_row_;
+  Apply apply_;
+  Loop loop_ = nullptr;  // Takes its place for long rows.
 };
 
 }  // namespace
