@@ -102,7 +102,8 @@ class Simplifier {
         if (number(b) == 1) return a;
         return is_float(op.dtype) ? improve_product(op) : std::nullopt;
       case Opcode::pow:
-        return is_float(op.dtype) && number(b) ? small_power(a, *number(b)) : std::nullopt;
+        return number(b) && (is_float(op.dtype) || number(b) > 0) ? small_power(a, *number(b))
+                                                                  : std::nullopt;
       default:
         return {};
     }

@@ -20,8 +20,8 @@ using Values = std::vector<Value>;
 // One seeded case: a formula over random inputs, some of them views and some results in a Concat.
 class Case : public Function {
  public:
-  using Formula = Values (*)(Case&);
-  Case(Formula formula, uint32_t seed) : formula_(formula), seed_(seed) {}
+  using Formula = std::function<Values(Case&)>;
+  Case(Formula formula, uint32_t seed) : formula_(std::move(formula)), seed_(seed) {}
 
   int64_t between(int64_t low, int64_t high) {
     return low + static_cast<int64_t>(random_() % (high - low + 1));
@@ -107,6 +107,19 @@ class Case : public Function {
     }
   }
 
+  // Holds each element of the one result to an error relative to itself, down to denormals.
+  void check_each(Compiler& compiler, double tolerance) {
+    Builder builder;
+    const Values results = build(builder, {});
+    const std::vector<double> expected = to_reals(evaluate(builder.finish(results), inputs_)[0]);
+    const std::vector<double> found = to_reals(run(compiler)[0]);
+    for (size_t i = 0; i < found.size(); ++i) {
+      if (found[i] == expected[i] || (std::isnan(found[i]) && std::isnan(expected[i]))) continue;
+      ASSERT_NEAR(found[i], expected[i], tolerance * std::max(std::abs(expected[i]), 1e-37))
+          << "seed " << seed_ << " at " << to_reals(inputs_[0])[i];
+    }
+  }
+
  private:
   Values build(Builder& builder, std::span<const Value> inputs) {
     builder_ = &builder;
@@ -147,7 +160,7 @@ class Case : public Function {
   std::vector<Tensor> inputs_;
 };
 
-inline void check_cases(Case::Formula formula, uint32_t cases = 120) {
+inline void check_cases(const Case::Formula& formula, uint32_t cases = 120) {
   Compiler one_thread({.threads = 1});
   Compiler three_threads({.threads = 3});
   for (const uint32_t seed : sampled_seeds(cases)) {

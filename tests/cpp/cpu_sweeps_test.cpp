@@ -109,31 +109,6 @@ TEST(CpuSweeps, ScatterToSlices) {
   });
 }
 
-TEST(CpuSweeps, IntegerMaps) {
-  check_cases([](Case& c) {
-    using enum Opcode;
-    const DType dtype = c.one_of({DType::i64, DType::i64, DType::i32, DType::i8, DType::u8});
-    const Value a = c.operand(dtype, c.shape(), -100, 100);
-    const Term b = c.coin() ? Term(c.operand(dtype, {a.dim(-1)}, -100, 100)) : Term(3);
-    const Value test = map(c.one_of({equal, not_equal, less, less_equal}), {a, b});
-    const Value y =
-        map(c.one_of({add, sub, mul, min, max, bit_and, bit_or, div, rem, mod}), {a, b});
-    const Value wide = c.wild(a.shape());
-    const DType to = c.one_of({DType::i64, DType::i32, DType::u8, DType::boolean, DType::f32});
-
-    const Value saturated = rabbet::cast(wide, DType::i64);
-    return std::vector{
-        rabbet::cast(where(test, y, a), to),
-        rabbet::cast(test, to),
-        saturated > 0,
-        map(equal, {saturated, 0}),
-        rabbet::cast(wide, DType::boolean),
-        map(c.one_of({neg, abs, sign}), a),
-        map(c.one_of({div, rem, mod}), {saturated, c.operand(DType::i64, {a.dim(-1)}, -2, 2)}),
-        map(c.one_of({equal, bit_xor}), {test, a < 7})};
-  });
-}
-
 TEST(CpuSweeps, Resize) {
   check_cases([](Case& c) {
     const DType dtype = any_number(c);

@@ -7,10 +7,10 @@
 namespace rabbet::cpu {
 namespace {
 
-// An axis too short for the narrowest vector gives way to one that fills the widest.
-constexpr int64_t kShortAxis = 4, kLongAxis = kLineFloats;
 // A matrix of fewer elements costs more to find than to compute.
-constexpr int64_t kTinyMatrix = 32;
+constexpr int64_t kSmallMatrix = 192;
+// Fewer in all do not pay for a list of where the columns lie.
+constexpr int64_t kLeastForLists = 256;
 
 const Program& program_of(const Stage& stage) { return stage.anchor.as<Map>()->program; }
 
@@ -38,22 +38,14 @@ Shape arrange_axes(const Shape& shape, size_t fixed, std::span<Operand* const> a
       kept.push_back(axis);
     }
   }
-  if (const size_t rank = kept.size(); rank >= fixed + 2) {
-    const auto swap = [&](size_t a, size_t b) {
-      std::swap(joined[a], joined[b]);
-      std::swap(kept[a], kept[b]);
-    };
-    // The rows follow the axis along which a transposed operand is dense.
-    for (size_t i = fixed; i + 2 < rank; ++i) {
-      if (std::any_of(all.begin(), all.end(), [&](const Operand* o) {
-            return o->strides[kept[i]] == 1 && o->strides[kept.back()] > 1;
-          })) {
-        swap(i, rank - 2);
-      }
-    }
-    if (joined.back() < kShortAxis && joined[rank - 2] >= kLongAxis) swap(rank - 2, rank - 1);
-    for (size_t i = rank - 2; i-- > fixed && joined.back() * joined[rank - 2] < kTinyMatrix;) {
-      if (joined[i] >= kLongAxis) swap(i, rank - 1);
+  // The rows follow the axis along which a transposed operand is dense.
+  for (size_t i = fixed, rank = kept.size(); i + 2 < rank; ++i) {
+    if (joined[i] * joined.back() >= kSmallMatrix &&
+        std::any_of(all.begin(), all.end(), [&](const Operand* o) {
+          return o->strides[kept[i]] == 1 && o->strides[kept.back()] > 1;
+        })) {
+      std::swap(joined[i], joined[rank - 2]);
+      std::swap(kept[i], kept[rank - 2]);
     }
   }
   for (Operand* operand : all) {
@@ -64,6 +56,18 @@ Shape arrange_axes(const Shape& shape, size_t fixed, std::span<Operand* const> a
   }
   if (kept.size() == fixed) joined.push_back(1);
   return joined;
+}
+
+// Takes the last axes of `shape` as its columns until it has no small matrices. Gives those axes,
+// if they are more than one.
+Shape gather_columns(Shape& shape, size_t fixed) {
+  size_t first = shape.size() - 1;
+  while (first >= fixed + 2 && count(shape, first - 1, shape.size()) < kSmallMatrix) --first;
+  if (first + 1 == shape.size() || count(shape) < kLeastForLists) return {};
+  const Shape inner(shape.begin() + first, shape.end());
+  std::fill(shape.begin() + first, shape.end(), 1);
+  shape.back() = count(inner);
+  return inner;
 }
 
 class MapKernel : public Kernel {
@@ -95,13 +99,19 @@ class MapKernel : public Kernel {
     for (Mapper::Operands* side : {&operands, &results}) {
       for (std::optional<Operand>& operand : *side) all.push_back(&*operand);
     }
-    shape_ = arrange_axes(site.graph.shape(node.outputs[0]), site.stage.rows > 0 ? 2 : 0, all);
+    const Program& program = program_of(site.stage);
+    const size_t fixed = site.stage.rows > 0 ? 2 : 0;
+    shape_ = arrange_axes(site.graph.shape(node.outputs[0]), fixed, all);
+    // A literal has no row to take spans from.
+    const bool lists = std::ranges::none_of(
+        program.results, [&](int32_t r) { return program.code[r].opcode == Opcode::literal; });
+    const Shape inner = lists ? gather_columns(shape_, fixed) : Shape();
     rows_ = count(shape_, 0, shape_.size() - 1);
-    Mapper::fit(mapper_, program_of(site.stage), operands, results, shape_);
+    cuts_rows_ = inner.empty();
+    Mapper::fit(mapper_, program, operands, results, shape_, inner);
     const int64_t size = count(shape_);
-    tasks =
-        site.split(static_cast<double>(size) * Mapper::seconds_per_element(program_of(site.stage)),
-                   std::max(rows_, shape_.back() / kColumnGranule));
+    tasks = site.split(static_cast<double>(size) * Mapper::seconds_per_element(program),
+                       std::max(rows_, shape_.back() / kColumnGranule));
     scratch_bytes = mapper_->scratch_bytes();
     flushes_denormals = false;
     return true;
@@ -109,7 +119,7 @@ class MapKernel : public Kernel {
 
   void run(const Worker& worker, int64_t task) const override {
     const int64_t columns = shape_.back();
-    if (rows_ >= kAmplePieces * tasks || columns < tasks * kColumnGranule) {
+    if (rows_ >= kAmplePieces * tasks || columns < tasks * kColumnGranule || !cuts_rows_) {
       const int64_t first = cut(rows_, tasks, task);
       mapper_->run(worker, first, cut(rows_, tasks, task + 1) - first, 0, columns);
     } else {
@@ -130,6 +140,7 @@ class MapKernel : public Kernel {
 
   Shape shape_;
   int64_t rows_ = 0;
+  bool cuts_rows_ = true;
   std::optional<Mapper> mapper_;
 };
 

@@ -107,6 +107,9 @@ std::optional<ByteMap> find_byte_map(const Program& program) {
   if (program.results.size() != 1) return {};
   const Instruction& result = program.code[program.results[0]];
   if (!is_byte(result.dtype) || is_leaf(result.opcode)) return {};
+  // One instruction is quicker than a table.
+  const bool is_alone = program.code.size() <= 3 && result.opcode != Opcode::cast;
+  if (is_alone && loops().find(result.opcode, result.dtype, result.dtype) != nullptr) return {};
   std::vector<int32_t> inputs;
   for (int32_t v = 0; v < std::ssize(program.code); ++v) {
     if (program.code[v].opcode != Opcode::input) continue;

@@ -123,7 +123,7 @@ void CellRunner::place_leaves() {
     const int64_t size = element_bytes(line);
     if (line.kind == LineKind::literal) {
       slots_[i] = {literal_base(), std::ssize(literals_), 0, 0};
-      for (int64_t lane = 0; lane < kLineFloats; ++lane) {
+      for (int64_t lane = 0; lane < kSpreadBytes / size; ++lane) {
         literals_.resize(literals_.size() + size);
         store(line.dtype, &literals_.end()[-size], line.value);
       }
@@ -156,7 +156,7 @@ CellRunner::Slot CellRunner::argument(const Cell::Part& part, bool broadcasts) {
   Slot slot = slots_[part.line];
   slot.offset += part.start * slot.step;
   if (!broadcasts || slot.step == 0) return slot;
-  Slot spread = take_room(kLineFloats, slot.step);
+  Slot spread = take_room(kSpreadBytes / slot.step, slot.step);
   slot.step = 0;
   actions_.push_back({nullptr, {spread, slot}});
   spread.step = 0;
@@ -251,7 +251,7 @@ void CellRunner::interpret(const Worker& worker, Block y, int64_t rows, bool bac
     if (action.loop != nullptr) {
       action.loop(blocks, action.flat ? 1 : rows, action.flat ? rows * line->size : line->size);
     } else if (line == nullptr) {
-      loops().copy(blocks[0], blocks[1], rows, kLineFloats, blocks[0].step);
+      loops().copy(blocks[0], blocks[1], rows, kSpreadBytes / blocks[0].step, blocks[0].step);
     } else if (line->kind == LineKind::map) {
       run_scalar(action.scalar, blocks, rows, line->size);
     } else if (is_gemm(*line)) {

@@ -12,15 +12,15 @@ constexpr int kMostSlots = 256, kMostTerminals = 48;
 constexpr int64_t kChunk = 1024;  // Elements; a few registers of them stay in the first cache.
 // Without registers a chunk only bounds the time between looks at the watch.
 constexpr int64_t kLongChunk = 1 << 20;
-// What is the same everywhere fills the widest vector.
-constexpr int64_t kLiteralBytes = 64, kUniformElements = 16;
-// A transposed operand is read in squares of one chunk, which use whole cache lines both ways.
-constexpr int64_t kSquareSide = 32;
+// A transposed operand is read in squares, which use whole cache lines both ways.
+constexpr int64_t kSquareSide = 32, kLongSquareSide = 1024;
+// From so many short rows on, it pays to put them side by side.
+constexpr int64_t kManyRows = 16;
 // Estimates: one loop over one element, and the loops that a heavy opcode counts as.
 constexpr double kPassSeconds = 6e-11, kHeavyPasses = 7;
 
 int64_t elements_of_register(const Shape& shape) {
-  return std::min(kChunk, round_up(count(shape), kUniformElements));
+  return std::min(kChunk, round_up(count(shape), kLineFloats));
 }
 
 bool same_start(const std::optional<Operand>& a, const std::optional<Operand>& b,
@@ -34,6 +34,17 @@ void run_scalar(const Program& alone, const Block* blocks, int64_t rows, int64_t
   constexpr int64_t kPiece = 64;
   Scalar registers[4 * kPiece];
   const size_t arity = alone.code.size() - 1;
+  const auto real = info(alone.code[arity].opcode).real;
+  if (real != nullptr && alone.code[arity].dtype == DType::f64) {
+    const Block a = blocks[1], b = blocks[std::min<size_t>(arity, 2)], c = blocks[arity];
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t i = 0; i < columns; ++i) {
+        const auto at = [&](const Block& x) { return row_of<double>(x, row)[i * x.step / 8]; };
+        row_of<double>(blocks[0], row)[i] = real(at(a), at(b), at(c));
+      }
+    }
+    return;
+  }
   for (int64_t row = 0; row < rows; ++row) {
     for (int64_t first = 0; first < columns; first += kPiece) {
       const int64_t n = std::min(kPiece, columns - first);
@@ -87,40 +98,68 @@ void Mapper::fit_finish(std::optional<Mapper>& mapper, const Site& site) {
 }
 
 void Mapper::fit(std::optional<Mapper>& mapper, const Program& program, const Operands& operands,
-                 const Operands& results, const Shape& shape) {
-  if (!mapper || !mapper->rebind(operands, results, shape))
-    mapper.emplace(program, operands, results, shape);
+                 const Operands& results, const Shape& shape, const Shape& inner) {
+  if (!mapper || !mapper->rebind(operands, results, shape, inner))
+    mapper.emplace(program, operands, results, shape, inner);
 }
 
-Mapper::Access Mapper::Terminal::bind(const Operand& operand, const Shape& shape) {
-  const int64_t step = matrix.emplace(operand, shape).step();
-  return {step == size, matrix->pitch() == size && step >= kLineFloats * 4,
-          count(operand.shape) == 1};
+// Lists none if the axes act as one. A span is as long as the innermost axes allow.
+void Mapper::Terminal::list_spans(const Operand& operand, const Shape& inner) {
+  spans.clear();
+  const auto strides = std::span(operand.strides).last(inner.size());
+  size_t axes = inner.size();
+  int64_t joined = 1;
+  for (; axes > 0 && strides[axes - 1] == joined * strides.back(); --axes)
+    joined *= inner[axes - 1];
+  if (axes == 0) return;
+  if (strides.back() != 1) {
+    axes = inner.size();
+    joined = 1;
+  }
+  span_bytes = joined * size;
+  for (int64_t i = 0; i < count(inner, 0, axes); ++i) {
+    int64_t place = 0, rest = i;
+    for (size_t a = axes; a-- > 0; rest /= inner[a]) place += rest % inner[a] * strides[a] * size;
+    spans.push_back(is_result ? Span{place, i * span_bytes} : Span{i * span_bytes, place});
+  }
+}
+
+Mapper::Access Mapper::Terminal::bind(const Operand& operand, const Shape& shape,
+                                      const Shape& inner) {
+  const int64_t step = matrix.emplace(operand, shape).step(), pitch = matrix->pitch();
+  list_spans(operand, inner);
+  if (!spans.empty()) return {.consecutive = false, .listed = true};
+  const int64_t columns = shape.empty() ? 1 : shape.back(), bytes = columns * size;
+  const int64_t rows = count(shape) / std::max<int64_t>(columns, 1);
+  return {.consecutive = step == size,
+          .single = count(operand.shape) == 1,
+          .level = step == 0 && bytes >= 2 * kSpreadBytes,
+          .ragged = bytes < kSpreadBytes && pitch != bytes && rows >= kManyRows,
+          .transposed_rows = pitch == size && step > size ? std::min(rows, kSquareSide) : 0};
 }
 
 // What several results need depends on their very addresses.
-bool Mapper::rebind(const Operands& operands, const Operands& results, const Shape& shape) {
+bool Mapper::rebind(const Operands& operands, const Operands& results, const Shape& shape,
+                    const Shape& inner) {
   if (results.size() > 1 || elements_of_register(shape) != register_elements_) return false;
-  for (size_t e = 0; e < terminals_.size(); ++e) {
-    Terminal& terminal = terminals_[e];
-    const std::optional<Operand>& operand = (e < operands_ ? operands : results)[terminal.position];
-    if (operand && terminal.bind(*operand, shape) != terminal.access) return false;
+  for (Terminal& terminal : terminals_) {
+    const auto& operand = (terminal.is_result ? results : operands)[terminal.position];
+    if (operand && terminal.bind(*operand, shape, inner) != terminal.access) return false;
   }
   return true;
 }
 
 Mapper::Mapper(const Program& program, const Operands& operands, const Operands& results,
-               const Shape& shape)
-    : slots_(program.code.size()),
-      register_elements_(elements_of_register(shape)),
-      chunk_(register_elements_),
-      widest_(chunk_) {
+               const Shape& shape, const Shape& inner)
+    : slots_(program.code.size()), register_elements_(elements_of_register(shape)) {
   terminals_.reserve(operands.size() + results.size());
-  const auto add_terminal = [&](const Operands& side, int position, int slot) -> Terminal& {
-    Terminal& terminal = terminals_.emplace_back(Terminal{{}, position, slot, slots_[slot].size});
-    if (side[position]) terminal.access = terminal.bind(*side[position], shape);
-    terminal.direct = terminal.access.consecutive;
-    if (terminal.access.transposed) widest_ = std::min<int64_t>(widest_, kSquareSide);
+  const auto add_terminal = [&](bool is_result, int position, int slot) -> Terminal& {
+    Terminal& terminal = terminals_.emplace_back(
+        Terminal{.position = position, .slot = slot, .size = slots_[slot].size});
+    terminal.is_result = is_result;
+    if (const std::optional<Operand>& operand = (is_result ? results : operands)[position])
+      terminal.access = terminal.bind(*operand, shape, inner);
+    terminal.direct = terminal.access.consecutive && !terminal.access.ragged;
     return terminal;
   };
   for (int v = 0; v < std::ssize(slots_); ++v) {
@@ -129,13 +168,14 @@ Mapper::Mapper(const Program& program, const Operands& operands, const Operands&
     slot.size = static_cast<int>(size_of(instruction.dtype));
     if (instruction.opcode == Opcode::literal) {
       slot = {std::ssize(literals_), slot.size, true, true};
-      literals_.resize(slot.offset + kLiteralBytes);
-      for (int64_t i = 0; i < kLiteralBytes; i += slot.size)
+      literals_.resize(slot.offset + kSpreadBytes);
+      for (int64_t i = 0; i < kSpreadBytes; i += slot.size)
         store(instruction.dtype, &literals_[slot.offset + i], instruction.value);
     } else if (instruction.opcode == Opcode::input) {
       const auto& operand = operands[instruction.args[0]];
-      Terminal& terminal = add_terminal(operands, instruction.args[0], v);
+      Terminal& terminal = add_terminal(false, instruction.args[0], v);
       slot.uniform = !terminal.direct && terminal.access.single && is_inner(program, v);
+      slot.level = terminal.access.level && is_inner(program, v);
       // One result may be written over an operand that is itself another result.
       if (results.size() > 1 && !is_inner(program, v) &&
           std::any_of(results.begin(), results.end(),
@@ -152,16 +192,23 @@ Mapper::Mapper(const Program& program, const Operands& operands, const Operands&
   const bool swapped = paired && same_start(results[1], results[0], 4);
   for (size_t i = 0; i < results.size(); ++i) {
     const auto r = static_cast<int>(swapped ? 1 - i : i);
-    Terminal& terminal = add_terminal(results, r, program.results[r]);
+    Terminal& terminal = add_terminal(true, r, program.results[r]);
     terminal.direct = terminal.direct && results.size() == 1 && !actions_.empty() &&
                       actions_.back().slots[0] == terminal.slot;
+  }
+  // A copy needs no register, unless spans are listed and the other side is not consecutive.
+  if (program.code.size() == 1 && operands_ == 1 && results.size() == 1) {
+    const Access &from = terminals_[0].access, &to = terminals_[1].access;
+    terminals_[0].direct = !from.listed && (from.consecutive || !to.listed);
+    terminals_[1].direct = from.listed && to.consecutive;
   }
   if (paired) {
     const Terminal* pair = &terminals_[operands_];
     interleaves_ =
         (same_start(results[0], results[1], 4) || same_start(results[1], results[0], 4)) &&
         std::all_of(pair, pair + 2, [&](const Terminal& e) {
-          return e.size == 4 && e.matrix->step() == 8 && !slots_[e.slot].literal;
+          return e.size == 4 && e.matrix->step() == 8 && !e.access.listed &&
+                 !slots_[e.slot].literal;
         });
   }
   assign_registers();
@@ -180,25 +227,31 @@ void Mapper::assign_registers() {
                                   [&](const ValueSlot& s) { return s.size == slot.size; });
     slot.offset = fit == free.end() ? scratch_bytes_ : fit->offset;
     if (fit == free.end()) {
-      scratch_bytes_ += round_up(chunk_ * slot.size, kAlignment);
+      scratch_bytes_ += round_up(register_elements_ * slot.size, kAlignment);
     } else {
       free.erase(fit);
     }
   };
   for (size_t e = 0; e < operands_; ++e) {
-    if (!terminals_[e].direct) assign(slots_[terminals_[e].slot]);
+    if (!terminals_[e].direct && !(actions_.empty() && terminals_.back().direct))
+      assign(slots_[terminals_[e].slot]);
   }
   for (size_t a = 0; a < actions_.size(); ++a) {
     const std::array<int, 4>& slots = actions_[a].slots;
     for (int i = 1; i <= actions_[a].arity; ++i) {
       const ValueSlot& slot = slots_[slots[i]];
-      if (last_use[slots[i]] != a || slot.offset < 0 || slot.uniform) continue;
+      if (last_use[slots[i]] != a || slot.offset < 0 || slot.uniform || slot.level) continue;
       free.push_back(slot);
       last_use[slots[i]] = SIZE_MAX;
     }
     if (a + 1 < actions_.size() || !terminals_.back().direct) assign(slots_[slots[0]]);
   }
-  if (scratch_bytes_ == 0 && widest_ == chunk_) chunk_ = widest_ = kLongChunk;
+  chunk_ = widest_ = scratch_bytes_ == 0 ? kLongChunk : register_elements_;
+  if (std::ranges::any_of(terminals_, [](const Terminal& t) { return t.access.listed; })) return;
+  for (const Terminal& terminal : terminals_) {
+    if (const int64_t rows = terminal.access.transposed_rows; rows > 0)
+      widest_ = std::min(widest_, scratch_bytes_ == 0 ? kLongSquareSide : kChunk / rows);
+  }
 }
 
 void Mapper::run(const Worker& worker, int64_t row, int64_t rows, int64_t column, int64_t columns,
@@ -234,6 +287,28 @@ void Mapper::run(const Worker& worker, int64_t row, int64_t rows, int64_t column
   }
 }
 
+// Into the block that holds the operand's slot.
+void Mapper::read(const Terminal& terminal, Block memory, Block& held, int64_t rows,
+                  int64_t columns) const {
+  const Loops& routines = loops();
+  const int64_t size = terminal.size;
+  const ValueSlot& slot = slots_[terminal.slot];
+  if (slot.uniform || (slot.level && columns * size >= kSpreadBytes)) {
+    const int64_t pitch = slot.uniform ? 0 : kSpreadBytes;
+    routines.copy({held.data, pitch, size}, {memory.data, memory.pitch, 0}, slot.uniform ? 1 : rows,
+                  kSpreadBytes / size, size);
+    held = {held.data, pitch, 0};
+  } else if (!terminal.access.listed) {
+    routines.copy(held, memory, rows, columns, size);
+  } else if (memory.pitch != 0) {
+    routines.copy_spans(held, memory, rows, terminal.spans, terminal.span_bytes);
+  } else {
+    routines.copy_spans(held, memory, 1, terminal.spans, terminal.span_bytes);
+    routines.copy({held.data + held.pitch, held.pitch, size}, {held.data, 0, size}, rows - 1,
+                  columns, size);
+  }
+}
+
 void Mapper::run_chunk(const Worker& worker, const Block* memory, int64_t rows,
                        int64_t columns) const {
   const Loops& routines = loops();
@@ -247,15 +322,11 @@ void Mapper::run_chunk(const Worker& worker, const Block* memory, int64_t rows,
                     : Block{worker.scratch + slot.offset, columns * slot.size, slot.size};
   }
   for (size_t e = 0; e < terminals_.size(); ++e) {
-    const Terminal& terminal = terminals_[e];
-    if (terminal.direct) {
-      blocks[terminal.slot] = memory[e];
-    } else if (e < operands_ && slots_[terminal.slot].uniform) {
-      routines.copy({blocks[terminal.slot].data, 0, terminal.size}, {memory[e].data, 0, 0}, 1,
-                    kUniformElements, terminal.size);
-    } else if (e < operands_) {
-      routines.copy(blocks[terminal.slot], memory[e], rows, columns, terminal.size);
-    }
+    if (terminals_[e].direct) blocks[terminals_[e].slot] = memory[e];
+  }
+  for (size_t e = 0; e < operands_; ++e) {
+    if (!terminals_[e].direct)
+      read(terminals_[e], memory[e], blocks[terminals_[e].slot], rows, columns);
   }
   for (const Action& action : actions_) {
     Block args[4];
@@ -267,7 +338,7 @@ void Mapper::run_chunk(const Worker& worker, const Block* memory, int64_t rows,
     int64_t width = flat ? rows * columns : columns;
     if (const ValueSlot& result = slots_[action.slots[0]]; result.uniform) {
       args[0].step = result.size;
-      width = kUniformElements;
+      width = kSpreadBytes / result.size;
     }
     if (action.loop != nullptr) {
       action.loop(args, flat ? 1 : rows, width);
@@ -281,8 +352,12 @@ void Mapper::run_chunk(const Worker& worker, const Block* memory, int64_t rows,
     return routines.interleave(args, rows, columns);
   }
   for (size_t e = operands_; e < terminals_.size(); ++e) {
-    if (!terminals_[e].direct)
-      routines.copy(memory[e], blocks[terminals_[e].slot], rows, columns, terminals_[e].size);
+    const Terminal& result = terminals_[e];
+    if (result.access.listed) {
+      routines.copy_spans(memory[e], blocks[result.slot], rows, result.spans, result.span_bytes);
+    } else if (!result.direct) {
+      routines.copy(memory[e], blocks[result.slot], rows, columns, result.size);
+    }
   }
 }
 

@@ -13,17 +13,19 @@ void run_scalar(const Program& alone, const Block* blocks, int64_t rows, int64_t
 // Interprets a scalar program over cache-sized chunks of a matrix, one vector loop an instruction.
 // The matrix is `shape`: its last axis by all the others. At each index, every operand is read
 // before any result is written.
+// With `inner`, the columns stand for so many last axes of the operands and results, which need
+// not act as one. In `shape` all but the last of those are 1, and only whole rows may be run.
 class Mapper {
  public:
   // An operand or a result that is absent is the block that `run` is given: a kernel's own values.
   using Operands = SmallVector<std::optional<Operand>>;
   Mapper(const Program& program, const Operands& operands, const Operands& results,
-         const Shape& shape);
+         const Shape& shape, const Shape& inner = {});
   // From the anchor's result to the stage's: its epilogue, or else a copy.
   static void fit_finish(std::optional<Mapper>& mapper, const Site& site);
   // As `mapper.emplace(...)`. If there is one already, it must be for this program.
   static void fit(std::optional<Mapper>& mapper, const Program& program, const Operands& operands,
-                  const Operands& results, const Shape& shape);
+                  const Operands& results, const Shape& shape, const Shape& inner = {});
 
   static Operands operands_of(const Site& site, std::span<const ValueId> values, ValueId held);
   // False if the program is too long.
@@ -40,12 +42,17 @@ class Mapper {
  private:
   // All that the actions and registers depend on, of how an operand or a result lies.
   struct Access {
-    bool consecutive = true, transposed = false, single = false;
+    bool consecutive = true, single = false;
+    bool listed = false;  // Its columns lie at `spans`.
+    bool level = false;   // Each long row holds one value.
+    bool ragged = false;  // Many rows fill no vector, and do not follow each other.
+    int64_t transposed_rows = 0;
     bool operator==(const Access&) const = default;
   };
   // An operand or a result, which slot `slot` holds.
   struct Terminal {
-    Access bind(const Operand& operand, const Shape& shape);
+    Access bind(const Operand& operand, const Shape& shape, const Shape& inner);
+    void list_spans(const Operand& operand, const Shape& inner);
 
     std::optional<Matrix> matrix;
     int position;  // Among the operands or the results.
@@ -53,6 +60,9 @@ class Mapper {
     int size;
     bool direct;  // The slot is the memory itself, not a register.
     Access access;
+    bool is_result;
+    std::vector<Span> spans;
+    int64_t span_bytes = 0;
   };
   struct Action {
     Loop loop;  // Null for an instruction that has only its scalar meaning.
@@ -65,17 +75,21 @@ class Mapper {
     int size = 0;
     bool literal = false;
     bool uniform = false;  // The same everywhere, so only its first vector is held.
+    bool level = false;    // The same for each row.
   };
 
   // Whether the value is no result.
   static bool is_inner(const Program& program, int32_t value) {
     return std::count(program.results.begin(), program.results.end(), value) == 0;
   }
-  bool rebind(const Operands& operands, const Operands& results, const Shape& shape);
+  bool rebind(const Operands& operands, const Operands& results, const Shape& shape,
+              const Shape& inner);
   void add_actions(const Program& program);
   void fuse_quantize(const Program& program, std::span<const int> uses);
   void fuse_relu(const Program& program, std::span<const int> uses);
   void assign_registers();
+  void read(const Terminal& terminal, Block memory, Block& held, int64_t rows,
+            int64_t columns) const;
   void run_chunk(const Worker& worker, const Block* memory, int64_t rows, int64_t columns) const;
 
   std::vector<ValueSlot> slots_;  // One an instruction.

@@ -27,7 +27,7 @@ void Mapper::add_actions(const Program& program) {
     Action action{whole->loop, {program.results[0]}};
     for (const int32_t input : whole->inputs) {
       action.slots[++action.arity] = input;
-      slots_[input].uniform = false;
+      slots_[input].uniform = slots_[input].level = false;
     }
     action.slots[++action.arity] = static_cast<int>(slots_.size());
     slots_.push_back({std::ssize(literals_), 1, true, true});
@@ -82,7 +82,8 @@ void Mapper::fuse_quantize(const Program& program, std::span<const int> uses) {
   if (quotient < 0 || program.code[quotient].dtype != DType::f32) return;
   const int x = program.code[quotient].args[0], scale = program.code[quotient].args[1];
   const int zero = program.code[sum].args[1];
-  if (slots_[x].uniform || !slots_[scale].uniform || !slots_[zero].uniform) return;
+  if (slots_[x].uniform || slots_[x].level || !slots_[scale].uniform || !slots_[zero].uniform)
+    return;
   const bool is_signed = program.code[result].dtype == DType::i8;
   actions_.back() = {is_signed ? byte_loops().quantize_signed : byte_loops().quantize_unsigned,
                      {result, x, scale, zero},

@@ -90,6 +90,7 @@ void look_up(const Block* blocks, int64_t rows, int64_t columns) {
       const auto x = load_bytes(kByteTag, in + i, columns - i);
       const auto low = hn::And(x, hn::Set(kByteTag, 15));
       auto high = hn::ShiftRight<4>(x), y = hn::Zero(kByteTag);
+      RABBET_UNROLL
       for (int64_t part = 0; part < 256; part += 16, high -= hn::Set(kByteTag, 1)) {
         const auto found = hn::TableLookupBytes(hn::LoadDup128(kByteTag, table + part), low);
         y = hn::IfThenElse(high == hn::Zero(kByteTag), found, y);

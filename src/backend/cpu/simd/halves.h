@@ -35,6 +35,17 @@ HWY_INLINE F from_bfloat16(HalfBits half) {
   return hn::BitCast(kF, hn::ShiftLeft<16>(hn::PromoteTo(kI, half)));
 }
 
+// To nearest even. A NaN is made quiet, or it could lose all that tells it from infinity.
+HWY_INLINE HalfBits to_bfloat16(F x) {
+  constexpr hn::RebindToUnsigned<decltype(kF)> kBits;
+  const auto bits = hn::BitCast(kBits, x);
+  const auto last_kept = hn::And(hn::ShiftRight<16>(bits), hn::Set(kBits, 1));
+  const auto rounded =
+      hn::IfThenElse(hn::RebindMask(kBits, hn::IsNaN(x)), hn::Or(bits, hn::Set(kBits, 1 << 22)),
+                     bits + hn::Set(kBits, 0x7fff) + last_kept);
+  return hn::TruncateTo(kHalfBits, hn::ShiftRight<16>(rounded));
+}
+
 // Vector j comes from `address(j)`. The type is looked at once for all, and not by a template,
 // which would double the code of each kernel.
 template <int kCount, class Address>

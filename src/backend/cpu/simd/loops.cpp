@@ -1,14 +1,11 @@
 #include "backend/cpu/simd/loops.h"
 
-#include <cmath>
 #include <utility>
 
 #include "backend/cpu/simd/copies.h"
 #include "backend/cpu/simd/halves.h"
-#include "backend/cpu/simd/integers.h"
 #include "backend/cpu/simd/math.h"
-// After the other Highway headers.
-#include <hwy/contrib/math/math-inl.h>
+#include "backend/cpu/simd/typed.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace rabbet::cpu::RABBET_ISA {
@@ -72,20 +69,6 @@ HWY_INLINE F round(F a) { return hn::Round(a); }
 HWY_INLINE F sqrt(F a) { return hn::Sqrt(a); }
 HWY_INLINE F rsqrt(F a) { return splat(1) / hn::Sqrt(a); }
 
-// Highway's range reduction holds only so far; the lanes beyond go to the C library.
-constexpr float kMostReducedAngle = 30000;
-
-template <bool kCosine>
-HWY_INLINE F wave(F a) {
-  const F near = kCosine ? hn::Cos(kF, a) : hn::Sin(kF, a);
-  const auto is_near = hn::Abs(a) < splat(kMostReducedAngle);
-  if (HWY_LIKELY(hn::AllTrue(kF, is_near))) return near;
-  float lanes[kLanes];
-  store(a, lanes);
-  for (float& lane : lanes) lane = kCosine ? std::cos(lane) : std::sin(lane);
-  return hn::IfThenElse(is_near, near, load(lanes));
-}
-
 HWY_INLINE Byte truth(hn::Mask<decltype(kF)> mask) {
   return hn::DemoteTo(Tag<uint8_t>(), hn::IfThenElseZero(hn::RebindMask(kI, mask), hn::Set(kI, 1)));
 }
@@ -96,9 +79,6 @@ HWY_INLINE Byte less_equal(F a, F b) { return truth(a <= b); }
 HWY_INLINE F select(Byte condition, F a, F b) {
   return hn::IfThenElse(hn::RebindMask(kF, hn::PromoteTo(kI, condition) == hn::Zero(kI)), b, a);
 }
-HWY_INLINE Byte both(Byte a, Byte b) { return hn::And(a, b); }
-HWY_INLINE Byte either(Byte a, Byte b) { return hn::Or(a, b); }
-HWY_INLINE Byte opposite(Byte a) { return hn::Xor(a, hn::Set(Tag<uint8_t>(), 1)); }
 
 template <class T>
 HWY_INLINE F to_float(V<T> a) {
@@ -140,11 +120,12 @@ Loop find_cast(DType from, DType to) {
   if (to == f32 && from == f16) return vectors<from_float16, float, uint16_t>;
   if (to == f32 && from == bf16) return vectors<from_bfloat16, float, uint16_t>;
   if (from == f32 && to == f16) return kToFloat16;
+  if (from == f32 && to == bf16) return vectors<to_bfloat16, uint16_t, float>;
   if (from == f32 && to == u8) return vectors<from_float<uint8_t>, uint8_t, float>;
   if (from == f32 && to == i8) return vectors<from_float<int8_t>, int8_t, float>;
   if (from == f32 && to == i16) return vectors<from_float<int16_t>, int16_t, float>;
   if (from == f32 && to == i32) return vectors<from_float<int32_t>, int32_t, float>;
-  return nullptr;
+  return find_conversion(from, to);
 }
 
 Loop find_float(Opcode opcode) {
@@ -183,10 +164,6 @@ Loop find_float(Opcode opcode) {
       return kUnary<exp>;
     case Opcode::log:
       return kUnary<log>;
-    case Opcode::sin:
-      return kUnary<wave<false>>;
-    case Opcode::cos:
-      return kUnary<wave<true>>;
     case Opcode::tanh:
       return kUnary<tanh>;
     case Opcode::erf:
@@ -212,20 +189,17 @@ Loop find_float(Opcode opcode) {
     case Opcode::less_equal:
       return vectors<less_equal, uint8_t, float, float>;
     default:
-      return nullptr;
+      return find_function(opcode, DType::f32);
   }
 }
 
 Loop find(Opcode opcode, DType from, DType to) {
-  if (const Loop loop = find_integer(opcode, from, to)) return loop;
   if (opcode == Opcode::cast) return find_cast(from, to);
   if (opcode == Opcode::select && size_of(to) == 4)
     return vectors<select, float, uint8_t, float, float>;
-  if (from == DType::f32) return find_float(opcode);
-  if (from != DType::boolean) return nullptr;
-  if (opcode == Opcode::bit_and) return vectors<both, uint8_t, uint8_t, uint8_t>;
-  if (opcode == Opcode::bit_or) return vectors<either, uint8_t, uint8_t, uint8_t>;
-  return opcode == Opcode::bit_not ? vectors<opposite, uint8_t, uint8_t> : nullptr;
+  if (from == DType::f32 && opcode != Opcode::bitcast) return find_float(opcode);
+  const Loop loop = find_arithmetic(opcode, from);
+  return loop != nullptr ? loop : find_function(opcode, from);
 }
 
 }  // namespace
@@ -235,7 +209,8 @@ const Loops kLoops{.find = find,
                    .mul_add_relu = vectors<mul_add_relu, float, float, float, float>,
                    .prelu = kBinary<prelu>,
                    .interleave = interleave,
-                   .copy = copy};
+                   .copy = copy,
+                   .copy_spans = copy_spans};
 
 }  // namespace rabbet::cpu::RABBET_ISA
 HWY_AFTER_NAMESPACE();

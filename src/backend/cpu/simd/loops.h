@@ -17,9 +17,15 @@ T* row_of(const Block& block, int64_t row) {
   return reinterpret_cast<T*>(block.data + row * block.pitch);
 }
 
-// blocks[0] = f(blocks[1], ...). A block's step is its element's size, or 0 for a literal, which
-// then fills 64 bytes.
+// blocks[0] = f(blocks[1], ...). A block's step is its element's size, or else 0: then each of its
+// rows starts with kSpreadBytes of equal elements.
 using Loop = void (*)(const Block* blocks, int64_t rows, int64_t columns);
+constexpr int64_t kSpreadBytes = 64;
+
+// Where some bytes lie in a row of each of two blocks.
+struct Span {
+  int64_t to, from;
+};
 
 struct Loops {
   // Null if there is none. `from` is the type of the last argument.
@@ -29,6 +35,9 @@ struct Loops {
   Loop interleave;  // Two blocks of 4-byte elements into one of pairs.
   // Any steps; elements have `size` bytes.
   void (*copy)(Block to, Block from, int64_t rows, int64_t columns, int64_t size);
+  // In each row, so many bytes at each span. Steps play no part.
+  void (*copy_spans)(Block to, Block from, int64_t rows, std::span<const Span> spans,
+                     int64_t bytes);
 };
 RABBET_ROUTINES(Loops, loops)
 

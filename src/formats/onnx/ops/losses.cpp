@@ -16,9 +16,9 @@ Value negative_likelihood(const Call& call, Value logarithms) {
   const Value picked = squeeze(gather_elements(logarithms, unsqueeze(classes, 1), 1), 1);
   const Value losses = where(ignored, 0, -picked * weights);
   const std::string_view reduction = call.choice("reduction", {"mean", "sum", "none"});
-  const auto total = [](Value x) { return sum(x, iota(x.rank()), false); };
+  const auto total = [](Value x) { return sum(widened(x), iota(x.rank()), false); };
   if (reduction == "none") return losses;
-  return reduction == "sum" ? total(losses) : total(losses) / total(weights);
+  return cast(reduction == "sum" ? total(losses) : total(losses) / total(weights), losses.dtype());
 }
 
 Results likelihood_loss(const Call& call) { return negative_likelihood(call, call[0]); }
