@@ -100,7 +100,7 @@ TEST(CpuFloats, Conv) {
   check_cases([](Case& c) {
     const bool depthwise = c.coin();
     const int64_t groups = depthwise ? c.one_of({3, 8, 21}) : c.one_of({1, 1, 2});
-    const int64_t inputs = depthwise ? 1 : c.one_of({1, 3, 8});
+    const int64_t inputs = depthwise ? 1 : c.one_of({1, 3, 8, 35});
     const int64_t outputs = depthwise ? 1 : c.one_of({2, 8, 21});
     const Window w = c.window(2);
     const Value x = c.operand(f32, {1, c.between(5, 7), c.between(5, 20), groups * inputs});

@@ -63,7 +63,7 @@ struct Groups {
                      sum += weight;
                    }
                  });
-      if (a.form == ByteForm::quads) {
+      if (a.takes_bytes()) {
         std::atomic_ref(reinterpret_cast<int32_t*>(to)[a.entry(column)]) +=
             static_cast<int32_t>(sum);
       } else if (head > 0 && region.starts[1] == 0) {
@@ -164,18 +164,19 @@ ByteFilters pack_byte_filters(const Site& site, const Arrangement& a, const Cons
                               const Constant& zeros) {
   const bool has_zeros = a.form == ByteForm::pairs && !is_centred(zeros);
   const int64_t head =
-      has_zeros || a.form == ByteForm::quads ? round_up(a.parts * a.padded * 4, kAlignment) : 0;
+      has_zeros || a.takes_bytes() ? round_up(a.parts * a.padded * 4, kAlignment) : 0;
   const int64_t bytes =
       head + a.filter_bytes() + (a.form == ByteForm::quads && has_amx() ? kAmxOverrun : 0);
   const WeightKey key{WeightKey::Form::byte_filters, {filters.key(), zeros.key()}, a.layout()};
   const std::byte* packed = site.packed(key, bytes, filters, [&] {
     const auto packer = a.form == ByteForm::depthwise ? byte_packer<2, int16_t>
+                        : a.form == ByteForm::octets  ? byte_packer<8, int8_t>
                         : a.form == ByteForm::quads   ? byte_packer<4, int8_t>
                                                       : byte_packer<2, int8_t>;
     return packer(a, head, filters, zeros);
   });
   return {packed + head, has_zeros ? reinterpret_cast<const int16_t*>(packed) : nullptr,
-          a.form == ByteForm::quads ? reinterpret_cast<const int32_t*>(packed) : nullptr};
+          a.takes_bytes() ? reinterpret_cast<const int32_t*>(packed) : nullptr};
 }
 
 }  // namespace rabbet::cpu

@@ -7,13 +7,17 @@
 namespace rabbet::cpu {
 
 // Which weights one lane multiplies at once.
-enum class ByteForm : uint8_t { pairs, quads, depthwise };
+enum class ByteForm : uint8_t { pairs, quads, octets, depthwise };
 
 // How a product's columns and depth are arranged. It does not depend on the input's extents.
 struct Arrangement {
   Arrangement(const Convolution& geometry, ByteForm form);
 
-  int64_t group_size() const { return form == ByteForm::quads ? 4 : 2; }
+  int64_t group_size() const {
+    return form == ByteForm::octets ? 8 : form == ByteForm::quads ? 4 : 2;
+  }
+  // Whether the input stays bytes, whose zero point is taken off through the filters' sums.
+  bool takes_bytes() const { return form == ByteForm::quads || form == ByteForm::octets; }
   // The groups of one run, and of the whole depth.
   int64_t run_groups() const { return ceil_div(run, group_size()); }
   int64_t groups_deep() const { return depth / run * run_groups(); }
@@ -35,7 +39,7 @@ struct Arrangement {
 struct ByteFilters {
   const std::byte* weights;
   const int16_t* zeros = nullptr;  // For pairs, unless all are 0.
-  const int32_t* sums = nullptr;   // For quads.
+  const int32_t* sums = nullptr;   // For quads and octets.
 };
 
 // Whether bytes with these zero points are int8 with none, once unsigned ones lose 128.

@@ -41,7 +41,7 @@ struct Method {
   ByteRoutines::Multiply multiply;
   bool amx = false;
 
-  int64_t staged_size() const { return arrangement.form == ByteForm::quads ? 1 : 2; }
+  int64_t staged_size() const { return arrangement.takes_bytes() ? 1 : 2; }
   // The rest of an epilogue finishes so many bytes of results at once, in multiples of `tile_rows`.
   int64_t block_bytes() const { return amx ? kAmxResultBytes : kResultBytes; }
   int64_t tile_rows() const { return amx ? kAmxRows : 2 * kTileRows; }
@@ -79,6 +79,7 @@ Method method_of(const Graph& graph, const Stage& stage, const Convolution& c,
     const Arrangement quads(c, ByteForm::quads);
     if (!stage.frugal && many_rows && quads.groups_deep() >= kLeastForAmx && has_amx())
       return {quads, routines.multiply_amx, true};
+    if (has_matrix_products()) return {{c, ByteForm::octets}, routines.multiply_octets};
     if (dots) return {quads, routines.multiply_quads};
     if (site != nullptr && routines.multiply_small_quads != nullptr &&
         is_small(*site, filters_of(c)))
@@ -89,7 +90,8 @@ Method method_of(const Graph& graph, const Stage& stage, const Convolution& c,
 
 // Whole groups of bytes that need no change are read where they lie.
 bool reads_in_place(const Graph& graph, const Stage& stage, const Convolution& c, const Method& m) {
-  return m.arrangement.form == ByteForm::quads && c.is_pointwise() && m.arrangement.run % 4 == 0 &&
+  const Arrangement& a = m.arrangement;
+  return a.takes_bytes() && c.is_pointwise() && a.run % a.group_size() == 0 &&
          c.input.back() > kPictureChannels &&
          flip_of(graph.dtype(stage.anchor.inputs[0])) == byte_routines().quad_flip;
 }
@@ -224,7 +226,7 @@ class ByteProductKernel : public Kernel {
   }
 
   Patches::Recoding recoding(const Site& site) const {
-    if (a_.form == ByteForm::quads) {
+    if (a_.takes_bytes()) {
       const uint8_t flip = flip_ ^ byte_routines().quad_flip;
       const Constant& zero = site.graph.constant(site.stage.anchor.inputs[2]);
       return {1, zero ? *zero.view().data ^ std::byte{flip} : std::byte{},
@@ -295,7 +297,7 @@ class ByteProductKernel : public Kernel {
         .b = reinterpret_cast<const int8_t*>(filters_.weights) + first * depth * a_.group_size(),
         .b_zeros = filters_.zeros,
         .b_sums = filters_.sums,
-        .a_zero = a_.form == ByteForm::quads ? zero(worker, 0) - byte_routines().quad_flip : 0,
+        .a_zero = a_.takes_bytes() ? zero(worker, 0) - byte_routines().quad_flip : 0,
         .c = c,
         .a_shift = part * channels_ / a_.parts * method_.staged_size(),
         .c_shift = (part * a_.each + column) * finish_.size(),

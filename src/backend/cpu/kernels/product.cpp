@@ -215,6 +215,7 @@ class ProductKernel : public Kernel {
                            nullptr,
                            c,
                            epilogue_.residual ? residual : nullptr};
+      product.run = patches_.run();
       if (filters_ && packed_bytes_ > 0) product.widened = reinterpret_cast<float*>(own.scratch);
       for (int64_t unit = share.first_column; unit < share.end_column;) {
         const int64_t group = unit < panels_ ? 0 : unit / panels_;

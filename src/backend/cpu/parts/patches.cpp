@@ -118,6 +118,8 @@ Patches::Patches(const Site& site, const Convolution& geometry, int64_t most_row
     for (int64_t c = 0; c < each; ++c)
       offsets_[tap * each + c] = static_cast<int32_t>(start + c * staged_.channel);
   }
+  // They are a lattice, so every run is as long as the first.
+  while (run_ < std::ssize(offsets_) && offsets_[run_] == run_) ++run_;
 }
 
 void Patches::copy(const Worker& worker, int64_t row, Block to, Block from, int64_t rows,
@@ -168,9 +170,11 @@ int64_t Patches::gather(const Worker& worker, int64_t row, int64_t end, void* ad
   };
   if (pointwise_) {
     // Blocks of nearly equal size, in whole tiles.
+    const int64_t left = end - row;
     const int64_t rows =
-        std::min({end - row, most_rows_,
-                  round_up(ceil_div(end - row, ceil_div(end - row, most_rows_)), kTileRows)});
+        left <= most_rows_
+            ? left
+            : std::min(most_rows_, round_up(ceil_div(left, ceil_div(left, most_rows_)), kTileRows));
     if (staged_bytes_ > 0) {
       fetch(worker, row, rows, {worker.scratch, channels_ * size_, size_});
       list(worker.scratch, rows, channels_ * size_);

@@ -33,6 +33,8 @@ class Patches {
   // In elements from a row's address, over the window and then one group's channels. Null if they
   // are 0, 1, 2...
   const int32_t* offsets() const { return offsets_.empty() ? nullptr : offsets_.data(); }
+  // So many of them at a time are consecutive.
+  int64_t run() const { return run_; }
   int64_t channel_stride() const { return staged_.channel; }
   int64_t scratch_bytes() const {
     return staged_bytes_ + (prologue_ ? prologue_->scratch_bytes() : 0);
@@ -69,7 +71,7 @@ class Patches {
   Matrix source_;
   std::optional<Mapper> prologue_;
   std::vector<int32_t> offsets_;
-  int64_t channels_ = 0, size_ = 0, most_rows_ = 0, staged_bytes_ = 0;
+  int64_t channels_ = 0, size_ = 0, most_rows_ = 0, staged_bytes_ = 0, run_ = 1;
   Recoding recoding_;
   bool pointwise_ = false;
 };

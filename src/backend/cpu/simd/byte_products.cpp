@@ -2,6 +2,7 @@
 
 #include "backend/cpu/simd/byte_amx.h"
 #include "backend/cpu/simd/byte_finish.h"
+#include "backend/cpu/simd/byte_neon.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace rabbet::cpu::RABBET_ISA {
@@ -12,38 +13,47 @@ using LaneForm = unsigned;
 constexpr LaneForm kOfPairs = 0, kOfQuads = 1;
 constexpr LaneForm kLessZero = 2;  // The weights have zero points.
 constexpr LaneForm kByDots = 4;    // One instruction multiplies and adds.
+constexpr LaneForm kInTwos = 8;    // Of quads: a group is two of them.
 constexpr LaneForm kPairsByDots = HWY_TARGET == HWY_AVX3 ? kByDots : 0;
 
 template <LaneForm kForm>
 constexpr bool kQuads = (kForm & kOfQuads) != 0;
 template <LaneForm kForm>
-constexpr int64_t kGroup = kQuads<kForm> ? 4 : 2;
+constexpr int64_t kGroup = (kForm & kInTwos) != 0 ? 8
+                           : kQuads<kForm>        ? 4
+                                                  : 2;
 
-// add_group: each lane of `sum` gains the products of its two int16, or of its four bytes.
-// Assembly keeps the sum in its register, and needs no compiler flag for the dot products.
+// After a loop. GCC would carry each sum through it twice, once for each type that it is read as.
+template <int kRows, int kVectors>
+HWY_INLINE void settle([[maybe_unused]] I (&sums)[kRows][kVectors]) {
+#if HWY_ARCH_X86
+  RABBET_UNROLL
+  for (int i = 0; i < kRows * kVectors; ++i)
+    asm volatile("" : "+v"(sums[i / kVectors][i % kVectors].raw));
+#endif
+}
+
+// sum_tile: adds the products of the whole depth. `b` is where each panel starts.
 #if HWY_ARCH_ARM
-// A group of `a` stays in the first lane, and pairs of weights are split into firsts and seconds.
-HWY_INLINE float load_group(const std::byte* from) {
-  float group = 0;
-  std::memcpy(&group, from, sizeof group);
-  return group;
-}
-HWY_INLINE S arranged(S pairs) {
-  const uint8x16_t order = {0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15};
-  return S(vreinterpretq_s16_u8(vqtbl1q_u8(vreinterpretq_u8_s16(pairs.raw), order)));
-}
-
-template <LaneForm kForm>
-HWY_INLINE void add_group(I& sum, float a, I b) {
-  if constexpr (kQuads<kForm>) {
-    asm volatile(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %2.16b, %1.4b[0]"
-                 : "+w"(sum.raw)
-                 : "w"(a), "w"(b.raw));
+template <LaneForm kForm, int kPanels, int kRows, int kVectors>
+HWY_INLINE void sum_tile(I (&sums)[kPanels][kRows][kVectors], const std::byte* (&a)[kRows],
+                         const int8_t* (&b)[kPanels], const int16_t* zeros,
+                         const ByteProduct& product) {
+  constexpr int kWidth = kPanels * kVectors;
+  I rows[kRows][kWidth];
+  RABBET_UNROLL
+  for (int n = 0; n < kRows * kWidth; ++n)
+    rows[n / kWidth][n % kWidth] = sums[n % kWidth / kVectors][n / kWidth][n % kVectors];
+  if constexpr ((kForm & kInTwos) != 0) {
+    sum_octets(rows, a, b, product);
+  } else if constexpr (kQuads<kForm>) {
+    sum_quads(rows, a, b, product);
   } else {
-    asm volatile("smlal %0.4s, %2.4h, %1.h[0]\n\tsmlal2 %0.4s, %2.8h, %1.h[1]"
-                 : "+&w"(sum.raw)
-                 : "x"(a), "w"(b.raw));
+    sum_pairs(rows, a, b[0], zeros, product);
   }
+  RABBET_UNROLL
+  for (int n = 0; n < kRows * kWidth; ++n)
+    sums[n % kWidth / kVectors][n / kWidth][n % kVectors] = rows[n / kWidth][n % kWidth];
 }
 #else
 HWY_INLINE I load_group(const std::byte* from) {
@@ -51,8 +61,9 @@ HWY_INLINE I load_group(const std::byte* from) {
   std::memcpy(&group, from, sizeof group);
   return hn::Set(kI, group);
 }
-HWY_INLINE S arranged(S pairs) { return pairs; }
 
+// Each lane of `sum` gains the products of its two int16, or of its four bytes. Assembly keeps the
+// sum in its register, and needs no compiler flag for the dot products.
 template <LaneForm kForm>
 HWY_INLINE void add_group(I& sum, I a, I b) {
 #if HWY_TARGET == HWY_SSE4
@@ -79,25 +90,14 @@ HWY_INLINE void add_group(I& sum, I a, I b) {
   }
 #endif
 }
-#endif
-
-// After a loop. GCC would carry each sum through it twice, once for each type that it is read as.
-template <int kRows, int kVectors>
-HWY_INLINE void settle([[maybe_unused]] I (&sums)[kRows][kVectors]) {
-#if HWY_ARCH_X86
-  RABBET_UNROLL
-  for (int i = 0; i < kRows * kVectors; ++i)
-    asm volatile("" : "+v"(sums[i / kVectors][i % kVectors].raw));
-#endif
-}
 
 template <LaneForm kForm>
 HWY_INLINE I load_weights(const int8_t* b, const int16_t* zeros) {
   if constexpr (kQuads<kForm>) return hn::BitCast(kI, hn::LoadU(hn::ScalableTag<int8_t>(), b));
   const S wide = hn::PromoteTo(kS, hn::LoadU(hn::Rebind<int8_t, decltype(kS)>(), b));
-  if constexpr ((kForm & kLessZero) == 0) return hn::BitCast(kI, arranged(wide));
+  if constexpr ((kForm & kLessZero) == 0) return hn::BitCast(kI, wide);
   asm("" : "+r"(zeros));  // No register is free to keep them in.
-  return hn::BitCast(kI, arranged(wide - hn::LoadU(kS, zeros)));
+  return hn::BitCast(kI, wide - hn::LoadU(kS, zeros));
 }
 
 // Steps each panel's `b` past the group's weights.
@@ -120,6 +120,23 @@ HWY_INLINE void multiply_group(I (&sums)[kPanels][kRows][kVectors], const std::b
   }
 }
 
+template <LaneForm kForm, int kPanels, int kRows, int kVectors>
+HWY_INLINE void sum_tile(I (&sums)[kPanels][kRows][kVectors], const std::byte* (&a)[kRows],
+                         const int8_t* (&b)[kPanels], const int16_t* zeros,
+                         const ByteProduct& product) {
+  const int32_t* offset = product.offsets;
+  const int32_t* const end = offset + product.depth;
+  // With one row, the loop's own instructions would be a good part of the work.
+  for (; kRows == 1 && end - offset > 4; offset += 4) {
+    RABBET_UNROLL
+    for (int i = 0; i < 4; ++i) multiply_group<kForm>(sums, a, offset[i], b, zeros);
+  }
+  do {
+    multiply_group<kForm>(sums, a, *offset, b, zeros);
+  } while (++offset != end);
+}
+#endif
+
 // The tiles of kRows rows from `row` on, in kPanels panels. Gives the first row that is left.
 template <LaneForm kForm, int kPanels, int kRows, int kVectors>
 HWY_NOINLINE int64_t multiply_tiles(const ByteProduct& product, int64_t row, int64_t column) {
@@ -140,16 +157,7 @@ HWY_NOINLINE int64_t multiply_tiles(const ByteProduct& product, int64_t row, int
         a[i] = product.a[row + i] + product.a_shift;
       }
     }
-    const int32_t* offset = product.offsets;
-    const int32_t* const end = offset + product.depth;
-    // With one row, the loop's own instructions would be a good part of the work.
-    for (; kRows == 1 && end - offset > 4; offset += 4) {
-      RABBET_UNROLL
-      for (int i = 0; i < 4; ++i) multiply_group<kForm>(sums, a, offset[i], b, zeros);
-    }
-    do {
-      multiply_group<kForm>(sums, a, *offset, b, zeros);
-    } while (++offset != end);
+    sum_tile<kForm>(sums, a, b, zeros, product);
     RABBET_UNROLL
     for (auto& panel : sums) settle(panel);
     RABBET_UNROLL
@@ -306,7 +314,9 @@ const ByteRoutines kByteRoutines{.panel = kBytePanel,
 #if HWY_TARGET != HWY_SSE4
                                  .multiply_quads = multiply_bytes<kOfQuads | kByDots>,
 #endif
-#if HWY_ARCH_X86
+#if HWY_ARCH_ARM
+                                 .multiply_octets = multiply_bytes<kOfQuads | kInTwos | kByDots>,
+#else
                                  .multiply_small_quads = multiply_bytes<kOfQuads>,
 #endif
 #if HWY_TARGET == HWY_AVX3

@@ -30,6 +30,7 @@ constexpr int64_t lane_of(int64_t column, int64_t panel) {
 // - pairs: two int16, with their zero point taken off. `b_zeros`, if any, has two a column.
 // - quads: four bytes (see `quad_flip`), whose zero point `a_zero` is taken off through each
 // column's `b_sums`.
+// Or it is an octet: eight bytes, taken as those of quads are.
 struct ByteProduct {
   int64_t rows, columns, depth;
   const std::byte* const* a;
@@ -44,9 +45,8 @@ struct ByteProduct {
   int64_t a_shift, c_shift;  // Bytes added to each address.
   int64_t first;             // The entry of the first column in the arrays.
   Requantize finish;
-  // For AMX: so many groups at a time lie side by side, and it needs kAmxRows times `amx_pitch`.
-  int64_t run;
-  std::byte* scratch;
+  int64_t run;         // So many groups at a time lie side by side.
+  std::byte* scratch;  // For AMX: kAmxRows times `amx_pitch`.
 };
 
 constexpr int64_t kAmxRows = 32;
@@ -62,6 +62,7 @@ struct ByteRoutines {
   Multiply multiply_pairs;
   Multiply multiply_pairs_by_dots;  // If `has_dot_products()`.
   Multiply multiply_quads;          // If `has_dot_products()`.
+  Multiply multiply_octets;         // If `has_matrix_products()`.
   // For weights in [-64, 64], two of whose products cannot saturate 16 bits. It may be null.
   Multiply multiply_small_quads;
   Multiply multiply_amx;  // Of quads, if `has_amx()`.

@@ -3,14 +3,12 @@
 #include <utility>
 
 #include "backend/cpu/simd/halves.h"
+#include "backend/cpu/simd/neon_tiles.h"
 #include "backend/cpu/simd/tile.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace rabbet::cpu::RABBET_ISA {
 namespace {
-
-// A tile of more sums hides the loop's own instructions, and with two steps GCC would spill them.
-constexpr int kMostSumsForTwoSteps = 20;
 
 // Where other tiles interrupt a stream, halves are fetched into the second cache so many before
 // their use.
@@ -29,6 +27,7 @@ struct Panel {
       : a(p.a),
         a_shift(p.a_shift),
         offsets(p.offsets),
+        run(p.offsets != nullptr ? p.run : p.depth),
         depth(p.depth),
         height(p.b_before + p.depth + p.b_after),
         b(p.b.after(column * height + p.b_before * std::min<int64_t>(width, kVectors) * kLanes,
@@ -39,7 +38,7 @@ struct Panel {
   const float* const* a;
   int64_t a_shift;
   const int32_t* offsets;
-  int64_t depth, height;
+  int64_t run, depth, height;
   PackedFloats b;
   const float* bias;
   PanelResults results;
@@ -98,6 +97,35 @@ HWY_INLINE void add_row_products(F (&sums)[kRows][kWidth], const float* const (&
   }
 }
 
+// add_floats: the steps [first, end) along the depth, of a panel of floats.
+#if HWY_ARCH_ARM
+template <int kRows, int kWidth>
+HWY_INLINE void add_floats(F (&sums)[kRows][kWidth], const float* const (&a)[kRows], const float* b,
+                           int64_t first, int64_t end, Panel& p) {
+  constexpr int kPanels = (kWidth + kVectors - 1) / kVectors;
+  const float* panels[kPanels];
+  RABBET_UNROLL
+  for (int i = 0; i < kPanels; ++i) panels[i] = vector_at(b, i * kVectors, p.height);
+  const int64_t ahead_step = std::min(2 * p.ahead_step, kMostAheadStep);
+  const int32_t* offsets = p.offsets;
+  const char* ahead = p.ahead;
+  const auto at = [&](int64_t k) { return (offsets != nullptr ? offsets[k] : k) * sizeof(float); };
+  const auto fetch = [&]() RABBET_INLINE_LAMBDA {
+    if (kPanels == 1) fetch_ahead(ahead, ahead_step);
+  };
+  const auto whole = [&](int64_t k, int64_t vectors) RABBET_INLINE_LAMBDA {
+    add_lanes<Factor::floats>(sums, a, at(k), vectors, panels, fetch);
+  };
+  const auto single = [&](int64_t k) RABBET_INLINE_LAMBDA {
+    add_one_lane<Factor::floats>(sums, a, at(k), panels);
+  };
+  for_runs(first, end, p.run, whole, single);
+  p.ahead = ahead;
+}
+#else
+// A tile of more sums hides the loop's own instructions, and with two steps GCC would spill them.
+constexpr int kMostSumsForTwoSteps = 20;
+
 // One step along the depth, which `b` follows.
 template <int kRows, int kWidth>
 HWY_INLINE void step_sums(F (&sums)[kRows][kWidth], const float* const (&a)[kRows], int64_t offset,
@@ -109,10 +137,9 @@ HWY_INLINE void step_sums(F (&sums)[kRows][kWidth], const float* const (&a)[kRow
   b += (kWidth < kVectors ? kWidth : kVectors) * kLanes;
 }
 
-// The steps [first, end) along the depth, of a panel of floats.
 template <bool kIndexed, int kRows, int kWidth>
-HWY_INLINE void add_floats(F (&sums)[kRows][kWidth], const float* const (&a)[kRows], const float* b,
-                           int64_t first, int64_t end, Panel& p) {
+HWY_INLINE void add_steps(F (&sums)[kRows][kWidth], const float* const (&a)[kRows], const float* b,
+                          int64_t first, int64_t end, Panel& p) {
   constexpr int kSteps = kRows * kWidth > kMostSumsForTwoSteps ? 1 : 2;
   const int64_t height = p.height, ahead_step = (p.ahead_step * kSteps + 1) >> 1;
   const int32_t* offsets = p.offsets;
@@ -131,6 +158,14 @@ HWY_INLINE void add_floats(F (&sums)[kRows][kWidth], const float* const (&a)[kRo
   }
   p.ahead = ahead;
 }
+
+template <int kRows, int kWidth>
+HWY_INLINE void add_floats(F (&sums)[kRows][kWidth], const float* const (&a)[kRows], const float* b,
+                           int64_t first, int64_t end, Panel& p) {
+  if (kWidth <= kVectors && p.offsets != nullptr) return add_steps<true>(sums, a, b, first, end, p);
+  add_steps<false>(sums, a, b, first, end, p);
+}
+#endif
 
 // The same of halves.
 template <int kRows, int kWidth>
@@ -167,10 +202,8 @@ HWY_NOINLINE void tile(Panel& p, int64_t row) {
     const int64_t end = kShallow ? depth : std::min(depth, first + kDepthPiece);
     if (!kShallow && HWY_UNLIKELY(p.b.is_narrow())) {
       add_halves(sums, a, p.b.as<uint16_t>() + first * kStride, first, end, p);
-    } else if (kWidth <= kVectors && p.offsets != nullptr) {
-      add_floats<true>(sums, a, p.b.as<float>() + first * kStride, first, end, p);
     } else {
-      add_floats<false>(sums, a, p.b.as<float>() + first * kStride, first, end, p);
+      add_floats(sums, a, p.b.as<float>() + first * kStride, first, end, p);
     }
     if (first > 0) add_earlier(sums, earlier);
     if (end == depth) break;

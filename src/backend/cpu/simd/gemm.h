@@ -72,6 +72,7 @@ struct FloatProduct {
   int64_t ahead_bytes = 0;
   // Room for `depth` rows of one panel, where halves are widened once and not for each tile.
   float* widened = nullptr;
+  int64_t run = 1;  // So many of the offsets at a time are consecutive.
 };
 
 struct Gemm {
