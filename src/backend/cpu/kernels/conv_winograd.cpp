@@ -189,6 +189,7 @@ class WinogradKernel : public Kernel {
         transform_strip(worker, s, scratch + t * b_.piece, outliers + t);
         t += s.tiles;
       }
+      if (b_.few) winograd().arrange_few(scratch, b_.sums / b_.input_stride, b_.input_stride);
       for (int64_t panel = share.first_column; panel < share.end_column; ++panel) {
         const int64_t column = panel * b_.width;
         const int64_t columns = std::min(b_.width, c_.columns() - column);

@@ -4,6 +4,8 @@
 #include <limits>
 
 #include "backend/cpu/simd/halves.h"
+#include "backend/cpu/simd/neon_tiles.h"
+#include "backend/cpu/simd/transpose.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace rabbet::cpu::RABBET_ISA {
@@ -149,6 +151,41 @@ constexpr int kTiles = FewTiles::kTiles;
 // With 16 registers, a row of the 6x6 is taken in halves.
 constexpr int kRowPart = kRegisters == 32 ? 6 : 3;
 
+// NEON multiplies by one lane of a register, so there a vector takes one channel of all the tiles:
+// each square of tiles by channels is transposed where it lies.
+#if HWY_ARCH_ARM
+static_assert(kTiles == kLanes);
+
+void arrange_few(float* inputs, int64_t count, int64_t stride) {
+  for (; count > 0; --count, inputs += stride) {
+    for (float* corner = inputs; corner < inputs + FewTiles::kPiece; corner += kLanes) {
+      F square[kLanes];
+      RABBET_UNROLL
+      for (int t = 0; t < kTiles; ++t) square[t] = load(corner + t * FewTiles::kPiece);
+      transpose_square(square);
+      RABBET_UNROLL
+      for (int t = 0; t < kTiles; ++t) store(square[t], corner + t * FewTiles::kPiece);
+    }
+  }
+}
+
+HWY_INLINE void add_tiles(F (&totals)[kTiles], const float* inputs, int64_t c, F filter) {
+  const Bits x = load_in_turn(inputs, ((c & 3) * FewTiles::kPiece + (c & ~3)) * sizeof(float));
+  const auto w = reinterpret_cast<Bits>(filter.raw);
+  totals[0] = add_by_lane<Factor::floats, 0>(totals[0], w, x);
+  totals[1] = add_by_lane<Factor::floats, 1>(totals[1], w, x);
+  totals[2] = add_by_lane<Factor::floats, 2>(totals[2], w, x);
+  totals[3] = add_by_lane<Factor::floats, 3>(totals[3], w, x);
+}
+#else
+void arrange_few(float* /*inputs*/, int64_t /*count*/, int64_t /*stride*/) {}
+
+HWY_INLINE void add_tiles(F (&totals)[kTiles], const float* inputs, int64_t c, F filter) {
+  RABBET_UNROLL
+  for (int t = 0; t < kTiles; ++t) add_product(totals[t], inputs[t * FewTiles::kPiece + c], filter);
+}
+#endif
+
 // Filters that are fetched meanwhile: so many bytes for each three positions of a channel.
 struct Prefetch {
   const char* next;
@@ -174,9 +211,7 @@ HWY_NOINLINE void multiply_part(const FewTiles& p, float point, bool fresh, Pref
   for (int64_t c = 0, end = p.channels; c < end; ++c, from += 9 * kLanes) {
     for (int i = 0; i < kRowPart / 3; ++i, ahead += ahead_step) __builtin_prefetch(ahead, 0, 2);
     const auto use = [&](int x, F filter) HWY_ATTR __attribute__((always_inline)) {
-      RABBET_UNROLL
-      for (int t = 0; t < kTiles; ++t)
-        add_product(totals[x - kFirst][t], inputs[x - kFirst][t * FewTiles::kPiece + c], filter);
+      add_tiles(totals[x - kFirst], inputs[x - kFirst], c, filter);
     };
     const F left = column_at<kOuter>(from, kLanes, point);
     const F right = column_at<kOuter>(from + 2 * kLanes, kLanes, point);
@@ -338,6 +373,7 @@ const WinogradTransforms kWinogradTransforms{.input = transform_inputs,
                                              .widen = widen_filters,
                                              .filters = transform_filters,
                                              .output = transform_outputs,
+                                             .arrange_few = arrange_few,
                                              .multiply_few = multiply_few,
                                              .weigh = weigh_filters,
                                              .measure = measure_pixels,

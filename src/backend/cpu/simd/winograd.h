@@ -55,6 +55,8 @@ struct WinogradTransforms {
                   int64_t stride);
   // From from[position * stride + column].
   void (*output)(const float* from, int64_t stride, const TileOutputs& to);
+  // Puts so many positions of a FewTiles' inputs in the order in which `multiply_few` reads them.
+  void (*arrange_few)(float* inputs, int64_t count, int64_t stride);
   void (*multiply_few)(const FewTiles&);
 
   // Raises largest[channel] to the magnitudes of filters[channels][9][width]; NaN is the largest.
