@@ -25,9 +25,16 @@ constexpr uint32_t in_each_byte(int64_t byte) { return (byte & 0xff) * 0x0101010
 // The bits of quad q in a plane, moved to bit `to` of each byte.
 HWY_INLINE Quads read_plane(const Quads* plane, int width, int q, int to) {
   const int from = q / width * width;
+#if HWY_ARCH_ARM
+  // Bytes are shifted alone, so the highest bits need no mask.
+  const auto bits = reinterpret_cast<uint8x16_t>(plane[q % width]);
+  const uint8x16_t moved = from >= to ? bits >> (from - to) : bits << (to - from);
+  if (to == 0 && from + width == 8) return reinterpret_cast<Quads>(moved);
+#else
   const Quads bits = plane[q % width];
-  return (from >= to ? bits >> (from - to) : bits << (to - from)) &
-         in_each_byte(((1 << width) - 1) << to);
+  const Quads moved = from >= to ? bits >> (from - to) : bits << (to - from);
+#endif
+  return reinterpret_cast<Quads>(moved) & in_each_byte(((1 << width) - 1) << to);
 }
 
 // What products take for a code is unsigned and too large by this, or else signed.

@@ -4,6 +4,7 @@
 
 #include "backend/cpu/simd/block_codes.h"
 #include "backend/cpu/simd/block_products.h"
+#include "backend/cpu/simd/neon_tiles.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace rabbet::cpu::RABBET_ISA {
@@ -16,17 +17,26 @@ enum class Dot : uint8_t {
   pairs_of_5_bits,
   pairs_of_6_bits,
   signed_pairs,
-  squares,  // Arm's i8mm: two rows by two columns.
+  squares,      // Arm's i8mm: two rows by two columns.
+  small_quads,  // Arm's sdot, of codes below 128, which can keep their zero.
 };
 
 constexpr bool takes_signed(Dot dot) {
-  return HWY_ARCH_ARM || dot == Dot::floats || dot == Dot::signed_pairs;
+  return HWY_ARCH_ARM ? dot != Dot::small_quads : dot == Dot::floats || dot == Dot::signed_pairs;
 }
 
 // For a processor without dot products.
 constexpr Dot pairs_for(int64_t bits) {
   if (HWY_ARCH_ARM || bits > 6) return Dot::signed_pairs;
   return bits == 6 ? Dot::pairs_of_6_bits : bits == 5 ? Dot::pairs_of_5_bits : Dot::pairs_of_4_bits;
+}
+
+// Arm converts integers slowly. So its dots start from the bits of 1.5 * 2^23, a float whose last
+// place is 1, and a subtraction converts them exactly.
+constexpr int32_t kDotOrigin = HWY_ARCH_ARM ? 0x4b400000 : 0;
+
+HWY_INLINE F dot_as_float(I dot) {
+  return HWY_ARCH_ARM ? hn::BitCast(kF, dot) - splat(0x1.8p23F) : hn::ConvertTo(kF, dot);
 }
 
 HWY_INLINE I broadcast_quad(const RoundedBlock& x, int q) {
@@ -36,26 +46,30 @@ HWY_INLINE I broadcast_quad(const RoundedBlock& x, int q) {
 }
 
 #if HWY_ARCH_ARM
-template <int kQuad>
-HWY_INLINE I add_quads(I sum, Quads w, int8x16_t x) {
-  asm volatile(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.4b[%c3]"
-               : "+w"(sum.raw)
-               : "w"(w), "w"(x), "i"(kQuad));
-  return sum;
-}
-
-HWY_INLINE I add_signed_pairs(I sum, Quads w, I x) {
-  const auto a = reinterpret_cast<int8x16_t>(w), b = reinterpret_cast<int8x16_t>(x.raw);
-  return I(vpadalq_s16(sum.raw,
-                       vpaddq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)), vmull_high_s8(a, b))));
-}
-
-// Each operand is two runs of eight bytes; the sums are {w0 x0, w1 x0, w0 x1, w1 x1}.
-HWY_INLINE I add_square(I sum, Quads w, int64x2_t x) {
-  asm volatile(".arch armv8.2-a+i8mm\n\tsmmla %0.4s, %2.16b, %1.16b"
-               : "+w"(sum.raw)
-               : "w"(w), "w"(x));
-  return sum;
+// Quad q. Two rows' products are added before the next are made, or GCC would spill them.
+template <int kRows, int kWidth, class Codes>
+HWY_INLINE void add_signed_pairs(I (&dots)[kRows][kWidth], const RoundedBlock* x, int q,
+                                 const Codes& codes) {
+  int8x16_t w[kWidth];
+  RABBET_UNROLL
+  for (int v = 0; v < kWidth; ++v) w[v] = reinterpret_cast<int8x16_t>(codes(q, v));
+  RABBET_UNROLL
+  for (int r = 0; r < kRows; ++r) {
+    const int8x16_t quad = vreinterpretq_s8_s32(broadcast_quad(x[r], q).raw);
+    RABBET_UNROLL
+    for (int v = 0; v < kWidth; ++v) {
+      const int16x8_t low = vmull_s8(vget_low_s8(w[v]), vget_low_s8(quad));
+      dots[r][v].raw = vpadalq_s16(dots[r][v].raw, vpaddq_s16(low, vmull_high_s8(w[v], quad)));
+    }
+    if (r % 2 == 1) {
+      RABBET_UNROLL
+      for (int n = 0; n < 2 * kWidth; ++n) {
+        int32x4_t dot = dots[r - n / kWidth][n % kWidth].raw;
+        asm volatile("" : "+w"(dot));
+        dots[r - n / kWidth][n % kWidth].raw = dot;
+      }
+    }
+  }
 }
 
 // Two quads of four columns become the eight codes of two columns, twice.
@@ -65,41 +79,68 @@ HWY_INLINE void zip_for_squares(Quads& a, Quads& b) {
   a = low;
 }
 
+// Has the codes ready here, one vector before their use.
+HWY_INLINE Bits in_turn(Quads codes) {
+  asm volatile("" : "+w"(codes));
+  return reinterpret_cast<Bits>(codes);
+}
+
+// The quads [q, q + 4), as squares.
 template <int kRows, int kWidth, class Codes>
-HWY_INLINE void add_squares(I (&squares)[kRows][kWidth], const RoundedBlock* x, int q,
-                            const Codes& codes) {
+HWY_INLINE void add_zipped(I (&squares)[kRows][kWidth], const RoundedBlock* x, int q,
+                           const Codes& codes) {
+  Bits eights[kRows];
   RABBET_UNROLL
   for (int r = 0; r < kRows; r += 2) {
-    const int64x2_t upper = vreinterpretq_s64_s8(vld1q_s8(x[r].codes + 4 * q));
-    const int64x2_t lower = vreinterpretq_s64_s8(vld1q_s8(x[r + 1].codes + 4 * q));
-    const int64x2_t eights[] = {vzip1q_s64(upper, lower), vzip2q_s64(upper, lower)};
+    const Bits upper = load_in_turn(x[r].codes, 4 * q), lower = load_in_turn(x[r + 1].codes, 4 * q);
+    eights[r] = vzip1q_u64(upper, lower);
+    eights[r + 1] = vzip2q_u64(upper, lower);
+  }
+  RABBET_UNROLL
+  for (int n = 0; n < 4 * kWidth; ++n) {
+    const int i = n / kWidth, v = n % kWidth;
+    const Bits w = in_turn(codes(q + i, v));
     RABBET_UNROLL
-    for (int i = 0; i < 4 * kWidth; ++i) {
-      I& square = squares[r + i / kWidth % 2][i % kWidth];
-      square = add_square(square, codes(q + i / kWidth, i % kWidth), eights[i / kWidth / 2]);
+    for (int r = 0; r < kRows; r += 2) {
+      I& square = squares[r + i % 2][v];
+      square = add_square<Factor::bytes>(square, w, eights[r + i / 2]);
     }
   }
 }
 
+// Quad q + kLane. `w` is its first vector of codes, and becomes that of the next quad.
+template <int kLane, int kRows, int kWidth, class Codes>
+HWY_INLINE void add_quad(I (&dots)[kRows][kWidth], const Bits (&x)[kRows], Bits& w, int q,
+                         const Codes& codes) {
+  RABBET_UNROLL
+  for (int v = 0; v < kWidth; ++v) {
+    const int lane = kLane + (v + 1) / kWidth;
+    const Bits next = lane < 4 ? in_turn(codes(q + lane, (v + 1) % kWidth)) : w;
+    RABBET_UNROLL
+    for (int r = 0; r < kRows; ++r)
+      dots[r][v] = add_by_lane<Factor::bytes, kLane>(dots[r][v], w, x[r]);
+    w = next;
+  }
+}
+
+// The quads [q, q + 4).
 template <Dot kDot, int kRows, int kWidth, class Codes>
 HWY_INLINE void add_sixteen(I (&dots)[kRows][kWidth], const RoundedBlock* x, int q,
                             const Codes& codes) {
-  RABBET_UNROLL
-  for (int v = 0; v < kWidth; ++v) {
-    const Quads w[] = {codes(q, v), codes(q + 1, v), codes(q + 2, v), codes(q + 3, v)};
+  if constexpr (kDot == Dot::squares) {
+    add_zipped(dots, x, q, codes);
+  } else if constexpr (kDot == Dot::signed_pairs) {
     RABBET_UNROLL
-    for (int r = 0; r < kRows; ++r) {
-      I sum = dots[r][v];
-      if constexpr (kDot == Dot::quads) {
-        const int8x16_t row = vld1q_s8(x[r].codes + 4 * q);
-        sum = add_quads<1>(add_quads<0>(sum, w[0], row), w[1], row);
-        sum = add_quads<3>(add_quads<2>(sum, w[2], row), w[3], row);
-      } else {
-        RABBET_UNROLL
-        for (int i = 0; i < 4; ++i) sum = add_signed_pairs(sum, w[i], broadcast_quad(x[r], q + i));
-      }
-      dots[r][v] = sum;
-    }
+    for (int i = q; i < q + 4; ++i) add_signed_pairs(dots, x, i, codes);
+  } else {
+    Bits rows[kRows];
+    RABBET_UNROLL
+    for (int r = 0; r < kRows; ++r) rows[r] = load_in_turn(x[r].codes, 4 * q);
+    Bits w = in_turn(codes(q, 0));
+    add_quad<0>(dots, rows, w, q, codes);
+    add_quad<1>(dots, rows, w, q, codes);
+    add_quad<2>(dots, rows, w, q, codes);
+    add_quad<3>(dots, rows, w, q, codes);
   }
 }
 
@@ -108,23 +149,16 @@ template <Dot kDot, int kQuads, int kRows, int kWidth, class Codes>
 HWY_INLINE void sum_group(I (&dots)[kRows][kWidth], const RoundedBlock* x, int first,
                           const Codes& codes) {
   RABBET_UNROLL
-  for (int i = 0; i < kRows * kWidth; ++i) dots[i / kWidth][i % kWidth] = hn::Zero(kI);
-  RABBET_UNROLL
-  for (int q = first; q < first + kQuads; q += 4) {
-    if constexpr (kDot == Dot::squares) {
-      add_squares(dots, x, q, codes);
-    } else {
-      add_sixteen<kDot>(dots, x, q, codes);
-    }
+  for (int i = 0; i < kRows * kWidth; ++i) {
+    dots[i / kWidth][i % kWidth] =
+        hn::Set(kI, takes_signed(kDot) ? kDotOrigin : x[i / kWidth].starts[first / kQuads]);
   }
+  RABBET_UNROLL
+  for (int q = first; q < first + kQuads; q += 4) add_sixteen<kDot>(dots, x, q, codes);
   if constexpr (kDot == Dot::squares) {
     RABBET_UNROLL
-    for (int i = 0; i < kRows / 2 * kWidth; ++i) {
-      I &upper = dots[i / kWidth * 2][i % kWidth], &lower = dots[i / kWidth * 2 + 1][i % kWidth];
-      const I left = upper;
-      upper = hn::ConcatLowerLower(kI, lower, left);
-      lower = hn::ConcatUpperUpper(kI, lower, left);
-    }
+    for (int i = 0; i < kRows / 2 * kWidth; ++i)
+      swap_halves(dots[i / kWidth * 2][i % kWidth], dots[i / kWidth * 2 + 1][i % kWidth]);
   }
 }
 #else

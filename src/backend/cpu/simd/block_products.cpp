@@ -29,7 +29,7 @@ void prepare_block(const BlockLayout& layout, const F (&x)[kBlockVectors], Round
     sum += codes;
     if ((i + 1) * kLanes < (group + 1) * layout.group) continue;
     const uint32_t total = hn::GetLane(hn::SumOfLanes(kI, sum));
-    to.starts[group] = static_cast<int32_t>(total * -unsigned_excess(layout));
+    to.starts[group] = static_cast<int32_t>(kDotOrigin - total * unsigned_excess(layout));
     to.sums[group++] = static_cast<float>(static_cast<int32_t>(total)) * to.step;
     sum = hn::Zero(kI);
   }
@@ -96,7 +96,7 @@ HWY_INLINE void group_dots(F (&dots)[kRows][kWidth], const BlockFor<kDot>* x, in
     sum_group<kDot, kGroup / 4>(wholes, x, g * kGroup / 4, codes);
     RABBET_UNROLL
     for (int i = 0; i < kRows * kWidth; ++i)
-      dots[i / kWidth][i % kWidth] = hn::ConvertTo(kF, wholes[i / kWidth][i % kWidth]);
+      dots[i / kWidth][i % kWidth] = dot_as_float(wholes[i / kWidth][i % kWidth]);
   }
 }
 
@@ -161,6 +161,31 @@ struct TileWork {
 };
 
 template <Dot kDot, int kGroup>
+HWY_INLINE void tile_dots(F (&dots)[kDotRows][kPanels], const BlockFor<kDot>* x, int g,
+                          const Quads* block) {
+#if HWY_ARCH_ARM
+  if constexpr (kDot == Dot::floats) {
+    const float* rows[kDotRows];
+    RABBET_UNROLL
+    for (int r = 0; r < kDotRows; ++r) {
+      rows[r] = x[r].values;
+      dots[r][0] = dots[r][1] = hn::Zero(kF);
+    }
+    const Quads* codes[] = {block + g * kGroup * kPanels};
+    return add_lanes<Factor::floats>(dots, rows, g * kGroup * sizeof(float), kGroup / kLanes, codes,
+                                     [] {});
+  }
+#endif
+  group_dots<kDot, kGroup>(dots, x, g, [&](int i, int v) {
+    if constexpr (kDot == Dot::floats) {
+      return hn::BitCast(kF, as_integers(block[i * kPanels + v]));
+    } else {
+      return block[i * kPanels + v];
+    }
+  });
+}
+
+template <Dot kDot, int kGroup>
 void tile_piece(const TileWork& shared) {
   constexpr int kGroups = kBlockValues / kGroup;
   const TileWork work = shared;
@@ -172,15 +197,10 @@ void tile_piece(const TileWork& shared) {
     RABBET_UNROLL
     for (int g = 0; g < kGroups; ++g) {
       F dots[kDotRows][kPanels];
-      group_dots<kDot, kGroup>(dots, x, g, [&](int i, int v) {
-        if constexpr (kDot == Dot::floats) {
-          return hn::BitCast(kF, as_integers(block[i * kPanels + v]));
-        } else {
-          return block[i * kPanels + v];
-        }
-      });
-      const GroupFactors factors[] = {work.factors[b * kGroups + g][0],
-                                      work.factors[b * kGroups + g][1]};
+      tile_dots<kDot, kGroup>(dots, x, g, block);
+      const auto& stored = work.factors[b * kGroups + g];
+      const GroupFactors factors[] = {{stored[0].scale, stored[0].offset},
+                                      {stored[1].scale, stored[1].offset}};
       const auto add = [&](bool subtracts) __attribute__((always_inline)) {
         RABBET_UNROLL
         for (int r = 0; r < kDotRows; ++r) {
@@ -195,7 +215,7 @@ void tile_piece(const TileWork& shared) {
       };
       work.subtracts ? add(true) : add(false);
       // GCC would hold the sums in registers, and spill the dots.
-      if constexpr (kDot == Dot::floats) asm volatile("" ::: "memory");
+      if constexpr (kDot == Dot::floats || HWY_ARCH_ARM) asm volatile("" ::: "memory");
     }
     block += (kDot == Dot::floats ? kBlockValues : kBlockQuads) * kPanels;
   }
@@ -252,9 +272,11 @@ CodeRoutines::Stream stream_with(const BlockLayout& layout) {
 
 template <Dot kDot, int kBits, bool kLevels, int kGroup>
 CodeRoutines routines_with(const BlockLayout& layout) {
-  CodeRoutines routines{stream_with<1, kDot, kBits, kLevels, kGroup>(layout), nullptr,
-                        tile_piece<kDot, kGroup>, unpack_piece<kBits, kLevels, takes_signed(kDot)>,
-                        unpack_piece<kBits, kLevels, true>};
+  constexpr bool kSmall = HWY_ARCH_ARM && kDot == Dot::quads && kBits < 8 && !kLevels;
+  CodeRoutines routines{
+      stream_with<1, kSmall ? Dot::small_quads : kDot, kBits, kLevels, kGroup>(layout), nullptr,
+      tile_piece<kDot, kGroup>, unpack_piece<kBits, kLevels, takes_signed(kDot)>,
+      unpack_piece<kBits, kLevels, true>};
   if constexpr (kDot == Dot::quads && HWY_TARGET == HWY_AVX3)
     routines.stream_tile = stream_with<kDotRows, kDot, kBits, kLevels, kGroup>(layout);
   return routines;

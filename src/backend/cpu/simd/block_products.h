@@ -12,7 +12,8 @@ struct RoundedBlock {
   int8_t codes[kBlockValues];
   float sums[2];
   float step;
-  int32_t starts[2];  // -zero * the sum of the codes, for products that take unsigned weights.
+  // Where products that take unsigned weights start: their origin, less zero * the codes' sum.
+  int32_t starts[2];
 };
 
 // The same of a row that stays as it is.
