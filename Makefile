@@ -4,6 +4,7 @@
 #   make test       linters, type checker and tests, with a sample of the slow ones; SEED repeats one
 #   make test-all   the same with every slow test, and Arm, the sanitizers and the wheel
 #   make test-arm   the C++ tests, cross-built for aarch64 and emulated; PERCENT of their seeds
+#   make simulate-arm  the NEON kernels' inner loops, in llvm-mca's models of Arm cores
 #   make fuzz       each of FUZZERS for MINUTES, under the sanitizers
 #   make bench      compare with other runtimes; ARGS go to `python -m bench`
 #   make gpu        the GPU tests and the GPU benchmark, on a machine with an NVIDIA GPU
@@ -47,7 +48,7 @@ export CCACHE_SLOPPINESS := pch_defines,time_macros,include_file_mtime,include_f
 PYTEST = $(VENV)/bin/pytest -n $(JOBS) --dist worksteal -ra
 
 .DEFAULT_GOAL := build
-.PHONY: configure build build-tests build-fuzzers fuzz deps demo lint test-cpp test-arm test test-all bench gpu wheel
+.PHONY: configure build build-tests build-fuzzers fuzz deps demo lint test-cpp configure-arm test-arm simulate-arm test test-all bench gpu wheel
 .NOTPARALLEL:
 
 configure: $(VENV)/build.installed
@@ -119,15 +120,24 @@ ARM_TESTS = $(SHARDS) RABBET_TEST_PERCENT=$(PERCENT) \
   qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu $(1) \
   build/arm/tests/cpp/rabbet_tests --gtest_brief=1 --gtest_filter=$(2)
 PERCENT ?= 100
-test-arm: deps
+configure-arm: deps
 	@$(call install,$(ARM_PACKAGES))
 	@test -f build/arm/build.ninja || cmake -S . -B build/arm -G Ninja --toolchain cmake/aarch64.cmake \
 	  -DCMAKE_BUILD_TYPE=Emulated -DRABBET_TESTS=ON -DRABBET_googletest_SOURCES=/usr/src/googletest \
 	  -DRABBET_ONNX=OFF -DRABBET_TFLITE=OFF -DRABBET_LANGUAGE=OFF -DRABBET_GPU=OFF -DRABBET_COMMAND=OFF
+
+test-arm: configure-arm
 	cmake --build build/arm -j $(JOBS) --target rabbet_tests
 	$(call ARM_TESTS,cortex-a76,'-ModelPlans.*:Runtime.OldPlansAreDropped')
 	$(call ARM_TESTS,cortex-a53,'CpuBytes.*:CpuBlocks.*')
-	$(call ARM_TESTS,max,'CpuBlocks.*')
+	$(call ARM_TESTS,max,'CpuBytes.*:CpuBlocks.*')
+
+# The kernels have the release's optimization in this build too.
+LLVM ?= 22
+simulate-arm: configure-arm
+	@$(call install,llvm-$(LLVM))
+	cmake --build build/arm --target rabbet_neon
+	$(PYTHON) tools/simulate_arm.py --mca llvm-mca-$(LLVM) $(ARGS) $$(find build/arm/CMakeFiles/rabbet_neon.dir -name '*.o')
 
 lint: build-tests $(VENV)/test.installed
 	git ls-files -co --exclude-standard '*.[ch]' '*.[ch]pp' | xargs clang-format --dry-run --Werror
