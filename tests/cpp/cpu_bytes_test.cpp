@@ -83,11 +83,13 @@ TEST(CpuBytes, MatMul) {
 
 TEST(CpuBytes, MatMulOfTwoInputs) {
   check_cases([](Case& c) {
-    const int64_t depth = c.one_of({5, 256, 700});
+    const int64_t rows = c.one_of({1, 3, 20}), depth = c.one_of({1, 5, 38, 256, 700});
+    const int64_t columns = c.one_of({1, 9, 16, 40, 61, 200}), batches = c.between(1, 2);
     const DType a = any_byte(c), b = any_byte(c);
-    return requantized(c,
-                       matmul(byte_operand(c, a, {2, 3, depth}), byte_operand(c, b, {2, depth, 9}),
-                              input_zero(c, a, {}), input_zero(c, b, {})));
+    const Value zero = c.coin() ? input_zero(c, b, {}) : filter_zeros(c, b, columns);
+    return requantized(c, matmul(byte_operand(c, a, {2, rows, depth}),
+                                 byte_operand(c, b, {batches, depth, columns}),
+                                 input_zero(c, a, {c.coin() ? rows : 1, 1}), zero));
   });
 }
 
