@@ -31,7 +31,7 @@ class ThreadPool {
     // keeps to the same rows from job to job, and then helps the others.
     template <class Work>
     void run(int64_t tasks, int most_threads, const Work& work) {
-      if (!held_ || tasks == 1 || most_threads == 1) {
+      if (!held_ || tasks <= 1 || most_threads == 1) {
         for (int64_t task = 0; task < tasks; ++task) work(task, 0);
         return;
       }
