@@ -59,6 +59,10 @@ struct Step {
   std::vector<std::vector<Band>> slabs;
   // So many tasks may run at once. Each has `lane_bytes` of band memory in this one of the buffers.
   int64_t lanes = 0, lane_bytes = 0, buffer = -1;
+
+  // Later steps that run at the same time as this one, and not in their own turn.
+  std::vector<int64_t> guests;
+  bool is_guest = false;
 };
 
 // Where a value lies: element [i...] is `offset + sum of i * strides` elements into its root.

@@ -38,13 +38,19 @@ class Checker {
     for (const Node& node : graph.nodes) name_results(node);
   }
 
-  void run() {
+  // Steps that run side by side must do so in either order.
+  void run(bool guests_first) {
     check_buffers();
     for (const Step& step : plan_.steps) {
-      if (step.stages.size() == 1) {
-        run_stage(step.stages[0], {});
-      } else {
-        run_bands(step);
+      std::vector<int64_t> together = step.guests;
+      if (!step.is_guest) together.insert(together.begin(), now_);
+      if (guests_first) std::ranges::reverse(together);
+      for (const int64_t member : together) {
+        if (step.stages.size() == 1) {
+          run_stage(plan_.steps[member].stages[0], {});
+        } else {
+          run_bands(step);
+        }
       }
       ++now_;
     }
@@ -274,6 +280,9 @@ class Checker {
 
 }  // namespace
 
-void check_plan(const Graph& graph, const Plan& plan) { Checker(graph, plan).run(); }
+void check_plan(const Graph& graph, const Plan& plan) {
+  Checker(graph, plan).run(false);
+  if (std::ranges::any_of(plan.steps, &Step::is_guest)) Checker(graph, plan).run(true);
+}
 
 }  // namespace rabbet

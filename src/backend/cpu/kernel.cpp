@@ -6,8 +6,6 @@
 namespace rabbet::cpu {
 namespace {
 
-// Handing work to another thread, and fetching its results, costs about this much.
-constexpr double kLeastTaskSeconds = 4e-6;
 // A few tasks a thread even out cores of unequal speed.
 constexpr double kAmpleTaskSeconds = 1e-4, kMostEvenTasks = 4;
 // A run is cancelled between tasks, so long work gets more of them, up to a bound for each thread.
