@@ -81,7 +81,7 @@ class ThreadPool::Crew {
     for (std::thread& worker : workers_) worker.join();
   }
 
-  void run(int64_t tasks, int threads, const void* work, void (*call)(const void*, int64_t, int)) {
+  void run(int64_t tasks, int threads, const void* work, void (*call)(const void*, Turn)) {
     const Numbers numbers{issued_, tasks, static_cast<int>(std::min<int64_t>(threads, tasks))};
     issued_ += tasks;
     job_ = {work, call, Watch::current()};
@@ -142,30 +142,39 @@ class ThreadPool::Crew {
   }
 
   void take_part(const Numbers& numbers, int thread) {
-    take_share(numbers, thread, thread);
-    for (int other = 0; other < numbers.threads; ++other) __builtin_prefetch(&members_[other].next);
-    for (int i = 1; i < numbers.threads; ++i)
-      take_share(numbers, (thread + i) % numbers.threads, thread);
-  }
-
-  void take_share(const Numbers& numbers, int share, int thread) {
-    std::atomic<int64_t>& next = members_[share].next;
-    std::atomic<int64_t>& finished = members_[thread].finished;
-    const int64_t first = numbers.start_of(share), end = numbers.start_of(share + 1);
-    for (int64_t found = next.load(std::memory_order_relaxed); found < end;) {
-      const int64_t number = std::max(found, first);
-      if (!next.compare_exchange_weak(found, number + 1, std::memory_order_relaxed)) continue;
-      perform(number - numbers.first, thread);
-      finished.store(finished.load(std::memory_order_relaxed) + 1, std::memory_order_release);
-      found = number + 1;
+    const int64_t own = numbers.start_of(thread), own_end = numbers.start_of(thread + 1);
+    for (int64_t number = own; draw(members_[thread].taken, own, own_end) < own_end; ++number)
+      perform({number - numbers.first, thread, number > own});
+    for (int other = 0; other < numbers.threads; ++other)
+      __builtin_prefetch(&members_[other].taken);
+    for (int i = 1; i < numbers.threads; ++i) {
+      const int other = (thread + i) % numbers.threads;
+      const int64_t first = numbers.start_of(other), end = numbers.start_of(other + 1);
+      while (draw(members_[other].taken, first, end) < end) {
+        const int64_t from_end = draw(members_[other].given, first, end) - first;
+        perform({end - 1 - from_end - numbers.first, thread, false});
+      }
     }
   }
 
-  void perform(int64_t task, int thread) try {
-    Watch::current() = job_.watch;
-    if (!failed_.load(std::memory_order_relaxed)) job_.call(job_.work, task, thread);
-  } catch (...) {
-    if (!failed_.exchange(true)) failure_ = std::current_exception();
+  // Takes the counter's next number from `first` on. If none is left, it gives at least `end`.
+  static int64_t draw(std::atomic<int64_t>& counter, int64_t first, int64_t end) {
+    int64_t found = counter.load(std::memory_order_relaxed);
+    while (found < end && !counter.compare_exchange_weak(found, std::max(found, first) + 1,
+                                                         std::memory_order_relaxed)) {
+    }
+    return std::max(found, first);
+  }
+
+  void perform(Turn turn) {
+    try {
+      Watch::current() = job_.watch;
+      if (!failed_.load(std::memory_order_relaxed)) job_.call(job_.work, turn);
+    } catch (...) {
+      if (!failed_.exchange(true)) failure_ = std::current_exception();
+    }
+    std::atomic<int64_t>& finished = members_[turn.thread].finished;
+    finished.store(finished.load(std::memory_order_relaxed) + 1, std::memory_order_release);
   }
 
   int64_t finished() const {
@@ -175,13 +184,16 @@ class ThreadPool::Crew {
   }
 
   struct Member {
-    alignas(kCacheLine) std::atomic<int64_t> next = 0;      // In this thread's share.
+    // These count through the thread's share: the tasks that any thread has taken, and that others
+    // have.
+    alignas(kCacheLine) std::atomic<int64_t> taken = 0;
+    std::atomic<int64_t> given = 0;
     alignas(kCacheLine) std::atomic<int64_t> finished = 0;  // By this thread, in all jobs.
   };
   // It stays as it is while a task is unfinished.
   struct Job {
     const void* work;
-    void (*call)(const void*, int64_t, int);
+    void (*call)(const void*, Turn);
     const Watch* watch;
   };
 
@@ -216,7 +228,7 @@ ThreadPool::Lease::~Lease() {
 }
 
 void ThreadPool::Lease::share(int64_t tasks, int most_threads, const void* work,
-                              void (*call)(const void*, int64_t, int)) {
+                              void (*call)(const void*, Turn)) {
   std::unique_ptr<Crew>& crew = pool_.crew_;
   if (crew && crew->born != generation()) std::ignore = crew.release();
   if (!crew) crew = std::make_unique<Crew>(pool_.threads_);

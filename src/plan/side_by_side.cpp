@@ -3,6 +3,7 @@
 #include <numeric>
 #include <utility>
 
+#include "ir/scatter.h"
 #include "plan/phases.h"
 
 namespace rabbet {
@@ -72,7 +73,7 @@ class Gatherer {
       const StageList& stages = plan_.steps[step].stages;
       // A caller may give an input as the output that updates it.
       const Node& node = stages[0].anchor;
-      const bool stays = stages.size() > 1 || node.as<Scatter>() || node.as<CacheStep>();
+      const bool stays = stages.size() > 1 || scatter_kind(node.op) || node.as<CacheStep>();
       busy_[step] = stays ? 0 : target_.busy_threads(plan_.graph, stages[0]);
     }
     return busy_[step] > 0 && busy_[step] < target_.threads();

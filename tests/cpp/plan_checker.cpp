@@ -245,12 +245,20 @@ class Checker {
       for (int64_t image = 0; image < images; ++image) {
         for (size_t i = 0; i < step.slabs.size(); ++i) {
           lane_.assign(step.lane_bytes, kPoison);
-          for (const Band& band : step.slabs[backward ? step.slabs.size() - 1 - i : i]) {
-            const Stage& stage = step.stages[band.stage];
-            if (band.end - band.first > stage.rows) fail("step {} has too tall a band", now_);
-            run_stage(stage, {image, band.first, band.end});
-          }
+          run_slabs(step, image, backward ? step.slabs.size() - 1 - i : i);
         }
+      }
+    }
+  }
+
+  // One slab from its start, and those that can go on from there.
+  void run_slabs(const Step& step, int64_t image, size_t first) {
+    for (size_t i = first; i == first || (i < step.slabs.size() && !step.slabs[i].onward.empty());
+         ++i) {
+      for (const Band& band : step.slabs[i].after(i > first)) {
+        const Stage& stage = step.stages[band.stage];
+        if (band.end - band.first > stage.rows) fail("step {} has too tall a band", now_);
+        run_stage(stage, {image, band.first, band.end});
       }
     }
   }

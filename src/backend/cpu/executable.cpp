@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <set>
+#include <utility>
 
 #ifdef __x86_64__
 #include <xmmintrin.h>
@@ -20,18 +21,21 @@
 namespace rabbet::cpu {
 namespace {
 
-// Flushes denormals or keeps them, as asked; then restores the thread's mode.
+// Flushes denormals or keeps them, as asked, and at last restores the thread's mode.
 class FloatMode {
  public:
-  explicit FloatMode(bool flush)
-      : found_(get()), wanted_((found_ & ~kFlush) | (flush ? kFlush : 0)) {
-    if (wanted_ != found_) set(wanted_);
-  }
-  ~FloatMode() {
-    if (wanted_ != found_) set(found_);
-  }
+  FloatMode() : found_(get()), now_(found_) {}
+  ~FloatMode() { change(found_); }
+  FloatMode(const FloatMode&) = delete;
+  FloatMode& operator=(const FloatMode&) = delete;
+
+  void flush(bool wanted) { change((found_ & ~kFlush) | (wanted ? kFlush : 0)); }
 
  private:
+  void change(uint64_t mode) {
+    if (std::exchange(now_, mode) != mode) set(mode);
+  }
+
 #ifdef __x86_64__
   static constexpr uint64_t kFlush = 0x8040;  // MXCSR: flush to zero, and denormals are zero.
   static uint64_t get() { return _mm_getcsr(); }
@@ -45,7 +49,7 @@ class FloatMode {
   }
   static void set(uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode)); }
 #endif
-  uint64_t found_, wanted_;
+  uint64_t found_, now_;
 };
 
 // Its block is the arena, and the scratch that reaches past it.
@@ -104,8 +108,8 @@ class CpuExecutable : public Executable {
   void run(Workspace& workspace, const RunArguments& given) const override {
     auto& space = static_cast<CpuWorkspace&>(workspace);
     bind(space, given);
-    ThreadPool::Lease lease(*pool_);
-    const Worker worker{space.bases.data(), nullptr, space.bases[Operand::kArena], &given.host};
+    Run run{ThreadPool::Lease(*pool_),
+            {space.bases.data(), nullptr, space.bases[Operand::kArena], &given.host}};
     const bool timed = !given.step_seconds.empty();
     for (size_t s = 0; s < parts_.size(); ++s) {
       const Step& step = plan_->steps[s];
@@ -113,10 +117,10 @@ class CpuExecutable : public Executable {
       const auto start =
           timed ? std::chrono::steady_clock::now() : std::chrono::steady_clock::time_point();
       if (step.slabs.empty()) {
-        run_whole(s, lease, worker, &Kernel::early_tasks, &Kernel::run_early);
-        run_whole(s, lease, worker, &Kernel::tasks, &Kernel::run);
+        run_whole(s, run, &Kernel::early_tasks, &Kernel::run_early);
+        run_whole(s, run, &Kernel::tasks, &Kernel::run);
       } else {
-        run_bands(s, lease, worker);
+        run_bands(s, run);
       }
       if (!timed) continue;
       const std::chrono::duration<double> each =
@@ -158,6 +162,12 @@ class CpuExecutable : public Executable {
     }
   };
 
+  struct Run {
+    ThreadPool::Lease lease;
+    Worker worker;
+    FloatMode mode;  // The caller's, which most steps leave as it is.
+  };
+
   // The scratch of a step's guests follows its own.
   void place_parts() {
     std::vector<int64_t> sizes(parts_.size());
@@ -185,43 +195,49 @@ class CpuExecutable : public Executable {
   }
 
   // The tasks of the step and of its guests make one job.
-  void run_whole(size_t s, ThreadPool::Lease& lease, const Worker& worker, int64_t Kernel::* tasks,
+  void run_whole(size_t s, Run& run, int64_t Kernel::* tasks,
                  void (Kernel::*work)(const Worker&, int64_t) const) const {
     const std::span<const int64_t> guests = plan_->steps[s].guests;
     int64_t all = parts_[s].kernel().*tasks;
     for (const int64_t guest : guests) all += parts_[guest].kernel().*tasks;
     // Captured by value, it all reaches another core at once.
-    lease.run(all, pool_->threads(), [=, this](int64_t task, int thread) {
-      size_t owner = s;
-      for (size_t next = 0; task >= parts_[owner].kernel().*tasks; owner = guests[next++])
-        task -= parts_[owner].kernel().*tasks;
-      const Part& part = parts_[owner];
-      perform(owner, part.kernel(), [&] {
-        const int64_t lane = part.lanes < pool_->threads() ? task : thread;
-        (part.kernel().*work)(part.in_lane(worker, lane), task);
-      });
-    });
+    run.lease.run(all, pool_->threads(),
+                  [=, this, worker = run.worker, mode = &run.mode](ThreadPool::Turn turn) {
+                    int64_t task = turn.task;
+                    size_t owner = s;
+                    for (size_t next = 0; task >= parts_[owner].kernel().*tasks;
+                         owner = guests[next++])
+                      task -= parts_[owner].kernel().*tasks;
+                    const Part& part = parts_[owner];
+                    std::optional<FloatMode> own;
+                    perform(owner, part.kernel(), turn.thread == 0 ? *mode : own.emplace(), [&] {
+                      const int64_t lane = part.lanes < pool_->threads() ? task : turn.thread;
+                      (part.kernel().*work)(part.in_lane(worker, lane), task);
+                    });
+                  });
   }
 
-  void run_bands(size_t s, ThreadPool::Lease& lease, const Worker& first) const {
+  void run_bands(size_t s, Run& run) const {
     const Step& step = plan_->steps[s];
     const auto slabs = std::ssize(step.slabs);
     const int64_t images = plan_->graph.shape(step.stages.back().anchor.outputs[0])[0];
-    lease.run(images * slabs, static_cast<int>(step.lanes), [&](int64_t task, int thread) {
-      Worker worker = parts_[s].in_lane(first, thread);
+    run.lease.run(images * slabs, static_cast<int>(step.lanes), [&](ThreadPool::Turn turn) {
+      const int64_t image = turn.task / slabs;
+      Worker worker = parts_[s].in_lane(run.worker, turn.thread);
       if (step.buffer >= 0)
         worker.band = worker.bases[Operand::kArena] + plan_->buffers[step.buffer].offset +
-                      thread * step.lane_bytes;
-      for (const Band& band : step.slabs[task % slabs]) {
+                      turn.thread * step.lane_bytes;
+      FloatMode mode;
+      for (const Band& band : step.slabs[turn.task % slabs].after(turn.follows)) {
         const Kernel& kernel = *parts_[s].made[band.stage].kernel;
-        perform(s, kernel, [&] { kernel.run_rows(worker, task / slabs, band.first, band.end); });
+        perform(s, kernel, mode, [&] { kernel.run_rows(worker, image, band.first, band.end); });
       }
     });
   }
 
-  void perform(size_t s, const Kernel& kernel, auto work) const try {
+  void perform(size_t s, const Kernel& kernel, FloatMode& mode, auto work) const try {
     check_watch();
-    const FloatMode mode(kernel.flushes_denormals);
+    mode.flush(kernel.flushes_denormals);
     work();
   } catch (const Error& error) {
     const Node& node = plan_->steps[s].stages[0].anchor;

@@ -7,7 +7,7 @@ namespace rabbet::cpu {
 namespace {
 
 // A few tasks a thread even out cores of unequal speed.
-constexpr double kAmpleTaskSeconds = 1e-4, kMostEvenTasks = 4;
+constexpr double kAmpleTaskSeconds = 1e-5, kMostEvenTasks = 8;
 // A run is cancelled between tasks, so long work gets more of them, up to a bound for each thread.
 constexpr double kMostTaskSeconds = 0.05, kMostTasks = 1e4;
 
