@@ -20,8 +20,8 @@ void set_lifetimes(Plan& plan) {
       }
       used[numbers[place.root]].last = step;
     };
-    if (plan.steps[step].is_guest) continue;
     for (const Stage& stage : plan.steps[step].stages) for_each_value(stage, touch);
+    // A guest's buffers also live until its own turn, so the steps may still run in their order.
     for (const int64_t guest : plan.steps[step].guests)
       for_each_value(plan.steps[guest].stages[0], touch);
   }

@@ -180,9 +180,18 @@ class CpuExecutable : public Executable {
     }
     const ScratchPlaces places = place_scratch(*plan_, sizes);
     extra_bytes_ = places.extra_bytes;
+    // Scratch that stays with one thread from step to step stays in its cache.
+    const int64_t usual = extra_bytes_ / pool_->threads() / kAlignment * kAlignment;
     for (size_t s = 0; s < parts_.size(); ++s) {
-      if (!plan_->steps[s].is_guest) parts_[s].offset = places.offsets[s];
-      for (const int64_t guest : plan_->steps[s].guests) parts_[guest].offset += places.offsets[s];
+      const Step& step = plan_->steps[s];
+      if (step.is_guest) continue;
+      Part& part = parts_[s];
+      part.offset = places.offsets[s];
+      for (const int64_t guest : step.guests) parts_[guest].offset += part.offset;
+      if (step.guests.empty() && part.kernel().shared_bytes == 0 && part.lane_bytes <= usual) {
+        part.offset = plan_->arena_bytes;
+        part.lane_bytes = usual;
+      }
     }
   }
 

@@ -11,8 +11,9 @@ namespace {
 
 // An estimate for reading a byte of filters again.
 constexpr double kFilterByteSeconds = 1.5e-11;
-// More tasks even out the threads, which is worth this factor in work.
-constexpr double kPriceOfEvenness = 1.04;
+// More tasks even out the threads. That is worth a share of the work for each thread that may be
+// the slow one, within bounds.
+constexpr double kEvennessOfThread = 0.01, kLeastEvenness = 0.04, kMostEvenness = 0.15;
 
 const Window* window_of(const Node& node) {
   if (const auto* conv = node.as<Conv>()) return &conv->window;
@@ -160,11 +161,13 @@ Grid::Grid(const Site& site, double seconds, int64_t rows, int64_t row_granule, 
            (static_cast<double>(width) + overheads.row * repeated(column_cuts));
   };
   const int64_t each = tasks / busy;
+  const double price =
+      1 + std::clamp(kEvennessOfThread * site.threads, kLeastEvenness, kMostEvenness);
   for (int64_t column_cuts = std::min(each, columns / column_parts_); column_cuts > 0;
        --column_cuts) {
     for (int64_t row_cuts = std::min(each / column_cuts, row_units / row_parts_);
          row_cuts * column_cuts > row_cuts_ * column_cuts_; --row_cuts) {
-      if (block_work(row_cuts, column_cuts) > kPriceOfEvenness * block_work(1, 1)) continue;
+      if (block_work(row_cuts, column_cuts) > price * block_work(1, 1)) continue;
       row_cuts_ = row_cuts;
       column_cuts_ = column_cuts;
     }
