@@ -6,6 +6,7 @@
 #include "backend/gpu/form_projections.h"
 #include "backend/gpu/kernels/kernels.h"
 #include "backend/gpu/kernels/precision.h"
+#include "backend/gpu/split_reductions.h"
 #include "backend/gpu/step_compiler.h"
 #include "passes/passes.h"
 #include "plan/stage.h"
@@ -65,7 +66,7 @@ class GpuBackend final : public Backend {
         device_.limits.barrier_loops && std::ranges::any_of(graph.nodes, [](const Node& node) {
           return node.as<CacheStep>() || node.as<CacheAttention>();
         });
-    graph = optimize(std::move(graph), options);
+    graph = split_reductions(optimize(std::move(graph), options));
     graph = form_projections(std::move(graph), decoder, half_, device_.limits, options);
     add_recurrent_room(graph, device_.limits);
     if (half_) store_as_half(graph, [&](const Node& node) { return accepts(graph, node); });
