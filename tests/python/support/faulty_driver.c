@@ -14,6 +14,7 @@ atomic_int countdown;  // The call that takes this to zero fails;
 int failure;           // with this status;
 int lost;              // and, if this is set, so do all later ones until `failed` is cleared.
 int is_gpu;            // An OpenCL device says that it is one.
+int local_units;       // It has so many units, each with local memory of its own.
 int lacks;             // It has no compiler (1), no 64-bit integers (2), or OpenCL C 1.1 (3).
 int pocl;              // It says that it is this major version of PoCL.
 atomic_int stalled;    // NVRTC does not return while this is set.
@@ -65,11 +66,13 @@ static int fails(const char* name) {
 
 static void disguise(int property, char* value) {
   enum { kType = 0x1000, kCompiler = 0x1028, kProfile = 0x102E, kLanguage = 0x103D };
-  enum { kDriver = 0x102D, kVersion = 0x102F };
+  enum { kDriver = 0x102D, kVersion = 0x102F, kUnits = 0x1002, kLocalType = 0x1022 };
   if (!value) return;
   if (pocl && property == kDriver) memcpy(value, (char[]){(char)('0' + pocl), '.'}, 2);
   if (pocl && property == kVersion) strcpy(value, "PoCL");
   if (is_gpu && property == kType) *(long*)value = 4;
+  if (local_units && property == kUnits) *(int*)value = local_units;
+  if (local_units && property == kLocalType) *(int*)value = 1;
   if (lacks == 1 && property == kCompiler) *(int*)value = 0;
   if (lacks == 2 && property == kProfile) strcpy(value, "EMBEDDED");
   if (lacks == 3 && property == kLanguage) strcpy(value, "OpenCL C 1.1");

@@ -22,6 +22,7 @@ const Dialect kOpenCl{
     .quick_exp = "return exp(a);",
     .quick_reciprocal = "return 1 / a;",
     .power_of_two = "return exp2(a);",
+    .float_to_byte = "",
     .shuffle = "",
 };
 
@@ -57,6 +58,9 @@ return a;)",
     .quick_reciprocal = "return __fdividef(1, a);",
     .power_of_two = R"(asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(a));
 return a;)",
+    .float_to_byte = R"(int whole;
+asm("cvt.rzi.{0}8.f32 %0, %1;" : "=r"(whole) : "f"(a));
+return whole;)",
     .shuffle = "__shfl_xor_sync(0xffffffff, {0}, {1})",
 };
 

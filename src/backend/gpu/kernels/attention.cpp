@@ -39,6 +39,7 @@ void score_keys(Writer& k, Heads& heads, DType dtype) {
 
 // SPAN threads share a query, each with one vector of its result.
 void write_plain(Writer& k, Heads& heads) {
+  if (write_in_local_memory(k, heads)) return;
   const DType dtype = sum_type(k.result().dtype);
   const std::string_view type = register_type(dtype);
   const int64_t width = widest(heads.value_size(), kFloats), vectors = heads.value_size() / width;
@@ -55,18 +56,10 @@ void write_plain(Writer& k, Heads& heads) {
   k.extent("value_size", heads.value_size());
   k.local_array(type, "scores", threads / span * threads);
   heads.locate("group / parts");
-  if (heads.inspects()) {
-    heads.inspect_skipped(threads);
-    k.text("scores[thread] = odd;");
-    k.barrier();
-    k.text("for (int i = 0; i < CHUNK; ++i) end = scores[i] != 0 ? length : end;");
-    k.barrier();
-  }
+  heads.keep_odd_keys(threads);
   k.text("const int own = thread / SPAN, wanted = (group % parts * SPAN + thread % SPAN) * WIDTH;");
   k.line("{} peak = -INFINITY, total = 0, sum[WIDTH] = {{0}};", type);
-  k.text("// Keeps huge values from overflowing before a later peak takes their weight away.");
-  k.argument("most_keys", k.operand_shape(1)[2]);
-  k.line("const {0} small = ({0})0.5f / most_keys;", type);
+  heads.declare_small(type);
 
   k.text("\nfor (int first = begin; first < end; first += CHUNK) {");
   score_keys(k, heads, dtype);

@@ -36,6 +36,15 @@ std::string extreme(DType dtype, bool for_max) {
   return literal(for_max ? lowest(dtype) : highest(dtype), dtype);
 }
 
+void declare_four(Writer& k, DType dtype) {
+  const std::string type(register_type(dtype));
+  k.declare(fmt::format("typedef union {{\n{0}4 whole;\n{0} part[4];\n}} Four;", type));
+  k.function("void", "spread", fmt::format("{0}* to, {0}4 v", type),
+             "to[0] = v.x, to[1] = v.y, to[2] = v.z, to[3] = v.w;");
+  k.function(type + "4", "joined", fmt::format("const {}* from", type),
+             fmt::format("const {}4 v = {{from[0], from[1], from[2], from[3]}};\nreturn v;", type));
+}
+
 int64_t row_width(const Writer& k, const Shape& shape) {
   if (shape.empty()) return 1;
   // Eight halves fill a vector, but a small tensor gains more from twice the threads.

@@ -1,6 +1,7 @@
 // Ways to lay threads over a tensor, which several skeletons share.
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <numeric>
 
@@ -39,6 +40,15 @@ Dims other_axes(const Shape& shape, const Dims& axes);
 DType sum_type(DType dtype);
 // What max, or else min, starts from.
 std::string extreme(DType dtype, bool for_max);
+
+// Whether tiles may go through local memory, in groups of that size. CUDA's arrays end at 48 KiB.
+inline bool fits_local_memory(const Writer& k, int64_t threads, int64_t bytes) {
+  return k.limits.fast_local && k.limits.barrier_loops && threads <= k.limits.group_threads &&
+         bytes < std::min<int64_t>(k.limits.local_bytes, 48 << 10);
+}
+// Declares `Four`, a vector in local memory: a `whole`, or its `part`s. The whole is `spread` over
+// an array in registers, and `joined` from one.
+void declare_four(Writer& k, DType dtype);
 
 // The widest vector that suits the last axis of `shape`.
 int64_t row_width(const Writer& k, const Shape& shape);

@@ -72,6 +72,20 @@ void Heads::inspect_skipped(int64_t threads) {
   }
 }
 
+void Heads::keep_odd_keys(int64_t threads) {
+  if (!inspects()) return;
+  inspect_skipped(threads);
+  k_.local_array("int", "finds", threads);
+  k_.text("finds[thread] = odd;");
+  k_.barrier();
+  k_.line("for (int i = 0; i < {}; ++i) end = finds[i] ? length : end;", threads);
+}
+
+void Heads::declare_small(std::string_view type) {
+  k_.argument("most_keys", k_.operand_shape(1)[2]);
+  k_.line("const {0} small = ({0})0.5f / most_keys;", type);
+}
+
 Point Heads::point(size_t operand, int64_t width, const std::string& guard) const {
   return {k_.graph.shape(value(operand)),
           {{operand == 0 ? "batch" : "slot", {0}},

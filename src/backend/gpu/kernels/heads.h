@@ -38,6 +38,11 @@ class Heads {
   // Declares `odd`: whether this thread finds a key or value after `end` that may give NaN even
   // when hidden. If any thread does, nothing may be left out.
   void inspect_skipped(int64_t threads);
+  // Does both for a group of so many threads, through local memory, and moves `end` accordingly.
+  void keep_odd_keys(int64_t threads);
+  // Declares `small`, a factor for all weights. It keeps huge values from overflowing before a
+  // later peak takes their weight away.
+  void declare_small(std::string_view type);
 
   // Operand 0, 1 or 2, at `query` or `key`, and `feature`.
   Point point(size_t operand, int64_t width, const std::string& guard = "") const;
@@ -64,6 +69,8 @@ class Heads {
   int64_t window_ = 0;
 };
 
+// Tiles in local memory. False, with nothing written, if they do not suit the device or the sizes.
+bool write_in_local_memory(Writer& k, Heads& heads);
 // The skeleton for every device and type.
 void write_plain(Writer& k, Heads& heads);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backend/gpu/kernels/cuda/byte_product.h"
 #include "backend/gpu/kernels/cuda/kernels.h"
 #include "backend/gpu/kernels/grid.h"
 #include "backend/gpu/kernels/kernels.h"
@@ -14,7 +15,8 @@ void write_product(Writer& k) {
   const ProductWriter product(k);
   if (product.is_depthwise()) return write_depthwise(k, product);
   if (suits_tensor_cores(k, product)) return write_on_tensor_cores(k, product);
-  write_in_registers(k, product);
+  if (suits_byte_cores(k, product)) return write_on_byte_cores(k, product);
+  if (!write_in_local_memory(k, product)) write_in_registers(k, product);
 }
 
 bool is_pointwise(const Window& window) {
@@ -76,10 +78,22 @@ bool ProductWriter::has_weights() const {
   return k_.graph.constant(node_.inputs[1]) && batch_axes_.empty();
 }
 
+// The sizes of weights never change.
+ProductWriter ProductWriter::largest() const {
+  ProductWriter product = *this;
+  product.rows = size_class(rows);
+  if (has_weights()) return product;
+  for (int64_t* size : {&product.batches, &product.columns, &product.channels})
+    *size = size_class(*size);
+  return product;
+}
+
+bool ProductWriter::has_window() const { return window_ && !is_pointwise(*window_); }
+
 Point ProductWriter::left(int64_t width) const {
   Point point{k_.result().shape, {{"batch", batch_axes_}, {"row", row_axes_}}};
   point.shape.back() = k_.operand_shape(0).back();
-  if (window_ && !is_pointwise(*window_)) point = window_point(k_, *window_, is_transposed());
+  if (has_window()) point = window_point(k_, *window_, is_transposed());
   const bool grouped = window_ && batches > 1;
   point.coordinates.push_back({grouped ? "(batch * channels + channel)" : "channel", {point.axis}});
   point.width = width;
@@ -102,6 +116,12 @@ Point ProductWriter::right_by_depth(int64_t width) const {
   return point;
 }
 
+Point ProductWriter::right_at_position(int64_t width) const {
+  Point point = right(width);
+  point.coordinates = {point.coordinates[0], {"position", depth_axes_}, point.coordinates.back()};
+  return point;
+}
+
 Point ProductWriter::result(int64_t width) const {
   const Shape& shape = k_.result().shape;
   const bool grouped = window_ && batches > 1;
@@ -110,9 +130,27 @@ Point ProductWriter::result(int64_t width) const {
   return {shape, {{"batch", batch_axes_}, {"row", row_axes_}, column}, width};
 }
 
+void ProductWriter::declare_extents() const {
+  k_.extent("rows", rows);
+  k_.extent("columns", columns);
+  k_.extent("channels", channels);
+  k_.extent("depth", taps * channels);
+}
+
+// Where a step lies within one tap, all threads share the work of finding it.
+void ProductWriter::find_tap(std::string_view first, int64_t step) const {
+  if (taps == 1) return k_.text("const int tap = 0, channel = position;");
+  k_.line("const int tap = (uint){} / channels, channel = position - tap * channels;",
+          channels % step == 0 ? first : "position");
+}
+
 std::string ProductWriter::read(size_t operand, const Point& point) const {
   std::string element = k_.read(node_.inputs[operand], point);
-  if (node_.inputs.size() == 2) return element;
+  if (!has_zero_points()) return element;
+  return fmt::format("({} - {})", element, read_zero(operand, point));
+}
+
+std::string ProductWriter::read_zero(size_t operand, const Point& point) const {
   Point zero = point;
   if (window_) {
     const Shape& shape = k_.operand_shape(operand + 2);
@@ -123,7 +161,7 @@ std::string ProductWriter::read(size_t operand, const Point& point) const {
             "",
             longest};
   }
-  return fmt::format("({} - {})", element, k_.read(node_.inputs[operand + 2], zero));
+  return k_.read(node_.inputs[operand + 2], zero);
 }
 
 Packing ProductWriter::by_depth() const {

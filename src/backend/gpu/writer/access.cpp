@@ -1,6 +1,7 @@
 // Loads, stores, and the scalar programs between them.
 #include <algorithm>
 
+#include "backend/gpu/writer/quotients.h"
 #include "backend/gpu/writer/writer.h"
 
 namespace rabbet::gpu {
@@ -183,7 +184,10 @@ std::vector<std::string> Writer::evaluate(const Program& program, const Point& p
   for (size_t i = 0; i < values.size(); ++i) {
     if (!values[i].empty()) continue;
     const Instruction& instruction = program.code[i];
-    const std::string formula = expression(*this, program, instruction, values, half);
+    const std::string formula =
+        limits.tensor_cores && is_count_of_steps(program, i)
+            ? count_of_steps(*this, values[instruction.args[0]], values[instruction.args[1]])
+            : expression(*this, program, instruction, values, half);
     values[i] = fmt::format("v{}", i);
     line("const {} {} = {};", register_type(instruction.dtype), values[i], formula);
   }

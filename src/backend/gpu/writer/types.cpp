@@ -60,9 +60,12 @@ std::string same_bits(KernelText& source, const std::string& value, DType from, 
 
 // Toward zero, saturating; NaN gives 0.
 std::string real_to_whole(KernelText& source, const std::string& value, DType from, DType to) {
-  const std::string body = fmt::format(
+  std::string body = fmt::format(
       "if (a != a) return 0;\nreturn a <= ({0}){1} ? {1} : a >= ({0}){2} ? {2} : ({3})a;",
       register_type(from), literal(lowest(to), to), literal(highest(to), to), register_type(to));
+  if (from != DType::f64 && bits_of(to) == 8 && !source.dialect.float_to_byte.empty()) {
+    body = fmt::format(fmt::runtime(source.dialect.float_to_byte), is_signed(to) ? 's' : 'u');
+  }
   return call(source, register_type(to), fmt::format("{}_to_{}", suffix(from), suffix(to)),
               register_type(from), body, value);
 }

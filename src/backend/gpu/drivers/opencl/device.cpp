@@ -68,6 +68,8 @@ class OpenClDevice final : public Device {
     limits.group_threads = static_cast<int64_t>(std::bit_floor(
         std::min<size_t>(kMostGroupThreads, property<size_t>(id, CL_DEVICE_MAX_WORK_GROUP_SIZE))));
     limits.local_bytes = static_cast<int64_t>(property<cl_ulong>(id, CL_DEVICE_LOCAL_MEM_SIZE));
+    limits.fast_local =
+        property<cl_device_local_mem_type>(id, CL_DEVICE_LOCAL_MEM_TYPE) == CL_LOCAL;
     limits.doubles = property<cl_device_fp_config>(id, CL_DEVICE_DOUBLE_FP_CONFIG) != 0;
     limits.cpu = is_cpu(id);
     limits.partial_launch = true;

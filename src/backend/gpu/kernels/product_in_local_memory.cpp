@@ -1,0 +1,190 @@
+// A group takes a tile of ROWS x COLUMNS sums through the depth, DEPTH terms a step. It loads one
+// step into registers while it multiplies the one before from local memory, which holds two. A
+// thread has HIGH x WIDE blocks of 4 x 4 sums, and SLICES of threads split each step's terms.
+#include <algorithm>
+
+#include "backend/gpu/kernels/grid.h"
+#include "backend/gpu/kernels/product.h"
+
+namespace rabbet::gpu {
+namespace {
+
+struct LocalTile {
+  int64_t high, wide;            // Blocks of a thread.
+  int64_t down, across, slices;  // Threads of a group.
+  int64_t depth;
+  double speed;  // On a full device.
+
+  int64_t rows() const { return kFloats * high * down; }
+  int64_t columns() const { return kFloats * wide * across; }
+  int64_t threads() const { return down * across * slices; }
+  int64_t groups(const ProductWriter& product) const {
+    return product.batches * ceil_div(product.rows, rows()) * ceil_div(product.columns, columns());
+  }
+  // The vectors that four terms of all rows take. The gap spreads a warp's stores over all banks.
+  int64_t band() const { return rows() + std::max<int64_t>(kWarp / depth, 1); }
+  int64_t stage() const { return depth / kFloats * (band() + columns()); }
+  int64_t vectors() const { return std::max(2 * stage(), slices > 1 ? kFloats * threads() : 0); }
+};
+
+// The speeds are an H200's. Each tile's vectors are a whole number for each thread.
+constexpr LocalTile kLocalTiles[] = {
+    {2, 2, 8, 16, 1, 16, 1},    {2, 1, 8, 16, 1, 16, 0.89}, {2, 1, 16, 8, 1, 16, 0.85},
+    {2, 1, 4, 16, 2, 32, 0.78}, {1, 1, 8, 8, 4, 64, 0.65},
+};
+constexpr int64_t kResidentThreads = 384;  // So many leave each the registers that it needs.
+// A unit takes as long as for so many more groups, since it hides less waiting when it has few.
+constexpr double kIdleGroups = 0.75;
+constexpr int64_t kFillingTerms = 16;  // The first loads take as long as so many more terms.
+// Tiles in registers act as groups of so many sums, which are never padded.
+constexpr double kRegisterSums = 1024, kRegisterSpeed = 0.5;
+
+// None if tiles in registers are likely to be faster.
+const LocalTile* choose_local_tile(const Writer& k, const ProductWriter& present) {
+  ProductWriter product = present.largest();
+  product.rows -= product.rows / 50;  // What a picture of 224 has of its class.
+  const auto real = [](int64_t value) { return static_cast<double>(value); };
+  const int64_t depth = product.taps * product.channels;
+  const double sums = real(product.batches * product.rows * product.columns) / real(k.limits.units);
+  double least = (sums + kIdleGroups * kRegisterSums) * real(depth) / kRegisterSpeed;
+  const LocalTile* best = nullptr;
+  for (const LocalTile& tile : kLocalTiles) {
+    if (!fits_local_memory(k, tile.threads(), tile.vectors() * kVectorBytes)) continue;
+    const double groups = real(ceil_div(tile.groups(product), k.limits.units)) + kIdleGroups;
+    const int64_t terms = round_up(depth, tile.depth) + kFillingTerms;
+    const double time = groups * real(tile.rows() * tile.columns() * terms) / tile.speed;
+    if (time >= least) continue;
+    least = time;
+    best = &tile;
+  }
+  return best;
+}
+
+// A thread loads four neighbouring terms of some rows. Rows beyond the edge repeat the last one.
+void fetch_left(Writer& k, const ProductWriter& product, const LocalTile& tile) {
+  k.text(R"(EACH(turn, LEFTS) EACH(part, 4 / STEP) {
+    const int line = turn * SWEEP + thread / (DEPTH / 4), row = min(top + line, rows - 1);
+    const int position = first + thread % (DEPTH / 4) * 4 + part * STEP;)");
+  product.find_tap("first", tile.depth);
+  Point point = product.left(widest(product.channels, kFloats));
+  k.open("if (position < depth{})", point.guard.empty() ? "" : " && inside");
+  point.guard.clear();
+  k.line("EACH(j, STEP) left[turn][part * STEP + j] = {};", product.read(0, point));
+  k.close(2);
+}
+
+void fetch_right(Writer& k, const ProductWriter& product, int64_t width) {
+  k.text(R"(EACH(turn, RIGHTS) EACH(part, 4 / WIDTH) {
+    const int item = turn * THREADS + thread, position = first + item / (COLUMNS / 4);
+    const int column = min(side + item % (COLUMNS / 4) * 4 + part * WIDTH, columns - WIDTH);
+    if (position < depth) {)");
+  k.line("EACH(j, WIDTH) right[turn][part * WIDTH + j] = {};",
+         product.read(1, product.right_at_position(width)));
+  k.close(2);
+}
+
+void multiply_staged(Writer& k, DType dtype) {
+  k.line(R"(if (first > 0) EACH(term, DEPTH / SLICES) {{
+    const int bands = STAGE - filled + (slice * (DEPTH / SLICES / 4) + term / 4) * BAND;
+    const int terms = STAGE - filled + DEPTH / 4 * BAND + (slice * (DEPTH / SLICES) + term) * (COLUMNS / 4);
+    {} a[4 * HIGH], b[4 * WIDE];
+    EACH(i, HIGH) spread(a + 4 * i, staged[bands + term % 4 * (ROWS / 4) + i * DOWN + down].whole);
+    EACH(j, WIDE) spread(b + 4 * j, staged[terms + j * ACROSS + across].whole);
+    EACH(i, 4 * HIGH) EACH(j, 4 * WIDE) {}
+  }})",
+         register_type(dtype), add_product(dtype, "sum[i][j]", "a[i]", "b[j]"));
+}
+
+// The left operand is transposed, so that a vector has four rows of one term.
+constexpr std::string_view kStoreFetched = R"(EACH(turn, LEFTS) {
+  const int line = turn * SWEEP + thread / (DEPTH / 4), band = filled + thread % (DEPTH / 4) * BAND;
+  EACH(j, 4) staged[band + j * (ROWS / 4) + line / 4].part[line % 4] = left[turn][j];
+}
+EACH(turn, RIGHTS) staged[filled + DEPTH / 4 * BAND + turn * THREADS + thread].whole = joined(right[turn]);)";
+
+// One block after the other. Slices add up in local memory, and share the block's rows.
+void write_blocks(Writer& k, const ProductWriter& product, const LocalTile& tile, int64_t width) {
+  const Point result = product.result(width);
+  const int64_t turns = kFloats / tile.slices * kFloats / width;
+  k.text(R"(
+    EACH(high, HIGH) EACH(wide, WIDE) {
+    const int upper = top + (high * DOWN + down) * 4 + slice, leftmost = side + (wide * ACROSS + across) * 4;)");
+  k.preload(result, turns, R"(const int row = min(upper + turn / (4 / WIDTH) * SLICES, rows - 1);
+    const int column = min(leftmost + turn % (4 / WIDTH) * WIDTH, columns - WIDTH);)");
+  if (tile.slices > 1) {
+    k.text("EACH(i, 4) staged[i * THREADS + thread].whole = joined(sum[high * 4 + i] + wide * 4);");
+    k.barrier();
+  }
+  k.open("EACH(turn, {})", turns);
+  k.text(R"(const int line = turn / (4 / WIDTH) * SLICES, part = turn % (4 / WIDTH) * WIDTH;
+    const int row = upper + line, column = leftmost + part;
+    if (row < rows && column < columns) {)");
+  if (tile.slices > 1) {
+    k.line(R"({} total[4], some[4];
+      EACH(from, SLICES) {{
+        spread(some, staged[(line + slice) * THREADS + from * DOWN * ACROSS + own].whole);
+        EACH(j, 4) total[j] = from == 0 ? some[j] : total[j] + some[j];
+      }})",
+           register_type(sum_type(k.result().dtype)));
+  }
+  k.write(result,
+          tile.slices > 1 ? "total[part + j]" : "sum[high * 4 + line][wide * 4 + part + j]");
+  k.close(2);
+  if (tile.slices > 1) k.barrier();
+  k.close();
+}
+
+void declare_tile(Writer& k, const ProductWriter& product, const LocalTile& tile, int64_t width) {
+  k.constant("HIGH", tile.high);
+  k.constant("WIDE", tile.wide);
+  k.constant("DOWN", tile.down);
+  k.constant("ACROSS", tile.across);
+  k.constant("SLICES", tile.slices);
+  k.constant("DEPTH", tile.depth);
+  k.constant("BAND", tile.band());
+  k.constant("STAGE", tile.stage());
+  k.constant("STEP", widest(product.channels, kFloats));
+  k.constant("WIDTH", width);
+  product.declare_extents();
+  k.text(
+      R"(enum { ROWS = 4 * HIGH * DOWN, COLUMNS = 4 * WIDE * ACROSS, THREADS = DOWN * ACROSS * SLICES };
+    enum { SWEEP = THREADS / (DEPTH / 4), LEFTS = ROWS / SWEEP, RIGHTS = DEPTH * COLUMNS / 4 / THREADS };
+    const int tiles = (columns - 1) / COLUMNS + 1, each_batch = tiles * ((rows - 1) / ROWS + 1);
+    const int batch = group / each_batch, top = group % each_batch / tiles * ROWS, side = group % tiles * COLUMNS;
+    const int slice = SLICES == 1 ? 0 : thread / (DOWN * ACROSS), own = thread - slice * DOWN * ACROSS;
+    // Four neighbours make a square, so that each vector which they read serves two of them.
+    const int down = own / (2 * ACROSS) * 2 + own % 2, across = own / 2 % ACROSS;)");
+}
+
+}  // namespace
+
+bool write_in_local_memory(Writer& k, const ProductWriter& product) {
+  const DType dtype = sum_type(k.result().dtype);
+  if (size_of(dtype) != sizeof(float) || product.is_transposed() || product.channels == 0)
+    return false;
+  const LocalTile* const tile = choose_local_tile(k, product);
+  if (!tile) return false;
+  const int64_t width = widest(product.columns, kFloats);
+  k.launch(product.name, tile->groups(product), tile->threads());
+  k.keep_resident(ceil_div(kResidentThreads, tile->threads()));
+  k.pack(k.operand(1), product.by_depth());
+  declare_tile(k, product, *tile, width);
+  declare_four(k, dtype);
+  k.local_array("Four", "staged", tile->vectors());
+  k.line("\n{} sum[4 * HIGH][4 * WIDE] = {{{{0}}}};", register_type(dtype));
+  k.unroll(1);
+  k.text(
+      "for (int first = 0, filled = 0; first < depth + DEPTH; first += DEPTH, filled = STAGE - "
+      "filled) {");
+  k.line("{} left[LEFTS][4] = {{{{0}}}}, right[RIGHTS][4] = {{{{0}}}};", register_type(dtype));
+  fetch_left(k, product, *tile);
+  fetch_right(k, product, width);
+  multiply_staged(k, dtype);
+  k.text(kStoreFetched);
+  k.barrier();
+  k.close();
+  write_blocks(k, product, *tile, width);
+  return true;
+}
+
+}  // namespace rabbet::gpu
