@@ -44,7 +44,8 @@ ALL = COMPARED + [(name, 1) for name in models.ZOO if (name, 1) not in COMPARED]
 FREE = 0  # A batch of one, with a length, or a picture's sides, that the file leaves open.
 SIZES = {"minilm_l6": range(8, 513), "resnet18": range(64, 513, 2)}
 REPEATED = (64, 128, 512)
-TABLES = ("cuda", "sizes", "opencl")
+QUANTIZED = [(name, batch) for batch in (1, 32) for name in ("resnet50", "minilm_l6")]
+TABLES = ("cuda", "sizes", "opencl", "quantized")
 
 
 def median_ms(run: Callable[[], object]) -> float:
@@ -67,8 +68,20 @@ def exported(work: Work) -> Path:
     return path
 
 
-def measure(work: Work, device: str, precision: Literal["f32", "f16"]) -> Figures:
-    path = exported(work)
+def quantized(work: Work) -> Path:
+    """Static for a picture and dynamic for tokens. The answer beside it is that of our CPU."""
+    path = exported(work).with_stem(f"{work[0]}_{work[1]}_int8")
+    if not path.with_suffix(".npz").exists():
+        from bench.quantized import quantize
+
+        arrays = dict(np.load(exported(work).with_suffix(".npz")))
+        del arrays["output"]
+        quantize(exported(work), path, None if work[0] == "minilm_l6" else [arrays])
+        np.savez(path.with_suffix(".npz"), **arrays, **rabbet.load(path).run(arrays))
+    return path
+
+
+def measure(path: Path, device: str, precision: Literal["f32", "f16"]) -> Figures:
     arrays = dict(np.load(path.with_suffix(".npz")))
     expected = arrays.pop("output")
     inputs = {name: rabbet.DeviceTensor.upload(device, x) for name, x in arrays.items()}
@@ -91,8 +104,25 @@ def _empty_cache() -> Iterator[str]:
 
 def on_cuda(work: Work) -> Figures:
     with _empty_cache():
-        cold = measure(work, "cuda", "f16")["warm cache s"]
-        return measure(work, "cuda", "f16") | {"empty cache s": cold}
+        cold = measure(exported(work), "cuda", "f16")["warm cache s"]
+        return measure(exported(work), "cuda", "f16") | {"empty cache s": cold}
+
+
+def on_opencl(work: Work) -> Figures:
+    return measure(exported(work), "opencl", "f32")
+
+
+def _title(work: Work) -> str:
+    return work[0] + (f", batch {work[1]}" if work[1] > 1 else "")
+
+
+def _quantized_table() -> Table:
+    table = Table("CUDA, quantized")
+    for work in QUANTIZED:
+        floats = measure(exported(work), "cuda", "f32")["ms"]
+        figures = measure(quantized(work), "cuda", "f32")
+        table.rows[_title(work)] = {**figures, "float32 ms": floats}
+    return table
 
 
 def sized(name: str, size: int) -> dict[str, np.ndarray]:
@@ -173,7 +203,7 @@ def _table(
             speedup = baselines[work][peer] / figures["ms"]
             row["speed-up"] = Ratio(speedup) if work in MAIN else speedup
             row[f"{peer} error"] = baselines[work][f"{peer} error"]
-        table.rows[work[0] + (f", batch {work[1]}" if work[1] > 1 else "")] = row
+        table.rows[_title(work)] = row
     return table
 
 
@@ -206,8 +236,9 @@ def main() -> None:
     if "sizes" in tables:
         print(_sizes_table(baselines).markdown(), flush=True)
     if "opencl" in tables:
-        on_opencl = partial(measure, device="opencl", precision="f32")
         print(_table("OpenCL, float32", on_opencl, "eager", baselines).markdown(), flush=True)
+    if "quantized" in tables:
+        print(_quantized_table().markdown(), flush=True)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,6 @@ from bench import (
     models,
     pacing,
     probes,
-    scaling,
     serve,
 )
 from bench.operators import suite as operators
@@ -128,15 +127,6 @@ def _zoo(choice: Choice) -> Iterator[Table]:
             print(f"left out the share of peak: {error}", file=sys.stderr)
 
 
-def _scaling(choice: Choice) -> Iterator[Table]:
-    counts = sorted(set(choice.threads))
-    measure = partial(scaling.network, counts=counts, effort=QUICK if choice.quick else FULL)
-    table = Table("Zoo: more threads", choice.each(models.ZOO, measure))
-    if table.rows:
-        table.rows["multiply-adds alone"] = {**probes.apart(scaling.multiply_adds, counts)}
-    yield table
-
-
 def _real(choice: Choice) -> Iterator[Table]:
     threads = min(choice.threads)
     races = choice.races(models.PUBLISHED | models.EXPORTED, ["onnxruntime"], threads, BRIEF)
@@ -191,7 +181,7 @@ def _growth(choice: Choice) -> Iterator[Table]:
     share = 10 if choice.quick else 1
     few, many, runs, loads = (count // share for count in (10_000, 100_000, 100_000, 1000))
 
-    def by_size(name: str) -> Row:
+    def scaling(name: str) -> Row:
         files = [graphs.path(name, nodes) for nodes in (few, many)]
         turns = [[probes.apart(growth.once, file)[0] for file in files] for _ in range(2)]
         small, large = np.min(turns, axis=0)
@@ -213,7 +203,7 @@ def _growth(choice: Choice) -> Iterator[Table]:
             row[f"{loads:,} shapes"] = probes.apart(growth.over_shapes, file, loads)
         return row
 
-    yield Table("Large graphs: load, run and unload", choice.each(graphs.NAMES, by_size))
+    yield Table("Large graphs: load, run and unload", choice.each(graphs.NAMES, scaling))
     names = ["residual.onnx", "residual.tflite", "silero_vad", "kws_ref_model"]
     yield Table("Growth of the process with use, MiB", choice.each(names, memory))
 
@@ -257,7 +247,6 @@ def _serve(choice: Choice) -> Iterator[Table]:
 
 SUITES: dict[str, Callable[[Choice], Iterator[Table]]] = {
     "zoo": _zoo,
-    "scaling": _scaling,
     "tflite-float": partial(_compare, "TFLite, float", models.TFLITE_FLOAT, ["litert"], FULL),
     "tflite-quantized": partial(
         _compare, "TFLite, quantized", models.TFLITE_QUANTIZED, ["litert"], FULL
