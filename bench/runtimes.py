@@ -1,4 +1,4 @@
-"""Each runtime behind one call, on its best settings for latency, in true float32."""
+"""Each runtime behind one call, on its best settings for latency, in true float32 unless named."""
 
 import importlib.util
 from collections.abc import Callable, Mapping
@@ -26,8 +26,8 @@ class Runtime:
         return importlib.util.find_spec(self.package) is not None
 
 
-def _rabbet(rabbet: Any, path: str, threads: int, _: Feed, limit: str | None = None) -> Run:
-    run: Run = rabbet.load(path, threads=threads, memory_limit=limit).run
+def _rabbet(rabbet: Any, path: str, threads: int, _: Feed, **options: str) -> Run:
+    run: Run = rabbet.load(path, threads=threads, **options).run
     return run
 
 
@@ -40,7 +40,7 @@ def _onnxruntime(onnxruntime: Any, path: str, threads: int, _: Feed) -> Run:
     return lambda feed: dict(zip(names, session.run(names, feed), strict=True))
 
 
-def _openvino(openvino: Any, path: str, threads: int, sample: Feed) -> Run:
+def _openvino(openvino: Any, path: str, threads: int, sample: Feed, f32: bool = True) -> Run:
     core = openvino.Core()
     model = core.read_model(path)
     if model.is_dynamic():
@@ -48,10 +48,11 @@ def _openvino(openvino: Any, path: str, threads: int, sample: Feed) -> Run:
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
-        "INFERENCE_PRECISION_HINT": "f32",
         # Otherwise it uses no more threads than there are physical cores.
         "ENABLE_HYPER_THREADING": True,
     }
+    if f32:
+        settings["INFERENCE_PRECISION_HINT"] = "f32"
     request = core.compile_model(model, "CPU", settings).create_infer_request()
     return partial(request.infer, share_inputs=True, share_outputs=True)
 
@@ -78,7 +79,10 @@ def _signature_runner(litert: Any, path: str, threads: int, _: Feed) -> Run:
 
 
 RABBET = Runtime("rabbet", "rabbet", _rabbet)
-RABBET_MIN = Runtime("rabbet at min", "rabbet", partial(_rabbet, limit="min"))
+RABBET_MIN = Runtime("rabbet at min", "rabbet", partial(_rabbet, memory_limit="min"))
+RABBET_BF16 = Runtime("rabbet bf16", "rabbet", partial(_rabbet, precision="bf16"))
+# It computes in bfloat16 where the processor can.
+OPENVINO_DEFAULT = Runtime("OpenVINO default", "openvino", partial(_openvino, f32=False))
 PEERS = {
     "onnxruntime": Runtime("ONNX Runtime", "onnxruntime", _onnxruntime),
     "openvino": Runtime("OpenVINO", "openvino", _openvino),

@@ -22,7 +22,15 @@ from bench import (
 )
 from bench.operators import suite as operators
 from bench.race import Effort, Failed, Timings, difference, race
-from bench.runtimes import DROP_INS, PEERS, RABBET, RABBET_MIN, Runtime
+from bench.runtimes import (
+    DROP_INS,
+    OPENVINO_DEFAULT,
+    PEERS,
+    RABBET,
+    RABBET_BF16,
+    RABBET_MIN,
+    Runtime,
+)
 from bench.table import MIB, Ratio, Row, Table
 
 FULL = Effort(sets=2, turns=15, seconds=5)
@@ -125,6 +133,23 @@ def _zoo(choice: Choice) -> Iterator[Table]:
             yield _share_of_peak(min(races), fewest)
         except ImportError as error:
             print(f"left out the share of peak: {error}", file=sys.stderr)
+
+
+def _bf16(choice: Choice) -> Iterator[Table]:
+    runtimes = [RABBET, RABBET_BF16] + [OPENVINO_DEFAULT] * ("openvino" in choice.peers)
+    for threads in choice.threads:
+        table = Table(f"Zoo in bfloat16: latency on {threads} thread{'s' * (threads > 1)}")
+        races = choice.each(models.ZOO, partial(choice.race, runtimes, threads, FULL))
+        for name, results in races.items():
+            exact, ours, *peers = results.values()
+            row: Row = {f"{runtime.title} ms": timings.ms for runtime, timings in results.items()}
+            row["over float32"] = Ratio(ours.speedup_over(exact))
+            if peers:
+                row["speed-up"] = Ratio(ours.speedup_over(peers[0]))
+            for runtime in runtimes[1:]:
+                row[f"{runtime.title} error"] = difference(results[runtime].outputs, exact.outputs)
+            table.rows[name] = row
+        yield table
 
 
 def _real(choice: Choice) -> Iterator[Table]:
@@ -247,6 +272,7 @@ def _serve(choice: Choice) -> Iterator[Table]:
 
 SUITES: dict[str, Callable[[Choice], Iterator[Table]]] = {
     "zoo": _zoo,
+    "bf16": _bf16,
     "tflite-float": partial(_compare, "TFLite, float", models.TFLITE_FLOAT, ["litert"], FULL),
     "tflite-quantized": partial(
         _compare, "TFLite, quantized", models.TFLITE_QUANTIZED, ["litert"], FULL

@@ -15,6 +15,8 @@ constexpr uint64_t kSeed = 0;
 // Of the largest magnitude: what another order of summing can do to float32, and to narrower
 // floats.
 constexpr double kFloatTolerance = 1e-4, kHalfTolerance = 2e-2;
+// bfloat16 has three bits less than float16.
+constexpr double kBf16Tolerance = 8 * kHalfTolerance;
 // Narrow integers are quantized reals, which may round to a neighbouring step.
 constexpr double kQuantizedSteps = 2;
 
@@ -47,7 +49,8 @@ class Probe : public Function {
   size_t first_, last_;
 };
 
-Difference compare(Difference difference, const Tensor& found, const Tensor& expected, bool half) {
+Difference compare(Difference difference, const Tensor& found, const Tensor& expected,
+                   Precision precision) {
   if (type_of(found) != type_of(expected)) return {difference.node, difference.tensor, 1, false};
   const DType dtype = expected.dtype();
   double largest = 0;
@@ -61,8 +64,10 @@ Difference compare(Difference difference, const Tensor& found, const Tensor& exp
   }
   difference.error = largest > 0 ? worst / largest : worst;
   if (is_float(dtype)) {
-    difference.agree =
-        difference.error <= (half || bits_of(dtype) < 32 ? kHalfTolerance : kFloatTolerance);
+    const bool half = precision == Precision::f16 || bits_of(dtype) < 32;
+    difference.agree = difference.error <= (precision == Precision::bf16 ? kBf16Tolerance
+                                            : half                       ? kHalfTolerance
+                                                                         : kFloatTolerance);
   } else {
     difference.agree = worst <= (is_integer(dtype) && bits_of(dtype) <= 16 ? kQuantizedSteps : 0);
   }
@@ -71,12 +76,12 @@ Difference compare(Difference difference, const Tensor& found, const Tensor& exp
 
 class Checker {
  public:
-  Checker(const SignatureFunction& signature, Compiler& compiler, bool half,
+  Checker(const SignatureFunction& signature, Compiler& compiler, Precision precision,
           std::span<const Tensor> inputs)
       : signature_(signature),
         compiler_(compiler),
         reference_({.backend = "reference"}),
-        half_(half),
+        precision_(precision),
         inputs_(inputs) {}
 
   std::vector<Difference> outputs() {
@@ -86,7 +91,7 @@ class Checker {
     differences.reserve(found.size());
     for (size_t i = 0; i < found.size(); ++i) {
       differences.push_back(
-          compare({"", signature_.outputs()[i].name}, found[i], expected[i], half_));
+          compare({"", signature_.outputs()[i].name}, found[i], expected[i], precision_));
     }
     return differences;
   }
@@ -97,14 +102,14 @@ class Checker {
     const std::vector<Tensor> expected = run_probe(reference_, all);
     const size_t both = std::min(found.size(), expected.size());
     for (size_t i = 0; i < both; ++i) {
-      Difference difference = compare(all.origins[i], found[i], expected[i], half_);
+      Difference difference = compare(all.origins[i], found[i], expected[i], precision_);
       if (!difference.agree) return difference;
     }
     // Asking for every tensor undoes fusion, and may hide the fault: ask for one at a time.
     for (size_t i = 0; i < both; ++i) {
       const std::vector<Tensor> one = run_probe(compiler_, Probe(signature_.source(), i, i + 1));
       if (one.empty()) break;
-      Difference difference = compare(all.origins[i], one[0], expected[i], half_);
+      Difference difference = compare(all.origins[i], one[0], expected[i], precision_);
       if (!difference.agree) return difference;
     }
     return {};
@@ -134,7 +139,7 @@ class Checker {
   const SignatureFunction& signature_;
   Compiler& compiler_;
   Compiler reference_;
-  bool half_;
+  Precision precision_;
   std::span<const Tensor> inputs_;
 };
 
@@ -142,7 +147,7 @@ class Checker {
 
 Verdict check(const SignatureFunction& signature, Compiler& compiler, Precision precision,
               std::span<const Tensor> inputs) {
-  Checker checker(signature, compiler, precision != Precision::f32, inputs);
+  Checker checker(signature, compiler, precision, inputs);
   Verdict verdict{checker.outputs()};
   const auto wrong = std::find_if(verdict.outputs.begin(), verdict.outputs.end(),
                                   [](const Difference& output) { return !output.agree; });

@@ -1,5 +1,6 @@
 #include "backend/cpu/cpu.h"
 
+#include "backend/cpu/bf16/precision.h"
 #include "backend/cpu/executable.h"
 #include "backend/cpu/families.h"
 #include "backend/cpu/isa.h"
@@ -15,7 +16,10 @@ constexpr double kSpilledByteSeconds = 4e-11;
 
 class CpuBackend : public HostBackend {
  public:
-  explicit CpuBackend(int threads) : pool_(std::make_shared<ThreadPool>(threads)) { isa(); }
+  explicit CpuBackend(const BackendOptions& options)
+      : pool_(std::make_shared<ThreadPool>(options.threads)), precision_(options.precision) {
+    isa();
+  }
 
   std::string name() const override { return "cpu"; }
   int threads() const override { return pool_->threads(); }
@@ -48,9 +52,11 @@ class CpuBackend : public HostBackend {
   }
 
   Graph prepare(Graph graph) const override {
-    return optimize(std::move(graph), {.keeps = [](const Graph& current, const Node& node) {
-                      return general_family_of(current, {.anchor = node}) != nullptr;
-                    }});
+    graph = optimize(std::move(graph), {.keeps = [](const Graph& current, const Node& node) {
+                       return general_family_of(current, {.anchor = node}) != nullptr;
+                     }});
+    if (precision_ == Precision::bf16) round_to_bf16(graph);
+    return graph;
   }
 
   std::unique_ptr<Executable> compile(std::shared_ptr<const Plan> plan) override {
@@ -61,11 +67,12 @@ class CpuBackend : public HostBackend {
 
  private:
   std::shared_ptr<ThreadPool> pool_;
+  Precision precision_;
   WeightCache<WeightKey> weights_;
 };
 
 std::unique_ptr<Backend> open_cpu(std::string_view /*name*/, const BackendOptions& options) {
-  return std::make_unique<CpuBackend>(options.threads);
+  return std::make_unique<CpuBackend>(options);
 }
 
 std::vector<DeviceName> cpu_devices() {

@@ -1,5 +1,7 @@
 #include "backend/cpu/families.h"
 
+#include "backend/cpu/bf16/precision.h"
+
 namespace rabbet::cpu {
 namespace {
 
@@ -14,10 +16,16 @@ const Family* const kFamilies[] = {
     &kRecurrentFamily,   &kBlockProductFamily,  &kCacheAttentionFamily,
 };
 
+std::span<const Family* const> candidates(const Graph& graph, const Stage& stage) {
+  static const Family* const kOfBf16[] = {&kBf16ProductFamily, &kConvTransposeFamily};
+  if (is_bf16_product(graph, stage.anchor)) return kOfBf16;
+  return kFamilies;
+}
+
 }  // namespace
 
 const Family* general_family_of(const Graph& graph, const Stage& stage) {
-  for (const Family* family : kFamilies) {
+  for (const Family* family : candidates(graph, stage)) {
     if (family != &kWinogradFamily && family != &kTapsFamily && family != &kOddProductFamily &&
         family != &kByteWinogradFamily && family->supports(graph, stage))
       return family;
@@ -26,7 +34,7 @@ const Family* general_family_of(const Graph& graph, const Stage& stage) {
 }
 
 const Family* family_of(const Graph& graph, const Stage& stage) {
-  for (const Family* family : kFamilies) {
+  for (const Family* family : candidates(graph, stage)) {
     if (family->supports(graph, stage)) return family;
   }
   return nullptr;

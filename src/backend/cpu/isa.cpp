@@ -91,9 +91,9 @@ bool find_dot_products() {
 }
 
 bool request_amx() {
-  constexpr unsigned kAmxInt8 = 1U << 25;
+  constexpr unsigned kAmxTypes = 1U << 22 | 1U << 25;  // bfloat16 and bytes.
   constexpr long kRequestPermission = 0x1023, kTileData = 18;
-  return isa() == Isa::avx512 && cap() != "avx512" && (features(0).edx & kAmxInt8) != 0 &&
+  return isa() == Isa::avx512 && cap() != "avx512" && (features(0).edx & kAmxTypes) == kAmxTypes &&
          syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
 }
 

@@ -20,6 +20,7 @@ struct WeightKey {
     per_column,    // A bias, the slopes of a PRelu, or the scale of halves.
     panels,        // Filters, floats times their scale or halves, for Gemm.
     depthwise,     // The same as [taps][channels].
+    bf16_panels,   // As Bf16Product wants them.
     gains,         // For Winograd's outliers.
     recurrence,    // As CellStep wants it.
     blocks,        // Quantized weights, as a BlockLayout says.

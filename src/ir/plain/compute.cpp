@@ -3,6 +3,7 @@
 #include <limits>
 #include <numeric>
 
+#include "base/small_float.h"
 #include "base/watch.h"
 #include "ir/plain/plain.h"
 
@@ -45,6 +46,27 @@ Scalar identity(Opcode opcode, DType dtype) {
   return opcode == Opcode::min ? highest(dtype) : lowest(dtype);
 }
 
+// All the weights of a model may pass through one of these two casts.
+bool casts_weights(const Program& program, const Tensor& from, const Tensor& to) {
+  if (program.code.size() != 2 || program.code[1].opcode != Opcode::cast ||
+      program.results.size() != 1 || from.shape() != to.shape()) {
+    return false;
+  }
+  if (from.dtype() == DType::f32 && to.dtype() == DType::bf16) {
+    const auto round = [](float x) {
+      const auto bits = std::bit_cast<uint32_t>(x);
+      return std::isnan(x) ? bits >> 16 | 0x40 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    };
+    std::ranges::transform(from.as<float>(), static_cast<uint16_t*>(to.data()), round);
+    return true;
+  }
+  if (from.dtype() != DType::f16 || to.dtype() != DType::f32) return false;
+  const auto* halves = static_cast<const uint16_t*>(from.data());
+  std::transform(halves, halves + from.size(), to.as<float>().begin(),
+                 [](uint16_t bits) { return static_cast<float>(decode_float<kFloat16>(bits)); });
+  return true;
+}
+
 }  // namespace
 
 int64_t dot(const Dims& index, const Dims& strides) {
@@ -57,6 +79,7 @@ Scalar combine(Opcode opcode, DType dtype, Scalar a, Scalar b) {
 }
 
 void run(const Map& op, TensorSpan in, TensorSpan out) {
+  if (in.size() == 1 && casts_weights(op.program, in[0], out[0])) return;
   const auto& code = op.program.code;
   const Shape& shape = out[0].shape();
   std::vector<Tensor> spread(in.begin(), in.end());

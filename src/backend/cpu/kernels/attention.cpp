@@ -1,7 +1,9 @@
-// Float attention, a few queries at a time, so that their scores never leave the cache.
+// Attention over float32 or bfloat16, a few queries at a time, so that their scores never leave the
+// cache. Scores and results are float32.
 #include <algorithm>
 #include <cmath>
 
+#include "backend/cpu/bf16/panels.h"
 #include "backend/cpu/families.h"
 #include "backend/cpu/parts/panels.h"
 #include "backend/cpu/simd/attention.h"
@@ -14,23 +16,34 @@ namespace rabbet::cpu {
 namespace {
 
 // So many queries' scores are at hand at once: whole tiles, few enough to stay in the cache.
-constexpr int64_t kQueries = 4 * kTileRows;
+constexpr int64_t kQueries = 4 * kTileRows, kBf16Queries = 2 * kBf16Side;
 // So few read keys and values where they lie, since packing those would take longer.
 constexpr int64_t kMostDirectQueries = 8;
 // Estimates: packing a head's keys and values takes as long as so many queries, and the softmax of
 // a score as long as so many products.
 constexpr int64_t kPackingInQueries = 6, kSoftmaxInProducts = 24;
 
-// The scratch, in floats: packed keys, packed values, scores.
+bool reads_bf16(const Graph& graph, const Node& node) {
+  return graph.dtype(node.inputs[0]) == DType::bf16;
+}
+
+// The scratch, in floats: packed keys, packed values, scores, and lined-up rows of bfloat16.
 struct AttentionScratch {
   AttentionScratch(const Graph& graph, const Node& node) {
     const Shape& k = graph.shape(node.inputs[1]);
+    const bool narrow = reads_bf16(graph, node);
+    const auto packed = [&](int64_t depth, int64_t columns) {
+      return round_up(narrow ? bf16_packed_size(depth, columns) / 2 : packed_size(depth, columns),
+                      kLineFloats);
+    };
+    queries = narrow ? kBf16Queries : kQueries;
     pitch = round_up(k[2], gemm().lanes);
-    values = round_up(packed_size(k[3], k[2]), kLineFloats);
-    scores = values + round_up(packed_size(k[2], graph.shape(node.inputs[2])[3]), kLineFloats);
-    end = scores + kQueries * pitch;
+    values = packed(k[3], k[2]);
+    scores = values + packed(k[2], graph.shape(node.inputs[2])[3]);
+    lined = scores + queries * pitch;
+    end = lined + (narrow ? bf16_lined_bytes(queries, std::max(k[2], k[3])) / 4 : 0);
   }
-  int64_t pitch, values, scores, end;
+  int64_t queries, pitch, values, scores, lined, end;
 };
 
 void prefetch_row(const float* row, int64_t size) {
@@ -51,13 +64,15 @@ class AttentionKernel : public Kernel {
     const Node& node = stage.anchor;
     const auto* op = node.as<Attention>();
     return op != nullptr && !stage.prologue && !stage.epilogue &&
-           graph.dtype(node.inputs[0]) == DType::f32 && graph.size(node.inputs[1]) > 0 &&
+           (graph.dtype(node.inputs[0]) == DType::f32 || reads_bf16(graph, node)) &&
+           graph.size(node.inputs[1]) > 0 &&
            (!op->has_mask || graph.dim(node.inputs[3], 3) == graph.dim(node.inputs[1], 2));
   }
 
-  static Layout layout(const Graph&, const Stage& stage, ValueId value) {
+  static Layout layout(const Graph& graph, const Stage& stage, ValueId value) {
     const ValueIds& inputs = stage.anchor.inputs;
-    const bool packed = value == inputs[1] || value == inputs[2];
+    const bool packed =
+        (value == inputs[1] || value == inputs[2]) && !reads_bf16(graph, stage.anchor);
     return packed && value != inputs[0] && (inputs.size() == 3 || value != inputs[3])
                ? Layout::any
                : Layout::rows;
@@ -87,18 +102,19 @@ class AttentionKernel : public Kernel {
     const auto in_vectors = [](const Operand& x) {
       return x.strides[3] == 1 && x.shape[3] % gemm().lanes == 0;
     };
-    direct_ = queries_ <= kMostDirectQueries && in_vectors(k_) && in_vectors(v_);
+    narrow_ = reads_bf16(site.graph, node);
+    direct_ = !narrow_ && queries_ <= kMostDirectQueries && in_vectors(k_) && in_vectors(v_);
     const int64_t groups = k_.shape[0] * k_.shape[1];
     parts_ = std::clamp<int64_t>(
         groups % site.threads == 0 || groups >= kAmplePieces * site.threads ? 1 : site.threads, 1,
-        ceil_div(queries_, kQueries));
+        ceil_div(queries_, room_.queries));
     tasks = site.split(attention_seconds(site.graph, node), groups * parts_);
     if (tasks > site.threads) tasks = groups * parts_;
     scratch_bytes = room_.end * 4;
     // The result is about as large as the queries, and the values as the keys.
     const int64_t all_bytes = 2 * (count(q_.shape) + count(k_.shape)) * 4;
-    fetches_ =
-        !direct_ && all_bytes > 2 * cache_bytes() && k_.strides[3] == 1 && v_.strides[3] == 1;
+    fetches_ = !direct_ && !narrow_ && all_bytes > 2 * cache_bytes() && k_.strides[3] == 1 &&
+               v_.strides[3] == 1;
     return true;
   }
 
@@ -154,6 +170,30 @@ class AttentionKernel : public Kernel {
     }
   }
 
+  static std::byte* bytes_at(const Worker& worker, const Operand& x, int64_t batch, int64_t head,
+                             int64_t row) {
+    return x.dtype == DType::bf16
+               ? reinterpret_cast<std::byte*>(at<uint16_t>(worker, x, batch, head, row))
+               : reinterpret_cast<std::byte*>(at(worker, x, batch, head, row));
+  }
+
+  // A second factor, whose rows and columns are so many elements apart.
+  void pack(float* to, std::byte* from, int64_t pitch, int64_t step, int64_t depth,
+            int64_t columns) const {
+    if (!narrow_) return pack_panels(to, {from, pitch * 4, step * 4}, depth, columns);
+    pack_bf16_panels(reinterpret_cast<uint16_t*>(to), {from, pitch * 2, step * 2}, depth, columns);
+  }
+
+  void multiply(const Bf16Rows& a, const float* b, int64_t columns, float* const* c,
+                float* scratch) const {
+    if (narrow_) {
+      return multiply_bf16_rows(a, reinterpret_cast<const uint16_t*>(b), columns, c,
+                                reinterpret_cast<std::byte*>(scratch + room_.lined));
+    }
+    gemm().multiply(
+        {a.rows, columns, a.run, reinterpret_cast<const float* const*>(a.from), nullptr, b, c});
+  }
+
   // A group's queries are those of its first head, then those of the second, and so on.
   void attend(const Worker& worker, int64_t batch, int64_t group, int64_t first,
               int64_t end) const {
@@ -162,36 +202,36 @@ class AttentionKernel : public Kernel {
     if (op_.has_lengths)
       keys =
           std::clamp<int64_t>(lengths_.data<int32_t>(worker)[batch * lengths_.strides[0]], 0, keys);
-    auto* const k = reinterpret_cast<std::byte*>(at(worker, k_, batch, group, 0));
-    auto* const v = reinterpret_cast<std::byte*>(at(worker, v_, batch, group, 0));
+    auto* const k = bytes_at(worker, k_, batch, group, 0);
+    auto* const v = bytes_at(worker, v_, batch, group, 0);
     if (!direct_) {
-      pack_panels(scratch, {k, k_.strides[3] * 4, k_.strides[2] * 4}, k_.shape[3], keys);
-      pack_panels(scratch + room_.values, {v, v_.strides[2] * 4, v_.strides[3] * 4}, keys,
-                  v_.shape[3]);
+      pack(scratch, k, k_.strides[3], k_.strides[2], k_.shape[3], keys);
+      pack(scratch + room_.values, v, v_.strides[2], v_.strides[3], keys, v_.shape[3]);
     }
-    const float* queries[kQueries];
-    float* weights[kQueries];
-    float* out[kQueries];
-    float shares[kQueries];
-    std::pair<int64_t, int64_t> places[kQueries];  // A head, and a row of it.
+    const float* queries[kBf16Queries];
+    float* weights[kBf16Queries];
+    float* out[kBf16Queries];
+    float shares[kBf16Queries];
+    std::pair<int64_t, int64_t> places[kBf16Queries];  // A head, and a row of it.
     const int64_t length = q_.shape[2];
     std::pair next(group * sharing_ + first / length, first % length);
     Pace pace;
-    for (int64_t query = first; query < end; query += kQueries) {
-      const int64_t rows = std::min(kQueries, end - query);
+    for (int64_t query = first; query < end; query += room_.queries) {
+      const int64_t rows = std::min(room_.queries, end - query);
       pace(keys * (q_.shape[3] + v_.shape[3]));
       for (int64_t i = 0; i < rows; ++i) {
         const auto [head, row] = places[i] = next;
         next = row + 1 < length ? std::pair(head, row + 1) : std::pair(head + 1, int64_t{0});
-        queries[i] = at(worker, q_, batch, head, row);
+        queries[i] = reinterpret_cast<float*>(bytes_at(worker, q_, batch, head, row));
         weights[i] = scratch + room_.scores + i * room_.pitch;
         out[i] = at(worker, out_, batch, head, row);
       }
       if (direct_) {
         cache_attention().score_directly(rows_of(k_, k, keys, v), rows, queries, weights);
       } else {
-        gemm().multiply(
-            {rows, round_up(keys, gemm().lanes), q_.shape[3], queries, nullptr, scratch, weights});
+        multiply({rows, reinterpret_cast<const std::byte* const*>(queries), narrow_ ? 2 : 4,
+                  q_.shape[3]},
+                 scratch, round_up(keys, gemm().lanes), weights, scratch);
       }
       for (int64_t i = 0; i < rows; ++i) {
         const auto [head, row] = places[i];
@@ -211,7 +251,8 @@ class AttentionKernel : public Kernel {
         sum_directly(rows_of(v_, v, keys, k + k_.strides[1] * 4), rows, weights, out,
                      scratch + room_.values);
       } else {
-        gemm().multiply({rows, v_.shape[3], keys, weights, nullptr, scratch + room_.values, out});
+        multiply({rows, reinterpret_cast<const std::byte* const*>(weights), 4, keys},
+                 scratch + room_.values, v_.shape[3], out, scratch);
       }
       scores().scale(out, rows, v_.shape[3], shares);
     }
@@ -222,6 +263,7 @@ class AttentionKernel : public Kernel {
   Operand q_, k_, v_, mask_, choice_, lengths_, out_;
   int64_t sharing_, queries_;  // The heads of one group, and all their queries.
   int64_t parts_;              // Of those queries.
+  bool narrow_;                // The operands are bfloat16.
   bool direct_;
   bool fetches_;  // The operands do not fit the cache.
 };

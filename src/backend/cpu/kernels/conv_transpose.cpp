@@ -1,6 +1,7 @@
 // Float ConvTranspose, as one ordinary convolution for each phase of its stride.
 #include <algorithm>
 
+#include "backend/cpu/bf16/product.h"
 #include "backend/cpu/families.h"
 #include "backend/cpu/kernels/depthwise.h"
 #include "backend/cpu/kernels/product.h"
@@ -35,8 +36,10 @@ class ConvTransposeKernel : public Kernel {
     for (const Convolution& phase : phases_of(site.graph, site.stage)) {
       const bool slides =
           phase.is_depthwise() && phase.depth() > 0 && phase.columns() > kPictureChannels;
-      const Kernel& kernel =
-          *phases_.emplace_back(slides ? make_depthwise(site, phase) : make_product(site, phase));
+      const auto make = phase.filters.type().dtype == DType::bf16 ? make_bf16_product
+                        : slides                                  ? make_depthwise
+                                                                  : make_product;
+      const Kernel& kernel = *phases_.emplace_back(make(site, phase));
       tasks = std::max(tasks, kernel.tasks);
       scratch_bytes = std::max(scratch_bytes, kernel.scratch_bytes);
     }

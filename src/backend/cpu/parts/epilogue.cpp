@@ -91,7 +91,8 @@ bool is_float_stage(const Graph& graph, const Stage& stage) {
     return !map || Mapper::takes(map->as<Map>()->program);
   };
   const ValueIds& inputs = stage.anchor.inputs;
-  return graph.dtype(inputs[0]) == DType::f32 && graph.size(inputs[0]) > 0 &&
+  const DType dtype = graph.dtype(inputs[0]);
+  return (dtype == DType::f32 || dtype == DType::bf16) && graph.size(inputs[0]) > 0 &&
          fits(stage.prologue) && fits(stage.epilogue);
 }
 

@@ -44,7 +44,8 @@ struct Epilogue : Remainder {
   ValueId addend_ = -1;  // The residual, if its columns are consecutive.
 };
 
-// For Family::supports: the anchor's operands and result are float32, and its neighbours fit.
+// For Family::supports: the anchor's result is float32, and its neighbours fit. Its operands are
+// bfloat16 only where bf16/precision.cpp knows that the kernel reads that.
 bool is_float_stage(const Graph& graph, const Stage& stage);
 // An estimate for the prologue and the epilogue.
 double neighbour_seconds(const Graph& graph, const Stage& stage);

@@ -94,6 +94,13 @@ class EpilogueReader {
     return {};
   }
 
+  bool take_cast(DType to) {
+    const Instruction* cast = next(Opcode::cast);
+    if (cast == nullptr || cast->dtype != to) return false;
+    take(cast);
+    return true;
+  }
+
   void take_clamp(Finish& finish) {
     const auto take_bound = [&](Opcode opcode, float& bound) {
       const Instruction* i = next(opcode);

@@ -41,6 +41,10 @@ template <int kSums, int kA, int kB>
 HWY_INLINE void accumulate_signed() {
   asm volatile("tdpbssd %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(kSums), "i"(kA), "i"(kB));
 }
+template <int kSums, int kA, int kB>
+HWY_INLINE void accumulate_bf16() {
+  asm volatile("tdpbf16ps %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(kSums), "i"(kA), "i"(kB));
+}
 
 }  // namespace rabbet::cpu::RABBET_ISA::amx
 HWY_AFTER_NAMESPACE();
