@@ -30,7 +30,8 @@ constexpr int64_t kPieceCacheParts = 4;
 // How a product is cut. It depends on shapes and strides alone.
 struct DirectMethod {
   // `along_rows` and `along_depth` say which neighbours of the second factor are consecutive.
-  DirectMethod(const Graph& graph, const Stage& stage, bool along_rows, bool along_depth)
+  [[gnu::noinline]] DirectMethod(const Graph& graph, const Stage& stage, bool along_rows,
+                                 bool along_depth)
       : routines(*direct_products().find(graph.dtype(stage.anchor.inputs[0]))) {
     const Shape &b = graph.shape(stage.anchor.inputs[1]), &y = graph.shape(stage.anchor.outputs[0]);
     size = static_cast<int64_t>(size_of(graph.dtype(stage.anchor.inputs[0])));

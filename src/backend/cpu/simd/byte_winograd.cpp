@@ -4,7 +4,7 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace rabbet::cpu::RABBET_ISA {
-#if HWY_ARCH_X86
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
 namespace {
 
 constexpr int kTilePlaces = 16;
@@ -80,14 +80,10 @@ void transform_byte_filters(const int8_t* b, const int16_t* zeros, int64_t pairs
 
 // Assembly keeps the sum in its register.
 HWY_INLINE void add_pair_products(I& sum, I a, I b) {
-#if HWY_TARGET == HWY_SSE4
-  sum += I{_mm_madd_epi16(a.raw, b.raw)};
-#else
   decltype(sum.raw) product;
   asm volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
                : "+v"(sum.raw), "=&v"(product)
                : "v"(a.raw), "v"(b.raw));
-#endif
 }
 
 using PlaceSums = I[kTileGroup][2];

@@ -30,7 +30,7 @@ struct ByteWinograd {
   // `rows` and `offsets` are unused, and its scratch has `filter_bytes`.
   void (*multiply)(const ByteTiles& block, const ByteProduct& product);
 };
-// Its routines are null on Arm.
+// Its routines are null but for AVX2 and AVX-512.
 RABBET_ROUTINES(ByteWinograd, byte_winograd)
 
 }  // namespace rabbet::cpu
