@@ -7,7 +7,6 @@
 #include "backend/cpu/parts/sink.h"
 #include "backend/cpu/simd/direct_products.h"
 #include "base/watch.h"
-#include "ir/narrow.h"
 
 namespace rabbet::cpu {
 namespace {
@@ -80,16 +79,15 @@ bool takes_directly(const Graph& graph, const Stage& stage) {
          Sink::takes(graph, stage);
 }
 
-// With one matrix of weights the choice does not depend on the rows, and so nor does a result.
+// Constants may be halves, which only the usual kernel holds as such, so it keeps all but a few
+// columns of weights. That choice does not depend on the rows, and so nor does a result.
 bool is_odd_product(const Graph& graph, const Stage& stage) {
   if (!takes_directly(graph, stage) || graph.dtype(stage.anchor.inputs[0]) != DType::f32)
     return false;
   const DirectMethod m(graph, stage, true, false);
-  const Constant &a = graph.constant(stage.anchor.inputs[0]),
-                 &b = graph.constant(stage.anchor.inputs[1]);
-  if (a && narrow_dtype(a) != DType::f32) return false;
-  if (b && b.type().size() == m.depth * m.columns) return m.few_columns;
-  if (b && narrow_dtype(b) != DType::f32) return false;
+  if (graph.constant(stage.anchor.inputs[0])) return false;
+  if (const Constant& b = graph.constant(stage.anchor.inputs[1]))
+    return b.type().size() == m.depth * m.columns && m.few_columns;
   return m.few_columns || m.small || (m.depth <= kFactorStreams && !stage.epilogue);
 }
 

@@ -17,7 +17,7 @@ namespace {
 // Constant indices become whole copies if so many follow each other on average.
 constexpr size_t kLeastMeanAssignment = 8;
 // A row of so many elements pays for a call, and a run can be cancelled between the second number.
-constexpr int64_t kLeastFoldedRow = 8, kMostBatchElements = 1 << 20;
+constexpr int64_t kLeastFoldedRow = 16, kMostBatchElements = 1 << 20;
 
 // Combines row places[i] of y with row i of the updates, in order. A row has `width` elements.
 struct Updates {
