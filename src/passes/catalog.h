@@ -39,6 +39,8 @@ Value global_pool(Rewriter& rewriter, const Node& node);
 // A ConvTranspose to a few channels, whose windows tile the result, becomes a pointwise Conv to all
 // its taps at once, and a shuffle.
 Value narrow_upsampling(Rewriter& rewriter, const Node& node);
+// A pointwise Conv moves behind an average Pool, or ahead of a Resize that enlarges.
+Value convolve_fewer_pixels(Rewriter& rewriter, const Node& node);
 // A chain of sums and products with constants becomes x * scale + shift.
 Value fold_affine(Rewriter& rewriter, const Node& node);
 

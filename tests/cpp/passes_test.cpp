@@ -219,6 +219,33 @@ TEST_F(Passes, APadDoesNotFoldIntoAMaxPool) {
   }
 }
 
+TEST_F(Passes, APointwiseConvTakesTheSmallerMap) {
+  const auto pointwise = [&](Value x) { return conv(x, weight({3, 1, 1, 4}), {}); };
+  const auto pooled = [&](Pool::Kind kind, int64_t padding) {
+    const Window window{{2, 2}, {2, 2}, {1, 1}, {padding, 0}, {0, 0}};
+    return pool(pointwise(input({2, 6, 5, 4})) + weight({3}), {kind, window, true});
+  };
+  EXPECT_EQ(optimized({pooled(Pool::Kind::average, 0)}), "pool conv map");
+  EXPECT_EQ(optimized({pooled(Pool::Kind::average, 1)}), "conv map pool");
+  EXPECT_EQ(optimized({pooled(Pool::Kind::max, 0)}), "conv map pool");
+
+  const auto resized = [&](int64_t axis, int64_t extent) {
+    const auto table = [extent](std::span<const int64_t>) {
+      Resampling taps;
+      for (int64_t i = 0; i < 2 * extent; ++i) {
+        taps.indices.push_back(i % 3);
+        taps.weights.push_back(0.1 * static_cast<double>(i));
+      }
+      return taps;
+    };
+    const ResizedAxis axes[] = {{axis, 2, extent, {}, table}};
+    return pointwise(resize(input({1, 3, 3, axis == 3 ? 3 : 4}), axes));
+  };
+  EXPECT_EQ(optimized({resized(1, 6)}), "conv resize");
+  EXPECT_EQ(optimized({resized(1, 2)}), "resize conv");
+  EXPECT_EQ(optimized({resized(3, 4)}), "resize conv");
+}
+
 TEST_F(Passes, HalvesAreWidenedButCastsStillRound) {
   const Value rows = gather(weight({100, 8}, f16), cast(input({3}, boolean), i32), 0);
   EXPECT_EQ(optimized({matmul(rows, weight({8, 4}, f16))}, 2e-3), "map gather map matmul map");
