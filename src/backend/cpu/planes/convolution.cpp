@@ -27,7 +27,8 @@ bool pays(const Graph& graph, const Node& node, int64_t groups, int64_t inputs, 
   if (whole && inputs > kPictureChannels) return false;
   // Staging costs the more, the more inputs there are, and the less each is read.
   const bool pointwise = graph.size(node.inputs[1]) == groups * outputs * inputs;
-  const bool dear = inputs > (pointwise ? kPictureChannels : kLineFloats);
+  const bool strided = conv != nullptr && conv->window.strides.back() > 1;
+  const bool dear = inputs > (pointwise ? kPictureChannels : strided ? 1 : kLineFloats);
   const int64_t quarters = conv == nullptr || (groups > 1 && !whole) ? 3 : whole || dear ? 1 : 2;
   return outputs <= std::max<int64_t>(gemm().lanes * quarters / 4, 3) &&
          has_ample_pixels(graph, node.outputs[0]);
