@@ -133,6 +133,15 @@ bool has_amx() {
   return granted;
 }
 
+// Zen 4 and 5. With AVX2's few registers, too few sums are in flight to use them.
+bool has_spare_adders() {
+#ifdef __x86_64__
+  return isa() == Isa::avx512 && __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
+
 // A Zen 4 follows a stream at the full rate by itself, and loses a fifth to far requests. A Zen 5
 // and a Xeon gain a fifth from them. Family 19h is Zen 3 and 4.
 int64_t stream_ahead_bytes() {

@@ -19,6 +19,8 @@ bool has_dot_products();
 bool has_matrix_products();
 // Asks the system for the use of AMX's tiles, the first time.
 bool has_amx();
+// Whether vectors of floats are added beside the multiply-adds, at no cost to those.
+bool has_spare_adders();
 // The second-level cache of one core.
 int64_t cache_bytes();
 // How far before its use a long stream of weights is asked for.

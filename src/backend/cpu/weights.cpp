@@ -75,6 +75,7 @@ void pack_slices(const Site& site, const Constant& source, const WeightPacker& p
       hand_over(slice, unpacked(slice, region, weight, kept));
   };
   for_each_slice(site, source, packer.axes, pack, packer.granule);
+  if (packer.finish) packer.finish(writable(weight));
 }
 
 WeightPacker dense_packer(const Type& type) {

@@ -82,6 +82,7 @@ struct WeightPacker {
   Unpack unpack;
   bool rounds = false;  // Unpacked floats may differ in their last bits.
   int64_t granule = 1;  // Regions start at multiples of this too, which is at most 16.
+  std::function<void(std::byte* packed)> finish;  // If any, it follows the last region.
 };
 
 // A constant of which a run may read only a few rows.

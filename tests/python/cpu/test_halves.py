@@ -84,6 +84,7 @@ def built(make, dtype, stored_as):
 
     def weight(*shape):
         values = (0.1 * random_array(shape, seed=len(g.constants))).astype(dtype)
+        values[abs(values) < 0.02] = 0  # Only dense float32 weights are multiplied by pairs.
         return g.Cast(g.constant(values, stored_as), to=1)
 
     return g.build(*make(g, weight)), g.feeds()

@@ -6,7 +6,7 @@
 #include "backend/cpu/families.h"
 #include "backend/cpu/kernels/product.h"
 #include "backend/cpu/parts/epilogue.h"
-#include "backend/cpu/parts/panels.h"
+#include "backend/cpu/parts/paired_filters.h"
 #include "base/watch.h"
 
 namespace rabbet::cpu {
@@ -74,7 +74,8 @@ class TapsKernel : public Kernel {
         !graph.constant(stage.anchor.inputs[1]) || stage.prologue || !is_float_stage(graph, stage))
       return false;
     const Convolution c = trimmed_convolution_of(graph, stage);
-    return taps_seconds(c) < kTapsMargin * direct_seconds(c);
+    return taps_seconds(c) <
+           kTapsMargin * direct_seconds(c) * (suits_pairs(c, stage) ? kPairedShare : 1);
   }
 
   static constexpr auto layout = product_layout;
@@ -96,7 +97,12 @@ class TapsKernel : public Kernel {
   TapsKernel(const Site& site, const Convolution& c)
       : c_(c),
         source_(site.operand(site.stage.anchor.inputs[0])),
-        epilogue_(site, c, {.scale = true, .residual = true, .slopes = true, .hard_swish = true}),
+        epilogue_(site, c,
+                  {.scale = true,
+                   .residual = true,
+                   .slopes = true,
+                   .hard_swish = true,
+                   .activation = true}),
         filters_(pack_filters(site, c.filters, epilogue_.scale, {})),
         grid_(site, taps_seconds(c), c.rows(), kTileRows, panels(), kTapsOverheads),
         most_rows_(tap_block_rows(c)),

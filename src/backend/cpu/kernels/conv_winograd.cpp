@@ -9,6 +9,7 @@
 #include "backend/cpu/parts/epilogue.h"
 #include "backend/cpu/parts/outliers.h"
 #include "backend/cpu/parts/panels.h"
+#include "backend/cpu/simd/stream.h"
 #include "backend/cpu/simd/winograd.h"
 #include "base/watch.h"
 
@@ -57,7 +58,7 @@ struct WinogradBlocking {
     sums = ceil_div(channels, piece) * 36 * input_stride;
     filters = sums + 36 * sum_stride;
     filter_stride = round_up(piece * width, kLineFloats) + kFilterPadding;
-    widened = filters + (few ? 0 : 6 * filter_stride);
+    widened = filters + (few ? 0 : 12 * filter_stride);
     end = widened +
           (packed_element_bytes(c.filters) < 4 ? round_up(9 * piece * width, kLineFloats) : 0);
   }
@@ -81,6 +82,37 @@ double winograd_seconds(const Convolution& c, int64_t rows) {
   return multiply_seconds(tiles * (36 * (channels + kPositionOverhead) * columns + filters +
                                    kInputTransform * channels + kOutputTransform * columns));
 }
+
+// Shares what is to be fetched among the products of the positions.
+class Fetcher {
+ public:
+  using Memory = std::span<const std::byte>;
+
+  Fetcher() = default;
+  Fetcher(Memory first, Memory second, int64_t products)
+      : left_(first),
+        later_(second),
+        each_(
+            round_up(ceil_div(std::ssize(first) + std::ssize(second), products - 1), kLineBytes)) {}
+
+  // For the next 36, if nothing is left.
+  void otherwise(Memory memory) {
+    if (!left_.empty() || !later_.empty()) return;
+    left_ = memory;
+    each_ = ceil_div(std::ssize(memory), 36);
+  }
+
+  void give_share(FloatProduct& product) {
+    if (left_.empty() && !later_.empty()) std::swap(left_, later_);
+    product.ahead = left_.data();
+    product.ahead_bytes = std::min(each_, std::ssize(left_));
+    left_ = left_.subspan(product.ahead_bytes);
+  }
+
+ private:
+  Memory left_, later_;
+  int64_t each_ = 0;
+};
 
 class WinogradKernel : public Kernel {
  public:
@@ -123,6 +155,8 @@ class WinogradKernel : public Kernel {
       : c_(c),
         b_(c, site.stage.rows),
         source_(site.operand(site.stage.anchor.inputs[0])),
+        input_(source_, c.input),
+        fetches_maps_(c.depth() * c.columns() * 4 <= cache_bytes() * 3 / 4),
         epilogue_(site, c, {.scale = true, .residual = true}),
         filters_(pack_filters(site, c.filters, epilogue_.scale,
                               {.panel = b_.width, .channels_outside = true})),
@@ -150,6 +184,18 @@ class WinogradKernel : public Kernel {
   // Neighbouring tiles of one row of tiles.
   struct Strip {
     int64_t image, y, x, tiles;
+  };
+
+  // The last row and column of the 6x6 serve only a tile's last outputs, which the map's edge may
+  // cut off. So there are four lists of the tiles that need a position.
+  struct TileLists {
+    static constexpr int kLastColumn = 1, kLastRow = 2, kKinds = 4;
+    static int kind_of(int64_t position) {
+      return (position % 6 == 5 ? kLastColumn : 0) | (position / 6 == 5 ? kLastRow : 0);
+    }
+    int64_t counts[kKinds] = {};
+    const float* inputs[kKinds][kMostTiles];
+    float* sums[kKinds][kMostTiles];
   };
 
   int64_t all_tiles() const { return c_.output[0] * b_.down * b_.across; }
@@ -184,17 +230,30 @@ class WinogradKernel : public Kernel {
       const int64_t left = share.end_row - first;
       tiles =
           std::min({left, b_.tiles, round_up(ceil_div(left, ceil_div(left, b_.tiles)), kTileRows)});
+      TileLists lists;
       for (int64_t t = 0; t < tiles;) {
         const Strip s = strip(first + t, tiles - t);
         transform_strip(worker, s, scratch + t * b_.piece, outliers + t);
+        list_strip(s, scratch + t * b_.piece, scratch + b_.sums + t * b_.width, lists);
         t += s.tiles;
       }
       if (b_.few) winograd().arrange_few(scratch, b_.sums / b_.input_stride, b_.input_stride);
+      Fetcher ahead;
+      if (fetches_maps_ && first > 0) {
+        const int64_t products =
+            (share.end_column - share.first_column) * ceil_div(b_.channels, b_.piece) * 36;
+        // A row of tiles reads from the second line under it on.
+        ahead = {
+            memory_beside(worker, input_, c_.input, first + std::max(tiles, b_.across), tiles, 1),
+            memory_beside(worker, epilogue_.out, c_.output,
+                          tiles < b_.across ? first + b_.across : first, tiles, 0),
+            products};
+      }
       for (int64_t panel = share.first_column; panel < share.end_column; ++panel) {
         const int64_t column = panel * b_.width;
         const int64_t columns = std::min(b_.width, c_.columns() - column);
         pace(columns * c_.depth());
-        multiply(scratch, tiles, column, width_at(column));
+        multiply(scratch, lists, column, width_at(column), ahead);
         for (int64_t t = 0; t < tiles;) {
           const Strip s = strip(first + t, tiles - t);
           finish_strip(worker.after(b_.end * 4), s, scratch + b_.sums + t * b_.width, outliers + t,
@@ -203,6 +262,18 @@ class WinogradKernel : public Kernel {
         }
       }
     }
+  }
+
+  // About the part of a map that so many tiles cover, as if they took its pixels in order.
+  std::span<const std::byte> memory_beside(const Worker& worker, const Matrix& map,
+                                           const Shape& shape, int64_t tile, int64_t tiles,
+                                           int64_t lines_down) const {
+    if (tile >= all_tiles() || map.pitch() <= 0 || map.pitch() > 2 * shape[3] * 4) return {};
+    const Strip s = strip(tile, 1);
+    const int64_t pixel = (s.y + lines_down) * shape[2] + 4 * s.x;
+    if (pixel >= shape[1] * shape[2]) return {};
+    const Matrix::EvenRows run = map.rows_from(worker, s.image * shape[1] * shape[2] + pixel);
+    return {run.data, static_cast<size_t>(std::min(run.rows, 16 * tiles) * map.pitch())};
   }
 
   // The input lines under a strip; null for padding.
@@ -247,34 +318,48 @@ class WinogradKernel : public Kernel {
     }
   }
 
-  void multiply(float* scratch, int64_t tiles, int64_t column, int64_t width) const {
+  void list_strip(const Strip& s, const float* inputs, float* sums, TileLists& lists) const {
+    for (int64_t t = 0; t < s.tiles; ++t) {
+      const int cut_off = (s.x + 4 * t + 4 > c_.output[2] ? TileLists::kLastColumn : 0) |
+                          (s.y + 4 > c_.output[1] ? TileLists::kLastRow : 0);
+      for (int kind = 0; kind < TileLists::kKinds; ++kind) {
+        if ((kind & cut_off) != 0) continue;
+        lists.inputs[kind][lists.counts[kind]] = inputs + t * b_.piece;
+        lists.sums[kind][lists.counts[kind]++] = sums + t * b_.width;
+      }
+    }
+  }
+
+  void multiply(float* scratch, const TileLists& lists, int64_t column, int64_t width,
+                Fetcher& ahead) const {
     PackedFloats packed = panel_at(column);
     if (b_.few)
       return winograd().multiply_few({b_.channels, packed, scratch + b_.widened, scratch,
                                       scratch + b_.sums, b_.input_stride, b_.sum_stride});
-    const float* a[kMostTiles];
-    float* sums[kMostTiles];
-    for (int64_t t = 0; t < tiles; ++t) {
-      a[t] = scratch + t * b_.piece;
-      sums[t] = scratch + b_.sums + t * b_.width;
-    }
-    FloatProduct product{.rows = tiles, .columns = width, .a = a, .c = sums};
+    FloatProduct product{.columns = width};
     for (int64_t c = 0; c < b_.channels; c += b_.piece) {
       product.depth = std::min(b_.piece, b_.channels - c);
-      product.residual = c > 0 ? sums : nullptr;
       const int64_t size = product.depth * width;
       const float* raw = winograd().widen(packed, product.depth, width, scratch + b_.widened);
       packed = packed.after(9 * size, 0);
-      // Each position fetches its share of the next piece.
-      product.ahead_bytes = 9 * size * packed.element_bytes() / 36;
-      for (int64_t position = 0; position < 36; ++position, product.a_shift += b_.input_stride) {
-        if (position % 6 == 0)
-          winograd().filters(raw, product.depth, width, static_cast<int>(position / 6),
-                             scratch + b_.filters, b_.filter_stride);
-        product.b = scratch + b_.filters + position % 6 * b_.filter_stride;
+      // The positions fetch the next piece, unless there is something more urgent.
+      ahead.otherwise(
+          {packed.as<std::byte>(), static_cast<size_t>(9 * size * packed.element_bytes())});
+      for (int i = 0; i < 36; ++i) {
+        if (i % 12 == 0)
+          winograd().filters(raw, product.depth, width, i / 12, scratch + b_.filters,
+                             b_.filter_stride);
+        const int position = kWinogradRows[i / 12][i / 6 % 2] * 6 + i % 6;
+        const int kind = TileLists::kind_of(position);
+        product.rows = lists.counts[kind];
+        product.a = lists.inputs[kind];
+        product.a_shift = (c / b_.piece * 36 + position) * b_.input_stride;
+        product.b = scratch + b_.filters + i % 12 * b_.filter_stride;
+        product.c = lists.sums[kind];
         product.c_shift = position * b_.sum_stride;
-        product.ahead = packed.as<std::byte>() + position * product.ahead_bytes;
-        gemm().multiply(product);
+        product.residual = c > 0 ? product.c : nullptr;
+        ahead.give_share(product);
+        if (product.rows > 0) gemm().multiply(product);
       }
     }
   }
@@ -337,6 +422,8 @@ class WinogradKernel : public Kernel {
   Convolution c_;
   WinogradBlocking b_;
   Operand source_;
+  Matrix input_;       // The same.
+  bool fetches_maps_;  // The filters stay in the cache.
   Epilogue epilogue_;
   PackedFloats filters_;
   const float* gains_;

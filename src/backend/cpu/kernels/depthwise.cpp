@@ -13,6 +13,10 @@ namespace {
 
 // The floats of a block that the rest of an epilogue finishes at once.
 constexpr int64_t kSlideBlock = 4096;
+// So many output lines are computed together, which share most of their input lines.
+constexpr int64_t kSlideLines = 8;
+// With so many channels, the weights are not likely to be in the cache.
+constexpr int64_t kManyChannels = 256;
 // A run can be cancelled between stretches of a line that read so many floats.
 constexpr int64_t kMostSlideReads = 1 << 22;
 // An estimate: a tap loads a vector for its product, and so takes as long as two of a tile.
@@ -77,7 +81,11 @@ class DepthwiseKernel : public Kernel {
         last_(c.window.size.size() - 1),
         width_(c.output[last_ + 1]),
         source_(site.operand(site.stage.anchor.inputs[0])),
-        epilogue_(site, c, {.scale = bool(c.filters), .residual = false, .hard_swish = true}),
+        epilogue_(site, c,
+                  {.scale = bool(c.filters),
+                   .residual = false,
+                   .hard_swish = true,
+                   .activation = c.columns() >= gemm().lanes}),
         grid_(site, slide_seconds(c) + neighbour_seconds(site.graph, site.stage), c.rows(),
               c.rows() >= kAmplePieces * width_ ? width_ : kSlidePixels, 1, {}) {
     const Slides& routines = slides(isa_filled_by(c.columns()));
@@ -89,7 +97,6 @@ class DepthwiseKernel : public Kernel {
       weights_ = pack_depthwise(site, c.filters, epilogue_.scale);
     }
     most_lines_ = count(c.window.size, 0, last_);
-    lists_bytes_ = round_up(2 * most_lines_ * int64_t{sizeof(float*)}, kAlignment);
     block_pixels_ =
         epilogue_.rest
             ? std::min(width_, std::max<int64_t>(kSlideBlock / c.columns() / kSlidePixels, 1) *
@@ -98,6 +105,13 @@ class DepthwiseKernel : public Kernel {
     pixel_reads_ = count(c.window.size) * c.columns();
     block_pixels_ =
         std::min(block_pixels_, round_up(kMostSlideReads / (pixel_reads_ + 1) + 1, kSlidePixels));
+    block_lines_ =
+        epilogue_.rest || block_pixels_ < width_
+            ? 1
+            : std::clamp<int64_t>(kMostSlideReads / (pixel_reads_ * width_ + 1), 1, kSlideLines);
+    lists_bytes_ = round_up(
+        block_lines_ * (int64_t{sizeof(SlideLine)} + 2 * most_lines_ * int64_t{sizeof(float*)}),
+        kAlignment);
     block_bytes_ = epilogue_.rest ? round_up(block_pixels_ * c.columns() * 4, kAlignment) : 0;
     tasks = grid_.tasks();
     scratch_bytes = lists_bytes_ + block_bytes_ + epilogue_.scratch_bytes();
@@ -125,31 +139,39 @@ class DepthwiseKernel : public Kernel {
                 .before = w.before[last_],
                 .finish = epilogue_.finish,
                 .after = count_padding_ ? w.after[last_] : -1};
+    if (weights_ != nullptr && channels >= kManyChannels)
+      slide.cold_weights = {weights_, weights_ + pixel_reads_};
     const Worker own = worker.after(lists_bytes_);
     Pace pace;
-    for (; row < end; row += slide.end - slide.first) {
-      find_lines(worker, row / width_, slide);
-      slide.first = row % width_;
-      slide.end = std::min(width_, slide.first + std::min(block_pixels_, end - row));
-      slide.out = reinterpret_cast<float*>(
-          epilogue_.rest ? own.scratch : epilogue_.out.rows_from(worker, row).data);
-      slide.out_pitch = epilogue_.rest ? channels : epilogue_.out.pitch() / 4;
+    auto* lines = reinterpret_cast<SlideLine*>(worker.scratch);
+    auto** lists = reinterpret_cast<const float**>(lines + block_lines_);
+    slide.out_pitch = epilogue_.rest ? channels : epilogue_.out.pitch() / 4;
+    while (row < end) {
+      const int64_t line = row / width_;
+      slide.first = row - line * width_;
+      const int64_t pixels = std::min({width_ - slide.first, block_pixels_, end - row});
+      const int64_t count = pixels < width_ ? 1 : std::min(block_lines_, (end - row) / width_);
+      slide.end = slide.first + pixels;
+      for (int64_t i = 0; i < count; ++i) {
+        lines[i] = find_inputs(worker, line + i, lists + 2 * i * most_lines_);
+        lines[i].out = reinterpret_cast<float*>(
+            epilogue_.rest ? own.scratch : epilogue_.out.rows_from(worker, row + i * width_).data);
+      }
+      slide.lines = {lines, lines + count};
       routine_(slide);
-      pace((slide.end - slide.first) * pixel_reads_ / kReadsPerPace);
+      pace(count * pixels * pixel_reads_ / kReadsPerPace);
       if (epilogue_.rest)
-        epilogue_.rest->run(own.after(block_bytes_), row, slide.end - slide.first, 0, channels,
+        epilogue_.rest->run(own.after(block_bytes_), row, pixels, 0, channels,
                             {own.scratch, channels * 4, 4});
+      row += count * pixels;
     }
   }
 
-  // Lists the input lines under one output line.
-  void find_lines(const Worker& worker, int64_t line, Slide& slide) const {
+  // Lists the input lines under one output line, and after room for all of them their weights.
+  SlideLine find_inputs(const Worker& worker, int64_t line, const float** inputs) const {
     const Window& w = c_.window;
-    auto** lines = reinterpret_cast<const float**>(worker.scratch);
-    const float** weights = lines + most_lines_;
-    slide.lines = lines;
-    slide.weights = weights;
-    slide.line_count = slide.line_divisor = 0;
+    const float** weights = inputs + most_lines_;
+    SlideLine found{inputs, weights};
     // A volume has a second axis of lines.
     const bool volume = last_ == 2;
     const int64_t inner = volume ? line % c_.output[2] : 0;
@@ -161,14 +183,15 @@ class DepthwiseKernel : public Kernel {
       for (int64_t j = 0; j < (volume ? w.size[1] : 1); ++j, ++tap) {
         const int64_t z = volume ? inner * w.strides[1] + j * w.dilations[1] - w.before[1] : 0;
         if (y < c_.input[1] + w.after[0] && (!volume || z < c_.input[2] + w.after[1]))
-          ++slide.line_divisor;
+          ++found.divisor;
         if (y < 0 || y >= c_.input[1] || z < 0 || z >= c_.input[2]) continue;
-        lines[slide.line_count] = source_.row<float>(worker, image, y) + z * source_.strides[2];
-        weights[slide.line_count++] =
-            weights_ != nullptr ? weights_ + tap * slide.size * slide.channels : nullptr;
+        inputs[found.count] = source_.row<float>(worker, image, y) + z * source_.strides[2];
+        weights[found.count++] =
+            weights_ != nullptr ? weights_ + tap * w.size[last_] * c_.columns() : nullptr;
       }
     }
-    if (!count_padding_) slide.line_divisor = slide.line_count;
+    if (!count_padding_) found.divisor = found.count;
+    return found;
   }
 
   Convolution c_;
@@ -180,7 +203,7 @@ class DepthwiseKernel : public Kernel {
   void (*routine_)(const Slide&);
   const float* weights_ = nullptr;
   bool count_padding_ = false;
-  int64_t most_lines_, pixel_reads_, lists_bytes_, block_pixels_, block_bytes_;
+  int64_t most_lines_, pixel_reads_, lists_bytes_, block_pixels_, block_lines_, block_bytes_;
 };
 
 }  // namespace

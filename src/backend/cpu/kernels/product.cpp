@@ -5,7 +5,7 @@
 
 #include "backend/cpu/families.h"
 #include "backend/cpu/parts/epilogue.h"
-#include "backend/cpu/parts/panels.h"
+#include "backend/cpu/parts/paired_filters.h"
 #include "backend/cpu/parts/patches.h"
 #include "base/watch.h"
 #include "ir/narrow.h"
@@ -31,13 +31,19 @@ constexpr int64_t kProductColumns = 64;
 // A run can be cancelled between blocks of so many weights.
 constexpr int64_t kMostWeights = 1 << 22;
 
+bool has_small_filters(const Convolution& c) {
+  return c.depth() * c.columns() * 4 <= cache_bytes() / kSmallFilterParts;
+}
+
 // A block of rows stays in the near caches while all the panels pass over it.
 int64_t product_block_rows(const Convolution& c, const Stage& stage) {
-  const int64_t row_bytes = 4 * (c.is_pointwise() ? c.input.back() : c.input.back() * 2);
-  const bool small_filters = c.depth() * c.columns() * 4 <= cache_bytes() / kSmallFilterParts;
-  const int64_t budget = stage.frugal                                     ? 0
-                         : small_filters && c.filters && c.is_pointwise() ? kNearRowBytes
-                                                                          : cache_bytes() / 2;
+  const bool paired = suits_pairs(c, stage);
+  const int64_t row_bytes = 4 * (c.is_pointwise() || paired ? c.depth() : c.input.back() * 2);
+  const bool small_filters = has_small_filters(c);
+  const int64_t budget = stage.frugal ? 0
+                         : small_filters && c.filters && c.is_pointwise() && !paired
+                             ? kNearRowBytes
+                             : cache_bytes() / 2;
   const int64_t rows =
       std::clamp<int64_t>(budget / row_bytes / kTileRows * kTileRows,
                           small_filters ? kLeastRowsOfSmall : kLeastBlockRows, kMostBlockRows);
@@ -53,6 +59,17 @@ int64_t product_block_columns(const Convolution& c, bool interpreted) {
 
 int64_t product_widened_bytes(const Convolution& c, const Stage& stage, int64_t element_bytes) {
   return widened_bytes(stage, element_bytes, c.rows(), c.depth(), c.columns() / c.groups);
+}
+
+// Pointwise rows that a prologue has written are balanced where they lie.
+bool balances_in_place(const Convolution& c, const Stage& stage) {
+  return stage.prologue && c.is_pointwise();
+}
+
+int64_t product_paired_bytes(const Convolution& c, const Stage& stage, int64_t rows) {
+  return suits_pairs(c, stage)
+             ? PairedRows::scratch_bytes(rows, c.depth(), balances_in_place(c, stage))
+             : 0;
 }
 
 double product_seconds(const Convolution& c) {
@@ -113,6 +130,7 @@ class ProductKernel : public Kernel {
     const int64_t scratch = Patches::estimate_scratch(c, stage, each, 4) +
                             (narrow_factor(graph, stage, 0) ? each * c.depth() * 4 : 0) +
                             each * kProductColumns * 4 + Mapper::kUsualScratchBytes +
+                            product_paired_bytes(c, stage, each) +
                             (c.filters ? product_widened_bytes(c, stage, size)
                                        : packed_size(c.depth(), kProductColumns) * 4);
     return {seconds, scratch, c.filters ? weights + c.columns() * 4 : 0};
@@ -127,12 +145,17 @@ class ProductKernel : public Kernel {
         panels_(ceil_div(each_, gemm().panel)),
         units_(c.groups * panels_),
         filters_key_(key_if_any(c.filters)),
-        epilogue_(
-            site, c,
-            {.scale = bool(c.filters), .residual = true, .slopes = true, .hard_swish = true}) {
+        epilogue_(site, c,
+                  {.scale = bool(c.filters),
+                   .residual = true,
+                   .slopes = true,
+                   .hard_swish = true,
+                   .activation = true}) {
+    if (suits_pairs(c, site.stage)) balance_.emplace(depth_, each_);
     if (c.filters) {
-      filters_ = pack_filters(site, c.filters, epilogue_.scale,
-                              {.groups = c.groups, .is_factor = c.window.size.empty()});
+      filters_ = pack_filters(
+          site, c.filters, epilogue_.scale,
+          {.groups = c.groups, .is_factor = c.window.size.empty(), .paired = balance_.has_value()});
     }
     fit(site, c);
   }
@@ -141,7 +164,9 @@ class ProductKernel : public Kernel {
   bool refit(const Site& site) override {
     if (!filters_) return false;
     const Convolution c = trimmed_convolution_of(site.graph, site.stage);
-    if (key_if_any(c.filters) != filters_key_ || !epilogue_.refit(site, c)) return false;
+    if (key_if_any(c.filters) != filters_key_ ||
+        suits_pairs(c, site.stage) != balance_.has_value() || !epilogue_.refit(site, c))
+      return false;
     fit(site, c);
     return true;
   }
@@ -169,8 +194,13 @@ class ProductKernel : public Kernel {
     if (!c.filters) bind_factor(site, c);
     block_columns_ =
         std::min(product_block_columns(c, bool(epilogue_.rest)), round_up(each_, gemm().panel));
-    packed_bytes_ = c.filters ? product_widened_bytes(c, site.stage, filters_->element_bytes())
-                              : round_up(packed_size(depth_, block_columns_) * 4, kAlignment);
+    // Small filters stay in the cache, and many rows do not.
+    const bool many = rows * (depth_ + each_) * 4 > cache_bytes() / 2;
+    fetched_rows_ = c.filters && has_small_filters(c) && many ? rows : 0;
+    in_place_ = balances_in_place(c, site.stage);
+    packed_bytes_ = balance_    ? product_paired_bytes(c, site.stage, block_rows)
+                    : c.filters ? product_widened_bytes(c, site.stage, filters_->element_bytes())
+                                : round_up(packed_size(depth_, block_columns_) * 4, kAlignment);
     sums_bytes_ = epilogue_.rest ? round_up(block_rows * block_columns_ * 4, kAlignment) : 0;
     tasks = grid_.tasks();
     scratch_bytes =
@@ -199,6 +229,8 @@ class ProductKernel : public Kernel {
     float* c[kMostBlockRows];
     const float* residual[kMostBlockRows];
     const Worker own = worker.after(patches_.scratch_bytes());
+    PairedRows room;
+    PairedRows* paired = balance_ && balance_->is_balanced(filters_->data) ? &room : nullptr;
     Pace pace;
     for (int64_t row = share.first_row; row < share.end_row;) {
       const int64_t batch = row < batch_rows_ ? 0 : row / batch_rows_;
@@ -216,7 +248,16 @@ class ProductKernel : public Kernel {
                            c,
                            epilogue_.residual ? residual : nullptr};
       product.run = patches_.run();
-      if (filters_ && packed_bytes_ > 0) product.widened = reinterpret_cast<float*>(own.scratch);
+      if (row > 0 && row + rows < fetched_rows_) {
+        const auto next = patches_.memory_of(worker, row + rows, rows);
+        product.ahead = next.data();
+        product.ahead_bytes = std::ssize(next);
+      }
+      if (paired != nullptr) {
+        paired->balance(own.scratch, product, in_place_, balance_->find(filters_->data));
+      } else if (filters_ && packed_bytes_ > 0) {
+        product.widened = reinterpret_cast<float*>(own.scratch);
+      }
       for (int64_t unit = share.first_column; unit < share.end_column;) {
         const int64_t group = unit < panels_ ? 0 : unit / panels_;
         const int64_t first = (unit - group * panels_) * gemm().panel;
@@ -228,7 +269,7 @@ class ProductKernel : public Kernel {
         product.b = filters_ ? filters_->after(group * packed_size(depth_, each_) + first * depth_,
                                                product.c_shift)
                              : pack(own, batch, product);
-        finish(own.after(packed_bytes_), row, product, c);
+        finish(own.after(packed_bytes_), row, product, c, paired);
         unit += ceil_div(product.columns, gemm().panel);
         pace(product.columns * (depth_ + rows));
       }
@@ -245,11 +286,12 @@ class ProductKernel : public Kernel {
     return packed;
   }
 
-  void finish(const Worker& worker, int64_t row, const FloatProduct& product, float** c) const {
-    if (!epilogue_.rest) return gemm().multiply(product);
-    for (int64_t i = 0; i < product.rows; ++i)
+  void finish(const Worker& worker, int64_t row, const FloatProduct& product, float** c,
+              const PairedRows* paired) const {
+    for (int64_t i = 0; epilogue_.rest && i < product.rows; ++i)
       c[i] = reinterpret_cast<float*>(worker.scratch) + i * product.columns - product.c_shift;
-    gemm().multiply(product);
+    paired != nullptr ? paired->multiply(product) : gemm().multiply(product);
+    if (!epilogue_.rest) return;
     epilogue_.rest->run(worker.after(sums_bytes_), row, product.rows, product.c_shift,
                         product.columns, {worker.scratch, product.columns * 4, 4});
   }
@@ -264,10 +306,14 @@ class ProductKernel : public Kernel {
   Grid grid_;
   ImageLines lines_;
   std::optional<PackedFloats> filters_;
+  std::optional<BalanceLayout> balance_;  // If they are paired.
+  int64_t fetched_rows_;  // All of them, if each block fetches the next one's; otherwise 0.
+  bool in_place_;
   Matrix factor_;
   DType factor_dtype_ = DType::f32;
   int64_t block_columns_, sums_bytes_;
-  int64_t packed_bytes_;  // Of scratch, for a factor that is packed or widened in the run.
+  int64_t
+      packed_bytes_;  // Of scratch, for a factor that is packed, widened or balanced in the run.
 };
 
 }  // namespace

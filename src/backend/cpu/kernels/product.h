@@ -1,13 +1,9 @@
 #pragma once
 
 #include "backend/cpu/parts/convolution.h"
-#include "backend/cpu/simd/gemm.h"
+#include "backend/cpu/parts/panels.h"
 
 namespace rabbet::cpu {
-
-// The addresses of a block's rows lie on the stack. Each block reads all the filters, so large ones
-// want at least the second number of rows.
-constexpr int64_t kMostBlockRows = 22 * kTileRows, kLeastBlockRows = 9 * kTileRows;
 
 // The layout of kProductFamily, which the families that stand in for it share.
 Layout product_layout(const Graph& graph, const Stage& stage, ValueId value);

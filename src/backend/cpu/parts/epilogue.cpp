@@ -24,6 +24,15 @@ Program program_after(const Map* map, int32_t reached, DType dtype, int32_t posi
   return program;
 }
 
+// A function of one float that has a loop.
+Loop take_activation(EpilogueReader& reader) {
+  const Instruction* i = reader.next();
+  if (i == nullptr || info(i->opcode).arity != 1 || i->dtype != DType::f32) return nullptr;
+  const Loop loop = loops().find(i->opcode, DType::f32, DType::f32);
+  if (loop != nullptr) reader.take(i);
+  return loop;
+}
+
 std::optional<Matrix> residual_of(const Site& site, const Convolution& geometry, ValueId addend) {
   if (addend < 0) return {};
   Matrix matrix(geometry.beside_output(site.operand(addend)), geometry.output);
@@ -73,6 +82,7 @@ Epilogue::Epilogue(const Site& site, const Convolution& geometry, Takes takes) {
       reader.take(gate);
     }
     reader.take_clamp(finish);
+    if (takes.activation) finish.activation = take_activation(reader);
     reached_ = reader.value;
   }
   fit(site, geometry);

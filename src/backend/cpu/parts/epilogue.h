@@ -25,12 +25,13 @@ struct Remainder {
   Program program_;  // That of `rest`. Its last operand is what the kernel has computed.
 };
 
-// A stage's epilogue over float sums. Its leading `* scale + bias + residual`, PRelu, HardSwish and
-// clamp go into the weights and registers; the rest is interpreted over a block of the scratch.
+// A stage's epilogue over float sums. Its leading `* scale + bias + residual`, PRelu, HardSwish,
+// clamp and activation go into the weights and registers; the rest is interpreted over a block of
+// the scratch.
 struct Epilogue : Remainder {
   // What the kernel can take over besides bias and clamp.
   struct Takes {
-    bool scale, residual, slopes = false, hard_swish = false;
+    bool scale, residual, slopes = false, hard_swish = false, activation = false;
   };
   Epilogue(const Site& site, const Convolution& geometry, Takes takes);
   // As Kernel::refit, for as many columns.

@@ -43,12 +43,17 @@ class EpilogueReader {
     return total;
   }
 
-  // The only instruction that uses the value, if it has this opcode.
-  const Instruction* next(Opcode opcode) const {
+  // The only instruction that uses the value.
+  const Instruction* next() const {
     for (const Instruction& i : program_.code) {
-      if (i.opcode == opcode && reads(i, value) > 0 && uses(value) == 1) return &i;
+      if (reads(i, value) > 0 && uses(value) == 1) return &i;
     }
     return nullptr;
+  }
+  // The same, if it has this opcode.
+  const Instruction* next(Opcode opcode) const {
+    const Instruction* i = next();
+    return i != nullptr && i->opcode == opcode ? i : nullptr;
   }
   void take(const Instruction* i) { value = static_cast<int32_t>(i - program_.code.data()); }
   int32_t other(const Instruction* i) const { return i->args[0] + i->args[1] - value; }

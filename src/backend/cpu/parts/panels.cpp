@@ -5,6 +5,8 @@
 #include <numeric>
 
 #include "backend/cpu/parts/epilogue.h"
+#include "backend/cpu/parts/paired_filters.h"
+#include "base/fork_mutex.h"
 #include "ir/narrow.h"
 
 namespace rabbet::cpu {
@@ -97,6 +99,8 @@ struct Panels {
   }
 
   void unpack(const std::byte* from, const Region& region, const Tensor& to) const {
+    const auto lock =
+        balancing ? std::unique_lock<std::mutex>(*balancing) : std::unique_lock<std::mutex>();
     // In a panel the filters come last, and the channels perhaps first.
     Dims axes = axes_between(1, std::ssize(region.shape));
     if (order.channels_outside) std::rotate(axes.begin(), axes.end() - 1, axes.end());
@@ -110,17 +114,29 @@ struct Panels {
       copy_strided(static_cast<std::byte*>(to.data()) + part.column * to_strides[0] * size,
                    permuted(to_strides, axes), from + part.offset * size, strides, shape, size);
     }
-    for (int64_t column = 0; !scales.empty() && column < region.shape[0]; ++column) {
-      const float scale = scales[region.starts[0] + column];
+    const BalanceLayout layout(depth, each);
+    const float* units = balancing && layout.is_balanced(from) ? layout.find(from).units : nullptr;
+    if (units == nullptr && scales.empty()) return;
+    for (int64_t column = 0; column < region.shape[0]; ++column) {
+      const int64_t filter = region.starts[0] + column;
+      const float unit = units != nullptr ? units[filter] : 1;
+      const float scale = scales.empty() ? 1 : scales[filter];
       for (float& weight : to.as<float>().subspan(column * to_strides[0], to_strides[0]))
-        weight /= scale;
+        weight = weight * unit / scale;
     }
+  }
+
+  void balance(std::byte* packed) const {
+    const std::lock_guard lock(*balancing);
+    BalanceLayout(depth, each).balance(packed);
   }
 
   FilterOrder order;
   int64_t each, depth;        // Of one group.
   int64_t size;               // Of an element.
   std::vector<float> scales;  // Empty for ones, and for halves.
+  // If they are paired. Another plan may unpack them meanwhile.
+  std::shared_ptr<ForkMutex> balancing;
 };
 
 }  // namespace
@@ -149,21 +165,29 @@ PackedFloats pack_filters(const Site& site, const Constant& filters, const Const
   const int64_t columns = type.shape[order.is_factor ? rank - 1 : 0], each = columns / order.groups;
   const int64_t depth = order.is_factor ? type.shape[rank - 2] : count(type.shape, 1, rank);
   const Constant packed_scale = dtype == DType::f32 ? scale : Constant();
-  const WeightKey key{WeightKey::Form::panels,
-                      {filters.key(), key_if_any(packed_scale)},
-                      {order.groups, order.panel, order.channels_outside, order.is_factor}};
+  const WeightKey key{
+      WeightKey::Form::panels,
+      {filters.key(), key_if_any(packed_scale)},
+      {order.groups, order.panel, order.channels_outside, order.is_factor, order.paired}};
   const auto source = [&] {
     const Constant ordered = order.is_factor ? as_filters(filters) : filters;
     return dtype == DType::f32 ? ordered : narrow_source(ordered);
   };
   const auto packer = [&] {
-    const Panels panels{order, each, depth, size,
-                        packed_scale ? column_scales(packed_scale, columns) : std::vector<float>()};
-    return WeightPacker{order.is_factor || rank == 2 ? Dims{0, 1} : Dims{0},
-                        std::bind_front(&Panels::pack, panels),
-                        std::bind_front(&Panels::unpack, panels), bool(packed_scale)};
+    const Panels panels{order,
+                        each,
+                        depth,
+                        size,
+                        packed_scale ? column_scales(packed_scale, columns) : std::vector<float>(),
+                        order.paired ? std::make_shared<ForkMutex>() : nullptr};
+    WeightPacker made{order.is_factor || rank == 2 ? Dims{0, 1} : Dims{0},
+                      std::bind_front(&Panels::pack, panels),
+                      std::bind_front(&Panels::unpack, panels), bool(packed_scale)};
+    if (order.paired) made.finish = std::bind_front(&Panels::balance, panels);
+    return made;
   };
-  const int64_t bytes = order.groups * packed_size(depth, each) * size;
+  const int64_t bytes = order.paired ? BalanceLayout(depth, each).bytes()
+                                     : order.groups * packed_size(depth, each) * size;
   return {site.packed(key, bytes, std::cref(source), std::cref(packer)), dtype,
           scale && !packed_scale ? pack_per_column(site, scale, columns) : nullptr};
 }

@@ -7,6 +7,10 @@
 
 namespace rabbet::cpu {
 
+// The addresses of a block's rows lie on the stack. Each block reads all the filters, so large ones
+// want at least the second number of rows.
+constexpr int64_t kMostBlockRows = 22 * kTileRows, kLeastBlockRows = 9 * kTileRows;
+
 // The elements that `columns` take.
 int64_t packed_size(int64_t depth, int64_t columns);
 
@@ -20,6 +24,7 @@ struct FilterOrder {
   // The depth runs over the channels and then the window, not the other way.
   bool channels_outside = false;
   bool is_factor = false;  // They lie as a MatMul's do, [..., C, O].
+  bool paired = false;     // They are balanced, as paired_filters.h says.
 };
 // Packs filters[O, ..., C], each times its `scale`, group after group. Those that were halves
 // stay so, unless they are tiny.

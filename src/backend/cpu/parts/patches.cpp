@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backend/cpu/simd/gemm.h"
+#include "backend/cpu/simd/stream.h"
 #include "base/error.h"
 
 namespace rabbet::cpu {
@@ -13,12 +14,26 @@ constexpr int64_t kFrugalStaging = 24 << 10;
 // A block so narrow is not halved again, since each one reads all the filters.
 constexpr int64_t kFewPixels = 4 * kTileRows;
 
+// Rows that lie up to so many times their length apart are fetched with what is between them.
+constexpr int64_t kMostSpread = 3;
+
 // Each block reads all the filters, so for a wide, dilated window large filters are worth a block
 // that leaves the cache.
 int64_t staging_budget(const Convolution& geometry, const Stage& stage) {
   return stage.frugal ? kFrugalStaging
                       : std::max(cache_bytes() / 2, geometry.depth() * geometry.columns() *
                                                         (geometry.window.dilations[0] > 1 ? 2 : 0));
+}
+
+// Asks for part of a line of a channels-first picture, whose short streams no processor foresees.
+void fetch_planes(const Matrix& source, const Worker& worker, int64_t row, int64_t pixels,
+                  int64_t channels) {
+  const std::byte* start = source.rows_from(worker, row).data;
+  for (int64_t c = 0; c < channels; ++c) {
+    for (int64_t i = 0; i < pixels * source.pitch(); i += kLineBytes)
+      __builtin_prefetch(start + c * source.step() + i, 0, 2);
+  }
+  asm volatile("");  // GCC drops the calls of a function that does nothing but prefetch.
 }
 
 }  // namespace
@@ -92,6 +107,8 @@ Patches::Patches(const Site& site, const Convolution& geometry, int64_t most_row
   }
   if (stage.prologue) {
     prologue_.emplace(stage.prologue->as<Map>()->program, operands, Mapper::Operands(1), shape);
+    const auto size = [](const std::optional<Operand>& operand) { return count(operand->shape); };
+    source_ = Matrix(**std::ranges::max_element(operands, {}, size), shape);
   } else {
     source_ = Matrix(*operands[0], shape);
   }
@@ -164,6 +181,14 @@ void Patches::pad(std::byte* to, int64_t lines, int64_t pixels) const {
   }
 }
 
+std::span<const std::byte> Patches::memory_of(const Worker& worker, int64_t row,
+                                              int64_t rows) const {
+  const int64_t pitch = source_.pitch();
+  if (!pointwise_ || pitch <= 0 || pitch > kMostSpread * channels_ * size_) return {};
+  const Matrix::EvenRows run = source_.rows_from(worker, row);
+  return {run.data, static_cast<size_t>(std::min(rows, run.rows) * pitch)};
+}
+
 int64_t Patches::gather(const Worker& worker, int64_t row, int64_t end, void* addresses) const {
   const auto list = [&](std::byte* address, int64_t count, int64_t step) {
     addresses = list_addresses(addresses, address, count, step);
@@ -228,6 +253,12 @@ int64_t Patches::gather(const Worker& worker, int64_t row, int64_t end, void* ad
     const int64_t line = (plane / z.output * z.input + in_z) * y.input + top + low * step;
     fetch_lines(worker, line * x.input + left + first, step * x.input, high - low, last - first,
                 at(low, first));
+    if (staged_.channel > 1 && !prologue_ && step == 1) {
+      const int64_t later = std::min(lines * y.stride, y.input - top - high);
+      for (int64_t i = 0; i < later; ++i)
+        fetch_planes(source_, worker, (line + high - low + i) * x.input + left + first,
+                     last - first, channels_);
+    }
   }
   for (int64_t i = 0; i < lines; ++i)
     list(worker.scratch + i * y.stride * staged_.line * size_, pixels,

@@ -30,6 +30,9 @@ class Patches {
   // Gives the addresses of rows from `row` on, and how many: at least one, and none past `end`.
   int64_t gather(const Worker& worker, int64_t row, int64_t end, void* addresses) const;
 
+  // The memory that so many pointwise rows are made from, if it is mostly theirs; otherwise empty.
+  std::span<const std::byte> memory_of(const Worker& worker, int64_t row, int64_t rows) const;
+
   // In elements from a row's address, over the window and then one group's channels. Null if they
   // are 0, 1, 2...
   const int32_t* offsets() const { return offsets_.empty() ? nullptr : offsets_.data(); }
@@ -68,7 +71,7 @@ class Patches {
 
   WindowAxes axes_;
   Staging staged_;
-  Matrix source_;
+  Matrix source_;  // With a prologue, its largest operand.
   std::optional<Mapper> prologue_;
   std::vector<int32_t> offsets_;
   int64_t channels_ = 0, size_ = 0, most_rows_ = 0, staged_bytes_ = 0, run_ = 1;

@@ -10,16 +10,15 @@ HWY_BEFORE_NAMESPACE();
 namespace rabbet::cpu::RABBET_ISA {
 namespace {
 
+// So many sums of one vector each do not wait for each other.
+constexpr int kTallRows = 8;
+
 // Where other tiles interrupt a stream, halves are fetched into the second cache so many before
 // their use.
 constexpr int64_t kFarHalves = 2048, kLineHalves = 32;
-// A single row spans several panels, to have so many sums in flight.
-constexpr int kRowVectors = 8;
-// But memory gives one stream a tenth faster than two. So a panel of this depth goes alone, if
-// its rows are long enough for its own sums to keep up.
+// Memory gives one stream a tenth faster than two. So for a single row a panel of this depth goes
+// alone, if its rows are long enough for its own sums to keep up.
 constexpr int64_t kLeastStreamDepth = 512, kLeastStreamRowBytes = 128;
-
-constexpr float kNoBias[kRowVectors * kLanes] = {};
 
 // What the tiles of one panel have in common.
 struct Panel {
@@ -32,7 +31,7 @@ struct Panel {
         height(p.b_before + p.depth + p.b_after),
         b(p.b.after(column * height + p.b_before * std::min<int64_t>(width, kVectors) * kLanes,
                     column)),
-        bias(p.finish.bias != nullptr ? p.finish.bias + column : kNoBias),
+        bias(bias_or_zeros(p, column)),
         results(p, column, width) {}
 
   const float* const* a;
@@ -65,7 +64,7 @@ HWY_INLINE void widen_row(F (&row)[kWidth], const uint16_t* b, int64_t k, const 
   for (int i = 0; i < kWidth * kLanes; i += kLineHalves) {
     if (kWidth > kVectors) {
       __builtin_prefetch(next_span + i, 0, 3);
-    } else if (p.widened != nullptr) {
+    } else if (HWY_UNLIKELY(p.widened != nullptr)) {
       __builtin_prefetch(b + i + kFarHalves, 0, 2);
     } else {
       __builtin_prefetch(b + i + p.stream_ahead, 0, 3);
@@ -76,7 +75,7 @@ HWY_INLINE void widen_row(F (&row)[kWidth], const uint16_t* b, int64_t k, const 
     RABBET_UNROLL
     for (int j = 0; j < kWidth; ++j) row[j] *= load(p.b.scales + j * kLanes);
   }
-  if (kWidth <= kVectors && p.widened != nullptr) {
+  if (kWidth <= kVectors && HWY_UNLIKELY(p.widened != nullptr)) {
     RABBET_UNROLL
     for (int j = 0; j < kWidth; ++j) store(row[j], p.widened + (k * kWidth + j) * kLanes);
   }
@@ -185,9 +184,8 @@ HWY_INLINE void add_halves(F (&sums)[kRows][kWidth], const float* const (&a)[kRo
 }
 
 // kRows by kWidth vectors. A shallow tile has floats in one piece, and so less to do around them.
-// With a loop over tiles in here, GCC would keep what they share in the sums' registers.
-template <int kRows, int kWidth, bool kShallow = false>
-HWY_NOINLINE void tile(Panel& p, int64_t row) {
+template <int kRows, int kWidth, bool kShallow>
+HWY_INLINE void sum_tile(Panel& p, int64_t row) {
   constexpr int kStride = std::min(kWidth, kVectors) * kLanes;
   float earlier[kRows * kWidth * kLanes];
   const int64_t depth = p.depth;
@@ -211,6 +209,27 @@ HWY_NOINLINE void tile(Panel& p, int64_t row) {
     for_each_sum(sums, [](F& sum, int, int) RABBET_INLINE_LAMBDA { sum = hn::Zero(kF); });
   }
   p.results.finish(sums, row);
+}
+
+// With a loop over tiles in here, GCC would keep what they share in the sums' registers.
+template <int kRows, int kWidth, bool kShallow = false>
+HWY_NOINLINE void tile(Panel& p, int64_t row) {
+  sum_tile<kRows, kWidth, kShallow>(p, row);
+}
+
+// A narrow panel leaves registers for that, and for more rows.
+template <int kWidth>
+HWY_NOINLINE void tall_tiles(Panel& p, int64_t rows) {
+  for (int64_t row = 0; row < rows; row += kTallRows) sum_tile<kTallRows, kWidth, true>(p, row);
+}
+
+// Gives the rows that it has done. It leaves no few rows to a low tile.
+int64_t multiply_narrow(Panel& p, int64_t rows, int64_t width) {
+  if (HWY_ARCH_ARM || width > kVectors / 2 || p.depth > kDepthPiece || p.b.is_narrow()) return 0;
+  const int64_t left = rows % kTallRows;
+  rows -= left == 0 || left >= kTallRows / 2 || rows < kTallRows ? left : left + kTallRows;
+  if (rows > 0) (width == 1 ? tall_tiles<1> : tall_tiles<kVectors / 2>)(p, rows);
+  return rows;
 }
 
 using Tile = void (*)(Panel&, int64_t);
@@ -242,14 +261,15 @@ void multiply(const FloatProduct& p) {
   }
   const TileHeights heights(p.rows, kTileRows);
   const int64_t ahead_step =
-      heights.ahead_step(p.ahead != nullptr ? p.ahead_bytes : panel_bytes, p.depth);
+      heights.ahead_step(p.ahead != nullptr ? ahead_for_each_panel(p) : panel_bytes, p.depth);
   for (; column < p.columns; column += kPanel) {
     const int64_t width = (std::min(kPanel, p.columns - column) + kLanes - 1) / kLanes;
     Panel panel(p, column, width);
-    panel.ahead = p.ahead != nullptr ? static_cast<const char*>(p.ahead)
+    panel.ahead = p.ahead != nullptr ? static_cast<const char*>(p.ahead) +
+                                           column / kPanel * ahead_for_each_panel(p)
                                      : panel.b.as<char>() + panel.height * row_bytes;
     panel.ahead_step = ahead_step;
-    int64_t row = 0;
+    int64_t row = multiply_narrow(panel, p.rows, width);
     if (p.b.is_narrow()) {
       panel.stream_ahead = stream_ahead_bytes() / 2 + 2 * kLineHalves;
       if (heights.count == 2) {
@@ -264,7 +284,9 @@ void multiply(const FloatProduct& p) {
         panel.b = p.widened;
       }
     }
-    heights.for_each(panel, row, [&](int64_t rows) { return find_tile(panel, rows, width); });
+    if (row == p.rows) continue;
+    (row == 0 ? heights : TileHeights(p.rows - row, kTileRows))
+        .for_each(panel, row, [&](int64_t rows) { return find_tile(panel, rows, width); });
   }
 }
 

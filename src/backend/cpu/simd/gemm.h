@@ -13,18 +13,22 @@ constexpr int64_t kTileRows = 6;
 // A long sum is made in pieces of this depth, so that most products are added to something small.
 constexpr int64_t kDepthPiece = 192;
 
-// What happens to a sum while it is in a register: + bias, + residual, PRelu, HardSwish, clamp.
+struct Block;
+
+// What happens to a sum while it is in a register: + bias, + residual, PRelu, HardSwish, clamp,
+// and any other function of one float.
 struct Finish {
   const float* bias = nullptr;  // For each column; readable for a whole vector past the last.
   float low = -std::numeric_limits<float>::infinity();
   float high = std::numeric_limits<float>::infinity();
   const float* slopes = nullptr;  // Of negative sums; laid out as the bias. For Gemm alone.
   bool hard_swish = false;
+  void (*activation)(const Block*, int64_t, int64_t) = nullptr;  // A Loop.
 
   // For the columns from this one on.
   Finish from(int64_t column) const {
     const auto rest = [&](const float* row) { return row != nullptr ? row + column : nullptr; };
-    return {rest(bias), low, high, rest(slopes), hard_swish};
+    return {rest(bias), low, high, rest(slopes), hard_swish, activation};
   }
 };
 

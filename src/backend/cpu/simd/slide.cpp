@@ -1,5 +1,6 @@
 #include "backend/cpu/simd/slide.h"
 
+#include "backend/cpu/simd/loops.h"
 #include "backend/cpu/simd/math.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -7,6 +8,9 @@ namespace rabbet::cpu::RABBET_ISA {
 namespace {
 
 enum class Sliding { depthwise, max, average };
+
+// Each tap's weights are a stream of their own.
+constexpr int64_t kChannelsAhead = 32;
 
 // The maximum drops a NaN, so a pool looks for one by itself.
 template <Sliding kKind>
@@ -25,60 +29,109 @@ HWY_INLINE F initial(const Slide& s, int64_t channel) {
                                                                  : hn::Zero(kF);
 }
 
-// A pool takes its bias last.
-template <Sliding kKind>
-HWY_INLINE F finished(const Slide& s, F total, int64_t channel) {
-  if (kKind != Sliding::depthwise && s.finish.bias != nullptr)
-    total += load(s.finish.bias + channel);
-  if (s.finish.hard_swish) total = hard_swish(total);
-  return clamp(total, splat(s.finish.low), splat(s.finish.high));
+// All of Finish but the activation, for totals that lie `step` channels apart. A pool takes its
+// bias last.
+template <Sliding kKind, int kCount>
+HWY_INLINE void finish_totals(F (&totals)[kCount], const Slide& s, int64_t channel, int64_t step) {
+  if (kKind != Sliding::depthwise && HWY_UNLIKELY(s.finish.bias != nullptr)) {
+    RABBET_UNROLL
+    for (int i = 0; i < kCount; ++i) totals[i] += load(s.finish.bias + channel + i * step);
+  }
+  if (HWY_UNLIKELY(s.finish.hard_swish)) {
+    RABBET_UNROLL
+    for (F& total : totals) total = hard_swish(total);
+  }
+  RABBET_UNROLL
+  for (F& total : totals) total = clamp(total, splat(s.finish.low), splat(s.finish.high));
 }
 
-// kPixels neighbours, each of whose inputs is loaded once. At the edges, some inputs are padding
-// and some of the neighbours do not exist. The last vector of channels overlaps the one before it.
-// A pool gives false if an input may be NaN, which products of pairs show at half the cost.
+HWY_INLINE void activate(const Slide& s, float* values, int64_t count) {
+  const Block block{reinterpret_cast<std::byte*>(values), 0, sizeof(float)};
+  const Block blocks[] = {block, block};
+  s.finish.activation(blocks, 1, count);
+}
+
+// One input line's share of kPixels neighbours, from pixel `start` on. Each input is loaded once.
+// A pool gives products of pairs of them, which show a NaN at half the cost of looking for it.
+template <Sliding kKind, int kSize, int kStride, bool kEdge, int kPixels>
+HWY_INLINE F add_line(F (&totals)[kPixels], const Slide& s, const float* from,
+                      const F (&weights)[kSize], int64_t start) {
+  constexpr int kInputs = (kPixels - 1) * kStride + kSize;
+  F previous = hn::Zero(kF), products = previous;
+  RABBET_UNROLL
+  for (int i = 0; i < kInputs; ++i, from += s.pitch) {
+    // Keeps the compiler from holding each pixel's address on the stack.
+    if constexpr (!HWY_ARCH_ARM) asm("" : "+r"(from));
+    if (kEdge && HWY_UNLIKELY(static_cast<uint64_t>(start + i) >= static_cast<uint64_t>(s.width)))
+      continue;
+    const F value = load(from);
+    if (kKind == Sliding::max && (kEdge || (kInputs - i) % 2 == 1))
+      products = hn::MulAdd(previous, value, products);
+    previous = value;
+    RABBET_UNROLL
+    for (int k = 0; k < kSize; ++k) {
+      if (i < k || (i - k) % kStride != 0 || (i - k) / kStride >= kPixels) continue;
+      totals[(i - k) / kStride] = with_tap<kKind>(totals[(i - k) / kStride], value, weights[k]);
+    }
+  }
+  return products;
+}
+
+// Stores the first `count`.
+template <Sliding kKind, int kPixels>
+HWY_INLINE void write_neighbours(F (&totals)[kPixels], const Slide& s, int64_t channel, float* to,
+                                 int64_t count) {
+  finish_totals<kKind>(totals, s, channel, 0);
+  if (HWY_UNLIKELY(s.finish.activation != nullptr)) {
+    HWY_ALIGN float room[kPixels * kLanes];
+    RABBET_UNROLL
+    for (int i = 0; i < kPixels; ++i) store(totals[i], room + i * kLanes);
+    activate(s, room, std::min<int64_t>(count, kPixels) * kLanes);
+    RABBET_UNROLL
+    for (int i = 0; i < kPixels; ++i) totals[i] = load(room + i * kLanes);
+  }
+  RABBET_UNROLL
+  for (int i = 0; i < kPixels; ++i, to += s.out_pitch) {
+    asm("" : "+r"(to));
+    if (i >= count) break;
+    store(totals[i], to);
+  }
+}
+
+// kPixels neighbours in each line. At the edges, some inputs are padding and some of the neighbours
+// do not exist. One vector of channels goes down all the lines, whose inputs then stay in the first
+// cache; the last vector overlaps the one before it. A pool gives false if an input may be NaN.
 template <Sliding kKind, int kSize, int kStride, int kPixels, bool kEdge>
 HWY_NOINLINE bool neighbours(const Slide& shared, int64_t x) {
   const Slide s = shared;
-  constexpr int kInputs = (kPixels - 1) * kStride + kSize;
   const int64_t start = x * kStride - s.before;
   F products = hn::Zero(kF);
   for (int64_t next = 0; next < s.channels; next += kLanes) {
     const int64_t channel = std::min(next, s.channels - kLanes);
-    F totals[kPixels];
-    RABBET_UNROLL
-    for (F& total : totals) total = initial<kKind>(s, channel);
-    for (int64_t line = 0; line < s.line_count; ++line) {
-      F weights[kSize];
+    const int64_t shift = s.shift + start * s.pitch + channel;
+    const int64_t out_shift = s.out_shift + (x - s.first) * s.out_pitch + channel;
+    if (kKind == Sliding::depthwise && x == s.first) {
+      for (size_t i = next + kChannelsAhead; i < s.cold_weights.size(); i += s.channels)
+        __builtin_prefetch(&s.cold_weights[i]);
+    }
+    for (const SlideLine& line : s.lines) {
+      F totals[kPixels];
       RABBET_UNROLL
-      for (int k = 0; k < kSize; ++k) {
-        weights[k] = kKind == Sliding::depthwise ? load(s.weights[line] + k * s.channels + channel)
-                                                 : hn::Zero(kF);
-      }
-      const float* from = s.lines[line] + s.shift + start * s.pitch + channel;
-      F previous = hn::Zero(kF), line_products = previous;
-      RABBET_UNROLL
-      for (int i = 0; i < kInputs; ++i, from += s.pitch) {
-        // Keeps the compiler from holding each pixel's address on the stack.
-        asm("" : "+r"(from));
-        if (kEdge && static_cast<uint64_t>(start + i) >= static_cast<uint64_t>(s.width)) continue;
-        const F value = load(from);
-        if (kKind == Sliding::max && (kEdge || (kInputs - i) % 2 == 1))
-          line_products = hn::MulAdd(previous, value, line_products);
-        previous = value;
+      for (F& total : totals) total = initial<kKind>(s, channel);
+      for (int64_t i = 0; i < line.count; ++i) {
+        F weights[kSize];
         RABBET_UNROLL
         for (int k = 0; k < kSize; ++k) {
-          if (i < k || (i - k) % kStride != 0 || (i - k) / kStride >= kPixels) continue;
-          totals[(i - k) / kStride] = with_tap<kKind>(totals[(i - k) / kStride], value, weights[k]);
+          weights[k] = kKind == Sliding::depthwise
+                           ? load(line.weights[i] + k * s.channels + channel)
+                           : hn::Zero(kF);
         }
+        const F pairs = add_line<kKind, kSize, kStride, kEdge>(totals, s, line.inputs[i] + shift,
+                                                               weights, start);
+        if (kKind == Sliding::max) products += pairs;
       }
-      if (kKind == Sliding::max) products += line_products;
-    }
-    float* to = s.out + (x - s.first) * s.out_pitch + channel;
-    RABBET_UNROLL
-    for (int i = 0; i < kPixels; ++i, to += s.out_pitch) {
-      asm("" : "+r"(to));
-      if (!kEdge || x + i < s.end) store(finished<kKind>(s, totals[i], channel), to);
+      write_neighbours<kKind>(totals, s, channel, line.out + out_shift,
+                              kEdge ? s.end - x : kPixels);
     }
   }
   return hn::AllFalse(kF, hn::IsNaN(products));
@@ -102,8 +155,8 @@ void slide_fixed(const Slide& s) {
 
 // One pixel of any window, kWidth vectors of channels at a time, over the taps [first, end).
 template <Sliding kKind, int kWidth>
-HWY_INLINE void pixel(const Slide& s, int64_t x, int64_t channel, int64_t first, int64_t end,
-                      float scale) {
+HWY_INLINE void pixel(const Slide& s, const SlideLine& line, int64_t x, int64_t channel,
+                      int64_t first, int64_t end, float scale) {
   const int64_t lanes = kWidth > 1 ? kLanes : s.channels - channel;
   F totals[kWidth], squares[kWidth];  // A sum of squares is NaN only if a term is.
   RABBET_UNROLL
@@ -111,14 +164,14 @@ HWY_INLINE void pixel(const Slide& s, int64_t x, int64_t channel, int64_t first,
     totals[j] = initial<kKind>(s, channel + j * kLanes);
     squares[j] = hn::Zero(kF);
   }
-  for (int64_t line = 0; line < s.line_count; ++line) {
+  for (int64_t i = 0; i < line.count; ++i) {
     for (int64_t k = first; k < end; ++k) {
       const float* from =
-          s.lines[line] + s.shift + (x * s.stride - s.before + k * s.dilation) * s.pitch + channel;
+          line.inputs[i] + s.shift + (x * s.stride - s.before + k * s.dilation) * s.pitch + channel;
       RABBET_UNROLL
       for (int j = 0; j < kWidth; ++j) {
         const F weight = kKind == Sliding::depthwise
-                             ? load(s.weights[line] + k * s.channels + channel + j * kLanes, lanes)
+                             ? load(line.weights[i] + k * s.channels + channel + j * kLanes, lanes)
                              : hn::Zero(kF);
         const F value = load(from + j * kLanes, lanes);
         totals[j] = with_tap<kKind>(totals[j], value, weight);
@@ -130,15 +183,16 @@ HWY_INLINE void pixel(const Slide& s, int64_t x, int64_t channel, int64_t first,
   for (int j = 0; j < kWidth; ++j) {
     if (kKind == Sliding::max)
       totals[j] = hn::IfThenElse(hn::IsNaN(squares[j]), squares[j], totals[j]);
-    const F total = kKind == Sliding::average ? totals[j] * splat(scale) : totals[j];
-    store(finished<kKind>(s, total, channel + j * kLanes),
-          s.out + (x - s.first) * s.out_pitch + channel + j * kLanes, lanes);
+    if (kKind == Sliding::average) totals[j] *= splat(scale);
   }
+  finish_totals<kKind>(totals, s, channel, kLanes);
+  float* to = line.out + s.out_shift + (x - s.first) * s.out_pitch + channel;
+  RABBET_UNROLL
+  for (int j = 0; j < kWidth; ++j) store(totals[j], to + j * kLanes, lanes);
 }
 
 template <Sliding kKind>
-void slide_any(const Slide& shared) {
-  const Slide s = shared;
+HWY_INLINE void slide_line(const Slide& s, const SlideLine& line) {
   for (int64_t x = s.first; x < s.end; ++x) {
     const int64_t start = x * s.stride - s.before;
     const auto taps_before = [&](int64_t limit) {
@@ -149,14 +203,22 @@ void slide_any(const Slide& shared) {
     };
     const int64_t first = taps_before(0), end = taps_before(s.width);
     const int64_t divisor =
-        s.line_divisor * (s.after < 0 ? end - first : taps_before(s.width + s.after));
+        line.divisor * (s.after < 0 ? end - first : taps_before(s.width + s.after));
     const float scale = 1.F / static_cast<float>(std::max<int64_t>(divisor, 1));
     int64_t channel = 0;
     for (; channel + 4 * kLanes <= s.channels; channel += 4 * kLanes)
-      pixel<kKind, 4>(s, x, channel, first, end, scale);
+      pixel<kKind, 4>(s, line, x, channel, first, end, scale);
     for (; channel < s.channels; channel += kLanes)
-      pixel<kKind, 1>(s, x, channel, first, end, scale);
+      pixel<kKind, 1>(s, line, x, channel, first, end, scale);
+    if (s.finish.activation != nullptr)
+      activate(s, line.out + s.out_shift + (x - s.first) * s.out_pitch, s.channels);
   }
+}
+
+template <Sliding kKind>
+void slide_any(const Slide& shared) {
+  const Slide s = shared;
+  for (const SlideLine line : s.lines) slide_line<kKind>(s, line);
 }
 
 // The first of the window sizes that fits has its own code.
@@ -187,7 +249,7 @@ void slide(const Slide& s) {
     part.before = (left - start) / d;
     part.first = 0;
     part.end = (s.end - s.first - phase + d - 1) / d;
-    part.out += phase * s.out_pitch;
+    part.out_shift = phase * s.out_pitch;
     part.out_pitch *= d;
     slide_dense<kKind, kSizes...>(part);
   }

@@ -1,5 +1,7 @@
-// One output line of a window that treats each channel alone.
+// Some output lines of a window that treats each channel alone.
 #pragma once
+
+#include <span>
 
 #include "backend/cpu/simd/gemm.h"
 
@@ -8,20 +10,27 @@ namespace rabbet::cpu {
 // So many neighbouring pixels are computed at once, each in a register.
 constexpr int kSlidePixels = 8;
 
-struct Slide {
+struct SlideLine {
   // The input lines under the window that are not padding, and each one's weights [size][channels].
-  const float* const* lines;
+  const float* const* inputs;
   const float* const* weights;
-  int64_t line_count, shift;       // The second is added to each line's address.
+  int64_t count;
+  int64_t divisor;  // Of an average; see `Slide::after`.
+  float* out;       // Of pixel `Slide::first`.
+};
+
+struct Slide {
+  std::span<const SlideLine> lines;
+  int64_t shift, out_shift;        // Added to each address of an input, and of an output.
   int64_t width, pitch, channels;  // Of the input; pitches count floats from pixel to pixel.
   int64_t size, stride, dilation, before;
   int64_t first, end;  // The output pixels to compute.
-  float* out;          // Of pixel `first`.
   int64_t out_pitch;
+  std::span<const float> cold_weights;  // All of them, if they should be asked for ahead.
   Finish finish;
-  // An average divides by this, times the taps of a line within [-before, width + after), or, if
-  // `after` is negative, within the input.
-  int64_t line_divisor, after;
+  // An average divides by its line's divisor, times the taps of a line within
+  // [-before, width + after), or, if this is negative, within the input.
+  int64_t after;
 };
 
 struct Slides {

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "backend/cpu/simd/gemm.h"
+#include "backend/cpu/simd/loops.h"
 #include "backend/cpu/simd/math.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -12,6 +13,8 @@ namespace rabbet::cpu::RABBET_ISA {
 // The sums, one row of b and one broadcast of a fill the registers.
 constexpr int kVectors = kRegisters == 32 ? 4 : 2;
 constexpr int64_t kPanel = kVectors * kLanes;
+// A single row spans several panels, to have so many sums in flight.
+constexpr int kRowVectors = 8;
 
 // A sum so long hides the wait for its place.
 constexpr int64_t kLeastPrefetchDepth = 96;
@@ -36,10 +39,11 @@ struct TileHeights {
     return std::min(kMostAheadStep, 1 + static_cast<int64_t>(static_cast<float>(bytes) / steps));
   }
 
-  // Calls find(height)(panel, row) for each tile from `row` on.
+  // Calls find(height)(panel, row) for each tile. The first is at `row`.
   template <class Panel, class Find>
   HWY_INLINE void for_each(Panel& panel, int64_t row, const Find& find) const {
-    for (const auto& [some, end] : {std::pair(height + 1, taller_rows), std::pair(height, rows)}) {
+    for (const auto& [some, end] :
+         {std::pair(height + 1, row + taller_rows), std::pair(height, row + rows)}) {
       if (row >= end) continue;
       for (const auto tile = find(some); row < end; row += some) tile(panel, row);
     }
@@ -48,6 +52,16 @@ struct TileHeights {
   int64_t rows, count, height;
   int64_t taller_rows;  // The tiles of these come first, and have one row more.
 };
+
+// For one tile.
+HWY_INLINE const float* bias_or_zeros(const FloatProduct& p, int64_t column) {
+  static constexpr float kZeros[kRowVectors * kLanes] = {};
+  return p.finish.bias != nullptr ? p.finish.bias + column : kZeros;
+}
+
+HWY_INLINE int64_t ahead_for_each_panel(const FloatProduct& p) {
+  return p.columns <= kPanel ? p.ahead_bytes : p.ahead_bytes / ((p.columns + kPanel - 1) / kPanel);
+}
 
 // Calls visit(sum, i, j) for each.
 template <int kRows, int kWidth, class Visit>
@@ -73,29 +87,6 @@ HWY_INLINE void keep_earlier(F (&sums)[kRows][kWidth], float* earlier) {
                          RABBET_INLINE_LAMBDA { store(sum, earlier + (i * kWidth + j) * kLanes); });
 }
 
-// A row's last vector, of which so many lanes exist. Without masks, a short one is rare
-// enough to be out of line.
-class LastVector {
- public:
-#if HWY_TARGET == HWY_AVX3
-  HWY_INLINE explicit LastVector(int64_t lanes) : mask_(hn::FirstN(kF, lanes)) {}
-  static constexpr bool is_cheap() { return true; }
-  HWY_INLINE F read(const float* from) const { return hn::MaskedLoad(mask_, kF, from); }
-  HWY_INLINE void write(F v, float* to) const { hn::BlendedStore(v, mask_, kF, to); }
-
- private:
-  hn::Mask<decltype(kF)> mask_;
-#else
-  HWY_INLINE explicit LastVector(int64_t lanes) : lanes_(lanes) {}
-  HWY_INLINE bool is_cheap() const { return HWY_LIKELY(lanes_ == kLanes); }
-  static HWY_INLINE F read(const float* from) { return load(from); }
-  static HWY_INLINE void write(F v, float* to) { store(v, to); }
-
- private:
-  int64_t lanes_;
-#endif
-};
-
 // Where the sums of one panel go, and all of Finish but the bias. It is worked out once, since a
 // shallow tile has few more instructions than this would take.
 class PanelResults {
@@ -104,9 +95,9 @@ class PanelResults {
       : c_(p.c),
         residual_(p.residual),
         slopes_(p.finish.from(column).slopes),
+        activation_(p.finish.activation),
         shift_(p.c_shift + column),
         lanes_(std::min(p.columns - column - (width - 1) * kLanes, kLanes)),
-        last_(lanes_),
         low_(p.finish.low),
         high_(p.finish.high),
         has_low_(low_ != Finish{}.low),
@@ -141,51 +132,77 @@ class PanelResults {
       const F high = splat(high_);
       for_each_sum(sums, [&](F& sum, int, int) RABBET_INLINE_LAMBDA { sum = at_most(high, sum); });
     }
+    if (HWY_UNLIKELY(activation_ != nullptr)) return activate_and_write(sums, row);
     write(sums, c_ + row);
   }
 
  private:
   template <int kRows, int kWidth>
-  HWY_INLINE void add_residual(F (&sums)[kRows][kWidth], const float* const* rows) const {
-    const LastVector last = last_;
-    const int64_t shift = shift_;
-    if (last.is_cheap()) {
-      return for_each_sum(sums, [&](F& sum, int i, int j) RABBET_INLINE_LAMBDA {
-        const float* from = rows[i] + shift + j * kLanes;
-        sum += j + 1 < kWidth ? load(from) : last.read(from);
-      });
+  HWY_INLINE void activate_and_write(F (&sums)[kRows][kWidth], int64_t row) const {
+    HWY_ALIGN float room[kRows * kWidth * kLanes];
+    keep_earlier(sums, room);
+    write_activated(room, row, kRows, kWidth);
+  }
+
+  // Rows that are evenly spaced take one call.
+  HWY_NOINLINE void write_activated(float* sums, int64_t row, int64_t rows, int64_t width) const {
+    const auto address = [&](int64_t i) { return reinterpret_cast<intptr_t>(c_[row + i]); };
+    const int64_t pitch = rows > 1 ? address(1) - address(0) : 0;
+    int64_t some = rows;
+    for (int64_t i = 2; i < rows; ++i) some = address(i) - address(i - 1) == pitch ? some : 1;
+    for (int64_t i = 0; i < rows; i += some) {
+      const Block blocks[] = {
+          {reinterpret_cast<std::byte*>(c_[row + i] + shift_), pitch, 4},
+          {reinterpret_cast<std::byte*>(sums + i * width * kLanes), width * kLanes * 4, 4}};
+      activation_(blocks, some, (width - 1) * kLanes + lanes_);
     }
-    for_each_sum(sums, [&](F& sum, int i, int j) RABBET_INLINE_LAMBDA {
-      const float* from = rows[i] + shift + j * kLanes;
-      sum += j + 1 < kWidth ? load(from) : load_first(kF, from, lanes_);
-    });
+  }
+
+  // Masks, where there are any, are slower than whole vectors.
+  template <int kRows, int kWidth>
+  HWY_INLINE void add_residual(F (&sums)[kRows][kWidth], const float* const* rows) const {
+    const int64_t shift = shift_, lanes = lanes_;
+    const auto add = [&](bool whole) RABBET_INLINE_LAMBDA {
+      for_each_sum(sums, [&](F& sum, int i, int j) RABBET_INLINE_LAMBDA {
+        const float* from = rows[i] + shift + j * kLanes;
+        sum += whole || j + 1 < kWidth ? load(from) : load_first(kF, from, lanes);
+      });
+    };
+    lanes == kLanes ? add(true) : add(false);
   }
 
   template <int kRows, int kWidth>
   HWY_INLINE void write(F (&sums)[kRows][kWidth], float* const* rows) const {
-    const LastVector last = last_;
+    constexpr bool kHasMasks = HWY_TARGET == HWY_AVX3;
     const int64_t shift = shift_, lanes = lanes_;
     float short_ones[kRows][kLanes];
-    const auto write_rows = [&](bool cheap) RABBET_INLINE_LAMBDA {
+    const auto write_rows = [&](bool whole) RABBET_INLINE_LAMBDA {
       RABBET_UNROLL
       for (int i = 0; i < kRows; ++i) {
         float* c = rows[i] + shift;
         RABBET_UNROLL
-        for (int j = 0; j + 1 < kWidth; ++j) store(sums[i][j], c + j * kLanes);
-        last.write(sums[i][kWidth - 1], cheap ? c + (kWidth - 1) * kLanes : short_ones[i]);
+        for (int j = 0; j < kWidth; ++j) {
+          if (whole || j + 1 < kWidth) {
+            store(sums[i][j], c + j * kLanes);
+          } else if (kHasMasks) {
+            store_first(sums[i][j], kF, c + j * kLanes, lanes);
+          } else {
+            store(sums[i][j], short_ones[i]);
+          }
+        }
       }
     };
-    if (last.is_cheap()) return write_rows(true);
+    if (lanes == kLanes) return write_rows(true);
     write_rows(false);
-    for (int i = 0; i < kRows; ++i)
+    for (int i = 0; !kHasMasks && i < kRows; ++i)
       store_first(load(short_ones[i]), kF, rows[i] + shift + (kWidth - 1) * kLanes, lanes);
   }
 
   float* const* c_;
   const float* const* residual_;
   const float* slopes_;
+  Loop activation_;
   int64_t shift_, lanes_;
-  LastVector last_;
   float low_, high_;
   bool has_low_, has_high_, hard_swish_;
 };
