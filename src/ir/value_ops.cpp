@@ -235,7 +235,10 @@ Value pool(Value x, Pool op) {
   spend_folded(count(op.window.size), sizeof(int64_t));
   return spatial(x, {}, op.window, [&](Value input, Value, Window complete) {
     op.window = std::move(complete);
-    return emit(op, {input});
+    const Value y = emit(op, {input});
+    const bool is_plain = count(op.window.size) == 1 && op.window.strides == op.window.size &&
+                          std::ranges::count(op.window.before, 0) == std::ssize(op.window.before);
+    return is_plain && op.window.after == op.window.before ? input : y;
   });
 }
 

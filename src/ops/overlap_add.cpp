@@ -88,14 +88,34 @@ void add_planes(const Tensor& result, const Tensor& columns, const Window& w, co
   }
 }
 
+// Windows that lie side by side only need their axes interleaved.
+Value tiled(Value x, const Window& window, const Dims& blocks, const Dims& image) {
+  const int64_t axes = std::ssize(image);
+  Extents shape{x.dim(0)};
+  Dims order{0}, after{0};
+  for (int64_t i = 0; i < axes; ++i) {
+    order.insert(order.end(), {1 + axes + i, 1 + i});
+    shape.push_back(blocks[i] * window.size[i]);
+    after.push_back(image[i] - blocks[i] * window.size[i]);
+  }
+  const Value cells = reshape(x, joined(joined({x.dim(0)}, window.size), blocks));
+  return pad(reshape(transpose(cells, order), shape), Dims(axes + 1), after);
+}
+
 }  // namespace
 
 Value overlap_add(Value x, const Window& window, const Dims& blocks, const Dims& image) {
+  const auto is_one = [](int64_t dilation) { return dilation == 1; };
+  const auto is_zero = [](int64_t amount) { return amount == 0; };
+  if (window.size == window.strides && std::ranges::all_of(window.dilations, is_one) &&
+      std::ranges::all_of(window.before, is_zero) && std::ranges::all_of(window.after, is_zero)) {
+    return tiled(x, window, blocks, image);
+  }
   const DType dtype = is_float(x.dtype()) ? working_type(x.dtype()) : DType::i64;
-  const auto compute = [=](Host&, std::span<const Tensor> in) {
+  const auto compute = [=](Host& host, std::span<const Tensor> in) {
     Shape shape = image;
     shape.insert(shape.begin(), in[0].shape()[0]);
-    const Tensor y(dtype, shape);
+    const Tensor y = tensor_on(host, dtype, shape);
     (dtype == DType::f32   ? add_planes<float>
      : dtype == DType::f64 ? add_planes<double>
                            : add_planes<uint64_t>)(y, in[0], window, blocks);

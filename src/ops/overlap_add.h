@@ -1,5 +1,5 @@
-// The reverse of cutting an image into windows. The host does it: the primitives would need an
-// index for each element.
+// The reverse of cutting an image into windows. The host adds those that overlap: the primitives
+// would need an index for each element.
 #pragma once
 
 #include "ir/value_ops.h"

@@ -234,11 +234,12 @@ class RegionMaximizer {
 using RegionPooler = std::function<void(const Region&)>;
 
 // Takes the images, corners[R,4] and images[R]. All regions are like `region`.
-Tensor pool_regions(RegionPooler pooler, Region region, std::span<const Tensor> in) {
+Tensor pool_regions(Host& host, RegionPooler pooler, Region region, std::span<const Tensor> in) {
   const Shape& shape = in[0].shape();
   region.height = shape[region.planar ? 2 : 1];
   region.width = shape[region.planar ? 3 : 2];
-  const Tensor result(DType::f32, {in[2].size(), region.rows, region.columns, region.channels});
+  const Tensor result =
+      tensor_on(host, DType::f32, {in[2].size(), region.rows, region.columns, region.channels});
   for (int64_t i = 0; i < in[2].size() && result.size() > 0; ++i) {
     region.box = in[1].as<const float>().subspan(4 * i, 4);
     for (const float corner : region.box) {
@@ -260,8 +261,8 @@ Value pool_on_host(Value x, const Regions& regions, bool planar, const RegionPoo
   const Value corners = reshape(cast(regions.corners, DType::f32), {size, 4}) * regions.scale;
   const Region like{
       .channels = x.dim(1), .planar = planar, .rows = regions.height, .columns = regions.width};
-  const auto compute = [=](Host&, std::span<const Tensor> in) {
-    return std::vector{pool_regions(pooler, like, in)};
+  const auto compute = [=](Host& host, std::span<const Tensor> in) {
+    return std::vector{pool_regions(host, pooler, like, in)};
   };
   const Value images = cast(x, DType::f32);
   const Value y = call_host(

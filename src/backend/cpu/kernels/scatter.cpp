@@ -77,6 +77,15 @@ Apply replacer_of(int64_t row_bytes) {
   return kByWidth[std::min(bits, kByWidth.size()) - 1];
 }
 
+// Such data need be neither held nor read.
+bool repeats_zero(const Constant& data) {
+  if (!data || data.op() == nullptr || !std::holds_alternative<View>(*data.op())) return false;
+  const Constant& source = data.operands()[0];
+  constexpr std::byte kZero[sizeof(int64_t)]{};
+  return source.type().size() == 1 &&
+         std::memcmp(source.load().data(), kZero, source.type().bytes()) == 0;
+}
+
 class ScatterKernel : public Kernel {
  public:
   static bool supports(const Graph& graph, const Stage& stage) {
@@ -94,18 +103,18 @@ class ScatterKernel : public Kernel {
   }
 
   explicit ScatterKernel(const Site& site)
-      : data_(site.operand(site.stage.anchor.inputs[0])),
-        updates_(site.operand(site.stage.anchor.inputs[2])),
+      : updates_(site.operand(site.stage.anchor.inputs[2])),
         y_(site.operand(site.stage.anchor.outputs[0])) {
     const Node& node = site.stage.anchor;
     const Scatter::Kind kind = scatter_kind(node.op).value_or(Scatter::Kind::replace);
+    if (!repeats_zero(site.graph.constant(node.inputs[0]))) data_ = site.operand(node.inputs[0]);
     const Operand indices = site.operand(node.inputs[1]);
     rows_ = count(indices.shape);
     if (const auto* op = node.as<ScatterElements>()) {
       indices_ = IndexReader(indices, site.graph.shape(node.inputs[0]), op->axis);
     } else {
-      indices_ = IndexReader(indices, data_.shape[0]);
-      width_ = count(std::span(data_.shape).subspan(1));
+      indices_ = IndexReader(indices, y_.shape[0]);
+      width_ = count(std::span(y_.shape).subspan(1));
       const Constant& known = site.graph.constant(node.inputs[1]);
       if (known && kind == Scatter::Kind::replace) find_assignments(to_integers(known.load()));
     }
@@ -120,7 +129,12 @@ class ScatterKernel : public Kernel {
     const auto size = static_cast<int64_t>(size_of(y_.dtype));
     const int64_t bytes = width_ * size;
     std::byte* const y = y_.data(worker);
-    if (y != data_.data(worker)) copy_bytes(y, data_.data(worker), count(data_.shape) * size);
+    const int64_t all = count(y_.shape) * size;
+    if (data_ && y != data_->data(worker)) copy_bytes(y, data_->data(worker), all);
+    for (int64_t done = 0; !data_ && done < all; done += kMostBatchElements * size) {
+      check_watch();
+      std::memset(y + done, 0, std::min(kMostBatchElements * size, all - done));
+    }
     std::byte* update = updates_.data(worker);
     for (const auto [first, rows] : assignments_) {
       copy_bytes(y + first * bytes, update, rows * bytes);
@@ -152,7 +166,7 @@ class ScatterKernel : public Kernel {
   void find_assignments(const Dims& indices) {
     std::vector<Assignment> assignments;
     for (const int64_t index : indices) {
-      const int64_t row = checked_index(index, data_.shape[0]);
+      const int64_t row = checked_index(index, y_.shape[0]);
       if (assignments.empty() || assignments.back().first + assignments.back().rows != row)
         assignments.push_back({row, 0});
       ++assignments.back().rows;
@@ -165,7 +179,8 @@ class ScatterKernel : public Kernel {
     int64_t first, rows;
   };
   std::vector<Assignment> assignments_;
-  Operand data_, updates_, y_;
+  std::optional<Operand> data_;  // Empty for zeros.
+  Operand updates_, y_;
   IndexReader indices_;
   int64_t rows_, width_ = 1;  // Of the updates.
   Apply apply_;

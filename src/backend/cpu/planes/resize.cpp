@@ -51,7 +51,8 @@ class PlaneResizeKernel : public Kernel {
     count_ = around.outer;
     const int64_t units = inner_ * size_ / unit_;
     stretch_ = std::min(around.extent, std::max(kMostTableEntries / taps / units, kLineFloats));
-    sink_.fit(site, stretch_ * inner_);
+    // Lines go in pairs, so that one which repeats the last is mostly a copy.
+    sink_.fit(site, 2 * stretch_ * inner_);
     const int64_t entries = round_up(stretch_ * units, kLineFloats) * taps;
     indices_at_ = round_up(sink_.scratch_bytes(), kAlignment);
     weights_at_ = indices_at_ + entries * 4;
@@ -69,13 +70,19 @@ class PlaneResizeKernel : public Kernel {
     for (int64_t first = 0; first < extent; first += stretch_) {
       const int64_t pixels = std::min(stretch_, extent - first), elements = pixels * inner_;
       const Shuffle shuffle = tabulate(worker, first, pixels);
-      const int64_t most = pixels == extent ? sink_.capacity() / elements : 1;
+      const int64_t most = pixels == extent ? sink_.capacity() / elements / 2 * 2 : 1;
       for (int64_t line = cut(count_, tasks, task); line < end; line += most) {
         const int64_t lines = std::min(most, end - line), at = (line * extent + first) * inner_;
         auto* y = sink_.open<std::byte>(worker, at);
-        for (int64_t i = 0; i < lines; ++i)
-          plane_routines().shuffle(shuffle, source(worker, line + i, shuffle),
-                                   y + i * elements * size_);
+        const std::byte* last = nullptr;
+        for (int64_t i = 0; i < lines; ++i, y += elements * size_) {
+          const std::byte* x = source(worker, line + i, shuffle);
+          if (std::exchange(last, x) == x && x != worker.scratch + line_at_) {
+            std::memcpy(y, y - elements * size_, elements * size_);
+          } else {
+            plane_routines().shuffle(shuffle, x, y);
+          }
+        }
         sink_.close(worker, at, lines * elements);
         pace(lines * (elements * shuffle.taps + shuffle.length * lines_.terms()));
       }

@@ -82,6 +82,7 @@ bool beats_sliding(const Graph& graph, const Node& node, bool known) {
   double reads = 1;
   for (size_t i = 0; i < w.size.size(); ++i)
     reads *= static_cast<double>(w.size[i]) / static_cast<double>(w.strides[i]);
+  if (reads < 2) return false;
   const auto most = static_cast<int64_t>(kLineFloats * std::min(std::sqrt(reads), kMostVectors));
   return ((node.as<Pool>() && reads >= kSeparableReads) || channels < most) &&
          has_ample_pixels(graph, node.outputs[0]);
