@@ -17,7 +17,7 @@ struct Overlap {
 };
 
 template <class T>
-void add_line(T* y, int64_t step, const T* x, int64_t count) {
+[[gnu::always_inline]] inline void add_line(T* y, int64_t step, const T* x, int64_t count) {
   int64_t i = 0;
   if constexpr (std::is_same_v<T, float>) {
     for (; step == 1 && i + kLanes <= count; i += kLanes) {
@@ -34,7 +34,6 @@ void add_line(T* y, int64_t step, const T* x, int64_t count) {
       std::memcpy(y + 2 * i + kLanes, &high, sizeof high);
     }
   }
-#pragma GCC unroll 4
   for (; i < count; ++i) y[i * step] += x[i];
 }
 

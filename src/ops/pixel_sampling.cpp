@@ -6,7 +6,9 @@
 namespace rabbet {
 namespace {
 
-constexpr int64_t kAmpleChannels = 8;
+// From the first number of channels on, tables of taps pay. From the second, pixels fill vectors.
+constexpr int64_t kLeastBlendedChannels = 3, kAmpleChannels = 8;
+constexpr int64_t kBorder = 2;  // It holds both taps of a point that lies far outside.
 
 struct PixelTap {
   Value index, weight;
@@ -47,81 +49,76 @@ std::vector<PixelTap> taps_along(Value at, Extent extent, const PixelSampler& sa
   return taps;
 }
 
-// Pixels of x[N,spatial...,C], by their row-major position after the first `skipped` of `spare`.
-// Few channels are taken one at a time, so that vectors lie along the points.
-Value pixels_at(Value x, Value index, Extent skipped = 0, Extent spare = 0) {
-  const Extent pixels = count(x.shape(), 0, x.rank() - 1) - spare;
-  if (x.dim(-1).typical() >= kAmpleChannels)
-    return gather(slice(flattened(x, x.rank() - 1), 0, skipped, pixels), index, 0);
-  const Value planes = slice(flattened(move_axis(x, -1, 0), 1), 1, skipped, pixels);
-  return move_axis(gather(planes, index, 1), 0, -1);
+// The same for linear taps in an image with a border of zeros, which none of them leaves.
+std::vector<PixelTap> bordered_taps_along(Value at, Extent extent) {
+  at = clamp(at, -kBorder, extent);
+  const Value base = map(Opcode::floor, at), index = cast(base + kBorder, DType::i32);
+  return {{index, 1 - (at - base)}, {index + 1, at - base}};
 }
 
-// Linear, with zeros outside. In an image with a border of those, one index finds all the taps.
-Value sample_within_border(Value x, std::span<const Value> coordinates) {
-  constexpr int64_t kBorder = 2;  // Both taps of a point that lies far outside.
-  Dims border(x.rank(), kBorder);
-  border.front() = border.back() = 0;
-  const Value padded = pad(x, border, border);
-  struct Corner {
-    Extent offset;
-    Value weight;
+// The weighted sum of the taps along `axis`, as one primitive. Nothing checks its indices.
+Value blend(Value pixels, int64_t axis, std::span<const PixelTap> taps) {
+  std::vector<Value> indices, weights;
+  for (const PixelTap& tap : taps) {
+    indices.push_back(clamp(tap.index, 0, pixels.dim(axis) - 1));
+    weights.push_back(tap.weight);
+  }
+  const auto table = [](std::span<const Value> rows) {
+    return transposed(flattened(stack(rows, 0), 1));
   };
-  std::vector<Corner> corners{{0, {}}};
-  Value index = positions(x.builder(), x.dim(0), 0, coordinates[0].rank(), DType::i32);
-  for (int64_t axis = 0; axis < std::ssize(coordinates); ++axis) {
-    const Extent extent = padded.dim(axis + 1);
-    const Value at = clamp(coordinates[axis], -kBorder, x.dim(axis + 1));
-    const Value base = map(Opcode::floor, at), weights[] = {1 - (at - base), at - base};
-    index = index * extent + cast(base + kBorder, DType::i32);
-    std::vector<Corner> crossed;
-    for (const auto& [offset, weight] : corners) {
-      for (const int step : {0, 1})
-        crossed.push_back(
-            {offset * extent + step, weight ? weight * weights[step] : weights[step]});
-    }
-    corners = std::move(crossed);
-  }
+  const Extents &points = indices[0].shape(), channels{pixels.dim(1 - axis)};
+  return reshape(emit(Resize{{axis}}, {widened(pixels), table(indices), table(weights)}),
+                 axis == 0 ? joined(points, channels) : joined(channels, points));
+}
+
+Value sum_of_gathers(Value pixels, int64_t axis, std::span<const PixelTap> taps) {
   Value total;
-  for (const auto& [offset, weight] : corners) {
-    const Value pixel =
-        cast(pixels_at(padded, index, offset, corners.back().offset), weight.dtype());
-    total = plus(pixel * unsqueeze(weight, -1), total);
+  for (const auto& [index, weight, inside] : taps) {
+    const int64_t channels = axis == 0 ? -1 : 0;
+    Value pixel = cast(gather(pixels, index, axis), weight.dtype());
+    // The edge's pixel stands in for one outside, and a weight of 0 would not stop its NaN.
+    if (inside) pixel = where(unsqueeze(inside, channels), pixel, 0);
+    total = plus(pixel * unsqueeze(weight, channels), total);
   }
-  return cast(total, x.dtype());
+  return total;
 }
 
 }  // namespace
 
-Value sample_pixels(Value x, std::span<const Value> coordinates, const PixelSampler& sampler) {
-  // The border takes a copy of the image, which few points would not pay for.
-  if (sampler.interpolation == PixelSampler::Interpolation::linear &&
+Value sample_pixels(Value x, std::span<const Value> coordinates, const PixelSampler& sampler,
+                    Value gains) {
+  // A border takes a copy of the image, which few points would not pay for.
+  const bool bordered =
+      sampler.interpolation == PixelSampler::Interpolation::linear &&
       sampler.outside == PixelSampler::Outside::zeros &&
-      2 * coordinates[0].size().typical() >= count(x.shape(), 0, x.rank() - 1).typical()) {
-    return sample_within_border(x, coordinates);
-  }
+      2 * coordinates[0].size().typical() >= count(x.shape(), 0, x.rank() - 1).typical();
+  Dims border(x.rank(), kBorder);
+  border.front() = border.back() = 0;
+  const Value image = bordered ? pad(x, border, border) : x;
   std::vector<PixelTap> taps{
-      {positions(x.builder(), x.dim(0), 0, coordinates[0].rank(), DType::i32), {}}};
+      {positions(x.builder(), x.dim(0), 0, coordinates[0].rank(), DType::i32), gains}};
   for (int64_t axis = 0; axis < std::ssize(coordinates); ++axis) {
     const Extent extent = x.dim(axis + 1);
     std::vector<PixelTap> crossed;
-    for (const PixelTap& inner : taps_along(coordinates[axis], extent, sampler)) {
+    for (const PixelTap& inner : bordered ? bordered_taps_along(coordinates[axis], extent)
+                                          : taps_along(coordinates[axis], extent, sampler)) {
       for (const PixelTap& outer : taps) {
-        crossed.push_back({outer.index * extent + inner.index,
+        crossed.push_back({outer.index * image.dim(axis + 1) + inner.index,
                            outer.weight ? outer.weight * inner.weight : inner.weight,
                            outer.inside ? outer.inside & inner.inside : inner.inside});
       }
     }
     taps = std::move(crossed);
   }
-  Value total;
-  for (const auto& [index, weight, inside] : taps) {
-    Value pixel = cast(pixels_at(x, index), weight.dtype());
-    // The edge's pixel stands in for one outside, and a weight of 0 would not stop its NaN.
-    if (inside) pixel = where(unsqueeze(inside, -1), pixel, 0);
-    total = plus(pixel * unsqueeze(weight, -1), total);
-  }
-  return cast(total, x.dtype());
+  // Few channels are taken one at a time, so that vectors lie along the points.
+  const int64_t channels = x.dim(-1).typical(), axis = channels < kAmpleChannels ? 1 : 0;
+  const Value pixels =
+      axis == 0 ? flattened(image, x.rank() - 1) : flattened(move_axis(image, -1, 0), 1);
+  const bool blends = channels >= kLeastBlendedChannels && taps.size() > 1 && !taps[0].inside &&
+                      taps[0].weight.dtype() == DType::f32 && x.dtype() != DType::f64 &&
+                      x.size() > 0;
+  const Value total = (blends ? blend : sum_of_gathers)(pixels, axis, taps);
+  return cast(axis == 0 ? total : move_axis(total, 0, -1), x.dtype());
 }
 
 }  // namespace rabbet

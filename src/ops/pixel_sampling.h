@@ -16,7 +16,9 @@ struct PixelSampler {
   bool align_corners = false;
 };
 
-// x[N,spatial...,C] at one tensor [N,points...] of pixel coordinates an axis: [N,points...,C].
-Value sample_pixels(Value x, std::span<const Value> coordinates, const PixelSampler& sampler);
+// x[N,spatial...,C] at one tensor [N,points...] of pixel coordinates an axis: [N,points...,C]. A
+// point is multiplied by its entry in `gains`, if there are any.
+Value sample_pixels(Value x, std::span<const Value> coordinates, const PixelSampler& sampler,
+                    Value gains = {});
 
 }  // namespace rabbet

@@ -151,7 +151,10 @@ class PlaneResizeKernel : public Kernel {
 std::unique_ptr<Kernel> make_resize(const Site& site) {
   const Node& node = site.stage.anchor;
   const int64_t lines = count(site.graph.shape(node.outputs[0]), 0, node.as<Resize>()->axes.back());
-  if (lines < kLeastResizedLines || site.graph.type(node.inputs[0]).bytes() > INT32_MAX)
+  // Tables that the graph computes are those of scattered points, which shuffles would search for.
+  const bool scattered = site.plan.places[node.inputs.back()].space == Place::Space::arena;
+  if (scattered || lines < kLeastResizedLines ||
+      site.graph.type(node.inputs[0]).bytes() > INT32_MAX)
     return kResizeFamily.make(site);
   return std::make_unique<PlaneResizeKernel>(site);
 }

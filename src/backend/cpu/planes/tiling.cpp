@@ -14,7 +14,7 @@ constexpr int64_t kNearFloats = 6 << 10, kFarFloats = 64 << 10, kFrugalFloats = 
 constexpr double kMostFloats = 1 << 21;
 // For the first cache's sake, nothing is halved that is shorter than these: an axis in halos, a
 // row, and a block in cells.
-constexpr int64_t kAmpleHalos = 8, kAmpleRow = 512, kAmpleCells = 512;
+constexpr int64_t kAmpleHalos = 8, kAmpleRow = 512, kAmpleCells = 256;
 // A long halo may be so many times as long as its row.
 constexpr int64_t kShortHalo = 8, kMostHaloShare = 4;
 // Sliding is slow below the first number of channels, and for most windows below so many vectors.
@@ -77,7 +77,7 @@ bool beats_sliding(const Graph& graph, const Node& node, bool known) {
   const Window& w = window_in(node);
   const Extent channels = graph.dim(node.inputs[0], -1);
   if (channels < kAmpleChannels) return true;
-  if (known) return false;
+  if (known && (w.dilations.back() == 1 || w.strides.back() == 1)) return false;
   // Staging an input pays the better, the more windows read it.
   double reads = 1;
   for (size_t i = 0; i < w.size.size(); ++i)
@@ -159,7 +159,10 @@ void Tiling::shrink(bool frugal) {
   };
   const auto halve = [](int64_t& number) { number = ceil_div(number, 2); };
   for (PlaneAxis& a : axes) {
-    const int64_t ample = std::max(kAmpleHalos * a.halo, &a == &axes[2] ? kAmpleRow : 1);
+    // Lines of halo are only staged, which matters little beside many results.
+    const bool cheap = &a == &axes[1] && axes[0].block == 1 && out.each >= kAmplePieces * in.each;
+    const int64_t ample =
+        std::max((cheap ? 2 : kAmpleHalos) * a.halo, &a == &axes[2] ? kAmpleRow : 1);
     while (a.block > ample && cells() > kAmpleCells && exceeds(kNearFloats)) halve(a.block);
   }
   // Then the axis whose halo adds least. A row has other costs, which count as more halo.

@@ -126,8 +126,10 @@ Results deformable_convolution(const Call& call) {
                 points = count(output);
   if (axes > 3) refuse("sampling along {} axes is not supported", axes);
   expect_rank(offsets, x.rank(), "the offsets");
-  const int64_t images = checked_mul(n, positive(call.integer("offset_group", 1), "offset_group"));
+  const int64_t parts = positive(call.integer("offset_group", 1), "offset_group"),
+                images = checked_mul(n, parts);
   const Value shifts = reshape(offsets, {images, taps, axes, points});
+  const auto by_point = [&](Value all) { return flattened(transposed(all), 1); };
   Values coordinates;
   for (int64_t i = 0; i < axes; ++i) {
     const auto index = [&](const Dims& extents, const Shape& shape) {
@@ -135,18 +137,22 @@ Results deformable_convolution(const Call& call) {
           broadcast_to(positions(call.builder, extents[i], i, axes, offsets.dtype()), extents),
           shape);
     };
-    coordinates.push_back(index(window.size, {taps, 1}) * window.dilations[i] +
-                          index(output, {points}) * window.strides[i] - window.before[i] +
-                          pick(shifts, 2, i));
+    coordinates.push_back(by_point(index(window.size, {taps, 1}) * window.dilations[i] +
+                                   index(output, {points}) * window.strides[i] - window.before[i] +
+                                   pick(shifts, 2, i)));
   }
-  Value columns = channels_first(
-      sample_pixels(channels_last(reshape(x, joined({images, -1}, input))), coordinates, {}));
-  if (call.optional(4)) columns = columns * reshape(call[4], {images, 1, taps, points});
-  const int64_t groups = groups_of(call), depth = w.dim(1) * taps;
-  Value y =
-      reshape(matmul(reshape(w, {groups, -1, depth}), reshape(columns, {n, groups, depth, points})),
-              joined({n, w.dim(0)}, output));
-  return call.optional(3) ? y + along(call[3], 1, y.rank()) : y;
+  const Value mask =
+      call.optional(4) ? by_point(reshape(widened(call[4]), {images, taps, points})) : Value();
+  const Value samples =
+      sample_pixels(channels_last(reshape(x, joined({images, -1}, input))), coordinates, {}, mask);
+  const int64_t groups = groups_of(call), each = w.dim(1);
+  const Value pixels =
+      move_axis(reshape(samples, {n, parts, points * taps, x.dim(1) / parts}), 1, 2);
+  const Value columns = reshape(move_axis(reshape(pixels, {n * points, taps, groups, each}), 2, 0),
+                                {groups, n * points, taps * each});
+  const Value y = matmul(columns, transposed(reshape(channels_last(w), {groups, -1, taps * each})));
+  return channels_first(with_bias(
+      reshape(move_axis(y, 0, 1), joined(joined({n}, output), {w.dim(0)})), call.optional(3)));
 }
 
 constexpr const char* kConv = "auto_pad dilations group kernel_shape pads strides";
