@@ -56,31 +56,34 @@ std::vector<PixelTap> bordered_taps_along(Value at, Extent extent) {
   return {{index, 1 - (at - base)}, {index + 1, at - base}};
 }
 
-// The weighted sum of the taps along `axis`, as one primitive. Nothing checks its indices.
-Value blend(Value pixels, int64_t axis, std::span<const PixelTap> taps) {
+// The weighted sum of the taps as one primitive, in which nothing checks the indices.
+Value blend(Value x, std::span<const PixelTap> taps) {
+  const Value pixels = flattened(x, x.rank() - 1);
   std::vector<Value> indices, weights;
   for (const PixelTap& tap : taps) {
-    indices.push_back(clamp(tap.index, 0, pixels.dim(axis) - 1));
+    indices.push_back(clamp(tap.index, 0, pixels.dim(0) - 1));
     weights.push_back(tap.weight);
   }
   const auto table = [](std::span<const Value> rows) {
     return transposed(flattened(stack(rows, 0), 1));
   };
-  const Extents &points = indices[0].shape(), channels{pixels.dim(1 - axis)};
-  return reshape(emit(Resize{{axis}}, {widened(pixels), table(indices), table(weights)}),
-                 axis == 0 ? joined(points, channels) : joined(channels, points));
+  return reshape(emit(Resize{{0}}, {widened(pixels), table(indices), table(weights)}),
+                 joined(indices[0].shape(), {x.dim(-1)}));
 }
 
-Value sum_of_gathers(Value pixels, int64_t axis, std::span<const PixelTap> taps) {
+// Few channels are taken one at a time, so that vectors lie along the points.
+Value sum_of_gathers(Value x, std::span<const PixelTap> taps) {
+  const bool apart = x.dim(-1).typical() < kAmpleChannels;
+  const Value pixels = apart ? flattened(move_axis(x, -1, 0), 1) : flattened(x, x.rank() - 1);
+  const int64_t channels = apart ? 0 : -1;
   Value total;
   for (const auto& [index, weight, inside] : taps) {
-    const int64_t channels = axis == 0 ? -1 : 0;
-    Value pixel = cast(gather(pixels, index, axis), weight.dtype());
+    Value pixel = cast(gather(pixels, index, apart ? 1 : 0), weight.dtype());
     // The edge's pixel stands in for one outside, and a weight of 0 would not stop its NaN.
     if (inside) pixel = where(unsqueeze(inside, channels), pixel, 0);
     total = plus(pixel * unsqueeze(weight, channels), total);
   }
-  return total;
+  return move_axis(total, channels, -1);
 }
 
 }  // namespace
@@ -110,15 +113,10 @@ Value sample_pixels(Value x, std::span<const Value> coordinates, const PixelSamp
     }
     taps = std::move(crossed);
   }
-  // Few channels are taken one at a time, so that vectors lie along the points.
-  const int64_t channels = x.dim(-1).typical(), axis = channels < kAmpleChannels ? 1 : 0;
-  const Value pixels =
-      axis == 0 ? flattened(image, x.rank() - 1) : flattened(move_axis(image, -1, 0), 1);
-  const bool blends = channels >= kLeastBlendedChannels && taps.size() > 1 && !taps[0].inside &&
-                      taps[0].weight.dtype() == DType::f32 && x.dtype() != DType::f64 &&
-                      x.size() > 0;
-  const Value total = (blends ? blend : sum_of_gathers)(pixels, axis, taps);
-  return cast(axis == 0 ? total : move_axis(total, 0, -1), x.dtype());
+  const bool blends = x.dim(-1).typical() >= kLeastBlendedChannels && taps.size() > 1 &&
+                      !taps[0].inside && taps[0].weight.dtype() == DType::f32 &&
+                      x.dtype() != DType::f64 && x.size() > 0;
+  return cast((blends ? blend : sum_of_gathers)(image, taps), x.dtype());
 }
 
 }  // namespace rabbet

@@ -193,12 +193,16 @@ class Canceller {
       std::stable_partition(order.begin(), order.end(), [&](int64_t a) { return shape[a] == 1; });
     }
     // Vectors lie across an axis that is kept. What was computed can be written that way at once.
+    // Scattered points, whose tables are computed, pay for that if there are many.
+    const bool scattered = graph_.producer(node.inputs[1]) != nullptr &&
+                           2 * graph_.size(node.outputs[0]).typical() >= count(shape).typical();
     const auto fills_vectors = [&](int64_t axis) {
-      return shape[axis].typical() >= kVectorFloats && std::ranges::count(op.axes, axis) == 0;
+      return shape[axis].typical() >= (scattered ? 2 : kVectorFloats) &&
+             std::ranges::count(op.axes, axis) == 0;
     };
     if (const auto across = std::find_if(order.rbegin(), order.rend(), fills_vectors);
         across != order.rend() && std::ranges::count(op.axes, order.back()) > 0 &&
-        is_computed(pending(node.inputs[0]).base)) {
+        (scattered || is_computed(pending(node.inputs[0]).base))) {
       std::rotate(order.rbegin(), across, std::next(across));
     }
     Resize physical;

@@ -102,5 +102,28 @@ TEST(CpuPlanes, ConvOfBytesIsExact) {
       40);
 }
 
+// Tables that climb, as a picture's do, over lines that now and then take several stretches.
+TEST(CpuPlanes, Resize) {
+  check_cases(
+      [](Case& c) {
+        const DType dtype = c.one_of({f32, f32, u8, i8, i16, i64});
+        const int64_t taps = dtype == i16 || dtype == i64 ? 1 : c.one_of({1, 2, 4});
+        const Shape shape{c.between(1, 3), c.between(3, 9), c.one_of({1, 7, 40, 700}),
+                          c.one_of({1, 1, 3, 21})};
+        Value x = c.operand(dtype, shape, dtype == u8 ? 0 : -128, dtype == u8 ? 255 : 127);
+        if (taps > 1) x = c.one_of({cast(x, f32), (cast(x, f32) - 3) * 0.25, 3 - cast(x, f32)});
+        std::vector<ResizedAxis> axes;
+        for (const int64_t axis : {1, 2}) {
+          const int64_t extent = shape[axis], size = c.between(1, 3 * extent);
+          Resampling made{{}, to_reals(c.tensor(f32, {size, taps}, -1, 1))};
+          for (int64_t i = 0; i < size * taps; ++i)
+            made.indices.push_back(std::min(i / taps * extent / size + i % taps, extent - 1));
+          axes.push_back({axis, taps, size, {}, [made](auto) { return Resampling(made); }});
+        }
+        return c.dressed(resize(x, axes));
+      },
+      60);
+}
+
 }  // namespace
 }  // namespace rabbet

@@ -160,3 +160,65 @@ def test_unpooling_puts_each_maximum_back(extents, backend):
     window = {"kernel_shape": [2] * len(extents), "strides": [2] * len(extents)}
     maxima = g.MaxPool(g.input("x", shape), outputs=2, **window)
     assert_as_onnx_runtime(g, g.MaxUnpool(*maxima, shape, **window), backend=backend)
+
+
+def draw(seed):
+    random = np.random.default_rng(seed)
+    return random, lambda *choices: choices[random.integers(len(choices))]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_columns_add_up_to_an_image(seed):
+    """ONNX Runtime misplaces dilated windows in a volume, so NumPy adds them."""
+    (random, pick), g = draw(seed), Graph()
+    axes, tiles = pick(1, 2, 2, 3), seed % 3 == 0
+    size, image = random.integers(1, 4, axes), random.integers(5, 24, axes)
+    strides = size if tiles else random.integers(1, 4, axes)
+    dilations = random.integers(1, 2 if tiles else 3, axes)
+    pads = random.integers(0, 1 if tiles else 3, (2, axes))
+    blocks = (image + pads.sum(0) - (size - 1) * dilations - 1) // strides + 1
+    x = g.input("x", [2, 3 * int(size.prod()), int(blocks.prod())])
+    window = {"strides": strides, "dilations": dilations, "pads": pads.ravel()}
+    model = g.build(g.Col2Im(x, image, size, **{k: v.tolist() for k, v in window.items()}))
+    feeds, padded = g.feeds(), np.zeros([2, 3, *image + pads.sum(0)], np.float32)
+    for tap in np.ndindex(*size):
+        places = map(slice, tap * dilations, tap * dilations + blocks * strides, strides)
+        padded[:, :, *places] += feeds["x"].reshape(2, 3, *size, *blocks)[:, :, *tap]
+    (found,) = rabbet.load(model).run(feeds).values()
+    assert_same(found, padded[:, :, *map(slice, pads[0], pads[0] + image)])
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_grids_sample_any_channels_at_few_points_or_many(seed):
+    (random, pick), g = draw(seed), Graph()
+    axes, batch, side = pick(2, 2, 3), pick(1, 2), pick(2, 9)
+    x = g.input("x", [batch, pick(1, 3, 19), *random.integers(4, 9, axes).tolist()])
+    theta = g.input("theta", [batch, axes, axes + 1])
+    grid = g.AffineGrid(theta, [batch, 1] + [side] * axes, align_corners=pick(0, 1))
+    padding = pick("zeros", "zeros", "border")
+    y = g.GridSample(x, grid, padding_mode=padding, align_corners=pick(0, 1))
+    assert_as_onnx_runtime(g, grid, y)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_deformable_convolution_in_groups(seed):
+    (_, pick), g = draw(seed), Graph(22)
+    batch, channels, groups, parts = pick(1, 2), pick(6, 24), pick(1, 2), pick(1, 3)
+    x, offsets = g.input("x", [batch, channels, 6, 9]), g.input("o", [batch, parts * 12, 5, 4])
+    mask = g.input("mask", [batch, parts * 6, 5, 4]) if seed % 2 else None
+    w, window = g.weight(4, channels // groups, 2, 3), {"strides": [1, 2]}
+    y = g.DeformConv(x, w, offsets, g.weight(4), mask, group=groups, offset_group=parts, **window)
+    assert_as_onnx_runtime(g, y)
+
+
+@pytest.mark.parametrize("channels", [1, 2, 5, 11, 43])
+@pytest.mark.parametrize("regions", [1, 20])
+def test_regions_of_any_channels(channels, regions):
+    (random, _), g = draw(channels), Graph()
+    x, images = g.input("x", [2, channels, 17, 23]), random.integers(2, size=regions)
+    low = random.uniform(-3, 18, (regions, 2))
+    boxes = np.float32(np.hstack([low, low + random.uniform(0, 12, low.shape)]))
+    bins = {"output_height": 2, "output_width": 3}
+    aligned = [g.RoiAlign(x, boxes, images, sampling_ratio=n, **bins) for n in (0, 2)]
+    pooled = g.MaxRoiPool(x, np.float32(np.column_stack([images, boxes])), pooled_shape=[3, 4])
+    assert_as_onnx_runtime(g, *aligned, pooled)

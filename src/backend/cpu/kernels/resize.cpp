@@ -1,6 +1,5 @@
 // Resize, by tables of taps.
 #include <algorithm>
-#include <utility>
 
 #include "backend/cpu/families.h"
 #include "backend/cpu/parts/resized_lines.h"
@@ -15,6 +14,11 @@ class ResizeKernel : public RowPicker {
   static bool supports(const Graph& graph, const Stage& stage) {
     const Node& node = stage.anchor;
     if (node.as<Resize>() == nullptr || node.inputs.size() == 1) return false;
+    if (stage.prologue) {
+      return ResizedLines::decoding_of(graph, *stage.prologue) &&
+             node.as<Resize>()->axes.size() > 1 && graph.dim(node.inputs[1], 1) > 1 &&
+             supports(graph, {.anchor = node, .epilogue = stage.epilogue});
+    }
     const auto copies = [&](ValueId table) { return graph.dim(table, 1) == 1; };
     return Sink::takes(graph, stage) &&
            (graph.dtype(node.inputs[0]) == DType::f32 ||
@@ -22,6 +26,7 @@ class ResizeKernel : public RowPicker {
   }
 
   static Layout layout(const Graph& graph, const Stage& stage, ValueId value) {
+    if (value == ResizedLines::source_of(stage)) value = stage.anchor.inputs[0];
     return layout_around(graph, stage, value, stage.anchor.as<Resize>()->axes.back());
   }
 
@@ -34,7 +39,9 @@ class ResizeKernel : public RowPicker {
 
   explicit ResizeKernel(const Site& site)
       : RowPicker(site.stage.anchor.as<Resize>()->axes.back()), lines_(site) {
-    fit(site, site.operand(site.stage.anchor.inputs[0]), lines_.last().extent);
+    Operand x = lines_.source();
+    x.dtype = site.graph.dtype(site.stage.anchor.inputs[0]);
+    fit(site, x, lines_.last().extent);
     reads_ = lines_.last().taps + lines_.terms() * ceil_div(x_.shape[axis_], extent_);
     if (lines_.terms() > 1) scratch_bytes += x_.shape[axis_] * inner_ * size_;
   }
@@ -50,16 +57,12 @@ class ResizeKernel : public RowPicker {
                   last.weights.data<float>(worker) + first * last.taps,
                   rows,
                   last.taps};
-      bool add = false;
-      lines_.for_each_term(worker, line, [&](int64_t offset, float weight) {
-        if (lines_.terms() > 1) {
-          sampling().accumulate(blend, x_.data<float>(worker) + offset, weight,
-                                std::exchange(add, true), x_.shape[axis_], inner_, last.stride);
-        } else {
-          picks.x = x_.data(worker) + offset * size_;
-          picks.pitch = last.stride * size_;
-        }
-      });
+      if (lines_.terms() > 1) {
+        lines_.blend(worker, line, 0, x_.shape[axis_], inner_, blend);
+      } else {
+        picks.x = lines_.find(worker, line);
+        picks.pitch = last.stride * size_;
+      }
       write(worker, line * extent_ + first, picks);
     });
   }

@@ -9,7 +9,6 @@
 #include "backend/cpu/parts/sink.h"
 #include "backend/cpu/planes/tiling.h"
 #include "backend/cpu/simd/planes.h"
-#include "backend/cpu/simd/sampling.h"
 #include "base/watch.h"
 
 namespace rabbet::cpu {
@@ -31,7 +30,8 @@ class PlaneResizeKernel : public Kernel {
   }
 
   static Layout layout(const Graph&, const Stage& stage, ValueId value) {
-    return Sink::layout(stage, value, Layout::dense);
+    return value == ResizedLines::source_of(stage) ? Layout::dense
+                                                   : Sink::layout(stage, value, Layout::dense);
   }
 
   static Cost cost(const Graph& graph, const Stage& stage, int64_t rows) {
@@ -40,10 +40,10 @@ class PlaneResizeKernel : public Kernel {
     return cost;
   }
 
-  explicit PlaneResizeKernel(const Site& site)
-      : x_(site.operand(site.stage.anchor.inputs[0])), lines_(site) {
+  explicit PlaneResizeKernel(const Site& site) : lines_(site) {
     const Type& y = site.graph.type(site.stage.anchor.outputs[0]);
     const int64_t axis = site.stage.anchor.as<Resize>()->axes.back(), taps = lines_.last().taps;
+    const int64_t input = lines_.source().shape[axis];
     const Around around(y.shape, axis);
     size_ = static_cast<int64_t>(size_of(y.dtype));
     unit_ = size_ < 4 ? 1 : 4;
@@ -58,8 +58,8 @@ class PlaneResizeKernel : public Kernel {
     weights_at_ = indices_at_ + entries * 4;
     spans_at_ = weights_at_ + entries * 4;
     line_at_ = spans_at_ + round_up(entries / plane_routines().lanes * 8, kAlignment);
-    scratch_bytes = line_at_ + kAlignment + (lines_.terms() > 1 ? x_.shape[axis] * inner_ * 4 : 0);
-    const int64_t reads = taps + lines_.terms() * ceil_div(x_.shape[axis], around.extent);
+    scratch_bytes = line_at_ + kAlignment + (lines_.terms() > 1 ? input * inner_ * 4 : 0);
+    const int64_t reads = taps + lines_.terms() * ceil_div(input, around.extent);
     tasks = site.split(static_cast<double>(y.size() * reads) * kShuffledElementSeconds, count_);
     flushes_denormals = false;
   }
@@ -126,21 +126,16 @@ class PlaneResizeKernel : public Kernel {
   // What the stretch reads of one line, and at least a vector.
   const std::byte* source(const Worker& worker, int64_t line, const Shuffle& shuffle) const {
     std::byte* own = worker.scratch + line_at_;
-    const std::byte* found = nullptr;
-    lines_.for_each_term(worker, line, [&](int64_t offset, float weight) {
-      const std::byte* x = x_.data(worker) + offset * size_ + shuffle.start * unit_;
-      if (lines_.terms() > 1) {
-        sampling().accumulate(reinterpret_cast<float*>(own), reinterpret_cast<const float*>(x),
-                              weight, found != nullptr, 1, shuffle.length, shuffle.length);
-      } else if (shuffle.length < kLineFloats) {
-        std::memcpy(own, x, shuffle.length * unit_);
-      }
-      found = lines_.terms() > 1 || shuffle.length < kLineFloats ? own : x;
-    });
-    return found;
+    if (lines_.terms() > 1) {
+      lines_.blend(worker, line, shuffle.start, 1, shuffle.length, reinterpret_cast<float*>(own));
+      return own;
+    }
+    const std::byte* x = lines_.find(worker, line) + shuffle.start * unit_;
+    if (shuffle.length >= kLineFloats) return x;
+    std::memcpy(own, x, shuffle.length * unit_);
+    return own;
   }
 
-  Operand x_;
   ResizedLines lines_;
   Sink sink_;
   int64_t size_, unit_;              // The bytes of an element, and of what a lane moves.

@@ -54,6 +54,7 @@ void blend_rows(const Picks& picks, float* y) {
     }
     for (int64_t c = 0; c < columns; c += kLanes) {
       F sum = load(x + indices[0] * pitch + c, columns - c) * splat(weights[0]);
+#pragma GCC unroll 3
       for (int64_t t = 1; t < taps; ++t) {
         sum = hn::MulAdd(load(x + indices[t] * pitch + c, columns - c), splat(weights[t]), sum);
       }
@@ -64,23 +65,44 @@ void blend_rows(const Picks& picks, float* y) {
 
 void pick(const Picks& picks, std::byte* y) {
   if (picks.taps == 1) return copy_rows(picks, y);
-  (picks.taps == 2 ? blend_rows<2> : blend_rows<0>)(picks, reinterpret_cast<float*>(y));
+  (picks.taps == 2   ? blend_rows<2>
+   : picks.taps == 4 ? blend_rows<4>
+                     : blend_rows<0>)(picks, reinterpret_cast<float*>(y));
+}
+
+template <class T>
+void accumulate_decoded(float* y, const T* x, float weight, bool add, int64_t rows, int64_t columns,
+                        int64_t pitch, Decoding decoding) {
+  constexpr hn::Rebind<T, decltype(kF)> kSource;
+  const auto term = [&](hn::Vec<decltype(kSource)> some, F sum) {
+    if constexpr (std::is_same_v<T, float>) {
+      return hn::MulAdd(some, splat(weight), sum);
+    } else {
+      const F codes = hn::ConvertTo(kF, hn::PromoteTo(kI, some));
+      return hn::MulAdd((codes - splat(decoding.zero)) * splat(decoding.scale), splat(weight), sum);
+    }
+  };
+  if (pitch == columns) columns *= std::exchange(rows, 1);
+  for (int64_t row = 0; row < rows; ++row, x += pitch, y += columns) {
+    int64_t c = 0;
+    for (; c + kLanes <= columns; c += kLanes)
+      store(term(hn::LoadU(kSource, x + c), add ? load(y + c) : splat(0)), y + c);
+    if (const int64_t n = columns - c; n > 0)
+      store(term(load_first(kSource, x + c, n), add ? load(y + c, n) : splat(0)), y + c, n);
+  }
 }
 
 void accumulate(float* y, const float* x, float weight, bool add, int64_t rows, int64_t columns,
                 int64_t pitch) {
-  if (pitch == columns) columns *= std::exchange(rows, 1);
-  for (int64_t row = 0; row < rows; ++row, x += pitch, y += columns) {
-    for (int64_t c = 0; c < columns; c += kLanes) {
-      const int64_t n = columns - c;
-      store(hn::MulAdd(load(x + c, n), splat(weight), add ? load(y + c, n) : splat(0)), y + c, n);
-    }
-  }
+  accumulate_decoded(y, x, weight, add, rows, columns, pitch, {});
 }
 
 }  // namespace
 
-const Sampling kSampling{.pick = pick, .accumulate = accumulate};
+const Sampling kSampling{.pick = pick,
+                         .accumulate = accumulate,
+                         .accumulate_u8 = accumulate_decoded<uint8_t>,
+                         .accumulate_i8 = accumulate_decoded<int8_t>};
 
 }  // namespace rabbet::cpu::RABBET_ISA
 HWY_AFTER_NAMESPACE();

@@ -26,13 +26,15 @@ Value max_positions(const Call& call, Value x, Value y) {
   for (auto row = table.begin(); row != table.end(); row += taps) {
     std::fill(std::remove(row, row + taps, -1), row + taps, *std::max_element(row, row + taps));
   }
-  // With the taps outermost, vectors lie along the outputs.
+  // The longer of the two axes is the inner one, along which vectors lie.
   const int64_t outputs = count(output);
-  const Value places = transposed(reshape(integers(call.builder, table), {outputs, taps}));
-  const Value windows = gather(reshape(x, {planes, pixels}), places, 1);
-  const Value tap = reduce(Reduce::Kind::argmax, windows, {1}, false);
-  Value found = gather(reshape(places, {taps * outputs}),
-                       tap * outputs + positions(call.builder, outputs), 0);
+  const Value by_output = reshape(integers(call.builder, table), {outputs, taps});
+  const bool taps_inside = taps > outputs;
+  const Value windows =
+      gather(reshape(x, {planes, pixels}), taps_inside ? by_output : transposed(by_output), 1);
+  const Value tap = reduce(Reduce::Kind::argmax, windows, {taps_inside ? 2 : 1}, false);
+  Value found = gather(reshape(by_output, {outputs * taps}),
+                       tap + positions(call.builder, outputs) * taps, 0);
   if (call.flag("storage_order")) {
     Dims reversed = iota(std::ssize(input));
     std::reverse(reversed.begin(), reversed.end());
