@@ -269,6 +269,7 @@ LONG_HOST_CODE = {
         output_height=500,
         output_width=500,
         sampling_ratio=1000,
+        mode="max",
     ),
     "TfIdfVectorizer": lambda: one_node(
         "TfIdfVectorizer",
