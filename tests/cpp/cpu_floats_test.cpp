@@ -32,6 +32,17 @@ Value halves(Case& c, DType dtype, const Shape& shape) {
 
 Value scaled(Case& c, Value y) { return c.coin() ? y * c.constant(c.tensor(f32, {y.dim(-1)})) : y; }
 
+TEST(CpuFloats, MatMulOfOtherTypes) {
+  check_cases([](Case& c) {
+    const DType dtype = c.one_of({DType::f64, DType::f64, DType::i32, DType::i64});
+    const int64_t rows = c.one_of({1, 3, 7, 21}), depth = c.one_of({1, 3, 16, 37, 200});
+    const int64_t columns = c.one_of({1, 2, 7, 19, 70}), batches = c.between(1, 2);
+    const Value b = c.coin() ? c.operand(dtype, {batches, depth, columns})
+                             : move_axis(c.operand(dtype, {batches, columns, depth}), 1, 2);
+    return c.dressed(matmul(c.operand(dtype, {2, rows, depth}), b));
+  });
+}
+
 TEST(CpuFloats, MatMulByHalves) {
   check_cases(
       [](Case& c) {

@@ -86,8 +86,10 @@ bool is_odd_product(const Graph& graph, const Stage& stage) {
     return false;
   const DirectMethod m(graph, stage, true, false);
   if (graph.constant(stage.anchor.inputs[0])) return false;
-  if (const Constant& b = graph.constant(stage.anchor.inputs[1]))
-    return b.type().size() == m.depth * m.columns && m.few_columns;
+  if (const Constant& b = graph.constant(stage.anchor.inputs[1])) {
+    const bool thin = m.depth <= kThinDepth && m.columns <= m.routines.lanes && !stage.epilogue;
+    return b.type().size() == m.depth * m.columns && (m.few_columns || thin);
+  }
   return m.few_columns || m.small || (m.depth <= kFactorStreams && !stage.epilogue);
 }
 

@@ -95,10 +95,42 @@ struct Direct {
     }
   }
 
+  // Many rows by a factor of a few vectors, whose tiles would take longer to start than to sum.
+  // Gives how many rows it took.
+  static int64_t thin_tiles(const DirectProduct& shared, const std::byte* a, const std::byte* b,
+                            std::byte* c) {
+    constexpr int kRows = 4;
+    const DirectProduct p = shared;
+    V right[kThinDepth];
+    for (int64_t k = 0; k < p.depth; ++k) right[k] = read(b + k * p.b.row_step, p.columns);
+    for (int64_t left = p.rows / kRows; left > 0; --left, a += kRows * p.a.row_step) {
+      V sums[kRows];
+      RABBET_UNROLL
+      for (V& sum : sums) sum = hn::Zero(D());
+      int64_t k = 0;
+      do {
+        RABBET_UNROLL
+        for (int i = 0; i < kRows; ++i) {
+          const T factor = reinterpret_cast<const T*>(a + i * p.a.row_step)[k];
+          sums[i] = plus_product(sums[i], hn::Set(D(), factor), right[k]);
+        }
+      } while (++k < p.depth);
+      RABBET_UNROLL
+      for (int i = 0; i < kRows; ++i, c += p.c.row_step)
+        store(hn::BitCast(kF, sums[i]), reinterpret_cast<float*>(c), p.columns * (kSize / 4));
+    }
+    return p.rows / kRows * kRows;
+  }
+
   static void by_tiles(const DirectProduct& p) {
     for (int64_t n = 0; n < p.batches; ++n) {
       const std::byte* const b = p.b.data + n * p.b.batch_step;
-      for (int64_t i = 0; i < p.rows;) {
+      int64_t i = 0;
+      if constexpr (std::is_floating_point_v<T>) {
+        if (p.rows >= kThinDepth && p.depth <= kThinDepth && p.columns <= kEach && !p.adds)
+          i = thin_tiles(p, p.a.data + n * p.a.batch_step, b, p.c.data + n * p.c.batch_step);
+      }
+      while (i < p.rows) {
         const std::byte* const a = p.a.data + n * p.a.batch_step + i * p.a.row_step;
         std::byte* const c = p.c.data + n * p.c.batch_step + i * p.c.row_step;
         if (const int64_t left = p.rows - i; left >= kHeight / 2) {

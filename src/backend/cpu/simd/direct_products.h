@@ -20,6 +20,9 @@ struct DirectProduct {
   bool adds;
 };
 
+// A second factor of no more rows, which are one vector each, is thin: it has a loop of its own.
+constexpr int64_t kThinDepth = 16;
+
 struct DirectRoutines {
   using Multiply = void (*)(const DirectProduct&);
   int64_t lanes, panel;  // In elements.
