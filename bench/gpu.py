@@ -192,10 +192,14 @@ def _baselines(workers: dict[Work, subprocess.Popen[bytes]]) -> dict[Work, Figur
 
 
 def _table(
-    title: str, ours: Callable[[Work], Figures], peer: str, baselines: dict[Work, Figures]
+    title: str,
+    works: list[Work],
+    ours: Callable[[Work], Figures],
+    peer: str,
+    baselines: dict[Work, Figures],
 ) -> Table:
     table = Table(title)
-    for work in ALL:
+    for work in works:
         figures = ours(work)
         row: Row = dict(figures)
         if work in baselines:
@@ -211,11 +215,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--alone", action="store_true", help="do not time PyTorch")
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES, help="default: all")
+    parser.add_argument("--models", nargs="+", help="only these in the tables cuda and opencl")
     arguments = parser.parse_args()
     tables = arguments.tables
     # NVIDIA's driver has a cache of its own, which would hide the time to compile.
     os.environ["CUDA_CACHE_DISABLE"] = "1"
-    fixed = ALL if "cuda" in tables or "opencl" in tables else []
+    chosen = [work for work in ALL if not arguments.models or work[0] in arguments.models]
+    fixed = chosen if "cuda" in tables or "opencl" in tables else []
     free = [(name, FREE) for name in SIZES if "sizes" in tables]
     pipe = subprocess.PIPE
     workers = {
@@ -232,11 +238,16 @@ def main() -> None:
     baselines = _baselines(workers)
     print(*(f"{device['backend']}: {device['name']}\n" for device in rabbet.devices()), sep="")
     if "cuda" in tables:
-        print(_table("CUDA, float16", on_cuda, "torch.compile", baselines).markdown(), flush=True)
+        print(
+            _table("CUDA, float16", fixed, on_cuda, "torch.compile", baselines).markdown(),
+            flush=True,
+        )
     if "sizes" in tables:
         print(_sizes_table(baselines).markdown(), flush=True)
     if "opencl" in tables:
-        print(_table("OpenCL, float32", on_opencl, "eager", baselines).markdown(), flush=True)
+        print(
+            _table("OpenCL, float32", fixed, on_opencl, "eager", baselines).markdown(), flush=True
+        )
     if "quantized" in tables:
         print(_quantized_table().markdown(), flush=True)
 

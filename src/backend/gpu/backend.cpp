@@ -52,7 +52,7 @@ bool repeats_prologue(const Graph& graph, const Stage& stage) {
 class GpuBackend final : public Backend {
  public:
   GpuBackend(Device& device, const BackendOptions& options)
-      : device_(device), half_(options.precision == Precision::f16), compiler_(device, options) {}
+      : device_(device), halves_(halves_of(options.precision)), compiler_(device, options) {}
 
   std::string name() const override { return device_.name; }
 
@@ -60,16 +60,17 @@ class GpuBackend final : public Backend {
     PassOptions options;
     options.keeps = [&](const Graph& graph, const Node& node) {
       if (node.as<BlockMatMul>()) return device_.limits.barrier_loops && fits_spans(graph, node);
-      return has_kernel(node.op) && suits_kernel(graph, node, device_.limits, half_);
+      return has_kernel(node.op) && suits_kernel(graph, node, device_.limits, rounds());
     };
     const bool decoder =
         device_.limits.barrier_loops && std::ranges::any_of(graph.nodes, [](const Node& node) {
           return node.as<CacheStep>() || node.as<CacheAttention>();
         });
     graph = split_reductions(optimize(std::move(graph), options));
-    graph = form_projections(std::move(graph), decoder, half_, device_.limits, options);
+    graph = form_projections(std::move(graph), decoder, halves_, device_.limits, options);
     add_recurrent_room(graph, device_.limits);
-    if (half_) store_as_half(graph, [&](const Node& node) { return accepts(graph, node); });
+    if (rounds())
+      store_as_half(graph, halves_, [&](const Node& node) { return accepts(graph, node); });
     return graph;
   }
 
@@ -96,11 +97,11 @@ class GpuBackend final : public Backend {
     for_each_operand(stage, [&](ValueId value, const Node& node) {
       if (!graph.constant(value)) return;
       if (node.as<Projection>()) {
-        if (value == node.inputs[1]) cost.weight_bytes += span_layout(graph, node, half_).bytes();
+        if (value == node.inputs[1]) cost.weight_bytes += span_layout(graph, node, halves_).bytes();
         return;
       }
       const Type& type = graph.type(value);
-      const bool halved = half_ && type.dtype == DType::f32 && is_product(node) &&
+      const bool halved = rounds() && type.dtype == DType::f32 && is_product(node) &&
                           value == node.inputs[1] && !is_exact(graph, node);
       const int64_t columns = halved ? graph.shape(node.outputs[0]).back() : 0;
       cost.weight_bytes +=
@@ -123,6 +124,8 @@ class GpuBackend final : public Backend {
   bool has_own_memory() const override { return true; }
 
  private:
+  bool rounds() const { return halves_ != DType::f32; }
+
   bool accepts(DType dtype) const {
     return has_spelling(dtype) && (dtype != DType::f64 || device_.limits.doubles);
   }
@@ -138,7 +141,7 @@ class GpuBackend final : public Backend {
   }
 
   Device& device_;
-  bool half_;
+  DType halves_;
   StepCompiler compiler_;
 };
 

@@ -186,6 +186,7 @@ Launch bind(const Plan& plan, const CompiledStep& step, const Buffers& buffers) 
   for (const Parameter& parameter : step.written.parameters) {
     Argument& argument =
         launch.arguments.emplace_back(nullptr, parameter.number + std::exchange(shift, 0));
+    argument.boxes = parameter.boxes;
     if (parameter.kind == Parameter::Kind::constant) argument.memory = (*weight++)->memory.get();
     if (parameter.kind == Parameter::Kind::status) argument.memory = buffers.status;
     if (parameter.kind != Parameter::Kind::tensor) continue;
@@ -195,8 +196,7 @@ Launch bind(const Plan& plan, const CompiledStep& step, const Buffers& buffers) 
                                                                 : Location{buffers.arena};
     argument.memory = root.memory;
     if (parameter.boxes) {
-      argument.boxes = parameter.boxes;
-      argument.boxes->offset += root.offset;
+      argument.boxes->offset += static_cast<int64_t>(root.offset);
       continue;
     }
     shift = static_cast<int32_t>(root.offset / size_of(plan.graph.dtype(parameter.value)));

@@ -32,8 +32,8 @@ struct ProductColumns {
 
 class ProjectionFormer {
  public:
-  ProjectionFormer(const Graph& graph, bool decoder, bool half, const DeviceLimits& limits)
-      : graph_(graph), rewriter_(graph), decoder_(decoder), half_(half), limits_(limits) {}
+  ProjectionFormer(const Graph& graph, bool decoder, DType halves, const DeviceLimits& limits)
+      : graph_(graph), rewriter_(graph), decoder_(decoder), halves_(halves), limits_(limits) {}
 
   bool finds_any() const {
     return std::ranges::any_of(graph_.nodes, [&](const Node& node) { return projects(node); });
@@ -134,8 +134,8 @@ class ProjectionFormer {
     std::vector<Value> parts{x};
     if (!has_many_rows(rows)) {
       take_norm({graph_, product.inputs[0]}, op, parts[0], scaling);
-    } else if (const CoreTerms terms = core_terms(op, weights[0].dtype(), half_, limits_);
-               terms.parts > 0 && !half_) {
+    } else if (const CoreTerms terms = core_terms(op, weights[0].dtype(), halves_, limits_);
+               terms.parts > 0 && terms.dtype != halves_) {
       // A tensor core reads many rows as they lie, so they are split beforehand.
       op.scaling = Projection::Scaling::rows;
       const Value peak = reduce(Reduce::Kind::max, abs(x), {-1});
@@ -178,15 +178,16 @@ class ProjectionFormer {
 
   const Graph& graph_;
   Rewriter rewriter_;
-  bool decoder_, half_;
+  bool decoder_;
+  DType halves_;
   const DeviceLimits& limits_;
 };
 
 }  // namespace
 
-Graph form_projections(Graph graph, bool decoder, bool half, const DeviceLimits& limits,
+Graph form_projections(Graph graph, bool decoder, DType halves, const DeviceLimits& limits,
                        const PassOptions& options) {
-  ProjectionFormer former(graph, decoder, half, limits);
+  ProjectionFormer former(graph, decoder, halves, limits);
   return former.finds_any() ? fuse_maps(former.run(), options) : std::move(graph);
 }
 

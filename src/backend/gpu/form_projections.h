@@ -7,7 +7,7 @@
 namespace rabbet::gpu {
 
 // The graph's Maps are fused. `decoder` says that it runs for few rows and for many by turns.
-Graph form_projections(Graph graph, bool decoder, bool half, const DeviceLimits& limits,
+Graph form_projections(Graph graph, bool decoder, DType halves, const DeviceLimits& limits,
                        const PassOptions& options);
 
 }  // namespace rabbet::gpu

@@ -33,13 +33,16 @@ Tensor as_floats(const Constant& constant) {
   return cast(builder.constant(constant), DType::f32).constant().load();
 }
 
-// Two neighbouring float32 or bfloat16 weights as halves.
+// Two neighbouring weights of another type as halves.
+template <SmallFloat kHalf>
 uint32_t pair_of_halves(const std::byte* from, DType dtype) {
-  const auto bits = read_bytes<uint32_t>(from);
-  const bool wide = dtype == DType::f32;
-  const auto first = std::bit_cast<float>(wide ? bits : bits << 16);
-  const auto second = wide ? read_bytes<float>(from + 4) : std::bit_cast<float>(bits & 0xffff0000);
-  return encode_float<kFloat16>(first) | uint32_t{encode_float<kFloat16>(second)} << 16;
+  const auto half = [&](size_t i) -> uint32_t {
+    if (dtype == DType::f32) return encode_float<kHalf>(read_bytes<float>(from + 4 * i));
+    const auto bits = read_bytes<uint16_t>(from + 2 * i);
+    return encode_float<kHalf>(dtype == DType::f16 ? decode_float<kFloat16>(bits)
+                                                   : std::bit_cast<float>(uint32_t{bits} << 16));
+  };
+  return half(0) | half(1) << 16;
 }
 
 }  // namespace
@@ -123,8 +126,9 @@ void SpanPacker::pack_floats(const Line& line, const std::byte* row, DType dtype
         if (layout_.dtype == DType::f32) {
           std::memcpy(to + 4 * lane, from, 2 * sizeof(float));
         } else {
-          to[4 * lane] =
-              layout_.dtype == dtype ? read_bytes<uint32_t>(from) : pair_of_halves(from, dtype);
+          to[4 * lane] = layout_.dtype == dtype        ? read_bytes<uint32_t>(from)
+                         : layout_.dtype == DType::f16 ? pair_of_halves<kFloat16>(from, dtype)
+                                                       : pair_of_halves<kBFloat16>(from, dtype);
         }
       }
     }

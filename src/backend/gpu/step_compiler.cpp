@@ -6,6 +6,7 @@
 
 #include "backend/gpu/in_parallel.h"
 #include "backend/gpu/kernels/kernels.h"
+#include "backend/gpu/kernels/precision.h"
 #include "backend/gpu/span_packer.h"
 #include "backend/gpu/writer/twins.h"
 #include "base/error.h"
@@ -44,7 +45,7 @@ std::vector<CompiledStep> with_stretches(std::vector<CompiledStep> steps) {
 
 StepCompiler::StepCompiler(Device& device, const BackendOptions& options)
     : device_(device),
-      options_{device.dialect, device.limits, options.precision == Precision::f16},
+      options_{device.dialect, device.limits, halves_of(options.precision)},
       threads_(options.threads > 0 ? options.threads : available_threads()),
       kernels_(device, threads_) {}
 
@@ -76,7 +77,7 @@ std::vector<CompiledStep> StepCompiler::write(const Plan& plan,
     if (const size_t twin = twins[step]; twin != step) {
       for (size_t i = starts[twin]; i < starts[twin + 1]; ++i) {
         steps.push_back({step, steps[i].written, steps[i].kernel});
-        adapt_to_twin(steps.back().written.parameters, plan, twin, step, options_.half);
+        adapt_to_twin(steps.back().written.parameters, plan, twin, step, options_.halves);
       }
       continue;
     }

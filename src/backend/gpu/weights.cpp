@@ -14,9 +14,12 @@ namespace {
 // Turns floats into halves, which then fill the first half of their memory. Activations are mostly
 // of one sign, so a sum suffers from the total of its weights' errors: a weight that is close to a
 // tie rounds whichever way brings that total back toward zero.
+template <SmallFloat kHalf>
 void narrow(std::byte* elements, const Packing& packing) {
   // A weight moves by at most an eighth of a half's step, and only within the normal range.
-  constexpr float kLeeway = 0x1p-14f, kSmallest = 0x1p-14f, kLargest = 65000;
+  constexpr float kLeeway = binary64::power_of_two(-4 - kHalf.mantissa);
+  constexpr float kSmallest = binary64::power_of_two(1 - kHalf.bias);
+  constexpr float kLargest = decode_float<kHalf>(kHalf.largest_code() - 1);
   std::vector<float> totals(packing.sum_stride);
   for (int64_t i = 0; i < packing.size;) {
     for (float& total : totals) {
@@ -25,17 +28,18 @@ void narrow(std::byte* elements, const Packing& packing) {
       const float size = std::abs(exact);
       const bool normal = size > kSmallest && size < kLargest;
       const float leeway = normal ? size * kLeeway : 0;
-      const uint16_t bits = encode_float<kFloat16>(exact - std::clamp(total, -leeway, leeway));
-      if (normal) total += static_cast<float>(decode_float<kFloat16>(bits)) - exact;
+      const uint16_t bits = encode_float<kHalf>(exact - std::clamp(total, -leeway, leeway));
+      if (normal) total += static_cast<float>(decode_float<kHalf>(bits)) - exact;
       std::memcpy(elements + 2 * i++, &bits, sizeof bits);
     }
   }
 }
 
 // Leaves in the first half of the floats the digits that fit a half, and puts the rest after it.
-void split_remainders(float* elements, int64_t half_size) {
+void split_remainders(float* elements, int64_t half_size, DType halves) {
+  const uint32_t digits = halves == DType::f16 ? 0xffffe000 : 0xffff0000;
   for (int64_t i = 0; i < half_size; ++i) {
-    const auto kept = std::bit_cast<float>(std::bit_cast<uint32_t>(elements[i]) & 0xffffe000);
+    const auto kept = std::bit_cast<float>(std::bit_cast<uint32_t>(elements[i]) & digits);
     elements[half_size + i] = std::isfinite(kept) ? elements[i] - kept : 0;
     elements[i] = kept;
   }
@@ -57,8 +61,10 @@ std::shared_ptr<const std::byte> pack(const Constant& constant, const Packing& p
   copy_strided(packed.get(), packing.strides, source.data, source.strides, type.shape,
                size_of(type.dtype));
   if (packing.remainders)
-    split_remainders(reinterpret_cast<float*>(packed.get()), packing.size / 2);
-  if (packing.dtype != type.dtype) narrow(packed.get(), packing);
+    split_remainders(reinterpret_cast<float*>(packed.get()), packing.size / 2, packing.dtype);
+  if (packing.dtype != type.dtype) {
+    (packing.dtype == DType::f16 ? narrow<kFloat16> : narrow<kBFloat16>)(packed.get(), packing);
+  }
   return packed;
 }
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-TOLERANCE = {"f32": 1e-4, "f16": 2e-2}
+TOLERANCE = {"f32": 1e-4, "f16": 2e-2, "bf16": 2e-2}
 
 
 def assert_same(found, expected, precision="f32", steps=0, name="the output"):

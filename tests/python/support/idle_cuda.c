@@ -56,6 +56,7 @@ IDLE(cuGraphAddDependencies_v2)
 IDLE(cuGraphExecKernelNodeSetParams_v2)
 IDLE(cuGraphLaunch)
 IDLE(cuTensorMapEncodeTiled)
+IDLE(cuTensorMapEncodeIm2col)
 IDLE(cuGraphExecDestroy)
 IDLE(cuGraphDestroy)
 

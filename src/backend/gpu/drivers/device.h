@@ -42,13 +42,21 @@ class LoadedKernel {
   int64_t thread_limit = 0;  // The largest group that it can run in.
 };
 
-// Matrices of halves in a buffer, from which Hopper's copy engine takes boxes of so many lines of
-// 128 bytes, permuted as warp groups read them. What lies outside is zero.
+// A tensor of halves in a buffer, from which Hopper's copy engine takes boxes. Their lines have 128
+// bytes, permuted as warp groups read them. What lies outside is zero.
 struct BoxSource {
-  std::array<uint64_t, 3> extents;  // Terms, lines, matrices.
-  std::array<uint64_t, 2> pitches;  // In bytes, as is the offset.
-  uint64_t offset;
-  uint32_t lines;
+  static constexpr int64_t kLine = 64;
+  struct Axis {
+    int64_t extent, pitch;  // In bytes, as is the offset.
+    int64_t box = 1;
+    // Of a window: its step, and how far its first and last places are after the first and last
+    // pixel.
+    int64_t step = 1, first = 0, last = 0;
+  };
+  std::vector<Axis> axes;  // The innermost first.
+  int64_t offset = 0;
+  // If there are any, a box is one tap of so many windows in a row, through all the images.
+  int64_t windows = 0;
 };
 
 // A buffer, or else a number.

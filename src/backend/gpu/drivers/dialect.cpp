@@ -19,6 +19,8 @@ const Dialect kOpenCl{
     .enable_doubles = "#pragma OPENCL EXTENSION cl_khr_fp64 : enable",
     .half_to_float = "return vload_half(0, (const half*)&a);",
     .float_to_half = "ushort bits;\nvstore_half_rte(a, 0, (half*)&bits);\nreturn bits;",
+    .float_to_bfloat = R"(const uint bits = as_uint(a);
+return a != a ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;)",
     .quick_exp = "return exp(a);",
     .quick_reciprocal = "return 1 / a;",
     .power_of_two = "return exp2(a);",
@@ -41,8 +43,9 @@ typedef unsigned long ulong;
     .global = "",
     .local = "__shared__",
     .restricted = "__restrict__",
-    .thread = "threadIdx.x",
-    .group = "blockIdx.x",
+    // The masks tell the compiler that these are not negative, which shortens their divisions.
+    .thread = "threadIdx.x & 1023",
+    .group = "blockIdx.x & 0x7fffffff",
     .barrier = "__syncthreads();",
     .global_barrier = "__syncthreads();",
     .atomic_max = "atomicMax",
@@ -53,9 +56,18 @@ return real;)",
     .float_to_half = R"(ushort bits;
 asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(a));
 return bits;)",
+    .float_to_bfloat = R"(#if __CUDA_ARCH__ >= 800
+ushort bits;
+asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(a));
+return bits;
+#else
+const uint bits = __float_as_uint(a);
+return a != a ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+#endif)",
     .quick_exp = R"(asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(a) : "f"(a * 1.442695f));
 return a;)",
-    .quick_reciprocal = "return __fdividef(1, a);",
+    .quick_reciprocal = R"(asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(a));
+return a;)",
     .power_of_two = R"(asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(a));
 return a;)",
     .float_to_byte = R"(int whole;

@@ -15,7 +15,8 @@ struct Dialect {
   std::string_view atomic_max;      // Of an int in local memory.
   std::string_view enable_doubles;
   // Bodies of functions of `a`.
-  std::string_view half_to_float, float_to_half, quick_exp, quick_reciprocal, power_of_two;
+  std::string_view half_to_float, float_to_half, float_to_bfloat;
+  std::string_view quick_exp, quick_reciprocal, power_of_two;
   // Another: a float toward zero and into the range of {0}8, which is s8 or u8; NaN gives 0. Empty
   // if there is no instruction for it.
   std::string_view float_to_byte;

@@ -76,7 +76,7 @@ bool is_exact(const Graph& graph, const Node& node) {
   return is_light(graph, node) && count(weights, 1, weights.size()) <= kMostExactTerms;
 }
 
-void store_as_half(Graph& graph, const std::function<bool(const Node&)>& runs_here) {
+void store_as_half(Graph& graph, DType halves, const std::function<bool(const Node&)>& runs_here) {
   // The last products on the ways to a value.
   struct After {
     bool product = false, heavy_product = false;
@@ -126,7 +126,7 @@ void store_as_half(Graph& graph, const std::function<bool(const Node&)>& runs_he
   for (ValueId value = 0; value < std::ssize(heads); ++value) {
     if (graph.dtype(value) == DType::f32 && wanted[heads[value]] && !fixed[heads[value]]) {
       const int32_t producer = graph.values[value].producer;
-      graph.values[value] = value_of_form({DType::f16, graph.extents(value)});
+      graph.values[value] = value_of_form({halves, graph.extents(value)});
       graph.values[value].producer = producer;
     }
   }

@@ -171,7 +171,7 @@ Packing ProductWriter::by_depth() const {
   Packing packing{type.dtype, permuted(dense_strides(permuted(type.shape, order)), inverse(order)),
                   type.size()};
   if (k_.half && !exact && type.dtype == DType::f32) {
-    packing.dtype = DType::f16;
+    packing.dtype = k_.halves;
     packing.sum_stride = type.shape[column_axis_];
   }
   return packing;
@@ -179,7 +179,7 @@ Packing ProductWriter::by_depth() const {
 
 Packing ProductWriter::by_column(int64_t pitch) const {
   const Shape& shape = k_.operand_shape(1);
-  Packing packing{DType::f16, Dims(shape.size()), (exact ? 2 : 1) * batches * columns * pitch};
+  Packing packing{core_halves(k_), Dims(shape.size()), (exact ? 2 : 1) * batches * columns * pitch};
   packing.remainders = exact;
   const Dims strides = dense_strides(permuted(shape, depth_axes_));
   for (size_t i = 0; i < strides.size(); ++i) packing.strides[depth_axes_[i]] = strides[i];

@@ -40,9 +40,12 @@ bool has_many_rows(const Extents& x) {
   return count(x, 0, x.size() - 1) > kFewRows;
 }
 
-CoreTerms core_terms(const Projection& op, DType weights, bool half, const DeviceLimits& limits) {
+CoreTerms core_terms(const Projection& op, DType weights, DType halves,
+                     const DeviceLimits& limits) {
   if (!limits.tensor_cores) return {};
-  if (half || op.blocks.int8) return {DType::f16, 1};
+  // Codes turn into float16 fastest. Where that is not `halves`, rows are scaled to fit it.
+  if (op.blocks.int8) return {DType::f16, 1};
+  if (halves != DType::f32) return {halves, 1};
   // A float32 has 24 digits, of which each part takes 11 or 8, and one more by its sign.
   if (weights == DType::f16) return {weights, 2};
   return weights == DType::bf16 ? CoreTerms{weights, 3} : CoreTerms{};
@@ -50,10 +53,10 @@ CoreTerms core_terms(const Projection& op, DType weights, bool half, const Devic
 
 ProjectionWriter::ProjectionWriter(Writer& k, const Projection& op)
     : op(op),
-      layout(span_layout(k.graph, k.stage.anchor, k.half)),
+      layout(span_layout(k.graph, k.stage.anchor, k.halves)),
       parts(k.operand_shape(0)[0]),
       rows(count(k.result().shape, 0, k.result().shape.size() - 1)),
-      terms(core_terms(op, k.operand_dtype(1), k.half, k.limits)),
+      terms(core_terms(op, k.operand_dtype(1), k.halves, k.limits)),
       k_(k) {}
 
 // The first code in the low half of a word, and the second in the high half.
@@ -129,8 +132,8 @@ std::string ProjectionWriter::declare_weights() {
 
 void ProjectionWriter::declare_pairs() {
   std::string body = "return w->low[pair];";
-  if (layout.format != nullptr &&
-      (layout.factor_dtype == DType::f32 || !layout.format->levels.empty())) {
+  if (layout.format != nullptr && (terms.dtype != DType::f16 || layout.factor_dtype == DType::f32 ||
+                                   !layout.format->levels.empty())) {
     body = "return two_halves(weight(w, pair, 0), weight(w, pair, 1));";
   } else if (layout.format != nullptr) {
     // Codes that share a byte need only one shift.
@@ -197,9 +200,12 @@ void write(Writer& k, const Projection& op) {
   ProjectionWriter projection(k, op);
   if (projection.terms.parts == 0) return write_in_registers(k, projection);
   if (!has_many_rows(k.result().shape)) return write_for_few_rows(k, projection);
+  const int64_t last = std::ssize(k.operand_shape(0)) - 1;
   const std::optional<BoxSource> boxes =
-      k.limits.warp_groups ? k.as_boxes(k.operand(0)) : std::nullopt;
-  boxes ? write_by_warp_groups(k, projection, *boxes) : write_for_many_rows(k, projection);
+      k.as_boxes(k.operand(0), {{last}, axes_between(1, last), {0}});
+  boxes&& k.limits.warp_groups&& k.operand_dtype(0) == projection.terms.dtype
+      ? write_by_warp_groups(k, projection, *boxes)
+      : write_for_many_rows(k, projection);
 }
 
 }  // namespace rabbet::gpu

@@ -15,7 +15,7 @@ struct CoreTerms {
   DType dtype = DType::f16;
   int64_t parts = 0;
 };
-CoreTerms core_terms(const Projection& op, DType weights, bool half, const DeviceLimits& limits);
+CoreTerms core_terms(const Projection& op, DType weights, DType halves, const DeviceLimits& limits);
 
 class ProjectionWriter {
  public:

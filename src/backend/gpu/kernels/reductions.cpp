@@ -29,6 +29,7 @@ void write(Writer& k, const Softmax& op) {
   const DType dtype = sum_type(k.operand_dtype(0));
   const std::string power = spell(k, Opcode::exp, dtype, {"x[j] - peak[j]"}, k.half);
   Rows rows(k, "softmax", {op.axis});
+  rows.keep_in_registers();
   rows.reduce("peak", dtype, Opcode::max, extreme(dtype, true), "x[j]");
   rows.reduce("total", dtype, Opcode::add, "0", power);
   k.line("EACH(j, WIDTH) total[j] = {};", op.log ? "log(total[j])" : "1 / total[j]");
@@ -39,6 +40,7 @@ void write(Writer& k, const Norm& op) {
   const DType dtype = sum_type(k.operand_dtype(0));
   const std::string centered = op.center ? "(x[j] - mean[j])" : "x[j]";
   Rows rows(k, op.center ? "layer_norm" : "rms_norm", op.axes);
+  rows.keep_in_registers();
   k.argument("terms", count_over(k.operand_shape(0), op.axes));
   k.line("const {0} share = ({0})1 / terms;", register_type(dtype));
   if (op.center) {

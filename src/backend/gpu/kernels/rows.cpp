@@ -17,6 +17,10 @@ constexpr int64_t kLeastSlots = 4;
 // A row gets more lanes only while each has more than so many vectors of it.
 constexpr int64_t kLaneVectors = 4;
 constexpr int64_t kUnrolledPasses = 8;  // Their loads overlap.
+constexpr int64_t kMostKeptPasses = 6;
+
+constexpr std::string_view kLocatePass = R"(const int at = (turn * LANES + lane) * STEP;
+const bool inside = active && at < length;)";
 
 // {lanes that share a row, rows in a group}
 std::pair<int64_t, int64_t> choose_lanes(const Writer& k, int64_t rows, int64_t vectors,
@@ -39,6 +43,7 @@ Rows::Rows(Writer& k, const std::string& name, const Dims& axes) : k_(k) {
   const Dims kept = other_axes(shape, axes);
   const int64_t width = shape.empty() ? 1 : widest(shape.back(), kFloats);
   const int64_t rows = count_over(shape, kept), length = count_over(shape, axes);
+  length_ = length;
   along_ = !axes.empty() && axes.back() == std::ssize(shape) - 1;
   point_ = {shape, {{"row", kept}, {"at", axes}}, width, "inside"};
   const int64_t items = along_ ? rows : rows / width;
@@ -57,8 +62,32 @@ Rows::Rows(Writer& k, const std::string& name, const Dims& axes) : k_(k) {
   k.text("const bool active = row < rows;");
 }
 
+// A length that varies would take a kernel for each number of passes.
+void Rows::keep_in_registers() {
+  const int64_t passes = ceil_div(length_, lanes_ * point_.width);
+  if (!along_ || passes == 0 || passes > kMostKeptPasses ||
+      k_.number("length", length_) == "length")
+    return;
+  kept_passes_ = passes;
+  if (k_.stage.epilogue) {
+    for (const ValueId value : k_.stage.epilogue->inputs)
+      if (k_.is_given(value)) k_.preload(value, point_, passes, kLocatePass);
+  }
+  k_.wait_for_inputs();
+  k_.line("{} kept[{}][WIDTH];", register_type(k_.operand_dtype(0)), passes);
+  k_.open("EACH(turn, {})", passes);
+  k_.text(kLocatePass);
+  k_.line("EACH(j, WIDTH) kept[turn][j] = {};\n}}", k_.read(k_.operand(0), point_));
+  k_.preload(point_, passes, kLocatePass);
+}
+
 // Every lane makes the same number of passes, so that the loop can be unrolled.
 void Rows::open_pass() {
+  if (kept_passes_ > 0) {
+    k_.open("EACH(turn, {})", kept_passes_);
+    k_.text(kLocatePass);
+    return k_.line("const {}* const x = kept[turn];", register_type(k_.operand_dtype(0)));
+  }
   k_.unroll(kUnrolledPasses);
   k_.text(R"(for (int first = 0; first < length; first += LANES * STEP) {
                const int at = first + lane * STEP;

@@ -11,6 +11,8 @@ class Rows {
   // `row`, `lane`, `length`, `WIDTH`, and `active`, which is false beyond the last row.
   Rows(Writer& k, const std::string& name, const Dims& axes);
 
+  // Loads a short row and the epilogue's operands once, ahead of all the passes over it.
+  void keep_in_registers();
   // Declares `name`[WIDTH], in every lane: `term` of the element `x`, combined over the row.
   void reduce(const std::string& name, DType dtype, Opcode opcode, const std::string& start,
               const std::string& term);
@@ -27,6 +29,7 @@ class Rows {
   Point point_;
   bool along_;  // Vectors run along the row; otherwise each holds several rows.
   int64_t lanes_, slots_;
+  int64_t length_, kept_passes_ = 0;
 };
 
 }  // namespace rabbet::gpu

@@ -220,15 +220,28 @@ void Writer::write(const Point& point, const std::string& element, size_t result
 
 void Writer::preload(const Point& point, int64_t turns, std::string_view locate) {
   if (!stage.epilogue) return;
-  for (const ValueId value : stage.epilogue->inputs) {
-    if (value == stage.anchor.outputs[0] || registers_.contains(value)) continue;
-    const std::string name = variable(value).name + "_ahead";
-    line("{} {}[{}][{}];", register_type(graph.dtype(value)), name, turns, point.width);
+  for (const ValueId value : stage.epilogue->inputs) preload(value, point, turns, locate);
+}
+
+void Writer::preload(ValueId value, const Point& point, int64_t turns, std::string_view locate) {
+  if (value == stage.anchor.outputs[0] || registers_.contains(value)) return;
+  const std::string name = variable(value).name + "_ahead";
+  const DType dtype = graph.dtype(value);
+  // Halves stay packed: they take fewer registers, and nothing waits for them until they are used.
+  if (is_half(dtype) && 2 * point.width == kVectorBytes && is_vector(value, point, dtype)) {
+    line("union {{ uint4 whole; uint pairs[4]; }} {}[{}];", name, turns);
     open("EACH(turn, {})", turns);
     text(locate);
-    line("EACH(j, {}) {}[turn][j] = {};\n}}", point.width, name, read(value, point));
-    hold(value, point, name + "[turn]");
+    line("{}[turn].whole = *({}const uint4*){};\n}}", name, dialect.global, address(value, point));
+    registers_[value] =
+        unpacked(*this, dtype, fmt::format("(ushort)({}[turn].pairs[j / 2] >> j % 2 * 16)", name));
+    return;
   }
+  line("{} {}[{}][{}];", register_type(dtype), name, turns, point.width);
+  open("EACH(turn, {})", turns);
+  text(locate);
+  line("EACH(j, {}) {}[turn][j] = {};\n}}", point.width, name, read(value, point));
+  hold(value, point, name + "[turn]");
 }
 
 }  // namespace rabbet::gpu

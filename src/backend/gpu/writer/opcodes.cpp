@@ -81,11 +81,11 @@ constexpr auto kSpellings = enum_table<kOpcodeCount>(
         {Opcode::gelu,
          "return 0.5{f} * a * (1 + erf(a * 0.7071067811865476{f}));",
          {},
-         // The normal distribution's tail, within 1e-7 (Abramowitz and Stegun, 26.2.17).
-         "const float t = quick_reciprocal(mad(0.2316419f, fabs(a), 1.0f));\n"
-         "const float high = mad(t, mad(t, 0.5307027f, -0.726576f), 0.7107069f);\n"
-         "const float series = mad(t, mad(t, high, -0.1422484f), 0.1274148f);\n"
-         "const float tail = t * series * quick_exp(-0.5f * a * a);\n"
+         // The logarithm of the normal distribution's tail, fitted to give a result within 1e-6.
+         "const float t = fabs(a), high = mad(t, mad(t, -0.0005028855f, 0.007300756f), "
+         "-0.05238819f);\n"
+         "const float tail = power_of_two(mad(t, mad(t, mad(t, high, -0.4593681f), -1.15107f), "
+         "-1.0f));\n"
          "return a * (a > 0 ? 1 - tail : tail);"},
         // (1 + tanh(u)) / 2 = sigmoid(2 u)
         {Opcode::gelu_tanh,
@@ -109,6 +109,7 @@ std::string_view pattern_of(KernelText& source, Opcode opcode, DType dtype, bool
   if (!quick || row.quick.empty() || dtype == DType::f64) return row.real;
   source.function("float", "quick_exp", "float a", source.dialect.quick_exp);
   source.function("float", "quick_reciprocal", "float a", source.dialect.quick_reciprocal);
+  source.function("float", "power_of_two", "float a", source.dialect.power_of_two);
   return row.quick;
 }
 

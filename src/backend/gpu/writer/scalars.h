@@ -6,6 +6,8 @@
 
 namespace rabbet::gpu {
 
+inline bool is_half(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
+
 // False for the floats of eight bits and fewer.
 bool has_spelling(DType dtype);
 // The type in registers: float16 and bfloat16 are computed as float.

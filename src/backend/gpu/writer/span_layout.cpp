@@ -23,7 +23,7 @@ bool fits_spans(const Graph& graph, const Node& product) {
                      [&](ValueId id) { return bool(graph.constant(id)); });
 }
 
-SpanLayout span_layout(const Graph& graph, const Node& projection, bool half) {
+SpanLayout span_layout(const Graph& graph, const Node& projection, DType halves) {
   const Projection& op = *projection.as<Projection>();
   const BlockFormat* const format = op.blocks.format;
   SpanLayout layout{.columns = graph.shape(projection.inputs[1])[0],
@@ -32,7 +32,7 @@ SpanLayout span_layout(const Graph& graph, const Node& projection, bool half) {
                     .format = format,
                     .group = op.blocks.group};
   if (format == nullptr) {
-    layout.dtype = half ? DType::f16 : graph.dtype(projection.inputs[1]);
+    layout.dtype = halves != DType::f32 ? halves : graph.dtype(projection.inputs[1]);
     layout.low_bits = bits_of(layout.dtype);
     return layout;
   }

@@ -44,7 +44,7 @@ struct SpanLayout {
 
 // Whether a BlockMatMul's weights can lie so.
 bool fits_spans(const Graph& graph, const Node& product);
-// With `half`, other floats become float16.
-SpanLayout span_layout(const Graph& graph, const Node& projection, bool half);
+// Floats become `halves`, unless that is float32.
+SpanLayout span_layout(const Graph& graph, const Node& projection, DType halves);
 
 }  // namespace rabbet::gpu

@@ -55,7 +55,7 @@ std::vector<size_t> first_twins(const Plan& plan) {
 }
 
 void adapt_to_twin(std::span<Parameter> parameters, const Plan& plan, size_t from, size_t twin,
-                   bool half) {
+                   DType halves) {
   const std::vector<ValueId> theirs = named_values(plan.steps[from]);
   const std::vector<ValueId> own = named_values(plan.steps[twin]);
   for (size_t i = 0; i < parameters.size(); ++i) {
@@ -65,12 +65,12 @@ void adapt_to_twin(std::span<Parameter> parameters, const Plan& plan, size_t fro
     if (parameter.value < 0) continue;
     parameter.value = own[std::ranges::find(theirs, parameter.value) - theirs.begin()];
     const int64_t first = first_element(plan, parameter.value);
-    if (parameter.boxes) {
+    if (parameter.kind == Parameter::Kind::tensor && parameter.boxes) {
       parameter.boxes->offset = 2 * first;
     } else if (parameter.kind == Parameter::Kind::tensor) {
       parameters[i + 1].number = as_index(first);
     } else if (parameter.packing.spans) {
-      parameter.packing.spans = span_layout(plan.graph, plan.steps[twin].stages[0].anchor, half);
+      parameter.packing.spans = span_layout(plan.graph, plan.steps[twin].stages[0].anchor, halves);
     }
   }
 }

@@ -10,6 +10,6 @@ namespace rabbet::gpu {
 std::vector<size_t> first_twins(const Plan& plan);
 // Turns the parameters of a kernel of the step `from` into those of its twin.
 void adapt_to_twin(std::span<Parameter> parameters, const Plan& plan, size_t from, size_t twin,
-                   bool half);
+                   DType halves);
 
 }  // namespace rabbet::gpu

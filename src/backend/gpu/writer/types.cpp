@@ -117,10 +117,8 @@ std::string packed(KernelText& source, DType dtype, const std::string& value) {
     return call(source, "ushort", "float_to_half", "float", source.dialect.float_to_half, value);
   }
   if (dtype == DType::bf16) {
-    const std::string body = fmt::format(
-        "const uint bits = {};\nreturn a != a ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;",
-        same_bits(source, "a", DType::f32, DType::u32));
-    return call(source, "ushort", "float_to_bfloat", "float", body, value);
+    return call(source, "ushort", "float_to_bfloat", "float", source.dialect.float_to_bfloat,
+                value);
   }
   if (is_part_of_byte(dtype)) return fmt::format("(({}) & {})", value, (1 << bits_of(dtype)) - 1);
   return value;

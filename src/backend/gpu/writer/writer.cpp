@@ -42,7 +42,8 @@ Writer::Writer(const Plan& plan, size_t step, const WriterOptions& options, Hist
       graph(plan.graph),
       stage(plan.steps[step].stages.front()),
       limits(options.limits),
-      half(options.half),
+      halves(options.halves),
+      half(halves != DType::f32),
       plan_(plan),
       step_(step),
       choice_(options.choice),
@@ -196,27 +197,34 @@ bool Writer::is_in_place(size_t result) const {
   return place.space == Place::Space::output && updated_inputs(plan_)[place.root] >= 0;
 }
 
-std::optional<BoxSource> Writer::as_boxes(ValueId value) const {
-  const Place& place = plan_.places[value];
+std::optional<BoxSource> Writer::as_boxes(ValueId value, const std::vector<Dims>& axes) const {
   const auto& [dtype, shape] = graph.type(value);
-  const Shape matrix(shape.begin() + 1, shape.end());
-  if (size_of(dtype) != 2 || graph.constant(value) ||
-      !is_dense(matrix, Dims(place.strides.begin() + 1, place.strides.end())))
-    return {};
-  const int64_t pitch = 2 * shape.back(),
-                further = 2 * (shape[0] > 1 ? place.strides[0] : count(matrix));
-  const int64_t offset = 2 * first_element(plan_, value);
-  if ((pitch | further | offset) % kVectorBytes != 0 || further <= 0) return {};
-  const auto wide = [](int64_t number) { return static_cast<uint64_t>(number); };
-  return BoxSource{{wide(shape.back()), wide(count(matrix) / shape.back()), wide(shape[0])},
-                   {wide(pitch), wide(further)},
-                   wide(offset)};
+  if (size_of(dtype) != 2 || graph.constant(value) || is_virtual(value)) return {};
+  const Dims& strides = plan_.places[value].strides;
+  BoxSource source{.offset = 2 * first_element(plan_, value)};
+  bool fits = source.offset % kVectorBytes == 0;
+  for (const Dims& joined : axes) {
+    // An axis of one element may have any pitch.
+    BoxSource::Axis whole{1, source.axes.empty() ? 2 : kVectorBytes};
+    for (auto axis = joined.rbegin(); axis != joined.rend(); ++axis) {
+      if (shape[*axis] == 1) continue;
+      if (whole.extent == 1) whole.pitch = 2 * strides[*axis];
+      fits &= 2 * strides[*axis] == whole.pitch * whole.extent;
+      whole.extent *= shape[*axis];
+    }
+    fits &= source.axes.empty() ? whole.pitch == 2 : whole.pitch % kVectorBytes == 0;
+    if (!fits || whole.pitch <= 0 || whole.extent == 0) return {};
+    source.axes.push_back(whole);
+  }
+  source.axes[0].box = BoxSource::kLine;
+  return source;
 }
 
-void Writer::take_boxes(ValueId value, const BoxSource& source) {
+void Writer::take_boxes(std::string_view name, ValueId value, BoxSource source, Packing packing) {
   declare("struct alignas(64) Boxes {\nulong words[16];\n};");
-  parameter("const __grid_constant__ Boxes boxes",
-            {.kind = Parameter::Kind::tensor, .value = value, .boxes = source});
+  parameter(fmt::format("const __grid_constant__ Boxes {}", name),
+            {graph.constant(value) ? Parameter::Kind::constant : Parameter::Kind::tensor, 0, value,
+             std::move(packing), std::move(source)});
 }
 
 WrittenKernel Writer::finish() {

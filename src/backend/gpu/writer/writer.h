@@ -44,7 +44,7 @@ struct Parameter {
   int32_t number = 0;
   ValueId value = -1;
   Packing packing;
-  std::optional<BoxSource> boxes;  // Of a tensor, which then has no offset after it.
+  std::optional<BoxSource> boxes;  // A tensor then has no offset after it.
 };
 
 // What a kernel leaves in the status buffer when an index is out of range.
@@ -75,8 +75,8 @@ struct History {
 struct WriterOptions {
   const Dialect* dialect;
   DeviceLimits limits;
-  bool half = false;
-  size_t choice = 0;  // Which of the skeleton's ways to take; they come likeliest first.
+  DType halves = DType::f32;  // What float32 may be rounded to: float16, bfloat16, or itself.
+  size_t choice = 0;          // Which of the skeleton's ways to take; they come likeliest first.
 };
 
 class Writer : public KernelText {
@@ -86,7 +86,8 @@ class Writer : public KernelText {
   const Graph& graph;
   const Stage& stage;
   const DeviceLimits& limits;
-  const bool half;
+  const DType halves;
+  const bool half;  // Those are not float32.
 
   ValueId operand(size_t position) const { return stage.anchor.inputs[position]; }
   const Shape& operand_shape(size_t position) const { return graph.shape(operand(position)); }
@@ -150,15 +151,17 @@ class Writer : public KernelText {
 
   // True if the value lies in memory as `dtype`, so that the point is one aligned vector.
   bool is_vector(ValueId value, const Point& point, DType dtype);
-  // How the copy engine finds a value [P,...,K] of halves; empty if it lies otherwise.
-  std::optional<BoxSource> as_boxes(ValueId value) const;
-  // Declares the parameter `boxes`, through which that happens.
-  void take_boxes(ValueId value, const BoxSource& source);
+  // How the copy engine finds a value of halves, with some of its axes joined for each of the
+  // engine's, innermost first. Empty if it lies otherwise.
+  std::optional<BoxSource> as_boxes(ValueId value, const std::vector<Dims>& axes) const;
+  // Declares the parameter through which that happens. The packing is for a constant.
+  void take_boxes(std::string_view name, ValueId value, BoxSource source, Packing packing = {});
   // The address of a value that lies in memory.
   std::string address(ValueId value, const Point& point);
   // Loads the epilogue's operands ahead of `write`, for each `turn` of a loop of `turns`. The lines
   // `locate` declare the point's coordinates.
   void preload(const Point& point, int64_t turns, std::string_view locate);
+  void preload(ValueId value, const Point& point, int64_t turns, std::string_view locate);
 
   WrittenKernel finish();
 

@@ -79,6 +79,12 @@ struct Api {
                      const uint64_t* pitches, const uint32_t* box, const uint32_t* steps,
                      int interleave, int swizzle, int promotion, int fill);
   Encode* TensorMapEncodeTiled = library.find_optional<Encode>("cuTensorMapEncodeTiled");
+  using EncodeWindows = int(TensorMap*, int type, unsigned rank, Address, const uint64_t* extents,
+                            const uint64_t* pitches, const int* firsts, const int* lasts,
+                            uint32_t channels, uint32_t windows, const uint32_t* steps,
+                            int interleave, int swizzle, int promotion, int fill);
+  EncodeWindows* TensorMapEncodeIm2col =
+      library.find_optional<EncodeWindows>("cuTensorMapEncodeIm2col");
   int (*DriverGetVersion)(int*) = library.find_optional<int(int*)>("cuDriverGetVersion");
 };
 

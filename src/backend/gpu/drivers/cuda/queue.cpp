@@ -4,16 +4,30 @@ namespace rabbet::gpu::cuda {
 namespace {
 
 std::unique_ptr<TensorMap> describe(const BoxSource& source, Address buffer) {
-  constexpr int kTwoBytes = 1, kSwizzle128 = 3, kPromote128 = 2;
-  const uint32_t box[] = {64, source.lines, 1}, steps[] = {1, 1, 1};
+  constexpr int kTwoBytes = 1, kSwizzle128 = 3, kPromote128 = 2, kMostAxes = 5;
+  uint64_t extents[kMostAxes]{}, pitches[kMostAxes]{};
+  uint32_t box[kMostAxes]{}, steps[kMostAxes]{};
+  int firsts[kMostAxes]{}, lasts[kMostAxes]{};
+  unsigned rank = 0;
+  for (const BoxSource::Axis& axis : source.axes) {
+    extents[rank] = axis.extent;
+    pitches[rank] = axis.pitch;
+    box[rank] = axis.box;
+    steps[rank] = axis.step;
+    firsts[rank] = static_cast<int>(axis.first);
+    lasts[rank++] = static_cast<int>(axis.last);
+  }
+  if (!cu().TensorMapEncodeTiled || !cu().TensorMapEncodeIm2col)
+    fail(Error::Kind::device, "CUDA's driver cannot describe tensors to the copy engine");
   auto map = std::make_unique<TensorMap>();
-  if (!cu().TensorMapEncodeTiled)
-    fail(Error::Kind::device, "CUDA's driver lacks cuTensorMapEncodeTiled");
-  check(
-      cu().TensorMapEncodeTiled(map.get(), kTwoBytes, source.extents.size(), buffer + source.offset,
-                                source.extents.data(), source.pitches.data(), box, steps, 0,
-                                kSwizzle128, kPromote128, 0),
-      "describing a tensor");
+  const Address start = buffer + source.offset;
+  check(source.windows > 0
+            ? cu().TensorMapEncodeIm2col(map.get(), kTwoBytes, rank, start, extents, pitches + 1,
+                                         firsts + 1, lasts + 1, box[0], source.windows, steps, 0,
+                                         kSwizzle128, kPromote128, 0)
+            : cu().TensorMapEncodeTiled(map.get(), kTwoBytes, rank, start, extents, pitches + 1,
+                                        box, steps, 0, kSwizzle128, kPromote128, 0),
+        "describing a tensor");
   return map;
 }
 

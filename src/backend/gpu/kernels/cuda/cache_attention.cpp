@@ -24,6 +24,10 @@ int64_t group_bytes(int64_t rows, int64_t key_size, int64_t value_size, bool hal
   return 2 * (kStages * kPanel * (key + value) + (half ? 1 : 2) * rows * key);
 }
 
+DType cache_halves(const Writer& k, const Heads& heads) {
+  return k.graph.dtype(heads.value(1)) == DType::f16 ? DType::f16 : k.halves;
+}
+
 void locate_rows(Writer& k, Heads& heads) {
   k.extent("queries", heads.queries());
   k.extent("lines", k.result().shape[0] * heads.sources() * value_parts(heads.value_size()));
@@ -58,9 +62,10 @@ void stage_rows(Writer& k, const Heads& heads, size_t operand) {
     const int key = first + line, feature = {1}inner;
     const bool wanted = key < end;)",
          is_key ? "KEY_SIZE" : "VALUE_SIZE", is_key ? "" : "side + ");
-  stage(k, heads.value(operand),
-        is_key ? "place(stage, 0, line, inner)" : "place(stage, KEY_PANELS, line, inner)", kHalves,
-        [&] { return heads.point(operand, kHalves, "wanted"); });
+  stage(
+      k, heads.value(operand),
+      is_key ? "place(stage, 0, line, inner)" : "place(stage, KEY_PANELS, line, inner)", kHalves,
+      [&] { return heads.point(operand, kHalves, "wanted"); }, cache_halves(k, heads));
   k.close();
 }
 
@@ -214,9 +219,9 @@ void write_cached_on_tensor_cores(Writer& k, Heads& heads) {
   k.constant("WINDOW", heads.window());
   k.constant("KEY_SIZE", heads.key_size());
   k.constant("VALUE_SIZE", heads.value_size() / parts);
-  use_tensor_cores(k);
+  use_tensor_cores(k, cache_halves(k, heads));
   if (together) use_panel_products(k);
-  declare_two_terms(k);
+  declare_two_terms(k, cache_halves(k, heads));
   locate_rows(k, heads);
   k.text("const auto stage_chunk = [&](int stage, int first) {\nif (first < end) {");
   stage_rows(k, heads, 1);

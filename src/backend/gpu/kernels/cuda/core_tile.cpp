@@ -37,6 +37,8 @@ constexpr double kLatencyNs = 190;   // for its loads, shared by all the steps t
 constexpr double kWarpGroupNs = 39;  // for a warp group's product.
 // Waiting for a cluster to join its sums: once, for each group, and for each sum.
 constexpr double kClusterNs = 290, kClusterGroupNs = 100, kClusterSumNs = 0.1;
+// To compare with a streamed tile, which is timed in whole models and keeps its sums in registers.
+constexpr double kSlowerInModels = 1.25, kGatherSumsNs = 300;
 
 // Nanoseconds beyond a launch. A multiprocessor does its groups' work one after the other, but
 // those that are resident together wait together.
@@ -69,6 +71,7 @@ double estimate(const CoreTile& tile, const ProductWriter& product, const Device
 bool fit(CoreTile& tile, const ProductWriter& product, const DeviceLimits& limits) {
   const int64_t depth = product.taps * product.channels;
   tile.remainders = product.exact;
+  tile.alone = tile.split == 1 && tile.groups(product) <= limits.units;
   if (tile.by_warp_groups && (!limits.warp_groups || depth <= tile.depth / 2)) return false;
   tile.depth = std::min(tile.depth, std::max<int64_t>(kFragment, power_of_two(depth)));
   tile.steps = ceil_div(depth, tile.depth * tile.split);
@@ -77,15 +80,6 @@ bool fit(CoreTile& tile, const ProductWriter& product, const DeviceLimits& limit
   while (tile.stages > kFewestStages && tile.bytes() > most) --tile.stages;
   return tile.depth >= kFragment * tile.slices && tile.bytes() <= most &&
          (tile.split - 1) * tile.steps * tile.depth < depth;
-}
-
-// The largest product of its class. The sizes of weights never change.
-ProductWriter largest_like(ProductWriter product) {
-  product.rows = size_class(product.rows);
-  if (product.has_weights()) return product;
-  for (int64_t* size : {&product.batches, &product.columns, &product.channels})
-    *size = size_class(*size);
-  return product;
 }
 
 }  // namespace
@@ -103,16 +97,22 @@ int64_t CoreTile::bytes() const {
   return std::max(std::min(stages, steps) * stage_bytes(), sums_offset() + sums_bytes());
 }
 
-CoreTile choose_core_tile(Writer& k, const ProductWriter& product) {
-  const ProductWriter largest = largest_like(product);
-  std::vector<CoreTile> tiles;
+std::variant<CoreTile, StreamedTile> choose_core_tile(Writer& k, const ProductWriter& product,
+                                                      bool streams) {
+  const ProductWriter largest = product.largest();
+  std::vector<std::variant<CoreTile, StreamedTile>> tiles;
   std::vector<std::pair<double, size_t>> ranked;
   for (CoreTile tile : kShapes) {
     for (tile.split = 1; tile.split <= (k.limits.clusters ? kLargestCluster : 1); tile.split *= 2) {
       if (!fit(tile, largest, k.limits)) continue;
       ranked.emplace_back(estimate(tile, largest, k.limits), tiles.size());
-      tiles.push_back(tile);
+      tiles.emplace_back(tile);
     }
+  }
+  for (const StreamedTile& tile :
+       streams ? streamed_tiles(largest, k.limits) : std::vector<StreamedTile>()) {
+    ranked.emplace_back((tile.nanoseconds - kGatherSumsNs) / kSlowerInModels, tiles.size());
+    tiles.emplace_back(tile);
   }
   const auto chosen = ranked.begin() + static_cast<ptrdiff_t>(k.choose(ranked.size()));
   std::nth_element(ranked.begin(), chosen, ranked.end());

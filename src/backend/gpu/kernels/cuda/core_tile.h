@@ -1,7 +1,7 @@
 // The shapes that a tensor-core product may take, and which is likely to be fastest.
 #pragma once
 
-#include "backend/gpu/kernels/product.h"
+#include "backend/gpu/kernels/cuda/streamed_product.h"
 
 namespace rabbet::gpu {
 
@@ -16,6 +16,7 @@ struct CoreTile {
   int64_t split;          // Groups of a cluster, which split the steps.
   int64_t steps, stages;  // Of each group, at most; stages - 1 steps are loading at a time.
 
+  bool alone;       // Each group can have a multiprocessor. Clusters would have to wait for those.
   bool remainders;  // Each line of an operand has a second, with what halves lose of it.
 
   int64_t groups(const ProductWriter& product) const;
@@ -28,7 +29,8 @@ struct CoreTile {
   int64_t bytes() const;
 };
 
-// It depends only on the classes of the product's sizes.
-CoreTile choose_core_tile(Writer& k, const ProductWriter& product);
+// It depends only on the classes of the product's sizes, and on whether its rows can be streamed.
+std::variant<CoreTile, StreamedTile> choose_core_tile(Writer& k, const ProductWriter& product,
+                                                      bool streams);
 
 }  // namespace rabbet::gpu

@@ -96,7 +96,7 @@ void read_eight(Writer& k, const ProjectionWriter& projection, std::string_view 
 // Terms that are halves already need no scale.
 bool takes_terms_as_they_are(Writer& k, const ProjectionWriter& projection) {
   return k.half && !projection.is_normed() && projection.layout.depth % SpanLayout::kSpan == 0 &&
-         k.is_vector(k.operand(0), projection.input(kHalves, ""), DType::f16);
+         k.is_vector(k.operand(0), projection.input(kHalves, ""), projection.terms.dtype);
 }
 
 void copy_round(Writer& k, const ProjectionWriter& projection) {

@@ -8,8 +8,15 @@
 
 namespace rabbet::gpu {
 
+// The halves in which a product or attention multiplies: its second operand's, if that has any.
+inline DType core_halves(const Writer& k) {
+  return is_half(k.operand_dtype(1)) ? k.operand_dtype(1) : k.halves;
+}
+
 bool suits_tensor_cores(const Writer& k, const ProductWriter& product);
 void write_on_tensor_cores(Writer& k, const ProductWriter& product);
+bool is_picture_product(const Writer& k, const ProductWriter& product);
+void write_picture_product(Writer& k, const ProductWriter& product);
 
 void write_for_few_rows(Writer& k, ProjectionWriter& projection);
 void write_for_many_rows(Writer& k, ProjectionWriter& projection);

@@ -37,7 +37,7 @@ void declare_row_stagers(Writer& k, const ProjectionWriter& projection) {
     point.coordinates[0].text = "(step % PARTS)";
     return point;
   };
-  stage(k, k.operand(0), "to", width, locate, false, projection.terms.dtype);
+  stage(k, k.operand(0), "to", width, locate, projection.terms.dtype);
   k.text("}\n};");
 }
 

@@ -7,6 +7,7 @@
 
 #include "backend/gpu/kernels/cuda/core_tile.h"
 #include "backend/gpu/kernels/cuda/kernels.h"
+#include "backend/gpu/kernels/cuda/streamed_product.h"
 #include "backend/gpu/kernels/cuda/tensor_cores.h"
 #include "backend/gpu/kernels/grid.h"
 
@@ -37,10 +38,7 @@ void declare_sizes(Writer& k, const ProductWriter& product, const CoreTile& tile
   k.constant("WIDTH", width);
   k.constant("LINES", tile.lines());
   if (product.exact) k.constant("LOW", (tile.rows + tile.columns) * tile.depth);
-  k.extent("rows", product.rows);
-  k.extent("columns", product.columns);
-  k.extent("channels", product.channels);
-  k.extent("depth", product.taps * product.channels);
+  product.declare_extents();
   k.text(
       R"(enum { THREADS = 32 * DOWN * ACROSS * SLICES, SWEEP = THREADS / (DEPTH / 8) };
             enum { HIGH = ROWS / DOWN / 16, WIDE = COLUMNS / ACROSS / 16, OWNED = ROWS / SPLIT };
@@ -116,7 +114,7 @@ void stage_operand(Writer& k, const ProductWriter& product, const CoreTile& tile
     point.guard = "wanted";
     return point;
   };
-  stage(k, k.operand(operand), "to", width, locate, product.exact);
+  stage(k, k.operand(operand), "to", width, locate, core_halves(k), product.exact);
   k.text("}\n};");
 }
 
@@ -149,11 +147,7 @@ void step_by_warps(Writer& k, bool exact) {
 
 // Four warps multiply 64 rows, and each gets the same sums as it would by itself.
 void step_by_warp_groups(Writer& k, int64_t columns, bool exact) {
-  declare_describe(k);
-  k.function("void", "multiply_add_together", "float (*sum)[4], ulong a, ulong b",
-             warp_group_product(
-                 columns, fmt::format("%{}, %{}, 1, 1, 1, 0, 0", columns / 2, columns / 2 + 1)) +
-                 R"("l"(a), "l"(b));)");
+  declare_tile_product(k, columns);
   k.text(R"(asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
     __syncthreads();
     const ulong a = describe(place(step, warp_top / 64 * 64, 0)), b = describe(place(step, ROWS + warp_side, 0));
@@ -209,20 +203,24 @@ void write_results(Writer& k, const Point& result, const CoreTile& tile) {
 
 bool suits_tensor_cores(const Writer& k, const ProductWriter& product) {
   const DType dtype = k.result().dtype;
-  if (!k.half || !k.limits.tensor_cores || (dtype != DType::f16 && dtype != DType::f32))
-    return false;
+  if (!k.half || !k.limits.tensor_cores || (!is_half(dtype) && dtype != DType::f32)) return false;
   if (product.has_weights())
     return product.channels >= (product.batches == 1 ? 1 : kLeastGroupChannels);
   return product.channels >= kLeastTensorChannels;
 }
 
 void write_on_tensor_cores(Writer& k, const ProductWriter& product) {
-  const CoreTile tile = choose_core_tile(k, product);
+  if (is_picture_product(k, product)) return write_picture_product(k, product);
+  const std::optional<BoxSource> boxes = streamed_rows(k, product);
+  const auto chosen = choose_core_tile(k, product, boxes.has_value());
+  if (const auto* const streamed = std::get_if<StreamedTile>(&chosen))
+    return write_streamed(k, product, *streamed, *boxes);
+  const auto& tile = std::get<CoreTile>(chosen);
   const int64_t share = tile.rows * tile.columns / tile.split / tile.threads();
   const int64_t width = widest(product.columns, std::clamp<int64_t>(share, 2, kHalves));
-  k.launch(product.name, tile.groups(product), tile.threads(), tile.bytes());
+  launch_spread(k, product.name, tile.groups(product), tile.threads(), tile.bytes(), tile.alone);
   k.keep_resident(kResidentTiles);
-  use_tensor_cores(k);
+  use_tensor_cores(k, core_halves(k));
   declare_sizes(k, product, tile, width);
   if (tile.split > 1) {
     k.attribute(fmt::format("__cluster_dims__({})", tile.split));

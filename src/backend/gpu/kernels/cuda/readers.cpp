@@ -82,7 +82,7 @@ int64_t reading_stages(const Writer& k) {
 void fetch_by_warps(Writer& k) {
   k.constant("STAGES", reading_stages(k));
   use_tensor_cores(k);
-  declare_two_terms(k);
+  declare_two_terms(k, DType::f16);
   k.text(kFetchTiles);
 }
 

@@ -1,5 +1,7 @@
 #include "backend/gpu/kernels/cuda/tensor_cores.h"
 
+#include <algorithm>
+
 namespace rabbet::gpu {
 namespace {
 
@@ -48,6 +50,15 @@ struct alignas(sizeof(T) * kCount < 16 ? sizeof(T) * kCount : 16) Vector {
 
 }  // namespace
 
+void launch_spread(Writer& k, std::string name, int64_t groups, int64_t threads, int64_t bytes,
+                   bool few_groups) {
+  if (few_groups && k.limits.dependent_launch) {
+    bytes = std::max(bytes, k.limits.local_bytes / 2 + 1);
+    k.text("// Each group has a multiprocessor to itself.");  // A kernel is known by its text.
+  }
+  k.launch(std::move(name), groups, threads, bytes);
+}
+
 void use_tensor_cores(Writer& k, DType halves) {
   k.declare(fmt::format("#define HALF \"{}\"", suffix(halves)));
   k.declare(kHelpers);
@@ -56,32 +67,32 @@ void use_tensor_cores(Writer& k, DType halves) {
       "thread % 32;");
 }
 
-void declare_two_terms(Writer& k) {
+void declare_two_terms(Writer& k, DType halves) {
   k.function(
       "void", "two_terms", "uint& halves, uint& lost, const float* two",
       fmt::format("halves = two_halves(two[0], two[1]);\n"
                   "lost = two_halves(two[0] - {}, two[1] - {});",
-                  unpacked(k, DType::f16, "halves"), unpacked(k, DType::f16, "halves >> 16")));
+                  unpacked(k, halves, "(ushort)halves"), unpacked(k, halves, "(halves >> 16)")));
 }
 
 void stage(Writer& k, ValueId value, std::string_view to, int64_t width,
-           const std::function<Point()>& locate, bool remainders, DType dtype) {
+           const std::function<Point()>& locate, DType halves, bool remainders) {
   const std::string_view vectors =
       remainders ? "Vector<ushort, 8> halves, lost;" : "Vector<ushort, 8> halves;";
   const bool whole = width == kHalves;
   if (!whole) k.line("{}\nEACH(part, {}) {{", vectors, kHalves / width);
   const Point point = locate();
-  if (whole && !remainders && k.is_vector(value, point, dtype)) {
+  if (whole && !remainders && k.is_vector(value, point, halves)) {
     return k.line("copy_async({}, {}, {});", to, k.address(value, point), point.guard);
   }
   if (whole) k.text(vectors);
   const std::string at = whole ? "part[j]" : fmt::format("part[part * {} + j]", width);
   const std::string element = fmt::format("{} ? {} : 0", point.guard, k.read(value, point));
-  k.line("EACH(j, {}) halves.{} = {};", width, at, packed(k, dtype, element));
+  k.line("EACH(j, {}) halves.{} = {};", width, at, packed(k, halves, element));
   if (remainders) {
-    const std::string kept = unpacked(k, DType::f16, "halves." + at);
+    const std::string kept = unpacked(k, halves, "halves." + at);
     k.line("EACH(j, {}) lost.{} = {};", width, at,
-           packed(k, DType::f16, fmt::format("({}) - {}", element, kept)));
+           packed(k, halves, fmt::format("({}) - {}", element, kept)));
   }
   if (!whole) k.close();
   k.line("*(Vector<ushort, 8>*)({}) = halves;", to);

@@ -10,14 +10,7 @@ namespace rabbet::gpu {
 namespace {
 
 constexpr std::string_view kRingHelpers =
-    R"cuda(__device__ inline void await_round(ulong* barrier, uint round) {
-  for (uint done = 0; !done;) {
-    asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
-    : "=r"(done) : "r"(shared_address(barrier)), "r"(round & 1) : "memory");
-  }
-}
-
-__device__ inline void arrive_in(int rank, ulong* barrier) {
+    R"cuda(__device__ inline void arrive_in(int rank, ulong* barrier) {
   asm volatile("{ .reg .b32 a; mapa.shared::cluster.u32 a, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [a]; }"
   ::"r"(shared_address(barrier)), "r"(rank) : "memory");
 }
@@ -39,10 +32,7 @@ uint stage = 0, round = 0;
 const auto advance = [&] {
   if (++stage == STAGES) stage = 0, ++round;
 };
-if (thread < 2 * STAGES) {
-  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(barriers + thread)), "r"(thread < STAGES ? 1 : 2 * WARPS) : "memory");
-  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
-}
+if (thread < 2 * STAGES) open_barrier(barriers + thread, thread < STAGES ? 1 : 2 * WARPS);
 asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");)cuda";
 
 constexpr std::string_view kRingFiller = R"cuda(if (warp >= WARPS) {
@@ -53,7 +43,7 @@ constexpr std::string_view kRingFiller = R"cuda(if (warp >= WARPS) {
       #pragma unroll 1
       for (int step = 0; step < STEPS; ++step, advance()) {
         await_round(empty + stage, round - 1);
-        asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(full + stage)), "n"(ROWS * 128 + WARPS * RECORD * 4) : "memory");
+        arrive_and_expect(full + stage, ROWS * 128 + WARPS * RECORD * 4);
         copy_box_to_both(memory + (stage * 2 + rank) * ROWS * 4, &boxes, step / PARTS * 64, top + rank * (ROWS / 2), step % PARTS, full + stage);
         EACH(tile, WARPS) copy_bytes(record(stage, tile), records(side * WARPS + tile, step), RECORD * 4, full + stage);
       }
@@ -105,8 +95,9 @@ void write_by_warp_groups(Writer& k, ProjectionWriter& projection, BoxSource row
   const RowJobs jobs = launch_row_jobs(
       k, projection, kShapes, {.sums_of_cycle = 2, .step_latency = 200, .cluster = 2}, 4 * kWarp);
   k.attribute("__cluster_dims__(2)");
-  rows.lines = jobs.rows / 2;
-  k.take_boxes(k.operand(0), rows);
+  rows.axes[1].box = jobs.rows / 2;
+  k.take_boxes("boxes", k.operand(0), std::move(rows));
+  use_stage_barriers(k);
   k.declare(kRingHelpers);
   declare_describe(k);
   const int64_t a = jobs.rows / 2;
