@@ -86,9 +86,20 @@ def made(build, seed):
     return g.build(build(g, picker(seed))), g.feeds()
 
 
-def agrees_in_local_memory(driver, device, build):
-    if driver:
-        driver.is_gpu, driver.local_units = 1, 16
+def disguised(driver, check, *arguments):
+    driver.is_gpu, driver.local_units = 1, 16
+    check(*arguments)
+
+
+def in_local_memory(folder, check, *arguments):
+    """With no GPU, the driver says that its processor is one."""
+    if CUDA:
+        check(*arguments)
+    else:
+        drivers.under("opencl", folder, disguised, check, *arguments)
+
+
+def agrees_with_onnx_runtime(device, build):
     for seed in SEEDS:
         source, feeds = made(build, seed)
         assert_same(rabbet.load(source, device).run(feeds), ort_run(source, feeds), name=str(seed))
@@ -98,10 +109,7 @@ def agrees_in_local_memory(driver, device, build):
 @pytest.mark.parametrize("build", [conv, matmul, attention])
 @pytest.mark.parametrize("device", DEVICES)
 def test_floats_agree_with_onnx_runtime(device, build, tmp_path):
-    if CUDA:
-        agrees_in_local_memory(None, device, build)
-    else:
-        drivers.under("opencl", tmp_path, agrees_in_local_memory, device, build)
+    in_local_memory(tmp_path, agrees_with_onnx_runtime, device, build)
 
 
 @pytest.mark.slow
@@ -174,3 +182,24 @@ def test_has_no_races_in_local_memory(build, tmp_path, command):
     plan = [command, "plan", path, "--backend", "opencl", "--kernels", tmp_path / "kernels"]
     subprocess.run(["oclgrind", *plan], check=True, capture_output=True)
     assert any("local Four" in kernel.read_text() for kernel in (tmp_path / "kernels").iterdir())
+
+
+def spreads_as_the_cpu_does(device):
+    for masked in (False, True):
+        g = Graph()
+        g.opsets[""] = 23
+        operands = [g.input(name, [1, 3, 150, 8]) for name in "qkv"]
+        mask = g.input("mask", [150, 150]) if masked else None
+        source = g.build(g.Attention(*operands, mask, is_causal=int(not masked)))
+        feeds = g.feeds()
+        feeds["q"][0, 0, 40, 1] = feeds["v"][0, 1, 140, 2] = np.nan
+        feeds["v"][0, 2, 3, 5] = np.inf
+        if masked:
+            feeds["mask"][7] = feeds["mask"][9, :100] = -np.inf
+        assert_same(rabbet.load(source, device).run(feeds), rabbet.load(source, "cpu").run(feeds))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("device", DEVICES)
+def test_attention_spreads_what_is_not_finite(device, tmp_path):
+    in_local_memory(tmp_path, spreads_as_the_cpu_does, device)
