@@ -118,10 +118,14 @@ def _title(work: Work) -> str:
 
 def _quantized_table() -> Table:
     table = Table("CUDA, quantized")
-    for work in QUANTIZED:
-        floats = measure(exported(work), "cuda", "f32")["ms"]
-        figures = measure(quantized(work), "cuda", "f32")
-        table.rows[_title(work)] = {**figures, "float32 ms": floats}
+    with ThreadPoolExecutor() as pool:
+        paths = list(pool.map(quantized, QUANTIZED))
+    for work, path in zip(QUANTIZED, paths, strict=True):
+        row: Row = dict(measure(path, "cuda", "f32"))
+        del row["warm cache s"]
+        table.rows[_title(work)] = row | {
+            "float32 ms": measure(exported(work), "cuda", "f32")["ms"]
+        }
     return table
 
 
