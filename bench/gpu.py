@@ -77,7 +77,7 @@ def quantized(work: Work) -> Path:
         arrays = dict(np.load(exported(work).with_suffix(".npz")))
         del arrays["output"]
         quantize(exported(work), path, None if work[0] == "minilm_l6" else [arrays])
-        np.savez(path.with_suffix(".npz"), **arrays, **rabbet.load(path).run(arrays))
+        np.savez(path.with_suffix(".npz"), **arrays, output=rabbet.load(path).run(arrays)["output"])
     return path
 
 

@@ -9,7 +9,7 @@
 namespace rabbet::gpu {
 namespace {
 
-constexpr int64_t kUnrolledTerms = 16;
+constexpr int64_t kUnrolledTerms = 4;  // More would mainly slow the compiler down.
 
 struct QueryTile {
   int64_t keys;         // Of a thread.
@@ -84,7 +84,7 @@ void stage_queries(Writer& k, const Heads& heads) {
 // Leaves the largest of this thread's scores for each query in `shared`.
 void score_chunk(Writer& k, Heads& heads) {
   k.text("float score[4][KEYS] = {{0}}, most[4];");
-  k.unroll(kUnrolledTerms / kFloats);
+  k.unroll(1);
   k.text(R"(for (int at = 0; at < KEY_SIZE; ++at) {
       float a[4][4], b[KEYS][4];
       EACH(i, 4) spread(a[i], asking[(down * 4 + i) * KEY_PITCH + at].whole);

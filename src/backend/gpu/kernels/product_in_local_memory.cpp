@@ -83,15 +83,19 @@ void fetch_right(Writer& k, const ProductWriter& product, int64_t width) {
   k.close(2);
 }
 
+// Unrolling more than four terms gains 3%, and takes half as long again to compile.
 void multiply_staged(Writer& k, DType dtype) {
-  k.line(R"(if (first > 0) EACH(term, DEPTH / SLICES) {{
-    const int bands = STAGE - filled + (slice * (DEPTH / SLICES / 4) + term / 4) * BAND;
-    const int terms = STAGE - filled + DEPTH / 4 * BAND + (slice * (DEPTH / SLICES) + term) * (COLUMNS / 4);
+  k.text("if (first > 0) {");
+  k.unroll(1);
+  k.line(R"(for (int turn = 0; turn < DEPTH / 4 / SLICES; ++turn) EACH(term, 4) {{
+    const int band = slice * (DEPTH / 4 / SLICES) + turn, lefts = STAGE - filled + band * BAND;
+    const int rights = STAGE - filled + DEPTH / 4 * BAND + band * COLUMNS;
     {} a[4 * HIGH], b[4 * WIDE];
-    EACH(i, HIGH) spread(a + 4 * i, staged[bands + term % 4 * (ROWS / 4) + i * DOWN + down].whole);
-    EACH(j, WIDE) spread(b + 4 * j, staged[terms + j * ACROSS + across].whole);
+    EACH(i, HIGH) spread(a + 4 * i, staged[lefts + term * (ROWS / 4) + i * DOWN + down].whole);
+    EACH(j, WIDE) spread(b + 4 * j, staged[rights + term * (COLUMNS / 4) + j * ACROSS + across].whole);
     EACH(i, 4 * HIGH) EACH(j, 4 * WIDE) {}
-  }})",
+  }}
+}})",
          register_type(dtype), add_product(dtype, "sum[i][j]", "a[i]", "b[j]"));
 }
 
