@@ -163,7 +163,7 @@ def sliced(g):
 
 
 def unsliced(g):
-    return g.MatMul(g.input("x", [60, 30]), weight(g, 30, 124))
+    return g.MatMul(g.input("x", [124, 46]), weight(g, 46, 124))
 
 
 def causal(g):
