@@ -68,7 +68,7 @@ def test_top_k(seed):
     """With ties, NaNs and lines that are already in order."""
     g, random = Graph(), np.random.default_rng(seed)
     dtype = np.dtype("fdilhbB"[seed % 7])
-    n = int(random.choice([1, 3, 17, 100, 700, 9000]))
+    n = int(random.choice([1, 3, 16, 17, 100, 700, 9000]))
     k, largest = min(n, int(random.choice([1, 2, 10, 90, 600]))), int(random.integers(2))
     shape = [int(random.choice([1, 3])), n, int(random.choice([1, 1, 2, 21]))]
     x = random_array(shape, dtype) if seed % 3 else random.integers(9, size=shape).astype(dtype)
@@ -123,6 +123,7 @@ def test_elements_at_many_indices(backend, seed):
 @pytest.mark.parametrize(("dtype", "reduction"), [("B", "none"), ("f", "min"), ("h", "add")])
 def test_scattered_rows(width, dtype, reduction):
     g, at = Graph(), np.random.default_rng(0).integers(-50, 50, (1500, 1))
+    at[1200:1296, 0] = [*range(40), *range(20, 30), 31, 30, *range(32, 50), *range(-9, 17)]
     x, updates = g.input("x", [50, width], dtype), g.input("updates", [1500, width], dtype)
     indices = g.input("at", at.shape, at.dtype)
     source = g.build(g.ScatterND(x, indices, updates, reduction=reduction))

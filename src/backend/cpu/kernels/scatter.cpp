@@ -26,14 +26,31 @@ struct Updates {
   int64_t count, width;
 };
 
+// So many rows that follow each other are one move: they are part of a window that is written.
+constexpr int64_t kRunRows = 16;
+
+bool is_run(const int32_t* places) {
+  if (places[kRunRows - 1] - places[0] != kRunRows - 1) return false;
+  uint32_t gaps = 0;
+  for (uint32_t i = 0; i < kRunRows; ++i) gaps |= (places[i] - i) ^ places[0];
+  return gaps == 0;
+}
+
 // A row of from kBytes to twice as many is two moves, which may overlap. 0 stands for any number.
 template <int64_t kBytes>
 void replace_rows_of(const Updates u, int64_t bytes) {
   const int64_t each = kBytes > 0 ? kBytes : bytes, rest = bytes - each;
-  for (int64_t i = 0; i < u.count; ++i) {
-    std::byte *const to = u.y + u.places[i] * bytes, *const from = u.rows + i * bytes;
-    std::memcpy(to, from, each);
-    if (rest > 0) std::memcpy(to + rest, from + rest, each);
+  for (int64_t first = 0; first < u.count; first += kRunRows) {
+    const int64_t end = std::min(first + kRunRows, u.count);
+    if (end - first == kRunRows && is_run(u.places + first)) {
+      std::memcpy(u.y + u.places[first] * bytes, u.rows + first * bytes, kRunRows * bytes);
+      continue;
+    }
+    for (int64_t i = first; i < end; ++i) {
+      std::byte *const to = u.y + u.places[i] * bytes, *const from = u.rows + i * bytes;
+      std::memcpy(to, from, each);
+      if (rest > 0) std::memcpy(to + rest, from + rest, each);
+    }
   }
 }
 

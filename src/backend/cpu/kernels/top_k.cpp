@@ -16,7 +16,8 @@ constexpr double kTopKSeconds = 3e-10, kTopKResultSeconds = 2e-8;
 constexpr int64_t kFewCandidates = 16;
 // Elements are held against the bar at most so many at a time.
 constexpr int64_t kMostFiltered = 512;
-// Lines that lie across the last axis are first copied out, as many as fit in so many bytes.
+// Lines that lie across the last axis are copied out to be filtered, as many as fit in so many
+// bytes.
 constexpr int64_t kCopiedLineBytes = 32 << 10;
 
 // The scratch holds two lists of candidates, and then the copied lines.
@@ -25,11 +26,13 @@ struct TopKRoom {
     const int64_t line_bytes = shape.extent * static_cast<int64_t>(size_of(x.dtype));
     candidates = std::min(shape.extent, 2 * k + kMostFiltered);
     lines = std::clamp<int64_t>(kCopiedLineBytes / line_bytes, 1, shape.inner);
-    bytes = 2 * candidates * int64_t{sizeof(Keyed)} + (shape.inner > 1 ? lines * line_bytes : 0);
+    copies = shape.inner > 1 && shape.extent > kFewCandidates;
+    bytes = 2 * candidates * int64_t{sizeof(Keyed)} + (copies ? lines * line_bytes : 0);
   }
 
   Around shape;
   int64_t k, candidates, lines, bytes;
+  bool copies;
 };
 
 // Candidates gather in a short list; each time that it has doubled, the best k stay and raise the
@@ -82,28 +85,33 @@ class TopKKernel : public Kernel {
     auto* const copies = reinterpret_cast<std::byte*>(list + 2 * room_.candidates);
     const int64_t k = room_.k, end = cut(outer * inner, tasks, task + 1);
     Pace pace;
-    for (int64_t line = cut(outer * inner, tasks, task); line < end;) {
-      const int64_t o = line / inner, first = line % inner;
+    // From one line to the next and along one, where they are read.
+    const bool across = inner > 1 && !room_.copies;
+    const int64_t pitch = across ? 1 : extent, step = across ? inner : 1;
+    int64_t line = cut(outer * inner, tasks, task);
+    for (int64_t o = line / inner, first = line % inner; line < end;) {
       const int64_t lines =
           inner == 1 ? end - line : std::min({room_.lines, inner - first, end - line});
       std::byte* from = x_.data(worker) + room_.shape.at(o, 0, first) * kSize;
-      if (inner > 1) {
+      if (room_.copies) {
         loops().copy({copies, extent * kSize, kSize}, {from, kSize, inner * kSize}, lines, extent,
                      kSize);
         from = copies;
       }
       for (int64_t i = 0; i < lines; ++i) {
-        const T* const x = reinterpret_cast<const T*>(from) + i * extent;
-        k == 1 ? select_one(x, *list, pace) : select(x, list, pace);
+        const T* const x = reinterpret_cast<const T*>(from) + i * pitch;
+        k == 1 ? select_one(x, step, *list, pace) : select(x, step, list, pace);
         const int64_t start = o * k * inner + first + i * (inner == 1 ? k : 1);
         T* const values = values_.data<T>(worker) + start;
         int64_t* const positions = positions_.data<int64_t>(worker) + start;
         for (int64_t j = 0; j < k; ++j) {
-          values[j * inner] = x[list[j].position];
+          values[j * inner] = x[list[j].position * step];
           positions[j * inner] = list[j].position;
         }
       }
       line += lines;
+      first = first + lines < inner ? first + lines : 0;
+      if (first == 0) ++o;
     }
   }
 
@@ -114,11 +122,12 @@ class TopKKernel : public Kernel {
   }
 
   template <class T>
-  [[gnu::always_inline]] void select_one(const T* x, Keyed& result, Pace& pace) const {
+  [[gnu::always_inline]] void select_one(const T* x, int64_t step, Keyed& result,
+                                         Pace& pace) const {
     const int64_t extent = room_.shape.extent, flip = largest_ ? -1 : 0;
     int64_t best = 0, lowest = sort_key(x[0]) ^ flip, seen = 1;
     const auto consider = [&](int64_t at) {
-      const int64_t key = sort_key(x[at]) ^ flip;
+      const int64_t key = sort_key(x[at * step]) ^ flip;
       best += (at - best) * int64_t{key < lowest};  // A branch could not be guessed.
       lowest = std::min(lowest, key);
     };
@@ -134,11 +143,11 @@ class TopKKernel : public Kernel {
     result = {lowest, best};
   }
 
-  // Leaves the best k at the start of the list, in order.
+  // Leaves the best k at the start of the list, in order. A line that is filtered has a step of 1.
   template <class T>
-  void select(const T* x, Keyed* list, Pace& pace) const {
+  void select(const T* x, int64_t step, Keyed* list, Pace& pace) const {
     const int64_t extent = room_.shape.extent, k = room_.k, flip = largest_ ? -1 : 0;
-    const auto candidate = [&](int64_t at) { return Keyed{sort_key(x[at]) ^ flip, at}; };
+    const auto candidate = [&](int64_t at) { return Keyed{sort_key(x[at * step]) ^ flip, at}; };
     int64_t seen = std::min(extent, std::max(2 * k, kFewCandidates)), held = 0;
     for (; held < seen; ++held) list[held] = candidate(held);
     while (true) {

@@ -145,12 +145,14 @@ Results dynamic_update_slice(const Call& call) {
   int64_t axes = x.rank();
   while (axes > 0 && update.dim(axes - 1) == x.dim(axes - 1)) --axes;
   if (axes == 0) return update;
-  Value rows = full(call.builder(), DType::i64, {}, 0);
+  const DType dtype = x.size() <= INT32_MAX ? DType::i32 : DType::i64;
+  Value rows = full(call.builder(), dtype, {}, 0);
   for (int64_t axis = 0; axis < axes; ++axis) {
     const Extent room = x.dim(axis) - update.dim(axis);
     if (room < 0) fail("the update {} does not fit {}", text(update.shape()), text(x.shape()));
-    const Value start = clamp(cast(pick(call[2], 0, axis), DType::i64), 0, room);
-    rows = rows * x.dim(axis) + start + positions(call.builder(), update.dim(axis), axis, axes);
+    const Value start = cast(clamp(cast(pick(call[2], 0, axis), DType::i64), 0, room), dtype);
+    rows =
+        rows * x.dim(axis) + start + positions(call.builder(), update.dim(axis), axis, axes, dtype);
   }
   const Extent width = count(x.shape(), axes, x.rank());
   return reshape(emit(Scatter{Scatter::Kind::replace},
