@@ -79,7 +79,7 @@ TEST(CpuMaps, Arithmetic) {
         } else {
           results.push_back(c.coin() ? map(c.one_of({min, max}), {a, b}) : rabbet::clamp(a, b, 50));
           results.push_back(map(c.one_of({bit_and, bit_or, bit_xor}), {~a, b}));
-          results.push_back(map(c.one_of({shift_left, shift_right}), {a, b}));
+          results.push_back(map(c.one_of({shift_left, shift_right, pow}), {a, b}));
         }
         return exactly({results[c.between(0, std::ssize(results) - 1)], results[2]});
       },

@@ -28,35 +28,62 @@ TEST(CpuSweeps, Softmax) {
 
 TEST(CpuSweeps, Norm) {
   check_cases([](Case& c) {
-    const Value x = c.operand(DType::f32, c.shape(), 0, 8);
+    const Value x = c.operand(c.one_of({DType::f32, DType::f32, DType::f64}), c.shape(), 0, 8);
     const Dims axes = some_axes(c, x.rank());
     return c.dressed(norm(x, axes, 1e-2, c.coin()));
   });
 }
 
-TEST(CpuSweeps, Reduce) {
+TEST(CpuSweeps, GroupNorm) {
   check_cases([](Case& c) {
-    using enum Reduce::Kind;
-    const DType dtype = any_number(c);
-    const auto kind = c.one_of({sum, dtype == DType::f32 ? mean : sum, product, max, min});
-    const Value x = c.operand(dtype, c.shape(), -1, 1);
-    return c.dressed(reduce(kind, x, some_axes(c, x.rank())));
+    const Shape shape{c.between(1, 2), c.one_of({1, 5, 37, 70}), c.one_of({2, 3, 32}),
+                      c.one_of({2, 3, 10, 24})};
+    return c.dressed(norm(c.operand(DType::f32, shape, 0, 8), {1, 3}, 1e-2, c.coin()));
   });
 }
 
+// Some are too long for one piece of a prologue, and some have many narrow slabs.
+Shape reduced_shape(Case& c) {
+  if (c.between(0, 2) > 0) return c.shape();
+  Shape shape{c.one_of({1, 2, 3}), c.one_of({2, 3, 7, 20, 40}), c.one_of({1, 2, 5})};
+  shape[c.between(0, 2)] = c.one_of({300, 1100, 4500});
+  return shape;
+}
+
+DType any_reduced(Case& c) {
+  return c.coin() ? any_number(c) : c.one_of({DType::f32, DType::f64, DType::u8, DType::i16});
+}
+
+TEST(CpuSweeps, Reduce) {
+  check_cases(
+      [](Case& c) {
+        using enum Reduce::Kind;
+        const DType dtype = any_reduced(c);
+        Value x = c.operand(dtype, reduced_shape(c), -1, 1);
+        if (c.coin()) x = x * c.operand(dtype, c.coin() ? x.shape().present() : Shape{1}, -1, 1);
+        return c.dressed(
+            reduce(c.one_of({sum, mean, product, max, min}), x, some_axes(c, x.rank())));
+      },
+      300);
+}
+
 TEST(CpuSweeps, Extremes) {
-  check_cases([](Case& c) {
-    using enum Reduce::Kind;
-    const Shape shape = c.shape();
-    const Value x = c.coin() ? c.operand(any_number(c), shape) : c.wild(shape);
-    return c.dressed(emit(
-        Reduce{c.one_of({argmax, argmin, max, min}), {c.between(0, x.rank() - 1)}, c.coin()}, {x}));
-  });
+  check_cases(
+      [](Case& c) {
+        using enum Reduce::Kind;
+        const Shape shape = reduced_shape(c);
+        Value x = c.coin() ? c.operand(any_reduced(c), shape, 0, 99) : c.wild(shape);
+        if (is_float(x.dtype()) && c.coin()) x = cast(-x, c.one_of({DType::f32, DType::f64}));
+        const Reduce op{
+            c.one_of({argmax, argmin, max, min}), {c.between(0, x.rank() - 1)}, c.coin()};
+        return c.dressed(emit(op, {x}));
+      },
+      300);
 }
 
 TEST(CpuSweeps, Prefix) {
   check_cases([](Case& c) {
-    const DType dtype = any_number(c);
+    const DType dtype = c.between(0, 4) > 0 ? any_number(c) : DType::f64;
     const Value x = c.operand(dtype, c.shape(), -1, 1);
     return c.dressed(emit(Prefix{c.between(0, x.rank() - 1), c.coin(), c.coin(), c.coin()}, {x}));
   });

@@ -1,4 +1,4 @@
-// Layer and RMS normalization, over neighbouring axes.
+// Layer and RMS normalization.
 #include "backend/cpu/families.h"
 #include "backend/cpu/parts/normalizer.h"
 

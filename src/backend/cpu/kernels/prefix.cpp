@@ -11,6 +11,7 @@ namespace {
 
 // An estimate, for each element.
 constexpr double kPrefixSeconds = 1e-9;
+constexpr int64_t kScannedRows = 128;
 
 class PrefixKernel : public Kernel {
  public:
@@ -37,28 +38,51 @@ class PrefixKernel : public Kernel {
   }
 
   void run(const Worker& worker, int64_t task) const override {
-    Pace pace;
-    for (int64_t o = cut(shape_.outer, tasks, task); o < cut(shape_.outer, tasks, task + 1); ++o) {
-      const int64_t start =
-          (o * shape_.extent + (op_.reverse ? shape_.extent - 1 : 0)) * shape_.inner;
-      with_scalar_type(x_.dtype, [&]<class T>(T) {
-        scan(x_.data<T>(worker) + start, y_.data<T>(worker) + start, pace);
-      });
-    }
+    with_scalar_type(x_.dtype, [&]<class T>(T) {
+      Pace pace;
+      const int64_t end = cut(shape_.outer, tasks, task + 1);
+      for (int64_t o = cut(shape_.outer, tasks, task); o < end; ++o) {
+        const int64_t start = shape_.at(o, op_.reverse ? shape_.extent - 1 : 0, 0);
+        T *const x = x_.data<T>(worker) + start, *const y = y_.data<T>(worker) + start;
+        if (fold_row_.has_vectors()) {
+          scan_rows(x, y, pace);
+        } else {
+          op_.product ? scan_columns<Fold::product>(x, y, pace)
+                      : scan_columns<Fold::sum>(x, y, pace);
+        }
+      }
+    });
   }
 
  private:
+  int64_t step() const { return op_.reverse ? -shape_.inner : shape_.inner; }
+
   template <class T>
-  void scan(T* x, T* y, Pace& pace) const {
-    const int64_t step = op_.reverse ? -shape_.inner : shape_.inner;
+  void scan_rows(T* x, T* y, Pace& pace) const {
     if (op_.exclusive) {
       std::fill_n(y, shape_.inner, identity<T>(fold_));
     } else {
       std::copy_n(x, shape_.inner, y);
     }
-    for (int64_t e = 1; e < shape_.extent; ++e, x += step, y += step) {
-      fold_row_(y + step, y, op_.exclusive ? x : x + step);
+    for (int64_t e = 1; e < shape_.extent; ++e, x += step(), y += step()) {
+      fold_row_(y + step(), y, op_.exclusive ? x : x + step());
       pace(shape_.inner);
+    }
+  }
+
+  // Each total stays in a register, for as many rows as stay in the cache.
+  template <Fold kFold, class T>
+  void scan_columns(const T* x, T* y, Pace& pace) const {
+    const int64_t pitch = step(), lag = op_.exclusive ? pitch : 0;
+    for (int64_t c = 0; c < shape_.inner; ++c) y[c] = op_.exclusive ? identity<T>(kFold) : x[c];
+    for (int64_t first = 1; first < shape_.extent; first += kScannedRows) {
+      const int64_t rows = std::min(kScannedRows, shape_.extent - first);
+      for (int64_t c = 0; c < shape_.inner; ++c) {
+        T total = y[(first - 1) * pitch + c];
+        for (int64_t at = first * pitch + c, left = rows; left > 0; --left, at += pitch)
+          y[at] = total = folded(kFold, total, x[at - lag]);
+      }
+      pace(rows * shape_.inner);
     }
   }
 

@@ -1,12 +1,9 @@
-// Reduce, over any axes.
+// Reduce, over neighbouring axes of 32- and 64-bit numbers. The passes bring others to that form.
 #include <algorithm>
 
 #include "backend/cpu/families.h"
-#include "backend/cpu/parts/bytes.h"
-#include "backend/cpu/parts/scalars.h"
 #include "backend/cpu/parts/sink.h"
-#include "backend/cpu/simd/byte_loops.h"
-#include "backend/cpu/simd/gemm.h"
+#include "backend/cpu/parts/slab_reducer.h"
 #include "base/watch.h"
 
 namespace rabbet::cpu {
@@ -14,194 +11,149 @@ namespace {
 
 // An estimate, for each element of the operand.
 constexpr double kReduceSeconds = 1e-10;
+// The elements of a piece: a run can be cancelled between two, and a prologue's stay in the cache.
+constexpr int64_t kLongPiece = 1 << 20, kProloguePiece = 4096;
+// A piece of a prologue has some rows, however wide the slab is.
+constexpr int64_t kPrologueColumns = 256;
 
-// A run can be cancelled between so many terms of a sum.
-constexpr int64_t kLongestRun = 1 << 20;
+const Reduce& reduce_of(const Stage& stage) { return *stage.anchor.as<Reduce>(); }
 
-bool finds_position(const Reduce& op) {
-  return op.kind == Reduce::Kind::argmax || op.kind == Reduce::Kind::argmin;
+Around slabs_of(const Graph& graph, const Stage& stage) {
+  const Dims& axes = reduce_of(stage).axes;
+  return Around(graph.shape(stage.anchor.inputs[0]), axes.front(), axes.back());
 }
 
-// For any kind that finds no position.
-Fold fold_of(const Reduce& op) {
-  if (op.kind == Reduce::Kind::sum || op.kind == Reduce::Kind::mean) return Fold::sum;
-  if (op.kind == Reduce::Kind::product) return Fold::product;
-  return op.kind == Reduce::Kind::max ? Fold::max : Fold::min;
+// Each of its operands is one element, or is cut into slabs as its result is.
+bool takes_prologue(const Graph& graph, const Node& map) {
+  return Mapper::takes(map.as<Map>()->program) && std::ranges::all_of(map.inputs, [&](ValueId id) {
+           return graph.size(id) == 1 || graph.size(id) == graph.size(map.outputs[0]);
+         });
 }
 
-// Axes that are walked together, innermost first.
-struct JoinedAxes {
-  struct Sweep {
-    int64_t extent, stride;
-  };
-  // The innermost, which the routines walk.
-  Sweep run{1, 1};
-  std::vector<Sweep> outer;
-
-  void add(int64_t extent, int64_t stride) {
-    Sweep& last = outer.empty() ? run : outer.back();
-    if (last.extent == 1) {
-      last = {extent, stride};
-    } else if (stride == last.extent * last.stride) {
-      last.extent *= extent;
-    } else {
-      outer.push_back({extent, stride});
-    }
-  }
-  int64_t runs() const {
-    int64_t product = 1;
-    for (const Sweep& axis : outer) product *= axis.extent;
-    return product;
-  }
-  int64_t start(int64_t run_index) const {
-    int64_t offset = 0;
-    for (const Sweep& axis : outer) {
-      offset += run_index % axis.extent * axis.stride;
-      run_index /= axis.extent;
-    }
-    return offset;
-  }
-};
+int64_t piece_bytes(const Graph& graph, const Stage& stage) {
+  const Type& x = graph.type(stage.anchor.inputs[0]);
+  const int64_t most = kProloguePiece * static_cast<int64_t>(size_of(x.dtype));
+  return stage.prologue ? round_up(std::min(most, x.bytes()), kAlignment) : 0;
+}
 
 class ReduceKernel : public Kernel {
  public:
   static bool supports(const Graph& graph, const Stage& stage) {
     const Reduce* op = stage.anchor.as<Reduce>();
-    if (op == nullptr || !Sink::takes(graph, stage)) return false;
-    const DType dtype = graph.dtype(stage.anchor.inputs[0]);
-    if (finds_position(*op) && graph.dim(stage.anchor.inputs[0], op->axes[0]) > INT32_MAX / 2)
-      return false;
-    const bool sums = op->kind == Reduce::Kind::sum || op->kind == Reduce::Kind::mean;
-    return has_scalar_type(dtype) && !(dtype == DType::boolean && sums) &&
-           (dtype == DType::f32 || op->kind != Reduce::Kind::mean);
+    if (op == nullptr || op->axes.empty() || !Sink::takes_result(graph, stage)) return false;
+    const ValueId x = stage.anchor.inputs[0];
+    return SlabReducer::takes(*op, graph.dtype(x)) && are_neighbours(graph, x, op->axes) &&
+           (!stage.prologue || takes_prologue(graph, *stage.prologue));
   }
 
   static Layout layout(const Graph& graph, const Stage& stage, ValueId value) {
-    const ValueId x = stage.anchor.inputs[0];
-    return Sink::layout(stage, value,
-                        graph.rank(x) > 0 && graph.dim(x, -1) > 1 ? Layout::rows : Layout::dense);
+    const Node& reader = stage.prologue ? *stage.prologue : stage.anchor;
+    if (std::ranges::count(reader.inputs, value) == 0 || graph.size(value) == 1) return Layout::any;
+    return layout_of_slabs(graph, value, reduce_of(stage).axes.front(),
+                           reduce_of(stage).axes.back());
   }
 
   static Cost cost(const Graph& graph, const Stage& stage, int64_t /*rows*/) {
-    return Sink::cost(graph, stage);
+    return Sink::cost(graph, stage, 1,
+                      stage.prologue ? piece_bytes(graph, stage) + Mapper::kUsualScratchBytes : 0);
   }
 
-  explicit ReduceKernel(const Site& site) : op_(*site.stage.anchor.as<Reduce>()) { refit(site); }
+  explicit ReduceKernel(const Site& site) : shape_(slabs_of(site.graph, site.stage)) {
+    refit(site);
+  }
 
   bool refit(const Site& site) final {
-    x_ = site.operand(site.stage.anchor.inputs[0]);
+    const ValueId x = site.stage.anchor.inputs[0];
+    shape_ = slabs_of(site.graph, site.stage);
     sink_.fit(site);
-    kept_ = reduced_ = {};
-    along_rows_ = false;
-    for (int64_t axis = std::ssize(x_.shape) - 1; axis >= 0; --axis) {
-      if (x_.shape[axis] == 1) continue;
-      const bool reduces = std::binary_search(op_.axes.begin(), op_.axes.end(), axis);
-      if (kept_.run.extent == 1 && reduced_.run.extent == 1) along_rows_ = reduces;
-      (reduces ? reduced_ : kept_).add(x_.shape[axis], x_.strides[axis]);
+    double seconds = kReduceSeconds;
+    if (const std::optional<Node>& map = site.stage.prologue) {
+      fit_prologue(site, *map);
+      seconds += Mapper::seconds_per_element(map->as<Map>()->program);
+    } else {
+      x_ = site.operand(x);
+      pitch_ = pitch_of_slabs(x_, shape_);
     }
-    results_ = kept_.runs() * kept_.run.extent;
-    granule_ = along_rows_ ? 1 : kLineFloats;
-    tasks = site.split(static_cast<double>(count(x_.shape)) * kReduceSeconds,
-                       ceil_div(results_, granule_));
-    scratch_bytes = sink_.scratch_bytes();
+    reducer_ = SlabReducer(reduce_of(site.stage), site.graph.dtype(x), shape_, pitch_);
+    const int64_t piece = prologue_ ? kProloguePiece : kLongPiece;
+    width_ = std::min({shape_.inner, sink_.capacity(), prologue_ ? kPrologueColumns : piece,
+                       SlabReducer::kMostColumns});
+    height_ = std::min(shape_.extent, piece / width_);
+    const int64_t strips = ceil_div(shape_.inner, SlabReducer::kLeastStrip);
+    tasks =
+        site.split(static_cast<double>(site.graph.type(x).size()) * seconds, shape_.outer * strips);
+    parts_ = std::min(strips, ceil_div(tasks, shape_.outer));
+    const int64_t fitting =
+        std::min(piece / (shape_.extent * shape_.inner), sink_.capacity() / shape_.inner);
+    batch_ = parts_ == 1 && width_ == shape_.inner ? std::max<int64_t>(fitting, 1) : 1;
+    piece_bytes_ = piece_bytes(site.graph, site.stage);
+    scratch_bytes =
+        sink_.scratch_bytes() + piece_bytes_ + (prologue_ ? prologue_->scratch_bytes() : 0);
     flushes_denormals = false;
     return true;
   }
 
   void run(const Worker& worker, int64_t task) const override {
-    const int64_t end = cut(results_, tasks, task + 1, granule_);
+    const int64_t end = cut(shape_.outer * parts_, tasks, task + 1);
     Pace pace;
-    for (int64_t first = cut(results_, tasks, task, granule_); first < end;) {
-      const int64_t within = first % kept_.run.extent;
-      const int64_t n = std::min({end - first, kept_.run.extent - within, sink_.capacity()});
-      const int64_t offset = kept_.start(first / kept_.run.extent) + within * kept_.run.stride;
-      with_scalar_type(x_.dtype, [&]<class T>(T) {
-        if (finds_position(op_))
-          return find(x_.data<T>(worker) + offset, n, sink_.open<int64_t>(worker, first));
-        fold(x_.data<T>(worker) + offset, n, sink_.open<T>(worker, first), pace);
-      });
-      sink_.close(worker, first, n);
-      first += n;
-      pace(n * reduced_.run.extent);
+    for (int64_t i = cut(shape_.outer * parts_, tasks, task); i < end; i += batch_) {
+      const int64_t outer = i / parts_, slabs = std::min(batch_, end - i);
+      const auto edge = [&](int64_t part) {
+        return cut(shape_.inner, parts_, i % parts_ + part, SlabReducer::kLeastStrip);
+      };
+      for (int64_t column = edge(0); column < edge(1); column += width_) {
+        const int64_t columns = std::min(width_, edge(1) - column);
+        const int64_t first = outer * shape_.inner + column;
+        reducer_.reduce(height_, sink_.open<std::byte>(worker, first), [&](int64_t row) {
+          const int64_t rows = std::min(height_, shape_.extent - row);
+          pace(slabs * rows * columns);
+          return read(worker, {nullptr, slabs, rows, columns}, outer, row, column);
+        });
+        sink_.close(worker, first, slabs * columns);
+      }
     }
   }
 
  private:
-  Floats matrix(const float* x, int64_t n, int64_t extent) const {
-    return along_rows_ ? Floats{x, n, extent, kept_.run.stride}
-                       : Floats{x, extent, n, reduced_.run.stride};
-  }
-
-  template <class T>
-  void fold(const T* x, int64_t n, T* y, Pace& pace) const {
-    const Fold kind = fold_of(op_);
-    const auto [extent, stride] = reduced_.run;
-    const int64_t runs = reduced_.runs();
-    std::fill_n(y, n, identity<T>(kind));
-    for (int64_t r = 0; r < runs; ++r) {
-      for (int64_t done = 0; done < extent; done += kLongestRun) {
-        const int64_t some = std::min(kLongestRun, extent - done);
-        const T* from = x + reduced_.start(r) + done * stride;
-        if constexpr (std::is_same_v<T, float>) {
-          (along_rows_ ? reductions().fold_rows : reductions().fold_columns)(
-              kind, matrix(from, n, some), y);
-        } else {
-          for (int64_t i = 0; i < n; ++i, from += kept_.run.stride) {
-            T total = y[i];
-            for (int64_t e = 0; e < some; ++e) total = folded(kind, total, from[e * stride]);
-            y[i] = total;
-          }
-        }
-        pace(n * some);
-      }
+  // The prologue's matrix has the rows of all slabs, or with one column a row for each slab.
+  void fit_prologue(const Site& site, const Node& map) {
+    pitch_ = shape_.inner == 1 ? shape_.extent : shape_.inner;
+    const Shape matrix{shape_.outer * shape_.extent * shape_.inner / pitch_, pitch_};
+    Mapper::Operands operands = Mapper::operands_of(site, map.inputs, -1);
+    for (std::optional<Operand>& x : operands) {
+      const bool single = count(x->shape) == 1;
+      x->strides = {single ? 0 : pitch_of_slabs(*x, shape_), single ? 0 : 1};
+      x->shape = {single ? 1 : matrix[0], single ? 1 : matrix[1]};
     }
-    if (op_.kind != Reduce::Kind::mean) return;
-    for (int64_t i = 0; i < n; ++i) y[i] /= static_cast<T>(runs * extent);
+    Mapper::fit(prologue_, map.as<Map>()->program, operands, Mapper::Operands(1), matrix);
   }
 
-  template <class T>
-  void find(const T* x, int64_t n, int64_t* y) const {
-    const bool largest = op_.kind == Reduce::Kind::argmax;
-    if constexpr (std::is_same_v<T, float>) {
-      (along_rows_ ? reductions().find_in_rows : reductions().find_in_columns)(
-          largest, op_.last, matrix(x, n, reduced_.run.extent), y);
-    } else if constexpr (sizeof(T) == 1) {
-      const auto [extent, stride] = reduced_.run;
-      if (const Isa set = isa_filled_by(extent);
-          stride == 1 && extent >= gemm(set).lanes && extent < kByteSearchLimit) {
-        const Block rows{reinterpret_cast<std::byte*>(const_cast<T*>(x)), kept_.run.stride, 1};
-        return byte_loops(set).find_in_rows(largest, op_.last, flip_of(x_.dtype), rows, n, extent,
-                                            y);
-      }
-      // One number ranks both the value and its position, so nothing branches.
-      const int64_t weight = largest ? int64_t{1} << 32 : -(int64_t{1} << 32);
-      const int64_t step = op_.last ? 1 : -1;
-      for (int64_t i = 0; i < n; ++i, x += kept_.run.stride) {
-        int64_t best = INT64_MIN;
-        const T* next = x;
-        for (int64_t tie = 0; tie != extent * step; tie += step, next += stride) {
-          best = std::max(best, *next * weight + tie);
-        }
-        y[i] = static_cast<int32_t>(best) * step;
-      }
+  // Says where the piece with that corner lies.
+  SlabPiece read(const Worker& worker, SlabPiece piece, int64_t outer, int64_t row,
+                 int64_t column) const {
+    const bool lines = shape_.inner == 1;
+    const int64_t top = lines ? outer : outer * shape_.extent + row, left = lines ? row : column;
+    const int64_t size = reducer_.element_bytes();
+    piece.pitch = !prologue_ ? pitch_ : lines ? piece.rows : piece.columns;
+    if (prologue_) {
+      const Worker own = worker.after(sink_.scratch_bytes());
+      piece.data = own.scratch;
+      prologue_->run(own.after(piece_bytes_), top, lines ? piece.slabs : piece.slabs * piece.rows,
+                     left, piece.pitch, {own.scratch, piece.pitch * size, size});
     } else {
-      for (int64_t i = 0; i < n; ++i, x += kept_.run.stride) {
-        y[i] = 0;
-        for (int64_t e = 1; e < reduced_.run.extent; ++e) {
-          const T next = x[e * reduced_.run.stride];
-          const T best = x[y[i] * reduced_.run.stride];
-          if (next == best ? op_.last : (next > best) == largest) y[i] = e;
-        }
-      }
+      piece.data = x_.data(worker) + (top * pitch_ + left) * size;
     }
+    return piece;
   }
 
-  Reduce op_;
+  Around shape_;
   Operand x_;
+  std::optional<Mapper> prologue_;
   Sink sink_;
-  JoinedAxes kept_, reduced_;
-  bool along_rows_ = false;  // The axis of stride 1 is reduced.
-  int64_t results_, granule_;
+  SlabReducer reducer_;
+  int64_t pitch_ = 0, piece_bytes_ = 0;
+  int64_t width_ = 0, height_ = 0, batch_ = 1;  // The most columns, rows and slabs of a piece.
+  int64_t parts_ = 1;                           // Into which each slab's columns are cut.
 };
 
 }  // namespace

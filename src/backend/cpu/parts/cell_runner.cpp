@@ -251,7 +251,7 @@ void CellRunner::interpret(const Worker& worker, Block y, int64_t rows, bool bac
     if (action.loop != nullptr) {
       action.loop(blocks, action.flat ? 1 : rows, action.flat ? rows * line->size : line->size);
     } else if (line == nullptr) {
-      loops().copy(blocks[0], blocks[1], rows, kSpreadBytes / blocks[0].step, blocks[0].step);
+      loops().spread(blocks[0].data, blocks[1].data, blocks[1].pitch, rows, blocks[0].step);
     } else if (line->kind == LineKind::map) {
       run_scalar(action.scalar, blocks, rows, line->size);
     } else if (is_gemm(*line)) {

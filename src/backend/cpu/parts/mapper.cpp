@@ -28,6 +28,27 @@ bool same_start(const std::optional<Operand>& a, const std::optional<Operand>& b
   return a && b && a->base == b->base && a->offset + shift == b->offset;
 }
 
+// The last axis takes the extents of those before it, which keep 1.
+void join_last_axes(Shape& shape, Mapper::Operands& operands, Mapper::Operands& results) {
+  SmallVector<Operand*, 8> all;
+  for (Mapper::Operands* side : {&operands, &results}) {
+    for (std::optional<Operand>& operand : *side) {
+      if (operand) all.push_back(&*operand);
+    }
+  }
+  for (int64_t axis = std::ssize(shape) - 2; axis >= 0; --axis) {
+    const auto follows = [&](const Operand* o) {
+      return o->strides[axis] == o->strides.back() * shape.back();
+    };
+    if (shape.back() == 1) {
+      for (Operand* operand : all) operand->strides.back() = operand->strides[axis];
+    } else if (shape[axis] != 1 && !std::ranges::all_of(all, follows)) {
+      return;
+    }
+    shape.back() *= std::exchange(shape[axis], 1);
+  }
+}
+
 }  // namespace
 
 void run_scalar(const Program& alone, const Block* blocks, int64_t rows, int64_t columns) {
@@ -85,16 +106,17 @@ double Mapper::seconds_per_element(const Program& program) {
   return passes * kPassSeconds;
 }
 
-void Mapper::fit_finish(std::optional<Mapper>& mapper, const Site& site) {
+int64_t Mapper::fit_finish(std::optional<Mapper>& mapper, const Site& site, bool joins) {
   const ValueId held = site.stage.anchor.outputs[0];
-  const auto& [dtype, shape] = site.graph.type(held);
-  if (const std::optional<Node>& map = site.stage.epilogue) {
-    return fit(mapper, map->as<Map>()->program, operands_of(site, map->inputs, held),
-               operands_of(site, map->outputs, held), shape);
-  }
+  auto [dtype, shape] = site.graph.type(held);
+  const std::optional<Node>& map = site.stage.epilogue;
+  Operands operands = map ? operands_of(site, map->inputs, held) : Operands(1);
+  Operands results = map ? operands_of(site, map->outputs, held) : Operands{site.operand(held)};
+  if (joins) join_last_axes(shape, operands, results);
   Program copy;
-  copy.results = {copy.input(0, dtype)};
-  fit(mapper, copy, Operands(1), {site.operand(held)}, shape);
+  if (!map) copy.results = {copy.input(0, dtype)};
+  fit(mapper, map ? map->as<Map>()->program : copy, operands, results, shape);
+  return shape.empty() ? 1 : shape.back();
 }
 
 void Mapper::fit(std::optional<Mapper>& mapper, const Program& program, const Operands& operands,
@@ -275,8 +297,8 @@ void Mapper::run(const Worker& worker, int64_t row, int64_t rows, int64_t column
     for (int64_t y = 0; y < run_rows; y += height) {
       for (int64_t x = 0; x < columns; x += width) {
         for (size_t e = 0; e < terminals_.size(); ++e) {
-          memory[e] = starts[e];
-          memory[e].data += y * starts[e].pitch + x * starts[e].step;
+          const auto [data, pitch, step] = starts[e];
+          memory[e] = {data + y * pitch + x * step, pitch, step};
         }
         const int64_t down = std::min(height, run_rows - y), across = std::min(width, columns - x);
         run_chunk(worker, memory, down, across);
@@ -294,10 +316,8 @@ void Mapper::read(const Terminal& terminal, Block memory, Block& held, int64_t r
   const int64_t size = terminal.size;
   const ValueSlot& slot = slots_[terminal.slot];
   if (slot.uniform || (slot.level && columns * size >= kSpreadBytes)) {
-    const int64_t pitch = slot.uniform ? 0 : kSpreadBytes;
-    routines.copy({held.data, pitch, size}, {memory.data, memory.pitch, 0}, slot.uniform ? 1 : rows,
-                  kSpreadBytes / size, size);
-    held = {held.data, pitch, 0};
+    routines.spread(held.data, memory.data, memory.pitch, slot.uniform ? 1 : rows, size);
+    held = {held.data, slot.uniform ? 0 : kSpreadBytes, 0};
   } else if (!terminal.access.listed) {
     routines.copy(held, memory, rows, columns, size);
   } else if (memory.pitch != 0) {

@@ -21,8 +21,9 @@ class Mapper {
   using Operands = SmallVector<std::optional<Operand>>;
   Mapper(const Program& program, const Operands& operands, const Operands& results,
          const Shape& shape, const Shape& inner = {});
-  // From the anchor's result to the stage's: its epilogue, or else a copy.
-  static void fit_finish(std::optional<Mapper>& mapper, const Site& site);
+  // From the anchor's result to the stage's: its epilogue, or else a copy. With `joins`, the
+  // columns are as many of the last axes as act as one. Gives their number.
+  static int64_t fit_finish(std::optional<Mapper>& mapper, const Site& site, bool joins = false);
   // As `mapper.emplace(...)`. If there is one already, it must be for this program.
   static void fit(std::optional<Mapper>& mapper, const Program& program, const Operands& operands,
                   const Operands& results, const Shape& shape, const Shape& inner = {});
@@ -86,6 +87,7 @@ class Mapper {
               const Shape& inner);
   void add_actions(const Program& program);
   void fuse_quantize(const Program& program, std::span<const int> uses);
+  void fuse_dequantize(const Program& program, std::span<const int> uses);
   void fuse_relu(const Program& program, std::span<const int> uses);
   void assign_registers();
   void read(const Terminal& terminal, Block memory, Block& held, int64_t rows,

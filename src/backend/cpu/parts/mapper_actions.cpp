@@ -2,10 +2,8 @@
 #include <algorithm>
 
 #include "backend/cpu/parts/byte_map.h"
-#include "backend/cpu/parts/bytes.h"
 #include "backend/cpu/parts/epilogue_reader.h"
 #include "backend/cpu/parts/mapper.h"
-#include "backend/cpu/simd/byte_loops.h"
 
 namespace rabbet::cpu {
 namespace {
@@ -57,15 +55,16 @@ void Mapper::add_actions(const Program& program) {
     }
     if (opcode == Opcode::add && dtype == DType::f32 && !actions_.empty()) {
       const auto [product, a, b, unused] = actions_.back().slots;
-      if (program.code[product].opcode == Opcode::mul && uses[product] == 1 &&
-          (args[0] == product || args[1] == product)) {
+      if (program.code[product].opcode == Opcode::mul && actions_.back().arity == 2 &&
+          uses[product] == 1 && (args[0] == product || args[1] == product)) {
         action = {loops().mul_add, {v, a, b, args[0] + args[1] - product}, 3};
         actions_.pop_back();
       }
     }
 
     actions_.push_back(action);
-    if (opcode == Opcode::cast && is_byte(dtype)) fuse_quantize(program, uses);
+    if (opcode == Opcode::cast) fuse_quantize(program, uses);
+    if (opcode == Opcode::mul && dtype == DType::f32) fuse_dequantize(program, uses);
     if (dtype == DType::f32) fuse_relu(program, uses);
   }
 }
@@ -82,14 +81,26 @@ void Mapper::fuse_quantize(const Program& program, std::span<const int> uses) {
   if (quotient < 0 || program.code[quotient].dtype != DType::f32) return;
   const int x = program.code[quotient].args[0], scale = program.code[quotient].args[1];
   const int zero = program.code[sum].args[1];
-  if (slots_[x].uniform || slots_[x].level || !slots_[scale].uniform || !slots_[zero].uniform)
-    return;
-  const bool is_signed = program.code[result].dtype == DType::i8;
-  actions_.back() = {is_signed ? byte_loops().quantize_signed : byte_loops().quantize_unsigned,
-                     {result, x, scale, zero},
-                     3};
+  const Loop loop = loops().find_quantize(program.code[result].dtype);
+  if (loop == nullptr || slots_[result].uniform) return;
+  actions_.back() = {loop, {result, x, scale, zero}, 3};
   std::erase_if(actions_, [&](const Action& action) {
     return action.slots[0] == sum || action.slots[0] == rounded || action.slots[0] == quotient;
+  });
+}
+
+// The same for (cast(x) - zero) * scale.
+void Mapper::fuse_dequantize(const Program& program, std::span<const int> uses) {
+  const auto [result, difference, scale, unused] = actions_.back().slots;
+  if (program.code[difference].opcode != Opcode::sub || uses[difference] != 1) return;
+  const int wide = program.code[difference].args[0], zero = program.code[difference].args[1];
+  if (program.code[wide].opcode != Opcode::cast || uses[wide] != 1) return;
+  const int x = program.code[wide].args[0];
+  const Loop loop = loops().find_dequantize(program.code[x].dtype);
+  if (loop == nullptr || slots_[wide].uniform) return;
+  actions_.back() = {loop, {result, x, zero, scale}, 3};
+  std::erase_if(actions_, [&, difference = difference](const Action& action) {
+    return action.slots[0] == wide || action.slots[0] == difference;
   });
 }
 

@@ -5,12 +5,21 @@
 
 namespace rabbet::cpu {
 
+inline Opcode opcode_of(Fold fold) {
+  if (fold == Fold::sum) return Opcode::add;
+  if (fold == Fold::product) return Opcode::mul;
+  return fold == Fold::max ? Opcode::max : Opcode::min;
+}
+
 // y = a folded with b; on vectors where a loop exists and the row is long enough to pay for it.
 class RowFold {
  public:
   RowFold(Fold fold, DType dtype, int64_t n) : fold_(fold), n_(n) {
-    if (n >= kLeastForVectors) loop_ = loops().find(opcode_of(fold), dtype, dtype);
+    if (n >= (dtype == DType::f32 ? kLeastFloats : kLeastOthers))
+      loop_ = loops().find(opcode_of(fold), dtype, dtype);
   }
+
+  bool has_vectors() const { return loop_ != nullptr; }
 
   template <class T>
   void operator()(T* y, T* a, T* b) const {
@@ -25,13 +34,7 @@ class RowFold {
   }
 
  private:
-  static constexpr int64_t kLeastForVectors = 8;
-
-  static Opcode opcode_of(Fold fold) {
-    if (fold == Fold::sum) return Opcode::add;
-    if (fold == Fold::product) return Opcode::mul;
-    return fold == Fold::max ? Opcode::max : Opcode::min;
-  }
+  static constexpr int64_t kLeastFloats = 8, kLeastOthers = 32;
 
   Fold fold_;
   int64_t n_;

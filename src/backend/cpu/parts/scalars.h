@@ -13,8 +13,8 @@ namespace rabbet::cpu {
 // Booleans count as bytes, which is right for their order, max, min and product.
 inline bool has_scalar_type(DType dtype) {
   using enum DType;
-  return dtype == f32 || dtype == i32 || dtype == i64 || dtype == i8 || dtype == u8 ||
-         dtype == boolean;
+  return dtype == f32 || dtype == f64 || dtype == i32 || dtype == i64 || dtype == i8 ||
+         dtype == u8 || dtype == boolean;
 }
 
 inline bool is_scalar_number(DType dtype) {
@@ -25,10 +25,20 @@ inline bool is_scalar_number(DType dtype) {
 template <class Visit>
 void with_scalar_type(DType dtype, Visit visit) {
   if (dtype == DType::f32) return visit(float{});
+  if (dtype == DType::f64) return visit(double{});
   if (dtype == DType::i32) return visit(int32_t{});
   if (dtype == DType::i64) return visit(int64_t{});
   if (dtype == DType::i8) return visit(int8_t{});
   visit(uint8_t{});
+}
+
+// Calls `visit` with the fold as a constant, so that a loop need not look at it.
+template <class Visit>
+void with_fold(Fold fold, Visit visit) {
+  if (fold == Fold::sum) return visit(std::integral_constant<Fold, Fold::sum>());
+  if (fold == Fold::product) return visit(std::integral_constant<Fold, Fold::product>());
+  if (fold == Fold::max) return visit(std::integral_constant<Fold, Fold::max>());
+  visit(std::integral_constant<Fold, Fold::min>());
 }
 
 template <class T>

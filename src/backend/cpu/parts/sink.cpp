@@ -23,10 +23,9 @@ void Sink::fit(const Site& site, int64_t least) {
   const ValueId id = site.stage.anchor.outputs[0];
   const auto& [dtype, shape] = site.graph.type(id);
   size_ = static_cast<int64_t>(size_of(dtype));
-  columns_ = shape.empty() ? 1 : shape.back();
   capacity_ = std::max(least, std::min(kBlockBytes / size_, count(shape)));
   if (site.stage.epilogue || !is_dense(shape, site.plan.places[id].strides)) {
-    Mapper::fit_finish(mapper_, site);
+    columns_ = Mapper::fit_finish(mapper_, site, /*joins=*/true);
   } else {
     result_ = site.operand(id);
     mapper_.reset();
@@ -52,7 +51,11 @@ void Sink::close(const Worker& worker, int64_t first, int64_t count) const {
 }
 
 bool Sink::takes(const Graph& graph, const Stage& stage) {
-  return !stage.prologue && has_elements(graph, stage.anchor) &&
+  return !stage.prologue && takes_result(graph, stage);
+}
+
+bool Sink::takes_result(const Graph& graph, const Stage& stage) {
+  return has_elements(graph, stage.anchor) &&
          (!stage.epilogue || Mapper::takes(stage.epilogue->as<Map>()->program));
 }
 

@@ -23,6 +23,7 @@ class Sink {
 
   // The members of Family that all kernels with a sink have in common.
   static bool takes(const Graph& graph, const Stage& stage);
+  static bool takes_result(const Graph& graph, const Stage& stage);  // Whatever the prologue.
   static Layout layout(const Stage& stage, ValueId value, Layout first_operand);
   // For a kernel that needs `more` bytes of scratch for itself.
   static Cost cost(const Graph& graph, const Stage& stage, int64_t least = 1, int64_t more = 0);

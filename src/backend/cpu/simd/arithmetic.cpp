@@ -105,6 +105,22 @@ struct Shift {
   }
 };
 
+// By squaring. A negative exponent gives 0, but for a base of 1 or -1.
+struct WholePower {
+  template <class D, class V>
+  static HWY_INLINE V of(D d, V x, V exponent) {
+    constexpr hn::RebindToUnsigned<D> kBits;
+    const auto one = hn::Set(kBits, 1);
+    auto base = own(hn::BitCast(kBits, x)), result = own(one);
+    for (auto rest = hn::BitCast(kBits, exponent); !hn::AllTrue(kBits, rest == hn::Zero(kBits));
+         rest = hn::ShiftRight<1>(rest), base *= base) {
+      result *= own(hn::IfThenElse(hn::TestBit(rest, one), as_highway(kBits, base), one));
+    }
+    const auto vanishes = hn::AndNot(hn::Abs(x) == hn::Set(d, 1), exponent < hn::Zero(d));
+    return hn::IfThenZeroElse(vanishes, as_highway(d, result));
+  }
+};
+
 // Floats of twice the width hold all that is computed here, and truncate a quotient rightly.
 template <Opcode kOpcode, class Real>
 struct Quotient {
@@ -185,6 +201,9 @@ struct ArithmeticFinder {
       using Wide = hwy::UnsignedFromSize<std::max<size_t>(sizeof(T), 4)>;
       if (opcode == shift_left) return typed_loop<Shift<true>, Wide, Bits, Bits, Bits>;
       if (opcode == shift_right) return typed_loop<Shift<false>, Wide, T, T, T>;
+      if constexpr (std::is_signed_v<T> && sizeof(T) >= 4) {
+        if (opcode == pow) return typed_loop<WholePower, T, T, T, T>;
+      }
       if (opcode == div) return division_loop<div, T>();
       if (opcode == rem) return division_loop<rem, T>();
       if (opcode == mod) return division_loop<mod, T>();

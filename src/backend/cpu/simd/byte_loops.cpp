@@ -63,23 +63,6 @@ void average_pool_bytes(const BytePool& pool) {
   }
 }
 
-// One number ranks both a byte and its position. The last vector overlaps the one before it.
-void find_in_byte_rows(bool largest, bool last, uint8_t flip, Block x, int64_t rows,
-                       int64_t columns, int64_t* positions) {
-  constexpr int32_t kPositions = (1 << 23) - 1;
-  const int32_t order = (largest ? flip : flip ^ 255) << 23 | (last ? 0 : kPositions);
-  for (int64_t row = 0; row < rows; ++row, x.data += x.pitch) {
-    I best = hn::Zero(kI);
-    for (int64_t next = 0; next < columns; next += kLanes) {
-      const auto c = static_cast<int32_t>(std::min(next, columns - kLanes));
-      const I rank = hn::ShiftLeft<23>(load_unsigned(x.data + c, kLanes, 0)) + hn::Iota(kI, 0) +
-                     hn::Set(kI, c);
-      best = hn::Max(best, hn::Xor(rank, hn::Set(kI, order)));
-    }
-    positions[row] = (hn::GetLane(hn::MaxOfLanes(kI, best)) ^ order) & kPositions;
-  }
-}
-
 // The low four bits choose within each sixteenth of the table, and the high four among those.
 void look_up(const Block* blocks, int64_t rows, int64_t columns) {
   const auto* table = reinterpret_cast<const uint8_t*>(blocks[2].data);
@@ -147,32 +130,10 @@ void combine_pair(const Block* blocks, int64_t rows, int64_t columns) {
        : (p.divides ? pair_rows<false, true> : pair_rows<false, false>))(blocks, rows, columns, p);
 }
 
-template <uint8_t kFlip>
-void quantize(const Block* blocks, int64_t rows, int64_t columns) {
-  const Block out = blocks[0], x = blocks[1];
-  const F scale = load(reinterpret_cast<const float*>(blocks[2].data));
-  const F zero = load(reinterpret_cast<const float*>(blocks[3].data));
-  for (int64_t row = 0; row < rows; ++row) {
-    const auto* in = reinterpret_cast<const float*>(x.data + row * x.pitch);
-    for (int64_t i = 0; i < columns; i += kLanes) {
-      const F steps = hn::Round(load(in + i, columns - i) / scale) + zero;
-      const F kept =
-          clamp(hn::IfThenZeroElse(hn::IsNaN(steps), steps), splat(-kFlip), splat(255 - kFlip));
-      store_unsigned(hn::ConvertTo(kI, kept) + hn::Set(kI, kFlip), out.data + row * out.pitch + i,
-                     columns - i, kFlip);
-    }
-  }
-}
-
 }  // namespace
 
-const ByteLoops kByteLoops{.max = max_pool_bytes,
-                           .average = average_pool_bytes,
-                           .find_in_rows = find_in_byte_rows,
-                           .look_up = look_up,
-                           .pair = combine_pair,
-                           .quantize_unsigned = quantize<0>,
-                           .quantize_signed = quantize<0x80>};
+const ByteLoops kByteLoops{
+    .max = max_pool_bytes, .average = average_pool_bytes, .look_up = look_up, .pair = combine_pair};
 
 }  // namespace rabbet::cpu::RABBET_ISA
 HWY_AFTER_NAMESPACE();

@@ -26,19 +26,11 @@ struct BytePair {
   bool divides = false;  // By out.scale.
 };
 
-// A position shares 31 bits with its byte.
-constexpr int64_t kByteSearchLimit = 1 << 23;
-
 struct ByteLoops {
   void (*max)(const BytePool&);
   void (*average)(const BytePool&);
-  // Where each row has its extreme. A row fills a vector of floats, and is below kByteSearchLimit.
-  void (*find_in_rows)(bool largest, bool last, uint8_t flip, Block x, int64_t rows,
-                       int64_t columns, int64_t* positions);
   // The last block is a table of 256 bytes, or a BytePair.
   Loop look_up, pair;
-  // cast(round(x / scale) + zero), of floats. The scale and the zero have a step of 0.
-  Loop quantize_unsigned, quantize_signed;
 };
 RABBET_ROUTINES(ByteLoops, byte_loops)
 

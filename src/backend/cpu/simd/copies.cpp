@@ -9,7 +9,7 @@ HWY_BEFORE_NAMESPACE();
 namespace rabbet::cpu::RABBET_ISA {
 namespace {
 
-constexpr int64_t kVectorBytes = 4 * kLanes, kLineBytes = 64;
+constexpr int64_t kLargestPiece = 4 * kLanes, kLineBytes = 64;
 // Up to so many bytes, a row is too short to pay for a call to memmove.
 constexpr int64_t kLongestShortRow = 1024;
 // So many short rows stay in the first cache while each of their columns is copied.
@@ -30,7 +30,7 @@ HWY_INLINE void move_pieces(std::byte* to, const std::byte* from, int64_t bytes)
     std::memcpy(to + at, &piece, kPiece);
   };
   move(0);
-  for (int64_t at = kPiece; kPiece == kVectorBytes && at + kPiece < bytes; at += kPiece) move(at);
+  for (int64_t at = kPiece; kPiece == kLargestPiece && at + kPiece < bytes; at += kPiece) move(at);
   if (kPiece > 1) move(bytes - kPiece);
 }
 
@@ -42,22 +42,25 @@ struct MoveRows {
   }
 };
 
+// An element of any size, as often as it fits in 64 bits.
+HWY_INLINE uint64_t word_of(const std::byte* from, int64_t size) {
+  const auto repeated = [&](auto element) {
+    std::memcpy(&element, from, sizeof element);
+    return element * (UINT64_MAX / static_cast<decltype(element)>(-1));
+  };
+  if (size == 4) return repeated(uint32_t{});
+  if (size == 8) return repeated(uint64_t{});
+  return size == 1 ? repeated(uint8_t{}) : repeated(uint16_t{});
+}
+
+constexpr hn::ScalableTag<uint64_t> kWholeWords;
+
 struct FillRows {
   template <int64_t kPiece>
   static void run(int64_t bytes, Block to, Block from, int64_t rows) {
-    constexpr hn::ScalableTag<uint64_t> kWords;
-    const int64_t size = to.step;
     for (; rows > 0; --rows, to.data += to.pitch, from.data += from.pitch) {
-      uint64_t word = 0;
-      const auto repeated = [&](auto element) {
-        std::memcpy(&element, from.data, sizeof element);
-        word = element * (UINT64_MAX / static_cast<decltype(element)>(-1));
-      };
-      size == 4   ? repeated(uint32_t{})
-      : size == 1 ? repeated(uint8_t{})
-      : size == 2 ? repeated(uint16_t{})
-                  : repeated(uint64_t{});
-      const auto words = hn::Set(kWords, word);
+      const uint64_t word = word_of(from.data, to.step);
+      const auto words = hn::Set(kWholeWords, word);
       const void* pattern = kPiece > 8 ? static_cast<const void*>(&words) : &word;
       move_pieces<kPiece, 0>(to.data, static_cast<const std::byte*>(pattern), bytes);
     }
@@ -80,7 +83,7 @@ struct MoveSpans {
 };
 
 // With the largest piece that fits in so many bytes.
-template <class Work, int64_t kPiece = kVectorBytes, class... Arguments>
+template <class Work, int64_t kPiece = kLargestPiece, class... Arguments>
 HWY_INLINE void in_pieces(int64_t bytes, Arguments... arguments) {
   if constexpr (kPiece > 1) {
     if (bytes < kPiece) return in_pieces<Work, kPiece / 2>(bytes, arguments...);
@@ -254,6 +257,14 @@ void copy(Block to, Block from, int64_t rows, int64_t columns, int64_t size) {
     transpose_as<uint16_t, 8, 4>(to, from, rows, columns);
   } else {
     transpose_as<uint64_t, 2>(to, from, rows, columns);
+  }
+}
+
+void spread(std::byte* to, const std::byte* from, int64_t pitch, int64_t rows, int64_t size) {
+  for (; rows > 0; --rows, from += pitch) {
+    const auto words = hn::Set(kWholeWords, word_of(from, size));
+    for (int64_t i = 0; i < kSpreadBytes; i += kLargestPiece, to += kLargestPiece)
+      hn::StoreU(words, kWholeWords, reinterpret_cast<uint64_t*>(to));
   }
 }
 

@@ -91,13 +91,33 @@ HWY_INLINE F to_float(V<T> a) {
 
 template <class T>
 HWY_INLINE V<T> from_float(F a) {
-  const I whole =
-      hn::ConvertTo(kI, hn::IfThenElseZero(a == a, a));  // NOLINT(misc-redundant-expression)
+  const F number = hn::IfThenZeroElse(hn::IsNaN(a), a);
   if constexpr (sizeof(T) == 4) {
-    return whole;
+    return hn::ConvertTo(kI, number);
   } else {
-    return hn::DemoteTo(Tag<T>(), hn::Min(whole, hn::Set(kI, hwy::LimitsMax<T>())));
+    const F kept = clamp(number, splat(hwy::LimitsMin<T>()), splat(hwy::LimitsMax<T>()));
+    return recast(Tag<T>(), hn::ConvertTo(kI, kept));
   }
+}
+
+template <class T>
+HWY_INLINE V<T> quantized(F x, F scale, F zero) {
+  return from_float<T>(hn::Round(x / scale) + zero);
+}
+template <class T>
+HWY_INLINE F dequantized(V<T> x, F zero, F scale) {
+  return (to_float<T>(x) - zero) * scale;
+}
+
+Loop find_quantize(DType to) {
+  if (to == DType::u8) return vectors<quantized<uint8_t>, uint8_t, float, float, float>;
+  if (to == DType::i8) return vectors<quantized<int8_t>, int8_t, float, float, float>;
+  return to == DType::i16 ? vectors<quantized<int16_t>, int16_t, float, float, float> : nullptr;
+}
+
+Loop find_dequantize(DType from) {
+  if (from == DType::u8) return vectors<dequantized<uint8_t>, float, uint8_t, float, float>;
+  return from == DType::i8 ? vectors<dequantized<int8_t>, float, int8_t, float, float> : nullptr;
 }
 
 // SSE4 has no instruction for it, and leaves it to the scalar loop.
@@ -208,8 +228,11 @@ const Loops kLoops{.find = find,
                    .mul_add = vectors<mul_add, float, float, float, float>,
                    .mul_add_relu = vectors<mul_add_relu, float, float, float, float>,
                    .prelu = kBinary<prelu>,
+                   .find_quantize = find_quantize,
+                   .find_dequantize = find_dequantize,
                    .interleave = interleave,
                    .copy = copy,
+                   .spread = spread,
                    .copy_spans = copy_spans};
 
 }  // namespace rabbet::cpu::RABBET_ISA

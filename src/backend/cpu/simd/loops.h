@@ -32,9 +32,15 @@ struct Loops {
   Loop (*find)(Opcode opcode, DType from, DType to);
   Loop mul_add;  // Of floats.
   Loop mul_add_relu, prelu;
+  // cast(round(x / scale) + zero) and (cast(x) - zero) * scale, with floats; null for a type
+  // without.
+  Loop (*find_quantize)(DType to);
+  Loop (*find_dequantize)(DType from);
   Loop interleave;  // Two blocks of 4-byte elements into one of pairs.
   // Any steps; elements have `size` bytes.
   void (*copy)(Block to, Block from, int64_t rows, int64_t columns, int64_t size);
+  // One element of each row, into kSpreadBytes of its own.
+  void (*spread)(std::byte* to, const std::byte* from, int64_t pitch, int64_t rows, int64_t size);
   // In each row, so many bytes at each span. Steps play no part.
   void (*copy_spans)(Block to, Block from, int64_t rows, std::span<const Span> spans,
                      int64_t bytes);

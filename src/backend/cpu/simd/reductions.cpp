@@ -28,7 +28,8 @@ template <Fold kFold>
 HWY_INLINE F fold(F total, F x) {
   if constexpr (kFold == Fold::sum) return total + x;
   if constexpr (kFold == Fold::product) return total * x;
-  return hn::IfThenElse(hn::Or(kFold == Fold::max ? x > total : x < total, hn::IsNaN(x)), x, total);
+  return hn::IfThenElse(hn::IsNaN(x), x,
+                        kFold == Fold::max ? at_least(x, total) : at_most(x, total));
 }
 
 // Every lane gets the fold of all.
@@ -250,21 +251,19 @@ void normalize_rows(Normal normal, float epsilon, Floats x, float* y) {
   }
 }
 
-void measure_columns(Normal normal, float epsilon, Floats x, float* shifts, float* scales) {
-  std::fill_n(shifts, x.columns, is_softmax(normal) ? -kInfinity : 0);
-  std::fill_n(scales, x.columns, 0);
-  if (is_softmax(normal)) {
-    fold_columns<Fold::max>(x, shifts, shifts);
-    fold_columns<Fold::sum, Summand::exp>(x, scales, shifts);
-  } else {
-    if (normal == Normal::layer) fold_columns<Fold::sum>(x, shifts, shifts);
-    for (int64_t c = 0; c < x.columns; ++c) shifts[c] /= static_cast<float>(x.rows);
-    fold_columns<Fold::sum, Summand::square>(x, scales, shifts);
-  }
-  for (int64_t c = 0; c < x.columns; c += kLanes) {
-    const int64_t n = x.columns - c;
-    store(scale_of(normal, load(scales + c, n), x.rows, epsilon), scales + c, n);
-  }
+void divide_totals(float* totals, int64_t n, int64_t terms) {
+  for (int64_t c = 0; c < n; c += kLanes)
+    store(load(totals + c, n - c) / splat(static_cast<float>(terms)), totals + c, n - c);
+}
+
+void spread_of_columns(Normal normal, Floats x, const float* shifts, float* totals) {
+  if (is_softmax(normal)) return fold_columns<Fold::sum, Summand::exp>(x, totals, shifts);
+  fold_columns<Fold::sum, Summand::square>(x, totals, shifts);
+}
+
+void scales_of(Normal normal, float epsilon, int64_t terms, float* totals, int64_t n) {
+  for (int64_t c = 0; c < n; c += kLanes)
+    store(scale_of(normal, load(totals + c, n - c), terms, epsilon), totals + c, n - c);
 }
 
 void normalize_columns(Normal normal, Floats x, const float* shifts, const float* scales,
@@ -287,7 +286,9 @@ const Reductions kReductions{.fold_rows = fold_any_rows,
                              .find_in_rows = find_in_rows,
                              .find_in_columns = find_in_columns,
                              .normalize_rows = normalize_rows,
-                             .measure_columns = measure_columns,
+                             .divide = divide_totals,
+                             .spread_of_columns = spread_of_columns,
+                             .scales_of = scales_of,
                              .normalize_columns = normalize_columns};
 
 }  // namespace rabbet::cpu::RABBET_ISA

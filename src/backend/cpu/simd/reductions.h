@@ -27,8 +27,11 @@ struct Reductions {
 
   // Writes dense rows.
   void (*normalize_rows)(Normal normal, float epsilon, Floats x, float* y);
-  // Two figures for each column, and then any of its rows normalized by them.
-  void (*measure_columns)(Normal normal, float epsilon, Floats x, float* shifts, float* scales);
+  // For columns it takes steps: the shifts are their maxima or means, to the totals is added the
+  // spread around those, the totals become scales, and then any rows are normalized by both.
+  void (*divide)(float* totals, int64_t n, int64_t terms);
+  void (*spread_of_columns)(Normal normal, Floats x, const float* shifts, float* totals);
+  void (*scales_of)(Normal normal, float epsilon, int64_t terms, float* totals, int64_t n);
   void (*normalize_columns)(Normal normal, Floats x, const float* shifts, const float* scales,
                             float* y);
 };

@@ -4,17 +4,30 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace rabbet::cpu::RABBET_ISA {
+namespace {
+
+HWY_INLINE int64_t size_in(uint32_t sizes, int i) { return sizes >> 8 * i & 255; }
+
+// Less than a vector, with zeros after it. Where one store can write it, the loop need not wait.
+HWY_INLINE void load_end(std::byte* to, const std::byte* from, int64_t bytes) {
+  if constexpr (HWY_TARGET == HWY_AVX3) {
+    constexpr hn::ScalableTag<uint8_t> kAll;
+    const auto end = load_first(kAll, reinterpret_cast<const uint8_t*>(from), bytes);
+    hn::Store(end, kAll, reinterpret_cast<uint8_t*>(to));
+  } else {
+    std::memset(to, 0, 4 * kLanes);
+    std::memcpy(to, from, bytes);
+  }
+}
 
 // The ends of many rows are put side by side, so short rows fill vectors too.
-void finish_rows(const Block* blocks, int64_t rows, int64_t columns, int64_t first, Loop loop,
-                 uint32_t sizes) {
+HWY_NOINLINE void finish_many(const Block* blocks, int64_t rows, int64_t columns, int64_t first,
+                              Loop loop, uint32_t sizes, int64_t lanes) {
   constexpr int64_t kRoomBytes = 2048;
   alignas(kSpreadBytes) std::byte room[4][kRoomBytes];
-  const auto size = [&](int i) { return int64_t{sizes >> 8 * i & 255}; };
-  const int64_t widest = std::max(std::max(size(0), size(1)), std::max(size(2), size(3)));
+  const auto size = [&](int i) { return size_in(sizes, i); };
   const int64_t width = columns - first, most = kRoomBytes / 8;
   const int64_t height = rows * width <= most ? rows : most / width;
-  const int64_t lanes = kSpreadBytes >> __builtin_ctzll(widest);
   for (int64_t row = 0; row < rows; row += height) {
     const int64_t some = std::min(height, rows - row), filled = (some * width + lanes - 1) & -lanes;
     const auto end_of = [&](const Block& b) {
@@ -30,6 +43,24 @@ void finish_rows(const Block* blocks, int64_t rows, int64_t columns, int64_t fir
     loop(flat, 1, filled);
     copy(end_of(blocks[0]), flat[0], some, width, size(0));
   }
+}
+
+}  // namespace
+
+void finish_rows(const Block* blocks, int64_t rows, int64_t columns, Loop loop, uint32_t sizes,
+                 int64_t lanes) {
+  const int64_t first = columns & -lanes, width = columns - first;
+  if (rows > 1) return finish_many(blocks, rows, columns, first, loop, sizes, lanes);
+  alignas(kSpreadBytes) std::byte room[4][kSpreadBytes];
+  Block ends[4] = {{room[0], 0, 0}};
+  for (int i = 1; i < 4 && size_in(sizes, i) > 0; ++i) {
+    const int64_t step = blocks[i].step;
+    ends[i] = {step == 0 ? blocks[i].data : room[i], 0, step};
+    if (step != 0) load_end(room[i], blocks[i].data + first * step, width * step);
+  }
+  loop(ends, rows, lanes);
+  const int64_t size = size_in(sizes, 0);
+  std::memcpy(blocks[0].data + first * size, room[0], rows * width * size);
 }
 
 }  // namespace rabbet::cpu::RABBET_ISA

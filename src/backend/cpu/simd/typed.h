@@ -18,10 +18,10 @@ Loop find_arithmetic(Opcode opcode, DType dtype);
 Loop find_conversion(DType from, DType to);
 Loop find_function(Opcode opcode, DType dtype);
 
-// Runs the columns from `first` on, which fill no vector, through `loop`. Byte i of `sizes` is the
-// size of an element of block i.
-void finish_rows(const Block* blocks, int64_t rows, int64_t columns, int64_t first, Loop loop,
-                 uint32_t sizes);
+// Runs the last columns, which do not fill the `lanes` that `loop` takes at once. Byte i of `sizes`
+// is the size of an element of block i.
+void finish_rows(const Block* blocks, int64_t rows, int64_t columns, Loop loop, uint32_t sizes,
+                 int64_t lanes);
 
 // As many elements as a vector holds of the widest type in a formula.
 template <class T, class Widest = T>
@@ -45,7 +45,7 @@ HWY_INLINE void sweep_typed(const Block* blocks, int64_t rows, int64_t columns, 
     }
   }
   constexpr uint32_t kSizes = (sizeof(Out) | ... | (sizeof(In) << 8 * (kIndex + 1)));
-  if (whole < columns) finish_rows(blocks, rows, columns, whole, self, kSizes);
+  if (whole < columns) finish_rows(blocks, rows, columns, self, kSizes, kStep);
 }
 
 // The Loop of `Formula::of(the result's tag, vectors...)`.

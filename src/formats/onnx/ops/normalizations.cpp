@@ -41,19 +41,38 @@ Results batch_norm(const Call& call) {
   return {normalized(center, variance), running(3, center), running(4, variance)};
 }
 
+// x[N,C,...] with its channels in groups, and each group normalized. The other axes stay apart, so
+// that channels may stay last.
+Value normalized_groups(const Call& call, Value x, Extent groups) {
+  const Extents shape = joined({x.dim(0), groups, x.dim(1) / groups}, x.shape().part(2, x.rank()));
+  return norm(reshape(x, shape), axes_between(2, x.rank() + 1), epsilon_of(call));
+}
+
+// PyTorch writes a group norm as an instance norm of [N,groups,rest]. Gives what it reshaped.
+Value before_grouping(Value x) {
+  const Node* node = x.producer();
+  if (node == nullptr || !node->as<Reshape>() || x.rank() != 3) return {};
+  const Value whole(x.builder(), node->inputs[0]);
+  const bool fits = whole.rank() >= 3 && whole.rank() <= 5 &&
+                    always_equal(whole.dim(0), x.dim(0)) && x.size() > 0 &&
+                    always_divides(x.dim(1), whole.dim(1));
+  return fits ? whole : Value();
+}
+
 Results instance_norm(const Call& call) {
   const Value x = call[0];
   expect_min_rank(x, 3, "the input");
-  return norm(x, axes_between(2, x.rank()), epsilon_of(call)) * per_channel(call[1], x) +
-         per_channel(call[2], x);
+  const Value whole = before_grouping(x);
+  const Value y = whole ? normalized_groups(call, whole, x.dim(1))
+                        : norm(x, axes_between(2, x.rank()), epsilon_of(call));
+  return reshape(y * per_channel(call[1], y) + per_channel(call[2], y), x.shape());
 }
 
 Results group_norm(const Call& call) {
   const Value x = call[0];
   const int64_t groups = positive(call.integer("num_groups"), "num_groups");
   if (x.dim(1) % groups != 0) fail("{} channels do not form {} groups", x.dim(1), groups);
-  const Extents grouped{x.dim(0), groups, count(x.shape(), 1, x.rank()) / groups};
-  Value y = norm(reshape(x, grouped), {2}, epsilon_of(call));
+  Value y = normalized_groups(call, x, groups);
   // Opset 18 has one scale a group, and later ones have one a channel.
   if (call[1].size() != groups) y = reshape(y, x.shape());
   return reshape(y * per_channel(call[1], y) + per_channel(call[2], y), x.shape());

@@ -1,0 +1,206 @@
+#include "backend/cpu/parts/slab_reducer.h"
+
+#include "backend/cpu/parts/row_fold.h"
+
+namespace rabbet::cpu {
+namespace {
+
+// Up to so many floats, a line costs more to sum across its vector than to tilt.
+constexpr int64_t kLongestTiltedFold = 24;
+// Of floats and of other types: fewer columns are lumped, into about so many.
+constexpr int64_t kFewFloats = 8, kFewOthers = 32, kLumpedColumns = 256;
+
+template <class Visit>
+void with_reduced_type(DType dtype, Visit visit) {
+  if (dtype == DType::f32) return visit(float{});
+  if (dtype == DType::f64) return visit(double{});
+  dtype == DType::i32 ? visit(int32_t{}) : visit(int64_t{});
+}
+
+// Four totals, so that no step waits for the one before.
+template <Fold kFold, class T>
+T fold_elements(T a, const T* x, int64_t n, int64_t step) {
+  if (n >= 8) {
+    T b = identity<T>(kFold), c = b, d = b;
+    for (; n >= 4; n -= 4, x += 4 * step) {
+      a = folded(kFold, a, x[0]);
+      b = folded(kFold, b, x[step]);
+      c = folded(kFold, c, x[2 * step]);
+      d = folded(kFold, d, x[3 * step]);
+    }
+    a = folded(kFold, folded(kFold, a, b), folded(kFold, c, d));
+  }
+  for (; n > 0; --n, x += step) a = folded(kFold, a, *x);
+  return a;
+}
+
+// Whether a later element takes the place of the extreme so far. NaN counts as the largest.
+template <class T>
+bool displaces(T later, T extreme, bool largest, bool last) {
+  const auto less = [](T a, T b) { return (a < b) | (std::isnan(b) & !std::isnan(a)); };
+  const T low = largest ? extreme : later, high = largest ? later : extreme;
+  return last ? !less(high, low) : less(low, high);
+}
+
+template <class T, bool kLargest, bool kLast>
+int64_t find_element(const T* x, int64_t n, int64_t step) {
+  int64_t position = 0;
+  T extreme = *x;
+  for (int64_t i = 1; i < n; ++i) {
+    const T next = x[i * step];
+    const bool wins = displaces(next, extreme, kLargest, kLast);
+    position = wins ? i : position;
+    extreme = wins ? next : extreme;
+  }
+  return position;
+}
+
+}  // namespace
+
+bool SlabReducer::takes(const Reduce& op, DType dtype) {
+  return dtype == DType::f32 || dtype == DType::f64 ||
+         ((dtype == DType::i32 || dtype == DType::i64) && op.kind != Reduce::Kind::mean);
+}
+
+SlabReducer::SlabReducer(const Reduce& op, DType dtype, const Around& shape, int64_t pitch)
+    : dtype_(dtype), last_(op.last), lines_(shape.inner == 1), extent_(shape.extent) {
+  using enum Reduce::Kind;
+  finds_ = op.kind == argmax || op.kind == argmin;
+  averages_ = op.kind == mean;
+  fold_ = op.kind == sum || averages_           ? Fold::sum
+          : op.kind == product                  ? Fold::product
+          : op.kind == max || op.kind == argmax ? Fold::max
+                                                : Fold::min;
+  const bool floats = dtype == DType::f32;
+  if (floats) tiled_ = slabs_in_tile(shape, pitch, kLongestTiltedFold);
+  if (!floats) loop_ = loops().find(opcode_of(fold_), dtype, dtype);
+  wide_ = shape.inner >= kFewOthers;
+  const bool narrow = floats ? !lines_ && shape.inner < kFewFloats : shape.inner < kFewOthers;
+  if (narrow && (lines_ || pitch == shape.inner))
+    lump_ = floats ? kLineFloats : round_up(kLumpedColumns / shape.inner, kLineFloats);
+}
+
+void SlabReducer::add(const SlabPiece& piece, int64_t row, std::byte* results,
+                      std::byte* extremes) const {
+  with_reduced_type(dtype_, [&]<class T>(T) {
+    if (finds_) {
+      auto* positions = reinterpret_cast<int64_t*>(results);
+      if (piece.rows == extent_) return find<T>(piece, positions);
+      return find_so_far(piece, row, positions, reinterpret_cast<T*>(extremes));
+    }
+    T* totals = reinterpret_cast<T*>(results);
+    const int64_t n = piece.slabs * piece.columns;
+    if (row == 0) std::fill_n(totals, n, identity<T>(fold_));
+    fold(piece, totals);
+    if (!averages_ || row + piece.rows < extent_) return;
+    if constexpr (std::is_same_v<T, float>) reductions().divide(totals, n, extent_);
+    if constexpr (std::is_same_v<T, double>)
+      for (double& total : std::span(totals, n)) total /= static_cast<double>(extent_);
+  });
+}
+
+// Tiles hold whole slabs, so there is nothing to add to.
+template <class Result>
+void SlabReducer::reduce_tilted(const SlabPiece& piece, Result* results) const {
+  alignas(kAlignment) float tile[kTileFloats];
+  alignas(kAlignment) Result found[kMostTileColumns];
+  const auto* x = reinterpret_cast<const float*>(piece.data);
+  for (int64_t first = 0; first < piece.slabs; first += tiled_) {
+    const int64_t slabs = std::min(tiled_, piece.slabs - first), columns = slabs * piece.columns;
+    tilt(tile, x + first * slab_pitch(piece), slabs, piece.rows * piece.columns, slab_pitch(piece));
+    const Floats matrix{tile, piece.rows, columns, columns};
+    Result* const own = results + first * piece.columns;
+    Result* const to = lines_ ? own : found;
+    if constexpr (std::is_same_v<Result, float>) {
+      if (!lines_) std::fill_n(found, columns, identity<float>(fold_));
+      reductions().fold_columns(fold_, matrix, to);
+    } else {
+      reductions().find_in_columns(fold_ == Fold::max, last_, matrix, to);
+    }
+    if (!lines_) tilt(own, found, piece.columns, slabs, slabs);
+  }
+}
+
+template <class T>
+void SlabReducer::fold_columns(const T* x, int64_t rows, int64_t columns, int64_t pitch,
+                               T* totals) const {
+  if constexpr (std::is_same_v<T, float>) {
+    reductions().fold_columns(fold_, {x, rows, columns, pitch}, totals);
+  } else if ((wide_ || columns >= kFewOthers) && loop_ != nullptr) {
+    const auto block = [](const T* data) {
+      return Block{reinterpret_cast<std::byte*>(const_cast<T*>(data)), 0, sizeof(T)};
+    };
+    for (int64_t row = 0; row < rows; ++row) {
+      const Block blocks[] = {block(totals), block(totals), block(x + row * pitch)};
+      loop_(blocks, 1, columns);
+    }
+  } else {
+    with_fold(fold_, [&](auto fold) {
+      for (int64_t c = 0; c < columns; ++c)
+        totals[c] = fold_elements<fold()>(totals[c], x + c, rows, pitch);
+    });
+  }
+}
+
+template <class T>
+void SlabReducer::fold(const SlabPiece& piece, T* totals) const {
+  const T* x = reinterpret_cast<const T*>(piece.data);
+  if constexpr (std::is_same_v<T, float>) {
+    if (tiled_ > 0) return reduce_tilted(piece, totals);
+    if (lines_)
+      return reductions().fold_rows(fold_, {x, piece.slabs, piece.rows, piece.pitch}, totals);
+  }
+  const int64_t columns = piece.columns, pitch = lines_ ? 1 : piece.pitch;
+  const int64_t lumps = lump_ > 1 && piece.rows >= 3 * lump_ ? piece.rows / lump_ : 0;
+  for (int64_t s = 0; s < piece.slabs; ++s, x += slab_pitch(piece), totals += columns) {
+    if (lumps > 0) {
+      alignas(kAlignment) T wide[kLumpedColumns + kLineFloats * kFewOthers];
+      std::fill_n(wide, lump_ * columns, identity<T>(fold_));
+      fold_columns(x, lumps, lump_ * columns, lump_ * columns, wide);
+      fold_columns(wide, lump_, columns, columns, totals);
+    }
+    fold_columns(x + lumps * lump_ * pitch, piece.rows - lumps * lump_, columns, pitch, totals);
+  }
+}
+
+template <class T>
+void SlabReducer::find(const SlabPiece& piece, int64_t* positions) const {
+  const T* x = reinterpret_cast<const T*>(piece.data);
+  const bool largest = fold_ == Fold::max;
+  if constexpr (std::is_same_v<T, float>) {
+    if (tiled_ > 0) return reduce_tilted(piece, positions);
+    if (lines_) {
+      return reductions().find_in_rows(largest, last_, {x, piece.slabs, piece.rows, piece.pitch},
+                                       positions);
+    }
+  }
+  for (int64_t s = 0; s < piece.slabs; ++s, x += slab_pitch(piece), positions += piece.columns) {
+    if constexpr (std::is_same_v<T, float>) {
+      reductions().find_in_columns(largest, last_, {x, piece.rows, piece.columns, piece.pitch},
+                                   positions);
+    } else {
+      const auto search =
+          largest ? (last_ ? find_element<T, true, true> : find_element<T, true, false>)
+                  : (last_ ? find_element<T, false, true> : find_element<T, false, false>);
+      for (int64_t c = 0; c < piece.columns; ++c)
+        positions[c] = search(x + c, piece.rows, lines_ ? 1 : piece.pitch);
+    }
+  }
+}
+
+// For a part of one slab.
+template <class T>
+void SlabReducer::find_so_far(const SlabPiece& piece, int64_t row, int64_t* positions,
+                              T* extremes) const {
+  int64_t found[kMostColumns];
+  find<T>(piece, found);
+  for (int64_t c = 0; c < piece.columns; ++c) {
+    const T best =
+        reinterpret_cast<const T*>(piece.data)[found[c] * (lines_ ? 1 : piece.pitch) + c];
+    if (row > 0 && !displaces(best, extremes[c], fold_ == Fold::max, last_)) continue;
+    extremes[c] = best;
+    positions[c] = row + found[c];
+  }
+}
+
+}  // namespace rabbet::cpu
