@@ -138,6 +138,8 @@ struct RegionBin {
       for (; c + 8 * kLanes <= channels; c += 8 * kLanes) pool<kMax, FloatLanes, 8>(c, bin);
       for (; c < channels && channels >= 2 * kLanes; c += 2 * kLanes)
         pool<kMax, FloatLanes, 2>(std::min(c, channels - 2 * kLanes), bin);
+      for (; c < channels && channels >= kLanes; c += kLanes)
+        pool<kMax, FloatLanes, 1>(std::min(c, channels - kLanes), bin);
     }
     for (; c < channels && channels >= 3; c += 3)
       pool<kMax, float, 3>(std::min(c, channels - 3), bin);
@@ -280,7 +282,7 @@ Value align_regions(Value x, const Regions& regions, const BinSampling& sampling
       static_cast<double>(regions.images.size().typical()) * regions.height * regions.width;
   const bool planar =
       x.producer() == nullptr &&
-      (x.dim(1) < 2 * kLanes || bins * kPixelsPerBin * x.dim(1).typical() < x.size().typical());
+      (x.dim(1) < kLanes || bins * kPixelsPerBin * x.dim(1).typical() < x.size().typical());
   return pool_on_host(x, regions, planar, RegionAligner{sampling});
 }
 

@@ -6,6 +6,8 @@
 namespace rabbet {
 namespace {
 
+constexpr int64_t kShortLine = 4 * kVectorFloats;
+
 // An old value whose transpose and reshape are still to do: `base` has any shape, and holds the
 // elements as they lie when the axes are in `order`.
 struct Pending {
@@ -193,7 +195,8 @@ class Canceller {
       std::stable_partition(order.begin(), order.end(), [&](int64_t a) { return shape[a] == 1; });
     }
     // Vectors lie across an axis that is kept. What was computed can be written that way at once.
-    // Scattered points, whose tables are computed, pay for that if there are many.
+    // Short lines pay for a copy, and so do many scattered points, whose tables are computed.
+    const bool short_lines = graph_.dim(node.outputs[0], order.back()).typical() < kShortLine;
     const bool scattered = graph_.producer(node.inputs[1]) != nullptr &&
                            2 * graph_.size(node.outputs[0]).typical() >= count(shape).typical();
     const auto fills_vectors = [&](int64_t axis) {
@@ -202,7 +205,7 @@ class Canceller {
     };
     if (const auto across = std::find_if(order.rbegin(), order.rend(), fills_vectors);
         across != order.rend() && std::ranges::count(op.axes, order.back()) > 0 &&
-        (scattered || is_computed(pending(node.inputs[0]).base))) {
+        (short_lines || scattered || is_computed(pending(node.inputs[0]).base))) {
       std::rotate(order.rbegin(), across, std::next(across));
     }
     Resize physical;

@@ -12,7 +12,8 @@ struct PassOptions {
   std::function<bool(const Graph&, const Node&)> keeps = [](const Graph&, const Node&) {
     return false;
   };
-  size_t max_instructions = 64;  // Of a fused Map.
+  bool has_narrow_upsampling = false;  // It has a kernel for a ConvTranspose to a few channels.
+  size_t max_instructions = 64;        // Of a fused Map.
 };
 
 // The result has the same inputs and outputs, in the same order and of the same types.

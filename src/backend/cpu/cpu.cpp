@@ -52,9 +52,10 @@ class CpuBackend : public HostBackend {
   }
 
   Graph prepare(Graph graph) const override {
-    graph = optimize(std::move(graph), {.keeps = [](const Graph& current, const Node& node) {
-                       return general_family_of(current, {.anchor = node}) != nullptr;
-                     }});
+    const auto keeps = [](const Graph& current, const Node& node) {
+      return general_family_of(current, {.anchor = node}) != nullptr;
+    };
+    graph = optimize(std::move(graph), {.keeps = keeps, .has_narrow_upsampling = true});
     if (precision_ == Precision::bf16) round_to_bf16(graph);
     return graph;
   }

@@ -222,3 +222,14 @@ def test_regions_of_any_channels(channels, regions):
     aligned = [g.RoiAlign(x, boxes, images, sampling_ratio=n, **bins) for n in (0, 2)]
     pooled = g.MaxRoiPool(x, np.float32(np.column_stack([images, boxes])), pooled_shape=[3, 4])
     assert_as_onnx_runtime(g, *aligned, pooled)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_maxima_of_float64(seed):
+    (random, pick), g = draw(seed), Graph()
+    axes = pick(1, 2, 3)
+    x = g.input("x", [2, 3, *random.integers(7, 12, axes).tolist()], np.float64)
+    size, strides, dilations = random.integers([[2], [1], [1]], 4, (3, axes)).tolist()
+    window = {"kernel_shape": size, "strides": strides, "dilations": dilations}
+    pads = random.integers(2, size=2 * axes).tolist()
+    assert_as_onnx_runtime(g, g.MaxPool(x, pads=pads, ceil_mode=seed % 2, **window))

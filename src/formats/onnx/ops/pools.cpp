@@ -2,7 +2,9 @@
 #include "formats/onnx/ops/pools.h"
 
 #include <algorithm>
+#include <cmath>
 
+#include "base/allowance.h"
 #include "formats/onnx/operators.h"
 #include "formats/onnx/ops/windows.h"
 #include "ops/arithmetic.h"
@@ -12,6 +14,27 @@
 
 namespace rabbet::onnx {
 namespace {
+
+constexpr int64_t kMostSlices = 32;
+
+// No kernel pools float64, but Maps take it: one axis at a time, the maximum of a slice for each
+// tap.
+Value max_of_slices(Value x, const Window& window, const Extents& output) {
+  for (int64_t i = 0; i < std::ssize(output); ++i) {
+    constexpr int64_t kNodesPerTap = 2;
+    spend_nodes(window.size[i], kNodesPerTap);
+    Extents before(x.rank()), after(x.rank());
+    before[i + 2] = window.before[i];
+    after[i + 2] =
+        (output[i] - 1) * window.strides[i] + window.reach(i) - window.before[i] - x.dim(i + 2);
+    const Value padded = pad(x, before, after, PadMode::constant, literal(x, -HUGE_VAL));
+    for (int64_t k = 0; k < window.size[i]; ++k) {
+      const Value tap = slice(padded, i + 2, k * window.dilations[i], output[i], window.strides[i]);
+      x = k == 0 ? tap : maximum(x, tap);
+    }
+  }
+  return x;
+}
 
 Results average_pool(const Call& call) { return pooled(call, call[0], Pool::Kind::average); }
 
@@ -28,7 +51,9 @@ Value max_positions(const Call& call, Value x, Value y) {
   }
   // The longer of the two axes is the inner one, along which vectors lie.
   const int64_t outputs = count(output);
-  const Value by_output = reshape(integers(call.builder, table), {outputs, taps});
+  const Value by_output =
+      reshape(integers(call.builder, table, pixels <= INT32_MAX ? DType::i32 : DType::i64),
+              {outputs, taps});
   const bool taps_inside = taps > outputs;
   const Value windows =
       gather(reshape(x, {planes, pixels}), taps_inside ? by_output : transposed(by_output), 1);
@@ -41,7 +66,8 @@ Value max_positions(const Call& call, Value x, Value y) {
     const Value column_major = reshape(positions(call.builder, pixels), permuted(input, reversed));
     found = gather(reshape(transpose(column_major, reversed), {pixels}), found, 0);
   }
-  return reshape(found + positions(call.builder, planes, 0, 2) * pixels, y.shape());
+  return reshape(cast(found, DType::i64) + positions(call.builder, planes, 0, 2) * pixels,
+                 y.shape());
 }
 
 Results max_pool(const Call& call) {
@@ -127,6 +153,10 @@ Value pooled(const Call& call, Value x, Pool::Kind kind) {
   }
   const Pool op{kind, std::move(window), call.flag("count_include_pad"), ceil};
   const Value y = channels_first(pool(channels_last(x), op));
+  if (x.dtype() == DType::f64 && kind == Pool::Kind::max && y.size() > 0 && x.size() > 0 &&
+      std::ranges::max(op.window.size) <= kMostSlices) {
+    return max_of_slices(x, with_fixed_padding(op.window, input), spatial_extents(y));
+  }
   // From opset 19 on, an average does not count the overhang.
   return op.count_padding && call.opset >= 19 ? scaled(y, 1 / counted) : y;
 }
