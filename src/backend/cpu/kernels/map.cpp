@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "backend/cpu/families.h"
+#include "backend/cpu/parts/convolution.h"
 #include "backend/cpu/parts/mapper.h"
 
 namespace rabbet::cpu {
@@ -84,9 +85,12 @@ class MapKernel : public Kernel {
                                                             : std::nullopt;
   }
 
-  static Cost cost(const Graph& graph, const Stage& stage, int64_t /*rows*/) {
-    const auto size = static_cast<double>(graph.type(stage.anchor.outputs[0]).size());
-    return {size * Mapper::seconds_per_element(program_of(stage)), Mapper::kUsualScratchBytes};
+  // In bands, each image starts anew, which many tiny ones cannot afford.
+  static Cost cost(const Graph& graph, const Stage& stage, int64_t rows) {
+    const Type& y = graph.type(stage.anchor.outputs[0]);
+    const double starts = rows > 0 ? static_cast<double>(y.shape[0] - 1) * kBandSeconds : 0;
+    return {static_cast<double>(y.size()) * Mapper::seconds_per_element(program_of(stage)) + starts,
+            Mapper::kUsualScratchBytes};
   }
 
   explicit MapKernel(const Site& site) { refit(site); }
