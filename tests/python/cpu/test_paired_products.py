@@ -72,6 +72,16 @@ def test_error(kind, depth, columns):
     assert (abs(product(a, b) - exact) <= 2e-6 * bound).all()
 
 
+@pytest.mark.parametrize("side", [0, 1])
+def test_an_offset_that_the_other_factor_cancels(side):
+    random = np.random.default_rng(0)
+    a, b = random.standard_normal((ROWS, 2048)), random.standard_normal((2048, 64))
+    a, b = (a + 100, b - b.mean(0)) if side == 0 else (a - a.mean(1, keepdims=True), b + 100)
+    a, b = a.astype(np.float32), b.astype(np.float32)
+    exact = a.astype(float) @ b
+    assert abs(product(a, b) - exact).max() < 5e-5 * abs(exact).max()
+
+
 def test_rows_that_are_not_finite_change_no_others():
     random = np.random.default_rng(0)
     a, b, residual = (

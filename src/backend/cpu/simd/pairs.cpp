@@ -1,6 +1,7 @@
 #include "backend/cpu/simd/pairs.h"
 
 #include <bit>
+#include <cmath>
 
 #include "backend/cpu/simd/stream.h"
 #include "backend/cpu/simd/tile.h"
@@ -22,11 +23,14 @@ constexpr int64_t kPairedPiece = 128;
 // Mean squares between these have units that neither overflow nor underflow in a product.
 constexpr float kLeastSquare = 1e-30F, kMostSquare = 1e30F;
 // A row whose mean square lies between these is near enough to the weights, and is not copied.
-constexpr float kLeastNearSquare = 1.F / 16, kMostNearSquare = 4;
+constexpr float kLeastNearSquare = 1.F / 16, kMostNearSquare = 2;
 // Of a balanced weight. Where it is as good as zero, a huge value must not reach its column.
 constexpr float kNegligible = 1e-6F;
 // The error grows as the root of a row's energy over its energy times the gains.
 constexpr float kLeastRowGain = 1.F / 32;
+// Over its energy, a row's or column's sum of pairs is at most 1/2. Near that its elements are
+// mostly a common offset, which the other factor may cancel while the rounding stays.
+constexpr float kMostPairs = 0.45F;
 // Below this mean gain, many rows would be summed plainly.
 constexpr float kLeastMeanGain = 0.5F;
 
@@ -38,6 +42,8 @@ HWY_INLINE float unit_of(float square) {
 HWY_INLINE float over(float unit) {
   return std::bit_cast<float>(kReciprocalBits - std::bit_cast<int32_t>(unit));
 }
+
+HWY_INLINE int64_t pieces_of(int64_t depth) { return (depth + kPairedPiece - 1) / kPairedPiece; }
 
 HWY_INLINE float lane_sum(F v) { return hn::GetLane(hn::SumOfLanes(kF, v)); }
 
@@ -51,7 +57,7 @@ HWY_INLINE void for_each_paired(float* panels, int64_t depth, int64_t columns, c
   }
 }
 
-// One vector of columns. Gives how many of them have weights of any size, or NaN if one is huge.
+// One vector of columns. Gives how many of them have weights of any size, or NaN if one is unfit.
 HWY_INLINE float balance_vector(float* b, int64_t pitch, int64_t depth, float* units, float* pairs,
                                 float* gains) {
   F energy[2] = {hn::Zero(kF), hn::Zero(kF)}, bits = hn::Zero(kF);
@@ -91,6 +97,8 @@ HWY_INLINE float balance_vector(float* b, int64_t pitch, int64_t depth, float* u
     total += piece;
   }
   store(total, pairs);
+  const F most = square * factor * factor * splat(kMostPairs * static_cast<float>(depth));
+  if (!hn::AllFalse(kF, hn::And(alive, hn::Abs(total) > most))) return NAN;
   return static_cast<float>(hn::CountTrue(kF, alive));
 }
 
@@ -145,6 +153,8 @@ HWY_INLINE void sum_lanes(F x, F y, F z, float (&sums)[4]) {
 int64_t balance_rows(const RowsToBalance& shared, RowBalance* found) {
   const RowsToBalance r = shared;
   const float share = 1 / static_cast<float>(r.depth);
+  // The lanes hold each pair twice.
+  const float pairs_share = -0.5F / static_cast<float>(pieces_of(r.depth));
   int64_t plain = 0;
   // A few rows are measured before any is scaled, so that none waits for its sums.
   for (int64_t first = 0; first < r.rows; first += kPairedRows) {
@@ -162,9 +172,11 @@ int64_t balance_rows(const RowsToBalance& shared, RowBalance* found) {
       const float square = sums[0] * share;
       const float unit =
           square > kLeastNearSquare && square < kMostNearSquare ? 1 : unit_of(square);
-      const bool suits =
-          square > kLeastSquare && square < kMostSquare && sums[1] > kLeastRowGain * sums[0];
-      found[row] = suits ? RowBalance{unit, sums[2] * over(unit) * over(unit) / 2} : RowBalance{};
+      const bool suits = square > kLeastSquare && square < kMostSquare &&
+                         sums[1] > kLeastRowGain * sums[0] &&
+                         std::abs(sums[2]) < 2 * kMostPairs * sums[0];
+      found[row] =
+          suits ? RowBalance{unit, sums[2] * over(unit) * over(unit) * pairs_share} : RowBalance{};
       plain += suits ? 0 : 1;
     }
     for (int64_t row = first; row < end; ++row) {
@@ -273,7 +285,9 @@ HWY_NOINLINE void paired_tile(PairedPiece& p, int64_t row) {
   RABBET_UNROLL
   for (int i = 0; i < kRows; ++i) a[i] = p.a[row + i];
   F sums[kRows][kWidth];
-  for_each_sum(sums, [](F& sum, int, int) RABBET_INLINE_LAMBDA { sum = hn::Zero(kF); });
+  for_each_sum(sums, [&](F& sum, int i, int j) RABBET_INLINE_LAMBDA {
+    sum = j < paired_vectors(kWidth) ? splat(p.rows[row + i].start) : hn::Zero(kF);
+  });
   if (HWY_UNLIKELY(p.is_plain)) {
     add_plainly(sums, a, p);
   } else {
@@ -288,10 +302,9 @@ HWY_NOINLINE void paired_tile(PairedPiece& p, int64_t row) {
         sums, [&](F& sum, int, int j) RABBET_INLINE_LAMBDA { sum += load(p.bias + j * kLanes); });
   } else {
     for_each_sum(sums, [&](F& sum, int i, int j) RABBET_INLINE_LAMBDA {
-      const RowBalance& own = p.rows[row + i];
-      F unit = splat(own.unit);
+      F unit = splat(p.rows[row + i].unit);
       if (j < paired_vectors(kWidth)) {
-        sum = sum - splat(own.pairs) - load(p.pairs + j * kLanes);
+        sum -= load(p.pairs + j * kLanes);
         unit *= load(p.units + j * kLanes);
       }
       sum = hn::MulAdd(sum, unit, load(p.bias + j * kLanes));
@@ -309,7 +322,7 @@ auto paired_tile_among(int64_t rows, int64_t width, std::integer_sequence<int, k
 
 void multiply_pairs(const FloatProduct& p, const PairedProduct& paired) {
   const TileHeights heights(p.rows, kPairedRows);
-  const int64_t pieces = (p.depth + kPairedPiece - 1) / kPairedPiece;
+  const int64_t pieces = pieces_of(p.depth);
   const int64_t each = pieces > 1 ? (p.depth / 2 + pieces - 1) / pieces * 2 : p.depth;
   const int64_t ahead_step = p.ahead != nullptr
                                  ? heights.ahead_step(ahead_for_each_panel(p), p.depth)

@@ -5,8 +5,8 @@
 //
 // That rounds about as the plain sum does only if both factors are of one size. So each row of a,
 // and each such column of b, is divided by its *unit*, a power of two near its root mean square.
-// A row is summed plainly if it is not finite, or if nearly all its energy (the sum of its squares)
-// lies where the weights are small. That depends on no other row.
+// A row is summed plainly if it is not finite, if it is nearly constant, or if nearly all its
+// energy (the sum of its squares) lies where the weights are small. That depends on no other row.
 #pragma once
 
 #include "backend/cpu/simd/gemm.h"
@@ -23,7 +23,8 @@ struct Balance {
 
 struct RowBalance {
   float unit;  // 0 for a row that is summed plainly.
-  float pairs;
+  // Of each piece of a paired sum: minus an equal share of the sum of a0 a1, so that none drifts.
+  float start;
 };
 
 // Beside a FloatProduct, whose `a` are balanced rows of one kind, and whose depth is even.
@@ -43,8 +44,9 @@ struct RowsToBalance {
 };
 
 struct Pairs {
-  // In place. If the weights are sparse or not finite it gives false, and leaves them as they were,
-  // with units of 1. `room` holds a vector of zeros for each step along the depth.
+  // In place. If the weights are sparse, nearly constant or not finite it gives false, and leaves
+  // them as they were, with units of 1. `room` holds a vector of zeros for each step along the
+  // depth.
   bool (*balance_columns)(float* panels, int64_t depth, int64_t columns, Balance, float* room);
   // Gives how many are to be summed plainly.
   int64_t (*balance_rows)(const RowsToBalance&, RowBalance* found);
