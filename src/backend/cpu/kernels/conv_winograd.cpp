@@ -58,7 +58,7 @@ struct WinogradBlocking {
     sums = ceil_div(channels, piece) * 36 * input_stride;
     filters = sums + 36 * sum_stride;
     filter_stride = round_up(piece * width, kLineFloats) + kFilterPadding;
-    widened = filters + (few ? 0 : 12 * filter_stride);
+    widened = filters + (few ? 0 : 6 * filter_stride);
     end = widened +
           (packed_element_bytes(c.filters) < 4 ? round_up(9 * piece * width, kLineFloats) : 0);
   }
@@ -81,6 +81,12 @@ double winograd_seconds(const Convolution& c, int64_t rows) {
       (b.few ? kFilterTransformInRegisters : kFilterTransform / static_cast<double>(b.tiles));
   return multiply_seconds(tiles * (36 * (channels + kPositionOverhead) * columns + filters +
                                    kInputTransform * channels + kOutputTransform * columns));
+}
+
+template <int kCount, class T>
+void list_pixels(T** to, T* first, int64_t pitch) {
+#pragma GCC unroll 6
+  for (int i = 0; i < kCount; ++i) to[i] = first + i * pitch;
 }
 
 // Shares what is to be fetched among the products of the positions.
@@ -291,11 +297,16 @@ class WinogradKernel : public Kernel {
   WinogradTile tile_at(const Lines& lines, int64_t y, int64_t x) const {
     const int64_t pitch = source_.strides[2], width = c_.input[2], left = x - c_.window.before[1];
     WinogradTile tile;
+    const bool is_inside = left >= 0 && left + 6 <= width;
     for (int64_t i = 0; i < 6; ++i) {
-      for (int64_t j = 0, at = left; j < 6; ++j, ++at) {
-        tile.pixels[i * 6 + j] =
-            lines[i] != nullptr && at >= 0 && at < width ? lines[i] + at * pitch : zeros_.data();
+      const float** pixels = tile.pixels + i * 6;
+      if (is_inside && lines[i] != nullptr) {
+        list_pixels<6>(pixels, lines[i] + left * pitch, pitch);
+        continue;
       }
+      for (int64_t j = 0, at = left; j < 6; ++j, ++at)
+        pixels[j] =
+            lines[i] != nullptr && at >= 0 && at < width ? lines[i] + at * pitch : zeros_.data();
     }
     tile.gains = gains_;
     tile.channels = b_.channels;
@@ -345,16 +356,15 @@ class WinogradKernel : public Kernel {
       // The positions fetch the next piece, unless there is something more urgent.
       ahead.otherwise(
           {packed.as<std::byte>(), static_cast<size_t>(9 * size * packed.element_bytes())});
-      for (int i = 0; i < 36; ++i) {
-        if (i % 12 == 0)
-          winograd().filters(raw, product.depth, width, i / 12, scratch + b_.filters,
+      for (int position = 0; position < 36; ++position) {
+        if (position % 6 == 0)
+          winograd().filters(raw, product.depth, width, position / 6, scratch + b_.filters,
                              b_.filter_stride);
-        const int position = kWinogradRows[i / 12][i / 6 % 2] * 6 + i % 6;
         const int kind = TileLists::kind_of(position);
         product.rows = lists.counts[kind];
         product.a = lists.inputs[kind];
         product.a_shift = (c / b_.piece * 36 + position) * b_.input_stride;
-        product.b = scratch + b_.filters + i % 12 * b_.filter_stride;
+        product.b = scratch + b_.filters + position % 6 * b_.filter_stride;
         product.c = lists.sums[kind];
         product.c_shift = position * b_.sum_stride;
         product.residual = c > 0 ? product.c : nullptr;
@@ -382,15 +392,14 @@ class WinogradKernel : public Kernel {
     }
     const int64_t out_pitch = epilogue_.rest ? columns : epilogue_.out.pitch() / 4;
     const int64_t residual_pitch = epilogue_.residual ? epilogue_.residual->pitch() / 4 : 0;
+    float* to[16] = {};
+    const float* from[16] = {};
     for (int64_t x = 0; x < pixels; x += 4, sums += b_.width, ++outliers) {
-      float* to[16];
-      const float* from[16];
-      for (int64_t i = 0; i < 4; ++i) {
-        for (int64_t j = 0; j < 4; ++j) {
-          to[i * 4 + j] = i < lines && x + j < pixels ? out[i] + (x + j) * out_pitch : nullptr;
-          from[i * 4 + j] =
-              residual[i] != nullptr ? residual[i] + (x + j) * residual_pitch : nullptr;
-        }
+      for (int64_t i = 0; i < lines; ++i) {
+        list_pixels<4>(to + i * 4, out[i] + x * out_pitch, out_pitch);
+        for (int64_t j = pixels - x; j < 4; ++j) to[i * 4 + j] = nullptr;
+        if (epilogue_.residual)
+          list_pixels<4>(from + i * 4, residual[i] + x * residual_pitch, residual_pitch);
       }
       TileOutputs outputs{to, epilogue_.residual ? from : nullptr, column, columns,
                           epilogue_.finish};

@@ -37,17 +37,18 @@ bool has_small_filters(const Convolution& c) {
 
 // A block of rows stays in the near caches while all the panels pass over it.
 int64_t product_block_rows(const Convolution& c, const Stage& stage) {
-  const bool paired = suits_pairs(c, stage);
-  const int64_t row_bytes = 4 * (c.is_pointwise() || paired ? c.depth() : c.input.back() * 2);
+  const auto fitting = [&](int64_t budget, int64_t row_bytes, bool may_be_few) {
+    const int64_t rows = stage.frugal ? 0 : budget / row_bytes / kTileRows * kTileRows;
+    const int64_t least = may_be_few ? kLeastRowsOfSmall : kLeastBlockRows;
+    return std::min(std::clamp(rows, least, kMostBlockRows), c.rows());
+  };
   const bool small_filters = has_small_filters(c);
-  const int64_t budget = stage.frugal ? 0
-                         : small_filters && c.filters && c.is_pointwise() && !paired
-                             ? kNearRowBytes
-                             : cache_bytes() / 2;
-  const int64_t rows =
-      std::clamp<int64_t>(budget / row_bytes / kTileRows * kTileRows,
-                          small_filters ? kLeastRowsOfSmall : kLeastBlockRows, kMostBlockRows);
-  return std::min(rows, c.rows());
+  // Paired rows may be copied, so they take the cache twice.
+  if (suits_pairs(c, stage))
+    return fitting(cache_bytes() / 3, 4 * c.depth(), small_filters || stage.frugal);
+  if (!c.is_pointwise()) return fitting(cache_bytes() / 2, 8 * c.input.back(), small_filters);
+  return fitting(small_filters && c.filters ? kNearRowBytes : cache_bytes() / 2, 4 * c.input.back(),
+                 small_filters);
 }
 
 // Sums that go straight to their place need no blocks, and few rows allow wider ones.

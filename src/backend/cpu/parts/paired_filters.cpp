@@ -6,7 +6,7 @@ namespace {
 // Balancing a row pays only for so many columns, and finishing a sum only for such a depth.
 constexpr int64_t kLeastPairedColumns = 64, kLeastPairedDepth = 48;
 // A block of deeper rows would take too much scratch.
-constexpr int64_t kMostPairedDepth = 5120;
+constexpr int64_t kMostPairedDepth = 4096;
 // Larger filters mostly meet one row at a time, and balancing them would only delay that.
 constexpr int64_t kMostPairedWeights = 1 << 23;
 // A window is read a pixel at a time.

@@ -228,7 +228,10 @@ int64_t multiply_narrow(Panel& p, int64_t rows, int64_t width) {
   if (HWY_ARCH_ARM || width > kVectors / 2 || p.depth > kDepthPiece || p.b.is_narrow()) return 0;
   const int64_t left = rows % kTallRows;
   rows -= left == 0 || left >= kTallRows / 2 || rows < kTallRows ? left : left + kTallRows;
+  const int64_t ahead_step = p.ahead_step;
+  p.ahead_step = std::min(kMostAheadStep, ahead_step * kTallRows / kTileRows + 1);
   if (rows > 0) (width == 1 ? tall_tiles<1> : tall_tiles<kVectors / 2>)(p, rows);
+  p.ahead_step = ahead_step;
   return rows;
 }
 

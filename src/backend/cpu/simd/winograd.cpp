@@ -123,37 +123,28 @@ HWY_INLINE F column_at(const float* tap, int64_t width, float point) {
 }
 
 template <bool kOuter>
-HWY_INLINE void filter_rows(const float* from, int64_t channels, int64_t width, float point,
-                            float* to, int64_t stride) {
+HWY_INLINE void filter_row(const float* from, int64_t channels, int64_t width, float point,
+                           float* to, int64_t stride) {
   for (int64_t c = 0; c < channels; ++c, from += 8 * width) {
     for (int64_t j = 0; j < width; j += kLanes, from += kLanes, to += kLanes) {
-      F rows[2][3];
+      F g[3], r[6];
       RABBET_UNROLL
-      for (int x = 0; x < 3; ++x) {
-        rows[0][x] = column_at<kOuter>(from + x * width, width, point);
-        rows[1][x] = column_at<kOuter>(from + (kOuter ? 6 + x : x) * width, width, -point);
-      }
-      float* next = to;
+      for (int x = 0; x < 3; ++x) g[x] = column_at<kOuter>(from + x * width, width, point);
+      r[0] = g[0];
+      r[5] = g[2];
+      at_points(hn::MulAdd(splat(0.5F), g[2], g[0]), g[1], hn::MulAdd(splat(2), g[2], g[0]), g[1],
+                r);
       RABBET_UNROLL
-      for (const auto& g : rows) {
-        F r[6] = {g[0], g[0], g[0], g[0], g[0], g[2]};
-        at_points(hn::MulAdd(splat(0.5F), g[2], g[0]), g[1], hn::MulAdd(splat(2), g[2], g[0]), g[1],
-                  r);
-        RABBET_UNROLL
-        for (const F value : r) {
-          store(value, next);
-          step_pointer(next, stride);
-        }
-      }
+      for (int x = 0; x < 6; ++x) store(r[x], to + x * stride);
     }
   }
 }
 
-void transform_filters(const float* from, int64_t channels, int64_t width, int pair, float* to,
+void transform_filters(const float* from, int64_t channels, int64_t width, int row, float* to,
                        int64_t stride) {
-  const int row = kWinogradRows[pair][0];
-  if (is_outer(row)) return filter_rows<true>(from, channels, width, 0, to, stride);
-  filter_rows<false>(from, channels, width, kPoints[row], to, stride);
+  if (is_outer(row))
+    return filter_row<true>(from + (row == 5 ? 6 * width : 0), channels, width, 0, to, stride);
+  filter_row<false>(from, channels, width, kPoints[row], to, stride);
 }
 
 constexpr int kTiles = FewTiles::kTiles;

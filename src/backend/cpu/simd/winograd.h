@@ -44,18 +44,14 @@ struct TileOutputs {
   const Finish& finish;
 };
 
-// Rows of the 6x6 that read the same taps, or none of the same.
-constexpr int kWinogradRows[3][2] = {{0, 5}, {1, 2}, {3, 4}};
-
 struct WinogradTransforms {
   // Channels from `first` on into to[position * stride + channel - first]. Adds their energies.
   void (*input)(const WinogradTile& tile, int64_t first, int64_t channels, float* to,
                 int64_t stride, Energies& energies);
   // filters[channels][9][width] as floats: where they lie, or widened into `room`.
   const float* (*widen)(PackedFloats filters, int64_t channels, int64_t width, float* room);
-  // filters[channels][9][width] into [channels][width] for each position of two rows of the
-  // 6x6: those of `kWinogradRows[pair]`.
-  void (*filters)(const float* filters, int64_t channels, int64_t width, int pair, float* to,
+  // filters[channels][9][width] into [channels][width] for each position of one row of the 6x6.
+  void (*filters)(const float* filters, int64_t channels, int64_t width, int row, float* to,
                   int64_t stride);
   // From from[position * stride + column].
   void (*output)(const float* from, int64_t stride, const TileOutputs& to);
