@@ -17,8 +17,12 @@ const Family* const kFamilies[] = {
 };
 
 std::span<const Family* const> candidates(const Graph& graph, const Stage& stage) {
-  static const Family* const kOfBf16[] = {&kBf16ProductFamily, &kConvTransposeFamily};
-  if (is_bf16_product(graph, stage.anchor)) return kOfBf16;
+  static const Family* const kOfBf16[] = {&kBf16ProductFamily, &kConvTransposeFamily,
+                                          &kBf16PoolFamily};
+  const Node& node = stage.anchor;
+  if (is_bf16_product(graph, node) ||
+      (node.as<Pool>() && graph.dtype(node.inputs[0]) == DType::bf16))
+    return kOfBf16;
   return kFamilies;
 }
 

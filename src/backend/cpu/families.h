@@ -19,6 +19,7 @@ extern const Family kDirectProductFamily;
 extern const Family kConvTransposeFamily;
 extern const Family kByteWinogradFamily;
 extern const Family kBf16ProductFamily;
+extern const Family kBf16PoolFamily;
 extern const Family kByteProductFamily;
 extern const Family kBytePoolFamily;
 extern const Family kBlockProductFamily;

@@ -205,6 +205,19 @@ def test_what_is_not_finite_reaches_only_its_own_outputs(channels, size):
     np.testing.assert_equal(load(content).run({"x": x}), ort_run(content, {"x": x}))
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_maxima_of_any_sign_and_of_what_is_not_finite(seed):
+    random, g = np.random.default_rng(seed), Graph()
+    channels, size = pick(random, 16, 40, 64), [pick(random, 2, 3, 5) for _ in range(2)]
+    x = g.Conv(g.input("x", [2, 16, 9, 150]), whole(random, channels, 16, 1, 1))
+    y = g.MaxPool(x, kernel_shape=size, strides=[pick(random, 1, 2, 3)] * 2, pads=[1, 1, 0, 1])
+    content = g.build(g.Conv(y, 3 + whole(random, 5, channels, 1, 1)))
+    x = whole(random, 2, 16, 9, 150)
+    x[0, 0, 2, [3, 40, 70, 149]] = np.nan, -np.nan, np.inf, -np.inf
+    expected = rabbet.load(content, backend="reference").run({"x": x})
+    np.testing.assert_equal(load(content).run({"x": x}), expected)
+
+
 def test_coordinates_keep_float32():
     random, g = np.random.default_rng(0), Graph()
     flow = layer(g, random, g.input("x", [1, 16, 8, 8]), 16, 16, 2)

@@ -3,7 +3,6 @@
 #include <sys/auxv.h>
 
 #include <algorithm>
-#include <utility>
 
 #include "backend/cpu/families.h"
 #include "backend/cpu/isa.h"
@@ -14,6 +13,8 @@ namespace {
 
 // A shorter sum is likely to turn coordinates, and fewer columns would leave a tile idle.
 constexpr int64_t kLeastBf16Depth = 16, kLeastBf16GroupColumns = 8;
+// With fewer weights, float32 is as fast: moving the sums takes longer than making them.
+constexpr int64_t kLeastAmxWeights = 257, kLeastDotWeights = 1024;
 // Fewer weights are not worth halving.
 constexpr int64_t kLeastHalved = 2048;
 
@@ -37,7 +38,8 @@ bool has_kernel(const Graph& graph, const Node& node) {
 
 // For a product with constant weights of this shape.
 bool multiplies_bf16(const Node& node, const Shape& weights) {
-  if (!has_bf16_products()) return false;
+  if (!has_bf16_products() || count(weights) < (has_amx() ? kLeastAmxWeights : kLeastDotWeights))
+    return false;
   if (node.as<MatMul>()) {
     const int64_t depth = weights.end()[-2];
     return depth >= kLeastBf16Depth && count(weights) == depth * weights.back();
@@ -84,16 +86,20 @@ void round_weights(Graph& graph, Node& node) {
   graph.values[node.inputs[1]].constant = rounded;
 }
 
+// It only picks elements, so its operands and its result have one type.
+bool keeps_type(const Graph& graph, const Node& node) {
+  return is_move(node) || pools_bf16(graph, node);
+}
+
 // How a node takes an operand that is stored as bfloat16.
 enum class Reading : uint8_t {
   rounds,   // It would round it anyway.
-  widens,   // It is a layer that reads float32, through a cast.
-  passes,   // It is a Map or a move: that depends on who reads its results.
+  cannot,   // It is a layer, but reads only float32.
+  passes,   // It is a Map: that depends on who reads its results.
   must_not  // It may need every bit.
 };
 
 Reading reading_of(const Graph& graph, const Node& node, size_t position) {
-  if (is_move(node)) return Reading::passes;
   if (node.as<Map>()) return has_kernel(graph, node) ? Reading::passes : Reading::must_not;
   if (node.as<Attention>() && position < 3 && has_kernel(graph, node)) return Reading::rounds;
   if (position > 0) return Reading::must_not;
@@ -101,7 +107,7 @@ Reading reading_of(const Graph& graph, const Node& node, size_t position) {
   const auto* reduce = node.as<Reduce>();
   const bool layer = node.as<Conv>() || node.as<ConvTranspose>() || node.as<Pool>() ||
                      node.as<Resize>() || (reduce != nullptr && reduce->kind == Reduce::Kind::mean);
-  return layer ? Reading::widens : Reading::must_not;
+  return layer ? Reading::cannot : Reading::must_not;
 }
 
 // Values that may share memory must share their type, so each fact is kept for a whole family.
@@ -110,7 +116,7 @@ class Storage {
   explicit Storage(const Graph& graph) : graph_(graph), facts_(graph.values.size()) {
     for (ValueId value = 0; value < std::ssize(facts_); ++value) facts_[value].head = value;
     for (const Node& node : graph.nodes) {
-      for (const ValueId value : is_move(node) ? node.inputs : ValueIds())
+      for (const ValueId value : keeps_type(graph, node) ? node.inputs : ValueIds())
         join(value, node.outputs[0]);
       // Queries, keys and values have one type too.
       for (size_t i = 1; node.as<Attention>() && i < 3; ++i) join(node.inputs[i], node.inputs[0]);
@@ -127,19 +133,17 @@ class Storage {
 
   bool is_narrow(ValueId value) {
     const Facts& f = of(value);
-    return !f.fixed && f.stored && f.free && (f.rounded || !f.widened) &&
-           (!f.loses || (f.feature && !f.exact));
+    return !f.fixed && f.stored && f.free && (!f.loses || (f.feature && !f.exact));
   }
 
  private:
   struct Facts {
     ValueId head;
-    bool fixed = false;   // Something cannot read or write bfloat16.
-    bool stored = false;  // It is in memory, however Maps join kernels.
-    bool free = false;    // A kernel rounds it in its registers, or gains by its type.
-    bool summed = false;  // It is the result of a product of bfloat16.
-    bool rounded = false, widened = false;  // By a layer that reads it.
-    bool loses = false;                     // Something would not round it anyway.
+    bool fixed = false;    // Something cannot read or write bfloat16.
+    bool stored = false;   // It is in memory, however Maps join kernels.
+    bool free = false;     // A kernel rounds it in its registers, or gains by its type.
+    bool summed = false;   // It is the result of a product of bfloat16.
+    bool loses = false;    // Something would not round it anyway.
     bool feature = false;  // It follows from a convolution, as masks and positions do not.
     bool exact = false;    // It reaches an output, a norm or an index, with no layer between.
   };
@@ -159,8 +163,8 @@ class Storage {
   }
 
   void note_writer(const Node& node) {
-    if (node.as<Concat>()) of(node.outputs[0]).stored = true;
-    if (is_move(node)) return;
+    if (node.as<Concat>() || pools_bf16(graph_, node)) of(node.outputs[0]).stored = true;
+    if (keeps_type(graph_, node)) return;
     const bool passes = node.as<Map>() || node.as<Pool>() || node.as<Resize>();
     const bool feature =
         node.as<Conv>() || node.as<ConvTranspose>() ||
@@ -179,14 +183,12 @@ class Storage {
   }
 
   void note_reader(const Node& node) {
-    if (is_move(node)) return;
+    if (keeps_type(graph_, node)) return;
     const bool exact = std::ranges::any_of(node.outputs, [&](ValueId v) { return of(v).exact; });
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const Reading reading = reading_of(graph_, node, i);
       Facts& facts = of(node.inputs[i]);
-      facts.fixed |= reading == Reading::must_not;
-      facts.rounded |= reading == Reading::rounds;
-      facts.widened |= reading == Reading::widens;
+      facts.fixed |= reading == Reading::cannot || reading == Reading::must_not;
       facts.exact |= reading == Reading::must_not || (reading == Reading::passes && exact);
       facts.free |= node.as<Attention>() != nullptr;
       facts.stored |= reading != Reading::passes;
@@ -233,12 +235,7 @@ void narrow_values(Graph& graph) {
   for (Node& node : graph.nodes) {
     if (node.as<Map>() && (any(node.inputs) || any(node.outputs)))
       node.op = Map{with_casts(graph, node, narrowed)};
-    if (any(node.inputs) && reading_of(graph, node, 0) == Reading::widens) {
-      const ValueId narrow =
-          std::exchange(node.inputs[0], add_like(graph, node.inputs[0], DType::f32));
-      add({cast_map(DType::bf16, DType::f32), {narrow}, {node.inputs[0]}, node.names});
-    }
-    if (node.as<Map>() || is_move(node) || !any(node.outputs)) {
+    if (node.as<Map>() || keeps_type(graph, node) || !any(node.outputs)) {
       add(std::move(node));
       continue;
     }

@@ -15,9 +15,9 @@ namespace rabbet::cpu {
 namespace {
 
 constexpr int64_t kPairOfTiles = 2 * kBf16Side;
-// Small filters, and the rows that pass over large ones, take one part in so many of the second
-// cache. With small ones, the rows and their results stay in the first.
-constexpr int64_t kCacheParts = 4, kNearBytes = 32 << 10;
+// Small filters stay in the first cache, so a block of rows and their results can be small too.
+// The rows that pass over large ones take one part in so many of the second cache.
+constexpr int64_t kNearBytes = 32 << 10, kSmallBlockBytes = 96 << 10, kCacheParts = 4;
 // A shorter step leaves AMX idle for longer than it takes to line the rows up.
 constexpr int64_t kLeastStep = 12;
 // The sums that the rest of an epilogue takes at once.
@@ -34,9 +34,7 @@ int64_t filter_elements(const Convolution& c) {
   return c.groups * bf16_packed_size(c.depth(), c.columns() / c.groups);
 }
 
-bool has_small_filters(const Convolution& c) {
-  return 2 * filter_elements(c) <= cache_bytes() / kCacheParts;
-}
+bool has_small_filters(const Convolution& c) { return 2 * filter_elements(c) <= kNearBytes; }
 
 double bf16_seconds(const Convolution& c) {
   const auto rows = static_cast<double>(c.rows());
@@ -50,7 +48,7 @@ double bf16_seconds(const Convolution& c) {
 int64_t lined_rows(const Convolution& c, const Stage& stage) {
   const int64_t pitch = bf16_pitch(c.depth());
   const int64_t fitting = stage.frugal           ? 0
-                          : has_small_filters(c) ? kNearBytes / (pitch + 2 * c.columns())
+                          : has_small_filters(c) ? kSmallBlockBytes / (pitch + 2 * c.columns())
                                                  : cache_bytes() / kCacheParts / pitch;
   return std::clamp(round_up(fitting, kPairOfTiles), stage.frugal ? kBf16Side : 2 * kPairOfTiles,
                     kMostBf16Rows);
@@ -181,7 +179,7 @@ class Bf16ProductKernel : public Kernel {
     row_granule_ = c.is_pointwise() || rows < kAmplePieces * line ? kBf16Side : line;
     grid_ = Grid(site, bf16_seconds(c), rows, row_granule_, units_,
                  has_amx() ? kAmxOverheads : kDotOverheads);
-    fetches_ = 2 * filter_elements(c) > kNearBytes;
+    fetches_ = !has_small_filters(c);
     block_rows_ = std::min({rows, step_ > 0 ? kMostBf16Rows : lined_rows(c, stage),
                             epilogue_.rest ? kRestRows : kMostBf16Rows});
     block_columns_ =
@@ -207,7 +205,10 @@ class Bf16ProductKernel : public Kernel {
     if (offsets == nullptr) return;
     run_ = 1;
     while (run_ < depth_ && offsets[run_] == offsets[0] + run_) ++run_;
-    if (is_recoded(c, stage) && !c.is_pointwise()) {
+    // The lines of a small map lie too far apart to share a tile if the window skips some.
+    const bool sparse =
+        has_amx() && c.output.end()[-2] <= kBf16Side / 2 && count(c.window.strides) > 1;
+    if (is_recoded(c, stage) && !c.is_pointwise() && !sparse) {
       step_ = step_within(run_);
       pitch_ = (c.output.end()[-2] > 1 ? c.window.strides.back() : 1) * c.input.back() * size_;
     }

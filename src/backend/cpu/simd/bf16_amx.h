@@ -2,6 +2,8 @@
 // sums; 4 and 5 hold rows of `a`, and 6 and 7 the halves of the panel.
 #pragma once
 
+#include <utility>
+
 #include "backend/cpu/simd/amx.h"
 #include "backend/cpu/simd/bf16_finish.h"
 
@@ -10,7 +12,7 @@ HWY_BEFORE_NAMESPACE();
 namespace rabbet::cpu::RABBET_ISA::amx {
 
 // The vectors finish at least so many rows between two steps of the tiles.
-constexpr int64_t kLeastFinishedRows = 4;
+constexpr int64_t kLeastFinishedRows = 8;
 
 // Cuts the rows into tiles. A tile starts at a row and takes in what lies within its reach, such as
 // the next line of an image, whose gap gives sums that nothing reads.
@@ -18,9 +20,17 @@ struct RowTiles {
   explicit RowTiles(const Bf16Product& p) {
     for (int64_t row = 0; row < p.rows; ++count) {
       starts[count] = static_cast<int16_t>(row);
+      const int64_t half = count % 2 * kSide;
       const std::byte* next = p.a[row];
+      if (row + kSide <= p.rows && p.a[row + kSide - 1] == next + (kSide - 1) * p.pitch) {
+        constexpr hn::FixedTag<uint8_t, kSide> kSlots;
+        hn::StoreU(hn::Iota(kSlots, 0) + hn::Set(kSlots, static_cast<uint8_t>(half)), kSlots,
+                   slots + row);
+        row += kSide;
+        continue;
+      }
       for (int64_t slot = 0; slot < kSide && row < p.rows; ++slot, next += p.pitch) {
-        if (p.a[row] == next) slots[row++] = static_cast<uint8_t>(count % 2 * kSide + slot);
+        if (p.a[row] == next) slots[row++] = static_cast<uint8_t>(half + slot);
       }
     }
     starts[count] = starts[count + 1] = static_cast<int16_t>(p.rows);
@@ -33,8 +43,7 @@ struct RowTiles {
 
 class Bf16Multiplier {
  public:
-  explicit Bf16Multiplier(const Bf16Product& product)
-      : p_(product), finisher_(finisher_of(p_.finish)), steps_(p_.depth / p_.step) {}
+  explicit Bf16Multiplier(const Bf16Product& product) : p_(product), steps_(p_.depth / p_.step) {}
 
   void run() {
     Configuration shapes;
@@ -60,6 +69,7 @@ class Bf16Multiplier {
           wide ? sum<false, true>(upper, upper, b) : sum<false, false>(upper, upper, b);
         }
         block_.column = column;
+        if (t == 0) finisher_ = finisher_of(p_, column);
         row_ = tiles.starts[t];
         end_ = tiles.starts[t + 2];
       }
@@ -110,7 +120,7 @@ class Bf16Multiplier {
 
   Bf16Sums block_;
   const Bf16Product& p_;
-  Bf16Finisher finisher_;
+  Bf16Finisher finisher_ = nullptr;
   int64_t steps_;
   int64_t finished_rows_ = 0, fetched_lines_ = 0;  // In each step.
   int64_t row_ = 0, end_ = 0;                      // What is left of `block_`.

@@ -124,7 +124,6 @@ HWY_INLINE void dot_rows(const Bf16Product& p, int64_t row, int64_t rows, DotPan
 
 inline void multiply_by_dots(const Bf16Product& p) {
   constexpr int64_t kRows = 2 * kBf16Side, kColumns = kDotVectors * kLanes;
-  const Bf16Finisher finisher = finisher_of(p.finish);
   uint8_t slots[kMostBf16Rows];
   for (int64_t i = 0; i < p.rows; ++i) slots[i] = static_cast<uint8_t>(i % kRows);
   Bf16Sums block;
@@ -145,7 +144,7 @@ inline void multiply_by_dots(const Bf16Product& p) {
           dot_rows<kTileVectors>(p, row, rows, panel, lane, block);
         }
       }
-      finisher(p, block, row, row + rows);
+      finisher_of(p, block.column)(p, block, row, row + rows);
     }
   }
 }
