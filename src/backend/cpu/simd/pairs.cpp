@@ -141,7 +141,7 @@ HWY_INLINE void sum_lanes(F x, F y, F z, float (&sums)[4]) {
   const F xy = hn::InterleaveLower(kF, x, y) + hn::InterleaveUpper(kF, x, y);
   const F zz = z + hn::Shuffle1032(z);
   constexpr hn::Repartition<double, decltype(kF)> kTwos;
-  const auto twos = [](F v) RABBET_INLINE_LAMBDA { return hn::BitCast(kTwos, v); };
+  const auto twos = [&](F v) RABBET_INLINE_LAMBDA { return hn::BitCast(kTwos, v); };
   const F all = hn::BitCast(kF, hn::InterleaveLower(kTwos, twos(xy), twos(zz))) +
                 hn::BitCast(kF, hn::InterleaveUpper(kTwos, twos(xy), twos(hn::Shuffle2301(zz))));
   constexpr hn::FixedTag<float, 8> kEight;
