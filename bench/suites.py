@@ -18,6 +18,7 @@ from bench import (
     models,
     pacing,
     probes,
+    scaling,
     serve,
 )
 from bench.operators import suite as operators
@@ -152,6 +153,15 @@ def _bf16(choice: Choice) -> Iterator[Table]:
         yield table
 
 
+def _scaling(choice: Choice) -> Iterator[Table]:
+    counts = sorted(set(choice.threads))
+    measure = partial(scaling.network, counts=counts, effort=QUICK if choice.quick else FULL)
+    table = Table("Zoo: more threads", choice.each(models.ZOO, measure))
+    if table.rows:
+        table.rows["multiply-adds alone"] = {**probes.apart(scaling.multiply_adds, counts)}
+    yield table
+
+
 def _real(choice: Choice) -> Iterator[Table]:
     threads = min(choice.threads)
     races = choice.races(models.PUBLISHED | models.EXPORTED, ["onnxruntime"], threads, BRIEF)
@@ -206,7 +216,7 @@ def _growth(choice: Choice) -> Iterator[Table]:
     share = 10 if choice.quick else 1
     few, many, runs, loads = (count // share for count in (10_000, 100_000, 100_000, 1000))
 
-    def scaling(name: str) -> Row:
+    def by_size(name: str) -> Row:
         files = [graphs.path(name, nodes) for nodes in (few, many)]
         turns = [[probes.apart(growth.once, file)[0] for file in files] for _ in range(2)]
         small, large = np.min(turns, axis=0)
@@ -228,7 +238,7 @@ def _growth(choice: Choice) -> Iterator[Table]:
             row[f"{loads:,} shapes"] = probes.apart(growth.over_shapes, file, loads)
         return row
 
-    yield Table("Large graphs: load, run and unload", choice.each(graphs.NAMES, scaling))
+    yield Table("Large graphs: load, run and unload", choice.each(graphs.NAMES, by_size))
     names = ["residual.onnx", "residual.tflite", "silero_vad", "kws_ref_model"]
     yield Table("Growth of the process with use, MiB", choice.each(names, memory))
 
@@ -273,6 +283,7 @@ def _serve(choice: Choice) -> Iterator[Table]:
 SUITES: dict[str, Callable[[Choice], Iterator[Table]]] = {
     "zoo": _zoo,
     "bf16": _bf16,
+    "scaling": _scaling,
     "tflite-float": partial(_compare, "TFLite, float", models.TFLITE_FLOAT, ["litert"], FULL),
     "tflite-quantized": partial(
         _compare, "TFLite, quantized", models.TFLITE_QUANTIZED, ["litert"], FULL

@@ -34,10 +34,11 @@ std::string nodes_text(const Report& step) {
 void print_steps(const Report& steps) {
   fmt::print("{:>5}  {:<9} {:<14} {}\n", "step", "backend", "kind", "nodes");
   for (size_t index = 0; const Report& step : steps) {
-    fmt::print("{:5}  {:<9} {:<14} {}{}{}\n", index++, text_of(step.at("backend")),
+    fmt::print("{:5}  {:<9} {:<14} {}{}{}{}\n", index++, text_of(step.at("backend")),
                text_of(step.at("kind")), nodes_text(step),
                step.value("plain", false) ? " (plain evaluator)" : "",
-               step.contains("reason") ? " (" + text_of(step.at("reason")) + ")" : "");
+               step.contains("reason") ? " (" + text_of(step.at("reason")) + ")" : "",
+               step.contains("beside") ? " (beside step " + step.at("beside").dump() + ")" : "");
   }
 }
 

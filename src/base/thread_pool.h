@@ -17,6 +17,12 @@ class ThreadPool {
 
   int threads() const { return threads_; }
 
+  struct Turn {
+    int64_t task;
+    int thread;
+    bool follows;  // The thread has just done the task before.
+  };
+
   // The use of the workers for a series of jobs. While another thread has them, the jobs run on the
   // caller alone.
   class Lease {
@@ -26,23 +32,21 @@ class ThreadPool {
     Lease(const Lease&) = delete;
     Lease& operator=(const Lease&) = delete;
 
-    // Calls work(task, thread) for each task, and throws the first failure. The caller is thread 0,
-    // and at most `most_threads` take part. Each starts on its own share of the tasks, so that it
-    // keeps to the same rows from job to job, and then helps the others.
+    // Calls work(turn) for each task, and throws the first failure. The caller is thread 0, and at
+    // most `most_threads` take part. Each starts on its own share of the tasks, so that it keeps to
+    // the same rows from job to job, and then takes what is left at the ends of the others.
     template <class Work>
     void run(int64_t tasks, int most_threads, const Work& work) {
-      if (!held_ || tasks == 1 || most_threads == 1) {
-        for (int64_t task = 0; task < tasks; ++task) work(task, 0);
+      if (!held_ || tasks <= 1 || most_threads == 1) {
+        for (int64_t task = 0; task < tasks; ++task) work(Turn{task, 0, task > 0});
         return;
       }
-      share(tasks, most_threads, &work, [](const void* erased, int64_t task, int thread) {
-        (*static_cast<const Work*>(erased))(task, thread);
-      });
+      share(tasks, most_threads, &work,
+            [](const void* erased, Turn turn) { (*static_cast<const Work*>(erased))(turn); });
     }
 
    private:
-    void share(int64_t tasks, int most_threads, const void* work,
-               void (*call)(const void*, int64_t, int));
+    void share(int64_t tasks, int most_threads, const void* work, void (*call)(const void*, Turn));
 
     ThreadPool& pool_;
     bool held_;

@@ -28,7 +28,8 @@ int64_t estimated_bytes(const Segment& segment) {
     bytes += kValueBytes * piece.plan->places.size();
     for (const Step& step : piece.plan->steps) {
       bytes += (sizeof(Stage) + kStageBytes) * step.stages.size();
-      for (const auto& slab : step.slabs) bytes += sizeof(Band) * slab.capacity();
+      for (const Slab& slab : step.slabs)
+        bytes += sizeof(Band) * (slab.bands.capacity() + slab.onward.capacity());
     }
   }
   return static_cast<int64_t>(bytes);

@@ -11,17 +11,19 @@ void set_lifetimes(Plan& plan) {
       used.push_back({plan.buffers[buffer].size, step, step});
       buffer = std::ssize(used) - 1;
     }
-    for (const Stage& stage : plan.steps[step].stages) {
-      for_each_value(stage, [&](ValueId value) {
-        const Place& place = plan.places[value];
-        if (place.space != Place::Space::arena) return;
-        if (numbers[place.root] < 0) {
-          numbers[place.root] = std::ssize(used);
-          used.push_back({plan.buffers[place.root].size, step});
-        }
-        used[numbers[place.root]].last = step;
-      });
-    }
+    const auto touch = [&](ValueId value) {
+      const Place& place = plan.places[value];
+      if (place.space != Place::Space::arena) return;
+      if (numbers[place.root] < 0) {
+        numbers[place.root] = std::ssize(used);
+        used.push_back({plan.buffers[place.root].size, step});
+      }
+      used[numbers[place.root]].last = step;
+    };
+    for (const Stage& stage : plan.steps[step].stages) for_each_value(stage, touch);
+    // A guest's buffers also live until its own turn, so the steps may still run in their order.
+    for (const int64_t guest : plan.steps[step].guests)
+      for_each_value(plan.steps[guest].stages[0], touch);
   }
   for (Place& place : plan.places) {
     if (place.space != Place::Space::arena) continue;

@@ -28,6 +28,9 @@ int64_t overwritten_bytes(const Plan& plan, int64_t step);
 // Lets element-wise results take the place of operands that die with them. Needs lifetimes.
 void overwrite_operands(Plan& plan);
 
+// Gives steps guests, and lengthens the lifetimes for them. Needs lifetimes.
+void run_side_by_side(Plan& plan, const Target& target);
+
 // Chooses bands and kernels within the options' limit, and then packs the arena. Needs lifetimes.
 // It follows the `precedent` as far as that serves, and otherwise puts a new one in its place.
 Plan fit(Plan plan, const Target& target, const PlanOptions& options,

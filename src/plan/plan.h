@@ -51,14 +51,29 @@ struct Band {
   int64_t stage, first, end;
 };
 
+// Some rows of a chain's results, and the bands that make them, in order.
+struct Slab {
+  std::vector<Band> bands;
+  // Fewer, for a lane whose rings are as the slab before left them. It may be empty.
+  std::vector<Band> onward;
+
+  const std::vector<Band>& after(bool previous) const {
+    return previous && !onward.empty() ? onward : bands;
+  }
+};
+
 // One stage on whole tensors, or several that run band by band.
 struct Step {
   StageList stages;
 
-  // Each slab of each image is a task that waits for no other: its bands, in order.
-  std::vector<std::vector<Band>> slabs;
+  // Each slab of each image is a task that waits for no other.
+  std::vector<Slab> slabs;
   // So many tasks may run at once. Each has `lane_bytes` of band memory in this one of the buffers.
   int64_t lanes = 0, lane_bytes = 0, buffer = -1;
+
+  // Later steps that run at the same time as this one, and not in their own turn.
+  std::vector<int64_t> guests;
+  bool is_guest = false;
 };
 
 // Where a value lies: element [i...] is `offset + sum of i * strides` elements into its root.

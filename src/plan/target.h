@@ -1,6 +1,8 @@
 // All that the planner knows of a backend.
 #pragma once
 
+#include <limits>
+
 #include "plan/sketch.h"
 
 namespace rabbet {
@@ -26,6 +28,7 @@ struct Cost {
   double seconds = 0;         // A model's estimate, for one thread.
   int64_t scratch_bytes = 0;  // For each thread.
   int64_t weight_bytes = 0;
+  int64_t most_threads = std::numeric_limits<int64_t>::max();
 };
 
 // The memory that is close to one thread, and the price of each byte that does not stay in it.
@@ -53,6 +56,8 @@ class Target {
   virtual std::optional<int64_t> measure(const Plan&) const { return {}; }
   virtual Cache cache() const { return {}; }
   virtual int threads() const { return 1; }
+  // How many threads the stage has work for; 0 if it is not to run beside another.
+  virtual int64_t busy_threads(const Graph&, const Stage&) const { return 0; }
 };
 
 }  // namespace rabbet

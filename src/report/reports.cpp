@@ -48,6 +48,7 @@ Json describe(const StepSummary& step) {
                             {"nodes", describe<std::string_view>(step.nodes)},
                             {"plain", step.plain}});
   if (!step.reason.empty()) json.add("reason", step.reason);
+  if (step.beside >= 0) json.add("beside", step.beside);
   return json;
 }
 

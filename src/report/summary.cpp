@@ -37,12 +37,17 @@ Summary summarize(Path path, const Compiler& compiler, const HostUse& host) {
       const Description description = piece.executable->describe();
       const std::string backend = compiler.backends()[piece.backend]->name();
       summary.launches += description.launches;
+      const int64_t first = std::ssize(summary.steps);
       for (size_t i = 0; i < plan.steps.size(); ++i) {
         // The plain evaluator only hands host code its operands.
         const bool is_host_code = plan.steps[i].stages[0].anchor.as<HostCall>() != nullptr;
         const bool plain = !is_host_code && i < description.plain.size() && description.plain[i];
         summary.steps.push_back(summarize(plan, plan.steps[i], backend, plain));
         summary.steps.back().reason = is_host_code ? kHostCode : piece.reason;
+      }
+      for (int64_t i = 0; i < std::ssize(plan.steps); ++i) {
+        for (const int64_t guest : plan.steps[i].guests)
+          summary.steps[first + guest].beside = first + i;
       }
     }
     if (segment->outline->end == Outline::End::call) {

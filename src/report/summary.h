@@ -11,6 +11,7 @@ struct StepSummary {
   bool plain = false;
   int64_t flops = 0, bytes = 0;
   std::string reason;
+  int64_t beside = -1;  // The earlier step with which it runs, if any.
 };
 
 struct Summary {

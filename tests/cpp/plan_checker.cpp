@@ -38,13 +38,19 @@ class Checker {
     for (const Node& node : graph.nodes) name_results(node);
   }
 
-  void run() {
+  // Steps that run side by side must do so in either order.
+  void run(bool guests_first) {
     check_buffers();
     for (const Step& step : plan_.steps) {
-      if (step.stages.size() == 1) {
-        run_stage(step.stages[0], {});
-      } else {
-        run_bands(step);
+      std::vector<int64_t> together = step.guests;
+      if (!step.is_guest) together.insert(together.begin(), now_);
+      if (guests_first) std::ranges::reverse(together);
+      for (const int64_t member : together) {
+        if (step.stages.size() == 1) {
+          run_stage(plan_.steps[member].stages[0], {});
+        } else {
+          run_bands(step);
+        }
       }
       ++now_;
     }
@@ -239,12 +245,20 @@ class Checker {
       for (int64_t image = 0; image < images; ++image) {
         for (size_t i = 0; i < step.slabs.size(); ++i) {
           lane_.assign(step.lane_bytes, kPoison);
-          for (const Band& band : step.slabs[backward ? step.slabs.size() - 1 - i : i]) {
-            const Stage& stage = step.stages[band.stage];
-            if (band.end - band.first > stage.rows) fail("step {} has too tall a band", now_);
-            run_stage(stage, {image, band.first, band.end});
-          }
+          run_slabs(step, image, backward ? step.slabs.size() - 1 - i : i);
         }
+      }
+    }
+  }
+
+  // One slab from its start, and those that can go on from there.
+  void run_slabs(const Step& step, int64_t image, size_t first) {
+    for (size_t i = first; i == first || (i < step.slabs.size() && !step.slabs[i].onward.empty());
+         ++i) {
+      for (const Band& band : step.slabs[i].after(i > first)) {
+        const Stage& stage = step.stages[band.stage];
+        if (band.end - band.first > stage.rows) fail("step {} has too tall a band", now_);
+        run_stage(stage, {image, band.first, band.end});
       }
     }
   }
@@ -274,6 +288,9 @@ class Checker {
 
 }  // namespace
 
-void check_plan(const Graph& graph, const Plan& plan) { Checker(graph, plan).run(); }
+void check_plan(const Graph& graph, const Plan& plan) {
+  Checker(graph, plan).run(false);
+  if (std::ranges::any_of(plan.steps, &Step::is_guest)) Checker(graph, plan).run(true);
+}
 
 }  // namespace rabbet

@@ -42,6 +42,9 @@ class ToyTarget : public Target {
     return stage.frugal ? Cost{seconds * 1.1, 64, 100} : Cost{seconds, 256, 400};
   }
   int threads() const override { return 1 + static_cast<int>(seed_ % 3); }
+  int64_t busy_threads(const Graph&, const Stage& stage) const override {
+    return draw(stage, 2) % 8 != 0 ? 1 : 0;
+  }
 
  private:
   uint64_t draw(const Stage& stage, uint64_t salt) const {
@@ -81,13 +84,17 @@ class Planner : public testing::Test {
 };
 
 TEST_F(Planner, RandomViews) {
+  int64_t guests = 0;
   for (const uint32_t seed : sampled_seeds(2000)) {
     if (HasFailure()) break;
     const Graph graph = random_views(seed);
     SCOPED_TRACE("seed " + std::to_string(seed) + "\n" + text(graph));
     const PlanOptions options{.fuse = seed % 7 != 0, .alias = seed % 11 != 0};
-    EXPECT_NO_THROW(verified(graph, ToyTarget(seed % 2 ? seed : 0, true), options));
+    const ToyTarget target(seed % 2 ? seed : 0, true);
+    EXPECT_NO_THROW(guests +=
+                    std::ranges::count_if(verified(graph, target, options).steps, &Step::is_guest));
   }
+  EXPECT_GT(guests, 0);
 }
 
 TEST_F(Planner, RandomNetworksInBands) {

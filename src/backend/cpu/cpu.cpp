@@ -47,6 +47,12 @@ class CpuBackend : public HostBackend {
     return family != nullptr ? family->cost(graph, stage, rows) : Cost{};
   }
 
+  int64_t busy_threads(const Graph& graph, const Stage& stage) const override {
+    const Cost whole = cost(graph, stage, 0);
+    const double tasks = std::min<double>(whole.seconds / kLeastTaskSeconds, threads());
+    return std::min(static_cast<int64_t>(tasks), whole.most_threads);
+  }
+
   std::optional<int64_t> measure(const Plan& plan) const override {
     return cpu::measure(plan, pool_);
   }

@@ -6,10 +6,10 @@
 namespace rabbet::cpu {
 namespace {
 
-// Handing work to another thread, and fetching its results, costs about this much.
-constexpr double kLeastTaskSeconds = 4e-6;
+// Once a step is shared, another task costs less.
+constexpr double kFurtherTaskSeconds = 2e-6;
 // A few tasks a thread even out cores of unequal speed.
-constexpr double kAmpleTaskSeconds = 1e-4, kMostEvenTasks = 4;
+constexpr double kAmpleTaskSeconds = 5e-6, kMostEvenTasks = 8;
 // A run is cancelled between tasks, so long work gets more of them, up to a bound for each thread.
 constexpr double kMostTaskSeconds = 0.05, kMostTasks = 1e4;
 
@@ -35,11 +35,11 @@ Operand Site::operand(ValueId id) const {
 }
 
 int64_t Site::split(double seconds, int64_t most) const {
-  if (stage.rows > 0) return 1;
+  if (stage.rows > 0 || seconds < 2 * kLeastTaskSeconds) return 1;
   const double even =
       threads == 1 ? 1 : std::clamp(seconds / threads / kAmpleTaskSeconds, 1.0, kMostEvenTasks);
   const double each = std::max(even, std::min(seconds / threads / kMostTaskSeconds, kMostTasks));
-  const double tasks = std::min(seconds / kLeastTaskSeconds, threads * std::floor(each));
+  const double tasks = std::min(seconds / kFurtherTaskSeconds, threads * std::floor(each));
   return std::clamp<int64_t>(static_cast<int64_t>(tasks), 1, std::max<int64_t>(most, 1));
 }
 

@@ -12,6 +12,8 @@ namespace rabbet::cpu {
 constexpr int64_t kLineFloats = 16;
 // With so many equal pieces for each thread or task, it matters little that some get one more.
 constexpr int64_t kAmplePieces = 4;
+// Handing work to another thread, and fetching its results, costs about this much.
+constexpr double kLeastTaskSeconds = 4e-6;
 
 struct Site;
 

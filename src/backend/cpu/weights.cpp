@@ -116,11 +116,11 @@ void for_each_slice(const Site& site, const Constant& constant, const Dims& axes
                               : kGranule;
   const int64_t step = std::max<int64_t>(ideal / granule, 1) * granule;
   const int threads = limited ? kThreadsUnderLimit : site.threads;
-  ThreadPool::Lease(site.pool).run(ceil_div(extent, step), threads, [&](int64_t task, int) {
+  ThreadPool::Lease(site.pool).run(ceil_div(extent, step), threads, [&](ThreadPool::Turn turn) {
     check_watch();
     Region region = whole;
-    region.starts[axis] = task * step;
-    region.shape[axis] = std::min(step, extent - task * step);
+    region.starts[axis] = turn.task * step;
+    region.shape[axis] = std::min(step, extent - turn.task * step);
     visit(slicer.slice(region.starts[axis], region.shape[axis]), region);
   });
 }

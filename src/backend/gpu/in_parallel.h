@@ -12,9 +12,9 @@ namespace rabbet::gpu {
 inline void in_parallel(int64_t count, int threads, const std::function<void(size_t)>& work) {
   if (count == 0) return;
   ThreadPool pool(static_cast<int>(std::min<int64_t>(count, threads)));
-  ThreadPool::Lease(pool).run(count, threads, [&](int64_t task, int) {
+  ThreadPool::Lease(pool).run(count, threads, [&](ThreadPool::Turn turn) {
     check_watch();
-    work(task);
+    work(turn.task);
   });
 }
 

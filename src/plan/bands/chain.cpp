@@ -12,6 +12,8 @@ constexpr size_t kMostStages = 32;
 constexpr int64_t kEnoughImages = 4;
 // For all threads to meet after a step.
 constexpr double kBarrierSeconds = 2e-6;
+// A share has at most so many slabs. Each takes at least so long, and so many times its halo.
+constexpr double kMostSlabs = 8, kLeastSlabSeconds = 1e-5, kLeastSlabHalos = 2;
 // Kernels lose this much by starting and stopping for each band.
 constexpr double kBandPenalty = 1.03;
 // A working set stays whole in the cache up to this share of it. Misses then rise in proportion.
@@ -46,9 +48,9 @@ Chain::Chain(const RowFlow& flow, int64_t last, int64_t pixels)
   if (sink.granule == 0) return;
   // Images are cut only as far as it takes to give each thread an equal share.
   if (sink.images < kEnoughImages * flow.threads)
-    slabs_ = flow.threads / std::gcd(flow.threads, sink.images);
-  slabs_ = std::min(slabs_, ceil_div(sink.height, sink.granule));
-  lanes_ = std::min(flow.threads, sink.images * slabs_);
+    shares_ = flow.threads / std::gcd(flow.threads, sink.images);
+  shares_ = std::min(shares_, ceil_div(sink.height, sink.granule));
+  lanes_ = std::min(flow.threads, sink.images * shares_);
 }
 
 Chain::Demand* Chain::demand_on(int64_t root) {
@@ -113,18 +115,35 @@ bool Chain::grow() {
 void Chain::add_cost(int64_t step, int64_t rows, int64_t halo) {
   const RowFlow::StepLink& link = flow_.links[step];
   const Cost cost = flow_.cost(step, rows);
-  // One slab has no halo, and two have half of one each.
-  const int64_t slab_rows =
-      ceil_div(link.height, slabs_) + ceil_div(halo * std::min<int64_t>(slabs_ - 1, 2), 2);
-  const auto own_rows = static_cast<double>(std::min(link.height, slab_rows) *
-                                            ceil_div(link.images * slabs_, lanes_));
+  // One share has no halo, and two have half of one each.
+  const int64_t share_rows =
+      ceil_div(link.height, shares_) + ceil_div(halo * std::min<int64_t>(shares_ - 1, 2), 2);
+  const auto own_rows = static_cast<double>(std::min(link.height, share_rows) *
+                                            ceil_div(link.images * shares_, lanes_));
   const double share = own_rows / static_cast<double>(link.height * link.images);
   cost_.seconds += share * cost.seconds * kBandPenalty;
+  halo_seconds_ +=
+      cost.seconds * static_cast<double>(halo) / static_cast<double>(link.height * link.images);
   cost_.scratch_bytes = std::max(cost_.scratch_bytes, cost.scratch_bytes);
   cost_.weight_bytes += cost.weight_bytes;
   const double rereads = std::max(0.0, own_rows / static_cast<double>(rows) - 1);
   inner_traffic_ += share * static_cast<double>(link.moved_bytes) +
                     rereads * static_cast<double>(cost.weight_bytes);
+}
+
+int64_t Chain::slabs_of_share() const {
+  if (lanes_ == 1) return 1;
+  const double seconds =
+      cost_.seconds / static_cast<double>(ceil_div(flow_.links[last_].images * shares_, lanes_));
+  auto slabs = static_cast<int64_t>(
+      std::min(seconds / std::max(kLeastSlabSeconds, kLeastSlabHalos * halo_seconds_), kMostSlabs));
+  // Each sink has a band in each slab.
+  for (int64_t step = first(); step <= last_; ++step) {
+    const RowFlow::StepLink& link = flow_.links[step];
+    const int64_t rows = link.height / link.granule / shares_ * link.granule;
+    if (member(step).is_sink) slabs = std::min(slabs, ceil_div(rows, member(step).rows));
+  }
+  return std::max<int64_t>(slabs, 1);
 }
 
 Leg Chain::estimate() const {

@@ -26,7 +26,10 @@ class Chain {
   };
   const Member& member(int64_t step) const { return members_[last_ - step]; }
   int64_t last() const { return last_; }
-  int64_t slabs() const { return slabs_; }
+  // An image is cut into shares, one for each thread, and those into slabs, so that a thread that
+  // is early can take over the end of another's share.
+  int64_t shares() const { return shares_; }
+  int64_t slabs_of_share() const;
   int64_t lanes() const { return lanes_; }
 
  private:
@@ -35,7 +38,7 @@ class Chain {
     int64_t root;
     int64_t low, high;
     int64_t rows;  // At a time.
-    int64_t halo;  // That a slab shares with its neighbours.
+    int64_t halo;  // That a slab has in common with its neighbours.
     bool is_ring = false;
   };
   Demand* demand_on(int64_t root);
@@ -43,13 +46,14 @@ class Chain {
   void add_cost(int64_t step, int64_t rows, int64_t halo);
 
   const RowFlow& flow_;
-  int64_t last_, pixels_, slabs_ = 1, lanes_ = 1;
+  int64_t last_, pixels_, shares_ = 1, lanes_ = 1;
   std::vector<Member> members_;
   std::vector<Demand> demands_;
   int64_t earliest_writer_;
   Cost cost_;
   int64_t whole_bytes_ = 0, ring_bytes_ = 0;
 
+  double halo_seconds_ = 0;   // What it costs to start within an image.
   double inner_traffic_ = 0;  // The bytes of rings and weights that one thread moves.
 };
 

@@ -27,10 +27,15 @@ constexpr int kMostAttempts = 6;
 // An arena may be this share above the bound, to spare a shape that is not the first any search.
 constexpr double kMostWaste = 0.08;
 
-void share_buffers(Plan& plan, bool alias) {
-  if (alias) {
+bool is_limited(const PlanOptions& options) {
+  return options.memory_limit > 0 || options.least_memory;
+}
+
+void share_buffers(Plan& plan, const Target& target, const PlanOptions& options) {
+  if (options.alias) {
     overwrite_operands(plan);
     set_lifetimes(plan);
+    if (!is_limited(options)) run_side_by_side(plan, target);
   }
   for (Buffer& buffer : plan.buffers) buffer.size = round_up(buffer.size, kAlignment);
 }
@@ -207,7 +212,7 @@ class Fitter {
       place = {home.space, home.root, place.offset, std::move(place.strides), home.ring};
     }
     set_lifetimes(plan);
-    share_buffers(plan, options_.alias);
+    share_buffers(plan, target_, options_);
     return plan;
   }
 
@@ -224,12 +229,12 @@ class Fitter {
 
 Plan fit(Plan plan, const Target& target, const PlanOptions& options,
          std::shared_ptr<const Precedent>& precedent) {
-  const bool limited = options.memory_limit > 0 || options.least_memory;
   // No legs say that the draft has nothing to band.
   const bool is_whole = precedent && !precedent->stacking.empty() &&
                         (precedent->legs.empty() || precedent->legs.size() == plan.steps.size());
-  if (is_whole || (!limited && !(options.fuse && has_adjacent_row_users(plan, target)))) {
-    share_buffers(plan, options.alias);
+  if (is_whole ||
+      (!is_limited(options) && !(options.fuse && has_adjacent_row_users(plan, target)))) {
+    share_buffers(plan, target, options);
     return packed(std::move(plan), is_whole ? std::span(precedent->legs) : std::span<const Leg>(),
                   precedent);
   }

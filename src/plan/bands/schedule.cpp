@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 namespace rabbet {
 namespace {
@@ -20,13 +21,15 @@ class Puller {
 
   Schedule run() {
     Schedule result;
-    for (int64_t slab = 0; slab < chain_.slabs(); ++slab) {
-      start(slab);
-      while (const std::optional<int64_t> sink = hindmost_sink()) {
-        pull(*sink, std::min(cursors_[*sink].end, cursors_[*sink].done + rows(*sink)));
+    slabs_ = chain_.slabs_of_share();
+    result.slabs.resize(chain_.shares() * slabs_);
+    for (int64_t first = 0; first < std::ssize(result.slabs); first += slabs_) {
+      for (int64_t slab = first + slabs_; slab-- > first;) {
+        start(slab);
+        result.slabs[slab].bands = pull_to_end_of(slab);
       }
-      result.slabs.push_back(std::move(bands_));
-      bands_.clear();
+      for (int64_t slab = first + 1; slab < first + slabs_; ++slab)
+        result.slabs[slab].onward = pull_to_end_of(slab);
     }
     for (const auto& [root, ring] : rings_) result.rings.emplace_back(root, ring.rows);
     return result;
@@ -59,15 +62,30 @@ class Puller {
     }
   }
 
+  // A sink's first row in a slab. Shares are as even as can be, and are cut between their bands.
+  int64_t border(int64_t stage, int64_t slab) const {
+    const int64_t height = link(stage).height, granule = link(stage).granule;
+    const auto start_of = [&](int64_t share) {
+      return std::min(height, ceil_div(height, granule) * share / chain_.shares() * granule);
+    };
+    const int64_t first = start_of(slab / slabs_), end = start_of(slab / slabs_ + 1);
+    return first + ceil_div(end - first, rows(stage)) * (slab % slabs_) / slabs_ * rows(stage);
+  }
+
+  std::vector<Band> pull_to_end_of(int64_t slab) {
+    for (int64_t stage = 0; stage < std::ssize(cursors_); ++stage) {
+      if (is_sink(stage)) cursors_[stage].end = border(stage, slab + 1);
+    }
+    while (const std::optional<int64_t> sink = hindmost_sink())
+      pull(*sink, std::min(cursors_[*sink].end, cursors_[*sink].done + rows(*sink)));
+    return std::exchange(bands_, {});
+  }
+
   void start(int64_t slab) {
     for (auto& entry : rings_) entry.second.written = 0;
     for (int64_t stage = 0; stage < std::ssize(cursors_); ++stage) {
-      const int64_t height = link(stage).height, granule = link(stage).granule;
-      const auto border = [&](int64_t i) {
-        return std::min(height, ceil_div(height, granule) * i / chain_.slabs() * granule);
-      };
-      cursors_[stage] =
-          is_sink(stage) ? RowCursor{border(slab), border(slab + 1)} : RowCursor{height, 0};
+      cursors_[stage] = is_sink(stage) ? RowCursor{border(stage, slab), border(stage, slab + 1)}
+                                       : RowCursor{link(stage).height, 0};
     }
     for (int64_t stage = std::ssize(cursors_); stage-- > 0;) {
       int64_t& first = cursors_[stage].done;
@@ -121,6 +139,7 @@ class Puller {
   std::vector<RowCursor> cursors_;
   std::map<int64_t, Ring> rings_;
   std::vector<Band> bands_;
+  int64_t slabs_ = 1;  // Of each share.
 };
 
 }  // namespace

@@ -6,7 +6,7 @@
 namespace rabbet {
 
 struct Schedule {
-  std::vector<std::vector<Band>> slabs;
+  std::vector<Slab> slabs;
   std::vector<std::pair<int64_t, int64_t>> rings;  // A root, and how many rows it must hold.
 };
 Schedule schedule(const RowFlow& flow, const Chain& chain);

@@ -31,7 +31,7 @@ constexpr double kWinogradMargin = 0.9;
 // tile's channel of inputs, or column of outputs; and starting and storing one of its 36 sums.
 constexpr double kFilterTransform = 140, kFilterTransformInRegisters = 16;
 constexpr double kInputTransform = 320, kOutputTransform = 260, kPositionOverhead = 8;
-constexpr Grid::Overheads kWinogradOverheads{.row = 0.7, .column = 6};
+constexpr Grid::Overheads kWinogradOverheads{.row = 0.7, .column = 6, .again = 1};
 
 // How the work is cut, and where its pieces lie in the scratch, in floats.
 struct WinogradBlocking {

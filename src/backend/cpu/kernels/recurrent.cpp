@@ -55,7 +55,10 @@ class RecurrentKernel : public Kernel {
   static Layout layout(const Graph&, const Stage&, ValueId) { return Layout::rows; }
 
   static Cost cost(const Graph& graph, const Stage& stage, int64_t /*rows*/) {
-    Cost cost;
+    const Shape& x = graph.shape(stage.anchor.inputs[0]);
+    const auto work = static_cast<double>(stage.anchor.as<Recurrent>()->cell->work());
+    Cost cost{.seconds = static_cast<double>(x[0] * x[1]) * work * kRecurrentSeconds,
+              .most_threads = ceil_div(x[1], kLeastBatchRows)};
     for (const ValueId id : stage.anchor.inputs) {
       if (graph.constant(id)) cost.weight_bytes += narrow_bytes(graph.constant(id));
     }

@@ -11,8 +11,9 @@ namespace {
 
 // An estimate for reading a byte of filters again.
 constexpr double kFilterByteSeconds = 1.5e-11;
-// More tasks even out the threads, which is worth this factor in work.
-constexpr double kPriceOfEvenness = 1.04;
+// More tasks even out the threads. That is worth a share of the work for each thread that may be
+// the slow one, within bounds.
+constexpr double kEvennessOfThread = 0.01, kLeastEvenness = 0.04, kMostEvenness = 0.15;
 
 const Window* window_of(const Node& node) {
   if (const auto* conv = node.as<Conv>()) return &conv->window;
@@ -149,20 +150,39 @@ Grid::Grid(const Site& site, double seconds, int64_t rows, int64_t row_granule, 
     row_parts_ = row_parts;
     column_parts_ = column_parts;
   }
-  // Several tasks a thread, where that costs next to nothing.
-  for (int64_t each = tasks / busy; each > 1; --each) {
-    if (static_cast<double>(each) * largest_task(each * row_parts_, column_parts_) <
-        kPriceOfEvenness * largest_task(row_parts_, column_parts_)) {
-      row_parts_ *= each;
-      break;
+  // Each thread's block is cut further where that costs next to nothing, so that a fast core can
+  // take over the end of a slow one's.
+  const int64_t height = ceil_div(row_units, row_parts_), width = ceil_div(columns, column_parts_);
+  const auto block_work = [&](int64_t row_cuts, int64_t column_cuts) {
+    const auto repeated = [&](int64_t cuts) {
+      return 1 + overheads.again * static_cast<double>(cuts - 1);
+    };
+    return (static_cast<double>(height * row_granule) + overheads.column * repeated(row_cuts)) *
+           (static_cast<double>(width) + overheads.row * repeated(column_cuts));
+  };
+  const int64_t each = tasks / busy;
+  const double price =
+      1 + std::clamp(kEvennessOfThread * site.threads, kLeastEvenness, kMostEvenness);
+  for (int64_t column_cuts = std::min(each, columns / column_parts_); column_cuts > 0;
+       --column_cuts) {
+    for (int64_t row_cuts = std::min(each / column_cuts, row_units / row_parts_);
+         row_cuts * column_cuts > row_cuts_ * column_cuts_; --row_cuts) {
+      if (block_work(row_cuts, column_cuts) > price * block_work(1, 1)) continue;
+      row_cuts_ = row_cuts;
+      column_cuts_ = column_cuts;
     }
   }
 }
 
 Grid::Share Grid::share(int64_t task) const {
-  const int64_t row = task / column_parts_, column = task % column_parts_;
-  return {cut(rows_, row_parts_, row, row_granule_), cut(rows_, row_parts_, row + 1, row_granule_),
-          cut(columns_, column_parts_, column), cut(columns_, column_parts_, column + 1)};
+  if (tasks() == 1) return {0, rows_, 0, columns_};
+  const int64_t block = task / (row_cuts_ * column_cuts_),
+                within = task % (row_cuts_ * column_cuts_);
+  const int64_t row = block / column_parts_ * row_cuts_ + within / column_cuts_;
+  const int64_t column = block % column_parts_ * column_cuts_ + within % column_cuts_;
+  const int64_t down = row_parts_ * row_cuts_, across = column_parts_ * column_cuts_;
+  return {cut(rows_, down, row, row_granule_), cut(rows_, down, row + 1, row_granule_),
+          cut(columns_, across, column), cut(columns_, across, column + 1)};
 }
 
 }  // namespace rabbet::cpu

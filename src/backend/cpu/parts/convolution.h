@@ -70,15 +70,17 @@ class Grid {
   // in rows: fetching or transforming a factor, which every task that shares it does again.
   struct Overheads {
     double row = 0, column = 0;
+    double again = 0.2;  // The part of those that a thread pays when it has just paid them.
   };
   Grid(const Site& site, double seconds, int64_t rows, int64_t row_granule, int64_t columns,
        Overheads overheads);
   Grid() = default;
-  int64_t tasks() const { return row_parts_ * column_parts_; }
+  int64_t tasks() const { return row_parts_ * column_parts_ * row_cuts_ * column_cuts_; }
   Share share(int64_t task) const;
 
  private:
   int64_t rows_ = 0, row_granule_ = 1, columns_ = 0, row_parts_ = 1, column_parts_ = 1;
+  int64_t row_cuts_ = 1, column_cuts_ = 1;  // Of each part.
 };
 
 // Where the lines of a convolution's images lie among the rows of its results.
