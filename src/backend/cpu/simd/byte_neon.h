@@ -1,4 +1,4 @@
-// NEON's sums of one tile of a ByteProduct, over its whole depth. `b` is where each panel starts.
+// NEON's sums of one tile of a ByteProduct. `b` is where each panel starts.
 #pragma once
 
 #include "backend/cpu/simd/byte_finish.h"
@@ -133,13 +133,35 @@ HWY_INLINE void sum_pairs(I (&sums)[kRows][kWidth], const std::byte* const (&a)[
     b += kStep;
     Bits x[kRows];
     RABBET_UNROLL
-    for (int i = 0; i < kRows; ++i) x[i] = load_low<float>(a[i], offsets[k]);
+    for (int i = 0; i < kRows; ++i) x[i] = load_low<4>(a[i], offsets[k]);
     const int16x8_t firsts = less_zeros(pairs.val[0], zeros),
                     seconds = less_zeros(pairs.val[1], zeros);
     add_element<0>(sums, x, firsts, nothing);
     add_element<1>(sums, x, seconds, nothing);
   };
   for_runs(0, product.depth, product.run, whole, single);
+}
+
+// Of a depthwise window, over one panel of channels. `b` holds each channel's two weights together.
+template <int kRows>
+HWY_INLINE void add_two_taps(I (&sums)[kRows][2], const std::byte* const (&a)[kRows],
+                             const int32_t* offsets, const int16_t* b) {
+  constexpr int kCount = 2 * kRows, kAhead = std::min(kCount, 3);
+  const int64_t at[] = {offsets[0], offsets[1]};
+  const int16x8x2_t w = vld2q_s16(b);
+  Bits x[kCount];
+  RABBET_UNROLL
+  for (int n = 0; n < kAhead; ++n) x[n] = load_in_turn(a[n % kRows], at[n / kRows]);
+  RABBET_UNROLL
+  for (int n = 0; n < kCount; ++n) {
+    I low = sums[n % kRows][0], high = sums[n % kRows][1];
+    asm volatile("smlal %0.4s, %1.4h, %2.4h" : "+w"(low.raw) : "w"(x[n]), "w"(w.val[n / kRows]));
+    asm volatile("smlal2 %0.4s, %1.8h, %2.8h" : "+w"(high.raw) : "w"(x[n]), "w"(w.val[n / kRows]));
+    sums[n % kRows][0] = low;
+    sums[n % kRows][1] = high;
+    if (const int next = n + kAhead; next < kCount)
+      x[next] = load_in_turn(a[next % kRows], at[next / kRows]);
+  }
 }
 
 }  // namespace rabbet::cpu::RABBET_ISA

@@ -201,21 +201,16 @@ void multiply_pairs(const ByteProduct& product) {
   (product.b_zeros ? multiply_bytes<kForm | kLessZero> : multiply_bytes<kForm>)(product);
 }
 
+#if HWY_ARCH_X86
 // Adds two taps of a panel's channels. `low` and `high` hold each channel's two weights together.
 template <LaneForm kForm>
 HWY_INLINE void add_taps(I (&sums)[2], S x, S y, S low, S high) {
-#if HWY_ARCH_ARM
-  const int16x8_t first = vuzp1q_s16(low.raw, high.raw), second = vuzp2q_s16(low.raw, high.raw);
-  sums[0].raw = vmlal_s16(sums[0].raw, vget_low_s16(x.raw), vget_low_s16(first));
-  sums[0].raw = vmlal_s16(sums[0].raw, vget_low_s16(y.raw), vget_low_s16(second));
-  sums[1].raw = vmlal_high_s16(vmlal_high_s16(sums[1].raw, x.raw, first), y.raw, second);
-#else
   asm("" : "+v"(x.raw), "+v"(y.raw));  // Or each would be loaded twice.
   // Interleaving two taps leaves their channels in a panel's order.
   add_group<kForm>(sums[0], hn::BitCast(kI, hn::InterleaveLower(kS, x, y)), hn::BitCast(kI, low));
   add_group<kForm>(sums[1], hn::BitCast(kI, hn::InterleaveUpper(kS, x, y)), hn::BitCast(kI, high));
-#endif
 }
+#endif
 
 template <LaneForm kForm, int kRows>
 HWY_INLINE void depthwise_tile(const ByteProduct& job, int64_t row) {
@@ -232,14 +227,18 @@ HWY_INLINE void depthwise_tile(const ByteProduct& job, int64_t row) {
     }
     const int32_t* offset = job.offsets;
     do {
+#if HWY_ARCH_ARM
+      add_two_taps(sums, a, offset, b);
+#else
       const S low = hn::LoadU(kS, b), high = hn::LoadU(kS, b + kBytePanel);
-      b += 2 * kBytePanel;
       RABBET_UNROLL
       for (int i = 0; i < kRows; ++i) {
         add_taps<kForm>(sums[i], hn::LoadU(kS, reinterpret_cast<const int16_t*>(a[i] + offset[0])),
                         hn::LoadU(kS, reinterpret_cast<const int16_t*>(a[i] + offset[1])), low,
                         high);
       }
+#endif
+      b += 2 * kBytePanel;
     } while ((offset += 2) != end);
     settle(sums);
     finish_tile(job.finish, column, sums, job.c + row, column * job.finish.size(),
@@ -250,6 +249,9 @@ HWY_INLINE void depthwise_tile(const ByteProduct& job, int64_t row) {
 template <LaneForm kForm>
 void depthwise_bytes(const ByteProduct& job) {
   int64_t row = 0;
+  if constexpr (HWY_ARCH_ARM) {
+    for (; row + 8 <= job.rows; row += 8) depthwise_tile<kForm, 8>(job, row);
+  }
   for (; row + 4 <= job.rows; row += 4) depthwise_tile<kForm, 4>(job, row);
   for (; row < job.rows; ++row) depthwise_tile<kForm, 1>(job, row);
 }

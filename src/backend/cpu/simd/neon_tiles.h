@@ -10,6 +10,7 @@ HWY_BEFORE_NAMESPACE();
 namespace rabbet::cpu::RABBET_ISA {
 
 // What the rows and the weights hold. Assembly needs no compiler flag for the later instructions.
+// It names the version that has them, since Clang 16 takes no extension there.
 enum class Factor : uint8_t { floats, bytes };
 
 constexpr int64_t kBitsBytes = 16;
@@ -20,13 +21,18 @@ HWY_INLINE Bits load_in_turn(const void* from, int64_t bytes_on) {
   return *reinterpret_cast<const volatile Unaligned*>(static_cast<const char*>(from) + bytes_on);
 }
 
-// The bytes of one T, at the start of a register.
-template <class T>
+// Four or eight bytes, at the start of a register.
+template <int kSize>
 HWY_INLINE Bits load_low(const void* from, int64_t bytes_on) {
-  T low = 0;
-  std::memcpy(&low, static_cast<const char*>(from) + bytes_on, sizeof low);
+  using Four = uint32_t __attribute__((aligned(1), may_alias));
+  using Eight = uint64_t __attribute__((aligned(1), may_alias));
+  const char* at = static_cast<const char*>(from) + bytes_on;
   Bits bits;
-  asm volatile("" : "=w"(bits) : "0"(low));
+  if constexpr (kSize == sizeof(Four)) {
+    asm volatile("ldr %s0, %1" : "=w"(bits) : "m"(*reinterpret_cast<const Four*>(at)));
+  } else {
+    asm volatile("ldr %d0, %1" : "=w"(bits) : "m"(*reinterpret_cast<const Eight*>(at)));
+  }
   return bits;
 }
 
@@ -36,7 +42,7 @@ HWY_INLINE V add_by_lane(V sum, Bits w, Bits x) {
   if constexpr (kFactor == Factor::floats) {
     asm volatile("fmla %0.4s, %1.4s, %2.s[%c3]" : "+w"(sum.raw) : "w"(w), "w"(x), "i"(kLane));
   } else {
-    asm volatile(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.4b[%c3]"
+    asm volatile(".arch armv8.4-a\n\tsdot %0.4s, %1.16b, %2.4b[%c3]"
                  : "+w"(sum.raw)
                  : "w"(w), "w"(x), "i"(kLane));
   }
@@ -122,7 +128,7 @@ HWY_INLINE void add_one_lane(V (&sums)[kRows][kWidth], const A* const (&a)[kRows
   constexpr int kLast = kWidth - 1;
   Bits x[kRows], w = take_weights<1, kWidth>(b, 0, 0);
   RABBET_UNROLL
-  for (int i = 0; i < kRows; ++i) x[i] = load_low<float>(a[i], at);
+  for (int i = 0; i < kRows; ++i) x[i] = load_low<4>(a[i], at);
   add_lane<kFactor, 0, 1>(sums, x, w, b);
   RABBET_UNROLL
   for (int i = 0; i < kRows; ++i) sums[i][kLast] = add_by_lane<kFactor, 0>(sums[i][kLast], w, x[i]);
@@ -148,9 +154,7 @@ HWY_INLINE void for_runs(int64_t k, int64_t end, int64_t run, const Whole& whole
 // Each operand is two runs of eight bytes; the sums are {w0 x0, w1 x0, w0 x1, w1 x1}.
 template <Factor kFactor, class V>
 HWY_INLINE V add_square(V sum, Bits w, Bits x) {
-  asm volatile(".arch armv8.2-a+i8mm\n\tsmmla %0.4s, %2.16b, %1.16b"
-               : "+w"(sum.raw)
-               : "w"(w), "w"(x));
+  asm volatile(".arch armv8.6-a\n\tsmmla %0.4s, %2.16b, %1.16b" : "+w"(sum.raw) : "w"(w), "w"(x));
   return sum;
 }
 
@@ -170,8 +174,8 @@ HWY_INLINE void add_squares(V (&squares)[kPairs][kWidth], const A* const (&a)[kR
   Bits x[kPairs], w = take_weights<1, kWidth>(b, 0, 0);
   RABBET_UNROLL
   for (int i = 0; i < kPairs; ++i) {
-    x[i] = vzip1q_u64(load_low<double>(a[2 * i], at),
-                      load_low<double>(a[std::min(2 * i + 1, kRows - 1)], at));
+    x[i] =
+        vzip1q_u64(load_low<8>(a[2 * i], at), load_low<8>(a[std::min(2 * i + 1, kRows - 1)], at));
   }
   RABBET_UNROLL
   for (int j = 0; j < kWidth; ++j) {
