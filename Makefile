@@ -113,8 +113,8 @@ test-cpp: build-tests
 	for isa in $(or $(ISAS),''); do seq -f "RABBET_CPU_ISA=$$isa GTEST_SHARD_INDEX=%g" 0 $$(($(JOBS) - 1)); done \
 	  | xargs -P$(JOBS) -I% sh -c 'GTEST_TOTAL_SHARDS=$(JOBS) % $(BUILD)/tests/cpp/rabbet_tests --gtest_brief=1'
 
-# A Cortex-A53 has no dot products, a Cortex-A76 has, and `max` has i8mm too. Only the kernels
-# for bytes and blocks tell them apart.
+# A Cortex-A53 has no dot products, a Cortex-A76 has, and `max` has i8mm and BF16 too. Only the
+# kernels for bytes, blocks and bfloat16 tell them apart.
 # Left out: the test that reads model files, and the one that makes thousands of plans.
 ARM_TESTS = $(SHARDS) RABBET_TEST_PERCENT=$(PERCENT) \
   qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu $(1) \
@@ -130,7 +130,7 @@ test-arm: configure-arm
 	cmake --build build/arm -j $(JOBS) --target rabbet_tests
 	$(call ARM_TESTS,cortex-a76,'-ModelPlans.*:Runtime.OldPlansAreDropped')
 	$(call ARM_TESTS,cortex-a53,'CpuBytes.*:CpuBlocks.*')
-	$(call ARM_TESTS,max,'CpuBytes.*:CpuBlocks.*')
+	$(call ARM_TESTS,max,'CpuBytes.*:CpuBlocks.*:CpuBf16.*')
 
 # The kernels have the release's optimization in this build too.
 LLVM ?= 22

@@ -18,7 +18,7 @@ CORES = {
     "neoverse-n1": "Neoverse N1",
     "neoverse-v1": "Neoverse V1",
 }
-ONLY_ON_V1 = ("smmla", "bfmmla", "bfdot")
+ONLY_ON_V1 = ("smmla", "bfmmla")
 ITERATIONS = 100
 INDEPENDENT_SUMS = 24
 JUMP = re.compile(r"(b|b\.\w+|[ct]bn?z) (?:.*, )?([0-9a-f]+)")
@@ -34,6 +34,7 @@ class Kernel(NamedTuple):
 
 KERNELS = [
     Kernel("float32 product or convolution", "::tile<6, 4, false>", "fmla"),
+    Kernel("bfloat16", "::square_tile<6>", "bfmmla"),
     Kernel("bytes with i8mm", "::multiply_tiles<13u, 2, 6, 2>", "smmla"),
     Kernel("bytes with dot products", "::multiply_tiles<5u, 2, 6, 2>", "sdot"),
     Kernel("bytes widened to 16 bits", "::multiply_tiles<2u, 1, 6, 2>", "smlal"),

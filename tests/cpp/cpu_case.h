@@ -160,9 +160,10 @@ class Case : public Function {
   std::vector<Tensor> inputs_;
 };
 
-inline void check_cases(const Case::Formula& formula, uint32_t cases = 120) {
-  Compiler one_thread({.threads = 1});
-  Compiler three_threads({.threads = 3});
+inline void check_cases(const Case::Formula& formula, uint32_t cases = 120,
+                        Precision precision = Precision::f32) {
+  Compiler one_thread({.threads = 1, .precision = precision});
+  Compiler three_threads({.threads = 3, .precision = precision});
   for (const uint32_t seed : sampled_seeds(cases)) {
     if (testing::Test::HasFailure()) break;
     Case(formula, seed).check(one_thread, three_threads);

@@ -7,23 +7,23 @@
 namespace rabbet::cpu {
 namespace {
 
-constexpr int64_t kHalf = sizeof(uint16_t), kPair = 2 * kHalf;
+constexpr int64_t kHalf = sizeof(uint16_t), kBf16GroupBytes = kBf16Group * kHalf;
 
 // Into part of one panel, which is `width` columns wide.
-void pack_pairs(uint16_t* to, int64_t width, Block from, int64_t depth, int64_t columns) {
+void pack_groups(uint16_t* to, int64_t width, Block from, int64_t depth, int64_t columns) {
   if (from.pitch == kHalf || depth == 1) {
-    const auto rows_from = [&](int64_t k) {
-      return Block{reinterpret_cast<std::byte*>(to + k * width), width * kPair, kPair};
+    const auto rows_at = [&](int64_t offset, int64_t pitch) {
+      return Block{reinterpret_cast<std::byte*>(to + offset), pitch, kBf16GroupBytes};
     };
-    const int64_t even = depth / 2 * 2;
-    loops().copy(rows_from(0), {from.data, kPair, from.step}, even / 2, columns, kPair);
-    return loops().copy(rows_from(even), {from.data + even * kHalf, kPair, from.step}, depth - even,
-                        columns, kHalf);
+    const int64_t groups = depth / kBf16Group, whole = groups * kBf16Group;
+    loops().copy(rows_at(0, width * kBf16GroupBytes), {from.data, kBf16GroupBytes, from.step},
+                 groups, columns, kBf16GroupBytes);
+    return loops().copy(rows_at(whole * width, kHalf),
+                        {from.data + whole * kHalf, kHalf, from.step}, depth - whole, columns,
+                        kHalf);
   }
-  for (int64_t k = 0; k < depth; k += 2) {
-    bf16_products().pair(to + k * width, row_of<uint16_t>(from, k),
-                         k + 1 < depth ? row_of<uint16_t>(from, k + 1) : nullptr, columns);
-  }
+  for (int64_t k = 0; k < depth; k += kBf16Group, from.data += kBf16Group * from.pitch)
+    bf16_products().interleave(to + k * width, from, depth - k, columns);
 }
 
 // Filters without their last cast to bfloat16, if they have one.
@@ -39,7 +39,7 @@ Constant unrounded(const Constant& filters) {
 
 // All groups' panels, which hold zeros at first.
 struct Bf16Panels {
-  // A block whose corner is at row k, which is even, of a filter.
+  // A block whose corner is at row k of a filter, where a group starts.
   void pack(uint16_t* to, Block from, int64_t k, int64_t filter, int64_t rows,
             int64_t columns) const {
     for (const int64_t end = filter + columns; filter < end; filter += columns) {
@@ -47,9 +47,9 @@ struct Bf16Panels {
       const int64_t all = std::min(kBf16Panel, each - (own - lane));
       const int64_t width = round_up(all, kBf16Side);
       columns = std::min(all - lane, end - filter);
-      pack_pairs(to + filter / each * bf16_packed_size(depth, each) +
-                     (own - lane) * bf16_height(depth) + k * width + 2 * lane,
-                 width, from, rows, columns);
+      pack_groups(to + filter / each * bf16_packed_size(depth, each) +
+                      (own - lane) * bf16_height(depth) + k * width + kBf16Group * lane,
+                  width, from, rows, columns);
       from.data += columns * from.step;
     }
   }
@@ -133,7 +133,8 @@ const uint16_t* pack_bf16_filters(const Site& site, const Constant& filters, int
     const bool rounds = source().type().dtype == DType::f32;
     return WeightPacker{.axes = is_factor ? Dims{0, 1} : Dims{0},
                         .pack = std::bind_front(
-                            rounds ? &Bf16Panels::round_region : &Bf16Panels::pack_region, panels)};
+                            rounds ? &Bf16Panels::round_region : &Bf16Panels::pack_region, panels),
+                        .granule = kBf16Group};
   };
   return reinterpret_cast<const uint16_t*>(
       site.packed({WeightKey::Form::bf16_panels, {filters.key()}, {groups, is_factor, channels}},

@@ -121,13 +121,23 @@ void pad_pixels(uint16_t* to, Block from, int64_t pixels, int64_t size) {
                  size);
 }
 
-void pair_bf16(uint16_t* to, const uint16_t* even, const uint16_t* odd, int64_t columns) {
+void interleave_bf16(uint16_t* to, Block from, int64_t rows, int64_t columns) {
   for (int64_t j = 0; j < columns; j += kLanes) {
     const int64_t n = columns - j;
-    const I low = hn::PromoteTo(kI, load_some(kHalfBits, even + j, n));
-    const I high =
-        odd != nullptr ? hn::PromoteTo(kI, load_some(kHalfBits, odd + j, n)) : hn::Zero(kI);
-    store_some(hn::BitCast(kBf16, hn::Or(low, hn::ShiftLeft<16>(high))), kBf16, to + 2 * j, 2 * n);
+    const auto row = [&](int64_t i) HWY_ATTR {
+      return i < rows ? hn::PromoteTo(kI, load_some(kHalfBits, row_of<uint16_t>(from, i) + j, n))
+                      : hn::Zero(kI);
+    };
+    const I pairs = hn::Or(row(0), hn::ShiftLeft<16>(row(1)));
+    uint16_t* const groups = to + kBf16Group * j;
+    if constexpr (kBf16Group == 2) {
+      store_some(hn::BitCast(kBf16, pairs), kBf16, groups, 2 * n);
+    } else {
+      const I later = hn::Or(row(2), hn::ShiftLeft<16>(row(3)));
+      store_some(hn::BitCast(kBf16, hn::InterleaveLower(kI, pairs, later)), kBf16, groups, 4 * n);
+      store_some(hn::BitCast(kBf16, hn::InterleaveUpper(kI, pairs, later)), kBf16,
+                 groups + kBf16Lanes, 4 * n - kBf16Lanes);
+    }
   }
 }
 
@@ -152,7 +162,7 @@ const Bf16Products kBf16Products{.multiply = multiply_bf16,
                                  .line_up = line_up_bf16,
                                  .narrow = narrow_to_bf16,
                                  .pad_pixels = pad_pixels,
-                                 .pair = pair_bf16,
+                                 .interleave = interleave_bf16,
                                  .round_balanced = round_balanced};
 
 }  // namespace rabbet::cpu::RABBET_ISA

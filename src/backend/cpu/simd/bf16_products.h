@@ -13,6 +13,12 @@ namespace rabbet::cpu {
 // A tile has so many rows and columns of sums, and takes so many terms in one step. A panel is two
 // tiles wide.
 constexpr int64_t kBf16Side = 16, kBf16Step = 32, kBf16Panel = 2 * kBf16Side;
+// So many terms of a column lie side by side in a panel.
+#ifdef __aarch64__
+constexpr int64_t kBf16Group = 4;
+#else
+constexpr int64_t kBf16Group = 2;
+#endif
 // A depth is padded with zeros to a multiple of this at least.
 constexpr int64_t kBf16Terms = 8;
 constexpr int64_t kMostBf16Rows = 512;  // Of one product.
@@ -39,7 +45,7 @@ struct Bf16Product {
   // consecutive ones. It is even and at most kBf16Step for AMX, and else a multiple of kBf16Terms.
   int64_t step = kBf16Step;
   const int32_t* offsets = nullptr;
-  // Panels of [height / 2][kBf16Panel][2]. The last may be one tile wide.
+  // Panels of [height / kBf16Group][kBf16Panel][kBf16Group]. The last may be one tile wide.
   const uint16_t* b;
   int64_t height;
   std::byte* const* c;
@@ -71,8 +77,8 @@ struct Bf16Products {
   void (*narrow)(Block to, Block from, int64_t rows, int64_t columns, int64_t size);
   // The same from pixels of three channels to consecutive ones of four, whose last is zero.
   void (*pad_pixels)(uint16_t* to, Block from, int64_t pixels, int64_t size);
-  // Interleaves two rows of bfloat16. The second may be null, for zeros.
-  void (*pair)(uint16_t* to, const uint16_t* even, const uint16_t* odd, int64_t columns);
+  // Interleaves kBf16Group rows of bfloat16. Those after the first `rows` are zeros.
+  void (*interleave)(uint16_t* to, Block from, int64_t rows, int64_t columns);
   // Rounds a dense matrix. What is nearly a tie goes the way that keeps its column's sum.
   void (*round_balanced)(uint16_t* to, const float* from, int64_t rows, int64_t columns);
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/cpu/simd/halves.h"
+#include "backend/cpu/simd/neon_tiles.h"
 
 #if HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64
 #define RABBET_BF16
@@ -16,7 +17,7 @@ constexpr int64_t kBf16Lanes = 2 * kLanes;
 HWY_INLINE Bf16s rounded(F lower, F upper) {
   Bf16s both;
 #if HWY_ARCH_ARM
-  asm(".arch armv8.2-a+bf16\n\tbfcvtn %0.4h, %1.4s\n\tbfcvtn2 %0.8h, %2.4s"
+  asm(RABBET_ARM_8_6 "bfcvtn %0.4h, %1.4s\n\tbfcvtn2 %0.8h, %2.4s"
       : "=&w"(both.raw)
       : "w"(lower.raw), "w"(upper.raw));
 #else

@@ -110,7 +110,7 @@ HWY_INLINE void add_floats(F (&sums)[kRows][kWidth], const float* const (&a)[kRo
   const char* ahead = p.ahead;
   const auto at = [&](int64_t k) { return (offsets != nullptr ? offsets[k] : k) * sizeof(float); };
   const auto fetch = [&]() RABBET_INLINE_LAMBDA {
-    if (kPanels == 1) fetch_ahead(ahead, ahead_step);
+    if (kPanels == 1) fetch_line(ahead, ahead_step);
   };
   const auto whole = [&](int64_t k, int64_t vectors) RABBET_INLINE_LAMBDA {
     add_lanes<Factor::floats>(sums, a, at(k), vectors, panels, fetch);

@@ -9,9 +9,12 @@
 HWY_BEFORE_NAMESPACE();
 namespace rabbet::cpu::RABBET_ISA {
 
-// What the rows and the weights hold. Assembly needs no compiler flag for the later instructions.
-// It names the version that has them, since Clang 16 takes no extension there.
-enum class Factor : uint8_t { floats, bytes };
+// Lets the assembler take dot products, i8mm and BF16 with no compiler flag. Clang 16 knows them
+// only as parts of this version, and only if some extension is named.
+#define RABBET_ARM_8_6 ".arch armv8.6-a+simd\n\t"
+
+// What the rows and the weights hold.
+enum class Factor : uint8_t { floats, bfloats, bytes };
 
 constexpr int64_t kBitsBytes = 16;
 using Bits = uint64_t __attribute__((vector_size(kBitsBytes)));
@@ -39,10 +42,11 @@ HWY_INLINE Bits load_low(const void* from, int64_t bytes_on) {
 // Each lane of the sum gains the products of that lane of w with lane kLane of x.
 template <Factor kFactor, int kLane, class V>
 HWY_INLINE V add_by_lane(V sum, Bits w, Bits x) {
+  static_assert(kFactor != Factor::bfloats);
   if constexpr (kFactor == Factor::floats) {
     asm volatile("fmla %0.4s, %1.4s, %2.s[%c3]" : "+w"(sum.raw) : "w"(w), "w"(x), "i"(kLane));
   } else {
-    asm volatile(".arch armv8.4-a\n\tsdot %0.4s, %1.16b, %2.4b[%c3]"
+    asm volatile(RABBET_ARM_8_6 "sdot %0.4s, %1.16b, %2.4b[%c3]"
                  : "+w"(sum.raw)
                  : "w"(w), "w"(x), "i"(kLane));
   }
@@ -56,7 +60,7 @@ HWY_INLINE void advance(T& value) {
 }
 
 // Into the second cache.
-HWY_INLINE void fetch_ahead(const char*& ahead, int64_t step) {
+HWY_INLINE void fetch_line(const char*& ahead, int64_t step) {
   asm volatile("prfm pldl2keep, [%0]\n\tadd %0, %0, %1" : "+r"(ahead) : "r"(step));
 }
 
@@ -154,7 +158,11 @@ HWY_INLINE void for_runs(int64_t k, int64_t end, int64_t run, const Whole& whole
 // Each operand is two runs of eight bytes; the sums are {w0 x0, w1 x0, w0 x1, w1 x1}.
 template <Factor kFactor, class V>
 HWY_INLINE V add_square(V sum, Bits w, Bits x) {
-  asm volatile(".arch armv8.6-a\n\tsmmla %0.4s, %2.16b, %1.16b" : "+w"(sum.raw) : "w"(w), "w"(x));
+  if constexpr (kFactor == Factor::bfloats) {
+    asm volatile(RABBET_ARM_8_6 "bfmmla %0.4s, %2.8h, %1.8h" : "+w"(sum.raw) : "w"(w), "w"(x));
+  } else {
+    asm volatile(RABBET_ARM_8_6 "smmla %0.4s, %2.16b, %1.16b" : "+w"(sum.raw) : "w"(w), "w"(x));
+  }
   return sum;
 }
 

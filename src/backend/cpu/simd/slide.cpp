@@ -61,7 +61,7 @@ HWY_INLINE F add_line(F (&totals)[kPixels], const Slide& s, const float* from,
   RABBET_UNROLL
   for (int i = 0; i < kInputs; ++i, from += s.pitch) {
     // Keeps the compiler from holding each pixel's address on the stack.
-    if constexpr (!HWY_ARCH_ARM) asm("" : "+r"(from));
+    asm("" : "+r"(from));
     if (kEdge && HWY_UNLIKELY(static_cast<uint64_t>(start + i) >= static_cast<uint64_t>(s.width)))
       continue;
     const F value = load(from);
