@@ -11,6 +11,8 @@ namespace {
 
 // In elements. So few may be a shape, whose arithmetic is folded.
 constexpr int64_t kMostViewedWhole = 64;
+// Fewer elements than these are slow to copy as one run.
+constexpr int64_t kShortRun = 64;
 
 Value evenly_spaced(Builder& builder, Extent start, Extent extent, int64_t step) {
   const Value steps = positions(builder, extent);
@@ -248,6 +250,16 @@ Value broadcast_to(Value x, const Extents& shape) {
 Value tile(Value x, const Extents& repeats) {
   if (std::ssize(repeats) != x.rank())
     fail("cannot repeat {} by {}", text(x.shape()), text(repeats));
+  // Short runs are repeated first, so that the other axes repeat long ones.
+  const auto is_repeated = [](Extent n) { return n != 1; };
+  const int64_t last =
+      repeats.rend() - std::find_if(repeats.rbegin(), repeats.rend(), is_repeated) - 1;
+  if (std::ranges::count_if(repeats, is_repeated) > 1 &&
+      count(x.shape(), last, x.rank()).typical() < kShortRun) {
+    Extents inner(x.rank(), 1), outer = repeats;
+    std::swap(inner[last], outer[last]);
+    return tile(tile(x, inner), outer);
+  }
   Extents spread;
   Extents repeated;
   Extents result;

@@ -93,7 +93,9 @@ class Fuser {
   void join(const Node& node) {
     const ValueId result = node.outputs[0];
     if (node.as<Map>()) decoding_[result] = decoding_step(node);
-    auto fusable = [&](ValueId id) { return is_member(node) && same_shape(id, node); };
+    // Only the first step of decoding is a barrier, so readers of any later step can be joined.
+    const bool follows = is_member(node) || decoding_[result] > 1;
+    auto fusable = [&](ValueId id) { return follows && same_shape(id, node); };
 
     Time time;
     for (ValueId id : node.inputs) {

@@ -8,7 +8,7 @@ namespace {
 // Up to so many floats, a line costs more to sum across its vector than to tilt.
 constexpr int64_t kLongestTiltedFold = 24;
 // Of floats and of other types: fewer columns are lumped, into about so many.
-constexpr int64_t kFewFloats = 8, kFewOthers = 32, kLumpedColumns = 256;
+constexpr int64_t kFewFloats = kLineFloats, kFewOthers = 32, kLumpedColumns = 256;
 
 template <class Visit>
 void with_reduced_type(DType dtype, Visit visit) {

@@ -67,9 +67,12 @@ HWY_INLINE V usually(D d, V a, V b) {
     const V turned = angle + hn::CopySignToAbs(hn::Set(d, std::numbers::pi), a);
     return hn::IfThenElse(b > zero, angle, turned);
   } else {
-    const V ratio = a / b;
-    const V rest = hn::CopySign(if_within(d, ratio, 0x1p28, a - hn::Trunc(ratio) * b), a);
-    return kOpcode == Opcode::mod ? hn::IfThenElse(rest * b < zero, rest + b, rest) : rest;
+    // A fused product makes it exact for float64 too. Rounding may make the quotient one too large.
+    const V ratio = a / b, left = hn::NegMulAdd(hn::Trunc(ratio), b, a);
+    const V kept = hn::IfThenElse(hn::CopySign(left, a) == left, left, left + hn::CopySign(b, a));
+    const V rest = hn::CopySign(if_within(d, ratio, 0x1p50, kept), a);
+    return kOpcode == Opcode::mod ? hn::IfThenElse(hn::CopySign(rest, b) == rest, rest, rest + b)
+                                  : rest;
   }
 }
 
@@ -112,22 +115,24 @@ Loop find_unary(Opcode opcode) {
   return found;
 }
 
-template <Opcode kOpcode>
-constexpr Loop kOfTwoFloats = typed_loop<Function<kOpcode>, double, float, float, float>;
+template <Opcode kOpcode, class T = float>
+constexpr Loop kOfTwo = typed_loop<Function<kOpcode>, double, T, T, T>;
 
 }  // namespace
 
 Loop find_function(Opcode opcode, DType dtype) {
   using enum Opcode;
   if constexpr (kHasRareLoops) {
+    if (dtype == DType::f64 && opcode == rem) return kOfTwo<rem, double>;
+    if (dtype == DType::f64 && opcode == mod) return kOfTwo<mod, double>;
     if (dtype == DType::f64) return find_unary<double, sin, cos, exp, log, tanh, sigmoid>(opcode);
   }
   if (dtype != DType::f32) return nullptr;
-  if (opcode == pow) return kOfTwoFloats<pow>;
+  if (opcode == pow) return kOfTwo<pow>;
   if constexpr (kHasRareLoops) {
-    if (opcode == atan2) return kOfTwoFloats<atan2>;
-    if (opcode == rem) return kOfTwoFloats<rem>;
-    if (opcode == mod) return kOfTwoFloats<mod>;
+    if (opcode == atan2) return kOfTwo<atan2>;
+    if (opcode == rem) return kOfTwo<rem>;
+    if (opcode == mod) return kOfTwo<mod>;
     if (const Loop loop =
             find_unary<float, tan, asin, acos, atan, sinh, cosh, asinh, acosh, atanh>(opcode))
       return loop;

@@ -96,7 +96,7 @@ HWY_INLINE V<T> from_float(F a) {
     return hn::ConvertTo(kI, number);
   } else {
     const F kept = clamp(number, splat(hwy::LimitsMin<T>()), splat(hwy::LimitsMax<T>()));
-    return recast(Tag<T>(), hn::ConvertTo(kI, kept));
+    return recast(Tag<T>(), nearest(hn::Trunc(kept)));
   }
 }
 
