@@ -12,7 +12,7 @@ namespace {
 // In elements. So few may be a shape, whose arithmetic is folded.
 constexpr int64_t kMostViewedWhole = 64;
 // Fewer elements than these are slow to copy as one run.
-constexpr int64_t kShortRun = 64;
+constexpr int64_t kShortRun = 16;
 
 Value evenly_spaced(Builder& builder, Extent start, Extent extent, int64_t step) {
   const Value steps = positions(builder, extent);

@@ -121,8 +121,9 @@ TEST(CpuMaps, Copies) {
       [](Case& c) {
         const DType dtype = c.one_of({DType::u8, DType::i16, DType::f32, DType::i64});
         Value x = c.operand(dtype, many_axes(c), 0, 200);
-        const int64_t axis = c.between(0, x.rank() - 1), n = x.dim(axis);
-        if (c.between(0, 4) == 0) x = slice(x, axis, n - 1, (n + 1) / 2, -c.between(1, 2));
+        const int64_t axis = c.coin() ? x.rank() - 1 : c.between(0, x.rank() - 1), n = x.dim(axis);
+        const int64_t step = c.one_of({1, 1, -1, 2, -2});
+        x = slice(x, axis, step > 0 ? 0 : n - 1, ceil_div(n, std::abs(step)), step);
         for (int64_t turn = c.between(0, 2); turn > 0; --turn)
           x = move_axis(x, c.between(0, x.rank() - 1), c.between(0, x.rank() - 1));
         Extents repeats(x.rank(), 1), margins(x.rank(), 0);

@@ -10,6 +10,8 @@ namespace {
 
 // A matrix of fewer elements costs more to find than to compute.
 constexpr int64_t kSmallMatrix = 192;
+// A list is quicker where it names runs of elements.
+constexpr int64_t kLeastRun = 4, kSmallMatrixOfRuns = 512;
 // Fewer in all do not pay for a list of where the columns lie.
 constexpr int64_t kLeastForLists = 256;
 
@@ -61,9 +63,12 @@ Shape arrange_axes(const Shape& shape, size_t fixed, std::span<Operand* const> a
 
 // Takes the last axes of `shape` as its columns until it has no small matrices. Gives those axes,
 // if they are more than one.
-Shape gather_columns(Shape& shape, size_t fixed) {
+Shape gather_columns(Shape& shape, size_t fixed, std::span<Operand* const> all) {
+  const auto is_consecutive = [](const Operand* o) { return o->strides.back() == 1; };
+  const bool in_runs = shape.back() >= kLeastRun && std::ranges::all_of(all, is_consecutive);
+  const int64_t small = in_runs ? kSmallMatrixOfRuns : kSmallMatrix;
   size_t first = shape.size() - 1;
-  while (first >= fixed + 2 && count(shape, first - 1, shape.size()) < kSmallMatrix) --first;
+  while (first >= fixed + 2 && count(shape, first - 1, shape.size()) < small) --first;
   if (first + 1 == shape.size() || count(shape) < kLeastForLists) return {};
   const Shape inner(shape.begin() + first, shape.end());
   std::fill(shape.begin() + first, shape.end(), 1);
@@ -109,7 +114,7 @@ class MapKernel : public Kernel {
     // A literal has no row to take spans from.
     const bool lists = std::ranges::none_of(
         program.results, [&](int32_t r) { return program.code[r].opcode == Opcode::literal; });
-    const Shape inner = lists ? gather_columns(shape_, fixed) : Shape();
+    const Shape inner = lists ? gather_columns(shape_, fixed, all) : Shape();
     rows_ = count(shape_, 0, shape_.size() - 1);
     cuts_rows_ = inner.empty();
     Mapper::fit(mapper_, program, operands, results, shape_, inner);

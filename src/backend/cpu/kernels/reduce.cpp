@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "backend/cpu/families.h"
+#include "backend/cpu/parts/bytes.h"
 #include "backend/cpu/parts/sink.h"
 #include "backend/cpu/parts/slab_reducer.h"
 #include "base/watch.h"
@@ -30,6 +31,14 @@ bool takes_prologue(const Graph& graph, const Node& map) {
          });
 }
 
+bool searches_byte_lines(const Graph& graph, const Stage& stage) {
+  const auto& [kind, axes, last] = reduce_of(stage);
+  const ValueId x = stage.anchor.inputs[0];
+  return (kind == Reduce::Kind::argmax || kind == Reduce::Kind::argmin) && !stage.prologue &&
+         is_byte(graph.dtype(x)) && axes[0] == graph.rank(x) - 1 &&
+         graph.dim(x, -1) >= kLineFloats && graph.dim(x, -1) <= kLongPiece;
+}
+
 int64_t piece_bytes(const Graph& graph, const Stage& stage) {
   const Type& x = graph.type(stage.anchor.inputs[0]);
   const int64_t most = kProloguePiece * static_cast<int64_t>(size_of(x.dtype));
@@ -42,6 +51,7 @@ class ReduceKernel : public Kernel {
     const Reduce* op = stage.anchor.as<Reduce>();
     if (op == nullptr || op->axes.empty() || !Sink::takes_result(graph, stage)) return false;
     const ValueId x = stage.anchor.inputs[0];
+    if (searches_byte_lines(graph, stage)) return true;
     return SlabReducer::takes(*op, graph.dtype(x)) && are_neighbours(graph, x, op->axes) &&
            (!stage.prologue || takes_prologue(graph, *stage.prologue));
   }

@@ -1,6 +1,8 @@
 #include "backend/cpu/parts/slab_reducer.h"
 
+#include "backend/cpu/parts/bytes.h"
 #include "backend/cpu/parts/row_fold.h"
+#include "backend/cpu/simd/byte_loops.h"
 
 namespace rabbet::cpu {
 namespace {
@@ -82,6 +84,11 @@ SlabReducer::SlabReducer(const Reduce& op, DType dtype, const Around& shape, int
 
 void SlabReducer::add(const SlabPiece& piece, int64_t row, std::byte* results,
                       std::byte* extremes) const {
+  if (is_byte(dtype_)) {
+    return byte_loops().find_in_rows(fold_ == Fold::max, last_, flip_of(dtype_),
+                                     {const_cast<std::byte*>(piece.data), piece.pitch, 1},
+                                     piece.slabs, piece.rows, reinterpret_cast<int64_t*>(results));
+  }
   with_reduced_type(dtype_, [&]<class T>(T) {
     if (finds_) {
       auto* positions = reinterpret_cast<int64_t*>(results);
@@ -122,6 +129,18 @@ void SlabReducer::reduce_tilted(const SlabPiece& piece, Result* results) const {
 }
 
 template <class T>
+void SlabReducer::fold_singly(const SlabPiece& piece, int64_t step, T* totals) const {
+  const int64_t rows = piece.rows, columns = piece.columns, pitch = slab_pitch(piece);
+  const T* x = reinterpret_cast<const T*>(piece.data);
+  with_fold(fold_, [&](auto fold) {
+    for (int64_t left = piece.slabs; left > 0; --left, x += pitch) {
+      for (int64_t c = 0; c < columns; ++c, ++totals)
+        *totals = fold_elements<fold()>(*totals, x + c, rows, step);
+    }
+  });
+}
+
+template <class T>
 void SlabReducer::fold_columns(const T* x, int64_t rows, int64_t columns, int64_t pitch,
                                T* totals) const {
   if constexpr (std::is_same_v<T, float>) {
@@ -135,10 +154,7 @@ void SlabReducer::fold_columns(const T* x, int64_t rows, int64_t columns, int64_
       loop_(blocks, 1, columns);
     }
   } else {
-    with_fold(fold_, [&](auto fold) {
-      for (int64_t c = 0; c < columns; ++c)
-        totals[c] = fold_elements<fold()>(totals[c], x + c, rows, pitch);
-    });
+    fold_singly({reinterpret_cast<const std::byte*>(x), 1, rows, columns, pitch}, pitch, totals);
   }
 }
 
@@ -152,6 +168,9 @@ void SlabReducer::fold(const SlabPiece& piece, T* totals) const {
   }
   const int64_t columns = piece.columns, pitch = lines_ ? 1 : piece.pitch;
   const int64_t lumps = lump_ > 1 && piece.rows >= 3 * lump_ ? piece.rows / lump_ : 0;
+  if constexpr (!std::is_same_v<T, float>) {
+    if (lumps == 0 && !wide_) return fold_singly(piece, pitch, totals);
+  }
   for (int64_t s = 0; s < piece.slabs; ++s, x += slab_pitch(piece), totals += columns) {
     if (lumps > 0) {
       alignas(kAlignment) T wide[kLumpedColumns + kLineFloats * kFewOthers];

@@ -19,6 +19,7 @@ class SlabReducer {
   // Columns may be cut only at multiples of the first.
   static constexpr int64_t kLeastStrip = 2 * kLineFloats, kMostColumns = 1024;
 
+  // Beside these, it finds the extremes of whole lines of bytes that fill a vector.
   static bool takes(const Reduce& op, DType dtype);
   SlabReducer() = default;
   SlabReducer(const Reduce& op, DType dtype, const Around& shape, int64_t pitch);
@@ -38,6 +39,8 @@ class SlabReducer {
   void fold(const SlabPiece& piece, T* totals) const;
   template <class T>
   void fold_columns(const T* x, int64_t rows, int64_t columns, int64_t pitch, T* totals) const;
+  template <class T>
+  void fold_singly(const SlabPiece& piece, int64_t step, T* totals) const;
   template <class T>
   void find(const SlabPiece& piece, int64_t* positions) const;
   template <class T>

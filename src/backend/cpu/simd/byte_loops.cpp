@@ -63,7 +63,54 @@ void average_pool_bytes(const BytePool& pool) {
   }
 }
 
+// One number ranks both a byte and its position. The last vector overlaps the one before it.
+void find_in_byte_rows(bool largest, bool last, uint8_t flip, Block x, int64_t rows,
+                       int64_t columns, int64_t* positions) {
+  constexpr int32_t kPositions = (1 << 23) - 1;
+  const int32_t order = (largest ? flip : flip ^ 255) << 23 | (last ? 0 : kPositions);
+  for (int64_t row = 0; row < rows; ++row, x.data += x.pitch) {
+    I best = hn::Zero(kI);
+    for (int64_t next = 0; next < columns; next += kLanes) {
+      const auto c = static_cast<int32_t>(std::min(next, columns - kLanes));
+      const I rank = hn::ShiftLeft<23>(load_unsigned(x.data + c, kLanes, 0)) + hn::Iota(kI, 0) +
+                     hn::Set(kI, c);
+      best = hn::Max(best, hn::Xor(rank, hn::Set(kI, order)));
+    }
+    positions[row] = (hn::GetLane(hn::MaxOfLanes(kI, best)) ^ order) & kPositions;
+  }
+}
+
+#if HWY_TARGET == HWY_AVX3
+// The table is 128 words. Each byte of a word of x finds its word, and then its half of that.
+HWY_INLINE auto from_table(const uint8_t* table, hn::Vec<decltype(kByteTag)> x) {
+  const auto part = [&](int64_t i) HWY_ATTR { return _mm512_loadu_si512(table + 64 * i); };
+  const auto has = [&](int bit) HWY_ATTR {
+    return _mm512_test_epi16_mask(x.raw, _mm512_set1_epi16(static_cast<int16_t>(1 << bit)));
+  };
+  const auto words = [&](__m512i index, __mmask32 upper) HWY_ATTR {
+    return _mm512_mask_blend_epi16(upper, _mm512_permutex2var_epi16(part(0), index, part(1)),
+                                   _mm512_permutex2var_epi16(part(2), index, part(3)));
+  };
+  const __m512i low = words(_mm512_srli_epi16(x.raw, 1), has(7));
+  const __m512i high = words(_mm512_srli_epi16(x.raw, 9), has(15));
+  constexpr __mmask64 kOddBytes = 0xaaaaaaaaaaaaaaaa;
+  return decltype(x){_mm512_mask_blend_epi8(kOddBytes, _mm512_mask_srli_epi16(low, has(0), low, 8),
+                                            _mm512_mask_slli_epi16(high, ~has(8), high, 8))};
+}
+#else
 // The low four bits choose within each sixteenth of the table, and the high four among those.
+HWY_INLINE auto from_table(const uint8_t* table, hn::Vec<decltype(kByteTag)> x) {
+  const auto low = hn::And(x, hn::Set(kByteTag, 15));
+  auto high = hn::ShiftRight<4>(x), y = hn::Zero(kByteTag);
+  RABBET_UNROLL
+  for (int64_t part = 0; part < 256; part += 16, high -= hn::Set(kByteTag, 1)) {
+    const auto found = hn::TableLookupBytes(hn::LoadDup128(kByteTag, table + part), low);
+    y = hn::IfThenElse(high == hn::Zero(kByteTag), found, y);
+  }
+  return y;
+}
+#endif
+
 void look_up(const Block* blocks, int64_t rows, int64_t columns) {
   const auto* table = reinterpret_cast<const uint8_t*>(blocks[2].data);
   for (int64_t row = 0; row < rows; ++row) {
@@ -71,14 +118,7 @@ void look_up(const Block* blocks, int64_t rows, int64_t columns) {
     std::byte* out = blocks[0].data + row * blocks[0].pitch;
     for (int64_t i = 0; i < columns; i += kByteLanes) {
       const auto x = load_bytes(kByteTag, in + i, columns - i);
-      const auto low = hn::And(x, hn::Set(kByteTag, 15));
-      auto high = hn::ShiftRight<4>(x), y = hn::Zero(kByteTag);
-      RABBET_UNROLL
-      for (int64_t part = 0; part < 256; part += 16, high -= hn::Set(kByteTag, 1)) {
-        const auto found = hn::TableLookupBytes(hn::LoadDup128(kByteTag, table + part), low);
-        y = hn::IfThenElse(high == hn::Zero(kByteTag), found, y);
-      }
-      store_bytes(y, kByteTag, out + i, columns - i);
+      store_bytes(from_table(table, x), kByteTag, out + i, columns - i);
     }
   }
 }
@@ -132,8 +172,11 @@ void combine_pair(const Block* blocks, int64_t rows, int64_t columns) {
 
 }  // namespace
 
-const ByteLoops kByteLoops{
-    .max = max_pool_bytes, .average = average_pool_bytes, .look_up = look_up, .pair = combine_pair};
+const ByteLoops kByteLoops{.max = max_pool_bytes,
+                           .average = average_pool_bytes,
+                           .find_in_rows = find_in_byte_rows,
+                           .look_up = look_up,
+                           .pair = combine_pair};
 
 }  // namespace rabbet::cpu::RABBET_ISA
 HWY_AFTER_NAMESPACE();

@@ -29,6 +29,9 @@ struct BytePair {
 struct ByteLoops {
   void (*max)(const BytePool&);
   void (*average)(const BytePool&);
+  // Where each row has its extreme. A row fills a vector of floats, and is shorter than 2^23.
+  void (*find_in_rows)(bool largest, bool last, uint8_t flip, Block x, int64_t rows,
+                       int64_t columns, int64_t* positions);
   // The last block is a table of 256 bytes, or a BytePair.
   Loop look_up, pair;
 };

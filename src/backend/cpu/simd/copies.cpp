@@ -121,6 +121,21 @@ void copy_singly(Block to, Block from, int64_t rows, int64_t columns, int64_t si
   }
 }
 
+// Of floats, into rows that fill a vector: every second one, or backward. No more is read than lies
+// between a row's ends.
+template <int64_t kStep>
+void copy_stepping(Block to, Block from, int64_t rows, int64_t columns) {
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t next = 0; next < columns; next += kLanes) {
+      const int64_t i = std::min(next, columns - kLanes);
+      const float* in = row_of<float>(from, row) + i * kStep;
+      store(kStep == 2 ? hn::ConcatEven(kF, hn::DupOdd(load(in + kLanes - 1)), load(in))
+                       : hn::Reverse(kF, load(in - kLanes + 1)),
+            row_of<float>(to, row) + i);
+    }
+  }
+}
+
 // From here on `to` has consecutive columns, and `from` consecutive rows.
 
 // A small square is transposed by shuffling its halves together, once for each bit of an index.
@@ -247,6 +262,9 @@ void copy(Block to, Block from, int64_t rows, int64_t columns, int64_t size) {
       std::memmove(row_of<std::byte>(to, row), row_of<std::byte>(from, row), bytes);
   } else if (from.step == 0 && (columns > 3 || from.pitch != size)) {
     in_pieces<FillRows>(bytes, to, from, rows);
+  } else if (size == 4 && columns >= kLanes &&
+             (from.step == -4 || (from.step == 8 && from.pitch != 4))) {
+    (from.step == 8 ? copy_stepping<2> : copy_stepping<-1>)(to, from, rows, columns);
   } else if (from.pitch != size) {
     copy_singly(to, from, rows, columns, size);
   } else if (size == 4) {
