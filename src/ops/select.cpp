@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <utility>
 
 #include "base/radix_sort.h"
 #include "base/watch.h"
@@ -32,6 +33,14 @@ uint64_t flag_word(std::span<const uint8_t> flags, int64_t first) {
   return (((word & kSevenBits) + kSevenBits) | word) >> 7 & kLowBits;
 }
 
+// Steps coordinates on the first axes of `shape` by so many, in row-major order.
+void skip_lines(Dims& line, const Shape& shape, int64_t lines) {
+  for (size_t axis = line.size() - 1; (line[axis] += lines) >= shape[axis]; --axis) {
+    lines = line[axis] / shape[axis];
+    line[axis] %= shape[axis];
+  }
+}
+
 Tensor true_coordinates(Host& host, const Tensor& flags, bool row_for_each) {
   const std::span set = flags.as<const uint8_t>();
   const Shape& shape = flags.shape();
@@ -46,29 +55,23 @@ Tensor true_coordinates(Host& host, const Tensor& flags, bool row_for_each) {
       tensor_on(host, DType::i64, row_for_each ? Shape{found, rank} : Shape{rank, found});
   if (result.size() == 0) return result;
 
-  // The flat positions first stand where the last coordinates will.
   const int64_t axis_step = row_for_each ? 1 : found, point_step = row_for_each ? rank : 1;
-  int64_t* const lasts = result.as<int64_t>().data() + (rank - 1) * axis_step;
-  int64_t filled = 0;
-  for (int64_t first = 0; first < std::ssize(set); first += kWordFlags) {
+  int64_t* next = result.as<int64_t>().data();
+  // The coordinates of the line that begins at `start`. Neighbours mostly share it.
+  Dims line(rank - 1);
+  const int64_t width = shape.back();
+  for (int64_t first = 0, start = 0; first < std::ssize(set); first += kWordFlags) {
     pace(kWordFlags);
-    for (uint64_t word = flag_word(set, first); word != 0; word &= word - 1)
-      lasts[filled++ * point_step] = first + std::countr_zero(word) / 8;
-  }
-  // Then each axis splits off its coordinate. Neighbours mostly share the rest, which saves
-  // dividing.
-  for (int64_t axis = rank - 1; axis > 0; --axis) {
-    int64_t* const own = result.as<int64_t>().data() + axis * axis_step;
-    int64_t* const outer = own - axis_step;
-    const int64_t extent = shape[axis];
-    for (int64_t i = 0, line = 0, start = 0; i < found * point_step; i += point_step) {
-      pace();
-      if (own[i] - start >= extent) {
-        line = own[i] / extent;
-        start = line * extent;
+    for (uint64_t word = flag_word(set, first); word != 0; word &= word - 1, next += point_step) {
+      const int64_t at = first + std::countr_zero(word) / 8;
+      if (at - start >= width) {
+        const int64_t lines = at - start < 2 * width ? 1 : (at - start) / width;
+        start += lines * width;
+        skip_lines(line, shape, lines);
       }
-      own[i] -= start;
-      outer[i] = line;
+      int64_t* to = next;
+      for (const int64_t coordinate : line) *std::exchange(to, to + axis_step) = coordinate;
+      *to = at - start;
     }
   }
   return result;

@@ -73,10 +73,14 @@ class GatherKernel : public RowPicker {
     fit(site, site.graph.constant(x) ? x_ : site.operand(x), count(indices.shape));
     indices_ = IndexReader(indices, x_.shape[axis_]);
     const Shape lines(x_.shape.begin(), x_.shape.begin() + axis_ + 1);
-    joins_lines_ = file_ == nullptr && rows_ > extent_ && extent_ * inner_ < kShortLine &&
-                   lines.back() > 1 && count(lines) <= INT32_MAX &&
-                   reshaped_strides(lines, Dims(x_.strides.begin(), x_.strides.begin() + axis_ + 1),
-                                    {count(lines)});
+    std::optional<Dims> joined;
+    if (file_ == nullptr && rows_ > extent_ && extent_ * inner_ < kShortLine &&
+        count(lines) <= INT32_MAX) {
+      const Dims strides(x_.strides.begin(), x_.strides.begin() + axis_ + 1);
+      joined = reshaped_strides(lines, strides, {count(lines)});
+    }
+    joins_lines_ = joined.has_value();
+    joined_pitch_ = joined ? joined->front() * size_ : 0;
     scratch_bytes += std::min(joins_lines_ ? rows_ : extent_, kIndexBatch) * 4;
     spare_at_.reset();
     if (file_ != nullptr && glances_)
@@ -112,7 +116,7 @@ class GatherKernel : public RowPicker {
   void run_joined(const Worker& worker, int64_t task, int32_t* picked) const {
     int32_t checked[kShortLine];
     indices_.read(worker, 0, extent_, checked);
-    const int64_t end = cut(rows_, tasks, task + 1), pitch = x_.strides[axis_] * size_;
+    const int64_t end = cut(rows_, tasks, task + 1);
     const int64_t extent = extent_, length = x_.shape[axis_];
     for (int64_t row = cut(rows_, tasks, task); row < end; row += kIndexBatch) {
       const int64_t n = std::min(kIndexBatch, end - row);
@@ -120,7 +124,7 @@ class GatherKernel : public RowPicker {
         int64_t at = (row + i) / extent * length + checked[(row + i) % extent];
         for (int64_t j = i; j < n; j += extent, at += length) picked[j] = static_cast<int32_t>(at);
       }
-      write(worker, row, {x_.data(worker), pitch, 0, picked, nullptr, n, 1});
+      write(worker, row, {x_.data(worker), joined_pitch_, 0, picked, nullptr, n, 1});
     }
   }
 
@@ -143,6 +147,7 @@ class GatherKernel : public RowPicker {
   const File* file_ = nullptr;
   IndexReader indices_;
   bool joins_lines_ = false;
+  int64_t joined_pitch_ = 0;
   std::optional<int64_t> spare_at_;  // In the scratch, if rows are read anew each time.
 };
 
