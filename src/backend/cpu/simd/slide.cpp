@@ -1,5 +1,7 @@
 #include "backend/cpu/simd/slide.h"
 
+#include <utility>
+
 #include "backend/cpu/simd/loops.h"
 #include "backend/cpu/simd/math.h"
 
@@ -153,6 +155,27 @@ void slide_fixed(const Slide& s) {
   }
 }
 
+// A line's taps [first, end) lie in the input, and so many count toward an average.
+struct PixelTaps {
+  int64_t first, end, counted;
+};
+
+HWY_INLINE PixelTaps taps_of_pixel(const Slide& s, int64_t x) {
+  const int64_t start = x * s.stride - s.before;
+  const auto taps_before = [&](int64_t limit) {
+    if (limit <= start) return int64_t{0};
+    return start + (s.size - 1) * s.dilation < limit
+               ? s.size
+               : (limit - start + s.dilation - 1) / s.dilation;
+  };
+  const int64_t first = taps_before(0), end = taps_before(s.width);
+  return {first, end, s.after < 0 ? end - first : taps_before(s.width + s.after)};
+}
+
+HWY_INLINE float scale_of(const SlideLine& line, int64_t counted) {
+  return 1.F / static_cast<float>(std::max<int64_t>(line.divisor * counted, 1));
+}
+
 // One pixel of any window, kWidth vectors of channels at a time, over the taps [first, end).
 template <Sliding kKind, int kWidth>
 HWY_INLINE void pixel(const Slide& s, const SlideLine& line, int64_t x, int64_t channel,
@@ -194,17 +217,8 @@ HWY_INLINE void pixel(const Slide& s, const SlideLine& line, int64_t x, int64_t 
 template <Sliding kKind>
 HWY_INLINE void slide_line(const Slide& s, const SlideLine& line) {
   for (int64_t x = s.first; x < s.end; ++x) {
-    const int64_t start = x * s.stride - s.before;
-    const auto taps_before = [&](int64_t limit) {
-      if (limit <= start) return int64_t{0};
-      return start + (s.size - 1) * s.dilation < limit
-                 ? s.size
-                 : (limit - start + s.dilation - 1) / s.dilation;
-    };
-    const int64_t first = taps_before(0), end = taps_before(s.width);
-    const int64_t divisor =
-        line.divisor * (s.after < 0 ? end - first : taps_before(s.width + s.after));
-    const float scale = 1.F / static_cast<float>(std::max<int64_t>(divisor, 1));
+    const auto [first, end, counted] = taps_of_pixel(s, x);
+    const float scale = scale_of(line, counted);
     int64_t channel = 0;
     for (; channel + 4 * kLanes <= s.channels; channel += 4 * kLanes)
       pixel<kKind, 4>(s, line, x, channel, first, end, scale);
@@ -221,6 +235,75 @@ void slide_any(const Slide& shared) {
   for (const SlideLine line : s.lines) slide_line<kKind>(s, line);
 }
 
+// As `neighbours`, for any window. They share only the weights, but no sum waits for the last.
+template <Sliding kKind>
+HWY_NOINLINE bool any_neighbours(const Slide& shared, int64_t x) {
+  const Slide s = shared;
+  const int64_t start = x * s.stride - s.before, step = s.stride * s.pitch;
+  const int64_t count = std::min<int64_t>(kSlidePixels, s.end - x);
+  const PixelTaps left = taps_of_pixel(s, x), right = taps_of_pixel(s, x + count - 1);
+  // The taps from left.first up to this one lie in the input for all the neighbours.
+  const int64_t shared_end = taps_of_pixel(s, x + kSlidePixels - 1).end;
+  float scales[kSlidePixels]{};
+  int64_t scaled_by = -1;
+  F squares = hn::Zero(kF);
+  for (int64_t next = 0; next < s.channels; next += kLanes) {
+    const int64_t channel = std::min(next, s.channels - kLanes);
+    for (const SlideLine& line : s.lines) {
+      if (kKind == Sliding::average && std::exchange(scaled_by, line.divisor) != line.divisor) {
+        for (int64_t p = 0; p < count; ++p)
+          scales[p] = scale_of(line, taps_of_pixel(s, x + p).counted);
+      }
+      F totals[kSlidePixels];
+      RABBET_UNROLL
+      for (F& total : totals) total = initial<kKind>(s, channel);
+      for (int64_t i = 0; i < line.count; ++i) {
+        for (int64_t k = right.first; k < left.end; ++k) {
+          const F weight = kKind == Sliding::depthwise
+                               ? load(line.weights[i] + k * s.channels + channel)
+                               : hn::Zero(kF);
+          const int64_t at = start + k * s.dilation;
+          const auto add_tap = [&](auto is_inside) __attribute__((always_inline)) {
+            const float* from = line.inputs[i] + s.shift + at * s.pitch + channel;
+            F tap_squares = hn::Zero(kF);
+            RABBET_UNROLL
+            for (int p = 0; p < kSlidePixels; ++p, from += step) {
+              if (!is_inside(at + p * s.stride)) continue;
+              const F value = load(from);
+              totals[p] = with_tap<kKind>(totals[p], value, weight);
+              if (kKind == Sliding::max) tap_squares = hn::MulAdd(value, value, tap_squares);
+            }
+            if (kKind == Sliding::max) squares += tap_squares;
+          };
+          if (k >= left.first && k < shared_end) {
+            add_tap([](int64_t) { return true; });
+          } else {
+            add_tap([&](int64_t place) {
+              return static_cast<uint64_t>(place) < static_cast<uint64_t>(s.width);
+            });
+          }
+        }
+      }
+      if (kKind == Sliding::average) {
+        RABBET_UNROLL
+        for (int p = 0; p < kSlidePixels; ++p) totals[p] *= splat(scales[p]);
+      }
+      write_neighbours<kKind>(totals, s, channel,
+                              line.out + s.out_shift + (x - s.first) * s.out_pitch + channel,
+                              count);
+    }
+  }
+  return hn::AllFalse(kF, hn::IsNaN(squares));
+}
+
+template <Sliding kKind>
+void slide_unknown(const Slide& s) {
+  bool done = s.channels >= kLanes && s.end - s.first > kSlidePixels / 2;
+  for (int64_t x = s.first; done && x < s.end; x += kSlidePixels)
+    done = any_neighbours<kKind>(s, x);
+  if (!done) slide_any<kKind>(s);
+}
+
 // The first of the window sizes that fits has its own code.
 template <Sliding kKind, int... kSizes>
 void slide_dense(const Slide& s) {
@@ -231,7 +314,7 @@ void slide_dense(const Slide& s) {
     return fixed && s.size == size;
   };
   if (!(run(kSizes, slide_fixed<kKind, kSizes, 1>, slide_fixed<kKind, kSizes, 2>) || ...))
-    slide_any<kKind>(s);
+    slide_unknown<kKind>(s);
 }
 
 // At stride 1, every dth output of a window dilated by d is a dense window over every dth input.
@@ -259,7 +342,7 @@ void slide(const Slide& s) {
 
 const Slides kSlides{.depthwise = slide<Sliding::depthwise, 3, 5, 7>,
                      .max = slide<Sliding::max, 2, 3>,
-                     .average = slide_any<Sliding::average>};
+                     .average = slide_unknown<Sliding::average>};
 
 }  // namespace rabbet::cpu::RABBET_ISA
 HWY_AFTER_NAMESPACE();
