@@ -83,7 +83,7 @@ void round_weights(Graph& graph, Node& node) {
   }
   if (!rounded) return;
   node.inputs[1] = add_like(graph, node.inputs[1], rounded.type().dtype);
-  graph.values[node.inputs[1]].constant = rounded;
+  graph.values[node.inputs[1]].constant = std::move(rounded);
 }
 
 // It only picks elements, so its operands and its result have one type.
