@@ -18,6 +18,8 @@ struct DeviceLimits {
   int64_t units = 1;  // Multiprocessors or cores.
   int64_t group_threads = 256;
   int64_t local_bytes = 32 << 10;
+  // Of a tile's inner loop. More gain a little, and are worth it where kernels compile in parallel.
+  int64_t unrolled_terms = 4;
   bool fast_local = true;  // False where local memory is only a part of global memory.
   bool doubles = false;
   bool cpu = false;  // Compiling is slow, and literal extents gain little.

@@ -9,8 +9,6 @@
 namespace rabbet::gpu {
 namespace {
 
-constexpr int64_t kUnrolledTerms = 4;  // More would mainly slow the compiler down.
-
 struct QueryTile {
   int64_t keys;         // Of a thread.
   int64_t down, lanes;  // Threads of a group.
@@ -84,7 +82,7 @@ void stage_queries(Writer& k, const Heads& heads) {
 // Leaves the largest of this thread's scores for each query in `shared`.
 void score_chunk(Writer& k, Heads& heads) {
   k.text("float score[4][KEYS] = {{0}}, most[4];");
-  k.unroll(1);
+  k.unroll(k.limits.unrolled_terms / kFloats);
   k.text(R"(for (int at = 0; at < KEY_SIZE; ++at) {
       float a[4][4], b[KEYS][4];
       EACH(i, 4) spread(a[i], asking[(down * 4 + i) * KEY_PITCH + at].whole);
@@ -121,7 +119,7 @@ void weigh_chunk(Writer& k) {
 }
 
 void sum_values(Writer& k) {
-  k.unroll(kUnrolledTerms);
+  k.unroll(k.limits.unrolled_terms);
   k.text(R"(for (int at = 0; at < CHUNK; ++at) {
       float a[4], b[4 * VECTORS];
       spread(a, weighed[at * PITCH + down].whole);

@@ -83,10 +83,9 @@ void fetch_right(Writer& k, const ProductWriter& product, int64_t width) {
   k.close(2);
 }
 
-// Unrolling more than four terms gains 3%, and takes half as long again to compile.
 void multiply_staged(Writer& k, DType dtype) {
   k.text("if (first > 0) {");
-  k.unroll(1);
+  k.unroll(k.limits.unrolled_terms / kFloats);
   k.line(R"(for (int turn = 0; turn < DEPTH / 4 / SLICES; ++turn) EACH(term, 4) {{
     const int band = slice * (DEPTH / 4 / SLICES) + turn, lefts = STAGE - filled + band * BAND;
     const int rights = STAGE - filled + DEPTH / 4 * BAND + band * COLUMNS;

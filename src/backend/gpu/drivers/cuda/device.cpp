@@ -31,6 +31,7 @@ class CudaDevice final : public Device {
     limits = {.units = attribute(device, kUnits),
               .group_threads = 1024,
               .local_bytes = attribute(device, kSharedBytes),
+              .unrolled_terms = 16,
               .doubles = true,
               .tensor_cores = architecture >= 80,
               .clusters = architecture >= 90,
