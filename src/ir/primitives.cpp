@@ -75,7 +75,7 @@ struct Hasher {
   void operator()(const Reduce& op) { add(op.kind, op.axes, op.last); }
   void operator()(const Prefix& op) { add(op.axis, op.product, op.exclusive, op.reverse); }
   void operator()(const TopK& op) { add(op.axis, op.k, op.largest); }
-  void operator()(const MatMul&) {}
+  void operator()(const MatMul& op) { add(op.steady); }
   void operator()(const Conv& op) { add(op.window, op.groups); }
   void operator()(const ConvTranspose& op) { add(op.window, op.groups); }
   void operator()(const Pool& op) { add(op.kind, op.window, op.count_padding, op.ceil); }

@@ -70,7 +70,9 @@ struct TopK {
 // a[...,M,K], b[...,K,N] -> [...,M,N]; equal ranks, and the leading axes broadcast.
 // The integer form takes 8- or 16-bit a and b and two more operands, their zero points, which
 // broadcast to a and b and do not vary along K. It gives the int32 sum of (a - za) * (b - zb).
-struct MatMul {};
+struct MatMul {
+  bool steady = false;  // On the CPU, a row's bits do not depend on how many rows there are.
+};
 
 // x[...,K], bytes[N,n] -> x w', [...,N]. Each row of bytes is whole blocks, whose first K values
 // are a row of w; they may have any integer type of one byte. Bare codes are followed by float

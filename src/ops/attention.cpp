@@ -72,8 +72,11 @@ Value attend_in_steps(Value q, Value k, Value v, const Scoring& scoring, const V
     if (!visible.lengths) return x;
     return where(positions(q.builder(), k.dim(2), axis, 4) < along(visible.lengths, 0, 4), x, 0);
   };
+  // A token has the same logits however its text is cut into chunks.
+  const MatMul product{.steady = static_cast<bool>(visible.lengths)};
   const Value scores =
-      matmul(widened(q), transposed(for_each_head(widened(k), q.dim(1)))) * scale_of(scoring, q);
+      emit(product, {widened(q), transposed(for_each_head(widened(k), q.dim(1)))}) *
+      scale_of(scoring, q);
   const Value capped = scoring.cap > 0 ? tanh(scores / scoring.cap) * scoring.cap : scores;
   const Value bias = bias_of(q, k, visible);
   const Value biased = bias ? within_length(capped, 3) + widened(bias) : capped;
@@ -81,7 +84,7 @@ Value attend_in_steps(Value q, Value k, Value v, const Scoring& scoring, const V
   const Value weights = where(blind, 0, softmax_with_sinks(biased, scoring.sinks));
   steps = {scores, capped, biased, weights};
   const Value values = within_length(cast(v, weights.dtype()), 2);
-  return cast(matmul(weights, for_each_head(values, q.dim(1))), q.dtype());
+  return cast(emit(product, {weights, for_each_head(values, q.dim(1))}), q.dtype());
 }
 
 }  // namespace

@@ -40,6 +40,17 @@ def test_max_pool_keeps_a_nan_from_any_tap(channels, size, stride):
     np.testing.assert_array_equal(run(model, {"x": x}), expected)
 
 
+@pytest.mark.parametrize("extents", [(300,), (1, 64), (70, 90), (3, 9, 20)])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_bad_filter_of_conv_transpose_reaches_only_where_it_is_placed(extents, stride):
+    g, rank = Graph(), len(extents)
+    x, w = g.input("x", [2, 4, *extents]), g.input("w", [4, 3, *[3] * rank])
+    model = g.build(g.ConvTranspose(x, w, g.weight(6), group=2, strides=[stride] * rank))
+    feeds = g.feeds()
+    feeds["w"][0, 0].flat[0], feeds["w"][1, 2].flat[-1] = np.nan, np.inf
+    assert_same(run(model, feeds), run(model, feeds, "reference"))
+
+
 def test_max_and_min_keep_a_nan_from_either_side(backend):
     g = Graph()
     x, low, high = (g.input(name, [21]) for name in ("x", "low", "high"))

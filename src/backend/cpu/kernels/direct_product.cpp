@@ -90,6 +90,7 @@ bool is_odd_product(const Graph& graph, const Stage& stage) {
     const bool thin = m.depth <= kThinDepth && m.columns <= m.routines.lanes && !stage.epilogue;
     return b.type().size() == m.depth * m.columns && (m.few_columns || thin);
   }
+  if (stage.anchor.as<MatMul>()->steady) return false;
   return m.few_columns || m.small || (m.depth <= kFactorStreams && !stage.epilogue);
 }
 

@@ -1,5 +1,6 @@
 // Convolutions, plain or transposed, whose groups have too few outputs to fill a vector.
 #include <algorithm>
+#include <cmath>
 
 #include "backend/cpu/families.h"
 #include "backend/cpu/parts/bytes.h"
@@ -7,6 +8,7 @@
 #include "backend/cpu/parts/epilogue_reader.h"
 #include "backend/cpu/planes/plane_kernel.h"
 #include "backend/cpu/simd/planes.h"
+#include "base/watch.h"
 
 namespace rabbet::cpu {
 namespace {
@@ -74,6 +76,7 @@ class PlaneConvKernel : public PlaneKernel {
           site, site.graph.constant(node.inputs[1]), site.graph.constant(node.inputs[3])));
     } else {
       filters_ = site.operand(node.inputs[1]);
+      checks_filters_ = node.as<ConvTranspose>() && !site.graph.constant(node.inputs[1]);
     }
     int32_t reached = -1;
     if (site.stage.epilogue) {
@@ -139,16 +142,47 @@ class PlaneConvKernel : public PlaneKernel {
     const Tiling& t = tiling_;
     for (int64_t group = 0; group < block.groups; ++group) {
       const int64_t output = (block.first_group + group) * t.out.each;
+      const float* w = filters_.data<float>(worker) + output * depth_;
+      const bool finite =
+          !checks_filters_ ||
+          std::all_of(w, w + t.out.each * depth_, [](float each) { return std::isfinite(each); });
       for (const Bank& bank : banks_) {
-        plane_routines().weigh(
-            {.taps = bank.taps,
-             .filters = bank.filters,
-             .x = planes + group * t.in.each * t.in.pitch,
-             .w = filters_.data<float>(worker) + output * depth_,
-             .biases = bias_ ? bias_->data<float>(worker) + output * bias_step_ : nullptr,
-             .y = planes + t.results_start() + group * t.out.each * t.out.pitch,
-             .count = t.run(block.cells),
-             .whole = zero_.has_value()});
+        const Weighing weighing{
+            .taps = bank.taps,
+            .filters = bank.filters,
+            .x = planes + group * t.in.each * t.in.pitch,
+            .w = w,
+            .biases = bias_ ? bias_->data<float>(worker) + output * bias_step_ : nullptr,
+            .y = planes + t.results_start() + group * t.out.each * t.out.pitch,
+            .count = t.run(block.cells),
+            .whole = zero_.has_value()};
+        finite ? plane_routines().weigh(weighing) : weigh_inside(weighing, block);
+      }
+    }
+  }
+
+  // A ConvTranspose has no taps outside its input, where a zero would spread an infinite weight.
+  void weigh_inside(const Weighing& job, const PlaneBlock& block) const {
+    const auto is_inside = [&](int64_t at) {
+      at %= tiling_.plane;
+      for (size_t i = 0; i < 3; ++i) {
+        const PlaneAxis& a = tiling_.axes[i];
+        const int64_t input = block.first[i] + a.origin + at / a.pitch;
+        if (input < 0 || input >= a.input) return false;
+        at %= a.pitch;
+      }
+      return true;
+    };
+    Pace pace;
+    for (const Weighing::Filter& filter : job.filters) {
+      for (int64_t i = 0; i < job.count; ++i) {
+        pace(std::ssize(job.taps));
+        float sum = job.biases != nullptr ? job.biases[filter.bias] : 0;
+        for (const Weighing::Tap& tap : job.taps) {
+          if (is_inside(tap.input + i))
+            sum += job.x[tap.input + i] * job.w[filter.weights + tap.weight];
+        }
+        job.y[filter.plane + i] = sum;
       }
     }
   }
@@ -156,6 +190,7 @@ class PlaneConvKernel : public PlaneKernel {
   Operand filters_;
   std::optional<Operand> bias_;
   int64_t depth_, bias_step_ = 0;
+  bool checks_filters_ = false;
   std::vector<Bank> banks_;
 };
 

@@ -250,9 +250,8 @@ void copy(Block to, Block from, int64_t rows, int64_t columns, int64_t size) {
   if (to.pitch == columns * to.step && from.pitch == columns * from.step)
     columns *= std::exchange(rows, 1);
   const int64_t bytes = columns * size;
-  if (to.step != size) {
-    copy_singly(to, from, rows, columns, size);
-  } else if (from.pitch == 0 && to.pitch == bytes && rows > std::max(2 * bytes, kLineBytes)) {
+  if (to.step != size) return copy_singly(to, from, rows, columns, size);
+  if (from.pitch == 0 && to.pitch == bytes && rows > std::max(2 * bytes, kLineBytes)) {
     copy(to, from, 1, columns, size);
     repeat_first_row(to, rows);
   } else if (from.step == size && bytes <= kLongestShortRow) {
