@@ -13,6 +13,10 @@ set(highway_neon HWY_NEON)
 if(NOT RABBET_SANITIZE)
   set(kernel_level -O2)
 endif()
+# Left to join neighbouring fields in vectors, GCC loads what two stores have just written, and that
+# load waits for every store before it.
+set(scalar_fields -fno-tree-slp-vectorize)
+target_compile_options(rabbet_backend PRIVATE ${scalar_fields})
 file(GLOB sources CONFIGURE_DEPENDS src/backend/cpu/simd/*.cpp)
 foreach(isa ${RABBET_ISAS})
   add_library(rabbet_${isa} OBJECT ${sources})
@@ -24,7 +28,7 @@ foreach(isa ${RABBET_ISAS})
   # A row's tail must round like its body, so products and sums are fused only where written so.
   target_compile_options(rabbet_${isa} PRIVATE ${kernel_level} -ffp-contract=off -fno-math-errno)
   # Or a short loop's speed would depend on where the linker puts its function, by up to 40%.
-  target_compile_options(rabbet_${isa} PRIVATE -falign-functions=64)
+  target_compile_options(rabbet_${isa} PRIVATE -falign-functions=64 ${scalar_fields})
   target_sources(rabbet_parts INTERFACE $<TARGET_OBJECTS:rabbet_${isa}>)
   string(TOUPPER ${isa} name)
   target_compile_definitions(rabbet_backend PRIVATE RABBET_HAS_${name})

@@ -111,10 +111,36 @@ class CopyFolder {
   Stages kept_;
 };
 
+// A copy of a copy has become a second result of it, and may have been the first one's only reader.
+void drop_unread_results(Sketch& sketch) {
+  std::vector<bool> read(sketch.places.size());
+  const auto mark = [&](const ValueIds& values) {
+    for (const ValueId value : values) {
+      const Spot& place = sketch.places[value];
+      if (!sketch.graph.constant(value) && place.space == Place::Space::arena)
+        read[place.root] = true;
+    }
+  };
+  mark(sketch.graph.outputs);
+  for (const Stage& stage : sketch.stages) {
+    mark(stage.anchor.inputs);
+    if (stage.prologue) mark(stage.prologue->inputs);
+    if (stage.epilogue) mark(stage.epilogue->inputs);
+  }
+  for (Stage& stage : sketch.stages) {
+    Node& copy = stage.anchor;
+    if (!is_copy(stage) || copy.inputs.size() != 1 || copy.outputs.size() != 2) continue;
+    const Spot& first = sketch.places[copy.outputs[0]];
+    if (first.space == Place::Space::arena && !read[first.root])
+      copy = copy_node(sketch.graph, copy.inputs[0], copy.outputs[1], copy.names);
+  }
+}
+
 }  // namespace
 
 void fold_copies(Sketch& sketch, const Target& target) {
   sketch.stages = CopyFolder(sketch, target).run(std::move(sketch.stages));
+  drop_unread_results(sketch);
 }
 
 }  // namespace rabbet

@@ -84,6 +84,10 @@ Apply folder_of(Scatter::Kind kind, DType dtype) {
   if (dtype == i64) return folder_of<int64_t>(kind);
   if (dtype == i16) return folder_of<int16_t>(kind);
   if (dtype == i8) return folder_of<int8_t>(kind);
+  if (dtype == boolean) {
+    const bool both = kind == Scatter::Kind::mul || kind == Scatter::Kind::min;
+    return folder_of<uint8_t>(both ? Scatter::Kind::min : Scatter::Kind::max);
+  }
   return dtype == u8 ? folder_of<uint8_t>(kind) : nullptr;
 }
 

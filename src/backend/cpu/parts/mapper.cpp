@@ -244,7 +244,13 @@ void Mapper::assign_registers() {
   for (size_t e = operands_; e < terminals_.size(); ++e)
     last_use[terminals_[e].slot] = actions_.size();
   SmallVector<ValueSlot, 8> free;
+  bool streams = true;  // No register holds a chunk.
   const auto assign = [&](ValueSlot& slot) {
+    if (slot.uniform) {  // It outlasts the chunks.
+      slot.offset = std::exchange(scratch_bytes_, scratch_bytes_ + kSpreadBytes);
+      return;
+    }
+    streams = false;
     const auto fit = std::find_if(free.begin(), free.end(),
                                   [&](const ValueSlot& s) { return s.size == slot.size; });
     slot.offset = fit == free.end() ? scratch_bytes_ : fit->offset;
@@ -268,11 +274,11 @@ void Mapper::assign_registers() {
     }
     if (a + 1 < actions_.size() || !terminals_.back().direct) assign(slots_[slots[0]]);
   }
-  chunk_ = widest_ = scratch_bytes_ == 0 ? kLongChunk : register_elements_;
+  chunk_ = widest_ = streams ? kLongChunk : register_elements_;
   if (std::ranges::any_of(terminals_, [](const Terminal& t) { return t.access.listed; })) return;
   for (const Terminal& terminal : terminals_) {
     if (const int64_t rows = terminal.access.transposed_rows; rows > 0)
-      widest_ = std::min(widest_, scratch_bytes_ == 0 ? kLongSquareSide : kChunk / rows);
+      widest_ = std::min(widest_, streams ? kLongSquareSide : kChunk / rows);
   }
 }
 
@@ -283,6 +289,9 @@ void Mapper::run(const Worker& worker, int64_t row, int64_t rows, int64_t column
   const int64_t width = std::min(columns, widest_);
   const int64_t height = chunk_ / width;
   Pace pace;
+  bool first = true;
+  const bool only_copies = slots_.size() == 1 && operands_ == 1 && terminals_.size() == 2 &&
+                           terminals_[0].direct && !terminals_[1].access.listed;
   for (int64_t done = 0; done < rows;) {
     int64_t run_rows = rows - done;
     for (size_t e = 0; e < terminals_.size(); ++e) {
@@ -296,12 +305,17 @@ void Mapper::run(const Worker& worker, int64_t row, int64_t rows, int64_t column
     }
     for (int64_t y = 0; y < run_rows; y += height) {
       for (int64_t x = 0; x < columns; x += width) {
-        for (size_t e = 0; e < terminals_.size(); ++e) {
-          const auto [data, pitch, step] = starts[e];
-          memory[e] = {data + y * pitch + x * step, pitch, step};
-        }
+        const auto part = [&](size_t e) {
+          const auto& [data, pitch, step] = starts[e];
+          return Block{data + y * pitch + x * step, pitch, step};
+        };
         const int64_t down = std::min(height, run_rows - y), across = std::min(width, columns - x);
-        run_chunk(worker, memory, down, across);
+        if (only_copies) {
+          loops().copy(part(1), part(0), down, across, terminals_[0].size);
+        } else {
+          for (size_t e = 0; e < terminals_.size(); ++e) memory[e] = part(e);
+          run_chunk(worker, memory, down, across, std::exchange(first, false));
+        }
         pace(down * across);
       }
     }
@@ -329,8 +343,8 @@ void Mapper::read(const Terminal& terminal, Block memory, Block& held, int64_t r
   }
 }
 
-void Mapper::run_chunk(const Worker& worker, const Block* memory, int64_t rows,
-                       int64_t columns) const {
+void Mapper::run_chunk(const Worker& worker, const Block* memory, int64_t rows, int64_t columns,
+                       bool first) const {
   const Loops& routines = loops();
   Block blocks[kMostSlots];
   for (size_t s = 0; s < slots_.size(); ++s) {
@@ -345,7 +359,7 @@ void Mapper::run_chunk(const Worker& worker, const Block* memory, int64_t rows,
     if (terminals_[e].direct) blocks[terminals_[e].slot] = memory[e];
   }
   for (size_t e = 0; e < operands_; ++e) {
-    if (!terminals_[e].direct)
+    if (!terminals_[e].direct && (first || !slots_[terminals_[e].slot].uniform))
       read(terminals_[e], memory[e], blocks[terminals_[e].slot], rows, columns);
   }
   for (const Action& action : actions_) {
@@ -357,6 +371,7 @@ void Mapper::run_chunk(const Worker& worker, const Block* memory, int64_t rows,
     }
     int64_t width = flat ? rows * columns : columns;
     if (const ValueSlot& result = slots_[action.slots[0]]; result.uniform) {
+      if (!first) continue;
       args[0].step = result.size;
       width = kSpreadBytes / result.size;
     }

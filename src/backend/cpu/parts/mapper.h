@@ -92,7 +92,9 @@ class Mapper {
   void assign_registers();
   void read(const Terminal& terminal, Block memory, Block& held, int64_t rows,
             int64_t columns) const;
-  void run_chunk(const Worker& worker, const Block* memory, int64_t rows, int64_t columns) const;
+  // The `first` of a run computes the uniform values.
+  void run_chunk(const Worker& worker, const Block* memory, int64_t rows, int64_t columns,
+                 bool first) const;
 
   std::vector<ValueSlot> slots_;  // One an instruction.
   std::vector<Action> actions_;

@@ -1,5 +1,7 @@
 #include "backend/cpu/parts/slab_reducer.h"
 
+#include <bit>
+
 #include "backend/cpu/parts/bytes.h"
 #include "backend/cpu/parts/row_fold.h"
 #include "backend/cpu/simd/byte_loops.h"
@@ -11,6 +13,8 @@ namespace {
 constexpr int64_t kLongestTiltedFold = 24;
 // Of floats and of other types: fewer columns are lumped, into about so many.
 constexpr int64_t kFewFloats = kLineFloats, kFewOthers = 32, kLumpedColumns = 256;
+// After so many elements a new extreme is rare, and a branch the quicker way to take it.
+constexpr int64_t kUnsettled = 16;
 
 template <class Visit>
 void with_reduced_type(DType dtype, Visit visit) {
@@ -44,15 +48,36 @@ bool displaces(T later, T extreme, bool largest, bool last) {
   return last ? !less(high, low) : less(low, high);
 }
 
+// An integer in the same order, which needs no branch to compare.
+template <class T>
+int64_t rank_of(T x) {
+  if constexpr (std::is_same_v<T, double>) {
+    constexpr int64_t kNan = std::bit_cast<int64_t>(std::numeric_limits<double>::infinity()) + 1;
+    const auto bits = std::bit_cast<int64_t>(x);
+    const int64_t magnitude = std::min(bits & INT64_MAX, kNan);
+    const int64_t negative = (bits & (magnitude - kNan)) >> 63;
+    return (magnitude ^ negative) - negative;
+  } else {
+    return x;
+  }
+}
+
 template <class T, bool kLargest, bool kLast>
 int64_t find_element(const T* x, int64_t n, int64_t step) {
-  int64_t position = 0;
-  T extreme = *x;
-  for (int64_t i = 1; i < n; ++i) {
+  int64_t position = 0, i = 1;
+  int64_t best = rank_of(*x);
+  for (; i < std::min(n, kUnsettled); ++i) {
+    const int64_t next = rank_of(x[i * step]);
+    position += (i - position) & -int64_t{displaces(next, best, kLargest, kLast)};
+    best = kLargest ? std::max(best, next) : std::min(best, next);
+  }
+  for (T extreme = x[position * step]; i < n; ++i) {
     const T next = x[i * step];
-    const bool wins = displaces(next, extreme, kLargest, kLast);
-    position = wins ? i : position;
-    extreme = wins ? next : extreme;
+    if (kLargest ? next < extreme : next > extreme) [[likely]]
+      continue;
+    if (!displaces(next, extreme, kLargest, kLast)) continue;
+    position = i;
+    extreme = next;
   }
   return position;
 }
