@@ -113,7 +113,7 @@ class CopyFolder {
 
 // A copy of a copy has become a second result of it, and may have been the first one's only reader.
 void drop_unread_results(Sketch& sketch) {
-  std::vector<bool> read(sketch.places.size());
+  std::vector<bool> read(sketch.buffer_bytes.size());
   const auto mark = [&](const ValueIds& values) {
     for (const ValueId value : values) {
       const Spot& place = sketch.places[value];

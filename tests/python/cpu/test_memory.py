@@ -137,3 +137,11 @@ def test_least_memory_is_under_the_largest_tensor(zoo_plan, name):
 def test_mobilenet_v2(zoo_plan):
     assert working_bytes(zoo_plan("mobilenet_v2")) <= 2 * MIB
     assert working_bytes(zoo_plan("mobilenet_v2", memory_limit="min")) <= 1.2 * MIB
+
+
+def test_a_copy_of_a_copy_takes_no_arena():
+    g = Graph()
+    source = g.build(g.SpaceToDepth(g.input("x", [1, 7, 144, 194]), blocksize=2))
+    model, feeds = rabbet.load(source, threads=1), g.feeds()
+    assert model.plan()["arena_bytes"] == 0
+    assert_same(model.run(feeds), ort_run(source, feeds))

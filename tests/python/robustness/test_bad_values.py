@@ -282,3 +282,14 @@ def test_a_recurrent_layer_reads_nothing_after_a_sequence(backend):
     expected = ort_run(model, feeds)
     feeds["x"][2:, 1] = feeds["x"][:, 2] = feeds["h"][0, 2] = np.nan
     assert_same(rabbet.load(model, backend=backend).run(feeds), expected)
+
+
+@pytest.mark.parametrize("op", ["ArgMax", "ArgMin"])
+@pytest.mark.parametrize("last", [0, 1])
+@pytest.mark.parametrize("length", [3, 40])
+def test_the_extreme_of_float64_among_ties_and_bad_values(op, last, length):
+    g, random = Graph(), np.random.default_rng(0)
+    values = [np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0, 5e-324, -1, 1]
+    x = np.array([random.choice(random.choice(values, 4), length) for _ in range(500)])
+    model = g.build(g.node(op, g.input("x", x.shape, np.float64), axis=1, select_last_index=last))
+    np.testing.assert_array_equal(run(model, {"x": x}), run(model, {"x": x}, "reference"))
