@@ -185,10 +185,7 @@ Value bitcast(Value x, DType dtype) {
 Value reduce(Reduce::Kind kind, Value x, Dims axes, bool keep_axes) {
   axes = sorted_axes(std::move(axes), x.rank());
   if (axes.empty()) return x;
-  const bool folds_nothing =
-      kind != Reduce::Kind::argmax && kind != Reduce::Kind::argmin &&
-      std::ranges::all_of(axes, [&](int64_t axis) { return always_equal(x.dim(axis), 1); });
-  const Value result = folds_nothing ? x : emit(Reduce{kind, axes}, {x});
+  const Value result = emit(Reduce{kind, axes}, {x});
   if (keep_axes) return result;
   Extents shape = result.shape();
   for (size_t i = axes.size(); i-- > 0;) shape.erase(shape.begin() + axes[i]);

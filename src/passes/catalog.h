@@ -36,6 +36,8 @@ Value permute_indices(Rewriter& rewriter, const Node& node);
 Value fold_pad(Rewriter& rewriter, const Node& node);
 // A Pool over the whole image becomes a Reduce.
 Value global_pool(Rewriter& rewriter, const Node& node);
+// A Reduce over axes of one element is its operand.
+Value idle_reduction(Rewriter& rewriter, const Node& node);
 // A ConvTranspose to a few channels, whose windows tile the result, becomes a pointwise Conv to all
 // its taps at once, and a shuffle.
 Value narrow_upsampling(Rewriter& rewriter, const Node& node);

@@ -10,8 +10,8 @@ Graph optimize(Graph graph, const PassOptions& options) {
   graph = form_integers(std::move(graph), options);
   graph = form_blocks(std::move(graph), options);
   if (!options.has_narrow_upsampling) graph = apply_rules(std::move(graph), {narrow_upsampling});
-  graph =
-      apply_rules(std::move(graph), {fold_pad, global_pool, convolve_fewer_pixels, fold_affine});
+  graph = apply_rules(std::move(graph),
+                      {fold_pad, global_pool, idle_reduction, convolve_fewer_pixels, fold_affine});
   graph = merge_siblings(std::move(graph));
   graph = decompose_composites(std::move(graph), options);
   return fuse_maps(graph, options);
