@@ -1,10 +1,9 @@
 #include "backend/cpu/parts/slab_reducer.h"
 
-#include <bit>
-
 #include "backend/cpu/parts/bytes.h"
 #include "backend/cpu/parts/row_fold.h"
 #include "backend/cpu/simd/byte_loops.h"
+#include "base/radix_sort.h"
 
 namespace rabbet::cpu {
 namespace {
@@ -48,26 +47,12 @@ bool displaces(T later, T extreme, bool largest, bool last) {
   return last ? !less(high, low) : less(low, high);
 }
 
-// An integer in the same order, which needs no branch to compare.
-template <class T>
-int64_t rank_of(T x) {
-  if constexpr (std::is_same_v<T, double>) {
-    constexpr int64_t kNan = std::bit_cast<int64_t>(std::numeric_limits<double>::infinity()) + 1;
-    const auto bits = std::bit_cast<int64_t>(x);
-    const int64_t magnitude = std::min(bits & INT64_MAX, kNan);
-    const int64_t negative = (bits & (magnitude - kNan)) >> 63;
-    return (magnitude ^ negative) - negative;
-  } else {
-    return x;
-  }
-}
-
 template <class T, bool kLargest, bool kLast>
 int64_t find_element(const T* x, int64_t n, int64_t step) {
   int64_t position = 0, i = 1;
-  int64_t best = rank_of(*x);
+  int64_t best = sort_key(*x);
   for (; i < std::min(n, kUnsettled); ++i) {
-    const int64_t next = rank_of(x[i * step]);
+    const int64_t next = sort_key(x[i * step]);
     position += (i - position) & -int64_t{displaces(next, best, kLargest, kLast)};
     best = kLargest ? std::max(best, next) : std::min(best, next);
   }
