@@ -9,12 +9,9 @@ from support.arrays import assert_same, random_array
 from support.decoder_cases import IDS, Feeder, case
 from support.language_models import mean_divergence
 from support.onnx_builder import Graph, ort_run
+from support.random_windows import pick, random_window
 
 SEEDS = range(30)
-
-
-def pick(random, *choices):
-    return choices[random.integers(len(choices))]
 
 
 def whole(random, *shape):
@@ -49,16 +46,9 @@ def layer(g, random, x, channels, outputs, axes, op="Conv", groups=1, size=None,
 
 
 def window(random, axes):
-    size = [pick(random, 1, 2, 3, 3, 5) if axes < 3 else pick(random, 1, 3) for _ in range(axes)]
-    dilations = [pick(random, 1, 1, 1, 2) for _ in size]
-    reach = [(k - 1) * d + 1 for k, d in zip(size, dilations, strict=True)]
-    extents = [int(r + random.integers([700, 40, 6][axes - 1])) for r in reach]
-    return extents, {
-        "size": size,
-        "strides": [pick(random, 1, 1, 2, 3) for _ in size],
-        "dilations": dilations,
-        "pads": [int(random.integers(k)) for k in size * 2],
-    }
+    extents, attributes = random_window(random, axes, (1, 2, 3, 3, 5), (700, 40, 6))
+    attributes["size"] = attributes.pop("kernel_shape")
+    return extents, attributes
 
 
 @pytest.mark.parametrize("seed", SEEDS)

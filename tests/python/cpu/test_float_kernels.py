@@ -9,6 +9,7 @@ import pytest
 import rabbet
 from support.arrays import assert_same, random_array
 from support.onnx_builder import Graph, ort_run
+from support.random_windows import pick, random_window
 
 SEEDS = range(40)
 
@@ -24,10 +25,6 @@ def check(graph, *outputs):
     for name, value in rabbet.load(model, threads=3).run(feeds).items():
         np.testing.assert_array_equal(value, found[name])
     assert_same(rabbet.load(model, threads=2, memory_limit="min").run(feeds), expected)
-
-
-def pick(random, *choices):
-    return choices[random.integers(len(choices))]
 
 
 def finish(g, random, y, channels, rank):
@@ -52,16 +49,7 @@ def filters(g, *shape):
 
 
 def window(random, axes):
-    size = [pick(random, 1, 2, 3, 3, 5, 7) if axes < 3 else pick(random, 1, 3) for _ in range(axes)]
-    dilations = [pick(random, 1, 1, 1, 2) for _ in size]
-    reach = [(k - 1) * d + 1 for k, d in zip(size, dilations, strict=True)]
-    extents = [int(r + random.integers([300, 30, 6][axes - 1])) for r in reach]
-    return extents, {
-        "kernel_shape": size,
-        "strides": [pick(random, 1, 1, 2, 3) for _ in size],
-        "dilations": dilations,
-        "pads": [int(random.integers(k)) for k in size * 2],
-    }
+    return random_window(random, axes, (1, 2, 3, 3, 5, 7), (300, 30, 6))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
