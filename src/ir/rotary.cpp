@@ -5,13 +5,13 @@
 namespace rabbet {
 namespace {
 
+// Both are (a, b) cos + (b, a) (-sin, sin), which is one Map.
 Value rotate_neighbours(Value x, Value cos, Value sin) {
-  const int64_t pairs = cos.dim(3);
-  const Value a = slice(x, 3, 0, pairs, 2), b = slice(x, 3, 1, pairs, 2);
-  return stack(std::array{a * cos - b * sin, a * sin + b * cos}, 4);
+  const Value pairs = reshape(x, {x.dim(0), x.dim(1), x.dim(2), cos.dim(3), 2});
+  const Value swapped = slice(pairs, 4, 1, 2, -1);
+  return pairs * stack(std::array{cos, cos}, 4) + swapped * stack(std::array{-sin, sin}, 4);
 }
 
-// (a, b) cos + (b, a) (-sin, sin), which is one Map.
 Value rotate_halves(Value x, Value cos, Value sin) {
   const Value halves = reshape(x, {x.dim(0), x.dim(1), x.dim(2), 2, cos.dim(3)});
   const Value swapped = slice(halves, 3, 1, 2, -1);

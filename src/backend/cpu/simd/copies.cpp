@@ -14,6 +14,8 @@ constexpr int64_t kLargestPiece = 4 * kLanes, kLineBytes = 64;
 constexpr int64_t kLongestShortRow = 1024;
 // So many short rows stay in the first cache while each of their columns is copied.
 constexpr int64_t kNearRows = 128;
+// Fewer vectors do not pay for working out their order.
+constexpr int64_t kLeastShuffles = 4;
 
 HWY_INLINE Block from_corner(Block b, int64_t row, int64_t column) {
   return {b.data + row * b.pitch + column * b.step, b.pitch, b.step};
@@ -136,6 +138,60 @@ void copy_stepping(Block to, Block from, int64_t rows, int64_t columns) {
   }
 }
 
+// Several short rows at once, into a dense block: a window of the source is loaded, and its units
+// put in order. Gives the rows that it has done, which leave enough that no vector goes outside.
+template <class D>
+HWY_NOINLINE int64_t shuffle_rows(D d, Block to, Block from, int64_t rows, int64_t size) {
+  using Unit = hn::TFromD<D>;
+  constexpr int64_t kUnit = sizeof(Unit), kBytes = hn::MaxLanes(D()) * kUnit;
+  const int64_t columns = to.pitch / size, pitch = std::abs(from.pitch);
+  const int64_t reach = (columns - 1) * std::abs(from.step) + size;
+  if (pitch == 0 || reach + pitch > kBytes || 2 * to.pitch > kBytes) return 0;
+  const int64_t some = std::min(kBytes / to.pitch, (kBytes - reach) / pitch + 1);
+  const int64_t last = rows - 1 - kBytes / std::min(pitch, to.pitch);
+  if (last < kLeastShuffles * some) return 0;
+  // Where the first element lies in the window, which extends in the rows' direction.
+  const int64_t corner = (from.step < 0 ? reach - size : 0) + (from.pitch < 0 ? kBytes - reach : 0);
+  Unit order[kBytes / kUnit] = {}, *next = order;
+  for (int64_t row = 0; row < some; ++row) {
+    for (int64_t i = 0, at = corner + row * from.pitch; i < columns; ++i, at += from.step) {
+      for (int64_t part = 0; part < size; part += kUnit)
+        *next++ = static_cast<Unit>((at + part) / kUnit);
+    }
+  }
+  const auto places = hn::LoadU(d, order);
+  int64_t row = 0;
+  for (; row <= last; row += some) {
+    const auto window =
+        hn::LoadU(d, reinterpret_cast<const Unit*>(from.data + row * from.pitch - corner));
+    if constexpr (kUnit == 1) {
+      hn::StoreU(hn::TableLookupBytes(window, places), d, row_of<Unit>(to, row));
+    } else {
+      hn::StoreU(hn::TableLookupLanes(window, hn::IndicesFromVec(d, places)), d,
+                 row_of<Unit>(to, row));
+    }
+  }
+  return row;
+}
+
+bool copy_shuffled(Block to, Block from, int64_t rows, int64_t columns, int64_t size) {
+  if (to.pitch != columns * size) return false;
+  const int64_t done = size >= 4 ? shuffle_rows(kI, to, from, rows, size)
+                                 : shuffle_rows(hn::FixedTag<uint8_t, 16>(), to, from, rows, size);
+  if (done > 0)
+    copy_singly(from_corner(to, done, 0), from_corner(from, done, 0), rows - done, columns, size);
+  return done > 0;
+}
+
+// Long rows whose elements lie apart, or backward.
+void copy_strided(Block to, Block from, int64_t rows, int64_t columns, int64_t size) {
+  int64_t row = 0;
+  while (row < rows && copy_shuffled(turned(from_corner(to, row, 0)),
+                                     turned(from_corner(from, row, 0)), columns, 1, size))
+    ++row;
+  copy_singly(from_corner(to, row, 0), from_corner(from, row, 0), rows - row, columns, size);
+}
+
 // From here on `to` has consecutive columns, and `from` consecutive rows.
 
 // A small square is transposed by shuffling its halves together, once for each bit of an index.
@@ -251,6 +307,8 @@ void copy(Block to, Block from, int64_t rows, int64_t columns, int64_t size) {
     columns *= std::exchange(rows, 1);
   const int64_t bytes = columns * size;
   if (to.step != size) return copy_singly(to, from, rows, columns, size);
+  if (rows >= 16 && 2 * bytes <= kLargestPiece && copy_shuffled(to, from, rows, columns, size))
+    return;
   if (from.pitch == 0 && to.pitch == bytes && rows > std::max(2 * bytes, kLineBytes)) {
     copy(to, from, 1, columns, size);
     repeat_first_row(to, rows);
@@ -265,7 +323,7 @@ void copy(Block to, Block from, int64_t rows, int64_t columns, int64_t size) {
              (from.step == -4 || (from.step == 8 && from.pitch != 4))) {
     (from.step == 8 ? copy_stepping<2> : copy_stepping<-1>)(to, from, rows, columns);
   } else if (from.pitch != size) {
-    copy_singly(to, from, rows, columns, size);
+    copy_strided(to, from, rows, columns, size);
   } else if (size == 4) {
     transpose_as<float, kLanes, 4>(to, from, rows, columns);
   } else if (size == 1) {
