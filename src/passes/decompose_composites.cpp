@@ -70,10 +70,11 @@ Value reduce_in_steps(Reduce op, Value x) {
   using enum Reduce::Kind;
   const Extents shape = x.shape();
   const DType dtype = x.dtype();
-  x = cast(x, reduced_as(op, dtype));
+  std::vector<Dims> runs = runs_of(op, shape);
+  // Extremes need no room, so each of several steps has its own chance to be kept as it is.
+  if (runs.size() < 2 || (op.kind != max && op.kind != min)) x = cast(x, reduced_as(op, dtype));
   if (op.kind == argmax || op.kind == argmin) return emit(op, {x});
   const auto terms = [&](const Dims& run) { return count(shape, run.front(), run.back() + 1); };
-  std::vector<Dims> runs = runs_of(op, shape);
   std::ranges::stable_sort(runs, std::greater(), [&](const Dims& r) { return terms(r).typical(); });
   const bool divides = op.kind == mean && !is_float(dtype);
   Extent all = 1;

@@ -6,12 +6,13 @@ namespace rabbet {
 
 Value idle_reduction(Rewriter& rewriter, const Node& node) {
   const auto* op = node.as<Reduce>();
-  if (!op || op->kind == Reduce::Kind::argmax || op->kind == Reduce::Kind::argmin) return {};
+  if (!op) return {};
   const ValueId x = node.inputs[0];
   const auto is_unit = [&](int64_t axis) { return always_equal(rewriter.graph().dim(x, axis), 1); };
   if (!std::ranges::all_of(op->axes, is_unit)) return {};
   rewriter.begin(node);
-  return rewriter[x];
+  const bool finds = op->kind == Reduce::Kind::argmax || op->kind == Reduce::Kind::argmin;
+  return finds ? full(rewriter.builder(), DType::i64, rewriter.graph().extents(x), 0) : rewriter[x];
 }
 
 }  // namespace rabbet

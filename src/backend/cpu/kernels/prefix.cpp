@@ -41,9 +41,11 @@ class PrefixKernel : public Kernel {
     with_scalar_type(x_.dtype, [&]<class T>(T) {
       Pace pace;
       const int64_t end = cut(shape_.outer, tasks, task + 1);
-      for (int64_t o = cut(shape_.outer, tasks, task); o < end; ++o) {
-        const int64_t start = shape_.at(o, op_.reverse ? shape_.extent - 1 : 0, 0);
-        T *const x = x_.data<T>(worker) + start, *const y = y_.data<T>(worker) + start;
+      const int64_t first = cut(shape_.outer, tasks, task), slab = shape_.extent * shape_.inner;
+      const int64_t start = shape_.at(first, op_.reverse ? shape_.extent - 1 : 0, 0);
+      T *const xs = x_.data<T>(worker) + start, *const ys = y_.data<T>(worker) + start;
+      for (int64_t o = 0; o < end - first; ++o) {
+        T *const x = xs + o * slab, *const y = ys + o * slab;
         if (fold_row_.has_vectors()) {
           scan_rows(x, y, pace);
         } else {

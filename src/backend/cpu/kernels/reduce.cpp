@@ -1,4 +1,5 @@
-// Reduce, over neighbouring axes of 32- and 64-bit numbers. The passes bring others to that form.
+// Reduce, over neighbouring axes of 32- and 64-bit numbers, and extremes of bytes. The passes bring
+// others to that form.
 #include <algorithm>
 
 #include "backend/cpu/families.h"
@@ -39,6 +40,16 @@ bool searches_byte_lines(const Graph& graph, const Stage& stage) {
          graph.dim(x, -1) >= kLineFloats && graph.dim(x, -1) <= kLongPiece;
 }
 
+// Fewer neighbours than a vector of floats has lanes are better widened to those.
+bool folds_bytes(const Graph& graph, const Stage& stage) {
+  const auto& [kind, axes, last] = reduce_of(stage);
+  const ValueId x = stage.anchor.inputs[0];
+  if ((kind != Reduce::Kind::max && kind != Reduce::Kind::min) || graph.size(x) == 0 ||
+      !(is_byte(graph.dtype(x)) || graph.dtype(x) == DType::boolean))
+    return false;
+  return run_of_slabs(graph, x, axes.front(), axes.back()) >= kLineFloats;
+}
+
 int64_t piece_bytes(const Graph& graph, const Stage& stage) {
   const Type& x = graph.type(stage.anchor.inputs[0]);
   const int64_t most = kProloguePiece * static_cast<int64_t>(size_of(x.dtype));
@@ -52,7 +63,8 @@ class ReduceKernel : public Kernel {
     if (op == nullptr || op->axes.empty() || !Sink::takes_result(graph, stage)) return false;
     const ValueId x = stage.anchor.inputs[0];
     if (searches_byte_lines(graph, stage)) return true;
-    return SlabReducer::takes(*op, graph.dtype(x)) && are_neighbours(graph, x, op->axes) &&
+    return (SlabReducer::takes(*op, graph.dtype(x)) || folds_bytes(graph, stage)) &&
+           are_neighbours(graph, x, op->axes) &&
            (!stage.prologue || takes_prologue(graph, *stage.prologue));
   }
 

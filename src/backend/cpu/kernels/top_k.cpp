@@ -14,6 +14,8 @@ namespace {
 constexpr double kTopKSeconds = 3e-10, kTopKResultSeconds = 2e-8;
 // So many candidates are worth a sort, however small k is.
 constexpr int64_t kFewCandidates = 16;
+// For the best one or two, a line up to this long is quicker to go through than to filter.
+constexpr int64_t kLongestUnfiltered = 48;
 // Elements are held against the bar at most so many at a time.
 constexpr int64_t kMostFiltered = 512;
 // Lines that lie across the last axis are copied out to be filtered, as many as fit in so many
@@ -26,13 +28,15 @@ struct TopKRoom {
     const int64_t line_bytes = shape.extent * static_cast<int64_t>(size_of(x.dtype));
     candidates = std::min(shape.extent, 2 * k + kMostFiltered);
     lines = std::clamp<int64_t>(kCopiedLineBytes / line_bytes, 1, shape.inner);
-    copies = shape.inner > 1 && shape.extent > kFewCandidates;
+    few = k <= 2 && shape.extent <= INT32_MAX;
+    unfiltered = few && shape.extent <= kLongestUnfiltered ? shape.extent : kFewCandidates;
+    copies = shape.inner > 1 && shape.extent > unfiltered;
     bytes = 2 * candidates * int64_t{sizeof(Keyed)} + (copies ? lines * line_bytes : 0);
   }
 
   Around shape;
-  int64_t k, candidates, lines, bytes;
-  bool copies;
+  int64_t k, candidates, unfiltered, lines, bytes;
+  bool few, copies;
 };
 
 // Candidates gather in a short list; each time that it has doubled, the best k stay and raise the
@@ -84,6 +88,8 @@ class TopKKernel : public Kernel {
     auto* const list = reinterpret_cast<Keyed*>(worker.scratch);
     auto* const copies = reinterpret_cast<std::byte*>(list + 2 * room_.candidates);
     const int64_t k = room_.k, end = cut(outer * inner, tasks, task + 1);
+    T* const values = values_.data<T>(worker);
+    int64_t* const positions = positions_.data<int64_t>(worker);
     Pace pace;
     // From one line to the next and along one, where they are read.
     const bool across = inner > 1 && !room_.copies;
@@ -100,13 +106,11 @@ class TopKKernel : public Kernel {
       }
       for (int64_t i = 0; i < lines; ++i) {
         const T* const x = reinterpret_cast<const T*>(from) + i * pitch;
-        k == 1 ? select_one(x, step, *list, pace) : select(x, step, list, pace);
+        room_.few ? select_few(x, step, list, pace) : select(x, step, list, pace);
         const int64_t start = o * k * inner + first + i * (inner == 1 ? k : 1);
-        T* const values = values_.data<T>(worker) + start;
-        int64_t* const positions = positions_.data<int64_t>(worker) + start;
         for (int64_t j = 0; j < k; ++j) {
-          values[j * inner] = x[list[j].position * step];
-          positions[j * inner] = list[j].position;
+          values[start + j * inner] = x[list[j].position * step];
+          positions[start + j * inner] = list[j].position;
         }
       }
       line += lines;
@@ -121,26 +125,35 @@ class TopKKernel : public Kernel {
     return std::min({room_.shape.extent - seen, more, kMostFiltered});
   }
 
+  // As `select`, for k of 1 or 2. A key and its position make one number, and the best two stay in
+  // registers without a branch, which could not be guessed.
   template <class T>
-  [[gnu::always_inline]] void select_one(const T* x, int64_t step, Keyed& result,
-                                         Pace& pace) const {
+  [[gnu::always_inline]] void select_few(const T* x, int64_t step, Keyed* list, Pace& pace) const {
+    using Rank = std::conditional_t<sizeof(T) < 8, int64_t, __int128>;
+    constexpr Rank kPlaces = Rank{1} << 4 * sizeof(Rank);
     const int64_t extent = room_.shape.extent, flip = largest_ ? -1 : 0;
-    int64_t best = 0, lowest = sort_key(x[0]) ^ flip, seen = 1;
+    const auto rank_of = [&](int64_t at) { return (sort_key(x[at * step]) ^ flip) * kPlaces + at; };
+    const auto position_of = [](Rank rank) { return static_cast<int64_t>(rank & (kPlaces - 1)); };
+    const Rank a = rank_of(0), b = rank_of(extent > 1 ? 1 : 0);
+    Rank best = std::min(a, b), second = std::max(a, b);
     const auto consider = [&](int64_t at) {
-      const int64_t key = sort_key(x[at * step]) ^ flip;
-      best += (at - best) * int64_t{key < lowest};  // A branch could not be guessed.
-      lowest = std::min(lowest, key);
+      const Rank rank = rank_of(at);
+      second = std::min(second, std::max(best, rank));
+      best = std::min(best, rank);
     };
-    for (; seen < std::min(extent, kFewCandidates); ++seen) consider(seen);
+    int64_t seen = 2;
+    for (; seen < std::min(extent, room_.unfiltered); ++seen) consider(seen);
     for (pace(seen); seen < extent;) {
       const int64_t n = more_after(seen);
+      const T* const bar = x + position_of(room_.k == 1 ? best : second);
       int32_t passed[kMostFiltered];
-      for (const int32_t at : std::span(passed, filter_(x + seen, n, x + best, largest_, passed)))
+      for (const int32_t at : std::span(passed, filter_(x + seen, n, bar, largest_, passed)))
         consider(seen + at);
       seen += n;
       pace(n);
     }
-    result = {lowest, best};
+    list[0].position = position_of(best);
+    list[1].position = position_of(second);
   }
 
   // Leaves the best k at the start of the list, in order. A line that is filtered has a step of 1.

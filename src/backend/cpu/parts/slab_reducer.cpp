@@ -3,7 +3,6 @@
 #include "backend/cpu/parts/bytes.h"
 #include "backend/cpu/parts/row_fold.h"
 #include "backend/cpu/simd/byte_loops.h"
-#include "base/radix_sort.h"
 
 namespace rabbet::cpu {
 namespace {
@@ -12,8 +11,6 @@ namespace {
 constexpr int64_t kLongestTiltedFold = 24;
 // Of floats and of other types: fewer columns are lumped, into about so many.
 constexpr int64_t kFewFloats = kLineFloats, kFewOthers = 32, kLumpedColumns = 256;
-// After so many elements a new extreme is rare, and a branch the quicker way to take it.
-constexpr int64_t kUnsettled = 16;
 
 template <class Visit>
 void with_reduced_type(DType dtype, Visit visit) {
@@ -47,26 +44,6 @@ bool displaces(T later, T extreme, bool largest, bool last) {
   return last ? !less(high, low) : less(low, high);
 }
 
-template <class T, bool kLargest, bool kLast>
-int64_t find_element(const T* x, int64_t n, int64_t step) {
-  int64_t position = 0, i = 1;
-  int64_t best = sort_key(*x);
-  for (; i < std::min(n, kUnsettled); ++i) {
-    const int64_t next = sort_key(x[i * step]);
-    position += (i - position) & -int64_t{displaces(next, best, kLargest, kLast)};
-    best = kLargest ? std::max(best, next) : std::min(best, next);
-  }
-  for (T extreme = x[position * step]; i < n; ++i) {
-    const T next = x[i * step];
-    if (kLargest ? next < extreme : next > extreme) [[likely]]
-      continue;
-    if (!displaces(next, extreme, kLargest, kLast)) continue;
-    position = i;
-    extreme = next;
-  }
-  return position;
-}
-
 }  // namespace
 
 bool SlabReducer::takes(const Reduce& op, DType dtype) {
@@ -84,7 +61,7 @@ SlabReducer::SlabReducer(const Reduce& op, DType dtype, const Around& shape, int
           : op.kind == max || op.kind == argmax ? Fold::max
                                                 : Fold::min;
   const bool floats = dtype == DType::f32;
-  if (floats) tiled_ = slabs_in_tile(shape, pitch, kLongestTiltedFold);
+  if (floats || finds_) tiled_ = slabs_in_tile(shape, pitch, kLongestTiltedFold);
   if (!floats) loop_ = loops().find(opcode_of(fold_), dtype, dtype);
   wide_ = shape.inner >= kFewOthers;
   const bool narrow = floats ? !lines_ && shape.inner < kFewFloats : shape.inner < kFewOthers;
@@ -94,15 +71,11 @@ SlabReducer::SlabReducer(const Reduce& op, DType dtype, const Around& shape, int
 
 void SlabReducer::add(const SlabPiece& piece, int64_t row, std::byte* results,
                       std::byte* extremes) const {
-  if (is_byte(dtype_)) {
-    return byte_loops().find_in_rows(fold_ == Fold::max, last_, flip_of(dtype_),
-                                     {const_cast<std::byte*>(piece.data), piece.pitch, 1},
-                                     piece.slabs, piece.rows, reinterpret_cast<int64_t*>(results));
-  }
+  if (element_bytes() == 1) return add_bytes(piece, row, results);
   with_reduced_type(dtype_, [&]<class T>(T) {
     if (finds_) {
       auto* positions = reinterpret_cast<int64_t*>(results);
-      if (piece.rows == extent_) return find<T>(piece, positions);
+      if (piece.rows == extent_) return find(piece, positions);
       return find_so_far(piece, row, positions, reinterpret_cast<T*>(extremes));
     }
     T* totals = reinterpret_cast<T*>(results);
@@ -117,22 +90,21 @@ void SlabReducer::add(const SlabPiece& piece, int64_t row, std::byte* results,
 }
 
 // Tiles hold whole slabs, so there is nothing to add to.
-template <class Result>
+template <class T, class Result>
 void SlabReducer::reduce_tilted(const SlabPiece& piece, Result* results) const {
-  alignas(kAlignment) float tile[kTileFloats];
+  alignas(kAlignment) T tile[kTileFloats];
   alignas(kAlignment) Result found[kMostTileColumns];
-  const auto* x = reinterpret_cast<const float*>(piece.data);
+  const auto* x = reinterpret_cast<const T*>(piece.data);
   for (int64_t first = 0; first < piece.slabs; first += tiled_) {
     const int64_t slabs = std::min(tiled_, piece.slabs - first), columns = slabs * piece.columns;
     tilt(tile, x + first * slab_pitch(piece), slabs, piece.rows * piece.columns, slab_pitch(piece));
-    const Floats matrix{tile, piece.rows, columns, columns};
     Result* const own = results + first * piece.columns;
     Result* const to = lines_ ? own : found;
     if constexpr (std::is_same_v<Result, float>) {
       if (!lines_) std::fill_n(found, columns, identity<float>(fold_));
-      reductions().fold_columns(fold_, matrix, to);
+      reductions().fold_columns(fold_, {tile, piece.rows, columns, columns}, to);
     } else {
-      reductions().find_in_columns(fold_ == Fold::max, last_, matrix, to);
+      reductions().find_in_columns(search(), {tile, piece.rows, columns, columns}, to);
     }
     if (!lines_) tilt(own, found, piece.columns, slabs, slabs);
   }
@@ -172,7 +144,7 @@ template <class T>
 void SlabReducer::fold(const SlabPiece& piece, T* totals) const {
   const T* x = reinterpret_cast<const T*>(piece.data);
   if constexpr (std::is_same_v<T, float>) {
-    if (tiled_ > 0) return reduce_tilted(piece, totals);
+    if (tiled_ > 0) return reduce_tilted<float>(piece, totals);
     if (lines_)
       return reductions().fold_rows(fold_, {x, piece.slabs, piece.rows, piece.pitch}, totals);
   }
@@ -192,29 +164,36 @@ void SlabReducer::fold(const SlabPiece& piece, T* totals) const {
   }
 }
 
-template <class T>
+Search SlabReducer::search() const {
+  return {size_of(dtype_) == 8, is_float(dtype_), fold_ == Fold::max, last_};
+}
+
 void SlabReducer::find(const SlabPiece& piece, int64_t* positions) const {
-  const T* x = reinterpret_cast<const T*>(piece.data);
+  if (tiled_ > 0) {
+    return search().wide ? reduce_tilted<int64_t>(piece, positions)
+                         : reduce_tilted<int32_t>(piece, positions);
+  }
+  if (lines_)
+    return reductions().find_in_rows(search(), {piece.data, piece.slabs, piece.rows, piece.pitch},
+                                     positions);
+  for (int64_t s = 0; s < piece.slabs; ++s, positions += piece.columns) {
+    const std::byte* const x = piece.data + s * slab_pitch(piece) * element_bytes();
+    reductions().find_in_columns(search(), {x, piece.rows, piece.columns, piece.pitch}, positions);
+  }
+}
+
+void SlabReducer::add_bytes(const SlabPiece& piece, int64_t row, std::byte* results) const {
   const bool largest = fold_ == Fold::max;
-  if constexpr (std::is_same_v<T, float>) {
-    if (tiled_ > 0) return reduce_tilted(piece, positions);
-    if (lines_) {
-      return reductions().find_in_rows(largest, last_, {x, piece.slabs, piece.rows, piece.pitch},
-                                       positions);
-    }
+  const uint8_t flip = flip_of(dtype_), order = largest ? flip : flip ^ 255;
+  Block x{const_cast<std::byte*>(piece.data), piece.pitch, 1};
+  if (finds_) {
+    return byte_loops().find_in_rows(largest, last_, flip, x, piece.slabs, piece.rows,
+                                     reinterpret_cast<int64_t*>(results));
   }
-  for (int64_t s = 0; s < piece.slabs; ++s, x += slab_pitch(piece), positions += piece.columns) {
-    if constexpr (std::is_same_v<T, float>) {
-      reductions().find_in_columns(largest, last_, {x, piece.rows, piece.columns, piece.pitch},
-                                   positions);
-    } else {
-      const auto search =
-          largest ? (last_ ? find_element<T, true, true> : find_element<T, true, false>)
-                  : (last_ ? find_element<T, false, true> : find_element<T, false, false>);
-      for (int64_t c = 0; c < piece.columns; ++c)
-        positions[c] = search(x + c, piece.rows, lines_ ? 1 : piece.pitch);
-    }
-  }
+  if (row == 0) std::fill_n(results, piece.slabs * piece.columns, std::byte{order});
+  if (lines_) return byte_loops().fold_rows(order, x, piece.slabs, piece.rows, results);
+  for (int64_t s = 0; s < piece.slabs; ++s, x.data += slab_pitch(piece))
+    byte_loops().fold_columns(order, x, piece.rows, piece.columns, results + s * piece.columns);
 }
 
 // For a part of one slab.
@@ -222,7 +201,7 @@ template <class T>
 void SlabReducer::find_so_far(const SlabPiece& piece, int64_t row, int64_t* positions,
                               T* extremes) const {
   int64_t found[kMostColumns];
-  find<T>(piece, found);
+  find(piece, found);
   for (int64_t c = 0; c < piece.columns; ++c) {
     const T best =
         reinterpret_cast<const T*>(piece.data)[found[c] * (lines_ ? 1 : piece.pitch) + c];

@@ -19,7 +19,8 @@ class SlabReducer {
   // Columns may be cut only at multiples of the first.
   static constexpr int64_t kLeastStrip = 2 * kLineFloats, kMostColumns = 1024;
 
-  // Beside these, it finds the extremes of whole lines of bytes that fill a vector.
+  // Beside these, it takes the extremes of bytes, and finds those of whole lines that fill a
+  // vector.
   static bool takes(const Reduce& op, DType dtype);
   SlabReducer() = default;
   SlabReducer(const Reduce& op, DType dtype, const Around& shape, int64_t pitch);
@@ -41,11 +42,12 @@ class SlabReducer {
   void fold_columns(const T* x, int64_t rows, int64_t columns, int64_t pitch, T* totals) const;
   template <class T>
   void fold_singly(const SlabPiece& piece, int64_t step, T* totals) const;
-  template <class T>
+  void add_bytes(const SlabPiece& piece, int64_t row, std::byte* results) const;
+  Search search() const;
   void find(const SlabPiece& piece, int64_t* positions) const;
   template <class T>
   void find_so_far(const SlabPiece& piece, int64_t row, int64_t* positions, T* extremes) const;
-  template <class Result>
+  template <class T, class Result>
   void reduce_tilted(const SlabPiece& piece, Result* results) const;
 
   int64_t slab_pitch(const SlabPiece& piece) const {

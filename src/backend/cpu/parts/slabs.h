@@ -16,13 +16,18 @@ inline bool are_neighbours(const Graph& graph, ValueId x, std::span<const int64_
   return true;
 }
 
-// The columns, or without any the extent, may lie apart where they are the last axis.
-inline Layout layout_of_slabs(const Graph& graph, ValueId x, int64_t first, int64_t last) {
+// The columns, or without any the extent.
+inline Extent run_of_slabs(const Graph& graph, ValueId x, int64_t first, int64_t last) {
   Extent extent = 1, inner = 1;
   for (int64_t axis = first; axis < graph.rank(x); ++axis)
     (axis <= last ? extent : inner) *= graph.dim(x, axis);
-  return always_equal(inner == 1 ? extent : inner, graph.dim(x, -1)) ? Layout::pitched
-                                                                     : Layout::dense;
+  return inner == 1 ? extent : inner;
+}
+
+// Those runs may lie apart where they are the last axis.
+inline Layout layout_of_slabs(const Graph& graph, ValueId x, int64_t first, int64_t last) {
+  return always_equal(run_of_slabs(graph, x, first, last), graph.dim(x, -1)) ? Layout::pitched
+                                                                             : Layout::dense;
 }
 
 // The elements from one of those runs to the next.

@@ -80,6 +80,39 @@ void find_in_byte_rows(bool largest, bool last, uint8_t flip, Block x, int64_t r
   }
 }
 
+void fold_byte_rows(uint8_t order, Block x, int64_t rows, int64_t columns, std::byte* totals) {
+  const auto flip = hn::Set(kByteTag, order);
+  const auto used = hn::FirstN(kByteTag, std::min(columns, kByteLanes));
+  for (int64_t row = 0; row < rows; ++row, x.data += x.pitch) {
+    auto best = hn::IfThenElseZero(used, hn::Xor(load_bytes(kByteTag, x.data, columns), flip));
+    for (int64_t next = kByteLanes; next < columns; next += kByteLanes) {
+      const std::byte* const some = x.data + std::min(next, columns - kByteLanes);
+      best = hn::Max(best, hn::Xor(load_bytes(kByteTag, some, kByteLanes), flip));
+    }
+    best = hn::Max(best, hn::BitCast(kByteTag, hn::ShiftRight<16>(hn::BitCast(kI, best))));
+    best = hn::Max(best, hn::BitCast(kByteTag, hn::ShiftRight<8>(hn::BitCast(kI, best))));
+    const int32_t found =
+        hn::GetLane(hn::MaxOfLanes(kI, hn::And(hn::BitCast(kI, best), hn::Set(kI, 255))));
+    totals[row] =
+        static_cast<std::byte>(std::max(found, static_cast<int32_t>(totals[row]) ^ order) ^ order);
+  }
+}
+
+// A few rows at a time, so that memory is read nearly in order.
+void fold_byte_columns(uint8_t order, Block x, int64_t rows, int64_t columns, std::byte* totals) {
+  constexpr int64_t kHeight = 32;
+  const auto flip = hn::Set(kByteTag, order);
+  for (int64_t top = 0; top < rows; top += kHeight) {
+    for (int64_t c = 0; c < columns; c += kByteLanes) {
+      auto best = hn::Xor(load_bytes(kByteTag, totals + c, columns - c), flip);
+      for (int64_t row = top; row < std::min(rows, top + kHeight); ++row)
+        best = hn::Max(
+            best, hn::Xor(load_bytes(kByteTag, x.data + row * x.pitch + c, columns - c), flip));
+      store_bytes(hn::Xor(best, flip), kByteTag, totals + c, columns - c);
+    }
+  }
+}
+
 #if HWY_TARGET == HWY_AVX3
 // The table is 128 words. Each byte of a word of x finds its word, and then its half of that.
 HWY_INLINE auto from_table(const uint8_t* table, hn::Vec<decltype(kByteTag)> x) {
@@ -113,11 +146,12 @@ HWY_INLINE auto from_table(const uint8_t* table, hn::Vec<decltype(kByteTag)> x) 
 
 void look_up(const Block* blocks, int64_t rows, int64_t columns) {
   const auto* table = reinterpret_cast<const uint8_t*>(blocks[2].data);
+  const int64_t step = blocks[1].step;
   for (int64_t row = 0; row < rows; ++row) {
     const std::byte* in = blocks[1].data + row * blocks[1].pitch;
     std::byte* out = blocks[0].data + row * blocks[0].pitch;
     for (int64_t i = 0; i < columns; i += kByteLanes) {
-      const auto x = load_bytes(kByteTag, in + i, columns - i);
+      const auto x = load_bytes(kByteTag, in + i * step, columns - i);
       store_bytes(from_table(table, x), kByteTag, out + i, columns - i);
     }
   }
@@ -147,13 +181,16 @@ HWY_INLINE I combine_parts(I a, I b, const BytePair& p) {
 
 template <bool kMultiplies, bool kDivides>
 void pair_rows(const Block* blocks, int64_t rows, int64_t columns, const BytePair p) {
+  const int64_t a_step = blocks[1].step, b_step = blocks[2].step;
   for (int64_t row = 0; row < rows; ++row) {
     const std::byte* a = blocks[1].data + row * blocks[1].pitch;
     const std::byte* b = blocks[2].data + row * blocks[2].pitch;
     std::byte* out = blocks[0].data + row * blocks[0].pitch;
     for (int64_t i = 0; i < columns; i += kByteLanes) {
-      const auto x = hn::Xor(load_bytes(kByteTag, a + i, columns - i), hn::Set(kByteTag, p.a.flip));
-      const auto y = hn::Xor(load_bytes(kByteTag, b + i, columns - i), hn::Set(kByteTag, p.b.flip));
+      const auto x =
+          hn::Xor(load_bytes(kByteTag, a + i * a_step, columns - i), hn::Set(kByteTag, p.a.flip));
+      const auto y =
+          hn::Xor(load_bytes(kByteTag, b + i * b_step, columns - i), hn::Set(kByteTag, p.b.flip));
       const I fours =
           combine_parts<kMultiplies, kDivides>(hn::BitCast(kI, x), hn::BitCast(kI, y), p);
       store_bytes(hn::Xor(hn::BitCast(kByteTag, fours), hn::Set(kByteTag, p.out.flip)), kByteTag,
@@ -165,9 +202,23 @@ void pair_rows(const Block* blocks, int64_t rows, int64_t columns, const BytePai
 void combine_pair(const Block* blocks, int64_t rows, int64_t columns) {
   BytePair p;
   std::memcpy(&p, blocks[3].data, sizeof p);
-  (p.multiplies
-       ? (p.divides ? pair_rows<true, true> : pair_rows<true, false>)
-       : (p.divides ? pair_rows<false, true> : pair_rows<false, false>))(blocks, rows, columns, p);
+  const auto combine = p.multiplies
+                           ? (p.divides ? pair_rows<true, true> : pair_rows<true, false>)
+                           : (p.divides ? pair_rows<false, true> : pair_rows<false, false>);
+  const auto is_single = [&](int i) { return blocks[i].step == 0 && blocks[i].pitch == 0; };
+  constexpr int64_t kEntries = 256;
+  if (!(is_single(1) || is_single(2)) || rows * columns < 4 * kEntries)
+    return combine(blocks, rows, columns, p);
+  // With one of them the same everywhere, a table holds the results for the other.
+  const int other = is_single(1) ? 2 : 1;
+  HWY_ALIGN std::byte table[kEntries];
+  for (int64_t i = 0; i < kEntries; i += kByteLanes)
+    store_bytes(hn::Iota(kByteTag, static_cast<uint8_t>(i)), kByteTag, table + i, kByteLanes);
+  Block of_table[] = {{table, 0, 1}, blocks[1], blocks[2]};
+  of_table[other] = of_table[0];
+  combine(of_table, 1, kEntries, p);
+  const Block by_table[] = {blocks[0], blocks[other], of_table[0]};
+  look_up(by_table, rows, columns);
 }
 
 }  // namespace
@@ -175,6 +226,8 @@ void combine_pair(const Block* blocks, int64_t rows, int64_t columns) {
 const ByteLoops kByteLoops{.max = max_pool_bytes,
                            .average = average_pool_bytes,
                            .find_in_rows = find_in_byte_rows,
+                           .fold_rows = fold_byte_rows,
+                           .fold_columns = fold_byte_columns,
                            .look_up = look_up,
                            .pair = combine_pair};
 

@@ -1,4 +1,4 @@
-// The vector routines behind 8-bit pools, searches and Maps.
+// The vector routines behind 8-bit pools, extremes and Maps.
 #pragma once
 
 #include "backend/cpu/simd/loops.h"
@@ -32,6 +32,9 @@ struct ByteLoops {
   // Where each row has its extreme. A row fills a vector of floats, and is shorter than 2^23.
   void (*find_in_rows)(bool largest, bool last, uint8_t flip, Block x, int64_t rows,
                        int64_t columns, int64_t* positions);
+  // Raises its total to the largest byte of each row, or column. Bytes rank as x ^ order does.
+  void (*fold_rows)(uint8_t order, Block x, int64_t rows, int64_t columns, std::byte* totals);
+  void (*fold_columns)(uint8_t order, Block x, int64_t rows, int64_t columns, std::byte* totals);
   // The last block is a table of 256 bytes, or a BytePair.
   Loop look_up, pair;
 };

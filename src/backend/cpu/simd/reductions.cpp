@@ -70,6 +70,16 @@ template <Fold kFold, class Function>
 HWY_INLINE F fold_row(const float* x, int64_t n, Function term) {
   F total = identity<kFold>();
   int64_t i = 0;
+  if constexpr (kFold == Fold::max || kFold == Fold::min) {
+    // Their order is free, so only every fourth step need wait for the total.
+    for (; i + 4 * kLanes <= n; i += 4 * kLanes) {
+      const auto two = [&](int64_t at) HWY_ATTR {
+        return fold<kFold>(term(load(x + at), at, kLanes),
+                           term(load(x + at + kLanes), at + kLanes, kLanes));
+      };
+      total = fold<kFold>(total, fold<kFold>(two(i), two(i + 2 * kLanes)));
+    }
+  }
   while (i + 2 * kLanes <= n) {
     F even = identity<kFold>();
     F odd = even;
@@ -103,15 +113,16 @@ HWY_INLINE void fold_strip(const float* x, int64_t rows, int64_t pitch, int64_t 
                            const float* shifts, float* totals) {
   F parts[kVectors];
   F shift[kVectors];
+  const auto lanes = [n](int v) { return v + 1 < kVectors ? kLanes : n; };
   RABBET_UNROLL
   for (int v = 0; v < kVectors; ++v) {
     parts[v] = identity<kFold>();
-    shift[v] = kSummand == Summand::same ? splat(0) : load(shifts + v * kLanes, n);
+    shift[v] = kSummand == Summand::same ? splat(0) : load(shifts + v * kLanes, lanes(v));
   }
   for (int64_t row = 0; row < rows; ++row, x += pitch) {
     RABBET_UNROLL
     for (int v = 0; v < kVectors; ++v) {
-      F term = load(x + v * kLanes, n);
+      F term = load(x + v * kLanes, lanes(v));
       if constexpr (kSummand == Summand::square) term = (term - shift[v]) * (term - shift[v]);
       if constexpr (kSummand == Summand::exp) term = exp_of_negative(term - shift[v]);
       parts[v] = fold<kFold>(parts[v], term);
@@ -119,7 +130,8 @@ HWY_INLINE void fold_strip(const float* x, int64_t rows, int64_t pitch, int64_t 
   }
   RABBET_UNROLL
   for (int v = 0; v < kVectors; ++v) {
-    store(fold<kFold>(load(totals + v * kLanes, n), parts[v]), totals + v * kLanes, n);
+    store(fold<kFold>(load(totals + v * kLanes, lanes(v)), parts[v]), totals + v * kLanes,
+          lanes(v));
   }
 }
 
@@ -130,9 +142,10 @@ void fold_columns(Floats x, float* totals, const float* shifts) {
     const int64_t rows = std::min(height, x.rows - row);
     const float* from = x.data + row * x.pitch;
     int64_t c = 0;
-    for (; c + kStripVectors * kLanes <= x.columns; c += kStripVectors * kLanes) {
-      fold_strip<kFold, kSummand, kStripVectors>(from + c, rows, x.pitch, kLanes, shifts + c,
-                                                 totals + c);
+    for (; c + (kStripVectors - 1) * kLanes < x.columns; c += kStripVectors * kLanes) {
+      fold_strip<kFold, kSummand, kStripVectors>(from + c, rows, x.pitch,
+                                                 x.columns - c - (kStripVectors - 1) * kLanes,
+                                                 shifts + c, totals + c);
     }
     for (; c < x.columns; c += kLanes) {
       fold_strip<kFold, kSummand, 1>(from + c, rows, x.pitch, x.columns - c, shifts + c,
@@ -160,52 +173,78 @@ void fold_any_columns(Fold fold, Floats x, float* totals) {
   kFoldRoutines[static_cast<size_t>(fold)].columns(x, totals, totals);
 }
 
-// Integers in the order of the floats, NaN last; or in the opposite order.
-HWY_INLINE I rank_of(F x, bool largest) {
-  const I bits = hn::BitCast(kI, hn::IfThenElse(hn::IsNaN(x), splat(NAN), x + splat(0)));
-  const I rank = hn::Xor(bits, hn::And(hn::ShiftRight<31>(bits), hn::Set(kI, INT32_MAX)));
-  return hn::Xor(rank, hn::Set(kI, largest ? 0 : -1));
-}
-
-// Each lane's best so far. No float has the rank that it starts from.
+// Each lane's best so far. T is the integer of the numbers' size.
+template <class T>
 struct Leader {
-  I rank, position;
+  static constexpr hn::ScalableTag<T> kAll{};
+  static constexpr int64_t kEach = hn::MaxLanes(kAll);
+  using V = hn::Vec<decltype(kAll)>;
 
-  HWY_INLINE void offer(I new_rank, I new_position, bool last) {
+  // Integers in the order of n numbers, NaN last; or in the opposite order.
+  static HWY_INLINE V ranks_of(const T* x, int64_t n, Search search) {
+    V bits = n >= kEach ? hn::LoadU(kAll, x) : load_first(kAll, x, n);
+    if (search.real) {
+      constexpr hn::RebindToFloat<decltype(kAll)> kReal;
+      const V most = hn::Set(kAll, hwy::LimitsMax<T>()), sign = hn::BroadcastSignBit(bits);
+      const auto is_nan = hn::RebindMask(kAll, hn::IsNaN(hn::BitCast(kReal, bits)));
+      bits = hn::IfThenElse(is_nan, most, hn::Xor(hn::And(bits, most), sign) - sign);
+    }
+    return hn::Xor(bits, hn::Set(kAll, search.largest ? 0 : -1));
+  }
+
+  HWY_INLINE void offer(V new_rank, V new_position, bool last) {
     const auto wins = last ? hn::Not(rank > new_rank) : new_rank > rank;
     position = hn::IfThenElse(wins, new_position, position);
     rank = hn::Max(rank, new_rank);
   }
+
+  V rank, position;
 };
 
-void find_in_rows(bool largest, bool last, Floats x, int64_t* positions) {
-  const I lowest = hn::Set(kI, INT32_MIN);
+// The last vector overlaps the one before it, and lanes beyond a short row repeat its first number.
+template <class T>
+void find_in_rows_of(const Search search, const Numbers x, int64_t* positions) {
+  using L = Leader<T>;
+  const auto lanes = hn::Iota(L::kAll, 0);
+  const auto used = hn::FirstN(L::kAll, std::min(L::kEach, x.columns));
   for (int64_t row = 0; row < x.rows; ++row) {
-    Leader leader{lowest, lowest};
-    I at = hn::Iota(kI, 0);
-    for (int64_t c = 0; c < x.columns; c += kLanes, at += hn::Set(kI, kLanes)) {
-      const int64_t n = std::min(kLanes, x.columns - c);
-      const I rank = rank_of(load(x.data + row * x.pitch + c, n), largest);
-      leader.offer(hn::IfThenElse(hn::FirstN(kI, n), rank, lowest), at, last);
+    const T* const line = static_cast<const T*>(x.data) + row * x.pitch;
+    L leader{L::ranks_of(line, x.columns, search), hn::IfThenElseZero(used, lanes)};
+    leader.rank = hn::IfThenElse(used, leader.rank, hn::Set(L::kAll, hn::GetLane(leader.rank)));
+    for (int64_t next = L::kEach; next < x.columns; next += L::kEach) {
+      const int64_t c = std::min(next, x.columns - L::kEach);
+      leader.offer(L::ranks_of(line + c, L::kEach, search),
+                   lanes + hn::Set(L::kAll, static_cast<T>(c)), search.last);
     }
-    const auto best = leader.rank == hn::MaxOfLanes(kI, leader.rank);
-    const I signed_position = last ? leader.position : hn::Neg(leader.position);
+    const auto best = leader.rank == hn::MaxOfLanes(L::kAll, leader.rank);
+    const auto place = search.last ? leader.position : hn::Neg(leader.position);
+    const auto nowhere = hn::Set(L::kAll, hwy::LimitsMin<T>());
     positions[row] =
-        std::abs(hn::GetLane(hn::MaxOfLanes(kI, hn::IfThenElse(best, signed_position, lowest))));
+        std::abs(hn::GetLane(hn::MaxOfLanes(L::kAll, hn::IfThenElse(best, place, nowhere))));
   }
 }
 
-void find_in_columns(bool largest, bool last, Floats x, int64_t* positions) {
-  for (int64_t c = 0; c < x.columns; c += kLanes) {
-    const int64_t n = std::min(kLanes, x.columns - c);
-    Leader leader{hn::Set(kI, INT32_MIN), hn::Zero(kI)};
-    for (int32_t row = 0; row < x.rows; ++row) {
-      leader.offer(rank_of(load(x.data + row * x.pitch + c, n), largest), hn::Set(kI, row), last);
-    }
-    int32_t lanes[kLanes];
-    hn::StoreU(leader.position, kI, lanes);
-    std::copy_n(lanes, n, positions + c);
+template <class T>
+void find_in_columns_of(const Search search, const Numbers x, int64_t* positions) {
+  using L = Leader<T>;
+  for (int64_t c = 0; c < x.columns; c += L::kEach) {
+    const int64_t n = std::min(L::kEach, x.columns - c);
+    const T* const top = static_cast<const T*>(x.data) + c;
+    L leader{L::ranks_of(top, n, search), hn::Zero(L::kAll)};
+    for (T row = 1; row < x.rows; ++row)
+      leader.offer(L::ranks_of(top + row * x.pitch, n, search), hn::Set(L::kAll, row), search.last);
+    T lanes[L::kEach];
+    hn::StoreU(leader.position, L::kAll, lanes);
+    for (int64_t i = 0; i < L::kEach && i < n; ++i) positions[c + i] = lanes[i];
   }
+}
+
+void find_in_rows(Search search, Numbers x, int64_t* positions) {
+  (search.wide ? find_in_rows_of<int64_t> : find_in_rows_of<int32_t>)(search, x, positions);
+}
+
+void find_in_columns(Search search, Numbers x, int64_t* positions) {
+  (search.wide ? find_in_columns_of<int64_t> : find_in_columns_of<int32_t>)(search, x, positions);
 }
 
 HWY_INLINE bool is_softmax(Normal normal) {

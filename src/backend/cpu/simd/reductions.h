@@ -13,6 +13,16 @@ struct Floats {
   int64_t rows, columns, pitch;
 };
 
+// Floats or signed integers, of 32 or 64 bits.
+struct Numbers {
+  const void* data;
+  int64_t rows, columns, pitch;
+};
+struct Search {
+  bool wide, real;  // Of its numbers.
+  bool largest, last;
+};
+
 enum class Fold : uint8_t { sum, product, max, min };
 constexpr size_t kFoldCount = 4;
 enum class Normal : uint8_t { softmax, log_softmax, layer, rms };
@@ -22,8 +32,8 @@ struct Reductions {
   void (*fold_rows)(Fold fold, Floats x, float* totals);
   void (*fold_columns)(Fold fold, Floats x, float* totals);
   // Where each row, or each column, has its extreme. NaN counts as the largest.
-  void (*find_in_rows)(bool largest, bool last, Floats x, int64_t* positions);
-  void (*find_in_columns)(bool largest, bool last, Floats x, int64_t* positions);
+  void (*find_in_rows)(Search search, Numbers x, int64_t* positions);
+  void (*find_in_columns)(Search search, Numbers x, int64_t* positions);
 
   // Writes dense rows.
   void (*normalize_rows)(Normal normal, float epsilon, Floats x, float* y);
