@@ -69,6 +69,18 @@ Value lower(const GatherElements& op, std::span<const Value> in) {
   return emit(Gather{0}, {reshape(in[0], {in[0].size()}), flat_places(in[0], in[1], op.axis)});
 }
 
+// A start that is out of range stays so, or takes the last of its rows there.
+Value lower(const ScatterRuns&, std::span<const Value> in) {
+  const Extent all = in[0].dim(0), run = in[2].dim(1);
+  const Value given = minimum(cast(in[1], DType::i64), all);
+  const Value start = where(given < 0, given + (all - run + 1), given);
+  const Value rows = unsqueeze(where(start < 0, all, start), 1) + positions(given.builder(), run);
+  Extents shape = in[0].shape();
+  shape[0] = rows.size();
+  return emit(Scatter{Scatter::Kind::replace},
+              {in[0], reshape(rows, {shape[0]}), reshape(in[2], shape)});
+}
+
 Value lower(const ScatterElements& op, std::span<const Value> in) {
   const auto flat = [](Value x) { return reshape(x, {x.size()}); };
   const Value places = flat_places(in[0], in[1], op.axis);

@@ -192,6 +192,17 @@ class Inference {
     return at(0);
   }
 
+  Form operator()(const ScatterRuns&) const {
+    expect_indices();
+    expect(!shape(0).empty() && shape(1).size() == 1 && shape(2).size() > 1,
+           "data[n,...], starts[m] and updates[m,r,...]");
+    Form updates = at(0);
+    updates.shape[0] = shape(2)[1];
+    updates.shape.insert(updates.shape.begin(), shape(1)[0]);
+    expect(at(2) == updates && shape(2)[1] <= shape(0)[0], "a run that fits for each start");
+    return at(0);
+  }
+
   Form operator()(const GatherElements& op) const {
     expect_axes({op.axis});
     expect_indices();

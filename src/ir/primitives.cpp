@@ -29,6 +29,7 @@ Traits traits(const Gather&) { return {.name = "gather"}; }
 Traits traits(const Scatter&) { return {.name = "scatter"}; }
 Traits traits(const GatherElements&) { return {.name = "gather_elements", .composite = true}; }
 Traits traits(const ScatterElements&) { return {.name = "scatter_elements", .composite = true}; }
+Traits traits(const ScatterRuns&) { return {.name = "scatter_runs", .composite = true}; }
 Traits traits(const Quantize&) { return {.name = "quantize", .composite = true}; }
 Traits traits(const Dequantize&) { return {.name = "dequantize", .composite = true}; }
 Traits traits(const Softmax&) { return {.name = "softmax", .composite = true}; }
@@ -88,6 +89,7 @@ struct Hasher {
   void operator()(const Scatter& op) { add(op.kind); }
   void operator()(const GatherElements& op) { add(op.axis); }
   void operator()(const ScatterElements& op) { add(op.axis, op.kind); }
+  void operator()(const ScatterRuns&) {}
   void operator()(const Quantize&) {}
   void operator()(const Dequantize&) {}
   void operator()(const Softmax& op) { add(op.axis, op.log); }

@@ -204,6 +204,10 @@ struct ScatterElements {
   Scatter::Kind kind;
 };
 
+// data[n,B...], starts[m], updates[m,r,B...] -> data with updates[i] in place of the r rows from
+// starts[i] on, in order of i. The starts are indices as Gather's, among the n - r + 1 that fit.
+struct ScatterRuns {};
+
 // x, scale, zero point; they broadcast like Map's operands, and x has the result's shape.
 // Quantize gives saturate(round(x / scale) + zero) in the zero point's type.
 struct Quantize {};
@@ -291,8 +295,8 @@ struct HostCall {
 
 using Op = std::variant<Map, Reduce, Prefix, TopK, MatMul, Conv, ConvTranspose, Pool, Resize, View,
                         Reshape, Concat, Pad, Gather, Scatter, GatherElements, ScatterElements,
-                        Quantize, Dequantize, Softmax, Norm, Attention, CacheAttention, CacheStep,
-                        BlockMatMul, Projection, Sample, Recurrent, HostCall>;
+                        ScatterRuns, Quantize, Dequantize, Softmax, Norm, Attention, CacheAttention,
+                        CacheStep, BlockMatMul, Projection, Sample, Recurrent, HostCall>;
 
 // "conv", "matmul", ...
 std::string_view name_of(const Op& op);

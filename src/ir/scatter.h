@@ -6,10 +6,11 @@
 
 namespace rabbet {
 
-// Of a Scatter or a ScatterElements; none for other primitives.
+// Of the three scatters; none for other primitives.
 inline std::optional<Scatter::Kind> scatter_kind(const Op& op) {
   if (const auto* rows = std::get_if<Scatter>(&op)) return rows->kind;
   if (const auto* elements = std::get_if<ScatterElements>(&op)) return elements->kind;
+  if (std::holds_alternative<ScatterRuns>(op)) return Scatter::Kind::replace;
   return std::nullopt;
 }
 

@@ -11,6 +11,8 @@
 namespace rabbet {
 namespace {
 
+constexpr int64_t kLongestListedLine = 12, kLeastListedPlanes = 8, kMostListed = 1 << 15;
+
 // The blocks whose tap lies in the image, along one axis. Places count elements.
 struct Overlap {
   int64_t from, from_step, to, to_step, count;
@@ -37,18 +39,18 @@ template <class T>
   for (; i < count; ++i) y[i * step] += x[i];
 }
 
-template <class T>
-void add_tap(T* y, const T* x, std::span<const Overlap> axes) {
-  const auto [from, from_step, to, to_step, count] = axes[0];
-  if (axes.size() == 1) return add_line(y + to, to_step, x + from, count);
-  const Overlap line = axes[1];
-  for (int64_t i = 0; i < count; ++i) {
-    T* image = y + to + i * to_step;
-    const T* blocks = x + from + i * from_step;
+// Calls `visit(to, from, axis)` for each line along the last axis.
+template <class Visit>
+void for_each_line(int64_t to, int64_t from, std::span<const Overlap> axes, const Visit& visit) {
+  const Overlap first = axes[0], line = axes.back();
+  to += first.to;
+  from += first.from;
+  if (axes.size() == 1) return visit(to, from, line);
+  for (int64_t i = 0; i < first.count; ++i, to += first.to_step, from += first.from_step) {
     if (axes.size() == 2) {
-      add_line(image + line.to, line.to_step, blocks + line.from, line.count);
+      visit(to + line.to, from + line.from, line);
     } else {
-      add_tap(image, blocks, axes.subspan(1));
+      for_each_line(to, from, axes.subspan(1), visit);
     }
   }
 }
@@ -76,14 +78,29 @@ void add_planes(const Tensor& result, const Tensor& columns, const Window& w, co
   } while (advance(tap, w.size));
 
   const int64_t pixels = count(image), each = count(blocks);
-  const T* x = static_cast<const T*>(columns.data());
-  for (int64_t plane = 0; plane < result.shape()[0]; ++plane) {
-    T* y = static_cast<T*>(result.data()) + plane * pixels;
+  const auto for_all_lines = [&](const auto& visit) {
+    for (size_t at = 0; at < overlaps.size(); at += axes, pace(each))
+      for_each_line(0, static_cast<int64_t>(at / axes) * each,
+                    std::span(overlaps).subspan(at, axes), visit);
+  };
+  // Short lines cost more to find than to add, so their elements are listed once for all planes.
+  const int64_t planes = result.shape()[0], terms = count(w.size) * each;
+  std::vector<std::pair<int32_t, int32_t>> listed;
+  if (blocks.back() <= kLongestListedLine && planes >= kLeastListedPlanes &&
+      std::max(terms, pixels) <= kMostListed) {
+    for_all_lines([&](int64_t to, int64_t from, const Overlap& line) {
+      for (int64_t i = 0; i < line.count; ++i) listed.emplace_back(to + i * line.to_step, from + i);
+    });
+  }
+  for (int64_t plane = 0; plane < planes; ++plane, pace(terms)) {
+    const T* const x = static_cast<const T*>(columns.data()) + plane * terms;
+    T* const y = static_cast<T*>(result.data()) + plane * pixels;
     std::fill_n(y, pixels, T{});
-    for (size_t at = 0; at < overlaps.size(); at += axes, x += each) {
-      add_tap(y, x, std::span(overlaps).subspan(at, axes));
-      pace(each);
-    }
+    for (const auto& [to, from] : listed) y[to] += x[from];
+    if (!listed.empty()) continue;
+    for_all_lines([&](int64_t to, int64_t from, const Overlap& line) {
+      add_line(y + to, line.to_step, x + from, line.count);
+    });
   }
 }
 

@@ -1,9 +1,7 @@
 #include "ops/select.h"
 
 #include <algorithm>
-#include <bit>
 #include <cstring>
-#include <utility>
 
 #include "base/radix_sort.h"
 #include "base/watch.h"
@@ -33,45 +31,25 @@ uint64_t flag_word(std::span<const uint8_t> flags, int64_t first) {
   return (((word & kSevenBits) + kSevenBits) | word) >> 7 & kLowBits;
 }
 
-// Steps coordinates on the first axes of `shape` by so many, in row-major order.
-void skip_lines(Dims& line, const Shape& shape, int64_t lines) {
-  for (size_t axis = line.size() - 1; (line[axis] += lines) >= shape[axis]; --axis) {
-    lines = line[axis] / shape[axis];
-    line[axis] %= shape[axis];
-  }
-}
-
-Tensor true_coordinates(Host& host, const Tensor& flags, bool row_for_each) {
+// In row-major order.
+template <class T>
+Tensor true_positions(Host& host, const Tensor& flags, DType dtype) {
   const std::span set = flags.as<const uint8_t>();
-  const Shape& shape = flags.shape();
-  const int64_t rank = std::ssize(shape);
   Pace pace;
   int64_t found = 0;
   for (int64_t first = 0; first < std::ssize(set); first += kWordFlags) {
     pace(kWordFlags);
     found += static_cast<int64_t>(flag_word(set, first) * kLowBits >> 56);  // The sum of its bytes.
   }
-  Tensor result =
-      tensor_on(host, DType::i64, row_for_each ? Shape{found, rank} : Shape{rank, found});
-  if (result.size() == 0) return result;
-
-  const int64_t axis_step = row_for_each ? 1 : found, point_step = row_for_each ? rank : 1;
-  int64_t* next = result.as<int64_t>().data();
-  // The coordinates of the line that begins at `start`. Neighbours mostly share it.
-  Dims line(rank - 1);
-  const int64_t width = shape.back();
-  for (int64_t first = 0, start = 0; first < std::ssize(set); first += kWordFlags) {
+  Tensor result = tensor_on(host, dtype, {found});
+  T *next = static_cast<T*>(result.data()), *const end = next + found;
+  for (int64_t first = 0; next != end; first += kWordFlags) {
     pace(kWordFlags);
-    for (uint64_t word = flag_word(set, first); word != 0; word &= word - 1, next += point_step) {
-      const int64_t at = first + std::countr_zero(word) / 8;
-      if (at - start >= width) {
-        const int64_t lines = at - start < 2 * width ? 1 : (at - start) / width;
-        start += lines * width;
-        skip_lines(line, shape, lines);
-      }
-      int64_t* to = next;
-      for (const int64_t coordinate : line) *std::exchange(to, to + axis_step) = coordinate;
-      *to = at - start;
+    const uint64_t word = flag_word(set, first);
+    // Every position is written, and only a true one kept: a branch could not be guessed.
+    for (int64_t i = 0; word != 0 && i < kWordFlags && next != end; ++i) {
+      *next = static_cast<T>(first + i);
+      next += word >> 8 * i & 1;
     }
   }
   return result;
@@ -81,6 +59,9 @@ Tensor true_coordinates(Host& host, const Tensor& flags, bool row_for_each) {
 // and `is_new` says which differ from the one before.
 void sort_rows(const Tensor& rows, std::span<Keyed> order, Keyed* spare, std::span<bool> is_new) {
   const int64_t height = std::ssize(order), width = count(rows.shape(), 1, rows.shape().size());
+  const DType dtype = rows.dtype();
+  const auto size = static_cast<int64_t>(size_of(dtype));
+  const auto* const elements = static_cast<const std::byte*>(rows.data());
   Pace pace;
   for (int64_t i = 0; i < height; ++i, pace()) {
     order[i].position = i;
@@ -94,7 +75,7 @@ void sort_rows(const Tensor& rows, std::span<Keyed> order, Keyed* spare, std::sp
       const std::span equals = order.subspan(first, end - first);
       for (Keyed& row : equals) {
         pace();
-        row.key = key_of(element(rows, row.position * width + column), rows.dtype());
+        row.key = key_of(load(dtype, elements + (row.position * width + column) * size), dtype);
       }
       sort_by_key(equals, spare);
       for (int64_t i = first + 1; i < end; ++i) is_new[i] = order[i].key != order[i - 1].key;
@@ -142,10 +123,22 @@ std::vector<Tensor> distinct_rows(Host& host, const Tensor& rows, bool sorted) {
 
 Value nonzero_coordinates(Value x, bool row_for_each) {
   const Value flags = cast(x, DType::boolean);
-  const auto find = [row_for_each](Host& host, std::span<const Tensor> in) {
-    return std::vector{true_coordinates(host, in[0], row_for_each)};
+  const bool wide = x.rank() < 2 || x.size() > INT32_MAX;
+  const auto find = [wide](Host& host, std::span<const Tensor> in) {
+    return std::vector{wide ? true_positions<int64_t>(host, in[0], DType::i64)
+                            : true_positions<int32_t>(host, in[0], DType::i32)};
   };
-  return x.builder().call(find, {&flags, 1})[0];
+  Value rest = x.builder().call(find, {&flags, 1})[0];
+  const int64_t along = row_for_each ? 1 : 0;
+  if (x.rank() == 0) return slice(unsqueeze(rest, along), along, 0, 0);
+  std::vector<Value> coordinates(x.rank());
+  for (int64_t axis = x.rank() - 1; axis > 0; --axis) {
+    const Value line = rest / x.dim(axis);
+    coordinates[axis] = cast(rest - line * x.dim(axis), DType::i64);
+    rest = line;
+  }
+  coordinates[0] = cast(rest, DType::i64);
+  return stack(coordinates, along);
 }
 
 DistinctSlices distinct(Value x, int64_t axis, bool sorted) {

@@ -32,11 +32,13 @@ Value find_attention(Rewriter& rewriter, const Node& node);
 Value find_lookup(Rewriter& rewriter, const Node& node);
 // The transpose of a Gather of single elements becomes a Gather by transposed indices.
 Value permute_indices(Rewriter& rewriter, const Node& node);
+// A pointwise Conv that keeps each channel to itself is a product with its weights.
+Value scale_channels(Rewriter& rewriter, const Node& node);
 // A zero Pad becomes the padding of a Conv or of an average Pool.
 Value fold_pad(Rewriter& rewriter, const Node& node);
 // A Pool over the whole image becomes a Reduce.
 Value global_pool(Rewriter& rewriter, const Node& node);
-// A Reduce over axes of one element is its operand.
+// A Reduce over axes of one element is its operand, or position 0.
 Value idle_reduction(Rewriter& rewriter, const Node& node);
 // A ConvTranspose to a few channels, whose windows tile the result, becomes a pointwise Conv to all
 // its taps at once, and a shuffle.

@@ -11,18 +11,10 @@ namespace {
 // A Resize may get so many times the channels, since it costs far less than the Conv.
 constexpr int64_t kMostWidening = 2;
 
-bool is_all(const Dims& dims, int64_t value) {
-  return std::ranges::count(dims, value) == std::ssize(dims);
-}
-
-bool is_unpadded(const Window& window) {
-  return window.same == Window::Same::no && is_all(window.before, 0) && is_all(window.after, 0);
-}
-
 bool is_pointwise_conv(Expr y) {
   const auto* op = y.as<Conv>();
   return op != nullptr && op->groups == 1 && y.dtype() == DType::f32 && y[1].is_constant() &&
-         is_all(op->window.size, 1) && is_all(op->window.strides, 1) && is_unpadded(op->window);
+         is_pointwise(op->window);
 }
 
 Value pool_first(Rewriter& rewriter, const Node& node) {

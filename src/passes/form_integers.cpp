@@ -174,6 +174,12 @@ Value quantize_coded(Value x, Value scale, Value zero, bool may_split = true) {
     for (ValueId id : ids) parts.push_back(quantize_coded({x.builder(), id}, scale, zero, false));
     return concat(parts, axis);
   }
+  if (y.is(Opcode::select) && y[0].is_value() && y[1].as<Dequantize>() && y[2].as<Dequantize>()) {
+    const Value condition(x.builder(), y[0].id()), a(x.builder(), y[1].id()),
+        b(x.builder(), y[2].id());
+    if (scale.size() == 1 && zero.size() == 1)
+      return where(condition, quantize_coded(a, scale, zero), quantize_coded(b, scale, zero));
+  }
   if (const auto source = coded(x); source && same_code(*source, scale, zero)) return source->q;
 
   // Rounding keeps order, so a clamp may come after it.

@@ -66,7 +66,9 @@ class Fuser {
     return graph_.extents(id) == graph_.extents(node.outputs[0]);
   }
   bool repeats_in(ValueId id, const Node& reader) const {
-    return decoding_[id] && reader.as<Map>() && same_shape(id, reader);
+    // One that is broadcast only beside another that is not: there are loops for a pair of them.
+    const auto is_whole = [&](ValueId x) { return decoding_[x] && same_shape(x, reader); };
+    return decoding_[id] && reader.as<Map>() && std::ranges::any_of(reader.inputs, is_whole);
   }
 
   // The first few steps that turn a quantized value into a wider one are repeated by each reader,
@@ -125,8 +127,9 @@ class Fuser {
       for (ValueId id : node.inputs) {
         const ValueId from = group(id), to = group(node.outputs[0]);
         if (from == to) continue;
-        const bool may = is_member(node) && same_shape(id, node) && time_[id].barriers > 0 &&
-                         graph_.producer(id) && is_member(*graph_.producer(id));
+        const bool may = is_member(node) && same_shape(id, node) &&
+                         (time_[id].barriers > 0 || time_[id].anchor < 0) && graph_.producer(id) &&
+                         is_member(*graph_.producer(id));
         reader[from] = may && (reader[from] == kNone || reader[from] == to) ? to : kMany;
       }
     }

@@ -5,7 +5,8 @@ namespace rabbet {
 Graph optimize(Graph graph, const PassOptions& options) {
   graph = widen(std::move(graph));
   graph = decompose_steps(std::move(graph), options);
-  graph = apply_rules(std::move(graph), {find_norm, find_attention, find_lookup, permute_indices});
+  graph = apply_rules(std::move(graph),
+                      {find_norm, find_attention, find_lookup, permute_indices, scale_channels});
   graph = cancel_permutations(std::move(graph));
   graph = form_integers(std::move(graph), options);
   graph = form_blocks(std::move(graph), options);

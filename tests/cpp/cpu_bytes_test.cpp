@@ -180,14 +180,21 @@ TEST(CpuBytes, Quantize) {
 }
 
 TEST(CpuBytes, Maps) {
-  check_cases([](Case& c) {
-    const Shape shape = c.shape();
-    const Value x = decoded(c, byte_operand(c, any_byte(c), shape));
-    const Value y =
-        decoded(c, byte_operand(c, any_byte(c), c.coin() ? shape : Shape{shape.back()}));
-    const Value real = c.one_of({x + y, x - y, x * y, tanh(x)});
-    return c.dressed(encoded(c, c.one_of({real, maximum(real, 0), clamp(real, -1, 6)})));
-  });
+  check_cases(
+      [](Case& c) {
+        const Shape shape = c.shape();
+        Shape column = shape;
+        column.back() = 1;
+        const Value x = decoded(c, byte_operand(c, any_byte(c), shape));
+        const Value y = decoded(
+            c, byte_operand(c, any_byte(c),
+                            c.one_of({shape, shape, Shape{shape.back()}, Shape{1}, column})));
+        const Value chosen =
+            where(c.operand(DType::boolean, c.coin() ? shape : column, 0, 1), x, y);
+        const Value real = c.one_of({x + y, x - y, y - x, x * y, tanh(x), chosen});
+        return c.dressed(encoded(c, c.one_of({real, maximum(real, 0), clamp(real, -1, 6)})));
+      },
+      400);
 }
 
 }  // namespace

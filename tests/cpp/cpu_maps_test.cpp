@@ -116,6 +116,31 @@ TEST(CpuMaps, Functions) {
   }
 }
 
+TEST(CpuMaps, ManyShortRows) {
+  check_cases(
+      [](Case& c) {
+        const DType dtype = c.one_of({DType::u8, DType::i16, DType::f32, DType::i64});
+        const Shape shape{c.between(1, 2), c.between(40, 700), c.one_of({1, 1, 2, 2, 3, 4, 6})};
+        Value x = c.operand(dtype, shape, 0, 200);
+        for (const int64_t axis : {1, 2}) {
+          const int64_t n = x.dim(axis), step = c.one_of({1, 1, -1, -1, 2, -2, 3});
+          x = slice(x, axis, step > 0 ? 0 : n - 1, ceil_div(n, std::abs(step)), step);
+        }
+        if (x.dim(2) == 1) x = broadcast_to(x, {x.dim(0), x.dim(1), c.between(1, 7)});
+        return Values{c.coin() ? x : x + c.operand(dtype, x.shape().present(), 0, 9)};
+      },
+      400);
+}
+
+// Far below zero, one rounding of the exponent is many of the result.
+TEST(CpuMaps, GeluOfDoubles) {
+  Compiler compiler({.threads = 1});
+  const auto formula = [](Case& c) {
+    return Values{map(Opcode::gelu_tanh, c.operand(DType::f64, {1500}, -3, 30))};
+  };
+  Case(formula, sampled_seeds(100)[0]).check_each(compiler, 1e-14);
+}
+
 TEST(CpuMaps, Copies) {
   check_cases(
       [](Case& c) {

@@ -81,6 +81,23 @@ TEST(CpuSweeps, Extremes) {
       300);
 }
 
+// Few bytes differ from the rest, so that one that is missed shows.
+TEST(CpuSweeps, ExtremesOfBytes) {
+  check_cases(
+      [](Case& c) {
+        const DType dtype = c.one_of({DType::boolean, DType::u8, DType::i8});
+        const int64_t usual = dtype == DType::boolean ? c.between(0, 1) : 60;
+        const Tensor x = c.tensor(dtype, reduced_shape(c), usual, usual);
+        for (int64_t left = c.between(1, 20); left > 0; --left) {
+          const int64_t odd = dtype == DType::boolean ? 1 - usual : c.between(-128, 255);
+          set_element(x, c.between(0, x.size() - 1), convert({.whole = odd}, DType::i64, dtype));
+        }
+        const Reduce::Kind kind = c.one_of({Reduce::Kind::max, Reduce::Kind::min});
+        return Values{reduce(kind, c.input(x), some_axes(c, std::ssize(x.shape())))};
+      },
+      300);
+}
+
 TEST(CpuSweeps, Prefix) {
   check_cases([](Case& c) {
     const DType dtype = c.between(0, 4) > 0 ? any_number(c) : DType::f64;
@@ -133,6 +150,18 @@ TEST(CpuSweeps, ScatterToSlices) {
     const Value indices = reshape(starts + positions(x.builder(), length, 1, 2), {-1});
     const Value updates = c.operand(DType::f32, {indices.size(), x.dim(1)});
     return c.dressed(emit(Scatter{Scatter::Kind::replace}, {x, indices, updates}));
+  });
+}
+
+TEST(CpuSweeps, ScatterRuns) {
+  check_cases([](Case& c) {
+    const DType dtype = any_number(c);
+    const int64_t run = c.between(1, 30), width = c.between(1, 3), starts = c.one_of({1, 3, 40});
+    const int64_t fitting = c.one_of({1, 16, 100});
+    const Value x = c.operand(dtype, {fitting + run - 1, width});
+    const Value at = c.coin() ? positions(x.builder(), starts) * (fitting >= starts ? 1 : 0)
+                              : c.operand(DType::i32, {starts}, -fitting, fitting - 1);
+    return c.dressed(emit(ScatterRuns{}, {x, at, c.operand(dtype, {starts, run, width})}));
   });
 }
 

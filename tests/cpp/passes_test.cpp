@@ -185,6 +185,14 @@ TEST_F(Passes, ABroadcastOperandIsNotComputedAtTheLargerSize) {
   EXPECT_EQ(optimized({input({4, 8}) * exp(input({1, 8})) + 1}), "map map");
 }
 
+TEST_F(Passes, MapsOfInputsJoinAcrossABroadcast) {
+  EXPECT_EQ(optimized({input({4, 6}) * input({4, 6}) + input({4, 1})}), "map");
+}
+
+TEST_F(Passes, APointwiseDepthwiseConvIsAProduct) {
+  EXPECT_EQ(optimized({conv(input({1, 3, 4, 6}), weight({6, 1, 1, 1}), {}, 6)}), "map");
+}
+
 TEST_F(Passes, ActivationsAreRecovered) {
   auto expect = [&](const char* name, Value (*function)(Value)) {
     optimized({function(input({64}) * 4)});

@@ -1,4 +1,4 @@
-// Scatter and ScatterElements, on one thread: where indices repeat, their order matters.
+// The three scatters, on one thread: where indices repeat, their order matters.
 #include <array>
 #include <bit>
 #include <cstring>
@@ -24,6 +24,7 @@ struct Updates {
   std::byte *y, *rows;
   const int32_t* places;
   int64_t count, width;
+  int64_t pitch;  // The bytes from one place to the next.
 };
 
 // So many rows that follow each other are one move: they are part of a window that is written.
@@ -42,12 +43,12 @@ void replace_rows_of(const Updates u, int64_t bytes) {
   const int64_t each = kBytes > 0 ? kBytes : bytes, rest = bytes - each;
   for (int64_t first = 0; first < u.count; first += kRunRows) {
     const int64_t end = std::min(first + kRunRows, u.count);
-    if (end - first == kRunRows && is_run(u.places + first)) {
+    if (end - first == kRunRows && u.pitch == bytes && is_run(u.places + first)) {
       std::memcpy(u.y + u.places[first] * bytes, u.rows + first * bytes, kRunRows * bytes);
       continue;
     }
     for (int64_t i = first; i < end; ++i) {
-      std::byte *const to = u.y + u.places[i] * bytes, *const from = u.rows + i * bytes;
+      std::byte *const to = u.y + u.places[i] * u.pitch, *const from = u.rows + i * bytes;
       std::memcpy(to, from, each);
       if (rest > 0) std::memcpy(to + rest, from + rest, each);
     }
@@ -114,7 +115,8 @@ class ScatterKernel : public Kernel {
     if (!kind || stage.prologue || stage.epilogue) return false;
     const ValueId data = stage.anchor.inputs[0];
     return (kind == Scatter::Kind::replace || folder_of(*kind, graph.dtype(data)) != nullptr) &&
-           (stage.anchor.as<Scatter>() ? graph.dim(data, 0) : graph.size(data)) <= INT32_MAX;
+           (stage.anchor.as<ScatterElements>() ? graph.size(data) : graph.dim(data, 0)) <=
+               INT32_MAX;
   }
 
   static Layout layout(const Graph&, const Stage&, ValueId) { return Layout::dense; }
@@ -134,10 +136,13 @@ class ScatterKernel : public Kernel {
     if (const auto* op = node.as<ScatterElements>()) {
       indices_ = IndexReader(indices, site.graph.shape(node.inputs[0]), op->axis);
     } else {
-      indices_ = IndexReader(indices, y_.shape[0]);
-      width_ = count(std::span(y_.shape).subspan(1));
+      const int64_t run = node.as<ScatterRuns>() ? updates_.shape[1] : 1;
+      indices_ = IndexReader(indices, y_.shape[0] - run + 1);
+      pitch_ = count(std::span(y_.shape).subspan(1));
+      width_ = run * pitch_;
       const Constant& known = site.graph.constant(node.inputs[1]);
-      if (known && kind == Scatter::Kind::replace) find_assignments(to_integers(known.load()));
+      if (known && kind == Scatter::Kind::replace && run == 1)
+        find_assignments(to_integers(known.load()));
     }
     const std::optional<Opcode> opcode = combining_opcode(kind);
     apply_ = opcode ? folder_of(kind, y_.dtype)
@@ -168,7 +173,7 @@ class ScatterKernel : public Kernel {
     for (int64_t first = 0; first < rows_; first += batch) {
       const int64_t n = std::min(batch, rows_ - first);
       indices_.read(worker, first, n, places);
-      const Updates updates{y, update + first * bytes, places, n, width_};
+      const Updates updates{y, update + first * bytes, places, n, width_, pitch_ * size};
       loop_ != nullptr ? fold_in_vectors(updates, size) : apply_(updates, bytes);
       pace(n * width_);
     }
@@ -204,6 +209,7 @@ class ScatterKernel : public Kernel {
   Operand updates_, y_;
   IndexReader indices_;
   int64_t rows_, width_ = 1;  // Of the updates.
+  int64_t pitch_ = 1;         // The elements in a row of the result.
   Apply apply_;
   Loop loop_ = nullptr;  // Takes its place for long rows.
 };

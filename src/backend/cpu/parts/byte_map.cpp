@@ -9,7 +9,7 @@
 namespace rabbet::cpu {
 namespace {
 
-ByteMap tabulate(const Program& program, int32_t input) {
+ByteMap tabulate(const Program& program, int32_t input, int32_t result) {
   constexpr int64_t kEntries = 256;
   std::vector<Scalar> registers(program.code.size() * kEntries);
   for (int64_t i = 0; i < kEntries; ++i) {
@@ -18,7 +18,6 @@ ByteMap tabulate(const Program& program, int32_t input) {
   }
   interpret(program, kEntries, registers.data());
   ByteMap map{byte_loops().look_up, {input}, std::vector<std::byte>(kEntries)};
-  const int32_t result = program.results[0];
   for (int64_t i = 0; i < kEntries; ++i) {
     store(program.code[result].dtype, &map.parameters[i], registers[result * kEntries + i]);
   }
@@ -65,9 +64,9 @@ bool take_decoding(BackwardReader at, BytePair::Code& code, ByteMap& map) {
   return is_unsigned_byte(code.zero) && is_tame(code.scale);
 }
 
-std::optional<ByteMap> find_pair(const Program& program) {
+std::optional<ByteMap> find_pair(const Program& program, int32_t result) {
   BytePair pair{.low = -HUGE_VALF, .high = HUGE_VALF};
-  BackwardReader at{program, program.results[0]};
+  BackwardReader at{program, result};
   pair.out.flip = flip_of(at.here().dtype);
   if (!at.take(Opcode::cast) || at.here().dtype != DType::f32) return {};
   at.take(Opcode::add, {&pair.out.zero});
@@ -103,21 +102,26 @@ std::optional<ByteMap> find_pair(const Program& program) {
 
 }  // namespace
 
-std::optional<ByteMap> find_byte_map(const Program& program) {
-  if (program.results.size() != 1) return {};
-  const Instruction& result = program.code[program.results[0]];
-  if (!is_byte(result.dtype) || is_leaf(result.opcode)) return {};
-  // One instruction is quicker than a table.
-  const bool is_alone = program.code.size() <= 3 && result.opcode != Opcode::cast;
-  if (is_alone && loops().find(result.opcode, result.dtype, result.dtype) != nullptr) return {};
+std::optional<ByteMap> find_byte_map(const Program& program, int32_t result) {
+  const Instruction& last = program.code[result];
+  if (!is_byte(last.dtype) || is_leaf(last.opcode)) return {};
   std::vector<int32_t> inputs;
-  for (int32_t v = 0; v < std::ssize(program.code); ++v) {
-    if (program.code[v].opcode != Opcode::input) continue;
-    if (!is_byte(program.code[v].dtype)) return {};
-    inputs.push_back(v);
+  std::vector<bool> needed(result + 1);
+  needed[result] = true;
+  int64_t steps = 0;
+  for (int32_t v = result; v >= 0; --v) {
+    if (!needed[v]) continue;
+    const Instruction& each = program.code[v];
+    if (each.opcode == Opcode::input && !is_byte(each.dtype)) return {};
+    if (each.opcode == Opcode::input) inputs.push_back(v);
+    steps += is_leaf(each.opcode) ? 0 : 1;
+    for (int i = 0; i < info(each.opcode).arity; ++i) needed[each.args[i]] = true;
   }
-  if (inputs.size() == 1) return tabulate(program, inputs[0]);
-  return inputs.size() == 2 ? find_pair(program) : std::nullopt;
+  // One instruction is quicker than a table.
+  const bool is_alone = steps == 1 && last.opcode != Opcode::cast;
+  if (is_alone && loops().find(last.opcode, last.dtype, last.dtype) != nullptr) return {};
+  if (inputs.size() == 1) return tabulate(program, inputs[0], result);
+  return inputs.size() == 2 ? find_pair(program, result) : std::nullopt;
 }
 
 }  // namespace rabbet::cpu

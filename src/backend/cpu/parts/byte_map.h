@@ -6,7 +6,7 @@
 
 namespace rabbet::cpu {
 
-// One loop for a whole program from bytes to bytes. Its blocks are the result, the program's
+// One loop for all steps from a program's bytes to a byte. Its blocks are that result, the
 // `inputs`, and then `parameters`.
 struct ByteMap {
   Loop loop;
@@ -15,6 +15,6 @@ struct ByteMap {
 };
 
 // A table for any function of one byte, or the sum, difference or product of two quantized values.
-std::optional<ByteMap> find_byte_map(const Program& program);
+std::optional<ByteMap> find_byte_map(const Program& program, int32_t result);
 
 }  // namespace rabbet::cpu

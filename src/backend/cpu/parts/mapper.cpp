@@ -7,8 +7,6 @@
 namespace rabbet::cpu {
 namespace {
 
-// Their blocks lie on the stack.
-constexpr int kMostSlots = 256, kMostTerminals = 48;
 constexpr int64_t kChunk = 1024;  // Elements; a few registers of them stay in the first cache.
 // Without registers a chunk only bounds the time between looks at the watch.
 constexpr int64_t kLongChunk = 1 << 20;
@@ -244,13 +242,14 @@ void Mapper::assign_registers() {
   for (size_t e = operands_; e < terminals_.size(); ++e)
     last_use[terminals_[e].slot] = actions_.size();
   SmallVector<ValueSlot, 8> free;
-  bool streams = true;  // No register holds a chunk.
+  bool streams = true;  // No register holds more than a vector for each row of a chunk.
   const auto assign = [&](ValueSlot& slot) {
     if (slot.uniform) {  // It outlasts the chunks.
       slot.offset = std::exchange(scratch_bytes_, scratch_bytes_ + kSpreadBytes);
       return;
     }
-    streams = false;
+    streams = streams && slot.level;
+    if (slot.level) tallest_ = std::min(tallest_, register_elements_ * slot.size / kSpreadBytes);
     const auto fit = std::find_if(free.begin(), free.end(),
                                   [&](const ValueSlot& s) { return s.size == slot.size; });
     slot.offset = fit == free.end() ? scratch_bytes_ : fit->offset;
@@ -275,6 +274,7 @@ void Mapper::assign_registers() {
     if (a + 1 < actions_.size() || !terminals_.back().direct) assign(slots_[slots[0]]);
   }
   chunk_ = widest_ = streams ? kLongChunk : register_elements_;
+  if (!streams) tallest_ = INT64_MAX;
   if (std::ranges::any_of(terminals_, [](const Terminal& t) { return t.access.listed; })) return;
   for (const Terminal& terminal : terminals_) {
     if (const int64_t rows = terminal.access.transposed_rows; rows > 0)
@@ -287,7 +287,7 @@ void Mapper::run(const Worker& worker, int64_t row, int64_t rows, int64_t column
   Block starts[kMostTerminals];
   Block memory[kMostTerminals];
   const int64_t width = std::min(columns, widest_);
-  const int64_t height = chunk_ / width;
+  const int64_t height = std::min(chunk_ / width, tallest_);
   Pace pace;
   bool first = true;
   const bool only_copies = slots_.size() == 1 && operands_ == 1 && terminals_.size() == 2 &&

@@ -41,6 +41,9 @@ class Mapper {
   static double seconds_per_element(const Program& program);
 
  private:
+  // Their blocks lie on the stack.
+  static constexpr int kMostSlots = 256, kMostTerminals = 48;
+
   // All that the actions and registers depend on, of how an operand or a result lies.
   struct Access {
     bool consecutive = true, single = false;
@@ -85,6 +88,7 @@ class Mapper {
   }
   bool rebind(const Operands& operands, const Operands& results, const Shape& shape,
               const Shape& inner);
+  std::optional<Action> byte_action(const Program& program, int32_t result);
   void add_actions(const Program& program);
   void fuse_quantize(const Program& program, std::span<const int> uses);
   void fuse_dequantize(const Program& program, std::span<const int> uses);
@@ -103,7 +107,7 @@ class Mapper {
   size_t operands_ = 0;
   bool interleaves_ = false;  // The last two results alternate in memory.
   std::vector<std::byte> literals_;
-  int64_t register_elements_, chunk_ = 0, widest_ = 0, scratch_bytes_ = 0;
+  int64_t register_elements_, chunk_ = 0, widest_ = 0, tallest_ = INT64_MAX, scratch_bytes_ = 0;
 };
 
 }  // namespace rabbet::cpu

@@ -20,29 +20,43 @@ Program isolate(const Program& program, Instruction instruction) {
 
 }  // namespace
 
+// Empty if the steps up to `result` have no loop of their own.
+std::optional<Mapper::Action> Mapper::byte_action(const Program& program, int32_t result) {
+  const std::optional<ByteMap> map = find_byte_map(program, result);
+  if (!map || std::ssize(slots_) == kMostSlots) return {};
+  Action action{map->loop, {result}};
+  for (const int32_t input : map->inputs) action.slots[++action.arity] = input;
+  action.slots[++action.arity] = static_cast<int>(slots_.size());
+  slots_.push_back({std::ssize(literals_), 1, true, true});
+  literals_.insert(literals_.end(), map->parameters.begin(), map->parameters.end());
+  return action;
+}
+
 void Mapper::add_actions(const Program& program) {
-  if (const std::optional<ByteMap> whole = find_byte_map(program)) {
-    Action action{whole->loop, {program.results[0]}};
-    for (const int32_t input : whole->inputs) {
-      action.slots[++action.arity] = input;
-      slots_[input].uniform = slots_[input].level = false;
-    }
-    action.slots[++action.arity] = static_cast<int>(slots_.size());
-    slots_.push_back({std::ssize(literals_), 1, true, true});
-    literals_.insert(literals_.end(), whole->parameters.begin(), whole->parameters.end());
-    return actions_.push_back(action);
-  }
-  actions_.reserve(slots_.size() - operands_);
-  SmallVector<int, 32> uses(slots_.size());
-  for (const Instruction& instruction : program.code) {
-    for (int i = 0; i < info(instruction.opcode).arity; ++i) ++uses[instruction.args[i]];
-  }
+  const auto size = static_cast<int>(program.code.size());
+  actions_.reserve(size - operands_);
+  SmallVector<int, 32> uses(size);
+  SmallVector<Action, 2> of_bytes;  // The last first.
   for (const int32_t result : program.results) ++uses[result];
-  for (int v = 0; v < std::ssize(slots_); ++v) {
+  for (int v = size - 1; v >= 0; --v) {
+    if (uses[v] == 0) continue;
+    const Instruction& instruction = program.code[v];
+    if (const std::optional<Action> action = byte_action(program, v)) {
+      of_bytes.push_back(*action);
+    } else {
+      for (int i = 0; i < info(instruction.opcode).arity; ++i) ++uses[instruction.args[i]];
+    }
+  }
+  for (int v = 0; v < size; ++v) {
     const Instruction& instruction = program.code[v];
     const auto& [opcode, dtype, args, value] = instruction;
     const int arity = info(opcode).arity;
-    if (arity == 0) continue;
+    if (arity == 0 || uses[v] == 0) continue;
+    if (!of_bytes.empty() && of_bytes.back().slots[0] == v) {
+      actions_.push_back(of_bytes.back());
+      of_bytes.pop_back();
+      continue;
+    }
     Action action{loops().find(opcode, program.code[args[arity - 1]].dtype, dtype),
                   {v, args[0], args[1], args[2]},
                   arity};

@@ -49,6 +49,11 @@ HWY_INLINE V usually(D d, V x) {
     return only_if(d, hn::And(x > hn::Zero(d), hn::IsFinite(x)), hn::Log(d, x));
   if constexpr (kOpcode == tanh) return if_within(d, x, kMostDoubleExponent, hn::Tanh(d, x));
   if constexpr (kOpcode == sigmoid) return one / (one + usually<exp>(d, hn::Neg(x)));
+  if constexpr (kOpcode == gelu_tanh) {
+    // (1 + tanh u) / 2 = sigmoid(2 u)
+    const V scale = hn::Set(d, 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi);
+    return x * usually<sigmoid>(d, scale * x * (one + hn::Set(d, 0.044715) * x * x));
+  }
 }
 
 // Of float32 values, as float64: that leaves digits to spare.
@@ -125,7 +130,8 @@ Loop find_function(Opcode opcode, DType dtype) {
   if constexpr (kHasRareLoops) {
     if (dtype == DType::f64 && opcode == rem) return kOfTwo<rem, double>;
     if (dtype == DType::f64 && opcode == mod) return kOfTwo<mod, double>;
-    if (dtype == DType::f64) return find_unary<double, sin, cos, exp, log, tanh, sigmoid>(opcode);
+    if (dtype == DType::f64)
+      return find_unary<double, sin, cos, exp, log, tanh, sigmoid, gelu_tanh>(opcode);
   }
   if (dtype != DType::f32) return nullptr;
   if (opcode == pow) return kOfTwo<pow>;

@@ -70,7 +70,11 @@ HWY_INLINE F sqrt(F a) { return hn::Sqrt(a); }
 HWY_INLINE F rsqrt(F a) { return splat(1) / hn::Sqrt(a); }
 
 HWY_INLINE Byte truth(hn::Mask<decltype(kF)> mask) {
+#if HWY_TARGET == HWY_AVX3
+  return Byte{_mm_maskz_set1_epi8(mask.raw, 1)};
+#else
   return hn::DemoteTo(Tag<uint8_t>(), hn::IfThenElseZero(hn::RebindMask(kI, mask), hn::Set(kI, 1)));
+#endif
 }
 HWY_INLINE Byte equal(F a, F b) { return truth(a == b); }
 HWY_INLINE Byte not_equal(F a, F b) { return truth(hn::Not(a == b)); }
@@ -96,7 +100,7 @@ HWY_INLINE V<T> from_float(F a) {
     return hn::ConvertTo(kI, number);
   } else {
     const F kept = clamp(number, splat(hwy::LimitsMin<T>()), splat(hwy::LimitsMax<T>()));
-    return recast(Tag<T>(), nearest(hn::Trunc(kept)));
+    return recast(Tag<T>(), truncated(kept));
   }
 }
 

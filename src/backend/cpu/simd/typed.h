@@ -105,6 +105,10 @@ HWY_INLINE hn::Vec<D> recast(D d, V x) {
     return recast(d, hn::BitCast(hn::RebindToUnsigned<decltype(kReal)>(), sum));
   } else if constexpr (sizeof(To) == sizeof(From)) {
     return hn::BitCast(d, x);
+#if HWY_TARGET == HWY_AVX3
+  } else if constexpr (sizeof(To) == 1 && sizeof(From) == 4 && sizeof x == 64) {
+    return hn::Vec<D>{_mm512_cvtepi32_epi8(x.raw)};  // Highway takes two shuffles.
+#endif
   } else if constexpr (sizeof(To) < sizeof(From)) {
     const auto bits = hn::BitCast(hn::Rebind<hwy::MakeUnsigned<From>, D>(), x);
     return hn::BitCast(d, hn::TruncateTo(hn::RebindToUnsigned<D>(), bits));

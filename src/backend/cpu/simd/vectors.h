@@ -106,6 +106,17 @@ HWY_INLINE I nearest(F x) {
 #endif
 }
 
+// Toward zero, likewise.
+HWY_INLINE I truncated(F x) {
+#if HWY_TARGET == HWY_AVX3
+  return I{_mm512_cvttps_epi32(x.raw)};
+#elif HWY_TARGET == HWY_AVX2
+  return I{_mm256_cvttps_epi32(x.raw)};
+#else
+  return hn::ConvertTo(kI, x);
+#endif
+}
+
 // Unrolls the loop after it, so that arrays of vectors stay in registers.
 #define RABBET_UNROLL _Pragma("GCC unroll 36")
 

@@ -7,6 +7,7 @@
 #include "formats/onnx/operators.h"
 #include "ops/arithmetic.h"
 #include "ops/axes.h"
+#include "ops/indexing.h"
 
 namespace rabbet::onnx {
 namespace {
@@ -109,7 +110,7 @@ Results hard_max(const Call& call) {
   return along_axis(call, [](Value x, int64_t axis) {
     if (x.size() == 0) return x;
     const Value best = reduce(Reduce::Kind::argmax, x, {axis});
-    return cast(equal(best, positions(x.builder(), x.dim(axis), axis, x.rank())), x.dtype());
+    return cast(is_hot(best, x.dim(axis), axis), x.dtype());
   });
 }
 

@@ -35,11 +35,12 @@ Results scatter_points(const Call& call) {
 Results tensor_scatter(const Call& call) {
   const Value cache = call[0], update = call[1];
   const int64_t axis = normal_axis(call.integer("axis", -2), cache.rank());
-  Value places = positions(call.builder, update.dim(axis), axis, axis + 1);
-  if (call.optional(2)) places = places + along(call[2], 0, axis + 1);
-  if (call.choice("mode", {"linear", "circular"}) == "circular")
-    places = map(Opcode::mod, {places, cache.dim(axis)});
-  return write_rows(cache, update, places);
+  const Value starts =
+      along(call.optional(2) ? call[2] : full(call.builder, DType::i64, {1}, 0), 0, axis + 1);
+  if (call.choice("mode", {"linear", "circular"}) == "linear")
+    return write_run(cache, update, starts);
+  const Value places = starts + positions(call.builder, update.dim(axis));
+  return write_rows(cache, update, map(Opcode::mod, {places, cache.dim(axis)}));
 }
 
 Results one_hot(const Call& call) {
@@ -49,7 +50,7 @@ Results one_hot(const Call& call) {
   Value hot = unsqueeze(cast(call[0], DType::i64), axis);
   if (call.opset >= 11) hot = where(hot < 0, hot + depth, hot);
   const Value values = reshape(call[2], {2});
-  return rabbet::one_hot(hot, depth, axis, pick(values, 0, 1), pick(values, 0, 0));
+  return where(is_hot(hot, depth, axis), pick(values, 0, 1), pick(values, 0, 0));
 }
 
 Results triangle(const Call& call) {

@@ -128,7 +128,7 @@ Results lp_norm(const Call& call) {
   const int64_t p = call.integer("p", 2), axis = call.integer("axis", -1);
   if (p != 1 && p != 2) refuse("attribute 'p' is {}, which is not 1 or 2", p);
   const Value length = p == 1 ? sum(abs(x), {axis}) : sqrt(sum(x * x, {axis}));
-  return where(equal(length, 0), 0, x / length);
+  return x / where(equal(length, 0), HUGE_VAL, length);
 }
 
 Results local_response_norm(const Call& call) {

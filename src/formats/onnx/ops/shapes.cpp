@@ -93,10 +93,12 @@ Results range(const Call& call) {
   const Value start = input(0), step = input(2);
   const Value distance = input(1) - start;
 
-  const Value steps = positions(call.builder, range_length(distance, step), 0, 1, wide);
+  // Integers that wrap on the way still end up right.
+  const DType working = is_float(dtype) ? wide : dtype;
+  const Value steps = positions(call.builder, range_length(distance, step), 0, 1, working);
   if (step.constant() && start.constant() && need_reals(step)[0] == 1 && need_reals(start)[0] == 0)
     return cast(steps, dtype);
-  return cast(steps * step + start, dtype);
+  return cast(steps * cast(step, working) + cast(start, working), dtype);
 }
 
 constexpr Operator kShapesTable[] = {

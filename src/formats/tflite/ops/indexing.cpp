@@ -90,7 +90,7 @@ Results one_hot_of(const Call& call) {
   const int64_t rank = call[0].rank() + 1;
   const int64_t axis = normal_axis(call.option(kOneHotOptions.axis), rank);
   const Value at = unsqueeze(indices(call, 0), axis);
-  return one_hot(at, call.scalar(1), axis, reshape(call[2], {}), reshape(call[3], {}));
+  return where(is_hot(at, call.scalar(1), axis), reshape(call[2], {}), reshape(call[3], {}));
 }
 
 Results reverse_sequences(const Call& call) {
@@ -101,7 +101,7 @@ Results reverse_sequences(const Call& call) {
 
 Results matrix_diag(const Call& call) {
   const Value rows = unsqueeze(call[0], -1), columns = unsqueeze(call[0], -2);
-  return where(equal(places(rows, -2, DType::i32), places(columns, -1, DType::i32)), rows, 0);
+  return where(equal(places(rows, -2, DType::i32), places(columns, -1, DType::i32)), columns, 0);
 }
 
 Results matrix_set_diag(const Call& call) {
@@ -151,14 +151,11 @@ Results dynamic_update_slice(const Call& call) {
     const Extent room = x.dim(axis) - update.dim(axis);
     if (room < 0) fail("the update {} does not fit {}", text(update.shape()), text(x.shape()));
     const Value start = cast(clamp(cast(pick(call[2], 0, axis), DType::i64), 0, room), dtype);
-    rows =
-        rows * x.dim(axis) + start + positions(call.builder(), update.dim(axis), axis, axes, dtype);
+    rows = rows * x.dim(axis) + start;
+    if (axis + 1 < axes)
+      rows = rows + positions(call.builder(), update.dim(axis), axis, axes, dtype);
   }
-  const Extent width = count(x.shape(), axes, x.rank());
-  return reshape(emit(Scatter{Scatter::Kind::replace},
-                      {reshape(x, {count(x.shape(), 0, axes), width}), reshape(rows, {-1}),
-                       reshape(update, {rows.size(), width})}),
-                 x.shape());
+  return replace_runs(x, update, with_rank(rows, axes));
 }
 
 constexpr Operator kIndexingTable[] = {

@@ -46,8 +46,7 @@ Results splice(const Call& call) {
     fits = fits & equal(before->first, 0) & (start >= 0) & (after->extent >= 0) &
            equal(after->first, start + extent_of(rows, axis)) &
            equal(after->first + after->extent, extent_of(x, axis));
-    if (need_integers(fits)[0] != 0)
-      return write_rows(x, rows, start + positions(call.builder(), rows.dim(axis), axis, axis + 1));
+    if (need_integers(fits)[0] != 0) return write_run(x, rows, with_rank(start, axis + 1));
   }
   return concat({head.taken(), rows, tail.taken()}, axis);
 }
