@@ -11,7 +11,7 @@
 namespace rabbet {
 namespace {
 
-constexpr int64_t kLongestListedLine = 12, kLeastListedPlanes = 8, kMostListed = 1 << 15;
+constexpr int64_t kLongestListedLine = 12, kLeastListedPlanes = 8, kMostListed = UINT16_MAX;
 
 // The blocks whose tap lies in the image, along one axis. Places count elements.
 struct Overlap {
@@ -85,7 +85,7 @@ void add_planes(const Tensor& result, const Tensor& columns, const Window& w, co
   };
   // Short lines cost more to find than to add, so their elements are listed once for all planes.
   const int64_t planes = result.shape()[0], terms = count(w.size) * each;
-  std::vector<std::pair<int32_t, int32_t>> listed;
+  std::vector<std::pair<uint16_t, uint16_t>> listed;
   if (blocks.back() <= kLongestListedLine && planes >= kLeastListedPlanes &&
       std::max(terms, pixels) <= kMostListed) {
     for_all_lines([&](int64_t to, int64_t from, const Overlap& line) {

@@ -15,7 +15,8 @@ Graph form_integers(Graph graph, const PassOptions& options);
 Graph form_blocks(Graph graph, const PassOptions& options);
 // Makes one MatMul or BlockMatMul of those that project the same value.
 Graph merge_siblings(Graph graph);
-// Spells out the composites and integer forms that the backend does not keep.
+// Spells out the composites and integer forms that the backend does not keep. A TopK of one
+// element becomes a search.
 Graph decompose_composites(Graph graph, const PassOptions& options);
 // The same for CacheStep alone. It comes early, since its parts fuse with what lies around them.
 Graph decompose_steps(Graph graph, const PassOptions& options);

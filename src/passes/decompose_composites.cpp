@@ -85,7 +85,16 @@ Value reduce_in_steps(Reduce op, Value x) {
   return cast(divides ? x / integer_scalar(x.builder(), all, x.dtype()) : x, dtype);
 }
 
+bool is_search(const Node& node) { return node.as<TopK>() && always_equal(node.as<TopK>()->k, 1); }
+
+std::vector<Value> search(const TopK& op, Value x) {
+  using enum Reduce::Kind;
+  const Value position = reduce(op.largest ? argmax : argmin, x, {op.axis});
+  return {gather_elements(x, position, op.axis), position};
+}
+
 std::vector<Value> spell_out(const Node& node, std::span<const Value> in) {
+  if (const TopK* op = node.as<TopK>()) return search(*op, in[0]);
   if (const Reduce* op = node.as<Reduce>()) return {reduce_in_steps(*op, in[0])};
   if (node.as<MatMul>()) return {multiply_as_floats(in)};
   if (node.as<Pool>()) return {cast(emit(node.op, {cast(in[0], DType::f32)}), in[0].dtype())};
@@ -96,6 +105,7 @@ std::vector<Value> spell_out(const Node& node, std::span<const Value> in) {
 
 Graph decompose_composites(Graph graph, const PassOptions& options) {
   const auto must_go = [&](const Node& node) {
+    if (is_search(node)) return true;
     return (is_composite(node.op) || fits_floats(graph, node) ||
             is_compound_reduction(graph, node)) &&
            !options.keeps(graph, node);

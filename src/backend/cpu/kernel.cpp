@@ -13,6 +13,18 @@ constexpr double kAmpleTaskSeconds = 5e-6, kMostEvenTasks = 8;
 // A run is cancelled between tasks, so long work gets more of them, up to a bound for each thread.
 constexpr double kMostTaskSeconds = 0.05, kMostTasks = 1e4;
 
+// What earlier steps wrote lies in the caches of all the cores. One of them fetches it slowly,
+// however little it then has to compute.
+constexpr double kFetchedBytesPerSecond = 1.5e10;
+
+double fetch_seconds(const Site& site) {
+  const Node& first = site.stage.prologue ? *site.stage.prologue : site.stage.anchor;
+  if (first.inputs.empty() || first.as<Gather>() || first.as<GatherElements>()) return 0;
+  const ValueId x = first.inputs[0];
+  if (site.graph.constant(x) || site.plan.places[x].space != Place::Space::arena) return 0;
+  return static_cast<double>(site.graph.type(x).bytes()) / kFetchedBytesPerSecond;
+}
+
 }  // namespace
 
 Operand Site::operand(ValueId id) const {
@@ -35,6 +47,7 @@ Operand Site::operand(ValueId id) const {
 }
 
 int64_t Site::split(double seconds, int64_t most) const {
+  if (stage.rows == 0 && threads > 1) seconds = std::max(seconds, fetch_seconds(*this));
   if (stage.rows > 0 || seconds < 2 * kLeastTaskSeconds) return 1;
   const double even =
       threads == 1 ? 1 : std::clamp(seconds / threads / kAmpleTaskSeconds, 1.0, kMostEvenTasks);

@@ -50,6 +50,21 @@ bool multiplies_bf16(const Node& node, const Shape& weights) {
          (groups == 1 || weights[0] / groups >= kLeastBf16GroupColumns);
 }
 
+// x86's dot products only double the rate, and on a large map Winograd's method saves more.
+bool is_faster_as_floats([[maybe_unused]] const Graph& graph, [[maybe_unused]] const Node& node) {
+#ifdef __x86_64__
+  constexpr int64_t kLeastPixels = 24 * 24;
+  const auto* conv = node.as<Conv>();
+  const Dims ones{1, 1};
+  return !has_amx() && conv != nullptr && conv->groups == 1 && conv->window.size == Dims{3, 3} &&
+         conv->window.strides == ones && conv->window.dilations == ones &&
+         graph.dim(node.inputs[0], -1).typical() >= kLeastBf16Depth &&
+         (graph.dim(node.outputs[0], 1) * graph.dim(node.outputs[0], 2)).typical() >= kLeastPixels;
+#else
+  return false;
+#endif
+}
+
 Map cast_map(DType from, DType to) {
   Program program;
   program.results = {program.add({Opcode::cast, to, {program.input(0, from)}})};
@@ -75,7 +90,7 @@ void round_weights(Graph& graph, Node& node) {
   const Shape& shape = weights.type().shape;
   const DType stored = narrow_dtype(weights);
   Constant rounded;
-  if (multiplies_bf16(node, shape)) {
+  if (multiplies_bf16(node, shape) && !is_faster_as_floats(graph, node)) {
     rounded = stored == DType::bf16 ? narrow_source(weights) : cast_constant(weights, DType::bf16);
   } else if (stored == DType::f32 && count(shape) >= kLeastHalved &&
              (node.as<MatMul>() ? shape.end()[-2] >= kLeastBf16Depth : shape.back() > 1)) {

@@ -21,6 +21,8 @@ namespace {
 constexpr int64_t kLeastTiles = 36, kMostTiles = 72, kUncutTiles = 54;
 // The channels of one product. A small map has few tiles to hold, which leaves room for more.
 constexpr int64_t kChannelPiece = 64, kSmallMapChannelPiece = 128, kSmallMapTiles = 9;
+// With no more tiles of whole panels for each thread, panels are halved.
+constexpr int64_t kFewUnits = 8;
 // Extra cache lines keep the positions out of each other's cache sets.
 constexpr int64_t kFilterPadding = 11 * kLineFloats;
 int64_t odd_lines(int64_t floats) { return round_up(floats, 2 * kLineFloats) + kLineFloats; }
@@ -35,13 +37,15 @@ constexpr Grid::Overheads kWinogradOverheads{.row = 0.7, .column = 6, .again = 1
 
 // How the work is cut, and where its pieces lie in the scratch, in floats.
 struct WinogradBlocking {
-  WinogradBlocking(const Convolution& c, int64_t rows)
+  WinogradBlocking(const Convolution& c, int64_t rows, int64_t threads = 1)
       : channels(c.input.back()),
         across(ceil_div(c.output[2], 4)),
         down(ceil_div(c.output[1], 4)),
         few(c.output[0] * across * down <= FewTiles::kTiles),
-        width(few ? gemm().lanes
-                  : std::min(2 * gemm().lanes, round_up(c.columns(), gemm().lanes))) {
+        width(std::min(2 * gemm().lanes, round_up(c.columns(), gemm().lanes))) {
+    // Threads that share a panel each transform all its filters.
+    const int64_t units = c.output[0] * across * down * ceil_div(c.columns(), width);
+    if (few || (rows == 0 && threads > 1 && units <= kFewUnits * threads)) width = gemm().lanes;
     const int64_t pieces =
         ceil_div(channels, across * down <= kSmallMapTiles ? kSmallMapChannelPiece : kChannelPiece);
     piece = few ? FewTiles::kPiece : round_up(ceil_div(channels, pieces), gemm().lanes);
@@ -159,7 +163,7 @@ class WinogradKernel : public Kernel {
 
   WinogradKernel(const Site& site, const Convolution& c)
       : c_(c),
-        b_(c, site.stage.rows),
+        b_(c, site.stage.rows, site.threads),
         source_(site.operand(site.stage.anchor.inputs[0])),
         input_(source_, c.input),
         fetches_maps_(c.depth() * c.columns() * 4 <= cache_bytes() * 3 / 4),

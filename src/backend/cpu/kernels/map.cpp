@@ -9,7 +9,7 @@ namespace rabbet::cpu {
 namespace {
 
 // A matrix of fewer elements costs more to find than to compute.
-constexpr int64_t kSmallMatrix = 192, kSmallWovenMatrix = 64;
+constexpr int64_t kSmallMatrix = 192;
 // A list is quicker where it names runs of elements.
 constexpr int64_t kLeastRun = 4, kSmallMatrixOfRuns = 512;
 // Fewer in all do not pay for a list of where the columns lie.
@@ -66,10 +66,7 @@ Shape arrange_axes(const Shape& shape, size_t fixed, std::span<Operand* const> a
 Shape gather_columns(Shape& shape, size_t fixed, std::span<Operand* const> all) {
   const auto is_consecutive = [](const Operand* o) { return o->strides.back() == 1; };
   const bool in_runs = shape.back() >= kLeastRun && std::ranges::all_of(all, is_consecutive);
-  // Two or three planes become pixels, for which there is a vector loop.
-  const bool is_woven =
-      all.size() == 2 && shape.size() > 1 && shape.back() <= 3 && all[0]->strides.end()[-2] == 1;
-  const int64_t small = in_runs ? kSmallMatrixOfRuns : is_woven ? kSmallWovenMatrix : kSmallMatrix;
+  const int64_t small = in_runs ? kSmallMatrixOfRuns : kSmallMatrix;
   size_t first = shape.size() - 1;
   while (first >= fixed + 2 && count(shape, first - 1, shape.size()) < small) --first;
   if (first + 1 == shape.size() || count(shape) < kLeastForLists) return {};

@@ -98,6 +98,10 @@ HWY_INLINE V<T> from_float(F a) {
   const F number = hn::IfThenZeroElse(hn::IsNaN(a), a);
   if constexpr (sizeof(T) == 4) {
     return hn::ConvertTo(kI, number);
+  } else if constexpr (std::is_unsigned_v<T> && HWY_ARCH_X86) {
+    // Of a NaN and a number, x86's maximum is the second.
+    const F kept = hn::Min(hn::Max(a, splat(0)), splat(hwy::LimitsMax<T>()));
+    return recast(Tag<T>(), truncated(kept));
   } else {
     const F kept = clamp(number, splat(hwy::LimitsMin<T>()), splat(hwy::LimitsMax<T>()));
     return recast(Tag<T>(), truncated(kept));

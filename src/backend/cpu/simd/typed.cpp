@@ -45,11 +45,33 @@ HWY_NOINLINE void finish_many(const Block* blocks, int64_t rows, int64_t columns
   }
 }
 
+// Whether the result may lie over an argument.
+bool overwrites(const Block* blocks, int64_t rows, int64_t columns, uint32_t sizes) {
+  const auto low = [&](int i) {
+    return blocks[i].data + std::min<int64_t>((rows - 1) * blocks[i].pitch, 0);
+  };
+  const auto high = [&](int i) {
+    return low(i) + (rows - 1) * std::abs(blocks[i].pitch) + columns * size_in(sizes, i);
+  };
+  for (int i = 1; i < 4 && size_in(sizes, i) > 0; ++i) {
+    if (blocks[i].step != 0 && low(i) < high(0) && low(0) < high(i)) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 void finish_rows(const Block* blocks, int64_t rows, int64_t columns, Loop loop, uint32_t sizes,
                  int64_t lanes) {
   const int64_t first = columns & -lanes, width = columns - first;
+  if (rows > 1 && first > 0 && !overwrites(blocks, rows, columns, sizes)) {
+    // The last vector overlaps the one before it.
+    Block last[4];
+    for (int i = 0; i < 4 && size_in(sizes, i) > 0; ++i)
+      last[i] = {blocks[i].data + (columns - lanes) * blocks[i].step, blocks[i].pitch,
+                 blocks[i].step};
+    return loop(last, rows, lanes);
+  }
   if (rows > 1) return finish_many(blocks, rows, columns, first, loop, sizes, lanes);
   alignas(kSpreadBytes) std::byte room[4][kSpreadBytes];
   Block ends[4] = {{room[0], 0, 0}};
