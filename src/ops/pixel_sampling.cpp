@@ -19,8 +19,9 @@ Value folded_inside(Value at, Extent extent, const PixelSampler& sampler) {
   if (sampler.outside == PixelSampler::Outside::reflection && extent > 1) {
     const double low = sampler.align_corners ? 0 : -0.5;
     const Extent span = sampler.align_corners ? extent - 1 : extent;
-    const Value far = cast(integer_scalar(at.builder(), span), at.dtype()) + low;
-    at = far - abs(map(Opcode::mod, {at - low, 2 * span}) - span);
+    // Each step is exact near the picture, so a point beside a tie stays on its side.
+    const Value within = map(Opcode::rem, {abs(at - low), 2 * span});
+    at = minimum(within, Term(2 * span) - within) + low;
   }
   return clamp(at, 0, extent - 1);
 }

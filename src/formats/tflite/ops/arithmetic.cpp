@@ -27,10 +27,12 @@ Results squared_difference(const Call& call) {
 }
 
 Results floor_div(const Call& call) {
-  const Value a = call[0], b = call[1], quotient = a / b;
-  if (is_float(a.dtype())) return map(Opcode::floor, quotient);
+  const Value a = call[0], b = call[1];
+  // In float32, a quotient just below a whole number would be rounded up to it.
+  if (is_float(a.dtype()))
+    return cast(map(Opcode::floor, cast(a, DType::f64) / cast(b, DType::f64)), a.dtype());
   const Value rounded_up = not_equal(map(Opcode::rem, {a, b}), map(Opcode::mod, {a, b}));
-  return quotient - cast(rounded_up, a.dtype());
+  return a / b - cast(rounded_up, a.dtype());
 }
 
 Results right_shift(const Call& call) {
