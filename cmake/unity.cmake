@@ -2,13 +2,13 @@
 set(rabbet_small_sources
   "(backend/(gpu|reference)|c|passes|report)/"
   "compile/(auto_placement|footprint|lowering|partitioner|subgraphs)[.]"
-  "backend/cpu/planes/(convolution|tiling)[.]"
-  "plan/(copies|grouping|order|places|updates)[.]"
+  "backend/cpu/(bf16/precision|planes/convolution|planes/tiling)[.]"
+  "plan/(bands/fit|copies|grouping|order|places|updates)[.]"
+  "runtime/(axis_names|open|signature_inputs)[.]"
   "formats/[a-z]+/"
   "ir/(block_format|blocks|builder|cache_step|cell|decompose|elements|infer|rotary|sample|value_[a-z]+)[.]"
   "ops/(attention|axes|cells|checks|einsum|indexing|norms|pixel_sampling|quantized|ranges|recurrent|turns|windows)[.]"
   "language/tokenizer/(chat_settings|json_components|pattern_dialect|read_[a-z]+|split_rules)[.]")
-list(JOIN rabbet_small_sources | rabbet_small_sources)
 
 # Compiles the sources of each of a target's folders as one. Most sources are short, and alone each
 # would spend its time on headers. So no two sources of a folder may declare the same name.
@@ -31,9 +31,12 @@ function(rabbet_unite target)
     file(RELATIVE_PATH include "${unity}" "${source}")
     string(REPLACE / _ group "${folder}")
     file(RELATIVE_PATH path "${PROJECT_SOURCE_DIR}" "${source}")
-    if(path MATCHES "^src/(${rabbet_small_sources})")
-      string(APPEND group _small)
-    endif()
+    foreach(pattern ${rabbet_small_sources})
+      if(path MATCHES "^src/${pattern}")
+        string(APPEND group _small)
+        break()
+      endif()
+    endforeach()
     string(APPEND text_${group} "#include \"${include}\"\n")
     list(APPEND groups ${group})
   endforeach()

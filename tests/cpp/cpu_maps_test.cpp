@@ -141,6 +141,14 @@ TEST(CpuMaps, GeluOfDoubles) {
   Case(formula, sampled_seeds(100)[0]).check_each(compiler, 1e-14);
 }
 
+TEST(CpuMaps, TransposesOfShortRuns) {
+  check_cases([](Case& c) {
+    const Shape shape{c.between(1, 3), c.between(2, 40), c.between(2, 40), c.one_of({2, 4, 8})};
+    const Value x = c.operand(c.one_of({DType::u8, DType::i16, DType::f32}), shape, 0, 200);
+    return c.dressed(transpose(x, c.coin() ? Dims{0, 2, 1, 3} : Dims{2, 0, 1, 3}));
+  });
+}
+
 TEST(CpuMaps, Copies) {
   check_cases(
       [](Case& c) {

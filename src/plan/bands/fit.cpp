@@ -1,5 +1,6 @@
 // Picks a route for the options' limit and rewrites the plan along it.
 #include <algorithm>
+#include <numeric>
 
 #include "base/watch.h"
 #include "plan/bands/routes.h"

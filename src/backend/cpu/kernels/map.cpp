@@ -9,7 +9,7 @@ namespace rabbet::cpu {
 namespace {
 
 // A matrix of fewer elements costs more to find than to compute.
-constexpr int64_t kSmallMatrix = 192;
+constexpr int64_t kSmallMatrix = 192, kSmallWovenMatrix = 64;
 // A list is quicker where it names runs of elements.
 constexpr int64_t kLeastRun = 4, kSmallMatrixOfRuns = 512;
 // Fewer in all do not pay for a list of where the columns lie.
@@ -61,11 +61,34 @@ Shape arrange_axes(const Shape& shape, size_t fixed, std::span<Operand* const> a
   return joined;
 }
 
+// A copy moves a few neighbours as one wider element, if they fill a type.
+bool join_elements(Shape& shape, Operand& from, Operand& to) {
+  const int64_t run = shape.back(), bytes = run * static_cast<int64_t>(size_of(to.dtype));
+  const auto is_in_runs = [run](const Operand& o) {
+    return o.strides.back() == 1 &&
+           std::all_of(o.strides.begin(), o.strides.end() - 1,
+                       [run](int64_t stride) { return stride % run == 0; });
+  };
+  if (shape.size() < 2 || run == 1 || (bytes != 2 && bytes != 4 && bytes != 8) ||
+      !is_in_runs(from) || !is_in_runs(to))
+    return false;
+  shape.back() = 1;
+  for (Operand* operand : {&from, &to}) {
+    operand->dtype = bytes == 2 ? DType::i16 : bytes == 4 ? DType::i32 : DType::i64;
+    for (int64_t& stride : operand->strides) stride /= run;
+  }
+  return true;
+}
+
 // Takes the last axes of `shape` as its columns until it has no small matrices. Gives those axes,
 // if they are more than one.
 Shape gather_columns(Shape& shape, size_t fixed, std::span<Operand* const> all) {
   const auto is_consecutive = [](const Operand* o) { return o->strides.back() == 1; };
   const bool in_runs = shape.back() >= kLeastRun && std::ranges::all_of(all, is_consecutive);
+  // Two or three planes become pixels, for which there is a vector loop.
+  if (all.size() == 2 && shape.size() > 1 && shape.back() <= 3 && all[0]->strides.end()[-2] == 1 &&
+      shape.end()[-2] * shape.back() >= kSmallWovenMatrix)
+    return {};
   const int64_t small = in_runs ? kSmallMatrixOfRuns : kSmallMatrix;
   size_t first = shape.size() - 1;
   while (first >= fixed + 2 && count(shape, first - 1, shape.size()) < small) --first;
@@ -90,10 +113,12 @@ class MapKernel : public Kernel {
                                                             : std::nullopt;
   }
 
-  // In bands, each image starts anew, which many tiny ones cannot afford.
+  // Each band starts anew, which many tiny ones cannot afford.
   static Cost cost(const Graph& graph, const Stage& stage, int64_t rows) {
     const Type& y = graph.type(stage.anchor.outputs[0]);
-    const double starts = rows > 0 ? static_cast<double>(y.shape[0] - 1) * kBandSeconds : 0;
+    const double starts =
+        rows > 0 ? static_cast<double>(y.shape[0] * ceil_div(y.shape[1], rows) - 1) * kBandSeconds
+                 : 0;
     return {static_cast<double>(y.size()) * Mapper::seconds_per_element(program_of(stage)) + starts,
             Mapper::kUsualScratchBytes};
   }
@@ -111,13 +136,20 @@ class MapKernel : public Kernel {
     const Program& program = program_of(site.stage);
     const size_t fixed = site.stage.rows > 0 ? 2 : 0;
     shape_ = arrange_axes(site.graph.shape(node.outputs[0]), fixed, all);
+    const bool copies = fixed == 0 && all.size() == 2 && program.code.size() == 1;
+    Program wider;
+    if (copies && join_elements(shape_, *all[0], *all[1])) {
+      shape_ = arrange_axes(shape_, 0, all);
+      wider.results = {wider.input(0, all[0]->dtype)};
+    }
+    if (std::exchange(dtype_, all.back()->dtype) != all.back()->dtype) mapper_.reset();
     // A literal has no row to take spans from.
     const bool lists = std::ranges::none_of(
         program.results, [&](int32_t r) { return program.code[r].opcode == Opcode::literal; });
     const Shape inner = lists ? gather_columns(shape_, fixed, all) : Shape();
     rows_ = count(shape_, 0, shape_.size() - 1);
     cuts_rows_ = inner.empty();
-    Mapper::fit(mapper_, program, operands, results, shape_, inner);
+    Mapper::fit(mapper_, wider.code.empty() ? program : wider, operands, results, shape_, inner);
     const int64_t size = count(shape_);
     tasks = site.split(static_cast<double>(size) * Mapper::seconds_per_element(program),
                        std::max(rows_, shape_.back() / kColumnGranule));
@@ -148,6 +180,7 @@ class MapKernel : public Kernel {
   static constexpr int64_t kColumnGranule = 64;
 
   Shape shape_;
+  DType dtype_ = DType::f32;  // Of the last result, as the mapper sees it.
   int64_t rows_ = 0;
   bool cuts_rows_ = true;
   std::optional<Mapper> mapper_;

@@ -12,6 +12,8 @@ namespace {
 // An estimate, for each element.
 constexpr double kPrefixSeconds = 1e-9;
 constexpr int64_t kScannedRows = 128;
+// So many totals do not wait for each other when they pass through memory.
+constexpr int64_t kLeastScannedColumns = 6;
 
 class PrefixKernel : public Kernel {
  public:
@@ -46,7 +48,7 @@ class PrefixKernel : public Kernel {
       T *const xs = x_.data<T>(worker) + start, *const ys = y_.data<T>(worker) + start;
       for (int64_t o = 0; o < end - first; ++o) {
         T *const x = xs + o * slab, *const y = ys + o * slab;
-        if (fold_row_.has_vectors()) {
+        if (fold_row_.has_vectors() || (shape_.inner >= kLeastScannedColumns && !op_.reverse)) {
           scan_rows(x, y, pace);
         } else {
           op_.product ? scan_columns<Fold::product>(x, y, pace)

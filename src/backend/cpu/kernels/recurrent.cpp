@@ -117,7 +117,7 @@ class RecurrentKernel : public Kernel {
         if (op_.reverse && time == lengths[row] - 1) load_states(worker, first, row);
       }
       if (active > 0)
-        runner_.step(worker, x.at(0, time), {y.at(0, time), y.pitch}, active, i % 2 == 1);
+        runner_.step(worker, x.at(0, time), {y.at(0, time), y.pitch, 0}, active, i % 2 == 1);
       for (int64_t row = 0; (ragged || time == 0) && row < rows; ++row) {
         if (time >= lengths[row]) {
           std::memset(y.at(row, time), 0, y.bytes);

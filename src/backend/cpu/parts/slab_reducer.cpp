@@ -65,8 +65,11 @@ SlabReducer::SlabReducer(const Reduce& op, DType dtype, const Around& shape, int
   if (!floats) loop_ = loops().find(opcode_of(fold_), dtype, dtype);
   wide_ = shape.inner >= kFewOthers;
   const bool narrow = floats ? !lines_ && shape.inner < kFewFloats : shape.inner < kFewOthers;
+  // The columns of a lump are folded singly in the end, so a small slab takes few.
+  const int64_t lumped =
+      shape.extent * shape.inner < 16 * kLumpedColumns ? kFewOthers : kLumpedColumns;
   if (narrow && (lines_ || pitch == shape.inner))
-    lump_ = floats ? kLineFloats : round_up(kLumpedColumns / shape.inner, kLineFloats);
+    lump_ = floats ? kLineFloats : round_up(lumped / shape.inner, kLineFloats);
 }
 
 void SlabReducer::add(const SlabPiece& piece, int64_t row, std::byte* results,
@@ -128,12 +131,14 @@ void SlabReducer::fold_columns(const T* x, int64_t rows, int64_t columns, int64_
   if constexpr (std::is_same_v<T, float>) {
     reductions().fold_columns(fold_, {x, rows, columns, pitch}, totals);
   } else if ((wide_ || columns >= kFewOthers) && loop_ != nullptr) {
-    const auto block = [](const T* data) {
-      return Block{reinterpret_cast<std::byte*>(const_cast<T*>(data)), 0, sizeof(T)};
+    const auto block = [](const T* data, int64_t apart) {
+      constexpr int64_t kSize = sizeof(T);
+      return Block{reinterpret_cast<std::byte*>(const_cast<T*>(data)), apart * kSize, kSize};
     };
-    for (int64_t row = 0; row < rows; ++row) {
-      const Block blocks[] = {block(totals), block(totals), block(x + row * pitch)};
-      loop_(blocks, 1, columns);
+    const int64_t together = columns % kLineFloats == 0 ? rows : 1;
+    for (int64_t row = 0; row < rows; row += together) {
+      const Block blocks[] = {block(totals, 0), block(totals, 0), block(x + row * pitch, pitch)};
+      loop_(blocks, together, columns);
     }
   } else {
     fold_singly({reinterpret_cast<const std::byte*>(x), 1, rows, columns, pitch}, pitch, totals);

@@ -15,7 +15,7 @@ constexpr int64_t kLongestShortRow = 1024;
 // So many short rows stay in the first cache while each of their columns is copied.
 constexpr int64_t kNearRows = 128;
 // Fewer vectors do not pay for working out their order.
-constexpr int64_t kLeastShuffles = 4;
+constexpr int64_t kLeastShuffles = 16;
 
 HWY_INLINE Block from_corner(Block b, int64_t row, int64_t column) {
   return {b.data + row * b.pitch + column * b.step, b.pitch, b.step};
@@ -186,8 +186,9 @@ bool copy_shuffled(Block to, Block from, int64_t rows, int64_t columns, int64_t 
 // Long rows whose elements lie apart, or backward.
 void copy_strided(Block to, Block from, int64_t rows, int64_t columns, int64_t size) {
   int64_t row = 0;
-  while (row < rows && copy_shuffled(turned(from_corner(to, row, 0)),
-                                     turned(from_corner(from, row, 0)), columns, 1, size))
+  while (columns >= 16 * kLeastShuffles && row < rows &&
+         copy_shuffled(turned(from_corner(to, row, 0)), turned(from_corner(from, row, 0)), columns,
+                       1, size))
     ++row;
   copy_singly(from_corner(to, row, 0), from_corner(from, row, 0), rows - row, columns, size);
 }
@@ -307,7 +308,8 @@ void copy(Block to, Block from, int64_t rows, int64_t columns, int64_t size) {
     columns *= std::exchange(rows, 1);
   const int64_t bytes = columns * size;
   if (to.step != size) return copy_singly(to, from, rows, columns, size);
-  if (rows >= 16 && 2 * bytes <= kLargestPiece && copy_shuffled(to, from, rows, columns, size))
+  if (rows >= 4 * kLeastShuffles && 2 * bytes <= kLargestPiece &&
+      copy_shuffled(to, from, rows, columns, size))
     return;
   if (from.pitch == 0 && to.pitch == bytes && rows > std::max(2 * bytes, kLineBytes)) {
     copy(to, from, 1, columns, size);

@@ -8,6 +8,17 @@ namespace rabbet::cpu {
 
 // Part of a matrix: the bytes from one row to the next, and from one column to the next.
 struct Block {
+  Block() = default;
+  Block(std::byte* data, int64_t pitch, int64_t step) : data(data), pitch(pitch), step(step) {}
+  // Field by field. A wider load of what two stores have just written waits for all stores before.
+  Block(const Block& other) : Block(other.data, other.pitch, other.step) {}
+  Block& operator=(const Block& other) {
+    data = other.data;
+    pitch = other.pitch;
+    step = other.step;
+    return *this;
+  }
+
   std::byte* data;
   int64_t pitch, step;
 };
@@ -18,7 +29,7 @@ T* row_of(const Block& block, int64_t row) {
 }
 
 // blocks[0] = f(blocks[1], ...). A block's step is its element's size, or else 0: then each of its
-// rows starts with kSpreadBytes of equal elements.
+// rows starts with kSpreadBytes of equal elements. Rows of whole vectors are done in order.
 using Loop = void (*)(const Block* blocks, int64_t rows, int64_t columns);
 constexpr int64_t kSpreadBytes = 64;
 
