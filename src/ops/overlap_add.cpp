@@ -104,18 +104,24 @@ void add_planes(const Tensor& result, const Tensor& columns, const Window& w, co
   }
 }
 
-// Windows that lie side by side only need their axes interleaved.
+// Windows that lie side by side only need their axes interleaved. The last one goes first, over all
+// the blocks at once, since a single line of them may be too short for vectors.
 Value tiled(Value x, const Window& window, const Dims& blocks, const Dims& image) {
-  const int64_t axes = std::ssize(image);
-  Extents shape{x.dim(0)};
+  const int64_t axes = std::ssize(image), width = window.size.back();
+  const Extent planes = x.dim(0);
+  const Value lines =
+      transposed(reshape(x, {planes, count(window.size) / width, width, count(blocks)}));
+  Extents shape{planes},
+      cells = joined(joined({planes}, Dims(window.size.begin(), window.size.end() - 1)), blocks);
+  cells.back() *= width;
   Dims order{0}, after{0};
   for (int64_t i = 0; i < axes; ++i) {
-    order.insert(order.end(), {1 + axes + i, 1 + i});
+    order.push_back(axes + i);
+    if (i + 1 < axes) order.push_back(1 + i);
     shape.push_back(blocks[i] * window.size[i]);
     after.push_back(image[i] - blocks[i] * window.size[i]);
   }
-  const Value cells = reshape(x, joined(joined({x.dim(0)}, window.size), blocks));
-  return pad(reshape(transpose(cells, order), shape), Dims(axes + 1), after);
+  return pad(reshape(transpose(reshape(lines, cells), order), shape), Dims(axes + 1), after);
 }
 
 }  // namespace
