@@ -334,6 +334,24 @@ def test_a_cache_is_neither_copied_nor_read_to_its_end(kind, dtype, runner):
     assert max(map(touched_share, large.values())) < 0.1
 
 
+@pytest.mark.parametrize("backend", ["cpu", "reference"])
+@pytest.mark.parametrize("width", [1, 3, 20])
+def test_a_run_of_rows_is_written_whole_or_not_at_all(backend, width):
+    g = Graph(24)
+    feeds = {
+        "cache": random_array([2, 3, 9, width]),
+        "rows": random_array([2, 3, 4, width], seed=1),
+    }
+    given = [g.input(name, array.shape) for name, array in feeds.items()]
+    source = g.build(g.TensorScatter(*given, g.input("starts", [2], np.int64)))
+    model = rabbet.load(source, backend=backend)
+    feeds["starts"] = np.int64([5, 0])
+    assert_same(model.run(feeds), ort_run(source, feeds))
+    for outside in [6, 0], [0, -1]:
+        with pytest.raises(rabbet.Error, match="out of range"):
+            model.run(feeds | {"starts": np.int64(outside)})
+
+
 @pytest.mark.parametrize("position", [-1, 8, 2**63 - 1, -(2**63)])
 def test_a_scatter_outside_its_cache_fails(position):
     decoder, caches = ScatteredCache(8, np.float32), empty_caches(8, np.float32)

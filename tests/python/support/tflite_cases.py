@@ -296,6 +296,9 @@ def indexing():
     for kind in ("SUM", "PROD", "MAX", "MIN"):
         case(f"UNSORTED_SEGMENT_{kind}", i(7, 2), i(7, low=-1, high=3), 4)
     case("DYNAMIC_UPDATE_SLICE", f(4, 5, 3), f(2, 2, 3), i(3, low=-1, high=5))
+    case("DYNAMIC_UPDATE_SLICE", f(4, 9), f(3, 5), i(2, low=-1, high=9))
+    # The float32 that is nearest to 1 / 0.1 is 10, but the quotient is less.
+    case("FLOOR_DIV", T((4,), draw=np.ones_like), T((4,), draw=lambda x: np.full_like(x, 0.1)))
     axes = {"offsetDims": [2, 3], "collapsedSliceDims": [0], "startIndexMap": [1, 0]}
     more = {"indexVectorDim": 2, "sliceSizes": [1, 2, 2], "kernels": "optimized"}
     case(

@@ -15,6 +15,7 @@ HWY_INLINE void join_halves(S low, S high, bool narrow, I (&lanes)[2]) {
 
 template <int kGroup>
 void pack_byte_groups(const BytePack& shared) {
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): no store can change a copy.
   const BytePack p = shared;
   const int64_t groups = (p.depth + kGroup - 1) / kGroup;
   const S none = hn::Zero(kS), flip = hn::Set(kS, p.flip), to_signed = hn::Set(kS, -0x7f80);

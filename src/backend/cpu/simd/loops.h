@@ -12,7 +12,7 @@ struct Block {
   Block(std::byte* data, int64_t pitch, int64_t step) : data(data), pitch(pitch), step(step) {}
   // Field by field. A wider load of what two stores have just written waits for all stores before.
   Block(const Block& other) : Block(other.data, other.pitch, other.step) {}
-  Block& operator=(const Block& other) {
+  Block& operator=(const Block& other) {  // NOLINT(bugprone-unhandled-self-assignment)
     data = other.data;
     pitch = other.pitch;
     step = other.step;
