@@ -107,10 +107,11 @@ def test_a_signal_ends_it_in_the_middle_of_answers(folder, number):
     with (
         serving(folder, "--threads", 1, "--context", 10**6, "--parallel", 1) as server,
         closing(server.send(COMPLETIONS, endless)) as running,
-        closing(server.send(COMPLETIONS, endless)),
-        closing(server.connect()),
     ):
-        assert running.getresponse().status == 200
-        server.process.send_signal(number)
-        assert server.process.wait(60) == 0
+        # Only now is it sure to have the one place, which the next must wait for.
+        answer = running.getresponse()
+        assert answer.status == 200
+        with closing(server.send(COMPLETIONS, endless)), closing(server.connect()):
+            server.process.send_signal(number)
+            assert server.process.wait(60) == 0
         assert server.process.stdout.read() + server.log() == ""
