@@ -1,6 +1,7 @@
 #include "ops/select.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "base/radix_sort.h"
@@ -20,7 +21,7 @@ constexpr int64_t kWordFlags = sizeof(uint64_t);
 constexpr uint64_t kLowBits = 0x0101010101010101;
 
 // The flags from `first` on, each as the low bit of its byte.
-uint64_t flag_word(std::span<const uint8_t> flags, int64_t first) {
+[[gnu::always_inline]] inline uint64_t flag_word(std::span<const uint8_t> flags, int64_t first) {
   constexpr uint64_t kSevenBits = 0x7f * kLowBits;
   uint64_t word = 0;
   if (first + kWordFlags <= std::ssize(flags)) {
@@ -45,12 +46,8 @@ Tensor true_positions(Host& host, const Tensor& flags, DType dtype) {
   T *next = static_cast<T*>(result.data()), *const end = next + found;
   for (int64_t first = 0; next != end; first += kWordFlags) {
     pace(kWordFlags);
-    const uint64_t word = flag_word(set, first);
-    // Every position is written, and only a true one kept: a branch could not be guessed.
-    for (int64_t i = 0; word != 0 && i < kWordFlags && next != end; ++i) {
-      *next = static_cast<T>(first + i);
-      next += word >> 8 * i & 1;
-    }
+    for (uint64_t word = flag_word(set, first); word != 0; word &= word - 1)
+      *next++ = static_cast<T>(first + std::countr_zero(word) / 8);
   }
   return result;
 }

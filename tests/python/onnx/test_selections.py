@@ -21,7 +21,10 @@ def boxes_of(random, count, side):
     return random.integers(0, side, (count, 4)).astype(np.float32)
 
 
-@pytest.mark.parametrize("shape", [(7,), (64,), (5, 1), (3, 1, 11), (2, 3, 4, 5), (90, 2, 3, 2)])
+@pytest.mark.parametrize(
+    "shape",
+    [(7,), (64,), (5, 1), (3, 1, 11), (2, 3, 4, 5), (90, 2, 3, 2), (40000,), (7, 1, 90, 61)],
+)
 @pytest.mark.parametrize("share", [0.02, 0.1, 0.6, 1])
 def test_nonzero(shape, share):
     g = Graph()

@@ -305,6 +305,7 @@ def indexing():
         "STABLEHLO_GATHER", f(3, 4, 2), i(2, 3, 2, low=0, high=4), **axes, **more, out=f(2, 3, 2, 2)
     )
     case("WHERE", b(3, 4), out=typed(np.int64))
+    case("WHERE", b(3, 120, 101), out=typed(np.int64))
     case("UNIQUE", i(20), out=[i(), i()])
 
 
