@@ -136,7 +136,8 @@ class MapKernel : public Kernel {
     const Program& program = program_of(site.stage);
     const size_t fixed = site.stage.rows > 0 ? 2 : 0;
     shape_ = arrange_axes(site.graph.shape(node.outputs[0]), fixed, all);
-    const bool copies = fixed == 0 && all.size() == 2 && program.code.size() == 1;
+    const bool copies = fixed == 0 && operands.size() == 1 && results.size() == 1 &&
+                        program.code.size() == 1 && program.code[0].opcode == Opcode::input;
     Program wider;
     if (copies && join_elements(shape_, *all[0], *all[1])) {
       shape_ = arrange_axes(shape_, 0, all);

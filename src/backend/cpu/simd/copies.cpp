@@ -147,8 +147,9 @@ HWY_NOINLINE int64_t shuffle_rows(D d, Block to, Block from, int64_t rows, int64
   const int64_t columns = to.pitch / size, pitch = std::abs(from.pitch);
   const int64_t reach = (columns - 1) * std::abs(from.step) + size;
   if (pitch == 0 || reach + pitch > kBytes || 2 * to.pitch > kBytes) return 0;
+  if (pitch % kUnit != 0 || from.step % kUnit != 0) return 0;
   const int64_t some = std::min(kBytes / to.pitch, (kBytes - reach) / pitch + 1);
-  const int64_t last = rows - 1 - kBytes / std::min(pitch, to.pitch);
+  const int64_t last = rows - 2 - kBytes / std::min(pitch, to.pitch);
   if (last < kLeastShuffles * some) return 0;
   // Where the first element lies in the window, which extends in the rows' direction.
   const int64_t corner = (from.step < 0 ? reach - size : 0) + (from.pitch < 0 ? kBytes - reach : 0);
