@@ -12,7 +12,8 @@ Value idle_reduction(Rewriter& rewriter, const Node& node) {
   if (!std::ranges::all_of(op->axes, is_unit)) return {};
   rewriter.begin(node);
   const bool finds = op->kind == Reduce::Kind::argmax || op->kind == Reduce::Kind::argmin;
-  return finds ? full(rewriter.builder(), DType::i64, rewriter.graph().extents(x), 0) : rewriter[x];
+  // Not a constant, since nothing would fold the nodes that read it.
+  return finds ? cast(rewriter[x], DType::i64) * 0 : rewriter[x];
 }
 
 }  // namespace rabbet

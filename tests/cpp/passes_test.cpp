@@ -193,6 +193,10 @@ TEST_F(Passes, APointwiseDepthwiseConvIsAProduct) {
   EXPECT_EQ(optimized({conv(input({1, 3, 4, 6}), weight({6, 1, 1, 1}), {}, 6)}), "map");
 }
 
+TEST_F(Passes, ASearchAmongOneElementIsAMap) {
+  EXPECT_EQ(optimized({cast(reduce(Reduce::Kind::argmax, input({1}), {0}), i32)}), "map");
+}
+
 TEST_F(Passes, ActivationsAreRecovered) {
   auto expect = [&](const char* name, Value (*function)(Value)) {
     optimized({function(input({64}) * 4)});
