@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/watch.h"
+#include "ir/windows.h"
 #include "ops/arithmetic.h"
 #include "ops/axes.h"
 #include "ops/host_code.h"
@@ -127,10 +128,7 @@ Value tiled(Value x, const Window& window, const Dims& blocks, const Dims& image
 }  // namespace
 
 Value overlap_add(Value x, const Window& window, const Dims& blocks, const Dims& image) {
-  const auto is_one = [](int64_t dilation) { return dilation == 1; };
-  const auto is_zero = [](int64_t amount) { return amount == 0; };
-  if (window.size == window.strides && std::ranges::all_of(window.dilations, is_one) &&
-      std::ranges::all_of(window.before, is_zero) && std::ranges::all_of(window.after, is_zero)) {
+  if (window.size == window.strides && is_all(window.dilations, 1) && is_unpadded(window)) {
     return tiled(x, window, blocks, image);
   }
   const DType dtype = is_float(x.dtype()) ? working_type(x.dtype()) : DType::i64;

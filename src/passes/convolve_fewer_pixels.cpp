@@ -2,6 +2,7 @@
 // so their order is free.
 #include <algorithm>
 
+#include "ir/windows.h"
 #include "passes/catalog.h"
 #include "passes/pattern_matching.h"
 
@@ -14,13 +15,13 @@ constexpr int64_t kMostWidening = 2;
 bool is_pointwise_conv(Expr y) {
   const auto* op = y.as<Conv>();
   return op != nullptr && op->groups == 1 && y.dtype() == DType::f32 && y[1].is_constant() &&
-         is_pointwise(op->window);
+         op->window.same == Window::Same::no && is_pointwise(op->window);
 }
 
 Value pool_first(Rewriter& rewriter, const Node& node) {
   const Pool& op = *node.as<Pool>();
-  if (op.kind != Pool::Kind::average || is_all(op.window.strides, 1) || !is_unpadded(op.window) ||
-      op.ceil)
+  if (op.kind != Pool::Kind::average || is_all(op.window.strides, 1) ||
+      op.window.same != Window::Same::no || !is_unpadded(op.window) || op.ceil)
     return {};
   Expr product = Expr(rewriter.graph(), node)[0], bias;
   if (rewriter.uses(product.id()) != 1) return {};

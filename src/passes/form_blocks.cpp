@@ -2,6 +2,7 @@
 // the rows that it picks. Products of two quantized values have become integer forms before this.
 #include <algorithm>
 
+#include "ir/windows.h"
 #include "passes/catalog.h"
 #include "passes/quantized_matrix.h"
 
@@ -76,22 +77,13 @@ Value product_of_blocks(Rewriter& rewriter, const Node& node, const PassOptions&
   return {};
 }
 
-bool is_pointwise(const Conv& op) {
-  const auto all = [](const Dims& dims, int64_t n) {
-    return std::ranges::count(dims, n) == std::ssize(dims);
-  };
-  const Window& window = op.window;
-  return op.groups == 1 && all(window.size, 1) && all(window.strides, 1) && all(window.before, 0) &&
-         all(window.after, 0);
-}
-
 // Only with scales in blocks. Other filters are mostly those of small networks over large images,
 // where a Conv is faster and runs in bands.
 Value convolution_of_blocks(Rewriter& rewriter, const Node& node, const PassOptions& options) {
   const Graph& graph = rewriter.graph();
   const ValueId x = node.inputs[0];
   if (graph.dtype(node.outputs[0]) != DType::f32 || graph.constant(x) ||
-      !is_pointwise(*node.as<Conv>()))
+      node.as<Conv>()->groups != 1 || !is_pointwise(node.as<Conv>()->window))
     return {};
   std::optional<QuantizedTensor> w = find_quantized(graph, node.inputs[1]);
   const Shape& filters = graph.shape(node.inputs[1]);

@@ -166,7 +166,8 @@ Value add_bias(const Coded& sum, const Coded& bias) {
 
 Value quantize_coded(Value x, Value scale, Value zero, bool may_split = true) {
   const Expr y = expr(x);
-  if (const auto* op = y.as<Concat>(); op && may_split && scale.size() == 1 && zero.size() == 1) {
+  const auto is_uniform = [&] { return scale.size() == 1 && zero.size() == 1; };
+  if (const auto* op = y.as<Concat>(); op && may_split && is_uniform()) {
     const int64_t axis = op->axis;
     const ValueIds ids = y.node()->inputs;
     std::vector<Value> parts;
@@ -174,11 +175,11 @@ Value quantize_coded(Value x, Value scale, Value zero, bool may_split = true) {
     for (ValueId id : ids) parts.push_back(quantize_coded({x.builder(), id}, scale, zero, false));
     return concat(parts, axis);
   }
-  if (y.is(Opcode::select) && y[0].is_value() && y[1].as<Dequantize>() && y[2].as<Dequantize>()) {
+  if (y.is(Opcode::select) && y[0].is_value() && y[1].as<Dequantize>() && y[2].as<Dequantize>() &&
+      is_uniform()) {
     const Value condition(x.builder(), y[0].id()), a(x.builder(), y[1].id()),
         b(x.builder(), y[2].id());
-    if (scale.size() == 1 && zero.size() == 1)
-      return where(condition, quantize_coded(a, scale, zero), quantize_coded(b, scale, zero));
+    return where(condition, quantize_coded(a, scale, zero), quantize_coded(b, scale, zero));
   }
   if (const auto source = coded(x); source && same_code(*source, scale, zero)) return source->q;
 

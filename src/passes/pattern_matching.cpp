@@ -1,7 +1,5 @@
 #include "passes/pattern_matching.h"
 
-#include <algorithm>
-
 namespace rabbet {
 
 const Instruction* Expr::operation() const {
@@ -68,18 +66,6 @@ Expr unguarded(Expr y) {
   const bool guards = y.is(Opcode::select) && y[1].number() == 0 && y[0].is(Opcode::not_equal) &&
                       y[0][0] == y[2] && y[0][1] == y[2];
   return guards ? y[2] : y;
-}
-
-bool is_all(const Dims& dims, int64_t value) {
-  return std::ranges::count(dims, value) == std::ssize(dims);
-}
-
-bool is_unpadded(const Window& window) {
-  return window.same == Window::Same::no && is_all(window.before, 0) && is_all(window.after, 0);
-}
-
-bool is_pointwise(const Window& window) {
-  return is_all(window.size, 1) && is_all(window.strides, 1) && is_unpadded(window);
 }
 
 }  // namespace rabbet

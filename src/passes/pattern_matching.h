@@ -51,10 +51,6 @@ struct WithNumber {
 WithNumber with_number(Expr expr, Opcode commutative);
 // x and k such that `expr` is x * k, through any products and quotients with numbers.
 WithNumber unscaled(Expr expr);
-bool is_all(const Dims& dims, int64_t value);
-bool is_unpadded(const Window& window);
-// Each output reads the one pixel at its own place.
-bool is_pointwise(const Window& window);
 // p for where(isnan(p), 0, p), which is how exporters give a wholly masked row no weight.
 Expr unguarded(Expr y);
 

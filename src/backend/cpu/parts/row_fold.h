@@ -11,7 +11,7 @@ inline Opcode opcode_of(Fold fold) {
   return fold == Fold::max ? Opcode::max : Opcode::min;
 }
 
-// y = a + b, or a * b; on vectors where a loop exists and the row is long enough to pay for it.
+// y = a folded with b; on vectors where a loop exists and the row is long enough to pay for it.
 class RowFold {
  public:
   RowFold(Fold fold, DType dtype, int64_t n) : fold_(fold), n_(n) {
@@ -30,12 +30,9 @@ class RowFold {
       const Block blocks[] = {block(y), block(a), block(b)};
       return loop_(blocks, 1, n_);
     }
-    const int64_t n = n_;
-    if (fold_ == Fold::sum) {
-      for (int64_t i = 0; i < n; ++i) y[i] = folded(Fold::sum, a[i], b[i]);
-    } else {
-      for (int64_t i = 0; i < n; ++i) y[i] = folded(Fold::product, a[i], b[i]);
-    }
+    with_fold(fold_, [=, n = n_](auto fold) {
+      for (int64_t i = 0; i < n; ++i) y[i] = folded(fold(), a[i], b[i]);
+    });
   }
 
  private:

@@ -7,6 +7,7 @@
 #include "backend/gpu/kernels/grid.h"
 #include "backend/gpu/kernels/kernels.h"
 #include "backend/gpu/kernels/precision.h"
+#include "ir/windows.h"
 
 namespace rabbet::gpu {
 namespace {
@@ -17,14 +18,6 @@ void write_product(Writer& k) {
   if (suits_tensor_cores(k, product)) return write_on_tensor_cores(k, product);
   if (suits_byte_cores(k, product)) return write_on_byte_cores(k, product);
   if (!write_in_local_memory(k, product)) write_in_registers(k, product);
-}
-
-bool is_pointwise(const Window& window) {
-  const auto all = [](const Dims& dims, int64_t value) {
-    return std::count(dims.begin(), dims.end(), value) == std::ssize(dims);
-  };
-  return all(window.size, 1) && all(window.strides, 1) && all(window.before, 0) &&
-         all(window.after, 0);
 }
 
 }  // namespace
