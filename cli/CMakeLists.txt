@@ -10,7 +10,8 @@ list(FILTER borrowed EXCLUDE REGEX packer.cpp)
 list(APPEND borrowed "${PROJECT_SOURCE_DIR}/src/report/json.cpp")
 add_executable(rabbet_command ${sources} ${borrowed})
 target_include_directories(rabbet_command PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}" ../src)
-target_link_libraries(rabbet_command PRIVATE rabbet fmt::fmt deps::cli11 deps::json deps::sndfile deps::stb deps::zip)
+target_link_libraries(rabbet_command PRIVATE rabbet fmt::fmt deps::cli11 deps::json deps::zip
+  deps::stb deps::tiff deps::jpeg deps::webpdemux deps::webp deps::z deps::sndfile deps::mpg123 deps::soxr)
 set_target_properties(rabbet_command PROPERTIES
   OUTPUT_NAME rabbet RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
 # Its loop measures the processor's peak, so it must be fused and optimised in every build.

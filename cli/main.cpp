@@ -150,8 +150,9 @@ Subcommand& Subcommand::cache() {
 
 Subcommand& Subcommand::inputs() {
   Preparation& how = arguments_.preparation;
-  app_.add_option("FILE", arguments_.files,
-                  "Inputs as FILE or NAME=FILE: .npy, .npz, PNG, JPEG, BMP or WAV")
+  app_.add_option(
+          "FILE", arguments_.files,
+          "Inputs as FILE or NAME=FILE: .npy, .npz, PNG, JPEG, WebP, TIFF, BMP, WAV, FLAC or MP3")
       ->type_name("");
   return option("--mean", "M[,M,M]",
                 "Images: value = (pixel - mean) * scale, with pixels from 0 to 255",
@@ -160,7 +161,7 @@ Subcommand& Subcommand::inputs() {
               [&how](auto text) { how.scale = parse_list("--scale", text); })
       .choice("--channel-order", "rgb|bgr", "Images: the order that the model takes",
               [&how](auto text) { how.channel_order = text; })
-      .count("--sample-rate", "WAV: the rate that the model takes, in Hz", how.sample_rate);
+      .count("--sample-rate", "Sound: the rate that the model takes, in Hz", how.sample_rate);
 }
 
 #ifdef RABBET_HAS_LANGUAGE

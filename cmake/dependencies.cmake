@@ -1,5 +1,5 @@
 # Each dependency is the system's if there is one, and else a pinned release from its makers,
-# with the SHA-256 of its archive.
+# with the SHA-256 of its archive. The command's libraries for media come only from the system.
 
 include(cmake/fetch.cmake)
 include(cmake/licences.cmake)
@@ -44,6 +44,20 @@ function(rabbet_library name header target package repository tag sha256)
     rabbet_build(${repository} ${tag} ${package} ${sha256} ${ARGN})
     target_link_libraries(deps::${name} INTERFACE ${target})
   endif()
+endfunction()
+
+# Defines deps::NAME for a C library of the command that must be installed. It is the first of the
+# files after `package` that there is, or else the usual one.
+function(rabbet_system_library name header package)
+  find_library(RABBET_${name}_LIBRARY NAMES ${ARGN} ${name})
+  find_path(RABBET_${name}_INCLUDE ${header})
+  if(NOT RABBET_${name}_LIBRARY OR NOT RABBET_${name}_INCLUDE)
+    message(FATAL_ERROR "lib${name} is not installed, and the command needs it.\n"
+      "Run `make deps`, which installs ${package} and the other system packages, or set RABBET_COMMAND=OFF.")
+  endif()
+  add_library(deps::${name} INTERFACE IMPORTED)
+  target_link_libraries(deps::${name} INTERFACE "${RABBET_${name}_LIBRARY}")
+  target_include_directories(deps::${name} INTERFACE "${RABBET_${name}_INCLUDE}")
 endfunction()
 
 find_package(fmt 8 QUIET)
@@ -95,9 +109,24 @@ if(RABBET_COMMAND)
     26291377e892ba0e5b4972cdfd4a2ab3bf53af8dac1f4ea8fe0d1376b625c8cb)
   rabbet_headers(stb stb_image.h libstb-dev nothings/stb 8b5f1f37b5b75829fc72d38e7b5d4bcbf8a26d55 .
     c47cf5abe21e1d620afccd159c23fe71dfa86eb270015a7646a4f79e9bfd5503)
-  rabbet_library(sndfile sndfile.h sndfile libsndfile1-dev libsndfile/libsndfile 1.2.2
-    ffe12ef8add3eaca876f04087734e6e8e029350082f3251f565fa9da55b52121
-    ENABLE_EXTERNAL_LIBS ENABLE_MPEG ENABLE_CPACK ENABLE_PACKAGE_CONFIG BUILD_PROGRAMS BUILD_EXAMPLES)
+  rabbet_system_library(jpeg jpeglib.h libjpeg-dev)
+  rabbet_system_library(webp webp/decode.h libwebp-dev)
+  rabbet_system_library(webpdemux webp/demux.h libwebp-dev)
+  rabbet_system_library(z zlib.h zlib1g-dev)
+  rabbet_system_library(sndfile sndfile.h libsndfile1-dev)
+  rabbet_system_library(mpg123 mpg123.h libmpg123-dev)
+  rabbet_system_library(soxr soxr.h libsoxr-dev)
+  # Debian's shared libtiff would bring libjbig, and so the GPL, into the wheel. The static one can
+  # be linked without it: see cli/io/decoders/tiff.cpp.
+  rabbet_system_library(tiff tiffio.h libtiff-dev libtiff.a)
+  if(RABBET_tiff_LIBRARY MATCHES "\\.a$")
+    find_package(PkgConfig REQUIRED)
+    pkg_check_modules(tiff REQUIRED QUIET libtiff-4)
+    list(REMOVE_ITEM tiff_STATIC_LIBRARIES tiff jbig Lerc)
+    target_link_libraries(deps::tiff INTERFACE ${tiff_STATIC_LIBRARIES})
+    target_compile_definitions(deps::tiff INTERFACE RABBET_STATIC_TIFF)
+    rabbet_licence(libtiff-dev "")
+  endif()
 endif()
 
 if(RABBET_TESTS)

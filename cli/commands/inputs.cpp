@@ -131,8 +131,8 @@ class InputBinder {
                          notes_,
                          arguments_.options.limits.unpacked_bytes};
     if (is_image(content)) return image_input(content, to);
-    if (is_wav(content)) return audio_input(content, to);
-    stop("expected an .npy, .npz, PNG, JPEG, BMP or WAV file, found {}",
+    if (is_sound(content)) return audio_input(content, to);
+    stop("expected an .npy, .npz, PNG, JPEG, WebP, TIFF, BMP, WAV, FLAC or MP3 file, found {}",
          content.empty()                                  ? "an empty file"
          : content.starts_with("version https://git-lfs") ? "a Git LFS pointer: run `git lfs pull`"
                                                           : "other content");

@@ -1,12 +1,9 @@
 #include "io/audio_tensor.h"
 
-#include <sndfile.h>
-
 #include <algorithm>
-#include <cmath>
-#include <numbers>
-#include <numeric>
 
+#include "io/decoders/bytes.h"
+#include "io/decoders/decoders.h"
 #include "io/read.h"
 #include "io/strings.h"
 #include "io/tensor_numbers.h"
@@ -14,76 +11,26 @@
 namespace rabbet::cli {
 namespace {
 
-struct Sound {
-  std::vector<double> samples;  // The mean of the channels, from -1 to 1.
-  int rate = 0;
-};
-
-// A file in memory, as libsndfile reads it.
-struct SndfileStream {
-  std::string_view content;
-  sf_count_t at = 0;
-
-  static SndfileStream& of(void* self) { return *static_cast<SndfileStream*>(self); }
-  static sf_count_t length(void* self) { return std::ssize(of(self).content); }
-  static sf_count_t tell(void* self) { return of(self).at; }
-  static sf_count_t seek(sf_count_t offset, int whence, void* self) {
-    const sf_count_t base = whence == SEEK_SET ? 0 : whence == SEEK_CUR ? tell(self) : length(self);
-    return of(self).at = std::clamp<sf_count_t>(base + offset, 0, length(self));
-  }
-  static sf_count_t read(void* to, sf_count_t size, void* self) {
-    const auto count =
-        static_cast<sf_count_t>(of(self).content.copy(static_cast<char*>(to), size, tell(self)));
-    of(self).at += count;
-    return count;
-  }
-};
-
-// The length of the whole, less 8, follows "RIFF".
-void check_length(std::string_view content) {
-  constexpr uint32_t kLeastPlaceholder =
-      0x7fff0000;  // Programs that stream leave 0, or 2 GB and more.
-  uint32_t length = 0;
-  content.copy(reinterpret_cast<char*>(&length), sizeof length, 4);
-  if (content.starts_with("RIFF") && length < kLeastPlaceholder && length > content.size()) {
-    stop("the WAV file is cut off: it should have {} bytes, but has {}", length + 8,
-         content.size());
-  }
+// An ID3 tag may come first. Its header of 10 bytes has a version, and ends in the length of the
+// rest, with 7 bits to a byte.
+std::string_view without_id3_tag(std::string_view content) {
+  constexpr size_t kHeaderBytes = 10, kLastVersion = 4;
+  if (!content.starts_with("ID3") || number_at(content, 3, 1) > kLastVersion) return content;
+  size_t length = 0;
+  for (size_t at = 6; at < kHeaderBytes; ++at) length = length << 7 | number_at(content, at, 1);
+  return content.substr(std::min(kHeaderBytes + length, content.size()));
 }
 
-Sound decode_wav(std::string_view content) {
-  check_length(content);
-  SndfileStream stream{content};
-  SF_VIRTUAL_IO io{SndfileStream::length, SndfileStream::seek, SndfileStream::read, nullptr,
-                   SndfileStream::tell};
-  SF_INFO info{};
-  const std::unique_ptr<SNDFILE, decltype(&sf_close)> file(
-      sf_open_virtual(&io, SFM_READ, &info, &stream), sf_close);
-  if (!file) stop("the WAV file cannot be read: {}", sf_strerror(nullptr));
-  Sound sound{{}, info.samplerate};
-  std::vector<double> frame(info.channels);
-  while (sf_readf_double(file.get(), frame.data(), 1) == 1) {
-    sound.samples.push_back(std::accumulate(frame.begin(), frame.end(), 0.0) / info.channels);
-  }
-  if (sound.samples.empty()) stop("the WAV file holds no samples");
-  return sound;
-}
+using SoundDecoder = void (*)(std::string_view content, SoundSink& sink);
 
-// A sinc in a Hann window, cut off at the lower of the two Nyquist frequencies.
-std::vector<double> resampled(const Sound& sound, int rate) {
-  constexpr double kZeroCrossings = 16;
-  const double step = static_cast<double>(sound.rate) / rate, stretch = std::max(step, 1.0);
-  const double reach = kZeroCrossings * stretch;
-  std::vector<double> result(std::ceil(sound.samples.size() / step));
-  for (size_t i = 0; i < result.size(); ++i) {
-    const int64_t last = std::min<int64_t>(std::ssize(sound.samples) - 1, i * step + reach);
-    for (int64_t j = std::max(0.0, std::ceil(i * step - reach)); j <= last; ++j) {
-      const double x = std::numbers::pi * (j - i * step) / stretch;
-      const double window = (1 + std::cos(x / kZeroCrossings)) / 2;
-      result[i] += sound.samples[j] * (x == 0 ? 1 : std::sin(x) / x) * window / stretch;
-    }
-  }
-  return result;
+SoundDecoder sound_decoder(std::string_view content) {
+  constexpr size_t kSyncAndLayerBits = 0xffe6, kLayer3 = 0xffe2;
+  const std::string_view body = without_id3_tag(content);
+  if (body.size() >= 12 && body.substr(8, 4) == "WAVE") return decode_wav;
+  if (body.starts_with("fLaC")) return decode_flac;
+  const bool tagged = body.size() < content.size();
+  if (tagged || (number_at(body, 0, 2) & kSyncAndLayerBits) == kLayer3) return decode_mp3;
+  return nullptr;
 }
 
 int wanted_rate(const MediaTarget& to) {
@@ -99,9 +46,7 @@ int wanted_rate(const MediaTarget& to) {
 
 }  // namespace
 
-bool is_wav(std::string_view content) {
-  return content.size() >= 12 && content.substr(8, 4) == "WAVE";
-}
+bool is_sound(std::string_view content) { return sound_decoder(content) != nullptr; }
 
 Tensor audio_input(std::string_view content, const MediaTarget& to) {
   Shape shape = to.shape;
@@ -109,17 +54,16 @@ Tensor audio_input(std::string_view content, const MediaTarget& to) {
   if (time == shape.rend() ||
       std::any_of(time + 1, shape.rend(), [](int64_t n) { return n > 1; })) {
     stop(
-        "input '{}' is {}, but a WAV file gives one axis of samples; compute the model's features "
+        "input '{}' is {}, but a sound gives one axis of samples; compute the model's features "
         "and pass them as .npy",
         to.info.name, shape_text(to.info));
   }
-  Sound sound = decode_wav(content);
   const int rate = wanted_rate(to);
-  const double stretched =
-      sound.samples.size() * (rate ? static_cast<double>(rate) / sound.rate : 1);
-  check_unpacked("the sound", std::max<double>(stretched, *time) * sizeof(double), content.size(),
+  check_unpacked("the sound", static_cast<double>(*time) * sizeof(double), content.size(),
                  to.unpacked_limit);
-  if (rate && rate != sound.rate) sound.samples = resampled(sound, rate);
+  SoundSink sink(rate, content.size(), to.unpacked_limit);
+  sound_decoder(content)(without_id3_tag(content), sink);
+  Sound sound = sink.finish();
   std::string note =
       rate ? fmt::format("'{}': mono at {} Hz", to.info.name, rate)
            : fmt::format("'{}': mono at the file's {} Hz, assumed (see --sample-rate)",
@@ -137,7 +81,7 @@ Tensor audio_input(std::string_view content, const MediaTarget& to) {
   Quantization quantization = to.info.quantization;
   if (quantization.scales.empty() && !is_readable_float(to.info.dtype)) {
     if (to.info.dtype != DType::i16) {
-      stop("input '{}' is {}, but a WAV file gives floats or int16", to.info.name,
+      stop("input '{}' is {}, but a sound gives floats or int16", to.info.name,
            name_of(to.info.dtype));
     }
     quantization = {{0x1p-15F}, {0}};

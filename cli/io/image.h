@@ -1,7 +1,8 @@
-// PNG, JPEG and BMP files.
+// Picture files.
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,16 +16,20 @@ struct Image {
   float& at(int64_t y, int64_t x, int64_t c) { return pixels[(y * width + x) * channels + c]; }
 };
 
+struct ImageSize {
+  int64_t height = 0, width = 0;
+};
+
+struct ImageRequest {
+  int64_t channels;  // 4 for RGBA, or 1 or 3 for grey or RGB over white.
+  std::function<ImageSize(ImageSize)> size_for;  // The size to stretch to, given the upright one.
+  int64_t unpacked_limit;
+};
+
+// PNG, JPEG, WebP, TIFF or BMP.
 bool is_image(std::string_view content);
-// Upright, as RGBA, or as grey or RGB over white.
-Image decode_image(std::string_view content, int channels, int64_t unpacked_limit);
+Image decode_image(std::string_view content, const ImageRequest& request);
 // The format is ".png", ".bmp", ".jpg" or ".jpeg".
 std::string encode_image(const Image& image, std::string_view format);
-
-// Bilinear, with the filter widened when shrinking so that every pixel counts.
-Image resized(Image image, int64_t height, int64_t width);
-
-// How a JPEG or PNG file says that it is stored: 1 (upright) to 8.
-int exif_orientation(std::string_view content);
 
 }  // namespace rabbet::cli

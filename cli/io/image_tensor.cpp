@@ -128,22 +128,25 @@ Tensor image_input(std::string_view content, const MediaTarget& to) {
         to.info.name, shape_text(to.info));
   }
   const int64_t channels = layout->channels(to.shape);
-  Image image = decode_image(content, static_cast<int>(channels), to.unpacked_limit);
   Shape shape = to.shape;
   int64_t &height = shape[layout->rows], &width = shape[layout->rows + 1];
   const bool keeps_size = height < 0 && width < 0;
-  const auto check_size = [&](double rows, double columns) {
-    check_unpacked("the stretched image", rows * columns * sizeof(double), content.size(),
+  const auto check_size = [&] {
+    const double pixels = std::max<double>(height, 1) * std::max<double>(width, 1);
+    check_unpacked("the stretched image", pixels * sizeof(double), content.size(),
                    to.unpacked_limit);
   };
-  check_size(std::max<int64_t>(height, 1), std::max<int64_t>(width, 1));
-  if (height < 0)
-    height = width < 0 ? image.height : std::max<int64_t>(1, image.height * width / image.width);
-  if (width < 0) width = std::max<int64_t>(1, image.width * height / image.height);
+  const auto size_for = [&](ImageSize own) {
+    check_size();
+    if (height < 0)
+      height = width < 0 ? own.height : std::max<int64_t>(1, own.height * width / own.width);
+    if (width < 0) width = std::max<int64_t>(1, own.width * height / own.height);
+    check_size();
+    return ImageSize{height, width};
+  };
+  const Image image = decode_image(content, {channels, size_for, to.unpacked_limit});
   std::replace(shape.begin(), shape.end(), int64_t{-1}, int64_t{1});
   const std::string size = keeps_size ? "at its own size" : "stretched to " + shape_text(shape);
-  check_size(std::max(height, image.height), width);
-  image = resized(std::move(image), height, width);
 
   PixelScaling scaling = given_scaling(to);
   // An integer input with no word on scaling takes the pixels over its whole range.

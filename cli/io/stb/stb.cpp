@@ -12,7 +12,6 @@ static void* grow(void* buffer, size_t bytes);
 #define STBI_NO_LINEAR
 #define STBI_NO_STDIO
 #define STBI_ONLY_BMP
-#define STBI_ONLY_JPEG
 #define STBI_ONLY_PNG
 #include "io/stb/stb.h"
 

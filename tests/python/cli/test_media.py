@@ -1,12 +1,16 @@
 """The command on pictures, sound, label files and folders."""
 
 import json
+import os
 import struct
+import subprocess
 import wave
 from pathlib import Path
 
 import numpy as np
 import pytest
+import soundfile
+import tifffile
 from PIL import Image, ImageOps
 from support.arrays import random_array
 from support.onnx_graphs import identity_model
@@ -34,17 +38,98 @@ def fitted(cli, folder):
     return fit
 
 
+@pytest.fixture
+def refusal(cli, folder):
+    """The one line with which a file is refused."""
+
+    def refuse(content, shape, *options):
+        (folder / "m.onnx").write_bytes(identity_model(shape))
+        (folder / "bad").write_bytes(content)
+        [line] = cli("run", "m.onnx", "bad", *options, status=1).stderr.splitlines()
+        return line
+
+    return refuse
+
+
 @pytest.mark.parametrize(
     ("mode", "suffix"),
     [(mode, "png") for mode in ["RGB", "RGBA", "L", "LA", "P", "1"]]
     + [(mode, "bmp") for mode in ["RGB", "L", "P"]]
-    + [(mode, "jpg") for mode in ["RGB", "L", "CMYK"]],
+    + [(mode, "jpg") for mode in ["RGB", "L", "CMYK"]]
+    + [(mode, "webp") for mode in ["RGB", "L"]]
+    + [(mode, "tif") for mode in ["RGB", "RGBX", "L", "P", "1", "CMYK"]],
 )
 def test_each_kind_of_image_reads_as_pillow_reads_it(fitted, mode, suffix):
     PHOTO.convert(mode).save(file := f"x.{suffix}", subsampling=0, progressive=True)
     expected = np.asarray(Image.open(file).convert("RGB"), int)
     found = fitted(file, [1, "h", "w", 3], dtype=np.uint8)[0]
     assert np.abs(found - expected).max() <= (2 if suffix == "jpg" else 0)
+
+
+@pytest.mark.parametrize(
+    ("mode", "compression"),
+    [("RGB", name) for name in ["tiff_lzw", "tiff_adobe_deflate", "packbits", "jpeg", "lzma"]]
+    + [("YCbCr", "jpeg"), ("P", "tiff_lzw"), ("1", "group4")],
+)
+def test_a_compressed_tiff_of_several_strips(fitted, mode, compression):
+    PHOTO.resize((40, 70)).convert(mode).save("x.tif", compression=compression, strip_size=200)
+    expected = np.asarray(Image.open("x.tif").convert("RGB"))
+    np.testing.assert_array_equal(fitted("x.tif", ["h", "w", 3], dtype=np.uint8), expected)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+@pytest.mark.parametrize("planes", ["contig", "separate"])
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {"rowsperstrip": 8, "byteorder": ">", "compression": "zlib", "predictor": True},
+        {"tile": (16, 32), "bigtiff": True},
+    ],
+)
+def test_a_tiff_keeps_every_bit_in_any_layout(fitted, dtype, planes, layout):
+    rgba = random_array((37, 50, 4), dtype)
+    stored = rgba if planes == "contig" else rgba.transpose(2, 0, 1)
+    tifffile.imwrite("x.tif", stored, photometric="rgb", planarconfig=planes, **layout)
+    np.testing.assert_allclose(fitted("x.tif", [37, 50, 4]), rgba / np.iinfo(dtype).max, atol=1e-6)
+
+
+def test_a_tiff_may_be_inverted_premultiplied_or_a_tiled_palette(fitted):
+    grey = random_array((37, 50), np.uint16)
+    tifffile.imwrite("x.tif", grey, photometric="miniswhite")
+    np.testing.assert_allclose(fitted("x.tif", [37, 50]), 1 - grey / 65535, atol=1e-6)
+    tifffile.imwrite("x.tif", np.dstack([grey // 3] * 3 + [grey]), extrasamples=["assocalpha"])
+    over_white = (grey // 3 + (65535 - grey)) / 65535
+    np.testing.assert_allclose(fitted("x.tif", [37, 50]), over_white, atol=1 / 65535)
+    palette, indices = random_array((3, 256), np.uint8), np.uint8(grey >> 8)
+    tifffile.imwrite("x.tif", indices, colormap=palette * np.uint16(257), tile=(16, 16))
+    np.testing.assert_array_equal(fitted("x.tif", [3, 37, 50], dtype="u1"), palette[:, indices])
+
+
+@pytest.mark.parametrize(
+    ("pixels", "word"),
+    [(np.float32(PIXELS), "unsigned"), (np.int16(PIXELS), "unsigned"), (PIXELS, "3 channel")],
+)
+def test_a_tiff_of_measurements_is_refused(refusal, pixels, word):
+    tifffile.imwrite("x.tif", pixels, photometric="minisblack", planarconfig="contig")
+    assert word in refusal(Path("x.tif").read_bytes(), [6, 9, 3])
+
+
+@pytest.mark.parametrize("suffix", ["webp", "tif"])
+def test_several_frames_give_the_first(fitted, suffix):
+    PHOTO.save(f"x.{suffix}", save_all=True, append_images=[ImageOps.invert(PHOTO)], lossless=True)
+    np.testing.assert_array_equal(fitted(f"x.{suffix}", [6, 9, 3], dtype=np.uint8), PIXELS)
+
+
+def test_a_large_jpeg_is_never_held_whole(cli, folder, fitted):
+    Image.fromarray(random_array((300, 400, 3), np.uint8)).resize((4000, 3000)).save("x.jpg")
+    planes = [plane.convert("F") for plane in Image.open("x.jpg").split()]
+    smaller = [plane.resize((224, 224), Image.Resampling.BILINEAR) for plane in planes]
+    np.testing.assert_allclose(fitted("x.jpg", [3, 224, 224]), np.array(smaller) / 255, atol=1e-5)
+    small, large = (
+        json.loads(cli("bench", "m.onnx", file, "--runs=1", "--json").stdout)["peak_rss_bytes"]
+        for file in ("photo.png", "x.jpg")
+    )
+    assert large - small < 4000 * 3000
 
 
 def test_an_image_takes_the_extents_of_named_axes(fitted):
@@ -61,6 +146,9 @@ def write_transparent(form):
         grey = random_array((6, 9), np.uint16)
         Image.fromarray(grey).save("x.png", transparency=int(grey[0, 0]))
         return "x.png", np.dstack([grey / 65535] * 3 + [grey != grey[0, 0]])
+    if form in ("RGBA.tif", "LA.tif", "lossy.webp", "lossless.webp"):
+        image.convert("LA" if form == "LA.tif" else "RGBA").save(form, lossless="less" in form)
+        return form, np.asarray(Image.open(form).convert("RGBA")) / 255
     if form == "BMP":
         image.save("x.bmp")
         return "x.bmp", rgba / 255
@@ -76,7 +164,11 @@ def write_transparent(form):
     return "x.png", np.asarray(Image.open("x.png").convert("RGBA")) / 255
 
 
-@pytest.mark.parametrize("form", ["RGBA", "LA", "P", "RGB", "L", "16 bits", "BMP", 56, 124])
+@pytest.mark.parametrize(
+    "form",
+    ["RGBA", "LA", "P", "RGB", "L", "16 bits", "BMP", 56, 124]
+    + ["RGBA.tif", "LA.tif", "lossy.webp", "lossless.webp"],
+)
 def test_transparent_pixels_go_over_white_before_resizing(fitted, form):
     file, rgba = write_transparent(form)
     assert rgba[..., 3].min() < 0.1
@@ -94,7 +186,7 @@ def test_sixteen_bits_are_kept(fitted):
 
 
 @pytest.mark.parametrize(
-    ("orientation", "suffix"), [*((n, "png") for n in range(1, 9)), (6, "jpg")]
+    ("orientation", "suffix"), [*((n, "png") for n in range(1, 9)), (6, "jpg"), (7, "webp")]
 )
 def test_exif_turns_the_image(fitted, orientation, suffix):
     exif = Image.Exif()
@@ -102,6 +194,18 @@ def test_exif_turns_the_image(fitted, orientation, suffix):
     PHOTO.save(file := f"x.{suffix}", exif=exif, subsampling=0)
     expected = np.asarray(ImageOps.exif_transpose(Image.open(file)), int)
     assert np.abs(fitted(file, ["h", "w", 3], dtype=np.uint8) - expected).max() <= 2
+
+
+@pytest.mark.parametrize("orientation", [2, 4, 6, 7])
+@pytest.mark.parametrize("mode", ["L", "P"])
+def test_a_tiff_is_turned_before_it_is_stretched(fitted, orientation, mode):
+    exif = Image.Exif()
+    exif[0x112] = orientation
+    for file in "x.png", "x.tif":
+        PHOTO.convert("L").convert(mode).save(file, exif=exif)
+    upright = ImageOps.exif_transpose(Image.open("x.png")).convert("L").convert("F")
+    expected = np.asarray(upright.resize((4, 11), Image.Resampling.BILINEAR)) / 255
+    np.testing.assert_allclose(fitted("x.tif", [11, 4]), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("size", [(4, 5), (15, 7)])
@@ -162,12 +266,61 @@ def test_jpeg_does_not_drop_a_fourth_channel(cli, folder):
     assert ".png" in cli("run", "m.onnx", "photo.png", "-o", "y.jpg", status=1).stderr
 
 
-@pytest.mark.parametrize("suffix", ["png", "jpg", "bmp"])
-def test_a_cut_off_image_is_refused(cli, folder, suffix):
-    (folder / "m.onnx").write_bytes(identity_model([1, 3, 6, 9]))
-    PHOTO.resize((64, 64)).save(file := folder / f"x.{suffix}")
-    file.write_bytes(file.read_bytes()[:-300])
-    assert "cut off" in cli("run", "m.onnx", file, status=1).stderr
+def noise_as(suffix, **options):
+    Image.fromarray(random_array((64, 64, 3), np.uint8)).save(file := f"x.{suffix}", **options)
+    return Path(file).read_bytes()
+
+
+def with_a_hole(content):
+    middle = len(content) // 2
+    return content[:middle] + bytes(1000) + content[middle + 1000 :]
+
+
+@pytest.mark.parametrize(
+    ("suffix", "options"),
+    [(suffix, {}) for suffix in ["png", "jpg", "bmp", "webp", "tif"]]
+    + [("jpg", {"progressive": True}), ("tif", {"compression": "tiff_lzw"})],
+)
+def test_a_cut_off_image_is_refused(refusal, suffix, options):
+    whole = noise_as(suffix, **options)
+    for length in 20, len(whole) // 2, len(whole) - 300:
+        assert f"cut off after {length} bytes" in refusal(whole[:length], [1, 3, 6, 9])
+
+
+@pytest.mark.parametrize(
+    ("suffix", "options"),
+    [("png", {}), ("jpg", {"quality": 95}), ("jpg", {"quality": 95, "progressive": True})]
+    + [("tif", {"compression": name}) for name in ["tiff_adobe_deflate", "tiff_lzw"]],
+)
+def test_a_damaged_image_is_refused(refusal, suffix, options):
+    assert "damaged" in refusal(with_a_hole(noise_as(suffix, **options)), [1, 3, 6, 9])
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "tif"])
+def test_jpeg_data_that_ends_early_is_not_made_up(refusal, suffix):
+    content = bytearray(noise_as(suffix, compression="jpeg"))
+    content[len(content) // 2 : len(content) // 2 + 2] = b"\xff\xd9"
+    assert "premature end" in refusal(content, [1, 3, 6, 9])
+
+
+def test_padding_in_a_jpeg_is_no_damage(fitted):
+    whole = noise_as("jpg")
+    expected = fitted("x.jpg", [64, 64, 3])
+    Path("x.jpg").write_bytes(whole[:-2] + bytes(100) + whole[-2:] + b"a trailer")
+    np.testing.assert_array_equal(fitted("x.jpg", [64, 64, 3]), expected)
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "webp", "tif"])
+def test_an_image_past_the_limit_is_refused(refusal, suffix):
+    Image.new("RGB", (600, 500)).save(file := Path(f"x.{suffix}"), compression="tiff_lzw")
+    line = refusal(file.read_bytes(), [6, 9, 3], "--limit=unpacked_bytes=1000000")
+    assert "600x500 pixels" in line and "past the limit" in line
+
+
+def test_the_tiles_of_a_tiff_count_towards_the_limit(refusal):
+    tifffile.imwrite("x.tif", PIXELS, tile=(1024, 1024), compression="zlib")
+    content = Path("x.tif").read_bytes()
+    assert "past the limit" in refusal(content, [6, 9, 3], "--limit=unpacked_bytes=1000000")
 
 
 def tone(rate):
@@ -196,6 +349,109 @@ def test_a_cut_off_wav_is_refused_but_a_streamed_one_is_read(cli, folder, fitted
     assert fitted("x.wav", ["t"]).shape == (800,)
     (folder / "x.wav").write_bytes(whole[:-100])
     assert "cut off" in cli("run", "m.onnx", "x.wav", status=1).stderr
+
+
+def sound_as(suffix, rate=44100, **options):
+    """Two seconds of stereo noise, after silence so that an MP3's frames differ in size."""
+    noise = np.random.default_rng(0).uniform(-0.5, 0.5, (2 * rate, 2))
+    noise[: rate // 2] = 0
+    soundfile.write(file := f"x.{suffix}", noise, rate, **options)
+    return Path(file).read_bytes()
+
+
+ID3_FIRST = b"ID3\3\0\0\0\0\1\2" + bytes(130)
+ID3_LAST = b"TAG" + bytes(125)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "options"),
+    [
+        ("flac", {}),
+        ("flac", {"subtype": "PCM_24"}),
+        ("mp3", {}),
+        ("mp3", {"rate": 16000, "bitrate_mode": "CONSTANT", "compression_level": 0.5}),
+    ],
+)
+def test_compressed_sound_reads_as_soundfile_reads_it(fitted, suffix, options):
+    content = sound_as(suffix, **options)
+    expected = soundfile.read(f"x.{suffix}")[0].mean(axis=1)
+    for variant in content, ID3_FIRST + content + ID3_LAST:
+        Path("sound").write_bytes(variant)
+        np.testing.assert_allclose(fitted("sound", ["t"]), expected, atol=1e-6)
+
+
+def without_length(mp3):
+    """The first frame holds no sound, but the length."""
+    return mp3[mp3.index(mp3[:2], mp3.index(b"LAME")) :]
+
+
+def test_an_mp3_that_states_no_length_is_read_to_its_end(fitted, refusal):
+    content = without_length(sound_as("mp3"))
+    Path("sound").write_bytes(content + ID3_LAST)
+    found, expected = fitted("sound", ["t"]), soundfile.read("x.mp3")[0].mean(axis=1)
+    delay = 576 + 529  # The encoder's and the decoder's.
+    np.testing.assert_allclose(found[delay : delay + len(expected)], expected, atol=1e-6)
+    assert "cut off" in refusal(content[:-50], ["t"])
+    assert "damaged" in refusal(with_a_hole(content), ["t"])
+
+
+def test_an_mp3_may_count_the_frame_of_its_header(fitted):
+    content = bytearray(sound_as("mp3"))
+    content[content.index(b"Xing") + 11] += 1
+    Path("sound").write_bytes(content)
+    expected = soundfile.read("x.mp3")[0].mean(axis=1)
+    np.testing.assert_allclose(fitted("sound", ["t"])[: len(expected)], expected, atol=1e-6)
+
+
+def test_a_streamed_flac_states_no_length(fitted):
+    content = sound_as("flac")
+    Path("sound").write_bytes(content[:22] + bytes(4) + content[26:])
+    np.testing.assert_array_equal(fitted("sound", ["t"]), fitted("x.flac", ["t"]))
+
+
+def test_joined_mp3_files_are_read_whole_if_their_rates_agree(fitted, refusal):
+    content = sound_as("mp3")
+    Path("sound").write_bytes((ID3_FIRST + content + ID3_LAST) * 2)
+    assert len(fitted("sound", ["t"])) >= 4 * 44100
+    assert "changes its rate" in refusal(content + sound_as("mp3", rate=32000), ["t"])
+
+
+@pytest.mark.parametrize("suffix", ["flac", "mp3"])
+def test_compressed_sound_that_is_cut_off_damaged_or_too_long_is_refused(refusal, suffix):
+    whole = sound_as(suffix)
+    for length in len(whole) // 2, len(whole) - 50:
+        assert "cut off" in refusal(whole[:length], ["t"])
+    assert suffix.upper() in refusal(whole[:20], ["t"])
+    assert "damaged" in refusal(with_a_hole(whole), ["t"])
+    soundfile.write(file := Path(f"x.{suffix}"), np.zeros(200_000), 44100)
+    assert "past the limit" in refusal(file.read_bytes(), ["t"], "--limit=unpacked_bytes=1000000")
+
+
+@pytest.mark.parametrize(("old", "new"), [(44100, 16000), (48000, 8000), (8000, 22050)])
+def test_resampling_keeps_length_and_time_and_drops_what_would_alias(fitted, old, new):
+    time = np.arange(10 * old + 1) / old
+    too_high = np.sin(2 * np.pi * 0.55 * new * time) if new < old else 0
+    soundfile.write("x.wav", (np.sin(2 * np.pi * 1234 * time) + too_high) / 2, old, "FLOAT")
+    found = fitted("x.wav", ["t"], f"--sample-rate={new}")
+    assert len(found) == 10 * new + -(-new // old)
+    expected = np.sin(2 * np.pi * 1234 * np.arange(len(found)) / new) / 2
+    np.testing.assert_allclose(found[500:-500], expected[500:-500], atol=1e-5)
+
+
+def test_rates_that_are_too_far_apart_are_refused(refusal):
+    assert "44100 Hz to 1 Hz" in refusal(sound_as("wav"), ["t"], "--sample-rate=1")
+
+
+def test_openmp_settings_leave_the_command_its_cores(command, folder):
+    """The resampler's library brings OpenMP's runtime."""
+    (folder / "m.onnx").write_bytes(identity_model([6, 9, 3]))
+    os.mkfifo("pipe")
+    run = [command, "run", "m.onnx", "pipe", "--threads=1"]
+    binding = os.environ | {"OMP_PROC_BIND": "true"}
+    with subprocess.Popen(run, env=binding) as process, open("pipe", "wb") as pipe:
+        cores = os.sched_getaffinity(process.pid)
+        PHOTO.save(pipe, "PNG")
+    assert cores == os.sched_getaffinity(0)
 
 
 @pytest.fixture

@@ -215,7 +215,8 @@ def test_the_wheel_carries_the_licences_of_what_it_bundles(dist):
         texts = {file: wheel.read(str(file)) for file in files if "licenses" in file.parts}
     grafted = {file.name for file in files if file.parent.name == "rabbet.libs"}
     assert any(name.startswith("libzip") for name in grafted)
-    headers = "libcli11 libflatbuffers libfmt libhwy libprotozero libstb nlohmann-json3"
+    assert not any(name.startswith("libjbig") for name in grafted), "its licence is the GPL"
+    headers = "libcli11 libflatbuffers libfmt libhwy libprotozero libstb libtiff nlohmann-json3"
     headers += " opencl-c-headers nanobind numpy robin-map"
     licensed = {file.parent.name for file, text in texts.items() if b"copyright" in text.lower()}
     assert grafted | set(headers.split()) <= licensed
