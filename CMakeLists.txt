@@ -41,7 +41,8 @@ target_include_directories(rabbet_internal INTERFACE include src)
 target_link_libraries(rabbet_internal INTERFACE fmt::fmt Threads::Threads ${CMAKE_DL_LIBS} deps::hwy deps::json
   $<TARGET_NAME_IF_EXISTS:deps::protozero> $<TARGET_NAME_IF_EXISTS:deps::flatbuffers>
   $<TARGET_NAME_IF_EXISTS:deps::opencl> $<TARGET_NAME_IF_EXISTS:deps::zip>
-  $<TARGET_NAME_IF_EXISTS:deps::pcre2-8> $<TARGET_NAME_IF_EXISTS:deps::utf8proc>)
+  $<TARGET_NAME_IF_EXISTS:deps::pcre2-8> $<TARGET_NAME_IF_EXISTS:deps::utf8proc>
+  $<TARGET_NAME_IF_EXISTS:deps::re2>)
 
 # The folders that each option builds. Only the registries know which of them are there.
 set(folders_ONNX formats/onnx|formats/decoder/exported)
@@ -66,6 +67,9 @@ if(RABBET_LANGUAGE)
   list(APPEND parts language)
 else()
   string(APPEND left_out "|c/language")
+endif()
+if(RABBET_LANGUAGE OR RABBET_ONNX)
+  list(APPEND parts text)
 endif()
 foreach(part ${parts})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS "src/${part}/*.cpp")

@@ -23,7 +23,7 @@ JOBS ?= $(shell env -u OMP_NUM_THREADS nproc)
 
 PACKAGES := g++ ccache cmake ninja-build pkg-config ca-certificates python3-dev python3-venv \
   libcli11-dev libflatbuffers-dev libfmt-dev libgtest-dev libhwy-dev libpcre2-dev libprotozero-dev \
-  libutf8proc-dev libzip-dev nlohmann-json3-dev opencl-c-headers \
+  libre2-dev libutf8proc-dev libzip-dev nlohmann-json3-dev opencl-c-headers \
   libjpeg-dev libmpg123-dev libsndfile1-dev libsoxr-dev libstb-dev libtiff-dev libwebp-dev zlib1g-dev \
   iproute2 ocl-icd-libopencl1 oclgrind pocl-opencl-icd
 FUZZ_PACKAGES := clang-16 libclang-rt-16-dev

@@ -32,7 +32,7 @@ function(rabbet_build repository tag package sha256)
   add_subdirectory("${sources}" "${PROJECT_BINARY_DIR}/deps/${package}.build" EXCLUDE_FROM_ALL)
 endfunction()
 
-# Defines deps::NAME for a C library. A release builds it as `target`.
+# Defines deps::NAME for a compiled library. A release builds it as `target`.
 function(rabbet_library name header target package repository tag sha256)
   find_library(RABBET_${name}_LIBRARY ${name})
   find_path(RABBET_${name}_INCLUDE ${header})
@@ -81,6 +81,8 @@ rabbet_headers(json nlohmann/json.hpp nlohmann-json3-dev nlohmann/json v3.11.2 s
 if(RABBET_ONNX)
   rabbet_headers(protozero protozero/pbf_reader.hpp libprotozero-dev mapbox/protozero v1.7.1 include
     27e0017d5b3ba06d646a3ec6391d5ccc8500db821be480aefd2e4ddc3de5ff99)
+  rabbet_library(re2 re2/re2.h re2 libre2-dev google/re2 2022-06-01
+    f89c61410a072e5cbcf8c27e3a778da7d6fd2f2b5b1445cd4f4508bee946ab0f RE2_BUILD_TESTING)
 endif()
 if(RABBET_TFLITE)
   rabbet_headers(flatbuffers flatbuffers/flatbuffers.h libflatbuffers-dev google/flatbuffers v2.0.8 include
@@ -91,6 +93,8 @@ if(RABBET_LANGUAGE)
   rabbet_library(pcre2-8 pcre2.h pcre2-8-static libpcre2-dev PCRE2Project/pcre2 pcre2-10.42
     a8e52a9bd1bca8f51c5c24823adc2a99acb12288e289a6507090c1a4a4815010
     PCRE2_BUILD_PCRE2GREP PCRE2_BUILD_TESTS PCRE2_SHOW_REPORT)
+endif()
+if(RABBET_LANGUAGE OR RABBET_ONNX)
   rabbet_library(utf8proc utf8proc.h utf8proc libutf8proc-dev JuliaStrings/utf8proc v2.8.0
     a0a60a79fe6f6d54e7d411facbfcc867a6e198608f2cd992490e46f04b1bcecc UTF8PROC_INSTALL)
 endif()

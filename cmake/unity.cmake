@@ -4,10 +4,10 @@ set(rabbet_small_sources
   "compile/(auto_placement|footprint|lowering|partitioner|subgraphs)[.]"
   "backend/cpu/(bf16/precision|planes/convolution|planes/tiling)[.]"
   "plan/(bands/fit|copies|grouping|order|places|updates)[.]"
-  "runtime/(axis_names|open|signature_inputs)[.]"
+  "runtime/(axis_names|objects|open|signature_inputs)[.]"
   "formats/[a-z]+/"
-  "ir/(block_format|blocks|builder|cache_step|cell|decompose|elements|infer|rotary|sample|value_[a-z]+)[.]"
-  "ops/(attention|axes|cells|checks|einsum|indexing|norms|pixel_sampling|quantized|ranges|recurrent|turns|windows)[.]"
+  "ir/(block_format|blocks|builder|cache_step|cell|decompose|elements|infer|rotary|sample|trees|value_[a-z]+)[.]"
+  "ops/(attention|axes|cells|checks|einsum|experts|forest|pairwise|indexing|lookup|norms|pixel_sampling|quantized|ranges|recurrent|strings|turns|windows)[.]"
   "language/tokenizer/(chat_settings|json_components|pattern_dialect|read_[a-z]+|split_rules)[.]")
 
 # Compiles the sources of each of a target's folders as one. Most sources are short, and alone each

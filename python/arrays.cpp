@@ -161,6 +161,7 @@ void import_numpy() {
 }
 
 nb::object to_numpy(DType dtype) {
+  if (dtype == DType::string) return checked(PyArray_DescrFromType(NPY_OBJECT));
   for (const NumpyType& known : kNumpyTypes) {
     if (known.dtype == dtype) return checked(PyArray_DescrFromType(known.number));
   }
@@ -173,7 +174,7 @@ DType to_dtype(nb::handle dtype, std::string_view name) {
     if (known.number == number) return known.dtype;
   }
   const std::string found = nb::str(dtype.attr("name")).c_str();
-  for (int index = 0; index < kDTypeCount; ++index) {
+  for (int index = 0; index < kPublicDTypeCount; ++index) {
     if (name_of(static_cast<DType>(index)) == found) return static_cast<DType>(index);
   }
   reject(name, "has type " + found + ", but real numbers, integers or booleans were expected");
@@ -215,6 +216,8 @@ Borrowed Borrowed::input(nb::handle value, const TensorInfo& info) {
 }
 
 Borrowed Borrowed::output(nb::handle value, const TensorInfo& info) {
+  if (info.dtype == DType::string)
+    reject(info.name, "holds strings, which cannot be written in place");
   if (PyArray_Check(value.ptr())) {
     if (!PyArray_ISWRITEABLE(raw(value)))
       reject(info.name, "is read-only, but an output is written");

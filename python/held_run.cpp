@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "interrupt.h"
+#include "objects.h"
 
 namespace rabbet::python {
 namespace {
@@ -41,7 +42,8 @@ void HeldRun::run() {
 nb::object HeldRun::output(nb::handle number, bool copy) const {
   const size_t at = position_in(output_numbers_, number);
   if (at >= outputs_.size()) return nb::none();
-  return copy ? copy_to_array(outputs_[at]) : to_array(outputs_[at]);
+  return copy && outputs_[at].holds_numbers() ? copy_to_array(outputs_[at])
+                                              : to_object(outputs_[at]);
 }
 
 }  // namespace rabbet::python

@@ -2,6 +2,7 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 #include <pthread.h>
 
@@ -13,6 +14,7 @@
 #include "held_run.h"
 #include "interrupt.h"
 #include "language.h"
+#include "objects.h"
 #include "operators.h"
 #include "options.h"
 #include "ports.h"
@@ -127,9 +129,10 @@ nb::list describe(const std::vector<TensorInfo>& infos) {
                                   : to_text(name));
     }
     const auto& [scales, zero_points, axis] = info.quantization;
-    described.append(nb::make_tuple(to_text(info.name), to_numpy(info.dtype),
-                                    info.has_rank ? nb::object(shape) : nb::none(),
-                                    nb::make_tuple(scales, zero_points, axis), info.stored_shape));
+    described.append(nb::make_tuple(
+        to_text(info.name), to_numpy(info.dtype), info.has_rank ? nb::object(shape) : nb::none(),
+        nb::make_tuple(scales, zero_points, axis), info.stored_shape, name_of(info.kind),
+        to_numpy(info.key_dtype), info.is_optional));
   }
   return described;
 }
@@ -148,12 +151,12 @@ nb::list describe(const std::vector<Model::Signature>& signatures) {
 }
 
 // Calls `work` on the arrays, without the GIL.
-void with_tensors(const nb::dict& arrays, const std::function<void(const Tensors&)>& work) {
+void with_tensors(const Ports& ports, const nb::dict& arrays,
+                  const std::function<void(const Tensors&)>& work) {
   std::vector<Borrowed> borrowed;
   Tensors inputs;
   for (auto [key, value] : arrays) {
-    const auto name = nb::cast<std::string>(key);
-    inputs[name] = borrowed.emplace_back(Borrowed::input(value, {name})).tensor();
+    inputs[nb::cast<std::string>(key)] = from_object(value, ports.input(key), borrowed);
   }
   Interrupt::during([&] { work(inputs); });
 }
@@ -162,14 +165,15 @@ template <auto report, class... More>
 std::string report_on(const PyModel& self, const nb::dict& arrays, const Shapes& shapes,
                       More... more) {
   std::string json;
-  with_tensors(
-      arrays, [&](const Tensors& inputs) { json = (self.model.*report)(inputs, shapes, more...); });
+  with_tensors(self.ports, arrays, [&](const Tensors& inputs) {
+    json = (self.model.*report)(inputs, shapes, more...);
+  });
   return json;
 }
 
 template <class Self>
 void prepare(Self& self, const nb::dict& arrays, const Shapes& shapes) {
-  with_tensors(arrays, [&](const Tensors& inputs) { self.prepare(shapes, inputs); });
+  with_tensors(self.ports, arrays, [&](const Tensors& inputs) { self.prepare(shapes, inputs); });
 }
 
 template <class Self>

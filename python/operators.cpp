@@ -3,6 +3,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "callback.h"
+#include "objects.h"
 #include "ports.h"
 
 namespace rabbet::python {
@@ -11,7 +12,7 @@ namespace {
 // A copy of a tensor that has data; else its type and shape; None for an absent one.
 nb::object describe(const Tensor& tensor) {
   if (!tensor) return nb::none();
-  if (tensor.data() || tensor.size() == 0) return to_array(tensor).attr("copy")();
+  if (tensor.data() || tensor.size() == 0) return to_object(tensor).attr("copy")();
   return nb::make_tuple(to_numpy(tensor.dtype()), tensor.shape());
 }
 
@@ -34,7 +35,10 @@ Operator to_operator(nb::handle definition) {
     return in_python([&] {
       std::vector<TensorType> types;
       for (nb::handle type : definition.attr("_infer")(describe(inputs), describe(attributes))) {
-        types.push_back({to_dtype(nb::object(type[0]), "an output"), nb::cast<Shape>(type[1])});
+        const nb::object dtype = type[0];
+        const bool is_text = dtype.equal(to_numpy(DType::string));
+        types.push_back(
+            {is_text ? DType::string : to_dtype(dtype, "an output"), nb::cast<Shape>(type[1])});
       }
       return types;
     });
@@ -43,8 +47,13 @@ Operator to_operator(nb::handle definition) {
                                    const Tensors& attributes) {
     in_python([&] {
       nb::list targets;
-      for (const Tensor& output : outputs) targets.append(to_array(output));
+      for (const Tensor& output : outputs) targets.append(to_object(output));
       definition.attr("_fill")(describe(inputs), targets, describe(attributes));
+      for (size_t i = 0; i < outputs.size(); ++i) {
+        if (outputs[i].holds_numbers()) continue;
+        const Tensor strings = to_strings(targets[i], "an output");
+        std::ranges::move(strings.as<std::string>(), outputs[i].as<std::string>().begin());
+      }
     });
   };
   return {shapes, kernel};

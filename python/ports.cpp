@@ -1,5 +1,7 @@
 #include "ports.h"
 
+#include "objects.h"
+
 namespace rabbet::python {
 namespace {
 
@@ -65,17 +67,17 @@ Ports::Ports(const Model& model)
 
 Ports::BoundArrays Ports::prepare(nb::handle inputs, nb::handle out) const {
   BoundArrays bound{std::vector<Tensor>(inputs_.infos.size() + outputs_.infos.size())};
-  const auto bind = [&](size_t slot, const TensorInfo& info, Borrowed array) {
+  const auto bind = [&](size_t slot, const TensorInfo& info, Tensor tensor) {
     if (bound.tensors[slot]) {
       throw Error(Error::Kind::argument, "'" + info.name + "' is given under two of its names");
     }
-    bound.tensors[slot] = bound.borrowed.emplace_back(std::move(array)).tensor();
+    bound.tensors[slot] = std::move(tensor);
   };
   const nb::dict feeds = as_dict(inputs, inputs_.role);
   bound.borrowed.reserve(feeds.size());
   for (auto [name, value] : feeds) {
     const size_t at = inputs_.position(name);
-    bind(at, inputs_.infos[at], Borrowed::input(value, inputs_.infos[at]));
+    bind(at, inputs_.infos[at], from_object(value, inputs_.infos[at], bound.borrowed));
   }
   bound.input_count = bound.borrowed.size();
   if (out.is_none()) return bound;
@@ -84,7 +86,7 @@ Ports::BoundArrays Ports::prepare(nb::handle inputs, nb::handle out) const {
   for (auto [name, value] : targets) {
     const size_t at = outputs_.position(name);
     bind(inputs_.infos.size() + at, outputs_.infos[at],
-         Borrowed::output(value, outputs_.infos[at]));
+         bound.borrowed.emplace_back(Borrowed::output(value, outputs_.infos[at])).tensor());
     bound.given[at] = nb::borrow(value);
   }
   return bound;
@@ -97,7 +99,7 @@ nb::dict Ports::finish(BoundArrays& bound) const {
   for (size_t i = 0; i < output_names_.size(); ++i) {
     const nb::object array = !bound.given.empty() && bound.given[i]
                                  ? bound.given[i]
-                                 : to_array(std::move(bound.tensors[inputs_.infos.size() + i]));
+                                 : to_object(std::move(bound.tensors[inputs_.infos.size() + i]));
     if (PyDict_SetItem(results.ptr(), output_names_[i].ptr(), array.ptr()) < 0) {
       throw nb::python_error();
     }

@@ -25,6 +25,7 @@ class Ports {
   }
 
   bool has_input(nb::handle name) const { return inputs_.positions.contains(name); }
+  const TensorInfo& input(nb::handle name) const { return inputs_.infos[inputs_.position(name)]; }
 
  private:
   // The inputs, or the outputs.

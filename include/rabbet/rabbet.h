@@ -48,8 +48,17 @@ typedef enum rabbet_dtype {
   RABBET_F8E5M2,
   RABBET_F8E5M2FNUZ,
   RABBET_F8E8M0,
-  RABBET_F4E2M1
+  RABBET_F4E2M1,
+  RABBET_STRING
 } rabbet_dtype;
+
+/* What a tensor is. All but an array are containers, which hold arrays as their items. */
+typedef enum rabbet_kind {
+  RABBET_ARRAY = 0,
+  RABBET_SEQUENCE,
+  RABBET_MAP, /* keys[K] and values[K] */
+  RABBET_MAPS /* A sequence of maps with the same keys: keys[K] and values[N,K]. */
+} rabbet_kind;
 
 typedef struct rabbet_tensor rabbet_tensor;
 typedef struct rabbet_mapping rabbet_mapping;
@@ -79,6 +88,22 @@ size_t rabbet_tensor_rank(const rabbet_tensor* tensor);
 const int64_t* rabbet_tensor_shape(const rabbet_tensor* tensor);
 size_t rabbet_tensor_bytes(const rabbet_tensor* tensor);
 void* rabbet_tensor_data(const rabbet_tensor* tensor);
+
+/* A tensor of strings has no `data` or `bytes`, and starts with empty ones. Setting one copies it.
+   One that is read ends in a zero, which `size` does not count, and is NULL if there is none. */
+rabbet_status rabbet_tensor_set_string(const rabbet_tensor* tensor, size_t index, const char* text,
+                                       size_t size);
+const char* rabbet_tensor_string(const rabbet_tensor* tensor, size_t index, size_t* size);
+
+/* A container shares the memory of the arrays that it is made of, and has its values' type. */
+rabbet_status rabbet_tensor_create_sequence(rabbet_dtype dtype, rabbet_tensor* const* elements,
+                                            size_t count, rabbet_tensor** tensor);
+rabbet_status rabbet_tensor_create_map(const rabbet_tensor* keys, const rabbet_tensor* values,
+                                       rabbet_tensor** tensor);
+rabbet_kind rabbet_tensor_kind(const rabbet_tensor* tensor);
+size_t rabbet_tensor_item_count(const rabbet_tensor* tensor);
+/* NULL if there is none. It lives as long as the container. */
+const rabbet_tensor* rabbet_tensor_item(const rabbet_tensor* tensor, size_t index);
 
 /* Tensors that a model on `device`, "opencl[:N]" or "cuda[:N]", uses where they lie: a copy in the
    device's own memory, a host tensor's memory lent to the device, and new memory of the kind that
@@ -149,6 +174,10 @@ rabbet_status rabbet_model_arena_size(const rabbet_model* model, rabbet_tensor* 
 
 const char* rabbet_info_name(const rabbet_info* info);
 rabbet_dtype rabbet_info_dtype(const rabbet_info* info);
+rabbet_kind rabbet_info_kind(const rabbet_info* info);
+rabbet_dtype rabbet_info_key_dtype(const rabbet_info* info);
+/* If not 0, the input may be NULL, and the output may stay NULL. */
+int rabbet_info_is_optional(const rabbet_info* info);
 /* -1 if the file does not give it. */
 int rabbet_info_rank(const rabbet_info* info);
 /* A free axis has the extent -1, and perhaps a name other than "". */

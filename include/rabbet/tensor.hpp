@@ -59,6 +59,7 @@ enum class DType : uint8_t {
   f8e5m2fnuz,
   f8e8m0,
   f4e2m1,
+  string,  ///< Each element is a std::string.
 };
 
 /// The narrower type that a backend may use for float32 weights and values. Sums stay float32.
@@ -76,17 +77,33 @@ using Shape = std::vector<int64_t>;
 /// Memory that belongs to a GPU backend.
 class DeviceMemory;
 
-/// A dense, row-major array. Copies share their elements.
+/// A dense, row-major array, or a container of arrays. Copies share their elements.
 class RABBET_EXPORT Tensor {
  public:
-  /// No tensor at all; as an output, it asks the runtime to allocate one.
+  enum class Kind : uint8_t {
+    array,
+    sequence,  ///< Its items are arrays of one type.
+    map,       ///< Its items are keys[K] and values[K].
+    maps,      ///< A sequence of maps with the same keys: keys[K] and values[N,K].
+  };
+
+  /// No tensor at all, as an empty optional is. As an output, it asks the runtime to allocate one.
   Tensor() = default;
-  /// New host memory, not initialised.
+  /// New host memory. Numbers are not initialised, and strings are empty.
   Tensor(DType dtype, Shape shape);
   /// Existing host memory, which `owner`, or else the caller, keeps alive.
   Tensor(DType dtype, Shape shape, void* data, std::shared_ptr<const void> owner = {});
   /// Memory on a device; `data()` is null.
   Tensor(DType dtype, Shape shape, std::shared_ptr<DeviceMemory> memory);
+  static Tensor sequence(DType dtype, std::vector<Tensor> elements);
+  /// A map or, if the values have two axes, one for each of their rows.
+  static Tensor map(Tensor keys, Tensor values);
+
+  Kind kind() const noexcept { return kind_; }
+  /// What a container holds. It has the type of its values, and no shape or elements of its own.
+  std::span<const Tensor> items() const noexcept;
+  /// True for an array of any type but strings.
+  bool holds_numbers() const noexcept { return kind_ == Kind::array && dtype_ != DType::string; }
 
   explicit operator bool() const noexcept { return size_ >= 0; }
   DType dtype() const noexcept { return dtype_; }
@@ -107,12 +124,16 @@ class RABBET_EXPORT Tensor {
 
  private:
   DType dtype_ = DType::f32;
+  Kind kind_ = Kind::array;
   Shape shape_;
   int64_t size_ = -1;
   void* data_ = nullptr;
   DeviceMemory* device_ = nullptr;
   std::shared_ptr<const void> owner_;
 };
+
+/// "array", "sequence", "map" or "maps".
+RABBET_EXPORT std::string_view name_of(Tensor::Kind kind);
 
 /// One axis of an input or output as the file declares it.
 struct Dimension {
@@ -135,6 +156,10 @@ struct TensorInfo {
   bool has_rank = true;  ///< False if the file does not even give the number of axes.
   Quantization quantization;
   Shape stored_shape;  ///< The shape to use when none is given, if the file has one.
+  /// Of a container, `dtype` is the type of the values, and `shape` that of a sequence's elements.
+  Tensor::Kind kind = Tensor::Kind::array;
+  DType key_dtype = DType::i64;  ///< Of a map.
+  bool is_optional = false;      ///< It may be no tensor at all.
 };
 
 }  // namespace rabbet

@@ -8,24 +8,22 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rabbet import _core
 from rabbet._core import Error
 from rabbet._operator import Operator
 from rabbet._tensors import TensorInfo, tensor_infos
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
 
 # These three are methods of both classes. Being Python's own, they can be pickled with their model.
 def run(
     self: Model | Context, inputs: Mapping[str, Any], out: Mapping[str, Any] | None = None
-) -> dict[str, NDArray[Any]]:
+) -> dict[str, Any]:
     """Runs the model, and gives its outputs by name, in the file's order.
 
     `inputs` holds NumPy arrays or DLPack tensors of any layout; dense ones are read where they lie.
+    Strings are arrays of `str` objects, a sequence is a list, a map a dict, an empty optional None.
     The outputs named in `out` are written into the arrays given there. The others are new arrays.
     Other Python threads go on during the run.
     """
@@ -34,7 +32,7 @@ def run(
 
 async def run_async(
     self: Model | Context, inputs: Mapping[str, Any], out: Mapping[str, Any] | None = None
-) -> dict[str, NDArray[Any]]:
+) -> dict[str, Any]:
     """As `run`, on a thread of the event loop's executor. Cancelling the task ends the run."""
     import asyncio
 
@@ -285,11 +283,19 @@ def _arrays_and_shapes(
         if not isinstance(name, str):
             raise Error(f"expected the name of an input or an axis, found {name!r}")
         # An axis may be given as one of NumPy's integers.
-        if hasattr(x, "dtype") and (owner._has_input(name) or getattr(x, "shape", None) != ()):
+        is_input = owner._has_input(name)
+        is_array = hasattr(x, "dtype") and (is_input or getattr(x, "shape", None) != ())
+        if is_array or (is_input and _is_container(x)):
             arrays[name] = x
         else:
             shapes[name] = _shape(name, x)
     return arrays, shapes
+
+
+def _is_container(x: Any) -> bool:
+    """A dict, or a list of arrays or of dicts, and so no shape."""
+    first = x[0] if isinstance(x, list) and x else x
+    return isinstance(first, Mapping) or getattr(first, "ndim", 0) > 0
 
 
 def _shape(name: str, shape: Any) -> list[int]:

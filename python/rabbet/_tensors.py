@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 if TYPE_CHECKING:
     import numpy as np
@@ -22,12 +22,19 @@ class TensorInfo:
 
     name: str
     dtype: np.dtype[Any]
+    """`object` for strings. Of a sequence or a map, the type of its values."""
     shape: tuple[int | str | None, ...] | None
     """An extent, a free axis's name or None for each axis; None if not even the rank is known."""
     quantization: Quantization | None
     """None unless the file gives the tensor a scale."""
     stored_shape: tuple[int, ...]
     """The shape that a TFLite file was saved with; empty for other formats."""
+    kind: Literal["array", "sequence", "map", "maps"] = "array"
+    """Beside an array: a list of arrays, a dict, or a list of dicts."""
+    key_dtype: np.dtype[Any] | None = None
+    """Of the keys of a map."""
+    optional: bool = False
+    """It may be None."""
 
 
 def tensor_infos(described: list[Any]) -> list[TensorInfo]:
@@ -38,8 +45,11 @@ def tensor_infos(described: list[Any]) -> list[TensorInfo]:
             None if shape is None else tuple(shape),
             _quantization(len(shape or ()), *quantization),
             tuple(stored_shape),
+            kind,
+            keys if kind in ("map", "maps") else None,
+            optional,
         )
-        for name, dtype, shape, quantization, stored_shape in described
+        for name, dtype, shape, quantization, stored_shape, kind, keys, optional in described
     ]
 
 

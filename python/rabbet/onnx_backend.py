@@ -18,6 +18,10 @@ import rabbet
 __all__ = ["Backend", "prepare", "run_model", "run_node", "supports_device"]
 
 _BACKENDS = {"CPU": "cpu", "CUDA": "cuda"}
+_NEWEST_OPSETS = {
+    "": onnx.defs.onnx_opset_version(),
+    "ai.onnx.ml": onnx.defs.onnx_ml_opset_version(),
+}
 
 
 class _Prepared(base.BackendRep):
@@ -35,7 +39,7 @@ class _Prepared(base.BackendRep):
             if len(arrays) != len(names):
                 raise rabbet.Error(f"expected {len(names)} inputs, {names}, found {len(arrays)}")
             inputs = dict(zip(names, arrays, strict=True))
-        outputs = self._model.run({name: _array(value) for name, value in inputs.items()})
+        outputs = self._model.run({name: _value(value) for name, value in inputs.items()})
         names = [info.name for info in self._model.outputs]
         return base.namedtupledict("Outputs", names)(*(outputs[name] for name in names))
 
@@ -64,7 +68,8 @@ class Backend(base.Backend):
         **kwargs: Any,
     ) -> tuple[Any, ...]:
         """Runs one node on a sequence of arrays, in the opset that `opset_version` gives."""
-        feeds = dict(zip(filter(None, node.input), map(_array, inputs), strict=True))
+        arrays = (np.asarray(_value(x)) for x in inputs)
+        feeds = dict(zip(filter(None, node.input), arrays, strict=True))
         graph = helper.make_graph(
             [node],
             node.op_type,
@@ -76,7 +81,7 @@ class Backend(base.Backend):
             ],
             [helper.make_empty_tensor_value_info(name) for name in node.output if name],
         )
-        newest = 1 if node.domain else onnx.defs.onnx_opset_version()
+        newest = _NEWEST_OPSETS.get(node.domain, 1)
         opset = helper.make_opsetid(node.domain, kwargs.pop("opset_version", newest))
         return cls.prepare(helper.make_model(graph, opset_imports=[opset]), device, **kwargs).run(
             feeds
@@ -89,10 +94,10 @@ class Backend(base.Backend):
         return any(found["backend"].partition(":")[0] == wanted for found in rabbet.devices())
 
 
-def _array(value: Any) -> Any:
+def _value(value: Any) -> Any:
     if isinstance(value, onnx.TensorProto):
         return onnx.numpy_helper.to_array(value)
-    return np.asarray(value)
+    return value
 
 
 prepare = Backend.prepare

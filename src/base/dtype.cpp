@@ -61,6 +61,8 @@ constexpr auto kDTypes = enum_table<kDTypeCount>(
         {DType::u32, "uint32", NumberKind::unsigned_integer, 32},
         {DType::u64, "uint64", NumberKind::unsigned_integer, 64},
         {DType::boolean, "bool", NumberKind::unsigned_integer, 1},
+        {DType::string, "string", NumberKind::unsigned_integer, 8 * sizeof(std::string)},
+        {kInterned, "string", NumberKind::unsigned_integer, 32},
     });
 
 const DTypeRow& row_of(DType dtype) { return kDTypes[static_cast<size_t>(dtype)]; }

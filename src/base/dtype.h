@@ -5,11 +5,18 @@
 
 namespace rabbet {
 
-constexpr int kDTypeCount = static_cast<int>(DType::f4e2m1) + 1;
+constexpr int kPublicDTypeCount = static_cast<int>(DType::string) + 1;
+// Strings inside a graph, which never holds DType::string. See string_table.h.
+constexpr auto kInterned = static_cast<DType>(kPublicDTypeCount);
+constexpr int kDTypeCount = kPublicDTypeCount + 1;
+inline DType in_graph(DType dtype) { return dtype == DType::string ? kInterned : dtype; }
+inline DType in_public(DType dtype) { return dtype == kInterned ? DType::string : dtype; }
 
 bool is_float(DType dtype);
 bool is_signed(DType dtype);  // Signed integers alone.
-inline bool is_integer(DType dtype) { return !is_float(dtype) && dtype != DType::boolean; }
+inline bool is_integer(DType dtype) {
+  return !is_float(dtype) && dtype != DType::boolean && in_public(dtype) != DType::string;
+}
 int bits_of(DType dtype);
 
 // One element, widened: `real` for the float types, `whole` for the others (uint64 by its bits).

@@ -28,6 +28,7 @@ struct rabbet_context {  // NOLINT(readability-identifier-naming)
     }
     context.run(inputs, outputs, &cancelled);
     for (auto& [i, tensor] : made) {
+      if (!outputs[i]) continue;  // An empty optional.
       *tensor = std::move(outputs[i]);
       given_outputs[i] = wrap(tensor.release());
     }

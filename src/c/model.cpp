@@ -142,6 +142,16 @@ rabbet_dtype rabbet_info_dtype(const rabbet_info* info) {
   return static_cast<rabbet_dtype>(unwrap(info).dtype);
 }
 
+rabbet_kind rabbet_info_kind(const rabbet_info* info) {
+  return static_cast<rabbet_kind>(unwrap(info).kind);
+}
+
+rabbet_dtype rabbet_info_key_dtype(const rabbet_info* info) {
+  return static_cast<rabbet_dtype>(unwrap(info).key_dtype);
+}
+
+int rabbet_info_is_optional(const rabbet_info* info) { return unwrap(info).is_optional ? 1 : 0; }
+
 int rabbet_info_rank(const rabbet_info* info) {
   return unwrap(info).has_rank ? static_cast<int>(unwrap(info).shape.size()) : -1;
 }

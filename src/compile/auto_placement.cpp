@@ -28,6 +28,9 @@ constexpr double kLeastKernelShare = 0.125;
 struct NoHost final : Host {
   void run(const Function&, Tensors, const Placer&) override {}
   uint64_t random() override { return 0; }
+  StringTable& strings() override { return table; }
+
+  StringTable table;
 };
 
 // A graph compiled one way, with tensors of its own.

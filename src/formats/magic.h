@@ -16,6 +16,8 @@ inline bool is_tflite(std::span<const std::byte> bytes) {
   return has_magic(bytes, 4, "TFL3") || has_magic(bytes, 4, "CIR0");
 }
 
+inline bool is_ort(std::span<const std::byte> bytes) { return has_magic(bytes, 4, "ORTM"); }
+
 inline bool is_gguf(std::span<const std::byte> bytes) { return has_magic(bytes, 0, "GGUF"); }
 
 inline bool is_zip(std::span<const std::byte> bytes) { return has_magic(bytes, 0, "PK\3\4"); }

@@ -101,6 +101,11 @@ const Reader& reader_of(const File& file) {
   if (is_safetensors(head)) {
     fail("a safetensors file holds only weights; open the folder that has it and its config.json");
   }
+  if (is_ort(head)) {
+    refuse(
+        "the file is in ONNX Runtime's own .ort format, which rabbet does not read; open the .onnx "
+        "file that it was converted from");
+  }
   refuse_lookalike(head, "an ONNX, TFLite, circle or GGUF model");
   return kOnnxReader;
 }

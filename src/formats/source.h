@@ -17,6 +17,8 @@ using CustomLowering =
 struct SourceOptions {
   bool copy_files = false;  // Also for files that the model refers to.
   std::map<std::string, CustomLowering> operators;
+  // The models of a package share it, so that strings can pass between them.
+  std::shared_ptr<StringTable> strings = std::make_shared<StringTable>();
 };
 
 // Called after each source node with one of its results.
@@ -40,7 +42,7 @@ class Source {
   virtual ~Source() = default;
 
   // Takes `inputs`, then `defaults` (absent where not given), then `state`. Gives `outputs`, then
-  // the next state. Errors name the source node. `watch` may be empty.
+  // the next state; see containers.h for more. Errors name the source node. `watch` may be empty.
   virtual std::vector<Value> lower(Builder& builder, std::span<const Value> operands,
                                    const Watcher& watch) const = 0;
   // The same file entered through another of its signatures. The two have the same `state`.
@@ -49,7 +51,10 @@ class Source {
   std::string format;  // Such as "onnx", "tflite" or "gguf".
   std::vector<TensorInfo> inputs, outputs;
   std::vector<TensorInfo> defaults;  // Inputs that the file has a value for.
-  Stretches stretches;               // Of `lower` with no watcher; may be empty.
+  // The positions of inputs that are declared as scalars, but may have any shape.
+  std::vector<size_t> unranked;
+  std::shared_ptr<const StringTable> strings;  // Those of its constants; may be null.
+  Stretches stretches;                         // Of `lower` with no watcher; may be empty.
   // Its callers bring only a few shapes, so each is worth a lowering of its own.
   bool has_few_shapes = false;
   std::vector<Constant> state;        // What a fresh context starts from.

@@ -7,6 +7,7 @@
 #include "ir/cache_step.h"
 #include "ir/counted.h"
 #include "ir/sample.h"
+#include "ir/trees.h"
 #include "ir/value_ops.h"
 
 namespace rabbet {
@@ -162,6 +163,8 @@ Value lower(const Projection& op, std::span<const Value> in) {
 }
 
 Value lower(const Sample&, std::span<const Value> in) { return sort_and_draw(in[0], in[1]); }
+
+Value lower(const Trees& op, std::span<const Value> in) { return descend_by_levels(op, in); }
 
 }  // namespace
 

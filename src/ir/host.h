@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "base/memory.h"
+#include "base/string_table.h"
 #include "ir/builder.h"
 
 namespace rabbet {
@@ -62,6 +63,9 @@ class Host {
 
   // The next of the context's random numbers.
   virtual uint64_t random() = 0;
+
+  // The strings of this run, and of its model.
+  virtual StringTable& strings() = 0;
 };
 
 }  // namespace rabbet

@@ -11,6 +11,9 @@ namespace {
 
 using ResultTypes = SmallVector<Form, 1>;
 
+template <class T, class... Others>
+constexpr bool is_one_of = (std::same_as<T, Others> || ...);
+
 // Keeps the arithmetic on windows far from overflow.
 constexpr int64_t kMostExtent = int64_t{1} << 30;
 
@@ -314,6 +317,14 @@ class Inference {
     return {DType::f32, result};
   }
 
+  Form operator()(const Trees& op) const {
+    for (size_t i = 0; i < 4; ++i) {
+      expect(shape(i).size() == 2 && (i < 3 ? dtype(i) == DType::i32 : is_float(dtype(i))),
+             "three matrices of int32 and one of floats");
+    }
+    return {dtype(3), {shape(0)[0], op.targets}};
+  }
+
   Form operator()(const Sample&) const {
     expect(dtype(0) == DType::f32 && shape(0).size() == 2 && shape(0)[1] > 0 &&
                at(1) == Form{DType::f32, {shape(0)[0], Sample::kSettings}},
@@ -500,6 +511,18 @@ class Inference {
   std::span<const Form* const> operands_;
 };
 
+// It moves or chooses elements, whatever they are. A Map's program has its own check.
+bool takes_strings(const Op& op) {
+  return std::visit(
+      []<class T>(const T& primitive) {
+        if constexpr (std::same_as<T, Scatter> || std::same_as<T, ScatterElements>)
+          return primitive.kind == Scatter::Kind::replace;
+        return is_one_of<T, Map, View, Reshape, Concat, Pad, Gather, GatherElements, ScatterRuns,
+                         Resize, HostCall>;
+      },
+      op);
+}
+
 ResultTypes listed(ResultTypes&& types) { return std::move(types); }
 ResultTypes listed(Form&& type) {
   ResultTypes types;
@@ -510,6 +533,10 @@ ResultTypes listed(Form&& type) {
 }  // namespace
 
 ResultTypes infer(const Op& op, std::span<const Form* const> operands) {
+  for (const Form* operand : operands) {
+    if (operand->dtype == kInterned && !takes_strings(op))
+      fail("{} does not apply to strings", name_of(op));
+  }
   return std::visit(
       [&](const auto& primitive) { return listed(Inference(op, operands)(primitive)); }, op);
 }

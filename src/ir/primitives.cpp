@@ -40,6 +40,7 @@ Traits traits(const BlockMatMul&) { return {.name = "block_matmul", .composite =
 Traits traits(const CacheStep&) { return {.name = "cache_step", .composite = true}; }
 Traits traits(const Projection&) { return {.name = "projection", .composite = true}; }
 Traits traits(const Sample&) { return {.name = "sample", .composite = true}; }
+Traits traits(const Trees&) { return {.name = "trees", .composite = true}; }
 Traits traits(const Recurrent&) { return {.name = "recurrent"}; }
 Traits traits(const HostCall&) { return {.name = "host_call"}; }
 
@@ -110,6 +111,7 @@ struct Hasher {
     if (op.gate) one(*op.gate);
   }
   void operator()(const Sample&) {}
+  void operator()(const Trees& op) { add(op.targets, op.depth, op.kind); }
   void operator()(const Recurrent& op) {
     add(op.reverse, op.has_lengths, op.room);
     for (const Cell::Line& line : op.cell->lines) {

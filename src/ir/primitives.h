@@ -270,6 +270,14 @@ struct Sample {
   enum Setting : uint8_t { kTemperature, kTopK, kTopP, kMinP, kDraw, kSettings };
 };
 
+// Decision trees, in the tables of `trees.h`, which must be constants.
+// int32 keys[N,F], int32 nodes[M,4], int32 trees[T,2], float leaves[L,W] -> [N,targets]. Each row
+// goes down each tree, in at most `depth` steps, and its leaves are combined in the trees' order.
+struct Trees {
+  int64_t targets, depth;
+  Scatter::Kind kind;  // add, min or max
+};
+
 struct Cell;
 
 // The sequential part of a recurrent layer; the inputs' projection is a MatMul before it.
@@ -296,7 +304,7 @@ struct HostCall {
 using Op = std::variant<Map, Reduce, Prefix, TopK, MatMul, Conv, ConvTranspose, Pool, Resize, View,
                         Reshape, Concat, Pad, Gather, Scatter, GatherElements, ScatterElements,
                         ScatterRuns, Quantize, Dequantize, Softmax, Norm, Attention, CacheAttention,
-                        CacheStep, BlockMatMul, Projection, Sample, Recurrent, HostCall>;
+                        CacheStep, BlockMatMul, Projection, Sample, Trees, Recurrent, HostCall>;
 
 // "conv", "matmul", ...
 std::string_view name_of(const Op& op);

@@ -200,6 +200,8 @@ int32_t Program::apply(Opcode opcode, std::span<const int32_t> args) {
   if (!selects && (is_float(dtype) ? meaning.real == nullptr : meaning.whole == nullptr)) {
     refuse("{} does not apply to {}", meaning.name, name_of(dtype));
   }
+  if (dtype == kInterned && !selects && opcode != Opcode::equal && opcode != Opcode::not_equal)
+    fail("{} does not apply to strings", meaning.name);
   Instruction instruction{opcode, is_comparison(opcode) ? DType::boolean : dtype};
   std::copy(args.begin(), args.end(), instruction.args.begin());
   return add(instruction);

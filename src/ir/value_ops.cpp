@@ -15,6 +15,8 @@ constexpr uint64_t kPositions = 1, kTables = 2;
 
 Value convert(Opcode opcode, Value x, DType dtype) {
   if (x.dtype() == dtype) return x;
+  if (x.dtype() == kInterned || dtype == kInterned)
+    fail("expected {}, found {}", name_of(dtype), name_of(x.dtype()));
   Program program;
   program.results = {program.add({opcode, dtype, {program.input(0, x.dtype())}})};
   return emit(Map{std::move(program)}, {x});

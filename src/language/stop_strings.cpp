@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "language/tokenizer/utf8.h"
+#include "text/utf8.h"
 
 namespace rabbet {
 

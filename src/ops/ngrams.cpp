@@ -66,23 +66,28 @@ int64_t GramTree::child(int64_t node, int64_t word) const {
   return nodes_[next].parent == kNone ? kNone : next;
 }
 
-Value gram_counts(Value tokens, GramVocabulary words) {
-  const int64_t length = tokens.dim(-1);
-  Shape shape = tokens.shape();
-  shape.back() = words.width;
-  auto compute = [length, shape, words = std::move(words)](Host& host, std::span<const Tensor> in) {
-    const std::span all = in[0].as<const int64_t>();
+Value gram_counts(Value tokens, const std::shared_ptr<const GramVocabulary>& words) {
+  const auto compute = [words](Host& host, std::span<const Tensor> in) {
+    Shape shape = in[0].shape();
+    const int64_t length = std::exchange(shape.back(), words->width);
     const Tensor counts = tensor_on(host, DType::f32, shape);
     std::ranges::fill(counts.as<float>(), 0);
     Pace pace;
-    for (int64_t row = 0; row * length < std::ssize(all); ++row) {
-      count_grams(words, all.subspan(row * length, length),
-                  counts.as<float>().data() + row * words.width, pace);
+    for (int64_t row = 0; row * length < in[0].size(); ++row) {
+      float* const to = counts.as<float>().data() + row * words->width;
+      if (in[0].dtype() == kInterned) {
+        const std::span handles =
+            in[0].as<const StringTable::Handle>().subspan(row * length, length);
+        count_grams(*words, Dims(handles.begin(), handles.end()), to, pace);
+      } else {
+        count_grams(*words, in[0].as<const int64_t>().subspan(row * length, length), to, pace);
+      }
     }
     return std::vector{counts};
   };
-  return call_host(tokens.builder(), std::move(compute), {DType::f32, shape},
-                   {cast(tokens, DType::i64)});
+  Extents shape = tokens.shape();
+  shape[normal_axis(-1, tokens.rank())] = words->width;
+  return call_host(tokens.builder(), compute, {DType::f32, shape}, {tokens});
 }
 
 }  // namespace rabbet

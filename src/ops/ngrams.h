@@ -36,7 +36,7 @@ struct GramVocabulary {
   int64_t width = 0, shortest, longest, max_skip;
 };
 
-// tokens[...,n] -> float32 [...,width]
-Value gram_counts(Value tokens, GramVocabulary words);
+// Integers or strings [...,n] -> float32 [...,width]
+Value gram_counts(Value tokens, const std::shared_ptr<const GramVocabulary>& words);
 
 }  // namespace rabbet

@@ -8,6 +8,7 @@
 #include "base/watch.h"
 #include "ir/evaluate.h"
 #include "ops/host_code.h"
+#include "ops/strings.h"
 
 namespace rabbet {
 namespace {
@@ -139,7 +140,7 @@ Value nonzero_coordinates(Value x, bool row_for_each) {
 }
 
 DistinctSlices distinct(Value x, int64_t axis, bool sorted) {
-  const Value rows = move_axis(x, axis, 0);
+  const Value rows = move_axis(x.dtype() == kInterned && sorted ? text_ranks(x) : x, axis, 0);
   const auto find = [sorted](Host& host, std::span<const Tensor> in) {
     return distinct_rows(host, in[0], sorted);
   };

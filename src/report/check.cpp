@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "backend/memory_space.h"
 #include "ir/evaluate.h"
 #include "runtime/runner.h"
 
@@ -32,7 +31,7 @@ class Probe : public Function {
     origins.clear();
     source_.lower(builder, operands,
                   [&](std::string_view node, std::string_view tensor, Value value) {
-                    if (!value || value.constant()) return;
+                    if (!value || value.constant() || value.dtype() == kInterned) return;
                     if (position >= first_ && position < last_) {
                       values.push_back(value);
                       origins.push_back({std::string(node), std::string(tensor)});
@@ -51,8 +50,18 @@ class Probe : public Function {
 
 Difference compare(Difference difference, const Tensor& found, const Tensor& expected,
                    Precision precision) {
-  if (type_of(found) != type_of(expected)) return {difference.node, difference.tensor, 1, false};
+  if (type_of(found) != type_of(expected) || found.items().size() != expected.items().size())
+    return {difference.node, difference.tensor, 1, false};
   const DType dtype = expected.dtype();
+  for (size_t i = 0; i < expected.items().size(); ++i) {
+    const Difference item = compare(difference, found.items()[i], expected.items()[i], precision);
+    if (!item.agree) return item;
+    difference.error = std::max(difference.error, item.error);
+  }
+  if (!expected.holds_numbers()) {
+    if (std::ranges::equal(found.as<std::string>(), expected.as<std::string>())) return difference;
+    return {difference.node, difference.tensor, 1, false};
+  }
   double largest = 0;
   double worst = 0;
   for (int64_t i = 0; i < expected.size(); ++i) {
@@ -125,15 +134,9 @@ class Checker {
   }
 
   std::vector<Tensor> run_probe(Compiler& compiler, const Probe& probe) const {
-    std::vector<Tensor> operands;
-    for (const Tensor& input : inputs_) {
-      // A copy is aligned.
-      operands.push_back(input ? Tensor(input.dtype(), input.shape()) : Tensor());
-      if (input) copy_tensor(input, operands.back());
-    }
-    for (const Constant& first : signature_.source().state) operands.push_back(first.load());
     PlanCache cache;
-    return Runner(compiler, cache, kSeed).run(probe, operands);
+    const State state(signature_.source(), compiler.state_home());
+    return Runner(compiler, cache, kSeed).run(probe, signature_, inputs_, state);
   }
 
   const SignatureFunction& signature_;

@@ -3,6 +3,7 @@
 
 #include "backend/memory_space.h"
 #include "base/watch.h"
+#include "formats/containers.h"
 #include "report/check.h"
 #include "report/json.h"
 #include "report/picture.h"
@@ -26,6 +27,10 @@ Json describe(const TensorInfo& info) {
     }
   }
   Json json = Json::object({{"name", info.name}, {"dtype", name_of(info.dtype)}, {"shape", shape}});
+  if (info.kind != Tensor::Kind::array) json.add("kind", name_of(info.kind));
+  if (info.kind == Tensor::Kind::map || info.kind == Tensor::Kind::maps)
+    json.add("key_dtype", name_of(info.key_dtype));
+  if (info.is_optional) json.add("optional", true);
   if (const auto& [scales, zero_points, axis] = info.quantization; !scales.empty()) {
     json.add("quantization", Json::object({{"scales", describe(scales)},
                                            {"zero_points", describe(zero_points)},
@@ -194,6 +199,7 @@ std::string Model::profile(const Tensors& inputs, const Shapes& shapes, int runs
       for (size_t i = 0; i < std::min(updated.size(), sources.size()); ++i) {
         if (sources[i] < 0 || sources[i] >= std::ssize(operands)) continue;
         const Tensor& given = dry.inputs[sources[i]];
+        if (!given.holds_numbers() || is_container(outputs()[i])) continue;
         if (!updated[i]) operands[sources[i]] = updated[i] = allocate_beside(given);
         copy_tensor(given, updated[i]);
       }

@@ -5,6 +5,7 @@
 
 #include "backend/memory_space.h"
 #include "base/error.h"
+#include "formats/containers.h"
 #include "ir/evaluate.h"
 
 namespace rabbet {
@@ -39,62 +40,102 @@ std::span<const Tensor* const> Binding::operands(const SignatureFunction& signat
     fail(Error::Kind::argument, "expected {} inputs, found {}", signature.source().inputs.size(),
          inputs.size());
   }
+  signature_ = &signature;
   input_copies_.resize(signature.inputs().size());
   operands_.assign(input_copies_.size(), &kAbsent);
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const Tensor& input = inputs[i];
-    check_data(input, signature.inputs()[i]);
-    operands_[i] = is_aligned(input) ? &input : &input_copies_[i].fit(input.dtype(), input.shape());
-    if (operands_[i] != &input) copy_tensor(input, *operands_[i]);
-  }
+  for (size_t i = 0; i < inputs.size(); ++i) operands_[i] = &bind_input(i, inputs[i]);
   for (size_t i = 0; i < state.size(); ++i) operands_.push_back(&state.now(i));
+  for (size_t i = 0; i < input_copies_.size() && signature.input_containers() > 0; ++i) {
+    if (is_container(signature.inputs()[i]))
+      operands_.push_back(objects_.empty() ? &kAbsent : &objects_[i].second);
+  }
   return operands_;
 }
 
-std::span<const Tensor* const> Binding::results(const SignatureFunction& signature,
-                                                std::span<const Type> types,
+const Tensor& Binding::bind_input(size_t i, const Tensor& input) {
+  const TensorInfo& info = signature_->inputs()[i];
+  check_data(input, info);
+  if (input && (!input.holds_numbers() || info.kind != Tensor::Kind::array)) {
+    objects_.resize(input_copies_.size());
+    objects_[i] = take_apart(input, info, strings());
+    return objects_[i].first;
+  }
+  if (is_aligned(input)) return input;
+  const Tensor& copy = input_copies_[i].fit(input.dtype(), input.shape());
+  copy_tensor(input, copy);
+  return copy;
+}
+
+std::span<const Tensor* const> Binding::results(std::span<const Type> types,
                                                 std::span<const Slot> updated,
                                                 std::span<const Tensor> outputs, State& state) {
   output_copies_.resize(outputs.size());
-  made_.resize(outputs.size());
+  made_.resize(outputs.size() + signature_->output_containers());
   results_.clear();
   taken_.clear();
   taken_.reserve(operands_.size() + outputs.size());
   for (const Tensor* operand : operands_) taken_.emplace_back(*operand);
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    const Tensor& output = outputs[i];
-    const Type& type = types[i];
-    if (!output) {
-      made_[i] = new_output(type);
-      results_.push_back(&made_[i]);
-      continue;
-    }
-    if (output.dtype() != type.dtype || output.shape() != type.shape) {
-      fail(Error::Kind::argument, "the tensor for output '{}' does not fit: expected {}, found {}",
-           signature.outputs()[i].name, text(type), text(type_of(output)));
-    }
-    check_data(output, signature.outputs()[i]);
-    const bool direct =
-        is_aligned(output) && take(Occupied(output), i < updated.size() ? updated[i] : -1);
-    results_.push_back(direct ? &output : &output_copies_[i].fit(type.dtype, type.shape));
-  }
-  for (size_t i = 0; i < state.size(); ++i) {
-    results_.push_back(&state.next(i, types[outputs.size() + i]));
+  for (size_t i = 0; i < outputs.size(); ++i)
+    results_.push_back(&bind_output(i, outputs[i], types[i], i < updated.size() ? updated[i] : -1));
+  for (size_t i = 0; i < state.size(); ++i)
+    results_.push_back(&state.next(i, types[results_.size()]));
+  for (Tensor& second : std::span(made_).subspan(outputs.size())) {
+    second = new_output(types[results_.size()]);
+    results_.push_back(&second);
   }
   return results_;
 }
 
+const Tensor& Binding::bind_output(size_t i, const Tensor& output, const Type& type, Slot updated) {
+  if (!output) return made_[i] = new_output(type);
+  const TensorInfo& info = signature_->outputs()[i];
+  if (info.kind != Tensor::Kind::array) {
+    fail(Error::Kind::argument, "output '{}' is {}, which cannot be written in place", info.name,
+         text(info));
+  }
+  if (output.dtype() != in_public(type.dtype) || output.shape() != type.shape ||
+      output.kind() != Tensor::Kind::array) {
+    fail(Error::Kind::argument, "the tensor for output '{}' does not fit: expected {}, found {}",
+         info.name, text(type), described(output));
+  }
+  check_data(output, info);
+  if (output.holds_numbers() && is_aligned(output) && take(Occupied(output), updated))
+    return output;
+  return output_copies_[i].fit(type.dtype, type.shape);
+}
+
 void Binding::commit(std::span<Tensor> outputs) {
+  // This may fail, so it comes before any output is replaced.
+  for (size_t i = 0, seconds = outputs.size(); i < outputs.size(); ++i) {
+    const TensorInfo& info = signature_->outputs()[i];
+    const Tensor& second = is_container(info) ? made_[seconds++] : kAbsent;
+    if (!outputs[i] && (second || made_[i].dtype() == kInterned))
+      made_[i] = put_together({made_[i], second}, info, strings());
+    if (outputs[i] && !outputs[i].holds_numbers()) strings().spell(*results_[i], outputs[i]);
+  }
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (!outputs[i]) {
       outputs[i] = std::exchange(made_[i], {});
-    } else if (results_[i] != &outputs[i]) {
+    } else if (results_[i] != &outputs[i] && outputs[i].holds_numbers()) {
       copy_tensor(*results_[i], outputs[i]);
     }
   }
 }
 
-void Binding::abandon() noexcept { std::fill(made_.begin(), made_.end(), Tensor()); }
+void Binding::release() noexcept {
+  made_.clear();
+  objects_.clear();
+  strings_.reset();
+}
+
+StringTable& Binding::strings() {
+  static const StringTable kNoStrings;
+  if (!strings_) {
+    const StringTable* own = signature_->source().strings.get();
+    strings_.emplace(own != nullptr ? *own : kNoStrings, signature_->limits().tensor_bytes);
+  }
+  return *strings_;
+}
 
 Binding::Occupied::Occupied(const Tensor& tensor)
     : space(tensor.device() ? &tensor.device()->space : nullptr),

@@ -17,6 +17,8 @@ void expect_on_host(const Tensor& tensor) {
     fail(Error::Kind::argument, "expected a tensor in host memory, found {}",
          tensor ? "one on " + tensor.device()->space.name : "none");
   }
+  if (!tensor.holds_numbers())
+    fail(Error::Kind::argument, "only arrays of numbers can lie on a device");
 }
 
 MemorySpace& open_cuda(std::string_view name) {

@@ -13,8 +13,9 @@ std::vector<Tensor> outlines(std::span<const Value> operands) {
   for (size_t i = 0; i < operands.size(); ++i) {
     const Value x = operands[i];
     if (!x) continue;
-    tensors[i] = x.constant() ? x.constant().load()
-                              : Tensor(x.dtype(), x.shape(), static_cast<void*>(nullptr));
+    tensors[i] = x.constant() && x.dtype() != kInterned
+                     ? x.constant().load()
+                     : Tensor(in_public(x.dtype()), x.shape(), static_cast<void*>(nullptr));
   }
   return tensors;
 }
@@ -23,7 +24,7 @@ std::vector<Value> lower_operator(const std::shared_ptr<const Operator>& op, Bui
                                   std::span<const Value> operands, const Attributes& attributes) {
   std::vector<Type> types;
   for (const TensorType& type : op->shapes(outlines(operands), attributes)) {
-    count(types.emplace_back(Type{type.dtype, type.shape}).shape);
+    count(types.emplace_back(Type{in_graph(type.dtype), type.shape}).shape);
   }
   std::vector<Value> given;
   std::vector<size_t> positions;
@@ -33,13 +34,17 @@ std::vector<Value> lower_operator(const std::shared_ptr<const Operator>& op, Bui
     positions.push_back(i);
   }
   const auto function = [op, attributes, types, positions, arity = operands.size()](
-                            Host& /*host*/, std::span<const Tensor> tensors) {
+                            Host& host, std::span<const Tensor> tensors) {
     std::vector<Tensor> inputs(arity);
-    for (size_t i = 0; i < tensors.size(); ++i) inputs[positions[i]] = tensors[i];
+    for (size_t i = 0; i < tensors.size(); ++i)
+      inputs[positions[i]] = host.strings().spelled(tensors[i]);
     std::vector<Tensor> outputs;
     outputs.reserve(types.size());
-    for (const Type& type : types) outputs.emplace_back(type.dtype, type.shape);
+    for (const Type& type : types) outputs.emplace_back(in_public(type.dtype), type.shape);
     op->kernel(inputs, outputs, attributes);
+    for (Tensor& output : outputs) {
+      if (output.dtype() == DType::string) output = host.strings().intern(output);
+    }
     return outputs;
   };
   return builder.add(

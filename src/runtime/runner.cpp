@@ -19,6 +19,7 @@ class Runner::Accounting {
     runner.outermost_.measures = measures;
   }
   ~Accounting() {
+    runner_.binding_.release();
     if (!open_ || runner_.outermost_.measures) return;
     runner_.outermost_.forget_path();
     for (Frame& frame : runner_.inner_) frame.forget_path();
@@ -53,14 +54,12 @@ void Runner::run(const SignatureFunction& signature, std::span<const Tensor> inp
   const uint64_t random_before = random_;
   try {
     const auto types = start(signature, inputs, state);
-    outermost_.finish(
-        binding_.results(signature, types, outermost_.path().back()->updated, outputs, state));
+    outermost_.finish(binding_.results(types, outermost_.path().back()->updated, outputs, state));
+    binding_.commit(outputs);
   } catch (...) {
     random_ = random_before;
-    binding_.abandon();
     throw;
   }
-  binding_.commit(outputs);
   state.commit();
 }
 
@@ -72,13 +71,11 @@ void Runner::rehearse(const SignatureFunction& signature, std::span<const Tensor
   const ScopeExit undo([this, random_before = random_] {
     outermost_.keeps_segments = false;
     random_ = random_before;
-    binding_.abandon();
   });
   const auto types = start(signature, inputs, state);
   const std::vector<Tensor> outputs(signature.outputs().size());
   try {
-    outermost_.finish(
-        binding_.results(signature, types, outermost_.path().back()->updated, outputs, state));
+    outermost_.finish(binding_.results(types, outermost_.path().back()->updated, outputs, state));
   } catch (const Error& error) {
     // A made-up index may be out of range. All is planned and allocated by then.
     if (error.kind() != Error::Kind::argument) throw;
@@ -129,11 +126,12 @@ void Runner::run(const Function& function, Tensors inputs, const Placer& place) 
   frame.finish(place(types, frame.path().back()->updated));
 }
 
-std::vector<Tensor> Runner::run(const Function& function, std::span<const Tensor> inputs) {
+std::vector<Tensor> Runner::run(const Function& function, const SignatureFunction& signature,
+                                std::span<const Tensor> inputs, const State& state) {
+  const Accounting accounting(*this, false);
   std::vector<Tensor> results;
-  std::vector<const Tensor*> given, made;
-  given.reserve(inputs.size());
-  for (const Tensor& input : inputs) given.push_back(&input);
+  std::vector<const Tensor*> made;
+  const Tensors given = binding_.operands(signature, inputs, state);
   run(function, given, [&](std::span<const Type> types, std::span<const Slot> /*updated*/) {
     for (const Type& type : types) results.emplace_back(type.dtype, type.shape);
     for (const Tensor& result : results) made.push_back(&result);

@@ -31,10 +31,12 @@ class Runner : public Host {
   const Ledger& ledger() const { return ledger_; }
 
   void run(const Function& function, Tensors inputs, const Placer& place) override;
-  // The same, into new tensors.
-  std::vector<Tensor> run(const Function& function, std::span<const Tensor> inputs);
+  // Runs a function that takes a signature's operands, into new tensors.
+  std::vector<Tensor> run(const Function& function, const SignatureFunction& signature,
+                          std::span<const Tensor> inputs, const State& state);
   std::shared_ptr<std::byte> allocate(int64_t bytes) override;
   uint64_t random() override;
+  StringTable& strings() override { return binding_.strings(); }
 
  private:
   class Accounting;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "formats/containers.h"
 #include "ir/evaluate.h"
 
 namespace rabbet {
@@ -19,17 +20,27 @@ void refuse_unsupported(const Source& source) {
 }
 
 uint64_t free_axes(const TensorInfo& info) {
-  uint64_t free = info.has_rank ? 0 : ~uint64_t{0};
+  uint64_t free = info.has_rank && info.kind == Tensor::Kind::array ? 0 : ~uint64_t{0};
   for (size_t axis = 0; axis < std::min<size_t>(info.shape.size(), 64); ++axis)
     free |= uint64_t{info.shape[axis].extent < 0} << axis;
   return free;
 }
 
 void check_input(const TensorInfo& info, const Tensor& found) {
-  if (info.dtype != found.dtype() || !admits(info, found.shape())) {
+  if (info.kind != Tensor::Kind::array) return;  // It was checked as it was taken apart.
+  const bool has_type = info.dtype == in_public(found.dtype());
+  // Callers of other runtimes give a sample rate or a flag as an array of one element.
+  const bool is_scalar = info.shape.empty() && found.size() == 1;
+  if (!has_type || !(is_scalar || admits(info, found.shape()))) {
     fail(Error::Kind::argument, "input '{}' has the wrong {}: expected {}, found {}", info.name,
-         info.dtype != found.dtype() ? "type" : "shape", text(info), text(type_of(found)));
+         has_type ? "shape" : "type", text(info), text(type_of(found)));
   }
+}
+
+std::string container_text(Tensor::Kind kind, DType keys, DType values) {
+  if (kind == Tensor::Kind::sequence) return fmt::format("a sequence of {}", name_of(values));
+  return fmt::format("{} from {} to {}", kind == Tensor::Kind::map ? "a map" : "a sequence of maps",
+                     name_of(keys), name_of(values));
 }
 
 }  // namespace
@@ -51,7 +62,16 @@ std::string names_of(std::span<const TensorInfo> tensors) {
   return list.empty() ? "none" : tensors.size() > kMostListed ? list + ", ..." : list;
 }
 
+std::string described(const Tensor& tensor) {
+  if (!tensor) return "no tensor";
+  if (tensor.kind() == Tensor::Kind::array) return text(type_of(tensor));
+  const DType keys = tensor.items().empty() ? tensor.dtype() : tensor.items()[0].dtype();
+  return container_text(tensor.kind(), keys, tensor.dtype());
+}
+
 std::string text(const TensorInfo& info) {
+  if (info.kind != Tensor::Kind::array)
+    return container_text(info.kind, info.key_dtype, info.dtype);
   std::string axes;
   for (const Dimension& axis : info.shape) {
     if (!axes.empty()) axes += ',';
@@ -70,11 +90,15 @@ SignatureFunction::SignatureFunction(std::shared_ptr<const Source> source,
     : source_(std::move(source)),
       inputs_(source_->inputs),
       outputs_(source_->outputs),
-      limits_(limits) {
+      limits_(limits),
+      input_containers_(std::ranges::count_if(inputs_, is_container)),
+      output_containers_(std::ranges::count_if(outputs_, is_container)) {
   refuse_unsupported(*source_);
+  for (const size_t i : source_->unranked) inputs_[i].has_rank = false;
   inputs_.insert(inputs_.end(), source_->defaults.begin(), source_->defaults.end());
   for (const TensorInfo& info : inputs_)
     varying_.push_back(source_->has_few_shapes ? 0 : free_axes(info));
+  varying_.resize(varying_.size() + input_containers_, ~uint64_t{0});
   for (const std::string& name : extra_outputs) {
     const auto same = [&](const TensorInfo& output) { return output.name == name; };
     if (std::none_of(outputs_.begin(), outputs_.end(), same)) {
@@ -86,6 +110,7 @@ SignatureFunction::SignatureFunction(std::shared_ptr<const Source> source,
 void SignatureFunction::free_inputs() {
   for (TensorInfo& info : inputs_) {
     for (Dimension& axis : info.shape) axis.extent = -1;
+    info.has_rank = false;
   }
   std::ranges::fill(varying_, ~uint64_t{0});
 }
@@ -99,7 +124,7 @@ void SignatureFunction::check(std::span<const Tensor* const> inputs) const {
   for (size_t i = 0; i < inputs_.size(); ++i) {
     if (*inputs[i]) {
       check_input(inputs_[i], *inputs[i]);
-    } else if (i < source_->inputs.size()) {
+    } else if (i < source_->inputs.size() && !inputs_[i].is_optional) {
       fail(Error::Kind::argument, "input '{}' is missing: expected {}", inputs_[i].name,
            text(inputs_[i]));
     }

@@ -34,6 +34,11 @@ class SignatureFunction : public Function {
   const std::vector<TensorInfo>& inputs() const { return inputs_; }
   const std::vector<TensorInfo>& outputs() const { return outputs_; }
 
+  const Limits& limits() const { return limits_; }
+  // How many of the inputs, and of the outputs, are containers.
+  size_t input_containers() const { return input_containers_; }
+  size_t output_containers() const { return output_containers_; }
+
   // From names to positions.
   std::vector<Tensor> order_inputs(const Tensors& tensors) const;
   std::vector<Tensor> order_outputs(const Tensors& tensors) const;
@@ -48,10 +53,13 @@ class SignatureFunction : public Function {
   std::vector<TensorInfo> inputs_, outputs_;
   std::vector<uint64_t> varying_;  // One an input.
   Limits limits_;
+  size_t input_containers_, output_containers_;
 };
 
 // "float32[batch,3,?,?]"
 std::string text(const TensorInfo& info);
+// The same for a tensor of any kind.
+std::string described(const Tensor& tensor);
 // "'a', 'b'"
 std::string names_of(std::span<const TensorInfo> tensors);
 // Whether a tensor that is declared so may have the shape.

@@ -12,10 +12,14 @@ namespace rabbet {
 namespace {
 
 // Floats are noise in [0, 1), and so are quantized integers over their range. Other integers are
-// 1, which serves as an index, a length and a mask.
-Tensor made_up(const TensorInfo& info, const Shape& shape) {
+// 1, which serves as an index, a length and a mask, and strings are "1".
+Tensor made_up_array(const TensorInfo& info, const Shape& shape) {
   check_tensor(info.dtype, shape);
   Tensor tensor(info.dtype, shape);
+  if (info.dtype == DType::string) {
+    std::ranges::fill(tensor.as<std::string>(), "1");
+    return tensor;
+  }
   const bool quantized = !info.quantization.scales.empty() || bits_of(info.dtype) == 8;
   Pace pace;
   for (int64_t i = 0; i < tensor.size(); ++i) {
@@ -30,6 +34,15 @@ Tensor made_up(const TensorInfo& info, const Shape& shape) {
     set_element(tensor, i, value);
   }
   return tensor;
+}
+
+// A container holds one element.
+Tensor made_up(const TensorInfo& info, const Shape& shape) {
+  if (info.kind == Tensor::Kind::array) return made_up_array(info, shape);
+  if (info.kind == Tensor::Kind::sequence)
+    return Tensor::sequence(info.dtype, {made_up_array(info, shape)});
+  return Tensor::map(made_up_array({.dtype = info.key_dtype}, {1}),
+                     made_up_array(info, Shape(info.kind == Tensor::Kind::map ? 1 : 2, 1)));
 }
 
 std::string listed(const AxisNames& names) {
@@ -122,7 +135,7 @@ std::vector<Tensor> SignatureFunction::fill_inputs(const Tensors& tensors,
       twofold.insert(name);
     }
     if (!filled[*i]) filled[*i] = made_up(inputs_[*i], shape);
-    if (filled[*i].shape() != shape) {
+    if (filled[*i].kind() == Tensor::Kind::array && filled[*i].shape() != shape) {
       fail(Error::Kind::argument, "input '{}' is given the shape {} and a tensor of shape {}", name,
            text(shape), text(filled[*i].shape()));
     }
@@ -140,7 +153,7 @@ std::vector<Tensor> SignatureFunction::fill_inputs(const Tensors& tensors,
   const TensorInfo* open = nullptr;
   for (size_t i = 0; i < source_->inputs.size(); ++i) {
     if (filled[i]) continue;
-    const std::optional<Shape> shape = default_shape(inputs_[i], known, missing);
+    const std::optional<Shape> shape = default_shape(source_->inputs[i], known, missing);
     if (!shape && !open) open = &inputs_[i];
     if (!open) filled[i] = made_up(inputs_[i], *shape);
   }

@@ -89,6 +89,9 @@ TEST(ModelPlans, HoldEveryElement) {
 struct NoHost : Host {
   void run(const Function&, Tensors, const Placer&) override {}
   uint64_t random() override { return 0; }
+  StringTable& strings() override { return table; }
+
+  StringTable table;
 };
 
 // Runs on NaNs first, so that whatever is read before it is written shows.

@@ -19,14 +19,18 @@ This page is made from the importers' tables. After changing one, run `rabbet_te
 [formats.md](formats.md) gives the limits of each format.
 )";
 
-std::string onnx_table(std::string_view heading, bool standard) {
-  std::string table = fmt::format("\n## {}\n\n| operator | attributes |\n|---|---|\n", heading);
+std::string onnx_tables() {
+  std::map<std::string, std::string> rows;  // By heading.
   for (const auto& [type, entry] : onnx::all_operators()) {
     const size_t dot = type.rfind('.');
-    if ((dot == std::string_view::npos) != standard) continue;
-    table += fmt::format("| `{}` | {} |\n", type.substr(dot + 1), entry->attributes);
+    rows[dot == std::string_view::npos ? "ONNX"
+                                       : fmt::format("ONNX, domain {}", type.substr(0, dot))] +=
+        fmt::format("| `{}` | {} |\n", type.substr(dot + 1), entry->attributes);
   }
-  return table;
+  std::string tables;
+  for (const auto& [heading, table] : rows)
+    tables += fmt::format("\n## {}\n\n| operator | attributes |\n|---|---|\n{}", heading, table);
+  return tables;
 }
 
 std::string tflite_list(std::string_view heading, bool custom) {
@@ -42,8 +46,7 @@ std::string tflite_list(std::string_view heading, bool custom) {
 }
 
 TEST(OperatorDocs, AreCurrent) {
-  const std::string page = std::string(kOpening) + onnx_table("ONNX", true) +
-                           onnx_table("ONNX, domain com.microsoft", false) +
+  const std::string page = std::string(kOpening) + onnx_tables() +
                            tflite_list("TFLite and circle", false) +
                            tflite_list("TFLite, custom operators", true);
   const auto path = std::filesystem::path(RABBET_SOURCE_DIR) / "docs/operators.md";

@@ -4,9 +4,9 @@
 
 #include "language/tokenizer/definition.h"
 #include "language/tokenizer/tokenizer.h"
-#include "language/tokenizer/utf8.h"
 #include "models.h"
 #include "sections.h"
+#include "text/utf8.h"
 
 namespace rabbet::fuzz {
 namespace {

@@ -13,7 +13,7 @@ const Family* const kFamilies[] = {
     &kByteProductFamily, &kBytePoolFamily,      &kAttentionFamily,      &kSoftmaxFamily,
     &kNormFamily,        &kReduceFamily,        &kGatherFamily,         &kGatherElementsFamily,
     &kResizeFamily,      &kPrefixFamily,        &kTopKFamily,           &kScatterFamily,
-    &kRecurrentFamily,   &kBlockProductFamily,  &kCacheAttentionFamily,
+    &kRecurrentFamily,   &kBlockProductFamily,  &kCacheAttentionFamily, &kTreesFamily,
 };
 
 std::span<const Family* const> candidates(const Graph& graph, const Stage& stage) {

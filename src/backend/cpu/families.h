@@ -35,6 +35,7 @@ extern const Family kPrefixFamily;
 extern const Family kTopKFamily;
 extern const Family kScatterFamily;
 extern const Family kRecurrentFamily;
+extern const Family kTreesFamily;
 
 // The first family that supports the stage, or null.
 const Family* family_of(const Graph& graph, const Stage& stage);

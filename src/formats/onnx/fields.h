@@ -81,6 +81,7 @@ enum : uint8_t {
   kSegment = 3,
   kFloats = 4,
   kInt32s = 5,
+  kStrings = 6,
   kInt64s = 7,
   kName = 8,
   kRaw = 9,
@@ -99,8 +100,11 @@ enum : uint8_t { kName = 1, kType = 2 };
 namespace value_type {
 enum : uint8_t { kTensor = 1, kSequence = 4, kMap = 5, kSparse = 8, kOptional = 9 };
 }
-namespace optional_type {
+namespace container_type {
 enum : uint8_t { kElement = 1 };
+}
+namespace map_type {
+enum : uint8_t { kKeys = 1, kValues = 2 };
 }
 namespace tensor_type {
 enum : uint8_t { kDataType = 1, kShape = 2 };

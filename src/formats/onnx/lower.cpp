@@ -27,6 +27,8 @@ Results call_custom(const Call& call) {
   Attributes attributes;
   for (const Attribute& attribute : call.node.attributes) {
     attributes[attribute.name] = to_tensor(attribute);
+    if (attributes[attribute.name].dtype() == kInterned)
+      refuse("attribute '{}' is a tensor of strings", attribute.name);
   }
   return call.node.custom(call.builder, operands, attributes);
 }
@@ -34,6 +36,7 @@ Results call_custom(const Call& call) {
 Results results_of(const Call& call) {
   if (!call.node.problem.empty()) refuse("{}", call.node.problem);
   if (call.node.function) return call_function(call);
+  if (call.node.prepared) return call.node.prepared(call);
   return call.node.custom ? call_custom(call) : call.node.built_in->lower(call);
 }
 
@@ -52,7 +55,9 @@ Walk::~Walk() { builder.names = std::move(outer_names_); }
 
 void Walk::collect_live(const Dims& slots, Values& values) const {
   const auto add = [&](const AnyValue& item) {
-    if (item.tensor) values.push_back(item.tensor);
+    for (const Value x : {item.tensor, item.maps.keys, item.maps.values}) {
+      if (x) values.push_back(x);
+    }
     if (!item.sequence) return;
     for (const Sequence::Part& part : item.sequence->parts) values.push_back(part.tensor);
   };
@@ -84,31 +89,22 @@ std::vector<AnyValue> Walk::run(std::span<const AnyValue> inputs,
   return outputs;
 }
 
-Values Walk::run_to_tensors(std::span<const AnyValue> inputs) {
-  run(inputs);
-  return tensors_of(body.outputs);
-}
-
 Values Walk::run_some(std::span<const int32_t> nodes, std::span<const NameSlot> read,
                       std::span<const Value> values, std::span<const NameSlot> written) {
   for (size_t i = 0; i < read.size(); ++i) write(read[i], values[i]);
   for (const int32_t position : nodes) visit(position);
-  return tensors_of(written);
+  Values tensors;
+  for (const NameSlot slot : written) {
+    tensors.push_back(this->read(slot).tensor);
+    if (!tensors.back()) refuse("output '{}' is not a tensor", body.names[slot]);
+  }
+  return tensors;
 }
 
 const AnyValue& Walk::read(NameSlot slot) {
   if (body.constants[slot] && !items[slot].tensor)
     items[slot] = builder.constant(body.constants[slot]);
   return items[slot];
-}
-
-Values Walk::tensors_of(std::span<const NameSlot> slots) {
-  Values tensors;
-  for (const NameSlot slot : slots) {
-    tensors.push_back(read(slot).tensor);
-    if (!tensors.back()) refuse("output '{}' is not a tensor", body.names[slot]);
-  }
-  return tensors;
 }
 
 void Walk::visit(size_t position) {

@@ -17,8 +17,6 @@ struct Walk {
   // An absent input takes its default, if it has one.
   std::vector<AnyValue> run(std::span<const AnyValue> inputs,
                             std::span<const AnyValue> captures = {});
-  // The same, where all outputs must be tensors.
-  Values run_to_tensors(std::span<const AnyValue> inputs);
 
   // Only those `nodes`, given the values of the names that are `read`; gives those `written`.
   Values run_some(std::span<const int32_t> nodes, std::span<const NameSlot> read,
@@ -37,7 +35,6 @@ struct Walk {
  private:
   void collect_live(const Dims& slots, Values& values) const;
   void write(NameSlot slot, AnyValue item);
-  Values tensors_of(std::span<const NameSlot> slots);
   void visit(size_t position);
   void lower(const SourceNode& node);
 

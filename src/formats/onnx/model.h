@@ -5,7 +5,7 @@
 
 namespace rabbet::onnx {
 
-constexpr int64_t kNewestOpset = 28;
+constexpr int64_t kNewestOpset = 28, kNewestMlOpset = 5;
 
 // The place of a named value within one body.
 using NameSlot = int32_t;
@@ -13,6 +13,11 @@ constexpr NameSlot kNoSlot = -1;
 
 struct Body;
 struct Operator;
+class Call;
+struct Results;
+
+// It must hold no Value.
+using PreparedLowering = std::function<Results(const Call&)>;
 
 struct Attribute {
   enum class Kind : uint8_t { other, integers, reals, strings, tensor, graph };
@@ -40,6 +45,8 @@ struct SourceNode {
   std::shared_ptr<const Body> function;
   CustomLowering custom;
   std::string problem;
+
+  PreparedLowering prepared;  // What `built_in` has made of the attributes, which are then gone.
 };
 
 // The main graph, a branch, the body of a loop, or one call of a function.

@@ -19,13 +19,40 @@ bool has_word(std::string_view words, std::string_view word) {
 const std::map<std::string_view, const Operator*>& all_operators() {
   static const auto kOperators = [] {
     std::map<std::string_view, const Operator*> operators;
-    for (const Operators family :
-         {kActivations, kArithmetic,   kAttention,      kBlocks,     kCasts,
-          kControl,     kConvolutions, kFusedAttention, kGrids,      kGroupQueryAttention,
-          kIndexing,    kLosses,       kMovement,       kNgrams,     kNormalizations,
-          kPools,       kProducts,     kQuantized,      kRandom,     kRecurrent,
-          kReductions,  kRegions,      kResizes,        kSelections, kSequences,
-          kShapes,      kSignals}) {
+    for (const Operators family : {kActivations,
+                                   kArithmetic,
+                                   kAttention,
+                                   kBlocks,
+                                   kCasts,
+                                   kCategories,
+                                   kControl,
+                                   kConvolutions,
+                                   kEnsembles,
+                                   kFeatures,
+                                   kFusedAttention,
+                                   kGrids,
+                                   kGroupQueryAttention,
+                                   kIndexing,
+                                   kLinearModels,
+                                   kLosses,
+                                   kMovement,
+                                   kNgrams,
+                                   kNormalizations,
+                                   kOptimizers,
+                                   kPools,
+                                   kProducts,
+                                   kQuantized,
+                                   kRandom,
+                                   kRecurrent,
+                                   kReductions,
+                                   kRegions,
+                                   kResizes,
+                                   kSelections,
+                                   kSequences,
+                                   kShapes,
+                                   kSignals,
+                                   kSupportVectors,
+                                   kText}) {
       for (const Operator& entry : family) operators[entry.type] = &entry;
     }
     return operators;
@@ -37,9 +64,11 @@ const Operator& find_operator(const SourceNode& node) {
   const auto found = all_operators().find(node.type);
   if (found == all_operators().end()) refuse("this operator is not supported");
   const Operator& entry = *found->second;
-  // ONNX Runtime's domain has one version, and its tools do not always name it.
+  // ONNX Runtime's domains have one version, and its tools do not always name it.
   const bool standard = node.type.find('.') == std::string::npos;
-  const int64_t newest = standard ? kNewestOpset : 1;
+  const int64_t newest = standard                               ? kNewestOpset
+                         : node.type.starts_with("ai.onnx.ml.") ? kNewestMlOpset
+                                                                : 1;
   if (standard && node.opset < 1) refuse("the model gives no opset for the standard domain");
   if (node.opset > newest) refuse("opset {} is newer than {}, the last known", node.opset, newest);
   for (const Attribute& attribute : node.attributes) {

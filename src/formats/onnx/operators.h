@@ -12,13 +12,16 @@ struct Operator {
   Results (*lower)(const Call&);
   int max_inputs;
   const char* attributes = "";  // All that it understands, with spaces between.
+  // In place of `lower`, for attributes that are large or hold strings. It is called once.
+  PreparedLowering (*prepare)(const NodeAttributes&, StringTable&) = nullptr;
 };
 using Operators = std::span<const Operator>;
 
-extern const Operators kActivations, kArithmetic, kAttention, kBlocks, kCasts, kControl,
-    kConvolutions, kFusedAttention, kGrids, kGroupQueryAttention, kIndexing, kLosses, kMovement,
-    kNgrams, kNormalizations, kPools, kProducts, kQuantized, kRandom, kRecurrent, kReductions,
-    kRegions, kResizes, kSelections, kSequences, kShapes, kSignals;
+extern const Operators kActivations, kArithmetic, kAttention, kBlocks, kCasts, kCategories,
+    kControl, kConvolutions, kEnsembles, kFeatures, kFusedAttention, kGrids, kGroupQueryAttention,
+    kIndexing, kLinearModels, kLosses, kMovement, kNgrams, kNormalizations, kOptimizers, kPools,
+    kProducts, kQuantized, kRandom, kRecurrent, kReductions, kRegions, kResizes, kSelections,
+    kSequences, kShapes, kSignals, kSupportVectors, kText;
 
 // By type.
 const std::map<std::string_view, const Operator*>& all_operators();

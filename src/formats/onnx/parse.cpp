@@ -52,7 +52,7 @@ class Parser {
 
   std::shared_ptr<const Body> read_graph(Bytes message, NameScope scope) {
     Body& body = *scope.body;
-    std::string problem;  // Only the main graph is limited to tensors.
+    std::string problem;  // Only the types of the main graph count.
     const std::vector<Bytes> initializers = repeated(message, graph::kInitializers);
     // Up to IR version 3 each initializer is listed as an input too, but no node feeds it.
     std::set<Bytes> unfed;
@@ -64,23 +64,32 @@ class Parser {
       body.declared_inputs.push_back(read_value_info(input, problem));
       body.inputs.push_back(scope.define(single(input, value_info::kName)));
     }
-    const auto initialize = [&](Bytes name, Constant constant) {
+    // One that cannot be read does no harm unless it is used.
+    std::vector<std::pair<NameSlot, std::exception_ptr>> unreadable;
+    const auto initialize = [&](Bytes tensor, bool sparse) {
+      const Bytes name =
+          single(sparse ? single(tensor, sparse_tensor::kValues) : tensor, tensor::kName);
       const NameSlot slot = scope.own(name) == kNoSlot ? scope.define(name) : scope.own(name);
-      body.constants[slot] = only_one(std::move(constant));
+      try {
+        body.constants[slot] = only_one(sparse ? tensors_.sparse(tensor) : tensors_.dense(tensor));
+      } catch (const Error& error) {
+        if (error.kind() == Error::Kind::cancelled) throw;
+        unreadable.emplace_back(slot, std::current_exception());
+      }
     };
-    for (const Bytes tensor : initializers) {
-      initialize(single(tensor, tensor::kName), tensors_.dense(tensor));
-    }
-    for (const Bytes tensor : repeated(message, graph::kSparseInitializers)) {
-      initialize(single(single(tensor, sparse_tensor::kValues), tensor::kName),
-                 tensors_.sparse(tensor));
-    }
+    for (const Bytes tensor : initializers) initialize(tensor, false);
+    for (const Bytes tensor : repeated(message, graph::kSparseInitializers))
+      initialize(tensor, true);
     read_nodes(repeated(message, graph::kNodes), scope);
     for (const Bytes output : repeated(message, graph::kOutputs)) {
       body.declared_outputs.push_back(read_value_info(output, problem));
       scope.add_output(single(output, value_info::kName));
     }
     put_in_order(body);
+    for (const auto& [slot, failure] : unreadable) {
+      if (body.last_read[slot] >= 0) std::rethrow_exception(failure);
+      body.constants[slot] = Constant::of(Tensor(DType::f32, {0}));
+    }
     return scope.body;
   }
 
@@ -147,6 +156,7 @@ class Parser {
     } else {
       node.built_in = &find_operator(node);
     }
+    if (node.built_in && node.built_in->prepare) prepare(node);
     if (node.built_in && node.type == "Constant" && node.outputs.size() == 1) {
       // It becomes an initializer, and the node goes.
       if (node.outputs[0] != kNoSlot)
@@ -155,16 +165,24 @@ class Parser {
     }
   }
 
+  void prepare(SourceNode& node) const try {
+    node.prepared = node.built_in->prepare(NodeAttributes(node), *options_.strings);
+    node.attributes = std::vector<Attribute>();
+  } catch (const Error& error) {
+    if (error.kind() != Error::Kind::model) throw;
+    fail("node '{}' ({}): {}", node.name, node.type, error.what());
+  }
+
   // Exporters write the same few numbers hundreds of times, and each lowering would read them all.
   Constant only_one(Constant constant) {
     const Constant& first = constants_.try_emplace(constant.key(), constant).first->second;
     return first.type() == constant.type() ? first : constant;
   }
 
-  static Constant constant_of(const SourceNode& node) {
+  Constant constant_of(const SourceNode& node) const {
     if (node.attributes.size() != 1) fail("node '{}' (Constant) must have one value", node.name);
     const Attribute& value = node.attributes[0];
-    return value.tensor ? value.tensor : Constant::of(to_tensor(value));
+    return value.tensor ? value.tensor : Constant::of(to_tensor(value, options_.strings.get()));
   }
 
   std::shared_ptr<const Body> read_function(Bytes message, const SourceNode& call,
@@ -314,13 +332,19 @@ std::shared_ptr<const Body> parse_model(Source& source, const std::optional<std:
   }
   if (setting.opsets.empty()) setting.opsets[""] = 1;
 
-  Parser parser(message, TensorReader(source.files, path, options.copy_files), options);
+  Parser parser(message, TensorReader(source.files, path, options), options);
   std::shared_ptr<const Body> body = parser.read_graph(main, NameScope(setting, nullptr));
   source.operators = parser.take_uses();
   NameSlot slot = 0;
   for (const Bytes input : repeated(main, graph::kInputs)) {
-    auto& list = body->constants[slot++] ? source.defaults : source.inputs;
-    list.push_back(read_port(input, "input", source));
+    if (!body->constants[slot]) {
+      source.inputs.push_back(read_port(input, "input", source));
+    } else {
+      TensorInfo& info = source.defaults.emplace_back(body->declared_inputs[slot]);
+      info.kind = Tensor::Kind::array;
+      info.is_optional = false;
+    }
+    ++slot;
   }
   for (const Bytes output : repeated(main, graph::kOutputs)) {
     source.outputs.push_back(read_port(output, "output", source));

@@ -18,12 +18,14 @@ bool has_type(const SourceNode& node, bool (*matches)(std::string_view)) {
 }
 
 bool selects(std::string_view type) {
-  return type == "NonZero" || type == "NonMaxSuppression" || type == "Compress" || type == "Unique";
+  return type == "NonZero" || type == "NonMaxSuppression" || type == "Compress" ||
+         type.ends_with("Unique");
 }
 
-// A sequence or an optional.
+// A sequence, an optional or maps.
 bool makes_container(std::string_view type) {
   return type == "SplitToSequence" || type == "Optional" || type == "OptionalGetElement" ||
+         type == "ai.onnx.ml.ZipMap" ||
          (type.starts_with("Sequence") && type != "SequenceAt" && type != "SequenceLength");
 }
 

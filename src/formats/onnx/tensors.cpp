@@ -145,14 +145,13 @@ std::vector<Dimension> read_shape(Bytes shape) {
 DType dtype_of(int64_t code) {
   using enum DType;
   static constexpr std::pair<int8_t, DType> kCodes[] = {
-      {1, f32},   {2, u8},        {3, i8},          {4, u16},     {5, i16},         {6, i32},
-      {7, i64},   {9, boolean},   {10, f16},        {11, f64},    {12, u32},        {13, u64},
-      {16, bf16}, {17, f8e4m3fn}, {18, f8e4m3fnuz}, {19, f8e5m2}, {20, f8e5m2fnuz}, {21, u4},
-      {22, i4},   {23, f4e2m1},   {24, f8e8m0},     {25, u2},     {26, i2}};
+      {1, f32},  {2, u8},        {3, i8},        {4, u16},         {5, i16},     {6, i32},
+      {7, i64},  {8, kInterned}, {9, boolean},   {10, f16},        {11, f64},    {12, u32},
+      {13, u64}, {16, bf16},     {17, f8e4m3fn}, {18, f8e4m3fnuz}, {19, f8e5m2}, {20, f8e5m2fnuz},
+      {21, u4},  {22, i4},       {23, f4e2m1},   {24, f8e8m0},     {25, u2},     {26, i2}};
   for (const auto& [known, dtype] : kCodes) {
     if (known == code) return dtype;
   }
-  if (code == 8) refuse("tensors of strings are not supported");
   if (code == 14 || code == 15) refuse("tensors of complex numbers are not supported");
   if (code == 27 || code == 28) refuse("tensors of float6 are not supported");
   refuse("element type {} is not supported", code);
@@ -161,15 +160,29 @@ DType dtype_of(int64_t code) {
 TensorInfo read_value_info(Bytes message, std::string& problem) {
   TensorInfo info{.name = std::string(single(message, value_info::kName)), .has_rank = false};
   Bytes type = single(message, value_info::kType);
-  if (const Bytes optional = single(type, value_type::kOptional); !optional.empty())
-    type = single(optional, optional_type::kElement);
-  if (!single(type, value_type::kSequence).empty()) problem = "it is a sequence, not a tensor";
-  if (!single(type, value_type::kMap).empty()) problem = "it is a map, not a tensor";
+  const auto enters = [&](uint32_t container, uint32_t element) {
+    const Bytes inner = single(type, container);
+    if (!inner.empty()) type = single(inner, element);
+    return !inner.empty();
+  };
+  info.is_optional = enters(value_type::kOptional, container_type::kElement);
+  const bool is_sequence = enters(value_type::kSequence, container_type::kElement);
+  const int64_t keys = integer_field(single(type, value_type::kMap), map_type::kKeys);
+  if (enters(value_type::kMap, map_type::kValues)) {
+    info.kind = is_sequence ? Tensor::Kind::maps : Tensor::Kind::map;
+  } else if (is_sequence) {
+    info.kind = Tensor::Kind::sequence;
+  }
+  for (const uint32_t container :
+       {value_type::kOptional, value_type::kSequence, value_type::kMap}) {
+    if (!single(type, container).empty()) problem = "it is a container of containers";
+  }
   if (!single(type, value_type::kSparse).empty()) problem = "it is a sparse tensor";
   const Bytes tensor = single(type, value_type::kTensor);
   try {
+    if (keys != 0) info.key_dtype = in_public(dtype_of(keys));
     if (const int64_t code = integer_field(tensor, tensor_type::kDataType))
-      info.dtype = dtype_of(code);
+      info.dtype = in_public(dtype_of(code));
   } catch (const Error& error) {
     problem = error.what();
   }
@@ -193,6 +206,7 @@ Constant TensorReader::read(Bytes message) {
                   integer_fields(message, tensor::kDims)};
   check_tensor(type.dtype, type.shape);
   if (!single(message, tensor::kSegment).empty()) refuse("tensors in segments are not supported");
+  if (type.dtype == kInterned) return interned(type, message);
   if (integer_field(message, tensor::kDataLocation) == 1) return external(type, message);
 
   const std::shared_ptr<const File>& file = files_[0];
@@ -208,6 +222,17 @@ Constant TensorReader::read(Bytes message) {
   if (stays_packed(type))
     return from_packed(type, decoded(packed_type(type), file, message, decode_listed));
   return decoded(type, file, message, decode_listed);
+}
+
+Constant TensorReader::interned(const Type& type, Bytes message) {
+  Dims handles;
+  for (const Bytes text : repeated(message, tensor::kStrings)) {
+    spend_copied(sizeof(std::string));
+    handles.push_back(options_.strings->intern(text));
+  }
+  if (std::ssize(handles) != type.size())
+    fail("the file gives {} strings for {}", handles.size(), text(type));
+  return Constant::of(from_integers(kInterned, type.shape, handles));
 }
 
 Constant TensorReader::external(const Type& type, Bytes message) {
@@ -241,7 +266,7 @@ std::shared_ptr<const File> TensorReader::open(const std::string& location) {
   // Many spellings, or links, may lead to one file.
   std::shared_ptr<const File>& file = by_path_[path];
   if (!file) {
-    file = files_.emplace_back(File::open(path, copy_files_));
+    file = files_.emplace_back(File::open(path, options_.copy_files));
     credit_file(file->bytes().size());
   }
   return opened_[location] = file;

@@ -7,10 +7,10 @@
 
 namespace rabbet::onnx {
 
-// From TensorProto.DataType. Refuses strings, complex numbers and codes that it does not know.
+// From TensorProto.DataType. Refuses complex numbers, and codes that it does not know.
 DType dtype_of(int64_t code);
 
-// From a ValueInfoProto. Anything but a numeric tensor sets `problem`.
+// From a ValueInfoProto. A type that cannot be an input or an output sets `problem`.
 TensorInfo read_value_info(std::string_view message, std::string& problem);
 
 // Makes constants without reading their elements, unless they are few.
@@ -18,20 +18,21 @@ class TensorReader {
  public:
   // `files` begins with the model's own; files of external data are added to it.
   TensorReader(std::vector<std::shared_ptr<const File>>& files,
-               const std::optional<std::string>& model_path, bool copy_files)
-      : files_(files), model_path_(model_path), copy_files_(copy_files) {}
+               const std::optional<std::string>& model_path, const SourceOptions& options)
+      : files_(files), model_path_(model_path), options_(options) {}
 
   Constant dense(std::string_view message);
   Constant sparse(std::string_view message);
 
  private:
   Constant read(std::string_view message);
+  Constant interned(const Type& type, std::string_view message);
   Constant external(const Type& type, std::string_view message);
   std::shared_ptr<const File> open(const std::string& location);
 
   std::vector<std::shared_ptr<const File>>& files_;
   std::optional<std::string> model_path_;
-  bool copy_files_;
+  const SourceOptions& options_;
   std::map<std::string, std::shared_ptr<const File>> opened_, by_path_;
 };
 

@@ -189,6 +189,7 @@ class Joined : public Source {
   void adopt(const Source& part) {
     state.insert(state.end(), part.state.begin(), part.state.end());
     files.insert(files.end(), part.files.begin(), part.files.end());
+    strings = part.strings;
     metadata.insert(part.metadata.begin(), part.metadata.end());
     for (const OperatorUse& use : part.operators) {
       const auto same = std::ranges::find(operators, use.name, &OperatorUse::name);

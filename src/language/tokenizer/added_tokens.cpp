@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/watch.h"
-#include "language/tokenizer/utf8.h"
+#include "text/utf8.h"
 
 namespace rabbet::tokenizing {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "language/tokenizer/utf8.h"
+#include "text/utf8.h"
 
 namespace rabbet::tokenizing {
 namespace {

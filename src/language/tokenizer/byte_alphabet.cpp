@@ -3,7 +3,7 @@
 #include <array>
 #include <optional>
 
-#include "language/tokenizer/utf8.h"
+#include "text/utf8.h"
 
 namespace rabbet::tokenizing {
 namespace {

@@ -1,7 +1,7 @@
 #include "language/tokenizer/byte_alphabet.h"
 #include "language/tokenizer/definition.h"
 #include "language/tokenizer/tokenizer.h"
-#include "language/tokenizer/utf8.h"
+#include "text/utf8.h"
 
 namespace rabbet {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "base/watch.h"
 #include "language/tokenizer/unicode_tables.h"
-#include "language/tokenizer/utf8.h"
+#include "text/utf8.h"
 
 namespace rabbet::tokenizing {
 namespace {

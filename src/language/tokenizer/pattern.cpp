@@ -11,7 +11,7 @@
 #include "base/error.h"
 #include "base/watch.h"
 #include "language/tokenizer/pattern_dialect.h"
-#include "language/tokenizer/utf8.h"
+#include "text/utf8.h"
 
 namespace rabbet::tokenizing {
 namespace {

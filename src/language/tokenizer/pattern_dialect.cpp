@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "language/tokenizer/unicode_tables.h"
-#include "language/tokenizer/utf8.h"
+#include "text/utf8.h"
 
 namespace rabbet::tokenizing {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "formats/decoder/model_folder.h"
 #include "language/tokenizer/definition.h"
-#include "language/tokenizer/utf8.h"
+#include "text/utf8.h"
 
 namespace rabbet {
 namespace {

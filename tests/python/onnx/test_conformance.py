@@ -18,6 +18,7 @@ from support.onnx_builder import ort_run
 
 SUITES = ["node", "pytorch-converted", "pytorch-operator", "simple"]
 SHARDS = 80
+REFUSED = {"Gradient", "ImageDecoder"}
 # Their expected values hold NumPy's own rounding errors, beyond the suite's tolerance: the exact 0
 # of a Nyquist bin as 2e-7, and a softmax that is summed in float16.
 ROUNDED = {"test_dft_inverse", "test_dft_inverse_opset19", "test_attention_4d_causal_fp16_expanded"}
@@ -48,24 +49,16 @@ def cases():
     return found
 
 
-def is_numeric(port):
-    kind = port.type.optional_type.elem_type if port.type.HasField("optional_type") else port.type
-    return kind.HasField("tensor_type") and kind.tensor_type.elem_type != onnx.TensorProto.STRING
-
-
 def obstacles(case):
-    """The names, one of which a refusal must give. With none, the model must run."""
-    graph = case.model.graph
-    if any(value is None for inputs, _ in case.data_sets for value in inputs):
-        return [port.name for port in graph.input]
-    ports = [port.name for port in [*graph.input, *graph.output] if not is_numeric(port)]
-    return ports + [n.op_type for n in graph.node if n.domain or n.op_type == "ImageDecoder"]
+    """The operators, one of which a refusal must name. With none, the model must run."""
+    return [node.op_type for node in case.model.graph.node if node.op_type in REFUSED]
 
 
 def as_array(value):
-    return (
-        numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
-    )
+    """A sequence stays a list, and an empty optional None."""
+    if isinstance(value, onnx.TensorProto):
+        return numpy_helper.to_array(value)
+    return value if value is None or isinstance(value, list) else np.asarray(value)
 
 
 def check(case, backend):
@@ -83,6 +76,9 @@ def check(case, backend):
             assert_same(found[0], meant)
         elif case.name in ROUNDED:
             assert_same(found[0], expected[0])
+        elif isinstance(expected[0], list):
+            # The suite's own comparison fails on a scalar in a sequence.
+            assert_same(dict(enumerate(found)), dict(enumerate(expected)))
         else:
             Runner.assert_similar_outputs(expected, found, case.rtol, case.atol)
 
@@ -103,8 +99,8 @@ def runnable(cases):
 
 
 @on_the_host
-def test_every_numeric_case_passes(runnable, backend):
-    assert len(runnable) > 1900
+def test_every_case_passes(runnable, backend):
+    assert len(runnable) > 2000
     assert failures(runnable, backend) == {}
 
 

@@ -6,7 +6,7 @@ TOLERANCE = {"f32": 1e-4, "f16": 2e-2, "bf16": 2e-2}
 
 
 def assert_same(found, expected, precision="f32", steps=0, name="the output"):
-    """Compares arrays, or dicts of them.
+    """Compares arrays, or dicts or lists of them. Strings must be equal.
 
     Floats agree relative to the largest expected magnitude, and integers within `steps`.
     """
@@ -16,9 +16,17 @@ def assert_same(found, expected, precision="f32", steps=0, name="the output"):
         for key in expected:
             assert_same(found[key], expected[key], precision, steps, key)
         return
+    if isinstance(expected, list) and isinstance(found, list):
+        assert len(found) == len(expected), name
+        for ours, theirs in zip(found, expected, strict=True):
+            if isinstance(theirs, dict):
+                assert sorted(ours) == sorted(theirs), name
+                ours, theirs = [ours[key] for key in theirs], list(theirs.values())
+            assert_same(np.asarray(ours), np.asarray(theirs), precision, steps, name)
+        return
     found, expected = np.asarray(found), np.asarray(expected)
     assert (found.dtype, found.shape) == (expected.dtype, expected.shape), name
-    if expected.dtype.kind in "iub" and not steps:
+    if expected.dtype.kind in "iubOU" and not steps:
         np.testing.assert_array_equal(found, expected, err_msg=name)
         return
     wide = expected.astype(np.float64)

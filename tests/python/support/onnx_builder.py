@@ -82,9 +82,7 @@ class Graph:
         model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
         helper.set_model_props(model, metadata)
         inferred = onnx.shape_inference.infer_shapes(model).graph.value_info
-        known = {
-            info.name: info for info in [*inferred, *inputs] if info.type.HasField("tensor_type")
-        }
+        known = {info.name: info for info in [*inferred, *inputs] if info.type.WhichOneof("value")}
         for tensor in self.constants:
             known[tensor.name] = helper.make_tensor_value_info(
                 tensor.name, tensor.data_type, tensor.dims

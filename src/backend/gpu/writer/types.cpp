@@ -29,6 +29,7 @@ constexpr auto kTypes = enum_table<kDTypeCount>(&TypeSpelling::dtype,
                                                     {DType::i4, "i4", "signed char", "uchar"},
                                                     {DType::u4, "u4", "uchar", "uchar"},
                                                     {DType::i2, "i2", "signed char", "uchar"},
+                                                    {kInterned, "string", "uint", "uint"},
                                                     {DType::u2, "u2", "uchar", "uchar"},
                                                     // Kernels do not have these.
                                                     {DType::f8e4m3fn},
@@ -37,6 +38,7 @@ constexpr auto kTypes = enum_table<kDTypeCount>(&TypeSpelling::dtype,
                                                     {DType::f8e5m2fnuz},
                                                     {DType::f8e8m0},
                                                     {DType::f4e2m1},
+                                                    {DType::string},
                                                 });
 
 const TypeSpelling& spelling_of(DType dtype) { return kTypes[static_cast<size_t>(dtype)]; }

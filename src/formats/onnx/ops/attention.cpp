@@ -7,6 +7,7 @@
 #include "ir/rotary.h"
 #include "ops/arithmetic.h"
 #include "ops/attention.h"
+#include "ops/axes.h"
 #include "ops/checks.h"
 
 namespace rabbet::onnx {
@@ -88,6 +89,28 @@ Results linear_attention(const Call& call) {
           cast(state, call[call.optional(3) ? 3 : 0].dtype())};
 }
 
+Results flex_attention(const Call& call) {
+  const Value q = call[0];
+  if (!call.has("score_mod") && !call.has("prob_mod"))
+    return attend(q, call[1], call[2], scoring_of(call), {});
+  for (const Value operand : call.tensors()) expect_rank(operand, 4, "each of Q, K and V");
+  const DType dtype = call.dtype("softmax_precision", working_type(q.dtype()));
+  const auto modified = [&](std::string_view name, Value x) {
+    if (!call.has(name)) return x;
+    const AnyValue given = x;
+    const std::vector<AnyValue> results = call.inline_graph(call.graph(name), {&given, 1});
+    if (results.size() != 1 || results[0].tensor.shape() != x.shape())
+      fail("'{}' must give one tensor of the shape that it takes", name);
+    return cast(results[0].tensor, dtype);
+  };
+  const auto spread = [&](size_t input) {
+    return for_each_head(cast(call[input], dtype), q.dim(1));
+  };
+  const double scale = call.real("scale", 1 / std::sqrt(int64_t{q.dim(3)}));
+  const Value scores = modified("score_mod", matmul(cast(q, dtype), transposed(spread(1))) * scale);
+  return cast(matmul(modified("prob_mod", softmax(scores, 3)), spread(2)), q.dtype());
+}
+
 constexpr Operator kAttentionTable[] = {
     {"Attention", attention, 7,
      "is_causal kv_num_heads left_window_size q_num_heads qk_matmul_output_mode right_window_size "
@@ -95,6 +118,8 @@ constexpr Operator kAttentionTable[] = {
     {"LinearAttention", linear_attention, 6,
      "chunk_size kv_num_heads q_num_heads scale update_rule"},
     {"RotaryEmbedding", rotary_embedding, 4, "interleaved num_heads rotary_embedding_dim"},
+    {"ai.onnx.preview.FlexAttention", flex_attention, 3,
+     "prob_mod scale score_mod softmax_precision"},
 };
 
 }  // namespace

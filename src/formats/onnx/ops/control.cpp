@@ -36,7 +36,7 @@ struct Repetition {
     const TensorInfo& info = body->declared_outputs[state_size + output];
     Shape shape{0};
     for (const Dimension& axis : info.shape) shape.push_back(std::max<int64_t>(axis.extent, 0));
-    return full(builder, info.dtype, shape, 0);
+    return full(builder, in_graph(info.dtype), shape, 0);
   }
 
   // `step` is a scalar, and `layers` are those of the scanned inputs.
@@ -92,7 +92,7 @@ Value whole_stack(const AnyValue& item) {
 
 std::vector<AnyValue> item_stand_ins(Builder& aside, std::vector<AnyValue> items) {
   for (AnyValue& item : items) {
-    item.tensor = stand_in(aside, item.tensor);
+    for (Value* x : {&item.tensor, &item.maps.keys, &item.maps.values}) *x = stand_in(aside, *x);
     if (!item.sequence) continue;
     Sequence elements = *item.sequence;
     for (Sequence::Part& part : elements.parts) part.tensor = stand_in(aside, part.tensor);
@@ -187,7 +187,7 @@ LoopResults HostStep::lower(Builder& builder, const LoopOperands& given) const {
   const std::vector<AnyValue> outputs = sliced.lower_rest(walk, operands(given), given.windows);
   LoopResults results;
   for (size_t i = 0; i < outputs.size(); ++i) {
-    const auto& [tensor, sequence] = outputs[i];
+    const auto& [tensor, sequence, maps] = outputs[i];
     if (i < loop.state_size && passages[i] == Passage::appended) {
       results.stacks.push_back(sequence->stacks());
     } else if (i < loop.state_size && passages[i] == Passage::carried_stack) {

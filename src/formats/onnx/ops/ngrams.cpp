@@ -2,19 +2,20 @@
 #include <algorithm>
 
 #include "formats/onnx/operators.h"
+#include "ir/evaluate.h"
 #include "ops/checks.h"
 #include "ops/ngrams.h"
 
 namespace rabbet::onnx {
 namespace {
 
-GramVocabulary vocabulary_of(const Call& call) {
-  const Dims pool = call.integers("pool_int64s"), columns = call.integers("ngram_indexes");
-  Dims starts = call.integers("ngram_counts");
+GramVocabulary vocabulary_of(const NodeAttributes& node, const Dims& pool) {
+  const Dims& columns = node.integers("ngram_indexes");
+  Dims starts = node.integers("ngram_counts");
   GramVocabulary words{.grams = GramTree(pool.size()),
-                       .shortest = positive(call.integer("min_gram_length"), "min_gram_length"),
-                       .longest = std::min(call.integer("max_gram_length"), std::ssize(starts)),
-                       .max_skip = call.integer("max_skip_count")};
+                       .shortest = positive(node.integer("min_gram_length"), "min_gram_length"),
+                       .longest = std::min(node.integer("max_gram_length"), std::ssize(starts)),
+                       .max_skip = node.integer("max_skip_count")};
   starts.push_back(std::ssize(pool));
   if (!std::is_sorted(starts.begin(), starts.end()) || starts[0] < 0)
     fail("'ngram_counts' does not divide the pool");
@@ -30,17 +31,25 @@ GramVocabulary vocabulary_of(const Call& call) {
   return words;
 }
 
-Results tf_idf(const Call& call) {
-  const std::string_view mode = call.choice("mode", {"TF", "IDF", "TFIDF"});
-  Value y = gram_counts(call[0], vocabulary_of(call));
-  if (mode == "IDF") y = minimum(y, 1);
-  return mode != "TF" && call.has("weights") ? y * reals(call.builder, call.reals("weights")) : y;
+PreparedLowering tf_idf(const NodeAttributes& node, StringTable& strings) {
+  const std::string_view mode = node.choice("mode", {"TF", "IDF", "TFIDF"});
+  const Tensor pool = node.list({"pool_strings", "pool_int64s"}, strings);
+  if (!pool) fail("it has no pool of n-grams");
+  const auto words = std::make_shared<const GramVocabulary>(vocabulary_of(node, to_integers(pool)));
+  const Tensor listed = node.list({"weights"}, strings);
+  const Constant weights = mode != "TF" && listed.size() > 0 ? Constant::of(listed) : Constant();
+  return [=, dtype = pool.dtype()](const Call& call) -> Results {
+    Value y = gram_counts(cast(call[0], dtype), words);
+    if (mode == "IDF") y = minimum(y, 1);
+    return weights ? y * call.builder.constant(weights) : y;
+  };
 }
 
 constexpr Operator kNgramsTable[] = {
-    {"TfIdfVectorizer", tf_idf, 1,
+    {"TfIdfVectorizer", nullptr, 1,
      "max_gram_length max_skip_count min_gram_length mode ngram_counts ngram_indexes pool_int64s "
-     "weights"},
+     "pool_strings weights",
+     tf_idf},
 };
 
 }  // namespace

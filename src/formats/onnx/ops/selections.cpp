@@ -28,6 +28,12 @@ Results unique(const Call& call) {
   return {found.values, found.firsts, found.inverse, found.counts};
 }
 
+Results unique_in_order(const Call& call) {
+  expect_rank(call[0], 1, "the input");
+  const DistinctSlices found = distinct(call[0], 0, false);
+  return {found.values, found.inverse, found.counts};
+}
+
 Results non_max_suppression(const Call& call) {
   Value boxes = cast(call[0], DType::f32);
   const Value scores = cast(call[1], DType::f32);
@@ -54,6 +60,7 @@ constexpr Operator kSelectionsTable[] = {
     {"NonMaxSuppression", non_max_suppression, 5, "center_point_box"},
     {"NonZero", nonzero, 1},
     {"Unique", unique, 1, "axis sorted"},
+    {"com.microsoft.Unique", unique_in_order, 1},
 };
 
 }  // namespace

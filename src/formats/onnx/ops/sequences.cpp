@@ -137,16 +137,14 @@ Results map_each(const Call& call) {
   return results;
 }
 
-bool is_full(const AnyValue& optional) { return optional.tensor || optional.sequence; }
-
 Results make_optional(const Call& call) { return call.any(0); }
 
 Results has_element(const Call& call) {
-  return full(call.builder, DType::boolean, {}, is_full(call.any(0)) ? 1 : 0);
+  return full(call.builder, DType::boolean, {}, call.any(0).is_empty() ? 0 : 1);
 }
 
 Results get_element(const Call& call) {
-  if (!is_full(call.any(0))) fail("the optional is empty");
+  if (call.any(0).is_empty()) fail("the optional is empty");
   return call.any(0);
 }
 

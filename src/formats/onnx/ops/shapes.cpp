@@ -103,7 +103,7 @@ Results range(const Call& call) {
 
 constexpr Operator kShapesTable[] = {
     {"Constant", misplaced_constant, 0,
-     "sparse_value value value_float value_floats value_int value_ints"},
+     "sparse_value value value_float value_floats value_int value_ints value_string value_strings"},
     {"ConstantOfShape", constant_of_shape, 1, "value"},
     {"EyeLike", eye_like, 1, "dtype k"},
     {"Flatten", flatten, 1, "axis"},

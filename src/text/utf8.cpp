@@ -1,4 +1,4 @@
-#include "language/tokenizer/utf8.h"
+#include "text/utf8.h"
 
 #include <utf8proc.h>
 
@@ -22,6 +22,20 @@ char32_t code_point(std::string_view character) {
 void append_utf8(std::string& text, char32_t point) {
   char bytes[kLongestCharacter];
   text.append(bytes, utf8proc_encode_char(point, reinterpret_cast<uint8_t*>(bytes)));
+}
+
+std::string with_case(std::string_view text, bool upper) {
+  constexpr utf8proc_int32_t kSharpS = 0xdf;  // Unicode gives it no capital of one character.
+  std::string changed;
+  while (!text.empty()) {
+    const std::string_view character = first_character(text);
+    const auto point = static_cast<utf8proc_int32_t>(code_point(character));
+    append_utf8(changed, point == kSharpS ? point
+                         : upper          ? utf8proc_toupper(point)
+                                          : utf8proc_tolower(point));
+    text.remove_prefix(character.size());
+  }
+  return changed;
 }
 
 size_t find_invalid_utf8(std::string_view bytes) {

@@ -28,6 +28,9 @@ constexpr bool is_ascii(std::string_view text) {
 char32_t code_point(std::string_view character);
 void append_utf8(std::string& text, char32_t point);
 
+// Each character by itself, as towlower and towupper do it. `text` is UTF-8.
+std::string with_case(std::string_view text, bool upper);
+
 // Where the first byte is that belongs to no character; npos if there is none.
 size_t find_invalid_utf8(std::string_view bytes);
 // How many of the first bytes a character could begin with.
