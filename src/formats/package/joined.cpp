@@ -63,6 +63,9 @@ class Joined : public Source {
     sort_parts();
     inputs = described(manifest_.inputs, &Joined::input);
     outputs = described(manifest_.outputs, &Joined::output);
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (is_unranked(manifest_.inputs[i])) unranked.push_back(i);
+    }
     for (const PartId& id : order_) adopt(*parts_.at(id));
     if (is_one_model_) signatures = parts_.at({})->signatures;
   }
@@ -81,7 +84,7 @@ class Joined : public Source {
         const Port* from = std::get_if<Port>(&feed);
         given.push_back(from ? converted(made.at(*from), output(*from), input(port))
                              : operands[std::get<size_t>(feed)]);
-        if (from) check_fit(given.back(), input(port));
+        if (from && !is_unranked(port)) check_fit(given.back(), input(port));
       }
       given.insert(given.end(), rest.begin(), rest.begin() + std::ssize(part.state));
       rest = rest.subspan(part.state.size());
@@ -142,6 +145,10 @@ class Joined : public Source {
   }
   const TensorInfo& output(const Port& port) const {
     return at(parts_.at(part_of(port))->outputs, port, "output");
+  }
+
+  bool is_unranked(const Port& port) const {
+    return std::ranges::count(parts_.at(part_of(port))->unranked, port.position) > 0;
   }
 
   void feed(const Port& port, const Feed& from) {

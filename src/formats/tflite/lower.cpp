@@ -134,6 +134,7 @@ Walker::Walker(Builder& builder, std::vector<Value> state)
 
 std::vector<Value> Walker::run(const SubgraphDef& graph, std::span<const Value> inputs,
                                const Watcher& watch) {
+  if (graph.fault) fail(graph.fault->kind(), "{}", graph.fault->what());
   if (inputs.size() != graph.inputs.size()) {
     fail("a subgraph takes {} inputs, but is given {}", graph.inputs.size(), inputs.size());
   }

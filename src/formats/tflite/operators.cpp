@@ -21,10 +21,6 @@ constexpr MissingBuiltin kMissingBuiltins[] = {
     {33, "EMBEDDING_LOOKUP_SPARSE"},
     {51, "DELEGATE"},
     {127, "PLACEHOLDER_FOR_GREATER_OP_CODES"},
-    {136, "HASHTABLE"},
-    {137, "HASHTABLE_FIND"},
-    {138, "HASHTABLE_IMPORT"},
-    {139, "HASHTABLE_SIZE"},
     {162, "STABLEHLO_LOGISTIC"},
     {164, "STABLEHLO_DIVIDE"},
     {167, "STABLEHLO_RESHAPE"},
@@ -79,10 +75,10 @@ const Operator* first_operator(const Matches& matches) {
 }  // namespace
 
 std::vector<Operators> all_operators() {
-  return {kActivations,  kArithmetic, kAttention, kBlocks,    kCasts,          kControl,
-          kConvolutions, kDetection,  kIndexing,  kMovement,  kNormalizations, kPools,
-          kProducts,     kQuantized,  kRandom,    kRecurrent, kReductions,     kResizes,
-          kSelections,   kShapes,     kSignals,   kStablehlo, kVariables};
+  return {kActivations,  kArithmetic, kAttention,  kBlocks,   kCasts,     kControl,
+          kConvolutions, kDetection,  kHashTables, kIndexing, kMovement,  kNormalizations,
+          kPools,        kProducts,   kQuantized,  kRandom,   kRecurrent, kReductions,
+          kResizes,      kSelections, kShapes,     kSignals,  kStablehlo, kVariables};
 }
 
 const Operator* find_builtin(int code, bool is_circle) {

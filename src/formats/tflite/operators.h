@@ -28,9 +28,9 @@ struct Operator {
 using Operators = std::span<const Operator>;
 
 extern const Operators kActivations, kArithmetic, kAttention, kBlocks, kCasts, kControl,
-    kConvolutions, kDetection, kIndexing, kMovement, kNormalizations, kPools, kProducts, kQuantized,
-    kRandom, kRecurrent, kReductions, kResizes, kSelections, kShapes, kSignals, kStablehlo,
-    kVariables;
+    kConvolutions, kDetection, kHashTables, kIndexing, kMovement, kNormalizations, kPools,
+    kProducts, kQuantized, kRandom, kRecurrent, kReductions, kResizes, kSelections, kShapes,
+    kSignals, kStablehlo, kVariables;
 
 std::vector<Operators> all_operators();
 // These give null if there is none.
@@ -38,6 +38,10 @@ const Operator* find_builtin(int code, bool is_circle);
 const Operator* find_custom(std::string_view name);
 std::string missing_builtin_name(int code, bool is_circle);
 std::string why_unsupported(std::string_view name, bool is_custom);
+
+inline bool is_lowered_by(const NodeDef& node, Results (*lower)(const Call&)) {
+  return node.op != nullptr && node.op->lower == lower;
+}
 
 // The lowering of an operator that is one scalar function.
 template <Opcode opcode>

@@ -5,6 +5,7 @@
 #include "formats/tflite/metadata.h"
 #include "formats/tflite/operators.h"
 #include "formats/tflite/ops/control.h"
+#include "formats/tflite/ops/hash_tables.h"
 #include "formats/tflite/ops/splices.h"
 #include "formats/tflite/ops/variables.h"
 #include "formats/tflite/tensors.h"
@@ -80,9 +81,8 @@ class Parser {
       buffers_.push_back(
           payload(buffer, buffer_slot::data, buffer_slot::offset, buffer_slot::size));
     }
-    for (const FlatTable& table : root_.tables(model_slot::subgraphs)) {
-      model_.subgraphs.push_back(subgraph(table));
-    }
+    graphs_ = root_.tables(model_slot::subgraphs);
+    for (const FlatTable& table : graphs_) model_.subgraphs.push_back(subgraph(table));
     if (model_.subgraphs.empty()) fail("the model has no subgraph");
     for (const FlatTable& table : root_.tables(model_slot::signatures)) {
       model_.signatures.push_back(signature(table));
@@ -109,12 +109,23 @@ class Parser {
                    bool optional = false) {
     Dims list = table.array<int32_t>(slot);
     for (const int64_t index : list) {
-      if (!optional || index != -1) checked(index, graph.tensors.size(), "tensor");
+      if (optional && index == -1) continue;
+      const TensorDef& tensor = graph.tensors[checked(index, graph.tensors.size(), "tensor")];
+      if (tensor.is_damaged) fail("{}", tensor.problem);
     }
     return list;
   }
 
   SubgraphDef subgraph(const FlatTable& table) {
+    SubgraphDef graph{.model = &model_};
+    if (std::optional<Error> fault = fault_of([&] { read_subgraph(graph, table); })) {
+      graph.nodes.clear();
+      graph.fault = std::move(fault);
+    }
+    return graph;
+  }
+
+  void read_subgraph(SubgraphDef& graph, const FlatTable& table) {
     if (model_.is_circle && table.flag(graph_slot::data_format)) {
       refuse("circle's channels-first data format is not supported");
     }
@@ -122,8 +133,6 @@ class Parser {
     const std::vector<FlatTable> nodes = table.tables(graph_slot::nodes);
     spend_nodes(std::ssize(nodes));
     spend_copied(sizeof(SubgraphDef) + tensors.size() * sizeof(TensorDef));
-    SubgraphDef graph;
-    graph.model = &model_;
     graph.tensors = parse_tensors(model_, tensors, buffers_);
     const auto place = [&] { return fmt::format("subgraph {}", model_.subgraphs.size()); };
     graph.inputs = within(place, [&] { return tensor_list(table, graph_slot::inputs, graph); });
@@ -137,7 +146,6 @@ class Parser {
     }
     for (const int64_t output : graph.outputs) graph.tensors[output].last_use = std::ssize(nodes);
     find_splices(graph);
-    return graph;
   }
 
   NodeDef node(const FlatTable& table, const SubgraphDef& graph) {
@@ -153,6 +161,7 @@ class Parser {
     node.name = node.outputs.empty() ? fmt::format("{}_{}", node.type, graph.nodes.size())
                                      : graph.tensors[node.outputs[0]].name;
     if (node.op && node.op->options) read_options(node, table);
+    for (const int64_t callee : callees(node)) checked(callee, graphs_.size(), "subgraph");
     for (const Dims* list : {&node.inputs, &node.outputs}) {
       for (const int64_t index : *list) {
         if (index >= 0 && node.problem.empty()) node.problem = graph.tensors[index].problem;
@@ -201,16 +210,13 @@ class Parser {
     }
   }
 
-  SignatureDef signature(const FlatTable& table) {
+  static SignatureDef signature(const FlatTable& table) {
     SignatureDef signature{std::string(table.text(signature_slot::key)),
-                           checked(table.scalar<uint32_t>(signature_slot::subgraph),
-                                   model_.subgraphs.size(), "subgraph")};
-    const size_t tensors = model_.subgraphs[signature.subgraph].tensors.size();
+                           table.scalar<uint32_t>(signature_slot::subgraph)};
     const auto read = [&](int slot, auto& names) {
       for (const FlatTable& entry : table.tables(slot)) {
         names.emplace_back(entry.text(tensor_map_slot::name),
-                           checked(entry.scalar<uint32_t>(tensor_map_slot::tensor), tensors,
-                                   "a signature's tensor"));
+                           entry.scalar<uint32_t>(tensor_map_slot::tensor));
       }
     };
     read(signature_slot::inputs, signature.inputs);
@@ -233,7 +239,7 @@ class Parser {
   const SourceOptions& options_;
   Bytes file_;
   FlatTable root_;
-  std::vector<FlatTable> codes_;
+  std::vector<FlatTable> codes_, graphs_;
   std::vector<Bytes> buffers_;
 };
 
@@ -243,8 +249,12 @@ struct Unfolded {
   int64_t nodes = 0;
 };
 
-Unfolded unfold(const ModelDef& model, size_t index, int depth, std::vector<Unfolded>& known) {
-  if (known[index].levels < 0) fail("subgraph {} calls itself", index);
+Unfolded unfold(ModelDef& model, size_t index, int depth, std::vector<Unfolded>& known) {
+  if (known[index].levels < 0) {
+    model.subgraphs[index].fault.emplace(Error::Kind::model,
+                                         fmt::format("subgraph {} calls itself", index));
+    return {};
+  }
   check_nesting(depth + std::max(known[index].levels, 1));
   if (known[index].levels > 0) return known[index];
   known[index].levels = -1;
@@ -252,8 +262,7 @@ Unfolded unfold(const ModelDef& model, size_t index, int depth, std::vector<Unfo
   for (const NodeDef& node : model.subgraphs[index].nodes) {
     int64_t largest = 0;
     for (const int64_t callee : callees(node)) {
-      const size_t inner = checked(callee, model.subgraphs.size(), "subgraph");
-      const auto [levels, nodes] = unfold(model, inner, depth + 1, known);
+      const auto [levels, nodes] = unfold(model, callee, depth + 1, known);
       all.levels = std::max(all.levels, 1 + levels);
       largest = std::max(largest, nodes);
     }
@@ -277,9 +286,11 @@ std::shared_ptr<const ModelDef> parse(std::shared_ptr<const File> file,
   auto model = std::make_shared<ModelDef>();
   model->is_circle = file->bytes()[4] == std::byte{'C'};
   model->file = std::move(file);
+  model->strings = options.strings;
   Parser(*model, options).parse();
   std::vector<Unfolded> known(model->subgraphs.size());
   for (size_t i = 0; i < known.size(); ++i) unfold(*model, i, 0, known);
+  find_hash_tables(*model);
   find_state(*model);
   return model;
 }

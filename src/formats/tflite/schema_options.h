@@ -283,6 +283,12 @@ inline constexpr struct Conv3DOptions : Tagged<106> {
   Option<int32_t> dilation_h{this, 7, "dilation_h", 1};
 } kConv3DOptions;
 
+inline constexpr struct HashtableOptions : Tagged<107> {
+  Option<int32_t> id{this, 0, "id"};
+  Option<TypeCode> key_type{this, 1, "key_type"};
+  Option<TypeCode> value_type{this, 2, "value_type"};
+} kHashtableOptions;
+
 inline constexpr struct VarHandleOptions : Tagged<111> {
   Option<ListOf<char>> container{this, 0, "container"};
   Option<ListOf<char>> shared_name{this, 1, "shared_name"};

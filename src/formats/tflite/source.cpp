@@ -3,6 +3,7 @@
 
 #include "base/allowance.h"
 #include "formats/tflite/lower.h"
+#include "formats/tflite/ops/control.h"
 #include "formats/tflite/tflite.h"
 
 namespace rabbet {
@@ -29,7 +30,7 @@ std::vector<TensorInfo> describe_tensors(const SubgraphDef& graph, const Dims& l
     const bool owns_name = owners.emplace(tensor.name, index).first->second == index;
     TensorInfo& info = infos.emplace_back(
         TensorInfo{.name = owns_name ? tensor.name : fmt::format("{}_{}", tensor.name, index),
-                   .dtype = tensor.type.dtype,
+                   .dtype = in_public(tensor.type.dtype),
                    .quantization = tensor.quantization,
                    .stored_shape = tensor.type.shape});
     for (const int64_t extent : tensor.signature) info.shape.push_back({extent});
@@ -49,10 +50,25 @@ std::vector<std::pair<std::string, size_t>> positions_in(
   return found;
 }
 
-std::vector<OperatorUse> count_operators(const ModelDef& model) {
+// Marks a subgraph and those that it calls. Fails if one of them has a fault.
+void reach(const ModelDef& model, size_t index, std::vector<bool>& reached) {
+  if (reached[index]) return;
+  reached[index] = true;
+  const SubgraphDef& graph = model.subgraphs[index];
+  if (graph.fault) fail(graph.fault->kind(), "{}", graph.fault->what());
+  for (const NodeDef& node : graph.nodes) {
+    for (const int64_t callee : callees(node)) reach(model, callee, reached);
+  }
+}
+
+// Those of the whole file, except what cannot run and is out of reach from `entry`.
+std::vector<OperatorUse> count_operators(const ModelDef& model, size_t entry) {
+  std::vector<bool> reached(model.subgraphs.size());
+  reach(model, entry, reached);
   std::map<std::string_view, OperatorUse> uses;
-  for (const SubgraphDef& graph : model.subgraphs) {
-    for (const NodeDef& node : graph.nodes) {
+  for (size_t i = 0; i < reached.size(); ++i) {
+    for (const NodeDef& node : model.subgraphs[i].nodes) {
+      if (!reached[i] && !node.problem.empty()) continue;
       OperatorUse& use = uses.try_emplace(node.type, OperatorUse{node.type}).first->second;
       ++use.count;
       use.nodes.push_back(node.name);
@@ -61,7 +77,7 @@ std::vector<OperatorUse> count_operators(const ModelDef& model) {
   }
   std::vector<OperatorUse> list;
   list.reserve(uses.size());
-  for (const auto& entry : uses) list.push_back(entry.second);
+  for (const auto& use : uses) list.push_back(use.second);
   return list;
 }
 
@@ -72,10 +88,13 @@ class SubgraphSource : public Source {
       : model_(std::move(model)),
         graph_(model_->subgraphs[checked(subgraph, model_->subgraphs.size(), "subgraph")]) {
     format = model_->is_circle ? "circle" : "tflite";
-    inputs = describe_tensors(graph_, graph_.inputs);
-    outputs = describe_tensors(graph_, graph_.outputs);
+    if (const std::optional<Error> fault = fault_of([&] { describe(subgraph); })) {
+      // A file is opened by its first subgraph, also on the way to another signature.
+      if (!key.empty() || model_->signatures.size() < 2) fail(fault->kind(), "{}", fault->what());
+      operators.push_back({fmt::format("subgraph {}", subgraph), 1, fault->what()});
+    }
     state = model_->state;
-    operators = count_operators(*model_);
+    strings = model_->strings;
     metadata = model_->metadata;
     files = {model_->file};
     const auto own = std::ranges::find_if(model_->signatures, [&](const SignatureDef& signature) {
@@ -104,6 +123,15 @@ class SubgraphSource : public Source {
   }
 
  private:
+  void describe(size_t subgraph) {
+    operators = count_operators(*model_, subgraph);
+    inputs = describe_tensors(graph_, graph_.inputs);
+    outputs = describe_tensors(graph_, graph_.outputs);
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (!graph_.tensors[graph_.inputs[i]].has_rank) unranked.push_back(i);
+    }
+  }
+
   std::shared_ptr<const ModelDef> model_;
   const SubgraphDef& graph_;
 };

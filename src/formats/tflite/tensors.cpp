@@ -5,6 +5,7 @@
 
 #include "base/allowance.h"
 #include "formats/tflite/sparse.h"
+#include "formats/tflite/strings.h"
 #include "ir/blocks.h"
 #include "ir/evaluate.h"
 
@@ -21,6 +22,7 @@ enum {
   is_variable = 5,
   sparsity = 6,
   signature = 7,
+  has_rank = 8,
   storage = 10
 };
 }
@@ -49,7 +51,7 @@ ElementType element_type(int code, bool is_circle) {
       {2, "INT32", i32},
       {3, "UINT8", u8},
       {4, "INT64", i64},
-      {5, "STRING"},
+      {5, "STRING", kInterned},
       {6, "BOOL", boolean},
       {7, "INT16", i16},
       {8, "COMPLEX64", f32, 0, complex},
@@ -93,12 +95,12 @@ Constant all_bytes(const ModelDef& model, Bytes data) {
 
 Constant stored_array(const ModelDef& model, const Type& type, Bytes data, int packed_bits) {
   const int64_t expected = packed_bits ? ceil_div(type.size(), 8 / packed_bits) : type.bytes();
-  if (std::ssize(data) != expected) {
+  if (std::ssize(data) < expected) {
     fail("{} takes {} bytes, but its buffer has {}", text(type), expected, data.size());
   }
   if (!packed_bits) return Constant::stored(type, model.file, data.data());
   return from_blocks(type, bare_codes(packed_bits, is_signed(type.dtype), true),
-                     all_bytes(model, data));
+                     all_bytes(model, data.first(expected)));
 }
 
 // The tensor's shape counts values, and its last axis is whole blocks.
@@ -117,6 +119,10 @@ Constant ggml_array(const ModelDef& model, const Type& type, Bytes data,
 Constant read_data(const ModelDef& model, const TensorDef& tensor, const FlatTable& sparsity,
                    Bytes data, int packed_bits) {
   const Type& type = tensor.type;
+  if (type.dtype == kInterned) {
+    if (sparsity) refuse("sparse tensors of strings are not supported");
+    return read_strings(model, type, data);
+  }
   if (sparsity) {
     check_tensor(type.dtype, type.shape);
     // Densifying takes an offset for each element.
@@ -227,16 +233,27 @@ void read_blocks(TensorDef& tensor, const FlatTable& table, std::span<const Tens
   tensor.block_size = size;
 }
 
+void read_shape(TensorDef& tensor, const FlatTable& table) {
+  Shape& shape = tensor.type.shape;
+  shape = table.array<int32_t>(tensor_slot::shape);
+  tensor.signature = table.array<int32_t>(tensor_slot::signature);
+  tensor.has_rank = !shape.empty() || table.flag(tensor_slot::has_rank);
+  check_rank(shape.size());
+  if (tensor.signature.size() != shape.size()) tensor.signature = shape;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] == -1) {
+      shape[axis] = 1;  // Some writers mark a free extent in the shape itself.
+    } else if (tensor.signature[axis] >= 0) {
+      tensor.signature[axis] = shape[axis];  // Tools that edit a shape leave its signature.
+    }
+  }
+}
+
 void read_tensor(TensorDef& tensor, const ModelDef& model, const FlatTable& table,
                  std::span<const Bytes> buffers) {
-  tensor.type.shape = table.array<int32_t>(tensor_slot::shape);
-  tensor.signature = table.array<int32_t>(tensor_slot::signature);
-  check_rank(tensor.type.shape.size());
-  if (tensor.signature.size() != tensor.type.shape.size()) tensor.signature = tensor.type.shape;
-  // Some writers mark a free extent in the shape itself.
-  std::ranges::replace(tensor.type.shape, -1, 1);
-  const int64_t size = tensor.type.size();
   if (table.flag(tensor_slot::is_variable)) tensor.variable = 0;
+  read_shape(tensor, table);
+  const int64_t size = tensor.type.size();
 
   const auto [code, name, dtype, packed_bits, kind, ggml_format] =
       element_type(table.scalar<int8_t>(tensor_slot::type), model.is_circle);
@@ -248,6 +265,7 @@ void read_tensor(TensorDef& tensor, const ModelDef& model, const FlatTable& tabl
     refuse("data in another file is not supported");
   }
   if (!dtype) refuse("type {} is not supported", name);
+  if (dtype == kInterned && tensor.variable >= 0) refuse("a variable cannot hold strings");
   const BlockFormat* blocks = find_block_format(ggml_format);
   if ((packed_bits || blocks) && data.empty())
     refuse("type {} is supported for weights only", name);
@@ -263,15 +281,20 @@ void read_tensor(TensorDef& tensor, const ModelDef& model, const FlatTable& tabl
   read_quantization(tensor, table.table(tensor_slot::quantization));
 }
 
-// What is not supported matters only if the tensor is used.
+// What is damaged or not supported matters only if the tensor is used.
+void set_aside(TensorDef& tensor, const Error& fault) {
+  tensor = {.name = tensor.name,
+            .variable = tensor.variable,
+            .problem = fault.what(),
+            .is_damaged = fault.kind() == Error::Kind::model};
+}
+
 template <class Body>
 void reading(TensorDef& tensor, const Body& body) {
-  try {
-    within([&] { return fmt::format("tensor '{}'", tensor.name); }, body);
-  } catch (const Error& error) {
-    if (error.kind() != Error::Kind::unsupported) throw;
-    tensor.problem = error.what();
-  }
+  if (!tensor.problem.empty()) return;
+  const std::optional<Error> fault =
+      fault_of([&] { within([&] { return fmt::format("tensor '{}'", tensor.name); }, body); });
+  if (fault) set_aside(tensor, *fault);
 }
 
 }  // namespace

@@ -31,6 +31,9 @@ OPTIONS = {
     "Random": "RANDOM_UNIFORM RANDOM_STANDARD_NORMAL MULTINOMIAL",
 }
 
+# What random tensors of strings hold. Their dtype is object.
+WORDS = np.array(["", "a", "ab", "a\0", "né", "\udcff", "long " * 20], object)
+
 
 @dataclass(eq=False)
 class T:
@@ -46,6 +49,8 @@ class T:
     fields: dict = field(default_factory=dict)  # Set on the schema's tensor, last.
 
     def random(self, seed):
+        if np.dtype(self.dtype).kind == "O":
+            return np.array(WORDS[random_array(self.shape, np.uint8, seed) % len(WORDS)], object)
         array = random_array(self.shape, self.dtype, seed)
         return np.asarray(self.draw(array)).astype(self.dtype) if self.draw else array
 
@@ -57,10 +62,12 @@ class T:
 
 
 def constant(value, dtype=None):
-    """Python numbers become int32 or float32."""
+    """Python numbers become int32 or float32, and text becomes objects."""
     array = np.asarray(value, dtype)
     if dtype is None and not hasattr(value, "dtype"):
-        array = array.astype({"i": np.int32, "f": np.float32, "b": bool}[array.dtype.kind])
+        array = array.astype(
+            {"i": np.int32, "f": np.float32, "b": bool, "U": object}[array.dtype.kind]
+        )
     return T(array.shape, array.dtype, data=array)
 
 
@@ -146,7 +153,10 @@ class Net:
     def _tensor(self, tensor, name):
         made = self.schema.TensorT()
         made.name, made.shape = name, list(tensor.shape)
-        made.type = getattr(self.schema.TensorType, np.dtype(tensor.dtype).name.upper())
+        is_text = np.dtype(tensor.dtype).kind == "O"
+        made.type = getattr(
+            self.schema.TensorType, "STRING" if is_text else np.dtype(tensor.dtype).name.upper()
+        )
         if tensor.scale is not None:
             made.quantization = parameters = self.schema.QuantizationParametersT()
             parameters.scale = np.ravel(tensor.scale).tolist()
@@ -155,7 +165,8 @@ class Net:
         if tensor.data is not None:
             made.buffer = len(self.model.buffers)
             self.model.buffers.append(self.schema.BufferT())
-            self.model.buffers[-1].data = np.frombuffer(tensor.data.tobytes(), np.uint8)
+            data = string_buffer(tensor.data) if is_text else tensor.data.tobytes()
+            self.model.buffers[-1].data = np.frombuffer(data, np.uint8)
         vars(made).update(tensor.fields)
         return made
 
@@ -184,6 +195,33 @@ class Net:
                     return made
         assert not options
         return made
+
+
+def _each(function, array):
+    return np.array([function(x) for x in array.flat], object).reshape(array.shape)
+
+
+def encoded(array):
+    """Strings as LiteRT has them. Numbers stay as they are."""
+    return (
+        _each(lambda x: x.encode(errors="surrogateescape"), array)
+        if array.dtype == object
+        else array
+    )
+
+
+def decoded(array):
+    return (
+        _each(lambda x: x.decode(errors="surrogateescape"), array)
+        if array.dtype == object
+        else array
+    )
+
+
+def string_buffer(array):
+    texts = encoded(array).ravel()
+    offsets = np.cumsum([4 * (len(texts) + 2), *map(len, texts)])
+    return np.int32([len(texts), *offsets]).tobytes() + b"".join(texts)
 
 
 def pack(model, identifier=b"TFL3"):
@@ -216,10 +254,13 @@ class LiteRT:
                 interpreter.resize_tensor_input(port["index"], feeds[port["name"]].shape)
                 interpreter.allocate_tensors()
         for port in interpreter.get_input_details():
-            interpreter.set_tensor(port["index"], feeds[port["name"]])
+            x = encoded(feeds[port["name"]])
+            # Of an object with no axes, LiteRT would take the address for the string.
+            is_one_string = x.dtype == object and x.ndim == 0
+            interpreter.set_tensor(port["index"], x.astype(bytes) if is_one_string else x)
         interpreter.invoke()
         outputs = interpreter.get_output_details()
-        return {port["name"]: interpreter.get_tensor(port["index"]) for port in outputs}
+        return {port["name"]: decoded(interpreter.get_tensor(port["index"])) for port in outputs}
 
 
 def assert_as_litert(net, backend="cpu", kernels="reference", runs=2, steps=0):

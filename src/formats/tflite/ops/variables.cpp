@@ -28,12 +28,9 @@ Value& variable(const Call& call) {
 Results read_variable(const Call& call) { return variable(call); }
 
 Results assign_variable(const Call& call) {
+  if (call.operands.size() != 2) fail("it takes 2 inputs, but lists {}", call.operands.size());
   variable(call) = call[1];
   return {};
-}
-
-bool is_lowered_by(const NodeDef& node, Results (*lower)(const Call&)) {
-  return node.op && node.op->lower == lower;
 }
 
 // Real zeros, or the tensor's own data.
@@ -46,20 +43,22 @@ Constant first_value(const TensorDef& tensor) {
 }
 
 // A resource variable starts as zeros of the type that is read from it or assigned to it.
-void find_resources(ModelDef& model, const SubgraphDef& graph) {
+void find_resources(ModelDef& model, SubgraphDef& graph) {
   std::map<int64_t, int64_t> handles;
-  for (const NodeDef& node : graph.nodes) {
+  for (NodeDef& node : graph.nodes) {
     if (is_lowered_by(node, var_handle) && !node.outputs.empty()) {
       const auto [entry, is_new] = model.resources.emplace(resource_name(node), model.state.size());
       if (is_new) model.state.push_back(first_value({}));
       handles[node.outputs[0]] = entry->second;
     }
     const Dims& tensors = is_lowered_by(node, read_variable) ? node.outputs : node.inputs;
-    if ((is_lowered_by(node, read_variable) || is_lowered_by(node, assign_variable)) &&
-        !node.inputs.empty() && handles.contains(node.inputs[0]) && !tensors.empty() &&
-        tensors.back() >= 0) {
-      model.state[handles[node.inputs[0]]] = first_value(graph.tensors[tensors.back()]);
-    }
+    if (!is_lowered_by(node, read_variable) && !is_lowered_by(node, assign_variable)) continue;
+    if (node.inputs.empty() || tensors.empty() || tensors.back() < 0) continue;
+    const TensorDef& tensor = graph.tensors[tensors.back()];
+    // A run's strings end with the run.
+    if (tensor.type.dtype == kInterned) node.problem = "a variable cannot hold strings";
+    if (node.problem.empty() && handles.contains(node.inputs[0]))
+      model.state[handles[node.inputs[0]]] = first_value(tensor);
   }
 }
 
@@ -93,19 +92,18 @@ void find_state(ModelDef& model) {
       model.state.push_back(first_value(tensor));
     }
   }
-  for (const SubgraphDef& graph : model.subgraphs) find_resources(model, graph);
-  std::map<int64_t, std::string> problems;  // Of each subgraph that has been run.
+  for (SubgraphDef& graph : model.subgraphs) find_resources(model, graph);
+  std::map<int64_t, std::optional<Error>> faults;  // Of each subgraph that has been run.
   for (SubgraphDef& graph : model.subgraphs) {
     for (NodeDef& node : graph.nodes) {
       if (!is_lowered_by(node, call_once)) continue;
-      const auto [entry, is_new] = problems.try_emplace(node.options[kCallOnceOptions.subgraph]);
-      try {
-        if (is_new) run_once(model, model.subgraphs[entry->first]);
-      } catch (const Error& error) {
-        if (error.kind() != Error::Kind::unsupported) throw;
-        entry->second = error.what();
-      }
-      if (node.problem.empty()) node.problem = entry->second;
+      const auto [entry, is_new] = faults.try_emplace(node.options[kCallOnceOptions.subgraph]);
+      const SubgraphDef& callee = model.subgraphs[entry->first];
+      std::optional<Error>& fault = entry->second;
+      if (is_new) fault = fault_of([&] { run_once(model, callee); });
+      if (!fault) continue;
+      if (fault->kind() == Error::Kind::model) graph.fault = fault;
+      if (node.problem.empty()) node.problem = fault->what();
     }
   }
 }
