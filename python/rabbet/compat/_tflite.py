@@ -53,6 +53,9 @@ class _Table:
         start, size = self.vector(slot)
         return np.frombuffer(self._content, dtype, size, start)
 
+    def text(self, slot: int) -> str:
+        return self.array(slot, "u1").tobytes().decode(errors="backslashreplace")
+
     def table(self, slot: int) -> _Table | None:
         return _Table(self._content, at) if (at := self._field(slot)) else None
 
@@ -80,6 +83,10 @@ class Layout:
     @cached_property
     def variable_count(self) -> int:
         return sum(tensor.number(5, "B") != 0 for tensor in self._tensors)
+
+    @cached_property
+    def has_strings(self) -> bool:
+        return any(_TYPES.index("S") == tensor.number(1, "B") for tensor in self._tensors)
 
     def details(self, index: int, resized: tuple[int, ...] | None = None) -> dict[str, Any]:
         if not 0 <= index < len(self):
@@ -112,18 +119,28 @@ class Layout:
     def weights(self, index: int) -> NDArray[Any] | None:
         """A constant's elements, if they are stored plainly."""
         details, number = self.details(index), self._tensors[index].number(2, "I")
-        if not number:
+        if not number or self._tensors[index].table(6):
             return None
         start, size = _span(_Table(self._content, 0).tables(4)[number])
-        if size != details["shape"].prod() * np.dtype(details["dtype"]).itemsize:
+        if details["dtype"] is np.bytes_ and size:
+            return _strings(self._read(start, size), details["shape"])
+        needed = int(details["shape"].prod()) * np.dtype(details["dtype"]).itemsize
+        if size < needed or details["dtype"] is np.bytes_:
             return None
-        return np.frombuffer(self._read(start, size), details["dtype"]).reshape(details["shape"])
+        return np.frombuffer(self._read(start, needed), details["dtype"]).reshape(details["shape"])
 
 
 def _span(buffer: _Table) -> tuple[int, int]:
     """Large files keep their data after the tables, at an offset above 1."""
     offset = buffer.number(1, "Q")
     return (offset, buffer.number(2, "Q")) if offset > 1 else buffer.vector(0)
+
+
+def _strings(data: bytes | memoryview, shape: NDArray[Any]) -> NDArray[Any]:
+    """A constant: its count, an offset for each string and one for the end, and the characters."""
+    offsets = np.frombuffer(data, "<i4", shape.prod() + 1, 4).tolist()
+    texts = [bytes(data[offsets[i] : offsets[i + 1]]) for i in range(shape.prod())]
+    return np.array(texts, object).reshape(shape)
 
 
 def buffer_spans(content: Content) -> list[tuple[int, int]]:
@@ -136,5 +153,17 @@ def layouts(content: Content, read: Read) -> list[Layout]:
 
 
 def signature_subgraphs(content: Content) -> dict[str, int]:
-    entries = _Table(content, 0).tables(7)
-    return {entry.array(2, "u1").tobytes().decode(): entry.number(4, "I") for entry in entries}
+    """Those that name no subgraph are left out."""
+    model = _Table(content, 0)
+    found = {entry.text(2): entry.number(4, "I") for entry in model.tables(7)}
+    return {key: index for key, index in found.items() if index < model.vector(2)[1]}
+
+
+def signature_tensors(content: Content) -> dict[str, list[dict[str, int]]]:
+    """The inputs and the outputs of each signature, by name."""
+    return {
+        entry.text(2): [
+            {x.text(0): x.number(1, "I") for x in entry.tables(side)} for side in (0, 1)
+        ]
+        for entry in _Table(content, 0).tables(7)
+    }

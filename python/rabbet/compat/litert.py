@@ -19,6 +19,7 @@ import rabbet
 from rabbet._core import HeldRun
 from rabbet.compat import _tflite
 from rabbet.compat._tflite_file import ModelBytes, ModelFile
+from rabbet.compat._tflite_strings import StringRun, as_bytes
 
 __all__ = ["Interpreter", "OpResolverType", "SignatureRunner", "load_delegate"]
 
@@ -56,7 +57,11 @@ class _Graph:
     def _bind(self) -> None:
         """For inputs of new shapes. Until the next run, the outputs are stand-ins."""
         arrays = [self.inputs[index] for index in self.layout.inputs]
-        self.bound = HeldRun(self.model, self.layout.inputs, arrays, self.results)
+        self.bound = (
+            StringRun(self.model, arrays, self.results)
+            if self.layout.has_strings
+            else HeldRun(self.model, self.layout.inputs, arrays, self.results)
+        )
         self._stand_ins: dict[int, NDArray[Any]] = {}
 
     def allocate(self) -> None:
@@ -72,7 +77,7 @@ class _Graph:
             return
         signature = self.layout.details(index)["shape_signature"].tolist()
         fits = all(axis in (extent, -1) for extent, axis in zip(shape, signature, strict=False))
-        if len(shape) != held.ndim or (strict and not fits):
+        if strict and not (fits and len(shape) == held.ndim):
             raise RuntimeError(f"Cannot resize input {index} from {signature} to {list(shape)}")
         self.inputs[index] = np.zeros(shape, held.dtype)
         self._bind()
@@ -80,6 +85,8 @@ class _Graph:
 
     def zeros(self, index: int) -> NDArray[Any]:
         details = self.layout.details(index)
+        if details["dtype"] is np.bytes_:
+            return np.full(np.abs(details["shape"]), b"", object)
         return np.zeros(np.abs(details["shape"]), details["dtype"])
 
     def held(self, index: int) -> NDArray[Any] | None:
@@ -99,7 +106,7 @@ class _Graph:
         inputs = zip(self.model.inputs, self.layout.inputs, strict=True)
         found = self.model.context().run({port.name: self.inputs[index] for port, index in inputs})
         results = zip(self.model.outputs, self.results, strict=True)
-        return {index: found[port.name] for port, index in results}
+        return {index: as_bytes(found[port.name]) for port, index in results}
 
     def details(self, index: int) -> dict[str, Any]:
         array = self.held(index) if self.allocated or index in self.inputs else None
@@ -125,7 +132,7 @@ class _Graph:
             raise ValueError(
                 "Cannot set tensor: Tensor is unallocated. Try calling allocate_tensors() first"
             )
-        array, held = np.asarray(value), self.inputs[index]
+        array, held = as_bytes(np.asarray(value)), self.inputs[index]
         if array.dtype != held.dtype:
             raise ValueError(
                 f"Cannot set tensor: Got value of type {array.dtype.name.upper()} but expected "
@@ -137,6 +144,16 @@ class _Graph:
                 f"{list(held.shape)} for input {index}"
             )
         held[...] = array
+
+
+class _Refused:
+    """Stands for a first subgraph that cannot run, in a file with signatures that can."""
+
+    def __init__(self, error: rabbet.Error) -> None:
+        self._error = error
+
+    def __getattr__(self, name: str) -> Any:
+        raise self._error
 
 
 class Interpreter:
@@ -165,18 +182,21 @@ class Interpreter:
         self._threads = None if num_threads is None or num_threads < 1 else num_threads
         self._inner: dict[str, int] = {}
         file = ModelFile(source) if isinstance(source, str | os.PathLike) else ModelBytes(source)
-        self._load(file.source)
+        refused = self._load_any(file)
         if bytes(file.read(4, 4)) not in (b"TFL3", b"CIR0"):
             raise ValueError("Interpreter takes a TFLite model; open others with rabbet.load")
         content = file.tables()
         self._layouts = _tflite.layouts(content, file.read)
         self._subgraphs = _tflite.signature_subgraphs(content)
-        if experimental_preserve_all_tensors:
+        self._ports = _tflite.signature_tensors(content)
+        if experimental_preserve_all_tensors and not refused:
             self._inner = _inner_tensors(self._layouts[0])
             self._load(file.source)
         file.check()
-        self._main = _Graph(self._layouts, 0, self._model, list(self._inner.values()))
-        self._graphs = {0: self._main}
+        self._main: _Graph = refused or _Graph(
+            self._layouts, 0, self._model, list(self._inner.values())
+        )
+        self._graphs = {} if refused else {0: self._main}
         self._variable_count = sum(layout.variable_count for layout in self._layouts)
 
     def allocate_tensors(self) -> None:
@@ -246,10 +266,26 @@ class Interpreter:
             raise ValueError(f"Invalid signature_key provided: {key!r}. The model has {keys}")
         return SignatureRunner(self, key)
 
-    def _load(self, source: str | os.PathLike[str] | bytes) -> None:
+    def _load_any(self, file: ModelFile | ModelBytes) -> Any:
+        """Loads the first subgraph. If only others can run, gives what stands for it."""
+        try:
+            return self._load(file.source)
+        except rabbet.Error as error:
+            is_tflite = bytes(file.read(4, 4)) in (b"TFL3", b"CIR0")
+            for key in _tflite.signature_subgraphs(file.tables()) if is_tflite else ():
+                with suppress(rabbet.Error, ValueError):
+                    self._load(file.source, key)
+                    return _Refused(error)
+            raise
+
+    def _load(self, source: str | os.PathLike[str] | bytes, key: str = "") -> None:
         try:
             self._model = rabbet.load(
-                source, threads=self._threads, copy_file=True, extra_outputs=list(self._inner)
+                source,
+                threads=self._threads,
+                copy_file=True,
+                extra_outputs=list(self._inner),
+                signature=key,
             )
         except rabbet.Error as error:
             if error.kind == "unsupported":
@@ -265,10 +301,10 @@ class Interpreter:
     def _names(self, key: str) -> tuple[dict[str, int], dict[str, int]]:
         """The tensor indices of a signature's inputs and outputs, by name."""
         layout = self._layouts[self._subgraphs[key]]
-        _, inputs, outputs = self._model.signature(key)._signatures()[0]
+        inputs, outputs = self._ports[key]
         return (
-            {name: layout.inputs[inputs[name]] for name in sorted(inputs)},
-            {name: layout.outputs[outputs[name]] for name in sorted(outputs)},
+            {name: inputs[name] for name in sorted(inputs) if inputs[name] in layout.inputs},
+            {name: outputs[name] for name in sorted(outputs) if outputs[name] in layout.outputs},
         )
 
 
@@ -309,7 +345,7 @@ class SignatureRunner:
 
 
 def _inner_tensors(layout: _tflite.Layout) -> dict[str, int]:
-    """The real and integer results that are no outputs, by the runtime's name for each."""
+    """The real, integer and string results that are no outputs, by the runtime's name for each."""
     found = [layout.details(index) for index in layout.results() if index not in layout.outputs]
-    plain = [each for each in found if np.dtype(each["dtype"]).kind in "fiub"]
+    plain = [each for each in found if np.dtype(each["dtype"]).kind in "fiubS"]
     return {each["name"] or f"tensor_{each['index']}": each["index"] for each in plain}

@@ -11,6 +11,7 @@ from support.arrays import assert_same, random_array
 from support.tflite_builder import Net, node, variable
 from support.tflite_cases import f, w
 from support.tflite_graphs import accumulate, accumulator, handle, initialised, result
+from support.tflite_tables import find, s, table, with_table
 
 
 def agree(program):
@@ -92,6 +93,79 @@ def test_resizing_an_axis_that_the_file_fixes():
             interpreter.allocate_tensors()
             yield interpreter.get_input_details(), interpreter.get_output_details()
             yield step(interpreter)
+
+    agree(program)
+
+
+def test_strings():
+    made = table()
+    swap = node("GATHER", s(2), [1, 0], out=s(2))
+    repeat = node("TILE", result(swap), [2], out=s(4))
+    found = find(made, result(repeat))
+    entries = {"keys": ["a", "né"], "values": np.int64([3, 4])}
+    net = with_table(made, swap, repeat, found, outputs=[result(repeat), result(found)], **entries)
+    content = net.signature("s", 0, "x", "yz").bytes()
+
+    def program(module):
+        interpreter = module.Interpreter(
+            model_content=content, experimental_preserve_all_tensors=True
+        )
+        interpreter.allocate_tensors()
+        (x,), outputs = interpreter.get_input_details(), interpreter.get_output_details()
+        yield x, outputs[0]
+        for wrong in (np.arange(2), np.arange(2).astype(object), np.array([b"a"])):
+            yield failure(interpreter.set_tensor, x["index"], wrong)
+        for words in ([b"a", b"bcd"], ["né", ""], np.array([b"\xff\0", "a"], object)):
+            interpreter.set_tensor(x["index"], np.array(words))
+            interpreter.invoke()
+            yield from (interpreter.get_tensor(index) for index in (1, 3, 5, 7))
+        yield from interpreter.get_signature_runner()(x=np.array(["a", "b", "c"])).values()
+
+    agree(program)
+
+
+def test_constants_of_strings_and_in_long_buffers():
+    words = node("GATHER", [["a", "bc", ""]], [0])
+    content = Net(words, node("MUL", f(2), w(3).with_fields(shape=[2]))).bytes()
+
+    def program(module):
+        interpreter = module.Interpreter(model_content=content)
+        yield from (interpreter.get_tensor(0), interpreter.get_tensor(4))
+
+    agree(program)
+
+
+@pytest.mark.parametrize("x", [f(), f(2), f(2).with_fields(shapeSignature=[-1])])
+def test_resizing_to_another_rank(x):
+    content = Net(node("NEG", x)).signature("s", 0, "x", "y").bytes()
+
+    def program(module):
+        interpreter = module.Interpreter(model_content=content)
+        yield failure(interpreter.resize_tensor_input, 0, [2, 3], strict=True)
+        interpreter.resize_tensor_input(0, [2, 3])
+        interpreter.allocate_tensors()
+        yield interpreter.get_input_details(), interpreter.get_output_details()
+        yield step(interpreter)
+        for shape in [(4,), (1, 2, 2), ()]:
+            yield interpreter.get_signature_runner()(x=random_array(shape))["y"]
+
+    agree(program)
+
+
+@pytest.mark.parametrize("good", [0, 1])
+def test_a_signature_beside_one_that_cannot_run(good):
+    nodes = [node("FlexSave", f(2))]
+    nodes.insert(good, node("NEG", f(2)))
+    net = Net(nodes[0]).subgraph(nodes[1])
+    content = net.signature("good", good, "x", "y").signature("save", 1 - good, "a", "b").bytes()
+
+    def program(module):
+        interpreter = module.Interpreter(model_content=content)
+        yield interpreter.get_signature_list()
+        yield interpreter.get_signature_runner("good")(x=random_array(2))["y"]
+        yield failure(lambda: interpreter.get_signature_runner("save")(a=random_array(2)))
+        if good:
+            yield failure(interpreter.invoke)
 
     agree(program)
 
