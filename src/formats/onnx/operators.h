@@ -18,10 +18,10 @@ struct Operator {
 using Operators = std::span<const Operator>;
 
 extern const Operators kActivations, kArithmetic, kAttention, kBlocks, kCasts, kCategories,
-    kControl, kConvolutions, kEnsembles, kFeatures, kFusedAttention, kGrids, kGroupQueryAttention,
-    kIndexing, kLinearModels, kLosses, kMovement, kNgrams, kNormalizations, kOptimizers, kPools,
-    kProducts, kQuantized, kRandom, kRecurrent, kReductions, kRegions, kResizes, kSelections,
-    kSequences, kShapes, kSignals, kSupportVectors, kText;
+    kChannelBlocks, kControl, kConvolutions, kEnsembles, kFeatures, kFusedAttention, kGrids,
+    kGroupQueryAttention, kIndexing, kLinearModels, kLosses, kMixtures, kMovement, kNgrams,
+    kNormalizations, kOptimizers, kPools, kProducts, kQuantized, kRandom, kRecurrent, kReductions,
+    kRegions, kResizes, kSelections, kSequences, kShapes, kSignals, kSupportVectors, kText;
 
 // By type.
 const std::map<std::string_view, const Operator*>& all_operators();

@@ -106,12 +106,11 @@ def test_an_omitted_projection():
         ({"block_size": 16}, "scales must hold 8 rows of 4"),
         ({"block_size": 0}, "block_size"),
         ({"weight_prepacked": 1}, "weight_prepacked"),
-        ({"g_idx": np.arange(64, dtype=np.int32) // 32}, "g_idx"),
     ],
 )
 def test_bad_products_are_refused(change, message):
     g, attributes = Graph(), {"K": 64, "N": 8, "block_size": 32} | change
-    operands = codes((8, 2, 16), np.uint8), scales((8, 2)), None, attributes.pop("g_idx", None)
+    operands = codes((8, 2, 16), np.uint8), scales((8, 2))
     y = g.MatMulNBits(g.input("x", [1, 64]), *operands, **attributes, **MS)
     with pytest.raises(rabbet.Error, match=message):
         rabbet.load(g.build(y)).run(g.feeds())

@@ -18,12 +18,13 @@ def assert_same(found, expected, precision="f32", steps=0, name="the output"):
         return
     if isinstance(expected, list) and isinstance(found, list):
         assert len(found) == len(expected), name
-        for ours, theirs in zip(found, expected, strict=True):
-            if isinstance(theirs, dict):
-                assert sorted(ours) == sorted(theirs), name
-                ours, theirs = [ours[key] for key in theirs], list(theirs.values())
-            assert_same(np.asarray(ours), np.asarray(theirs), precision, steps, name)
-        return
+        if not expected or not isinstance(expected[0], dict):
+            for ours, theirs in zip(found, expected, strict=True):
+                assert_same(ours, theirs, precision, steps, name)
+            return
+        keys = sorted(expected[0])
+        assert all(sorted(row) == keys for row in found), name
+        found, expected = ([[row[key] for key in keys] for row in x] for x in (found, expected))
     found, expected = np.asarray(found), np.asarray(expected)
     assert (found.dtype, found.shape) == (expected.dtype, expected.shape), name
     if expected.dtype.kind in "iubOU" and not steps:

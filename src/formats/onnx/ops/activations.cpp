@@ -71,6 +71,18 @@ Results biased(const Call& call) {
   return map(opcode, plus(call[0], call.optional(1)));
 }
 
+Results gelu_of_product(const Call& call) {
+  return map(Opcode::gelu_tanh, plus(matmul(call[0], call[1]), call.optional(2)));
+}
+
+Results split_gelu(const Call& call) {
+  const Value x = call[0] + call[1];
+  const Values halves = split_into(x, x.rank() - 1, Extents(2, x.dim(-1) / 2));
+  return halves[0] * map(Opcode::gelu, halves[1]);
+}
+
+Results bias_add(const Call& call) { return call[0] + call[1] + call[2]; }
+
 Results quick_gelu(const Call& call) {
   return activate(call[0], "Swish", call.real("alpha", 1.702));
 }
@@ -136,9 +148,12 @@ constexpr Operator kActivationsTable[] = {
     {"Swish", named_activation, 1, "alpha"},
     {"Tanh", named_activation, 1},
     {"ThresholdedRelu", named_activation, 1, "alpha"},
+    {"com.microsoft.BiasAdd", bias_add, 3},
     {"com.microsoft.BiasGelu", biased<Opcode::gelu>, 2},
+    {"com.microsoft.BiasSplitGelu", split_gelu, 2},
     {"com.microsoft.FastGelu", biased<Opcode::gelu_tanh>, 2},
     {"com.microsoft.Gelu", gelu, 1},
+    {"com.microsoft.GemmFastGelu", gelu_of_product, 3},
     {"com.microsoft.QuickGelu", quick_gelu, 1, "alpha"},
 };
 

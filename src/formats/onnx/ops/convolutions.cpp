@@ -25,13 +25,13 @@ Value with_bias(Value y, Value bias) {
 Results convolution(const Call& call) { return convolve(call, call[0], call[1], call.optional(2)); }
 
 Results fused_convolution(const Call& call) {
-  const Value y = plus(convolve(call, call[0], call[1], call.optional(2)), call.optional(3));
-  if (!call.has("activation")) return y;
-  const std::string_view name = call.string("activation");
-  std::vector<double> parameters = call.reals("activation_params");
-  expect_size(parameters.size(), parameter_count(name), "activation_params");
-  parameters.resize(2);
-  return activate(y, name, parameters[0], parameters[1]);
+  return fused_activation(
+      call, plus(convolve(call, call[0], call[1], call.optional(2)), call.optional(3)));
+}
+
+Results channels_last_convolution(const Call& call) {
+  return channels_last(
+      convolve(call, channels_first(call[0]), channels_first(call[1]), call.optional(2)));
 }
 
 Results integer_convolution(const Call& call) {
@@ -167,11 +167,21 @@ constexpr Operator kConvolutionsTable[] = {
      "dilations group kernel_shape offset_group pads strides"},
     {"com.microsoft.FusedConv", fused_convolution, 4,
      "activation activation_params auto_pad dilations group kernel_shape pads strides"},
+    {"com.microsoft.NhwcConv", channels_last_convolution, 3, kConv},
 };
 
 }  // namespace
 
 const Operators kConvolutions = kConvolutionsTable;
+
+Value fused_activation(const Call& call, Value y) {
+  if (!call.has("activation")) return y;
+  const std::string_view name = call.string("activation");
+  std::vector<double> parameters = call.reals("activation_params");
+  expect_size(parameters.size(), parameter_count(name), "activation_params");
+  parameters.resize(2);
+  return activate(y, name, parameters[0], parameters[1]);
+}
 
 Value convolve(const Call& call, Value x, Value w, Value bias) {
   expect_rank(x, w.rank(), "the input");

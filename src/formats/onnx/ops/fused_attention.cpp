@@ -1,4 +1,6 @@
 // The attention operators that ONNX Runtime's optimiser and model builder leave in files.
+#include <cmath>
+
 #include "formats/onnx/operators.h"
 #include "formats/onnx/ops/attention.h"
 #include "ir/rotary.h"
@@ -6,6 +8,8 @@
 #include "ops/attention.h"
 #include "ops/axes.h"
 #include "ops/checks.h"
+#include "ops/indexing.h"
+#include "ops/quantized.h"
 
 namespace rabbet::onnx {
 namespace {
@@ -27,12 +31,21 @@ Value padding_bias(const Call& call, Value mask, Value k) {
   return where(seen, literal(k, 0), call.real("mask_filter_value", -10000));
 }
 
-// Input 5 is a bias for the scores in both operators that come here.
-Value attend_masked(const Call& call, Value q, Value k, Value v, Value mask) {
-  const Value padding = padding_bias(call, mask, k);
-  const Value bias = padding ? plus(padding, call.optional(5)) : call.optional(5);
-  return merge_heads(
-      attend(q, k, v, scoring_of(call), {.bias = bias, .causal = call.flag("unidirectional")}));
+// All but `x` may be absent.
+struct FusedOperands {
+  Value x, projection_bias, mask, score_bias, past;
+};
+
+// Gives the result, and if `wants_scores` what the softmax is taken of.
+std::pair<Value, Value> attend_masked(const Call& call, const Values& qkv, const FusedOperands& in,
+                                      bool wants_scores = false) {
+  const Value padding = padding_bias(call, in.mask, qkv[1]);
+  const Visibility visible{.bias = padding ? plus(padding, in.score_bias) : in.score_bias,
+                           .causal = call.flag("unidirectional")};
+  ScoreSteps steps;
+  const Value y =
+      attend(qkv[0], qkv[1], qkv[2], scoring_of(call), visible, wants_scores ? &steps : nullptr);
+  return {merge_heads(y), wants_scores ? cast(steps.biased, y.dtype()) : Value()};
 }
 
 void refuse_flags(const Call& call, std::initializer_list<std::string_view> names) {
@@ -41,19 +54,37 @@ void refuse_flags(const Call& call, std::initializer_list<std::string_view> name
   }
 }
 
-Results projecting_attention(const Call& call) {
+// `in.x` has the queries, the keys and the values side by side.
+Results attend_projected(const Call& call, const FusedOperands& in) {
   refuse_flags(call, {"do_rotary", "past_present_share_buffer"});
   const int64_t heads = call.integer("num_heads");
   const Dims widths = call.has("qkv_hidden_sizes") ? call.integers("qkv_hidden_sizes")
                                                    : Dims(3, int64_t{call[1].dim(1) / 3});
   expect_size(widths.size(), 3, "qkv_hidden_sizes");
-  Values qkv = split_into(plus(matmul(call[0], call[1]), call.optional(2)), 2, widths);
+  Values qkv = split_into(plus(in.x, in.projection_bias), 2, widths);
   for (Value& part : qkv) part = split_heads(part, heads);
-  if (call.optional(4)) {
-    for (const int64_t i : {0, 1}) qkv[i + 1] = concat({pick(call[4], 0, i), qkv[i + 1]}, 2);
+  if (in.past) {
+    for (const int64_t i : {0, 1}) qkv[i + 1] = concat({pick(in.past, 0, i), qkv[i + 1]}, 2);
   }
-  return {attend_masked(call, qkv[0], qkv[1], qkv[2], call.optional(3)),
+  return {attend_masked(call, qkv, in).first,
           call.wants(1) ? stack(std::span(qkv).last(2), 0) : Value()};
+}
+
+Results projecting_attention(const Call& call) {
+  return attend_projected(call, {matmul(call[0], call[1]), call.optional(2), call.optional(3),
+                                 call.optional(5), call.optional(4)});
+}
+
+Results quantized_attention(const Call& call) {
+  const auto zero = [&](size_t input, Value x) {
+    return call.optional(input) ? call[input] : literal(x, 0);
+  };
+  const Value sums = integer_matmul(call[0], zero(6, call[0]), call[1], zero(7, call[1]));
+  const Value x =
+      cast(cast(sums, DType::f32) * (widened(call[3]) * widened(call[4])), call[2].dtype());
+  return attend_projected(
+      call,
+      {.x = x, .projection_bias = call[2], .mask = call.optional(5), .past = call.optional(8)});
 }
 
 // The three may come packed as [B,S,H,3,D], or the last two as [B,T,H,2,D].
@@ -71,13 +102,26 @@ Values separate_inputs(const Call& call) {
   return qkv;
 }
 
+// cache[B*W,H,T,D], where the token t of each of W beams comes from beam beams[B,W,t].
+Value follow_beams(Value cache, Value beams) {
+  expect_rank(beams, 3, "cache_indirection");
+  if (beams.dim(1) == 1) return cache;
+  const Value firsts = positions(cache.builder(), beams.dim(0), 0, 3, beams.dtype()) * beams.dim(1);
+  const Value rows =
+      reshape(slice(beams, 2, 0, cache.dim(2)) + firsts, {cache.dim(0), 1, cache.dim(2), 1});
+  return gather_elements(cache, broadcast_to(rows, cache.shape()), 0);
+}
+
+// Inputs 6 and 7 are the past. With a length, input 8, they are buffers that have room for more.
 Results multi_head_attention(const Call& call) {
+  const FusedOperands in{call[0], call.optional(3), call.optional(4), call.optional(5)};
+  const Value beams = call.optional(9);
   Values qkv = separate_inputs(call);
   Extent start = 0;
   for (Value& part : qkv) {
     // Keys and values that come as [B,H,T,D] were projected, with their bias, in an earlier run.
     if (part.rank() == 4) continue;
-    if (call.optional(3)) part = part + slice(call[3], 0, start, part.dim(2));
+    if (in.projection_bias) part = part + slice(in.projection_bias, 0, start, part.dim(2));
     start += part.dim(2);
     part = split_heads(part, call.integer("num_heads"));
   }
@@ -86,10 +130,43 @@ Results multi_head_attention(const Call& call) {
     refuse("'unidirectional' needs a new key for each query, but there are {} for {}",
            qkv[1].dim(2), qkv[0].dim(2));
   }
-  if (call.optional(6)) {
-    for (const size_t i : {1, 2}) qkv[i] = concat({call[5 + i], qkv[i]}, 2);
+  const bool is_buffer = call.optional(6) && call.optional(8);
+  const Extent length = is_buffer ? call.need_integer(8) : Extent(0);
+  Values present = qkv;
+  for (size_t i = 1; i < 3 && call.optional(6); ++i) {
+    Value past = call[5 + i];
+    if (is_buffer) {
+      present[i] = write_run(past, qkv[i], with_rank(integer_scalar(call.builder, length), 3));
+      past = slice(past, 2, 0, length);
+    }
+    qkv[i] = concat({is_buffer && beams ? follow_beams(past, beams) : past, qkv[i]}, 2);
+    if (!is_buffer) present[i] = qkv[i];
   }
-  return {attend_masked(call, qkv[0], qkv[1], qkv[2], call.optional(4)), qkv[1], qkv[2]};
+  const auto [y, scores] = attend_masked(call, qkv, in, call.wants(3));
+  return {y, present[1], present[2], scores};
+}
+
+// T5's buckets of distances: exact up to half of them, and then logarithmic.
+Results relative_position_bias(const Call& call) {
+  constexpr double kMargin =
+      1e-4;  // So that rounding does not put a bucket's first distance before it.
+  const Value table = call[0];
+  expect_rank(table, 2, "bias_table");
+  const bool both_ways = call.flag("is_bidirectional");
+  const int64_t buckets = table.dim(0) / (both_ways ? 2 : 1),
+                exact = positive(buckets / 2, "the buckets");
+  const auto places = [&](size_t input, int64_t axis) {
+    return positions(call.builder, call.need_integer(input), axis, 2, DType::f32);
+  };
+  const Value offset = places(2, 1) - places(1, 0),
+              distance = both_ways ? abs(offset) : maximum(-offset, 0);
+  const double range =
+      std::log(static_cast<double>(call.integer("max_distance")) / static_cast<double>(exact));
+  const Value far =
+      minimum(log(distance / exact) / range * (buckets - exact) + (exact + kMargin), buckets - 1);
+  Value bucket = cast(where(distance < exact, distance, far), DType::i32);
+  if (both_ways) bucket = where(offset > 0, bucket + buckets, bucket);
+  return unsqueeze(gather(reshape(table, {table.dim(1), table.dim(0)}), bucket, 1), 0);
 }
 
 Results cached_rotary_embedding(const Call& call) {
@@ -115,8 +192,12 @@ constexpr Operator kFusedAttentionTable[] = {
     {"com.microsoft.Attention", projecting_attention, 6,
      "do_rotary mask_filter_value num_heads past_present_share_buffer qkv_hidden_sizes "
      "rotary_embedding_dim scale unidirectional"},
-    {"com.microsoft.MultiHeadAttention", multi_head_attention, 8,
+    {"com.microsoft.MultiHeadAttention", multi_head_attention, 10,
      "mask_filter_value num_heads scale unidirectional"},
+    {"com.microsoft.QAttention", quantized_attention, 9,
+     "do_rotary mask_filter_value num_heads past_present_share_buffer scale unidirectional"},
+    {"com.microsoft.RelativePositionBias", relative_position_bias, 3,
+     "is_bidirectional max_distance"},
     {"com.microsoft.RotaryEmbedding", cached_rotary_embedding, 4,
      "interleaved is_packed_batching num_heads rotary_embedding_dim scale"},
 };

@@ -68,14 +68,29 @@ Results instance_norm(const Call& call) {
   return reshape(y * per_channel(call[1], y) + per_channel(call[2], y), x.shape());
 }
 
-Results group_norm(const Call& call) {
-  const Value x = call[0];
-  const int64_t groups = positive(call.integer("num_groups"), "num_groups");
+// Inputs 1 and 2 are the scale and the shift.
+Value scaled_groups(const Call& call, Value x, std::string_view count) {
+  const int64_t groups = positive(call.integer(count), count);
   if (x.dim(1) % groups != 0) fail("{} channels do not form {} groups", x.dim(1), groups);
   Value y = normalized_groups(call, x, groups);
   // Opset 18 has one scale a group, and later ones have one a channel.
   if (call[1].size() != groups) y = reshape(y, x.shape());
   return reshape(y * per_channel(call[1], y) + per_channel(call[2], y), x.shape());
+}
+
+Results group_norm(const Call& call) { return scaled_groups(call, call[0], "num_groups"); }
+
+// With a further term [N,C] or of the input's shape, and a bias.
+Results skip_group_norm(const Call& call) {
+  const bool last = call.flag("channels_last", true);
+  const auto in_order = [&](Value x) { return last ? channels_first(x) : x; };
+  Value x = in_order(call[0]);
+  if (const Value skip = call.optional(3))
+    x = x + (skip.rank() == 2 ? reshape(skip, joined(skip.shape(), {1, 1})) : in_order(skip));
+  if (call.optional(4)) x = x + per_channel(call[4], x);
+  Value y = scaled_groups(call, cast(x, call[1].dtype()), "groups");
+  y = cast(call.flag("activation") ? map(Opcode::silu, y) : y, x.dtype());
+  return {last ? channels_last(y) : y, last ? channels_last(x) : x};
 }
 
 template <bool center>
@@ -100,15 +115,27 @@ Results skip_layer_norm(const Call& call) {
   return {y, average, inverse, total};
 }
 
+// If it is `quantized`, inputs 2 to 6 have their scales from input 8 on, and then their zero
+// points.
+template <bool quantized>
 Results embed_layer_norm(const Call& call) {
+  const auto real = [&](size_t input, Value x) {
+    return quantized ? dequantize(x, reshape(call[input + 6], {}), reshape(call[input + 11], {}))
+                     : x;
+  };
+  const auto rows = [&](size_t table, Value indices) {
+    return real(table, gather(call[table], indices, 0));
+  };
   const Value ids = call[0];
   expect_rank(ids, 2, "input_ids");
-  const Value places = call.optional(8) ? call[8] : positions(call.builder, ids.dim(1), 1, 2);
-  Value total = gather(call[2], ids, 0) + gather(call[3], places, 0);
-  if (call.optional(1)) total = total + gather(call[4], call[1], 0);
+  const Value places =
+      !quantized && call.optional(8) ? call[8] : positions(call.builder, ids.dim(1), 1, 2);
+  Value total = rows(2, ids) + rows(3, places);
+  if (call.optional(1)) total = total + rows(4, call[1]);
   const Value lengths = call.optional(7) ? sum(cast(equal(call[7], 1), DType::i32), {1}, false)
                                          : full(call.builder, DType::i32, {ids.dim(0)}, 0);
-  return {layer_norm(total, -1, epsilon_of(call, 1e-12F), true, call[5], call[6]), lengths, total};
+  return {layer_norm(total, -1, epsilon_of(call, 1e-12F), true, real(5, call[5]), real(6, call[6])),
+          lengths, total};
 }
 
 // Left the standard with opset 10, but begins many published image models.
@@ -140,6 +167,7 @@ Results local_response_norm(const Call& call) {
 }
 
 constexpr const char* kLayerNorm = "axis epsilon stash_type";
+constexpr const char* kGroupNorm = "activation channels_last epsilon groups";
 constexpr Operator kNormalizationsTable[] = {
     {"BatchNormalization", batch_norm, 5, "epsilon is_test momentum spatial training_mode"},
     {"GroupNormalization", group_norm, 3, "epsilon num_groups stash_type"},
@@ -151,7 +179,11 @@ constexpr Operator kNormalizationsTable[] = {
     {"MeanVarianceNormalization", mean_variance_norm, 1, "axes"},
     {"RMSNormalization", layer_normalization<false>, 2, kLayerNorm},
     {"SimplifiedLayerNormalization", layer_normalization<false>, 2, kLayerNorm},
-    {"com.microsoft.EmbedLayerNormalization", embed_layer_norm, 9, "epsilon mask_index_type"},
+    {"com.microsoft.EmbedLayerNormalization", embed_layer_norm<false>, 9,
+     "epsilon mask_index_type"},
+    {"com.microsoft.GroupNorm", skip_group_norm, 3, kGroupNorm},
+    {"com.microsoft.QEmbedLayerNormalization", embed_layer_norm<true>, 18, "epsilon"},
+    {"com.microsoft.SkipGroupNorm", skip_group_norm, 5, kGroupNorm},
     {"com.microsoft.SkipLayerNormalization", skip_layer_norm<true>, 5, "epsilon"},
     {"com.microsoft.SkipSimplifiedLayerNormalization", skip_layer_norm<false>, 4, "epsilon"},
 };

@@ -75,6 +75,10 @@ Results max_pool(const Call& call) {
   return {y, call.wants(1) ? max_positions(call, call[0], y) : Value()};
 }
 
+Results channels_last_max_pool(const Call& call) {
+  return channels_last(pooled(call, channels_first(call[0]), Pool::Kind::max));
+}
+
 // The indices count within `output_shape`, which exporters give as the shape that was pooled.
 Results max_unpool(const Call& call) {
   const Value x = call[0];
@@ -131,6 +135,8 @@ constexpr Operator kPoolsTable[] = {
     {"MaxPool", max_pool, 1,
      "auto_pad ceil_mode dilations kernel_shape pads storage_order strides"},
     {"MaxUnpool", max_unpool, 3, "kernel_shape pads strides"},
+    {"com.microsoft.NhwcMaxPool", channels_last_max_pool, 1,
+     "auto_pad ceil_mode dilations kernel_shape pads strides"},
 };
 
 }  // namespace

@@ -93,8 +93,10 @@ Value real_bias(const Call& call, size_t input) {
 }
 
 Results qlinear_conv(const Call& call) {
-  return quantized_result(
-      call, convolve(call, real_input(call, 0), real_input(call, 3, 0), real_bias(call, 8)), 6);
+  const bool last = call.flag("channels_last");
+  const Value x = last ? channels_first(real_input(call, 0)) : real_input(call, 0);
+  const Value y = convolve(call, x, real_input(call, 3, 0), real_bias(call, 8));
+  return quantized_result(call, last ? channels_last(y) : y, 6);
 }
 
 Results qlinear_matmul(const Call& call) {
@@ -163,6 +165,8 @@ constexpr Operator kQuantizedTable[] = {
     {"com.microsoft.QLinearAveragePool", qlinear_pool<false>, 5,
      "auto_pad ceil_mode channels_last count_include_pad kernel_shape pads strides"},
     {"com.microsoft.QLinearConcat", qlinear_concat, kVariadic, "axis"},
+    {"com.microsoft.QLinearConv", qlinear_conv, 9,
+     "auto_pad channels_last dilations group kernel_shape pads strides"},
     {"com.microsoft.QLinearGlobalAveragePool", qlinear_pool<true>, 5, "channels_last"},
     {"com.microsoft.QLinearLeakyRelu", qlinear_leaky_relu, 5, "alpha"},
     {"com.microsoft.QLinearMul", qlinear_binary<Opcode::mul>, 8},

@@ -5,6 +5,7 @@
 #include "ops/axes.h"
 #include "ops/cells.h"
 #include "ops/checks.h"
+#include "ops/quantized.h"
 
 namespace rabbet::onnx {
 namespace {
@@ -51,11 +52,35 @@ LstmCell lstm_cell(const Call& call, std::span<const Activation> activations, Va
   return cell;
 }
 
+// DynamicQuantizeLSTM has W and R as transposed bytes, with their scales and zero points last.
+constexpr size_t kFirstScale = 8;
+bool has_byte_weights(const Call& call) { return call.size() > kFirstScale; }
+
+QuantizedValue byte_weights(const Call& call, size_t input, int64_t direction) {
+  const auto part = [&](size_t at) { return pick(call[at], 0, direction); };
+  const size_t scale = kFirstScale + 2 * (input - 1);
+  return {part(input), part(scale), part(scale + 1)};
+}
+
+Value projected_input(const Call& call, Value x, int64_t direction) {
+  if (!has_byte_weights(call)) return matmul(x, transposed(pick(call[1], 0, direction)));
+  const QuantizedValue a = dynamically_quantized(x), w = byte_weights(call, 1, direction);
+  return cast(integer_matmul(a.stored, a.zero, w.stored, w.zero), DType::f32) * (a.scale * w.scale);
+}
+
+// [hidden,gates]. The state stays float, where ONNX Runtime rounds it to bytes in each step.
+Value recurrence_weights(const Call& call, int64_t direction) {
+  if (!has_byte_weights(call)) return transposed(pick(call[2], 0, direction));
+  const auto [stored, scale, zero] = byte_weights(call, 2, direction);
+  const Value r = transposed(stored);
+  return transposed(dequantize(r, per_axis(scale, r, 0), per_axis(zero, r, 0)));
+}
+
 Recurrence run_direction(const Call& call, Layer layer, std::span<const Activation> activations,
                          int64_t index, bool reverse) {
   const bool batch_first = call.flag("layout");
   const Value input = batch_first ? move_axis(call[0], 0, 1) : call[0];
-  const Value r = transposed(pick(call[2], 0, index));
+  const Value r = recurrence_weights(call, index);
   const int64_t size = r.dim(0), width = r.dim(1);
   expect_size(width,
               (layer == Layer::lstm  ? 4
@@ -68,7 +93,7 @@ Recurrence run_direction(const Call& call, Layer layer, std::span<const Activati
                              : full(call.builder, input.dtype(), {input.dim(1), size}, 0);
   };
   const bool linear_before_reset = call.flag("linear_before_reset");
-  Value x = matmul(input, transposed(pick(call[1], 0, index))), reset_bias;
+  Value x = projected_input(call, input, index), reset_bias;
   expect_size(x.dim(2), width, "W's second axis");
   if (call.optional(3)) {
     Values biases = split_into(pick(call[3], 0, index), 0, {width, width});
@@ -112,7 +137,8 @@ Results run_layer(const Call& call, Layer layer) {
   expect_rank(call[1], 3, "W");
   expect_rank(call[2], 3, "R");
   expect_size(call[2].dim(0), directions, "R's first axis");
-  expect_size(call[2].dim(2), call.integer("hidden_size", call[2].dim(2)), "R's last axis");
+  const Extent hidden = call[2].dim(has_byte_weights(call) ? 1 : 2);
+  expect_size(hidden, call.integer("hidden_size", hidden), "R's last axis");
   const std::vector<Activation> activations = layer_activations(call, layer, directions);
   const int64_t each = std::ssize(activations) / directions;
   Values ys, hs, cs;
@@ -145,6 +171,8 @@ constexpr Operator kRecurrentTable[] = {
     {"RNN", recurrent_layer<Layer::rnn>, 6,
      "activation_alpha activation_beta activations clip direction hidden_size layout "
      "output_sequence"},
+    {"com.microsoft.DynamicQuantizeLSTM", recurrent_layer<Layer::lstm>, 12,
+     "activation_alpha activation_beta activations clip direction hidden_size input_forget"},
 };
 
 }  // namespace

@@ -1,4 +1,6 @@
 // Resize and Upsample.
+#include "formats/onnx/ops/resizes.h"
+
 #include <algorithm>
 #include <cmath>
 
@@ -168,8 +170,8 @@ void set_sizes(const Call& call, std::vector<AskedAxis>& axes, const Extents& si
 }
 
 // The axes that change, in ascending order.
-std::vector<AskedAxis> changed_axes(const Call& call, CoordinateMode transform) {
-  const Value x = call[0], scales = call.optional(call.opset < 11 ? 1 : 2);
+std::vector<AskedAxis> changed_axes(const Call& call, Value x, Value scales,
+                                    CoordinateMode transform) {
   std::vector<AskedAxis> axes;
   for (const int64_t axis : call.has("axes") ? call.integers("axes") : iota(x.rank())) {
     const int64_t normal = normal_axis(axis, x.rank());
@@ -280,27 +282,29 @@ Value resampled(Value x, std::vector<ResizedAxis> tables) {
   return channels_first(resize(channels_last(x), tables));
 }
 
-Results resize_axes(const Call& call) {
-  CoordinateMode transform = call.choice<CoordinateMode>(
-      "coordinate_transformation_mode", {{"half_pixel", CoordinateMode::half_pixel},
-                                         {"half_pixel_symmetric", CoordinateMode::symmetric},
-                                         {"pytorch_half_pixel", CoordinateMode::pytorch},
-                                         {"align_corners", CoordinateMode::corners},
-                                         {"asymmetric", CoordinateMode::asymmetric},
-                                         {"tf_half_pixel_for_nn", CoordinateMode::shifted},
-                                         {"tf_crop_and_resize", CoordinateMode::crop}});
-  if (call.opset < 11) transform = CoordinateMode::asymmetric;
+CoordinateMode coordinate_mode(const Call& call) {
+  return call.choice<CoordinateMode>("coordinate_transformation_mode",
+                                     {{"half_pixel", CoordinateMode::half_pixel},
+                                      {"half_pixel_symmetric", CoordinateMode::symmetric},
+                                      {"pytorch_half_pixel", CoordinateMode::pytorch},
+                                      {"align_corners", CoordinateMode::corners},
+                                      {"asymmetric", CoordinateMode::asymmetric},
+                                      {"tf_half_pixel_for_nn", CoordinateMode::shifted},
+                                      {"tf_crop_and_resize", CoordinateMode::crop}});
+}
+
+Value resized(const Call& call, Value x, Value scales, CoordinateMode transform) {
   std::vector<ResizedAxis> tables;
   Value outside;
   const Sampling sampling = sampling_of(call, transform);
-  for (const AskedAxis& asked : changed_axes(call, transform)) {
+  for (const AskedAxis& asked : changed_axes(call, x, scales, transform)) {
     const Extents numbers = asked.numbers();
     const ScaledAxis blank{.axis = asked.axis, .start = asked.start, .end = asked.end};
     const bool pinned = transform == CoordinateMode::crop;  // It depends on the very numbers.
     if (sampling.antialias && asked.output > 0) pin_taps(call.builder, asked, sampling.filter);
     const ScaledAxis a = scaled_axis(blank, pinned ? Dims(numbers) : numbers.present());
     if (transform == CoordinateMode::crop) {
-      const Value at = along(reals(call.builder, sampling.coordinates(a)), a.axis, call[0].rank());
+      const Value at = along(reals(call.builder, sampling.coordinates(a)), a.axis, x.rank());
       const Value beyond = (at < 0) | (at > a.input - 1);
       outside = outside ? outside | beyond : beyond;
     }
@@ -309,8 +313,14 @@ Results resize_axes(const Call& call) {
     };
     tables.push_back({asked.axis, taps_of(sampling.filter_for(a)), asked.output, numbers, table});
   }
-  const Value y = resampled(call[0], std::move(tables));
+  const Value y = resampled(x, std::move(tables));
   return outside ? where(outside, call.real("extrapolation_value", 0), y) : y;
+}
+
+Results resize_axes(const Call& call) {
+  const CoordinateMode stated = coordinate_mode(call);
+  if (call.opset < 11) return resized(call, call[0], call.optional(1), CoordinateMode::asymmetric);
+  return resized(call, call[0], call.optional(2), stated);
 }
 
 Results upsample(const Call& call) {
@@ -329,5 +339,11 @@ constexpr Operator kResizesTable[] = {
 }  // namespace
 
 const Operators kResizes = kResizesTable;
+
+Value enlarged(const Call& call, Value x) {
+  const bool is_stated = call.has("coordinate_transformation_mode");
+  return resized(call, x, integers(call.builder, call.integers("scales"), DType::f32),
+                 is_stated ? coordinate_mode(call) : CoordinateMode::asymmetric);
+}
 
 }  // namespace rabbet::onnx
