@@ -5,7 +5,19 @@
 namespace rabbet {
 
 Json::Json(std::string_view text)
-    : text_(nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace)) {}
+    : text_(nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace)) {
+  if (text_.find('\xc2') == text_.npos) return;
+  // JSON allows the controls U+0080 to U+009F as they are, but terminals obey them.
+  const std::string plain = std::exchange(text_, {});
+  for (size_t i = 0; i < plain.size(); ++i) {
+    if (plain[i] == '\xc2' && (plain[i + 1] & 0xe0) == 0x80) {
+      const auto code = static_cast<unsigned char>(plain[++i]);
+      text_ += {'\\', 'u', '0', '0', code < 0x90 ? '8' : '9', "0123456789abcdef"[code % 16]};
+    } else {
+      text_ += plain[i];
+    }
+  }
+}
 
 Json::Json(double number) : text_(nlohmann::json(number).dump()) {}
 
