@@ -152,11 +152,21 @@ Subcommand& Subcommand::inputs() {
   Preparation& how = arguments_.preparation;
   app_.add_option(
           "FILE", arguments_.files,
-          "Inputs as FILE or NAME=FILE: .npy, .npz, PNG, JPEG, WebP, TIFF, BMP, WAV, FLAC or MP3")
+          "Inputs as FILE or NAME=FILE: .npy, .npz, .csv, .tsv, .json, .txt, PNG, JPEG, WebP, "
+          "TIFF, BMP, WAV, FLAC or MP3")
       ->type_name("");
-  return option("--mean", "M[,M,M]",
-                "Images: value = (pixel - mean) * scale, with pixels from 0 to 255",
-                [&how](auto text) { how.mean = parse_list("--mean", text); })
+  TableOptions& table = arguments_.table;
+  return option("--text", "[NAME=]TEXT", "A string for an input; may be repeated",
+                [&texts = arguments_.texts](auto text) { texts.push_back(text); })
+      .option("--column", "[NAME=]HEADER", "Tables: a column for an input; may be repeated",
+              [&columns = arguments_.columns](auto text) { columns.push_back(text); })
+      .choice("--header", "yes|no", "Tables: whether the first line names the columns",
+              [&table](auto text) { table.has_header = text == "yes"; })
+      .choice("--decimal", "point|comma", "Tables: the decimal mark",
+              [&table](auto text) { table.decimal_mark = text == "point" ? '.' : ','; })
+      .option("--mean", "M[,M,M]",
+              "Images: value = (pixel - mean) * scale, with pixels from 0 to 255",
+              [&how](auto text) { how.mean = parse_list("--mean", text); })
       .option("--scale", "S[,S,S]", "Images: a number, or a fraction such as 1/127.5",
               [&how](auto text) { how.scale = parse_list("--scale", text); })
       .choice("--channel-order", "rgb|bgr", "Images: the order that the model takes",
@@ -216,10 +226,13 @@ void describe(CLI::App& app, Arguments& arguments) {
   Subcommand(app, arguments, "run", "Run a model on files, or on each file of a folder", run,
              "  rabbet run mobilenet.tflite cat.jpg --labels labels.txt\n"
              "  rabbet run model.onnx ids=ids.npy mask=mask.npy -o out.npz\n"
+             "  rabbet run churn.onnx customers.csv -o predictions.csv\n"
+             "  rabbet run sentiment.onnx --text 'What a film'\n"
              "  rabbet run mobilenet.tflite photos/ --labels labels.txt > answers.jsonl")
       .graph()
       .inputs()
-      .path("-o,--output", "FILE", "Save the outputs as .npz, .npy, .json, .png, .jpg or .bmp",
+      .path("-o,--output", "FILE",
+            "Save the outputs as .npz, .npy, .csv, .tsv, .json, .png, .jpg or .bmp",
             arguments.output)
       .path("--labels", "FILE", "Print the top classes by these names, one a line",
             arguments.labels)

@@ -7,6 +7,7 @@
 #include <rabbet/language.hpp>
 
 #include "io/media_target.h"
+#include "io/table_options.h"
 
 namespace rabbet::cli {
 
@@ -16,10 +17,12 @@ constexpr int kSecondsToFit = 30, kSecondsToShrink = 3;
 struct Arguments {
   std::string model;
   LanguageOptions options;
-  std::set<std::string> language_options;  // The names of those that were given.
-  std::vector<std::string> files;          // FILE or NAME=FILE.
+  std::set<std::string> language_options;   // The names of those that were given.
+  std::vector<std::string> files;           // FILE or NAME=FILE.
+  std::vector<std::string> texts, columns;  // Each may start with "NAME=".
   Shapes shapes;
   Preparation preparation;
+  TableOptions table;  // Without its columns, whose names only the model can tell apart.
   bool json = false;
 
   std::string output, labels;  // run

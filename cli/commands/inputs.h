@@ -20,9 +20,15 @@ std::vector<std::string> files_read(const Model& model, const Arguments& argumen
 // or earlier results.
 std::vector<std::string> files_under(const std::string& folder, const std::string& output);
 
-// Files without a name go to the inputs that are left, in order. An archive's keys are names.
-Tensors read_inputs(const Model& model, std::span<const InputFile> files,
-                    const Arguments& arguments, Notes& notes);
+struct Inputs {
+  Tensors tensors;
+  std::optional<int64_t> rows;  // Of the table that gave some of them.
+};
+
+// Files without a name go to the inputs that are left, in order, and a table to all of those. The
+// keys of an archive or of a JSON object are names. The arguments' texts are inputs too.
+Inputs read_inputs(const Model& model, std::span<const InputFile> files, const Arguments& arguments,
+                   Notes& notes);
 
 // Those of the arguments' files, and made-up ones for the rest.
 Tensors filled_inputs(const Model& model, const Arguments& arguments, Notes& notes);

@@ -16,8 +16,15 @@ void print_tensors(std::string_view title, const Report& tensors) {
                      : axis.is_null() ? "?"
                                       : std::to_string(axis.get<int64_t>()));
     }
-    fmt::print("  {}  {} {}", text_of(tensor.at("name")), text_of(tensor.at("dtype")),
-               tensor.at("shape").is_null() ? "of any rank" : "[" + joined(axes) + "]");
+    const std::string kind = tensor.value("kind", "array"), dtype = text_of(tensor.at("dtype"));
+    const std::string shape =
+        tensor.at("shape").is_null() ? "of any rank" : "[" + joined(axes) + "]";
+    fmt::print("  {}  {}{}{}", text_of(tensor.at("name")),
+               tensor.value("optional", false) ? "optional " : "",
+               kind == "sequence" || kind == "maps" ? "sequence of " : "",
+               tensor.contains("key_dtype")
+                   ? fmt::format("{} from {} to {}", kind, text_of(tensor.at("key_dtype")), dtype)
+                   : fmt::format("{} {}", dtype, shape));
     if (const Report quantization = tensor.value("quantization", Report());
         quantization.is_object()) {
       const Report& scales = quantization.at("scales");

@@ -11,6 +11,7 @@ namespace rabbet::cli {
 struct Prediction {
   std::vector<Tensor> outputs;  // In the model's order.
   std::vector<TopClass> top;    // Empty without labels.
+  std::optional<int64_t> rows;  // Of the table that was fed, if any.
 };
 
 // `object` with one more member: "top" if there are labels, or else "outputs".

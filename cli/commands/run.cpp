@@ -10,6 +10,8 @@
 #include "io/image_tensor.h"
 #include "io/npy.h"
 #include "io/strings.h"
+#include "io/table_output.h"
+#include "io/tensor_numbers.h"
 #include "io/write.h"
 
 namespace rabbet::cli {
@@ -24,13 +26,14 @@ struct Predictor {
   Notes notes;
 
   Prediction predict(std::span<const InputFile> files) {
-    const Tensors inputs = read_inputs(model, files, arguments, notes);
+    const Inputs given = read_inputs(model, files, arguments, notes);
+    const Tensors& inputs = given.tensors;
     const bool is_complete = std::ranges::all_of(
         model.inputs(), [&](const TensorInfo& info) { return inputs.contains(info.name); });
     // Nothing is left to make up, so this only holds the files to --shape.
     if (is_complete && !arguments.shapes.empty()) model.fill_inputs(inputs, arguments.shapes);
     const Tensors outputs = model.run(inputs);
-    Prediction prediction;
+    Prediction prediction{.rows = given.rows};
     for (const TensorInfo& info : model.outputs())
       prediction.outputs.push_back(outputs.at(info.name));
     if (labels)
@@ -39,7 +42,7 @@ struct Predictor {
   }
 };
 
-// The outputs that a file of one tensor chooses from: those that --tensor names, or else all.
+// The outputs that a table or a file of one tensor takes: those that --tensor names, or else all.
 std::vector<size_t> candidates(const Predictor& predictor) {
   const std::vector<std::string>& named = predictor.arguments.options.extra_outputs;
   std::vector<size_t> positions;
@@ -52,31 +55,48 @@ std::vector<size_t> candidates(const Predictor& predictor) {
   return positions;
 }
 
+std::string encode_table(const Prediction& prediction, Predictor& predictor, char separator) {
+  std::vector<Tensor> outputs;
+  std::vector<TensorInfo> infos;
+  for (const size_t i : candidates(predictor)) {
+    const Tensor& output = prediction.outputs[i];
+    const TensorInfo& info = infos.emplace_back(predictor.model.outputs()[i]);
+    // A table holds real numbers, in and out.
+    outputs.push_back(
+        info.quantization.scales.empty()
+            ? output
+            : from_numbers(to_numbers(output, info.quantization), DType::f32, output.shape()));
+  }
+  return write_table(outputs, infos, prediction.rows, separator, predictor.notes);
+}
+
 // The content of the output file, in the format that its name claims.
 std::string encode(const Prediction& prediction, Predictor& predictor) {
   const std::string format = format_of(predictor.arguments.output);
   if (format == ".json" || format == ".jsonl")
     return with_prediction(Json::object(), prediction, predictor.model).line();
+  if (format == ".csv" || format == ".tsv" || (format.empty() && prediction.rows))
+    return encode_table(prediction, predictor, format == ".tsv" ? '\t' : ',');
   const std::vector<TensorInfo>& infos = predictor.model.outputs();
   const std::vector<size_t> chosen = candidates(predictor);
   if (format == ".npy") return encode_npy(prediction.outputs[chosen.at(0)]);
   if (!format.empty() && format != ".npz") {
     std::vector<std::string> shapes;
     for (const size_t i : chosen) {
-      if (is_image_like(prediction.outputs[i].shape())) {
+      if (prediction.outputs[i].holds_numbers() && is_image_like(prediction.outputs[i].shape())) {
         return encode_image(
             image_output(prediction.outputs[i], infos[i],
                          predictor.arguments.preparation.channel_order, predictor.notes),
             format);
       }
-      shapes.push_back(shape_text(prediction.outputs[i].shape()));
+      shapes.push_back(type_text(prediction.outputs[i]));
     }
     stop("a picture needs an output with a height, a width, and 1, 3 or 4 channels; found {}",
          joined(shapes));
   }
   NpzEntries archive;
   for (size_t i = 0; i < infos.size(); ++i)
-    archive.emplace_back(infos[i].name, encode_npy(prediction.outputs[i]));
+    add_entries(archive, infos[i].name, prediction.outputs[i]);
   return encode_npz(archive);
 }
 
@@ -140,7 +160,7 @@ void run(const Arguments& arguments) {
     std::error_code ignored;
     if (fs::is_directory(file.path, ignored)) return run_folder(predictor, files, file);
   }
-  check_format(arguments.output, ".npz .npy .json .jsonl .png .jpg .jpeg .bmp");
+  check_format(arguments.output, ".npz .npy .csv .tsv .json .jsonl .png .jpg .jpeg .bmp");
   if (const size_t count = candidates(predictor).size();
       format_of(arguments.output) == ".npy" && count != 1) {
     stop("an .npy file holds one array, but there are {} outputs: write an .npz file", count);

@@ -6,7 +6,7 @@
 #include <optional>
 #include <unordered_map>
 
-#include "io/messages.h"
+#include "io/csv.h"
 #include "io/strings.h"
 
 namespace rabbet::cli {
@@ -15,100 +15,14 @@ namespace {
 constexpr std::array<std::string_view, 4> kColumns{"id", "lower", "upper", "size"};
 constexpr std::string_view kDigits = "0123456789";
 constexpr size_t kNowhere = std::string_view::npos;
-constexpr size_t kMostCellShown = 60;  // A message stays short, whatever the cell holds.
 
-bool skip(std::string_view& text, std::string_view prefix) {
-  if (!text.starts_with(prefix)) return false;
-  text.remove_prefix(prefix.size());
-  return true;
+// Spreadsheets save an empty row as its separators.
+bool next_filled(CsvRecords& records, bool trying = false) {
+  while (records.next(trying)) {
+    if (!records.cells.empty()) return true;
+  }
+  return false;
 }
-
-// Spreadsheets pad and group with no-break spaces too.
-size_t skip_space(std::string_view& text) {
-  const size_t before = text.size();
-  while (skip(text, " ") || skip(text, "\t") || skip(text, "\u00a0") || skip(text, "\u202f")) {
-  }
-  return before - text.size();
-}
-
-std::string unpadded(std::string_view text) {
-  skip_space(text);
-  text = trimmed(text);
-  while (text.ends_with("\u00a0")) text = trimmed(text.substr(0, text.size() - 2));
-  return std::string(text);
-}
-
-// Reads records one by one, skipping those with nothing in them.
-class CsvRecords {
- public:
-  CsvRecords(std::string_view file, std::string_view text, char separator)
-      : file_(file), rest_(text), separator_(separator) {}
-
-  // A quote that is never closed is an error, unless the separator is only being tried.
-  bool next(bool trying = false) {
-    do {
-      if (rest_.empty()) return false;
-      line_ = next_line_;
-      cells.clear();
-      written.clear();
-      do {
-        cells.push_back(unpadded(written.emplace_back(read_cell())));
-      } while (skip(rest_, {&separator_, 1}));
-      if (unclosed_ && !trying) reject("a quote is never closed");
-      if (unclosed_) return false;
-      skip_line_end();
-      while (!cells.empty() && cells.back().empty()) cells.pop_back();
-    } while (cells.empty());
-    return true;
-  }
-
-  char separator() const { return separator_; }
-  int64_t line() const { return line_; }
-
-  template <class... Args>
-  [[noreturn]] void reject(fmt::format_string<const Args&...> text, const Args&... args) const {
-    stop("{}, line {}: {}", file_, line_, fmt::vformat(text, fmt::make_format_args(args...)));
-  }
-
-  std::vector<std::string> cells;    // Trimmed, and without the empty ones at the end.
-  std::vector<std::string> written;  // All of them, with their spaces.
-
- private:
-  bool skip_line_end() {
-    const bool found = skip(rest_, "\r\n") || skip(rest_, "\n") || skip(rest_, "\r");
-    next_line_ += found;
-    return found;
-  }
-
-  std::string read_cell() {
-    const size_t indent = std::min(rest_.find_first_not_of(' '), rest_.size());
-    const bool quoted = rest_.substr(indent).starts_with('"');
-    if (quoted) rest_.remove_prefix(indent + 1);
-    std::string cell = quoted ? read_quoted() : "";
-    const std::array ends{separator_, '\r', '\n'};
-    const std::string_view tail = rest_.substr(0, rest_.find_first_of(ends.data(), 0, ends.size()));
-    rest_.remove_prefix(tail.size());
-    if (!quoted || !trimmed(tail).empty()) cell += tail;
-    return cell;
-  }
-
-  std::string read_quoted() {
-    std::string cell;
-    while (!skip(rest_, "\"") || rest_.starts_with('"')) {
-      unclosed_ = rest_.empty();
-      if (unclosed_) break;
-      const std::string_view before = rest_;
-      if (!skip_line_end()) rest_.remove_prefix(1);
-      cell += before.substr(0, before.size() - rest_.size());
-    }
-    return cell;
-  }
-
-  std::string_view file_, rest_;
-  char separator_;
-  bool unclosed_ = false;
-  int64_t line_ = 0, next_line_ = 1;
-};
 
 struct CsvColumn {
   std::string_view name;
@@ -156,10 +70,9 @@ CsvHeader read_header(const CsvRecords& records) {
 
 // The header is the first record that names two of the columns, and it settles the separator.
 CsvHeader find_header(std::string_view file, std::string_view text) {
-  constexpr int kMostTitleLines = 50;  // So a wrong separator is not tried on the whole file.
-  for (const char separator : {',', ';', '\t', '|'}) {
+  for (const char separator : kSeparators) {
     CsvRecords records(file, text, separator);
-    while (records.line() < kMostTitleLines && records.next(/*trying=*/true)) {
+    while (records.line() < kMostTitleLines && next_filled(records, /*trying=*/true)) {
       int known = 0;
       for (std::string& cell : records.cells) {
         cell = lower_case(cell);
@@ -224,8 +137,8 @@ int64_t read_number(const CsvRecords& records, const CsvColumn& column) {
   const std::string digits = plain_digits(without_exponent(text), records.separator()).value_or("");
   int64_t value = 0;
   if (std::from_chars(digits.data(), digits.data() + digits.size(), value).ec != std::errc()) {
-    records.reject("expected {} as a whole number of 64 bits in plain digits, found '{}'",
-                   column.name, printable(cell.substr(0, kMostCellShown)));
+    records.reject("expected {} as a whole number of 64 bits in plain digits, found {}",
+                   column.name, excerpt(cell));
   }
   return negative ? -value : value;
 }
@@ -242,9 +155,7 @@ bool is_total(std::string_view id, int64_t size, std::span<const Buffer> above) 
 
 std::string as_cell(std::string_view text) {
   if (text.find_first_of(",\t\"\r\n") == kNowhere) return std::string(text);
-  std::string cell = "\"";
-  for (const char c : text) cell.append(c == '"' ? 2 : 1, c);
-  return cell + '"';
+  return quoted_cell(text);
 }
 
 }  // namespace
@@ -254,7 +165,7 @@ BufferTable read_buffers(std::string_view file, std::string_view text) {
   CsvRecords& records = header.records;
   BufferTable table{.other_names = header.other_cells()};
   std::unordered_map<std::string, int64_t> lines;
-  while (records.next()) {
+  while (next_filled(records)) {
     if (records.cells.size() > header.width) {
       records.reject("expected {} cells, found {}", header.width, records.cells.size());
     }

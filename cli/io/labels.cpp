@@ -177,9 +177,11 @@ std::vector<TopClass> LabelFile::best(std::span<const Tensor> outputs,
   std::vector<std::string> found;
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Shape& shape = outputs[i].shape();
-    found.push_back(fmt::format("'{}' {}", infos[i].name, shape_text(shape)));
+    const bool has_numbers = outputs[i] && outputs[i].holds_numbers();
+    found.push_back(fmt::format("'{}' {}", infos[i].name,
+                                has_numbers ? shape_text(shape) : type_text(outputs[i])));
     const bool one_list = std::count(shape.begin(), shape.end(), 1) + 1 >= std::ssize(shape);
-    if (!one_list) continue;
+    if (!has_numbers || !one_list) continue;
     const std::vector<std::string> labels = for_classes(outputs[i].size());
     if (labels.empty()) continue;
 

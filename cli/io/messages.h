@@ -35,8 +35,13 @@ class Notes {
 
 // With control characters escaped, but for those `kept`, so that a file cannot steer the terminal.
 std::string printable(std::string_view text, std::string_view kept = "");
+// In quotes, printable, and cut off if it is long.
+std::string excerpt(std::string_view text);
 std::string shape_text(const Shape& shape);
 std::string shape_text(const TensorInfo& info);
+// Such as "float32 [n, 3]" or "map from string to float32".
+std::string type_text(const TensorInfo& info);
+std::string type_text(const Tensor& tensor);
 std::string size_text(int64_t bytes);
 
 }  // namespace rabbet::cli

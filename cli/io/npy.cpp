@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "io/messages.h"
+#include "io/npy_strings.h"
 #include "io/strings.h"
 #include "io/tensor_numbers.h"
 
@@ -19,7 +20,16 @@ std::string type_code(DType dtype) {
 
 DType parse_type(std::string_view descr, DType declared) {
   const std::string_view code = descr.substr(std::min<size_t>(1, descr.size()));
-  if (code == type_code(declared) || (code == "f1" && declared == DType::f8e5m2)) return declared;
+  if (padded_width(descr) > 0) return DType::string;
+  if (code.starts_with('O')) {
+    stop(
+        "expected an array of {}, found pickled objects ('{}'), which can run code: save "
+        "array.astype({}) instead",
+        name_of(declared), descr,
+        declared == DType::string ? "str" : fmt::format("'{}'", name_of(declared)));
+  }
+  if (declared != DType::string && code == type_code(declared)) return declared;
+  if (code == "f1" && declared == DType::f8e5m2) return declared;
   for (const DType dtype : kReadableTypes) {
     if (code == type_code(dtype) && code[0] != 'V') return dtype;
   }
@@ -55,18 +65,31 @@ Shape parse_shape(std::string_view text) {
   return shape;
 }
 
-// Copies elements whose first axis varies fastest.
-void copy_fortran(std::string_view from, const Tensor& to) {
-  const Shape& shape = to.shape();
-  const size_t width = size_of(to.dtype());
-  for (int64_t i = 0; i < to.size(); ++i) {
-    int64_t rest = i, place = 0;
+// From elements of `width` bytes whose first axis varies fastest.
+std::string in_row_order(std::string_view from, const Shape& shape, size_t width) {
+  std::string to(from.size(), '\0');
+  for (size_t i = 0; i < from.size() / width; ++i) {
+    size_t rest = i, place = 0;
     for (const int64_t extent : shape) {
       place = place * extent + rest % extent;
       rest /= extent;
     }
-    from.copy(static_cast<char*>(to.data()) + place * width, width, i * width);
+    from.copy(&to[place * width], width, i * width);
   }
+  return to;
+}
+
+std::string npy_of(std::string_view descr, const Shape& shape, std::string_view data) {
+  std::string extents;
+  for (const int64_t extent : shape) extents += fmt::format("{},", extent);
+  std::string header =
+      fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': ({})}}", descr, extents);
+  constexpr size_t kPrefix = 10, kAlignment = 64;
+  header.append(kAlignment - 1 - (kPrefix + header.size()) % kAlignment, ' ') += '\n';
+  std::string content(kNpyMagic);
+  content += {1, 0, static_cast<char>(header.size()), static_cast<char>(header.size() >> 8)};
+  content.append(header).append(data);
+  return content;
 }
 
 }  // namespace
@@ -83,42 +106,43 @@ Tensor decode_npy(std::string_view content, DType declared) {
   std::memcpy(&length, &content[kLengthAt], header_at - kLengthAt);
   if (length > content.size() - header_at) stop("the file is cut off inside its .npy header");
   const std::string_view header = content.substr(header_at, length);
-  const std::string_view data = content.substr(header_at + length);
+  std::string_view data = content.substr(header_at + length);
 
   const std::string_view descr = between(value_of(header, "descr"), "'\"", "'\"");
   const DType dtype = parse_type(descr, declared);
   const Shape shape = parse_shape(between(value_of(header, "shape"), "(", ")"));
-  double bytes = size_of(dtype);
+  const size_t width = dtype == DType::string ? padded_width(descr) : size_of(dtype);
+  double bytes = width;
   for (const int64_t extent : shape) bytes *= extent;
   if (bytes != data.size()) {
     stop("{} {} takes {:.0f} bytes, but the file holds {}{}", name_of(dtype), shape_text(shape),
          bytes, data.size(), bytes > data.size() ? ": it is cut off" : "");
   }
 
+  std::string reordered;
+  if (value_of(header, "fortran_order").starts_with("True")) {
+    reordered = in_row_order(data, shape, width);
+    data = reordered;
+  }
+  if (dtype == DType::string) return unpadded_strings(data, descr, shape);
   Tensor tensor(dtype, shape);
   char* const elements = static_cast<char*>(tensor.data());
-  if (value_of(header, "fortran_order").starts_with("True")) {
-    copy_fortran(data, tensor);
-  } else {
-    std::copy(data.begin(), data.end(), elements);
-  }
-  for (size_t at = 0; descr[0] == '>' && at < data.size(); at += size_of(dtype)) {
-    std::reverse(elements + at, elements + at + size_of(dtype));
+  std::copy(data.begin(), data.end(), elements);
+  for (size_t at = 0; descr[0] == '>' && at < data.size(); at += width) {
+    std::reverse(elements + at, elements + at + width);
   }
   return tensor;
 }
 
 std::string encode_npy(const Tensor& tensor) {
-  std::string extents;
-  for (const int64_t extent : tensor.shape()) extents += fmt::format("{},", extent);
-  std::string header = fmt::format("{{'descr': '<{}', 'fortran_order': False, 'shape': ({})}}",
-                                   type_code(tensor.dtype()), extents);
-  constexpr size_t kPrefix = 10, kAlignment = 64;
-  header.append(kAlignment - 1 - (kPrefix + header.size()) % kAlignment, ' ') += '\n';
-  std::string content(kNpyMagic);
-  content += {1, 0, static_cast<char>(header.size()), static_cast<char>(header.size() >> 8)};
-  content.append(header).append(static_cast<const char*>(tensor.data()), tensor.bytes());
-  return content;
+  if (!tensor || tensor.kind() != Tensor::Kind::array)
+    stop("an .npy file holds one array, found {}: write .npz or .json", type_text(tensor));
+  if (tensor.holds_numbers()) {
+    return npy_of("<" + type_code(tensor.dtype()), tensor.shape(),
+                  {static_cast<const char*>(tensor.data()), tensor.bytes()});
+  }
+  const auto [descr, data] = padded_strings(tensor.as<std::string>());
+  return npy_of(descr, tensor.shape(), data);
 }
 
 }  // namespace rabbet::cli

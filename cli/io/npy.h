@@ -14,6 +14,8 @@ constexpr std::string_view kZipMagic = "PK";
 Tensor decode_npy(std::string_view content, DType declared);
 std::string encode_npy(const Tensor& tensor);
 
+// An array is one entry. A sequence is "name/0" and so on, and a map "name/keys" and "name/values".
+void add_entries(NpzEntries& archive, const std::string& name, const Tensor& tensor);
 NpzEntries decode_npz(std::string_view content, int64_t unpacked_limit);
 std::string encode_npz(const NpzEntries& archive);
 

@@ -48,6 +48,17 @@ uint64_t stated_size(const ZipArchive& zip, zip_int64_t index) {
 
 }  // namespace
 
+void add_entries(NpzEntries& archive, const std::string& name, const Tensor& tensor) {
+  if (tensor && tensor.kind() == Tensor::Kind::array)
+    archive.emplace_back(name, encode_npy(tensor));
+  for (size_t i = 0; i < tensor.items().size(); ++i) {
+    const std::string part = tensor.kind() == Tensor::Kind::sequence ? std::to_string(i)
+                             : i == 0                                ? "keys"
+                                                                     : "values";
+    add_entries(archive, fmt::format("{}/{}", name, part), tensor.items()[i]);
+  }
+}
+
 NpzEntries decode_npz(std::string_view content, int64_t unpacked_limit) {
   const ZipSource source = source_of(content);
   const ZipArchive zip = open_zip(source, ZIP_RDONLY);

@@ -1,6 +1,5 @@
 #include "io/read.h"
 
-#include <iconv.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -8,6 +7,7 @@
 
 #include "base/byte_order_mark.h"
 #include "io/messages.h"
+#include "io/recoder.h"
 
 namespace rabbet::cli {
 namespace {
@@ -17,16 +17,11 @@ struct Utf8Text {
   std::optional<int64_t> bad_line;  // The first that is not text in the encoding.
 };
 
-Utf8Text to_utf8(std::string bytes, const char* encoding) {
-  const std::unique_ptr<void, decltype(&iconv_close)> converter(iconv_open("UTF-8", encoding),
-                                                                iconv_close);
-  std::string text(2 * bytes.size(), '\0');
-  char *from = bytes.data(), *to = text.data();
-  size_t left = bytes.size(), room = text.size();
-  iconv(converter.get(), &from, &left, &to, &room);
-  text.resize(text.size() - room);
+Utf8Text to_utf8(std::string_view bytes, const char* encoding) {
+  std::string text;
+  const bool is_whole = Recoder(encoding, "UTF-8").recode(bytes, text);
   const auto null = std::ranges::find(text, '\0');
-  if (left == 0 && null == text.end()) return {std::move(text)};
+  if (is_whole && null == text.end()) return {std::move(text)};
   return {.bad_line = 1 + std::count(text.begin(), null, '\n')};
 }
 
@@ -45,17 +40,25 @@ std::string read_file(const std::string& path, size_t most) {
 }
 
 std::string read_text(const std::string& path, size_t most) {
-  std::string bytes = read_file(path, most);
-  if (!has_utf16_mark(bytes)) return std::string(without_utf8_mark(bytes));
-  const auto [text, bad_line] = to_utf8(std::move(bytes), "UTF-16");
+  const std::string bytes = read_file(path, most);
+  return has_utf16_mark(bytes) ? decode_text(path, bytes) : std::string(without_utf8_mark(bytes));
+}
+
+bool may_be_text(std::string_view bytes) {
+  return has_utf16_mark(bytes) || bytes.find('\0') == bytes.npos;
+}
+
+std::string decode_text(const std::string& path, std::string_view bytes) {
+  auto [text, bad_line] = to_utf8(bytes, has_utf16_mark(bytes) ? "UTF-16" : "UTF-8");
   if (bad_line) {
     stop("{}, line {}: expected UTF-8 or UTF-16 text; save the file in UTF-8", path, *bad_line);
   }
-  return std::string(without_utf8_mark(text));
+  text.erase(0, text.size() - without_utf8_mark(text).size());
+  return std::move(text);
 }
 
-std::optional<int64_t> first_line_not_utf8(std::string text) {
-  return to_utf8(std::move(text), "UTF-8").bad_line;
+std::optional<int64_t> first_line_not_utf8(std::string_view text) {
+  return to_utf8(text, "UTF-8").bad_line;
 }
 
 void check_unpacked(std::string_view what, double bytes, size_t file_bytes, int64_t limit) {

@@ -22,8 +22,11 @@ std::string read_file(const std::string& path, size_t most = std::string::npos);
 
 // Without a byte-order mark. A file that has UTF-16's becomes UTF-8, and any other keeps its bytes.
 std::string read_text(const std::string& path, size_t most = std::string::npos);
+bool may_be_text(std::string_view bytes);
+// As `read_text`, from the file's bytes, but any other than UTF-16 must be UTF-8.
+std::string decode_text(const std::string& path, std::string_view bytes);
 // The first line, counted from 1, that is not UTF-8 or that holds a null character.
-std::optional<int64_t> first_line_not_utf8(std::string text);
+std::optional<int64_t> first_line_not_utf8(std::string_view text);
 
 // Fails if `what` grows to more than the limit unpacked_bytes allows for a file of that size.
 void check_unpacked(std::string_view what, double bytes, size_t file_bytes, int64_t limit);

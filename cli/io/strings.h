@@ -9,6 +9,8 @@
 
 namespace rabbet::cli {
 
+// Removes the prefix, if `text` has it.
+bool skip(std::string_view& text, std::string_view prefix);
 std::string_view trimmed(std::string_view text);
 // The pieces between any of the separators, trimmed.
 std::vector<std::string_view> split(std::string_view text, std::string_view separators);
