@@ -237,6 +237,7 @@ void describe(CLI::App& app, Arguments& arguments) {
       .path("--labels", "FILE", "Print the top classes by these names, one a line",
             arguments.labels)
       .count("--top", "How many classes to print (default: 5)", arguments.top)
+      .count("--batch", "Tables: rows in each run (default: all)", arguments.batch)
       .option("--tensor", "NAME", "Give an inner tensor too",
               [&arguments](auto text) { arguments.options.extra_outputs.push_back(text); });
 #ifdef RABBET_HAS_LANGUAGE

@@ -26,7 +26,7 @@ struct Arguments {
   bool json = false;
 
   std::string output, labels;  // run
-  int top = 5;
+  int top = 5, batch = 0;
 
   int runs = 0;  // bench; 0 for as many as take a second.
   bool profile = false;

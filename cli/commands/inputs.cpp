@@ -180,8 +180,14 @@ class InputBinder {
     TableOptions options = arguments_.table;
     options.columns = by_input(model_, "--column", arguments_.columns);
     const Table table = read_table(file.path, text, infos, options, notes_);
-    for (size_t i = 0; i < infos.size(); ++i) set(infos[i], table.tensors[i]);
-    if (!inputs.rows) inputs.rows = table.rows;
+    if (inputs.rows && inputs.rows != table.rows)
+      stop("{}: expected {} row(s), as in the other table, found {}", file.path, *inputs.rows,
+           table.rows);
+    inputs.rows = table.rows;
+    for (size_t i = 0; i < infos.size(); ++i) {
+      set(infos[i], table.tensors[i]);
+      inputs.from_tables.insert(infos[i].name);
+    }
   }
 
   // An object holds inputs by name, unless it is the map that comes next.

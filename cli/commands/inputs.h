@@ -22,7 +22,8 @@ std::vector<std::string> files_under(const std::string& folder, const std::strin
 
 struct Inputs {
   Tensors tensors;
-  std::optional<int64_t> rows;  // Of the table that gave some of them.
+  std::set<std::string> from_tables;
+  std::optional<int64_t> rows;  // Of those.
 };
 
 // Files without a name go to the inputs that are left, in order, and a table to all of those. The

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <optional>
 
+#include "commands/batches.h"
 #include "commands/commands.h"
 #include "commands/inputs.h"
 #include "commands/prediction.h"
@@ -32,10 +33,8 @@ struct Predictor {
         model.inputs(), [&](const TensorInfo& info) { return inputs.contains(info.name); });
     // Nothing is left to make up, so this only holds the files to --shape.
     if (is_complete && !arguments.shapes.empty()) model.fill_inputs(inputs, arguments.shapes);
-    const Tensors outputs = model.run(inputs);
-    Prediction prediction{.rows = given.rows};
-    for (const TensorInfo& info : model.outputs())
-      prediction.outputs.push_back(outputs.at(info.name));
+    Prediction prediction{.outputs = run_in_batches(model, given, arguments.batch),
+                          .rows = given.rows};
     if (labels)
       prediction.top = labels->best(prediction.outputs, model.outputs(), arguments.top, notes);
     return prediction;

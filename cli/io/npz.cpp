@@ -85,6 +85,7 @@ NpzEntries decode_npz(std::string_view content, int64_t unpacked_limit) {
 }
 
 std::string encode_npz(const NpzEntries& archive) {
+  if (archive.empty()) stop("the outputs hold no array for an .npz file: write a .json file");
   const ZipSource target = source_of({});
   ZipArchive zip = open_zip(target, ZIP_TRUNCATE);
   for (const auto& [name, npy] : archive) {

@@ -30,8 +30,13 @@ class TableReader {
     elements.reserve(inputs.size());
     for (const TensorInfo& input : inputs) elements.emplace_back(input.dtype, input.quantization);
     Table table;
-    for (; layout_.records.next(); ++table.rows) {
+    const bool may_be_empty = std::ranges::all_of(inputs, [](const TensorInfo& input) {
+      return input.dtype == DType::string || is_readable_float(input.dtype);
+    });
+    while (layout_.records.next()) {
+      if (!is_row(may_be_empty)) continue;
       check_row();
+      ++table.rows;
       for (size_t i = 0; i < inputs.size(); ++i) {
         for (const TableColumn& column : layout_.columns[i]) {
           if (inputs[i].dtype == DType::string) {
@@ -55,7 +60,18 @@ class TableReader {
                        is_named ? " (" + excerpt(layout_.header[column]) + ")" : "");
   }
 
-  void check_row() {
+  // Spreadsheets save a blank line as its separators, and pandas so saves a row with no values.
+  bool is_row(bool may_be_empty) {
+    const CsvRecords& record = layout_.records;
+    if (layout_.width == 1 || !record.cells.empty()) return true;
+    if (!std::exchange(has_empty_row_, true)) {
+      notes_.add(fmt::format("{}, line {}: a line of empty cells is {}", file_, record.line(),
+                             may_be_empty ? "a row of missing values" : "skipped"));
+    }
+    return may_be_empty;
+  }
+
+  void check_row() const {
     const CsvRecords& row = layout_.records;
     if (row.misquoted) {
       stop("{}: text follows the closing quote; quote the whole cell, and double the quotes in it",
@@ -67,8 +83,6 @@ class TableReader {
     }
     if (layout_.width == 1 && row.follows_blank_line)
       notes_.add(fmt::format(R"({}: blank lines are no rows; an empty cell is "")", file_));
-    if (layout_.width > 1 && row.cells.empty() && !std::exchange(has_empty_row_, true))
-      notes_.add(fmt::format("{}, line {}: a row of empty cells is a row", file_, row.line()));
   }
 
   void add_string(Elements& elements, const TableColumn& column) const {
@@ -119,7 +133,8 @@ class TableReader {
 
   Shape shape_for(const TensorInfo& input, int64_t rows, size_t index) const {
     const int64_t fixed = !input.has_rank ? -1 : input.shape.empty() ? 1 : input.shape[0].extent;
-    if (fixed >= 0 && fixed != rows) {
+    const bool goes_row_by_row = fixed == 1 && !input.shape.empty();
+    if (fixed >= 0 && fixed != rows && !goes_row_by_row) {
       stop(
           "{}: input '{}' is {}, which takes {} row(s), found {}; export the model with a free "
           "first axis",

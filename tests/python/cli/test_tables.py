@@ -69,6 +69,7 @@ SAVED = {
     "unicode text": table(sep="\t").encode("utf-16"),
     "all quoted": table(quoting=csv.QUOTE_ALL, na_rep="NA"),
     "blank lines": "\n" + table(lineterminator="\n \n\n"),
+    "empty rows": table() + ",,,,\n,,,,\n",
     "no last break": table().removesuffix("\n"),
     "title": "Sales, 2024\n\n" + table(),
     "hint": "sep=|\r\n" + table(sep="|"),
@@ -198,6 +199,21 @@ def test_an_output_without_the_rows_is_refused_and_can_be_left_out(cli):
     assert rows_of("out.csv")[1:] == [["-1", "-2", "-3"], ["-4", "-5", "-6"]]
 
 
+def test_a_model_of_one_row_runs_row_by_row(cli):
+    echo("one.onnx", {name: ([1, 1], dtype) for name, dtype in COLUMNS.items()})
+    assert fed(cli, "one", table()) == [[[row[i]] for row in ROWS] for i in range(4)]
+
+
+def test_rows_go_in_together_unless_batches_are_asked_for(cli):
+    g = Graph()
+    x = g.input("x", ["n"])
+    Path("sums.onnx").write_bytes(g.build(g.CumSum(x, 0)))
+    assert fed(cli, "sums", "1\n2\n3\n4\n5\n") == [[1, 3, 6, 10, 15]]
+    assert fed(cli, "sums", "1\n2\n3\n4\n5\n", "--batch", 2) == [[1, 3, 3, 7, 5]]
+    Path("sum.onnx").write_bytes(g.build(g.ReduceSum(x)))
+    assert "joined" in cli("run", "sum.onnx", "in.csv", "--batch", 2, status=1).stderr
+
+
 def assert_predicts_as_onnx_runtime(cli, model, feeds, *options):
     Path("m.onnx").write_bytes(model.SerializeToString())
     cli("run", "m.onnx", "in.csv", "-o", "out.csv", *options)
@@ -236,4 +252,4 @@ def test_a_text_pipeline(cli):
     model = to_onnx(pipeline, initial_types=[("input", StringTensorType([None, 1]))])
     pd.DataFrame({"review": texts}).to_csv("in.csv")
     feeds = {"input": np.array(texts, object)[:, None]}
-    assert_predicts_as_onnx_runtime(cli, model, feeds, "--column", "review")
+    assert_predicts_as_onnx_runtime(cli, model, feeds, "--column", "review", "--batch", 3)
