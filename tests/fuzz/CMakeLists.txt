@@ -2,7 +2,9 @@
 add_library(fuzz_models OBJECT models.cpp)
 add_library(fuzz_graphs OBJECT mutate_onnx.cpp mutate_tflite.cpp)
 add_library(fuzz_language OBJECT mutate_gguf.cpp mutate_json.cpp)
-set(parsers buffer_csv.cpp messages.cpp npy.cpp npz.cpp read.cpp strings.cpp tensor_numbers.cpp)
+set(parsers buffer_csv.cpp column_names.cpp csv.cpp element_texts.cpp elements.cpp messages.cpp npy.cpp
+  npy_strings.cpp npz.cpp read.cpp recoder.cpp strings.cpp table_input.cpp table_layout.cpp
+  table_output.cpp tensor_numbers.cpp)
 list(TRANSFORM parsers PREPEND ../../cli/io/)
 add_library(fuzz_command OBJECT ${parsers})
 target_include_directories(fuzz_command PUBLIC ../../cli)

@@ -4,6 +4,7 @@
 
 #include "base/allowance.h"
 #include "base/dtype.h"
+#include "formats/containers.h"
 #include "runtime/model.h"
 
 namespace rabbet::fuzz {
@@ -33,6 +34,16 @@ Shape shape_for(const TensorInfo& input, int64_t free_extent) {
   return shape;
 }
 
+void change_element(const Tensor& x, Dice& dice) {
+  constexpr const char* kStrings[] = {"", " ", "-1e39", "a b,c", "\u00df\u732b", "\xff"};
+  if (!x.items().empty()) return change_element(x.items()[dice.below(x.items().size())], dice);
+  if (x.holds_numbers()) {
+    dice.change_element(x.data(), x.bytes(), size_of(x.dtype()), is_float(x.dtype()));
+  } else if (x.size() > 0) {
+    x.as<std::string>()[dice.below(x.size())] = dice.among(kStrings);
+  }
+}
+
 // The second run has odd numbers in its inputs, and writes the caller's outputs.
 void run_twice(const Model& model, size_t seed) {
   Shapes shapes;
@@ -40,14 +51,14 @@ void run_twice(const Model& model, size_t seed) {
   const Tensors inputs = model.fill_inputs({}, shapes);
   Tensors outputs;
   attempt([&] {
-    for (const auto& [name, y] : model.run(inputs)) outputs[name] = Tensor(y.dtype(), y.shape());
+    for (const auto& [name, y] : model.run(inputs)) {
+      if (y && y.holds_numbers()) outputs[name] = Tensor(y.dtype(), y.shape());
+    }
     if (seed % 8 == 0) model.plan(inputs);
   });
   Dice dice(seed);
   for (const auto& [name, x] : inputs) {
-    for (size_t changes = dice.below(4); changes > 0; --changes) {
-      dice.change_element(x.data(), x.bytes(), size_of(x.dtype()), is_float(x.dtype()));
-    }
+    for (size_t changes = dice.below(4); changes > 0; --changes) change_element(x, dice);
   }
   model.run(inputs, outputs);
 }
@@ -61,6 +72,8 @@ void lower_large(const File& file, Options options) {
   Builder builder;
   std::vector<Value> operands;
   for (const TensorInfo& input : source->inputs) {
+    // Only a run turns strings and containers into a graph's values.
+    if (input.dtype == DType::string || is_container(input)) return;
     operands.push_back(builder.input({input.dtype, shape_for(input, 1 << 15)}));
   }
   operands.resize(operands.size() + source->defaults.size());

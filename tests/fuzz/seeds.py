@@ -60,7 +60,7 @@ def save_node_tests():
 
 
 def save_arrays():
-    for dtype in ["<f4", ">f8", "<f2", "i1", ">u2", "<i8", "?"]:
+    for dtype in ["<f4", ">f8", "<f2", "i1", ">u2", "<i8", "?", "<U2", ">U1", "S3"]:
         for shape in [(), (0, 3), (5,), (2, 3, 2)]:
             array = np.ones(shape, dtype).T
             for write in [np.save, np.savez, np.savez_compressed]:
