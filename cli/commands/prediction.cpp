@@ -134,7 +134,7 @@ std::string map_text(const Tensor& maps, int64_t row) {
 
 // The type and the contents, with a line for each of a sequence's first items.
 std::string tensor_text(const Tensor& tensor) {
-  const std::string type = type_text(tensor);
+  std::string type = type_text(tensor);
   if (!tensor) return type;
   if (tensor.kind() == Tensor::Kind::array) return type + "  " + elements_text(tensor);
   if (tensor.kind() == Tensor::Kind::map) return type + "  " + map_text(tensor, 0);
