@@ -70,7 +70,7 @@ def test_the_files_of_a_package_are_not_replaced(cli, models):
 @pytest.mark.parametrize(
     "call",
     [
-        *(f"run m.onnx x.npy -o y.{suffix}" for suffix in ["csv", "TXT", "wav", "tiff", "npy.gz"]),
+        *(f"run m.onnx x.npy -o y.{suffix}" for suffix in ["xlsx", "TXT", "wav", "tiff", "npy.gz"]),
         "bench m.onnx --trace y.html",
         "plan m.onnx --html y.png",
         "pack buffers.csv -o y.xlsx",
