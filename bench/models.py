@@ -57,6 +57,10 @@ def tokens(random: Generator, batch: int = 1, length: int = 128) -> Feed:
     }
 
 
+def table_rows(random: Generator, rows: int) -> NDArray[np.float32]:
+    return random.standard_normal((rows, 28), np.float32)
+
+
 def built(builder: str, name: str) -> Path:
     file = CACHE / builder / f"{name}.onnx"
     if not file.exists():
@@ -304,8 +308,26 @@ PUBLISHED = {
     ),
 }
 
+
+def _forest(name: str, rows: int) -> Model:
+    return Model(partial(built, "forests", name), lambda random: {"X": table_rows(random, rows)})
+
+
+FORESTS = {
+    f"{name}_{rows}": _forest(name, rows)
+    for name in (
+        "lightgbm",
+        "lightgbm_classes",
+        "xgboost",
+        "gradient_boosting",
+        "random_forest",
+        "random_forest_classes",
+    )
+    for rows in (1, 1000, 20000)
+}
+
 MODELS = ZOO | BATCHES | TFLITE_FLOAT | TFLITE_QUANTIZED | STREAMING | EXPORTED | PUBLISHED
-MODELS |= ONNX_QUANTIZED | TFLITE_TINY
+MODELS |= ONNX_QUANTIZED | TFLITE_TINY | FORESTS
 
 if __name__ == "__main__":
     for wanted in sys.argv[1:]:

@@ -171,6 +171,12 @@ def _real(choice: Choice) -> Iterator[Table]:
     yield table
 
 
+def _forests(choice: Choice) -> Iterator[Table]:
+    races = choice.races(models.FORESTS, ["onnxruntime"], 1, BRIEF)
+    yield _latency("Trees, by the number of rows", 1, races)
+    yield from _start("Trees", {name: race for name, race in races.items() if name.endswith("_1")})
+
+
 def _drop_in(choice: Choice) -> Iterator[Table]:
     for way, names in ("tensors", models.TFLITE_TINY), ("a signature", models.WITH_SIGNATURES):
         runtimes = DROP_INS[way][: 1 + ("litert" in choice.peers)]
@@ -293,6 +299,7 @@ SUITES: dict[str, Callable[[Choice], Iterator[Table]]] = {
     ),
     "streaming": partial(_compare, "Streaming, a frame", models.STREAMING, ["onnxruntime"], FULL),
     "drop-in": _drop_in,
+    "trees": _forests,
     "batches": partial(
         _compare, "Batches and lengths", models.BATCHES, ["onnxruntime", "openvino"], PATIENT
     ),

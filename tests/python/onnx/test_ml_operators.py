@@ -97,7 +97,12 @@ def test_scores_of_classifiers(transform, classes, scores):
     common = {"outputs": 2, "classlabels_strings": labels, "post_transform": transform}
     trees = random_trees(rng, 9, "class_", scores)
     source = one_node("TreeEnsembleClassifier", x, **trees, **common)
-    assert_same(rabbet.load(source).run({"x": x}), ort_run(source, {"x": x}))
+    expected = ort_run(source, {"x": x})
+    if classes == scores == 2:
+        # There ONNX Runtime's label goes by the sign of the second score, whatever the first is.
+        label, both = expected
+        expected[label] = np.array(labels, object)[expected[both].argmax(1)]
+    assert_same(rabbet.load(source).run({"x": x}), expected)
 
     x = rng.standard_normal([50, 3], np.float32)
     source = one_node(
