@@ -8,17 +8,27 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable
 from functools import cached_property
+from importlib import import_module
 from mmap import mmap
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from rabbet.compat._tflite_operators import OPERATORS
+
 Content = bytes | mmap
 Read = Callable[[int, int], bytes | memoryview]  # Gives the weights at a start, of a size.
 
 # NumPy's letter for each type code. Resources are objects, and 4-bit integers count as int8.
 _TYPES = "feiBlS?hFbdDLOOIHb"
+_ML_DTYPES = {18: "bfloat16", 21: "float8_e4m3fn", 22: "float8_e5m2"}
+
+
+def _scalar_type(code: int) -> Any:
+    if code in _ML_DTYPES:
+        return getattr(import_module("ml_dtypes"), _ML_DTYPES[code])
+    return np.dtype(_TYPES[code] if code < len(_TYPES) else "O").type
 
 
 class _Table:
@@ -81,6 +91,27 @@ class Layout:
         return [int(i) for node in self._graph.tables(3) for i in node.array(2, "i4")]
 
     @cached_property
+    def operators(self) -> list[str]:
+        """Those of the whole file."""
+        return [_operator_name(code) for code in _Table(self._content, 0).tables(1)]
+
+    def nodes(self) -> list[dict[str, Any]]:
+        def types(indices: NDArray[Any]) -> list[Any]:
+            return [self.details(index)["dtype"] for index in indices if index >= 0]
+
+        return [
+            {
+                "index": index,
+                "op_name": self.operators[node.number(0, "I")],
+                "inputs": node.array(1, "i4").copy(),
+                "outputs": node.array(2, "i4").copy(),
+                "operand_types": types(node.array(1, "i4")),
+                "result_types": types(node.array(2, "i4")),
+            }
+            for index, node in enumerate(self._graph.tables(3))
+        ]
+
+    @cached_property
     def variable_count(self) -> int:
         return sum(tensor.number(5, "B") != 0 for tensor in self._tensors)
 
@@ -105,7 +136,7 @@ class Layout:
             "index": index,
             "shape": shape.copy(),
             "shape_signature": (signature if signature.size else shape).copy(),
-            "dtype": np.dtype(_TYPES[code] if code < len(_TYPES) else "O").type,
+            "dtype": _scalar_type(code),
             "quantization": (float(scales[0]), int(zeros[0])) if one else (0.0, 0),
             "quantization_parameters": {
                 "scales": scales,
@@ -128,6 +159,13 @@ class Layout:
         if size < needed or details["dtype"] is np.bytes_:
             return None
         return np.frombuffer(self._read(start, needed), details["dtype"]).reshape(details["shape"])
+
+
+def _operator_name(code: _Table) -> str:
+    """Old files give the number in one byte, and new ones in four as well."""
+    number = max(code.number(0, "b"), code.number(3, "i"))
+    name = OPERATORS[number] if 0 <= number < len(OPERATORS) else str(number)
+    return code.text(1) if name == "CUSTOM" else name
 
 
 def _span(buffer: _Table) -> tuple[int, int]:

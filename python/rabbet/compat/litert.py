@@ -21,7 +21,13 @@ from rabbet.compat import _tflite
 from rabbet.compat._tflite_file import ModelBytes, ModelFile
 from rabbet.compat._tflite_strings import StringRun, as_bytes
 
-__all__ = ["Interpreter", "OpResolverType", "SignatureRunner", "load_delegate"]
+__all__ = [
+    "Interpreter",
+    "InterpreterWithCustomOps",
+    "OpResolverType",
+    "SignatureRunner",
+    "load_delegate",
+]
 
 
 class OpResolverType(enum.Enum):
@@ -33,9 +39,13 @@ class OpResolverType(enum.Enum):
     BUILTIN_WITHOUT_DEFAULT_DELEGATES = 3
 
 
+class _NoDelegate(ValueError, OSError):
+    """LiteRT raises the first if a library finds no device, and the second if it is missing."""
+
+
 def load_delegate(library: str, options: Mapping[str, Any] | None = None) -> NoReturn:
-    """Fails as LiteRT does for a missing library, so that a program falls back to the CPU."""
-    raise ValueError(f"Failed to load delegate from {library}: rabbet runs no delegates")
+    """Fails as LiteRT does, so that a program falls back to the CPU."""
+    raise _NoDelegate(f"Failed to load delegate from {library}: rabbet runs no delegates")
 
 
 class _Graph:
@@ -49,6 +59,7 @@ class _Graph:
         self.results = self.layout.outputs + inner
         self.inputs = {index: self.zeros(index) for index in self.layout.inputs}
         self.allocated = self.resized = False
+        self._checked: set[tuple[tuple[int, ...], ...]] = set()
         # Where its variable tensors lie in the model's state.
         *earlier, count = (layout.variable_count for layout in layouts[: index + 1])
         self._variables = sum(earlier), count
@@ -68,6 +79,27 @@ class _Graph:
         if not self.allocated:
             self.model._reset_some(*self._variables)
         self.allocated = True
+
+    def check_shapes(self) -> None:
+        """Fails if the nodes cannot take the resized inputs, whatever those will hold."""
+        shapes = tuple(self.inputs[index].shape for index in self.layout.inputs)
+        # A loop may never end on the inputs that planning makes up.
+        if shapes in self._checked or any("WHILE" in name for name in self.layout.operators):
+            return
+        try:
+            self.model.plan({x.name: s for x, s in zip(self.model.inputs, shapes, strict=True)})
+        except rabbet.Error:
+            if self._shapes_decide_plan():
+                raise
+        self._checked.add(shapes)
+
+    def _shapes_decide_plan(self) -> bool:
+        """A plan has a further segment wherever data decides what follows."""
+        try:
+            plan = self.model.plan({port.name: port.stored_shape for port in self.model.inputs})
+        except rabbet.Error:
+            return False
+        return bool(plan["segments"] == 1)
 
     def resize(self, index: int, shape: tuple[int, ...], strict: bool) -> None:
         if index not in self.inputs:
@@ -201,6 +233,8 @@ class Interpreter:
 
     def allocate_tensors(self) -> None:
         """Call it after loading and after resizing."""
+        if self._main.resized and not self._main.allocated:
+            self._main.check_shapes()
         self._main.allocate()
 
     def num_subgraphs(self) -> int:
@@ -219,6 +253,14 @@ class Interpreter:
         layout = self._layouts[subgraph_index]
         graph = self._graphs.get(subgraph_index, layout)
         return [graph.details(index) for index in range(len(layout))]
+
+    def _get_tensor_details(self, tensor_index: int, subgraph_index: int = 0) -> dict[str, Any]:
+        graph = self._graphs.get(subgraph_index, self._layouts[subgraph_index])
+        return graph.details(int(tensor_index))
+
+    def _get_ops_details(self) -> list[dict[str, Any]]:
+        """The file's nodes. Programs call this and the one above, private as they are."""
+        return self._main.layout.nodes()
 
     def set_tensor(self, tensor_index: int, value: ArrayLike) -> None:
         """Copies `value` into an input."""
@@ -306,6 +348,13 @@ class Interpreter:
             {name: inputs[name] for name in sorted(inputs) if inputs[name] in layout.inputs},
             {name: outputs[name] for name in sorted(outputs) if outputs[name] in layout.outputs},
         )
+
+
+class InterpreterWithCustomOps(Interpreter):
+    def __init__(self, custom_op_registerers: Sequence[Any] | None = None, **options: Any) -> None:
+        if custom_op_registerers:
+            raise ValueError("rabbet cannot call LiteRT's custom kernels; see rabbet.Operator")
+        super().__init__(**options)
 
 
 class SignatureRunner:

@@ -3,12 +3,15 @@
 import os
 import tracemalloc
 
+import ml_dtypes
 import numpy as np
 import pytest
 from ai_edge_litert import interpreter as theirs
+from ai_edge_litert.schema_py_generated import BuiltinOperator
 from rabbet.compat import litert as ours
+from rabbet.compat._tflite_operators import OPERATORS
 from support.arrays import assert_same, random_array
-from support.tflite_builder import Net, node, variable
+from support.tflite_builder import Net, T, node, variable
 from support.tflite_cases import f, w
 from support.tflite_graphs import accumulate, accumulator, handle, initialised, result
 from support.tflite_tables import find, s, table, with_table
@@ -293,6 +296,71 @@ def test_mistakes_raise_the_same_errors(tmp_path):
     agree(program)
 
 
-def test_delegates_are_refused():
-    with pytest.raises(ValueError, match="libedgetpu.so.1"):
+@pytest.mark.parametrize("kind", [ValueError, OSError])
+def test_delegates_are_refused(kind):
+    with pytest.raises(kind, match="libedgetpu.so.1"):
         ours.load_delegate("libedgetpu.so.1")
+
+
+def test_custom_kernels_are_refused():
+    assert ours.InterpreterWithCustomOps(model_content=layers()).num_subgraphs() == 1
+    with pytest.raises(ValueError, match="custom kernels"):
+        ours.InterpreterWithCustomOps(["register"], model_content=layers())
+
+
+def test_an_impossible_resize_fails_at_allocation():
+    content = Net(node("RESHAPE", f(1, 4), [2, 2], out=f(2, 2))).bytes()
+
+    def program(module):
+        interpreter = module.Interpreter(model_content=content)
+        interpreter.resize_tensor_input(0, [3, 4])
+        yield failure(interpreter.allocate_tensors)
+        yield failure(interpreter.invoke)
+        interpreter.resize_tensor_input(0, [4, 1])
+        interpreter.allocate_tensors()
+        yield step(interpreter)
+
+    agree(program)
+
+
+def test_a_resize_that_the_right_data_makes_possible():
+    content = Net(node("RESHAPE", f(1, 1), T((2,), np.int32), out=f(1, 1))).bytes()
+
+    def program(module):
+        interpreter = module.Interpreter(model_content=content)
+        interpreter.resize_tensor_input(0, [3, 4])
+        interpreter.allocate_tensors()
+        interpreter.set_tensor(0, random_array((3, 4)))
+        interpreter.set_tensor(1, np.int32([2, 6]))
+        interpreter.invoke()
+        yield interpreter.get_tensor(2)
+
+    agree(program)
+
+
+def test_bfloat16_ports():
+    content = Net(node("CAST", T((2,), ml_dtypes.bfloat16), out=f(2))).bytes()
+
+    def program(module):
+        interpreter = module.Interpreter(model_content=content)
+        interpreter.allocate_tensors()
+        yield from (interpreter.get_input_details(), step(interpreter))
+
+    agree(program)
+
+
+def test_private_details_that_programs_read():
+    content = accumulator().bytes()
+
+    def program(module):
+        yield module.Interpreter(model_content=layers())._get_ops_details()
+        interpreter = module.Interpreter(model_content=content)
+        yield [each["op_name"] for each in interpreter._get_ops_details()]
+        yield interpreter._get_tensor_details(interpreter.get_input_details()[0]["index"], 0)
+
+    agree(program)
+
+
+def test_the_names_of_operators():
+    numbers = {name: x for name, x in vars(BuiltinOperator).items() if name[0] != "_"}
+    assert sorted(numbers, key=numbers.get) == OPERATORS
