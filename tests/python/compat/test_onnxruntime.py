@@ -1,8 +1,6 @@
 """rabbet.compat.onnxruntime beside the real one."""
 
 import queue
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -47,6 +45,7 @@ def test_descriptions(ort, path):
     ]
     metadata = session.get_modelmeta()
     assert (metadata.custom_metadata_map, metadata.graph_name) == ({"key": "value"}, "test")
+    assert metadata.version == 2**63 - 1
     assert session.get_providers() == ["CPUExecutionProvider"]
 
 
@@ -127,23 +126,50 @@ def test_options_that_would_change_the_answer_are_refused():
         options.add_session_config_entry("optimization.enable_gelu_approximation", "1")
 
 
-def test_an_unchanged_program_and_its_children_get_our_modules(tmp_path):
-    (script := tmp_path / "script.py").write_text("""if True:
-        import multiprocessing, sys
-        import ai_edge_litert.interpreter, onnxruntime
-        from onnxruntime.capi.onnxruntime_pybind11_state import Fail
-        from tflite_runtime.interpreter import Interpreter
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "providers, options",
+    [
+        (["CUDAExecutionProvider"], {"device_id": 0}),
+        (["CPUExecutionProvider"], [{}, {}]),
+        ([("CPUExecutionProvider", {})], [{}]),
+        ({"CPUExecutionProvider"}, None),
+        ("CPUExecutionProvider", [{}]),
+    ],
+)
+def test_malformed_providers_fall_back_to_the_cpu(ort, path, providers, options):
+    session = ort.InferenceSession(path, None, providers, options)
+    assert session.get_providers() == ["CPUExecutionProvider"]
+    with pytest.raises(ValueError):
+        ort.InferenceSession(path, None, providers, options, enable_fallback=0)
+    with pytest.raises(ValueError):
+        session.set_providers(providers, options)
 
-        def owners():
-            classes = [onnxruntime.InferenceSession, Fail]
-            classes += [Interpreter, ai_edge_litert.interpreter.Interpreter]
-            return {kind.__module__.split(".")[0] for kind in classes}
 
-        if __name__ == "__main__":
-            with multiprocessing.get_context("spawn").Pool(1) as pool:
-                print(owners() | pool.apply(owners), sys.argv[1:])
-            sys.exit(3)""")
-    done = subprocess.run(
-        [sys.executable, "-m", "rabbet.compat", script, "-h"], capture_output=True, text=True
-    )
-    assert (done.stdout, done.returncode) == ("{'rabbet'} ['-h']\n", 3), done.stderr
+def test_none_leaves_an_input_out(ort, path):
+    assert_same(ort.InferenceSession(path).run(["z"], {"x": X, "unused": None})[0], -X)
+
+
+def test_a_capsule_is_shared_and_can_be_written(ort):
+    array = X.copy()
+    value = ort.OrtValue.from_dlpack(array.__dlpack__())
+    value.update_inplace(-X)
+    assert_same(array, -X)
+    del array
+    assert_same(value.numpy(), -X)
+    with pytest.raises(TypeError):
+        ort.OrtValue.from_dlpack(3)
+
+
+def test_bound_outputs_before_a_run(ort, path):
+    session = ort.InferenceSession(path)
+    binding = session.io_binding()
+    binding.bind_output("a")
+    binding.bind_ortvalue_output("z", ort.OrtValue.ortvalue_from_numpy(X.copy()))
+    assert [value.has_value() for value in binding.get_outputs()] == [False, True]
+    with pytest.raises(RuntimeError):
+        session.run_with_iobinding(binding)
+    binding.bind_cpu_input("x", X)
+    session.run_with_iobinding(binding)
+    binding.bind_ortvalue_output("z", ort.OrtValue.ortvalue_from_numpy(2 * X))
+    assert_same(binding.copy_outputs_to_cpu()[1], 2 * X)

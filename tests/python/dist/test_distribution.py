@@ -199,6 +199,8 @@ def test_the_wheel_runs_a_model_in_a_clean_environment(dist, models, seven, tmp_
     installed = output_of(sys.executable, "-m", "pip", "--python", python, "freeze")
     assert re.findall(r"^\w+", installed, re.MULTILINE) == ["numpy", "rabbet"]
     assert_runs_a_model(python, models, seven, tmp_path)
+    probe = "import importlib.metadata as m, onnxruntime.transformers; m.version('onnxruntime')"
+    output_of(python, "-m", "rabbet.compat", "-c", probe, cwd=tmp_path)
     model = write_chat_model(tmp_path / "model", STYLES["chatml"])
     chat = python.with_name("rabbet"), "chat", model, "--max-tokens=4"
     with pytest.raises(AssertionError, match=r"pip install 'rabbet\[chat\]'"):

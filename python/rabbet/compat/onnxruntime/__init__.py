@@ -1,10 +1,10 @@
 """ONNX Runtime's Python interface, on rabbet: `import rabbet.compat.onnxruntime as ort`."""
 
-import sys
-from types import ModuleType
+from importlib import import_module
 from typing import Any
 
 import rabbet
+from rabbet.compat.onnxruntime._binding import IOBinding
 from rabbet.compat.onnxruntime._errors import (
     EngineError,
     EPFail,
@@ -31,7 +31,7 @@ from rabbet.compat.onnxruntime._providers import (
     get_device,
 )
 from rabbet.compat.onnxruntime._session import InferenceSession, ModelMetadata, NodeArg, set_seed
-from rabbet.compat.onnxruntime._values import IOBinding, OrtValue
+from rabbet.compat.onnxruntime._values import OrtValue
 
 __all__ = [
     "EPFail",
@@ -89,15 +89,5 @@ disable_telemetry_events = enable_telemetry_events = preload_dlls = _no_effect
 set_default_logger_severity = set_default_logger_verbosity = _no_effect
 set_global_thread_pool_sizes = _no_effect
 
-capi = ModuleType("capi", "The inner modules that programs import from. Each is this module.")
-
-
-def _register_as(name: str) -> None:
-    this = sys.modules[__name__]
-    sys.modules.update({name: this, f"{name}.capi": capi})
-    for inner in "onnxruntime_pybind11_state", "_pybind_state", "onnxruntime_inference_collection":
-        setattr(capi, inner, this)
-        sys.modules[f"{name}.capi.{inner}"] = this
-
-
-_register_as(__name__)
+# Last, since its modules take their names from this one.
+import_module(f"{__name__}.capi")

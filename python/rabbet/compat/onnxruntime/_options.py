@@ -1,11 +1,15 @@
-"""Options. All but the number of threads steer parts of ONNX Runtime that rabbet does not have."""
+"""Options. Most of them steer parts of ONNX Runtime that rabbet does not have."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, NoReturn
 
+from numpy.typing import NDArray
+
 from rabbet import _core
 from rabbet.compat.onnxruntime._errors import refusal
+from rabbet.compat.onnxruntime._values import OrtValue
 
 
 class GraphOptimizationLevel(IntEnum):
@@ -56,6 +60,7 @@ class SessionOptions(_Options):
     use_deterministic_compute: bool = False
     use_per_session_threads: bool = True
     _extents: dict[Any, int] = field(default_factory=dict)
+    _arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
 
     def add_session_config_entry(self, key: str, value: str) -> None:
         if (key, value) == ("optimization.enable_gelu_approximation", "1"):
@@ -74,10 +79,11 @@ class SessionOptions(_Options):
     def add_initializer(self, name: str, value: Any) -> NoReturn:
         raise refusal("add_initializer; put the values in the model")
 
-    def add_external_initializers(self, *arguments: Any) -> NoReturn:
-        raise refusal("add_external_initializers; load the model by its path")
+    def add_external_initializers(self, names: Sequence[str], values: Sequence[OrtValue]) -> None:
+        self._arrays.update(zip(names, (value.numpy() for value in values), strict=True))
 
-    add_external_initializers_from_files_in_memory = add_external_initializers
+    def add_external_initializers_from_files_in_memory(self, *arguments: Any) -> NoReturn:
+        raise refusal("external data files in memory; load the model by its path")
 
     def register_custom_ops_library(self, path: str) -> NoReturn:
         raise refusal("register_custom_ops_library; see rabbet.Operator")

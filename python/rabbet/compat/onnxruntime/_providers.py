@@ -39,16 +39,27 @@ def get_device() -> str:
     return "GPU" if _has_cuda() else "CPU"
 
 
-def requested(providers: Sequence[Any] | None, options: Sequence[Any] | None) -> Requests:
+def requested(providers: Any, options: Any) -> Requests:
     """Each provider's name and options, in order."""
-    providers = providers or []
-    if options and len(options) != len(providers):
-        raise ValueError("'providers' and 'provider_options' must have the same length")
-    pairs = [
-        (provider, options[index] if options else {}) if isinstance(provider, str) else provider
-        for index, provider in enumerate(providers)
-    ]
-    return [(name, dict(settings)) for name, settings in pairs]
+    if providers is None:
+        return []
+    if isinstance(providers, str) or not isinstance(providers, Sequence):
+        raise ValueError(f"'providers' must be a list, not {providers!r}")
+    pairs: list[Any]
+    if options is None:
+        pairs = [(each, {}) if isinstance(each, str) else each for each in providers]
+    elif isinstance(options, Sequence) and len(options) == len(providers):
+        pairs = list(zip(providers, options, strict=True))
+    else:
+        raise ValueError("'provider_options' must be a list with a dict for each provider")
+    requests: dict[str, dict[str, Any]] = {}
+    for pair in pairs:
+        match pair:
+            case [str(name), {**settings}]:
+                requests.setdefault(name, {str(key): str(x) for key, x in settings.items()})
+            case _:
+                raise ValueError(f"expected a provider's name and a dict of options, not {pair!r}")
+    return list(requests.items())
 
 
 def choose(requests: Requests) -> dict[str, dict[str, Any]]:

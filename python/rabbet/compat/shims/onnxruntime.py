@@ -1,3 +1,5 @@
-from rabbet.compat import onnxruntime
+import _reach_rabbet  # noqa: F401
 
-onnxruntime._register_as(__name__)
+from rabbet.compat.onnxruntime import _disguise
+
+_disguise.take_name()
