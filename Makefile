@@ -34,6 +34,7 @@ ISAS := $(shell grep -m1 ^flags /proc/cpuinfo | grep -owE 'sse4_2|avx2|avx_vnni|
 
 export RABBET_TEST_SEED := $(SEED)
 export ORT_DISABLE_TELEMETRY := 1
+export HF_HUB_DISABLE_TELEMETRY := 1
 export PATH := $(VENV)/bin:$(PATH)
 export PYTHONPATH := $(CURDIR)/$(BUILD)/python
 # Another clone, and the wheel's build, then find their objects in the cache.
@@ -76,6 +77,11 @@ $(VENV)/%.installed: tools/requirements/%.txt | $(VENV)/bin/pip
 $(VENV)/bench.installed: bench/requirements.txt | $(VENV)/bin/pip
 	$(VENV)/bin/pip install --quiet -r $<
 	$(VENV)/bin/pip install --quiet --no-deps openvino
+	@touch $@
+
+$(VENV)/packages.installed: tools/requirements/packages.txt | $(VENV)/bin/pip
+	rm -rf $(VENV)/packages
+	$(VENV)/bin/pip install --quiet --no-compile --no-deps --target $(VENV)/packages -r $<
 	@touch $@
 
 # From source, since a wheel is not built for this processor.
@@ -152,7 +158,8 @@ test-all: export RABBET_DIST := dist
 test-all: export RABBET_FUZZERS := $(FUZZ)
 # Ubuntu has this browser only as a snap.
 test-all: PACKAGES += $(shell grep -qx ID=debian /etc/os-release && echo chromium)
-test-all: $(VENV)/test-all.installed $(VENV)/bench.installed test-arm build-fuzzers wheel test
+test-all: $(VENV)/test-all.installed $(VENV)/bench.installed $(VENV)/packages.installed
+test-all: test-arm build-fuzzers wheel test
 
 test: test-cpp lint $(VENV)/examples.installed
 	@$(PYTEST) $(SAMPLE) $(ARGS)
