@@ -102,6 +102,13 @@ target_link_libraries(rabbet PRIVATE rabbet_parts)
 target_include_directories(rabbet PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
 target_compile_features(rabbet INTERFACE cxx_std_20)
 target_link_options(rabbet PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map")
+# Templates leave many functions with the same code, which gold folds into one.
+include(CheckLinkerFlag)
+set(folding -fuse-ld=gold LINKER:--icf=safe)
+check_linker_flag(CXX "${folding}" RABBET_FOLDS_CODE)
+if(RABBET_FOLDS_CODE)
+  target_link_options(rabbet PRIVATE "$<$<CONFIG:Release>:${folding}>")
+endif()
 set_target_properties(rabbet PROPERTIES LINK_DEPENDS "${PROJECT_SOURCE_DIR}/cmake/exports.map")
 
 if(RABBET_COMMAND)

@@ -29,6 +29,9 @@ foreach(isa ${RABBET_ISAS})
   target_compile_options(rabbet_${isa} PRIVATE ${kernel_level} -ffp-contract=off -fno-math-errno)
   # Or a short loop's speed would depend on where the linker puts its function, by up to 40%.
   target_compile_options(rabbet_${isa} PRIVATE -falign-functions=64 ${scalar_fields})
+  # The routines neither throw nor call what does, so they need no unwind tables.
+  target_compile_options(rabbet_${isa} PRIVATE
+    "$<$<CONFIG:Release>:-fno-exceptions;-fno-asynchronous-unwind-tables>")
   target_sources(rabbet_parts INTERFACE $<TARGET_OBJECTS:rabbet_${isa}>)
   string(TOUPPER ${isa} name)
   target_compile_definitions(rabbet_backend PRIVATE RABBET_HAS_${name})

@@ -4,11 +4,16 @@ set(rabbet_small_sources
   "compile/(auto_placement|footprint|lowering|partitioner|subgraphs)[.]"
   "backend/cpu/(bf16/precision|planes/convolution|planes/tiling)[.]"
   "plan/(bands/fit|copies|grouping|order|places|updates)[.]"
-  "runtime/(axis_names|objects|open|signature_inputs)[.]"
-  "formats/[a-z]+/"
+  "runtime/(axis_names|device_tensors|objects|open|signature_inputs)[.]"
+  "formats/([a-z]+/|folder|magic|source)"
   "ir/(block_format|blocks|builder|cache_step|cell|decompose|elements|infer|rotary|sample|trees|value_[a-z]+)[.]"
-  "ops/(attention|axes|cells|checks|einsum|experts|forest|pairwise|indexing|lookup|norms|pixel_sampling|quantized|ranges|recurrent|strings|turns|windows)[.]"
+  "ops/(attention|axes|cells|checks|einsum|experts|forest|fourier|gradient|indexing|lookup|loop|norms|pairwise|pixel_sampling|quantized|ranges|recurrent|strings|turns|windows)[.]"
   "language/tokenizer/(chat_settings|json_components|pattern_dialect|read_[a-z]+|split_rules)[.]")
+
+include(CheckCXXCompilerFlag)
+check_cxx_compiler_flag(-Oz RABBET_HAS_OZ)
+# A frame pointer saves more in the unwind tables than it takes in code.
+set(rabbet_small_options $<IF:$<BOOL:${RABBET_HAS_OZ}>,-Oz,-Os> -fno-omit-frame-pointer)
 
 # Compiles the sources of each of a target's folders as one. Most sources are short, and alone each
 # would spend its time on headers. So no two sources of a folder may declare the same name.
@@ -46,7 +51,7 @@ function(rabbet_unite target)
     list(APPEND compiled "${unity}/${group}.cpp")
     if(group MATCHES "_small$")
       set_source_files_properties("${unity}/${group}.cpp" PROPERTIES
-        COMPILE_OPTIONS "$<$<CONFIG:Release>:-Os>" SKIP_PRECOMPILE_HEADERS ON)
+        COMPILE_OPTIONS "$<$<CONFIG:Release>:${rabbet_small_options}>" SKIP_PRECOMPILE_HEADERS ON)
     endif()
   endforeach()
   set_property(TARGET ${target} PROPERTY SOURCES ${compiled})

@@ -9,7 +9,7 @@ from bench.graphs import table, tflite_file
 from bench.models import Feed
 from bench.operators.draw import Node, Tensor
 
-MICROSOFT = "com.microsoft"
+DOMAINS = {"": "", "ms": "com.microsoft", "ml": "ai.onnx.ml"}
 # The scale and the zero point of a narrow integer that has none.
 USUAL_SCALES = {"b": (0.05, 3), "B": (0.05, 15), "h": (0.05, 0)}
 # Where the class of TFLite's options is not named after the operator.
@@ -50,8 +50,7 @@ def onnx(root: Node) -> tuple[bytes, Feed]:
         reads = [name(x) for x in node.operands]
         writes = [f"y{len(nodes)}_{i}" for i in range(node.results)]
         prefix, _, op = node.op.rpartition(".")
-        domain = MICROSOFT if prefix else ""
-        nodes.append(helper.make_node(op, reads, writes, domain=domain, **node.attributes))
+        nodes.append(helper.make_node(op, reads, writes, domain=DOMAINS[prefix], **node.attributes))
         return writes
 
     outputs = [helper.make_empty_tensor_value_info(y) for y in add(root)]
@@ -62,7 +61,8 @@ def onnx(root: Node) -> tuple[bytes, Feed]:
     ]
     constants = [numpy_helper.from_array(x.data, key) for key, x in tensors.items() if x.constant]
     graph = helper.make_graph(nodes, "graph", inputs, outputs, constants)
-    opsets = [helper.make_opsetid("", root.opset), helper.make_opsetid(MICROSOFT, 1)]
+    versions = {"": root.opset, "ms": 1, "ml": 3}
+    opsets = [helper.make_opsetid(DOMAINS[prefix], version) for prefix, version in versions.items()]
     return helper.make_model(graph, ir_version=10, opset_imports=opsets).SerializeToString(), feed
 
 

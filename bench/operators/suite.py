@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from bench.models import Feed
-from bench.operators import files, onnx_generators, tflite_generators
+from bench.operators import extra_generators, files, onnx_generators, tflite_generators
 from bench.operators.draw import Generators, Node
 from bench.race import Failed, Runner, difference
 from bench.runtimes import PEERS, RABBET, Run, Runtime
@@ -28,6 +28,8 @@ CLIFF = 2 / 3
 # The peers round quantized values twice, and LiteRT takes int16's functions from tables.
 STEPS = {"b": 1, "B": 1, "h": 16}
 QUANTIZING = "Linear", "QGemm", "Resize", "Upsample"
+# ONNX Runtime's transforms of odd lengths lose three digits, and it rounds this LSTM's state.
+ROUGH = "DFT", "ms.DynamicQuantizeLSTM"
 RANDOM = "RANDOM", "MULTINOMIAL", "BERNOULLI"
 
 
@@ -41,6 +43,7 @@ class Format:
 
 FORMATS = {
     "onnx": Format("ONNX", "onnxruntime", onnx_generators.draws, files.onnx),
+    "extras": Format("ONNX, tables and tools", "onnxruntime", extra_generators.draws, files.onnx),
     "tflite": Format("TFLite", "litert", tflite_generators.draws, files.tflite),
 }
 
@@ -65,8 +68,7 @@ def _disagreement(node: Node, ours: list[Any], theirs: list[Any]) -> str:
         if any(word in node.op.upper() for word in RANDOM) or np.array_equal(found, expected):
             continue
         if found.dtype.kind == "f":
-            # ONNX Runtime's transforms of odd lengths lose three digits.
-            rough = found.itemsize < 4 or node.op == "DFT"
+            rough = found.itemsize < 4 or node.op in ROUGH
             apart, allowed = difference([found], [expected]), 2e-2 if rough else 1e-4
         else:
             quantized = node.op.isupper() or any(word in node.op for word in QUANTIZING)

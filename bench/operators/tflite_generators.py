@@ -20,6 +20,10 @@ draws.leave_out(
     "its work is a subgraph's; the suite `changing` times a loop",
 )
 draws.leave_out("VAR_HANDLE READ_VARIABLE ASSIGN_VARIABLE", "it only names, reads or keeps state")
+draws.leave_out(
+    "HASHTABLE HASHTABLE_IMPORT HASHTABLE_FIND HASHTABLE_SIZE",
+    "it needs the others, in two subgraphs",
+)
 draws.leave_out("DENSIFY", "it unpacks a constant, once")
 
 QUANTIZED, NUMBERS, ANY = "fbbBh", "fbBhil", "febBhil?"

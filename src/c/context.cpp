@@ -27,6 +27,10 @@ struct rabbet_context {  // NOLINT(readability-identifier-naming)
       if (!given_outputs[i]) made.emplace_back(i, std::make_unique<Tensor>());
     }
     context.run(inputs, outputs, &cancelled);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (given_outputs[i] && unwrap(given_outputs[i]).kind() != Tensor::Kind::array)
+        *reinterpret_cast<Tensor*>(given_outputs[i]) = std::move(outputs[i]);
+    }
     for (auto& [i, tensor] : made) {
       if (!outputs[i]) continue;  // An empty optional.
       *tensor = std::move(outputs[i]);

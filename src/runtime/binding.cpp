@@ -31,6 +31,9 @@ void check_data(const Tensor& tensor, const TensorInfo& info) {
   }
 }
 
+// Otherwise the output is written where it lies.
+bool is_replaced(const Tensor& output) { return !output || output.kind() != Tensor::Kind::array; }
+
 }  // namespace
 
 std::span<const Tensor* const> Binding::operands(const SignatureFunction& signature,
@@ -87,14 +90,13 @@ std::span<const Tensor* const> Binding::results(std::span<const Type> types,
 }
 
 const Tensor& Binding::bind_output(size_t i, const Tensor& output, const Type& type, Slot updated) {
-  if (!output) return made_[i] = new_output(type);
   const TensorInfo& info = signature_->outputs()[i];
-  if (info.kind != Tensor::Kind::array) {
-    fail(Error::Kind::argument, "output '{}' is {}, which cannot be written in place", info.name,
-         text(info));
+  if (output && output.kind() != info.kind) {
+    fail(Error::Kind::argument, "the tensor for output '{}' does not fit: expected {}, found {}",
+         info.name, text(info), described(output));
   }
-  if (output.dtype() != in_public(type.dtype) || output.shape() != type.shape ||
-      output.kind() != Tensor::Kind::array) {
+  if (is_replaced(output)) return made_[i] = new_output(type);
+  if (output.dtype() != in_public(type.dtype) || output.shape() != type.shape) {
     fail(Error::Kind::argument, "the tensor for output '{}' does not fit: expected {}, found {}",
          info.name, text(type), described(output));
   }
@@ -109,12 +111,14 @@ void Binding::commit(std::span<Tensor> outputs) {
   for (size_t i = 0, seconds = outputs.size(); i < outputs.size(); ++i) {
     const TensorInfo& info = signature_->outputs()[i];
     const Tensor& second = is_container(info) ? made_[seconds++] : kAbsent;
-    if (!outputs[i] && (second || made_[i].dtype() == kInterned))
+    if (!is_replaced(outputs[i])) {
+      if (!outputs[i].holds_numbers()) strings().spell(*results_[i], outputs[i]);
+    } else if (second || made_[i].dtype() == kInterned) {
       made_[i] = put_together({made_[i], second}, info, strings());
-    if (outputs[i] && !outputs[i].holds_numbers()) strings().spell(*results_[i], outputs[i]);
+    }
   }
   for (size_t i = 0; i < outputs.size(); ++i) {
-    if (!outputs[i]) {
+    if (is_replaced(outputs[i])) {
       outputs[i] = std::exchange(made_[i], {});
     } else if (results_[i] != &outputs[i] && outputs[i].holds_numbers()) {
       copy_tensor(*results_[i], outputs[i]);

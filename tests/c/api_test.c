@@ -4,14 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void check(int holds, int line) {
-  if (holds) return;
-  fprintf(stderr, "line %d fails; the last error is: %s\n", line, rabbet_last_error());
-  exit(1);
-}
-#define CHECK(condition) check(condition, __LINE__)
-#define OK(call) CHECK((call) == RABBET_OK)
-#define FAILS(call, status, text) CHECK((call) == (status) && strstr(rabbet_last_error(), text))
+#include "checks.h"
 
 static const char* scale_shapes(rabbet_call* call, void* user) {
   const rabbet_tensor* x = rabbet_call_input(call, 0);

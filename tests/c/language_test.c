@@ -5,14 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void check(int holds, int line) {
-  if (holds) return;
-  fprintf(stderr, "line %d fails; the last error is: %s\n", line, rabbet_last_error());
-  exit(1);
-}
-#define CHECK(condition) check(condition, __LINE__)
-#define OK(call) CHECK((call) == RABBET_OK)
-#define FAILS(call, status, text) CHECK((call) == (status) && strstr(rabbet_last_error(), text))
+#include "checks.h"
 
 enum { VOCABULARY = 320, CONTEXT = 32 };
 

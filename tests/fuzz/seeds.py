@@ -22,6 +22,10 @@ TESTS = Path(__file__).parents[1] / "python"
 MODEL_TESTS = [
     "cpu/test_float_kernels.py",
     *(f"onnx/test_{name}.py" for name in ("operators", "control", "files", "aliasing")),
+    *(
+        f"onnx/test_{name}.py"
+        for name in ("ml_operators", "runtime_operators", "strings", "training")
+    ),
     *(f"tflite/test_{name}.py" for name in ("operators", "graphs", "custom", "errors", "packages")),
 ]
 

@@ -68,6 +68,8 @@ Value Call::tensor(std::string_view attribute) const {
   return found ? builder.constant(found->tensor) : Value();
 }
 
+const Body& Call::body() const { return walk_.body; }
+
 std::vector<AnyValue> Call::captured_by(const Body& body) const {
   std::vector<AnyValue> items;
   items.reserve(body.captures.size());

@@ -61,6 +61,7 @@ class Call : public NodeAttributes {
   // A list that is an attribute in older opsets and an input in newer ones.
   Extents integers(std::string_view name, size_t input) const;
 
+  const Body& body() const;  // The one that the node stands in.
   // Lowers one of the node's graphs in place.
   std::vector<AnyValue> inline_graph(const Body& body, std::span<const AnyValue> inputs) const;
   std::vector<AnyValue> captured_by(const Body& body) const;

@@ -29,14 +29,14 @@ const std::map<std::string_view, const Operator*>& all_operators() {
                                    kIndexing,       kLinearModels,
                                    kLosses,         kMixtures,
                                    kMovement,       kNgrams,
-                                   kNormalizations, kOptimizers,
-                                   kPools,          kProducts,
-                                   kQuantized,      kRandom,
-                                   kRecurrent,      kReductions,
-                                   kRegions,        kResizes,
-                                   kSelections,     kSequences,
-                                   kShapes,         kSignals,
-                                   kSupportVectors, kText}) {
+                                   kNormalizations, kPools,
+                                   kProducts,       kQuantized,
+                                   kRandom,         kRecurrent,
+                                   kReductions,     kRegions,
+                                   kResizes,        kSelections,
+                                   kSequences,      kShapes,
+                                   kSignals,        kSupportVectors,
+                                   kText,           kTraining}) {
       for (const Operator& entry : family) operators[entry.type] = &entry;
     }
     return operators;

@@ -20,8 +20,8 @@ using Operators = std::span<const Operator>;
 extern const Operators kActivations, kArithmetic, kAttention, kBlocks, kCasts, kCategories,
     kChannelBlocks, kControl, kConvolutions, kEnsembles, kFeatures, kFusedAttention, kGrids,
     kGroupQueryAttention, kIndexing, kLinearModels, kLosses, kMixtures, kMovement, kNgrams,
-    kNormalizations, kOptimizers, kPools, kProducts, kQuantized, kRandom, kRecurrent, kReductions,
-    kRegions, kResizes, kSelections, kSequences, kShapes, kSignals, kSupportVectors, kText;
+    kNormalizations, kPools, kProducts, kQuantized, kRandom, kRecurrent, kReductions, kRegions,
+    kResizes, kSelections, kSequences, kShapes, kSignals, kSupportVectors, kText, kTraining;
 
 // By type.
 const std::map<std::string_view, const Operator*>& all_operators();

@@ -7,8 +7,19 @@ from pathlib import Path
 import numpy as np
 import pytest
 import rabbet
+from onnx import parser
 from support.onnx_builder import Graph
 from support.paths import ROOT, loaded_library
+
+
+def run_program(name, model, folder, link_flags):
+    (folder / "model.onnx").write_bytes(model)
+    flags = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
+    source, program = ROOT / f"tests/c/{name}.c", folder / name
+    subprocess.run(["cc", *flags, source, *link_flags, "-o", program], check=True)
+    done = subprocess.run([program, folder / "model.onnx"], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
 
 
 def test_a_c_program(tmp_path, link_flags):
@@ -16,13 +27,21 @@ def test_a_c_program(tmp_path, link_flags):
     y = g.Scale(g.input("x", ["n", 2]), domain="my", factor=3.0)
     swap = np.float32([[0, 1], [1, 0]])
     z = g.MatMul(g.MatMul(y, swap), -swap)
-    (tmp_path / "model.onnx").write_bytes(g.build(y, z, purpose="test"))
-    flags = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
-    source, program = ROOT / "tests/c/api_test.c", tmp_path / "api_test"
-    subprocess.run(["cc", *flags, source, *link_flags, "-o", program], check=True)
-    done = subprocess.run([program, tmp_path / "model.onnx"], capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
-    assert done.stdout.strip() == rabbet.__version__
+    printed = run_program("api_test", g.build(y, z, purpose="test"), tmp_path, link_flags)
+    assert printed.strip() == rabbet.__version__
+
+
+def test_strings_and_containers(tmp_path, link_flags):
+    model = parser.parse_model("""<ir_version: 10, opset_import: ["": 20, "ai.onnx.ml": 1]>
+    g (string[2] words, seq(float) rows, map(string, float) weights, optional(float) spare)
+      => (string[2] longer, seq(float) more, seq(map(int64, float)) scores, optional(float) none) {
+      longer = StringConcat(words, words)
+      row = ai.onnx.ml.DictVectorizer<string_vocabulary = ["cat", "dog"]>(weights)
+      more = SequenceInsert(rows, row)
+      scores = ai.onnx.ml.ZipMap<classlabels_int64s = [4, 5]>(row)
+      none = Identity(spare)
+    }""")
+    run_program("objects_test", model.SerializeToString(), tmp_path, link_flags)
 
 
 def test_the_released_abi_stands(tmp_path, link_flags):

@@ -47,20 +47,20 @@ def test_names_models_that_are_absent_or_fail(tmp_path):
     assert "failed: dtln\n" in done.stderr
 
 
-def documented_operators():
-    _, onnx, microsoft, *tflite = (ROOT / "docs" / "operators.md").read_text().split("\n## ")
+def documented_operators(format):
+    """Those of a domain have its prefix, which for the preview domains is their last word."""
+    for section in (ROOT / "docs" / "operators.md").read_text().split(f"\n## {format}")[1:]:
+        domain = re.match(r"(?:, domain (\S+)\n)?", section)[1]
+        prefix = f"{domain.rpartition('.')[2].replace('microsoft', 'ms')}." if domain else ""
+        names = re.findall(r"^[|-] `(\w+)`", section.partition("\n## ")[0], re.MULTILINE)
+        yield from (prefix + name for name in names)
 
-    def names(section):
-        return set(re.findall(r"^[|-] `(\w+)`", section, re.MULTILINE))
 
-    with_prefix = {f"ms.{name}" for name in names(microsoft)}
-    return {"onnx": names(onnx) | with_prefix, "tflite": names("".join(tflite))}
-
-
-@pytest.mark.parametrize("name", operators.FORMATS)
-def test_every_operator_is_drawn_or_has_a_reason(name):
-    generators = operators.FORMATS[name].generators
-    assert sorted([*generators.rows, *generators.reasons]) == sorted(documented_operators()[name])
+@pytest.mark.parametrize("format", ["ONNX", "TFLite"])
+def test_every_operator_is_drawn_or_has_a_reason(format):
+    lists = [x.generators for x in operators.FORMATS.values() if x.title.startswith(format)]
+    known = [name for each in lists for name in [*each.rows, *each.reasons]]
+    assert sorted(known) == sorted(documented_operators(format))
 
 
 @pytest.mark.slow

@@ -18,7 +18,7 @@ from support.onnx_builder import ort_run
 
 SUITES = ["node", "pytorch-converted", "pytorch-operator", "simple"]
 SHARDS = 80
-REFUSED = {"Gradient", "ImageDecoder"}
+REFUSED = {"ImageDecoder"}
 # Their expected values hold NumPy's own rounding errors, beyond the suite's tolerance: the exact 0
 # of a Nyquist bin as 2e-7, and a softmax that is summed in float16.
 ROUNDED = {"test_dft_inverse", "test_dft_inverse_opset19", "test_attention_4d_causal_fp16_expanded"}

@@ -1,18 +1,68 @@
-// One step of gradient descent. Each takes the rate, the number of the step, and then one list
-// after another: the weights, their gradients, and what it keeps for them. It gives all but the
-// gradients anew.
+// Gradients, and steps of gradient descent.
+#include <algorithm>
+
+#include "base/allowance.h"
+#include "formats/onnx/lower.h"
 #include "formats/onnx/operators.h"
 #include "ops/arithmetic.h"
+#include "ops/checks.h"
+#include "ops/gradient.h"
 
 namespace rabbet::onnx {
 namespace {
+
+NameSlot slot_named(const Body& body, std::string_view name) {
+  const auto found = std::ranges::find(body.names, name);
+  if (found == body.names.end()) fail("its graph has no tensor '{}'", name);
+  return static_cast<NameSlot>(found - body.names.begin());
+}
+
+// The nodes that compute `y` from `given`, in order.
+std::vector<int32_t> nodes_between(const Body& body, std::span<const NameSlot> given, NameSlot y) {
+  spend_nodes(std::ssize(body.nodes));
+  Dims wanted(body.names.size());
+  wanted[y] = 1;
+  std::vector<int32_t> nodes;
+  for (auto i = static_cast<int32_t>(body.nodes.size()); i-- > 0;) {
+    const SourceNode& node = body.nodes[i];
+    const auto is_needed = [&](NameSlot slot) {
+      return slot != kNoSlot && wanted[slot] != 0 && std::ranges::count(given, slot) == 0;
+    };
+    if (std::ranges::none_of(node.outputs, is_needed)) continue;
+    if (node.type.ends_with(".Gradient")) refuse("the gradient of a gradient is not supported");
+    nodes.push_back(i);
+    for (const NameSlot slot : node.reads) wanted[slot] = 1;
+  }
+  std::ranges::reverse(nodes);
+  return nodes;
+}
+
+// The attributes name tensors of the graph around it, which is lowered again for its own inputs.
+Results gradient(const Call& call) {
+  const Body& body = call.body();
+  std::vector<NameSlot> given;
+  for (const char* list : {"xs", "zs"}) {
+    for (const std::string& name : call.strings(list)) given.push_back(slot_named(body, name));
+  }
+  Values values = call.tensors();
+  expect_size(std::ssize(values), std::ssize(given), "the inputs");
+  const NameSlot y = slot_named(body, call.string("y"));
+  const auto f = [&](std::span<const Value> xs) {
+    std::ranges::copy(xs, values.begin());
+    const Watcher unwatched;
+    return Walk(call.builder, body, unwatched)
+        .run_some(nodes_between(body, given, y), given, values, {&y, 1})[0];
+  };
+  return gradients(f, {values.begin(), values.begin() + std::ssize(call.strings("xs"))});
+}
 
 struct Update {
   Value rate, step, weight, gradient;
   Values kept;
 };
 
-// `rule` changes the weight and what is kept.
+// An optimizer takes the rate, the number of the step, and then one list after another: the
+// weights, their gradients, and what it keeps for them. `rule` changes all but the gradients.
 Results update_all(const Call& call, size_t kept, void (*rule)(const Call&, Update&)) {
   const size_t lists = 2 + kept, size = (call.size() - 2) / lists;
   if (call.size() < 2 || call.size() != 2 + size * lists)
@@ -62,16 +112,17 @@ Results adagrad(const Call& call) { return update_all(call, 1, adagrad_rule); }
 Results adam(const Call& call) { return update_all(call, 2, adam_rule); }
 Results momentum(const Call& call) { return update_all(call, 1, momentum_rule); }
 
-constexpr Operator kOptimizersTable[] = {
+constexpr Operator kTrainingTable[] = {
     {"ai.onnx.preview.training.Adagrad", adagrad, kVariadic,
      "decay_factor epsilon norm_coefficient"},
     {"ai.onnx.preview.training.Adam", adam, kVariadic,
      "alpha beta epsilon norm_coefficient norm_coefficient_post"},
+    {"ai.onnx.preview.training.Gradient", gradient, kVariadic, "xs y zs"},
     {"ai.onnx.preview.training.Momentum", momentum, kVariadic, "alpha beta mode norm_coefficient"},
 };
 
 }  // namespace
 
-const Operators kOptimizers = kOptimizersTable;
+const Operators kTraining = kTrainingTable;
 
 }  // namespace rabbet::onnx
