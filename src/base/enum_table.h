@@ -1,8 +1,8 @@
 #pragma once
 
 #include <array>
+#include <cstdlib>
 #include <initializer_list>
-#include <stdexcept>
 #include <type_traits>
 
 namespace rabbet {
@@ -12,12 +12,12 @@ namespace rabbet {
 template <size_t kCount, class Row, class Enum>
 consteval std::array<Row, kCount> enum_table(
     Enum Row::* key, std::initializer_list<std::type_identity_t<Row>> rows) {
-  if (rows.size() != kCount) throw std::logic_error("expected one row for each value");
+  if (rows.size() != kCount) std::abort();  // Each value must have a row,
   std::array<Row, kCount> table{};
   std::array<bool, kCount> seen{};
   for (const Row& row : rows) {
     const auto index = static_cast<size_t>(row.*key);
-    if (seen.at(index)) throw std::logic_error("a value has two rows");
+    if (seen.at(index)) std::abort();  // and only one.
     seen[index] = true;
     table[index] = row;
   }

@@ -1,5 +1,7 @@
 #include "ops/lookup.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/radix_sort.h"
 #include "base/watch.h"
@@ -8,46 +10,64 @@
 #include "ops/host_code.h"
 
 namespace rabbet {
-namespace {
 
-int64_t key_bits(const Tensor& keys, int64_t i) {
-  const Scalar key = element(keys, i);
-  return is_float(keys.dtype()) ? sort_key(key.real) : key.whole;
-}
+// Open addressing, at most a quarter full. A free place has the position of a missing key.
+struct KeyIndex::Table {
+  explicit Table(int64_t keys)
+      : missing(keys), places(std::bit_ceil<size_t>(4 * keys + 1), {0, keys}) {}
 
-}  // namespace
+  // Its own, or else the free one that it would take.
+  size_t place_of(int64_t key) const {
+    const size_t last = places.size() - 1;
+    size_t at = mix(0, key) & last;
+    while (places[at].key != key && places[at].position != missing) at = (at + 1) & last;
+    return at;
+  }
 
-struct KeyIndex::Table : std::unordered_map<int64_t, int64_t> {};
+  template <class T>
+  void find_all(std::span<const T> keys, int32_t* positions) const {
+    Pace pace;
+    for (const T key : keys) {
+      pace();
+      *positions++ = static_cast<int32_t>(places[place_of(sort_key(key))].position);
+    }
+  }
+
+  int64_t missing;
+  std::vector<Keyed> places;
+};
 
 KeyIndex::KeyIndex(const Tensor& keys, Repeats repeats) : dtype_(keys.dtype()), size_(keys.size()) {
-  const auto table = std::make_shared<Table>();
+  const auto table = std::make_shared<Table>(size_);
   Pace pace;
   for (int64_t i = 0; i < size_; ++i, pace()) {
-    const int64_t at = repeats == Repeats::last_wins ? i : size_ - 1 - i;
-    (*table)[key_bits(keys, at)] = at;
+    const Scalar given = element(keys, i);
+    const int64_t key = is_float(dtype_) ? sort_key(given.real) : given.whole;
+    Keyed& place = table->places[table->place_of(key)];
+    distinct_ += place.position == size_;
+    if (place.position == size_ || repeats == Repeats::last_wins) place = {key, i};
   }
   table_ = table;
 }
 
-int64_t KeyIndex::distinct() const { return std::ssize(*table_); }
-
 Value KeyIndex::find(Value x, bool required) const {
-  const auto compute = [table = table_, size = size_, required](Host& host,
-                                                                std::span<const Tensor> in) {
-    const Tensor places = tensor_on(host, DType::i32, in[0].shape());
-    Pace pace;
-    for (int64_t i = 0; i < places.size(); ++i, pace()) {
-      const int64_t key = key_bits(in[0], i);
-      const auto found = table->find(key);
-      if (found == table->end() && required) {
-        fail(Error::Kind::argument, "'{:.100}' is not among the model's categories",
-             in[0].dtype() == kInterned ? std::string(host.strings()[key]) : std::to_string(key));
-      }
-      places.as<int32_t>()[i] = static_cast<int32_t>(found == table->end() ? size : found->second);
-    }
-    return std::vector{places};
+  const auto compute = [table = table_, required](Host& host, std::span<const Tensor> in) {
+    const Tensor &keys = in[0], result = tensor_on(host, DType::i32, keys.shape());
+    const std::span positions = result.as<int32_t>();
+    if (keys.dtype() == DType::f64) table->find_all(keys.as<const double>(), positions.data());
+    if (keys.dtype() == DType::i64) table->find_all(keys.as<const int64_t>(), positions.data());
+    if (keys.dtype() == kInterned)
+      table->find_all(keys.as<const StringTable::Handle>(), positions.data());
+    const auto missing = required ? std::ranges::find(positions, table->missing) : positions.end();
+    if (missing == positions.end()) return std::vector{result};
+    const Scalar key = element(keys, missing - positions.begin());
+    fail(Error::Kind::argument, "'{:.100}' is not among the model's categories",
+         keys.dtype() == kInterned ? std::string(host.strings()[key.whole])
+                                   : fmt::format("{}", real(key, keys.dtype())));
   };
-  return call_host(x.builder(), compute, {DType::i32, x.shape()}, {cast(x, dtype_)});
+  x = cast(x, dtype_);
+  if (dtype_ != kInterned) x = cast(x, is_float(dtype_) ? DType::f64 : DType::i64);
+  return call_host(x.builder(), compute, {DType::i32, x.shape()}, {x});
 }
 
 Value KeyIndex::translate(Value x, Value values) const {

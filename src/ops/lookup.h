@@ -18,13 +18,13 @@ class KeyIndex {
   Value translate(Value x, Value values) const;
 
   int64_t size() const { return size_; }
-  int64_t distinct() const;
+  int64_t distinct() const { return distinct_; }
 
  private:
   struct Table;
 
   DType dtype_;
-  int64_t size_;
+  int64_t size_, distinct_ = 0;
   std::shared_ptr<const Table> table_;
 };
 

@@ -17,22 +17,26 @@ namespace {
 using Handle = StringTable::Handle;
 using ElementMap = std::function<Scalar(StringTable&, std::span<const Tensor> in, int64_t i)>;
 
+std::string_view text_at(const StringTable& strings, const Tensor& handles, int64_t i) {
+  return strings[static_cast<const Handle*>(handles.data())[i]];
+}
+
 // The operands have one shape.
 Value map_on_host(std::initializer_list<Value> operands, DType dtype, ElementMap function) {
   auto compute = [dtype, function = std::move(function)](Host& host, std::span<const Tensor> in) {
     const Tensor result = tensor_on(host, dtype, in[0].shape());
+    Pace pace;
     for (int64_t i = 0; i < result.size(); ++i) {
-      check_watch();
+      constexpr int64_t kWorkPerByte = 64;  // A pattern may take that much.
+      if (in[0].dtype() == kInterned)
+        pace(kWorkPerByte * std::ssize(text_at(host.strings(), in[0], i)));
+      pace(kWorkPerByte);
       set_element(result, i, function(host.strings(), in, i));
     }
     return std::vector{result};
   };
   const Value x = *operands.begin();
   return call_host(x.builder(), std::move(compute), {dtype, x.shape()}, operands);
-}
-
-std::string_view text_at(const StringTable& strings, const Tensor& handles, int64_t i) {
-  return strings[handles.as<const Handle>()[i]];
 }
 
 std::string spelled_number(Scalar value, DType dtype, bool fixed) {

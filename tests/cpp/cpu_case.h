@@ -10,6 +10,7 @@
 #include "ir/evaluate.h"
 #include "ir/value_ops.h"
 #include "report/summary.h"
+#include "run_function.h"
 #include "runtime/runner.h"
 #include "sample.h"
 
@@ -138,7 +139,7 @@ class Case : public Function {
     for (const StepSummary& step : summarize(runner.outermost().path(), compiler).steps) {
       EXPECT_FALSE(step.plain) << step.kind;
     }
-    return runner.run(*this, inputs_);
+    return run_function(runner, *this, inputs_);
   }
 
   static void expect_near(const std::vector<double>& found, const std::vector<double>& expected) {

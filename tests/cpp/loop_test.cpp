@@ -6,6 +6,7 @@
 #include "allocations.h"
 #include "ir/evaluate.h"
 #include "ops/ranges.h"
+#include "run_function.h"
 #include "runtime/runner.h"
 
 namespace rabbet {
@@ -36,9 +37,9 @@ TEST(Loop, MoreTurnsAllocateNoMore) {
   const Tensor x = from_reals(DType::f32, {1000, 4}, std::vector<double>(4000, 0.5));
   const auto allocations_for = [&](int64_t turns) {
     const std::array operands{from_integers(DType::i64, {}, {&turns, 1}), x};
-    runner.run(function, operands);
+    run_function(runner, function, operands);
     const int64_t before = allocations();
-    runner.run(function, operands);
+    run_function(runner, function, operands);
     return allocations() - before;
   };
   EXPECT_EQ(allocations_for(1000), allocations_for(10));

@@ -15,7 +15,7 @@ FORMULAS = {
     "functions": lambda g, a, b: g.Pow(g.Sqrt(g.Softplus(a)), g.Sin(g.Log(g.Sigmoid(g.Cos(b))))),
     "pieces": lambda g, a, b: g.Mul(g.LeakyRelu(a), g.Max(g.Relu(a), g.Min(a, g.Tanh(b)))),
     "layer": lambda g, a, b: g.Mul(
-        g.Softmax(g.Gemm(a, g.Mul(a, b), transB=1)), g.ReduceMax(a, [1])
+        g.Exp(g.Softmax(g.Gemm(a, g.Mul(a, b), transB=1))), g.ReduceMax(a, [1])
     ),
     "norm": lambda g, a, b: g.Tanh(
         g.LayerNormalization(g.Transpose(a), g.ReduceMean(g.Mul(a, b), [1], keepdims=0))
