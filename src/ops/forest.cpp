@@ -247,6 +247,11 @@ ForestTables::ForestTables(const Forest& forest) {
   std::ranges::sort(features_);
   features_ = Dims(features_.begin(), std::unique(features_.begin(), features_.end()));
 
+  // Keys for some features that no tree tests cost less than leaving those out.
+  constexpr int64_t kMostSpread = 8;
+  if (features_.back() < kMostSpread * std::ssize(features_))
+    features_ = iota(features_.back() + 1);
+
   const ForestLayout layout(forest, features_);
   const auto [heads, leaves] = leaf_tables(forest, layout);
   op_ = {forest.targets, layout.depth, forest.kind};

@@ -40,7 +40,7 @@ class ForestTables {
 
  private:
   Trees op_;
-  Dims features_;  // Those that are tested, in ascending order.
+  Dims features_;  // Those that get keys, in ascending order.
   Constant heads_, leaves_;
   // For float32, whose keys are its bits, and for float64, whose keys are ranks among thresholds.
   Constant nodes_by_bits_, nodes_by_rank_, thresholds_;

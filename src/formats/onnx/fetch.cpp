@@ -53,6 +53,10 @@ void fetch_message(const File& file, Bytes bytes, Content kind, int depth) try {
   for (Message message(bytes); message.length() > 0;) {
     fetch(bytes.substr(bytes.size() - message.length(), kLongestHeader));
     message.next();
+    // A list of numbers or strings, which may be millions of fields.
+    if (kind == Content::attribute && message.tag() >= attribute::kReals &&
+        message.tag() <= attribute::kStrings)
+      return fetch(bytes);
     if (message.wire_type() != protozero::pbf_wire_type::length_delimited) {
       message.skip();
       continue;

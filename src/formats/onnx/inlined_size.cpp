@@ -30,7 +30,6 @@ class NodeCounter {
       const Bytes inner = single(message.bytes(), attribute::kGraph);
       if (!inner.empty()) nodes = checked_add(nodes, nodes_of(inner, graph::kNodes, depth));
     }
-    if (functions_.empty()) return nodes;
     const auto called = functions_.find({plain_domain(single(node, node::kDomain)),
                                          single(node, node::kType), single(node, node::kOverload)});
     if (called == functions_.end()) return nodes;
@@ -47,7 +46,7 @@ class NodeCounter {
 }  // namespace
 
 void check_inlined_size(Bytes graph, const Functions& functions) {
-  NodeCounter(functions).nodes_of(graph, graph::kNodes, 1);
+  if (!functions.empty()) NodeCounter(functions).nodes_of(graph, graph::kNodes, 1);
 }
 
 }  // namespace rabbet::onnx

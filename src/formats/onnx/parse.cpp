@@ -221,10 +221,14 @@ class Parser {
     using namespace attribute;
     spend_copied(sizeof(Attribute));
     Attribute result;
+    int64_t type = 0;
     for (Message message(bytes); message.next();) {
       switch (message.field()) {
         case delimited(kName):
           result.name = message.bytes();
+          break;
+        case varint(kType):
+          type = message.get_int64();
           break;
         case varint(kInteger):
         case varint(kIntegers):
@@ -255,7 +259,7 @@ class Parser {
           message.skip();
       }
     }
-    settle_kind(result, integer_field(bytes, kType));
+    settle_kind(result, type);
     return result;
   }
 

@@ -1,5 +1,5 @@
 // Trees, a block of rows at a time. Vectors take many rows through every node of a small tree, or
-// of the top of a large one. What is left is walked, many rows or trees side by side, so that no
+// of the top of a large one. What is left is walked, eight rows or trees side by side, so that no
 // branch depends on the data and the loads overlap.
 #include "ir/trees.h"
 
@@ -13,58 +13,67 @@
 namespace rabbet::cpu {
 namespace {
 
-constexpr int64_t kMostWalkers = 1024;
+constexpr int64_t kWalkers = 8, kMostBlockRows = 1024;
 // A block's keys should stay in the first cache. Large forests want more rows for each tree that
 // they fetch.
 constexpr int64_t kTreeKeyBytes = 32 << 10, kLargeForestNodes = 1 << 16, kMostKeyBytes = 512 << 10;
-// With fewer rows a tile is mostly empty.
-constexpr int64_t kLeastSweptRows = 16;
+// With fewer rows a tile is mostly empty, and with more columns most of it is never read.
+constexpr int64_t kLeastSweptRows = 16, kMostColumnsPerTree = 4;
 // For each lane of a vector: the nodes of a tree that is swept whole, and the branches of a top.
 constexpr int64_t kWholeNodesPerLane = 16, kTopBranchesPerLane = 2, kMostSwept = 256;
 // An estimate, for one row in one tree.
 constexpr double kTreeSeconds = 4e-9;
 
-// The rows of a block, and the bytes of its tiles.
+// The rows of a block, and the bytes of its tiles if it has any.
 struct TreeBlock {
   TreeBlock(const Graph& graph, const Stage& stage) {
-    const Shape& keys = graph.shape(stage.anchor.inputs[0]);
-    const bool is_large = graph.dim(stage.anchor.inputs[1], 0) > kLargeForestNodes;
+    const ValueIds& in = stage.anchor.inputs;
+    const Shape& keys = graph.shape(in[0]);
+    const bool is_large = graph.shape(in[1])[0] > kLargeForestNodes;
     const int64_t tile_bytes = kTreeTileRows * keys[1] * int64_t{sizeof(int32_t)};
     const int64_t tiles = (is_large ? kMostKeyBytes : kTreeKeyBytes) / tile_bytes;
-    rows = std::min({std::max<int64_t>(tiles, 2) * kTreeTileRows, kMostWalkers, keys[0]});
-    if (rows >= kLeastSweptRows && tile_bytes <= kMostKeyBytes)
+    rows = std::min({std::max<int64_t>(tiles, 2) * kTreeTileRows, kMostBlockRows, keys[0]});
+    if (rows >= kLeastSweptRows && tile_bytes <= kMostKeyBytes &&
+        keys[1] <= kMostColumnsPerTree * graph.shape(in[2])[0])
       bytes = ceil_div(rows, kTreeTileRows) * tile_bytes;
   }
 
   int64_t rows, bytes = 0;
 };
 
-// Each stands for one row in one tree.
-struct Walkers {
-  // Takes the first `count` to their leaves. Those that have arrived drop out of the list.
-  void finish(const TreeNode* nodes, const int32_t* keys, int64_t count) {
-    int32_t moving[kMostWalkers];
-    int64_t left = 0;
-    for (int32_t i = 0; i < count; ++i) {
-      moving[left] = i;
-      left += nodes[at[i]].span != TreeNode::kLeaf;
+// Takes kWalkers from the nodes `at` to their leaves: neighbouring rows of a tile, or else one row
+// in as many trees. They stay in registers, since each load would wait for an earlier store.
+template <bool kTiled>
+[[gnu::noinline]] void walk(const TreeNode* nodes, const int32_t* keys, int32_t* at) {
+  [&]<size_t... kWalker>(std::index_sequence<kWalker...>) {
+    const TreeNode* places[] = {nodes + at[kWalker]...};
+    const auto step = [&](const TreeNode*& node, size_t walker) {
+      const auto column = static_cast<size_t>(node->column);
+      const auto key =
+          static_cast<uint32_t>(keys[kTiled ? column * kTreeTileRows + walker : column]);
+      node = nodes + (static_cast<uint32_t>(node->next) + (key - node->low > node->span));
+    };
+    while ((places[kWalker]->span & ...) != TreeNode::kLeaf) {
+      (step(places[kWalker], kWalker), ...);
+      (step(places[kWalker], kWalker), ...);
     }
-    while (left > 0) {
-      int64_t kept = 0;
-      for (int64_t k = 0; k < left; ++k) {
-        const int32_t i = moving[k];
-        const TreeNode& node = nodes[at[i]];
-        at[i] =
-            node.next + (static_cast<uint32_t>(keys[row[i] + node.column]) - node.low > node.span);
-        moving[kept] = i;
-        kept += node.span != TreeNode::kLeaf;
-      }
-      left = kept;
+    ((at[kWalker] = static_cast<int32_t>(places[kWalker] - nodes)), ...);
+  }(std::make_index_sequence<kWalkers>());
+}
+
+// They are added in the order of the trees, as their trainers sum.
+template <class T>
+struct Leaves {
+  [[gnu::always_inline]] void add(const TreeNode& leaf, T* totals) const {
+    if (width == 1) {
+      *totals += weights[leaf.low];
+      return;
     }
+    for (int64_t i = 0; i < width; ++i) totals[i] += weights[leaf.low * width + i];
   }
 
-  int32_t at[kMostWalkers + kTreeTileRows];
-  int32_t row[kMostWalkers];  // Where its keys start.
+  const T* weights;
+  int64_t width;
 };
 
 class TreesKernel : public Kernel {
@@ -72,7 +81,7 @@ class TreesKernel : public Kernel {
   static bool supports(const Graph& graph, const Stage& stage) {
     const Trees* op = stage.anchor.as<Trees>();
     return op != nullptr && op->kind == Scatter::Kind::add && is_bare(graph, stage) &&
-           graph.dim(stage.anchor.inputs[0], 1) <= INT32_MAX / kMostWalkers;
+           graph.dim(stage.anchor.inputs[0], 1) <= INT32_MAX / kTreeTileRows;
   }
 
   static Layout layout(const Graph&, const Stage&, ValueId) { return Layout::dense; }
@@ -99,47 +108,72 @@ class TreesKernel : public Kernel {
 
   void run(const Worker& worker, int64_t task) const override {
     const int64_t all = keys_.shape[0], end = cut(all, tasks, task + 1, kTreeTileRows);
-    for (int64_t first = cut(all, tasks, task, kTreeTileRows); first < end; first += block_.rows)
-      run_block(worker, first, std::min(block_.rows, end - first));
+    for (int64_t first = cut(all, tasks, task, kTreeTileRows); first < end; first += block_.rows) {
+      const int64_t rows = std::min(block_.rows, end - first);
+      totals_.dtype == DType::f32 ? run_block<float>(worker, first, rows)
+                                  : run_block<double>(worker, first, rows);
+    }
   }
 
  private:
+  template <class T>
   void run_block(const Worker& worker, int64_t first, int64_t rows) const {
-    const int64_t columns = keys_.shape[1], trees = trees_.shape[0];
-    const int32_t* keys = keys_.data<int32_t>(worker) + first * columns;
-    const bool sweeps = block_.bytes > 0 && rows >= kLeastSweptRows;
-    if (sweeps) make_tiles(keys, rows, reinterpret_cast<int32_t*>(worker.scratch));
-    const auto row_bytes = totals_.shape[1] * static_cast<int64_t>(size_of(totals_.dtype));
-    std::byte* totals = totals_.data(worker) + first * row_bytes;
-    std::memset(totals, 0, rows * row_bytes);
+    const int32_t* keys = keys_.data<int32_t>(worker) + first * keys_.shape[1];
+    T* totals = totals_.data<T>(worker) + first * totals_.shape[1];
+    std::fill_n(totals, rows * totals_.shape[1], 0);
+    if (block_.bytes > 0 && rows >= kLeastSweptRows) return by_trees(worker, keys, rows, totals);
+    by_rows(worker, keys, rows, totals);
+  }
 
-    const int64_t group = sweeps ? 1 : std::min(kMostWalkers / rows, trees);
-    Walkers walkers;
-    for (int64_t i = 0, row = 0; i < group * rows; ++i, row = row + 1 == rows ? 0 : row + 1)
-      walkers.row[i] = static_cast<int32_t>(row * columns);
-    const TreeHead* heads = trees_.data<TreeHead>(worker);
+  template <class T>
+  void by_trees(const Worker& worker, const int32_t* keys, int64_t rows, T* totals) const {
+    auto* const tiles = reinterpret_cast<int32_t*>(worker.scratch);
+    const TreeNode* nodes = nodes_.data<TreeNode>(worker);
+    const Leaves<T> leaves{leaves_.data<T>(worker), leaves_.shape[1]};
+    const int64_t columns = keys_.shape[1], targets = totals_.shape[1];
+    make_tiles(keys, rows, tiles);
+    int32_t at[kMostBlockRows];
     Pace pace;
-    for (int64_t tree = 0; tree < trees; tree += group) {
-      const int64_t some = std::min(group, trees - tree);
-      for (int64_t t = 0; t < some && !sweeps; ++t)
-        std::fill_n(walkers.at + t * rows, rows, heads[tree + t].root);
-      if (!sweeps || !sweep(worker, tree, rows, walkers.at))
-        walkers.finish(nodes_.data<TreeNode>(worker), keys, some * rows);
-      if (totals_.dtype == DType::f32) {
-        add_leaves(worker, {heads + tree, heads + tree + some}, walkers.at, rows,
-                   reinterpret_cast<float*>(totals));
-      } else {
-        add_leaves(worker, {heads + tree, heads + tree + some}, walkers.at, rows,
-                   reinterpret_cast<double*>(totals));
-      }
-      pace(some * rows);
+    for (int64_t tree = 0; tree < trees_.shape[0]; ++tree, pace(rows)) {
+      const bool has_arrived = sweep(worker, tree, rows, at);
+      for (int64_t row = 0; row < rows && !has_arrived; row += kWalkers)
+        walk<true>(nodes, tiles + tile_offset(row, columns), at + row);
+      T* total = totals + trees_.data<TreeHead>(worker)[tree].first_target;
+      for (int64_t row = 0; row < rows; ++row) leaves.add(nodes[at[row]], total + row * targets);
     }
+  }
+
+  template <class T>
+  void by_rows(const Worker& worker, const int32_t* keys, int64_t rows, T* totals) const {
+    const TreeNode* nodes = nodes_.data<TreeNode>(worker);
+    const Leaves<T> leaves{leaves_.data<T>(worker), leaves_.shape[1]};
+    const int64_t trees = trees_.shape[0], columns = keys_.shape[1], targets = totals_.shape[1];
+    Pace pace;
+    for (int64_t row = 0; row < rows; ++row, pace(trees)) {
+      // The walk jumps about in a row, which no prefetcher follows.
+      constexpr int64_t kLineKeys = 16;
+      for (int64_t i = 0; row + 1 < rows && i < columns; i += kLineKeys)
+        __builtin_prefetch(keys + (row + 1) * columns + i);
+      for (int64_t tree = 0; tree < trees; tree += kWalkers) {
+        const TreeHead* heads = trees_.data<TreeHead>(worker) + tree;
+        const int64_t some = std::min(kWalkers, trees - tree);
+        int32_t at[kWalkers];
+        for (int64_t i = 0; i < kWalkers; ++i) at[i] = heads[std::min(i, some - 1)].root;
+        walk<false>(nodes, keys + row * columns, at);
+        for (int64_t i = 0; i < some; ++i)
+          leaves.add(nodes[at[i]], totals + row * targets + heads[i].first_target);
+      }
+    }
+  }
+
+  static int64_t tile_offset(int64_t row, int64_t columns) {
+    return row / kTreeTileRows * kTreeTileRows * columns + row % kTreeTileRows;
   }
 
   void make_tiles(const int32_t* keys, int64_t rows, int32_t* tiles) const {
     const int64_t columns = keys_.shape[1];
     for (int64_t row = 0; row < round_up(rows, kTreeTileRows); ++row) {
-      int32_t* to = tiles + row / kTreeTileRows * kTreeTileRows * columns + row % kTreeTileRows;
+      int32_t* to = tiles + tile_offset(row, columns);
       const int32_t* from = keys + std::min(row, rows - 1) * columns;
       for (int64_t column = 0; column < columns; ++column)
         to[column * kTreeTileRows] = from[column];
@@ -167,24 +201,6 @@ class TreesKernel : public Kernel {
     routines.sweep(branches, count, reinterpret_cast<const int32_t*>(worker.scratch),
                    kTreeTileRows * keys_.shape[1], ceil_div(rows, kTreeTileRows), at);
     return is_whole;
-  }
-
-  // In the order of the trees, as their trainers sum.
-  template <class T>
-  void add_leaves(const Worker& worker, std::span<const TreeHead> heads, const int32_t* at,
-                  int64_t rows, T* totals) const {
-    const TreeNode* nodes = nodes_.data<TreeNode>(worker);
-    const T* leaves = leaves_.data<T>(worker);
-    const int64_t width = leaves_.shape[1], targets = totals_.shape[1];
-    for (const TreeHead& head : heads) {
-      T* total = totals + head.first_target;
-      for (const int32_t* end = at + rows; at != end && width == 1; ++at, total += targets)
-        *total += leaves[nodes[*at].low];
-      for (const int32_t* end = at + rows; at != end && width > 1; ++at, total += targets) {
-        const T* leaf = leaves + nodes[*at].low * width;
-        for (int64_t i = 0; i < width; ++i) total[i] += leaf[i];
-      }
-    }
   }
 
   Operand keys_, nodes_, trees_, leaves_, totals_;
