@@ -46,7 +46,7 @@ std::span<const Tensor* const> Binding::operands(const SignatureFunction& signat
   signature_ = &signature;
   input_copies_.resize(signature.inputs().size());
   operands_.assign(input_copies_.size(), &kAbsent);
-  for (size_t i = 0; i < inputs.size(); ++i) operands_[i] = &bind_input(i, inputs[i]);
+  for (size_t i = 0; i < inputs.size(); ++i) operands_[i] = bind_input(i, inputs[i]);
   for (size_t i = 0; i < state.size(); ++i) operands_.push_back(&state.now(i));
   for (size_t i = 0; i < input_copies_.size() && signature.input_containers() > 0; ++i) {
     if (is_container(signature.inputs()[i]))
@@ -55,18 +55,18 @@ std::span<const Tensor* const> Binding::operands(const SignatureFunction& signat
   return operands_;
 }
 
-const Tensor& Binding::bind_input(size_t i, const Tensor& input) {
+const Tensor* Binding::bind_input(size_t i, const Tensor& input) {
   const TensorInfo& info = signature_->inputs()[i];
   check_data(input, info);
   if (input && (!input.holds_numbers() || info.kind != Tensor::Kind::array)) {
     objects_.resize(input_copies_.size());
     objects_[i] = take_apart(input, info, strings());
-    return objects_[i].first;
+    return &objects_[i].first;
   }
-  if (is_aligned(input)) return input;
+  if (is_aligned(input)) return &input;
   const Tensor& copy = input_copies_[i].fit(input.dtype(), input.shape());
   copy_tensor(input, copy);
-  return copy;
+  return &copy;
 }
 
 std::span<const Tensor* const> Binding::results(std::span<const Type> types,
@@ -79,7 +79,7 @@ std::span<const Tensor* const> Binding::results(std::span<const Type> types,
   taken_.reserve(operands_.size() + outputs.size());
   for (const Tensor* operand : operands_) taken_.emplace_back(*operand);
   for (size_t i = 0; i < outputs.size(); ++i)
-    results_.push_back(&bind_output(i, outputs[i], types[i], i < updated.size() ? updated[i] : -1));
+    results_.push_back(bind_output(i, outputs[i], types[i], i < updated.size() ? updated[i] : -1));
   for (size_t i = 0; i < state.size(); ++i)
     results_.push_back(&state.next(i, types[results_.size()]));
   for (Tensor& second : std::span(made_).subspan(outputs.size())) {
@@ -89,21 +89,21 @@ std::span<const Tensor* const> Binding::results(std::span<const Type> types,
   return results_;
 }
 
-const Tensor& Binding::bind_output(size_t i, const Tensor& output, const Type& type, Slot updated) {
+const Tensor* Binding::bind_output(size_t i, const Tensor& output, const Type& type, Slot updated) {
   const TensorInfo& info = signature_->outputs()[i];
   if (output && output.kind() != info.kind) {
     fail(Error::Kind::argument, "the tensor for output '{}' does not fit: expected {}, found {}",
          info.name, text(info), described(output));
   }
-  if (is_replaced(output)) return made_[i] = new_output(type);
+  if (is_replaced(output)) return &(made_[i] = new_output(type));
   if (output.dtype() != in_public(type.dtype) || output.shape() != type.shape) {
     fail(Error::Kind::argument, "the tensor for output '{}' does not fit: expected {}, found {}",
          info.name, text(type), described(output));
   }
   check_data(output, info);
   if (output.holds_numbers() && is_aligned(output) && take(Occupied(output), updated))
-    return output;
-  return output_copies_[i].fit(type.dtype, type.shape);
+    return &output;
+  return &output_copies_[i].fit(type.dtype, type.shape);
 }
 
 void Binding::commit(std::span<Tensor> outputs) {

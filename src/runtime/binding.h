@@ -39,8 +39,8 @@ class Binding {
   // False if something else of the run lies there, other than the input that it updates.
   bool take(Occupied output, Slot updated);
 
-  const Tensor& bind_input(size_t i, const Tensor& input);
-  const Tensor& bind_output(size_t i, const Tensor& output, const Type& type, Slot updated);
+  const Tensor* bind_input(size_t i, const Tensor& input);
+  const Tensor* bind_output(size_t i, const Tensor& output, const Type& type, Slot updated);
 
   const SignatureFunction* signature_ = nullptr;
   std::optional<StringTable> strings_;  // Made when first wanted.

@@ -349,7 +349,7 @@ Values scan_once(const Call& call, const Values& inputs) {
   if (scanned_size > inputs.size())
     fail("it cannot scan {} of {} inputs", scanned_size, inputs.size());
   const auto entry = [&](std::string_view name, size_t i) {
-    const Dims list = call.integers(name);
+    const Dims& list = call.integers(name);
     if (!list.empty() && i >= list.size())
       fail("attribute '{}' has only {} entries", name, list.size());
     return list.empty() ? 0 : list[i];

@@ -22,7 +22,7 @@ Results roi_align(const Call& call) {
 }
 
 Results max_roi_pool(const Call& call) {
-  const Dims bins = call.integers("pooled_shape");
+  const Dims& bins = call.integers("pooled_shape");
   expect_size(bins.size(), 2, "pooled_shape");
   const Value images = pick(call[1], 1, 0), corners = slice(call[1], 1, 1, 4);
   expect_rank(call[0], 4, "X");

@@ -29,7 +29,7 @@ Dims one_an_axis(const Call& call, std::string_view name, size_t axes) {
 
 Window window_of(const Call& call, const Extents& input, Dims size) {
   const size_t axes = input.size();
-  const Dims stated = call.integers("kernel_shape");
+  const Dims& stated = call.integers("kernel_shape");
   if (size.empty()) size = stated;
   if (!stated.empty() && stated != size) {
     fail("'kernel_shape' is {}, but the weights have {}", text(stated), text(size));
@@ -44,7 +44,7 @@ Window window_of(const Call& call, const Extents& input, Dims size) {
           ? "NOTSET"
           : call.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
   if (mode.starts_with("SAME")) return padded_same(std::move(window), input, mode == "SAME_LOWER");
-  if (const Dims pads = call.integers("pads"); mode == "NOTSET" && !pads.empty()) {
+  if (const Dims& pads = call.integers("pads"); mode == "NOTSET" && !pads.empty()) {
     expect_size(bounded(pads, "pads").size(), 2 * axes, "pads");
     window.before.assign(pads.begin(), pads.begin() + axes);
     window.after.assign(pads.begin() + axes, pads.end());
