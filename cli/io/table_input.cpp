@@ -1,10 +1,12 @@
 #include "io/table_input.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "io/elements.h"
 #include "io/strings.h"
 #include "io/table_layout.h"
+#include "io/tensor_numbers.h"
 
 namespace rabbet::cli {
 namespace {

@@ -27,13 +27,21 @@ void append_utf8(std::string& text, char32_t point) {
 std::string with_case(std::string_view text, bool upper) {
   constexpr utf8proc_int32_t kSharpS = 0xdf;  // Unicode gives it no capital of one character.
   std::string changed;
+  changed.reserve(text.size());
   while (!text.empty()) {
     const std::string_view character = first_character(text);
+    text.remove_prefix(character.size());
+    if (const char letter = character[0]; character.size() == 1) {
+      const char first = upper ? 'a' : 'A';
+      changed += letter >= first && letter <= first + ('z' - 'a')
+                     ? static_cast<char>(letter ^ ('a' - 'A'))
+                     : letter;
+      continue;
+    }
     const auto point = static_cast<utf8proc_int32_t>(code_point(character));
     append_utf8(changed, point == kSharpS ? point
                          : upper          ? utf8proc_toupper(point)
                                           : utf8proc_tolower(point));
-    text.remove_prefix(character.size());
   }
   return changed;
 }
