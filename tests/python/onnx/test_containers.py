@@ -89,7 +89,7 @@ def test_reports_take_containers():
 @pytest.mark.parametrize(
     ("kind", "value", "message"),
     [
-        ("seq(float)", np.zeros(2, np.float32), "must be a list, not a numpy.ndarray"),
+        ("seq(float)", np.zeros(2, np.float32), "must be a list, not a .*ndarray"),
         ("seq(float)", [np.zeros(2)], r"is a sequence of float32, but holds float64\[2\]"),
         ("seq(float)", None, "'x' is missing"),
         ("map(int64, float)", [1.0], "must be a dict"),

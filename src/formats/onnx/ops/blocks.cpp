@@ -38,6 +38,7 @@ Value reordered_codes(Value bytes, int64_t bits, Dims order) {
 // columns can be sorted into blocks, and the weights stay packed.
 Value product_by_groups(Value x, BlockWeights w, Value groups, bool int8) {
   expect_size(groups.size(), w.depth, "g_idx");
+  expect_size(x.dim(-1), w.depth, "the last axis of A");
   groups = reshape(groups, {w.depth});
   if (groups.constant()) {
     const Dims numbers = need_integers(groups);

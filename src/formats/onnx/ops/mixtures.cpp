@@ -82,6 +82,7 @@ FeedForward feed_forward(const Call& call) {
 // The router's scores choose the experts. Their shares come from `given`, or else from a softmax.
 Value mix_experts(const Call& call, const FeedForward& expert, const Values& operands, Value given,
                   bool normalizes) {
+  expect_min_rank(call[0], 2, "the input");
   const Value x = flattened(call[0], call[0].rank() - 1), scores = widened(call[1]);
   expect_rank(scores, 2, "router_probs");
   expect_size(scores.dim(0), x.dim(0), "the rows of router_probs");
