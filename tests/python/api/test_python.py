@@ -176,7 +176,7 @@ def test_an_empty_batch(model):
         ([X], None, ["dict", "list"]),
         ({"x": X.astype(np.float64)}, None, ["'x'", "float32", "float64"]),
         ({"x": X.astype(np.complex64)}, None, ["'x'", "complex64"]),
-        ({"x": None}, None, ["'x'", "object"]),
+        ({"x": None}, None, ["'x'", "missing"]),
         ({"x": [[1, 2, 3], [4]]}, None, ["'x'", "inhomogeneous"]),
         ({"x": X.T}, None, ["'x'", "3", "4"]),
         ({"x": X}, {"w": X.copy()}, ["'w'", "'z'"]),

@@ -176,7 +176,8 @@ def test_a_picture_with_its_channels_last(channels, size):
 def test_pictures_of_changing_sizes():
     random, g = np.random.default_rng(0), Graph()
     x = layer(g, random, g.input("x", [1, 3, "h", "w"]), 3, 32, 2, size=[3, 3], strides=[2, 2])
-    y = layer(g, random, x, 32, 32, 2, size=[3, 3], pads=[1] * 4)
+    # Not 3x3, which without AMX may take Winograd's inexact transforms.
+    y = layer(g, random, x, 32, 32, 2, size=[3, 5], pads=[1, 2, 1, 2])
     content = g.build(layer(g, random, g.Add(x, y), 32, 40, 2))
     model = load(content, threads=2)
     for height, width in random.integers(3, 90, (8, 2)):

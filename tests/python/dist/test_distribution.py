@@ -59,7 +59,7 @@ def dist():
 def test_the_library_is_small_and_exports_only_its_interface(prefix):
     [library] = prefix.glob("lib*/librabbet.so")
     assert library.stat().st_size <= 6_000_000
-    symbols = output_of("nm", "-DCj", "--defined-only", library).splitlines()
+    symbols = output_of("nm", "-DCgj", "--defined-only", library).splitlines()
     headers = "".join(path.read_text() for path in (prefix / "include/rabbet").iterdir())
     assert "rabbet_version" in symbols
     for symbol in symbols:
