@@ -16,6 +16,7 @@ namespace {
 
 struct TiffFile : MemoryFile {
   std::string error;  // The first.
+  bool has_undeclared_samples = false;
   std::unique_ptr<TIFF, decltype(&TIFFClose)> tiff{nullptr, TIFFClose};
 
   explicit TiffFile(std::string_view bytes);
@@ -39,8 +40,11 @@ void note_tiff_error(void* self, const char*, const char* format, va_list values
   if (self && TiffFile::of(self).error.empty()) TiffFile::of(self).error = text;
 }
 
-// These decoders only warn of damage, and make up pixels.
 void note_tiff_warning(void* self, const char* module, const char* format, va_list values) {
+  // Only this tells samples that no tag declares from those that are declared as padding.
+  if (self && std::string_view(format).starts_with("Sum of Photometric"))
+    TiffFile::of(self).has_undeclared_samples = true;
+  // These decoders only warn of damage, and make up pixels.
   const std::string_view name = module ? module : "";
   if (name == "JPEGLib" || name == "PackBitsDecode" || name.starts_with("Fax"))
     note_tiff_error(self, module, format, values);
@@ -106,6 +110,9 @@ struct TiffLayout {
     uint16_t extras = 0, *meanings = nullptr;
     if (TIFFGetField(file.tiff.get(), TIFFTAG_EXTRASAMPLES, &extras, &meanings) && extras)
       alpha = meanings[0];
+    // OpenCV writes RGBA so.
+    if (file.has_undeclared_samples && photometric == PHOTOMETRIC_RGB)
+      alpha = EXTRASAMPLE_UNASSALPHA;
   }
 
   int64_t blocks_across() const { return (width + block_width - 1) / block_width; }
@@ -164,7 +171,7 @@ void read_tiff_samples(TiffFile& file, const TiffLayout& layout, ImageSink& sink
   }
 }
 
-// Palettes, fewer than 8 bits, YCbCr, CMYK and Lab.
+// Palettes, fewer than 8 bits, YCbCr and CMYK.
 void read_tiff_converted(TiffFile& file, const TiffLayout& layout, ImageSink& sink) {
   if (layout.has_alpha()) stop_at_bad_image("alpha needs grey or RGB of 8 or 16 bits");
   TIFFRGBAImage image;
@@ -183,12 +190,24 @@ void read_tiff_converted(TiffFile& file, const TiffLayout& layout, ImageSink& si
   }
 }
 
+bool starts_with_preview(const TiffFile& file) {
+  uint16_t children = 0;
+  uint64_t* offsets = nullptr;
+  return (file.field<uint32_t>(TIFFTAG_SUBFILETYPE) & FILETYPE_REDUCEDIMAGE) != 0 &&
+         TIFFGetField(file.tiff.get(), TIFFTAG_SUBIFD, &children, &offsets) != 0;
+}
+
 }  // namespace
 
 void decode_tiff(std::string_view content, ImageSink& sink) {
   TiffFile file(content);
   const TiffLayout layout(file);
   file.check(layout.block_height > 0 && layout.block_width > 0);
+  if (starts_with_preview(file))
+    stop("the TIFF file starts with a preview, as a camera's raw file does; export the picture");
+  // libtiff would convert it, but to colours that are far off.
+  if (layout.photometric == PHOTOMETRIC_CIELAB)
+    stop("the TIFF file has Lab colours; save it as RGB");
   if (file.field<uint16_t>(TIFFTAG_SAMPLEFORMAT) != SAMPLEFORMAT_UINT || layout.bits > 16)
     stop("expected a TIFF file of unsigned integers of at most 16 bits; pass others as .npy");
   const bool grey_or_rgb = layout.is_grey_or_rgb();
