@@ -11,25 +11,28 @@
 namespace rabbet::cli {
 namespace {
 
-// An ID3 tag may come first. Its header of 10 bytes has a version, and ends in the length of the
-// rest, with 7 bits to a byte.
-std::string_view without_id3_tag(std::string_view content) {
+// ID3 tags may come first. Each has a header of 10 bytes, with a version, which ends in the length
+// of the rest, with 7 bits to a byte.
+std::string_view without_id3_tags(std::string_view content) {
   constexpr size_t kHeaderBytes = 10, kLastVersion = 4;
-  if (!content.starts_with("ID3") || number_at(content, 3, 1) > kLastVersion) return content;
-  size_t length = 0;
-  for (size_t at = 6; at < kHeaderBytes; ++at) length = length << 7 | number_at(content, at, 1);
-  return content.substr(std::min(kHeaderBytes + length, content.size()));
+  while (content.starts_with("ID3") && number_at(content, 3, 1) <= kLastVersion) {
+    size_t length = 0;
+    for (size_t at = 6; at < kHeaderBytes; ++at) length = length << 7 | number_at(content, at, 1);
+    content.remove_prefix(std::min(kHeaderBytes + length, content.size()));
+  }
+  return content;
 }
 
 using SoundDecoder = void (*)(std::string_view content, SoundSink& sink);
 
 SoundDecoder sound_decoder(std::string_view content) {
   constexpr size_t kSyncAndLayerBits = 0xffe6, kLayer3 = 0xffe2;
-  const std::string_view body = without_id3_tag(content);
+  const std::string_view body = without_id3_tags(content);
   if (body.size() >= 12 && body.substr(8, 4) == "WAVE") return decode_wav;
   if (body.starts_with("fLaC")) return decode_flac;
   const bool tagged = body.size() < content.size();
-  if (tagged || (number_at(body, 0, 2) & kSyncAndLayerBits) == kLayer3) return decode_mp3;
+  const size_t header = number_at(without_leading_zeros(body), 0, 2);
+  if (tagged || (header & kSyncAndLayerBits) == kLayer3) return decode_mp3;
   return nullptr;
 }
 
@@ -62,7 +65,7 @@ Tensor audio_input(std::string_view content, const MediaTarget& to) {
   check_unpacked("the sound", static_cast<double>(*time) * sizeof(double), content.size(),
                  to.unpacked_limit);
   SoundSink sink(rate, content.size(), to.unpacked_limit);
-  sound_decoder(content)(without_id3_tag(content), sink);
+  sound_decoder(content)(without_id3_tags(content), sink);
   Sound sound = sink.finish();
   std::string note =
       rate ? fmt::format("'{}': mono at {} Hz", to.info.name, rate)

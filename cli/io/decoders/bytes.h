@@ -39,6 +39,10 @@ inline size_t number_at(std::string_view bytes, size_t at, size_t size, bool big
   return value;
 }
 
+inline std::string_view without_leading_zeros(std::string_view bytes) {
+  return bytes.substr(std::min(bytes.find_first_not_of('\0'), bytes.size()));
+}
+
 [[noreturn]] inline void stop_at_cut_image(std::string_view content) {
   stop("the image is cut off after {} bytes", content.size());
 }

@@ -39,11 +39,14 @@ int64_t decode_with_sndfile(std::string_view content, std::string_view kind, Sou
 }  // namespace
 
 void decode_wav(std::string_view content, SoundSink& sink) {
-  // The length of the whole, less 8, follows "RIFF". Programs that stream leave 0, or 2 GB and
-  // more.
-  constexpr size_t kLeastPlaceholder = 0x7fff0000;
-  const size_t length = number_at(content, 4, 4, false);
-  if (content.starts_with("RIFF") && length < kLeastPlaceholder && length > content.size()) {
+  // The length of the whole, less 8, follows "RIFF" or the big-endian "RIFX". Programs that stream
+  // leave 0, or 2 GB and more. RF64 has it in its first chunk.
+  constexpr size_t kLeastPlaceholder = 0x7fff0000, kLongLengthAt = 20;
+  const bool is_long = content.starts_with("RF64");
+  const size_t length = is_long ? number_at(content, kLongLengthAt, 8, false)
+                                : number_at(content, 4, 4, content.starts_with("RIFX"));
+  const bool is_stated = is_long ? length != SIZE_MAX : length < kLeastPlaceholder;
+  if (is_stated && length > content.size()) {
     stop("the WAV file is cut off: it should have {} bytes, but has {}", length + 8,
          content.size());
   }

@@ -114,6 +114,24 @@ def test_a_tiff_of_measurements_is_refused(refusal, pixels, word):
     assert word in refusal(Path("x.tif").read_bytes(), [6, 9, 3])
 
 
+def test_a_fourth_sample_that_no_tag_declares_is_alpha(fitted):
+    """As OpenCV writes it."""
+    Image.fromarray(random_array((6, 9, 4), np.uint8)).save(file := Path("x.tif"))
+    extra_samples, private = (struct.pack("<HHI", tag, 3, 1) for tag in (338, 65000))
+    assert extra_samples in file.read_bytes()
+    file.write_bytes(file.read_bytes().replace(extra_samples, private))
+    np.testing.assert_array_equal(fitted(file, [6, 9, 4], dtype=np.uint8), Image.open(file))
+
+
+def test_a_tiff_that_would_give_other_colours_or_only_a_preview_is_refused(refusal):
+    tifffile.imwrite(file := Path("x.tif"), PIXELS, photometric="cielab")
+    assert "Lab" in refusal(file.read_bytes(), [6, 9, 3])
+    with tifffile.TiffWriter(file) as raw:
+        raw.write(PIXELS[::3, ::3], photometric="rgb", subfiletype=1, subifds=1)
+        raw.write(PIXELS)
+    assert "preview" in refusal(file.read_bytes(), [6, 9, 3])
+
+
 @pytest.mark.parametrize("suffix", ["webp", "tif"])
 def test_several_frames_give_the_first(fitted, suffix):
     PHOTO.save(f"x.{suffix}", save_all=True, append_images=[ImageOps.invert(PHOTO)], lossless=True)
@@ -359,6 +377,13 @@ def sound_as(suffix, rate=44100, **options):
     return Path(file).read_bytes()
 
 
+@pytest.mark.parametrize("options", [{"format": "RF64"}, {"endian": "BIG"}])
+def test_the_other_kinds_of_wav_are_refused_if_cut_off(fitted, refusal, options):
+    whole = sound_as("wav", **options)
+    np.testing.assert_array_equal(fitted("x.wav", ["t"]), soundfile.read("x.wav")[0].mean(axis=1))
+    assert "cut off" in refusal(whole[:-100], ["t"])
+
+
 ID3_FIRST = b"ID3\3\0\0\0\0\1\2" + bytes(130)
 ID3_LAST = b"TAG" + bytes(125)
 
@@ -375,7 +400,7 @@ ID3_LAST = b"TAG" + bytes(125)
 def test_compressed_sound_reads_as_soundfile_reads_it(fitted, suffix, options):
     content = sound_as(suffix, **options)
     expected = soundfile.read(f"x.{suffix}")[0].mean(axis=1)
-    for variant in content, ID3_FIRST + content + ID3_LAST:
+    for variant in content, ID3_FIRST * 2 + content + ID3_LAST:
         Path("sound").write_bytes(variant)
         np.testing.assert_allclose(fitted("sound", ["t"]), expected, atol=1e-6)
 
@@ -393,6 +418,21 @@ def test_an_mp3_that_states_no_length_is_read_to_its_end(fitted, refusal):
     np.testing.assert_allclose(found[delay : delay + len(expected)], expected, atol=1e-6)
     assert "cut off" in refusal(content[:-50], ["t"])
     assert "damaged" in refusal(with_a_hole(content), ["t"])
+
+
+def test_zeros_around_an_mp3_are_padding(fitted):
+    Path("sound").write_bytes(content := without_length(sound_as("mp3")))
+    expected = fitted("sound", ["t"])
+    Path("sound").write_bytes(bytes(417) + content + bytes(300) + ID3_LAST)
+    np.testing.assert_array_equal(fitted("sound", ["t"]), expected)
+
+
+@pytest.mark.parametrize("gap", [bytes(300), b"LYRICSBEGINxx000013LYRICS200" + ID3_LAST])
+def test_sound_after_a_gap_in_an_mp3_is_not_dropped(fitted, refusal, gap):
+    content = sound_as("mp3")
+    assert "gap" in refusal(content + gap + content, ["t"])
+    Path("sound").write_bytes(content + gap + np.random.default_rng(0).bytes(100_000))
+    assert len(fitted("sound", ["t"])) == soundfile.info("x.mp3").frames
 
 
 def test_an_mp3_may_count_the_frame_of_its_header(fitted):
