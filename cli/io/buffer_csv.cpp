@@ -116,20 +116,6 @@ std::optional<std::string> plain_digits(std::string_view text, char separator) {
   return digits;
 }
 
-// "4.096E+03" becomes "4096". With fewer digits it may have been rounded, and stays as it is.
-std::string without_exponent(std::string_view text) {
-  std::string number = lower_case(text);
-  if (!number.empty() && number.substr(1) == "e+00") return number.substr(0, 1);
-  const size_t mark = number.find("e+");
-  if (mark == kNowhere || mark < 2 || (number[1] != '.' && number[1] != ',')) return number;
-  size_t shift = 0;
-  const char* end = number.data() + number.size();
-  const auto read = std::from_chars(&number[mark + 2], end, shift);
-  if (read.ec != std::errc() || read.ptr != end || shift > mark - 2) return number;
-  const bool whole = number.find_first_not_of('0', 2 + shift) == mark;
-  return whole ? number[0] + number.substr(2, shift) : number;
-}
-
 int64_t read_number(const CsvRecords& records, const CsvColumn& column) {
   const std::string& cell = records.cells[column.position];
   std::string_view text = cell;

@@ -62,11 +62,13 @@ bool Elements::add_real(std::string_view text) {
 bool Elements::add_integer(std::string_view text) {
   const std::string word = lower_case(text);
   if (word == "true" || word == "false") text = word == "true" ? "1" : "0";
+  const bool negative = !skip(text, "+") && skip(text, "-");
+  const std::string digits = without_exponent(text);
+  text = digits;
   // pandas writes 3 as "3.0" once its column has had a gap.
   const size_t point = text.find('.');
   if (point != text.npos && text.find_first_not_of('0', point + 1) == text.npos)
     text = text.substr(0, point);
-  const bool negative = !skip(text, "+") && skip(text, "-");
   const bool is_signed = name_of(dtype_).starts_with("int");
   const size_t bits = dtype_ == DType::boolean ? 1 : 8 * size_of(dtype_) - is_signed;
   const uint64_t highest = UINT64_MAX >> (64 - bits), lowest = is_signed ? highest + 1 : 0;
@@ -81,8 +83,8 @@ std::string Elements::expected() const {
   if (dtype_ == DType::string) return "a string";
   if (dtype_ == DType::boolean) return "true, false, 1 or 0";
   if (is_quantized()) return "a finite number";
-  return fmt::format("a {}number that fits {}", is_readable_float(dtype_) ? "" : "whole ",
-                     name_of(dtype_));
+  if (is_readable_float(dtype_)) return fmt::format("a number that fits {}", name_of(dtype_));
+  return fmt::format("all the digits of a whole number that fits {}", name_of(dtype_));
 }
 
 Tensor Elements::take(Shape shape) {

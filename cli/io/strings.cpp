@@ -52,6 +52,22 @@ std::string lower_case(std::string_view text) {
   return result;
 }
 
+std::string without_exponent(std::string_view text) {
+  std::string number = lower_case(text);
+  // R writes 100000 as "1e+05".
+  if (number.size() == 5 && number.substr(1, 3) == "e+0" &&
+      std::isdigit(static_cast<unsigned char>(number[4])))
+    return number[0] + std::string(number[4] - '0', '0');
+  const size_t mark = number.find("e+");
+  if (mark == number.npos || mark < 2 || (number[1] != '.' && number[1] != ',')) return number;
+  size_t shift = 0;
+  const char* end = number.data() + number.size();
+  const auto read = std::from_chars(&number[mark + 2], end, shift);
+  if (read.ec != std::errc() || read.ptr != end || shift > mark - 2) return number;
+  const bool whole = number.find_first_not_of('0', 2 + shift) == mark;
+  return whole ? number[0] + number.substr(2, shift) : number;
+}
+
 std::optional<std::vector<double>> parse_numbers(std::string_view text) {
   text = trimmed(text);
   if (text.starts_with('[') && text.ends_with(']')) text = text.substr(1, text.size() - 2);

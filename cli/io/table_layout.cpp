@@ -86,6 +86,11 @@ class LayoutFinder {
         before = record;
       }
     }
+    // One cell cannot be a row of several numbers, and numpy.savetxt puts spaces between them.
+    if (best.separator() == kNoSeparator && names_.empty() && width_of(inputs_[0]) > 1 &&
+        inputs_[0].dtype != DType::string) {
+      return {file, text, ' '};
+    }
     if (best.line() > 0) notes_.add(fmt::format("{}: skipped what is above the header", file));
     return best;
   }
@@ -130,7 +135,14 @@ class LayoutFinder {
   // Nothing tells a header from a row of strings, and nearly every table has one.
   bool is_header(const CsvRecords& first) const {
     if (options_.has_header) return *options_.has_header;
-    if (inputs_[0].dtype == DType::string) return true;
+    const auto doubt = [&] {
+      first.reject("{} could be a header or a row; say which with --header yes or --header no",
+                   cells_text(first.cells));
+    };
+    if (inputs_[0].dtype == DType::string) {
+      if (!CsvRecords(first).next()) doubt();  // It would leave no row.
+      return true;
+    }
     size_t numbers = 0, words = 0, counting = 0;
     for (size_t i = 0; i < first.cells.size(); ++i) {
       std::string cell = first.cells[i];
@@ -139,10 +151,7 @@ class LayoutFinder {
       if (!cell.empty()) ++(parse_real_cell(cell) ? numbers : words);
     }
     // pandas calls columns without names 0, 1, 2 and so on.
-    if ((numbers > 0 && words > 0) || (counting > 1 && counting == first.cells.size())) {
-      first.reject("{} could be a header or a row; say which with --header yes or --header no",
-                   cells_text(first.cells));
-    }
+    if ((numbers > 0 && words > 0) || (counting > 1 && counting == first.cells.size())) doubt();
     return words > 0;
   }
 

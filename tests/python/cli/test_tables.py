@@ -128,6 +128,9 @@ def test_a_text_model_takes_one_column(cli, content, options):
         ("columns", HEADER + '"a,1,2,1\n"b",1,2,1\n', ["line 2, column 1", "closing quote"]),
         ("columns", (HEADER + "é,1,2,1\n").encode("cp1252"), ["line 2", "UTF-8"]),
         ("columns", "size, the name, count, ok\n1, a, 2, 1\n", ["line 2, column 2", "padding"]),
+        ("columns", HEADER + "a,1,2.5e-1,1\n", ["line 2, column 3", "whole number"]),
+        ("columns", HEADER + "a,1,1.23457E+11,1\n", ["line 2, column 3", "whole number"]),
+        ("text", "What a film\n", ["line 1", "--header no"]),
         ("matrix", "a,b\n1,2\n", ["'x' takes 3", "found 2"]),
         ("matrix", "1,2,3,4\n", ["'x' takes 3", "found 4"]),
         ("matrix", ",a,b\n0,1,2\n", ["column 1 has no name"]),
@@ -148,6 +151,18 @@ def test_a_bad_table_is_explained_and_the_old_output_stays(cli, model, content, 
     message = cli("run", f"{model}.onnx", "in.csv", "-o", "out.csv", status=1).stderr
     assert all(word in message for word in ["in.csv", *words]), message
     assert Path("out.csv").read_text() == "old"
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+def test_numbers_as_numpy_saves_them(cli, dtype):
+    echo("m.onnx", {"x": (["n", 3], dtype)})
+    np.savetxt("x.txt", x := np.array([[5, -1, 0], [100_000, 2**31 - 1, 7]], dtype))
+    cli("run", "m.onnx", "x.txt", "-o", "y.npy")
+    np.testing.assert_array_equal(np.load("y.npy"), x, strict=True)
+
+
+def test_a_round_integer_as_r_saves_it(cli):
+    assert fed(cli, "columns", HEADER + '"a",1,-1e+05,TRUE\n')[2] == [[-100_000]]
 
 
 def test_a_table_is_not_written_over_its_input(cli):
