@@ -6,11 +6,10 @@ It stands in for `ai_edge_litert.interpreter` and `tflite_runtime.interpreter`.
 from __future__ import annotations
 
 import enum
-import operator
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -22,6 +21,7 @@ from rabbet.compat._tflite_file import ModelBytes, ModelFile
 from rabbet.compat._tflite_strings import StringRun, as_bytes
 
 __all__ = [
+    "Delegate",
     "Interpreter",
     "InterpreterWithCustomOps",
     "OpResolverType",
@@ -43,9 +43,14 @@ class _NoDelegate(ValueError, OSError):
     """LiteRT raises the first if a library finds no device, and the second if it is missing."""
 
 
-def load_delegate(library: str, options: Mapping[str, Any] | None = None) -> NoReturn:
-    """Fails as LiteRT does, so that a program falls back to the CPU."""
-    raise _NoDelegate(f"Failed to load delegate from {library}: rabbet runs no delegates")
+class Delegate:
+    """Making one fails as in LiteRT, so that a program falls back to the CPU."""
+
+    def __init__(self, library: str, options: Mapping[str, Any] | None = None) -> None:
+        raise _NoDelegate(f"Failed to load delegate from {library}: rabbet runs no delegates")
+
+
+load_delegate = Delegate
 
 
 class _Graph:
@@ -284,7 +289,7 @@ class Interpreter:
         self, input_index: int, tensor_size: Sequence[int], strict: bool = False
     ) -> None:
         """With `strict`, only the axes that the file leaves free may change."""
-        self._main.resize(input_index, tuple(map(operator.index, tensor_size)), strict)
+        self._main.resize(input_index, tuple(map(int, tensor_size)), strict)
 
     def invoke(self) -> None:
         graph = self._main
@@ -297,8 +302,15 @@ class Interpreter:
         self._model._reset_some(0, self._variable_count)
 
     def get_signature_list(self) -> dict[str, dict[str, list[str]]]:
+        return {
+            key: {side: list(names) for side, names in sides.items()}
+            for key, sides in self._get_full_signature_list().items()
+        }
+
+    def _get_full_signature_list(self) -> dict[str, dict[str, dict[str, int]]]:
+        """With each name's tensor index."""
         names = {key: self._names(key) for key in sorted(self._subgraphs)}
-        return {key: {"inputs": list(a), "outputs": list(b)} for key, (a, b) in names.items()}
+        return {key: {"inputs": a, "outputs": b} for key, (a, b) in names.items()}
 
     def get_signature_runner(self, signature_key: str | None = None) -> SignatureRunner:
         """The key may be left out if the model has one signature."""

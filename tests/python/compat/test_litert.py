@@ -266,7 +266,7 @@ def test_signature_runners():
 
     def program(module):
         interpreter = module.Interpreter(model_content=content)
-        yield interpreter.get_signature_list()
+        yield interpreter.get_signature_list(), interpreter._get_full_signature_list()
         yield failure(interpreter.get_signature_runner)
         add, scale = map(interpreter.get_signature_runner, ["add", "scale"])
         yield scale.get_input_details(), scale.get_output_details()
@@ -300,6 +300,25 @@ def test_mistakes_raise_the_same_errors(tmp_path):
 def test_delegates_are_refused(kind):
     with pytest.raises(kind, match="libedgetpu.so.1"):
         ours.load_delegate("libedgetpu.so.1")
+
+
+def test_every_public_class_and_function_is_there():
+    own = [
+        name for name, x in vars(theirs).items() if getattr(x, "__module__", "") == theirs.__name__
+    ]
+    assert {name for name in own if name[0] != "_"} == set(ours.__all__)
+
+
+def test_a_shape_may_be_of_floats():
+    content = layers()
+
+    def program(module):
+        interpreter = module.Interpreter(model_content=content)
+        interpreter.resize_tensor_input(0, np.ceil([1.5, 3]))
+        interpreter.allocate_tensors()
+        yield step(interpreter)
+
+    agree(program)
 
 
 def test_custom_kernels_are_refused():

@@ -1,5 +1,6 @@
 """rabbet.compat.onnxruntime beside the real one."""
 
+import builtins
 import queue
 from concurrent.futures import ThreadPoolExecutor
 
@@ -43,10 +44,17 @@ def test_descriptions(ort, path):
         ("z", "tensor(float)", ["n", 3]),
         ("a", "tensor(int64)", ["n", 1]),
     ]
+    assert [x.name for x in session._inputs_meta + session._outputs_meta] == ["x", "z", "a"]
     metadata = session.get_modelmeta()
     assert (metadata.custom_metadata_map, metadata.graph_name) == ({"key": "value"}, "test")
     assert metadata.version == 2**63 - 1
     assert session.get_providers() == ["CPUExecutionProvider"]
+
+
+def test_a_star_import_hides_no_builtin(ort):
+    exec(f"from {ort.__name__} import *", names := {})
+    assert "InferenceSession" in names and not names.keys() & vars(builtins).keys()
+    assert issubclass(ort.capi._pybind_state.NotImplemented, Exception)
 
 
 def test_runs(ort, path):

@@ -15,9 +15,11 @@ from rabbet.compat.onnxruntime._errors import (
     ModelLoaded,
     NoModel,
     NoSuchFile,
-    NotImplemented,
     RuntimeException,
 )
+
+# Not in `__all__`, or a star import would hide Python's constant of this name.
+from rabbet.compat.onnxruntime._errors import NotImplemented as NotImplemented
 from rabbet.compat.onnxruntime._options import (
     ExecutionMode,
     ExecutionOrder,
@@ -50,7 +52,6 @@ __all__ = [
     "NoModel",
     "NoSuchFile",
     "NodeArg",
-    "NotImplemented",
     "OrtValue",
     "RunOptions",
     "RuntimeException",

@@ -206,6 +206,9 @@ class InferenceSession:
     def get_outputs(self) -> list[NodeArg]:
         return self._describe(self._rabbet.outputs)
 
+    # Programs read these too.
+    _inputs_meta, _outputs_meta = property(get_inputs), property(get_outputs)
+
     def get_overridable_initializers(self) -> list[NodeArg]:
         return self._describe(self._rabbet.optional_inputs)
 

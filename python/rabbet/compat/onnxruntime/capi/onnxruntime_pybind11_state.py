@@ -1,6 +1,7 @@
 from typing import Any
 
 from rabbet.compat.onnxruntime import *  # noqa: F403
+from rabbet.compat.onnxruntime import NotImplemented as NotImplemented
 from rabbet.compat.onnxruntime import _installed
 
 
