@@ -23,8 +23,10 @@ constexpr int64_t kLeastSweptRows = 16, kMostColumnsPerTree = 4;
 constexpr int64_t kWholeNodesPerLane = 16, kTopBranchesPerLane = 2, kMostSwept = 256;
 // An estimate, for one row in one tree.
 constexpr double kTreeSeconds = 4e-9;
+// A prologue makes so many keys at once, which stay in the first cache.
+constexpr int64_t kPieceKeys = 4096;
 
-// The rows of a block, and the bytes of its tiles if it has any.
+// The rows of a block, and the bytes of its tiles if it has any. Its keys come a piece at a time.
 struct TreeBlock {
   TreeBlock(const Graph& graph, const Stage& stage) {
     const ValueIds& in = stage.anchor.inputs;
@@ -36,9 +38,12 @@ struct TreeBlock {
     if (rows >= kLeastSweptRows && tile_bytes <= kMostKeyBytes &&
         keys[1] <= kMostColumnsPerTree * graph.shape(in[2])[0])
       bytes = ceil_div(rows, kTreeTileRows) * tile_bytes;
+    piece_rows = std::min(rows, ceil_div(kPieceKeys, keys[1]));
+    if (stage.prologue)
+      piece_bytes = round_up(piece_rows * keys[1] * int64_t{sizeof(int32_t)}, kAlignment);
   }
 
-  int64_t rows, bytes = 0;
+  int64_t rows, bytes = 0, piece_rows, piece_bytes = 0;
 };
 
 // Takes kWalkers from the nodes `at` to their leaves: neighbouring rows of a tile, or else one row
@@ -80,7 +85,9 @@ class TreesKernel : public Kernel {
  public:
   static bool supports(const Graph& graph, const Stage& stage) {
     const Trees* op = stage.anchor.as<Trees>();
-    return op != nullptr && op->kind == Scatter::Kind::add && is_bare(graph, stage) &&
+    return op != nullptr && op->kind == Scatter::Kind::add && !stage.epilogue &&
+           Sink::takes_result(graph, stage) &&
+           (!stage.prologue || Mapper::takes(stage.prologue->as<Map>()->program)) &&
            graph.dim(stage.anchor.inputs[0], 1) <= INT32_MAX / kTreeTileRows;
   }
 
@@ -89,25 +96,39 @@ class TreesKernel : public Kernel {
   static Cost cost(const Graph& graph, const Stage& stage, int64_t /*rows*/) {
     const ValueIds& in = stage.anchor.inputs;
     const int64_t walks = graph.shape(in[0])[0] * graph.shape(in[2])[0];
-    return {static_cast<double>(walks) * kTreeSeconds, TreeBlock(graph, stage).bytes,
-            constant_bytes(graph, stage)};
+    const TreeBlock block(graph, stage);
+    Cost cost{static_cast<double>(walks) * kTreeSeconds, block.bytes + block.piece_bytes,
+              constant_bytes(graph, stage)};
+    if (stage.prologue) {
+      cost.seconds += static_cast<double>(graph.type(in[0]).size()) *
+                      Mapper::seconds_per_element(stage.prologue->as<Map>()->program);
+      cost.scratch_bytes += Mapper::kUsualScratchBytes;
+    }
+    return cost;
   }
 
   explicit TreesKernel(const Site& site)
-      : keys_(site.operand(site.stage.anchor.inputs[0])),
+      : columns_(site.graph.shape(site.stage.anchor.inputs[0])[1]),
         nodes_(site.operand(site.stage.anchor.inputs[1])),
         trees_(site.operand(site.stage.anchor.inputs[2])),
         leaves_(site.operand(site.stage.anchor.inputs[3])),
         totals_(site.operand(site.stage.anchor.outputs[0])),
         block_(site.graph, site.stage) {
-    tasks = site.split(cost(site.graph, site.stage, 0).seconds,
-                       ceil_div(keys_.shape[0], kTreeTileRows));
-    scratch_bytes = block_.bytes;
+    const int64_t rows = totals_.shape[0];
+    if (const std::optional<Node>& map = site.stage.prologue) {
+      Mapper::fit(prologue_, map->as<Map>()->program, Mapper::operands_of(site, map->inputs, -1),
+                  Mapper::Operands(1), {rows, columns_});
+    } else {
+      keys_ = site.operand(site.stage.anchor.inputs[0]);
+    }
+    tasks = site.split(cost(site.graph, site.stage, 0).seconds, ceil_div(rows, kTreeTileRows));
+    scratch_bytes =
+        block_.bytes + block_.piece_bytes + (prologue_ ? prologue_->scratch_bytes() : 0);
     flushes_denormals = false;
   }
 
   void run(const Worker& worker, int64_t task) const override {
-    const int64_t all = keys_.shape[0], end = cut(all, tasks, task + 1, kTreeTileRows);
+    const int64_t all = totals_.shape[0], end = cut(all, tasks, task + 1, kTreeTileRows);
     for (int64_t first = cut(all, tasks, task, kTreeTileRows); first < end; first += block_.rows) {
       const int64_t rows = std::min(block_.rows, end - first);
       totals_.dtype == DType::f32 ? run_block<float>(worker, first, rows)
@@ -118,26 +139,39 @@ class TreesKernel : public Kernel {
  private:
   template <class T>
   void run_block(const Worker& worker, int64_t first, int64_t rows) const {
-    const int32_t* keys = keys_.data<int32_t>(worker) + first * keys_.shape[1];
     T* totals = totals_.data<T>(worker) + first * totals_.shape[1];
     std::fill_n(totals, rows * totals_.shape[1], 0);
-    if (block_.bytes > 0 && rows >= kLeastSweptRows) return by_trees(worker, keys, rows, totals);
-    by_rows(worker, keys, rows, totals);
+    const bool is_tiled = block_.bytes > 0 && rows >= kLeastSweptRows;
+    for (int64_t row = 0; row < rows; row += block_.piece_rows) {
+      const int64_t some = std::min(block_.piece_rows, rows - row);
+      const int32_t* keys = keys_of(worker, first + row, some);
+      is_tiled ? fill_tiles(worker, keys, row, some, row + some == rows)
+               : by_rows(worker, keys, some, totals + row * totals_.shape[1]);
+    }
+    if (is_tiled) by_trees(worker, rows, totals);
+  }
+
+  const int32_t* keys_of(const Worker& worker, int64_t first, int64_t rows) const {
+    if (!prologue_) return keys_.data<int32_t>(worker) + first * columns_;
+    constexpr int64_t kSize = sizeof(int32_t);
+    const Worker own = worker.after(block_.bytes);
+    prologue_->run(own.after(block_.piece_bytes), first, rows, 0, columns_,
+                   {own.scratch, columns_ * kSize, kSize});
+    return reinterpret_cast<const int32_t*>(own.scratch);
   }
 
   template <class T>
-  void by_trees(const Worker& worker, const int32_t* keys, int64_t rows, T* totals) const {
-    auto* const tiles = reinterpret_cast<int32_t*>(worker.scratch);
+  void by_trees(const Worker& worker, int64_t rows, T* totals) const {
+    const auto* const tiles = reinterpret_cast<const int32_t*>(worker.scratch);
     const TreeNode* nodes = nodes_.data<TreeNode>(worker);
     const Leaves<T> leaves{leaves_.data<T>(worker), leaves_.shape[1]};
-    const int64_t columns = keys_.shape[1], targets = totals_.shape[1];
-    make_tiles(keys, rows, tiles);
+    const int64_t targets = totals_.shape[1];
     int32_t at[kMostBlockRows];
     Pace pace;
     for (int64_t tree = 0; tree < trees_.shape[0]; ++tree, pace(rows)) {
       const bool has_arrived = sweep(worker, tree, rows, at);
       for (int64_t row = 0; row < rows && !has_arrived; row += kWalkers)
-        walk<true>(nodes, tiles + tile_offset(row, columns), at + row);
+        walk<true>(nodes, tiles + tile_offset(row), at + row);
       T* total = totals + trees_.data<TreeHead>(worker)[tree].first_target;
       for (int64_t row = 0; row < rows; ++row) leaves.add(nodes[at[row]], total + row * targets);
     }
@@ -147,34 +181,34 @@ class TreesKernel : public Kernel {
   void by_rows(const Worker& worker, const int32_t* keys, int64_t rows, T* totals) const {
     const TreeNode* nodes = nodes_.data<TreeNode>(worker);
     const Leaves<T> leaves{leaves_.data<T>(worker), leaves_.shape[1]};
-    const int64_t trees = trees_.shape[0], columns = keys_.shape[1], targets = totals_.shape[1];
+    const int64_t trees = trees_.shape[0], targets = totals_.shape[1];
+    check_watch();
     Pace pace;
     for (int64_t row = 0; row < rows; ++row, pace(trees)) {
-      // The walk jumps about in a row, which no prefetcher follows.
-      constexpr int64_t kLineKeys = 16;
-      for (int64_t i = 0; row + 1 < rows && i < columns; i += kLineKeys)
-        __builtin_prefetch(keys + (row + 1) * columns + i);
       for (int64_t tree = 0; tree < trees; tree += kWalkers) {
         const TreeHead* heads = trees_.data<TreeHead>(worker) + tree;
         const int64_t some = std::min(kWalkers, trees - tree);
         int32_t at[kWalkers];
         for (int64_t i = 0; i < kWalkers; ++i) at[i] = heads[std::min(i, some - 1)].root;
-        walk<false>(nodes, keys + row * columns, at);
+        walk<false>(nodes, keys + row * columns_, at);
         for (int64_t i = 0; i < some; ++i)
           leaves.add(nodes[at[i]], totals + row * targets + heads[i].first_target);
       }
     }
   }
 
-  static int64_t tile_offset(int64_t row, int64_t columns) {
-    return row / kTreeTileRows * kTreeTileRows * columns + row % kTreeTileRows;
+  int64_t tile_offset(int64_t row) const {
+    return row / kTreeTileRows * kTreeTileRows * columns_ + row % kTreeTileRows;
   }
 
-  void make_tiles(const int32_t* keys, int64_t rows, int32_t* tiles) const {
-    const int64_t columns = keys_.shape[1];
-    for (int64_t row = 0; row < round_up(rows, kTreeTileRows); ++row) {
-      int32_t* to = tiles + tile_offset(row, columns);
-      const int32_t* from = keys + std::min(row, rows - 1) * columns;
+  // `keys` are the block's from row `first` on. Its last row fills the rest of its tile.
+  void fill_tiles(const Worker& worker, const int32_t* keys, int64_t first, int64_t rows,
+                  bool is_last) const {
+    const int64_t columns = columns_;
+    const int64_t end = is_last ? round_up(first + rows, kTreeTileRows) : first + rows;
+    for (int64_t row = first; row < end; ++row) {
+      int32_t* to = reinterpret_cast<int32_t*>(worker.scratch) + tile_offset(row);
+      const int32_t* from = keys + std::min(row - first, rows - 1) * columns;
       for (int64_t column = 0; column < columns; ++column)
         to[column * kTreeTileRows] = from[column];
     }
@@ -199,11 +233,13 @@ class TreesKernel : public Kernel {
       count += span != TreeNode::kLeaf;
     }
     routines.sweep(branches, count, reinterpret_cast<const int32_t*>(worker.scratch),
-                   kTreeTileRows * keys_.shape[1], ceil_div(rows, kTreeTileRows), at);
+                   kTreeTileRows * columns_, ceil_div(rows, kTreeTileRows), at);
     return is_whole;
   }
 
+  int64_t columns_;
   Operand keys_, nodes_, trees_, leaves_, totals_;
+  std::optional<Mapper> prologue_;
   TreeBlock block_;
 };
 
