@@ -71,6 +71,42 @@ def test_small_models(make, recipe, operators, tmp_path):
     check(path, recipe, feeds, tmp_path, operators)
 
 
+def in_other_blocks(model, block):
+    """As a processor with the other width of vectors writes it, if all channels fill both."""
+    other = {8: 16, 16: 8}[block]
+    names = {node.input[1] for node in model.graph.node if node.op_type == "Conv"}
+    for tensor in (tensor for tensor in model.graph.initializer if tensor.name in names):
+        w = onnx.numpy_helper.to_array(tensor)
+        outputs, inputs, *_ = w.shape
+        plain = w.reshape(outputs // block, inputs // block, -1, block, block)
+        plain = plain.transpose(0, 4, 1, 3, 2).reshape(
+            outputs // other, other, inputs // other, other, -1
+        )
+        moved = plain.transpose(0, 2, 4, 3, 1).reshape(w.shape)
+        tensor.CopyFrom(onnx.numpy_helper.from_array(moved, tensor.name))
+    return model.SerializeToString()
+
+
+def test_a_model_optimized_on_another_processor_is_refused(tmp_path):
+    def optimized(*filters):
+        g = Graph()
+        x = g.input("x", [1, 32, 6, 6])
+        for w in filters:
+            x = g.Relu(g.Conv(x, np.float32(w)))
+        (path := tmp_path / "model.onnx").write_bytes(g.build(x))
+        check(path, "optimized", g.feeds(), tmp_path, "ReorderOutput")
+        return onnx.load(tmp_path / "0.onnx"), g.feeds()
+
+    # One filter is padded to a block. An identity is no sign of any.
+    block = optimized(random_array([1, 32, 3, 3]))[0].graph.initializer[0].dims[0]
+    optimized(np.eye(32).reshape(32, 32, 1, 1))
+    # A batch norm gives each filter a scale.
+    scales = np.random.default_rng(0).lognormal(0, 0.5, [2, 32, 1, 1, 1])
+    model, feeds = optimized(*(random_array([2, 32, 32, 3, 3]) * scales))
+    with pytest.raises(rabbet.Error, match="optimized for another kind of processor"):
+        rabbet.load(in_other_blocks(model, block)).run(feeds)
+
+
 @pytest.mark.all_only
 @pytest.mark.parametrize(
     ("name", "recipe", "operators"),

@@ -3,6 +3,7 @@
 // the passes cancel what they can of it.
 #include "formats/onnx/operators.h"
 #include "formats/onnx/ops/convolutions.h"
+#include "formats/onnx/ops/filter_blocks.h"
 #include "formats/onnx/ops/pools.h"
 #include "formats/onnx/ops/resizes.h"
 #include "ops/arithmetic.h"
@@ -48,7 +49,12 @@ Results reorder_input(const Call& call) {
       pad(x, Dims(4), {0, ceil_div(x.dim(1), channel_block()) * channel_block() - x.dim(1), 0, 0}));
 }
 
+// The first of these looks at all the filters.
 Results reorder_output(const Call& call) {
+  const Body& body = call.body();
+  if (&*std::ranges::find(body.nodes, call.node.type, &SourceNode::type) == &call.node &&
+      has_other_block(body, channel_block()))
+    refuse_other_processor();
   const int64_t channels = call.integer("channels");
   if (call[0].dim(1) - channels >= channel_block()) refuse_other_processor();
   const Value y = slice(unblocked(call[0]), 1, 0, channels);
