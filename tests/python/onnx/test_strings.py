@@ -147,6 +147,17 @@ def test_no_pattern_backtracks(pattern):
     assert (matches.tolist(), count) == ([False], 0)
 
 
+@pytest.mark.parametrize("rule", [{"tokenexp": "a*b|a"}, {"separators": ["a*b|a"]}])
+def test_a_pattern_that_rereads_the_text_for_each_token_fails(rule):
+    g = Graph()
+    x = g.input("x", [1], object)
+    tokens = g.Tokenizer(x, domain="com.microsoft", mark=0, mincharnum=1, pad_value="", **rule)
+    model = rabbet.load(g.build(tokens))
+    model.run({"x": ["ab " * 300_000]})
+    with pytest.raises(rabbet.Error, match="reads the text again for each token"):
+        model.run({"x": ["a" * 500_000]})
+
+
 @pytest.mark.parametrize(
     ("build", "message"),
     [

@@ -1,6 +1,7 @@
 // Operators on the text of strings. Patterns are RE2's, whose time is linear in the text.
 #include <re2/re2.h>
 
+#include <ctime>
 #include <set>
 
 #include "base/allowance.h"
@@ -33,14 +34,46 @@ struct Found {
   size_t start = std::string_view::npos, size = 0;
 };
 
-Found search(const RE2& expression, std::string_view text, size_t from) {
-  check_watch();
-  re2::StringPiece match;
-  if (from > text.size() ||
-      !expression.Match({text.data(), text.size()}, from, text.size(), RE2::UNANCHORED, &match, 1))
-    return {};
-  return {static_cast<size_t>(match.data() - text.data()), match.size()};
-}
+// The searches of one pattern in one text. Each is linear, but with a pattern such as a*b|a each
+// reads to the text's end. RE2 does not say how far it has read, so their time is counted.
+class Search {
+ public:
+  Search(const RE2& expression, size_t bytes)
+      : expression_(expression),
+        most_seconds_(1 + kStepSeconds * static_cast<double>(bytes) * expression.ProgramSize()) {}
+
+  Found next(std::string_view text, size_t from) {
+    check_watch();
+    if (++count_ % kBetweenLooks == 0) check_time();
+    re2::StringPiece match;
+    if (from > text.size() || !expression_.Match({text.data(), text.size()}, from, text.size(),
+                                                 RE2::UNANCHORED, &match, 1))
+      return {};
+    return {static_cast<size_t>(match.data() - text.data()), match.size()};
+  }
+
+ private:
+  // For one byte and one instruction: many times what RE2's slowest engine takes.
+  static constexpr double kStepSeconds = 3e-7;
+  static constexpr int64_t kBetweenLooks = 256;
+
+  // The thread's own time, which a busy machine does not lengthen.
+  void check_time() {
+    timespec now{};
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    const double seconds =
+        static_cast<double>(now.tv_sec) + static_cast<double>(now.tv_nsec) * 1e-9;
+    if (count_ == kBetweenLooks) start_ = seconds;
+    if (seconds - start_ > most_seconds_) {
+      fail(Error::Kind::limit, "the pattern '{:.100}' reads the text again for each token",
+           expression_.pattern());
+    }
+  }
+
+  const RE2& expression_;
+  double most_seconds_, start_ = 0;
+  int64_t count_ = 0;
+};
 
 std::string_view expect_utf8(std::string_view text) {
   if (const size_t at = find_invalid_utf8(text); at != std::string_view::npos)
@@ -140,10 +173,11 @@ struct TokenRule {
   }
 
   void find_all(std::string_view text, Pieces& tokens) const {
-    for (Found found = search(*pattern, text, 0); found.start != std::string_view::npos;) {
+    Search search(*pattern, text.size());
+    for (Found found = search.next(text, 0); found.start != std::string_view::npos;) {
       const bool kept = keep(text.substr(found.start, found.size), tokens);
-      found = search(*pattern, text,
-                     kept ? found.start + found.size : next_character(text, found.start));
+      found =
+          search.next(text, kept ? found.start + found.size : next_character(text, found.start));
     }
   }
 
@@ -151,9 +185,10 @@ struct TokenRule {
   void separate(std::string_view text, Pieces& tokens) const {
     Pieces parts{text};
     for (const Expression& separator : separators) {
+      Search search(*separator, text.size());
       for (const std::string_view part : std::exchange(parts, {})) {
         for (size_t at = 0; at < part.size();) {
-          const Found found = search(*separator, part, at);
+          const Found found = search.next(part, at);
           keep(part.substr(at, found.start - at), parts);
           if (found.start == std::string_view::npos) break;
           at = found.size > 0 ? found.start + found.size : next_character(part, found.start);
