@@ -51,11 +51,6 @@ constexpr DlpackType kDlpackTypes[] = {
     {14, "float8_e8m0fnu"},
 };
 
-nb::object checked(void* result) {
-  if (!result) throw nb::python_error();
-  return nb::steal(static_cast<PyObject*>(result));
-}
-
 PyArrayObject* raw(nb::handle array) { return reinterpret_cast<PyArrayObject*>(array.ptr()); }
 
 // NumPy's constructors take over a reference to the type.
@@ -141,6 +136,11 @@ nb::object from_python(nb::handle value, const TensorInfo& info) {
 }
 
 }  // namespace
+
+nb::object checked(void* result) {
+  if (!result) throw nb::python_error();
+  return nb::steal(static_cast<PyObject*>(result));
+}
 
 void reject(std::string_view name, const std::string& problem) {
   throw Error(Error::Kind::argument, "'" + std::string(name) + "' " + problem);

@@ -13,6 +13,9 @@ namespace nb = nanobind;
 // Must be called before the rest. It is left to the first load, so that `import rabbet` is quick.
 void import_numpy();
 
+// Takes over what a call of Python's C API has given, or throws its error.
+nb::object checked(void* result);
+
 // Fails with a problem of the tensor `name`.
 [[noreturn]] void reject(std::string_view name, const std::string& problem);
 

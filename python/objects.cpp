@@ -8,11 +8,6 @@ namespace {
 // Bytes that are not UTF-8 come back as they were given.
 constexpr const char* kLossless = "surrogateescape";
 
-nb::object owned(PyObject* result) {
-  if (result == nullptr) throw nb::python_error();
-  return nb::steal(result);
-}
-
 nb::object object_array(nb::handle value) {
   return nb::module_::import_("numpy").attr("asarray")(value, to_numpy(DType::string));
 }
@@ -20,7 +15,7 @@ nb::object object_array(nb::handle value) {
 nb::object from_strings(const Tensor& strings) {
   nb::list texts;
   for (const std::string& text : strings.as<const std::string>())
-    texts.append(owned(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), kLossless)));
+    texts.append(checked(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), kLossless)));
   return object_array(texts).attr("reshape")(strings.shape());
 }
 
@@ -41,10 +36,9 @@ nb::object to_maps(const Tensor& tensor) {
   return tensor.kind() == Tensor::Kind::map ? nb::object(maps[0]) : maps;
 }
 
-Tensor from_array(nb::handle value, const std::string& name, DType dtype,
-                  std::vector<Borrowed>& held) {
-  if (dtype == DType::string) return to_strings(value, name);
-  return held.emplace_back(Borrowed::input(value, {name, dtype})).tensor();
+Tensor from_array(nb::handle value, const TensorInfo& info, std::vector<Borrowed>& held) {
+  if (info.dtype == DType::string) return to_strings(value, info.name);
+  return held.emplace_back(Borrowed::input(value, info)).tensor();
 }
 
 [[noreturn]] void reject_kind(nb::handle value, const TensorInfo& info, const char* expected) {
@@ -62,9 +56,9 @@ Tensor from_maps(const nb::list& maps, const TensorInfo& info, std::vector<Borro
     for (const nb::handle key : keys) values.append(map[key]);
   }
   const auto size = static_cast<int64_t>(keys.size()), rows = static_cast<int64_t>(maps.size());
-  const Tensor all = from_array(values, info.name, info.dtype, held);
+  const Tensor all = from_array(values, {info.name, info.dtype}, held);
   return Tensor::map(
-      from_array(keys, info.name, info.key_dtype, held),
+      from_array(keys, {info.name, info.key_dtype}, held),
       all.reshaped(info.kind == Tensor::Kind::map ? Shape{size} : Shape{rows, size}));
 }
 
@@ -79,7 +73,7 @@ Tensor to_strings(nb::handle value, std::string_view name) {
     if (!is_text && !PyBytes_Check(text.ptr()))
       reject(name, std::string("must hold strings, but holds ") + nb::repr(text).c_str());
     const auto bytes = nb::borrow<nb::bytes>(
-        is_text ? owned(PyUnicode_AsEncodedString(text.ptr(), "utf-8", kLossless))
+        is_text ? checked(PyUnicode_AsEncodedString(text.ptr(), "utf-8", kLossless))
                 : nb::borrow(text));
     next++->assign(bytes.c_str(), bytes.size());
   }
@@ -88,16 +82,13 @@ Tensor to_strings(nb::handle value, std::string_view name) {
 
 Tensor from_object(nb::handle value, const TensorInfo& info, std::vector<Borrowed>& held) {
   if (value.is_none()) return {};
-  if (info.kind == Tensor::Kind::array) {
-    return info.dtype == DType::string ? to_strings(value, info.name)
-                                       : held.emplace_back(Borrowed::input(value, info)).tensor();
-  }
+  if (info.kind == Tensor::Kind::array) return from_array(value, info, held);
   if (info.kind == Tensor::Kind::map) return from_maps(nb::list(nb::make_tuple(value)), info, held);
   if (!PyList_Check(value.ptr()) && !PyTuple_Check(value.ptr())) reject_kind(value, info, "a list");
   if (info.kind == Tensor::Kind::maps) return from_maps(nb::list(value), info, held);
   std::vector<Tensor> elements;
   for (const nb::handle element : value)
-    elements.push_back(from_array(element, info.name, info.dtype, held));
+    elements.push_back(from_array(element, {info.name, info.dtype}, held));
   return Tensor::sequence(info.dtype, std::move(elements));
 }
 

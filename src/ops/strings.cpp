@@ -112,18 +112,15 @@ Value text_ranks(Value x) {
   return call_host(x.builder(), compute, {DType::i64, x.shape()}, {cast(x, kInterned)});
 }
 
-Value numbers_as_text(Value x, bool fixed) {
-  return map_on_host(
-      {x}, kInterned, [fixed](StringTable& strings, std::span<const Tensor> in, int64_t i) {
-        return Scalar{.whole =
-                          strings.intern(spelled_number(element(in[0], i), in[0].dtype(), fixed))};
-      });
-}
-
-Value text_as_numbers(Value x, DType dtype) {
-  return map_text(x, dtype, [dtype](StringTable&, std::string_view text) {
-    return parsed_number(text, dtype);
-  });
+Value cast_with_text(Value x, DType to, bool fixed) {
+  if ((x.dtype() == kInterned) == (to == kInterned)) return cast(x, to);
+  if (to != kInterned)
+    return map_text(x, to,
+                    [to](StringTable&, std::string_view text) { return parsed_number(text, to); });
+  const auto spell = [fixed](StringTable& strings, std::span<const Tensor> in, int64_t i) {
+    return Scalar{.whole = strings.intern(spelled_number(element(in[0], i), in[0].dtype(), fixed))};
+  };
+  return map_on_host({x}, kInterned, spell);
 }
 
 CutText cut_text(Value x, TextCutter cut, std::string_view padding) {

@@ -21,10 +21,9 @@ Value joined_text(Value a, Value b);
 // For each string, an int64 that compares with the others as its bytes do.
 Value text_ranks(Value x);
 
-// With 8 significant digits, or with `fixed` 6 decimals.
-Value numbers_as_text(Value x, bool fixed = false);
-// What is not a number fails the run.
-Value text_as_numbers(Value x, DType dtype);
+// A cast that may be from or to strings. Floats are written with 8 significant digits, or with
+// `fixed` 6 decimals. A string that is not a number fails the run.
+Value cast_with_text(Value x, DType to, bool fixed = false);
 
 struct CutText {
   Value pieces;  // [...,n], where n is the most that any string has.

@@ -90,21 +90,15 @@ PreparedLowering vectorize_map(const NodeAttributes& node, StringTable& strings)
 Results cast_map(const Call& call) {
   const auto to = call.choice<DType>(
       "cast_to", {{"TO_FLOAT", DType::f32}, {"TO_STRING", kInterned}, {"TO_INT64", DType::i64}});
-  const auto converted = [&](Value x) {
-    if (x.dtype() == to) return x;
-    return to == kInterned          ? numbers_as_text(x, true)
-           : x.dtype() == kInterned ? text_as_numbers(x, to)
-                                    : cast(x, to);
-  };
   const auto [keys, given] = call.mapping(0);
-  const Value values = converted(given);
+  const Value values = cast_with_text(given, to, /*fixed=*/true);
   if (call.choice("map_form", {"DENSE", "SPARSE"}) == "DENSE")
     return unsqueeze(
         gather(values, call.builder.add(TopK{0, keys.size(), false}, {&keys, 1})[1], 0), 0);
   const int64_t size = positive(call.integer("max_map", 1), "max_map");
   const Value zero = full(call.builder, DType::i64, {1}, 0);
   return spread_values(unwrapped(minimum(keys, Extent(size)), size + 1), values, size,
-                       converted(zero));
+                       cast_with_text(zero, to, /*fixed=*/true));
 }
 
 PreparedLowering zip_maps(const NodeAttributes& node, StringTable& strings) {

@@ -26,8 +26,7 @@ Value to_power_of_two(const Call& call, Value x) {
 Value converted(const Call& call, DType to) {
   const Value x = call[0];
   if (x.dtype() == to) return x;
-  if (to == kInterned) return numbers_as_text(x);
-  if (x.dtype() == kInterned) return text_as_numbers(x, to);
+  if (to == kInterned || x.dtype() == kInterned) return cast_with_text(x, to);
   if (to == DType::f8e8m0) return to_power_of_two(call, x);
   if (is_float(to) && bits_of(to) <= 8 && call.flag("saturate", true)) {
     return saturate(widened(x), to);

@@ -3,13 +3,13 @@
 
 #include "formats/onnx/operators.h"
 #include "formats/onnx/ops/attention.h"
+#include "formats/onnx/ops/products.h"
 #include "ir/rotary.h"
 #include "ops/arithmetic.h"
 #include "ops/attention.h"
 #include "ops/axes.h"
 #include "ops/checks.h"
 #include "ops/indexing.h"
-#include "ops/quantized.h"
 
 namespace rabbet::onnx {
 namespace {
@@ -76,12 +76,7 @@ Results projecting_attention(const Call& call) {
 }
 
 Results quantized_attention(const Call& call) {
-  const auto zero = [&](size_t input, Value x) {
-    return call.optional(input) ? call[input] : literal(x, 0);
-  };
-  const Value sums = integer_matmul(call[0], zero(6, call[0]), call[1], zero(7, call[1]));
-  const Value x =
-      cast(cast(sums, DType::f32) * (widened(call[3]) * widened(call[4])), call[2].dtype());
+  const Value x = scaled_integer_product(call, 3, 6);
   return attend_projected(
       call,
       {.x = x, .projection_bias = call[2], .mask = call.optional(5), .past = call.optional(8)});
@@ -148,8 +143,8 @@ Results multi_head_attention(const Call& call) {
 
 // T5's buckets of distances: exact up to half of them, and then logarithmic.
 Results relative_position_bias(const Call& call) {
-  constexpr double kMargin =
-      1e-4;  // So that rounding does not put a bucket's first distance before it.
+  // So that rounding does not put a bucket's first distance before it.
+  constexpr double kMargin = 1e-4;
   const Value table = call[0];
   expect_rank(table, 2, "bias_table");
   const bool both_ways = call.flag("is_bidirectional");

@@ -62,9 +62,7 @@ Results matmul_integer(const Call& call) {
 }
 
 Results matmul_to_float(const Call& call) {
-  const Value sums = integer_product(call, call[0], zero_point(call, 4, call[0].dtype()), 5);
-  const Value y = cast(sums, DType::f32) * (widened(call[2]) * widened(call[3]));
-  return plus(cast(y, call[2].dtype()), call.optional(6));
+  return plus(scaled_integer_product(call, 2, 4), call.optional(6));
 }
 
 Results dynamic_matmul(const Call& call) {
@@ -177,6 +175,13 @@ constexpr Operator kQuantizedTable[] = {
 };
 
 }  // namespace
+
+Value scaled_integer_product(const Call& call, size_t scales, size_t zeros) {
+  const Value sums =
+      integer_product(call, call[0], zero_point(call, zeros, call[0].dtype()), zeros + 1);
+  const Value step = widened(call[scales]) * widened(call[scales + 1]);
+  return cast(cast(sums, DType::f32) * step, call[scales].dtype());
+}
 
 const Operators kQuantized = kQuantizedTable;
 

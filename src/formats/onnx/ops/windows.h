@@ -7,8 +7,6 @@ namespace rabbet::onnx {
 
 // The extents of an [N,C,spatial...] tensor after the first two.
 Extents spatial_extents(Value x);
-// Plain code that gives one result of a known type.
-Value call_host(Builder& builder, HostFunction function, Type result, const Values& operands);
 
 // From kernel_shape (if `size` is empty), strides, dilations, pads and auto_pad.
 Window window_of(const Call& call, const Extents& input, Dims size = {});
