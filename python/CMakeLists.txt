@@ -13,6 +13,8 @@ nanobind_add_module(rabbet_python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${so
 rabbet_unite(rabbet_python)
 target_include_directories(rabbet_python PRIVATE ../src)
 target_link_libraries(rabbet_python PRIVATE rabbet Python::NumPy)
+# For daemon_threads.cpp.
+target_link_options(rabbet_python PRIVATE LINKER:--wrap=__gxx_personality_v0)
 if(SKBUILD)
   rabbet_python_licences()
 endif()

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <Python.h>
-#include <unistd.h>
 
 namespace rabbet::python {
 
@@ -11,14 +10,7 @@ class Unlocked {
   Unlocked() = default;
   Unlocked(const Unlocked&) = delete;
   Unlocked& operator=(const Unlocked&) = delete;
-  ~Unlocked() {
-    try {
-      PyEval_RestoreThread(state_);
-    } catch (...) {
-      // At exit, Python ends a daemon thread here by unwinding it, which would abort the process.
-      while (true) pause();
-    }
-  }
+  ~Unlocked() { PyEval_RestoreThread(state_); }
 
  private:
   PyThreadState* state_ = PyEval_SaveThread();

@@ -254,16 +254,31 @@ def test_another_thread_goes_on_during_a_run_and_cancels_it():
     assert run.exception().kind == "cancelled"
 
 
-def test_a_program_may_end_while_a_daemon_thread_runs_a_model(content):
-    script = """if True:
-        import sys, threading, time, rabbet
-        model = rabbet.load(sys.stdin.buffer.read())
-        def work():
+# Each takes the GIL again in another place.
+@pytest.mark.parametrize(
+    ("x", "op"),
+    [
+        ("np.ones((1, 3), 'f')", "Neg"),
+        ("[[1, 2, 3]] * 1000", "Neg"),
+        ("np.ones((3, 100_000), 'f').T", "Neg"),
+        ("np.ones((1, 3), 'f')", "Mine"),
+    ],
+)
+def test_a_program_may_end_while_daemon_threads_run_a_model(x, op):
+    g = Graph()
+    source = g.build(g.node(op, g.input("x", ["n", 3]), domain="my" if op == "Mine" else ""))
+    script = f"""if True:
+        import sys, threading, time, numpy as np, rabbet
+        mine = rabbet.Operator(lambda x: x, lambda x: -x)
+        model = rabbet.load(sys.stdin.buffer.read(), operators={{"my.Mine": mine}})
+        def work(x):
             while True:
-                model.run({"x": [[1, 2, 3]]})
-        threading.Thread(target=work, daemon=True).start()
+                model.run({{"x": x}})
+        sys.setswitchinterval(1e-6)
+        for _ in range(8):
+            threading.Thread(target=work, args=[{x}], daemon=True).start()
         time.sleep(0.1)"""
-    subprocess.run([sys.executable, "-c", script], input=content, check=True, timeout=60)
+    subprocess.run([sys.executable, "-c", script], input=source, check=True, timeout=60)
 
 
 def with_operator(kernel, shapes=lambda x, w, gain: x):
