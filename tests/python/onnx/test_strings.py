@@ -74,6 +74,13 @@ def test_operators_on_text(op, attributes):
     agrees(g, y, TEXTS)
 
 
+@pytest.mark.parametrize("dtype", [np.int32, np.int64, np.float32, np.float64])
+def test_a_number_is_hashed_by_its_bytes(dtype):
+    g = Graph()
+    y = g.MurmurHash3(g.input("x", [4], dtype), domain="com.microsoft", seed=3)
+    agrees(g, g.Cast(y, to=TensorProto.STRING), np.array([0, -1, 7, 2**30], dtype))
+
+
 @pytest.mark.parametrize("action", ["NONE", "LOWER", "UPPER"])
 @pytest.mark.parametrize("stopwords", [[], ["KÖLN"], ["köln", "Straße", "ÉTÉ"]], ids=str)
 def test_normalizing(action, stopwords):

@@ -30,9 +30,12 @@ HWY_INLINE void store_unsigned(I v, std::byte* to, int64_t n, uint8_t flip) {
   store_bytes(hn::Xor(hn::DemoteTo(kNarrow, v), hn::Set(kNarrow, flip)), kNarrow, to, n);
 }
 
+// The last vector overlaps the one before it, if there is one.
 void max_pool_bytes(const BytePool& pool) {
   const auto flip = hn::Set(kByteTag, pool.flip);
-  for (int64_t c = 0; c < pool.channels; c += kByteLanes) {
+  const int64_t last = std::max<int64_t>(pool.channels - kByteLanes, 0);
+  for (int64_t next = 0; next < pool.channels; next += kByteLanes) {
+    const int64_t c = std::min(next, last);
     auto best = hn::Zero(kByteTag);
     for (int64_t line = 0; line < pool.line_count; ++line) {
       const std::byte* tap = pool.lines[line] + pool.first + c;
