@@ -61,6 +61,27 @@ Value through_opcode(Opcode opcode, std::span<const Value> args, size_t i, Value
       return dy * y * (1 - y);
     case Opcode::softplus:
       return dy * sigmoid(x);
+    case Opcode::silu:
+      return dy * (y + sigmoid(x) * (1 - y));
+    case Opcode::hard_swish:
+      return where(x <= -3, 0, where(x < 3, dy * (x / 3 + 0.5), dy));
+    case Opcode::gelu:
+      return dy * ((map(Opcode::erf, x / std::numbers::sqrt2) + 1) / 2 +
+                   x * exp(x * x / -2) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2));
+    case Opcode::gelu_tanh: {  // y = x sigmoid(k (x + c x^3))
+      constexpr double kK = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi, kC = 0.044715;
+      const Value gate = sigmoid((x + x * x * x * kC) * kK);
+      return dy * (gate + y * (1 - gate) * (x * x * (3 * kC) + 1) * kK);
+    }
+    case Opcode::tan:
+      return dy * (1 + y * y);
+    case Opcode::atan:
+      return dy / (1 + x * x);
+    case Opcode::sign:
+    case Opcode::floor:
+    case Opcode::ceil:
+    case Opcode::round:
+      return dy * 0;
     default:
       refuse("the gradient of {} is not supported", info(opcode).name);
   }

@@ -1,5 +1,7 @@
 """Gradient, against finite differences of what ONNX's own evaluator computes."""
 
+import math
+
 import numpy as np
 import onnx
 import pytest
@@ -14,6 +16,10 @@ FORMULAS = {
     "arithmetic": lambda g, a, b: g.Div(g.Sub(g.Mul(a, a), b), g.Add(g.Abs(b), g.Exp(g.Neg(a)))),
     "functions": lambda g, a, b: g.Pow(g.Sqrt(g.Softplus(a)), g.Sin(g.Log(g.Sigmoid(g.Cos(b))))),
     "pieces": lambda g, a, b: g.Mul(g.LeakyRelu(a), g.Max(g.Relu(a), g.Min(a, g.Tanh(b)))),
+    "gates": lambda g, a, b: g.Mul(
+        g.HardSwish(g.Mul(a, np.float64(4))), g.Gelu(g.Add(a, b), approximate="tanh")
+    ),
+    "tangents": lambda g, a, b: g.Mul(g.Tan(g.Sin(a)), g.Add(g.Atan(b), g.Floor(b))),
     "layer": lambda g, a, b: g.Mul(
         g.Exp(g.Softmax(g.Gemm(a, g.Mul(a, b), transB=1))), g.ReduceMax(a, [1])
     ),
@@ -43,6 +49,15 @@ def test_gradients(name, backend):
         expected[f"d{key}"] = np.subtract(*ends).reshape(x.shape) / 2e-6
     outputs = g.Gradient("a", "b", domain=TRAINING, xs=["a", "b"], y=y, outputs=["da", "db"])
     assert_same(rabbet.load(g.build(*outputs), backend).run(feeds), expected)
+
+
+def test_the_gradient_of_gelu():
+    """The evaluator's erf is float32, which is too coarse for differences."""
+    g = Graph()
+    slope = g.Gradient("x", domain=TRAINING, xs=["x"], y=g.Gelu(g.input("x", [9], np.float64)))
+    x, gelu = np.linspace(-4, 4, 9), np.vectorize(lambda x: x * math.erfc(-x / 2**0.5) / 2)
+    found = rabbet.load(g.build(slope)).run({"x": x})[slope]
+    assert_same(found, (gelu(x + 1e-6) - gelu(x - 1e-6)) / 2e-6)
 
 
 def test_a_gradient_is_taken_at_its_own_inputs():
