@@ -57,6 +57,7 @@ Tensor from_maps(const nb::list& maps, const TensorInfo& info, std::vector<Borro
   }
   const auto size = static_cast<int64_t>(keys.size()), rows = static_cast<int64_t>(maps.size());
   const Tensor all = from_array(values, {info.name, info.dtype}, held);
+  if (all.size() != rows * size) reject(info.name, "must have one value for each key, not a list");
   return Tensor::map(
       from_array(keys, {info.name, info.key_dtype}, held),
       all.reshaped(info.kind == Tensor::Kind::map ? Shape{size} : Shape{rows, size}));

@@ -342,6 +342,13 @@ Inputs read_inputs(const Model& model, std::span<const InputFile> files, const A
 
 Tensors filled_inputs(const Model& model, const Arguments& arguments, Notes& notes) {
   const Inputs given = read_inputs(model, input_files(model, arguments), arguments, notes);
+  for (const TensorInfo& input : model.inputs()) {
+    if (input.dtype != DType::string || given.tensors.contains(input.name)) continue;
+    // At once, since a model may reject it.
+    notes.add(
+        fmt::format("input {} is given no file, so its text is made up", excerpt(input.name)));
+    notes.show();
+  }
   return model.fill_inputs(given.tensors, arguments.shapes);
 }
 

@@ -1,6 +1,7 @@
 #include "ops/lookup.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/error.h"
 #include "base/radix_sort.h"
@@ -10,6 +11,23 @@
 #include "ops/host_code.h"
 
 namespace rabbet {
+namespace {
+
+// What stands for NaN among whole keys.
+constexpr int64_t kNanKey = INT64_MIN;
+
+// Exporters cast a column of floats to its categories' type, which must not make NaN the key 0.
+Value whole_keys(Value x) {
+  const Node* node = x.producer();
+  const Map* map = node != nullptr ? node->as<Map>() : nullptr;
+  const bool is_cast = map != nullptr && node->inputs.size() == 1 &&
+                       map->program.code[map->program.results[0]].opcode == Opcode::cast;
+  const Value given = is_cast ? Value(x.builder(), node->inputs[0]) : x;
+  x = cast(x, DType::i64);
+  return is_float(given.dtype()) ? where(equal(given, given), x, Extent(kNanKey)) : x;
+}
+
+}  // namespace
 
 // Open addressing, at most a quarter full. A free place has the position of a missing key.
 struct KeyIndex::Table {
@@ -51,7 +69,8 @@ KeyIndex::KeyIndex(const Tensor& keys, Repeats repeats) : dtype_(keys.dtype()), 
 }
 
 Value KeyIndex::find(Value x, bool required) const {
-  const auto compute = [table = table_, required](Host& host, std::span<const Tensor> in) {
+  const auto compute = [table = table_, required, names = x.builder().names](
+                           Host& host, std::span<const Tensor> in) {
     const Tensor &keys = in[0], result = tensor_on(host, DType::i32, keys.shape());
     const std::span positions = result.as<int32_t>();
     if (keys.dtype() == DType::f64) table->find_all(keys.as<const double>(), positions.data());
@@ -61,12 +80,14 @@ Value KeyIndex::find(Value x, bool required) const {
     const auto missing = required ? std::ranges::find(positions, table->missing) : positions.end();
     if (missing == positions.end()) return std::vector{result};
     const Scalar key = element(keys, missing - positions.begin());
-    fail(Error::Kind::argument, "'{:.100}' is not among the model's categories",
+    const bool is_nan = keys.dtype() == DType::i64 && key.whole == kNanKey;
+    fail(Error::Kind::argument, "'{:.100}' is not among the categories of node '{}'",
          keys.dtype() == kInterned ? std::string(host.strings()[key.whole])
-                                   : fmt::format("{}", real(key, keys.dtype())));
+                                   : fmt::format("{}", is_nan ? NAN : real(key, keys.dtype())),
+         names.empty() ? "" : names[0]);
   };
   x = cast(x, dtype_);
-  if (dtype_ != kInterned) x = cast(x, is_float(dtype_) ? DType::f64 : DType::i64);
+  if (dtype_ != kInterned) x = is_float(dtype_) ? cast(x, DType::f64) : whole_keys(x);
   return call_host(x.builder(), compute, {DType::i32, x.shape()}, {x});
 }
 

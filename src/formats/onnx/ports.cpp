@@ -33,6 +33,13 @@ PortValues join_parts(Builder& builder, const Sequence& sequence, DType dtype) {
           extents_value(builder, std::move(layout))};
 }
 
+// skl2onnx declares doubles for trees over doubles, whose operators give floats.
+Value as_declared(const TensorInfo& output, Value x) {
+  if (output.dtype == DType::string && x.dtype() != kInterned)
+    fail("output '{}' is declared to hold strings, but is {}", output.name, text(x.form()));
+  return output.dtype == DType::f64 && x.dtype() == DType::f32 ? cast(x, DType::f64) : x;
+}
+
 }  // namespace
 
 AnyValue from_port(const TensorInfo& input, PortValues port) {
@@ -46,7 +53,7 @@ PortValues to_port(Builder& builder, const TensorInfo& output, const AnyValue& i
   const DType dtype = in_graph(output.dtype);
   const auto& [keys, values] = item.maps;
   if (output.kind == Kind::array && item.tensor)
-    return {item.tensor, output.is_optional ? integers(builder, {}) : Value()};
+    return {as_declared(output, item.tensor), output.is_optional ? integers(builder, {}) : Value()};
   if (output.kind == Kind::sequence && item.sequence)
     return join_parts(builder, *item.sequence, dtype);
   if (keys && output.kind == (values.rank() == 1 ? Kind::map : Kind::maps)) return {values, keys};

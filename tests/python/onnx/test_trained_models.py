@@ -97,6 +97,49 @@ def test_missing_values_and_ties_go_the_trainers_way(name, classes, backend):
     assert_same(found, np.float32(expected))
 
 
+@pytest.mark.parametrize(("features", "trees"), [(100, 40), (100, 3), (5000, 3)])
+def test_a_wide_table_is_compared_a_piece_at_a_time(features, trees):
+    from sklearn.pipeline import make_pipeline
+
+    x, y = table(600, features)
+    x[:, -1] = 0  # The trees then read a slice.
+    forest = make("ensemble.ExtraTreesRegressor", n_estimators=trees, random_state=0)
+    scaled = make_pipeline(make("preprocessing.StandardScaler"), forest)
+    for model in scaled, forest:
+        source = export(model.fit(x, y), x)
+        for rows in (1, 17, 333):
+            agrees(source, {"X": table(rows, features, seed=1)[0]})
+    assert rabbet.load(source).plan({"X": (1000, features)})["arena_bytes"] < 1000 * features
+
+
+def test_a_missing_value_is_no_category():
+    known, x = np.float32([[0], [1], [2]]), np.float32([[np.nan], [0], [2]])
+    encoder = make("preprocessing.OneHotEncoder", handle_unknown="ignore", sparse_output=False)
+    [found] = rabbet.load(export(encoder.fit(known), known)).run({"X": x}).values()
+    assert_same(found, np.float32(encoder.transform(x)))
+    strict = rabbet.load(export(make("preprocessing.OneHotEncoder").fit(known), known))
+    with pytest.raises(rabbet.Error, match="'nan' is not among the categories of node 'OneHot"):
+        strict.run({"X": x})
+
+
+def test_a_label_follows_a_logit_that_is_never_negative():
+    x, y = table(800)
+    model = make("lightgbm.LGBMClassifier", n_estimators=1, verbose=-1).fit(x, 1 * (y > -0.5))
+    leaves = model.predict(x, raw_score=True)
+    assert 0 < leaves.min() < 0.5
+    label = rabbet.load(export(model, x)).run({"X": x})["label"]
+    assert label.tolist() == model.predict(x).tolist()
+
+
+def test_a_regressor_over_doubles_gives_the_doubles_that_it_declares():
+    x, y = map(np.float64, table(300))
+    trained = make("tree.DecisionTreeRegressor").fit(x, y)
+    model = rabbet.load(export(trained, x))
+    [found] = model.run({"X": x}).values()
+    assert found.dtype == model.outputs[0].dtype == np.float64
+    assert_same(found[:, 0], trained.predict(x))
+
+
 def test_categories_of_lightgbm():
     x, y = table(800)
     x[:, 0] = np.abs(x[:, 0]) * 4

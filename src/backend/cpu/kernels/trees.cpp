@@ -91,7 +91,9 @@ class TreesKernel : public Kernel {
            graph.dim(stage.anchor.inputs[0], 1) <= INT32_MAX / kTreeTileRows;
   }
 
-  static Layout layout(const Graph&, const Stage&, ValueId) { return Layout::dense; }
+  static Layout layout(const Graph&, const Stage& stage, ValueId value) {
+    return std::ranges::count(stage.anchor.inputs, value) > 0 ? Layout::dense : Layout::any;
+  }
 
   static Cost cost(const Graph& graph, const Stage& stage, int64_t /*rows*/) {
     const ValueIds& in = stage.anchor.inputs;

@@ -223,18 +223,20 @@ PreparedLowering tree_regressor(const NodeAttributes& node, StringTable& strings
 }
 
 // For two classes, exporters give only the second one's score, but as votes for the first. It is a
-// probability unless a weight is negative.
+// probability unless a weight is negative, or the logistic function is still to make it one.
 PreparedLowering tree_classifier(const NodeAttributes& node, StringTable& strings) {
   const Constant labels = class_labels(node, strings), base = base_values(node, strings);
   Forest forest = read_listed_nodes(node, strings, "class_");
   const bool has_one_score =
       labels.type().size() == 2 && (!base || base.type().size() == 1) &&
       std::ranges::all_of(forest.votes, [](const Forest::Vote& vote) { return vote.target == 0; });
+  const PostTransform transform = post_transform_of(node);
   const bool is_probability =
+      transform != PostTransform::logistic &&
       std::ranges::none_of(forest.votes, [](const Forest::Vote& vote) { return vote.weight < 0; });
   const Ensemble ensemble(std::move(forest), has_one_score ? 1 : labels.type().size(),
                           Aggregate::sum, base);
-  return [=, transform = post_transform_of(node)](const Call& call) -> Results {
+  return [=](const Call& call) -> Results {
     const Value scores = ensemble(call[0]);
     if (!has_one_score)
       return {best_label(labels, scores), cast(transformed(scores, transform), DType::f32)};
