@@ -17,8 +17,10 @@
 namespace rabbet {
 namespace {
 
-// Keys ascend with the features. That of NaN lies above all and, since ranges wrap, also below all.
-constexpr int32_t kMissingKey = INT32_MAX, kNoKey = INT32_MIN;
+// Keys ascend with the features, from that of minus infinity to that of infinity. The others are
+// those of NaN, which lie above all and, since ranges wrap, also below all. One is never given.
+constexpr int64_t kHighestKey = 0x7f800000, kLowestKey = ~kHighestKey, kKeys = int64_t{1} << 32;
+constexpr int32_t kNoKey = INT32_MAX;
 
 // A TreeNode that is not yet for one type of feature.
 struct ForestSlot {
@@ -117,7 +119,9 @@ using KeyRule = std::function<KeysAround(double threshold)>;
 KeysAround bits_around(double threshold) {
   const auto nearest = static_cast<float>(scalar(threshold, DType::f32).real);
   const int64_t key = sort_key(nearest);
-  return {key - (nearest > threshold), key + (nearest < threshold)};
+  // They differ only for zero, which has two.
+  const int64_t first = key - (key <= 0), last = key - (key < 0);
+  return {nearest > threshold ? first - 1 : last, nearest < threshold ? last + 1 : first};
 }
 
 TreeNode node_of(const ForestSlot& slot, const KeyRule& rule) {
@@ -125,10 +129,20 @@ TreeNode node_of(const ForestSlot& slot, const KeyRule& rule) {
   const auto [below, above] = rule(slot.threshold);
   const auto test = static_cast<Forest::Test>(slot.test);
   int64_t low = test == greater ? below + 1 : above, high = test == less ? above - 1 : below;
-  if (test == less || test == less_equal) low = int64_t{kNoKey} - slot.missing_passes;
-  if (test == greater || test == greater_equal) high = kMissingKey - !slot.missing_passes;
-  if (std::isnan(slot.threshold) || low > high)
-    low = high = slot.missing_passes ? kMissingKey : kNoKey;
+  const int64_t first_missing = kHighestKey + 1, last_missing = kLowestKey - 1 + kKeys;
+  if (test == less || test == less_equal)
+    low = slot.missing_passes ? first_missing - kKeys : kLowestKey;
+  if (test == greater || test == greater_equal)
+    high = slot.missing_passes ? last_missing : kHighestKey;
+  if (std::isnan(slot.threshold) || low > high) {
+    low = slot.missing_passes ? first_missing : kNoKey;
+    high = slot.missing_passes ? last_missing : kNoKey;
+  }
+  // Only a leaf spans all.
+  if (high - low == TreeNode::kLeaf) {
+    low = int64_t{kNoKey} + 1;
+    high = low + kKeys - 2;
+  }
   return {static_cast<uint32_t>(low), static_cast<uint32_t>(high - low),
           static_cast<int32_t>(slot.column), slot.next};
 }
@@ -225,17 +239,18 @@ void check_forest(const Forest& forest) {
   }
 }
 
+// A negative number's bits, but for the sign, are flipped.
 Value keys_by_bits(Value x) {
-  constexpr int32_t kInfinityBits = 0x7f800000;
-  const Value bits = bitcast(x, DType::i32), magnitude = bits & literal(bits, INT32_MAX);
-  return where(magnitude > kInfinityBits, kMissingKey, where(bits < 0, -magnitude, magnitude));
+  const Value bits = bitcast(x, DType::i32);
+  const Value flips = map(Opcode::shift_right, {bits, 31}) & literal(bits, INT32_MAX);
+  return minimum(map(Opcode::bit_xor, {bits, flips}), kNoKey - 1);
 }
 
 // Odd keys are those of the thresholds themselves.
 Value keys_by_rank(Value x, Value thresholds) {
   const Value rank = count_below(thresholds, x, true);
   const Value is_tie = equal(x, gather(thresholds, rank, 0));
-  return where(equal(x, x), rank * 2 + cast(is_tie, DType::i32), kMissingKey);
+  return where(equal(x, x), rank * 2 + cast(is_tie, DType::i32), kNoKey - 1);
 }
 
 }  // namespace

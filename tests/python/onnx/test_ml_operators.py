@@ -1,5 +1,7 @@
 """Operators of ai.onnx.ml in forms that exporters seldom write."""
 
+import itertools
+
 import numpy as np
 import pytest
 import rabbet
@@ -87,6 +89,47 @@ def test_random_trees(dtype, branches, aggregate, targets, backend):
     model = rabbet.load(source, backend)
     for rows in 1, 15, 70, 1500:
         assert_same(model.run({"x": x[:rows]}), ort_run(source, {"x": x[:rows]}))
+
+
+@everywhere
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_every_test_at_the_edges_of_floats(dtype, backend):
+    nans = np.uint32([0x7FC00000, 0xFFC00000, 0x7FFFFFFF, 0xFFFFFFFF]).view(np.float32)
+    edges = np.float32([0, 1e-45, 1, np.finfo(np.float32).max, np.inf])
+    x = np.concatenate([edges, -edges, nans]).astype(dtype)
+    tests = {"LEQ": np.less_equal, "LT": np.less, "GTE": np.greater_equal, "GT": np.greater}
+    tests |= {"EQ": np.equal, "NEQ": np.not_equal}
+    stumps = list(itertools.product(tests, x[:11].tolist(), [0, 1]))
+    modes, thresholds, missing = zip(*stumps, strict=True)
+    count = len(stumps)
+
+    def nodes(branch, leaves=0):
+        return [
+            x for value in np.broadcast_to(branch, count).tolist() for x in (value, leaves, leaves)
+        ]
+
+    source = one_node(
+        "TreeEnsembleRegressor",
+        x[:, None],
+        n_targets=count,
+        nodes_treeids=np.repeat(range(count), 3),
+        nodes_nodeids=[0, 1, 2] * count,
+        nodes_featureids=nodes(0),
+        nodes_modes=nodes([f"BRANCH_{mode}" for mode in modes], "LEAF"),
+        nodes_values=nodes(thresholds, 0.0),
+        nodes_missing_value_tracks_true=nodes(missing),
+        nodes_truenodeids=nodes(1),
+        nodes_falsenodeids=nodes(2),
+        target_treeids=range(count),
+        target_nodeids=[1] * count,
+        target_ids=range(count),
+        target_weights=[1.0] * count,
+    )
+    passes = [tests[mode](x, at) | np.isnan(x) & bool(nan) for mode, at, nan in stumps]
+    model = rabbet.load(source, backend)
+    for copies in 1, 5:
+        [found] = model.run({"x": np.tile(x, copies)[:, None]}).values()
+        assert_same(found, np.tile(np.float32(passes), copies).T)
 
 
 @pytest.mark.parametrize("transform", TRANSFORMS)
