@@ -54,6 +54,11 @@ void decode_wav(std::string_view content, SoundSink& sink) {
 }
 
 void decode_flac(std::string_view content, SoundSink& sink) {
+  // A stream's signature, and the header of its first block. The decoder ends with the first
+  // stream.
+  using namespace std::string_view_literals;
+  if (content.find("fLaC\0\0\0\x22"sv, 1) != content.npos)
+    stop("the file holds several FLAC streams; join their sound, not their bytes");
   const int64_t stated = decode_with_sndfile(content, "FLAC", sink);
   if (sink.frames() < stated)
     stop("the FLAC file is cut off: it should have {} samples, but has {}", stated, sink.frames());

@@ -449,6 +449,10 @@ def test_a_streamed_flac_states_no_length(fitted):
     np.testing.assert_array_equal(fitted("sound", ["t"]), fitted("x.flac", ["t"]))
 
 
+def test_joined_flac_files_are_refused(refusal):
+    assert "several FLAC streams" in refusal(sound_as("flac") * 2, ["t"])
+
+
 def test_joined_mp3_files_are_read_whole_if_their_rates_agree(fitted, refusal):
     content = sound_as("mp3")
     Path("sound").write_bytes((ID3_FIRST + content + ID3_LAST) * 2)
