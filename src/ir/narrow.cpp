@@ -6,9 +6,8 @@ namespace rabbet {
 
 bool widens_exactly(const Map& map) {
   const auto& code = map.program.code;
-  return code.size() == 2 && code[0].opcode == Opcode::input && code[1].opcode == Opcode::cast &&
-         (code[0].dtype == DType::f16 || code[0].dtype == DType::bf16) &&
-         code[1].dtype == DType::f32 && map.program.results.size() == 1;
+  return map.program.is_cast() && (code[0].dtype == DType::f16 || code[0].dtype == DType::bf16) &&
+         code[1].dtype == DType::f32;
 }
 
 DType narrow_dtype(const Constant& constant) {

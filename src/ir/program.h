@@ -137,6 +137,12 @@ struct Program {
   // Drops what no result needs. Operands keep their positions.
   void prune();
 
+  // True if all that it does is to cast an operand.
+  bool is_cast() const {
+    return code.size() == 2 && code[0].opcode == Opcode::input && code[1].opcode == Opcode::cast &&
+           results.size() == 1;
+  }
+
   bool operator==(const Program&) const = default;
 };
 

@@ -20,8 +20,7 @@ constexpr int64_t kNanKey = INT64_MIN;
 Value whole_keys(Value x) {
   const Node* node = x.producer();
   const Map* map = node != nullptr ? node->as<Map>() : nullptr;
-  const bool is_cast = map != nullptr && node->inputs.size() == 1 &&
-                       map->program.code[map->program.results[0]].opcode == Opcode::cast;
+  const bool is_cast = map != nullptr && map->program.is_cast();
   const Value given = is_cast ? Value(x.builder(), node->inputs[0]) : x;
   x = cast(x, DType::i64);
   return is_float(given.dtype()) ? where(equal(given, given), x, Extent(kNanKey)) : x;

@@ -91,15 +91,13 @@ std::span<const Tensor* const> Binding::results(std::span<const Type> types,
 
 const Tensor* Binding::bind_output(size_t i, const Tensor& output, const Type& type, Slot updated) {
   const TensorInfo& info = signature_->outputs()[i];
-  if (output && output.kind() != info.kind) {
+  const auto reject = [&](const std::string& expected) {
     fail(Error::Kind::argument, "the tensor for output '{}' does not fit: expected {}, found {}",
-         info.name, text(info), described(output));
-  }
+         info.name, expected, described(output));
+  };
+  if (output && output.kind() != info.kind) reject(text(info));
   if (is_replaced(output)) return &(made_[i] = new_output(type));
-  if (output.dtype() != in_public(type.dtype) || output.shape() != type.shape) {
-    fail(Error::Kind::argument, "the tensor for output '{}' does not fit: expected {}, found {}",
-         info.name, text(type), described(output));
-  }
+  if (output.dtype() != in_public(type.dtype) || output.shape() != type.shape) reject(text(type));
   check_data(output, info);
   if (output.holds_numbers() && is_aligned(output) && take(Occupied(output), updated))
     return &output;

@@ -129,10 +129,13 @@ void Runner::run(const Function& function, Tensors inputs, const Placer& place) 
 std::vector<Tensor> Runner::run(const Function& function, const SignatureFunction& signature,
                                 std::span<const Tensor> inputs, const State& state) {
   const Accounting accounting(*this, false);
+  return run_into_new(function, binding_.operands(signature, inputs, state));
+}
+
+std::vector<Tensor> Runner::run_into_new(const Function& function, Tensors inputs) {
   std::vector<Tensor> results;
   std::vector<const Tensor*> made;
-  const Tensors given = binding_.operands(signature, inputs, state);
-  run(function, given, [&](std::span<const Type> types, std::span<const Slot> /*updated*/) {
+  run(function, inputs, [&](std::span<const Type> types, std::span<const Slot> /*updated*/) {
     for (const Type& type : types) results.emplace_back(type.dtype, type.shape);
     for (const Tensor& result : results) made.push_back(&result);
     return Tensors(made);

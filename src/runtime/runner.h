@@ -31,6 +31,7 @@ class Runner : public Host {
   const Ledger& ledger() const { return ledger_; }
 
   void run(const Function& function, Tensors inputs, const Placer& place) override;
+  std::vector<Tensor> run_into_new(const Function& function, Tensors inputs);
   // Runs a function that takes a signature's operands, into new tensors.
   std::vector<Tensor> run(const Function& function, const SignatureFunction& signature,
                           std::span<const Tensor> inputs, const State& state);

@@ -15,6 +15,12 @@ from support.paths import ROOT, loaded_library
 pytest_plugins = ["support.sampling"]
 
 
+def clean_output(*command):
+    done = subprocess.run(list(map(str, command)), capture_output=True, timeout=600)
+    assert (done.returncode, done.stderr.decode()) == (0, "")
+    return done.stdout.decode()
+
+
 def pytest_configure():
     # The processes that tests start find the module from any folder.
     if path := os.environ.get("PYTHONPATH"):
@@ -88,6 +94,19 @@ def link_flags():
     return [f"-I{ROOT / 'include'}", library, f"-Wl,-rpath,{library.parent}"]
 
 
+@pytest.fixture
+def c_program(link_flags, tmp_path):
+    """c_program("api_test", ...) builds and runs one of tests/c, as `program` does."""
+
+    def run(name, *arguments):
+        flags = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
+        source, path = ROOT / f"tests/c/{name}.c", tmp_path / name
+        subprocess.run(["cc", *flags, source, *link_flags, "-o", path], check=True)
+        return clean_output(path, *arguments)
+
+    return run
+
+
 @pytest.fixture(scope="session")
 def program(command):
     """program("faults", ...) runs one of tests/programs, checks its status and gives its output.
@@ -97,10 +116,7 @@ def program(command):
     build = Path(os.environ.get("RABBET_PROGRAMS", command.resolve().parent))
 
     def run(name, *arguments):
-        path = need_path(build / f"tests/programs/rabbet_{name}")
-        done = subprocess.run([path, *map(str, arguments)], capture_output=True, timeout=600)
-        assert (done.returncode, done.stderr.decode()) == (0, "")
-        return done.stdout.decode()
+        return clean_output(need_path(build / f"tests/programs/rabbet_{name}"), *arguments)
 
     return run
 

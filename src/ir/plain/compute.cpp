@@ -48,10 +48,7 @@ Scalar identity(Opcode opcode, DType dtype) {
 
 // All the weights of a model may pass through one of these two casts.
 bool casts_weights(const Program& program, const Tensor& from, const Tensor& to) {
-  if (program.code.size() != 2 || program.code[1].opcode != Opcode::cast ||
-      program.results.size() != 1 || from.shape() != to.shape()) {
-    return false;
-  }
+  if (!program.is_cast() || from.shape() != to.shape()) return false;
   if (from.dtype() == DType::f32 && to.dtype() == DType::bf16) {
     const auto round = [](float x) {
       const auto bits = std::bit_cast<uint32_t>(x);

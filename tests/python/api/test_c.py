@@ -9,29 +9,19 @@ import pytest
 import rabbet
 from onnx import parser
 from support.onnx_builder import Graph
-from support.paths import ROOT, loaded_library
+from support.paths import loaded_library
 
 
-def run_program(name, model, folder, link_flags):
-    (folder / "model.onnx").write_bytes(model)
-    flags = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
-    source, program = ROOT / f"tests/c/{name}.c", folder / name
-    subprocess.run(["cc", *flags, source, *link_flags, "-o", program], check=True)
-    done = subprocess.run([program, folder / "model.onnx"], capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
-    return done.stdout
-
-
-def test_a_c_program(tmp_path, link_flags):
+def test_a_c_program(tmp_path, c_program):
     g = Graph()
     y = g.Scale(g.input("x", ["n", 2]), domain="my", factor=3.0)
     swap = np.float32([[0, 1], [1, 0]])
     z = g.MatMul(g.MatMul(y, swap), -swap)
-    printed = run_program("api_test", g.build(y, z, purpose="test"), tmp_path, link_flags)
-    assert printed.strip() == rabbet.__version__
+    (path := tmp_path / "model.onnx").write_bytes(g.build(y, z, purpose="test"))
+    assert c_program("api_test", path).strip() == rabbet.__version__
 
 
-def test_strings_and_containers(tmp_path, link_flags):
+def test_strings_and_containers(tmp_path, c_program):
     model = parser.parse_model("""<ir_version: 10, opset_import: ["": 20, "ai.onnx.ml": 1]>
     g (string[2] words, seq(float) rows, map(string, float) weights, optional(float) spare)
       => (string[2] longer, seq(float) more, seq(map(int64, float)) scores, optional(float) none) {
@@ -41,7 +31,8 @@ def test_strings_and_containers(tmp_path, link_flags):
       scores = ai.onnx.ml.ZipMap<classlabels_int64s = [4, 5]>(row)
       none = Identity(spare)
     }""")
-    run_program("objects_test", model.SerializeToString(), tmp_path, link_flags)
+    (path := tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    c_program("objects_test", path)
 
 
 def test_the_released_abi_stands(tmp_path, link_flags):

@@ -1,7 +1,15 @@
 import subprocess
 
+import onnxruntime as real
 import pytest
+import rabbet.compat.onnxruntime as ours
 from support.environments import python_without_peers
+
+
+@pytest.fixture(params=[real, ours], ids=["real", "ours"])
+def ort(request):
+    """Each test that takes this passes on ONNX Runtime too."""
+    return request.param
 
 
 @pytest.fixture(scope="session")

@@ -42,11 +42,6 @@ def path(tmp_path):
     return path
 
 
-@pytest.fixture(params=[real, ours], ids=["real", "ours"])
-def ort(request):
-    return request.param
-
-
 def options_of(ort, entries=(), copy=""):
     options = ort.SessionOptions()
     options.optimized_model_filepath = str(copy)

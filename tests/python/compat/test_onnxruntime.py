@@ -27,12 +27,6 @@ def path(tmp_path_factory):
     return path
 
 
-@pytest.fixture(params=[real, ours], ids=["real", "ours"])
-def ort(request):
-    """Each test that takes this passes on ONNX Runtime too."""
-    return request.param
-
-
 def test_descriptions(ort, path):
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_ALL

@@ -80,11 +80,6 @@ CASES = {
 }
 
 
-@pytest.fixture(params=[real, ours], ids=["real", "ours"])
-def ort(request):
-    return request.param
-
-
 def ports(session):
     return [(x.name, x.type, x.shape) for x in session.get_inputs() + session.get_outputs()]
 

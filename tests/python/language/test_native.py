@@ -5,7 +5,6 @@ import subprocess
 import pytest
 import rabbet
 from support.language_models import tiny_model
-from support.paths import ROOT
 from support.scripted_models import VOCABULARY, llama_tokenizer
 
 # The programs have the same.
@@ -34,12 +33,8 @@ def text(folder):
     return text
 
 
-def test_a_c_program(folder, text, tmp_path, link_flags):
-    flags = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
-    source, program = ROOT / "tests/c/language_test.c", tmp_path / "language_test"
-    subprocess.run(["cc", *flags, source, *link_flags, "-o", program], check=True)
-    done = subprocess.run([program, folder], capture_output=True)
-    assert (done.returncode, done.stderr, done.stdout.decode()) == (0, b"", text)
+def test_a_c_program(folder, text, c_program):
+    assert c_program("language_test", folder) == text
 
 
 def test_a_cpp_program(folder, text, program):

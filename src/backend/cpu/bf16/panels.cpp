@@ -31,9 +31,8 @@ Constant unrounded(const Constant& filters) {
   if (const auto* view = std::get_if<View>(filters.op()))
     return unrounded(filters.operands()[0]).viewed(*view);
   const auto* map = std::get_if<Map>(filters.op());
-  const bool is_cast = map != nullptr && map->program.code.size() == 2 &&
-                       map->program.code[0].dtype == DType::f32 &&
-                       map->program.code[1].opcode == Opcode::cast;
+  const bool is_cast =
+      map != nullptr && map->program.is_cast() && map->program.code[0].dtype == DType::f32;
   return is_cast ? filters.operands()[0] : filters;
 }
 

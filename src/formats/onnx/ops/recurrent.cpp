@@ -23,8 +23,8 @@ std::vector<Activation> layer_activations(const Call& call, Layer layer, int64_t
   if (layer == Layer::rnn && names.size() == 2) names.resize(directions);
   expect_size(names.size(), usual.size(), "activations");
   // Each activation takes the next of as many parameters as it has.
-  const std::vector<double>&alphas = call.reals("activation_alpha"),
-        &betas = call.reals("activation_beta");
+  const std::vector<double>& alphas = call.reals("activation_alpha");
+  const std::vector<double>& betas = call.reals("activation_beta");
   auto next_alpha = alphas.begin(), next_beta = betas.begin();
   std::vector<Activation> activations;
   for (const std::string& name : names) {
