@@ -47,7 +47,7 @@ target_link_libraries(rabbet_internal INTERFACE fmt::fmt Threads::Threads ${CMAK
 # The folders that each option builds. Only the registries know which of them are there.
 set(folders_ONNX formats/onnx|formats/decoder/exported)
 set(folders_TFLITE formats/tflite|formats/package)
-set(folders_LANGUAGE formats/gguf|formats/safetensors|formats/decoder|formats/encoder|language)
+set(folders_LANGUAGE formats/gguf|formats/safetensors|formats/decoder|formats/encoder|language|tune/language)
 set(folders_GPU backend/gpu)
 set(registries src/backend/registry.cpp src/formats/registry.cpp)
 set(left_out "backend/cpu/simd/|(backend|formats)/registry")
@@ -62,7 +62,7 @@ endforeach()
 
 # One object library for each folder of src/, so that a part can be built alone.
 include(cmake/unity.cmake)
-set(parts base ir ops formats passes plan backend compile runtime report c)
+set(parts base ir ops formats passes plan backend compile runtime report tune c)
 if(RABBET_LANGUAGE)
   list(APPEND parts language)
 else()

@@ -1,6 +1,7 @@
 # These mostly put text or graphs together, and are a third smaller where nothing is inlined for speed.
 set(rabbet_small_sources
   "(backend/(gpu|reference)|c|passes|report)/"
+  "tune/(language/|network/|quantize|report|samples|search|staging|workshop)"
   "compile/(auto_placement|footprint|lowering|partitioner|subgraphs)[.]"
   "backend/cpu/(bf16/precision|planes/convolution|planes/tiling)[.]"
   "plan/(bands/fit|copies|grouping|order|places|updates)[.]"

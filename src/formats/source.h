@@ -37,6 +37,8 @@ struct OperatorUse {
   std::vector<std::string> nodes;  // Their names.
 };
 
+class Writer;
+
 class Source {
  public:
   virtual ~Source() = default;
@@ -47,6 +49,8 @@ class Source {
                                    const Watcher& watch) const = 0;
   // The same file entered through another of its signatures. The two have the same `state`.
   virtual std::shared_ptr<const Source> entered_by(std::string_view signature) const;
+  // Null if the format has none. Fails if the model is quantized already. It must not outlive this.
+  virtual std::unique_ptr<Writer> writer() const;
 
   std::string format;  // Such as "onnx", "tflite" or "gguf".
   std::vector<TensorInfo> inputs, outputs;

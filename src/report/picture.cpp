@@ -47,25 +47,6 @@ addEventListener("mousemove", ({{ target, clientX: x, clientY: y }}) => {{
 </html>
 )";
 
-std::string escaped(std::string_view text) {
-  std::string result;
-  for (const char c : text) {
-    if (c == '<' || c == '>' || c == '&' || c == '"') {
-      result += fmt::format("&#{};", static_cast<int>(c));
-    } else {
-      result += c;
-    }
-  }
-  return result;
-}
-
-std::string in_units(int64_t bytes) {
-  const auto value = static_cast<double>(bytes);
-  if (bytes >= 1 << 20) return fmt::format("{:.4g} MiB", value / (1 << 20));
-  return bytes >= 1 << 10 ? fmt::format("{:.4g} KiB", value / (1 << 10))
-                          : fmt::format("{} B", bytes);
-}
-
 std::string source_nodes(std::span<const Stage> stages) {
   Names names;
   for (const Stage& stage : stages) {
@@ -235,6 +216,25 @@ class Chart {
 };
 
 }  // namespace
+
+std::string escaped(std::string_view text) {
+  std::string result;
+  for (const char c : text) {
+    if (c == '<' || c == '>' || c == '&' || c == '"') {
+      result += fmt::format("&#{};", static_cast<int>(c));
+    } else {
+      result += c;
+    }
+  }
+  return result;
+}
+
+std::string in_units(int64_t bytes) {
+  const auto value = static_cast<double>(bytes);
+  if (bytes >= 1 << 20) return fmt::format("{:.4g} MiB", value / (1 << 20));
+  return bytes >= 1 << 10 ? fmt::format("{:.4g} KiB", value / (1 << 10))
+                          : fmt::format("{} B", bytes);
+}
 
 std::string picture(std::string_view title, std::span<const Figure> figures) {
   std::string charts;

@@ -1,0 +1,54 @@
+// A model as the quantizer's search and report see it, whatever it is and however it is written.
+#pragma once
+
+#include <functional>
+
+#include "tune/deviation.h"
+
+namespace rabbet::tune {
+
+enum class Width : uint8_t {
+  integers,  // The weights and the activations that were asked for.
+  int4,      // From here on, activations are float.
+  int8,
+  f16,
+  source,  // As it was.
+};
+
+struct Layer {
+  std::string name, type;
+  int64_t weights;  // How many.
+  // What it may become, from the narrowest, which is what it gets unless a `max_error` needs more,
+  // to Width::source.
+  std::vector<Width> widths;
+};
+
+// An operator whose weights or, if those were asked for, activations are not integers.
+struct FloatOperator {
+  std::string name, type, reason;
+};
+
+// Making one reads the data and studies it.
+class Subject {
+ public:
+  virtual ~Subject() = default;
+
+  // The relative error that a layer adds to its own result, as `layer_error` gives it.
+  virtual double error_of(size_t layer, Width width) = 0;
+  // Takes a width for each layer. Files that belong to the model go beside `path`.
+  virtual std::vector<FloatOperator> write(std::span<const Width> widths,
+                                           const std::string& path) = 0;
+  // Runs the model at `path` on at most so many of the held-out samples; failing those on the
+  // others, or on made-up ones. Empty if there are none that the source runs on.
+  virtual std::optional<Deviation> compare(const std::string& path, int64_t most_samples) = 0;
+  // Loads the source or a model that was written, and gives one run of it, to be timed. It is
+  // called only after `compare` has given something.
+  virtual std::function<void()> load_run(const std::string& path) = 0;
+
+  std::string format;  // Of what it writes.
+  std::vector<Layer> layers;
+  // How many samples were given, and of those how many were calibrated on and held out.
+  int64_t given = 0, calibrated = 0, held_out = 0;
+};
+
+}  // namespace rabbet::tune
