@@ -18,6 +18,7 @@
 #include "operators.h"
 #include "options.h"
 #include "ports.h"
+#include "quantize.h"
 
 namespace rabbet::python {
 namespace {
@@ -148,6 +149,13 @@ nb::list describe(const std::vector<Model::Signature>& signatures) {
     described.append(nb::make_tuple(to_text(key), positions(inputs), positions(outputs)));
   }
   return described;
+}
+
+nb::list files_of(const PyModel& self) {
+  nb::list paths;
+  for (const std::string& path : self.model.files())
+    paths.append(nb::bytes(path.data(), path.size()));
+  return paths;
 }
 
 // Calls `work` on the arrays, without the GIL.
@@ -299,6 +307,7 @@ void bind_model(nb::module_& module) {
            [](const PyModel& self) { return describe(self.model.optional_inputs()); })
       .def("_outputs", [](const PyModel& self) { return describe(self.model.outputs()); })
       .def("_signatures", [](const PyModel& self) { return describe(self.model.signatures()); })
+      .def("_files", files_of)
       .def("_metadata", [](const PyModel& self) { return to_dict(self.model.metadata()); });
 }
 
@@ -343,6 +352,7 @@ NB_MODULE(_core, module) {
   bind_held_run(module);
   bind_context(module);
   bind_device(module);
+  bind_quantize(module);
 #ifdef RABBET_HAS_LANGUAGE
   bind_language(module);
 #endif

@@ -61,7 +61,8 @@ size_t Ports::PortList::position(nb::handle name) const {
 
 Ports::Ports(const Model& model)
     : inputs_("input", all_inputs(model), entry_of(model).inputs),
-      outputs_("output", model.outputs(), entry_of(model).outputs) {
+      outputs_("output", model.outputs(), entry_of(model).outputs),
+      required_(model.inputs().size()) {
   for (const TensorInfo& info : outputs_.infos) output_names_.push_back(to_text(info.name));
 }
 
@@ -90,6 +91,22 @@ Ports::BoundArrays Ports::prepare(nb::handle inputs, nb::handle out) const {
     bound.given[at] = nb::borrow(value);
   }
   return bound;
+}
+
+Tensors Ports::sample(nb::handle inputs, std::vector<Borrowed>& held) const {
+  nb::dict feeds;
+  if (required_ == 1 && !nb::hasattr(inputs, "keys")) {
+    feeds[to_text(inputs_.infos[0].name)] = inputs;
+  } else {
+    feeds = as_dict(inputs, inputs_.role);
+  }
+  BoundArrays bound = prepare(feeds, nb::none());
+  held = std::move(bound.borrowed);
+  Tensors named;
+  for (size_t i = 0; i < inputs_.infos.size(); ++i) {
+    if (bound.tensors[i]) named[inputs_.infos[i].name] = std::move(bound.tensors[i]);
+  }
+  return named;
 }
 
 nb::dict Ports::finish(BoundArrays& bound) const {

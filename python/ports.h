@@ -24,6 +24,10 @@ class Ports {
     return finish(bound);
   }
 
+  // One run's inputs by name, from a dict or, for a model of one input, from its value alone.
+  // `held` is as for `from_object`.
+  Tensors sample(nb::handle inputs, std::vector<Borrowed>& held) const;
+
   bool has_input(nb::handle name) const { return inputs_.positions.contains(name); }
   const TensorInfo& input(nb::handle name) const { return inputs_.infos[inputs_.position(name)]; }
 
@@ -50,6 +54,7 @@ class Ports {
   nb::dict finish(BoundArrays& bound) const;
 
   PortList inputs_, outputs_;
+  size_t required_;  // How many of the inputs, which come first.
   std::vector<nb::str> output_names_;
 };
 

@@ -10,6 +10,7 @@ from rabbet import _core
 from rabbet._core import DeviceTensor, Error, __version__
 from rabbet._model import Context, Model, devices, inspect, load
 from rabbet._operator import Operator, TensorType
+from rabbet._quantize import quantize
 from rabbet._tensors import Quantization, TensorInfo
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "devices",
     "inspect",
     "load",
+    "quantize",
 ]
 
 if hasattr(_core, "LanguageModel"):  # A build may leave it out.
