@@ -45,19 +45,16 @@ struct Row {
 
 std::vector<Row> rows_of(const QuantizeOptions& options, Subject& subject,
                          std::span<const Width> widths) {
-  const std::map<Width, std::string_view> names{{Width::integers, options.weights},
-                                                {Width::int4, "int4"},
-                                                {Width::int8, "int8"},
-                                                {Width::f16, "f16"},
-                                                {Width::source, "float"}};
+  const std::map<Width, std::string_view> names{
+      {Width::coded_int4, "int4"}, {Width::coded_int8, "int8"}, {Width::int4, "int4"},
+      {Width::int8, "int8"},       {Width::f16, "f16"},         {Width::source, "float"}};
   std::vector<Row> rows;
   for (size_t i = 0; i < widths.size(); ++i) {
     const Layer& layer = subject.layers[i];
     const Width width = widths[i];
-    rows.push_back({layer, names.at(width),
-                    width == Width::integers ? std::string_view(options.activations) : "float",
-                    width != layer.widths[0],
-                    width == Width::source ? 0 : subject.error_of(i, width)});
+    rows.push_back(
+        {layer, names.at(width), is_coded(width) ? std::string_view(options.activations) : "float",
+         width != layer.widths[0], width == Width::source ? 0 : subject.error_of(i, width)});
   }
   return rows;
 }

@@ -8,12 +8,17 @@
 namespace rabbet::tune {
 
 enum class Width : uint8_t {
-  integers,  // The weights and the activations that were asked for.
-  int4,      // From here on, activations are float.
+  coded_int4,  // In these two, activations are integers too.
+  coded_int8,
+  int4,
   int8,
   f16,
   source,  // As it was.
 };
+
+inline bool is_coded(Width width) {
+  return width == Width::coded_int4 || width == Width::coded_int8;
+}
 
 struct Layer {
   std::string name, type;

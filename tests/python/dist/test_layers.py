@@ -53,7 +53,7 @@ MAY_INCLUDE = {
     "language": "base text runtime language/tokenizer",
     "language/tokenizer": f"base text formats formats/gguf {DECODER}",
     "tune": f"{CORE} formats report runtime tune/network",
-    "tune/network": f"{CORE} formats runtime tune",
+    "tune/network": f"{CORE} passes formats runtime tune",
     "c": "base runtime",
 }
 # Only these know which formats and backends there are, each by its one public header.

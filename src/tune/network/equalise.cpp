@@ -1,0 +1,174 @@
+// With factor s, a channel's own rounding adds noise a * s^2 to the products that read it, and that
+// of its weights adds b / s^2. The sum is least at s = (b / a)^(1/4), if the channel then still
+// fits.
+#include "tune/network/equalise.h"
+
+namespace rabbet::tune {
+double knob(const char* name, double fallback) {
+  const char* v = getenv(name);
+  return v ? atof(v) : fallback;
+}
+namespace {
+
+// Unseen inputs go further. A channel gets room for so much of its own magnitude, and of the
+// median.
+const double kOwnRoom = knob("OWN", 1.2), kMedianRoom = knob("MED", 0.25);
+constexpr double kLeastFactor = 1.0 / 1024;
+// The share of the weights' noise that feeding errors forward leaves.
+const double kLeftOfWeightNoise = knob("LEFT", 0.3);
+// The steps of the weights depend on the factors, so those are found several times.
+constexpr int kRounds = 3;
+// Scaling by a node must leave no more of the noise than this.
+constexpr double kWorthANode = 0.8;
+
+class Equaliser {
+ public:
+  Equaliser(const Regions& regions, std::span<const Weights> layers, const Calibration& calibration,
+            int bits, Labels& labels)
+      : regions_(regions),
+        layers_(layers),
+        calibration_(calibration),
+        steps_(std::ldexp(1.0, bits)),
+        labels_(labels),
+        least_(labels.size(), kLeastFactor),
+        result_{std::vector<float>(labels.size(), 1)} {}
+
+  Equalised run() {
+    measure_ranges();
+    for (const auto& [id, ceiling] : labels_.ceilings) {
+      const Range& range = ranges_[regions_.codes.find(id)];
+      if (range.magnitude() > ceiling) labels_.pin(id);
+    }
+    find_least_factors();
+    for (int round = 0; round < kRounds; ++round) balance();
+    for (const Origin& origin : regions_.origins) {
+      const bool needs_node =
+          !regions_.is_made[origin.tensor] || !regions_.is_wanted[origin.tensor];
+      if (needs_node && noise_left(origin.tensor) > kWorthANode) labels_.pin(origin.tensor);
+    }
+    for (int64_t label = 0; label < labels_.size(); ++label) {
+      if (labels_.is_pinned(label)) result_.factors[label] = 1;
+    }
+    return std::move(result_);
+  }
+
+ private:
+  struct Range {
+    double magnitude() const { return std::max(-low, high); }
+    double low = 0, high = 0;
+  };
+
+  void measure_ranges() {
+    for (const auto& [id, spread] : calibration_.spreads) {
+      Range& range = ranges_[regions_.codes.find(id)];
+      for (const Spread::Channel& channel : spread.channels)
+        range = {std::min<double>(range.low, channel.low),
+                 std::max<double>(range.high, channel.high)};
+    }
+  }
+
+  void find_least_factors() {
+    for (const auto& [id, spread] : calibration_.spreads) {
+      const double whole = ranges_[regions_.codes.find(id)].magnitude();
+      std::vector<double> magnitudes;
+      for (const Spread::Channel& channel : spread.channels) {
+        if (channel.magnitude() > 0) magnitudes.push_back(channel.magnitude());
+      }
+      std::ranges::sort(magnitudes);
+      const Dims labels = labels_.of(id);
+      for (size_t c = 0; c < labels.size(); ++c) {
+        const double room = magnitudes.empty() ? 1
+                                               : (kOwnRoom * spread.channels[c].magnitude() +
+                                                  kMedianRoom * magnitudes[magnitudes.size() / 2]) /
+                                                     whole;
+        least_[labels[c]] = std::max(least_[labels[c]], std::min(room, 1.0));
+      }
+    }
+  }
+
+  void balance() {
+    own_noise_.assign(labels_.size(), 0);
+    weight_noise_.assign(labels_.size(), 0);
+    result_.importance.assign(labels_.size(), 0);
+    for (const Weights& weights : layers_) {
+      if (weights.products.empty()) continue;
+      const Tensor matrix = weights.matrix();
+      for (const Product& product : weights.products) add_noise(weights, matrix, product);
+    }
+    for (int64_t label = 0; label < labels_.size(); ++label) {
+      const double own = own_noise_[label];
+      const double best = own > 0 ? std::pow(weight_noise_[label] / own, 0.25) : 0;
+      result_.factors[label] =
+          labels_.is_pinned(label) ? 1 : static_cast<float>(std::clamp(best, least_[label], 1.0));
+    }
+  }
+
+  void add_noise(const Weights& weights, const Tensor& matrix, const Product& product) {
+    const Dims labels = labels_.of(product.x);
+    const std::span<const double> powers = calibration_.moments.at(product.node)->mean_squares();
+    const int64_t depth = weights.depth, group_rows = weights.rows / product.groups;
+    const double largest_code = weights.widths[0] == Width::coded_int4 ? 8 : 127;
+    // For each column of each group.
+    Dims column_labels;
+    std::vector<float> factors;
+    for (int64_t i = 0; i < std::ssize(powers); ++i) {
+      const int64_t channel = weights.channel(product, i / depth * group_rows, i % depth);
+      column_labels.push_back(labels[channel % labels.size()]);
+      factors.push_back(result_.factors[column_labels.back()]);
+    }
+    std::vector<double> squares(powers.size()), squared_steps(product.groups);
+    for (int64_t row = 0; row < weights.rows; ++row) {
+      const int64_t group = row / group_rows;
+      const float* w = &matrix.as<float>()[row * depth];
+      const float* factor = &factors[group * depth];
+      double* sum = &squares[group * depth];
+      float largest = 0;
+      for (int64_t k = 0; k < depth; ++k) {
+        sum[k] += double{w[k]} * w[k];
+        const float scaled = __builtin_fabsf(w[k]) * factor[k];
+        if (scaled > largest) largest = scaled;
+      }
+      squared_steps[group] += std::pow(largest / largest_code, 2);
+    }
+    double signal = 0;
+    for (size_t i = 0; i < powers.size(); ++i) signal += squares[i] * powers[i];
+    if (!(signal > 0)) return;
+    const Range& range = ranges_[regions_.codes.find(product.x)];
+    const double step = (range.high - range.low) / steps_;
+    // A row that meets one channel has a scale for that channel alone.
+    const double left = product.channels == product.groups ? 0 : kLeftOfWeightNoise;
+    for (size_t i = 0; i < powers.size(); ++i) {
+      result_.importance[column_labels[i]] += squares[i] / signal;
+      own_noise_[column_labels[i]] += step * step * squares[i] / signal;
+      weight_noise_[column_labels[i]] += left * squared_steps[i / depth] * powers[i] / signal;
+    }
+  }
+
+  double noise_left(TensorId id) const {
+    double before = 0, after = 0;
+    for (const int64_t label : labels_.of(id)) {
+      const double weight = regions_.is_wanted[id] ? result_.importance[label] : 1;
+      before += weight;
+      after += weight * std::pow(result_.factors[label], 2);
+    }
+    return before > 0 ? after / before : 1;
+  }
+
+  const Regions& regions_;
+  std::span<const Weights> layers_;
+  const Calibration& calibration_;
+  double steps_;
+  Labels& labels_;
+  std::map<TensorId, Range> ranges_;  // By the tensor that stands for a code.
+  std::vector<double> least_, own_noise_, weight_noise_;
+  Equalised result_;
+};
+
+}  // namespace
+
+Equalised equalise(const Regions& regions, std::span<const Weights> layers,
+                   const Calibration& calibration, int bits, Labels& labels) {
+  return Equaliser(regions, layers, calibration, bits, labels).run();
+}
+
+}  // namespace rabbet::tune

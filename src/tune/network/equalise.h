@@ -1,0 +1,20 @@
+// One code serves a whole tensor, so a weak channel uses few of its steps. Dividing each channel by
+// a factor gives it more, at the price of coarser weights in the products that read it.
+#pragma once
+
+#include "tune/network/calibration.h"
+
+namespace rabbet::tune {
+
+// One entry a label.
+struct Equalised {
+  std::vector<float> factors;  // At most 1.
+  // The relative squared error that a unit of noise adds to the products that read it.
+  std::vector<double> importance;
+};
+
+// Pins the labels that must not be scaled, or are not worth a node that scales them.
+Equalised equalise(const Regions& regions, std::span<const Weights> layers,
+                   const Calibration& calibration, int bits, Labels& labels);
+
+}  // namespace rabbet::tune
