@@ -67,6 +67,8 @@ typedef struct rabbet_call rabbet_call;
 typedef struct rabbet_model rabbet_model;
 typedef struct rabbet_info rabbet_info;
 typedef struct rabbet_context rabbet_context;
+typedef struct rabbet_quantize_options rabbet_quantize_options;
+typedef struct rabbet_sample rabbet_sample;
 
 /* The shape of an input, or with a rank of 1 the extent of a named axis. */
 typedef struct rabbet_named_shape {
@@ -215,6 +217,30 @@ rabbet_status rabbet_context_wait(rabbet_context* context);
 void rabbet_context_cancel(rabbet_context* context);
 /* Returns the state to what the file gives. */
 rabbet_status rabbet_context_reset(rabbet_context* context);
+
+/* Keys: "weights" ("int8", "int4", "f16"), "activations" ("int8", "int16"), "max_error" and
+   "threads", as in quantize.hpp. */
+rabbet_status rabbet_quantize_options_create(rabbet_quantize_options** options);
+void rabbet_quantize_options_destroy(rabbet_quantize_options* options);
+rabbet_status rabbet_quantize_options_set(rabbet_quantize_options* options, const char* key,
+                                          const char* value);
+/* Sets the next sample: the inputs of one run or, for a language model, a text. After the last it
+   sets nothing. It gives NULL, or the text of a failure. */
+typedef const char* (*rabbet_data_function)(rabbet_sample* sample, void* user);
+/* The tensor may be destroyed at once, but `data` that it borrows must stay until the next call of
+   the data function. A text is copied. */
+rabbet_status rabbet_sample_set_input(rabbet_sample* sample, const char* name,
+                                      const rabbet_tensor* tensor);
+rabbet_status rabbet_sample_set_text(rabbet_sample* sample, const char* text, size_t size);
+/* `total` is 0 while it is not known. Giving anything but 0 cancels the work. */
+typedef int (*rabbet_progress_function)(const char* stage, int64_t done, int64_t total, void* user);
+/* Writes a smaller copy of a model, in its own format, whole or not at all. All after `target` may
+   be NULL. The functions are called on this thread. The report and its page are for
+   rabbet_text_destroy. */
+rabbet_status rabbet_quantize(const char* source, const char* target,
+                              const rabbet_quantize_options* options, rabbet_data_function data,
+                              rabbet_progress_function progress, void* user, char** json,
+                              char** html);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus
