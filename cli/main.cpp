@@ -66,6 +66,10 @@ class Subcommand {
   }
   Subcommand& json() { return flag("--json", "Print one JSON value", arguments_.json); }
 
+  Subcommand& model_file();
+  Subcommand& threads();
+  Subcommand& shapes();
+  // The file, and all that says how it runs.
   Subcommand& model();
   // As `model`, with the options that only a graph of tensors has.
   Subcommand& graph();
@@ -87,19 +91,38 @@ class Subcommand {
   Arguments& arguments_;
 };
 
+Subcommand& Subcommand::model_file() {
+  return operand("MODEL", "An ONNX, TFLite, circle or GGUF file, or a model's folder",
+                 arguments_.model);
+}
+
+Subcommand& Subcommand::threads() {
+  return count("--threads", "Default: what the affinity mask and the cgroup quota allow",
+               arguments_.options.threads);
+}
+
+Subcommand& Subcommand::shapes() {
+  return option("--shape", "NAME=1x3x224x224",
+                "The shape of an input, or the extent of a named axis, as in batch=1",
+                [&shapes = arguments_.shapes](auto text) {
+                  const auto [name, shape] = parse_named_shape(text);
+                  if (shapes.try_emplace(name, shape).first->second != shape)
+                    throw UsageError("--shape: '" + name + "' is given twice, and differently");
+                });
+}
+
 Subcommand& Subcommand::model() {
   Options& options = arguments_.options;
-  operand("MODEL", "An ONNX, TFLite, circle or GGUF file, or a model's folder", arguments_.model);
-  return option("--backend", "NAME",
-                "cpu (default), opencl[:N], cuda[:N], reference, a list of them, or auto",
-                [&options](auto text) { options.backend = parse_backend(text); })
+  return model_file()
+      .option("--backend", "NAME",
+              "cpu (default), opencl[:N], cuda[:N], reference, a list of them, or auto",
+              [&options](auto text) { options.backend = parse_backend(text); })
       .option("--pin", "NODE=BACKEND", "Run a node, or every node of a type, on that backend",
               [&options](auto text) {
                 const auto [node, backend] = parse_pin(text);
                 options.pins[node] = backend;
               })
-      .count("--threads", "Default: what the affinity mask and the cgroup quota allow",
-             options.threads)
+      .threads()
       .choice("--precision", "f32|f16|bf16", "Default: f32",
               [&options](auto text) { options.precision = precision_named(text); })
       .option("--memory-limit", "BYTES", "For all that the model holds (48MiB), or min",
@@ -122,13 +145,7 @@ Subcommand& Subcommand::model() {
 Subcommand& Subcommand::graph() {
   Options& options = arguments_.options;
   return model()
-      .option("--shape", "NAME=1x3x224x224",
-              "The shape of an input, or the extent of a named axis, as in batch=1",
-              [&shapes = arguments_.shapes](auto text) {
-                const auto [name, shape] = parse_named_shape(text);
-                if (shapes.try_emplace(name, shape).first->second != shape)
-                  throw UsageError("--shape: '" + name + "' is given twice, and differently");
-              })
+      .shapes()
       .option("--signature", "KEY", "The TFLite signature to enter by",
               [&options](auto text) { options.signature = text; })
       .option("--seed", "N", "For random operators",
@@ -222,6 +239,46 @@ void describe_generate(CLI::App& app, Arguments& arguments) {
 }
 #endif
 
+void describe_quantize(CLI::App& app, Arguments& arguments) {
+  QuantizeOptions& how = arguments.quantizing;
+  Subcommand(app, arguments, "quantize", "Write a smaller copy of a model, and say what was lost",
+             quantize,
+             "  rabbet quantize model.onnx -o small.onnx\n"
+             "  rabbet quantize model.tflite -o small.tflite --activations int8 --data photos/\n"
+             "  rabbet quantize model.onnx -o small.onnx --data inputs.npz --max-error 0.02\n"
+             "  rabbet quantize model.gguf -o small.gguf --weights int4 --data book.txt")
+      .model_file()
+      .path("-o,--output", "FILE", "Where to write it, in the model's own format", arguments.output)
+      .choice("--weights", "int8|int4|f16", "Default: int8",
+              [&how](auto text) { how.weights = text; })
+      .choice("--activations", "int8|int16", "They need --data; by default they stay float",
+              [&how](auto text) { how.activations = text; })
+      .option("--data", "[NAME=]PATH",
+              "Samples: a folder of input files, one such file, or text for a language model; may "
+              "be repeated. Each FILE goes with every sample",
+              [&data = arguments.data](auto text) {
+                if (text.empty()) throw UsageError("--data: expected a path, found nothing");
+                data.push_back(text);
+              })
+      .option("--max-error", "E", "Keep layers wider until the outputs' relative error is under it",
+              [&how](auto text) {
+                how.max_error =
+                    parse_real("--max-error", text, "more than 0", [](double e) { return e > 0; });
+              })
+      .path("--html", "FILE", "Write a page that draws the error by layer", arguments.html)
+      .json()
+      .threads()
+      .count("--batch", "Tables and stacked arrays: rows in each sample", arguments.batch)
+      .shapes()
+      .inputs()
+      .option("--limit", "unpacked_bytes=N", "What a file of the data may unpack to",
+              [&limits = arguments.options.limits](auto text) {
+                if (!text.starts_with("unpacked_bytes="))
+                  throw UsageError("--limit: quantize takes only unpacked_bytes=N");
+                parse_limit(text, limits);
+              });
+}
+
 void describe(CLI::App& app, Arguments& arguments) {
   Subcommand(app, arguments, "run", "Run a model on files, or on each file of a folder", run,
              "  rabbet run mobilenet.tflite cat.jpg --labels labels.txt\n"
@@ -280,6 +337,7 @@ void describe(CLI::App& app, Arguments& arguments) {
              "  rabbet check model.onnx input.npy --backend opencl")
       .graph()
       .inputs();
+  describe_quantize(app, arguments);
   Subcommand(app, arguments, "pack", "Place buffers with known lifetimes in one address range",
              pack, "  rabbet pack buffers.csv -o placed.csv --capacity 1MiB")
       .operand("BUFFERS", "A CSV file with the columns id,lower,upper,size", arguments.buffers)

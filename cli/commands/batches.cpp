@@ -5,13 +5,6 @@
 namespace rabbet::cli {
 namespace {
 
-// It shares the memory of `array`, which has at least one row.
-Tensor some_rows(const Tensor& array, int64_t first, int64_t count) {
-  Shape shape = array.shape();
-  const size_t row_bytes = array.bytes() / std::exchange(shape[0], count);
-  return {array.dtype(), shape, static_cast<std::byte*>(array.data()) + first * row_bytes};
-}
-
 // Puts an output's rows into `all`, from `first` on. False if they do not fit those before.
 bool place_rows(const Tensor& part, Tensor& all, int64_t first, int64_t count, int64_t total) {
   const bool holds_maps = part.kind() == Tensor::Kind::maps;
@@ -44,6 +37,12 @@ std::vector<Tensor> run_whole(const Model& model, const Tensors& inputs) {
 }
 
 }  // namespace
+
+Tensor some_rows(const Tensor& array, int64_t first, int64_t count) {
+  Shape shape = array.shape();
+  const size_t row_bytes = array.bytes() / std::exchange(shape[0], count);
+  return {array.dtype(), shape, static_cast<std::byte*>(array.data()) + first * row_bytes};
+}
 
 std::vector<Tensor> run_in_batches(const Model& model, const Inputs& inputs, int64_t batch) {
   const auto takes_one_row = [&](const TensorInfo& info) {

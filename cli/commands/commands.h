@@ -5,6 +5,7 @@
 #include <set>
 
 #include <rabbet/language.hpp>
+#include <rabbet/quantize.hpp>
 
 #include "io/media_target.h"
 #include "io/table_options.h"
@@ -38,6 +39,9 @@ struct Arguments {
 
   std::string html, kernels;  // plan
 
+  QuantizeOptions quantizing;     // quantize
+  std::vector<std::string> data;  // PATH or NAME=PATH.
+
   std::string buffers;  // pack
   std::optional<int64_t> capacity;
   std::optional<double> timeout;
@@ -49,6 +53,7 @@ void bench(const Arguments& arguments);
 void inspect(const Arguments& arguments);
 void plan(const Arguments& arguments);
 void check(const Arguments& arguments);
+void quantize(const Arguments& arguments);
 void pack(const Arguments& arguments);
 void devices(const Arguments& arguments);
 // For chat and serve: `words` are the subcommand and all after it.

@@ -84,14 +84,6 @@ std::map<std::string, std::vector<std::string>> by_input(const Model& model,
   return values;
 }
 
-InputFile parse_input_file(const Model& model, const std::string& argument) {
-  if (const auto [path, input] = split_name(model, argument); input) return {path, input};
-  const size_t at = argument.find('=');
-  std::error_code ignored;
-  if (at == argument.npos || fs::exists(argument, ignored)) return {argument};
-  return {argument.substr(at + 1), &input_named(model, argument.substr(0, at))};
-}
-
 bool holds_only_results(const std::string& path) {
   constexpr std::string_view kStart = R"({"file":)";
   std::string start(kStart.size(), '\0');
@@ -280,6 +272,14 @@ class InputBinder {
 
 }  // namespace
 
+InputFile parse_input_file(const Model& model, const std::string& argument) {
+  if (const auto [path, input] = split_name(model, argument); input) return {path, input};
+  const size_t at = argument.find('=');
+  std::error_code ignored;
+  if (at == argument.npos || fs::exists(argument, ignored)) return {argument};
+  return {argument.substr(at + 1), &input_named(model, argument.substr(0, at))};
+}
+
 std::vector<InputFile> input_files(const Model& model, const Arguments& arguments) {
   for (const auto& named : arguments.shapes) {
     // The library refuses such a name, and lists those that there are, before any file is read.
@@ -338,6 +338,13 @@ Inputs read_inputs(const Model& model, std::span<const InputFile> files, const A
   for (const auto& [file, content, bytes] : loaded) binder.bind_file(file, content, bytes);
   if (!arguments.columns.empty() && !binder.inputs.rows) stop("--column needs a table to read");
   return std::move(binder.inputs);
+}
+
+void check_shapes(const Model& model, const Tensors& inputs, const Arguments& arguments) {
+  const bool is_complete = std::ranges::all_of(
+      model.inputs(), [&](const TensorInfo& info) { return inputs.contains(info.name); });
+  // Nothing is left to make up, so this only checks.
+  if (is_complete && !arguments.shapes.empty()) model.fill_inputs(inputs, arguments.shapes);
 }
 
 Tensors filled_inputs(const Model& model, const Arguments& arguments, Notes& notes) {

@@ -11,6 +11,7 @@ struct InputFile {
   const TensorInfo* input = nullptr;  // Null if the argument names none.
 };
 
+InputFile parse_input_file(const Model& model, const std::string& argument);
 std::vector<InputFile> input_files(const Model& model, const Arguments& arguments);
 
 // Every file that the call reads, but for those in a folder of inputs.
@@ -30,6 +31,9 @@ struct Inputs {
 // keys of an archive or of a JSON object are names. The arguments' texts are inputs too.
 Inputs read_inputs(const Model& model, std::span<const InputFile> files, const Arguments& arguments,
                    Notes& notes);
+
+// Holds the inputs to --shape.
+void check_shapes(const Model& model, const Tensors& inputs, const Arguments& arguments);
 
 // Those of the arguments' files, and made-up ones for the rest.
 Tensors filled_inputs(const Model& model, const Arguments& arguments, Notes& notes);

@@ -10,6 +10,7 @@
 #include "commands/prediction.h"
 #include "io/image_tensor.h"
 #include "io/npy.h"
+#include "io/progress.h"
 #include "io/strings.h"
 #include "io/table_output.h"
 #include "io/tensor_numbers.h"
@@ -28,11 +29,7 @@ struct Predictor {
 
   Prediction predict(std::span<const InputFile> files) {
     const Inputs given = read_inputs(model, files, arguments, notes);
-    const Tensors& inputs = given.tensors;
-    const bool is_complete = std::ranges::all_of(
-        model.inputs(), [&](const TensorInfo& info) { return inputs.contains(info.name); });
-    // Nothing is left to make up, so this only holds the files to --shape.
-    if (is_complete && !arguments.shapes.empty()) model.fill_inputs(inputs, arguments.shapes);
+    check_shapes(model, given.tensors, arguments);
     Prediction prediction{.outputs = run_in_batches(model, given, arguments.batch),
                           .rows = given.rows};
     if (labels)
@@ -103,18 +100,15 @@ std::string encode(const Prediction& prediction, Predictor& predictor) {
 class Progress {
  public:
   Progress(size_t done, size_t total) {
-    constexpr size_t kWidth = 40;
     if (!isatty(STDERR_FILENO)) return;
-    erase_.emplace(STDERR_FILENO, kErase);
-    fmt::print(stderr, "[{:<{}}] {}/{}", std::string(kWidth * done / total, '#'), kWidth, done,
-               total);
+    erase_.emplace(STDERR_FILENO, kEraseLine);
+    fmt::print(stderr, "{}", bar_text(done, total));
   }
   ~Progress() {
-    if (erase_) std::fputs(kErase, stderr);
+    if (erase_) std::fputs(kEraseLine, stderr);
   }
 
  private:
-  static constexpr const char* kErase = "\r\x1b[K";
   std::optional<LastWords> erase_;
 };
 
@@ -138,8 +132,7 @@ void run_folder(Predictor& predictor, std::span<const InputFile> files, InputFil
     } catch (const std::exception& error) {
       entry.add("error", error.what());
       ++failures;
-      const std::string message = error.what();
-      complain(message.find(folder.path) == message.npos ? folder.path + ": " + message : message);
+      complain(naming(folder.path, error.what()));
     }
     journal.add(entry.line());
   }

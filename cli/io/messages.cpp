@@ -32,6 +32,10 @@ void complain(std::string_view message) {
   std::fputs(fmt::format("rabbet: {}\n", printable(message, "\n")).c_str(), stderr);
 }
 
+std::string naming(const std::string& path, const std::string& message) {
+  return message.find(path) == message.npos ? path + ": " + message : message;
+}
+
 void Notes::add(const std::string& note) {
   if (std::find(notes_.begin(), notes_.end(), note) == notes_.end()) notes_.push_back(note);
 }

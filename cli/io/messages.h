@@ -21,10 +21,14 @@ template <class... Args>
 // Writes "rabbet: " and the message to standard error.
 void complain(std::string_view message);
 
+// The message with the file's path before it, unless it has that already.
+std::string naming(const std::string& path, const std::string& message);
+
 // What was assumed, for the user to read. Each remark is made once.
 class Notes {
  public:
   void add(const std::string& note);
+  bool has_new() const { return shown_ < notes_.size(); }
   // Writes the new ones to standard error.
   void show();
 

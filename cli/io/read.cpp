@@ -48,11 +48,13 @@ bool may_be_text(std::string_view bytes) {
   return has_utf16_mark(bytes) || bytes.find('\0') == bytes.npos;
 }
 
+void reject_encoding(const std::string& path, int64_t line) {
+  stop("{}, line {}: expected UTF-8 or UTF-16 text; save the file in UTF-8", path, line);
+}
+
 std::string decode_text(const std::string& path, std::string_view bytes) {
   auto [text, bad_line] = to_utf8(bytes, has_utf16_mark(bytes) ? "UTF-16" : "UTF-8");
-  if (bad_line) {
-    stop("{}, line {}: expected UTF-8 or UTF-16 text; save the file in UTF-8", path, *bad_line);
-  }
+  if (bad_line) reject_encoding(path, *bad_line);
   text.erase(0, text.size() - without_utf8_mark(text).size());
   return std::move(text);
 }

@@ -25,6 +25,7 @@ std::string read_text(const std::string& path, size_t most = std::string::npos);
 bool may_be_text(std::string_view bytes);
 // As `read_text`, from the file's bytes, but any other than UTF-16 must be UTF-8.
 std::string decode_text(const std::string& path, std::string_view bytes);
+[[noreturn]] void reject_encoding(const std::string& path, int64_t line);
 // The first line, counted from 1, that is not UTF-8 or that holds a null character.
 std::optional<int64_t> first_line_not_utf8(std::string_view text);
 

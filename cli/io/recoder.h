@@ -16,6 +16,8 @@ class Recoder {
 
   // False if some bytes are not text. `result` is then what came before them.
   bool recode(std::string_view bytes, std::string& result) const;
+  // For a stream: appends to `result`, and leaves in `bytes` the start of a character that is cut.
+  bool recode_part(std::string_view& bytes, std::string& result) const;
 
  private:
   std::unique_ptr<void, decltype(&iconv_close)> converter_;

@@ -37,6 +37,19 @@ DeferredSignals::Raiser::~Raiser() {
   if (const int signal = pending_signal.exchange(0)) std::raise(signal);
 }
 
+StopRequest::StopRequest() : on_broken_pipe_(std::signal(SIGPIPE, SIG_IGN)) {
+  for (const int signal : kEndingSignals) {
+    struct sigaction action{};
+    sigaction(signal, nullptr, &action);
+    action.sa_flags &= ~SA_RESTART;
+    sigaction(signal, &action, nullptr);
+  }
+}
+
+StopRequest::~StopRequest() { std::signal(SIGPIPE, on_broken_pipe_); }
+
+bool StopRequest::is_made() { return pending_signal != 0; }
+
 LastWords::LastWords(int descriptor, std::string text)
     : descriptor_(descriptor), text_(std::move(text)), outer_(innermost_words) {
   innermost_words = this;

@@ -30,6 +30,20 @@ class DeferredSignals {
   SignalHandlers handled_;
 };
 
+// Defers the signal too, for long work that asks whether it has come. A read that waits then fails,
+// and a pipe that nobody reads fails the write alone.
+class StopRequest {
+ public:
+  StopRequest();
+  ~StopRequest();
+
+  static bool is_made();
+
+ private:
+  DeferredSignals deferred_;
+  SignalHandlers::Handler on_broken_pipe_;
+};
+
 // Text that is written if a signal ends the process while this lives. They nest, and the innermost
 // speaks first.
 class LastWords {

@@ -128,6 +128,13 @@ void check_output(const std::string& path, std::span<const std::string> inputs) 
   if (!is_stream(path)) const TemporaryFile trial(path);
 }
 
+bool same_target(const std::string& a, const std::string& b) {
+  const auto place = [](const std::string& path) {
+    return fs::weakly_canonical(fs::absolute(behind_links(path)));
+  };
+  return same_file(a, b) || (!is_stream(a) && !is_stream(b) && place(a) == place(b));
+}
+
 void make_folder(const std::string& folder) {
   std::error_code error;
   fs::create_directories(folder, error);

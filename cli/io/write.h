@@ -21,6 +21,8 @@ bool has_format(const std::string& path, std::string_view formats);
 void check_format(const std::string& path, std::string_view formats);
 // Fails if the path cannot be written, or leads to one of `inputs`. An empty one passes.
 void check_output(const std::string& path, std::span<const std::string> inputs);
+// Whether writing to both would write one file. It is for paths that `check_output` has passed.
+bool same_target(const std::string& a, const std::string& b);
 
 // With its parents. Fails unless files can then be written in it.
 void make_folder(const std::string& folder);
