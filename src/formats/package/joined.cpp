@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "formats/writer.h"
 #include "ir/value_ops.h"
 
 namespace rabbet::package {
@@ -68,6 +69,11 @@ class Joined : public Source {
     }
     for (const PartId& id : order_) adopt(*parts_.at(id));
     if (is_one_model_) signatures = parts_.at({})->signatures;
+  }
+
+  std::unique_ptr<Writer> writer() const override {
+    refuse("an nnpackage cannot be quantized whole: name a model file inside it, such as '{}'",
+           manifest_.models[0]);
   }
 
   std::vector<Value> lower(Builder& builder, std::span<const Value> operands,

@@ -10,6 +10,11 @@ namespace rabbet::tflite {
 
 using Bytes = std::span<const std::byte>;
 
+// A table's layout has a letter for each slot. A digit is the size of a scalar, and a letter from
+// 'a' on that of a vector's elements: 'a' for 1 and for text, 'b' for 2, 'd' for 4 and 'h' for 8.
+constexpr char scalar_letter(size_t size) { return static_cast<char>('0' + size); }
+constexpr char vector_letter(size_t size) { return static_cast<char>('a' + size - 1); }
+
 // A default table stands for an absent one: all its fields are absent too.
 class FlatTable {
  public:
@@ -20,6 +25,7 @@ class FlatTable {
   explicit operator bool() const { return table_ != nullptr; }
   // One past the last slot that holds a field.
   int slots() const;
+  bool has(int slot) const { return field(slot, 1) != nullptr; }
 
   template <class T>
   T scalar(int slot, T fallback = {}) const {

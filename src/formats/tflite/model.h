@@ -74,6 +74,7 @@ struct ModelDef {
   std::shared_ptr<const File> file;
   bool is_circle = false;
   std::shared_ptr<StringTable> strings;
+  std::vector<Bytes> buffers;  // Not fetched.
   std::vector<SubgraphDef> subgraphs;
   std::vector<SignatureDef> signatures;
   std::map<std::string, std::string> metadata;

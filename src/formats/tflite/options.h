@@ -19,17 +19,18 @@ struct OptionsTag {
 
 // What all descriptions have. Each field enters itself, while the compiler makes the description.
 struct OptionsTable {
-  constexpr void enter(int slot, std::string_view name) {
+  constexpr void enter(int slot, std::string_view name, char letter_in_layout) {
     if (slot != slots) throw std::logic_error("expected every field, in order of slot");
     size_t end = std::string_view(names.data()).size();
     if (end > 0) names.at(end++) = ' ';
     for (const char letter : name) names.at(end++) = letter;
     names.at(end) = '\0';
-    ++slots;
+    layout.at(slots++) = letter_in_layout;
   }
 
   OptionsTag tag;
   uint8_t slots = 0;
+  std::array<char, 8> layout{};
   std::array<char, 80> names{};  // For messages. A list that does not fit stops the compiler.
 };
 
@@ -42,12 +43,17 @@ struct Tagged : OptionsTable {
 template <class Stored>
 struct ListOf {};
 
+template <class T>
+constexpr char kLayoutLetter = scalar_letter(sizeof(T));
+template <class Stored>
+constexpr char kLayoutLetter<ListOf<Stored>> = vector_letter(sizeof(Stored));
+
 // One field of a table. `T` is its type in the file.
 template <class T>
 struct Option {
   constexpr Option(OptionsTable* table, uint8_t slot, std::string_view name, T fallback = {})
       : tag(table->tag), slot(slot), fallback(fallback) {
-    table->enter(slot, name);
+    table->enter(slot, name, kLayoutLetter<T>);
   }
 
   OptionsTag tag;

@@ -8,56 +8,11 @@
 #include "formats/tflite/ops/hash_tables.h"
 #include "formats/tflite/ops/splices.h"
 #include "formats/tflite/ops/variables.h"
+#include "formats/tflite/slots.h"
 #include "formats/tflite/tensors.h"
 
 namespace rabbet::tflite {
 namespace {
-
-// Slot numbers, table by table.
-namespace model_slot {
-enum {
-  version = 0,
-  codes = 1,
-  subgraphs = 2,
-  description = 3,
-  buffers = 4,
-  metadata = 6,
-  signatures = 7
-};
-}
-namespace buffer_slot {
-enum { data = 0, offset = 1, size = 2 };
-}
-namespace code_slot {
-enum { small_code = 0, custom_name = 1, code = 3 };
-}
-namespace graph_slot {
-enum { tensors = 0, inputs = 1, outputs = 2, nodes = 3, data_format = 5 };
-}
-namespace node_slot {
-enum {
-  code = 0,
-  inputs = 1,
-  outputs = 2,
-  tag = 3,
-  options = 4,
-  custom = 5,
-  intermediates = 8,
-  custom_offset = 9,
-  custom_size = 10,
-  second_tag = 11,
-  second_options = 12
-};
-}
-namespace signature_slot {
-enum { inputs = 0, outputs = 1, key = 2, subgraph = 4 };
-}
-namespace tensor_map_slot {
-enum { name = 0, tensor = 1 };
-}
-namespace metadata_entry_slot {
-enum { name = 0, buffer = 1 };
-}
 
 constexpr uint32_t kSchemaVersion = 3;
 // In the old field of one byte, it stands for any code that is as large or larger.
@@ -78,7 +33,7 @@ class Parser {
     }
     codes_ = root_.tables(model_slot::codes);
     for (const FlatTable& buffer : root_.tables(model_slot::buffers)) {
-      buffers_.push_back(
+      model_.buffers.push_back(
           payload(buffer, buffer_slot::data, buffer_slot::offset, buffer_slot::size));
     }
     graphs_ = root_.tables(model_slot::subgraphs);
@@ -133,7 +88,7 @@ class Parser {
     const std::vector<FlatTable> nodes = table.tables(graph_slot::nodes);
     spend_nodes(std::ssize(nodes));
     spend_copied(sizeof(SubgraphDef) + tensors.size() * sizeof(TensorDef));
-    graph.tensors = parse_tensors(model_, tensors, buffers_);
+    graph.tensors = parse_tensors(model_, tensors, model_.buffers);
     const auto place = [&] { return fmt::format("subgraph {}", model_.subgraphs.size()); };
     graph.inputs = within(place, [&] { return tensor_list(table, graph_slot::inputs, graph); });
     graph.outputs = within(place, [&] { return tensor_list(table, graph_slot::outputs, graph); });
@@ -229,8 +184,8 @@ class Parser {
     if (!description.empty()) model_.metadata["description"] = description;
     for (const FlatTable& entry : root_.tables(model_slot::metadata)) {
       if (entry.text(metadata_entry_slot::name) != "TFLITE_METADATA") continue;
-      const Bytes data = buffers_[checked(entry.scalar<uint32_t>(metadata_entry_slot::buffer),
-                                          buffers_.size(), "buffer")];
+      const Bytes data = model_.buffers[checked(entry.scalar<uint32_t>(metadata_entry_slot::buffer),
+                                                model_.buffers.size(), "buffer")];
       model_.metadata.merge(describe(*model_.file, data));
     }
   }
@@ -240,7 +195,6 @@ class Parser {
   Bytes file_;
   FlatTable root_;
   std::vector<FlatTable> codes_, graphs_;
-  std::vector<Bytes> buffers_;
 };
 
 // What lies under a subgraph once those that it calls are inlined.

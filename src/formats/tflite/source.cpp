@@ -5,6 +5,7 @@
 #include "formats/tflite/lower.h"
 #include "formats/tflite/ops/control.h"
 #include "formats/tflite/tflite.h"
+#include "formats/tflite/write/writer.h"
 
 namespace rabbet {
 namespace tflite {
@@ -121,6 +122,8 @@ class SubgraphSource : public Source {
     }
     return Source::entered_by(key);
   }
+
+  std::unique_ptr<Writer> writer() const override { return make_writer(graph_); }
 
  private:
   void describe(size_t subgraph) {

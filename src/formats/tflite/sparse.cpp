@@ -5,19 +5,10 @@
 #include <algorithm>
 
 #include "formats/tflite/model.h"
+#include "formats/tflite/slots.h"
 
 namespace rabbet::tflite {
 namespace {
-
-namespace sparsity_slot {
-enum { order = 0, block_map = 1, levels = 2 };
-}
-namespace level_slot {
-enum { format = 0, dense_size = 1, segments_type = 2, segments = 3, indices_type = 4, indices = 5 };
-}
-namespace index_list_slot {
-enum { values = 0 };
-}
 
 struct Level {
   bool is_sparse;
@@ -26,7 +17,6 @@ struct Level {
 };
 
 Dims index_list(const FlatTable& level, int type_slot, int slot) {
-  constexpr int kInt32List = 1, kUint16List = 2;
   const FlatTable list = level.table(slot);
   switch (level.scalar<uint8_t>(type_slot)) {
     case kInt32List:

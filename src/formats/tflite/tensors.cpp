@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/allowance.h"
+#include "formats/tflite/slots.h"
 #include "formats/tflite/sparse.h"
 #include "formats/tflite/strings.h"
 #include "ir/blocks.h"
@@ -11,27 +12,6 @@
 
 namespace rabbet::tflite {
 namespace {
-
-namespace tensor_slot {
-enum {
-  shape = 0,
-  type = 1,
-  buffer = 2,
-  name = 3,
-  quantization = 4,
-  is_variable = 5,
-  sparsity = 6,
-  signature = 7,
-  has_rank = 8,
-  storage = 10
-};
-}
-namespace quantization_slot {
-enum { scale = 2, zero_point = 3, details_type = 4, details = 5, axis = 6 };
-}
-namespace block_slot {
-enum { scales = 0, zero_points = 1, size = 2 };
-}
 
 struct ElementType {
   int code;
@@ -299,6 +279,14 @@ void reading(TensorDef& tensor, const Body& body) {
 
 }  // namespace
 
+int8_t type_code(DType dtype) {
+  for (int8_t code = 0;; ++code) {
+    const ElementType type = element_type(code, false);
+    if (type.kind == TensorDef::Kind::plain && (type.packed_bits ? DType::i4 : type.dtype) == dtype)
+      return code;
+  }
+}
+
 std::vector<TensorDef> parse_tensors(const ModelDef& model, std::span<const FlatTable> tables,
                                      std::span<const Bytes> buffers) {
   std::vector<TensorDef> tensors(tables.size());
@@ -307,8 +295,6 @@ std::vector<TensorDef> parse_tensors(const ModelDef& model, std::span<const Flat
     tensors[i].name = name.empty() ? fmt::format("tensor_{}", i) : name;
     reading(tensors[i], [&] { read_tensor(tensors[i], model, tables[i], buffers); });
   }
-  // Tags in the union of quantization details.
-  constexpr int kTfliteBlockwise = 2, kCircleBlockwise = 3;
   const int blockwise = model.is_circle ? kCircleBlockwise : kTfliteBlockwise;
   for (size_t i = 0; i < tables.size(); ++i) {
     reading(tensors[i], [&] {

@@ -9,4 +9,7 @@ namespace rabbet::tflite {
 std::vector<TensorDef> parse_tensors(const ModelDef& model, std::span<const FlatTable> tables,
                                      std::span<const Bytes> buffers);
 
+// The schema's number for a type of numbers. DType::i4 is packed.
+int8_t type_code(DType dtype);
+
 }  // namespace rabbet::tflite
