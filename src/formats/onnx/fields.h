@@ -32,6 +32,7 @@ enum : uint8_t {
   kDoc = 10,
   kInputs = 11,
   kOutputs = 12,
+  kValueInfos = 13,
   kSparseInitializers = 15
 };
 }
@@ -74,6 +75,18 @@ enum : uint8_t {
   kSparseTensor = 22
 };
 }
+namespace attribute_type {
+// Those from kReals on count as lists.
+enum : uint8_t {
+  kReal = 1,
+  kInteger = 2,
+  kString = 3,
+  kTensor = 4,
+  kReals = 6,
+  kIntegers = 7,
+  kStrings = 8
+};
+}  // namespace attribute_type
 namespace tensor {
 enum : uint8_t {
   kDims = 1,

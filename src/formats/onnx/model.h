@@ -36,6 +36,7 @@ struct SourceNode {
   std::string name;
   std::string type;  // With its domain in front, unless that is the standard one.
   int64_t opset = 0;
+  int64_t place = 0;  // Among the nodes of its graph in the file.
   std::vector<NameSlot> inputs, outputs;
   std::vector<NameSlot> reads;  // The inputs that are present, and what its graphs capture.
   std::vector<Attribute> attributes;

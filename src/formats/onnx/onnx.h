@@ -26,8 +26,10 @@ class OnnxSource : public Source {
   // `amend` may be empty.
   std::vector<Value> lower_amended(Builder& builder, std::span<const Value> operands,
                                    const Watcher& watch, const onnx::Amender& amend) const;
+  std::unique_ptr<Writer> writer() const override;
 
  private:
+  std::optional<std::string> path_;
   std::shared_ptr<const onnx::Body> body_;
   Dims operands_;  // For each of the body's inputs, its position among `lower`'s.
 };

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 namespace rabbet::onnx {
-namespace {
 
 bool has_word(std::string_view words, std::string_view word) {
   for (size_t start = 0; start < words.size();) {
@@ -13,8 +12,6 @@ bool has_word(std::string_view words, std::string_view word) {
   }
   return false;
 }
-
-}  // namespace
 
 const std::map<std::string_view, const Operator*>& all_operators() {
   static const auto kOperators = [] {

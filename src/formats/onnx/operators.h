@@ -23,6 +23,9 @@ extern const Operators kActivations, kArithmetic, kAttention, kBlocks, kCasts, k
     kNormalizations, kPools, kProducts, kQuantized, kRandom, kRecurrent, kReductions, kRegions,
     kResizes, kSelections, kSequences, kShapes, kSignals, kSupportVectors, kText, kTraining;
 
+// `words` has spaces between.
+bool has_word(std::string_view words, std::string_view word);
+
 // By type.
 const std::map<std::string_view, const Operator*>& all_operators();
 

@@ -109,7 +109,8 @@ class Parser {
     spend_nodes(std::ssize(messages));
     spend_copied(messages.size() * scope.setting.prefix.size());
     nodes.resize(messages.size());
-    for (size_t i = 0; i < nodes.size(); ++i) {
+    for (int64_t i = 0; i < std::ssize(nodes); ++i) {
+      nodes[i].place = i;
       for (const Bytes name : repeated(messages[i], node::kOutputs)) {
         nodes[i].outputs.push_back(name.empty() ? kNoSlot : scope.define(name));
       }
@@ -265,15 +266,7 @@ class Parser {
 
   // Some writers leave out the type, and others a value that is zero or empty.
   static void settle_kind(Attribute& attribute, int64_t type) {
-    // The codes of AttributeProto.AttributeType, where those from kReals on count as lists.
-    enum : uint8_t {
-      kReal = 1,
-      kInteger = 2,
-      kString = 3,
-      kReals = 6,
-      kIntegers = 7,
-      kStrings = 8
-    };
+    using namespace attribute_type;
     if (type == kReal) attribute.reals.resize(1);
     if (type == kInteger) attribute.integers.resize(1);
     if (type == kString) attribute.strings.resize(1);

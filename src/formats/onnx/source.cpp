@@ -4,11 +4,13 @@
 #include "formats/onnx/onnx.h"
 #include "formats/onnx/ports.h"
 #include "formats/onnx/stretches.h"
+#include "formats/onnx/write/writer.h"
 
 namespace rabbet {
 
 OnnxSource::OnnxSource(const std::shared_ptr<const File>& file,
-                       const std::optional<std::string>& path, const SourceOptions& options) {
+                       const std::optional<std::string>& path, const SourceOptions& options)
+    : path_(path) {
   format = "onnx";
   files = {file};
   strings = options.strings;
@@ -40,6 +42,10 @@ std::vector<Value> OnnxSource::lower_amended(Builder& builder, std::span<const V
     if (port.second) results.push_back(port.second);
   }
   return results;
+}
+
+std::unique_ptr<Writer> OnnxSource::writer() const {
+  return onnx::make_writer(*this, *body_, path_);
 }
 
 std::shared_ptr<const Source> open_onnx(std::shared_ptr<const File> file,

@@ -19,6 +19,14 @@ namespace {
 // Constants up to this size are read at once, so that equal ones merge and shapes cost no page.
 constexpr int64_t kSmallBytes = 128;
 
+constexpr std::pair<int8_t, DType> kTypeCodes[] = {
+    {1, DType::f32},     {2, DType::u8},          {3, DType::i8},        {4, DType::u16},
+    {5, DType::i16},     {6, DType::i32},         {7, DType::i64},       {8, kInterned},
+    {9, DType::boolean}, {10, DType::f16},        {11, DType::f64},      {12, DType::u32},
+    {13, DType::u64},    {16, DType::bf16},       {17, DType::f8e4m3fn}, {18, DType::f8e4m3fnuz},
+    {19, DType::f8e5m2}, {20, DType::f8e5m2fnuz}, {21, DType::u4},       {22, DType::i4},
+    {23, DType::f4e2m1}, {24, DType::f8e8m0},     {25, DType::u2},       {26, DType::i2}};
+
 int packed_bits(DType dtype) { return dtype == DType::boolean ? 8 : bits_of(dtype); }
 int64_t packed_size(const Type& type) {
   return ceil_div(checked_mul(type.size(), packed_bits(type.dtype)), 8);
@@ -143,18 +151,16 @@ std::vector<Dimension> read_shape(Bytes shape) {
 }  // namespace
 
 DType dtype_of(int64_t code) {
-  using enum DType;
-  static constexpr std::pair<int8_t, DType> kCodes[] = {
-      {1, f32},  {2, u8},        {3, i8},        {4, u16},         {5, i16},     {6, i32},
-      {7, i64},  {8, kInterned}, {9, boolean},   {10, f16},        {11, f64},    {12, u32},
-      {13, u64}, {16, bf16},     {17, f8e4m3fn}, {18, f8e4m3fnuz}, {19, f8e5m2}, {20, f8e5m2fnuz},
-      {21, u4},  {22, i4},       {23, f4e2m1},   {24, f8e8m0},     {25, u2},     {26, i2}};
-  for (const auto& [known, dtype] : kCodes) {
+  for (const auto& [known, dtype] : kTypeCodes) {
     if (known == code) return dtype;
   }
   if (code == 14 || code == 15) refuse("tensors of complex numbers are not supported");
   if (code == 27 || code == 28) refuse("tensors of float6 are not supported");
   refuse("element type {} is not supported", code);
+}
+
+int64_t code_of(DType dtype) {
+  return std::ranges::find(kTypeCodes, dtype, &std::pair<int8_t, DType>::second)->first;
 }
 
 TensorInfo read_value_info(Bytes message, std::string& problem) {

@@ -9,6 +9,7 @@ namespace rabbet::onnx {
 
 // From TensorProto.DataType. Refuses complex numbers, and codes that it does not know.
 DType dtype_of(int64_t code);
+int64_t code_of(DType dtype);
 
 // From a ValueInfoProto. A type that cannot be an input or an output sets `problem`.
 TensorInfo read_value_info(std::string_view message, std::string& problem);

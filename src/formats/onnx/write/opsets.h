@@ -1,0 +1,12 @@
+#pragma once
+
+#include "formats/onnx/write/listing.h"
+#include "formats/onnx/write/protos.h"
+
+namespace rabbet::onnx {
+
+// Lifts the standard domain to at least `opset`, which is at most 21, and rewrites each node of the
+// source that would change its meaning. Refuses one that cannot be rewritten.
+void raise_opset(ModelProto& model, int64_t opset, const ListingIndex& index);
+
+}  // namespace rabbet::onnx
