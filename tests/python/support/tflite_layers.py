@@ -3,11 +3,29 @@
 from dataclasses import replace
 
 import numpy as np
+from ai_edge_litert import schema_py_generated as tflite
 
 from support.tflite_builder import T, node, variable
 from support.tflite_cases import RELU, TANH, f, i, lstm_weights, next_seed, q, qw, w
 
 FEATURES, CELLS = 9, 21
+
+
+def sparse(dense, block):
+    """The matrix in compressed rows of blocks."""
+    (rows, columns), (height, width) = dense.shape, block
+    blocks = dense.reshape(rows // height, height, columns // width, width).transpose(0, 2, 1, 3)
+    kept = blocks.any((2, 3))
+    levels = [tflite.DimensionMetadataT() for _ in range(4)]
+    for level, size in zip(levels, blocks.shape, strict=True):
+        level.denseSize = size
+    segments, indices = tflite.Int32VectorT(), tflite.Uint8VectorT()
+    segments.values, indices.values = [0, *kept.sum(1).cumsum()], list(kept.nonzero()[1])
+    vars(levels[1]).update(format=1, arraySegmentsType=1, arraySegments=segments)
+    vars(levels[1]).update(arrayIndicesType=3, arrayIndices=indices)
+    sparsity = tflite.SparsityParametersT()
+    vars(sparsity).update(traversalOrder=[0, 1, 2, 3], blockMap=[0, 1], dimMetadata=levels)
+    return T(dense.shape, dense.dtype, data=blocks[kept]).with_fields(sparsity=sparsity)
 
 
 def whole(shape, dtype, scale, most):

@@ -11,6 +11,7 @@ from support.backends import everywhere, on_the_host
 from support.tflite_builder import LiteRT, Net, T, assert_as_litert, constant, node, pack
 from support.tflite_cases import b, f, i, q, qw, strides, typed, w
 from support.tflite_graphs import accumulate, accumulator, handle, initialised, loop, result
+from support.tflite_layers import sparse
 
 
 def two_branches(net):
@@ -130,23 +131,6 @@ def test_half_precision_weights(backend):
     weights = node("DEQUANTIZE", T((5, 3, 3, 4), np.float16).constant(), out=f(5, 3, 3, 4))
     convolution = node("CONV_2D", f(1, 6, 6, 4), result(weights), w(5), **strides())
     assert_as_litert(Net(weights, convolution), backend)
-
-
-def sparse(dense, block):
-    """The matrix in compressed rows of blocks."""
-    (rows, columns), (height, width) = dense.shape, block
-    blocks = dense.reshape(rows // height, height, columns // width, width).transpose(0, 2, 1, 3)
-    kept = blocks.any((2, 3))
-    levels = [tflite.DimensionMetadataT() for _ in range(4)]
-    for level, size in zip(levels, blocks.shape, strict=True):
-        level.denseSize = size
-    segments, indices = tflite.Int32VectorT(), tflite.Uint8VectorT()
-    segments.values, indices.values = [0, *kept.sum(1).cumsum()], list(kept.nonzero()[1])
-    vars(levels[1]).update(format=1, arraySegmentsType=1, arraySegments=segments)
-    vars(levels[1]).update(arrayIndicesType=3, arrayIndices=indices)
-    sparsity = tflite.SparsityParametersT()
-    vars(sparsity).update(traversalOrder=[0, 1, 2, 3], blockMap=[0, 1], dimMetadata=levels)
-    return T(dense.shape, dense.dtype, data=blocks[kept]).with_fields(sparsity=sparsity)
 
 
 @pytest.mark.parametrize("block", [(1, 1), (1, 4), (2, 2)])

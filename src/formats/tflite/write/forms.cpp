@@ -109,6 +109,15 @@ bool is_shuffled(const NodeDef& node) {
          node.options[kFullyConnectedOptions.weights_format] != WeightsFormat::plain;
 }
 
+bool takes_blocks(const SubgraphDef& graph, const NodeDef& node) {
+  constexpr int64_t kFewestRows = 4;  // Without XNNPACK, LiteRT refuses a layer with fewer.
+  if (node.inputs.size() < 2 || node.inputs[1] < 0) return false;
+  const Shape& shape = graph.tensors[node.inputs[1]].type.shape;
+  return shape.size() == 2 && shape[0] >= kFewestRows &&
+         (is_builtin(node, builtin::fully_connected) ||
+          is_builtin(node, builtin::embedding_lookup));
+}
+
 // Integer kernels can only clamp, and CONCATENATION not even that.
 bool can_fuse_activation(const NodeDef& node) {
   if (has_options(node, kConcatenationOptions))
@@ -154,8 +163,7 @@ std::vector<WeightUse> weight_uses(const SubgraphDef& graph, const NodeDef& node
     WeightUse use{1, row->row_axis};
     if (row->inner_axis != WeightRow::kNoAxis) use.inner_axis = row->inner_axis;
     use.is_table = is_builtin(node, builtin::embedding_lookup);
-    use.takes_blocks = is_builtin(node, builtin::fully_connected) ||
-                       (use.is_table && graph.tensors[node.outputs[0]].type.shape.size() == 2);
+    use.takes_blocks = takes_blocks(graph, node);
     for (; use.operand <= row->last; ++use.operand) add(use);
   }
   return uses;
