@@ -43,7 +43,8 @@ class Samples {
     try {
       return ports_->sample(item, held_);
     } catch (const Error& error) {
-      throw Error(error.kind(), "sample " + std::to_string(count_) + ": " + error.what());
+      throw Error(error.kind(),
+                  "sample " + std::to_string(count_) + " of the data: " + error.what());
     }
   }
 

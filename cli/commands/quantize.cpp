@@ -118,7 +118,8 @@ QuantizeReport quantize_with_progress(const Arguments& arguments, Samples& sampl
     };
   }
   options.progress = [&](std::string_view stage, int64_t done, int64_t total) {
-    if (total == 0 && !samples.origin().empty() && samples.files().size() > 1)
+    // The library cannot know how much data is to come.
+    if (total == 0 && samples.files().size() > 1)
       return meter.show(stage, samples.files_opened(), samples.files().size());
     meter.show(stage, done, total);
   };
@@ -127,8 +128,7 @@ QuantizeReport quantize_with_progress(const Arguments& arguments, Samples& sampl
     interruptible(StopRequest::is_made,
                   [&] { report = rabbet::quantize(arguments.model, arguments.output, options); });
   } catch (const Error& error) {
-    if (samples.origin().empty()) throw;
-    stop("{}: {}", samples.origin(), error.what());
+    stop("{}", samples.with_origin(error.what()));
   }
   return report;
 }

@@ -1,6 +1,7 @@
 #include "commands/samples.h"
 
 #include <algorithm>
+#include <charconv>
 #include <filesystem>
 
 #include "commands/batches.h"
@@ -30,6 +31,11 @@ bool starts_with_batch(const TensorInfo& info) {
          std::ranges::count_if(info.shape, is_free) == 1;
 }
 
+// Whether the rows of an array of the input's rank are samples, with nobody saying so.
+bool has_rows_as_samples(const TensorInfo& info) {
+  return !info.shape.empty() && (info.shape[0].extent == 1 || starts_with_batch(info));
+}
+
 }  // namespace
 
 Samples::Samples(const Model& model, const Arguments& arguments, Notes& notes)
@@ -51,34 +57,36 @@ Samples::Samples(const Model& model, const Arguments& arguments, Notes& notes)
 }
 
 std::optional<QuantizeOptions::Sample> Samples::next() {
-  origin_.clear();
-  while (true) {
-    if (auto sample = next_in_file()) return sample;
-    inputs_ = {};
-    if (opened_ == files_.size()) return std::nullopt;
-    open(files_[opened_++]);
+  std::optional<QuantizeOptions::Sample> sample;
+  try {
+    if (!opened_.empty()) sample = next_in_file();
+    while (!sample && opened_.size() < files_.size()) {
+      open(files_[opened_.size()]);
+      sample = next_in_file();
+    }
+  } catch (const Error& error) {
+    stop("{}", naming(files_[opened_.size() - 1].path, error.what()));
   }
+  if (sample) ++given_;
+  if (!sample) inputs_ = {};
+  return sample;
 }
 
 void Samples::open(const InputFile& file) {
+  opened_.push_back({given_});
   if (takes_texts(model_)) {
     text_.emplace(file.path);
     return;
   }
   std::vector<InputFile> files{file};
   files.insert(files.end(), fixed_.begin(), fixed_.end());
-  try {
-    inputs_ = read_inputs(model_, files, arguments_, notes_);
-  } catch (const Error& error) {
-    stop("{}", naming(file.path, error.what()));
-  }
-  find_stacks(file.path);
+  inputs_ = {};  // Before the next takes its memory.
+  inputs_ = read_inputs(model_, files, arguments_, notes_);
+  find_stacks(opened_.back());
 }
 
-void Samples::find_stacks(const std::string& path) {
+void Samples::find_stacks(Opened& file) {
   stacks_.clear();
-  rows_ = 1;
-  row_ = 0;
   for (const TensorInfo& info : model_.inputs()) {
     const auto given = inputs_.tensors.find(info.name);
     if (given == inputs_.tensors.end() || info.kind != Tensor::Kind::array) continue;
@@ -86,49 +94,60 @@ void Samples::find_stacks(const std::string& path) {
     if (shape.empty() || shape[0] == 0) continue;
     const bool has_extra_axis = info.has_rank && shape.size() == info.shape.size() + 1;
     const int64_t extent = info.shape.empty() ? -1 : info.shape[0].extent;
-    if (!has_extra_axis) {
-      if (shape[0] == 1 || extent > 1 || (info.has_rank && shape.size() != info.shape.size()))
-        continue;
-      const bool has_rows = extent == 1 || arguments_.batch > 0 ||
-                            inputs_.from_tables.contains(info.name) ||
-                            (info.has_rank && starts_with_batch(info));
-      if (!has_rows) continue;
-    }
-    if (!stacks_.empty() && shape[0] != rows_) {
-      stop("{}: input '{}' stacks {} samples, but '{}' stacks {}", path, stacks_[0].name, rows_,
+    const bool may_be_cut =
+        shape[0] > 1 && extent <= 1 && (!info.has_rank || shape.size() == info.shape.size());
+    const bool has_rows = arguments_.batch > 0 || inputs_.from_tables.contains(info.name) ||
+                          has_rows_as_samples(info);
+    if (!has_extra_axis && !(may_be_cut && has_rows)) continue;
+    if (!stacks_.empty() && shape[0] != file.rows) {
+      stop("input '{}' stacks {} samples, but '{}' stacks {}", stacks_[0].name, file.rows,
            info.name, shape[0]);
     }
-    rows_ = shape[0];
+    file.rows = shape[0];
     stacks_.push_back({info.name, has_extra_axis, !has_extra_axis && extent < 0});
   }
-  const bool is_free = std::ranges::all_of(stacks_, &Stack::is_free);
-  if (!is_free && arguments_.batch > 1)
-    stop("{}: the model takes one of its rows at a time, not --batch {}", path, arguments_.batch);
-  batch_ = arguments_.batch > 0 ? arguments_.batch
-           : is_free            ? (rows_ - 1) / kMostSamplesInFile + 1
-                                : 1;
-  if (is_free && rows_ > 1 && arguments_.batch == 0)
+  if (!std::ranges::all_of(stacks_, &Stack::is_free)) {
+    if (arguments_.batch > 1)
+      stop("the model takes one of its rows at a time, not --batch {}", arguments_.batch);
+  } else if (arguments_.batch > 0) {
+    file.batch = arguments_.batch;
+  } else if (file.rows > 1) {
+    file.batch = (file.rows - 1) / kMostSamplesInFile + 1;
     notes_.add("rows are taken as separate samples; --batch N keeps so many together");
+  }
 }
 
 std::optional<QuantizeOptions::Sample> Samples::next_in_file() {
   if (text_) return text_->next();
-  if (row_ == rows_) return std::nullopt;
-  const int64_t count = std::min(batch_, rows_ - row_);
+  const auto [samples_before, rows, batch] = opened_.back();
+  const int64_t first = (given_ - samples_before) * batch;
+  if (first >= rows) return std::nullopt;
   Tensors sample = inputs_.tensors;
   for (const Stack& stack : stacks_) {
-    const Tensor rows = some_rows(inputs_.tensors.at(stack.name), row_, count);
-    const Shape shape(rows.shape().begin() + (stack.has_extra_axis ? 1 : 0), rows.shape().end());
-    sample[stack.name] = Tensor(rows.dtype(), shape, rows.data());
+    const Tensor part =
+        some_rows(inputs_.tensors.at(stack.name), first, std::min(batch, rows - first));
+    const Shape shape(part.shape().begin() + (stack.has_extra_axis ? 1 : 0), part.shape().end());
+    sample[stack.name] = Tensor(part.dtype(), shape, part.data());
   }
-  origin_ = files_[opened_ - 1].path;
-  if (count < rows_) {
-    origin_ += count == 1 ? fmt::format(", row {}", row_ + 1)
-                          : fmt::format(", rows {} to {}", row_ + 1, row_ + count);
-  }
-  row_ += count;
   check_shapes(model_, sample, arguments_);
   return sample;
+}
+
+std::string Samples::with_origin(std::string_view message) const {
+  std::string_view rest = message;
+  int64_t number = 0;
+  if (skip(rest, "sample "))
+    rest = {std::from_chars(rest.begin(), rest.end(), number).ptr, rest.end()};
+  if (!skip(rest, " of the data") || number < 1 || number > given_) return std::string(message);
+  size_t file = opened_.size() - 1;
+  while (opened_[file].samples_before >= number) --file;
+  const auto [samples_before, rows, batch] = opened_[file];
+  const int64_t first = (number - samples_before - 1) * batch + 1;
+  const std::string place =
+      batch >= rows ? ""
+      : batch == 1  ? fmt::format(", row {}", first)
+                    : fmt::format(", rows {} to {}", first, std::min(first + batch - 1, rows));
+  return fmt::format("{}{}{}", files_[file].path, place, rest);
 }
 
 }  // namespace rabbet::cli

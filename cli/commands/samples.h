@@ -16,10 +16,9 @@ class Samples {
   std::optional<QuantizeOptions::Sample> next();
 
   const std::vector<InputFile>& files() const { return files_; }
-  size_t files_opened() const { return opened_; }
-  // The file that the latest sample came from, and its rows. Empty once `next` has given nothing,
-  // or has failed.
-  const std::string& origin() const { return origin_; }
+  size_t files_opened() const { return opened_.size(); }
+  // The library's messages number the samples. This puts the file and its rows in that place.
+  std::string with_origin(std::string_view message) const;
 
  private:
   // An input whose first axis counts samples.
@@ -29,22 +28,26 @@ class Samples {
     bool is_free;         // The model takes any number of rows.
   };
 
+  struct Opened {
+    int64_t samples_before;
+    int64_t rows = 1, batch = 1;  // The second is the rows in a sample.
+  };
+
   void open(const InputFile& file);
-  void find_stacks(const std::string& path);
+  void find_stacks(Opened& file);
   std::optional<QuantizeOptions::Sample> next_in_file();
 
   const Model& model_;
   const Arguments& arguments_;
   Notes& notes_;
   std::vector<InputFile> files_, fixed_;  // The second go with every sample.
-  size_t opened_ = 0;
-  std::string origin_;
+  std::vector<Opened> opened_;            // For the first of `files_`.
+  int64_t given_ = 0;
 
   // The open file.
   std::optional<TextPieces> text_;
   Inputs inputs_;
   std::vector<Stack> stacks_;
-  int64_t rows_ = 0, row_ = 0, batch_ = 1;
 };
 
 }  // namespace rabbet::cli

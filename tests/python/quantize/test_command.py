@@ -115,6 +115,7 @@ def test_several_inputs(cli):
         ("--data absent", 1, "cannot read absent"),
         ("--data data", 1, "data/notes.md"),
         ("--data x.npy --data nan.npy", 1, "nan.npy, row 4: .*NaN"),
+        ("--data inf.npy --data x.npy", 1, "inf.npy, row 4: .*infinite"),
         ("--data narrow.npy", 1, "narrow.npy: .*'x'"),
         ("--data x.npy --batch 2", 1, "x.npy: .*--batch 2"),
         ("--data x.npy --max-error 1e-12", 1, r"^rabbet: [^:]*max_error"),
@@ -136,7 +137,8 @@ def test_a_failure_names_its_cause_and_changes_no_file(cli, arguments, status, m
     Path("empty").mkdir()
     np.save("data/a.npy", X)
     Path("data/notes.md").write_text("These are from the first batch.")
-    np.save("nan.npy", np.where(np.arange(12)[:, None] == 3, np.nan, X))
+    for value in np.nan, np.inf:
+        np.save(f"{value}.npy", np.where(np.arange(12)[:, None] == 3, value, X))
     np.save("narrow.npy", X[:1, :5])
     os.symlink("m.onnx", "link")
     os.symlink("new", "ahead.html")

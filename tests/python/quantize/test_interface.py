@@ -114,7 +114,7 @@ FAILURES = {
     "a bare text": ({"data": "photos/"}, "iterable of input dicts.*one str"),
     "a path": ({"data": Path("photos")}, "iterable of input dicts"),
     "texts": ({"data": ["a cat"]}, "text"),
-    "a wrong name": ({"data": [*rows(2), {"y": 1}]}, "sample 3: .*no input 'y'"),
+    "a wrong name": ({"data": [*rows(2), {"y": 1}]}, "sample 3 .*no input 'y'"),
     "a wrong shape": ({"data": [np.ones((1, 3), np.float32)]}, "'x'"),
     "weights": ({"weights": "int3"}, "int8, int4 or f16"),
     "weights as a number": ({"weights": 8}, "'int8', 'int4' or 'f16'"),
