@@ -82,6 +82,11 @@ void Samples::open(const InputFile& file) {
   files.insert(files.end(), fixed_.begin(), fixed_.end());
   inputs_ = {};  // Before the next takes its memory.
   inputs_ = read_inputs(model_, files, arguments_, notes_);
+  const auto is_empty = [](const auto& named) {
+    return named.second.kind() == Tensor::Kind::array && named.second && named.second.size() == 0;
+  };
+  if (inputs_.rows == 0 || std::ranges::all_of(inputs_.tensors, is_empty))
+    stop("expected samples, found no values");
   find_stacks(opened_.back());
 }
 

@@ -71,6 +71,7 @@ def test_pictures_are_prepared_as_for_a_run(cli):
     assert_as_in_python(cli, samples, "--data", "data", "--mean", "128", "--scale", "1/64")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("axis", "options", "samples"),
     [
@@ -87,6 +88,7 @@ def test_only_a_batch_is_cut_into_rows(cli, axis, options, samples):
     assert ("--batch" in done.stderr) == (len(samples) == len(X))
 
 
+@pytest.mark.slow
 def test_a_long_table_gives_several_rows_to_a_sample(cli):
     write_model("rows", 32)
     table = random_array((2001, 32))
@@ -94,6 +96,7 @@ def test_a_long_table_gives_several_rows_to_a_sample(cli):
     assert_as_in_python(cli, table.reshape(-1, 3, 32), "--data", "x.csv")
 
 
+@pytest.mark.slow
 def test_several_inputs(cli):
     write_model(1, 32, with_gain=True)
     np.savez("both.npz", gain=X[::-1], x=X)
@@ -116,6 +119,8 @@ def test_several_inputs(cli):
         ("--data data", 1, "data/notes.md"),
         ("--data x.npy --data nan.npy", 1, "nan.npy, row 4: .*NaN"),
         ("--data inf.npy --data x.npy", 1, "inf.npy, row 4: .*infinite"),
+        ("--data none.npy", 1, "none.npy: .*no values"),
+        ("--data header.csv", 1, "header.csv: .*no values"),
         ("--data narrow.npy", 1, "narrow.npy: .*'x'"),
         ("--data x.npy --batch 2", 1, "x.npy: .*--batch 2"),
         ("--data x.npy --max-error 1e-12", 1, r"^rabbet: [^:]*max_error"),
@@ -139,6 +144,8 @@ def test_a_failure_names_its_cause_and_changes_no_file(cli, arguments, status, m
     Path("data/notes.md").write_text("These are from the first batch.")
     for value in np.nan, np.inf:
         np.save(f"{value}.npy", np.where(np.arange(12)[:, None] == 3, value, X))
+    np.save("none.npy", X[:0])
+    Path("header.csv").write_text(",".join(f"f{i}" for i in range(32)))
     np.save("narrow.npy", X[:1, :5])
     os.symlink("m.onnx", "link")
     os.symlink("new", "ahead.html")
@@ -163,6 +170,7 @@ def test_the_plain_report(cli):
     assert "<td>first" in Path("page.html").read_text()
 
 
+@pytest.mark.slow
 def test_through_python_and_without_data():
     call = [sys.executable, "-m", "rabbet", "quantize", "m.onnx", "-o", "out.onnx"]
     assert "on made-up inputs" in subprocess.check_output(call, text=True)

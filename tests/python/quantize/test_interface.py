@@ -46,7 +46,7 @@ def in_a_folder_with_a_model(tmp_path, monkeypatch):
 
 
 def test_the_report_tells_what_was_written():
-    report = quantize(rows(), Path("out.onnx"))
+    report = quantize(random_array((20, 16, WIDTH)), Path("out.onnx"))
     assert [report[key] for key in ("format", "weights", "activations")] == ["onnx", "int8", "int8"]
     assert report["source_bytes"] == os.path.getsize("m.onnx")
     assert report["target_bytes"] == os.path.getsize("out.onnx") < report["source_bytes"] / 2
@@ -54,14 +54,18 @@ def test_the_report_tells_what_was_written():
     assert sorted(folder_content()) == ["m.onnx", "out.onnx"]
     feeds = {"x": random_array((200, WIDTH), seed=99)}
     expected, found = (ort_model(path)(feeds)["Relu_1:0"] for path in ("m.onnx", "out.onnx"))
-    assert np.linalg.norm(found - expected) < 0.05 * np.linalg.norm(expected)
+    error = np.linalg.norm(found - expected) / np.linalg.norm(expected)
+    assert error < 0.05 and 0.5 < report["outputs"][1]["error"] / error < 2
 
 
 class Exported:
     """As a tensor of torch's is seen."""
 
     def __init__(self, array):
-        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+        self.array = array
+
+    def __dlpack__(self, **options):
+        return self.array.__dlpack__(**options)
 
 
 def in_one_buffer(arrays):
@@ -136,6 +140,7 @@ def test_a_failure_names_its_cause_and_changes_no_file(options, message):
     assert folder_content() == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"weights": "int4"}, {"activations": "int8"}], ids=str)
 def test_a_quantized_model_is_refused(options):
     rabbet.quantize("m.onnx", "out.onnx", data=rows(), **options)
@@ -168,6 +173,7 @@ def test_what_the_data_raises_passes_through(error):
     assert list(folder_content()) == ["m.onnx"]
 
 
+@pytest.mark.slow
 def test_the_work_can_fail_at_each_stage_and_leave_nothing():
     calls = []
     quantize(rows(), progress=lambda *call: calls.append(call))
@@ -233,6 +239,7 @@ def test_memory_does_not_grow_with_the_number_of_samples():
     assert many - few < 10 * 1024  # In KiB. The further samples take 200 MiB.
 
 
+@pytest.mark.slow
 def test_from_c(c_program):
     g = Graph()
     Path("m.onnx").write_bytes(g.build(g.MatMul(g.input("x", [1, WIDTH]), g.weight(WIDTH, 32))))
