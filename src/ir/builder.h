@@ -37,6 +37,7 @@ class Value {
   inline const Node* producer() const;      // Valid until the next node is added.
 
  private:
+  friend class Term;
   [[noreturn]] static void fail_as_absent();
 
   Builder* builder_ = nullptr;

@@ -29,6 +29,7 @@ class Extent {
   int64_t typical() const;
 
  private:
+  friend class Term;
   friend class Trace;
   friend class Valuation;
   friend bool are_equal(Extent a, Extent b);

@@ -124,7 +124,15 @@ std::vector<double> need_reals(Value x) {
   return to_reals(x.builder().need(x));
 }
 
-Term::Term(Extent extent) : number(static_cast<double>(extent.present())), extent(extent) {}
+Value Term::value() const {
+  return kind_ == Kind::value && builder_ != nullptr ? Value(*builder_, id_) : Value();
+}
+
+double Term::number() const {
+  return kind_ == Kind::number ? number_ : static_cast<double>(extent().present());
+}
+
+Extent Term::extent() const { return kind_ == Kind::extent ? Extent(present_, id_) : Extent(); }
 
 Value map(Opcode opcode, std::initializer_list<Term> terms) {
   // A constant of one element becomes a literal, unless nothing else would be left.
@@ -133,23 +141,23 @@ Value map(Opcode opcode, std::initializer_list<Term> terms) {
   Value typed;
   bool all_single = true;
   for (const Term& term : terms) {
-    if (!term.value) continue;
-    rank = std::max(rank, term.value.rank());
-    all_single = all_single && single(term.value);
-    typed = term.value;
+    if (!term.value()) continue;
+    typed = term.value();
+    rank = std::max(rank, typed.rank());
+    all_single = all_single && single(typed);
   }
   const bool only_condition =
-      opcode == Opcode::select && !terms.begin()[1].value && !terms.begin()[2].value;
+      opcode == Opcode::select && !terms.begin()[1].value() && !terms.begin()[2].value();
   const DType dtype = only_condition ? DType::f32 : typed.dtype();
   Program program;
   ValueList operands;
   SmallVector<int32_t> args;
   for (const Term& term : terms) {
-    const Value value = term.extent.varies()
-                            ? cast(integer_scalar(typed.builder(), term.extent), dtype)
-                            : term.value;
+    const Value value = term.extent().varies()
+                            ? cast(integer_scalar(typed.builder(), term.extent()), dtype)
+                            : term.value();
     if (!value) {
-      args.push_back(program.literal(term.number, dtype));
+      args.push_back(program.literal(term.number(), dtype));
     } else if (!all_single && single(value)) {
       args.push_back(
           program.add({Opcode::literal, value.dtype(), {}, element(value.constant().load(), 0)}));

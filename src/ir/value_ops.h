@@ -29,13 +29,27 @@ Dims need_integers(Value x);
 std::vector<double> need_reals(Value x);
 
 // Element-wise. A number stands for a literal of the other operands' type.
-struct Term {
-  Term(Value value) : value(value) {}
-  Term(double number) : number(number) {}
-  Term(Extent extent);
-  Value value;
-  double number = 0;
-  Extent extent;  // Stands in place of `number` if it varies.
+class Term {
+ public:
+  Term(Value value) : builder_(value.builder_), id_(value.id_), kind_(Kind::value) {}
+  Term(double number) : number_(number), kind_(Kind::number) {}
+  Term(Extent extent) : present_(extent.present_), id_(extent.formula_), kind_(Kind::extent) {}
+
+  Value value() const;  // Absent unless it is one.
+  double number() const;
+  Extent extent() const;  // Stands in place of `number` if it varies.
+
+ private:
+  enum class Kind : int32_t { value, number, extent };
+
+  // Two words are passed in registers, and there are thousands of calls.
+  union {
+    Builder* builder_;
+    double number_;
+    int64_t present_;
+  };
+  int32_t id_ = 0;
+  Kind kind_;
 };
 Value map(Opcode opcode, std::initializer_list<Term> terms);
 inline Value map(Opcode opcode, Value x) { return map(opcode, {Term(x)}); }
