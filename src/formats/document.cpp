@@ -20,7 +20,7 @@ constexpr size_t kLargestObject = size_t{16} << 20;
 // Takes the parser's events.
 class DocumentBuilder {
  public:
-  explicit DocumentBuilder(TakeValue take = {}) : take_(std::move(take)) {}
+  explicit DocumentBuilder(TakeValue take) : take_(std::move(take)) {}
 
   Document& root() { return open_[0].items[0]; }
 
@@ -97,6 +97,22 @@ class FileWindow : public std::streambuf {
   std::string text_;
 };
 
+// Text that is all in memory.
+struct WholeText : std::streambuf {
+  explicit WholeText(std::span<const std::byte> bytes) {
+    char* first = const_cast<char*>(reinterpret_cast<const char*>(bytes.data()));
+    setg(first, first, first + bytes.size());
+  }
+};
+
+// Each type of input would get a parser of its own, so all are streams.
+Document parse_stream(std::streambuf& text, TakeValue take) {
+  std::istream stream(&text);
+  DocumentBuilder builder(std::move(take));
+  json::sax_parse(stream, &builder);
+  return std::move(builder.root());
+}
+
 }  // namespace
 
 const Document* Document::find(std::string_view name) const {
@@ -118,10 +134,8 @@ const std::string& Document::string() const {
 }
 
 Document parse_json(std::span<const std::byte> bytes) {
-  const auto* first = reinterpret_cast<const char*>(bytes.data());
-  DocumentBuilder builder;
-  json::sax_parse(first, first + bytes.size(), &builder);
-  return std::move(builder.root());
+  WholeText text(bytes);
+  return parse_stream(text, {});
 }
 
 Document read_json_object(const File& file, File::Range range) {
@@ -135,10 +149,7 @@ Document read_json_object(const File& file, File::Range range) {
 
 Document parse_json(const File& file, const TakeValue& take) {
   FileWindow window(file);
-  std::istream stream(&window);
-  DocumentBuilder builder(take);
-  json::sax_parse(stream, &builder);
-  return std::move(builder.root());
+  return parse_stream(window, take);
 }
 
 }  // namespace rabbet
