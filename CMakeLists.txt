@@ -43,6 +43,12 @@ target_link_libraries(rabbet_internal INTERFACE fmt::fmt Threads::Threads ${CMAK
   $<TARGET_NAME_IF_EXISTS:deps::opencl> $<TARGET_NAME_IF_EXISTS:deps::zip>
   $<TARGET_NAME_IF_EXISTS:deps::pcre2-8> $<TARGET_NAME_IF_EXISTS:deps::utf8proc>
   $<TARGET_NAME_IF_EXISTS:deps::re2>)
+# Nothing asks an object for its type, yet each lambda in a std::function would carry its name.
+# Only Error must have one, for its users; and the sanitizers check them all.
+if(NOT RABBET_SANITIZE)
+  target_compile_options(rabbet_internal INTERFACE -fno-rtti)
+  set_source_files_properties(src/base/error.cpp PROPERTIES COMPILE_OPTIONS -frtti SKIP_PRECOMPILE_HEADERS ON)
+endif()
 
 # The folders that each option builds. Only the registries know which of them are there.
 set(folders_ONNX formats/onnx|formats/decoder/exported)
@@ -78,8 +84,12 @@ foreach(part ${parts})
   rabbet_unite(rabbet_${part})
 endforeach()
 add_library(rabbet_parts INTERFACE)
+# GCC would inline the containers' copying and freeing everywhere, and give the cold half of a function
+# an unwind table of its own. That is a fifth of the code outside the vector routines.
+set(compact --param=max-inline-insns-single=15 -fno-reorder-blocks-and-partition)
 foreach(part ${parts} registries)
   target_link_libraries(rabbet_${part} PRIVATE rabbet_internal)
+  target_compile_options(rabbet_${part} PRIVATE "$<$<AND:$<CONFIG:Release>,$<CXX_COMPILER_ID:GNU>>:${compact}>")
   target_sources(rabbet_parts INTERFACE $<TARGET_OBJECTS:rabbet_${part}>)
 endforeach()
 target_link_libraries(rabbet_parts INTERFACE rabbet_internal)

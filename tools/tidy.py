@@ -20,6 +20,8 @@ from typing import NamedTuple
 ROOT = Path(__file__).resolve().parents[1]
 PASSES = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rabbet-tidy"
 TIDY = ["clang-tidy", "--quiet", f"--config-file={ROOT / '.clang-tidy'}"]
+# Clang cannot read GCC's precompiled header, and lacks these options.
+ONLY_GCC = re.compile(r"-include .*cmake_pch.hxx\"?|--param=\S+|-fno-reorder-blocks-and-partition")
 
 
 class Job(NamedTuple):
@@ -66,8 +68,7 @@ def jobs(build: Path) -> list[Job]:
         if not (sources := sources_of(Path(entry["file"]))) or sources[0] in found:
             continue
         command, _, rest = entry["command"].partition(" -o ")
-        # Clang cannot read GCC's precompiled header.
-        flags = shlex.split(re.sub(r"-include .*cmake_pch.hxx\"?", "", command))[1:]
+        flags = shlex.split(ONLY_GCC.sub("", command))[1:]
         target = rest.partition(" -c ")[0]
         if target not in made_from:
             sys.exit(

@@ -28,6 +28,7 @@ class RABBET_EXPORT Error : public std::runtime_error {
   };
 
   Error(Kind kind, const std::string& message) : std::runtime_error(message), kind_(kind) {}
+  ~Error() override;
   Kind kind() const noexcept { return kind_; }
 
  private:
