@@ -18,7 +18,7 @@ from support.tflite_graphs import accumulator, result
 from support.tflite_layers import sparse
 from support.tflite_tables import find, s, table, with_table
 
-slow = pytest.mark.slow
+slow = pytest.mark.slow(share=0.04)
 Type = tflite.TensorType
 NAMES = {code: name for name, code in vars(circle.BuiltinOperator).items() if name.isupper()}
 # What small models of random weights keep, in dB, by the narrowest type in them.
@@ -175,6 +175,7 @@ def test_operators_on_integers(quantize, link, activations):
     assert_near_source(content, net, LEAST_DECIBELS["int8"])
 
 
+@slow
 @pytest.mark.parametrize(
     "make",
     [
@@ -338,6 +339,19 @@ def test_a_table_is_never_widened_whole(quantize, name, weights):
     for port in LiteRT(content).interpreter.get_tensor_details():
         assert port["dtype"] != np.float32 or np.prod(port["shape"]) <= 500
     assert_stays_packed(content, net.feeds())
+
+
+def test_a_table_that_is_also_a_layer_is_stored_once(quantize):
+    table, indices = w(200, 64), i(1, 1, low=0, high=200).with_fields(shapeSignature=[1, -1])
+    rows = node("GATHER", table, indices, out=f(1, 1, 64).with_fields(shapeSignature=[1, -1, 64]))
+    scores = f(1, 1, 200).with_fields(shapeSignature=[1, -1, 200])
+    net = Net(
+        rows, node("FULLY_CONNECTED", result(rows), table, None, keepNumDims=True, out=scores)
+    )
+    content, feeds = quantize(net), {"g0t1": np.int32([[5, 199, 0]])}
+    assert len(content) < 0.35 * table.data.nbytes
+    found, expected = (LiteRT(x, "xnnpack").run(feeds) for x in (content, net.bytes()))
+    assert decibels(found, expected) > LEAST_DECIBELS["int8"]
 
 
 @pytest.mark.parametrize(("weights", "activations"), [("int8", "int8"), ("int4", None)])

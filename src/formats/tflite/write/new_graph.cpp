@@ -3,12 +3,11 @@
 #include "formats/tflite/operators.h"
 #include "formats/tflite/slots.h"
 #include "formats/tflite/write/forms.h"
-#include "ir/evaluate.h"
 
 namespace rabbet::tflite {
 namespace {
 
-// The first releases that have all kernels of a kind, as they are used here.
+// Releases that have all the kernels of a kind that are used here. Some models run on older ones.
 constexpr Release kHalves{1, 15}, kBytes{2, 8}, kWords{2, 12}, kRowScales{2, 18}, kNibbles{2, 20};
 
 // The options that no operator reads, and that have fields.
@@ -98,7 +97,7 @@ void NewGraph::add_node(const Edition::Step& step) {
     const bool is_narrow = edited != nullptr && edited->data && edited->dtype != DType::f32;
     if (is_narrow &&
         (is_builtin(node, builtin::gather) || is_builtin(node, builtin::embedding_lookup)))
-      return add_lookup(step, inputs.size());
+      return add_lookup(step, *edited);
     if (is_narrow && edited->block > 0) {
       // LiteRT's DEQUANTIZE takes no blocks.
       constexpr int kLayerWithBlocks = 13;
@@ -134,44 +133,40 @@ void NewGraph::add_integer_node(const Edition::Step& step, DType activations) {
 }
 
 // Only the rows that are found become float32.
-void NewGraph::add_lookup(const Edition::Step& step, size_t operand) {
-  const Edition::Tensor& table = *model_.edited(step.inputs[operand]);
-  const Edition::Tensor* edited_result = model_.edited(step.outputs[0]);
-  const TensorId like = edited_result != nullptr ? edited_result->like : step.outputs[0];
-  const int64_t result = tensors_.position(step.outputs[0]);
-  const bool is_gather = is_builtin(*original_.nodes[step.node].def, builtin::gather);
-  if (!is_gather && !table.scales.empty()) {
-    constexpr int kWithRowScales = 4;
-    model_.needs(table.block > 0 ? kNibbles : kRowScales);
-    return add_copy(step.node, kWithRowScales, positions(step.inputs), {result});
-  }
-  Edition::Tensor rows{like, table.dtype};
+void NewGraph::add_lookup(const Edition::Step& step, const Edition::Tensor& table) {
   if (table.scales.empty()) {
+    const Edition::Tensor rows{step.outputs[0], table.dtype};
     const int64_t found = tensors_.add(rows);
     add_copy(step.node, 1, positions(step.inputs), {found});
-    return add_dequantize(rows, found, result);
+    add_dequantize(rows, found, tensors_.position(step.outputs[0]));
+  } else if (is_builtin(*original_.nodes[step.node].def, builtin::gather)) {
+    add_scaled_gather(step, table);
+  } else {
+    constexpr int kWithRowScales = 4;
+    model_.needs(table.block > 0 ? kNibbles : kRowScales);
+    add_copy(step.node, kWithRowScales, positions(step.inputs), positions(step.outputs));
   }
+}
 
-  // GATHER takes only one scale. So that is 1, and the rows' own are gathered from a table too.
+// GATHER takes only one scale. So that is 1, and the rows' own are gathered from a table too.
+void NewGraph::add_scaled_gather(const Edition::Step& step, const Edition::Tensor& table) {
+  constexpr int kOfBytes = 2;
+  const TensorId result = step.outputs[0];
   const int64_t indices = tensors_.position(step.inputs[1]);
-  rows = {like, DType::i8, {}, {1}};
-  const int64_t codes = tensors_.add(rows), reals = tensors_.add({like, DType::f32});
-  const int64_t stored = tensors_.add({-1, DType::i8, table.data, {1}});
-  add_copy(step.node, version_for(*original_.nodes[step.node].def, DType::i8, DType::i8),
-           {stored, indices}, {codes});
+  const Edition::Tensor rows{result, DType::i8, {}, {1}};
+  const int64_t codes = tensors_.add(rows), reals = tensors_.add({result, DType::f32});
+  add_copy(step.node, kOfBytes, {tensors_.add({-1, DType::i8, table.data, {1}}), indices}, {codes});
   add_dequantize(rows, codes, reals);
 
-  Shape column(table.data.shape().size(), 1), found = original_.tensors[like].def->type.shape;
-  column[0] = table.data.shape()[0];
-  for (size_t axis = 1; axis < column.size() && axis <= found.size(); ++axis)
-    found[found.size() - axis] = 1;
-  std::vector<double> scales(table.scales.begin(), table.scales.end());
-  scales.resize(column[0], table.scales[0]);
+  Shape column = table.data.shape(), found = original_.tensors[result].def->type.shape;
+  for (size_t axis = 1; axis < column.size(); ++axis) {
+    column[axis] = 1;
+    if (axis <= found.size()) found[found.size() - axis] = 1;
+  }
+  const int64_t scales = tensors_.add_scales(table, DType::f32, column);
   const int64_t factors = tensors_.add({-1, DType::f32}, &found);
-  add_copy(step.node, 1,
-           {tensors_.add({-1, DType::f32, from_reals(DType::f32, column, scales)}), indices},
-           {factors});
-  add_builtin(builtin::mul, 1, {reals, factors}, result);
+  add_copy(step.node, 1, {scales, indices}, {factors});
+  add_builtin(builtin::mul, 1, {reals, factors}, tensors_.position(result));
 }
 
 void NewGraph::add(Fields fields, uint32_t code, const Dims& inputs, const Dims& outputs) {

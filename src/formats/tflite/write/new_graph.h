@@ -17,7 +17,8 @@ class NewGraph {
   void add_conversion(TensorId from, TensorId to);
   void add_node(const Edition::Step& step);
   void add_integer_node(const Edition::Step& step, DType activations);
-  void add_lookup(const Edition::Step& step, size_t operand);
+  void add_lookup(const Edition::Step& step, const Edition::Tensor& table);
+  void add_scaled_gather(const Edition::Step& step, const Edition::Tensor& table);
   int64_t dequantized(TensorId weights);
   void add_dequantize(const Edition::Tensor& from, int64_t input, int64_t output);
 

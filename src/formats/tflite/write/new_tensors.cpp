@@ -7,10 +7,6 @@
 namespace rabbet::tflite {
 namespace {
 
-Tensor scales_as(DType dtype, Shape shape, const std::vector<float>& scales) {
-  return from_reals(dtype, std::move(shape), std::vector<double>(scales.begin(), scales.end()));
-}
-
 Bytes bytes_of(const Tensor& tensor) {
   return {static_cast<const std::byte*>(tensor.data()), tensor.bytes()};
 }
@@ -109,6 +105,11 @@ int64_t NewTensors::add(const Edition::Tensor& tensor, const Shape* shape) {
   return add(fields);
 }
 
+int64_t NewTensors::add_scales(const Edition::Tensor& weights, DType dtype, const Shape& shape) {
+  const std::vector<double> scales(weights.scales.begin(), weights.scales.end());
+  return add({-1, dtype, from_reals(dtype, shape, scales)});
+}
+
 // Converters join the names of fused nodes with semicolons. An activation keeps the first.
 Field NewTensors::fresh_name(const Edition::Tensor& tensor) {
   std::string name;
@@ -126,7 +127,7 @@ Field NewTensors::quantization(const Edition::Tensor& tensor) {
   if (tensor.block > 0) {
     Shape blocks = tensor.data.shape();
     blocks.back() /= tensor.block;
-    const int64_t scales = add({-1, DType::f16, scales_as(DType::f16, blocks, tensor.scales)});
+    const int64_t scales = add_scales(tensor, DType::f16, blocks);
     fields[quantization_slot::details_type] =
         Field::of<uint8_t>(model_.original.model.is_circle ? kCircleBlockwise : kTfliteBlockwise);
     fields[quantization_slot::details] =

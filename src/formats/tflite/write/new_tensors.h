@@ -14,8 +14,10 @@ class NewTensors {
 
   // These give positions in the subgraph; -1 stays.
   int64_t position(TensorId tensor);
-  // Always a new one. Without data it has the shape of `like`, or else `shape`.
+  // Always a new one. Without data it has `shape`, or if that is null the shape of `like`.
   int64_t add(const Edition::Tensor& tensor, const Shape* shape = nullptr);
+  // A constant of the scales of `weights`.
+  int64_t add_scales(const Edition::Tensor& weights, DType dtype, const Shape& shape);
 
   Field finish() { return model_.out.tables(tables_); }
 
