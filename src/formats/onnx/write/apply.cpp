@@ -6,6 +6,7 @@
 
 #include "base/watch.h"
 #include "formats/onnx/attributes.h"
+#include "formats/onnx/operators.h"
 #include "formats/onnx/write/roles.h"
 #include "formats/onnx/write/weights.h"
 
@@ -14,6 +15,19 @@ namespace {
 
 // From here on, Cast takes a number and arithmetic broadcasts.
 constexpr int64_t kOpsetOfCasts = 7;
+// Larger constants stream from the source as they are.
+constexpr int64_t kMostSharedBytes = 1 << 16;
+
+// In a small network these take as much room as the scales.
+void drop_window_defaults(NodeProto& node, const SourceNode& source) {
+  std::erase_if(node.attributes, [&](const AttributeProto& each) {
+    const auto is_default = [&](int64_t value) { return value == (each.name == "pads" ? 0 : 1); };
+    return has_word("dilations group pads strides", each.name) &&
+           std::ranges::all_of(find_attribute(source.attributes, each.name)->integers, is_default);
+  });
+}
+
+bool has_bias(const Edition::Step& step) { return step.inputs.size() > 2 && step.inputs[2] >= 0; }
 
 class Applier {
  public:
@@ -90,6 +104,9 @@ class Applier {
     }
     for (GraphProto* graph : graphs_) {
       std::erase_if(graph->nodes, [](const NodeProto& node) { return node.outputs.empty(); });
+      for (const NodeProto& node : graph->nodes) {
+        if (node.find("value")) plain_constants_.insert(node.outputs[0]);
+      }
       graph->is_sorted = true;
     }
   }
@@ -99,6 +116,19 @@ class Applier {
     if (id < 0) return {};
     if (names_[id].empty()) names_[id] = model_.names.fresh();
     return names_[id];
+  }
+
+  // Exporters repeat the same few Constant nodes, which take less room as one initializer.
+  Name name_to_read(TensorId id) {
+    const Constant constant = id >= 0 && plain_constants_.contains(name(id))
+                                  ? index_.listing.tensors[id].constant
+                                  : Constant();
+    const bool is_shared = constant && constant.type().dtype != kInterned &&
+                           constant.type().bytes() <= kMostSharedBytes;
+    if (!is_shared) return name(id);
+    Name& found = reals_[{graph_, id, constant.type().dtype}];
+    if (found.empty()) found = graph_->constant(constant.load());
+    return found;
   }
 
   Name recode(Bytes type, Name input, const Edition::Tensor& code, Name output) {
@@ -148,13 +178,21 @@ class Applier {
     if (!made(id)) {
       const bool follows = id >= 0 && index_.type(id) && is_float(real_type(id)) &&
                            real_type(id) == own_type(step) && dtype != own_type(step);
-      return follows ? read(id, dtype) : name(id);
+      return follows ? read(id, dtype) : name_to_read(id);
     }
-    if (i == 2 && made(id)->dtype == DType::i32 && coded(step.inputs[0]) &&
-        made_constant(step.inputs[1]))
-      return weights_.bias(*graph_, *made(id), made(step.inputs[0])->scales[0],
-                           *made(step.inputs[1]));
-    return read(id, dtype);
+    const Edition::Tensor* input = coded(step.inputs[0]);
+    const Edition::Tensor* weights = i > 0 ? made_constant(step.inputs[1]) : nullptr;
+    if (!input || !weights || !made_constant(id)) return read(id, dtype);
+    // ONNX Runtime runs a Gemm on integers only if its weights have zero points and its bias is
+    // int32. It makes one of a MatMul and an Add.
+    const std::string_view type = listed(step.node).type;
+    const bool is_gemm = (type == "Gemm" || (type == "MatMul" && has_bias(step))) &&
+                         input->dtype == DType::u8 && weights->dtype == DType::i8 &&
+                         weights->block == 0;
+    if (i == 1) return is_gemm ? weights_.reals(*graph_, *weights, true) : read(id, dtype);
+    const Edition::Tensor& bias =
+        is_gemm ? weights_.in_steps(*made(id), *input, *weights) : *made(id);
+    return weights_.bias(*graph_, bias, *input, *weights);
   }
 
   // The float type that the listed node works in.
@@ -172,9 +210,13 @@ class Applier {
     const SourceNode& source = *index_.nodes[step.node].source;
     const auto is_coded = [&](TensorId id) { return coded(id) != nullptr; };
     const DType own = own_type(step);
-    const DType dtype = std::ranges::any_of(step.inputs, is_coded) ? DType::f32 : own;
-    if (step.inputs == listed(step.node).inputs && step.outputs == listed(step.node).outputs)
+    node.is_coded = std::ranges::any_of(step.inputs, is_coded);
+    const DType dtype = node.is_coded ? DType::f32 : own;
+    if (step.inputs == listed(step.node).inputs && step.outputs == listed(step.node).outputs) {
+      for (size_t i = 0; i < step.inputs.size(); ++i) node.inputs[i] = name_to_read(step.inputs[i]);
       return graph_->nodes.push_back(std::move(node));
+    }
+    if (node.type == "Conv" && source.built_in) drop_window_defaults(node, source);
     if (node.type == "Shape" || node.type == "Size") {
       node.inputs = {made_constant(step.inputs[0]) ? read(step.inputs[0], own)
                                                    : name(step.inputs[0])};
@@ -218,14 +260,14 @@ class Applier {
     } else {
       node.inputs = {operand(step, 0, dtype), operand(step, 1, dtype)};
     }
-    const bool has_bias = step.inputs.size() > 2 && step.inputs[2] >= 0;
-    const Name bias = !has_bias              ? Name()
-                      : made(step.inputs[2]) ? operand(step, 2, dtype)
-                                             : read(step.inputs[2], dtype);
     const Name result = result_name(step.outputs[0], dtype);
-    const Name product = node.outputs[0] = has_bias ? model_.names.fresh() : result;
+    const Name product = node.outputs[0] = has_bias(step) ? model_.names.fresh() : result;
     graph_->nodes.push_back(std::move(node));
-    if (has_bias) graph_->add("Add", {product, bias}, {}, result);
+    if (has_bias(step)) {
+      const Name bias =
+          made(step.inputs[2]) ? operand(step, 2, dtype) : read(step.inputs[2], dtype);
+      graph_->add("Add", {product, bias}, {}, result);
+    }
     finish(result, dtype, step.outputs[0]);
   }
 
@@ -233,9 +275,10 @@ class Applier {
   const ListingIndex& index_;
   const Edition& edition_;
   WeightEmitter weights_;
-  std::vector<GraphProto*> graphs_;   // As in the index.
-  std::vector<NodeProto> originals_;  // As in the listing.
-  NameList names_;                    // By id.
+  std::vector<GraphProto*> graphs_;           // As in the index.
+  std::vector<NodeProto> originals_;          // As in the listing.
+  NameList names_;                            // By id.
+  std::unordered_set<Name> plain_constants_;  // The results of Constant nodes with a dense tensor.
   std::map<std::tuple<const GraphProto*, TensorId, DType>, Name> reals_;
   GraphProto* graph_ = nullptr;  // That of the present step.
   int64_t opset_ = kOpsetOfCasts;

@@ -86,8 +86,7 @@ struct Raising {
     return index.type(id(i)) ? std::ssize(index.type(id(i))->shape) : -1;
   }
   DType float_type() const {
-    const bool is_replaced = id(0) < 0 || input(0) != index.listing.tensors[id(0)].name;
-    return is_replaced ? DType::f32 : index.float_type(id(0));
+    return id(0) < 0 || node.is_coded ? DType::f32 : index.float_type(id(0));
   }
 
   // Its result `i` passes through one more node, which reads `others` too.

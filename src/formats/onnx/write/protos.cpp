@@ -12,8 +12,6 @@
 namespace rabbet::onnx {
 namespace {
 
-constexpr size_t kMostSharedBytes = 64;
-
 AttributeProto made_attribute(Bytes name, int64_t type, Encoding& value) {
   return {.name = name,
           .made = value.bytes(attribute::kName, name).integer(attribute::kType, type).text()};
@@ -98,12 +96,8 @@ Name GraphProto::cast(Name input, DType dtype, Name output) {
 }
 
 Name GraphProto::constant(const Tensor& data) {
-  Name own;
-  Name& name =
-      data.bytes() > kMostSharedBytes
-          ? own
-          : small_constants_[text(type_of(data))
-                                 .append(static_cast<const char*>(data.data()), data.bytes())];
+  const Bytes elements(static_cast<const char*>(data.data()), data.bytes());
+  Name& name = constants_[{text(type_of(data)), elements}];
   if (name.empty()) {
     name = names.fresh();
     initializers.push_back({.name = name, .data = data});

@@ -46,8 +46,9 @@ struct NodeProto {
   Bytes type, domain;  // The standard domain is empty.
   NameList inputs, outputs;
   std::vector<AttributeProto> attributes;
-  Bytes source;         // Empty for a new node.
-  int64_t listed = -1;  // Its position in the listing.
+  Bytes source;           // Empty for a new node.
+  int64_t listed = -1;    // Its position in the listing.
+  bool is_coded = false;  // It reads dequantized activations, so all its reals are float32.
 };
 
 struct InitializerProto {
@@ -65,7 +66,7 @@ struct GraphProto {
   Name add(Bytes type, NameList operands, std::vector<AttributeProto> attributes = {},
            Name output = {});
   Name cast(Name input, DType dtype, Name output = {});
-  // Small ones that are equal have one name.
+  // Those that are equal have one name.
   Name constant(const Tensor& data);
   Name integers(const Dims& list);
   Name scalar(DType dtype, double value);
@@ -81,7 +82,7 @@ struct GraphProto {
   NodeProto read_node(Bytes message);
 
   int depth_;
-  std::map<std::string, Name> small_constants_;
+  std::map<std::pair<std::string, Bytes>, Name> constants_;  // By type and elements.
 };
 
 struct OpsetImports {

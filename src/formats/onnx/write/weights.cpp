@@ -2,9 +2,10 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstring>
+#include <cmath>
 
 #include "base/watch.h"
+#include "ir/evaluate.h"
 
 namespace rabbet::onnx {
 namespace {
@@ -15,6 +16,8 @@ constexpr int64_t kSmallestBlock = 16, kLargestBlock = 256;
 constexpr int64_t kAccuracyOfBytes = 4;
 // With fewer scales, they take less room than the node that would work them out.
 constexpr size_t kLeastDerivedScales = 4;
+// Of a bias, which must leave room for the sums in 32 bits.
+constexpr double kMostSteps = 0x1p30;
 
 int64_t axis_of(const Edition::Tensor& weights) {
   return normal_axis(weights.axis, std::ssize(weights.data.shape()));
@@ -87,14 +90,24 @@ Name WeightEmitter::stored(GraphProto& graph, const Weights& weights, Part part,
                                                      : packed_scales(weights);
     first = {model_.graph.constant(data.reshaped(shape)), shape};
   }
-  return first.shape == shape ? first.name
-                              : graph.add("Reshape", {first.name, graph.integers(shape)});
+  // ONNX Runtime fails to fuse a product with bytes from an outer graph. It folds a Reshape into
+  // an initializer of the reader's own.
+  const bool is_foreign =
+      &graph != &model_.graph && weights.dtype == DType::i8 && weights.data.shape().size() == 2;
+  return first.shape == shape && !is_foreign
+             ? first.name
+             : graph.add("Reshape", {first.name, graph.integers(shape)});
 }
 
-Name WeightEmitter::dequantized(GraphProto& graph, const Weights& weights, Name scales) {
+Name WeightEmitter::dequantized(GraphProto& graph, const Weights& weights, Name scales,
+                                bool states_zeros) {
   constexpr int64_t kDefaultAxis = 1;
   NameList inputs{stored(graph, weights, Part::codes, weights.data.shape()), scales};
-  if (weights.zero != 0) inputs.push_back(model_.graph.scalar(weights.dtype, weights.zero));
+  if (weights.zero != 0 || states_zeros) {
+    const Dims zeros(weights.scales.size(), weights.zero);
+    inputs.push_back(
+        model_.graph.constant(from_integers(weights.dtype, shape_of_scales(weights), zeros)));
+  }
   std::vector<AttributeProto> attributes;
   const bool has_axis = weights.block > 0 || weights.scales.size() > 1;
   if (has_axis && axis_of(weights) != kDefaultAxis)
@@ -106,22 +119,37 @@ Name WeightEmitter::dequantized(GraphProto& graph, const Weights& weights, Name 
   return graph.add("DequantizeLinear", std::move(inputs), std::move(attributes));
 }
 
-Name WeightEmitter::reals(GraphProto& graph, const Weights& weights) {
+Name WeightEmitter::reals(GraphProto& graph, const Weights& weights, bool states_zeros) {
   if (weights.scales.empty()) return stored(graph, weights, Part::codes, weights.data.shape());
-  return dequantized(graph, weights,
-                     stored(graph, weights, Part::scales, shape_of_scales(weights)));
+  return dequantized(graph, weights, stored(graph, weights, Part::scales, shape_of_scales(weights)),
+                     states_zeros);
 }
 
 // Its scales are the product of the other two. Runtimes fold that, so the file need not hold it.
-Name WeightEmitter::bias(GraphProto& graph, const Weights& bias, float input,
+Name WeightEmitter::bias(GraphProto& graph, const Weights& bias, const Weights& input,
                          const Weights& weights) {
-  const auto is_derived = [&](float own, float of_weights) { return own == input * of_weights; };
+  const float scale = input.scales[0];
+  const auto is_derived = [&](float own, float of_weights) { return own == scale * of_weights; };
   if (weights.block > 0 || bias.scales.size() < kLeastDerivedScales ||
       !std::ranges::equal(bias.scales, weights.scales, is_derived))
     return reals(graph, bias);
   const Name scales = stored(graph, weights, Part::scales, shape_of_scales(weights));
   return dequantized(graph, bias,
-                     graph.add("Mul", {scales, model_.graph.scalar(DType::f32, input)}));
+                     graph.add("Mul", {scales, model_.graph.scalar(DType::f32, scale)}));
+}
+
+const Edition::Tensor& WeightEmitter::in_steps(const Weights& bias, const Weights& input,
+                                               const Weights& weights) {
+  if (bias.dtype != DType::f32 || std::ssize(weights.scales) != bias.data.size()) return bias;
+  Weights whole{
+      .like = -1, .dtype = DType::i32, .data = Tensor(DType::i32, bias.data.shape()), .axis = 0};
+  for (size_t row = 0; row < weights.scales.size(); ++row) {
+    const double step = whole.scales.emplace_back(input.scales[0] * weights.scales[row]);
+    const double steps = std::nearbyint(bias.data.as<float>()[row] / step);
+    if (!(std::abs(steps) <= kMostSteps)) return bias;
+    whole.data.as<int32_t>()[row] = static_cast<int32_t>(steps);
+  }
+  return biases_.emplace_back(std::move(whole));
 }
 
 bool WeightEmitter::has_blocks_along(const Weights& weights, int64_t axis) {

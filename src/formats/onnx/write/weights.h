@@ -18,9 +18,12 @@ class WeightEmitter {
   explicit WeightEmitter(ModelProto& model) : model_(model) {}
 
   // Gives float32, or the stored type of one without scales.
-  Name reals(GraphProto& graph, const Weights& weights);
-  // The same for the bias of a product of an activation with the scale `input` by `weights`.
-  Name bias(GraphProto& graph, const Weights& bias, float input, const Weights& weights);
+  // A zero point of 0 is left out, unless it `states_zeros`.
+  Name reals(GraphProto& graph, const Weights& weights, bool states_zeros = false);
+  // The same for the bias of a product of `weights` with an activation that has the code `input`.
+  Name bias(GraphProto& graph, const Weights& bias, const Weights& input, const Weights& weights);
+  // A float bias in whole steps of such a product's sums, if it can be; or else itself.
+  const Weights& in_steps(const Weights& bias, const Weights& input, const Weights& weights);
 
   // Whether it is a matrix whose blocks ONNX Runtime's own operators can read along `axis`.
   static bool has_blocks_along(const Weights& weights, int64_t axis);
@@ -43,11 +46,13 @@ class WeightEmitter {
 
   // It is stored once, in the shape that is asked for first.
   Name stored(GraphProto& graph, const Weights& weights, Part part, const Shape& shape);
-  Name dequantized(GraphProto& graph, const Weights& weights, Name scales);
+  Name dequantized(GraphProto& graph, const Weights& weights, Name scales,
+                   bool states_zeros = false);
   void make_vendors(NodeProto& node, Bytes type, int64_t block);
 
   ModelProto& model_;
   std::map<std::pair<const Weights*, Part>, Stored> stored_;
+  std::deque<Weights> biases_;
 };
 
 }  // namespace rabbet::onnx
