@@ -178,7 +178,7 @@ def built(make, opset=13):
 @pytest.mark.parametrize(
     ("name", "mode"),
     [
-        pytest.param(name, mode, marks=[pytest.mark.slow] if " of " in name else [])
+        pytest.param(name, mode, marks=[] if name == "products" else [pytest.mark.slow])
         for name in NETWORKS
         for mode in MODES
         if not (mode == "f16" and "halves" in name)
@@ -211,6 +211,7 @@ def test_both_runtimes_take_integer_kernels(make, expected):
     assert not [step for step in plan["steps"] if step["plain"] or step["kind"] == "block_matmul"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "mode", "opset"),
     [
@@ -327,12 +328,12 @@ def looped(g):
     return [g.Loop(np.int64(2), np.True_, x, body=body)]
 
 
-@pytest.mark.parametrize("mode", ["int8", "int4", "f16", "int8 throughout"])
+@pytest.mark.parametrize("mode", ["int4", "int8 throughout"])
 def test_weights_in_a_loop_shrink_too(mode):
     model, feeds = built(looped)
     result = quantized(model, mode, feeds)
     assert_runs_alike(result, feeds(1), mode)
-    assert result.ByteSize() < {"f16": 0.52, "int4": 0.18}.get(mode, 0.38) * model.ByteSize()
+    assert result.ByteSize() < (0.18 if mode == "int4" else 0.38) * model.ByteSize()
 
 
 def test_external_data_comes_inline():

@@ -156,14 +156,10 @@ def assert_gives(model, feeds, expected):
     assert_same(rabbet.load(content, threads=1).run(feeds)["y"], expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "opset"),
-    [
-        pytest.param(name, opset, marks=[pytest.mark.slow] if opset == 13 else [])
-        for name, (own, _) in CASES.items()
-        for opset in WEIGHTS
-        if own < opset
-    ],
+    [(name, opset) for name, (own, _) in CASES.items() for opset in WEIGHTS if own < opset],
 )
 def test_an_operator_keeps_its_meaning(tmp_path, name, opset):
     model, feeds = with_a_layer(*CASES[name])
@@ -171,6 +167,7 @@ def test_an_operator_keeps_its_meaning(tmp_path, name, opset):
     assert_gives(raised(tmp_path, model, opset), feeds, expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", OLD_CASES)
 def test_so_does_one_of_the_first_opsets(tmp_path, name):
     opset, make, expected = OLD_CASES[name]

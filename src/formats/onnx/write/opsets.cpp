@@ -241,8 +241,8 @@ void regroup_norm(Raising& r) {
   r.set_input(0, r.graph.add("Reshape", {r.input(0), r.graph.integers({0, groups, -1})}));
 }
 
-// An opset in which some operators changed their form or meaning. The rewrite may use anything of
-// opset 7 or, if its own is later, of opset 13.
+// An opset in which some operators changed their form or meaning. No model stops before opset 13,
+// so each rewrite may use what that has.
 struct Change {
   int64_t opset;
   const char* types;
@@ -338,7 +338,7 @@ void raise_opset(ModelProto& model, int64_t opset, const ListingIndex& index) {
   constexpr int64_t kIrOfAxes = 7, kIrOfBlocks = 10;
   const int64_t from = std::max<int64_t>(model.opsets.version(), 1);
   if (from >= opset) return;
-  if (opset == kOpsetOfCodes) opset = kOpsetOfAxes;  // The rewrites stop nowhere between.
+  opset = std::max(opset, kOpsetOfAxes);
   raise_graph(model.graph, from, opset, index);
   model.opsets.require({}, opset);
   for (FunctionProto& function : model.functions) {
@@ -346,8 +346,7 @@ void raise_opset(ModelProto& model, int64_t opset, const ListingIndex& index) {
     raise_graph(function.body, own > 0 ? own : from, opset, index);
     function.opsets.require({}, opset);
   }
-  if (opset >= kOpsetOfAxes)
-    model.ir_version = std::max(model.ir_version, opset < kOpsetOfBlocks ? kIrOfAxes : kIrOfBlocks);
+  model.ir_version = std::max(model.ir_version, opset < kOpsetOfBlocks ? kIrOfAxes : kIrOfBlocks);
 }
 
 }  // namespace rabbet::onnx

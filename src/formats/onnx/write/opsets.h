@@ -5,8 +5,8 @@
 
 namespace rabbet::onnx {
 
-// Lifts the standard domain to at least `opset`, which is at most 21, and rewrites each node of the
-// source that would change its meaning. Refuses one that cannot be rewritten.
+// If the standard domain is older than `opset`, lifts it to 13 or to 21, and rewrites each node of
+// the source that would change its meaning. Refuses one that cannot be rewritten.
 void raise_opset(ModelProto& model, int64_t opset, const ListingIndex& index);
 
 }  // namespace rabbet::onnx
