@@ -50,7 +50,7 @@ if(NOT RABBET_SANITIZE)
   set_source_files_properties(src/base/error.cpp PROPERTIES COMPILE_OPTIONS -frtti SKIP_PRECOMPILE_HEADERS ON)
 endif()
 
-# The folders that each option builds. Only the registries know which of them are there.
+# The folders that each option builds. Only the registries and the quantizer know which of them are there.
 set(folders_ONNX formats/onnx|formats/decoder/exported)
 set(folders_TFLITE formats/tflite|formats/package)
 set(folders_LANGUAGE formats/gguf|formats/safetensors|formats/decoder|formats/encoder|language|tune/language)
@@ -104,6 +104,9 @@ foreach(part ${parts})
     target_precompile_headers(rabbet_${part} REUSE_FROM rabbet_base)
   endif()
 endforeach()
+if(RABBET_LANGUAGE)
+  target_compile_definitions(rabbet_tune PRIVATE RABBET_HAS_LANGUAGE)
+endif()
 target_compile_definitions(rabbet_runtime PRIVATE RABBET_VERSION="${PROJECT_VERSION}")
 
 add_library(rabbet SHARED)

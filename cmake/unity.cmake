@@ -9,7 +9,7 @@ set(rabbet_small_sources
   "formats/([a-z]+/|folder|magic|source)"
   "ir/(block_format|blocks|builder|cache_step|cell|decompose|elements|infer|rotary|sample|trees|value_[a-z]+)[.]"
   "ops/(attention|axes|cells|checks|einsum|experts|forest|fourier|gradient|indexing|loop|norms|pairwise|pixel_sampling|quantized|ranges|recurrent|strings|turns|windows)[.]"
-  "language/tokenizer/(chat_settings|json_components|pattern_dialect|read_[a-z]+|split_rules)[.]")
+  "language/tokenizer/(chat_settings|json_components|pattern_dialect|read_[a-z]+|split_rules|write_gguf)[.]")
 
 include(CheckCXXCompilerFlag)
 check_cxx_compiler_flag(-Oz RABBET_HAS_OZ)

@@ -6,6 +6,7 @@
 #include "formats/folder.h"
 #include "formats/writer.h"
 #include "runtime/model.h"
+#include "tune/language/language.h"
 #include "tune/network/network.h"
 #include "tune/report.h"
 
@@ -31,7 +32,12 @@ void check_options(const QuantizeOptions& options) {
 }
 
 std::unique_ptr<Subject> open_subject(Workshop& workshop, std::shared_ptr<const Source> source,
-                                      const std::string& /*path*/, const Staging& staging) {
+                                      [[maybe_unused]] const std::string& path,
+                                      [[maybe_unused]] const std::string& target,
+                                      const Staging& staging) {
+#ifdef RABBET_HAS_LANGUAGE
+  if (auto subject = open_language_model(workshop, *source, path, target)) return subject;
+#endif
   if (std::unique_ptr<Writer> writer = source->writer())
     return open_network(workshop, std::move(source), std::move(writer), staging.folder());
   refuse(
@@ -75,7 +81,7 @@ QuantizeReport run_job(const std::string& path, const std::string& target,
     return open_model(path, workshop.run_options());
   }();
   Staging staging(target, files);
-  const std::unique_ptr<Subject> subject = open_subject(workshop, source, path, staging);
+  const std::unique_ptr<Subject> subject = open_subject(workshop, source, path, target, staging);
   if (options.max_error && subject->held_out == 0) {
     fail(Error::Kind::argument,
          "max_error needs more data: some is held out to measure on, and there is too little");

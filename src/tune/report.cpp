@@ -47,7 +47,8 @@ std::vector<Row> rows_of(const QuantizeOptions& options, Subject& subject,
                          std::span<const Width> widths) {
   const std::map<Width, std::string_view> names{
       {Width::coded_int4, "int4"}, {Width::coded_int8, "int8"}, {Width::int4, "int4"},
-      {Width::int8, "int8"},       {Width::f16, "f16"},         {Width::source, "float"}};
+      {Width::int6, "int6"},       {Width::int8, "int8"},       {Width::f16, "f16"},
+      {Width::source, "float"}};
   std::vector<Row> rows;
   for (size_t i = 0; i < widths.size(); ++i) {
     const Layer& layer = subject.layers[i];

@@ -11,6 +11,7 @@ enum class Width : uint8_t {
   coded_int4,  // In these two, activations are integers too.
   coded_int8,
   int4,
+  int6,  // Only the head of a language model.
   int8,
   f16,
   source,  // As it was.

@@ -137,26 +137,28 @@ Rotary rotary_in(const Config& config, const Config& rope, double usual_base,
   const Frequencies plain = plain_frequencies(base, turned_features(config, rope, settings));
   const std::string type =
       rope.string("rope_type").value_or(rope.string("type").value_or("default"));
-  if (type == "default") return {plain};
-  if (type == "linear") return {slowed(plain, factor_in(rope, "factor"))};
+  if (type == "default") return {.frequencies = plain, .base = base};
+  if (type == "linear")
+    return {.frequencies = slowed(plain, factor_in(rope, "factor")), .base = base};
 
   const int64_t original = original_context_in(config, rope, settings);
   if (type == "llama3") {
-    return {llama3_frequencies(plain, {.factor = factor_in(rope, "factor"),
-                                       .original_context = original,
-                                       .few_turns = factor_in(rope, "low_freq_factor"),
-                                       .many_turns = factor_in(rope, "high_freq_factor")})};
+    const Blend blend{.factor = factor_in(rope, "factor"),
+                      .original_context = original,
+                      .few_turns = factor_in(rope, "low_freq_factor"),
+                      .many_turns = factor_in(rope, "high_freq_factor")};
+    return {.frequencies = llama3_frequencies(plain, blend), .base = base};
   }
   const double factor =
       factor_in(rope, "factor",
                 static_cast<double>(settings.trained_context) / static_cast<double>(original));
   // The first Phi-3 models called it "su" or "yarn".
   if (type == "longrope" || type == "su" || (type == "yarn" && rope.has("long_factor"))) {
-    return {
-        .frequencies = slowed(plain, rope.reals("short_factor")),
-        .long_frequencies = slowed(plain, rope.reals("long_factor")),
-        .original_context = original,
-        .amplitude = factor_in(rope, "attention_factor", long_rope_amplitude(factor, original))};
+    return {.frequencies = slowed(plain, rope.reals("short_factor")),
+            .long_frequencies = slowed(plain, rope.reals("long_factor")),
+            .original_context = original,
+            .amplitude = factor_in(rope, "attention_factor", long_rope_amplitude(factor, original)),
+            .base = base};
   }
   if (type != "yarn") refuse("the rotary scaling '{}' is not supported", type);
   const Blend blend{.factor = factor,
@@ -165,7 +167,10 @@ Rotary rotary_in(const Config& config, const Config& rope, double usual_base,
                     .many_turns = factor_in(rope, "beta_fast", kYarnManyTurns)};
   return {
       .frequencies = yarn_frequencies(plain, base, blend, rope.boolean("truncate").value_or(true)),
-      .amplitude = factor_in(rope, "attention_factor", yarn_amplitude_in(rope, factor))};
+      .original_context = original,
+      .amplitude = factor_in(rope, "attention_factor", yarn_amplitude_in(rope, factor)),
+      .base = base,
+      .yarn_factor = factor};
 }
 
 // "rope_parameters" has taken the place of "rope_scaling" and "rope_theta".

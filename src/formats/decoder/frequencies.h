@@ -16,6 +16,8 @@ struct Rotary {
   Frequencies long_frequencies;
   int64_t original_context = 0;
   double amplitude = 1;  // Multiplies the cosines and the sines.
+  // What they were made from, which GGUF stores in their place. A factor of 0 means no YaRN.
+  double base = 0, yarn_factor = 0;
 };
 
 // base ^ (-2 i / features)

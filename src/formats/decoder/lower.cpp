@@ -36,10 +36,15 @@ class DecoderPass {
     place_tokens();
     for (size_t layer = 0; layer < weights_.layers.size(); ++layer) {
       check_watch();
-      x = through_layer(x, layer);
+      x = through_layer(x, layer).residual;
     }
     const Value logits = linear(weights_.head, normalized(weights_.final_norm, x));
     return feed_ != nullptr ? feed_->results(logits, presents_) : std::vector{logits};
+  }
+
+  LayerValues run_layer(size_t index, Value residual) {
+    place_tokens();
+    return through_layer(index == 0 ? embed() : residual, index);
   }
 
  private:
@@ -83,19 +88,22 @@ class DecoderPass {
             scaled(map(Opcode::sin, angles), rotary.amplitude)};
   }
 
-  Value through_layer(Value x, size_t index) {
+  LayerValues through_layer(Value x, size_t index) {
     const LayerWeights& layer = weights_.layers[index];
-    Value attended = attention(normalized(layer.attention_norm, x), index);
+    const Value qkv_input = normalized(layer.attention_norm, x);
+    Value attended = attention(qkv_input, index);
     // The other tokens have left their keys and values, and nothing more of them is wanted.
     if (feed_ != nullptr && index + 1 == weights_.layers.size()) {
       x = feed_->wanted_rows(x);
       attended = feed_->wanted_rows(attended);
     }
     x = x + normalized(layer.attention_output_norm, linear(layer.attention_output, attended));
-    const ValueList gate_up = projections(layer.gate_up, normalized(layer.feed_forward_norm, x),
-                                          {settings_.inner_width, settings_.inner_width});
+    const Value gate_up_input = normalized(layer.feed_forward_norm, x);
+    const ValueList gate_up =
+        projections(layer.gate_up, gate_up_input, {settings_.inner_width, settings_.inner_width});
     const Value gated = map(settings_.activation, gate_up[0]) * gate_up[1];
-    return x + normalized(layer.feed_forward_output_norm, linear(layer.down, gated));
+    x = x + normalized(layer.feed_forward_output_norm, linear(layer.down, gated));
+    return {qkv_input, attended, gate_up_input, gated, x};
   }
 
   Value attention(Value x, size_t index) {
@@ -233,6 +241,12 @@ std::vector<Value> lower_whole(const Settings& settings, const Weights& weights,
 std::vector<Value> lower_feed(const Settings& settings, const Weights& weights, const Feed& feed,
                               const Watcher& watch) {
   return DecoderPass(settings, weights, feed.ids, &feed, watch).run();
+}
+
+LayerValues lower_layer(const Settings& settings, const Weights& weights, size_t index, Value ids,
+                        Value residual) {
+  const Watcher none;
+  return DecoderPass(settings, weights, ids, nullptr, none).run_layer(index, residual);
 }
 
 }  // namespace rabbet::decoder

@@ -14,4 +14,12 @@ std::vector<Value> lower_whole(const Settings& settings, const Weights& weights,
 std::vector<Value> lower_feed(const Settings& settings, const Weights& weights, const Feed& feed,
                               const Watcher& watch);
 
+// What a layer's matrices are multiplied by, and what it leaves. Each has a row for each token.
+struct LayerValues {
+  Value qkv_input, attended, gate_up_input, gated, residual;
+};
+// One layer of the main signature. The first embeds the ids, and later ones take a `residual`.
+LayerValues lower_layer(const Settings& settings, const Weights& weights, size_t index, Value ids,
+                        Value residual);
+
 }  // namespace rabbet::decoder

@@ -24,15 +24,15 @@ class ModuleFinder : Modules {
     Weights weights;
     // Of two tied matrices a file may have either, or both.
     const bool has_head = has(names_.head);
-    const bool shares = settings_.tied && !(has_head && has(names_.embedding));
+    weights.is_tied = settings_.tied && !(has_head && has(names_.embedding));
     const Shape table{settings_.vocabulary, settings_.width};
     weights.embedding =
-        take("Embedding", shares && has_head ? names_.head : names_.embedding, table);
+        take("Embedding", weights.is_tied && has_head ? names_.head : names_.embedding, table);
     for (size_t i = 0; i < settings_.windowed.size(); ++i) {
       weights.layers.push_back(take_layer(fmt::format("{}{}.", names_.layers, i)));
     }
     weights.final_norm = take("RMSNorm", names_.final_norm, {settings_.width});
-    if (shares) {
+    if (weights.is_tied) {
       weights.head = {.name = "logits", .weight = weights.embedding.weight};
       count_use("Linear", weights.head.name);
     } else {
@@ -88,6 +88,28 @@ class ModuleFinder : Modules {
   ModuleNames names_;
 };
 
+ModuleNames gguf_module_names() {
+  return {.embedding = "token_embd",
+          .final_norm = "output_norm",
+          .head = "output",
+          .layers = "blk.",
+          .attention_norm = "attn_norm",
+          .q = "attn_q",
+          .k = "attn_k",
+          .v = "attn_v",
+          .qkv = "attn_qkv",
+          .q_norm = "attn_q_norm",
+          .k_norm = "attn_k_norm",
+          .attention_output = "attn_output",
+          .attention_output_norm = "post_attention_norm",
+          .feed_forward_norm = "ffn_norm",
+          .gate = "ffn_gate",
+          .up = "ffn_up",
+          .gate_up = "ffn_up",
+          .down = "ffn_down",
+          .feed_forward_output_norm = "post_ffw_norm"};
+}
+
 // Where the decoder's modules and its head lie: alone, or in either layout of a model that also
 // sees.
 struct Nesting {
@@ -112,26 +134,46 @@ Weights gguf_weights(const Settings& settings, TensorsByName stored) {
   std::erase_if(stored, [](const auto& entry) {
     return entry.first.starts_with("v.") || entry.first.starts_with("mm.");
   });
-  const ModuleNames names{.embedding = "token_embd",
-                          .final_norm = "output_norm",
-                          .head = "output",
-                          .layers = "blk.",
-                          .attention_norm = "attn_norm",
-                          .q = "attn_q",
-                          .k = "attn_k",
-                          .v = "attn_v",
-                          .qkv = "attn_qkv",
-                          .q_norm = "attn_q_norm",
-                          .k_norm = "attn_k_norm",
-                          .attention_output = "attn_output",
-                          .attention_output_norm = "post_attention_norm",
-                          .feed_forward_norm = "ffn_norm",
-                          .gate = "ffn_gate",
-                          .up = "ffn_up",
-                          .gate_up = "ffn_up",
-                          .down = "ffn_down",
-                          .feed_forward_output_norm = "post_ffw_norm"};
-  return ModuleFinder(settings, std::move(stored), names).take_all();
+  return ModuleFinder(settings, std::move(stored), gguf_module_names()).take_all();
+}
+
+TensorsByName with_gguf_names(const Weights& weights) {
+  const ModuleNames names = gguf_module_names();
+  TensorsByName tensors;
+  std::string prefix;
+  const auto add = [&](std::string_view name, const Module& module) {
+    if (module) tensors[fmt::format("{}{}.weight", prefix, name)] = module.weight;
+    if (module.bias.data) tensors[fmt::format("{}{}.bias", prefix, name)] = module.bias;
+  };
+  add(names.embedding, weights.embedding);
+  add(names.final_norm, weights.final_norm);
+  if (!weights.is_tied) add(names.head, weights.head);
+  for (size_t i = 0; i < weights.layers.size(); ++i) {
+    const LayerWeights& layer = weights.layers[i];
+    prefix = fmt::format("{}{}.", names.layers, i);
+    if (layer.qkv.size() == 1) {
+      add(names.qkv, layer.qkv[0]);
+    } else {
+      add(names.q, layer.qkv[0]);
+      add(names.k, layer.qkv[1]);
+      add(names.v, layer.qkv[2]);
+    }
+    if (layer.gate_up.size() == 1) {
+      add(names.gate_up, layer.gate_up[0]);
+    } else {
+      add(names.gate, layer.gate_up[0]);
+      add(names.up, layer.gate_up[1]);
+    }
+    add(names.attention_norm, layer.attention_norm);
+    add(names.q_norm, layer.q_norm);
+    add(names.k_norm, layer.k_norm);
+    add(names.attention_output, layer.attention_output);
+    add(names.attention_output_norm, layer.attention_output_norm);
+    add(names.feed_forward_norm, layer.feed_forward_norm);
+    add(names.down, layer.down);
+    add(names.feed_forward_output_norm, layer.feed_forward_output_norm);
+  }
+  return tensors;
 }
 
 Weights hugging_face_weights(const Settings& settings, TensorsByName stored) {

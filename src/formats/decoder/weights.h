@@ -16,6 +16,7 @@ struct LayerWeights {
 
 struct Weights {
   Module embedding, final_norm, head;
+  bool is_tied = false;  // The head has the embedding's matrix.
   std::vector<LayerWeights> layers;
   std::vector<OperatorUse> operators;  // The modules, by their kinds.
 };
@@ -23,5 +24,8 @@ struct Weights {
 // These fail if a tensor is missing, has another shape, or is left over.
 Weights gguf_weights(const Settings& settings, TensorsByName stored);
 Weights hugging_face_weights(const Settings& settings, TensorsByName stored);
+
+// The tensors as they are, by the names that `gguf_weights` looks for.
+TensorsByName with_gguf_names(const Weights& weights);
 
 }  // namespace rabbet::decoder

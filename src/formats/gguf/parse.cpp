@@ -13,7 +13,6 @@
 namespace rabbet::gguf {
 namespace {
 
-constexpr int64_t kDefaultAlignment = 32;
 // The format's own limits.
 constexpr size_t kLongestName = 65535;
 constexpr uint32_t kMostAxes = 4;

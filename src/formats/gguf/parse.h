@@ -9,6 +9,8 @@
 
 namespace rabbet::gguf {
 
+constexpr int64_t kDefaultAlignment = 32;
+
 enum class ValueType : uint8_t {
   u8,
   i8,

@@ -99,6 +99,14 @@ void add_later_parts(NamedTensors& all, const std::filesystem::path& first, int6
 
 }  // namespace
 
+uint32_t type_number(const StoredTensor& tensor) {
+  const DType dtype = tensor.data.type().dtype;
+  for (const TensorType& type : kTensorTypes) {
+    if (type.dtype == dtype && find_block_format(type.name) == tensor.format) return type.number;
+  }
+  refuse("GGUF has no type for {}", name_of(dtype));
+}
+
 void expect_first_part(const Metadata& metadata) {
   if (metadata.integer("split.no").value_or(0) == 0) return;
   fail(Error::Kind::file, "this is a later part of a model; open the one that ends in '{}'",

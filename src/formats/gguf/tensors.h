@@ -13,4 +13,7 @@ void expect_first_part(const Metadata& metadata);
 NamedTensors read_tensors(const std::shared_ptr<const File>& file, const Header& header,
                           const std::optional<std::string>& path, bool copy_files);
 
+// GGML's number for a tensor's type, which must be one that is read.
+uint32_t type_number(const StoredTensor& tensor);
+
 }  // namespace rabbet::gguf

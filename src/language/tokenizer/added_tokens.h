@@ -31,6 +31,7 @@ class AddedTokens {
   void split(Piece piece, std::span<const TextRange> plain, std::vector<int32_t>& ids,
              const PieceVisit& visit) const;
   bool has_control() const { return has_control_; }
+  std::span<const AddedToken> all() const { return tokens_; }
 
  private:
   const AddedToken* longest_at_start(std::string_view text) const;

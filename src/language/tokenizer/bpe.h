@@ -27,6 +27,7 @@ class MergeList {
   // A pair's place in the list, or kNone.
   int32_t find(int32_t left, int32_t right) const;
   const Merge& operator[](int32_t rank) const { return merges_[rank]; }
+  std::span<const Merge> all() const { return merges_; }
 
  private:
   std::vector<Merge> merges_;

@@ -1,5 +1,7 @@
 #include "language/tokenizer/chat_settings.h"
 
+#include "language/tokenizer/gguf_names.h"
+
 namespace rabbet::tokenizing {
 namespace {
 
@@ -33,17 +35,13 @@ std::string read_template(const std::string& path) {
 
 ChatSettings read_chat_settings(const gguf::Metadata& metadata, const Vocabulary& vocabulary) {
   constexpr std::string_view kPrefix = "tokenizer.";
-  // "seperator" is GGUF's spelling.
-  constexpr std::pair<const char*, const char*> kNames[] = {
-      {"bos", "bos"},     {"eos", "eos"},       {"eot", "eot"},  {"unk", "unknown"},
-      {"pad", "padding"}, {"sep", "seperator"}, {"mask", "mask"}};
   ChatSettings settings;
   for (const auto& [key, entry] : metadata.entries()) {
     if (!key.starts_with("tokenizer.chat_template") || entry.is_array) continue;
     if (entry.type != gguf::ValueType::string) continue;
     settings[key.substr(kPrefix.size())] = metadata.string(key).value_or("");
   }
-  for (const auto& [name, stored] : kNames) {
+  for (const auto& [name, stored] : kGgufTokenNames) {
     const int64_t id =
         metadata.integer(fmt::format("tokenizer.ggml.{}_token_id", stored)).value_or(kNone);
     if (id < 0 || id >= vocabulary.size()) continue;

@@ -20,6 +20,7 @@ class Pattern {
   // From left to right, in valid UTF-8. Fails if the work grows faster than the text.
   void for_each_match(std::string_view text, const Visit& visit) const;
   bool is_in(std::string_view text) const;
+  const std::string& text() const { return text_; }
 
  private:
   void for_each_literal(std::string_view text, const Visit& visit) const;

@@ -5,19 +5,11 @@
 
 #include "formats/gguf/parse.h"
 #include "language/tokenizer/definition.h"
+#include "language/tokenizer/gguf_names.h"
 #include "language/tokenizer/split_rules.h"
 
 namespace rabbet::tokenizing {
 namespace {
-
-enum class GgufTokenType : uint8_t {
-  normal = 1,
-  unknown = 2,
-  control = 3,
-  user_defined = 4,
-  unused = 5,
-  byte = 6,
-};
 
 // SentencePiece's, for a file that names none.
 constexpr int32_t kSentencePieceBos = 1, kSentencePieceEos = 2;
@@ -40,8 +32,6 @@ TokenKind kind_of_type(int64_t type) {
   }
   refuse("token type {} (tokenizer.ggml.token_type) is not supported", type);
 }
-
-std::string ggml_key(std::string_view name) { return fmt::format("tokenizer.ggml.{}", name); }
 
 class GgufReader {
  public:

@@ -27,10 +27,8 @@ constexpr std::string_view kGpt4oPattern =
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)?)"
     R"(|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
-}  // namespace
-
-SplitRule split_rule(std::string_view name) {
-  const SplitRule rules[] = {
+std::vector<SplitRule> split_rules() {
+  return {
       {.names = {"gpt-2", "phi-2"}, .patterns = {kGpt2Pattern}},
       {.names = {"smollm", "starcoder", "refact"}, .patterns = {kDigitPattern, kGpt2Pattern}},
       {.names = {"llama-bpe", "llama3", "llama-v3"},
@@ -48,8 +46,20 @@ SplitRule split_rule(std::string_view name) {
        .patterns = {R"([\r\n])", R"(\s?\p{L}+)", R"(\s?\p{P}+)",
                     R"([\x{4e00}-\x{9fa5}\x{800}-\x{4e00}\x{ac00}-\x{d7ff}]+)", kDigitPattern}},
   };
+}
+
+}  // namespace
+
+std::optional<SplitRule> split_rule_like(const SplitRule& wanted) {
+  for (const SplitRule& rule : split_rules()) {
+    if (rule.patterns == wanted.patterns && rule.whole_words == wanted.whole_words) return rule;
+  }
+  return std::nullopt;
+}
+
+SplitRule split_rule(std::string_view name) {
   std::vector<std::string_view> known;
-  for (const SplitRule& rule : rules) {
+  for (const SplitRule& rule : split_rules()) {
     if (std::ranges::count(rule.names, name) > 0) return rule;
     known.insert(known.end(), rule.names.begin(), rule.names.end());
   }

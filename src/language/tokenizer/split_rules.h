@@ -2,6 +2,8 @@
 // the models that have them.
 #pragma once
 
+#include <optional>
+
 #include "language/tokenizer/text_steps.h"
 
 namespace rabbet::tokenizing {
@@ -17,5 +19,7 @@ struct SplitRule {
 
 // Refuses a name that it does not know.
 SplitRule split_rule(std::string_view name);
+// The first with the same patterns and `whole_words`.
+std::optional<SplitRule> split_rule_like(const SplitRule& wanted);
 
 }  // namespace rabbet::tokenizing

@@ -11,6 +11,9 @@
 
 namespace rabbet {
 
+namespace gguf {
+class Keys;
+}
 namespace tokenizing {
 struct Definition;
 }
@@ -45,6 +48,10 @@ class Tokenizer {
   std::span<const int32_t> prompt_prefix() const;
   // The tokens that end a text or a turn, beyond the model's own "stop_tokens".
   std::span<const int32_t> end_tokens() const;
+
+  // Sets the keys for a folder's tokenizer, whose model has `size` tokens. Refuses one that would
+  // then give other tokens.
+  void write(int32_t size, gguf::Keys& keys) const;
 
  private:
   friend class Detokenizer;

@@ -54,7 +54,9 @@ MAY_INCLUDE = {
     "report": f"{CORE} formats plan backend compile runtime",
     "language": "base text runtime language/tokenizer",
     "language/tokenizer": f"base text formats formats/gguf {DECODER}",
-    "tune": f"{CORE} formats report runtime tune/network",
+    "tune": f"{CORE} formats report runtime tune/language tune/network",
+    "tune/language": f"{CORE} formats formats/gguf {DECODER} runtime tune"
+    " language language/tokenizer",
     "tune/network": f"{CORE} passes formats runtime tune",
     "c": "base runtime",
 }

@@ -216,7 +216,7 @@ def quantize_language(cli):
 
 def test_text_comes_in_paragraphs_whatever_its_encoding(quantize_language):
     paragraphs = [
-        (line * 200)[:2100] + ".\n\n" for line in ("the cat\nsat ", "a dog ran ", "né 😀 ")
+        (line * 300)[:2100] + ".\n\n" for line in ("the cat\nsat ", "a dog ran ", "né 😀 ")
     ]
     paragraphs[2] = paragraphs[2][:600]
     rabbet.quantize("tiny", "expected.gguf", data=paragraphs, threads=1)
