@@ -143,11 +143,15 @@ def fused_layers(g):
     return [g.Add(g.Reshape(y, [2, 4, 32]), np.zeros((2, 4, 32), np.float32)) for y in results]
 
 
-def tied_table(g, dtype=np.float32):
+def tied_table(g, dtype=np.float32, transposes=False):
     """Bytes pick the rows, so half of them count from the end."""
     table = weight(g, 200, 64, dtype=dtype)
     rows = g.Gather(table, g.Cast(g.input("ids", ["n", 3], np.int8), to=TensorProto.INT64))
-    return [rows, g.Gemm(g.Reshape(rows, [-1, 64]), table, transB=1)]
+    flat = g.Reshape(rows, [-1, 64])
+    return [
+        rows,
+        g.MatMul(flat, g.Transpose(table)) if transposes else g.Gemm(flat, table, transB=1),
+    ]
 
 
 NETWORKS = {
@@ -235,11 +239,16 @@ def test_the_opset_rises_only_as_far_as_needed(make, mode, opset):
 @pytest.mark.parametrize(
     ("mode", "lookup", "bytes_each"), [("int8", "Gather", 1), ("int4", "GatherBlockQuantized", 0.5)]
 )
-def test_a_table_is_stored_once_and_only_its_picked_rows_are_decoded(mode, lookup, bytes_each):
-    model, _ = built(tied_table)
+@pytest.mark.parametrize("transposes", [pytest.param(False, marks=pytest.mark.slow), True])
+def test_a_table_is_stored_once_and_decoded_by_rows(mode, lookup, bytes_each, transposes):
+    model, feeds = built(lambda g: tied_table(g, transposes=transposes))
     result = quantized(model, mode)
-    (codes,) = (x for x in result.graph.initializer if len(x.raw_data) == 200 * 64 * bytes_each)
-    assert next(node for node in result.graph.node if codes.name in node.input).op_type == lookup
+    assert_runs_alike(result, feeds(0), mode)
+    assert [len(x.raw_data) for x in result.graph.initializer].count(200 * 64 * bytes_each) == 1
+    decoded = {node.output[0] for node in result.graph.node if node.op_type == "DequantizeLinear"}
+    assert (
+        next(node for node in result.graph.node if node.op_type == lookup).input[0] not in decoded
+    )
 
 
 def test_a_one_hot_product_stays_a_lookup():

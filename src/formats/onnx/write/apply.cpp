@@ -190,9 +190,9 @@ class Applier {
                          input->dtype == DType::u8 && weights->dtype == DType::i8 &&
                          weights->block == 0;
     if (i == 1) return is_gemm ? weights_.reals(*graph_, *weights, true) : read(id, dtype);
-    const Edition::Tensor& bias =
-        is_gemm ? weights_.in_steps(*made(id), *input, *weights) : *made(id);
-    return weights_.bias(*graph_, bias, *input, *weights);
+    const Edition::Tensor* whole =
+        is_gemm ? weights_.in_steps(*made(id), *input, *weights) : nullptr;
+    return weights_.bias(*graph_, whole ? *whole : *made(id), *input, *weights);
   }
 
   // The float type that the listed node works in.

@@ -51,7 +51,7 @@ struct BlockRows {
 // Each code is stored 8 higher, and the first of two has a byte's low bits.
 Tensor packed_codes(const Edition::Tensor& weights) {
   const BlockRows matrix(weights);
-  Tensor packed(DType::u8, {matrix.rows * matrix.depth / 2});
+  Tensor packed(DType::u8, {matrix.rows, matrix.blocks, weights.block / 2});
   const std::span codes = weights.data.as<const uint8_t>();
   auto next = packed.as<uint8_t>().begin();
   for (int64_t row = 0; row < matrix.rows; ++row) {
@@ -64,13 +64,31 @@ Tensor packed_codes(const Edition::Tensor& weights) {
 
 Tensor packed_scales(const Edition::Tensor& weights) {
   const BlockRows matrix(weights);
-  Tensor packed(DType::f32, {matrix.rows * matrix.blocks});
+  Tensor packed(DType::f32, {matrix.rows, matrix.blocks});
   auto next = packed.as<float>().begin();
   for (int64_t row = 0; row < matrix.rows; ++row) {
     for (int64_t block = 0; block < matrix.blocks; ++block)
       *next++ = weights.scales[matrix.at(row, block, matrix.blocks)];
   }
   return packed;
+}
+
+bool is_transpose(const Tensor& a, const Tensor& b) {
+  if (a.dtype() != b.dtype() || bits_of(a.dtype()) < 8 || a.shape().size() != 2 ||
+      b.shape() != Shape{a.shape()[1], a.shape()[0]})
+    return false;
+  const int64_t rows = a.shape()[0], columns = a.shape()[1];
+  const auto at = [](const Tensor& matrix, int64_t i) {
+    const size_t size = size_of(matrix.dtype());
+    return Bytes(static_cast<const char*>(matrix.data()) + i * size, size);
+  };
+  for (int64_t row = 0; row < rows; ++row) {
+    check_watch();
+    for (int64_t column = 0; column < columns; ++column) {
+      if (at(a, row * columns + column) != at(b, column * rows + row)) return false;
+    }
+  }
+  return true;
 }
 
 // The edition outlives the tensor, which is only read.
@@ -80,16 +98,28 @@ Tensor plain_scales(const Edition::Tensor& weights) {
 
 }  // namespace
 
+WeightEmitter::Stored WeightEmitter::store(const Weights& weights, Part part, const Shape& shape) {
+  const auto initializer = [&](const Tensor& data) {
+    return Stored{model_.graph.constant(data), data.shape()};
+  };
+  if (part == Part::scales) return initializer(plain_scales(weights).reshaped(shape));
+  if (part == Part::packed_scales) return initializer(packed_scales(weights));
+  if (part == Part::packed_codes) return initializer(packed_codes(weights));
+  // A language model's table often is its last layer too.
+  for (const auto& [key, other] : stored_) {
+    if (key.second == Part::codes && !other.is_transposed &&
+        is_transpose(key.first->data, weights.data))
+      return {other.name, shape, true};
+  }
+  return initializer(weights.data);
+}
+
 Name WeightEmitter::stored(GraphProto& graph, const Weights& weights, Part part,
                            const Shape& shape) {
-  Stored& first = stored_[{&weights, part}];
-  if (first.name.empty()) {
-    const Tensor data = part == Part::codes          ? weights.data
-                        : part == Part::scales       ? plain_scales(weights)
-                        : part == Part::packed_codes ? packed_codes(weights)
-                                                     : packed_scales(weights);
-    first = {model_.graph.constant(data.reshaped(shape)), shape};
-  }
+  const std::pair key(&weights, part);
+  if (!stored_.contains(key)) stored_.emplace(key, store(weights, part, shape));
+  const Stored& first = stored_.at(key);
+  if (first.is_transposed) return graph.add("Transpose", {first.name});
   // ONNX Runtime fails to fuse a product with bytes from an outer graph. It folds a Reshape into
   // an initializer of the reader's own.
   const bool is_foreign =
@@ -138,18 +168,18 @@ Name WeightEmitter::bias(GraphProto& graph, const Weights& bias, const Weights& 
                      graph.add("Mul", {scales, model_.graph.scalar(DType::f32, scale)}));
 }
 
-const Edition::Tensor& WeightEmitter::in_steps(const Weights& bias, const Weights& input,
+const Edition::Tensor* WeightEmitter::in_steps(const Weights& bias, const Weights& input,
                                                const Weights& weights) {
-  if (bias.dtype != DType::f32 || std::ssize(weights.scales) != bias.data.size()) return bias;
+  if (bias.dtype != DType::f32 || std::ssize(weights.scales) != bias.data.size()) return nullptr;
   Weights whole{
       .like = -1, .dtype = DType::i32, .data = Tensor(DType::i32, bias.data.shape()), .axis = 0};
   for (size_t row = 0; row < weights.scales.size(); ++row) {
     const double step = whole.scales.emplace_back(input.scales[0] * weights.scales[row]);
     const double steps = std::nearbyint(bias.data.as<float>()[row] / step);
-    if (!(std::abs(steps) <= kMostSteps)) return bias;
+    if (!(std::abs(steps) <= kMostSteps)) return nullptr;
     whole.data.as<int32_t>()[row] = static_cast<int32_t>(steps);
   }
-  return biases_.emplace_back(std::move(whole));
+  return &biases_.emplace_back(std::move(whole));
 }
 
 bool WeightEmitter::has_blocks_along(const Weights& weights, int64_t axis) {

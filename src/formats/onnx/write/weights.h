@@ -22,8 +22,8 @@ class WeightEmitter {
   Name reals(GraphProto& graph, const Weights& weights, bool states_zeros = false);
   // The same for the bias of a product of `weights` with an activation that has the code `input`.
   Name bias(GraphProto& graph, const Weights& bias, const Weights& input, const Weights& weights);
-  // A float bias in whole steps of such a product's sums, if it can be; or else itself.
-  const Weights& in_steps(const Weights& bias, const Weights& input, const Weights& weights);
+  // A float bias in whole steps of such a product's sums, or null if it cannot be.
+  const Weights* in_steps(const Weights& bias, const Weights& input, const Weights& weights);
 
   // Whether it is a matrix whose blocks ONNX Runtime's own operators can read along `axis`.
   static bool has_blocks_along(const Weights& weights, int64_t axis);
@@ -42,9 +42,11 @@ class WeightEmitter {
   struct Stored {
     Name name;
     Shape shape;
+    bool is_transposed = false;  // The initializer is the transpose of it.
   };
 
-  // It is stored once, in the shape that is asked for first.
+  Stored store(const Weights& weights, Part part, const Shape& shape);
+  // It is stored once, whatever shapes it is asked for in.
   Name stored(GraphProto& graph, const Weights& weights, Part part, const Shape& shape);
   Name dequantized(GraphProto& graph, const Weights& weights, Name scales,
                    bool states_zeros = false);
