@@ -1,4 +1,5 @@
 #include <cmath>
+#include <filesystem>
 
 #include <rabbet/interruptible.hpp>
 
@@ -97,6 +98,11 @@ void check_outputs(const Model& model, const Arguments& arguments, const Samples
   std::vector<std::string> read = files_read(model, arguments);
   for (const InputFile& file : samples.files()) read.push_back(file.path);
   check_output(arguments.output, read);
+  // The tokenizer in a model's folder is not among its files. The library keeps the target off it.
+  std::error_code is_no_folder;
+  for (const auto& entry : std::filesystem::directory_iterator(arguments.model, is_no_folder)) {
+    if (entry.path().extension() != ".html") read.push_back(entry.path());
+  }
   check_output(arguments.html, read);
   if (!arguments.html.empty() && same_target(arguments.html, arguments.output))
     throw UsageError("--html and --output are the same file, " + arguments.html);

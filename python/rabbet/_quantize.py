@@ -101,8 +101,7 @@ def _check_page(page: str, source: str, target: str) -> None:
     if os.path.realpath(page) == os.path.realpath(target) or _same_file(page, target):
         raise Error(f"html and target are the same file, '{page}'")
     is_new = not os.path.exists(page)
-    files = [] if is_new else load(source, threads=1)._files()
-    if any(_same_file(page, os.fsdecode(file)) for file in files):
+    if not is_new and any(_same_file(page, file) for file in _files_of(source)):
         raise Error(f"'{page}' is the source, or one of its files: it is never overwritten")
     try:
         # Only the system knows every reason why it cannot be written.
@@ -111,6 +110,13 @@ def _check_page(page: str, source: str, target: str) -> None:
             os.remove(os.path.realpath(page))
     except OSError as error:
         raise _cannot_write(page, error) from None
+
+
+def _files_of(source: str) -> list[str]:
+    files = [os.fsdecode(file) for file in load(source, threads=1)._files()]
+    if os.path.isdir(source):  # Its tokenizer is not among those.
+        files += [each.path for each in os.scandir(source) if not each.name.endswith(".html")]
+    return files
 
 
 def _write_page(path: str, page: str) -> None:

@@ -214,6 +214,14 @@ def quantize_language(cli):
     return lambda *more, **options: cli(*call, *more, **options)
 
 
+def test_the_page_never_replaces_a_tokenizer(quantize_language):
+    Path("book.txt").write_text("a cat")
+    os.symlink("tiny/tokenizer.json", "page.html")
+    assert "overwritten" in quantize_language("--html", "page.html", status=2).stderr
+    with pytest.raises(rabbet.Error, match="never overwritten"):
+        rabbet.quantize("tiny", "out.gguf", html="tiny/tokenizer.json")
+
+
 def test_text_comes_in_paragraphs_whatever_its_encoding(quantize_language):
     paragraphs = [
         (line * 300)[:2100] + ".\n\n" for line in ("the cat\nsat ", "a dog ran ", "né 😀 ")
