@@ -19,8 +19,9 @@ constexpr ActivationName kActivations[] = {{"silu", Opcode::silu},
                                            {"gelu_pytorch_tanh", Opcode::gelu_tanh}};
 
 // Each of them changes the answer in a way that the decoder does not follow.
-constexpr std::string_view kRefusedObjects[] = {"quantization_config", "quantization",
-                                                "compression_config", "per_layer_config"};
+constexpr std::string_view kQuantizedObjects[] = {"quantization_config", "quantization",
+                                                  "compression_config"};
+constexpr std::string_view kRefusedObjects[] = {"per_layer_config"};
 constexpr std::string_view kRefusedNumbers[] = {
     "num_local_experts", "num_experts", "attn_logit_softcapping", "final_logit_softcapping"};
 constexpr std::string_view kRefusedFlags[] = {"use_bidirectional_attention", "rope_interleaved"};
@@ -42,6 +43,10 @@ constexpr int64_t kUsualFirstWindowed = 28;
 }
 
 void refuse_other_designs(const Config& config) {
+  for (const std::string_view key : kQuantizedObjects) {
+    if (!config.object(key).keys().empty())
+      refuse("{} is not supported: the model is quantized already", config.name_of(key));
+  }
   for (const std::string_view key : kRefusedObjects) {
     if (!config.object(key).keys().empty()) refuse_setting(config, key);
   }

@@ -41,27 +41,9 @@ struct Site {
   Moments moments;
 };
 
-// A few tokens, such as the first, are hundreds of times as large as the rest in some layers, and
-// would be all that the rounding cares for. So none counts for more than a few usual ones.
-void add_rows(const Tensor& inputs, Moments& moments) {
-  constexpr double kLargestShare = 3;
-  const int64_t rows = inputs.shape()[0], depth = inputs.shape()[1];
-  const auto row_at = [&](int64_t i) { return inputs.as<float>().subspan(i * depth, depth); };
-  std::vector<double> lengths(rows);
-  double largest = 0;
-  for (int64_t i = 0; i < rows; ++i) {
-    float squares = 0;
-    for (const float x : row_at(i)) squares += x * x;
-    lengths[i] = std::sqrt(squares);
-    largest += lengths[i] * kLargestShare / static_cast<double>(rows);
-  }
-  if (!std::isfinite(largest)) fail("the model's activations are not finite on this text");
-  for (int64_t i = 0; i < rows; ++i) {
-    if (lengths[i] > largest) {
-      for (float& x : row_at(i)) x *= static_cast<float>(largest / lengths[i]);
-    }
-    moments.add(row_at(i));
-  }
+void add_token_rows(const Tensor& inputs, Moments& moments) {
+  for (int64_t first = 0; first < inputs.size(); first += moments.depth())
+    moments.add(inputs.as<float>().subspan(first, moments.depth()));
 }
 
 class LayerCalibration {
@@ -83,10 +65,16 @@ class LayerCalibration {
       const Tensor ids = ids_of(windows[i]);
       const std::array<const Tensor*, 2> inputs{&ids, residuals[i] ? &residuals[i] : &ids};
       const std::vector<Tensor> values = runner.run_into_new(function_, inputs);
-      for (size_t k = 0; k < sites_.size(); ++k) add_rows(values[k], sites_[k].moments);
+      for (size_t k = 0; k < sites_.size(); ++k) add_token_rows(values[k], sites_[k].moments);
       residuals[i] = values.back();
     }
-    for (Site& site : sites_) site.moments.finish();
+    for (Site& site : sites_) {
+      site.moments.finish();
+      for (const double square : site.moments.mean_squares()) {
+        if (!std::isfinite(square))
+          fail("the inputs of '{}' are not finite on this text", site.readers[0].name);
+      }
+    }
   }
 
   void round(Width width) {
@@ -123,6 +111,7 @@ class LayerCalibration {
 
   // With columns times f and inputs over f, a block's step goes with the root of the sum of
   // (w f)^2, and its noise meets the sum of (x / f)^2. Their product is least where f^2 = x / w.
+  // Feeding errors on makes up for much of a strong input, and then the root of that f does best.
   std::vector<double> channel_factors(const Site& site) const {
     std::vector<double> inputs(site.channels), weights(site.channels);
     for (const Module& reader : site.readers) {
@@ -132,11 +121,11 @@ class LayerCalibration {
         weights[channel_of(site, k)] += squares[k];
       }
     }
-    constexpr double kTiny = 1e-30;
+    constexpr double kPower = 0.125, kTiny = 1e-30;  // The power is that of the mean squares.
     std::vector<double> factors(site.channels);
     double mean = 0;
     for (int64_t c = 0; c < site.channels; ++c) {
-      factors[c] = std::log((inputs[c] + kTiny) / (weights[c] + kTiny)) / 4;
+      factors[c] = kPower * std::log((inputs[c] + kTiny) / (weights[c] + kTiny));
       mean += factors[c] / static_cast<double>(site.channels);
     }
     for (double& factor : factors)

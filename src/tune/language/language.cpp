@@ -15,6 +15,8 @@ namespace {
 constexpr size_t kGeneratedWindows = 32;
 // What is measured on without data.
 constexpr int64_t kMadeUpWindows = 4, kMadeUpLength = 32;
+// Where only a few samples are to be compared, each is so many tokens.
+constexpr int64_t kSampleTokens = 64;
 constexpr int64_t kQuantizationVersion = 2;
 
 // By the option `weights`. llama.cpp names a file by its `general.file_type`.
@@ -101,16 +103,18 @@ class LanguageSubject : public Subject {
     if (!source_) source_.emplace(path_, workshop_.run_options());
     const Model written(path, workshop_.run_options());
     Deviation deviation;
-    double divergence = 0, tokens = 0;
-    for (int64_t i = 0; i < std::min(most_samples, std::ssize(measured_)); ++i) {
-      const Tensors inputs{{"input_ids", ids_of(measured_[i])}};
+    double divergence = 0;
+    int64_t tokens = 0;
+    for (const TokenWindow& window : measured_) {
+      if (tokens / kSampleTokens >= most_samples) break;
+      const Tensors inputs{{"input_ids", ids_of(window)}};
       const Tensor expected = source_->run(inputs).at("logits");
       const Tensor found = written.run(inputs).at("logits");
       deviation.add("logits", expected, found);
       divergence += total_divergence(expected, found);
-      tokens += static_cast<double>(measured_[i].size());
+      tokens += std::ssize(window);
     }
-    deviation.divergence = divergence / tokens;
+    deviation.divergence = divergence / static_cast<double>(tokens);
     return deviation;
   }
 

@@ -142,6 +142,7 @@ Matrix::Version Matrix::make(Width width, const Moments* moments) const {
     const Tensor rounded = format != nullptr
                                ? round_to_blocks(workshop_, weights, *format, inputs, to)
                                : round_to_floats(weights, type.dtype, to.data());
+    if (type.dtype == DType::f32) continue;
     const double error = layer_error(workshop_, weights, rounded, examples_);
     squares += error * error * static_cast<double>(count);
   }

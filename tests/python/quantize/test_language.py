@@ -20,7 +20,7 @@ TEXTS = tokenizers.corpus()
 SEEN, VOCABULARY = 260, 1024
 FAMILIES = "llama", "qwen2", "qwen3", "gemma3_text", "phi3"
 EXPRESSIBLE = [*PORTABLE, "phi3-window"]
-sampled = pytest.mark.slow(share=0.25)
+sampled = pytest.mark.slow(share=0.15)
 needs_llama_cpp = pytest.mark.skipif(
     not find_spec("llama_cpp"),
     reason="llama-cpp-python takes minutes to build, so only the benchmark installs it",
@@ -103,6 +103,7 @@ def on_unseen_text(model, path):
     return np.stack([model.logits(ids) for ids in unseen_windows()]), found
 
 
+@pytest.mark.slow(share=0.3, group="folders")
 @pytest.mark.parametrize("name", EXPRESSIBLE)
 def test_a_folder_becomes_what_the_converter_writes(name, quantize, target, tmp_path):
     model = case(name, "F16")
@@ -265,6 +266,7 @@ def folder_with(tokenizer, path):
     return model.write_folder(path / "folder", tokenizer=tokenizer)
 
 
+@pytest.mark.slow(share=0.3, group="tokenizers")
 @pytest.mark.parametrize("name", TOKENIZERS)
 def test_the_result_tokenizes_as_the_folder_does(name, quantize, target, tmp_path):
     tokenizer = TOKENIZERS[name]()
@@ -377,6 +379,8 @@ def test_bad_weights(tensor, value, message, quantize, tmp_path):
 def test_bad_sources(quantize, tmp_path):
     with pytest.raises(rabbet.Error, match="is quantized already"):
         quantize(tiny_model(kind="Q8_0").write_gguf(tmp_path / "source.gguf"))
+    with pytest.raises(rabbet.Error, match="is quantized already"):
+        quantize(tiny_model(quantization_config={"bits": 4}).write_folder(tmp_path / "gptq"))
     folder = tiny_model().write_folder(tmp_path / "folder")
     with pytest.raises(rabbet.Error, match="no tokenizer to read data with"):
         quantize(folder, data=TEXTS)
