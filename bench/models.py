@@ -17,6 +17,8 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import DTypeLike, NDArray
 
+from bench import samples
+
 ROOT = Path(__file__).resolve().parent.parent
 CACHE = Path(os.environ.get("RABBET_BENCH_CACHE", Path.home() / ".cache" / "rabbet-bench"))
 SHARED = Path(os.environ.get("RABBET_SHARED", ROOT.parent / "shared"))
@@ -326,8 +328,70 @@ FORESTS = {
     for rows in (1, 1000, 20000)
 }
 
+
+def _photograph(
+    name: str, size: tuple[int, int], faces: float = 0, blue_first: bool = False, **how: Any
+) -> Inputs:
+    def make(random: Generator) -> Feed:
+        pixels = samples.picture(random, _local("photos"), size, faces)
+        return {name: samples.normalised(pixels[..., ::-1] if blue_first else pixels, **how)}
+
+    return make
+
+
+def _passage(random: Generator) -> Feed:
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(str(published("Xenova/all-MiniLM-L6-v2", "tokenizer.json")))
+    tokenizer.enable_truncation(128)
+    tokenizer.enable_padding(length=128)  # `quantize_static`'s histograms need one shape.
+    text = tokenizer.encode(samples.passage(random))
+    return {
+        "input_ids": np.array([text.ids]),
+        "attention_mask": np.array([text.attention_mask]),
+        "token_type_ids": np.array([text.type_ids]),
+    }
+
+
+_IMAGENET: dict[str, Any] = {"mean": (0.485, 0.456, 0.406), "deviation": (0.229, 0.224, 0.225)}
+_CENTRED: dict[str, Any] = {"mean": 0.5, "deviation": 0.5}
+# Real weights, with inputs like those that they were trained on.
+TO_QUANTIZE_ONNX = {
+    "fastestdet": _file(
+        "fastestdet/FastestDet.onnx", _photograph("input.1", (352, 352), blue_first=True)
+    ),
+    "ultraface": _file(
+        "ultraface/version-RFB-320.onnx", _photograph("input", (320, 240), 0.3, **_CENTRED)
+    ),
+    "yunet": _file(
+        "yunet/yunet_n_dynamic.onnx",
+        _photograph("input", (320, 320), 0.3, blue_first=True, deviation=1 / 255),
+    ),
+    "resnet18_trained": Model(
+        partial(built, "pretrained", "resnet18"), _photograph("input", (224, 224), **_IMAGENET)
+    ),
+    "vit_base_trained": Model(
+        partial(built, "pretrained", "vit_base"), _photograph("input", (224, 224), **_CENTRED)
+    ),
+    "minilm_passages": Model(ZOO["minilm_l6"].path, _passage),
+}
+TO_QUANTIZE_TFLITE = {
+    f"{name}_crops": Model(TFLITE_FLOAT[name].path, make)
+    for name, make in {
+        "vww_96_float": _photograph("input_1", (96, 96), 0.3, planes=False),
+        "face_detection": _photograph("input", (128, 128), 0.5, planes=False, **_CENTRED),
+        "face_landmark": _photograph("input_1", (192, 192), 1, planes=False),
+        "selfie_segmentation": _photograph("input_1", (256, 256), 0.5, planes=False),
+    }.items()
+} | {
+    "mnist_lstm_digits": Model(
+        TFLITE_TINY["mnist_lstm"].path,
+        lambda random: {"serving_default_fixed_input:0": samples.digit(random)},
+    )
+}
+
 MODELS = ZOO | BATCHES | TFLITE_FLOAT | TFLITE_QUANTIZED | STREAMING | EXPORTED | PUBLISHED
-MODELS |= ONNX_QUANTIZED | TFLITE_TINY | FORESTS
+MODELS |= ONNX_QUANTIZED | TFLITE_TINY | FORESTS | TO_QUANTIZE_ONNX | TO_QUANTIZE_TFLITE
 
 if __name__ == "__main__":
     for wanted in sys.argv[1:]:

@@ -14,9 +14,16 @@ from onnxruntime.quantization import (
 from bench import models
 
 
-class _Samples(CalibrationDataReader):
+class Samples(CalibrationDataReader):
     def __init__(self, feeds: Iterable[models.Feed]) -> None:
-        self._feeds = iter(feeds)
+        self._all = list(feeds)
+        self._feeds = iter(self._all)
+
+    def __len__(self) -> int:
+        return len(self._all)
+
+    def set_range(self, start_index: int, end_index: int) -> None:
+        self._feeds = iter(self._all[start_index:end_index])
 
     def get_next(self) -> models.Feed | None:
         return next(self._feeds, None)
@@ -33,7 +40,7 @@ def quantize(source: Path, path: Path, samples: Iterable[models.Feed] | None) ->
     if samples is None:
         quantize_dynamic(source, unfinished, ["MatMul"], **weights)
     else:
-        reader = _Samples(samples)
+        reader = Samples(samples)
         quantize_static(source, unfinished, reader, activation_type=QuantType.QUInt8, **weights)
     unfinished.replace(path)
 

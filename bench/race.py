@@ -142,14 +142,18 @@ class Runner:
         os.kill(self._process.pid, number)
 
 
-def race(runtimes: Sequence[Runtime], name: str, threads: int, effort: Effort) -> list[Timings]:
-    path = models.path(name)
-    path.read_bytes()  # So that no runtime pays for the disk.
+def race(
+    runtimes: Sequence[Runtime], name: str, threads: int, effort: Effort, paths: Sequence[Path] = ()
+) -> list[Timings]:
+    """`paths` gives each runtime a file of its own, in place of the model's."""
+    paths = paths or [models.path(name)] * len(runtimes)
+    for path in set(paths):
+        path.read_bytes()  # So that no runtime pays for the disk.
     results = [Timings() for _ in runtimes]
     for _ in range(effort.sets):
         with ExitStack() as stack:
             runners = []
-            for runtime, result in zip(runtimes, results, strict=True):
+            for runtime, path, result in zip(runtimes, paths, results, strict=True):
                 runner = Runner(runtime.title, _serve, runtime, name, str(path), threads)
                 runners.append(stack.enter_context(closing(runner)))
                 first_ms, growth, result.outputs = runners[-1].answer()

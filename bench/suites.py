@@ -18,6 +18,7 @@ from bench import (
     models,
     pacing,
     probes,
+    quantizer,
     scaling,
     serve,
 )
@@ -286,6 +287,15 @@ def _serve(choice: Choice) -> Iterator[Table]:
     yield serve.table(f"Serving on {threads} threads", choice.each(language_files.NAMES, measure))
 
 
+def _quantizer(choice: Choice) -> Iterator[Table]:
+    def measure(name: str) -> Row:
+        effort, with_peer = QUICK if choice.quick else FULL, "onnxruntime" in choice.peers
+        return quantizer.measure(name, with_peer, choice.quick, min(choice.threads), effort)
+
+    yield Table("Quantizing ONNX to int8", choice.each(models.TO_QUANTIZE_ONNX, measure))
+    yield Table("Quantizing TFLite to int8", choice.each(models.TO_QUANTIZE_TFLITE, measure))
+
+
 SUITES: dict[str, Callable[[Choice], Iterator[Table]]] = {
     "zoo": _zoo,
     "bf16": _bf16,
@@ -297,6 +307,7 @@ SUITES: dict[str, Callable[[Choice], Iterator[Table]]] = {
     "onnx-quantized": partial(
         _compare, "ONNX, quantized", models.ONNX_QUANTIZED, ["onnxruntime"], FULL
     ),
+    "quantizer": _quantizer,
     "streaming": partial(_compare, "Streaming, a frame", models.STREAMING, ["onnxruntime"], FULL),
     "drop-in": _drop_in,
     "trees": _forests,
