@@ -135,26 +135,33 @@ bool is_centred(const Constant& zeros) {
   return std::all_of(values.begin(), values.end(), [](int64_t zero) { return zero == 0; });
 }
 
-bool is_small(const Site& site, const Constant& filters) {
+bool is_small(const Site& site, const Constant& filters, int64_t run) {
   struct ByteRange : Weight {
     std::atomic<bool> small = true;
   };
-  const int shift = filters.type().dtype == DType::u8 ? -64 : 64;
-  const auto fits = [&](uint8_t weight) { return static_cast<uint8_t>(weight + shift) <= 128; };
-  const WeightKey key{WeightKey::Form::byte_range, {filters.key()}};
+  const int flip = filters.type().dtype == DType::u8 ? 0x80 : 0;
+  const WeightKey key{WeightKey::Form::byte_range, {filters.key(), static_cast<uint64_t>(run)}};
   const auto range = site.cache.get<ByteRange>(key, 0, [&](const auto& made) {
-    for_each_slice(
-        site, filters, axes_to_cut(filters), [&](const Constant& slice, const Region& region) {
-          if (!made->small) return;
-          const Constant::Strided source = slice.view();
-          const Dims offsets = depth_offsets(region.shape, source.strides);
-          for (int64_t i = 0; i < region.shape[0] && made->small; ++i) {
-            const auto* filter =
-                reinterpret_cast<const uint8_t*>(source.data) + i * source.strides[0];
-            if (!std::ranges::all_of(offsets, [&](int64_t k) { return fits(filter[k]); }))
-              made->small = false;
-          }
-        });
+    for_each_slice(site, filters, axes_to_cut(filters),
+                   [&](const Constant& slice, const Region& region) {
+                     if (!made->small) return;
+                     const Constant::Strided source = slice.view();
+                     const Dims offsets = depth_offsets(region.shape, source.strides);
+                     for (int64_t i = 0; i < region.shape[0] && made->small; ++i) {
+                       const auto* filter =
+                           reinterpret_cast<const uint8_t*>(source.data) + i * source.strides[0];
+                       const auto weight = [&](int64_t k) {
+                         return int{static_cast<int8_t>(filter[offsets[k]] ^ flip)};
+                       };
+                       const int64_t depth = std::ssize(offsets), each = std::min(run, depth);
+                       bool fits = true;
+                       for (int64_t start = 0; start < depth; start += each) {
+                         for (int64_t k = start; k + 1 < start + each; k += 2)
+                           fits &= std::abs(weight(k) + weight(k + 1)) <= 128;
+                       }
+                       if (!fits) made->small = false;
+                     }
+                   });
   });
   site.held.push_back({range});
   return range->small;

@@ -44,8 +44,9 @@ struct ByteFilters {
 
 // Whether bytes with these zero points are int8 with none, once unsigned ones lose 128.
 bool is_centred(const Constant& zeros);
-// Whether all lie in [-64, 64], once unsigned ones lose 128.
-bool is_small(const Site& site, const Constant& filters);
+// Whether each pair of neighbours in a run sums to at most 128 either way, once unsigned ones lose
+// 128. Their products with two bytes then cannot saturate 16 bits.
+bool is_small(const Site& site, const Constant& filters, int64_t run);
 ByteFilters pack_byte_filters(const Site& site, const Arrangement& arrangement,
                               const Constant& filters, const Constant& zeros);
 

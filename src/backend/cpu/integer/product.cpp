@@ -89,7 +89,7 @@ Method method_of(const Graph& graph, const Stage& stage, const Convolution& c,
     if (has_matrix_products()) return {{c, ByteForm::octets}, routines.multiply_octets};
     if (dots) return {quads, routines.multiply_quads};
     if (site != nullptr && c.filters && routines.multiply_small_quads != nullptr &&
-        is_small(*site, filters_of(c)))
+        is_small(*site, filters_of(c), quads.run))
       return {quads, routines.multiply_small_quads};
   }
   return {{c, ByteForm::pairs}, dots ? routines.multiply_pairs_by_dots : routines.multiply_pairs};

@@ -63,7 +63,7 @@ struct ByteRoutines {
   Multiply multiply_pairs_by_dots;  // If `has_dot_products()`.
   Multiply multiply_quads;          // If `has_dot_products()`.
   Multiply multiply_octets;         // If `has_matrix_products()`.
-  // For weights in [-64, 64], two of whose products cannot saturate 16 bits. It may be null.
+  // For weights two of whose products cannot saturate 16 bits. It may be null.
   Multiply multiply_small_quads;
   Multiply multiply_amx;  // Of quads, if `has_amx()`.
   // Each channel alone, over pairs of int16 taps. There are two offsets a pair, and b is int16.
