@@ -151,6 +151,35 @@ class Rounder {
       for (int64_t k = first; !inputs_.moments && k < first + block_; ++k)
         round_one(row, k, weights_[row * depth_ + k], scale);
     }
+    if (inputs_.moments || inputs_.taps == 0) return;
+    const int64_t channels = inputs_.taps > 1 ? depth_ / inputs_.taps : 1;
+    for (int64_t channel = 0; channel < channels; ++channel) cancel_errors(row, channel, channels);
+  }
+
+  // Moves the codes that are nearest to a tie, until the errors of these columns sum to half a
+  // step.
+  void cancel_errors(int64_t row, int64_t first, int64_t stride) {
+    const float inverse = 1 / result_.scales.as<float>()[row];
+    const float* weights = &weights_[row * depth_];
+    int8_t* codes = &result_.codes.as<int8_t>()[row * depth_];
+    const auto error = [&](int64_t k) {
+      return weights[k] * inverse - static_cast<float>(codes[k]);
+    };
+    float sum = 0;
+    for (int64_t k = first; k < depth_; k += stride) sum += error(k);
+    const int step = sum > 0 ? 1 : -1, end = sum > 0 ? grid_.high : grid_.low;
+    for (auto moves = static_cast<int64_t>(nearest_whole(std::abs(sum))); moves > 0; --moves) {
+      int64_t best = -1;
+      float largest = 0;
+      for (int64_t k = first; k < depth_; k += stride) {
+        const float gain = error(k) * static_cast<float>(step);
+        if (gain <= largest || codes[k] == end) continue;
+        largest = gain;
+        best = k;
+      }
+      if (best < 0) return;
+      codes[best] = static_cast<int8_t>(codes[best] + step);
+    }
   }
 
   // Gives the value that was stored.

@@ -30,6 +30,9 @@ struct RoundingInputs {
   std::span<const float> divisors;
   // If there are any, a row's scale is no less.
   std::span<const float> least_scales;
+  // Without moments, errors are made to cancel among so many taps of each channel, or else within a
+  // row, since neighbouring inputs are alike. It needs one scale a row, and 0 turns it off.
+  int64_t taps = 0;
 };
 
 // `weights` is float32[rows, depth], and finite.

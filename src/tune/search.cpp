@@ -10,8 +10,17 @@ namespace {
 
 // Beyond so many layers, neighbours are tried together, so that the time does not go with the
 // square of a model's size.
-constexpr int64_t kMostTrials = 48;
-constexpr int64_t kTrialSamples = 4, kAllSamples = INT64_MAX;
+constexpr int64_t kMostTrials = 64;
+constexpr int64_t kTrialSamples = 6, kAllSamples = INT64_MAX;
+
+// Above this error ranges are tried tighter. Below it they are tried wider, if that costs little.
+constexpr double kNoisy = 0.05, kAffordable = 1.25;
+
+// Without a `max_error`, a model that errs more than this spares some layers' activations: those
+// whose share of the error is so many times their share of the work, up to so much of the work.
+constexpr double kPoor = 0.07, kBargain = 1.5, kSparedWork = 0.25, kLeastShare = 0.01;
+// A larger model's layers are then judged by their own errors, since trials would take minutes.
+constexpr int64_t kMostWeightsToTry = 8 << 20;
 
 // A layer's move to its next width.
 struct Widening {
@@ -19,21 +28,31 @@ struct Widening {
   Width to;
 };
 
+double error_in(const Candidate& candidate) {
+  return candidate.deviation ? candidate.deviation->error() : 0;
+}
+
+double bound_of(const Candidate& candidate) {
+  return candidate.deviation ? candidate.deviation->bound() : HUGE_VAL;
+}
+
 class Search {
  public:
   Search(Workshop& workshop, Subject& subject, Staging& staging)
-      : workshop_(workshop), subject_(subject), staging_(staging), layers_(subject.layers) {}
+      : workshop_(workshop), subject_(subject), staging_(staging), layers_(subject.layers) {
+    for (const Layer& layer : layers_) {
+      weights_ += layer.weights;
+      work_ += layer.work;
+    }
+  }
 
   Candidate run() {
-    for (size_t i = 0; i < layers_.size(); ++i) {
-      workshop_.show("rounding weights", static_cast<int64_t>(i), std::ssize(layers_));
-      subject_.error_of(i, layers_[i].widths[0]);
-    }
-    workshop_.show("rounding weights", std::ssize(layers_), std::ssize(layers_));
-    workshop_.show("measuring", 0, 1);
-    Candidate narrowest = attempt(widths_after({}), kAllSamples);
-    workshop_.show("measuring", 1, 1);
-    return !workshop_.options().max_error || meets(narrowest) ? narrowest : widen(narrowest);
+    Candidate chosen = narrowest();
+    const bool has_ranges =
+        std::ranges::any_of(layers_, [](const Layer& layer) { return is_coded(layer.widths[0]); });
+    if (has_ranges) chosen = with_best_headroom(chosen);
+    if (workshop_.options().max_error) return meets(chosen) ? chosen : widen(chosen);
+    return has_ranges && error_in(chosen) > kPoor ? spare_the_worst(chosen) : chosen;
   }
 
  private:
@@ -44,18 +63,47 @@ class Search {
     return widths;
   }
 
-  Candidate attempt(std::vector<Width> widths, int64_t most_samples) {
+  Candidate attempt(std::vector<Width> widths, int64_t most_samples = kAllSamples) {
     Candidate candidate{std::move(widths), staging_.fresh_path()};
     candidate.float_operators = subject_.write(candidate.widths, candidate.path);
     candidate.deviation = subject_.compare(candidate.path, most_samples);
     return candidate;
   }
 
-  static double bound_of(const Candidate& candidate) {
-    return candidate.deviation ? candidate.deviation->bound() : HUGE_VAL;
+  // Another has taken its place on the disk.
+  Candidate restored(Candidate candidate) {
+    subject_.write(candidate.widths, staging_.fresh_path());
+    return candidate;
   }
+
+  Candidate narrowest() {
+    const int64_t layers = std::ssize(layers_);
+    for (int64_t i = 0; i < layers; ++i) {
+      workshop_.show("rounding weights", i, layers);
+      subject_.error_of(i, layers_[i].widths[0]);
+    }
+    workshop_.show("rounding weights", layers, layers);
+    workshop_.show("measuring", 0, 1);
+    Candidate candidate = attempt(widths_after({}));
+    workshop_.show("measuring", 1, 1);
+    return candidate;
+  }
+
+  Candidate with_best_headroom(const Candidate& usual) {
+    const bool is_noisy = error_in(usual) > kNoisy;
+    subject_.set_headroom(is_noisy ? Headroom::tight : Headroom::ample);
+    Candidate other = narrowest();
+    if (error_in(other) < error_in(usual) * (is_noisy ? 1 : kAffordable)) return other;
+    subject_.set_headroom(Headroom::usual);
+    return restored(usual);
+  }
+
   bool meets(const Candidate& candidate) const {
     return bound_of(candidate) <= workshop_.options().max_error;
+  }
+
+  double own_noise(size_t layer, Width width) {
+    return std::pow(subject_.error_of(layer, width), 2);
   }
 
   // For each layer, the outputs' squared error over the square of its own, when only it is narrow.
@@ -71,33 +119,59 @@ class Search {
       double own = kLeast;
       for (int64_t i = first; i < end; ++i) {
         widths[i] = layers_[i].widths[0];
-        own += std::pow(subject_.error_of(i, widths[i]), 2);
+        own += own_noise(i, widths[i]);
       }
-      const double error = attempt(widths, kTrialSamples).deviation.value_or(Deviation()).error();
+      const double error = error_in(attempt(widths, kTrialSamples));
       result.resize(end, (std::pow(std::min(error, 1e6), 2) + kLeast) / own);
     }
     workshop_.show("trying layers", layers, layers);
     return result;
   }
 
-  // From the most useful on. They end before half of the weights are as they were.
+  Candidate spare_the_worst(const Candidate& narrowest) {
+    std::vector<double> noise =
+        weights_ <= kMostWeightsToTry ? sensitivities() : std::vector<double>(layers_.size(), 1);
+    std::multimap<double, size_t, std::greater<>> by_worth;
+    double total = 0;
+    for (size_t i = 0; i < layers_.size(); ++i) {
+      // Sparing the activations would not mend weights of 4 bits.
+      const Width width = layers_[i].widths[0];
+      total += noise[i] *= own_noise(i, width);
+      if (width == Width::coded_int8) by_worth.emplace(noise[i] / layers_[i].work, i);
+    }
+    std::vector<Widening> spared;
+    double left = total, work = 0;
+    for (const auto& [worth, i] : by_worth) {
+      if (worth < kBargain * total / work_ || error_in(narrowest) * std::sqrt(left / total) < kPoor)
+        break;
+      if (noise[i] < kLeastShare * total || work + layers_[i].work > kSparedWork * work_) continue;
+      work += layers_[i].work;
+      left -= noise[i];
+      spared.push_back({i, Width::int8});
+    }
+    constexpr double kClearlyLess = 0.9;
+    Candidate wider = spared.empty() ? narrowest : attempt(widths_after(spared));
+    return error_in(wider) < kClearlyLess * error_in(narrowest) ? wider : restored(narrowest);
+  }
+
+  // By the error that they are expected to take off the outputs, for the size and the time that
+  // they cost. They end before half of the weights are as they were.
   std::vector<Widening> widenings() {
     const std::vector<double> sensitivity = sensitivities();
-    std::multimap<double, Widening, std::greater<>> by_gain;
-    int64_t spare = 0;
+    std::multimap<double, Widening, std::greater<>> by_worth;
     for (size_t i = 0; i < layers_.size(); ++i) {
-      const std::vector<Width>& widths = layers_[i].widths;
-      double gain = HUGE_VAL;  // The squared error that a move is expected to take off the outputs.
+      const auto& [name, type, weights, widths, work] = layers_[i];
+      const double cost = static_cast<double>(weights) / static_cast<double>(weights_) +
+                          (work > 0 ? work / work_ : 0) + 1 / static_cast<double>(layers_.size());
+      double worth = HUGE_VAL;
       for (size_t k = 1; k < widths.size(); ++k) {
-        // All of its error counts: what the next width leaves can be taken off after it.
-        gain = std::min(gain, sensitivity[i] * std::pow(subject_.error_of(i, widths[k - 1]), 2));
-        by_gain.emplace(gain, Widening{i, widths[k]});
+        worth = std::min(worth, sensitivity[i] * own_noise(i, widths[k - 1]) / cost);
+        by_worth.emplace(worth, Widening{i, widths[k]});
       }
-      spare += layers_[i].weights;
     }
-    spare /= 2;
     std::vector<Widening> all;
-    for (const auto& [gain, widening] : by_gain) {
+    int64_t spare = weights_ / 2;
+    for (const auto& [worth, widening] : by_worth) {
       const int64_t taken = widening.to == Width::source ? layers_[widening.layer].weights : 0;
       if (taken > spare) continue;
       spare -= taken;
@@ -109,31 +183,35 @@ class Search {
   Candidate widen(const Candidate& narrowest) {
     const std::vector<Widening> all = widenings();
     const auto first = [&](size_t count) {
-      return attempt(widths_after(std::span(all).first(count)), kAllSamples);
+      return attempt(widths_after(std::span(all).first(count)));
     };
     size_t fails = 0, suffices = all.size();
     const auto rounds = static_cast<int64_t>(std::bit_width(all.size())) + 1;
     workshop_.show("widening", 0, rounds);
-    if (const Candidate widest = first(suffices); !meets(widest)) {
+    Candidate chosen = first(suffices);
+    if (!meets(chosen)) {
       fail(Error::Kind::argument,
            "a max_error of {} cannot be met: the error on held-out data is up to {:.2g} as asked, "
            "and still {:.2g} with all layers wider and up to half of the weights as they were",
-           workshop_.options().max_error.value_or(0), bound_of(narrowest), bound_of(widest));
+           workshop_.options().max_error.value_or(0), bound_of(narrowest), bound_of(chosen));
     }
     for (int64_t round = 1; suffices - fails > 1; ++round) {
       workshop_.show("widening", round, rounds);
       const size_t middle = (fails + suffices) / 2;
-      (meets(first(middle)) ? suffices : fails) = middle;
+      Candidate candidate = first(middle);
+      (meets(candidate) ? suffices : fails) = middle;
+      if (suffices == middle) chosen = std::move(candidate);
     }
-    Candidate chosen = first(suffices);
     workshop_.show("widening", rounds, rounds);
-    return chosen;
+    return restored(std::move(chosen));
   }
 
   Workshop& workshop_;
   Subject& subject_;
   Staging& staging_;
   const std::vector<Layer>& layers_;
+  int64_t weights_ = 0;
+  double work_ = 0;
 };
 
 }  // namespace

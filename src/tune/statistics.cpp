@@ -55,33 +55,44 @@ void add_windows(Moments& moments, const Tensor& x, int64_t channel_axis, const 
 }  // namespace
 
 template <class Visit>
-void Spread::for_each_run(const Tensor& x, const Visit& visit) {
+void Spread::for_each_run(const Tensor& x, const Visit& visit) const {
   const int64_t run = axis_ ? Around(x.shape(), *axis_).inner : x.size();
   size_t channel = 0;
   for (int64_t first = 0; first < x.size(); first += run) {
-    visit(channels[channel], x.as<float>().subspan(first, run));
+    visit(channel, x.as<float>().subspan(first, run));
     if (++channel == channels.size()) channel = 0;
   }
 }
 
 bool Spread::widen(const Tensor& x) {
-  for_each_run(x, [](Channel& channel, std::span<const float> values) {
-    float low = channel.low, high = channel.high;
+  struct Seen {
+    float low = 0, high = 0;
     double squares = 0;
-    for (const float value : values) {
-      low = std::min(low, value);
-      high = std::max(high, value);
-      squares += double{value} * value;
-    }
-    channel.low = low;
-    channel.high = high;
-    channel.squares += squares;
+  };
+  std::vector<Seen> all(channels.size());
+  for_each_run(x, [&](size_t channel, std::span<const float> values) {
+    Seen seen = all[channel];
+    for (const float value : values)
+      seen = {std::min(seen.low, value), std::max(seen.high, value),
+              seen.squares + double{value} * value};
+    all[channel] = seen;
   });
-  return std::ranges::all_of(channels, [](const Channel& c) { return std::isfinite(c.squares); });
+  for (size_t i = 0; i < all.size(); ++i) {
+    const auto& [low, high, squares] = all[i];
+    if (!std::isfinite(squares)) return false;
+    Channel& channel = channels[i];
+    const double peak = std::max(-low, high);
+    channel = {std::min(channel.low, low), std::max(channel.high, high), channel.squares + squares,
+               channel.peaks + peak, channel.squared_peaks + peak * peak};
+  }
+  ++samples;
+  values += x.size() / std::ssize(channels);
+  return true;
 }
 
 void Spread::count(const Tensor& x) {
-  for_each_run(x, [](Channel& channel, std::span<const float> values) {
+  for_each_run(x, [&](size_t i, std::span<const float> values) {
+    Channel& channel = channels[i];
     const float low = channel.low, bins_a_unit = kBins / (channel.high - low);
     for (const float value : values) {
       const float bin = std::min(std::max(0.F, (value - low) * bins_a_unit), kBins - 1.F);

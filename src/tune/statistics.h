@@ -17,6 +17,7 @@ class Spread {
 
     float low = 0, high = 0;
     double squares = 0;
+    double peaks = 0, squared_peaks = 0;  // Sums of each sample's largest magnitude.
     std::array<int64_t, kBins> counts{};  // Zeros are left out, since every code has them exactly.
   };
 
@@ -28,10 +29,11 @@ class Spread {
   void count(const Tensor& x);
 
   std::vector<Channel> channels;
+  int64_t samples = 0, values = 0;  // The latter of one channel, in all samples.
 
  private:
   template <class Visit>
-  void for_each_run(const Tensor& x, const Visit& visit);
+  void for_each_run(const Tensor& x, const Visit& visit) const;
 
   std::optional<int64_t> axis_;
 };

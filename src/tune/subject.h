@@ -21,12 +21,16 @@ inline bool is_coded(Width width) {
   return width == Width::coded_int4 || width == Width::coded_int8;
 }
 
+// How far the ranges of activations reach beyond the samples. More makes rounding coarser.
+enum class Headroom : uint8_t { tight, usual, ample };
+
 struct Layer {
   std::string name, type;
   int64_t weights;  // How many.
   // What it may become, from the narrowest, which is what it gets unless a `max_error` needs more,
   // to Width::source.
   std::vector<Width> widths;
+  double work = 0;  // Where activations can be integers: an estimate of its time, in any unit.
 };
 
 // An operator whose weights or, if those were asked for, activations are not integers.
@@ -39,6 +43,8 @@ class Subject {
  public:
   virtual ~Subject() = default;
 
+  // It holds for the calls that follow.
+  virtual void set_headroom(Headroom /*headroom*/) {}
   // The relative error that a layer adds to its own result, as `layer_error` gives it.
   virtual double error_of(size_t layer, Width width) = 0;
   // Takes a width for each layer. Files that belong to the model go beside `path`.

@@ -1,12 +1,8 @@
 #include "tune/network/codes.h"
 
 namespace rabbet::tune {
-double knob(const char* name, double fallback);
 namespace {
 
-// Large values are the features that were found, and clipping errs always the same way. So it
-// counts for more than rounding does.
-const double kClippingWeight = knob("CLIP", 4);
 // Each end of a range is tried at so many places, each this much of the last.
 constexpr int kTrials = 24;
 constexpr double kShrink = 0.92;
@@ -19,28 +15,32 @@ struct Codes::Weighted {
   double factor, weight;
 };
 
-Codes::Codes(const Regions& regions, const Labels& labels, const Calibration& calibration,
-             Equalised equalised, const Writer::Traits& traits, int bits)
+Codes::Codes(const Regions& regions, std::span<const Weights> layers, Labels labels,
+             const Calibration& calibration, const Writer::Traits& traits, Headroom headroom,
+             int bits)
     : regions_(regions),
-      labels_(labels),
-      equalised_(std::move(equalised)),
+      labels_(std::move(labels)),
+      equalised_(equalise(regions, layers, calibration, headroom, bits, labels_)),
       dtype_(bits == 8 ? traits.bytes : traits.words),
       is_centred_(bits != 8 && traits.centres_words) {
   std::map<TensorId, std::vector<Weighted>> by_code;
   std::map<TensorId, int> origins;
   for (const auto& [id, spread] : calibration.spreads) {
-    const Dims own = labels.of(id);
+    const Dims own = labels_.of(id);
     const auto is_read = [&](int64_t label) { return equalised_.importance[label] > 0; };
     const bool knows_readers = std::ranges::any_of(own, is_read);
     const auto importance = [&](size_t c) {
       return knows_readers ? equalised_.importance[own[c]] : 1;
     };
+    std::vector<Weighted>& channels = by_code[regions.codes.find(id)];
     double signal = 0;
     for (size_t c = 0; c < own.size(); ++c) signal += importance(c) * spread.channels[c].squares;
     for (size_t c = 0; c < own.size(); ++c) {
-      const double factor = equalised_.factors[own[c]];
-      by_code[regions.codes.find(id)].push_back(
-          {&spread.channels[c], factor, signal > 0 ? importance(c) * factor * factor / signal : 0});
+      // Its values are stretched to fill its room.
+      const double factor = equalised_.factors[own[c]], seen = spread.channels[c].magnitude();
+      if (seen == 0) continue;
+      channels.push_back({&spread.channels[c], factor * seen / equalised_.rooms[id][c],
+                          signal > 0 ? importance(c) * factor * factor / signal : 0});
     }
     ++origins[regions.codes.find(id)];
   }
@@ -96,8 +96,8 @@ Code Codes::best_code(std::span<const Weighted> channels) const {
   for (int low = 0; low < kTrials; ++low) {
     for (int high = 0; high < kTrials; ++high) {
       const Code code = covering(-limits[0][low], limits[1][high]);
-      const double error = rounded * code.scale * code.scale / 12 +
-                           kClippingWeight * (clipped[0][low] + clipped[1][high]);
+      const double error =
+          rounded * code.scale * code.scale / 12 + clipped[0][low] + clipped[1][high];
       if (error >= least_error) continue;
       least_error = error;
       best = code;

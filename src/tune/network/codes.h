@@ -8,8 +8,8 @@ namespace rabbet::tune {
 // How a network's activations become integers.
 class Codes {
  public:
-  Codes(const Regions& regions, const Labels& labels, const Calibration& calibration,
-        Equalised equalised, const Writer::Traits& traits, int bits);
+  Codes(const Regions& regions, std::span<const Weights> layers, Labels labels,
+        const Calibration& calibration, const Writer::Traits& traits, Headroom headroom, int bits);
 
   // A tensor's elements are divided by their factors, and then rounded to its code.
   const Code& code(TensorId id) const { return codes_.at(regions_.codes.find(id)); }
@@ -25,7 +25,7 @@ class Codes {
   Code best_code(std::span<const Weighted> channels) const;
 
   const Regions& regions_;
-  const Labels& labels_;
+  Labels labels_;
   Equalised equalised_;
   DType dtype_;
   bool is_centred_;

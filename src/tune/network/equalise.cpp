@@ -3,19 +3,14 @@
 // fits.
 #include "tune/network/equalise.h"
 
+#include "tune/network/rooms.h"
+
 namespace rabbet::tune {
-double knob(const char* name, double fallback) {
-  const char* v = getenv(name);
-  return v ? atof(v) : fallback;
-}
 namespace {
 
-// Unseen inputs go further. A channel gets room for so much of its own magnitude, and of the
-// median.
-const double kOwnRoom = knob("OWN", 1.2), kMedianRoom = knob("MED", 0.25);
-constexpr double kLeastFactor = 1.0 / 1024;
+constexpr double kLeastFactor = 0x1p-16;
 // The share of the weights' noise that feeding errors forward leaves.
-const double kLeftOfWeightNoise = knob("LEFT", 0.3);
+constexpr double kLeftOfWeightNoise = 0.3;
 // The steps of the weights depend on the factors, so those are found several times.
 constexpr int kRounds = 3;
 // Scaling by a node must leave no more of the noise than this.
@@ -28,17 +23,13 @@ class Equaliser {
       : regions_(regions),
         layers_(layers),
         calibration_(calibration),
-        steps_(std::ldexp(1.0, bits)),
+        bits_(bits),
         labels_(labels),
         least_(labels.size(), kLeastFactor),
-        result_{std::vector<float>(labels.size(), 1)} {}
+        result_{.factors = std::vector<float>(labels.size(), 1)} {}
 
-  Equalised run() {
-    measure_ranges();
-    for (const auto& [id, ceiling] : labels_.ceilings) {
-      const Range& range = ranges_[regions_.codes.find(id)];
-      if (range.magnitude() > ceiling) labels_.pin(id);
-    }
+  Equalised run(Headroom headroom) {
+    measure_ranges(headroom);
     find_least_factors();
     for (int round = 0; round < kRounds; ++round) balance();
     for (const Origin& origin : regions_.origins) {
@@ -53,36 +44,47 @@ class Equaliser {
   }
 
  private:
+  // What a code must cover before any channel is scaled.
   struct Range {
     double magnitude() const { return std::max(-low, high); }
-    double low = 0, high = 0;
+
+    double low = 0, high = 0;  // As seen.
+    double ceiling = HUGE_VAL, room = 0, step = 0;
   };
 
-  void measure_ranges() {
+  void measure_ranges(Headroom headroom) {
     for (const auto& [id, spread] : calibration_.spreads) {
       Range& range = ranges_[regions_.codes.find(id)];
-      for (const Spread::Channel& channel : spread.channels)
-        range = {std::min<double>(range.low, channel.low),
-                 std::max<double>(range.high, channel.high)};
+      for (const Spread::Channel& channel : spread.channels) {
+        range.low = std::min<double>(range.low, channel.low);
+        range.high = std::max<double>(range.high, channel.high);
+      }
+    }
+    for (const auto& [id, ceiling] : labels_.ceilings) {
+      Range& range = ranges_[regions_.codes.find(id)];
+      if (range.magnitude() > ceiling) {
+        labels_.pin(id);
+      } else {
+        range.ceiling = std::min(range.ceiling, ceiling);
+      }
+    }
+    for (const auto& [id, spread] : calibration_.spreads) {
+      Range& range = ranges_[regions_.codes.find(id)];
+      for (double& room : result_.rooms[id] = rooms_of(spread, headroom, bits_)) {
+        room = std::min(room, range.ceiling);
+        range.room = std::max(range.room, room);
+      }
+      if (range.room > 0)
+        range.step = std::ldexp(range.room * (range.high - range.low) / range.magnitude(), -bits_);
     }
   }
 
   void find_least_factors() {
-    for (const auto& [id, spread] : calibration_.spreads) {
-      const double whole = ranges_[regions_.codes.find(id)].magnitude();
-      std::vector<double> magnitudes;
-      for (const Spread::Channel& channel : spread.channels) {
-        if (channel.magnitude() > 0) magnitudes.push_back(channel.magnitude());
-      }
-      std::ranges::sort(magnitudes);
+    for (const auto& [id, rooms] : result_.rooms) {
+      const double whole = ranges_[regions_.codes.find(id)].room;
       const Dims labels = labels_.of(id);
-      for (size_t c = 0; c < labels.size(); ++c) {
-        const double room = magnitudes.empty() ? 1
-                                               : (kOwnRoom * spread.channels[c].magnitude() +
-                                                  kMedianRoom * magnitudes[magnitudes.size() / 2]) /
-                                                     whole;
-        least_[labels[c]] = std::max(least_[labels[c]], std::min(room, 1.0));
-      }
+      for (size_t c = 0; c < labels.size(); ++c)
+        least_[labels[c]] = std::max(least_[labels[c]], rooms[c] > 0 ? rooms[c] / whole : 1);
     }
   }
 
@@ -134,7 +136,7 @@ class Equaliser {
     for (size_t i = 0; i < powers.size(); ++i) signal += squares[i] * powers[i];
     if (!(signal > 0)) return;
     const Range& range = ranges_[regions_.codes.find(product.x)];
-    const double step = (range.high - range.low) / steps_;
+    const double step = range.step;
     // A row that meets one channel has a scale for that channel alone.
     const double left = product.channels == product.groups ? 0 : kLeftOfWeightNoise;
     for (size_t i = 0; i < powers.size(); ++i) {
@@ -157,7 +159,7 @@ class Equaliser {
   const Regions& regions_;
   std::span<const Weights> layers_;
   const Calibration& calibration_;
-  double steps_;
+  int bits_;
   Labels& labels_;
   std::map<TensorId, Range> ranges_;  // By the tensor that stands for a code.
   std::vector<double> least_, own_noise_, weight_noise_;
@@ -167,8 +169,8 @@ class Equaliser {
 }  // namespace
 
 Equalised equalise(const Regions& regions, std::span<const Weights> layers,
-                   const Calibration& calibration, int bits, Labels& labels) {
-  return Equaliser(regions, layers, calibration, bits, labels).run();
+                   const Calibration& calibration, Headroom headroom, int bits, Labels& labels) {
+  return Equaliser(regions, layers, calibration, bits, labels).run(headroom);
 }
 
 }  // namespace rabbet::tune

@@ -6,8 +6,10 @@
 
 namespace rabbet::tune {
 
-// One entry a label.
 struct Equalised {
+  // By origin: for each channel, the magnitude that it is given room for.
+  std::map<TensorId, std::vector<double>> rooms;
+  // These two have an entry for each label.
   std::vector<float> factors;  // At most 1.
   // The relative squared error that a unit of noise adds to the products that read it.
   std::vector<double> importance;
@@ -15,6 +17,6 @@ struct Equalised {
 
 // Pins the labels that must not be scaled, or are not worth a node that scales them.
 Equalised equalise(const Regions& regions, std::span<const Weights> layers,
-                   const Calibration& calibration, int bits, Labels& labels);
+                   const Calibration& calibration, Headroom headroom, int bits, Labels& labels);
 
 }  // namespace rabbet::tune

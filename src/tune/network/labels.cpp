@@ -77,7 +77,7 @@ Labels::Labels(const Survey& survey, const Regions& regions, std::span<const Wei
       Dims others = iota(std::ssize(survey.type(product.x).shape));
       others.erase(others.begin() + product.x_axis);
       labels_[product.x] = collapsed(labels_[product.x], others);
-      if (!weights.is_shared()) continue;
+      if (!weights.is_shared) continue;
       pin(product.x);
       pin(product.y);
     }

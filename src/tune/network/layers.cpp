@@ -18,6 +18,11 @@ Constant as_float32(const Constant& constant) {
   return cast(builder.constant(constant), DType::f32).constant();
 }
 
+// The same for a constant, its views and its casts.
+uint64_t origin_key(const Constant& constant) {
+  return constant.operands().size() == 1 ? origin_key(constant.operands()[0]) : constant.key();
+}
+
 std::optional<Dims> axis_order(const WeightUse& use, int64_t rank) {
   const auto normal = [&](int64_t axis) { return axis < 0 ? axis + rank : axis; };
   const int64_t rows = normal(use.row_axis), inner = normal(use.inner_axis.value_or(use.row_axis));
@@ -74,7 +79,7 @@ void absorb_affine(const Survey& survey, Weights& weights, Product& product) {
     const bool only_shifts = std::ranges::all_of(lowered->graph.nodes, [&](const Node& node) {
       return Expr(lowered->graph, node).is(Opcode::add);
     });
-    if (!only_shifts && weights.is_shared()) return;
+    if (!only_shifts && weights.is_shared) return;
     product.bias.resize(weights.rows);
     if (!only_shifts) weights.gains.resize(weights.rows, 1);
     for (int64_t row = 0; row < weights.rows; ++row) {
@@ -208,6 +213,7 @@ std::vector<Weights> find_weights(const Survey& survey, const QuantizeOptions& o
   std::vector<Weights> all;
   std::vector<WeightUse> uses;
   std::map<uint64_t, size_t> positions;
+  std::map<uint64_t, int> readers;
   for (int64_t node = 0; node < std::ssize(survey.nodes()); ++node) {
     const Listing::Node& listed = survey.nodes()[node];
     for (const WeightUse& use : listed.weights) {
@@ -222,13 +228,16 @@ std::vector<Weights> find_weights(const Survey& survey, const QuantizeOptions& o
       if (position == all.size()) {
         const int64_t rows = type.shape[order->front()];
         all.push_back({id, constant, *order, rows, type.size() / rows});
+        all.back().is_table = use.is_table;
         uses.push_back(use);
       }
       all[position].readers.push_back({node, use.operand});
+      ++readers[origin_key(constant)];
       uses[position].takes_blocks &= use.takes_blocks;
     }
   }
   for (size_t i = 0; i < all.size(); ++i) {
+    all[i].is_shared = readers[origin_key(all[i].constant)] > 1;
     for (const auto& [node, operand] : all[i].readers) {
       if (options.data && options.weights != "f16" && operand == 1)
         add_product(survey, activation_bits(options), node, all[i]);

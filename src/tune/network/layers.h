@@ -33,7 +33,6 @@ struct Weights {
   Tensor matrix() const;
   // Gives such a matrix, or one with fewer columns, the stored order of axes.
   Tensor as_stored(const Tensor& matrix) const;
-  bool is_shared() const { return readers.size() > 1; }
   // The channel of a product's x that a weight meets.
   int64_t channel(const Product& product, int64_t row, int64_t column) const {
     const int64_t each = product.channels / product.groups;
@@ -48,6 +47,9 @@ struct Weights {
   std::vector<Reader> readers;
   std::vector<Product> products;  // Of those readers that are such. They need data.
   std::vector<Width> widths;
+  // Other nodes read them too, perhaps through views, and all are to get the same integers.
+  bool is_shared = false;
+  bool is_table = false;
 };
 
 // In the order of their first readers. Readers whose weights must stay float get a reason.

@@ -114,7 +114,7 @@ Narrowed narrow(Workshop& workshop, const Writer::Traits& traits, const Weights&
   const Tensor matrix = weights.matrix();
   const Grid grid = grid_of(width, traits, weights, codes);
   // What suits one reader's inputs may not suit another's.
-  RoundingInputs inputs{.moments = weights.is_shared() ? nullptr : moments};
+  RoundingInputs inputs{.moments = weights.is_shared ? nullptr : moments};
   Rounded rounded;
   Tensor effective, coded;
   if (is_coded(width)) {
@@ -130,6 +130,8 @@ Narrowed narrow(Workshop& workshop, const Writer::Traits& traits, const Weights&
       return static_cast<float>(decoded(code, encoded(code, x / factor))) * factor;
     });
   } else {
+    if (width == Width::int8 && !weights.is_table && !weights.is_shared)
+      inputs.taps = weights.depth / weights.constant.type().shape[weights.order.back()];
     rounded = round_weights(workshop, matrix, grid, inputs);
     effective = rounded.decoded();
   }

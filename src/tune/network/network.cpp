@@ -1,7 +1,5 @@
 #include "tune/network/network.h"
 
-#include <set>
-
 #include "base/error.h"
 #include "tune/network/editor.h"
 
@@ -20,7 +18,25 @@ Survey surveyed(const Workshop& workshop, const Source& source, Writer& writer,
   return *std::move(survey);  // NOLINT(bugprone-unchecked-optional-access)
 }
 
-class Network : public Subject {
+// The choices that go with one headroom.
+struct Coding {
+  std::unique_ptr<Codes> codes;  // Null if activations stay float.
+  std::map<std::pair<size_t, Width>, Narrowed> layers;
+};
+
+// In products; an element that is read or written counts as so many.
+double work_of(const Survey& survey, const Weights& weights) {
+  constexpr int64_t kElementCost = 24;
+  double work = 0;
+  for (const Product& product : weights.products) {
+    const int64_t results = survey.type(product.y).size();
+    work += static_cast<double>(results * weights.depth +
+                                kElementCost * (survey.type(product.x).size() + results));
+  }
+  return work;
+}
+
+class Network final : public Subject {
  public:
   Network(Workshop& workshop, std::shared_ptr<const Source> source, std::unique_ptr<Writer> writer,
           const std::string& folder)
@@ -39,10 +55,18 @@ class Network : public Subject {
     for (const Weights& weights : weights_) {
       const Listing::Node& node = survey_.nodes()[weights.readers[0].node];
       layers.push_back({std::string(node.name), std::string(node.type),
-                        weights.rows * weights.depth, weights.widths});
+                        weights.rows * weights.depth, weights.widths, work_of(survey_, weights)});
     }
     study();
     record_answers();
+  }
+
+  void set_headroom(Headroom headroom) override {
+    coding_ = &codings_[headroom];
+    if (coding_->codes) return;
+    coding_->codes =
+        std::make_unique<Codes>(*regions_, weights_, *labels_, calibration_, writer_->traits,
+                                headroom, activation_bits(workshop_.options()));
   }
 
   double error_of(size_t layer, Width width) override { return narrowed(layer, width).error; }
@@ -54,7 +78,7 @@ class Network : public Subject {
       choices.push_back({&weights_[i], widths[i],
                          widths[i] == Width::source ? nullptr : &narrowed(i, widths[i])});
     }
-    const Edited edited = edit(survey_, choices, regions_.get(), codes_.get());
+    const Edited edited = edit(survey_, choices, regions_.get(), coding_->codes.get());
     writer_->write(edited.edition, path);
     return float_operators(choices, edited.is_integer);
   }
@@ -103,14 +127,11 @@ class Network : public Subject {
       calibration_ = calibrate(workshop_, *source_, survey_, samples_, weights_);
       return;
     }
-    const int bits = activation_bits(options);
-    regions_ = std::make_unique<Regions>(survey_, weights_, bits);
+    regions_ = std::make_unique<Regions>(survey_, weights_, activation_bits(options));
     labels_ = std::make_unique<Labels>(survey_, *regions_, weights_);
     calibration_ = calibrate(workshop_, *source_, survey_, samples_, weights_, regions_->origins,
                              labels_.get());
-    codes_ = std::make_unique<Codes>(*regions_, *labels_, calibration_,
-                                     equalise(*regions_, weights_, calibration_, bits, *labels_),
-                                     writer_->traits, bits);
+    set_headroom(Headroom::usual);
   }
 
   void record_answers() {
@@ -128,11 +149,11 @@ class Network : public Subject {
 
   const Narrowed& narrowed(size_t layer, Width width) {
     const auto key = std::pair(layer, width);
-    if (!narrowed_.contains(key)) {
-      narrowed_[key] =
-          narrow(workshop_, writer_->traits, weights_[layer], width, calibration_, codes_.get());
+    if (!coding_->layers.contains(key)) {
+      coding_->layers[key] = narrow(workshop_, writer_->traits, weights_[layer], width,
+                                    calibration_, coding_->codes.get());
     }
-    return narrowed_[key];
+    return coding_->layers[key];
   }
 
   // Empty for a node that there is nothing to say of.
@@ -140,7 +161,7 @@ class Network : public Subject {
     const Listing::Node& listed = survey_.nodes()[node];
     if (reasons_.contains(node)) return reasons_.at(node);
     if (choice && choice->width != choice->weights->widths[0])
-      return regions_ || choice->width == Width::source ? "it is kept wider for max_error" : "";
+      return regions_ || choice->width == Width::source ? "the outputs are sensitive to it" : "";
     const auto is_notable = [&](TensorId id) {
       const Constant constant = id >= 0 ? survey_.tensors()[id].constant : Constant();
       return constant && is_float(constant.type().dtype) &&
@@ -180,11 +201,11 @@ class Network : public Subject {
   std::map<int64_t, std::string_view> reasons_;
   std::vector<Weights> weights_;
   Calibration calibration_;
-  // These three are null if activations stay float.
+  // These two are null if activations stay float.
   std::unique_ptr<Regions> regions_;
   std::unique_ptr<Labels> labels_;
-  std::unique_ptr<Codes> codes_;
-  std::map<std::pair<size_t, Width>, Narrowed> narrowed_;
+  std::map<Headroom, Coding> codings_;
+  Coding* coding_ = &codings_[Headroom::usual];
   // The source's outputs for the samples that it is compared on.
   Spool answers_;
   Dims answer_places_;

@@ -41,6 +41,11 @@ std::vector<Tensor> checked_inputs(const SignatureFunction& signature,
            name);
     }
   }
+  const auto is_empty = [](const Tensor& input) {
+    return input.size() == 0 && input.items().empty();
+  };
+  if (!inputs.empty() && std::ranges::all_of(inputs, is_empty))
+    fail(Error::Kind::argument, "its inputs have no elements");
   inputs.resize(signature.source().inputs.size());
   return inputs;
 }

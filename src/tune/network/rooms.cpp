@@ -1,0 +1,81 @@
+// Unseen inputs go further than the samples did, and most where those differ among themselves. So a
+// channel's room is counted in deviations of its peaks from sample to sample.
+#include "tune/network/rooms.h"
+
+#include <cmath>
+
+namespace rabbet::tune {
+namespace {
+
+struct Margins {
+  double own;     // Deviations above the mean of its peaks.
+  double common;  // Further deviations of the median channel, for one that was seldom active.
+  bool may_clip;
+};
+
+Margins margins_of(Headroom headroom) {
+  if (headroom == Headroom::tight) return {0, 0.5, true};
+  return headroom == Headroom::usual ? Margins{2, 1, true} : Margins{6, 4, false};
+}
+
+// The peak of a single value has a longer tail than that of many: so many deviations longer.
+constexpr double kLoneDeviations = 4;
+// Of the median channel's peak, for one that was never active.
+constexpr double kIdleShare = 0.05;
+// 16 bits can spare so many times more.
+constexpr double kWordRoom = 8;
+
+double median(std::vector<double> values) {
+  std::erase(values, 0.0);
+  std::ranges::sort(values);
+  return values.empty() ? 0 : values[values.size() / 2];
+}
+
+// The share of a channel's magnitude at which rounding and clipping together err least.
+double best_share(const Spread::Channel& channel) {
+  constexpr double kLeastShare = 0.25, kStep = 0.95, kCodes = 255;
+  // What is clipped is local, and rounding is everywhere.
+  constexpr double kClippedWeight = 0.5;
+  const double magnitude = channel.magnitude();
+  const double sides = std::min(-channel.low, channel.high) > magnitude / 4 ? 2 : 1;
+  double best = 1, least_error = HUGE_VAL;
+  for (double share = 1; share > kLeastShare; share *= kStep) {
+    const double limit = share * magnitude, step = sides * limit / kCodes;
+    double error = 0;
+    for (int bin = 0; bin < Spread::kBins; ++bin) {
+      const double beyond = std::max(0.0, std::abs(channel.centre(bin)) - limit);
+      error += static_cast<double>(channel.counts[bin]) *
+               (step * step / 12 + kClippedWeight * beyond * beyond);
+    }
+    if (error >= least_error) break;
+    least_error = error;
+    best = share;
+  }
+  return best;
+}
+
+}  // namespace
+
+std::vector<double> rooms_of(const Spread& spread, Headroom headroom, int bits) {
+  const Margins margins = margins_of(headroom);
+  const auto samples = static_cast<double>(spread.samples);
+  std::vector<double> means, deviations, rooms;
+  for (const Spread::Channel& channel : spread.channels) {
+    const double mean = means.emplace_back(channel.peaks / samples);
+    const double variance = std::max(channel.squared_peaks / samples - mean * mean, 0.0);
+    // A few samples that agree prove little.
+    deviations.push_back(std::sqrt(variance + std::pow(mean / 4 / samples, 2)));
+  }
+  const double values = static_cast<double>(spread.values) / samples;  // Of a channel in a sample.
+  const double own = margins.own + kLoneDeviations / std::sqrt(std::max(values, 1.0));
+  const double common = margins.common * median(deviations) + kIdleShare * median(means);
+  for (size_t c = 0; c < means.size(); ++c) {
+    const Spread::Channel& channel = spread.channels[c];
+    const double peak = std::max<double>(channel.magnitude(), means[c] + own * deviations[c]);
+    rooms.push_back(bits > 8 ? (peak + common) * kWordRoom
+                             : peak * (margins.may_clip ? best_share(channel) : 1) + common);
+  }
+  return rooms;
+}
+
+}  // namespace rabbet::tune
