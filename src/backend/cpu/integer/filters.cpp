@@ -33,8 +33,7 @@ struct Groups {
   // there are). Along the depth only a matrix is cut, which has one run.
   template <class Visit>
   void for_groups(T* weights, int64_t column, const Region& region, const Visit& visit) const {
-    const int64_t panel = byte_routines().panel,
-                  depth = count(region.shape, 1, region.shape.size());
+    const int64_t panel = a.routines->panel, depth = count(region.shape, 1, region.shape.size());
     const int64_t entry = a.entry(column), lane = entry % a.padded % panel;
     const int64_t width = std::min(panel, a.padded - (entry % a.padded - lane));
     const int64_t run = std::min(a.run, depth);
@@ -114,9 +113,12 @@ WeightPacker byte_packer(const Arrangement& a, int64_t head, const Constant& fil
 
 Arrangement::Arrangement(const Convolution& geometry, ByteForm form)
     : form(form),
+      routines(form == ByteForm::depthwise && 2 * geometry.columns() <= byte_routines().panel
+                   ? &byte_routines(isa_filled_by(round_up(geometry.columns(), 8) / 2))
+                   : &byte_routines()),
       parts(form == ByteForm::depthwise ? 1 : geometry.groups),
       each(geometry.columns() / parts),
-      padded(round_up(each, byte_routines().panel / (form == ByteForm::depthwise ? 1 : 2))),
+      padded(round_up(each, routines->panel / (form == ByteForm::depthwise ? 1 : 2))),
       depth(geometry.depth()),
       run(form == ByteForm::depthwise ? depth : geometry.input.back() / parts) {
   const Window& window = geometry.window;
@@ -126,7 +128,7 @@ Arrangement::Arrangement(const Convolution& geometry, ByteForm form)
 }
 
 int64_t Arrangement::entry(int64_t column) const {
-  const int64_t panel = byte_routines().panel, own = column % each;
+  const int64_t panel = routines->panel, own = column % each;
   return column / each * padded + (own < padded / panel * panel ? lane_of(own, panel) : own);
 }
 

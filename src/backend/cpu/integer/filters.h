@@ -32,8 +32,9 @@ struct Arrangement {
   }
 
   ByteForm form;
-  int64_t parts, each, padded;  // The convolution's groups, and each one's columns.
-  int64_t depth, run;           // Runs of the depth lie side by side when staged.
+  const ByteRoutines* routines;  // For a depthwise window, those whose panel its channels fill.
+  int64_t parts, each, padded;   // The convolution's groups, and each one's columns.
+  int64_t depth, run;            // Runs of the depth lie side by side when staged.
 };
 
 struct ByteFilters {

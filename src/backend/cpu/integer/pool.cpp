@@ -12,6 +12,7 @@ namespace {
 
 // An average divides in floats, which is exact up to this divisor.
 constexpr int64_t kLargestWindow = 1 << 15;
+constexpr int64_t kMostTapsAtOnce = 1 << 12;
 // Estimates: starting an output pixel, and reading a byte.
 constexpr double kPoolPixelSeconds = 1e-8, kPoolByteSeconds = 3e-11;
 
@@ -77,18 +78,29 @@ class BytePoolKernel : public Kernel {
             source_.row<std::byte>(worker, image, down.start + i * c_.window.dilations[0]);
       }
       auto* out = result_.row<std::byte>(worker, image, y);
-      for (int64_t x = 0; x < c_.output[2]; ++x, out += result_.strides[2]) {
+      for (int64_t x = 0, pixels = 0; x < c_.output[2]; x += pixels) {
         const TapRange across = taps(1, x);
-        pace((down.end - down.first) * (across.end - across.first));
+        pixels = pixels_alike(x, across);
+        pace(pixels * (down.end - down.first) * (across.end - across.first));
         routine({lines, down.end - down.first,
                  across.start * source_.strides[2] + across.first * step, across.end - across.first,
                  step, c_.columns(), std::max<int64_t>(down.counted * across.counted, 1),
-                 flip_of(source_.dtype), out});
+                 flip_of(source_.dtype), out + x * result_.strides[2], pixels,
+                 c_.window.strides[1] * source_.strides[2], result_.strides[2]});
       }
     }
   }
 
  private:
+  // From x on, those whose windows are whole; or 1.
+  int64_t pixels_alike(int64_t x, const TapRange& across) const {
+    const Window& w = c_.window;
+    if (across.end - across.first < w.size[1]) return 1;
+    const int64_t whole = (c_.input[2] - w.reach(1) - across.start) / w.strides[1] + 1;
+    const int64_t most = std::max<int64_t>(kMostTapsAtOnce / count(w.size), 1);
+    return std::min({whole, c_.output[2] - x, most});
+  }
+
   TapRange taps(size_t axis, int64_t output) const {
     const Window& w = c_.window;
     const int64_t start = output * w.strides[axis] - w.before[axis];

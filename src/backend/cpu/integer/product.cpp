@@ -75,8 +75,10 @@ Method method_of(const Graph& graph, const Stage& stage, const Convolution& c,
                  const Site* site = nullptr) {
   const ByteRoutines& routines = byte_routines();
   const bool dots = has_dot_products();
-  if (c.is_depthwise())
-    return {{c, ByteForm::depthwise}, dots ? routines.depthwise_by_dots : routines.depthwise};
+  if (c.is_depthwise()) {
+    const Arrangement taps(c, ByteForm::depthwise);
+    return {taps, dots ? taps.routines->depthwise_by_dots : taps.routines->depthwise};
+  }
   // Quads need the same zero point in every row, and must know it beforehand to pad with it.
   const auto [many_rows, pointwise, one_zero] = Conditions(graph, stage, c);
   const Constant& zeros = graph.constant(stage.anchor.inputs[3]);

@@ -89,6 +89,8 @@ class Mapper {
   bool rebind(const Operands& operands, const Operands& results, const Shape& shape,
               const Shape& inner);
   std::optional<Action> byte_action(const Program& program, int32_t result);
+  // A slot beside those of the instructions, for elements of `size` bytes.
+  int add_literal(std::span<const std::byte> bytes, int size);
   void add_actions(const Program& program);
   void fuse_quantize(const Program& program, std::span<const int> uses);
   void fuse_dequantize(const Program& program, std::span<const int> uses);

@@ -26,10 +26,14 @@ std::optional<Mapper::Action> Mapper::byte_action(const Program& program, int32_
   if (!map || std::ssize(slots_) == kMostSlots) return {};
   Action action{map->loop, {result}};
   for (const int32_t input : map->inputs) action.slots[++action.arity] = input;
-  action.slots[++action.arity] = static_cast<int>(slots_.size());
-  slots_.push_back({std::ssize(literals_), 1, true, true});
-  literals_.insert(literals_.end(), map->parameters.begin(), map->parameters.end());
+  action.slots[++action.arity] = add_literal(map->parameters, 1);
   return action;
+}
+
+int Mapper::add_literal(std::span<const std::byte> bytes, int size) {
+  slots_.push_back({std::ssize(literals_), size, true, true});
+  literals_.insert(literals_.end(), bytes.begin(), bytes.end());
+  return static_cast<int>(slots_.size()) - 1;
 }
 
 void Mapper::add_actions(const Program& program) {
@@ -84,19 +88,22 @@ void Mapper::add_actions(const Program& program) {
 }
 
 // Makes one action of the last cast and its steps, if they are cast(round(x / scale) + zero).
+// A zero of 0 has been dropped from those.
 void Mapper::fuse_quantize(const Program& program, std::span<const int> uses) {
   const int result = actions_.back().slots[0];
   const auto step_before = [&](int v, Opcode opcode) {
     const int step = v < 0 ? v : program.code[v].args[0];
     return step >= 0 && program.code[step].opcode == opcode && uses[step] == 1 ? step : -1;
   };
-  const int sum = step_before(result, Opcode::add), rounded = step_before(sum, Opcode::round);
+  const int sum = step_before(result, Opcode::add);
+  const int rounded = step_before(sum < 0 ? result : sum, Opcode::round);
   const int quotient = step_before(rounded, Opcode::div);
   if (quotient < 0 || program.code[quotient].dtype != DType::f32) return;
   const int x = program.code[quotient].args[0], scale = program.code[quotient].args[1];
-  const int zero = program.code[sum].args[1];
   const Loop loop = loops().find_quantize(program.code[result].dtype);
-  if (loop == nullptr || slots_[result].uniform) return;
+  if (loop == nullptr || slots_[result].uniform || std::ssize(slots_) == kMostSlots) return;
+  const int zero = sum < 0 ? add_literal(std::array<std::byte, kSpreadBytes>{}, sizeof(float))
+                           : program.code[sum].args[1];
   actions_.back() = {loop, {result, x, scale, zero}, 3};
   std::erase_if(actions_, [&](const Action& action) {
     return action.slots[0] == sum || action.slots[0] == rounded || action.slots[0] == quotient;

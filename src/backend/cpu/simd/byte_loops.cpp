@@ -30,25 +30,33 @@ HWY_INLINE void store_unsigned(I v, std::byte* to, int64_t n, uint8_t flip) {
   store_bytes(hn::Xor(hn::DemoteTo(kNarrow, v), hn::Set(kNarrow, flip)), kNarrow, to, n);
 }
 
-// The last vector overlaps the one before it, if there is one.
-void max_pool_bytes(const BytePool& pool) {
-  const auto flip = hn::Set(kByteTag, pool.flip);
-  const int64_t last = std::max<int64_t>(pool.channels - kByteLanes, 0);
-  for (int64_t next = 0; next < pool.channels; next += kByteLanes) {
-    const int64_t c = std::min(next, last);
-    auto best = hn::Zero(kByteTag);
-    for (int64_t line = 0; line < pool.line_count; ++line) {
-      const std::byte* tap = pool.lines[line] + pool.first + c;
-      for (int64_t i = 0; i < pool.taps; ++i, tap += pool.step) {
-        best = hn::Max(best, hn::Xor(load_bytes(kByteTag, tap, pool.channels - c), flip));
+// With the widest vectors that a pixel fills. The last overlaps the one before it, if there is one.
+template <class D>
+HWY_INLINE void max_of_pixels(D d, const BytePool pool) {
+  constexpr int64_t kEach = hn::MaxLanes(D());
+  if constexpr (kEach > 16 && HWY_TARGET != HWY_AVX3) {
+    if (pool.channels < kEach) return max_of_pixels(hn::Half<D>(), pool);
+  }
+  const auto flip = hn::Set(d, pool.flip);
+  const int64_t last = std::max<int64_t>(pool.channels - kEach, 0);
+  for (int64_t pixel = 0; pixel < pool.pixels; ++pixel) {
+    for (int64_t next = 0; next < pool.channels; next += kEach) {
+      const int64_t c = std::min(next, last);
+      auto best = hn::Zero(d);
+      for (int64_t line = 0; line < pool.line_count; ++line) {
+        const std::byte* tap = pool.lines[line] + pool.first + pixel * pool.stride + c;
+        for (int64_t i = 0; i < pool.taps; ++i, tap += pool.step)
+          best = hn::Max(best, hn::Xor(load_bytes(d, tap, pool.channels - c), flip));
       }
+      store_bytes(hn::Xor(best, flip), d, pool.out + pixel * pool.out_step + c, pool.channels - c);
     }
-    store_bytes(hn::Xor(best, flip), kByteTag, pool.out + c, pool.channels - c);
   }
 }
 
+void max_pool_bytes(const BytePool& pool) { max_of_pixels(kByteTag, pool); }
+
 // Half away from zero. The quotient in floats truncates rightly for divisors of up to 2^15.
-void average_pool_bytes(const BytePool& pool) {
+void average_one_pixel(const BytePool& pool) {
   const I offset = hn::Set(kI, static_cast<int32_t>(pool.flip * pool.line_count * pool.taps));
   const I half = hn::Set(kI, static_cast<int32_t>(pool.divisor / 2));
   for (int64_t c = 0; c < pool.channels; c += kLanes) {
@@ -64,6 +72,12 @@ void average_pool_bytes(const BytePool& pool) {
     const I mean = hn::ConvertTo(kI, hn::CopySignToAbs(quotient, hn::ConvertTo(kF, sum)));
     store_unsigned(mean + hn::Set(kI, pool.flip), pool.out + c, pool.channels - c, pool.flip);
   }
+}
+
+void average_pool_bytes(const BytePool& pool) {
+  BytePool one = pool;
+  for (; one.pixels > 0; --one.pixels, one.first += pool.stride, one.out += pool.out_step)
+    average_one_pixel(one);
 }
 
 // One number ranks both a byte and its position. The last vector overlaps the one before it.

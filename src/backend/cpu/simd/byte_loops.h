@@ -5,13 +5,14 @@
 
 namespace rabbet::cpu {
 
-// One output pixel of a pool.
+// Neighbouring output pixels of a pool, whose windows have the same taps.
 struct BytePool {
   const std::byte* const* lines;
   int64_t line_count, first, taps, step;  // Along a line; `first` and `step` count bytes.
   int64_t channels, divisor;
   uint8_t flip;  // 0x80 for signed bytes.
   std::byte* out;
+  int64_t pixels, stride, out_step;  // The last two are bytes from one pixel to the next.
 };
 
 // out = round(clamp((decode(a) op decode(b)) * out.scale)) + out.zero, which rounds as the program

@@ -290,9 +290,31 @@ HWY_INLINE void recode_rows(D d, Block to, Block from, int64_t rows, int64_t col
   }
 }
 
+// The three planes of a picture, into pixels. Gives how many of those it has done.
+template <class T>
+HWY_INLINE int64_t recode_planes(T* to, Block from, int64_t pixels, uint8_t flip, T zero) {
+  constexpr hn::FixedTag<uint8_t, 16> kPlane;
+  constexpr hn::FixedTag<T, 16 / sizeof(T)> kTo;
+  constexpr int64_t kEach = hn::MaxLanes(kPlane), kStep = hn::MaxLanes(kTo);
+  if (pixels < kEach) return 0;
+  for (int64_t next = 0; next < pixels; next += kEach) {
+    const int64_t i = std::min(next, pixels - kEach);
+    const auto* in = reinterpret_cast<const uint8_t*>(from.data) + i;
+    HWY_ALIGN uint8_t woven[3 * kEach];
+    hn::StoreInterleaved3(hn::LoadU(kPlane, in), hn::LoadU(kPlane, in + from.step),
+                          hn::LoadU(kPlane, in + 2 * from.step), kPlane, woven);
+    RABBET_UNROLL
+    for (int64_t k = 0; k < 3 * kEach; k += kStep)
+      recode_vector(kTo, to + 3 * i + k, woven + k, flip, zero);
+  }
+  return pixels;
+}
+
 template <class T>
 HWY_INLINE void recode(Block to, Block from, int64_t rows, int64_t columns, uint8_t flip, T zero) {
   if (columns == 1) from.step = 1;
+  if (columns == 3 && from.pitch == 1 && to.pitch == 3 * to.step)
+    rows -= recode_planes(reinterpret_cast<T*>(to.data), from, rows, flip, zero);
   if (from.step == 1 && from.pitch == columns && to.pitch == columns * to.step) {
     columns *= rows;
     rows = 1;
