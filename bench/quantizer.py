@@ -22,7 +22,7 @@ CALIBRATION, TESTS = 100, 32
 METHODS = "MinMax", "Entropy", "Percentile", "Distribution"
 
 
-def _answers(runtime: Runtime, path: Path, feeds: Sequence[Feed]) -> list[Feed]:
+def answers(runtime: Runtime, path: Path, feeds: Sequence[Feed]) -> list[Feed]:
     run = runtime.load(import_module(runtime.module), str(path), 2, feeds[0])
     return [dict(run(feed)) for feed in feeds]
 
@@ -84,7 +84,7 @@ def measure(name: str, with_peer: bool, quick: bool, threads: int, effort: Effor
     tests = [models.inputs(name, CALIBRATION + seed) for seed in range(TESTS)]
     is_onnx = source.suffix == ".onnx"
     theirs = PEERS["onnxruntime" if is_onnx else "litert"]
-    expected = _answers(theirs, source, tests)
+    expected = answers(theirs, source, tests)
     with TemporaryDirectory() as folder:
         target = Path(folder, source.name)
         start = time.perf_counter()
@@ -94,12 +94,12 @@ def measure(name: str, with_peer: bool, quick: bool, threads: int, effort: Effor
         ours, floats = race([RABBET, RABBET], name, threads, effort, [target, source])
         row["speed-up"] = Ratio(ours.speedup_over(floats))
         for runtime in RABBET, theirs:
-            row[f"dB in {runtime.title}"] = decibels(expected, _answers(runtime, target, tests))
+            row[f"dB in {runtime.title}"] = decibels(expected, answers(runtime, target, tests))
     if is_onnx and with_peer:
         # Without VNNI its own runtime lets their sums saturate, so they get the better of the two.
         files = [peer_file(name, method, samples) for method in METHODS]
         row["quantize_static's best dB"], size = max(
-            (decibels(expected, _answers(runtime, file, tests)), file.stat().st_size)
+            (decibels(expected, answers(runtime, file, tests)), file.stat().st_size)
             for file in files
             for runtime in (RABBET, theirs)
         )

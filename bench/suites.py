@@ -19,6 +19,7 @@ from bench import (
     pacing,
     probes,
     quantizer,
+    quantizer_language,
     scaling,
     serve,
 )
@@ -294,6 +295,8 @@ def _quantizer(choice: Choice) -> Iterator[Table]:
 
     yield Table("Quantizing ONNX to int8", choice.each(models.TO_QUANTIZE_ONNX, measure))
     yield Table("Quantizing TFLite to int8", choice.each(models.TO_QUANTIZE_TFLITE, measure))
+    for rows in choice.each(["smollm2_q4_0"], lambda _: quantizer_language.rows()).values():
+        yield Table("Quantizing SmolLM2 to Q4_0, by the data that it is given", rows)
 
 
 SUITES: dict[str, Callable[[Choice], Iterator[Table]]] = {

@@ -24,11 +24,13 @@ Moments::Moments(Workshop& workshop, int64_t groups, int64_t taps, int64_t chann
       means_(groups * depth_),
       mean_squares_(groups * depth_),
       examples_(zeros({groups, kExamples, depth_})) {
-  const int64_t each = ceil_div(channels, ceil_div(channels, std::max<int64_t>(widest / taps, 1)));
-  width_ = taps * each;
-  parts_.resize(ceil_div(channels, each));
+  const auto even_share = [](int64_t whole, int64_t most) {
+    return ceil_div(whole, ceil_div(whole, most));
+  };
+  width_ = taps > widest ? even_share(depth_, widest) : taps * even_share(channels, widest / taps);
+  parts_.resize(ceil_div(depth_, width_));
   for (int64_t column = 0; column < depth_; ++column)
-    parts_[column % channels / each].push_back(column);
+    parts_[(column % channels * taps + column / channels) / width_].push_back(column);
   sums_ = zeros({groups * std::ssize(parts_), width_, width_});
   rows_ = zeros({groups * std::ssize(parts_), kWaitingRows, width_});
 }

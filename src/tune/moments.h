@@ -9,8 +9,8 @@ namespace rabbet::tune {
 class Moments {
  public:
   // A row is [groups, taps, channels], and each group meets its own share of the weights' rows.
-  // Outer products are kept within parts of a group: all taps of some channels, at most `widest`
-  // columns unless one channel has more.
+  // Outer products are kept within parts of at most `widest` columns, which hold neighbouring
+  // channels with all their taps.
   Moments(Workshop& workshop, int64_t groups, int64_t taps, int64_t channels, int64_t widest);
 
   void add(std::span<const float> row);

@@ -11,15 +11,24 @@ namespace {
 // Beyond so many layers, neighbours are tried together, so that the time does not go with the
 // square of a model's size.
 constexpr int64_t kMostTrials = 64;
-constexpr int64_t kTrialSamples = 6, kAllSamples = INT64_MAX;
+// A choice is judged on as many samples as so much work allows, within these bounds.
+constexpr double kJudgingWork = 1e10;
+constexpr int64_t kFewestToJudge = 6, kMostToJudge = 40;
 
-// Above this error ranges are tried tighter. Below it they are tried wider, if that costs little.
-constexpr double kNoisy = 0.05, kAffordable = 1.25;
+// Errors of the outputs.
+constexpr double kGood = 0.03, kFair = 0.04, kPoor = 0.07, kBad = 0.085;
+// Headroom is a margin for unforeseen inputs. Unless the result is poor, it is given up only for
+// one that has this much of the error.
+constexpr double kWorthHeadroom = 0.7;
 
-// Without a `max_error`, a model that errs more than this spares some layers' activations: those
-// whose share of the error is so many times their share of the work, up to so much of the work.
-constexpr double kPoor = 0.07, kBargain = 1.5, kSparedWork = 0.25, kLeastShare = 0.01;
-// A larger model's layers are then judged by their own errors, since trials would take minutes.
+// Without a `max_error`, a result that errs more than `above` spares some layers' activations:
+// those whose share of the error is `bargain` times their share of the work, up to so much of the
+// work.
+struct Sparing {
+  double above, bargain, work;
+};
+constexpr Sparing kSparings[] = {{kFair, 1.5, 0.25}, {kBad, 0.25, 0.5}};
+// A larger model gets only the first, and by its layers' own errors: trials would take minutes.
 constexpr int64_t kMostWeightsToTry = 8 << 20;
 
 // A layer's move to its next width.
@@ -44,15 +53,24 @@ class Search {
       weights_ += layer.weights;
       work_ += layer.work;
     }
+    if (work_ > 0)
+      judges_ =
+          std::clamp(static_cast<int64_t>(kJudgingWork / work_), kFewestToJudge, kMostToJudge);
   }
 
   Candidate run() {
-    Candidate chosen = narrowest();
+    Candidate chosen;
     const bool has_ranges =
         std::ranges::any_of(layers_, [](const Layer& layer) { return is_coded(layer.widths[0]); });
-    if (has_ranges) chosen = with_best_headroom(chosen);
-    if (workshop_.options().max_error) return meets(chosen) ? chosen : widen(chosen);
-    return has_ranges && error_in(chosen) > kPoor ? spare_the_worst(chosen) : chosen;
+    const bool has_bound = workshop_.options().max_error.has_value();
+    if (has_ranges) {
+      chosen = with_best_headroom();
+      if (!has_bound && error_in(chosen) > kFair) chosen = spare_the_worst(chosen);
+      chosen.deviation = subject_.compare(chosen.path, kHeldOut);
+    } else {
+      chosen = narrowest(kHeldOut);
+    }
+    return !has_bound || meets(chosen) ? chosen : widen(chosen);
   }
 
  private:
@@ -63,7 +81,7 @@ class Search {
     return widths;
   }
 
-  Candidate attempt(std::vector<Width> widths, int64_t most_samples = kAllSamples) {
+  Candidate attempt(std::vector<Width> widths, int64_t most_samples) {
     Candidate candidate{std::move(widths), staging_.fresh_path()};
     candidate.float_operators = subject_.write(candidate.widths, candidate.path);
     candidate.deviation = subject_.compare(candidate.path, most_samples);
@@ -76,7 +94,7 @@ class Search {
     return candidate;
   }
 
-  Candidate narrowest() {
+  Candidate narrowest(int64_t most_samples) {
     const int64_t layers = std::ssize(layers_);
     for (int64_t i = 0; i < layers; ++i) {
       workshop_.show("rounding weights", i, layers);
@@ -84,18 +102,28 @@ class Search {
     }
     workshop_.show("rounding weights", layers, layers);
     workshop_.show("measuring", 0, 1);
-    Candidate candidate = attempt(widths_after({}));
+    Candidate candidate = attempt(widths_after({}), most_samples);
     workshop_.show("measuring", 1, 1);
     return candidate;
   }
 
-  Candidate with_best_headroom(const Candidate& usual) {
-    const bool is_noisy = error_in(usual) > kNoisy;
-    subject_.set_headroom(is_noisy ? Headroom::tight : Headroom::ample);
-    Candidate other = narrowest();
-    if (error_in(other) < error_in(usual) * (is_noisy ? 1 : kAffordable)) return other;
-    subject_.set_headroom(Headroom::usual);
-    return restored(usual);
+  Candidate with_best_headroom() {
+    const int64_t samples = std::max(judges_, subject_.held_out);
+    Candidate best = narrowest(samples);
+    Headroom headroom = Headroom::ample;
+    for (const Headroom to : {Headroom::usual, Headroom::tight}) {
+      const double error = error_in(best);
+      if (error <= (to == Headroom::usual ? kGood : kPoor)) break;
+      subject_.set_headroom(to);
+      Candidate other = narrowest(samples);
+      if (error_in(other) >= error * (error > kPoor ? 1 : kWorthHeadroom)) {
+        subject_.set_headroom(headroom);
+        return restored(std::move(best));
+      }
+      best = std::move(other);
+      headroom = to;
+    }
+    return best;
   }
 
   bool meets(const Candidate& candidate) const {
@@ -121,37 +149,51 @@ class Search {
         widths[i] = layers_[i].widths[0];
         own += own_noise(i, widths[i]);
       }
-      const double error = error_in(attempt(widths, kTrialSamples));
+      const double error = error_in(attempt(widths, judges_));
       result.resize(end, (std::pow(std::min(error, 1e6), 2) + kLeast) / own);
     }
     workshop_.show("trying layers", layers, layers);
     return result;
   }
 
-  Candidate spare_the_worst(const Candidate& narrowest) {
-    std::vector<double> noise =
-        weights_ <= kMostWeightsToTry ? sensitivities() : std::vector<double>(layers_.size(), 1);
+  // `noise` is what each layer adds to the outputs' squared `error`, in any unit.
+  std::vector<Widening> bargains(const Sparing& sparing, std::span<const double> noise,
+                                 double error) const {
     std::multimap<double, size_t, std::greater<>> by_worth;
     double total = 0;
     for (size_t i = 0; i < layers_.size(); ++i) {
+      total += noise[i];
       // Sparing the activations would not mend weights of 4 bits.
-      const Width width = layers_[i].widths[0];
-      total += noise[i] *= own_noise(i, width);
-      if (width == Width::coded_int8) by_worth.emplace(noise[i] / layers_[i].work, i);
+      if (layers_[i].widths[0] == Width::coded_int8)
+        by_worth.emplace(noise[i] / layers_[i].work, i);
     }
     std::vector<Widening> spared;
     double left = total, work = 0;
     for (const auto& [worth, i] : by_worth) {
-      if (worth < kBargain * total / work_ || error_in(narrowest) * std::sqrt(left / total) < kPoor)
-        break;
-      if (noise[i] < kLeastShare * total || work + layers_[i].work > kSparedWork * work_) continue;
+      // The less poor the rest is, the better the bargain must be.
+      const double poorness = std::min(error * std::sqrt(left / total) / kPoor, 1.0);
+      if (worth * std::pow(poorness, 4) < sparing.bargain * total / work_) break;
+      if (work + layers_[i].work > sparing.work * work_) continue;
       work += layers_[i].work;
       left -= noise[i];
       spared.push_back({i, Width::int8});
     }
-    constexpr double kClearlyLess = 0.9;
-    Candidate wider = spared.empty() ? narrowest : attempt(widths_after(spared));
-    return error_in(wider) < kClearlyLess * error_in(narrowest) ? wider : restored(narrowest);
+    return spared;
+  }
+
+  Candidate spare_the_worst(Candidate best) {
+    const bool is_small = weights_ <= kMostWeightsToTry;
+    std::vector<double> noise = is_small ? sensitivities() : std::vector<double>(layers_.size(), 1);
+    for (size_t i = 0; i < layers_.size(); ++i) noise[i] *= own_noise(i, layers_[i].widths[0]);
+    const double error = error_in(best);
+    for (const Sparing& sparing : std::span(kSparings).first(is_small ? 2 : 1)) {
+      const std::vector<Widening> spared = bargains(sparing, noise, error);
+      if (error_in(best) <= sparing.above || spared.empty()) continue;
+      constexpr double kClearlyLess = 0.95;
+      Candidate wider = attempt(widths_after(spared), std::max(judges_, subject_.held_out));
+      if (error_in(wider) < kClearlyLess * error_in(best)) best = std::move(wider);
+    }
+    return restored(std::move(best));
   }
 
   // By the error that they are expected to take off the outputs, for the size and the time that
@@ -183,7 +225,7 @@ class Search {
   Candidate widen(const Candidate& narrowest) {
     const std::vector<Widening> all = widenings();
     const auto first = [&](size_t count) {
-      return attempt(widths_after(std::span(all).first(count)));
+      return attempt(widths_after(std::span(all).first(count)), kHeldOut);
     };
     size_t fails = 0, suffices = all.size();
     const auto rounds = static_cast<int64_t>(std::bit_width(all.size())) + 1;
@@ -212,6 +254,7 @@ class Search {
   const std::vector<Layer>& layers_;
   int64_t weights_ = 0;
   double work_ = 0;
+  int64_t judges_ = kFewestToJudge;
 };
 
 }  // namespace

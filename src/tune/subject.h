@@ -38,6 +38,8 @@ struct FloatOperator {
   std::string name, type, reason;
 };
 
+constexpr int64_t kHeldOut = INT64_MAX;
+
 // Making one reads the data and studies it.
 class Subject {
  public:
@@ -50,8 +52,9 @@ class Subject {
   // Takes a width for each layer. Files that belong to the model go beside `path`.
   virtual std::vector<FloatOperator> write(std::span<const Width> widths,
                                            const std::string& path) = 0;
-  // Runs the model at `path` on at most so many of the held-out samples; failing those on the
-  // others, or on made-up ones. Empty if there are none that the source runs on.
+  // Runs the model at `path` on at most so many samples, of which those that are held out come
+  // first; with kHeldOut on those alone. Failing those it takes the others, or made-up ones. Empty
+  // if there are none that the source runs on.
   virtual std::optional<Deviation> compare(const std::string& path, int64_t most_samples) = 0;
   // Loads the source or a model that was written, and gives one run of it, to be timed. It is
   // called only after `compare` has given something.

@@ -62,11 +62,8 @@ class Equaliser {
     }
     for (const auto& [id, ceiling] : labels_.ceilings) {
       Range& range = ranges_[regions_.codes.find(id)];
-      if (range.magnitude() > ceiling) {
-        labels_.pin(id);
-      } else {
-        range.ceiling = std::min(range.ceiling, ceiling);
-      }
+      if (ceiling == 0) labels_.pin(id);
+      if (range.magnitude() <= ceiling) range.ceiling = std::min(range.ceiling, ceiling);
     }
     for (const auto& [id, spread] : calibration_.spreads) {
       Range& range = ranges_[regions_.codes.find(id)];
@@ -80,11 +77,19 @@ class Equaliser {
   }
 
   void find_least_factors() {
+    std::vector<double> ceilings(labels_.size(), HUGE_VAL);
+    for (const auto& [id, ceiling] : labels_.ceilings) {
+      for (const int64_t label : labels_.of(id))
+        ceilings[label] = std::min(ceilings[label], ceiling);
+    }
     for (const auto& [id, rooms] : result_.rooms) {
       const double whole = ranges_[regions_.codes.find(id)].room;
       const Dims labels = labels_.of(id);
-      for (size_t c = 0; c < labels.size(); ++c)
-        least_[labels[c]] = std::max(least_[labels[c]], rooms[c] > 0 ? rooms[c] / whole : 1);
+      for (size_t c = 0; c < labels.size(); ++c) {
+        const double top = std::min(whole, ceilings[labels[c]]);
+        least_[labels[c]] =
+            std::max(least_[labels[c]], rooms[c] > 0 && rooms[c] < top ? rooms[c] / top : 1);
+      }
     }
   }
 

@@ -20,8 +20,8 @@ class Labels {
   bool is_pinned(int64_t label) const { return is_pinned_[sets_.find(label)]; }
   void pin(TensorId id) { pin(labels_.at(id)); }
 
-  // Tensors that were clamped from above, and the bound. That commutes with a factor as long as
-  // their code ends below it; a bound of 0 stands for a clamp that never does.
+  // Tensors that were clamped from above, and the bound. A channel may be scaled as long as
+  // it then stays below that; a bound of 0 stands for a clamp that never does.
   std::vector<std::pair<TensorId, double>> ceilings;
 
  private:

@@ -172,14 +172,13 @@ std::vector<Width> widths_of(const Survey& survey, const QuantizeOptions& option
   if (options.weights == "int4" && !is_coded && use.takes_blocks && has_blocks)
     widths.push_back(Width::int4);
   if (options.weights != "f16") widths.push_back(Width::int8);
-  if (survey.is_half(weights.tensor)) {
-    reason = "its weights have 16 bits already";
-  } else if (!all_within(kLargestHalf)) {
+  const bool is_half = survey.is_half(weights.tensor);
+  if (!is_half && all_within(kLargestHalf)) widths.push_back(Width::f16);
+  if (widths.empty() && !is_half) {
     reason = "its weights are too large for float16";
-  } else {
-    widths.push_back(Width::f16);
+    return {};
   }
-  if (!widths.empty()) widths.push_back(Width::source);
+  widths.push_back(Width::source);
   return widths;
 }
 

@@ -58,7 +58,6 @@ class Network final : public Subject {
                         weights.rows * weights.depth, weights.widths, work_of(survey_, weights)});
     }
     study();
-    record_answers();
   }
 
   void set_headroom(Headroom headroom) override {
@@ -69,7 +68,9 @@ class Network final : public Subject {
                                 headroom, activation_bits(workshop_.options()));
   }
 
-  double error_of(size_t layer, Width width) override { return narrowed(layer, width).error; }
+  double error_of(size_t layer, Width width) override {
+    return width == Width::source ? 0 : narrowed(layer, width).error;
+  }
 
   std::vector<FloatOperator> write(std::span<const Width> widths,
                                    const std::string& path) override {
@@ -85,12 +86,14 @@ class Network final : public Subject {
 
   std::optional<Deviation> compare(const std::string& path, int64_t most_samples) override {
     const Model model(path, workshop_.run_options());
-    if (answer_places_.empty()) return {};
+    const std::vector<Samples::Entry> tests = samples_.tests(most_samples);
+    if (tests.empty()) return {};
+    if (tests.size() > answer_places_.size()) record_answers(tests);
     Deviation deviation;
-    for (int64_t i = 0; i < std::min(std::ssize(answer_places_), most_samples); ++i) {
+    for (size_t i = 0; i < tests.size(); ++i) {
       const std::vector<Tensor> expected = answers_.at(answer_places_[i]);
       std::vector<Tensor> found(expected.size());
-      model.run(samples_[samples_.tests()[i]], found);
+      model.run(samples_[tests[i]], found);
       for (size_t k = 0; k < expected.size(); ++k) {
         if (expected[k]) deviation.add(source_->outputs[k].name, expected[k], found[k]);
       }
@@ -99,7 +102,7 @@ class Network final : public Subject {
   }
 
   std::function<void()> load_run(const std::string& path) override {
-    return [model = Model(path, workshop_.run_options()), inputs = samples_[samples_.tests()[0]]] {
+    return [model = Model(path, workshop_.run_options()), inputs = samples_[samples_.tests(1)[0]]] {
       std::vector<Tensor> outputs(model.outputs().size());
       model.run(inputs, outputs);
     };
@@ -107,14 +110,6 @@ class Network final : public Subject {
 
  private:
   [[noreturn]] void refuse_as_empty() const {
-    for (const auto& [node, reason] : reasons_) {
-      const Listing::Node& listed = survey_.nodes()[node];
-      if (!std::ranges::any_of(listed.inputs,
-                               [&](TensorId id) { return id >= 0 && survey_.is_half(id); }) ||
-          workshop_.options().weights != "f16")
-        continue;
-      fail(Error::Kind::argument, "the model is quantized already: its weights have 16 bits");
-    }
     if (reasons_.empty()) refuse("the model has no layer with weights that can be quantized");
     const auto& [node, reason] = *reasons_.begin();
     refuse("the model has no layer that can be quantized; the first is '{}', and {}",
@@ -131,16 +126,17 @@ class Network final : public Subject {
     labels_ = std::make_unique<Labels>(survey_, *regions_, weights_);
     calibration_ = calibrate(workshop_, *source_, survey_, samples_, weights_, regions_->origins,
                              labels_.get());
-    set_headroom(Headroom::usual);
+    set_headroom(Headroom::ample);
   }
 
-  void record_answers() {
+  void record_answers(std::span<const Samples::Entry> tests) {
+    answer_places_.clear();
     const SignatureFunction signature(source_, {});
     Compiler compiler(workshop_.run_options(), source_.get());
     PlanCache plans;
     Runner runner(compiler, plans, 0);
     State state(*source_, compiler.state_home());
-    for (const Samples::Entry& entry : samples_.tests()) {
+    for (const Samples::Entry& entry : tests) {
       std::vector<Tensor> outputs(source_->outputs.size());
       with_sample(entry.number, [&] { runner.run(signature, samples_[entry], outputs, state); });
       answer_places_.push_back(answers_.add(outputs));
@@ -205,7 +201,7 @@ class Network final : public Subject {
   std::unique_ptr<Regions> regions_;
   std::unique_ptr<Labels> labels_;
   std::map<Headroom, Coding> codings_;
-  Coding* coding_ = &codings_[Headroom::usual];
+  Coding* coding_ = &codings_[Headroom::ample];
   // The source's outputs for the samples that it is compared on.
   Spool answers_;
   Dims answer_places_;

@@ -9,26 +9,32 @@ namespace {
 
 struct Margins {
   double own;     // Deviations above the mean of its peaks.
-  double common;  // Further deviations of the median channel, for one that was seldom active.
+  double common;  // Further deviations of the median channel.
+  // A channel that was idle may answer to what the samples lack. It gets at least this share of the
+  // magnitude of a strong one.
+  double idle;
   bool may_clip;
 };
 
 Margins margins_of(Headroom headroom) {
-  if (headroom == Headroom::tight) return {0, 0.5, true};
-  return headroom == Headroom::usual ? Margins{2, 1, true} : Margins{6, 4, false};
+  if (headroom == Headroom::tight) return {0, 0.5, 0.05, true};
+  return headroom == Headroom::usual ? Margins{2, 1, 0.2, true} : Margins{5, 3, 0.6, false};
 }
 
 // The peak of a single value has a longer tail than that of many: so many deviations longer.
 constexpr double kLoneDeviations = 4;
-// Of the median channel's peak, for one that was never active.
-constexpr double kIdleShare = 0.05;
+// So great a share of the channels is weaker than a strong one.
+constexpr double kWeaker = 0.9;
 // 16 bits can spare so many times more.
 constexpr double kWordRoom = 8;
 
-double median(std::vector<double> values) {
+// Among those that are not 0.
+double quantile(std::vector<double> values, double share) {
   std::erase(values, 0.0);
   std::ranges::sort(values);
-  return values.empty() ? 0 : values[values.size() / 2];
+  return values.empty()
+             ? 0
+             : values[static_cast<size_t>(share * static_cast<double>(values.size() - 1))];
 }
 
 // The share of a channel's magnitude at which rounding and clipping together err least.
@@ -59,8 +65,9 @@ double best_share(const Spread::Channel& channel) {
 std::vector<double> rooms_of(const Spread& spread, Headroom headroom, int bits) {
   const Margins margins = margins_of(headroom);
   const auto samples = static_cast<double>(spread.samples);
-  std::vector<double> means, deviations, rooms;
+  std::vector<double> magnitudes, means, deviations, rooms;
   for (const Spread::Channel& channel : spread.channels) {
+    magnitudes.push_back(channel.magnitude());
     const double mean = means.emplace_back(channel.peaks / samples);
     const double variance = std::max(channel.squared_peaks / samples - mean * mean, 0.0);
     // A few samples that agree prove little.
@@ -68,12 +75,12 @@ std::vector<double> rooms_of(const Spread& spread, Headroom headroom, int bits) 
   }
   const double values = static_cast<double>(spread.values) / samples;  // Of a channel in a sample.
   const double own = margins.own + kLoneDeviations / std::sqrt(std::max(values, 1.0));
-  const double common = margins.common * median(deviations) + kIdleShare * median(means);
+  const double common = margins.common * quantile(deviations, 0.5);
+  const double least = margins.idle * quantile(magnitudes, kWeaker);
   for (size_t c = 0; c < means.size(); ++c) {
-    const Spread::Channel& channel = spread.channels[c];
-    const double peak = std::max<double>(channel.magnitude(), means[c] + own * deviations[c]);
-    rooms.push_back(bits > 8 ? (peak + common) * kWordRoom
-                             : peak * (margins.may_clip ? best_share(channel) : 1) + common);
+    const double peak = std::max(magnitudes[c], means[c] + own * deviations[c]);
+    const double share = margins.may_clip && bits == 8 ? best_share(spread.channels[c]) : 1;
+    rooms.push_back((std::max(peak * share, least) + common) * (bits == 8 ? 1 : kWordRoom));
   }
   return rooms;
 }

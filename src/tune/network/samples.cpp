@@ -5,12 +5,14 @@
 #include "base/error.h"
 #include "base/watch.h"
 #include "ir/evaluate.h"
+#include "tune/subject.h"
 
 namespace rabbet::tune {
 namespace {
 
 // Of more samples, so many are drawn evenly. More would only take longer.
 constexpr int64_t kMostKept = 1024, kMostHeldOut = 64;
+constexpr size_t kStrides = 16;
 // A `max_error` needs a surer measure.
 constexpr int64_t kOneHeldOutIn = 8, kOneHeldOutForBoundIn = 4;
 
@@ -86,6 +88,17 @@ Samples::Samples(Workshop& workshop, std::shared_ptr<const Source> source,
   }
   read(workshop, signature);
   hold_out(workshop.options().max_error ? kOneHeldOutForBoundIn : kOneHeldOutIn);
+}
+
+std::vector<Samples::Entry> Samples::tests(int64_t most) const {
+  std::vector<Entry> all = held_out;
+  // In strides, since data is often sorted by class.
+  const size_t stride = calibration.size() / kStrides + 1;
+  for (size_t first = 0; first < stride && (most != kHeldOut || held_out.empty()); ++first) {
+    for (size_t i = first; i < calibration.size(); i += stride) all.push_back(calibration[i]);
+  }
+  all.resize(std::min(std::ssize(all), most));
+  return all;
 }
 
 void Samples::read(Workshop& workshop, const SignatureFunction& signature) {

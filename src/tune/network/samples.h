@@ -18,8 +18,8 @@ class Samples {
 
   // In the order of the model's inputs.
   std::vector<Tensor> operator[](const Entry& entry) const { return spool_.at(entry.place); }
-  // Those that are held out, or failing those the others.
-  std::span<const Entry> tests() const { return held_out.empty() ? calibration : held_out; }
+  // As Subject::compare takes them. Each such list starts with the shorter ones.
+  std::vector<Entry> tests(int64_t most) const;
 
   int64_t given = 0;
   std::vector<Entry> calibration, held_out;
