@@ -16,8 +16,9 @@ namespace {
 
 // The addresses of a block's rows lie on the stack.
 constexpr int64_t kMostRows = 528;
-// With fewer rows, or fewer groups along the depth, AMX's tiles would be more than half empty.
-constexpr int64_t kLeastForAmx = 8;
+// With fewer rows, AMX's tiles would be more than half empty. With no more than one tile of
+// columns, or less than one along the depth, moving the tiles takes longer than vectors do.
+constexpr int64_t kLeastForAmx = 8, kAmxTileSide = 16;
 
 // The bytes that a block stages stay in the near caches; those under a window are each read several
 // times. For AMX, for a factor that each block packs again, and for rows that are read in place, it
@@ -86,7 +87,8 @@ Method method_of(const Graph& graph, const Stage& stage, const Convolution& c,
       is_centred(zeros)) {
     const Arrangement quads(c, ByteForm::quads);
     if (dots && !c.filters) return {quads, routines.multiply_quads};
-    if (!stage.frugal && many_rows && quads.groups_deep() >= kLeastForAmx && has_amx())
+    if (!stage.frugal && many_rows && quads.groups_deep() >= kAmxTileSide &&
+        c.columns() > kAmxTileSide && has_amx())
       return {quads, routines.multiply_amx, true};
     if (has_matrix_products()) return {{c, ByteForm::octets}, routines.multiply_octets};
     if (dots) return {quads, routines.multiply_quads};
