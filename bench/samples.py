@@ -81,4 +81,4 @@ def digit(random: Generator) -> NDArray[np.float32]:
     from sklearn.datasets import load_digits
 
     small = random.choice(load_digits().images).astype(np.float32) / 16
-    return np.pad(np.clip(Image.fromarray(small).resize((20, 20)), 0, 1), 4)[None]
+    return np.pad(np.asarray(Image.fromarray(small).resize((20, 20))).clip(0, 1), 4)[None]

@@ -10,7 +10,7 @@ using End = Outline::End;
 
 // Carries a segment's error past the readers, which would blame the node that they are lowering.
 struct RunFailure : std::exception {
-  explicit RunFailure(Error error) : error(std::move(error)) {}
+  explicit RunFailure(const Error& error) : error(error) {}
   Error error;
 };
 

@@ -76,6 +76,7 @@ class Search {
  private:
   std::vector<Width> widths_after(std::span<const Widening> widenings) const {
     std::vector<Width> widths;
+    widths.reserve(layers_.size());
     for (const Layer& layer : layers_) widths.push_back(layer.widths[0]);
     for (const Widening& each : widenings) widths[each.layer] = each.to;
     return widths;

@@ -152,6 +152,7 @@ Labels::Field Labels::collapsed(const Field& field, const Dims& axes) {
 void Labels::follow(const Lowered& lowered, bool may_clamp) {
   const Graph& graph = lowered.graph;
   std::vector<Field> fields;
+  fields.reserve(graph.values.size());
   for (ValueId id = 0; id < std::ssize(graph.values); ++id)
     fields.push_back(uniform(graph.rank(id), kFixed));
   for (size_t i = 0; i < graph.inputs.size(); ++i) {

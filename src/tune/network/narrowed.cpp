@@ -81,7 +81,7 @@ Edition::Tensor stored_form(const Weights& weights, const Grid& grid, const Roun
     Tensor nibbles(DType::i4, codes.shape());
     for (int64_t i = 0; i < codes.size(); ++i)
       nibbles.as<uint8_t>()[i] = codes.as<uint8_t>()[i] & 15;
-    codes = nibbles;
+    codes = std::move(nibbles);
   }
   const Tensor scales = grid.block > 0 ? weights.as_stored(rounded.scales) : rounded.scales;
   return {.like = weights.tensor,

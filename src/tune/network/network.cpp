@@ -75,6 +75,7 @@ class Network final : public Subject {
   std::vector<FloatOperator> write(std::span<const Width> widths,
                                    const std::string& path) override {
     std::vector<Choice> choices;
+    choices.reserve(weights_.size());
     for (size_t i = 0; i < weights_.size(); ++i) {
       choices.push_back({&weights_[i], widths[i],
                          widths[i] == Width::source ? nullptr : &narrowed(i, widths[i])});

@@ -39,13 +39,14 @@ double quantile(std::vector<double> values, double share) {
 
 // The share of a channel's magnitude at which rounding and clipping together err least.
 double best_share(const Spread::Channel& channel) {
-  constexpr double kLeastShare = 0.25, kStep = 0.95, kCodes = 255;
+  constexpr int kTrials = 28;
+  constexpr double kStep = 0.95, kCodes = 255;
   // What is clipped is local, and rounding is everywhere.
   constexpr double kClippedWeight = 0.5;
   const double magnitude = channel.magnitude();
   const double sides = std::min(-channel.low, channel.high) > magnitude / 4 ? 2 : 1;
-  double best = 1, least_error = HUGE_VAL;
-  for (double share = 1; share > kLeastShare; share *= kStep) {
+  double best = 1, share = 1, least_error = HUGE_VAL;
+  for (int trial = 0; trial < kTrials; ++trial, share *= kStep) {
     const double limit = share * magnitude, step = sides * limit / kCodes;
     double error = 0;
     for (int bin = 0; bin < Spread::kBins; ++bin) {
