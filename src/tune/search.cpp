@@ -27,7 +27,7 @@ constexpr double kWorthHeadroom = 0.7;
 struct Sparing {
   double above, bargain, work;
 };
-constexpr Sparing kSparings[] = {{kFair, 1.5, 0.25}, {kBad, 0.25, 0.5}};
+constexpr Sparing kSparings[] = {{kFair, 1.5, 0.25}, {kBad, 0.6, 0.5}};
 // A larger model gets only the first, and by its layers' own errors: trials would take minutes.
 constexpr int64_t kMostWeightsToTry = 8 << 20;
 

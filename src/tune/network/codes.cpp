@@ -27,20 +27,16 @@ Codes::Codes(const Regions& regions, std::span<const Weights> layers, Labels lab
   std::map<TensorId, int> origins;
   for (const auto& [id, spread] : calibration.spreads) {
     const Dims own = labels_.of(id);
-    const auto is_read = [&](int64_t label) { return equalised_.importance[label] > 0; };
-    const bool knows_readers = std::ranges::any_of(own, is_read);
-    const auto importance = [&](size_t c) {
-      return knows_readers ? equalised_.importance[own[c]] : 1;
-    };
+    const std::vector<double> importance = importance_of(equalised_, own);
     std::vector<Weighted>& channels = by_code[regions.codes.find(id)];
     double signal = 0;
-    for (size_t c = 0; c < own.size(); ++c) signal += importance(c) * spread.channels[c].squares;
+    for (size_t c = 0; c < own.size(); ++c) signal += importance[c] * spread.channels[c].squares;
     for (size_t c = 0; c < own.size(); ++c) {
       // Its values are stretched to fill its room.
       const double factor = equalised_.factors[own[c]], seen = spread.channels[c].magnitude();
       if (seen == 0) continue;
       channels.push_back({&spread.channels[c], factor * seen / equalised_.rooms[id][c],
-                          signal > 0 ? importance(c) * factor * factor / signal : 0});
+                          signal > 0 ? importance[c] * factor * factor / signal : 0});
     }
     ++origins[regions.codes.find(id)];
   }

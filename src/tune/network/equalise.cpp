@@ -12,9 +12,10 @@ constexpr double kLeastFactor = 0x1p-16;
 // The share of the weights' noise that feeding errors forward leaves.
 constexpr double kLeftOfWeightNoise = 0.3;
 // The steps of the weights depend on the factors, so those are found several times.
-constexpr int kRounds = 3;
-// Scaling by a node must leave no more of the noise than this.
-constexpr double kWorthANode = 0.8;
+constexpr int kRounds = 2;
+// Scaling by a node must leave no more of the noise than this, and take off so much of the signal's
+// power for each percent that it adds to the file.
+constexpr double kMostLeftByNode = 0.8, kLeastTakenByNode = 2e-5;
 
 class Equaliser {
  public:
@@ -29,13 +30,16 @@ class Equaliser {
         result_{.factors = std::vector<float>(labels.size(), 1)} {}
 
   Equalised run(Headroom headroom) {
+    for (const Weights& each : layers_) weights_ += static_cast<double>(each.rows * each.depth);
+    balance();  // For the importance, which the factors do not change.
     measure_ranges(headroom);
     find_least_factors();
+    std::ranges::fill(result_.factors, 1);
     for (int round = 0; round < kRounds; ++round) balance();
     for (const Origin& origin : regions_.origins) {
       const bool needs_node =
           !regions_.is_made[origin.tensor] || !regions_.is_wanted[origin.tensor];
-      if (needs_node && noise_left(origin.tensor) > kWorthANode) labels_.pin(origin.tensor);
+      if (needs_node && !is_worth_a_node(origin.tensor)) labels_.pin(origin.tensor);
     }
     for (int64_t label = 0; label < labels_.size(); ++label) {
       if (labels_.is_pinned(label)) result_.factors[label] = 1;
@@ -52,6 +56,12 @@ class Equaliser {
     double ceiling = HUGE_VAL, room = 0, step = 0;
   };
 
+  std::vector<double> gains_of(TensorId id) const {
+    std::vector<double> gains = importance_of(result_, labels_.of(id));
+    for (double& gain : gains) gain = std::sqrt(gain);
+    return gains;
+  }
+
   void measure_ranges(Headroom headroom) {
     for (const auto& [id, spread] : calibration_.spreads) {
       Range& range = ranges_[regions_.codes.find(id)];
@@ -67,7 +77,7 @@ class Equaliser {
     }
     for (const auto& [id, spread] : calibration_.spreads) {
       Range& range = ranges_[regions_.codes.find(id)];
-      for (double& room : result_.rooms[id] = rooms_of(spread, headroom, bits_)) {
+      for (double& room : result_.rooms[id] = rooms_of(spread, gains_of(id), headroom, bits_)) {
         room = std::min(room, range.ceiling);
         range.room = std::max(range.room, room);
       }
@@ -97,7 +107,9 @@ class Equaliser {
     own_noise_.assign(labels_.size(), 0);
     weight_noise_.assign(labels_.size(), 0);
     result_.importance.assign(labels_.size(), 0);
-    for (const Weights& weights : layers_) {
+    // From the last, so that a row counts as much as its results do.
+    for (size_t i = layers_.size(); i-- > 0;) {
+      const Weights& weights = layers_[i];
       if (weights.products.empty()) continue;
       const Tensor matrix = weights.matrix();
       for (const Product& product : weights.products) add_noise(weights, matrix, product);
@@ -124,18 +136,20 @@ class Equaliser {
       factors.push_back(result_.factors[column_labels.back()]);
     }
     std::vector<double> squares(powers.size()), squared_steps(product.groups);
+    const std::vector<double> row_importance = importance_of(result_, labels_.of(product.y));
     for (int64_t row = 0; row < weights.rows; ++row) {
+      const double importance = row_importance[row % row_importance.size()];
       const int64_t group = row / group_rows;
       const float* w = &matrix.as<float>()[row * depth];
       const float* factor = &factors[group * depth];
       double* sum = &squares[group * depth];
       float largest = 0;
       for (int64_t k = 0; k < depth; ++k) {
-        sum[k] += double{w[k]} * w[k];
+        sum[k] += importance * w[k] * w[k];
         const float scaled = __builtin_fabsf(w[k]) * factor[k];
         if (scaled > largest) largest = scaled;
       }
-      squared_steps[group] += std::pow(largest / largest_code, 2);
+      squared_steps[group] += importance * std::pow(largest / largest_code, 2);
     }
     double signal = 0;
     for (size_t i = 0; i < powers.size(); ++i) signal += squares[i] * powers[i];
@@ -151,20 +165,29 @@ class Equaliser {
     }
   }
 
-  double noise_left(TensorId id) const {
-    double before = 0, after = 0;
+  bool is_worth_a_node(TensorId id) const {
+    const Spread& spread = calibration_.spreads.at(id);
+    double signal = 0, before = 0, after = 0;
+    for (const Spread::Channel& channel : spread.channels) signal += channel.squares;
     for (const int64_t label : labels_.of(id)) {
-      const double weight = regions_.is_wanted[id] ? result_.importance[label] : 1;
-      before += weight;
-      after += weight * std::pow(result_.factors[label], 2);
+      const double importance = regions_.is_wanted[id]
+                                    ? result_.importance[label]
+                                    : static_cast<double>(spread.values) / signal;
+      before += importance;
+      after += importance * std::pow(result_.factors[label], 2);
     }
-    return before > 0 ? after / before : 1;
+    const double noise = std::pow(ranges_.at(regions_.codes.find(id)).step, 2) / 12;
+    const double percent =
+        100 * static_cast<double>(sizeof(float) * spread.channels.size()) / weights_;
+    return after < kMostLeftByNode * before &&
+           (before - after) * noise > kLeastTakenByNode * std::max(percent, 1.0);
   }
 
   const Regions& regions_;
   std::span<const Weights> layers_;
   const Calibration& calibration_;
   int bits_;
+  double weights_ = 0;  // How many there are.
   Labels& labels_;
   std::map<TensorId, Range> ranges_;  // By the tensor that stands for a code.
   std::vector<double> least_, own_noise_, weight_noise_;
@@ -172,6 +195,14 @@ class Equaliser {
 };
 
 }  // namespace
+
+std::vector<double> importance_of(const Equalised& equalised, const Dims& labels) {
+  std::vector<double> result;
+  result.reserve(labels.size());
+  for (const int64_t label : labels) result.push_back(equalised.importance[label]);
+  if (std::ranges::count(result, 0.0) == std::ssize(result)) result.assign(labels.size(), 1);
+  return result;
+}
 
 Equalised equalise(const Regions& regions, std::span<const Weights> layers,
                    const Calibration& calibration, Headroom headroom, int bits, Labels& labels) {

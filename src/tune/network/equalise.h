@@ -15,6 +15,9 @@ struct Equalised {
   std::vector<double> importance;
 };
 
+// That of each label; or ones, if no product reads any of them.
+std::vector<double> importance_of(const Equalised& equalised, const Dims& labels);
+
 // Pins the labels that must not be scaled, or are not worth a node that scales them.
 Equalised equalise(const Regions& regions, std::span<const Weights> layers,
                    const Calibration& calibration, Headroom headroom, int bits, Labels& labels);

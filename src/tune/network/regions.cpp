@@ -26,11 +26,6 @@ bool is_codable(const Survey& survey, int64_t node, const Link& link) {
     if (!codes_constants && !primitive.as<Resize>() &&
         std::ranges::any_of(primitive.inputs, is_real_constant))
       return false;
-    // It would pin the channels on both sides, where they differ most.
-    const auto is_curved = [](const Instruction& step) { return is_gated(step.opcode); };
-    if (const auto* map = primitive.as<Map>();
-        map && std::ranges::any_of(map->program.code, is_curved))
-      return false;
     if (const auto* pad = primitive.as<Pad>(); pad && pad->fill.real != 0) return false;
   }
   const Bounds bounds = lowered.bounds();

@@ -63,25 +63,34 @@ double best_share(const Spread::Channel& channel) {
 
 }  // namespace
 
-std::vector<double> rooms_of(const Spread& spread, Headroom headroom, int bits) {
+std::vector<double> rooms_of(const Spread& spread, std::span<const double> gains, Headroom headroom,
+                             int bits) {
   const Margins margins = margins_of(headroom);
   const auto samples = static_cast<double>(spread.samples);
-  std::vector<double> magnitudes, means, deviations, rooms;
-  for (const Spread::Channel& channel : spread.channels) {
-    magnitudes.push_back(channel.magnitude());
-    const double mean = means.emplace_back(channel.peaks / samples);
-    const double variance = std::max(channel.squared_peaks / samples - mean * mean, 0.0);
-    // A few samples that agree prove little.
-    deviations.push_back(std::sqrt(variance + std::pow(mean / 4 / samples, 2)));
-  }
   const double values = static_cast<double>(spread.values) / samples;  // Of a channel in a sample.
   const double own = margins.own + kLoneDeviations / std::sqrt(std::max(values, 1.0));
-  const double common = margins.common * quantile(deviations, 0.5);
-  const double least = margins.idle * quantile(magnitudes, kWeaker);
-  for (size_t c = 0; c < means.size(); ++c) {
-    const double peak = std::max(magnitudes[c], means[c] + own * deviations[c]);
-    const double share = margins.may_clip && bits == 8 ? best_share(spread.channels[c]) : 1;
-    rooms.push_back((std::max(peak * share, least) + common) * (bits == 8 ? 1 : kWordRoom));
+  // Channels are compared by what they add to their readers: one that is read strongly is weak by
+  // design, and not for want of samples.
+  std::vector<double> rooms, read_magnitudes, read_deviations;
+  for (size_t c = 0; c < gains.size(); ++c) {
+    const Spread::Channel& channel = spread.channels[c];
+    const double mean = channel.peaks / samples;
+    const double variance = std::max(channel.squared_peaks / samples - mean * mean, 0.0);
+    // A few samples that agree prove little.
+    const double deviation = std::sqrt(variance + std::pow(mean / 4 / samples, 2));
+    const double peak = std::max<double>(channel.magnitude(), mean + own * deviation);
+    rooms.push_back(peak * (margins.may_clip && bits == 8 ? best_share(channel) : 1));
+    read_magnitudes.push_back(channel.magnitude() * gains[c]);
+    read_deviations.push_back(deviation * gains[c]);
+  }
+  const double least = margins.idle * quantile(read_magnitudes, kWeaker);
+  const double common = margins.common * quantile(read_deviations, 0.5);
+  // One that is hardly read must not widen the whole range.
+  const double most = quantile(rooms, 1);
+  for (size_t c = 0; c < rooms.size(); ++c) {
+    const double wanted =
+        gains[c] > 0 ? std::max(rooms[c], least / gains[c]) + common / gains[c] : most;
+    rooms[c] = std::min(wanted, most) * (bits == 8 ? 1 : kWordRoom);
   }
   return rooms;
 }

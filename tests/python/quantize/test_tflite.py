@@ -37,7 +37,10 @@ def quantize(tmp_path):
             (tmp_path / "source").write_bytes(source)
             source = tmp_path / "source"
         target = tmp_path / "target"
-        rabbet.quantize(source, target, weights, activations, data, threads=1, progress=False)
+        # With a bound that is met, no layer is spared.
+        rabbet.quantize(
+            source, target, weights, activations, data, 1e9 if data else None, threads=1
+        )
         return target.read_bytes()
 
     return run
@@ -115,7 +118,6 @@ LINKS = {
     "EXPAND_DIMS": lambda x, _: node("EXPAND_DIMS", x, 1),
     "FULLY_CONNECTED": lambda x, _: node("FULLY_CONNECTED", x, w(6, 128), None),
     "GATHER": lambda x, _: node("GATHER", x, [3, 0], axis=1),
-    "HARD_SWISH": lambda x, _: node("HARD_SWISH", x),
     "LEAKY_RELU": lambda x, _: node("LEAKY_RELU", x, alpha=0.2),
     "LOGISTIC": lambda x, _: node("LOGISTIC", x),
     "MAXIMUM": lambda x, y: node("MAXIMUM", x, y),
@@ -149,7 +151,7 @@ LINKS = {
     "TRANSPOSE": lambda x, _: node("TRANSPOSE", x, [0, 3, 1, 2]),
     "UNPACK": lambda x, _: node("UNPACK", x, out=[f(), f()], num=2),
 }
-ONLY_BYTES = {"DEPTH_TO_SPACE", "HARD_SWISH", "PRELU", "RELU_N1_TO_1", "SPACE_TO_DEPTH", "TILE"}
+ONLY_BYTES = {"DEPTH_TO_SPACE", "PRELU", "RELU_N1_TO_1", "SPACE_TO_DEPTH", "TILE"}
 
 
 def between_layers(make):
@@ -171,7 +173,13 @@ def test_operators_on_integers(quantize, link, activations):
     content = quantize(net, "int8", activations)
     lacks_kernel = activations == "int16" and name in ONLY_BYTES
     expected = Type.FLOAT32 if lacks_kernel else getattr(Type, activations.upper())
-    assert {outputs[0].type for _, _, outputs in operators(content, name)} == {expected}
+    # A MUL of floats by a constant scales channels.
+    own = [
+        y[0]
+        for _, x, y in operators(content, name)
+        if name != "MUL" or not (x[1].buffer and x[1].type == Type.FLOAT32)
+    ]
+    assert {y.type for y in own} == {expected}
     assert_near_source(content, net, LEAST_DECIBELS["int8"])
 
 
@@ -180,6 +188,7 @@ def test_operators_on_integers(quantize, link, activations):
     "make",
     [
         lambda x, _: node("SOFTMAX", x, beta=1.0),
+        lambda x, _: node("HARD_SWISH", x),
         lambda x, _: node("PADV2", x, PADS, 0.5),
         lambda x, _: node("MAXIMUM", x, w(8)),
         lambda x, _: node("CONCATENATION", x, w(2, 4, 4, 8), axis=3),
@@ -517,10 +526,8 @@ def test_sparse_float16_weights_count_as_float(quantize):
     wide = node("DEQUANTIZE", result(dense), out=f(16, 64))
     net = shaped(Net(dense, wide, node("FULLY_CONNECTED", f(3, 64), result(wide), None)))
     content = quantize(net, "int8", "int8")
-    assert {x.type for x in parsed(content).subgraphs[0].tensors if x.buffer} <= {
-        Type.INT8,
-        Type.INT32,
-    }
+    assert Type.FLOAT16 not in {x.type for x in parsed(content).subgraphs[0].tensors}
+    assert [x[1].type for _, x, _ in operators(content, "FULLY_CONNECTED")] == [Type.INT8]
     assert_near_source(content, net, LEAST_DECIBELS["int8"])
 
 

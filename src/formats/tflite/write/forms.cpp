@@ -18,7 +18,6 @@ constexpr IntegerRow kIntegerRows[] = {
     {"DEPTHWISE_CONV_2D", product, 3, 5},
     {"FULLY_CONNECTED", product, 4, 7},
     {"ADD", own_code, 2, 3},
-    {"HARD_SWISH", own_code, 1, 0},
     {"LEAKY_RELU", own_code, 1, 2},
     {"LOGISTIC", own_code, 2, 3},
     {"MEAN", own_code, 2, 3},
