@@ -121,6 +121,9 @@ set(folding -fuse-ld=gold LINKER:--icf=safe)
 check_linker_flag(CXX "${folding}" RABBET_FOLDS_CODE)
 if(RABBET_FOLDS_CODE)
   target_link_options(rabbet PRIVATE "$<$<CONFIG:Release>:${folding}>")
+  # Without RTTI, objects hold copies of the standard exceptions' type information. Gold exports those
+  # that fmt refers to, whatever the map says, unless it has met their own library first.
+  target_link_options(rabbet PRIVATE $<$<CXX_COMPILER_ID:GNU>:-lstdc++>)
 endif()
 set_target_properties(rabbet PROPERTIES LINK_DEPENDS "${PROJECT_SOURCE_DIR}/cmake/exports.map")
 

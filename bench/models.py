@@ -343,8 +343,8 @@ def _passage(random: Generator) -> Feed:
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_file(str(published("Xenova/all-MiniLM-L6-v2", "tokenizer.json")))
+    # `quantize_static` needs one shape, and a mask of padding would ruin its ranges.
     tokenizer.enable_truncation(128)
-    tokenizer.enable_padding(length=128)  # `quantize_static`'s histograms need one shape.
     text = tokenizer.encode(samples.passage(random))
     return {
         "input_ids": np.array([text.ids]),

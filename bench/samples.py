@@ -69,10 +69,10 @@ def _sentences() -> list[str]:
 
 
 def passage(random: Generator) -> str:
-    """One to four sentences of Python's manual."""
+    """Twenty sentences of Python's manual."""
     sentences = _sentences()
-    first = random.integers(len(sentences))
-    return " ".join(sentences[first : first + random.integers(1, 5)])
+    first = random.integers(len(sentences) - 20)
+    return " ".join(sentences[first : first + 20])
 
 
 def digit(random: Generator) -> NDArray[np.float32]:
