@@ -294,7 +294,7 @@ def test_a_sample_that_says_nothing_is_refused(x, message):
         quantize(model, [*rows(1, 1), {"x": x}, *rows(2, 8)], activations="int8")
 
 
-@pytest.mark.slow
+@pytest.mark.all_only
 @pytest.mark.parametrize("name", ["fastestdet", "ultraface"])
 def test_real_detectors_err_less_than_with_quantize_static(models, name, monkeypatch):
     need_package("sklearn")
