@@ -53,7 +53,7 @@ endif()
 # The folders that each option builds. Only the registries and the quantizer know which of them are there.
 set(folders_ONNX formats/onnx|formats/decoder/exported)
 set(folders_TFLITE formats/tflite|formats/package)
-set(folders_LANGUAGE formats/gguf|formats/safetensors|formats/decoder|formats/encoder|language|tune/language)
+set(folders_LANGUAGE formats/gguf|formats/decoder|formats/encoder|language|tune/language)
 set(folders_GPU backend/gpu)
 set(registries src/backend/registry.cpp src/formats/registry.cpp)
 set(left_out "backend/cpu/simd/|(backend|formats)/registry")

@@ -7,7 +7,7 @@ endif()
 # The library exports neither its packer nor its JSON writer, so the command has its own build of them.
 file(GLOB borrowed CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/src/plan/packer/*.cpp")
 list(FILTER borrowed EXCLUDE REGEX packer.cpp)
-list(APPEND borrowed "${PROJECT_SOURCE_DIR}/src/report/json.cpp")
+list(APPEND borrowed "${PROJECT_SOURCE_DIR}/src/base/json.cpp")
 add_executable(rabbet_command ${sources} ${borrowed})
 target_include_directories(rabbet_command PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}" ../src)
 target_link_libraries(rabbet_command PRIVATE rabbet fmt::fmt deps::cli11 deps::json deps::zip

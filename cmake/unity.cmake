@@ -1,14 +1,15 @@
 # These mostly put text or graphs together, and are a third smaller where nothing is inlined for speed.
 set(rabbet_small_sources
   "(backend/(gpu|reference)|c|passes|report)/"
-  "tune/(language/|network/|quantize|report|samples|search|staging|workshop)"
+  "tune/(language/|network/|train/|quantize|report|samples|search|staging|workshop)"
   "compile/(auto_placement|footprint|lowering|partitioner|subgraphs)[.]"
   "backend/cpu/(bf16/precision|planes/convolution|planes/tiling)[.]"
   "plan/(bands/fit|copies|grouping|order|places|updates)[.]"
   "runtime/(axis_names|device_tensors|objects|open|signature_inputs)[.]"
   "formats/([a-z]+/|folder|magic|source)"
-  "ir/(block_format|blocks|builder|cache_step|cell|decompose|elements|infer|rotary|sample|trees|value_[a-z]+)[.]"
-  "ops/(attention|axes|cells|checks|einsum|experts|forest|fourier|gradient|indexing|loop|norms|pairwise|pixel_sampling|quantized|ranges|recurrent|strings|turns|windows)[.]"
+  "ir/(block_format|blocks|builder|cache_step|cell|decompose|elements|infer|rotary|sample|trees|value_[a-z]+|window_gradients)[.]"
+  "ops/(attention|axes|cells|checks|einsum|experts|forest|fourier|indexing|loop|norms|pairwise|pixel_sampling|quantized|ranges|recurrent|strings|turns|windows)[.]"
+  "ops/gradient/"
   "language/tokenizer/(chat_settings|json_components|pattern_dialect|read_[a-z]+|split_rules|write_gguf)[.]")
 
 include(CheckCXXCompilerFlag)

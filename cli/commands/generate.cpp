@@ -2,10 +2,10 @@
 
 #include <cstring>
 
+#include "base/json.h"
 #include "commands/commands.h"
 #include "io/messages.h"
 #include "io/signals.h"
-#include "report/json.h"
 
 namespace rabbet::cli {
 namespace {

@@ -1,8 +1,8 @@
 // What the subcommands do for a language model. A build without RABBET_HAS_LANGUAGE has none of it.
 #pragma once
 
+#include "base/json.h"
 #include "commands/commands.h"
-#include "report/json.h"
 
 namespace rabbet::cli {
 

@@ -3,8 +3,8 @@
 
 #include <rabbet/rabbet.hpp>
 
+#include "base/json.h"
 #include "io/labels.h"
-#include "report/json.h"
 
 namespace rabbet::cli {
 

@@ -17,6 +17,18 @@ Footprint footprint_so_far(const Segment& segment, const Beside& beside, const C
   return footprint_of(path, compiler, beside.host);
 }
 
+Dims replaced_positions(const Subgraph& piece, const Outline& outline) {
+  Slots positions;
+  for (const Slot slot : piece.inputs) positions.emplace(slot, positions.size());
+  Dims replaced;
+  for (const Slot slot : piece.outputs) {
+    const auto input = outline.replaced.find(slot);
+    const bool is_read = input != outline.replaced.end() && positions.contains(input->second);
+    replaced.push_back(is_read ? positions[input->second] : -1);
+  }
+  return replaced;
+}
+
 // A later piece must not read what one has updated.
 std::vector<Slot> updated_slots(const Segment& segment, const Compiler& compiler) {
   if (segment.outline->end != Outline::End::results) return {};
@@ -79,7 +91,9 @@ std::shared_ptr<const void> Compiler::draft(Subgraph subgraph, Outline& outline)
   const auto add = [&](Subgraph each, size_t position, Outline& to) {
     const Backend& backend = *backends()[position];
     check_watch();
-    Draft made = make_draft(std::move(each.graph), backend, planning_for(backend));
+    PlanOptions options = planning_for(backend);
+    if (!to.replaced.empty()) options.replaced = replaced_positions(each, to);
+    Draft made = make_draft(std::move(each.graph), backend, options);
     to.pieces.push_back({position, std::make_unique<const Draft>(std::move(made)),
                          std::move(each.inputs), std::move(each.outputs)});
   };

@@ -64,6 +64,7 @@ class Segmenter : public Oracle {
   std::span<const int32_t> readers_;
   size_t asked_ = 0;
   bool keeps_inputs_ = true;
+  Slot inputs_ = 0, replaced_inputs_ = 0;  // How many.
 };
 
 void Segmenter::lower(const Function& function, std::span<const Sight> inputs,
@@ -73,6 +74,8 @@ void Segmenter::lower(const Function& function, std::span<const Sight> inputs,
   for (const Sight sight : inputs) operands.push_back(input(std::ssize(operands), sight));
   if (readers) readers_ = *readers;
   keeps_inputs_ = function.keeps_inputs();
+  inputs_ = static_cast<Slot>(inputs.size());
+  replaced_inputs_ = static_cast<Slot>(function.replaced_inputs());
   ask(readers ? End::pause : End::results, function.lower(builder_, operands));
 }
 
@@ -142,6 +145,8 @@ void Segmenter::add_segment(End end, std::span<const Value> operands,
     outline->operands.push_back((known_.contains(id) ? known_ : outline->kept).at(id));
   }
   if (last) outline->operands = outputs;
+  for (Slot i = 1; last && i <= replaced_inputs_; ++i)
+    outline->replaced.emplace(outputs.end()[-i], inputs_ - i);
   // Later segments fold constants in as before.
   for (const auto& [id, slot] : presets) {
     if (id >= 0 && !graph.constant(id)) continue;

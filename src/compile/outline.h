@@ -28,8 +28,9 @@ struct Outline {
   } end = End::results;
   std::vector<Slot> operands;
   HostFunction function;
-  Names names;               // Of the source nodes that ask.
-  bool keeps_inputs = true;  // As the function says.
+  Names names;                              // Of the source nodes that ask.
+  bool keeps_inputs = true;                 // As the function says.
+  std::unordered_map<Slot, Slot> replaced;  // For a result, the input whose place it is to take.
   // For each operand of a pause.
   struct Carried {
     Sight sight;

@@ -11,7 +11,7 @@ namespace rabbet {
 namespace {
 
 Side side_of(const Graph& graph, const Node& node, const Backend& backend) {
-  if (is_move(node)) {
+  if (is_move(node) || node.as<Again>()) {
     const ValueId moved = node.outputs[0];
     Map copy;
     copy.program.results = {copy.program.input(0, graph.dtype(moved))};

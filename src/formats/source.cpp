@@ -1,6 +1,7 @@
 #include "formats/source.h"
 
 #include "base/error.h"
+#include "formats/tuning.h"
 #include "formats/writer.h"
 
 namespace rabbet {
@@ -10,5 +11,7 @@ std::shared_ptr<const Source> Source::entered_by(std::string_view signature) con
 }
 
 std::unique_ptr<Writer> Source::writer() const { return nullptr; }
+
+std::unique_ptr<Tuning> Source::tuning() const { return nullptr; }
 
 }  // namespace rabbet

@@ -17,6 +17,7 @@ using CustomLowering =
 struct SourceOptions {
   bool copy_files = false;  // Also for files that the model refers to.
   std::map<std::string, CustomLowering> operators;
+  std::string adapter;  // For a language model: the folder of a LoRA adapter, or empty.
   // The models of a package share it, so that strings can pass between them.
   std::shared_ptr<StringTable> strings = std::make_shared<StringTable>();
 };
@@ -37,6 +38,7 @@ struct OperatorUse {
   std::vector<std::string> nodes;  // Their names.
 };
 
+class Tuning;
 class Writer;
 
 class Source {
@@ -51,6 +53,8 @@ class Source {
   virtual std::shared_ptr<const Source> entered_by(std::string_view signature) const;
   // Null if the format has none. Fails if the model is quantized already. It must not outlive this.
   virtual std::unique_ptr<Writer> writer() const;
+  // Null if the format cannot be trained. It must not outlive this.
+  virtual std::unique_ptr<Tuning> tuning() const;
 
   std::string format;  // Such as "onnx", "tflite" or "gguf".
   std::vector<TensorInfo> inputs, outputs;

@@ -164,11 +164,14 @@ Constant from_blocks(const Type& type, const BlockFormat& format, const Constant
   return Constant::decoded(type, decode, format, bytes);
 }
 
+BlockWeights block_operands(const BlockMatMul& op, int64_t depth, std::span<const Value> operands) {
+  const auto optional = [&](size_t i) { return i < operands.size() ? operands[i] : Value(); };
+  return {op.format, operands[1], depth, optional(2), optional(3), op.group};
+}
+
 Value decode_and_multiply(const BlockMatMul& op, std::span<const Value> operands) {
   const Value x = operands[0];
-  const auto optional = [&](size_t i) { return i < operands.size() ? operands[i] : Value(); };
-  const Value w =
-      decode_blocks({op.format, operands[1], x.dim(-1), optional(2), optional(3), op.group});
+  const Value w = decode_blocks(block_operands(op, x.dim(-1), operands));
   Value rows = cast(x, DType::f32);
   if (op.int8) rows = reshape(rounded_to_int8(as_matrix(rows)), x.shape());
   return cast(matmul(rows, transpose(w, {1, 0})), x.dtype());

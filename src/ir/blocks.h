@@ -27,6 +27,7 @@ Value block_matmul(Value x, const BlockWeights& w, bool int8);
 Constant from_blocks(const Type& type, const BlockFormat& format, const Constant& bytes);
 
 // For `decompose`.
+BlockWeights block_operands(const BlockMatMul& op, int64_t depth, std::span<const Value> operands);
 Value decode_and_multiply(const BlockMatMul& op, std::span<const Value> operands);
 
 }  // namespace rabbet

@@ -75,7 +75,7 @@ bool is_dequantized_constant(Value value) {
 bool reads_nothing(const Op& op, std::span<const Value> operands) {
   return !operands.empty() && is_empty(operands[0].form()) &&
          (std::holds_alternative<MatMul>(op) || std::holds_alternative<Conv>(op) ||
-          std::holds_alternative<ConvTranspose>(op));
+          std::holds_alternative<ConvTranspose>(op) || std::holds_alternative<FilterGradient>(op));
 }
 
 }  // namespace
@@ -96,6 +96,7 @@ Value Builder::input(Form form) {
 }
 
 Value Builder::constant(Constant constant) {
+  if (const Value other = stand_in ? stand_in(constant) : Value()) return other;
   ValueId& id = constants_[constant.key()];
   if (id == KeyTable::kNone || *graph_.values[id].type != constant.type()) {
     const SharedType type = constant.shared_type();
@@ -183,7 +184,7 @@ ValueList Builder::add_typed(Op&& op, std::span<const Value> operands, Results&&
     }
   }
 
-  if (std::holds_alternative<HostCall>(op) ||
+  if (std::holds_alternative<HostCall>(op) || std::holds_alternative<Again>(op) ||
       (std::holds_alternative<Dequantize>(op) && results[0].form->size() > kMostDequantized))
     return add_node(std::move(op), operands, std::move(results));
 

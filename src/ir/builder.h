@@ -94,6 +94,9 @@ class Builder {
   // The values that lowering may still read. When a segment ends these are kept; any other that is
   // read later is computed again.
   std::function<std::vector<Value>()> live;
+  // If set, it may give a value that stands in place of a constant, such as a weight that is
+  // trained. No function that is lowered by itself would see that, so loops must then be unrolled.
+  std::function<Value(const Constant&)> stand_in;
 
  private:
   using Results = SmallVector<ValueInfo, 1>;  // Only their forms and types are set.

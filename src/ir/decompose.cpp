@@ -9,6 +9,7 @@
 #include "ir/sample.h"
 #include "ir/trees.h"
 #include "ir/value_ops.h"
+#include "ir/window_gradients.h"
 
 namespace rabbet {
 namespace {
@@ -88,35 +89,77 @@ Value lower(const ScatterElements& op, std::span<const Value> in) {
   return reshape(emit(Scatter{op.kind}, {flat(in[0]), flat(places), flat(in[2])}), in[0].shape());
 }
 
-Value lower(const Attention& op, std::span<const Value> in) {
-  Builder& builder = in[0].builder();
-  const Extent batch = in[0].dim(0), heads = in[0].dim(1), queries = in[0].dim(2);
-  const Extent groups = in[1].dim(1), keys = in[1].dim(2);
+Value swapped(Value x) { return transpose(x, {0, 1, 3, 2}); }
+
+// What an Attention and its gradient have in common.
+struct Scores {
+  Scores(const Attention& op, std::span<const Value> in) : op(op), in(in) {
+    Builder& builder = in[0].builder();
+    const Extent queries = in[0].dim(2), keys = in[1].dim(2);
+    Value scores = apart(matmul(grouped(widen(in[0])), swapped(widen(in[1])))) * op.scale;
+    if (op.has_choice) scores = where(in[4], scores, 0);
+    if (op.has_mask) scores = scores + widen(in[3]);
+    key = counted_positions(builder, keys, 3);
+    length = counted(builder, keys);
+    if (op.has_lengths) {
+      length = minimum(along(in.back(), 0, 4), length);
+      scores = where(key < length, scores, -kInfinity);
+    }
+    if (op.causal) {
+      const Value query = counted_positions(builder, queries, 2);
+      const Value seen = key <= query + length - counted(builder, queries);
+      scores = scores + where(seen, literal(scores, 0), -kInfinity);
+    }
+    weights = softmax(scores, 3);
+    if (op.guarded) weights = where(equal(weights, weights), weights, 0);
+  }
+
   // The heads of a group become more rows of its queries.
-  const auto grouped = [&](Value x) {
-    return reshape(x, {batch, groups, heads / groups * queries, x.dim(3)});
-  };
-  const auto apart = [&](Value x) { return reshape(x, {batch, heads, queries, x.dim(3)}); };
-  Value scores =
-      apart(matmul(grouped(widen(in[0])), transpose(widen(in[1]), {0, 1, 3, 2}))) * op.scale;
-  Value values = widen(in[2]);
-  if (op.has_choice) scores = where(in[4], scores, 0);
-  if (op.has_mask) scores = scores + widen(in[3]);
-  const Value key = counted_positions(builder, keys, 3);
-  Value length = counted(builder, keys);
-  if (op.has_lengths) {
-    length = minimum(along(in.back(), 0, 4), length);
-    scores = where(key < length, scores, -kInfinity);
-    values = where(along(key, 2, 4) < length, values, 0);
+  Value grouped(Value x) const {
+    const Extent groups = in[1].dim(1);
+    return reshape(x, {x.dim(0), groups, x.dim(1) / groups * x.dim(2), x.dim(3)});
   }
-  if (op.causal) {
-    const Value query = counted_positions(builder, queries, 2);
-    const Value seen = key <= query + length - counted(builder, queries);
-    scores = scores + where(seen, literal(scores, 0), -kInfinity);
+  Value apart(Value x) const {
+    return reshape(x, {x.dim(0), in[0].dim(1), in[0].dim(2), x.dim(3)});
   }
-  Value weights = softmax(scores, 3);
-  if (op.guarded) weights = where(equal(weights, weights), weights, 0);
-  return cast(apart(matmul(grouped(weights), values)), in[0].dtype());
+  // Keys or values, with zeros for those that are not read.
+  Value read(Value x) const {
+    return op.has_lengths ? where(along(key, 2, 4) < length, widen(x), 0) : widen(x);
+  }
+
+  const Attention& op;
+  std::span<const Value> in;
+  Value key, length, weights;
+};
+
+Value lower(const Attention& op, std::span<const Value> in) {
+  const Scores s(op, in);
+  return cast(s.apart(matmul(s.grouped(s.weights), s.read(in[2]))), in[0].dtype());
+}
+
+std::vector<Value> attention_gradients(const Attention& op, std::span<const Value> in) {
+  const Scores s(op, in.first(in.size() - 1));
+  const Value dy = s.grouped(widen(in.back()));
+  const Value by_weights = s.apart(matmul(dy, swapped(s.read(in[2]))));
+  Value by_scores = s.weights * (by_weights - reduce(sum, s.weights * by_weights, {3})) * op.scale;
+  by_scores = s.grouped(op.has_choice ? where(in[4], by_scores, 0) : by_scores);
+  const DType dtype = in[0].dtype();
+  return {cast(s.apart(matmul(by_scores, s.read(in[1]))), dtype),
+          cast(matmul(swapped(by_scores), s.grouped(widen(in[0]))), dtype),
+          cast(matmul(swapped(s.grouped(s.weights)), dy), dtype)};
+}
+
+Value lower(const FilterGradient& op, std::span<const Value> in) {
+  return multiply_windows(op, in[0], in[1]);
+}
+
+Value lower(const PoolGradient& op, std::span<const Value> in) {
+  return scatter_to_maxima(op.pool.window, in[0], in[1]);
+}
+
+Value lower(const BlockGradient& op, std::span<const Value> in) {
+  const Value w = decode_blocks(block_operands(op.blocks, op.depth, in));
+  return cast(matmul(cast(in[0], DType::f32), w), in[0].dtype());
 }
 
 Value lower(const CacheAttention& op, std::span<const Value> in) {
@@ -170,6 +213,8 @@ Value lower(const Trees& op, std::span<const Value> in) { return descend_by_leve
 
 std::vector<Value> decompose(const Op& op, std::span<const Value> operands) {
   if (const auto* step = std::get_if<CacheStep>(&op)) return write_and_attend(*step, operands);
+  if (const auto* back = std::get_if<AttentionGradient>(&op))
+    return attention_gradients(back->attention, operands);
   return {std::visit(
       [&](const auto& composite) -> Value {
         if constexpr (requires { lower(composite, operands); }) return lower(composite, operands);

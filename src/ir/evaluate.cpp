@@ -65,6 +65,7 @@ std::vector<Tensor> evaluate(const Op& op, std::span<const Tensor> operands, Hos
   if (const auto* host_call = std::get_if<HostCall>(&op)) return call(*host_call, operands, host);
   if (const auto* reshape = std::get_if<Reshape>(&op))
     return {operands[0].reshaped(reshape->shape)};
+  if (std::holds_alternative<Again>(op)) return {operands[0]};
   SmallVector<Form> types(operands.size());
   SmallVector<const Form*> pointers(operands.size());
   for (size_t i = 0; i < operands.size(); ++i) pointers[i] = &(types[i] = type_of(operands[i]));

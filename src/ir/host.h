@@ -28,6 +28,8 @@ class Function {
   virtual void check(std::span<const Tensor* const> /*inputs*/) const {}
   // False if a run that fails may leave a sum half done in an input that is also its result.
   virtual bool keeps_inputs() const { return true; }
+  // So many of its last results are meant to take the places of as many last inputs, in order.
+  virtual size_t replaced_inputs() const { return 0; }
   // If there are any, a run takes them in turn, in place of `lower`.
   virtual std::span<const Stretches::value_type> stretches() const { return {}; }
 

@@ -292,7 +292,7 @@ class Inference {
   Form operator()(const BlockMatMul& op) const {
     Form result = at(0);
     expect(is_float(dtype(0)) && !shape(0).empty(), "float rows");
-    expect_blocks(op, operands_.size());
+    expect_blocks(op, shape(0).back(), operands_.size());
     result.shape.back() = shape(1)[0];
     return result;
   }
@@ -305,7 +305,7 @@ class Inference {
     result.back() = 1;
     const size_t end = operands_.size() - (op.scaling == none ? 0 : 1);
     if (op.blocks.format != nullptr) {
-      expect_blocks(op.blocks, end);
+      expect_blocks(op.blocks, x.back(), end);
     } else {
       expect(is_float(dtype(1)) && shape(1).size() == 2 && shape(1)[1] == x.back(),
              "weights [N,K]");
@@ -362,6 +362,40 @@ class Inference {
     if (op.room > 0) types.push_back({DType::i64, {batch, op.room}});
     return types;
   }
+
+  Form operator()(const FilterGradient& op) const {
+    expect_floats(2);
+    const Extents &x = shape(0), &dy = shape(1);
+    if (x.size() != 2 || !op.window.size.empty()) expect_window(op.window, -kMostExtent);
+    expect(dy.size() == x.size() && dy[0] == x[0] && op.groups > 0 && x.back() % op.groups == 0 &&
+               dy.back() % op.groups == 0,
+           "x[N,...,C] and dy[N,...,O] in whole groups");
+    Extents result{dy.back()};
+    result.insert(result.end(), op.window.size.begin(), op.window.size.end());
+    result.push_back(x.back() / op.groups);
+    return {dtype(0), std::move(result)};
+  }
+
+  Form operator()(const PoolGradient& op) const {
+    expect_floats(2);
+    expect(op.pool.kind == Pool::Kind::max && at(1) == (*this)(op.pool), "a maximum's gradient");
+    return at(0);
+  }
+
+  ResultTypes operator()(const AttentionGradient& op) const {
+    expect(at(operands_.size() - 1) == (*this)(op.attention), "dy[B,H,S,E]");
+    return {at(0), at(1), at(2)};
+  }
+
+  Form operator()(const BlockGradient& op) const {
+    expect_blocks(op.blocks, op.depth, operands_.size());
+    Form result = at(0);
+    expect(is_float(dtype(0)) && !shape(0).empty() && shape(0).back() == shape(1)[0], "dy[...,N]");
+    result.shape.back() = op.depth;
+    return result;
+  }
+
+  Form operator()(const Again&) const { return at(0); }
 
   ResultTypes operator()(const HostCall& op) const {
     return {op.results.begin(), op.results.end()};
@@ -476,9 +510,8 @@ class Inference {
   }
 
   // The weights are the operands from 1 to `end`.
-  void expect_blocks(const BlockMatMul& op, size_t end) const {
+  void expect_blocks(const BlockMatMul& op, int64_t depth, size_t end) const {
     const BlockFormat& format = *op.format;
-    const int64_t depth = shape(0).back();
     expect(is_integer(dtype(1)) && size_of(dtype(1)) == 1 && shape(1).size() == 2 &&
                shape(1)[1] % format.bytes == 0 &&
                shape(1)[1] / format.bytes >= ceil_div(depth, format.values),
@@ -518,7 +551,7 @@ bool takes_strings(const Op& op) {
         if constexpr (std::same_as<T, Scatter> || std::same_as<T, ScatterElements>)
           return primitive.kind == Scatter::Kind::replace;
         return is_one_of<T, Map, View, Reshape, Concat, Pad, Gather, GatherElements, ScatterRuns,
-                         Resize, HostCall>;
+                         Resize, Again, HostCall>;
       },
       op);
 }

@@ -42,6 +42,13 @@ Traits traits(const Projection&) { return {.name = "projection", .composite = tr
 Traits traits(const Sample&) { return {.name = "sample", .composite = true}; }
 Traits traits(const Trees&) { return {.name = "trees", .composite = true}; }
 Traits traits(const Recurrent&) { return {.name = "recurrent"}; }
+Traits traits(const FilterGradient&) { return {.name = "filter_gradient", .composite = true}; }
+Traits traits(const PoolGradient&) { return {.name = "pool_gradient", .composite = true}; }
+Traits traits(const AttentionGradient&) {
+  return {.name = "attention_gradient", .composite = true};
+}
+Traits traits(const BlockGradient&) { return {.name = "block_gradient", .composite = true}; }
+Traits traits(const Again&) { return {.name = "again"}; }
 Traits traits(const HostCall&) { return {.name = "host_call"}; }
 
 Traits traits_of(const Op& op) {
@@ -120,6 +127,14 @@ struct Hasher {
     }
     for (const int32_t line : op.cell->next) one(line);
   }
+  void operator()(const FilterGradient& op) { add(op.window, op.groups); }
+  void operator()(const PoolGradient& op) { (*this)(op.pool); }
+  void operator()(const AttentionGradient& op) { (*this)(op.attention); }
+  void operator()(const BlockGradient& op) {
+    (*this)(op.blocks);
+    add(op.depth);
+  }
+  void operator()(const Again& op) { add(op.round); }
   void operator()(const HostCall& op) { add(reinterpret_cast<uintptr_t>(op.function.get())); }
 };
 

@@ -291,6 +291,37 @@ struct Recurrent {
   int64_t room = 0;  // If positive, a further result int64[B,room] holds whatever a kernel likes.
 };
 
+// The gradient of a Conv by its filters. x[N,spatial...,C] and dy[N,positions...,O] give
+// dw[O,size...,C/groups]: dw[o,k,c] = sum over n, p of dy[n,p,o] *
+// x[n,p*stride+k*dilation-before,c], with c in o's group and zeros outside x. `after` is not read,
+// and `before` may be negative. With no spatial axes, it is the product dy' x of two matrices.
+struct FilterGradient {
+  Window window;
+  int64_t groups = 1;
+};
+
+// x, dy -> dx for a max Pool: each element of dy is added where its window's first maximum lies.
+struct PoolGradient {
+  Pool pool;
+};
+
+// Attention's operands, and last dy[B,H,S,E] -> dq, dk, dv. The scores are computed again.
+struct AttentionGradient {
+  Attention attention;
+};
+
+// dy[...,N], and BlockMatMul's operands after x -> dy w, [...,depth]. Nothing is rounded.
+struct BlockGradient {
+  BlockMatMul blocks;
+  int64_t depth;
+};
+
+// Its operand, as a value of its own: it is never folded, and merged only within a `round`. So what
+// is computed from it is computed again, and no rewrite looks through it. It takes no step.
+struct Again {
+  int64_t round;
+};
+
 class Host;
 using HostFunction = std::function<std::vector<Tensor>(Host&, std::span<const Tensor>)>;
 
@@ -301,10 +332,12 @@ struct HostCall {
   std::vector<Form> results;
 };
 
-using Op = std::variant<Map, Reduce, Prefix, TopK, MatMul, Conv, ConvTranspose, Pool, Resize, View,
-                        Reshape, Concat, Pad, Gather, Scatter, GatherElements, ScatterElements,
-                        ScatterRuns, Quantize, Dequantize, Softmax, Norm, Attention, CacheAttention,
-                        CacheStep, BlockMatMul, Projection, Sample, Trees, Recurrent, HostCall>;
+using Op =
+    std::variant<Map, Reduce, Prefix, TopK, MatMul, Conv, ConvTranspose, Pool, Resize, View,
+                 Reshape, Concat, Pad, Gather, Scatter, GatherElements, ScatterElements,
+                 ScatterRuns, Quantize, Dequantize, Softmax, Norm, Attention, CacheAttention,
+                 CacheStep, BlockMatMul, Projection, Sample, Trees, Recurrent, FilterGradient,
+                 PoolGradient, AttentionGradient, BlockGradient, Again, HostCall>;
 
 // "conv", "matmul", ...
 std::string_view name_of(const Op& op);

@@ -19,4 +19,8 @@ struct PassOptions {
 // The result has the same inputs and outputs, in the same order and of the same types.
 Graph optimize(Graph graph, const PassOptions& options);
 
+// The same for any backend, and for differentiating: patterns are recovered and permutations have
+// cancelled, composites stay, and each Map is one operation.
+Graph tidy(Graph graph);
+
 }  // namespace rabbet

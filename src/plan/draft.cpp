@@ -27,7 +27,8 @@ void prefetch_contents(const Plan& plan) {
 
 }  // namespace
 
-Draft::Draft(Sketch sketch) {
+Draft::Draft(Sketch sketch, Dims replaced) {
+  plan_.replaced = std::move(replaced);
   take_values(std::move(sketch.graph));
   take_places(sketch.places);
   take_stages(std::move(sketch.stages));

@@ -14,7 +14,7 @@ struct Precedent;
 class Draft {
  public:
   // While its extents can still be read. It must have no moves left.
-  explicit Draft(Sketch sketch);
+  Draft(Sketch sketch, Dims replaced);
 
   // With one step for each stage, and buffers that have sizes and lifetimes.
   Plan at(const Valuation& valuation) const;

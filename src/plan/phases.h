@@ -18,6 +18,9 @@ void lower_peak(Sketch& sketch);
 // Makes copies part of neighbouring kernels where it can.
 void fold_copies(Sketch& sketch, const Target& target);
 
+// Moves a stage that writes an output behind all that read the input which that is to replace.
+void delay_updates(Sketch& sketch, const Dims& replaced);
+
 // The rest is done for each set of shapes.
 
 // Sets each buffer's first and last step, and drops those that no step touches.

@@ -100,6 +100,8 @@ struct Plan {
   std::vector<Place> places;  // One a value.
   std::vector<Step> steps;
   std::vector<Buffer> buffers;  // In the order of their first steps.
+  // For each output, the input whose place it is meant to take, or -1. It may be empty.
+  Dims replaced;
   int64_t arena_bytes = 0;
   bool varies = false;             // Its draft has others, with other numbers and bands.
   std::shared_ptr<Spares> spares;  // Null if it is to leave nothing behind.

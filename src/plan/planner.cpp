@@ -40,6 +40,9 @@ ForkMutex& precedents_mutex() {
 }  // namespace
 
 Draft make_draft(Graph graph, const Target& target, const PlanOptions& options) {
+  for (Node& node : graph.nodes) {
+    if (node.as<Again>()) node.op = Reshape{graph.extents(node.inputs[0])};
+  }
   Sketch sketch{std::move(graph)};
   sketch.stages = group(sketch.graph, target, options.fuse);
   check_watch();
@@ -49,11 +52,12 @@ Draft make_draft(Graph graph, const Target& target, const PlanOptions& options) 
   check_watch();
   if (options.fuse && options.alias) fold_copies(sketch, target);
   std::erase_if(sketch.stages, [](const Stage& stage) { return is_move(stage); });
+  if (!options.replaced.empty()) delay_updates(sketch, options.replaced);
   for (const Stage& stage : sketch.stages) {
     check_watch();
     check_support(sketch.graph, stage, target, options.backend);
   }
-  return Draft(std::move(sketch));
+  return {std::move(sketch), options.replaced};
 }
 
 Plan make_plan(const Draft& draft, const Valuation& valuation, const Target& target,

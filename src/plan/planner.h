@@ -13,6 +13,8 @@ struct PlanOptions {
   // Values lie inside or over each other. Otherwise only copies see strides that are not dense.
   bool alias = true;
 
+  Dims replaced;  // As Plan has it.
+
   // Bytes for weights, arena and scratch together; 0 sets no limit.
   int64_t memory_limit = 0;
   // Bytes that count toward the limit but belong to other plans, such as earlier segments.
@@ -43,7 +45,8 @@ std::string_view kind_of(const Step& step);
 Names names_of(const Step& step);
 
 // For each output, the input whose very memory it may be given, or -1. That is so if it is the
-// input with some rows replaced, or if allowed `combined`, and nothing reads the input afterwards.
+// input with some rows replaced, or if allowed `combined`, or is meant to replace it, and nothing
+// reads the input afterwards.
 std::vector<int64_t> updated_inputs(const Plan& plan, bool combined = false);
 
 }  // namespace rabbet

@@ -19,7 +19,7 @@ class Gatherer {
   Gatherer(Plan& plan, const Target& target)
       : plan_(plan),
         target_(target),
-        roots_(plan.buffers.size() + plan.graph.outputs.size()),
+        roots_(plan.buffers.size() + plan.graph.outputs.size() + plan.graph.inputs.size()),
         live_(plan.steps.size() + 1),
         busy_(plan.steps.size(), kUnknown) {
     for (const Buffer& buffer : plan.buffers) {
@@ -53,13 +53,18 @@ class Gatherer {
     int64_t written = -1, read = -1;  // When that last happens.
   };
 
-  // The buffers and then the outputs. Nothing writes an input.
+  // The buffers, the outputs and then the inputs, which an output that replaces one also writes.
   void for_each_root(int64_t step, auto visit) const {
     const auto touch = [&](ValueId value, bool writes) {
       const Place& place = plan_.places[value];
       if (place.space == Place::Space::arena) visit(place.root, writes);
-      if (place.space == Place::Space::output)
-        visit(std::ssize(plan_.buffers) + place.root, writes);
+      const int64_t outputs = std::ssize(plan_.buffers);
+      const int64_t inputs = outputs + std::ssize(plan_.graph.outputs);
+      if (place.space == Place::Space::input) visit(inputs + place.root, false);
+      if (place.space != Place::Space::output) return;
+      visit(outputs + place.root, writes);
+      if (writes && !plan_.replaced.empty() && plan_.replaced[place.root] >= 0)
+        visit(inputs + plan_.replaced[place.root], true);
     };
     for (const Stage& stage : plan_.steps[step].stages) {
       for_each_operand(stage, [&](ValueId value, const Node&) { touch(value, false); });

@@ -1,7 +1,8 @@
-// Outputs that are inputs with some rows replaced, such as a cache of keys.
+// Outputs that take the places of inputs, such as a cache of keys or a weight that is trained.
+#include <set>
+
 #include "ir/scatter.h"
-#include "plan/planner.h"
-#include "plan/stage.h"
+#include "plan/phases.h"
 
 namespace rabbet {
 namespace {
@@ -14,7 +15,64 @@ bool is_all_of(const Plan& plan, ValueId value, Place::Space space, const ValueI
          type.size() == plan.graph.type(tensors[place.root]).size();
 }
 
+// True if the stage's last Map writes all of the output and each of the input's so many `reads`,
+// from this stage on, is its own of the element that it then writes.
+bool replaces_as_it_reads(const Plan& plan, const Stage& stage, ValueId result, int64_t input,
+                          int64_t reads) {
+  const Graph& graph = plan.graph;
+  const Place& place = plan.places[result];
+  const Place same{Place::Space::input, input, place.offset, place.strides};
+  const Node& tail = tail_of(stage);
+  for (const ValueId operand : tail.inputs) {
+    reads -= tail.as<Map>() && graph.type(operand) == graph.type(result) &&
+             coincide(graph.shape(result), plan.places[operand], same);
+  }
+  return reads == 0 && graph.type(result).size() == graph.type(graph.outputs[place.root]).size();
+}
+
 }  // namespace
+
+void delay_updates(Sketch& sketch, const Dims& replaced) {
+  using Space = Place::Space;
+  Dims reads(sketch.graph.inputs.size());
+  const auto count_reads = [&](const Stage& stage, int64_t each) {
+    for_each_operand(stage, [&](ValueId value, const Node&) {
+      if (sketch.places[value].space == Space::input) reads[sketch.places[value].root] += each;
+    });
+  };
+  for (const Stage& stage : sketch.stages) count_reads(stage, 1);
+
+  std::set<std::pair<Space, int64_t>> unwritten;  // The roots of the stages that wait.
+  const auto must_wait = [&](const Stage& stage) {
+    bool waits = false;
+    for_each_operand(stage, [&](ValueId value, const Node&) {
+      waits |= unwritten.contains({sketch.places[value].space, sketch.places[value].root});
+    });
+    count_reads(stage, -1);
+    for (const ValueId value : tail_of(stage).outputs) {
+      const Spot& place = sketch.places[value];
+      waits |= place.space == Space::output && replaced[place.root] >= 0 &&
+               reads[replaced[place.root]] > 0;
+    }
+    if (!waits) return false;
+    count_reads(stage, 1);
+    for (const ValueId value : tail_of(stage).outputs)
+      unwritten.emplace(sketch.places[value].space, sketch.places[value].root);
+    return true;
+  };
+  Stages done, waiting;
+  for (Stage& next : sketch.stages) {
+    waiting.push_back(std::move(next));
+    // The second turn takes those that the new stage has freed.
+    for (int turn = 0; turn < 2; ++turn) {
+      unwritten.clear();
+      for (Stage& stage : std::exchange(waiting, {}))
+        (must_wait(stage) ? waiting : done).push_back(std::move(stage));
+    }
+  }
+  std::ranges::move(waiting, std::back_inserter(done));
+  sketch.stages = std::move(done);
+}
 
 std::vector<int64_t> updated_inputs(const Plan& plan, bool combined) {
   const Graph& graph = plan.graph;
@@ -23,7 +81,7 @@ std::vector<int64_t> updated_inputs(const Plan& plan, bool combined) {
     const Node& node = step.stages[0].anchor;
     return scatter_kind(node.op) || node.as<CacheStep>();
   };
-  if (std::ranges::none_of(plan.steps, may_update)) return sources;
+  if (plan.replaced.empty() && std::ranges::none_of(plan.steps, may_update)) return sources;
   std::vector<int64_t> later_reads(graph.inputs.size());
   for (size_t s = plan.steps.size(); s-- > 0;) {
     for (const Stage& stage : plan.steps[s].stages) {
@@ -33,6 +91,16 @@ std::vector<int64_t> updated_inputs(const Plan& plan, bool combined) {
       });
     }
     const Stage& stage = plan.steps[s].stages[0];
+    bool is_meant = false;
+    for (const ValueId result : tail_of(stage).outputs) {
+      const Place& place = plan.places[result];
+      if (place.space != Place::Space::output || plan.replaced.empty()) continue;
+      const int64_t input = plan.replaced[place.root];
+      is_meant = input >= 0;
+      if (is_meant && plan.steps[s].stages.size() == 1 &&
+          replaces_as_it_reads(plan, stage, result, input, later_reads[input]))
+        sources[place.root] = input;
+    }
     if (stage.prologue || stage.epilogue) continue;
     const auto pair = [&](size_t operand, size_t position) {
       const ValueId data = stage.anchor.inputs[operand], result = stage.anchor.outputs[position];
@@ -42,7 +110,7 @@ std::vector<int64_t> updated_inputs(const Plan& plan, bool combined) {
         sources[plan.places[result].root] = plan.places[data].root;
     };
     const std::optional<Scatter::Kind> kind = scatter_kind(stage.anchor.op);
-    if (kind && (combined || kind == Scatter::Kind::replace)) pair(0, 0);
+    if (kind && (combined || is_meant || kind == Scatter::Kind::replace)) pair(0, 0);
     if (stage.anchor.as<CacheStep>()) {
       pair(CacheStep::kKeys, 1);
       pair(CacheStep::kValues, 2);

@@ -2,10 +2,10 @@
 #include <chrono>
 
 #include "backend/memory_space.h"
+#include "base/json.h"
 #include "base/watch.h"
 #include "formats/containers.h"
 #include "report/check.h"
-#include "report/json.h"
 #include "report/picture.h"
 #include "report/summary.h"
 #include "runtime/model.h"

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "report/json.h"
+#include "base/json.h"
 #include "report/picture.h"
 
 namespace rabbet::tune {

@@ -9,12 +9,17 @@
 
 #include "base/allowance.h"
 #include "base/error.h"
+#include "base/json.h"
+#include "base/new_file.h"
+#include "base/watch.h"
 #include "formats/document.h"
 #include "formats/folder.h"
 #include "formats/magic.h"
 
 namespace rabbet::safetensors {
 namespace {
+
+constexpr std::string_view kMetadataKey = "__metadata__";
 
 struct ElementType {
   std::string_view name;
@@ -65,20 +70,22 @@ StoredTensor locate(const std::shared_ptr<const File>& file, File::Range data,
 }
 
 // The file is the length of a header, that header in JSON, and the data.
-void add_file(NamedTensors& all, const std::shared_ptr<const File>& file) {
-  refuse_lookalike(file->head(), "a safetensors file");
+std::pair<Document, File::Range> header_and_data(const File& file) {
+  refuse_lookalike(file.head(), "a safetensors file");
   uint64_t length = 0;
-  if (file->bytes().size() < sizeof length) fail("the file is too short to be safetensors");
-  std::memcpy(&length, file->head().data(), sizeof length);
-  const File::Range rest = file->bytes().subspan(sizeof length);
+  if (file.bytes().size() < sizeof length) fail("the file is too short to be safetensors");
+  std::memcpy(&length, file.head().data(), sizeof length);
+  const File::Range rest = file.bytes().subspan(sizeof length);
   if (length > rest.size()) fail("the file is cut off, or is not safetensors");
-  const Document header = read_json_object(*file, rest.first(length));
-  const File::Range data = rest.subspan(length);
+  return {read_json_object(file, rest.first(length)), rest.subspan(length)};
+}
 
+void add_file(NamedTensors& all, const std::shared_ptr<const File>& file) {
+  const auto [header, data] = header_and_data(*file);
   all.files.push_back(file);
   size_t total = 0;
   for (const Document& entry : header.items) {
-    if (entry.key == "__metadata__") continue;
+    if (entry.key == kMetadataKey) continue;
     try {
       spend_copied(sizeof(StoredTensor) + entry.key.size());
       const StoredTensor tensor = locate(file, data, entry);
@@ -122,6 +129,49 @@ NamedTensors read_shards(const std::string& folder, const std::string& index, bo
     if (!all.tensors.contains(place.key)) fail("'{}' has no tensor '{}'", place.text, place.key);
   }
   return all;
+}
+
+Metadata read_metadata(const File& file) {
+  const Document header = header_and_data(file).first;
+  Metadata metadata;
+  if (const Document* entries = header.find(kMetadataKey)) {
+    for (const Document& entry : entries->items) metadata[entry.key] = entry.string();
+  }
+  return metadata;
+}
+
+void write_tensors(const std::string& path, const std::map<std::string, Constant>& tensors,
+                   const Metadata& metadata) {
+  const auto listed = [](const Dims& numbers) {
+    Json list = Json::array();
+    for (const int64_t number : numbers) list.push(number);
+    return list;
+  };
+  Json notes = Json::object();
+  for (const auto& [key, value] : metadata) notes.add(key, value);
+  Json header = Json::object({{kMetadataKey, notes}});
+  int64_t offset = 0;
+  for (const auto& [name, tensor] : tensors) {
+    const Type& type = tensor.type();
+    const ElementType* element = std::ranges::find(kElementTypes, type.dtype, &ElementType::dtype);
+    if (element == std::end(kElementTypes)) refuse("the type {} is not supported", text(type));
+    header.add(name, Json::object({{"dtype", element->name},
+                                   {"shape", listed(type.shape)},
+                                   {"data_offsets", listed({offset, offset + type.bytes()})}}));
+    offset += type.bytes();
+  }
+  std::string head = header.text();
+  const uint64_t length = round_up(std::ssize(head), sizeof(uint64_t));
+  head.resize(length, ' ');
+  NewFile file(path);
+  file.write(std::as_bytes(std::span(&length, 1)));
+  file.write(head);
+  for (const auto& [name, constant] : tensors) {
+    check_watch();
+    const Tensor tensor = constant.load();
+    file.write({static_cast<const std::byte*>(tensor.data()), tensor.bytes()});
+  }
+  file.close();
 }
 
 }  // namespace rabbet::safetensors

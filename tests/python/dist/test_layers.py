@@ -15,9 +15,10 @@ MAY_INCLUDE = {
     "ir/plain": CORE,
     "text": "",
     "ops": CORE,
+    "ops/gradient": f"{CORE} ops",
     "formats": CORE,
     "formats/onnx": f"{CORE} ops formats",
-    "formats/onnx/ops": f"{CORE} text ops formats/onnx",
+    "formats/onnx/ops": f"{CORE} text ops ops/gradient formats/onnx",
     "formats/onnx/write": f"{CORE} ops formats formats/onnx",
     "formats/onnx/ml": f"{CORE} ops formats/onnx",
     "formats/tflite": f"{CORE} ops formats formats/tflite/ops formats/tflite/write",
@@ -58,6 +59,8 @@ MAY_INCLUDE = {
     "tune/language": f"{CORE} formats formats/gguf {DECODER} runtime tune"
     " language language/tokenizer",
     "tune/network": f"{CORE} passes formats runtime tune",
+    "tune/train": f"{CORE} ops ops/gradient passes formats formats/safetensors backend report"
+    " runtime tune",
     "c": "base runtime",
 }
 # Only these know which formats and backends there are, each by its one public header.
@@ -69,7 +72,7 @@ REGISTERED = {
 }
 # All else that the command and the module need is in the public headers.
 BORROWED = {
-    "cli": "base/byte_order_mark.h base/small_float.h report/json.h"
+    "cli": "base/byte_order_mark.h base/small_float.h base/json.h"
     " plan/packer/packer.h plan/packer/problem.h",
     "python": "base/dtype.h base/scope_exit.h",
 }
