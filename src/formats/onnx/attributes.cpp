@@ -37,7 +37,7 @@ const Attribute* find_attribute(std::span<const Attribute> attributes, std::stri
 
 Tensor to_tensor(const Attribute& attribute, StringTable* table) {
   const auto shape = [&](int64_t size) { return attribute.list ? Shape{size} : Shape{}; };
-  const auto& [name, kind, list, integers, reals, strings, tensor, graph] = attribute;
+  const auto& [name, kind, list, integers, reals, strings, tensor, graph, origin] = attribute;
   if (kind == Attribute::Kind::integers)
     return from_integers(DType::i64, shape(std::ssize(integers)), integers);
   if (kind == Attribute::Kind::reals)

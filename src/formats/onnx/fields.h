@@ -88,7 +88,7 @@ enum : uint8_t {
 };
 }  // namespace attribute_type
 namespace tensor {
-enum : uint8_t {
+enum : uint16_t {
   kDims = 1,
   kDataType = 2,
   kSegment = 3,
@@ -101,14 +101,15 @@ enum : uint8_t {
   kDoubles = 10,
   kUint64s = 11,
   kExternalData = 13,
-  kDataLocation = 14
+  kDataLocation = 14,
+  kBorrowed = 1000  // Not the format's, and never in a file: see `TensorReader`.
 };
 }
 namespace sparse_tensor {
 enum : uint8_t { kValues = 1, kIndices = 2, kDims = 3 };
 }
 namespace value_info {
-enum : uint8_t { kName = 1, kType = 2 };
+enum : uint8_t { kName = 1, kType = 2, kMetadata = 4 };
 }
 namespace value_type {
 enum : uint8_t { kTensor = 1, kSequence = 4, kMap = 5, kSparse = 8, kOptional = 9 };

@@ -102,8 +102,10 @@ Values Walk::run_some(std::span<const int32_t> nodes, std::span<const NameSlot> 
 }
 
 const AnyValue& Walk::read(NameSlot slot) {
-  if (body.constants[slot] && !items[slot].tensor)
-    items[slot] = builder.constant(body.constants[slot]);
+  if (body.constants[slot] && !items[slot].tensor) {
+    const bool is_weight = builder.stand_in && !body.weights.empty() && body.weights[slot];
+    items[slot] = builder.constant((is_weight ? body.weights : body.constants)[slot]);
+  }
   return items[slot];
 }
 

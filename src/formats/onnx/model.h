@@ -11,6 +11,9 @@ constexpr int64_t kNewestOpset = 28, kNewestMlOpset = 5;
 using NameSlot = int32_t;
 constexpr NameSlot kNoSlot = -1;
 
+// Where the message of an initializer, or of a Constant node's attribute, starts in the file.
+using Origin = const char*;
+
 struct Body;
 struct Operator;
 class Call;
@@ -30,6 +33,7 @@ struct Attribute {
   std::vector<std::string> strings;
   Constant tensor;
   std::shared_ptr<const Body> graph;
+  Origin origin = nullptr;  // Null if it cannot be written again by itself.
 };
 
 struct SourceNode {
@@ -60,16 +64,23 @@ struct Body {
   std::vector<SourceNode> nodes;  // In an order in which they can run.
   std::vector<NameSlot> inputs, outputs;
   std::vector<Capture> captures;
+  std::vector<NameSlot> inline_constants;  // What Constant nodes gave.
   std::vector<TensorInfo> declared_inputs, declared_outputs;
 
   // One entry a slot.
   std::vector<std::string> names;
   std::vector<Constant> constants;  // For an input, its default.
   std::vector<int32_t> last_read;   // A position in `nodes`; past the end for an output.
+  std::vector<Origin> origins;      // Of the constants.
+  // Equal small constants share a key, so that they merge. A tuning gives those that are weights
+  // their own, for the builders that have stand-ins. Until then it is empty.
+  mutable std::vector<Constant> weights;
 };
 
-// Reads `source.files[0]`, and fills in all that `source` says about the model.
+// Reads `source.files[0]`, and fills in all that `source` says about the model. See `TensorReader`
+// for `borrowed`.
 std::shared_ptr<const Body> parse_model(Source& source, const std::optional<std::string>& path,
-                                        const SourceOptions& options);
+                                        const SourceOptions& options,
+                                        std::span<const Constant> borrowed);
 
 }  // namespace rabbet::onnx

@@ -31,6 +31,7 @@ class NameScope {
     if (!slots_.emplace(name, slot).second) fail("tensor '{}' is defined twice", name);
     body->names.push_back(setting.prefix + std::string(name));
     body->constants.emplace_back();
+    body->origins.emplace_back();
     return slot;
   }
 
@@ -50,6 +51,7 @@ class NameScope {
     // Inputs take the first slots, and their constants are only defaults.
     if (outer >= std::ssize(outer_->body->inputs)) {
       body->constants[inner] = outer_->body->constants[outer];
+      body->origins[inner] = outer_->body->origins[outer];
     }
     if (!body->constants[inner]) body->captures.push_back({outer, inner});
     return inner;

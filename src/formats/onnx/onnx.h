@@ -7,6 +7,7 @@ namespace rabbet {
 
 namespace onnx {
 struct Body;
+class OnnxTuning;
 
 // Sees each tensor that a node gives, and gives what is to stand for it.
 using Amender =
@@ -15,9 +16,9 @@ using Amender =
 
 class OnnxSource : public Source {
  public:
-  // The arguments are those of `open_onnx`.
+  // The arguments are those of `open_onnx`, and the last is that of `TensorReader`.
   OnnxSource(const std::shared_ptr<const File>& file, const std::optional<std::string>& path,
-             const SourceOptions& options);
+             const SourceOptions& options, std::vector<Constant> borrowed = {});
 
   std::vector<Value> lower(Builder& builder, std::span<const Value> operands,
                            const Watcher& watch) const override {
@@ -27,9 +28,14 @@ class OnnxSource : public Source {
   std::vector<Value> lower_amended(Builder& builder, std::span<const Value> operands,
                                    const Watcher& watch, const onnx::Amender& amend) const;
   std::unique_ptr<Writer> writer() const override;
+  std::unique_ptr<Tuning> tuning() const override;
 
  private:
+  friend class onnx::OnnxTuning;
+
   std::optional<std::string> path_;
+  SourceOptions options_;
+  std::vector<Constant> borrowed_;
   std::shared_ptr<const onnx::Body> body_;
   Dims operands_;  // For each of the body's inputs, its position among `lower`'s.
 };

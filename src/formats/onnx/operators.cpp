@@ -4,15 +4,6 @@
 
 namespace rabbet::onnx {
 
-bool has_word(std::string_view words, std::string_view word) {
-  for (size_t start = 0; start < words.size();) {
-    const size_t end = std::min(words.find(' ', start), words.size());
-    if (words.substr(start, end - start) == word) return true;
-    start = end + 1;
-  }
-  return false;
-}
-
 const std::map<std::string_view, const Operator*>& all_operators() {
   static const auto kOperators = [] {
     std::map<std::string_view, const Operator*> operators;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "formats/onnx/call.h"
+#include "formats/words.h"
 
 namespace rabbet::onnx {
 
@@ -22,9 +23,6 @@ extern const Operators kActivations, kArithmetic, kAttention, kBlocks, kCasts, k
     kGroupQueryAttention, kIndexing, kLinearModels, kLosses, kMixtures, kMovement, kNgrams,
     kNormalizations, kPools, kProducts, kQuantized, kRandom, kRecurrent, kReductions, kRegions,
     kResizes, kSelections, kSequences, kShapes, kSignals, kSupportVectors, kText, kTraining;
-
-// `words` has spaces between.
-bool has_word(std::string_view words, std::string_view word);
 
 // By type.
 const std::map<std::string_view, const Operator*>& all_operators();

@@ -72,6 +72,7 @@ class Parser {
       const NameSlot slot = scope.own(name) == kNoSlot ? scope.define(name) : scope.own(name);
       try {
         body.constants[slot] = only_one(sparse ? tensors_.sparse(tensor) : tensors_.dense(tensor));
+        body.origins[slot] = tensor.data();
       } catch (const Error& error) {
         if (error.kind() == Error::Kind::cancelled) throw;
         unreadable.emplace_back(slot, std::current_exception());
@@ -160,8 +161,11 @@ class Parser {
     if (node.built_in && node.built_in->prepare) prepare(node);
     if (node.built_in && node.type == "Constant" && node.outputs.size() == 1) {
       // It becomes an initializer, and the node goes.
-      if (node.outputs[0] != kNoSlot)
-        scope.body->constants[node.outputs[0]] = only_one(constant_of(node));
+      if (const NameSlot slot = node.outputs[0]; slot != kNoSlot) {
+        scope.body->constants[slot] = only_one(constant_of(node));
+        scope.body->origins[slot] = node.attributes[0].origin;
+        scope.body->inline_constants.push_back(slot);
+      }
       node.outputs = {};
     }
   }
@@ -194,7 +198,7 @@ class Parser {
                           call.name + "/", call.attributes, caller.depth};
     NameScope scope(setting, nullptr);
     for (const Bytes entry : repeated(message, function::kDefaults)) {
-      setting.arguments.push_back(read_attribute(entry, scope));
+      setting.arguments.emplace_back(read_attribute(entry, scope)).origin = nullptr;
     }
     for (const Bytes name : repeated(message, function::kInputs)) {
       scope.body->inputs.push_back(scope.define(name));
@@ -211,7 +215,9 @@ class Parser {
       if (!argument) return;
       if (argument->graph) refuse("the graph '{}' is passed to a function", reference);
       spend_copied(bytes_of(*argument));
-      node.attributes.emplace_back(*argument).name = single(message, attribute::kName);
+      Attribute& passed = node.attributes.emplace_back(*argument);
+      passed.name = single(message, attribute::kName);
+      if (passed.name != "value") passed.origin = nullptr;
     } else if (const auto& body =
                    node.attributes.emplace_back(read_attribute(message, scope)).graph) {
       for (const Body::Capture& capture : body->captures) node.reads.push_back(capture.outer);
@@ -221,7 +227,7 @@ class Parser {
   Attribute read_attribute(Bytes bytes, NameScope& scope) {
     using namespace attribute;
     spend_copied(sizeof(Attribute));
-    Attribute result;
+    Attribute result{.origin = bytes.data()};
     int64_t type = 0;
     for (Message message(bytes); message.next();) {
       switch (message.field()) {
@@ -319,7 +325,8 @@ TensorInfo read_port(Bytes message, std::string_view role, const Source& source)
 }  // namespace
 
 std::shared_ptr<const Body> parse_model(Source& source, const std::optional<std::string>& path,
-                                        const SourceOptions& options) try {
+                                        const SourceOptions& options,
+                                        std::span<const Constant> borrowed) try {
   const Bytes message = fetch_structure(*source.files[0]);
   const Bytes main = single(message, model::kGraph);
   if (main.empty()) fail("the ONNX model has no graph; is the file cut off?");
@@ -329,7 +336,7 @@ std::shared_ptr<const Body> parse_model(Source& source, const std::optional<std:
   }
   if (setting.opsets.empty()) setting.opsets[""] = 1;
 
-  Parser parser(message, TensorReader(source.files, path, options), options);
+  Parser parser(message, TensorReader(source.files, path, options, borrowed), options);
   std::shared_ptr<const Body> body = parser.read_graph(main, NameScope(setting, nullptr));
   source.operators = parser.take_uses();
   NameSlot slot = 0;

@@ -4,17 +4,19 @@
 #include "formats/onnx/onnx.h"
 #include "formats/onnx/ports.h"
 #include "formats/onnx/stretches.h"
+#include "formats/onnx/tuning/tuning.h"
 #include "formats/onnx/write/writer.h"
 
 namespace rabbet {
 
 OnnxSource::OnnxSource(const std::shared_ptr<const File>& file,
-                       const std::optional<std::string>& path, const SourceOptions& options)
-    : path_(path) {
+                       const std::optional<std::string>& path, const SourceOptions& options,
+                       std::vector<Constant> borrowed)
+    : path_(path), options_(options), borrowed_(std::move(borrowed)) {
   format = "onnx";
   files = {file};
   strings = options.strings;
-  body_ = onnx::parse_model(*this, path, options);
+  body_ = onnx::parse_model(*this, path, options, borrowed_);
   int64_t next_input = 0, next_default = std::ssize(inputs);
   for (const onnx::NameSlot slot : body_->inputs)
     operands_.push_back(body_->constants[slot] ? next_default++ : next_input++);
@@ -46,6 +48,10 @@ std::vector<Value> OnnxSource::lower_amended(Builder& builder, std::span<const V
 
 std::unique_ptr<Writer> OnnxSource::writer() const {
   return onnx::make_writer(*this, *body_, path_);
+}
+
+std::unique_ptr<Tuning> OnnxSource::tuning() const {
+  return std::make_unique<onnx::OnnxTuning>(*this);
 }
 
 std::shared_ptr<const Source> open_onnx(std::shared_ptr<const File> file,

@@ -208,6 +208,10 @@ Constant TensorReader::dense(Bytes message) {
 }
 
 Constant TensorReader::read(Bytes message) {
+  if (!borrowed_.empty()) {
+    const auto position = static_cast<size_t>(integer_field(message, tensor::kBorrowed, -1));
+    if (position < borrowed_.size()) return borrowed_[position];
+  }
   const Type type{dtype_of(integer_field(message, tensor::kDataType)),
                   integer_fields(message, tensor::kDims)};
   check_tensor(type.dtype, type.shape);

@@ -17,10 +17,12 @@ TensorInfo read_value_info(std::string_view message, std::string& problem);
 // Makes constants without reading their elements, unless they are few.
 class TensorReader {
  public:
-  // `files` begins with the model's own; files of external data are added to it.
+  // `files` begins with the model's own; files of external data are added to it. A model that
+  // was edited in memory has only the positions of its large tensors in `borrowed`.
   TensorReader(std::vector<std::shared_ptr<const File>>& files,
-               const std::optional<std::string>& model_path, const SourceOptions& options)
-      : files_(files), model_path_(model_path), options_(options) {}
+               const std::optional<std::string>& model_path, const SourceOptions& options,
+               std::span<const Constant> borrowed)
+      : files_(files), model_path_(model_path), options_(options), borrowed_(borrowed) {}
 
   Constant dense(std::string_view message);
   Constant sparse(std::string_view message);
@@ -34,6 +36,7 @@ class TensorReader {
   std::vector<std::shared_ptr<const File>>& files_;
   std::optional<std::string> model_path_;
   const SourceOptions& options_;
+  std::span<const Constant> borrowed_;
   std::map<std::string, std::shared_ptr<const File>> opened_, by_path_;
 };
 

@@ -20,6 +20,7 @@ MAY_INCLUDE = {
     "formats/onnx": f"{CORE} ops formats",
     "formats/onnx/ops": f"{CORE} text ops ops/gradient formats/onnx",
     "formats/onnx/write": f"{CORE} ops formats formats/onnx",
+    "formats/onnx/tuning": f"{CORE} formats formats/onnx formats/onnx/write",
     "formats/onnx/ml": f"{CORE} ops formats/onnx",
     "formats/tflite": f"{CORE} ops formats formats/tflite/ops formats/tflite/write",
     "formats/tflite/write": f"{CORE} formats formats/tflite formats/tflite/ops",
@@ -65,7 +66,7 @@ MAY_INCLUDE = {
 }
 # Only these know which formats and backends there are, each by its one public header.
 REGISTERED = {
-    "formats/onnx/source.cpp": "formats/onnx/write/writer.h",
+    "formats/onnx/source.cpp": "formats/onnx/tuning/tuning.h formats/onnx/write/writer.h",
     "formats/registry.cpp": "formats/onnx/onnx.h formats/tflite/tflite.h formats/package/package.h"
     f" {DECODER}/open.h {DECODER}/exported/exported.h formats/encoder/encoder.h",
     "backend/registry.cpp": f"{CPU}/cpu.h {GPU}/gpu.h backend/reference/reference.h",

@@ -1,5 +1,5 @@
-// If, Loop and Scan. The host runs a loop's body as a plan of its own, unless the loop is short or
-// has sequences that cannot be handed to the host as tensors; then it is unrolled.
+// If, Loop and Scan. The host runs a loop's body as a plan of its own, unless the loop is short, is
+// trained or has sequences that cannot be handed to the host as tensors; then it is unrolled.
 #include <algorithm>
 #include <limits>
 
@@ -314,7 +314,8 @@ std::vector<AnyValue> lower_repetition(const Call& call, const Repetition& loop,
   if (body.outputs.size() < state.size())
     fail("its body gives {} outputs for a state of {}", body.outputs.size(), state.size());
   std::optional<std::vector<AnyValue>> results;
-  if (!steps.constant() || need_integers(steps)[0] > kShortLoop || !may_unroll())
+  if (!call.builder.stand_in &&
+      (!steps.constant() || need_integers(steps)[0] > kShortLoop || !may_unroll()))
     results = repeat_on_host(call, loop, steps, state, scanned);
   if (!results) results = unroll_loop(call, loop, need_integers(steps)[0], state, scanned);
   if (loop.stacked_size() > 0 && !results->back().tensor) {

@@ -100,7 +100,7 @@ Name GraphProto::constant(const Tensor& data) {
   Name& name = constants_[{text(type_of(data)), elements}];
   if (name.empty()) {
     name = names.fresh();
-    initializers.push_back({.name = name, .data = data});
+    initializers.push_back({.name = name, .data = Constant::of(data)});
   }
   return name;
 }

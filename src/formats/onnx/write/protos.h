@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "formats/onnx/wire.h"
+#include "ir/constant.h"
 
 namespace rabbet::onnx {
 
@@ -55,7 +56,7 @@ struct InitializerProto {
   Name name;
   Bytes source;
   bool is_sparse = false;
-  Tensor data;  // Of a new one.
+  Constant data;  // Of a new one.
 };
 
 // A graph, or the body of a function.
@@ -111,6 +112,10 @@ struct ModelProto {
   OpsetImports opsets;
   GraphProto graph;
   std::vector<FunctionProto> functions;
+  // Other elements for initializers and for the attributes of Constant nodes, by where their
+  // messages start.
+  std::map<const char*, Constant> replaced;
+  std::span<const Constant> borrowed;  // See `TensorReader`.
 };
 
 }  // namespace rabbet::onnx

@@ -30,10 +30,15 @@ Encoding streamed(const std::shared_ptr<const File>& file, File::Range range) {
 }
 
 // Narrow elements fill each byte from its low bits.
-Encoding raw_data(const Tensor& data) {
-  const int bits = data.dtype() == DType::boolean ? 8 : bits_of(data.dtype());
-  const int64_t size = ceil_div(data.size() * bits, 8);
-  return {size, [data, bits, size](NewFile& to) {
+Encoding raw_data(const Constant& constant) {
+  const Type& type = constant.type();
+  const int bits = type.dtype == DType::boolean ? 8 : bits_of(type.dtype);
+  const std::optional<Constant::Stored> stored = constant.find();
+  if (stored && bits >= 8 && is_dense(type.shape, stored->strides))
+    return streamed(stored->file, stored->range);
+  const int64_t size = ceil_div(type.size() * bits, 8);
+  return {size, [constant, bits, size](NewFile& to) {
+            const Tensor data = constant.load();
             const Bytes elements(static_cast<const char*>(data.data()), data.bytes());
             if (bits >= 8) return to.write(elements);
             std::vector<std::byte> packed(size);
@@ -43,11 +48,6 @@ Encoding raw_data(const Tensor& data) {
             }
             to.write(packed);
           }};
-}
-
-Encoding raw_data(const Constant& constant) {
-  const std::optional<Constant::Stored> stored = constant.find();
-  return stored ? streamed(stored->file, stored->range) : raw_data(constant.load());
 }
 
 Encoding string_entry_of(Bytes key, Bytes value) {
@@ -62,11 +62,17 @@ void add_imports(Encoding& to, uint32_t field, const OpsetImports& opsets) {
 
 class ModelEncoder {
  public:
-  ModelEncoder(const std::shared_ptr<const File>& source, const std::optional<std::string>& path)
-      : files_{source}, reader_(files_, path, options_) {}
+  // With `lent`, the large tensors go there, and the encoding has no payloads.
+  ModelEncoder(const ModelProto& proto, const std::shared_ptr<const File>& source,
+               const std::optional<std::string>& path, std::vector<Constant>* lent = nullptr)
+      : model_(proto),
+        files_{source},
+        reader_(files_, path, options_, proto.borrowed),
+        lent_(lent) {}
 
-  Encoding encode(const ModelProto& proto) {
+  Encoding encode() {
     using namespace model;
+    const ModelProto& proto = model_;
     Encoding to;
     to.integer(kIrVersion, proto.ir_version);
     to.append(Encoding(proto.source, {kIrVersion, kGraph, kOpsets, kFunctions}));
@@ -77,11 +83,11 @@ class ModelEncoder {
   }
 
   // Writes the large tensors to a file of their own as it goes.
-  Encoding encode_beside(const ModelProto& proto, const std::string& path) {
+  Encoding encode_beside(const std::string& path) {
     NewFile side(path);
     side_ = &side;
     side_name_ = std::filesystem::path(path).filename();
-    Encoding to = encode(proto);
+    Encoding to = encode();
     side_ = nullptr;
     side.close();
     return to;
@@ -93,11 +99,9 @@ class ModelEncoder {
     Encoding to(proto.body.source, {kNodes, kOpsets});
     // A function has no initializers.
     for (const InitializerProto& each : proto.body.initializers) {
-      Encoding value, constant;
-      value.bytes(attribute::kName, "value").integer(attribute::kType, attribute_type::kTensor);
-      value.message(attribute::kTensor, new_tensor(each));
+      Encoding constant;
       constant.bytes(node::kOutputs, each.name).bytes(node::kType, "Constant");
-      to.message(kNodes, constant.message(node::kAttributes, std::move(value)));
+      to.message(kNodes, constant.message(node::kAttributes, tensor_attribute("value", each.data)));
     }
     for (const NodeProto& each : proto.body.nodes) to.message(kNodes, encode(each));
     add_imports(to, kOpsets, proto.opsets);
@@ -109,10 +113,13 @@ class ModelEncoder {
     Encoding to;
     for (const NodeProto& each : proto.nodes) to.message(kNodes, encode(each));
     for (const InitializerProto& each : proto.initializers) {
-      if (each.is_sparse) {
+      if (const Constant data = each.data ? each.data : replacement(each.source)) {
+        to.message(kInitializers,
+                   new_tensor(each.name, data, each.is_sparse ? Bytes() : each.source));
+      } else if (each.is_sparse) {
         to.message(kSparseInitializers, old_sparse_tensor(each.source));
       } else {
-        to.message(kInitializers, each.data ? new_tensor(each) : old_tensor(each.source));
+        to.message(kInitializers, old_tensor(each.source));
       }
     }
     for (const Bytes info : proto.inputs) to.bytes(kInputs, info);
@@ -136,6 +143,8 @@ class ModelEncoder {
 
   Encoding encode(const AttributeProto& proto) {
     using namespace attribute;
+    if (const Constant data = replacement(proto.source))
+      return tensor_attribute(single(proto.source, kTensor).empty() ? "value" : proto.name, data);
     Encoding to(proto.message(), {kTensor, kSparseTensor, kGraph});
     for (const Bytes each : repeated(proto.source, kTensor)) to.message(kTensor, old_tensor(each));
     for (const Bytes each : repeated(proto.source, kSparseTensor))
@@ -144,22 +153,38 @@ class ModelEncoder {
     return to;
   }
 
-  Encoding new_tensor(const InitializerProto& proto) {
+  Constant replacement(Bytes message) const {
+    const auto found = model_.replaced.find(message.data());
+    return found == model_.replaced.end() ? Constant() : found->second;
+  }
+
+  Encoding tensor_attribute(Bytes name, const Constant& data) {
     Encoding to;
-    for (const int64_t extent : proto.data.shape()) to.integer(tensor::kDims, extent);
-    to.integer(tensor::kDataType, code_of(proto.data.dtype())).bytes(tensor::kName, proto.name);
-    return with_elements(std::move(to), raw_data(proto.data));
+    to.bytes(attribute::kName, name).integer(attribute::kType, attribute_type::kTensor);
+    return to.message(attribute::kTensor, new_tensor({}, data));
+  }
+
+  // It keeps what else `old` says.
+  Encoding new_tensor(Name name, const Constant& data, Bytes old = {}) {
+    using namespace tensor;
+    Encoding to(old, {kDims, kDataType, kName, kFloats, kInt32s, kInt64s, kRaw, kDoubles, kUint64s,
+                      kExternalData, kDataLocation, kBorrowed});
+    for (const int64_t extent : data.type().shape) to.integer(kDims, extent);
+    to.integer(kDataType, code_of(data.type().dtype)).bytes(kName, name);
+    if (!lent_) return with_elements(std::move(to), raw_data(data));
+    lent_->push_back(data);
+    return to.integer(kBorrowed, std::ssize(*lent_) - 1);
   }
 
   Encoding old_tensor(Bytes message) {
     using namespace tensor;
-    const bool is_external = integer_field(message, kDataLocation) == kExternalLocation;
-    const bool moves_out = side_ && std::ssize(message) >= kLeastExternalBytes &&
+    const bool is_elsewhere = integer_field(message, kDataLocation) == kExternalLocation ||
+                              integer_field(message, kBorrowed, -1) >= 0;
+    const bool moves_out = (side_ || lent_) && std::ssize(message) >= kLeastExternalBytes &&
                            integer_field(message, kDataType) != code_of(kInterned);
-    if (!is_external && !moves_out) return streamed(files_[0], std::as_bytes(std::span(message)));
-    return with_elements(Encoding(message, {kFloats, kInt32s, kInt64s, kRaw, kDoubles, kUint64s,
-                                            kExternalData, kDataLocation}),
-                         raw_data(reader_.dense(message)));
+    if (is_elsewhere || moves_out)
+      return new_tensor(single(message, kName), reader_.dense(message), message);
+    return lent_ ? Encoding(message, {}) : streamed(files_[0], std::as_bytes(std::span(message)));
   }
 
   Encoding old_sparse_tensor(Bytes message) {
@@ -185,9 +210,11 @@ class ModelEncoder {
     return to;
   }
 
+  const ModelProto& model_;
   std::vector<std::shared_ptr<const File>> files_;
   SourceOptions options_;
   TensorReader reader_;
+  std::vector<Constant>* lent_;
   NewFile* side_ = nullptr;
   std::string side_name_;
 };
@@ -196,12 +223,20 @@ class ModelEncoder {
 
 void store_model(const ModelProto& model, const std::shared_ptr<const File>& source,
                  const std::optional<std::string>& source_path, const std::string& path) {
-  ModelEncoder encoder(source, source_path);
-  Encoding encoding = encoder.encode(model);
-  if (encoding.size() > kLargestMessage) encoding = encoder.encode_beside(model, path + ".data");
+  ModelEncoder encoder(model, source, source_path);
+  Encoding encoding = encoder.encode();
+  if (encoding.size() > kLargestMessage) encoding = encoder.encode_beside(path + ".data");
   NewFile file(path);
   encoding.write(file);
   file.close();
+}
+
+std::shared_ptr<const File> store_in_memory(const ModelProto& model,
+                                            const std::shared_ptr<const File>& source,
+                                            const std::optional<std::string>& source_path,
+                                            std::vector<Constant>& borrowed) {
+  const Encoding encoding = ModelEncoder(model, source, source_path, &borrowed).encode();
+  return File::copy_of(std::as_bytes(std::span(encoding.text())));
 }
 
 }  // namespace rabbet::onnx

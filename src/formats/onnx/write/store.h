@@ -10,4 +10,10 @@ namespace rabbet::onnx {
 void store_model(const ModelProto& model, const std::shared_ptr<const File>& source,
                  const std::optional<std::string>& source_path, const std::string& path);
 
+// The same as a file in memory, which has only the positions of its large tensors in `borrowed`.
+std::shared_ptr<const File> store_in_memory(const ModelProto& model,
+                                            const std::shared_ptr<const File>& source,
+                                            const std::optional<std::string>& source_path,
+                                            std::vector<Constant>& borrowed);
+
 }  // namespace rabbet::onnx
