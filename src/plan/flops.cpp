@@ -19,6 +19,10 @@ int64_t flops_of(const Graph& graph, const Node& node) {
   if (node.as<ConvTranspose>()) return 2 * count(shape(0), 0, shape(0).size() - 1) * size(1);
   if (node.as<Attention>() || node.as<CacheAttention>())
     return 2 * (size(0) + results) * shape(1)[2];
+  if (node.as<FilterGradient>()) return 2 * size(1) * (results / shape(1).back());
+  if (node.as<BlockGradient>()) return 2 * results * shape(0).back();
+  if (node.as<AttentionGradient>())
+    return 2 * (3 * size(0) + 2 * size(node.inputs.size() - 1)) * shape(1)[2];
   if (node.as<CacheStep>()) return 2 * (size(0) + results) * shape(CacheStep::kKeys)[2];
   if (const auto* recurrent = node.as<Recurrent>())
     return 2 * count(shape(0), 0, 2) * recurrent->cell->work();

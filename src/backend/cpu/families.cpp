@@ -19,7 +19,11 @@ const Family* const kFamilies[] = {
 std::span<const Family* const> candidates(const Graph& graph, const Stage& stage) {
   static const Family* const kOfBf16[] = {&kBf16ProductFamily, &kConvTransposeFamily,
                                           &kBf16PoolFamily};
+  static const Family* const kOfGradients[] = {&kFilterGradientFamily, &kPoolGradientFamily,
+                                               &kAttentionGradientFamily};
   const Node& node = stage.anchor;
+  if (node.as<FilterGradient>() || node.as<PoolGradient>() || node.as<AttentionGradient>())
+    return kOfGradients;
   if (is_bf16_product(graph, node) ||
       (node.as<Pool>() && graph.dtype(node.inputs[0]) == DType::bf16))
     return kOfBf16;

@@ -1,5 +1,5 @@
-// The list of kernels. Each has its file in kernels/, in integer/ if it is for bytes, or in planes/
-// if its vectors lie along the row.
+// The list of kernels. Each has its file in kernels/, in integer/ if it is for bytes, in planes/
+// if its vectors lie along the row, or in gradients/.
 #pragma once
 
 #include "backend/cpu/kernel.h"
@@ -36,6 +36,9 @@ extern const Family kTopKFamily;
 extern const Family kScatterFamily;
 extern const Family kRecurrentFamily;
 extern const Family kTreesFamily;
+extern const Family kFilterGradientFamily;
+extern const Family kPoolGradientFamily;
+extern const Family kAttentionGradientFamily;
 
 // The first family that supports the stage, or null.
 const Family* family_of(const Graph& graph, const Stage& stage);

@@ -42,6 +42,7 @@ MAY_INCLUDE = {
     f"{CPU}/parts": f"{CORE} plan {CPU} {CPU}/simd",
     f"{CPU}/kernels": f"{CORE} plan backend/reference {CPU} {CPU}/simd {CPU}/parts {CPU}/bf16",
     f"{CPU}/bf16": f"{CORE} plan {CPU} {CPU}/simd {CPU}/parts",
+    f"{CPU}/gradients": f"{CORE} plan {CPU} {CPU}/simd {CPU}/parts",
     f"{CPU}/integer": f"{CORE} plan {CPU} {CPU}/simd {CPU}/parts",
     f"{CPU}/planes": f"{CORE} plan {CPU} {CPU}/simd {CPU}/parts",
     GPU: f"{CORE} passes plan backend {GPU}/drivers {GPU}/writer {GPU}/kernels",

@@ -367,6 +367,73 @@ void sum_directly(const WinogradTile& tile, PackedFloats filters, int64_t channe
   }
 }
 
+// Four pixels of dy, as a polynomial at the points.
+HWY_INLINE void transform_gradient(const F* g, F* r) {
+  r[0] = g[0];
+  r[5] = g[3];
+  at_points(hn::MulAdd(splat(0.5F), g[2], g[0]), hn::MulAdd(splat(0.5F), g[3], g[1]),
+            hn::MulAdd(splat(2), g[2], g[0]), hn::MulAdd(splat(2), g[3], g[1]), r);
+}
+
+void transform_gradients(const float* const* pixels, int64_t tiles, int64_t first, int64_t columns,
+                         float* to, int64_t stride) {
+  for (; tiles > 0; --tiles, pixels += 16) {
+    for (int64_t c = 0; c < columns; c += kLanes, to += kLanes) {
+      F half[6][4], line[4], result[6];
+      for (int x = 0; x < 4; ++x) {
+        RABBET_UNROLL
+        for (int y = 0; y < 4; ++y) line[y] = load(pixels[y * 4 + x] + first + c, columns - c);
+        transform_gradient(line, result);
+        RABBET_UNROLL
+        for (int y = 0; y < 6; ++y) half[y][x] = result[y];
+      }
+      float* position = to;
+      for (const auto& row : half) {
+        transform_gradient(row, result);
+        RABBET_UNROLL
+        for (const F value : result) {
+          store(value, position);
+          step_pointer(position, stride);
+        }
+      }
+    }
+  }
+}
+
+// The first three of `transform_output`, where the last takes the point at infinity.
+HWY_INLINE void transform_taps(const F* m, F* taps) {
+  transform_output(m, taps);
+  taps[2] += m[5];
+}
+
+void transform_filter_gradients(const TapSums& all) {
+  const TapSums s = all;
+  for (int64_t channel = 0; channel < s.channels; ++channel) {
+    for (int64_t c = 0; c < s.width; c += kLanes) {
+      const float* from = s.products + channel * s.width + c;
+      F half[3][6], line[6], taps[4];
+      for (int y = 0; y < 6; ++y) {
+        RABBET_UNROLL
+        for (F& value : line) {
+          value = load(from);
+          step_pointer(from, s.stride);
+        }
+        transform_taps(line, taps);
+        RABBET_UNROLL
+        for (int x = 0; x < 3; ++x) half[x][y] = taps[x];
+      }
+      for (int x = 0; x < 3; ++x) {
+        transform_taps(half[x], taps);
+        RABBET_UNROLL
+        for (int y = 0; y < 3; ++y) {
+          float* to = s.sums + (y * 3 + x) * s.tap_stride + channel * s.pitch + c;
+          store(s.adds ? load(to) + taps[y] : taps[y], to);
+        }
+      }
+    }
+  }
+}
+
 }  // namespace
 
 const WinogradTransforms kWinogradTransforms{.input = transform_inputs,
@@ -377,7 +444,9 @@ const WinogradTransforms kWinogradTransforms{.input = transform_inputs,
                                              .multiply_few = multiply_few,
                                              .weigh = weigh_filters,
                                              .measure = measure_pixels,
-                                             .direct = sum_directly};
+                                             .direct = sum_directly,
+                                             .gradients = transform_gradients,
+                                             .filter_gradients = transform_filter_gradients};
 
 }  // namespace rabbet::cpu::RABBET_ISA
 HWY_AFTER_NAMESPACE();

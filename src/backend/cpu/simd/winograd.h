@@ -44,6 +44,16 @@ struct TileOutputs {
   const Finish& finish;
 };
 
+// Products [36][channels][width], whose positions are `stride` apart, and the nine
+// taps' sums [channels][pitch] that they give or, with `adds`, add to.
+struct TapSums {
+  const float* products;
+  int64_t stride, channels, width;
+  float* sums;
+  int64_t pitch, tap_stride;
+  bool adds;
+};
+
 struct WinogradTransforms {
   // Channels from `first` on into to[position * stride + channel - first]. Adds their energies.
   void (*input)(const WinogradTile& tile, int64_t first, int64_t channels, float* to,
@@ -66,6 +76,12 @@ struct WinogradTransforms {
   // The plain sums over the first `channels` of filters[channels][9][width].
   void (*direct)(const WinogradTile& tile, PackedFloats filters, int64_t channels, int64_t width,
                  const TileOutputs& to);
+
+  // F(3x3, 4x4), for the filters' gradient, has the same `input`. Its filter is 16 pixels of dy for
+  // each tile; their columns from `first` on become a panel [tiles][width] for each position.
+  void (*gradients)(const float* const* pixels, int64_t tiles, int64_t first, int64_t columns,
+                    float* to, int64_t stride);
+  void (*filter_gradients)(const TapSums&);
 };
 RABBET_ROUTINES(WinogradTransforms, winograd)
 
