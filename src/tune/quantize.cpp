@@ -81,6 +81,7 @@ QuantizeReport run_job(const std::string& path, const std::string& target,
     return open_model(path, workshop.run_options());
   }();
   Staging staging(target, files);
+  staging.expect_file();
   const std::unique_ptr<Subject> subject = open_subject(workshop, source, path, target, staging);
   if (options.max_error && subject->held_out == 0) {
     fail(Error::Kind::argument,
