@@ -7,13 +7,14 @@ namespace {
 
 // The more particular come first.
 const Family* const kFamilies[] = {
-    &kMapFamily,         &kPlaneConvFamily,     &kPlanePoolFamily,      &kPlaneResizeFamily,
-    &kDepthwiseFamily,   &kWinogradFamily,      &kTapsFamily,           &kOddProductFamily,
-    &kProductFamily,     &kDirectProductFamily, &kConvTransposeFamily,  &kByteWinogradFamily,
-    &kByteProductFamily, &kBytePoolFamily,      &kAttentionFamily,      &kSoftmaxFamily,
-    &kNormFamily,        &kReduceFamily,        &kGatherFamily,         &kGatherElementsFamily,
-    &kResizeFamily,      &kPrefixFamily,        &kTopKFamily,           &kScatterFamily,
-    &kRecurrentFamily,   &kBlockProductFamily,  &kCacheAttentionFamily, &kTreesFamily,
+    &kMapFamily,           &kPlaneConvFamily,     &kPlanePoolFamily,      &kPlaneResizeFamily,
+    &kDepthwiseFamily,     &kWinogradFamily,      &kTapsFamily,           &kOddProductFamily,
+    &kProductFamily,       &kDirectProductFamily, &kConvTransposeFamily,  &kByteWinogradFamily,
+    &kByteProductFamily,   &kBytePoolFamily,      &kAttentionFamily,      &kSoftmaxFamily,
+    &kNormFamily,          &kReduceFamily,        &kGatherFamily,         &kGatherElementsFamily,
+    &kResizeFamily,        &kPrefixFamily,        &kTopKFamily,           &kScatterFamily,
+    &kRecurrentFamily,     &kBlockProductFamily,  &kCacheAttentionFamily, &kTreesFamily,
+    &kBlockGradientFamily,
 };
 
 std::span<const Family* const> candidates(const Graph& graph, const Stage& stage) {

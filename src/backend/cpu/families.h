@@ -23,6 +23,7 @@ extern const Family kBf16PoolFamily;
 extern const Family kByteProductFamily;
 extern const Family kBytePoolFamily;
 extern const Family kBlockProductFamily;
+extern const Family kBlockGradientFamily;
 extern const Family kAttentionFamily;
 extern const Family kCacheAttentionFamily;
 extern const Family kSoftmaxFamily;

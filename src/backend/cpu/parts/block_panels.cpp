@@ -13,6 +13,14 @@
 namespace rabbet::cpu {
 namespace {
 
+const BlockMatMul& blocks_of(const Node& node) {
+  return node.as<BlockGradient>() ? node.as<BlockGradient>()->blocks : *node.as<BlockMatMul>();
+}
+
+int64_t depth_of(const Graph& graph, const Node& node) {
+  return graph.dim(node.as<BlockGradient>() ? node.outputs[0] : node.inputs[0], -1);
+}
+
 // Some bits of the block that holds a piece's value, among the piece's bytes.
 BitRange in_piece(const BlockFormat& format, int64_t value, BitRange range) {
   range.byte += value / format.values * format.bytes;
@@ -122,8 +130,8 @@ class BareFactors {
  public:
   BareFactors(const Graph& graph, const Node& node, const BlockLayout& layout)
       : layout_(layout),
-        group_(node.as<BlockMatMul>()->group),
-        shift_(node.as<BlockMatMul>()->format->code_bias.zero - layout.zero) {
+        group_(blocks_of(node).group),
+        shift_(blocks_of(node).format->code_bias.zero - layout.zero) {
     for (size_t i = 2; i < node.inputs.size(); ++i)
       slicers_.emplace_back(graph.constant(node.inputs[i]), Dims{0});
   }
@@ -181,7 +189,7 @@ class BareFactors {
 
 WeightPacker block_packer(const Site& site, const BlockLayout& layout) {
   const Node& node = site.stage.anchor;
-  const BlockFormat* format = node.as<BlockMatMul>()->format;
+  const BlockFormat* format = blocks_of(node).format;
   const auto map = std::make_shared<const PieceMap>(map_piece(*format));
   const auto factors =
       format->scale ? nullptr : std::make_shared<const BareFactors>(site.graph, node, layout);
@@ -213,10 +221,9 @@ WeightPacker block_packer(const Site& site, const BlockLayout& layout) {
 
 // Bare codes are centred, which signed products of bytes need, and which keeps a zero point small.
 void add_bare_factors(const Graph& graph, const Node& node, BlockLayout& layout) {
-  const int64_t group = node.as<BlockMatMul>()->group;
+  const int64_t group = blocks_of(node).group;
   const bool has_zeros = node.inputs.size() > 3;
-  layout.span =
-      group >= graph.dim(node.inputs[0], -1) ? kPieceValues : std::gcd(group, kPieceValues);
+  layout.span = group >= depth_of(graph, node) ? kPieceValues : std::gcd(group, kPieceValues);
   layout.group = std::min(layout.span, kBlockValues);
   const int64_t centre = 1 << (layout.bits - 1);
   layout.has_offsets = has_zeros && !(is_integer(graph.dtype(node.inputs[3])) &&
@@ -232,8 +239,8 @@ std::optional<BlockLayout> block_layout(const Graph& graph, const Node& node) {
   for (size_t i = 1; i < node.inputs.size(); ++i) {
     if (!graph.constant(node.inputs[i])) return {};
   }
-  const BlockFormat& format = *node.as<BlockMatMul>()->format;
-  BlockLayout layout{.depth = round_up(graph.dim(node.inputs[0], -1), kBlockValues),
+  const BlockFormat& format = *blocks_of(node).format;
+  BlockLayout layout{.depth = round_up(depth_of(graph, node), kBlockValues),
                      .bits = format.code_bits(),
                      .zero = format.code_bias.zero,
                      .levels = format.levels.empty() ? nullptr : format.levels.data(),
@@ -256,7 +263,7 @@ int64_t block_panel_bytes(const BlockLayout& layout, int64_t columns) {
 
 const std::byte* pack_block_panels(const Site& site, const BlockLayout& layout) {
   const Node& node = site.stage.anchor;
-  const BlockMatMul& op = *node.as<BlockMatMul>();
+  const BlockMatMul& op = blocks_of(node);
   const auto key_of = [&](size_t i) {
     return i < node.inputs.size() ? key_if_any(site.graph.constant(node.inputs[i])) : std::nullopt;
   };

@@ -1,4 +1,4 @@
-// The weights of a BlockMatMul, packed as block_layout.h says.
+// The weights of a BlockMatMul, packed as block_layout.h says. Its BlockGradient shares them.
 #pragma once
 
 #include "backend/cpu/kernel.h"

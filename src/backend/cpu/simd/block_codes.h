@@ -106,12 +106,15 @@ class FactorReader {
 
   HWY_INLINE bool subtracts() const { return kFactors == Factors::any && layout_.subtracts(); }
 
+  // Leaves out the groups before the one that holds this value.
+  HWY_INLINE void start_at(int64_t value) {
+    spans_ = value / layout_.span;
+    read_span();
+  }
+
   HWY_INLINE GroupFactors operator()(int64_t g) {
     if constexpr (kFactors != Factors::any) return {real(scales_, g), hn::Zero(kF)};
-    if (g * layout_.group == spans_ * layout_.span) {
-      shared_ = {real(scales_, spans_), real(offsets_, spans_)};
-      ++spans_;
-    }
+    if (g * layout_.group == spans_ * layout_.span) read_span();
     GroupFactors factors = shared_;
     if (layout_.has_multipliers) factors.scale *= whole(multipliers_, g, 0);
     if (layout_.has_minima) factors.offset *= whole(minima_, g, 1);
@@ -119,6 +122,11 @@ class FactorReader {
   }
 
  private:
+  HWY_INLINE void read_span() {
+    shared_ = {real(scales_, spans_), real(offsets_, spans_)};
+    ++spans_;
+  }
+
   HWY_INLINE F real(const std::byte* plane, int64_t i) const {
     if (kFactors == Factors::any ? layout_.scale_bytes == 2 : kFactors == Factors::half_scales)
       return from_float16(

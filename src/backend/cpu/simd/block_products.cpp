@@ -5,6 +5,8 @@
 #include "backend/cpu/simd/block_amx.h"
 #include "backend/cpu/simd/block_dots.h"
 #include "backend/cpu/simd/stream.h"
+#include "backend/cpu/simd/tile.h"
+#include "backend/cpu/simd/transpose.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace rabbet::cpu::RABBET_ISA {
@@ -400,10 +402,48 @@ void tile_panels(const BlockProduct& p, std::byte* scratch) {
 #endif
 }
 
+void decode_strip(const BlockLayout& layout, const std::byte* panels, int64_t height, int64_t first,
+                  int64_t values, float* to) {
+  static_assert(kStripValues % kPanel == 0);
+  const auto unpack = routines_of({layout}).unpack_signed;
+  const int64_t index = first / kPieceValues, start = first % kPieceValues;
+  const BlockLayout::Planes& planes = layout.piece(index);
+  const int64_t panel_bytes = layout.column_bytes() * kLanes,
+                ahead = height * layout.column_bytes();
+  const int64_t width = std::min(kPanel, values), blocks = values / kBlockValues;
+  const std::byte* piece = panels + index * layout.whole.end * kLanes;
+  for (int64_t row = 0; row < height; row += kLanes, piece += panel_bytes) {
+    const std::byte* codes = piece + (planes.codes + start * layout.bits / 8) * kLanes;
+    __builtin_prefetch(piece + ahead, 0, 2);
+    for (int64_t i = 0; i < blocks * layout.bits * kVectorBytes; i += kLineBytes)
+      __builtin_prefetch(codes + ahead + i, 0, 2);
+    Quads quads[kStripValues / 4 * kPanels];
+    unpack(layout, reinterpret_cast<const Quads*>(codes), blocks, quads);
+    FactorReader<Factors::any> read_factors(layout, planes, piece);
+    read_factors.start_at(start);
+    for (int64_t k = 0, g = start / layout.group; k < values; ++g) {
+      const GroupFactors factors = read_factors(g);
+      const F offset = layout.subtracts() ? factors.offset : hn::Zero(kF);
+      for (const int64_t end = k + layout.group; k < end; k += kLanes) {
+        F square[kLanes];
+        RABBET_UNROLL
+        for (int i = 0; i < kLanes; ++i) {
+          const F code = code_as_float(quads[(k / 4 + i / 4) * kPanels], i % 4);
+          square[i] = hn::MulSub(code, factors.scale, offset);
+        }
+        transpose_square(square);
+        float* const corner = to + k / kPanel * kPanel * height + row * width + k % kPanel;
+        RABBET_UNROLL
+        for (int i = 0; i < kLanes; ++i) store(square[i], corner + i * width);
+      }
+    }
+  }
+}
+
 }  // namespace
 
 const BlockProducts kBlockProducts{
-    .prepare = prepare_row, .stream = stream_panels, .tiles = tile_panels};
+    .prepare = prepare_row, .stream = stream_panels, .tiles = tile_panels, .decode = decode_strip};
 
 }  // namespace rabbet::cpu::RABBET_ISA
 HWY_AFTER_NAMESPACE();

@@ -46,6 +46,9 @@ struct BlockProduct {
 // `tiles` reads and writes whole multiples of so many rows, and takes so many panels.
 constexpr int64_t kBlockTileRows = 16, kBlockTilePanels = 2;
 
+// `decode` takes so many values of each row at most. A float panel is no wider.
+constexpr int64_t kStripValues = 2 * kBlockValues;
+
 struct BlockProducts {
   // Turns the `size` floats of a row into its blocks.
   void (*prepare)(const BlockLayout&, const float* from, int64_t size, BlockRows to);
@@ -53,6 +56,10 @@ struct BlockProducts {
   void (*stream)(const BlockProduct&, int64_t panels);
   // For many: each piece is first unpacked into the scratch, unless one tile takes them all.
   void (*tiles)(const BlockProduct&, std::byte* scratch);
+  // Whole blocks of values from `first` on, within one strip, for the `height` columns of whole
+  // panels. They become the rows of a FloatProduct's b. As many further columns are fetched.
+  void (*decode)(const BlockLayout&, const std::byte* panels, int64_t height, int64_t first,
+                 int64_t values, float* to);
 };
 RABBET_ROUTINES(BlockProducts, block_products)
 
