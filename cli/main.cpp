@@ -162,6 +162,12 @@ Subcommand& Subcommand::cache() {
                        [&options](auto name, auto text) {
                          const bool half = parse_choice(name, "f16|f32", text) == "f16";
                          options.cache = half ? DType::f16 : DType::f32;
+                       })
+      .language_option("--adapter", "FOLDER", "Language models: a LoRA adapter in PEFT's form",
+                       [&options](auto name, auto text) {
+                         if (text.empty())
+                           throw UsageError(name + ": expected a path, found nothing");
+                         options.adapter = text;
                        });
 }
 

@@ -15,6 +15,8 @@ struct LanguageOptions : Options {
   int64_t context = 4096;
   /// The type of the keys and values that a sequence keeps: f16 or f32.
   DType cache = DType::f16;
+  /// The folder of a LoRA adapter in PEFT's form, or empty. An ONNX folder takes none.
+  std::string adapter;
 };
 
 /// How text is generated. The rules apply in this order: `logit_bias`, the repetition penalty and

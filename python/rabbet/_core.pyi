@@ -96,7 +96,7 @@ class GenerateOptions:
 
 class LanguageModel:
     def __init__(
-        self, path: bytes, options: Options, context: int, half_cache: bool, /
+        self, path: bytes, options: Options, context: int, half_cache: bool, adapter: bytes, /
     ) -> None: ...
     @property
     def vocabulary(self) -> int: ...

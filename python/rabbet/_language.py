@@ -123,6 +123,7 @@ def load_language_model(
     context: int = 4096,
     *,
     cache: str = "f16",
+    adapter: str | os.PathLike[str] | None = None,
     precision: str = "f32",
     memory_limit: int | str | None = None,
     copy_file: bool = False,
@@ -138,6 +139,7 @@ def load_language_model(
             "owner/name:Q4_K_M" chooses among GGUF files.
         context: The most tokens that a sequence can hold.
         cache: "f16" or "f32": the type of the keys and values that a sequence keeps.
+        adapter: The folder of a LoRA adapter in PEFT's form, as `Trainer.save` or PEFT writes it.
         memory_limit: It also covers one sequence's full cache, or a batch's caches.
         timeout: Seconds after which a feed fails as cancelled.
 
@@ -147,6 +149,10 @@ def load_language_model(
     if cache not in ("f16", "f32"):
         raise Error(f"cache must be 'f16' or 'f32', not {cache!r}")
     context = whole("context", context)
+    if adapter is not None:
+        if not isinstance(adapter, str | os.PathLike) or not os.fspath(adapter):
+            raise Error(f"adapter must be the path of a folder or None, not {adapter!r}")
+        adapter = os.path.abspath(adapter)
     shared: dict[str, Any] = {
         "backend": backend,
         "threads": threads,
@@ -159,8 +165,12 @@ def load_language_model(
     }
     options = make_options(**shared)
     path = local_path(model)
-    loaded = LanguageModel(os.fsencode(path), options, context, cache == "f16")
+    loaded = LanguageModel(
+        os.fsencode(path), options, context, cache == "f16", os.fsencode(adapter or "")
+    )
     origin = os.path.abspath(path) if os.path.lexists(model) else model
-    loaded._reload = partial(load_language_model, origin, context=context, cache=cache, **shared)
+    loaded._reload = partial(
+        load_language_model, origin, context=context, cache=cache, adapter=adapter, **shared
+    )
     loaded._name = os.fsdecode(model)
     return loaded

@@ -6,6 +6,7 @@
 #include "base/allowance.h"
 #include "base/error.h"
 #include "language/pass.h"
+#include "runtime/chosen_adapter.h"
 #include "runtime/guarded.h"
 
 namespace rabbet {
@@ -44,6 +45,7 @@ void check_options(const LanguageOptions& options) {
 }
 
 Model open_batch(const std::string& path, const LanguageOptions& options) {
+  const ChosenAdapter adapter(options.adapter);
   const Model model(path, options);
   if (!is_language_model(model)) {
     fail(Error::Kind::argument,

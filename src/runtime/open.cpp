@@ -1,11 +1,16 @@
 // From the public options to a source.
+#include <utility>
+
 #include "base/allowance.h"
 #include "formats/registry.h"
 #include "ir/evaluate.h"
+#include "runtime/chosen_adapter.h"
 #include "runtime/model.h"
 
 namespace rabbet {
 namespace {
+
+thread_local const std::string* chosen_adapter = nullptr;
 
 // The operands as a shape rule sees them.
 std::vector<Tensor> outlines(std::span<const Value> operands) {
@@ -54,6 +59,7 @@ std::vector<Value> lower_operator(const std::shared_ptr<const Operator>& op, Bui
 
 SourceOptions source_options(const Options& options) {
   SourceOptions result{.copy_files = options.copy_file};
+  if (chosen_adapter != nullptr) result.adapter = *chosen_adapter;
   for (const auto& [name, op] : options.operators) {
     if (!op.shapes || !op.kernel) {
       fail(Error::Kind::argument, "the operator '{}' needs both a shape rule and a kernel", name);
@@ -68,6 +74,11 @@ std::shared_ptr<const Source> enter(std::shared_ptr<const Source> source, const 
 }
 
 }  // namespace
+
+ChosenAdapter::ChosenAdapter(const std::string& folder)
+    : outer_(std::exchange(chosen_adapter, &folder)) {}
+
+ChosenAdapter::~ChosenAdapter() { chosen_adapter = outer_; }
 
 std::shared_ptr<const Source> open_model(const std::string& path, const Options& options) {
   const Allowance allowance(options.limits);

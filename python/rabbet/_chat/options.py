@@ -3,7 +3,16 @@
 import argparse
 from typing import Any
 
-_LOAD_OPTIONS = ("backend", "threads", "precision", "context", "cache", "memory_limit", "timeout")
+_LOAD_OPTIONS = (
+    "backend",
+    "threads",
+    "precision",
+    "context",
+    "cache",
+    "adapter",
+    "memory_limit",
+    "timeout",
+)
 
 
 def count(text: str) -> int:
@@ -27,6 +36,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     add("--precision", choices=["f32", "f16", "bf16"], help="Default: f32")
     add("--context", metavar="N", type=count, help="The most tokens (default: 4096)")
     add("--cache", choices=["f16", "f32"], help="The type of keys and values (default: f16)")
+    add("--adapter", metavar="FOLDER", help="A LoRA adapter in PEFT's form")
     add("--memory-limit", metavar="BYTES", help="For all that the model holds (2GiB), or min")
     add("--timeout", metavar="SECONDS", type=float, help="Fail a pass that takes longer")
 

@@ -72,6 +72,13 @@ bool Config::is_null(std::string_view key) const {
   return object_ && object_->find(key) != nullptr && !has(key);
 }
 
+bool Config::is_on(std::string_view key) const {
+  const Document* found = member(key);
+  if (found == nullptr) return false;
+  return found->kind == "boolean" ? found->text == "true"
+                                  : !found->text.empty() || !found->items.empty();
+}
+
 std::vector<std::string> Config::keys() const {
   std::vector<std::string> names;
   if (!object_) return names;

@@ -21,6 +21,9 @@ class Config {
   bool has(std::string_view key) const { return member(key) != nullptr; }
   // Unlike an absent member, a null one may switch a default off.
   bool is_null(std::string_view key) const;
+  // True unless it is absent, null, false or empty.
+  bool is_on(std::string_view key) const;
+  bool is_string(std::string_view key) const { return has(key) && member(key)->kind == "string"; }
   std::vector<std::string> keys() const;
 
   std::optional<int64_t> integer(std::string_view key) const;

@@ -27,7 +27,8 @@ class DecoderPass {
         watch_(watch),
         builder_(ids.builder()),
         batch_(ids.dim(0)),
-        tokens_(ids.dim(1)) {}
+        tokens_(ids.dim(1)),
+        trains_(static_cast<bool>(builder_.stand_in)) {}
 
   // The logits as a matrix, and then the rest of a feed's results.
   std::vector<Value> run() {
@@ -62,14 +63,15 @@ class DecoderPass {
   void place_tokens() {
     builder_.names = {weights_.layers[0].attention_name};
     const Value first = feed_ != nullptr ? feed_->position : zero_in_the_run();
-    if (feed_ == nullptr) lengths_ = broadcast_to(first + static_cast<double>(tokens_), {batch_});
+    if (feed_ == nullptr && !trains_)
+      lengths_ = broadcast_to(first + static_cast<double>(tokens_), {batch_});
     angles_ = angles_at(first, settings_.rotary);
     window_angles_ = angles_at(first, settings_.window_rotary);
   }
 
   // Angles from a constant would be folded into a table, and rounded otherwise than in a feed.
   Value zero_in_the_run() const {
-    if (ids_.size() == 0) return full(builder_, DType::i64, {1}, 0);
+    if (trains_ || ids_.size() == 0) return full(builder_, DType::i64, {1}, 0);
     return clamp(slice(reshape(ids_, {ids_.size()}), 0, 0, 1), 0, 0);
   }
 
@@ -126,8 +128,9 @@ class DecoderPass {
       const auto turned = [&](Value x) {
         return rotate_pairs(x, angles.cos, angles.sin, /*interleaved=*/false);
       };
+      const bool sees_all = trains_ && window >= tokens_;
       return attend(turned(q), turned(k), v, {.scale = settings_.score_scale},
-                    {.lengths = lengths_, .causal = true, .left = window - 1});
+                    {.lengths = lengths_, .causal = true, .left = sees_all ? -1 : window - 1});
     }
     KeyValueCache cache{feed_->caches[2 * index], feed_->caches[2 * index + 1]};
     const Value y = append_and_attend({q, k, v, feed_->slots, feed_->position, angles}, cache,
@@ -165,33 +168,25 @@ class DecoderPass {
   // common order, and halves turn in one pass along memory, so the pairs are parted in the weights.
   Value linear(const Module& matrix, Value x, int64_t paired = 0) {
     builder_.names = {matrix.name};
-    const int64_t pairs = std::ssize(settings_.rotary.frequencies);
-    const auto parted = [&](Value rows) { return regrouped(rows, paired, pairs, 2); };
+    const auto parted = [&](Value rows) {
+      return in_order(RowOrder::halves, settings_, rows, paired);
+    };
     Value y;
     if (matrix.weight.format != nullptr) {
       BlockWeights weights = blocks_of(matrix.weight);
       weights.bytes = parted(weights.bytes);
-      y = block_matmul(x, weights, /*int8=*/true);
+      y = block_matmul(x, weights, /*int8=*/!trains_);
     } else {
       y = matmul(x, transpose(parted(floats_of(matrix.weight)), {1, 0}));
     }
     if (matrix.bias.data) y = y + parted(floats_of(matrix.bias));
-    if (watch_)
-      watched(matrix.name, move_axis(regrouped(move_axis(y, 1, 0), paired, 2, pairs), 0, 1));
+    if (const LowRank& adapter = matrix.adapter)
+      y = y + adapter.product(x, parted(as_floats(builder_, adapter.up)));
+    if (watch_) {
+      const Value rows = in_order(RowOrder::neighbours, settings_, move_axis(y, 1, 0), paired);
+      watched(matrix.name, move_axis(rows, 0, 1));
+    }
     return y;
-  }
-
-  // Within the first `count` rows, each head's first a * b are transposed as a matrix [a, b].
-  Value regrouped(Value rows, int64_t count, int64_t a, int64_t b) const {
-    if (count == 0) return rows;
-    const int64_t size = settings_.head_size, each = rows.size() / rows.dim(0);
-    const Value leading = slice(rows, 0, 0, count);
-    const Value heads = reshape(leading, {count / size, size, each});
-    const Value front = slice(heads, 1, 0, a * b);
-    const Value moved = move_axis(reshape(front, {count / size, a, b, each}), 2, 1);
-    const Value whole =
-        concat({reshape(moved, front.shape()), slice(heads, 1, a * b, size - a * b)}, 1);
-    return concat({reshape(whole, leading.shape()), slice(rows, 0, count, rows.dim(0) - count)}, 0);
   }
 
   // An absent norm changes nothing.
@@ -209,7 +204,7 @@ class DecoderPass {
 
   Value floats_of(const StoredTensor& tensor) const {
     return tensor.format != nullptr ? reshape(decode_blocks(blocks_of(tensor)), tensor.shape)
-                                    : cast(builder_.constant(tensor.data), DType::f32);
+                                    : as_floats(builder_, tensor.data);
   }
 
   Value watched(std::string_view name, Value value) const {
@@ -224,6 +219,7 @@ class DecoderPass {
   const Watcher& watch_;
   Builder& builder_;
   int64_t batch_, tokens_;
+  bool trains_;  // Then nothing is rounded to int8, and no bits need be those of a feed.
 
   Value lengths_;
   Angles angles_, window_angles_;
@@ -231,6 +227,21 @@ class DecoderPass {
 };
 
 }  // namespace
+
+Value in_order(RowOrder order, const Settings& settings, Value rows, int64_t count) {
+  if (count == 0) return rows;
+  // Each head's first a * b rows are transposed as a matrix [a, b].
+  int64_t a = std::ssize(settings.rotary.frequencies), b = 2;
+  if (order == RowOrder::neighbours) std::swap(a, b);
+  const int64_t size = settings.head_size, each = rows.size() / rows.dim(0);
+  const Value leading = slice(rows, 0, 0, count);
+  const Value heads = reshape(leading, {count / size, size, each});
+  const Value front = slice(heads, 1, 0, a * b);
+  const Value moved = move_axis(reshape(front, {count / size, a, b, each}), 2, 1);
+  const Value whole =
+      concat({reshape(moved, front.shape()), slice(heads, 1, a * b, size - a * b)}, 1);
+  return concat({reshape(whole, leading.shape()), slice(rows, 0, count, rows.dim(0) - count)}, 0);
+}
 
 std::vector<Value> lower_whole(const Settings& settings, const Weights& weights, Value ids,
                                const Watcher& watch) {

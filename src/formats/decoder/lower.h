@@ -14,6 +14,11 @@ std::vector<Value> lower_whole(const Settings& settings, const Weights& weights,
 std::vector<Value> lower_feed(const Settings& settings, const Weights& weights, const Feed& feed,
                               const Watcher& watch);
 
+// Which features of a head turn together: neighbours, or one from each half.
+enum class RowOrder : uint8_t { neighbours, halves };
+// With the first `count` rows, which are whole heads in the other order, put in this one.
+Value in_order(RowOrder order, const Settings& settings, Value rows, int64_t count);
+
 // What a layer's matrices are multiplied by, and what it leaves. Each has a row for each token.
 struct LayerValues {
   Value qkv_input, attended, gate_up_input, gated, residual;

@@ -16,8 +16,15 @@ struct ModelFolder {
   NamedTensors safetensors(bool copy_files) const;
   // The "eos_token_id" of config.json, generation_config.json and genai_config.json.
   Dims stop_tokens() const;
+  // The same folder, wherever the process goes later.
+  ModelFolder absolute() const;
+  // Makes a folder with these tensors, and with this one's settings and tokenizer.
+  void write_copy(const TensorsByName& tensors, const std::string& target) const;
 
   std::string path;
 };
+
+void make_folder(const std::string& path);
+void write_file(const std::string& path, std::string_view content);
 
 }  // namespace rabbet::decoder

@@ -1,20 +1,46 @@
 #include "formats/decoder/modules.h"
 
+#include <cstring>
+
 #include "base/allowance.h"
 #include "base/error.h"
+#include "base/watch.h"
+#include "ops/arithmetic.h"
 
 namespace rabbet::decoder {
+
+Value LowRank::product(Value x, Value rows) const {
+  const Value thin = matmul(x, transpose(as_floats(x.builder(), down), {1, 0}));
+  return matmul(scaled(thin, scale), transpose(rows, {1, 0}));
+}
+
+Value as_floats(Builder& builder, const Constant& numbers) {
+  return cast(builder.constant(numbers), DType::f32);
+}
+
+bool are_twins(const StoredTensor& a, const StoredTensor& b) {
+  constexpr int64_t kRowsAtOnce = 256;
+  if (a.format != b.format || a.data.type() != b.data.type()) return false;
+  const Shape& shape = a.data.type().shape;
+  for (int64_t row = 0; row < shape[0]; row += kRowsAtOnce) {
+    check_watch();
+    const View rows{{std::min(kRowsAtOnce, shape[0] - row), shape[1]}, {0, 1}, {1, 1}, {row, 0}};
+    const Tensor x = a.data.viewed(rows).load(), y = b.data.viewed(rows).load();
+    if (std::memcmp(x.data(), y.data(), x.bytes()) != 0) return false;
+  }
+  return true;
+}
 
 Module Modules::take(std::string_view kind, const std::string& name, const Shape& shape,
                      bool biased) {
   count_use(kind, name);
   return {.name = name,
-          .weight = take_tensor(name + ".weight", shape),
-          .bias = biased ? take_tensor(name + ".bias", {shape[0]}) : StoredTensor()};
+          .weight = take_tensor(left_, name + ".weight", shape),
+          .bias = biased ? take_tensor(left_, name + ".bias", {shape[0]}) : StoredTensor()};
 }
 
-StoredTensor Modules::take_tensor(const std::string& name, const Shape& shape) {
-  const auto taken = left_.extract(name);
+StoredTensor take_tensor(TensorsByName& left, const std::string& name, const Shape& shape) {
+  const auto taken = left.extract(name);
   if (!taken) fail("tensor '{}' is missing", name);
   if (taken.mapped().shape != shape) {
     fail("tensor '{}' has the shape {}, but the settings ask for {}", name,

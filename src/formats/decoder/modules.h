@@ -3,8 +3,22 @@
 
 #include "formats/named_tensors.h"
 #include "formats/source.h"
+#include "ir/value_ops.h"
 
 namespace rabbet::decoder {
+
+// A LoRA adapter. It adds scale * (x down') up' to the product with a matrix.
+struct LowRank {
+  // What follows a module's name in those of its adapter's tensors.
+  static constexpr const char *kDownName = ".lora_A.weight", *kUpName = ".lora_B.weight";
+
+  explicit operator bool() const { return static_cast<bool>(down); }
+  // What it adds. `rows` is `up` as floats, with its rows in any order.
+  Value product(Value x, Value rows) const;
+
+  Constant down, up;  // Floats [rank,depth] and [rows,rank]; both are empty if it is absent.
+  double scale = 1;
+};
 
 // A matrix or a norm, named as the file names its tensors. Its weight is empty if it is absent.
 struct Module {
@@ -12,7 +26,14 @@ struct Module {
 
   std::string name;
   StoredTensor weight, bias;
+  LowRank adapter;
 };
+
+Value as_floats(Builder& builder, const Constant& numbers);
+// True if two matrices have the same type and elements.
+bool are_twins(const StoredTensor& a, const StoredTensor& b);
+// Takes it out of `left`. Fails if it is missing or has another shape.
+StoredTensor take_tensor(TensorsByName& left, const std::string& name, const Shape& shape);
 
 class Modules {
  public:
@@ -28,8 +49,6 @@ class Modules {
   std::vector<OperatorUse> finish(std::string_view architecture);
 
  private:
-  StoredTensor take_tensor(const std::string& name, const Shape& shape);
-
   TensorsByName left_;
   std::map<std::string_view, OperatorUse> uses_;
 };

@@ -21,7 +21,7 @@ class ModuleFinder : Modules {
       : Modules(std::move(stored)), settings_(settings), names_(std::move(names)) {}
 
   Weights take_all() {
-    Weights weights;
+    Weights weights{.head_name = names_.head};
     // Of two tied matrices a file may have either, or both.
     const bool has_head = has(names_.head);
     weights.is_tied = settings_.tied && !(has_head && has(names_.embedding));
@@ -110,15 +110,29 @@ ModuleNames gguf_module_names() {
           .feed_forward_output_norm = "post_ffw_norm"};
 }
 
-// Where the decoder's modules and its head lie: alone, or in either layout of a model that also
-// sees.
-struct Nesting {
-  std::string_view decoder, head;
-};
-constexpr Nesting kNestings[] = {{"model.", "lm_head"},
-                                 {"language_model.model.", "language_model.lm_head"},
-                                 {"model.language_model.", "lm_head"},
-                                 {"", "lm_head"}};
+ModuleNames hugging_face_module_names(const Settings& settings, const Nesting& nesting) {
+  const std::string root(nesting.decoder);
+  return {.embedding = root + "embed_tokens",
+          .final_norm = root + "norm",
+          .head = std::string(nesting.head),
+          .layers = root + "layers.",
+          .attention_norm = "input_layernorm",
+          .q = "self_attn.q_proj",
+          .k = "self_attn.k_proj",
+          .v = "self_attn.v_proj",
+          .qkv = "self_attn.qkv_proj",
+          .q_norm = "self_attn.q_norm",
+          .k_norm = "self_attn.k_norm",
+          .attention_output = "self_attn.o_proj",
+          .attention_output_norm = "post_attention_layernorm",
+          .feed_forward_norm = settings.architecture->output_norms ? "pre_feedforward_layernorm"
+                                                                   : "post_attention_layernorm",
+          .gate = "mlp.gate_proj",
+          .up = "mlp.up_proj",
+          .gate_up = "mlp.gate_up_proj",
+          .down = "mlp.down_proj",
+          .feed_forward_output_norm = "post_feedforward_layernorm"};
+}
 
 // Parts for pictures, and tables that old versions of transformers saved but no version reads.
 bool is_beside_the_decoder(std::string_view name) {
@@ -182,29 +196,40 @@ Weights hugging_face_weights(const Settings& settings, TensorsByName stored) {
     return stored.contains(fmt::format("{}norm.weight", nesting.decoder));
   });
   const Nesting& nesting = found != std::end(kNestings) ? *found : kNestings[0];
-  const std::string root(nesting.decoder);
-  const ModuleNames names{.embedding = root + "embed_tokens",
-                          .final_norm = root + "norm",
-                          .head = std::string(nesting.head),
-                          .layers = root + "layers.",
-                          .attention_norm = "input_layernorm",
-                          .q = "self_attn.q_proj",
-                          .k = "self_attn.k_proj",
-                          .v = "self_attn.v_proj",
-                          .qkv = "self_attn.qkv_proj",
-                          .q_norm = "self_attn.q_norm",
-                          .k_norm = "self_attn.k_norm",
-                          .attention_output = "self_attn.o_proj",
-                          .attention_output_norm = "post_attention_layernorm",
-                          .feed_forward_norm = settings.architecture->output_norms
-                                                   ? "pre_feedforward_layernorm"
-                                                   : "post_attention_layernorm",
-                          .gate = "mlp.gate_proj",
-                          .up = "mlp.up_proj",
-                          .gate_up = "mlp.gate_up_proj",
-                          .down = "mlp.down_proj",
-                          .feed_forward_output_norm = "post_feedforward_layernorm"};
-  return ModuleFinder(settings, std::move(stored), names).take_all();
+  Weights weights =
+      ModuleFinder(settings, std::move(stored), hugging_face_module_names(settings, nesting))
+          .take_all();
+  weights.is_nested = nesting.decoder.find("language_model.") != std::string_view::npos;
+  return weights;
+}
+
+std::vector<LinearGroup> linear_groups(const Settings& settings, Weights& weights) {
+  const ModuleNames names = hugging_face_module_names(settings, kNestings[0]);
+  const int64_t queries = settings.heads * settings.head_size;
+  const int64_t keys = settings.groups * settings.head_size, inner = settings.inner_width;
+  std::vector<LinearGroup> groups;
+  int64_t index = 0;
+  const auto add = [&](std::span<Module> own, std::initializer_list<LinearName> apart,
+                       std::string_view fused = {}) {
+    LinearGroup& group = groups.emplace_back(LinearGroup{index, own, apart});
+    int64_t total = 0;
+    for (const LinearName& part : apart) {
+      group.rows.push_back(part.rows);
+      total += part.rows;
+    }
+    if (settings.architecture->fused && !fused.empty()) group.names = {{fused, total}};
+  };
+  for (LayerWeights& layer : weights.layers) {
+    add(layer.qkv, {{names.q, queries}, {names.k, keys}, {names.v, keys}}, names.qkv);
+    groups.back().paired = settings.interleaved ? queries + keys : 0;
+    add({&layer.attention_output, 1}, {{names.attention_output, settings.width}});
+    add(layer.gate_up, {{names.gate, inner}, {names.up, inner}}, names.gate_up);
+    add({&layer.down, 1}, {{names.down, settings.width}});
+    ++index;
+  }
+  index = -1;
+  add({&weights.head, 1}, {{kNestings[0].head, settings.vocabulary}});
+  return groups;
 }
 
 }  // namespace rabbet::decoder

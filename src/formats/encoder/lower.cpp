@@ -97,7 +97,10 @@ class EncoderPass {
   Value linear(const Module& matrix, Value x) {
     builder_.names = {matrix.name};
     const Value product = matmul(x, transpose(floats_of(matrix.weight), {1, 0}));
-    return watched(matrix.name, product + floats_of(matrix.bias));
+    Value y = product + floats_of(matrix.bias);
+    if (const decoder::LowRank& adapter = matrix.adapter)
+      y = y + adapter.product(x, decoder::as_floats(builder_, adapter.up));
+    return watched(matrix.name, y);
   }
 
   Value normalized(const Module& norm, Value x) {
@@ -107,7 +110,7 @@ class EncoderPass {
   }
 
   Value floats_of(const StoredTensor& tensor) const {
-    return cast(builder_.constant(tensor.data), DType::f32);
+    return decoder::as_floats(builder_, tensor.data);
   }
 
   Value watched(std::string_view name, Value value) const {

@@ -9,6 +9,7 @@
 #include "formats/decoder/exported/export_folder.h"
 #include "formats/decoder/exported/fixed_caches.h"
 #include "formats/decoder/exported/growing_caches.h"
+#include "formats/tuning.h"
 
 namespace rabbet {
 namespace decoder {
@@ -146,6 +147,12 @@ class ExportedSource : public Source {
     return std::make_shared<ExportedSource>(model_, rules_, entrance_of(signature));
   }
 
+  std::unique_ptr<Tuning> tuning() const override {
+    refuse(
+        "a language model in an ONNX folder cannot be trained: use its GGUF file or its folder of "
+        "safetensors");
+  }
+
  private:
   struct Pass {
     Value logits;  // Of all tokens.
@@ -249,6 +256,11 @@ class ExportedSource : public Source {
 std::shared_ptr<const Source> open_exported_decoder(const std::string& folder,
                                                     const SourceOptions& options) {
   using namespace decoder;
+  if (!options.adapter.empty()) {
+    refuse(
+        "a language model in an ONNX folder takes no adapter: use its GGUF file or its folder of "
+        "safetensors");
+  }
   Export model = read_export(folder, options);
   // A graph with operators that cannot run still opens, so that they can be listed.
   const bool runs = std::ranges::all_of(model.graph->operators,
