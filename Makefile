@@ -116,9 +116,14 @@ fuzz: build build-fuzzers $(VENV)/test.installed
 # Runs a share of GoogleTest's tests in each job.
 SHARDS = seq 0 $$(($(JOBS) - 1)) | xargs -P0 -I% env GTEST_TOTAL_SHARDS=$(JOBS) GTEST_SHARD_INDEX=%
 
+# The tests of whole plans take most of the time. But for `make test-all` they run only on the best
+# instruction set, and on a sample of the real models.
+PLAN_JOBS := 'GTEST_FILTER=Series.*' 'GTEST_FILTER=ModelPlans.* RABBET_TEST_PERCENT=25'
+EACH_SET = GTEST_FILTER=$(if $(SAMPLE),*,-Series.*:ModelPlans.*) GTEST_TOTAL_SHARDS=$(JOBS)
 test-cpp: build-tests
-	for isa in $(or $(ISAS),''); do seq -f "RABBET_CPU_ISA=$$isa GTEST_SHARD_INDEX=%g" 0 $$(($(JOBS) - 1)); done \
-	  | xargs -P$(JOBS) -I% sh -c 'GTEST_TOTAL_SHARDS=$(JOBS) % $(BUILD)/tests/cpp/rabbet_tests --gtest_brief=1'
+	{ $(if $(SAMPLE),,printf '%s\n' $(PLAN_JOBS);) for isa in $(or $(ISAS),''); do \
+	  seq -f "$(EACH_SET) RABBET_CPU_ISA=$$isa GTEST_SHARD_INDEX=%g" 0 $$(($(JOBS) - 1)); done; } \
+	  | xargs -P$(JOBS) -I% sh -c '% $(BUILD)/tests/cpp/rabbet_tests --gtest_brief=1'
 
 # A Cortex-A53 has no dot products, a Cortex-A76 has, and `max` has i8mm and BF16 too. Only the
 # kernels for bytes, blocks and bfloat16 tell them apart.

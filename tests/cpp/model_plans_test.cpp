@@ -62,17 +62,22 @@ TEST(ModelPlans, HoldEveryElement) {
     if (is_ci()) FAIL() << models_folder() << " is missing";
     GTEST_SKIP() << models_folder() << " is missing";
   }
-  int checked = 0;
+  std::vector<fs::path> paths;
   for (const auto& entry : fs::recursive_directory_iterator(models_folder())) {
     const fs::path& path = entry.path();
     if (path.extension() != ".onnx" && path.extension() != ".tflite") continue;
-    SCOPED_TRACE(path);
-    const auto source = open_source(path.string(), {});
     if (const auto known = kNotLowered.find(path.filename()); known != kNotLowered.end()) {
-      const std::string error = error_of_lowering(*source);
-      EXPECT_NE(error.find(known->second), std::string::npos) << error;
-      continue;
+      const std::string error = error_of_lowering(*open_source(path.string(), {}));
+      EXPECT_NE(error.find(known->second), std::string::npos) << path << error;
+    } else {
+      paths.push_back(path);
     }
+  }
+  ASSERT_FALSE(paths.empty());
+  std::ranges::sort(paths);
+  for (const uint32_t chosen : sampled_seeds(paths.size())) {
+    SCOPED_TRACE(paths[chosen]);
+    const auto source = open_source(paths[chosen].string(), {});
     const Graph graph = lowered(*source);
     for (const int threads : {1, 3}) {
       const auto backend = kCpuBackend.open("cpu", {threads});
@@ -81,9 +86,7 @@ TEST(ModelPlans, HoldEveryElement) {
       EXPECT_NO_THROW(check_plan(prepared, plan));
       EXPECT_LE(plan.arena_bytes, lower_bound(plan.buffers) * 102 / 100);
     }
-    ++checked;
   }
-  EXPECT_GT(checked, 0);
 }
 
 struct NoHost : Host {

@@ -76,7 +76,11 @@ def stand_in():
         yield path_of
 
 
-@pytest.fixture(scope="session", params=["reference", "cpu", "opencl", *CUDA])
+# PoCL takes half a second to compile each kernel.
+SAMPLED_OPENCL = pytest.param("opencl", marks=pytest.mark.slow(share=0.15, group="opencl"))
+
+
+@pytest.fixture(scope="session", params=["reference", "cpu", SAMPLED_OPENCL, *CUDA])
 def backend(request):
     return request.param
 

@@ -59,7 +59,7 @@ def test_there_is_an_opencl_device():
         missing("no OpenCL driver is installed, such as PoCL")
 
 
-@pytest.mark.parametrize("precision", ["f32", "f16"])
+@pytest.mark.parametrize("precision", ["f32", pytest.param("f16", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", slow_but(QUICK))
 def test_gives_the_same_answer(device, name, precision):
     source, feeds = gpu_cases.make(name)
@@ -89,7 +89,7 @@ VISION = product([*known.TFLITE_FLOAT, *known.TFLITE_QUANTIZED, *ONNX_VISION], [
 
 
 # With no GPU, each kernel takes half a second to compile.
-@pytest.mark.slow
+@pytest.mark.all_only
 @pytest.mark.parametrize(("name", "precision"), list(VISION) if CUDA else [("vww_96_float", "f16")])
 def test_vision_models_agree_with_the_cpu(device, name, precision, models):
     path = models / name if name in ONNX_VISION else benchmark_model(name)

@@ -147,6 +147,7 @@ def test_quantizing_rounds_as_a_division_does(device, dtype):
         assert_same(found, expected.astype(dtype))
 
 
+@pytest.mark.slow(group="rows")
 @pytest.mark.parametrize("op", ["ReduceMax", "ReduceMin", "ReduceSum"])
 @pytest.mark.parametrize("device", DEVICES)
 def test_few_long_rows_are_reduced_in_two_steps(device, op):

@@ -125,7 +125,7 @@ def has_tiny_floats(case):
     return any(onnx.TensorProto.DataType.Name(x).startswith(("FLOAT8", "FLOAT4")) for x in codes)
 
 
-@pytest.mark.slow(share=1 / SHARDS)  # PoCL compiles for half a minute for one shard.
+@pytest.mark.all_only  # PoCL compiles for half a minute for one shard.
 @pytest.mark.parametrize("shard", range(SHARDS))
 @pytest.mark.parametrize("device", DEVICES)
 def test_the_gpu_alone_passes_all_but_tiny_floats(runnable, device, shard):

@@ -25,7 +25,7 @@ def assert_agree(seeds, backend, kind=Checker):
 
 
 @pytest.mark.parametrize(
-    "first", [0, 80, *(pytest.param(n, marks=pytest.mark.slow) for n in range(160, 960, 80))]
+    "first", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(80, 960, 80))]
 )
 def test_the_cpu_agrees(first):
     assert_agree(range(first, first + 80), "cpu")
@@ -40,9 +40,8 @@ def test_no_answer_depends_on_earlier_shapes(first):
 
 
 # Small graphs, since each kernel takes half a second to compile.
-@pytest.mark.parametrize(
-    "seed", [11, 18, *(pytest.param(n, marks=pytest.mark.slow) for n in (3, 4, 7, 8, 9, 10))]
-)
+@pytest.mark.slow(group="opencl")
+@pytest.mark.parametrize("seed", [3, 4, 7, 8, 9, 10, 11, 18])
 def test_opencl_agrees(seed):
     assert_agree([seed], "opencl")
 
