@@ -39,7 +39,7 @@ bool only_picks(const Node& node) {
 
 // Caches and the scales of weights are read as they lie.
 bool stays_narrow(const Node& node, std::span<const Value> operands, size_t i) {
-  if (node.as<BlockMatMul>()) return i > 0;
+  if (node.as<BlockMatMul>() || node.as<BlockGradient>()) return i > 0;
   if (!node.as<CacheStep>() && !node.as<CacheAttention>()) return false;
   const size_t keys = node.as<CacheStep>() ? CacheStep::kKeys : 1;
   return (i == keys || i == keys + 1) && operands[keys].dtype() == operands[keys + 1].dtype();

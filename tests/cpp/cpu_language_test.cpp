@@ -61,6 +61,20 @@ TEST(CpuBlocks, BareCodes) {
   check_cases([](Case& c) { return block_product_case(c, any_bare_codes); });
 }
 
+TEST(CpuBlocks, Gradients) {
+  check_cases([](Case& c) {
+    const int64_t rows = c.one_of({1, 7, 32, 210});
+    const BlockWeights w = c.coin() ? any_blocks(c, rows) : any_bare_codes(c, rows);
+    const int64_t tokens = c.one_of({1, 2, 9, rows < 32 ? 140 : 3});
+    Values operands{c.operand(DType::f32, {c.between(1, 2), tokens, rows}), w.bytes};
+    for (const Value factor : {w.scales, w.zeros}) {
+      if (factor) operands.push_back(factor);
+    }
+    const BlockGradient op{{w.format, w.group}, w.depth};
+    return c.dressed(w.bytes.builder().add(op, operands)[0]);
+  });
+}
+
 // The largest codes times the largest rounded values must not overflow sums of 16 bits.
 TEST(CpuBlocks, LargestProducts) {
   check_cases(
