@@ -59,7 +59,8 @@ class GpuBackend final : public Backend {
   Graph prepare(Graph graph) const override {
     PassOptions options;
     options.keeps = [&](const Graph& graph, const Node& node) {
-      if (node.as<BlockMatMul>()) return device_.limits.barrier_loops && fits_spans(graph, node);
+      if (node.as<BlockMatMul>() || node.as<BlockGradient>())
+        return device_.limits.barrier_loops && fits_spans(graph, node);
       return has_kernel(node.op) && suits_kernel(graph, node, device_.limits, rounds());
     };
     const bool decoder =
@@ -91,11 +92,12 @@ class GpuBackend final : public Backend {
 
   Layout layout(const Graph&, const Stage&, ValueId) const override { return Layout::any; }
 
-  // A product's weights may be halves, with each column's padded to whole vectors.
+  // A product's weights may be halves, with each column's padded to whole vectors. A
+  // BlockGradient's are its Projection's.
   Cost cost(const Graph& graph, const Stage& stage, int64_t) const override {
     Cost cost;
     for_each_operand(stage, [&](ValueId value, const Node& node) {
-      if (!graph.constant(value)) return;
+      if (!graph.constant(value) || node.as<BlockGradient>()) return;
       if (node.as<Projection>()) {
         if (value == node.inputs[1]) cost.weight_bytes += span_layout(graph, node, halves_).bytes();
         return;

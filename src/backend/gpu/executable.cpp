@@ -8,6 +8,7 @@
 #include "base/watch.h"
 #include "ir/cell.h"
 #include "plan/planner.h"
+#include "plan/scratch.h"
 
 namespace rabbet::gpu {
 namespace {
@@ -20,6 +21,25 @@ std::string plain_names(const Step& step) {
     for (const char c : name) text += c < ' ' || c > '~' || c == '\\' || c == '?' ? '_' : c;
   }
   return text;
+}
+
+// Puts the steps' scratch in the arena's gaps, and gives how far it reaches beyond its end.
+int64_t assign_scratch(const Plan& plan, std::span<CompiledStep> steps) {
+  std::vector<int64_t> sizes;
+  for (const CompiledStep& step : steps) {
+    if (step.written.scratch_bytes == 0) continue;
+    sizes.resize(plan.steps.size());
+    sizes[step.step] = round_up(step.written.scratch_bytes, kAlignment);
+  }
+  const ScratchPlaces places = place_scratch(plan, sizes);
+  for (CompiledStep& step : steps) {
+    std::vector<Parameter>& parameters = step.written.parameters;
+    for (size_t i = 0; i < parameters.size(); ++i) {
+      if (parameters[i].kind == Parameter::Kind::scratch)
+        parameters[i + 1].number = as_index(places.offsets[step.step] / kVectorBytes);
+    }
+  }
+  return places.extra_bytes;
 }
 
 // One executable's launches, as last recorded in a workspace.
@@ -45,6 +65,9 @@ struct GpuWorkspace final : Workspace {
   Device& device;
   std::unique_ptr<Queue> queue;
   std::shared_ptr<DeviceMemory> arena, status;
+  // For the plans whose updates read the status, which would be slow in the host's memory.
+  std::shared_ptr<DeviceMemory> near_status;
+  Status fetched_status;
   StandIns stand_ins;
   std::vector<Recorded> recorded;
   Buffers buffers;
@@ -54,7 +77,11 @@ struct GpuWorkspace final : Workspace {
 class GpuExecutable final : public Executable {
  public:
   GpuExecutable(Device& device, std::shared_ptr<const Plan> plan, std::vector<CompiledStep> steps)
-      : device_(device), plan_(std::move(plan)), ports_(device, *plan_), steps_(std::move(steps)) {
+      : device_(device),
+        plan_(std::move(plan)),
+        ports_(device, *plan_),
+        steps_(std::move(steps)),
+        scratch_bytes_(assign_scratch(*plan_, steps_)) {
     for (const CompiledStep& step : steps_) {
       for (const Parameter& parameter : step.written.parameters) {
         checks_indices_ |= parameter.kind == Parameter::Kind::status;
@@ -77,7 +104,8 @@ class GpuExecutable final : public Executable {
     space.queue->finish();
     ports_.hand_out(given, space.buffers, space.stand_ins);
     if (!checks_indices_) return;
-    if (const Status status = space.take_status(); status.step > 0) {
+    if (const Status status = updates() ? space.fetched_status : space.take_status();
+        status.step > 0) {
       if (plan_->steps[status.step - 1].stages[0].anchor.as<Recurrent>())
         checked_length(status.index, status.extent);
       fail(Error::Kind::argument, "{}: index {} is out of range for an axis of {}",
@@ -85,7 +113,9 @@ class GpuExecutable final : public Executable {
     }
   }
 
-  Description describe() const override { return {.launches = std::ssize(steps_)}; }
+  Description describe() const override {
+    return {.scratch_bytes = scratch_bytes_, .launches = std::ssize(steps_)};
+  }
 
   void for_each_weight(const WeightVisitor& visit) const override {
     for (const CompiledStep& step : steps_) {
@@ -107,14 +137,17 @@ class GpuExecutable final : public Executable {
   }
 
  private:
+  bool updates() const { return checks_indices_ && !plan_->replaced.empty(); }
+
   void find_buffers(GpuWorkspace& space, const RunArguments& given) const {
-    if (checks_indices_) {
+    if (checks_indices_ && !updates()) {
       if (!space.status) space.status = device_.allocate(sizeof(Status), true);
       if (!space.status_is_clear) space.take_status();
       space.status_is_clear = false;
     }
-    space.buffers.arena = &at_least(device_, space.arena, plan_->arena_bytes);
-    space.buffers.status = space.status.get();
+    space.buffers.arena = &at_least(device_, space.arena, plan_->arena_bytes + scratch_bytes_);
+    space.buffers.status =
+        updates() ? &at_least(device_, space.near_status, sizeof(Status)) : space.status.get();
     ports_.locate(given, space.buffers, space.stand_ins);
   }
 
@@ -160,6 +193,8 @@ class GpuExecutable final : public Executable {
   void enqueue(GpuWorkspace& space, const Recorded& recorded, const RunArguments& given) const {
     Queue& queue = *space.queue;
     ports_.send(queue, given, space.buffers, space.stand_ins);
+    static constexpr Status kClear;
+    if (updates()) queue.upload(*space.near_status, &kClear, sizeof kClear);
     if (given.step_seconds.empty()) {
       recorded.pacer->run(queue, *recorded.recording);
     } else {
@@ -167,12 +202,14 @@ class GpuExecutable final : public Executable {
       for (size_t i = 0; i < steps_.size(); ++i) given.step_seconds[steps_[i].step] += seconds[i];
     }
     ports_.fetch(queue, given, space.buffers, space.stand_ins);
+    if (updates()) queue.download(&space.fetched_status, *space.near_status, sizeof(Status));
   }
 
   Device& device_;
   std::shared_ptr<const Plan> plan_;
   Ports ports_;
   std::vector<CompiledStep> steps_;
+  int64_t scratch_bytes_;
   bool checks_indices_ = false;
 };
 
@@ -189,6 +226,7 @@ Launch bind(const Plan& plan, const CompiledStep& step, const Buffers& buffers) 
     argument.boxes = parameter.boxes;
     if (parameter.kind == Parameter::Kind::constant) argument.memory = (*weight++)->memory.get();
     if (parameter.kind == Parameter::Kind::status) argument.memory = buffers.status;
+    if (parameter.kind == Parameter::Kind::scratch) argument.memory = buffers.arena;
     if (parameter.kind != Parameter::Kind::tensor) continue;
     const Place& place = plan.places[parameter.value];
     const Location root = place.space == Place::Space::input    ? buffers.inputs[place.root]

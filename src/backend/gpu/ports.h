@@ -36,7 +36,7 @@ struct StandIns {
 const DeviceMemory& at_least(Device& device, std::shared_ptr<DeviceMemory>& memory, size_t bytes,
                              bool shared = false);
 
-// An input of `updated_inputs` shares its output's buffer, so that kernels only write the new rows.
+// An input of `updated_inputs` shares its output's buffer, so that kernels write it in place.
 class Ports {
  public:
   Ports(Device& device, const Plan& plan);

@@ -87,9 +87,9 @@ std::vector<CompiledStep> StepCompiler::write(const Plan& plan,
       steps.push_back({step, std::move(written), std::move(kernel)});
     };
     const uint64_t origin = origin_of(plan.steps[step]);
-    auto& [history, mutex] = history_of(mix(origin, repeats[origin]++));
+    auto& [prelude, history, mutex] = history_of(mix(origin, repeats[origin]++));
     const std::lock_guard lock(mutex);
-    add(write_prelude(plan, step, options[step]));
+    add(write_prelude(plan, step, options[step], prelude));
     add(write_kernel(plan, step, options[step], history));
   }
   return steps;

@@ -23,7 +23,7 @@ class StepCompiler {
     std::shared_ptr<const DeviceWeight> weight;
   };
   struct SharedHistory {
-    History history;
+    History prelude, history;
     std::mutex mutex;
   };
 

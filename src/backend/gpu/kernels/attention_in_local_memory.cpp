@@ -37,7 +37,7 @@ std::optional<QueryTile> choose_query_tile(const Writer& k, const Heads& heads) 
   const int64_t sequences = size_class(k.result().shape[0]) * k.result().shape[1];
   std::optional<QueryTile> chosen;
   for (const QueryTile tile : {QueryTile{4, 8, lanes}, {2, 8, lanes}, {2, 4, kLanes}}) {
-    if (!fits_local_memory(k, tile.threads(), tile.bytes(heads))) continue;
+    if (!fits_local_memory(k.limits, tile.threads(), tile.bytes(heads))) continue;
     chosen = tile;
     if (queries >= tile.queries() &&
         sequences * ceil_div(queries, tile.queries()) >= k.limits.units)

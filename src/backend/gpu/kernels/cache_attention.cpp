@@ -4,6 +4,7 @@
 #include "backend/gpu/kernels/cuda/kernels.h"
 #include "backend/gpu/kernels/grid.h"
 #include "backend/gpu/kernels/kernels.h"
+#include "backend/gpu/kernels/new_rows.h"
 #include "base/error.h"
 
 namespace rabbet::gpu {
@@ -35,6 +36,7 @@ bool fuses_step(const Graph& graph, const Node& node, const DeviceLimits& limits
 
 bool suits_kernel(const Graph& graph, const Node& node, const DeviceLimits& limits, bool half) {
   if (node.as<CacheStep>()) return limits.barrier_loops && fuses_step(graph, node, limits, half);
+  if (node.as<AttentionGradient>()) return suits_attention_gradient(graph, node, limits);
   return limits.barrier_loops || !(node.as<Attention>() || node.as<CacheAttention>());
 }
 
@@ -46,6 +48,10 @@ void write(Writer& k, const CacheAttention& op) {
     return write_cached_on_tensor_cores(k, heads);
   }
   write_plain(k, heads);
+}
+
+void write_prelude(Writer& k, const CacheStep&) {
+  if (k.result().shape[2] > 1) write_new_rows(k);
 }
 
 void write(Writer& k, const CacheStep& op) {

@@ -13,6 +13,29 @@ constexpr int64_t kResidentStrips = 4;  // Groups.
 // Whole windows are unrolled up to this size. Beyond it, so many taps are: a line of a 7x7 window.
 constexpr int64_t kMostUnrolledLines = 3, kMostUnrolledTaps = 25, kTapsOfTurn = 7;
 
+// A filter is laid out anew if it serves so many pixels.
+constexpr int64_t kLeastPixels = 32;
+
+// Filters that are trained have their taps side by side, but threads want the channels so.
+bool relays_filters(const Writer& k, const ProductWriter& product) {
+  const ValueId filters = k.operand(1);
+  return product.is_depthwise() && product.batches > 1 && product.rows >= kLeastPixels &&
+         !product.has_zero_points() && !k.graph.constant(filters) && !k.runs_along(filters, 0);
+}
+
+ValueId relaid_filters(Writer& k, const ProductWriter& product) {
+  return k.scratch(k.graph.type(k.operand(1)), product.by_depth().strides);
+}
+
+// At `tap` and `column`.
+std::string read_filters(Writer& k, const ProductWriter& product, int64_t width) {
+  Point point = product.right(width);
+  point.coordinates.back().text = "column";
+  if (relays_filters(k, product)) return k.read(relaid_filters(k, product), point);
+  k.pack(k.operand(1), product.by_depth());
+  return product.read(1, point);
+}
+
 bool suits_strips(const Writer& k) {
   const Conv* conv = k.stage.anchor.as<Conv>();
   if (!conv || conv->window.size.size() != 2 || conv->window.dilations[1] != 1) return false;
@@ -32,7 +55,6 @@ void write_strips(Writer& k, const ProductWriter& product) {
             {output[0], output[1], ceil_div(output[2], kPixels), output[3]},
             {{"image", {0}}, {"y", {1}}, {"strip", {2}}, {"column", {3}}}, width);
   k.keep_resident(kResidentStrips);
-  k.pack(k.operand(1), product.by_depth());
   k.constant("WIDTH", width);
   k.constant("PIXELS", kPixels);
   k.constant("ACROSS", window.size[1]);
@@ -42,9 +64,7 @@ void write_strips(Writer& k, const ProductWriter& product) {
   k.open("for (int down = 0; down < {}; ++down)", window.size[0]);
   k.line("{} filter[ACROSS][WIDTH];", type);
   k.text("EACH(i, ACROSS) {\nconst int tap = down * ACROSS + i;");
-  Point weights = product.right(width);
-  weights.coordinates.back().text = "column";
-  k.line("EACH(j, WIDTH) filter[i][j] = {};\n}}", product.read(1, weights));
+  k.line("EACH(j, WIDTH) filter[i][j] = {};\n}}", read_filters(k, product, width));
 
   k.text("EACH(i, (PIXELS - 1) * STRIDE + ACROSS) {");
   k.line("const int at1 = y * {} + down * {} - {};", window.strides[0], window.dilations[0],
@@ -72,22 +92,35 @@ void write_strips(Writer& k, const ProductWriter& product) {
 
 // A thread sums the window of one vector of results.
 void write_windows(Writer& k, const ProductWriter& product) {
-  const Point out = each_vector(k, "depthwise_" + product.name);
-  k.pack(k.operand(1), product.by_depth());
+  const Point out = each_vector(k, "depthwise_" + product.name, k.result().shape);
   const DType dtype = sum_type(k.result().dtype);
   k.line("{} sum[{}] = {{0}};", register_type(dtype), out.width);
-  k.unroll(product.taps <= kMostUnrolledTaps ? product.taps : kTapsOfTurn);
-  k.open("for (int tap = 0; tap < {}; ++tap)", product.taps);
-  Point in = product.left(out.width), weights = product.right(out.width);
-  in.coordinates.back().text = weights.coordinates.back().text = "column";
+  if (product.is_transposed()) {
+    open_meeting_taps(k, k.stage.anchor.as<ConvTranspose>()->window);
+  } else {
+    k.unroll(product.taps <= kMostUnrolledTaps ? product.taps : kTapsOfTurn);
+    k.open("for (int tap = 0; tap < {}; ++tap)", product.taps);
+  }
+  Point in = product.left(out.width);
+  in.coordinates.back().text = "column";
   const bool padded = !in.guard.empty();
-  const std::string x = product.read(0, in), w = product.read(1, weights);
+  const std::string x = product.read(0, in), w = read_filters(k, product, out.width);
   k.line("{}EACH(j, {}) {}\n}}", product.is_transposed() && padded ? "if (inside) " : "", out.width,
          add_product(dtype, "sum[j]", padded ? fmt::format("(inside ? {} : 0)", x) : x, w));
   k.write(out, "sum[j]");
 }
 
 }  // namespace
+
+void relay_filters(Writer& k) {
+  const ProductWriter product(k);
+  if (!relays_filters(k, product)) return;
+  const Shape& shape = k.operand_shape(1);
+  const Point point = each_item(k, "relay_filters", shape,
+                                {{"tap", axes_between(1, std::ssize(shape))}, {"column", {0}}});
+  relaid_filters(k, product);
+  k.write_scratch(point, k.read(k.operand(1), point));
+}
 
 void write_depthwise(Writer& k, const ProductWriter& product) {
   if (suits_strips(k)) return write_strips(k, product);

@@ -74,14 +74,39 @@ Point each_item(Writer& k, const std::string& name, const Shape& shape,
   return {shape, coordinates, width};
 }
 
-Point each_vector(Writer& k, const std::string& name) {
-  const Shape& shape = k.result().shape;
+Point each_vector(Writer& k, const std::string& name, const Shape& shape) {
   const int64_t last = std::ssize(shape) - 1;
   return each_item(k, name, shape, {{"row", iota(last)}, {"column", {last}}}, row_width(k, shape));
 }
 
-Point window_point(Writer& k, const Window& window, bool transposed) {
-  const Shape &input = k.operand_shape(0), &output = k.result().shape;
+void open_meeting_taps(Writer& k, const Window& window) {
+  constexpr int64_t kUnrolledTurns = 9;
+  const Shape& output = k.result().shape;
+  const size_t rank = window.size.size();
+  Dims steps(rank), turns(rank);
+  for (size_t i = 0; i < rank; ++i) {
+    steps[i] = window.dilations[i] == 1 ? window.strides[i] : 1;
+    turns[i] = ceil_div(window.size[i], steps[i]);
+  }
+  k.unroll(std::min(count(turns), kUnrolledTurns));
+  k.open("for (int turn = 0; turn < {}; ++turn)", count(turns));
+  std::string tap = "0";
+  for (size_t i = 0; i < rank; ++i) {
+    const std::string below =
+        k.number(fmt::format("below{}", i + 1), count(output, i + 2, rank + 1));
+    const std::string extent = k.number(fmt::format("outputs{}", i + 1), output[i + 1]);
+    k.line(
+        "const int tap{0} = ({1} + {2}) % {3} + turn / {4} % {5} * {3};\nif (tap{0} >= {6}) "
+        "continue;",
+        i + 1, digit("row", below, extent), first_meeting_tap(window, i), steps[i],
+        count(turns, i + 1, rank), turns[i], window.size[i]);
+    tap = i == 0 ? "tap1" : fmt::format("({}) * {} + tap{}", tap, window.size[i], i + 1);
+  }
+  k.line("const int tap = {};", tap);
+}
+
+Point window_point(Writer& k, const Window& window, const Shape& input, const Shape& output,
+                   bool transposed) {
   const size_t last = input.size() - 1;
   Point point{input, {{"image", {0}}}, 1, "inside"};
   k.line("const int image = row / {};", k.number("pixels", count(output, 1, last)));

@@ -42,9 +42,9 @@ DType sum_type(DType dtype);
 std::string extreme(DType dtype, bool for_max);
 
 // Whether tiles may go through local memory, in groups of that size. CUDA's arrays end at 48 KiB.
-inline bool fits_local_memory(const Writer& k, int64_t threads, int64_t bytes) {
-  return k.limits.fast_local && k.limits.barrier_loops && threads <= k.limits.group_threads &&
-         bytes < std::min<int64_t>(k.limits.local_bytes, 48 << 10);
+inline bool fits_local_memory(const DeviceLimits& limits, int64_t threads, int64_t bytes) {
+  return limits.fast_local && limits.barrier_loops && threads <= limits.group_threads &&
+         bytes < std::min<int64_t>(limits.local_bytes, 48 << 10);
 }
 // Declares `Four`, a vector in local memory: a `whole`, or its `part`s. The whole is `spread` over
 // an array in registers, and `joined` from one.
@@ -56,11 +56,24 @@ int64_t row_width(const Writer& k, const Shape& shape);
 // Launches one thread for each `width` elements, and declares the coordinates, outermost first.
 Point each_item(Writer& k, const std::string& name, const Shape& shape,
                 const std::vector<Coordinate>& coordinates, int64_t width = 1);
-// The same over the anchor's result, with `row` over all its axes but the last and `column`.
-Point each_vector(Writer& k, const std::string& name);
+// The same with `row` over all the axes but the last, and `column`.
+Point each_vector(Writer& k, const std::string& name, const Shape& shape);
 
-// Declares where tap `tap` of output position `row` reads the anchor's first operand: `at1`,
-// `at2`, ... and `inside`. The point lacks its channel.
-Point window_point(Writer& k, const Window& window, bool transposed = false);
+// Declares where tap `tap` of output position `row` reads the input: `at1`, `at2`, ... and
+// `inside`. The point lacks its channel.
+Point window_point(Writer& k, const Window& window, const Shape& input, const Shape& output,
+                   bool transposed = false);
+// From the anchor's first operand to its result.
+inline Point window_point(Writer& k, const Window& window, bool transposed = false) {
+  return window_point(k, window, k.operand_shape(0), k.result().shape, transposed);
+}
+// Opens a loop over each `tap` of a transposed window that the strides let reach the result's
+// `row`.
+void open_meeting_taps(Writer& k, const Window& window);
+// The first such tap along an axis, of the result's pixel 0.
+inline int64_t first_meeting_tap(const Window& window, size_t axis) {
+  const int64_t stride = window.strides[axis];
+  return (window.before[axis] % stride + stride) % stride;
+}
 
 }  // namespace rabbet::gpu

@@ -41,7 +41,9 @@ void Heads::find_keys() {
   }
   std::string length = "keys";
   if (cached_) length = fmt::format("max(min({}, keys), 0)", k_.read(k_.operand(3), point));
-  if (op.has_lengths) length = fmt::format("min({}, keys)", k_.read(last, point));
+  if (op.has_lengths)
+    length =
+        fmt::format("min({}, keys)", k_.read(k_.operand(3 + op.has_mask + op.has_choice), point));
   k_.line("const int length = {}{};", has_slots_ ? "!slot_exists ? 0 : " : "", length);
 }
 

@@ -1,7 +1,5 @@
 #include "backend/gpu/kernels/kernels.h"
 
-#include "backend/gpu/kernels/new_rows.h"
-
 namespace rabbet::gpu {
 namespace {
 
@@ -14,15 +12,20 @@ bool has_kernel(const Op& op) {
   return std::visit([]<class T>(const T&) { return Writable<T>; }, op);
 }
 
-// A CacheStep is known to meet many numbers of tokens, so those are arguments from the start.
-WrittenKernel write_prelude(const Plan& plan, size_t step, const WriterOptions& options) {
-  History varied{.varied = true};
-  Writer k(plan, step, options, varied);
-  if (!k.stage.anchor.as<CacheStep>() || k.result().shape[2] == 1) return {};
-  write_new_rows(k);
+WrittenKernel write_prelude(const Plan& plan, size_t step, const WriterOptions& options,
+                            History& history) {
+  if (plan.steps[step].stages[0].anchor.as<CacheStep>()) history = {.varied = true};
+  Writer k(plan, step, options, history);
+  if (k.result().size() == 0) return {};
+  std::visit(
+      [&](const auto& op) {
+        if constexpr (requires { write_prelude(k, op); }) write_prelude(k, op);
+      },
+      k.stage.anchor.op);
   return k.finish();
 }
 
+// A CacheStep is known to meet many numbers of tokens, so those are arguments from the start.
 WrittenKernel write_kernel(const Plan& plan, size_t step, const WriterOptions& options,
                            History& history) {
   if (plan.steps[step].stages[0].anchor.as<CacheStep>()) history = {.varied = true};

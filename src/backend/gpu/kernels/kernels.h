@@ -24,6 +24,19 @@ void write(Writer& k, const Sample& op);
 void write(Writer& k, const CacheAttention& op);
 void write(Writer& k, const CacheStep& op);
 void write(Writer& k, const Recurrent& op);
+void write(Writer& k, const FilterGradient& op);
+void write(Writer& k, const PoolGradient& op);
+void write(Writer& k, const AttentionGradient& op);
+void write(Writer& k, const BlockGradient& op);
+
+// The kernels that some steps need before their own. These write nothing if there is none.
+void write_prelude(Writer& k, const Reduce& op);
+void write_prelude(Writer& k, const Conv& op);
+void write_prelude(Writer& k, const ConvTranspose& op);
+void write_prelude(Writer& k, const CacheStep& op);
+void write_prelude(Writer& k, const FilterGradient& op);
+void write_prelude(Writer& k, const PoolGradient& op);
+void write_prelude(Writer& k, const AttentionGradient& op);
 
 // For argmax and argmin, which find a position and not a value.
 void write_arg_reduce(Writer& k, const Reduce& op);
@@ -36,8 +49,10 @@ void add_recurrent_room(Graph& graph, const DeviceLimits& limits);
 bool has_kernel(const Op& op);
 // False for the attention that has to be decomposed on this device.
 bool suits_kernel(const Graph& graph, const Node& node, const DeviceLimits& limits, bool half);
+bool suits_attention_gradient(const Graph& graph, const Node& node, const DeviceLimits& limits);
 // What has to run before a step's own kernel. For most steps it has no groups.
-WrittenKernel write_prelude(const Plan& plan, size_t step, const WriterOptions& options);
+WrittenKernel write_prelude(const Plan& plan, size_t step, const WriterOptions& options,
+                            History& history);
 // Has no groups if the step has no results to write.
 WrittenKernel write_kernel(const Plan& plan, size_t step, const WriterOptions& options,
                            History& history);

@@ -27,7 +27,7 @@ void write(Writer& k, const Pool& op) {
   const bool is_max = op.kind == Pool::Kind::max;
   const DType dtype = is_max ? k.operand_dtype(0) : sum_type(k.operand_dtype(0));
   const std::string start = is_max ? extreme(dtype, true) : literal(0.0, dtype);
-  const Point out = each_vector(k, is_max ? "max_pool" : "average_pool");
+  const Point out = each_vector(k, is_max ? "max_pool" : "average_pool", k.result().shape);
   k.constant("WIDTH", out.width);
   k.line("{} pooled[WIDTH];\nEACH(j, WIDTH) pooled[j] = {};", register_type(dtype), start);
   if (!is_max) k.text("int taps = 0;");

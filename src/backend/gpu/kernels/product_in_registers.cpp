@@ -28,7 +28,7 @@ struct RegisterTile {
 
 RegisterTile choose_tile(const Writer& k, const ProductWriter& product, int64_t step) {
   const int64_t columns = ceil_div(product.columns, kColumns), busy = busy_threads(k);
-  const int64_t outputs = product.batches * product.rows * columns;
+  const int64_t outputs = product.pieces * product.batches * product.rows * columns;
   const bool large = outputs >= kManyRows * busy && !k.limits.cpu;
   RegisterTile tile{.rows = large ? kManyRows : kRows};
   if (product.rows < kRows) tile.rows = 1;
@@ -49,27 +49,54 @@ RegisterTile choose_tile(const Writer& k, const ProductWriter& product, int64_t 
   return tile;
 }
 
+// Reads an operand, with zeros for its padding.
+std::string read_padded(const ProductWriter& product, size_t operand, const Point& point) {
+  const std::string x = product.read(operand, point);
+  return point.guard.empty() ? x : "inside ? " + x + " : 0";
+}
+
+void load_left(Writer& k, const ProductWriter& product, int64_t rows, int64_t step) {
+  if (product.is_gradient()) {
+    const int64_t width = std::min(product.left_width(), rows);
+    k.line(
+        "EACH(part, ROWS / {0}) {{\nconst int row = min(top + part * {0}, rows - {0}), channel = "
+        "first;",
+        width);
+    return k.line("EACH(j, {0}) left[part * {0} + j][0] = {1};\n}}", width,
+                  product.read(0, product.left(width)));
+  }
+  k.text("EACH(i, ROWS) {\nconst int row = min(top + i, rows - 1), channel = first;");
+  const Point left = product.left(step);
+  if (product.is_transposed()) k.line("meets[i] = {};", left.guard.empty() ? "true" : left.guard);
+  k.line("EACH(j, STEP) left[i][j] = {};\n}}", read_padded(product, 0, left));
+}
+
+void load_right(Writer& k, const ProductWriter& product, int64_t step) {
+  if (product.has_right_by_depth()) {
+    k.text("EACH(i, COLUMNS) {\nconst int channel = first, column = min(side + i, columns - 1);");
+    return k.line("EACH(j, STEP) right[j][i] = {};\n}}",
+                  product.read(1, product.right_by_depth(step)));
+  }
+  k.text(R"(EACH(i, STEP) EACH(part, COLUMNS / WIDTH) {
+              const int channel = first + i, column = min(side + part * WIDTH, columns - WIDTH);)");
+  k.line("EACH(j, WIDTH) right[i][part * WIDTH + j] = {};\n}}",
+         read_padded(product, 1, product.right(product.column_width())));
+}
+
 // Rows and columns beyond the edge repeat the last ones, and are not written.
-void write_sums(Writer& k, const ProductWriter& product, int64_t step, int64_t width) {
+void write_sums(Writer& k, const ProductWriter& product, int64_t rows, int64_t step) {
   const DType dtype = sum_type(k.result().dtype);
   const std::string_view type = register_type(dtype);
   k.line("\n{} sum[ROWS][COLUMNS] = {{{{0}}}};", type);
-  k.open("for (int tap = 0; tap < {}; ++tap)", product.taps);
+  k.open("for (int tap = 0; tap < {}; ++tap)", product.own_taps());
   k.unroll(kUnrolledSteps);
   k.text("for (int first = slice * STEP; first < channels; first += SLICES * STEP) {");
   k.line("{} left[ROWS][STEP], right[STEP][COLUMNS];", type);
   // A Conv's padding is zeros, but a ConvTranspose has no term where a tap meets no pixel.
   const bool sparse = product.is_transposed();
   if (sparse) k.text("bool meets[ROWS];");
-  k.text("EACH(i, ROWS) {\nconst int row = min(top + i, rows - 1), channel = first;");
-  const Point left = product.left(step);
-  const std::string x = product.read(0, left);
-  if (sparse) k.line("meets[i] = {};", left.guard.empty() ? "true" : left.guard);
-  k.line("EACH(j, STEP) left[i][j] = {};\n}}", left.guard.empty() ? x : "inside ? " + x + " : 0");
-  k.text(R"(EACH(i, STEP) EACH(part, COLUMNS / WIDTH) {
-              const int channel = first + i, column = min(side + part * WIDTH, columns - WIDTH);)");
-  k.line("EACH(j, WIDTH) right[i][part * WIDTH + j] = {};\n}}",
-         product.read(1, product.right(width)));
+  load_left(k, product, rows, step);
+  load_right(k, product, step);
   k.line("EACH(s, STEP) EACH(i, ROWS) {}EACH(j, COLUMNS) {}", sparse ? "if (meets[i]) " : "",
          add_product(dtype, "sum[i][j]", "left[i][s]", "right[s][j]"));
   k.close(2);
@@ -88,30 +115,30 @@ void write_results(Writer& k, const ProductWriter& product, const RegisterTile& 
   k.text(tile.slices > 1
              ? "for (int i = slice; i < ROWS; i += SLICES) EACH(part, COLUMNS / WIDTH) {"
              : "\nEACH(i, ROWS) EACH(part, COLUMNS / WIDTH) {");
-  k.text(R"(const int row = top + i, column = side + part * WIDTH;
-            if (row < rows && column < columns) {)");
+  k.text(R"(const int row = top + i, column = side + part * WIDTH;)");
+  product.open_result();
   if (tile.slices > 1) {
     k.line("{} total[WIDTH] = {{0}};", type);
     k.text(R"(for (int from = thread % (DOWN * ACROSS); from < THREADS; from += DOWN * ACROSS) {
                 EACH(j, WIDTH) total[j] += partial[(i * COLUMNS + part * WIDTH + j) * THREADS + from];
               })");
   }
-  k.write(product.result(width), tile.slices > 1 ? "total[j]" : "sum[i][part * WIDTH + j]");
+  product.write(width, tile.slices > 1 ? "total[j]" : "sum[i][part * WIDTH + j]");
   k.close(2);
 }
 
 }  // namespace
 
 void write_in_registers(Writer& k, const ProductWriter& product) {
-  const int64_t step = widest(product.channels, kFloats);
-  const int64_t width = widest(product.columns, kColumns);
+  const int64_t step = product.is_gradient() ? 1 : product.left_width();
+  const int64_t width = product.column_width();
   const RegisterTile tile = choose_tile(k, product, step);
   const int64_t threads = tile.down * tile.across * tile.slices;
   k.launch(product.name,
-           product.batches * ceil_div(product.rows, tile.rows * tile.down) *
+           product.pieces * product.batches * ceil_div(product.rows, tile.rows * tile.down) *
                ceil_div(product.columns, kColumns * tile.across),
            threads);
-  k.pack(k.operand(1), product.by_depth());
+  if (!product.is_gradient()) k.pack(k.operand(1), product.by_depth());
   k.constant("ROWS", tile.rows);
   k.constant("COLUMNS", kColumns);
   k.constant("DOWN", tile.down);
@@ -120,15 +147,14 @@ void write_in_registers(Writer& k, const ProductWriter& product) {
   k.constant("THREADS", threads);
   k.constant("STEP", step);
   k.constant("WIDTH", width);
-  k.extent("rows", product.rows);
-  k.extent("columns", product.columns);
-  k.extent("channels", product.channels);
+  product.declare_extents();
   k.text(
       R"(const int wide = (columns - 1) / (ACROSS * COLUMNS) + 1, high = (rows - 1) / (DOWN * ROWS) + 1;
-            const int batch = group / (wide * high), slice = thread / (DOWN * ACROSS);
+            const int slice = thread / (DOWN * ACROSS);
             const int top = (group / wide % high * DOWN + thread / ACROSS % DOWN) * ROWS;
             const int side = (group % wide * ACROSS + thread % ACROSS) * COLUMNS;)");
-  write_sums(k, product, step, width);
+  product.locate("group / (wide * high)");
+  write_sums(k, product, tile.rows, step);
   write_results(k, product, tile, width);
 }
 

@@ -1,12 +1,41 @@
 // The primitives that combine the elements of each row.
+#include "backend/gpu/kernels/column_sums.h"
 #include "backend/gpu/kernels/grid.h"
 #include "backend/gpu/kernels/kernels.h"
 #include "backend/gpu/kernels/rows.h"
 
 namespace rabbet::gpu {
+namespace {
+
+// A long sum down a few columns, such as a bias's gradient, is made in pieces. Empty for any other.
+std::optional<ColumnSums> sum_in_pieces(Writer& k, const Reduce& op) {
+  const auto& [dtype, shape] = k.graph.type(k.operand(0));
+  const int64_t terms = count_over(shape, op.axes);
+  if (op.kind != Reduce::Kind::sum || dtype != DType::f32 || terms <= 2 * k.limits.group_threads ||
+      op.axes.back() == std::ssize(shape) - 1 || shape.back() == 1) {
+    return {};
+  }
+  const ColumnSums sums(k, k.result().size(), widest(shape.back(), kFloats), terms);
+  return sums.pieces > 1 ? std::optional(sums) : std::nullopt;
+}
+
+}  // namespace
+
+void write_prelude(Writer& k, const Reduce& op) {
+  const std::optional<ColumnSums> sums = sum_in_pieces(k, op);
+  if (!sums) return;
+  const Coordinate column{"column", other_axes(k.operand_shape(0), op.axes)};
+  sums->open_terms("sum_columns");
+  k.line("EACH(j, WIDTH) sum[0][j] += {};",
+         k.read(k.operand(0), {k.operand_shape(0), {column, {"term", op.axes}}, sums->width}));
+  sums->open_totals();
+  write_partial_sum(k, sums->pieces, {k.result().shape, {column}, sums->width}, "total[j]");
+  k.close();
+}
 
 void write(Writer& k, const Reduce& op) {
   using Kind = Reduce::Kind;
+  if (const auto sums = sum_in_pieces(k, op)) return add_partial_sums(k, sums->pieces);
   if (op.kind == Kind::argmax || op.kind == Kind::argmin) return write_arg_reduce(k, op);
   DType dtype = sum_type(k.operand_dtype(0));
   if (op.kind == Kind::mean && is_signed(dtype)) dtype = DType::i64;

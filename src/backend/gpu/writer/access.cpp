@@ -113,6 +113,10 @@ std::string Writer::address(ValueId value, const Point& point) {
 
 void Writer::transfer(const Variable& variable, const Point& point, const std::string& array,
                       bool store) {
+  if (store && variable.replaces) {
+    take_status();
+    text("if (status[0] == 0)");
+  }
   std::string at = offset(variable, point);
   const int64_t width = vector_width(variable, point);
   if (width < point.width && !point.guard.empty()) at = "(" + at + ")";
@@ -216,6 +220,14 @@ void Writer::write(const Point& point, const std::string& element, size_t result
     registers_.erase(value);
   }
   if (!is_virtual(value)) transfer(variable(value), point, name, true);
+}
+
+void Writer::write_scratch(const Point& point, std::string_view element) {
+  const Variable& target = variable(kScratch);
+  const std::string name = fresh("value");
+  line("{} {}[{}];", register_type(target.dtype), name, point.width);
+  line("EACH(j, {}) {}[j] = {};", point.width, name, element);
+  transfer(target, point, name, true);
 }
 
 void Writer::preload(const Point& point, int64_t turns, std::string_view locate) {

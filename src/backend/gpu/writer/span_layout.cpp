@@ -11,23 +11,29 @@ int64_t run_of(const BlockMatMul& op, int64_t depth) {
   return op.group >= depth ? SpanLayout::kSpan : std::gcd(op.group, SpanLayout::kSpan);
 }
 
+int64_t depth_of(const Graph& graph, const Node& product) {
+  return graph.dim(product.as<BlockGradient>() ? product.outputs[0] : product.inputs[0], -1);
+}
+
 }  // namespace
 
 bool fits_spans(const Graph& graph, const Node& product) {
   // A tensor core's instruction sums so many terms.
   constexpr int64_t kLeastRun = 16;
-  const int64_t depth = graph.dim(product.inputs[0], -1);
+  const auto* const gradient = product.as<BlockGradient>();
+  const int64_t depth = depth_of(graph, product);
   return graph.dtype(product.inputs[0]) == DType::f32 && depth > 0 &&
-         run_of(*product.as<BlockMatMul>(), depth) >= kLeastRun &&
+         run_of(gradient ? gradient->blocks : *product.as<BlockMatMul>(), depth) >= kLeastRun &&
          std::all_of(product.inputs.begin() + 1, product.inputs.end(),
                      [&](ValueId id) { return bool(graph.constant(id)); });
 }
 
 SpanLayout span_layout(const Graph& graph, const Node& projection, DType halves) {
-  const Projection& op = *projection.as<Projection>();
+  const auto* const gradient = projection.as<BlockGradient>();
+  const Projection op = gradient ? Projection{gradient->blocks} : *projection.as<Projection>();
   const BlockFormat* const format = op.blocks.format;
   SpanLayout layout{.columns = graph.shape(projection.inputs[1])[0],
-                    .depth = graph.shape(projection.inputs[0]).back(),
+                    .depth = depth_of(graph, projection),
                     .gated = op.gate.has_value(),
                     .format = format,
                     .group = op.blocks.group};

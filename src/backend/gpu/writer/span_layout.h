@@ -42,9 +42,10 @@ struct SpanLayout {
   auto operator<=>(const SpanLayout&) const = default;
 };
 
-// Whether a BlockMatMul's weights can lie so.
+// Whether the weights of a BlockMatMul or a BlockGradient can lie so.
 bool fits_spans(const Graph& graph, const Node& product);
-// Floats become `halves`, unless that is float32.
+// Of a Projection, or of a BlockGradient, which reads the same records. Floats become `halves`,
+// unless that is float32.
 SpanLayout span_layout(const Graph& graph, const Node& projection, DType halves);
 
 }  // namespace rabbet::gpu

@@ -151,8 +151,26 @@ const Writer::Variable& Writer::declare_variable(ValueId value, Packing packing)
         {Parameter::Kind::tensor, 0, value});
     argument(variable.name + "_offset", variable.offset);
     offsets_ += fmt::format("{0} += {0}_offset;\n", variable.name);
+    variable.replaces = place.space == Place::Space::output && !plan_.replaced.empty() &&
+                        plan_.replaced[place.root] >= 0;
   }
-  const Shape& shape = graph.shape(value);
+  return add_variable(value, std::move(variable), graph.shape(value));
+}
+
+// Its offset counts whole vectors.
+ValueId Writer::scratch(const Type& type, Dims strides) {
+  if (variables_.contains(kScratch)) return kScratch;
+  parameter(fmt::format("{}{}* scratch", dialect.global, memory_type(type.dtype)),
+            {Parameter::Kind::scratch});
+  argument("scratch_offset", 0);
+  offsets_ += fmt::format("scratch += {}l * scratch_offset;\n", kVectorBytes / size_of(type.dtype));
+  kernel_.scratch_bytes = type.bytes();
+  if (strides.empty()) strides = dense_strides(type.shape);
+  add_variable(kScratch, {"scratch", type.dtype, std::move(strides)}, type.shape);
+  return kScratch;
+}
+
+const Writer::Variable& Writer::add_variable(ValueId value, Variable variable, const Shape& shape) {
   variable.strides.resize(shape.size());
   int64_t reach = 0;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
@@ -163,11 +181,14 @@ const Writer::Variable& Writer::declare_variable(ValueId value, Packing packing)
   return variables_.emplace(value, std::move(variable)).first->second;
 }
 
+void Writer::take_status() {
+  if (std::exchange(checks_, true)) return;
+  parameter(fmt::format("{}long* status", dialect.global), {Parameter::Kind::status});
+  argument("step", static_cast<int64_t>(step_) + 1);
+}
+
 std::string Writer::refusal(std::string_view index, std::string_view extent) {
-  if (!std::exchange(checks_, true)) {
-    parameter(fmt::format("{}long* status", dialect.global), {Parameter::Kind::status});
-    argument("step", static_cast<int64_t>(step_) + 1);
-  }
+  take_status();
   function("int", "refuse_index",
            fmt::format("long index, int extent, {}long* status, int step", dialect.global),
            R"(if (status[0] == 0) {
@@ -190,6 +211,11 @@ void Writer::read_index(const std::string& name, ValueId indices, const Point& p
 bool Writer::is_given(ValueId value) const {
   const Place::Space space = plan_.places[value].space;
   return space == Place::Space::input || space == Place::Space::constant;
+}
+
+bool Writer::runs_along(ValueId value, int64_t axis) const {
+  return !graph.constant(value) && !is_virtual(value) && graph.shape(value)[axis] > 1 &&
+         plan_.places[value].strides[axis] == 1;
 }
 
 bool Writer::is_in_place(size_t result) const {
@@ -228,6 +254,7 @@ void Writer::take_boxes(std::string_view name, ValueId value, BoxSource source, 
 }
 
 WrittenKernel Writer::finish() {
+  if (kernel_.code.name.empty()) return {};
   std::string& out = kernel_.code.source;
   out = fmt::format("{}{}\n{}{}\n{}void {}(", dialect.preamble, kEach, helpers_,
                     fmt::format(fmt::runtime(dialect.kernel), kernel_.code.threads, resident_),

@@ -40,7 +40,7 @@ struct Packing {
 };
 
 struct Parameter {
-  enum class Kind : uint8_t { number, tensor, constant, status } kind;
+  enum class Kind : uint8_t { number, tensor, constant, status, scratch } kind;
   int32_t number = 0;
   ValueId value = -1;
   Packing packing;
@@ -58,7 +58,8 @@ struct WrittenKernel {
   int64_t groups = 0;
   std::vector<Parameter> parameters;
   int64_t total = 0, stretch = 0;  // See `Writer::in_stretches`.
-  size_t choices = 1;              // How many ways the skeleton has to write it.
+  int64_t scratch_bytes = 0;
+  size_t choices = 1;  // How many ways the skeleton has to write it.
 };
 
 // What earlier plans of the model have shown of one step. It decides which numbers are literals,
@@ -130,6 +131,11 @@ class Writer : public KernelText {
 
   // Says how to hold a value if it is a constant; call it before any other use.
   void pack(ValueId value, Packing packing);
+  // Declares a tensor in the step's scratch, through which a prelude hands its results on. It is
+  // dense unless it has `strides`.
+  ValueId scratch(const Type& type, Dims strides = {});
+  // Stores `element`, an expression of `j`, in that.
+  void write_scratch(const Point& point, std::string_view element);
   // Loads, or computes, a value. Gives an expression for element `j` of the point.
   std::string read(ValueId value, const Point& point);
   // Stores `element`, an expression of `j`, as one of the anchor's results; runs the epilogue.
@@ -149,6 +155,8 @@ class Writer : public KernelText {
   // True if a result is one of `updated_inputs`. It then holds its operand when the run starts.
   bool is_in_place(size_t result) const;
 
+  // True if the value is no constant, and its elements along the axis lie side by side.
+  bool runs_along(ValueId value, int64_t axis) const;
   // True if the value lies in memory as `dtype`, so that the point is one aligned vector.
   bool is_vector(ValueId value, const Point& point, DType dtype);
   // How the copy engine finds a value of halves, with some of its axes joined for each of the
@@ -172,10 +180,14 @@ class Writer : public KernelText {
     DType dtype;
     Dims strides;  // 0 on axes of extent 1.
     int64_t offset = 0;
+    bool replaces = false;  // It is meant to take an input's place, so a failed run leaves it.
   };
+  static constexpr ValueId kScratch = -1;
 
   const Variable& variable(ValueId value);
   const Variable& declare_variable(ValueId value, Packing packing);
+  const Variable& add_variable(ValueId value, Variable variable, const Shape& shape);
+  void take_status();
   bool varies(const std::string& name, int64_t value);
   std::string role(ValueId value);
   void parameter(const std::string& declaration, Parameter parameter);
