@@ -6,7 +6,7 @@ set(rabbet_small_sources
   "backend/cpu/(bf16/precision|planes/convolution|planes/tiling)[.]"
   "plan/(bands/fit|copies|grouping|order|places|updates)[.]"
   "runtime/(axis_names|device_tensors|objects|open|signature_inputs)[.]"
-  "formats/([a-z]+/|folder|magic|source|weight_rules|words)"
+  "formats/([a-z]+/|copy_range|folder|graph_tuning|magic|source|weight_rules|words)"
   "ir/(block_format|blocks|builder|cache_step|cell|decompose|elements|infer|rotary|sample|trees|value_[a-z]+|window_gradients)[.]"
   "ops/(attention|axes|cells|checks|einsum|experts|forest|fourier|indexing|loop|norms|pairwise|pixel_sampling|quantized|ranges|recurrent|strings|turns|windows)[.]"
   "ops/gradient/"

@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "base/watch.h"
 #include "ir/evaluate.h"
 #include "ir/value_ops.h"
 
@@ -92,28 +91,19 @@ Constant flipped(const Constant& matrix) {
   return transpose(builder.constant(matrix), {1, 0}).constant();
 }
 
-Constant merged(const Constant& w, bool is_flipped, const Adapter& adapter) {
-  // w += a b, with b[rank,columns] along w's rows.
-  const Constant a = is_flipped ? flipped(adapter.down) : adapter.up;
-  const Constant b = is_flipped ? flipped(adapter.up) : adapter.down;
-  return Constant::decoded(w.type(), [=, scale = adapter.scale] {
-    const std::vector<double> left = to_reals(a.load()), right = to_reals(b.load());
-    const int64_t rank = b.type().shape[0], columns = b.type().shape[1];
-    const Tensor old = w.load(), sum(DType::f32, old.shape());
-    std::vector<double> change(columns);
-    for (int64_t row = 0; row < a.type().shape[0]; ++row) {
-      check_watch();
-      std::ranges::fill(change, 0);
-      for (int64_t r = 0; r < rank; ++r) {
-        for (int64_t i = 0; i < columns; ++i)
-          change[i] += left[row * rank + r] * right[r * columns + i];
-      }
-      const float* from = static_cast<const float*>(old.data()) + row * columns;
-      float* to = static_cast<float*>(sum.data()) + row * columns;
-      for (int64_t i = 0; i < columns; ++i) to[i] = static_cast<float>(from[i] + scale * change[i]);
-    }
-    return sum;
-  });
+Constant reshaped(const Constant& constant, const Shape& shape) {
+  Builder builder;
+  return reshape(builder.constant(constant), shape).constant();
+}
+
+bool replace_classes(Shape& shape, int64_t old, int64_t classes, bool are_second) {
+  const size_t end = are_second && shape.size() > 2 && shape[1] == old ? 2 : shape.size();
+  for (size_t axis = end; axis-- > 0;) {
+    if (shape[axis] != old) continue;
+    shape[axis] = classes;
+    return true;
+  }
+  return std::ranges::any_of(shape, [](int64_t extent) { return extent <= 0; });
 }
 
 std::string UniqueNames::operator()(const std::string& name) {

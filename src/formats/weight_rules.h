@@ -25,6 +25,9 @@ enum : Roles {
 };
 }
 
+constexpr uint32_t at_operand(int position) { return 1U << position; }
+constexpr uint32_t from_operand(int first) { return ~0U << first; }
+
 // Operators, with spaces between, whose operands with these bits have these roles.
 struct OperandRoles {
   const char* operators;
@@ -47,8 +50,11 @@ Constant converted(const Constant& constant, DType dtype);
 Constant zeros_of(const Type& type);
 // Its two axes swapped.
 Constant flipped(const Constant& matrix);
-// w + scale * up down, where w is [rows,depth], or with `is_flipped` [depth,rows].
-Constant merged(const Constant& w, bool is_flipped, const Adapter& adapter);
+Constant reshaped(const Constant& constant, const Shape& shape);
+
+// Changes the last extent that is `old`, or with `are_second` rather that of axis 1. False if the
+// shape has neither such an extent nor one that is left open.
+bool replace_classes(Shape& shape, int64_t old, int64_t classes, bool are_second = false);
 
 // Gives `name` the first time, and then `name`#2 and so on.
 class UniqueNames {

@@ -1,5 +1,8 @@
 #include "ops/experts.h"
 
+#include <algorithm>
+
+#include "base/allowance.h"
 #include "base/error.h"
 #include "base/radix_sort.h"
 #include "ir/value_ops.h"
@@ -7,6 +10,8 @@
 
 namespace rabbet {
 namespace {
+
+constexpr int64_t kNodesPerExpert = 8;  // What one counts against the limit.
 
 // What is known of all experts while lowering.
 struct Mixture {
@@ -74,9 +79,24 @@ Tensor run_mixture(Host& host, const Mixture& mixture, std::span<const Tensor> i
   return all;
 }
 
+// Every expert takes every row, so that all is in one graph.
+Value consult_all(Value x, Value chosen, const Experts& experts) {
+  std::vector<Value> results;
+  const Value first = *std::ranges::find_if(experts.operands, [](Value all) { return bool(all); });
+  for (int64_t number = 0; number < first.dim(0); ++number) {
+    spend_nodes(kNodesPerExpert);
+    std::vector<Value> own = experts.operands;
+    for (Value& operand : own) operand = operand ? pick(operand, 0, number) : operand;
+    results.push_back(experts.formula(x, own));
+  }
+  const Value places = broadcast_to(unsqueeze(chosen, 2), {x.dim(0), chosen.dim(1), x.dim(1)});
+  return gather_elements(stack(results, 1), places, 1);
+}
+
 }  // namespace
 
 Value consult_experts(Value x, Value chosen, const Experts& experts) {
+  if (x.builder().stand_in) return consult_all(x, chosen, experts);
   Mixture mixture{experts.formula, experts.key};
   std::vector<Value> given{x, chosen};
   for (const Value operand : experts.operands) {

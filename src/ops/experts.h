@@ -14,7 +14,8 @@ struct Experts {
   std::vector<Value> operands;
 };
 
-// x[T,H], int64 chosen[T,k] -> [T,k,H]. The experts that are chosen must exist. Ends a segment.
+// x[T,H], int64 chosen[T,k] -> [T,k,H]. The experts that are chosen must exist. Ends a segment,
+// unless the builder has stand-ins.
 Value consult_experts(Value x, Value chosen, const Experts& experts);
 
 }  // namespace rabbet

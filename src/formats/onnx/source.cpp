@@ -1,4 +1,6 @@
 // An ONNX model as a Source.
+#include <filesystem>
+
 #include "formats/containers.h"
 #include "formats/onnx/lower.h"
 #include "formats/onnx/onnx.h"
@@ -12,7 +14,9 @@ namespace rabbet {
 OnnxSource::OnnxSource(const std::shared_ptr<const File>& file,
                        const std::optional<std::string>& path, const SourceOptions& options,
                        std::vector<Constant> borrowed)
-    : path_(path), options_(options), borrowed_(std::move(borrowed)) {
+    : options_(options), borrowed_(std::move(borrowed)) {
+  // Writing opens the external data again, perhaps from another working folder.
+  if (std::error_code ignored; path) path_ = std::filesystem::absolute(*path, ignored);
   format = "onnx";
   files = {file};
   strings = options.strings;

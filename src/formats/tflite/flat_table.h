@@ -25,6 +25,9 @@ class FlatTable {
   explicit operator bool() const { return table_ != nullptr; }
   // One past the last slot that holds a field.
   int slots() const;
+  // From the start of the buffer: its own, and that of the object which a field refers to.
+  int64_t offset() const { return table_ - file_.data(); }
+  int64_t offset(int slot) const { return follow(field(slot, sizeof(uint32_t))) - file_.data(); }
   bool has(int slot) const { return field(slot, 1) != nullptr; }
 
   template <class T>

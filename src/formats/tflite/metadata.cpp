@@ -9,10 +9,10 @@ namespace metadata_slot {
 enum { name = 0, description = 1, version = 2, subgraphs = 3, author = 4, license = 5 };
 }
 namespace graph_metadata_slot {
-enum { inputs = 2 };
+enum { inputs = 2, outputs = 3 };
 }
 namespace tensor_metadata_slot {
-enum { process_units = 4 };
+enum { process_units = 4, files = 6 };
 }
 namespace process_unit_slot {
 enum { tag = 0, options = 1 };
@@ -60,6 +60,21 @@ std::map<std::string, std::string> describe(const File& file, Bytes metadata) tr
 } catch (const Error& error) {
   if (error.kind() == Error::Kind::file || error.kind() == Error::Kind::cancelled) throw;
   return {};  // The model runs without it.
+}
+
+std::vector<const std::byte*> label_lists(const File& file, Bytes metadata) try {
+  if (metadata.empty()) return {};
+  const FlatTable graph =
+      first_of(FlatTable::root(file, metadata).tables(metadata_slot::subgraphs));
+  const FlatTable output = first_of(graph.tables(graph_metadata_slot::outputs));
+  std::vector<const std::byte*> lengths;
+  for (const int slot : {tensor_metadata_slot::process_units, tensor_metadata_slot::files}) {
+    if (!output.tables(slot).empty()) lengths.push_back(metadata.data() + output.offset(slot));
+  }
+  return lengths;
+} catch (const Error& error) {
+  if (error.kind() == Error::Kind::file || error.kind() == Error::Kind::cancelled) throw;
+  return {};
 }
 
 }  // namespace rabbet::tflite

@@ -73,7 +73,9 @@ struct SignatureDef {
 struct ModelDef {
   std::shared_ptr<const File> file;
   bool is_circle = false;
+  SourceOptions options;
   std::shared_ptr<StringTable> strings;
+  Bytes described;             // What TFLITE_METADATA holds. Not fetched.
   std::vector<Bytes> buffers;  // Not fetched.
   std::vector<SubgraphDef> subgraphs;
   std::vector<SignatureDef> signatures;

@@ -186,6 +186,7 @@ class Parser {
       if (entry.text(metadata_entry_slot::name) != "TFLITE_METADATA") continue;
       const Bytes data = model_.buffers[checked(entry.scalar<uint32_t>(metadata_entry_slot::buffer),
                                                 model_.buffers.size(), "buffer")];
+      model_.described = data;
       model_.metadata.merge(describe(*model_.file, data));
     }
   }
@@ -240,6 +241,7 @@ std::shared_ptr<const ModelDef> parse(std::shared_ptr<const File> file,
   auto model = std::make_shared<ModelDef>();
   model->is_circle = file->bytes()[4] == std::byte{'C'};
   model->file = std::move(file);
+  model->options = options;
   model->strings = options.strings;
   Parser(*model, options).parse();
   std::vector<Unfolded> known(model->subgraphs.size());

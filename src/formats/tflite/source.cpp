@@ -5,7 +5,9 @@
 #include "formats/tflite/lower.h"
 #include "formats/tflite/ops/control.h"
 #include "formats/tflite/tflite.h"
+#include "formats/tflite/tuning/tuning.h"
 #include "formats/tflite/write/writer.h"
+#include "formats/tuning.h"
 
 namespace rabbet {
 namespace tflite {
@@ -87,7 +89,8 @@ class SubgraphSource : public Source {
   // `key` picks among the signatures of `subgraph`; empty means its first.
   SubgraphSource(std::shared_ptr<const ModelDef> model, size_t subgraph, std::string_view key = {})
       : model_(std::move(model)),
-        graph_(model_->subgraphs[checked(subgraph, model_->subgraphs.size(), "subgraph")]) {
+        graph_(model_->subgraphs[checked(subgraph, model_->subgraphs.size(), "subgraph")]),
+        key_(key) {
     format = model_->is_circle ? "circle" : "tflite";
     if (const std::optional<Error> fault = fault_of([&] { describe(subgraph); })) {
       // A file is opened by its first subgraph, also on the way to another signature.
@@ -125,6 +128,13 @@ class SubgraphSource : public Source {
 
   std::unique_ptr<Writer> writer() const override { return make_writer(graph_); }
 
+  std::unique_ptr<Tuning> tuning() const override {
+    const size_t entry = &graph_ - model_->subgraphs.data();
+    return make_tuning(model_, entry, [entry, key = key_](std::shared_ptr<const ModelDef> model) {
+      return std::make_shared<SubgraphSource>(std::move(model), entry, key);
+    });
+  }
+
  private:
   void describe(size_t subgraph) {
     operators = count_operators(*model_, subgraph);
@@ -137,6 +147,7 @@ class SubgraphSource : public Source {
 
   std::shared_ptr<const ModelDef> model_;
   const SubgraphDef& graph_;
+  std::string key_;
 };
 
 }  // namespace

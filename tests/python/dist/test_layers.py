@@ -23,6 +23,8 @@ MAY_INCLUDE = {
     "formats/onnx/tuning": f"{CORE} formats formats/onnx formats/onnx/write",
     "formats/onnx/ml": f"{CORE} ops formats/onnx",
     "formats/tflite": f"{CORE} ops formats formats/tflite/ops formats/tflite/write",
+    "formats/tflite/tuning": f"{CORE} formats formats/tflite formats/tflite/ops"
+    " formats/tflite/write",
     "formats/tflite/write": f"{CORE} formats formats/tflite formats/tflite/ops",
     "formats/tflite/ops": f"{CORE} ops formats/tflite",
     "formats/package": f"{CORE} formats formats/tflite",
@@ -68,6 +70,7 @@ MAY_INCLUDE = {
 # Only these know which formats and backends there are, each by its one public header.
 REGISTERED = {
     "formats/onnx/source.cpp": "formats/onnx/tuning/tuning.h formats/onnx/write/writer.h",
+    "formats/tflite/source.cpp": "formats/tflite/tuning/tuning.h",
     "formats/registry.cpp": "formats/onnx/onnx.h formats/tflite/tflite.h formats/package/package.h"
     f" {DECODER}/open.h {DECODER}/exported/exported.h formats/encoder/encoder.h",
     "backend/registry.cpp": f"{CPU}/cpu.h {GPU}/gpu.h backend/reference/reference.h",

@@ -1,22 +1,27 @@
 #pragma once
 
 #include "formats/onnx/onnx.h"
-#include "formats/onnx/tuning/weights.h"
+#include "formats/onnx/tuning/adapters.h"
 
 namespace rabbet::onnx {
 
-class OnnxTuning : public Tuning {
+class OnnxTuning : public GraphTuning {
  public:
   explicit OnnxTuning(const OnnxSource& source);
 
-  std::shared_ptr<const Source> with_adapters(std::span<const Adapter> adapters) const override;
-  std::shared_ptr<const Source> with_classes(int64_t classes,
-                                             const Initializer& fresh) const override;
-  void write(std::span<const Constant> trained, const std::string& path) const override;
-
  private:
+  std::shared_ptr<const Source> copy_of_source() const override;
+  std::shared_ptr<const Source> adapted(std::span<const NamedAdapter> adapters) const override;
+  Edited with_head(int64_t classes, const Initializer& fresh) const override;
+  void store(std::span<const Constant> elements, std::span<const NamedAdapter> adapters,
+             const std::string& path) const override;
+
+  Bytes structure() const;
+  std::shared_ptr<const Source> reopened(ModelProto& model) const;
+
   const OnnxSource& source_;
   std::vector<Origin> origins_;  // Of the weights.
+  Products products_;
 };
 
 }  // namespace rabbet::onnx

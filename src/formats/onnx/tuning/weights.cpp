@@ -9,36 +9,34 @@ namespace {
 
 using namespace role;
 
-constexpr uint32_t operand(int position) { return 1U << position; }
-constexpr uint32_t from_operand(int first) { return ~0U << first; }
-
 // Without their domains. The first row that has an operand holds.
 constexpr OperandRoles kOperandRoles[] = {
-    {"Shape Size EyeLike RandomNormalLike RandomUniformLike", operand(0), 0},
-    {"CastLike", operand(1), 0},
+    {"Shape Size EyeLike RandomNormalLike RandomUniformLike", at_operand(0), 0},
+    {"CastLike", at_operand(1), 0},
     {"ConstantOfShape Range If MelWeightMatrix", from_operand(0), kSetting},
-    {"Loop OneHot", operand(0) | operand(1), kSetting},
+    {"Loop OneHot", at_operand(0) | at_operand(1), kSetting},
     {"Reshape Expand Slice Tile TopK Split SplitToSequence Squeeze Unsqueeze Resize Upsample "
      "Dropout "
      "Gather GatherElements GatherND CenterCropPad AffineGrid Col2Im Trilu QuantizeLinear "
      "DequantizeLinear",
      from_operand(1), kSetting},
-    {"Pad", operand(1) | operand(3), kSetting},
+    {"Pad", at_operand(1) | at_operand(3), kSetting},
     {"NonMaxSuppression GatherBlockQuantized MatMulBnb4", from_operand(2), kSetting},
     {"BatchNormalization", from_operand(3), kSetting},
-    {"MatMulNBits DynamicQuantizeMatMul MatMulIntegerToFloat", operand(2) | operand(3), kSetting},
-    {"QAttention", operand(3) | operand(4), kSetting},
-    {"QMoE", operand(3) | operand(6) | operand(9), kSetting},
+    {"MatMulNBits DynamicQuantizeMatMul MatMulIntegerToFloat", at_operand(2) | at_operand(3),
+     kSetting},
+    {"QAttention", at_operand(3) | at_operand(4), kSetting},
+    {"QMoE", at_operand(3) | at_operand(6) | at_operand(9), kSetting},
     {"DynamicQuantizeLSTM QEmbedLayerNormalization", from_operand(8), kSetting},
     {"Clip Pow Pad", from_operand(1), kBound},
-    {"Conv FusedConv CausalConvWithState", operand(1), kParameter | kFilter},
-    {"ConvTranspose", operand(1), kParameter | kOtherFilter},
+    {"Conv FusedConv CausalConvWithState", at_operand(1), kParameter | kFilter},
+    {"ConvTranspose", at_operand(1), kParameter | kOtherFilter},
     {"Conv FusedConv NhwcConv ConvTranspose Gemm FusedGemm PRelu BatchNormalization "
      "InstanceNormalization GroupNormalization LayerNormalization RMSNormalization",
-     operand(1) | operand(2), kParameter},
-    {"MatMul FusedMatMul Gemm", operand(0) | operand(1), kParameter},
-    {"LSTM GRU RNN", operand(1) | operand(2) | operand(3), kParameter},
-    {"Gather", operand(0), kParameter},
+     at_operand(1) | at_operand(2), kParameter},
+    {"MatMul FusedMatMul Gemm", at_operand(0) | at_operand(1), kParameter},
+    {"LSTM GRU RNN", at_operand(1) | at_operand(2) | at_operand(3), kParameter},
+    {"Gather", at_operand(0), kParameter},
 };
 
 // Of an operand of a node that has no graph, whose results have `given`.

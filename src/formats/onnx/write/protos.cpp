@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/allowance.h"
+#include "base/error.h"
 #include "formats/onnx/fields.h"
 #include "formats/onnx/inlined_size.h"
 #include "formats/onnx/tensors.h"
@@ -27,7 +28,13 @@ Name NameMaker::fresh() {
     for (int64_t rest = ++next_; rest > 0; rest = (rest - 1) / std::ssize(kLetters))
       name += kLetters[(rest - 1) % std::ssize(kLetters)];
   } while (taken_.contains(name));
-  return made_.emplace_back(std::move(name));
+  return keep(std::move(name));
+}
+
+Name NameMaker::like(const std::string& stem) {
+  std::string name = stem;
+  while (taken_.contains(name)) name = fmt::format("{}_{}", stem, ++next_);
+  return *taken_.insert(keep(std::move(name))).first;
 }
 
 AttributeProto AttributeProto::integer(Bytes name, int64_t value) {

@@ -20,6 +20,10 @@ class NameMaker {
  public:
   void reserve(Name name) { taken_.insert(name); }
   Name fresh();
+  // `stem`, with a number after it if that is taken.
+  Name like(const std::string& stem);
+  // Any text, for as long as this lives.
+  Bytes keep(std::string text) { return made_.emplace_back(std::move(text)); }
 
  private:
   std::unordered_set<Name> taken_;

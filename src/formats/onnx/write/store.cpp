@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "base/watch.h"
+#include "formats/copy_range.h"
 #include "formats/onnx/fields.h"
 #include "formats/onnx/tensors.h"
 #include "formats/onnx/write/encoding.h"
@@ -16,17 +17,9 @@ constexpr int64_t kLargestMessage = INT32_MAX;
 constexpr int64_t kLeastExternalBytes = 1024;
 constexpr int64_t kExternalAlignment = 4096;  // So that a runtime can map them.
 constexpr int64_t kExternalLocation = 1;
-constexpr size_t kCopiedAtOnce = size_t{1} << 20;
 
 Encoding streamed(const std::shared_ptr<const File>& file, File::Range range) {
-  return {std::ssize(range), [file, range](NewFile& to) {
-            for (size_t done = 0; done < range.size(); done += kCopiedAtOnce) {
-              check_watch();
-              const File::Range piece =
-                  range.subspan(done, std::min(kCopiedAtOnce, range.size() - done));
-              to.write({file->read(piece).get(), piece.size()});
-            }
-          }};
+  return {std::ssize(range), [file, range](NewFile& to) { copy_range(*file, range, to); }};
 }
 
 // Narrow elements fill each byte from its low bits.

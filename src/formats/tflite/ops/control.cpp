@@ -42,22 +42,31 @@ struct WhileLoop {
     return cast(results[0], DType::boolean);
   }
 
-  // Gives the variables at its end, unless it is long or its condition depends on data.
-  std::optional<std::vector<Value>> unroll(Walker& walker, std::vector<Value> variables) const {
-    for (int64_t turn = 0;; ++turn) {
-      const Value go = test(walker, variables);
-      if (!go.constant()) return {};
-      if (need_integers(go)[0] == 0) return variables;
-      if (turn == kShortLoop) return {};
+  // Asks for each condition that depends on data.
+  std::vector<Value> unroll(Walker& walker, std::vector<Value> variables) const {
+    const Liveness carried(walker.builder, [&](const Dims& /*slots*/, std::vector<Value>& live) {
+      live.insert(live.end(), variables.begin(), variables.end());
+    });
+    while (need_integers(test(walker, variables))[0] != 0) {
+      spend_nodes(1);
       variables = walker.run(body, variables);
     }
+    return variables;
   }
 
+  // It is not if its condition depends on data.
   bool is_short(const Call& call) const {
     bool ends = false;
     lower_aside([&](Builder& aside) {
       Walker walker(aside, stand_ins(aside, call.walker.state));
-      ends = unroll(walker, stand_ins(aside, call.operands)).has_value();
+      std::vector<Value> variables = stand_ins(aside, call.operands);
+      for (int64_t turn = 0;; ++turn) {
+        const Value go = test(walker, variables);
+        if (!go.constant()) return;
+        ends = need_integers(go)[0] == 0;
+        if (ends || turn == kShortLoop) return;
+        variables = walker.run(body, variables);
+      }
     });
     return ends;
   }
@@ -123,8 +132,8 @@ Results run_loop(const Call& call, const WhileLoop& loop) {
     fail("the body takes {} of {} variables, and gives {}", loop.body.inputs.size(), variables,
          loop.body.outputs.size());
   }
-  if (!may_unroll() || !loop.is_short(call)) return while_on_host(call, loop);
-  return loop.unroll(call.walker, call.operands).value();
+  const bool unrolls = call.builder().stand_in || (may_unroll() && loop.is_short(call));
+  return unrolls ? Results(loop.unroll(call.walker, call.operands)) : while_on_host(call, loop);
 }
 
 template <const auto& options>

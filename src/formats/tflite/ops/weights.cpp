@@ -35,7 +35,8 @@ Value weights_for(Value x, const StoredValue& w) {
 }
 
 bool is_dynamic(const StoredValue& x, const StoredValue& w) {
-  return x.stored.dtype() == DType::f32 && w.scale && w.stored.dtype() == DType::i8;
+  return x.stored.dtype() == DType::f32 && w.scale && w.stored.dtype() == DType::i8 &&
+         !x.stored.builder().stand_in;
 }
 
 StoredValue quantize_now(Value x, const Dims& axes, bool asymmetric) {

@@ -7,7 +7,8 @@ namespace rabbet::tflite {
 
 // Real weights, in the float type of `x`.
 Value weights_for(Value x, const StoredValue& w);
-// Dynamic range: the weights are quantized, and the float input is quantized in each run.
+// Dynamic range: the weights are quantized, and the float input is quantized in each run. Not in
+// training, since rounding has no gradient.
 bool is_dynamic(const StoredValue& x, const StoredValue& w);
 // int8, with a range of its own for each position on the other axes.
 StoredValue quantize_now(Value x, const Dims& axes, bool asymmetric);

@@ -43,9 +43,9 @@ int64_t find_closing(const File& file) {
 
 }  // namespace
 
-void append_archive(const File& from, NewFile& to) {
+void append_archive(const File& from, NewFile& to, const std::function<void(int64_t)>& prepare) {
   const int64_t end = find_closing(from);
-  if (end < 0) return;
+  if (end < 0) return prepare ? prepare(std::ssize(from.bytes())) : void();
   const int64_t directory = end - number_at<uint32_t>(from, end + closing::directory_size);
   // Offsets count from the start of either the file or the archive.
   const int64_t origin = directory - number_at<uint32_t>(from, end + closing::directory_offset);
@@ -62,6 +62,7 @@ void append_archive(const File& from, NewFile& to) {
   }
   offsets.push_back(end + closing::directory_offset);
 
+  if (prepare) prepare(start);
   const int64_t shift = to.size() - start + origin;
   const auto copy_until = [&](int64_t position) {
     to.write(from.fetch(from.bytes().subspan(start, position - start)));

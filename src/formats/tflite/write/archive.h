@@ -6,7 +6,9 @@
 
 namespace rabbet::tflite {
 
-// Does nothing if `from` ends in no archive.
-void append_archive(const File& from, NewFile& to);
+// Copies the archive that `from` ends in, if any. Before that it calls `prepare`, which may be
+// empty, with the size of all else in `from`.
+void append_archive(const File& from, NewFile& to,
+                    const std::function<void(int64_t)>& prepare = {});
 
 }  // namespace rabbet::tflite

@@ -119,7 +119,9 @@ Fields FlatBuilder::copy(const FlatTable& from, std::string_view layout, std::st
     if (slot >= std::ssize(layout) || (layout[slot] == '0' && !from.range(slot).empty()))
       refuse("field {} of {} is not understood, and would be lost", slot, what);
     const char letter = layout[slot];
-    if (letter == scalar_letter(1)) {
+    if (letter == '>') {
+      fields[slot] = Field::after_end(from.offset(slot));
+    } else if (letter == scalar_letter(1)) {
       fields[slot] = Field::of(from.scalar<uint8_t>(slot));
     } else if (letter == scalar_letter(kWord)) {
       fields[slot] = Field::of(from.scalar<uint32_t>(slot));
@@ -135,10 +137,12 @@ Fields FlatBuilder::copy(const FlatTable& from, std::string_view layout, std::st
   return fields;
 }
 
-void FlatBuilder::finish(Field root, std::string_view identifier, NewFile& file) {
+void FlatBuilder::finish(Field root, std::string_view identifier, NewFile& file, int64_t least) {
+  const size_t size = std::max<int64_t>(kWord + identifier.size(), least - size_);
   std::string head;
-  append(head, make_room(kWord + identifier.size(), 0, kBufferAlignment) - root.value, kWord);
-  file.write(head.append(identifier));
+  append(head, make_room(size, 0, kBufferAlignment) - root.value, kWord);
+  head.append(identifier).resize(size);
+  file.write(head);
   for (size_t i = pieces_.size(); i-- > 0;) {
     check_watch();
     file.write(pieces_[i]);

@@ -19,6 +19,8 @@ struct Field {
   static Field unless_zero(T scalar) {
     return scalar == 0 ? Field() : of(scalar);
   }
+  // An object in bytes that will follow those of the builder.
+  static Field after_end(int64_t offset) { return {kObject, -offset}; }
 
   int64_t size = 0;
   int64_t value = 0;  // For an object, its distance from the end of the file.
@@ -37,10 +39,13 @@ class FlatBuilder {
   Field tables(std::span<const Field> tables);
   Field table(const Fields& fields);
   // The fields of another file's table, by the letters of flat_table.h. A slot marked '-' is left
-  // to the caller. Refuses a field beyond the layout, and a vector marked '0' that is not empty.
+  // to the caller, and one marked '>' refers to its object where it is, in a file that is to
+  // follow. Refuses a field beyond the layout, and a vector marked '0' that is not empty.
   Fields copy(const FlatTable& from, std::string_view layout, std::string_view what);
 
-  void finish(Field root, std::string_view identifier, NewFile& file);
+  int64_t size() const { return size_; }
+  // Pads to `least` bytes.
+  void finish(Field root, std::string_view identifier, NewFile& file, int64_t least = 0);
 
  private:
   struct Object {

@@ -6,14 +6,10 @@
 #include "formats/tflite/slots.h"
 #include "formats/tflite/write/archive.h"
 #include "formats/tflite/write/new_graph.h"
+#include "formats/words.h"
 
 namespace rabbet::tflite {
 namespace {
-
-// Metadata that goes by the positions of tensors, nodes or bytes. Runtimes do without it.
-constexpr std::string_view kPositionalMetadata[] = {"OfflineMemoryAllocation",
-                                                    "model_control_dependencies", "buffer_location",
-                                                    "ONE_op_table", "ONE_execution_plan_table"};
 
 // From text such as "1.14.0".
 Release read_release(Bytes bytes) {
@@ -26,6 +22,13 @@ Release read_release(Bytes bytes) {
 }
 
 }  // namespace
+
+bool is_positional(std::string_view name) {
+  return has_word(
+      "OfflineMemoryAllocation model_control_dependencies buffer_location ONE_op_table "
+      "ONE_execution_plan_table",
+      name);
+}
 
 NewModel::NewModel(const Original& original, const Edition& edition)
     : original(original),
@@ -77,7 +80,7 @@ std::vector<Field> NewModel::metadata() {
   std::vector<Field> entries;
   for (const FlatTable& entry : original.root.tables(model_slot::metadata)) {
     const std::string_view name = entry.text(metadata_entry_slot::name);
-    if (std::ranges::count(kPositionalMetadata, name) > 0) continue;
+    if (is_positional(name)) continue;
     const auto index = entry.scalar<uint32_t>(metadata_entry_slot::buffer);
     const Bytes data = model.buffers[checked(index, model.buffers.size(), "buffer")];
     Fields fields = out.copy(entry, "a-", "a metadata entry");

@@ -9,6 +9,9 @@ namespace rabbet::tflite {
 // Of TensorFlow Lite: major and minor.
 using Release = std::pair<int, int>;
 
+// For metadata that goes by the positions of tensors, nodes or bytes. Runtimes do without it.
+bool is_positional(std::string_view name);
+
 class NewModel {
  public:
   NewModel(const Original& original, const Edition& edition);
