@@ -69,6 +69,8 @@ void poll_caller() noexcept {
   poll->due = now(CLOCK_MONOTONIC_COARSE) + kPollEvery;
 }
 
+void lift_watches() noexcept { Watch::current() = nullptr; }
+
 std::unique_lock<std::mutex> lock_watched(std::mutex& mutex) {
   if (mutex.try_lock()) return {mutex, std::adopt_lock};
   if (inside_poll) {

@@ -9,6 +9,9 @@ namespace rabbet {
 // the workers too.
 void poll_caller() noexcept;
 
+// Nothing ends the work of this thread any more, until its innermost Watch is gone.
+void lift_watches() noexcept;
+
 // Locks a mutex that another may hold for long, unless the work of this thread is to end first.
 std::unique_lock<std::mutex> lock_watched(std::mutex& mutex);
 

@@ -22,6 +22,8 @@ Graph decompose_composites(Graph graph, const PassOptions& options);
 Graph decompose_steps(Graph graph, const PassOptions& options);
 // Splices Maps into as few as is good for the kernels around them.
 Graph fuse_maps(const Graph& graph, const PassOptions& options);
+// The reverse: each Map becomes one operation.
+Graph split_maps(const Graph& graph);
 // Drops identities and recovers the functions that exporters write out.
 Program simplify_program(const Program& program);
 
@@ -46,6 +48,8 @@ Value idle_reduction(Rewriter& rewriter, const Node& node);
 Value narrow_upsampling(Rewriter& rewriter, const Node& node);
 // A pointwise Conv moves behind an average Pool, or ahead of a Resize that enlarges.
 Value convolve_fewer_pixels(Rewriter& rewriter, const Node& node);
+// A scale after a Conv goes into its filters, if those are no constant and smaller than the result.
+Value scale_filters(Rewriter& rewriter, const Node& node);
 // A chain of sums and products with constants becomes x * scale + shift.
 Value fold_affine(Rewriter& rewriter, const Node& node);
 

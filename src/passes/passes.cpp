@@ -18,4 +18,17 @@ Graph optimize(Graph graph, const PassOptions& options) {
   return fuse_maps(graph, options);
 }
 
+Graph tidy(Graph graph) {
+  const PassOptions options{.keeps = [](const Graph&, const Node&) { return true; }};
+  graph = widen(std::move(graph));
+  graph = decompose_steps(std::move(graph), {});
+  graph = apply_rules(std::move(graph), {find_norm, find_attention, find_lookup, scale_channels});
+  graph = cancel_permutations(std::move(graph));
+  graph = form_blocks(std::move(graph), options);
+  graph = apply_rules(std::move(graph), {fold_pad, global_pool, idle_reduction, scale_filters});
+  graph = merge_siblings(std::move(graph));
+  // Fusing recovers the functions that exporters write out.
+  return split_maps(fuse_maps(graph, options));
+}
+
 }  // namespace rabbet

@@ -1,4 +1,6 @@
 // Outputs that take the places of inputs, such as a cache of keys or a weight that is trained.
+#include "plan/updates.h"
+
 #include <set>
 
 #include "ir/scatter.h"
@@ -72,6 +74,21 @@ void delay_updates(Sketch& sketch, const Dims& replaced) {
   }
   std::ranges::move(waiting, std::back_inserter(done));
   sketch.stages = std::move(done);
+}
+
+size_t first_replacement(const Plan& plan) {
+  const auto replaces = [&](int64_t step) {
+    return std::ranges::any_of(plan.steps[step].stages, [&](const Stage& stage) {
+      return std::ranges::any_of(tail_of(stage).outputs, [&](ValueId value) {
+        const Place& place = plan.places[value];
+        return place.space == Place::Space::output && plan.replaced[place.root] >= 0;
+      });
+    });
+  };
+  for (int64_t s = 0; s < std::ssize(plan.steps) && !plan.replaced.empty(); ++s) {
+    if (replaces(s) || std::ranges::any_of(plan.steps[s].guests, replaces)) return s;
+  }
+  return plan.steps.size();
 }
 
 std::vector<int64_t> updated_inputs(const Plan& plan, bool combined) {

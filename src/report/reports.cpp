@@ -1,13 +1,10 @@
 // The reports of the public header.
-#include <chrono>
-
 #include "backend/memory_space.h"
 #include "base/json.h"
 #include "base/watch.h"
 #include "formats/containers.h"
 #include "report/check.h"
-#include "report/picture.h"
-#include "report/summary.h"
+#include "report/plans.h"
 #include "runtime/model.h"
 
 namespace rabbet {
@@ -46,25 +43,6 @@ Json describe(const OperatorUse& use) {
 }
 
 Json describe(const Signature& signature) { return signature.key; }
-
-Json describe(const StepSummary& step) {
-  Json json = Json::object({{"kind", step.kind},
-                            {"backend", step.backend},
-                            {"nodes", describe<std::string_view>(step.nodes)},
-                            {"plain", step.plain}});
-  if (!step.reason.empty()) json.add("reason", step.reason);
-  if (step.beside >= 0) json.add("beside", step.beside);
-  return json;
-}
-
-Json describe(const std::pair<std::string, Buffer>& placed) {
-  const auto& [backend, buffer] = placed;
-  return Json::object({{"backend", backend},
-                       {"offset", buffer.offset},
-                       {"size", buffer.size},
-                       {"first", buffer.first},
-                       {"last", buffer.last}});
-}
 
 Json describe(const Difference& output) {
   return Json::object({{"name", output.tensor}, {"agree", output.agree}, {"error", output.error}});
@@ -122,18 +100,7 @@ struct DryRun {
 std::string Model::plan(const Tensors& inputs, const Shapes& shapes) const {
   return guarded([&] {
     const DryRun dry(*impl_, inputs, shapes);
-    const Summary summary =
-        summarize(dry.frame().path(), impl_->shared->compiler, dry.frame().host_use());
-    return Json::object({{"weight_bytes", summary.memory.weight_bytes},
-                         {"arena_bytes", summary.memory.arena_bytes},
-                         {"scratch_bytes", summary.memory.scratch_bytes},
-                         {"lower_bound_bytes", summary.lower_bound_bytes},
-                         {"unshared_bytes", summary.unshared_bytes},
-                         {"segments", dry.frame().path().size()},
-                         {"launches", summary.launches},
-                         {"steps", describe(summary.steps)},
-                         {"buffers", describe(summary.memory.buffers)}})
-        .text();
+    return plan_report(dry.frame(), impl_->shared->compiler);
   });
 }
 
@@ -153,14 +120,7 @@ size_t Model::arena_size(const Tensors& inputs, const Shapes& shapes) const {
 std::string Model::picture(const Tensors& inputs, const Shapes& shapes) const {
   return guarded([&] {
     const DryRun dry(*impl_, inputs, shapes);
-    std::vector<Figure> figures;
-    for (const auto& segment : dry.frame().path()) {
-      for (const Piece& piece : segment->pieces) {
-        const Backend& backend = *impl_->shared->compiler.backends()[piece.backend];
-        figures.push_back({piece.plan.get(), backend.name()});
-      }
-    }
-    return rabbet::picture("Memory plan", figures);
+    return plan_picture(dry.frame(), impl_->shared->compiler);
   });
 }
 
@@ -182,7 +142,6 @@ std::map<std::string, std::string> Model::kernels(const Tensors& inputs,
 }
 
 std::string Model::profile(const Tensors& inputs, const Shapes& shapes, int runs) const {
-  if (runs < 1) fail(Error::Kind::argument, "runs: expected 1 or more, found {}", runs);
   return guarded([&] {
     DryRun dry(*impl_, inputs, shapes);
     // Every run starts from the same state and seed, so that all take the same steps.
@@ -193,7 +152,6 @@ std::string Model::profile(const Tensors& inputs, const Shapes& shapes, int runs
     // A cache is timed as it is used: in place, here in a copy.
     std::vector<Tensor> operands = dry.inputs, updated(outputs().size());
     const std::vector<Slot> sources = dry.frame().path().back()->updated;
-    std::chrono::duration<double, std::milli> total{};
     const auto run = [&] {
       rewind();
       for (size_t i = 0; i < std::min(updated.size(), sources.size()); ++i) {
@@ -204,31 +162,12 @@ std::string Model::profile(const Tensors& inputs, const Shapes& shapes, int runs
         copy_tensor(given, updated[i]);
       }
       std::vector<Tensor> results = updated;
-      const auto begin = std::chrono::steady_clock::now();
-      dry.runner->run(impl_->signature, operands, results, dry.state);
-      total += std::chrono::steady_clock::now() - begin;
+      return seconds_of([&] { dry.runner->run(impl_->signature, operands, results, dry.state); });
     };
-    run();
-    std::vector<double> seconds;
-    dry.frame().seconds = &seconds;
-    total = {};
-    for (int i = 0; i < runs; ++i) run();
-
-    // Under a memory limit, a run forgets its path.
-    dry.frame().seconds = nullptr;
-    rewind();
-    dry.runner->plan(impl_->signature, dry.inputs, dry.state);
-    const Summary summary = summarize(dry.frame().path(), impl_->shared->compiler);
-    Json steps = Json::array();
-    for (size_t i = 0; i < summary.steps.size(); ++i) {
-      Json step = describe(summary.steps[i]);
-      step.add("ms", 1e3 * seconds[i] / runs);
-      step.add("flops", summary.steps[i].flops);
-      step.add("bytes", summary.steps[i].bytes);
-      steps.push(step);
-    }
-    return Json::object({{"runs", runs}, {"total_ms", total.count() / runs}, {"steps", steps}})
-        .text();
+    return profile_report(dry.frame(), impl_->shared->compiler, runs, run, [&] {
+      rewind();
+      dry.runner->plan(impl_->signature, dry.inputs, dry.state);
+    });
   });
 }
 

@@ -5,6 +5,7 @@
 
 #include "backend/memory_space.h"
 #include "base/error.h"
+#include "base/poll.h"
 #include "base/watch.h"
 #include "compile/footprint.h"
 #include "compile/observed.h"
@@ -213,6 +214,8 @@ void Frame::run_piece(const Piece& piece) {
     arguments_.push_back(backend.reaches(*slots_[slot]) ? slots_[slot] : &stand_in(slot));
   }
   Workspace& space = workspace(piece);
+  // A device is given its steps ahead, so it cannot stop short of those that replace inputs.
+  if (backend.has_own_memory() && !piece.plan->replaced.empty()) lift_watches();
   // The workspace's charge covers what the plain evaluator allocates.
   const Budget::Scope planned(nullptr);
   const auto inputs = std::span(arguments_).first(piece.inputs.size());

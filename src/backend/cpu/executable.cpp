@@ -14,9 +14,11 @@
 #include "backend/host_backend.h"
 #include "backend/reference/reference.h"
 #include "base/error.h"
+#include "base/poll.h"
 #include "base/watch.h"
 #include "ir/narrow.h"
 #include "plan/scratch.h"
+#include "plan/updates.h"
 
 namespace rabbet::cpu {
 namespace {
@@ -113,6 +115,7 @@ class CpuExecutable : public Executable {
     const bool timed = !given.step_seconds.empty();
     for (size_t s = 0; s < parts_.size(); ++s) {
       const Step& step = plan_->steps[s];
+      if (s == first_replacement_) lift_watches();
       if (step.is_guest) continue;
       const auto start =
           timed ? std::chrono::steady_clock::now() : std::chrono::steady_clock::time_point();
@@ -256,6 +259,7 @@ class CpuExecutable : public Executable {
 
   std::shared_ptr<const Plan> plan_;
   std::shared_ptr<ThreadPool> pool_;
+  size_t first_replacement_ = first_replacement(*plan_);
   std::unique_ptr<MadeKernels> kernels_;
   std::vector<Part> parts_;
   int64_t extra_bytes_ = 0;  // Of scratch that reaches past the arena.

@@ -5,8 +5,10 @@
 
 #include "backend/host_backend.h"
 #include "backend/weight_cache.h"
+#include "base/poll.h"
 #include "base/watch.h"
 #include "ir/evaluate.h"
+#include "plan/updates.h"
 
 namespace rabbet {
 namespace {
@@ -62,7 +64,9 @@ class ReferenceExecutable : public Executable {
   void run(Workspace& workspace, const RunArguments& given) const override {
     std::byte* arena = static_cast<HostWorkspace&>(workspace).memory(plan_->arena_bytes);
     const auto locate = [&](ValueId id) { return address(id, arena, given); };
+    const size_t last_chance = first_replacement(*plan_);
     for (size_t i = 0; i < plan_->steps.size(); ++i) {
+      if (i == last_chance) lift_watches();
       check_watch();
       const auto begin = std::chrono::steady_clock::now();
       for (const Stage& stage : plan_->steps[i].stages) evaluate(*plan_, stage, given.host, locate);

@@ -63,7 +63,7 @@ MAY_INCLUDE = {
     "tune/language": f"{CORE} formats formats/gguf {DECODER} runtime tune"
     " language language/tokenizer",
     "tune/network": f"{CORE} passes formats runtime tune",
-    "tune/train": f"{CORE} ops ops/gradient passes formats formats/safetensors backend report"
+    "tune/train": f"{CORE} ops ops/gradient passes formats formats/safetensors backend compile report"
     " runtime tune",
     "c": "base runtime",
 }

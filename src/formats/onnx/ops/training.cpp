@@ -6,7 +6,7 @@
 #include "formats/onnx/operators.h"
 #include "ops/arithmetic.h"
 #include "ops/checks.h"
-#include "ops/gradient.h"
+#include "ops/gradient/backward.h"
 
 namespace rabbet::onnx {
 namespace {
