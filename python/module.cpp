@@ -19,6 +19,7 @@
 #include "options.h"
 #include "ports.h"
 #include "quantize.h"
+#include "train.h"
 
 namespace rabbet::python {
 namespace {
@@ -27,17 +28,6 @@ using namespace nb::literals;
 
 // Changes in the child of a fork.
 std::atomic<int> generation = 1;
-
-// Whatever can run a Python operator holds it, in `operators`, and shows that to the collector.
-template <class Self>
-int traverse(PyObject* self, visitproc visit, void* arg) {
-  Py_VISIT(Py_TYPE(self));
-  if (nb::inst_ready(self)) Py_VISIT(nb::inst_ptr<Self>(self)->operators.ptr());
-  return 0;
-}
-template <class Self>
-const PyType_Slot kHoldsOperators[] = {{Py_tp_traverse, reinterpret_cast<void*>(traverse<Self>)},
-                                       {0, nullptr}};
 
 struct PyModel {
   PyModel(Model loaded, nb::tuple operators)
@@ -120,25 +110,7 @@ Model open(const std::string& path, const nb::bytes& content, const Options& opt
   return *model;
 }
 
-nb::list describe(const std::vector<TensorInfo>& infos) {
-  nb::list described;
-  for (const TensorInfo& info : infos) {
-    nb::list shape;
-    for (const auto& [extent, name] : info.shape) {
-      shape.append(extent >= 0    ? nb::int_(extent)
-                   : name.empty() ? nb::object(nb::none())
-                                  : to_text(name));
-    }
-    const auto& [scales, zero_points, axis] = info.quantization;
-    described.append(nb::make_tuple(
-        to_text(info.name), to_numpy(info.dtype), info.has_rank ? nb::object(shape) : nb::none(),
-        nb::make_tuple(scales, zero_points, axis), info.stored_shape, name_of(info.kind),
-        to_numpy(info.key_dtype), info.is_optional));
-  }
-  return described;
-}
-
-nb::list describe(const std::vector<Model::Signature>& signatures) {
+nb::list describe_signatures(const std::vector<Model::Signature>& signatures) {
   const auto positions = [](const auto& ports) {
     nb::dict by_name;
     for (const auto& [name, position] : ports) by_name[to_text(name)] = position;
@@ -302,11 +274,12 @@ void bind_model(nb::module_& module) {
       .def("_plan", report_on<&Model::plan>)
       .def("_profile", report_on<&Model::profile, int>)
       .def("_check", report_on<&Model::check>)
-      .def("_inputs", [](const PyModel& self) { return describe(self.model.inputs()); })
+      .def("_inputs", [](const PyModel& self) { return describe_tensors(self.model.inputs()); })
       .def("_optional_inputs",
-           [](const PyModel& self) { return describe(self.model.optional_inputs()); })
-      .def("_outputs", [](const PyModel& self) { return describe(self.model.outputs()); })
-      .def("_signatures", [](const PyModel& self) { return describe(self.model.signatures()); })
+           [](const PyModel& self) { return describe_tensors(self.model.optional_inputs()); })
+      .def("_outputs", [](const PyModel& self) { return describe_tensors(self.model.outputs()); })
+      .def("_signatures",
+           [](const PyModel& self) { return describe_signatures(self.model.signatures()); })
       .def("_files", files_of)
       .def("_metadata", [](const PyModel& self) { return to_dict(self.model.metadata()); });
 }
@@ -353,6 +326,7 @@ NB_MODULE(_core, module) {
   bind_context(module);
   bind_device(module);
   bind_quantize(module);
+  bind_trainer(module);
 #ifdef RABBET_HAS_LANGUAGE
   bind_language(module);
 #endif

@@ -1,18 +1,17 @@
 #include "ports.h"
 
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
 #include "objects.h"
 
 namespace rabbet::python {
 namespace {
 
-std::vector<TensorInfo> all_inputs(const Model& model) {
-  std::vector<TensorInfo> infos = model.inputs();
-  infos.insert(infos.end(), model.optional_inputs().begin(), model.optional_inputs().end());
+std::vector<TensorInfo> all_inputs(std::vector<TensorInfo> infos,
+                                   const std::vector<TensorInfo>& optional) {
+  infos.insert(infos.end(), optional.begin(), optional.end());
   return infos;
-}
-
-Model::Signature entry_of(const Model& model) {
-  return model.signatures().empty() ? Model::Signature{} : model.signatures().front();
 }
 
 nb::dict as_dict(nb::handle mapping, const char* role) {
@@ -38,6 +37,24 @@ nb::dict to_dict(const std::map<std::string, std::string>& texts) {
   return dict;
 }
 
+nb::list describe_tensors(const std::vector<TensorInfo>& infos) {
+  nb::list described;
+  for (const TensorInfo& info : infos) {
+    nb::list shape;
+    for (const auto& [extent, name] : info.shape) {
+      shape.append(extent >= 0    ? nb::int_(extent)
+                   : name.empty() ? nb::object(nb::none())
+                                  : to_text(name));
+    }
+    const auto& [scales, zero_points, axis] = info.quantization;
+    described.append(nb::make_tuple(
+        to_text(info.name), to_numpy(info.dtype), info.has_rank ? nb::object(shape) : nb::none(),
+        nb::make_tuple(scales, zero_points, axis), info.stored_shape, name_of(info.kind),
+        to_numpy(info.key_dtype), info.is_optional));
+  }
+  return described;
+}
+
 Ports::PortList::PortList(const char* role, std::vector<TensorInfo> infos,
                           std::span<const std::pair<std::string, size_t>> aliases)
     : role(role), infos(std::move(infos)) {
@@ -60,9 +77,14 @@ size_t Ports::PortList::position(nb::handle name) const {
 }
 
 Ports::Ports(const Model& model)
-    : inputs_("input", all_inputs(model), entry_of(model).inputs),
-      outputs_("output", model.outputs(), entry_of(model).outputs),
-      required_(model.inputs().size()) {
+    : Ports(model.inputs(), model.optional_inputs(), model.outputs(),
+            model.signatures().empty() ? Model::Signature{} : model.signatures().front()) {}
+
+Ports::Ports(const std::vector<TensorInfo>& inputs, const std::vector<TensorInfo>& optional_inputs,
+             const std::vector<TensorInfo>& outputs, const Model::Signature& entry)
+    : inputs_("input", all_inputs(inputs, optional_inputs), entry.inputs),
+      outputs_("output", outputs, entry.outputs),
+      required_(inputs.size()) {
   for (const TensorInfo& info : outputs_.infos) output_names_.push_back(to_text(info.name));
 }
 

@@ -11,6 +11,8 @@ namespace rabbet::python {
 class Ports {
  public:
   explicit Ports(const Model& model);
+  Ports(const std::vector<TensorInfo>& inputs, const std::vector<TensorInfo>& optional_inputs,
+        const std::vector<TensorInfo>& outputs, const Model::Signature& entry = {});
 
   // Calls `run(inputs, outputs)` on the dicts' arrays without the GIL, and gives the outputs by
   // name.
@@ -61,5 +63,7 @@ class Ports {
 // Names in a model are bytes, which need not be UTF-8.
 nb::str to_text(std::string_view bytes);
 nb::dict to_dict(const std::map<std::string, std::string>& texts);
+// As `tensor_infos` in rabbet/_tensors.py takes them.
+nb::list describe_tensors(const std::vector<TensorInfo>& infos);
 
 }  // namespace rabbet::python

@@ -12,16 +12,19 @@ from rabbet._model import Context, Model, devices, inspect, load
 from rabbet._operator import Operator, TensorType
 from rabbet._quantize import quantize
 from rabbet._tensors import Quantization, TensorInfo
+from rabbet._train import Evaluation, Trainer
 
 __all__ = [
     "Context",
     "DeviceTensor",
     "Error",
+    "Evaluation",
     "Model",
     "Operator",
     "Quantization",
     "TensorInfo",
     "TensorType",
+    "Trainer",
     "__version__",
     "devices",
     "inspect",

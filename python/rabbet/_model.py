@@ -49,7 +49,7 @@ def prepare(self: Model | Context, shapes: Mapping[str, Any] | None = None) -> N
     array in place of a shape where the plan depends on an input's values. The model runs once, on
     made-up inputs; its state and its random numbers stay as they are.
     """
-    self._prepare(*_arrays_and_shapes(self, shapes))
+    self._prepare(*arrays_and_shapes(self, shapes))
 
 
 class Context(_core.Context):
@@ -112,7 +112,7 @@ class Model(_core.Model):
 
         `shapes` is as for `prepare`.
         """
-        return _report(self._plan(*_arrays_and_shapes(self, shapes)))
+        return read_report(self._plan(*arrays_and_shapes(self, shapes)))
 
     def profile(self, shapes: Mapping[str, Any] | None = None, runs: int = 10) -> dict[str, Any]:
         """Each step's mean time over that many runs, with its operations and bytes.
@@ -121,14 +121,14 @@ class Model(_core.Model):
         """
         if not 0 < operator.index(runs) < 2**31:
             raise Error(f"runs must be a positive number, not {runs}")
-        return _report(self._profile(*_arrays_and_shapes(self, shapes), int(runs)))
+        return read_report(self._profile(*arrays_and_shapes(self, shapes), int(runs)))
 
     def check(self, shapes: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """Whether the backend agrees with `reference`, and the first node at which they part.
 
         `shapes` is as for `prepare`.
         """
-        return _report(self._check(*_arrays_and_shapes(self, shapes)))
+        return read_report(self._check(*arrays_and_shapes(self, shapes)))
 
     def __reduce__(self) -> tuple[Callable[[], Model], tuple[()]]:
         return self._reload, ()
@@ -216,7 +216,7 @@ def inspect(
         signature=signature,
         operators=dict(operators or {}),
     )
-    return _report(_core.inspect(*_path_and_content(path_or_bytes), options))
+    return read_report(_core.inspect(*_path_and_content(path_or_bytes), options))
 
 
 def make_options(
@@ -262,7 +262,7 @@ def devices() -> list[dict[str, str]]:
     return found
 
 
-def _report(text: str) -> dict[str, Any]:
+def read_report(text: str) -> dict[str, Any]:
     report: dict[str, Any] = json.loads(text)
     return report
 
@@ -275,8 +275,8 @@ def _path_and_content(
     return os.fsencode(source) or b"./", b""
 
 
-def _arrays_and_shapes(
-    owner: Model | Context, given: Mapping[str, Any] | None
+def arrays_and_shapes(
+    owner: Model | Context | _core.Trainer, given: Mapping[str, Any] | None
 ) -> tuple[dict[str, Any], dict[str, list[int]]]:
     arrays, shapes = {}, {}
     for name, x in (given or {}).items():
