@@ -63,8 +63,8 @@ MAY_INCLUDE = {
     "tune/language": f"{CORE} formats formats/gguf {DECODER} runtime tune"
     " language language/tokenizer",
     "tune/network": f"{CORE} passes formats runtime tune",
-    "tune/train": f"{CORE} ops ops/gradient passes formats formats/safetensors backend compile report"
-    " runtime tune",
+    "tune/train": f"{CORE} ops ops/gradient passes formats formats/safetensors backend compile"
+    " report runtime tune",
     "c": "base runtime",
 }
 # Only these know which formats and backends there are, each by its one public header.
