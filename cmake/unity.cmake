@@ -3,7 +3,7 @@ set(rabbet_small_sources
   "(backend/(gpu|reference)|c|passes|report)/"
   "tune/(language/|network/|train/|quantize|report|samples|search|staging|workshop)"
   "compile/(auto_placement|footprint|lowering|partitioner|subgraphs)[.]"
-  "backend/cpu/(bf16/precision|planes/convolution|planes/tiling)[.]"
+  "backend/cpu/(bf16/precision|gradients/(attention|filter|matrix_sums)|planes/convolution|planes/tiling)[.]"
   "plan/(bands/fit|copies|grouping|order|places|updates)[.]"
   "runtime/(axis_names|device_tensors|objects|open|signature_inputs)[.]"
   "formats/([a-z]+/|copy_range|folder|graph_tuning|magic|source|weight_rules|words)"

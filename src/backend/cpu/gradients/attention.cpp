@@ -8,12 +8,12 @@
 #include <cmath>
 
 #include "backend/cpu/families.h"
-#include "backend/cpu/gradients/pixels.h"
 #include "backend/cpu/gradients/scratch.h"
 #include "backend/cpu/parts/panels.h"
 #include "backend/cpu/parts/sink.h"
 #include "backend/cpu/simd/gradients.h"
 #include "backend/cpu/simd/sampling.h"
+#include "backend/cpu/simd/turned_products.h"
 #include "base/watch.h"
 
 namespace rabbet::cpu {
@@ -52,7 +52,10 @@ struct AttentionWork {
                          static_cast<double>(keys * (3 * depth + 2 * width + kScoreInProducts)));
   }
 
-  int64_t span_floats() const { return keys * (depth + width); }
+  // A span's sums have a row for each key: its dk and then its dv, each in whole vectors.
+  int64_t dv_column() const { return round_up(depth, gemm().lanes); }
+  int64_t span_pitch() const { return dv_column() + round_up(width, gemm().lanes); }
+  int64_t span_floats() const { return keys * span_pitch(); }
 
   Attention op;
   int64_t groups, heads;  // Those of all the batch, and those of one group.
@@ -69,32 +72,27 @@ struct AttentionRoom : Shelves {
         k(take<float>(packed_size(w.keys, w.depth))),
         turned_k(take<float>(packed_size(w.depth, w.keys))),
         turned_v(take<float>(packed_size(w.width, w.keys))),
-        block(take<float>(packed_size(w.rows, std::max(w.depth, w.width)))),
+        panel(take<float>(w.rows * gemm().panel)),
         weights(take<float>(w.rows * pitch)),
         slopes(take<float>(w.rows * pitch)),
-        a(take<const float*>(std::max(w.keys, w.rows))),
-        c(take<float*>(std::max(w.keys, w.rows))),
-        offsets(take<int32_t>(w.rows)) {}
-
-  // c = a b, or c += a' b where a has this room's pitch.
-  void multiply(FloatProduct product, Block first, Block result, bool is_turned = false) const {
-    list_addresses(static_cast<void*>(a), first.data, product.rows,
-                   is_turned ? first.step : first.pitch);
-    list_addresses(static_cast<void*>(c), result.data, product.rows, result.pitch);
-    product.a = a;
-    product.c = c;
-    product.offsets = is_turned ? offsets : nullptr;
-    product.residual = is_turned ? c : nullptr;
-    gemm().multiply(product);
-  }
+        sums(take<float>(w.spans == 1 ? w.span_floats() : 0)) {}
 
   int64_t pitch;
-  float *k, *turned_k, *turned_v, *block;  // Packed; the last holds a block of q or dy.
+  float *k, *turned_k, *turned_v, *panel;  // Packed; the last is of q or dy.
   float *weights, *slopes;                 // p and ds.
-  const float** a;
-  float** c;
-  int32_t* offsets;
+  float* sums;
 };
+
+// Of at most a block's rows.
+void multiply_rows(FloatProduct product, Block first, Block result) {
+  const float* a[kMostBlockQueries];
+  float* c[kMostBlockQueries];
+  list_addresses(static_cast<void*>(a), first.data, product.rows, first.pitch);
+  list_addresses(static_cast<void*>(c), result.data, product.rows, result.pitch);
+  product.a = a;
+  product.c = c;
+  gemm().multiply(product);
+}
 
 class AttentionGradientKernel : public Kernel {
  public:
@@ -103,17 +101,17 @@ class AttentionGradientKernel : public Kernel {
     const auto* op = node.as<AttentionGradient>();
     if (op == nullptr || graph.dtype(node.inputs[0]) != DType::f32 || !is_bare(graph, stage))
       return false;
-    const Extent keys = graph.dim(node.inputs[1], 2);
-    return keys < INT32_MAX / kMostBlockQueries &&
-           (!op->attention.has_mask || graph.dim(node.inputs[3], 3) == keys);
+    return !op->attention.has_mask || graph.dim(node.inputs[3], 3) == graph.dim(node.inputs[1], 2);
   }
 
-  // Keys and values are only packed.
+  // Keys and values are only packed, and their gradients only copied.
   static Layout layout(const Graph& /*graph*/, const Stage& stage, ValueId value) {
     const ValueIds& inputs = stage.anchor.inputs;
     const bool is_packed = (value == inputs[1] || value == inputs[2]) && value != inputs[0] &&
                            std::find(inputs.begin() + 3, inputs.end(), value) == inputs.end();
-    return is_packed ? Layout::any : Layout::rows;
+    return is_packed || value == stage.anchor.outputs[1] || value == stage.anchor.outputs[2]
+               ? Layout::any
+               : Layout::rows;
   }
 
   static Cost cost(const Graph& graph, const Stage& stage, int64_t /*rows*/) {
@@ -140,27 +138,22 @@ class AttentionGradientKernel : public Kernel {
 
   void run_early(const Worker& worker, int64_t task) const override {
     const int64_t units = work_.groups * work_.spans;
-    for (int64_t i = cut(units, early_tasks, task); i < cut(units, early_tasks, task + 1); ++i) {
-      const auto [dk, dv] = shared_sums(worker, i);
-      sum(worker, i / work_.spans, i % work_.spans, dk, dv);
-    }
+    for (int64_t i = cut(units, early_tasks, task); i < cut(units, early_tasks, task + 1); ++i)
+      sum(worker, i / work_.spans, i % work_.spans, shared_sums(worker, i));
   }
 
   void run(const Worker& worker, int64_t task) const override {
-    const int64_t groups = work_.groups, spans = work_.spans;
-    for (int64_t group = cut(groups, tasks, task); group < cut(groups, tasks, task + 1); ++group) {
-      const Block dk = of_group(worker, kDk, group), dv = of_group(worker, kDv, group);
-      if (spans == 1) {
-        sum(worker, group, 0, dk, dv);
-        continue;
-      }
-      const auto [all_dk, all_dv] = shared_sums(worker, group * spans);
-      auto* sums = row_of<float>(all_dk, 0);
-      const int64_t floats = work_.span_floats();
-      for (int64_t span = 1; span < spans; ++span)
+    const AttentionWork& w = work_;
+    for (int64_t i = cut(w.groups, tasks, task); i < cut(w.groups, tasks, task + 1); ++i) {
+      float* sums =
+          w.spans == 1 ? AttentionRoom(w, worker.scratch).sums : shared_sums(worker, i * w.spans);
+      if (w.spans == 1) sum(worker, i, 0, sums);
+      const int64_t floats = w.span_floats();
+      for (int64_t span = 1; span < w.spans; ++span)
         sampling().accumulate(sums, sums + span * floats, 1, true, 1, floats, 0);
-      loops().copy(dk, all_dk, work_.keys, work_.depth, 4);
-      loops().copy(dv, all_dv, work_.keys, work_.width, 4);
+      loops().copy(of_group(worker, kDk, i), float_block(sums, w.span_pitch()), w.keys, w.depth, 4);
+      loops().copy(of_group(worker, kDv, i), float_block(sums + w.dv_column(), w.span_pitch()),
+                   w.keys, w.width, 4);
     }
   }
 
@@ -171,9 +164,8 @@ class AttentionGradientKernel : public Kernel {
     int64_t head, first, count;
   };
 
-  std::pair<Block, Block> shared_sums(const Worker& worker, int64_t unit) const {
-    const float* dk = reinterpret_cast<float*>(worker.shared) + unit * work_.span_floats();
-    return {float_block(dk, work_.depth), float_block(dk + work_.keys * work_.depth, work_.width)};
+  float* shared_sums(const Worker& worker, int64_t unit) const {
+    return reinterpret_cast<float*>(worker.shared) + unit * work_.span_floats();
   }
 
   // The rows from `row` on, of a head that counts through a batch with so many `heads` in each.
@@ -192,12 +184,10 @@ class AttentionGradientKernel : public Kernel {
     return rows_of(worker, role, queries.head, values_[kQ].shape[1], queries.first);
   }
 
-  void sum(const Worker& worker, int64_t group, int64_t span, Block dk, Block dv) const {
+  void sum(const Worker& worker, int64_t group, int64_t span, float* sums) const {
     const AttentionWork& w = work_;
     const AttentionRoom room(w, worker.scratch);
-    static constexpr float kZero = 0;
-    loops().copy(dk, float_block(&kZero, 0, 0), w.keys, w.depth, 4);
-    loops().copy(dv, float_block(&kZero, 0, 0), w.keys, w.width, 4);
+    std::fill_n(sums, w.span_floats(), 0.F);
     int64_t keys = w.keys;
     if (w.op.has_lengths) {
       const Operand& lengths = values_[kLengths];
@@ -209,13 +199,12 @@ class AttentionGradientKernel : public Kernel {
     pack_panels(room.k, k, keys, w.depth);
     pack_panels(room.turned_k, {k.data, k.step, k.pitch}, w.depth, keys);
     pack_panels(room.turned_v, {v.data, v.step, v.pitch}, w.width, keys);
-    list_offsets({1, 1, 1, w.rows}, {0, 0, 0, room.pitch}, room.offsets);
     const int64_t blocks = w.heads * w.blocks;
     for (int64_t i = cut(blocks, w.spans, span); i < cut(blocks, w.spans, span + 1); ++i) {
       check_watch();
       const int64_t first = cut(w.queries, w.blocks, i % w.blocks);
       const int64_t end = cut(w.queries, w.blocks, i % w.blocks + 1);
-      add_block(worker, room, {group * w.heads + i / w.blocks, first, end - first}, keys, dk, dv);
+      add_block(worker, room, {group * w.heads + i / w.blocks, first, end - first}, keys, sums);
     }
   }
 
@@ -224,28 +213,39 @@ class AttentionGradientKernel : public Kernel {
   }
 
   void add_block(const Worker& worker, const AttentionRoom& room, const Queries& queries,
-                 int64_t keys, Block dk, Block dv) const {
+                 int64_t keys, float* sums) const {
     const AttentionWork& w = work_;
     const Block q = of_queries(worker, kQ, queries), dy = of_queries(worker, kDy, queries);
     const Block weights = float_block(room.weights, room.pitch);
     const Block slopes = float_block(room.slopes, room.pitch);
     const int64_t rows = queries.count, seen = seen_by(queries.first + rows - 1, keys);
     const int64_t columns = std::min(round_up(seen, gemm().panel), round_up(keys, gemm().lanes));
-    room.multiply({.rows = rows, .columns = columns, .depth = w.depth, .b = room.turned_k}, q,
+    multiply_rows({.rows = rows, .columns = columns, .depth = w.depth, .b = room.turned_k}, q,
                   weights);
-    room.multiply({.rows = rows, .columns = columns, .depth = w.width, .b = room.turned_v}, dy,
+    multiply_rows({.rows = rows, .columns = columns, .depth = w.width, .b = room.turned_v}, dy,
                   slopes);
     differentiate(worker, room, queries, keys, seen);
-    room.multiply(
+    multiply_rows(
         {.rows = rows, .columns = w.depth, .depth = seen, .b = room.k, .b_after = keys - seen},
         slopes, of_queries(worker, kDq, queries));
-    if (seen == 0) return;
-    pack_panels(room.block, q, rows, w.depth);
-    room.multiply({.rows = seen, .columns = w.depth, .depth = rows, .b = room.block}, slopes, dk,
-                  true);
-    pack_panels(room.block, dy, rows, w.width);
-    room.multiply({.rows = seen, .columns = w.width, .depth = rows, .b = room.block}, weights, dv,
-                  true);
+    turned_products().multiply({seen,
+                                w.depth,
+                                rows,
+                                {room.slopes, room.pitch},
+                                {row_of<float>(q, 0), q.pitch / 4},
+                                sums,
+                                w.span_pitch(),
+                                true,
+                                room.panel});
+    turned_products().multiply({seen,
+                                w.width,
+                                rows,
+                                {room.weights, room.pitch},
+                                {row_of<float>(dy, 0), dy.pitch / 4},
+                                sums + w.dv_column(),
+                                w.span_pitch(),
+                                true,
+                                room.panel});
   }
 
   // Turns the first `size` of each row of q k' into p, and of dy v' into ds.

@@ -16,8 +16,6 @@ constexpr int64_t kMostBoxPixels = 256, kLeastBoxPixels = 32;
 constexpr int64_t kUsualWidth = 64, kUsualDepthwiseWidth = 256, kMostStagedFloats = 1 << 16;
 // So many columns of dy are packed at once.
 constexpr int64_t kPackedColumns = 64;
-// An estimate: reading an element takes as long as so many products.
-constexpr int64_t kReadInProducts = 12;
 
 // An axis is staged as the run that its windows cover, or as one for each tap if that is shorter.
 struct StagedAxis {

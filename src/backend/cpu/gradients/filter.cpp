@@ -64,7 +64,7 @@ struct FilterWork {
         channels{shape.channels, kLineFloats},
         outputs{shape.outputs, gemm().panel} {
     const int64_t share = stage.frugal ? kFrugalShare : 1, near_bytes = cache_bytes() / 2 / share;
-    sums = direct_sums(shape, near_bytes);
+    sums = (shape.is_matrix() ? matrix_sums : direct_sums)(shape, near_bytes);
     if (auto other = winograd_sums(shape, near_bytes); other && other->seconds < sums->seconds)
       sums = std::move(other);
     seconds = sums->seconds + neighbour_seconds(graph, stage);
@@ -130,9 +130,7 @@ class FilterGradientKernel : public Kernel {
   static Layout layout(const Graph& graph, const Stage& stage, ValueId value) {
     const Node& node = stage.anchor;
     const ValueId x = node.inputs[0], dy = node.inputs[1];
-    if ((value != x && value != dy) ||
-        (graph.rank(x) == 2 && node.as<FilterGradient>()->groups == 1))
-      return Layout::any;
+    if (value != x && value != dy) return Layout::any;
     if (value == dy || reads_each_pixel_once(graph, node)) return Layout::pitched;
     return graph.dim(x, -1) <= kPictureChannels ? Layout::any : Layout::rows;
   }
@@ -256,7 +254,7 @@ FilterShape::FilterShape(const Graph& graph, const Node& node)
   axes.fill({});
   axes.back() = {.input = pixels, .output = pixels};
   swapped =
-      groups == 1 && lanes_per_column(channels) <= kWorthTransposing * lanes_per_column(outputs);
+      is_matrix() && lanes_per_column(channels) <= kWorthTransposing * lanes_per_column(outputs);
   if (swapped) std::swap(channels, outputs);
 }
 

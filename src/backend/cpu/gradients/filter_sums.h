@@ -6,10 +6,14 @@
 
 namespace rabbet::cpu {
 
+// An estimate: reading an element takes as long as so many products.
+constexpr int64_t kReadInProducts = 12;
+
 struct FilterShape {
   FilterShape(const Graph& graph, const Node& node);
 
   bool is_depthwise() const { return groups > 1 && channels == 1 && outputs == 1; }
+  bool is_matrix() const { return pointwise && groups == 1; }
 
   PixelAxes axes;
   int64_t groups, channels, outputs;  // The last two count one group's.
@@ -54,6 +58,8 @@ class FilterSums {
 
 // `near_bytes` is how much of the second cache a block's x may take.
 std::unique_ptr<FilterSums> direct_sums(const FilterShape& shape, int64_t near_bytes);
+// For a shape that `is_matrix`.
+std::unique_ptr<FilterSums> matrix_sums(const FilterShape& shape, int64_t near_bytes);
 // Null if the window does not suit.
 std::unique_ptr<FilterSums> winograd_sums(const FilterShape& shape, int64_t near_bytes);
 

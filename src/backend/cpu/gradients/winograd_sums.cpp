@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "backend/cpu/gradients/filter_sums.h"
+#include "backend/cpu/simd/turned_products.h"
 #include "backend/cpu/simd/winograd.h"
 #include "base/watch.h"
 
@@ -11,15 +12,14 @@ namespace rabbet::cpu {
 namespace {
 
 constexpr int64_t kTileSide = 4, kUnderSide = 6, kPositions = kUnderSide * kUnderSide;
-constexpr int64_t kMostStepTiles = 64;
-// The products of so many channels with one panel wait for their transform.
-constexpr int64_t kStripChannels = 11 * kTileRows;
-// One position's x is all that must stay near, but wide blocks would take much scratch.
+// The scratch has 36 of each factor. These bound a step's tiles, its panel of dy, and a block's
+// channels; one more channel is taken for so many bytes of the cache.
+constexpr int64_t kMostStepTiles = 128, kMostPanelFloats = 4096, kMostChannels = 64;
 constexpr int64_t kNearBytesPerChannel = 2048;
 // Estimates: each transform of one channel takes as long as so many products.
 constexpr double kInputInProducts = 400, kGradientInProducts = 300, kFilterInProducts = 200;
-// A block has about so many channels and outputs, and transforms its own.
-constexpr int64_t kUsualBlockSide = 128;
+// So many outputs share the transform of a block's x.
+constexpr int64_t kUsualOutputs = 256;
 
 class WinogradSums : public FilterSums {
  public:
@@ -29,13 +29,12 @@ class WinogradSums : public FilterSums {
         down_(ceil_div(lines_.output, kTileSide)),
         across_(ceil_div(pixels_.output, kTileSide)),
         tiles_(shape.axes[1].output * down_ * across_) {
-    steps = ceil_div(tiles_, kMostStepTiles);
-    widest = std::min(near_bytes / kNearBytesPerChannel, kUsualBlockSide);
-    const auto shared_by = [](int64_t n) {
-      return static_cast<double>(std::min(n, kUsualBlockSide));
-    };
-    const double tile = kPositions + kInputInProducts / shared_by(shape.outputs) +
-                        kGradientInProducts / shared_by(shape.channels);
+    steps = ceil_div(tiles_, std::min(kMostStepTiles, kMostPanelFloats / gemm().panel));
+    widest = std::min(near_bytes / kNearBytesPerChannel, kMostChannels);
+    const double tile =
+        kPositions +
+        kInputInProducts / static_cast<double>(std::min(shape.outputs, kUsualOutputs)) +
+        kGradientInProducts / static_cast<double>(std::min(shape.channels, kMostChannels));
     const double step = kPositions * kSumOverhead + kFilterInProducts;
     seconds = multiply_seconds(
         static_cast<double>(shape.channels * round_up(shape.outputs, gemm().lanes)) *
@@ -50,9 +49,7 @@ class WinogradSums : public FilterSums {
            float* sums, std::byte* scratch) const override {
     const Room room(*this, block, scratch);
     std::fill_n(room.zeros, std::max(block.channels, block.outputs), 0.F);
-    int32_t offsets[kMostStepTiles];
-    list_offsets({1, 1, 1, kMostStepTiles}, {0, 0, 0, room.pitch}, offsets);
-    const int64_t strips = ceil_div(block.channels, kStripChannels);
+
     for (int64_t step = first; step < end; ++step) {
       check_watch();
       const int64_t start = cut(tiles_, steps, step), tiles = cut(tiles_, steps, step + 1) - start;
@@ -61,14 +58,10 @@ class WinogradSums : public FilterSums {
         const int64_t columns = std::min(gemm().panel, block.outputs - output);
         const int64_t width = round_up(columns, gemm().lanes);
         winograd().gradients(room.pixels, tiles, output, columns, room.dy, room.dy_stride);
-        for (int64_t strip = 0; strip < strips; ++strip) {
-          const int64_t channel = cut(block.channels, strips, strip, kTileRows);
-          const int64_t rows = cut(block.channels, strips, strip + 1, kTileRows) - channel;
-          multiply(room, channel, {rows, width, tiles, nullptr, offsets});
-          winograd().filter_gradients({room.products, room.product_stride, rows, width,
-                                       sums + channel * block.pitch + output, block.pitch,
-                                       block.channels * block.pitch, step > first});
-        }
+        multiply(room, {.rows = block.channels, .columns = width, .depth = tiles, .pitch = width});
+        winograd().filter_gradients({room.products, room.product_stride, block.channels, width,
+                                     sums + output, block.pitch, block.channels * block.pitch,
+                                     step > first});
       }
     }
   }
@@ -82,7 +75,7 @@ class WinogradSums : public FilterSums {
           pitch(odd_lines(block.channels)),
           x_stride(odd_lines(tiles * pitch)),
           dy_stride(odd_lines(tiles * gemm().panel)),
-          product_stride(odd_lines(std::min(block.channels, kStripChannels) * gemm().panel)),
+          product_stride(odd_lines(block.channels * gemm().panel)),
           x(take<float>(kPositions * x_stride)),
           dy(take<float>(kPositions * dy_stride)),
           products(take<float>(kPositions * product_stride)),
@@ -126,23 +119,15 @@ class WinogradSums : public FilterSums {
     winograd().input(tile, 0, block.channels, room.x + place * room.pitch, room.x_stride, unused);
   }
 
-  // One product for each position, of the channels from `channel` on.
-  static void multiply(const Room& room, int64_t channel, FloatProduct product) {
-    const float* a[kStripChannels];
-    float* c[kStripChannels];
-    for (int64_t i = 0; i < product.rows; ++i) {
-      a[i] = room.x + channel + i;
-      c[i] = room.products + i * product.columns;
-    }
-    product.a = a;
-    product.c = c;
-    product.ahead_bytes = room.x_stride * 4;
+  // One product for each position.
+  static void multiply(const Room& room, TurnedProduct p) {
+    p.next_a = {room.x, room.pitch};
     for (int64_t position = 0; position < kPositions; ++position) {
-      product.a_shift = position * room.x_stride;
-      product.b = room.dy + position * room.dy_stride;
-      product.c_shift = position * room.product_stride;
-      product.ahead = room.x + (position + 1) % kPositions * room.x_stride;
-      gemm().multiply(product);
+      p.a = p.next_a;
+      p.next_a.data = room.x + (position + 1) % kPositions * room.x_stride;
+      p.b = {room.dy + position * room.dy_stride, p.columns};
+      p.c = room.products + position * room.product_stride;
+      turned_products().multiply(p);
     }
   }
 
