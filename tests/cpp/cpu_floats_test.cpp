@@ -131,6 +131,75 @@ TEST(CpuFloats, ThreeByThree) {
       4);
 }
 
+// Filters that are an input: as they are, or as a gradient reads them, turned and flipped.
+Value given_filters(Case& c, Shape shape) {
+  const auto last = std::ssize(shape) - 1;
+  const int64_t inner = c.one_of({last, last, int64_t{0}, int64_t{0}, int64_t{1}});
+  Dims order = iota(last + 1);
+  std::swap(order[inner], order[last]);
+  const Value stored = c.operand(f32, permuted(shape, order));
+  View view = View::permutation(stored.shape(), order);
+  const bool flips = c.coin();
+  for (int64_t axis = 1; flips && axis < last; ++axis) {
+    view.steps[axis] = -1;
+    view.starts[order[axis]] = shape[axis] - 1;
+  }
+  return emit(view, {stored});
+}
+
+// The epilogues of training: a bias that is an input, the gate of a ReLU, and a kept
+// pre-activation.
+Values trained(Case& c, Value y) {
+  y = scaled(c, y);
+  if (c.coin()) y = y + c.operand(f32, {c.one_of({y.dim(-1), y.dim(-1), Extent(1)})});
+  if (c.coin()) y = y + c.operand(f32, y.shape());
+  const int64_t kind = c.between(0, 4);
+  if (kind == 0) return c.dressed(maximum(y, 0));
+  if (kind == 1) return {y, map(c.one_of({Opcode::hard_swish, Opcode::silu}), y)};
+  // One that is computed may lie under the result.
+  const Value saved = c.coin() ? c.wild(y.shape()) : emit(Prefix{0}, {c.operand(f32, y.shape())});
+  const Value open = c.coin() ? saved > 0 : (saved > 0) & (saved < 2);
+  const Value gated = where(open, y, 0);
+  return kind == 2 ? c.dressed(gated) : Values{gated};
+}
+
+TEST(CpuFloats, MatMulByInputs) {
+  check_cases(
+      [](Case& c) {
+        const int64_t depth = c.one_of({4, 37, 1100}), columns = c.one_of({8, 21, 150});
+        const int64_t rows = depth * columns > 9999 ? 14 : c.one_of({14, 140});
+        const Value b = transpose(given_filters(c, {columns, depth}), {1, 0});
+        return trained(c, matmul(c.operand(f32, {rows, depth}), b));
+      },
+      30);
+}
+
+TEST(CpuFloats, ConvByInputs) {
+  check_cases([](Case& c) {
+    const bool depthwise = c.coin();
+    const int64_t groups = depthwise ? c.one_of({3, 16, 21, 32}) : c.one_of({1, 1, 2});
+    const int64_t inputs = depthwise ? 1 : c.one_of({3, 8, 19});
+    const int64_t outputs = depthwise ? 1 : c.one_of({2, 16, 21});
+    const Window w = c.window(2);
+    const Value x = c.operand(f32, {2, 5, c.between(5, 12), groups * inputs});
+    const Value filters = given_filters(c, {groups * outputs, w.size[0], w.size[1], inputs});
+    return trained(
+        c, c.coin() ? conv(x, filters, w, groups) : emit(ConvTranspose{w, groups}, {x, filters}));
+  });
+}
+
+// Winograd's method on few tiles, on one block of them, and on several that share the filters.
+TEST(CpuFloats, ThreeByThreeOfInputs) {
+  check_cases(
+      [](Case& c) {
+        const int64_t side = c.one_of({8, 12, 35});
+        const Window w{{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}};
+        const Value x = c.wild({1, side, side, 32});
+        return trained(c, conv(x, given_filters(c, {c.one_of({32, 45}), 3, 3, 32}), w));
+      },
+      10);
+}
+
 TEST(CpuFloats, Pool) {
   check_cases([](Case& c) {
     const Value x = c.operand(f32, {1, c.between(5, 7), c.between(5, 20), c.one_of({1, 8, 21})});

@@ -18,8 +18,7 @@ class ConvTransposeKernel : public Kernel {
     const Node& node = stage.anchor;
     // A prologue would be computed again for each phase.
     return node.as<ConvTranspose>() && !stage.prologue && is_float_stage(graph, stage) &&
-           graph.rank(node.inputs[0]) <= int64_t{kMostWindowedRank} &&
-           graph.constant(node.inputs[1]);
+           graph.rank(node.inputs[0]) <= int64_t{kMostWindowedRank};
   }
 
   static constexpr auto layout = product_layout;
@@ -28,17 +27,16 @@ class ConvTransposeKernel : public Kernel {
     const Constant& filters = graph.constant(stage.anchor.inputs[1]);
     const Shape& input = graph.shape(stage.anchor.inputs[0]);
     return {multiply_seconds(static_cast<double>(count(input, 0, input.size() - 1)) *
-                             static_cast<double>(filters.type().size())),
-            cache_bytes() / 2, narrow_bytes(filters)};
+                             static_cast<double>(graph.type(stage.anchor.inputs[1]).size())),
+            filters ? cache_bytes() / 2 : cache_bytes(), filters ? narrow_bytes(filters) : 0};
   }
 
   explicit ConvTransposeKernel(const Site& site) {
     for (const Convolution& phase : phases_of(site.graph, site.stage)) {
       const bool slides =
           phase.is_depthwise() && phase.depth() > 0 && phase.columns() > kPictureChannels;
-      const auto make = phase.filters.type().dtype == DType::bf16 ? make_bf16_product
-                        : slides                                  ? make_depthwise
-                                                                  : make_product;
+      const bool narrow = phase.filters && phase.filters.type().dtype == DType::bf16;
+      const auto make = narrow ? make_bf16_product : slides ? make_depthwise : make_product;
       const Kernel& kernel = *phases_.emplace_back(make(site, phase));
       tasks = std::max(tasks, kernel.tasks);
       scratch_bytes = std::max(scratch_bytes, kernel.scratch_bytes);

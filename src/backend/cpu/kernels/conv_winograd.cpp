@@ -8,7 +8,7 @@
 #include "backend/cpu/kernels/product.h"
 #include "backend/cpu/parts/epilogue.h"
 #include "backend/cpu/parts/outliers.h"
-#include "backend/cpu/parts/panels.h"
+#include "backend/cpu/parts/run_panels.h"
 #include "backend/cpu/simd/stream.h"
 #include "backend/cpu/simd/winograd.h"
 #include "base/watch.h"
@@ -26,6 +26,10 @@ constexpr int64_t kFewUnits = 8;
 // Extra cache lines keep the positions out of each other's cache sets.
 constexpr int64_t kFilterPadding = 11 * kLineFloats;
 int64_t odd_lines(int64_t floats) { return round_up(floats, 2 * kLineFloats) + kLineFloats; }
+
+// Filters that only a run knows are packed for all tasks if they take no more than this. Larger
+// ones belong to small maps, whose few blocks of tiles each pack a panel as they need it.
+constexpr int64_t kMostSharedFilterBytes = 3 << 20;
 
 // The kernel is chosen if its estimate is below this share of the direct product's.
 constexpr double kWinogradMargin = 0.9;
@@ -63,8 +67,12 @@ struct WinogradBlocking {
     filters = sums + 36 * sum_stride;
     filter_stride = round_up(piece * width, kLineFloats) + kFilterPadding;
     widened = filters + (few ? 0 : 6 * filter_stride);
-    end = widened +
-          (packed_element_bytes(c.filters) < 4 ? round_up(9 * piece * width, kLineFloats) : 0);
+    gains = widened +
+            (packed_element_bytes(c.filters) < 4 ? round_up(9 * piece * width, kLineFloats) : 0);
+    panel = gains + (c.filters ? 0 : round_up(channels, kLineFloats));
+    shares_filters = !c.filters && all > tiles &&
+                     packed_size(c.depth(), c.columns()) * 4 <= kMostSharedFilterBytes;
+    end = panel + (c.filters || shares_filters ? 0 : round_up(c.depth() * width, kLineFloats));
   }
 
   int64_t channels, across, down;
@@ -72,7 +80,8 @@ struct WinogradBlocking {
   int64_t width;  // Of a panel: narrow, so that its transformed filters stay in the first cache.
   int64_t piece, tiles;  // The channels and the tiles of one product.
   int64_t input_stride, sum_stride, filter_stride;
-  int64_t sums, filters, widened, end;
+  int64_t sums, filters, widened, gains, panel, end;
+  bool shares_filters;
 };
 
 double winograd_seconds(const Convolution& c, int64_t rows) {
@@ -137,13 +146,15 @@ class WinogradKernel : public Kernel {
       return false;
     }
     const Convolution c = convolution_of(graph, stage);
-    return c.filters && c.input.back() > kPictureChannels &&
+    // Bands have no early tasks.
+    return (c.filters || stage.rows == 0) && c.input.back() > kPictureChannels &&
            winograd_seconds(c, 0) < kWinogradMargin * direct_seconds(c);
   }
 
   static constexpr auto layout = product_layout;
 
   static std::optional<RowUse> row_use(const Graph& graph, const Stage& stage) {
+    if (!graph.constant(stage.anchor.inputs[1])) return {};
     std::optional<RowUse> use = window_rows(graph, stage);
     use->granule = 4;
     return use;
@@ -152,10 +163,10 @@ class WinogradKernel : public Kernel {
   static Cost cost(const Graph& graph, const Stage& stage, int64_t rows) {
     const Convolution c = convolution_of(graph, stage);
     const WinogradBlocking b(c, rows);
+    const int64_t packed = packed_size(c.depth(), c.columns()) * packed_element_bytes(c.filters);
     return {winograd_seconds(c, rows) + neighbour_seconds(graph, stage),
-            b.end * 4 + Mapper::kUsualScratchBytes,
-            packed_size(c.depth(), c.columns()) * packed_element_bytes(c.filters) +
-                (c.columns() + b.channels) * 4};
+            b.end * 4 + Mapper::kUsualScratchBytes + (b.shares_filters ? packed : 0),
+            c.filters ? packed + (c.columns() + b.channels) * 4 : 0};
   }
 
   explicit WinogradKernel(const Site& site)
@@ -167,18 +178,49 @@ class WinogradKernel : public Kernel {
         source_(site.operand(site.stage.anchor.inputs[0])),
         input_(source_, c.input),
         fetches_maps_(c.depth() * c.columns() * 4 <= cache_bytes() * 3 / 4),
-        epilogue_(site, c, {.scale = true, .residual = true}),
-        filters_(pack_filters(site, c.filters, epilogue_.scale,
-                              {.panel = b_.width, .channels_outside = true})),
-        gains_(pack_gains(site)),
+        epilogue_(site, c, {.scale = true, .residual = true, .bias_of_run = true, .gate = true}),
         zeros_(b_.channels),
         grid_(site, winograd_seconds(c, 0), all_tiles(), b_.few ? FewTiles::kTiles : 1, panels(),
               kWinogradOverheads) {
+    const FilterOrder order{.panel = b_.width, .channels_outside = true};
+    if (c.filters) {
+      filters_ = pack_filters(site, c.filters, epilogue_.scale, order);
+      gains_ = pack_gains(site);
+    } else {
+      given_ = c.filters_of_run(site);
+      packer_ = PanelPacker(site, given_, epilogue_.scale, order);
+      const int64_t packed = packed_size(c.depth(), c.columns());
+      early_tasks =
+          site.split(multiply_seconds(kPackingRows * static_cast<double>(packed)), site.threads);
+      shared_bytes = 4 * (early_tasks * weighed_floats() + (b_.shares_filters ? packed : 0));
+    }
     lines_bytes_ = epilogue_.rest
                        ? round_up(16 * std::min(b_.tiles, b_.across) * b_.width * 4, kAlignment)
                        : 0;
     tasks = grid_.tasks();
-    scratch_bytes = b_.end * 4 + lines_bytes_ + epilogue_.scratch_bytes();
+    scratch_bytes = epilogue_.bias_bytes() + b_.end * 4 + lines_bytes_ + epilogue_.scratch_bytes();
+  }
+
+  // Each task finds the largest weight of each channel in its part of the filters, and may pack
+  // some panels.
+  void run_early(const Worker& worker, int64_t task) const override {
+    float* largest = weighed_by(worker, task);
+    std::fill_n(largest, b_.channels, 0.F);
+    const bool by_filters = std::abs(given_.strides[0]) > std::abs(given_.strides[3]);
+    const size_t outer = by_filters ? 0 : 3, inner = 3 - outer;
+    const int64_t end = cut(given_.shape[outer], early_tasks, task + 1);
+    for (int64_t i = cut(given_.shape[outer], early_tasks, task); i < end; ++i) {
+      for (int64_t tap = 0; tap < 9; ++tap) {
+        winograd().weigh_run(given_.data<float>(worker) + i * given_.strides[outer] +
+                                 tap / 3 * given_.strides[1] + tap % 3 * given_.strides[2],
+                             given_.strides[inner], given_.shape[inner], by_filters,
+                             by_filters ? largest : largest + i);
+      }
+    }
+    if (!b_.shares_filters) return;
+    const int64_t first = cut(c_.columns(), early_tasks, task, b_.width);
+    packer_.pack(reinterpret_cast<std::byte*>(shared_panel(worker, first)), given_.data(worker),
+                 first, cut(c_.columns(), early_tasks, task + 1, b_.width) - first);
   }
 
   void run(const Worker& worker, int64_t task) const override {
@@ -208,6 +250,13 @@ class WinogradKernel : public Kernel {
     float* sums[kKinds][kMostTiles];
   };
 
+  // What a task works with, of which a run may be the first to know.
+  struct Bound {
+    Finish finish;
+    const float* gains;
+    PackedFloats panel;  // The present one.
+  };
+
   int64_t all_tiles() const { return c_.output[0] * b_.down * b_.across; }
   int64_t panels() const { return ceil_div(c_.columns(), b_.width); }
   Strip strip(int64_t tile, int64_t most) const {
@@ -222,6 +271,33 @@ class WinogradKernel : public Kernel {
     return round_up(std::min(b_.width, c_.columns() - column), gemm().lanes);
   }
 
+  // The shared scratch holds what each early task has weighed, and then any panels.
+  int64_t weighed_floats() const { return round_up(b_.channels, kLineFloats); }
+  float* weighed_by(const Worker& worker, int64_t task) const {
+    return reinterpret_cast<float*>(worker.shared) + task * weighed_floats();
+  }
+  float* shared_panel(const Worker& worker, int64_t column) const {
+    return weighed_by(worker, early_tasks) + column * 9 * b_.channels;
+  }
+
+  const float* find_gains(const Worker& worker) const {
+    if (c_.filters) return gains_;
+    float* gains = reinterpret_cast<float*>(worker.scratch) + b_.gains;
+    std::fill_n(gains, b_.channels, 0.F);
+    for (int64_t task = 0; task < early_tasks; ++task)
+      winograd().weigh_run(weighed_by(worker, task), 1, b_.channels, true, gains);
+    to_gains(gains, b_.channels);
+    return gains;
+  }
+
+  PackedFloats find_panel(const Worker& worker, int64_t column, int64_t columns) const {
+    if (c_.filters) return panel_at(column);
+    if (b_.shares_filters) return shared_panel(worker, column);
+    std::byte* room = worker.scratch + b_.panel * 4;
+    packer_.pack(room, given_.data(worker), column, columns);
+    return reinterpret_cast<const float*>(room);
+  }
+
   const float* pack_gains(const Site& site) const {
     const WeightKey key{WeightKey::Form::gains, {c_.filters.key(), key_if_any(epilogue_.scale)}};
     return reinterpret_cast<const float*>(site.packed(key, b_.channels * 4, [&](std::byte* memory) {
@@ -232,7 +308,9 @@ class WinogradKernel : public Kernel {
     }));
   }
 
-  void compute(const Worker& worker, const Grid::Share& share) const {
+  void compute(const Worker& task, const Grid::Share& share) const {
+    const Worker worker = task.after(epilogue_.bias_bytes());
+    Bound bound{epilogue_.bind(task), find_gains(worker), {}};
     auto* scratch = reinterpret_cast<float*>(worker.scratch);
     Outliers outliers[kMostTiles];
     Pace pace;
@@ -243,7 +321,7 @@ class WinogradKernel : public Kernel {
       TileLists lists;
       for (int64_t t = 0; t < tiles;) {
         const Strip s = strip(first + t, tiles - t);
-        transform_strip(worker, s, scratch + t * b_.piece, outliers + t);
+        transform_strip(worker, bound, s, scratch + t * b_.piece, outliers + t);
         list_strip(s, scratch + t * b_.piece, scratch + b_.sums + t * b_.width, lists);
         t += s.tiles;
       }
@@ -263,11 +341,12 @@ class WinogradKernel : public Kernel {
         const int64_t column = panel * b_.width;
         const int64_t columns = std::min(b_.width, c_.columns() - column);
         pace(columns * c_.depth());
-        multiply(scratch, lists, column, width_at(column), ahead);
+        bound.panel = find_panel(worker, column, columns);
+        multiply(scratch, lists, bound.panel, width_at(column), ahead);
         for (int64_t t = 0; t < tiles;) {
           const Strip s = strip(first + t, tiles - t);
-          finish_strip(worker.after(b_.end * 4), s, scratch + b_.sums + t * b_.width, outliers + t,
-                       column, columns);
+          finish_strip(worker.after(b_.end * 4), bound, s, scratch + b_.sums + t * b_.width,
+                       outliers + t, column, columns);
           t += s.tiles;
         }
       }
@@ -298,7 +377,7 @@ class WinogradKernel : public Kernel {
   }
 
   // The tile whose first output is at (y, x).
-  WinogradTile tile_at(const Lines& lines, int64_t y, int64_t x) const {
+  WinogradTile tile_at(const Lines& lines, const float* gains, int64_t y, int64_t x) const {
     const int64_t pitch = source_.strides[2], width = c_.input[2], left = x - c_.window.before[1];
     WinogradTile tile;
     const bool is_inside = left >= 0 && left + 6 <= width;
@@ -312,7 +391,7 @@ class WinogradKernel : public Kernel {
         pixels[j] =
             lines[i] != nullptr && at >= 0 && at < width ? lines[i] + at * pitch : zeros_.data();
     }
-    tile.gains = gains_;
+    tile.gains = gains;
     tile.channels = b_.channels;
     tile.height = std::min<int64_t>(4, c_.output[1] - y);
     tile.width = std::min<int64_t>(4, c_.output[2] - x);
@@ -320,10 +399,11 @@ class WinogradKernel : public Kernel {
     return tile;
   }
 
-  void transform_strip(const Worker& worker, const Strip& s, float* to, Outliers* outliers) const {
+  void transform_strip(const Worker& worker, const Bound& bound, const Strip& s, float* to,
+                       Outliers* outliers) const {
     const Lines lines = lines_under(worker, s);
     for (int64_t t = 0; t < s.tiles; ++t, to += b_.piece) {
-      const WinogradTile tile = tile_at(lines, s.y, s.x + 4 * t);
+      const WinogradTile tile = tile_at(lines, bound.gains, s.y, s.x + 4 * t);
       Energies energies;
       for (int64_t c = 0, piece = 0; c < b_.channels; c += b_.piece, ++piece) {
         winograd().input(tile, c, std::min(b_.piece, b_.channels - c),
@@ -345,9 +425,8 @@ class WinogradKernel : public Kernel {
     }
   }
 
-  void multiply(float* scratch, const TileLists& lists, int64_t column, int64_t width,
+  void multiply(float* scratch, const TileLists& lists, PackedFloats packed, int64_t width,
                 Fetcher& ahead) const {
-    PackedFloats packed = panel_at(column);
     if (b_.few)
       return winograd().multiply_few({b_.channels, packed, scratch + b_.widened, scratch,
                                       scratch + b_.sums, b_.input_stride, b_.sum_stride});
@@ -378,7 +457,7 @@ class WinogradKernel : public Kernel {
     }
   }
 
-  void finish_strip(const Worker& worker, const Strip& s, const float* sums,
+  void finish_strip(const Worker& worker, const Bound& bound, const Strip& s, const float* sums,
                     const Outliers* outliers, int64_t column, int64_t columns) const {
     const int64_t lines = std::min<int64_t>(4, c_.output[1] - s.y);
     const int64_t pixels = std::min(4 * s.tiles, c_.output[2] - s.x);
@@ -405,12 +484,12 @@ class WinogradKernel : public Kernel {
         if (epilogue_.residual)
           list_pixels<4>(from + i * 4, residual[i] + x * residual_pitch, residual_pitch);
       }
-      TileOutputs outputs{to, epilogue_.residual ? from : nullptr, column, columns,
-                          epilogue_.finish};
+      TileOutputs outputs{to, epilogue_.residual ? from : nullptr, column, columns, bound.finish};
       if (outliers->outputs == 0) {
         winograd().output(sums, b_.sum_stride, outputs);
       } else {
-        finish_outliers(tile_at(lines_under(worker, s), s.y, s.x + x), *outliers, sums, outputs);
+        finish_outliers(tile_at(lines_under(worker, s), bound.gains, s.y, s.x + x), bound.panel,
+                        *outliers, sums, outputs);
       }
     }
     for (int64_t i = 0; epilogue_.rest && i < lines; ++i) {
@@ -420,14 +499,14 @@ class WinogradKernel : public Kernel {
   }
 
   // Each output is written once, since it may lie over its residual.
-  void finish_outliers(const WinogradTile& tile, Outliers outliers, const float* sums,
-                       TileOutputs outputs) const {
+  void finish_outliers(const WinogradTile& tile, PackedFloats panel, Outliers outliers,
+                       const float* sums, TileOutputs outputs) const {
     float *direct[16] = {}, *rest[16] = {};
     for (int i = 0; i < 16; ++i)
       ((outliers.outputs >> i & 1) != 0 ? direct : rest)[i] = outputs.pixels[i];
     outputs.pixels = direct;
-    winograd().direct(tile, panel_at(outputs.first), outliers.blank ? 0 : b_.channels,
-                      width_at(outputs.first), outputs);
+    winograd().direct(tile, panel, outliers.blank ? 0 : b_.channels, width_at(outputs.first),
+                      outputs);
     outputs.pixels = rest;
     if (outliers.blank) winograd().output(sums, b_.sum_stride, outputs);
   }
@@ -438,8 +517,10 @@ class WinogradKernel : public Kernel {
   Matrix input_;       // The same.
   bool fetches_maps_;  // The filters stay in the cache.
   Epilogue epilogue_;
-  PackedFloats filters_;
-  const float* gains_;
+  PackedFloats filters_;  // If they are constant, with their gains.
+  const float* gains_ = nullptr;
+  Operand given_;  // Otherwise.
+  PanelPacker packer_;
   std::vector<float> zeros_;
   Grid grid_;
   int64_t lines_bytes_;

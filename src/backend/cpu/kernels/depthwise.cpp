@@ -5,6 +5,7 @@
 
 #include "backend/cpu/families.h"
 #include "backend/cpu/parts/epilogue.h"
+#include "backend/cpu/parts/run_panels.h"
 #include "backend/cpu/simd/slide.h"
 #include "base/watch.h"
 
@@ -21,6 +22,8 @@ constexpr int64_t kManyChannels = 256;
 constexpr int64_t kMostSlideReads = 1 << 22;
 // An estimate: a tap loads a vector for its product, and so takes as long as two of a tile.
 constexpr int64_t kTapInProducts = 2;
+// An estimate: packing the filters takes as long as so many pixels.
+constexpr double kPackingPixels = 4;
 // Floats are read by the vector, so this many count as one step toward a look at the watch.
 constexpr int64_t kReadsPerPace = 8;
 
@@ -28,6 +31,24 @@ double slide_seconds(const Convolution& c) {
   return multiply_seconds(
       static_cast<double>(count(c.output)) *
       static_cast<double>(kTapInProducts * count(c.window.size) + kSumOverhead));
+}
+
+// For filters that each task packs.
+int64_t packed_taps_bytes(const Convolution& c, const Stage& stage) {
+  if (c.filters || stage.anchor.as<Pool>()) return 0;
+  return round_up(count(c.window.size) * c.columns() * 4, kAlignment);
+}
+
+// The last vector of channels overlaps the one before it, unless they are whole.
+Epilogue::Takes slide_takes(const Convolution& c, const Stage& stage) {
+  const bool weighs = !stage.anchor.as<Pool>(), fills = c.columns() >= gemm().lanes;
+  return {.scale = weighs,
+          .residual = false,
+          .hard_swish = true,
+          .activation = fills,
+          .bias_of_run = weighs,
+          .gate = weighs && c.columns() % gemm().lanes == 0,
+          .copy = weighs && fills};
 }
 
 // As [taps][channels].
@@ -55,8 +76,7 @@ class DepthwiseKernel : public Kernel {
     if (stage.prologue || (conv == nullptr && !node.as<Pool>()) || !is_float_stage(graph, stage))
       return false;
     return graph.rank(node.inputs[0]) <= int64_t{kMostWindowedRank} &&
-           (conv == nullptr || (conv->groups > 1 && graph.constant(node.inputs[1]) &&
-                                graph.dim(node.inputs[0], -1) == conv->groups &&
+           (conv == nullptr || (conv->groups > 1 && graph.dim(node.inputs[0], -1) == conv->groups &&
                                 graph.dim(node.outputs[0], -1) == conv->groups));
   }
 
@@ -69,7 +89,8 @@ class DepthwiseKernel : public Kernel {
   static Cost cost(const Graph& graph, const Stage& stage, int64_t) {
     const Convolution c = convolution_of(graph, stage);
     return {slide_seconds(c) + neighbour_seconds(graph, stage),
-            std::max(kSlideBlock, kSlidePixels * c.columns()) * 4 + Mapper::kUsualScratchBytes,
+            std::max(kSlideBlock, kSlidePixels * c.columns()) * 4 + Mapper::kUsualScratchBytes +
+                packed_taps_bytes(c, stage),
             c.filters ? c.filters.type().bytes() + c.columns() * 4 : 0};
   }
 
@@ -81,20 +102,22 @@ class DepthwiseKernel : public Kernel {
         last_(c.window.size.size() - 1),
         width_(c.output[last_ + 1]),
         source_(site.operand(site.stage.anchor.inputs[0])),
-        epilogue_(site, c,
-                  {.scale = bool(c.filters),
-                   .residual = false,
-                   .hard_swish = true,
-                   .activation = c.columns() >= gemm().lanes}),
+        epilogue_(site, c, slide_takes(c, site.stage)),
+        packed_bytes_(packed_taps_bytes(c, site.stage)),
         grid_(site, slide_seconds(c) + neighbour_seconds(site.graph, site.stage), c.rows(),
-              c.rows() >= kAmplePieces * width_ ? width_ : kSlidePixels, 1, {}) {
+              c.rows() >= kAmplePieces * width_ ? width_ : kSlidePixels, 1,
+              {.column = packed_bytes_ > 0 ? kPackingPixels : 0, .again = 1}) {
     const Slides& routines = slides(isa_filled_by(c.columns()));
     if (const auto* pool = site.stage.anchor.as<Pool>()) {
       routine_ = pool->kind == Pool::Kind::max ? routines.max : routines.average;
       count_padding_ = pool->count_padding;
     } else {
       routine_ = routines.depthwise;
-      weights_ = pack_depthwise(site, c.filters, epilogue_.scale);
+      if (c.filters) weights_ = pack_depthwise(site, c.filters, epilogue_.scale);
+    }
+    if (packed_bytes_ > 0) {
+      filters_ = c.filters_of_run(site);
+      packer_ = PanelPacker(site, filters_, epilogue_.scale, {.panel = c.columns()}, 1);
     }
     most_lines_ = count(c.window.size, 0, last_);
     block_pixels_ =
@@ -114,7 +137,8 @@ class DepthwiseKernel : public Kernel {
         kAlignment);
     block_bytes_ = epilogue_.rest ? round_up(block_pixels_ * c.columns() * 4, kAlignment) : 0;
     tasks = grid_.tasks();
-    scratch_bytes = lists_bytes_ + block_bytes_ + epilogue_.scratch_bytes();
+    scratch_bytes = epilogue_.bias_bytes() + packed_bytes_ + lists_bytes_ + block_bytes_ +
+                    epilogue_.scratch_bytes();
   }
 
   void run(const Worker& worker, int64_t task) const override {
@@ -127,9 +151,16 @@ class DepthwiseKernel : public Kernel {
   }
 
  private:
-  void compute(const Worker& worker, int64_t row, int64_t end) const {
+  void compute(const Worker& task, int64_t row, int64_t end) const {
     const Window& w = c_.window;
     const int64_t channels = c_.columns();
+    const float* weights = weights_;
+    if (packed_bytes_ > 0) {
+      std::byte* packed = task.scratch + epilogue_.bias_bytes();
+      packer_.pack(packed, filters_.data(task), 0, channels);
+      weights = reinterpret_cast<const float*>(packed);
+    }
+    const Worker worker = task.after(epilogue_.bias_bytes() + packed_bytes_);
     Slide slide{.width = c_.input[last_ + 1],
                 .pitch = source_.strides[last_ + 1],
                 .channels = channels,
@@ -137,7 +168,7 @@ class DepthwiseKernel : public Kernel {
                 .stride = w.strides[last_],
                 .dilation = w.dilations[last_],
                 .before = w.before[last_],
-                .finish = epilogue_.finish,
+                .finish = epilogue_.bind(task),
                 .after = count_padding_ ? w.after[last_] : -1};
     if (weights_ != nullptr && channels >= kManyChannels)
       slide.cold_weights = {weights_, weights_ + pixel_reads_};
@@ -153,7 +184,7 @@ class DepthwiseKernel : public Kernel {
       const int64_t count = pixels < width_ ? 1 : std::min(block_lines_, (end - row) / width_);
       slide.end = slide.first + pixels;
       for (int64_t i = 0; i < count; ++i) {
-        lines[i] = find_inputs(worker, line + i, lists + 2 * i * most_lines_);
+        lines[i] = find_inputs(worker, line + i, weights, lists + 2 * i * most_lines_);
         lines[i].out = reinterpret_cast<float*>(
             epilogue_.rest ? own.scratch : epilogue_.out.rows_from(worker, row + i * width_).data);
       }
@@ -168,7 +199,8 @@ class DepthwiseKernel : public Kernel {
   }
 
   // Lists the input lines under one output line, and after room for all of them their weights.
-  SlideLine find_inputs(const Worker& worker, int64_t line, const float** inputs) const {
+  SlideLine find_inputs(const Worker& worker, int64_t line, const float* taps,
+                        const float** inputs) const {
     const Window& w = c_.window;
     const float** weights = inputs + most_lines_;
     SlideLine found{inputs, weights};
@@ -187,7 +219,7 @@ class DepthwiseKernel : public Kernel {
         if (y < 0 || y >= c_.input[1] || z < 0 || z >= c_.input[2]) continue;
         inputs[found.count] = source_.row<float>(worker, image, y) + z * source_.strides[2];
         weights[found.count++] =
-            weights_ != nullptr ? weights_ + tap * w.size[last_] * c_.columns() : nullptr;
+            taps != nullptr ? taps + tap * w.size[last_] * c_.columns() : nullptr;
       }
     }
     if (!count_padding_) found.divisor = found.count;
@@ -199,9 +231,12 @@ class DepthwiseKernel : public Kernel {
   int64_t width_;
   Operand source_;
   Epilogue epilogue_;
+  int64_t packed_bytes_;
   Grid grid_;
   void (*routine_)(const Slide&);
-  const float* weights_ = nullptr;
+  const float* weights_ = nullptr;  // If they are constant.
+  Operand filters_;                 // Otherwise.
+  PanelPacker packer_;
   bool count_padding_ = false;
   int64_t most_lines_, pixel_reads_, lists_bytes_, block_pixels_, block_lines_, block_bytes_;
 };

@@ -7,6 +7,7 @@
 #include "backend/cpu/parts/epilogue.h"
 #include "backend/cpu/parts/paired_filters.h"
 #include "backend/cpu/parts/patches.h"
+#include "backend/cpu/parts/run_panels.h"
 #include "base/watch.h"
 #include "ir/narrow.h"
 
@@ -24,10 +25,14 @@ constexpr int64_t kWidenedRows = 32;
 constexpr int64_t kAmpleLines = 8;
 // Estimates. Fewer rows than these take as long, since they wait for the weights.
 constexpr int64_t kLeastPaidRows = 4;
+// Packing filters takes as long as reading them so many times.
+constexpr int64_t kPackedReads = 4;
 // Grid::Overheads::row, and the same with a prologue.
 constexpr double kRowOverhead = 0.4, kPrologueRowOverhead = 0.8;
-// The columns of a block that is finished, or packed, at once.
+// The columns of a block that is finished at once, and the fewest that are packed at once.
 constexpr int64_t kProductColumns = 64;
+// Of a factor that is packed in the run, so much is held at once.
+constexpr int64_t kMostSpanBytes = 1 << 20;
 // A run can be cancelled between blocks of so many weights.
 constexpr int64_t kMostWeights = 1 << 22;
 
@@ -47,15 +52,42 @@ int64_t product_block_rows(const Convolution& c, const Stage& stage) {
   if (suits_pairs(c, stage))
     return fitting(cache_bytes() / 3, 4 * c.depth(), small_filters || stage.frugal);
   if (!c.is_pointwise()) return fitting(cache_bytes() / 2, 8 * c.input.back(), small_filters);
-  return fitting(small_filters && c.filters ? kNearRowBytes : cache_bytes() / 2, 4 * c.input.back(),
-                 small_filters);
+  return fitting(small_filters && !c.has_batches ? kNearRowBytes : cache_bytes() / 2,
+                 4 * c.input.back(), small_filters);
 }
 
 // Sums that go straight to their place need no blocks, and few rows allow wider ones.
 int64_t product_block_columns(const Convolution& c, bool interpreted) {
-  if (!c.filters) return kProductColumns;
   if (!interpreted) return round_up(kMostWeights / (c.depth() + 1) + 1, kProductColumns);
   return std::max<int64_t>(kWidenedRows / c.rows(), 1) * kProductColumns;
+}
+
+// The rows that one matrix of the second factor serves.
+int64_t product_batch_rows(const Convolution& c) {
+  return c.has_batches ? c.output.end()[-2] : c.rows();
+}
+
+// The panels of a run's factor that are packed together, for all of a task's rows. More than a few
+// pay only if those rows are dear to fetch again.
+int64_t product_span(const Convolution& c, const Stage& stage) {
+  const bool near =
+      product_batch_rows(c) <= product_block_rows(c, stage) && c.is_pointwise() && !stage.prologue;
+  const int64_t budget = c.has_batches ? cache_bytes() / kSmallFilterParts : kMostSpanBytes;
+  const int64_t fitting = stage.frugal || near ? 0 : budget / (4 * c.depth() + 1);
+  return std::min(std::max(fitting, kProductColumns) / gemm().panel,
+                  c.groups * ceil_div(c.columns() / c.groups, gemm().panel));
+}
+
+int64_t product_span_bytes(const Convolution& c, const Stage& stage) {
+  const int64_t width = std::min(gemm().panel, c.columns() / c.groups);
+  return round_up(product_span(c, stage) * packed_size(c.depth(), width) * 4, kAlignment);
+}
+
+// A run's factor takes the scale as it is packed, if it has no more elements than the result.
+bool product_takes_scale(const Convolution& c, const Stage& stage, bool narrow) {
+  const auto* product = stage.anchor.as<MatMul>();
+  return c.filters || (!narrow && (product == nullptr || !product->steady) &&
+                       product_batch_rows(c) >= c.depth());
 }
 
 int64_t product_widened_bytes(const Convolution& c, const Stage& stage, int64_t element_bytes) {
@@ -126,14 +158,13 @@ class ProductKernel : public Kernel {
     const int64_t each = product_block_rows(c, stage);
     const int64_t size = packed_element_bytes(c.filters);
     const int64_t weights = c.groups * packed_size(c.depth(), c.columns() / c.groups) * size;
-    const double seconds =
-        product_seconds(c) + neighbour_seconds(graph, stage) + band_seconds(c, rows, weights);
-    const int64_t scratch = Patches::estimate_scratch(c, stage, each, 4) +
-                            (narrow_factor(graph, stage, 0) ? each * c.depth() * 4 : 0) +
-                            each * kProductColumns * 4 + Mapper::kUsualScratchBytes +
-                            product_paired_bytes(c, stage, each) +
-                            (c.filters ? product_widened_bytes(c, stage, size)
-                                       : packed_size(c.depth(), kProductColumns) * 4);
+    const double seconds = product_seconds(c) + neighbour_seconds(graph, stage) +
+                           band_seconds(c, rows, c.filters ? weights : kPackedReads * weights);
+    const int64_t scratch =
+        Patches::estimate_scratch(c, stage, each, 4) +
+        (narrow_factor(graph, stage, 0) ? each * c.depth() * 4 : 0) + each * kProductColumns * 4 +
+        Mapper::kUsualScratchBytes + product_paired_bytes(c, stage, each) +
+        (c.filters ? product_widened_bytes(c, stage, size) : product_span_bytes(c, stage));
     return {seconds, scratch, c.filters ? weights + c.columns() * 4 : 0};
   }
 
@@ -147,11 +178,15 @@ class ProductKernel : public Kernel {
         units_(c.groups * panels_),
         filters_key_(key_if_any(c.filters)),
         epilogue_(site, c,
-                  {.scale = bool(c.filters),
+                  {.scale = product_takes_scale(c, site.stage,
+                                                bool(narrow_factor(site.graph, site.stage, 1))),
                    .residual = true,
                    .slopes = true,
                    .hard_swish = true,
-                   .activation = true}) {
+                   .activation = true,
+                   .bias_of_run = true,
+                   .gate = true,
+                   .copy = true}) {
     if (suits_pairs(c, site.stage)) balance_.emplace(depth_, each_);
     if (c.filters) {
       filters_ = pack_filters(
@@ -185,47 +220,92 @@ class ProductKernel : public Kernel {
     const int64_t rows = c.rows(), line = c.output.end()[-2];
     const int64_t block_rows = product_block_rows(c, site.stage);
     lines_ = ImageLines(c);
-    batch_rows_ = rows;
+    batch_rows_ = product_batch_rows(c);
     patches_ = Patches(site, c, block_rows, widening(site));
     group_shift_ = c.input.back() / c.groups * patches_.channel_stride();
-    grid_ = Grid(site, product_seconds(c), rows,
-                 c.is_pointwise() || rows < kAmpleLines * line ? kTileRows : line, units_,
-                 {.row = site.stage.prologue ? kPrologueRowOverhead : kRowOverhead,
-                  .column = kPanelOverhead});
+    Grid::Overheads overheads{.row = site.stage.prologue ? kPrologueRowOverhead : kRowOverhead,
+                              .column = kPanelOverhead};
+    if (!c.filters && !c.has_batches) overheads = {overheads.row, kPanelOverhead + kPackingRows, 1};
+    grid_ =
+        Grid(site, product_seconds(c), rows,
+             c.is_pointwise() || rows < kAmpleLines * line ? kTileRows : line, units_, overheads);
     if (!c.filters) bind_factor(site, c);
     block_columns_ =
         std::min(product_block_columns(c, bool(epilogue_.rest)), round_up(each_, gemm().panel));
     // Small filters stay in the cache, and many rows do not.
     const bool many = rows * (depth_ + each_) * 4 > cache_bytes() / 2;
-    fetched_rows_ = c.filters && has_small_filters(c) && many ? rows : 0;
+    fetched_rows_ = !c.has_batches && has_small_filters(c) && many ? rows : 0;
     in_place_ = balances_in_place(c, site.stage);
     packed_bytes_ = balance_    ? product_paired_bytes(c, site.stage, block_rows)
                     : c.filters ? product_widened_bytes(c, site.stage, filters_->element_bytes())
-                                : round_up(packed_size(depth_, block_columns_) * 4, kAlignment);
+                                : product_span_bytes(c, site.stage);
     sums_bytes_ = epilogue_.rest ? round_up(block_rows * block_columns_ * 4, kAlignment) : 0;
     tasks = grid_.tasks();
-    scratch_bytes =
-        patches_.scratch_bytes() + packed_bytes_ + sums_bytes_ + epilogue_.scratch_bytes();
+    scratch_bytes = epilogue_.bias_bytes() + patches_.scratch_bytes() + packed_bytes_ +
+                    sums_bytes_ + epilogue_.scratch_bytes();
   }
 
-  // The second factor is known only in a run, or is several matrices: it is read as matrices of
-  // [depth, columns].
+  // The second factor is known only in a run, or is several matrices.
   void bind_factor(const Site& site, const Convolution& c) {
     const Constant halves = narrow_factor(site.graph, site.stage, 1);
-    Operand b = halves ? site.operand(halves) : site.operand(site.stage.anchor.inputs[1]);
-    factor_dtype_ = b.dtype;
-    Shape shape{depth_, c.columns()};
+    Operand b = halves ? site.operand(halves) : c.filters_of_run(site);
+    Shape corners = c.has_batches ? c.output : Shape{1, 1};
+    corners.end()[-2] = corners.back() = 1;
+    factor_ = Matrix(b, corners);
     if (c.window.size.empty()) {
-      shape.insert(shape.begin(), c.output.begin(), c.output.end() - 2);
-      if (count(b.shape) > depth_ * c.columns()) batch_rows_ = c.output.end()[-2];
-    } else {
-      b.strides = {1, depth_};
+      b.shape = {c.columns(), depth_};
+      b.strides = {b.strides.back(), b.strides.end()[-2]};
     }
-    factor_ = Matrix(b, shape);
+    factor_dtype_ = b.dtype;
+    packer_ = PanelPacker(site, b, epilogue_.scale, {});
+    span_ = product_span(c, site.stage);
   }
 
-  // A share's columns count panels, through all groups.
-  void compute(const Worker& worker, const Grid::Share& share) const {
+  // A share's columns count units: the panels of all groups. This is the first filter of one within
+  // its group, and where it starts among the packed filters.
+  struct Unit {
+    int64_t group, first, offset;
+  };
+  Unit unit_at(int64_t unit) const {
+    const int64_t group = unit < panels_ ? 0 : unit / panels_;
+    const int64_t first = (unit - group * panels_) * gemm().panel;
+    return {group, first, group * packed_size(depth_, each_) + first * depth_};
+  }
+
+  void compute(const Worker& task, const Grid::Share& share) const {
+    const Finish bound = epilogue_.bind(task);
+    const Worker worker = task.after(epilogue_.bias_bytes());
+    if (filters_) return multiply(worker, share, bound, *filters_, 0);
+    Grid::Share part = share;
+    for (; part.first_row < share.end_row; part.first_row = part.end_row) {
+      const int64_t batch = part.first_row / batch_rows_;
+      part.end_row = std::min(share.end_row, (batch + 1) * batch_rows_);
+      for (part.first_column = share.first_column; part.first_column < share.end_column;
+           part.first_column += span_) {
+        part.end_column = std::min(share.end_column, part.first_column + span_);
+        multiply(worker, part, bound, pack(worker, batch, part), unit_at(part.first_column).offset);
+      }
+    }
+  }
+
+  PackedFloats pack(const Worker& worker, int64_t batch, const Grid::Share& share) const {
+    std::byte* room = worker.scratch + patches_.scratch_bytes();
+    const PackedFloats packed(room, factor_dtype_, nullptr);
+    const int64_t start = unit_at(share.first_column).offset;
+    for (int64_t unit = share.first_column; unit < share.end_column;) {
+      const auto [group, first, offset] = unit_at(unit);
+      const int64_t columns = std::min(each_ - first, (share.end_column - unit) * gemm().panel);
+      packer_.pack(room + (offset - start) * packed.element_bytes(),
+                   factor_.rows_from(worker, batch).data, group * each_ + first, columns);
+      unit += ceil_div(columns, gemm().panel);
+    }
+    check_watch();
+    return packed;
+  }
+
+  // `filters` holds the packed ones from element `start` on.
+  void multiply(const Worker& worker, const Grid::Share& share, const Finish& bound,
+                const PackedFloats& filters, int64_t start) const {
     const float* a[kMostBlockRows];
     float* c[kMostBlockRows];
     const float* residual[kMostBlockRows];
@@ -234,9 +314,7 @@ class ProductKernel : public Kernel {
     PairedRows* paired = balance_ && balance_->is_balanced(filters_->data) ? &room : nullptr;
     Pace pace;
     for (int64_t row = share.first_row; row < share.end_row;) {
-      const int64_t batch = row < batch_rows_ ? 0 : row / batch_rows_;
-      const int64_t rows = patches_.gather(
-          worker, row, std::min(share.end_row, (batch + 1) * batch_rows_), static_cast<void*>(a));
+      const int64_t rows = patches_.gather(worker, row, share.end_row, static_cast<void*>(a));
       if (epilogue_.residual)
         epilogue_.residual->list(worker, row, rows, 0, static_cast<void*>(residual));
       if (!epilogue_.rest) epilogue_.out.list(worker, row, rows, 0, static_cast<void*>(c));
@@ -260,31 +338,19 @@ class ProductKernel : public Kernel {
         product.widened = reinterpret_cast<float*>(own.scratch);
       }
       for (int64_t unit = share.first_column; unit < share.end_column;) {
-        const int64_t group = unit < panels_ ? 0 : unit / panels_;
-        const int64_t first = (unit - group * panels_) * gemm().panel;
+        const auto [group, first, offset] = unit_at(unit);
         product.columns =
             std::min({block_columns_, each_ - first, (share.end_column - unit) * gemm().panel});
         product.a_shift = group * group_shift_;
         product.c_shift = group * each_ + first;
-        product.finish = epilogue_.finish.from(product.c_shift);
-        product.b = filters_ ? filters_->after(group * packed_size(depth_, each_) + first * depth_,
-                                               product.c_shift)
-                             : pack(own, batch, product);
+        product.finish = bound.from(product.c_shift);
+        product.b = filters.after(offset - start, product.c_shift);
         finish(own.after(packed_bytes_), row, product, c, paired);
         unit += ceil_div(product.columns, gemm().panel);
         pace(product.columns * (depth_ + rows));
       }
       row += rows;
     }
-  }
-
-  PackedFloats pack(const Worker& worker, int64_t batch, const FloatProduct& product) const {
-    const PackedFloats packed(worker.scratch, factor_dtype_, nullptr);
-    std::byte* start =
-        factor_.rows_from(worker, batch * depth_).data + product.c_shift * factor_.step();
-    pack_panels(worker.scratch, {start, factor_.pitch(), factor_.step()}, depth_, product.columns,
-                packed.element_bytes());
-    return packed;
   }
 
   void finish(const Worker& worker, int64_t row, const FloatProduct& product, float** c,
@@ -310,7 +376,9 @@ class ProductKernel : public Kernel {
   std::optional<BalanceLayout> balance_;  // If they are paired.
   int64_t fetched_rows_;  // All of them, if each block fetches the next one's; otherwise 0.
   bool in_place_;
-  Matrix factor_;
+  Matrix factor_;  // Without constant filters: a row for the corner of each matrix.
+  PanelPacker packer_;
+  int64_t span_ = 0;
   DType factor_dtype_ = DType::f32;
   int64_t block_columns_, sums_bytes_;
   int64_t
@@ -321,7 +389,6 @@ class ProductKernel : public Kernel {
 
 Layout product_layout(const Graph& graph, const Stage& stage, ValueId value) {
   const Node& node = stage.anchor;
-  if (value == node.inputs[1] && !node.as<MatMul>()) return Layout::dense;
   // The few channels of a picture are staged from any layout.
   const bool picture = !node.as<MatMul>() && graph.dim(value, -1) <= kPictureChannels;
   return value == node.inputs[0] && !picture ? Layout::rows : Layout::any;

@@ -39,6 +39,13 @@ Operand Convolution::beside_output(Operand operand) const {
   return operand;
 }
 
+Operand Convolution::filters_of_run(const Site& site) const {
+  Operand all = site.operand(site.stage.anchor.inputs[1]);
+  for (size_t i = 0; i < first_tap.size(); ++i)
+    all = all.sliced(i + 1, first_tap[i], window.size[i], tap_spacing[i]);
+  return all;
+}
+
 Constant as_filters(const Constant& factor) {
   const Shape& shape = factor.type().shape;
   const auto rank = std::ssize(shape);
@@ -55,9 +62,9 @@ Convolution convolution_of(const Graph& graph, const Stage& stage) {
     result.filters = graph.constant(node.inputs[1]);
   } else if (node.as<Pool>()) {
     result.groups = result.columns();
-  } else if (const Constant& b = graph.constant(node.inputs[1]);
-             b && b.type().size() == result.depth() * result.columns()) {
-    result.filters = b;
+  } else {
+    result.has_batches = graph.type(node.inputs[1]).size() != result.depth() * result.columns();
+    if (!result.has_batches) result.filters = graph.constant(node.inputs[1]);
   }
   return result;
 }
@@ -92,7 +99,7 @@ std::vector<Convolution> phases_of(const Graph& graph, const Stage& stage) {
   do {
     Convolution c{
         graph.shape(stage.anchor.inputs[0]), output, window, groups, {}, phase, window.strides};
-    View taps = View::permutation(filters.type().shape, iota(std::ssize(output)));
+    View taps = View::permutation(graph.shape(stage.anchor.inputs[1]), iota(std::ssize(output)));
     for (size_t i = 0; i < axes; ++i) {
       // Tap k reaches this phase if stride divides phase + before - k * dilation. Later taps read
       // earlier pixels, so they are taken from the last one down.
@@ -108,8 +115,10 @@ std::vector<Convolution> phases_of(const Graph& graph, const Stage& stage) {
       c.window.before[i] = last < 0 ? 0 : -distance(last) / stride;
       taps.starts[i + 1] = std::max<int64_t>(last, 0);
       taps.steps[i + 1] = -stride / common;
+      c.first_tap.push_back(std::max<int64_t>(last, 0));
+      c.tap_spacing.push_back(-stride / common);
     }
-    c.filters = filters.viewed(taps);
+    if (filters) c.filters = filters.viewed(taps);
     phases.push_back(std::move(c));
   } while (advance(phase, counts));
   return phases;

@@ -25,6 +25,9 @@ struct Convolution {
   Constant filters;
   // Where the output lies in the stage's results: from `phase` on, every `spacing` pixels.
   Dims phase, spacing;
+  // Where its taps lie in the stage's filters, likewise.
+  Dims first_tap, tap_spacing;
+  bool has_batches = false;  // A MatMul's factor is several matrices.
 
   int64_t rows() const { return product(std::span(output).first(output.size() - 1)); }
   int64_t columns() const { return output.back(); }
@@ -34,6 +37,8 @@ struct Convolution {
   bool is_pointwise() const;
   // The part of a result, or of an epilogue's operand, that lies beside the output.
   Operand beside_output(Operand operand) const;
+  // Filters that are not constant, as [O, size..., C / groups].
+  Operand filters_of_run(const Site& site) const;
 
  private:
   // Of extents that have been checked.
@@ -49,7 +54,7 @@ Constant as_filters(const Constant& factor);
 Convolution convolution_of(const Graph& graph, const Stage& stage);
 // The same without the taps of a dilated window that meet only padding, as happens on small maps.
 Convolution trimmed_convolution_of(const Graph& graph, const Stage& stage);
-// A ConvTranspose with constant filters is one ordinary convolution for each phase of its stride.
+// A ConvTranspose is one ordinary convolution for each phase of its stride.
 std::vector<Convolution> phases_of(const Graph& graph, const Stage& stage);
 
 // Empty unless the anchor slides a window over an image.

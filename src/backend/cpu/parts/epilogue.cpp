@@ -24,11 +24,15 @@ Program program_after(const Map* map, int32_t reached, DType dtype, int32_t posi
   return program;
 }
 
-// A function of one float that has a loop.
+// Null unless it is a function of one float that has a loop.
+Loop activation_loop(const Instruction* i) {
+  if (i == nullptr || info(i->opcode).arity != 1 || i->dtype != DType::f32) return nullptr;
+  return loops().find(i->opcode, DType::f32, DType::f32);
+}
+
 Loop take_activation(EpilogueReader& reader) {
   const Instruction* i = reader.next();
-  if (i == nullptr || info(i->opcode).arity != 1 || i->dtype != DType::f32) return nullptr;
-  const Loop loop = loops().find(i->opcode, DType::f32, DType::f32);
+  const Loop loop = activation_loop(i);
   if (loop != nullptr) reader.take(i);
   return loop;
 }
@@ -41,14 +45,35 @@ std::optional<Matrix> residual_of(const Site& site, const Convolution& geometry,
 
 }  // namespace
 
+std::optional<GateSteps> find_gate(const Program& program, const Instruction& select) {
+  if (select.opcode != Opcode::select || select.dtype != DType::f32) return {};
+  const Instruction &test = program.code[select.args[0]], &other = program.code[select.args[2]];
+  if (!is_zero(program, select.args[2]) || std::signbit(real(other.value, other.dtype))) return {};
+  const bool has_limit =
+      test.opcode == Opcode::bit_and && program.code[test.args[0]].opcode == Opcode::less;
+  const int side = has_limit && !is_zero(program, program.code[test.args[0]].args[0]) ? 1 : 0;
+  const Instruction& above = has_limit ? program.code[test.args[side]] : test;
+  const int32_t y = above.args[1];
+  if (above.opcode != Opcode::less || !is_zero(program, above.args[0]) ||
+      program.code[y].dtype != DType::f32)
+    return {};
+  if (!has_limit) return GateSteps{select.args[1], y, NAN};
+  const Instruction& below = program.code[test.args[1 - side]];
+  if (below.opcode != Opcode::less || below.args[0] != y) return {};
+  const Instruction& limit = program.code[below.args[1]];
+  if (limit.opcode != Opcode::literal || std::isnan(real(limit.value, limit.dtype))) return {};
+  return GateSteps{select.args[1], y, static_cast<float>(real(limit.value, limit.dtype))};
+}
+
 void Remainder::fit(const Site& site, const Convolution& geometry) {
   const Shape& shape = geometry.output;
   const auto beside = [&](ValueId id) { return geometry.beside_output(site.operand(id)); };
   DType dtype = site.graph.dtype(site.stage.anchor.outputs[0]);
   const Node& last = site.stage.epilogue ? *site.stage.epilogue : site.stage.anchor;
   const Map* map = site.stage.epilogue ? last.as<Map>() : nullptr;
-  out = Matrix(beside(last.outputs[0]), shape);
-  const bool is_done = map == nullptr || map->program.results == SmallVector<int32_t>{reached_};
+  out = Matrix(beside(last.outputs[copied_ == 0 ? 1 : 0]), shape);
+  const bool is_done =
+      map == nullptr || copied_ >= 0 || map->program.results == SmallVector<int32_t>{reached_};
   if (map != nullptr && reached_ >= 0) dtype = map->program.code[reached_].dtype;
   if (is_done && out.step() == static_cast<int64_t>(size_of(dtype))) return rest.reset();
 
@@ -70,6 +95,8 @@ Epilogue::Epilogue(const Site& site, const Convolution& geometry, Takes takes) {
     if (takes.scale) scale = reader.take_per_column(Opcode::mul);
     if (const Constant bias = reader.take_per_column(Opcode::add))
       finish.bias = pack_per_column(site, bias, shape.back());
+    else if (takes.bias_of_run)
+      take_bias_of_run(site, geometry, reader);
     if (const Instruction* add = takes.residual ? reader.next(Opcode::add) : nullptr) {
       addend_ = reader.operand(reader.other(add));
       residual = residual_of(site, geometry, addend_);
@@ -83,12 +110,83 @@ Epilogue::Epilogue(const Site& site, const Convolution& geometry, Takes takes) {
     }
     reader.take_clamp(finish);
     if (takes.activation) finish.activation = take_activation(reader);
+    if (takes.gate && finish.activation == nullptr) take_gate(site, geometry, reader);
+    if (takes.copy && !finish.takes_detour()) take_copy(site, geometry, reader);
     reached_ = reader.value;
   }
   fit(site, geometry);
 }
 
+// With one row it could be a residual, which must be added as it is to several.
+void Epilogue::take_bias_of_run(const Site& site, const Convolution& geometry,
+                                EpilogueReader& reader) {
+  const Instruction* add = reader.next(Opcode::add);
+  const ValueId id = add != nullptr ? reader.operand(reader.other(add)) : -1;
+  const auto* product = site.stage.anchor.as<MatMul>();
+  if (id < 0 || site.graph.type(id).size() != site.graph.shape(id).back() || geometry.rows() == 1 ||
+      (product != nullptr && product->steady))
+    return;
+  bias_ = Matrix(site.operand(id), geometry.output);
+  bias_columns_ = geometry.columns();
+  bias_bytes_ = round_up((bias_columns_ + gemm().lanes) * 4, kAlignment);
+  reader.take(add);
+}
+
+bool Epilogue::take_twin(const Site& site, const Convolution& geometry, ValueId twin,
+                         ValueId result) {
+  const Operand a = site.operand(twin), b = site.operand(result);
+  if (a.strides != b.strides || a.strides.back() != 1 || a.ring > 0 || b.ring > 0) return false;
+  twin_ = Matrix(geometry.beside_output(a), geometry.output);
+  return true;
+}
+
+void Epilogue::take_gate(const Site& site, const Convolution& geometry, EpilogueReader& reader) {
+  const Node& map = *site.stage.epilogue;
+  const Program& program = map.as<Map>()->program;
+  const Instruction* select = reader.next(Opcode::select);
+  if (program.results.size() != 1 || select != &program.code[program.results[0]]) return;
+  const std::optional<GateSteps> gate = find_gate(program, *select);
+  if (!gate || gate->x != reader.value) return;
+  const ValueId y = reader.operand(gate->y);
+  if (y < 0 || !take_twin(site, geometry, y, map.outputs[0])) return;
+  finish.twin = {Twin::Kind::gate, gate->limit};
+  reader.take(select);
+}
+
+// The results are the value, and an activation of it.
+void Epilogue::take_copy(const Site& site, const Convolution& geometry, EpilogueReader& reader) {
+  const Node& map = *site.stage.epilogue;
+  const Program& program = map.as<Map>()->program;
+  if (program.results.size() != 2) return;
+  const int32_t copied = program.results[0] == reader.value ? 0 : 1;
+  const Instruction& last = program.code[program.results[1 - copied]];
+  const Loop loop = activation_loop(&last);
+  if (program.results[copied] != reader.value || loop == nullptr || last.args[0] != reader.value ||
+      !take_twin(site, geometry, map.outputs[copied], map.outputs[1 - copied]))
+    return;
+  finish.activation = loop;
+  finish.twin.kind = Twin::Kind::copy;
+  copied_ = copied;
+  reader.take(&last);
+}
+
+Finish Epilogue::bind(const Worker& worker) const {
+  Finish bound = finish;
+  const auto address = [&](const Matrix& matrix) { return matrix.rows_from(worker, 0).data; };
+  if (bias_bytes_ > 0) {
+    std::fill(worker.scratch + bias_columns_ * 4, worker.scratch + bias_bytes_, std::byte{0});
+    loops().copy({worker.scratch, 0, 4}, {address(bias_), 0, bias_.step()}, 1, bias_columns_, 4);
+    bound.bias = reinterpret_cast<const float*>(worker.scratch);
+  }
+  if (finish.twin.kind != Twin::Kind::none) {
+    bound.twin.shift =
+        reinterpret_cast<intptr_t>(address(twin_)) - reinterpret_cast<intptr_t>(address(out));
+  }
+  return bound;
+}
+
 bool Epilogue::refit(const Site& site, const Convolution& geometry) {
+  if (bias_bytes_ > 0 || finish.twin.kind != Twin::Kind::none) return false;
   const bool had_residual = residual.has_value();
   residual = residual_of(site, geometry, addend_);
   if (residual.has_value() != had_residual) return false;

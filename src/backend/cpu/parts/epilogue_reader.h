@@ -24,6 +24,13 @@ inline int32_t prelu_slopes(const Program& program, const Instruction& select) {
   return matches ? product.args[0] + product.args[1] - x : -1;
 }
 
+// select(0 < y, x, 0), or with `0 < y && y < limit` for a literal limit.
+struct GateSteps {
+  int32_t x, y;
+  float limit;  // NaN for none.
+};
+std::optional<GateSteps> find_gate(const Program& program, const Instruction& select);
+
 // Reads an epilogue from the anchor's result on, as long as each value has one use.
 class EpilogueReader {
  public:

@@ -89,6 +89,7 @@ class Mapper {
   bool rebind(const Operands& operands, const Operands& results, const Shape& shape,
               const Shape& inner);
   std::optional<Action> byte_action(const Program& program, int32_t result);
+  std::optional<Action> gate_action(const Program& program, int32_t result);
   // A slot beside those of the instructions, for elements of `size` bytes.
   int add_literal(std::span<const std::byte> bytes, int size);
   void add_actions(const Program& program);

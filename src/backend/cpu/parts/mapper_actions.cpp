@@ -30,6 +30,15 @@ std::optional<Mapper::Action> Mapper::byte_action(const Program& program, int32_
   return action;
 }
 
+std::optional<Mapper::Action> Mapper::gate_action(const Program& program, int32_t result) {
+  const std::optional<GateSteps> gate = find_gate(program, program.code[result]);
+  if (!gate || std::ssize(slots_) == kMostSlots) return {};
+  std::array<float, kSpreadBytes / sizeof(float)> limits{};
+  limits.fill(gate->limit);
+  const int limit = add_literal(std::as_bytes(std::span(limits)), sizeof(float));
+  return Action{loops().gate, {result, gate->x, gate->y, limit}, 3};
+}
+
 int Mapper::add_literal(std::span<const std::byte> bytes, int size) {
   slots_.push_back({std::ssize(literals_), size, true, true});
   literals_.insert(literals_.end(), bytes.begin(), bytes.end());
@@ -40,13 +49,17 @@ void Mapper::add_actions(const Program& program) {
   const auto size = static_cast<int>(program.code.size());
   actions_.reserve(size - operands_);
   SmallVector<int, 32> uses(size);
-  SmallVector<Action, 2> of_bytes;  // The last first.
+  SmallVector<Action, 2> joined;  // The last first.
   for (const int32_t result : program.results) ++uses[result];
   for (int v = size - 1; v >= 0; --v) {
     if (uses[v] == 0) continue;
     const Instruction& instruction = program.code[v];
     if (const std::optional<Action> action = byte_action(program, v)) {
-      of_bytes.push_back(*action);
+      joined.push_back(*action);
+    } else if (const std::optional<Action> gate = gate_action(program, v)) {
+      joined.push_back(*gate);
+      ++uses[gate->slots[1]];
+      ++uses[gate->slots[2]];
     } else {
       for (int i = 0; i < info(instruction.opcode).arity; ++i) ++uses[instruction.args[i]];
     }
@@ -56,9 +69,9 @@ void Mapper::add_actions(const Program& program) {
     const auto& [opcode, dtype, args, value] = instruction;
     const int arity = info(opcode).arity;
     if (arity == 0 || uses[v] == 0) continue;
-    if (!of_bytes.empty() && of_bytes.back().slots[0] == v) {
-      actions_.push_back(of_bytes.back());
-      of_bytes.pop_back();
+    if (!joined.empty() && joined.back().slots[0] == v) {
+      actions_.push_back(joined.back());
+      joined.pop_back();
       continue;
     }
     Action action{loops().find(opcode, program.code[args[arity - 1]].dtype, dtype),

@@ -12,9 +12,6 @@
 namespace rabbet::cpu {
 namespace {
 
-// Where columns are neighbours, all panels take so many rows before the next are read.
-constexpr int64_t kRowsPackedAtOnce = 16;
-
 // Fewer halves are packed as floats: they would save a page at most, and widening them for each
 // block of rows would cost several percent.
 constexpr int64_t kLeastNarrow = 2048;

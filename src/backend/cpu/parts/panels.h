@@ -11,6 +11,9 @@ namespace rabbet::cpu {
 // want at least the second number of rows.
 constexpr int64_t kMostBlockRows = 22 * kTileRows, kLeastBlockRows = 9 * kTileRows;
 
+// Where columns are neighbours, all panels take so many rows before the next are read.
+constexpr int64_t kRowsPackedAtOnce = 16;
+
 // The elements that `columns` take.
 int64_t packed_size(int64_t depth, int64_t columns);
 

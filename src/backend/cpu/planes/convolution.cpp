@@ -15,10 +15,9 @@ namespace {
 
 // Whether vectors along the row beat those along a group's outputs.
 bool pays(const Graph& graph, const Node& node, int64_t groups, int64_t inputs, int64_t outputs) {
-  const bool constant = bool(graph.constant(node.inputs[1])), whole = node.inputs.size() == 4;
+  const bool whole = node.inputs.size() == 4;
   const auto* conv = node.as<Conv>();
-  if (conv == nullptr && !constant) return true;
-  if (inputs == 1 && outputs == 1 && constant) {
+  if (inputs == 1 && outputs == 1) {
     const int64_t size = graph.dim(node.inputs[1], -2);
     return beats_sliding(
         graph, node,
@@ -72,8 +71,10 @@ class PlaneConvKernel : public PlaneKernel {
     const Node& node = site.stage.anchor;
     if (node.inputs.size() == 4) {
       zero_ = site.operand(node.inputs[2]);
-      filters_.offset = reinterpret_cast<intptr_t>(centred_filters(
-          site, site.graph.constant(node.inputs[1]), site.graph.constant(node.inputs[3])));
+      const float* centred = centred_filters(site, site.graph.constant(node.inputs[1]),
+                                             site.graph.constant(node.inputs[3]));
+      filters_ = Operand({DType::f32, site.graph.shape(node.inputs[1])}, {}, Operand::kConstant,
+                         reinterpret_cast<intptr_t>(centred));
     } else {
       filters_ = site.operand(node.inputs[1]);
       checks_filters_ = node.as<ConvTranspose>() && !site.graph.constant(node.inputs[1]);
@@ -88,7 +89,6 @@ class PlaneConvKernel : public PlaneKernel {
       }
     }
     const auto& [deep, down, across] = tiling_.axes;
-    depth_ = deep.size * down.size * across.size * tiling_.in.each;
     Dims phase(3);
     do {
       add_phase(phase, node.as<ConvTranspose>() != nullptr);
@@ -102,6 +102,22 @@ class PlaneConvKernel : public PlaneKernel {
     std::vector<Weighing::Tap> taps;
     std::vector<Weighing::Filter> filters;
   };
+
+  int64_t place_of_tap(int64_t tap) const {
+    int64_t place = 0;
+    for (size_t axis = filters_.shape.size() - 2; axis > 0; tap /= filters_.shape[axis--])
+      place += tap % filters_.shape[axis] * filters_.strides[axis];
+    return place;
+  }
+
+  static bool is_finite(const Bank& bank, const float* w) {
+    for (const Weighing::Filter& filter : bank.filters) {
+      for (const Weighing::Tap& tap : bank.taps) {
+        if (!std::isfinite(w[filter.weights + tap.weight])) return false;
+      }
+    }
+    return true;
+  }
 
   // For one of a cell's outputs. Tap k of a ConvTranspose writes k * dilation after its input.
   void add_phase(const Dims& phase, bool transposed) {
@@ -123,18 +139,19 @@ class PlaneConvKernel : public PlaneKernel {
       }
       window = std::move(wider);
     }
-    const int64_t first = window.empty() ? 0 : window[0].weight;
+    const int64_t first = window.empty() ? 0 : place_of_tap(window[0].weight);
     std::vector<Weighing::Tap> taps;
     for (int64_t c = 0; c < t.in.each; ++c) {
       for (const Weighing::Tap& tap : window) {
-        taps.push_back({static_cast<int32_t>(tap.input + c * t.in.pitch),
-                        static_cast<int32_t>((tap.weight - first) * t.in.each + c)});
+        taps.push_back(
+            {static_cast<int32_t>(tap.input + c * t.in.pitch),
+             static_cast<int32_t>(place_of_tap(tap.weight) - first + c * filters_.strides.back())});
       }
     }
     if (banks_.empty() || banks_.back().taps != taps) banks_.push_back({std::move(taps)});
     for (int64_t o = 0; o < t.out.each; ++o) {
       banks_.back().filters.push_back(
-          {o * depth_ + first * t.in.each, plane + o * t.out.pitch, o * bias_step_});
+          {o * filters_.strides[0] + first, plane + o * t.out.pitch, o * bias_step_});
     }
   }
 
@@ -142,10 +159,7 @@ class PlaneConvKernel : public PlaneKernel {
     const Tiling& t = tiling_;
     for (int64_t group = 0; group < block.groups; ++group) {
       const int64_t output = (block.first_group + group) * t.out.each;
-      const float* w = filters_.data<float>(worker) + output * depth_;
-      const bool finite =
-          !checks_filters_ ||
-          std::all_of(w, w + t.out.each * depth_, [](float each) { return std::isfinite(each); });
+      const float* w = filters_.data<float>(worker) + output * filters_.strides[0];
       for (const Bank& bank : banks_) {
         const Weighing weighing{
             .taps = bank.taps,
@@ -156,7 +170,8 @@ class PlaneConvKernel : public PlaneKernel {
             .y = planes + t.results_start() + group * t.out.each * t.out.pitch,
             .count = t.run(block.cells),
             .whole = zero_.has_value()};
-        finite ? plane_routines().weigh(weighing) : weigh_inside(weighing, block);
+        !checks_filters_ || is_finite(bank, w) ? plane_routines().weigh(weighing)
+                                               : weigh_inside(weighing, block);
       }
     }
   }
@@ -189,7 +204,7 @@ class PlaneConvKernel : public PlaneKernel {
 
   Operand filters_;
   std::optional<Operand> bias_;
-  int64_t depth_, bias_step_ = 0;
+  int64_t bias_step_ = 0;
   bool checks_filters_ = false;
   std::vector<Bank> banks_;
 };

@@ -54,7 +54,8 @@ std::byte* bytes_at(float* floats) { return reinterpret_cast<std::byte*>(floats)
 
 Layout PlaneKernel::layout(const Graph&, const Stage& stage, ValueId value) {
   const ValueIds& inputs = stage.anchor.inputs;
-  return inputs.size() > 1 && value == inputs[1] ? Layout::dense : Layout::any;
+  const bool is_table = stage.anchor.as<Resize>() && value == inputs[1];
+  return is_table ? Layout::dense : Layout::any;
 }
 
 Cost PlaneKernel::cost(const Graph& graph, const Stage& stage, int64_t rows) {

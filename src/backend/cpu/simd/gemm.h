@@ -15,8 +15,20 @@ constexpr int64_t kDepthPiece = 192;
 
 struct Block;
 
+// A tensor that lies as the results do, so many bytes from them.
+struct Twin {
+  enum class Kind : uint8_t {
+    none,
+    gate,  // A result is 0 unless 0 < twin < limit, as is the gradient through a ReLU.
+    copy,  // It receives what goes into the activation.
+  };
+  Kind kind = Kind::none;
+  float limit = std::numeric_limits<float>::quiet_NaN();  // NaN for none.
+  int64_t shift = 0;
+};
+
 // What happens to a sum while it is in a register: + bias, + residual, PRelu, HardSwish, clamp,
-// and any other function of one float.
+// and a gate or any other function of one float.
 struct Finish {
   const float* bias = nullptr;  // For each column; readable for a whole vector past the last.
   float low = -std::numeric_limits<float>::infinity();
@@ -24,11 +36,14 @@ struct Finish {
   const float* slopes = nullptr;  // Of negative sums; laid out as the bias. For Gemm alone.
   bool hard_swish = false;
   void (*activation)(const Block*, int64_t, int64_t) = nullptr;  // A Loop.
+  Twin twin;
 
+  // Whether sums pass through memory on the way to their place.
+  bool takes_detour() const { return activation != nullptr || twin.kind == Twin::Kind::gate; }
   // For the columns from this one on.
   Finish from(int64_t column) const {
     const auto rest = [&](const float* row) { return row != nullptr ? row + column : nullptr; };
-    return {rest(bias), low, high, rest(slopes), hard_swish, activation};
+    return {rest(bias), low, high, rest(slopes), hard_swish, activation, twin};
   }
 };
 

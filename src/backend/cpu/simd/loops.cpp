@@ -5,6 +5,7 @@
 #include "backend/cpu/simd/copies.h"
 #include "backend/cpu/simd/halves.h"
 #include "backend/cpu/simd/math.h"
+#include "backend/cpu/simd/twin.h"
 #include "backend/cpu/simd/typed.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -54,6 +55,7 @@ HWY_INLINE F div(F a, F b) { return a / b; }
 HWY_INLINE F mul_add(F a, F b, F c) { return hn::MulAdd(a, b, c); }
 HWY_INLINE F mul_add_relu(F a, F b, F c) { return at_least(splat(0), hn::MulAdd(a, b, c)); }
 HWY_INLINE F prelu(F x, F slope) { return hn::IfThenElse(x < splat(0), x * slope, x); }
+HWY_INLINE F gate(F x, F y, F limit) { return gated(x, y, limit); }
 // These keep a NaN in any operand.
 HWY_INLINE F least(F a, F b) { return hn::IfThenElse(hn::IsNaN(b), b, at_most(b, a)); }
 HWY_INLINE F most(F a, F b) { return hn::IfThenElse(hn::IsNaN(b), b, at_least(b, a)); }
@@ -236,6 +238,7 @@ const Loops kLoops{.find = find,
                    .mul_add = vectors<mul_add, float, float, float, float>,
                    .mul_add_relu = vectors<mul_add_relu, float, float, float, float>,
                    .prelu = kBinary<prelu>,
+                   .gate = vectors<gate, float, float, float, float>,
                    .find_quantize = find_quantize,
                    .find_dequantize = find_dequantize,
                    .interleave = interleave,

@@ -43,6 +43,7 @@ struct Loops {
   Loop (*find)(Opcode opcode, DType from, DType to);
   Loop mul_add;  // Of floats.
   Loop mul_add_relu, prelu;
+  Loop gate;  // Of x, y and a limit: x where 0 < y < limit, else 0. A limit of NaN is none.
   // cast(round(x / scale) + zero) and (cast(x) - zero) * scale, with floats; null for a type
   // without.
   Loop (*find_quantize)(DType to);

@@ -6,6 +6,7 @@
 #include "backend/cpu/simd/gemm.h"
 #include "backend/cpu/simd/loops.h"
 #include "backend/cpu/simd/math.h"
+#include "backend/cpu/simd/twin.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace rabbet::cpu::RABBET_ISA {
@@ -95,7 +96,7 @@ class PanelResults {
       : c_(p.c),
         residual_(p.residual),
         slopes_(p.finish.from(column).slopes),
-        activation_(p.finish.activation),
+        detour_(p.finish.takes_detour() ? &p.finish : nullptr),
         shift_(p.c_shift + column),
         lanes_(std::min(p.columns - column - (width - 1) * kLanes, kLanes)),
         low_(p.finish.low),
@@ -132,7 +133,7 @@ class PanelResults {
       const F high = splat(high_);
       for_each_sum(sums, [&](F& sum, int, int) RABBET_INLINE_LAMBDA { sum = at_most(high, sum); });
     }
-    if (HWY_UNLIKELY(activation_ != nullptr)) return activate_and_write(sums, row);
+    if (HWY_UNLIKELY(detour_ != nullptr)) return activate_and_write(sums, row);
     write(sums, c_ + row);
   }
 
@@ -150,11 +151,17 @@ class PanelResults {
     const int64_t pitch = rows > 1 ? address(1) - address(0) : 0;
     int64_t some = rows;
     for (int64_t i = 2; i < rows; ++i) some = address(i) - address(i - 1) == pitch ? some : 1;
+    const int64_t columns = (width - 1) * kLanes + lanes_;
     for (int64_t i = 0; i < rows; i += some) {
+      if (detour_->twin.kind != Twin::Kind::none) {
+        meet_twin(detour_->twin, sums + i * width * kLanes, c_[row + i] + shift_, pitch / 4, some,
+                  columns);
+      }
+      if (detour_->activation == nullptr) continue;
       const Block blocks[] = {
           {reinterpret_cast<std::byte*>(c_[row + i] + shift_), pitch, 4},
           {reinterpret_cast<std::byte*>(sums + i * width * kLanes), width * kLanes * 4, 4}};
-      activation_(blocks, some, (width - 1) * kLanes + lanes_);
+      detour_->activation(blocks, some, columns);
     }
   }
 
@@ -201,7 +208,7 @@ class PanelResults {
   float* const* c_;
   const float* const* residual_;
   const float* slopes_;
-  Loop activation_;
+  const Finish* detour_;  // If it takes one.
   int64_t shift_, lanes_;
   float low_, high_;
   bool has_low_, has_high_, hard_swish_;

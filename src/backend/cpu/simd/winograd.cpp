@@ -6,6 +6,7 @@
 #include "backend/cpu/simd/halves.h"
 #include "backend/cpu/simd/neon_tiles.h"
 #include "backend/cpu/simd/transpose.h"
+#include "backend/cpu/simd/twin.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace rabbet::cpu::RABBET_ISA {
@@ -263,7 +264,7 @@ void multiply_few(const FewTiles& p) {
 
 HWY_INLINE void output_vector(const float* from, int64_t stride, float* const* pixels,
                               const float* const* residuals, int64_t column, int64_t lanes, F bias,
-                              F low, F high) {
+                              F low, F high, const Twin* gate) {
   F half[4][6];
   RABBET_UNROLL
   for (int y = 0; y < 6; ++y) {
@@ -286,7 +287,9 @@ HWY_INLINE void output_vector(const float* from, int64_t stride, float* const* p
       if (pixels[y * 4 + x] == nullptr) continue;
       F value = result[y] + bias;
       if (residuals != nullptr) value += load(residuals[y * 4 + x] + column, lanes);
-      store(clamp(value, low, high), pixels[y * 4 + x] + column, lanes);
+      value = clamp(value, low, high);
+      float* place = pixels[y * 4 + x] + column;
+      store(gate != nullptr ? gated(value, *gate, place, lanes) : value, place, lanes);
     }
   }
 }
@@ -294,12 +297,14 @@ HWY_INLINE void output_vector(const float* from, int64_t stride, float* const* p
 void transform_outputs(const float* from, int64_t stride, const TileOutputs& to) {
   const auto [pixels, residuals, first, columns, finish] = to;
   const F low = splat(finish.low), high = splat(finish.high);
+  const Twin* gate = finish.twin.kind == Twin::Kind::gate ? &finish.twin : nullptr;
   for (int64_t c = 0; c < columns; c += kLanes) {
     const F bias = finish.bias != nullptr ? load(finish.bias + first + c) : hn::Zero(kF);
     if (c + kLanes <= columns) {
-      output_vector(from + c, stride, pixels, residuals, first + c, kLanes, bias, low, high);
+      output_vector(from + c, stride, pixels, residuals, first + c, kLanes, bias, low, high, gate);
     } else {
-      output_vector(from + c, stride, pixels, residuals, first + c, columns - c, bias, low, high);
+      output_vector(from + c, stride, pixels, residuals, first + c, columns - c, bias, low, high,
+                    gate);
     }
   }
 }
@@ -314,6 +319,22 @@ void weigh_filters(PackedFloats from, int64_t channels, int64_t width, float* la
     }
     largest[c] = std::bit_cast<float>(hn::GetLane(hn::MaxOfLanes(kI, bits)));
   }
+}
+
+void weigh_run(const float* from, int64_t stride, int64_t count, bool each, float* largest) {
+  const auto bits_of = [](F x) HWY_ATTR { return hn::BitCast(kI, hn::Abs(x)); };
+  const int64_t most = stride == 1 ? kLanes : 1;
+  I all = bits_of(splat(*largest));
+  for (int64_t i = 0; i < count; i += most) {
+    const int64_t lanes = std::min(most, count - i);
+    const I bits = bits_of(load(from + i * stride, lanes));
+    if (each) {
+      store(hn::BitCast(kF, hn::Max(bits, bits_of(load(largest + i, lanes)))), largest + i, lanes);
+    } else {
+      all = hn::Max(all, bits);
+    }
+  }
+  if (!each) *largest = std::bit_cast<float>(hn::GetLane(hn::MaxOfLanes(kI, all)));
 }
 
 void measure_pixels(const WinogradTile& tile, float* energies) {
@@ -353,8 +374,10 @@ HWY_INLINE void direct_vector(const WinogradTile& tile, PackedFloats filters, in
   for (int i = 0; i < 8; ++i) {
     if (to.pixels[top + i] == nullptr) continue;
     if (to.residuals != nullptr) totals[i] += load(to.residuals[top + i] + column, lanes);
-    store(clamp(totals[i], splat(to.finish.low), splat(to.finish.high)),
-          to.pixels[top + i] + column, lanes);
+    const F value = clamp(totals[i], splat(to.finish.low), splat(to.finish.high));
+    float* place = to.pixels[top + i] + column;
+    const Twin& twin = to.finish.twin;
+    store(twin.kind == Twin::Kind::gate ? gated(value, twin, place, lanes) : value, place, lanes);
   }
 }
 
@@ -443,6 +466,7 @@ const WinogradTransforms kWinogradTransforms{.input = transform_inputs,
                                              .arrange_few = arrange_few,
                                              .multiply_few = multiply_few,
                                              .weigh = weigh_filters,
+                                             .weigh_run = weigh_run,
                                              .measure = measure_pixels,
                                              .direct = sum_directly,
                                              .gradients = transform_gradients,

@@ -71,6 +71,8 @@ struct WinogradTransforms {
 
   // Raises largest[channel] to the magnitudes of filters[channels][9][width]; NaN is the largest.
   void (*weigh)(PackedFloats filters, int64_t channels, int64_t width, float* largest);
+  // The same for floats that lie `stride` apart: each raises its own, or else all raise the first.
+  void (*weigh_run)(const float* from, int64_t stride, int64_t count, bool each, float* largest);
   // Each pixel's energy, which is 0 only if all its channels are.
   void (*measure)(const WinogradTile& tile, float* energies);
   // The plain sums over the first `channels` of filters[channels][9][width].
