@@ -12,7 +12,7 @@ class Ports {
  public:
   explicit Ports(const Model& model);
   Ports(const std::vector<TensorInfo>& inputs, const std::vector<TensorInfo>& optional_inputs,
-        const std::vector<TensorInfo>& outputs, const Model::Signature& entry = {});
+        const std::vector<TensorInfo>& outputs, const Model::Signature& entry);
 
   // Calls `run(inputs, outputs)` on the dicts' arrays without the GIL, and gives the outputs by
   // name.

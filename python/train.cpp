@@ -17,7 +17,8 @@ struct PyTrainer {
   PyTrainer(Trainer opened, nb::tuple operators)
       : operators(std::move(operators)),
         trainer(std::move(opened)),
-        ports(trainer.inputs(), trainer.optional_inputs(), trainer.outputs()) {}
+        ports(trainer.inputs(), trainer.optional_inputs(), trainer.outputs(), trainer.signature()) {
+  }
 
   // Calls `work(inputs, target)` on the arrays, without the GIL.
   void with_batch(nb::handle inputs, nb::handle target,
@@ -98,14 +99,6 @@ void use_file(PyTrainer& self, const nb::bytes& path) {
   Interrupt::during([&] { (self.trainer.*call)(file); });
 }
 
-// Even these wait for a step on another thread, which may need the GIL.
-template <auto read>
-auto read_number(const PyTrainer& self) {
-  decltype((self.trainer.*read)()) number = 0;
-  Interrupt::during([&] { number = (self.trainer.*read)(); });
-  return number;
-}
-
 template <auto list>
 nb::list list_tensors(const PyTrainer& self) {
   return describe_tensors((self.trainer.*list)());
@@ -151,12 +144,10 @@ void bind_trainer(nb::module_& module) {
       .def("_save", use_file<&Trainer::save>)
       .def("_checkpoint", use_file<&Trainer::checkpoint>)
       .def("_restore", use_file<&Trainer::restore>)
-      .def("_steps", read_number<&Trainer::steps>)
-      .def("_learning_rate", read_number<&Trainer::learning_rate>)
+      .def("_steps", [](const PyTrainer& self) { return self.trainer.steps(); })
+      .def("_learning_rate", [](const PyTrainer& self) { return self.trainer.learning_rate(); })
       .def("_set_learning_rate",
-           [](PyTrainer& self, double rate) {
-             Interrupt::during([&] { self.trainer.set_learning_rate(rate); });
-           })
+           [](PyTrainer& self, double rate) { self.trainer.set_learning_rate(rate); })
       .def("_has_input",
            [](const PyTrainer& self, nb::handle name) { return self.ports.has_input(name); })
       .def("_inputs", list_tensors<&Trainer::inputs>)

@@ -52,6 +52,8 @@ class RABBET_EXPORT Trainer {
   const std::vector<TensorInfo>& inputs() const;
   const std::vector<TensorInfo>& optional_inputs() const;
   const std::vector<TensorInfo>& outputs() const;
+  /// The entry point's own names for the inputs and outputs, if the file has any.
+  Model::Signature signature() const;
   /// Those that are trained, in the file's order and layout.
   const std::vector<TensorInfo>& weights() const;
   /// The model's files, which are never overwritten.

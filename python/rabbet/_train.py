@@ -240,7 +240,7 @@ class Trainer(_core.Trainer):
                 raise Error(f"the model has no input '{name}', and no axis of that name")
             if min(shape, default=0) < 0:
                 raise Error(f"the shape of '{name}' cannot be negative: {shape}")
-        for info in self.inputs:
+        for info in self.inputs if len(inputs) < len(self.inputs) else ():
             if info.name not in inputs:
                 inputs[info.name] = np.ones(_made_up_shape(info, shapes), info.dtype)
         if target is None:

@@ -241,6 +241,11 @@ const std::vector<TensorInfo>& Trainer::optional_inputs() const {
   return impl_->course.source->defaults;
 }
 const std::vector<TensorInfo>& Trainer::outputs() const { return impl_->course.source->outputs; }
+Model::Signature Trainer::signature() const {
+  const std::vector<Signature>& all = impl_->course.source->signatures;
+  return all.empty() ? Model::Signature()
+                     : Model::Signature{all[0].key, all[0].inputs, all[0].outputs};
+}
 const std::vector<TensorInfo>& Trainer::weights() const { return impl_->weights; }
 const std::vector<std::string>& Trainer::files() const { return impl_->files; }
 int64_t Trainer::steps() const { return impl_->steps; }
