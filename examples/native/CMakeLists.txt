@@ -9,3 +9,6 @@ target_link_libraries(digit PRIVATE rabbet::rabbet)
 
 add_executable(classify classify.cpp)
 target_link_libraries(classify PRIVATE rabbet::rabbet)
+
+add_executable(fine_tune fine_tune.cpp)
+target_link_libraries(fine_tune PRIVATE rabbet::rabbet)

@@ -33,7 +33,13 @@ T* given(T* pointer, const char* name) {
 
 TensorType checked_type(rabbet_dtype dtype, const int64_t* shape, size_t rank);
 
+// `more` follow `infos`. Null past the last.
+const rabbet_info* info_at(std::span<const TensorInfo> infos, std::span<const TensorInfo> more,
+                           size_t index);
+
 // The caller's arrays. Inputs that are NULL are left out.
+Tensors by_name(std::span<const TensorInfo> required, std::span<const TensorInfo> optional,
+                rabbet_tensor* const* inputs, size_t count);
 Tensors by_name(const rabbet_model* model, rabbet_tensor* const* inputs, size_t count);
 Shapes by_name(const rabbet_named_shape* shapes, size_t count);
 

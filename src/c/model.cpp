@@ -10,10 +10,6 @@ const TensorInfo& unwrap(const rabbet_info* info) {
   return *reinterpret_cast<const TensorInfo*>(info);
 }
 
-const rabbet_info* at(const std::vector<TensorInfo>& infos, size_t index) {
-  return index < infos.size() ? reinterpret_cast<const rabbet_info*>(&infos[index]) : nullptr;
-}
-
 template <class From>
 void load(const From& from, const rabbet_options* options, rabbet_model** model) {
   given(model, "model");
@@ -22,14 +18,26 @@ void load(const From& from, const rabbet_options* options, rabbet_model** model)
 
 }  // namespace
 
-Tensors c::by_name(const rabbet_model* model, rabbet_tensor* const* inputs, size_t count) {
+const rabbet_info* c::info_at(std::span<const TensorInfo> infos, std::span<const TensorInfo> more,
+                              size_t index) {
+  if (index >= infos.size() + more.size()) return nullptr;
+  const TensorInfo& info = index < infos.size() ? infos[index] : more[index - infos.size()];
+  return reinterpret_cast<const rabbet_info*>(&info);
+}
+
+Tensors c::by_name(std::span<const TensorInfo> required, std::span<const TensorInfo> optional,
+                   rabbet_tensor* const* inputs, size_t count) {
   Tensors named;
   for (size_t i = 0; i < count; ++i) {
-    const rabbet_info* info = rabbet_model_input(model, i);
+    const rabbet_info* info = info_at(required, optional, i);
     if (!info) fail(Error::Kind::argument, "expected {} inputs, found {}", i, count);
     if (given(inputs, "inputs")[i]) named[::unwrap(info).name] = c::unwrap(inputs[i]);
   }
   return named;
+}
+
+Tensors c::by_name(const rabbet_model* model, rabbet_tensor* const* inputs, size_t count) {
+  return by_name(given(model, "model")->inputs(), model->optional_inputs(), inputs, count);
 }
 
 Shapes c::by_name(const rabbet_named_shape* shapes, size_t count) {
@@ -76,13 +84,11 @@ size_t rabbet_model_input_count(const rabbet_model* model) { return model->input
 size_t rabbet_model_output_count(const rabbet_model* model) { return model->outputs().size(); }
 
 const rabbet_info* rabbet_model_input(const rabbet_model* model, size_t index) {
-  const size_t required = model->inputs().size();
-  return index < required ? at(model->inputs(), index)
-                          : at(model->optional_inputs(), index - required);
+  return info_at(model->inputs(), model->optional_inputs(), index);
 }
 
 const rabbet_info* rabbet_model_output(const rabbet_model* model, size_t index) {
-  return at(model->outputs(), index);
+  return info_at(model->outputs(), {}, index);
 }
 
 const char* rabbet_model_metadata(const rabbet_model* model, const char* key) {
