@@ -41,8 +41,20 @@ class Subcommand {
     return *this;
   }
   Subcommand& count(const std::string& name, const std::string& help, int& target) {
-    return option(name, "N", help,
+    return count(name, "N", help, target);
+  }
+  // `Number` may be wider than an int, or optional.
+  template <class Number>
+  Subcommand& count(const std::string& name, const std::string& value, const std::string& help,
+                    Number& target) {
+    return option(name, value, help,
                   [name, &target](auto text) { target = parse_count(name, text); });
+  }
+  template <class Number>
+  Subcommand& real(const std::string& name, const std::string& value, const std::string& help,
+                   const char* expected, bool (*is_valid)(double), Number& target) {
+    return option(name, value, help,
+                  [=, &target](auto text) { target = parse_real(name, text, expected, is_valid); });
   }
   Subcommand& choice(const std::string& name, const std::string& choices, const std::string& help,
                      const std::function<void(const std::string&)>& take) {
@@ -69,6 +81,7 @@ class Subcommand {
   Subcommand& model_file();
   Subcommand& threads();
   Subcommand& shapes();
+  Subcommand& signature();
   // The file, and all that says how it runs.
   Subcommand& model();
   // As `model`, with the options that only a graph of tensors has.
@@ -84,6 +97,8 @@ class Subcommand {
     });
   }
   Subcommand& cache();
+  // How pictures and sound become numbers.
+  Subcommand& media();
   Subcommand& inputs();
 
  private:
@@ -109,6 +124,11 @@ Subcommand& Subcommand::shapes() {
                   if (shapes.try_emplace(name, shape).first->second != shape)
                     throw UsageError("--shape: '" + name + "' is given twice, and differently");
                 });
+}
+
+Subcommand& Subcommand::signature() {
+  return option("--signature", "KEY", "The TFLite signature to enter by",
+                [&options = arguments_.options](auto text) { options.signature = text; });
 }
 
 Subcommand& Subcommand::model() {
@@ -144,12 +164,9 @@ Subcommand& Subcommand::model() {
 
 Subcommand& Subcommand::graph() {
   Options& options = arguments_.options;
-  return model()
-      .shapes()
-      .option("--signature", "KEY", "The TFLite signature to enter by",
-              [&options](auto text) { options.signature = text; })
-      .option("--seed", "N", "For random operators",
-              [&options](auto text) { options.seed = parse_seed(text); });
+  return model().shapes().signature().option(
+      "--seed", "N", "For random operators",
+      [&options](auto text) { options.seed = parse_seed(text); });
 }
 
 Subcommand& Subcommand::cache() {
@@ -171,8 +188,19 @@ Subcommand& Subcommand::cache() {
                        });
 }
 
-Subcommand& Subcommand::inputs() {
+Subcommand& Subcommand::media() {
   Preparation& how = arguments_.preparation;
+  return option("--mean", "M[,M,M]",
+                "Images: value = (pixel - mean) * scale, with pixels from 0 to 255",
+                [&how](auto text) { how.mean = parse_list("--mean", text); })
+      .option("--scale", "S[,S,S]", "Images: a number, or a fraction such as 1/127.5",
+              [&how](auto text) { how.scale = parse_list("--scale", text); })
+      .choice("--channel-order", "rgb|bgr", "Images: the order that the model takes",
+              [&how](auto text) { how.channel_order = text; })
+      .count("--sample-rate", "Sound: the rate that the model takes, in Hz", how.sample_rate);
+}
+
+Subcommand& Subcommand::inputs() {
   app_.add_option(
           "FILE", arguments_.files,
           "Inputs as FILE or NAME=FILE: .npy, .npz, .csv, .tsv, .json, .txt, PNG, JPEG, WebP, "
@@ -187,14 +215,7 @@ Subcommand& Subcommand::inputs() {
               [&table](auto text) { table.has_header = text == "yes"; })
       .choice("--decimal", "point|comma", "Tables: the decimal mark",
               [&table](auto text) { table.decimal_mark = text == "point" ? '.' : ','; })
-      .option("--mean", "M[,M,M]",
-              "Images: value = (pixel - mean) * scale, with pixels from 0 to 255",
-              [&how](auto text) { how.mean = parse_list("--mean", text); })
-      .option("--scale", "S[,S,S]", "Images: a number, or a fraction such as 1/127.5",
-              [&how](auto text) { how.scale = parse_list("--scale", text); })
-      .choice("--channel-order", "rgb|bgr", "Images: the order that the model takes",
-              [&how](auto text) { how.channel_order = text; })
-      .count("--sample-rate", "Sound: the rate that the model takes, in Hz", how.sample_rate);
+      .media();
 }
 
 #ifdef RABBET_HAS_LANGUAGE
@@ -285,6 +306,69 @@ void describe_quantize(CLI::App& app, Arguments& arguments) {
               });
 }
 
+void describe_train(CLI::App& app, Arguments& arguments) {
+  TrainOptions& how = arguments.training;
+  const auto is_any = [](double) { return true; };
+  const auto is_positive = [](double number) { return number > 0; };
+  const auto is_part = [](double number) { return number < 1; };
+  Subcommand command(
+      app, arguments, "train", "Fine-tune a model on your own data", train,
+      "  rabbet train resnet.onnx photos/ -o tuned.onnx --checkpoint tuned.safetensors\n"
+      "  rabbet train model.tflite data.npz -o tuned.tflite --train 'dense*' --epochs 20\n"
+      "  rabbet train model.gguf letters.txt -o adapter --lora 8");
+  command.model()
+      .operand("DATA",
+               "An .npz file with the inputs and a target, a folder with a subfolder for each "
+               "class, or text for a language model",
+               arguments.dataset)
+      .path("-o,--output", "OUT", "Where to write the model, in its own format, or the adapter",
+            arguments.output)
+      .option("--train", "PATTERN", "The weights to train, by name (default: all); may be repeated",
+              [&arguments](auto text) { arguments.patterns.push_back(text); })
+      .count("--epochs", fmt::format("Default: {}", arguments.epochs), arguments.epochs)
+      .count("--lora", "RANK", "Train adapters of this rank in place of the matrices", how.lora)
+      .real("--lora-alpha", "A", "Scale the adapters by this over their rank (default: by 1)",
+            "more than 0", is_positive, how.lora_alpha)
+      .path("--checkpoint", "FILE",
+            "Written after each epoch and on Ctrl-C; if it exists, training goes on from it",
+            arguments.checkpoint)
+      .count("--batch",
+             fmt::format("Examples in a step (default: {}, or 1 for a language model)",
+                         kTrainingBatch),
+             arguments.batch)
+      .real("--learning-rate", "R", "Default: the smaller, the more weights are trained",
+            "more than 0", is_positive, arguments.learning_rate)
+      .choice("--optimizer", "adamw|sgd", "Default: adamw",
+              [&how](auto text) { how.optimizer = text; })
+      .real("--momentum", "M", "For sgd (default: 0)", "0 up to less than 1", is_part, how.momentum)
+      .real("--weight-decay", "D", "Default: 0", "0 or more", is_any, how.weight_decay)
+      .choice("--loss", "cross_entropy|mse", "Default: what suits the target",
+              [&arguments](auto text) { arguments.loss = text; })
+      .real("--clip", "NORM", "Scale the gradients down to this norm", "more than 0", is_positive,
+            how.clip)
+      .count("--accumulate", "N", "Steps that make one update (default: 1)", how.accumulate)
+      .real("--hold-out", "SHARE",
+            fmt::format("Of the examples, to measure on (default: {})", arguments.held_out),
+            "0 up to less than 1", is_part, arguments.held_out)
+      .option("--seed", "N", "For the order of the examples and for new weights (default: 0)",
+              [&arguments](auto text) { arguments.options.seed = parse_seed(text); })
+      .flag("--new-head", "Give the model a new last layer for the data's classes",
+            arguments.new_head)
+      .count("--classes", "N", "Give it a new last layer for so many", how.classes)
+      .shapes()
+      .signature()
+      .media()
+      .language_option(
+          "--tokens", "N",
+          fmt::format("Language models: the length of a text's pieces (default: {})",
+                      arguments.piece_tokens),
+          [&arguments](auto name, auto text) { arguments.piece_tokens = parse_count(name, text); });
+  if (kHasLanguage) {
+    command.flag("--special", "Language models: read control tokens in the text as such",
+                 arguments.generating.special);
+  }
+}
+
 void describe(CLI::App& app, Arguments& arguments) {
   Subcommand(app, arguments, "run", "Run a model on files, or on each file of a folder", run,
              "  rabbet run mobilenet.tflite cat.jpg --labels labels.txt\n"
@@ -344,6 +428,7 @@ void describe(CLI::App& app, Arguments& arguments) {
       .graph()
       .inputs();
   describe_quantize(app, arguments);
+  describe_train(app, arguments);
   Subcommand(app, arguments, "pack", "Place buffers with known lifetimes in one address range",
              pack, "  rabbet pack buffers.csv -o placed.csv --capacity 1MiB")
       .operand("BUFFERS", "A CSV file with the columns id,lower,upper,size", arguments.buffers)

@@ -6,6 +6,7 @@
 
 #include <rabbet/language.hpp>
 #include <rabbet/quantize.hpp>
+#include <rabbet/train.hpp>
 
 #include "io/media_target.h"
 #include "io/table_options.h"
@@ -14,6 +15,8 @@ namespace rabbet::cli {
 
 // How long `rabbet pack` searches unless told, with a capacity and without one.
 constexpr int kSecondsToFit = 30, kSecondsToShrink = 3;
+// The examples in a step of `rabbet train` unless it is told, or the model is a language model.
+constexpr int kTrainingBatch = 16;
 
 struct Arguments {
   std::string model;
@@ -42,6 +45,15 @@ struct Arguments {
   QuantizeOptions quantizing;     // quantize
   std::vector<std::string> data;  // PATH or NAME=PATH.
 
+  TrainOptions training;  // train; the data has a say in its loss and its classes.
+  std::string dataset, checkpoint;
+  std::vector<std::string> patterns;
+  std::string loss;  // Empty unless it was given.
+  std::optional<double> learning_rate;
+  double held_out = 0.1;
+  int epochs = 5, piece_tokens = 256;
+  bool new_head = false;
+
   std::string buffers;  // pack
   std::optional<int64_t> capacity;
   std::optional<double> timeout;
@@ -54,6 +66,7 @@ void inspect(const Arguments& arguments);
 void plan(const Arguments& arguments);
 void check(const Arguments& arguments);
 void quantize(const Arguments& arguments);
+void train(const Arguments& arguments);
 void pack(const Arguments& arguments);
 void devices(const Arguments& arguments);
 // For chat and serve: `words` are the subcommand and all after it.

@@ -21,26 +21,6 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kLfsPointer = "version https://git-lfs";
 
-const TensorInfo* find_input(const Model& model, std::string_view name) {
-  for (const auto* infos : {&model.inputs(), &model.optional_inputs()}) {
-    for (const TensorInfo& info : *infos) {
-      if (info.name == name) return &info;
-    }
-  }
-  for (const Model::Signature& signature : model.signatures()) {
-    for (const auto& [alias, position] : signature.inputs) {
-      if (alias == name) return &model.inputs().at(position);
-    }
-  }
-  return nullptr;
-}
-
-std::string input_names(const Model& model) {
-  std::vector<std::string> names;
-  for (const TensorInfo& info : model.inputs()) names.push_back("'" + info.name + "'");
-  return names.empty() ? "none" : joined(names);
-}
-
 const TensorInfo& input_named(const Model& model, std::string_view name) {
   const TensorInfo* info = find_input(model, name);
   if (!info) stop("the model has no input '{}'; it has {}", name, input_names(model));
@@ -228,30 +208,9 @@ class InputBinder {
     return infos;
   }
 
-  Shape target_shape(const TensorInfo& info) const {
-    for (const auto& [name, shape] : arguments_.shapes) {
-      if (find_input(model_, name) == &info) return shape;
-    }
-    Shape shape;
-    for (size_t axis = 0; axis < info.shape.size(); ++axis) {
-      const auto& [fixed, name] = info.shape[axis];
-      const auto named = arguments_.shapes.find(name);
-      const bool is_given = named != arguments_.shapes.end() && named->second.size() == 1;
-      // Converters store 1 for an axis that they know nothing of.
-      const int64_t stored = axis < info.stored_shape.size() ? info.stored_shape[axis] : 1;
-      shape.push_back(fixed >= 0 ? fixed : is_given ? named->second[0] : stored > 1 ? stored : -1);
-    }
-    return shape;
-  }
-
   Tensor decode(std::string_view content, const TensorInfo& info) const {
     if (content.starts_with(kNpyMagic)) return decode_npy(content, info.dtype);
-    const MediaTarget to{info,
-                         target_shape(info),
-                         arguments_.preparation,
-                         model_.metadata(),
-                         notes_,
-                         arguments_.options.limits.unpacked_bytes};
+    const MediaTarget to = media_target(model_, info, arguments_, notes_);
     const bool takes_numbers = info.kind == Tensor::Kind::array && !takes_strings(info);
     if (takes_numbers && is_image(content)) return image_input(content, to);
     if (takes_numbers && is_sound(content)) return audio_input(content, to);
@@ -271,6 +230,57 @@ class InputBinder {
 };
 
 }  // namespace
+
+const TensorInfo* find_input(const Model& model, std::string_view name) {
+  for (const auto* infos : {&model.inputs(), &model.optional_inputs()}) {
+    for (const TensorInfo& info : *infos) {
+      if (info.name == name) return &info;
+    }
+  }
+  for (const Model::Signature& signature : model.signatures()) {
+    for (const auto& [alias, position] : signature.inputs) {
+      if (alias == name) return &model.inputs().at(position);
+    }
+  }
+  return nullptr;
+}
+
+std::string input_names(const Model& model) {
+  std::vector<std::string> names;
+  for (const TensorInfo& info : model.inputs()) names.push_back("'" + info.name + "'");
+  return names.empty() ? "none" : joined(names);
+}
+
+bool takes_texts([[maybe_unused]] const Model& model) {
+#ifdef RABBET_HAS_LANGUAGE
+  return is_language_model(model);
+#else
+  return false;
+#endif
+}
+
+Shape target_shape(const Model& model, const TensorInfo& info, const Shapes& shapes) {
+  for (const auto& [name, shape] : shapes) {
+    if (find_input(model, name) == &info) return shape;
+  }
+  Shape shape;
+  for (size_t axis = 0; axis < info.shape.size(); ++axis) {
+    const auto& [fixed, name] = info.shape[axis];
+    const auto named = shapes.find(name);
+    const bool is_given = named != shapes.end() && named->second.size() == 1;
+    // Converters store 1 for an axis that they know nothing of.
+    const int64_t stored = axis < info.stored_shape.size() ? info.stored_shape[axis] : 1;
+    shape.push_back(fixed >= 0 ? fixed : is_given ? named->second[0] : stored > 1 ? stored : -1);
+  }
+  return shape;
+}
+
+MediaTarget media_target(const Model& model, const TensorInfo& info, const Arguments& arguments,
+                         Notes& notes) {
+  return {
+      info,  target_shape(model, info, arguments.shapes), arguments.preparation, model.metadata(),
+      notes, arguments.options.limits.unpacked_bytes};
+}
 
 InputFile parse_input_file(const Model& model, const std::string& argument) {
   if (const auto [path, input] = split_name(model, argument); input) return {path, input};

@@ -11,6 +11,18 @@ struct InputFile {
   const TensorInfo* input = nullptr;  // Null if the argument names none.
 };
 
+// By its name or its signature's; null if there is none.
+const TensorInfo* find_input(const Model& model, std::string_view name);
+// Quoted, for a message.
+std::string input_names(const Model& model);
+// Whether it is a language model. It never is in a build without those.
+bool takes_texts(const Model& model);
+
+// With -1 for the axes that a file may decide.
+Shape target_shape(const Model& model, const TensorInfo& info, const Shapes& shapes);
+MediaTarget media_target(const Model& model, const TensorInfo& info, const Arguments& arguments,
+                         Notes& notes);
+
 InputFile parse_input_file(const Model& model, const std::string& argument);
 std::vector<InputFile> input_files(const Model& model, const Arguments& arguments);
 

@@ -13,14 +13,6 @@ namespace {
 // A longer stack gives several rows to a sample, since each run has a cost of its own.
 constexpr int64_t kMostSamplesInFile = 1000;
 
-bool takes_texts([[maybe_unused]] const Model& model) {
-#ifdef RABBET_HAS_LANGUAGE
-  return is_language_model(model);
-#else
-  return false;
-#endif
-}
-
 // A free first axis may also be time, or a picture's height, which must not be cut.
 bool starts_with_batch(const TensorInfo& info) {
   const std::string name = lower_case(info.shape[0].name);

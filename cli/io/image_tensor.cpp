@@ -4,6 +4,7 @@
 #include <cmath>
 #include <optional>
 
+#include "io/image_sink.h"
 #include "io/read.h"
 #include "io/strings.h"
 #include "io/tensor_numbers.h"
@@ -117,9 +118,8 @@ std::string channel_order(const MediaTarget& to) {
   return "RGB";
 }
 
-}  // namespace
-
-Tensor image_input(std::string_view content, const MediaTarget& to) {
+Tensor fit_image(const std::function<Image(const ImageRequest&)>& decode, size_t file_bytes,
+                 const MediaTarget& to) {
   const std::optional<ImageLayout> layout = layout_of(to.shape);
   if (!layout) {
     stop(
@@ -133,8 +133,7 @@ Tensor image_input(std::string_view content, const MediaTarget& to) {
   const bool keeps_size = height < 0 && width < 0;
   const auto check_size = [&] {
     const double pixels = std::max<double>(height, 1) * std::max<double>(width, 1);
-    check_unpacked("the stretched image", pixels * sizeof(double), content.size(),
-                   to.unpacked_limit);
+    check_unpacked("the stretched image", pixels * sizeof(double), file_bytes, to.unpacked_limit);
   };
   const auto size_for = [&](ImageSize own) {
     check_size();
@@ -144,7 +143,7 @@ Tensor image_input(std::string_view content, const MediaTarget& to) {
     check_size();
     return ImageSize{height, width};
   };
-  const Image image = decode_image(content, {channels, size_for, to.unpacked_limit});
+  const Image image = decode({channels, size_for, to.unpacked_limit});
   std::replace(shape.begin(), shape.end(), int64_t{-1}, int64_t{1});
   const std::string size = keeps_size ? "at its own size" : "stretched to " + shape_text(shape);
 
@@ -179,6 +178,36 @@ Tensor image_input(std::string_view content, const MediaTarget& to) {
       numbers_text(scaling.scale),
       scaling.origin.empty() ? "assumed (see --mean, --scale, --channel-order)" : scaling.origin));
   return from_numbers(values, to.info.dtype, shape, raw ? Quantization{} : to.info.quantization);
+}
+
+Image stretched_pixels(const Tensor& pixels, const ImageRequest& request) {
+  constexpr int64_t kRgba = 4, kUpright = 1;
+  const Shape& shape = pixels.shape();
+  const ImageLayout layout = *layout_of(shape);
+  const Image stored{shape[layout.rows], shape[layout.rows + 1], layout.channels(shape)};
+  ImageSink sink(request, pixels.bytes());
+  sink.start({stored.height, stored.width}, kUpright);
+  std::vector<uint8_t> row(stored.width * kRgba, UINT8_MAX);
+  for (int64_t y = 0; y < stored.height; ++y) {
+    for (int64_t x = 0; x < stored.width; ++x) {
+      for (int64_t c = 0; c < std::max<int64_t>(3, stored.channels); ++c) {
+        row[x * kRgba + c] =
+            pixels.as<uint8_t>()[layout.place(stored, y * stored.width + x, c % stored.channels)];
+      }
+    }
+    sink.add_row(row.data());
+  }
+  return sink.finish();
+}
+
+}  // namespace
+
+Tensor image_input(std::string_view content, const MediaTarget& to) {
+  return fit_image(std::bind_front(decode_image, content), content.size(), to);
+}
+
+Tensor pixel_input(const Tensor& pixels, const MediaTarget& to) {
+  return fit_image(std::bind_front(stretched_pixels, pixels), pixels.bytes(), to);
 }
 
 bool is_image_like(const Shape& shape) { return layout_of(shape).has_value(); }

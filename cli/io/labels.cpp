@@ -144,6 +144,17 @@ void softmax(std::vector<double>& scores) {
 
 }  // namespace
 
+std::string label_lines(std::span<const std::string> names) {
+  // A name such as "2. cat" would be read as an index and a label, and a blank one not at all.
+  const bool needs_indices = std::ranges::any_of(names, [](const std::string& name) {
+    return split_number(trimmed(name), 0) || trimmed(name).empty();
+  });
+  std::string text;
+  for (size_t i = 0; i < names.size(); ++i)
+    text += (needs_indices ? fmt::format("{}: ", i) : "") + printable(names[i]) + '\n';
+  return text;
+}
+
 LabelFile::LabelFile(const std::string& path)
     : path_(path), lines_(split_lines(read_labels(path))), numbered_(numbered_lines(lines_)) {
   if (lines_.empty()) stop("{}: expected a label on each line, found none", path);

@@ -21,6 +21,9 @@ struct NumberedLine {
   size_t line;
 };
 
+// The content of a file that gives these names back.
+std::string label_lines(std::span<const std::string> names);
+
 // One label a line, perhaps after its index.
 class LabelFile {
  public:
