@@ -9,7 +9,7 @@ import platform
 import sys
 from pathlib import Path
 
-from bench import changing_rows, graphs, language_files, models
+from bench import changing_rows, graphs, language_files, models, training
 from bench.runtimes import PEERS
 from bench.suites import SUITES, Choice
 
@@ -25,6 +25,7 @@ def _arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--suites", nargs="+", choices=SUITES, default=list(SUITES), help="default: all")
     names = [*models.MODELS, *changing_rows.ROWS, *graphs.NAMES, *language_files.NAMES]
+    names += [name for name in training.NETWORKS if name not in names]
     add("--models", nargs="+", choices=names, metavar="NAME", help="only these models")
     add("--peers", nargs="*", choices=PEERS, default=list(PEERS), help="default: all installed")
     add("--threads", nargs="+", type=_count, default=[1, 2], help="default: 1 2")

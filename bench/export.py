@@ -8,7 +8,8 @@ import numpy as np
 import onnxruntime
 import torch
 
-Exporter = Literal["dynamo", "script"]
+# "unfolded" is "script" with every weight kept as the module has it, under its own name.
+Exporter = Literal["dynamo", "script", "unfolded"]
 FreeAxes = Mapping[str, Mapping[int, str]]
 
 
@@ -41,8 +42,9 @@ def export(
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_suffix(".draft")
     options: dict[str, object] = {"dynamo": exporter == "dynamo"}
-    if exporter == "script":
+    if exporter != "dynamo":
         options |= {"dynamic_axes": free, "opset_version": 17}
+        options["do_constant_folding"] = exporter == "script"
     else:
         options |= {"external_data": False, "verbose": False}
         if free:

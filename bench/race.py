@@ -10,7 +10,7 @@ import os
 import signal
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
@@ -35,6 +35,13 @@ class Effort:
     turns: int  # In each set,
     seconds: float  # or as many as fit in this time, but at least three.
 
+    def each_turn(self) -> Iterator[int]:
+        end = time.perf_counter() + self.seconds
+        for turn in range(self.turns):
+            if turn >= 3 and time.perf_counter() > end:
+                return
+            yield turn
+
 
 @dataclass
 class Timings:
@@ -46,6 +53,12 @@ class Timings:
     @property
     def ms(self) -> float:
         return statistics.median(self.turn_ms)
+
+    def add_start(self, first_ms: float, growth_bytes: int, outputs: list[Any]) -> None:
+        """What a fresh process reports."""
+        self.first_ms = min(self.first_ms, first_ms)
+        self.growth_bytes = max(self.growth_bytes, growth_bytes)
+        self.outputs = outputs
 
     def speedup_over(self, other: "Timings") -> float:
         pairs = zip(self.turn_ms, other.turn_ms, strict=True)
@@ -156,13 +169,8 @@ def race(
             for runtime, path, result in zip(runtimes, paths, results, strict=True):
                 runner = Runner(runtime.title, _serve, runtime, name, str(path), threads)
                 runners.append(stack.enter_context(closing(runner)))
-                first_ms, growth, result.outputs = runners[-1].answer()
-                result.first_ms = min(result.first_ms, first_ms)
-                result.growth_bytes = max(result.growth_bytes, growth)
-            end = time.perf_counter() + effort.seconds
-            for turn in range(effort.turns):
-                if turn >= 3 and time.perf_counter() > end:
-                    break
+                result.add_start(*runners[-1].answer())
+            for _ in effort.each_turn():
                 for runner, result in zip(runners, results, strict=True):
                     result.turn_ms.append(runner.turn())
     return results

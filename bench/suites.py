@@ -22,6 +22,7 @@ from bench import (
     quantizer_language,
     scaling,
     serve,
+    training,
 )
 from bench.operators import suite as operators
 from bench.race import Effort, Failed, Timings, difference, race
@@ -299,6 +300,13 @@ def _quantizer(choice: Choice) -> Iterator[Table]:
         yield Table("Quantizing SmolLM2 to Q4_0, by the data that it is given", rows)
 
 
+def _training(choice: Choice) -> Iterator[Table]:
+    threads = max(choice.threads)
+    effort = QUICK if choice.quick else training.EFFORT
+    measure = partial(training.measure, threads=threads, effort=effort)
+    yield from training.tables(choice.each(training.NETWORKS, measure), threads)
+
+
 SUITES: dict[str, Callable[[Choice], Iterator[Table]]] = {
     "zoo": _zoo,
     "bf16": _bf16,
@@ -311,6 +319,7 @@ SUITES: dict[str, Callable[[Choice], Iterator[Table]]] = {
         _compare, "ONNX, quantized", models.ONNX_QUANTIZED, ["onnxruntime"], FULL
     ),
     "quantizer": _quantizer,
+    "training": _training,
     "streaming": partial(_compare, "Streaming, a frame", models.STREAMING, ["onnxruntime"], FULL),
     "drop-in": _drop_in,
     "trees": _forests,
