@@ -40,7 +40,7 @@ def test_the_options_of_load():
 def test_c_and_cpp_names():
     headers = "".join(path.read_text() for path in (ROOT / "include/rabbet").iterdir())
     names = named(
-        r"\brabbet_(?:model|context|tensor|options|info|call|language|sequence|generat|quant|sample)\w*"
+        r"\brabbet_(?:model|context|tensor|options|info|call|language|sequence|generat|quant|sample|train)\w*"
     )
     names |= named(r"\b(?:rabbet|Model|Context|Options|Precision)::(\w+)")
     assert names - set(re.findall(r"\w+", headers)) == set()
@@ -48,7 +48,7 @@ def test_c_and_cpp_names():
 
 def test_the_commands_flags(cli):
     subcommands = "run", "generate", "bench", "inspect", "plan", "check", "pack", "devices"
-    subcommands += "chat", "serve", "quantize"
+    subcommands += "chat", "serve", "quantize", "train"
     with_python = os.environ | {"PATH": os.path.dirname(sys.executable)}
     helps = "".join(cli(subcommand, "--help", env=with_python).stdout for subcommand in subcommands)
     shown = named(

@@ -95,7 +95,9 @@ def test_the_docs_native_examples_run(language, compiler, models, link_flags, tm
     assert (done.returncode, done.stderr) == (0, "")
 
 
-@pytest.mark.parametrize("page", ["docs/command.md", "docs/python.md", "docs/switching.md"])
+@pytest.mark.parametrize(
+    "page", ["docs/command.md", "docs/python.md", "docs/switching.md", "docs/train.md"]
+)
 def test_the_docs_examples_run(page, models, cli, tmp_path):
     files = {
         "mnist.onnx": "mnist/mnist.onnx",
