@@ -1,7 +1,6 @@
 #include "formats/graph_tuning.h"
 
 #include <algorithm>
-#include <unordered_set>
 
 #include "base/error.h"
 #include "base/watch.h"
@@ -61,8 +60,8 @@ class GraphTuning::EditedSource : public Source {
   std::unique_ptr<Tuning> tuning() const override {
     std::unique_ptr<Tuning> tuning = edited.source->tuning();
     static_cast<GraphTuning&>(*tuning).edits_ = this;
-    const std::unordered_set<std::string_view> names(edited.new_weights.begin(),
-                                                     edited.new_weights.end());
+    std::map<std::string, int64_t> names;
+    for (const std::string& name : edited.new_weights) ++names[name];
     for (NamedWeight& weight : tuning->weights) {
       weight.is_new = names.contains(weight.name);
       weight.is_literal &= !weight.is_new;
@@ -104,7 +103,7 @@ void GraphTuning::write(std::span<const Constant> trained, const std::string& pa
   const bool is_adapted = edits_ != nullptr && !edits_->adapters.empty();
   const std::unique_ptr<Tuning> unadapted = is_adapted ? edits_->before->tuning() : nullptr;
   const GraphTuning& base = is_adapted ? static_cast<const GraphTuning&>(*unadapted) : *this;
-  std::unordered_map<std::string, Constant> by_name;
+  std::map<std::string, Constant> by_name;
   for (size_t i = 0; i < weights.size(); ++i) {
     if (trained[i])
       by_name[weights[i].name] = converted(trained[i], weights[i].constant.type().dtype);

@@ -2,8 +2,6 @@
 // names.
 #pragma once
 
-#include <unordered_map>
-
 #include "formats/tuning.h"
 #include "formats/words.h"
 
@@ -62,7 +60,7 @@ class UniqueNames {
   std::string operator()(const std::string& name);
 
  private:
-  std::unordered_map<std::string, int64_t> uses_;
+  std::map<std::string, int64_t> uses_;
 };
 
 }  // namespace rabbet

@@ -36,6 +36,7 @@ class HeadEditor {
         has_classes_(main.names.size()) {
     for (const SourceNode& node : main.nodes) {
       for (const NameSlot slot : node.reads) ++reads_[slot];
+      for (const Attribute& attribute : node.attributes) has_graphs_ |= attribute.graph != nullptr;
     }
     for (const NameSlot slot : main.outputs) ++reads_[slot];
   }
@@ -135,7 +136,7 @@ class HeadEditor {
   // The new tensor takes the old one's name, unless others read that too.
   Name replace(const SourceNode& node, size_t input, const Constant& data) {
     Name& name = graph_.nodes[node.place].inputs[input];
-    if (reads_[node.inputs[input]] == 1) {
+    if (reads_[node.inputs[input]] == 1 && !has_graphs_) {
       replaced_.insert(name);
     } else {
       name = model_.names.like(fmt::format("{}.new", name));
@@ -211,6 +212,7 @@ class HeadEditor {
   int64_t classes_, old_ = 0;
   bool are_second_ = false;  // The classes are the channels of a picture.
   Dims reads_;
+  bool has_graphs_ = false;  // The constants that they read are not counted.
   std::vector<uint8_t> has_classes_;
   std::unordered_set<Name> replaced_;
   std::vector<InitializerProto> new_tensors_;
