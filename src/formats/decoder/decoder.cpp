@@ -24,13 +24,12 @@ class DecoderSource : public Source {
     describe_language_model(*this, traits, entrance);
   }
 
-  std::vector<Value> lower(Builder& builder, std::span<const Value> operands,
+  std::vector<Value> lower(Builder& /*builder*/, std::span<const Value> operands,
                            const Watcher& watch) const override {
     const Settings& settings = decoder_->settings;
     const Weights& weights = decoder_->weights;
     if (entrance_.cache) return lower_feed(settings, weights, Feed::of(entrance_, operands), watch);
-    if (!builder.stand_in) return lower_whole(settings, weights, operands[0], watch);
-    return lower_whole(settings, with_twins_tied(*decoder_).weights, operands[0], watch);
+    return lower_whole(settings, weights, operands[0], watch);
   }
 
   std::shared_ptr<const Source> entered_by(std::string_view signature) const override {

@@ -20,9 +20,14 @@ std::vector<Module*> matrices_of(Decoder& decoder) {
 
 class DecoderTuning : public ModuleTuning {
  public:
-  explicit DecoderTuning(const Decoder& decoder) : decoder_(with_twins_tied(decoder)) {
+  explicit DecoderTuning(const Decoder& decoder) : decoder_(decoder) {
     const auto add = [&](const Module& module) { add_tensors(module, decoder_.stored.tensors); };
-    const Weights& all = decoder_.weights;
+    Weights& all = decoder_.weights;
+    if (has_twin_head(decoder_.settings, all)) {
+      decoder_.stored.tensors.at(all.head_name + ".weight") = all.head.weight =
+          all.embedding.weight;
+      all.is_tied = true;
+    }
     add(all.embedding);
     for (const LayerWeights& layer : all.layers) {
       for (const Module* norm :
@@ -73,16 +78,6 @@ class DecoderTuning : public ModuleTuning {
 
 std::unique_ptr<Tuning> tuning_of(const Decoder& decoder) {
   return std::make_unique<DecoderTuning>(decoder);
-}
-
-Decoder with_twins_tied(Decoder decoder) {
-  Weights& weights = decoder.weights;
-  const StoredTensor& table = weights.embedding.weight;
-  if (decoder.settings.tied && !weights.is_tied && are_twins(table, weights.head.weight)) {
-    decoder.stored.tensors.at(weights.head_name + ".weight") = weights.head.weight = table;
-    weights.is_tied = true;
-  }
-  return decoder;
 }
 
 }  // namespace rabbet::decoder

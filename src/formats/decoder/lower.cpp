@@ -39,7 +39,9 @@ class DecoderPass {
       check_watch();
       x = through_layer(x, layer).residual;
     }
-    const Value logits = linear(weights_.head, normalized(weights_.final_norm, x));
+    const bool ties = trains_ && has_twin_head(settings_, weights_);
+    const StoredTensor& table = (ties ? weights_.embedding : weights_.head).weight;
+    const Value logits = linear(weights_.head, table, normalized(weights_.final_norm, x), 0);
     return feed_ != nullptr ? feed_->results(logits, presents_) : std::vector{logits};
   }
 
@@ -53,9 +55,8 @@ class DecoderPass {
     const Module& table = weights_.embedding;
     builder_.names = {table.name};
     const Value ids = reshape(ids_, {ids_.size()});
-    const Value x = table.weight.format != nullptr
-                        ? gather_blocks(blocks_of(table.weight), ids)
-                        : cast(gather(builder_.constant(table.weight.data), ids, 0), DType::f32);
+    const Value x = table.weight.format != nullptr ? gather_blocks(blocks_of(table.weight), ids)
+                                                   : rows_as_floats(table.weight.data, ids);
     const bool is_scaled = settings_.architecture->scaled_embedding;
     return watched(table.name, is_scaled ? x * std::sqrt(settings_.width) : x);
   }
@@ -151,7 +152,7 @@ class DecoderPass {
     ValueList results;
     for (const Module& matrix : matrices) {
       const int64_t own = std::min(paired, matrix.weight.shape[0]);
-      results.push_back(linear(matrix, x, own));
+      results.push_back(linear(matrix, matrix.weight, x, own));
       paired -= own;
     }
     if (results.size() == widths.size()) return results;
@@ -164,20 +165,22 @@ class DecoderPass {
     return parts;
   }
 
+  Value linear(const Module& matrix, Value x) { return linear(matrix, matrix.weight, x, 0); }
+
   // The first `paired` rows are heads whose neighbours turn together. Queries and keys may have any
   // common order, and halves turn in one pass along memory, so the pairs are parted in the weights.
-  Value linear(const Module& matrix, Value x, int64_t paired = 0) {
+  Value linear(const Module& matrix, const StoredTensor& weight, Value x, int64_t paired) {
     builder_.names = {matrix.name};
     const auto parted = [&](Value rows) {
       return in_order(RowOrder::halves, settings_, rows, paired);
     };
     Value y;
-    if (matrix.weight.format != nullptr) {
-      BlockWeights weights = blocks_of(matrix.weight);
+    if (weight.format != nullptr) {
+      BlockWeights weights = blocks_of(weight);
       weights.bytes = parted(weights.bytes);
       y = block_matmul(x, weights, /*int8=*/!trains_);
     } else {
-      y = matmul(x, transpose(parted(floats_of(matrix.weight)), {1, 0}));
+      y = matmul(x, transpose(parted(floats_of(weight)), {1, 0}));
     }
     if (matrix.bias.data) y = y + parted(floats_of(matrix.bias));
     if (const LowRank& adapter = matrix.adapter)

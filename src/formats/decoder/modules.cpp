@@ -15,7 +15,19 @@ Value LowRank::product(Value x, Value rows) const {
 }
 
 Value as_floats(Builder& builder, const Constant& numbers) {
-  return cast(builder.constant(numbers), DType::f32);
+  const Value x = builder.constant(numbers);
+  // A trained weight is cast to the file's type. These models compute in float32, and need not
+  // round it.
+  const Node* const rounding = x.producer();
+  const bool is_rounded =
+      size_of(x.dtype()) < sizeof(float) && rounding != nullptr && rounding->as<Map>();
+  return cast(is_rounded ? Value(builder, rounding->inputs[0]) : x, DType::f32);
+}
+
+Value rows_as_floats(const Constant& table, Value indices) {
+  Builder& builder = indices.builder();
+  const Value x = builder.constant(table);
+  return cast(gather(x.constant() ? x : as_floats(builder, table), indices, 0), DType::f32);
 }
 
 bool are_twins(const StoredTensor& a, const StoredTensor& b) {

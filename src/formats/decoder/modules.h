@@ -30,6 +30,8 @@ struct Module {
 };
 
 Value as_floats(Builder& builder, const Constant& numbers);
+// The others are not widened.
+Value rows_as_floats(const Constant& table, Value indices);
 // True if two matrices have the same type and elements.
 bool are_twins(const StoredTensor& a, const StoredTensor& b);
 // Takes it out of `left`. Fails if it is missing or has another shape.

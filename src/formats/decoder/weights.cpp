@@ -151,6 +151,11 @@ Weights gguf_weights(const Settings& settings, TensorsByName stored) {
   return ModuleFinder(settings, std::move(stored), gguf_module_names()).take_all();
 }
 
+bool has_twin_head(const Settings& settings, const Weights& weights) {
+  return settings.tied && !weights.is_tied &&
+         are_twins(weights.embedding.weight, weights.head.weight);
+}
+
 TensorsByName with_gguf_names(const Weights& weights) {
   const ModuleNames names = gguf_module_names();
   TensorsByName tensors;

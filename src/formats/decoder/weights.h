@@ -37,6 +37,10 @@ inline constexpr Nesting kNestings[] = {{"model.", "lm_head"},
 Weights gguf_weights(const Settings& settings, TensorsByName stored);
 Weights hugging_face_weights(const Settings& settings, TensorsByName stored);
 
+// True if the file holds two copies of the matrix that the embedding and the head share. Only
+// training tells those from one, so only it pays for comparing them.
+bool has_twin_head(const Settings& settings, const Weights& weights);
+
 // The tensors as they are, by the names that `gguf_weights` looks for.
 TensorsByName with_gguf_names(const Weights& weights);
 

@@ -90,8 +90,7 @@ class EncoderPass {
 
   Value look_up(const Module& table, Value indices) {
     builder_.names = {table.name};
-    const Value rows = gather(builder_.constant(table.weight.data), indices, 0);
-    return watched(table.name, cast(rows, DType::f32));
+    return watched(table.name, decoder::rows_as_floats(table.weight.data, indices));
   }
 
   Value linear(const Module& matrix, Value x) {
