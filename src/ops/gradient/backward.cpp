@@ -18,6 +18,12 @@ ValueList values_of(Builder& builder, const ValueIds& ids) {
   return values;
 }
 
+// So many operations lead from a norm to a product, or from a product through an activation and a
+// gate.
+constexpr int kMostRecalled = 5;
+
+Opcode last_opcode(const Map& op) { return op.program.code[op.program.results[0]].opcode; }
+
 // Composites have rules for so many operands, and are decomposed for the others.
 size_t operands_with_rules(const Node& node) {
   if (node.as<Attention>()) return 3;
@@ -51,7 +57,7 @@ bool has_slope(const Graph& graph, const Node& node, size_t operand) {
   const Map* map = node.as<Map>();
   if (map == nullptr) return !node.as<Quantize>();
   using enum Opcode;
-  const Opcode last = map->program.code[map->program.results[0]].opcode;
+  const Opcode last = last_opcode(*map);
   return last != sign && last != floor && last != ceil && last != round && last != bitcast;
 }
 
@@ -91,6 +97,32 @@ void Backward::add(Value y, Value dy) {
   if (dy && varies(y.id())) sum_of(y).add(dy);
 }
 
+Value Backward::recalled(Value y, int depth) {
+  if (depth == 0 || !varies(y.id()) || !(y.producer()->as<Map>() || is_view(*y.producer())))
+    return y;
+  if (recalled_.contains(y.id())) return recalled_[y.id()];
+  const Node node = *y.producer();
+  const Opcode opcode = is_view(node) ? Opcode::input : last_opcode(*node.as<Map>());
+  // The rules of the others read their results.
+  if (!is_view(node) && !is_gated(opcode) && (!is_arithmetic(opcode) || opcode == Opcode::div))
+    return y;
+  ValueList in = values_of(builder_, node.inputs);
+  bool is_new = false;
+  for (size_t i = 0; i < in.size(); ++i) {
+    const Value x = in[i];
+    if (!is_view(node) && x.size() < y.size()) continue;
+    const bool is_factor = opcode == Opcode::mul && in.size() == 2 && varies(node.inputs[1 - i]);
+    const bool is_kept = is_gated(opcode) || is_factor ||
+                         (!is_view(node) && varies(x.id()) &&
+                          (arrived_.contains(x.id()) || x.producer()->as<Norm>()));
+    in[i] = recalled(x, depth - 1);
+    if (in[i].id() == x.id() && !is_kept) return y;
+    if (in[i].id() == x.id()) in[i] = again(x);
+    is_new = true;
+  }
+  return is_new ? recalled_[y.id()] = builder_.add(node.op, in)[0] : y;
+}
+
 void Backward::pass_on(Node node) {
   spend_nodes(1);
   builder_.names = node.names;
@@ -112,6 +144,12 @@ void Backward::pass_on(Node node) {
     return;
   }
   if (node.as<Again>()) return add(d.in[0], d.dy);
+  const ValueList operands = d.in;
+  const Opcode opcode = node.as<Map>() ? last_opcode(*node.as<Map>()) : Opcode::input;
+  if (is_gated(opcode) || opcode == Opcode::mul || node.as<MatMul>() || node.as<Conv>() ||
+      node.as<ConvTranspose>()) {
+    for (Value& x : d.in) x = recalled(x, kMostRecalled);
+  }
   Extent start = 0;
   for (; d.operand < d.in.size(); ++d.operand) {
     if (const auto* concat = node.as<Concat>()) {
@@ -119,7 +157,7 @@ void Backward::pass_on(Node node) {
         add(d.x(), slice(d.dy, concat->axis, start, d.x().dim(concat->axis)));
       start += d.x().dim(concat->axis);
     } else if (is_wanted(d.operand)) {
-      apply_rule(node.op, d, sum_of(d.x()));
+      apply_rule(node.op, d, sum_of(operands[d.operand]));
     }
   }
 }

@@ -30,6 +30,8 @@ class Backward {
  private:
   bool varies(ValueId id);
   GradientSum& sum_of(Value x);
+  // The same elements, computed again from values that are kept anyway; or else y.
+  Value recalled(Value y, int depth);
   void pass_on(Node node);  // A copy, since it adds nodes.
 
   std::vector<Value> xs_;
@@ -37,6 +39,7 @@ class Backward {
   ValueId first_;             // No lower id varies.
   std::vector<bool> varies_;  // From that on: it follows from the xs by slopes.
   std::map<ValueId, GradientSum> pending_, arrived_;  // The latter are of the xs.
+  std::map<ValueId, Value> recalled_;
 };
 
 // The gradient of the sum of f's result by each of `xs`. `f` is given stand-ins for them. It is

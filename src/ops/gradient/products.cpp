@@ -3,21 +3,10 @@
 
 #include "ops/arithmetic.h"
 #include "ops/axes.h"
-#include "ops/gradient/backward.h"
 #include "ops/gradient/rules.h"
 
 namespace rabbet {
 namespace {
-
-// Filters that a Map has scaled are scaled again, or all of them would be kept at once.
-Value fresh_filters(Value w) {
-  if (w.producer() == nullptr || !w.producer()->as<Map>()) return widened(w);
-  const Node node = *w.producer();
-  ValueList in;
-  for (const ValueId id : node.inputs) in.push_back({w.builder(), id});
-  in[0] = again(in[0]);
-  return widened(w.builder().add(node.op, in)[0]);
-}
 
 // From [O,size...,C/groups] to [C,size...,O/groups].
 Value turned_around(Value w, int64_t groups) {
@@ -92,7 +81,7 @@ Value through(const BlockMatMul& op, const Derivative& d) {
 Value through(const Conv& op, const Derivative& d) {
   const Window window = without_same(op.window, d.in[0]);
   if (d.operand == 1) return emit(FilterGradient{window, op.groups}, {widened(d.in[0]), d.dy});
-  return convolve_back(window, op.groups, d.x(), fresh_filters(d.in[1]), d.dy);
+  return convolve_back(window, op.groups, d.x(), widened(d.in[1]), d.dy);
 }
 
 // It is the gradient of a Conv from y to x.
@@ -109,7 +98,7 @@ Value through(const ConvTranspose& op, const Derivative& d) {
     window.after[i] -= after[i + 1];
   }
   return emit(Conv{window, op.groups},
-              {pad(d.dy, before, after), turned_around(fresh_filters(d.in[1]), op.groups)});
+              {pad(d.dy, before, after), turned_around(widened(d.in[1]), op.groups)});
 }
 
 Value through(const Pool& op, const Derivative& d) {

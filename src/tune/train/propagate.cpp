@@ -153,9 +153,12 @@ class Propagation {
         if (!dx) dx = full(builder_, working_type(x.dtype()), x.shape(), 0);
         dx = gathered(gradient_pieces_, id, dx, section.parts);
       }
-      gradients_[id] = add_gradients(dx, gradients_[id]);
-      if (part + 1 < section.parts || first_reads_[id] < section.first) return;
-      if (const auto weight = open_.extract(id)) found_.gradient(weight.mapped(), gradients_[id]);
+      Value& sum = gradients_[id];
+      sum = add_gradients(dx, sum);
+      if (part + 1 == section.parts && first_reads_[id] >= section.first && open_.contains(id))
+        return found_.gradient(open_.extract(id).mapped(), sum);
+      // Or the Maps of several parts would be fused, and those parts be at work together.
+      if (dx && !sparse_rows(sum)) sum = again(sum);
     });
   }
 
