@@ -150,6 +150,12 @@ void Backward::pass_on(Node node) {
       node.as<ConvTranspose>()) {
     for (Value& x : d.in) x = recalled(x, kMostRecalled);
   }
+  // What a rule computes from these alone would join the forward pass, and be kept as well.
+  if ((node.as<Map>() && opcode != Opcode::mul) || node.as<Softmax>() || node.as<Reduce>()) {
+    for (ValueList* values : {&d.in, &d.out}) {
+      for (Value& x : *values) x = x.constant() ? x : again(x);
+    }
+  }
   Extent start = 0;
   for (; d.operand < d.in.size(); ++d.operand) {
     if (const auto* concat = node.as<Concat>()) {
