@@ -188,6 +188,19 @@ TEST(CpuFloats, ConvByInputs) {
   });
 }
 
+// Maps beyond the second cache are taken in other blocks.
+TEST(CpuFloats, LargeMapsByInputs) {
+  check_cases(
+      [](Case& c) {
+        const int64_t groups = c.one_of({1, 64}), side = groups == 1 ? 1 : 3;
+        const Window w{{1, side}, {1, 1}, {1, 1}, {0, side / 2}, {0, side / 2}};
+        const Value x = c.operand(f32, {2, 64, 67, groups == 1 ? 2 : 64});
+        const Value y = conv(x, given_filters(c, {64, 1, side, groups == 1 ? 2 : 1}), w, groups);
+        return Values{where(c.operand(f32, y.shape()) > 0, y, 0)};
+      },
+      2);
+}
+
 // Winograd's method on few tiles, on one block of them, and on several that share the filters.
 TEST(CpuFloats, ThreeByThreeOfInputs) {
   check_cases(

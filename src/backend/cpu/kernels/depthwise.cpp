@@ -16,6 +16,8 @@ namespace {
 constexpr int64_t kSlideBlock = 4096;
 // So many output lines are computed together, which share most of their input lines.
 constexpr int64_t kSlideLines = 8;
+// Of maps that stream, a block has about so many floats, and fetches the next one's.
+constexpr int64_t kStreamedBlock = 2048;
 // With so many channels, the weights are not likely to be in the cache.
 constexpr int64_t kManyChannels = 256;
 // A run can be cancelled between stretches of a line that read so many floats.
@@ -31,6 +33,15 @@ double slide_seconds(const Convolution& c) {
   return multiply_seconds(
       static_cast<double>(count(c.output)) *
       static_cast<double>(kTapInProducts * count(c.window.size) + kSumOverhead));
+}
+
+// So many pixels, which lie `pitch` floats apart.
+void fetch_pixels(const float* first, int64_t pixels, int64_t pitch, int64_t channels) {
+  if (pitch == channels) channels *= std::exchange(pixels, 1);
+  for (; pixels > 0; --pixels, first += pitch) {
+    for (int64_t i = 0; i < channels; i += kLineFloats) __builtin_prefetch(first + i, 0, 2);
+  }
+  asm volatile("");  // GCC drops the calls of a function that does nothing but prefetch.
 }
 
 // For filters that each task packs.
@@ -120,16 +131,18 @@ class DepthwiseKernel : public Kernel {
       packer_ = PanelPacker(site, filters_, epilogue_.scale, {.panel = c.columns()}, 1);
     }
     most_lines_ = count(c.window.size, 0, last_);
+    streams_ = packed_bytes_ > 0 && streams_maps(site, c);
+    const int64_t block = streams_ ? kStreamedBlock : kSlideBlock;
     block_pixels_ =
-        epilogue_.rest
-            ? std::min(width_, std::max<int64_t>(kSlideBlock / c.columns() / kSlidePixels, 1) *
-                                   kSlidePixels)
+        epilogue_.rest || streams_
+            ? std::min(width_,
+                       std::max<int64_t>(block / c.columns() / kSlidePixels, 1) * kSlidePixels)
             : width_;
     pixel_reads_ = count(c.window.size) * c.columns();
     block_pixels_ =
         std::min(block_pixels_, round_up(kMostSlideReads / (pixel_reads_ + 1) + 1, kSlidePixels));
     block_lines_ =
-        epilogue_.rest || block_pixels_ < width_
+        epilogue_.rest || streams_ || block_pixels_ < width_
             ? 1
             : std::clamp<int64_t>(kMostSlideReads / (pixel_reads_ * width_ + 1), 1, kSlideLines);
     lists_bytes_ = round_up(
@@ -189,6 +202,7 @@ class DepthwiseKernel : public Kernel {
             epilogue_.rest ? own.scratch : epilogue_.out.rows_from(worker, row + i * width_).data);
       }
       slide.lines = {lines, lines + count};
+      if (streams_) fetch_next(worker, slide, row + pixels);
       routine_(slide);
       pace(count * pixels * pixel_reads_ / kReadsPerPace);
       if (epilogue_.rest)
@@ -196,6 +210,23 @@ class DepthwiseKernel : public Kernel {
                             {own.scratch, channels * 4, 4});
       row += count * pixels;
     }
+  }
+
+  // A vector of channels jumps from pixel to pixel, which no processor foresees. This asks for what
+  // follows a block of one line: its results from `row` on, and the inputs that are new to it.
+  void fetch_next(const Worker& worker, const Slide& s, int64_t row) const {
+    if (row == c_.rows()) return;
+    const int64_t pixels = std::min(block_pixels_, width_ - row % width_);
+    const SlideLine& line = s.lines[0];
+    for (int64_t i = std::max<int64_t>(line.count - c_.window.strides[0], 0); i < line.count; ++i)
+      fetch_pixels(line.inputs[i] + s.end * s.stride * s.pitch, pixels * s.stride, s.pitch,
+                   s.channels);
+    const std::byte* out = epilogue_.out.rows_from(worker, row).data;
+    const int64_t pitch = epilogue_.out.pitch() / 4;
+    fetch_pixels(reinterpret_cast<const float*>(out), pixels, pitch, s.channels);
+    if (s.finish.twin.shift != 0)
+      fetch_pixels(reinterpret_cast<const float*>(out + s.finish.twin.shift), pixels, pitch,
+                   s.channels);
   }
 
   // Lists the input lines under one output line, and after room for all of them their weights.
@@ -237,7 +268,7 @@ class DepthwiseKernel : public Kernel {
   const float* weights_ = nullptr;  // If they are constant.
   Operand filters_;                 // Otherwise.
   PanelPacker packer_;
-  bool count_padding_ = false;
+  bool count_padding_ = false, streams_ = false;
   int64_t most_lines_, pixel_reads_, lists_bytes_, block_pixels_, block_lines_, block_bytes_;
 };
 

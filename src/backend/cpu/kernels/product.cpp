@@ -235,6 +235,8 @@ class ProductKernel : public Kernel {
     // Small filters stay in the cache, and many rows do not.
     const bool many = rows * (depth_ + each_) * 4 > cache_bytes() / 2;
     fetched_rows_ = !c.has_batches && has_small_filters(c) && many ? rows : 0;
+    fetches_results_ = each_ > depth_ && c.groups == 1 && streams_maps(site, c) &&
+                       epilogue_.out.pitch() == each_ * 4;
     in_place_ = balances_in_place(c, site.stage);
     packed_bytes_ = balance_    ? product_paired_bytes(c, site.stage, block_rows)
                     : c.filters ? product_widened_bytes(c, site.stage, filters_->element_bytes())
@@ -327,7 +329,12 @@ class ProductKernel : public Kernel {
                            c,
                            epilogue_.residual ? residual : nullptr};
       product.run = patches_.run();
-      if (row > 0 && row + rows < fetched_rows_) {
+      if (fetches_results_ && row + rows < fetched_rows_ &&
+          share.end_column - share.first_column == units_) {
+        const Matrix::EvenRows next = epilogue_.out.rows_from(worker, row + rows);
+        product.ahead = next.data;
+        product.ahead_bytes = std::min(rows, next.rows) * each_ * 4;
+      } else if (row > 0 && row + rows < fetched_rows_) {
         const auto next = patches_.memory_of(worker, row + rows, rows);
         product.ahead = next.data();
         product.ahead_bytes = std::ssize(next);
@@ -375,6 +382,7 @@ class ProductKernel : public Kernel {
   std::optional<PackedFloats> filters_;
   std::optional<BalanceLayout> balance_;  // If they are paired.
   int64_t fetched_rows_;  // All of them, if each block fetches the next one's; otherwise 0.
+  bool fetches_results_;  // In place of its rows, which are smaller.
   bool in_place_;
   Matrix factor_;  // Without constant filters: a row for the corner of each matrix.
   PanelPacker packer_;

@@ -6,6 +6,12 @@
 
 namespace rabbet::cpu {
 
+bool streams_maps(const Site& site, const Convolution& c) {
+  constexpr int64_t kLeastCaches = 4;
+  return !c.filters && !c.has_batches && site.stage.rows == 0 &&
+         (count(c.input) + count(c.output)) * 4 > kLeastCaches * cache_bytes();
+}
+
 PanelPacker::PanelPacker(const Site& site, const Operand& filters, const Constant& scale,
                          FilterOrder order, int64_t granule)
     : size_(static_cast<int64_t>(size_of(filters.dtype))),

@@ -1,12 +1,17 @@
 // Filters that are known only in a run, and are packed as it needs them.
 #pragma once
 
+#include "backend/cpu/parts/convolution.h"
 #include "backend/cpu/parts/panels.h"
 
 namespace rabbet::cpu {
 
 // An estimate: packing a panel takes as long as multiplying so many rows by it.
 constexpr double kPackingRows = 16;
+
+// Filters that change are being trained, and then maps are kept for long. Whether these are so
+// large that they are best fetched ahead.
+bool streams_maps(const Site& site, const Convolution& c);
 
 class PanelPacker {
  public:
