@@ -176,6 +176,7 @@ gpu: build $(VENV)/test.installed $(VENV)/bench.installed
 	$(PYTEST) --all -k 'gpu or cuda or opencl'
 	$(VENV)/bin/python -m bench.gpu $(ARGS)
 	$(VENV)/bin/python -m bench.gpu_language
+	$(VENV)/bin/python -m bench.gpu_training
 	$(VENV)/bin/python -m bench.serve --backend cuda --precision f16
 
 wheel: $(VENV)/build.installed
