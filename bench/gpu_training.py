@@ -32,6 +32,8 @@ def _pytorch(module: torch.nn.Module, feed: Feed, labels: np.ndarray) -> tuple[f
 
     def measure(layout: torch.memory_format) -> tuple[float, float]:
         own = copy.deepcopy(module).to("cuda", memory_format=layout)
+        for layer in own.modules():
+            layer.training = isinstance(layer, torch.nn.RNNBase)  # cuDNN has no gradient otherwise.
         inputs = [torch.from_numpy(x).cuda() for x in feed.values()]
         inputs = [x.contiguous(memory_format=layout) if x.ndim == 4 else x for x in inputs]
         optimizer = torch.optim.SGD(own.parameters(), lr=RATE)

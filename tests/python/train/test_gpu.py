@@ -9,7 +9,7 @@ import pytest
 import rabbet
 from safetensors.numpy import load_file
 from support import drivers
-from support.arrays import assert_same
+from support.arrays import assert_same, random_array
 from support.backends import CUDA, DEVICES, need_fused_kernels
 from support.gpu_cases import weight
 from support.language_models import tiny_model
@@ -82,6 +82,8 @@ def lesson(name, folder, batch=4):
     g = Graph()
     (path := folder / "model.onnx").write_bytes(g.build(globals()[name](g, batch)))
     feeds = {key: x % WORDS if key == "ids" else x for key, x in g.feeds().items()}
+    if name == "words":
+        return path, {"loss": "mse"}, feeds, random_array((batch, 16))
     return path, {}, feeds, random.integers(0, CLASSES, batch)
 
 
@@ -90,11 +92,22 @@ def state(trainer, folder):
     return dict(sorted(load_file(path).items()))
 
 
+def trainers(path, backends, feeds, labels, **options):
+    """Half of an adapter starts at zero, and the other has no gradient until that has moved."""
+    ours, theirs = (rabbet.Trainer(path, backend=backend, **options) for backend in backends)
+    if "lora" in options:
+        theirs.learning_rate = 0.05
+        theirs.step(feeds, labels)
+        theirs.learning_rate = ours.learning_rate
+        theirs.checkpoint(start := path.with_name("start.safetensors"))
+        ours.restore(start)
+    return ours, theirs
+
+
 def learns_as_the_cpu_does(device, folder, name, optimizer="sgd", batch=4):
     path, options, feeds, labels = lesson(name, folder, batch)
-    ours, theirs = (
-        rabbet.Trainer(path, backend=backend, **options, **OPTIMIZERS[optimizer])
-        for backend in (device, "cpu")
+    ours, theirs = trainers(
+        path, (device, "cpu"), feeds, labels, **options, **OPTIMIZERS[optimizer]
     )
     assert {step["backend"] for step in ours.plan(feeds, labels)["steps"]} == {device}
     for _ in range(4):
@@ -126,12 +139,7 @@ def test_a_table_is_updated_in_place_unless_an_index_fails(device, tmp_path):
 )
 def test_gradients_are_those_of_the_reference(name, kernels, device, tmp_path):
     path, options, feeds, labels = lesson(name, tmp_path)
-    ours, theirs = (rabbet.Trainer(path, backend=b, **options) for b in (device, "reference"))
-    # Half of an adapter has no gradient until the other half has moved.
-    for _ in range(name == "lora"):
-        theirs.step(feeds, labels)
-    theirs.checkpoint(tmp_path / "start")
-    ours.restore(tmp_path / "start")
+    ours, theirs = trainers(path, (device, "reference"), feeds, labels, **options)
     assert_same(ours.gradients(feeds, labels), theirs.gradients(feeds, labels))
     if name in ("attention", "lora"):
         need_fused_kernels(device)

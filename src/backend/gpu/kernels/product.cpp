@@ -262,27 +262,23 @@ Point ProductWriter::result(int64_t width) const {
   if (!phased()) return {shape, {{"batch", batch_axes_}, {"row", row_axes_}, column}, width};
   Point point{shape, {{phase_row(0), {0}}}, width};
   for (int64_t axis = 1; axis < point.axis; ++axis) {
-    point.coordinates.push_back(
-        {fmt::format("min({}, {})", phase_pixel(axis), last_pixel(axis)), {axis}});
+    point.coordinates.push_back({phase_pixel(axis), {axis}});
   }
   point.coordinates.push_back(column);
   return point;
 }
 
 std::string ProductWriter::phase_pixel(int64_t axis) const {
-  return fmt::format("{} * {} + phase{}", phase_row(axis), window_->strides[axis - 1], axis);
+  return fmt::format("({} * {} + phase{})", phase_row(axis), window_->strides[axis - 1], axis);
 }
 
-std::string ProductWriter::last_pixel(int64_t axis) const {
-  return k_.number(fmt::format("last{}", axis), k_.result().shape[axis] - 1);
-}
-
-void ProductWriter::open_result() const {
+std::string ProductWriter::has_result() const {
   std::string exists = "row < rows && column < columns";
   for (int64_t axis = 1; phased() && axis <= std::ssize(window_->size); ++axis) {
-    exists += fmt::format(" && {} <= {}", phase_pixel(axis), last_pixel(axis));
+    exists += fmt::format(" && {} < {}", phase_pixel(axis),
+                          k_.number(fmt::format("results{}", axis), k_.result().shape[axis]));
   }
-  k_.open("if ({})", exists);
+  return exists;
 }
 
 void ProductWriter::write(int64_t width, const std::string& element) const {

@@ -42,8 +42,8 @@ class ProductWriter {
   // Reads that zero point alone, at the operand's point or the result's.
   std::string read_zero(size_t operand, const Point& point) const;
 
-  // Opens a block for a `row` and `column` that exist, and writes them.
-  void open_result() const;
+  // The condition that `row` and `column` have a result, and the store of that.
+  std::string has_result() const;
   void write(int64_t width, const std::string& element) const;
   // The number of the piece's taps.
   std::string own_taps() const { return phased() ? "taps" : std::to_string(taps); }
@@ -81,7 +81,6 @@ class ProductWriter {
   std::string phase_row(int64_t axis) const;
   std::string phase_tap(int64_t axis) const;
   std::string phase_pixel(int64_t axis) const;
-  std::string last_pixel(int64_t axis) const;
   Point phase_left() const;
   Point gradient_right(int64_t width) const;
   int64_t gradient_terms() const;

@@ -66,7 +66,8 @@ TimedTile choose_local_tile(const Writer& k, const ProductWriter& present) {
   const double sums = real(product.pieces * product.batches * product.rows * product.columns) /
                       real(k.limits.units);
   double least = (sums + kIdleGroups * kRegisterSums) * real(depth) / kRegisterSpeed;
-  if (product.is_gradient()) least *= 2;  // They find a pixel for each term, and not for four.
+  // They find a gradient's pixel for each term, not for four; and by depth, no two read one line.
+  if (product.is_gradient() || (product.has_right_by_depth() && product.rows >= kWarp)) least *= 2;
   const LocalTile* best = nullptr;
   // A ConvTranspose has no term where a tap meets no pixel, so zeros must not meet a weight that is
   // infinite. Those that are not constants are taken to be finite.
@@ -155,10 +156,17 @@ void write_blocks(Writer& k, const ProductWriter& product, const LocalTile& tile
   k.text(R"(
     EACH(high, HIGH) EACH(wide, WIDE) {
     const int upper = top + (high * DOWN + down) * 4 + slice, leftmost = side + (wide * ACROSS + across) * 4;)");
-  if (!product.is_partial())
-    k.preload(product.result(width), turns,
-              R"(const int row = min(upper + turn / (4 / WIDTH) * SLICES, rows - 1);
-    const int column = min(leftmost + turn % (4 / WIDTH) * WIDTH, columns - WIDTH);)");
+  // Beyond the edge it is quickest to repeat the last results' loads, but those may be of weights
+  // that another thread updates.
+  const std::string locate =
+      product.has_weights() && !product.is_gradient()
+          ? R"(const int row = min(upper + turn / (4 / WIDTH) * SLICES, rows - 1);
+      const int column = min(leftmost + turn % (4 / WIDTH) * WIDTH, columns - WIDTH);)"
+          : fmt::format(
+                R"(const int row = upper + turn / (4 / WIDTH) * SLICES, column = leftmost + turn % (4 / WIDTH) * WIDTH;
+      if (!({})) continue;)",
+                product.has_result());
+  if (!product.is_partial()) k.preload(product.result(width), turns, locate);
   if (tile.slices > 1) {
     k.text("EACH(i, 4) staged[i * THREADS + thread].whole = joined(sum[high * 4 + i] + wide * 4);");
     k.barrier();
@@ -166,7 +174,7 @@ void write_blocks(Writer& k, const ProductWriter& product, const LocalTile& tile
   k.open("EACH(turn, {})", turns);
   k.text(R"(const int line = turn / (4 / WIDTH) * SLICES, part = turn % (4 / WIDTH) * WIDTH;
     const int row = upper + line, column = leftmost + part;)");
-  product.open_result();
+  k.open("if ({})", product.has_result());
   if (tile.slices > 1) {
     k.line(R"({} total[4], some[4];
       EACH(from, SLICES) {{

@@ -116,7 +116,7 @@ void write_results(Writer& k, const ProductWriter& product, const RegisterTile& 
              ? "for (int i = slice; i < ROWS; i += SLICES) EACH(part, COLUMNS / WIDTH) {"
              : "\nEACH(i, ROWS) EACH(part, COLUMNS / WIDTH) {");
   k.text(R"(const int row = top + i, column = side + part * WIDTH;)");
-  product.open_result();
+  k.open("if ({})", product.has_result());
   if (tile.slices > 1) {
     k.line("{} total[WIDTH] = {{0}};", type);
     k.text(R"(for (int from = thread % (DOWN * ACROSS); from < THREADS; from += DOWN * ACROSS) {
