@@ -83,11 +83,11 @@ std::vector<bool> match(std::span<const std::string> patterns,
       if (*name == pattern ||
           (is_open && fnmatch(pattern.c_str(), name->c_str(), FNM_NOESCAPE) == 0))
         chosen[i] = matches_any = true;
-      if (i + kMostListed >= candidates.size()) some += fmt::format(" '{}'", *name);
+      if (i + kMostListed >= candidates.size() && !needs_name) some += fmt::format(" '{}'", *name);
     }
     if (matches_any) continue;
-    fail(Error::Kind::argument, "train: the pattern '{}' matches no {}: the model has {}{}{}",
-         pattern, kind, candidates.size(), some.empty() ? "" : ", ending in", some);
+    fail(Error::Kind::argument, "train: the pattern '{}' matches no {}{}{}", pattern, kind,
+         some.empty() ? "" : ": the last names are", some);
   }
   return chosen;
 }

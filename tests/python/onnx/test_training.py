@@ -29,6 +29,7 @@ FORMULAS = {
     "moves": lambda g, a, b: g.Exp(
         g.Gather(g.Pad(g.Concat(g.Reshape(a, [-1]), b, b, axis=0), [1, 2]), [0, 3, 3, 14, -4])
     ),
+    "running sum": lambda g, a, b: g.Sin(g.CumSum(g.Mul(a, b), 1)),
     "unused": lambda g, a, b: g.Slice(a, [3], [0], [1], [-2]),
 }
 
@@ -70,7 +71,10 @@ def test_a_gradient_is_taken_at_its_own_inputs():
 @pytest.mark.parametrize(
     ("formula", "message"),
     [
-        (lambda g, x: g.CumSum(x, 0), "gradient of prefix is not supported"),
+        (
+            lambda g, x: g.Gradient(x, domain=TRAINING, xs=[x], y=g.Sin(x)),
+            "gradient of a gradient",
+        ),
         (
             lambda g, x: g.Loop(
                 20,

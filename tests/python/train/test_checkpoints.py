@@ -10,7 +10,13 @@ import rabbet
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 from support.onnx_builder import Graph
-from support.trainer_cases import assert_same_bits, batch_for_classifier, classifier, saved, weights_of
+from support.trainer_cases import (
+    assert_same_bits,
+    batch_for_classifier,
+    classifier,
+    saved,
+    weights_of,
+)
 
 # Written by `sample_trainer` after three steps. It is never written again: each version adds one.
 SAMPLE = Path(__file__).with_name("checkpoint_v1.safetensors")
