@@ -37,7 +37,7 @@ GENAI = "smollm2_genai_int4"
 NAMES = (*GGUF, GENAI)
 
 
-def _smollm2() -> Path:
+def smollm2() -> Path:
     for file in FILES:
         published(REPOSITORY, file)
     return published(REPOSITORY, "config.json").parent
@@ -46,7 +46,7 @@ def _smollm2() -> Path:
 def _write_smollm2(target: Path) -> None:
     from bench import gguf_writer
 
-    gguf_writer.convert(_smollm2(), target)
+    gguf_writer.convert(smollm2(), target)
 
 
 def _write_random(target: Path) -> None:
@@ -59,7 +59,7 @@ def _write_random(target: Path) -> None:
         name: rng.normal(len(shape) == 1, 0.02, shape).astype(np.float16)
         for name, shape in tensor_shapes(config).items()
     }
-    add = partial(gguf_writer.add_byte_level_tokenizer, folder=_smollm2(), size=size, rule="smollm")
+    add = partial(gguf_writer.add_byte_level_tokenizer, folder=smollm2(), size=size, rule="smollm")
     gguf_writer.write_model(target, config, tensors, "F16", add)
 
 
@@ -73,7 +73,7 @@ def _quantize(source: str, kind: str, target: Path) -> None:
 
 
 def _build_for_genai(target: Path) -> None:
-    command = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-i", str(_smollm2())]
+    command = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-i", str(smollm2())]
     command += ["-o", str(target), "-c", str(target / "cache"), "-e", "cpu", "-p", "int4"]
     options = ["--extra_options", "hf_token=false"]
     quiet = os.environ | {"ORT_DISABLE_TELEMETRY": "1"}

@@ -23,6 +23,7 @@ from bench import (
     scaling,
     serve,
     training,
+    training_language,
 )
 from bench.operators import suite as operators
 from bench.race import Effort, Failed, Timings, difference, race
@@ -305,6 +306,8 @@ def _training(choice: Choice) -> Iterator[Table]:
     effort = QUICK if choice.quick else training.EFFORT
     measure = partial(training.measure, threads=threads, effort=effort)
     yield from training.tables(choice.each(training.NETWORKS, measure), threads)
+    rows = choice.each([training_language.NAME], lambda _: training_language.measure(threads))
+    yield training_language.table(rows, threads)
 
 
 SUITES: dict[str, Callable[[Choice], Iterator[Table]]] = {

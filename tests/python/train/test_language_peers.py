@@ -10,7 +10,7 @@ from support.needs import need_package
 
 from bench import gguf_writer
 
-pytestmark = pytest.mark.all_only
+pytestmark = [pytest.mark.all_only, pytest.mark.filterwarnings("ignore::UserWarning:peft")]
 CLOSE = {"atol": 1e-4, "rtol": 0}
 BATCH = np.stack([IDS, IDS[::-1]])
 FEED, LABELS = {"input_ids": BATCH}, np.column_stack([BATCH[:, 1:], [-100, -100]])
@@ -89,12 +89,12 @@ def test_an_adapter_learns_as_in_peft(name, form, tmp_path):
     model = case(name, "Q4_0")
     folder = model.write_folder(tmp_path / "folder")
     path = folder if form == "folder" else model.write_gguf(tmp_path / "m.gguf")
-    options = {"optimizer": "sgd", "learning_rate": 0.2, "lora": 4, "lora_alpha": 8}
+    options = {"optimizer": "sgd", "learning_rate": 0.05, "lora": 4, "lora_alpha": 8}
     head = "lm_head.*" if form == "folder" else "output.*"
     trainer = rabbet.Trainer(path, ["*", head], threads=1, **options)
     trainer.save(tmp_path / "adapter")
     peer = in_peft(in_transformers(folder), tmp_path / "adapter")
-    optimizer = torch.optim.SGD(peer.parameters(), lr=0.2)
+    optimizer = torch.optim.SGD(peer.parameters(), lr=0.05)
     for _ in range(3):
         optimizer.zero_grad()
         assert_allclose(trainer.step(FEED, LABELS), backward(peer), rtol=1e-5)
@@ -123,7 +123,6 @@ def with_adapter(path, adapter):
     return lm.sequence().feed(IDS, all_logits=True)
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("name", ARCHITECTURES)
 @pytest.mark.parametrize(
     "settings",
