@@ -161,8 +161,8 @@ def disguised(driver, *arguments):
 
 @long
 @on_each_device
-@pytest.mark.parametrize("name", ["convolutional", "attention"])
-def test_a_large_batch_is_summed_in_pieces(name, device, tmp_path):
+@pytest.mark.parametrize("name", ["convolutional", "attention", "recurrent"])
+def test_a_large_batch_with_the_tiles_of_a_gpu(name, device, tmp_path):
     arguments = device, tmp_path, name, "momentum", 64
     if CUDA:
         learns_as_the_cpu_does(*arguments)

@@ -34,6 +34,7 @@ void write_prelude(Writer& k, const Reduce& op);
 void write_prelude(Writer& k, const Conv& op);
 void write_prelude(Writer& k, const ConvTranspose& op);
 void write_prelude(Writer& k, const CacheStep& op);
+void write_prelude(Writer& k, const Recurrent& op);
 void write_prelude(Writer& k, const FilterGradient& op);
 void write_prelude(Writer& k, const PoolGradient& op);
 void write_prelude(Writer& k, const AttentionGradient& op);

@@ -55,6 +55,29 @@ struct CellLoops {
   int64_t words = 0, widest = 1;
 };
 
+// Neighbouring threads should read neighbouring weights. So a prelude transposes those that are not
+// constants, as they are in training, and they lie one after the other in the scratch.
+struct RelaidWeights {
+  RelaidWeights(const Writer& k, const Cell& cell) : starts(k.stage.anchor.inputs.size(), -1) {
+    if (k.limits.cpu || k.operand_shape(0)[0] == 1) return;
+    for (const Cell::Line& line : cell.lines) {
+      if (line.kind != LineKind::product || starts[line.operand] >= 0) continue;
+      const ValueId weights = k.operand(line.operand);
+      if (k.graph.constant(weights) || k.graph.dtype(weights) != DType::f32 ||
+          k.runs_along(weights, 0))
+        continue;
+      starts[line.operand] = size;
+      size += k.graph.type(weights).size();
+    }
+  }
+
+  ValueId scratch(Writer& k) const { return k.scratch({DType::f32, {size}}); }
+  Point at(std::string index) const { return {{size}, {{std::move(index), {0}}}}; }
+
+  Dims starts;  // For each operand, or -1.
+  int64_t size = 0;
+};
+
 class RecurrentWriter {
  public:
   RecurrentWriter(Writer& k, const Recurrent& op)
@@ -62,6 +85,7 @@ class RecurrentWriter {
         op_(op),
         cell_(*op.cell),
         loops_(cell_),
+        relaid_(k, cell_),
         threads_(k.limits.barrier_loops ? std::min(k.limits.group_threads,
                                                    std::max(kWarp, power_of_two(loops_.widest)))
                                         : 1) {}
@@ -216,7 +240,10 @@ class RecurrentWriter {
     k_.unroll(kTermsAtOnce);
     k_.open("for (int n = 0; n < {}; ++n)", x.size);
     const std::string term = element(x, "n");
-    const std::string weight = k_.read(operand, {given.shape, {{"u", {0}}, {"n", {1}}}});
+    Point point{given.shape, {{"u", {0}}, {"n", {1}}}};
+    const int64_t start = relaid_.starts[line.operand];
+    if (start >= 0) point = relaid_.at(fmt::format("{} + n * {} + u", start, line.size));
+    const std::string weight = k_.read(start >= 0 ? relaid_.scratch(k_) : operand, point);
     k_.line("{}\n}}", add_product(line.dtype, name, term, weight));
   }
 
@@ -231,11 +258,29 @@ class RecurrentWriter {
   const Recurrent& op_;
   const Cell& cell_;
   const CellLoops loops_;
+  const RelaidWeights relaid_;
   const int64_t threads_;
   int64_t current_ = -1;  // The loop that is being written.
 };
 
 }  // namespace
+
+void write_prelude(Writer& k, const Recurrent& op) {
+  const RelaidWeights relaid(k, *op.cell);
+  if (relaid.size == 0) return;
+  const Point out = each_item(k, "relay_weights", {relaid.size}, {{"index", {0}}});
+  relaid.scratch(k);
+  for (size_t i = 0; i < relaid.starts.size(); ++i) {
+    if (relaid.starts[i] < 0) continue;
+    const Shape& shape = k.operand_shape(i);
+    k.line(
+        "if ((uint)(index - {0}) < {1}) {{\nconst int u = (index - {0}) % {2}, n = (index - {0}) / "
+        "{2};",
+        relaid.starts[i], count(shape), shape[0]);
+    k.write_scratch(out, k.read(k.operand(i), {shape, {{"u", {0}}, {"n", {1}}}}));
+    k.close();
+  }
+}
 
 void write(Writer& k, const Recurrent& op) { RecurrentWriter(k, op).write(); }
 
