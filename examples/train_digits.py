@@ -20,8 +20,8 @@ from safetensors.numpy import load_file
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
-EPOCHS, BATCH, RATE = 3, 32, 3e-4
-ZOOM = 6  # The digits have 8x8 pixels, which is too few for a network that halves them five times.
+EPOCHS, BATCH, RATE = 5, 24, 2e-3
+ZOOM = 4  # The digits have 8x8 pixels, which is too few for a network that halves them five times.
 
 
 def resnet18() -> onnx.ModelProto:

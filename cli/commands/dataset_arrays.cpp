@@ -138,7 +138,7 @@ class Roles {
 std::optional<Tensor> hot_places(const Tensor& array) {
   const int64_t width = array.shape().back();
   if (width < 2) return std::nullopt;
-  const Tensor places(DType::i64, {array.shape().begin(), array.shape().end() - 1});
+  Tensor places(DType::i64, {array.shape().begin(), array.shape().end() - 1});
   const Tensor rows = array.reshaped({places.size(), width});
   for (int64_t at = 0; at < places.size(); ++at) {
     const std::vector<double> row = to_numbers(some_rows(rows, at, 1));

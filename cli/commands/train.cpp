@@ -187,7 +187,7 @@ class Training {
   }
 
   std::string what_is_kept() const {
-    const std::string unwritten = arguments_.output + " was not written";
+    std::string unwritten = arguments_.output + " was not written";
     if (saved_steps_ > 0) {
       return fmt::format("{}, and {} holds the first {} step(s), from which the same call goes on",
                          unwritten, arguments_.checkpoint, saved_steps_);
