@@ -50,18 +50,6 @@ int64_t packed_taps_bytes(const Convolution& c, const Stage& stage) {
   return round_up(count(c.window.size) * c.columns() * 4, kAlignment);
 }
 
-// The last vector of channels overlaps the one before it, unless they are whole.
-Epilogue::Takes slide_takes(const Convolution& c, const Stage& stage) {
-  const bool weighs = !stage.anchor.as<Pool>(), fills = c.columns() >= gemm().lanes;
-  return {.scale = weighs,
-          .residual = false,
-          .hard_swish = true,
-          .activation = fills,
-          .bias_of_run = weighs,
-          .gate = weighs && c.columns() % gemm().lanes == 0,
-          .copy = weighs && fills};
-}
-
 // As [taps][channels].
 const float* pack_depthwise(const Site& site, const Constant& filters, const Constant& scale) {
   const WeightKey key{WeightKey::Form::depthwise, {filters.key(), key_if_any(scale)}};
@@ -113,7 +101,12 @@ class DepthwiseKernel : public Kernel {
         last_(c.window.size.size() - 1),
         width_(c.output[last_ + 1]),
         source_(site.operand(site.stage.anchor.inputs[0])),
-        epilogue_(site, c, slide_takes(c, site.stage)),
+        epilogue_(site, c,
+                  {.scale = !site.stage.anchor.as<Pool>(),
+                   .residual = false,
+                   .hard_swish = true,
+                   .activation = c.columns() >= gemm().lanes,
+                   .bias_of_run = true}),
         packed_bytes_(packed_taps_bytes(c, site.stage)),
         grid_(site, slide_seconds(c) + neighbour_seconds(site.graph, site.stage), c.rows(),
               c.rows() >= kAmplePieces * width_ ? width_ : kSlidePixels, 1,
@@ -221,12 +214,8 @@ class DepthwiseKernel : public Kernel {
     for (int64_t i = std::max<int64_t>(line.count - c_.window.strides[0], 0); i < line.count; ++i)
       fetch_pixels(line.inputs[i] + s.end * s.stride * s.pitch, pixels * s.stride, s.pitch,
                    s.channels);
-    const std::byte* out = epilogue_.out.rows_from(worker, row).data;
-    const int64_t pitch = epilogue_.out.pitch() / 4;
-    fetch_pixels(reinterpret_cast<const float*>(out), pixels, pitch, s.channels);
-    if (s.finish.twin.shift != 0)
-      fetch_pixels(reinterpret_cast<const float*>(out + s.finish.twin.shift), pixels, pitch,
-                   s.channels);
+    fetch_pixels(reinterpret_cast<const float*>(epilogue_.out.rows_from(worker, row).data), pixels,
+                 epilogue_.out.pitch() / 4, s.channels);
   }
 
   // Lists the input lines under one output line, and after room for all of them their weights.

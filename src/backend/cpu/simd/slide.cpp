@@ -4,7 +4,6 @@
 
 #include "backend/cpu/simd/loops.h"
 #include "backend/cpu/simd/math.h"
-#include "backend/cpu/simd/twin.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace rabbet::cpu::RABBET_ISA {
@@ -85,16 +84,11 @@ template <Sliding kKind, int kPixels>
 HWY_INLINE void write_neighbours(F (&totals)[kPixels], const Slide& s, int64_t channel, float* to,
                                  int64_t count) {
   finish_totals<kKind>(totals, s, channel, 0);
-  if (HWY_UNLIKELY(s.finish.takes_detour())) {
+  if (HWY_UNLIKELY(s.finish.activation != nullptr)) {
     HWY_ALIGN float room[kPixels * kLanes];
     RABBET_UNROLL
     for (int i = 0; i < kPixels; ++i) store(totals[i], room + i * kLanes);
-    count = std::min<int64_t>(count, kPixels);
-    if (kKind == Sliding::depthwise && s.finish.twin.kind != Twin::Kind::none) {
-      meet_twin(s.finish.twin, room, to, s.out_pitch, count, kLanes);
-      if (s.finish.activation == nullptr) return;
-    }
-    activate(s, room, count * kLanes);
+    activate(s, room, std::min<int64_t>(count, kPixels) * kLanes);
     RABBET_UNROLL
     for (int i = 0; i < kPixels; ++i) totals[i] = load(room + i * kLanes);
   }
@@ -217,15 +211,7 @@ HWY_INLINE void pixel(const Slide& s, const SlideLine& line, int64_t x, int64_t 
   finish_totals<kKind>(totals, s, channel, kLanes);
   float* to = line.out + s.out_shift + (x - s.first) * s.out_pitch + channel;
   RABBET_UNROLL
-  for (int j = 0; j < kWidth; ++j) {
-    if (kKind == Sliding::depthwise && HWY_UNLIKELY(s.finish.twin.kind != Twin::Kind::none)) {
-      HWY_ALIGN float room[kLanes];
-      store(totals[j], room);
-      meet_twin(s.finish.twin, room, to + j * kLanes, s.out_pitch, 1, std::min(lanes, kLanes));
-      if (s.finish.activation == nullptr) continue;
-    }
-    store(totals[j], to + j * kLanes, lanes);
-  }
+  for (int j = 0; j < kWidth; ++j) store(totals[j], to + j * kLanes, lanes);
 }
 
 template <Sliding kKind>

@@ -27,7 +27,7 @@ struct Slide {
   int64_t first, end;  // The output pixels to compute.
   int64_t out_pitch;
   std::span<const float> cold_weights;  // All of them, if they should be asked for ahead.
-  Finish finish;                        // Only `depthwise` heeds its twin.
+  Finish finish;
   // An average divides by its line's divisor, times the taps of a line within
   // [-before, width + after), or, if this is negative, within the input.
   int64_t after;
