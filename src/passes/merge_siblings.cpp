@@ -113,10 +113,13 @@ Graph merge_siblings(Graph graph) {
   Rewriter rewriter(graph);
   std::vector<Sibling> all = find_siblings(rewriter);
   const std::vector<bool> mapped = mapped_values(graph), activated = activated_values(graph);
-  // Blocks are packed once for all shapes, so their families must be the same in every plan.
+  // Blocks are packed once for all shapes, so their families must be the same in every plan. In a
+  // step of training they were chosen before its gradients were added, which share them.
+  const bool trains = std::ranges::any_of(
+      graph.nodes, [](const Node& node) { return node.as<BlockGradient>() || node.as<Again>(); });
   std::erase_if(all, [&](const Sibling& each) {
-    const auto& keeps_epilogue = each.product->as<BlockMatMul>() ? activated : mapped;
-    return keeps_epilogue[each.last->outputs[0]];
+    const ValueId result = each.last->outputs[0];
+    return each.product->as<BlockMatMul>() ? trains || activated[result] : mapped[result];
   });
   std::unordered_map<uint64_t, std::vector<Sibling>> families;
   for (const Sibling& each : all) families[family_key(graph, *each.product)].push_back(each);
