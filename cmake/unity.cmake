@@ -1,6 +1,7 @@
 # These mostly put text or graphs together, and are a third smaller where nothing is inlined for speed.
 set(rabbet_small_sources
   "(backend/(gpu|reference)|c|passes|report)/"
+  "base/(cpu_quota|json|new_file)[.]"
   "tune/(language/|network/|train/|quantize|report|samples|search|staging|workshop)"
   "compile/(auto_placement|footprint|lowering|partitioner|subgraphs)[.]"
   "backend/cpu/(bf16/precision|gradients/(attention|filter|matrix_sums)|planes/convolution|planes/tiling)[.]"
@@ -9,13 +10,8 @@ set(rabbet_small_sources
   "formats/([a-z]+/|copy_range|folder|graph_tuning|magic|source|weight_rules|words)"
   "ir/(block_format|blocks|builder|cache_step|cell|decompose|elements|infer|rotary|sample|trees|value_[a-z]+|window_gradients)[.]"
   "ops/(attention|axes|cells|checks|einsum|experts|forest|fourier|indexing|loop|norms|pairwise|pixel_sampling|quantized|ranges|recurrent|strings|turns|windows)[.]"
-  "ops/gradient/"
+  "ops/gradient[./]"
   "language/tokenizer/(chat_settings|json_components|pattern_dialect|read_[a-z]+|split_rules|write_gguf)[.]")
-
-include(CheckCXXCompilerFlag)
-check_cxx_compiler_flag(-Oz RABBET_HAS_OZ)
-# A frame pointer saves more in the unwind tables than it takes in code.
-set(rabbet_small_options $<IF:$<BOOL:${RABBET_HAS_OZ}>,-Oz,-Os> -fno-omit-frame-pointer)
 
 # Compiles the sources of each of a target's folders as one. Most sources are short, and alone each
 # would spend its time on headers. So no two sources of a folder may declare the same name.
@@ -37,13 +33,6 @@ function(rabbet_unite target)
     file(RELATIVE_PATH folder "${PROJECT_SOURCE_DIR}" "${folder}")
     file(RELATIVE_PATH include "${unity}" "${source}")
     string(REPLACE / _ group "${folder}")
-    file(RELATIVE_PATH path "${PROJECT_SOURCE_DIR}" "${source}")
-    foreach(pattern ${rabbet_small_sources})
-      if(path MATCHES "^src/${pattern}")
-        string(APPEND group _small)
-        break()
-      endif()
-    endforeach()
     string(APPEND text_${group} "#include \"${include}\"\n")
     list(APPEND groups ${group})
   endforeach()
@@ -51,10 +40,6 @@ function(rabbet_unite target)
   foreach(group ${groups})
     file(CONFIGURE OUTPUT "${unity}/${group}.cpp" CONTENT "${text_${group}}")
     list(APPEND compiled "${unity}/${group}.cpp")
-    if(group MATCHES "_small$")
-      set_source_files_properties("${unity}/${group}.cpp" PROPERTIES
-        COMPILE_OPTIONS "$<$<CONFIG:Release>:${rabbet_small_options}>" SKIP_PRECOMPILE_HEADERS ON)
-    endif()
   endforeach()
   set_property(TARGET ${target} PROPERTY SOURCES ${compiled})
 endfunction()

@@ -21,7 +21,10 @@ ROOT = Path(__file__).resolve().parents[1]
 PASSES = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rabbet-tidy"
 TIDY = ["clang-tidy", "--quiet", f"--config-file={ROOT / '.clang-tidy'}"]
 # Clang cannot read GCC's precompiled header, and lacks these options.
-ONLY_GCC = re.compile(r"-include .*cmake_pch.hxx\"?|--param=\S+|-fno-reorder-blocks-and-partition")
+ONLY_GCC = re.compile(
+    r"-include .*cmake_pch.hxx\"?|--param=\S+|-falign-jumps=1"
+    r"|-fno-(reorder-blocks-and-partition|gcse|move-loop-invariants)"
+)
 
 
 class Job(NamedTuple):

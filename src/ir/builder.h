@@ -21,7 +21,7 @@ class Value {
     if (builder_ == nullptr) fail_as_absent();
     return *builder_;
   }
-  ValueId id() const { return id_; }
+  ValueId id() const { return static_cast<ValueId>(id_); }
   inline const Form& form() const;
   inline const Type& type() const;  // Pins its extents.
   DType dtype() const { return form().dtype; }
@@ -41,7 +41,7 @@ class Value {
   [[noreturn]] static void fail_as_absent();
 
   Builder* builder_ = nullptr;
-  ValueId id_ = -1;
+  int64_t id_ = -1;  // With padding after it, GCC would pass each result through the stack.
 };
 
 using ValueList = SmallVector<Value>;
@@ -112,9 +112,9 @@ class Builder {
   KeyTable constants_, nodes_;
 };
 
-const Form& Value::form() const { return builder().graph().form(id_); }
-const Type& Value::type() const { return builder().graph().type(id_); }
-const Constant& Value::constant() const { return builder().graph().constant(id_); }
-const Node* Value::producer() const { return builder().graph().producer(id_); }
+const Form& Value::form() const { return builder().graph().form(id()); }
+const Type& Value::type() const { return builder().graph().type(id()); }
+const Constant& Value::constant() const { return builder().graph().constant(id()); }
+const Node* Value::producer() const { return builder().graph().producer(id()); }
 
 }  // namespace rabbet

@@ -38,7 +38,7 @@ class Extent {
   Extent settle() const;
 
   int64_t present_;
-  int32_t formula_ = 0;  // 0 for a plain number.
+  int64_t formula_ = 0;  // 0 for a plain number. It is so wide for the same reason as a Value's id.
 };
 
 // As int64_t has them, but sums and products wrap, and anything over 0 is 0.

@@ -94,7 +94,7 @@ int64_t Trace::pin(Extent extent) {
   if (extent.formula_ == 0) return extent.present_;
   if (entries_[extent.formula_].formula.opcode == Opcode::input) {
     guard(extent.formula_);
-    learn({extent.formula_, number(extent.present_)});
+    learn({position_of(extent), number(extent.present_)});
   } else {
     compared(Opcode::equal, extent, extent.present_);
   }

@@ -39,8 +39,8 @@ const Operator* find_custom(std::string_view name);
 std::string missing_builtin_name(int code, bool is_circle);
 std::string why_unsupported(std::string_view name, bool is_custom);
 
-inline bool is_lowered_by(const NodeDef& node, Results (*lower)(const Call&)) {
-  return node.op != nullptr && node.op->lower == lower;
+inline bool is_operator(const NodeDef& node, std::string_view name) {
+  return node.op != nullptr && node.op->name == name;
 }
 
 // The lowering of an operator that is one scalar function.

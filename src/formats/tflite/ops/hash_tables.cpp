@@ -62,7 +62,7 @@ void import_constants(ModelDef& model, const SubgraphDef& graph, std::span<const
   if (inputs.size() != 3 || !is_constant(inputs[1]) || !is_constant(inputs[2]))
     refuse("a table's keys and values must be constants");
   const int64_t writer = inputs[0] < 0 ? -1 : uses[inputs[0]].writer;
-  if (writer < 0 || !is_lowered_by(graph.nodes[writer], table_handle))
+  if (writer < 0 || !is_operator(graph.nodes[writer], "HASHTABLE"))
     refuse("its table must come from a HASHTABLE node of the same subgraph");
   const NodeDef& handle = graph.nodes[writer];
   const Constant &keys = graph.tensors[inputs[1]].constant,
@@ -99,7 +99,7 @@ void find_hash_tables(ModelDef& model) {
   int64_t count = 0;
   for (const SubgraphDef& graph : model.subgraphs) {
     for (const NodeDef& node : graph.nodes) {
-      if (!is_lowered_by(node, table_handle)) continue;
+      if (!is_operator(node, "HASHTABLE")) continue;
       const int64_t id = node.options[kHashtableOptions.id];
       if (!model.table_positions.contains(id)) model.table_positions[id] = count++;
     }
@@ -108,7 +108,7 @@ void find_hash_tables(ModelDef& model) {
   for (SubgraphDef& graph : model.subgraphs) {
     const std::vector<TensorUse> uses = tensor_uses(graph);
     for (NodeDef& node : graph.nodes) {
-      if (!is_lowered_by(node, table_import) || !node.problem.empty()) continue;
+      if (!is_operator(node, "HASHTABLE_IMPORT") || !node.problem.empty()) continue;
       if (const auto fault = fault_of([&] { import_constants(model, graph, uses, node.inputs); }))
         node.problem = fault->what();
     }

@@ -46,13 +46,13 @@ Constant first_value(const TensorDef& tensor) {
 void find_resources(ModelDef& model, SubgraphDef& graph) {
   std::map<int64_t, int64_t> handles;
   for (NodeDef& node : graph.nodes) {
-    if (is_lowered_by(node, var_handle) && !node.outputs.empty()) {
+    if (is_operator(node, "VAR_HANDLE") && !node.outputs.empty()) {
       const auto [entry, is_new] = model.resources.emplace(resource_name(node), model.state.size());
       if (is_new) model.state.push_back(first_value({}));
       handles[node.outputs[0]] = entry->second;
     }
-    const Dims& tensors = is_lowered_by(node, read_variable) ? node.outputs : node.inputs;
-    if (!is_lowered_by(node, read_variable) && !is_lowered_by(node, assign_variable)) continue;
+    const Dims& tensors = is_operator(node, "READ_VARIABLE") ? node.outputs : node.inputs;
+    if (!is_operator(node, "READ_VARIABLE") && !is_operator(node, "ASSIGN_VARIABLE")) continue;
     if (node.inputs.empty() || tensors.empty() || tensors.back() < 0) continue;
     const TensorDef& tensor = graph.tensors[tensors.back()];
     // A run's strings end with the run.
@@ -96,7 +96,7 @@ void find_state(ModelDef& model) {
   std::map<int64_t, std::optional<Error>> faults;  // Of each subgraph that has been run.
   for (SubgraphDef& graph : model.subgraphs) {
     for (NodeDef& node : graph.nodes) {
-      if (!is_lowered_by(node, call_once)) continue;
+      if (!is_operator(node, "CALL_ONCE")) continue;
       const auto [entry, is_new] = faults.try_emplace(node.options[kCallOnceOptions.subgraph]);
       const SubgraphDef& callee = model.subgraphs[entry->first];
       std::optional<Error>& fault = entry->second;
