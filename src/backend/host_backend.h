@@ -15,14 +15,16 @@ class HostWorkspace : public Workspace {
 
   explicit HostWorkspace(LentBlock lent) : borrowed_(lent) {}
 
-  // At least so many aligned bytes, which may hold anything.
-  std::byte* memory(int64_t bytes) {
+  // At least so many aligned bytes, which may hold anything. Huge pages can slow a first run, so
+  // they are for plans that run many times.
+  std::byte* memory(int64_t bytes, bool runs_often = false) {
     if (borrowed_) return borrowed_memory(bytes);
     if (capacity_ < bytes) {
       own_.reset();
       capacity_ = 0;
       own_ = allocate(bytes);
       capacity_ = bytes;
+      if (runs_often) prefer_huge_pages(own_.get(), bytes);
     }
     return own_.get();
   }

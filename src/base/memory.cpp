@@ -91,6 +91,10 @@ void copy_bytes(void* to, const void* from, size_t bytes) {
   }
 }
 
+void prefer_huge_pages(void* start, size_t bytes) {
+  if (start != nullptr && !is_for_heap(bytes)) madvise(start, bytes, MADV_HUGEPAGE);
+}
+
 void discard_pages(std::byte* first, std::byte* end) {
   first = aligned_up(first, getpagesize());
   end -= reinterpret_cast<uintptr_t>(end) % getpagesize();

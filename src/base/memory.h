@@ -28,4 +28,7 @@ void copy_bytes(void* to, const void* from, size_t bytes);
 // Gives the system the pages that lie wholly within the range. They then read as zeros.
 void discard_pages(std::byte* first, std::byte* end);
 
+// For a block that has not been touched yet, and all of which will be passed over many times.
+void prefer_huge_pages(void* start, size_t bytes);
+
 }  // namespace rabbet

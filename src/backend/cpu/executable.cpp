@@ -199,7 +199,8 @@ class CpuExecutable : public Executable {
   }
 
   void bind(CpuWorkspace& space, const RunArguments& given) const {
-    space.bases.assign({nullptr, space.memory(plan_->arena_bytes + extra_bytes_)});
+    const bool trains = !plan_->replaced.empty();
+    space.bases.assign({nullptr, space.memory(plan_->arena_bytes + extra_bytes_, trains)});
     for (const auto tensors : {given.inputs, given.outputs}) {
       for (const Tensor* tensor : tensors)
         space.bases.push_back(static_cast<std::byte*>(tensor->data()));

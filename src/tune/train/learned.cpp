@@ -43,6 +43,7 @@ Tensor held_copy(const Trained& trained, const Constant& stored, Backend& home) 
   Builder builder;
   const Value value = transpose(cast(builder.constant(stored), trained.held.dtype), trained.order);
   const Tensor tensor = home.allocate(trained.held);
+  prefer_huge_pages(tensor.data(), tensor.bytes());
   copy_tensor(value.constant().load(), tensor);
   return tensor;
 }
