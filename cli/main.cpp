@@ -180,6 +180,11 @@ Subcommand& Subcommand::cache() {
                          const bool half = parse_choice(name, "f16|f32", text) == "f16";
                          options.cache = half ? DType::f16 : DType::f32;
                        })
+      .language_option("--weights", "int4|int8",
+                       "Language models: quantize float weights as they load",
+                       [&options](auto name, auto text) {
+                         options.weights = parse_choice(name, "int4|int8", text);
+                       })
       .language_option("--adapter", "FOLDER", "Language models: a LoRA adapter in PEFT's form",
                        [&options](auto name, auto text) {
                          if (text.empty())

@@ -83,11 +83,11 @@ void bind_language_model(nb::module_& module) {
   nb::class_<LanguageModel>(module, "LanguageModel")
       .def("__init__",
            [](LanguageModel* self, const nb::bytes& path, const PyOptions& given, int64_t context,
-              bool half_cache, const nb::bytes& adapter) {
+              bool half_cache, const nb::bytes& adapter, const std::string& weights) {
              import_numpy();
              const LanguageOptions options{given.options, context,
                                            half_cache ? DType::f16 : DType::f32,
-                                           std::string(view_of(adapter))};
+                                           std::string(view_of(adapter)), weights};
              const std::string name(view_of(path));
              new (self) LanguageModel(result_of([&] { return LanguageModel(name, options); }));
            })

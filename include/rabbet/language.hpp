@@ -17,6 +17,8 @@ struct LanguageOptions : Options {
   DType cache = DType::f16;
   /// The folder of a LoRA adapter in PEFT's form, or empty. An ONNX folder takes none.
   std::string adapter;
+  /// "int4" or "int8" quantizes float matrices as they are loaded. Not for an ONNX folder.
+  std::string weights;
 };
 
 /// How text is generated. The rules apply in this order: `logit_bias`, the repetition penalty and

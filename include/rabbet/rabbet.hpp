@@ -66,6 +66,7 @@ struct Options {
 };
 
 class Context;
+struct SourceOptions;
 
 /// A loaded model. Copies share it, and every method is safe from many threads.
 class RABBET_EXPORT Model {
@@ -133,6 +134,7 @@ class RABBET_EXPORT Model {
  private:
   friend class Context;
   friend class TensorHome;
+  friend Model load_with(const std::string& path, const Options&, const SourceOptions&);
   struct Impl;
   explicit Model(std::shared_ptr<Impl> impl);
   std::shared_ptr<Impl> impl_;

@@ -132,7 +132,14 @@ class GenerateOptions:
 
 class LanguageModel:
     def __init__(
-        self, path: bytes, options: Options, context: int, half_cache: bool, adapter: bytes, /
+        self,
+        path: bytes,
+        options: Options,
+        context: int,
+        half_cache: bool,
+        adapter: bytes,
+        weights: str,
+        /,
     ) -> None: ...
     @property
     def vocabulary(self) -> int: ...

@@ -121,9 +121,10 @@ def load_language_model(
     backend: str = "cpu",
     threads: int | None = None,
     context: int = 4096,
-    *,
+    weights: str | None = None,
     cache: str = "f16",
     adapter: str | os.PathLike[str] | None = None,
+    *,
     precision: str = "f32",
     memory_limit: int | str | None = None,
     copy_file: bool = False,
@@ -138,6 +139,7 @@ def load_language_model(
             optimum. Or a name on the hub, "owner/name", which huggingface_hub downloads;
             "owner/name:Q4_K_M" chooses among GGUF files.
         context: The most tokens that a sequence can hold.
+        weights: "int4" or "int8" quantizes float matrices as they are loaded.
         cache: "f16" or "f32": the type of the keys and values that a sequence keeps.
         adapter: The folder of a LoRA adapter in PEFT's form, as `Trainer.save` or PEFT writes it.
         memory_limit: It also covers one sequence's full cache, or a batch's caches.
@@ -148,6 +150,8 @@ def load_language_model(
     """
     if cache not in ("f16", "f32"):
         raise Error(f"cache must be 'f16' or 'f32', not {cache!r}")
+    if weights not in (None, "int4", "int8"):
+        raise Error(f"weights must be 'int4', 'int8' or None, not {weights!r}")
     context = whole("context", context)
     if adapter is not None:
         if not isinstance(adapter, str | os.PathLike) or not os.fspath(adapter):
@@ -166,11 +170,22 @@ def load_language_model(
     options = make_options(**shared)
     path = local_path(model)
     loaded = LanguageModel(
-        os.fsencode(path), options, context, cache == "f16", os.fsencode(adapter or "")
+        os.fsencode(path),
+        options,
+        context,
+        cache == "f16",
+        os.fsencode(adapter or ""),
+        weights or "",
     )
     origin = os.path.abspath(path) if os.path.lexists(model) else model
     loaded._reload = partial(
-        load_language_model, origin, context=context, cache=cache, adapter=adapter, **shared
+        load_language_model,
+        origin,
+        context=context,
+        weights=weights,
+        cache=cache,
+        adapter=adapter,
+        **shared,
     )
     loaded._name = os.fsdecode(model)
     return loaded

@@ -34,6 +34,8 @@ void set(LanguageOptions& options, std::string_view key, std::string_view value)
     options.context = number<int64_t>(key, value);
   } else if (key == "cache") {
     options.cache = either(key, value, "f16", "f32") == "f16" ? DType::f16 : DType::f32;
+  } else if (key == "weights") {
+    options.weights = either(key, value, "int4", "int8");
   } else if (key == "adapter") {
     options.adapter = value;
   } else if (key == "extra_output") {

@@ -17,7 +17,7 @@ using CustomLowering =
 struct SourceOptions {
   bool copy_files = false;  // Also for files that the model refers to.
   std::map<std::string, CustomLowering> operators;
-  std::string adapter;  // For a language model: the folder of a LoRA adapter, or empty.
+  std::string weights, adapter;  // For a language model, as LanguageOptions has them.
   // The models of a package share it, so that strings can pass between them.
   std::shared_ptr<StringTable> strings = std::make_shared<StringTable>();
 };

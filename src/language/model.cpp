@@ -6,8 +6,8 @@
 #include "base/allowance.h"
 #include "base/error.h"
 #include "language/pass.h"
-#include "runtime/chosen_adapter.h"
 #include "runtime/guarded.h"
+#include "runtime/model.h"
 
 namespace rabbet {
 namespace language {
@@ -39,14 +39,17 @@ void check_options(const LanguageOptions& options) {
   if (options.cache != DType::f16 && options.cache != DType::f32) {
     fail(Error::Kind::argument, "cache: expected f16 or f32, found {}", name_of(options.cache));
   }
+  if (!options.weights.empty() && options.weights != "int4" && options.weights != "int8") {
+    fail(Error::Kind::argument, "weights: expected int4 or int8, found '{}'", options.weights);
+  }
   if (!options.signature.empty() || !options.extra_outputs.empty()) {
     fail(Error::Kind::argument, "a language model takes no signature and no extra outputs");
   }
 }
 
 Model open_batch(const std::string& path, const LanguageOptions& options) {
-  const ChosenAdapter adapter(options.adapter);
-  const Model model(path, options);
+  const Model model =
+      load_with(path, options, {.weights = options.weights, .adapter = options.adapter});
   if (!is_language_model(model)) {
     fail(Error::Kind::argument,
          "'{}' is not a language model: expected a GGUF file, a Hugging Face folder, or a folder "
@@ -64,6 +67,7 @@ Model open_batch_within_limit(const std::string& path, LanguageOptions options) 
     LanguageOptions headers = options;
     headers.backend = "reference";
     headers.copy_file = false;
+    headers.weights.clear();
     const int64_t cache_bytes = cache_bytes_of(open_batch(path, headers), options.context);
     options.memory_limit = std::max<int64_t>(options.memory_limit - cache_bytes, 1);
   }

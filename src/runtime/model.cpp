@@ -93,13 +93,15 @@ Model::Impl::Impl(std::shared_ptr<const Source> source, const Options& options,
 Model::Model(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
 
 Model::Model(const std::string& path, const Options& options)
-    : Model(guarded([&] {
-        std::vector files{path};
-        const NamedFiles named(files);
-        auto impl = std::make_shared<Impl>(open_model(path, options), options);
-        impl->shared->files = std::move(files);
-        return impl;
-      })) {}
+    : Model(guarded([&] { return load_with(path, options, {}); })) {}
+
+Model load_with(const std::string& path, const Options& options, const SourceOptions& given) {
+  std::vector files{path};
+  const NamedFiles named(files);
+  auto impl = std::make_shared<Model::Impl>(open_model(path, options, given), options);
+  impl->shared->files = std::move(files);
+  return Model(std::move(impl));
+}
 
 Model::Model(std::span<const std::byte> bytes, const Options& options)
     : Model(guarded([&] { return std::make_shared<Impl>(open_model(bytes, options), options); })) {}

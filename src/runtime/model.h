@@ -85,8 +85,13 @@ Tensors run_by_name(const SignatureFunction& signature, const Tensors& inputs,
                     const Tensors& outputs,
                     const std::function<void(std::span<const Tensor>, std::span<Tensor>)>& run);
 
+// As Model's constructor, with what only a language model takes.
+Model load_with(const std::string& path, const Options& options, const SourceOptions& given);
+
 // Opens a model with the user's operators, by the signature that the options name.
-std::shared_ptr<const Source> open_model(const std::string& path, const Options& options);
+// It adds its own to the `given` options of the source.
+std::shared_ptr<const Source> open_model(const std::string& path, const Options& options,
+                                         const SourceOptions& given = {});
 std::shared_ptr<const Source> open_model(std::span<const std::byte> bytes, const Options& options);
 
 }  // namespace rabbet

@@ -1,16 +1,11 @@
 // From the public options to a source.
-#include <utility>
-
 #include "base/allowance.h"
 #include "formats/registry.h"
 #include "ir/evaluate.h"
-#include "runtime/chosen_adapter.h"
 #include "runtime/model.h"
 
 namespace rabbet {
 namespace {
-
-thread_local const std::string* chosen_adapter = nullptr;
 
 // The operands as a shape rule sees them.
 std::vector<Tensor> outlines(std::span<const Value> operands) {
@@ -57,9 +52,8 @@ std::vector<Value> lower_operator(const std::shared_ptr<const Operator>& op, Bui
       given);
 }
 
-SourceOptions source_options(const Options& options) {
-  SourceOptions result{.copy_files = options.copy_file};
-  if (chosen_adapter != nullptr) result.adapter = *chosen_adapter;
+SourceOptions source_options(const Options& options, SourceOptions result = {}) {
+  result.copy_files = options.copy_file;
   for (const auto& [name, op] : options.operators) {
     if (!op.shapes || !op.kernel) {
       fail(Error::Kind::argument, "the operator '{}' needs both a shape rule and a kernel", name);
@@ -75,14 +69,10 @@ std::shared_ptr<const Source> enter(std::shared_ptr<const Source> source, const 
 
 }  // namespace
 
-ChosenAdapter::ChosenAdapter(const std::string& folder)
-    : outer_(std::exchange(chosen_adapter, &folder)) {}
-
-ChosenAdapter::~ChosenAdapter() { chosen_adapter = outer_; }
-
-std::shared_ptr<const Source> open_model(const std::string& path, const Options& options) {
+std::shared_ptr<const Source> open_model(const std::string& path, const Options& options,
+                                         const SourceOptions& given) {
   const Allowance allowance(options.limits);
-  return enter(open_source(path, source_options(options)), options);
+  return enter(open_source(path, source_options(options, given)), options);
 }
 
 std::shared_ptr<const Source> open_model(std::span<const std::byte> bytes, const Options& options) {

@@ -9,6 +9,7 @@ _LOAD_OPTIONS = (
     "precision",
     "context",
     "cache",
+    "weights",
     "adapter",
     "memory_limit",
     "timeout",
@@ -36,6 +37,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     add("--precision", choices=["f32", "f16", "bf16"], help="Default: f32")
     add("--context", metavar="N", type=count, help="The most tokens (default: 4096)")
     add("--cache", choices=["f16", "f32"], help="The type of keys and values (default: f16)")
+    add("--weights", choices=["int4", "int8"], help="Quantize float weights as they load")
     add("--adapter", metavar="FOLDER", help="A LoRA adapter in PEFT's form")
     add("--memory-limit", metavar="BYTES", help="For all that the model holds (2GiB), or min")
     add("--timeout", metavar="SECONDS", type=float, help="Fail a pass that takes longer")

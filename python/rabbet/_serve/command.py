@@ -107,8 +107,8 @@ def _open(args: argparse.Namespace) -> Service:
         # Elsewhere a plan takes a few milliseconds, or a long prompt takes too long.
         rehearse = options.get("backend", "").startswith("cuda")
         return Generating(load_language_model(path, **options), args.parallel, rehearse)
-    if "adapter" in options:
-        raise Error(f"--adapter is for language models, and {args.model!r} is an encoder")
+    for name in options.keys() & {"adapter", "weights"}:
+        raise Error(f"--{name} is for language models, and {args.model!r} is an encoder")
     shared = {name: value for name, value in options.items() if name not in ("context", "cache")}
     return Encoding(Encoder(path, **shared))
 

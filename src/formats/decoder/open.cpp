@@ -3,13 +3,14 @@
 #include "formats/decoder/config_settings.h"
 #include "formats/decoder/gguf_settings.h"
 #include "formats/decoder/peft.h"
+#include "formats/decoder/rounded.h"
 #include "formats/gguf/tensors.h"
 
 namespace rabbet {
 namespace {
 
-std::shared_ptr<const Source> with_chosen_adapter(decoder::Decoder model,
-                                                  const SourceOptions& options) {
+std::shared_ptr<const Source> as_chosen(decoder::Decoder model, const SourceOptions& options) {
+  if (!options.weights.empty()) decoder::round_matrices(model, options.weights);
   if (!options.adapter.empty()) decoder::read_adapter(model, options.adapter, options.copy_files);
   return decoder::main_signature_of(std::move(model));
 }
@@ -28,7 +29,7 @@ std::shared_ptr<const Source> open_gguf(const std::shared_ptr<const File>& file,
   model.settings = decoder::read_settings(header.metadata, left);
   model.weights = decoder::gguf_weights(model.settings, std::move(left));
   model.stop_tokens = decoder::stop_tokens_of(header.metadata);
-  return with_chosen_adapter(std::move(model), options);
+  return as_chosen(std::move(model), options);
 }
 
 std::shared_ptr<const Source> open_hugging_face_folder(const std::string& path,
@@ -39,7 +40,7 @@ std::shared_ptr<const Source> open_hugging_face_folder(const std::string& path,
                          .folder = folder.absolute()};
   model.weights = decoder::hugging_face_weights(model.settings, model.stored.tensors);
   model.stop_tokens = folder.stop_tokens();
-  return with_chosen_adapter(std::move(model), options);
+  return as_chosen(std::move(model), options);
 }
 
 }  // namespace rabbet

@@ -5,6 +5,7 @@
 
 #include "base/small_float.h"
 #include "base/watch.h"
+#include "formats/decoder/rounded.h"
 #include "ir/evaluate.h"
 #include "ir/slices.h"
 #include "tune/language/blocks.h"
@@ -15,27 +16,6 @@ namespace {
 // An embedding may take gigabytes as float32, so only about so many weights are widened at a time.
 constexpr int64_t kSlab = 1 << 22;
 
-// The value of each code of float16 or of bfloat16.
-std::vector<float> decoding_table(DType dtype) {
-  std::vector<float> table(size_t{UINT16_MAX} + 1);
-  for (size_t code = 0; code < table.size(); ++code)
-    table[code] = static_cast<float>(load(dtype, &code).real);
-  return table;
-}
-
-void widen(const Tensor& stored, float* to) {
-  static const std::vector<float> kHalves = decoding_table(DType::f16);
-  static const std::vector<float> kBrains = decoding_table(DType::bf16);
-  if (stored.dtype() == DType::f32) {
-    std::memcpy(to, stored.data(), stored.bytes());
-  } else if (stored.dtype() == DType::f64) {
-    for (const double weight : stored.as<double>()) *to++ = static_cast<float>(weight);
-  } else {
-    const float* table = (stored.dtype() == DType::f16 ? kHalves : kBrains).data();
-    for (const uint16_t code : stored.as<uint16_t>()) *to++ = table[code];
-  }
-}
-
 // Writes the weights as float16 or float32, and gives the values that those stand for.
 Tensor round_to_floats(const Tensor& weights, DType dtype, void* to) {
   if (dtype == DType::f32) {
@@ -45,7 +25,7 @@ Tensor round_to_floats(const Tensor& weights, DType dtype, void* to) {
   auto* code = static_cast<uint16_t*>(to);
   for (const float weight : weights.as<float>()) *code++ = encode_float<kFloat16>(weight);
   Tensor rounded(DType::f32, weights.shape());
-  widen(Tensor(dtype, weights.shape(), to), rounded.as<float>().data());
+  decoder::widen(Tensor(dtype, weights.shape(), to), rounded.as<float>().data());
   return rounded;
 }
 
@@ -66,7 +46,7 @@ Tensor Matrix::floats(int64_t first, int64_t count) const {
   check_watch();
   Tensor weights(DType::f32, {count, depth()});
   float* weight = weights.as<float>().data();
-  widen(Slicer(source_.data, Dims{0}).slice(first, count).load(), weight);
+  decoder::widen(Slicer(source_.data, Dims{0}).slice(first, count).load(), weight);
   for (int64_t row = first; !column_factors_.empty() && row < first + count; ++row) {
     const float own = row_factors_[row];
     for (const float factor : column_factors_) *weight++ *= own * factor;

@@ -256,9 +256,10 @@ class ExportedSource : public Source {
 std::shared_ptr<const Source> open_exported_decoder(const std::string& folder,
                                                     const SourceOptions& options) {
   using namespace decoder;
-  if (!options.adapter.empty()) {
+  if (!options.adapter.empty() || !options.weights.empty()) {
     refuse(
-        "a language model in an ONNX folder takes no adapter: use its GGUF file or its folder of "
+        "a language model in an ONNX folder takes no adapter, and its weights as they are: use its "
+        "GGUF file or its folder of "
         "safetensors");
   }
   Export model = read_export(folder, options);
