@@ -15,6 +15,9 @@ Graph form_integers(Graph graph, const PassOptions& options);
 Graph form_blocks(Graph graph, const PassOptions& options);
 // Makes one MatMul or BlockMatMul of those that project the same value.
 Graph merge_siblings(Graph graph);
+// Computes only the rows that a slice takes, as far back as the work goes by rows. Each Map must be
+// one operation.
+Graph narrow_rows(const Graph& graph);
 // Spells out the composites and integer forms that the backend does not keep. A TopK of one
 // element becomes a search.
 Graph decompose_composites(Graph graph, const PassOptions& options);

@@ -28,7 +28,7 @@ Graph tidy(Graph graph) {
   graph = apply_rules(std::move(graph), {fold_pad, global_pool, idle_reduction, scale_filters});
   graph = merge_siblings(std::move(graph));
   // Fusing recovers the functions that exporters write out.
-  return split_maps(fuse_maps(graph, options));
+  return narrow_rows(split_maps(fuse_maps(graph, options)));
 }
 
 }  // namespace rabbet

@@ -22,8 +22,6 @@ ValueList values_of(Builder& builder, const ValueIds& ids) {
 // gate.
 constexpr int kMostRecalled = 5;
 
-Opcode last_opcode(const Map& op) { return op.program.code[op.program.results[0]].opcode; }
-
 // Composites have rules for so many operands, and are decomposed for the others.
 size_t operands_with_rules(const Node& node) {
   if (node.as<Attention>()) return 3;

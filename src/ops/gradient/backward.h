@@ -8,6 +8,8 @@
 
 namespace rabbet {
 
+inline Opcode last_opcode(const Map& op) { return op.program.code[op.program.results[0]].opcode; }
+
 // The same elements, as a value that nothing has read yet.
 Value again(Value x);
 

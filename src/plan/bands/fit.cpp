@@ -167,10 +167,12 @@ class Fitter {
                    options_.fuse && options_.alias);
     std::optional<MeasuredPlan> best;
     Quota quota{.frugal = true};
+    // A step that trains has spent its slack on computing activations again.
+    const double slack = plan_.replaced.empty() ? kLeastSlack : kDefaultSlack;
     for (int misses = 0; misses < kMostMisses;) {
-      std::optional<Route> route = routes_.leanest(quota, seconds_ * kLittleSlack);
+      std::optional<Route> route = routes_.leanest(quota, seconds_ * std::min(kLittleSlack, slack));
       if (!route || route->live_bytes > kLittleMemory)
-        route = routes_.leanest(quota, seconds_ * kLeastSlack, kLittleMemory);
+        route = routes_.leanest(quota, seconds_ * slack, kLittleMemory);
       if (!route) break;
       MeasuredPlan measured = measure(*route);
       if (!best || measured.bytes < best->bytes) {

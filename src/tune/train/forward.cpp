@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "runtime/signature.h"
 #include "tune/train/batch.h"
+#include "tune/train/lazy_rows.h"
 #include "tune/train/loss.h"
 
 namespace rabbet::tune {
@@ -33,8 +34,11 @@ Operands::Operands(const Course& course, std::span<const Value> all)
       settings(all[inputs.size() + 1]),
       state(all.subspan(inputs.size() + 2)) {}
 
-Forward::Forward(const Course& course, const Operands& operands)
-    : course_(course), operands_(operands), outer_(operands.settings.builder()) {}
+Forward::Forward(const Course& course, const Operands& operands, const ReadsAll& reads_all)
+    : course_(course),
+      operands_(operands),
+      reads_all_(reads_all),
+      outer_(operands.settings.builder()) {}
 
 Value Forward::input(Value outer, bool is_batched) {
   if (!outer) return {};
@@ -43,6 +47,14 @@ Value Forward::input(Value outer, bool is_batched) {
   Form form = outer.form();
   if (is_batched) form.shape[0] = form.shape[0] / batches_;
   return inner_.input(std::move(form));
+}
+
+void Forward::tell_reads(const Graph& graph) const {
+  for (size_t i = 0; i < course_.trained.size(); ++i) {
+    if (LazyRows::suits(course_, i) &&
+        !LazyRows::suffices_for(graph, graph.inputs[kFirstWeight + i]))
+      reads_all_(i);
+  }
 }
 
 Graph Forward::lower(bool for_loss) {
@@ -78,6 +90,7 @@ Graph Forward::lower(bool for_loss) {
   results.erase(state, state + std::ssize(source.state));
   if (for_loss) results = {course_.has_labels() ? before_softmax(results[0]) : results[0]};
   Graph graph = inner_.finish(results);
+  tell_reads(graph);
   return batches_ == 1 ? std::move(graph) : repeat_batch(graph, batched_, batches_);
 }
 
@@ -118,6 +131,7 @@ std::vector<Value> Forward::outside(std::span<const Value> values) {
     if (batched_[i] && uses[part.inputs[i]] > 0)
       refuse("it depends on the data, so the model takes only the batch that its file fixes");
   }
+  tell_reads(part);
   std::vector<Value> found = add_all(part);
   for (int64_t i = 0; i < std::ssize(values); ++i) {
     if (!values[i]) found.insert(found.begin() + i, Value());

@@ -24,7 +24,10 @@ class Forward : private Oracle {
   // those are present.
   static constexpr size_t kFirstWeight = 1;
 
-  Forward(const Course& course, const Operands& operands);
+  // Is told of each weight that is read in other ways than LazyRows serves, before that runs.
+  using ReadsAll = std::function<void(size_t weight)>;
+
+  Forward(const Course& course, const Operands& operands, const ReadsAll& reads_all);
 
   // With all the model's outputs, or with only what the loss is taken on.
   Graph lower(bool for_loss);
@@ -40,10 +43,12 @@ class Forward : private Oracle {
   std::vector<Value> call(Builder& builder, const HostFunction& function,
                           std::span<const Value> operands) override;
   std::vector<Value> outside(std::span<const Value> values);
+  void tell_reads(const Graph& graph) const;
   Value input(Value outer, bool is_batched = false);
 
   const Course& course_;
   const Operands& operands_;
+  const ReadsAll& reads_all_;
   Builder &outer_, inner_{this};
   std::vector<Value> outer_inputs_;
   // The inputs hold so many of the batches that the file fixes.

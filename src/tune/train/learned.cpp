@@ -102,8 +102,12 @@ int64_t state_bytes(const Course& course) {
 
 Learned Learned::fresh(const Course& course, Backend& home) {
   Learned learned;
-  for (size_t i = 0; i < course.trained.size(); ++i)
-    learned.state.push_back(held_copy(course.trained[i], course.weight(i).constant, home));
+  for (size_t i = 0; i < course.trained.size(); ++i) {
+    const Constant& source = course.weight(i).constant;
+    learned.state.push_back(!home.has_own_memory() && LazyRows::suits(course, i)
+                                ? learned.lazy.emplace(i, source).first->second.tensor
+                                : held_copy(course.trained[i], source, home));
+  }
   for (size_t list = kept_tensors(course.options).size(); list > 0; --list) {
     for (const Trained& trained : course.trained) {
       const Tensor zeros(trained.held.dtype, trained.held.shape);
@@ -123,7 +127,8 @@ Learned Learned::read(const Course& course, Backend& home, const std::string& pa
   }
 }
 
-Constant Learned::stored(const Course& course, size_t position) const {
+Constant Learned::stored(const Course& course, size_t position) {
+  if (lazy.contains(position)) lazy.at(position).load_all();
   const Trained& trained = course.trained[position % course.trained.size()];
   const Constant held = Constant::decoded(trained.held, [tensor = state[position]] {
     if (!tensor.device()) return tensor;
@@ -134,7 +139,7 @@ Constant Learned::stored(const Course& course, size_t position) const {
   return held.viewed(View::permutation(trained.held.shape, inverse(trained.order)));
 }
 
-void Learned::write(const Course& course, const std::string& path) const {
+void Learned::write(const Course& course, const std::string& path) {
   std::map<std::string, Constant> tensors;
   for (const std::string& name : stored_names(course)) {
     if (!tensors.emplace(name, stored(course, tensors.size())).second)

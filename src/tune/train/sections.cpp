@@ -20,7 +20,7 @@ constexpr double kTrainedRows = 40, kFrozenRows = 8;
 // Parts may add this share to a section's time. A short section counts as a share of the whole.
 constexpr double kMostOverhead = 0.16, kLeastShare = 0.25;
 // The least memory is not worth another cut for its last few bytes.
-constexpr double kLeastSlack = 1.03;
+constexpr double kLeastSlack = 1.02;
 
 bool is_product(const Node& node) {
   return node.as<MatMul>() || node.as<Conv>() || node.as<ConvTranspose>() || node.as<BlockMatMul>();
@@ -33,7 +33,7 @@ ValueIds kept_for(const Flow& flow, const Node& node) {
   if (node.as<Norm>() || node.as<Softmax>()) return node.outputs;
   const Map* map = node.as<Map>();
   using enum Opcode;
-  const Opcode opcode = map != nullptr ? map->program.code[map->program.results[0]].opcode : input;
+  const Opcode opcode = map != nullptr ? last_opcode(*map) : input;
   if (opcode == min || opcode == max || opcode == clamp) return node.outputs;
   if (opcode == add || opcode == sub || opcode == neg || opcode == cast || opcode == select)
     return {};
@@ -45,17 +45,33 @@ ValueIds kept_for(const Flow& flow, const Node& node) {
   return kept;
 }
 
+// As Backward has it, for the usual cases: an activation, and a norm's scale and shift.
+bool is_recalled(const Graph& graph, ValueId id) {
+  const Node* node = graph.producer(id);
+  const Map* map = node != nullptr ? node->as<Map>() : nullptr;
+  if (map == nullptr) return false;
+  if (is_gated(last_opcode(*map))) return true;
+  for (int steps = 0; steps < 2 && node != nullptr && node->as<Map>(); ++steps)
+    node = graph.producer(node->inputs[0]);
+  return node != nullptr && node->as<Norm>() && is_arithmetic(last_opcode(*map));
+}
+
+// How many of its result's size a node's gradient takes for a moment: mostly dy and dx.
+double tensors_at_work(const Node& node) {
+  return node.as<Attention>() ? 6 : node.as<Norm>() ? 4 : 2;
+}
+
 // Sums over some nodes.
 struct Load {
   void add(const Load& more) {
     kept += more.kept;
-    largest = std::max(largest, more.largest);
+    passing = std::max(passing, more.passing);
     trained += more.trained;
     products += more.products;
     overhead += more.overhead;
   }
 
-  double kept = 0, largest = 0, trained = 0;  // Bytes.
+  double kept = 0, passing = 0, trained = 0;  // Bytes.
   double products = 0, overhead = 0;          // The latter is that of one part.
 };
 
@@ -102,7 +118,7 @@ class SectionSearch {
   }
 
   // That of one section in one part.
-  double most_bytes() const { return whole_.kept + 2 * whole_.largest; }
+  double most_bytes() const { return whole_.kept + whole_.passing; }
 
  private:
   double bytes_of(ValueId id) const { return static_cast<double>(graph_.type(id).bytes()); }
@@ -144,7 +160,8 @@ class SectionSearch {
   void find_loads(std::span<const ValueId> roots) {
     std::vector<bool> is_kept(roots.size());
     for (const Node& node : graph_.nodes) {
-      for (const ValueId id : kept_for(flow_, node)) is_kept[roots[id]] = true;
+      for (const ValueId id : kept_for(flow_, node))
+        is_kept[roots[id]] = !is_recalled(graph_, roots[id]);
     }
     for (size_t place = 0; place + 1 < places_.size(); ++place) {
       Load& load = loads_.emplace_back();
@@ -153,7 +170,7 @@ class SectionSearch {
         for (const ValueId id : node.outputs) {
           if (roots[id] != id || !flow_.from_data[id]) continue;
           load.kept += is_kept[id] ? bytes_of(id) : 0;
-          load.largest = std::max(load.largest, bytes_of(id));
+          load.passing = std::max(load.passing, bytes_of(id) * tensors_at_work(node));
         }
         if (is_product(node) && !flow_.from_data[node.inputs[1]]) load.add(weight_load(node));
       }
@@ -194,9 +211,8 @@ class SectionSearch {
 
   // 0 if no number fits.
   int64_t fewest_parts(size_t first, size_t end, const Load& load, double bytes) const {
-    // A gradient and the next are as large as the largest value.
-    const double working = load.kept + 2 * load.largest;
-    if (working <= bytes) return 1;
+    const double working = load.kept + load.passing;
+    if (working + crossing_[end] <= bytes) return 1;
     // The gradients at both ends are whole, and those of the weights are summed over the parts.
     const double fixed = crossing_[first] + crossing_[end] + load.trained;
     const double allowed = kMostOverhead * std::max(load.products, kLeastShare * whole_.products);

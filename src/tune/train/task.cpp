@@ -5,7 +5,8 @@
 
 #include "base/error.h"
 #include "ops/arithmetic.h"
-#include "passes/passes.h"
+#include "ops/gradient/rules.h"
+#include "passes/rewriter.h"
 #include "tune/train/loss.h"
 #include "tune/train/optimizer.h"
 #include "tune/train/propagate.h"
@@ -15,6 +16,21 @@ namespace rabbet::tune {
 namespace {
 
 Value sum_of_all(Value x) { return reshape(sum(x, iota(x.rank())), {}); }
+
+// Backward would unroll these layers too, but then each would run twice.
+Graph unrolled(const Graph& graph, size_t weights) {
+  const Flow flow(graph, weights);
+  Rewriter rewriter(graph);
+  for (const Node& node : graph.nodes) {
+    rewriter.builder().names = node.names;
+    if (node.as<Recurrent>() && flow.varies[node.outputs[0]]) {
+      rewriter.set(node, unroll(*node.as<Recurrent>(), rewriter.operands(node)));
+    } else {
+      rewriter.copy(node);
+    }
+  }
+  return rewriter.finish();
+}
 
 // Those who keep weights in blocks are short of memory.
 bool trains_beside_blocks(const Flow& flow) {
@@ -27,7 +43,7 @@ class TaskSource : public Source {
  public:
   using Kind = Task::Kind;
 
-  TaskSource(const Course& course, Kind kind, Task::Needs needs)
+  TaskSource(const Course& course, Kind kind, const Task::Needs& needs)
       : course_(course), kind_(kind), needs_(needs) {
     const Source& model = *course.source;
     inputs = model.inputs;
@@ -57,7 +73,7 @@ class TaskSource : public Source {
   std::vector<Value> lower(Builder& builder, std::span<const Value> all,
                            const Watcher& /*watch*/) const override {
     const Operands operands(course_, all);
-    Forward forward(course_, operands);
+    Forward forward(course_, operands, needs_.reads_all);
     Graph graph = forward.lower(kind_ != Kind::run);
     if (kind_ == Kind::run) return forward.add_all(graph);
 
@@ -73,7 +89,7 @@ class TaskSource : public Source {
     } else {
       check_gradients(graph, course_);
       graph.outputs[kRowHits] = graph.outputs[kRowLosses];
-      results = learn(forward, tidy(std::move(graph)), operands, outcome);
+      results = learn(forward, tidy(unrolled(graph, course_.trained.size())), operands, outcome);
     }
     builder.names = {"loss"};
     results.insert(results.begin(), stack(outcome, 0));
@@ -118,7 +134,7 @@ class TaskSource : public Source {
 
 }  // namespace
 
-Task::Task(const Course& course, Kind kind, Needs needs)
+Task::Task(const Course& course, Kind kind, const Needs& needs)
     : SignatureFunction(std::make_shared<TaskSource>(course, kind, needs), {},
                         course.options.limits),
       replaced_(kind == Kind::step ? outputs().size() - 1 : 0) {}

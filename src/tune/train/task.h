@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/signature.h"
-#include "tune/train/course.h"
+#include "tune/train/forward.h"
 
 namespace rabbet::tune {
 
@@ -21,10 +21,11 @@ class Task : public SignatureFunction {
     bool is_on_device;
     // What the activations may take. Without a value all are kept, unless weights are in blocks.
     std::optional<int64_t> bytes;
+    Forward::ReadsAll reads_all;
   };
 
   // The course must outlive it.
-  Task(const Course& course, Kind kind, Needs needs);
+  Task(const Course& course, Kind kind, const Needs& needs);
 
   size_t replaced_inputs() const override { return replaced_; }
 

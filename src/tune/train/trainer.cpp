@@ -125,8 +125,11 @@ struct Trainer::Impl {
   }
 
   const Task& task(Kind kind) {
-    const Task::Needs needs{
-        compiler.state_home().has_own_memory() || compiler.backends()[0]->has_own_memory(), room};
+    const auto load_all = [this](size_t weight) {
+      if (learned.lazy.contains(weight)) learned.lazy.at(weight).load_all();
+    };
+    const Task::Needs needs{std::ranges::any_of(compiler.backends(), &Backend::has_own_memory),
+                            room, load_all};
     return tasks.try_emplace(kind, course, kind, needs).first->second;
   }
 
@@ -169,6 +172,7 @@ struct Trainer::Impl {
   std::vector<Tensor> operands_for(Kind kind, const Tensors& inputs, const Lesson& lesson,
                                    bool counts) {
     std::vector<Tensor> all = ports.order_inputs(inputs);
+    for (auto& [weight, rows] : learned.lazy) rows.load_for(all);
     std::array settings = settings_for(course, learned.progress, rate);
     settings[kShare] = 1 / static_cast<double>(std::max<int64_t>(lesson.terms, 1));
     settings[kCounts] = counts ? 1 : 0;

@@ -272,3 +272,36 @@ def test_an_interrupted_step_is_whole_or_absent(tmp_path):
             assert_same_bits(weights_of(trainer, tmp_path), weights_of(twin, tmp_path))
     finally:
         signal.signal(signal.SIGALRM, before)
+
+
+@pytest.mark.parametrize("way", ["looked up", "shifted", "tied"])
+def test_a_large_table_is_read_as_it_is_needed(way, tmp_path):
+    g = Graph()
+    ids, table = g.input("ids", [2, 3], np.int64), scaled(g, 16400, 64)
+    rows = g.Gather(table, g.Add(ids, 7) if way == "shifted" else ids)
+    content = g.build(g.Gemm(g.Reshape(rows, [6, 64]), table, transB=1) if way == "tied" else rows)
+    path, labels = saved(tmp_path, content), np.arange(6).reshape([6] if way == "tied" else [2, 3])
+    trainer = rabbet.Trainer(path, optimizer="sgd", learning_rate=0.5)
+    whole = rabbet.Trainer(path, optimizer="sgd", learning_rate=0.5, weight_decay=1e-30)
+    for first in 5, -9, 5:
+        feeds = {"ids": np.array([[first, 900, first], [16000, first + 1, 3]])}
+        assert trainer.step(feeds, labels) == pytest.approx(whole.step(feeds, labels), rel=1e-6)
+    assert_same(weights_of(trainer, tmp_path), weights_of(whole, tmp_path))
+
+
+def test_rows_that_nobody_reads_are_not_computed(tmp_path):
+    def trained(keeps_all):
+        g = Graph()
+        x = g.MatMul(g.input("x", [4, 64, 16]), scaled(g, 16, 16))
+        y = g.MatMul(g.Gelu(g.Add(g.MatMul(x, scaled(g, 16, 64)), g.weight(64))), scaled(g, 64, 16))
+        y = g.LayerNormalization(g.Add(x, y), g.weight(16), g.weight(16))
+        # A product with a mask takes the same rows, but needs them all.
+        mask = g.Cast(np.eye(64, dtype=np.int64)[3:5], to=1)
+        y = g.MatMul(mask, y) if keeps_all else g.Slice(y, [3], [5], [1])
+        trainer = rabbet.Trainer(saved(tmp_path, g.build(y), f"{keeps_all}.onnx"))
+        batch = g.feeds(), np.arange(8).reshape(4, 2)
+        return trainer.gradients(*batch), trainer.plan(*batch)["arena_bytes"]
+
+    (found, arena), (expected, whole_arena) = trained(False), trained(True)
+    assert_same(found, expected)
+    assert arena < whole_arena / 4
