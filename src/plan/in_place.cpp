@@ -30,7 +30,8 @@ bool can_overwrite(const Plan& plan, int64_t step, ValueId operand, ValueId resu
   const Graph& graph = plan.graph;
   const Place &from = plan.places[operand], &to = plan.places[result];
   // Such an output still holds its input.
-  if (to.space == Space::output && !plan.replaced.empty() && plan.replaced[to.root] >= 0) return false;
+  if (to.space == Space::output && !plan.replaced.empty() && plan.replaced[to.root] >= 0)
+    return false;
   if (from.space != Space::arena || plan.buffers[from.root].last != step ||
       graph.shape(operand) != graph.shape(result) ||
       size_of(graph.dtype(operand)) != size_of(graph.dtype(result)) ||

@@ -172,7 +172,13 @@ def test_an_encoder(tmp_path):
     tensors = {name: torch.tensor(x) for name, x in feed.items()}
     peer(**tensors, labels=torch.tensor([1])).loss.backward()
     expected = {name: weight.grad.numpy() for name, weight in peer.named_parameters()}
-    assert_same_gradients(rabbet.Trainer(folder).gradients(feed, [1]), expected)
+    found = rabbet.Trainer(folder).gradients(feed, [1])
+    # A bias of the keys moves all of a query's scores alike, so the peer's gradient is only noise.
+    for name in [name for name in expected if name.endswith("key.bias")]:
+        del expected[name]
+        beside = expected[name.replace("key", "query")]
+        assert np.abs(found.pop(name)).max() <= 1e-4 * np.abs(beside).max(), name
+    assert_same_gradients(found, expected)
 
     trainer = rabbet.Trainer(folder, classes=5, lora=2, learning_rate=0.02)
     trainer.step(feed, [4])
