@@ -40,7 +40,7 @@ def _pytorch(module: torch.nn.Module, feed: Feed, labels: np.ndarray) -> tuple[f
 
         def step() -> float:
             optimizer.zero_grad()
-            loss = torch.nn.functional.cross_entropy(own(*inputs), target)
+            loss = torch.nn.functional.cross_entropy(own(*inputs).flatten(0, -2), target.ravel())
             loss.backward()
             optimizer.step()
             return float(loss.item())
@@ -102,7 +102,7 @@ def main() -> None:
         for size in BATCHES:
             feed, labels = batch(name)
             feed = {key: np.concatenate([x] * (size // BATCH)) for key, x in feed.items()}
-            labels = np.tile(labels, size // BATCH)
+            labels = np.concatenate([labels] * (size // BATCH))
             eager, expected = _pytorch(module, feed, labels)
             for device, table in tables.items():
                 row, loss = _rabbet(path, device, feed, labels, arguments.top)

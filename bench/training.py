@@ -29,6 +29,8 @@ EFFORT = Effort(sets=2, turns=10, seconds=60)
 # Such a file has its batch norms folded into the filters, as exporters do by default. The others
 # hold the very weights that PyTorch trains.
 FOLDED = "_folded"
+# Each token has a label, so every row of the last layer counts.
+TAGGER = "_tagger"
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ NETWORKS = {
     "mobilenet_v2": _MOBILENET,
     "resnet18": _RESNET,
     "minilm_l6": Network(("*.layer.5.*", "*.pooler.*", "*.classifier.*"), (128,), 2),
+    "minilm_l6" + TAGGER: Network(("*.layer.5.*", "*.classifier.*"), (128,), 9),
     "mobilenet_v2" + FOLDED: _MOBILENET,
     "resnet18" + FOLDED: _RESNET,
     "efficientnet_b0": Network(("features.7.*", "features.8.*", "classifier.*")),
@@ -59,7 +62,8 @@ Step = Callable[[], float]
 
 def batch(name: str) -> tuple[Feed, NDArray[np.int64]]:
     random, network = np.random.default_rng(0), NETWORKS[name]
-    labels = random.integers(0, network.classes, BATCH)
+    shape = (BATCH, *network.example) if name.endswith(TAGGER) else (BATCH,)
+    labels = random.integers(0, network.classes, shape)
     if len(network.example) == 1:
         return models.tokens(random, BATCH, *network.example), labels
     return {"input": random.standard_normal((BATCH, *network.example), np.float32)}, labels
@@ -92,7 +96,7 @@ def _torch_step(way: str, path: Path, threads: int, feed: Feed, labels: NDArray[
 
     def step() -> float:
         optimizer.zero_grad()
-        loss = torch.nn.functional.cross_entropy(module(*inputs), target)
+        loss = torch.nn.functional.cross_entropy(module(*inputs).flatten(0, -2), target.ravel())
         loss.backward()
         optimizer.step()
         return float(loss.item())

@@ -13,12 +13,13 @@ from torch import nn
 from transformers import (
     BertConfig,
     BertForSequenceClassification,
+    BertForTokenClassification,
     ViTConfig,
     ViTForImageClassification,
 )
 
 from bench.export import calibrate, export
-from bench.training import FOLDED, NETWORKS, batch
+from bench.training import FOLDED, NETWORKS, TAGGER, batch
 
 
 class Logits(nn.Module):
@@ -49,9 +50,12 @@ def network(name: str) -> nn.Module:
     """In evaluation mode: batch norms keep their statistics, and there is no dropout."""
     classes = NETWORKS[name].classes
     small = {"hidden_size": 384, "intermediate_size": 1536, "num_labels": classes}
-    if name == "minilm_l6":
+    if name.removesuffix(TAGGER) == "minilm_l6":
         bert = BertConfig(num_hidden_layers=6, num_attention_heads=12, **small)
-        return Logits(BertForSequenceClassification(bert)).eval()
+        kind = (
+            BertForTokenClassification if name.endswith(TAGGER) else BertForSequenceClassification
+        )
+        return Logits(kind(bert)).eval()
     if name == "vit_small":
         return Logits(ViTForImageClassification(ViTConfig(num_attention_heads=6, **small))).eval()
     if name == "lstm":

@@ -227,6 +227,7 @@ class Parser {
   Attribute read_attribute(Bytes bytes, NameScope& scope) {
     using namespace attribute;
     spend_copied(sizeof(Attribute));
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): only the address counts.
     Attribute result{.origin = bytes.data()};
     int64_t type = 0;
     for (Message message(bytes); message.next();) {

@@ -18,8 +18,8 @@ bool is_given(const Graph& graph, ValueId indices) {
   while (const Node* node = graph.producer(indices)) {
     const Map* map = node->as<Map>();
     const bool widens = map != nullptr && map->program.is_cast() &&
-                        is_integer(graph.dtype(node->inputs[0])) &&
-                        size_of(graph.dtype(node->inputs[0])) < size_of(graph.dtype(indices));
+                        graph.dtype(node->inputs[0]) == DType::i32 &&
+                        graph.dtype(indices) == DType::i64;
     if (!is_view(*node) && !widens) return false;
     indices = node->inputs[0];
   }

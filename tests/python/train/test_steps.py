@@ -220,6 +220,19 @@ def test_a_weight_without_a_gradient_is_named(op, stop, tmp_path):
     assert np.any(rabbet.Trainer(path, [last]).gradients(*batch)[last])
 
 
+def test_a_weight_behind_host_code_is_named(tmp_path):
+    g = Graph()
+    hidden, last = g.weight(3, 3), g.weight(3)
+    y = g.MatMul(g.input("x", [2, 3]), hidden)
+    path = saved(tmp_path, g.build(g.Mul(g.Add(y, g.Twice(y, domain="own")), last)))
+    twice = rabbet.Operator(lambda x: rabbet.TensorType(x.dtype, x.shape), lambda x: 2 * x)
+    batch, options = (g.feeds(), np.array([0, 1])), {"operators": {"own.Twice": twice}}
+    with pytest.raises(rabbet.Error, match=rf"'{hidden}' lies behind node .*Twice.* no gradient"):
+        rabbet.Trainer(path, **options).step(*batch)
+    trainer = rabbet.Trainer(path, [last], learning_rate=0.1, memory_limit="min", **options)
+    assert trainer.step(*batch) > trainer.step(*batch)
+
+
 def test_a_pattern_must_match(path):
     with pytest.raises(rabbet.Error, match=r"pattern 'head\.\*' matches no"):
         rabbet.Trainer(path, ["c*", "head.*"])
