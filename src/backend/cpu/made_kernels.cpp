@@ -1,6 +1,7 @@
 #include "backend/cpu/made_kernels.h"
 
 #include "backend/cpu/families.h"
+#include "backend/cpu/kernels/finite_filters.h"
 #include "base/prefetch.h"
 
 namespace rabbet::cpu {
@@ -17,6 +18,8 @@ const Kernel& MadeKernel::fit(const Site& site) {
   const HeldWeights still_packed = std::move(weights);
   kernel.reset();
   kernel = family != nullptr ? family->make(site) : make_plain(site);
+  if (family == &kDepthwiseFamily || family == &kConvTransposeFamily)
+    kernel = for_finite_filters(site, std::move(kernel));
   return *kernel;
 }
 

@@ -39,7 +39,7 @@ MAY_INCLUDE = {
     "plan/packer": "base",
     "backend": f"{CORE} plan",
     "backend/reference": f"{CORE} plan backend",
-    CPU: f"{CORE} passes plan backend backend/reference {CPU}/bf16",
+    CPU: f"{CORE} passes plan backend backend/reference {CPU}/bf16 {CPU}/kernels",
     f"{CPU}/simd": f"{CORE} {CPU}",
     f"{CPU}/parts": f"{CORE} plan {CPU} {CPU}/simd",
     f"{CPU}/kernels": f"{CORE} plan backend/reference {CPU} {CPU}/simd {CPU}/parts {CPU}/bf16",

@@ -83,7 +83,11 @@ class DepthwiseKernel : public Kernel {
     return value == stage.anchor.inputs[0] ? Layout::rows : Layout::any;
   }
 
-  static constexpr auto row_use = window_rows;
+  // Bands have no early task, in which a run's filters are found to be finite.
+  static std::optional<RowUse> row_use(const Graph& graph, const Stage& stage) {
+    if (stage.anchor.as<Conv>() && !graph.constant(stage.anchor.inputs[1])) return {};
+    return window_rows(graph, stage);
+  }
 
   static Cost cost(const Graph& graph, const Stage& stage, int64_t) {
     const Convolution c = convolution_of(graph, stage);

@@ -3,6 +3,7 @@
 
 #include "backend/cpu/families.h"
 #include "backend/reference/reference.h"
+#include "plan/stage.h"
 
 namespace rabbet::cpu {
 namespace {
@@ -10,9 +11,7 @@ namespace {
 class PlainKernel : public Kernel {
  public:
   explicit PlainKernel(const Site& site) : plan_(site.plan), stage_(site.stage) {
-    for (const auto* ids : {&stage_.anchor.inputs, &stage_.anchor.outputs}) {
-      for (const ValueId id : *ids) operands_[id] = site.operand(id);
-    }
+    for_each_value(stage_, [&](ValueId id) { operands_[id] = site.operand(id); });
     plain = true;
     flushes_denormals = false;
   }
