@@ -20,7 +20,7 @@ from bench.gpu import Figures, median_ms
 from bench.models import Feed
 from bench.table import MIB, Ratio, Table
 from bench.training import BATCH, NETWORKS, RATE, batch
-from bench.training_networks import network
+from bench.training_networks import network, sgd_step
 
 MODELS = ("resnet18", "mobilenet_v2", "minilm_l6")
 BATCHES = (BATCH, 8 * BATCH)
@@ -36,15 +36,7 @@ def _pytorch(module: torch.nn.Module, feed: Feed, labels: np.ndarray) -> tuple[f
             layer.training = isinstance(layer, torch.nn.RNNBase)  # cuDNN has no gradient otherwise.
         inputs = [torch.from_numpy(x).cuda() for x in feed.values()]
         inputs = [x.contiguous(memory_format=layout) if x.ndim == 4 else x for x in inputs]
-        optimizer = torch.optim.SGD(own.parameters(), lr=RATE)
-
-        def step() -> float:
-            optimizer.zero_grad()
-            loss = torch.nn.functional.cross_entropy(own(*inputs).flatten(0, -2), target.ravel())
-            loss.backward()
-            optimizer.step()
-            return float(loss.item())
-
+        step = sgd_step(own, inputs, target)
         step()
         second = step()
         return median_ms(step), second

@@ -83,7 +83,7 @@ def _torch_step(way: str, path: Path, threads: int, feed: Feed, labels: NDArray[
     import torch
     from safetensors.torch import load_model
 
-    from bench.training_networks import network
+    from bench.training_networks import network, sgd_step
 
     torch.set_num_threads(threads)
     module = network(path.stem)
@@ -92,16 +92,7 @@ def _torch_step(way: str, path: Path, threads: int, feed: Feed, labels: NDArray[
     if way == CHANNELS_LAST:
         module.to(memory_format=torch.channels_last)
         inputs = [x.contiguous(memory_format=torch.channels_last) for x in inputs]
-    optimizer = torch.optim.SGD(module.parameters(), lr=RATE)
-
-    def step() -> float:
-        optimizer.zero_grad()
-        loss = torch.nn.functional.cross_entropy(module(*inputs).flatten(0, -2), target.ravel())
-        loss.backward()
-        optimizer.step()
-        return float(loss.item())
-
-    return step
+    return sgd_step(module, inputs, target)
 
 
 def _serve(pipe: Connection, way: str, path: Path, threads: int) -> None:

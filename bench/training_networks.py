@@ -4,6 +4,7 @@
 """
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -19,7 +20,7 @@ from transformers import (
 )
 
 from bench.export import calibrate, export
-from bench.training import FOLDED, NETWORKS, TAGGER, batch
+from bench.training import FOLDED, NETWORKS, RATE, TAGGER, batch
 
 
 class Logits(nn.Module):
@@ -75,6 +76,22 @@ def build(name: str, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     save_model(module, str(path.with_suffix(".safetensors")))
     export(module, inputs, ["output"], path, "dynamo" if name.endswith(FOLDED) else "unfolded")
+
+
+def sgd_step(
+    module: nn.Module, inputs: list[torch.Tensor], target: torch.Tensor
+) -> Callable[[], float]:
+    """PyTorch's step on one batch, which gives the loss before it."""
+    optimizer = torch.optim.SGD(module.parameters(), lr=RATE)
+
+    def step() -> float:
+        optimizer.zero_grad()
+        loss = nn.functional.cross_entropy(module(*inputs).flatten(0, -2), target.ravel())
+        loss.backward()
+        optimizer.step()
+        return float(loss.item())
+
+    return step
 
 
 if __name__ == "__main__":
